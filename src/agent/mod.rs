@@ -1,0 +1,1 @@
+//! Reads one node and publishes its NodeReport.

@@ -1,0 +1,173 @@
+//! Read-only views of a Pod, with only the fields that decisions need. Never write one back: patch instead.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{NodeSelector, Pod, Toleration};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use serde::Deserialize;
+
+use super::Name;
+use super::meta::{null_as_default, without_managed_fields};
+use super::quantity::ResourceList;
+
+/// Set by users. `single` asks for all pinned resources of the pod on one NUMA node.
+pub const NUMA_ANNOTATION: &str = "berth.dev/numa";
+/// Set by berth at binding: the NUMA nodes that the kubelet is expected to pick.
+pub const NUMA_NODES_ANNOTATION: &str = "berth.dev/numa-nodes";
+/// Changed by berth to make the scheduler try a refused pod again.
+pub const WAKE_ANNOTATION: &str = "berth.dev/wake";
+/// On the mirror of a static pod: the UID by which the kubelet knows it.
+pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
+#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
+#[resource(inherit = Pod)]
+#[serde(default)]
+pub struct PodView {
+    #[serde(deserialize_with = "without_managed_fields")]
+    pub metadata: ObjectMeta,
+    #[serde(deserialize_with = "null_as_default")]
+    pub spec: PodSpecView,
+    #[serde(deserialize_with = "null_as_default")]
+    pub status: PodStatusView,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PodTemplateView {
+    #[serde(deserialize_with = "without_managed_fields")]
+    pub metadata: ObjectMeta,
+    #[serde(deserialize_with = "null_as_default")]
+    pub spec: PodSpecView,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpecView {
+    #[serde(deserialize_with = "null_as_default")]
+    pub init_containers: Vec<ContainerView>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub containers: Vec<ContainerView>,
+    /// Pod-level resources.
+    pub resources: Option<RequirementsView>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub overhead: ResourceList,
+    pub runtime_class_name: Option<Name>,
+    pub node_name: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub node_selector: BTreeMap<String, String>,
+    pub affinity: Option<AffinityView>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub tolerations: Vec<Toleration>,
+    pub priority: Option<i32>,
+    pub priority_class_name: Option<Name>,
+    pub host_network: Option<bool>,
+    pub os: Option<Named>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resource_claims: Vec<Named>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Named {
+    pub name: Name,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerView {
+    pub name: Name,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resources: RequirementsView,
+    pub restart_policy: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub ports: Vec<PortView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct RequirementsView {
+    #[serde(deserialize_with = "null_as_default")]
+    pub requests: ResourceList,
+    #[serde(deserialize_with = "null_as_default")]
+    pub limits: ResourceList,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PortView {
+    pub container_port: i32,
+    pub host_port: Option<i32>,
+    #[serde(rename = "hostIP")]
+    pub host_ip: Option<Name>,
+    pub protocol: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AffinityView {
+    pub node_affinity: Option<NodeAffinityView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeAffinityView {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+    pub required: Option<NodeSelector>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatusView {
+    pub phase: Option<Name>,
+    pub reason: Option<Name>,
+    pub message: Option<String>,
+    pub qos_class: Option<Name>,
+    /// Set once the kubelet's admission has run, whatever its verdict.
+    pub start_time: Option<Time>,
+    pub nominated_node_name: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub init_container_statuses: Vec<ContainerStatusView>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub container_statuses: Vec<ContainerStatusView>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatusView {
+    pub name: Name,
+    /// What the kubelet has set aside, which differs from the spec during an in-place resize.
+    #[serde(deserialize_with = "null_as_default")]
+    pub allocated_resources: ResourceList,
+}
+
+impl PodView {
+    pub fn is_terminal(&self) -> bool {
+        matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed"))
+    }
+
+    /// Whether a NodeReport lists this pod even when it holds nothing: some kubelet might pin it.
+    /// The agent and the ledger must agree on this, or a reservation would never end.
+    pub fn is_always_reported(&self) -> bool {
+        let mut containers = self.spec.init_containers.iter().chain(&self.spec.containers);
+        self.status.qos_class.as_deref() == Some("Guaranteed")
+            || containers.any(|container| container.resources.limits.keys().any(|name| is_extended_resource(name)))
+    }
+}
+
+impl PodSpecView {
+    pub fn required_node_affinity(&self) -> Option<&NodeSelector> {
+        self.affinity.as_ref()?.node_affinity.as_ref()?.required.as_ref()
+    }
+}
+
+impl ContainerView {
+    /// Only meaningful for init containers.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+/// A resource that Kubernetes itself does not define, such as a device plugin's.
+pub fn is_extended_resource(name: &str) -> bool {
+    name.contains('/') && !name.contains("kubernetes.io/")
+}

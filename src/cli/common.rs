@@ -1,0 +1,81 @@
+//! Options and set-up that several commands share.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::api::config::Config;
+
+#[derive(clap::Args)]
+pub struct ClusterArgs {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl ClusterArgs {
+    pub async fn client(&self) -> Result<kube::Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match &self.kubeconfig {
+            Some(path) => {
+                let describe = || format!("cannot use the kubeconfig {}", path.display());
+                let file = Kubeconfig::read_from(path).with_context(describe)?;
+                kube::Config::from_custom_kubeconfig(file, &options).await.with_context(describe)?
+            }
+            None if self.context.is_some() => kube::Config::from_kubeconfig(&options).await?,
+            None => kube::Config::infer().await.context("found no cluster; pass --kubeconfig")?,
+        };
+        // Callers retry with fresh state; a hidden retry would send a stale write minutes later.
+        config.default_retry = false;
+        Ok(kube::Client::try_from(config)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ConfigArgs {
+    /// Kueue's Configuration file, with berth's own settings under `berth`
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl ConfigArgs {
+    /// The settings, and notices about those that have no effect.
+    pub fn load(&self) -> Result<(Config, Vec<String>)> {
+        let Some(path) = &self.config else { return Ok(Default::default()) };
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Config::parse(&text).with_context(|| path.display().to_string())
+    }
+}
+
+/// Logs to standard error: text on a terminal, JSON lines elsewhere. `BERTH_LOG` sets the level.
+pub fn start_logging() {
+    let filter = EnvFilter::try_from_env("BERTH_LOG").unwrap_or_else(|_| EnvFilter::new("warn,berth=info"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    if std::io::stderr().is_terminal() { logs.init() } else { logs.json().flatten_event(true).init() }
+}
+
+/// Resolves on SIGINT or SIGTERM. They are caught from this call on, not only once the future is polled.
+pub fn shutdown_signal() -> Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Like `print!`, but a reader that has left, such as `head`, is no error.
+pub fn print(text: &str) -> Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

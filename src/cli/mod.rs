@@ -1,0 +1,62 @@
+//! The command line: one file per command.
+
+mod agent;
+mod common;
+#[cfg(feature = "sandbox")]
+mod dev;
+mod manifests;
+mod predict;
+mod scheduler_config;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Kueue-compatible job queueing and NUMA-safe placement for Kubernetes
+#[derive(Parser)]
+#[command(name = "berth", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a local cluster with berth, and run a demonstration
+    #[cfg(feature = "sandbox")]
+    Dev(dev::Args),
+    /// Run the webhooks, the queues, the scheduler extender and the gate
+    Serve(serve::Args),
+    /// Publish one node's NodeReport
+    Agent(agent::Args),
+    /// Print the manifests that connect a cluster to berth
+    Manifests(manifests::Args),
+    /// Print the KubeSchedulerConfiguration that makes kube-scheduler ask berth
+    SchedulerConfig(scheduler_config::Args),
+    /// Predict a kubelet's verdict for each scenario in a file, offline
+    Predict(predict::Args),
+    /// Run a program inside the sandbox's namespaces
+    #[cfg(feature = "sandbox")]
+    #[command(hide = true)]
+    SandboxExec(dev::ExecArgs),
+}
+
+/// Runs berth's command line on the arguments of this process. Call it before starting any thread.
+pub fn run() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        #[cfg(feature = "sandbox")]
+        Command::Dev(args) => dev::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Agent(args) => agent::run(args),
+        Command::Manifests(args) => manifests::run(args),
+        Command::SchedulerConfig(args) => scheduler_config::run(args),
+        Command::Predict(args) => predict::run(args),
+        #[cfg(feature = "sandbox")]
+        Command::SandboxExec(args) => dev::exec(args),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,1 @@
+//! What the webhooks need to know about queues, flavors and namespaces.

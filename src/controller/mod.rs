@@ -1,0 +1,47 @@
+//! Watches in, writes out. The controllers own the state and decide nothing.
+
+pub mod catalog;
+pub mod events;
+pub mod jobs;
+pub mod placement;
+pub mod provisioning;
+pub mod queues;
+pub mod watch;
+
+use std::sync::Arc;
+
+use prometheus_client::registry::Registry;
+use tokio::task::JoinSet;
+
+use self::events::Events;
+use self::watch::Watches;
+use crate::api::config::Config;
+
+/// What each controller's `start(&mut Startup)` is given. Nothing in it runs until this replica leads.
+pub struct Startup {
+    pub client: kube::Client,
+    pub config: Arc<Config>,
+    pub events: Events,
+    pub watches: Watches,
+    /// Served at `/metrics`.
+    pub metrics: Registry,
+    tasks: Vec<futures::future::BoxFuture<'static, ()>>,
+}
+
+impl Startup {
+    pub fn new(client: kube::Client, config: Arc<Config>) -> Self {
+        let (events, writer) = Events::new(client.clone());
+        let watches = Watches::new(client.clone());
+        Self { client, config, events, watches, metrics: Registry::default(), tasks: vec![Box::pin(writer)] }
+    }
+
+    /// Adds a task that runs for as long as the server does. If it returns or panics, the server exits.
+    pub fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.push(Box::pin(task));
+    }
+
+    /// Starts the watches and the tasks. Dropping the result stops them.
+    pub fn run(self) -> JoinSet<()> {
+        self.tasks.into_iter().chain(self.watches.into_tasks()).collect()
+    }
+}

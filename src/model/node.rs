@@ -1,0 +1,56 @@
+//! What a node offers, and what its pods use of it.
+
+use super::pod::{HostPort, PodFacts};
+use super::resources::BadAmount;
+use super::selector::Labels;
+use super::taint::Taint;
+use super::{Name, Resources};
+use crate::api::node::NodeView;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeFacts {
+    pub name: Name,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub allocatable: Resources,
+    /// Such as `linux`; empty if no kubelet has said.
+    pub os: Name,
+}
+
+impl NodeFacts {
+    pub fn parse(node: &NodeView) -> Result<Self, BadAmount> {
+        Ok(Self {
+            name: node.metadata.name.as_deref().unwrap_or_default().into(),
+            labels: node.metadata.labels.iter().flatten().collect(),
+            taints: node.spec.taints.iter().map(Taint::from).collect(),
+            allocatable: Resources::parse(&node.status.allocatable)?,
+            os: node.status.node_info.operating_system.clone(),
+        })
+    }
+}
+
+/// The sum over a node's live pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeUsage {
+    pub requests: Resources,
+    pub pods: u32,
+    pub host_ports: Vec<HostPort>,
+}
+
+impl NodeUsage {
+    pub fn add(&mut self, pod: &PodFacts) {
+        self.requests.add(&pod.shape.total);
+        self.pods = self.pods.saturating_add(1);
+        self.host_ports.extend_from_slice(&pod.host_ports);
+    }
+
+    pub fn remove(&mut self, pod: &PodFacts) {
+        self.requests.subtract(&pod.shape.total);
+        self.pods = self.pods.saturating_sub(1);
+        for port in &pod.host_ports {
+            if let Some(index) = self.host_ports.iter().position(|used| used == port) {
+                self.host_ports.swap_remove(index);
+            }
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! What a pod asks for, and where it may go.
+
+use super::resources::{BadAmount, CPU, MEMORY, is_hugepages};
+use super::selector::NodeRequirement;
+use super::taint::Toleration;
+use super::{Name, Resources};
+use crate::api::pod::{ContainerView, PodSpecView, RequirementsView};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ContainerRole {
+    /// Runs to its end before the next container starts.
+    Init,
+    /// An init container that keeps running.
+    Sidecar,
+    App,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Requirements {
+    /// Missing requests have taken the limit, as they do when a Pod is created.
+    pub requests: Resources,
+    pub limits: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ContainerShape {
+    pub name: Name,
+    pub role: ContainerRole,
+    pub requests: Resources,
+    pub limits: Resources,
+}
+
+/// The resources of a pod or template.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodShape {
+    /// In the kubelet's order: init containers and sidecars as declared, then app containers.
+    pub containers: Vec<ContainerShape>,
+    /// `spec.resources`, if it names anything.
+    pub pod_level: Option<Requirements>,
+    /// Whether the QoS class is Guaranteed.
+    pub guaranteed: bool,
+    /// What the pod counts for on a node or in a quota, overhead included.
+    pub total: Resources,
+}
+
+/// What the kubelet's admission looks at.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodFacts {
+    pub shape: PodShape,
+    pub node_requirement: NodeRequirement,
+    pub tolerations: Vec<Toleration>,
+    pub host_ports: Vec<HostPort>,
+    /// `spec.os.name`.
+    pub os: Option<Name>,
+    /// The pod's own `kubernetes.io/os` label.
+    pub os_label: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub port: i32,
+    pub protocol: Name,
+    /// `None` for all addresses.
+    pub ip: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}.{source}")]
+pub struct BadShape {
+    /// Below the pod's `spec`.
+    pub field: String,
+    pub source: BadAmount,
+}
+
+impl Requirements {
+    fn parse(view: &RequirementsView, field: impl Fn() -> String) -> Result<Self, BadShape> {
+        let parse = |list, part| {
+            Resources::parse(list).map_err(|source| BadShape { field: format!("{}.{part}", field()), source })
+        };
+        Ok(Self { requests: parse(&view.requests, "requests")?, limits: parse(&view.limits, "limits")? })
+    }
+}
+
+impl ContainerShape {
+    fn parse(view: &ContainerView, role: ContainerRole) -> Result<Self, BadShape> {
+        let list = if role == ContainerRole::App { "containers" } else { "initContainers" };
+        let Requirements { mut requests, limits } =
+            Requirements::parse(&view.resources, || format!("{list}[{}].resources", view.name))?;
+        requests.fill_from(&limits);
+        Ok(Self { name: view.name.clone(), role, requests, limits })
+    }
+}
+
+impl PodShape {
+    pub fn parse(spec: &PodSpecView) -> Result<Self, BadShape> {
+        let role = |init: &ContainerView| if init.is_sidecar() { ContainerRole::Sidecar } else { ContainerRole::Init };
+        let inits = spec.init_containers.iter().map(|view| ContainerShape::parse(view, role(view)));
+        let apps = spec.containers.iter().map(|view| ContainerShape::parse(view, ContainerRole::App));
+        let containers = inits.chain(apps).collect::<Result<Vec<_>, _>>()?;
+        let mut total = peak(&containers, |container| &container.requests);
+
+        let pod_level = spec.resources.as_ref().filter(|view| !view.requests.is_empty() || !view.limits.is_empty());
+        let mut pod_level = pod_level.map(|view| Requirements::parse(view, || "resources".into())).transpose()?;
+        if let Some(pod) = &mut pod_level {
+            pod.default_requests(&total);
+            pod.requests.iter().for_each(|(name, amount)| *total.entry(name) = amount);
+        }
+        let guaranteed = match &pod_level {
+            Some(pod) => is_guaranteed(&pod.requests, &pod.limits),
+            None => !containers.is_empty() && containers.iter().all(|c| is_guaranteed(&c.requests, &c.limits)),
+        };
+        total.add(&Resources::parse(&spec.overhead).map_err(|source| BadShape { field: "overhead".into(), source })?);
+        Ok(Self { containers, pod_level, guaranteed, total })
+    }
+}
+
+impl Requirements {
+    /// As the API server does for a pod with pod-level limits: the containers' sum first, else the limit.
+    fn default_requests(&mut self, of_containers: &Resources) {
+        if !self.limits.is_empty() {
+            let mut sums = of_containers.clone();
+            sums.retain(|name, _| name == CPU || name == MEMORY);
+            self.requests.fill_from(&sums);
+            self.requests.fill_from(&self.limits);
+        }
+        self.requests.retain(|name, _| name == CPU || name == MEMORY || is_hugepages(name));
+    }
+}
+
+/// The most that the containers need at any one time.
+pub fn peak(containers: &[ContainerShape], of: impl Fn(&ContainerShape) -> &Resources) -> Resources {
+    let (mut running, mut peak) = (Resources::default(), Resources::default());
+    for container in containers {
+        if container.role == ContainerRole::Init {
+            let mut during = running.clone();
+            during.add(of(container));
+            peak.raise_to(&during);
+        } else {
+            running.add(of(container));
+        }
+    }
+    running.raise_to(&peak);
+    running
+}
+
+fn is_guaranteed(requests: &Resources, limits: &Resources) -> bool {
+    [CPU, MEMORY].iter().all(|name| !limits.get(name).is_zero() && requests.get(name) == limits.get(name))
+}
+
+impl PodFacts {
+    pub fn parse(spec: &PodSpecView, os_label: Option<&str>) -> Result<Self, BadShape> {
+        Ok(Self {
+            shape: PodShape::parse(spec)?,
+            node_requirement: NodeRequirement::of(spec),
+            tolerations: spec.tolerations.iter().map(Toleration::from).collect(),
+            host_ports: HostPort::all_of(spec),
+            os: spec.os.as_ref().map(|os| os.name.clone()),
+            os_label: os_label.map(Name::new),
+        })
+    }
+}
+
+impl HostPort {
+    fn all_of(spec: &PodSpecView) -> Vec<Self> {
+        let lasting = spec.init_containers.iter().filter(|init| init.is_sidecar()).chain(&spec.containers);
+        let ports = lasting.flat_map(|container| &container.ports).filter_map(|view| {
+            let implied = (spec.host_network == Some(true)).then_some(view.container_port);
+            Some(Self {
+                port: view.host_port.filter(|port| *port > 0).or(implied)?,
+                protocol: view.protocol.clone().unwrap_or(Name::new_inline("TCP")),
+                ip: view.host_ip.clone().filter(|ip| !ip.is_empty() && ip != "0.0.0.0"),
+            })
+        });
+        ports.collect()
+    }
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        (self.port, &self.protocol) == (other.port, &other.protocol)
+            && (self.ip.is_none() || other.ip.is_none() || self.ip == other.ip)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn shape(spec: Value) -> Result<PodShape, BadShape> {
+        PodShape::parse(&serde_json::from_value(spec).unwrap())
+    }
+
+    fn requesting(cpu: &str) -> Value {
+        json!({"name": "c", "resources": {"requests": {"cpu": cpu}}})
+    }
+
+    #[test]
+    fn total_is_the_peak_plus_overhead() {
+        let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": "1"}}});
+        let limited = json!({"resources": {"limits": {"cpu": "2"}}});
+        let cases = [
+            (json!({"containers": [limited, requesting("500m")]}), 2500),
+            (json!({"initContainers": [requesting("4"), sidecar], "containers": [limited]}), 4000),
+            (json!({"initContainers": [sidecar, requesting("4")], "containers": [limited]}), 5000),
+            (json!({"initContainers": [sidecar], "containers": [limited], "overhead": {"cpu": "250m"}}), 3250),
+            (json!({"containers": [limited], "resources": {"requests": {"cpu": "6"}}}), 6000),
+            (json!({"containers": [limited], "resources": {"limits": {"cpu": "6"}}}), 2000),
+            (json!({"containers": [{}], "resources": {"limits": {"cpu": "6"}}}), 6000),
+        ];
+        for (spec, millis) in cases {
+            assert_eq!(shape(spec.clone()).unwrap().total.get(CPU).millis(), millis, "{spec}");
+        }
+    }
+
+    #[test]
+    fn guaranteed_needs_equal_cpu_and_memory_everywhere() {
+        let full = json!({"resources": {"limits": {"cpu": "1", "memory": "1Gi"}, "requests": {"cpu": "1000m"}}});
+        let cases = [
+            (json!({"containers": [full]}), true),
+            (json!({"containers": [full], "initContainers": [requesting("1")]}), false),
+            (json!({"containers": [{"resources": {"limits": {"cpu": "1", "memory": "0"}}}]}), false),
+            (json!({"containers": [{}], "resources": {"limits": {"cpu": "1", "memory": "1Gi"}}}), true),
+            (json!({"containers": [full], "resources": {}}), true),
+        ];
+        for (spec, guaranteed) in cases {
+            assert_eq!(shape(spec.clone()).unwrap().guaranteed, guaranteed, "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_bad_amount_names_its_field() {
+        let error = shape(json!({"containers": [requesting("1e40")]})).unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            r#"containers[c].resources.requests.cpu: "1e40" is too large; the limit is 1000000E"#
+        );
+    }
+}

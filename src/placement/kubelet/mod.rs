@@ -1,0 +1,1 @@
+//! An exact model of the kubelet's admission.

@@ -1,0 +1,3 @@
+//! Which node takes a pod. Pure: no I/O, async or clock.
+
+pub mod kubelet;

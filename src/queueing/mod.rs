@@ -1,0 +1,1 @@
+//! Which job runs next. Pure: no I/O, async or clock.

@@ -1,0 +1,1 @@
+//! A local cluster of real Kubernetes programs.

@@ -1,0 +1,1 @@
+//! The kubelet model against real kubelets.

@@ -1,0 +1,10 @@
+//! Tests against real Kubernetes programs. They are one binary, so that they link once.
+
+mod agent;
+mod harness;
+mod jobs;
+mod kubelet;
+mod placement;
+mod queues;
+mod sandbox;
+mod webhooks;

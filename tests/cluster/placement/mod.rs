@@ -1,0 +1,1 @@
+//! The extender and the gate.
