@@ -8,6 +8,7 @@ pub mod node;
 pub mod node_report;
 pub mod pod;
 pub mod quantity;
+pub mod validate;
 
 /// A short, immutable string that is cheap to clone: inline up to 23 bytes, shared beyond.
 pub type Name = smol_str::SmolStr;

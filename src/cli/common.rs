@@ -49,8 +49,7 @@ impl ConfigArgs {
     /// The settings, and notices about those that have no effect.
     pub fn load(&self) -> Result<(Config, Vec<String>)> {
         let Some(path) = &self.config else { return Ok(Default::default()) };
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Config::parse(&text).with_context(|| path.display().to_string())
+        Config::load(path).with_context(|| format!("cannot use the configuration {}", path.display()))
     }
 }
 

@@ -1,0 +1,136 @@
+//! The settings of Kueue's file that berth does not act on. Each is taken out with a notice, or refused.
+
+use serde_json::Value;
+
+use super::read::take;
+use crate::api::validate::Problems;
+
+const ONE_PORT: &str = "berth serves everything on the address given by --listen";
+const NO_VISIBILITY_API: &str = "berth has no visibility API; each waiting Workload's status says why it waits";
+
+/// Settings about how Kueue's own process runs: the path, the keys it may have, and why it is moot.
+const MOOT: &[(&str, &[&str], &str)] = &[
+    ("webhook", &["port", "host", "certDir"], "berth takes its address from --listen and its keys from --cert-dir"),
+    ("health", &["healthProbeBindAddress", "readinessEndpointName", "livenessEndpointName"], ONE_PORT),
+    ("metrics.bindAddress", &[], ONE_PORT),
+    ("pprofBindAddress", &[], "berth has no Go profiler"),
+    ("controller", &["groupKindConcurrency", "cacheSyncTimeout"], "berth sets its own concurrency"),
+    ("clientConnection", &["qps", "burst"], "berth limits its requests in flight, and the API server paces them"),
+    ("leaderElection.resourceLock", &[], "berth always uses a Lease"),
+    ("leaderElection.resourceNamespace", &[], "berth keeps its Lease in its own namespace"),
+    (
+        "internalCertManagement",
+        &["enable", "webhookServiceName", "webhookSecretName"],
+        "berth reads its certificate from --cert-dir",
+    ),
+    ("visibilityServer", &["bindAddress", "bindPort"], NO_VISIBILITY_API),
+];
+
+const MOOT_IN_V1BETA1: &[(&str, &[&str], &str)] =
+    &[("queueVisibility", &["clusterQueues", "updateIntervalSeconds"], NO_VISIBILITY_API)];
+
+/// Settings that would change behaviour in a way berth cannot follow. Empty ones are let through.
+const REFUSED: &[(&str, &str)] = &[
+    ("multiKueue", "berth does not offer MultiKueue"),
+    ("resources.deviceClassMappings", "berth does not offer DRA quota"),
+    ("metrics.customLabels", "berth does not offer custom metric labels"),
+    ("integrations.podOptions", "berth does not queue plain pods"),
+    ("tls.cipherSuites", "berth's cipher suites are fixed: AEAD with forward secrecy only"),
+    ("tls.curvePreferences", "berth's curves are fixed: X25519, P-256 and P-384"),
+];
+
+/// Kueue's gates for behaviour that berth always has.
+const GATES_ON: &[&str] = &[
+    "AdmissionFairSharing",
+    "AdmissionGatedBy",
+    "AssignQueueLabelsForPods",
+    "CleanupProvisioningRequestsOnEviction",
+    "FairSharingPreemptWithinNominal",
+    "FairSharingPrioritizeNonBorrowing",
+    "FinishOrphanedWorkloads",
+    "FlavorFungibility",
+    "HierarchicalCohorts",
+    "LocalQueueMetrics",
+    "ManagedJobsNamespaceSelectorAlwaysRespected",
+    "MetricsForCohorts",
+    "ObjectRetentionPolicies",
+    "PartialAdmission",
+    "PrioritySortingWithinCohort",
+    "PropagateBatchJobLabelsToWorkload",
+    "QuotaCheckStrategy",
+    "ReclaimablePods",
+];
+
+/// Prefixes of Kueue's gates for behaviour that berth never has.
+const GATES_OFF: &[&str] = &[
+    "ConcurrentAdmission",
+    "DisableWaitForPodsReady",
+    "ElasticJobs",
+    "KueueDRA",
+    "MultiKueue",
+    "TAS",
+    "TopologyAwareScheduling",
+    "VisibilityOnDemand",
+];
+
+/// Removes these settings from `file`, and returns the notices.
+pub(super) fn take_out(file: &mut Value, v1beta1: bool, problems: &mut Problems) -> Vec<String> {
+    let mut notices = Vec::new();
+    for (path, keys, why) in MOOT.iter().chain(MOOT_IN_V1BETA1.iter().filter(|_| v1beta1)) {
+        let Some(setting) = take(file, path) else { continue };
+        for unknown in
+            setting.as_object().into_iter().flat_map(|map| map.keys()).filter(|key| !keys.contains(&key.as_str()))
+        {
+            problems.add(format!("{path}.{unknown}"), "unknown field; check its spelling and indentation");
+        }
+        notices.push(format!("{path} has no effect: {why}"));
+    }
+    for (path, why) in REFUSED {
+        if take(file, path).is_some_and(|setting| !is_empty(&setting)) {
+            problems.add(path, format!("{why}; remove this setting"));
+        }
+    }
+    if take(file, "leaderElection.leaderElect").is_some_and(|elect| elect != true) {
+        notices.push("leaderElection.leaderElect has no effect: berth always takes its Lease".into());
+    }
+    take_tls(file, problems);
+    take_gates(file, problems);
+    notices
+}
+
+fn is_empty(setting: &Value) -> bool {
+    setting.as_array().is_some_and(Vec::is_empty) || setting.as_object().is_some_and(|map| map.is_empty())
+}
+
+fn take_tls(file: &mut Value, problems: &mut Problems) {
+    if take(file, "tls.minVersion").is_some_and(|version| version != "VersionTLS12") {
+        problems.add("tls.minVersion", "berth accepts TLS 1.2 and 1.3; use VersionTLS12 or remove this setting");
+    }
+    if let Some(rest) = take(file, "tls").filter(|rest| !is_empty(rest)) {
+        problems.add("tls", format!("unknown fields in {rest}; check their spelling and indentation"));
+    }
+}
+
+fn take_gates(file: &mut Value, problems: &mut Problems) {
+    let Some(gates) = take(file, "featureGates") else { return };
+    let Some(gates) = gates.as_object() else {
+        return problems.add("featureGates", "must map gate names to true or false");
+    };
+    for (name, on) in gates {
+        let agrees = match on.as_bool() {
+            Some(true) => GATES_ON.contains(&name.as_str()),
+            Some(false) => GATES_OFF.iter().any(|prefix| name.starts_with(prefix)),
+            None => false,
+        };
+        let way_out = match name.as_str() {
+            "DisableWaitForPodsReady" => "set a long waitForPodsReady.timeout instead",
+            _ => "remove it",
+        };
+        if !agrees {
+            problems.add(
+                format!("featureGates.{name}"),
+                format!("berth has no feature gates and cannot honour {on}; {way_out}"),
+            );
+        }
+    }
+}

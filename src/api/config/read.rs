@@ -1,0 +1,262 @@
+//! From the text of the file to a checked [`Config`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use super::PreemptionStrategy::{LessThanInitialShare, LessThanOrEqualToFinalShare};
+use super::{BATCH_JOB_FRAMEWORK, Config, QuotaCheckStrategy, foreign};
+use crate::api::kueue::UNQUEUED_KINDS;
+use crate::api::validate::{Problems, syntax};
+
+const V1BETA1: &str = "config.kueue.x-k8s.io/v1beta1";
+const V1BETA2: &str = "config.kueue.x-k8s.io/v1beta2";
+
+/// The most that a ConfigMap holds.
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read it: {0}")]
+    Read(#[from] std::io::Error),
+    #[error("it is larger than 1 MiB; is this the right file?")]
+    TooLarge,
+    #[error("it is not text in UTF-8 or UTF-16; save it as UTF-8")]
+    Encoding,
+    #[error("it is not valid YAML: {0}")]
+    Syntax(String),
+    #[error("it holds {0} YAML documents; keep exactly one, of kind Configuration")]
+    Documents(usize),
+    #[error("{0}")]
+    Invalid(Problems),
+}
+
+impl Config {
+    /// Reads a file in either API version. The error does not name the file.
+    pub fn load(path: &Path) -> Result<(Self, Vec<String>), ConfigError> {
+        let mut bytes = Vec::new();
+        if std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+            return Err(ConfigError::TooLarge);
+        }
+        Self::parse(&decode(bytes).ok_or(ConfigError::Encoding)?)
+    }
+
+    /// The settings, and a notice for each one that is accepted but has no effect on berth.
+    pub fn parse(text: &str) -> Result<(Self, Vec<String>), ConfigError> {
+        let mut file = only_document(text.trim_start_matches('\u{feff}'))?;
+        drop_nulls(&mut file);
+        let mut problems = Problems::default();
+        let v1beta1 = take_header(&mut file, &mut problems);
+        if !problems.is_empty() {
+            return Err(ConfigError::Invalid(problems));
+        }
+        if v1beta1 {
+            upgrade(&mut file);
+        }
+        let mut notices = foreign::take_out(&mut file, v1beta1, &mut problems);
+        match serde_path_to_error::deserialize::<_, Self>(file) {
+            Err(error) => problems.add(error.path(), error.inner()),
+            Ok(mut config) => {
+                config.check_queueing(&mut problems);
+                config.check_resources(&mut problems);
+                notices.extend(config.check_integrations(&mut problems));
+                config.check_lease(&mut problems);
+                config.check_names(&mut problems);
+                if problems.is_empty() {
+                    return Ok((config, notices));
+                }
+            }
+        }
+        Err(ConfigError::Invalid(problems))
+    }
+
+    fn check_queueing(&mut self, problems: &mut Problems) {
+        // Kueue reads a zero in these two as "not set".
+        if self.wait_for_pods_ready.timeout.is_zero() {
+            self.wait_for_pods_ready.timeout = super::WaitForPodsReady::default().timeout;
+        }
+        if let Some(sharing) = &mut self.admission_fair_sharing {
+            if sharing.usage_sampling_interval.is_zero() {
+                sharing.usage_sampling_interval = super::AdmissionFairSharing::default().usage_sampling_interval;
+            }
+            for (name, _) in sharing.resource_weights.iter().filter(|(_, weight)| **weight < 0.0) {
+                problems.add(format!("admissionFairSharing.resourceWeights[{name}]"), "must be 0 or more");
+            }
+        }
+        if let Some(sharing) = &self.fair_sharing
+            && !matches!(sharing.preemption_strategies[..], [_] | [LessThanOrEqualToFinalShare, LessThanInitialShare])
+        {
+            problems.add(
+                "fairSharing.preemptionStrategies",
+                "list LessThanOrEqualToFinalShare, LessThanInitialShare, or both in that order",
+            );
+        }
+    }
+
+    fn check_lease(&self, problems: &mut Problems) {
+        let lease = &self.leader_election;
+        problems.check("leaderElection.resourceName", syntax::subdomain(&lease.lease_name));
+        if ![Duration::ZERO, lease.retry_period, lease.renew_deadline, lease.lease_duration].is_sorted_by(|a, b| a < b)
+        {
+            problems.add("leaderElection", "choose durations with 0 < retryPeriod < renewDeadline < leaseDuration");
+        }
+    }
+
+    fn check_resources(&self, problems: &mut Problems) {
+        let resources = &self.resources;
+        if resources.quota_check_strategy == QuotaCheckStrategy::IgnoreUndeclared
+            && !resources.exclude_resource_prefixes.is_empty()
+        {
+            problems.add("resources.excludeResourcePrefixes", "does not combine with IgnoreUndeclared; remove one");
+        }
+        let mut inputs = BTreeSet::new();
+        for (index, transformation) in resources.transformations.iter().enumerate() {
+            problems
+                .check_quantities(format_args!("resources.transformations[{index}].outputs"), &transformation.outputs);
+            let path = format!("resources.transformations[{index}].input");
+            problems.check(&path, syntax::qualified_name(&transformation.input));
+            if !inputs.insert(&transformation.input) {
+                problems.add(path, format!("{:?} is transformed twice; merge the outputs", transformation.input));
+            }
+        }
+    }
+
+    /// Returns a notice if kinds are listed that berth does not queue.
+    fn check_integrations(&self, problems: &mut Problems) -> Option<String> {
+        let mut unqueued = Vec::new();
+        for (index, name) in self.integrations.frameworks.iter().enumerate() {
+            if UNQUEUED_KINDS.iter().any(|kind| kind.framework == name) {
+                unqueued.push(name.as_str());
+            } else if name != BATCH_JOB_FRAMEWORK {
+                let path = format!("integrations.frameworks[{index}]");
+                problems.add(path, format!("unknown framework {name:?}; berth queues {BATCH_JOB_FRAMEWORK}"));
+            }
+        }
+        if unqueued.is_empty() {
+            return None;
+        }
+        let unqueued = unqueued.join(", ");
+        if self.manage_jobs_without_queue_name {
+            problems.add(
+                "integrations.frameworks",
+                format!("berth cannot hold unlabelled {unqueued} as manageJobsWithoutQueueName asks; remove them"),
+            );
+        }
+        Some(format!(
+            "integrations.frameworks: berth does not queue {unqueued}; such objects are refused if they name a queue"
+        ))
+    }
+
+    fn check_names(&self, problems: &mut Problems) {
+        problems.check("namespace", syntax::dns_label(&self.namespace));
+        for (index, name) in self.berth.exempt_namespaces.iter().enumerate() {
+            problems.check(format_args!("berth.exemptNamespaces[{index}]"), syntax::dns_label(name));
+        }
+        for (index, key) in self.integrations.label_keys_to_copy.iter().enumerate() {
+            problems.check(format_args!("integrations.labelKeysToCopy[{index}]"), syntax::qualified_name(key));
+        }
+    }
+}
+
+/// Windows tools save text as UTF-16 with a byte order mark.
+fn decode(bytes: Vec<u8>) -> Option<String> {
+    let unit: fn([u8; 2]) -> u16 = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes).ok(),
+    };
+    let (pairs, []) = bytes.as_chunks() else { return None };
+    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+}
+
+fn only_document(text: &str) -> Result<Value, ConfigError> {
+    let mut documents: Vec<Value> =
+        serde_saphyr::from_multiple(text).map_err(|error| ConfigError::Syntax(error.to_string()))?;
+    documents.retain(|document| !document.is_null());
+    <[Value; 1]>::try_from(documents).map(|[file]| file).map_err(|documents| ConfigError::Documents(documents.len()))
+}
+
+/// A key with nothing under it, as left by commenting out its lines, means the default.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, child| !child.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// Removes the setting at a dotted path.
+pub(super) fn take(file: &mut Value, path: &str) -> Option<Value> {
+    match path.split_once('.') {
+        Some((section, rest)) => take(file.get_mut(section)?, rest),
+        None => file.as_object_mut()?.remove(path),
+    }
+}
+
+/// Returns whether the file is in v1beta1.
+fn take_header(file: &mut Value, problems: &mut Problems) -> bool {
+    match take(file, "kind") {
+        Some(kind) if kind == "Configuration" => {}
+        Some(kind) if kind == "ConfigMap" => problems.add("kind", "this is a ConfigMap; pass the file that it holds"),
+        _ => problems.add("kind", "must be Configuration"),
+    }
+    let version = take(file, "apiVersion").unwrap_or_default();
+    if version != V1BETA1 && version != V1BETA2 {
+        problems.add("apiVersion", format!("must be {V1BETA2} or {V1BETA1}"));
+    }
+    version == V1BETA1
+}
+
+/// v1beta1 switches two sections with `enable`, and has other defaults for them.
+fn upgrade(file: &mut Value) {
+    let sections = [
+        ("waitForPodsReady", json!({ "timeout": "5m", "blockAdmission": true })),
+        ("fairSharing", json!({ "preemptionStrategies": ["LessThanOrEqualToFinalShare", "LessThanInitialShare"] })),
+    ];
+    for (name, mut section) in sections {
+        let Some(written) = file.get_mut(name).filter(|written| written.is_object()) else { continue };
+        match written.get("enable") {
+            None | Some(Value::Bool(false)) => drop(take(file, name)),
+            Some(Value::Bool(true)) => {
+                take(written, "enable");
+                json_patch::merge(&mut section, written);
+                *written = section;
+            }
+            // Left in place, it is reported as an unknown field.
+            Some(_) => {}
+        }
+    }
+}
+
+/// A misspelt key would otherwise give the selector that matches everything.
+pub(super) fn strict_selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<LabelSelector>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase", deny_unknown_fields)]
+    struct Selector {
+        match_labels: Option<BTreeMap<String, String>>,
+        match_expressions: Option<Vec<Requirement>>,
+    }
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Requirement {
+        key: String,
+        operator: String,
+        values: Option<Vec<String>>,
+    }
+    let Selector { match_labels, match_expressions } = Selector::deserialize(deserializer)?;
+    let convert = |Requirement { key, operator, values }| LabelSelectorRequirement { key, operator, values };
+    let match_expressions = match_expressions.map(|list| list.into_iter().map(convert).collect());
+    let selector = LabelSelector { match_labels, match_expressions };
+    let mut problems = Problems::default();
+    problems.check_selector("", &selector);
+    if problems.is_empty() { Ok(Some(selector)) } else { Err(D::Error::custom(problems)) }
+}

@@ -1,0 +1,137 @@
+//! The strings of Kueue's API that other tools match on.
+
+macro_rules! keys {
+    ($($name:ident = $key:literal),* $(,)?) => { $(pub const $name: &str = concat!("kueue.x-k8s.io/", $key);)* };
+}
+
+macro_rules! words {
+    ($($name:ident = $word:literal),* $(,)?) => { $(pub const $name: &str = $word;)* };
+}
+
+pub mod label {
+    keys! {
+        QUEUE_NAME = "queue-name",
+        PRIORITY_CLASS = "priority-class",
+        MAX_EXEC_TIME_SECONDS = "max-exec-time-seconds",
+        PREBUILT_WORKLOAD_NAME = "prebuilt-workload-name",
+        JOB_UID = "job-uid",
+        POD_SET = "podset",
+        LOCAL_QUEUE_NAME = "local-queue-name",
+        CLUSTER_QUEUE_NAME = "cluster-queue-name",
+    }
+}
+
+pub mod annotation {
+    keys! {
+        WORKLOAD = "workload",
+        PREBUILT_WORKLOAD_NAME = "prebuilt-workload-name",
+        JOB_MIN_PARALLELISM = "job-min-parallelism",
+        JOB_COMPLETIONS_EQUAL_PARALLELISM = "job-completions-equal-parallelism",
+        ELASTIC_JOB = "elastic-job",
+        ADMISSION_GATED_BY = "admission-gated-by",
+        STOPPING = "stopping",
+    }
+    /// On a ClusterQueue, a duration: how long a Workload may be overtaken before the queue waits for it.
+    pub const STARVATION_GUARD: &str = "berth.dev/starvation-guard";
+    /// On a ClusterQueue, a duration: how long its Workloads run before they may be preempted.
+    pub const MIN_RUN_TIME: &str = "berth.dev/min-run-time";
+    /// A job's annotations with this prefix become parameters of its ProvisioningRequest.
+    pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
+    /// Every pod template annotation that asks for topology-aware scheduling starts with this.
+    pub const TOPOLOGY_PREFIX: &str = "kueue.x-k8s.io/podset-";
+}
+
+pub mod finalizer {
+    keys! { RESOURCE_IN_USE = "resource-in-use" }
+}
+
+/// Values of an AdmissionCheck's `controllerName`.
+pub mod controller {
+    keys! { PROVISIONING_REQUEST = "provisioning-request", MULTI_KUEUE = "multikueue" }
+}
+
+/// Condition types.
+pub mod condition {
+    words! {
+        ACTIVE = "Active",
+        QUOTA_RESERVED = "QuotaReserved",
+        ADMITTED = "Admitted",
+        EVICTED = "Evicted",
+        PREEMPTED = "Preempted",
+        REQUEUED = "Requeued",
+        DEACTIVATION_TARGET = "DeactivationTarget",
+        PODS_READY = "PodsReady",
+        FINISHED = "Finished",
+    }
+}
+
+/// Condition reasons.
+pub mod reason {
+    // QuotaReserved and Admitted.
+    words! {
+        QUOTA_RESERVED = "QuotaReserved",
+        PENDING = "Pending",
+        INADMISSIBLE = "Inadmissible",
+        WAITING = "Waiting",
+        ADMISSION_GATED = "AdmissionGated",
+        ADMITTED = "Admitted",
+        NO_RESERVATION = "NoReservation",
+        UNSATISFIED_CHECKS = "UnsatisfiedChecks",
+        NO_RESERVATION_UNSATISFIED_CHECKS = "NoReservationUnsatisfiedChecks",
+    }
+    // Evicted, and what follows `DEACTIVATED_DUE_TO`.
+    words! {
+        PREEMPTED = "Preempted",
+        PODS_READY_TIMEOUT = "PodsReadyTimeout",
+        ADMISSION_CHECK = "AdmissionCheck",
+        CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped",
+        LOCAL_QUEUE_STOPPED = "LocalQueueStopped",
+        NODE_FAILURES = "NodeFailures",
+        DEACTIVATED = "Deactivated",
+        DEACTIVATED_DUE_TO = "DeactivatedDueTo",
+        REQUEUING_LIMIT_EXCEEDED = "RequeuingLimitExceeded",
+        MAXIMUM_EXECUTION_TIME_EXCEEDED = "MaximumExecutionTimeExceeded",
+    }
+    // Preempted.
+    words! {
+        IN_CLUSTER_QUEUE = "InClusterQueue",
+        IN_COHORT_RECLAMATION = "InCohortReclamation",
+        IN_COHORT_FAIR_SHARING = "InCohortFairSharing",
+        IN_COHORT_RECLAIM_WHILE_BORROWING = "InCohortReclaimWhileBorrowing",
+    }
+    // Requeued.
+    words! {
+        BACKOFF_FINISHED = "BackoffFinished",
+        REACTIVATED = "Reactivated",
+        CLUSTER_QUEUE_RESTARTED = "ClusterQueueRestarted",
+        LOCAL_QUEUE_RESTARTED = "LocalQueueRestarted",
+    }
+    // PodsReady.
+    words! {
+        STARTED = "Started",
+        RECOVERED = "Recovered",
+        WAIT_FOR_START = "WaitForStart",
+        WAIT_FOR_RECOVERY = "WaitForRecovery",
+    }
+    // Finished.
+    words! {
+        SUCCEEDED = "Succeeded",
+        FAILED = "Failed",
+        FAILED_TO_START = "FailedToStart",
+        OUT_OF_SYNC = "OutOfSync",
+        OWNER_NOT_FOUND = "OwnerNotFound",
+    }
+    // Active, on queues and admission checks.
+    words! {
+        READY = "Ready",
+        TERMINATING = "Terminating",
+        STOPPED = "Stopped",
+        FLAVOR_NOT_FOUND = "FlavorNotFound",
+        ADMISSION_CHECK_NOT_FOUND = "AdmissionCheckNotFound",
+        ADMISSION_CHECK_INACTIVE = "AdmissionCheckInactive",
+        CLUSTER_QUEUE_DOES_NOT_EXIST = "ClusterQueueDoesNotExist",
+        CLUSTER_QUEUE_IS_INACTIVE = "ClusterQueueIsInactive",
+        ACTIVE = "Active",
+        BAD_PARAMETERS_REF = "BadParametersRef",
+    }
+}

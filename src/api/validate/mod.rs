@@ -1,0 +1,88 @@
+//! What is wrong with an object, as pure functions that need no cluster.
+
+pub mod syntax;
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+use super::quantity::{Quantity, ResourceList};
+
+/// More would bury the first ones, and a hostile object could have thousands.
+const MAX_SHOWN: usize = 20;
+
+/// One fault: where it is, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub field: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Problems(Vec<Problem>);
+
+impl Problems {
+    pub fn add(&mut self, field: impl Display, message: impl Display) {
+        self.0.push(Problem { field: field.to_string(), message: message.to_string() });
+    }
+
+    pub fn check(&mut self, field: impl Display, verdict: Result<(), String>) {
+        if let Err(message) = verdict {
+            self.add(field, message);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn check_labels(&mut self, field: impl Display, labels: &BTreeMap<String, String>) {
+        for (key, value) in labels {
+            self.check(&field, syntax::qualified_name(key));
+            self.check(format_args!("{field}[{}]", syntax::shortened(key)), syntax::label_value(value));
+        }
+    }
+
+    pub fn check_quantities(&mut self, field: impl Display, list: &ResourceList) {
+        for (name, quantity) in list {
+            self.check_quantity(format_args!("{field}[{}]", syntax::shortened(name)), quantity);
+        }
+    }
+
+    /// Returns the value in billionths, if it is a quantity.
+    pub fn check_quantity(&mut self, field: impl Display, quantity: &Quantity) -> Option<i128> {
+        quantity.nanos().map_err(|error| self.add(field, error)).ok()
+    }
+
+    /// `prefix` is the selector's path with a dot at the end, or empty.
+    pub fn check_selector(&mut self, prefix: &str, selector: &LabelSelector) {
+        if let Some(labels) = &selector.match_labels {
+            self.check_labels(format_args!("{prefix}matchLabels"), labels);
+        }
+        for (index, term) in selector.match_expressions.iter().flatten().enumerate() {
+            let field = |name| format!("{prefix}matchExpressions[{index}].{name}");
+            let values = term.values.as_deref().unwrap_or_default();
+            self.check(field("key"), syntax::qualified_name(&term.key));
+            values.iter().for_each(|value| self.check(field("values"), syntax::label_value(value)));
+            match (term.operator.as_str(), values.is_empty()) {
+                ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
+                ("In" | "NotIn", true) => self.add(field("values"), "In and NotIn need at least one value"),
+                ("Exists" | "DoesNotExist", false) => self.add(field("values"), "remove them, or use In or NotIn"),
+                _ => self.add(field("operator"), "must be In, NotIn, Exists or DoesNotExist"),
+            }
+        }
+    }
+}
+
+impl Display for Problems {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, Problem { field, message }) in self.0.iter().take(MAX_SHOWN).enumerate() {
+            write!(f, "{}{field}: {message}", if index == 0 { "" } else { "\n" })?;
+        }
+        match self.0.len().saturating_sub(MAX_SHOWN) {
+            0 => Ok(()),
+            more => write!(f, "\nand {more} more"),
+        }
+    }
+}
