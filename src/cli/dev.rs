@@ -8,8 +8,11 @@ pub fn run(_: Args) -> anyhow::Result<ExitCode> {
 }
 
 #[derive(clap::Args)]
-pub struct ExecArgs {}
+pub struct ExecArgs {
+    #[command(subcommand)]
+    helper: crate::sandbox::helper::Helper,
+}
 
-pub fn exec(_: ExecArgs) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+pub fn exec(args: ExecArgs) -> anyhow::Result<ExitCode> {
+    args.helper.run().map(|()| ExitCode::SUCCESS)
 }

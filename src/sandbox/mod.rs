@@ -1,1 +1,55 @@
-//! A local cluster of real Kubernetes programs.
+//! A local cluster for `berth dev`, the tests and the benchmarks: the real control plane, and real kubelets on
+//! made-up machines.
+//!
+//! The interface blocks, so call it outside async code. Its servers run on a runtime of their own.
+
+mod api;
+mod berth;
+mod cluster;
+mod grpc;
+pub mod helper;
+mod install;
+mod machine;
+mod node;
+pub mod objects;
+mod pki;
+mod port;
+mod process;
+mod programs;
+mod workspace;
+
+use std::sync::LazyLock;
+
+use tokio::runtime::{Builder, Runtime};
+
+pub use api::{Api, ApiError};
+pub use berth::{Agent, Berth};
+pub use cluster::{Cluster, ClusterOptions};
+pub use machine::{Cpu, Device, Machine, MachineBuilder, NumaNode, Numbering};
+pub use node::{Node, NodePaths, NodeSpec, Verdict};
+pub use process::Process;
+pub use programs::Programs;
+pub use workspace::Workspace;
+
+fn runtime() -> &'static Runtime {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+        let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("sandbox").enable_all().build();
+        runtime.expect("the operating system should let us start two threads")
+    });
+    &RUNTIME
+}
+
+/// A background task that ends when this is dropped.
+struct Task(tokio::task::JoinHandle<()>);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(runtime().spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

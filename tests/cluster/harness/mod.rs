@@ -1,1 +1,41 @@
-//! What the cluster tests share.
+//! Starts sandboxes for tests. Each keeps its logs in `target/tmp/cluster-logs/TEST/`.
+//!
+//! Tests that can share a cluster keep it in a `static LazyLock`; it is cleaned up when the test binary exits.
+
+// The benchmarks include this file too, and each uses only part of it.
+#![allow(dead_code, unused_imports)]
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+pub use anyhow::{Context, Result};
+pub use berth::sandbox::{
+    Agent, Api, ApiError, Berth, Cluster, ClusterOptions, Machine, Node, NodeSpec, Verdict, objects,
+};
+pub use serde_json::{Value, json};
+
+pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
+
+/// etcd and the API server.
+pub fn control_plane() -> Result<Cluster> {
+    control_plane_with(&[])
+}
+
+pub fn control_plane_with(api_server_flags: &[&str]) -> Result<Cluster> {
+    let logs = new_log_folder();
+    eprintln!("the cluster's logs are in {}", logs.display());
+    let api_server_flags = api_server_flags.iter().map(|flag| flag.to_string()).collect();
+    Cluster::start(&ClusterOptions { berth: BERTH.into(), logs: Some(logs), api_server_flags })
+}
+
+/// Named after the running test, and emptied of its last run.
+fn new_log_folder() -> PathBuf {
+    static CLUSTERS: Mutex<BTreeMap<String, u32>> = Mutex::new(BTreeMap::new());
+    let test = std::thread::current().name().unwrap_or("unnamed").replace("::", ".");
+    let count = *CLUSTERS.lock().unwrap().entry(test.clone()).and_modify(|count| *count += 1).or_insert(1);
+    let name = if count == 1 { test } else { format!("{test}.{count}") };
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cluster-logs").join(name);
+    let _ = std::fs::remove_dir_all(&folder);
+    folder
+}

@@ -1,1 +1,3 @@
-//! The sandbox and its demonstration.
+//! The sandbox itself, and `berth dev`.
+
+mod nodes;

@@ -1,0 +1,128 @@
+//! Installs the Kubernetes programs from conda-forge into the user's cache.
+
+use std::collections::HashSet;
+use std::env;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::programs::{Programs, find_program, search_path};
+use super::workspace::Workspace;
+
+const PACKAGES: [&str; 4] =
+    ["kubernetes-server>=1.33,<1.37", "kubernetes-node>=1.33,<1.37", "kubernetes-client>=1.33,<1.37", "etcd"];
+/// Rename this whenever `PACKAGES` changes.
+const CACHE_ENTRY: &str = "kubernetes-1.33-1.36";
+const PROGRAMS: [&str; 6] =
+    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"];
+/// About what the archives and their contents take up together. The installers report no progress of their own.
+const EXPECTED_BYTES: u64 = 830 << 20;
+
+const RATTLER: &str = "py-rattler>=0.30,<0.31";
+const RATTLER_SCRIPT: &str = "
+import asyncio, os, sys, rattler
+async def main(prefix, cache, *specs):
+    gateway = rattler.Gateway(cache_dir=cache)
+    records = await rattler.solve(['conda-forge'], specs, gateway=gateway, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, target_prefix=prefix, cache_dir=cache, show_progress=False)
+asyncio.run(main(*sys.argv[1:]))
+os._exit(0)
+";
+
+/// Returns the folder that holds the programs. It appears in one step, so it is never seen half filled.
+pub(super) fn ensure_installed(berth: &Path) -> Result<PathBuf> {
+    let cache = cache_folder()?;
+    let installed = cache.join(CACHE_ENTRY);
+    if installed.exists() {
+        return Ok(installed);
+    }
+    fs::create_dir_all(&cache).with_context(|| format!("cannot make {}; set XDG_CACHE_HOME", cache.display()))?;
+    let lock = File::create(cache.join("install.lock"))?;
+    if lock.try_lock().is_err() {
+        eprintln!("Waiting for another berth to install Kubernetes");
+        lock.lock()?;
+    }
+    if !installed.exists() {
+        eprintln!("Installing Kubernetes and etcd from conda-forge into {} (about 160 MB, once)", installed.display());
+        let workspace = Workspace::create(berth, &cache, None)?;
+        install(&workspace, &installed).with_context(|| {
+            format!("cannot install Kubernetes from conda-forge. Put these on PATH instead: {}", PROGRAMS.join(", "))
+        })?;
+    }
+    Ok(installed)
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = configured.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(base.context("there is no home folder to keep Kubernetes in; set XDG_CACHE_HOME")?.join("berth"))
+}
+
+fn install(workspace: &Workspace, destination: &Path) -> Result<()> {
+    let (prefix, downloads) = (workspace.folder().join("prefix"), workspace.folder().join("downloads"));
+    let style = ProgressStyle::with_template("{spinner} [{bar:40}] {percent}% {elapsed}")?.progress_chars("=> ");
+    let bar = ProgressBar::new(EXPECTED_BYTES).with_style(style);
+    for command in installer(workspace, &prefix, &downloads)? {
+        run_with_progress(workspace, command, &bar)?;
+    }
+    bar.finish_and_clear();
+
+    let kept = workspace.folder().join("kept");
+    fs::create_dir(&kept)?;
+    for name in PROGRAMS {
+        fs::rename(prefix.join("bin").join(name), kept.join(name))
+            .with_context(|| format!("{name} was not installed"))?;
+    }
+    ensure!(Programs::find_in(vec![kept.clone()]).is_some(), "the installed programs are not executable");
+    Ok(fs::rename(kept, destination)?)
+}
+
+/// The commands that fill `prefix`: micromamba if there is one, and else rattler in a Python environment of its own.
+fn installer(workspace: &Workspace, prefix: &Path, downloads: &Path) -> Result<Vec<Command>> {
+    if let Some(micromamba) = find_program("micromamba", &search_path()) {
+        let mut create = workspace.command(micromamba);
+        create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]).arg(prefix);
+        create.args(PACKAGES).env("MAMBA_ROOT_PREFIX", downloads).env("CONDA_PKGS_DIRS", downloads.join("pkgs"));
+        create.env("MAMBA_REGISTER_ENVS", "false");
+        return Ok(vec![create]);
+    }
+    let python = find_program("python3", &search_path()).context("neither micromamba nor python3 is on PATH")?;
+    let environment = workspace.folder().join("python");
+    let mut create = workspace.command(python);
+    create.args(["-m", "venv"]).arg(&environment);
+    let mut pip = workspace.command(environment.join("bin/python"));
+    pip.args(["-m", "pip", "install", "--no-cache-dir", RATTLER]);
+    let mut rattler = workspace.command(environment.join("bin/python"));
+    rattler.args(["-c", RATTLER_SCRIPT]).args([prefix, downloads]).args(PACKAGES);
+    Ok(vec![create, pip, rattler])
+}
+
+fn run_with_progress(workspace: &Workspace, command: Command, bar: &ProgressBar) -> Result<()> {
+    let process = workspace.process("install");
+    process.spawn(command)?;
+    loop {
+        if let Some(status) = process.take_exit()? {
+            ensure!(status.success(), "the installer failed ({status}):\n{}", process.log_tail(15));
+            return Ok(());
+        }
+        let bytes = bytes_under(workspace.folder(), &mut HashSet::new());
+        bar.set_position(bytes.min(EXPECTED_BYTES / 100 * 99).max(bar.position()));
+        std::thread::sleep(Duration::from_millis(250));
+    }
+}
+
+/// Counts a file with several names once.
+fn bytes_under(folder: &Path, seen: &mut HashSet<u64>) -> u64 {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let sizes = entries.map(|entry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => bytes_under(&entry.path(), seen),
+        Ok(metadata) if seen.insert(metadata.ino()) => metadata.len(),
+        _ => 0,
+    });
+    sizes.sum()
+}

@@ -1,0 +1,89 @@
+//! What a node is to be: its machine and its kubelet's settings.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::sandbox::helper::NODE_FOLDER;
+use crate::sandbox::machine::Machine;
+
+#[derive(Clone, Debug)]
+pub struct NodeSpec {
+    pub name: String,
+    pub machine: Machine,
+    /// KubeletConfiguration fields. Nothing is set aside for eviction, so `reservedMemory` must add up to
+    /// `kubeReserved` plus `systemReserved`.
+    pub settings: Value,
+    pub labels: BTreeMap<String, String>,
+    pub flags: Vec<String>,
+}
+
+impl NodeSpec {
+    /// A node whose kubelet has its default policies.
+    pub fn new(name: &str, machine: Machine) -> Self {
+        Self { name: name.to_owned(), machine, settings: json!({}), labels: BTreeMap::new(), flags: Vec::new() }
+    }
+
+    /// [`Machine::small`] with CPU 0 reserved, the static CPU policy and `single-numa-node`.
+    pub fn small(name: &str) -> Self {
+        Self::new(name, Machine::small()).settings(json!({
+            "cpuManagerPolicy": "static",
+            "reservedSystemCPUs": "0",
+            "topologyManagerPolicy": "single-numa-node",
+        }))
+    }
+
+    pub fn machine(self, machine: Machine) -> Self {
+        Self { machine, ..self }
+    }
+
+    /// Lays KubeletConfiguration fields over those set so far.
+    pub fn settings(mut self, settings: Value) -> Self {
+        json_patch::merge(&mut self.settings, &settings);
+        self
+    }
+
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Adds to the kubelet's command line.
+    pub fn flag(mut self, flag: &str) -> Self {
+        self.flags.push(flag.to_owned());
+        self
+    }
+
+    /// The settings, over those that keep a kubelet from touching or reacting to the machine that it is really on.
+    pub(super) fn kubelet_config(&self) -> Value {
+        let mut config = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "containerRuntimeEndpoint": format!("unix://{NODE_FOLDER}/cri.sock"),
+            "volumePluginDir": format!("{NODE_FOLDER}/volume-plugins"),
+            "staticPodPath": format!("{NODE_FOLDER}/manifests"),
+            "tlsCertFile": format!("{NODE_FOLDER}/serving.crt"),
+            "tlsPrivateKeyFile": format!("{NODE_FOLDER}/serving.key"),
+            "enableServer": false,
+            "healthzPort": 0,
+            "cgroupsPerQOS": false,
+            "enforceNodeAllocatable": [],
+            "failSwapOn": false,
+            "failCgroupV1": false,
+            "makeIPTablesUtilChains": false,
+            "localStorageCapacityIsolation": false,
+            "evictionHard": {"memory.available": "0%"},
+            "imageGCHighThresholdPercent": 100,
+            "containerLogMonitorInterval": "24h",
+            "oomScoreAdj": 0,
+            "resolvConf": "",
+            "nodeStatusUpdateFrequency": "1s",
+            "kubeAPIQPS": 500,
+            "kubeAPIBurst": 1000,
+            // Without pod cgroups, the resize code can crash when a new pod is force-deleted.
+            "featureGates": {"KubeletInUserNamespace": true, "InPlacePodVerticalScaling": false},
+        });
+        json_patch::merge(&mut config, &self.settings);
+        config
+    }
+}

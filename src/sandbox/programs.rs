@@ -1,0 +1,81 @@
+//! Finds the Kubernetes programs.
+
+use std::env;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::install;
+
+#[derive(Clone, Debug)]
+pub struct Programs {
+    pub etcd: PathBuf,
+    pub api_server: PathBuf,
+    pub controller_manager: PathBuf,
+    pub scheduler: PathBuf,
+    pub kubelet: PathBuf,
+    pub kubectl: PathBuf,
+}
+
+impl Programs {
+    /// Takes them from PATH if all are there, and else from the cache, which it fills on first use.
+    pub fn find_or_install(berth: &Path) -> Result<Self> {
+        if let Some(programs) = Self::find_in(search_path()) {
+            return Ok(programs);
+        }
+        let folder = install::ensure_installed(berth)?;
+        Self::find_in(vec![folder.clone()])
+            .with_context(|| format!("programs are missing from {}; delete it to install again", folder.display()))
+    }
+
+    pub(super) fn find_in(mut folders: Vec<PathBuf>) -> Option<Self> {
+        let api_server = find_program("kube-apiserver", &folders)?;
+        // A kubectl or kubelet elsewhere on PATH may be of any version.
+        folders.insert(0, api_server.parent()?.to_owned());
+        let find = |name| find_program(name, &folders);
+        Some(Self {
+            api_server,
+            etcd: find("etcd")?,
+            controller_manager: find("kube-controller-manager")?,
+            scheduler: find("kube-scheduler")?,
+            kubelet: find("kubelet")?,
+            kubectl: find("kubectl")?,
+        })
+    }
+}
+
+pub(super) fn search_path() -> Vec<PathBuf> {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+pub(super) fn find_program(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+    let runnable = |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0);
+    folders.iter().map(|folder| folder.join(name)).find(runnable).and_then(|path| std::path::absolute(path).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn folder_with(names: &[&str]) -> tempfile::TempDir {
+        let folder = tempfile::tempdir().unwrap();
+        for name in names {
+            fs::write(folder.path().join(name), "").unwrap();
+            fs::set_permissions(folder.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        folder
+    }
+
+    #[test]
+    fn prefers_the_programs_beside_the_api_server_and_needs_them_all() {
+        let stray = folder_with(&["kubectl", "etcd"]);
+        let set = folder_with(&["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"]);
+        let programs = Programs::find_in(vec![stray.path().into(), set.path().into()]).unwrap();
+        assert_eq!(programs.kubectl, set.path().join("kubectl"));
+        assert_eq!(programs.etcd, stray.path().join("etcd"));
+        assert!(Programs::find_in(vec![set.path().into()]).is_none());
+    }
+}
