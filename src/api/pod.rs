@@ -18,6 +18,8 @@ pub const NUMA_NODES_ANNOTATION: &str = "berth.dev/numa-nodes";
 pub const WAKE_ANNOTATION: &str = "berth.dev/wake";
 /// On the mirror of a static pod: the UID by which the kubelet knows it.
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+/// Pods of these classes are never held or refused.
+pub const CRITICAL_PRIORITY_CLASSES: [&str; 2] = ["system-cluster-critical", "system-node-critical"];
 
 #[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
 #[resource(inherit = Pod)]
@@ -126,9 +128,19 @@ pub struct PodStatusView {
     pub start_time: Option<Time>,
     pub nominated_node_name: Option<Name>,
     #[serde(deserialize_with = "null_as_default")]
+    pub conditions: Vec<ConditionView>,
+    #[serde(deserialize_with = "null_as_default")]
     pub init_container_statuses: Vec<ContainerStatusView>,
     #[serde(deserialize_with = "null_as_default")]
     pub container_statuses: Vec<ContainerStatusView>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ConditionView {
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -4,11 +4,13 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use hyper::Uri;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::api::config::Config;
+use crate::install::certificates::CertDir;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
@@ -51,6 +53,34 @@ impl ConfigArgs {
         let Some(path) = &self.config else { return Ok(Default::default()) };
         Config::load(path).with_context(|| format!("cannot use the configuration {}", path.display()))
     }
+}
+
+/// A berth that runs outside the cluster.
+#[derive(clap::Args)]
+pub struct OutsideArgs {
+    /// Where the control plane reaches `berth serve`, such as https://127.0.0.1:9443
+    #[arg(long, value_parser = https_origin)]
+    url: Uri,
+    /// The folder of certificates; an empty one is filled
+    #[arg(long, value_name = "DIR")]
+    cert_dir: PathBuf,
+}
+
+impl OutsideArgs {
+    /// The URL without a trailing slash, and the filled folder.
+    pub fn prepare(&self) -> Result<(String, CertDir)> {
+        let certs = CertDir::new(&self.cert_dir);
+        certs.fill(self.url.host().unwrap_or_default().trim_matches(['[', ']']))?;
+        Ok((self.url.to_string().trim_end_matches('/').to_owned(), certs))
+    }
+}
+
+fn https_origin(text: &str) -> Result<Uri, &'static str> {
+    let is_origin = |url: &Uri| {
+        let has_host = url.host().is_some_and(|host| !host.is_empty());
+        url.scheme_str() == Some("https") && has_host && url.path() == "/" && !text.contains(['?', '#', '@'])
+    };
+    text.parse().ok().filter(is_origin).ok_or("write it as https://HOST:PORT, with no path")
 }
 
 /// Logs to standard error: text on a terminal, JSON lines elsewhere. `BERTH_LOG` sets the level.

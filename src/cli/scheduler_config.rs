@@ -1,8 +1,23 @@
+//! `berth scheduler-config`
+
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use super::common::{OutsideArgs, print};
+use crate::install::certificates::{CLIENT_CERTIFICATE, CLIENT_KEY};
+use crate::install::scheduler::scheduler_configuration;
+use crate::install::to_yaml;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    server: OutsideArgs,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (url, certs) = args.server.prepare()?;
+    // Better to fail here than in a scheduler that will not start.
+    certs.read(CLIENT_CERTIFICATE)?;
+    certs.read(CLIENT_KEY)?;
+    print(&to_yaml(&[scheduler_configuration(&url, &certs)])?)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -37,6 +37,8 @@ impl Events {
         let writer = async move {
             let queue = futures::stream::poll_fn(|context| receiver.poll_recv(context));
             queue.for_each_concurrent(PARALLEL_WRITES, |event| event.write(&client)).await;
+            // A task that ends stops the server, and having no publishers is no reason to.
+            std::future::pending().await
         };
         (Self(sender), writer)
     }

@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod events;
 pub mod jobs;
+pub mod leadership;
 pub mod placement;
 pub mod provisioning;
 pub mod queues;
@@ -14,7 +15,8 @@ use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 
 use self::events::Events;
-use self::watch::Watches;
+use self::leadership::Mandate;
+use self::watch::{SyncState, Watches};
 use crate::api::config::Config;
 
 /// What each controller's `start(&mut Startup)` is given. Nothing in it runs until this replica leads.
@@ -43,5 +45,26 @@ impl Startup {
     /// Starts the watches and the tasks. Dropping the result stops them.
     pub fn run(self) -> JoinSet<()> {
         self.tasks.into_iter().chain(self.watches.into_tasks()).collect()
+    }
+}
+
+/// Whether this process may answer from its state.
+#[derive(Clone)]
+pub struct Readiness {
+    mandate: Mandate,
+    watches: SyncState,
+}
+
+impl Readiness {
+    pub fn new(mandate: Mandate, watches: SyncState) -> Self {
+        Self { mandate, watches }
+    }
+
+    pub fn check(&self) -> Result<(), &'static str> {
+        match (self.mandate.is_valid(), self.watches.is_synced()) {
+            (false, _) => Err("berth does not hold its Lease"),
+            (true, false) => Err("berth is still reading the cluster"),
+            (true, true) => Ok(()),
+        }
     }
 }

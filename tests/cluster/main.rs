@@ -1,6 +1,7 @@
 //! Tests against real Kubernetes programs. They are one binary, so that they link once.
 
 mod agent;
+mod berth;
 mod harness;
 mod jobs;
 mod kubelet;

@@ -1,0 +1,3 @@
+pub fn routes(_: crate::controller::placement::Placement) -> axum::Router {
+    axum::Router::new()
+}
