@@ -50,6 +50,10 @@ pub struct Report {
     /// CPUs that the static policy never hands out.
     #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
     pub reserved_cpus: CpuSet,
+    /// The CPU checkpoint's `defaultCpuSet`. On hybrid processors the kubelet can hand out a CPU twice, and counts it
+    /// as free once either holder has ended.
+    #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
+    pub shared_cpus: CpuSet,
     /// By resource name: every resource that a device plugin serves or has served here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub devices: BTreeMap<Name, DevicePool>,
@@ -131,6 +135,9 @@ pub struct DevicePool {
     /// In order of id. None is healthy while the plugin is not registered.
     #[serde(default)]
     pub devices: Vec<Device>,
+    /// How many more the Node's capacity counts: unhealthy devices that the agent never saw.
+    #[serde(default)]
+    pub unseen: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -169,6 +176,9 @@ pub enum HeldState {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Holding {
+    /// Whether this is an init container other than a sidecar. Its memory is given back when the next container starts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub init: bool,
     #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
     pub cpus: CpuSet,
     /// Sorted device ids, by resource name.
