@@ -2,6 +2,7 @@
 
 pub mod amount;
 pub mod node;
+pub mod numa;
 pub mod pod;
 pub mod reason;
 pub mod resources;

@@ -1,0 +1,207 @@
+//! The JSON shapes of a scenario and of its answer.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::api::cpu_set::MAX_CPUS;
+use crate::api::meta::null_as_default;
+use crate::api::node_report::{HeldPod, Holding, MemoryBlock, Report};
+use crate::api::pod::PodSpecView;
+use crate::api::quantity::ResourceList;
+use crate::model::pod::PodFacts;
+use crate::model::selector::NodeRequirement;
+use crate::model::{Name, Outlook};
+use crate::placement::kubelet::Verdict;
+
+/// The node is given either as `machine`, `kubelet` and `allocatable`, or as `report`.
+#[derive(Debug, Deserialize)]
+#[serde(expecting = "a scenario object")]
+pub struct Scenario {
+    pub id: Option<Value>,
+    pub(super) kubelet_version: Option<Name>,
+    pub(super) machine: Option<Hardware>,
+    pub(super) kubelet: Option<Configuration>,
+    pub(super) allocatable: Option<Listed>,
+    pub(super) report: Option<Report>,
+    pub(super) node_allocatable: ResourceList,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Hardware {
+    pub cpus: Vec<Cpu>,
+    pub numa_nodes: Vec<NumaNode>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub devices: Vec<Device>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Cpu {
+    pub id: u32,
+    pub socket: u32,
+    pub numa: u32,
+    pub core: u32,
+    pub l3: Option<u32>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct NumaNode {
+    pub id: u32,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub distances: Vec<u32>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Device {
+    pub resource: Name,
+    pub id: Name,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub numa: Vec<u32>,
+}
+
+/// The fields of a KubeletConfiguration that bear on admission.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Configuration {
+    pub topology_manager_policy: Option<Name>,
+    pub topology_manager_scope: Option<Name>,
+    pub topology_manager_policy_options: Option<BTreeMap<Name, Name>>,
+    pub cpu_manager_policy: Option<Name>,
+    pub cpu_manager_policy_options: Option<BTreeMap<Name, Name>>,
+    pub memory_manager_policy: Option<Name>,
+    pub feature_gates: Option<BTreeMap<Name, bool>>,
+}
+
+/// A holding as the pod-resources API lists it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Listed {
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
+    pub cpus: Vec<u32>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "null_as_default")]
+    pub devices: BTreeMap<Name, Vec<Name>>,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
+    pub memory: Vec<MemoryBlock>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Op {
+    Add,
+    Delete,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Step {
+    pub op: Op,
+    pub pod: Name,
+    pub spec: Option<PodSpecView>,
+    pub admitted: Option<bool>,
+    pub assigned: Option<BTreeMap<Name, Listed>>,
+    pub init_assigned: Option<BTreeMap<Name, Listed>>,
+    /// By kind, then NUMA node in order of id.
+    pub free_memory: Option<BTreeMap<Name, Vec<u64>>>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct BadScenario {
+    pub field: String,
+    pub problem: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Answer {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Value>,
+    verdict: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    assigned: Option<BTreeMap<Name, Listed>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    numa_nodes: Option<Vec<u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exact: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    never: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+}
+
+impl BadScenario {
+    pub(super) fn new(field: impl Display, problem: impl Display) -> Self {
+        Self { field: field.to_string(), problem: problem.to_string() }
+    }
+
+    pub(super) fn in_step(self, index: usize) -> Self {
+        Self { field: format!("steps[{index}].{}", self.field), ..self }
+    }
+}
+
+impl Step {
+    /// Without node selector and affinity, since a scenario's node has no labels.
+    pub fn facts(&self) -> Result<PodFacts, BadScenario> {
+        let spec = self.spec.as_ref().ok_or_else(|| BadScenario::new("spec", "an add needs the pod's spec"))?;
+        if spec.containers.is_empty() {
+            return Err(BadScenario::new("spec.containers", "a pod needs at least one container"));
+        }
+        let facts = PodFacts::parse(spec, None).map_err(|error| {
+            BadScenario::new(format_args!("spec.{}.{}", error.field, error.source.resource), error.source.source)
+        })?;
+        Ok(PodFacts { node_requirement: NodeRequirement::of(&PodSpecView::default()), ..facts })
+    }
+
+    /// What the pod was seen to hold, if the step says.
+    pub fn seen(&self) -> Result<Option<HeldPod>, BadScenario> {
+        let Some(assigned) = &self.assigned else { return Ok(None) };
+        let inits = self.init_assigned.iter().flatten().map(|(name, listed)| (name, listed, true));
+        let all = inits.chain(assigned.iter().map(|(name, listed)| (name, listed, false)));
+        let containers = all.map(|(name, Listed { cpus, devices, memory }, init)| {
+            if let Some(cpu) = cpus.iter().find(|cpu| **cpu >= MAX_CPUS) {
+                return Err(BadScenario::new(
+                    format_args!("assigned.{name}.cpus"),
+                    format_args!("there is no CPU {cpu}"),
+                ));
+            }
+            let cpus = cpus.iter().copied().collect();
+            Ok((name.clone(), Holding { init, cpus, devices: devices.clone(), memory: memory.clone() }))
+        });
+        Ok(Some(HeldPod { containers: containers.collect::<Result<_, _>>()?, ..HeldPod::default() }))
+    }
+}
+
+impl From<Holding> for Listed {
+    fn from(Holding { cpus, devices, memory, .. }: Holding) -> Self {
+        Self { cpus: cpus.iter().collect(), devices, memory }
+    }
+}
+
+impl Answer {
+    pub(super) fn new(id: Option<Value>, verdict: &Verdict) -> Self {
+        let blank = Self { id, ..Self::default() };
+        match verdict {
+            Verdict::Admit(grant) => {
+                let lasting = grant.holdings().filter(|(_, holding)| !holding.init);
+                Self {
+                    verdict: "admit",
+                    assigned: Some(lasting.map(|(name, holding)| (name.clone(), holding.into())).collect()),
+                    numa_nodes: Some(grant.numa_nodes().iter().collect()),
+                    exact: Some(grant.is_exact()),
+                    ..blank
+                }
+            }
+            Verdict::Reject(reason) => Self {
+                verdict: "reject",
+                reason: reason.kubelet_reason(),
+                never: Some(reason.outlook() == Outlook::Never),
+                message: Some(reason.to_string()),
+                ..blank
+            },
+            Verdict::Uncertain(reason) => Self { verdict: "uncertain", message: Some(reason.to_string()), ..blank },
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Follows what really happened on a node, adopting the kubelet's random picks.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::format::{BadScenario, Op, Step};
+use crate::api::node_report::{HeldPod, Holding, Report};
+use crate::model::node::{NodeFacts, NodeUsage};
+use crate::model::pod::{PodFacts, PodShape};
+use crate::model::reason::KubeletReason;
+use crate::model::{Name, ObjectId, Resources};
+use crate::placement::kubelet::attempt::Attempt;
+use crate::placement::kubelet::demand::Demand;
+use crate::placement::kubelet::effort::Effort;
+use crate::placement::kubelet::machine::Machine;
+use crate::placement::kubelet::outcomes::Admitted;
+use crate::placement::kubelet::{Grant, Kubelet, NumaMask, Verdict, check_node, state};
+
+pub struct Replay {
+    kubelet: Kubelet,
+    node: NodeFacts,
+    used: NodeUsage,
+    /// Every pod so far, with the facts of those that run.
+    pods: BTreeMap<Name, Option<PodFacts>>,
+}
+
+impl Replay {
+    pub fn new(report: &Report, allocatable: Resources) -> Result<Self, KubeletReason> {
+        Ok(Self { kubelet: Kubelet::from_report(report)?, ..Self::of_totals(allocatable) })
+    }
+
+    /// For a pod that no manager acts on.
+    pub(super) fn of_totals(allocatable: Resources) -> Self {
+        let machine = Machine::without_managers();
+        let state = Arc::new(state::State::empty(&machine));
+        let kubelet = Kubelet { machine: Arc::new(machine), ideal: state.clone(), state };
+        let node = NodeFacts { allocatable, ..NodeFacts::default() };
+        Self { kubelet, node, used: NodeUsage::default(), pods: BTreeMap::new() }
+    }
+
+    pub fn kubelet(&self) -> &Kubelet {
+        &self.kubelet
+    }
+
+    pub fn ask(&self, pod: &PodFacts) -> Verdict {
+        self.ask_of(&self.kubelet, pod)
+    }
+
+    /// With this node's totals, and another picture of its managers.
+    pub fn ask_of(&self, kubelet: &Kubelet, pod: &PodFacts) -> Verdict {
+        match (kubelet.predict(&pod.shape), check_node(&self.node, &self.used, pod)) {
+            (verdict @ Verdict::Reject(_), _) | (verdict, Ok(())) => verdict,
+            (_, Err(reason)) => Verdict::Reject(reason),
+        }
+    }
+
+    /// The step's word counts. Returns how the model, given the step's device picks, would have had it otherwise.
+    pub fn apply(&mut self, step: &Step) -> Result<Option<String>, BadScenario> {
+        let known = self.pods.get_mut(&step.pod);
+        if step.op == Op::Delete {
+            let facts = known.ok_or_else(|| BadScenario::new("pod", "no earlier step adds this pod"))?.take();
+            facts.inspect(|facts| self.used.remove(facts));
+            self.kubelet.release(&step.pod);
+            return Ok(None);
+        }
+        if known.is_some_and(|facts| facts.is_some()) {
+            return Err(BadScenario::new("pod", "a pod of this name is running; delete it first"));
+        }
+        let (facts, seen) = (step.facts()?, step.seen()?);
+        let admitted = step.admitted.ok_or_else(|| BadScenario::new("admitted", "every add but the last needs it"))?;
+        for holding in seen.iter().flat_map(|seen| seen.containers.values()) {
+            state::check(&self.kubelet.machine, &step.pod, holding)
+                .map_err(|_| BadScenario::new("assigned", "names CPUs or memory that the machine lacks"))?;
+        }
+        let difference = self.admit(&step.pod, &facts.shape, seen.as_ref());
+        if !admitted {
+            // What the first containers of a rejected pod took can leave its mark on the Memory Manager's books.
+            self.kubelet.release(&step.pod);
+            self.pods.insert(step.pod.clone(), None);
+            return Ok(None);
+        }
+        self.used.add(&facts);
+        self.pods.insert(step.pod.clone(), Some(facts));
+        Ok(difference.or(self.adopt_free_memory(step)))
+    }
+
+    fn admit(&mut self, name: &Name, pod: &PodShape, seen: Option<&HeldPod>) -> Option<String> {
+        let followed = self.follow(pod, seen);
+        let difference = seen.and_then(|seen| followed.contradicts(seen).or_else(|| impossible_pick(&followed, seen)));
+        let holdings: Vec<Holding> = match seen {
+            Some(seen) if difference.is_some() => seen.containers.values().cloned().collect(),
+            _ => followed.holdings().map(|(_, holding)| holding).collect(),
+        };
+        let Kubelet { machine, state, .. } = &mut self.kubelet;
+        let id = ObjectId { name: name.clone(), uid: name.clone(), ..ObjectId::default() };
+        let state = Arc::make_mut(state);
+        state.hold(machine, id, holdings.iter());
+        state.finish_init_containers(machine, name);
+        difference
+    }
+
+    /// The course that has the devices that were seen, as far as it goes.
+    fn follow(&self, pod: &PodShape, seen: Option<&HeldPod>) -> Grant {
+        let Kubelet { machine, state, .. } = &self.kubelet;
+        let mut admitted = Admitted { exact: true, ..Admitted::default() };
+        if let Ok(demand) = Demand::of(machine, pod) {
+            let (mut attempt, mut effort) = (Attempt::new(machine, state, &demand), Effort::full());
+            for (container, ask) in demand.containers.iter().zip(&demand.asks) {
+                let Ok(placed) = attempt.place_next(&mut effort) else { break };
+                let holding = seen.and_then(|seen| seen.containers.get(&container.name));
+                for ((slot, _), draw) in ask.devices.iter().zip(&placed.draws) {
+                    let pool = attempt.pool(*slot);
+                    let pick =
+                        holding.and_then(|holding| holding.devices.get(&pool.resource)).map(|ids| pool.find(ids));
+                    attempt.hand_out_devices(
+                        *slot,
+                        pick.filter(|pick| draw.allows(pick)).unwrap_or_else(|| draw.any_pick()),
+                    );
+                }
+            }
+            admitted.device_nodes = demand.pools.iter().map(|pool| (*pool, machine.nodes())).collect();
+            admitted.shares = attempt.shares;
+        }
+        Grant { machine: machine.clone(), admitted }
+    }
+
+    fn adopt_free_memory(&mut self, step: &Step) -> Option<String> {
+        let Kubelet { machine, state, .. } = &mut self.kubelet;
+        let (banks, books) = (machine.memory.as_ref()?, &mut Arc::make_mut(state).memory);
+        let mut difference = None;
+        for (name, figures) in step.free_memory.as_ref()? {
+            let Some(kind) = banks.kind(name) else { continue };
+            for (id, bytes) in machine.nodes().iter().zip(figures) {
+                let expected = banks.free(books, kind, NumaMask::single(id));
+                if expected != *bytes {
+                    difference = Some(format!("NUMA node {id} has {bytes} bytes of {name} free, not {expected}"));
+                    banks.set_free(books, kind, id, *bytes);
+                }
+            }
+        }
+        difference
+    }
+}
+
+/// `follow` takes over every pick that the model allows, so any other is one that it rules out.
+fn impossible_pick(followed: &Grant, seen: &HeldPod) -> Option<String> {
+    followed.holdings().find_map(|(name, holding)| {
+        let mut devices = seen.containers.get(name)?.devices.clone();
+        devices.values_mut().for_each(|ids| ids.sort());
+        devices.retain(|_, ids| !ids.is_empty());
+        (devices != holding.devices).then(|| format!("container {name:?} cannot have got {devices:?}"))
+    })
+}

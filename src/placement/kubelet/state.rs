@@ -1,0 +1,165 @@
+//! What one kubelet has handed out, and to whom.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::devices::DeviceSet;
+use super::machine::{Machine, inconsistent};
+use super::memory::{Block, Books};
+use crate::api::cpu_set::CpuSet;
+use crate::api::node_report::{HeldState, Holding, MemoryBlock, Report};
+use crate::model::numa::NumaMask;
+use crate::model::reason::KubeletCause;
+use crate::model::{Name, ObjectId};
+
+#[derive(Clone, Debug)]
+pub(super) struct State {
+    pub cpus: CpuSet,
+    pub memory: Books,
+    /// Healthy and free, for each pool.
+    pub devices: Vec<DeviceSet>,
+    /// By UID.
+    pub pods: BTreeMap<Name, Arc<Held>>,
+    /// Memory that init containers hold and can give back at any moment: a pod's UID and one container's blocks.
+    pub passing: Vec<(Name, Vec<Block>)>,
+}
+
+/// All that one pod holds until it ends.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Held {
+    pub id: ObjectId,
+    cpus: CpuSet,
+    /// By pool.
+    devices: Vec<(usize, DeviceSet)>,
+    blocks: Vec<Block>,
+}
+
+impl State {
+    pub fn empty(machine: &Machine) -> Self {
+        Self {
+            cpus: machine.cpus.as_ref().map(|cpus| cpus.allocatable()).unwrap_or_default(),
+            memory: machine.memory.as_ref().map(|banks| banks.empty_books()).unwrap_or_default(),
+            devices: machine.pools.iter().map(|pool| pool.healthy.clone()).collect(),
+            pods: BTreeMap::new(),
+            passing: Vec::new(),
+        }
+    }
+
+    pub fn reported(machine: &Machine, report: &Report) -> Result<Self, KubeletCause> {
+        let mut state = Self::empty(machine);
+        let mut blocks = Vec::new();
+        for (uid, pod) in &report.pods {
+            pod.containers.values().try_for_each(|holding| check(machine, uid, holding))?;
+            let id = ObjectId { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: uid.clone() };
+            blocks.extend(state.enter(machine, id, pod.containers.values()));
+        }
+        if let Some(cpus) = &machine.cpus {
+            state.cpus.add(&report.shared_cpus.intersection(&cpus.allocatable()));
+        }
+        if let Some(banks) = &machine.memory {
+            state.memory = banks.reported_books(report, &blocks);
+        }
+        let purged = report.pods.iter().filter(|(_, pod)| pod.state != HeldState::Admitted);
+        purged.for_each(|(uid, _)| state.release(machine, uid));
+        Ok(state)
+    }
+
+    /// Holdings go in the order in which the kubelet handed them out. What the machine lacks is left out.
+    pub fn hold<'a>(&mut self, machine: &Machine, id: ObjectId, holdings: impl Iterator<Item = &'a Holding>) {
+        self.release(machine, &id.uid);
+        let blocks = self.enter(machine, id, holdings);
+        if let Some(banks) = &machine.memory {
+            blocks.into_iter().for_each(|block| banks.book(&mut self.memory, block));
+        }
+    }
+
+    /// Takes the pod's CPUs and devices, and returns its memory blocks for booking.
+    fn enter<'a>(
+        &mut self,
+        machine: &Machine,
+        id: ObjectId,
+        holdings: impl Iterator<Item = &'a Holding>,
+    ) -> Vec<Block> {
+        let (mut held, mut all_blocks) = (Held { id, ..Held::default() }, Vec::new());
+        for holding in holdings {
+            held.cpus.add(&holding.cpus);
+            let pools = holding.devices.iter().filter_map(|(resource, ids)| Some((machine.pool(resource)?, ids)));
+            held.devices.extend(pools.map(|(pool, ids)| (pool, machine.pools[pool].find(ids))));
+            let blocks: Vec<_> = holding.memory.iter().filter_map(|block| parse_block(machine, block)).collect();
+            all_blocks.extend_from_slice(&blocks);
+            if !holding.init {
+                held.blocks.extend(blocks);
+            } else if !blocks.is_empty() {
+                self.passing.push((held.id.uid.clone(), blocks));
+            }
+        }
+        self.cpus.subtract(&held.cpus);
+        held.devices.iter().for_each(|(pool, devices)| self.devices[*pool].subtract(devices));
+        self.pods.insert(held.id.uid.clone(), Arc::new(held));
+        all_blocks
+    }
+
+    pub fn release(&mut self, machine: &Machine, uid: &str) {
+        let Some(held) = self.pods.remove(uid) else { return };
+        self.finish_init_containers(machine, uid);
+        if let Some(cpus) = &machine.cpus {
+            self.cpus.add(&held.cpus.intersection(&cpus.allocatable()));
+        }
+        if let Some(banks) = &machine.memory {
+            held.blocks.iter().for_each(|block| banks.refund(&mut self.memory, *block));
+        }
+        for (pool, devices) in &held.devices {
+            let mut freed = devices.intersection(&machine.pools[*pool].healthy);
+            // A checkpoint can still list an ended pod beside the one that has its devices now.
+            let others = self.pods.values().flat_map(|pod| &pod.devices).filter(|(other, _)| other == pool);
+            others.for_each(|(_, taken)| freed.subtract(taken));
+            self.devices[*pool].add(&freed);
+        }
+    }
+
+    pub fn finish_init_containers(&mut self, machine: &Machine, uid: &str) {
+        let Some(banks) = &machine.memory else { return };
+        let blocks = self.passing.extract_if(.., |(holder, _)| holder == uid).flat_map(|(_, blocks)| blocks);
+        blocks.for_each(|block| banks.refund(&mut self.memory, block));
+    }
+
+    /// The init containers whose memory makes a difference: it is not all reused, or lies on other NUMA nodes.
+    pub fn passing_memory(&self) -> impl Iterator<Item = &[Block]> {
+        let stays = |uid: &Name, nodes| self.pods.get(uid).is_some_and(|pod| pod.has_memory_on(nodes));
+        let matters = move |(uid, blocks): &&(Name, Vec<Block>)| {
+            blocks.iter().any(|block| block.bytes > 0 || !stays(uid, block.nodes))
+        };
+        self.passing.iter().filter(matters).map(|(_, blocks)| blocks.as_slice())
+    }
+
+    pub fn holders_of(&self, group: NumaMask) -> Vec<ObjectId> {
+        let in_passing = |pod: &Held| {
+            let mut own = self.passing.iter().filter(|(uid, _)| *uid == pod.id.uid).flat_map(|(_, blocks)| blocks);
+            own.any(|block| block.nodes.touches(group))
+        };
+        let holds = |pod: &Held| pod.blocks.iter().any(|block| block.nodes.touches(group)) || in_passing(pod);
+        self.pods.values().filter(|pod| holds(pod)).map(|pod| pod.id.clone()).collect()
+    }
+}
+
+impl Held {
+    fn has_memory_on(&self, nodes: NumaMask) -> bool {
+        self.blocks.iter().any(|block| block.nodes == nodes)
+    }
+}
+
+fn parse_block(machine: &Machine, block: &MemoryBlock) -> Option<Block> {
+    let kind = machine.memory.as_ref()?.kind(&block.kind)?;
+    let exists = !block.numa.is_empty() && block.numa.iter().all(|id| machine.nodes().contains(*id));
+    exists.then(|| Block { kind, bytes: block.bytes, nodes: block.numa.iter().copied().collect() })
+}
+
+pub(super) fn check(machine: &Machine, uid: &str, holding: &Holding) -> Result<(), KubeletCause> {
+    if machine.cpus.as_ref().is_some_and(|cpus| !holding.cpus.without(&cpus.all).is_empty()) {
+        return Err(inconsistent(format_args!("pod {uid} holds CPUs {}, which are not all online", holding.cpus)));
+    }
+    match holding.memory.iter().find(|block| machine.memory.is_some() && parse_block(machine, block).is_none()) {
+        Some(block) => Err(inconsistent(format_args!("pod {uid} holds {} that the machine lacks", block.kind))),
+        None => Ok(()),
+    }
+}
