@@ -87,15 +87,15 @@ pub struct NumaNode {
 }
 
 impl Topology {
-    /// In ascending order.
-    pub fn ids(&self) -> Vec<i64> {
-        let mut ids: Vec<i64> = self.nodes.iter().map(|node| node.id).collect();
+    /// In ascending order. A negative id, which no NUMA node has, becomes `u32::MAX`.
+    pub fn ids(&self) -> Vec<u32> {
+        let mut ids: Vec<u32> = self.nodes.iter().map(|node| node.id.try_into().unwrap_or(u32::MAX)).collect();
         ids.sort_unstable();
         ids
     }
 }
 
-pub struct PodResources(Client);
+pub struct PodResources(pub(super) Client);
 
 impl PodResources {
     pub async fn connect(socket: &Path) -> Result<Self> {
@@ -116,7 +116,8 @@ impl PodResources {
         loop {
             match self.0.call(method, ()).await {
                 Err(status) if status.code() == Code::ResourceExhausted && tries < RATE_LIMIT_TRIES => tries += 1,
-                outcome => return Ok(outcome?),
+                Err(status) => anyhow::bail!("{}", status.message()),
+                Ok(reply) => return Ok(reply),
             }
             tokio::time::sleep(RATE_LIMIT_PAUSE).await;
         }

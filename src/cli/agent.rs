@@ -1,8 +1,59 @@
+//! `berth agent`
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("this command is not built yet")
+use super::common::{ClusterArgs, shutdown_signal, start_logging};
+use crate::agent::{self, DEFAULT_KUBELET_DIR, Options, Paths};
+use crate::api::DEFAULT_NAMESPACE;
+use crate::api::validate::syntax;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The node that this agent runs on
+    #[arg(long, value_name = "NAME", value_parser = node_name)]
+    node_name: String,
+    /// The kubelet's folder (its --root-dir)
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_KUBELET_DIR)]
+    kubelet_dir: PathBuf,
+    /// Stands for the node's /sys
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    sysfs: PathBuf,
+    /// The kubelet's config file [default: the one on its command line, or in a usual place]
+    #[arg(long, value_name = "FILE")]
+    kubelet_config: Option<PathBuf>,
+    /// The kubelet's drop-in folder [default: the one on its command line, or the config file's name plus .d]
+    #[arg(long, value_name = "DIR")]
+    kubelet_config_dir: Option<PathBuf>,
+    /// Stands for the node's / when the agent looks for the kubelet's config
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    host_root: PathBuf,
+    /// berth's namespace, which holds the agent's Lease
+    #[arg(long, short, value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = namespace)]
+    namespace: String,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Args { node_name, kubelet_dir, sysfs, kubelet_config, kubelet_config_dir, host_root, namespace, cluster } =
+        args;
+    let paths = Paths { kubelet_dir, sysfs, host_root, kubelet_config, kubelet_config_dir };
+    start_logging();
+    // One thread is plenty for one node, and keeps the agent small.
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let shutdown = shutdown_signal()?;
+        agent::run(cluster.client().await?, Options { node_name, namespace, paths }, shutdown).await
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn node_name(text: &str) -> Result<String, String> {
+    syntax::subdomain(text).map(|()| text.to_owned())
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    syntax::dns_label(text).map(|()| text.to_owned())
 }

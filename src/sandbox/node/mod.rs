@@ -40,6 +40,8 @@ pub struct NodePaths {
     /// Stands for /sys.
     pub sysfs: PathBuf,
     pub config_file: PathBuf,
+    /// The kubelet reads it if it has the flag `--config-dir=/var/lib/kubelet/config.d`.
+    pub drop_ins: PathBuf,
     /// The kubelet runs the pod manifests that it finds here.
     pub static_pods: PathBuf,
 }
@@ -91,6 +93,7 @@ impl Node {
             kubelet_dir: folder.join("kubelet"),
             sysfs: folder.join("host/sys"),
             config_file: folder.join("kubelet.json"),
+            drop_ins: folder.join("kubelet/config.d"),
             static_pods: folder.join("manifests"),
             folder,
         };
@@ -264,7 +267,7 @@ impl Drop for Node {
 }
 
 fn write_files(cluster: &Cluster, spec: &NodeSpec, paths: &NodePaths) -> Result<()> {
-    fs::create_dir(&paths.kubelet_dir)?;
+    fs::create_dir_all(&paths.drop_ins)?;
     fs::create_dir(&paths.static_pods)?;
     sysfs::write(&spec.machine, &paths.folder.join("host"))?;
     fs::write(&paths.config_file, format!("{:#}", spec.kubelet_config()))?;

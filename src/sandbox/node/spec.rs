@@ -67,7 +67,7 @@ impl NodeSpec {
             "enableServer": false,
             "healthzPort": 0,
             "cgroupsPerQOS": false,
-            "enforceNodeAllocatable": [],
+            "enforceNodeAllocatable": ["none"],
             "failSwapOn": false,
             "failCgroupV1": false,
             "makeIPTablesUtilChains": false,

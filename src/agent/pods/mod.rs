@@ -1,0 +1,236 @@
+//! Decides, for each pod in the checkpoints, whether it is being admitted, admitted, or ended.
+//!
+//! Its three sources must be read in this order: the API's pods, the checkpoints, the kubelet's list. A pod that had
+//! started in the first is then whole in the second, and a pod in the second that is missing from the third has ended.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use super::checkpoints::Holdings;
+use super::mirror::Mirror;
+use super::pod_resources::{Container, Pod};
+use crate::api::Name;
+use crate::api::cpu_set::CpuSet;
+use crate::api::meta::{ObjectId, annotation};
+use crate::api::node_report::{HeldPod, HeldState, Holding};
+use crate::api::pod::{MIRROR_ANNOTATION, PodView};
+
+/// No admission pauses this long between two steps. It matters only for a pod that the API does not show.
+const LONGEST_ADMISSION_STEP: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct PodFacts {
+    /// With the UID that the kubelet uses, which for a static pod is not its mirror's.
+    id: ObjectId,
+    /// The kubelet's admission has run.
+    started: bool,
+    terminal: bool,
+    is_mirror: bool,
+    always_reported: bool,
+    plain_init_containers: Vec<Name>,
+}
+
+impl PodFacts {
+    pub fn of(pod: PodView) -> Self {
+        let (mut id, static_uid) = (ObjectId::of(&pod.metadata), annotation(&pod.metadata, MIRROR_ANNOTATION));
+        id.uid = static_uid.map_or(id.uid, Name::new);
+        let plain = pod.spec.init_containers.iter().filter(|container| !container.is_sidecar());
+        Self {
+            id,
+            started: pod.status.start_time.is_some(),
+            terminal: pod.is_terminal(),
+            is_mirror: static_uid.is_some(),
+            always_reported: pod.is_always_reported(),
+            plain_init_containers: plain.map(|container| container.name.clone()).collect(),
+        }
+    }
+
+    fn is_running(&self) -> bool {
+        self.started && !self.terminal
+    }
+
+    fn is(&self, listed: &Pod) -> bool {
+        self.id.name == listed.name && self.id.namespace == listed.namespace
+    }
+
+    fn held(&self, state: HeldState, mut containers: Holdings) -> HeldPod {
+        containers.iter_mut().for_each(|(name, holding)| holding.init = self.plain_init_containers.contains(name));
+        HeldPod { namespace: self.id.namespace.clone(), name: self.id.name.clone(), state, containers }
+    }
+}
+
+pub(super) struct Sources<'a> {
+    pub api: &'a Mirror<PodFacts>,
+    /// By pod UID.
+    pub checkpoints: &'a BTreeMap<Name, Holdings>,
+    /// Empty while the kubelet is down.
+    pub listed: &'a [Pod],
+    /// Before Kubernetes 1.34, the list keeps a finished pod until its object goes.
+    pub lists_finished_pods: bool,
+}
+
+/// What the agent has learnt during one run of the kubelet.
+#[derive(Default)]
+pub(super) struct Tracker {
+    /// The running pods that this kubelet has listed. It lists none until it has fetched them again after a restart.
+    once_listed: BTreeSet<Name>,
+    caught_up: bool,
+    /// Checkpoint entries of pods that the API has not shown. `None` before the first look.
+    strangers: Option<BTreeMap<Name, Stranger>>,
+}
+
+struct Stranger {
+    holdings: Holdings,
+    unchanged_since: Instant,
+    /// It was in the checkpoints at the first look, so it may have ended long ago.
+    inherited: bool,
+}
+
+impl Tracker {
+    pub fn update(&mut self, sources: &Sources, now: Instant) -> BTreeMap<Name, HeldPod> {
+        self.note_listed(sources);
+        let mut pods = BTreeMap::new();
+        // A static pod whose mirror was replaced is both present and departed.
+        let known = sources.api.present.values().map(|pod| (pod, false));
+        for (pod, departed) in known.chain(sources.api.departed.iter().map(|pod| (pod, true))) {
+            let holdings = sources.checkpoints.get(&pod.id.uid);
+            if pods.contains_key(&pod.id.uid) || holdings.is_none() && (departed || !pod.always_reported) {
+                continue;
+            }
+            let state = self.state(pod, departed, sources);
+            if holdings.is_some() || state == HeldState::Admitted && !pod.terminal {
+                pods.insert(pod.id.uid.clone(), pod.held(state, holdings.cloned().unwrap_or_default()));
+            }
+        }
+        let unknown = sources.checkpoints.iter().filter(|(uid, _)| !pods.contains_key(*uid));
+        let strangers = self.note_strangers(unknown, now);
+        pods.extend(strangers.iter().map(|(uid, stranger)| (uid.clone(), stranger.held(sources, now))));
+        pods
+    }
+
+    /// Whether the kubelet has admitted its running pods again since it started.
+    pub fn has_caught_up(&self) -> bool {
+        self.caught_up
+    }
+
+    fn note_listed(&mut self, sources: &Sources) {
+        let running = || sources.api.present.values().filter(|pod| pod.is_running());
+        let known = running().filter(|pod| self.once_listed.contains(&pod.id.uid) || sources.entry_of(pod).is_some());
+        self.once_listed = known.map(|pod| pod.id.uid.clone()).collect();
+        self.caught_up |= running().all(|pod| pod.is_mirror || self.once_listed.contains(&pod.id.uid));
+    }
+
+    fn state(&self, pod: &PodFacts, departed: bool, sources: &Sources) -> HeldState {
+        let entry = sources.entry_of(pod);
+        let active = if departed || pod.terminal {
+            // Only the kubelet knows when it lets go: the phase may be someone else's work, and its watch may lag.
+            let finished_anyway = sources.lists_finished_pods && pod.terminal;
+            !finished_anyway && entry.is_some_and(|entry| sources.owner_of(entry).is_none())
+        } else {
+            // Our watch may be the one that lags.
+            entry.is_some() || !self.once_listed.contains(&pod.id.uid)
+        };
+        match (active, pod.started) {
+            (false, _) => HeldState::Ended,
+            (true, false) => HeldState::Admitting,
+            (true, true) => HeldState::Admitted,
+        }
+    }
+
+    fn note_strangers<'a>(
+        &mut self,
+        unknown: impl Iterator<Item = (&'a Name, &'a Holdings)>,
+        now: Instant,
+    ) -> &BTreeMap<Name, Stranger> {
+        let inherited = self.strangers.is_none();
+        let mut before = self.strangers.take().unwrap_or_default();
+        let strangers = unknown.map(|(uid, holdings)| {
+            let unchanged = before.remove(uid).filter(|stranger| stranger.holdings == *holdings);
+            (uid.clone(), unchanged.unwrap_or(Stranger { holdings: holdings.clone(), unchanged_since: now, inherited }))
+        });
+        self.strangers.insert(strangers.collect())
+    }
+}
+
+impl Sources<'_> {
+    fn entry_of(&self, pod: &PodFacts) -> Option<&Pod> {
+        self.listed.iter().find(|entry| pod.is(entry))
+    }
+
+    /// The list has names only. A running pod of that name means that the kubelet is done with any earlier one.
+    fn owner_of(&self, entry: &Pod) -> Option<&PodFacts> {
+        self.api.present.values().find(|pod| pod.is_running() && pod.is(entry))
+    }
+
+    /// A running pod that the kubelet lists with something that the checkpoints do not give to any pod.
+    pub fn pod_missing_from_checkpoints(&self) -> Option<&ObjectId> {
+        let is_missing = |(pod, entry): &(&PodFacts, &Pod)| {
+            let covers = |holdings: &Holdings| {
+                entry.containers.iter().all(|c| same(holdings.get(c.name.as_str()).unwrap_or(&Holding::default()), c))
+            };
+            entry.containers.iter().any(holds_something)
+                && !self.checkpoints.get(&pod.id.uid).into_iter().chain(self.checkpoints.values()).any(covers)
+        };
+        let owned = self.listed.iter().filter_map(|entry| Some((self.owner_of(entry)?, entry)));
+        owned.into_iter().find(is_missing).map(|(pod, _)| &pod.id)
+    }
+}
+
+impl Stranger {
+    /// It is a static pod without a mirror, a pod that our watch has yet to show, or a leftover.
+    fn held(&self, sources: &Sources, now: Instant) -> HeldPod {
+        let mut pod = HeldPod { state: HeldState::Ended, containers: self.holdings.clone(), ..HeldPod::default() };
+        let settled = now.duration_since(self.unchanged_since) >= LONGEST_ADMISSION_STEP;
+        if let Some(entry) = sources.listed.iter().find(|entry| self.shows_in(entry) && self.fits(entry)) {
+            (pod.namespace, pod.name) = (entry.namespace.as_str().into(), entry.name.as_str().into());
+            pod.state = if settled { HeldState::Admitted } else { HeldState::Admitting };
+            for (name, holding) in &mut pod.containers {
+                holding.init = entry.containers.iter().all(|container| *name != container.name);
+            }
+        } else if !settled {
+            // So far only an init container may hold something, and the list does not show those.
+            let is_open = |entry: &&Pod| !self.inherited || sources.owner_of(entry).is_none();
+            if sources.listed.iter().filter(is_open).any(|entry| self.fits(entry)) {
+                pod.state = HeldState::Admitting;
+            }
+        }
+        pod
+    }
+
+    fn shows_in(&self, entry: &Pod) -> bool {
+        entry.containers.iter().any(|container| self.holdings.contains_key(container.name.as_str()))
+    }
+
+    /// The list was read later, so it may show more than the checkpoints did, but nothing else.
+    fn fits(&self, entry: &Pod) -> bool {
+        entry
+            .containers
+            .iter()
+            .all(|container| self.holdings.get(container.name.as_str()).is_none_or(|held| within(held, container)))
+    }
+}
+
+fn holds_something(container: &Container) -> bool {
+    !(container.cpus.is_empty() && container.devices.is_empty() && container.memory.is_empty())
+}
+
+fn within(held: &Holding, listed: &Container) -> bool {
+    let cpus: CpuSet = listed.cpus.iter().filter_map(|cpu| u32::try_from(*cpu).ok()).collect();
+    let has_device = |resource: &Name, id: &Name| {
+        listed.devices.iter().any(|entry| *resource == entry.resource && entry.ids.iter().any(|listed| id == listed))
+    };
+    let has_block = |kind: &Name, bytes| listed.memory.iter().any(|block| *kind == block.kind && bytes == block.bytes);
+    (held.cpus.is_empty() || held.cpus == cpus)
+        && held.devices.iter().all(|(resource, ids)| ids.iter().all(|id| has_device(resource, id)))
+        && held.memory.iter().all(|block| has_block(&block.kind, block.bytes))
+}
+
+fn same(held: &Holding, listed: &Container) -> bool {
+    within(held, listed)
+        && held.cpus.len() == listed.cpus.len()
+        && held.memory.len() == listed.memory.len()
+        && listed.devices.iter().all(|entry| held.devices.contains_key(entry.resource.as_str()))
+}

@@ -1,0 +1,124 @@
+use super::*;
+
+/// One look at a node, in a short notation.
+#[derive(Clone, Copy, Default)]
+struct Look {
+    /// `name:uid:stage`, where the stage is `bound`, `running`, `finished` or `deleted`.
+    api: &'static [&'static str],
+    /// `uid:container:cpus`
+    held: &'static [&'static str],
+    /// `name:cpus`, for a pod with one container, `app`.
+    listed: &'static [&'static str],
+    seconds: u64,
+    old_kubelet: bool,
+}
+
+fn look(api: &'static [&'static str], held: &'static [&'static str], listed: &'static [&'static str]) -> Look {
+    Look { api, held, listed, ..Look::default() }
+}
+
+fn parts<const N: usize>(text: &str) -> [&str; N] {
+    text.split(':').collect::<Vec<_>>().try_into().unwrap()
+}
+
+fn with_sources<T>(look: Look, use_them: impl FnOnce(&Sources) -> T) -> T {
+    let mut api = Mirror::default();
+    for [name, uid, stage] in look.api.iter().map(|text| parts(text)) {
+        let id = ObjectId { namespace: "ns".into(), name: name.into(), uid: uid.into() };
+        let (started, terminal) = (stage != "bound", stage == "finished");
+        let pod = PodFacts { id, started, terminal, always_reported: true, ..PodFacts::default() };
+        if stage == "deleted" { api.departed.push_back(pod) } else { api.present.extend([(uid.into(), pod)]) }
+    }
+    let mut checkpoints: BTreeMap<Name, Holdings> = BTreeMap::new();
+    for [uid, container, cpus] in look.held.iter().map(|text| parts(text)) {
+        let holding = Holding { cpus: cpus.parse().unwrap(), ..Holding::default() };
+        checkpoints.entry(uid.into()).or_default().insert(container.into(), holding);
+    }
+    let entry = |[name, cpus]: [&str; 2]| {
+        let cpus = cpus.parse::<CpuSet>().unwrap().iter().map(i64::from).collect();
+        let containers = vec![Container { name: "app".into(), cpus, ..Container::default() }];
+        Pod { name: name.into(), namespace: "ns".into(), containers }
+    };
+    let listed: Vec<Pod> = look.listed.iter().map(|text| entry(parts(text))).collect();
+    use_them(&Sources { api: &api, checkpoints: &checkpoints, listed: &listed, lists_finished_pods: look.old_kubelet })
+}
+
+/// The states after the last look.
+fn states(tracker: &mut Tracker, looks: &[Look]) -> String {
+    let (start, mut pods) = (Instant::now(), BTreeMap::new());
+    for look in looks {
+        pods = with_sources(*look, |sources| tracker.update(sources, start + Duration::from_secs(look.seconds)));
+    }
+    pods.iter().map(|(uid, pod)| format!("{uid} {:?}", pod.state)).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn each_pod_gets_the_state_that_the_kubelet_has_it_in() {
+    let running = look(&["a:1:running"], &["1:app:2"], &["a:2"]);
+    let finished = Look { api: &["a:1:finished"], ..running };
+    let unmirrored = look(&[], &["1:app:2"], &["a:2"]);
+    let cases: &[(&str, &[Look], &str)] = &[
+        ("bound, not yet seen by the kubelet", &[look(&["a:1:bound"], &[], &[])], ""),
+        ("whole, but not yet started", &[Look { api: &["a:1:bound"], ..running }], "1 Admitting"),
+        ("running", &[running], "1 Admitted"),
+        ("running and holding nothing", &[look(&["a:1:running"], &[], &["a:"])], "1 Admitted"),
+        ("finished", &[running, Look { listed: &[], ..finished }], "1 Ended"),
+        ("finished and purged", &[running, look(&["a:1:finished"], &[], &[])], ""),
+        ("failed by someone else", &[running, finished], "1 Admitted"),
+        ("finished on an old kubelet", &[Look { old_kubelet: true, ..finished }], "1 Ended"),
+        ("force-deleted, the kubelet lags", &[running, Look { api: &["a:1:deleted"], ..running }], "1 Admitted"),
+        ("force-deleted", &[running, look(&["a:1:deleted"], &["1:app:2"], &[])], "1 Ended"),
+        ("ended, our watch lags", &[running, Look { listed: &[], ..running }], "1 Ended"),
+        ("the kubelet has just restarted", &[Look { listed: &[], ..running }], "1 Admitted"),
+        ("recreated, the kubelet lags", &[Look { api: &["a:1:deleted", "a:2:bound"], ..running }], "1 Admitted"),
+        (
+            "recreated",
+            &[look(&["a:1:deleted", "a:2:running"], &["1:app:2", "2:app:3"], &["a:3"])],
+            "1 Ended, 2 Admitted",
+        ),
+        (
+            "recreated, our watch lags",
+            &[running, look(&["a:1:running"], &["2:app:2"], &["a:2"])],
+            "1 Admitted, 2 Admitting",
+        ),
+        (
+            "recreated, our watch lags, and only an init container holds something",
+            &[running, look(&["a:1:running"], &["2:init:2"], &["a:"])],
+            "1 Admitted, 2 Admitting",
+        ),
+        ("not yet in our watch", &[unmirrored], "1 Admitting"),
+        ("static, without a mirror", &[unmirrored, Look { seconds: 30, ..unmirrored }], "1 Admitted"),
+        (
+            "left over from before the agent",
+            &[Look { held: &["0:main:2", "1:app:2"], ..running }],
+            "0 Ended, 1 Admitted",
+        ),
+        ("left over, beside a static pod", &[look(&[], &["0:app:5", "1:app:2"], &["a:2"])], "0 Ended, 1 Admitting"),
+    ];
+    for (what, looks, expected) in cases {
+        assert_eq!(states(&mut Tracker::default(), looks), *expected, "{what}");
+    }
+}
+
+#[test]
+fn a_restarted_kubelet_has_caught_up_once_it_lists_every_running_pod() {
+    let mut tracker = Tracker::default();
+    for (listed, expected) in [(&[][..], false), (&["a:"], false), (&["a:", "b:"], true), (&[], true)] {
+        states(&mut tracker, &[look(&["a:1:running", "b:2:running", "c:3:finished"], &[], listed)]);
+        assert_eq!(tracker.has_caught_up(), expected, "{listed:?}");
+    }
+}
+
+#[test]
+fn a_listed_holding_must_be_in_the_checkpoints() {
+    let cases = [
+        (look(&["a:1:running"], &["1:app:2"], &["a:2"]), false),
+        (look(&["a:1:bound"], &[], &["a:2"]), false),
+        (look(&["a:1:running"], &["2:app:3"], &["a:3"]), false),
+        (look(&["a:1:running"], &[], &["a:2"]), true),
+        (look(&["a:1:running"], &["1:app:3"], &["a:2"]), true),
+    ];
+    for (index, (look, missing)) in cases.into_iter().enumerate() {
+        assert_eq!(with_sources(look, |sources| sources.pod_missing_from_checkpoints().is_some()), missing, "{index}");
+    }
+}

@@ -1,0 +1,221 @@
+//! Takes one look at the node, and says what about it cannot be relied on.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::checkpoints::Checkpoints;
+use super::devices::Inventory;
+use super::files::Paths;
+use super::kubelet::{Answer, Kubelet, Run};
+use super::mirror::{Mirror, NodeFacts};
+use super::pods::{PodFacts, Sources, Tracker};
+use super::publish::Reading;
+use super::{problems, settings, summary, topology};
+use crate::api::cpu_set::CpuSet;
+use crate::api::node_report::{HeldState, KubeletSettings, NumaNode, Problem, Report};
+
+/// The kubelet answers before its managers have started, and purges nothing until it has fetched its pods.
+const START_UP: Duration = Duration::from_secs(5);
+
+pub(super) struct Reader {
+    paths: Paths,
+    kubelet: Kubelet,
+    current: Current,
+    inventory: Option<Inventory>,
+    logged: Vec<Problem>,
+}
+
+/// What holds for the latest run of the kubelet, which reads its settings and the machine only when it starts.
+#[derive(Default)]
+struct Current {
+    run: Option<Run>,
+    settings: Option<KubeletSettings>,
+    numa_nodes: Option<Vec<NumaNode>>,
+    is_past_start: bool,
+    tracker: Tracker,
+}
+
+impl Reader {
+    pub fn new(paths: Paths) -> Self {
+        let kubelet = Kubelet::new(&paths.kubelet_dir);
+        Self { paths, kubelet, current: Current::default(), inventory: None, logged: Vec::new() }
+    }
+
+    pub async fn kubelet_left(&self) {
+        self.kubelet.left().await
+    }
+
+    /// `earlier` is the node's stored report, which carries knowledge over from an agent that ran before.
+    pub async fn read(&mut self, node: &NodeFacts, pods: &Mirror<PodFacts>, earlier: Option<&Reading>) -> Reading {
+        let checkpoints = Checkpoints::read(&self.paths);
+        let answer = self.kubelet.ask().await;
+        let mut report = Report {
+            node_uid: node.uid.clone(),
+            boot_id: node.boot_id.clone(),
+            kubelet_version: node.kubelet_version.clone(),
+            problems: checkpoints.problems().collect(),
+            ..Report::default()
+        };
+        let offered = answer.as_ref().map_or(&[][..], |answer| &answer.allocatable.devices);
+        let resume = || earlier.map(|earlier| Inventory::resume(&earlier.report.devices)).unwrap_or_default();
+        let device_state = checkpoints.devices.state().map(|file| &file.data);
+        report.devices = self.inventory.get_or_insert_with(resume).update(offered, device_state, &node.capacity);
+        let kubelet_run = match answer {
+            Ok(answer) => {
+                self.read_running(&mut report, &answer, &checkpoints, pods, earlier);
+                self.current.settings.as_ref().map(|_| answer.run.name()).unwrap_or_default()
+            }
+            Err(error) => {
+                self.read_stopped(&mut report, &checkpoints, earlier);
+                report.problems.push(problems::kubelet_down(&error));
+                earlier.map(|earlier| earlier.kubelet_run.clone()).unwrap_or_default()
+            }
+        };
+        report.free_summary = summary::free_room(&report);
+        self.log(&report.problems);
+        Reading { report, kubelet_run }
+    }
+
+    fn read_running(
+        &mut self,
+        report: &mut Report,
+        answer: &Answer,
+        checkpoints: &Checkpoints,
+        pods: &Mirror<PodFacts>,
+        earlier: Option<&Reading>,
+    ) {
+        if self.current.run.as_ref() != Some(&answer.run) {
+            self.current = Current { run: Some(answer.run.clone()), ..Current::default() };
+        }
+        match self.settings(&answer.run, earlier) {
+            Ok(settings) => report.settings = settings,
+            Err(problem) => report.problems.push(problem),
+        }
+        self.describe_machine(report, checkpoints, &answer.allocatable.cpus);
+
+        let holdings = checkpoints.holdings();
+        let lists_finished_pods = lists_finished_pods(report);
+        let sources = Sources { api: pods, checkpoints: &holdings, listed: &answer.pods, lists_finished_pods };
+        report.pods = self.current.tracker.update(&sources, Instant::now());
+
+        let is_young = answer.run.age() < START_UP;
+        let has_leftovers = report.pods.values().any(|pod| pod.state == HeldState::Ended);
+        self.current.is_past_start |= !is_young || !has_leftovers && self.current.tracker.has_caught_up();
+        let disagreement = disagreement(report, answer, checkpoints);
+        if !self.current.tracker.has_caught_up() || !self.current.is_past_start || is_young && disagreement.is_some() {
+            report.problems.push(problems::kubelet_starting());
+        } else if report.problems.is_empty() {
+            let missing =
+                || sources.pod_missing_from_checkpoints().map(|pod| problems::incomplete_checkpoint(&pod.to_string()));
+            report.problems.extend(disagreement.or_else(missing));
+        }
+    }
+
+    /// Keeps what was last reported, and looks for what may keep the kubelet from starting.
+    fn read_stopped(&self, report: &mut Report, checkpoints: &Checkpoints, earlier: Option<&Reading>) {
+        if let Some(Reading { report: earlier, .. }) = earlier {
+            report.settings = earlier.settings.clone();
+            report.numa_nodes = earlier.numa_nodes.clone();
+            report.reserved_cpus = earlier.reserved_cpus.clone();
+            report.shared_cpus = earlier.shared_cpus.clone();
+            report.pods = earlier.pods.clone();
+        }
+        let arguments = self.current.run.as_ref().and_then(|run| run.arguments.as_deref());
+        match settings::load(&self.paths, arguments) {
+            Ok(found) => {
+                let conflict = policy_conflict(&found.settings, checkpoints);
+                report
+                    .problems
+                    .extend(conflict.map(|(path, was, is)| problems::checkpoint_of_other_policy(path, was, is)));
+            }
+            Err(problem) if problem.reason == "SettingsInvalid" => report.problems.push(problem),
+            Err(_) => {}
+        }
+    }
+
+    fn settings(&mut self, run: &Run, earlier: Option<&Reading>) -> Result<KubeletSettings, Problem> {
+        if let Some(settings) = &self.current.settings {
+            return Ok(settings.clone());
+        }
+        let unchanged = settings::load(&self.paths, run.arguments.as_deref()).and_then(|found| match found.newest {
+            Some((changed, path)) if changed > run.started => Err(problems::settings_changed(&path)),
+            _ => Ok(found.settings),
+        });
+        let remembered = earlier.filter(|earlier| earlier.kubelet_run == run.name());
+        let settings =
+            unchanged.or_else(|problem| remembered.map(|earlier| earlier.report.settings.clone()).ok_or(problem))?;
+        Ok(self.current.settings.insert(settings).clone())
+    }
+
+    fn describe_machine(&mut self, report: &mut Report, checkpoints: &Checkpoints, allocatable_cpus: &[i64]) {
+        if self.current.numa_nodes.is_none() {
+            match topology::read(&self.paths.sysfs) {
+                Ok(nodes) => self.current.numa_nodes = Some(nodes),
+                Err(error) => report.problems.push(problems::unreadable(&self.paths.sysfs, &error)),
+            }
+        }
+        report.numa_nodes = self.current.numa_nodes.clone().unwrap_or_default();
+        if let Some(memory) = checkpoints.memory.state() {
+            report.numa_nodes.iter_mut().for_each(|node| memory.fill_in(node));
+        }
+        report.shared_cpus = checkpoints.cpu.state().map(|cpu| cpu.default_cpu_set.clone()).unwrap_or_default();
+        if allocatable_cpus.is_empty() || report.numa_nodes.is_empty() {
+            return;
+        }
+        let allocatable: CpuSet = allocatable_cpus.iter().filter_map(|cpu| u32::try_from(*cpu).ok()).collect();
+        let online: CpuSet =
+            report.numa_nodes.iter().flat_map(|node| &node.cores).flat_map(|core| core.cpus.iter()).collect();
+        report.reserved_cpus = online.iter().filter(|cpu| !allocatable.contains(*cpu)).collect();
+        if allocatable.iter().any(|cpu| !online.contains(cpu)) {
+            report.problems.push(problems::topology_changed());
+            self.current.numa_nodes = None;
+        }
+    }
+
+    fn log(&mut self, problems: &[Problem]) {
+        for problem in problems.iter().filter(|problem| !self.logged.contains(problem)) {
+            tracing::warn!(reason = %problem.reason, "{}", problem.message);
+        }
+        if problems.is_empty() && !self.logged.is_empty() {
+            tracing::info!("the node has no problem any more");
+        }
+        self.logged = problems.to_vec();
+    }
+}
+
+/// Where the checkpoints of a running kubelet do not go with the settings.
+fn disagreement(report: &Report, answer: &Answer, checkpoints: &Checkpoints) -> Option<Problem> {
+    let (settings, Checkpoints { cpu, memory, .. }) = (&report.settings, checkpoints);
+    if settings.cpu_policy.is_empty() {
+        return None;
+    }
+    if settings.cpu_policy == "static" && cpu.is_missing() {
+        return Some(problems::missing_checkpoint(&cpu.path));
+    }
+    if settings.memory_policy == "Static" && memory.is_missing() {
+        return Some(problems::missing_checkpoint(&memory.path));
+    }
+    if let Some((path, running, configured)) = policy_conflict(settings, checkpoints) {
+        return Some(problems::settings_mismatch(path, running, configured));
+    }
+    let managers_idle = settings.cpu_policy == "static" && answer.allocatable.cpus.is_empty()
+        || settings.memory_policy == "Static" && report.numa_nodes.iter().all(|node| node.memory.is_empty());
+    managers_idle.then(problems::kubelet_starting)
+}
+
+/// A checkpoint, its policy, and the other one that is configured.
+fn policy_conflict<'a>(
+    settings: &'a KubeletSettings,
+    checkpoints: &'a Checkpoints,
+) -> Option<(&'a Path, &'a str, &'a str)> {
+    let Checkpoints { cpu, memory, .. } = checkpoints;
+    let cpu = cpu.state().map(|state| (&*cpu.path, &*state.policy_name, &*settings.cpu_policy));
+    let memory = memory.state().map(|state| (&*memory.path, &*state.policy_name, &*settings.memory_policy));
+    cpu.into_iter().chain(memory).find(|(_, written, configured)| written != configured)
+}
+
+fn lists_finished_pods(report: &Report) -> bool {
+    let minor = report.kubelet_version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    let gate = report.settings.feature_gates.get("KubeletPodResourcesListUseActivePods");
+    !gate.copied().unwrap_or(minor.is_none_or(|minor| minor >= 34))
+}

@@ -1,0 +1,66 @@
+//! The kubelet's command line, whose flags win over its config files.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+const TEXT_FLAGS: [(&str, &str); 4] = [
+    ("topology-manager-policy", "topologyManagerPolicy"),
+    ("topology-manager-scope", "topologyManagerScope"),
+    ("cpu-manager-policy", "cpuManagerPolicy"),
+    ("memory-manager-policy", "memoryManagerPolicy"),
+];
+const OPTION_FLAGS: [(&str, &str); 2] = [
+    ("topology-manager-policy-options", "topologyManagerPolicyOptions"),
+    ("cpu-manager-policy-options", "cpuManagerPolicyOptions"),
+];
+
+/// Each flag's values, in order.
+#[derive(Debug, Default)]
+pub(super) struct Flags(BTreeMap<String, Vec<String>>);
+
+impl Flags {
+    /// The kubelet takes no plain arguments, so a word without dashes is the value of the flag before it.
+    pub fn parse(words: &[String]) -> Self {
+        let (mut flags, mut words) = (Self::default(), words.iter().peekable());
+        while let Some(word) = words.next() {
+            let Some(flag) = word.strip_prefix("--") else { continue };
+            let (name, value) = flag
+                .split_once('=')
+                .unwrap_or_else(|| (flag, words.next_if(|next| !next.starts_with('-')).map_or("", String::as_str)));
+            flags.0.entry(name.replace('_', "-")).or_default().push(value.to_owned());
+        }
+        flags
+    }
+
+    /// From kubeadm's file of the form `NAME="--flag=value ..."`.
+    pub fn parse_environment_file(text: &str) -> Self {
+        let values =
+            text.lines().filter(|line| !line.trim_start().starts_with('#')).filter_map(|line| line.split_once('='));
+        let words = values.flat_map(|(_, value)| value.split_whitespace()).map(|word| word.replace(['"', '\''], ""));
+        Self::parse(&words.collect::<Vec<_>>())
+    }
+
+    pub fn last(&self, name: &str) -> Option<&str> {
+        self.0.get(name)?.last().map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// A flag replaces the file's options, but adds to the file's feature gates.
+    pub fn apply(&self, config: &mut Map<String, Value>) {
+        for (flag, field) in TEXT_FLAGS {
+            config.extend(self.last(flag).map(|value| (field.to_owned(), value.into())));
+        }
+        for (flag, field) in OPTION_FLAGS.into_iter().filter(|(flag, _)| self.0.contains_key(*flag)) {
+            config.insert(field.to_owned(), self.pairs(flag).collect());
+        }
+        let is_true = |value| matches!(value, "1" | "t" | "T" | "true" | "True" | "TRUE");
+        if let Some(gates) = config.entry("featureGates").or_insert(Map::new().into()).as_object_mut() {
+            gates.extend(self.pairs("feature-gates").map(|(gate, value)| (gate.to_owned(), is_true(value).into())));
+        }
+    }
+
+    fn pairs(&self, name: &str) -> impl Iterator<Item = (&str, &str)> {
+        let pairs = self.0.get(name).into_iter().flatten().flat_map(|list| list.split(','));
+        pairs.filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.trim(), value.trim()))
+    }
+}

@@ -1,0 +1,174 @@
+//! The kubelet's settings: its config file, then its drop-in files, then its flags.
+
+mod flags;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use self::flags::Flags;
+use super::files::{self, DEFAULT_KUBELET_DIR, Paths};
+use super::problems;
+use crate::api::Name;
+use crate::api::node_report::{KubeletSettings, Problem};
+
+/// Where installers put the config file, besides `config.yaml` in the kubelet's folder.
+const WELL_KNOWN_FILES: [&str; 7] = [
+    "/etc/kubernetes/kubelet/config.json",
+    "/etc/kubernetes/kubelet/kubelet-config.json",
+    "/etc/kubernetes/kubelet-config.yaml",
+    "/etc/kubernetes/kubelet.yaml",
+    "/etc/kubernetes/kubelet.conf",
+    "/etc/default/kubeletconfig.json",
+    "/home/kubernetes/kubelet-config.yaml",
+];
+const KUBEADM_FLAGS: &str = "kubeadm-flags.env";
+const DEEPEST_DROP_IN: usize = 8;
+
+pub(super) struct Found {
+    pub settings: KubeletSettings,
+    /// The file or folder that changed last, and when.
+    pub newest: Option<(SystemTime, PathBuf)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Fields {
+    topology_manager_policy: Name,
+    topology_manager_scope: Name,
+    topology_manager_policy_options: BTreeMap<Name, Name>,
+    cpu_manager_policy: Name,
+    cpu_manager_policy_options: BTreeMap<Name, Name>,
+    memory_manager_policy: Name,
+    feature_gates: BTreeMap<Name, bool>,
+}
+
+/// `arguments` are the running kubelet's, where the agent can see them.
+pub(super) fn load(paths: &Paths, arguments: Option<&[String]>) -> Result<Found, Problem> {
+    let mut loader = Loader { paths, flags: Flags::default(), config: Value::Object(Map::new()), newest: None };
+    loader.flags = match arguments {
+        Some(arguments) => Flags::parse(arguments),
+        None => loader.kubeadm_flags()?,
+    };
+    let named = paths.kubelet_config.clone().or_else(|| loader.path_in_flag("config"));
+    let file = if named.is_none() && arguments.is_none() { Some(well_known_file(paths)?) } else { named };
+    if let Some(file) = &file {
+        loader.merge_file(file)?;
+    }
+    let beside_file = || file.filter(|_| arguments.is_none()).map(|file| file.with_added_extension("d"));
+    let named = paths.kubelet_config_dir.clone().or_else(|| loader.path_in_flag("config-dir"));
+    if let Some(folder) = named.or_else(|| beside_file().filter(|folder| folder.is_dir())) {
+        loader.merge_folder(&folder, DEEPEST_DROP_IN)?;
+    }
+    loader.finish()
+}
+
+struct Loader<'a> {
+    paths: &'a Paths,
+    flags: Flags,
+    config: Value,
+    newest: Option<(SystemTime, PathBuf)>,
+}
+
+impl Loader<'_> {
+    fn kubeadm_flags(&mut self) -> Result<Flags, Problem> {
+        let path = self.paths.kubelet_dir.join(KUBEADM_FLAGS);
+        let bytes = files::read(&path).map_err(|error| problems::unreadable(&path, &error))?;
+        self.note_change(&path);
+        Ok(Flags::parse_environment_file(&String::from_utf8_lossy(&bytes.unwrap_or_default())))
+    }
+
+    /// Where the agent sees the path that a flag names.
+    fn path_in_flag(&self, flag: &str) -> Option<PathBuf> {
+        let path = Path::new(self.flags.last(flag)?);
+        Some(match path.strip_prefix(self.flags.last("root-dir").unwrap_or(DEFAULT_KUBELET_DIR)) {
+            Ok(inside) => self.paths.kubelet_dir.join(inside),
+            Err(_) => self.paths.on_host(path),
+        })
+    }
+
+    fn merge_file(&mut self, path: &Path) -> Result<(), Problem> {
+        json_patch::merge(&mut self.config, &read_config(path)?);
+        self.note_change(path);
+        Ok(())
+    }
+
+    /// Every `*.conf` below the folder, in the order of their names.
+    fn merge_folder(&mut self, folder: &Path, depth: usize) -> Result<(), Problem> {
+        let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let mut entries = entries.map_err(|error| problems::unreadable(folder, &error))?;
+        entries.sort_by_key(fs::DirEntry::file_name);
+        for entry in entries {
+            let path = entry.path();
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) && depth > 0 {
+                self.merge_folder(&path, depth - 1)?;
+            } else if path.as_os_str().as_encoded_bytes().ends_with(b".conf") {
+                self.merge_file(&path)?;
+            }
+        }
+        // Its time shows that a file was removed.
+        self.note_change(folder);
+        Ok(())
+    }
+
+    fn note_change(&mut self, path: &Path) {
+        let changed = fs::metadata(path).and_then(|metadata| metadata.modified()).ok();
+        self.newest = self.newest.take().max(changed.map(|time| (time, path.to_owned())));
+    }
+
+    fn finish(mut self) -> Result<Found, Problem> {
+        if let Some(config) = self.config.as_object_mut() {
+            self.flags.apply(config);
+        }
+        let fields: Fields = serde_path_to_error::deserialize(&self.config)
+            .map_err(|error| problems::settings_invalid(&"the kubelet's settings", &error))?;
+        let or = |value: Name, default: &str| if value.is_empty() { default.into() } else { value };
+        let settings = KubeletSettings {
+            topology_policy: or(fields.topology_manager_policy, "none"),
+            topology_scope: or(fields.topology_manager_scope, "container"),
+            topology_options: fields.topology_manager_policy_options,
+            cpu_policy: or(fields.cpu_manager_policy, "none"),
+            cpu_options: fields.cpu_manager_policy_options,
+            memory_policy: or(fields.memory_manager_policy, "None"),
+            feature_gates: fields.feature_gates,
+        };
+        Ok(Found { settings, newest: self.newest })
+    }
+}
+
+/// Installers leave unused files behind, so more than one is as bad as none.
+fn well_known_file(paths: &Paths) -> Result<PathBuf, Problem> {
+    let elsewhere = WELL_KNOWN_FILES.map(|path| paths.on_host(Path::new(path)));
+    let candidates = std::iter::once(paths.kubelet_dir.join("config.yaml")).chain(elsewhere);
+    // Most installers keep a kubeconfig in kubelet.conf, which is no fault.
+    let is_config =
+        |path: &PathBuf| if path.ends_with("kubelet.conf") { read_config(path).is_ok() } else { path.exists() };
+    match candidates.filter(is_config).collect::<Vec<_>>().as_slice() {
+        [] => Err(problems::settings_unknown("the kubelet's config file is in none of the usual places")),
+        [only] => Ok(only.clone()),
+        [first, second, ..] => {
+            let why = format!("the kubelet may use {} or {}", first.display(), second.display());
+            Err(problems::settings_unknown(&why))
+        }
+    }
+}
+
+fn read_config(path: &Path) -> Result<Value, Problem> {
+    let bytes = files::read(path).map_err(|error| problems::unreadable(path, &error))?;
+    let bytes = bytes.ok_or_else(|| problems::unreadable(path, &"there is no such file"))?;
+    let invalid = |cause: &dyn std::fmt::Display| problems::settings_invalid(&path.display(), cause);
+    let text = String::from_utf8(bytes).map_err(|_| invalid(&"it is not saved as UTF-8"))?;
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}')).map_err(|error| invalid(&error))?;
+    // Like the kubelet, we read no further than the first document.
+    let first = documents.into_iter().find(|document| !document.is_null());
+    first
+        .filter(|config| config["kind"] == "KubeletConfiguration")
+        .ok_or_else(|| invalid(&"its kind is not KubeletConfiguration"))
+}
