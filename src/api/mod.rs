@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod cpu_set;
+pub mod job;
 pub mod kueue;
 pub mod meta;
 pub mod node;
@@ -18,12 +19,3 @@ pub const DEFAULT_NAMESPACE: &str = "berth-system";
 
 /// The field manager and the event source of everything that berth writes.
 pub const COMPONENT: &str = "berth";
-
-impl config::Config {
-    /// The namespaces whose pods are never held or refused.
-    pub fn exempt_namespaces(&self) -> impl Iterator<Item = &str> {
-        [self.namespace.as_str(), "kube-system"]
-            .into_iter()
-            .chain(self.berth.exempt_namespaces.iter().map(Name::as_str))
-    }
-}

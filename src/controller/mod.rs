@@ -1,5 +1,6 @@
 //! Watches in, writes out. The controllers own the state and decide nothing.
 
+mod agenda;
 pub mod catalog;
 pub mod events;
 pub mod jobs;
@@ -7,6 +8,7 @@ pub mod leadership;
 pub mod placement;
 pub mod provisioning;
 pub mod queues;
+pub mod requests;
 pub mod watch;
 
 use std::sync::Arc;

@@ -1,1 +1,135 @@
-//! The kinds of job that berth queues.
+//! Job kinds, and how a job of any kind follows its Workload. Pure: facts go in, and the next step comes out.
+
+pub mod batch_job;
+pub mod claim;
+pub mod compose;
+pub mod plan;
+mod start;
+pub mod template;
+#[cfg(test)]
+mod tests;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::core::ApiResource;
+use serde_json::Value;
+
+use self::template::{Directives, Fingerprint};
+use crate::api::config::Config;
+use crate::api::kueue::{PodTemplate, annotation};
+use crate::api::{job, meta};
+use crate::model::selector::{Labels, Selector};
+use crate::model::{Name, ObjectId};
+
+/// How to read and change the objects of one kind.
+pub trait Kind: Send + Sync {
+    fn resource(&self) -> &ApiResource;
+
+    fn read(&self, json: &str) -> Result<Job, String>;
+
+    /// A JSON merge patch that holds nothing but the change.
+    fn patch(&self, job: &Job, edit: &Edit) -> Value;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    /// Suspends the job, leaving a note that its templates still have to be restored.
+    Stop,
+    /// Suspends a job that its parent's controller will resume.
+    Hold,
+    /// Makes the templates of a stopped job writable again. This patch goes to the status.
+    Thaw,
+    /// Sets the pod sets, in order, and clears the note left by `Stop`.
+    Shape { pod_sets: Vec<PodSetTarget>, run: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSetTarget {
+    pub count: i32,
+    pub directives: Directives,
+}
+
+/// What is kept of a job of any kind.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub id: ObjectId,
+    pub version: Name,
+    pub deleting: bool,
+    pub parent: Option<Box<OwnerReference>>,
+    pub queue: Option<Name>,
+    pub priority_class: Option<Name>,
+    pub prebuilt: Option<Name>,
+    pub gates: Option<Name>,
+    pub max_seconds: Option<i32>,
+    pub suspended: bool,
+    /// Between [`Edit::Stop`] and the restoring of its templates.
+    pub stopping: bool,
+    /// Whether a change of its templates needs [`Edit::Thaw`] first.
+    pub frozen: bool,
+    pub has_active_pods: bool,
+    pub pods_ready: bool,
+    /// Whether a change of a pod set's count also changes the amount of work.
+    pub work_follows_count: bool,
+    pub outcome: Option<Outcome>,
+    /// Empty once the job has an outcome.
+    pub pod_sets: Box<[JobPodSet]>,
+    /// Only on a suspended job, and only until its Workload is written.
+    pub source: Option<Box<Source>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub succeeded: bool,
+    pub message: Name,
+}
+
+#[derive(Clone, Debug)]
+pub struct JobPodSet {
+    pub name: Name,
+    pub count: i32,
+    pub min_count: Option<i32>,
+    /// The most pods that it will run at once from now on, if some are done.
+    pub still_needed: Option<i32>,
+    pub fingerprint: Fingerprint,
+    pub directives: Directives,
+}
+
+/// What it takes to write a job's Workload.
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub metadata: ObjectMeta,
+    /// One for each pod set.
+    pub templates: Vec<PodTemplate>,
+}
+
+impl Job {
+    /// The part that is the same for every kind.
+    fn from_metadata(metadata: &ObjectMeta) -> Self {
+        Self {
+            id: ObjectId::of(metadata),
+            version: metadata.resource_version.as_deref().unwrap_or_default().into(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            parent: meta::controller(metadata).cloned().map(Box::new),
+            queue: job::queue_name(metadata).map(Name::new),
+            priority_class: job::priority_class(metadata).map(Name::new),
+            prebuilt: job::prebuilt_workload(metadata).map(Name::new),
+            gates: job::admission_gates(metadata).map(Name::new),
+            max_seconds: job::max_execution_seconds(metadata),
+            stopping: meta::annotation(metadata, annotation::STOPPING) == Some("true"),
+            ..Self::default()
+        }
+    }
+}
+
+/// Whether a job asks for a queue, or has to use one. Its namespace must be [managed](manages_namespace) too.
+pub fn is_queued(metadata: &ObjectMeta, config: &Config) -> bool {
+    config.manage_jobs_without_queue_name || job::queue_name(metadata).is_some()
+}
+
+/// Whether jobs in a namespace are queued. `None` if that depends on its labels, and they are not known.
+pub fn manages_namespace(config: &Config, name: &str, labels: Option<&Labels>) -> Option<bool> {
+    match &config.managed_jobs_namespace_selector {
+        _ if config.unmanaged_namespaces().contains(&name) => Some(false),
+        Some(selector) => labels.map(|labels| Selector::from(selector).matches(labels)),
+        None => Some(true),
+    }
+}

@@ -38,7 +38,7 @@ pub async fn run(
     let placement = placement::start(&mut startup);
     let mut routes = extender::routes(placement.clone()).merge(gate::routes(placement.clone(), gate_token));
     if startup.config.berth.queueing {
-        routes = routes.merge(webhook::routes(&mut startup, placement.clone()));
+        routes = routes.merge(webhook::routes(&mut startup));
         jobs::start(&mut startup);
         queues::start(&mut startup);
         provisioning::start(&mut startup);

@@ -62,6 +62,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The namespaces whose pods are never held or refused.
+    pub fn exempt_namespaces(&self) -> impl Iterator<Item = &str> {
+        self.unmanaged_namespaces().into_iter().chain(self.berth.exempt_namespaces.iter().map(Name::as_str))
+    }
+
     /// Namespaces whose jobs are never queued, whatever the selector says.
     pub fn unmanaged_namespaces(&self) -> [&str; 2] {
         ["kube-system", &self.namespace]

@@ -5,6 +5,7 @@
 mod admission_check;
 mod cluster_queue;
 mod conditions;
+pub mod convert;
 mod flavor;
 mod frameworks;
 mod local_queue;

@@ -35,6 +35,10 @@ pub mod annotation {
     pub const STARVATION_GUARD: &str = "berth.dev/starvation-guard";
     /// On a ClusterQueue, a duration: how long its Workloads run before they may be preempted.
     pub const MIN_RUN_TIME: &str = "berth.dev/min-run-time";
+    /// Set by berth on a Job that it saw and left out of its namespace's default queue. The value says why.
+    pub const UNQUEUED: &str = "berth.dev/unqueued";
+    /// Set by berth: what an object said in v1beta1 that v1beta2 cannot express.
+    pub const V1BETA1_SPEC: &str = "berth.dev/v1beta1-spec";
     /// A job's annotations with this prefix become parameters of its ProvisioningRequest.
     pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
     /// Every pod template annotation that asks for topology-aware scheduling starts with this.

@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Conditions, TopologyRequest, WorkloadStatus, annotation, condition, is_default, schema};
-use crate::api::meta;
+use super::{Conditions, TopologyRequest, WorkloadStatus, condition, is_default, schema};
+use crate::api::job;
 use crate::api::pod::PodTemplateView;
 
 /// The name of the pod set of a job that has only one.
@@ -45,7 +45,7 @@ impl Workload {
 
     /// The controllers that must let go before this Workload may be admitted, separated by commas.
     pub fn admission_gates(&self) -> Option<&str> {
-        meta::annotation(&self.metadata, annotation::ADMISSION_GATED_BY).filter(|gates| !gates.is_empty())
+        job::admission_gates(&self.metadata)
     }
 }
 

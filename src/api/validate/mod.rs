@@ -1,19 +1,31 @@
 //! What is wrong with an object, as pure functions that need no cluster.
 
+mod job;
+mod queue;
 pub mod syntax;
+mod template;
+#[cfg(test)]
+mod tests;
+mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
+pub use self::job::{job, job_metadata, job_update};
+pub use self::queue::{admission_check, cluster_queue, cohort, local_queue, resource_flavor};
+pub use self::workload::{pod_sets, workload, workload_update};
 use super::quantity::{Quantity, ResourceList};
 
-/// More would bury the first ones, and a hostile object could have thousands.
+/// More would bury the first ones, and one object can have thousands.
 const MAX_SHOWN: usize = 20;
 
+const TOPOLOGY: &str = "topology-aware scheduling";
+const MULTI_KUEUE: &str = "MultiKueue";
+
 /// One fault: where it is, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
     pub field: String,
     pub message: String,
@@ -35,6 +47,22 @@ impl Problems {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Refuses the use of something that Kueue offers and berth does not.
+    fn unsupported(&mut self, field: impl Display, feature: &str) {
+        self.add(field, format_args!("berth does not offer {feature}; remove this"));
+    }
+
+    pub fn extend(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
+    /// Drops the faults that the object had before an update, so that it can still be repaired or deleted.
+    pub fn since(mut self, before: &Self) -> Self {
+        let before: BTreeSet<_> = before.0.iter().collect();
+        self.0.retain(|problem| !before.contains(problem));
+        self
     }
 
     pub fn check_labels(&mut self, field: impl Display, labels: &BTreeMap<String, String>) {

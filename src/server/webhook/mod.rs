@@ -1,11 +1,77 @@
 //! Defaulting, validation and conversion, at Kueue's paths.
 
+mod advice;
+mod conversion;
+mod jobs;
+mod queues;
+
+use std::sync::Arc;
+
 use axum::Router;
+use axum::routing::post;
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation};
+use kube::Resource;
+use kube::core::ApiResource;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
+use super::review::{Answer, ReviewRequest};
+use crate::api::config::Config;
+use crate::api::validate::Problems;
 use crate::controller::Startup;
-use crate::controller::placement::Placement;
+use crate::controller::catalog::Catalog;
+use crate::controller::requests::{Failure, Objects};
+use crate::install::kueue_webhooks::UNQUEUED_KINDS_PATH;
 
-/// The routes are served from the first moment, before `startup.watches.sync_state()` is synced.
-pub fn routes(_startup: &mut Startup, _placement: Placement) -> Router {
+struct Context {
+    client: kube::Client,
+    config: Arc<Config>,
+    /// Empty until this replica leads, and always a little behind: what it lacks is looked up before it counts.
+    catalog: Catalog,
+}
+
+type Shared = axum::extract::State<Arc<Context>>;
+
+/// The routes answer from the first moment, before any watch has synced.
+pub fn routes(startup: &mut Startup) -> Router {
+    let catalog = Catalog::with_queues(startup);
+    let context = Context { client: startup.client.clone(), config: startup.config.clone(), catalog };
     Router::new()
+        .route("/convert", post(conversion::convert))
+        .route("/mutate-batch-v1-job", post(jobs::mutate))
+        .route("/validate-batch-v1-job", post(jobs::validate))
+        .route(UNQUEUED_KINDS_PATH, post(jobs::unqueued_kind))
+        .route("/mutate-kueue-x-k8s-io-v1beta2-clusterqueue", post(queues::add_finalizer))
+        .route("/mutate-kueue-x-k8s-io-v1beta2-resourceflavor", post(queues::add_finalizer))
+        .route("/validate-kueue-x-k8s-io-v1beta2-admissioncheck", post(queues::admission_check))
+        .route("/validate-kueue-x-k8s-io-v1beta2-clusterqueue", post(queues::cluster_queue))
+        .route("/validate-kueue-x-k8s-io-v1beta2-cohort", post(queues::cohort))
+        .route("/validate-kueue-x-k8s-io-v1beta2-localqueue", post(queues::local_queue))
+        .route("/validate-kueue-x-k8s-io-v1beta2-resourceflavor", post(queues::resource_flavor))
+        .route("/validate-kueue-x-k8s-io-v1beta2-workload", post(queues::workload))
+        .with_state(Arc::new(context))
+}
+
+impl Context {
+    async fn look_up<T>(&self, namespace: &str, name: &str) -> Result<Option<T>, Failure>
+    where
+        T: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        Objects { client: &self.client, kind: &ApiResource::erase::<T>(&()), namespace }.read(name).await
+    }
+}
+
+/// The new object, and the old one if there is one that can be read: a broken object must stay open to repair.
+fn objects<T: DeserializeOwned>(request: &ReviewRequest) -> Result<(T, Option<T>), Answer> {
+    let new = request.object().map_err(|error| request.deny(error))?;
+    Ok((new, request.old_object().ok().flatten()))
+}
+
+fn refuse_any(request: &ReviewRequest, problems: &Problems) -> Result<(), Answer> {
+    if problems.is_empty() { Ok(()) } else { Err(request.deny(problems.to_string())) }
+}
+
+fn add(path: &[&str], value: Value) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
 }

@@ -1,5 +1,7 @@
 //! CustomResourceDefinitions, generated from the Rust types.
 
+mod v1beta1;
+
 use kube::{CustomResourceExt, Resource};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -9,7 +11,7 @@ use super::Endpoint;
 use crate::api::config::Config;
 use crate::api::kueue::{
     self, AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ProvisioningRequestConfig, ResourceFlavor, Workload,
-    WorkloadPriorityClass,
+    WorkloadPriorityClass, convert,
 };
 use crate::api::node_report::NodeReport;
 
@@ -85,7 +87,21 @@ impl Kind {
         Self { name, plural, namespaced: false, short_names, columns, schema }
     }
 
-    fn crd(&self, _endpoint: &Endpoint) -> Value {
+    fn crd(&self, endpoint: &Endpoint) -> Value {
+        let mut older = self.version(convert::V1BETA1, &v1beta1::schema(&self.name, self.schema.clone()));
+        older["deprecated"] = true.into();
+        older["deprecationWarning"] =
+            format!("{} is deprecated; use {}", convert::API_V1BETA1, kueue::API_VERSION).into();
+        if self.name == "ClusterQueue" {
+            older["additionalPrinterColumns"][0]["jsonPath"] = ".spec.cohort".into();
+        }
+        let conversion = match convert::differs_between_versions(&self.name) {
+            true => json!({
+                "strategy": "Webhook",
+                "webhook": {"clientConfig": endpoint.client_config("/convert"), "conversionReviewVersions": ["v1"]},
+            }),
+            false => json!({"strategy": "None"}),
+        };
         let mut current = self.version(kueue::VERSION, &self.schema);
         if self.name == "Workload" {
             current["selectableFields"] = json!([{"jsonPath": ".status.admission.clusterQueue"}]);
@@ -104,7 +120,8 @@ impl Kind {
                     "singular": self.name.to_lowercase(),
                     "shortNames": self.short_names,
                 },
-                "versions": [current],
+                "versions": [older, current],
+                "conversion": conversion,
             },
         })
     }

@@ -1,0 +1,119 @@
+//! A read-only view of a batch Job. Never write one back: patch instead.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use serde::Deserialize;
+
+use super::Name;
+use super::kueue::{PodTemplate, annotation, label};
+use super::meta::{self, null_as_default, without_managed_fields};
+
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Job)]
+pub struct JobView {
+    #[serde(default, deserialize_with = "without_managed_fields")]
+    pub metadata: ObjectMeta,
+    pub spec: JobSpecView,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub status: JobStatusView,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JobSpecView {
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub suspend: bool,
+    pub parallelism: Option<i32>,
+    pub completions: Option<i32>,
+    pub completion_mode: Option<Name>,
+    pub managed_by: Option<Name>,
+    pub template: PodTemplate,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobStatusView {
+    pub start_time: Option<Time>,
+    pub active: i32,
+    pub ready: Option<i32>,
+    pub succeeded: i32,
+    pub failed_indexes: Option<String>,
+    pub uncounted_terminated_pods: Option<UncountedPods>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub conditions: Vec<JobConditionView>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct UncountedPods {
+    #[serde(deserialize_with = "null_as_default")]
+    pub succeeded: Vec<Name>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct JobConditionView {
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub status: Name,
+    pub message: Name,
+}
+
+impl JobView {
+    pub fn parallelism(&self) -> i32 {
+        self.spec.parallelism.unwrap_or(1)
+    }
+
+    /// The most pods that run at once.
+    pub fn pod_count(&self) -> i32 {
+        self.parallelism().min(self.spec.completions.unwrap_or(i32::MAX)).max(0)
+    }
+
+    pub fn min_parallelism(&self) -> Option<i32> {
+        meta::annotation(&self.metadata, annotation::JOB_MIN_PARALLELISM).and_then(positive)
+    }
+
+    pub fn completions_follow_parallelism(&self) -> bool {
+        meta::annotation(&self.metadata, annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM).and_then(boolean) == Some(true)
+    }
+}
+
+// What users write on a job of any kind. An empty value counts as none.
+
+pub fn queue_name(metadata: &ObjectMeta) -> Option<&str> {
+    filled(meta::label(metadata, label::QUEUE_NAME))
+}
+
+pub fn priority_class(metadata: &ObjectMeta) -> Option<&str> {
+    filled(meta::label(metadata, label::PRIORITY_CLASS))
+}
+
+pub fn prebuilt_workload(metadata: &ObjectMeta) -> Option<&str> {
+    filled(meta::annotation(metadata, annotation::PREBUILT_WORKLOAD_NAME))
+        .or_else(|| filled(meta::label(metadata, label::PREBUILT_WORKLOAD_NAME)))
+}
+
+pub fn admission_gates(metadata: &ObjectMeta) -> Option<&str> {
+    filled(meta::annotation(metadata, annotation::ADMISSION_GATED_BY))
+}
+
+pub fn max_execution_seconds(metadata: &ObjectMeta) -> Option<i32> {
+    meta::label(metadata, label::MAX_EXEC_TIME_SECONDS).and_then(positive)
+}
+
+fn filled(value: Option<&str>) -> Option<&str> {
+    value.filter(|value| !value.is_empty())
+}
+
+pub(super) fn positive(text: &str) -> Option<i32> {
+    text.parse().ok().filter(|number| *number > 0)
+}
+
+/// The spellings that Go reads as a boolean.
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    match text {
+        "true" | "True" | "TRUE" | "t" | "T" | "1" => Some(true),
+        "false" | "False" | "FALSE" | "f" | "F" | "0" => Some(false),
+        _ => None,
+    }
+}

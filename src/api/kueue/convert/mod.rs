@@ -1,0 +1,172 @@
+//! Conversion between v1beta1 and v1beta2. It works on JSON, so that partial objects and unknown fields pass through.
+//!
+//! v1beta1 has spellings that v1beta2 lacks. They are kept in an annotation, so that a manifest reads back as it was
+//! applied and deployment tools see no drift.
+
+#[cfg(test)]
+mod tests;
+mod topology;
+
+use serde_json::{Map, Value, json};
+
+use super::{API_VERSION, PriorityClassKind, PriorityClassRef, annotation};
+
+pub const V1BETA1: &str = "v1beta1";
+pub const API_V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
+
+/// What `MayStopSearch` used to be called in each field.
+pub const OLD_SEARCH_NAMES: [(&str, &str); 2] = [("whenCanBorrow", "Borrow"), ("whenCanPreempt", "Preempt")];
+
+pub const CLASS_SOURCES: [(&str, PriorityClassKind); 2] = [
+    ("kueue.x-k8s.io/workloadpriorityclass", PriorityClassKind::WorkloadPriorityClass),
+    ("scheduling.k8s.io/priorityclass", PriorityClassKind::PriorityClass),
+];
+
+type Fields = Map<String, Value>;
+
+pub fn differs_between_versions(kind: &str) -> bool {
+    matches!(kind, "AdmissionCheck" | "ClusterQueue" | "LocalQueue" | "Workload")
+}
+
+/// The section, the name in v1beta1 and the name in v1beta2.
+pub fn renames(kind: &str) -> Option<(&'static str, &'static str, &'static str)> {
+    match kind {
+        "ClusterQueue" => Some(("spec", "cohort", "cohortName")),
+        "LocalQueue" => Some(("status", "flavorUsage", "flavorsUsage")),
+        "Workload" => Some(("status", "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds")),
+        _ => None,
+    }
+}
+
+pub fn convert(object: &mut Value, api_version: &str) -> Result<(), String> {
+    let Some(fields) = object.as_object_mut() else { return Err("an entry is not an object".into()) };
+    let text = |name| fields.get(name).and_then(Value::as_str).unwrap_or_default().to_owned();
+    let (kind, from) = (text("kind"), text("apiVersion"));
+    match (from.as_str(), api_version) {
+        (API_V1BETA1, API_VERSION) => upgrade(&kind, fields),
+        (API_VERSION, API_V1BETA1) => downgrade(&kind, fields),
+        (API_VERSION, API_VERSION) | (API_V1BETA1, API_V1BETA1) => {}
+        _ => return Err(format!("cannot convert {from:?} to {api_version:?}; berth serves v1beta1 and v1beta2")),
+    }
+    fields.insert("apiVersion".into(), api_version.into());
+    Ok(())
+}
+
+fn upgrade(kind: &str, object: &mut Fields) {
+    if let Some(("status", old, new)) = renames(kind) {
+        section(object, "status").into_iter().for_each(|status| rename(status, old, new));
+    }
+    topology::assignments(object).for_each(topology::to_slices);
+    take_note(object);
+    let Some(spec) = section(object, "spec") else { return };
+    let written = spec.clone();
+    *spec = spec_up(kind, written.clone());
+    let lost = difference(&spec_down(kind, spec.clone()), &written);
+    if !lost.is_empty()
+        && let Some(metadata) = section(object, "metadata")
+        && let Value::Object(annotations) = metadata.entry("annotations").or_insert(json!({}))
+    {
+        annotations.insert(annotation::V1BETA1_SPEC.into(), Value::Object(lost).to_string().into());
+    }
+}
+
+fn downgrade(kind: &str, object: &mut Fields) {
+    if let Some(("status", old, new)) = renames(kind) {
+        section(object, "status").into_iter().for_each(|status| rename(status, new, old));
+    }
+    topology::assignments(object).for_each(topology::to_domains);
+    let note = take_note(object);
+    let Some(spec) = section(object, "spec") else { return };
+    let stored = spec.clone();
+    *spec = spec_down(kind, stored.clone());
+    // The object may have been edited in v1beta2 since. The old spellings count only while they mean the same.
+    let mut respelt = Value::Object(spec.clone());
+    if let Some(note) = note {
+        json_patch::merge(&mut respelt, &note);
+        if let Value::Object(respelt) = respelt
+            && spec_up(kind, respelt.clone()) == stored
+        {
+            *spec = respelt;
+        }
+    }
+}
+
+fn section<'a>(object: &'a mut Fields, name: &str) -> Option<&'a mut Fields> {
+    object.get_mut(name)?.as_object_mut()
+}
+
+fn rename(fields: &mut Fields, from: &str, to: &str) {
+    if let Some(value) = fields.remove(from) {
+        fields.insert(to.into(), value);
+    }
+}
+
+fn take_note(object: &mut Fields) -> Option<Value> {
+    let metadata = section(object, "metadata")?;
+    let annotations = section(metadata, "annotations")?;
+    let note = annotations.remove(annotation::V1BETA1_SPEC)?;
+    if annotations.is_empty() {
+        metadata.remove("annotations");
+    }
+    serde_json::from_str(note.as_str()?).ok()
+}
+
+/// The merge patch that turns `from` into `to`.
+fn difference(from: &Fields, to: &Fields) -> Fields {
+    let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = to.iter().filter(|(key, value)| from.get(*key) != Some(value)).map(|(key, value)| {
+        let change = match (from.get(key), value) {
+            (Some(Value::Object(from)), Value::Object(to)) => difference(from, to).into(),
+            _ => value.clone(),
+        };
+        (key.clone(), change)
+    });
+    removed.chain(changed).collect()
+}
+
+/// Removes a field if it has the type that the schema asks for. Anything else stays, and so never passes for valid.
+fn take<T: serde::de::DeserializeOwned>(fields: &mut Fields, name: &str) -> Option<T> {
+    let value = T::deserialize(fields.get(name)?).ok()?;
+    fields.remove(name);
+    Some(value)
+}
+
+fn spec_up(kind: &str, mut spec: Fields) -> Fields {
+    match kind {
+        "AdmissionCheck" => _ = take::<i64>(&mut spec, "retryDelayMinutes"),
+        "ClusterQueue" => {
+            rename(&mut spec, "cohort", "cohortName");
+            if let Some(names) = take::<Vec<String>>(&mut spec, "admissionChecks").filter(|names| !names.is_empty()) {
+                let first = names.iter().enumerate().filter(|(index, name)| !names[..*index].contains(name));
+                let rules: Vec<_> = first.map(|(_, name)| json!({"name": name})).collect();
+                spec.insert("admissionChecksStrategy".into(), json!({"admissionChecks": rules}));
+            }
+            for (field, old) in OLD_SEARCH_NAMES {
+                let policy = section(&mut spec, "flavorFungibility").and_then(|search| search.get_mut(field));
+                policy.into_iter().filter(|policy| **policy == old).for_each(|policy| *policy = "MayStopSearch".into());
+            }
+        }
+        "Workload" => {
+            let (name, source) =
+                (take::<String>(&mut spec, "priorityClassName"), take::<String>(&mut spec, "priorityClassSource"));
+            let known = CLASS_SOURCES.iter().find(|(known, _)| source.as_deref() == Some(known));
+            if let Some((name, (_, kind))) = name.zip(known) {
+                spec.insert("priorityClassRef".into(), json!(PriorityClassRef::new(*kind, &name)));
+            }
+        }
+        _ => {}
+    }
+    spec
+}
+
+fn spec_down(kind: &str, mut spec: Fields) -> Fields {
+    if kind == "ClusterQueue" {
+        rename(&mut spec, "cohortName", "cohort");
+    }
+    if let Some(class) = take::<PriorityClassRef>(&mut spec, "priorityClassRef") {
+        let source = CLASS_SOURCES.iter().find(|(_, kind)| *kind == class.kind).map(|(source, _)| source);
+        spec.insert("priorityClassSource".into(), json!(source));
+        spec.insert("priorityClassName".into(), class.name.into());
+    }
+    spec
+}

@@ -1,0 +1,105 @@
+//! Pod templates, and the parts of them that other objects carry too.
+
+use std::fmt::Display;
+
+use k8s_openapi::api::core::v1::Toleration;
+
+use super::{Problems, TOPOLOGY, syntax};
+use crate::api::kueue::{PodTemplate, annotation};
+use crate::api::pod::{PodTemplateView, RequirementsView};
+use crate::api::quantity::Quantity;
+
+pub(super) fn pod_template(field: &str, template: &PodTemplate, problems: &mut Problems) {
+    let PodTemplateView { metadata, spec } = match template.view() {
+        Ok(view) => view,
+        Err(error) => return problems.add(field, located(template).unwrap_or(error.to_string())),
+    };
+    if let Some(labels) = &metadata.labels {
+        problems.check_labels(format_args!("{field}.metadata.labels"), labels);
+    }
+    for key in metadata.annotations.iter().flat_map(|annotations| annotations.keys()) {
+        annotation_key(format_args!("{field}.metadata.annotations"), key, problems);
+        if key.starts_with(annotation::TOPOLOGY_PREFIX) {
+            problems.unsupported(format_args!("{field}.metadata.annotations[{}]", syntax::shortened(key)), TOPOLOGY);
+        }
+    }
+    for (list, containers) in [("initContainers", &spec.init_containers), ("containers", &spec.containers)] {
+        for (index, container) in containers.iter().enumerate() {
+            requirements(format_args!("{field}.spec.{list}[{index}].resources"), &container.resources, problems);
+        }
+    }
+    if let Some(resources) = &spec.resources {
+        requirements(format_args!("{field}.spec.resources"), resources, problems);
+    }
+    for (name, quantity) in &spec.overhead {
+        amount(format_args!("{field}.spec.overhead[{}]", syntax::shortened(name)), quantity, problems);
+    }
+    if !spec.resource_claims.is_empty() {
+        let message = "berth does not offer DRA quota; request the devices as extended resources, or use no queue";
+        problems.add(format_args!("{field}.spec.resourceClaims"), message);
+    }
+}
+
+/// The parse error again, with the path to the field.
+fn located(template: &PodTemplate) -> Option<String> {
+    let mut json = serde_json::Deserializer::from_str(template.json());
+    serde_path_to_error::deserialize::<_, PodTemplateView>(&mut json).err().map(|error| error.to_string())
+}
+
+fn requirements(field: impl Display, resources: &RequirementsView, problems: &mut Problems) {
+    for (part, list) in [("requests", &resources.requests), ("limits", &resources.limits)] {
+        for (name, quantity) in list {
+            let field = format_args!("{field}.{part}[{}]", syntax::shortened(name));
+            amount(field, quantity, problems);
+            if name == "pods" {
+                problems.add(field, "pods are counted for you; remove this");
+            }
+        }
+    }
+}
+
+/// Returns the value in billionths, if it is a quantity of 0 or more.
+pub(super) fn amount(field: impl Display, quantity: &Quantity, problems: &mut Problems) -> Option<i128> {
+    let nanos = problems.check_quantity(&field, quantity)?;
+    if nanos < 0 {
+        problems.add(field, format_args!("{quantity} is negative; use 0 or more"));
+    }
+    (nanos >= 0).then_some(nanos)
+}
+
+/// Unlike a label's, its domain may have capitals.
+pub(super) fn annotation_key(field: impl Display, key: &str, problems: &mut Problems) {
+    problems.check(field, syntax::qualified_name(&key.to_ascii_lowercase()));
+}
+
+pub(super) fn taint_effect(effect: &str) -> Result<(), String> {
+    match effect {
+        "NoSchedule" | "PreferNoSchedule" | "NoExecute" => Ok(()),
+        _ => Err("must be NoSchedule, PreferNoSchedule or NoExecute".into()),
+    }
+}
+
+pub(super) fn tolerations(field: impl Display, tolerations: &[Toleration], problems: &mut Problems) {
+    for (index, toleration) in tolerations.iter().enumerate() {
+        let field = |name| format!("{field}[{index}].{name}");
+        let [key, operator, value, effect] =
+            [&toleration.key, &toleration.operator, &toleration.value, &toleration.effect]
+                .map(|text| text.as_deref().unwrap_or_default());
+        if !key.is_empty() {
+            problems.check(field("key"), syntax::qualified_name(key));
+        }
+        match operator {
+            "Exists" if !value.is_empty() => problems.add(field("value"), "remove it, or use the operator Equal"),
+            "Exists" => {}
+            "Equal" | "" if key.is_empty() => problems.add(field("key"), "set it, or use the operator Exists"),
+            "Equal" | "" => problems.check(field("value"), syntax::label_value(value)),
+            _ => problems.add(field("operator"), "must be Equal or Exists"),
+        }
+        if !effect.is_empty() {
+            problems.check(field("effect"), taint_effect(effect));
+        }
+        if toleration.toleration_seconds.is_some() && effect != "NoExecute" {
+            problems.add(field("tolerationSeconds"), "remove it, or use the effect NoExecute");
+        }
+    }
+}

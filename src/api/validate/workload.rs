@@ -1,0 +1,211 @@
+//! Workload.
+
+use serde_json::Value;
+
+use super::{MULTI_KUEUE, Problems, TOPOLOGY, job, syntax, template};
+use crate::api::kueue::{Admission, CheckState, PodSet, PriorityClassKind, Workload};
+
+const HOLDS_QUOTA: &str = "cannot change while the Workload holds quota; set spec.active to false first";
+
+/// What must hold for the whole life of a Workload.
+pub fn workload(workload: &Workload) -> Problems {
+    let mut problems = pod_sets(&workload.spec.pod_sets);
+    job::shared_annotations(&workload.metadata, &mut problems);
+    let status = &workload.status;
+    for (field, used) in [
+        ("spec.preemptionGates", !workload.spec.preemption_gates.is_empty()),
+        ("status.clusterName", status.cluster_name.is_some()),
+        ("status.nominatedClusterNames", !status.nominated_cluster_names.is_empty()),
+    ] {
+        if used {
+            problems.unsupported(field, MULTI_KUEUE);
+        }
+    }
+    match &status.admission {
+        Some(held) if workload.has_reservation() => admission(workload, held, &mut problems),
+        None if workload.has_reservation() => {
+            problems.add("status.admission", "must be set while QuotaReserved is True")
+        }
+        _ => {}
+    }
+    for (index, pods) in status.reclaimable_pods.iter().enumerate() {
+        let field = format!("status.reclaimablePods[{index}]");
+        if let Some(set) = pod_set(workload, &field, &pods.name, &mut problems).filter(|set| pods.count > set.count) {
+            problems
+                .add(format_args!("{field}.count"), format_args!("must be at most the pod set's count, {}", set.count));
+        }
+    }
+    pod_set_updates(workload, &mut problems);
+    problems
+}
+
+pub fn pod_sets(sets: &[PodSet]) -> Problems {
+    let mut problems = Problems::default();
+    for (index, set) in sets.iter().enumerate() {
+        let field = format!("spec.podSets[{index}]");
+        template::pod_template(&format!("{field}.template"), &set.template, &mut problems);
+        if set.min_count.is_some_and(|minimum| minimum > set.count) {
+            problems.add(format_args!("{field}.minCount"), format_args!("must be at most count, {}", set.count));
+        }
+        if set.topology_request.as_ref().is_some_and(|request| request.constrains_placement()) {
+            problems.unsupported(format_args!("{field}.topologyRequest"), TOPOLOGY);
+        }
+    }
+    if sets.iter().filter(|set| set.min_count.is_some()).count() > 1 {
+        problems.add("spec.podSets", "only one pod set may have a minCount");
+    }
+    problems
+}
+
+/// The pod set that an entry of the status names.
+fn pod_set<'a>(workload: &'a Workload, field: &str, name: &str, problems: &mut Problems) -> Option<&'a PodSet> {
+    let sets = &workload.spec.pod_sets;
+    let found = sets.iter().find(|set| set.name == name);
+    if found.is_none() {
+        let names = sets.iter().map(|set| set.name.as_str()).collect::<Vec<_>>().join(", ");
+        problems.add(format_args!("{field}.name"), format_args!("there is no pod set {name:?}; use one of: {names}"));
+    }
+    found
+}
+
+fn admission(workload: &Workload, admission: &Admission, problems: &mut Problems) {
+    const FIELD: &str = "status.admission.podSetAssignments";
+    if admission.pod_set_assignments.len() != workload.spec.pod_sets.len() {
+        problems.add(FIELD, "must have one entry for each pod set");
+    }
+    for (index, assignment) in admission.pod_set_assignments.iter().enumerate() {
+        let field = format!("{FIELD}[{index}]");
+        pod_set(workload, &field, &assignment.name, problems);
+        if assignment.topology_assignment.is_some() {
+            problems.unsupported(format_args!("{field}.topologyAssignment"), TOPOLOGY);
+        }
+        for (name, quantity) in &assignment.resource_usage {
+            let field = format_args!("{field}.resourceUsage[{}]", syntax::shortened(name));
+            let Some(nanos) = template::amount(field, quantity, problems) else { continue };
+            let units = nanos.unsigned_abs().div_ceil(if name == "cpu" { 1_000_000 } else { 1_000_000_000 });
+            // `jobs` counts the Workload, not its pods.
+            if let Some(count @ 1..) = assignment.count.filter(|_| name != "jobs")
+                && !units.is_multiple_of(count.unsigned_abs().into())
+            {
+                problems.add(field, format_args!("must be a multiple of count, {count}"));
+            }
+        }
+    }
+}
+
+fn pod_set_updates(workload: &Workload, problems: &mut Problems) {
+    for (index, check) in workload.status.admission_checks.iter().enumerate() {
+        for (position, update) in check.pod_set_updates.iter().enumerate() {
+            let field = format!("status.admissionChecks[{index}].podSetUpdates[{position}]");
+            pod_set(workload, &field, &update.name, problems);
+            problems.check_labels(format_args!("{field}.labels"), &update.labels);
+            problems.check_labels(format_args!("{field}.nodeSelector"), &update.node_selector);
+            template::tolerations(format_args!("{field}.tolerations"), &update.tolerations, problems);
+            for key in update.annotations.keys() {
+                template::annotation_key(format_args!("{field}.annotations"), key, problems);
+            }
+        }
+    }
+}
+
+pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
+    let mut problems = workload(new).since(&workload(old));
+    job::no_new_gates(&new.metadata, &old.metadata, &mut problems);
+    if old.has_reservation() {
+        reserved_spec(new, old, &mut problems);
+    }
+    if old.has_reservation() && new.has_reservation() {
+        let now = |name: &str| new.status.reclaimable_pods.iter().find(|pods| pods.name == name).map(|pods| pods.count);
+        for pods in old.status.reclaimable_pods.iter().filter(|pods| now(&pods.name).unwrap_or(0) < pods.count) {
+            let message = format_args!("the quota has been given back; keep {:?} at {} or more", pods.name, pods.count);
+            problems.add("status.reclaimablePods", message);
+        }
+    }
+    if new.is_admitted()
+        && old.is_admitted()
+        && new.spec.maximum_execution_time_seconds != old.spec.maximum_execution_time_seconds
+    {
+        problems.add("spec.maximumExecutionTimeSeconds", HOLDS_QUOTA);
+    }
+    if let (Some(new), Some(old)) = (&new.status.admission, &old.status.admission)
+        && by_value(new) != by_value(old)
+    {
+        problems.add("status.admission", "can be set and cleared, but not edited");
+    }
+    let ready = |workload: &'_ Workload, name: &str| {
+        let checks = &workload.status.admission_checks;
+        checks
+            .iter()
+            .find(|check| check.name == name && check.state == CheckState::Ready)
+            .map(|c| c.pod_set_updates.clone())
+    };
+    for (index, check) in new.status.admission_checks.iter().enumerate() {
+        if check.state == CheckState::Ready
+            && ready(old, &check.name).is_some_and(|before| before != check.pod_set_updates)
+        {
+            let message = "cannot change while the check is Ready; set its state to Retry first";
+            problems.add(format_args!("status.admissionChecks[{index}].podSetUpdates"), message);
+        }
+    }
+    problems
+}
+
+/// A client may spell a quantity its own way when it writes the status back.
+fn by_value(admission: &Admission) -> Admission {
+    let mut admission = admission.clone();
+    for quantity in admission.pod_set_assignments.iter_mut().flat_map(|set| set.resource_usage.values_mut()) {
+        if let Ok(nanos) = quantity.nanos() {
+            *quantity = format!("{nanos}n").as_str().into();
+        }
+    }
+    admission
+}
+
+fn reserved_spec(new: &Workload, old: &Workload, problems: &mut Problems) {
+    let (now, before) = (&new.spec, &old.spec);
+    if now.pod_sets.len() != before.pod_sets.len() {
+        problems.add("spec.podSets", HOLDS_QUOTA);
+    }
+    for (index, (set, old)) in now.pod_sets.iter().zip(&before.pod_sets).enumerate() {
+        let same = (&set.name, set.min_count) == (&old.name, old.min_count)
+            && (set.template == old.template || essence(set) == essence(old));
+        if !same || set.count > old.count {
+            problems.add(format_args!("spec.podSets[{index}]"), HOLDS_QUOTA);
+        }
+    }
+    if new.has_reservation() && now.queue_name != before.queue_name {
+        problems.add("spec.queueName", HOLDS_QUOTA);
+    }
+    let renamed_class = [now, before].iter().all(|spec| {
+        spec.priority_class_ref.as_ref().is_some_and(|class| class.kind == PriorityClassKind::WorkloadPriorityClass)
+    });
+    if now.priority_class_ref != before.priority_class_ref && !renamed_class {
+        problems.add("spec.priorityClassRef", HOLDS_QUOTA);
+    }
+}
+
+/// The template without what Go clients add when they write an object back: nulls and empty maps.
+fn essence(set: &PodSet) -> Value {
+    fn prune(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(prune),
+            Value::Object(map) => {
+                map.values_mut().for_each(prune);
+                for list in map.iter_mut().filter(|(key, _)| *key == "requests" || *key == "limits") {
+                    list.1.as_object_mut().into_iter().flat_map(|list| list.values_mut()).for_each(respell);
+                }
+                map.retain(|_, child| !child.is_null() && child.as_object().is_none_or(|map| !map.is_empty()));
+            }
+            _ => {}
+        }
+    }
+    fn respell(value: &mut Value) {
+        let quantity: Option<crate::api::quantity::Quantity> = serde::Deserialize::deserialize(&*value).ok();
+        if let Some(nanos) = quantity.and_then(|quantity| quantity.nanos().ok()) {
+            *value = nanos.to_string().into();
+        }
+    }
+    let mut template = set.template.parse().unwrap_or_default();
+    prune(&mut template);
+    template
+}

@@ -1,0 +1,98 @@
+//! Single requests to the API server, for any kind and as JSON text.
+
+use std::time::Duration;
+
+use hyper::{Method, Request, header};
+use kube::Client;
+use kube::core::ApiResource;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::api::COMPONENT;
+
+pub const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The object is not as the caller believed. That is routine, and a fresh read settles it.
+    #[error("{0}")]
+    Outdated(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+/// The objects of one kind in one namespace, or of a cluster-scoped kind if `namespace` is empty.
+pub struct Objects<'a> {
+    pub client: &'a Client,
+    pub kind: &'a ApiResource,
+    pub namespace: &'a str,
+}
+
+impl Objects<'_> {
+    pub async fn get(&self, name: &str) -> Result<Option<String>, Failure> {
+        match self.send(Method::GET, &self.path(name)?, None).await {
+            Err(Failure::Outdated(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Failure> {
+        self.get(name).await?.as_deref().map(parse).transpose()
+    }
+
+    pub async fn create(&self, mut object: Value) -> Result<String, Failure> {
+        object["apiVersion"] = json!(self.kind.api_version);
+        object["kind"] = json!(self.kind.kind);
+        self.send(Method::POST, &format!("{}?fieldManager={COMPONENT}", self.collection()), Some(&object)).await
+    }
+
+    /// Applies a JSON merge patch.
+    pub async fn patch(&self, name: &str, status: bool, patch: &Value) -> Result<String, Failure> {
+        let path = format!("{}{}?fieldManager={COMPONENT}", self.path(name)?, if status { "/status" } else { "" });
+        self.send(Method::PATCH, &path, Some(patch)).await
+    }
+
+    /// `preconditions` holds a `uid`, a `resourceVersion` or both.
+    pub async fn delete(&self, name: &str, preconditions: Value) -> Result<(), Failure> {
+        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+        self.send(Method::DELETE, &self.path(name)?, Some(&options)).await.map(drop)
+    }
+
+    fn collection(&self) -> String {
+        let root = if self.kind.group.is_empty() { "api" } else { "apis" };
+        match self.namespace {
+            "" => format!("/{root}/{}/{}", self.kind.api_version, self.kind.plural),
+            namespace => format!("/{root}/{}/namespaces/{namespace}/{}", self.kind.api_version, self.kind.plural),
+        }
+    }
+
+    /// Names come from users' labels and owner references, and must not reach into the rest of the URL.
+    fn path(&self, name: &str) -> Result<String, Failure> {
+        let plain =
+            |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) && !text.starts_with('.');
+        match !name.is_empty() && plain(name) && plain(self.namespace) {
+            true => Ok(format!("{}/{name}", self.collection())),
+            false => Err(Failure::Outdated(format!("no {} can have the name {name:?}", self.kind.kind))),
+        }
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String, Failure> {
+        let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, format).body(body);
+        let request = request.map_err(|error| Failure::Other(error.to_string()))?;
+        match tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await {
+            Ok(Ok(text)) => Ok(text),
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
+                Err(Failure::Outdated(status.message))
+            }
+            Ok(Err(kube::Error::Api(status))) => Err(Failure::Other(status.message)),
+            Ok(Err(error)) => Err(Failure::Other(error.to_string())),
+            Err(_) => Err(Failure::Other(format!("the API server did not answer within {TIMEOUT:?}"))),
+        }
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T, Failure> {
+    serde_json::from_str(json).map_err(|error| Failure::Other(format!("cannot read the stored object: {error}")))
+}

@@ -1,0 +1,103 @@
+//! Kubernetes' own Job.
+
+use std::sync::LazyLock;
+
+use kube::core::ApiResource;
+use serde_json::{Value, json};
+
+use super::{Edit, Job, JobPodSet, Kind, Outcome, Source, template};
+use crate::api::job::JobView;
+use crate::api::kueue::{MAIN_POD_SET, annotation};
+
+pub struct BatchJob;
+
+impl Kind for BatchJob {
+    fn resource(&self) -> &ApiResource {
+        static RESOURCE: LazyLock<ApiResource> = LazyLock::new(|| ApiResource::erase::<JobView>(&()));
+        &RESOURCE
+    }
+
+    fn read(&self, json: &str) -> Result<Job, String> {
+        summarize(&serde_json::from_str(json).map_err(|error| error.to_string())?)
+    }
+
+    fn patch(&self, job: &Job, edit: &Edit) -> Value {
+        let (targets, run) = match edit {
+            Edit::Stop => {
+                return json!({"metadata": {"annotations": {annotation::STOPPING: "true"}}, "spec": {"suspend": true}});
+            }
+            Edit::Hold => return json!({"spec": {"suspend": true}}),
+            Edit::Thaw => return json!({"status": {"startTime": null}}),
+            Edit::Shape { pod_sets, run } => (pod_sets, run),
+        };
+        let mut patch = json!({"spec": {"suspend": !run}});
+        if job.stopping {
+            patch["metadata"] = json!({"annotations": {annotation::STOPPING: null}});
+        }
+        for (set, target) in job.pod_sets.iter().zip(targets) {
+            if let Some(template) = set.directives.patch_to(&target.directives) {
+                patch["spec"]["template"] = template;
+            }
+            if set.count != target.count {
+                patch["spec"]["parallelism"] = target.count.into();
+                if job.work_follows_count {
+                    patch["spec"]["completions"] = target.count.into();
+                }
+            }
+        }
+        patch
+    }
+}
+
+pub fn summarize(view: &JobView) -> Result<Job, String> {
+    let (spec, status) = (&view.spec, &view.status);
+    let job = Job { suspended: spec.suspend, outcome: outcome(view), ..Job::from_metadata(&view.metadata) };
+    if job.outcome.is_some() {
+        return Ok(job);
+    }
+    let count = view.pod_count();
+    let (fingerprint, directives) =
+        template::read(&spec.template).map_err(|error| format!("spec.template: {error}"))?;
+    let pod_set = JobPodSet {
+        name: MAIN_POD_SET.into(),
+        count,
+        min_count: view.min_parallelism().map(|minimum| minimum.min(count)).filter(|minimum| *minimum > 0),
+        still_needed: still_needed(view),
+        fingerprint,
+        directives,
+    };
+    let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len());
+    let up = i64::from(status.ready.unwrap_or(0)) + i64::from(status.succeeded) + uncounted as i64;
+    let source = || Box::new(Source { metadata: view.metadata.clone(), templates: vec![spec.template.clone()] });
+    Ok(Job {
+        frozen: status.start_time.is_some(),
+        has_active_pods: status.active > 0,
+        pods_ready: up >= count.into(),
+        work_follows_count: view.completions_follow_parallelism(),
+        pod_sets: Box::new([pod_set]),
+        source: spec.suspend.then(source),
+        ..job
+    })
+}
+
+fn outcome(view: &JobView) -> Option<Outcome> {
+    let mut holding = view.status.conditions.iter().filter(|condition| condition.status == "True");
+    let end = holding.find(|condition| condition.kind == "Complete" || condition.kind == "Failed")?;
+    Some(Outcome { succeeded: end.kind == "Complete", message: end.message.clone() })
+}
+
+fn still_needed(view: &JobView) -> Option<i32> {
+    let given_up = view.status.failed_indexes.as_deref().map_or(0, count_indexes);
+    let done = view.status.succeeded.saturating_add(given_up);
+    let work = view.spec.completions.unwrap_or(view.parallelism());
+    (done > 0).then(|| work.saturating_sub(done).max(0))
+}
+
+/// Counts a list such as `1,3-5`.
+fn count_indexes(list: &str) -> i32 {
+    let length = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        last.parse::<i32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+    };
+    list.split(',').filter_map(length).fold(0, |sum, length| sum.saturating_add(length.max(0)))
+}

@@ -1,0 +1,143 @@
+//! What is kept of a Workload in order to keep its job in step.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::template::{self, Fingerprint};
+use crate::api::kueue::{Conditions, PriorityClassKind, Workload, condition, finalizer, label, reason};
+use crate::api::meta;
+use crate::model::{Name, ObjectId};
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub id: ObjectId,
+    pub version: Name,
+    pub owner: Owner,
+    pub deleting: bool,
+    pub has_finalizer: bool,
+    pub reserved: bool,
+    pub admitted: bool,
+    pub evicted: bool,
+    pub finished: bool,
+    /// When berth itself took it out of the queue for good.
+    pub deactivated_at: Option<Timestamp>,
+    pub queue: Name,
+    /// Its WorkloadPriorityClass.
+    pub priority_class: Option<Name>,
+    pub priority: Option<i32>,
+    pub gates: Option<Name>,
+    pub max_seconds: Option<i32>,
+    pub pod_sets: Box<[ClaimedPodSet]>,
+    /// The whole object. Worth its memory only while the Workload holds quota.
+    pub object: Option<Arc<Workload>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// Made by hand.
+    None,
+    /// It had a job, which was deleted without its dependents.
+    Lost,
+    /// It has owners, but none is its controller.
+    Shared,
+    Controller {
+        group: Name,
+        kind: Name,
+        name: Name,
+        uid: Name,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct ClaimedPodSet {
+    pub name: Name,
+    pub count: i32,
+    pub min_count: Option<i32>,
+    /// How many pods the job runs with. Less than `count` only after partial admission.
+    pub granted: i32,
+    pub reclaimable: i32,
+    /// `None` if the template cannot be read.
+    pub fingerprint: Option<Fingerprint>,
+}
+
+impl Claim {
+    pub fn of(workload: Arc<Workload>) -> Self {
+        let Workload { metadata, spec, status } = &*workload;
+        let eviction = status.conditions.holding(condition::EVICTED);
+        let deactivation = eviction.filter(|why| !spec.active && why.reason.starts_with(reason::DEACTIVATED_DUE_TO));
+        let class =
+            spec.priority_class_ref.as_ref().filter(|class| class.kind == PriorityClassKind::WorkloadPriorityClass);
+        Self {
+            id: ObjectId::of(metadata),
+            version: metadata.resource_version.as_deref().unwrap_or_default().into(),
+            owner: owner(&workload),
+            deleting: metadata.deletion_timestamp.is_some(),
+            has_finalizer: metadata.finalizers.iter().flatten().any(|name| name == finalizer::RESOURCE_IN_USE),
+            reserved: workload.has_reservation(),
+            admitted: workload.is_admitted() && workload.has_reservation() && status.admission.is_some(),
+            evicted: eviction.is_some(),
+            finished: workload.is_finished(),
+            deactivated_at: deactivation.map(|condition| condition.last_transition_time.0),
+            queue: Name::new(&spec.queue_name),
+            priority_class: class.map(|class| Name::new(&class.name)),
+            priority: spec.priority,
+            gates: workload.admission_gates().map(Name::new),
+            max_seconds: spec.maximum_execution_time_seconds,
+            pod_sets: pod_sets(&workload),
+            object: Some(workload),
+        }
+    }
+
+    pub fn is_owned_by(&self, job_uid: &str) -> bool {
+        matches!(&self.owner, Owner::Controller { uid, .. } if uid == job_uid)
+    }
+
+    /// Whether the job may run.
+    pub fn lets_run(&self) -> bool {
+        self.admitted && !self.evicted && !self.finished && !self.deleting
+    }
+
+    /// Lets go of the whole object unless a write is likely soon.
+    pub fn shrink(&mut self) {
+        if !self.reserved || (self.finished && !self.has_finalizer) {
+            self.object = None;
+        }
+    }
+}
+
+pub fn api_group(api_version: &str) -> &str {
+    api_version.rsplit_once('/').map_or("", |(group, _)| group)
+}
+
+fn owner(workload: &Workload) -> Owner {
+    let metadata = &workload.metadata;
+    match meta::controller(metadata) {
+        Some(owner) => Owner::Controller {
+            group: api_group(&owner.api_version).into(),
+            kind: Name::new(&owner.kind),
+            name: Name::new(&owner.name),
+            uid: Name::new(&owner.uid),
+        },
+        None if metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty()) => Owner::Shared,
+        None if meta::label(metadata, label::JOB_UID).is_some() => Owner::Lost,
+        None => Owner::None,
+    }
+}
+
+fn pod_sets(workload: &Workload) -> Box<[ClaimedPodSet]> {
+    let status = &workload.status;
+    let assignments = status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
+    let sets = workload.spec.pod_sets.iter().map(|set| {
+        let assigned = assignments.clone().find(|assignment| assignment.name == set.name).and_then(|found| found.count);
+        ClaimedPodSet {
+            name: Name::new(&set.name),
+            count: set.count,
+            min_count: set.min_count,
+            granted: assigned.filter(|_| set.min_count.is_some()).unwrap_or(set.count),
+            reclaimable: status.reclaimable_pods.iter().find(|pods| pods.name == set.name).map_or(0, |pods| pods.count),
+            fingerprint: template::read(&set.template).ok().map(|(fingerprint, _)| fingerprint),
+        }
+    });
+    sets.collect()
+}

@@ -1,0 +1,317 @@
+//! Keeps a job and its Workload in step.
+
+use serde_json::json;
+
+use super::{Action, Step, Surroundings, patch, remove_finalizer, status, with_object};
+use crate::api::kueue::{CheckState, PriorityClassKind, PriorityClassRef, Workload, annotation, label, reason};
+use crate::kinds::claim::{Claim, Owner};
+use crate::kinds::start::{self, Obstacle};
+use crate::kinds::template::{self, Directives};
+use crate::kinds::{Edit, Job, PodSetTarget, compose};
+
+/// How a job stands to the queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Queued,
+    Unqueued,
+    /// It runs on the quota of a queued ancestor.
+    Child {
+        parent_may_run: bool,
+    },
+}
+
+/// `owned` are the Workloads that the job controls, and `prebuilt` is the one that it names, if that exists.
+pub fn plan_job(
+    job: &Job,
+    standing: Standing,
+    owned: &[&Claim],
+    prebuilt: Option<&Claim>,
+    around: &Surroundings,
+) -> Step {
+    if job.deleting {
+        return Action::Rest.into();
+    }
+    if let Some(outcome) = &job.outcome {
+        let why = if outcome.succeeded { reason::SUCCEEDED } else { reason::FAILED };
+        return match owned.iter().find(|claim| !claim.finished && (claim.has_finalizer || !claim.deleting)) {
+            Some(claim) if claim.deleting => remove_finalizer(claim),
+            Some(claim) => status::finish(claim, why, &outcome.message, around.now),
+            None => Action::Rest.into(),
+        };
+    }
+    let named = |claim: &&&Claim| job.prebuilt.as_ref().is_none_or(|name| claim.id.name == *name);
+    let current = owned.iter().filter(named).max_by_key(|claim| claim.admitted).or(owned.first()).copied();
+    if let Some(extra) = owned.iter().find(|claim| current.is_some_and(|current| current.id != claim.id)) {
+        return discard(extra, "The job has another Workload");
+    }
+    match (standing, current) {
+        (Standing::Queued, None) => without_workload(job, prebuilt, around),
+        (Standing::Queued, Some(claim)) => with_workload(job, claim, around),
+        // A job that leaves the queues while it runs keeps its quota to the end.
+        (_, Some(claim)) if claim.admitted && !job.suspended => with_workload(job, claim, around),
+        (_, Some(claim)) => {
+            let restoring = job.suspended.then(|| settle(job, Some(claim), around)).flatten();
+            restoring.unwrap_or_else(|| discard(claim, "The job is no longer queued"))
+        }
+        (Standing::Child { parent_may_run: false }, None) if !job.suspended && !around.fresh => Action::Reread.into(),
+        (Standing::Child { parent_may_run: false }, None) if !job.suspended => {
+            Step::from(Action::EditJob(Edit::Hold)).telling("Suspended", "The job's parent is not admitted")
+        }
+        (_, None) => Action::Rest.into(),
+    }
+}
+
+fn discard(claim: &Claim, why: &str) -> Step {
+    match (claim.deleting, claim.has_finalizer) {
+        (true, true) => remove_finalizer(claim),
+        (true, false) => Action::Rest.into(),
+        (false, _) => Step::from(Action::DeleteWorkload { id: claim.id.clone(), version: claim.version.clone() })
+            .telling("DeletedWorkload", format!("{why}; deleted {}", claim.id.name)),
+    }
+}
+
+/// A watch may be behind, so the job's owner is told only after a second look.
+fn blocked(why: String, around: &Surroundings) -> Step {
+    Step::from(if around.fresh { Action::Blocked } else { Action::Reread }).warning("ErrWorkloadCompose", why)
+}
+
+fn without_workload(job: &Job, prebuilt: Option<&Claim>, around: &Surroundings) -> Step {
+    if let Some(claim) = prebuilt.filter(|claim| !matches!(claim.owner, Owner::Controller { .. }) && !claim.deleting) {
+        return with_object(claim, |workload| {
+            let mut owners = workload.metadata.owner_references.clone().unwrap_or_default();
+            owners.push(compose::owner_reference(around.kind, &job.id));
+            patch(claim, json!({"metadata": {"ownerReferences": owners, "labels": {label::JOB_UID: job.id.uid}}}))
+        });
+    }
+    if !job.suspended && !around.fresh {
+        return Action::Reread.into();
+    }
+    if let Some(step) = stop(job, None, "The job has no Workload", around) {
+        return step;
+    }
+    match (&job.prebuilt, prebuilt) {
+        (Some(name), None) => blocked(format!("The prebuilt Workload {name:?} does not exist; create it"), around),
+        (Some(name), _) => blocked(format!("The prebuilt Workload {name:?} is taken; name another one"), around),
+        (None, _) => composed(job, around, |workload| Action::CreateWorkload(Box::new(workload)).into()),
+    }
+}
+
+fn composed(job: &Job, around: &Surroundings, write: impl FnOnce(Workload) -> Step) -> Step {
+    match job.source.as_ref().map(|source| compose::workload(job, source, around)) {
+        Some(Ok(workload)) => write(workload),
+        Some(Err(why)) => blocked(format!("The job cannot be queued: {why}"), around),
+        None => Action::Reread.into(),
+    }
+}
+
+fn with_workload(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
+    let matches = matches(job, claim);
+    if (!matches || !claim.lets_run() || (job.stopping && job.suspended))
+        && let Some(step) = stop(job, Some(claim), why_stop(claim, matches), around)
+    {
+        return step;
+    }
+    if claim.deleting {
+        return discard(claim, "");
+    }
+    if claim.evicted && claim.reserved && !claim.finished {
+        return status::release_quota(claim, around.now);
+    }
+    if !matches {
+        return rewrite(job, claim, around);
+    }
+    if claim.finished {
+        return Action::Rest.into();
+    }
+    if let Some(step) = status::reclaimable_pods(job, claim) {
+        return step;
+    }
+    // A missing priority class must not keep an admitted job from starting.
+    let running = match (claim.lets_run(), job.suspended) {
+        (true, true) => Some(with_object(claim, |workload| start(job, claim, workload, around))),
+        (true, false) => status::pods_ready(job, claim, around.now),
+        (false, _) => None,
+    };
+    running.or_else(|| follow_labels(job, claim, around)).unwrap_or_else(|| wait(claim, around))
+}
+
+fn why_stop(claim: &Claim, matches: bool) -> &str {
+    match claim {
+        Claim { deleting: true, .. } => "The job's Workload was deleted",
+        Claim { finished: true, .. } => "The job's Workload is finished",
+        Claim { evicted: true, .. } => status::eviction_message(claim).unwrap_or("The job's Workload was evicted"),
+        Claim { admitted: true, .. } if !matches => "The job was changed, so it has to be admitted again",
+        _ => "The job's Workload is not admitted",
+    }
+}
+
+/// Whether the Workload still describes the job.
+fn matches(job: &Job, claim: &Claim) -> bool {
+    let started = !job.suspended || is_marked(job, &claim.id.name);
+    // Whoever prebuilt a Workload chose its placement, and a started job carries what admission added.
+    let compare_placement = job.prebuilt.is_none() && !started;
+    let sets_match = job.pod_sets.iter().zip(&claim.pod_sets).all(|(set, claimed)| {
+        (&set.name, set.min_count) == (&claimed.name, claimed.min_count)
+            && set.count == if started { claimed.granted } else { claimed.count }
+            && claimed.fingerprint.is_some_and(|claimed| {
+                claimed.demand == set.fingerprint.demand
+                    && (!compare_placement || claimed.placement == set.fingerprint.placement)
+            })
+    });
+    sets_match
+        && job.pod_sets.len() == claim.pod_sets.len()
+        && job.max_seconds == claim.max_seconds
+        && job.prebuilt.as_ref().is_none_or(|name| *name == claim.id.name)
+        && (!claim.reserved || job.prebuilt.is_some() || job.queue.as_ref().is_none_or(|queue| *queue == claim.queue))
+}
+
+fn is_marked(job: &Job, workload: &str) -> bool {
+    job.pod_sets.iter().any(|set| set.directives.started_under() == Some(workload))
+}
+
+fn rewrite(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
+    if job.prebuilt.as_ref() == Some(&claim.id.name) {
+        let message = "The prebuilt Workload differs from its job in pod count, resources or time limit";
+        return match claim.finished {
+            true => Action::Rest.into(),
+            false => {
+                status::finish(claim, reason::OUT_OF_SYNC, message, around.now).warning(reason::OUT_OF_SYNC, message)
+            }
+        };
+    }
+    if claim.reserved || claim.finished || job.prebuilt.is_some() {
+        return discard(claim, "The job was changed");
+    }
+    composed(job, around, |Workload { spec, .. }| {
+        let spec = json!({
+            "podSets": spec.pod_sets,
+            "maximumExecutionTimeSeconds": spec.maximum_execution_time_seconds,
+        });
+        patch(claim, json!({"spec": spec}))
+            .telling("UpdatedWorkload", format!("{} follows the job's change", claim.id.name))
+    })
+}
+
+/// The next step towards a suspended job without pods, as its owner wrote it. `None` once it is there.
+fn stop(job: &Job, claim: Option<&Claim>, why: &str, around: &Surroundings) -> Option<Step> {
+    if job.suspended {
+        return settle(job, claim, around);
+    }
+    Some(Step::from(Action::EditJob(Edit::Stop)).telling("Stopped", why))
+}
+
+fn settle(job: &Job, claim: Option<&Claim>, around: &Surroundings) -> Option<Step> {
+    if job.has_active_pods {
+        return Some(Action::Rest.into());
+    }
+    let marked = match claim {
+        Some(claim) => is_marked(job, &claim.id.name),
+        None => is_marked(job, &compose::workload_name(around.kind, &job.id)),
+    };
+    if !marked && !job.stopping {
+        return None;
+    }
+    let workload = match claim.filter(|_| marked).map(|claim| claim.object.as_deref()) {
+        Some(None) => return Some(Action::Reread.into()),
+        workload => workload.flatten(),
+    };
+    let targets = job.pod_sets.iter().map(|set| match workload.and_then(|workload| as_queued(workload, &set.name)) {
+        Some((count, directives)) => PodSetTarget { count: set.min_count.map_or(set.count, |_| count), directives },
+        None if marked => PodSetTarget { count: set.count, directives: set.directives.without_own_keys() },
+        None => PodSetTarget { count: set.count, directives: set.directives.clone() },
+    });
+    let targets: Vec<_> = targets.collect();
+    let resized = job.pod_sets.iter().zip(&targets).any(|(set, target)| set.count != target.count);
+    (job.stopping || resized || changes_templates(job, &targets)).then(|| shape(job, targets, false))
+}
+
+/// A pod set as it was before admission.
+fn as_queued(workload: &Workload, name: &str) -> Option<(i32, Directives)> {
+    let set = workload.spec.pod_sets.iter().find(|set| set.name == name)?;
+    Some((set.count, template::read(&set.template).ok()?.1))
+}
+
+fn changes_templates(job: &Job, targets: &[PodSetTarget]) -> bool {
+    job.pod_sets.iter().zip(targets).any(|(set, target)| set.directives != target.directives)
+}
+
+fn shape(job: &Job, pod_sets: Vec<PodSetTarget>, run: bool) -> Step {
+    let thaw = job.frozen && changes_templates(job, &pod_sets);
+    Action::EditJob(if thaw { Edit::Thaw } else { Edit::Shape { pod_sets, run } }).into()
+}
+
+fn start(job: &Job, claim: &Claim, workload: &Workload, around: &Surroundings) -> Step {
+    // Someone suspended the job by hand. Its templates are as admission left them.
+    let resuming = is_marked(job, &claim.id.name) && job.frozen;
+    let mut targets = Vec::new();
+    for (set, claimed) in job.pod_sets.iter().zip(&claim.pod_sets) {
+        let directives = match resuming {
+            true => Ok(set.directives.clone()),
+            false => start::directives(&set.directives, &set.name, workload, around.definitions),
+        };
+        match directives {
+            Ok(directives) => targets.push(PodSetTarget { count: claimed.granted, directives }),
+            Err(Obstacle::MissingFlavor(name)) => {
+                return blocked(format!("The job cannot start: the ResourceFlavor {name:?} does not exist"), around);
+            }
+            Err(Obstacle::Conflict(why)) => {
+                let message = format!("The job cannot start: {why}");
+                let step = status::finish(claim, reason::FAILED_TO_START, &message, around.now);
+                return step.warning(reason::FAILED_TO_START, message);
+            }
+        }
+    }
+    let queue = workload.status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
+    match shape(job, targets, true) {
+        step if step.action == Action::EditJob(Edit::Thaw) => step,
+        step => step.telling("Started", format!("Admitted by the ClusterQueue {queue}")),
+    }
+}
+
+/// Carries a change of the job's queue, priority class or gates over to its Workload.
+fn follow_labels(job: &Job, claim: &Claim, around: &Surroundings) -> Option<Step> {
+    let updated =
+        |change, what| Some(patch(claim, change).telling("UpdatedWorkload", format!("{} has {what}", claim.id.name)));
+    if let Some(queue) = job.queue.as_ref().filter(|queue| **queue != claim.queue && !claim.reserved) {
+        return updated(json!({"spec": {"queueName": queue}}), "the job's new queue");
+    }
+    if job.prebuilt.is_some() {
+        return None;
+    }
+    if job.gates != claim.gates {
+        let annotations = json!({annotation::ADMISSION_GATED_BY: job.gates});
+        return updated(json!({"metadata": {"annotations": annotations}}), "the job's admission gates");
+    }
+    // While it holds quota, a Workload may only move from one WorkloadPriorityClass to another.
+    let name = job.priority_class.as_ref().filter(|_| !claim.reserved || claim.priority_class.is_some())?;
+    if claim.priority_class.as_ref() == Some(name) {
+        return None;
+    }
+    let kind = PriorityClassKind::WorkloadPriorityClass;
+    match compose::class_value(kind, name, around) {
+        Ok(value) => {
+            let spec = json!({"priorityClassRef": PriorityClassRef::new(kind, name), "priority": value});
+            updated(json!({"spec": spec}), "the job's new priority")
+        }
+        Err(why) => Some(blocked(format!("The job keeps its old priority: {why}"), around)),
+    }
+}
+
+fn wait(claim: &Claim, around: &Surroundings) -> Step {
+    let retention = around.config.object_retention_policies.workloads.after_deactivated_by_kueue;
+    if let Some(end) = claim.deactivated_at.zip(retention).and_then(|(since, kept)| since.checked_add(kept).ok()) {
+        return match (end > around.now, around.fresh) {
+            (true, _) => Action::RestUntil(end).into(),
+            (false, false) => Action::Reread.into(),
+            (false, true) => {
+                Step::from(Action::DeleteJob).telling("Deleted", "The job was deactivated, and its retention is over")
+            }
+        };
+    }
+    let checks = claim.object.iter().filter(|_| claim.reserved).flat_map(|workload| &workload.status.admission_checks);
+    let pending = checks.filter(|check| check.state == CheckState::Pending && !check.message.is_empty());
+    match pending.map(|check| format!("{}: {}", check.name, check.message)).collect::<Vec<_>>().join("; ") {
+        news if news.is_empty() => Action::Rest.into(),
+        news => Step::from(Action::Rest).telling("UpdatedAdmissionCheck", news),
+    }
+}

@@ -1,0 +1,79 @@
+//! The writes to a Workload's status that follow from what its job does.
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{Step, patch, with_object};
+use crate::api::kueue::{Condition, Conditions, Workload, condition, new_condition, reason};
+use crate::kinds::Job;
+use crate::kinds::claim::Claim;
+
+fn stamped(workload: &Workload, condition: Condition) -> Condition {
+    Condition { observed_generation: workload.metadata.generation, ..condition }
+}
+
+fn set_condition(claim: &Claim, condition: Condition) -> Step {
+    with_object(claim, |workload| {
+        let mut conditions = workload.status.conditions.clone();
+        conditions.set(stamped(workload, condition));
+        patch(claim, json!({"status": {"conditions": conditions}}))
+    })
+}
+
+pub(super) fn finish(claim: &Claim, why: &str, message: &str, now: Timestamp) -> Step {
+    set_condition(claim, new_condition(condition::FINISHED, true, why, message, now))
+}
+
+pub(super) fn eviction_message(claim: &Claim) -> Option<&str> {
+    Some(&claim.object.as_ref()?.status.conditions.holding(condition::EVICTED)?.message)
+}
+
+/// The second step of an eviction, once the job has stopped.
+pub(super) fn release_quota(claim: &Claim, now: Timestamp) -> Step {
+    with_object(claim, |workload| {
+        let eviction = workload.status.conditions.holding(condition::EVICTED);
+        let (why, message) = eviction.map_or((reason::PREEMPTED, ""), |why| (&why.reason, &why.message));
+        let mut status = workload.status.clone();
+        status.release_quota(reason::PENDING, message, workload.metadata.generation, now);
+        // Any other cause has to pass before the Workload returns to the queue.
+        let requeued = matches!(why, reason::PREEMPTED | reason::NODE_FAILURES);
+        status.conditions.set(stamped(workload, new_condition(condition::REQUEUED, requeued, why, message, now)));
+        // A Workload that used up its time starts from zero if it is activated again.
+        let spent = status.accumulated_past_execution_time_seconds;
+        let spent = spent.filter(|_| !why.ends_with(reason::MAXIMUM_EXECUTION_TIME_EXCEEDED));
+        let status =
+            json!({"admission": null, "conditions": status.conditions, "accumulatedPastExecutionTimeSeconds": spent});
+        patch(claim, json!({"status": status}))
+    })
+}
+
+/// An absent condition means that the pods are starting, which saves a write for every job.
+pub(super) fn pods_ready(job: &Job, claim: &Claim, now: Timestamp) -> Option<Step> {
+    let conditions = &claim.object.as_ref()?.status.conditions;
+    if job.pods_ready == conditions.is_true(condition::PODS_READY) {
+        return None;
+    }
+    let recovering =
+        conditions.of_type(condition::PODS_READY).is_some_and(|old| old.reason == reason::WAIT_FOR_RECOVERY);
+    let (why, message) = match (job.pods_ready, recovering) {
+        (true, false) => (reason::STARTED, "Every pod is ready or has succeeded"),
+        (true, true) => (reason::RECOVERED, "Every pod is ready again, or has succeeded"),
+        (false, _) => (reason::WAIT_FOR_RECOVERY, "A pod is no longer ready"),
+    };
+    Some(set_condition(claim, new_condition(condition::PODS_READY, job.pods_ready, why, message, now)))
+}
+
+pub(super) fn reclaimable_pods(job: &Job, claim: &Claim) -> Option<Step> {
+    let counts = job.pod_sets.iter().zip(&claim.pod_sets).map(|(set, claimed)| {
+        // A lone pod's end is the job's end, so reporting it would only cost a write.
+        let needed = set.still_needed.filter(|_| claimed.count > 1).unwrap_or(claimed.count);
+        let spare = claimed.count.saturating_sub(needed).max(0);
+        // Quota that was given back cannot be taken again without a new admission.
+        (claimed, if claim.reserved { spare.max(claimed.reclaimable) } else { spare })
+    });
+    if counts.clone().all(|(claimed, spare)| claimed.reclaimable == spare) {
+        return None;
+    }
+    let entries = counts.filter(|(_, spare)| *spare > 0).map(|(set, spare)| json!({"name": set.name, "count": spare}));
+    Some(patch(claim, json!({"status": {"reclaimablePods": entries.collect::<Vec<_>>()}})))
+}

@@ -1,0 +1,115 @@
+//! Warnings at apply time, about objects that are valid but will not do what their author expects.
+
+use std::time::Duration;
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+
+use super::Context;
+use crate::api::job::{self, JobView};
+use crate::api::kueue::{
+    AdmissionCheck, ClusterQueue, LocalQueue, MAIN_POD_SET, PodSet, PriorityClassKind, ResourceFlavor, ResourceGroup,
+    WorkloadPriorityClass, label,
+};
+use crate::kinds::plan::Definitions;
+use crate::model::Name;
+
+const TIME_LIMIT: Duration = Duration::from_secs(2);
+/// Each costs a request, and the API server shows only a few warnings.
+const MAX_LOOK_UPS: usize = 8;
+
+/// Advice is never worth failing a request for.
+pub(super) async fn in_time(advice: impl Future<Output = Vec<String>>) -> Vec<String> {
+    tokio::time::timeout(TIME_LIMIT, advice).await.unwrap_or_default()
+}
+
+/// A warning if the API server is sure that there is no such cluster-scoped object.
+async fn missing<T>(context: &Context, name: &str, consequence: &str) -> Option<String>
+where
+    T: Resource<DynamicType = ()> + DeserializeOwned,
+{
+    let absent = matches!(context.look_up::<T>("", name).await, Ok(None));
+    absent.then(|| format!("the {} {name:?} does not exist; {consequence} until it is created", T::kind(&())))
+}
+
+pub(super) async fn flavors(context: &Context, groups: &[ResourceGroup]) -> Vec<String> {
+    let names = groups.iter().flat_map(|group| &group.flavors).map(|flavor| &flavor.name);
+    let unknown: Vec<_> =
+        names.filter(|name| context.catalog.read().flavor(name).is_none()).take(MAX_LOOK_UPS).collect();
+    let mut warnings = Vec::new();
+    for name in unknown {
+        warnings.extend(missing::<ResourceFlavor>(context, name, "a ClusterQueue that lists it admits nothing").await);
+    }
+    warnings
+}
+
+pub(super) async fn cluster_queue(context: &Context, queue: &ClusterQueue) -> Vec<String> {
+    if queue.metadata.deletion_timestamp.is_some() {
+        return Vec::new();
+    }
+    let mut warnings = flavors(context, &queue.spec.resource_groups).await;
+    let rules = queue.spec.admission_checks_strategy.as_ref().map_or(&[][..], |strategy| &strategy.admission_checks);
+    for rule in rules.iter().take(MAX_LOOK_UPS) {
+        warnings.extend(missing::<AdmissionCheck>(context, &rule.name, "this queue admits nothing").await);
+    }
+    if queue.spec.namespace_selector.is_none() {
+        warnings.push("spec.namespaceSelector is not set, so no namespace may use this queue; {} lets all in".into());
+    }
+    warnings
+}
+
+pub(super) async fn local_queue(context: &Context, queue: &LocalQueue) -> Vec<String> {
+    match queue.spec.cluster_queue.as_str() {
+        "" => vec!["spec.clusterQueue is not set, so jobs in this queue will wait for ever".into()],
+        name => missing_cluster_queue(context, name).await.into_iter().collect(),
+    }
+}
+
+async fn missing_cluster_queue(context: &Context, name: &str) -> Option<String> {
+    if context.catalog.read().cluster_queues.contains_key(name) {
+        return None;
+    }
+    missing::<ClusterQueue>(context, name, "jobs will wait").await
+}
+
+pub(super) async fn job(context: &Context, namespace: &str, job: &JobView) -> Vec<String> {
+    let pod_set = PodSet {
+        name: MAIN_POD_SET.into(),
+        template: job.spec.template.clone(),
+        count: job.pod_count(),
+        min_count: job.min_parallelism(),
+        topology_request: None,
+    };
+    let mut warnings =
+        queueing(context, namespace, job::queue_name(&job.metadata).unwrap_or_default(), &[pod_set]).await;
+    let unknown =
+        |name: &&str| context.catalog.read().priority(PriorityClassKind::WorkloadPriorityClass, name).is_none();
+    if let Some(name) = job::priority_class(&job.metadata).filter(unknown) {
+        warnings.extend(missing::<WorkloadPriorityClass>(context, name, "the Job will wait").await);
+    }
+    warnings
+}
+
+/// Why these pods would wait for ever in this LocalQueue.
+pub(super) async fn queueing(context: &Context, namespace: &str, queue: &str, _pod_sets: &[PodSet]) -> Vec<String> {
+    if queue.is_empty() {
+        return vec![format!(
+            "no queue is named, so this will wait; a Job names one in the label {}",
+            label::QUEUE_NAME
+        )];
+    }
+    let cached = context.catalog.read().local_queues.get(&(namespace.into(), queue.into())).cloned();
+    let cluster_queue = match cached {
+        Some(name) => name,
+        None => match context.look_up::<LocalQueue>(namespace, queue).await {
+            Ok(Some(found)) => Name::new(found.spec.cluster_queue),
+            Ok(None) => {
+                return vec![format!(
+                    "the namespace {namespace} has no LocalQueue {queue:?}; this will wait until it is created"
+                )];
+            }
+            Err(_) => return Vec::new(),
+        },
+    };
+    missing_cluster_queue(context, &cluster_queue).await.into_iter().collect()
+}

@@ -1,0 +1,62 @@
+//! The wire form of CRD conversion.
+
+use axum::Json;
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use crate::api::kueue::convert;
+use crate::server::body::{JsonBody, LIST_LIMIT};
+
+#[derive(Deserialize)]
+pub(super) struct ConversionReview {
+    request: Request,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    uid: String,
+    #[serde(rename = "desiredAPIVersion")]
+    api_version: String,
+    objects: Vec<Box<RawValue>>,
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Reply {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response,
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    result: Value,
+    converted_objects: Vec<Box<RawValue>>,
+}
+
+pub(super) async fn convert(JsonBody(review): JsonBody<ConversionReview, LIST_LIMIT>) -> Json<Reply> {
+    let Request { uid, api_version, objects } = review.request;
+    let mut response = Response { uid, result: json!({"status": "Success"}), converted_objects: Vec::new() };
+    // One object at a time: parsed, a list takes many times the memory of its text.
+    for object in objects {
+        match convert_one(&object, &api_version) {
+            Ok(converted) => response.converted_objects.push(converted),
+            Err(message) => {
+                response.result = json!({"status": "Failure", "message": message});
+                response.converted_objects.clear();
+                break;
+            }
+        }
+        tokio::task::consume_budget().await;
+    }
+    Json(Reply { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response })
+}
+
+fn convert_one(json: &RawValue, api_version: &str) -> Result<Box<RawValue>, String> {
+    let mut object = serde_json::from_str(json.get()).map_err(|error| error.to_string())?;
+    convert::convert(&mut object, api_version)?;
+    to_raw_value(&object).map_err(|error| error.to_string())
+}
