@@ -59,6 +59,10 @@ impl Api {
         })
     }
 
+    pub(super) fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
     pub fn get(&self, path: &str) -> Result<Value> {
         self.json("GET", path, JSON, None)
     }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -90,12 +91,12 @@ impl Berth {
 
     /// The output of `berth manifests`.
     pub fn manifests(&self) -> Result<String> {
-        self.print("manifests")
+        output_of(self.command("manifests").arg("--config").arg(&self.config_file), "")
     }
 
     /// The output of `berth scheduler-config`.
     pub fn scheduler_config(&self) -> Result<String> {
-        self.print("scheduler-config")
+        output_of(&mut self.command("scheduler-config"), "")
     }
 
     /// Applies manifests, and waits until their CRDs are served.
@@ -125,9 +126,10 @@ impl Berth {
         self.start()
     }
 
-    fn print(&self, subcommand: &str) -> Result<String> {
+    fn command(&self, subcommand: &str) -> Command {
         let mut command = self.cluster.workspace().local_command(self.cluster.workspace().berth());
-        output_of(command.args([subcommand, "--url", &self.url, "--cert-dir"]).arg(&self.cert_dir), "")
+        command.args([subcommand, "--url", &self.url, "--cert-dir"]).arg(&self.cert_dir);
+        command
     }
 }
 

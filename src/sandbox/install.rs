@@ -88,7 +88,6 @@ fn installer(workspace: &Workspace, prefix: &Path, downloads: &Path) -> Result<V
         let mut create = workspace.command(micromamba);
         create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]).arg(prefix);
         create.args(PACKAGES).env("MAMBA_ROOT_PREFIX", downloads).env("CONDA_PKGS_DIRS", downloads.join("pkgs"));
-        create.env("MAMBA_REGISTER_ENVS", "false");
         return Ok(vec![create]);
     }
     let python = find_program("python3", &search_path()).context("neither micromamba nor python3 is on PATH")?;
@@ -116,10 +115,11 @@ fn run_with_progress(workspace: &Workspace, command: Command, bar: &ProgressBar)
     }
 }
 
-/// Counts a file with several names once.
+/// Counts a file with several names once, and leaves out the package index, whose size varies widely.
 fn bytes_under(folder: &Path, seen: &mut HashSet<u64>) -> u64 {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let sizes = entries.map(|entry| match entry.metadata() {
+        _ if entry.file_name() == "cache" => 0,
         Ok(metadata) if metadata.is_dir() => bytes_under(&entry.path(), seen),
         Ok(metadata) if seen.insert(metadata.ino()) => metadata.len(),
         _ => 0,

@@ -6,6 +6,7 @@
 mod api;
 mod berth;
 mod cluster;
+pub mod demo;
 mod grpc;
 pub mod helper;
 mod install;
@@ -16,6 +17,7 @@ mod pki;
 mod port;
 mod process;
 mod programs;
+mod simulated;
 mod workspace;
 
 use std::sync::LazyLock;

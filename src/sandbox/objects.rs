@@ -11,6 +11,8 @@ pub const STOP_SECONDS: &str = "sandbox.berth.dev/stop-seconds";
 /// A pod annotation: what its app containers exit with after `RUN_SECONDS`, or at once without that.
 pub const EXIT_CODE: &str = "sandbox.berth.dev/exit-code";
 
+pub const NODE_REPORTS: &str = "/apis/berth.dev/v1/nodereports";
+
 pub fn pods(namespace: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/pods")
 }
@@ -24,7 +26,7 @@ pub fn node(name: &str) -> String {
 }
 
 pub fn node_report(node: &str) -> String {
-    format!("/apis/berth.dev/v1/nodereports/{node}")
+    format!("{NODE_REPORTS}/{node}")
 }
 
 pub fn agent_lease(node: &str) -> String {
@@ -36,6 +38,11 @@ pub fn agent_lease(node: &str) -> String {
 pub fn pod_path(pod: &Value) -> String {
     let field = |name: &str| pod["metadata"][name].as_str().unwrap_or_default();
     format!("{}/{}", pods(field("namespace")), field("name"))
+}
+
+/// A string's content. Anything else gives an empty one.
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
 }
 
 /// The entry of `status.conditions` with that type.

@@ -29,6 +29,11 @@ impl Programs {
             .with_context(|| format!("programs are missing from {}; delete it to install again", folder.display()))
     }
 
+    /// The folder of our kubectl, unless PATH already leads to it.
+    pub(super) fn folder_to_put_on_path(&self) -> Option<&Path> {
+        self.kubectl.parent().filter(|_| find_program("kubectl", &search_path()).as_ref() != Some(&self.kubectl))
+    }
+
     pub(super) fn find_in(mut folders: Vec<PathBuf>) -> Option<Self> {
         let api_server = find_program("kube-apiserver", &folders)?;
         // A kubectl or kubelet elsewhere on PATH may be of any version.

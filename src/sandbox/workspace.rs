@@ -36,12 +36,14 @@ pub struct Workspace {
 impl Workspace {
     /// Makes a private folder in `parent`. Logs go to `logs`, where they stay, or else into the folder.
     pub fn create(berth: &Path, parent: &Path, logs: Option<&Path>) -> Result<Arc<Self>> {
+        // Our processes run in the new folder, where a relative path would mean something else.
+        let (parent, logs) = (std::path::absolute(parent)?, logs.map(std::path::absolute).transpose()?);
         let temporary = tempfile::Builder::new()
             .prefix("berth-")
             .permissions(fs::Permissions::from_mode(0o700))
-            .tempdir_in(parent)
+            .tempdir_in(&parent)
             .with_context(|| format!("cannot make a folder in {}", parent.display()))?;
-        let logs = logs.map_or_else(|| temporary.path().join("logs"), Path::to_owned);
+        let logs = logs.unwrap_or_else(|| temporary.path().join("logs"));
         fs::create_dir_all(&logs).with_context(|| format!("cannot make {}", logs.display()))?;
         let berth = std::path::absolute(berth)?;
         let (janitor, group) = start_janitor(&berth, temporary.path())?;
@@ -87,13 +89,18 @@ impl Workspace {
         process
     }
 
+    /// Fails if the workspace is closed, or a process has ended without being told to.
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.janitor.lock().is_some(), "the sandbox was shut down");
+        self.live_processes().iter().try_for_each(|process| process.check())
+    }
+
     /// Polls until the probe gives a value. Fails at once if the probe does, or if a process dies.
     pub fn wait_for<T>(&self, what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
             let context = || format!("while waiting for {what}");
-            ensure!(self.janitor.lock().is_some(), "the sandbox was shut down {}", context());
-            self.live_processes().iter().try_for_each(|process| process.check()).with_context(context)?;
+            self.check().with_context(context)?;
             if let Some(value) = probe().with_context(context)? {
                 return Ok(value);
             }
@@ -118,6 +125,8 @@ impl Workspace {
             // Waiting closes its standard input first.
             let _ = janitor.wait();
         }
+        // Another thread may have written something since an earlier call.
+        let _ = fs::remove_dir_all(&self.folder);
     }
 
     fn live_processes(&self) -> Vec<Arc<Process>> {

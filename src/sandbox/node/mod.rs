@@ -28,7 +28,7 @@ pub use self::spec::NodeSpec;
 use super::cluster::Cluster;
 use super::helper::{self, NODE_ADDRESS, NODE_FOLDER};
 use super::machine::{Device, Machine};
-use super::process::{Process, output_of};
+use super::process::Process;
 use super::{Task, grpc, objects};
 
 /// A node's files, as seen from outside its namespaces.
@@ -79,7 +79,13 @@ impl Cluster {
 
     /// Fails, with the reason, on a machine where a kubelet cannot be given namespaces of its own.
     pub fn check_kubelets_can_run(&self) -> Result<()> {
-        output_of(self.workspace().command(self.workspace().berth()).args([helper::COMMAND, "probe"]), "").map(drop)
+        let probe = self.workspace().command(self.workspace().berth()).args([helper::COMMAND, "probe"]).output()?;
+        ensure!(
+            probe.status.success(),
+            "{}",
+            String::from_utf8_lossy(&probe.stderr).trim().trim_start_matches("error: ")
+        );
+        Ok(())
     }
 }
 

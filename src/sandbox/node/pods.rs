@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::Node;
 use crate::agent::pod_resources::{Devices, Memory, PodResources};
-use crate::sandbox::{objects, runtime};
+use crate::sandbox::objects::{self, text};
+use crate::sandbox::runtime;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -91,8 +92,4 @@ fn holding(mut cpus: Vec<i64>, devices: Vec<Devices>, memory: Vec<Memory>) -> Va
     let parts = [("cpus", json!(cpus)), ("devices", json!(ids)), ("memory", blocks.collect())];
     let filled = parts.into_iter().filter(|(_, part)| *part != json!([]) && *part != json!({}));
     filled.map(|(key, part)| (key.to_owned(), part)).collect::<Map<_, _>>().into()
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
 }

@@ -77,6 +77,7 @@ impl NodeSpec {
             "containerLogMonitorInterval": "24h",
             "oomScoreAdj": 0,
             "resolvConf": "",
+            "clusterDNS": ["10.96.0.10"],
             "nodeStatusUpdateFrequency": "1s",
             "kubeAPIQPS": 500,
             "kubeAPIBurst": 1000,

@@ -6,17 +6,12 @@ mod restarts;
 
 use std::sync::LazyLock;
 
-use berth::api::node_report::NodeReport;
-use kube::CustomResourceExt;
-
 use crate::harness::{self, *};
 
 const GPU: &str = "example.com/gpu";
 
 /// All that an agent may do in these tests.
 const RIGHTS: &str = "
-{apiVersion: v1, kind: Namespace, metadata: {name: berth-system}}
----
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: agent}
@@ -32,11 +27,10 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: agent}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: agents}]
 ";
 
-/// Without `berth serve`, so that pods reach the kubelets unchecked.
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let cluster = harness::control_plane().unwrap();
-    cluster.apply(&format!("---{RIGHTS}---\n{}", json!(NodeReport::crd()))).unwrap();
-    cluster.wait_until("the CRD", || Ok(cluster.list("/apis/berth.dev/v1/nodereports").is_ok())).unwrap();
+    install_node_reports(&cluster).unwrap();
+    cluster.apply(RIGHTS).unwrap();
     cluster
 });
 

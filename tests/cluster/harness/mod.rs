@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 pub use anyhow::{Context, Result};
+use berth::api::node_report::NodeReport;
 pub use berth::sandbox::{
     Agent, Api, ApiError, Berth, Cluster, ClusterOptions, Machine, Node, NodeSpec, Verdict, objects,
 };
+use kube::CustomResourceExt;
 pub use serde_json::{Value, json};
 
 pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
@@ -29,8 +31,15 @@ pub fn control_plane_with(api_server_flags: &[&str]) -> Result<Cluster> {
     Cluster::start(&ClusterOptions { berth: BERTH.into(), logs: Some(logs), api_server_flags })
 }
 
+/// What an agent needs, without the webhooks: pods reach the kubelets unchecked.
+pub fn install_node_reports(cluster: &Cluster) -> Result<()> {
+    cluster.create("/api/v1/namespaces", &objects::namespace(berth::api::DEFAULT_NAMESPACE))?;
+    cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &json!(NodeReport::crd()))?;
+    cluster.wait_until("the NodeReport CRD", || Ok(cluster.list(objects::NODE_REPORTS).is_ok()))
+}
+
 /// Named after the running test, and emptied of its last run.
-fn new_log_folder() -> PathBuf {
+pub fn new_log_folder() -> PathBuf {
     static CLUSTERS: Mutex<BTreeMap<String, u32>> = Mutex::new(BTreeMap::new());
     let test = std::thread::current().name().unwrap_or("unnamed").replace("::", ".");
     let count = *CLUSTERS.lock().unwrap().entry(test.clone()).and_modify(|count| *count += 1).or_insert(1);

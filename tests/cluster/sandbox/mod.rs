@@ -1,3 +1,4 @@
 //! The sandbox itself, and `berth dev`.
 
+mod dev;
 mod nodes;

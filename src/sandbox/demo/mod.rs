@@ -1,0 +1,163 @@
+//! What `berth dev` does: start a cluster, submit the example Jobs, and show what becomes of them.
+
+mod jobs;
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use self::jobs::{JobRow, State};
+use super::simulated::SimulatedNode;
+use super::{Agent, Berth, Cluster, Node, NodeSpec, Programs, Workspace, objects};
+
+const QUEUES: &str = include_str!("../../../examples/demo/queues.yaml");
+const JOBS: &str = include_str!("../../../examples/demo/jobs.yaml");
+const OVER_QUOTA: &str = include_str!("../../../examples/demo/over-quota.yaml");
+const NODES: [&str; 2] = ["node-a", "node-b"];
+const JOB_COUNT: usize = 6;
+/// One for each NUMA node.
+const JOBS_THAT_FIT: usize = 4;
+
+pub struct Demo {
+    pub with_berth: bool,
+    pub stay_up: bool,
+}
+
+/// What has to be kept for the cluster to stay whole.
+#[derive(Default)]
+struct Running {
+    agents: Vec<Agent>,
+    nodes: Vec<Node>,
+    simulated: Vec<SimulatedNode>,
+    berth: Option<Berth>,
+}
+
+impl Demo {
+    pub fn run(self, workspace: Arc<Workspace>, programs: Programs) -> Result<()> {
+        say("Starting etcd and kube-apiserver");
+        let cluster = Cluster::start_in(workspace, programs, &[])?;
+        let mut running = Running::default();
+        let outcome = self.start(&cluster, &mut running).and_then(|()| self.show(&cluster, &running));
+        // With the API server gone first, nothing wastes time on tidying up inside it.
+        cluster.workspace().close();
+        outcome
+    }
+
+    fn start(&self, cluster: &Cluster, running: &mut Running) -> Result<()> {
+        if self.with_berth {
+            say("Starting berth");
+            running.berth = Some(cluster.start_berth("")?);
+        }
+        say("Starting kube-controller-manager and kube-scheduler");
+        cluster.start_controller_manager()?;
+        cluster
+            .start_scheduler(&running.berth.as_ref().map(Berth::scheduler_config).transpose()?.unwrap_or_default())?;
+
+        say(&format!("Starting the nodes {}", NODES.join(" and ")));
+        match cluster.check_kubelets_can_run().and_then(|()| cluster.start_nodes(NODES.map(NodeSpec::small))) {
+            Ok(nodes) => running.nodes = nodes,
+            Err(error) => {
+                cluster.workspace().check()?;
+                say(&format!("\nNOTE: a real kubelet cannot run on this machine: {error:#}"));
+                say("These nodes are SIMULATED: their verdicts come from berth's own model of the kubelet, so they");
+                say("illustrate berth and prove nothing. Real kubelets need Linux with user namespaces allowed.");
+                for name in NODES {
+                    running.simulated.push(SimulatedNode::start(cluster, &NodeSpec::small(name), self.with_berth)?);
+                }
+            }
+        }
+        if self.with_berth {
+            running.agents = running.nodes.iter().map(Node::start_agent).collect::<Result<_>>()?;
+        }
+        Ok(())
+    }
+
+    fn show(&self, cluster: &Cluster, running: &Running) -> Result<()> {
+        let version = cluster.get("/version")?["gitVersion"].as_str().unwrap_or_default().to_owned();
+        let kind = if running.simulated.is_empty() { "real kubelets on made-up machines" } else { "simulated nodes" };
+        say(&format!("\nKubernetes {version} is up, with {kind}; no container really runs."));
+        say("Each node has two NUMA nodes, with 7 and 8 CPUs to give, and the policy single-numa-node.");
+        if self.with_berth { show_with_berth(cluster) } else { show_without_berth(cluster) }?;
+        if !self.stay_up {
+            return Ok(());
+        }
+        self.explain_kubectl(cluster);
+        loop {
+            cluster.workspace().check()?;
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    fn explain_kubectl(&self, cluster: &Cluster) {
+        say("\nThe cluster stays up until you press Ctrl-C. In another terminal:\n");
+        say(&format!("  export KUBECONFIG={}", quoted(cluster.kubeconfig())));
+        if let Some(folder) = cluster.programs().folder_to_put_on_path() {
+            say(&format!("  export PATH={}:\"$PATH\"", quoted(folder)));
+        }
+        let kinds = if self.with_berth { "workloads,nodereports" } else { "jobs" };
+        say(&format!("  kubectl get pods,{kinds}\n\nThe logs are in {}", cluster.workspace().logs().display()));
+    }
+}
+
+fn show_with_berth(cluster: &Cluster) -> Result<()> {
+    say("\nSubmitting six Jobs of 5 CPUs, then one of 2, to a queue with a quota of 30 CPUs\n");
+    cluster.apply(QUEUES)?;
+    cluster.apply(JOBS)?;
+    let admitted = |rows: &[JobRow]| rows.iter().filter(|row| row.has_pod).count();
+    settle(cluster, "the Jobs to get quota", |rows| admitted(rows) == JOB_COUNT)?;
+    cluster.apply(OVER_QUOTA)?;
+    let rows = settle(cluster, "every Job to run or to say why not", |rows| is_settled(rows, JOBS_THAT_FIT))?;
+    say(&jobs::table(&rows));
+
+    let first = rows.iter().find(|row| row.state == State::Running).context("no Job is running")?;
+    say(&format!("\nDeleting {}, which frees its NUMA node and its quota\n", first.name));
+    cluster.delete(&format!("{}/{}", objects::jobs("default"), first.name))?;
+    let rows = settle(cluster, "waiting Jobs to start", |rows| is_settled(rows, JOBS_THAT_FIT + 1))?;
+    say(&jobs::table(&rows));
+    say(&format!("\nPods rejected by a kubelet: {}. Compare with: berth dev --without-berth", rejected(&rows)));
+    Ok(())
+}
+
+fn show_without_berth(cluster: &Cluster) -> Result<()> {
+    say("\nSubmitting six Jobs of 5 CPUs, without berth\n");
+    cluster.apply(JOBS)?;
+    let decided = |row: &JobRow| matches!(row.state, State::Running | State::Rejected);
+    let rows = settle(cluster, "the kubelets' verdicts", |rows| rows.iter().all(decided))?;
+    say(&jobs::table(&rows));
+    say(&format!("\nPods rejected by a kubelet: {}. The scheduler counted only each node's total.", rejected(&rows)));
+    Ok(())
+}
+
+fn settle(cluster: &Cluster, what: &str, is_done: impl Fn(&[JobRow]) -> bool) -> Result<Vec<JobRow>> {
+    let mut rows = Vec::new();
+    let outcome = cluster.wait_until(what, || {
+        rows = jobs::read(cluster)?;
+        Ok(is_done(&rows))
+    });
+    outcome.with_context(|| format!("the demonstration stopped here:\n{}\n", jobs::table(&rows))).map(|()| rows)
+}
+
+fn is_settled(rows: &[JobRow], running: usize) -> bool {
+    let is_explained =
+        |row: &JobRow| if row.state == State::Running { !row.cpus.is_empty() } else { !row.why.is_empty() };
+    rows.iter().filter(|row| row.state == State::Running).count() == running && rows.iter().all(is_explained)
+}
+
+fn rejected(rows: &[JobRow]) -> usize {
+    rows.iter().map(|row| row.rejected_pods).sum()
+}
+
+/// As one word for a shell.
+fn quoted(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// A reader that has left is no reason to stop the cluster.
+fn say(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}

@@ -1,0 +1,111 @@
+//! `berth dev`, as a user runs it.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+/// One run, with a temporary folder of its own by which its processes and files can be told.
+struct Dev {
+    child: Child,
+    temporary: TempDir,
+    output: String,
+}
+
+impl Dev {
+    fn start(words: &[&str]) -> Result<Self> {
+        let temporary = tempfile::tempdir()?;
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).arg("--logs").arg(new_log_folder()).env("TMPDIR", temporary.path());
+        Ok(Self { child: command.process_group(0).stdout(Stdio::piped()).spawn()?, temporary, output: String::new() })
+    }
+
+    /// Reads up to a line that has the text, and returns that line.
+    fn read_until(&mut self, wanted: &str) -> Result<String> {
+        for line in BufReader::with_capacity(1, self.child.stdout.as_mut().unwrap()).lines() {
+            let line = line?;
+            self.output += &format!("{line}\n");
+            if line.contains(wanted) {
+                return Ok(line);
+            }
+        }
+        anyhow::bail!("the output ended without {wanted:?}:\n{}", self.output)
+    }
+
+    /// How many Jobs the next table shows as running, pending, queued and rejected.
+    fn next_table(&mut self) -> Result<[usize; 4]> {
+        self.read_until("WHY NOT")?;
+        let start = self.output.len();
+        while !self.read_until("")?.is_empty() {}
+        let states = || self.output[start..].lines().filter_map(|line| line.split_whitespace().nth(1));
+        Ok(["Running", "Pending", "Queued", "Rejected"].map(|state| states().filter(|shown| *shown == state).count()))
+    }
+
+    /// As a terminal does, to the whole group.
+    fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(killpg(Pid::from_raw(self.child.id().try_into()?), signal)?)
+    }
+
+    fn leftovers(&self) -> Result<Vec<PathBuf>> {
+        let mark = self.temporary.path().as_os_str().as_bytes();
+        let has_mark = |process: &PathBuf| {
+            fs::read(process.join("environ")).is_ok_and(|all| all.windows(mark.len()).any(|part| part == mark))
+        };
+        let paths = |folder| fs::read_dir(folder).map(|entries| entries.flatten().map(|entry| entry.path()));
+        Ok(paths("/proc".as_ref())?.filter(has_mark).chain(paths(self.temporary.path())?).collect())
+    }
+
+    fn expect_clean_exit(mut self) -> Result<()> {
+        assert!(self.child.wait()?.success(), "{}", self.output);
+        assert_eq!(self.leftovers()?, Vec::<PathBuf>::new());
+        Ok(())
+    }
+}
+
+impl Drop for Dev {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+    }
+}
+
+#[test]
+fn without_berth_pods_are_rejected_and_ctrl_c_leaves_nothing() -> Result<()> {
+    let mut dev = Dev::start(&[BERTH, "dev", "--without-berth"])?;
+    dev.read_until("with real kubelets")?;
+    assert_eq!(dev.next_table()?, [4, 0, 0, 2], "{}", dev.output);
+    assert!(dev.output.contains("TopologyAffinityError"), "{}", dev.output);
+
+    let start = dev.output.len();
+    dev.read_until("kubectl get")?;
+    let instructions: Vec<&str> = dev.output[start..].lines().filter(|line| line.starts_with("  ")).collect();
+    let shell =
+        Command::new("sh").arg("-c").arg(instructions.join("\n")).env("KUBECACHEDIR", new_log_folder()).output()?;
+    assert!(String::from_utf8(shell.stdout)?.contains("job.batch/train-6"), "{:?}", String::from_utf8(shell.stderr));
+
+    assert!(dev.leftovers()?.len() >= 8, "the check should see the running cluster");
+    dev.signal(Signal::SIGINT)?;
+    dev.expect_clean_exit()
+}
+
+#[test]
+fn sigkill_leaves_nothing() -> Result<()> {
+    let mut dev = Dev::start(&[BERTH, "dev", "--without-berth"])?;
+    dev.read_until("with real kubelets")?;
+    dev.signal(Signal::SIGKILL)?;
+    dev.child.wait()?;
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !dev.leftovers()?.is_empty() {
+        assert!(Instant::now() < deadline, "{:?}", dev.leftovers());
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}
