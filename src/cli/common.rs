@@ -9,6 +9,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
+use super::connect::connect;
 use crate::api::config::Config;
 use crate::install::certificates::CertDir;
 
@@ -25,7 +26,7 @@ pub struct ClusterArgs {
 impl ClusterArgs {
     pub async fn client(&self) -> Result<kube::Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let mut config = match &self.kubeconfig {
+        let config = match &self.kubeconfig {
             Some(path) => {
                 let describe = || format!("cannot use the kubeconfig {}", path.display());
                 let file = Kubeconfig::read_from(path).with_context(describe)?;
@@ -34,9 +35,7 @@ impl ClusterArgs {
             None if self.context.is_some() => kube::Config::from_kubeconfig(&options).await?,
             None => kube::Config::infer().await.context("found no cluster; pass --kubeconfig")?,
         };
-        // Callers retry with fresh state; a hidden retry would send a stale write minutes later.
-        config.default_retry = false;
-        Ok(kube::Client::try_from(config)?)
+        connect(config)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod agent;
 mod common;
+mod connect;
 #[cfg(feature = "sandbox")]
 mod dev;
 mod manifests;

@@ -186,7 +186,8 @@ impl Leadership {
 
     fn complain(&self, verb: &str, error: &anyhow::Error) {
         let (namespace, lease) = (self.api.namespace(), self.settings.lease_name.as_str());
-        tracing::warn!(namespace, lease, %error, "cannot {verb} the Lease; is the output of `berth manifests` applied?");
+        let error = format!("{error:#}");
+        tracing::warn!(namespace, lease, error, "cannot {verb} the Lease; is the output of `berth manifests` applied?");
     }
 }
 

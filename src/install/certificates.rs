@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
@@ -12,6 +13,7 @@ use rcgen::{
     KeyPair, KeyUsagePurpose,
 };
 use ring::rand::{SecureRandom, SystemRandom};
+use rustls::crypto::CryptoProvider;
 
 pub const CA_CERTIFICATE: &str = "ca.crt";
 pub const SERVER_CERTIFICATE: &str = "tls.crt";
@@ -100,6 +102,12 @@ impl CertDir {
             .and_then(|mut file| file.write_all(contents.as_bytes()))
             .map_err(|cause| CertificateError::Write { path, cause })
     }
+}
+
+/// The one provider in the program, as kube uses it too.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, which Kubernetes does not require")]
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn issue(host: &str) -> Result<[(&'static str, String); 5], rcgen::Error> {

@@ -19,7 +19,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::install::certificates::{CA_CERTIFICATE, CertDir, SERVER_CERTIFICATE, SERVER_KEY};
+use crate::install::certificates::{CA_CERTIFICATE, CertDir, SERVER_CERTIFICATE, SERVER_KEY, crypto};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the 90 s after which Go's clients drop an idle connection, so that they never race with us.
@@ -45,11 +45,10 @@ pub fn acceptor(certs: &CertDir) -> Result<TlsAcceptor> {
     }
     let key = PrivateKeyDer::from_pem_slice(certs.read(SERVER_KEY)?.as_bytes())
         .with_context(|| format!("{} holds no PEM private key", named(SERVER_KEY)))?;
-    let crypto = Arc::new(rustls::crypto::ring::default_provider());
     // The API server shows no certificate, so routes decide whether they need one.
     let clients =
-        WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto.clone()).allow_unauthenticated().build()?;
-    let mut config = ServerConfig::builder_with_provider(crypto)
+        WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto()).allow_unauthenticated().build()?;
+    let mut config = ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(clients)
         .with_single_cert(certificates(SERVER_CERTIFICATE)?, key)
