@@ -17,6 +17,9 @@ pub enum Failure {
     /// The object is not as the caller believed. That is routine, and a fresh read settles it.
     #[error("{0}")]
     Outdated(String),
+    /// The request has certainly had no effect.
+    #[error("{0}")]
+    Refused(String),
     #[error("{0}")]
     Other(String),
 }
@@ -85,6 +88,9 @@ impl Objects<'_> {
             Ok(Ok(text)) => Ok(text),
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
                 Err(Failure::Outdated(status.message))
+            }
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 413 | 422) => {
+                Err(Failure::Refused(status.message))
             }
             Ok(Err(kube::Error::Api(status))) => Err(Failure::Other(status.message)),
             Ok(Err(error)) => Err(Failure::Other(error.to_string())),

@@ -245,7 +245,7 @@ impl Controller {
         self.state.agenda.retry_later(errand.key.clone());
         match failure {
             Failure::Outdated(error) => tracing::debug!(object = ?errand.key, error, "the object changed; retrying"),
-            Failure::Other(error) => {
+            Failure::Refused(error) | Failure::Other(error) => {
                 tracing::warn!(object = ?errand.key, error, "a request failed; retrying");
                 let message = format!("berth will retry a request that failed: {error}");
                 self.tell_once(Errand {

@@ -1,0 +1,194 @@
+//! One cycle of a tree: every queue puts its head forward, and the heads take turns at the quota.
+
+use std::collections::BTreeMap;
+
+use super::ask::Counts;
+use super::flavor::{Attempt, Choices, Mode, Resume, Search};
+use super::order::{Line, Ticket};
+use super::preempt::{Cause, Contest};
+use super::quota::{Quota, Usage};
+use super::spec::Victims;
+use super::tree::{Holder, Member, MemberId, Tree};
+use super::turns::{Entry, Turns};
+use super::{WorkloadId, guard};
+use crate::api::config::PreemptionStrategy;
+
+#[derive(Debug)]
+pub struct Grant {
+    pub member: MemberId,
+    pub ticket: Ticket,
+    pub counts: Counts,
+    pub flavors: Choices,
+}
+
+#[derive(Debug)]
+pub struct Preemption {
+    pub preemptor: WorkloadId,
+    pub victim: WorkloadId,
+    pub cause: Cause,
+}
+
+/// What a cycle decided. The tree is as it was until the caller files the Workloads anew.
+#[derive(Debug, Default)]
+pub struct Round {
+    pub grants: Vec<Grant>,
+    pub preemptions: Vec<Preemption>,
+    /// Queues whose head found victims, but lost them or their room to an earlier head.
+    pub skipped_preemptors: Vec<MemberId>,
+    pub heads: usize,
+    /// Whether another cycle could decide something.
+    pub again: bool,
+}
+
+/// What the heads that have had their turn mean for the next.
+#[derive(Default)]
+struct Bookings<'a> {
+    booked: Usage,
+    /// The part of `booked` that is admitted in this cycle.
+    granted: Usage,
+    victims: BTreeMap<WorkloadId, &'a Holder>,
+}
+
+impl Tree {
+    pub fn cycle(&mut self, strategies: &[PreemptionStrategy], now: i64) -> Round {
+        if std::mem::take(&mut self.wake_due) {
+            self.lines.iter_mut().for_each(Line::wake);
+            self.alert.extend((0..self.lines.len()).filter(|member| !self.lines[*member].is_empty()));
+        }
+        self.stirred = false;
+        if !self.promising && !self.is_worth_trying(!strategies.is_empty()) {
+            self.rest();
+            return Round::default();
+        }
+        self.promising = true;
+
+        let Self { quota, members, lines, repeats, alert, resumes, .. } = self;
+        let (mut round, mut entries, mut moved, mut flavors_left) = (Round::default(), Vec::new(), false, 0);
+        alert.retain(|&index| {
+            let (member, line) = (&members[index], &mut lines[index]);
+            let Some(ticket) = line.head(&member.scores) else { return false };
+            let (id, before) = (ticket.rank.id, resumes.remove(&index).filter(|resume| resume.id == ticket.rank.id));
+            let guarded = guard::holds(line, ticket.rank, member, quota, now);
+            let contest = Contest { quota, members, member, rank: ticket.rank, repeats, strategies };
+            let start_from = before.as_ref().map_or(&[][..], |resume| &resume.from);
+            let attempt = Search { contest, ask: &ticket.class.ask, start_from, guarded: &guarded }.run();
+
+            let attempts = before.as_ref().map_or(1, |resume| resume.attempts + 1);
+            let goes_on = attempt.resume_from.iter().any(|from| *from > 0) && attempts <= member.spec.most_flavors();
+            if goes_on {
+                resumes.insert(index, Resume { id, from: attempt.resume_from.clone(), attempts });
+            } else if attempt.mode < Mode::Preempt && !member.spec.strict {
+                line.set_aside(&ticket);
+                moved = true;
+            }
+            if goes_on || before.is_some() {
+                flavors_left = member.spec.most_flavors().max(flavors_left);
+            }
+            if attempt.mode > Mode::NoFit {
+                entries.push(Entry {
+                    member: index,
+                    node: member.node,
+                    goes_first: repeats.goes_first(id),
+                    ticket,
+                    attempt,
+                });
+            }
+            true
+        });
+        round.heads = alert.len();
+
+        if entries.iter().any(|entry| entry.attempt.mode >= Mode::Preempt) {
+            let (mut turns, mut bookings) = (Turns::new(entries, quota, !strategies.is_empty()), Bookings::default());
+            while let Some(entry) = turns.next(quota) {
+                let member = &members[entry.member];
+                if bookings.take_turn(&entry, member, quota, &mut round) {
+                    resumes.remove(&entry.member);
+                    if entry.attempt.mode == Mode::Preempt && !member.spec.strict {
+                        lines[entry.member].put_in_front(entry.ticket);
+                    }
+                }
+            }
+            quota.give_back(&bookings.booked);
+        }
+
+        moved |= !round.grants.is_empty() || !round.preemptions.is_empty();
+        self.idle_cycles = if moved { 0 } else { self.idle_cycles + 1 };
+        round.again = self.idle_cycles <= flavors_left;
+        if !round.again {
+            self.resumes.clear();
+        }
+        round
+    }
+
+    /// Ends the search at once, with the result that trying every class would have.
+    fn rest(&mut self) {
+        self.resumes.clear();
+        self.alert.retain(|&member| {
+            let strict = self.members[member].spec.strict;
+            if !strict {
+                self.lines[member].set_all_aside();
+            }
+            strict && !self.lines[member].is_empty()
+        });
+    }
+}
+
+impl<'a> Bookings<'a> {
+    /// Returns whether the head gets its quota, now or once its victims have gone.
+    fn take_turn(&mut self, entry: &Entry<'a>, member: &Member, quota: &mut Quota, round: &mut Round) -> bool {
+        let attempt = &entry.attempt;
+        if attempt.mode == Mode::NoVictims {
+            // A queue that cannot be sure to get lent quota back does not lend what its head waits for.
+            if member.spec.preemption.in_cohort != Victims::Any {
+                let unused = |&(cell, amount)| (cell, quota.unused(cell, attempt.height > 0).min(amount));
+                let held: Usage = attempt.usage.iter().map(unused).collect();
+                self.book(&held, quota);
+            }
+            return false;
+        }
+        if !self.still_fits(attempt, quota) {
+            round.skipped_preemptors.extend((attempt.mode == Mode::Preempt).then_some(entry.member));
+            return false;
+        }
+        self.book(&attempt.usage, quota);
+        for victim in &attempt.victims {
+            self.victims.insert(victim.holder.id, victim.holder);
+            if !victim.holder.evicted {
+                let preemptor = entry.ticket.rank.id;
+                round.preemptions.push(Preemption { preemptor, victim: victim.holder.id, cause: victim.cause });
+            }
+        }
+        if attempt.mode == Mode::Fit {
+            self.granted.extend_from_slice(&attempt.usage);
+            let (counts, flavors) = (attempt.counts.clone(), attempt.flavors.clone());
+            round.grants.push(Grant { member: entry.member, ticket: entry.ticket.clone(), counts, flavors });
+        }
+        true
+    }
+
+    fn still_fits(&self, attempt: &Attempt, quota: &mut Quota) -> bool {
+        if attempt.victims.iter().any(|victim| self.victims.contains_key(&victim.holder.id)) {
+            return false;
+        }
+        let leaving = || self.victims.values().copied().chain(attempt.victims.iter().map(|victim| victim.holder));
+        leaving().for_each(|holder| quota.give_back(&holder.usage));
+        let fits = quota.fits(&attempt.usage);
+        leaving().for_each(|holder| quota.take(&holder.usage));
+        fits && (attempt.mode != Mode::Fit || self.victims.is_empty() || self.fits_today(attempt, quota))
+    }
+
+    /// Victims hold their quota until they have stopped, so an admission must fit beside them and the earlier ones.
+    fn fits_today(&self, attempt: &Attempt, quota: &mut Quota) -> bool {
+        quota.give_back(&self.booked);
+        quota.take(&self.granted);
+        let fits = quota.fits(&attempt.usage);
+        quota.give_back(&self.granted);
+        quota.take(&self.booked);
+        fits
+    }
+
+    fn book(&mut self, usage: &Usage, quota: &mut Quota) {
+        quota.take(usage);
+        self.booked.extend_from_slice(usage);
+    }
+}

@@ -1,0 +1,290 @@
+//! What happens to one Workload because of its own state, its queues' state and the time.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::checks;
+use super::spec::{LocalSpec, QueueSpec};
+use super::workload::{Workload, after, seconds_between};
+use super::write::{Change, Happening};
+use crate::api::config::{Config, RequeuingStrategy};
+use crate::api::kueue::{
+    Admission, CheckState, Conditions, EvictionCount, RequeueState, StopPolicy, condition, reason, whole_seconds,
+};
+use crate::model::reason::QueueReason;
+
+pub struct Surroundings<'a> {
+    pub config: &'a Config,
+    pub local: Option<&'a LocalSpec>,
+    /// The queue in which it holds quota, or else the one that its LocalQueue names.
+    pub queue: Option<&'a QueueSpec>,
+    pub now: Timestamp,
+}
+
+/// Makes the changes that are due, and returns when to look again.
+pub fn advance(workload: &mut Workload, around: &Surroundings) -> Option<Timestamp> {
+    if !workload.is_writable(around.now) {
+        return workload.refusal.as_ref().map(|refusal| refusal.until);
+    }
+    if workload.facts.deleting {
+        return None;
+    }
+    if let Some(finished) = workload.since(condition::FINISHED) {
+        return expire(workload, finished, around);
+    }
+    release_if_ownerless(workload, around.now);
+    if !workload.facts.active {
+        evict_deactivated(workload, around.now);
+        return None;
+    }
+    if workload.is(condition::DEACTIVATION_TARGET) {
+        workload.request(Change::Deactivate);
+        return None;
+    }
+    if let Some(queue) = around.queue {
+        checks::sync(workload, queue, around.now);
+    }
+    if let Some(message) = checks::describe(workload, CheckState::Rejected) {
+        deactivate(workload, reason::ADMISSION_CHECK, "AdmissionCheckRejected", message, around.now);
+        None
+    } else if workload.admission().is_none() {
+        requeue(workload, around)
+    } else if workload.status().admission.is_some() && !workload.is(condition::EVICTED) {
+        supervise(workload, around)
+    } else {
+        None
+    }
+}
+
+fn expire(workload: &mut Workload, finished: Timestamp, around: &Surroundings) -> Option<Timestamp> {
+    let due = after(finished, around.config.object_retention_policies.workloads.after_finished?);
+    if due <= around.now && workload.request(Change::Delete) {
+        workload.announce(Happening::Expired);
+    }
+    Some(due).filter(|due| *due > around.now)
+}
+
+pub fn reserve(workload: &mut Workload, admission: Admission, queue: &QueueSpec, now: Timestamp) {
+    let mut message = reservation_message(&admission);
+    workload.edit().admission = Some(admission);
+    workload.overtaken_since = None;
+    checks::sync(workload, queue, now);
+    let checks = checks::unready(workload);
+    let awaits_checks = !checks.is_empty();
+    if awaits_checks {
+        message = format!("{message}. {}", QueueReason::AwaitingChecks { checks });
+    }
+    workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, now);
+    for kind in [condition::EVICTED, condition::PREEMPTED] {
+        if let Some(past) = workload.status().conditions.holding(kind).map(|it| format!("Earlier: {}", it.message)) {
+            workload.set_condition(kind, false, reason::QUOTA_RESERVED, &past, now);
+        }
+    }
+    workload.announce(Happening::Reserved { waited: workload.seconds_queued(now), awaits_checks });
+    if !awaits_checks {
+        admit(workload, None, now);
+    }
+}
+
+fn reservation_message(admission: &Admission) -> String {
+    format!("Quota reserved in ClusterQueue {}", admission.cluster_queue)
+}
+
+fn admit(workload: &mut Workload, for_checks: Option<f64>, now: Timestamp) {
+    workload.set_condition(condition::ADMITTED, true, reason::ADMITTED, "The job may run", now);
+    workload.announce(Happening::Admitted { waited: workload.seconds_queued(now), for_checks });
+}
+
+/// Step one of an eviction. The quota stays held until the job's controller has stopped the job.
+pub fn evict(workload: &mut Workload, why: &'static str, cause: &str, message: &str, now: Timestamp) {
+    let full_reason = match (why, cause) {
+        (reason::DEACTIVATED, cause) if !cause.is_empty() => format!("{}{cause}", reason::DEACTIVATED_DUE_TO),
+        _ => why.to_owned(),
+    };
+    let still_stopping = workload.is(condition::EVICTED);
+    workload.set_condition(condition::EVICTED, true, &full_reason, message, now);
+    checks::reset(workload, now);
+    if workload.admission().is_none() || still_stopping {
+        return;
+    }
+    let counts = &mut workload.edit().scheduling_stats.get_or_insert_default().evictions;
+    let known = counts.iter_mut().find(|it| it.reason == why && it.underlying_cause == cause);
+    let first_time = known.map(|it| it.count = it.count.saturating_add(1)).is_none();
+    counts.extend(first_time.then(|| EvictionCount { reason: why.into(), underlying_cause: cause.into(), count: 1 }));
+    let since_ready = workload.since(condition::PODS_READY).map(|ready| seconds_between(ready, now));
+    workload.announce(Happening::Evicted {
+        reason: why,
+        cause: cause.into(),
+        message: message.into(),
+        first_time,
+        since_ready,
+    });
+}
+
+/// Step two of an eviction, for a Workload that has no job whose controller could take it.
+fn release_if_ownerless(workload: &mut Workload, now: Timestamp) {
+    let is_due = !workload.facts.has_owner && workload.is_saved() && workload.admission().is_some();
+    let Some(evicted) = workload.status().conditions.holding(condition::EVICTED).filter(|_| is_due).cloned() else {
+        return;
+    };
+    release(workload, reason::PENDING, &evicted.message, now);
+    let at_once = [reason::PREEMPTED, reason::NODE_FAILURES].contains(&evicted.reason.as_str());
+    workload.set_condition(condition::REQUEUED, at_once, &evicted.reason, &evicted.message, now);
+}
+
+fn release(workload: &mut Workload, why: &str, message: &str, now: Timestamp) {
+    let generation = workload.facts.generation;
+    workload.edit().release_quota(why, message, generation, now);
+}
+
+/// Records the cause first, since `spec.active` cannot be written together with the status.
+fn deactivate(workload: &mut Workload, cause: &str, event: &'static str, message: String, now: Timestamp) {
+    workload.set_condition(condition::DEACTIVATION_TARGET, true, cause, &message, now);
+    workload.announce(Happening::Warning { reason: event, message });
+}
+
+fn evict_deactivated(workload: &mut Workload, now: Timestamp) {
+    if let Some(target) = workload.status().conditions.holding(condition::DEACTIVATION_TARGET).cloned() {
+        workload.edit().conditions.retain(|it| it.type_ != condition::DEACTIVATION_TARGET);
+        let message = format!("{}. {}", target.message, QueueReason::Deactivated);
+        evict(workload, reason::DEACTIVATED, &target.reason, &message, now);
+    } else if !workload.is(condition::EVICTED) {
+        evict(workload, reason::DEACTIVATED, "", &QueueReason::Deactivated.to_string(), now);
+    }
+    if workload.status().requeue_state.is_some() {
+        workload.edit().requeue_state = None;
+    }
+    // Once it is reactivated, a job that ran out of time starts with its full allowance.
+    let evicted = workload.status().conditions.holding(condition::EVICTED);
+    let ran_out = evicted.is_some_and(|it| it.reason.ends_with(reason::MAXIMUM_EXECUTION_TIME_EXCEEDED));
+    if ran_out && workload.status().accumulated_past_execution_time_seconds.is_some() {
+        workload.edit().accumulated_past_execution_time_seconds = None;
+    }
+}
+
+/// Lets an evicted Workload back into the queue once what kept it out is over.
+fn requeue(workload: &mut Workload, around: &Surroundings) -> Option<Timestamp> {
+    if let Some(until) = backoff_end(workload) {
+        if until > around.now {
+            return Some(until);
+        }
+        let state = &mut workload.edit().requeue_state;
+        *state = state
+            .take()
+            .and_then(|state| state.count)
+            .map(|count| RequeueState { count: Some(count), requeue_at: None });
+    }
+    let held = workload.status().conditions.of_type(condition::REQUEUED).filter(|it| it.status == "False")?;
+    let (why, message) = match held.reason.as_str() {
+        why if why.starts_with(reason::DEACTIVATED) => (reason::REACTIVATED, "The Workload is active again"),
+        reason::PODS_READY_TIMEOUT | reason::ADMISSION_CHECK => (reason::BACKOFF_FINISHED, "The back-off is over"),
+        reason::LOCAL_QUEUE_STOPPED if around.local?.stop == StopPolicy::None => {
+            (reason::LOCAL_QUEUE_RESTARTED, "The LocalQueue is no longer stopped")
+        }
+        reason::CLUSTER_QUEUE_STOPPED if around.queue?.stop == StopPolicy::None => {
+            (reason::CLUSTER_QUEUE_RESTARTED, "The ClusterQueue is no longer stopped")
+        }
+        _ => return None,
+    };
+    workload.set_condition(condition::REQUEUED, true, why, message, around.now);
+    None
+}
+
+pub fn backoff_end(workload: &Workload) -> Option<Timestamp> {
+    Some(workload.status().requeue_state.as_ref()?.requeue_at.as_ref()?.0)
+}
+
+fn back_off(workload: &mut Workload, until: Timestamp) {
+    let until = backoff_end(workload).map_or(until, |known| known.max(until));
+    workload.edit().requeue_state.get_or_insert_default().requeue_at = Some(whole_seconds(until));
+}
+
+/// Looks after a Workload that holds quota and has not been evicted.
+fn supervise(workload: &mut Workload, around: &Surroundings) -> Option<Timestamp> {
+    let now = around.now;
+    if let Some(message) = checks::describe(workload, CheckState::Retry) {
+        if let Some(until) = checks::retry_time(workload).filter(|until| *until > now) {
+            back_off(workload, until);
+        }
+        evict(workload, reason::ADMISSION_CHECK, "", &message, now);
+        return None;
+    }
+    if !workload.is(condition::ADMITTED) {
+        admit_or_cancel(workload, around);
+    }
+    let admitted = workload.since(condition::ADMITTED)?;
+    if around.local.is_some_and(|local| local.stop == StopPolicy::HoldAndDrain) {
+        evict(workload, reason::LOCAL_QUEUE_STOPPED, "", "The LocalQueue is being drained", now);
+        return None;
+    }
+    if around.queue.is_some_and(|queue| queue.stop == StopPolicy::HoldAndDrain) {
+        evict(workload, reason::CLUSTER_QUEUE_STOPPED, "", "The ClusterQueue is being drained", now);
+        return None;
+    }
+    let (out_of_time, unready) =
+        (run_deadline(workload, admitted), readiness_deadline(workload, admitted, around.config));
+    if out_of_time.is_some_and(|deadline| deadline <= now) {
+        let (cause, limit) = (reason::MAXIMUM_EXECUTION_TIME_EXCEEDED, workload.facts.max_run_seconds?);
+        deactivate(workload, cause, cause, format!("The job has used up its maximum execution time of {limit}s"), now);
+    } else if let Some((_, cause)) = unready.filter(|(deadline, _)| *deadline <= now) {
+        time_out(workload, cause, &around.config.wait_for_pods_ready.requeuing_strategy, now);
+    }
+    let deadlines = [out_of_time, unready.map(|(deadline, _)| deadline), protected_until(workload, around.queue)];
+    deadlines.into_iter().flatten().filter(|deadline| *deadline > now).min()
+}
+
+/// A reservation that waits for checks ends when they pass, or when one of its queues stops or goes.
+fn admit_or_cancel(workload: &mut Workload, around: &Surroundings) {
+    let local_open = around.local.is_some_and(|local| local.stop == StopPolicy::None);
+    if !local_open || around.queue.is_none_or(|queue| queue.terminating || queue.stop != StopPolicy::None) {
+        checks::reset(workload, around.now);
+        release(
+            workload,
+            reason::INADMISSIBLE,
+            "Its queue was stopped or deleted before the checks passed",
+            around.now,
+        );
+    } else if let Some(admission) = workload.admission().filter(|_| checks::unready(workload).is_empty()) {
+        let message = reservation_message(admission);
+        let for_checks =
+            workload.since(condition::QUOTA_RESERVED).map(|reserved| seconds_between(reserved, around.now));
+        workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, around.now);
+        admit(workload, for_checks, around.now);
+    }
+}
+
+/// The end of its minimum run time.
+pub fn protected_until(workload: &Workload, queue: Option<&QueueSpec>) -> Option<Timestamp> {
+    Some(after(workload.since(condition::ADMITTED)?, queue?.min_run_time?))
+}
+
+fn run_deadline(workload: &Workload, admitted: Timestamp) -> Option<Timestamp> {
+    let used = workload.status().accumulated_past_execution_time_seconds.unwrap_or(0);
+    let left = workload.facts.max_run_seconds?.saturating_sub(used);
+    Some(after(admitted, Duration::from_secs(left.try_into().unwrap_or(0))))
+}
+
+fn readiness_deadline(workload: &Workload, admitted: Timestamp, config: &Config) -> Option<(Timestamp, &'static str)> {
+    let settings = &config.wait_for_pods_ready;
+    match workload.status().conditions.of_type(condition::PODS_READY) {
+        Some(ready) if ready.status == "True" => None,
+        Some(lost) if lost.reason == reason::WAIT_FOR_RECOVERY => {
+            Some((after(lost.last_transition_time.0, settings.recovery_timeout()?), reason::WAIT_FOR_RECOVERY))
+        }
+        _ => Some((after(admitted, settings.timeout), reason::WAIT_FOR_START)),
+    }
+}
+
+fn time_out(workload: &mut Workload, cause: &str, strategy: &RequeuingStrategy, now: Timestamp) {
+    let earlier = workload.status().requeue_state.as_ref().and_then(|state| state.count).unwrap_or(0).max(0);
+    if let Some(limit) = strategy.backoff_limit_count.filter(|limit| earlier.unsigned_abs() >= *limit) {
+        let message = format!("Its pods were not ready in time, and it has used all {limit} of its retries");
+        return deactivate(workload, reason::REQUEUING_LIMIT_EXCEEDED, reason::REQUEUING_LIMIT_EXCEEDED, message, now);
+    }
+    let doubled = strategy.backoff_base_seconds.saturating_mul(2_u32.saturating_pow(earlier.unsigned_abs()));
+    back_off(workload, after(now, Duration::from_secs(doubled.min(strategy.backoff_max_seconds).into())));
+    workload.edit().requeue_state.get_or_insert_default().count = Some(earlier.saturating_add(1));
+    let message = "Its pods were not all ready within the timeout of waitForPodsReady; their events say why";
+    evict(workload, reason::PODS_READY_TIMEOUT, cause, message, now);
+}

@@ -1,0 +1,58 @@
+//! Ends preemption loops.
+//!
+//! The policies alone allow two: a victim takes the freed quota back before its preemptor does, and Workloads evict
+//! each other in turn. Neither rule here acts before a pair has met twice, so ordinary decisions are untouched.
+
+use std::collections::BTreeMap;
+
+use crate::queueing::WorkloadId;
+
+/// After evicting the same victim this often in vain, a preemptor goes first in every cycle.
+const IN_VAIN_TO_GO_FIRST: u8 = 2;
+/// Until a Workload of the tree ends, no Workload evicts another more often than this.
+const MOST_EVICTIONS: u8 = 3;
+
+/// Counts are by preemptor and victim.
+#[derive(Debug, Default)]
+pub struct Repeats {
+    /// The preemptor of each victim that still holds quota. An eviction counts only once it has taken effect.
+    under_way: BTreeMap<WorkloadId, WorkloadId>,
+    since_last_end: BTreeMap<(WorkloadId, WorkloadId), u8>,
+    since_admission: BTreeMap<WorkloadId, BTreeMap<WorkloadId, u8>>,
+}
+
+impl Repeats {
+    pub fn evicting(&mut self, preemptor: WorkloadId, victim: WorkloadId) {
+        self.under_way.insert(victim, preemptor);
+        self.since_admission.entry(preemptor).or_default();
+    }
+
+    /// A Workload gave its quota back. `preempted` is false if anything else was the cause.
+    pub fn released(&mut self, holder: WorkloadId, preempted: bool) {
+        match self.under_way.remove(&holder).filter(|_| preempted) {
+            Some(preemptor) => {
+                let in_vain = self.since_admission.get_mut(&preemptor).map(|counts| counts.entry(holder).or_default());
+                for count in in_vain.into_iter().chain([self.since_last_end.entry((preemptor, holder)).or_default()]) {
+                    *count = count.saturating_add(1);
+                }
+            }
+            None => self.since_last_end.clear(),
+        }
+    }
+
+    pub fn left_the_line(&mut self, id: WorkloadId) {
+        self.since_admission.remove(&id);
+    }
+
+    pub fn awaits_victims(&self, preemptor: WorkloadId) -> bool {
+        self.since_admission.contains_key(&preemptor) && self.under_way.values().any(|by| *by == preemptor)
+    }
+
+    pub fn goes_first(&self, id: WorkloadId) -> bool {
+        self.since_admission.get(&id).is_some_and(|counts| counts.values().any(|n| *n >= IN_VAIN_TO_GO_FIRST))
+    }
+
+    pub(super) fn is_spent(&self, preemptor: WorkloadId, victim: WorkloadId) -> bool {
+        self.since_last_end.get(&(preemptor, victim)).is_some_and(|count| *count >= MOST_EVICTIONS)
+    }
+}

@@ -1,0 +1,65 @@
+//! A quick test that spares a tree the walk through its lines when nobody in them can start.
+//!
+//! It may say yes in vain, but never no wrongly.
+
+use super::order::Class;
+use super::quota::{CellId, Quota};
+use super::spec::Victims;
+use super::tree::{Member, Tree};
+use crate::model::Amount;
+
+/// What one queue could get, by waiting for nothing or by preemption.
+struct Prospect<'a> {
+    member: &'a Member,
+    quota: &'a Quota,
+    /// The lowest priorities that hold quota in the queue itself, and in any queue that borrows.
+    lowest_own: Option<i32>,
+    lowest_borrower: Option<i32>,
+    preempts_to_borrow: bool,
+}
+
+fn lowest_priority(member: &Member) -> Option<i32> {
+    member.holders.first_key_value().map(|(seniority, _)| seniority.priority)
+}
+
+impl Tree {
+    pub(super) fn is_worth_trying(&self, fair_sharing: bool) -> bool {
+        let reclaims = self.alert.iter().any(|index| self.members[*index].spec.preemption.in_cohort != Victims::Nobody);
+        let borrowers = self.members.iter().take_while(|_| reclaims).filter(|member| self.quota.borrows(member.node));
+        let lowest_borrower = borrowers.filter_map(lowest_priority).min();
+        self.alert.iter().any(|&index| {
+            let (member, line) = (&self.members[index], &self.lines[index]);
+            let prospect = Prospect {
+                member,
+                quota: &self.quota,
+                lowest_own: lowest_priority(member),
+                lowest_borrower,
+                preempts_to_borrow: member.spec.preemption.evicts_to_borrow(fair_sharing),
+            };
+            if member.spec.strict {
+                line.head(&member.scores).is_some_and(|head| prospect.is_open_to(&head.class))
+            } else {
+                line.to_try().any(|(_, class)| prospect.is_open_to(class))
+            }
+        })
+    }
+}
+
+impl Prospect<'_> {
+    fn is_open_to(&self, class: &Class) -> bool {
+        class.ask.parts.iter().all(|part| {
+            part.allowed_flavors().any(|flavor| {
+                let mut usage = part.usage(self.member, flavor, class.ask.min_counts());
+                usage.all(|(cell, amount)| self.might_get(cell, amount, class.priority))
+            })
+        })
+    }
+
+    fn might_get(&self, cell: CellId, amount: Amount, priority: i32) -> bool {
+        let policy = &self.member.spec.preemption;
+        let reaches = |victims: Victims, lowest: Option<i32>| lowest.is_some_and(|it| victims.reaches(priority, it));
+        let has_victims = reaches(policy.in_queue, self.lowest_own) || reaches(policy.in_cohort, self.lowest_borrower);
+        amount <= self.quota.available(cell)
+            || (has_victims && self.quota.is_conceivable(cell, amount, self.preempts_to_borrow))
+    }
+}

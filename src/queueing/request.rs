@@ -1,0 +1,167 @@
+//! What one pod of a pod set counts for, and where each figure comes from.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::LimitRange;
+use k8s_openapi::apimachinery::pkg::api::resource;
+
+use super::template::PodSet;
+use crate::api::config::{self, Transformation, TransformationStrategy};
+use crate::api::quantity::Quantity;
+use crate::model::pod::{ContainerShape, peak};
+use crate::model::reason::{Breach, Need, Origin};
+use crate::model::resources::CPU;
+use crate::model::{Amount, Name, Resources};
+
+/// One item of a LimitRange.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LimitRule {
+    /// Otherwise it is for each container.
+    for_pods: bool,
+    default_limits: Resources,
+    default_requests: Resources,
+    min: Resources,
+    max: Resources,
+}
+
+/// What else decides a pod's requests.
+pub struct Defaults<'a> {
+    pub limit_rules: Vec<(&'a Name, &'a LimitRule)>,
+    pub overheads: &'a BTreeMap<Name, Resources>,
+    pub config: &'a config::Resources,
+}
+
+#[derive(Debug, Default)]
+pub struct Request {
+    pub per_pod: Resources,
+    /// The last entry for a resource counts.
+    origins: Vec<(Name, Origin)>,
+}
+
+impl LimitRule {
+    pub fn all_of(range: &LimitRange) -> Vec<Self> {
+        let items = range.spec.iter().flat_map(|spec| &spec.limits);
+        let rules = items.filter(|item| item.type_ == "Pod" || item.type_ == "Container").map(|item| Self {
+            for_pods: item.type_ == "Pod",
+            default_limits: core_amounts(item.default.as_ref()),
+            default_requests: core_amounts(item.default_request.as_ref()),
+            min: core_amounts(item.min.as_ref()),
+            max: core_amounts(item.max.as_ref()),
+        });
+        rules.collect()
+    }
+}
+
+/// The API server has checked these quantities, so one that we cannot read is too large, and stays so.
+pub fn core_amounts(list: Option<&BTreeMap<String, resource::Quantity>>) -> Resources {
+    let amount = |text: &str| Amount::parse(&Quantity::new(text)).unwrap_or(Amount::MAX);
+    list.into_iter().flatten().map(|(name, quantity)| (Name::new(name), amount(&quantity.0))).collect()
+}
+
+impl Request {
+    pub fn of(set: &PodSet, defaults: &Defaults) -> Result<Self, Box<Breach>> {
+        let mut request = Self::default();
+        let mut containers = set.containers.clone();
+        for container in &mut containers {
+            request.fill_in(container, defaults)?;
+        }
+        let mut total = peak(&containers, |container| &container.requests);
+        total.fill_from(&set.pod_level.limits);
+        set.pod_level.requests.iter().for_each(|(name, amount)| *total.entry(name) = amount);
+        total.add(&set.overhead);
+        let class = set.runtime_class.as_ref().filter(|_| set.overhead.is_empty());
+        if let Some((class, overhead)) = class.and_then(|class| defaults.overheads.get_key_value(class)) {
+            total.add(overhead);
+            request
+                .origins
+                .extend(overhead.iter().map(|(name, _)| (name.clone(), Origin::RuntimeClass(class.clone()))));
+        }
+        request.check_bounds(None, &total, defaults)?;
+
+        total
+            .retain(|name, _| !defaults.config.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        let total = request.transform(total, &defaults.config.transformations);
+        let rounded =
+            |name: &Name, amount: Amount| if name == CPU { amount } else { Amount::from_units(amount.units()) };
+        request.per_pod = total.iter().map(|(name, amount)| (name.clone(), rounded(name, amount))).collect();
+        Ok(request)
+    }
+
+    pub fn need(&self, resource: &Name, amount: Amount) -> Need {
+        let origin = self.origins.iter().rfind(|(name, _)| name == resource).map(|(_, origin)| origin.clone());
+        Need { resource: resource.clone(), amount, origin }
+    }
+
+    fn fill_in(&mut self, container: &mut ContainerShape, defaults: &Defaults) -> Result<(), Box<Breach>> {
+        let own_limits = container.limits.clone();
+        let rules = || defaults.limit_rules.iter().filter(|(_, rule)| !rule.for_pods);
+        for (range, rule) in rules() {
+            container.limits.fill_from(&rule.default_limits);
+            self.default_to(&mut container.requests, &rule.default_requests, || Origin::LimitRange((*range).clone()));
+        }
+        self.default_to(&mut container.requests, &own_limits, || Origin::Limit);
+        for (range, rule) in rules() {
+            self.default_to(&mut container.requests, &rule.default_limits, || Origin::LimitRange((*range).clone()));
+        }
+        for (name, amount) in container.requests.iter() {
+            if let Some(bound) = container.limits.find(name).filter(|limit| *limit < amount) {
+                let source = rules()
+                    .find(|(_, rule)| own_limits.find(name).is_none() && rule.default_limits.find(name).is_some());
+                let (need, limit_range) = (self.need(name, amount), source.map(|(range, _)| (*range).clone()));
+                return Err(Box::new(Breach { container: Some(container.name.clone()), need, bound, limit_range }));
+            }
+        }
+        self.check_bounds(Some(&container.name), &container.requests, defaults)?;
+        self.check_bounds(Some(&container.name), &container.limits, defaults)
+    }
+
+    fn default_to(&mut self, requests: &mut Resources, defaults: &Resources, origin: impl Fn() -> Origin) {
+        for (name, amount) in defaults.iter() {
+            if requests.find(name).is_none() {
+                *requests.entry(name) = amount;
+                self.origins.push((name.clone(), origin()));
+            }
+        }
+    }
+
+    fn check_bounds(
+        &self,
+        container: Option<&Name>,
+        amounts: &Resources,
+        defaults: &Defaults,
+    ) -> Result<(), Box<Breach>> {
+        for (range, rule) in defaults.limit_rules.iter().filter(|(_, rule)| rule.for_pods == container.is_none()) {
+            for (name, amount) in amounts.iter() {
+                let above = rule.max.find(name).filter(|max| amount > *max);
+                if let Some(bound) = above.or(rule.min.find(name).filter(|min| amount < *min)) {
+                    let (need, limit_range) = (self.need(name, amount), Some((*range).clone()));
+                    return Err(Box::new(Breach { container: container.cloned(), need, bound, limit_range }));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// One pass: outputs are never inputs.
+    fn transform(&mut self, inputs: Resources, transformations: &[Transformation]) -> Resources {
+        let (mut kept, mut generated) = (inputs.clone(), Resources::default());
+        for rule in transformations {
+            let Some(input) = inputs.find(&rule.input) else { continue };
+            let multiplier = rule.multiply_by.as_ref().and_then(|name| inputs.find(name));
+            let input = multiplier.map_or(input, |multiplier| scale(input, multiplier.millis(), 1000));
+            for (output, factor) in &rule.outputs {
+                *generated.entry(output) += scale(input, factor.nanos().unwrap_or_default(), 1_000_000_000);
+                self.origins.push((output.clone(), Origin::Transformation(Name::new(&rule.input))));
+            }
+            kept.retain(|name, _| name != rule.input || rule.strategy == TransformationStrategy::Retain);
+        }
+        generated.iter().for_each(|(name, amount)| *kept.entry(name) += amount.max(Amount::ZERO));
+        kept
+    }
+}
+
+/// Rounds up, and saturates.
+fn scale(amount: Amount, numerator: i128, denominator: i128) -> Amount {
+    let product = amount.millis().saturating_mul(numerator);
+    Amount::from_millis(product.saturating_add(denominator - 1).div_euclid(denominator))
+}

@@ -1,0 +1,85 @@
+//! What queueing keeps of a pod set. Workloads of the same shape share one copy.
+
+use crate::api::kueue;
+use crate::api::pod::{ContainerView, PodSpecView, RequirementsView};
+use crate::api::quantity::ResourceList;
+use crate::model::pod::{ContainerRole, ContainerShape, Requirements};
+use crate::model::reason::QueueReason;
+use crate::model::selector::NodeRequirement;
+use crate::model::taint::Toleration;
+use crate::model::{Amount, Name, Resources};
+
+/// As written: no request has been defaulted, since the namespace's LimitRanges can still change.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct PodSet {
+    pub name: Name,
+    pub count: u32,
+    pub min_count: Option<u32>,
+    pub containers: Vec<ContainerShape>,
+    pub pod_level: Requirements,
+    pub overhead: Resources,
+    pub runtime_class: Option<Name>,
+    pub nodes: NodeRequirement,
+    pub tolerations: Vec<Toleration>,
+}
+
+impl PodSet {
+    pub fn parse_all(sets: &[kueue::PodSet]) -> Result<Vec<Self>, Box<QueueReason>> {
+        sets.iter().map(Self::parse).collect()
+    }
+
+    fn parse(set: &kueue::PodSet) -> Result<Self, Box<QueueReason>> {
+        let unreadable =
+            |error| QueueReason::Unreadable { error: format!("spec.podSets[{}].template: {error}", set.name) };
+        let unsupported = |feature, field| Err(Box::new(QueueReason::Unsupported { feature, field }));
+        let spec = set.template.view().map_err(|error| unreadable(error.to_string()))?.spec;
+        if set.topology_request.as_ref().is_some_and(|request| request.constrains_placement()) {
+            return unsupported("topology-aware scheduling", "the kueue.x-k8s.io/podset-* annotations");
+        }
+        if !spec.resource_claims.is_empty() {
+            return unsupported("quota for DRA devices", "the pod's resourceClaims");
+        }
+        Ok(Self::of(set, &spec).map_err(unreadable)?)
+    }
+
+    fn of(set: &kueue::PodSet, spec: &PodSpecView) -> Result<Self, String> {
+        let role = |init: &ContainerView| if init.is_sidecar() { ContainerRole::Sidecar } else { ContainerRole::Init };
+        let inits = spec.init_containers.iter().map(|view| (view, role(view)));
+        let containers =
+            inits.chain(spec.containers.iter().map(|view| (view, ContainerRole::App))).map(|(view, role)| {
+                let Requirements { requests, limits } = requirements(&view.resources)?;
+                Ok(ContainerShape { name: view.name.clone(), role, requests, limits })
+            });
+        Ok(Self {
+            name: Name::new(&set.name),
+            count: count_of(set.count),
+            min_count: set.min_count.map(count_of),
+            containers: containers.collect::<Result<_, String>>()?,
+            pod_level: spec.resources.as_ref().map(requirements).transpose()?.unwrap_or_default(),
+            overhead: amounts(&spec.overhead)?,
+            runtime_class: spec.runtime_class_name.clone(),
+            nodes: NodeRequirement::of(spec),
+            tolerations: spec.tolerations.iter().map(Toleration::from).collect(),
+        })
+    }
+
+    /// The pods that still have to run.
+    pub fn remaining(&self, reclaimable: &[kueue::ReclaimablePods]) -> u32 {
+        let done = reclaimable.iter().find(|pods| pods.name == self.name);
+        self.count.saturating_sub(done.map_or(0, |pods| count_of(pods.count)))
+    }
+}
+
+pub fn count_of(count: i32) -> u32 {
+    count.try_into().unwrap_or(0)
+}
+
+fn requirements(view: &RequirementsView) -> Result<Requirements, String> {
+    Ok(Requirements { requests: amounts(&view.requests)?, limits: amounts(&view.limits)? })
+}
+
+fn amounts(list: &ResourceList) -> Result<Resources, String> {
+    let amounts = Resources::parse(list).map_err(|error| error.to_string())?;
+    let negative = amounts.iter().find(|(_, amount)| *amount < Amount::ZERO).map(|(name, _)| name.clone());
+    negative.map_or(Ok(amounts), |name| Err(format!("{name} is negative")))
+}

@@ -1,0 +1,270 @@
+//! What the core keeps of a Workload, and the changes to it that the API server has not confirmed yet.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::ask::JOBS;
+use super::books::{Entry, Holdings};
+use super::order::Ticket;
+use super::quota::LARGEST;
+use super::template::{PodSet, count_of};
+use super::tree::Seniority;
+use super::write::{Change, Happening, Notice, Write};
+use super::{LocalKey, WorkloadId};
+use crate::api::config::RequeuingTimestamp;
+use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
+use crate::model::reason::QueueReason;
+use crate::model::{Amount, Name, ObjectId};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+pub type PodSets = Result<Arc<[PodSet]>, Box<QueueReason>>;
+
+/// All that matters outside the status.
+#[derive(Debug, PartialEq)]
+pub struct Facts {
+    pub object: ObjectId,
+    pub generation: Option<i64>,
+    pub created: Timestamp,
+    pub local: LocalKey,
+    pub priority: i32,
+    pub priority_class: Name,
+    pub max_run_seconds: Option<i32>,
+    pub gates: Option<Name>,
+    pub sets: PodSets,
+    pub active: bool,
+    pub has_owner: bool,
+    pub deleting: bool,
+    /// Only parts of the object could be read, so a write could destroy the rest.
+    pub read_only: bool,
+}
+
+#[derive(Debug)]
+pub struct Workload {
+    pub facts: Facts,
+    pub version: Name,
+    /// With our own changes, which are assumed until the watch shows them or something else in their place.
+    status: WorkloadStatus,
+    unsaved: Option<Box<Unsaved>>,
+    pub refusal: Option<Box<Refusal>>,
+    pub place: Place,
+    pub entry: Option<Entry>,
+    pub timer: Option<Timestamp>,
+    pub overtaken_since: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub enum Place {
+    #[default]
+    Outside,
+    Waiting(Name, Ticket),
+    Holding(Name, Seniority),
+}
+
+#[derive(Debug)]
+struct Unsaved {
+    stored: WorkloadStatus,
+    /// A change other than to the status.
+    request: Option<Change>,
+    /// The status when the write in flight was made.
+    sent: Option<WorkloadStatus>,
+    notices: Vec<Notice>,
+}
+
+/// The API server refused our last write, so the Workload is left alone for a while.
+#[derive(Debug)]
+pub struct Refusal {
+    pub error: String,
+    pub until: Timestamp,
+    pause: Duration,
+}
+
+pub fn after(time: Timestamp, duration: Duration) -> Timestamp {
+    time.checked_add(duration).unwrap_or(Timestamp::MAX)
+}
+
+pub fn seconds_between(from: Timestamp, to: Timestamp) -> f64 {
+    to.duration_since(from).as_secs_f64().max(0.0)
+}
+
+fn held_admission(status: &WorkloadStatus) -> Option<&Admission> {
+    let holds = status.conditions.is_true(condition::QUOTA_RESERVED) && !status.conditions.is_true(condition::FINISHED);
+    status.admission.as_ref().filter(|_| holds)
+}
+
+impl Facts {
+    pub fn of(workload: &kueue::Workload, sets: PodSets, read_only: bool) -> Self {
+        let (metadata, spec, object) = (&workload.metadata, &workload.spec, ObjectId::of(&workload.metadata));
+        let class = spec.priority_class_ref.as_ref();
+        Self {
+            local: LocalKey { namespace: object.namespace.clone(), name: Name::new(&spec.queue_name) },
+            object,
+            generation: metadata.generation,
+            created: metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            priority: spec.priority.unwrap_or(0),
+            priority_class: class.map(|class| Name::new(&class.name)).unwrap_or_default(),
+            max_run_seconds: spec.maximum_execution_time_seconds,
+            gates: workload.admission_gates().map(Name::new),
+            sets,
+            active: spec.active,
+            has_owner: metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty()),
+            deleting: metadata.deletion_timestamp.is_some(),
+            read_only,
+        }
+    }
+}
+
+impl Workload {
+    pub fn new(facts: Facts, version: Name, status: WorkloadStatus) -> Self {
+        let (unsaved, refusal, place, entry, timer, overtaken_since) = Default::default();
+        Self { facts, version, status, unsaved, refusal, place, entry, timer, overtaken_since }
+    }
+
+    /// Every write names the version that it builds on, so the next version is either that write or its end.
+    /// Returns the facts that are replaced.
+    pub fn observe(&mut self, facts: Facts, version: Name, status: WorkloadStatus) -> Facts {
+        let is_ours = |unsaved: &Unsaved| facts == self.facts && unsaved.sent.as_ref() == Some(&status);
+        match self.unsaved.take().filter(|unsaved| is_ours(unsaved)) {
+            Some(unsaved) if self.status != status => {
+                self.unsaved = Some(Box::new(Unsaved { stored: status, sent: None, ..*unsaved }));
+            }
+            _ => self.status = status,
+        }
+        (self.version, self.refusal) = (version, None);
+        std::mem::replace(&mut self.facts, facts)
+    }
+
+    pub fn status(&self) -> &WorkloadStatus {
+        &self.status
+    }
+
+    pub fn stored(&self) -> &WorkloadStatus {
+        self.unsaved.as_ref().map_or(&self.status, |unsaved| &unsaved.stored)
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.unsaved.is_none()
+    }
+
+    pub fn is_writable(&self, now: Timestamp) -> bool {
+        !self.facts.read_only && self.refusal.as_ref().is_none_or(|refusal| refusal.until <= now)
+    }
+
+    fn unsaved(&mut self) -> &mut Unsaved {
+        let stored = &self.status;
+        self.unsaved.get_or_insert_with(|| {
+            Box::new(Unsaved { stored: stored.clone(), request: None, sent: None, notices: vec![] })
+        })
+    }
+
+    pub fn edit(&mut self) -> &mut WorkloadStatus {
+        self.unsaved();
+        &mut self.status
+    }
+
+    pub fn set_condition(&mut self, kind: &str, holds: bool, why: &str, message: &str, now: Timestamp) {
+        let observed_generation = self.facts.generation;
+        self.edit()
+            .conditions
+            .set(kueue::Condition { observed_generation, ..new_condition(kind, holds, why, message, now) });
+    }
+
+    /// Ignored, with a false result, while another change is unconfirmed.
+    pub fn request(&mut self, change: Change) -> bool {
+        let free = self.is_saved();
+        if free {
+            self.unsaved().request = Some(change);
+        }
+        free
+    }
+
+    pub fn notice(&self, what: Happening) -> Notice {
+        let Facts { object, local, priority_class, .. } = &self.facts;
+        let admission = self.status.admission.as_ref().or(self.stored().admission.as_ref());
+        let queue = admission.map(|it| Name::new(&it.cluster_queue)).or_else(|| self.entry.as_ref()?.queue.clone());
+        let (object, local, priority_class) = (object.clone(), local.clone(), priority_class.clone());
+        Notice { object, local, queue: queue.unwrap_or_default(), priority_class, what }
+    }
+
+    /// To be published if the next write succeeds.
+    pub fn announce(&mut self, what: Happening) {
+        self.attach(self.notice(what));
+    }
+
+    pub fn attach(&mut self, notice: Notice) {
+        self.unsaved().notices.push(notice);
+    }
+
+    /// Nothing while a write is in flight.
+    pub fn take_write(&mut self, id: WorkloadId) -> Option<Write> {
+        let unsaved = self.unsaved.as_mut().filter(|unsaved| unsaved.sent.is_none())?;
+        let change = match unsaved.request.take() {
+            Some(request) => request,
+            None if unsaved.stored == self.status => {
+                self.unsaved = None;
+                return None;
+            }
+            None => Change::Status(Box::new((unsaved.stored.clone(), self.status.clone()))),
+        };
+        unsaved.sent = Some(self.status.clone());
+        let notices = std::mem::take(&mut unsaved.notices);
+        Some(Write { id, object: self.facts.object.clone(), version: self.version.clone(), change, notices })
+    }
+
+    pub fn refused(&mut self, error: String, now: Timestamp) {
+        if let Some(unsaved) = self.unsaved.take() {
+            self.status = unsaved.stored;
+        }
+        let pause = self.refusal.as_ref().map_or(Duration::from_secs(1), |last| LONGEST_PAUSE.min(last.pause * 2));
+        self.refusal = Some(Box::new(Refusal { error, until: after(now, pause), pause }));
+    }
+
+    /// When the condition became true.
+    pub fn since(&self, kind: &str) -> Option<Timestamp> {
+        self.status.conditions.holding(kind).map(|condition| condition.last_transition_time.0)
+    }
+
+    pub fn is(&self, kind: &str) -> bool {
+        self.status.conditions.is_true(kind)
+    }
+
+    /// Quota counts as taken from the moment that we decide so, and as free only once that is confirmed.
+    pub fn admission(&self) -> Option<&Admission> {
+        held_admission(&self.status).or_else(|| held_admission(self.stored()))
+    }
+
+    /// Where it stands in line, in seconds.
+    pub fn queued_at(&self, timestamp: RequeuingTimestamp) -> i64 {
+        let eviction = self.status.conditions.holding(condition::EVICTED).filter(|evicted| {
+            evicted.reason == reason::ADMISSION_CHECK
+                || (evicted.reason == reason::PODS_READY_TIMEOUT && timestamp == RequeuingTimestamp::Eviction)
+        });
+        eviction.map_or(self.facts.created, |evicted| evicted.last_transition_time.0).as_second()
+    }
+
+    /// Since it was created or last requeued.
+    pub fn seconds_queued(&self, now: Timestamp) -> f64 {
+        seconds_between(self.since(condition::REQUEUED).unwrap_or(self.facts.created), now)
+    }
+
+    /// What its admission says, less the pods that are done. A figure that cannot be read counts as the largest.
+    pub fn holdings(&self) -> Holdings {
+        let mut holdings = Holdings::new();
+        for assignment in self.admission().iter().flat_map(|admission| &admission.pod_set_assignments) {
+            let set = self.facts.sets.iter().flat_map(|sets| sets.iter()).find(|set| set.name == assignment.name);
+            let admitted = assignment.count.map(count_of).or(set.map(|set| set.count)).unwrap_or(0);
+            let remaining = set.map_or(admitted, |set| set.remaining(&self.status.reclaimable_pods));
+            for (resource, quantity) in &assignment.resource_usage {
+                let Some(flavor) = assignment.flavors.get(resource.as_str()) else { continue };
+                let mut amount = Amount::parse(quantity).unwrap_or(LARGEST).max(Amount::ZERO);
+                if remaining < admitted && resource != JOBS {
+                    amount = Amount::from_millis(amount.millis() / i128::from(admitted)).times(remaining);
+                }
+                holdings.push(((Name::new(flavor), resource.clone()), amount));
+            }
+        }
+        holdings
+    }
+}

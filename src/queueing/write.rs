@@ -1,0 +1,83 @@
+//! Decisions, as values.
+
+use super::preempt::Cause;
+use super::{LocalKey, WorkloadId};
+use crate::api::kueue::WorkloadStatus;
+use crate::model::{Name, ObjectId};
+
+/// A change to one Workload. The core acts as if it had been made, and makes no other to that Workload, until it
+/// sees the next version of the object or hears that the write was refused.
+#[derive(Clone, Debug)]
+pub struct Write {
+    pub id: WorkloadId,
+    pub object: ObjectId,
+    /// The write must fail unless the object still has this resourceVersion.
+    pub version: Name,
+    pub change: Change,
+    /// What has happened if the write succeeds.
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    /// As stored, and as it should be.
+    Status(Box<(WorkloadStatus, WorkloadStatus)>),
+    /// Sets `spec.active` to false.
+    Deactivate,
+    Delete,
+}
+
+/// Something for events and metrics.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub object: ObjectId,
+    pub local: LocalKey,
+    /// Empty if its LocalQueue does not exist.
+    pub queue: Name,
+    pub priority_class: Name,
+    pub what: Happening,
+}
+
+/// Times are in seconds. `waited` runs from when the Workload was created or last requeued.
+#[derive(Clone, Debug)]
+pub enum Happening {
+    Reserved {
+        waited: f64,
+        awaits_checks: bool,
+    },
+    Admitted {
+        waited: f64,
+        for_checks: Option<f64>,
+    },
+    Ready {
+        waited: f64,
+        since_admission: f64,
+    },
+    Evicted {
+        reason: &'static str,
+        cause: String,
+        message: String,
+        first_time: bool,
+        since_ready: Option<f64>,
+    },
+    Preempted {
+        cause: Cause,
+        by_queue: Name,
+        message: String,
+    },
+    /// The victim is named only if it is in the same namespace.
+    Preempting {
+        victim: Option<Name>,
+    },
+    /// The quota of an evicted Workload came back.
+    Released {
+        reason: String,
+        took: f64,
+    },
+    Warning {
+        reason: &'static str,
+        message: String,
+    },
+    Finished,
+    Expired,
+}
