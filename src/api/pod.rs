@@ -16,6 +16,8 @@ pub const NUMA_ANNOTATION: &str = "berth.dev/numa";
 pub const NUMA_NODES_ANNOTATION: &str = "berth.dev/numa-nodes";
 /// Changed by berth to make the scheduler try a refused pod again.
 pub const WAKE_ANNOTATION: &str = "berth.dev/wake";
+/// Starts each of the extender's refusals, which the scheduler copies into the pod's `PodScheduled` condition.
+pub const REFUSAL_PREFIX: &str = "refused by berth: ";
 /// On the mirror of a static pod: the UID by which the kubelet knows it.
 pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 /// Pods of these classes are never held or refused.

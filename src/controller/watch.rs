@@ -57,6 +57,7 @@ type Subscriber<T> = Box<dyn FnMut(Change<T>) + Send>;
 pub struct Watches {
     client: Client,
     feeds: BTreeMap<TypeId, Box<dyn Feed>>,
+    scoped: Vec<BoxFuture<'static, ()>>,
     unsynced: Arc<AtomicUsize>,
 }
 
@@ -72,7 +73,7 @@ impl SyncState {
 
 impl Watches {
     pub fn new(client: Client) -> Self {
-        Self { client, feeds: BTreeMap::new(), unsynced: Arc::default() }
+        Self { client, feeds: BTreeMap::new(), scoped: Vec::new(), unsynced: Arc::default() }
     }
 
     /// Subscribers of the same type share one watch, and are called in turn on its task: they must be quick.
@@ -86,22 +87,30 @@ impl Watches {
         }
     }
 
+    /// A watch of part of a kind. Nobody shares it, but it counts for [`SyncState`].
+    pub fn subscribe_alone<T: Watchable>(&mut self, scope: Scope, subscriber: impl FnMut(Change<T>) + Send + 'static) {
+        self.unsynced.fetch_add(1, Ordering::AcqRel);
+        let feed: Box<Vec<Subscriber<T>>> = Box::new(vec![Box::new(subscriber)]);
+        self.scoped.push(feed.run(self.client.clone(), scope, self.unsynced.clone()));
+    }
+
     pub fn sync_state(&self) -> SyncState {
         SyncState(self.unsynced.clone())
     }
 
     pub(super) fn into_tasks(self) -> Vec<BoxFuture<'static, ()>> {
-        self.feeds.into_values().map(|feed| feed.run(self.client.clone(), self.unsynced.clone())).collect()
+        let start = |feed: Box<dyn Feed>| feed.run(self.client.clone(), Scope::default(), self.unsynced.clone());
+        self.feeds.into_values().map(start).chain(self.scoped).collect()
     }
 }
 
 trait Feed: Any + Send {
-    fn run(self: Box<Self>, client: Client, unsynced: Arc<AtomicUsize>) -> BoxFuture<'static, ()>;
+    fn run(self: Box<Self>, client: Client, scope: Scope, unsynced: Arc<AtomicUsize>) -> BoxFuture<'static, ()>;
 }
 
 impl<T: Watchable> Feed for Vec<Subscriber<T>> {
-    fn run(mut self: Box<Self>, client: Client, unsynced: Arc<AtomicUsize>) -> BoxFuture<'static, ()> {
-        watch(client, Scope::default(), move |change: Change<T>| {
+    fn run(mut self: Box<Self>, client: Client, scope: Scope, unsynced: Arc<AtomicUsize>) -> BoxFuture<'static, ()> {
+        watch(client, scope, move |change: Change<T>| {
             self.iter_mut().for_each(|subscriber| subscriber(change.clone()));
             if matches!(change, Change::Synced) {
                 unsynced.fetch_sub(1, Ordering::AcqRel);

@@ -31,7 +31,7 @@ pub struct ContainerShape {
 }
 
 /// The resources of a pod or template.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodShape {
     /// In the kubelet's order: init containers and sidecars as declared, then app containers.
     pub containers: Vec<ContainerShape>,
@@ -44,7 +44,7 @@ pub struct PodShape {
 }
 
 /// What the kubelet's admission looks at.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodFacts {
     pub shape: PodShape,
     pub node_requirement: NodeRequirement,

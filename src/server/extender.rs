@@ -1,3 +1,122 @@
-pub fn routes(_: crate::controller::placement::Placement) -> axum::Router {
-    axum::Router::new()
+//! The wire form of the scheduler extender. Its keys are capitalised, and what is absent may be `null`.
+
+use std::collections::BTreeMap;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router, middleware};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::body::{self, JsonBody, LIST_LIMIT, Refusal};
+use super::https::TrustedClient;
+use crate::api::Name;
+use crate::api::meta::{ObjectId, null_as_default};
+use crate::api::node::NodeView;
+use crate::api::pod::{PodView, REFUSAL_PREFIX};
+use crate::controller::placement::Placement;
+use crate::placement::ledger::Offer;
+use crate::placement::{NodeUpdate, Pod};
+
+pub fn routes(placement: Placement) -> Router {
+    Router::new()
+        .route("/extender/filter", post(filter))
+        .route("/extender/prioritize", post(prioritize))
+        .route_layer(middleware::map_request(require_certificate))
+        .with_state(placement)
+}
+
+async fn require_certificate(request: Request) -> Result<Request, (StatusCode, &'static str)> {
+    match request.extensions().get::<TrustedClient>() {
+        Some(_) => Ok(request),
+        None => Err((StatusCode::FORBIDDEN, "the extender needs a client certificate; see `berth scheduler-config`")),
+    }
+}
+
+/// Names if the extender is `nodeCacheCapable`, and whole Nodes if not.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Question {
+    #[serde(alias = "pod")]
+    pod: PodView,
+    #[serde(alias = "nodes")]
+    nodes: Option<NodeList>,
+    #[serde(alias = "nodenames", alias = "nodeNames")]
+    node_names: Option<Vec<Name>>,
+}
+
+/// Raw, so that they go back exactly as they came.
+#[derive(Deserialize, Serialize)]
+struct NodeList {
+    #[serde(default, deserialize_with = "null_as_default")]
+    items: Vec<Box<RawValue>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Filtered<'a> {
+    nodes: Option<NodeList>,
+    node_names: Option<Vec<&'a str>>,
+    /// Unresolvable, since the scheduler's preemption is blind to what we refuse for.
+    failed_and_unresolvable_nodes: BTreeMap<&'a str, String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Score<'a> {
+    host: &'a str,
+    score: u8,
+}
+
+impl Question {
+    fn offers(&mut self) -> Result<Vec<Offer>, Refusal> {
+        if let Some(names) = self.node_names.take() {
+            self.nodes = None;
+            return Ok(names.into_iter().map(|name| Offer { name, object: None }).collect());
+        }
+        let offer = |(index, json): (usize, &RawValue)| {
+            let unreadable = |error| (StatusCode::BAD_REQUEST, format!("cannot read Nodes.items[{index}]: {error}"));
+            let node: NodeView = body::parse(json.get()).map_err(unreadable)?;
+            Ok(Offer { name: ObjectId::of(&node.metadata).name, object: NodeUpdate::of(&node).ok().map(Box::new) })
+        };
+        self.nodes.iter().flat_map(|list| &list.items).map(AsRef::as_ref).enumerate().map(offer).collect()
+    }
+}
+
+fn unavailable(why: &str) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, why.to_owned())
+}
+
+async fn filter(
+    State(placement): State<Placement>,
+    JsonBody(mut question): JsonBody<Question, LIST_LIMIT>,
+) -> Result<Response, Refusal> {
+    let offers = question.offers()?;
+    let refusals = placement.filter(Pod::of(&question.pod), &offers).await.map_err(unavailable)?;
+    let (mut passed, mut failed) = (Vec::new(), BTreeMap::new());
+    for (offer, refusal) in offers.iter().zip(&refusals) {
+        match refusal {
+            None => passed.push(offer.name.as_str()),
+            // No numbers: a message that changes between attempts makes the scheduler retry without pause.
+            Some(reason) => drop(failed.insert(offer.name.as_str(), format!("{REFUSAL_PREFIX}{}", reason.summary()))),
+        }
+    }
+    let nodes = question.nodes.map(|list| {
+        let kept = list.items.into_iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
+        NodeList { items: kept.map(|(node, _)| node).collect() }
+    });
+    let node_names = nodes.is_none().then_some(passed);
+    Ok(Json(Filtered { nodes, node_names, failed_and_unresolvable_nodes: failed }).into_response())
+}
+
+async fn prioritize(
+    State(placement): State<Placement>,
+    JsonBody(mut question): JsonBody<Question, LIST_LIMIT>,
+) -> Result<Response, Refusal> {
+    let offers = question.offers()?;
+    let scores = placement.prioritize(Pod::of(&question.pod), &offers).map_err(unavailable)?;
+    let scores: Vec<_> = offers.iter().zip(scores).map(|(offer, score)| Score { host: &offer.name, score }).collect();
+    Ok(Json(scores).into_response())
 }

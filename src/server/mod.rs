@@ -35,7 +35,7 @@ pub async fn run(
     let mut leadership = Leadership::new(client.clone(), &config);
     let mut startup = Startup::new(client, Arc::new(config));
     let readiness = Readiness::new(leadership.mandate(), startup.watches.sync_state());
-    let placement = placement::start(&mut startup);
+    let placement = placement::start(&mut startup, readiness.clone());
     let mut routes = extender::routes(placement.clone()).merge(gate::routes(placement.clone(), gate_token));
     if startup.config.berth.queueing {
         routes = routes.merge(webhook::routes(&mut startup));
@@ -50,8 +50,11 @@ pub async fn run(
     let mut shutdown = pin!(shutdown);
     let outcome = tokio::select! {
         () = &mut shutdown => Ok(()),
-        _unsettled_until = leadership.acquire() => {
+        unsettled_until = leadership.acquire() => {
             tracing::info!("leading");
+            if let Some(until) = unsettled_until {
+                placement.take_over(until);
+            }
             let mut tasks = startup.run();
             let outcome = tokio::select! {
                 () = shutdown => Ok(()),
@@ -59,8 +62,9 @@ pub async fn run(
                 ended = tasks.join_next() => Err(anyhow!("a controller stopped: {ended:?}")),
             };
             leadership.mandate().give_up();
+            let settled = placement.settle().await;
             tasks.shutdown().await;
-            leadership.release(true).await;
+            leadership.release(settled).await;
             outcome
         }
     };

@@ -1,18 +1,135 @@
-//! Feeds the ledger from the cluster, and acts on what it asks for.
+//! Keeps the ledger: feeds it from the cluster, answers the extender and the gate from it, and acts on what it asks.
 
-use super::Startup;
-use crate::api::pod::PodTemplateView;
+mod effects;
+mod feeds;
+mod holds;
+mod metrics;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::timeout;
+
+pub use self::holds::Stage;
+use self::metrics::Metrics;
+use super::{Readiness, Startup};
+use crate::model::Reason;
+use crate::placement::ledger::{Ledger, Offer};
+use crate::placement::{Moment, Pod, Rules};
+
+/// How long a clean stop waits to see the Bindings that it has allowed.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Placement;
+pub struct Placement(Arc<Shared>);
 
-impl Placement {
-    /// What to tell someone who creates pods from this template in this namespace.
-    pub fn warnings_for(&self, _namespace: &str, _template: &PodTemplateView) -> Vec<String> {
-        Vec::new()
+struct Shared {
+    ledger: Mutex<Ledger>,
+    rules: Rules,
+    fail_open: bool,
+    clock: Clock,
+    readiness: Readiness,
+    /// For requests that wait on the ledger.
+    changed: Notify,
+    /// For the task that polls it.
+    poll: Notify,
+    holds: Semaphore,
+    metrics: Metrics,
+}
+
+/// The Unix time at start, plus the time since.
+struct Clock {
+    started: Instant,
+    origin: Moment,
+}
+
+impl Clock {
+    fn at(&self, instant: Instant) -> Moment {
+        self.origin + instant.saturating_duration_since(self.started)
+    }
+
+    fn now(&self) -> Moment {
+        self.at(Instant::now())
     }
 }
 
-pub fn start(_startup: &mut Startup) -> Placement {
-    Placement
+pub fn start(startup: &mut Startup, readiness: Readiness) -> Placement {
+    let rules = Rules::new(&startup.config);
+    let placement = Placement(Arc::new(Shared {
+        ledger: Mutex::new(Ledger::new(rules.clone())),
+        rules,
+        fail_open: startup.config.berth.gate_fail_open || startup.config.berth.shadow,
+        clock: Clock { started: Instant::now(), origin: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() },
+        readiness,
+        changed: Notify::new(),
+        poll: Notify::new(),
+        holds: Semaphore::new(holds::MOST_HOLDS),
+        metrics: Metrics::default(),
+    }));
+    metrics::register(&placement, &mut startup.metrics);
+    feeds::subscribe(&placement, startup);
+    effects::start(&placement, startup);
+    placement
+}
+
+impl Placement {
+    /// For each offer, why it is refused.
+    pub async fn filter(&self, pod: Pod, offers: &[Offer]) -> Result<Vec<Option<Reason>>, &'static str> {
+        self.0.readiness.check()?;
+        let undecided = |ledger: &Ledger, now| ledger.undecided_until(&pod, now).map(|until| until - now);
+        self.wait_while(undecided).await;
+        let refusals = self.edit(|ledger, now| ledger.filter(&Arc::new(pod), offers, now));
+        if let Some(reasons) = refusals.iter().map(|it| it.as_ref().map(Reason::code)).collect::<Option<BTreeSet<_>>>()
+        {
+            reasons.into_iter().for_each(|reason| self.0.metrics.count_refusal("filter", reason));
+        }
+        Ok(refusals)
+    }
+
+    pub fn prioritize(&self, pod: Pod, offers: &[Offer]) -> Result<Vec<u8>, &'static str> {
+        self.0.readiness.check()?;
+        Ok(self.edit(|ledger, now| ledger.prioritize(&Arc::new(pod), offers, now)))
+    }
+
+    /// What to tell someone who creates such a pod.
+    pub fn warning(&self, pod: &Pod) -> Option<String> {
+        self.0.readiness.check().ok()?;
+        self.0.ledger.lock().warning(pod)
+    }
+
+    /// Until then, Bindings that the last leader allowed may still land.
+    pub fn take_over(&self, until: Instant) {
+        let seconds = until.saturating_duration_since(Instant::now()).as_secs();
+        tracing::info!(seconds, "the last leader did not hand over; pinning pods wait out its Bindings");
+        self.edit(|ledger, _| ledger.take_over(self.0.clock.at(until)));
+    }
+
+    /// Once the mandate is given up: whether every Binding that we allowed has been seen.
+    pub async fn settle(&self) -> bool {
+        let open = |ledger: &Ledger, now| (!ledger.is_settled(now)).then_some(SETTLE_TIMEOUT);
+        timeout(SETTLE_TIMEOUT, self.wait_while(open)).await.is_ok()
+    }
+
+    fn edit<T>(&self, edit: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
+        let result = edit(&mut self.0.ledger.lock(), self.0.clock.now());
+        self.announce_change();
+        result
+    }
+
+    fn announce_change(&self) {
+        self.0.changed.notify_waiters();
+        self.0.poll.notify_one();
+    }
+
+    /// `pending` gives the longest to wait before it is asked again, or `None` to stop.
+    async fn wait_while(&self, pending: impl Fn(&Ledger, Moment) -> Option<Duration>) {
+        loop {
+            let changed = self.0.changed.notified();
+            let Some(patience) = pending(&self.0.ledger.lock(), self.0.clock.now()) else { return };
+            let _ = timeout(patience, changed).await;
+        }
+    }
 }

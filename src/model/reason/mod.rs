@@ -1,11 +1,13 @@
 //! Why something waits or is refused: the numbers, the way out, and whether waiting can help.
 
 mod kubelet;
+mod placement;
 mod queue;
 
 use std::fmt;
 
 pub use kubelet::*;
+pub use placement::*;
 pub use queue::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,7 +21,8 @@ pub enum Outlook {
 /// `Display` gives the message, with its numbers and the way out.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
-    Queue(QueueReason),
+    Queue(Box<QueueReason>),
+    Placement(PlacementReason),
     Kubelet(KubeletReason),
 }
 
@@ -28,6 +31,16 @@ impl Reason {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Queue(reason) => reason.code(),
+            Self::Placement(reason) => reason.code(),
+            Self::Kubelet(reason) => reason.code(),
+        }
+    }
+
+    /// A phrase from a small fixed set, without numbers.
+    pub fn summary(&self) -> &'static str {
+        match self {
+            Self::Queue(_) => "the Workload waits in its queue",
+            Self::Placement(reason) => reason.summary(),
             Self::Kubelet(reason) => reason.code(),
         }
     }
@@ -35,8 +48,40 @@ impl Reason {
     pub fn outlook(&self) -> Outlook {
         match self {
             Self::Queue(reason) => reason.outlook(),
+            Self::Placement(reason) => reason.outlook(),
             Self::Kubelet(reason) => reason.outlook(),
         }
+    }
+
+    /// Whether the node has the room in total, but not where the pod needs it.
+    pub fn is_about_numa_room(&self) -> bool {
+        match self {
+            Self::Placement(reason) => matches!(reason, PlacementReason::NotAligned { ever: true, .. }),
+            Self::Kubelet(reason) if reason.outlook() == Outlook::NotNow => {
+                matches!(reason.cause(), KubeletCause::NoNumaRoom { .. } | KubeletCause::MemoryGroups { .. })
+            }
+            _ => false,
+        }
+    }
+
+    /// The message, without the names of other namespaces' objects.
+    pub fn seen_from(&self, namespace: &str) -> String {
+        match self {
+            Self::Kubelet(reason) => reason.seen_from(namespace).to_string(),
+            _ => self.to_string(),
+        }
+    }
+}
+
+impl From<PlacementReason> for Reason {
+    fn from(reason: PlacementReason) -> Self {
+        Self::Placement(reason)
+    }
+}
+
+impl From<KubeletReason> for Reason {
+    fn from(reason: KubeletReason) -> Self {
+        Self::Kubelet(reason)
     }
 }
 
@@ -44,6 +89,7 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Queue(reason) => reason.fmt(f),
+            Self::Placement(reason) => reason.fmt(f),
             Self::Kubelet(reason) => reason.fmt(f),
         }
     }

@@ -1,1 +1,8 @@
-//! The extender and the gate.
+//! The extender and the gate, between a real scheduler and real kubelets.
+
+mod bursts;
+mod feedback;
+mod fit;
+mod outages;
+mod rules;
+mod site;

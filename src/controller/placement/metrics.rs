@@ -1,0 +1,141 @@
+//! Placement's metrics. Gauges are read from the ledger at each scrape, so they cannot drift.
+
+use std::fmt;
+use std::time::Duration;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+use super::Placement;
+use crate::placement::ledger::{NodeGauges, NumaGauge};
+use crate::placement::{Finding, RejectionCause};
+
+type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
+
+const WRONG_PREDICTION: &str = "wrong_prediction";
+
+pub(super) struct Metrics {
+    refusals: Counters<2>,
+    decisions: Counters<1>,
+    holds: Histogram,
+    wakes: Counter,
+    predictions: Counters<1>,
+    rejections: Counters<1>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        // Series that alerts read exist from the start, or their first increase would be missed.
+        let zeroed = |label, values: &[&'static str]| {
+            let family = Counters::<1>::default();
+            values.iter().for_each(|value| drop(family.get_or_create(&[(label, *value)])));
+            family
+        };
+        let causes: Vec<_> = RejectionCause::ALL.iter().map(|cause| cause.as_str()).chain([WRONG_PREDICTION]).collect();
+        Self {
+            refusals: Family::default(),
+            decisions: zeroed("result", &["allowed", "refused", "shadowed"]),
+            holds: Histogram::new([0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0]),
+            wakes: Counter::default(),
+            predictions: zeroed("result", &["confirmed", "wrong"]),
+            rejections: zeroed("cause", &causes),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn count_refusal(&self, stage: &'static str, reason: &'static str) {
+        self.refusals.get_or_create(&[("stage", stage), ("reason", reason)]).inc();
+    }
+
+    pub fn count_decision(&self, result: &'static str) {
+        self.decisions.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn observe_hold(&self, time: Duration) {
+        self.holds.observe(time.as_secs_f64());
+    }
+
+    pub fn count_wake(&self) {
+        self.wakes.inc();
+    }
+
+    pub fn count_finding(&self, finding: &Finding) {
+        let (prediction, rejection) = match finding {
+            Finding::Confirmed => (Some("confirmed"), None),
+            Finding::Miss { rejected, .. } => (Some("wrong"), rejected.then_some(WRONG_PREDICTION)),
+            Finding::Rejected { cause, .. } => (None, Some(cause.as_str())),
+        };
+        if let Some(result) = prediction {
+            self.predictions.get_or_create(&[("result", result)]).inc();
+        }
+        if let Some(cause) = rejection {
+            self.rejections.get_or_create(&[("cause", cause)]).inc();
+        }
+    }
+}
+
+pub(super) fn register(placement: &Placement, registry: &mut Registry) {
+    let (metrics, registry) = (&placement.0.metrics, registry.sub_registry_with_prefix("berth"));
+    registry.register(
+        "placement_refusals",
+        "Attempts that found no place, by stage and reason",
+        metrics.refusals.clone(),
+    );
+    registry.register("gate_decisions", "Answers of the gate", metrics.decisions.clone());
+    registry.register("gate_hold_seconds", "How long the gate held an answer", metrics.holds.clone());
+    registry.register("pod_wakes", "Refused pods that berth had the scheduler try again", metrics.wakes.clone());
+    registry.register("predictions", "Predictions compared with what the kubelet did", metrics.predictions.clone());
+    registry.register("kubelet_rejections", "Pods that a kubelet rejected, by cause", metrics.rejections.clone());
+    registry.register_collector(Box::new(LedgerGauges(placement.clone())));
+}
+
+struct LedgerGauges(Placement);
+
+impl fmt::Debug for LedgerGauges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("LedgerGauges")
+    }
+}
+
+impl Collector for LedgerGauges {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let shared = &self.0.0;
+        let (waiting, nodes) = {
+            let ledger = shared.ledger.lock();
+            (ledger.waiting_pods(), ledger.gauges(shared.clock.now()))
+        };
+        let mut gauge = |name, help, samples: Vec<(Vec<(&str, String)>, f64)>| {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            samples.iter().try_for_each(|(labels, value)| family.encode_family(labels)?.encode_gauge(value))
+        };
+        let per_node = |value: fn(&NodeGauges) -> f64| {
+            nodes.iter().map(|node| (vec![("node", node.node.to_string())], value(node))).collect()
+        };
+        let per_numa_node = |value: fn(&NumaGauge) -> f64| {
+            let rooms = nodes.iter().flat_map(|node| node.room.iter().map(move |room| (&node.node, room)));
+            rooms.map(|(node, room)| (numa_labels(node, room), value(room))).collect()
+        };
+        gauge("waiting_pods", "Pods that the extender refused on every node.", vec![(Vec::new(), waiting as f64)])?;
+        let age = per_node(|node| node.report_age.as_secs_f64());
+        gauge("node_report_age_seconds", "Time since the agent wrote its report or vouched for it.", age)?;
+        let in_flight = per_node(|node| node.in_flight as f64);
+        gauge("node_pods_in_flight", "Pinning pods that are allowed or bound, and not yet reported.", in_flight)?;
+        gauge(
+            "numa_free",
+            "Room that can be pinned, in CPUs, bytes or devices.",
+            per_numa_node(|room| room.free.as_f64()),
+        )?;
+        let stranded = per_numa_node(|room| if room.stranded { room.free.as_f64() } else { 0.0 });
+        gauge("numa_stranded", "The part of numa_free that pods cannot use for where it lies.", stranded)
+    }
+}
+
+fn numa_labels(node: &str, room: &NumaGauge) -> Vec<(&'static str, String)> {
+    vec![("node", node.to_owned()), ("numa_node", room.numa_node.to_string()), ("resource", room.resource.to_string())]
+}

@@ -1,0 +1,215 @@
+//! Why berth keeps a pod off a node, where the kubelet's own verdict is not the cause.
+
+use std::fmt;
+
+use super::Outlook;
+use crate::api::node_report::REPORTED_ANNOTATION;
+use crate::api::pod::NUMA_ANNOTATION;
+use crate::model::Name;
+use crate::model::taint::Taint;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum PlacementReason {
+    UnreadablePod {
+        error: String,
+    },
+    BadAlignment {
+        value: Name,
+    },
+    /// The watch has not shown this unbound pod, its Job or its node.
+    NotSeen {
+        kind: &'static str,
+        name: Name,
+    },
+    NotAdmitted {
+        workload: Option<Name>,
+    },
+    OverAdmittedCount {
+        workload: Name,
+        admitted: u32,
+    },
+    FlavorMissing {
+        flavor: Name,
+    },
+    FlavorLabel {
+        flavor: Name,
+        key: Name,
+        value: Name,
+    },
+    FlavorTaint {
+        flavor: Name,
+        taint: Taint,
+    },
+    NoReport {
+        required: bool,
+    },
+    StaleReport,
+    ReportProblem {
+        message: String,
+    },
+    AgentSilent {
+        seconds: Option<u64>,
+    },
+    /// A leader ended without handing over, and what it allowed may still land.
+    Takeover {
+        seconds: u64,
+    },
+    InFlight {
+        pods: usize,
+        report_age_seconds: u64,
+    },
+    /// The verdict depends on whether ending pods have let go.
+    PodsEnding {
+        pods: usize,
+        report_age_seconds: u64,
+    },
+    RoomNominated,
+    TooManyDirectPods {
+        limit: usize,
+    },
+    NotPinned,
+    NotAligned {
+        numa_nodes: String,
+        ever: bool,
+    },
+}
+
+impl PlacementReason {
+    /// The code, and a phrase without numbers.
+    fn names(&self) -> (&'static str, &'static str) {
+        match self {
+            Self::UnreadablePod { .. } => ("UnreadablePod", "the pod cannot be read"),
+            Self::BadAlignment { .. } => ("BadAlignment", "the pod's NUMA annotation is invalid"),
+            Self::NotSeen { .. } => ("NotSeen", "still catching up with the API server"),
+            Self::NotAdmitted { .. } => ("NotAdmitted", "the pod's Workload is not admitted"),
+            Self::OverAdmittedCount { .. } => ("OverAdmittedCount", "the pod is beyond its Workload's admitted count"),
+            Self::FlavorMissing { .. } => ("FlavorMissing", "the assigned flavor does not exist"),
+            Self::FlavorLabel { .. } => ("FlavorLabel", "the node is not of the assigned flavor"),
+            Self::FlavorTaint { .. } => ("FlavorTaint", "the pod does not tolerate the assigned flavor"),
+            Self::NoReport { .. } => ("NoReport", "the node has no NodeReport"),
+            Self::StaleReport => ("StaleReport", "the node's report is from an earlier boot"),
+            Self::ReportProblem { .. } => ("ReportProblem", "the node's agent reports a problem"),
+            Self::AgentSilent { .. } => ("AgentSilent", "the node's agent is silent"),
+            Self::Takeover { .. } => ("Takeover", "waiting out the last leader's Bindings"),
+            Self::InFlight { .. } => ("InFlight", "the node is still admitting other pods"),
+            Self::PodsEnding { .. } => ("PodsEnding", "ending pods have yet to let go"),
+            Self::RoomNominated => ("RoomNominated", "the room is held for a nominated pod"),
+            Self::TooManyDirectPods { .. } => ("TooManyDirectPods", "too many pods with a nodeName at once"),
+            Self::NotPinned => ("NotPinned", "the node would not pin the pod to a NUMA node"),
+            Self::NotAligned { .. } => ("NotAligned", "the pod would not be sure of a single NUMA node"),
+        }
+    }
+
+    pub fn code(&self) -> &'static str {
+        self.names().0
+    }
+
+    pub fn summary(&self) -> &'static str {
+        self.names().1
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        match self {
+            Self::UnreadablePod { .. }
+            | Self::BadAlignment { .. }
+            | Self::FlavorMissing { .. }
+            | Self::FlavorLabel { .. }
+            | Self::FlavorTaint { .. }
+            | Self::NotPinned
+            | Self::NotAligned { ever: false, .. } => Outlook::Never,
+            _ => Outlook::NotNow,
+        }
+    }
+
+    /// Whether it usually passes within moments, so that the gate does better to hold its answer than to refuse.
+    pub fn is_brief(&self) -> bool {
+        matches!(
+            self,
+            Self::NotSeen { .. } | Self::InFlight { .. } | Self::PodsEnding { .. } | Self::TooManyDirectPods { .. }
+        )
+    }
+}
+
+impl fmt::Display for PlacementReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnreadablePod { error } => write!(f, "cannot read spec.{error}"),
+            Self::BadAlignment { value } => {
+                write!(f, "the annotation {NUMA_ANNOTATION} is {value:?}; set it to \"single\" or remove it")
+            }
+            Self::NotSeen { kind, name } => write!(f, "berth has seen no {kind} {name} yet; try again"),
+            Self::NotAdmitted { workload: Some(name) } => {
+                write!(f, "its Workload is not admitted; `kubectl describe workload {name}` says why")
+            }
+            Self::NotAdmitted { workload: None } => f.write_str("its Job is queued, and has no admitted Workload yet"),
+            Self::OverAdmittedCount { workload, admitted } => write!(
+                f,
+                "Workload {workload} holds quota for {}, and that many are placed; it starts when one of them ends",
+                count(*admitted as usize, "pod")
+            ),
+            Self::FlavorMissing { flavor } => {
+                write!(f, "its assigned ResourceFlavor {flavor} is gone; create it again")
+            }
+            Self::FlavorLabel { flavor, key, value } => {
+                write!(f, "its assigned flavor {flavor} is for nodes labelled {key}={value}, which this one is not")
+            }
+            Self::FlavorTaint { flavor, taint } => write!(
+                f,
+                "it does not tolerate the taint {taint} of its assigned flavor {flavor}; \
+                 add a toleration to the job or the flavor"
+            ),
+            Self::NoReport { required: true } => {
+                f.write_str("the node matches berth.requireReport and has no NodeReport; start berth's agent there")
+            }
+            Self::NoReport { required: false } => write!(
+                f,
+                "the node's NodeReport is gone; start berth's agent there, \
+                 or remove the node's {REPORTED_ANNOTATION} annotation to stop checking it"
+            ),
+            Self::StaleReport => {
+                f.write_str("the NodeReport is from an earlier boot or Node; check that berth's agent runs there")
+            }
+            Self::ReportProblem { message } => write!(f, "the NodeReport has a problem: {message}"),
+            Self::AgentSilent { seconds: Some(seconds) } => {
+                write!(f, "the NodeReport is {seconds} s old, as berth's agent there is silent; start it again")
+            }
+            Self::AgentSilent { seconds: None } => {
+                f.write_str("the NodeReport is of unknown age, as berth's agent there has no Lease; start it again")
+            }
+            Self::Takeover { seconds } => write!(
+                f,
+                "berth restarted without a handover, and waits {seconds} s more for Bindings that it allowed before"
+            ),
+            Self::InFlight { pods, report_age_seconds: age } => write!(
+                f,
+                "the kubelet has yet to admit {}, as far as a NodeReport of {age} s ago shows; \
+                 if this lasts, check the kubelet and berth's agent there",
+                count(*pods, "earlier pod")
+            ),
+            Self::PodsEnding { pods, report_age_seconds: age } => write!(
+                f,
+                "the fit depends on {} that a NodeReport of {age} s ago still shows; \
+                 if this lasts, check the pods and berth's agent there",
+                count(*pods, "ending pod")
+            ),
+            Self::RoomNominated => f.write_str("the room is held for a nominated pod of the same or a higher priority"),
+            Self::TooManyDirectPods { limit } => {
+                write!(f, "this user has {limit} pods with a nodeName on their way; create them more slowly")
+            }
+            Self::NotPinned => write!(
+                f,
+                "it has {NUMA_ANNOTATION}: single, but nothing of it would be pinned here; make it Guaranteed with \
+                 whole CPUs, and run berth's agent on nodes with the static CPU policy"
+            ),
+            Self::NotAligned { numa_nodes, ever } => write!(
+                f,
+                "it has {NUMA_ANNOTATION}: single, but the kubelet could give it NUMA nodes {numa_nodes}; {}",
+                if *ever { "it waits for room on one" } else { "ask for less, or remove the annotation" }
+            ),
+        }
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

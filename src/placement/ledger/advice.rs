@@ -1,0 +1,124 @@
+//! What the extender tells the scheduler. It is advice: only the gate reserves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Ledger;
+use crate::model::{Name, Reason};
+use crate::placement::claims::Entitlement;
+use crate::placement::fit::{Context, Pinning};
+use crate::placement::node::{Certainty, Node, NodeUpdate};
+use crate::placement::score::{Quality, scores};
+use crate::placement::{Moment, Pod};
+
+/// How long a passed pod counts on a node without reaching the gate. It covers the scheduler's longest back-off.
+pub(super) const ADVICE_LIFETIME: Duration = Duration::from_secs(11);
+/// How long the next pinning pod waits to learn where the scheduler put the last one.
+const DECISION_WAIT: Duration = Duration::from_millis(100);
+
+/// A node that the scheduler offers.
+pub struct Offer {
+    pub name: Name,
+    /// Where the scheduler sends whole Nodes. It stands in for one that our watch has not shown.
+    pub object: Option<Box<NodeUpdate>>,
+}
+
+impl Ledger {
+    /// For each offer, why it is refused. Counts the pod on a node that passes, or remembers that it waits.
+    pub fn filter(&mut self, pod: &Arc<Pod>, offers: &[Offer], now: Moment) -> Vec<Option<Reason>> {
+        if self.rules.waves_through(pod) {
+            return vec![None; offers.len()];
+        }
+        self.unexpect(pod.uid());
+        let (context, mut pins) = (self.context(now, Some(Certainty::Advised)), false);
+        let entitlement = self.claims.entitlement(pod).map_err(Reason::from);
+        let mut refusal = |offer| match &entitlement {
+            Ok(entitlement) => self.judge_offer(pod, entitlement, offer, context).map(|it| pins |= it.is_some()).err(),
+            Err(reason) => Some(reason.clone()),
+        };
+        let refusals: Vec<_> = offers.iter().map(&mut refusal).collect();
+        let entitled = entitlement.is_ok();
+        drop(entitlement);
+
+        if self.pods.get(pod.uid()).is_some_and(|tracked| tracked.pod.node.is_some()) {
+            return refusals;
+        }
+        let mut passed = offers.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none()).map(|(offer, _)| offer);
+        match passed.next() {
+            None => self.start_waiting(pod, entitled, offers, &refusals, now),
+            Some(first) => {
+                self.forget_advice(pod);
+                if pins {
+                    self.advise(pod, &first.name, now);
+                    self.undecided = passed.next().map(|_| (pod.uid().clone(), now + DECISION_WAIT));
+                }
+            }
+        }
+        refusals
+    }
+
+    /// A score from 0 to 10 for each node.
+    pub fn prioritize(&mut self, pod: &Arc<Pod>, offers: &[Offer], now: Moment) -> Vec<u8> {
+        if self.rules.waves_through(pod) || !pod.pinnable {
+            return vec![0; offers.len()];
+        }
+        let context = self.context(now, Some(Certainty::Advised));
+        let quality = |offer: &Offer| self.node(&offer.name).map_or(Quality::Unpinned, |it| it.quality(pod, context));
+        let scores = scores(&offers.iter().map(quality).collect::<Vec<_>>());
+        let best = offers.iter().zip(&scores).min_by_key(|(_, score)| std::cmp::Reverse(**score));
+        if let Some((offer, _)) = best.filter(|_| self.expected.contains_key(pod.uid())) {
+            self.advise(pod, &offer.name, now);
+        }
+        scores
+    }
+
+    /// The scheduler asks about the next pod before it binds the last, and never says which node it chose. Waiting
+    /// until this time for that Binding makes the advice for `pod` exact instead of a guess.
+    pub fn undecided_until(&self, pod: &Pod, now: Moment) -> Option<Moment> {
+        let (uid, until) = self.undecided.as_ref()?;
+        (pod.pinnable && uid != pod.uid() && now < *until).then_some(*until)
+    }
+
+    /// Why no node that is present could take the pod, even if it were empty.
+    pub fn warning(&self, pod: &Pod) -> Option<String> {
+        if self.rules.exempts(pod) {
+            return None;
+        }
+        if let Some(flaw) = &pod.flaw {
+            return Some(flaw.to_string());
+        }
+        let nodes = self.nodes.iter().filter(|node| node.object.is_some());
+        let candidates = nodes.filter(|node| pod.node.as_ref().is_none_or(|name| *name == node.name));
+        let reasons: Vec<_> = candidates.map(|node| Some((node, node.rules_out(pod)?))).collect::<Option<_>>()?;
+        // A node that the pod selects says more than one that it does not.
+        let selected =
+            |node: &Node| node.facts().is_some_and(|it| pod.facts.node_requirement.matches_node(&it.name, &it.labels));
+        let (node, reason) =
+            reasons.iter().min_by_key(|(node, _)| (!selected(node), node.reported.is_none(), &node.name))?;
+        Some(format!(
+            "no present node can ever hold this pod; on {}, {}",
+            node.name,
+            reason.seen_from(&pod.id.namespace)
+        ))
+    }
+
+    fn advise(&mut self, pod: &Arc<Pod>, node: &Name, now: Moment) {
+        match self.slots.get(node) {
+            Some(slot) => self.expect(pod, *slot, Certainty::Advised, now + ADVICE_LIFETIME),
+            None => self.unexpect(pod.uid()),
+        }
+    }
+
+    fn judge_offer(
+        &self,
+        pod: &Pod,
+        entitlement: &Entitlement<'_>,
+        offer: &Offer,
+        context: Context<'_>,
+    ) -> Result<Option<Pinning>, Reason> {
+        match self.node(&offer.name) {
+            Some(node) if node.object.is_some() || node.reported.is_some() => entitlement.judge(node, pod, context),
+            _ => entitlement.judge(&Node::unseen(offer.name.clone(), offer.object.as_deref().cloned()), pod, context),
+        }
+    }
+}

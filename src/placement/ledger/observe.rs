@@ -1,0 +1,213 @@
+//! Facts from the watches.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Effect, Ledger, Slot, Tracked};
+use crate::api::kueue::{ResourceFlavor, Workload};
+use crate::api::node_report::Report;
+use crate::model::{Name, ObjectId};
+use crate::placement::audit::Forecast;
+use crate::placement::kubelet::Kubelet;
+use crate::placement::node::{NodeUpdate, Reported, Seat};
+use crate::placement::pod::Stage;
+use crate::placement::{Moment, Pod};
+
+/// The newest minor version of Kubernetes whose kubelet the model has been run against.
+const NEWEST_TESTED_MINOR: u32 = 34;
+
+impl Ledger {
+    pub fn set_pod(&mut self, pod: Pod, now: Moment) {
+        let before = self.pods.get(pod.uid());
+        if before.is_some_and(|tracked| tracked.exists && *tracked.pod == pod) {
+            return;
+        }
+        if pod.is_over() {
+            self.audit_end(&pod);
+            return self.remove_pod(pod.uid());
+        }
+        let (pod, first_sight) = (Arc::new(pod), before.is_none());
+        let before = self.pods.get(pod.uid()).map(|tracked| (tracked.pod.clone(), tracked.seats.clone()));
+        let seats = before.as_ref().map(|(_, seats)| seats.clone()).unwrap_or_default();
+        if let Some((old, _)) = &before {
+            self.unlist(old);
+        }
+        self.pods.insert(pod.uid().clone(), Tracked { pod: pod.clone(), seats: seats.clone(), exists: true });
+        match &pod.node {
+            Some(node) => self.bind(&pod, node, &seats, now),
+            None => self.list_unbound(&pod, &seats, first_sight),
+        }
+    }
+
+    pub fn remove_pod(&mut self, uid: &Name) {
+        let Some(Tracked { pod, seats, .. }) = self.pods.get(uid) else { return };
+        let (pod, seats) = (pod.clone(), seats.clone());
+        for slot in seats {
+            self.leave_seat(uid, slot);
+        }
+        self.unlist(&pod);
+        self.forget_advice(&pod);
+        self.pods.remove(uid);
+    }
+
+    fn audit_end(&mut self, pod: &Pod) {
+        if let (Stage::Rejected(reason), Some(node)) = (&pod.stage, &pod.node)
+            && let Some(seat) = self.node(node).and_then(|node| node.seat(pod.uid()))
+        {
+            let finding = seat.audit_rejection(reason);
+            self.effects.push(Effect::Audited { pod: pod.id.clone(), node: node.clone(), finding });
+        }
+    }
+
+    /// A pod binds once, so its reservations elsewhere can no longer land.
+    fn bind(&mut self, pod: &Arc<Pod>, node: &Name, seats: &SmallVec<[Slot; 1]>, now: Moment) {
+        self.forget_advice(pod);
+        let slot = self.slot_for(node);
+        let was_reserved = self.reservations.contains_key(&(pod.uid().clone(), slot));
+        let mut seat = Seat { pod: pod.clone(), since: now, reported: false, forecast: Forecast::Unchecked };
+        for held in seats {
+            if let Some(old) = self.leave_seat(pod.uid(), *held).filter(|_| *held == slot) {
+                seat = Seat { pod: pod.clone(), ..old };
+            }
+        }
+        if let Some(reported) = &self.nodes[slot].reported
+            && !seat.reported
+        {
+            seat.audit_report(&reported.report);
+        }
+        if let Some(predicted) = seat.forecast.numa_nodes().filter(|_| was_reserved && !self.rules.shadow)
+            && pod.annotated_numa_nodes.as_deref() != Some(&predicted)
+        {
+            self.effects.push(Effect::Annotate(pod.id.clone(), predicted));
+        }
+        self.take_seat(slot, seat);
+    }
+
+    fn list_unbound(&mut self, pod: &Arc<Pod>, reserved: &[Slot], first_sight: bool) {
+        self.unbound.insert((pod.id.namespace.clone(), pod.id.name.clone()), pod.uid().clone());
+        for slot in reserved {
+            if let Some(old) = self.nodes[*slot].remove_seat(pod.uid()) {
+                self.claims.set_placed(&old.pod, false);
+                self.take_seat(*slot, Seat { pod: pod.clone(), ..old });
+            }
+        }
+        if let Some(node) = pod.nominated_node.as_ref().filter(|_| !pod.deleting) {
+            let slot = self.slot_for(node);
+            self.edit_node(slot, |node| node.nominees.insert(pod.uid().clone(), pod.clone()));
+        }
+        if first_sight && pod.refused_before {
+            self.resume_waiting(pod);
+        }
+    }
+
+    fn unlist(&mut self, pod: &Pod) {
+        let key = (pod.id.namespace.clone(), pod.id.name.clone());
+        if self.unbound.get(&key) == Some(pod.uid()) {
+            self.unbound.remove(&key);
+        }
+        if let Some(slot) = pod.nominated_node.as_ref().and_then(|node| self.slots.get(node)) {
+            self.edit_node(*slot, |node| node.nominees.remove(pod.uid()));
+        }
+    }
+
+    /// `None` for a Node that is gone.
+    pub fn set_node(&mut self, name: &Name, update: Option<NodeUpdate>) {
+        if self.node(name).and_then(|node| node.object.as_ref()) == update.as_ref() {
+            return;
+        }
+        let slot = self.slot_for(name);
+        self.edit_node(slot, |node| {
+            node.marking &= update.as_ref().is_some_and(|object| !object.marked);
+            node.object = update;
+        });
+        self.mark_if_reported(slot);
+    }
+
+    /// `None` for a report that is gone.
+    pub fn set_report(&mut self, name: &Name, report: Option<Arc<Report>>, now: Moment) {
+        let slot = self.slot_for(name);
+        let (findings, upgraded) = self.edit_node(slot, |node| {
+            let before = node.reported.take().map(|reported| reported.report);
+            let Some(report) = report else { return (Vec::new(), None) };
+            let same_boot = before.as_ref().is_some_and(|before| before.boot_id == report.boot_id);
+            let audit = |seat: &mut Seat| {
+                seat.reported &= same_boot;
+                Some((seat.pod.id.clone(), seat.audit_report(&report)?))
+            };
+            let findings = node.seats_mut().filter_map(audit).collect();
+            let version = report.kubelet_version.clone();
+            let upgraded = before.is_none_or(|before| before.kubelet_version != version).then_some(version);
+            node.reported = Some(Reported { model: Kubelet::from_report(&report), report, at: now });
+            (findings, upgraded)
+        });
+        let audited = findings.into_iter().map(|(pod, finding)| Effect::Audited { pod, node: name.clone(), finding });
+        self.effects.extend(audited);
+        if let Some(version) = upgraded.filter(|version| is_untested(version)) {
+            self.effects.push(Effect::Untested(self.node_id(slot), version));
+        }
+        self.mark_if_reported(slot);
+    }
+
+    /// When the node's agent last renewed its Lease; `None` if it has none.
+    pub fn set_heartbeat(&mut self, name: &Name, heard_at: Option<Moment>, now: Moment) {
+        let slot = self.slot_for(name);
+        if heard_at.is_none() || self.nodes[slot].silence(self.context(now, None)).is_some() {
+            self.changed_nodes.insert(slot);
+        }
+        self.nodes[slot].heard_at = heard_at;
+    }
+
+    fn mark_if_reported(&mut self, slot: Slot) {
+        let node = &mut self.nodes[slot];
+        let (Some(object), Some(reported)) = (&node.object, &node.reported) else { return };
+        if reported.report.node_uid == object.uid && !object.marked && !node.marking {
+            node.marking = true;
+            self.effects.push(Effect::Mark(self.node_id(slot)));
+        }
+    }
+
+    fn node_id(&self, slot: Slot) -> ObjectId {
+        let node = &self.nodes[slot];
+        let uid = node.reported.as_ref().map(|reported| reported.report.node_uid.clone()).unwrap_or_default();
+        ObjectId { namespace: Name::default(), name: node.name.clone(), uid }
+    }
+
+    pub fn set_workload(&mut self, workload: &Workload) {
+        self.claims.set_workload(workload);
+        self.claims_changed = true;
+    }
+
+    pub fn remove_workload(&mut self, uid: &Name) {
+        self.claims.remove_workload(uid);
+        self.claims_changed = true;
+    }
+
+    /// `parent` is the UID of the Job's own controller.
+    pub fn set_job(&mut self, uid: Name, queued: bool, parent: Option<Name>) {
+        self.claims.set_job(uid, queued, parent);
+        self.claims_changed = true;
+    }
+
+    pub fn remove_job(&mut self, uid: &Name) {
+        self.claims.remove_job(uid);
+    }
+
+    /// Whether the namespace's Jobs can be queued at all.
+    pub fn set_namespace(&mut self, name: Name, managed: bool) {
+        self.claims.set_namespace(name, managed);
+        self.claims_changed = true;
+    }
+
+    /// `None` for a flavor that is gone.
+    pub fn set_flavor(&mut self, name: Name, flavor: Option<&ResourceFlavor>) {
+        self.claims.set_flavor(name, flavor);
+        self.claims_changed = true;
+        self.changed_nodes.insert_range(..);
+    }
+}
+
+fn is_untested(version: &str) -> bool {
+    let minor = version.strip_prefix("v1.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+    !version.is_empty() && minor.is_none_or(|minor| minor > NEWEST_TESTED_MINOR)
+}

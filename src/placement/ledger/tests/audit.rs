@@ -1,0 +1,68 @@
+//! Predictions against outcomes.
+
+use super::*;
+use crate::placement::RejectionCause;
+
+fn rejected(pod: &Value, reason: &str) -> Value {
+    with(on("a", pod), json!({"status": {"phase": "Failed", "reason": reason, "message": "Pod was rejected: no"}}))
+}
+
+#[test]
+fn a_report_confirms_or_contradicts_the_prediction() {
+    for (cpus, first_ended, confirmed) in [("8-12", false, true), ("11-15", false, false), ("1-5", true, true)] {
+        let mut world = World::new(&["a"]);
+        world.run("first", "a", "1-5");
+        let second = world.see(&pod("second", 5));
+        assert_eq!(world.gate(&second, "a"), "allow on 1");
+        if first_ended {
+            world.report_gone("a", "first");
+        }
+        world.report_holding("a", "second", cpus);
+        match &world.findings()[..] {
+            [Finding::Confirmed] => assert!(confirmed, "{cpus}"),
+            [Finding::Miss { rejected: false, snapshot: Some(_), .. }] => assert!(!confirmed, "{cpus}"),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_rejection_is_put_down_to_its_cause() {
+    let cases = [
+        (false, "TopologyAffinityError", false, Some(RejectionCause::Unchecked)),
+        (true, "Evicted", false, Some(RejectionCause::Unmodelled)),
+        (true, "UnexpectedAdmissionError", true, Some(RejectionCause::Readmission)),
+        (true, "OutOfcpu", false, None),
+    ];
+    for (gated, reason, ran, cause) in cases {
+        let mut world = World::new(&["a"]);
+        let pod = world.see(&pod("p", 5));
+        if gated {
+            world.gate(&pod, "a");
+        }
+        world.see(&on("a", &pod));
+        if ran {
+            world.run("p", "a", "1-5");
+            world.poll();
+        }
+        world.see(&rejected(&pod, reason));
+        match (&world.findings()[..], cause) {
+            ([Finding::Rejected { cause, .. }], Some(expected)) => assert_eq!(*cause, expected),
+            ([Finding::Miss { rejected: true, snapshot: Some(_), .. }], None) => {}
+            (other, _) => panic!("{reason}: {other:?}"),
+        }
+        assert!(world.ledger.pods.is_empty());
+    }
+}
+
+#[test]
+fn shadow_mode_refuses_nothing_and_counts_what_it_would_have_prevented() {
+    let mut world = World::configured(&["a"], |config| config.berth.shadow = true);
+    let pod = world.see(&pod("p", 9));
+    assert_eq!(world.filter(&pod, &["a"]), ["ok"]);
+    assert_eq!(world.gate(&pod, "a"), "overlook NoNumaRoom");
+    world.see(&on("a", &pod));
+    world.see(&rejected(&pod, "TopologyAffinityError"));
+    let reason = "TopologyAffinityError".into();
+    assert_eq!(world.findings(), [Finding::Rejected { cause: RejectionCause::Preventable, reason }]);
+}
