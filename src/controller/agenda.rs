@@ -14,8 +14,8 @@ pub(super) struct Agenda<K> {
     urgent: VecDeque<K>,
     patient: VecDeque<K>,
     listed: HashSet<K>,
-    /// Keys with a request under way. They are looked at again when it ends.
-    busy: HashSet<K>,
+    /// Keys with a request under way, and whether they were woken meanwhile.
+    busy: HashMap<K, bool>,
     alarms: BTreeSet<(Instant, K)>,
     alarm_of: HashMap<K, Instant>,
     failures: HashMap<K, u32>,
@@ -27,7 +27,7 @@ impl<K: Clone + Ord + Hash> Agenda<K> {
             urgent: VecDeque::new(),
             patient: VecDeque::new(),
             listed: HashSet::default(),
-            busy: HashSet::default(),
+            busy: HashMap::default(),
             alarms: BTreeSet::new(),
             alarm_of: HashMap::default(),
             failures: HashMap::default(),
@@ -72,19 +72,21 @@ impl<K: Clone + Ord + Hash> Agenda<K> {
         loop {
             let key = self.urgent.pop_front().or_else(|| self.patient.pop_front())?;
             self.listed.remove(&key);
-            if !self.busy.contains(&key) {
-                return Some(key);
+            match self.busy.get_mut(&key) {
+                Some(woken) => *woken = true,
+                None => return Some(key),
             }
         }
     }
 
     pub fn begin(&mut self, key: K) {
-        self.busy.insert(key);
+        self.busy.insert(key, false);
     }
 
-    /// The caller must look at the key again, or have it woken: wake-ups were dropped while it was busy.
     pub fn end(&mut self, key: &K) {
-        self.busy.remove(key);
+        if self.busy.remove(key) == Some(true) {
+            self.wake(key.clone());
+        }
     }
 
     pub fn retry_later(&mut self, key: K) {
@@ -106,12 +108,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn urgent_keys_go_first_and_busy_ones_not_at_all() {
+    fn urgent_keys_go_first_and_busy_ones_afterwards() {
         let mut agenda = Agenda::new();
         agenda.wake_patiently(1);
         agenda.begin(2);
         [2, 3, 3, 1].into_iter().for_each(|key| agenda.wake(key));
         assert_eq!(std::iter::from_fn(|| agenda.next()).collect::<Vec<_>>(), [3, 1]);
+        agenda.end(&2);
+        assert_eq!(agenda.next(), Some(2));
     }
 
     #[test]

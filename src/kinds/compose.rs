@@ -15,15 +15,20 @@ use crate::api::validate;
 use crate::model::ObjectId;
 
 /// Leaves room for the suffix in an object name.
-const MAX_STEM: usize = 247;
+pub const MAX_STEM: usize = 247;
 
 /// The name that Kueue would give it, so that either can take over from the other.
 pub fn workload_name(kind: &ApiResource, job: &ObjectId) -> String {
     let identity = [kind.kind.as_str(), &kind.group, &job.name, &job.uid].join("\n");
+    hashed_name(&format!("{}-{}", kind.kind.to_lowercase(), job.name), &identity)
+}
+
+/// As much of `stem` as fits in an object name, and five digits of a hash of `identity`.
+pub fn hashed_name(stem: &str, identity: &str) -> String {
     let hash = digest(&SHA1_FOR_LEGACY_USE_ONLY, identity.as_bytes());
     let suffix = hash.as_ref().iter().take(3).fold(0_u32, |sum, byte| sum << 8 | u32::from(*byte)) >> 4;
-    let stem = format!("{}-{}", kind.kind.to_lowercase(), job.name);
-    format!("{}-{suffix:05x}", &stem[..stem.floor_char_boundary(MAX_STEM)])
+    // A dot before the dash would make the name invalid.
+    format!("{}-{suffix:05x}", stem[..stem.floor_char_boundary(MAX_STEM)].trim_end_matches('.'))
 }
 
 pub fn owner_reference(kind: &ApiResource, job: &ObjectId) -> OwnerReference {

@@ -1,7 +1,7 @@
 //! A cache of the few, rarely changing objects that jobs refer to.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
@@ -11,27 +11,31 @@ use serde::Deserialize;
 
 use super::Startup;
 use super::watch::{Change, Watchable};
+use crate::api::config::Config;
 use crate::api::kueue::{ClusterQueue, Cohort, LocalQueue, PriorityClassKind, ResourceFlavor, WorkloadPriorityClass};
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::kinds::plan::Definitions;
 use crate::model::Name;
 use crate::model::selector::Labels;
+use crate::queueing::Advisor;
 
 #[derive(Clone, Default)]
 pub struct Catalog(Arc<RwLock<Contents>>);
 
 #[derive(Default)]
 pub struct Contents {
-    pub flavors: BTreeMap<Name, Arc<ResourceFlavor>>,
+    flavors: BTreeMap<Name, Arc<ResourceFlavor>>,
     /// Only with a `managedJobsNamespaceSelector`, the one setting that needs them.
     pub namespaces: BTreeMap<Name, Labels>,
     workload_priorities: BTreeMap<Name, i32>,
     /// With whether it is a global default.
     pod_priorities: BTreeMap<Name, (i32, bool)>,
-    pub cluster_queues: BTreeMap<Name, Arc<ClusterQueue>>,
-    pub cohorts: BTreeMap<Name, Arc<Cohort>>,
+    pub cluster_queues: BTreeMap<Name, ClusterQueue>,
+    cohorts: BTreeMap<Name, Cohort>,
     /// By namespace and name: the ClusterQueue.
     pub local_queues: BTreeMap<(Name, Name), Name>,
+    /// Built when first asked for, and dropped when quota changes.
+    advisor: OnceLock<Advisor>,
 }
 
 /// What changed in a catalog.
@@ -59,7 +63,7 @@ impl Catalog {
     pub fn of_definitions(startup: &mut Startup, notify: impl Fn(Update) + Clone + Send + 'static) -> Self {
         let catalog = Self::default();
         catalog.follow(startup, notify.clone(), |contents, id, flavor: Option<&Arc<ResourceFlavor>>| {
-            store(&mut contents.flavors, id.name, flavor.cloned()).then_some(Update::Other)
+            store(&mut contents.flavors, id.name, flavor.cloned()).then(|| contents.quota_changed())
         });
         catalog.follow(startup, notify.clone(), |contents, id, class: Option<&Arc<WorkloadPriorityClass>>| {
             let changed = store(&mut contents.workload_priorities, id.name.clone(), class.map(|class| class.value));
@@ -82,10 +86,18 @@ impl Catalog {
     pub fn with_queues(startup: &mut Startup) -> Self {
         let catalog = Self::of_definitions(startup, drop);
         catalog.follow(startup, drop, |contents, id, queue: Option<&Arc<ClusterQueue>>| {
-            store(&mut contents.cluster_queues, id.name, queue.cloned()).then_some(Update::Other)
+            // Its status changes all the time.
+            let spec = queue.map(|queue| ClusterQueue {
+                metadata: named(&id),
+                spec: queue.spec.clone(),
+                ..ClusterQueue::default()
+            });
+            store(&mut contents.cluster_queues, id.name, spec).then(|| contents.quota_changed())
         });
         catalog.follow(startup, drop, |contents, id, cohort: Option<&Arc<Cohort>>| {
-            store(&mut contents.cohorts, id.name, cohort.cloned()).then_some(Update::Other)
+            let spec =
+                cohort.map(|cohort| Cohort { metadata: named(&id), spec: cohort.spec.clone(), ..Cohort::default() });
+            store(&mut contents.cohorts, id.name, spec).then(|| contents.quota_changed())
         });
         catalog.follow(startup, drop, |contents, id, queue: Option<&Arc<LocalQueue>>| {
             let target = queue.map(|queue| Name::new(&queue.spec.cluster_queue));
@@ -116,6 +128,22 @@ impl Catalog {
             update.into_iter().for_each(&notify);
         });
     }
+}
+
+impl Contents {
+    pub fn advisor(&self, config: &Config) -> &Advisor {
+        let flavors = self.flavors.values().map(Arc::as_ref);
+        self.advisor.get_or_init(|| Advisor::new(config, self.cluster_queues.values(), self.cohorts.values(), flavors))
+    }
+
+    fn quota_changed(&mut self) -> Update {
+        self.advisor.take();
+        Update::Other
+    }
+}
+
+fn named(id: &ObjectId) -> ObjectMeta {
+    ObjectMeta { name: Some(id.name.to_string()), ..ObjectMeta::default() }
 }
 
 /// Returns whether the map changed.

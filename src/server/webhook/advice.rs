@@ -91,7 +91,7 @@ pub(super) async fn job(context: &Context, namespace: &str, job: &JobView) -> Ve
 }
 
 /// Why these pods would wait for ever in this LocalQueue.
-pub(super) async fn queueing(context: &Context, namespace: &str, queue: &str, _pod_sets: &[PodSet]) -> Vec<String> {
+pub(super) async fn queueing(context: &Context, namespace: &str, queue: &str, pod_sets: &[PodSet]) -> Vec<String> {
     if queue.is_empty() {
         return vec![format!(
             "no queue is named, so this will wait; a Job names one in the label {}",
@@ -111,5 +111,9 @@ pub(super) async fn queueing(context: &Context, namespace: &str, queue: &str, _p
             Err(_) => return Vec::new(),
         },
     };
-    missing_cluster_queue(context, &cluster_queue).await.into_iter().collect()
+    let verdict = context.catalog.read().advisor(&context.config).never_fits(&cluster_queue, pod_sets);
+    match verdict {
+        Some(reason) => vec![reason.to_string()],
+        None => missing_cluster_queue(context, &cluster_queue).await.into_iter().collect(),
+    }
 }

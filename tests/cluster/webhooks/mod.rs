@@ -1,1 +1,141 @@
-//! Defaulting, validation and conversion.
+//! Defaulting, validation and conversion, through a real API server. The rules themselves have table tests in `api`.
+
+mod versions;
+
+use std::io::Write;
+use std::process::Stdio;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::harness::*;
+use crate::jobs::team::*;
+
+/// What kubectl prints to standard error when it applies the object without storing it.
+fn warnings(cluster: &Cluster, namespace: &str, object: &Value) -> Result<String> {
+    let mut command = cluster.kubectl_command();
+    command.args(["create", "--dry-run=server", "-n", namespace, "-f", "-"]);
+    let mut kubectl = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+    kubectl.stdin.take().context("no input")?.write_all(object.to_string().as_bytes())?;
+    let output = kubectl.wait_with_output()?;
+    assert!(output.status.success(), "{output:?}");
+    Ok(String::from_utf8(output.stderr)?)
+}
+
+#[test]
+fn defaults_are_filled_in() -> Result<()> {
+    let cluster = &SHARED.0;
+    let create = |plural: &str, object| cluster.create(&format!("{KUEUE}/{plural}?dryRun=All"), &object);
+    let queue = create("clusterqueues", object("ClusterQueue", "bare", json!({"fairSharing": {}})))?;
+    let expected = json!({
+        "queueingStrategy": "BestEffortFIFO",
+        "stopPolicy": "None",
+        "fairSharing": {"weight": 1},
+        "flavorFungibility": {"whenCanBorrow": "MayStopSearch", "whenCanPreempt": "TryNextFlavor"},
+        "preemption": {"withinClusterQueue": "Never", "reclaimWithinCohort": "Never", "borrowWithinCohort": {"policy": "Never"}},
+    });
+    assert_eq!(queue["spec"], expected);
+    let flavor = create("resourceflavors", object("ResourceFlavor", "bare", json!({})))?;
+    for object in [queue, flavor] {
+        assert_eq!(object["metadata"]["finalizers"], json!(["kueue.x-k8s.io/resource-in-use"]));
+    }
+    let workload =
+        create("namespaces/default/workloads", object("Workload", "bare", json!({"podSets": [{"template": {}}]})))?;
+    assert_eq!(workload["spec"], json!({"active": true, "podSets": [{"name": "main", "count": 1, "template": {}}]}));
+    Ok(())
+}
+
+#[test]
+fn every_kind_is_validated() -> Result<()> {
+    let team = team("validate", 1)?;
+    let mut limited = quota("plain", 1);
+    limited[0]["flavors"][0]["resources"][0]["borrowingLimit"] = 1.into();
+    let negative = json!([{"template": {"spec": {"containers": [objects::container("app", json!({"cpu": "-1"}))]}}}]);
+    for (path, kind, spec, expected) in [
+        ("clusterqueues", "ClusterQueue", json!({"resourceGroups": limited}), "borrowingLimit: needs a cohort"),
+        ("clusterqueues", "ClusterQueue", json!({"queueingStrategy": "LIFO"}), "spec.queueingStrategy"),
+        ("clusterqueues", "ClusterQueue", json!({"concurrentAdmissionPolicy": {}}), "concurrent admission"),
+        ("cohorts", "Cohort", json!({"resourceGroups": limited}), "set spec.parentName"),
+        ("resourceflavors", "ResourceFlavor", json!({"topologyName": "racks"}), "topology-aware scheduling"),
+        ("admissionchecks", "AdmissionCheck", json!({"controllerName": "kueue.x-k8s.io/multikueue"}), "MultiKueue"),
+        ("namespaces/validate/localqueues", "LocalQueue", json!({"fairSharing": {"weight": -1}}), "is negative"),
+        ("namespaces/validate/workloads", "Workload", json!({"podSets": negative}), "requests[cpu]: -1 is negative"),
+    ] {
+        assert_refused(team.cluster.create(&format!("{KUEUE}/{path}"), &object(kind, "bad", spec)), expected);
+    }
+    let retarget = json!({"spec": {"clusterQueue": "other"}});
+    assert_refused(team.cluster.patch(&team.path("localqueues/main"), &retarget), "create another LocalQueue");
+    let elastic = json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}});
+    assert_refused(team.submit(&job("elastic", elastic.clone())), "elastic jobs");
+
+    team.submit(&job("job", json!({})))?;
+    team.started("job")?;
+    assert_refused(team.edit("job", elastic), "elastic jobs");
+    let workload = team.workload_path(&team.workloads()?[0]);
+    assert_refused(team.cluster.patch(&workload, &json!({"spec": {"queueName": "other"}})), "holds quota");
+    let move_quota = json!({"status": {"admission": {"clusterQueue": "other"}}});
+    assert_refused(team.cluster.patch(&format!("{workload}/status"), &move_quota), "but not edited");
+    Ok(())
+}
+
+#[test]
+fn applying_warns_of_what_will_wait_for_ever() -> Result<()> {
+    let team = team("warn", 4)?;
+    let asking = |limits| objects::job("job", "main", json!({"containers": [objects::container("app", limits)]}));
+    // The quota comes from a watch.
+    team.cluster.wait_until("a warning", || {
+        Ok(warnings(team.cluster, "warn", &asking(json!({"cpu": "5"})))?.contains("cpu"))
+    })?;
+    let lost = json!({"namespaceSelector": {}, "resourceGroups": quota("nowhere", 1)});
+    for (object, expected) in [
+        (asking(json!({"cpu": "4"})), ""),
+        (asking(json!({"example.com/gpu": "1"})), "example.com/gpu"),
+        (job("job", json!({"metadata": {"labels": {QUEUE_LABEL: "typo"}}})), "no LocalQueue \"typo\""),
+        (
+            job("job", json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": "typo"}}})),
+            "WorkloadPriorityClass \"typo\"",
+        ),
+        (object("LocalQueue", "lost", json!({"clusterQueue": "nowhere"})), "ClusterQueue \"nowhere\" does not exist"),
+        (object("ClusterQueue", "lost", lost), "ResourceFlavor \"nowhere\" does not exist"),
+        (object("ClusterQueue", "closed", json!({})), "spec.namespaceSelector is not set"),
+    ] {
+        let found = warnings(team.cluster, "warn", &object)?;
+        assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{expected:?}: {found:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kind_that_berth_cannot_queue_is_refused_if_configured_and_warned_of_if_not() -> Result<()> {
+    let cluster = &SHARED.0;
+    let mut pod = objects::pod("plain", json!({"containers": [{"name": "app"}], "restartPolicy": "Always"}));
+    let spec = json!({"selector": {"matchLabels": {"a": "b"}}, "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod["spec"]}});
+    let deployment = json!({"metadata": {"name": "web", "labels": {QUEUE_LABEL: "main"}}, "spec": spec});
+    assert_refused(
+        cluster.create("/apis/apps/v1/namespaces/default/deployments", &deployment),
+        "does not queue deployments",
+    );
+    pod["metadata"]["labels"] = json!({QUEUE_LABEL: "main"});
+    assert!(warnings(cluster, "default", &pod)?.contains("does not queue pods"));
+    Ok(())
+}
+
+#[test]
+fn the_patch_for_a_job_holds_only_what_berth_sets() -> Result<()> {
+    let container = json!({"name": "app", "novel": true, "resources": {"limits": {"memory": "1536Mi"}}});
+    let job = job("job", json!({"spec": {"novel": {"a": 1}, "template": {"spec": {"containers": [container]}}}}));
+    let review = |object: &Value| {
+        let request = json!({"uid": "1", "operation": "CREATE", "namespace": "default", "object": object});
+        SHARED.1.api.create("/mutate-batch-v1-job", &json!({"request": request}))
+    };
+    let patch = BASE64_STANDARD.decode(text(&review(&job)?, "/response/patch"))?;
+    assert_eq!(
+        serde_json::from_slice::<Value>(&patch)?,
+        json!([{"op": "add", "path": "/spec/suspend", "value": true}])
+    );
+    let answer = review(&json!({"spec": {"parallelism": "many"}}))?;
+    assert!(
+        answer["response"]["allowed"] == false
+            && text(&answer, "/response/status/message").contains("spec.parallelism")
+    );
+    Ok(())
+}
