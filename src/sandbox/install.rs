@@ -1,4 +1,4 @@
-//! Installs the Kubernetes programs from conda-forge into the user's cache.
+//! Installs programs from conda-forge into the user's cache.
 
 use std::collections::HashSet;
 use std::env;
@@ -11,17 +11,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::programs::{Programs, find_program, search_path};
+use super::programs::{find_program, search_path};
 use super::workspace::Workspace;
 
-const PACKAGES: [&str; 4] =
-    ["kubernetes-server>=1.33,<1.37", "kubernetes-node>=1.33,<1.37", "kubernetes-client>=1.33,<1.37", "etcd"];
-/// Rename this whenever `PACKAGES` changes.
-const CACHE_ENTRY: &str = "kubernetes-1.33-1.36";
-const PROGRAMS: [&str; 6] =
-    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"];
-/// About what the archives and their contents take up together. The installers report no progress of their own.
-const EXPECTED_BYTES: u64 = 830 << 20;
+/// Programs that are installed together.
+pub struct Bundle {
+    pub title: &'static str,
+    /// Its folder in the cache. Rename it whenever `packages` changes.
+    pub cache_entry: &'static str,
+    pub packages: &'static [&'static str],
+    pub programs: &'static [&'static str],
+    /// About what the archives and their contents take up together. The installers report no progress of their own.
+    pub unpacked_mib: u64,
+}
 
 const RATTLER: &str = "py-rattler>=0.30,<0.31";
 const RATTLER_SCRIPT: &str = "
@@ -34,60 +36,67 @@ asyncio.run(main(*sys.argv[1:]))
 os._exit(0)
 ";
 
-/// Returns the folder that holds the programs. It appears in one step, so it is never seen half filled.
-pub(super) fn ensure_installed(berth: &Path) -> Result<PathBuf> {
-    let cache = cache_folder()?;
-    let installed = cache.join(CACHE_ENTRY);
-    if installed.exists() {
-        return Ok(installed);
+impl Bundle {
+    /// The path of one of its programs: from PATH, or else from the cache.
+    pub fn find_or_install(&self, program: &str, berth: &Path) -> Result<PathBuf> {
+        find_program(program, &search_path()).map_or_else(|| Ok(self.ensure_installed(berth)?.join(program)), Ok)
     }
-    fs::create_dir_all(&cache).with_context(|| format!("cannot make {}; set XDG_CACHE_HOME", cache.display()))?;
-    let lock = File::create(cache.join("install.lock"))?;
-    if lock.try_lock().is_err() {
-        eprintln!("Waiting for another berth to install Kubernetes");
-        lock.lock()?;
+
+    /// Returns the folder that holds the programs. It appears in one step, so it is never seen half filled.
+    pub(super) fn ensure_installed(&self, berth: &Path) -> Result<PathBuf> {
+        let (title, cache) = (self.title, cache_folder()?);
+        let installed = cache.join(self.cache_entry);
+        if installed.exists() {
+            return Ok(installed);
+        }
+        let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join("install.lock")));
+        let lock = lock.with_context(|| format!("cannot write to {}; set XDG_CACHE_HOME", cache.display()))?;
+        if lock.try_lock().is_err() {
+            eprintln!("Waiting for another berth to finish installing");
+            lock.lock()?;
+        }
+        if !installed.exists() {
+            eprintln!("Installing {title} from conda-forge into {} (first run only)", installed.display());
+            let workspace = Workspace::create(berth, &cache, None)?;
+            self.install(&workspace, &installed).with_context(|| {
+                format!("cannot install {title} from conda-forge (or put these on PATH: {})", self.programs.join(", "))
+            })?;
+        }
+        Ok(installed)
     }
-    if !installed.exists() {
-        eprintln!("Installing Kubernetes and etcd from conda-forge into {} (about 160 MB, once)", installed.display());
-        let workspace = Workspace::create(berth, &cache, None)?;
-        install(&workspace, &installed).with_context(|| {
-            format!("cannot install Kubernetes from conda-forge. Put these on PATH instead: {}", PROGRAMS.join(", "))
-        })?;
+
+    fn install(&self, workspace: &Workspace, destination: &Path) -> Result<()> {
+        let (prefix, downloads) = (workspace.folder().join("prefix"), workspace.folder().join("downloads"));
+        let style = ProgressStyle::with_template("{spinner} [{bar:40}] {percent}% {elapsed}")?.progress_chars("=> ");
+        let bar = ProgressBar::new(self.unpacked_mib << 20).with_style(style);
+        for command in installer(workspace, self.packages, &prefix, &downloads)? {
+            run_with_progress(workspace, command, &bar)?;
+        }
+        bar.finish_and_clear();
+
+        // They are Go programs, which need nothing else from their packages.
+        let kept = workspace.folder().join("kept");
+        fs::create_dir(&kept)?;
+        for name in self.programs {
+            fs::rename(prefix.join("bin").join(name), kept.join(name))
+                .with_context(|| format!("{name} was not installed"))?;
+        }
+        Ok(fs::rename(kept, destination)?)
     }
-    Ok(installed)
 }
 
 fn cache_folder() -> Result<PathBuf> {
     let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = configured.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(base.context("there is no home folder to keep Kubernetes in; set XDG_CACHE_HOME")?.join("berth"))
-}
-
-fn install(workspace: &Workspace, destination: &Path) -> Result<()> {
-    let (prefix, downloads) = (workspace.folder().join("prefix"), workspace.folder().join("downloads"));
-    let style = ProgressStyle::with_template("{spinner} [{bar:40}] {percent}% {elapsed}")?.progress_chars("=> ");
-    let bar = ProgressBar::new(EXPECTED_BYTES).with_style(style);
-    for command in installer(workspace, &prefix, &downloads)? {
-        run_with_progress(workspace, command, &bar)?;
-    }
-    bar.finish_and_clear();
-
-    let kept = workspace.folder().join("kept");
-    fs::create_dir(&kept)?;
-    for name in PROGRAMS {
-        fs::rename(prefix.join("bin").join(name), kept.join(name))
-            .with_context(|| format!("{name} was not installed"))?;
-    }
-    ensure!(Programs::find_in(vec![kept.clone()]).is_some(), "the installed programs are not executable");
-    Ok(fs::rename(kept, destination)?)
+    Ok(base.context("there is no home folder to keep programs in; set XDG_CACHE_HOME")?.join("berth"))
 }
 
 /// The commands that fill `prefix`: micromamba if there is one, and else rattler in a Python environment of its own.
-fn installer(workspace: &Workspace, prefix: &Path, downloads: &Path) -> Result<Vec<Command>> {
+fn installer(workspace: &Workspace, packages: &[&str], prefix: &Path, downloads: &Path) -> Result<Vec<Command>> {
     if let Some(micromamba) = find_program("micromamba", &search_path()) {
         let mut create = workspace.command(micromamba);
         create.args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"]).arg(prefix);
-        create.args(PACKAGES).env("MAMBA_ROOT_PREFIX", downloads).env("CONDA_PKGS_DIRS", downloads.join("pkgs"));
+        create.args(packages).env("MAMBA_ROOT_PREFIX", downloads).env("CONDA_PKGS_DIRS", downloads.join("pkgs"));
         return Ok(vec![create]);
     }
     let python = find_program("python3", &search_path()).context("neither micromamba nor python3 is on PATH")?;
@@ -97,7 +106,7 @@ fn installer(workspace: &Workspace, prefix: &Path, downloads: &Path) -> Result<V
     let mut pip = workspace.command(environment.join("bin/python"));
     pip.args(["-m", "pip", "install", "--no-cache-dir", RATTLER]);
     let mut rattler = workspace.command(environment.join("bin/python"));
-    rattler.args(["-c", RATTLER_SCRIPT]).args([prefix, downloads]).args(PACKAGES);
+    rattler.args(["-c", RATTLER_SCRIPT]).args([prefix, downloads]).args(packages);
     Ok(vec![create, pip, rattler])
 }
 
@@ -110,7 +119,7 @@ fn run_with_progress(workspace: &Workspace, command: Command, bar: &ProgressBar)
             return Ok(());
         }
         let bytes = bytes_under(workspace.folder(), &mut HashSet::new());
-        bar.set_position(bytes.min(EXPECTED_BYTES / 100 * 99).max(bar.position()));
+        bar.set_position(bytes.min(bar.length().unwrap_or(0) / 100 * 99).max(bar.position()));
         std::thread::sleep(Duration::from_millis(250));
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 /// Below the range from which Linux picks the ports of outgoing connections.
 const PORTS: Range<u16> = 20_000..32_000;
 
-pub(super) struct Port {
+pub struct Port {
     pub address: SocketAddr,
     /// Holding the UDP port of the same number keeps other sandboxes away from the TCP one.
     _claim: UdpSocket,
@@ -29,7 +29,7 @@ impl Port {
         Some(Self { address, _claim: claim })
     }
 
-    pub fn url(&self) -> String {
+    pub(super) fn url(&self) -> String {
         format!("https://{}", self.address)
     }
 }

@@ -6,7 +6,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::install;
+use super::install::Bundle;
+
+const KUBERNETES: Bundle = Bundle {
+    title: "Kubernetes and etcd",
+    cache_entry: "kubernetes-1.33-1.36",
+    packages: &[
+        "kubernetes-server>=1.33,<1.37",
+        "kubernetes-node>=1.33,<1.37",
+        "kubernetes-client>=1.33,<1.37",
+        "etcd",
+    ],
+    programs: &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"],
+    unpacked_mib: 830,
+};
 
 #[derive(Clone, Debug)]
 pub struct Programs {
@@ -24,7 +37,7 @@ impl Programs {
         if let Some(programs) = Self::find_in(search_path()) {
             return Ok(programs);
         }
-        let folder = install::ensure_installed(berth)?;
+        let folder = KUBERNETES.ensure_installed(berth)?;
         Self::find_in(vec![folder.clone()])
             .with_context(|| format!("programs are missing from {}; delete it to install again", folder.display()))
     }
@@ -34,7 +47,7 @@ impl Programs {
         self.kubectl.parent().filter(|_| find_program("kubectl", &search_path()).as_ref() != Some(&self.kubectl))
     }
 
-    pub(super) fn find_in(mut folders: Vec<PathBuf>) -> Option<Self> {
+    fn find_in(mut folders: Vec<PathBuf>) -> Option<Self> {
         let api_server = find_program("kube-apiserver", &folders)?;
         // A kubectl or kubelet elsewhere on PATH may be of any version.
         folders.insert(0, api_server.parent()?.to_owned());

@@ -69,12 +69,30 @@ impl Dev {
         assert_eq!(self.leftovers()?, Vec::<PathBuf>::new());
         Ok(())
     }
+
+    fn expect_the_demonstration(&mut self) -> Result<()> {
+        assert_eq!(self.next_table()?, [4, 2, 1, 0], "{}", self.output);
+        let words = self.output.split_whitespace().collect::<Vec<_>>().join(" ");
+        for expected in ["node-a 0 1-5", "node-a 1 8-12", "node-b 0 1-5", "node-b 1 8-12", "one NUMA node"] {
+            assert!(words.contains(expected), "no {expected:?} in\n{}", self.output);
+        }
+        assert_eq!(self.next_table()?, [5, 1, 0, 0], "{}", self.output);
+        self.read_until("Pods rejected by a kubelet: 0.").map(drop)
+    }
 }
 
 impl Drop for Dev {
     fn drop(&mut self) {
         let _ = self.child.kill();
     }
+}
+
+#[test]
+fn once_shows_who_runs_where_and_why_the_others_wait() -> Result<()> {
+    let mut dev = Dev::start(&[BERTH, "dev", "--once"])?;
+    dev.read_until("with real kubelets")?;
+    dev.expect_the_demonstration()?;
+    dev.expect_clean_exit()
 }
 
 #[test]
@@ -108,4 +126,16 @@ fn sigkill_leaves_nothing() -> Result<()> {
         std::thread::sleep(Duration::from_millis(20));
     }
     Ok(())
+}
+
+#[test]
+fn without_user_namespaces_the_nodes_are_simulated_and_it_says_so() -> Result<()> {
+    // Installing needs no namespaces, but is not what this test is about.
+    berth::sandbox::Programs::find_or_install(BERTH.as_ref())?;
+    // A process whose user has no id in its namespace may not make another.
+    let mut dev = Dev::start(&["unshare", "--user", BERTH, "dev", "--once"])?;
+    assert!(dev.read_until("a real kubelet cannot run")?.contains("cannot make a user namespace"));
+    dev.read_until("SIMULATED")?;
+    dev.expect_the_demonstration()?;
+    dev.expect_clean_exit()
 }
