@@ -15,6 +15,7 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
+            requests: {cpu: 5, memory: 1Gi}
             limits: {cpu: 5, memory: 1Gi}
 ---
 apiVersion: batch/v1
@@ -33,6 +34,7 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
+            requests: {cpu: 5, memory: 1Gi}
             limits: {cpu: 5, memory: 1Gi}
 ---
 apiVersion: batch/v1
@@ -51,6 +53,7 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
+            requests: {cpu: 5, memory: 1Gi}
             limits: {cpu: 5, memory: 1Gi}
 ---
 apiVersion: batch/v1
@@ -69,6 +72,7 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
+            requests: {cpu: 5, memory: 1Gi}
             limits: {cpu: 5, memory: 1Gi}
 ---
 apiVersion: batch/v1
@@ -87,6 +91,7 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
+            requests: {cpu: 5, memory: 1Gi}
             limits: {cpu: 5, memory: 1Gi}
 ---
 apiVersion: batch/v1
@@ -105,4 +110,5 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
+            requests: {cpu: 5, memory: 1Gi}
             limits: {cpu: 5, memory: 1Gi}

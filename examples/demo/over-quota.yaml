@@ -15,4 +15,5 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
+            requests: {cpu: 2, memory: 1Gi}
             limits: {cpu: 2, memory: 1Gi}

@@ -120,14 +120,17 @@ pub fn table(rows: &[JobRow]) -> String {
     table.set_header(shown(["JOB", "STATE", "NODE", "NUMA", "CPUS", "WHY NOT"]));
     let mut rows: Vec<&JobRow> = rows.iter().collect();
     rows.sort_by_key(|row| (row.state != State::Running, row.state == State::Queued, &row.name));
-    for row in rows {
+    for row in &rows {
+        let is_long = row.why.len() > usize::from(WIDTH / 2);
+        let first = rows.iter().find(|other| other.why == row.why).filter(|first| is_long && first.name != row.name);
+        let why = first.map_or_else(|| row.why.clone(), |first| format!("The same as {}.", first.name));
         table.add_row(shown([
             &row.name,
             &format!("{:?}", row.state),
             &row.node,
             &row.numa,
             &row.cpus.to_string(),
-            &row.why,
+            &why,
         ]));
     }
     table.trim_fmt()

@@ -141,8 +141,12 @@ fn settle(cluster: &Cluster, what: &str, is_done: impl Fn(&[JobRow]) -> bool) ->
 }
 
 fn is_settled(rows: &[JobRow], running: usize) -> bool {
-    let is_explained =
-        |row: &JobRow| if row.state == State::Running { !row.cpus.is_empty() } else { !row.why.is_empty() };
+    let is_explained = |row: &JobRow| match row.state {
+        State::Running => !row.cpus.is_empty(),
+        // Its first event may only say that the nodes are busy admitting other pods.
+        State::Pending => row.why.contains("NUMA"),
+        State::Queued | State::Rejected => !row.why.is_empty(),
+    };
     rows.iter().filter(|row| row.state == State::Running).count() == running && rows.iter().all(is_explained)
 }
 
