@@ -19,6 +19,15 @@ const HEADS_PER_CALL: usize = 4096;
 
 impl Queues {
     pub fn decide(&mut self, now: Timestamp) -> Decisions {
+        self.catch_up(now);
+        let mut decisions = Decisions { notices: std::mem::take(&mut self.notices), ..Decisions::default() };
+        self.run_cycles(&mut decisions, now);
+        let writes = self.to_write.drain(..).filter_map(|id| self.workloads.get_mut(&id)?.take_write(id));
+        Decisions { writes: writes.collect(), ..decisions }
+    }
+
+    /// Takes in all changes since the last call, and the passing of time.
+    pub(super) fn catch_up(&mut self, now: Timestamp) {
         self.replant();
         self.sample_past_usage(now);
         while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
@@ -28,10 +37,6 @@ impl Queues {
         for id in std::mem::take(&mut self.to_review) {
             self.review(id, now);
         }
-        let mut decisions = Decisions { notices: std::mem::take(&mut self.notices), ..Decisions::default() };
-        self.run_cycles(&mut decisions, now);
-        let writes = self.to_write.drain(..).filter_map(|id| self.workloads.get_mut(&id)?.take_write(id));
-        Decisions { writes: writes.collect(), ..decisions }
     }
 
     /// When `decide` has something to do even if nothing changes. It may be in the past.

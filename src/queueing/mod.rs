@@ -31,6 +31,8 @@ mod report;
 mod request;
 mod spec;
 mod template;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod turns;
 mod workload;

@@ -1,0 +1,225 @@
+//! What waiting Workloads are told, and that doing what it says helps.
+
+use serde_json::Value;
+
+use super::model::Outlook::{Never, NotNow};
+use super::queueing::{Advisor, LocalKey};
+use super::world::{Job, group};
+use super::{World, job, json};
+
+/// A change to the set-up: the kind, the name and a patch.
+type Step = (&'static str, &'static str, Value);
+
+fn queue(spec: Value) -> Step {
+    ("ClusterQueue", "a", json!({"spec": spec}))
+}
+
+fn flavor(spec: Value) -> Step {
+    ("ResourceFlavor", "f", json!({"spec": spec}))
+}
+
+fn quota(flavors: &str) -> Step {
+    queue(json!({"resourceGroups": [group("cpu", flavors)]}))
+}
+
+fn waiting_with((kind, name, patch): Step, job: Job) -> World {
+    let mut world = World::new();
+    world.queue("a", "f=4", json!({}));
+    world.apply(kind, name, patch);
+    world.submit(job);
+    world
+}
+
+fn why(world: &World) -> (&'static str, super::model::Outlook) {
+    let reason = world.queues.why(&LocalKey { namespace: "team".into(), name: "w".into() }, world.now).unwrap();
+    (reason.code(), reason.outlook())
+}
+
+#[test]
+fn each_fault_in_the_set_up_is_named_and_its_remedy_admits() {
+    let checks = |list| queue(json!({"admissionChecksStrategy": list}));
+    let cases = [
+        (
+            ("LocalQueue", "a", json!(null)),
+            "LocalQueue a does not exist in this namespace. Create it, or name another in the label kueue.x-k8s.io/queue-name.",
+            ("LocalQueue", "a", json!({"spec": {"clusterQueue": "a"}})),
+        ),
+        (
+            ("LocalQueue", "a", json!({"spec": {"stopPolicy": "Hold"}})),
+            "LocalQueue a is stopped. Set its spec.stopPolicy to None to resume.",
+            ("LocalQueue", "a", json!({"spec": {"stopPolicy": "None"}})),
+        ),
+        (
+            ("ClusterQueue", "a", json!(null)),
+            "ClusterQueue a does not exist. Create it, or use another LocalQueue.",
+            queue(json!({"namespaceSelector": {}, "resourceGroups": [group("cpu", "f=4")]})),
+        ),
+        (
+            ("ResourceFlavor", "f", json!(null)),
+            "ClusterQueue a is inactive: ResourceFlavor f does not exist; create it or unlist it.",
+            flavor(json!({})),
+        ),
+        (
+            checks(json!({"admissionChecks": [{"name": "c"}]})),
+            "ClusterQueue a is inactive: AdmissionCheck c does not exist; create it or unlist it.",
+            checks(json!(null)),
+        ),
+        (
+            flavor(json!({"topologyName": "racks"})),
+            "ClusterQueue a is inactive: berth does not offer topology-aware scheduling; \
+             use a flavor with no topologyName in place of f.",
+            flavor(json!({"topologyName": null})),
+        ),
+        (
+            quota("f=1e30"),
+            "ClusterQueue a is inactive: spec.resourceGroups: \"1e30\" is too large; the limit is 1000000E.",
+            quota("f=2"),
+        ),
+        (
+            queue(json!({"namespaceSelector": null})),
+            "ClusterQueue a has no namespaceSelector, so it admits from no namespace. Set spec.namespaceSelector to {} to allow all.",
+            queue(json!({"namespaceSelector": {}})),
+        ),
+        (
+            queue(json!({"namespaceSelector": {"matchLabels": {"team": "ml"}}})),
+            "The namespaceSelector of ClusterQueue a does not match namespace team. Label the namespace, or use another queue.",
+            ("Namespace", "team", json!({"metadata": {"labels": {"team": "ml"}}})),
+        ),
+        (
+            queue(json!({"resourceGroups": [group("memory", "f=1Gi")]})),
+            "It can never fit: it needs 2 cpu, and ClusterQueue a has no quota for cpu. \
+             Drop the request, or add cpu to the queue's coveredResources.",
+            quota("f=2"),
+        ),
+        (
+            quota("f=1"),
+            "It can never fit in ClusterQueue a: flavor f gives at most 1 and it needs 2 cpu, so ask for less or raise the quota.",
+            ("Cohort", "all", json!({"spec": {"resourceGroups": [group("cpu", "f=1")]}})),
+        ),
+        (
+            flavor(json!({"nodeTaints": [{"key": "spot", "value": "yes", "effect": "NoSchedule"}]})),
+            "It can never fit in ClusterQueue a: flavor f has the taint spot=yes:NoSchedule, so add a toleration.",
+            flavor(json!({"tolerations": [{"operator": "Exists"}]})),
+        ),
+    ];
+    for (fault, message, (kind, name, remedy)) in cases {
+        let mut world = waiting_with(fault, job("w", "a", 2));
+        assert_eq!((world.message("w"), why(&world).1), (message, Never));
+        world.apply(kind, name, remedy);
+        world.settle();
+        assert_eq!(world.running(), ["w"], "{message}");
+    }
+}
+
+#[test]
+fn each_fault_in_the_workload_is_named() {
+    let w = || job("w", "a", 2);
+    let gated = json!({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": "example.com/budget"}}});
+    let cases = [
+        (job("w", "", 2), "LocalQueueMissing", Never, "It names no LocalQueue."),
+        (job("w", "a", "two"), "Unreadable", Never, "spec.podSets[main].template: cpu: \"two\" is not a quantity"),
+        (job("w", "a", -1), "Unreadable", Never, "cpu is negative"),
+        (w().with(gated), "AdmissionGated", NotNow, "Admission is gated by example.com/budget."),
+        (w().with(json!({"spec": {"active": false}})), "Deactivated", Never, "Set its spec.active to true"),
+        (
+            w().pod(json!({"resourceClaims": [{"name": "gpu"}]})),
+            "Unsupported",
+            Never,
+            "does not offer quota for DRA devices",
+        ),
+        (
+            w().pod_set(json!({"topologyRequest": {"required": "rack"}})),
+            "Unsupported",
+            Never,
+            "topology-aware scheduling",
+        ),
+        (
+            w().pod(json!({"nodeSelector": {"pool": "y"}})),
+            "NeverFits",
+            Never,
+            "flavor f has nodeLabels that the nodeSelector",
+        ),
+    ];
+    for (job, code, outlook, text) in cases {
+        let world = waiting_with(flavor(json!({"nodeLabels": {"pool": "x"}})), job);
+        assert_eq!(why(&world), (code, outlook));
+        assert!(world.message("w").contains(text), "{}", world.message("w"));
+    }
+}
+
+#[test]
+fn a_shortage_has_dated_figures_that_alone_cause_no_write() {
+    let mut world = World::new();
+    world.queue("a", "f=4 g=2", json!({}));
+    [job("one", "a", 1), job("two", "a", 2), job("on-g", "a", 2), job("w", "a", 3)]
+        .into_iter()
+        .for_each(|it| world.submit(it));
+    let message = "Waiting for quota in ClusterQueue a: it needs 3 cpu. It starts when running jobs free enough; to start \
+                   sooner, ask for less or raise the quota. As of 2030-01-01T00:00:04Z, flavor f had 1 of the 3 cpu free; \
+                   flavor g had 0 of the 3 cpu free.";
+    assert_eq!((world.message("w"), why(&world)), (message, ("AwaitingQuota", NotNow)));
+    world.finish("one");
+    world.wait(60);
+    let mut restarted = world.restarted();
+    restarted.settle();
+    assert_eq!((restarted.message("w"), restarted.writes), (message, 0));
+}
+
+#[test]
+fn one_tenant_never_reads_the_names_of_another() {
+    let theirs = |name, cpus| job(name, "secret-queue", cpus).with(json!({"metadata": {"namespace": "secret-team"}}));
+    let guard = json!({"metadata": {"annotations": {"berth.dev/starvation-guard": "1s"}}});
+    let strict = json!({"spec": {"queueingStrategy": "StrictFIFO"}});
+    let preempting = json!({"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}});
+    for settings in [guard, strict, preempting] {
+        let mut world = waiting_with(("ClusterQueue", "a", settings), job("running", "a", 1));
+        world.apply("LocalQueue", "secret-team/secret-queue", json!({"spec": {"clusterQueue": "a"}}));
+        world.submit(theirs("secret-job", 4).priority(5));
+        world.submit(job("w", "a", 1));
+        let notices: Vec<_> = world.notices.iter().filter(|notice| notice.object.namespace == "team").collect();
+        let seen = format!("{:?} {:?} {notices:?}", world.workloads["running"], world.workloads["w"]);
+        assert!(seen.contains("a job of another namespace") && !seen.contains("secret"), "{seen}");
+    }
+}
+
+#[test]
+fn the_front_of_a_strict_queue_follows_its_head() {
+    let mut world = waiting_with(queue(json!({"queueingStrategy": "StrictFIFO"})), job("running", "a", 4));
+    (0..12).for_each(|index| world.submit(job(&format!("w{index}"), "a", 4)));
+    assert!(world.message("w11").ends_with("As of 2030-01-01T00:00:13Z, first in line was Workload w0."));
+    world.finish("running");
+    assert!(world.message("w1").starts_with("Waiting for quota"));
+    assert!(["w2", "w8"].iter().all(|name| world.message(name).starts_with("Waiting behind Workload w1 in")));
+}
+
+#[test]
+fn a_flood_is_explained_at_a_bounded_rate_and_not_at_the_cost_of_others() {
+    let mut world = World::new();
+    (0..600).for_each(|index| world.add(job(&format!("flood{index}"), "missing", 1)));
+    world.submit(job("w", "other", 1));
+    assert!(world.writes <= 251 && world.message("w").starts_with("LocalQueue other does not exist"));
+    world.wait(15);
+    assert_eq!(world.writes, 601);
+}
+
+#[test]
+fn the_advisor_tells_never_from_not_now() {
+    let mut world = World::new();
+    world.queue("a", "f=4", json!({}));
+    world.queue("b", "f=4-1", json!({}));
+    let queues = ["a", "b"].map(|name| {
+        let mut object = world.setup[&("ClusterQueue".into(), name.into())].clone();
+        object["metadata"] = json!({"name": name});
+        serde_json::from_value(object).unwrap()
+    });
+    let advisor = Advisor::new(&world.config, &queues, [], []);
+    let advice = |queue, job: Job| {
+        let sets: Vec<_> = serde_json::from_str(&job.0["spec"]["podSets"].to_string()).unwrap();
+        advisor.never_fits(queue, &sets).map(|reason| reason.code())
+    };
+    assert_eq!(advice("a", job("w", "", 5)), None);
+    assert_eq!(advice("a", job("w", "", 1).pod_set(json!({"count": 9, "minCount": 5}))), None);
+    assert_eq!(advice("a", job("w", "", 6)), Some("NeverFits"));
+    assert_eq!(advice("a", job("w", "", 1).requests(json!({"memory": "1Gi"}))), Some("ResourceNotCovered"));
+    assert_eq!(advice("missing", job("w", "", 6)), None);
+}
