@@ -41,8 +41,9 @@ impl Queues {
 
     /// When `decide` has something to do even if nothing changes. It may be in the past.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let at_once = self.has_cycles_to_run().then_some(Timestamp::MIN);
-        [at_once, self.timers.first().map(|(due, _)| *due), self.past.next_sample()].into_iter().flatten().min()
+        let cycle = self.forest.has_busy().then_some(Timestamp::MIN).or(self.forest.end_of_pause());
+        let cycle = cycle.filter(|_| !self.is_blocked());
+        [cycle, self.timers.first().map(|(due, _)| *due), self.past.next_sample()].into_iter().flatten().min()
     }
 
     pub(super) fn is_blocked(&self) -> bool {
@@ -97,7 +98,7 @@ impl Queues {
         let strategies = config.fair_sharing.as_ref().map_or(&[][..], |sharing| &sharing.preemption_strategies);
         let mut heads = 0;
         while heads < HEADS_PER_CALL && !self.is_blocked() {
-            let Some((id, tree)) = self.forest.next_busy() else { break };
+            let Some((id, tree)) = self.forest.next_busy(now) else { break };
             let round = tree.cycle(strategies, now.as_second());
             decisions
                 .skipped_preemptors

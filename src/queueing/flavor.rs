@@ -53,11 +53,13 @@ pub struct Attempt<'a> {
 }
 
 /// A rated flavor for one part.
-struct Offer {
+struct Offer<'a> {
     flavor: usize,
     rating: Rating,
     height: u32,
     contested: SmallVec<[PairId; 2]>,
+    /// Those of the last contested resource.
+    victims: Vec<Victim<'a>>,
 }
 
 pub struct Search<'a, 'b> {
@@ -106,16 +108,20 @@ impl<'a> Search<'a, '_> {
             attempt.resume_from.push(next);
             attempt.height = attempt.height.max(offer.height);
             contested.extend(offer.contested);
+            attempt.victims = offer.victims;
         }
         if !contested.is_empty() {
-            attempt.victims = self.contest.victims(&contested, &attempt.usage);
+            // For a single amount, the rating has asked the same question already.
+            if attempt.usage.len() > 1 || self.ask.parts.len() > 1 {
+                attempt.victims = self.contest.victims(&contested, &attempt.usage);
+            }
             attempt.mode = if attempt.victims.is_empty() { Mode::NoVictims } else { Mode::Preempt };
         }
         attempt
     }
 
     /// The flavor at which the queue's fungibility stops, else the best; and where a later scan would go on.
-    fn scan(&mut self, part: &Part, start: usize, so_far: &Attempt) -> (Option<Offer>, usize) {
+    fn scan(&mut self, part: &Part, start: usize, so_far: &Attempt) -> (Option<Offer<'a>>, usize) {
         let policy = self.contest.member.spec.fungibility;
         let mut best: Option<Offer> = None;
         for flavor in part.allowed_flavors().filter(|flavor| *flavor >= start) {
@@ -135,7 +141,7 @@ impl<'a> Search<'a, '_> {
     }
 
     /// A flavor is as good as its worst resource.
-    fn rate_flavor(&mut self, part: &Part, flavor: usize, so_far: &Attempt) -> Option<Offer> {
+    fn rate_flavor(&mut self, part: &Part, flavor: usize, so_far: &Attempt) -> Option<Offer<'a>> {
         if self.guarded.iter().any(|(_, held)| *held == (part.group, flavor)) {
             return None;
         }
@@ -145,10 +151,15 @@ impl<'a> Search<'a, '_> {
         if !wanted.iter().all(|(cell, amount)| self.contest.quota.is_conceivable(*cell, *amount, to_borrow)) {
             return None;
         }
-        let mut offer =
-            Offer { flavor, rating: Rating { mode: Mode::Fit, height: 0 }, height: 0, contested: SmallVec::new() };
+        let mut offer = Offer {
+            flavor,
+            rating: Rating { mode: Mode::Fit, height: 0 },
+            height: 0,
+            contested: SmallVec::new(),
+            victims: vec![],
+        };
         for (cell, amount) in wanted {
-            let rating = self.rate(cell, amount);
+            let rating = self.rate(cell, amount, &mut offer.victims);
             offer.height = offer.height.max(rating.height);
             offer.contested.extend((rating.mode != Mode::Fit).then(|| self.contest.quota.cell(cell).pair));
             if self.is_better(offer.rating, rating) {
@@ -158,11 +169,11 @@ impl<'a> Search<'a, '_> {
         Some(offer)
     }
 
-    fn rate(&mut self, cell: CellId, amount: Amount) -> Rating {
+    fn rate(&mut self, cell: CellId, amount: Amount, victims: &mut Vec<Victim<'a>>) -> Rating {
         if amount <= self.contest.quota.available(cell) {
             return Rating { mode: Mode::Fit, height: self.contest.quota.borrow_height(cell, amount) };
         }
-        let victims = self.contest.victims(&[self.contest.quota.cell(cell).pair], &[(cell, amount)]);
+        *victims = self.contest.victims(&[self.contest.quota.cell(cell).pair], &[(cell, amount)]);
         let quota = &mut *self.contest.quota;
         victims.iter().for_each(|victim| quota.give_back(&victim.holder.usage));
         let height = quota.borrow_height(cell, amount);

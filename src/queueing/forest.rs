@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 
 use super::catalog::{Catalog, NodeKey};
 use super::order::Line;
@@ -21,6 +22,7 @@ pub struct Forest {
     /// In turn, so that no tree keeps the others waiting.
     busy: VecDeque<TreeId>,
     is_busy: BTreeSet<TreeId>,
+    paused: BTreeSet<(Timestamp, TreeId)>,
 }
 
 impl Forest {
@@ -62,10 +64,23 @@ impl Forest {
         !self.busy.is_empty()
     }
 
-    pub fn next_busy(&mut self) -> Option<(TreeId, &mut Tree)> {
-        let id = self.busy.pop_front()?;
-        self.is_busy.remove(&id);
-        Some((id, self.trees.get_mut(&id)?))
+    pub fn next_busy(&mut self, now: Timestamp) -> Option<(TreeId, &mut Tree)> {
+        while let Some(&(until, id)) = self.paused.first().filter(|(until, _)| *until <= now) {
+            self.paused.remove(&(until, id));
+            self.mark_busy(id);
+        }
+        loop {
+            let id = self.busy.pop_front()?;
+            self.is_busy.remove(&id);
+            match self.trees.get_mut(&id).map(|tree| tree.repeats.pause(now)) {
+                Some(None) => return self.trees.get_mut(&id).map(|tree| (id, tree)),
+                pause => self.paused.extend(pause.flatten().map(|until| (until, id))),
+            }
+        }
+    }
+
+    pub fn end_of_pause(&self) -> Option<Timestamp> {
+        self.paused.first().map(|(until, _)| *until)
     }
 
     /// Rebuilds the trees that the changed nodes were or are in, and returns all their nodes.

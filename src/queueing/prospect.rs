@@ -3,7 +3,7 @@
 //! It may say yes in vain, but never no wrongly.
 
 use super::order::Class;
-use super::quota::{CellId, Quota};
+use super::quota::{CellId, Quota, amount_in};
 use super::spec::Victims;
 use super::tree::{Member, Tree};
 use crate::model::Amount;
@@ -12,8 +12,7 @@ use crate::model::Amount;
 struct Prospect<'a> {
     member: &'a Member,
     quota: &'a Quota,
-    /// The lowest priorities that hold quota in the queue itself, and in any queue that borrows.
-    lowest_own: Option<i32>,
+    /// The lowest priority that holds quota in any queue that borrows.
     lowest_borrower: Option<i32>,
     preempts_to_borrow: bool,
 }
@@ -32,7 +31,6 @@ impl Tree {
             let prospect = Prospect {
                 member,
                 quota: &self.quota,
-                lowest_own: lowest_priority(member),
                 lowest_borrower,
                 preempts_to_borrow: member.spec.preemption.evicts_to_borrow(fair_sharing),
             };
@@ -56,10 +54,18 @@ impl Prospect<'_> {
     }
 
     fn might_get(&self, cell: CellId, amount: Amount, priority: i32) -> bool {
-        let policy = &self.member.spec.preemption;
-        let reaches = |victims: Victims, lowest: Option<i32>| lowest.is_some_and(|it| victims.reaches(priority, it));
-        let has_victims = reaches(policy.in_queue, self.lowest_own) || reaches(policy.in_cohort, self.lowest_borrower);
-        amount <= self.quota.available(cell)
-            || (has_victims && self.quota.is_conceivable(cell, amount, self.preempts_to_borrow))
+        let (policy, quota) = (&self.member.spec.preemption, self.quota);
+        let available = quota.available(cell);
+        if amount <= available {
+            return true;
+        }
+        let own =
+            self.member.holders.values().take_while(|it| policy.in_queue.reaches(priority, it.seniority.priority));
+        let rest = amount.less(own.map(|holder| amount_in(&holder.usage, cell)).sum());
+        let reclaims = self.lowest_borrower.is_some_and(|lowest| policy.in_cohort.reaches(priority, lowest))
+            && (self.preempts_to_borrow
+                || rest <= quota.unused(cell, false)
+                || quota.is_covered_below_root(cell, amount));
+        (rest <= available || reclaims) && quota.is_conceivable(cell, amount, self.preempts_to_borrow)
     }
 }

@@ -252,7 +252,11 @@ impl Quota {
             && (evicts_to_borrow
                 || amount <= self.cells[cell].total
                 || amount <= self.available(cell)
-                || self.covered_at(cell, amount).is_some_and(|node| node != ROOT))
+                || self.is_covered_below_root(cell, amount))
+    }
+
+    pub fn is_covered_below_root(&self, cell: CellId, amount: Amount) -> bool {
+        self.covered_at(cell, amount).is_some_and(|node| node != ROOT)
     }
 
     /// How far up the tree the amount would be borrowed from; 0 within nominal quota.

@@ -310,10 +310,7 @@ impl Display for QueueReason {
             ),
             Self::Shortage { queue, needs, overtaken_since, .. } => {
                 write!(f, "Waiting for quota in ClusterQueue {queue}: it needs {}. ", List(needs, " and "))?;
-                write!(
-                    f,
-                    "It starts when running jobs free enough; to start sooner, ask for less or raise the quota."
-                )?;
+                write!(f, "It starts when enough is freed, or the quota is raised.")?;
                 overtaken_since.map_or(Ok(()), |since| {
                     write!(
                         f,
@@ -367,7 +364,7 @@ impl Display for Need {
         write!(f, "{} {}", self.amount.to_quantity(&self.resource), self.resource)?;
         match &self.origin {
             None => Ok(()),
-            Some(Origin::Limit) => write!(f, " (a limit counts where there is no request)"),
+            Some(Origin::Limit) => write!(f, " (its limit)"),
             Some(Origin::LimitRange(name)) => write!(f, " (with the default from LimitRange {name})"),
             Some(Origin::RuntimeClass(name)) => write!(f, " (with the overhead of RuntimeClass {name})"),
             Some(Origin::Transformation(input)) => write!(f, " (derived from {input} by a resource transformation)"),

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Candidate, Cause, Contest, Victim};
 use crate::model::Amount;
-use crate::queueing::quota::{CellId, NodeId, PairId, Quota};
+use crate::queueing::quota::{CellId, NodeId, PairId, Quota, ROOT};
 
 /// In the order in which they are evicted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +42,25 @@ pub(super) fn victims<'a>(
     passes.iter().find_map(|borrowing| trial.pass(contest, *borrowing)).unwrap_or_default()
 }
 
+pub(super) fn reaches_other_queues(
+    contest: &Contest,
+    has_own: bool,
+    contested: &[PairId],
+    usage: &[(CellId, Amount)],
+) -> bool {
+    contest.member.spec.preemption.borrow_up_to_priority.is_some()
+        || contest.quota.all_covered_at(contest.member.node, usage).is_some_and(|node| node != ROOT)
+        || (!is_at_nominal(contest, contested) && (has_own || within_nominal(contest.quota, usage)))
+}
+
+fn is_at_nominal(contest: &Contest, contested: &[PairId]) -> bool {
+    contest.quota.cells_of(contest.member.node).any(|cell| contested.contains(&cell.pair) && cell.used >= cell.total)
+}
+
+fn within_nominal(quota: &Quota, usage: &[(CellId, Amount)]) -> bool {
+    usage.iter().all(|(cell, amount)| *amount <= quota.unused(*cell, false))
+}
+
 impl<'a> Trial<'a, '_> {
     fn standing(&self, quota: &Quota, queue: NodeId, covered_at: Option<NodeId>) -> Option<Standing> {
         let common = quota.path(queue).find(|node| self.path.contains(node))?;
@@ -65,21 +84,16 @@ impl<'a> Trial<'a, '_> {
     fn passes(&self, contest: &Contest) -> &'static [bool] {
         let has = |wanted| self.candidates.iter().any(|(standing, _)| *standing == wanted);
         let evicts_to_borrow = contest.member.spec.preemption.borrow_up_to_priority.is_some();
-        let mut own = contest.quota.cells_of(contest.member.node).filter(|cell| self.contested.contains(&cell.pair));
-        let at_nominal = own.any(|cell| cell.used >= cell.total);
         match (has(Standing::Debtor), has(Standing::Rival)) {
             (false, false) => &[true],
-            _ if !evicts_to_borrow && at_nominal => &[true],
+            _ if !evicts_to_borrow && is_at_nominal(contest, self.contested) => &[true],
             (false, true) if !evicts_to_borrow => &[false, true],
             _ => &[true, false],
         }
     }
 
     fn pass(&self, contest: &mut Contest<'a, '_>, borrowing: bool) -> Option<Vec<Victim<'a>>> {
-        let within_nominal = |quota: &Quota| {
-            self.usage.iter().all(|(cell, amount)| amount.is_zero() || *amount <= quota.unused(*cell, false))
-        };
-        let fits = |quota: &Quota| quota.fits(self.usage) && (borrowing || within_nominal(quota));
+        let fits = |quota: &Quota| quota.fits(self.usage) && (borrowing || within_nominal(quota, self.usage));
         let threshold = contest.member.spec.preemption.borrow_up_to_priority;
         let mut victims = Vec::new();
         for (standing, Candidate { holder, .. }) in &self.candidates {

@@ -48,6 +48,23 @@ pub(super) fn victims<'a>(
     Vec::new()
 }
 
+/// For a preemptor with no victims in its own queue. No strategy evicts from a branch whose share is below ours.
+pub(super) fn reaches_other_queues(contest: &mut Contest, contested: &[PairId], usage: &[(CellId, Amount)]) -> bool {
+    contest.quota.take(usage);
+    let quota = &*contest.quota;
+    let has_richer_sibling = |ours: NodeId| {
+        let (share, siblings) =
+            (quota.share(ours), quota.node(ours).parent.iter().flat_map(|it| &quota.node(*it).children));
+        siblings
+            .filter(|theirs| **theirs != ours && quota.borrows(**theirs))
+            .any(|theirs| share <= quota.share(*theirs))
+    };
+    let reaches =
+        !quota.borrows_in(contest.member.node, contested) || quota.path(contest.member.node).any(has_richer_sibling);
+    contest.quota.give_back(usage);
+    reaches
+}
+
 impl<'a> Trial<'a, '_, '_> {
     /// A preemptor that is `entitled` stays within its nominal quota, and needs no comparison of shares.
     fn first_round(&mut self, mut pool: Pool<'a>, refused: &mut Pool<'a>, entitled: bool) -> bool {

@@ -70,7 +70,7 @@ impl Candidate<'_> {
 impl<'a> Contest<'a, '_> {
     /// Victims that make room for `usage`, none of them needless; or nobody, if that cannot be done.
     pub fn victims(&mut self, contested: &[PairId], usage: &[(CellId, Amount)]) -> Vec<Victim<'a>> {
-        let candidates = self.candidates(contested);
+        let candidates = self.candidates(contested, usage);
         if candidates.is_empty() {
             Vec::new()
         } else if self.strategies.is_empty() {
@@ -80,13 +80,13 @@ impl<'a> Contest<'a, '_> {
         }
     }
 
-    fn candidates(&self, contested: &[PairId]) -> Vec<Candidate<'a>> {
+    fn candidates(&mut self, contested: &[PairId], usage: &[(CellId, Amount)]) -> Vec<Candidate<'a>> {
         let policy = &self.member.spec.preemption;
         let mut candidates = Vec::new();
         for holder in self.allowed_in(self.member, policy.in_queue, contested) {
             candidates.push(Candidate { holder, score: score_of(&holder.lane, &self.member.scores) });
         }
-        if policy.in_cohort != Victims::Nobody {
+        if policy.in_cohort != Victims::Nobody && self.reaches_other_queues(!candidates.is_empty(), contested, usage) {
             let others = self.members.iter().filter(|other| other.node != self.member.node && other.inactive.is_none());
             for other in others.filter(|other| self.quota.borrows_in(other.node, contested)) {
                 let holders = self.allowed_in(other, policy.in_cohort, contested);
@@ -94,6 +94,14 @@ impl<'a> Contest<'a, '_> {
             }
         }
         candidates
+    }
+
+    /// False only if no holder in another queue could be a victim, which saves looking at them all.
+    fn reaches_other_queues(&mut self, has_own: bool, contested: &[PairId], usage: &[(CellId, Amount)]) -> bool {
+        match self.strategies.is_empty() {
+            true => classic::reaches_other_queues(self, has_own, contested, usage),
+            false => has_own || fair::reaches_other_queues(self, contested, usage),
+        }
     }
 
     fn allowed_in(

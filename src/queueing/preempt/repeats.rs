@@ -4,13 +4,20 @@
 //! each other in turn. Neither rule here acts before a pair has met twice, so ordinary decisions are untouched.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
 
 use crate::queueing::WorkloadId;
+use crate::queueing::workload::after;
 
 /// After evicting the same victim this often in vain, a preemptor goes first in every cycle.
 const IN_VAIN_TO_GO_FIRST: u8 = 2;
 /// Until a Workload of the tree ends, no Workload evicts another more often than this.
 const MOST_EVICTIONS: u8 = 3;
+/// Once one victim of several has stopped, the tree waits this long for the others, so that the outcome does not
+/// depend on which was quickest.
+const GATHERING: Duration = Duration::from_millis(750);
 
 /// Counts are by preemptor and victim.
 #[derive(Debug, Default)]
@@ -19,6 +26,8 @@ pub struct Repeats {
     under_way: BTreeMap<WorkloadId, WorkloadId>,
     since_last_end: BTreeMap<(WorkloadId, WorkloadId), u8>,
     since_admission: BTreeMap<WorkloadId, BTreeMap<WorkloadId, u8>>,
+    /// A preemptor one of whose victims has just stopped, and the end of the wait once that has begun.
+    gathering: Option<(WorkloadId, Option<Timestamp>)>,
 }
 
 impl Repeats {
@@ -31,6 +40,7 @@ impl Repeats {
     pub fn released(&mut self, holder: WorkloadId, preempted: bool) {
         match self.under_way.remove(&holder).filter(|_| preempted) {
             Some(preemptor) => {
+                self.gathering.get_or_insert((preemptor, None));
                 let in_vain = self.since_admission.get_mut(&preemptor).map(|counts| counts.entry(holder).or_default());
                 for count in in_vain.into_iter().chain([self.since_last_end.entry((preemptor, holder)).or_default()]) {
                     *count = count.saturating_add(1);
@@ -46,6 +56,14 @@ impl Repeats {
 
     pub fn awaits_victims(&self, preemptor: WorkloadId) -> bool {
         self.since_admission.contains_key(&preemptor) && self.under_way.values().any(|by| *by == preemptor)
+    }
+
+    /// Until when the next cycle should wait.
+    pub fn pause(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let (preemptor, until) = self.gathering.take()?;
+        let until = until.unwrap_or(after(now, GATHERING));
+        self.gathering = (until > now && self.awaits_victims(preemptor)).then_some((preemptor, Some(until)));
+        self.gathering.map(|_| until)
     }
 
     pub fn goes_first(&self, id: WorkloadId) -> bool {

@@ -202,6 +202,19 @@ fn quota_stays_held_until_each_victim_has_stopped() {
 }
 
 #[test]
+fn a_tree_waits_a_moment_for_the_rest_of_the_victims() {
+    let mut world = World::new();
+    world.stops_jobs = false;
+    world.queue("a", "f=4", within("LowerPriority"));
+    world.queue("b", "h=1", json!({}));
+    [job("v1", "a", 2), job("v2", "a", 2), job("w", "a", 4).priority(1)].into_iter().for_each(|job| world.submit(job));
+    world.stop("v1");
+    world.submit(job("elsewhere", "b", 1));
+    assert_eq!(world.running(), ["elsewhere"]);
+    assert!(world.queues.next_deadline().is_some_and(|due| due < world.now + std::time::Duration::from_secs(1)));
+}
+
+#[test]
 fn a_minimum_run_time_puts_preemption_off() {
     let mut world = World::new();
     world.queue("a", "f=4", reclaim("Any"));

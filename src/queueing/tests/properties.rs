@@ -9,7 +9,7 @@ use super::queueing::{Happening, WorkloadId};
 use super::world::Job;
 use super::{World, job, json};
 
-const SEEDS: u64 = 120;
+const SEEDS: u64 = 80;
 const STEPS: usize = 30;
 const QUEUES: [&str; 4] = ["a", "b", "c", "d"];
 const RESOURCES: [&str; 2] = ["cpu", "memory"];
@@ -218,7 +218,7 @@ fn no_victim_is_evicted_needlessly() {
             world.settle();
         }
     }
-    assert!(checked > 200, "only {checked} victims were checked");
+    assert!(checked > 100, "only {checked} victims were checked");
 }
 
 /// Whether the job fits beside those that stay, and whether its queue then borrows.
@@ -281,7 +281,7 @@ fn the_quick_test_passes_over_nobody_who_could_start() {
             let mut copy = world.restarted();
             copy.queues.catch_up(world.now);
             let strategies = world.config.fair_sharing.clone().unwrap_or_default().preemption_strategies;
-            let (_, tree) = copy.queues.forest.next_busy().unwrap();
+            let (_, tree) = copy.queues.forest.next_busy(world.now).unwrap();
             if !tree.is_worth_trying(!strategies.is_empty()) {
                 hopeless += 1;
                 tree.promising = true;

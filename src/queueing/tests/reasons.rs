@@ -154,8 +154,8 @@ fn a_shortage_has_dated_figures_that_alone_cause_no_write() {
     [job("one", "a", 1), job("two", "a", 2), job("on-g", "a", 2), job("w", "a", 3)]
         .into_iter()
         .for_each(|it| world.submit(it));
-    let message = "Waiting for quota in ClusterQueue a: it needs 3 cpu. It starts when running jobs free enough; to start \
-                   sooner, ask for less or raise the quota. As of 2030-01-01T00:00:04Z, flavor f had 1 of the 3 cpu free; \
+    let message = "Waiting for quota in ClusterQueue a: it needs 3 cpu. It starts when enough is freed, or the quota \
+                   is raised. As of 2030-01-01T00:00:04Z, flavor f had 1 of the 3 cpu free; \
                    flavor g had 0 of the 3 cpu free.";
     assert_eq!((world.message("w"), why(&world)), (message, ("AwaitingQuota", NotNow)));
     world.finish("one");

@@ -1,5 +1,5 @@
 //! A cluster in virtual time: it stores Workloads as the API server does, and stops evicted jobs as their controller
-//! does. The benchmark includes this file too.
+//! does.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

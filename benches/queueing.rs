@@ -1,0 +1,247 @@
+//! The queueing core alone, in virtual time: `cargo bench --bench queueing [-- NAME]`.
+//!
+//! Times cover the calls into the core, from the parsed object to the decision, and no API traffic.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use berth::api::config::Config;
+use berth::api::kueue::{Conditions, Workload, WorkloadStatus, condition, new_condition, reason, whole_seconds};
+use berth::model::{Name, ObjectId};
+use berth::queueing::{Change, LocalKey, Queues, Write};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+const QUEUES: usize = 2000;
+const WAITING: usize = 100_000;
+const EVENTS: usize = 4000;
+const FAIR_SHARING: &str = "fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]}";
+const CASES: [&str; 6] = ["plain", "strict", "one-tree", "preemption", "fair-sharing", "published-shape"];
+
+/// Plays the API server and the job controller. It keeps little, so that the process's memory is the core's.
+struct Cluster {
+    queues: Queues,
+    now: Timestamp,
+    version: u64,
+    jobs: Vec<Job>,
+    /// The status of each job that holds quota.
+    running: BTreeMap<usize, WorkloadStatus>,
+    just_admitted: Vec<usize>,
+    evictions: usize,
+    in_core: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Job {
+    queue: usize,
+    cpus: u32,
+    priority: i32,
+    created: Timestamp,
+}
+
+fn read<T: DeserializeOwned>(object: Value) -> T {
+    serde_json::from_str(&object.to_string()).unwrap()
+}
+
+impl Cluster {
+    /// Queues of 20 CPUs that may borrow 100.
+    fn new(config: &str, count: usize, per_cohort: usize, more: &Value) -> Self {
+        let config = format!("apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n{config}");
+        let mut queues = Queues::new(Arc::new(Config::parse(&config).unwrap().0));
+        queues.set_flavor(&"plain".into(), Some(&Default::default()));
+        let quota = json!({"name": "cpu", "nominalQuota": 20, "borrowingLimit": 100});
+        let groups = json!([{"coveredResources": ["cpu"], "flavors": [{"name": "plain", "resources": [quota]}]}]);
+        for index in 0..count {
+            let (name, cohort) = (Name::from(format!("q{index}")), format!("c{}", index / per_cohort));
+            let mut spec = json!({"cohortName": cohort, "namespaceSelector": {}, "resourceGroups": groups});
+            json_patch::merge(&mut spec, more);
+            queues.set_cluster_queue(&name, Some(&read(json!({"spec": spec}))));
+            let local = read(json!({"spec": {"clusterQueue": name}}));
+            queues.set_local_queue(&LocalKey { namespace: name.clone(), name }, Some(&local));
+        }
+        let (jobs, running, just_admitted, evictions, in_core) = Default::default();
+        let now = "2030-01-01T00:00:00Z".parse().unwrap();
+        Self { queues, now, version: 0, jobs, running, just_admitted, evictions, in_core }
+    }
+
+    fn timed<T>(&mut self, call: impl FnOnce(&mut Queues, Timestamp) -> T) -> T {
+        let began = Instant::now();
+        let result = call(&mut self.queues, self.now);
+        self.in_core += began.elapsed();
+        result
+    }
+
+    fn store(&mut self, index: usize, status: WorkloadStatus) -> ObjectId {
+        let Job { queue, cpus, priority, created } = self.jobs[index];
+        self.version += 1;
+        let (name, queue, cpu) =
+            (format!("job-training-run-with-a-long-name-{index}"), format!("q{queue}"), json!({"cpu": cpus}));
+        let container =
+            json!({"name": "main", "image": "registry.example/train:1", "resources": {"requests": cpu, "limits": cpu}});
+        let mut workload: Workload = read(json!({
+            "metadata": {
+                "name": name, "namespace": queue, "uid": format!("{index:036}"), "resourceVersion": self.version.to_string(),
+                "creationTimestamp": whole_seconds(created),
+                "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": "u"}],
+            },
+            "spec": {"queueName": queue, "priority": priority, "podSets": [{"template": {"spec": {"containers": [container]}}}]},
+        }));
+        workload.status = status;
+        self.timed(|queues, now| queues.set_workload(&workload, now));
+        ObjectId::of(&workload.metadata)
+    }
+
+    fn submit(&mut self, queue: usize, cpus: u32, priority: i32) {
+        self.jobs.push(Job { queue, cpus, priority, created: self.now });
+        self.store(self.jobs.len() - 1, WorkloadStatus::default());
+    }
+
+    fn finish(&mut self, index: usize) {
+        let mut status = self.running.remove(&index).unwrap();
+        status.conditions.set(new_condition(condition::FINISHED, true, reason::SUCCEEDED, "", self.now));
+        let object = self.store(index, status);
+        self.timed(|queues, _| queues.remove_workload(&object));
+    }
+
+    /// Victims stop at once, and pods are ready at once.
+    fn perform(&mut self, write: Write) {
+        let Change::Status(statuses) = write.change else { unreachable!("nothing is deactivated or expires") };
+        let (index, mut status) = (write.object.uid.parse().unwrap(), statuses.1);
+        self.store(index, status.clone());
+        if status.admission.is_none() {
+            return;
+        }
+        if status.conditions.is_true(condition::EVICTED) {
+            status.release_quota(reason::PENDING, "", None, self.now);
+            self.running.remove(&index);
+            self.evictions += 1;
+        } else {
+            status.conditions.set(new_condition(condition::PODS_READY, true, reason::STARTED, "", self.now));
+            self.running.insert(index, status.clone());
+            self.just_admitted.push(index);
+        }
+        self.store(index, status);
+    }
+
+    fn settle(&mut self) {
+        loop {
+            let writes = self.timed(|queues, now| queues.decide(now).writes);
+            if writes.is_empty() && self.queues.next_deadline().is_none_or(|due| due > self.now) {
+                return;
+            }
+            writes.into_iter().for_each(|write| self.perform(write));
+        }
+    }
+
+    fn explain_all(&mut self) {
+        while let Some(due) = self.queues.next_explanation_time() {
+            self.now = self.now.max(due);
+            if let Some(write) = self.timed(|queues, now| queues.next_explanation(now)) {
+                self.perform(write);
+            }
+            self.settle();
+        }
+    }
+}
+
+fn preempting() -> Value {
+    json!({"preemption": {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}})
+}
+
+/// Cohorts of 20 queues; jobs of 10 sizes and 5 priorities. Events alternate: a job ends, a job arrives.
+fn long_queues(name: &str) {
+    let more = match name {
+        "strict" => json!({"queueingStrategy": "StrictFIFO"}),
+        "preemption" | "fair-sharing" => preempting(),
+        _ => json!({}),
+    };
+    let mut cluster = Cluster::new(if name == "fair-sharing" { FAIR_SHARING } else { "" }, QUEUES, 20, &more);
+    for cohort in (0..QUEUES / 20).filter(|_| name == "one-tree") {
+        cluster.queues.set_cohort(&format!("c{cohort}").into(), Some(&read(json!({"spec": {"parentName": "root"}}))));
+    }
+    let mut rng = fastrand::Rng::with_seed(1);
+    for index in 0..WAITING + 5 * QUEUES {
+        cluster.submit(index % QUEUES, rng.u32(1..=10), rng.i32(0..5));
+    }
+    cluster.settle();
+    let start = std::mem::take(&mut cluster.in_core);
+    cluster.explain_all();
+    let (waiting, mut times) = (cluster.jobs.len() - cluster.running.len(), Vec::new());
+    cluster.evictions = 0;
+    for event in 0..EVENTS {
+        (cluster.now, cluster.in_core) = (cluster.now + Duration::from_millis(10), Duration::ZERO);
+        match rng.choice(cluster.running.keys()).filter(|_| event % 2 == 0) {
+            Some(index) => cluster.finish(*index),
+            None => cluster.submit(rng.usize(..QUEUES), rng.u32(1..=10), rng.i32(0..5)),
+        }
+        cluster.settle();
+        times.push(cluster.in_core);
+    }
+    times.sort();
+    let (median, p99, evictions) = (times[EVENTS / 2], times[EVENTS * 99 / 100], cluster.evictions);
+    println!(
+        "{name}: {waiting} waiting in {QUEUES} queues; start {start:.2?}; event and all that follows from it: \
+         median {median:.0?}, p99 {p99:.2?} ({evictions} evictions in {EVENTS} events); peak memory {} MiB",
+        peak_mib()
+    );
+}
+
+/// The shape of Kueue's scalability test: 5 cohorts of 6 queues, each sent 350 small, 100 medium and 50 large jobs.
+fn published_shape() {
+    // Count, CPUs, priority, milliseconds between arrivals and of running.
+    const KINDS: [(u64, u32, i32, u64, u64); 3] =
+        [(350, 1, 50, 100, 200), (100, 5, 100, 500, 500), (50, 20, 200, 1200, 1000)];
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    enum Event {
+        End(usize),
+        Arrival(usize, u32, i32),
+    }
+    let mut cluster = Cluster::new("", 30, 6, &preempting());
+    let (mut events, mut ends, mut finished) = (BTreeSet::new(), BTreeMap::new(), 0);
+    for (count, cpus, priority, interval, _) in KINDS {
+        for (queue, index) in (0..30).flat_map(|queue| (0..count).map(move |index| (queue, index))) {
+            events
+                .insert((cluster.now + Duration::from_millis(index * interval), Event::Arrival(queue, cpus, priority)));
+        }
+    }
+    while let Some((now, event)) = events.pop_first() {
+        cluster.now = now;
+        match event {
+            Event::Arrival(queue, cpus, priority) => cluster.submit(queue, cpus, priority),
+            Event::End(index) if ends[&index] == now && cluster.running.contains_key(&index) => {
+                cluster.finish(index);
+                finished += 1;
+            }
+            Event::End(_) => continue,
+        }
+        cluster.settle();
+        for index in std::mem::take(&mut cluster.just_admitted) {
+            let kind = KINDS.iter().find(|kind| kind.1 == cluster.jobs[index].cpus).unwrap();
+            ends.insert(index, now + Duration::from_millis(kind.4));
+            events.insert((ends[&index], Event::End(index)));
+        }
+    }
+    assert_eq!(finished, 15_000);
+    println!("published-shape: {finished} Workloads and {} evictions in {:.2?}", cluster.evictions, cluster.in_core);
+}
+
+fn peak_mib() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024
+}
+
+fn main() {
+    match std::env::args().skip(1).find(|argument| !argument.starts_with('-')).as_deref() {
+        Some("published-shape") => published_shape(),
+        Some(name) if CASES.contains(&name) => long_queues(name),
+        Some(name) => panic!("there is no case {name}; choose from {CASES:?}"),
+        // A process for each, so that each has its own peak of memory.
+        None => CASES.iter().for_each(|name| {
+            assert!(Command::new(std::env::current_exe().unwrap()).arg(name).status().unwrap().success());
+        }),
+    }
+}
