@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Pod;
-use super::fit::{MOST_ENDING_PODS, subsets};
+use super::endings::{MOST_ENDING_PODS, subsets};
 use super::kubelet::{Kubelet, NumaMask, Verdict, snapshot};
 use super::node::Seat;
 use super::pod::Stage;
@@ -140,7 +140,9 @@ impl Prediction {
         });
         match differences.next().flatten() {
             Some(what) if differences.all(|difference| difference.is_some()) => {
-                Some(Finding::Miss { what, rejected: false, snapshot: Some(self.snapshot(pod)) })
+                // One may also have let go between two containers, which no prediction shows.
+                let conclusive = departed.is_empty() || pod.facts.shape.containers.len() == 1;
+                conclusive.then(|| Finding::Miss { what, rejected: false, snapshot: Some(self.snapshot(pod)) })
             }
             _ => Some(Finding::Confirmed),
         }

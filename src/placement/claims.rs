@@ -1,6 +1,7 @@
 //! What the queues have granted: which pods may run at all, and on which flavors.
 
 use std::collections::BTreeMap;
+use std::iter::successors;
 
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
@@ -13,6 +14,9 @@ use crate::model::reason::PlacementReason;
 use crate::model::selector::Labels;
 use crate::model::taint::{Taint, Toleration};
 use crate::model::{Name, ObjectId, Reason};
+
+/// Owner references can form a loop.
+const MOST_ANCESTORS: usize = 12;
 
 #[derive(Default)]
 pub(super) struct Claims {
@@ -102,8 +106,12 @@ impl Claims {
     fn claim_of(&self, pod: &Pod) -> Result<Option<&Claim>, PlacementReason> {
         let owner = pod.owner.as_ref();
         let job = owner.and_then(|owner| self.jobs.get(&owner.uid));
-        let lineage = [Some(pod.uid()), owner.map(|owner| &owner.uid), job.and_then(|job| job.parent.as_ref())];
-        let workloads = lineage.into_iter().flatten().filter_map(|uid| self.by_owner.get(uid)).flatten();
+        let ancestors = successors(owner.map(|owner| &owner.uid), |uid| self.jobs.get(*uid)?.parent.as_ref());
+        let workloads = [pod.uid()]
+            .into_iter()
+            .chain(ancestors.take(MOST_ANCESTORS))
+            .filter_map(|uid| self.by_owner.get(uid))
+            .flatten();
         let claims = workloads.filter_map(|uid| self.claims.get(uid)).filter(|it| it.namespace == pod.id.namespace);
         match (claims.min_by_key(|claim| claim.pod_sets.is_empty()), job, owner.and_then(|owner| owner.job.as_ref())) {
             (Some(claim), ..) => Ok(Some(claim)),

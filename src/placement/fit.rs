@@ -12,8 +12,6 @@ use crate::model::reason::PlacementReason;
 use crate::model::selector::Selector;
 use crate::model::{Name, Outlook, Reason};
 
-/// Every combination of this many ending pods is tried; with more, a pod whose fate depends on them waits.
-pub(super) const MOST_ENDING_PODS: usize = 8;
 /// A longer line would outlast the gate's hold, and a refusal there costs more than one by the extender.
 const LONGEST_LINE: usize = 12;
 /// A kubelet that has taken this long over one pod gets no more advised to it.
@@ -141,33 +139,6 @@ impl Node {
         if blocked { Err(PlacementReason::InFlight { pods, report_age_seconds }.into()) } else { Ok(()) }
     }
 
-    /// Freeing room can turn an admission into a rejection, so the pod must pass whoever has let go by then.
-    fn predict_through_endings(&self, kubelet: &Kubelet, pod: &Pod, context: Context<'_>) -> Result<Pinning, Reason> {
-        let ending = &self.transit.ending;
-        let predict_without = |released: &[&Name]| predict(&self.project(kubelet, released, pod, context), pod);
-        let as_reported = predict_without(&[]);
-        if ending.is_empty() {
-            return as_reported;
-        }
-        let report_age_seconds = self.report_age(context.now).as_secs();
-        let undecided = || PlacementReason::PodsEnding { pods: ending.len(), report_age_seconds }.into();
-        let (mut pinning, afterwards) = match (as_reported, predict_without(&ending.iter().collect::<Vec<_>>())) {
-            (Ok(pinning), Ok(afterwards)) => (pinning, afterwards),
-            (Err(reason), Err(_)) => return Err(reason),
-            _ => return Err(undecided()),
-        };
-        pinning.numa_nodes |= afterwards.numa_nodes;
-        if ending.len() > MOST_ENDING_PODS {
-            // A lone container makes no choice that a later one could regret, so more room never hurts it.
-            let is_safe = pod.facts.shape.containers.len() == 1 && !pod.wants_one_numa_node;
-            return if is_safe { Ok(pinning) } else { Err(undecided()) };
-        }
-        for released in subsets(ending).filter(|some| !some.is_empty() && some.len() < ending.len()) {
-            pinning.numa_nodes |= predict_without(&released).map_err(|_| undecided())?.numa_nodes;
-        }
-        Ok(pinning)
-    }
-
     /// The kubelet once these pods have let go, and those ahead of `pod` have been admitted.
     pub fn project<'a>(
         &self,
@@ -222,7 +193,7 @@ impl Node {
     }
 }
 
-fn predict(kubelet: &Kubelet, pod: &Pod) -> Result<Pinning, Reason> {
+pub(super) fn predict(kubelet: &Kubelet, pod: &Pod) -> Result<Pinning, Reason> {
     let grant = match kubelet.predict(&pod.facts.shape) {
         Verdict::Admit(grant) => grant,
         Verdict::Reject(reason) | Verdict::Uncertain(reason) => return Err(reason.into()),
@@ -244,10 +215,4 @@ fn admit(kubelet: &mut Cow<'_, Kubelet>, pod: &Pod) -> bool {
     let Verdict::Admit(grant) = kubelet.predict(&pod.facts.shape) else { return false };
     kubelet.to_mut().hold(pod.uid().clone(), &grant);
     true
-}
-
-/// Every subset, the empty one first. For at most [`MOST_ENDING_PODS`] items.
-pub(super) fn subsets<T>(items: &[T]) -> impl Iterator<Item = Vec<&T>> {
-    (0..1_usize << items.len())
-        .map(|bits| items.iter().enumerate().filter(|(index, _)| bits >> index & 1 == 1).map(|(_, it)| it).collect())
 }

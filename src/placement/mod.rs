@@ -2,6 +2,7 @@
 
 mod audit;
 mod claims;
+mod endings;
 mod fit;
 pub mod kubelet;
 pub mod ledger;

@@ -17,6 +17,7 @@ use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Problem, Report, le
 use crate::api::pod::PodView;
 use crate::controller::Startup;
 use crate::controller::catalog::NamespaceView;
+use crate::controller::jobs::ancestry::may_be_queued;
 use crate::controller::watch::{Change, Scope, watch};
 use crate::kinds::{is_queued, manages_namespace};
 use crate::model::Name;
@@ -99,8 +100,11 @@ fn job(placement: &Placement, config: &Config, change: Change<JobView>) {
         Change::Deleted(id) => return placement.edit(|ledger, _| ledger.remove_job(&id.uid)),
         Change::Synced => return,
     };
-    let queued = config.berth.queueing && is_queued(metadata, config);
-    let parent = meta::controller(metadata).map(|owner| Name::new(&owner.uid));
+    let parent = meta::controller(metadata);
+    // A child may run on the quota of an ancestor that we do not watch, and then never gets a Workload.
+    let is_child = parent.is_some_and(|owner| may_be_queued(owner, config));
+    let queued = config.berth.queueing && is_queued(metadata, config) && !is_child;
+    let parent = parent.map(|owner| Name::new(&owner.uid));
     placement.edit(|ledger, _| ledger.set_job(ObjectId::of(metadata).uid, queued, parent));
 }
 

@@ -170,8 +170,9 @@ fn describe(mut refusals: Vec<(&Name, Reason)>, namespace: &str) -> Option<Strin
     };
     let mut message = format!("No node can take this pod {when}.");
     let (in_full, rest) = refusals.split_at(refusals.len().min(NODES_IN_FULL));
-    for (node, reason) in in_full {
-        let _ = write!(message, " On {node}: {}.", reason.seen_from(namespace));
+    for alike in in_full.chunk_by(|(_, one), (_, next)| one == next) {
+        let nodes: Vec<_> = alike.iter().map(|(node, _)| node.as_str()).collect();
+        let _ = write!(message, " On {}: {}.", nodes.join(", "), alike[0].1.seen_from(namespace));
     }
     let mut causes = BTreeMap::<&str, usize>::new();
     rest.iter().for_each(|(_, reason)| *causes.entry(reason.summary()).or_default() += 1);

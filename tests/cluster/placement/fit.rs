@@ -66,11 +66,12 @@ fn a_memory_group_keeps_out_pods_of_another_width() -> Result<()> {
     let wanting = |memory| json!({"containers": [objects::container("app", json!({"cpu": "500m", "memory": memory}))]});
 
     let mut holder = site.run("narrow", wanting("2Gi"))?;
-    for (name, memory) in [("wide", "20Gi"), ("narrow-again", "2Gi")] {
+    let turns = [("wide", "20Gi", "UnexpectedAdmissionError"), ("narrow-again", "2Gi", "TopologyAffinityError")];
+    for (name, memory, rejection) in turns {
         let next = site.submit(name, wanting(memory))?;
         let message = site.waits_saying(&next, "memory group")?;
         assert!(message.contains(name_of(&holder)), "{message}");
-        assert_eq!(site.kubelet_rejects(node, &next)?, "UnexpectedAdmissionError");
+        assert_eq!(site.kubelet_rejects(node, &next)?, rejection);
         node.delete_pod(&holder)?;
         holder = site.running(&next)?;
     }

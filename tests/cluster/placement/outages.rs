@@ -94,13 +94,18 @@ fn a_pod_that_a_restarted_kubelet_fails_is_no_wrong_prediction_and_returns_its_q
         &mut job,
         &json!({"spec": {"backoffLimit": 0, "template": {"spec": {"nodeSelector": {"passing": "yes"}}}}}),
     );
+    job["spec"]["template"]["metadata"] = json!({"annotations": {objects::STOP_SECONDS: "20"}});
     site.create(&objects::jobs("readmission"), &job)?;
     site.settles_at(1, 0, "")?;
 
     site.patch(&objects::node("readmission"), &json!({"metadata": {"labels": {"passing": null}}}))?;
     site.nodes[0].restart_kubelet()?;
+    // As a process does on SIGTERM. One that exits with 0 would turn the rejection into a success.
+    site.nodes[0].finish_pod(&site.list(&objects::pods("readmission"))?[0], 143)?;
     let rejections = |cause| metric(site.berth(), "berth_kubelet_rejections_total", cause);
-    site.wait_until("the rejection to be counted", || Ok(rejections("readmission")? == 1.0))?;
+    site.wait_until("the rejection to be counted", || Ok(rejections("readmission")? == 1.0)).with_context(|| {
+        format!("{:?}", site.list(&objects::pods("readmission")).map(|p| p[0]["status"].to_string()))
+    })?;
     assert_eq!(metric(site.berth(), "berth_predictions_total", "wrong")?, 0.0);
     site.wait_until("the quota to return", || {
         let status = site.get("/apis/kueue.x-k8s.io/v1beta2/clusterqueues/readmission")?["status"].take();

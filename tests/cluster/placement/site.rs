@@ -1,6 +1,7 @@
 //! One test's part of a cluster: a namespace, and nodes that only its pods select.
 
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use crate::harness::{self, *};
@@ -19,11 +20,21 @@ pub struct Stack {
 impl Stack {
     pub fn start(config: &str) -> Result<Arc<Self>> {
         let cluster = harness::control_plane()?;
-        let berth = cluster.start_berth(config)?;
+        let berth = cluster.prepare_berth(config)?;
+        berth.install(&berth.manifests()?)?;
+        cluster.apply(include_str!("../../../deploy/rbac.yaml"))?;
+        berth.set_kubeconfig(kubeconfig_of(&cluster, "berth")?);
+        berth.start()?;
         cluster.start_controller_manager()?;
         cluster.start_scheduler(&berth.scheduler_config()?)?;
         Ok(Arc::new(Self { cluster, berth }))
     }
+}
+
+/// With only the rights that `deploy/rbac.yaml` gives this ServiceAccount.
+fn kubeconfig_of(cluster: &Cluster, account: &str) -> Result<PathBuf> {
+    let token = cluster.kubectl(&["-n", "berth-system", "create", "token", account])?;
+    cluster.kubeconfig_for_token(&format!("{account}-{}", fastrand::u32(..)), token.trim())
 }
 
 pub struct Site {
@@ -74,7 +85,12 @@ impl Site {
     pub fn on(stack: Arc<Stack>, name: &str, nodes: impl IntoIterator<Item = NodeSpec>) -> Result<Self> {
         stack.cluster.create("/api/v1/namespaces", &objects::namespace(name))?;
         let nodes = stack.cluster.start_nodes(nodes.into_iter().map(|spec| spec.label("site", name)))?;
-        let agents = nodes.iter().map(Node::start_agent).collect::<Result<_>>()?;
+        let kubeconfig = kubeconfig_of(&stack.cluster, "berth-agent")?;
+        let agents: Vec<_> = nodes.iter().map(Node::prepare_agent).collect();
+        for agent in &agents {
+            agent.set_kubeconfig(kubeconfig.clone());
+            agent.start()?;
+        }
         Ok(Self { name: name.to_owned(), nodes, agents, stack })
     }
 

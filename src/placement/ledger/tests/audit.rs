@@ -27,6 +27,18 @@ fn a_report_confirms_or_contradicts_the_prediction() {
 }
 
 #[test]
+fn a_release_between_two_containers_is_no_miss() {
+    let mut world = World::new(&["a"]);
+    world.run("first", "a", "1-7");
+    let pair =
+        world.see(&with(pod("pair", 2), json!({"spec": {"containers": [container("one", 2), container("two", 2)]}})));
+    assert_eq!(world.gate(&pair, "a"), "allow on 1");
+    let containers = json!({"one": {"cpus": "8-9"}, "two": {"cpus": "1-2"}});
+    world.report("a", json!({"pods": {"first": null, "pair": {"state": "Admitted", "containers": containers}}}));
+    assert_eq!(world.findings(), []);
+}
+
+#[test]
 fn a_rejection_is_put_down_to_its_cause() {
     let cases = [
         (false, "TopologyAffinityError", false, Some(RejectionCause::Unchecked)),

@@ -135,6 +135,24 @@ fn a_pod_must_pass_whichever_ending_pods_have_let_go() {
 }
 
 #[test]
+fn a_pod_must_also_pass_a_release_between_two_of_its_containers() {
+    let mut world = World::new(&["a"]);
+    let ending = world.run("ending", "a", "1-6");
+    world.run("steady", "a", "14-15");
+    world.see(&with(ending, json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})));
+    let of = |name, sizes: &[u32]| {
+        let containers: Vec<_> = sizes.iter().zip(["x", "y", "z"]).map(|(cpus, name)| container(name, cpus)).collect();
+        with(pod(name, 1), json!({"spec": {"containers": containers}}))
+    };
+    // Either way round it is on one NUMA node, but a release after its first container would split it.
+    let single = with(of("single", &[2, 2]), json!({"metadata": {"annotations": {"berth.dev/numa": "single"}}}));
+    let cases = [(single, "PodsEnding"), (of("moving", &[2, 2, 2]), "PodsEnding"), (of("staying", &[1, 2, 2]), "ok")];
+    for (pod, code) in cases {
+        assert_eq!(world.filter(&pod, &["a"]), [code], "{pod}");
+    }
+}
+
+#[test]
 fn room_is_held_for_a_nominated_pod_against_its_equals() {
     let mut world = World::new(&["a"]);
     world.run("steady", "a", "1-5");

@@ -74,8 +74,9 @@ fn no_more_pods_are_placed_than_were_admitted() {
 fn a_pod_belongs_to_a_workload_by_its_owners_alone() {
     let mut world = World::new(&["a"]);
     world.admit(conditions(&[]));
-    world.ledger.set_job("child".into(), false, Some("job".into()));
-    world.ledger.set_job("unqueued".into(), false, None);
+    world.ledger.set_job("parent".into(), false, Some("job".into()));
+    world.ledger.set_job("child".into(), false, Some("parent".into()));
+    world.ledger.set_job("unqueued".into(), false, Some("unqueued".into()));
     let labels = json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}});
     assert_eq!(world.filter(&with(pod("p", 1), labels), &["a"]), ["ok"]);
     assert_eq!(world.filter(&with(pod("p", 1), owned_by("Job", "unqueued")), &["a"]), ["ok"]);

@@ -71,7 +71,7 @@ fn an_explanation_counts_the_nodes_that_it_has_no_room_for() {
     let mut world = World::new(&nodes);
     world.filter(&pod("p", 9), &nodes);
     let explanation = world.explanations().concat();
-    assert!(explanation.starts_with("No node can take this pod as it is. On a: "), "{explanation}");
+    assert!(explanation.starts_with("No node can take this pod as it is. On a, b, c: "), "{explanation}");
     assert!(explanation.contains(" On 2 more: "), "{explanation}");
 }
 
