@@ -82,6 +82,10 @@ fn queue_label(operator: &str) -> Value {
     json!({"matchExpressions": [{"key": label::QUEUE_NAME, "operator": operator}]})
 }
 
+fn is_labelled(object: &str) -> String {
+    format!("('{}' in {object}.metadata.?labels.orValue({{}}))", label::QUEUE_NAME)
+}
+
 fn managed_namespaces(config: &Config) -> Value {
     let selector = config.managed_jobs_namespace_selector.clone().unwrap_or_default();
     let mut terms = vec![
@@ -119,15 +123,16 @@ fn job_hook(endpoint: &Endpoint, config: &Config, name: &str, verb: &str, operat
 }
 
 fn job_defaults(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
-    // Another webhook may add the queue's label after this one has been passed.
     let again = json!({"reinvocationPolicy": "IfNeeded"});
     let labelled = with(job_hook(endpoint, config, "mjob.kb.io", "mutate", CREATE), again);
     if config.manage_jobs_without_queue_name {
         return vec![labelled];
     }
+    // Only a hook that was called once is called again, so this one also catches a label that a later webhook adds.
     let changes = json!({
         "name": "unlabelled-jobs.berth.dev",
-        "objectSelector": queue_label("DoesNotExist"),
+        "objectSelector": null,
+        "matchConditions": only_if("not-held-yet", &format!("!{} || !object.spec.?suspend.orValue(false)", is_labelled("object"))),
         "failurePolicy": "Ignore",
         "timeoutSeconds": SHORT_TIMEOUT_SECONDS,
     });
@@ -150,13 +155,17 @@ fn job_validation(endpoint: &Endpoint, config: &Config) -> Value {
 }
 
 fn unqueued_kinds(endpoint: &Endpoint, config: &Config) -> Value {
-    let rules = UNQUEUED_KINDS.iter().map(|kind| rule(kind.group, "*", &[kind.plural], CREATE)).collect();
+    let rules = UNQUEUED_KINDS.iter().map(|kind| rule(kind.group, "*", &[kind.plural], WRITE)).collect();
+    // A controller copies its labels to what it makes. Only the topmost object speaks for its user.
+    let asks = format!(
+        "!has(object.metadata.ownerReferences) && (request.operation == 'CREATE' || !{})",
+        is_labelled("oldObject")
+    );
     let listed = UNQUEUED_KINDS.iter().any(|kind| config.integrations.enables(kind.framework));
     let changes = json!({
         "namespaceSelector": managed_namespaces(config),
         "objectSelector": queue_label("Exists"),
-        // A controller copies its labels to what it makes. Only the topmost object speaks for its user.
-        "matchConditions": only_if("topmost", "!has(object.metadata.ownerReferences)"),
+        "matchConditions": only_if("newly-labelled", &asks),
         "failurePolicy": if listed { "Fail" } else { "Ignore" },
         "timeoutSeconds": SHORT_TIMEOUT_SECONDS,
     });

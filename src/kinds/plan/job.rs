@@ -129,10 +129,22 @@ fn with_workload(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
     // A missing priority class must not keep an admitted job from starting.
     let running = match (claim.lets_run(), job.suspended) {
         (true, true) => Some(with_object(claim, |workload| start(job, claim, workload, around))),
+        (true, false) if jumped_the_start(job, claim, around) => {
+            stop(job, Some(claim), "The job was resumed by hand before it had its flavor; it will start again", around)
+        }
         (true, false) => status::pods_ready(job, claim, around.now),
         (false, _) => None,
     };
     running.or_else(|| follow_labels(job, claim, around)).unwrap_or_else(|| wait(claim, around))
+}
+
+/// Whether the job runs without something that admission adds. Early versions of Kueue left no mark of their own.
+fn jumped_the_start(job: &Job, claim: &Claim, around: &Surroundings) -> bool {
+    let Some(workload) = claim.object.as_deref().filter(|_| !is_marked(job, &claim.id.name)) else { return false };
+    job.pod_sets.iter().any(|set| {
+        start::directives(&set.directives, &set.name, workload, around.definitions)
+            .is_ok_and(|started| started.without_own_keys() != set.directives.without_own_keys())
+    })
 }
 
 fn why_stop(claim: &Claim, matches: bool) -> &str {

@@ -114,6 +114,10 @@ fn a_kind_that_berth_cannot_queue_is_refused_if_configured_and_warned_of_if_not(
         cluster.create("/apis/apps/v1/namespaces/default/deployments", &deployment),
         "does not queue deployments",
     );
+    let web = "/apis/apps/v1/namespaces/default/deployments/web";
+    cluster
+        .create("/apis/apps/v1/namespaces/default/deployments", &json!({"metadata": {"name": "web"}, "spec": spec}))?;
+    assert_refused(cluster.patch(web, &json!({"metadata": deployment["metadata"]})), "does not queue deployments");
     pod["metadata"]["labels"] = json!({QUEUE_LABEL: "main"});
     assert!(warnings(cluster, "default", &pod)?.contains("does not queue pods"));
     Ok(())

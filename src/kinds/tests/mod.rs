@@ -1,5 +1,7 @@
 //! Plays plans against JSON objects that stand for the API server's.
 
+mod random;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -240,6 +242,12 @@ fn nothing_runs_without_an_admission_that_covers_it() {
     resumed.settle();
     resumed.edit_job(json!({"spec": {"suspend": false}}));
     assert_eq!(resumed.settle(), ["suspend", "restore"]);
+
+    let mut hasty = World::new(json!({}));
+    hasty.settle();
+    hasty.admit(1);
+    hasty.edit_job(json!({"spec": {"suspend": false}}));
+    assert_eq!(hasty.settle(), ["suspend", "restore", "start"]);
 
     let mut bereft = World::running(json!({}), 1);
     bereft.workload = None;
