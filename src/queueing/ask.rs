@@ -36,7 +36,7 @@ pub struct Part {
     pub group: usize,
     /// By flavor: whether taints and node labels allow it.
     pub allowed: SmallVec<[bool; 8]>,
-    wants: Vec<Want>,
+    wants: SmallVec<[Want; 1]>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -162,7 +162,7 @@ impl<'a> Demand<'a> {
                         set: index,
                         group,
                         allowed: allowed(set, spec, group, flavors),
-                        wants: vec![want],
+                        wants: [want].into(),
                     }),
                 }
             };
@@ -183,6 +183,7 @@ impl<'a> Demand<'a> {
                 .filter(|_| index == 0)
                 .for_each(|place| add(place, Amount::from_units(1), false));
         }
+        parts.shrink_to_fit();
         let min_counts =
             self.sets.iter().zip(&self.counts).map(|(set, count)| set.min_count.unwrap_or(*count).min(*count));
         Ok(Ask { counts: self.counts.clone(), min_counts: min_counts.collect(), parts })

@@ -154,6 +154,9 @@ impl Queues {
                     || workload.status().admission.is_none(),
                 protected: too_young || !workload.is_writable(now),
             };
+            if !holder.evicted {
+                tree.repeats.stays(id);
+            }
             tree.hold(member, before, holder);
             workload.place = Place::Holding(queue.clone(), seniority);
         });

@@ -165,6 +165,9 @@ fn evict_deactivated(workload: &mut Workload, now: Timestamp) {
 
 /// Lets an evicted Workload back into the queue once what kept it out is over.
 fn requeue(workload: &mut Workload, around: &Surroundings) -> Option<Timestamp> {
+    if workload.is(condition::ADMITTED) {
+        release(workload, reason::PENDING, "Its admission was removed", around.now);
+    }
     if let Some(until) = backoff_end(workload) {
         if until > around.now {
             return Some(until);

@@ -46,6 +46,7 @@ pub struct Workload {
     pub facts: Facts,
     pub version: Name,
     /// With our own changes, which are assumed until the watch shows them or something else in their place.
+    /// `resourceRequests` is large and never read, so it is here only from an edit until the write is made.
     status: WorkloadStatus,
     unsaved: Option<Box<Unsaved>>,
     pub refusal: Option<Box<Refusal>>,
@@ -117,14 +118,16 @@ impl Facts {
 }
 
 impl Workload {
-    pub fn new(facts: Facts, version: Name, status: WorkloadStatus) -> Self {
+    pub fn new(facts: Facts, version: Name, mut status: WorkloadStatus) -> Self {
+        status.resource_requests = Vec::new();
         let (unsaved, refusal, place, entry, timer, overtaken_since) = Default::default();
         Self { facts, version, status, unsaved, refusal, place, entry, timer, overtaken_since }
     }
 
     /// Every write names the version that it builds on, so the next version is either that write or its end.
     /// Returns the facts that are replaced.
-    pub fn observe(&mut self, facts: Facts, version: Name, status: WorkloadStatus) -> Facts {
+    pub fn observe(&mut self, facts: Facts, version: Name, mut status: WorkloadStatus) -> Facts {
+        status.resource_requests = Vec::new();
         let is_ours = |unsaved: &Unsaved| facts == self.facts && unsaved.sent.as_ref() == Some(&status);
         match self.unsaved.take().filter(|unsaved| is_ours(unsaved)) {
             Some(unsaved) if self.status != status => {
@@ -208,6 +211,7 @@ impl Workload {
             }
             None => Change::Status(Box::new((unsaved.stored.clone(), self.status.clone()))),
         };
+        self.status.resource_requests = Vec::new();
         unsaved.sent = Some(self.status.clone());
         let notices = std::mem::take(&mut unsaved.notices);
         Some(Write { id, object: self.facts.object.clone(), version: self.version.clone(), change, notices })

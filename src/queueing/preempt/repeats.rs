@@ -36,6 +36,11 @@ impl Repeats {
         self.since_admission.entry(preemptor).or_default();
     }
 
+    /// The holder is not evicted, so any attempt to evict it has come to nothing.
+    pub fn stays(&mut self, holder: WorkloadId) {
+        self.under_way.remove(&holder);
+    }
+
     /// A Workload gave its quota back. `preempted` is false if anything else was the cause.
     pub fn released(&mut self, holder: WorkloadId, preempted: bool) {
         match self.under_way.remove(&holder).filter(|_| preempted) {

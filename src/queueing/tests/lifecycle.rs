@@ -147,6 +147,17 @@ fn execution_time_adds_up_over_admissions() {
 }
 
 #[test]
+fn a_workload_whose_admission_is_removed_starts_over() {
+    let mut world = one_queue("waitForPodsReady: {timeout: 5m}");
+    world.submit(job("w", "a", 4));
+    world.wait(200);
+    world.edit("w", |workload| workload.status.admission = None);
+    world.wait(200);
+    assert_eq!(world.running(), ["w"]);
+    assert_eq!(world.workloads["w"].status.accumulated_past_execution_time_seconds, Some(200));
+}
+
+#[test]
 fn finished_workloads_are_kept_for_the_configured_time() {
     let mut world = one_queue("objectRetentionPolicies: {workloads: {afterFinished: 1h}}");
     world.submit(job("w", "a", 4));
