@@ -84,7 +84,7 @@ impl Cluster {
         let mut workload: Workload = read(json!({
             "metadata": {
                 "name": name, "namespace": queue, "uid": format!("{index:036}"), "resourceVersion": self.version.to_string(),
-                "creationTimestamp": whole_seconds(created),
+                "creationTimestamp": whole_seconds(created), "generation": 1,
                 "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": "u"}],
             },
             "spec": {"queueName": queue, "priority": priority, "podSets": [{"template": {"spec": {"containers": [container]}}}]},

@@ -103,15 +103,23 @@ impl Queues {
     }
 
     pub fn set_workload(&mut self, workload: &kueue::Workload, now: Timestamp) {
-        let sets = PodSet::parse_all(&workload.spec.pod_sets).map(|sets| match self.shapes.get(&sets[..]) {
-            Some(known) => known.clone(),
-            None => {
-                let sets = Arc::<[PodSet]>::from(sets);
-                self.shapes.insert(sets.clone());
-                sets
-            }
-        });
+        let known =
+            self.ids.get(&LocalKey::from(&ObjectId::of(&workload.metadata))).and_then(|id| self.workloads.get(id));
+        let has_same_spec =
+            |facts: &&Facts| facts.generation.is_some() && facts.generation == workload.metadata.generation;
+        let sets = match known.map(|known| &known.facts).filter(has_same_spec) {
+            Some(facts) if !facts.read_only => facts.sets.clone(),
+            _ => PodSet::parse_all(&workload.spec.pod_sets).map(|sets| self.share_shape(sets)),
+        };
         self.put_workload(workload, Facts::of(workload, sets, false), now);
+    }
+
+    fn share_shape(&mut self, sets: Vec<PodSet>) -> Arc<[PodSet]> {
+        self.shapes.get(&sets[..]).cloned().unwrap_or_else(|| {
+            let sets = Arc::<[PodSet]>::from(sets);
+            self.shapes.insert(sets.clone());
+            sets
+        })
     }
 
     /// Keeps what can still be read, so that the quota it holds stays taken.

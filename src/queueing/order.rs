@@ -12,6 +12,7 @@ use foldhash::HashMap;
 
 use super::ask::Ask;
 use super::{LocalKey, WorkloadId};
+use crate::model::Amount;
 
 /// A place in line; the smallest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +49,8 @@ pub struct Line {
     lanes: BTreeMap<LaneKey, Lane>,
     /// It has evicted others, so it goes first until it is admitted. The flag is false while it is set aside.
     preemptor: Option<(Ticket, bool)>,
+    /// By resource group and resource: how many classes need it in their first pod set, and how many each amount.
+    needs: BTreeMap<(usize, usize), (usize, BTreeMap<Amount, usize>)>,
 }
 
 /// Classes are to be tried if they rank after `tried_up_to` or are in `fresh`; the others are set aside.
@@ -79,6 +82,9 @@ impl Line {
         let members = self.classes.entry(class.clone()).or_default();
         let first = members.first().copied();
         members.insert(rank);
+        if first.is_none() {
+            self.count_needs(&class, 1);
+        }
         if first.is_none_or(|first| rank < first) {
             let lane = self.lanes.entry(class.lane.clone()).or_default();
             if let Some(first) = first {
@@ -109,7 +115,29 @@ impl Line {
             if lane.firsts.is_empty() {
                 self.lanes.remove(&class.lane);
             }
+            self.count_needs(class, -1);
         }
+    }
+
+    fn count_needs(&mut self, class: &Class, change: isize) {
+        for part in class.ask.parts.iter().take_while(|part| part.set == 0) {
+            for (resource, amount) in part.amounts(class.ask.min_counts()) {
+                let (classes, amounts) = self.needs.entry((part.group, resource)).or_default();
+                *classes = classes.saturating_add_signed(change);
+                let count = amounts.remove(&amount).unwrap_or(0).saturating_add_signed(change);
+                amounts.extend((count > 0).then_some((amount, count)));
+            }
+        }
+    }
+
+    /// What everybody in line needs at least, by resource group and resource.
+    pub fn common_needs(&self) -> impl Iterator<Item = (usize, usize, Amount)> {
+        let common = self.needs.iter().filter(|(_, (classes, _))| *classes == self.classes.len());
+        common.filter_map(|(&(group, resource), (_, amounts))| Some((group, resource, *amounts.first_key_value()?.0)))
+    }
+
+    pub fn highest_priority(&self) -> Option<i32> {
+        self.lanes.values().filter_map(|lane| Some(lane.firsts.first_key_value()?.0.priority.0)).max()
     }
 
     /// Who is to be tried next.

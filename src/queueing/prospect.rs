@@ -2,7 +2,7 @@
 //!
 //! It may say yes in vain, but never no wrongly.
 
-use super::order::Class;
+use super::order::{Class, Line};
 use super::quota::{CellId, Quota, amount_in};
 use super::spec::Victims;
 use super::tree::{Member, Tree};
@@ -37,13 +37,22 @@ impl Tree {
             if member.spec.strict {
                 line.head(&member.scores).is_some_and(|head| prospect.is_open_to(&head.class))
             } else {
-                line.to_try().any(|(_, class)| prospect.is_open_to(class))
+                prospect.is_open_to_any_in(line) && line.to_try().any(|(_, class)| prospect.is_open_to(class))
             }
         })
     }
 }
 
 impl Prospect<'_> {
+    /// Costs the same however long the line is.
+    fn is_open_to_any_in(&self, line: &Line) -> bool {
+        line.highest_priority().is_some_and(|priority| {
+            line.common_needs().all(|(group, resource, amount)| {
+                self.member.cells[group].iter().any(|cells| self.might_get(cells[resource], amount, priority))
+            })
+        })
+    }
+
     fn is_open_to(&self, class: &Class) -> bool {
         class.ask.parts.iter().all(|part| {
             part.allowed_flavors().any(|flavor| {

@@ -24,7 +24,8 @@ fn usage_is_rebuilt_from_the_workloads() -> Result<()> {
 
     tenant.submit("six", 1, "6")?;
     tenant.await_start("six")?;
-    berth.restart()?;
+    berth.stop()?;
+    berth.start()?;
     tenant.submit("one", 1, "1")?;
     tenant.await_message("one", "had 0 of the 1 cpu free")?;
     tenant.await_queue(1, 1, "6")?;
@@ -37,7 +38,8 @@ fn usage_is_rebuilt_from_the_workloads() -> Result<()> {
     cluster.wait_until("the webhooks to go", || {
         Ok(cluster.patch(&broken, &json!({"spec": {"podSets": [{"template": template}]}})).is_ok())
     })?;
-    berth.restart()?;
+    berth.stop()?;
+    berth.start()?;
     tenant.await_queue(2, 1, "6")?;
     tenant.end("six", true)?;
     tenant.await_start("one")

@@ -1,0 +1,148 @@
+//! The parts that reasons for waiting are made of. Each reads as a clause.
+
+use std::fmt::{self, Display, Formatter};
+
+use crate::api::kueue::reason;
+use crate::model::taint::Taint;
+use crate::model::{Amount, Name};
+
+/// Why a ClusterQueue admits nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Inactivity {
+    Terminating,
+    Stopped,
+    FlavorMissing(Name),
+    CheckMissing(Name),
+    CheckInactive(Name),
+    /// The flavor has a `topologyName`.
+    TopologyFlavor(Name),
+    CohortCycle(Name),
+    Invalid(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Need {
+    pub resource: Name,
+    pub amount: Amount,
+    pub origin: Option<Origin>,
+}
+
+/// Where a request comes from, if not from the job's own requests.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    Limit,
+    LimitRange(Name),
+    RuntimeClass(Name),
+    Transformation(Name),
+}
+
+/// Why a flavor can never take a pod set.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Misfit {
+    Taint(Taint),
+    NodeLabels,
+    TooLarge { need: Need, ceiling: Amount },
+}
+
+/// What a flavor lacks at the moment.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gap {
+    pub flavor: Name,
+    pub resource: Name,
+    pub free: Amount,
+    pub needed: Amount,
+}
+
+/// A request or limit beyond a bound, so that the API server would refuse the pods.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Breach {
+    /// `None` for the pod as a whole.
+    pub container: Option<Name>,
+    pub need: Need,
+    pub bound: Amount,
+    /// `None` if the bound is the container's own limit.
+    pub limit_range: Option<Name>,
+}
+
+impl Inactivity {
+    /// The reason of a false Active condition.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Terminating => reason::TERMINATING,
+            Self::Stopped => reason::STOPPED,
+            Self::FlavorMissing(_) => reason::FLAVOR_NOT_FOUND,
+            Self::CheckMissing(_) => reason::ADMISSION_CHECK_NOT_FOUND,
+            Self::CheckInactive(_) => reason::ADMISSION_CHECK_INACTIVE,
+            Self::CohortCycle(_) => "CohortCycle",
+            Self::TopologyFlavor(_) | Self::Invalid(_) => "Invalid",
+        }
+    }
+}
+
+impl Display for Inactivity {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Terminating => write!(f, "it is being deleted; use another queue"),
+            Self::Stopped => write!(f, "it is stopped; set its spec.stopPolicy to None to resume"),
+            Self::FlavorMissing(name) => write!(f, "ResourceFlavor {name} does not exist; create it or unlist it"),
+            Self::CheckMissing(name) => write!(f, "AdmissionCheck {name} does not exist; create it or unlist it"),
+            Self::CheckInactive(name) => write!(f, "AdmissionCheck {name} is not active; see that its controller runs"),
+            Self::TopologyFlavor(name) => write!(
+                f,
+                "berth does not offer topology-aware scheduling; use a flavor with no topologyName in place of {name}"
+            ),
+            Self::CohortCycle(name) => {
+                write!(f, "the parents of Cohort {name} form a cycle or more than 64 levels; change a spec.parentName")
+            }
+            Self::Invalid(error) => write!(f, "{error}"),
+        }
+    }
+}
+
+impl Display for Need {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.amount.to_quantity(&self.resource), self.resource)?;
+        match &self.origin {
+            None => Ok(()),
+            Some(Origin::Limit) => write!(f, " (its limit)"),
+            Some(Origin::LimitRange(name)) => write!(f, " (with the default from LimitRange {name})"),
+            Some(Origin::RuntimeClass(name)) => write!(f, " (with the overhead of RuntimeClass {name})"),
+            Some(Origin::Transformation(input)) => write!(f, " (derived from {input} by a resource transformation)"),
+        }
+    }
+}
+
+impl Display for Misfit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Taint(taint) => write!(f, "has the taint {taint}, so add a toleration"),
+            Self::NodeLabels => write!(f, "has nodeLabels that the nodeSelector or affinity rules out, so relax those"),
+            Self::TooLarge { need, ceiling } => write!(
+                f,
+                "gives at most {} and it needs {need}, so ask for less or raise the quota",
+                ceiling.to_quantity(&need.resource)
+            ),
+        }
+    }
+}
+
+impl Display for Gap {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let [free, needed] = [self.free, self.needed].map(|amount| amount.to_quantity(&self.resource));
+        write!(f, "flavor {} had {free} of the {needed} {} free", self.flavor, self.resource)
+    }
+}
+
+impl Display for Breach {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { container, need, bound, limit_range } = self;
+        let subject = container.as_ref().map_or("the pod".into(), |name| format!("container {name}"));
+        write!(f, "{subject} asks for {need}, ")?;
+        let (too_much, bound) = (need.amount > *bound, bound.to_quantity(&need.resource));
+        match limit_range {
+            None => write!(f, "above its own limit of {bound}; lower the request or raise the limit"),
+            Some(name) if too_much => write!(f, "above the {bound} that LimitRange {name} allows; ask for less"),
+            Some(name) => write!(f, "below the {bound} that LimitRange {name} demands; ask for more"),
+        }
+    }
+}
