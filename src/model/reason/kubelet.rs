@@ -192,25 +192,37 @@ impl KubeletReason {
     }
 
     pub fn code(&self) -> &'static str {
+        self.labels().0
+    }
+
+    /// A phrase without numbers or names, the same for every reason with this code.
+    pub fn summary(&self) -> &'static str {
+        self.labels().1
+    }
+
+    fn labels(&self) -> (&'static str, &'static str) {
         use KubeletCause::*;
+        const UNCERTAIN: (&str, &str) = ("UncertainFit", "the kubelet might reject the pod");
         match &self.0.cause {
-            _ if self.0.chance.is_some() => "UncertainFit",
-            NoNumaRoom { tie: None, .. } => "NoNumaRoom",
-            NoNumaRoom { .. } => "TiedByInitContainer",
-            UnequalSpans { .. } => "UnequalNumaSpans",
-            MemoryGroups { .. } => "MemoryGroupInUse",
-            Exhausted { .. } | OutOf { .. } | UnknownPageSize { .. } => "NodeFull",
-            NoHealthyDevice { .. } => "NoHealthyDevice",
-            PartialCore { .. } | TooFewCores { .. } => "WholeCoresOnly",
-            SpreadFails { .. } | SpreadHangs { .. } => "CpuSpreadFails",
-            FractionalBytes { .. } => "FractionalBytes",
-            PodLevelResourcesOff | OsLabel { .. } | Os { .. } => "UnsupportedPod",
-            NodeAffinity => "NodeAffinity",
-            HostPort { .. } => "HostPortInUse",
-            Taint { .. } => "UntoleratedTaint",
-            Unmodelled(_) => "UnmodelledSetting",
-            BadReport(_) => "UnusableReport",
-            TooManyCases => "UncertainFit",
+            _ if self.0.chance.is_some() => UNCERTAIN,
+            TooManyCases => UNCERTAIN,
+            NoNumaRoom { tie: None, .. } => ("NoNumaRoom", "not enough room on the same NUMA nodes"),
+            NoNumaRoom { .. } => ("TiedByInitContainer", "an init container ties the pod to a NUMA node without room"),
+            UnequalSpans { .. } => ("UnequalNumaSpans", "the requests need different numbers of NUMA nodes"),
+            MemoryGroups { .. } => ("MemoryGroupInUse", "the NUMA nodes are in use by another memory group"),
+            Exhausted { .. } | OutOf { .. } | UnknownPageSize { .. } => ("NodeFull", "not enough room on the node"),
+            NoHealthyDevice { .. } => ("NoHealthyDevice", "no healthy device"),
+            PartialCore { .. } | TooFewCores { .. } => ("WholeCoresOnly", "the CPUs cannot be given as whole cores"),
+            SpreadFails { .. } | SpreadHangs { .. } => ("CpuSpreadFails", "the CPUs cannot be spread over NUMA nodes"),
+            FractionalBytes { .. } => ("FractionalBytes", "memory is not a whole number of bytes"),
+            PodLevelResourcesOff | OsLabel { .. } | Os { .. } => {
+                ("UnsupportedPod", "the kubelet does not support the pod")
+            }
+            NodeAffinity => ("NodeAffinity", "the node does not match the pod's selector or affinity"),
+            HostPort { .. } => ("HostPortInUse", "a host port is in use"),
+            Taint { .. } => ("UntoleratedTaint", "a taint is not tolerated"),
+            Unmodelled(_) => ("UnmodelledSetting", "berth does not model a setting of the kubelet"),
+            BadReport(_) => ("UnusableReport", "the node's report cannot be used"),
         }
     }
 

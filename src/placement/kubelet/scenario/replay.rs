@@ -46,6 +46,10 @@ impl Replay {
         self.ask_of(&self.kubelet, pod)
     }
 
+    pub fn fits_totals(&self, pod: &PodFacts) -> bool {
+        check_node(&self.node, &self.used, pod).is_ok()
+    }
+
     /// With this node's totals, and another picture of its managers.
     pub fn ask_of(&self, kubelet: &Kubelet, pod: &PodFacts) -> Verdict {
         match (kubelet.predict(&pod.shape), check_node(&self.node, &self.used, pod)) {

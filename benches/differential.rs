@@ -1,0 +1,55 @@
+//! Compares the kubelet model with real kubelets: `cargo bench --bench differential -- --seed 1 --verdicts 10000`.
+
+#[path = "../tests/cluster/kubelet/differential/mod.rs"]
+mod differential;
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use berth::sandbox::{Cluster, ClusterOptions};
+use clap::Parser;
+use differential::Plan;
+
+const ADDS_PER_SCENARIO: u64 = 40;
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    #[arg(long, default_value_t = 1280)]
+    verdicts: u64,
+    /// Kubelets side by side
+    #[arg(long, default_value_t = 12)]
+    jobs: u64,
+    /// Run a real agent in one of every N scenarios, and predict from its reports too; 0 for none
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    agent_every: u64,
+    /// Where the logs and verdicts.jsonl go
+    #[arg(long, value_name = "DIR", default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/differential"))]
+    out: PathBuf,
+    /// The binary that runs the agents and the sandbox's helpers
+    #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_berth"))]
+    berth: PathBuf,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let Args { seed, verdicts, jobs, agent_every, out, berth, .. } = Args::parse();
+    let logs = Some(Path::new(&out).join("logs"));
+    let cluster = Cluster::start(&ClusterOptions { logs, ..ClusterOptions::new(berth) })?;
+    let (adds, record) = (ADDS_PER_SCENARIO, out.join("verdicts.jsonl"));
+    let plan = Plan { seed, scenarios: verdicts.div_ceil(adds), adds, jobs, agent_every, record };
+
+    let start = Instant::now();
+    let tally = differential::run(&cluster, &plan)?;
+    println!("{} verdicts in {} s, recorded in {}", tally.total(), start.elapsed().as_secs(), plan.record.display());
+    tally.verdicts.iter().for_each(|(verdict, count)| println!("{count:>8}  {verdict}"));
+    println!("{} uncertain; {} also predicted from an agent's report", tally.uncertain, tally.from_reports);
+    println!("{} disagreements; {} scenarios broke off", tally.disagreements.len(), tally.failures.len());
+    ensure!(tally.disagreements.is_empty(), "{}", tally.disagreements.join("\n"));
+    ensure!(tally.failures.is_empty(), "{}", tally.failures.join("\n"));
+    Ok(())
+}
