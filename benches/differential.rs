@@ -11,13 +11,13 @@ use berth::sandbox::{Cluster, ClusterOptions};
 use clap::Parser;
 use differential::Plan;
 
-const ADDS_PER_SCENARIO: u64 = 40;
+const ADDS_PER_SCENARIO: u64 = 50;
 
 #[derive(Parser)]
 struct Args {
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    #[arg(long, default_value_t = 1280)]
+    #[arg(long, default_value_t = 1600)]
     verdicts: u64,
     /// Kubelets side by side
     #[arg(long, default_value_t = 12)]

@@ -79,3 +79,47 @@ fn describe(error: &serde_json::Error) -> String {
     let text = error.to_string().replace(" at line 1 column ", " at column ");
     if error.is_data() { text } else { format!("{text}; write each scenario as JSON on one line (jq -c does)") }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const EXAMPLE: &str = include_str!("../../examples/predict.jsonl");
+
+    fn replies(input: &[u8]) -> (usize, Vec<Value>) {
+        let mut output = Vec::new();
+        let bad = answer_all(input, &mut output).unwrap();
+        (bad, output.lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect())
+    }
+
+    #[test]
+    fn files_as_editors_save_them_read_like_clean_ones() {
+        let (bad, clean) = replies(EXAMPLE.as_bytes());
+        assert_eq!(
+            (bad, clean.iter().map(|reply| &reply["verdict"]).collect::<Vec<_>>()),
+            (0, vec![&json!("admit"), &json!("reject")])
+        );
+        let saved = format!("\u{feff}# two pods\r\n\r\n{}", EXAMPLE.replace('\n', " \r\n\t\r\n").trim_end());
+        assert_eq!(replies(saved.as_bytes()), (0, clean));
+    }
+
+    #[test]
+    fn a_bad_line_is_named_and_the_rest_go_on() {
+        let good = EXAMPLE.lines().next().unwrap();
+        let cases = [
+            (good.replacen("\"numa\":0", "\"numa\":-1", 1), "line 2: machine.cpus[0].numa: invalid value"),
+            (good[..good.len() / 2].into(), "write each scenario as JSON on one line"),
+            (format!("{good} {good}"), "line 2: trailing characters"),
+            ("{}".into(), "line 2: missing field `node_allocatable`"),
+            (format!("{{\"id\":{}", "[".repeat(100_000)), "recursion limit"),
+            ("x".repeat(MAX_LINE_BYTES + 9), "line 2: longer than 64 MiB"),
+        ];
+        for (line, words) in cases {
+            let (bad, replies) = replies(format!("\n{line}\n{good}\n").as_bytes());
+            assert!(replies[0]["error"].as_str().unwrap().contains(words), "{}", replies[0]);
+            assert_eq!((bad, replies.len(), &replies[1]["verdict"]), (1, 2, &json!("admit")));
+        }
+    }
+}

@@ -21,6 +21,7 @@ use super::{Plan, Tally, chance, oracle, setups};
 struct Game<'a> {
     node: &'a Node,
     agent: Option<Agent>,
+    force_deletes: bool,
     model: Replay,
     /// The stored pods that run, by their name in the scenario.
     running: BTreeMap<String, Value>,
@@ -43,8 +44,17 @@ pub fn play(cluster: &Cluster, plan: &Plan, index: u64, tally: &Mutex<Tally>) ->
     let mut record = oracle::describe(&node, &settings)?;
     let scenario = Scenario::deserialize(&record)?;
     let model = Replay::new(&scenario.to_report()?, scenario.allocatable_totals()?).map_err(|why| anyhow!("{why}"))?;
-    let mut game =
-        Game { node: &node, agent: early.or(late), model, running: BTreeMap::new(), steps: Vec::new(), tally };
+    // The resize code of a kubelet without cgroups can crash on a forced delete.
+    let force_deletes = settings["featureGates"]["InPlacePodVerticalScaling"] == false;
+    let mut game = Game {
+        node: &node,
+        agent: early.or(late),
+        force_deletes,
+        model,
+        running: BTreeMap::new(),
+        steps: Vec::new(),
+        tally,
+    };
     for number in 0..plan.adds {
         let spec = game.next_pod(&mut rng, &source)?;
         game.add(&format!("p{number}"), &spec)?;
@@ -69,14 +79,14 @@ fn break_devices(rng: &mut Rng, node: &Node) -> Result<()> {
 impl Game<'_> {
     /// Makes room now and then, and steers towards a mix of verdicts on pods that mostly fit the node as a whole.
     fn next_pod(&mut self, rng: &mut Rng, source: &PodSource) -> Result<Value> {
-        let (wants_admission, any) = (chance(rng, 0.6), chance(rng, 0.04));
-        let mut make_room = chance(rng, 0.2);
+        let (wants_admission, any) = (chance(rng, 0.4), chance(rng, 0.04));
+        let mut make_room = chance(rng, 0.12);
         loop {
             if make_room && let Some(name) = rng.choice(self.running.keys()).cloned() {
                 self.delete(&name)?;
             }
             let mut fallback = None;
-            for _ in 0..12 {
+            for _ in 0..if wants_admission { 12 } else { 48 } {
                 let spec = source.draw(rng);
                 let pod = facts(&spec)?;
                 let by_managers = self.model.kubelet().predict(&pod.shape);
@@ -100,7 +110,7 @@ impl Game<'_> {
     }
 
     fn delete(&mut self, name: &str) -> Result<()> {
-        self.node.delete_pod(&self.running.remove(name).context("no such pod")?)?;
+        oracle::delete(self.node, &self.running.remove(name).context("no such pod")?, self.force_deletes)?;
         self.record(json!({"op": "delete", "pod": name})).map(drop)
     }
 

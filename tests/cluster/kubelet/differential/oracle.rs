@@ -1,6 +1,7 @@
 //! Asks a real kubelet, and writes down its answer as a step of a scenario.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use berth::api::cpu_set::CpuSet;
@@ -25,6 +26,7 @@ pub fn describe(node: &Node, settings: &Value) -> Result<Value> {
 pub fn add(node: &Node, name: &str, spec: &Value) -> Result<(Value, Value)> {
     let stored_name = format!("{}-{name}", node.name());
     let pod = node.create_pod("default", objects::pod(&stored_name, spec.clone()))?;
+    await_first_sign(node, &pod)?;
     let mut step = json!({"op": "add", "pod": name, "spec": spec, "admitted": true});
     if let Verdict::Rejected { reason, message } = node.await_verdict(&pod)? {
         json_patch::merge(&mut step, &json!({"admitted": false, "reason": reason, "message": message}));
@@ -38,6 +40,26 @@ pub fn add(node: &Node, name: &str, spec: &Value) -> Result<(Value, Value)> {
     }
     step["free_memory"] = free_memory(node)?;
     Ok((step, pod))
+}
+
+/// Waits until a container has started or the pod has failed, and asks the API server as seldom as it can.
+fn await_first_sign(node: &Node, pod: &Value) -> Result<()> {
+    let (path, mut pause) = (objects::pod_path(pod), Duration::from_millis(100));
+    let mut next_read = Instant::now() + pause;
+    node.cluster().wait_until(&format!("the kubelet to look at {path}"), || {
+        let started = !node.started_containers(pod).is_empty();
+        if started || Instant::now() < next_read {
+            return Ok(started);
+        }
+        pause = (pause * 4).min(Duration::from_secs(1));
+        next_read = Instant::now() + pause;
+        Ok(node.cluster().get(&path)?["status"]["phase"] == "Failed")
+    })
+}
+
+/// A forced delete takes effect before the next pod arrives, so nothing need wait for it.
+pub fn delete(node: &Node, pod: &Value, force: bool) -> Result<()> {
+    if force { node.cluster().force_delete(&objects::pod_path(pod)).map(drop) } else { node.delete_pod(pod) }
 }
 
 /// Only the checkpoints show init containers.

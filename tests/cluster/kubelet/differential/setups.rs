@@ -48,7 +48,11 @@ pub fn draw(rng: &mut Rng, index: u64, name: &str) -> NodeSpec {
     let mut settings = json!({
         "topologyManagerPolicy": policy,
         "topologyManagerScope": if (index + index / 8).is_multiple_of(2) { "container" } else { "pod" },
-        "featureGates": {"InPlacePodVerticalScaling": true, "CPUManagerPolicyAlphaOptions": true},
+        "featureGates": {"InPlacePodVerticalScaling": chance(rng, 0.2), "CPUManagerPolicyAlphaOptions": true},
+        // Events and node updates would be most of the API server's work.
+        "eventRecordQPS": 1,
+        "eventBurst": 1,
+        "nodeStatusUpdateFrequency": "3s",
     });
     let gapless = machine.numa_nodes.iter().map(|node| node.id).eq(0..machine.numa_nodes.len() as u32);
     if gapless && policy != "none" && chance(rng, 0.4) {
