@@ -270,6 +270,12 @@ spec:
                   In the kubelet's own spellings, with its defaults filled in. Empty where the
                   agent could not tell.
                 properties:
+                  allowedUnsafeSysctls:
+                    description: Names, or patterns that end in `*`. Absent where the agent could not tell.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   cpuOptions:
                     additionalProperties:
                       type: string

@@ -1,6 +1,6 @@
 //! A read-only view of a Node, with only the fields that decisions need.
 
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::api::core::v1::{Node, NodeFeatures, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
@@ -29,6 +29,7 @@ pub struct NodeSpecView {
 pub struct NodeStatusView {
     pub allocatable: ResourceList,
     pub node_info: NodeInfoView,
+    pub features: Option<NodeFeatures>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -85,6 +85,9 @@ pub struct KubeletSettings {
     pub cpu_options: BTreeMap<Name, Name>,
     #[serde(default)]
     pub memory_policy: Name,
+    /// Names, or patterns that end in `*`. Absent where the agent could not tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allowed_unsafe_sysctls: Option<Vec<Name>>,
     /// The feature gates that are set explicitly.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub feature_gates: BTreeMap<Name, bool>,

@@ -67,7 +67,17 @@ pub struct PodSpecView {
     pub host_network: Option<bool>,
     pub os: Option<Named>,
     #[serde(deserialize_with = "null_as_default")]
+    pub security_context: SecurityContextView,
+    #[serde(deserialize_with = "null_as_default")]
     pub resource_claims: Vec<Named>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SecurityContextView {
+    #[serde(deserialize_with = "null_as_default")]
+    pub sysctls: Vec<Named>,
+    pub supplemental_groups_policy: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

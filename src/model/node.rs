@@ -15,6 +15,8 @@ pub struct NodeFacts {
     pub allocatable: Resources,
     /// Such as `linux`; empty if no kubelet has said.
     pub os: Name,
+    /// Whether the container runtime has `supplementalGroupsPolicy: Strict`.
+    pub strict_groups: bool,
 }
 
 impl NodeFacts {
@@ -25,6 +27,11 @@ impl NodeFacts {
             taints: node.spec.taints.iter().map(Taint::from).collect(),
             allocatable: Resources::parse(&node.status.allocatable)?,
             os: node.status.node_info.operating_system.clone(),
+            strict_groups: node
+                .status
+                .features
+                .as_ref()
+                .is_some_and(|has| has.supplemental_groups_policy == Some(true)),
         })
     }
 }

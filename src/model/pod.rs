@@ -41,6 +41,8 @@ pub struct PodShape {
     pub guaranteed: bool,
     /// What the pod counts for on a node or in a quota, overhead included.
     pub total: Resources,
+    /// The names of those that the pod sets. A kubelet's settings decide which it allows.
+    pub sysctls: Vec<Name>,
 }
 
 /// What the kubelet's admission looks at.
@@ -54,6 +56,8 @@ pub struct PodFacts {
     pub os: Option<Name>,
     /// The pod's own `kubernetes.io/os` label.
     pub os_label: Option<Name>,
+    /// `supplementalGroupsPolicy: Strict`.
+    pub strict_groups: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -110,7 +114,8 @@ impl PodShape {
             None => !containers.is_empty() && containers.iter().all(|c| is_guaranteed(&c.requests, &c.limits)),
         };
         total.add(&Resources::parse(&spec.overhead).map_err(|source| BadShape { field: "overhead".into(), source })?);
-        Ok(Self { containers, pod_level, guaranteed, total })
+        let sysctls = spec.security_context.sysctls.iter().map(|sysctl| sysctl.name.clone()).collect();
+        Ok(Self { containers, pod_level, guaranteed, total, sysctls })
     }
 }
 
@@ -156,6 +161,7 @@ impl PodFacts {
             host_ports: HostPort::all_of(spec),
             os: spec.os.as_ref().map(|os| os.name.clone()),
             os_label: os_label.map(Name::new),
+            strict_groups: spec.security_context.supplemental_groups_policy.as_deref() == Some("Strict"),
         })
     }
 }

@@ -76,6 +76,12 @@ impl Node {
 
     /// The model, if the kubelet would pin the pod. Where that cannot be known, an error: we never guess.
     fn model_for(&self, pod: &Pod, context: Context<'_>) -> Result<Option<&Kubelet>, Reason> {
+        if let Some(Reported { model: Ok(kubelet), .. }) = &self.reported
+            && let Err(forbidden) = kubelet.check_settings(&pod.facts.shape)
+            && self.report_is_current()
+        {
+            return Err(forbidden.into());
+        }
         if !pod.pinnable {
             return Ok(None);
         }

@@ -136,6 +136,7 @@ impl Loader<'_> {
             cpu_policy: or(fields.cpu_manager_policy, "none"),
             cpu_options: fields.cpu_manager_policy_options,
             memory_policy: or(fields.memory_manager_policy, "None"),
+            allowed_unsafe_sysctls: None,
             feature_gates: fields.feature_gates,
         };
         Ok(Found { settings, newest: self.newest })

@@ -74,6 +74,10 @@ pub enum KubeletCause {
         resource: Name,
     },
     PodLevelResourcesOff,
+    Sysctl {
+        name: Name,
+    },
+    StrictGroups,
     /// Requests exceed what the node has left in total.
     OutOf {
         resource: Name,
@@ -132,6 +136,7 @@ pub struct MemoryGroup {
 pub enum KubeletChance {
     DevicePick,
     InitMemory,
+    PurgeOrder,
     UnseenDevices,
 }
 
@@ -147,7 +152,8 @@ impl From<KubeletCause> for KubeletReason {
             UnequalSpans { .. } | PartialCore { .. } | FractionalBytes { .. } | UnknownPageSize { .. } => {
                 Outlook::Never
             }
-            PodLevelResourcesOff | OsLabel { .. } | Os { .. } | NodeAffinity | Unmodelled(_) => Outlook::Never,
+            PodLevelResourcesOff | Sysctl { .. } | StrictGroups => Outlook::Never,
+            OsLabel { .. } | Os { .. } | NodeAffinity | Unmodelled(_) => Outlook::Never,
             _ => Outlook::NotNow,
         };
         let (container, chance) = (None, None);
@@ -167,6 +173,7 @@ impl KubeletReason {
         self
     }
 
+    /// What a manager would say. Only a forbidden sysctl is found before that.
     pub fn rejected_as(mut self, kubelet_reason: &'static str) -> Self {
         self.0.kubelet_reason = Some(kubelet_reason);
         self
@@ -215,7 +222,7 @@ impl KubeletReason {
             PartialCore { .. } | TooFewCores { .. } => ("WholeCoresOnly", "the CPUs cannot be given as whole cores"),
             SpreadFails { .. } | SpreadHangs { .. } => ("CpuSpreadFails", "the CPUs cannot be spread over NUMA nodes"),
             FractionalBytes { .. } => ("FractionalBytes", "memory is not a whole number of bytes"),
-            PodLevelResourcesOff | OsLabel { .. } | Os { .. } => {
+            PodLevelResourcesOff | Sysctl { .. } | StrictGroups | OsLabel { .. } | Os { .. } => {
                 ("UnsupportedPod", "the kubelet does not support the pod")
             }
             NodeAffinity => ("NodeAffinity", "the node does not match the pod's selector or affinity"),
@@ -235,9 +242,11 @@ impl KubeletReason {
         use KubeletCause::*;
         Some(Name::new_static(match &self.0.cause {
             OutOf { resource, .. } | UnknownPageSize { resource } => return Some(format!("OutOf{resource}").into()),
-            PodLevelResourcesOff => "PodLevelResourcesNotSupported",
             OsLabel { .. } => "PodOSSelectorNodeLabelDoesNotMatch",
             Os { .. } => "PodOSNotSupported",
+            Sysctl { .. } => "SysctlForbidden",
+            StrictGroups => "SupplementalGroupsPolicyNotSupported",
+            PodLevelResourcesOff => self.0.kubelet_reason.unwrap_or("PodLevelResourcesNotSupported"),
             NodeAffinity => "NodeAffinity",
             HostPort { .. } => "NodePorts",
             Taint { .. } => "TaintToleration",

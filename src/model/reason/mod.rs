@@ -41,7 +41,7 @@ impl Reason {
         match self {
             Self::Queue(_) => "the Workload waits in its queue",
             Self::Placement(reason) => reason.summary(),
-            Self::Kubelet(reason) => reason.code(),
+            Self::Kubelet(reason) => reason.summary(),
         }
     }
 

@@ -46,6 +46,8 @@ pub(super) struct Attempt<'a> {
     pub pod_choice: Option<Choice>,
     /// For the containers so far.
     pub shares: Vec<Share>,
+    /// The CPUs of a container that then failed on memory.
+    pub stranded: CpuSet,
 }
 
 /// The hints of every resource that one request names.
@@ -90,6 +92,7 @@ impl<'a> Attempt<'a> {
             memory: MemorySupply::new(state.memory.clone()),
             devices: demand.pools.iter().map(supply).collect(),
             pod_choice: None,
+            stranded: CpuSet::default(),
             shares: Vec::with_capacity(demand.asks.len()),
         }
     }
@@ -137,10 +140,7 @@ impl<'a> Attempt<'a> {
             Some(cpus) if ask.cpus > 0 => cpus.allocate(&self.cpus, ask.cpus, choice.nodes, effort)?,
             _ => CpuSet::default(),
         };
-        if let Some(kind) = ask.fractional {
-            return Err(Failure::FractionalBytes { kind }.into());
-        }
-        let nodes = self.memory_hints(ask).map(|hints| hints.place(choice, effort)).transpose()?.unwrap_or_default();
+        let nodes = self.place_memory(ask, choice, effort).inspect_err(|_| self.stranded = cpus.clone())?;
 
         let (container, init) = (demand.containers[index].name.clone(), demand.is_init(index));
         self.cpus.hand_out(&cpus, init);
@@ -159,6 +159,13 @@ impl<'a> Attempt<'a> {
         }
         let choice = self.pod_choice.map_or_else(|| merge(&self.demand.total()), Ok)?;
         Ok(*self.pod_choice.insert(choice))
+    }
+
+    fn place_memory(&self, ask: &Ask, choice: Choice, effort: &mut Effort) -> Result<NumaMask, Stop> {
+        if let Some(kind) = ask.fractional {
+            return Err(Failure::FractionalBytes { kind }.into());
+        }
+        self.memory_hints(ask).map_or(Ok(NumaMask::EMPTY), |hints| hints.place(choice, effort))
     }
 
     fn hand_out_memory(&mut self, kind: usize, bytes: u64, nodes: NumaMask, init: bool) -> Block {

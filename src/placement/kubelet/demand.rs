@@ -51,15 +51,15 @@ fn rounded_up(amount: Amount) -> u64 {
 impl<'a> Demand<'a> {
     pub fn of(machine: &Machine, pod: &'a PodShape) -> Result<Self, KubeletCause> {
         let pins_any = machine.cpus.is_some() || machine.memory.is_some();
-        match machine.settings.pod_level {
-            PodLevel::Rejects if pod.pod_level.is_some() => return Err(KubeletCause::PodLevelResourcesOff),
-            PodLevel::Unmodelled(setting) if pod.pod_level.is_some() && pins_any => return Err(unmodelled(setting)),
-            _ => {}
-        }
+        let exclusive = match pod.pod_level.as_ref().map(|_| machine.settings.pod_level) {
+            Some(PodLevel::Unmodelled(setting)) if pins_any => return Err(unmodelled(setting)),
+            None | Some(PodLevel::Rejects) => pod.guaranteed,
+            Some(_) => false,
+        };
         let mut demand = Self { containers: &pod.containers, asks: SmallVec::new(), pools: SmallVec::new() };
         for container in &pod.containers {
             let mut ask = Ask::default();
-            if pod.guaranteed && pod.pod_level.is_none() {
+            if exclusive {
                 ask.cpus = machine.cpus.as_ref().map_or(0, |_| exclusive_cpus(container));
                 ask.add_memory(machine, container)?;
             }

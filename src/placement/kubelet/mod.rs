@@ -20,6 +20,7 @@ pub mod scenario;
 mod settings;
 mod state;
 mod stop;
+mod sysctls;
 #[cfg(test)]
 mod tests;
 
@@ -51,7 +52,7 @@ use crate::model::{Amount, Name, ObjectId, Outlook, Resources};
 pub struct Kubelet {
     machine: Arc<Machine>,
     state: Arc<State>,
-    /// With no pod, and every device healthy: what is rejected here is rejected for good.
+    /// What is rejected in this state is rejected for good.
     ideal: Arc<State>,
 }
 
@@ -79,7 +80,7 @@ impl Kubelet {
         }
         let machine = Machine::parse(report)?;
         let state = State::reported(&machine, report)?;
-        let ideal = State { devices: machine.pools.iter().map(|pool| pool.all()).collect(), ..State::empty(&machine) };
+        let ideal = State::ideal(&machine);
         Ok(Self { machine: Arc::new(machine), state: Arc::new(state), ideal: Arc::new(ideal) })
     }
 
@@ -87,9 +88,21 @@ impl Kubelet {
         self.machine.settings.policy
     }
 
-    /// Whether the CPU, memory or device manager would act on the pod. If not, `predict` admits it with nothing.
+    /// Whether the CPU, memory or device manager would act on the pod.
     pub fn pins(&self, pod: &PodShape) -> bool {
         !Demand::of(&self.machine, pod).is_ok_and(|demand| demand.is_empty())
+    }
+
+    /// What this kubelet's settings rule out, even for a pod that it does not pin. `predict` includes it.
+    pub fn check_settings(&self, pod: &PodShape) -> Result<(), KubeletReason> {
+        let settings = &self.machine.settings;
+        let is_forbidden =
+            |name: &&Name| settings.unsafe_sysctls.as_ref().is_some_and(|list| !sysctls::is_allowed(name, list));
+        if let Some(name) = pod.sysctls.iter().find(is_forbidden) {
+            return Err(KubeletCause::Sysctl { name: name.clone() }.into());
+        }
+        let lacks_gate = pod.pod_level.is_some() && settings.pod_level == PodLevel::Rejects;
+        if lacks_gate { Err(KubeletCause::PodLevelResourcesOff.into()) } else { Ok(()) }
     }
 
     /// The verdict of the Topology, CPU, memory and device managers. [`check_node`] has the kubelet's other checks.
@@ -99,7 +112,14 @@ impl Kubelet {
             Err(cause @ KubeletCause::Unmodelled(_)) => return Verdict::Uncertain(cause.into()),
             Err(cause) => return Verdict::Reject(cause.into()),
         };
-        match explore(&self.machine, &self.state, &demand) {
+        let outcomes = explore(&self.machine, &self.state, &demand);
+        if let Err(reason) = self.check_settings(pod) {
+            return Verdict::Reject(match outcomes {
+                Outcomes::Rejected(_, failure) => reason.rejected_as(failure.kubelet_reason()),
+                _ => reason,
+            });
+        }
+        match outcomes {
             Outcomes::Admitted(admitted) => Verdict::Admit(Grant { machine: self.machine.clone(), admitted }),
             Outcomes::Rejected(attempt, failure) => {
                 let reason = self.lasting_reason(&demand).unwrap_or_else(|| explain(&attempt, failure, &self.state));
@@ -180,10 +200,11 @@ pub fn might_pin(report: &Report, pod: &PodShape) -> bool {
     let is_device =
         |name: &Name| report.devices.contains_key(name) || (!report.problems.is_empty() && is_extended_resource(name));
     let by_policy = match pod.pod_level.as_ref().map(|_| PodLevel::of(report)) {
-        Some(PodLevel::Rejects) => true,
         Some(PodLevel::PinsOnlyDevices) => false,
         Some(PodLevel::Unmodelled(_)) => cpu || memory,
-        None => pod.guaranteed && (memory || (cpu && pod.containers.iter().any(|each| exclusive_cpus(each) > 0))),
+        None | Some(PodLevel::Rejects) => {
+            pod.guaranteed && (memory || (cpu && pod.containers.iter().any(|each| exclusive_cpus(each) > 0)))
+        }
     };
     by_policy || pod.containers.iter().any(|container| container.limits.iter().any(|(name, _)| is_device(name)))
 }

@@ -13,6 +13,7 @@ const FIRST: [&str; 3] = [CPU, MEMORY, "ephemeral-storage"];
 /// In the kubelet's order, which runs them after the checks of [`super::Kubelet::predict`].
 pub fn check_node(node: &NodeFacts, used: &NodeUsage, pod: &PodFacts) -> Result<(), KubeletReason> {
     let cause = (other_os(node, pod))
+        .or_else(|| (pod.strict_groups && !node.strict_groups).then_some(KubeletCause::StrictGroups))
         .or_else(|| out_of(&node.allocatable, used, &pod.shape.total))
         .or_else(|| {
             (!pod.node_requirement.matches_node(&node.name, &node.labels)).then_some(KubeletCause::NodeAffinity)

@@ -6,7 +6,7 @@ use super::attempt::{Attempt, Placed, Share};
 use super::demand::Demand;
 use super::effort::Effort;
 use super::machine::Machine;
-use super::memory::Block;
+use super::memory::{Block, MemorySupply};
 use super::settings::TopologyPolicy;
 use super::state::State;
 use super::stop::{Failure, Stop};
@@ -80,13 +80,19 @@ pub(super) fn explore<'a>(machine: &'a Machine, state: &State, demand: &'a Deman
 fn other_starts<'a>(plain: &Attempt<'a>, state: &State) -> Vec<Attempt<'a>> {
     let (machine, demand, mut starts) = (plain.machine, plain.demand, Vec::new());
     if let Some(banks) = &machine.memory
-        && !state.passing.is_empty()
         && demand.asks.iter().any(|ask| !ask.memory.is_empty())
     {
         for finished in combinations(&state.passing_memory().collect::<Vec<_>>()) {
             let mut start = Attempt { chance: KubeletChance::InitMemory, ..plain.clone() };
             finished.into_iter().flatten().for_each(|block| banks.refund(&mut start.memory.books, *block));
             starts.push(start);
+        }
+        for books in state.other_purges(banks) {
+            starts.push(Attempt {
+                chance: KubeletChance::PurgeOrder,
+                memory: MemorySupply::new(books),
+                ..plain.clone()
+            });
         }
     }
     let counts_totals = matches!(machine.settings.policy, TopologyPolicy::Restricted | TopologyPolicy::BestEffort);

@@ -45,6 +45,7 @@ pub(super) struct CpuOptions {
 /// What a kubelet does with a pod that has `spec.resources`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum PodLevel {
+    /// But only after every other check has passed.
     Rejects,
     #[default]
     PinsOnlyDevices,
@@ -61,6 +62,8 @@ pub(super) struct Settings {
     pub cpu: Option<CpuOptions>,
     pub static_memory: bool,
     pub pod_level: PodLevel,
+    /// `None` if unknown.
+    pub unsafe_sysctls: Option<Vec<Name>>,
     /// From 1.36, device hints leave out NUMA nodes that have no such device.
     pub hints_only_device_nodes: bool,
 }
@@ -79,6 +82,7 @@ impl Settings {
             cpu: static_cpu.then(|| CpuOptions::parse(report, minor)).transpose()?,
             static_memory: choose("memoryManagerPolicy", &given.memory_policy, &[("None", false), ("Static", true)])?,
             pod_level: PodLevel::of(report),
+            unsafe_sysctls: given.allowed_unsafe_sysctls.clone(),
             hints_only_device_nodes: minor >= 36,
         })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::devices::DeviceSet;
 use super::machine::{Machine, inconsistent};
-use super::memory::{Block, Books};
+use super::memory::{Banks, Block, Books};
 use crate::api::cpu_set::CpuSet;
 use crate::api::node_report::{HeldState, Holding, MemoryBlock, Report};
 use crate::model::numa::NumaMask;
@@ -22,6 +22,8 @@ pub(super) struct State {
     pub pods: BTreeMap<Name, Arc<Held>>,
     /// Memory that init containers hold and can give back at any moment: a pod's UID and one container's blocks.
     pub passing: Vec<(Name, Vec<Block>)>,
+    /// The books at the last admission, and the blocks released since, which the kubelet refunds in random order.
+    purge: Option<(Books, Vec<Block>)>,
 }
 
 /// All that one pod holds until it ends.
@@ -42,7 +44,13 @@ impl State {
             devices: machine.pools.iter().map(|pool| pool.healthy.clone()).collect(),
             pods: BTreeMap::new(),
             passing: Vec::new(),
+            purge: None,
         }
+    }
+
+    /// With no pod, and every device healthy.
+    pub fn ideal(machine: &Machine) -> Self {
+        Self { devices: machine.pools.iter().map(|pool| pool.all()).collect(), ..Self::empty(machine) }
     }
 
     pub fn reported(machine: &Machine, report: &Report) -> Result<Self, KubeletCause> {
@@ -67,6 +75,7 @@ impl State {
     /// Holdings go in the order in which the kubelet handed them out. What the machine lacks is left out.
     pub fn hold<'a>(&mut self, machine: &Machine, id: ObjectId, holdings: impl Iterator<Item = &'a Holding>) {
         self.release(machine, &id.uid);
+        self.purge = None;
         let blocks = self.enter(machine, id, holdings);
         if let Some(banks) = &machine.memory {
             blocks.into_iter().for_each(|block| banks.book(&mut self.memory, block));
@@ -101,12 +110,16 @@ impl State {
 
     pub fn release(&mut self, machine: &Machine, uid: &str) {
         let Some(held) = self.pods.remove(uid) else { return };
-        self.finish_init_containers(machine, uid);
         if let Some(cpus) = &machine.cpus {
             self.cpus.add(&held.cpus.intersection(&cpus.allocatable()));
         }
         if let Some(banks) = &machine.memory {
-            held.blocks.iter().for_each(|block| banks.refund(&mut self.memory, *block));
+            let passing = self.passing.extract_if(.., |(holder, _)| holder == uid).flat_map(|(_, blocks)| blocks);
+            let (_, purged) = self.purge.get_or_insert_with(|| (self.memory.clone(), Vec::new()));
+            for block in passing.chain(held.blocks.iter().copied()) {
+                banks.refund(&mut self.memory, block);
+                purged.push(block);
+            }
         }
         for (pool, devices) in &held.devices {
             let mut freed = devices.intersection(&machine.pools[*pool].healthy);
@@ -121,6 +134,22 @@ impl State {
         let Some(banks) = &machine.memory else { return };
         let blocks = self.passing.extract_if(.., |(holder, _)| holder == uid).flat_map(|(_, blocks)| blocks);
         blocks.for_each(|block| banks.refund(&mut self.memory, block));
+    }
+
+    /// The books after other orders of refund. Order matters only between blocks on overlapping, unequal groups.
+    pub fn other_purges(&self, banks: &Banks) -> Vec<Books> {
+        let Some((before, blocks)) = &self.purge else { return Vec::new() };
+        let wide: NumaMask = blocks.iter().map(|block| block.nodes).filter(|nodes| nodes.count() > 1).collect();
+        if !blocks.iter().any(|block| block.nodes.count() == 1 && wide.covers(block.nodes)) {
+            return Vec::new();
+        }
+        let refunded = |narrow_first: bool| {
+            let (mut books, mut blocks) = (before.clone(), blocks.clone());
+            blocks.sort_by_key(|block| (block.nodes.count() == 1) != narrow_first);
+            blocks.into_iter().for_each(|block| banks.refund(&mut books, block));
+            books
+        };
+        [true, false].into_iter().map(refunded).filter(|books| *books != self.memory).collect()
     }
 
     /// The init containers whose memory makes a difference: it is not all reused, or lies on other NUMA nodes.

@@ -19,6 +19,9 @@ impl Display for KubeletReason {
                 KubeletChance::InitMemory => {
                     "another pod's init container is about to give back memory, and it may be that "
                 }
+                KubeletChance::PurgeOrder => {
+                    "the kubelet frees ended pods' memory in random order, and it may be that "
+                }
                 KubeletChance::UnseenDevices => {
                     "the kubelet does not say where its unhealthy devices are, and it may be that "
                 }
@@ -94,6 +97,15 @@ impl Details {
             PodLevelResourcesOff => "the kubelet has the PodLevelResources feature gate off; move spec.resources into \
                  the containers"
                 .into(),
+            Sysctl { name } => {
+                format!(
+                    "the kubelet forbids the sysctl {name:?}; drop it, or add it to the kubelet's allowedUnsafeSysctls"
+                )
+            }
+            StrictGroups => {
+                "the node's container runtime lacks supplementalGroupsPolicy: Strict; drop it, or upgrade the runtime"
+                    .into()
+            }
             OutOf { resource, allocatable, .. } if resource == PODS => {
                 format!("the node is at its limit of {} pods; wait for one to end", allocatable.units())
             }

@@ -72,6 +72,7 @@ pub(super) struct Configuration {
     pub cpu_manager_policy: Option<Name>,
     pub cpu_manager_policy_options: Option<BTreeMap<Name, Name>>,
     pub memory_manager_policy: Option<Name>,
+    pub allowed_unsafe_sysctls: Option<Vec<Name>>,
     pub feature_gates: Option<BTreeMap<Name, bool>>,
 }
 
@@ -143,7 +144,7 @@ impl BadScenario {
 }
 
 impl Step {
-    /// Without node selector and affinity, since a scenario's node has no labels.
+    /// Without what depends on the node's labels and runtime, which a scenario does not give.
     pub fn facts(&self) -> Result<PodFacts, BadScenario> {
         let spec = self.spec.as_ref().ok_or_else(|| BadScenario::new("spec", "an add needs the pod's spec"))?;
         if spec.containers.is_empty() {
@@ -152,7 +153,7 @@ impl Step {
         let facts = PodFacts::parse(spec, None).map_err(|error| {
             BadScenario::new(format_args!("spec.{}.{}", error.field, error.source.resource), error.source.source)
         })?;
-        Ok(PodFacts { node_requirement: NodeRequirement::of(&PodSpecView::default()), ..facts })
+        Ok(PodFacts { node_requirement: NodeRequirement::of(&PodSpecView::default()), strict_groups: false, ..facts })
     }
 
     /// What the pod was seen to hold, if the step says.

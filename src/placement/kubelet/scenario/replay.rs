@@ -7,7 +7,7 @@ use super::format::{BadScenario, Op, Step};
 use crate::api::node_report::{HeldPod, Holding, Report};
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::pod::{PodFacts, PodShape};
-use crate::model::reason::KubeletReason;
+use crate::model::reason::{KubeletCause, KubeletReason};
 use crate::model::{Name, ObjectId, Resources};
 use crate::placement::kubelet::attempt::Attempt;
 use crate::placement::kubelet::demand::Demand;
@@ -22,6 +22,8 @@ pub struct Replay {
     used: NodeUsage,
     /// Every pod so far, with the facts of those that run.
     pods: BTreeMap<Name, Option<PodFacts>>,
+    /// Whether the memory books rest on a guess at the order of a purge.
+    books_in_doubt: bool,
 }
 
 impl Replay {
@@ -35,7 +37,7 @@ impl Replay {
         let state = Arc::new(state::State::empty(&machine));
         let kubelet = Kubelet { machine: Arc::new(machine), ideal: state.clone(), state };
         let node = NodeFacts { allocatable, ..NodeFacts::default() };
-        Self { kubelet, node, used: NodeUsage::default(), pods: BTreeMap::new() }
+        Self { kubelet, node, used: NodeUsage::default(), pods: BTreeMap::new(), books_in_doubt: false }
     }
 
     pub fn kubelet(&self) -> &Kubelet {
@@ -52,8 +54,11 @@ impl Replay {
 
     /// With this node's totals, and another picture of its managers.
     pub fn ask_of(&self, kubelet: &Kubelet, pod: &PodFacts) -> Verdict {
+        let comes_first =
+            |reason: &KubeletReason| reason.kubelet_reason().as_deref() != Some("PodLevelResourcesNotSupported");
         match (kubelet.predict(&pod.shape), check_node(&self.node, &self.used, pod)) {
-            (verdict @ Verdict::Reject(_), _) | (verdict, Ok(())) => verdict,
+            (Verdict::Reject(reason), _) if comes_first(&reason) => Verdict::Reject(reason),
+            (verdict, Ok(())) => verdict,
             (_, Err(reason)) => Verdict::Reject(reason),
         }
     }
@@ -78,61 +83,65 @@ impl Replay {
         }
         let difference = self.admit(&step.pod, &facts.shape, seen.as_ref());
         if !admitted {
-            // What the first containers of a rejected pod took can leave its mark on the Memory Manager's books.
+            // What the first containers of a rejected pod took can leave its mark on the managers' books.
             self.kubelet.release(&step.pod);
             self.pods.insert(step.pod.clone(), None);
             return Ok(None);
         }
         self.used.add(&facts);
         self.pods.insert(step.pod.clone(), Some(facts));
-        Ok(difference.or(self.adopt_free_memory(step)))
+        let Kubelet { machine, state, .. } = &mut self.kubelet;
+        Arc::make_mut(state).finish_init_containers(machine, &step.pod);
+        let was_in_doubt = self.books_in_doubt;
+        Ok(difference.or(self.adopt_free_memory(step)).filter(|_| !was_in_doubt))
     }
 
     fn admit(&mut self, name: &Name, pod: &PodShape, seen: Option<&HeldPod>) -> Option<String> {
-        let followed = self.follow(pod, seen);
+        let (followed, stranded) = self.follow(pod, seen);
         let difference = seen.and_then(|seen| followed.contradicts(seen).or_else(|| impossible_pick(&followed, seen)));
         let holdings: Vec<Holding> = match seen {
             Some(seen) if difference.is_some() => seen.containers.values().cloned().collect(),
-            _ => followed.holdings().map(|(_, holding)| holding).collect(),
+            _ => followed.holdings().map(|(_, holding)| holding).chain([stranded]).collect(),
         };
         let Kubelet { machine, state, .. } = &mut self.kubelet;
+        self.books_in_doubt |= machine.memory.as_ref().is_some_and(|banks| !state.other_purges(banks).is_empty());
         let id = ObjectId { name: name.clone(), uid: name.clone(), ..ObjectId::default() };
-        let state = Arc::make_mut(state);
-        state.hold(machine, id, holdings.iter());
-        state.finish_init_containers(machine, name);
+        Arc::make_mut(state).hold(machine, id, holdings.iter());
         difference
     }
 
-    /// The course that has the devices that were seen, as far as it goes.
-    fn follow(&self, pod: &PodShape, seen: Option<&HeldPod>) -> Grant {
+    /// The course that has the devices that were seen, as far as it goes, and what a container that fails has got.
+    fn follow(&self, pod: &PodShape, seen: Option<&HeldPod>) -> (Grant, Holding) {
         let Kubelet { machine, state, .. } = &self.kubelet;
-        let mut admitted = Admitted { exact: true, ..Admitted::default() };
-        if let Ok(demand) = Demand::of(machine, pod) {
+        let (mut admitted, mut stranded) = (Admitted { exact: true, ..Admitted::default() }, Holding::default());
+        let forbidden =
+            self.kubelet.check_settings(pod).is_err_and(|why| matches!(why.cause(), KubeletCause::Sysctl { .. }));
+        if let Ok(demand) = Demand::of(machine, pod)
+            && !forbidden
+        {
             let (mut attempt, mut effort) = (Attempt::new(machine, state, &demand), Effort::full());
             for (container, ask) in demand.containers.iter().zip(&demand.asks) {
                 let Ok(placed) = attempt.place_next(&mut effort) else { break };
                 let holding = seen.and_then(|seen| seen.containers.get(&container.name));
                 for ((slot, _), draw) in ask.devices.iter().zip(&placed.draws) {
                     let pool = attempt.pool(*slot);
-                    let pick =
-                        holding.and_then(|holding| holding.devices.get(&pool.resource)).map(|ids| pool.find(ids));
-                    attempt.hand_out_devices(
-                        *slot,
-                        pick.filter(|pick| draw.allows(pick)).unwrap_or_else(|| draw.any_pick()),
-                    );
+                    let ids = holding.and_then(|holding| holding.devices.get(&pool.resource));
+                    let pick = ids.map(|ids| pool.find(ids)).filter(|pick| draw.allows(pick));
+                    attempt.hand_out_devices(*slot, pick.unwrap_or_else(|| draw.any_pick()));
                 }
             }
             admitted.device_nodes = demand.pools.iter().map(|pool| (*pool, machine.nodes())).collect();
-            admitted.shares = attempt.shares;
+            (admitted.shares, stranded.cpus) = (attempt.shares, attempt.stranded);
         }
-        Grant { machine: machine.clone(), admitted }
+        (Grant { machine: machine.clone(), admitted }, stranded)
     }
 
     fn adopt_free_memory(&mut self, step: &Step) -> Option<String> {
         let Kubelet { machine, state, .. } = &mut self.kubelet;
         let (banks, books) = (machine.memory.as_ref()?, &mut Arc::make_mut(state).memory);
-        let mut difference = None;
-        for (name, figures) in step.free_memory.as_ref()? {
+        let (free_memory, mut difference) = (step.free_memory.as_ref()?, None);
+        self.books_in_doubt = false;
+        for (name, figures) in free_memory {
             let Some(kind) = banks.kind(name) else { continue };
             for (id, bytes) in machine.nodes().iter().zip(figures) {
                 let expected = banks.free(books, kind, NumaMask::single(id));

@@ -65,6 +65,7 @@ impl Configuration {
             cpu_policy: or(&self.cpu_manager_policy, "none"),
             cpu_options: self.cpu_manager_policy_options.clone().unwrap_or_default(),
             memory_policy: or(&self.memory_manager_policy, "None"),
+            allowed_unsafe_sysctls: Some(self.allowed_unsafe_sysctls.clone().unwrap_or_default()),
             feature_gates: self.feature_gates.clone().unwrap_or_default(),
         }
     }

@@ -121,3 +121,16 @@ fn work_is_bounded_on_the_largest_machine() {
     rejection(&large("single-numa-node").running(&[]), &half);
     assert_eq!(grant(&large("restricted").running(&[]), &pod(json!({"cpu": 4, GPU: 4}))).numa_nodes().to_string(), "1");
 }
+
+#[test]
+fn a_pod_must_pass_after_any_order_of_purge() {
+    let memory = |amount| pod(json!({"memory": amount}));
+    let node = Node::new("best-effort", 3, 8, 1).memory(16).with(json!({"reservedCpus": "16-23"}));
+    let mut kubelet = node.running(&[memory("20Gi"), memory("16Gi"), memory("6Gi")]);
+    ["p0", "p1"].iter().for_each(|uid| kubelet.release(uid));
+    // It lands on NUMA node 0 alone, inside the group that p2 holds.
+    kubelet.hold("p3".into(), &grant(&kubelet, &pod(json!({"cpu": 1, "memory": "4Gi"}))));
+    ["p2", "p3"].iter().for_each(|uid| kubelet.release(uid));
+    assert!(doubt(&kubelet, &memory("47Gi")).to_string().contains("in random order"));
+    grant(&kubelet, &memory("44Gi"));
+}

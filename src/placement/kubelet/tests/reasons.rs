@@ -146,3 +146,15 @@ fn node_totals_give_their_numbers() {
     used.add(&facts(json!({})));
     check(&refusal(&used, json!({})), "OutOfpods", NotNow, "the node is at its limit of 2 pods; wait for one to end");
 }
+
+#[test]
+fn a_sysctl_is_refused_only_where_the_kubelet_is_known_to_forbid_it() {
+    let spec =
+        json!({"containers": [{"name": "app"}], "securityContext": {"sysctls": [{"name": "net.core.somaxconn"}]}});
+    let allowing = |list: Value| Node::small().with(json!({"settings": {"allowedUnsafeSysctls": list}})).running(&[]);
+    let text = "the kubelet forbids the sysctl \"net.core.somaxconn\"; drop it, or add it to the kubelet's \
+                allowedUnsafeSysctls";
+    check(&rejection(&allowing(json!([])), &spec), "SysctlForbidden", Never, text);
+    grant(&allowing(json!(["net.core.*"])), &spec);
+    grant(&allowing(Value::Null), &spec);
+}

@@ -98,3 +98,19 @@ fn a_snapshot_replays_the_prediction_without_the_pods_secrets() {
     let replayed = answer(&serde_json::from_str(&line).unwrap()).unwrap();
     assert_eq!(replayed["message"], rejection(&node.running(&[]), &spec).to_string());
 }
+
+#[test]
+fn a_missing_feature_gate_is_the_last_thing_that_the_kubelet_finds() {
+    let cases = [
+        (json!({"cpu": 1, "memory": "1Gi"}), json!({GPU: 3}), "TopologyAffinityError"),
+        (json!({"cpu": "3500m", "memory": "1Gi"}), json!({}), "OutOfcpu"),
+        (json!({"cpu": 1, "memory": "1Gi"}), json!({}), "PodLevelResourcesNotSupported"),
+    ];
+    for (limits, devices, reason) in cases {
+        let mut spec = json!({"resources": {"limits": limits}, "containers": [container("app", limits)]});
+        json_patch::merge(&mut spec["containers"][0]["resources"]["limits"], &devices);
+        let mut line = scenario(json!([ask(spec)]));
+        line["kubelet"]["featureGates"] = json!({"PodLevelResources": false});
+        assert_eq!(answer(&line).unwrap()["reason"], reason);
+    }
+}

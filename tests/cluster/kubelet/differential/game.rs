@@ -18,13 +18,14 @@ use serde_json::{Value, json};
 use super::pods::PodSource;
 use super::{Plan, Tally, chance, oracle, setups};
 
-struct Game<'a> {
+pub struct Game<'a> {
     node: &'a Node,
     agent: Option<Agent>,
     force_deletes: bool,
     model: Replay,
     /// The stored pods that run, by their name in the scenario.
     running: BTreeMap<String, Value>,
+    scenario: Value,
     steps: Vec<Value>,
     tally: &'a Mutex<Tally>,
 }
@@ -41,26 +42,13 @@ pub fn play(cluster: &Cluster, plan: &Plan, index: u64, tally: &Mutex<Tally>) ->
     break_devices(&mut rng, &node)?;
     let late = (with_agent && !agent_first).then(|| node.start_agent()).transpose()?;
 
-    let mut record = oracle::describe(&node, &settings)?;
-    let scenario = Scenario::deserialize(&record)?;
-    let model = Replay::new(&scenario.to_report()?, scenario.allocatable_totals()?).map_err(|why| anyhow!("{why}"))?;
-    // The resize code of a kubelet without cgroups can crash on a forced delete.
-    let force_deletes = settings["featureGates"]["InPlacePodVerticalScaling"] == false;
-    let mut game = Game {
-        node: &node,
-        agent: early.or(late),
-        force_deletes,
-        model,
-        running: BTreeMap::new(),
-        steps: Vec::new(),
-        tally,
-    };
+    let mut game = Game::new(&node, &settings, early.or(late), tally)?;
     for number in 0..plan.adds {
         let spec = game.next_pod(&mut rng, &source)?;
         game.add(&format!("p{number}"), &spec)?;
     }
-    record["steps"] = game.steps.into();
-    Ok(record)
+    game.scenario["steps"] = game.steps.into();
+    Ok(game.scenario)
 }
 
 fn break_devices(rng: &mut Rng, node: &Node) -> Result<()> {
@@ -76,7 +64,16 @@ fn break_devices(rng: &mut Rng, node: &Node) -> Result<()> {
     })
 }
 
-impl Game<'_> {
+impl<'a> Game<'a> {
+    pub fn new(node: &'a Node, settings: &Value, agent: Option<Agent>, tally: &'a Mutex<Tally>) -> Result<Self> {
+        let scenario = oracle::describe(node, settings)?;
+        let parsed = Scenario::deserialize(&scenario)?;
+        let model = Replay::new(&parsed.to_report()?, parsed.allocatable_totals()?).map_err(|why| anyhow!("{why}"))?;
+        // The resize code of a kubelet without cgroups can crash on a forced delete.
+        let force_deletes = settings["featureGates"]["InPlacePodVerticalScaling"] != true;
+        Ok(Self { node, agent, force_deletes, model, running: BTreeMap::new(), scenario, steps: Vec::new(), tally })
+    }
+
     /// Makes room now and then, and steers towards a mix of verdicts on pods that mostly fit the node as a whole.
     fn next_pod(&mut self, rng: &mut Rng, source: &PodSource) -> Result<Value> {
         let (wants_admission, any) = (chance(rng, 0.4), chance(rng, 0.04));
@@ -109,12 +106,13 @@ impl Game<'_> {
         }
     }
 
-    fn delete(&mut self, name: &str) -> Result<()> {
+    pub fn delete(&mut self, name: &str) -> Result<()> {
         oracle::delete(self.node, &self.running.remove(name).context("no such pod")?, self.force_deletes)?;
         self.record(json!({"op": "delete", "pod": name})).map(drop)
     }
 
-    fn add(&mut self, name: &str, spec: &Value) -> Result<()> {
+    /// Returns the step, which tells what the kubelet did.
+    pub fn add(&mut self, name: &str, spec: &Value) -> Result<Value> {
         let pod = facts(spec)?;
         let predicted = self.model.ask(&pod);
         let from_report = self.settled_report()?.map(|report| {
@@ -139,7 +137,7 @@ impl Game<'_> {
             }
         }
         let outcome = step["reason"].as_str().unwrap_or("admitted").to_owned();
-        faults.extend(self.record(step)?.map(|fault| format!("given the device picks: {fault}")));
+        faults.extend(self.record(step.clone())?.map(|fault| format!("given the device picks: {fault}")));
 
         let mut tally = self.tally.lock();
         *tally.verdicts.entry(outcome).or_default() += 1;
@@ -150,7 +148,7 @@ impl Game<'_> {
             eprintln!("disagreement: {line}");
             tally.disagreements.push(line);
         }
-        Ok(())
+        Ok(step)
     }
 
     fn record(&mut self, step: Value) -> Result<Option<String>> {

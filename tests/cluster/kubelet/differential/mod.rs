@@ -1,6 +1,6 @@
 //! Plays seeded random scenarios on real kubelets, and compares each verdict with the model's prediction.
 
-mod game;
+pub mod game;
 mod oracle;
 mod pods;
 mod setups;
