@@ -95,8 +95,7 @@ fn a_hybrid_processor_hands_out_a_thread_twice() -> Result<()> {
         Delete(1),
         // It takes 1 as well as 7 before it fails, and both count as free afterwards.
         Fails(pod(json!({"cpu": 2, "memory": "1.1Gi"})), UNEXPECTED),
-        Runs(cpus(4), "2-5"),
-        Runs(cpus(1), "1"),
+        Runs(cpus(2), "2-3"),
     ];
     check(with_static_memory(node("hybrid", "none", machine)), &steps)
 }

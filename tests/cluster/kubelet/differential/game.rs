@@ -60,7 +60,7 @@ fn break_devices(rng: &mut Rng, node: &Node) -> Result<()> {
     }
     node.cluster().wait_until("the devices' health", || {
         let allocatable = &node.object()?["status"]["allocatable"];
-        Ok(healthy.iter().all(|(resource, count)| allocatable[resource] == count.to_string()))
+        Ok(healthy.iter().all(|(resource, count)| allocatable[resource].as_str() == Some(&count.to_string())))
     })
 }
 
