@@ -13,6 +13,8 @@ use crate::model::numa::NumaMask;
 use crate::model::reason::KubeletCause;
 
 const MAX_DEVICES: u32 = 1 << 20;
+/// Real devices have about as many different affinities as the machine has NUMA nodes.
+const MAX_CLASSES: usize = 256;
 
 /// Devices by position in their pool.
 pub(super) type DeviceSet = IdSet<MAX_DEVICES>;
@@ -77,6 +79,11 @@ impl Pool {
             if device.numa.is_empty() { &mut unplaced } else { classes.entry(attached).or_default() }.insert(index);
             if device.healthy {
                 healthy.insert(index);
+            }
+            if classes.len() > MAX_CLASSES {
+                return Err(unmodelled(format_args!(
+                    "{resource} on more than {MAX_CLASSES} different sets of NUMA nodes"
+                )));
             }
         }
         let class = |(nodes, devices): (_, DeviceSet)| Class { nodes, size: devices.len() as u32, devices };

@@ -110,15 +110,14 @@ impl Packer<'_> {
 
     fn by_cache(&mut self) {
         let cpus = self.cpus;
-        let order = |pool: &CpuSet| by_parent(&fullest_first(&cpus.caches, pool), &cpus.node_order(pool), pool);
-        for cache in order(&self.pool) {
-            if self.need >= cpus.total / cpus.caches.len() {
-                self.whole(&order(&self.pool), |cache| cache.size);
+        let order = by_parent(&fullest_first(&cpus.caches, &self.pool), &cpus.node_order(&self.pool), &self.pool);
+        if self.need >= cpus.total / cpus.caches.len() {
+            self.whole(&order, |cache| cache.size);
+        }
+        for cache in order {
+            if self.need > 0 {
+                self.rest_from(cache);
             }
-            if self.need == 0 {
-                return;
-            }
-            self.rest_from(cache);
         }
     }
 
