@@ -22,6 +22,8 @@ use crate::placement::{Moment, Pod, Rules};
 
 /// How long a clean stop waits to see the Bindings that it has allowed.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How far our view of a preemption may trail the scheduler's.
+const VICTIMS_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Placement(Arc<Shared>);
@@ -81,6 +83,8 @@ impl Placement {
         self.0.readiness.check()?;
         let undecided = |ledger: &Ledger, now| ledger.undecided_until(&pod, now).map(|until| until - now);
         self.wait_while(undecided).await;
+        let victims = |ledger: &Ledger, now| ledger.awaits_victims(&pod, offers, now).then_some(VICTIMS_TIMEOUT);
+        let _ = timeout(VICTIMS_TIMEOUT, self.wait_while(victims)).await;
         let refusals = self.edit(|ledger, now| ledger.filter(&Arc::new(pod), offers, now));
         if let Some(reasons) = refusals.iter().map(|it| it.as_ref().map(Reason::code)).collect::<Option<BTreeSet<_>>>()
         {

@@ -79,6 +79,17 @@ impl Ledger {
         (pod.pinnable && uid != pod.uid() && now < *until).then_some(*until)
     }
 
+    /// Whether the pod's nominated node is offered, and is held back only by victims that we have yet to see let go.
+    /// A refusal then would make the scheduler drop the nomination and preempt a second time.
+    pub fn awaits_victims(&self, pod: &Pod, offers: &[Offer], now: Moment) -> bool {
+        let offered = pod.nominated_node.as_ref().filter(|name| offers.iter().any(|offer| offer.name == **name));
+        offered.and_then(|name| self.node(name)).is_some_and(|node| {
+            !self.rules.waves_through(pod)
+                && !node.transit.ending.is_empty()
+                && node.judge(pod, self.context(now, Some(Certainty::Advised))).is_err()
+        })
+    }
+
     /// Why no node that is present could take the pod, even if it were empty.
     pub fn warning(&self, pod: &Pod) -> Option<String> {
         if self.rules.exempts(pod) {

@@ -166,6 +166,19 @@ fn room_is_held_for_a_nominated_pod_against_its_equals() {
 }
 
 #[test]
+fn the_filter_waits_for_the_report_of_a_preemptors_victims() {
+    let mut world = World::new(&["a"]);
+    world.run("victim", "a", "8-15");
+    let preemptor = parse(&with(pod("preemptor", 8), json!({"status": {"nominatedNodeName": "a"}})));
+    let waits = |world: &World, nodes| world.ledger.awaits_victims(&preemptor, &offers(nodes), world.now);
+    assert!(!waits(&world, &["a"]), "nobody is ending");
+    world.ledger.remove_pod(&"victim".into());
+    assert!(waits(&world, &["a"]) && !waits(&world, &["b"]));
+    world.report_gone("a", "victim");
+    assert!(!waits(&world, &["a"]));
+}
+
+#[test]
 fn the_filter_counts_its_own_advice_until_it_lapses() {
     let mut world = World::new(&["a"]);
     let pods = ["first", "second", "third"].map(|name| world.see(&pod(name, 5)));
