@@ -23,7 +23,7 @@ pub fn nodes() -> Vec<NodeSpec> {
             "topologyManagerPolicy": policy,
             "topologyManagerScope": scope,
             "cpuManagerPolicy": "static",
-            "cpuManagerPolicyOptions": {"full-pcpus-only": (index % 3 == 0).to_string()},
+            "cpuManagerPolicyOptions": {"full-pcpus-only": index.is_multiple_of(3).to_string()},
             "reservedSystemCPUs": "0,16",
             "nodeStatusUpdateFrequency": "5s",
             // Their events would be most of the API server's work.

@@ -7,14 +7,17 @@ use serde_json::{Value, json};
 use super::Pod;
 use super::endings::{MOST_ENDING_PODS, subsets};
 use super::kubelet::{Kubelet, NumaMask, Verdict, snapshot};
-use super::node::Seat;
+use super::node::{Node, Seat};
 use super::pod::Stage;
 use crate::api::node_report::{HeldPod, HeldState, Report};
 use crate::model::pod::{ContainerRole, PodShape};
 use crate::model::{Name, Resources};
 
 /// The kubelet's reasons that berth sets out to prevent, beside `OutOf...`.
-const MODELLED_REASONS: [&str; 8] = [
+const MODELLED_REASONS: [&str; 11] = [
+    "PodLevelResourcesNotSupported",
+    "SupplementalGroupsPolicyNotSupported",
+    "SysctlForbidden",
     "TopologyAffinityError",
     "SMTAlignmentError",
     "UnexpectedAdmissionError",
@@ -84,6 +87,16 @@ impl RejectionCause {
             Self::Readmission => "readmission",
             Self::Unchecked => "unchecked",
             Self::Unmodelled => "unmodelled",
+        }
+    }
+}
+
+impl Node {
+    /// A pod that the gate did not pass may reach the kubelet first, so those on their way share its blame.
+    pub fn void_forecasts(&mut self, blame: fn() -> Forecast) {
+        let on_their_way = self.seats_mut().filter(|seat| !seat.reported && seat.pod.stage == Stage::BeforeAdmission);
+        for seat in on_their_way.filter(|seat| matches!(seat.forecast, Forecast::Passed { .. })) {
+            seat.forecast = blame();
         }
     }
 }

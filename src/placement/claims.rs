@@ -87,7 +87,10 @@ impl Claims {
         let Some(grant) = named.or(claim.pod_sets.first()) else {
             return Err(PlacementReason::NotAdmitted { workload: Some(claim.name.clone()) });
         };
-        if self.placed_beside(pod, claim.pod_sets.len() > 1) >= grant.count as usize {
+        // A Workload that names the pod itself has room for it, however many siblings its controller makes.
+        let siblings =
+            if claim.owners.contains(pod.uid()) { 0 } else { self.placed_beside(pod, claim.pod_sets.len() > 1) };
+        if siblings >= grant.count as usize {
             return Err(PlacementReason::OverAdmittedCount { workload: claim.name.clone(), admitted: grant.count });
         }
         let needs = grant.flavors.iter().map(|name| {

@@ -147,7 +147,7 @@ impl Executor {
         let objects = Objects { client: &self.client, kind: &kind, namespace: &object.namespace };
         for attempt in 0..ATTEMPTS {
             match objects.patch(&object.name, false, &patch).await {
-                Err(Failure::Other(error)) if !error.contains("metadata.uid") => {
+                Err(Failure::Refused(error) | Failure::Other(error)) if !error.contains("metadata.uid") => {
                     tracing::warn!(kind = kind.kind, %object, key, error, "cannot set an annotation");
                     sleep(Duration::from_millis(200 << attempt.min(6))).await;
                 }

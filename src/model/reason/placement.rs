@@ -64,6 +64,10 @@ pub enum PlacementReason {
         report_age_seconds: u64,
     },
     RoomNominated,
+    /// The gate keeps allowing it, and it never gets bound.
+    BindingsFail {
+        seconds: u64,
+    },
     TooManyDirectPods {
         limit: usize,
     },
@@ -94,6 +98,7 @@ impl PlacementReason {
             Self::InFlight { .. } => ("InFlight", "the node is still admitting other pods"),
             Self::PodsEnding { .. } => ("PodsEnding", "ending pods have yet to let go"),
             Self::RoomNominated => ("RoomNominated", "the room is held for a nominated pod"),
+            Self::BindingsFail { .. } => ("BindingsFail", "the pod's Bindings keep failing"),
             Self::TooManyDirectPods { .. } => ("TooManyDirectPods", "too many pods with a nodeName at once"),
             Self::NotPinned => ("NotPinned", "the node would not pin the pod to a NUMA node"),
             Self::NotAligned { .. } => ("NotAligned", "the pod would not be sure of a single NUMA node"),
@@ -193,6 +198,11 @@ impl fmt::Display for PlacementReason {
                 count(*pods, "ending pod")
             ),
             Self::RoomNominated => f.write_str("the room is held for a nominated pod of the same or a higher priority"),
+            Self::BindingsFail { seconds } => write!(
+                f,
+                "its Bindings keep failing after berth allows them, which blocks other pods, so it sits out {seconds} s; \
+                 its earlier events show what denies them"
+            ),
             Self::TooManyDirectPods { limit } => {
                 write!(f, "this user has {limit} pods with a nodeName on their way; create them more slowly")
             }

@@ -16,6 +16,8 @@ use crate::placement::{Moment, Pod};
 const MOST_DIRECT_PODS: usize = 64;
 /// How soon an overdue reservation is checked again, if the read failed or showed the pod bound.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a pod whose Bindings keep failing sits out, in bind deadlines. The first lets its reservations end.
+const BENCHED_DEADLINES: u32 = 5;
 
 pub struct Attempt {
     pub applicant: Applicant,
@@ -63,6 +65,7 @@ impl Ledger {
             }
         };
         let slot = self.slot_for(&attempt.node);
+        self.bench_if_failing(pod.uid(), now);
         let (ruling, forecast) = if attempt.observe_only || self.rules.exempts(&pod) {
             (Ruling::Allow(None), Some(Forecast::Unchecked))
         } else {
@@ -111,6 +114,16 @@ impl Ledger {
         }
     }
 
+    /// Each retry renews a reservation, so a pod whose Bindings something else denies would block a node for good.
+    fn bench_if_failing(&mut self, uid: &Name, now: Moment) {
+        let deadline = self.rules.bind_deadline;
+        if let Some(tracked) = self.pods.get_mut(uid)
+            && tracked.allowed_since.take_if(|since| now > *since + deadline).is_some()
+        {
+            tracked.benched_until = now + deadline * BENCHED_DEADLINES;
+        }
+    }
+
     /// By name, since that is all that the API server is sure to go by.
     fn applicant<'a>(&self, attempt: &'a Attempt) -> Result<Arc<Pod>, &'a ObjectId> {
         let id = match &attempt.applicant {
@@ -141,6 +154,9 @@ impl Ledger {
         {
             return Err(PlacementReason::TooManyDirectPods { limit: MOST_DIRECT_PODS }.into());
         }
+        if let Some(tracked) = self.pods.get(pod.uid()).filter(|tracked| now < tracked.benched_until) {
+            return Err(PlacementReason::BindingsFail { seconds: (tracked.benched_until - now).as_secs() }.into());
+        }
         self.claims.entitlement(pod)?.judge(&self.nodes[slot], pod, self.context(now, None))
     }
 
@@ -164,6 +180,14 @@ impl Ledger {
         };
         let deadline = now + self.rules.bind_deadline;
         self.reservations.insert((pod.uid().clone(), slot), Reservation { deadline, check_at: deadline, creator });
+        match (&forecast, self.pods.get_mut(pod.uid())) {
+            (Forecast::Passed { prediction: Some(_), .. }, Some(tracked)) => {
+                _ = tracked.allowed_since.get_or_insert(now)
+            }
+            (Forecast::Passed { .. }, _) => {}
+            (Forecast::Doubted, _) => self.nodes[slot].void_forecasts(|| Forecast::Doubted),
+            (Forecast::Unchecked, _) => self.nodes[slot].void_forecasts(|| Forecast::Unchecked),
+        }
         self.take_seat(slot, Seat { pod, since: now, reported: false, forecast });
     }
 }

@@ -61,6 +61,15 @@ struct Tracked {
     seats: SmallVec<[Slot; 1]>,
     /// False for a pod that the gate allowed to be created, until the watch shows it.
     exists: bool,
+    /// When the gate began to allow it as a pinning pod, time after time, without its being bound.
+    allowed_since: Option<Moment>,
+    benched_until: Moment,
+}
+
+impl Tracked {
+    fn new(pod: Arc<Pod>) -> Self {
+        Self { pod, seats: SmallVec::new(), exists: false, allowed_since: None, benched_until: Moment::ZERO }
+    }
 }
 
 struct Reservation {
@@ -179,8 +188,7 @@ impl Ledger {
     fn take_seat(&mut self, slot: Slot, seat: Seat) {
         let pod = seat.pod.clone();
         self.claims.set_placed(&pod, true);
-        let unseen = || Tracked { pod: pod.clone(), seats: SmallVec::new(), exists: false };
-        let tracked = self.pods.entry(pod.uid().clone()).or_insert_with(unseen);
+        let tracked = self.pods.entry(pod.uid().clone()).or_insert_with(|| Tracked::new(pod.clone()));
         if !tracked.seats.contains(&slot) {
             tracked.seats.push(slot);
         }
@@ -195,6 +203,7 @@ impl Ledger {
         if tracked.seats.is_empty() {
             self.claims.set_placed(&seat.pod, false);
             self.claims_changed = true;
+            tracked.allowed_since = None;
             if !tracked.exists {
                 self.pods.remove(uid);
             }

@@ -33,7 +33,8 @@ impl Ledger {
         if let Some((old, _)) = &before {
             self.unlist(old);
         }
-        self.pods.insert(pod.uid().clone(), Tracked { pod: pod.clone(), seats: seats.clone(), exists: true });
+        let tracked = self.pods.entry(pod.uid().clone()).or_insert_with(|| Tracked::new(pod.clone()));
+        (tracked.pod, tracked.exists) = (pod.clone(), true);
         match &pod.node {
             Some(node) => self.bind(&pod, node, &seats, now),
             None => self.list_unbound(&pod, &seats, first_sight),
@@ -66,6 +67,9 @@ impl Ledger {
         let slot = self.slot_for(node);
         let was_reserved = self.reservations.contains_key(&(pod.uid().clone(), slot));
         let mut seat = Seat { pod: pod.clone(), since: now, reported: false, forecast: Forecast::Unchecked };
+        if !seats.contains(&slot) {
+            self.nodes[slot].void_forecasts(|| Forecast::Unchecked);
+        }
         for held in seats {
             if let Some(old) = self.leave_seat(pod.uid(), *held).filter(|_| *held == slot) {
                 seat = Seat { pod: pod.clone(), ..old };

@@ -68,6 +68,21 @@ fn a_rejection_is_put_down_to_its_cause() {
 }
 
 #[test]
+fn a_pod_that_loses_its_room_to_one_that_was_not_passed_is_no_miss() {
+    for (shadow, namespace, expected) in
+        [(true, "team", RejectionCause::Preventable), (false, "kube-system", RejectionCause::Unchecked)]
+    {
+        let mut world = World::configured(&["a"], |config| config.berth.shadow = shadow);
+        let passed = world.see(&pod("passed", 8));
+        let intruder = world.see(&with(pod("intruder", 7), json!({"metadata": {"namespace": namespace}})));
+        world.gate(&passed, "a");
+        world.gate(&intruder, "a");
+        world.see(&rejected(&passed, "TopologyAffinityError"));
+        assert_eq!(world.findings(), [Finding::Rejected { cause: expected, reason: "TopologyAffinityError".into() }]);
+    }
+}
+
+#[test]
 fn shadow_mode_refuses_nothing_and_counts_what_it_would_have_prevented() {
     let mut world = World::configured(&["a"], |config| config.berth.shadow = true);
     let pod = world.see(&pod("p", 9));

@@ -50,6 +50,22 @@ fn a_reservation_ends_on_evidence_and_never_on_a_timer() {
 }
 
 #[test]
+fn a_pod_whose_bindings_keep_failing_does_not_block_the_node_for_good() {
+    let mut world = World::new(&["a"]);
+    let [denied, other] = ["denied", "other"].map(|name| world.see(&pod(name, 5)));
+    let mut rulings = Vec::new();
+    for _ in 0..8 {
+        rulings.push(world.gate(&denied, "a"));
+        world.pass(10);
+        world.ledger.found_unbound(&"denied".into(), world.now);
+    }
+    assert_eq!(rulings, [["allow on 0"; 4], ["refuse BindingsFail"; 4]].concat());
+    assert_eq!(world.attempt(&Attempt { dry_run: true, ..binding(&other, "a") }), "allow on 0");
+    world.pass(140);
+    assert_eq!(world.gate(&denied, "a"), "allow on 0");
+}
+
+#[test]
 fn a_pod_that_binds_elsewhere_or_goes_frees_its_reservation() {
     let mut world = World::new(&["a", "b"]);
     let [retried, deleted, next] = ["retried", "deleted", "next"].map(|name| world.see(&pod(name, 5)));

@@ -90,6 +90,23 @@ fn a_pod_belongs_to_a_workload_by_its_owners_alone() {
 }
 
 #[test]
+fn replicas_that_each_own_a_workload_do_not_count_against_each_other() {
+    let mut world = World::new(&["a"]);
+    for name in ["first", "second"] {
+        let admission =
+            json!({"admission": {"clusterQueue": "q", "podSetAssignments": [{"name": "main", "count": 1}]}});
+        let workload = json!({
+            "metadata": {"namespace": "team", "name": name, "uid": format!("workload-{name}")},
+            "spec": {"podSets": [{"name": "main", "count": 1, "template": {}}]},
+            "status": with(admission, conditions(&["Admitted"])),
+        });
+        world.ledger.set_workload(&serde_json::from_str(&with(workload, owned_by("Pod", name)).to_string()).unwrap());
+        let replica = world.see(&with(pod(name, "100m"), owned_by("ReplicaSet", "replicas")));
+        assert_eq!(world.gate(&replica, "a"), "allow");
+    }
+}
+
+#[test]
 fn the_assigned_flavor_decides_the_nodes() {
     let mut world = World::new(&["plain", "gpu"]);
     world.set_node(&with(node("gpu"), json!({"metadata": {"labels": {"pool": "gpu"}}})));
