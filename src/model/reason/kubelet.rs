@@ -20,6 +20,8 @@ struct Details {
     outlook: Outlook,
     /// Where it does not follow from the cause.
     kubelet_reason: Option<&'static str>,
+    /// Whether other outcomes are rejected under another `kubelet_reason`.
+    has_rivals: bool,
     chance: Option<KubeletChance>,
 }
 
@@ -157,7 +159,15 @@ impl From<KubeletCause> for KubeletReason {
             _ => Outlook::NotNow,
         };
         let (container, chance) = (None, None);
-        Self(Box::new(Details { cause, container, after_others: false, outlook, kubelet_reason: None, chance }))
+        Self(Box::new(Details {
+            cause,
+            container,
+            after_others: false,
+            outlook,
+            kubelet_reason: None,
+            has_rivals: false,
+            chance,
+        }))
     }
 }
 
@@ -177,6 +187,16 @@ impl KubeletReason {
     pub fn rejected_as(mut self, kubelet_reason: &'static str) -> Self {
         self.0.kubelet_reason = Some(kubelet_reason);
         self
+    }
+
+    pub fn with_rivals(mut self, has_rivals: bool) -> Self {
+        self.0.has_rivals = has_rivals;
+        self
+    }
+
+    /// False where every outcome is a rejection, but `kubelet_reason` is that of only some.
+    pub fn is_kubelet_reason_sure(&self) -> bool {
+        !self.0.has_rivals
     }
 
     pub fn by_chance(mut self, chance: KubeletChance) -> Self {

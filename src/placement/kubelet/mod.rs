@@ -115,15 +115,18 @@ impl Kubelet {
         let outcomes = explore(&self.machine, &self.state, &demand);
         if let Err(reason) = self.check_settings(pod) {
             return Verdict::Reject(match outcomes {
-                Outcomes::Rejected(_, failure) => reason.rejected_as(failure.kubelet_reason()),
+                Outcomes::Rejected(_, failure, rivals) => {
+                    reason.rejected_as(failure.kubelet_reason()).with_rivals(rivals)
+                }
+                Outcomes::Mixed(..) => reason.with_rivals(true),
                 _ => reason,
             });
         }
         match outcomes {
             Outcomes::Admitted(admitted) => Verdict::Admit(Grant { machine: self.machine.clone(), admitted }),
-            Outcomes::Rejected(attempt, failure) => {
+            Outcomes::Rejected(attempt, failure, rivals) => {
                 let reason = self.lasting_reason(&demand).unwrap_or_else(|| explain(&attempt, failure, &self.state));
-                Verdict::Reject(reason.rejected_as(failure.kubelet_reason()))
+                Verdict::Reject(reason.rejected_as(failure.kubelet_reason()).with_rivals(rivals))
             }
             Outcomes::Mixed(attempt, failure, chance) => {
                 Verdict::Uncertain(explain(&attempt, failure, &self.state).by_chance(chance))
@@ -134,7 +137,7 @@ impl Kubelet {
 
     /// Why even an empty node would reject the pod, unless that can change without anyone changing the pod.
     fn lasting_reason(&self, demand: &Demand) -> Option<KubeletReason> {
-        let Outcomes::Rejected(attempt, failure) = explore(&self.machine, &self.ideal, demand) else { return None };
+        let Outcomes::Rejected(attempt, failure, _) = explore(&self.machine, &self.ideal, demand) else { return None };
         let reason = explain(&attempt, failure, &self.ideal);
         let has_unseen = demand.pools.iter().any(|pool| self.machine.pools[*pool].unseen > 0);
         let may_pass = match reason.cause() {

@@ -33,7 +33,8 @@ pub(super) struct Admitted {
 
 pub(super) enum Outcomes<'a> {
     Admitted(Admitted),
-    Rejected(Box<Attempt<'a>>, Failure),
+    /// The first course, and whether the kubelet words the rejection of another differently.
+    Rejected(Box<Attempt<'a>>, Failure, bool),
     /// The rejected course, and what decides between it and admission.
     Mixed(Box<Attempt<'a>>, Failure, KubeletChance),
     Unknown(Box<Attempt<'a>>, Stop),
@@ -50,15 +51,17 @@ pub(super) fn explore<'a>(machine: &'a Machine, state: &State, demand: &'a Deman
     let device_nodes = demand.pools.iter().map(|pool| (*pool, NumaMask::EMPTY)).collect();
     let admitted = Admitted { exact: true, device_nodes, ..Admitted::default() };
     let mut explorer = Explorer { effort: Effort::full(), pending: other_starts(&attempt, state), admitted };
-    let (mut admitting, mut rejected) = (None, None);
+    let (mut admitting, mut rejected, mut has_rivals) = (None, None::<(_, Failure)>, false);
     loop {
         match explorer.run(&mut attempt) {
             Ok(()) => {
                 explorer.note_admission(&mut attempt, admitting.is_none());
                 admitting.get_or_insert(attempt.chance);
             }
-            Err(Stop::Rejected(failure)) if rejected.is_none() => rejected = Some((Box::new(attempt), failure)),
-            Err(Stop::Rejected(_)) => {}
+            Err(Stop::Rejected(failure)) => match &rejected {
+                Some((_, first)) => has_rivals |= first.kubelet_reason() != failure.kubelet_reason(),
+                None => rejected = Some((Box::new(attempt), failure)),
+            },
             Err(stop) => return Outcomes::Unknown(Box::new(attempt), stop),
         }
         match explorer.pending.pop() {
@@ -68,7 +71,7 @@ pub(super) fn explore<'a>(machine: &'a Machine, state: &State, demand: &'a Deman
     }
     match (admitting, rejected) {
         (_, None) => Outcomes::Admitted(explorer.admitted),
-        (None, Some((attempt, failure))) => Outcomes::Rejected(attempt, failure),
+        (None, Some((attempt, failure))) => Outcomes::Rejected(attempt, failure, has_rivals),
         (Some(admitting), Some((attempt, failure))) => {
             let chance = if attempt.chance == KubeletChance::DevicePick { admitting } else { attempt.chance };
             Outcomes::Mixed(attempt, failure, chance)

@@ -198,6 +198,7 @@ impl Answer {
             Verdict::Reject(reason) => Self {
                 verdict: "reject",
                 reason: reason.kubelet_reason(),
+                exact: Some(reason.is_kubelet_reason_sure()),
                 never: Some(reason.outlook() == Outlook::Never),
                 message: Some(reason.to_string()),
                 ..blank

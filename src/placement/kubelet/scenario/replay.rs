@@ -59,7 +59,7 @@ impl Replay {
         match (kubelet.predict(&pod.shape), check_node(&self.node, &self.used, pod)) {
             (Verdict::Reject(reason), _) if comes_first(&reason) => Verdict::Reject(reason),
             (verdict, Ok(())) => verdict,
-            (_, Err(reason)) => Verdict::Reject(reason),
+            (verdict, Err(reason)) => Verdict::Reject(reason.with_rivals(matches!(verdict, Verdict::Uncertain(_)))),
         }
     }
 

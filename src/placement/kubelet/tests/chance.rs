@@ -134,3 +134,13 @@ fn a_pod_must_pass_after_any_order_of_purge() {
     assert!(doubt(&kubelet, &memory("47Gi")).to_string().contains("in random order"));
     grant(&kubelet, &memory("44Gi"));
 }
+
+#[test]
+fn a_sure_rejection_can_have_an_unsure_reason() {
+    let node = Node::new("restricted", 2, 8, 1).memory(16).gpus(&[1, 1]);
+    let (small, large) = (pod(json!({})), pod(json!({"memory": "20Gi", GPU: 2})));
+    assert!(rejection(&node.running(std::slice::from_ref(&small)), &large).is_kubelet_reason_sure());
+    // With a third GPU somewhere, the Topology Manager objects before the Memory Manager can.
+    let kubelet = node.with(json!({"devices": {GPU: {"unseen": 1}}})).running(&[small]);
+    assert!(!rejection(&kubelet, &large).is_kubelet_reason_sure());
+}

@@ -196,7 +196,8 @@ fn difference(predicted: &Verdict, step: &Value) -> Result<Option<String>> {
         (Verdict::Reject(why), None) => Some(format!("admitted, though predicted: {why}")),
         (Verdict::Reject(why), Some(actual)) => {
             let expected = why.kubelet_reason().unwrap_or_default();
-            let agrees = expected == actual || (is_scalar(&expected) && is_scalar(actual));
+            let agrees =
+                expected == actual || !why.is_kubelet_reason_sure() || (is_scalar(&expected) && is_scalar(actual));
             (!agrees).then(|| format!("predicted {expected} ({why}), but: {}", step["message"]))
         }
     })
