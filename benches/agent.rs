@@ -54,9 +54,14 @@ fn main() -> Result<()> {
     let before = agent.cpu_seconds()?;
     std::thread::sleep(QUIET);
     println!("CPU while quiet: {:.1} millicores", (agent.cpu_seconds()? - before) / QUIET.as_secs_f64() * 1000.0);
-    println!("peak memory: {:.1} MiB", agent.peak_mib()?);
+    print_memory("after the rounds", &agent)?;
     agent.restart()?;
-    println!("peak memory, started on the full node: {:.1} MiB", agent.peak_mib()?);
+    print_memory("started on the full node", &agent)
+}
+
+fn print_memory(when: &str, agent: &Agent) -> Result<()> {
+    let (private, peak) = (agent.private_mib()?, agent.peak_mib()?);
+    println!("memory {when}: {private:.1} MiB private; peak {peak:.1} MiB resident, with the binary's mapped pages");
     Ok(())
 }
 

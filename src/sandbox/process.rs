@@ -83,11 +83,14 @@ impl Process {
         Ok(ticks? / TICKS_PER_SECOND)
     }
 
-    /// The most memory that has been resident in this run.
+    /// The most memory that has been resident in this run, pages of the program's own file included.
     pub fn peak_mib(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()?))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("the process has exited")?;
-        Ok(peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+        self.status_mib("VmHWM:")
+    }
+
+    /// Its heap and stacks now: the memory that the kernel cannot drop and read again.
+    pub fn private_mib(&self) -> Result<f64> {
+        self.status_mib("RssAnon:")
     }
 
     /// The exit status, once the process has ended by itself. It may then be started again.
@@ -114,6 +117,12 @@ impl Process {
             text.lines().rev().take(lines).map(|line| line.chars().take(LONGEST_LINE).collect()).collect();
         tail.reverse();
         tail.join("\n")
+    }
+
+    fn status_mib(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()?))?;
+        let size = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has exited")?;
+        Ok(size.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
     }
 
     fn last_words(&self, status: ExitStatus) -> String {
