@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use super::checkpoints::Holdings;
 use super::mirror::Mirror;
-use super::pod_resources::{Container, Pod};
+use super::pod_resources::{Container, Pod, Topology};
 use crate::api::Name;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::{ObjectId, annotation};
-use crate::api::node_report::{HeldPod, HeldState, Holding};
+use crate::api::node_report::{HeldPod, HeldState, Holding, MemoryBlock};
 use crate::api::pod::{MIRROR_ANNOTATION, PodView};
 
 /// No admission pauses this long between two steps. It matters only for a pod that the API does not show.
@@ -165,14 +165,24 @@ impl Sources<'_> {
         self.api.present.values().find(|pod| pod.is_running() && pod.is(entry))
     }
 
+    /// The entries that no known pod's own holdings account for. Replicas can hold memory that looks exactly alike.
+    fn unexplained(&self) -> impl Iterator<Item = &Pod> {
+        self.listed.iter().filter(|entry| {
+            let namesakes = self.api.present.values().filter(|pod| pod.is(entry));
+            !namesakes.filter_map(|pod| self.checkpoints.get(&pod.id.uid)).any(|holdings| covers(holdings, entry))
+        })
+    }
+
     /// A running pod that the kubelet lists with something that the checkpoints do not give to any pod.
     pub fn pod_missing_from_checkpoints(&self) -> Option<&ObjectId> {
         let is_missing = |(pod, entry): &(&PodFacts, &Pod)| {
-            let covers = |holdings: &Holdings| {
-                entry.containers.iter().all(|c| same(holdings.get(c.name.as_str()).unwrap_or(&Holding::default()), c))
-            };
             entry.containers.iter().any(holds_something)
-                && !self.checkpoints.get(&pod.id.uid).into_iter().chain(self.checkpoints.values()).any(covers)
+                && !self
+                    .checkpoints
+                    .get(&pod.id.uid)
+                    .into_iter()
+                    .chain(self.checkpoints.values())
+                    .any(|holdings| covers(holdings, entry))
         };
         let owned = self.listed.iter().filter_map(|entry| Some((self.owner_of(entry)?, entry)));
         owned.into_iter().find(is_missing).map(|(pod, _)| &pod.id)
@@ -184,7 +194,7 @@ impl Stranger {
     fn held(&self, sources: &Sources, now: Instant) -> HeldPod {
         let mut pod = HeldPod { state: HeldState::Ended, containers: self.holdings.clone(), ..HeldPod::default() };
         let settled = now.duration_since(self.unchanged_since) >= LONGEST_ADMISSION_STEP;
-        if let Some(entry) = sources.listed.iter().find(|entry| self.shows_in(entry) && self.fits(entry)) {
+        if let Some(entry) = sources.unexplained().find(|entry| self.shows_in(entry) && self.fits(entry)) {
             (pod.namespace, pod.name) = (entry.namespace.as_str().into(), entry.name.as_str().into());
             pod.state = if settled { HeldState::Admitted } else { HeldState::Admitting };
             for (name, holding) in &mut pod.containers {
@@ -193,7 +203,7 @@ impl Stranger {
         } else if !settled {
             // So far only an init container may hold something, and the list does not show those.
             let is_open = |entry: &&Pod| !self.inherited || sources.owner_of(entry).is_none();
-            if sources.listed.iter().filter(is_open).any(|entry| self.fits(entry)) {
+            if sources.unexplained().filter(is_open).any(|entry| self.fits(entry)) {
                 pod.state = HeldState::Admitting;
             }
         }
@@ -213,6 +223,13 @@ impl Stranger {
     }
 }
 
+fn covers(holdings: &Holdings, entry: &Pod) -> bool {
+    entry
+        .containers
+        .iter()
+        .all(|listed| same(holdings.get(listed.name.as_str()).unwrap_or(&Holding::default()), listed))
+}
+
 fn holds_something(container: &Container) -> bool {
     !(container.cpus.is_empty() && container.devices.is_empty() && container.memory.is_empty())
 }
@@ -222,10 +239,15 @@ fn within(held: &Holding, listed: &Container) -> bool {
     let has_device = |resource: &Name, id: &Name| {
         listed.devices.iter().any(|entry| *resource == entry.resource && entry.ids.iter().any(|listed| id == listed))
     };
-    let has_block = |kind: &Name, bytes| listed.memory.iter().any(|block| *kind == block.kind && bytes == block.bytes);
+    let has_block = |block: &MemoryBlock| {
+        listed.memory.iter().any(|other| {
+            let numa = other.topology.as_ref().map(Topology::ids).unwrap_or_default();
+            block.kind == other.kind && block.bytes == other.bytes && block.numa.iter().all(|id| numa.contains(id))
+        })
+    };
     (held.cpus.is_empty() || held.cpus == cpus)
         && held.devices.iter().all(|(resource, ids)| ids.iter().all(|id| has_device(resource, id)))
-        && held.memory.iter().all(|block| has_block(&block.kind, block.bytes))
+        && held.memory.iter().all(has_block)
 }
 
 fn same(held: &Holding, listed: &Container) -> bool {

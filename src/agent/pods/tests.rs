@@ -57,7 +57,15 @@ fn each_pod_gets_the_state_that_the_kubelet_has_it_in() {
     let running = look(&["a:1:running"], &["1:app:2"], &["a:2"]);
     let finished = Look { api: &["a:1:finished"], ..running };
     let unmirrored = look(&[], &["1:app:2"], &["a:2"]);
+    let with_twin = Look { held: &["0:app:2", "1:app:2"], ..running };
     let cases: &[(&str, &[Look], &str)] = &[
+        ("left over, just like a running pod", &[with_twin], "0 Ended, 1 Admitted"),
+        ("the same, much later", &[with_twin, Look { seconds: 60, ..with_twin }], "0 Ended, 1 Admitted"),
+        (
+            "left over, just like a finished pod on an old kubelet",
+            &[Look { api: &["a:1:finished"], old_kubelet: true, ..with_twin }],
+            "0 Ended, 1 Ended",
+        ),
         ("bound, not yet seen by the kubelet", &[look(&["a:1:bound"], &[], &[])], ""),
         ("whole, but not yet started", &[Look { api: &["a:1:bound"], ..running }], "1 Admitting"),
         ("running", &[running], "1 Admitted"),

@@ -45,6 +45,16 @@ fn reports_the_machine_and_what_init_containers_leave_behind() -> Result<()> {
     let report = &agent.report()?["spec"];
     assert_eq!(entry(report, &pod)["state"], "Ended");
     assert_eq!(report["freeSummary"], format!("0: 7 cpu, 2Gi hugepages-1Gi, 5Gi memory, 3 gpu; {idle}"));
+
+    // Nor may it take such a leftover for a replica that still runs and holds the like.
+    let replica = json!({"containers": [objects::container("app", json!({"cpu": "500m", "memory": "1Gi"}))]});
+    let (kept, _) = admit(&node, &agent, objects::pod("kept", replica.clone()))?;
+    let (deleted, _) = admit(&node, &agent, objects::pod("deleted", replica))?;
+    agent.kill();
+    node.delete_pod(&deleted)?;
+    agent.start()?;
+    let report = &agent.report()?["spec"];
+    assert_eq!([&entry(report, &kept)["state"], &entry(report, &deleted)["state"]], ["Admitted", "Ended"]);
     Ok(())
 }
 
