@@ -14,6 +14,7 @@ const OPTION_FLAGS: [(&str, &str); 2] = [
     ("topology-manager-policy-options", "topologyManagerPolicyOptions"),
     ("cpu-manager-policy-options", "cpuManagerPolicyOptions"),
 ];
+const SYSCTLS_FLAG: &str = "allowed-unsafe-sysctls";
 
 /// Each flag's values, in order.
 #[derive(Debug, Default)]
@@ -53,14 +54,20 @@ impl Flags {
         for (flag, field) in OPTION_FLAGS.into_iter().filter(|(flag, _)| self.0.contains_key(*flag)) {
             config.insert(field.to_owned(), self.pairs(flag).collect());
         }
+        if self.0.contains_key(SYSCTLS_FLAG) {
+            config.insert("allowedUnsafeSysctls".to_owned(), self.items(SYSCTLS_FLAG).collect());
+        }
         let is_true = |value| matches!(value, "1" | "t" | "T" | "true" | "True" | "TRUE");
         if let Some(gates) = config.entry("featureGates").or_insert(Map::new().into()).as_object_mut() {
             gates.extend(self.pairs("feature-gates").map(|(gate, value)| (gate.to_owned(), is_true(value).into())));
         }
     }
 
+    fn items(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.get(name).into_iter().flatten().flat_map(|list| list.split(',')).filter(|item| !item.is_empty())
+    }
+
     fn pairs(&self, name: &str) -> impl Iterator<Item = (&str, &str)> {
-        let pairs = self.0.get(name).into_iter().flatten().flat_map(|list| list.split(','));
-        pairs.filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.trim(), value.trim()))
+        self.items(name).filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.trim(), value.trim()))
     }
 }

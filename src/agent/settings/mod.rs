@@ -47,6 +47,7 @@ struct Fields {
     cpu_manager_policy_options: BTreeMap<Name, Name>,
     memory_manager_policy: Name,
     feature_gates: BTreeMap<Name, bool>,
+    allowed_unsafe_sysctls: Vec<Name>,
 }
 
 /// `arguments` are the running kubelet's, where the agent can see them.
@@ -136,7 +137,7 @@ impl Loader<'_> {
             cpu_policy: or(fields.cpu_manager_policy, "none"),
             cpu_options: fields.cpu_manager_policy_options,
             memory_policy: or(fields.memory_manager_policy, "None"),
-            allowed_unsafe_sysctls: None,
+            allowed_unsafe_sysctls: Some(fields.allowed_unsafe_sysctls),
             feature_gates: fields.feature_gates,
         };
         Ok(Found { settings, newest: self.newest })

@@ -49,9 +49,11 @@ fn follows_a_device_plugin_and_a_kubelet_through_restarts() -> Result<()> {
 fn reports_the_settings_that_the_kubelet_runs() -> Result<()> {
     let spec =
         NodeSpec::small("settings").flag("--config-dir=/var/lib/kubelet/config.d").flag("--topology-manager-scope=pod");
-    let (node, agent) = start(spec)?;
+    let spec = spec.settings(json!({"allowedUnsafeSysctls": ["net.core.*"]}));
+    let (node, agent) = start(spec.flag("--allowed-unsafe-sysctls=kernel.msg*,kernel.sem"))?;
     let running = agent.report()?["spec"]["settings"].take();
     assert_eq!((&running["topologyPolicy"], &running["topologyScope"]), (&json!("single-numa-node"), &json!("pod")));
+    assert_eq!(running["allowedUnsafeSysctls"], json!(["kernel.msg*", "kernel.sem"]));
 
     let header = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration";
     fs::write(node.paths.drop_ins.join("10-policy.conf"), format!("{header}\ntopologyManagerPolicy: restricted\n"))?;
