@@ -22,6 +22,7 @@ fn pending(name: &str, message: String, now: Timestamp) -> AdmissionCheckState {
 }
 
 /// Lists the checks of its assigned flavors or, while it has none, those that apply to every flavor.
+/// A check that has asked for a retry stays in between, or its count would start over with each reservation.
 pub fn sync(workload: &mut Workload, queue: &QueueSpec, now: Timestamp) {
     let status = workload.status();
     let applies = |on: &[Name]| match &status.admission {
@@ -32,8 +33,10 @@ pub fn sync(workload: &mut Workload, queue: &QueueSpec, now: Timestamp) {
             assigned.any(|flavor| on.iter().any(|name| name == flavor))
         }
     };
-    let due: Vec<&Name> = queue.checks.iter().filter(|(_, on)| applies(on)).map(|(name, _)| name).collect();
     let known = |name: &Name| status.admission_checks.iter().find(|check| check.name == *name);
+    let retried = |name| status.admission.is_none() && known(name).is_some_and(|check| check.retry_count.is_some());
+    let due: Vec<&Name> =
+        queue.checks.iter().filter(|(name, on)| applies(on) || retried(name)).map(|(name, _)| name).collect();
     if due.len() != status.admission_checks.len() || !due.iter().all(|name| known(name).is_some()) {
         let states = due.iter().map(|name| known(name).cloned().unwrap_or_else(|| pending(name, String::new(), now)));
         let mut states: Vec<_> = states.collect();

@@ -35,9 +35,15 @@ pub struct Round {
     pub preemptions: Vec<Preemption>,
     /// Queues whose head found victims, but lost them or their room to an earlier head.
     pub skipped_preemptors: Vec<MemberId>,
+    /// Heads that have begun to wait for their victims' minimum run time.
+    pub newly_patient: Vec<WorkloadId>,
     pub heads: usize,
     /// Whether another cycle could decide something.
     pub again: bool,
+    /// Whether a line has moved on.
+    moved: bool,
+    /// How many cycles a head may need to get through its flavors.
+    flavors_left: usize,
 }
 
 /// What the heads that have had their turn mean for the next.
@@ -62,66 +68,102 @@ impl Tree {
         }
         self.promising = true;
 
-        let Self { quota, members, lines, repeats, alert, resumes, .. } = self;
-        let (mut round, mut entries, mut moved, mut flavors_left) = (Round::default(), Vec::new(), false, 0);
-        alert.retain(|&index| {
-            let (member, line) = (&members[index], &mut lines[index]);
-            let Some(ticket) = line.head(&member.scores) else { return false };
-            let (id, before) = (ticket.rank.id, resumes.remove(&index).filter(|resume| resume.id == ticket.rank.id));
-            let guarded = guard::holds(line, ticket.rank, member, quota, now);
-            let contest = Contest { quota, members, member, rank: ticket.rank, repeats, strategies };
-            let start_from = before.as_ref().map_or(&[][..], |resume| &resume.from);
-            let attempt = Search { contest, ask: &ticket.class.ask, start_from, guarded: &guarded }.run();
-
-            let attempts = before.as_ref().map_or(1, |resume| resume.attempts + 1);
-            let goes_on = attempt.resume_from.iter().any(|from| *from > 0) && attempts <= member.spec.most_flavors();
-            if goes_on {
-                resumes.insert(index, Resume { id, from: attempt.resume_from.clone(), attempts });
-            } else if attempt.mode < Mode::Preempt && !member.spec.strict {
-                line.set_aside(&ticket);
-                moved = true;
-            }
-            if goes_on || before.is_some() {
-                flavors_left = member.spec.most_flavors().max(flavors_left);
-            }
-            if attempt.mode > Mode::NoFit {
-                entries.push(Entry {
-                    member: index,
-                    node: member.node,
-                    goes_first: repeats.goes_first(id),
-                    ticket,
-                    attempt,
-                });
-            }
-            true
-        });
-        round.heads = alert.len();
-
-        if entries.iter().any(|entry| entry.attempt.mode >= Mode::Preempt) {
-            let (mut turns, mut bookings) = (Turns::new(entries, quota, !strategies.is_empty()), Bookings::default());
-            while let Some(entry) = turns.next(quota) {
-                let member = &members[entry.member];
-                if bookings.take_turn(&entry, member, quota, &mut round) {
-                    resumes.remove(&entry.member);
-                    if entry.attempt.mode == Mode::Preempt && !member.spec.strict {
-                        lines[entry.member].put_in_front(entry.ticket);
-                    }
-                }
-            }
-            quota.give_back(&bookings.booked);
+        let mut round = Round::default();
+        // Attempts refer to holders while the rest of the tree changes.
+        let members = std::mem::take(&mut self.members);
+        let mut entries = Vec::new();
+        for index in self.alert.clone() {
+            entries.extend(self.nominate(&members, index, strategies, now, &mut round));
         }
+        round.heads = self.alert.len();
+        if entries.iter().any(|entry| entry.attempt.mode >= Mode::Preempt) {
+            let turns = Turns::new(entries, &mut self.quota, !strategies.is_empty());
+            self.take_turns(turns, &members, &mut round);
+        } else {
+            drop(entries);
+        }
+        self.members = members;
 
-        moved |= !round.grants.is_empty() || !round.preemptions.is_empty();
+        let moved = round.moved || !round.grants.is_empty() || !round.preemptions.is_empty();
         self.idle_cycles = if moved { 0 } else { self.idle_cycles + 1 };
-        round.again = self.idle_cycles <= flavors_left;
+        round.again = self.idle_cycles <= round.flavors_left;
         if !round.again {
             self.resumes.clear();
         }
         round
     }
 
+    /// Tries the head of one line as if it were alone, and sets it aside if that comes to nothing.
+    fn nominate<'a>(
+        &mut self,
+        members: &'a [Member],
+        index: MemberId,
+        strategies: &[PreemptionStrategy],
+        now: i64,
+        round: &mut Round,
+    ) -> Option<Entry<'a>> {
+        let (member, line) = (&members[index], &mut self.lines[index]);
+        let Some(ticket) = line.head(&member.scores) else {
+            self.alert.remove(&index);
+            return None;
+        };
+        let (rank, id) = (ticket.rank, ticket.rank.id);
+        let before = self.resumes.remove(&index).filter(|resume| resume.id == id);
+        let guarded = guard::holds(line, rank, member, &self.quota, now);
+        let start_from = before.as_ref().map_or(&[][..], |resume| &resume.from);
+        let contest = Contest {
+            quota: &mut self.quota,
+            members,
+            member,
+            rank,
+            repeats: &self.repeats,
+            patient: false,
+            strategies,
+        };
+        let mut search = Search { contest, ask: &ticket.class.ask, start_from, guarded: &guarded };
+        let mut attempt = search.run();
+        if attempt.mode < Mode::Preempt && self.protects {
+            search.contest.patient = true;
+            attempt = search.run();
+        }
+        let was_patient = self.patient.remove(&index) == Some(id);
+        if attempt.is_patient() {
+            self.patient.insert(index, id);
+            round.newly_patient.extend((!was_patient).then_some(id));
+        }
+
+        let attempts = before.as_ref().map_or(1, |resume| resume.attempts + 1);
+        let goes_on = attempt.resume_from.iter().any(|from| *from > 0) && attempts <= member.spec.most_flavors();
+        if goes_on {
+            self.resumes.insert(index, Resume { id, from: attempt.resume_from.clone(), attempts });
+        } else if attempt.mode < Mode::Preempt && !member.spec.strict {
+            line.set_aside(&ticket);
+            round.moved = true;
+        }
+        if goes_on || before.is_some() {
+            round.flavors_left = member.spec.most_flavors().max(round.flavors_left);
+        }
+        let goes_first = self.repeats.goes_first(id);
+        (attempt.mode > Mode::NoFit).then_some(Entry { member: index, node: member.node, goes_first, ticket, attempt })
+    }
+
+    fn take_turns(&mut self, mut turns: Turns, members: &[Member], round: &mut Round) {
+        let mut bookings = Bookings::default();
+        while let Some(entry) = turns.next(&mut self.quota) {
+            let member = &members[entry.member];
+            if bookings.take_turn(&entry, member, &mut self.quota, round) {
+                self.resumes.remove(&entry.member);
+                if entry.attempt.mode == Mode::Preempt && !member.spec.strict && !entry.attempt.is_patient() {
+                    self.lines[entry.member].put_in_front(entry.ticket);
+                }
+            }
+        }
+        self.quota.give_back(&bookings.booked);
+    }
+
     /// Ends the search at once, with the result that trying every class would have.
     fn rest(&mut self) {
+        self.patient.clear();
         self.resumes.clear();
         self.alert.retain(|&member| {
             let strict = self.members[member].spec.strict;
@@ -151,9 +193,10 @@ impl<'a> Bookings<'a> {
             return false;
         }
         self.book(&attempt.usage, quota);
+        let evicts = !attempt.is_patient();
         for victim in &attempt.victims {
             self.victims.insert(victim.holder.id, victim.holder);
-            if !victim.holder.evicted {
+            if evicts && !victim.holder.evicted {
                 let preemptor = entry.ticket.rank.id;
                 round.preemptions.push(Preemption { preemptor, victim: victim.holder.id, cause: victim.cause });
             }

@@ -111,6 +111,9 @@ impl Queues {
             if round.again {
                 self.forest.mark_busy(id);
             }
+            for (id, workload) in round.newly_patient.iter().filter_map(|id| self.workloads.get_key_value(id)) {
+                self.explanations.add(&workload.facts.local, *id);
+            }
             round.preemptions.iter().for_each(|preemption| _ = self.preempt(preemption, now));
             for (queue, grant) in grants {
                 if !self.is_blocked() {

@@ -133,7 +133,10 @@ impl Queues {
         let why = self.explain(workload, now)?;
         if matches!(
             why,
-            QueueReason::AwaitingVictims { .. } | QueueReason::AwaitingReadyPods | QueueReason::Guarded { .. }
+            QueueReason::AwaitingVictims { .. }
+                | QueueReason::AwaitingMinRunTime
+                | QueueReason::AwaitingReadyPods
+                | QueueReason::Guarded { .. }
         ) {
             self.explanations.fleeting.insert(id);
         }
@@ -195,6 +198,9 @@ impl Queues {
         }
         if tree.repeats.awaits_victims(id) {
             return Some(QueueReason::AwaitingVictims { queue });
+        }
+        if tree.patient.get(&contender.member) == Some(&id) {
+            return Some(QueueReason::AwaitingMinRunTime);
         }
         for (starving, (group, flavor)) in guard::holds(line, ticket.rank, member, &tree.quota, now.as_second()) {
             if class.ask.parts.iter().any(|part| part.group == group && part.allowed[flavor]) {

@@ -152,7 +152,8 @@ impl Queues {
                 evicted: workload.is(condition::EVICTED)
                     || workload.facts.deleting
                     || workload.status().admission.is_none(),
-                protected: too_young || !workload.is_writable(now),
+                protected: too_young,
+                unwritable: !workload.is_writable(now),
             };
             if !holder.evicted {
                 tree.repeats.stays(id);

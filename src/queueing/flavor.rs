@@ -52,6 +52,13 @@ pub struct Attempt<'a> {
     pub resume_from: Choices,
 }
 
+impl Attempt<'_> {
+    /// It holds its room, and evicts nobody until it can evict all.
+    pub fn is_patient(&self) -> bool {
+        self.victims.iter().any(|victim| victim.holder.protected && !victim.holder.evicted)
+    }
+}
+
 /// A rated flavor for one part.
 struct Offer<'a> {
     flavor: usize,

@@ -8,7 +8,7 @@ use super::checks;
 use super::spec::{LocalSpec, QueueSpec};
 use super::workload::{Workload, after, seconds_between};
 use super::write::{Change, Happening};
-use crate::api::config::{Config, RequeuingStrategy};
+use crate::api::config::{Config, RequeuingStrategy, WaitForPodsReady};
 use crate::api::kueue::{
     Admission, CheckState, Conditions, EvictionCount, RequeueState, StopPolicy, condition, reason, whole_seconds,
 };
@@ -33,11 +33,12 @@ pub fn advance(workload: &mut Workload, around: &Surroundings) -> Option<Timesta
     if let Some(finished) = workload.since(condition::FINISHED) {
         return expire(workload, finished, around);
     }
-    release_if_ownerless(workload, around.now);
+    release_if_alone(workload, around.now);
     if !workload.facts.active {
         evict_deactivated(workload, around.now);
         return None;
     }
+    forget_cause_of_deactivation(workload, around.now);
     if workload.is(condition::DEACTIVATION_TARGET) {
         workload.request(Change::Deactivate);
         return None;
@@ -58,6 +59,11 @@ pub fn advance(workload: &mut Workload, around: &Surroundings) -> Option<Timesta
 }
 
 fn expire(workload: &mut Workload, finished: Timestamp, around: &Surroundings) -> Option<Timestamp> {
+    // Its job is not finished, and would get a new Workload that fails in the same way.
+    let failed_to_start = workload.status().conditions.holding(condition::FINISHED)?.reason == reason::FAILED_TO_START;
+    if failed_to_start && workload.facts.has_controller {
+        return None;
+    }
     let due = after(finished, around.config.object_retention_policies.workloads.after_finished?);
     if due <= around.now && workload.request(Change::Delete) {
         workload.announce(Happening::Expired);
@@ -123,8 +129,8 @@ pub fn evict(workload: &mut Workload, why: &'static str, cause: &str, message: &
 }
 
 /// Step two of an eviction, for a Workload that has no job whose controller could take it.
-fn release_if_ownerless(workload: &mut Workload, now: Timestamp) {
-    let is_due = !workload.facts.has_owner && workload.is_saved() && workload.admission().is_some();
+fn release_if_alone(workload: &mut Workload, now: Timestamp) {
+    let is_due = !workload.facts.has_controller && workload.is_saved() && workload.admission().is_some();
     let Some(evicted) = workload.status().conditions.holding(condition::EVICTED).filter(|_| is_due).cloned() else {
         return;
     };
@@ -146,7 +152,10 @@ fn deactivate(workload: &mut Workload, cause: &str, event: &'static str, message
 
 fn evict_deactivated(workload: &mut Workload, now: Timestamp) {
     if let Some(target) = workload.status().conditions.holding(condition::DEACTIVATION_TARGET).cloned() {
-        workload.edit().conditions.retain(|it| it.type_ != condition::DEACTIVATION_TARGET);
+        // Retention runs from the time in Evicted, which must not be that of an eviction long past.
+        let past = |kind: &str| kind == condition::EVICTED && workload.admission().is_none();
+        let kept = workload.status().conditions.iter().filter(|it| it.type_ != target.type_ && !past(&it.type_));
+        workload.edit().conditions = kept.cloned().collect();
         let message = format!("{}. {}", target.message, QueueReason::Deactivated);
         evict(workload, reason::DEACTIVATED, &target.reason, &message, now);
     } else if !workload.is(condition::EVICTED) {
@@ -160,6 +169,14 @@ fn evict_deactivated(workload: &mut Workload, now: Timestamp) {
     let ran_out = evicted.is_some_and(|it| it.reason.ends_with(reason::MAXIMUM_EXECUTION_TIME_EXCEEDED));
     if ran_out && workload.status().accumulated_past_execution_time_seconds.is_some() {
         workload.edit().accumulated_past_execution_time_seconds = None;
+    }
+}
+
+/// A job that we deactivated may be deleted for it. One that was reactivated and then paused by its owner must not be.
+fn forget_cause_of_deactivation(workload: &mut Workload, now: Timestamp) {
+    let evicted = workload.status().conditions.holding(condition::EVICTED);
+    if evicted.is_some_and(|evicted| evicted.reason.starts_with(reason::DEACTIVATED_DUE_TO)) {
+        workload.set_condition(condition::EVICTED, true, reason::DEACTIVATED, "The Workload was deactivated", now);
     }
 }
 
@@ -272,6 +289,8 @@ fn readiness_deadline(workload: &Workload, admitted: Timestamp, config: &Config)
     let settings = &config.wait_for_pods_ready;
     match workload.status().conditions.of_type(condition::PODS_READY) {
         Some(ready) if ready.status == "True" => None,
+        // Nobody reports on its pods, and nobody has asked for a timeout.
+        None if !workload.facts.has_controller && *settings == WaitForPodsReady::default() => None,
         Some(lost) if lost.reason == reason::WAIT_FOR_RECOVERY => {
             Some((after(lost.last_transition_time.0, settings.recovery_timeout()?), reason::WAIT_FOR_RECOVERY))
         }

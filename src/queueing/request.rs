@@ -66,8 +66,11 @@ impl Request {
             request.fill_in(container, defaults)?;
         }
         let mut total = peak(&containers, |container| &container.requests);
-        total.fill_from(&set.pod_level.limits);
-        set.pod_level.requests.iter().for_each(|(name, amount)| *total.entry(name) = amount);
+        set.pod_level
+            .limits
+            .iter()
+            .chain(set.pod_level.requests.iter())
+            .for_each(|(name, amount)| *total.entry(name) = amount);
         total.add(&set.overhead);
         let class = set.runtime_class.as_ref().filter(|_| set.overhead.is_empty());
         if let Some((class, overhead)) = class.and_then(|class| defaults.overheads.get_key_value(class)) {

@@ -26,6 +26,10 @@ pub struct Tree {
     /// The members that may have a head to try.
     pub(super) alert: BTreeSet<MemberId>,
     pub(super) resumes: BTreeMap<MemberId, Resume>,
+    /// The heads that hold room while their victims have their minimum run time.
+    pub(super) patient: BTreeMap<MemberId, WorkloadId>,
+    /// Whether any member has a minimum run time.
+    pub(super) protects: bool,
     /// Cycles in a row that changed nothing.
     pub(super) idle_cycles: usize,
     /// Whether those that were set aside deserve another try.
@@ -70,6 +74,8 @@ pub struct Holder {
     pub evicted: bool,
     /// It has not had its minimum run time yet.
     pub protected: bool,
+    /// It cannot be told to stop.
+    pub unwritable: bool,
 }
 
 impl Tree {
@@ -81,6 +87,7 @@ impl Tree {
         inactive: Option<Inactivity>,
     ) {
         let node = self.quota.add_node(name.clone(), parent, spec.weight, &spec.groups);
+        self.protects |= spec.min_run_time.is_some();
         let mut cells = Vec::new();
         for group in &spec.groups {
             let of_flavor =
@@ -113,7 +120,7 @@ impl Tree {
         if let Some(old) = before.and_then(|before| holders.remove(&before)) {
             self.quota.give_back(&old.usage);
             self.wake_due |= old.seniority != holder.seniority
-                || old.protected != holder.protected
+                || (old.protected, old.unwritable) != (holder.protected, holder.unwritable)
                 || old.usage.iter().any(|(cell, amount)| amount_in(&holder.usage, *cell) < *amount);
         }
         self.quota.take(&holder.usage);

@@ -15,6 +15,7 @@ use super::write::{Change, Happening, Notice, Write};
 use super::{LocalKey, WorkloadId};
 use crate::api::config::RequeuingTimestamp;
 use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
+use crate::api::meta;
 use crate::model::reason::QueueReason;
 use crate::model::{Amount, Name, ObjectId};
 
@@ -35,7 +36,7 @@ pub struct Facts {
     pub gates: Option<Name>,
     pub sets: PodSets,
     pub active: bool,
-    pub has_owner: bool,
+    pub has_controller: bool,
     pub deleting: bool,
     /// Only parts of the object could be read, so a write could destroy the rest.
     pub read_only: bool,
@@ -110,7 +111,7 @@ impl Facts {
             gates: workload.admission_gates().map(Name::new),
             sets,
             active: spec.active,
-            has_owner: metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty()),
+            has_controller: meta::controller(metadata).is_some(),
             deleting: metadata.deletion_timestamp.is_some(),
             read_only,
         }

@@ -14,6 +14,9 @@ pub(super) fn as_event(Notice { object, queue, what, .. }: &Notice, events: &Eve
         Happening::Admitted { waited, .. } => {
             (reason::ADMITTED.into(), format!("Admitted by ClusterQueue {queue} after waiting {waited:.0}s"))
         }
+        Happening::Evicted { reason: reason::DEACTIVATED, cause, message, .. } if !cause.is_empty() => {
+            (format!("EvictedDueTo{}{cause}", reason::DEACTIVATED_DUE_TO), message.clone())
+        }
         Happening::Evicted { reason, message, .. } => (format!("EvictedDueTo{reason}"), message.clone()),
         Happening::Preempted { message, .. } => (reason::PREEMPTED.into(), message.clone()),
         Happening::Preempting { victim } => {

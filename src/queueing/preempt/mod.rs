@@ -49,6 +49,8 @@ pub struct Contest<'a, 'b> {
     pub member: &'a Member,
     pub rank: Rank,
     pub repeats: &'b Repeats,
+    /// Whether holders that have not had their minimum run time count, as victims to wait for.
+    pub patient: bool,
     /// Empty without fair sharing.
     pub strategies: &'b [PreemptionStrategy],
 }
@@ -117,7 +119,8 @@ impl<'a> Contest<'a, '_> {
                     && holder.seniority.priority == priority
                     && holder.queued_at <= queued_at;
                 let in_the_way = holder.usage.iter().any(|(cell, _)| contested.contains(&self.quota.cell(*cell).pair));
-                let immune = holder.protected || self.repeats.is_spent(id, holder.id);
+                let immune =
+                    holder.unwritable || (holder.protected && !self.patient) || self.repeats.is_spent(id, holder.id);
                 in_the_way && !spared_as_older && (holder.evicted || !immune)
             },
         )

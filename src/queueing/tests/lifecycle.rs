@@ -168,6 +168,15 @@ fn finished_workloads_are_kept_for_the_configured_time() {
     assert!(world.workloads.is_empty() && world.queues.shapes.is_empty() && world.queues.books.queues.is_empty());
 }
 
+#[test]
+fn a_job_that_failed_to_start_keeps_its_workload() {
+    let mut world = one_queue("objectRetentionPolicies: {workloads: {afterFinished: 0s}}");
+    world.submit(job("w", "a", 4));
+    world.set_condition("w", "Finished", true, "FailedToStart");
+    world.wait(60);
+    assert_eq!(world.workloads.len(), 1);
+}
+
 /// `everywhere` applies to both flavors, `on-spot` to the second.
 fn with_checks() -> World {
     let mut world = World::new();
@@ -233,6 +242,36 @@ fn a_check_can_ask_for_a_retry_or_reject() {
     set_active(&mut world, "w", true);
     answer(&mut world, "w", 0, CheckState::Ready);
     assert_eq!(world.running(), ["w"]);
+}
+
+#[test]
+fn a_check_of_one_flavor_counts_its_retries_over_all_reservations() {
+    let mut world = with_checks();
+    ["on-f", "w"].into_iter().for_each(|name| world.submit(job(name, "a", 4)));
+    for count in [1, 2] {
+        answer(&mut world, "w", 1, CheckState::Retry);
+        world.wait(30);
+        assert_eq!(world.workloads["w"].status.admission_checks[1].retry_count, Some(count));
+    }
+}
+
+#[test]
+fn only_a_fresh_deactivation_by_us_reads_as_one() {
+    let mut world = with_checks();
+    world.submit(job("w", "a", 4));
+    answer(&mut world, "w", 0, CheckState::Rejected);
+    world.apply("ClusterQueue", "a", json!({"spec": {"stopPolicy": "Hold"}}));
+    set_active(&mut world, "w", true);
+    set_active(&mut world, "w", false);
+    assert_eq!(world.condition("w", "Evicted"), "True Deactivated");
+    set_active(&mut world, "w", true);
+    world.wait(3600);
+    answer(&mut world, "w", 0, CheckState::Rejected);
+    let evicted = world.workloads["w"].status.conditions.iter().find(|it| it.type_ == "Evicted").unwrap();
+    assert_eq!(
+        (evicted.reason.as_str(), evicted.last_transition_time.0),
+        ("DeactivatedDueToAdmissionCheck", world.now)
+    );
 }
 
 #[test]

@@ -229,10 +229,35 @@ fn a_minimum_run_time_puts_preemption_off() {
 }
 
 #[test]
-fn a_workload_without_an_owner_gives_its_quota_back_by_itself() {
-    let mut world = World::new();
-    world.queue("a", "f=4", within("LowerPriority"));
-    world.submit(job("v", "a", 4).with(json!({"metadata": {"ownerReferences": null}})));
-    world.submit(job("w", "a", 4).priority(1));
-    assert_eq!((world.running(), world.condition("v", "Requeued")), (vec!["w"], "True Preempted".into()));
+fn a_stream_of_young_jobs_does_not_starve_their_preemptor() {
+    for queue in ["a", "b"] {
+        let mut world = World::new();
+        world.queue(
+            "a",
+            "f=2",
+            json!({"preemption": {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"}}),
+        );
+        world.queue("b", "f=0", json!({}));
+        world.apply("ClusterQueue", queue, json!({"metadata": {"annotations": {"berth.dev/min-run-time": "10m"}}}));
+        ["v1", "v2", "v3"].into_iter().for_each(|name| world.submit(job(name, queue, 1)));
+        world.submit(job("w", "a", 2).priority(1));
+        assert!(world.message("w").contains("have not had their berth.dev/min-run-time yet"));
+        world.finish("v1");
+        assert_eq!(world.running(), ["v2"]);
+        world.finish("v2");
+        assert_eq!((world.running(), victims(&world).len()), (vec!["w"], 0));
+    }
+}
+
+#[test]
+fn a_workload_without_a_controller_gives_its_quota_back_by_itself() {
+    for owners in [json!(null), json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "uid": "c"}])] {
+        let mut world = World::new();
+        world.queue("a", "f=4", within("LowerPriority"));
+        world.submit(job("v", "a", 4).with(json!({"metadata": {"ownerReferences": owners}})));
+        world.wait(7200);
+        assert_eq!(world.condition("v", "Evicted"), "", "nobody reports on its pods, so it has no default timeout");
+        world.submit(job("w", "a", 4).priority(1));
+        assert_eq!((world.running(), world.condition("v", "Requeued")), (vec!["w"], "True Preempted".into()));
+    }
 }

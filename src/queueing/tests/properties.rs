@@ -57,6 +57,11 @@ fn random_world(rng: &mut Rng, flavors: &[&str]) -> World {
         world.apply("Cohort", name, json!({"spec": {"parentName": parent, "resourceGroups": groups}}));
     }
     QUEUES.iter().for_each(|name| world.queue(name, "", random_queue(rng, flavors)));
+    for key in ["berth.dev/min-run-time", "berth.dev/starvation-guard"] {
+        if flavors.len() > 1 && rng.u8(..4) == 0 {
+            world.apply("ClusterQueue", pick(rng, &QUEUES), json!({"metadata": {"annotations": {key: "10s"}}}));
+        }
+    }
     world
 }
 
@@ -255,6 +260,7 @@ fn every_run_settles_with_a_reason_for_all_that_wait() {
             };
             repeated += world.workloads.keys().filter(|name| evictions(name) > 1).count();
         }
+        world.wait(600);
         let writes = world.writes;
         world.wait(1000);
         assert_eq!(world.writes, writes, "seed {seed}");

@@ -55,6 +55,8 @@ fn a_default_request_goes_before_the_limit() {
 fn pod_level_requests_replace_those_of_the_containers() {
     let pod = json!({"containers": [cpus("1")], "resources": {"requests": {"cpu": 4}, "limits": {"memory": "1Gi"}}});
     assert_eq!(outcome(World::new(), pod), json!({"cpu": "12", "memory": "3Gi"}));
+    let pod = json!({"containers": [cpus("2")], "resources": {"limits": {"cpu": 8}}});
+    assert_eq!(outcome(World::new(), pod), json!({"cpu": "24"}));
 }
 
 #[test]

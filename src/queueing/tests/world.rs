@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::api::config::Config;
 use super::api::kueue::{self, Conditions, Workload, condition, new_condition, reason};
+use super::api::meta;
 use super::model::{Name, ObjectId};
 use super::queueing::{Change, LocalKey, Notice, Queues, Write};
 
@@ -40,7 +41,7 @@ pub struct Job(pub Value);
 
 /// One pod, in the LocalQueue of that name.
 pub fn job(name: &str, queue: &str, cpus: impl ToString) -> Job {
-    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name});
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": true});
     let container = json!({"name": "app", "resources": {"requests": {"cpu": cpus.to_string()}}});
     Job(json!({
         "metadata": {"name": name, "namespace": NAMESPACE, "uid": name, "ownerReferences": [owner]},
@@ -164,7 +165,7 @@ impl World {
         workload.metadata.resource_version = Some(self.version.to_string());
         self.queues.set_workload(&workload, self.now);
         let name = workload.metadata.name.clone().unwrap();
-        if workload.is_evicted() && workload.has_reservation() && workload.metadata.owner_references.is_some() {
+        if workload.is_evicted() && workload.has_reservation() && meta::controller(&workload.metadata).is_some() {
             self.stopping.push(name.clone());
         }
         self.workloads.insert(name, workload);

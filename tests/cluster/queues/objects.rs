@@ -45,7 +45,11 @@ fn workloads_made_by_hand_are_admitted_preempted_and_expired() -> Result<()> {
     cluster.patch(&low, &json!({"spec": {"active": true, "maximumExecutionTimeSeconds": 1}}))?;
     let ended = await_condition(cluster, &low, "Evicted", "True DeactivatedDueToMaximumExecutionTimeExceeded")?;
     assert_eq!(ended["spec"]["active"], false);
-    Ok(())
+    await_events(
+        &tenant,
+        "low",
+        &["EvictedDueToDeactivated", "EvictedDueToDeactivatedDueToMaximumExecutionTimeExceeded"],
+    )
 }
 
 #[test]

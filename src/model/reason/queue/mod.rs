@@ -75,6 +75,7 @@ pub enum QueueReason {
     AwaitingVictims {
         queue: Name,
     },
+    AwaitingMinRunTime,
     AwaitingReadyPods,
     /// `lasting` says that the message will be kept true when the head changes.
     BehindHead {
@@ -117,6 +118,7 @@ impl QueueReason {
             Self::WriteRefused { .. } => "WriteRefused",
             Self::AwaitingChecks { .. } => "AwaitingChecks",
             Self::AwaitingVictims { .. } => "AwaitingVictims",
+            Self::AwaitingMinRunTime => "AwaitingMinRunTime",
             Self::AwaitingReadyPods => "AwaitingReadyPods",
             Self::BehindHead { .. } => "BehindHead",
             Self::Guarded { .. } => "StarvationGuard",
@@ -133,6 +135,7 @@ impl QueueReason {
             | Self::WriteRefused { .. }
             | Self::AwaitingChecks { .. }
             | Self::AwaitingVictims { .. }
+            | Self::AwaitingMinRunTime
             | Self::AwaitingReadyPods
             | Self::BehindHead { .. }
             | Self::Guarded { .. }
@@ -235,6 +238,11 @@ impl Display for QueueReason {
                     "It has preempted other jobs to get quota in ClusterQueue {queue}, and starts once they stop."
                 )
             }
+            Self::AwaitingMinRunTime => write!(
+                f,
+                "The jobs that it would preempt have not had their {} yet. It starts when they have, or have ended.",
+                annotation::MIN_RUN_TIME
+            ),
             Self::AwaitingReadyPods => {
                 write!(f, "Waiting until the pods of all admitted jobs are ready (waitForPodsReady.blockAdmission).")
             }
