@@ -2374,7 +2374,9 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: For topology-aware scheduling, which berth refuses.
+                description: >-
+                  The Topology of this flavor's nodes. With it, a job is admitted only once its
+                  pods have a place.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
@@ -2444,11 +2446,105 @@ spec:
                 maxItems: 8
                 type: array
               topologyName:
-                description: For topology-aware scheduling, which berth refuses.
+                description: >-
+                  The Topology of this flavor's nodes. With it, a job is admitted only once its
+                  pods have a place.
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
             type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: topologies.kueue.x-k8s.io
+spec:
+  conversion:
+    strategy: None
+  group: kueue.x-k8s.io
+  names:
+    kind: Topology
+    listKind: TopologyList
+    plural: topologies
+    shortNames:
+    - topo
+    singular: topology
+  scope: Cluster
+  versions:
+  - deprecated: true
+    deprecationWarning: kueue.x-k8s.io/v1beta1 is deprecated; use kueue.x-k8s.io/v1beta2
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: How a cluster's nodes are grouped, such as into blocks and racks.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              levels:
+                description: Widest first. They cannot change.
+                items:
+                  properties:
+                    nodeLabel:
+                      description: The node label whose value names the domain.
+                      maxLength: 316
+                      minLength: 1
+                      type: string
+                  required:
+                  - nodeLabel
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - levels
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: false
+  - name: v1beta2
+    schema:
+      openAPIV3Schema:
+        description: How a cluster's nodes are grouped, such as into blocks and racks.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              levels:
+                description: Widest first. They cannot change.
+                items:
+                  properties:
+                    nodeLabel:
+                      description: The node label whose value names the domain.
+                      maxLength: 316
+                      minLength: 1
+                      type: string
+                  required:
+                  - nodeLabel
+                  type: object
+                maxItems: 16
+                minItems: 1
+                type: array
+            required:
+            - levels
+            type: object
+        required:
+        - spec
         type: object
     served: true
     storage: true
@@ -2549,7 +2645,9 @@ spec:
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: For topology-aware scheduling, which berth refuses.
+                      description: >-
+                        How close together a pod set's pods must be. Jobs say it in
+                        `kueue.x-k8s.io/podset-*` annotations.
                       properties:
                         podIndexLabel:
                           maxLength: 317
@@ -2950,7 +3048,9 @@ spec:
                     x-kubernetes-list-type: map
                 type: object
               unhealthyNodes:
-                description: For topology-aware scheduling, which berth refuses.
+                description: >-
+                  Nodes of the topology assignment that have failed, while their pods await a new
+                  place.
                 items:
                   properties:
                     name:
@@ -3038,7 +3138,9 @@ spec:
                       x-kubernetes-map-type: atomic
                       x-kubernetes-preserve-unknown-fields: true
                     topologyRequest:
-                      description: For topology-aware scheduling, which berth refuses.
+                      description: >-
+                        How close together a pod set's pods must be. Jobs say it in
+                        `kueue.x-k8s.io/podset-*` annotations.
                       properties:
                         podIndexLabel:
                           maxLength: 317
@@ -3494,7 +3596,9 @@ spec:
                     x-kubernetes-list-type: map
                 type: object
               unhealthyNodes:
-                description: For topology-aware scheduling, which berth refuses.
+                description: >-
+                  Nodes of the topology assignment that have failed, while their pods await a new
+                  place.
                 items:
                   properties:
                     name:

@@ -20,7 +20,7 @@ rules:
     resources: [cohorts, localqueues, provisioningrequestconfigs, workloadpriorityclasses]
     verbs: [get, list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, clusterqueues, resourceflavors]
+    resources: [admissionchecks, clusterqueues, resourceflavors, topologies]
     verbs: [get, list, watch, patch]
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, create, patch, delete]}
   - apiGroups: [kueue.x-k8s.io]

@@ -32,6 +32,7 @@ pub fn kueue_webhooks(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
         // It mostly warns, and tenants should get their queues during an outage too.
         with(own("validate", "localqueue", "localqueues"), json!({"failurePolicy": "Ignore"})),
         own("validate", "resourceflavor", "resourceflavors"),
+        own("validate", "topology", "topologies"),
         workload_validation(endpoint),
         job_validation(endpoint, config),
         unqueued_kinds(endpoint, config),

@@ -8,6 +8,7 @@ mod start;
 pub mod template;
 #[cfg(test)]
 mod tests;
+pub mod topology;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::core::ApiResource;

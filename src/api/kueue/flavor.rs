@@ -36,7 +36,7 @@ pub struct ResourceFlavorSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "schema::Tolerations")]
     pub tolerations: Vec<Toleration>,
-    /// For topology-aware scheduling, which berth refuses.
+    /// The Topology of this flavor's nodes. With it, a job is admitted only once its pods have a place.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "schema::Subdomain")]
     pub topology_name: Option<String>,

@@ -14,6 +14,8 @@ mod priority_class;
 mod quota;
 mod schema;
 mod topology;
+mod topology_assignment;
+mod topology_request;
 mod workload;
 mod workload_status;
 
@@ -32,6 +34,8 @@ pub use self::names::*;
 pub use self::priority_class::*;
 pub use self::quota::*;
 pub use self::topology::*;
+pub use self::topology_assignment::*;
+pub use self::topology_request::*;
 pub use self::workload::*;
 pub use self::workload_status::*;
 
@@ -79,6 +83,7 @@ resources! {
     LocalQueue "localqueues" NamespaceResourceScope;
     ProvisioningRequestConfig "provisioningrequestconfigs" ClusterResourceScope;
     ResourceFlavor "resourceflavors" ClusterResourceScope;
+    Topology "topologies" ClusterResourceScope;
     Workload "workloads" NamespaceResourceScope;
     WorkloadPriorityClass "workloadpriorityclasses" ClusterResourceScope;
 }

@@ -30,7 +30,19 @@ pub mod annotation {
         ELASTIC_JOB = "elastic-job",
         ADMISSION_GATED_BY = "admission-gated-by",
         STOPPING = "stopping",
+        REQUIRED_TOPOLOGY = "podset-required-topology",
+        PREFERRED_TOPOLOGY = "podset-preferred-topology",
+        UNCONSTRAINED_TOPOLOGY = "podset-unconstrained-topology",
+        SLICE_TOPOLOGY = "podset-slice-required-topology",
+        SLICE_SIZE = "podset-slice-size",
+        SLICE_CONSTRAINTS = "podset-slice-required-topology-constraints",
+        POD_SET_GROUP_NAME = "podset-group-name",
+        RANK_OFFSET = "pod-index-offset",
     }
+    /// On a pod template, a level: the pods are spread evenly over its domains.
+    pub const SPREAD_TOPOLOGY: &str = "berth.dev/spread-topology";
+    /// On a pod template: pods of one namespace that have the same value are spread together.
+    pub const SPREAD_GROUP: &str = "berth.dev/spread-group";
     /// On a ClusterQueue, a duration: how long a Workload may be overtaken before the queue waits for it.
     pub const STARVATION_GUARD: &str = "berth.dev/starvation-guard";
     /// On a ClusterQueue, a duration: how long its Workloads run before they may be preempted.
@@ -41,9 +53,12 @@ pub mod annotation {
     pub const V1BETA1_SPEC: &str = "berth.dev/v1beta1-spec";
     /// A job's annotations with this prefix become parameters of its ProvisioningRequest.
     pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
-    /// Every pod template annotation that asks for topology-aware scheduling starts with this.
+    /// Kueue's pod template annotations for topology-aware scheduling all start with this.
     pub const TOPOLOGY_PREFIX: &str = "kueue.x-k8s.io/podset-";
 }
+
+/// Holds a pod until it has been given its domain.
+pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
 
 pub mod finalizer {
     keys! { RESOURCE_IN_USE = "resource-in-use" }
@@ -131,6 +146,7 @@ pub mod reason {
         TERMINATING = "Terminating",
         STOPPED = "Stopped",
         FLAVOR_NOT_FOUND = "FlavorNotFound",
+        TOPOLOGY_NOT_FOUND = "TopologyNotFound",
         ADMISSION_CHECK_NOT_FOUND = "AdmissionCheckNotFound",
         ADMISSION_CHECK_INACTIVE = "AdmissionCheckInactive",
         CLUSTER_QUEUE_DOES_NOT_EXIST = "ClusterQueueDoesNotExist",

@@ -41,7 +41,7 @@ pub struct WorkloadStatus {
     pub accumulated_past_execution_time_seconds: Option<i32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub scheduling_stats: Option<SchedulingStats>,
-    /// For topology-aware scheduling, which berth refuses.
+    /// Nodes of the topology assignment that have failed, while their pods await a new place.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 8), transform = schema::by_name)]
     pub unhealthy_nodes: Vec<Named>,

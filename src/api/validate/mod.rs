@@ -6,6 +6,7 @@ pub mod syntax;
 mod template;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,14 +15,14 @@ use std::fmt::{self, Display};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 pub use self::job::{job, job_metadata, job_update};
-pub use self::queue::{admission_check, cluster_queue, cohort, local_queue, resource_flavor};
+pub use self::queue::{admission_check, cluster_queue, cohort, local_queue, resource_flavor, resource_flavor_update};
+pub use self::topology::{topology, topology_requests, topology_update};
 pub use self::workload::{pod_sets, workload, workload_update};
 use super::quantity::{Quantity, ResourceList};
 
 /// More would bury the first ones, and one object can have thousands.
 const MAX_SHOWN: usize = 20;
 
-const TOPOLOGY: &str = "topology-aware scheduling";
 const MULTI_KUEUE: &str = "MultiKueue";
 
 /// One fault: where it is, and what to do about it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{MULTI_KUEUE, Problems, TOPOLOGY, syntax, template};
+use super::{MULTI_KUEUE, Problems, syntax, template, topology};
 use crate::api::config::parse_duration;
 use crate::api::kueue::{
     AdmissionCheck, BorrowWithinCohortPolicy, ClusterQueue, ClusterQueueSpec, Cohort, FairSharing, FlavorSearch,
@@ -77,9 +77,15 @@ pub fn resource_flavor(flavor: &ResourceFlavor) -> Problems {
         }
     }
     template::tolerations("spec.tolerations", &spec.tolerations, &mut problems);
-    if spec.topology_name.is_some() {
-        problems.unsupported("spec.topologyName", TOPOLOGY);
+    if spec.topology_name.is_some() && spec.node_labels.is_empty() {
+        problems.add("spec.nodeLabels", "topologyName needs at least one label that selects the flavor's nodes");
     }
+    problems
+}
+
+pub fn resource_flavor_update(new: &ResourceFlavor, old: &ResourceFlavor) -> Problems {
+    let mut problems = resource_flavor(new).since(&resource_flavor(old));
+    topology::flavor_update(new, old, &mut problems);
     problems
 }
 

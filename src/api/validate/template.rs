@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use k8s_openapi::api::core::v1::Toleration;
 
-use super::{Problems, TOPOLOGY, syntax};
-use crate::api::kueue::{PodTemplate, annotation};
+use super::{Problems, syntax, topology};
+use crate::api::kueue::PodTemplate;
 use crate::api::pod::{PodTemplateView, RequirementsView};
 use crate::api::quantity::Quantity;
 
@@ -17,11 +17,9 @@ pub(super) fn pod_template(field: &str, template: &PodTemplate, problems: &mut P
     if let Some(labels) = &metadata.labels {
         problems.check_labels(format_args!("{field}.metadata.labels"), labels);
     }
-    for key in metadata.annotations.iter().flat_map(|annotations| annotations.keys()) {
-        annotation_key(format_args!("{field}.metadata.annotations"), key, problems);
-        if key.starts_with(annotation::TOPOLOGY_PREFIX) {
-            problems.unsupported(format_args!("{field}.metadata.annotations[{}]", syntax::shortened(key)), TOPOLOGY);
-        }
+    if let Some(annotations) = &metadata.annotations {
+        annotations.keys().for_each(|key| annotation_key(format_args!("{field}.metadata.annotations"), key, problems));
+        topology::annotations(field, annotations, problems);
     }
     for (list, containers) in [("initContainers", &spec.init_containers), ("containers", &spec.containers)] {
         for (index, container) in containers.iter().enumerate() {

@@ -74,7 +74,7 @@ fn flavors() {
         [tolerate(json!({"key": "a", "operator": "Gt"})), "tolerations[0].operator"],
         [tolerate(json!({"key": "a", "effect": "Evict"})), "tolerations[0].effect"],
         [tolerate(json!({"key": "a", "tolerationSeconds": 1})), "tolerations[0].tolerationSeconds"],
-        [{"spec": {"topologyName": "racks"}}, "topology-aware scheduling"],
+        [{"spec": {"topologyName": "racks"}}, "spec.nodeLabels: topologyName needs"],
     ]);
     check(&json!({}), rows, resource_flavor);
 }
@@ -112,7 +112,7 @@ fn new_jobs() {
         [note("admission-gated-by", "example.com/a, example.com/b"), ""],
         [note("admission-gated-by", "example.com/a,"), "admission-gated-by"],
         [{"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}}, "MultiKueue"],
-        [{"spec": {"template": note("podset-required-topology", "rack")}}, "topology-aware scheduling"],
+        [{"spec": {"template": note("podset-required-topology", "a rack")}}, "podset-required-topology]"],
         [{"spec": {"template": {"spec": {"resourceClaims": [{"name": "gpu"}]}}}}, "DRA quota"],
         [{"spec": {"template": template(json!({"cpu": "1e40"}))}}, "containers[0].resources.requests[cpu]"],
     ]);
@@ -169,7 +169,7 @@ fn workloads() {
         [set(json!({"template": {"spec": {"containers": "many"}}})), "podSets[0].template: spec.containers"],
         [set(json!({"template": {"metadata": {"labels": {"a": "b c"}}}})), "template.metadata.labels[a]"],
         [set(json!({"topologyRequest": {"podIndexLabel": "index"}})), ""],
-        [set(json!({"topologyRequest": {"required": "rack"}})), "topology-aware scheduling"],
+        [set(json!({"topologyRequest": {"podSetSliceSize": 1}})), "topologyRequest: kueue.x-k8s.io/podset-slice-size"],
         [{"status": {"admission": null}}, "must be set while QuotaReserved"],
         [assign(json!([])), "one entry for each pod set"],
         [assign(json!([{"name": "other"}])), "there is no pod set \"other\"; use one of: main"],

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{MULTI_KUEUE, Problems, TOPOLOGY, job, syntax, template};
+use super::{MULTI_KUEUE, Problems, job, syntax, template, topology_requests};
 use crate::api::kueue::{Admission, CheckState, PodSet, PriorityClassKind, Workload};
 
 const HOLDS_QUOTA: &str = "cannot change while the Workload holds quota; set spec.active to false first";
@@ -47,10 +47,8 @@ pub fn pod_sets(sets: &[PodSet]) -> Problems {
         if set.min_count.is_some_and(|minimum| minimum > set.count) {
             problems.add(format_args!("{field}.minCount"), format_args!("must be at most count, {}", set.count));
         }
-        if set.topology_request.as_ref().is_some_and(|request| request.constrains_placement()) {
-            problems.unsupported(format_args!("{field}.topologyRequest"), TOPOLOGY);
-        }
     }
+    problems.extend(topology_requests(sets, |index| format!("spec.podSets[{index}].topologyRequest")));
     if sets.iter().filter(|set| set.min_count.is_some()).count() > 1 {
         problems.add("spec.podSets", "only one pod set may have a minCount");
     }
@@ -76,9 +74,6 @@ fn admission(workload: &Workload, admission: &Admission, problems: &mut Problems
     for (index, assignment) in admission.pod_set_assignments.iter().enumerate() {
         let field = format!("{FIELD}[{index}]");
         pod_set(workload, &field, &assignment.name, problems);
-        if assignment.topology_assignment.is_some() {
-            problems.unsupported(format_args!("{field}.topologyAssignment"), TOPOLOGY);
-        }
         for (name, quantity) in &assignment.resource_usage {
             let field = format_args!("{field}.resourceUsage[{}]", syntax::shortened(name));
             let Some(nanos) = template::amount(field, quantity, problems) else { continue };
@@ -150,9 +145,12 @@ pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
     problems
 }
 
-/// A client may spell a quantity its own way when it writes the status back.
+/// A client may spell a quantity its own way when it writes the status back. Topology is replanned in place.
 fn by_value(admission: &Admission) -> Admission {
     let mut admission = admission.clone();
+    for set in &mut admission.pod_set_assignments {
+        (set.topology_assignment, set.delayed_topology_request) = (None, None);
+    }
     for quantity in admission.pod_set_assignments.iter_mut().flat_map(|set| set.resource_usage.values_mut()) {
         if let Ok(nanos) = quantity.nanos() {
             *quantity = format!("{nanos}n").as_str().into();
@@ -167,7 +165,8 @@ fn reserved_spec(new: &Workload, old: &Workload, problems: &mut Problems) {
         problems.add("spec.podSets", HOLDS_QUOTA);
     }
     for (index, (set, old)) in now.pod_sets.iter().zip(&before.pod_sets).enumerate() {
-        let same = (&set.name, set.min_count) == (&old.name, old.min_count)
+        let same = (&set.name, set.min_count, &set.topology_request)
+            == (&old.name, old.min_count, &old.topology_request)
             && (set.template == old.template || essence(set) == essence(old));
         if !same || set.count > old.count {
             problems.add(format_args!("spec.podSets[{index}]"), HOLDS_QUOTA);

@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 use super::Endpoint;
 use crate::api::config::Config;
 use crate::api::kueue::{
-    self, AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ProvisioningRequestConfig, ResourceFlavor, Workload,
-    WorkloadPriorityClass, convert,
+    self, AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ProvisioningRequestConfig, ResourceFlavor, Topology,
+    Workload, WorkloadPriorityClass, convert,
 };
 use crate::api::node_report::NodeReport;
 
@@ -33,7 +33,7 @@ struct Kind {
     schema: Value,
 }
 
-fn kueue_kinds() -> [Kind; 8] {
+fn kueue_kinds() -> [Kind; 9] {
     let column = |name, kind, path: &str| json!({"name": name, "type": kind, "jsonPath": path});
     let wide = |name, kind, path: &str| json!({"name": name, "type": kind, "jsonPath": path, "priority": 1});
     let condition = |kind, field| format!(".status.conditions[?(@.type=='{kind}')].{field}");
@@ -64,6 +64,7 @@ fn kueue_kinds() -> [Kind; 8] {
         Kind { namespaced: true, ..Kind::of::<LocalQueue>(&["queue", "queues", "lq"], local_queue) },
         Kind::of::<ProvisioningRequestConfig>(&["prc"], Vec::new()),
         Kind::of::<ResourceFlavor>(&["flavor", "flavors", "rf"], Vec::new()),
+        Kind::of::<Topology>(&["topo"], Vec::new()),
         Kind { namespaced: true, ..Kind::of::<Workload>(&["kwl", "kueueworkload", "kueueworkloads"], workload) },
         Kind::of::<WorkloadPriorityClass>(&["wpc"], vec![column("Value", "integer", ".value")]),
     ]

@@ -49,6 +49,7 @@ pub fn routes(startup: &mut Startup) -> Router {
         .route("/validate-kueue-x-k8s-io-v1beta2-cohort", post(queues::cohort))
         .route("/validate-kueue-x-k8s-io-v1beta2-localqueue", post(queues::local_queue))
         .route("/validate-kueue-x-k8s-io-v1beta2-resourceflavor", post(queues::resource_flavor))
+        .route("/validate-kueue-x-k8s-io-v1beta2-topology", post(queues::topology))
         .route("/validate-kueue-x-k8s-io-v1beta2-workload", post(queues::workload))
         .with_state(Arc::new(context))
 }

@@ -42,7 +42,16 @@ pub(super) async fn admission_check(JsonBody(Review { request }): JsonBody<Revie
 }
 
 pub(super) async fn resource_flavor(JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
-    checked(&request, validate::resource_flavor).map(|_| request.allow())
+    let (new, old) = objects(&request)?;
+    let problems =
+        old.map_or_else(|| validate::resource_flavor(&new), |old| validate::resource_flavor_update(&new, &old));
+    refuse_any(&request, &problems).map(|()| request.allow())
+}
+
+pub(super) async fn topology(JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+    let (new, old) = objects(&request)?;
+    let problems = old.map_or_else(|| validate::topology(&new), |old| validate::topology_update(&new, &old));
+    refuse_any(&request, &problems).map(|()| request.allow())
 }
 
 pub(super) async fn cluster_queue(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
