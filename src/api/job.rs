@@ -73,6 +73,10 @@ impl JobView {
         meta::annotation(&self.metadata, annotation::JOB_MIN_PARALLELISM).and_then(positive)
     }
 
+    pub fn is_partly_done(&self) -> bool {
+        self.status.succeeded > 0 || self.status.failed_indexes.as_ref().is_some_and(|list| !list.is_empty())
+    }
+
     pub fn completions_follow_parallelism(&self) -> bool {
         meta::annotation(&self.metadata, annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM).and_then(boolean) == Some(true)
     }

@@ -40,7 +40,8 @@ impl Kind for BatchJob {
             }
             if set.count != target.count {
                 patch["spec"]["parallelism"] = target.count.into();
-                if job.work_follows_count {
+                // Once some indexes are done, fewer completions would drop work.
+                if job.work_follows_count && (target.count > set.count || set.still_needed.is_none()) {
                     patch["spec"]["completions"] = target.count.into();
                 }
             }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::JobPodSet;
 use super::template::{self, Fingerprint};
 use crate::api::kueue::{Conditions, PriorityClassKind, Workload, condition, finalizer, label, reason};
 use crate::api::meta;
@@ -54,11 +55,24 @@ pub struct ClaimedPodSet {
     pub name: Name,
     pub count: i32,
     pub min_count: Option<i32>,
-    /// How many pods the job runs with. Less than `count` only after partial admission.
+    /// How many pods were admitted, where partial admission is allowed. Otherwise `count`.
     pub granted: i32,
     pub reclaimable: i32,
     /// `None` if the template cannot be read.
     pub fingerprint: Option<Fingerprint>,
+}
+
+impl ClaimedPodSet {
+    /// The size to start with. An admission for all the pods that are left is not a partial one.
+    pub fn size_for(&self, set: &JobPodSet) -> i32 {
+        let whole = set.count == self.count && set.still_needed.is_some_and(|needed| needed <= self.granted);
+        if whole { self.count } else { self.granted }
+    }
+
+    /// Whether a started pod set stays within its admission.
+    pub fn covers(&self, set: &JobPodSet) -> bool {
+        set.count == self.granted || set.count == self.size_for(set)
+    }
 }
 
 impl Claim {

@@ -70,8 +70,9 @@ fn standing_rules(job: &JobView) -> Problems {
         problems.unsupported("spec.managedBy", MULTI_KUEUE);
     }
     let key = annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM;
-    let fixed_size =
-        job.spec.completion_mode.as_deref() == Some("Indexed") && job.spec.completions == Some(job.parallelism());
+    // Partial admission leaves the completions of a partly done Job alone.
+    let fixed_size = job.spec.completion_mode.as_deref() == Some("Indexed")
+        && (job.spec.completions == Some(job.parallelism()) || job.is_partly_done());
     match meta::annotation(&job.metadata, key).map(job::boolean) {
         Some(None) => problems.add(annotation_field(key), "must be \"true\" or \"false\""),
         Some(Some(true)) if !fixed_size => {

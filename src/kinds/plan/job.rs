@@ -6,8 +6,7 @@ use super::{Action, Step, Surroundings, patch, remove_finalizer, status, with_ob
 use crate::api::kueue::{CheckState, PriorityClassKind, PriorityClassRef, Workload, annotation, label, reason};
 use crate::kinds::claim::{Claim, Owner};
 use crate::kinds::start::{self, Obstacle};
-use crate::kinds::template::{self, Directives};
-use crate::kinds::{Edit, Job, PodSetTarget, compose};
+use crate::kinds::{Edit, Job, PodSetTarget, compose, template};
 
 /// How a job stands to the queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +114,7 @@ fn with_workload(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
         return discard(claim, "");
     }
     if claim.evicted && claim.reserved && !claim.finished {
-        return status::release_quota(claim, around.now);
+        return status::release_quota(job, claim, around.now);
     }
     if !matches {
         return rewrite(job, claim, around);
@@ -141,8 +140,8 @@ fn with_workload(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
 /// Whether the job runs without something that admission adds. Early versions of Kueue left no mark of their own.
 fn jumped_the_start(job: &Job, claim: &Claim, around: &Surroundings) -> bool {
     let Some(workload) = claim.object.as_deref().filter(|_| !is_marked(job, &claim.id.name)) else { return false };
-    job.pod_sets.iter().any(|set| {
-        start::directives(&set.directives, &set.name, workload, around.definitions)
+    job.pod_sets.iter().zip(&claim.pod_sets).any(|(set, claimed)| {
+        start::directives(&set.directives, &claimed.name, workload, around.definitions)
             .is_ok_and(|started| started.without_own_keys() != set.directives.without_own_keys())
     })
 }
@@ -163,8 +162,10 @@ fn matches(job: &Job, claim: &Claim) -> bool {
     // Whoever prebuilt a Workload chose its placement, and a started job carries what admission added.
     let compare_placement = job.prebuilt.is_none() && !started;
     let sets_match = job.pod_sets.iter().zip(&claim.pod_sets).all(|(set, claimed)| {
-        (&set.name, set.min_count) == (&claimed.name, claimed.min_count)
-            && set.count == if started { claimed.granted } else { claimed.count }
+        // Pod sets pair up by position, so a prebuilt Workload may name them as it likes.
+        (set.name == claimed.name || job.prebuilt.is_some())
+            && set.min_count == claimed.min_count
+            && if started { claimed.covers(set) } else { set.count == claimed.count }
             && claimed.fingerprint.is_some_and(|claimed| {
                 claimed.demand == set.fingerprint.demand
                     && (!compare_placement || claimed.placement == set.fingerprint.placement)
@@ -193,6 +194,10 @@ fn rewrite(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
     }
     if claim.reserved || claim.finished || job.prebuilt.is_some() {
         return discard(claim, "The job was changed");
+    }
+    // They count down from the old size, so with the new one the job could be admitted for too few pods.
+    if claim.pod_sets.iter().any(|set| set.reclaimable > 0) {
+        return patch(claim, json!({"status": {"reclaimablePods": null}}));
     }
     composed(job, around, |Workload { spec, .. }| {
         let spec = json!({
@@ -227,10 +232,12 @@ fn settle(job: &Job, claim: Option<&Claim>, around: &Surroundings) -> Option<Ste
         Some(None) => return Some(Action::Reread.into()),
         workload => workload.flatten(),
     };
-    let targets = job.pod_sets.iter().map(|set| match workload.and_then(|workload| as_queued(workload, &set.name)) {
-        Some((count, directives)) => PodSetTarget { count: set.min_count.map_or(set.count, |_| count), directives },
-        None if marked => PodSetTarget { count: set.count, directives: set.directives.without_own_keys() },
-        None => PodSetTarget { count: set.count, directives: set.directives.clone() },
+    let targets = job.pod_sets.iter().enumerate().map(|(index, set)| {
+        match claim.zip(workload).and_then(|(claim, workload)| as_queued(job, index, claim, workload)) {
+            Some(target) => target,
+            None if marked => PodSetTarget { count: set.count, directives: set.directives.without_own_keys() },
+            None => PodSetTarget { count: set.count, directives: set.directives.clone() },
+        }
     });
     let targets: Vec<_> = targets.collect();
     let resized = job.pod_sets.iter().zip(&targets).any(|(set, target)| set.count != target.count);
@@ -238,9 +245,15 @@ fn settle(job: &Job, claim: Option<&Claim>, around: &Surroundings) -> Option<Ste
 }
 
 /// A pod set as it was before admission.
-fn as_queued(workload: &Workload, name: &str) -> Option<(i32, Directives)> {
-    let set = workload.spec.pod_sets.iter().find(|set| set.name == name)?;
-    Some((set.count, template::read(&set.template).ok()?.1))
+fn as_queued(job: &Job, index: usize, claim: &Claim, workload: &Workload) -> Option<PodSetTarget> {
+    let set = job.pod_sets.get(index)?;
+    let by_name = claim.pod_sets.iter().position(|claimed| claimed.name == set.name);
+    let index = if job.prebuilt.is_some() { Some(index) } else { by_name }?;
+    let claimed = claim.pod_sets.get(index)?;
+    // Any other size is its owner's choice.
+    let reduced = claimed.min_count.is_some() && set.count == claimed.granted;
+    let directives = template::read(&workload.spec.pod_sets.get(index)?.template).ok()?.1;
+    Some(PodSetTarget { count: if reduced { claimed.count } else { set.count }, directives })
 }
 
 fn changes_templates(job: &Job, targets: &[PodSetTarget]) -> bool {
@@ -259,10 +272,10 @@ fn start(job: &Job, claim: &Claim, workload: &Workload, around: &Surroundings) -
     for (set, claimed) in job.pod_sets.iter().zip(&claim.pod_sets) {
         let directives = match resuming {
             true => Ok(set.directives.clone()),
-            false => start::directives(&set.directives, &set.name, workload, around.definitions),
+            false => start::directives(&set.directives, &claimed.name, workload, around.definitions),
         };
         match directives {
-            Ok(directives) => targets.push(PodSetTarget { count: claimed.granted, directives }),
+            Ok(directives) => targets.push(PodSetTarget { count: claimed.size_for(set), directives }),
             Err(Obstacle::MissingFlavor(name)) => {
                 return blocked(format!("The job cannot start: the ResourceFlavor {name:?} does not exist"), around);
             }

@@ -1,7 +1,7 @@
 //! The writes to a Workload's status that follow from what its job does.
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Step, patch, with_object};
 use crate::api::kueue::{Condition, Conditions, Workload, condition, new_condition, reason};
@@ -29,7 +29,7 @@ pub(super) fn eviction_message(claim: &Claim) -> Option<&str> {
 }
 
 /// The second step of an eviction, once the job has stopped.
-pub(super) fn release_quota(claim: &Claim, now: Timestamp) -> Step {
+pub(super) fn release_quota(job: &Job, claim: &Claim, now: Timestamp) -> Step {
     with_object(claim, |workload| {
         let eviction = workload.status.conditions.holding(condition::EVICTED);
         let (why, message) = eviction.map_or((reason::PREEMPTED, ""), |why| (&why.reason, &why.message));
@@ -41,8 +41,12 @@ pub(super) fn release_quota(claim: &Claim, now: Timestamp) -> Step {
         // A Workload that used up its time starts from zero if it is activated again.
         let spent = status.accumulated_past_execution_time_seconds;
         let spent = spent.filter(|_| !why.ends_with(reason::MAXIMUM_EXECUTION_TIME_EXCEEDED));
-        let status =
+        let mut status =
             json!({"admission": null, "conditions": status.conditions, "accumulatedPastExecutionTimeSeconds": spent});
+        // The job has its full size again, and may be admitted before any later write.
+        if let Some(spare) = changed_spare_pods(job, claim, false) {
+            status["reclaimablePods"] = spare;
+        }
         patch(claim, json!({"status": status}))
     })
 }
@@ -64,16 +68,21 @@ pub(super) fn pods_ready(job: &Job, claim: &Claim, now: Timestamp) -> Option<Ste
 }
 
 pub(super) fn reclaimable_pods(job: &Job, claim: &Claim) -> Option<Step> {
+    let spare = changed_spare_pods(job, claim, claim.reserved)?;
+    Some(patch(claim, json!({"status": {"reclaimablePods": spare}})))
+}
+
+fn changed_spare_pods(job: &Job, claim: &Claim, reserved: bool) -> Option<Value> {
     let counts = job.pod_sets.iter().zip(&claim.pod_sets).map(|(set, claimed)| {
         // A lone pod's end is the job's end, so reporting it would only cost a write.
         let needed = set.still_needed.filter(|_| claimed.count > 1).unwrap_or(claimed.count);
         let spare = claimed.count.saturating_sub(needed).max(0);
         // Quota that was given back cannot be taken again without a new admission.
-        (claimed, if claim.reserved { spare.max(claimed.reclaimable) } else { spare })
+        (claimed, if reserved { spare.max(claimed.reclaimable) } else { spare })
     });
     if counts.clone().all(|(claimed, spare)| claimed.reclaimable == spare) {
         return None;
     }
     let entries = counts.filter(|(_, spare)| *spare > 0).map(|(set, spare)| json!({"name": set.name, "count": spare}));
-    Some(patch(claim, json!({"status": {"reclaimablePods": entries.collect::<Vec<_>>()}})))
+    Some(entries.collect())
 }

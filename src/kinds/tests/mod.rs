@@ -1,6 +1,7 @@
 //! Plays plans against JSON objects that stand for the API server's.
 
 mod random;
+mod sizes;
 
 use std::sync::Arc;
 
@@ -114,8 +115,9 @@ impl World {
     }
 
     fn admit(&mut self, count: i32) {
-        let admission =
-            json!({"clusterQueue": "cq", "podSetAssignments": [{"count": count, "flavors": {"cpu": "spot"}}]});
+        let name = self.at("/spec/podSets/0/name");
+        let assignment = json!({"name": name.as_str().unwrap_or("main"), "count": count, "flavors": {"cpu": "spot"}});
+        let admission = json!({"clusterQueue": "cq", "podSetAssignments": [assignment]});
         let conditions = [holding("QuotaReserved", "QuotaReserved"), holding("Admitted", "Admitted")];
         self.edit_workload(json!({"status": {"admission": admission, "conditions": conditions}}));
     }

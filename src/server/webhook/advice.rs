@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::Context;
 use crate::api::job::{self, JobView};
 use crate::api::kueue::{
-    AdmissionCheck, ClusterQueue, LocalQueue, MAIN_POD_SET, PodSet, PriorityClassKind, ResourceFlavor, ResourceGroup,
+    AdmissionCheck, AdmissionMode, ClusterQueue, LocalQueue, MAIN_POD_SET, PodSet, PriorityClassKind, ResourceFlavor, ResourceGroup,
     WorkloadPriorityClass, label,
 };
 use crate::kinds::plan::Definitions;
@@ -51,6 +51,10 @@ pub(super) async fn cluster_queue(context: &Context, queue: &ClusterQueue) -> Ve
     let rules = queue.spec.admission_checks_strategy.as_ref().map_or(&[][..], |strategy| &strategy.admission_checks);
     for rule in rules.iter().take(MAX_LOOK_UPS) {
         warnings.extend(missing::<AdmissionCheck>(context, &rule.name, "this queue admits nothing").await);
+    }
+    let mode = queue.spec.admission_scope.as_ref().map(|scope| scope.admission_mode);
+    if mode == Some(AdmissionMode::UsageBasedAdmissionFairSharing) && context.config.admission_fair_sharing.is_none() {
+        warnings.push("spec.admissionScope has no effect until berth's configuration has admissionFairSharing".into());
     }
     if queue.spec.namespace_selector.is_none() {
         warnings.push("spec.namespaceSelector is not set, so no namespace may use this queue; {} lets all in".into());

@@ -86,6 +86,7 @@ fn applying_warns_of_what_will_wait_for_ever() -> Result<()> {
         Ok(warnings(team.cluster, "warn", &asking(json!({"cpu": "5"})))?.contains("cpu"))
     })?;
     let lost = json!({"namespaceSelector": {}, "resourceGroups": quota("nowhere", 1)});
+    let by_usage = json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}});
     for (object, expected) in [
         (asking(json!({"cpu": "4"})), ""),
         (asking(json!({"example.com/gpu": "1"})), "example.com/gpu"),
@@ -96,6 +97,7 @@ fn applying_warns_of_what_will_wait_for_ever() -> Result<()> {
         ),
         (object("LocalQueue", "lost", json!({"clusterQueue": "nowhere"})), "ClusterQueue \"nowhere\" does not exist"),
         (object("ClusterQueue", "lost", lost), "ResourceFlavor \"nowhere\" does not exist"),
+        (object("ClusterQueue", "fair", by_usage), "until berth's configuration has admissionFairSharing"),
         (object("ClusterQueue", "closed", json!({})), "spec.namespaceSelector is not set"),
     ] {
         let found = warnings(team.cluster, "warn", &object)?;
