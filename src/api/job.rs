@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::Deserialize;
 
 use super::Name;
-use super::kueue::{PodTemplate, annotation, label};
+use super::kueue::{MAIN_POD_SET, PodSet, PodTemplate, TopologyRequest, annotation, label};
 use super::meta::{self, null_as_default, without_managed_fields};
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
@@ -71,6 +71,18 @@ impl JobView {
 
     pub fn min_parallelism(&self) -> Option<i32> {
         meta::annotation(&self.metadata, annotation::JOB_MIN_PARALLELISM).and_then(positive)
+    }
+
+    /// For checks and advice. Annotations that cannot be read ask for no topology.
+    pub fn pod_set(&self) -> PodSet {
+        let annotations = self.spec.template.view().ok().and_then(|view| view.metadata.annotations);
+        PodSet {
+            name: MAIN_POD_SET.into(),
+            template: self.spec.template.clone(),
+            count: self.pod_count(),
+            min_count: self.min_parallelism(),
+            topology_request: annotations.and_then(|all| TopologyRequest::from_annotations(&all).ok()).map(Box::new),
+        }
     }
 
     pub fn is_partly_done(&self) -> bool {

@@ -70,6 +70,8 @@ pub struct PodSpecView {
     pub security_context: SecurityContextView,
     #[serde(deserialize_with = "null_as_default")]
     pub resource_claims: Vec<Named>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub scheduling_gates: Vec<Named>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -152,6 +154,7 @@ pub struct PodStatusView {
 pub struct ConditionView {
     #[serde(rename = "type")]
     pub kind: Name,
+    pub status: Name,
     pub message: Option<String>,
 }
 

@@ -5,9 +5,12 @@ use std::sync::LazyLock;
 use kube::core::ApiResource;
 use serde_json::{Value, json};
 
-use super::{Edit, Job, JobPodSet, Kind, Outcome, Source, template};
+use super::topology::Ranks;
+use super::{Edit, Job, JobPodSet, Kind, Outcome, Source, SourceTemplate, template};
 use crate::api::job::JobView;
 use crate::api::kueue::{MAIN_POD_SET, annotation};
+
+pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 
 pub struct BatchJob;
 
@@ -69,7 +72,7 @@ pub fn summarize(view: &JobView) -> Result<Job, String> {
     };
     let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len());
     let up = i64::from(status.ready.unwrap_or(0)) + i64::from(status.succeeded) + uncounted as i64;
-    let source = || Box::new(Source { metadata: view.metadata.clone(), templates: vec![spec.template.clone()] });
+    let source = || Box::new(Source { metadata: view.metadata.clone(), templates: vec![source_template(view)] });
     Ok(Job {
         frozen: status.start_time.is_some(),
         has_active_pods: status.active > 0,
@@ -79,6 +82,11 @@ pub fn summarize(view: &JobView) -> Result<Job, String> {
         source: spec.suspend.then(source),
         ..job
     })
+}
+
+fn source_template(view: &JobView) -> SourceTemplate {
+    let ranks = Ranks { index_label: Some(INDEX_LABEL.into()), sub_groups: None };
+    SourceTemplate { field: "spec.template".into(), template: view.spec.template.clone(), ranks }
 }
 
 fn outcome(view: &JobView) -> Option<Outcome> {

@@ -7,7 +7,7 @@ use kube::core::ApiResource;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use super::plan::Surroundings;
-use super::{Job, Source, template};
+use super::{Job, Source, SourceTemplate, template, topology};
 use crate::api::kueue::{
     PodSet, PriorityClassKind, PriorityClassRef, Workload, WorkloadSpec, annotation, finalizer, label,
 };
@@ -64,14 +64,15 @@ pub fn workload(job: &Job, source: &Source, around: &Surroundings) -> Result<Wor
 }
 
 pub fn pod_sets(job: &Job, source: &Source) -> Result<Vec<PodSet>, String> {
-    let sets = job.pod_sets.iter().zip(&source.templates).map(|(set, template)| {
-        let template = template::for_workload(template).map_err(|error| error.to_string())?;
+    let sets = job.pod_sets.iter().zip(&source.templates).map(|(set, SourceTemplate { field, template, ranks })| {
+        let topology_request = topology::request(template, ranks).map_err(|error| format!("{field}: {error}"))?;
+        let template = template::for_workload(template).map_err(|error| format!("{field}: {error}"))?;
         Ok(PodSet {
             name: set.name.to_string(),
             template,
             count: set.count,
             min_count: set.min_count,
-            topology_request: None,
+            topology_request,
         })
     });
     sets.collect()

@@ -15,6 +15,7 @@ use kube::core::ApiResource;
 use serde_json::Value;
 
 use self::template::{Directives, Fingerprint};
+use self::topology::Ranks;
 use crate::api::config::Config;
 use crate::api::kueue::{PodTemplate, annotation};
 use crate::api::{job, meta};
@@ -99,7 +100,15 @@ pub struct JobPodSet {
 pub struct Source {
     pub metadata: ObjectMeta,
     /// One for each pod set.
-    pub templates: Vec<PodTemplate>,
+    pub templates: Vec<SourceTemplate>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceTemplate {
+    /// Where it is in the job, for messages.
+    pub field: Name,
+    pub template: PodTemplate,
+    pub ranks: Ranks,
 }
 
 impl Job {

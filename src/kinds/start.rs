@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::plan::Definitions;
 use super::template::Directives;
-use crate::api::kueue::{Workload, annotation, label};
+use super::topology;
+use crate::api::kueue::{TOPOLOGY_GATE, Workload, annotation, label};
 use crate::api::validate::syntax;
 use crate::model::selector::Labels;
 
@@ -39,6 +40,9 @@ pub(super) fn directives(
     merge(&mut result.labels, &own, "label", "berth")?;
     let own = BTreeMap::from([(annotation::WORKLOAD.to_owned(), workload.metadata.name.clone().unwrap_or_default())]);
     merge(&mut result.annotations, &own, "annotation", "berth")?;
+    if topology::is_gated(workload, pod_set) {
+        result.gates.push(TOPOLOGY_GATE.into());
+    }
     for check in &workload.status.admission_checks {
         let source = format!("the admission check {:?}", check.name);
         for update in check.pod_set_updates.iter().filter(|update| update.name == pod_set) {

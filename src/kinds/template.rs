@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::api::kueue::{PodTemplate, annotation, label};
+use crate::api::kueue::{PodTemplate, TOPOLOGY_GATE, annotation, label};
 use crate::api::pod::{PodSpecView, RequirementsView};
 use crate::api::quantity::ResourceList;
 use crate::model::Name;
@@ -38,6 +38,7 @@ pub struct Directives {
     pub node_selector: Labels,
     /// Each as JSON with sorted keys. The list can only be written whole, so nothing in it may be lost.
     tolerations: Vec<Name>,
+    pub gates: Vec<Name>,
 }
 
 pub fn read(template: &PodTemplate) -> serde_json::Result<(Fingerprint, Directives)> {
@@ -48,6 +49,7 @@ pub fn read(template: &PodTemplate) -> serde_json::Result<(Fingerprint, Directiv
         annotations: view.metadata.annotations.iter().flatten().collect(),
         node_selector: view.spec.node_selector.iter().collect(),
         tolerations: if view.spec.tolerations.is_empty() { Vec::new() } else { whole_tolerations(template)? },
+        gates: view.spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect(),
     };
     let affinity = view.spec.required_node_affinity().map(|affinity| json!(affinity).to_string());
     let placement = HASHER.hash_one((&directives, affinity));
@@ -94,11 +96,12 @@ impl Directives {
         self.annotations.get(annotation::WORKLOAD)
     }
 
-    /// Without berth's own labels and annotation. A copy of a running job's manifest has stale ones.
+    /// Without berth's own labels, annotation and gate. A copy of a running job's manifest has stale ones.
     pub fn without_own_keys(&self) -> Self {
         Self {
             labels: self.labels.iter().filter(|(key, _)| !OWN_LABELS.contains(&key.as_str())).collect(),
             annotations: self.annotations.iter().filter(|(key, _)| *key != annotation::WORKLOAD).collect(),
+            gates: self.gates.iter().filter(|gate| *gate != TOPOLOGY_GATE).cloned().collect(),
             ..self.clone()
         }
     }
@@ -132,6 +135,10 @@ impl Directives {
             let list: Vec<Value> =
                 target.tolerations.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
             patch["spec"]["tolerations"] = if list.is_empty() { Value::Null } else { list.into() };
+        }
+        if self.gates != target.gates {
+            let list: Vec<_> = target.gates.iter().map(|name| json!({"name": name})).collect();
+            patch["spec"]["schedulingGates"] = if list.is_empty() { Value::Null } else { list.into() };
         }
         Some(patch).filter(|patch| !patch.is_null())
     }

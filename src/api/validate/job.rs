@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{MULTI_KUEUE, Problems, syntax, template};
+use super::{MULTI_KUEUE, Problems, syntax, template, topology_requests};
 use crate::api::job::{self, JobView};
 use crate::api::kueue::{annotation, controller, label};
 use crate::api::meta;
@@ -66,6 +66,7 @@ pub fn job_update(job: &JobView, old: &JobView, has_default_queue: bool) -> Prob
 fn standing_rules(job: &JobView) -> Problems {
     let mut problems = job_metadata(&job.metadata);
     template::pod_template("spec.template", &job.spec.template, &mut problems);
+    problems.extend(topology_requests(&[job.pod_set()], |_| "spec.template.metadata.annotations".into()));
     if job.spec.managed_by.as_deref() == Some(controller::MULTI_KUEUE) {
         problems.unsupported("spec.managedBy", MULTI_KUEUE);
     }

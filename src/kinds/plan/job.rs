@@ -141,8 +141,9 @@ fn with_workload(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
 fn jumped_the_start(job: &Job, claim: &Claim, around: &Surroundings) -> bool {
     let Some(workload) = claim.object.as_deref().filter(|_| !is_marked(job, &claim.id.name)) else { return false };
     job.pod_sets.iter().zip(&claim.pod_sets).any(|(set, claimed)| {
-        start::directives(&set.directives, &claimed.name, workload, around.definitions)
-            .is_ok_and(|started| started.without_own_keys() != set.directives.without_own_keys())
+        start::directives(&set.directives, &claimed.name, workload, around.definitions).is_ok_and(|started| {
+            started.without_own_keys() != set.directives.without_own_keys() || started.gates != set.directives.gates
+        })
     })
 }
 
@@ -252,7 +253,8 @@ fn as_queued(job: &Job, index: usize, claim: &Claim, workload: &Workload) -> Opt
     let claimed = claim.pod_sets.get(index)?;
     // Any other size is its owner's choice.
     let reduced = claimed.min_count.is_some() && set.count == claimed.granted;
-    let directives = template::read(&workload.spec.pod_sets.get(index)?.template).ok()?.1;
+    let mut directives = template::read(&workload.spec.pod_sets.get(index)?.template).ok()?.1;
+    directives.gates = set.directives.without_own_keys().gates;
     Some(PodSetTarget { count: if reduced { claimed.count } else { set.count }, directives })
 }
 

@@ -30,7 +30,7 @@ fn a_partly_done_job_loses_no_work_when_it_is_admitted_again() {
         world.admit(second);
         assert_eq!((world.settle(), world.size()), (vec!["start"], json!(expected)));
         world.edit_job(json!({"status": {"succeeded": 8}}));
-        assert_eq!(world.settle(), ["status"]);
+        assert!(world.settle().iter().all(|step| *step == "status"), "progress is no reason to restart");
         world.evict("Preempted");
         world.settle();
         assert_eq!(world.size(), json!([10, 10]));

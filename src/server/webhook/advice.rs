@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::Context;
 use crate::api::job::{self, JobView};
 use crate::api::kueue::{
-    AdmissionCheck, AdmissionMode, ClusterQueue, LocalQueue, MAIN_POD_SET, PodSet, PriorityClassKind, ResourceFlavor, ResourceGroup,
+    AdmissionCheck, AdmissionMode, ClusterQueue, LocalQueue, PodSet, PriorityClassKind, ResourceFlavor, ResourceGroup,
     WorkloadPriorityClass, label,
 };
 use crate::kinds::plan::Definitions;
@@ -77,15 +77,8 @@ async fn missing_cluster_queue(context: &Context, name: &str) -> Option<String> 
 }
 
 pub(super) async fn job(context: &Context, namespace: &str, job: &JobView) -> Vec<String> {
-    let pod_set = PodSet {
-        name: MAIN_POD_SET.into(),
-        template: job.spec.template.clone(),
-        count: job.pod_count(),
-        min_count: job.min_parallelism(),
-        topology_request: None,
-    };
     let mut warnings =
-        queueing(context, namespace, job::queue_name(&job.metadata).unwrap_or_default(), &[pod_set]).await;
+        queueing(context, namespace, job::queue_name(&job.metadata).unwrap_or_default(), &[job.pod_set()]).await;
     let unknown =
         |name: &&str| context.catalog.read().priority(PriorityClassKind::WorkloadPriorityClass, name).is_none();
     if let Some(name) = job::priority_class(&job.metadata).filter(unknown) {
