@@ -1,85 +1,406 @@
-# The rights that `berth serve` and `berth agent` need. Apply it after `berth manifests`, which makes the namespace.
+# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: berth, namespace: berth-system}
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth
+  namespace: berth-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: berth}
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-metrics-reader
 rules:
-  # Placement. berth patches only annotations on pods and nodes.
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [berth.dev], resources: [nodereports], verbs: [list, watch]}
-  # Queues.
-  - {apiGroups: [""], resources: [namespaces, limitranges], verbs: [get, list, watch]}
-  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get, list, watch]}
-  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
-  - apiGroups: [kueue.x-k8s.io]
-    resources: [cohorts, localqueues, provisioningrequestconfigs, workloadpriorityclasses]
-    verbs: [get, list, watch]
-  - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks, clusterqueues, resourceflavors, topologies]
-    verbs: [get, list, watch, patch]
-  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, create, patch, delete]}
-  - apiGroups: [kueue.x-k8s.io]
-    resources: [admissionchecks/status, clusterqueues/status, cohorts/status, localqueues/status, workloads/status]
-    verbs: [patch]
-  # Jobs. Updating finalizers is the right to be named as a blocking owner.
-  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch, delete]}
-  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
-  - {apiGroups: [batch], resources: [jobs/finalizers], verbs: [update]}
-  # The ProvisioningRequest admission check.
-  - {apiGroups: [kueue.x-k8s.io], resources: [workloads/finalizers], verbs: [update]}
-  - {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [get, list, watch, create, delete]}
-  - {apiGroups: [""], resources: [podtemplates], verbs: [get, create, patch, delete]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: berth}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth}
-subjects: [{kind: ServiceAccount, name: berth, namespace: berth-system}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: berth, namespace: berth-system}
-rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
-  # Snapshots of wrong predictions.
-  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: berth, namespace: berth-system}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth}
-subjects: [{kind: ServiceAccount, name: berth, namespace: berth-system}]
----
-apiVersion: v1
-kind: ServiceAccount
-metadata: {name: berth-agent, namespace: berth-system}
+- nonResourceURLs:
+  - /metrics
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {name: berth-agent}
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth
 rules:
-  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
-  - {apiGroups: [berth.dev], resources: [nodereports], verbs: [get, list, watch, create, update]}
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  - events
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - nodereports
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - resourceflavors
+  - topologies
+  - workloads
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - authentication.k8s.io
+  resources:
+  - tokenreviews
+  verbs:
+  - create
+- apiGroups:
+  - authorization.k8s.io
+  resources:
+  - subjectaccessreviews
+  verbs:
+  - create
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - validatingwebhookconfigurations
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - apiregistration.k8s.io
+  resources:
+  - apiservices
+  verbs:
+  - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: berth-agent}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-agent}
-subjects: [{kind: ServiceAccount, name: berth-agent, namespace: berth-system}]
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth
+subjects:
+- kind: ServiceAccount
+  name: berth
+  namespace: berth-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: berth-agent, namespace: berth-system}
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth
+  namespace: berth-system
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, patch, delete]}
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: berth-agent, namespace: berth-system}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: berth-agent}
-subjects: [{kind: ServiceAccount, name: berth-agent, namespace: berth-system}]
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth
+  namespace: berth-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: berth
+subjects:
+- kind: ServiceAccount
+  name: berth
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-queueing
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  - limitranges
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - cohorts
+  - localqueues
+  - provisioningrequestconfigs
+  - workloadpriorityclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - admissionchecks
+  - clusterqueues
+  - resourceflavors
+  - topologies
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - admissionchecks/status
+  - clusterqueues/status
+  - cohorts/status
+  - localqueues/status
+  - workloads/status
+  verbs:
+  - patch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - batch
+  resources:
+  - jobs/status
+  verbs:
+  - patch
+- apiGroups:
+  - batch
+  resources:
+  - jobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloads/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - provisioningrequests
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - podtemplates
+  verbs:
+  - get
+  - create
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-queueing
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-queueing
+subjects:
+- kind: ServiceAccount
+  name: berth
+  namespace: berth-system
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - nodereports
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-agent
+subjects:
+- kind: ServiceAccount
+  name: berth-agent
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+  namespace: berth-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+  namespace: berth-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: berth-agent
+subjects:
+- kind: ServiceAccount
+  name: berth-agent
+  namespace: berth-system

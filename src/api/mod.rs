@@ -4,6 +4,7 @@ pub mod config;
 pub mod cpu_set;
 pub mod job;
 pub mod kueue;
+pub mod lease;
 pub mod meta;
 pub mod node;
 pub mod node_report;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::common::{ClusterArgs, shutdown_signal, start_logging};
+use super::common::{ClusterArgs, namespace, shutdown_signal, start_logging};
 use crate::agent::{self, DEFAULT_KUBELET_DIR, Options, Paths};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::validate::syntax;
@@ -52,8 +52,4 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn node_name(text: &str) -> Result<String, String> {
     syntax::subdomain(text).map(|()| text.to_owned())
-}
-
-fn namespace(text: &str) -> Result<String, String> {
-    syntax::dns_label(text).map(|()| text.to_owned())
 }

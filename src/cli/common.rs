@@ -1,7 +1,7 @@
 //! Options and set-up that several commands share.
 
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hyper::Uri;
@@ -11,7 +11,9 @@ use tracing_subscriber::EnvFilter;
 
 use super::connect::connect;
 use crate::api::config::Config;
+use crate::api::validate::syntax;
 use crate::install::certificates::CertDir;
+use crate::install::remote::Remote;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
@@ -37,13 +39,19 @@ impl ClusterArgs {
         };
         connect(config)
     }
+
+    /// For a command that makes a few requests and ends.
+    pub fn run<T>(&self, work: impl AsyncFnOnce(Remote) -> Result<T>) -> Result<T> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async { work(Remote(self.client().await?)).await })
+    }
 }
 
 #[derive(clap::Args)]
 pub struct ConfigArgs {
     /// Kueue's Configuration file, with berth's own settings under `berth`
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
 }
 
 impl ConfigArgs {
@@ -54,27 +62,18 @@ impl ConfigArgs {
     }
 }
 
-/// A berth that runs outside the cluster.
-#[derive(clap::Args)]
-pub struct OutsideArgs {
-    /// Where the control plane reaches `berth serve`, such as https://127.0.0.1:9443
-    #[arg(long, value_parser = https_origin)]
-    url: Uri,
-    /// The folder of certificates; an empty one is filled
-    #[arg(long, value_name = "DIR")]
-    cert_dir: PathBuf,
+/// The URL of a berth outside the cluster without a trailing slash, and its folder, filled if it was empty.
+pub fn prepare_outside(url: &Uri, folder: &Path) -> Result<(String, CertDir)> {
+    let certs = CertDir::new(folder);
+    certs.fill(url.host().unwrap_or_default().trim_matches(['[', ']']))?;
+    Ok((url.to_string().trim_end_matches('/').to_owned(), certs))
 }
 
-impl OutsideArgs {
-    /// The URL without a trailing slash, and the filled folder.
-    pub fn prepare(&self) -> Result<(String, CertDir)> {
-        let certs = CertDir::new(&self.cert_dir);
-        certs.fill(self.url.host().unwrap_or_default().trim_matches(['[', ']']))?;
-        Ok((self.url.to_string().trim_end_matches('/').to_owned(), certs))
-    }
+pub fn namespace(text: &str) -> Result<String, String> {
+    syntax::dns_label(text).map(|()| text.to_owned())
 }
 
-fn https_origin(text: &str) -> Result<Uri, &'static str> {
+pub fn https_origin(text: &str) -> Result<Uri, &'static str> {
     let is_origin = |url: &Uri| {
         let has_host = url.host().is_some_and(|host| !host.is_empty());
         url.scheme_str() == Some("https") && has_host && url.path() == "/" && !text.contains(['?', '#', '@'])

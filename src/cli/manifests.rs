@@ -1,23 +1,51 @@
 //! `berth manifests`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::common::{ConfigArgs, OutsideArgs, print};
+use hyper::Uri;
+
+use super::common::{https_origin, prepare_outside, print};
+use super::settings::SettingsArgs;
 use crate::install::certificates::CA_CERTIFICATE;
-use crate::install::{self, Endpoint};
+use crate::install::layout::{self, LOCAL_IMAGE, TESTED_KUBERNETES};
+use crate::install::{self, Endpoint, text};
+
+const IN_CLUSTER: [&str; 6] = ["image", "wiring", "certificates", "beside_kueue", "values", "kubernetes_version"];
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// For a berth outside the cluster: where the control plane reaches it, such as https://127.0.0.1:9443
+    #[arg(long, value_parser = https_origin, requires = "cert_dir", conflicts_with_all = IN_CLUSTER)]
+    url: Option<Uri>,
+    /// With --url: the folder of certificates; an empty one is filled
+    #[arg(long, value_name = "DIR", requires = "url")]
+    cert_dir: Option<PathBuf>,
+    /// The cluster's version, which berth's own scheduler must match
+    #[arg(long, value_name = "VERSION", default_value = TESTED_KUBERNETES)]
+    kubernetes_version: String,
     #[command(flatten)]
-    server: OutsideArgs,
-    #[command(flatten)]
-    config: ConfigArgs,
+    settings: SettingsArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (config, _) = args.config.load()?;
-    let (url, certs) = args.server.prepare()?;
-    let endpoint = Endpoint::Url { url, ca: certs.read(CA_CERTIFICATE)? };
-    print(&install::to_yaml(&install::manifests(&endpoint, &config, &certs.gate_token()?))?)?;
+    let given = args.settings.given()?;
+    let values = args.settings.values(&given, &args.kubernetes_version)?;
+    let objects = match args.url.zip(args.cert_dir) {
+        Some((url, folder)) => {
+            let (url, certs) = prepare_outside(&url, &folder)?;
+            let endpoint = Endpoint::Url { url, ca: certs.read(CA_CERTIFICATE)? };
+            install::manifests(&endpoint, &values.config()?, &certs.gate_token()?)
+        }
+        None => {
+            if text(&given["image"]).is_empty() {
+                eprintln!(
+                    "note: the pods use {LOCAL_IMAGE}, which must be loaded on every node; --image names another"
+                );
+            }
+            layout::objects(&values)
+        }
+    };
+    print(&install::to_yaml(&objects)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -9,6 +9,7 @@ mod manifests;
 mod predict;
 mod scheduler_config;
 mod serve;
+mod settings;
 
 use std::process::ExitCode;
 
@@ -31,7 +32,7 @@ enum Command {
     Serve(serve::Args),
     /// Publish one node's NodeReport
     Agent(agent::Args),
-    /// Print the manifests that connect a cluster to berth
+    /// Print the install, or the manifests for a berth outside the cluster
     Manifests(manifests::Args),
     /// Print the KubeSchedulerConfiguration that makes kube-scheduler ask berth
     SchedulerConfig(scheduler_config::Args),

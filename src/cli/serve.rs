@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::common::{ClusterArgs, ConfigArgs, shutdown_signal, start_logging};
+use super::common::{ClusterArgs, ConfigArgs, namespace, shutdown_signal, start_logging};
 use crate::install::certificates::CertDir;
-use crate::server;
+use crate::install::{Issuer, Wiring};
+use crate::server::{self, Options, Source};
 
 /// More threads than this only add memory: the API server is the bottleneck.
 const MOST_THREADS: usize = 4;
@@ -15,9 +16,21 @@ pub struct Args {
     /// Where to serve HTTPS, such as 127.0.0.1:9443; :9443 means every IPv4 address
     #[arg(long, value_name = "ADDR")]
     listen: String,
+    /// Where other replicas reach this one [default: the address of --listen, unless that is a wildcard]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<hyper::http::uri::Authority>,
     /// The folder with ca.crt, tls.crt, tls.key and gate.token
-    #[arg(long, value_name = "DIR")]
-    cert_dir: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "certificates")]
+    cert_dir: Option<PathBuf>,
+    /// In the cluster, in place of --cert-dir: who fills the Secret berth-tls
+    #[arg(long, value_name = "ISSUER", conflicts_with = "cert_dir", requires = "wiring")]
+    certificates: Option<Issuer>,
+    /// In the cluster: which scheduler to write the webhooks for
+    #[arg(long, conflicts_with = "cert_dir")]
+    wiring: Option<Wiring>,
+    /// berth's namespace [default: the configuration's]
+    #[arg(long, short, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
     #[command(flatten)]
     config: ConfigArgs,
     #[command(flatten)]
@@ -26,13 +39,40 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_logging();
-    let (config, notices) = args.config.load()?;
+    let (mut config, notices) = args.config.load()?;
     notices.iter().for_each(|notice| tracing::info!("{notice}"));
-    let address = if args.listen.starts_with(':') { format!("0.0.0.0{}", args.listen) } else { args.listen };
+    config.namespace = args.namespace.map_or(config.namespace, Into::into);
+    let certificates = match args.certificates.zip(args.wiring) {
+        Some((issuer, wiring)) => Source::Secret { issuer, wiring },
+        None => Source::Folder(CertDir::new(&args.cert_dir.unwrap_or_default())),
+    };
+    let options =
+        Options { listen: address(&args.listen), advertise: args.advertise.map(|it| it.to_string()), certificates };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
     tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
         let shutdown = shutdown_signal()?;
-        server::run(args.cluster.client().await?, config, &address, &CertDir::new(&args.cert_dir), shutdown).await
+        server::run(args.cluster.client().await?, config, options, shutdown).await
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// A pod's address is put in brackets before anyone knows whether it needs them.
+fn address(listen: &str) -> String {
+    match listen {
+        _ if listen.starts_with(':') => format!("0.0.0.0{listen}"),
+        _ if listen.matches(':').count() == 1 => listen.replace(['[', ']'], ""),
+        _ => listen.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_an_ipv6_address_keeps_its_brackets() {
+        let cases =
+            [(":1", "0.0.0.0:1"), ("[10.0.0.1]:1", "10.0.0.1:1"), ("[fd00::1]:1", "[fd00::1]:1"), ("host:1", "host:1")];
+        for (given, expected) in cases {
+            assert_eq!(super::address(given), expected);
+        }
+    }
 }

@@ -8,25 +8,50 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::watch::{Change, Scope, watch};
 use crate::api::config::{Config, LeaderElection};
+use crate::api::lease::{ADDRESS, LAST_EXTENDER_CALL, OPEN_BINDINGS, witness_name};
 use crate::api::meta::annotation;
 
-/// On a released Lease: the last leader left Bindings that it had allowed but not yet seen committed.
-const OPEN_BINDINGS: &str = "berth.dev/open-bindings";
+/// Between looks at a Lease that the watch shows no change of.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// Tells whether this process may decide right now.
+/// Tells whether this process may decide right now, and who else does.
 #[derive(Clone, Default)]
-pub struct Mandate(Arc<Mutex<Option<Instant>>>);
+pub struct Mandate(Arc<Mutex<Standing>>);
+
+#[derive(Default)]
+struct Standing {
+    valid_until: Option<Instant>,
+    /// Until when our last word with the API server counts as recent.
+    in_contact_until: Option<Instant>,
+    leader: Option<String>,
+    last_extender_call: Option<jiff::Timestamp>,
+}
 
 impl Mandate {
     pub fn is_valid(&self) -> bool {
-        self.0.lock().is_some_and(|until| Instant::now() < until)
+        self.0.lock().valid_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn is_in_contact(&self) -> bool {
+        self.0.lock().in_contact_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// The address of the other process that holds the Lease.
+    pub fn leader(&self) -> Option<String> {
+        self.0.lock().leader.clone()
+    }
+
+    pub fn note_extender_call(&self) {
+        self.0.lock().last_extender_call = Some(jiff::Timestamp::now());
     }
 
     pub fn give_up(&self) {
-        *self.0.lock() = None;
+        self.0.lock().valid_until = None;
     }
 }
 
@@ -35,6 +60,8 @@ pub struct Leadership {
     settings: LeaderElection,
     bind_deadline: Duration,
     identity: String,
+    /// Where the other replicas reach this one.
+    address: Option<String>,
     mandate: Mandate,
     /// As last written by us.
     held: Option<Lease>,
@@ -48,13 +75,15 @@ pub struct Deposed {
 }
 
 impl Leadership {
-    pub fn new(client: Client, config: &Config) -> Self {
+    pub fn new(client: Client, config: &Config, address: Option<String>) -> Self {
+        // An admission policy compares the first part with the name of the pod that writes.
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
         Self {
             api: Api::namespaced(client, &config.namespace),
             settings: config.leader_election.clone(),
             bind_deadline: config.berth.bind_deadline,
             identity: format!("{host}_{}_{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond()),
+            address,
             mandate: Mandate::default(),
             held: None,
         }
@@ -66,19 +95,31 @@ impl Leadership {
 
     /// Waits for the Lease. Returns the time until which Bindings that the last leader allowed may still land.
     pub async fn acquire(&mut self) -> Option<Instant> {
+        let changed = Arc::new(Notify::new());
+        let (namespace, fields) =
+            (self.api.namespace().map(Into::into), format!("metadata.name={}", self.settings.lease_name));
+        let scope = Scope { namespace, labels: None, fields: Some(fields) };
+        let notify = changed.clone();
+        let watching = watch(self.api.clone().into_client(), scope, move |_: Change<Lease>| notify.notify_one());
+        tokio::select! {
+            unsettled_until = self.contend(&changed) => unsettled_until,
+            () = watching => None,
+        }
+    }
+
+    async fn contend(&mut self, changed: &Notify) -> Option<Instant> {
         let mut last_change: Option<(Option<String>, Instant)> = None;
         let mut unsettled_until = None;
         loop {
-            let claim = match self.read().await {
-                Ok(None) => Some(self.new_lease()),
+            let claim = match self.read_or_invent().await {
                 // Our own write, whose answer was lost.
-                Ok(Some(lease)) if holder(&lease) == self.identity => Some(lease),
-                Ok(Some(lease)) if holder(&lease).is_empty() => {
+                Ok(lease) if holder(&lease) == self.identity => Some(lease),
+                Ok(lease) if holder(&lease).is_empty() => {
                     let open = annotation(&lease.metadata, OPEN_BINDINGS).is_some();
                     unsettled_until = open.then(|| Instant::now() + self.bind_deadline);
                     Some(lease)
                 }
-                Ok(Some(lease)) => {
+                Ok(lease) => {
                     if last_change.is_none() {
                         tracing::info!(holder = holder(&lease), "waiting for the Lease");
                     }
@@ -95,22 +136,28 @@ impl Leadership {
             if let Some(lease) = claim {
                 match self.claim(lease).await {
                     Ok(()) => return unsettled_until,
+                    // Another replica was quicker.
+                    Err(error) if is_conflict(&error) => {}
                     Err(error) => self.complain("take", &error),
                 }
             }
-            sleep(self.settings.retry_period.min(Duration::from_millis(500))).await;
+            let _ = timeout(self.settings.retry_period.min(LONGEST_PAUSE), changed.notified()).await;
         }
     }
 
     /// Renews until another process has the Lease. While renewals fail, the mandate lapses by itself.
     pub async fn keep(&mut self) -> Deposed {
+        let mut witnessed = false;
         loop {
+            witnessed = witnessed || self.leave_witness().await;
             sleep(self.settings.retry_period).await;
             let Some(lease) = self.held.clone() else { continue };
             let Err(error) = self.claim(lease).await else { continue };
             self.complain("renew", &error);
-            match self.read().await {
+            match self.read(&self.settings.lease_name).await {
                 Ok(Some(lease)) if holder(&lease) == self.identity => self.held = Some(lease),
+                // Someone deleted it. The others wait that out, so nobody can have led since.
+                Ok(None) if self.mandate.is_valid() => self.held = Some(new_lease(&self.settings.lease_name)),
                 Ok(other) => {
                     self.mandate.give_up();
                     let holder = other.as_ref().map_or("nobody", holder).to_owned();
@@ -126,10 +173,10 @@ impl Leadership {
         self.mandate.give_up();
         let result = async {
             // Read again: a renewal may have been cut off between its write and its answer.
-            let Some(mut lease) = self.read().await?.filter(|lease| holder(lease) == self.identity) else {
-                return Ok(());
-            };
+            let stored = self.read(&self.settings.lease_name).await?;
+            let Some(mut lease) = stored.filter(|lease| holder(lease) == self.identity) else { return Ok(()) };
             lease.spec.get_or_insert_default().holder_identity = None;
+            lease.annotations_mut().remove(ADDRESS);
             if !settled {
                 lease.annotations_mut().insert(OPEN_BINDINGS.into(), "true".into());
             }
@@ -144,7 +191,10 @@ impl Leadership {
         let (sent, now) = (Instant::now(), MicroTime(jiff::Timestamp::now()));
         let before = lease.spec.take().unwrap_or_default();
         let ours = before.holder_identity.as_ref() == Some(&self.identity);
-        lease.annotations_mut().remove(OPEN_BINDINGS);
+        let (annotations, asked) = (lease.annotations_mut(), self.mandate.0.lock().last_extender_call);
+        annotations.retain(|key, _| key != OPEN_BINDINGS && key != ADDRESS);
+        annotations.extend(self.address.clone().map(|address| (ADDRESS.into(), address)));
+        annotations.extend(asked.map(|time| (LAST_EXTENDER_CALL.into(), format!("{time:.0}"))));
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: Some(self.settings.lease_duration.as_secs_f64().ceil() as i32),
@@ -154,12 +204,37 @@ impl Leadership {
             ..LeaseSpec::default()
         });
         self.held = Some(self.write(&lease).await?);
-        *self.mandate.0.lock() = Some(sent + self.settings.renew_deadline);
+        let (mut standing, until) = (self.mandate.0.lock(), Some(sent + self.settings.renew_deadline));
+        (standing.valid_until, standing.in_contact_until, standing.leader) = (until, until, None);
         Ok(())
     }
 
-    async fn read(&self) -> anyhow::Result<Option<Lease>> {
-        Ok(timeout(self.settings.renew_deadline, self.api.get_opt(&self.settings.lease_name)).await??)
+    /// A missing Lease is free only in a cluster where berth has never led. Elsewhere it counts as held.
+    async fn read_or_invent(&self) -> anyhow::Result<Lease> {
+        let name = &self.settings.lease_name;
+        let lease = match self.read(name).await? {
+            Some(lease) => lease,
+            None => {
+                let holder_identity =
+                    self.read(&witness_name(name)).await?.map(|_| "unknown, as it was deleted".into());
+                Lease { spec: Some(LeaseSpec { holder_identity, ..LeaseSpec::default() }), ..new_lease(name) }
+            }
+        };
+        // The address is our own if we are the restart of a process that crashed.
+        let address = annotation(&lease.metadata, ADDRESS).filter(|address| Some(*address) != self.address.as_deref());
+        let mut standing = self.mandate.0.lock();
+        standing.leader = address.map(Into::into);
+        standing.in_contact_until = Some(Instant::now() + self.settings.renew_deadline);
+        Ok(lease)
+    }
+
+    async fn leave_witness(&self) -> bool {
+        let written = self.write(&new_lease(&witness_name(&self.settings.lease_name))).await;
+        written.err().is_none_or(|error| is_conflict(&error))
+    }
+
+    async fn read(&self, name: &str) -> anyhow::Result<Option<Lease>> {
+        Ok(timeout(self.settings.renew_deadline, self.api.get_opt(name)).await??)
     }
 
     /// The resourceVersion in the Lease makes this fail if anyone else has written since.
@@ -174,11 +249,6 @@ impl Leadership {
         Ok(timeout(self.settings.renew_deadline, request).await??)
     }
 
-    fn new_lease(&self) -> Lease {
-        let metadata = ObjectMeta { name: Some(self.settings.lease_name.to_string()), ..ObjectMeta::default() };
-        Lease { metadata, spec: None }
-    }
-
     fn duration_of(&self, lease: &Lease) -> Duration {
         let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
         seconds.map_or(self.settings.lease_duration, Duration::from_secs)
@@ -191,6 +261,14 @@ impl Leadership {
     }
 }
 
+fn new_lease(name: &str) -> Lease {
+    Lease { metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }, spec: None }
+}
+
 fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+fn is_conflict(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
 }

@@ -3,6 +3,7 @@
 mod agenda;
 pub mod catalog;
 pub mod events;
+pub mod fence;
 pub mod jobs;
 pub mod leadership;
 pub mod placement;
@@ -21,7 +22,8 @@ use self::leadership::Mandate;
 use self::watch::{SyncState, Watches};
 use crate::api::config::Config;
 
-/// What each controller's `start(&mut Startup)` is given. Nothing in it runs until this replica leads.
+/// What each controller's `start(&mut Startup)` is given. A server has two: one runs while it leads, and the
+/// other, for the webhooks, all the time.
 pub struct Startup {
     pub client: kube::Client,
     pub config: Arc<Config>,

@@ -131,9 +131,18 @@ pub struct Scope {
 pub fn watch<T: Watchable>(
     client: Client,
     scope: Scope,
+    deliver: impl FnMut(Change<T>) + Send + 'static,
+) -> BoxFuture<'static, ()> {
+    watch_as(client, ApiResource::erase::<T>(&()), scope, deliver)
+}
+
+/// The same, for a view that fits more kinds than its own.
+pub fn watch_as<T: Watchable>(
+    client: Client,
+    resource: ApiResource,
+    scope: Scope,
     mut deliver: impl FnMut(Change<T>) + Send + 'static,
 ) -> BoxFuture<'static, ()> {
-    let resource = ApiResource::erase::<T>(&());
     Box::pin(watch_raw(client, resource, scope, Box::new(move |change| deliver(change.parse()))))
 }
 

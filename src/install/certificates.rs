@@ -1,19 +1,18 @@
 //! The certificate folder: what is in it, and how an empty one is filled.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use jiff::{SignedDuration, Timestamp, tz::TimeZone};
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
-};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::rand::{SecureRandom, SystemRandom};
 use rustls::crypto::CryptoProvider;
+use serde_json::Value;
+
+use super::authority;
 
 pub const CA_CERTIFICATE: &str = "ca.crt";
 pub const SERVER_CERTIFICATE: &str = "tls.crt";
@@ -22,8 +21,10 @@ pub const CLIENT_CERTIFICATE: &str = "client.crt";
 pub const CLIENT_KEY: &str = "client.key";
 pub const GATE_TOKEN: &str = "gate.token";
 
-const VALID_DAYS: i64 = 3650;
 const SHORTEST_TOKEN: usize = 16;
+
+/// The contents of a certificate folder or Secret, by name.
+pub type Files = BTreeMap<String, String>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CertificateError {
@@ -59,37 +60,50 @@ impl CertDir {
         self.0.join(file)
     }
 
-    /// Without the byte order mark and carriage returns that some editors add.
     pub fn read(&self, file: &str) -> Result<String, CertificateError> {
         let path = self.path(file);
         let text = fs::read_to_string(&path).map_err(|cause| CertificateError::Read { path, cause })?;
-        Ok(text.replace(['\u{feff}', '\r'], ""))
+        Ok(tidy(&text))
+    }
+
+    /// What a server needs. The client's pair is optional.
+    pub fn files(&self) -> Result<Files, CertificateError> {
+        let read = |file: &str| Ok((file.to_owned(), self.read(file)?));
+        let optional = [CLIENT_CERTIFICATE, CLIENT_KEY].into_iter().map(read).filter(Result::is_ok);
+        [CA_CERTIFICATE, SERVER_CERTIFICATE, SERVER_KEY].into_iter().map(read).chain(optional).collect()
+    }
+
+    /// Writes these files, in place of any of the same name.
+    pub fn replace(&self, files: &Files) -> Result<(), CertificateError> {
+        self.create()?;
+        files.iter().try_for_each(|(file, contents)| {
+            let _ = fs::remove_file(self.path(file));
+            self.write(file, contents)
+        })
+    }
+
+    fn create(&self) -> Result<(), CertificateError> {
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        created.map_err(|cause| CertificateError::Write { path: self.0.clone(), cause })
     }
 
     /// The secret in the gate's path.
     pub fn gate_token(&self) -> Result<String, CertificateError> {
         let token = self.read(GATE_TOKEN)?.trim().to_owned();
-        let fits_a_path = token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        if fits_a_path && token.len() >= SHORTEST_TOKEN {
-            Ok(token)
-        } else {
-            Err(CertificateError::BadToken(self.path(GATE_TOKEN)))
-        }
+        if is_gate_token(&token) { Ok(token) } else { Err(CertificateError::BadToken(self.path(GATE_TOKEN))) }
     }
 
     /// Fills a missing or empty folder for a server at `host`. Any other keeps its files, and gains a token if it
     /// has certificates but none. The CA's key is never stored, so nothing else can be signed with it.
     pub fn fill(&self, host: &str) -> Result<(), CertificateError> {
         let unusable = |cause| CertificateError::Write { path: self.0.clone(), cause };
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.0).map_err(unusable)?;
+        self.create()?;
         if fs::read_dir(&self.0).map_err(unusable)?.next().is_none() {
-            issue(host)?.iter().try_for_each(|(file, pem)| self.write(file, pem))?;
+            authority::issue_once(host)?.iter().try_for_each(|(file, pem)| self.write(file, pem))?;
         }
         self.read(CA_CERTIFICATE)?;
         if !self.path(GATE_TOKEN).exists() {
-            let mut secret = [0; 32];
-            SystemRandom::new().fill(&mut secret).map_err(|_| CertificateError::Generate("no randomness".into()))?;
-            self.write(GATE_TOKEN, &BASE64_URL_SAFE_NO_PAD.encode(secret))?;
+            self.write(GATE_TOKEN, &new_gate_token()?)?;
         }
         Ok(())
     }
@@ -110,40 +124,27 @@ pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-fn issue(host: &str) -> Result<[(&'static str, String); 5], rcgen::Error> {
-    let mut authority = parameters("berth CA", &[])?;
-    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let sign = |name, hosts: &[&str], purpose| -> Result<_, rcgen::Error> {
-        let (mut leaf, key) = (parameters(name, hosts)?, KeyPair::generate()?);
-        leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        leaf.extended_key_usages = vec![purpose];
-        leaf.use_authority_key_identifier_extension = true;
-        Ok((leaf.signed_by(&key, &authority)?.pem(), key.serialize_pem()))
-    };
-    let (server, server_key) = sign("berth", &[host], ExtendedKeyUsagePurpose::ServerAuth)?;
-    let (client, client_key) = sign("kube-scheduler", &[], ExtendedKeyUsagePurpose::ClientAuth)?;
-    Ok([
-        (SERVER_CERTIFICATE, server),
-        (SERVER_KEY, server_key),
-        (CLIENT_CERTIFICATE, client),
-        (CLIENT_KEY, client_key),
-        (CA_CERTIFICATE, authority.pem()),
-    ])
+/// A secret for the gate's path.
+pub fn new_gate_token() -> Result<String, CertificateError> {
+    let mut secret = [0; 32];
+    SystemRandom::new().fill(&mut secret).map_err(|_| CertificateError::Generate("no randomness".into()))?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(secret))
 }
 
-fn parameters(common_name: &str, hosts: &[&str]) -> Result<CertificateParams, rcgen::Error> {
-    let day = |offset: i64| {
-        let date = (Timestamp::now() + SignedDuration::from_hours(24 * offset)).to_zoned(TimeZone::UTC);
-        rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)
-    };
-    let mut parameters = CertificateParams::new(hosts.iter().map(|host| host.to_string()).collect::<Vec<_>>())?;
-    parameters.distinguished_name = DistinguishedName::new();
-    parameters.distinguished_name.push(DnType::CommonName, common_name);
-    // From yesterday, for clocks that are behind.
-    (parameters.not_before, parameters.not_after) = (day(-1), day(VALID_DAYS));
-    Ok(parameters)
+pub fn is_gate_token(text: &str) -> bool {
+    text.len() >= SHORTEST_TOKEN && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+/// The entries of a Secret that are text.
+pub fn files_in(secret: &Value) -> Files {
+    let decode = |value: &Value| String::from_utf8(BASE64_STANDARD.decode(value.as_str()?).ok()?).ok();
+    let entries = secret["data"].as_object().into_iter().flatten();
+    entries.filter_map(|(name, value)| Some((name.clone(), tidy(&decode(value)?)))).collect()
+}
+
+/// Without the byte order mark and carriage returns that some editors add.
+fn tidy(text: &str) -> String {
+    text.replace(['\u{feff}', '\r'], "")
 }
 
 #[cfg(test)]

@@ -1,22 +1,50 @@
-//! What a cluster needs in order to use berth: manifests and certificates.
+//! What a cluster needs in order to use berth: manifests and certificates, and the commands that manage an install.
 
+pub mod authority;
+pub mod bundles;
 pub mod certificates;
 pub mod crds;
+pub mod keys;
 pub mod kueue_webhooks;
+pub mod layout;
+pub mod names;
 mod placement_webhooks;
+mod policies;
+pub mod remote;
 pub mod scheduler;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use self::names::{APP_LABEL, CONVERSION_SERVICE, PORT, SERVER};
 use crate::api::config::Config;
+
+/// Which kube-scheduler asks berth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Wiring {
+    /// One that berth deploys, for queued pods and those that a kubelet may pin
+    OwnScheduler,
+    /// The cluster's, which you configure, for all pods
+    ClusterScheduler,
+}
+
+/// Who fills the Secrets with certificates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Issuer {
+    /// berth, which also renews them
+    SelfManaged,
+    /// cert-manager
+    CertManager,
+    /// You, from your own CA
+    OwnCa,
+}
 
 /// How the API server reaches berth.
 #[derive(Clone, Debug)]
 pub enum Endpoint {
     /// Outside the cluster. `url` has no trailing slash, and `ca` is PEM.
     Url { url: String, ca: String },
-    /// Through the Service `berth`. Whoever issues the certificate fills in `caBundle`.
+    /// Through its Services. The leader fills in `caBundle`.
     Service { namespace: String },
 }
 
@@ -25,23 +53,61 @@ impl Endpoint {
     pub fn client_config(&self, path: &str) -> Value {
         match self {
             Self::Url { url, ca } => json!({"url": format!("{url}{path}"), "caBundle": BASE64_STANDARD.encode(ca)}),
-            Self::Service { namespace } => json!({"service": {"namespace": namespace, "name": "berth", "path": path}}),
+            Self::Service { namespace } => {
+                let name = if path == "/convert" { CONVERSION_SERVICE } else { SERVER };
+                json!({"service": {"namespace": namespace, "name": name, "port": PORT, "path": path}})
+            }
         }
     }
 }
 
-/// The namespace, the CRDs and the webhook configurations, in the order in which to apply them.
+/// For a berth outside the cluster: the namespace, the CRDs and the webhook configurations, in the order in which to
+/// apply them.
 pub fn manifests(endpoint: &Endpoint, config: &Config, gate_token: &str) -> Vec<Value> {
     let mut objects = vec![json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": config.namespace}})];
-    objects.extend(crds::crds(endpoint, config));
-    if config.berth.queueing {
-        objects.extend(kueue_webhooks::kueue_webhooks(endpoint, config));
-    }
-    objects.extend(placement_webhooks::placement_webhooks(endpoint, config, gate_token));
+    objects.extend(crds::crds(endpoint, config).into_iter().map(labelled));
+    objects.extend(admission(endpoint, config, Wiring::ClusterScheduler, gate_token).into_iter().flatten());
     objects
+}
+
+/// The admission objects that follow from a configuration: those of placement, and those of queueing.
+pub fn admission(endpoint: &Endpoint, config: &Config, wiring: Wiring, gate_token: &str) -> [Vec<Value>; 2] {
+    let placement = placement_webhooks::placement_webhooks(endpoint, config, wiring, gate_token);
+    let mut queueing = Vec::new();
+    if config.berth.queueing {
+        queueing = kueue_webhooks::kueue_webhooks(endpoint, config);
+        if let Endpoint::Service { .. } = endpoint {
+            queueing.extend(policies::leader_only(config));
+        }
+    }
+    [placement, queueing].map(|objects| objects.into_iter().map(labelled).collect())
+}
+
+fn labelled(mut object: Value) -> Value {
+    object["metadata"]["labels"][APP_LABEL] = SERVER.into();
+    object
 }
 
 /// One YAML document per object.
 pub fn to_yaml(objects: &[Value]) -> Result<String, serde_saphyr::SerializeError> {
     serde_saphyr::to_string_multiple(objects)
+}
+
+/// A string's content. Anything else gives an empty one.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A list's items. Anything else has none.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Such as `Job team/train`.
+pub fn describe(object: &Value) -> String {
+    let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
+    match text(&metadata["namespace"]) {
+        "" => format!("{kind} {}", text(&metadata["name"])),
+        namespace => format!("{kind} {namespace}/{}", text(&metadata["name"])),
+    }
 }

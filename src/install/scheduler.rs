@@ -2,13 +2,37 @@
 
 use serde_json::{Value, json};
 
-use super::certificates::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertDir};
+use super::certificates::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertDir, SERVER_CERTIFICATE, SERVER_KEY};
+use super::names::{PORT, SCHEDULER, SCHEDULER_NAME, SERVER, host};
 
 /// An aligned fit outweighs the scheduler's liking for empty nodes; a tight one yields to a preferred affinity.
 const EXTENDER_WEIGHT: u32 = 3;
 
-pub fn scheduler_configuration(url: &str, certs: &CertDir) -> Value {
-    let path = |file| certs.path(file).to_string_lossy().into_owned();
+/// For the cluster's scheduler. `server_name` is the name in berth's certificate, if the URL has another.
+pub fn scheduler_configuration(url: &str, certs: &CertDir, server_name: Option<&str>) -> Value {
+    let [ca, certificate, key] =
+        [CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY].map(|file| certs.path(file).to_string_lossy().into_owned());
+    let mut tls = json!({"caFile": ca, "certFile": certificate, "keyFile": key});
+    if let Some(name) = server_name {
+        tls["serverName"] = name.into();
+    }
+    // The gate keeps the promise, so exempt pods can be scheduled while berth is down.
+    configuration(url, tls, true.into())
+}
+
+/// For berth's own scheduler, which has its client Secret in `folder`.
+pub(super) fn own_configuration(namespace: &str, folder: &str, ignorable: Value) -> Value {
+    let [ca, certificate, key] =
+        [CA_CERTIFICATE, SERVER_CERTIFICATE, SERVER_KEY].map(|file| format!("{folder}/{file}"));
+    let tls = json!({"caFile": ca, "certFile": certificate, "keyFile": key});
+    let mut configuration = configuration(&format!("https://{}:{PORT}", host(SERVER, namespace)), tls, ignorable);
+    configuration["profiles"] = json!([{"schedulerName": SCHEDULER_NAME}]);
+    configuration["leaderElection"] = json!({"resourceNamespace": namespace, "resourceName": SCHEDULER});
+    configuration["clientConnection"] = json!({"qps": 300, "burst": 500});
+    configuration
+}
+
+fn configuration(url: &str, tls: Value, ignorable: Value) -> Value {
     json!({
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -20,14 +44,9 @@ pub fn scheduler_configuration(url: &str, certs: &CertDir) -> Value {
             "prioritizeVerb": "prioritize",
             "weight": EXTENDER_WEIGHT,
             "nodeCacheCapable": true,
-            // The gate keeps the promise, so exempt pods can be scheduled while berth is down.
-            "ignorable": true,
+            "ignorable": ignorable,
             "enableHTTPS": true,
-            "tlsConfig": {
-                "caFile": path(CA_CERTIFICATE),
-                "certFile": path(CLIENT_CERTIFICATE),
-                "keyFile": path(CLIENT_KEY),
-            },
+            "tlsConfig": tls,
         }],
     })
 }

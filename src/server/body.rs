@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::{FromRequest, Request};
-use axum::http::{StatusCode, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use axum::http::{HeaderMap, StatusCode, header};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 
 /// An AdmissionReview carries two objects of up to 3 MiB each.
 pub const REVIEW_LIMIT: usize = 8 << 20;
@@ -15,6 +16,11 @@ pub const LIST_LIMIT: usize = 128 << 20;
 /// Real objects stay under 30 levels; `managedFields` and the review around them add a few.
 const MAX_DEPTH: usize = 100;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Only bodies above this size count against `LARGE_BODIES`, so large ones cannot crowd out the usual ones.
+const SMALL_BODY: usize = 256 << 10;
+/// Bytes of large bodies that may be arriving at once.
+static LARGE_BODIES: Semaphore = Semaphore::const_new(4 * LIST_LIMIT);
 
 pub type Refusal = (StatusCode, String);
 
@@ -25,7 +31,8 @@ impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for JsonBo
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
-        let bytes = read(request, LIMIT).await?;
+        let (head, body) = request.into_parts();
+        let bytes = read(&head.headers, body, LIMIT).await?;
         let text = str::from_utf8(&bytes).map_err(|error| bad_request(format!("the body is not UTF-8: {error}")))?;
         parse(text).map(Self).map_err(|error| bad_request(format!("cannot read the body: {error}")))
     }
@@ -44,18 +51,34 @@ fn bad_request(message: String) -> Refusal {
     (StatusCode::BAD_REQUEST, message)
 }
 
-async fn read(request: Request, limit: usize) -> Result<Bytes, Refusal> {
-    let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", limit >> 20));
-    let declared = request.headers().get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
-    if declared.is_some_and(|length: u64| length > limit as u64) {
-        return Err(too_large());
+fn too_large(limit: usize) -> Refusal {
+    (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", limit >> 20))
+}
+
+async fn collect(mut body: Body, limit: usize, room: &Semaphore) -> Result<Bytes, Refusal> {
+    let (mut bytes, mut taken) = (Vec::new(), Vec::new());
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| bad_request(format!("the body was cut short: {error}")))?;
+        let Some(data) = frame.data_ref() else { continue };
+        if bytes.len() + data.len() > limit {
+            return Err(too_large(limit));
+        }
+        if bytes.len() + data.len() > SMALL_BODY {
+            let busy = |_| (StatusCode::TOO_MANY_REQUESTS, "too many large bodies are arriving; try again".into());
+            taken.push(room.try_acquire_many(data.len() as u32).map_err(busy)?);
+        }
+        bytes.extend_from_slice(data);
     }
-    let bytes = match tokio::time::timeout(READ_TIMEOUT, Limited::new(request.into_body(), limit).collect()).await {
-        Ok(Ok(collected)) => collected.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-        Ok(Err(error)) => return Err(bad_request(format!("the body was cut short: {error}"))),
-        Err(_) => return Err((StatusCode::REQUEST_TIMEOUT, format!("the body took over {READ_TIMEOUT:?} to arrive"))),
-    };
+    Ok(bytes.into())
+}
+
+pub(super) async fn read(headers: &HeaderMap, body: Body, limit: usize) -> Result<Bytes, Refusal> {
+    let declared = headers.get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
+    if declared.is_some_and(|length: u64| length > limit as u64) {
+        return Err(too_large(limit));
+    }
+    let slow = |_| (StatusCode::REQUEST_TIMEOUT, format!("the body took over {READ_TIMEOUT:?} to arrive"));
+    let bytes = tokio::time::timeout(READ_TIMEOUT, collect(body, limit, &LARGE_BODIES)).await.map_err(slow)??;
     if nests_too_deeply(&bytes) {
         return Err(bad_request(format!("the body nests deeper than {MAX_DEPTH} levels")));
     }
@@ -81,6 +104,33 @@ fn nests_too_deeply(json: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
+        let room = Semaphore::new(2 * SMALL_BODY);
+        let status =
+            async |size| collect(vec![b' '; size].into(), 4 * SMALL_BODY, &room).await.err().map(|it| it.0.as_u16());
+        assert_eq!(status(2 * SMALL_BODY).await, None);
+        let _arriving = room.try_acquire_many(2 * SMALL_BODY as u32).unwrap();
+        assert_eq!(status(SMALL_BODY).await, None);
+        assert_eq!(status(SMALL_BODY + 1).await, Some(429));
+        assert_eq!(status(4 * SMALL_BODY + 1).await, Some(413));
+    }
+
+    #[test]
+    fn the_depth_is_that_of_the_parsed_value_whatever_its_strings_hold() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..300 {
+            let depth = rng.usize(MAX_DEPTH - 3..MAX_DEPTH + 4);
+            let mut noise =
+                || (0..rng.usize(..6)).filter_map(|_| rng.choice(['"', '\\', '[', '{', '}', 'é'])).collect::<String>();
+            let value = (0..depth).fold(serde_json::Value::Null, |inner, level| match level % 2 {
+                0 => serde_json::json!([noise(), inner]),
+                _ => serde_json::json!({noise(): inner}),
+            });
+            assert_eq!(nests_too_deeply(value.to_string().as_bytes()), depth > MAX_DEPTH, "{value}");
+        }
+    }
 
     #[test]
     fn brackets_count_only_outside_strings() {

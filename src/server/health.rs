@@ -1,20 +1,57 @@
 //! Liveness, readiness and metrics.
 
+use std::fmt;
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
-use axum::routing::get;
+use axum::middleware::map_request_with_state;
+use axum::routing::{get, post};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::controller::Readiness;
+use super::access::{Reviewer, require_reader};
+use super::body::JsonBody;
+use super::forward::Forwarder;
+use super::review::Review;
+use super::trust::Trust;
+use crate::controller::leadership::Mandate;
+use crate::controller::watch::SyncState;
+use crate::install::names::{PROBE_ANSWER, PROBE_PATH};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub fn routes(readiness: Readiness, metrics: Registry) -> Router {
+/// What the process's health depends on.
+#[derive(Clone)]
+pub struct Vitals {
+    pub trust: Trust,
+    pub mandate: Mandate,
+    pub forwarder: Forwarder,
+    /// Of the watches that every replica has.
+    pub watches: SyncState,
+}
+
+impl Vitals {
+    async fn check(&self) -> Result<(), &'static str> {
+        match (self.trust.is_established(), self.watches.is_synced()) {
+            (false, _) => Err("the webhook configurations do not trust berth's certificate yet"),
+            (true, false) => Err("berth is still reading the cluster"),
+            (true, true) => self.forwarder.check().await,
+        }
+    }
+}
+
+pub fn routes(vitals: Vitals, client: kube::Client, mut metrics: Registry) -> Router {
+    metrics.register_collector(Box::new(vitals.clone()));
     let metrics = Arc::new(metrics);
-    let ready = async move || match readiness.check() {
+    // A refusal shows the caller that the leader was reached, which an allowed request cannot.
+    let probe =
+        post(async |JsonBody(Review { request }): JsonBody<Review>| request.deny(PROBE_ANSWER)).get(async || "ok");
+    let probe = vitals.forwarder.wrap(Router::new().route(PROBE_PATH, probe));
+    let ready = async move || match vitals.check().await {
         Ok(()) => (StatusCode::OK, "ok"),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
     };
@@ -23,5 +60,45 @@ pub fn routes(readiness: Readiness, metrics: Registry) -> Router {
         encode(&mut text, &metrics).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
         Ok::<_, StatusCode>(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
     };
-    Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready)).route("/metrics", get(scrape))
+    let scrape = get(scrape).route_layer(map_request_with_state(Reviewer::new(client), require_reader));
+    probe.route("/healthz", get(async || "ok")).route("/readyz", get(ready)).route("/metrics", scrape)
+}
+
+impl fmt::Debug for Vitals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Vitals")
+    }
+}
+
+impl Collector for Vitals {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let mut gauge = |name, help, samples: Vec<(Vec<(&str, String)>, i64)>| {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            samples.iter().try_for_each(|(labels, value)| family.encode_family(labels)?.encode_gauge(value))
+        };
+        let build = vec![
+            ("git_version", format!("v{}", env!("CARGO_PKG_VERSION"))),
+            ("compiler", "rustc".into()),
+            ("platform", format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH)),
+        ];
+        gauge("kueue_build_info", "Always 1. The labels give berth's version.", vec![(build, 1)])?;
+        gauge(
+            "berth_leader",
+            "Whether this replica holds the Lease.",
+            vec![(Vec::new(), self.mandate.is_valid().into())],
+        )?;
+        let expiry = self.trust.expiry().map(|time| (Vec::new(), time.as_second()));
+        gauge(
+            "berth_certificate_expiry_timestamp_seconds",
+            "When the serving certificate ends.",
+            expiry.into_iter().collect(),
+        )?;
+        let callers =
+            self.trust.callers().into_iter().map(|(name, accepts)| (vec![("object", name)], (!accepts).into()));
+        gauge(
+            "berth_certificate_untrusted",
+            "Whether this object's caBundle rejects berth's certificate.",
+            callers.collect(),
+        )
+    }
 }

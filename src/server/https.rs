@@ -1,105 +1,212 @@
-//! The TLS listener.
+//! The TLS listener, and its limits on connections.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
 use axum::Router;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::install::certificates::{CA_CERTIFICATE, CertDir, SERVER_CERTIFICATE, SERVER_KEY, crypto};
+use super::trust::Trust;
+use crate::install::keys::Certificate;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than the 90 s after which Go's clients drop an idle connection, so that they never race with us.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+const STREAMS_PER_CONNECTION: u32 = 250;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    connections: usize,
+    per_address: usize,
+    handshake: Duration,
+    /// From the start of one request to that of the next. It also ends clients that send or read slowly.
+    idle: Duration,
+}
+
+impl Limits {
+    /// An API server has at most 600 requests under way by default, and Go's clients drop an idle connection after
+    /// 90 s, so they never race with us.
+    pub const USUAL: Self = Self {
+        connections: 4096,
+        per_address: 1024,
+        handshake: Duration::from_secs(10),
+        idle: Duration::from_secs(120),
+    };
+}
 
 /// On each request of a client that showed a certificate signed by `ca.crt`.
 #[derive(Clone, Copy)]
 pub struct TrustedClient;
 
-pub fn acceptor(certs: &CertDir) -> Result<TlsAcceptor> {
-    let named = |file| certs.path(file).display().to_string();
-    let certificates = |file| -> Result<Vec<_>> {
-        let pem = certs.read(file)?;
-        let found: Vec<_> =
-            CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().context(named(file))?;
-        ensure!(!found.is_empty(), "{} holds no PEM certificate", named(file));
-        Ok(found)
-    };
-    let mut roots = RootCertStore::empty();
-    for authority in certificates(CA_CERTIFICATE)? {
-        roots.add(authority).context(named(CA_CERTIFICATE))?;
-    }
-    let key = PrivateKeyDer::from_pem_slice(certs.read(SERVER_KEY)?.as_bytes())
-        .with_context(|| format!("{} holds no PEM private key", named(SERVER_KEY)))?;
-    // The API server shows no certificate, so routes decide whether they need one.
-    let clients =
-        WebPkiClientVerifier::builder_with_provider(Arc::new(roots), crypto()).allow_unauthenticated().build()?;
-    let mut config = ServerConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(clients)
-        .with_single_cert(certificates(SERVER_CERTIFICATE)?, key)
-        .with_context(|| format!("{} and {} are not a usable pair", named(SERVER_CERTIFICATE), named(SERVER_KEY)))?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
-}
+/// On each request of a client that showed any certificate. Nobody has vouched for it yet.
+#[derive(Clone)]
+pub struct ShownCertificate(pub Arc<[Certificate]>);
 
-/// Serves until `stop`, then lets the requests under way finish.
-pub async fn serve(listener: TcpListener, tls: TlsAcceptor, routes: Router, stop: CancellationToken) {
-    let connections = GracefulShutdown::new();
-    while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, peer)) => {
-                let connection = serve_connection(stream, tls.clone(), routes.clone(), connections.watcher());
-                tokio::spawn(async move {
-                    if let Err(error) = connection.await {
-                        tracing::debug!(%peer, %error, "connection failed");
-                    }
-                });
-            }
-            Err(error) => {
-                // Mostly a lack of file descriptors, which passes.
-                tracing::warn!(%error, "cannot accept a connection");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
-    drop(listener);
-    if timeout(DRAIN_TIMEOUT, connections.shutdown()).await.is_err() {
-        tracing::warn!("closed connections that were still in use");
-    }
-}
-
-async fn serve_connection(
-    stream: TcpStream,
+pub struct Server {
     tls: TlsAcceptor,
+    trust: Trust,
     routes: Router,
-    watcher: Watcher,
-) -> Result<(), axum::BoxError> {
-    stream.set_nodelay(true)?;
-    let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
-    let trusted = stream.get_ref().1.peer_certificates().is_some();
-    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        if trusted {
-            request.extensions_mut().insert(TrustedClient);
+    limits: Limits,
+    /// In all, and by address.
+    open: Mutex<(usize, BTreeMap<IpAddr, usize>)>,
+}
+
+/// Counts a connection until it is dropped.
+struct Seat(Arc<Server>, IpAddr);
+
+impl Server {
+    pub fn new(trust: Trust, routes: Router, limits: Limits) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self { tls: trust.acceptor()?, trust, routes, limits, open: Mutex::default() }))
+    }
+
+    /// Serves until `stop`, then lets the requests under way finish.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
+        let connections = GracefulShutdown::new();
+        while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
+            match accepted {
+                Ok((stream, peer)) => {
+                    let Some(seat) = self.seat(peer.ip()) else {
+                        tracing::debug!(%peer, "too many connections; closed one");
+                        continue;
+                    };
+                    let watcher = connections.watcher();
+                    tokio::spawn(async move {
+                        if let Err(error) = seat.0.serve_connection(stream, watcher).await {
+                            tracing::debug!(%peer, %error, "connection failed");
+                        }
+                        drop(seat);
+                    });
+                }
+                Err(error) => {
+                    // Mostly a lack of file descriptors, which passes.
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                }
+            }
         }
-        routes.clone().oneshot(request)
-    });
-    let mut http = Builder::new(TokioExecutor::new());
-    http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-    http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE_TIMEOUT);
-    watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await
+        drop(listener);
+        if timeout(DRAIN_TIMEOUT, connections.shutdown()).await.is_err() {
+            tracing::warn!("closed connections that were still in use");
+        }
+    }
+
+    fn seat(self: &Arc<Self>, address: IpAddr) -> Option<Seat> {
+        let (total, by_address) = &mut *self.open.lock();
+        if *total >= self.limits.connections || by_address.get(&address) >= Some(&self.limits.per_address) {
+            return None;
+        }
+        *total += 1;
+        *by_address.entry(address).or_default() += 1;
+        Some(Seat(self.clone(), address))
+    }
+
+    async fn serve_connection(&self, stream: TcpStream, watcher: Watcher) -> Result<(), axum::BoxError> {
+        stream.set_nodelay(true)?;
+        let stream = timeout(self.limits.handshake, self.tls.accept(stream)).await??;
+        let shown = stream.get_ref().1.peer_certificates().map(|chain| ShownCertificate(chain.into()));
+        let (trust, routes, trusted) = (self.trust.clone(), self.routes.clone(), AtomicBool::new(false));
+        let active = Arc::new(Notify::new());
+        let activity = active.clone();
+        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            activity.notify_one();
+            if let Some(shown) = &shown {
+                // A refusal is not remembered: the client may have heard of a new authority before we did.
+                if trusted.load(Ordering::Relaxed) || trust.vouches_for(&shown.0) {
+                    trusted.store(true, Ordering::Relaxed);
+                    request.extensions_mut().insert(TrustedClient);
+                }
+                request.extensions_mut().insert(shown.clone());
+            }
+            routes.clone().oneshot(request)
+        });
+        let mut http = Builder::new(TokioExecutor::new());
+        http.http2().max_concurrent_streams(STREAMS_PER_CONNECTION);
+        tokio::select! {
+            outcome = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => outcome,
+            () = async { while timeout(self.limits.idle, active.notified()).await.is_ok() {} } => Ok(()),
+        }
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let (total, by_address) = &mut *self.0.open.lock();
+        *total -= 1;
+        let left = by_address.remove(&self.1).unwrap_or(1) - 1;
+        by_address.extend((left > 0).then_some((self.1, left)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpSocket;
+    use tokio_rustls::TlsConnector;
+    use tokio_rustls::client::TlsStream;
+
+    use super::*;
+    use crate::install::certificates::{CA_CERTIFICATE, CertDir, crypto};
+    use crate::install::keys::{certificates, roots};
+    use crate::server::trust::{Keeper, Source};
+
+    async fn start(limits: Limits) -> (SocketAddr, TlsConnector) {
+        let folder = tempfile::tempdir().unwrap();
+        let certs = CertDir::new(folder.path());
+        certs.fill("localhost").unwrap();
+        let client =
+            rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().unwrap();
+        let client = client.with_root_certificates(roots(&certificates(&certs.read(CA_CERTIFICATE).unwrap())));
+        let trust = Keeper::new(Source::Folder(certs), Arc::default()).unwrap().trust();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(Server::new(trust, Router::new(), limits).unwrap().serve(listener, CancellationToken::new()));
+        (address, Arc::new(client.with_no_client_auth()).into())
+    }
+
+    async fn connect((server, tls): &(SocketAddr, TlsConnector), from: u8) -> std::io::Result<TlsStream<TcpStream>> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind(([127, 0, 0, from], 0).into())?;
+        tls.connect("localhost".try_into().unwrap(), socket.connect(*server).await?).await
+    }
+
+    #[tokio::test]
+    async fn one_address_cannot_take_every_connection() {
+        let server = start(Limits { connections: 3, per_address: 2, ..Limits::USUAL }).await;
+        let mut held = Vec::new();
+        for from in [1, 1, 1, 2, 3] {
+            held.push(connect(&server, from).await.ok());
+        }
+        assert_eq!(held.iter().map(Option::is_some).collect::<Vec<_>>(), [true, true, false, true, false]);
+        held.clear();
+        let again = async { while connect(&server, 1).await.is_err() {} };
+        timeout(Duration::from_secs(60), again).await.expect("closed connections must free their seats");
+    }
+
+    #[tokio::test]
+    async fn a_client_that_stalls_at_any_stage_is_closed() {
+        let short = Duration::from_millis(100);
+        let patience = Limits::USUAL.handshake / 2;
+        let mut silent = TcpStream::connect(start(Limits { handshake: short, ..Limits::USUAL }).await.0).await.unwrap();
+        assert!(timeout(patience, silent.read_to_end(&mut Vec::new())).await.is_ok());
+
+        let server = start(Limits { idle: short, ..Limits::USUAL }).await;
+        for sent in ["", "PRI * HTTP/2.0", "POST / HTTP/1.1\r\nhost: be", "GET / HTTP/1.1\r\nhost: berth\r\n\r\n"] {
+            let mut stream = connect(&server, 1).await.unwrap();
+            stream.write_all(sent.as_bytes()).await.unwrap();
+            assert!(timeout(patience, stream.read_to_end(&mut Vec::new())).await.is_ok(), "{sent:?}");
+        }
+    }
 }

@@ -6,11 +6,10 @@ use super::read::take;
 use crate::api::validate::Problems;
 
 const ONE_PORT: &str = "berth serves everything on the address given by --listen";
-const NO_VISIBILITY_API: &str = "berth has no visibility API; each waiting Workload's status says why it waits";
 
 /// Settings about how Kueue's own process runs: the path, the keys it may have, and why it is moot.
 const MOOT: &[(&str, &[&str], &str)] = &[
-    ("webhook", &["port", "host", "certDir"], "berth takes its address from --listen and its keys from --cert-dir"),
+    ("webhook", &["port", "host", "certDir"], "berth takes its address and its keys from flags"),
     ("health", &["healthProbeBindAddress", "readinessEndpointName", "livenessEndpointName"], ONE_PORT),
     ("metrics.bindAddress", &[], ONE_PORT),
     ("pprofBindAddress", &[], "berth has no Go profiler"),
@@ -21,13 +20,13 @@ const MOOT: &[(&str, &[&str], &str)] = &[
     (
         "internalCertManagement",
         &["enable", "webhookServiceName", "webhookSecretName"],
-        "berth reads its certificate from --cert-dir",
+        "--certificates or --cert-dir says where the certificates come from",
     ),
-    ("visibilityServer", &["bindAddress", "bindPort"], NO_VISIBILITY_API),
+    ("visibilityServer", &["bindAddress", "bindPort"], ONE_PORT),
 ];
 
 const MOOT_IN_V1BETA1: &[(&str, &[&str], &str)] =
-    &[("queueVisibility", &["clusterQueues", "updateIntervalSeconds"], NO_VISIBILITY_API)];
+    &[("queueVisibility", &["clusterQueues", "updateIntervalSeconds"], "the visibility API lists pending Workloads")];
 
 /// Settings that would change behaviour in a way berth cannot follow. Empty ones are let through.
 const REFUSED: &[(&str, &str)] = &[
@@ -59,6 +58,7 @@ const GATES_ON: &[&str] = &[
     "PropagateBatchJobLabelsToWorkload",
     "QuotaCheckStrategy",
     "ReclaimablePods",
+    "VisibilityOnDemand",
 ];
 
 /// Prefixes of Kueue's gates for behaviour that berth never has.
@@ -70,7 +70,6 @@ const GATES_OFF: &[&str] = &[
     "MultiKueue",
     "TAS",
     "TopologyAwareScheduling",
-    "VisibilityOnDemand",
 ];
 
 /// Removes these settings from `file`, and returns the notices.

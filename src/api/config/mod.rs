@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
 pub use self::duration::parse_duration;
-pub use self::read::ConfigError;
+pub use self::read::{ConfigError, only_document, read_document};
 use super::quantity::ResourceList;
 use super::{DEFAULT_NAMESPACE, Name};
 
@@ -93,6 +93,13 @@ pub struct BerthSettings {
     /// How long after the gate's answer the API server may still commit a Binding.
     #[serde(rename = "bindDeadlineSeconds", deserialize_with = "duration::seconds")]
     pub bind_deadline: Duration,
+}
+
+impl BerthSettings {
+    /// Whether pods go ahead unchecked while berth is down.
+    pub fn fails_open(&self) -> bool {
+        self.gate_fail_open || self.shadow
+    }
 }
 
 impl Default for BerthSettings {

@@ -31,7 +31,7 @@ pub enum ConfigError {
     Encoding,
     #[error("it is not valid YAML: {0}")]
     Syntax(String),
-    #[error("it holds {0} YAML documents; keep exactly one, of kind Configuration")]
+    #[error("it holds {0} YAML documents; keep exactly one")]
     Documents(usize),
     #[error("{0}")]
     Invalid(Problems),
@@ -40,16 +40,15 @@ pub enum ConfigError {
 impl Config {
     /// Reads a file in either API version. The error does not name the file.
     pub fn load(path: &Path) -> Result<(Self, Vec<String>), ConfigError> {
-        let mut bytes = Vec::new();
-        if std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
-            return Err(ConfigError::TooLarge);
-        }
-        Self::parse(&decode(bytes).ok_or(ConfigError::Encoding)?)
+        Self::from_document(read_document(path)?)
     }
 
     /// The settings, and a notice for each one that is accepted but has no effect on berth.
     pub fn parse(text: &str) -> Result<(Self, Vec<String>), ConfigError> {
-        let mut file = only_document(text.trim_start_matches('\u{feff}'))?;
+        Self::from_document(only_document(text)?)
+    }
+
+    pub fn from_document(mut file: Value) -> Result<(Self, Vec<String>), ConfigError> {
         drop_nulls(&mut file);
         let mut problems = Problems::default();
         let v1beta1 = take_header(&mut file, &mut problems);
@@ -164,6 +163,15 @@ impl Config {
     }
 }
 
+/// The one YAML or JSON document in a file.
+pub fn read_document(path: &Path) -> Result<Value, ConfigError> {
+    let mut bytes = Vec::new();
+    if std::fs::File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
+        return Err(ConfigError::TooLarge);
+    }
+    only_document(&decode(bytes).ok_or(ConfigError::Encoding)?)
+}
+
 /// Windows tools save text as UTF-16 with a byte order mark.
 fn decode(bytes: Vec<u8>) -> Option<String> {
     let unit: fn([u8; 2]) -> u16 = match bytes[..] {
@@ -175,7 +183,8 @@ fn decode(bytes: Vec<u8>) -> Option<String> {
     char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }
 
-fn only_document(text: &str) -> Result<Value, ConfigError> {
+pub fn only_document(text: &str) -> Result<Value, ConfigError> {
+    let text = text.trim_start_matches('\u{feff}');
     let mut documents: Vec<Value> =
         serde_saphyr::from_multiple(text).map_err(|error| ConfigError::Syntax(error.to_string()))?;
     documents.retain(|document| !document.is_null());

@@ -4,6 +4,7 @@ mod announce;
 mod feeds;
 mod metrics;
 mod patch;
+mod pending;
 mod publish;
 mod workloads;
 
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use self::metrics::Metrics;
+pub use self::pending::Pending;
 use self::publish::Publisher;
 use self::workloads::Writer;
 use super::Startup;
@@ -44,7 +46,7 @@ struct State {
     unsynced: usize,
 }
 
-pub fn start(startup: &mut Startup) {
+pub fn start(startup: &mut Startup) -> Pending {
     let (updates, receiver) = mpsc::unbounded_channel();
     let state = Arc::new(Mutex::new(State {
         unsynced: feeds::subscribe(&mut startup.watches, &updates),
@@ -55,7 +57,8 @@ pub fn start(startup: &mut Startup) {
         events: startup.events.clone(),
     }));
     startup.metrics.register_collector(Box::new(metrics::Scrape(state.clone())));
-    startup.spawn(run(state, receiver));
+    startup.spawn(run(state.clone(), receiver));
+    Pending::new(state, &mut startup.watches)
 }
 
 async fn run(state: Arc<Mutex<State>>, mut receiver: mpsc::UnboundedReceiver<Update>) {

@@ -170,22 +170,3 @@ fn inherit(node: &mut Map<String, Value>, from: Value) {
         from.into_iter().for_each(|(key, value)| _ = node.entry(key).or_insert(value));
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_shipped_crds_are_current() {
-        let endpoint = Endpoint::Service { namespace: crate::api::DEFAULT_NAMESPACE.into() };
-        let documents =
-            crds(&endpoint, &Config::default()).into_iter().map(|crd| serde_saphyr::to_string(&crd).unwrap());
-        let header = "# Generated from the Rust types. To refresh: BERTH_BLESS=1 cargo test --lib shipped\n";
-        let expected = format!("{header}{}", documents.collect::<Vec<_>>().join("---\n"));
-        let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("deploy/crds.yaml");
-        if std::env::var_os("BERTH_BLESS").is_some() {
-            std::fs::write(&path, &expected).unwrap();
-        }
-        assert!(std::fs::read_to_string(path).unwrap() == expected, "deploy/crds.yaml is stale; see its first line");
-    }
-}

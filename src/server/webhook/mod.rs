@@ -27,18 +27,22 @@ use crate::install::kueue_webhooks::UNQUEUED_KINDS_PATH;
 struct Context {
     client: kube::Client,
     config: Arc<Config>,
-    /// Empty until this replica leads, and always a little behind: what it lacks is looked up before it counts.
+    /// Always a little behind: what it lacks is looked up before it counts.
     catalog: Catalog,
 }
 
 type Shared = axum::extract::State<Arc<Context>>;
+
+/// Served even without `berth.queueing`: while that is being turned on, old and new replicas share a Service.
+pub fn conversion_routes() -> Router {
+    Router::new().route("/convert", post(conversion::convert))
+}
 
 /// The routes answer from the first moment, before any watch has synced.
 pub fn routes(startup: &mut Startup) -> Router {
     let catalog = Catalog::with_queues(startup);
     let context = Context { client: startup.client.clone(), config: startup.config.clone(), catalog };
     Router::new()
-        .route("/convert", post(conversion::convert))
         .route("/mutate-batch-v1-job", post(jobs::mutate))
         .route("/validate-batch-v1-job", post(jobs::validate))
         .route(UNQUEUED_KINDS_PATH, post(jobs::unqueued_kind))

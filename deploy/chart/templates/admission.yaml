@@ -1,0 +1,77 @@
+# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-placement
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-placement
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent-own-node
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - expression: >-
+      request.userInfo.username ==
+      'system:serviceaccount:{{ .Release.Namespace }}:berth-agent'
+    name: account
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - berth.dev
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - nodereports
+      scope: "*"
+    - apiGroups:
+      - coordination.k8s.io
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - leases
+      scope: "*"
+  validations:
+  - expression: "variables.node != '' && variables.name == (request.resource.resource == 'leases' ? variables.lease : variables.node)"
+    message: >-
+      an agent may write only the NodeReport and the Lease of the node that its pod
+      runs on
+    reason: Forbidden
+  variables:
+  - expression: >-
+      request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([''])[0]
+    name: node
+  - expression: "(object == null ? oldObject : object).metadata.name"
+    name: name
+  - expression: "size(variables.node) > 247 ? variables.node : 'agent.' + variables.node"
+    name: lease
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent-own-node
+spec:
+  policyName: berth-agent-own-node
+  validationActions:
+  - Deny

@@ -1,0 +1,105 @@
+{{- if .Values.monitoring.enabled }}
+# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  labels: {{ toJson (merge (dict "app.kubernetes.io/name" "berth") .Values.monitoring.labels) }}
+  name: berth
+  namespace: {{ toJson .Release.Namespace }}
+spec:
+  endpoints:
+  - bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+    honorLabels: true
+    path: /metrics
+    port: https
+    scheme: https
+    tlsConfig:
+      ca:
+        secret:
+          key: ca.crt
+          name: berth-tls
+      serverName: berth.{{ .Release.Namespace }}.svc
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: server
+      app.kubernetes.io/name: berth
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  labels: {{ toJson (merge (dict "app.kubernetes.io/name" "berth") .Values.monitoring.labels) }}
+  name: berth
+  namespace: {{ toJson .Release.Namespace }}
+spec:
+  groups:
+  - name: berth
+    rules:
+    - alert: BerthHasNoLeader
+      annotations:
+        description: No replica leads, so queued jobs and pinned pods wait. Run berth doctor.
+      expr: absent(berth_leader == 1)
+      for: 2m
+      labels:
+        severity: critical
+    - alert: BerthHasNoStandby
+      annotations:
+        description: Only one replica runs. See why the other pod does not.
+      expr: count(berth_leader) < 2
+      for: 30m
+      labels:
+        severity: warning
+    - alert: BerthPredictedWrongly
+      annotations:
+        description: >-
+          A kubelet did not do what berth predicted. The WrongPrediction event on the pod
+          names a snapshot to report.
+      expr: increase(berth_predictions_total{result="wrong"}[1h]) > 0
+      for: 0m
+      labels:
+        severity: warning
+    - alert: BerthAgentSilent
+      annotations:
+        description: >-
+          The agent on {{ "{{" }} $labels.node }} is silent, so the node takes no pod that it
+          might pin. See its pod.
+      expr: berth_node_report_age_seconds > 60
+      for: 5m
+      labels:
+        severity: warning
+    - alert: BerthGateRefusesOften
+      annotations:
+        description: >-
+          The gate refuses most Bindings, so some scheduler does not ask the extender.
+          Run berth doctor.
+      expr: >-
+        sum(rate(berth_gate_decisions_total{result="refused"}[5m])) >
+        sum(rate(berth_gate_decisions_total{result="allowed"}[5m]))
+      for: 15m
+      labels:
+        severity: warning
+    - alert: BerthCertificateExpires
+      annotations:
+        description: >-
+          The serving certificate ends within two weeks. Renew it, or see why its issuer
+          does not.
+      expr: berth_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+      for: 1h
+      labels:
+        severity: warning
+    - alert: BerthCertificateNotTrusted
+      annotations:
+        description: "{{ "{{" }} $labels.object }} does not trust the certificate that berth serves. Run berth doctor."
+      expr: berth_certificate_untrusted > 0
+      for: 5m
+      labels:
+        severity: critical
+    - alert: BerthQueueInactive
+      annotations:
+        description: >-
+          The ClusterQueue {{ "{{" }} $labels.cluster_queue }} admits nothing. Its Active
+          condition says why.
+      expr: kueue_cluster_queue_status{status="pending"} == 1
+      for: 30m
+      labels:
+        severity: warning
+{{- end }}

@@ -1,0 +1,13 @@
+//! What the leader writes on its Lease.
+
+/// Where the other replicas reach the holder, as `HOST:PORT`.
+pub const ADDRESS: &str = "berth.dev/address";
+/// When a scheduler last asked the extender.
+pub const LAST_EXTENDER_CALL: &str = "berth.dev/last-extender-call";
+/// On a released Lease: the last leader left Bindings that it had allowed but not yet seen committed.
+pub const OPEN_BINDINGS: &str = "berth.dev/open-bindings";
+
+/// A second Lease, which nobody holds. It shows that berth has led here, should the first one be deleted.
+pub fn witness_name(lease: &str) -> String {
+    format!("{}.has-led", lease[..lease.floor_char_boundary(240)].trim_end_matches(['.', '-']))
+}

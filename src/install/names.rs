@@ -1,0 +1,43 @@
+//! The names of what an install holds. A cluster has room for one berth, so none depends on a release's name.
+
+/// The Deployment, Service, ServiceAccount, ConfigMap and roles of `berth serve`.
+pub const SERVER: &str = "berth";
+/// A Service that also leads to replicas that are not ready, since they may need conversion to get ready.
+pub const CONVERSION_SERVICE: &str = "berth-conversion";
+pub const AGENT: &str = "berth-agent";
+pub const SCHEDULER: &str = "berth-scheduler";
+/// The `spec.schedulerName` of the pods that berth's own scheduler places.
+pub const SCHEDULER_NAME: &str = "berth";
+pub const PORT: u16 = 9443;
+
+pub const PLACEMENT_WEBHOOKS: &str = "berth-placement";
+pub const QUEUEING_WEBHOOKS: &str = "berth-queueing";
+
+pub const SERVER_SECRET: &str = "berth-tls";
+pub const SCHEDULER_SECRET: &str = "berth-scheduler-tls";
+pub const GATE_SECRET: &str = "berth-gate";
+
+/// With the value [`SERVER`], on every object of an install.
+pub const APP_LABEL: &str = "app.kubernetes.io/name";
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+/// On a ConfigMap whose creation calls [`PROBE_PATH`], which refuses it with [`PROBE_ANSWER`].
+pub const PROBE_LABEL: &str = "berth.dev/probe";
+pub const PROBE_PATH: &str = "/probe";
+pub const PROBE_ANSWER: &str = "berth answers";
+pub const ROUTE_PATH: &str = "/route-pod";
+
+pub const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
+pub const VISIBILITY_VERSIONS: [&str; 2] = ["v1beta1", "v1beta2"];
+
+pub fn host(service: &str, namespace: &str) -> String {
+    format!("{service}.{namespace}.svc")
+}
+
+/// The names that the serving certificate must have.
+pub fn hosts(namespace: &str) -> Vec<String> {
+    vec![host(SERVER, namespace), host(CONVERSION_SERVICE, namespace)]
+}
+
+pub fn account_user(namespace: &str, account: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{account}")
+}

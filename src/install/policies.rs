@@ -1,0 +1,68 @@
+//! Rules that the API server enforces on berth's own programs.
+
+use serde_json::{Value, json};
+
+use super::names::{AGENT, SERVER, account_user};
+use crate::api::config::Config;
+use crate::api::kueue;
+
+const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
+const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
+
+/// A policy and its binding, which denies.
+pub(super) fn policy(name: &str, spec: Value, mut binding: Value) -> [Value; 2] {
+    binding["policyName"] = name.into();
+    binding["validationActions"] = json!(["Deny"]);
+    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    [object("ValidatingAdmissionPolicy", spec), object("ValidatingAdmissionPolicyBinding", binding)]
+}
+
+pub(super) fn rule(group: &str, resources: &[&str], operations: &[&str]) -> Value {
+    json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": operations, "scope": "*"})
+}
+
+fn made_by(namespace: &str, account: &str) -> Value {
+    json!({"name": "account", "expression": format!("request.userInfo.username == '{}'", account_user(namespace, account))})
+}
+
+/// A pod's token names its node, so a node that is taken over cannot speak for the others.
+pub(super) fn own_node_only(namespace: &str) -> [Value; 2] {
+    let writes = ["CREATE", "UPDATE", "DELETE"];
+    let rules = [rule("berth.dev", &["nodereports"], &writes), rule("coordination.k8s.io", &["leases"], &writes)];
+    let spec = json!({
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": rules},
+        "matchConditions": [made_by(namespace, AGENT)],
+        "variables": [
+            {"name": "node", "expression": format!("request.userInfo.?extra[?'{NODE_NAME}'].orValue([''])[0]")},
+            {"name": "name", "expression": "(object == null ? oldObject : object).metadata.name"},
+            {"name": "lease", "expression": "size(variables.node) > 247 ? variables.node : 'agent.' + variables.node"},
+        ],
+        "validations": [{
+            "expression": "variables.node != '' && variables.name == (request.resource.resource == 'leases' ? variables.lease : variables.node)",
+            "reason": "Forbidden",
+            "message": "an agent may write only the NodeReport and the Lease of the node that its pod runs on",
+        }],
+    });
+    policy("berth-agent-own-node", spec, json!({}))
+}
+
+/// A process can be frozen between its last look at the clock and the write that it then sends. Only the API server
+/// can stop that write.
+pub(super) fn leader_only(config: &Config) -> [Value; 2] {
+    let in_a_pod = format!("request.userInfo.?extra[?'{POD_NAME}'].hasValue()");
+    let spec = json!({
+        "failurePolicy": "Ignore",
+        "paramKind": {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"},
+        "matchConstraints": {"resourceRules": [rule(kueue::GROUP, &["workloads/status"], &["UPDATE"])]},
+        "matchConditions": [made_by(&config.namespace, SERVER), {"name": "in-a-pod", "expression": in_a_pod}],
+        "validations": [{
+            "expression": format!("params.spec.?holderIdentity.orValue('').startsWith(request.userInfo.extra['{POD_NAME}'][0] + '_')"),
+            // Unlike Forbidden, this is retried at once: the API server may hear of a new leader a moment late.
+            "reason": "Unauthorized",
+            "message": "this replica of berth does not hold the Lease",
+        }],
+    });
+    let lease = json!({"namespace": config.namespace, "name": config.leader_election.lease_name, "parameterNotFoundAction": "Allow"});
+    policy("berth-leader-only", spec, json!({"paramRef": lease}))
+}

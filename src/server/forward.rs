@@ -1,0 +1,134 @@
+//! Sends to the leader the requests that only it can answer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use http_body_util::BodyExt;
+use tokio::time::{sleep, timeout};
+
+use super::body::{self, LIST_LIMIT, REVIEW_LIMIT, Refusal};
+use super::https::TrustedClient;
+use super::trust::Trust;
+use crate::controller::Readiness;
+use crate::controller::leadership::Mandate;
+use crate::install::names::PROBE_PATH;
+
+/// On a forwarded request: whether the first caller was trusted.
+const FORWARDED: &str = "berth-forwarded-for";
+/// How long a request waits for a leader. It covers a handover, and stays below the scheduler's timeout.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// Just below the gate's timeout.
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(9500);
+const POLL: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub struct Forwarder {
+    readiness: Readiness,
+    mandate: Mandate,
+    trust: Trust,
+    has_served: Arc<AtomicBool>,
+}
+
+impl Forwarder {
+    pub fn new(readiness: Readiness, mandate: Mandate, trust: Trust) -> Self {
+        Self { readiness, mandate, trust, has_served: Arc::default() }
+    }
+
+    pub fn wrap(&self, routes: Router) -> Router {
+        routes.route_layer(from_fn_with_state(self.clone(), route))
+    }
+
+    /// Passes once a leader has been ready. From then on it ignores changes of leader, during which requests wait
+    /// and the other webhooks still work, and fails only while the API server is out of reach.
+    pub async fn check(&self) -> Result<(), &'static str> {
+        let own = self.readiness.check();
+        if own.is_ok() || (!self.has_served.load(Ordering::Relaxed) && self.reaches_leader().await) {
+            self.has_served.store(true, Ordering::Relaxed);
+        }
+        if self.has_served.load(Ordering::Relaxed) && self.mandate.is_in_contact() { Ok(()) } else { own }
+    }
+
+    async fn reaches_leader(&self) -> bool {
+        let Ok(request) = Request::get(PROBE_PATH).body(()) else { return false };
+        let answer = timeout(PATIENCE, self.ask_leader(&request.into_parts().0, Bytes::new())).await;
+        answer.ok().flatten().is_some_and(|answer| answer.status().is_success())
+    }
+
+    /// `None` if no leader answered. Asking again is safe: a repeated question replaces its earlier reservation.
+    async fn ask_leader(&self, head: &Parts, body: Bytes) -> Option<Response> {
+        let (leader, client) = self.mandate.leader().zip(self.trust.peers())?;
+        let caller = if head.extensions.get::<TrustedClient>().is_some() { "trusted" } else { "anonymous" };
+        let url = format!("https://{leader}{}", head.uri.path_and_query()?);
+        let request = Request::builder().method(&head.method).uri(url).header(FORWARDED, caller);
+        let request = request.header(header::CONTENT_TYPE, "application/json").body(Body::from(body)).ok()?;
+        let exchange = async {
+            let (head, body) = client.request(request).await?.into_parts();
+            Ok::<_, axum::BoxError>(Response::from_parts(head, Body::from(body.collect().await?.to_bytes())))
+        };
+        let replaced = async {
+            while self.mandate.leader().as_ref() == Some(&leader) {
+                sleep(5 * POLL).await;
+            }
+        };
+        let answer = tokio::select! {
+            answer = timeout(ANSWER_TIMEOUT, exchange) => answer.ok()?,
+            () = replaced => return None,
+        };
+        let answer = answer.inspect_err(|error| tracing::debug!(leader, ?error, "cannot reach the leader")).ok()?;
+        Some(answer).filter(|answer| answer.status() != StatusCode::SERVICE_UNAVAILABLE)
+    }
+}
+
+/// With no leader the answer is 503, so that each webhook's failure policy decides.
+async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next) -> Result<Response, Refusal> {
+    let (mut head, mut body) = request.into_parts();
+    let trusted = head.extensions.get::<TrustedClient>().is_some();
+    let forwarded = head.headers.remove(FORWARDED);
+    match &forwarded {
+        Some(_) if !trusted => return Err((StatusCode::FORBIDDEN, "forwarding needs a client certificate".into())),
+        Some(caller) if caller != "trusted" => drop(head.extensions.remove::<TrustedClient>()),
+        _ => {}
+    }
+    let path = head.uri.path();
+    let from_scheduler = path.starts_with("/extender/") && head.extensions.get::<TrustedClient>().is_some();
+    // These two never refuse, and are on the path of pods that must not wait for berth.
+    let patience = if path.ends_with("/observe") || path.ends_with("/warn") { Duration::ZERO } else { PATIENCE };
+    let (start, mut buffered) = (Instant::now(), None);
+    loop {
+        let Err(why) = forwarder.readiness.check() else {
+            if from_scheduler {
+                forwarder.mandate.note_extender_call();
+            }
+            return Ok(next.run(Request::from_parts(head, buffered.map_or(body, Body::from))).await);
+        };
+        if forwarded.is_none() && forwarder.mandate.leader().is_some() {
+            let bytes: Bytes = match buffered.take() {
+                Some(bytes) => bytes,
+                None => {
+                    body::read(
+                        &head.headers,
+                        std::mem::take(&mut body),
+                        if trusted { LIST_LIMIT } else { REVIEW_LIMIT },
+                    )
+                    .await?
+                }
+            };
+            if let Some(answer) = forwarder.ask_leader(&head, buffered.insert(bytes).clone()).await {
+                return Ok(answer);
+            }
+        }
+        // The replica that forwarded does the waiting.
+        if forwarded.is_some() || start.elapsed() >= patience {
+            return Ok((StatusCode::SERVICE_UNAVAILABLE, format!("{why}; try again")).into_response());
+        }
+        sleep(POLL).await;
+    }
+}

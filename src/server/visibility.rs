@@ -1,0 +1,147 @@
+//! Kueue's visibility API: the Workloads that wait in a queue, in order. The API server passes requests on to it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Path, Query, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::map_request_with_state;
+use axum::routing::get;
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::forward::Forwarder;
+use super::https::{ShownCertificate, TrustedClient};
+use crate::controller::queues::Pending;
+use crate::install::keys::{Certificate, Facts, certificates, is_client_of};
+use crate::install::names::{VISIBILITY_GROUP, VISIBILITY_VERSIONS};
+use crate::install::remote::Remote;
+use crate::install::text;
+use crate::queueing::{LocalKey, Whose};
+
+const DEFAULT_LIMIT: usize = 1000;
+const LARGEST_LIMIT: usize = 100_000;
+const AUTHENTICATION: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+const REMEMBERED: Duration = Duration::from_secs(30);
+
+type Failure = (StatusCode, Json<Value>);
+
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    offset: usize,
+    /// Zero means the default.
+    #[serde(default)]
+    limit: usize,
+}
+
+pub fn routes(pending: Pending, forwarder: &Forwarder, client: kube::Client) -> Router {
+    let (mut lists, mut discovery) = (Router::new(), Router::new());
+    for version in VISIBILITY_VERSIONS {
+        let root = format!("/apis/{VISIBILITY_GROUP}/{version}");
+        let cluster = async move |State(pending), Path(name): Path<String>, page| {
+            list(&pending, version, Whose::Cluster(name.into()), page)
+        };
+        let local = async move |State(pending), Path((namespace, name)): Path<(String, String)>, page| {
+            list(&pending, version, Whose::Local(LocalKey { namespace: namespace.into(), name: name.into() }), page)
+        };
+        lists = lists
+            .route(&format!("{root}/clusterqueues/{{name}}/pendingworkloads"), get(cluster))
+            .route(&format!("{root}/namespaces/{{namespace}}/localqueues/{{name}}/pendingworkloads"), get(local));
+        discovery = discovery.route(&root, get(async move || Json(resources(version))));
+    }
+    let proxy = Arc::new(FrontProxy { remote: Remote(client), known: Mutex::default() });
+    forwarder
+        .wrap(lists.with_state(pending))
+        .route_layer(map_request_with_state(proxy, require_api_server))
+        .merge(discovery)
+}
+
+fn failure(code: StatusCode, message: String) -> Failure {
+    let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
+    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message});
+    (code, Json(status))
+}
+
+fn resources(version: &str) -> Value {
+    let both = |plural: &str, kind, namespaced: bool| {
+        let resource = |name: String, kind: &str, verbs: &[&str]| json!({"name": name, "singularName": "", "kind": kind, "namespaced": namespaced, "verbs": verbs});
+        [
+            resource(plural.into(), kind, &[]),
+            resource(format!("{plural}/pendingworkloads"), "PendingWorkloadsSummary", &["get"]),
+        ]
+    };
+    let resources = [both("clusterqueues", "ClusterQueue", false), both("localqueues", "LocalQueue", true)].concat();
+    json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": format!("{VISIBILITY_GROUP}/{version}"), "resources": resources})
+}
+
+fn list(
+    pending: &Pending,
+    version: &str,
+    whose: Whose,
+    page: Result<Query<Page>, QueryRejection>,
+) -> Result<Json<Value>, Failure> {
+    let unreadable = |_| failure(StatusCode::BAD_REQUEST, "offset and limit must be whole numbers, 0 or more".into());
+    let Query(Page { offset, limit }) = page.map_err(unreadable)?;
+    let limit = if limit == 0 { DEFAULT_LIMIT } else { limit.min(LARGEST_LIMIT) };
+    if !pending.is_complete() {
+        return Err(failure(StatusCode::SERVICE_UNAVAILABLE, "berth is still reading the cluster; try again".into()));
+    }
+    let items = pending.list(&whose, offset, limit).ok_or_else(|| {
+        let what = match &whose {
+            Whose::Cluster(name) => format!("the ClusterQueue {name:?}"),
+            Whose::Local(key) => format!("the LocalQueue {:?}, or its ClusterQueue,", key.name),
+        };
+        failure(StatusCode::NOT_FOUND, format!("{what} does not exist"))
+    })?;
+    Ok(Json(
+        json!({"apiVersion": format!("{VISIBILITY_GROUP}/{version}"), "kind": "PendingWorkloadsSummary", "metadata": {}, "items": items}),
+    ))
+}
+
+/// Recognises the API server, which has authorised the user by the time it calls.
+struct FrontProxy {
+    remote: Remote,
+    known: Mutex<Option<Credentials>>,
+}
+
+/// When they were read: the authorities of its certificate, and the names that it may have.
+type Credentials = (Instant, Vec<Certificate>, Vec<String>);
+
+impl FrontProxy {
+    async fn recognises(&self, chain: &[Certificate]) -> bool {
+        let mut known = self.known.lock().await;
+        if known.as_ref().is_none_or(|(read, ..)| read.elapsed() > REMEMBERED) {
+            match self.remote.find(AUTHENTICATION).await {
+                Ok(found) => {
+                    let data = &found.unwrap_or_default()["data"];
+                    let names = serde_json::from_str(text(&data["requestheader-allowed-names"])).unwrap_or_default();
+                    *known = Some((Instant::now(), certificates(text(&data["requestheader-client-ca-file"])), names));
+                }
+                Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot recognise the API server"),
+            }
+        }
+        let name = chain.first().and_then(|own| Facts::of(own)?.common_name);
+        known.as_ref().is_some_and(|(_, authorities, names)| {
+            is_client_of(authorities, chain) && (names.is_empty() || name.is_some_and(|name| names.contains(&name)))
+        })
+    }
+}
+
+async fn require_api_server(State(proxy): State<Arc<FrontProxy>>, mut request: Request) -> Result<Request, Failure> {
+    if request.extensions().get::<TrustedClient>().is_none() {
+        match request.extensions().get::<ShownCertificate>().cloned() {
+            Some(shown) if proxy.recognises(&shown.0).await => drop(request.extensions_mut().insert(TrustedClient)),
+            _ => {
+                return Err(failure(
+                    StatusCode::UNAUTHORIZED,
+                    "ask through the API server, which needs --proxy-client-cert-file".into(),
+                ));
+            }
+        }
+    }
+    Ok(request)
+}
