@@ -46,7 +46,8 @@ impl Api {
         Self::with(Kubeconfig::read_from(path)?)
     }
 
-    pub(super) fn new(url: &str, ca_pem: &str, user: Value) -> Result<Self> {
+    /// `user` holds the fields of a kubeconfig's user.
+    pub fn new(url: &str, ca_pem: &str, user: Value) -> Result<Self> {
         Self::with(serde_json::from_value(kubeconfig(url, ca_pem, user))?)
     }
 

@@ -15,7 +15,8 @@ use ring::rand::{SystemRandom, generate};
 use serde_json::{Value, json};
 
 use super::api::{Api, kubeconfig};
-use super::pki::Pki;
+use super::hosting::Hosting;
+use super::pki::{PROXY_NAME, Pki};
 use super::port::Port;
 use super::process::{Process, output_of};
 use super::programs::Programs;
@@ -26,7 +27,8 @@ const ETCD_CLIENTS: &str = "unix://etcd:1";
 const ETCD_PEERS: &str = "unix://etcd:2";
 /// Those that jobs need. Without the node lifecycle controller, a paused kubelet keeps its pods.
 const CONTROLLERS: &str = "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,daemonset,\
-    garbagecollector,podgc,namespace,serviceaccount,resourcequota,disruption,clusterrole-aggregation";
+    garbagecollector,podgc,namespace,serviceaccount,resourcequota,disruption,clusterrole-aggregation,\
+    root-ca-cert-publisher";
 
 #[derive(Clone, Debug)]
 pub struct ClusterOptions {
@@ -55,6 +57,8 @@ struct Shared {
     token: String,
     kubeconfig: PathBuf,
     components: Mutex<Vec<Component>>,
+    api_server_flags: Vec<String>,
+    hosting: Option<Arc<Hosting>>,
     workspace: Arc<Workspace>,
 }
 
@@ -75,20 +79,55 @@ impl Deref for Cluster {
 impl Cluster {
     /// Starts etcd and the API server, installing them first if need be.
     pub fn start(options: &ClusterOptions) -> Result<Self> {
-        let programs = Programs::find_or_install(&options.berth)?;
-        let workspace = Workspace::create(&options.berth, &std::env::temp_dir(), options.logs.as_deref())?;
-        Self::start_in(workspace, programs, &options.api_server_flags)
+        Self::with_options(options, false)
+    }
+
+    /// Starts a cluster whose kubelets really run the images `berth` and `kube-scheduler`, and whose Services lead
+    /// to them. Pods need the controller manager there, for their ServiceAccounts.
+    pub fn start_hosting(options: &ClusterOptions) -> Result<Self> {
+        Self::with_options(options, true)
     }
 
     pub fn start_in(workspace: Arc<Workspace>, programs: Programs, api_server_flags: &[String]) -> Result<Self> {
+        Self::launch(workspace, programs, api_server_flags.to_vec(), false)
+    }
+
+    fn with_options(options: &ClusterOptions, hosts: bool) -> Result<Self> {
+        let programs = Programs::find_or_install(&options.berth)?;
+        let workspace = Workspace::create(&options.berth, &std::env::temp_dir(), options.logs.as_deref())?;
+        Self::launch(workspace, programs, options.api_server_flags.clone(), hosts)
+    }
+
+    fn launch(
+        workspace: Arc<Workspace>,
+        programs: Programs,
+        api_server_flags: Vec<String>,
+        hosts: bool,
+    ) -> Result<Self> {
         let (pki, port, token) = (Pki::create(workspace.folder())?, Port::claim()?, random_token()?);
         let api = Api::new(&port.url(), &pki.ca_pem, json!({"token": token}))?;
-        let kubeconfig = workspace.folder().join("admin.kubeconfig");
-        let components = Mutex::default();
-        let cluster = Self(Arc::new(Shared { api, programs, pki, port, token, kubeconfig, components, workspace }));
+        let (kubeconfig, components) = (workspace.folder().join("admin.kubeconfig"), Mutex::default());
+        let hosting = hosts.then(|| Hosting::new(workspace.clone(), port.address).map(Arc::new)).transpose()?;
+        let cluster = Self(Arc::new(Shared {
+            api,
+            programs,
+            pki,
+            port,
+            token,
+            kubeconfig,
+            components,
+            api_server_flags,
+            hosting,
+            workspace,
+        }));
         cluster.kubeconfig_for_token("admin", &cluster.0.token)?;
         cluster.start_etcd()?;
-        cluster.start_api_server(api_server_flags)?;
+        cluster.start_api_server()?;
+        if let Some(hosting) = cluster.hosting() {
+            hosting.provide("berth", cluster.workspace().berth());
+            hosting.provide("kube-scheduler", &cluster.programs().scheduler);
+            hosting.route_services(cluster.0.api.clone());
+        }
         Ok(cluster)
     }
 
@@ -96,6 +135,7 @@ impl Cluster {
     pub fn start_controller_manager(&self) -> Result<()> {
         let mut command = self.workspace().local_command(&self.programs().controller_manager);
         command.arg("--kubeconfig").arg(self.kubeconfig()).arg(format!("--controllers={CONTROLLERS}"));
+        command.arg("--root-ca-file").arg(&self.pki().ca);
         command.args(["--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"]);
         self.start_with_port("kube-controller-manager", command, "/healthz")
     }
@@ -120,6 +160,10 @@ impl Cluster {
         let components = self.0.components.lock();
         let found = components.iter().find(|component| component.name == name);
         found.map(|component| component.process.clone()).with_context(|| format!("{name} was not started"))
+    }
+
+    pub fn hosting(&self) -> Option<&Arc<Hosting>> {
+        self.0.hosting.as_ref()
     }
 
     pub fn workspace(&self) -> &Workspace {
@@ -198,7 +242,8 @@ impl Cluster {
         self.wait_until("etcd", || Ok(socket.exists()))
     }
 
-    fn start_api_server(&self, flags: &[String]) -> Result<()> {
+    /// In place of one that runs, which is killed.
+    pub fn start_api_server(&self) -> Result<()> {
         let tokens = self.workspace().folder().join("tokens.csv");
         fs::write(&tokens, format!("{},admin,admin,system:masters\n", self.0.token))?;
         let mut command = self.workspace().local_command(&self.programs().api_server);
@@ -210,16 +255,33 @@ impl Cluster {
             "--authorization-mode=Node,RBAC",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=10.96.0.0/16",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--allow-privileged",
             // No node has such an address, so `kubectl logs` fails at once and dials nothing.
             "--kubelet-preferred-address-types=ExternalDNS",
-            // Both plugins rely on controllers that may not be running.
-            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            // It relies on a controller that is not running.
+            "--disable-admission-plugins=TaintNodesByCondition",
         ]);
+        if let Some(hosting) = self.hosting() {
+            command.arg(format!("--service-cluster-ip-range={}", hosting.service_range()));
+            command
+                .arg("--proxy-client-cert-file")
+                .arg(&self.pki().proxy)
+                .arg("--proxy-client-key-file")
+                .arg(&self.pki().proxy);
+            command
+                .arg("--requestheader-client-ca-file")
+                .arg(&self.pki().ca)
+                .args(["--requestheader-allowed-names", PROXY_NAME]);
+            command.args([
+                "--requestheader-username-headers=X-Remote-User",
+                "--requestheader-group-headers=X-Remote-Group",
+            ]);
+        } else {
+            command.args(["--service-cluster-ip-range=10.96.0.0/16", "--disable-admission-plugins=ServiceAccount"]);
+        }
         // Collecting garbage less often saves much of the CPU time of its start.
-        command.args(flags).env("GOGC", "300");
+        command.args(&self.0.api_server_flags).env("GOGC", "300");
         self.start_component("kube-apiserver", command, None)?;
         self.wait_until("the API server", || {
             Ok(self.text("/readyz").is_ok() && self.find("/api/v1/namespaces/default")?.is_some())

@@ -10,6 +10,8 @@ pub const RUN_SECONDS: &str = "sandbox.berth.dev/run-seconds";
 pub const STOP_SECONDS: &str = "sandbox.berth.dev/stop-seconds";
 /// A pod annotation: what its app containers exit with after `RUN_SECONDS`, or at once without that.
 pub const EXIT_CODE: &str = "sandbox.berth.dev/exit-code";
+/// A pod annotation: the address of a pod that really runs, for a program that cannot be told it at start.
+pub const ADDRESS: &str = "sandbox.berth.dev/address";
 
 pub const NODE_REPORTS: &str = "/apis/berth.dev/v1/nodereports";
 

@@ -6,12 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
+pub(super) const PROXY_NAME: &str = "front-proxy";
+
 pub(super) struct Pki {
     pub ca_pem: String,
     pub ca: PathBuf,
     /// Valid for 127.0.0.1.
     pub certificate: PathBuf,
     pub key: PathBuf,
+    /// Holds both the certificate and the key with which the API server calls an aggregated API.
+    pub proxy: PathBuf,
 }
 
 impl Pki {
@@ -28,10 +32,14 @@ impl Pki {
             ca: folder.join("ca.crt"),
             certificate: folder.join("serving.crt"),
             key: folder.join("serving.key"),
+            proxy: folder.join("proxy.pem"),
         };
         fs::write(&pki.ca, &pki.ca_pem)?;
         fs::write(&pki.certificate, certificate.pem())?;
         fs::write(&pki.key, key.serialize_pem())?;
+        let (mut proxy, key) = (CertificateParams::default(), KeyPair::generate()?);
+        proxy.distinguished_name.push(DnType::CommonName, PROXY_NAME);
+        fs::write(&pki.proxy, proxy.signed_by(&key, &authority)?.pem() + &key.serialize_pem())?;
         Ok(pki)
     }
 }

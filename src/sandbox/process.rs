@@ -129,7 +129,7 @@ impl Process {
         format!("{status}. {} ends with:\n{}", self.log.display(), self.log_tail(20))
     }
 
-    fn signal(&self, signal: Signal) -> Result<()> {
+    pub(super) fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(Pid::from_raw(self.pid()?.try_into()?), signal)?)
     }
 }

@@ -23,7 +23,7 @@ const KUBELET: &str = "/run/kubelet";
 
 /// Enters new namespaces, in which the host's kernel settings and cgroups are read-only.
 pub(super) fn isolate() -> Result<()> {
-    enter_namespaces().context("cannot make a user namespace")?;
+    enter_namespaces(0, CloneFlags::CLONE_NEWNET).context("cannot make a user namespace")?;
     change_mount(Path::new("/"), MsFlags::MS_REC | MsFlags::MS_PRIVATE)?;
     // Root keeps its right to write these files in a user namespace, and the kubelet does try.
     bind(Path::new("/proc/sys"), Path::new("/proc/sys"))?;
@@ -55,19 +55,20 @@ pub(super) fn become_kubelet(folder: &Path, program: &Path, arguments: &[OsStrin
     Err(Command::new(KUBELET).args(arguments).current_dir("/var/log").stdin(Stdio::null()).exec().into())
 }
 
-fn enter_namespaces() -> Result<()> {
+/// New user and mount namespaces, in which our user and group have this id.
+pub(super) fn enter_namespaces(id: u32, more: CloneFlags) -> Result<()> {
     let (user, group) = (getuid(), getgid());
-    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET)?;
+    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS | more)?;
     fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("0 {user} 1"))?;
-    Ok(fs::write("/proc/self/gid_map", format!("0 {group} 1"))?)
+    fs::write("/proc/self/uid_map", format!("{id} {user} 1"))?;
+    Ok(fs::write("/proc/self/gid_map", format!("{id} {group} 1"))?)
 }
 
-fn path_of(file: &File) -> PathBuf {
+pub(super) fn path_of(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-fn bind(source: &Path, target: &Path) -> Result<()> {
+pub(super) fn bind(source: &Path, target: &Path) -> Result<()> {
     mount(Some(source), target, None::<&str>, MsFlags::MS_BIND | MsFlags::MS_REC, None::<&str>)
         .with_context(|| format!("cannot mount over {}", target.display()))
 }
@@ -77,7 +78,7 @@ fn change_mount(point: &Path, flags: MsFlags) -> Result<()> {
         .with_context(|| format!("cannot change the mount {}", point.display()))
 }
 
-fn make_read_only(point: &Path) -> Result<()> {
+pub(super) fn make_read_only(point: &Path) -> Result<()> {
     // What we cannot reach, the kubelet cannot either.
     let Ok(current) = statvfs(point) else { return Ok(()) };
     // Inside a user namespace, the kernel insists that these are kept.

@@ -1,5 +1,6 @@
 //! The hidden `berth sandbox-exec` command. It runs before any thread starts, as entering a user namespace requires.
 
+mod container;
 mod disguise;
 mod janitor;
 mod network;
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+pub(super) use container::{Container, Mount};
 pub(super) use disguise::NODE_FOLDER;
 pub(super) use network::{NODE_ADDRESS, receive_listener};
 
@@ -28,9 +30,14 @@ pub enum Helper {
         folder: PathBuf,
         api_server: SocketAddr,
         program: PathBuf,
+        /// Also listens on this port of every address, for the kubelet's probes.
+        #[arg(long)]
+        probe_port: Vec<u16>,
         #[arg(last = true)]
         arguments: Vec<OsString>,
     },
+    /// Becomes the container that this JSON describes.
+    Container { description: String },
 }
 
 impl Helper {
@@ -39,11 +46,13 @@ impl Helper {
             Self::Janitor { folder } => janitor::run(&folder),
             Self::Anchor => Ok(()),
             Self::Probe => disguise::isolate(),
-            Self::Kubelet { folder, api_server, program, arguments } => {
+            Self::Kubelet { folder, api_server, program, probe_port, arguments } => {
                 disguise::isolate()?;
                 network::send_listener(api_server)?;
+                probe_port.into_iter().try_for_each(|port| network::send_listener(([0, 0, 0, 0], port).into()))?;
                 disguise::become_kubelet(&folder, &program, &arguments)
             }
+            Self::Container { description } => serde_json::from_str::<Container>(&description)?.run(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A kubelet's network: loopback only, with one port that the sandbox relays to the API server.
+//! A kubelet's network: loopback only, with ports that the sandbox relays to the API server and to pods.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};

@@ -2,13 +2,13 @@
 
 mod device_plugin;
 mod pods;
+mod relay;
 mod runtime;
 mod spec;
 pub(super) mod sysfs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -17,16 +17,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 
 use self::device_plugin::DevicePlugin;
 pub use self::pods::Verdict;
-use self::runtime::ContainerRuntime;
+use self::runtime::{ContainerRuntime, Hosted};
 pub use self::spec::NodeSpec;
 use super::cluster::Cluster;
 use super::helper::{self, NODE_ADDRESS, NODE_FOLDER};
+use super::hosting::{HOSTS_FILE, PROBE_PORTS};
 use super::machine::{Device, Machine};
 use super::process::Process;
 use super::{Task, grpc, objects};
@@ -53,7 +52,7 @@ pub struct Node {
     kubelet: Arc<Process>,
     containers: Arc<ContainerRuntime>,
     _runtime_server: Task,
-    relay: Mutex<Option<Task>>,
+    relays: Mutex<Vec<Task>>,
     plugins: Mutex<BTreeMap<String, Task>>,
     unhealthy: watch::Sender<BTreeSet<String>>,
     cluster: Cluster,
@@ -104,14 +103,16 @@ impl Node {
             folder,
         };
         write_files(cluster, &spec, &paths)?;
-        let containers = Arc::new(ContainerRuntime::new((**cluster).clone()));
+        let kubelet = cluster.workspace().process(&format!("kubelet-{}", spec.name));
+        let hosted = cluster.hosting().map(|hosting| Hosted::new(hosting.clone(), kubelet.clone()));
+        let containers = Arc::new(ContainerRuntime::new((**cluster).clone(), hosted));
         Ok(Self {
             _runtime_server: grpc::serve(&paths.folder.join("cri.sock"), containers.clone())?,
-            kubelet: cluster.workspace().process(&format!("kubelet-{}", spec.name)),
+            kubelet,
             paths,
             spec,
             containers,
-            relay: Mutex::default(),
+            relays: Mutex::default(),
             plugins: Mutex::default(),
             unhealthy: watch::Sender::default(),
             cluster: cluster.clone(),
@@ -172,7 +173,7 @@ impl Node {
     pub fn kill_kubelet(&self) {
         self.kubelet.kill();
         self.plugins.lock().clear();
-        *self.relay.lock() = None;
+        self.relays.lock().clear();
     }
 
     pub fn restart_kubelet(&self) -> Result<()> {
@@ -211,6 +212,8 @@ impl Node {
         let (workspace, (ours, theirs)) = (self.cluster.workspace(), UnixStream::pair()?);
         let mut command = workspace.local_command(workspace.berth());
         command.args([helper::COMMAND, "kubelet"]).arg(&self.paths.folder).arg(self.cluster.address().to_string());
+        let probe_ports = self.cluster.hosting().map_or(&[][..], |_| &PROBE_PORTS);
+        command.args(probe_ports.iter().map(|port| format!("--probe-port={port}")));
         command.arg(&self.cluster.programs().kubelet).arg("--").stdin(OwnedFd::from(theirs));
         command.args([
             format!("--config={NODE_FOLDER}/kubelet.json"),
@@ -220,12 +223,13 @@ impl Node {
         ]);
         command.args(&self.spec.flags).env("GOGC", "300");
         self.kubelet.spawn(command)?;
-        let listener = helper::receive_listener(&ours).with_context(|| {
-            self.kubelet.kill();
-            format!("cannot start a kubelet: {}", self.kubelet.log_tail(5))
-        })?;
-        listener.set_nonblocking(true)?;
-        *self.relay.lock() = Some(Task::spawn(relay(listener, self.cluster.address())));
+        for _ in 0..=probe_ports.len() {
+            let listener = helper::receive_listener(&ours).with_context(|| {
+                self.kubelet.kill();
+                format!("cannot start a kubelet: {}", self.kubelet.log_tail(5))
+            })?;
+            self.relays.lock().push(relay::start(listener, &self.cluster)?);
+        }
         Ok(())
     }
 
@@ -281,24 +285,12 @@ fn write_files(cluster: &Cluster, spec: &NodeSpec, paths: &NodePaths) -> Result<
     copy(cluster.kubeconfig(), "kubeconfig")?;
     copy(&cluster.pki().certificate, "serving.crt")?;
     copy(&cluster.pki().key, "serving.key")?;
+    if cluster.hosting().is_some() {
+        fs::hard_link(cluster.workspace().folder().join(HOSTS_FILE), paths.folder.join(HOSTS_FILE))?;
+    }
     if !spec.labels.is_empty() {
         // A kubelet may not give itself every label, but it adopts a Node that is already there.
         cluster.create("/api/v1/nodes", &json!({"metadata": {"name": spec.name, "labels": spec.labels}}))?;
     }
     Ok(())
-}
-
-/// Passes connections from inside a kubelet's network namespace on to the API server.
-async fn relay(listener: std::net::TcpListener, api_server: SocketAddr) {
-    let Ok(listener) = TcpListener::from_std(listener) else { return };
-    let mut connections = JoinSet::new();
-    while let Ok((mut inside, _)) = listener.accept().await {
-        while connections.try_join_next().is_some() {}
-        connections.spawn(async move {
-            let mut outside = TcpStream::connect(api_server).await?;
-            inside.set_nodelay(true)?;
-            outside.set_nodelay(true)?;
-            tokio::io::copy_bidirectional(&mut inside, &mut outside).await
-        });
-    }
 }

@@ -5,6 +5,8 @@ use std::fmt::Debug;
 
 use prost::Message;
 
+use super::hosted::{ImageName, Linux, Mount, Variable};
+
 pub type Labels = BTreeMap<String, String>;
 
 /// Any message that wraps one other.
@@ -158,13 +160,23 @@ pub struct ContainerConfig {
     #[prost(message, optional, tag = "1")]
     pub metadata: Option<ContainerName>,
     #[prost(message, optional, tag = "2")]
-    pub image: Option<Id>,
+    pub image: Option<ImageName>,
+    #[prost(string, repeated, tag = "3")]
+    pub command: Vec<String>,
+    #[prost(string, repeated, tag = "4")]
+    pub arguments: Vec<String>,
+    #[prost(message, repeated, tag = "6")]
+    pub environment: Vec<Variable>,
+    #[prost(message, repeated, tag = "7")]
+    pub mounts: Vec<Mount>,
     #[prost(btree_map = "string, string", tag = "9")]
     pub labels: Labels,
     #[prost(btree_map = "string, string", tag = "10")]
     pub annotations: Labels,
     #[prost(string, tag = "11")]
     pub log_path: String,
+    #[prost(message, optional, tag = "15")]
+    pub linux: Option<Linux>,
 }
 
 #[derive(Clone, Message)]
@@ -192,7 +204,7 @@ pub struct ContainerStatus {
     #[prost(int32, tag = "7")]
     pub exit_code: i32,
     #[prost(message, optional, tag = "8")]
-    pub image: Option<Id>,
+    pub image: Option<ImageName>,
     #[prost(string, tag = "9")]
     pub image_ref: String,
     #[prost(string, tag = "10")]
@@ -226,7 +238,7 @@ pub struct ContainerItem {
     #[prost(message, optional, tag = "3")]
     pub metadata: Option<ContainerName>,
     #[prost(message, optional, tag = "4")]
-    pub image: Option<Id>,
+    pub image: Option<ImageName>,
     #[prost(string, tag = "5")]
     pub image_ref: String,
     #[prost(int32, tag = "6")]

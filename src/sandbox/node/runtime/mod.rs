@@ -1,11 +1,12 @@
-//! A container runtime in which nothing runs.
+//! A container runtime in which nothing runs, unless the cluster hosts its image.
 //!
 //! Init containers exit at once and sidecars run until stopped. App containers follow their pod's annotations.
 
+mod hosted;
 mod messages;
 mod records;
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -14,6 +15,7 @@ use prost::bytes::Bytes;
 use serde_json::Value;
 use tonic::Status;
 
+pub(super) use self::hosted::Hosted;
 use self::messages::*;
 use self::records::{IMAGE, Records, now};
 use crate::sandbox::api::Api;
@@ -25,33 +27,34 @@ const CGROUPFS_DRIVER: u64 = 1;
 
 pub(super) struct ContainerRuntime {
     api: Api,
+    hosted: Option<Hosted>,
     pub records: Mutex<Records>,
 }
 
 impl ContainerRuntime {
-    pub fn new(api: Api) -> Self {
-        Self { api, records: Mutex::default() }
+    pub fn new(api: Api, hosted: Option<Hosted>) -> Self {
+        Self { api, hosted, records: Mutex::default() }
     }
 
     async fn run_sandbox(&self, request: Bytes) -> Result<Replies, Status> {
         let config: SandboxConfig = unwrap(request)?;
-        let init_containers = self.init_containers(&config.metadata.clone().unwrap_or_default()).await;
-        Ok(reply(self.records.lock().run_sandbox(config, init_containers)))
-    }
-
-    /// A runtime is not told which containers are init containers or sidecars, so this asks the API server.
-    async fn init_containers(&self, pod: &SandboxName) -> BTreeMap<String, bool> {
-        let path = format!("{}/{}", objects::pods(&pod.namespace), pod.name);
+        // A runtime is not told which containers are init containers or sidecars, so this asks the API server.
+        let name = config.metadata.clone().unwrap_or_default();
+        let path = format!("{}/{}", objects::pods(&name.namespace), name.name);
         let text = self.api.send("GET", &path, "application/json", Vec::new()).await.unwrap_or_default();
         let pod: Value = serde_json::from_str(&text).unwrap_or_default();
         let declared = pod["spec"]["initContainers"].as_array().into_iter().flatten();
-        declared
-            .filter_map(|init| Some((init["name"].as_str()?.to_owned(), init["restartPolicy"] == "Always")))
-            .collect()
+        let init_containers =
+            declared.filter_map(|init| Some((init["name"].as_str()?.to_owned(), init["restartPolicy"] == "Always")));
+        let address = self.hosted.as_ref().and_then(|hosted| hosted.address_for(&pod));
+        Ok(reply(self.records.lock().run_sandbox(config, init_containers.collect(), address)))
     }
 
     async fn stop_container(&self, request: Bytes) -> Result<Replies, Status> {
-        let id = id(request)?;
+        let hosted::Stop { id, grace_seconds } = decode(request)?;
+        if let Some(hosted) = &self.hosted {
+            hosted.stop(&id, Duration::from_secs(grace_seconds), &self.records).await;
+        }
         let delay = self.records.lock().stop_delay(&id);
         tokio::time::sleep(delay).await;
         self.records.lock().stop_container(&id);
@@ -60,6 +63,7 @@ impl ContainerRuntime {
 
     fn answer(&self, method: &str, request: Bytes) -> Result<Replies, Status> {
         let mut records = self.records.lock();
+        self.hosted.iter().for_each(|hosted| hosted.reap(&mut records));
         match method {
             "PodSandboxStatus" => return Ok(reply(one(records.sandbox_status(id(request)?)?))),
             "ListPodSandbox" => return Ok(reply(Many { items: records.list_sandboxes(&unwrap(request)?) })),
@@ -68,7 +72,12 @@ impl ContainerRuntime {
             "ListContainers" => return Ok(reply(Many { items: records.list_containers(&unwrap(request)?) })),
             "StopPodSandbox" => records.stop_sandbox(&id(request)?),
             "RemovePodSandbox" => records.remove_sandbox(&id(request)?),
-            "StartContainer" => records.start_container(&id(request)?)?,
+            "StartContainer" => {
+                let id = id(request)?;
+                let config = records.start_container(&id)?;
+                let started = self.hosted.iter().try_for_each(|hosted| hosted.start(&id, config));
+                started.map_err(|error| Status::internal(format!("{error:#}")))?;
+            }
             "RemoveContainer" => records.remove_container(&id(request)?),
             _ => return fixed_answer(method),
         }

@@ -46,9 +46,14 @@ struct Container {
 }
 
 impl Records {
-    pub fn run_sandbox(&mut self, config: SandboxConfig, init_containers: BTreeMap<String, bool>) -> Id {
+    pub fn run_sandbox(
+        &mut self,
+        config: SandboxConfig,
+        init_containers: BTreeMap<String, bool>,
+        address: Option<String>,
+    ) -> Id {
         let id = self.next_id();
-        let address = format!("10.244.{}.{}", self.made / 250 % 250, self.made % 250 + 1);
+        let address = address.unwrap_or_else(|| format!("10.244.{}.{}", self.made / 250 % 250, self.made % 250 + 1));
         self.sandboxes
             .insert(id.clone(), Sandbox { config, address, init_containers, created_at: now(), state: READY });
         Id { id }
@@ -117,12 +122,20 @@ impl Records {
         Ok(Id { id })
     }
 
-    pub fn start_container(&mut self, id: &str) -> Result<(), Status> {
+    pub fn start_container(&mut self, id: &str) -> Result<&ContainerConfig, Status> {
         let container = self.containers.get_mut(id).ok_or_else(|| missing(id))?;
         container.started_at = now();
         let after = |time: Duration| now().saturating_add(time.as_nanos().try_into().unwrap_or(i64::MAX));
         container.end = container.script.map(|(time, code)| (after(time), code));
-        Ok(())
+        Ok(&container.config)
+    }
+
+    pub fn is_running(&self, id: &str) -> bool {
+        self.containers.get(id).is_some_and(|container| container.state() == RUNNING)
+    }
+
+    pub fn exit_container(&mut self, id: &str, code: i32) {
+        self.containers.get_mut(id).into_iter().for_each(|container| container.end = Some((now(), code)));
     }
 
     pub fn stop_delay(&self, id: &str) -> Duration {
@@ -189,9 +202,7 @@ impl Records {
     pub fn exit_containers(&mut self, pod_uid: &str, code: i32) -> usize {
         let running = self.of_pod(pod_uid).filter(|(_, container)| container.state() == RUNNING);
         let ids: Vec<String> = running.map(|(id, _)| id.clone()).collect();
-        for (_, container) in self.containers.iter_mut().filter(|(id, _)| ids.contains(id)) {
-            container.end = Some((now(), code));
-        }
+        ids.iter().for_each(|id| self.exit_container(id, code));
         ids.len()
     }
 

@@ -1,0 +1,132 @@
+//! Stands in for kube-proxy and the cluster's DNS, for Services and pods that have the label `app.kubernetes.io/name`.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::api::ObjectMeta;
+use kube::core::ApiResource;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use super::Hosting;
+use crate::api::meta::{ObjectId, label};
+use crate::controller::watch::{Change, Scope, watch_as};
+use crate::install::items;
+use crate::install::names::APP_LABEL;
+use crate::install::remote::{Remote, stub};
+use crate::sandbox::helper::NODE_ADDRESS;
+use crate::sandbox::{Api, Task};
+
+/// A Pod or a Service.
+#[derive(Clone, Debug, Deserialize, kube::Resource)]
+#[resource(inherit = Pod)]
+struct View {
+    metadata: ObjectMeta,
+    spec: Value,
+    status: Value,
+}
+
+type Pods = Arc<Mutex<BTreeMap<ObjectId, Arc<View>>>>;
+
+pub(super) async fn route(api: Api, hosts_file: PathBuf, hosting: Weak<Hosting>) {
+    let (pods, scope) = (Pods::default(), Scope { labels: Some(APP_LABEL.into()), ..Scope::default() });
+    let own = move |address: &Value| {
+        address.as_str()?.parse().ok().filter(|it| hosting.upgrade().is_some_and(|all| all.contains(*it)))
+    };
+    let (known, is_own) = (pods.clone(), own.clone());
+    let follow_pods = watch_as(
+        api.client(),
+        ApiResource::erase::<Pod>(&()),
+        scope.clone(),
+        move |change: Change<View>| match change {
+            Change::Applied(pod) if is_own(&pod.status["podIP"]).is_some() => {
+                drop(known.lock().insert(ObjectId::of(&pod.metadata), pod))
+            }
+            Change::Deleted(id) => drop(known.lock().remove(&id)),
+            _ => {}
+        },
+    );
+    let (mut served, remote) = (BTreeMap::<ObjectId, (Ipv4Addr, Vec<Task>)>::new(), Remote(api.client()));
+    let follow_services =
+        watch_as(api.client(), ApiResource::erase::<Service>(&()), scope, move |change: Change<View>| {
+            match change {
+                Change::Applied(service) => {
+                    let Some(address) = own(&service.spec["clusterIP"]) else { return };
+                    served.entry(ObjectId::of(&service.metadata)).or_insert_with(|| {
+                        let listen =
+                            |port: &Value| Task::spawn(proxy(address, port.clone(), service.clone(), pods.clone()));
+                        let announce = Task::spawn(announce(remote.clone(), service.clone()));
+                        (address, items(&service.spec["ports"]).iter().map(listen).chain([announce]).collect())
+                    });
+                }
+                Change::Deleted(id) => drop(served.remove(&id)),
+                _ => return,
+            }
+            let lines = served.iter().map(|(id, (address, _))| format!("{address} {}.{}.svc\n", id.name, id.namespace));
+            let _ = std::fs::write(&hosts_file, lines.collect::<String>());
+        });
+    tokio::join!(follow_pods, follow_services);
+}
+
+/// The API server wants an aggregated API to have endpoints, though it dials the Service. They may not be on
+/// loopback, so these are made up.
+async fn announce(remote: Remote, service: Arc<View>) {
+    let id = ObjectId::of(&service.metadata);
+    let ports: Value =
+        items(&service.spec["ports"]).iter().map(|port| json!({"name": port["name"], "port": port["port"]})).collect();
+    let mut slice = stub("discovery.k8s.io/v1", "EndpointSlice", &id.namespace, &id.name);
+    let metadata = json!({"labels": {"kubernetes.io/service-name": id.name}});
+    let endpoints = [json!({"addresses": [NODE_ADDRESS], "conditions": {"ready": true}})];
+    json_patch::merge(
+        &mut slice,
+        &json!({"metadata": metadata, "addressType": "IPv4", "endpoints": endpoints, "ports": ports}),
+    );
+    let mut older = stub("v1", "Endpoints", &id.namespace, &id.name);
+    older["subsets"] = json!([{"addresses": [{"ip": NODE_ADDRESS}], "ports": ports}]);
+    for object in [slice, older] {
+        let _ = remote.apply(&object, "sandbox").await;
+    }
+}
+
+async fn proxy(address: Ipv4Addr, port: Value, service: Arc<View>, pods: Pods) {
+    let listener = match TcpListener::bind((address, number(&port["port"]).unwrap_or_default())).await {
+        Ok(listener) => listener,
+        Err(error) => return eprintln!("cannot route the Service {}: {error}", ObjectId::of(&service.metadata)),
+    };
+    let (mut connections, mut turn) = (JoinSet::new(), 0);
+    while let Ok((mut caller, _)) = listener.accept().await {
+        while connections.try_join_next().is_some() {}
+        let targets: Vec<_> = pods.lock().values().filter_map(|pod| target(&service, &port, pod)).collect();
+        turn += 1;
+        let Some(&target) = targets.get(turn % targets.len().max(1)) else { continue };
+        connections.spawn(async move {
+            let mut pod = TcpStream::connect(target).await?;
+            caller.set_nodelay(true)?;
+            pod.set_nodelay(true)?;
+            tokio::io::copy_bidirectional(&mut caller, &mut pod).await
+        });
+    }
+}
+
+fn target(service: &View, port: &Value, pod: &View) -> Option<SocketAddr> {
+    let selected =
+        service.spec["selector"].as_object()?.iter().all(|(key, value)| label(&pod.metadata, key) == value.as_str());
+    let ready = items(&pod.status["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True");
+    let serves =
+        service.spec["publishNotReadyAddresses"] == true || (ready && pod.metadata.deletion_timestamp.is_none());
+    let mut declared = items(&pod.spec["containers"]).iter().flat_map(|container| items(&container["ports"]));
+    let number = number(&port["targetPort"])
+        .or_else(|| number(&declared.find(|it| it["name"] == port["targetPort"])?["containerPort"]))?;
+    let address = SocketAddr::new(pod.status["podIP"].as_str()?.parse().ok()?, number);
+    (selected && serves && pod.metadata.namespace == service.metadata.namespace).then_some(address)
+}
+
+fn number(port: &Value) -> Option<u16> {
+    port.as_u64()?.try_into().ok()
+}
