@@ -6110,6 +6110,7 @@ data:
       filterVerb: filter
       ignorable: false
       nodeCacheCapable: true
+      preemptVerb: preempt
       prioritizeVerb: prioritize
       tlsConfig:
         caFile: /etc/berth-tls/ca.crt

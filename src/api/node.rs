@@ -22,6 +22,7 @@ pub struct NodeView {
 #[serde(default)]
 pub struct NodeSpecView {
     pub taints: Vec<Taint>,
+    pub unschedulable: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -30,6 +31,15 @@ pub struct NodeStatusView {
     pub allocatable: ResourceList,
     pub node_info: NodeInfoView,
     pub features: Option<NodeFeatures>,
+    pub conditions: Vec<NodeConditionView>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct NodeConditionView {
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub status: Name,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

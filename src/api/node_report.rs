@@ -70,7 +70,7 @@ pub struct Report {
 }
 
 /// In the kubelet's own spellings, with its defaults filled in. Empty where the agent could not tell.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KubeletSettings {
     #[serde(default)]
@@ -115,7 +115,7 @@ pub struct NumaNode {
     pub memory_assignments: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Core {
     /// The core's threads.

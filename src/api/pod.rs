@@ -64,6 +64,7 @@ pub struct PodSpecView {
     pub tolerations: Vec<Toleration>,
     pub priority: Option<i32>,
     pub priority_class_name: Option<Name>,
+    pub preemption_policy: Option<Name>,
     pub host_network: Option<bool>,
     pub os: Option<Named>,
     #[serde(deserialize_with = "null_as_default")]

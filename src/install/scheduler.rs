@@ -42,6 +42,7 @@ fn configuration(url: &str, tls: Value, ignorable: Value) -> Value {
             "urlPrefix": format!("{url}/extender"),
             "filterVerb": "filter",
             "prioritizeVerb": "prioritize",
+            "preemptVerb": "preempt",
             "weight": EXTENDER_WEIGHT,
             "nodeCacheCapable": true,
             "ignorable": ignorable,

@@ -17,6 +17,8 @@ pub struct NodeFacts {
     pub os: Name,
     /// Whether the container runtime has `supplementalGroupsPolicy: Strict`.
     pub strict_groups: bool,
+    pub ready: bool,
+    pub cordoned: bool,
 }
 
 impl NodeFacts {
@@ -27,6 +29,8 @@ impl NodeFacts {
             taints: node.spec.taints.iter().map(Taint::from).collect(),
             allocatable: Resources::parse(&node.status.allocatable)?,
             os: node.status.node_info.operating_system.clone(),
+            ready: node.status.conditions.iter().any(|it| it.kind == "Ready" && it.status == "True"),
+            cordoned: node.spec.unschedulable,
             strict_groups: node
                 .status
                 .features

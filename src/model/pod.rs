@@ -101,10 +101,21 @@ impl PodShape {
         let inits = spec.init_containers.iter().map(|view| ContainerShape::parse(view, role(view)));
         let apps = spec.containers.iter().map(|view| ContainerShape::parse(view, ContainerRole::App));
         let containers = inits.chain(apps).collect::<Result<Vec<_>, _>>()?;
-        let mut total = peak(&containers, |container| &container.requests);
-
         let pod_level = spec.resources.as_ref().filter(|view| !view.requests.is_empty() || !view.limits.is_empty());
-        let mut pod_level = pod_level.map(|view| Requirements::parse(view, || "resources".into())).transpose()?;
+        let pod_level = pod_level.map(|view| Requirements::parse(view, || "resources".into())).transpose()?;
+        let overhead =
+            Resources::parse(&spec.overhead).map_err(|source| BadShape { field: "overhead".into(), source })?;
+        let sysctls = spec.security_context.sysctls.iter().map(|sysctl| sysctl.name.clone()).collect();
+        Ok(Self::new(containers, pod_level, &overhead, sysctls))
+    }
+
+    pub fn new(
+        containers: Vec<ContainerShape>,
+        mut pod_level: Option<Requirements>,
+        overhead: &Resources,
+        sysctls: Vec<Name>,
+    ) -> Self {
+        let mut total = peak(&containers, |container| &container.requests);
         if let Some(pod) = &mut pod_level {
             pod.default_requests(&total);
             pod.requests.iter().for_each(|(name, amount)| *total.entry(name) = amount);
@@ -113,9 +124,8 @@ impl PodShape {
             Some(pod) => is_guaranteed(&pod.requests, &pod.limits),
             None => !containers.is_empty() && containers.iter().all(|c| is_guaranteed(&c.requests, &c.limits)),
         };
-        total.add(&Resources::parse(&spec.overhead).map_err(|source| BadShape { field: "overhead".into(), source })?);
-        let sysctls = spec.security_context.sysctls.iter().map(|sysctl| sysctl.name.clone()).collect();
-        Ok(Self { containers, pod_level, guaranteed, total, sysctls })
+        total.add(overhead);
+        Self { containers, pod_level, guaranteed, total, sysctls }
     }
 }
 

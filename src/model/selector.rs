@@ -118,6 +118,18 @@ impl NodeRequirement {
         Self { selector: spec.node_selector.iter().collect(), terms }
     }
 
+    /// A key that is selected with two values matches no node.
+    pub fn also_select(&mut self, labels: &Labels) {
+        self.selector.0.extend_from_slice(&labels.0);
+        self.selector.0.sort();
+        self.selector.0.dedup();
+    }
+
+    /// The value that the `nodeSelector` asks for.
+    pub fn selects(&self, key: &str) -> Option<&str> {
+        self.selector.get(key)
+    }
+
     pub fn matches_node(&self, name: &str, labels: &Labels) -> bool {
         let holds = |term: &Term| {
             !(term.on_labels.is_empty() && term.on_name.is_empty())

@@ -33,6 +33,7 @@ pub(super) struct Claims {
 }
 
 struct Claim {
+    uid: Name,
     namespace: Name,
     name: Name,
     owners: SmallVec<[Name; 1]>,
@@ -105,6 +106,13 @@ impl Claims {
         needs.collect::<Result<_, _>>().map(Entitlement)
     }
 
+    /// The UID of the admitted Workload that the pod belongs to, and its pod set.
+    pub fn workload_of(&self, pod: &Pod) -> Option<(&Name, &Name)> {
+        let claim = self.claim_of(pod).ok()??;
+        let named = claim.pod_sets.iter().find(|grant| Some(&grant.pod_set) == pod.pod_set.as_ref());
+        Some((&claim.uid, &named.or(claim.pod_sets.first())?.pod_set))
+    }
+
     /// By owners' UIDs only: anyone can copy a label.
     fn claim_of(&self, pod: &Pod) -> Result<Option<&Claim>, PlacementReason> {
         let owner = pod.owner.as_ref();
@@ -158,7 +166,7 @@ impl Claims {
         let may_run = workload.is_admitted() && !workload.is_evicted() && !workload.is_finished();
         let assignments = workload.status.admission.iter().filter(|_| may_run).flat_map(|it| &it.pod_set_assignments);
         let pod_sets = assignments.map(|assignment| Grant::of(workload, assignment)).collect();
-        self.claims.insert(uid, Claim { namespace, name, owners, pod_sets });
+        self.claims.insert(uid.clone(), Claim { uid, namespace, name, owners, pod_sets });
     }
 
     pub fn remove_workload(&mut self, uid: &Name) {

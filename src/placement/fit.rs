@@ -8,6 +8,7 @@ use super::node::{Certainty, Node, Reported};
 use super::{Moment, Pod, Rules};
 use crate::api::pod::is_extended_resource;
 use crate::model::node::NodeUsage;
+use crate::model::pod::PodShape;
 use crate::model::reason::PlacementReason;
 use crate::model::selector::Selector;
 use crate::model::{Name, Outlook, Reason};
@@ -86,10 +87,7 @@ impl Node {
             return Ok(None);
         }
         let Some(Reported { report, model, .. }) = &self.reported else {
-            let selects = |selector: &Selector| self.facts().is_none_or(|facts| selector.matches(&facts.labels));
-            let required = context.rules.require_report.as_ref().is_some_and(selects);
-            let had_one = self.marking || self.object.as_ref().is_some_and(|object| object.marked);
-            return if required || had_one { Err(PlacementReason::NoReport { required }.into()) } else { Ok(None) };
+            return self.missing_report(context).map_or(Ok(None), |reason| Err(reason.into()));
         };
         let problem = report.problems.first().map(|it| PlacementReason::ReportProblem { message: it.message.clone() });
         if !self.report_is_current() {
@@ -108,6 +106,14 @@ impl Node {
         // A doubtful report may also lack a device plugin that has come since.
         let wants_devices = shape.total.iter().any(|(name, amount)| is_extended_resource(name) && !amount.is_zero());
         if wants_devices || might_pin(report, shape) { Err(doubt) } else { Ok(None) }
+    }
+
+    /// For a node without a report: why it should have one.
+    pub fn missing_report(&self, context: Context<'_>) -> Option<PlacementReason> {
+        let selects = |selector: &Selector| self.facts().is_none_or(|facts| selector.matches(&facts.labels));
+        let required = context.rules.require_report.as_ref().is_some_and(selects);
+        let had_one = self.marking || self.object.as_ref().is_some_and(|object| object.marked);
+        (required || had_one).then_some(PlacementReason::NoReport { required })
     }
 
     pub fn silence(&self, context: Context<'_>) -> Option<PlacementReason> {
@@ -189,7 +195,7 @@ impl Node {
     }
 
     /// Those that outrank `pod` and are not counted already. Two nominees of equal priority never block each other.
-    fn nominees_ahead(&self, pod: &Pod, context: Context<'_>) -> impl Iterator<Item = &Pod> {
+    pub fn nominees_ahead(&self, pod: &Pod, context: Context<'_>) -> impl Iterator<Item = &Pod> {
         let least_priority = i64::from(pod.priority) + i64::from(self.nominees.contains_key(pod.uid()));
         self.nominees.values().map(|nominee| &**nominee).filter(move |nominee| {
             i64::from(nominee.priority) >= least_priority
@@ -200,24 +206,28 @@ impl Node {
 }
 
 pub(super) fn predict(kubelet: &Kubelet, pod: &Pod) -> Result<Pinning, Reason> {
-    let grant = match kubelet.predict(&pod.facts.shape) {
+    predict_shape(kubelet, &pod.facts.shape, pod.wants_one_numa_node)
+}
+
+pub(super) fn predict_shape(kubelet: &Kubelet, shape: &PodShape, wants_one_numa_node: bool) -> Result<Pinning, Reason> {
+    let grant = match kubelet.predict(shape) {
         Verdict::Admit(grant) => grant,
         Verdict::Reject(reason) | Verdict::Uncertain(reason) => return Err(reason.into()),
     };
     let numa_nodes = grant.numa_nodes();
-    if !pod.wants_one_numa_node || numa_nodes.count() == 1 {
+    if !wants_one_numa_node || numa_nodes.count() == 1 {
         return Ok(Pinning { numa_nodes, grant });
     }
     if numa_nodes.count() == 0 {
         return Err(PlacementReason::NotPinned.into());
     }
-    let alone = kubelet.emptied().predict(&pod.facts.shape);
+    let alone = kubelet.emptied().predict(shape);
     let ever = matches!(alone, Verdict::Admit(grant) if grant.numa_nodes().count() == 1);
     Err(PlacementReason::NotAligned { numa_nodes: numa_nodes.to_string(), ever }.into())
 }
 
 /// Adds the pod to the model if it fits.
-fn admit(kubelet: &mut Cow<'_, Kubelet>, pod: &Pod) -> bool {
+pub(super) fn admit(kubelet: &mut Cow<'_, Kubelet>, pod: &Pod) -> bool {
     let Verdict::Admit(grant) = kubelet.predict(&pod.facts.shape) else { return false };
     kubelet.to_mut().hold(pod.uid().clone(), &grant);
     true

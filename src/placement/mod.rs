@@ -9,6 +9,9 @@ pub mod ledger;
 mod node;
 mod pod;
 mod score;
+mod site;
+pub mod topology;
+mod victims;
 
 use std::time::Duration;
 
@@ -31,6 +34,8 @@ pub struct Rules {
     report_timeout: Duration,
     bind_deadline: Duration,
     shadow: bool,
+    /// Beside another queueing controller, that one does.
+    ungates: bool,
 }
 
 impl Rules {
@@ -41,6 +46,7 @@ impl Rules {
             report_timeout: config.berth.report_timeout,
             bind_deadline: config.berth.bind_deadline,
             shadow: config.berth.shadow,
+            ungates: config.berth.queueing,
         }
     }
 

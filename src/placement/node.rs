@@ -53,6 +53,8 @@ pub(super) struct Node {
     pub line: Vec<Expected>,
     pub nominees: BTreeMap<Name, Arc<Pod>>,
     pub transit: Transit,
+    /// Among its pods. Derived by [`Node::refresh`].
+    pub lowest_priority: Option<i32>,
 }
 
 pub(super) struct Reported {
@@ -113,6 +115,10 @@ impl Node {
         self.seats.get(uid)
     }
 
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.seats.values().map(|seat| &seat.pod)
+    }
+
     /// Call [`Self::refresh`] after changing what is `reported`.
     pub fn seats_mut(&mut self) -> impl Iterator<Item = &mut Seat> {
         self.seats.values_mut()
@@ -143,6 +149,7 @@ impl Node {
 
     pub fn refresh(&mut self) {
         self.transit = Transit::default();
+        self.lowest_priority = self.pods().map(|pod| pod.priority).min();
         let Some(Reported { report, model, .. }) = &self.reported else { return };
         let (mut known, mut staying) = (BTreeSet::new(), BTreeSet::new());
         for seat in self.seats.values().filter(|seat| seat.pod.pinnable) {

@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 
-use crate::api::kueue::label;
+use super::topology::GangKey;
+use crate::api::kueue::{TOPOLOGY_GATE, annotation, label};
 use crate::api::meta;
 use crate::api::pod::{
     CRITICAL_PRIORITY_CLASSES, MIRROR_ANNOTATION, NUMA_ANNOTATION, NUMA_NODES_ANNOTATION, PodView, REFUSAL_PREFIX,
 };
 use crate::model::pod::{PodFacts, PodShape, peak};
 use crate::model::reason::PlacementReason;
+use crate::model::selector::Labels;
 use crate::model::{Name, ObjectId, Resources};
 
 /// How the kubelet's message starts when its admission, and not a container, failed the pod.
@@ -24,6 +26,13 @@ pub struct Pod {
     created: i64,
     pub(super) owner: Option<Owner>,
     pub(super) pod_set: Option<Name>,
+    /// The Workload that it says it belongs to.
+    pub(super) workload: Option<Name>,
+    pub(super) labels: Labels,
+    /// It waits to be given a topology domain.
+    pub(super) gated: bool,
+    pub(super) rank_offset: i32,
+    pub(super) may_preempt: bool,
     /// Whether some kubelet might pin it.
     pub(super) pinnable: bool,
     pub(super) wants_one_numa_node: bool,
@@ -87,6 +96,13 @@ impl Pod {
             created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             owner,
             pod_set: meta::label(metadata, label::POD_SET).map(Name::new),
+            workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
+            labels: metadata.labels.iter().flatten().collect(),
+            gated: spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE),
+            rank_offset: meta::annotation(metadata, annotation::RANK_OFFSET)
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(0),
+            may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             wants_one_numa_node: alignment == Some("single"),
             critical: spec.priority_class_name.as_deref().is_some_and(|name| CRITICAL_PRIORITY_CLASSES.contains(&name)),
             static_uid: meta::annotation(metadata, MIRROR_ANNOTATION).filter(|_| node.is_some()).map(Name::new),
@@ -105,6 +121,10 @@ impl Pod {
 
     pub(super) fn kubelet_uid(&self) -> &Name {
         self.static_uid.as_ref().unwrap_or(&self.id.uid)
+    }
+
+    pub(super) fn gang(&self) -> Option<GangKey> {
+        Some(GangKey { namespace: self.id.namespace.clone(), name: self.workload.clone()? })
     }
 
     pub(super) fn rank(&self) -> Rank {

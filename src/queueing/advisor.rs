@@ -8,7 +8,7 @@ use super::ask::Demand;
 use super::catalog::{Catalog, NodeKey};
 use super::forest::Forest;
 use super::request::Defaults;
-use super::spec::{CohortSpec, Flavor, QueueSpec};
+use super::spec::{CohortSpec, Flavor, QueueSpec, levels_of};
 use super::template::PodSet;
 use crate::api::config::{self, Config};
 use crate::api::kueue;
@@ -28,10 +28,12 @@ impl Advisor {
         queues: impl IntoIterator<Item = &'a kueue::ClusterQueue>,
         cohorts: impl IntoIterator<Item = &'a kueue::Cohort>,
         flavors: impl IntoIterator<Item = &'a kueue::ResourceFlavor>,
+        topologies: impl IntoIterator<Item = &'a kueue::Topology>,
     ) -> Self {
         let name = |metadata: &ObjectMeta| ObjectId::of(metadata).name;
         let (mut catalog, mut forest) = (Catalog::default(), Forest::default());
         catalog.flavors.extend(flavors.into_iter().map(|flavor| (name(&flavor.metadata), Flavor::of(flavor))));
+        catalog.topologies.extend(topologies.into_iter().filter_map(|it| Some((name(&it.metadata), levels_of(it)?))));
         for cohort in cohorts {
             catalog.set_cohort(&name(&cohort.metadata), Some(CohortSpec::of(cohort)));
         }
@@ -50,7 +52,7 @@ impl Advisor {
         let defaults = Defaults { limit_rules: Vec::new(), overheads: &self.catalog.overheads, config: &self.config };
         let verdict = PodSet::parse_all(pod_sets).and_then(|sets| {
             let demand = Demand::of(&sets, &[], &defaults)?;
-            Ok(demand.never_fits(&demand.ask(member, flavors)?, member, &tree.quota, flavors))
+            Ok(demand.never_fits(&demand.ask(member, flavors, None)?, member, &tree.quota, flavors))
         });
         verdict.unwrap_or_else(|reason| Some(*reason))
     }

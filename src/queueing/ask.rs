@@ -1,19 +1,21 @@
 //! A Workload's requests in the terms of one ClusterQueue.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
 use super::quota::{CellId, Quota, Usage, add_to, amount_in};
 use super::request::{Defaults, Request};
+use super::siting::Siting;
 use super::spec::{Flavor, QueueSpec};
 use super::template::PodSet;
 use super::tree::Member;
 use crate::api::config::QuotaCheckStrategy;
-use crate::api::kueue::{Admission, PodSetAssignment, ReclaimablePods};
+use crate::api::kueue::{Admission, DelayedTopologyRequest, PodSetAssignment, ReclaimablePods};
 use crate::model::reason::{Misfit, Need, QueueReason};
 use crate::model::resources::PODS;
 use crate::model::{Amount, Name};
+use crate::placement::topology;
 
 /// Counts 1 for each Workload, in a queue that covers it.
 pub const JOBS: &str = "jobs";
@@ -27,6 +29,8 @@ pub struct Ask {
     min_counts: Counts,
     /// Ordered by pod set.
     pub parts: Vec<Part>,
+    /// In a queue that has flavors with a Topology.
+    pub siting: Option<Box<Siting>>,
 }
 
 /// What one pod set needs of one resource group, and so of one flavor.
@@ -118,6 +122,28 @@ impl Ask {
         Ok(homes)
     }
 
+    /// What a pod set needs of the nodes with these flavors, and whether it has to wait for them to be made.
+    fn need(&self, set: usize, member: &Member, counts: &[u32], flavors: &[usize]) -> Option<(topology::Need, bool)> {
+        let siting = self.siting.as_ref()?;
+        let own = self.parts.iter().zip(flavors).filter(|(part, _)| part.set == set);
+        let names: BTreeSet<_> =
+            own.map(|(part, flavor)| member.spec.groups[part.group].flavors[*flavor].0.as_str()).collect();
+        siting.need(set, &names, counts[set], &member.grounds)
+    }
+
+    /// For the pod sets that get their place together with their quota.
+    pub fn room_needs(&self, member: &Member, counts: &[u32], flavors: &[usize]) -> Vec<topology::Need> {
+        let needs = (0..counts.len()).filter_map(|set| self.need(set, member, counts, flavors));
+        needs.filter(|(_, delayed)| !delayed).map(|(need, _)| need).collect()
+    }
+
+    /// The flavor that a part must take, as an earlier pod set of its group has.
+    pub fn shared_flavor(&self, part: &Part, chosen: &[usize]) -> Option<usize> {
+        let partner = self.siting.as_ref()?.partner(part.set)?;
+        let theirs = self.parts.iter().position(|other| (other.set, other.group) == (partner, part.group))?;
+        chosen.get(theirs).copied()
+    }
+
     pub fn admission(&self, member: &Member, sets: &[PodSet], counts: &[u32], flavors: &[usize]) -> Admission {
         let assignments = sets.iter().zip(counts).enumerate().map(|(index, (set, count))| {
             let mut assignment =
@@ -130,6 +156,8 @@ impl Ask {
                     assignment.resource_usage.insert(resource.clone(), amount.to_quantity(resource));
                 }
             }
+            let delayed = self.need(index, member, counts, flavors).is_some_and(|(_, delayed)| delayed);
+            assignment.delayed_topology_request = delayed.then_some(DelayedTopologyRequest::Pending);
             assignment
         });
         Admission { cluster_queue: member.name.to_string(), pod_set_assignments: assignments.collect() }
@@ -151,9 +179,15 @@ impl<'a> Demand<'a> {
         })
     }
 
-    pub fn ask(&self, member: &Member, flavors: &BTreeMap<Name, Flavor>) -> Result<Ask, Box<QueueReason>> {
+    pub fn ask(
+        &self,
+        member: &Member,
+        flavors: &BTreeMap<Name, Flavor>,
+        siting: Option<Siting>,
+    ) -> Result<Ask, Box<QueueReason>> {
         let (spec, mut parts) = (&member.spec, Vec::<Part>::new());
         for (index, (set, request)) in self.sets.iter().zip(&self.requests).enumerate() {
+            self.check_wish(set, member)?;
             let mut add = |(group, resource): (usize, usize), amount, per_pod| {
                 let want = Want { resource, amount, per_pod };
                 match parts.iter_mut().find(|part| (part.set, part.group) == (index, group)) {
@@ -161,7 +195,7 @@ impl<'a> Demand<'a> {
                     None => parts.push(Part {
                         set: index,
                         group,
-                        allowed: allowed(set, spec, group, flavors),
+                        allowed: allowed(set, member, group, flavors),
                         wants: [want].into(),
                     }),
                 }
@@ -186,7 +220,21 @@ impl<'a> Demand<'a> {
         parts.shrink_to_fit();
         let min_counts =
             self.sets.iter().zip(&self.counts).map(|(set, count)| set.min_count.unwrap_or(*count).min(*count));
-        Ok(Ask { counts: self.counts.clone(), min_counts: min_counts.collect(), parts })
+        Ok(Ask { counts: self.counts.clone(), min_counts: min_counts.collect(), parts, siting: siting.map(Box::new) })
+    }
+
+    /// A pod set that asks for a place in the topology needs a flavor that offers it, even if it requests nothing.
+    fn check_wish(&self, set: &PodSet, member: &Member) -> Result<(), Box<QueueReason>> {
+        let misfit = |flavor: &Name| Some((flavor.clone(), member.grounds.misfit(&set.wish, flavor, true)?));
+        match set.wish.explicit.then(|| member.spec.flavors().map(misfit).collect()).flatten() {
+            Some(flavors) => Err(Box::new(self.misfits(set, member, flavors))),
+            None => Ok(()),
+        }
+    }
+
+    fn misfits(&self, set: &PodSet, member: &Member, flavors: Vec<(Name, Misfit)>) -> QueueReason {
+        let pod_set = (self.sets.len() > 1).then(|| set.name.clone());
+        QueueReason::NeverFits { queue: member.name.clone(), pod_set, flavors }
     }
 
     /// By resource, at the smallest size that the Workload accepts.
@@ -221,25 +269,29 @@ impl<'a> Demand<'a> {
             })
         };
         let misfits = member.spec.groups[part.group].flavors.iter().enumerate().filter_map(|(index, (name, _))| {
-            Some((
-                name.clone(),
-                flavors.get(name).and_then(|flavor| mismatch(set, flavor)).or_else(|| too_large(index))?,
-            ))
+            Some((name.clone(), mismatch(set, member, part.group, name, flavors).or_else(|| too_large(index))?))
         });
-        let pod_set = (self.sets.len() > 1).then(|| set.name.clone());
-        Some(QueueReason::NeverFits { queue: member.name.clone(), pod_set, flavors: misfits.collect() })
+        Some(self.misfits(set, member, misfits.collect()))
     }
+}
+
+fn allowed(set: &PodSet, member: &Member, group: usize, flavors: &BTreeMap<Name, Flavor>) -> SmallVec<[bool; 8]> {
+    let listed = member.spec.groups[group].flavors.iter();
+    listed.map(|(name, _)| mismatch(set, member, group, name, flavors).is_none()).collect()
 }
 
 /// A flavor that does not exist yet rules nothing out; its queue is inactive until it does.
-fn allowed(set: &PodSet, spec: &QueueSpec, group: usize, flavors: &BTreeMap<Name, Flavor>) -> SmallVec<[bool; 8]> {
-    let listed = spec.groups[group].flavors.iter();
-    listed.map(|(name, _)| flavors.get(name).is_none_or(|flavor| mismatch(set, flavor).is_none())).collect()
-}
-
-fn mismatch(set: &PodSet, flavor: &Flavor) -> Option<Misfit> {
-    match flavor.taints.iter().find(|taint| !taint.is_tolerated_by(&set.tolerations)) {
-        Some(taint) => Some(Misfit::Taint(taint.clone())),
-        None => (!set.nodes.allows_labels(&flavor.labels)).then_some(Misfit::NodeLabels),
-    }
+fn mismatch(
+    set: &PodSet,
+    member: &Member,
+    group: usize,
+    name: &Name,
+    flavors: &BTreeMap<Name, Flavor>,
+) -> Option<Misfit> {
+    let (flavor, pod) = (flavors.get(name)?, &set.pod.facts);
+    let group_has_topology =
+        member.spec.groups[group].flavors.iter().any(|(name, _)| member.grounds.has_topology(name));
+    (flavor.taints.iter().find(|taint| !taint.is_tolerated_by(&pod.tolerations)).cloned().map(Misfit::Taint))
+        .or_else(|| (!pod.node_requirement.allows_labels(&flavor.labels)).then_some(Misfit::NodeLabels))
+        .or_else(|| member.grounds.misfit(&set.wish, name, group_has_topology))
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::LocalKey;
 use super::request::LimitRule;
+use super::siting::{Ground, Grounds};
 use super::spec::{CohortSpec, Flavor, LocalSpec, QueueSpec};
 use super::tree::Tree;
-use crate::api::kueue::StopPolicy;
+use crate::api::kueue::{Admission, StopPolicy};
 use crate::model::reason::Inactivity;
 use crate::model::selector::{Labels, Selector};
 use crate::model::{Name, Resources};
+use crate::placement::topology::Terrain;
 
 /// Bounds every walk up or down a tree.
 const MOST_LEVELS: usize = 64;
@@ -28,13 +30,21 @@ pub struct Catalog {
     /// By the name of the parent, which need not exist as an object.
     children: BTreeMap<Name, BTreeSet<NodeKey>>,
     pub flavors: BTreeMap<Name, Flavor>,
-    /// Whether each is active.
-    pub checks: BTreeMap<Name, bool>,
+    /// The levels of each.
+    pub topologies: BTreeMap<Name, Vec<Name>>,
+    pub checks: BTreeMap<Name, Check>,
     pub locals: BTreeMap<LocalKey, LocalSpec>,
     pub namespaces: BTreeMap<Name, Labels>,
     pub limit_ranges: BTreeMap<LocalKey, Vec<LimitRule>>,
     /// By RuntimeClass.
     pub overheads: BTreeMap<Name, Resources>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Check {
+    pub active: bool,
+    /// Whether it makes the nodes that a Workload will run on.
+    pub provisions: bool,
 }
 
 /// Sets or removes an entry. Returns whether that changed anything.
@@ -127,7 +137,13 @@ impl Catalog {
             }
         }
         for (name, parent, spec) in queues {
-            tree.add_member(name.clone(), parent, spec.clone(), self.inactivity(name, spec));
+            tree.add_member(
+                name.clone(),
+                parent,
+                spec.clone(),
+                self.inactivity(name, spec),
+                self.grounds(spec.flavors(), Some(spec)),
+            );
         }
         tree.quota.seal();
         tree
@@ -135,18 +151,58 @@ impl Catalog {
 
     fn inactivity(&self, name: &Name, spec: &QueueSpec) -> Option<Inactivity> {
         let node = NodeKey::Queue(name.clone());
-        let flavor = |state| spec.flavors().find(|name| self.flavors.get(*name).map(|it| it.has_topology) == state);
-        let check = |state| spec.checks.iter().map(|(name, _)| name).find(|name| self.checks.get(*name) == state);
+        let topologies = || spec.flavors().filter_map(|name| self.flavors.get(name)?.topology.as_ref());
+        let check = |state| {
+            spec.checks.iter().map(|(name, _)| name).find(|name| self.checks.get(*name).map(|it| it.active) == state)
+        };
         let cohort_defect = |name: &Name| Some(format!("Cohort {name}: {}", self.cohorts.get(name)?.defect.as_ref()?));
         (spec.terminating.then_some(Inactivity::Terminating))
             .or((spec.stop != StopPolicy::None).then_some(Inactivity::Stopped))
             .or_else(|| spec.defect.clone().map(Inactivity::Invalid))
-            .or_else(|| flavor(None).cloned().map(Inactivity::FlavorMissing))
+            .or_else(|| {
+                spec.flavors().find(|name| !self.flavors.contains_key(*name)).cloned().map(Inactivity::FlavorMissing)
+            })
             .or_else(|| check(None).cloned().map(Inactivity::CheckMissing))
-            .or_else(|| check(Some(&false)).cloned().map(Inactivity::CheckInactive))
-            .or_else(|| flavor(Some(true)).cloned().map(Inactivity::TopologyFlavor))
+            .or_else(|| check(Some(false)).cloned().map(Inactivity::CheckInactive))
+            .or_else(|| {
+                topologies().find(|name| !self.topologies.contains_key(*name)).cloned().map(Inactivity::TopologyMissing)
+            })
             .or_else(|| spec.cohort.clone().filter(|_| self.is_rootless(&node)).map(Inactivity::CohortCycle))
             .or_else(|| self.ancestors(&node).find_map(cohort_defect).map(Inactivity::Invalid))
+    }
+
+    fn grounds<'a>(&self, flavors: impl Iterator<Item = &'a Name>, queue: Option<&QueueSpec>) -> Grounds {
+        let flavors: Vec<_> = flavors.filter_map(|name| self.flavors.get_key_value(name)).collect();
+        if flavors.iter().all(|(_, flavor)| flavor.topology.is_none()) {
+            return Grounds::default();
+        }
+        let grounds = flavors.into_iter().map(|(name, flavor)| {
+            let topology = flavor.topology.as_ref().and_then(|topology| self.topologies.get_key_value(topology));
+            let terrain = topology.map(|(topology, levels)| {
+                let (topology, levels, labels) = (topology.clone(), levels.clone(), flavor.labels.clone());
+                Arc::new(Terrain { flavor: name.clone(), topology, labels, levels })
+            });
+            let mut checks =
+                queue.iter().flat_map(|queue| &queue.checks).filter(|(_, on)| on.is_empty() || on.contains(name));
+            let provisioned = checks.any(|(check, _)| self.checks.get(check).is_some_and(|check| check.provisions));
+            Ground { name: name.clone(), flavor: flavor.clone(), terrain, provisioned }
+        });
+        Grounds(grounds.collect())
+    }
+
+    /// Running work can outlive its flavor's entry in the queue, and the queue itself.
+    pub fn grounds_of(&self, admission: &Admission) -> Grounds {
+        let queue = self.queues.get(admission.cluster_queue.as_str()).map(Arc::as_ref);
+        let assigned = admission.pod_set_assignments.iter().flat_map(|set| set.flavors.values());
+        let assigned: BTreeSet<_> = assigned.map(Name::new).collect();
+        self.grounds(queue.into_iter().flat_map(QueueSpec::flavors).chain(&assigned), queue)
+    }
+
+    pub fn flavors_with_topology(&self, topology: &str) -> impl Iterator<Item = &Name> {
+        self.flavors
+            .iter()
+            .filter(move |(_, flavor)| flavor.topology.as_deref() == Some(topology))
+            .map(|(name, _)| name)
     }
 
     /// A namespace that has not been seen yet passes only the selector that passes all.

@@ -7,11 +7,13 @@ use super::flavor::{Attempt, Choices, Mode, Resume, Search};
 use super::order::{Line, Ticket};
 use super::preempt::{Cause, Contest};
 use super::quota::{Quota, Usage};
+use super::siting::RoomTest;
 use super::spec::Victims;
 use super::tree::{Holder, Member, MemberId, Tree};
 use super::turns::{Entry, Turns};
 use super::{WorkloadId, guard};
 use crate::api::config::PreemptionStrategy;
+use crate::placement::topology::{Fleet, Plan, Trial};
 
 #[derive(Debug)]
 pub struct Grant {
@@ -19,6 +21,7 @@ pub struct Grant {
     pub ticket: Ticket,
     pub counts: Counts,
     pub flavors: Choices,
+    pub plan: Option<Plan>,
 }
 
 #[derive(Debug)]
@@ -47,8 +50,10 @@ pub struct Round {
 }
 
 /// What the heads that have had their turn mean for the next.
-#[derive(Default)]
-struct Bookings<'a> {
+struct Bookings<'a, 'f> {
+    fleet: &'f Fleet,
+    /// `None` until room on the nodes has been booked.
+    nodes: Option<Trial<'f>>,
     booked: Usage,
     /// The part of `booked` that is admitted in this cycle.
     granted: Usage,
@@ -56,7 +61,7 @@ struct Bookings<'a> {
 }
 
 impl Tree {
-    pub fn cycle(&mut self, strategies: &[PreemptionStrategy], now: i64) -> Round {
+    pub fn cycle(&mut self, strategies: &[PreemptionStrategy], fleet: &Fleet, now: i64) -> Round {
         if std::mem::take(&mut self.wake_due) {
             self.lines.iter_mut().for_each(Line::wake);
             self.alert.extend((0..self.lines.len()).filter(|member| !self.lines[*member].is_empty()));
@@ -73,12 +78,12 @@ impl Tree {
         let members = std::mem::take(&mut self.members);
         let mut entries = Vec::new();
         for index in self.alert.clone() {
-            entries.extend(self.nominate(&members, index, strategies, now, &mut round));
+            entries.extend(self.nominate(&members, index, strategies, fleet, now, &mut round));
         }
         round.heads = self.alert.len();
         if entries.iter().any(|entry| entry.attempt.mode >= Mode::Preempt) {
             let turns = Turns::new(entries, &mut self.quota, !strategies.is_empty());
-            self.take_turns(turns, &members, &mut round);
+            self.take_turns(turns, &members, fleet, &mut round);
         } else {
             drop(entries);
         }
@@ -99,6 +104,7 @@ impl Tree {
         members: &'a [Member],
         index: MemberId,
         strategies: &[PreemptionStrategy],
+        fleet: &Fleet,
         now: i64,
         round: &mut Round,
     ) -> Option<Entry<'a>> {
@@ -120,7 +126,9 @@ impl Tree {
             patient: false,
             strategies,
         };
-        let mut search = Search { contest, ask: &ticket.class.ask, start_from, guarded: &guarded };
+        let has_preempted = self.repeats.has_preempted(id);
+        let mut search =
+            Search { fleet, has_preempted, contest, ask: &ticket.class.ask, start_from, guarded: &guarded };
         let mut attempt = search.run();
         if attempt.mode < Mode::Preempt && self.protects {
             search.contest.patient = true;
@@ -147,8 +155,9 @@ impl Tree {
         (attempt.mode > Mode::NoFit).then_some(Entry { member: index, node: member.node, goes_first, ticket, attempt })
     }
 
-    fn take_turns(&mut self, mut turns: Turns, members: &[Member], round: &mut Round) {
-        let mut bookings = Bookings::default();
+    fn take_turns(&mut self, mut turns: Turns, members: &[Member], fleet: &Fleet, round: &mut Round) {
+        let (booked, granted, victims) = Default::default();
+        let mut bookings = Bookings { fleet, nodes: None, booked, granted, victims };
         while let Some(entry) = turns.next(&mut self.quota) {
             let member = &members[entry.member];
             if bookings.take_turn(&entry, member, &mut self.quota, round) {
@@ -175,7 +184,7 @@ impl Tree {
     }
 }
 
-impl<'a> Bookings<'a> {
+impl<'a> Bookings<'a, '_> {
     /// Returns whether the head gets its quota, now or once its victims have gone.
     fn take_turn(&mut self, entry: &Entry<'a>, member: &Member, quota: &mut Quota, round: &mut Round) -> bool {
         let attempt = &entry.attempt;
@@ -188,10 +197,10 @@ impl<'a> Bookings<'a> {
             }
             return false;
         }
-        if !self.still_fits(attempt, quota) {
+        let Some(plan) = self.still_fits(attempt, quota).then(|| self.book_room(attempt)).flatten() else {
             round.skipped_preemptors.extend((attempt.mode == Mode::Preempt).then_some(entry.member));
             return false;
-        }
+        };
         self.book(&attempt.usage, quota);
         let evicts = !attempt.is_patient();
         for victim in &attempt.victims {
@@ -204,9 +213,24 @@ impl<'a> Bookings<'a> {
         if attempt.mode == Mode::Fit {
             self.granted.extend_from_slice(&attempt.usage);
             let (counts, flavors) = (attempt.counts.clone(), attempt.flavors.clone());
-            round.grants.push(Grant { member: entry.member, ticket: entry.ticket.clone(), counts, flavors });
+            round.grants.push(Grant { member: entry.member, ticket: entry.ticket.clone(), counts, flavors, plan });
         }
         true
+    }
+
+    /// The plan, if it needs one, made anew beside those of earlier heads. `None` if they have taken its room.
+    fn book_room(&mut self, attempt: &Attempt) -> Option<Option<Plan>> {
+        let Some((needs, first_plan)) = &attempt.room else { return Some(None) };
+        let plan = match &self.nodes {
+            None => first_plan.clone(),
+            Some(nodes) if attempt.mode == Mode::Fit => nodes.place(needs)?,
+            Some(nodes) => {
+                let leaving = self.victims.values().copied().chain(attempt.victims.iter().map(|victim| victim.holder));
+                RoomTest { trial: nodes.clone().after_endings(), needs: needs.clone() }.plan_without(leaving)?
+            }
+        };
+        self.nodes.get_or_insert_with(|| self.fleet.trial()).book(&plan);
+        Some(Some(plan))
     }
 
     fn still_fits(&self, attempt: &Attempt, quota: &mut Quota) -> bool {

@@ -10,7 +10,7 @@ use super::guard::WATCHED_CLASSES;
 use super::lifecycle::{self, Surroundings};
 use super::preempt::Cause;
 use super::workload::Place;
-use super::{Decisions, Happening, Queues, WorkloadId};
+use super::{Decisions, Happening, Queues, WorkloadId, gangs};
 use crate::api::kueue::{condition, reason};
 use crate::model::Name;
 
@@ -37,13 +37,17 @@ impl Queues {
         for id in std::mem::take(&mut self.to_review) {
             self.review(id, now);
         }
+        self.tend_gangs(now);
     }
 
     /// When `decide` has something to do even if nothing changes. It may be in the past.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let cycle = self.forest.has_busy().then_some(Timestamp::MIN).or(self.forest.end_of_pause());
         let cycle = cycle.filter(|_| !self.is_blocked());
-        [cycle, self.timers.first().map(|(due, _)| *due), self.past.next_sample()].into_iter().flatten().min()
+        [cycle, self.timers.first().map(|(due, _)| *due), self.past.next_sample(), self.gangs.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(super) fn is_blocked(&self) -> bool {
@@ -80,7 +84,7 @@ impl Queues {
         }
     }
 
-    fn review(&mut self, id: WorkloadId, now: Timestamp) {
+    pub(super) fn review(&mut self, id: WorkloadId, now: Timestamp) {
         let queue = self.workloads.get(&id).and_then(|workload| self.queue_of(workload));
         let Some(workload) = self.workloads.get_mut(&id) else { return };
         let queue = queue.and_then(|name| self.catalog.queues.get(&name)).map(|spec| &**spec);
@@ -99,7 +103,8 @@ impl Queues {
         let mut heads = 0;
         while heads < HEADS_PER_CALL && !self.is_blocked() {
             let Some((id, tree)) = self.forest.next_busy(now) else { break };
-            let round = tree.cycle(strategies, now.as_second());
+            let round = tree.cycle(strategies, &self.gangs.fleet, now.as_second());
+            tree.members_in_doubt().for_each(|queue| self.explanations.watch(queue));
             decisions
                 .skipped_preemptors
                 .extend(round.skipped_preemptors.iter().map(|it| tree.members[*it].name.clone()));
@@ -124,11 +129,17 @@ impl Queues {
         decisions.tried = heads > 0;
     }
 
-    fn grant(&mut self, queue: &Name, Grant { ticket, counts, flavors, .. }: &Grant, now: Timestamp) -> Option<()> {
+    fn grant(
+        &mut self,
+        queue: &Name,
+        Grant { ticket, counts, flavors, plan, .. }: &Grant,
+        now: Timestamp,
+    ) -> Option<()> {
         let (tree, index) = self.forest.queue(queue)?;
         let (member, ask) = (&tree.members[index], &ticket.class.ask);
         let workload = self.workloads.get_mut(&ticket.rank.id)?;
-        let admission = ask.admission(member, workload.facts.sets.as_ref().ok()?, counts, flavors);
+        let mut admission = ask.admission(member, workload.facts.sets.as_ref().ok()?, counts, flavors);
+        plan.iter().for_each(|plan| gangs::assign(&mut admission, plan));
         lifecycle::reserve(workload, admission, &member.spec, now);
         if let (Some(lane), Some(settings)) = (&ticket.class.lane, &self.config.admission_fair_sharing) {
             self.past.charge(lane, &workload.holdings(), settings);
@@ -144,7 +155,7 @@ impl Queues {
                 self.explanations.add(&overtaken.facts.local, ahead.id);
             }
         }
-        self.review(ticket.rank.id, now);
+        self.adopt(ticket.rank.id, plan.as_ref(), now);
         self.update_scores();
         Some(())
     }

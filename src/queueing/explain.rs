@@ -9,6 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::filing::{Contender, is_on_hold};
+use super::flavor::Choices;
 use super::quota::{Usage, add_to, amount_in};
 use super::workload::{Place, Workload, after};
 use super::{Happening, LocalKey, Queues, WorkloadId, Write, checks, guard};
@@ -21,6 +22,8 @@ const WRITE_SPACING: Duration = Duration::from_millis(40);
 const BURST: Duration = Duration::from_secs(10);
 /// So many Workloads of a StrictFIFO queue are told of each new head.
 const TOLD_OF_HEAD: usize = 8;
+/// So many Workloads of a queue with a starvation guard or a Topology are looked at again as things change.
+const WATCHED: usize = 256;
 const RECHECK_SPACING: Duration = Duration::from_secs(1);
 const LOOKS_PER_CALL: usize = 1024;
 
@@ -35,6 +38,7 @@ pub struct Backlog {
     lines: BTreeSet<Name>,
     /// Their message is about something that any cycle can end.
     fleeting: BTreeSet<WorkloadId>,
+    watched: BTreeSet<Name>,
     cycle_ran: bool,
     next_recheck: Timestamp,
     /// Moves on with every write; writes stop while it is more than a burst ahead.
@@ -54,6 +58,10 @@ impl Backlog {
         self.lines.insert(queue.clone());
     }
 
+    pub fn watch(&mut self, queue: &Name) {
+        self.watched.insert(queue.clone());
+    }
+
     pub fn a_cycle_ran(&mut self) {
         self.cycle_ran = true;
     }
@@ -70,7 +78,7 @@ impl Backlog {
     }
 
     fn recheck_time(&self) -> Option<Timestamp> {
-        (self.cycle_ran && !self.fleeting.is_empty()).then_some(self.next_recheck)
+        (self.cycle_ran && !(self.fleeting.is_empty() && self.watched.is_empty())).then_some(self.next_recheck)
     }
 
     fn next_write_time(&self) -> Timestamp {
@@ -113,6 +121,11 @@ impl Queues {
         if backlog.recheck_time().is_some_and(|due| due <= now) {
             (backlog.cycle_ran, backlog.next_recheck) = (false, after(now, RECHECK_SPACING));
             ids.extend(std::mem::take(&mut backlog.fleeting));
+            for (tree, member) in
+                std::mem::take(&mut backlog.watched).iter().filter_map(|queue| self.forest.queue(queue))
+            {
+                ids.extend(tree.lines[member].front(WATCHED, &tree.members[member].scores));
+            }
         }
         for (tree, member) in std::mem::take(&mut backlog.fronts).iter().filter_map(|queue| self.forest.queue(queue)) {
             // Twice as many, for those that have been pushed back.
@@ -172,7 +185,9 @@ impl Queues {
             return None;
         }
         if workload.admission().is_some() {
-            return Some(QueueReason::AwaitingChecks { checks: checks::unready(workload) });
+            let checks = checks::unready(workload);
+            let no_room = checks.is_empty().then(|| self.delayed_shortfall(workload, now)).flatten();
+            return no_room.or(Some(QueueReason::AwaitingChecks { checks }));
         }
         match self.contender(workload, now) {
             Ok(contender) => self.explain_in_line(workload, &contender, now),
@@ -192,6 +207,10 @@ impl Queues {
         if let Some(never) = demand.never_fits(&class.ask, member, &tree.quota, &self.catalog.flavors) {
             return Some(never);
         }
+        let shortage = |gaps| {
+            let (needs, overtaken_since) = (demand.needs(&class.ask, &member.spec), workload.overtaken_since);
+            QueueReason::Shortage { queue: member.name.clone(), needs, overtaken_since, gaps, at: now }
+        };
         let front = if member.spec.strict { line.front(TOLD_OF_HEAD, &member.scores) } else { Vec::new() };
         if let Some(&head) = front.first().filter(|head| **head != id) {
             return Some(QueueReason::BehindHead { queue, head: name_of(head), lasting: front.contains(&id), at: now });
@@ -202,26 +221,33 @@ impl Queues {
         if tree.patient.get(&contender.member) == Some(&id) {
             return Some(QueueReason::AwaitingMinRunTime);
         }
+        let flavors = match contender.flavors_with_quota() {
+            Ok(flavors) => flavors,
+            Err(gaps) => return Some(shortage(gaps)),
+        };
         for (starving, (group, flavor)) in guard::holds(line, ticket.rank, member, &tree.quota, now.as_second()) {
             if class.ask.parts.iter().any(|part| part.group == group && part.allowed[flavor]) {
                 let flavor = member.spec.groups[group].flavors[flavor].0.clone();
                 return Some(QueueReason::Guarded { queue, flavor, held_for: name_of(starving) });
             }
         }
-        let gaps = contender.gaps();
-        if gaps.is_empty() && self.is_blocked() {
-            return Some(QueueReason::AwaitingReadyPods);
+        if class.ask.siting.is_some() {
+            let needs = class.ask.room_needs(member, class.ask.min_counts(), &flavors);
+            let mut known = self.gangs.shortfalls.borrow_mut();
+            let entry = known.entry((queue, ticket.class.clone(), flavors));
+            if let Some(shortfall) = entry.or_insert_with(|| self.gangs.fleet.shortfall(&needs)).clone() {
+                return Some(QueueReason::NoRoom { shortfall: Box::new(shortfall), at: now });
+            }
         }
-        let (needs, overtaken_since) = (demand.needs(&class.ask, &member.spec), workload.overtaken_since);
-        Some(QueueReason::Shortage { queue, needs, overtaken_since, gaps, at: now })
+        Some(if self.is_blocked() { QueueReason::AwaitingReadyPods } else { shortage(Vec::new()) })
     }
 }
 
 impl Contender<'_> {
-    /// What each flavor lacks for the first part that has room in none.
-    fn gaps(&self) -> Vec<Gap> {
+    /// For each part, the first flavor with enough quota; or what each flavor lacks for the first part that has none.
+    fn flavors_with_quota(&self) -> Result<Choices, Vec<Gap>> {
         let (quota, member, ask) = (&self.tree.quota, &self.tree.members[self.member], &self.class.ask);
-        let mut taken = Usage::new();
+        let (mut taken, mut flavors) = (Usage::new(), Choices::new());
         for part in &ask.parts {
             let gap_in = |flavor| {
                 part.usage(member, flavor, ask.min_counts()).find_map(|(cell, amount)| {
@@ -236,10 +262,11 @@ impl Contender<'_> {
                 })
             };
             let Some(roomy) = part.allowed_flavors().find(|flavor| gap_in(*flavor).is_none()) else {
-                return part.allowed_flavors().filter_map(gap_in).collect();
+                return Err(part.allowed_flavors().filter_map(gap_in).collect());
             };
             part.usage(member, roomy, ask.min_counts()).for_each(|(cell, amount)| add_to(&mut taken, cell, amount));
+            flavors.push(roomy);
         }
-        Vec::new()
+        Ok(flavors)
     }
 }

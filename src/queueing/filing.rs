@@ -9,9 +9,10 @@ use super::books::{Entry, Holdings, Stage};
 use super::order::{Class, Rank};
 use super::quota::{Usage, add_to};
 use super::request::Defaults;
+use super::siting::Siting;
 use super::tree::{Holder, MemberId, Seniority, Tree};
 use super::workload::{Place, Workload};
-use super::{Queues, WorkloadId, checks, lifecycle};
+use super::{Queues, WorkloadId, checks, gangs, lifecycle};
 use crate::api::kueue::{CheckState, Conditions, StopPolicy, condition, reason};
 use crate::model::Name;
 use crate::model::reason::QueueReason;
@@ -43,12 +44,16 @@ impl Queues {
         admission.map(|admission| Name::new(&admission.cluster_queue)).or_else(named)
     }
 
-    pub(super) fn demand_of<'a>(&self, workload: &'a Workload) -> Result<Demand<'a>, Box<QueueReason>> {
-        let defaults = Defaults {
+    pub(super) fn defaults_for(&self, workload: &Workload) -> Defaults<'_> {
+        Defaults {
             limit_rules: self.catalog.limit_rules(&workload.facts.object.namespace),
             overheads: &self.catalog.overheads,
             config: &self.config.resources,
-        };
+        }
+    }
+
+    pub(super) fn demand_of<'a>(&self, workload: &'a Workload) -> Result<Demand<'a>, Box<QueueReason>> {
+        let defaults = self.defaults_for(workload);
         Demand::of(workload.facts.sets.as_ref().map_err(Box::clone)?, &workload.status().reclaimable_pods, &defaults)
     }
 
@@ -69,7 +74,9 @@ impl Queues {
         let (tree, member) = self.open_queue_for(workload)?;
         held_back(workload, now)?;
         let demand = self.demand_of(workload)?;
-        let ask = demand.ask(&tree.members[member], &self.catalog.flavors)?;
+        let is_sited = !tree.members[member].grounds.0.is_empty();
+        let siting = is_sited.then(|| Siting::of(demand.sets, &self.defaults_for(workload), &facts.object.namespace));
+        let ask = demand.ask(&tree.members[member], &self.catalog.flavors, siting)?;
         let lane = tree.members[member].spec.by_past_usage.then(|| facts.local.clone());
         Ok(Contender { tree, member, demand, class: Class { priority: facts.priority, lane, ask } })
     }
@@ -118,6 +125,7 @@ impl Queues {
                 self.file_waiting(id, now)
             }
         };
+        self.promise(id, None);
         self.post(id, Some(Entry { local, queue, stage, holdings }));
     }
 
@@ -149,6 +157,8 @@ impl Queues {
                 queued_at,
                 lane: spec.by_past_usage.then(|| workload.facts.local.clone()),
                 usage,
+                gang: (workload.admission().filter(|admission| gangs::has_room_promised(admission)))
+                    .map(|_| Box::new(gangs::key_of(&workload.facts.object))),
                 evicted: workload.is(condition::EVICTED)
                     || workload.facts.deleting
                     || workload.status().admission.is_none(),

@@ -7,7 +7,9 @@ use super::ask::{Ask, Counts, Part};
 use super::guard::Held;
 use super::preempt::{Contest, Victim};
 use super::quota::{CellId, PairId, Usage, add_to, amount_in};
+use super::siting::RoomTest;
 use crate::model::Amount;
+use crate::placement::topology::{Fleet, Need, Plan};
 
 /// By part of the ask: the position of a flavor in its resource group.
 pub type Choices = SmallVec<[usize; 2]>;
@@ -48,6 +50,8 @@ pub struct Attempt<'a> {
     pub usage: Usage,
     pub height: u32,
     pub victims: Vec<Victim<'a>>,
+    /// What it needs of the nodes, and where that is once its victims have gone.
+    pub room: Option<(Vec<Need>, Plan)>,
     /// All zeros unless some scan stopped before the last flavor.
     pub resume_from: Choices,
 }
@@ -70,6 +74,9 @@ struct Offer<'a> {
 }
 
 pub struct Search<'a, 'b> {
+    pub fleet: &'b Fleet,
+    /// Whether it has evicted others and has yet to get their room.
+    pub has_preempted: bool,
     pub contest: Contest<'a, 'b>,
     pub ask: &'b Ask,
     pub start_from: &'b [usize],
@@ -98,7 +105,8 @@ impl<'a> Search<'a, '_> {
 
     fn attempt(&mut self, counts: Counts) -> Attempt<'a> {
         let (flavors, usage, resume_from) = Default::default();
-        let mut attempt = Attempt { mode: Mode::Fit, counts, flavors, usage, height: 0, victims: vec![], resume_from };
+        let mut attempt =
+            Attempt { mode: Mode::Fit, counts, flavors, usage, height: 0, victims: vec![], room: None, resume_from };
         let mut contested = SmallVec::<[PairId; 2]>::new();
         for (index, part) in self.ask.parts.iter().enumerate() {
             let (offer, next) = self.scan(part, self.start_from.get(index).copied().unwrap_or(0), &attempt);
@@ -117,21 +125,54 @@ impl<'a> Search<'a, '_> {
             contested.extend(offer.contested);
             attempt.victims = offer.victims;
         }
-        if !contested.is_empty() {
+        let needs = self.ask.room_needs(self.contest.member, &attempt.counts, &attempt.flavors);
+        if !needs.is_empty() {
+            self.find_room(&mut attempt, contested, needs);
+        } else if !contested.is_empty() {
             // For a single amount, the rating has asked the same question already.
             if attempt.usage.len() > 1 || self.ask.parts.len() > 1 {
-                attempt.victims = self.contest.victims(&contested, &attempt.usage);
+                attempt.victims = self.contest.victims(&contested, &attempt.usage, None);
             }
             attempt.mode = if attempt.victims.is_empty() { Mode::NoVictims } else { Mode::Preempt };
         }
         attempt
     }
 
+    /// The nodes come after the flavors. Where they lack room, preemption may make it, as it does quota.
+    fn find_room(&mut self, attempt: &mut Attempt<'a>, mut contested: SmallVec<[PairId; 2]>, needs: Vec<Need>) {
+        let has_quota = contested.is_empty();
+        attempt.victims.clear();
+        if let Some(plan) = has_quota.then(|| self.fleet.trial().place(&needs)).flatten() {
+            attempt.room = Some((needs, plan));
+            return;
+        }
+        let mut test = RoomTest { trial: self.fleet.trial().after_endings(), needs };
+        let plan = match test.trial.place(&test.needs) {
+            // Nobody is evicted for room that is on its way, and only who has made that room holds it.
+            Some(plan) if has_quota => self.has_preempted.then_some(plan),
+            None if !self.fleet.could_hold(&test.needs) => return attempt.mode = Mode::NoFit,
+            plan => {
+                let quota = &*self.contest.quota;
+                let cells = attempt.usage.iter().map(|(cell, _)| quota.cell(*cell)).filter(|_| plan.is_none());
+                let sited = cells.filter(|cell| self.contest.member.grounds.has_topology(&quota.pair_of(cell).flavor));
+                contested.extend(sited.map(|cell| cell.pair));
+                attempt.victims = self.contest.victims(&contested, &attempt.usage, Some(&mut test));
+                let victims = attempt.victims.iter().map(|victim| victim.holder);
+                (!attempt.victims.is_empty()).then(|| test.plan_without(victims)).flatten()
+            }
+        };
+        attempt.mode = if plan.is_some() { Mode::Preempt } else { Mode::NoVictims };
+        attempt.room = plan.map(|plan| (test.needs, plan));
+    }
+
     /// The flavor at which the queue's fungibility stops, else the best; and where a later scan would go on.
     fn scan(&mut self, part: &Part, start: usize, so_far: &Attempt) -> (Option<Offer<'a>>, usize) {
         let policy = self.contest.member.spec.fungibility;
         let mut best: Option<Offer> = None;
-        for flavor in part.allowed_flavors().filter(|flavor| *flavor >= start) {
+        let shared = self.ask.shared_flavor(part, &so_far.flavors);
+        for flavor in
+            part.allowed_flavors().filter(|flavor| shared.map_or(*flavor >= start, |shared| *flavor == shared))
+        {
             let Some(offer) = self.rate_flavor(part, flavor, so_far) else { continue };
             let Rating { mode, height } = offer.rating;
             let goes_on = mode == Mode::NoVictims
@@ -180,7 +221,7 @@ impl<'a> Search<'a, '_> {
         if amount <= self.contest.quota.available(cell) {
             return Rating { mode: Mode::Fit, height: self.contest.quota.borrow_height(cell, amount) };
         }
-        *victims = self.contest.victims(&[self.contest.quota.cell(cell).pair], &[(cell, amount)]);
+        *victims = self.contest.victims(&[self.contest.quota.cell(cell).pair], &[(cell, amount)], None);
         let quota = &mut *self.contest.quota;
         victims.iter().for_each(|victim| quota.give_back(&victim.holder.usage));
         let height = quota.borrow_height(cell, amount);

@@ -54,6 +54,15 @@ impl Forest {
         Some(result)
     }
 
+    /// Gives another try to all who wait for room on the nodes, and returns their queues.
+    pub fn wake_sited(&mut self) -> Vec<Name> {
+        let members = self.trees.values().flat_map(|tree| tree.members.iter().zip(&tree.lines));
+        let sited = members.filter(|(member, line)| !member.grounds.0.is_empty() && !line.is_empty());
+        let queues: Vec<_> = sited.map(|(member, _)| member.name.clone()).collect();
+        queues.iter().for_each(|queue| _ = self.change(queue, |tree, _| tree.wake()));
+        queues
+    }
+
     pub fn mark_busy(&mut self, id: TreeId) {
         if self.is_busy.insert(id) {
             self.busy.push_back(id);

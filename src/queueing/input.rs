@@ -9,9 +9,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::catalog::{NodeKey, in_namespace, put};
+use super::catalog::{Check, NodeKey, in_namespace, put};
 use super::request::{LimitRule, core_amounts};
-use super::spec::{CohortSpec, Flavor, LocalSpec, QueueSpec};
+use super::spec::{CohortSpec, Flavor, LocalSpec, QueueSpec, levels_of};
 use super::template::PodSet;
 use super::workload::{Facts, PodSets, Workload, seconds_between};
 use super::{Happening, LocalKey, Queues, Write};
@@ -64,8 +64,20 @@ impl Queues {
         }
     }
 
+    pub fn set_topology(&mut self, name: &Name, topology: Option<&kueue::Topology>) {
+        if put(&mut self.catalog.topologies, name, topology.and_then(levels_of)) {
+            let queues =
+                self.catalog.flavors_with_topology(name).flat_map(|flavor| self.catalog.queues_with_flavor(flavor));
+            self.changed_nodes.extend(queues.cloned().map(NodeKey::Queue));
+        }
+    }
+
     pub fn set_admission_check(&mut self, name: &Name, check: Option<&kueue::AdmissionCheck>) {
-        if put(&mut self.catalog.checks, name, check.map(|check| check.status.conditions.is_true(condition::ACTIVE))) {
+        let check = check.map(|check| Check {
+            active: check.status.conditions.is_true(condition::ACTIVE),
+            provisions: check.spec.controller_name == kueue::controller::PROVISIONING_REQUEST,
+        });
+        if put(&mut self.catalog.checks, name, check) {
             self.changed_nodes.extend(self.catalog.queues_with_check(name).cloned().map(NodeKey::Queue));
         }
     }
@@ -154,6 +166,7 @@ impl Queues {
     pub fn remove_workload(&mut self, object: &ObjectId) {
         let Some(id) = self.ids.remove(&LocalKey::from(object)) else { return };
         self.unfile(id);
+        self.withdraw_promise(object);
         self.post(id, None);
         self.set_timer(id, None);
         if let Some(workload) = self.workloads.remove(&id) {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::checks;
 use super::spec::{LocalSpec, QueueSpec};
 use super::workload::{Workload, after, seconds_between};
 use super::write::{Change, Happening};
+use super::{checks, gangs};
 use crate::api::config::{Config, RequeuingStrategy, WaitForPodsReady};
 use crate::api::kueue::{
     Admission, CheckState, Conditions, EvictionCount, RequeueState, StopPolicy, condition, reason, whole_seconds,
@@ -88,9 +88,15 @@ pub fn reserve(workload: &mut Workload, admission: Admission, queue: &QueueSpec,
         }
     }
     workload.announce(Happening::Reserved { waited: workload.seconds_queued(now), awaits_checks });
-    if !awaits_checks {
+    if is_cleared(workload) {
         admit(workload, None, now);
     }
+}
+
+/// Whether its checks have passed, and all its pods have their place.
+fn is_cleared(workload: &Workload) -> bool {
+    let mut sets = workload.admission().into_iter().flat_map(|admission| &admission.pod_set_assignments);
+    checks::unready(workload).is_empty() && !sets.any(gangs::is_delayed)
 }
 
 fn reservation_message(admission: &Admission) -> String {
@@ -265,7 +271,7 @@ fn admit_or_cancel(workload: &mut Workload, around: &Surroundings) {
             "Its queue was stopped or deleted before the checks passed",
             around.now,
         );
-    } else if let Some(admission) = workload.admission().filter(|_| checks::unready(workload).is_empty()) {
+    } else if let Some(admission) = workload.admission().filter(|_| is_cleared(workload)) {
         let message = reservation_message(admission);
         let for_checks =
             workload.since(condition::QUOTA_RESERVED).map(|reserved| seconds_between(reserved, around.now));

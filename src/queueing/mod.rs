@@ -19,6 +19,7 @@ mod explain;
 mod filing;
 mod flavor;
 mod forest;
+mod gangs;
 mod guard;
 mod input;
 mod lifecycle;
@@ -30,6 +31,7 @@ mod prospect;
 mod quota;
 mod report;
 mod request;
+mod siting;
 mod spec;
 mod template;
 #[cfg(test)]
@@ -77,6 +79,7 @@ pub struct Queues {
     catalog: catalog::Catalog,
     forest: forest::Forest,
     books: books::Books,
+    gangs: gangs::Gangs,
     past: past_usage::PastUsage,
     workloads: HashMap<WorkloadId, Box<workload::Workload>>,
     ids: HashMap<LocalKey, WorkloadId>,

@@ -113,6 +113,10 @@ impl Queues {
         self.catalog.queues_with_flavor(flavor).next().is_some()
     }
 
+    pub fn is_topology_in_use(&self, topology: &str) -> bool {
+        self.catalog.flavors_with_topology(topology).next().is_some()
+    }
+
     pub fn is_check_in_use(&self, check: &str) -> bool {
         self.catalog.queues_with_check(check).next().is_some()
     }

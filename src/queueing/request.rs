@@ -8,10 +8,11 @@ use k8s_openapi::apimachinery::pkg::api::resource;
 use super::template::PodSet;
 use crate::api::config::{self, Transformation, TransformationStrategy};
 use crate::api::quantity::Quantity;
-use crate::model::pod::{ContainerShape, peak};
+use crate::model::pod::{ContainerShape, PodShape, peak};
 use crate::model::reason::{Breach, Need, Origin};
 use crate::model::resources::CPU;
 use crate::model::{Amount, Name, Resources};
+use crate::placement::topology::Probe;
 
 /// One item of a LimitRange.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +57,23 @@ impl LimitRule {
 pub fn core_amounts(list: Option<&BTreeMap<String, resource::Quantity>>) -> Resources {
     let amount = |text: &str| Amount::parse(&Quantity::new(text)).unwrap_or(Amount::MAX);
     list.into_iter().flatten().map(|(name, quantity)| (Name::new(name), amount(&quantity.0))).collect()
+}
+
+impl Defaults<'_> {
+    /// One of the set's pods as the API server will store it, which is what a kubelet goes by.
+    pub fn as_created(&self, set: &PodSet) -> Probe {
+        let mut pod = set.pod.clone();
+        let PodShape { mut containers, pod_level, sysctls, .. } = pod.facts.shape;
+        for (_, rule) in self.limit_rules.iter().filter(|(_, rule)| !rule.for_pods) {
+            for container in &mut containers {
+                container.limits.fill_from(&rule.default_limits);
+                container.requests.fill_from(&rule.default_requests);
+            }
+        }
+        let of_class = set.runtime_class.as_ref().and_then(|class| self.overheads.get(class));
+        pod.facts.shape = PodShape::new(containers, pod_level, of_class.unwrap_or(&set.overhead), sysctls);
+        pod
+    }
 }
 
 impl Request {

@@ -91,7 +91,8 @@ pub struct Flavor {
     pub labels: Labels,
     /// Those that keep pods away and that the flavor's own tolerations do not cover.
     pub taints: Vec<Taint>,
-    pub has_topology: bool,
+    pub tolerations: Vec<Toleration>,
+    pub topology: Option<Name>,
 }
 
 impl Victims {
@@ -284,7 +285,14 @@ impl Flavor {
         Self {
             labels: flavor.spec.node_labels.iter().collect(),
             taints: taints.filter(|taint| taint.blocks_scheduling() && !taint.is_tolerated_by(&own)).collect(),
-            has_topology: named(flavor.spec.topology_name.as_deref()).is_some(),
+            tolerations: own,
+            topology: named(flavor.spec.topology_name.as_deref()),
         }
     }
+}
+
+/// `None` for a Topology without levels, which the schema does not allow.
+pub fn levels_of(topology: &kueue::Topology) -> Option<Vec<Name>> {
+    let levels: Vec<_> = topology.spec.levels.iter().map(|level| Name::new(&level.node_label)).collect();
+    Some(levels).filter(|levels| !levels.is_empty())
 }

@@ -1,13 +1,14 @@
 //! What queueing keeps of a pod set. Workloads of the same shape share one copy.
 
-use crate::api::kueue;
-use crate::api::pod::{ContainerView, PodSpecView, RequirementsView};
+use std::sync::Arc;
+
+use crate::api::pod::{ContainerView, NUMA_ANNOTATION, PodTemplateView, RequirementsView};
 use crate::api::quantity::ResourceList;
-use crate::model::pod::{ContainerRole, ContainerShape, Requirements};
+use crate::api::{kueue, meta};
+use crate::model::pod::{ContainerRole, ContainerShape, PodFacts, Requirements};
 use crate::model::reason::QueueReason;
-use crate::model::selector::NodeRequirement;
-use crate::model::taint::Toleration;
 use crate::model::{Amount, Name, Resources};
+use crate::placement::topology::{Probe, Wish};
 
 /// As written: no request has been defaulted, since the namespace's LimitRanges can still change.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -19,8 +20,8 @@ pub struct PodSet {
     pub pod_level: Requirements,
     pub overhead: Resources,
     pub runtime_class: Option<Name>,
-    pub nodes: NodeRequirement,
-    pub tolerations: Vec<Toleration>,
+    pub pod: Probe,
+    pub wish: Arc<Wish>,
 }
 
 impl PodSet {
@@ -32,17 +33,14 @@ impl PodSet {
         let unreadable =
             |error| QueueReason::Unreadable { error: format!("spec.podSets[{}].template: {error}", set.name) };
         let unsupported = |feature, field| Err(Box::new(QueueReason::Unsupported { feature, field }));
-        let spec = set.template.view().map_err(|error| unreadable(error.to_string()))?.spec;
-        if set.topology_request.as_ref().is_some_and(|request| request.constrains_placement()) {
-            return unsupported("topology-aware scheduling", "the kueue.x-k8s.io/podset-* annotations");
-        }
-        if !spec.resource_claims.is_empty() {
+        let template = set.template.view().map_err(|error| unreadable(error.to_string()))?;
+        if !template.spec.resource_claims.is_empty() {
             return unsupported("quota for DRA devices", "the pod's resourceClaims");
         }
-        Ok(Self::of(set, &spec).map_err(unreadable)?)
+        Ok(Self::of(set, &template).map_err(unreadable)?)
     }
 
-    fn of(set: &kueue::PodSet, spec: &PodSpecView) -> Result<Self, String> {
+    fn of(set: &kueue::PodSet, PodTemplateView { metadata, spec }: &PodTemplateView) -> Result<Self, String> {
         let role = |init: &ContainerView| if init.is_sidecar() { ContainerRole::Sidecar } else { ContainerRole::Init };
         let inits = spec.init_containers.iter().map(|view| (view, role(view)));
         let containers =
@@ -58,8 +56,12 @@ impl PodSet {
             pod_level: spec.resources.as_ref().map(requirements).transpose()?.unwrap_or_default(),
             overhead: amounts(&spec.overhead)?,
             runtime_class: spec.runtime_class_name.clone(),
-            nodes: NodeRequirement::of(spec),
-            tolerations: spec.tolerations.iter().map(Toleration::from).collect(),
+            pod: Probe {
+                facts: PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os"))
+                    .map_err(|error| error.to_string())?,
+                wants_one_numa_node: meta::annotation(metadata, NUMA_ANNOTATION) == Some("single"),
+            },
+            wish: Arc::new(Wish::of(set.topology_request.as_deref(), metadata.annotations.as_ref())),
         })
     }
 

@@ -9,9 +9,11 @@ use super::flavor::Resume;
 use super::order::{LaneKey, Line, Scores};
 use super::preempt::Repeats;
 use super::quota::{CellId, NodeId, Quota, Usage, amount_in};
+use super::siting::Grounds;
 use super::spec::QueueSpec;
 use crate::model::Name;
 use crate::model::reason::Inactivity;
+use crate::placement::topology::GangKey;
 
 /// Indexes `members` and `lines`.
 pub type MemberId = usize;
@@ -30,6 +32,8 @@ pub struct Tree {
     pub(super) patient: BTreeMap<MemberId, WorkloadId>,
     /// Whether any member has a minimum run time.
     pub(super) protects: bool,
+    /// Whether any member has a starvation guard or a Topology.
+    has_doubtful: bool,
     /// Cycles in a row that changed nothing.
     pub(super) idle_cycles: usize,
     /// Whether those that were set aside deserve another try.
@@ -47,6 +51,7 @@ pub struct Member {
     pub node: NodeId,
     pub spec: Arc<QueueSpec>,
     pub inactive: Option<Inactivity>,
+    pub grounds: Grounds,
     /// By resource group, flavor and resource, as the spec lists them.
     pub cells: Vec<Vec<Vec<CellId>>>,
     pub holders: BTreeMap<Seniority, Holder>,
@@ -70,6 +75,8 @@ pub struct Holder {
     pub queued_at: i64,
     pub lane: LaneKey,
     pub usage: Usage,
+    /// If it has been promised room on the nodes.
+    pub gang: Option<Box<GangKey>>,
     /// It has been told to stop, so its quota will come back anyway.
     pub evicted: bool,
     /// It has not had its minimum run time yet.
@@ -85,9 +92,11 @@ impl Tree {
         parent: Option<NodeId>,
         spec: Arc<QueueSpec>,
         inactive: Option<Inactivity>,
+        grounds: Grounds,
     ) {
         let node = self.quota.add_node(name.clone(), parent, spec.weight, &spec.groups);
         self.protects |= spec.min_run_time.is_some();
+        self.has_doubtful |= spec.starvation_guard.is_some() || !grounds.0.is_empty();
         let mut cells = Vec::new();
         for group in &spec.groups {
             let of_flavor =
@@ -99,6 +108,7 @@ impl Tree {
             node,
             spec,
             inactive,
+            grounds,
             cells,
             holders: BTreeMap::new(),
             scores: Scores::new(),
@@ -145,6 +155,12 @@ impl Tree {
     pub fn line_changed(&mut self, member: MemberId) {
         self.alert.insert(member);
         self.stir();
+    }
+
+    /// The queues in which any cycle can change why somebody waits.
+    pub fn members_in_doubt(&self) -> impl Iterator<Item = &Name> {
+        let is_doubtful = |member: &&Member| member.spec.starvation_guard.is_some() || !member.grounds.0.is_empty();
+        self.members.iter().take_while(|_| self.has_doubtful).filter(is_doubtful).map(|member| &member.name)
     }
 
     pub fn is_stirred(&self) -> bool {

@@ -24,6 +24,7 @@ pub fn routes(placement: Placement) -> Router {
     Router::new()
         .route("/extender/filter", post(filter))
         .route("/extender/prioritize", post(prioritize))
+        .route("/extender/preempt", post(preempt))
         .route_layer(middleware::map_request(require_certificate))
         .with_state(placement)
 }
@@ -119,4 +120,52 @@ async fn prioritize(
     let scores = placement.prioritize(Pod::of(&question.pod), &offers).map_err(unavailable)?;
     let scores: Vec<_> = offers.iter().zip(scores).map(|(offer, score)| Score { host: &offer.name, score }).collect();
     Ok(Json(scores).into_response())
+}
+
+/// Victims come as whole Pods, or by UID if the extender is `nodeCacheCapable`. They always go back by UID.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Proposal {
+    #[serde(alias = "pod")]
+    pod: PodView,
+    #[serde(default, alias = "nodeNameToVictims", deserialize_with = "null_as_default")]
+    node_name_to_victims: BTreeMap<Name, Victims<PodView>>,
+    #[serde(default, alias = "nodeNameToMetaVictims", deserialize_with = "null_as_default")]
+    node_name_to_meta_victims: BTreeMap<Name, Victims<Uid>>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Victims<T> {
+    #[serde(rename = "Pods", alias = "pods")]
+    pods: Option<Vec<T>>,
+    #[serde(default, rename = "NumPDBViolations", alias = "numPDBViolations")]
+    violations: i64,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Uid {
+    #[serde(rename = "UID", alias = "uid")]
+    uid: Name,
+}
+
+async fn preempt(
+    State(placement): State<Placement>,
+    JsonBody(proposal): JsonBody<Proposal, LIST_LIMIT>,
+) -> Result<Response, Refusal> {
+    let whole = proposal.node_name_to_victims.into_iter().map(|(node, Victims { pods, violations })| {
+        ((node, pods.iter().flatten().map(|pod| ObjectId::of(&pod.metadata).uid).collect()), violations)
+    });
+    let by_uid = proposal.node_name_to_meta_victims.into_iter().map(|(node, Victims { pods, violations })| {
+        ((node, pods.into_iter().flatten().map(|pod| pod.uid).collect()), violations)
+    });
+    let (proposals, violations): (Vec<(Name, Vec<Name>)>, Vec<_>) = whole.chain(by_uid).unzip();
+    let verdicts = placement.review_victims(&Pod::of(&proposal.pod), &proposals).map_err(unavailable)?;
+    let kept =
+        proposals.iter().zip(violations).zip(verdicts).filter_map(|(((node, proposed), violations), victims)| {
+            let victims = victims?;
+            // The victims that berth adds break no budget.
+            let violations = violations.min(victims.iter().filter(|uid| proposed.contains(uid)).count() as i64);
+            Some((node, Victims { pods: Some(victims.into_iter().map(|uid| Uid { uid }).collect()), violations }))
+        });
+    Ok(Json(BTreeMap::from([("NodeNameToMetaVictims", kept.collect::<BTreeMap<_, _>>())])).into_response())
 }

@@ -71,7 +71,8 @@ pub async fn run(
     if config.berth.queueing {
         routes = routes.merge(webhook::routes(&mut replica));
         jobs::start(&mut leader);
-        routes = routes.merge(visibility::routes(queues::start(&mut leader), &forwarder, client.clone()));
+        routes =
+            routes.merge(visibility::routes(queues::start(&mut leader, placement.clone()), &forwarder, client.clone()));
         provisioning::start(&mut leader);
     }
     let vitals =

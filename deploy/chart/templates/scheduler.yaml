@@ -100,6 +100,7 @@ data:
       filterVerb: filter
       ignorable: {{ toJson (or (dig "berth" "shadow" false .Values.config) (dig "berth" "gateFailOpen" false .Values.config)) }}
       nodeCacheCapable: true
+      preemptVerb: preempt
       prioritizeVerb: prioritize
       tlsConfig:
         caFile: /etc/berth-tls/ca.crt

@@ -12,7 +12,9 @@ use serde::Deserialize;
 use super::Startup;
 use super::watch::{Change, Watchable};
 use crate::api::config::Config;
-use crate::api::kueue::{ClusterQueue, Cohort, LocalQueue, PriorityClassKind, ResourceFlavor, WorkloadPriorityClass};
+use crate::api::kueue::{
+    ClusterQueue, Cohort, LocalQueue, PriorityClassKind, ResourceFlavor, Topology, WorkloadPriorityClass,
+};
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::kinds::plan::Definitions;
 use crate::model::Name;
@@ -32,6 +34,7 @@ pub struct Contents {
     pod_priorities: BTreeMap<Name, (i32, bool)>,
     pub cluster_queues: BTreeMap<Name, ClusterQueue>,
     cohorts: BTreeMap<Name, Cohort>,
+    topologies: BTreeMap<Name, Arc<Topology>>,
     /// By namespace and name: the ClusterQueue.
     pub local_queues: BTreeMap<(Name, Name), Name>,
     /// Built when first asked for, and dropped when quota changes.
@@ -99,6 +102,9 @@ impl Catalog {
                 cohort.map(|cohort| Cohort { metadata: named(&id), spec: cohort.spec.clone(), ..Cohort::default() });
             store(&mut contents.cohorts, id.name, spec).then(|| contents.quota_changed())
         });
+        catalog.follow(startup, drop, |contents, id, topology: Option<&Arc<Topology>>| {
+            store(&mut contents.topologies, id.name, topology.cloned()).then(|| contents.quota_changed())
+        });
         catalog.follow(startup, drop, |contents, id, queue: Option<&Arc<LocalQueue>>| {
             let target = queue.map(|queue| Name::new(&queue.spec.cluster_queue));
             store(&mut contents.local_queues, (id.namespace, id.name), target).then_some(Update::Other)
@@ -132,8 +138,12 @@ impl Catalog {
 
 impl Contents {
     pub fn advisor(&self, config: &Config) -> &Advisor {
-        let flavors = self.flavors.values().map(Arc::as_ref);
-        self.advisor.get_or_init(|| Advisor::new(config, self.cluster_queues.values(), self.cohorts.values(), flavors))
+        let (queues, topologies) = (self.cluster_queues.values(), self.topologies.values().map(Arc::as_ref));
+        self.advisor.get_or_init(|| Advisor::new(config, queues, self.cohorts.values(), self.flavors(), topologies))
+    }
+
+    pub fn flavors(&self) -> impl Iterator<Item = &ResourceFlavor> {
+        self.flavors.values().map(Arc::as_ref)
     }
 
     fn quota_changed(&mut self) -> Update {

@@ -1,25 +1,30 @@
 //! Polls the ledger, and carries out what it asks for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{Patch, PatchParams};
 use kube::core::ApiResource;
-use kube::{Client, Resource};
+use kube::{Api, Client, Resource};
 use serde_json::json;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::Placement;
+use crate::api::COMPONENT;
+use crate::api::kueue::TOPOLOGY_GATE;
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
 use crate::controller::Startup;
 use crate::controller::events::Events;
-use crate::controller::requests::{Failure, Objects};
+use crate::controller::requests::{Failure, Objects, TIMEOUT};
 use crate::model::{Name, ObjectId};
 use crate::placement::Finding;
 use crate::placement::ledger::Effect;
+use crate::placement::topology::Path;
 
 /// Changes that come closer together than this share one poll.
 const POLL_PAUSE: Duration = Duration::from_millis(10);
@@ -53,10 +58,10 @@ pub fn start(placement: &Placement, startup: &mut Startup) {
     });
 }
 
-struct Executor {
-    placement: Placement,
-    client: Client,
-    events: Events,
+pub(super) struct Executor {
+    pub placement: Placement,
+    pub client: Client,
+    pub events: Events,
     namespace: Name,
 }
 
@@ -74,6 +79,9 @@ impl Executor {
                 self.annotate::<NodeView>(&node, REPORTED_ANNOTATION, &node.uid).await;
             }
             Effect::Explain(pod, message) => self.events.warning::<PodView>(&pod, "FailedPlacement", message),
+            Effect::Ungate(pod, path) => self.ungate(&pod, &path).await,
+            Effect::Displace(pod) => self.displace(&pod).await,
+            Effect::Evict { victims, preemptor, node } => self.preempt(&victims, &preemptor, &node).await,
             Effect::Verify(pod) => self.verify(&pod).await,
             Effect::Untested(node, version) => {
                 let message = format!(
@@ -88,6 +96,24 @@ impl Executor {
                 self.report(&pod, &node, finding).await;
             }
         }
+    }
+
+    /// A failure needs no retry here: the ledger asks again.
+    async fn ungate(&self, pod: &ObjectId, Path(labels): &Path) {
+        let selector: BTreeMap<_, _> = labels.iter().cloned().collect();
+        let gates = json!([{"name": TOPOLOGY_GATE, "$patch": "delete"}]);
+        let patch = json!({"metadata": {"uid": pod.uid}, "spec": {"nodeSelector": selector, "schedulingGates": gates}});
+        let (pods, options) =
+            (self.pods(pod), PatchParams { field_manager: Some(COMPONENT.into()), ..PatchParams::default() });
+        match timeout(TIMEOUT, pods.patch(&pod.name, &options, &Patch::Strategic(patch))).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => {}
+            failure => tracing::warn!(%pod, ?failure, "cannot give a pod its topology domain"),
+        }
+    }
+
+    pub(super) fn pods(&self, beside: &ObjectId) -> Api<PodView> {
+        Api::namespaced(self.client.clone(), &beside.namespace)
     }
 
     /// A failed read needs no retry here: the ledger asks again.

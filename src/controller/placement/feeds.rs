@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::Resource;
 
 use super::Placement;
@@ -21,6 +22,7 @@ use crate::controller::jobs::ancestry::may_be_queued;
 use crate::controller::watch::{Change, Scope, watch};
 use crate::kinds::{is_queued, manages_namespace};
 use crate::model::Name;
+use crate::model::selector::Selector;
 use crate::placement::{NodeUpdate, Pod};
 
 pub fn subscribe(placement: &Placement, startup: &mut Startup) {
@@ -31,6 +33,7 @@ pub fn subscribe(placement: &Placement, startup: &mut Startup) {
     startup.watches.subscribe(feed(placement, pod));
     startup.watches.subscribe(feed(placement, node));
     startup.watches.subscribe(feed(placement, report));
+    startup.watches.subscribe(feed(placement, budget));
     let (for_jobs, config) = (placement.clone(), startup.config.clone());
     startup.watches.subscribe(move |change| job(&for_jobs, &config, change));
     let leases = Scope {
@@ -137,6 +140,20 @@ fn flavor(placement: &Placement, change: Change<ResourceFlavor>) {
         Change::Deleted(id) => placement.edit(|ledger, _| ledger.set_flavor(id.name, None)),
         Change::Unreadable(_) | Change::Synced => {}
     }
+}
+
+fn budget(placement: &Placement, change: Change<PodDisruptionBudget>) {
+    let (id, budget) = match change {
+        Change::Applied(budget) => {
+            let selector = budget.spec.as_ref().and_then(|spec| spec.selector.as_ref()).map(Selector::from);
+            let allowed = budget.status.as_ref().and_then(|status| status.disruptions_allowed).unwrap_or(0);
+            (ObjectId::of(&budget.metadata), selector.map(|selector| (selector, allowed)))
+        }
+        Change::Deleted(id) => (id, None),
+        // The API server enforces it all the same.
+        Change::Unreadable(_) | Change::Synced => return,
+    };
+    placement.edit(|ledger, _| ledger.set_budget(&id, budget));
 }
 
 struct Heartbeats {

@@ -24,6 +24,7 @@ pub(super) struct Metrics {
     decisions: Counters<1>,
     holds: Histogram,
     wakes: Counter,
+    preemptions: Counter,
     predictions: Counters<1>,
     rejections: Counters<1>,
 }
@@ -42,6 +43,7 @@ impl Default for Metrics {
             decisions: zeroed("result", &["allowed", "refused", "shadowed"]),
             holds: Histogram::new([0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0]),
             wakes: Counter::default(),
+            preemptions: Counter::default(),
             predictions: zeroed("result", &["confirmed", "wrong"]),
             rejections: zeroed("cause", &causes),
         }
@@ -63,6 +65,10 @@ impl Metrics {
 
     pub fn count_wake(&self) {
         self.wakes.inc();
+    }
+
+    pub fn count_preemption(&self) {
+        self.preemptions.inc();
     }
 
     pub fn count_finding(&self, finding: &Finding) {
@@ -90,6 +96,11 @@ pub(super) fn register(placement: &Placement, registry: &mut Registry) {
     registry.register("gate_decisions", "Answers of the gate", metrics.decisions.clone());
     registry.register("gate_hold_seconds", "How long the gate held an answer", metrics.holds.clone());
     registry.register("pod_wakes", "Refused pods that berth had the scheduler try again", metrics.wakes.clone());
+    registry.register(
+        "preempted_pods",
+        "Pods that berth evicted to make room on a NUMA node",
+        metrics.preemptions.clone(),
+    );
     registry.register("predictions", "Predictions compared with what the kubelet did", metrics.predictions.clone());
     registry.register("kubelet_rejections", "Pods that a kubelet rejected, by cause", metrics.rejections.clone());
     registry.register_collector(Box::new(LedgerGauges(placement.clone())));

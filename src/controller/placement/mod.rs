@@ -1,6 +1,7 @@
 //! Keeps the ledger: feeds it from the cluster, answers the extender and the gate from it, and acts on what it asks.
 
 mod effects;
+mod evictions;
 mod feeds;
 mod holds;
 mod metrics;
@@ -16,8 +17,8 @@ use tokio::time::timeout;
 pub use self::holds::Stage;
 use self::metrics::Metrics;
 use super::{Readiness, Startup};
-use crate::model::Reason;
-use crate::placement::ledger::{Ledger, Offer};
+use crate::model::{Name, Reason};
+use crate::placement::ledger::{Ledger, Offer, Survey};
 use crate::placement::{Moment, Pod, Rules};
 
 /// How long a clean stop waits to see the Bindings that it has allowed.
@@ -96,6 +97,27 @@ impl Placement {
     pub fn prioritize(&self, pod: Pod, offers: &[Offer]) -> Result<Vec<u8>, &'static str> {
         self.0.readiness.check()?;
         Ok(self.edit(|ledger, now| ledger.prioritize(&Arc::new(pod), offers, now)))
+    }
+
+    /// For each node and the victims that the scheduler has picked there: victims that really make room, if any do.
+    pub fn review_victims(
+        &self,
+        pod: &Pod,
+        proposals: &[(Name, Vec<Name>)],
+    ) -> Result<Vec<Option<Vec<Name>>>, &'static str> {
+        self.0.readiness.check()?;
+        Ok(self.edit(|ledger, now| ledger.review_victims(pod, proposals, now)))
+    }
+
+    /// `None` until the ledger has read the cluster.
+    pub fn survey(&self) -> Option<Survey> {
+        self.0.readiness.check().ok()?;
+        Some(self.0.ledger.lock().survey(self.0.clock.now()))
+    }
+
+    /// Resolves after the next change to the ledger.
+    pub fn changed(&self) -> impl Future<Output = ()> {
+        self.0.changed.notified()
     }
 
     /// What to tell someone who creates such a pod.

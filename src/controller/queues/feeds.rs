@@ -7,7 +7,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::publish::{Kind, Status, Stored};
 use super::{State, Update};
-use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload};
+use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload};
 use crate::api::meta::ObjectId;
 use crate::controller::watch::{Change, Unreadable, Watchable, Watches};
 use crate::queueing::LocalKey;
@@ -41,6 +41,10 @@ pub(super) fn subscribe(watches: &mut Watches, updates: &UnboundedSender<Update>
     feeds.follow::<ResourceFlavor>(|state, id, seen| {
         state.queues.set_flavor(&id.name, seen.object());
         state.publisher.observe(Kind::Flavor, id, seen.object().map(|it| Stored::new(&it.metadata, Status::None)));
+    });
+    feeds.follow::<Topology>(|state, id, seen| {
+        state.queues.set_topology(&id.name, seen.object());
+        state.publisher.observe(Kind::Topology, id, seen.object().map(|it| Stored::new(&it.metadata, Status::None)));
     });
     feeds.follow::<AdmissionCheck>(|state, id, seen| {
         state.queues.set_admission_check(&id.name, seen.object());

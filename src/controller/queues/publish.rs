@@ -29,6 +29,7 @@ pub(super) enum Kind {
     Local,
     Cohort,
     Flavor,
+    Topology,
     Check,
 }
 
@@ -60,7 +61,7 @@ pub(super) struct Publisher {
     client: Client,
     objects: BTreeMap<Key, Tracked>,
     due: BTreeSet<(Timestamp, Key)>,
-    /// Flavors and checks that wait for the last ClusterQueue to let go of them.
+    /// Flavors, topologies and checks that wait for their last user to let go.
     terminating: BTreeSet<Key>,
     under_way: usize,
 }
@@ -80,6 +81,7 @@ impl Stored {
         let is_in_use = || match kind {
             Kind::Queue => queues.queue_report(&key.name).is_some_and(|queue| queue.tally.reserving() > 0),
             Kind::Flavor => queues.is_flavor_in_use(&key.name),
+            Kind::Topology => queues.is_topology_in_use(&key.name),
             _ => queues.is_check_in_use(&key.name),
         };
         let all = self.finalizers.iter().map(String::as_str);
@@ -127,6 +129,7 @@ impl Kind {
             Self::Local => ApiResource::erase::<kueue::LocalQueue>(&()),
             Self::Cohort => ApiResource::erase::<kueue::Cohort>(&()),
             Self::Flavor => ApiResource::erase::<kueue::ResourceFlavor>(&()),
+            Self::Topology => ApiResource::erase::<kueue::Topology>(&()),
             Self::Check => ApiResource::erase::<kueue::AdmissionCheck>(&()),
         }
     }
@@ -139,14 +142,15 @@ impl Publisher {
 
     pub fn observe(&mut self, kind: Kind, object: &ObjectId, stored: Option<Stored>) {
         let (key, now) = ((kind, LocalKey::from(object)), Timestamp::now());
-        if kind == Kind::Queue {
+        if matches!(kind, Kind::Queue | Kind::Flavor) {
             self.terminating.clone().into_iter().for_each(|key| self.list(key, now));
         }
         self.terminating.remove(&key);
         let before = self.objects.remove(&key);
         let Some(stored) = stored else { return };
-        self.terminating
-            .extend((stored.terminating && matches!(kind, Kind::Flavor | Kind::Check)).then(|| key.clone()));
+        self.terminating.extend(
+            (stored.terminating && matches!(kind, Kind::Flavor | Kind::Topology | Kind::Check)).then(|| key.clone()),
+        );
         let (next_write, is_listed) = before.map_or((now, false), |before| (before.next_write, before.is_listed));
         self.objects.insert(key.clone(), Tracked { stored, next_write, is_listed });
         self.list(key, now);

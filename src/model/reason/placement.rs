@@ -64,6 +64,14 @@ pub enum PlacementReason {
         report_age_seconds: u64,
     },
     RoomNominated,
+    RoomPromised,
+    OutsideDomain {
+        workload: Name,
+    },
+    /// It names a gang that its owners do not lead to.
+    NotOfGang {
+        workload: Name,
+    },
     /// The gate keeps allowing it, and it never gets bound.
     BindingsFail {
         seconds: u64,
@@ -98,6 +106,9 @@ impl PlacementReason {
             Self::InFlight { .. } => ("InFlight", "the node is still admitting other pods"),
             Self::PodsEnding { .. } => ("PodsEnding", "ending pods have yet to let go"),
             Self::RoomNominated => ("RoomNominated", "the room is held for a nominated pod"),
+            Self::RoomPromised => ("RoomPromised", "the room is promised to an admitted job"),
+            Self::OutsideDomain { .. } => ("OutsideDomain", "the node is outside the job's topology assignment"),
+            Self::NotOfGang { .. } => ("NotOfGang", "the pod names a Workload that is not its own"),
             Self::BindingsFail { .. } => ("BindingsFail", "the pod's Bindings keep failing"),
             Self::TooManyDirectPods { .. } => ("TooManyDirectPods", "too many pods with a nodeName at once"),
             Self::NotPinned => ("NotPinned", "the node would not pin the pod to a NUMA node"),
@@ -120,6 +131,8 @@ impl PlacementReason {
             | Self::FlavorMissing { .. }
             | Self::FlavorLabel { .. }
             | Self::FlavorTaint { .. }
+            | Self::OutsideDomain { .. }
+            | Self::NotOfGang { .. }
             | Self::NotPinned
             | Self::NotAligned { ever: false, .. } => Outlook::Never,
             _ => Outlook::NotNow,
@@ -198,6 +211,17 @@ impl fmt::Display for PlacementReason {
                 count(*pods, "ending pod")
             ),
             Self::RoomNominated => f.write_str("the room is held for a nominated pod of the same or a higher priority"),
+            Self::RoomPromised => {
+                f.write_str("the room is promised to an admitted job whose pods are on their way; wait for other room")
+            }
+            Self::OutsideDomain { workload } => {
+                write!(f, "the node is outside the topology assignment in the status of Workload {workload}")
+            }
+            Self::NotOfGang { workload } => write!(
+                f,
+                "it names Workload {workload}, which is not that of its owner; remove the annotation {}",
+                crate::api::kueue::annotation::WORKLOAD
+            ),
             Self::BindingsFail { seconds } => write!(
                 f,
                 "its Bindings keep failing after berth allows them, which blocks other pods, so it sits out {seconds} s; \

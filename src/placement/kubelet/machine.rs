@@ -1,5 +1,7 @@
 //! What does not change as pods come and go: the hardware and the settings.
 
+use std::hash::{BuildHasher, Hash, Hasher};
+
 use super::cpu::Cpus;
 use super::devices::Pool;
 use super::memory::Banks;
@@ -19,6 +21,8 @@ pub(super) struct Machine {
     pub memory: Option<Banks>,
     /// In order of resource name.
     pub pools: Vec<Pool>,
+    /// A hash of all the above, but for device ids.
+    pub likeness: u64,
 }
 
 impl Machine {
@@ -35,12 +39,13 @@ impl Machine {
             memory: settings.static_memory.then(|| Banks::parse(report, nodes)).transpose()?,
             pools: pools.collect::<Result<_, _>>()?,
             settings,
+            likeness: likeness(report),
         })
     }
 
     pub fn without_managers() -> Self {
         let rules = Rules { policy: TopologyPolicy::None, nodes: NumaMask::single(0), distances: None };
-        Self { settings: Settings::default(), rules, cpus: None, memory: None, pools: Vec::new() }
+        Self { settings: Settings::default(), rules, cpus: None, memory: None, pools: Vec::new(), likeness: 0 }
     }
 
     pub fn nodes(&self) -> NumaMask {
@@ -50,6 +55,20 @@ impl Machine {
     pub fn pool(&self, resource: &str) -> Option<usize> {
         self.pools.iter().position(|pool| pool.resource == resource)
     }
+}
+
+fn likeness(report: &Report) -> u64 {
+    let mut hasher = foldhash::quality::FixedState::default().build_hasher();
+    (&report.kubelet_version, &report.settings, &report.reserved_cpus).hash(&mut hasher);
+    for node in &report.numa_nodes {
+        (node.id, &node.distances, &node.cores, node.memory.len()).hash(&mut hasher);
+        node.memory.iter().for_each(|(kind, table)| (kind, table.allocatable).hash(&mut hasher));
+    }
+    for (resource, pool) in &report.devices {
+        (resource, pool.unseen, pool.devices.len()).hash(&mut hasher);
+        pool.devices.iter().for_each(|device| (&device.numa, device.healthy).hash(&mut hasher));
+    }
+    hasher.finish()
 }
 
 fn numa_nodes(report: &Report) -> Result<NumaMask, KubeletCause> {

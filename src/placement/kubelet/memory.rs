@@ -30,7 +30,7 @@ pub(super) struct Banks {
     allocatable: Vec<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Block {
     pub kind: usize,
     pub bytes: u64,
@@ -38,7 +38,7 @@ pub(super) struct Block {
 }
 
 /// The Memory Manager's books.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Books {
     /// As [`Banks::allocatable`].
     free: SmallVec<[u64; 6]>,
@@ -46,7 +46,7 @@ pub(super) struct Books {
     uses: SmallVec<[Use; 2]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Use {
     /// The NUMA nodes of the latest block here, or this one alone if there is no block.
     group: NumaMask,

@@ -24,6 +24,7 @@ mod sysctls;
 #[cfg(test)]
 mod tests;
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 pub use grant::Grant;
@@ -152,6 +153,22 @@ impl Kubelet {
     pub fn hold(&mut self, uid: Name, grant: &Grant) {
         let holdings: Vec<_> = grant.holdings().map(|(_, holding)| holding).collect();
         Arc::make_mut(&mut self.state).hold(&self.machine, ObjectId { uid, ..ObjectId::default() }, holdings.iter());
+    }
+
+    /// For a pod that does not exist yet, and is never released.
+    pub fn hold_anonymously(&mut self, grant: &Grant) {
+        let unused =
+            (self.state.pods.len()..).map(|number| smol_str::format_smolstr!("#{number}")).find(|uid| !self.holds(uid));
+        self.hold(unused.unwrap_or_default(), grant);
+    }
+
+    /// Equal for two kubelets that give the same answers, whatever their pods and devices are called.
+    pub fn likeness(&self) -> u64 {
+        foldhash::quality::FixedState::default().hash_one((self.machine.likeness, self.state.without_names()))
+    }
+
+    pub fn numa_nodes(&self) -> NumaMask {
+        self.machine.nodes()
     }
 
     pub fn release(&mut self, uid: &str) {

@@ -161,6 +161,11 @@ impl State {
         self.passing.iter().filter(matters).map(|(_, blocks)| blocks.as_slice())
     }
 
+    /// All that a prediction depends on.
+    pub fn without_names(&self) -> impl std::hash::Hash {
+        (&self.cpus, &self.memory, &self.devices, self.passing_memory().collect::<Vec<_>>(), &self.purge)
+    }
+
     pub fn holders_of(&self, group: NumaMask) -> Vec<ObjectId> {
         let in_passing = |pod: &Held| {
             let mut own = self.passing.iter().filter(|(uid, _)| *uid == pod.id.uid).flat_map(|(_, blocks)| blocks);

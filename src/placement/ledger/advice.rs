@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Ledger;
+use super::gangs::Standing;
 use crate::model::{Name, Reason};
-use crate::placement::claims::Entitlement;
 use crate::placement::fit::{Context, Pinning};
 use crate::placement::node::{Certainty, Node, NodeUpdate};
 use crate::placement::score::{Quality, scores};
@@ -30,15 +30,16 @@ impl Ledger {
             return vec![None; offers.len()];
         }
         self.unexpect(pod.uid());
+        self.refresh_gangs(now);
         let (context, mut pins) = (self.context(now, Some(Certainty::Advised)), false);
-        let entitlement = self.claims.entitlement(pod).map_err(Reason::from);
-        let mut refusal = |offer| match &entitlement {
-            Ok(entitlement) => self.judge_offer(pod, entitlement, offer, context).map(|it| pins |= it.is_some()).err(),
+        let standing = self.standing(pod).map_err(Reason::from);
+        let mut refusal = |offer| match &standing {
+            Ok(standing) => self.judge_offer(pod, standing, offer, context).map(|it| pins |= it.is_some()).err(),
             Err(reason) => Some(reason.clone()),
         };
         let refusals: Vec<_> = offers.iter().map(&mut refusal).collect();
-        let entitled = entitlement.is_ok();
-        drop(entitlement);
+        let entitled = standing.is_ok();
+        drop(standing);
 
         if self.pods.get(pod.uid()).is_some_and(|tracked| tracked.pod.node.is_some()) {
             return refusals;
@@ -123,13 +124,13 @@ impl Ledger {
     fn judge_offer(
         &self,
         pod: &Pod,
-        entitlement: &Entitlement<'_>,
+        standing: &Standing<'_>,
         offer: &Offer,
         context: Context<'_>,
     ) -> Result<Option<Pinning>, Reason> {
         match self.node(&offer.name) {
-            Some(node) if node.object.is_some() || node.reported.is_some() => entitlement.judge(node, pod, context),
-            _ => entitlement.judge(&Node::unseen(offer.name.clone(), offer.object.as_deref().cloned()), pod, context),
+            Some(node) if node.object.is_some() || node.reported.is_some() => standing.judge(node, pod, context),
+            _ => standing.judge(&Node::unseen(offer.name.clone(), offer.object.as_deref().cloned()), pod, context),
         }
     }
 }

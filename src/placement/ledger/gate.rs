@@ -66,6 +66,7 @@ impl Ledger {
         };
         let slot = self.slot_for(&attempt.node);
         self.bench_if_failing(pod.uid(), now);
+        self.refresh_gangs(now);
         let (ruling, forecast) = if attempt.observe_only || self.rules.exempts(&pod) {
             (Ruling::Allow(None), Some(Forecast::Unchecked))
         } else {
@@ -157,7 +158,7 @@ impl Ledger {
         if let Some(tracked) = self.pods.get(pod.uid()).filter(|tracked| now < tracked.benched_until) {
             return Err(PlacementReason::BindingsFail { seconds: (tracked.benched_until - now).as_secs() }.into());
         }
-        self.claims.entitlement(pod)?.judge(&self.nodes[slot], pod, self.context(now, None))
+        self.standing(pod)?.judge(&self.nodes[slot], pod, self.context(now, None))
     }
 
     fn forecast(&self, slot: Slot, pinning: Option<Pinning>) -> Forecast {

@@ -4,11 +4,14 @@
 //! cluster should then be told comes out of [`Ledger::poll`].
 
 mod advice;
+mod gangs;
 mod gate;
 mod gauges;
 mod observe;
+mod preemption;
 #[cfg(test)]
 mod tests;
+mod ungating;
 mod waiting;
 
 use std::collections::BTreeMap;
@@ -19,13 +22,17 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 pub use self::advice::Offer;
+use self::gangs::Gangs;
+pub use self::gangs::Survey;
 pub use self::gate::{Applicant, Attempt, Ruling};
 pub use self::gauges::{NodeGauges, NumaGauge};
+use self::preemption::Preemptions;
 use self::waiting::Waiting;
 use super::claims::Claims;
 use super::fit::Context;
 use super::node::{Certainty, Expected, Node, Seat};
 use super::pod::Rank;
+use super::topology::Path;
 use super::{Finding, Moment, Pod, Rules};
 use crate::model::{Name, ObjectId};
 
@@ -42,6 +49,8 @@ pub struct Ledger {
     /// The UIDs of unbound pods, by namespace and name: a Binding need not carry a UID.
     unbound: HashMap<(Name, Name), Name>,
     claims: Claims,
+    gangs: Gangs,
+    preemptions: Preemptions,
     /// Seats whose Binding we allowed and have not seen, by pod UID. An uncertain Binding can leave a pod with two.
     reservations: BTreeMap<(Name, Slot), Reservation>,
     /// In whose line each expected pod stands, and until when.
@@ -91,6 +100,16 @@ pub enum Effect {
     Verify(ObjectId),
     /// Put the predicted NUMA nodes on the pod.
     Annotate(ObjectId, String),
+    /// Add the domain to the pod's node selector, and lift its topology gate.
+    Ungate(ObjectId, Path),
+    /// Evict a pod that waits for a domain which its gang no longer has, so that its controller makes another.
+    Displace(ObjectId),
+    /// Evict all of these pods, or none.
+    Evict {
+        victims: Vec<ObjectId>,
+        preemptor: ObjectId,
+        node: Name,
+    },
     /// Record on the Node that it has had a report.
     Mark(ObjectId),
     /// The node's kubelet is of this version, which is newer than the model was tested on.
@@ -112,6 +131,8 @@ impl Ledger {
             pods: HashMap::default(),
             unbound: HashMap::default(),
             claims: Claims::default(),
+            gangs: Gangs::default(),
+            preemptions: Preemptions::default(),
             reservations: BTreeMap::new(),
             expected: BTreeMap::new(),
             undecided: None,
@@ -143,7 +164,11 @@ impl Ledger {
             self.expected.iter().filter(|(_, (_, until))| *until <= now).map(|it| it.0.clone()).collect();
         lapsed.iter().for_each(|uid| self.unexpect(uid));
         self.verify_overdue(now);
+        self.notice_silences(now);
+        self.refresh_gangs(now);
+        self.ungate(now);
         self.wake_fitting(now);
+        self.preempt(now);
         self.explain_waiting(now);
         for slot in self.changed_nodes.ones() {
             if self.nodes[slot].is_vacant() && self.slots.remove(&self.nodes[slot].name).is_some() {
@@ -181,6 +206,7 @@ impl Ledger {
         let node = &mut self.nodes[slot];
         let result = edit(node);
         node.refresh();
+        self.gangs.node_changed(&node.name);
         self.changed_nodes.insert(slot);
         result
     }

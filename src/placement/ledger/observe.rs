@@ -49,6 +49,7 @@ impl Ledger {
         }
         self.unlist(&pod);
         self.forget_advice(&pod);
+        self.end_nomination(uid);
         self.pods.remove(uid);
     }
 
@@ -64,6 +65,7 @@ impl Ledger {
     /// A pod binds once, so its reservations elsewhere can no longer land.
     fn bind(&mut self, pod: &Arc<Pod>, node: &Name, seats: &SmallVec<[Slot; 1]>, now: Moment) {
         self.forget_advice(pod);
+        self.end_nomination(pod.uid());
         let slot = self.slot_for(node);
         let was_reserved = self.reservations.contains_key(&(pod.uid().clone(), slot));
         let mut seat = Seat { pod: pod.clone(), since: now, reported: false, forecast: Forecast::Unchecked };
@@ -100,12 +102,17 @@ impl Ledger {
             let slot = self.slot_for(node);
             self.edit_node(slot, |node| node.nominees.insert(pod.uid().clone(), pod.clone()));
         }
+        self.renew_nomination(pod);
+        self.gangs.set_unbound(pod, Some(pod));
         if first_sight && pod.refused_before {
             self.resume_waiting(pod);
         }
     }
 
     fn unlist(&mut self, pod: &Pod) {
+        if pod.node.is_none() {
+            self.gangs.set_unbound(pod, None);
+        }
         let key = (pod.id.namespace.clone(), pod.id.name.clone());
         if self.unbound.get(&key) == Some(pod.uid()) {
             self.unbound.remove(&key);
@@ -158,6 +165,7 @@ impl Ledger {
         let slot = self.slot_for(name);
         if heard_at.is_none() || self.nodes[slot].silence(self.context(now, None)).is_some() {
             self.changed_nodes.insert(slot);
+            self.gangs.node_changed(name);
         }
         self.nodes[slot].heard_at = heard_at;
     }
@@ -179,11 +187,13 @@ impl Ledger {
 
     pub fn set_workload(&mut self, workload: &Workload) {
         self.claims.set_workload(workload);
+        self.gangs.set_workload(workload);
         self.claims_changed = true;
     }
 
     pub fn remove_workload(&mut self, uid: &Name) {
         self.claims.remove_workload(uid);
+        self.gangs.remove_workload(uid);
         self.claims_changed = true;
     }
 
@@ -205,6 +215,7 @@ impl Ledger {
 
     /// `None` for a flavor that is gone.
     pub fn set_flavor(&mut self, name: Name, flavor: Option<&ResourceFlavor>) {
+        self.gangs.set_flavor(&name, flavor);
         self.claims.set_flavor(name, flavor);
         self.claims_changed = true;
         self.changed_nodes.insert_range(..);

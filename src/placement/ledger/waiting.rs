@@ -8,6 +8,7 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 
 use super::advice::ADVICE_LIFETIME;
+use super::preemption::PREEMPTION_DELAY;
 use super::{Effect, Ledger, Offer, Slot};
 use crate::model::{Name, Outlook, Reason};
 use crate::placement::node::Certainty;
@@ -27,10 +28,12 @@ pub(super) struct Waiting {
     /// False if its Workload, and not the nodes, kept it out.
     entitled: bool,
     /// The nodes that the scheduler offered; `None` where we cannot tell which.
-    offered: Option<FixedBitSet>,
+    pub offered: Option<FixedBitSet>,
     /// Those among them whose kubelet has the room in total, but would not grant it.
     pub fragmented: FixedBitSet,
     refused_at: Moment,
+    /// When to look for victims; `None` until something changes that could help.
+    pub preempt_at: Option<Moment>,
     explained: Option<Explained>,
     /// Something has changed since the last explanation was worked out.
     stale: bool,
@@ -65,13 +68,15 @@ impl Ledger {
     ) {
         let slots = || offers.iter().map(|offer| self.slots.get(&offer.name).copied());
         let by_numa = |reason: &Option<Reason>| reason.as_ref().is_some_and(Reason::is_about_numa_room);
+        let before = self.waiting.remove(&pod.rank());
         let waiting = Waiting {
             pod: pod.clone(),
             entitled,
             offered: slots().collect(),
             fragmented: slots().zip(refusals).filter(|(_, reason)| by_numa(reason)).filter_map(|it| it.0).collect(),
             refused_at: now,
-            explained: self.waiting.remove(&pod.rank()).and_then(|before| before.explained),
+            preempt_at: before.as_ref().and_then(|before| before.preempt_at).or(Some(now + PREEMPTION_DELAY)),
+            explained: before.and_then(|before| before.explained),
             stale: true,
         };
         self.waiting.insert(pod.rank(), waiting);
@@ -86,6 +91,7 @@ impl Ledger {
             offered: None,
             fragmented: FixedBitSet::new(),
             refused_at: Moment::ZERO,
+            preempt_at: None,
             explained: None,
             stale: false,
         });
@@ -114,19 +120,18 @@ impl Ledger {
         if !affected {
             return None;
         }
+        waiting.preempt_at.get_or_insert(now + PREEMPTION_DELAY);
         // Its annotation or its owner may have changed since the scheduler showed it.
         if let Some(tracked) = self.pods.get(waiting.pod.uid()) {
             waiting.pod = tracked.pod.clone();
         }
-        let entitlement = self.claims.entitlement(&waiting.pod);
-        let was_entitled = std::mem::replace(&mut waiting.entitled, entitlement.is_ok());
+        let standing = self.standing(&waiting.pod);
+        let was_entitled = std::mem::replace(&mut waiting.entitled, standing.is_ok());
         waiting.stale |= waiting.explained.is_some();
-        let (entitlement, context) = (entitlement.ok()?, self.context(now, Some(Certainty::Woken)));
+        let (standing, context) = (standing.ok()?, self.context(now, Some(Certainty::Woken)));
         let fits = |slot: &Slot| {
             let node = &self.nodes[*slot];
-            waiting.was_offered(*slot)
-                && node.object.is_some()
-                && entitlement.judge(node, &waiting.pod, context).is_ok()
+            waiting.was_offered(*slot) && node.object.is_some() && standing.judge(node, &waiting.pod, context).is_ok()
         };
         if was_entitled { changed.iter().copied().find(fits) } else { (0..self.nodes.len()).find(fits) }
     }
@@ -150,13 +155,18 @@ impl Ledger {
 
     fn explanation(&self, waiting: &Waiting, now: Moment) -> Option<String> {
         let (pod, context) = (&waiting.pod, self.context(now, Some(Certainty::Advised)));
-        let entitlement = match self.claims.entitlement(pod) {
-            Ok(entitlement) => entitlement,
+        let standing = match self.standing(pod) {
+            Ok(standing) => standing,
             Err(reason) => return Some(format!("No node can take this pod: {reason}.")),
         };
+        if let Some((node, victims)) = self.awaits_own_victims(pod) {
+            return Some(format!(
+                "This pod has preempted {victims} on {node}, and starts once the room there is free."
+            ));
+        }
         let offered =
             self.nodes.iter().enumerate().filter(|(slot, it)| waiting.was_offered(*slot) && it.object.is_some());
-        let refusals = offered.filter_map(|(_, node)| Some((&node.name, entitlement.judge(node, pod, context).err()?)));
+        let refusals = offered.filter_map(|(_, node)| Some((&node.name, standing.judge(node, pod, context).err()?)));
         describe(refusals.collect(), &pod.id.namespace)
     }
 }

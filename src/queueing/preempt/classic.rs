@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Candidate, Cause, Contest, Victim};
+use super::{Candidate, Cause, Contest, HasRoom, Victim};
 use crate::model::Amount;
 use crate::queueing::quota::{CellId, NodeId, PairId, Quota, ROOT};
 
@@ -29,6 +29,7 @@ pub(super) fn victims<'a>(
     candidates: Vec<Candidate<'a>>,
     contested: &[PairId],
     usage: &[(CellId, Amount)],
+    has_room: HasRoom,
 ) -> Vec<Victim<'a>> {
     let (quota, queue) = (&*contest.quota, contest.member.node);
     let mut trial = Trial { candidates: Vec::new(), path: quota.path(queue).collect(), contested, usage };
@@ -39,7 +40,7 @@ pub(super) fn victims<'a>(
     }
     trial.candidates.sort_by_key(|(standing, candidate)| (!candidate.holder.evicted, *standing, candidate.turn()));
     let passes = trial.passes(contest);
-    passes.iter().find_map(|borrowing| trial.pass(contest, *borrowing)).unwrap_or_default()
+    passes.iter().find_map(|borrowing| trial.pass(contest, *borrowing, has_room)).unwrap_or_default()
 }
 
 pub(super) fn reaches_other_queues(
@@ -92,7 +93,7 @@ impl<'a> Trial<'a, '_> {
         }
     }
 
-    fn pass(&self, contest: &mut Contest<'a, '_>, borrowing: bool) -> Option<Vec<Victim<'a>>> {
+    fn pass(&self, contest: &mut Contest<'a, '_>, borrowing: bool, has_room: HasRoom) -> Option<Vec<Victim<'a>>> {
         let fits = |quota: &Quota| quota.fits(self.usage) && (borrowing || within_nominal(quota, self.usage));
         let threshold = contest.member.spec.preemption.borrow_up_to_priority;
         let mut victims = Vec::new();
@@ -108,8 +109,8 @@ impl<'a> Trial<'a, '_> {
             if self.still_borrows(contest.quota, holder.node) {
                 contest.quota.give_back(&holder.usage);
                 victims.push(Victim { holder, cause });
-                if fits(contest.quota) {
-                    return Some(contest.spare_needless(victims, fits));
+                if fits(contest.quota) && has_room(&victims) {
+                    return Some(contest.spare_needless(victims, fits, has_room));
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use smallvec::SmallVec;
 
-use super::{Candidate, Cause, Contest, Victim};
+use super::{Candidate, Cause, Contest, HasRoom, Victim};
 use crate::api::config::PreemptionStrategy;
 use crate::model::Amount;
 use crate::queueing::quota::{CellId, NodeId, PairId, Quota, ROOT};
@@ -20,6 +20,7 @@ struct Trial<'a, 'b, 'c> {
     path: SmallVec<[NodeId; 4]>,
     usage: &'c [(CellId, Amount)],
     victims: Vec<Victim<'a>>,
+    has_room: HasRoom<'c>,
 }
 
 pub(super) fn victims<'a>(
@@ -27,6 +28,7 @@ pub(super) fn victims<'a>(
     candidates: Vec<Candidate<'a>>,
     contested: &[PairId],
     usage: &[(CellId, Amount)],
+    has_room: HasRoom,
 ) -> Vec<Victim<'a>> {
     let mut pool = Pool::new();
     candidates.into_iter().for_each(|candidate| pool.entry(candidate.holder.node).or_default().push_back(candidate));
@@ -36,13 +38,13 @@ pub(super) fn victims<'a>(
     contest.quota.take(usage);
     let entitled = !contest.quota.borrows_in(contest.member.node, contested);
     let path = contest.quota.path(contest.member.node).collect();
-    let mut trial = Trial { contest, path, usage, victims: Vec::new() };
+    let mut trial = Trial { contest, path, usage, victims: Vec::new(), has_room };
     let mut refused = Pool::new();
     let fits = trial.first_round(pool, &mut refused, entitled) || trial.second_round(refused);
     let victims = trial.victims;
     contest.quota.give_back(usage);
     if fits {
-        return contest.spare_needless(victims, |quota| quota.fits(usage));
+        return contest.spare_needless(victims, |quota| quota.fits(usage), has_room);
     }
     contest.restore(&victims);
     Vec::new()
@@ -112,7 +114,7 @@ impl<'a> Trial<'a, '_, '_> {
         quota.give_back(self.usage);
         let fits = quota.fits(self.usage);
         quota.take(self.usage);
-        fits
+        fits && (self.has_room)(&self.victims)
     }
 
     /// Compares the two branches below the lowest cohort that has both queues.

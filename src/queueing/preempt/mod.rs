@@ -10,6 +10,7 @@ pub use repeats::Repeats;
 
 use super::order::{Rank, score_of};
 use super::quota::{CellId, PairId, Quota};
+use super::siting::RoomTest;
 use super::spec::Victims;
 use super::tree::{Holder, Member, Seniority};
 use crate::api::config::PreemptionStrategy;
@@ -55,6 +56,9 @@ pub struct Contest<'a, 'b> {
     pub strategies: &'b [PreemptionStrategy],
 }
 
+/// Whether the nodes have room for the preemptor without these victims.
+type HasRoom<'r> = &'r mut dyn FnMut(&[Victim]) -> bool;
+
 /// A holder that the policies allow to evict.
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
@@ -71,14 +75,22 @@ impl Candidate<'_> {
 
 impl<'a> Contest<'a, '_> {
     /// Victims that make room for `usage`, none of them needless; or nobody, if that cannot be done.
-    pub fn victims(&mut self, contested: &[PairId], usage: &[(CellId, Amount)]) -> Vec<Victim<'a>> {
+    pub fn victims(
+        &mut self,
+        contested: &[PairId],
+        usage: &[(CellId, Amount)],
+        mut test: Option<&mut RoomTest>,
+    ) -> Vec<Victim<'a>> {
+        let has_room: HasRoom = &mut |victims| {
+            test.as_mut().is_none_or(|test| test.plan_without(victims.iter().map(|victim| victim.holder)).is_some())
+        };
         let candidates = self.candidates(contested, usage);
         if candidates.is_empty() {
             Vec::new()
         } else if self.strategies.is_empty() {
-            classic::victims(self, candidates, contested, usage)
+            classic::victims(self, candidates, contested, usage, has_room)
         } else {
-            fair::victims(self, candidates, contested, usage)
+            fair::victims(self, candidates, contested, usage, has_room)
         }
     }
 
@@ -127,10 +139,15 @@ impl<'a> Contest<'a, '_> {
     }
 
     /// Given victims whose usage is out of `quota`, keeps those that `fits` needs, and puts all usage back.
-    fn spare_needless(&mut self, mut victims: Vec<Victim<'a>>, fits: impl Fn(&Quota) -> bool) -> Vec<Victim<'a>> {
+    fn spare_needless(
+        &mut self,
+        mut victims: Vec<Victim<'a>>,
+        fits: impl Fn(&Quota) -> bool,
+        has_room: HasRoom,
+    ) -> Vec<Victim<'a>> {
         for index in (0..victims.len().saturating_sub(1)).rev() {
             self.quota.take(&victims[index].holder.usage);
-            if fits(self.quota) {
+            if fits(self.quota) && has_room(&[&victims[..index], &victims[index + 1..]].concat()) {
                 victims.swap_remove(index);
             } else {
                 self.quota.give_back(&victims[index].holder.usage);

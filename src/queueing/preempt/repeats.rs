@@ -59,8 +59,13 @@ impl Repeats {
         self.since_admission.remove(&id);
     }
 
+    /// Since it last joined the line.
+    pub fn has_preempted(&self, id: WorkloadId) -> bool {
+        self.since_admission.contains_key(&id)
+    }
+
     pub fn awaits_victims(&self, preemptor: WorkloadId) -> bool {
-        self.since_admission.contains_key(&preemptor) && self.under_way.values().any(|by| *by == preemptor)
+        self.has_preempted(preemptor) && self.under_way.values().any(|by| *by == preemptor)
     }
 
     /// Until when the next cycle should wait.

@@ -6,6 +6,7 @@ mod preemption;
 mod properties;
 mod reasons;
 mod requests;
+mod topology;
 mod world;
 
 use serde_json::json;

@@ -291,7 +291,8 @@ fn the_quick_test_passes_over_nobody_who_could_start() {
             if !tree.is_worth_trying(!strategies.is_empty()) {
                 hopeless += 1;
                 tree.promising = true;
-                let mut rounds = std::iter::repeat_with(|| tree.cycle(&strategies, 0)).take(2 * STEPS);
+                let mut rounds =
+                    std::iter::repeat_with(|| tree.cycle(&strategies, &Default::default(), 0)).take(2 * STEPS);
                 assert!(
                     rounds.all(|round| round.grants.is_empty() && round.preemptions.is_empty()),
                     "seed {seed}, step {step}"

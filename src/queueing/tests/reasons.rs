@@ -66,8 +66,7 @@ fn each_fault_in_the_set_up_is_named_and_its_remedy_admits() {
         ),
         (
             flavor(json!({"topologyName": "racks"})),
-            "ClusterQueue a is inactive: berth does not offer topology-aware scheduling; \
-             use a flavor with no topologyName in place of f.",
+            "ClusterQueue a is inactive: Topology racks, which a flavor names, does not exist; create it.",
             flavor(json!({"topologyName": null})),
         ),
         (
@@ -129,9 +128,9 @@ fn each_fault_in_the_workload_is_named() {
         ),
         (
             w().pod_set(json!({"topologyRequest": {"required": "rack"}})),
-            "Unsupported",
+            "NeverFits",
             Never,
-            "topology-aware scheduling",
+            "flavor f has no topologyName",
         ),
         (
             w().pod(json!({"nodeSelector": {"pool": "y"}})),
@@ -212,7 +211,7 @@ fn the_advisor_tells_never_from_not_now() {
         object["metadata"] = json!({"name": name});
         serde_json::from_value(object).unwrap()
     });
-    let advisor = Advisor::new(&world.config, &queues, [], []);
+    let advisor = Advisor::new(&world.config, &queues, [], [], []);
     let advice = |queue, job: Job| {
         let sets: Vec<_> = serde_json::from_str(&job.0["spec"]["podSets"].to_string()).unwrap();
         advisor.never_fits(queue, &sets).map(|reason| reason.code())

@@ -127,6 +127,7 @@ impl World {
             "ClusterQueue" => self.queues.set_cluster_queue(name, object.map(read).as_ref()),
             "Cohort" => self.queues.set_cohort(name, object.map(read).as_ref()),
             "ResourceFlavor" => self.queues.set_flavor(name, object.map(read).as_ref()),
+            "Topology" => self.queues.set_topology(name, object.map(read).as_ref()),
             "AdmissionCheck" => self.queues.set_admission_check(name, object.map(read).as_ref()),
             "LocalQueue" => self.queues.set_local_queue(&key, object.map(read).as_ref()),
             "Namespace" => self.queues.set_namespace(name, object.map(read).as_ref()),

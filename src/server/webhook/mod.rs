@@ -3,6 +3,7 @@
 mod advice;
 mod conversion;
 mod jobs;
+mod levels;
 mod queues;
 
 use std::sync::Arc;

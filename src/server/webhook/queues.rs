@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Shared, add, advice, objects, refuse_any};
+use super::{Shared, add, advice, levels, objects, refuse_any};
 use crate::api::kueue::{Workload, finalizer};
 use crate::api::meta::without_managed_fields;
 use crate::api::validate::{self, Problems};
@@ -41,17 +41,19 @@ pub(super) async fn admission_check(JsonBody(Review { request }): JsonBody<Revie
     checked(&request, validate::admission_check).map(|_| request.allow())
 }
 
-pub(super) async fn resource_flavor(JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+pub(super) async fn resource_flavor(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
     let (new, old) = objects(&request)?;
     let problems =
         old.map_or_else(|| validate::resource_flavor(&new), |old| validate::resource_flavor_update(&new, &old));
-    refuse_any(&request, &problems).map(|()| request.allow())
+    refuse_any(&request, &problems)?;
+    Ok(request.allow().with_warnings(advice::in_time(levels::flavor(&context, &new)).await))
 }
 
-pub(super) async fn topology(JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+pub(super) async fn topology(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
     let (new, old) = objects(&request)?;
     let problems = old.map_or_else(|| validate::topology(&new), |old| validate::topology_update(&new, &old));
-    refuse_any(&request, &problems).map(|()| request.allow())
+    refuse_any(&request, &problems)?;
+    Ok(request.allow().with_warnings(advice::in_time(levels::topology(&context, &new)).await))
 }
 
 pub(super) async fn cluster_queue(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {

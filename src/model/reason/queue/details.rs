@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use crate::api::kueue::annotation::PREFERRED_TOPOLOGY;
 use crate::api::kueue::reason;
 use crate::model::taint::Taint;
 use crate::model::{Amount, Name};
@@ -14,8 +15,7 @@ pub enum Inactivity {
     FlavorMissing(Name),
     CheckMissing(Name),
     CheckInactive(Name),
-    /// The flavor has a `topologyName`.
-    TopologyFlavor(Name),
+    TopologyMissing(Name),
     CohortCycle(Name),
     Invalid(String),
 }
@@ -41,7 +41,21 @@ pub enum Origin {
 pub enum Misfit {
     Taint(Taint),
     NodeLabels,
-    TooLarge { need: Need, ceiling: Amount },
+    NoTopology,
+    /// In a queue that also has flavors without a Topology.
+    NeedsTopologyRequest,
+    NoLevel {
+        level: Name,
+        has: Vec<Name>,
+    },
+    SliceOrder {
+        slice: Name,
+        above: Name,
+    },
+    TooLarge {
+        need: Need,
+        ceiling: Amount,
+    },
 }
 
 /// What a flavor lacks at the moment.
@@ -74,7 +88,8 @@ impl Inactivity {
             Self::CheckMissing(_) => reason::ADMISSION_CHECK_NOT_FOUND,
             Self::CheckInactive(_) => reason::ADMISSION_CHECK_INACTIVE,
             Self::CohortCycle(_) => "CohortCycle",
-            Self::TopologyFlavor(_) | Self::Invalid(_) => "Invalid",
+            Self::TopologyMissing(_) => reason::TOPOLOGY_NOT_FOUND,
+            Self::Invalid(_) => "Invalid",
         }
     }
 }
@@ -87,10 +102,9 @@ impl Display for Inactivity {
             Self::FlavorMissing(name) => write!(f, "ResourceFlavor {name} does not exist; create it or unlist it"),
             Self::CheckMissing(name) => write!(f, "AdmissionCheck {name} does not exist; create it or unlist it"),
             Self::CheckInactive(name) => write!(f, "AdmissionCheck {name} is not active; see that its controller runs"),
-            Self::TopologyFlavor(name) => write!(
-                f,
-                "berth does not offer topology-aware scheduling; use a flavor with no topologyName in place of {name}"
-            ),
+            Self::TopologyMissing(name) => {
+                write!(f, "Topology {name}, which a flavor names, does not exist; create it")
+            }
             Self::CohortCycle(name) => {
                 write!(f, "the parents of Cohort {name} form a cycle or more than 64 levels; change a spec.parentName")
             }
@@ -117,6 +131,14 @@ impl Display for Misfit {
         match self {
             Self::Taint(taint) => write!(f, "has the taint {taint}, so add a toleration"),
             Self::NodeLabels => write!(f, "has nodeLabels that the nodeSelector or affinity rules out, so relax those"),
+            Self::NoTopology => write!(f, "has no topologyName, so drop the topology annotations or give it one"),
+            Self::NeedsTopologyRequest => {
+                write!(f, "has a topologyName, so ask for it with an annotation such as {PREFERRED_TOPOLOGY}")
+            }
+            Self::NoLevel { level, has } => write!(f, "has no level {level}, so use one of {}", has.join(", ")),
+            Self::SliceOrder { slice, above } => {
+                write!(f, "has {slice} no lower than {above}, so slice by a lower level")
+            }
             Self::TooLarge { need, ceiling } => write!(
                 f,
                 "gives at most {} and it needs {need}, so ask for less or raise the quota",

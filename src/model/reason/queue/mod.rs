@@ -4,12 +4,14 @@
 //! with that queue's flavors, checks and cohort.
 
 mod details;
+mod shortfall;
 
 use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 
 pub use self::details::{Breach, Gap, Inactivity, Misfit, Need, Origin};
+pub use self::shortfall::{Exclusion, MissingLevel, Shortfall};
 use super::Outlook;
 use crate::api::kueue::{annotation, label, reason};
 use crate::model::Name;
@@ -96,6 +98,10 @@ pub enum QueueReason {
         gaps: Vec<Gap>,
         at: Timestamp,
     },
+    NoRoom {
+        shortfall: Box<Shortfall>,
+        at: Timestamp,
+    },
 }
 
 impl QueueReason {
@@ -123,6 +129,7 @@ impl QueueReason {
             Self::BehindHead { .. } => "BehindHead",
             Self::Guarded { .. } => "StarvationGuard",
             Self::Shortage { .. } => "AwaitingQuota",
+            Self::NoRoom { .. } => "NoRoom",
         }
     }
 
@@ -140,6 +147,7 @@ impl QueueReason {
             | Self::BehindHead { .. }
             | Self::Guarded { .. }
             | Self::Shortage { .. } => Outlook::NotNow,
+            Self::NoRoom { shortfall, .. } if !shortfall.never => Outlook::NotNow,
             _ => Outlook::Never,
         }
     }
@@ -167,6 +175,7 @@ impl QueueReason {
                 write!(f, " As of {at:.0}, enough was free, but held for a job whose turn comes first.")
             }
             Self::Shortage { gaps, at, .. } => write!(f, " As of {at:.0}, {}.", List(gaps, "; ")),
+            Self::NoRoom { shortfall, at } => shortfall.write_figures(f, *at),
             _ => Ok(()),
         }
     }
@@ -260,6 +269,7 @@ impl Display for QueueReason {
                  It is tried again once that one starts.",
                 Job(held_for)
             ),
+            Self::NoRoom { shortfall, .. } => shortfall.write_cause(f),
             Self::Shortage { queue, needs, overtaken_since, .. } => {
                 write!(f, "Waiting for quota in ClusterQueue {queue}: it needs {}. ", List(needs, " and "))?;
                 write!(f, "It starts when enough is freed, or the quota is raised.")?;

@@ -2,7 +2,9 @@
 
 mod audit;
 mod flight;
+mod gangs;
 mod interleavings;
+mod preemption;
 mod quota;
 mod trust;
 mod waking;
@@ -46,7 +48,10 @@ fn small_report(node: &str) -> Value {
 
 fn node(name: &str) -> Value {
     let allocatable = json!({"cpu": "15", "memory": "99Gi", "pods": "110"});
-    json!({"metadata": {"name": name, "uid": name}, "status": {"allocatable": allocatable, "nodeInfo": {"bootID": "first"}}})
+    let ready = json!([{"type": "Ready", "status": "True"}]);
+    let status = json!({"allocatable": allocatable, "nodeInfo": {"bootID": "first"}, "conditions": ready});
+    let labels = json!({"kubernetes.io/hostname": name, "rack": &name[..1]});
+    json!({"metadata": {"name": name, "uid": name, "labels": labels}, "status": status})
 }
 
 fn container(name: &str, cpus: impl ToString) -> Value {

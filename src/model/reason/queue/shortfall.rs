@@ -1,0 +1,130 @@
+//! Why a gang finds no room in its flavor's topology.
+
+use std::fmt::{self, Display, Formatter};
+
+use jiff::Timestamp;
+
+use super::List;
+use crate::model::Name;
+
+/// Why a node takes none of a pod set's pods.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exclusion {
+    NotReady,
+    Cordoned,
+    Taint(Name),
+    Selector,
+    Short(Name),
+    /// With the summary of the kubelet's reason.
+    Kubelet(&'static str),
+    Doubtful,
+    Unpinned,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shortfall {
+    pub flavor: Name,
+    pub topology: Name,
+    /// If the Workload has several.
+    pub pod_set: Option<Name>,
+    pub pods: u32,
+    pub with_leader: bool,
+    /// The required level.
+    pub within: Option<Name>,
+    pub slices: Vec<(Name, u32)>,
+    pub spread: Option<Name>,
+    /// Even empty nodes would not do, and the figures are theirs.
+    pub never: bool,
+    /// Of the flavor.
+    pub nodes: u32,
+    /// Levels, with the number of nodes that lack that label.
+    pub unlabelled: Vec<(Name, u32)>,
+    /// The domain of the required level that holds the most pods, or no name for all nodes together; and that number.
+    pub best: (String, u64),
+    /// The commonest cause first.
+    pub excluded: Vec<(Exclusion, u32)>,
+}
+
+/// What is wrong with some of a flavor's nodes, and the way out.
+pub struct MissingLevel<'a> {
+    pub label: &'a str,
+    pub topology: &'a str,
+    pub lacking: usize,
+    pub nodes: usize,
+}
+
+impl Display for MissingLevel<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { label, topology, lacking, nodes } = self;
+        write!(
+            f,
+            "the label {label}, a level of Topology {topology}, is missing on {lacking} of {nodes} nodes, \
+             so no job is placed there; label them, or use a Topology without that level"
+        )
+    }
+}
+
+impl Display for Exclusion {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotReady => f.write_str("not ready"),
+            Self::Cordoned => f.write_str("cordoned"),
+            Self::Taint(key) => write!(f, "untolerated taint {key}"),
+            Self::Selector => f.write_str("ruled out by the node selector or affinity"),
+            Self::Short(resource) => write!(f, "too little {resource}"),
+            Self::Kubelet(summary) => f.write_str(summary),
+            Self::Doubtful => f.write_str("no usable NodeReport"),
+            Self::Unpinned => f.write_str("would not pin the pod to a NUMA node"),
+        }
+    }
+}
+
+impl Shortfall {
+    /// The part that changes only when the reason does.
+    pub(super) fn write_cause(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let flavor = &self.flavor;
+        match (self.never, self.nodes) {
+            (_, 0) => return write!(f, "Flavor {flavor} has no nodes. Add some, or correct its nodeLabels."),
+            (true, _) => write!(f, "It can never fit on the present nodes of flavor {flavor}: ")?,
+            (false, _) => write!(f, "Waiting for room on the nodes of flavor {flavor}: ")?,
+        }
+        self.write_need(f)?;
+        for (label, lacking) in &self.unlabelled {
+            let (lacking, nodes) = (*lacking as usize, self.nodes as usize);
+            write!(f, " In this flavor, {}.", MissingLevel { label, topology: &self.topology, lacking, nodes })?;
+        }
+        match self.never {
+            true if self.unlabelled.iter().any(|(_, lacking)| *lacking == self.nodes) => Ok(()),
+            true => f.write_str(" Ask for fewer or smaller pods, loosen the topology request, or add nodes."),
+            false => f.write_str(" It starts when enough is freed."),
+        }
+    }
+
+    fn write_need(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let subject = self.pod_set.as_ref().map_or("it".into(), |name| format!("pod set {name}"));
+        write!(f, "{subject} needs {} pod{}", self.pods, if self.pods == 1 { "" } else { "s" })?;
+        f.write_str(if self.with_leader { " and their leader" } else { "" })?;
+        self.within.iter().try_for_each(|level| write!(f, " in one {level}"))?;
+        self.slices.iter().try_for_each(|(level, size)| write!(f, ", in slices of {size} per {level}"))?;
+        self.spread.iter().try_for_each(|level| write!(f, ", spread over more than one {level}"))?;
+        f.write_str(".")
+    }
+
+    pub(super) fn write_figures(&self, f: &mut Formatter<'_>, at: Timestamp) -> fmt::Result {
+        let (domain, pods) = &self.best;
+        if *pods == 0 && self.excluded.is_empty() && self.slices.is_empty() {
+            return Ok(());
+        }
+        write!(f, " As of {at:.0}, {}", if self.never { "with nothing running, " } else { "" })?;
+        match domain.as_str() {
+            "" => write!(f, "all nodes together had room for {pods}.")?,
+            _ => write!(f, "the best domain, {domain}, had room for {pods}.")?,
+        }
+        let causes: Vec<_> = self.excluded.iter().map(|(cause, nodes)| format!("{cause} ({nodes})")).collect();
+        let excluded: u32 = self.excluded.iter().map(|(_, nodes)| nodes).sum();
+        match excluded {
+            0 => Ok(()),
+            _ => write!(f, " {excluded} of {} nodes were excluded: {}.", self.nodes, List(&causes, "; ")),
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Packing on nodes that are judged by totals, where one CPU is one place for a pod.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::api::kueue::{HOSTNAME_LABEL, TopologyRequest};
+use crate::model::node::{NodeFacts, NodeUsage};
+use crate::model::pod::PodFacts;
+use crate::model::{Amount, Name};
+
+const LEVELS: [&str; 3] = ["zone", "rack", HOSTNAME_LABEL];
+
+/// From nodes such as `a/r1/n1=3`: zone, rack, host and places.
+fn fleet(nodes: &str) -> Fleet {
+    let mut fleet = Fleet::default();
+    nodes.split_whitespace().for_each(|node| set_node(&mut fleet, node));
+    fleet
+}
+
+fn set_node(fleet: &mut Fleet, node: &str) {
+    let (path, cpus) = node.split_once('=').unwrap();
+    let name = Name::new(path.rsplit('/').next().unwrap());
+    let facts = NodeFacts {
+        name: name.clone(),
+        labels: LEVELS.iter().zip(path.split('/')).filter(|(_, value)| !value.is_empty()).collect(),
+        allocatable: [("cpu".into(), Amount::from_units(cpus.parse::<u32>().unwrap()))].into_iter().collect(),
+        ready: true,
+        ..NodeFacts::default()
+    };
+    let room = Room::new(NodeUsage::default(), Pins::Unreported);
+    fleet.set_site(&name, Some(Arc::new(Site::new(facts, room, None, Vec::new()))));
+    fleet.settle();
+}
+
+/// `wish` has the fields of a topology request, and `spread` and `peers` for berth's annotations.
+fn need(name: &str, count: u32, cpus: u32, wish: &Value) -> Need {
+    let spec = json!({"containers": [{"resources": {"requests": {"cpu": cpus}}}]});
+    let facts = PodFacts::parse(&serde_json::from_value(spec).unwrap(), None).unwrap();
+    let request: TopologyRequest = serde_json::from_value(wish.clone()).unwrap();
+    let notes = [("spread", "berth.dev/spread-topology"), ("peers", "berth.dev/spread-group")];
+    let notes = notes.iter().filter_map(|(field, key)| Some((key.to_string(), wish[field].as_str()?.to_owned())));
+    let levels = LEVELS[..wish["depth"].as_u64().unwrap_or(3) as usize].iter().map(Name::new).collect();
+    Need {
+        name: name.into(),
+        namespace: "team".into(),
+        count,
+        probe: Arc::new(Probe { facts, wants_one_numa_node: false }),
+        wish: Arc::new(Wish::of(Some(&request), Some(&notes.collect()))),
+        terrain: Arc::new(Terrain { flavor: "f".into(), topology: "t".into(), labels: Default::default(), levels }),
+    }
+}
+
+/// As `n1=3 n2=2`, with a bar between pod sets.
+fn describe(plan: Option<Plan>, needs: &[Need]) -> String {
+    let Some(plan) = plan else { return "waits".into() };
+    let domain = |(path, pods): &(Path, u32)| format!("{}={pods}", path.0.last().unwrap().1);
+    let sets = needs.iter().map(|need| plan.domains(&need.name).iter().map(domain).collect::<Vec<_>>().join(" "));
+    sets.collect::<Vec<_>>().join(" | ")
+}
+
+fn place(fleet: &Fleet, count: u32, wish: &Value) -> String {
+    let needs = [need("main", count, 1, wish)];
+    describe(fleet.trial().place(&needs), &needs)
+}
+
+fn key(name: &str) -> GangKey {
+    GangKey { namespace: "team".into(), name: name.into() }
+}
+
+fn admit(fleet: &mut Fleet, name: &str, needs: &[Need]) -> String {
+    let plan = fleet.trial().place(needs).unwrap();
+    let sets = needs.iter().map(|need| GangSet {
+        name: need.name.clone(),
+        probe: need.probe.clone(),
+        priority: 0,
+        wanted: need.count,
+        domains: plan.domains(&need.name).to_vec(),
+        group: need.wish.group.clone(),
+        spread_group: need.wish.spread_group.clone(),
+    });
+    fleet.promise(&key(name), Gang::new(sets.collect()), Some(&plan));
+    fleet.settle();
+    describe(Some(plan), needs)
+}
+
+fn sliced(mut wish: Value, level: &str, size: u32) -> Value {
+    json_patch::merge(&mut wish, &json!({"podSetSliceRequiredTopology": level, "podSetSliceSize": size}));
+    wish
+}
+
+#[test]
+fn each_mode_picks_the_domains_that_kueue_does() {
+    let fleet = fleet("a/r1/n1=3 a/r1/n2=3 a/r2/n3=4 a/r2/n4=2 a/r2/n5=1");
+    let (required, anywhere) = (json!({"required": "rack"}), json!({"unconstrained": true}));
+    for (count, wish, expected) in [
+        (5, &required, "n1=3 n2=2"),
+        (8, &required, "waits"),
+        (8, &json!({"preferred": "rack"}), "n1=3 n3=4 n5=1"),
+        (2, &anywhere, "n4=2"),
+        (5, &anywhere, "n1=2 n4=2 n5=1"),
+        (6, &sliced(required.clone(), HOSTNAME_LABEL, 2), "n3=4 n4=2"),
+        (5, &sliced(required.clone(), HOSTNAME_LABEL, 2), "n3=4 n4=1"),
+        (12, &sliced(json!({}), "rack", 6), "n1=3 n2=3 n3=3 n4=2 n5=1"),
+        (8, &json!({"preferred": "rack", "depth": 2}), "r1=1 r2=7"),
+    ] {
+        assert_eq!(place(&fleet, count, wish), expected, "{count} of {wish}");
+    }
+}
+
+#[test]
+fn a_spread_is_even_and_packed_inside_each_domain() {
+    let fleet = fleet("a/r1/n1=2 a/r2/n2=2 a/r2/n3=2 b/r3/n4=4 c/r4/n5=1");
+    for (count, wish, expected) in [
+        (3, json!({"spread": "zone"}), "n1=1 n4=1 n5=1"),
+        (7, json!({"spread": "zone", "required": "rack"}), "n2=2 n3=1 n4=3 n5=1"),
+        (10, json!({"spread": "zone", "required": "rack"}), "waits"),
+        (4, json!({"spread": "rack", "required": "zone"}), "n1=2 n2=2"),
+        (4, sliced(json!({"spread": "zone"}), HOSTNAME_LABEL, 2), "n1=2 n4=2"),
+    ] {
+        assert_eq!(place(&fleet, count, &wish), expected, "{count} of {wish}");
+    }
+}
+
+#[test]
+fn replicas_are_spread_together_and_wait_rather_than_share_one_zone() {
+    let (mut fleet, wish) = (fleet("a/r1/n1=9 b/r2/n2=2"), json!({"spread": "zone", "peers": "web"}));
+    let replica = [need("main", 1, 1, &wish)];
+    assert_eq!(
+        ["1", "2", "3", "4", "5"].map(|name| admit(&mut fleet, name, &replica)),
+        ["n1=1", "n2=1", "n1=1", "n2=1", "n1=1"]
+    );
+    assert_eq!(place(&fleet, 2, &json!({"spread": "zone"})), "waits");
+    fleet.set_site(&"n2".into(), None);
+    fleet.settle();
+    assert_eq!(place(&fleet, 2, &json!({"spread": "zone"})), "n1=2", "a zone that is gone is not waited for");
+}
+
+#[test]
+fn a_leader_shares_a_domain_with_its_workers() {
+    let wish = json!({"required": "rack", "podSetGroupName": "g"});
+    let needs = [need("workers", 2, 2, &wish), need("leader", 1, 1, &wish)];
+    for (nodes, expected) in [
+        ("a/r1/n1=4 a/r2/n2=2 a/r2/n3=3", "n2=1 n3=1 | n3=1"),
+        ("a/r1/n1=4 a/r1/n2=1 a/r2/n3=9", "n1=2 | n2=1"),
+        ("a/r1/n1=4 a/r2/n2=1", "waits"),
+    ] {
+        assert_eq!(describe(fleet(nodes).trial().place(&needs), &needs), expected, "{nodes}");
+    }
+}
+
+#[test]
+fn only_the_pods_that_lost_their_room_move() {
+    let nodes = "a/r1/n1=2 a/r1/n2=2 a/r1/n3=2 a/r2/n4=2 a/r2/n5=2 a/r2/n6=2 a/r2/n7=1";
+    let (required, preferred) = (json!({"required": "rack"}), json!({"preferred": "rack"}));
+    for (count, wish, failed, expected) in [
+        (4, &required, "a/r1/n1=0", "n2=2 n3=2"),
+        (6, &required, "a/r1/n1=0", "waits"),
+        (6, &preferred, "a/r1/n1=1", "n1=1 n2=2 n3=2 n7=1"),
+        (4, &sliced(json!({}), "rack", 4), "a/r1/n2=0", "n1=2 n3=2"),
+        (6, &sliced(json!({}), "rack", 3), "a/r1/n2=0", "waits"),
+        (6, &sliced(preferred.clone(), HOSTNAME_LABEL, 2), "a/r1/n2=0", "n1=2 n3=2 n4=2"),
+        (4, &json!({"spread": "rack"}), "a/r1/n1=0", "n2=2 n4=2"),
+    ] {
+        let (mut fleet, needs) = (fleet(nodes), [need("main", count, 1, wish)]);
+        let first = admit(&mut fleet, "w", &needs);
+        set_node(&mut fleet, failed);
+        assert_eq!(describe(fleet.repair(&key("w"), &needs), &needs), expected, "{wish}, first at {first}");
+    }
+}
+
+#[test]
+fn a_promise_to_a_rack_moves_between_its_nodes() {
+    let (mut fleet, big) = (fleet("a/r1/n1=4 a/r1/n2=4"), need("other", 1, 3, &json!({})).probe);
+    assert_eq!(admit(&mut fleet, "w", &[need("main", 1, 4, &json!({"required": "rack", "depth": 2}))]), "r1=1");
+    assert!(fleet.keeps_promises("n1", &big, 0, None) && fleet.keeps_promises("n2", &big, 0, None));
+    set_node(&mut fleet, "a/r1/n1=1");
+    assert!(!fleet.keeps_promises("n2", &big, 0, None) && fleet.keeps_promises("n2", &big, 1, None));
+}
+
+/// Every way to put pods on the nodes.
+fn all_assignments(places: &[u32]) -> Vec<Vec<u32>> {
+    places.iter().fold(vec![Vec::new()], |so_far, most| {
+        so_far.iter().flat_map(|start| (0..=*most).map(move |pods| [&start[..], &[pods]].concat())).collect()
+    })
+}
+
+#[test]
+fn placement_agrees_with_brute_force() {
+    let mut outcomes = BTreeMap::<bool, u32>::new();
+    for seed in 0..400 {
+        let mut rng = Rng::with_seed(seed);
+        let paths: Vec<_> = (0..rng.usize(1..=5)).map(|node| [rng.usize(..2), rng.usize(..2), node]).collect();
+        let places: Vec<_> = paths.iter().map(|_| rng.u32(..4)).collect();
+        let nodes =
+            paths.iter().zip(&places).map(|([zone, rack, node], cpus)| format!("z{zone}/r{rack}/n{node}={cpus}"));
+        let fleet = fleet(&nodes.collect::<Vec<_>>().join(" "));
+        let (mode, level) = (["required", "preferred", "anywhere"][rng.usize(..3)], rng.usize(..3));
+        let (slice_level, size) = (rng.usize(level..3), rng.u32(1..=2));
+        let count = size * rng.u32(1..=3);
+        let wish = json!({mode: LEVELS[level]});
+        let wish = if size > 1 { sliced(wish, LEVELS[slice_level], size) } else { wish };
+
+        let sums = |pods: &[u32], level: usize| {
+            let mut sums = BTreeMap::<_, u32>::new();
+            paths
+                .iter()
+                .zip(pods)
+                .filter(|it| *it.1 > 0)
+                .for_each(|(path, pods)| *sums.entry(&path[..=level]).or_default() += pods);
+            sums
+        };
+        let is_valid = |pods: &Vec<u32>| {
+            pods.iter().sum::<u32>() == count
+                && (mode != "required" || sums(pods, level).len() == 1)
+                && sums(pods, slice_level).values().all(|pods| pods % size == 0)
+        };
+        let valid: BTreeSet<_> = all_assignments(&places).into_iter().filter(is_valid).collect();
+        let plan = fleet.trial().place(&[need("main", count, 1, &wish)]);
+        assert_eq!(plan.is_some(), !valid.is_empty(), "seed {seed}");
+        *outcomes.entry(plan.is_some()).or_default() += 1;
+        let Some(plan) = plan else { continue };
+        let on =
+            |node| plan.domains("main").iter().find(|(path, _)| path.0[0].1 == format!("n{node}")).map_or(0, |it| it.1);
+        let chosen: Vec<_> = (0..paths.len()).map(on).collect();
+        assert!(valid.contains(&chosen), "seed {seed}: {chosen:?}");
+        // The narrowest level, from the one asked for upwards, at which one domain has all pods.
+        let closeness = |pods: &Vec<u32>| (0..=level).rev().find(|level| sums(pods, *level).len() == 1);
+        if mode != "anywhere" {
+            assert_eq!(Some(closeness(&chosen)), valid.iter().map(closeness).max(), "seed {seed}: {chosen:?}");
+        }
+    }
+    assert!(outcomes.values().all(|count| *count > 80) && outcomes.len() == 2, "{outcomes:?}");
+}
+
+#[test]
+fn no_node_is_promised_more_than_it_has_as_nodes_and_gangs_come_and_go() {
+    for seed in 0..60 {
+        let (mut rng, mut fleet, mut cpus) = (Rng::with_seed(seed), Fleet::default(), [0; 6]);
+        for step in 0..40 {
+            let (node, gang) = (rng.usize(..6), rng.u8(..5).to_string());
+            let needs =
+                [need("main", rng.u32(1..4), rng.u32(1..3), &json!({"preferred": "rack", "depth": rng.u8(2..4)}))];
+            match rng.u8(..8) {
+                0 => (cpus[node], ()) = (0, fleet.set_site(&format!("n{node}").into(), None)),
+                1..4 => {
+                    cpus[node] = rng.u32(..7);
+                    set_node(&mut fleet, &format!("a/r{}/n{node}={}", rng.u8(..2), cpus[node]));
+                }
+                4 => fleet.promise(&key(&gang), None, None),
+                _ if fleet.places(&key(&gang)).next().is_none() && fleet.trial().place(&needs).is_some() => {
+                    admit(&mut fleet, &gang, &needs);
+                    assert!(fleet.places(&key(&gang)).all(|place| place.stranded == 0), "seed {seed}, step {step}");
+                }
+                _ => {}
+            }
+            fleet.settle();
+            let seated =
+                fleet.pledges.values().map(|it| it.seats.total * it.probe.facts.shape.total.get("cpu").units() as u32);
+            let free = cpus.iter().sum::<u32>().checked_sub(seated.sum()).expect("more is seated than there is");
+            let anywhere = json!({"unconstrained": true});
+            assert_ne!(place(&fleet, free, &anywhere), "waits", "seed {seed}, step {step}");
+            assert_eq!(place(&fleet, free + 1, &anywhere), "waits", "seed {seed}, step {step}");
+        }
+    }
+}

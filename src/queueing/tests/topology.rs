@@ -1,0 +1,247 @@
+//! Gangs in virtual time, on nodes that a ledger surveys.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::api::kueue::{CheckState, HOSTNAME_LABEL, condition};
+use super::world::Job;
+use super::{World, job, json};
+use crate::placement::ledger::Ledger;
+use crate::placement::{NodeUpdate, Pod, Rules};
+
+struct Racks {
+    world: World,
+    ledger: Ledger,
+}
+
+const NOW: Duration = Duration::from_secs(100_000);
+
+fn gang(name: &str, pods: u32, cpus: u32) -> Job {
+    job(name, "a", cpus).pod_set(json!({"count": pods, "topologyRequest": {"required": "rack"}}))
+}
+
+impl Racks {
+    /// Queue `a` with ample quota, and nodes of 8 CPUs whose rack is their first letter.
+    fn new(nodes: &str, queue: Value) -> Self {
+        Self::in_world(World::new(), nodes, queue)
+    }
+
+    fn in_world(mut world: World, nodes: &str, queue: Value) -> Self {
+        world.queue("a", "f=1000", queue);
+        world.apply(
+            "Topology",
+            "t",
+            json!({"spec": {"levels": [{"nodeLabel": "rack"}, {"nodeLabel": HOSTNAME_LABEL}]}}),
+        );
+        world.apply("ResourceFlavor", "f", json!({"spec": {"topologyName": "t", "nodeLabels": {"pool": "p"}}}));
+        let mut racks = Self { ledger: Ledger::new(Rules::new(&world.config)), world };
+        nodes.split_whitespace().for_each(|name| racks.node(name, json!({})));
+        racks
+    }
+
+    fn node(&mut self, name: &str, changes: Value) {
+        let labels = json!({"pool": "p", "rack": &name[..1], HOSTNAME_LABEL: name});
+        let status =
+            json!({"allocatable": {"cpu": "8", "memory": "9Gi"}, "conditions": [{"type": "Ready", "status": "True"}]});
+        let mut node = json!({"metadata": {"name": name, "labels": labels}, "status": status});
+        json_patch::merge(&mut node, &changes);
+        let update = (!node.is_null()).then(|| NodeUpdate::of(&serde_json::from_value(node).unwrap()).unwrap());
+        self.ledger.set_node(&name.into(), update);
+        self.pass(0);
+    }
+
+    /// A pod on a node, of the Workload that its name starts with if there is one.
+    fn pod(&mut self, name: &str, node: &str, cpus: u32, changes: Value) {
+        let workload = name.split('-').next().filter(|workload| self.world.workloads.contains_key(*workload));
+        let mut pod = json!({
+            "metadata": {"namespace": "team", "name": name, "uid": name, "labels": {"kueue.x-k8s.io/podset": "main"}},
+            "spec": {"nodeName": node, "containers": [{"resources": {"requests": {"cpu": cpus}}}]},
+        });
+        json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": workload}}}));
+        json_patch::merge(&mut pod, &changes);
+        self.ledger.set_pod(Pod::of(&serde_json::from_value(pod).unwrap()), NOW);
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        self.world.workloads.values().for_each(|workload| self.ledger.set_workload(workload));
+        self.world.queues.set_survey(self.ledger.survey(NOW));
+        self.world.wait(seconds);
+    }
+
+    fn submit(&mut self, job: Job) -> String {
+        let name = job.0["metadata"]["name"].as_str().unwrap().to_owned();
+        self.world.add(job);
+        self.pass(2);
+        self.place(&name)
+    }
+
+    fn place(&self, name: &str) -> String {
+        let sets = self.world.workloads[name].status.admission.iter().flat_map(|it| &it.pod_set_assignments);
+        let domains = sets.filter_map(|set| set.topology_assignment.as_ref()).flat_map(|it| it.domains());
+        domains.map(|domain| format!("{}={}", domain.values.join("/"), domain.count)).collect::<Vec<_>>().join(" ")
+    }
+}
+
+#[test]
+fn a_gang_without_room_holds_no_quota_and_starts_when_a_pod_ends() {
+    let mut racks = Racks::new("a1 a2 b1 b2 b3", json!({}));
+    racks.node("b2", json!({"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}}));
+    racks.node("b3", json!({"spec": {"unschedulable": true}}));
+    racks.pod("stranger", "a1", 5, json!({}));
+    assert_eq!(racks.submit(gang("w", 3, 4)), "");
+    assert_eq!(
+        racks.world.message("w"),
+        "Waiting for room on the nodes of flavor f: it needs 3 pods in one rack. It starts when enough is freed. \
+         As of 2030-01-01T00:00:01Z, the best domain, a, had room for 2. \
+         3 of 5 nodes were excluded: cordoned (1); untolerated taint repair (1); too little cpu (1)."
+    );
+    assert_eq!(racks.world.usage("a")[0], "0");
+    racks.ledger.remove_pod(&"stranger".into());
+    racks.pass(1);
+    assert_eq!(racks.place("w"), "a1=2 a2=1");
+}
+
+#[test]
+fn a_gang_that_fits_by_totals_but_not_by_numa_goes_to_the_next_rack() {
+    let mut racks = Racks::new("a1 b1 b2", json!({}));
+    let numa_node = |id: u32| {
+        let cores: Vec<_> = (id * 4..id * 4 + 4).map(|cpu| json!({"cpus": cpu.to_string(), "socket": id})).collect();
+        json!({"id": id, "cores": cores})
+    };
+    let settings = json!({"topologyPolicy": "single-numa-node", "topologyScope": "pod", "cpuPolicy": "static", "memoryPolicy": "None"});
+    let report = json!({"settings": settings, "numaNodes": [numa_node(0), numa_node(1)], "reservedCpus": "0,1"});
+    racks.ledger.set_report(&"a1".into(), Some(Arc::new(serde_json::from_value(report).unwrap())), NOW);
+    racks.ledger.set_heartbeat(&"a1".into(), Some(NOW), NOW);
+    let limits = json!({"containers": [{"name": "app", "resources": {"limits": {"cpu": 3, "memory": "1Gi"}}}]});
+    let config = json!({"spec": {"resourceGroups": [super::world::group("cpu", "f=99"), super::world::group("memory", "m=9Gi")]}});
+    racks.world.apply("ResourceFlavor", "m", json!({}));
+    racks.world.apply("ClusterQueue", "a", config);
+    assert_eq!(racks.submit(gang("pinned", 2, 0).pod(limits)), "b1=2");
+    assert_eq!(racks.submit(gang("shared", 2, 3)), "a1=2");
+}
+
+#[test]
+fn a_missing_level_is_named_with_the_way_out() {
+    let mut racks = Racks::new("", json!({}));
+    ["a1", "a2"].into_iter().for_each(|name| racks.node(name, json!({"metadata": {"labels": {"rack": null}}})));
+    racks.submit(gang("w", 2, 1));
+    assert_eq!(
+        racks.world.message("w"),
+        "It can never fit on the present nodes of flavor f: it needs 2 pods in one rack. In this flavor, the label rack, \
+         a level of Topology t, is missing on 2 of 2 nodes, so no job is placed there; label them, or use a Topology \
+         without that level."
+    );
+    racks.node("a2", json!({}));
+    racks.pass(1);
+    assert_eq!(racks.place("w"), "a2=2");
+}
+
+#[test]
+fn a_request_and_a_flavor_must_agree() {
+    let mut racks = Racks::new("a1", json!({}));
+    assert_eq!(racks.submit(job("implied", "a", 1)), "a1=1");
+    racks.world.queue("a", "f=1000 plain=1", json!({}));
+    let slices = json!({"required": HOSTNAME_LABEL, "podSetSliceRequiredTopology": "rack", "podSetSliceSize": 1});
+    for (name, request, words) in [
+        ("none", json!(null), "flavor f has a topologyName, so ask for it with an annotation"),
+        (
+            "level",
+            json!({"required": "zone"}),
+            "has no level zone, so use one of rack, kubernetes.io/hostname; flavor plain has no topologyName",
+        ),
+        ("order", slices, "flavor f has rack no lower than kubernetes.io/hostname"),
+    ] {
+        racks.submit(job(name, "a", 2).pod_set(json!({"topologyRequest": request})));
+        assert!(racks.world.message(name).contains(words), "{}", racks.world.message(name));
+    }
+}
+
+#[test]
+fn queues_that_decide_together_do_not_promise_the_same_room() {
+    let mut racks = Racks::new("a1 b1", json!({}));
+    racks.world.queue("b", "f=1000", json!({}));
+    racks.world.queue("c", "f=1000", json!({"cohortName": "apart"}));
+    for queue in ["a", "b", "c"] {
+        racks.world.add(gang(queue, 2, 3).with(json!({"spec": {"queueName": queue}})));
+    }
+    racks.pass(1);
+    let mut places = ["a", "b", "c"].map(|name| racks.place(name));
+    places.sort();
+    assert_eq!(places, ["", "a1=2", "b1=2"]);
+}
+
+#[test]
+fn preemption_clears_one_rack_and_waits_for_its_pods_to_go() {
+    for config in ["", "fairSharing: {preemptionStrategies: [LessThanInitialShare]}"] {
+        let queue = json!({"preemption": {"withinClusterQueue": "LowerPriority"}});
+        let mut racks = Racks::in_world(World::with_config(config), "a1 a2 b1 b2", queue);
+        for (name, priority, node) in [("p", 1, "a1"), ("q", 3, "a2"), ("r", 2, "b1"), ("s", 9, "b2")] {
+            assert_eq!(racks.submit(gang(name, 1, 8).priority(priority)), format!("{node}=1"));
+            racks.pod(&format!("{name}-0"), node, 8, json!({}));
+        }
+        racks.submit(gang("huge", 3, 8).priority(5));
+        assert_eq!(racks.world.running(), ["p", "q", "r", "s"], "no rack could ever hold it");
+
+        racks.world.stops_jobs = false;
+        racks.submit(gang("w", 2, 8).priority(5));
+        assert_eq!(racks.world.running(), ["r", "s"]);
+        let deleting = json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}});
+        [("p-0", "a1"), ("q-0", "a2")].into_iter().for_each(|(pod, node)| racks.pod(pod, node, 8, deleting.clone()));
+        racks.world.stops_jobs = true;
+        racks.pass(5);
+        assert_eq!(racks.world.running(), ["r", "s"], "nobody else goes while the victims' pods end");
+        ["p-0", "q-0"].into_iter().for_each(|pod| racks.ledger.remove_pod(&pod.into()));
+        racks.pass(1);
+        assert_eq!(racks.place("w"), "a1=1 a2=1");
+    }
+}
+
+#[test]
+fn lost_room_is_replanned_in_the_same_rack_or_the_gang_is_requeued() {
+    let mut racks = Racks::new("a1 a2 a3 b1 b2 b3", json!({}));
+    assert_eq!(racks.submit(gang("w", 2, 8)), "a1=1 a2=1");
+    [("w-0", "a1"), ("w-1", "a2")].into_iter().for_each(|(pod, node)| racks.pod(pod, node, 8, json!({})));
+    racks.node("a1", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    racks.pass(60);
+    assert_eq!(racks.place("w"), "a1=1 a2=1", "its pod may still be running");
+    racks.pod("w-0", "a1", 8, json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
+    racks.pass(11);
+    assert_eq!(racks.place("w"), "a2=1 a3=1");
+
+    racks.node("a3", json!(null));
+    racks.pass(11);
+    let unhealthy = &racks.world.workloads["w"].status.unhealthy_nodes;
+    assert_eq!(
+        (racks.place("w").as_str(), unhealthy[0].name.as_str()),
+        ("a2=1 a3=1", "a3"),
+        "no pod asks for that room"
+    );
+    racks.pod("w-2", "", 8, json!({}));
+    racks.world.stops_jobs = false;
+    racks.pass(11);
+    assert_eq!(racks.world.condition("w", condition::EVICTED), "True NodeFailures");
+}
+
+#[test]
+fn with_a_provisioning_check_pods_are_placed_once_their_nodes_exist() {
+    let mut racks = Racks::new("a1 a2", json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "c"}]}}));
+    let active = super::api::kueue::new_condition("Active", true, "Active", "", racks.world.now);
+    let check =
+        json!({"spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}, "status": {"conditions": [active]}});
+    racks.world.apply("AdmissionCheck", "c", check);
+    assert_eq!(racks.submit(gang("w", 2, 8)), "");
+    assert!(racks.world.workloads["w"].has_reservation());
+    racks.world.edit("w", |workload| {
+        let check = &mut workload.status.admission_checks[0];
+        check.state = CheckState::Ready;
+        check.pod_set_updates =
+            serde_json::from_value(json!([{"name": "main", "nodeSelector": {"rack": "b"}}])).unwrap();
+    });
+    racks.pass(5);
+    assert!(racks.world.running().is_empty() && racks.world.message("w").contains("needs 2 pods in one rack"));
+    ["b1", "b2"].into_iter().for_each(|name| racks.node(name, json!({})));
+    racks.pass(3);
+    assert_eq!((racks.place("w").as_str(), racks.world.running()), ("b1=1 b2=1", vec!["w"]));
+}
