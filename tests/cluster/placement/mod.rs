@@ -3,6 +3,8 @@
 mod bursts;
 mod feedback;
 mod fit;
+mod gangs;
 mod outages;
+mod preemption;
 mod rules;
 mod site;
