@@ -9,6 +9,7 @@ mod health;
 mod https;
 pub mod review;
 mod route;
+mod timing;
 mod trust;
 mod visibility;
 pub mod webhook;
@@ -67,7 +68,10 @@ pub async fn run(
     let forwarder = Forwarder::new(readiness.clone(), mandate.clone(), trust.clone());
     let placement = placement::start(&mut leader, readiness);
     let decided = extender::routes(placement.clone()).merge(gate::routes(placement.clone(), gate_token));
-    let mut routes = forwarder.wrap(decided).merge(route::routes()).merge(webhook::conversion_routes());
+    let mut routes = forwarder
+        .wrap(timing::timed(decided, &mut leader.metrics))
+        .merge(route::routes())
+        .merge(webhook::conversion_routes());
     if config.berth.queueing {
         routes = routes.merge(webhook::routes(&mut replica));
         jobs::start(&mut leader);

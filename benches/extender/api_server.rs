@@ -1,0 +1,98 @@
+//! Just enough of an API server to feed berth a cluster that no small machine could run: lists, watches and a Lease.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+const PAGE: usize = 500;
+
+#[derive(Clone, Default)]
+pub struct ApiServer(Arc<Mutex<Store>>);
+
+#[derive(Default)]
+struct Store {
+    /// By plural.
+    listed: BTreeMap<String, Vec<String>>,
+    watchers: BTreeMap<String, Vec<UnboundedSender<Result<String, Infallible>>>>,
+    /// What berth has written, by name.
+    written: BTreeMap<String, Value>,
+    version: u64,
+}
+
+impl Store {
+    fn stamp(&mut self, mut object: Value) -> Value {
+        self.version += 1;
+        object["metadata"]["resourceVersion"] = json!(self.version.to_string());
+        object
+    }
+}
+
+impl ApiServer {
+    pub async fn serve(self, listener: tokio::net::TcpListener) {
+        axum::serve(
+            axum::serve::ListenerExt::tap_io(listener, |tcp| drop(tcp.set_nodelay(true))),
+            axum::Router::new().fallback(answer).with_state(self),
+        )
+        .await
+        .unwrap();
+    }
+
+    /// Into the first list.
+    pub fn add(&self, plural: &str, object: Value) {
+        let mut store = self.0.lock();
+        let text = store.stamp(object).to_string();
+        store.listed.entry(plural.into()).or_default().push(text);
+    }
+
+    pub fn send(&self, plural: &str, kind: &str, object: Value) {
+        let mut store = self.0.lock();
+        let line = format!("{}\n", json!({"type": kind, "object": store.stamp(object)}));
+        store.watchers.entry(plural.into()).or_default().retain(|watcher| watcher.send(Ok(line.clone())).is_ok());
+    }
+}
+
+async fn answer(
+    State(server): State<ApiServer>,
+    method: Method,
+    uri: Uri,
+    Query(query): Query<BTreeMap<String, String>>,
+    body: String,
+) -> Response {
+    let (mut store, last) = (server.0.lock(), uri.path().rsplit('/').next().unwrap_or_default());
+    // Only the agents' Leases are here.
+    let last = if last == "leases" && !query.contains_key("labelSelector") { "other-leases" } else { last };
+    if method != Method::GET {
+        let object = store.stamp(serde_json::from_str(&body).unwrap_or(json!({})));
+        if object["kind"] == "Lease" {
+            store.written.insert(object["metadata"]["name"].as_str().unwrap().into(), object.clone());
+        }
+        return object.to_string().into_response();
+    }
+    if query.contains_key("watch") {
+        let (sender, receiver) = unbounded_channel();
+        store.watchers.entry(last.into()).or_default().push(sender);
+        return Body::from_stream(UnboundedReceiverStream::new(receiver)).into_response();
+    }
+    if query.contains_key("limit") {
+        let from = query.get("continue").map_or(0, |token| token.parse().unwrap());
+        let rest = store.listed.get(last).map_or(&[][..], |all| &all[from..]);
+        let metadata =
+            json!({"resourceVersion": "1", "continue": (rest.len() > PAGE).then(|| (from + PAGE).to_string())});
+        return format!(r#"{{"metadata": {metadata}, "items": [{}]}}"#, rest[..rest.len().min(PAGE)].join(","))
+            .into_response();
+    }
+    match store.written.get(last) {
+        Some(object) => object.to_string().into_response(),
+        None => (StatusCode::NOT_FOUND, json!({"status": "Failure", "code": 404, "reason": "NotFound"}).to_string())
+            .into_response(),
+    }
+}

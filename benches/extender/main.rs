@@ -1,0 +1,199 @@
+//! A real `berth serve` with 5,000 nodes and 100,000 pods, under churn: `cargo bench --bench extender`.
+//!
+//! This program plays the API server, the scheduler and the agents. Times are berth's own, from its metrics.
+
+mod api_server;
+#[path = "../made_up/mod.rs"]
+mod made_up;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use api_server::ApiServer;
+use berth::sandbox::{Api, Port, Workspace};
+use clap::Parser;
+use fastrand::Rng;
+use made_up::{MadeUpNode, pinned};
+use serde_json::{Value, json};
+
+/// The pods of one controller share their labels and their shape.
+const CONTROLLERS: usize = 2000;
+const LEASE_PERIOD: Duration = Duration::from_secs(10);
+const PACE: Duration = Duration::from_millis(20);
+
+#[derive(Parser)]
+struct Args {
+    #[arg(long, default_value_t = 5000)]
+    nodes: usize,
+    #[arg(long, default_value_t = 100_000)]
+    pods: usize,
+    /// How many pods to schedule, and to delete, at 50 a second
+    #[arg(long, default_value_t = 3000)]
+    churn: usize,
+    #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_berth"))]
+    berth: PathBuf,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct World {
+    server: ApiServer,
+    nodes: Vec<MadeUpNode>,
+    /// The number and the node of each pod.
+    running: Vec<(usize, usize)>,
+    rng: Rng,
+}
+
+/// One in five is pinned, in one of 24 shapes. The others come in 40.
+fn pod(number: usize) -> Value {
+    let owner = Rng::with_seed(number as u64).usize(..CONTROLLERS);
+    let variant = (owner / 5) as u32;
+    let requests =
+        json!({"cpu": format!("{}m", 50 + 25 * (variant % 10)), "memory": format!("{}Mi", 128 << (variant / 10 % 4))});
+    let shared = json!({"containers": [{"name": "app", "resources": {"requests": requests}}]});
+    let spec = if owner.is_multiple_of(5) { pinned(1 + variant % 8, variant % 3) } else { shared };
+    let mut pod = made_up::pod(&format!("service-{owner}-7d9f8b6c5d-{number:06}"), &spec);
+    let toleration = |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("service-{owner}-7d9f8b6c5d"), "uid": format!("{owner:036}"), "controller": true});
+    let labels = json!({"app.kubernetes.io/name": owner["name"], "app.kubernetes.io/part-of": "shop", "pod-template-hash": "7d9f8b6c5d"});
+    let more = json!({
+        "metadata": {"uid": format!("1{number:035}"), "labels": labels, "ownerReferences": [owner]},
+        "spec": {"tolerations": [toleration("node.kubernetes.io/not-ready"), toleration("node.kubernetes.io/unreachable")]},
+    });
+    json_patch::merge(&mut pod, &more);
+    pod
+}
+
+fn report_of(node: &MadeUpNode) -> Value {
+    json!({"apiVersion": "berth.dev/v1alpha1", "kind": "NodeReport", "metadata": {"name": node.name, "uid": node.name}, "spec": node.report})
+}
+
+fn lease_of(node: &MadeUpNode) -> Value {
+    let renewed = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();
+    let name = berth::api::node_report::lease_name(&node.name);
+    json!({"metadata": {"name": name, "uid": name}, "spec": {"holderIdentity": node.name, "renewTime": renewed}})
+}
+
+impl World {
+    fn new(args: &Args) -> Self {
+        let nodes = (0..args.nodes).map(MadeUpNode::new).collect();
+        let mut world = Self { server: ApiServer::default(), nodes, running: Vec::new(), rng: Rng::with_seed(1) };
+        for number in 0..args.pods {
+            let mut pod = pod(number);
+            let node = std::iter::repeat_with(|| world.rng.usize(..args.nodes))
+                .find(|node| world.nodes[*node].admit(&mut pod));
+            world.running.extend(node.map(|node| (number, node)));
+            world.server.add("pods", pod);
+        }
+        for node in &world.nodes {
+            world.server.add("nodes", node.object.clone());
+            world.server.add("nodereports", report_of(node));
+            world.server.add("leases", lease_of(node));
+        }
+        world
+    }
+
+    /// Offers every node, which is more than the scheduler's own filters would leave.
+    fn schedule(&mut self, number: usize, berth: &Api, gate: &str) -> Result<()> {
+        let (mut pod, names) = (pod(number), self.nodes.iter().map(|node| &node.name).collect::<Vec<_>>());
+        self.server.send("pods", "ADDED", pod.clone());
+        let passed = berth.create("/extender/filter", &json!({"Pod": pod, "NodeNames": names}))?["NodeNames"].take();
+        berth.request(
+            "POST",
+            "/extender/prioritize",
+            "application/json",
+            json!({"Pod": pod, "NodeNames": passed}).to_string().into(),
+        )?;
+        let name = self.rng.choice(passed.as_array().context("no answer")?).context("no node passed")?;
+        let binding = json!({"metadata": pod["metadata"], "target": {"name": name}});
+        let request = json!({
+            "uid": "u", "operation": "CREATE", "namespace": "team", "resource": {"resource": "pods"}, "subResource": "binding",
+            "object": binding,
+        });
+        for stage in ["annotate", "check"] {
+            let answer = berth.create(&format!("{gate}/{stage}"), &json!({"request": request}))?;
+            ensure!(answer["response"]["allowed"] == true, "{answer}");
+        }
+        let node = names.iter().position(|known| name == *known).context("an unknown node")?;
+        ensure!(self.nodes[node].admit(&mut pod), "a pod that passed does not fit");
+        self.running.push((number, node));
+        self.publish("MODIFIED", pod, node);
+        Ok(())
+    }
+
+    fn delete_one(&mut self) {
+        let (number, node) = self.running.swap_remove(self.rng.usize(..self.running.len()));
+        let pod = pod(number);
+        self.nodes[node].report.pods.remove(pod["metadata"]["uid"].as_str().unwrap());
+        self.publish("DELETED", pod, node);
+    }
+
+    fn publish(&self, kind: &str, pod: Value, node: usize) {
+        let is_pinned = pod["status"]["qosClass"] == "Guaranteed";
+        self.server.send("pods", kind, pod);
+        if is_pinned {
+            self.server.send("nodereports", "MODIFIED", report_of(&self.nodes[node]));
+        }
+    }
+}
+
+/// The upper bound of the bucket that the quantile falls in, in milliseconds.
+fn quantile(metrics: &str, verb: &str, share: f64) -> Option<f64> {
+    let series =
+        metrics.lines().filter(|line| line.starts_with("berth_placement_seconds_bucket") && line.contains(verb));
+    let bucket = |line: &str| {
+        let bound = line.split("le=\"").nth(1)?.split('"').next()?.parse::<f64>().ok()?;
+        Some((bound, line.rsplit(' ').next()?.parse::<f64>().ok()?))
+    };
+    let buckets: Vec<_> = series.filter_map(bucket).collect();
+    let all = buckets.last()?.1;
+    buckets.into_iter().find(|(_, count)| *count >= share * all).map(|(bound, _)| bound * 1000.0)
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    let (mut world, runtime) = (World::new(&args), tokio::runtime::Runtime::new()?);
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let cluster = json!({"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr()?)}});
+    runtime.spawn(world.server.clone().serve(listener));
+
+    let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("extender");
+    let (workspace, port) = (Workspace::create(&args.berth, &std::env::temp_dir(), Some(&logs))?, Port::claim()?);
+    let (url, file) = (format!("https://{}", port.address), |name: &str| workspace.folder().join(name));
+    let contexts = json!([{"name": "c", "context": {"cluster": "c"}}]);
+    std::fs::write(
+        file("kubeconfig"),
+        json!({"clusters": [cluster], "contexts": contexts, "current-context": "c"}).to_string(),
+    )?;
+    workspace.local_command(&args.berth).args(["manifests", "--url", &url, "--cert-dir", "."]).output()?;
+    let (process, mut serve) = (workspace.process("berth"), workspace.local_command(&args.berth));
+    serve.args(["serve", "--listen", &port.address.to_string(), "--cert-dir", ".", "--kubeconfig", "kubeconfig"]);
+    let user = json!({"client-certificate": file("client.crt"), "client-key": file("client.key")});
+    let (berth, began) = (Api::new(&url, &std::fs::read_to_string(file("ca.crt"))?, user)?, Instant::now());
+    process.spawn(serve)?;
+    workspace.wait_until("berth to be ready", || Ok(berth.text("/readyz").is_ok()))?;
+    println!("{} nodes and {} pods: ready after {:.1?}", args.nodes, args.pods, began.elapsed());
+
+    let gate = format!("/gate/{}", std::fs::read_to_string(file("gate.token"))?.trim());
+    world.nodes.iter().for_each(|node| world.server.send("leases", "MODIFIED", lease_of(node)));
+    let (began, cpu_before, mut renewals) = (Instant::now(), process.cpu_seconds()?, 0);
+    for step in 0..args.churn {
+        std::thread::sleep((PACE * step as u32).saturating_sub(began.elapsed()));
+        world.schedule(args.pods + step, &berth, &gate)?;
+        world.delete_one();
+        while (renewals as f64) < began.elapsed().div_duration_f64(LEASE_PERIOD) * args.nodes as f64 {
+            world.server.send("leases", "MODIFIED", lease_of(&world.nodes[renewals % args.nodes]));
+            renewals += 1;
+        }
+    }
+    let (cpu, peak) = (process.cpu_seconds()? - cpu_before, process.peak_mib()?);
+    println!("{} pods in {:.0?}, for {cpu:.1} s of CPU; peak memory {peak:.0} MiB", args.churn, began.elapsed());
+    let metrics = berth.text("/metrics")?;
+    for verb in ["filter", "prioritize", "gate"] {
+        let [median, p99] = [0.5, 0.99].map(|share| quantile(&metrics, verb, share).unwrap_or(f64::NAN));
+        println!("{verb:<12}median at most {median} ms, p99 at most {p99} ms");
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! berth's scores against the scheduler's own, behind the same filter: `cargo bench --bench packing [-- FIRST_SEED]`.
+//!
+//! Pods arrive a little faster than the nodes can hold them, and one that fits nowhere on arrival is turned away.
+
+mod made_up;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth::placement::kubelet::Kubelet;
+use berth::placement::ledger::{Ledger, Offer};
+use fastrand::Rng;
+use made_up::{GPU, MadeUpNode, NOW, parse, pinned, pod};
+
+const NODES: usize = 24;
+const ARRIVALS: u32 = 4000;
+const SEEDS: u64 = 10;
+/// Scores were tuned on the seeds from 1.
+const FIRST_REPORTED_SEED: u64 = 101;
+const ALLOCATABLE: [f64; 3] = [63.0, 128.0, 8.0];
+/// CPUs and GPUs. A large pod needs most of a NUMA node.
+const SMALL: [(u32, u32); 7] = [(1, 0), (2, 0), (4, 0), (8, 0), (2, 1), (6, 1), (12, 2)];
+const LARGE: [(u32, u32); 3] = [(24, 0), (16, 4), (28, 4)];
+/// As in `berth scheduler-config`, times the scheduler's own factor.
+const EXTENDER_WEIGHT: f64 = 30.0;
+
+#[derive(Clone, Copy, Debug)]
+enum Scoring {
+    LeastAllocated,
+    MostAllocated,
+    Berth,
+    /// As installed: added to the scheduler's default least-allocated score.
+    BerthAndDefaults,
+}
+
+#[derive(Default)]
+struct Tally {
+    large: [u32; 2],
+    small: [u32; 2],
+    /// Summed over arrivals: free CPUs and GPUs on NUMA nodes where no large pod can use them, and all free ones.
+    stranded: [f64; 2],
+    free: [f64; 2],
+}
+
+struct Site {
+    nodes: Vec<MadeUpNode>,
+    /// CPUs and GPUs in use on each.
+    used: Vec<(u32, u32)>,
+    ledger: Ledger,
+}
+
+impl Site {
+    /// The mean share of CPU, memory and GPUs that would be in use, from 0 to 100.
+    fn allocated(&self, node: usize, (cpus, gpus): (u32, u32)) -> f64 {
+        let (cpus, gpus) = (self.used[node].0 + cpus, self.used[node].1 + gpus);
+        [cpus, cpus, gpus].iter().zip(ALLOCATABLE).map(|(used, all)| 100.0 * f64::from(*used) / all).sum::<f64>() / 3.0
+    }
+
+    fn choose(&mut self, name: &str, size: (u32, u32), scoring: Scoring, rng: &mut Rng) -> Option<usize> {
+        let pod = Arc::new(parse(&pod(name, &pinned(size.0, size.1))));
+        let offer = |node: &usize| Offer { name: self.nodes[*node].name.as_str().into(), object: None };
+        let mut order: Vec<_> = (0..NODES).collect();
+        rng.shuffle(&mut order);
+        let refusals = self.ledger.filter(&pod, &order.iter().map(offer).collect::<Vec<_>>(), NOW);
+        let passed: Vec<_> =
+            order.into_iter().zip(refusals).filter(|(_, it)| it.is_none()).map(|(node, _)| node).collect();
+        let scores = self.ledger.prioritize(&pod, &passed.iter().map(offer).collect::<Vec<_>>(), NOW);
+        let total = |node: usize, ours: u8| match scoring {
+            Scoring::LeastAllocated => -self.allocated(node, size),
+            Scoring::MostAllocated => self.allocated(node, size),
+            Scoring::Berth => ours.into(),
+            Scoring::BerthAndDefaults => EXTENDER_WEIGHT * f64::from(ours) - self.allocated(node, size),
+        };
+        passed
+            .into_iter()
+            .zip(scores)
+            .min_by_key(|(node, ours)| Reverse((total(*node, *ours) * 100.0) as i64))
+            .map(|it| it.0)
+    }
+
+    fn count_room(&self, tally: &mut Tally) {
+        for room in self.nodes.iter().flat_map(|node| Kubelet::from_report(&node.report).unwrap().room()) {
+            let free = ["cpu", GPU].map(|resource| room.free.get(resource).as_f64());
+            let takes = |(cpus, gpus): &&(u32, u32)| f64::from(*cpus) <= free[0] && f64::from(*gpus) <= free[1];
+            let usable = [LARGE.iter().any(|it| takes(&it)), LARGE.iter().filter(takes).any(|(_, gpus)| *gpus > 0)];
+            for resource in 0..2 {
+                tally.free[resource] += free[resource];
+                tally.stranded[resource] += if usable[resource] { 0.0 } else { free[resource] };
+            }
+        }
+    }
+}
+
+fn play(seed: u64, scoring: Scoring, tally: &mut Tally) {
+    let nodes: Vec<_> = (0..NODES).map(MadeUpNode::new).collect();
+    let mut site = Site { ledger: made_up::ledger(&nodes), nodes, used: vec![(0, 0); NODES] };
+    let (mut trace, mut ties, mut ends) = (Rng::with_seed(seed), Rng::with_seed(!seed), BTreeMap::new());
+    // Each seed has its own share of large pods and its own load.
+    let (large_in_100, longest_life) = (trace.u32(10..30), trace.u32(280..380));
+    for now in 0..ARRIVALS {
+        while let Some(entry) = ends.first_entry().filter(|entry| *entry.key() <= (now, u32::MAX)) {
+            let ((_, number), (node, (cpus, gpus))): ((u32, u32), (usize, (u32, u32))) = entry.remove_entry();
+            site.ledger.remove_pod(&number.to_string().into());
+            site.nodes[node].report.pods.remove(number.to_string().as_str());
+            site.nodes[node].tell(&mut site.ledger);
+            site.used[node] = (site.used[node].0 - cpus, site.used[node].1 - gpus);
+        }
+        let is_large = trace.u32(..100) < large_in_100;
+        let size = if is_large { trace.choice(LARGE) } else { trace.choice(SMALL) }.unwrap();
+        let (name, life) = (now.to_string(), trace.u32(1..longest_life));
+        let chosen = site.choose(&name, size, scoring, &mut ties);
+        let counts = if is_large { &mut tally.large } else { &mut tally.small };
+        *counts = [counts[0] + u32::from(chosen.is_some()), counts[1] + 1];
+        if let Some(node) = chosen {
+            let mut pod = pod(&name, &pinned(size.0, size.1));
+            assert!(site.nodes[node].admit(&mut pod));
+            site.ledger.set_pod(parse(&pod), NOW);
+            site.nodes[node].tell(&mut site.ledger);
+            site.used[node] = (site.used[node].0 + size.0, site.used[node].1 + size.1);
+            ends.insert((now + life, now), (node, size));
+        }
+        if now >= longest_life && now % 20 == 0 {
+            site.count_room(tally);
+        }
+    }
+}
+
+fn main() {
+    let first = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(FIRST_REPORTED_SEED);
+    println!("{SEEDS} traces of {ARRIVALS} pods on {NODES} nodes, from seed {first}; in percent");
+    println!(
+        "{:<18}{:>15}{:>15}{:>23}{:>23}",
+        "", "large started", "small started", "free CPUs stranded", "free GPUs stranded"
+    );
+    for scoring in [Scoring::LeastAllocated, Scoring::MostAllocated, Scoring::Berth, Scoring::BerthAndDefaults] {
+        let mut tally = Tally::default();
+        (first..first + SEEDS).for_each(|seed| play(seed, scoring, &mut tally));
+        let [large, small] =
+            [tally.large, tally.small].map(|[started, all]| 100.0 * f64::from(started) / f64::from(all));
+        let [cpus, gpus] = [0, 1].map(|resource| 100.0 * tally.stranded[resource] / tally.free[resource]);
+        println!("{:<18}{large:>15.1}{small:>15.1}{cpus:>23.1}{gpus:>23.1}", format!("{scoring:?}"));
+    }
+}

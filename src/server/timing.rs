@@ -1,0 +1,32 @@
+//! How long the scheduler and the API server wait for berth.
+
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+const BOUNDS_IN_MILLISECONDS: [f64; 16] =
+    [0.1, 0.2, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 5.0, 10.0, 20.0, 50.0, 100.0, 1e3, 5e3];
+
+type Timings = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
+
+/// Times the extender's and the gate's routes, from the request's head to the finished answer.
+pub fn timed(routes: Router, registry: &mut Registry) -> Router {
+    let timings = Timings::new_with_constructor(|| Histogram::new(BOUNDS_IN_MILLISECONDS.map(|bound| bound / 1000.0)));
+    registry.register("berth_placement_seconds", "How long the extender and the gate took to answer", timings.clone());
+    routes.route_layer(from_fn_with_state(timings, time))
+}
+
+async fn time(State(timings): State<Timings>, request: Request, next: Next) -> Response {
+    let known = |verb: &&str| request.uri().path().ends_with(verb);
+    let verb = ["filter", "prioritize", "preempt", "warn"].into_iter().find(known).unwrap_or("gate");
+    let began = Instant::now();
+    let response = next.run(request).await;
+    timings.get_or_create(&[("verb", verb)]).observe(began.elapsed().as_secs_f64());
+    response
+}
