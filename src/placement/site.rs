@@ -1,17 +1,24 @@
 //! A node of the ledger in the form that gangs and preemption try things on.
 
+use super::Pod;
 use super::fit::{Context, admit};
 use super::node::{Node, Reported};
-use super::topology::{Pins, Room, Site};
+use super::topology::{Pins, Probe, Room, Site};
 
 impl Node {
-    pub(super) fn site(&self, context: Context<'_>) -> Option<Site> {
+    /// Room is held for the nominated pods that `is_held` picks.
+    pub(super) fn site(&self, context: Context<'_>, is_held: impl Fn(&Pod) -> bool) -> Option<Site> {
+        let hold = |mut room: Room| {
+            let coming = self.nominees.values().filter(|pod| self.seat(pod.uid()).is_none() && is_held(pod));
+            coming.for_each(|pod| room.put(&Probe::of(pod)));
+            room
+        };
         let is_emptying = !self.transit.ending.is_empty() || self.pods().any(|pod| pod.deleting);
-        let after_endings = is_emptying.then(|| self.room_after_endings(context));
+        let after_endings = is_emptying.then(|| hold(self.room_after_endings(context)));
         let members = self.pods().filter(|pod| pod.workload.is_some()).cloned().collect();
         Some(Site::new(
             self.facts()?.clone(),
-            Room::new(self.usage.clone(), self.pins(context)),
+            hold(Room::new(self.usage.clone(), self.pins(context))),
             after_endings,
             members,
         ))

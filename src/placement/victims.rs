@@ -22,6 +22,8 @@ pub(super) struct Search<'a> {
     pub candidates: Vec<Arc<Pod>>,
     pub fits: &'a dyn Fn(Room) -> bool,
     pub budgets: &'a Budgets,
+    /// Pods that go in any case, and use up their budgets.
+    pub doomed: Vec<Arc<Pod>>,
     /// How many more sets may be tried. Once they are used up, the answer has no needless victim but may not be the best.
     pub tries: &'a mut u32,
 }
@@ -68,8 +70,10 @@ impl Search<'_> {
             let own =
                 self.budgets.range((namespace.clone(), Name::default())..).take_while(|(key, _)| key.0 == *namespace);
             own.filter(|(_, (selector, _))| selector.matches(&victim.labels)).all(|(_, (selector, allowed))| {
-                let covered =
-                    victims.iter().filter(|pod| pod.id.namespace == *namespace && selector.matches(&pod.labels));
+                let covered = victims
+                    .iter()
+                    .chain(&self.doomed)
+                    .filter(|pod| pod.id.namespace == *namespace && selector.matches(&pod.labels));
                 covered.count() as i64 <= i64::from(*allowed)
             })
         })

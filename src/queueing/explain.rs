@@ -10,11 +10,12 @@ use jiff::Timestamp;
 
 use super::filing::{Contender, is_on_hold};
 use super::flavor::Choices;
+use super::order::Ticket;
 use super::quota::{Usage, add_to, amount_in};
 use super::workload::{Place, Workload, after};
 use super::{Happening, LocalKey, Queues, WorkloadId, Write, checks, guard};
 use crate::api::kueue::{Conditions, PodSetRequest, condition, reason};
-use crate::model::reason::{Gap, QueueReason};
+use crate::model::reason::{Gap, QueueReason, Shortfall};
 use crate::model::{Name, Outlook, Resources};
 
 /// 25 messages a second, after a burst of 250. Most Workloads of a long queue that moves never need theirs.
@@ -221,8 +222,8 @@ impl Queues {
         if tree.patient.get(&contender.member) == Some(&id) {
             return Some(QueueReason::AwaitingMinRunTime);
         }
-        let flavors = match contender.flavors_with_quota() {
-            Ok(flavors) => flavors,
+        let no_room = match self.obstacle(contender, ticket) {
+            Ok(no_room) => no_room,
             Err(gaps) => return Some(shortage(gaps)),
         };
         for (starving, (group, flavor)) in guard::holds(line, ticket.rank, member, &tree.quota, now.as_second()) {
@@ -231,21 +232,38 @@ impl Queues {
                 return Some(QueueReason::Guarded { queue, flavor, held_for: name_of(starving) });
             }
         }
-        if class.ask.siting.is_some() {
-            let needs = class.ask.room_needs(member, class.ask.min_counts(), &flavors);
-            let mut known = self.gangs.shortfalls.borrow_mut();
-            let entry = known.entry((queue, ticket.class.clone(), flavors));
-            if let Some(shortfall) = entry.or_insert_with(|| self.gangs.fleet.shortfall(&needs)).clone() {
-                return Some(QueueReason::NoRoom { shortfall: Box::new(shortfall), at: now });
-            }
+        if let Some(shortfall) = no_room {
+            return Some(QueueReason::NoRoom { shortfall: Box::new(shortfall), at: now });
         }
         Some(if self.is_blocked() { QueueReason::AwaitingReadyPods } else { shortage(Vec::new()) })
+    }
+
+    /// What quota lacks, or else what the nodes do. A flavor whose nodes can never hold it counts only if all are so.
+    fn obstacle(&self, contender: &Contender, ticket: &Ticket) -> Result<Option<Shortfall>, Vec<Gap>> {
+        let (member, ask) = (&contender.tree.members[contender.member], &contender.class.ask);
+        let mut hopeless = Vec::<Shortfall>::new();
+        loop {
+            let flavors = match contender.flavors_with_quota(|flavor| hopeless.iter().all(|it| it.flavor != flavor)) {
+                Ok(flavors) if ask.siting.is_some() => flavors,
+                Err(gaps) if !gaps.is_empty() => return Err(gaps),
+                _ => return Ok(hopeless.into_iter().next()),
+            };
+            let mut known = self.gangs.shortfalls.borrow_mut();
+            let shortfall =
+                known.entry((member.name.clone(), ticket.class.clone(), flavors)).or_insert_with_key(|key| {
+                    self.gangs.fleet.shortfall(&ask.room_needs(member, ask.min_counts(), &key.2))
+                });
+            match shortfall.clone() {
+                Some(it) if it.never && hopeless.iter().all(|other| other.flavor != it.flavor) => hopeless.push(it),
+                shortfall => return Ok(shortfall),
+            }
+        }
     }
 }
 
 impl Contender<'_> {
     /// For each part, the first flavor with enough quota; or what each flavor lacks for the first part that has none.
-    fn flavors_with_quota(&self) -> Result<Choices, Vec<Gap>> {
+    fn flavors_with_quota(&self, counts: impl Fn(&str) -> bool) -> Result<Choices, Vec<Gap>> {
         let (quota, member, ask) = (&self.tree.quota, &self.tree.members[self.member], &self.class.ask);
         let (mut taken, mut flavors) = (Usage::new(), Choices::new());
         for part in &ask.parts {
@@ -261,8 +279,10 @@ impl Contender<'_> {
                     })
                 })
             };
-            let Some(roomy) = part.allowed_flavors().find(|flavor| gap_in(*flavor).is_none()) else {
-                return Err(part.allowed_flavors().filter_map(gap_in).collect());
+            let flavors_of_part =
+                || part.allowed_flavors().filter(|it| counts(&member.spec.groups[part.group].flavors[*it].0));
+            let Some(roomy) = flavors_of_part().find(|flavor| gap_in(*flavor).is_none()) else {
+                return Err(flavors_of_part().filter_map(gap_in).collect());
             };
             part.usage(member, roomy, ask.min_counts()).for_each(|(cell, amount)| add_to(&mut taken, cell, amount));
             flavors.push(roomy);

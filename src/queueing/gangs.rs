@@ -20,7 +20,7 @@ use crate::api::kueue::{
 use crate::model::reason::{QueueReason, Shortfall};
 use crate::model::{Name, ObjectId};
 use crate::placement::ledger::Survey;
-use crate::placement::topology::{Fleet, Gang, GangKey, GangSet, Need, Path, Plan};
+use crate::placement::topology::{Fleet, Gang, GangKey, GangSet, Need, Path, Plan, Probe};
 
 /// Changes on the nodes give waiting gangs another try no more often than this.
 const WAKE_SPACING: Duration = Duration::from_millis(500);
@@ -78,6 +78,15 @@ fn flavors_of(assignment: &PodSetAssignment) -> BTreeSet<&str> {
     assignment.flavors.values().map(String::as_str).collect()
 }
 
+/// What the admission checks have added to the pod set's template.
+fn add_updates(probe: &mut Probe, workload: &Workload, set: &str) {
+    let updates = workload.status().admission_checks.iter().flat_map(|check| &check.pod_set_updates);
+    for update in updates.filter(|update| update.name == set) {
+        probe.facts.node_requirement.also_select(&update.node_selector.iter().collect());
+        probe.facts.tolerations.extend(update.tolerations.iter().map(Into::into));
+    }
+}
+
 impl Queues {
     /// Whether decisions depend on the nodes. If so, pass on a survey before each `decide`.
     pub fn wants_survey(&self) -> bool {
@@ -119,10 +128,12 @@ impl Queues {
         let siting = Siting::of(sets, &self.defaults_for(workload), &workload.facts.object.namespace);
         let promised = sets.iter().enumerate().filter_map(|(index, set)| {
             let assignment = admission.pod_set_assignments.iter().find(|assignment| assignment.name == set.name)?;
+            let mut probe = siting.probe(index, &flavors_of(assignment), &grounds);
+            add_updates(&mut probe, workload, &set.name);
             Some(GangSet {
                 name: set.name.clone(),
                 domains: Path::all_of(assignment.topology_assignment.as_ref()?),
-                probe: Arc::new(siting.probe(index, &flavors_of(assignment), &grounds)),
+                probe: Arc::new(probe),
                 priority: workload.facts.priority,
                 wanted: set.remaining(&workload.status().reclaimable_pods),
                 group: set.wish.group.clone(),
@@ -132,7 +143,7 @@ impl Queues {
         Gang::new(promised.collect())
     }
 
-    /// For the pod sets of a Workload that holds quota, with the node selectors that its checks have added.
+    /// For the pod sets of a Workload that holds quota.
     fn needs_of(&self, workload: &Workload, wanted: impl Fn(&PodSetAssignment) -> bool) -> Vec<Need> {
         let (Some(admission), Ok(sets)) = (workload.admission(), &workload.facts.sets) else { return Vec::new() };
         let grounds = self.catalog.grounds_of(admission);
@@ -141,12 +152,7 @@ impl Queues {
             let assignment = admission.pod_set_assignments.iter().find(|it| it.name == set.name && wanted(it))?;
             let count = assignment.count.map_or(set.count, count_of);
             let (mut need, _) = siting.need(index, &flavors_of(assignment), count, &grounds)?;
-            let updates = workload.status().admission_checks.iter().flat_map(|check| &check.pod_set_updates);
-            for update in updates.filter(|update| update.name == set.name) {
-                let facts = &mut Arc::make_mut(&mut need.probe).facts;
-                facts.node_requirement.also_select(&update.node_selector.iter().collect());
-                facts.tolerations.extend(update.tolerations.iter().map(Into::into));
-            }
+            add_updates(Arc::make_mut(&mut need.probe), workload, &set.name);
             Some(need)
         });
         needs.collect()
@@ -182,8 +188,11 @@ impl Queues {
 
     /// Returns when to look again, while something is wrong.
     fn tend(&mut self, id: WorkloadId, due: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
-        let workload = self.workloads.get(&id).filter(|it| !it.is(condition::EVICTED) && it.is_writable(now))?;
+        let workload = self.workloads.get(&id).filter(|it| !it.is(condition::EVICTED))?;
         workload.admission()?;
+        if !workload.is_writable(now) {
+            return workload.refusal.as_ref().map(|refusal| refusal.until).filter(|until| *until > now);
+        }
         let admission = workload.status().admission.as_ref()?;
         if admission.pod_set_assignments.iter().any(is_delayed) {
             return match due.filter(|due| *due > now) {
@@ -196,7 +205,8 @@ impl Queues {
             self.list_unhealthy(id, Vec::new(), now);
             return None;
         }
-        let has_started = fleet.places(&key).any(|place| place.bound > 0);
+        let has_started =
+            fleet.places(&key).any(|place| place.bound > 0) || !workload.status().reclaimable_pods.is_empty();
         let later = after(now, if has_started { GRACE_AFTER_START } else { GRACE_BEFORE_START });
         match due {
             Some(due) if due <= now => (!self.replan(id, &key, has_started, now)?).then_some(later),

@@ -89,6 +89,7 @@ impl Standing<'_> {
         let pinning = self.entitlement.judge(node, pod, context)?;
         let probe = || self.probe.get_or_init(|| Probe::of(pod));
         if is_new
+            && (self.member.is_some() || !node.nominees.contains_key(pod.uid()))
             && self.fleet.has_seats(&node.name)
             && !self.fleet.keeps_promises(&node.name, probe(), pod.priority, self.member)
         {
@@ -234,7 +235,8 @@ impl Ledger {
         }
         let stale = self.gangs.stale_sites.replace(BTreeSet::new());
         for name in stale.unwrap_or_else(|| self.slots.keys().cloned().collect()) {
-            let site = self.node(&name).and_then(|node| node.site(self.context(now, None)));
+            let has_no_seat = |pod: &Pod| pod.gang().is_none_or(|gang| !self.gangs.records.contains_key(&gang));
+            let site = self.node(&name).and_then(|node| node.site(self.context(now, None), has_no_seat));
             self.gangs.fleet.set_site(&name, site.map(Arc::new));
             self.gangs.unsurveyed.iter_mut().for_each(|names| _ = names.insert(name.clone()));
         }

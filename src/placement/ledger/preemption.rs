@@ -63,7 +63,9 @@ impl Ledger {
         };
         let Some((slot, Victims(victims))) = self.cheapest_eviction(&pod, now).filter(|(_, it)| !it.0.is_empty())
         else {
-            return;
+            // The next search takes other nodes.
+            let unsearched = self.waiting.get_mut(&pod.rank()).filter(|_| self.nodes.len() > MOST_NODES);
+            return unsearched.into_iter().for_each(|waiting| waiting.preempt_at = Some(now + PREEMPTION_DELAY));
         };
         let uids = victims.iter().map(|victim| victim.uid().clone()).collect();
         self.preemptions
@@ -77,18 +79,26 @@ impl Ledger {
     fn cheapest_eviction(&self, pod: &Pod, now: Moment) -> Option<(Slot, Victims)> {
         let (standing, waiting, mut tries) = (self.standing(pod).ok()?, self.waiting.get(&pod.rank())?, MOST_TRIES);
         let nominated = pod.nominated_node.as_ref().and_then(|name| self.node(name));
-        if nominated.is_some_and(|node| node.pods().any(|other| other.deleting && other.priority < pod.priority)) {
+        let has_victims =
+            nominated.is_some_and(|node| node.pods().any(|other| other.deleting && other.priority < pod.priority));
+        if has_victims || now < self.takeover_ends {
             return None;
         }
-        let may_help = |node: &Node| {
-            node.lowest_priority.is_some_and(|lowest| lowest < pod.priority) || !node.transit.ending.is_empty()
-        };
-        let mut slots: Vec<_> = waiting.offered.as_ref()?.ones().filter(|slot| may_help(&self.nodes[*slot])).collect();
-        slots.sort_by_key(|slot| (self.nodes[*slot].transit.ending.is_empty(), self.nodes[*slot].lowest_priority));
-        let options = slots
-            .into_iter()
-            .filter_map(|slot| Some((slot, self.victims_on(&self.nodes[slot], pod, &standing, &[], &mut tries, now)?)));
-        options.take(MOST_NODES).min_by_key(|(_, victims)| victims.cost())
+        let offered = waiting.offered.as_ref()?.ones().map(|slot| (slot, &self.nodes[slot]));
+        // A node that is only busy may need no victim at all.
+        let is_busy =
+            |node: &Node| !(node.transit.ending.is_empty() && node.transit.arriving.is_empty() && node.line.is_empty());
+        let may_help = |node: &Node| node.lowest_priority.is_some_and(|lowest| lowest < pod.priority);
+        let (busy, mut others): (Vec<_>, Vec<_>) =
+            offered.filter(|(_, it)| is_busy(it) || may_help(it)).partition(|(_, it)| is_busy(it));
+        if others.len() > MOST_NODES {
+            let start = now.as_secs() as usize * MOST_NODES % others.len();
+            others.rotate_left(start);
+        }
+        let nodes = busy.into_iter().chain(others).take(MOST_NODES);
+        let options =
+            nodes.filter_map(|(slot, node)| Some((slot, self.victims_on(node, pod, &standing, &[], &mut tries, now)?)));
+        options.min_by_key(|(_, victims)| victims.cost())
     }
 
     /// Those who have to go besides `certain`.
@@ -110,7 +120,8 @@ impl Ledger {
         doomed.extend(self.preemptions.under_way.values().flat_map(|nomination| &nomination.victims));
         let (going, staying): (Vec<_>, Vec<_>) =
             node.pods().filter(|it| !it.deleting).partition(|it| doomed.contains(&it.uid()));
-        going.into_iter().for_each(|victim| room.remove(victim));
+        going.iter().for_each(|victim| room.remove(victim));
+        node.pods().filter(|it| self.gangs.fleet.has_successor(it)).for_each(|it| room.put(&Probe::of(it)));
         let nominees: Vec<_> = node.nominees_ahead(pod, context).map(Probe::of).collect();
         let fits = |mut room: Room| {
             nominees.iter().for_each(|nominee| room.put(nominee));
@@ -120,7 +131,8 @@ impl Ledger {
         let may_go =
             |other: &&Arc<Pod>| other.priority < pod.priority && other.node.is_some() && !self.rules.exempts(other);
         let candidates = staying.into_iter().filter(may_go).cloned().collect();
-        Search { room, candidates, fits: &fits, budgets: &self.preemptions.budgets, tries }.run()
+        let doomed = going.into_iter().cloned().collect();
+        Search { room, candidates, doomed, fits: &fits, budgets: &self.preemptions.budgets, tries }.run()
     }
 
     /// For each node on which the scheduler has picked victims, by UID: victims that really make room, or `None`.

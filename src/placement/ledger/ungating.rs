@@ -85,7 +85,12 @@ impl Ledger {
         }
         let gating = &mut self.gangs.gating;
         gating.held_since = held;
-        gating.sent.retain(|_, (_, at)| now < *at + RESEND_AFTER);
+        // The first request may still land, so the second must say the same.
+        for (uid, (path, _)) in gating.sent.extract_if(.., |_, (_, at)| now >= *at + RESEND_AFTER) {
+            let unmoved =
+                self.pods.get(&uid).map(|it| it.pod.clone()).filter(|pod| pod.gated && !pod.deleting && path.is_some());
+            moves.extend(unmoved.map(|pod| (pod, path)));
+        }
         for (pod, path) in moves {
             gating.sent.insert(pod.uid().clone(), (path.clone(), now));
             self.effects.push(match path {
@@ -143,10 +148,12 @@ impl Ledger {
         let gated = members.iter().filter(|pod| pod.gated && !self.gangs.gating.sent.contains_key(pod.uid()));
         let mut ranked: Vec<_> = gated.map(|pod| (set.ranking.rank(pod), *pod)).collect();
         ranked.sort_by_key(|(rank, pod)| (*rank, &pod.id.name));
-        let (mut moves, mut rest) = (Vec::new(), Vec::new());
+        let (mut moves, mut rest, is_reduced) = (Vec::new(), Vec::new(), set.promised.wanted < set.promised.count());
         for (rank, pod) in ranked {
             let own = rank.map(|rank| openings.partition_point(|opening| opening.ranks_end <= rank));
-            match own.and_then(|index| openings.get_mut(index)).filter(|opening| opening.unfilled > 0) {
+            // Once pods are done, the places that are kept are not tied to ranks.
+            let is_free = |opening: &&mut Opening| opening.unfilled > 0 && (opening.open > 0 || !is_reduced);
+            match own.and_then(|index| openings.get_mut(index)).filter(is_free) {
                 Some(opening) => {
                     moves.extend((opening.open > 0).then(|| (pod.clone(), Some(opening.path.clone()))));
                     (opening.open, opening.unfilled) = (opening.open - 1, opening.unfilled - 1);

@@ -69,8 +69,8 @@ pub(super) struct Pledge {
     /// Its pods that are on a node.
     pub bound: Spots,
     pub seats: Spots,
-    /// Its pod set has all the pods that it still needs.
-    pub spent: bool,
+    /// Places that nobody will come for, as that many of its pod set's pods are done.
+    pub excused: u32,
 }
 
 /// Pods by node.
@@ -96,7 +96,7 @@ impl Spots {
 impl Pledge {
     /// The pods that have yet to come.
     pub fn outstanding(&self) -> u32 {
-        if self.spent { 0 } else { self.count.saturating_sub(self.bound.total) }
+        self.count.saturating_sub(self.bound.total).saturating_sub(self.excused)
     }
 
     /// Those of them that have no room.
@@ -210,7 +210,7 @@ impl Fleet {
                     count,
                     bound,
                     seats,
-                    spent: false,
+                    excused: 0,
                 });
             }
             pledges.push(first..self.next_pledge);

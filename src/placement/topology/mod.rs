@@ -9,6 +9,7 @@ mod fleet;
 mod gang;
 mod layout;
 mod pack;
+mod promises;
 mod repair;
 mod room;
 mod seating;

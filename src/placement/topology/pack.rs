@@ -1,7 +1,7 @@
 //! Divides pods over a tree of domains, given only how many each node holds.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::layout::{Layout, Level, Scope};
 use super::wish::{Closeness, Shape};
@@ -29,8 +29,8 @@ pub(super) struct Table<'a> {
 pub(super) struct Peers {
     /// Pods that are there already, by domain of the spread level.
     pub counts: BTreeMap<usize, u64>,
-    /// Whether it is better to wait than to end up with every pod in one domain.
-    pub needs_two_domains: bool,
+    /// The domains of that level that are worth waiting for, rather than have every pod in another.
+    pub live: BTreeSet<usize>,
 }
 
 impl<'a> Table<'a> {
@@ -161,7 +161,8 @@ impl<'a> Table<'a> {
         }
         let is_alone = shares.len() == 1 && peers.counts.keys().all(|zone| shares.contains_key(zone));
         let could_split = count > unit || !peers.counts.is_empty();
-        (!(peers.needs_two_domains && is_alone && could_split)).then(|| shares.into_iter().collect())
+        let has_others = peers.live.range(self.layout.within(scope, level)).nth(1).is_some();
+        (!(has_others && is_alone && could_split)).then(|| shares.into_iter().collect())
     }
 
     /// The domain in the scope that satisfies the closeness and holds the most, with that number.

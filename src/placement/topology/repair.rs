@@ -75,7 +75,7 @@ impl Mending<'_, '_> {
 
     /// As close to the pods that stay as the request demands, or prefers.
     fn place_the_rest(&mut self, shape: &Shape, anchor: Option<Scope>) -> Option<()> {
-        let mut peers = Peers { needs_two_domains: false, ..self.trial.peers(self.need, shape) };
+        let mut peers = Peers { live: Default::default(), ..self.trial.peers(self.need, shape) };
         if let Some(level) = shape.spread.filter(|_| self.need.wish.spread_group.is_none()) {
             peers.counts = self.counts_at(level);
         }
@@ -132,6 +132,12 @@ impl Mending<'_, '_> {
         let mut domains: Vec<_> = self.domains.into_iter().collect();
         domains.sort_by_key(|(_, (node, _))| *node);
         let domains = domains.into_iter().map(|(path, (_, pods))| (path, pods)).collect();
-        SetPlan { name: self.need.name.clone(), probe: self.need.probe.clone(), lots: self.added, domains }
+        SetPlan {
+            name: self.need.name.clone(),
+            probe: self.need.probe.clone(),
+            lots: self.added,
+            domains,
+            spread_group: None,
+        }
     }
 }

@@ -1,10 +1,11 @@
 //! Gives each promised pod that has yet to come a seat on a node of its domain, so that its room counts as taken.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::fleet::{LotId, PledgeId};
-use super::{Fleet, GangKey, Path, Probe, Room};
+use super::room::Memo;
+use super::{Fleet, GangKey, Probe};
 use crate::api::pod::is_extended_resource;
 use crate::model::resources::{CPU, MEMORY};
 use crate::model::{Amount, Name};
@@ -17,20 +18,42 @@ pub struct Settled {
     pub gangs: BTreeSet<GangKey>,
 }
 
-/// How one pod set stands in one of its domains.
-pub struct Place<'a> {
-    pub set: &'a Name,
-    pub path: &'a Path,
-    pub count: u32,
-    pub bound: u32,
-    /// Pods that have yet to come, with room and without.
-    pub seated: u32,
-    pub stranded: u32,
+/// How pods are divided over nodes none of which holds them all.
+#[derive(Clone, Copy, PartialEq)]
+enum Fit {
+    Tightest,
+    Gaps,
 }
 
 impl Fleet {
     pub fn settle(&mut self) -> Settled {
-        self.note_spent_sets();
+        self.retake_seats();
+        // Those with only one node to choose from go first.
+        let (roomy, narrow): (Vec<_>, Vec<_>) = self.stranded_pledges().partition(|id| self.has_choice(*id));
+        narrow.into_iter().chain(roomy).for_each(|id| _ = self.find_seats(id, u32::MAX, Fit::Tightest));
+        let gangs: BTreeSet<_> = self.unsettled.iter().map(|id| self.pledges[id].gang.clone()).collect();
+        for gang in &gangs {
+            self.rearrange(gang);
+            self.excuse_finished(gang);
+        }
+        self.retake_seats();
+        self.unsettled.clear();
+        let reseated = std::mem::take(&mut self.reseated);
+        self.census.get_mut().note_changes(reseated.iter().copied());
+        let nodes = reseated.iter().filter_map(|lot| Some(self.lot(*lot)?.site.facts.name.clone())).collect();
+        Settled { nodes, gangs }
+    }
+
+    fn stranded_pledges(&self) -> impl Iterator<Item = PledgeId> {
+        self.unsettled.iter().copied().filter(|id| self.pledges[id].stranded() > 0)
+    }
+
+    fn has_choice(&self, id: PledgeId) -> bool {
+        self.lots_in(&self.pledges[&id].path).nth(1).is_some()
+    }
+
+    /// Gives up the seats that are no longer needed, and takes those that were held or planned where they still fit.
+    fn retake_seats(&mut self) {
         for id in self.unsettled.clone() {
             while let Some(pledge) = self.pledges.get(&id).filter(|it| it.seats.total > it.outstanding())
                 && let Some((&lot, _)) = pledge.seats.by_lot.last_key_value()
@@ -43,43 +66,65 @@ impl Fleet {
         for (pledge, lot, pods) in std::mem::take(&mut self.hints) {
             self.seat(pledge, lot, pods);
         }
-        let unsettled = std::mem::take(&mut self.unsettled);
-        let mut stranded: Vec<_> = unsettled.iter().copied().filter(|id| self.pledges[id].stranded() > 0).collect();
-        stranded.sort_by_cached_key(|id| self.urgency(*id));
-        for id in stranded {
-            for lot in self.lots_in(&self.pledges[&id].path).map(|(lot, _)| lot).collect::<Vec<_>>() {
-                self.seat(id, lot, u32::MAX);
-            }
+    }
+
+    /// As a plan would, so that a fleet that has only the assignment finds the room that the plan was made on.
+    fn find_seats(&mut self, id: PledgeId, most: u32, fit: Fit) -> u32 {
+        let (pledge, mut memo) = (&self.pledges[&id], Memo::default());
+        let wanted = pledge.stranded().min(most);
+        let open = self
+            .lots_in(&pledge.path)
+            .take_while(|_| wanted > 0)
+            .filter(|(_, lot)| lot.site.bars(&pledge.probe, false).is_none());
+        let holds =
+            open.filter_map(|(id, lot)| Some((lot.room.holds(&lot.site.facts, &pledge.probe, &mut memo).ok()?, id)));
+        let (mut holds, mut left): (Vec<_>, _) = (holds.collect(), wanted);
+        holds.sort_unstable();
+        let fills_gaps = fit == Fit::Gaps && holds.last().is_some_and(|(most, _)| *most < wanted);
+        while left > 0 && !holds.is_empty() {
+            let next =
+                if fills_gaps { 0 } else { holds.partition_point(|(pods, _)| *pods < left).min(holds.len() - 1) };
+            left -= self.seat(id, holds.remove(next).1, left);
         }
-        let reseated = std::mem::take(&mut self.reseated);
-        self.census.get_mut().note_changes(reseated.iter().copied());
-        Settled {
-            nodes: reseated.iter().filter_map(|lot| Some(self.lot(*lot)?.site.facts.name.clone())).collect(),
-            gangs: unsettled.iter().map(|id| self.pledges[id].gang.clone()).collect(),
+        wanted - left
+    }
+
+    /// Pod sets that share a domain of several nodes can be in each other's way. Other orders may fit them all.
+    fn rearrange(&mut self, gang: &GangKey) {
+        let Some(promise) = self.gangs.get(gang).filter(|promise| promise.pledges.len() > 1) else { return };
+        let in_order: Vec<_> = promise.pledges.iter().cloned().flatten().filter(|id| self.has_choice(*id)).collect();
+        let mut largest_first = in_order.clone();
+        largest_first.sort_by_cached_key(|id| Reverse(size(&self.pledges[id].probe)));
+        for (order, fit) in [(&in_order, Fit::Gaps), (&largest_first, Fit::Tightest), (&in_order, Fit::Tightest)] {
+            if order.iter().all(|id| self.pledges[id].stranded() == 0) {
+                return;
+            }
+            let lots: BTreeSet<_> = order.iter().flat_map(|id| self.pledges[id].seats.by_lot.keys()).copied().collect();
+            lots.into_iter().for_each(|lot| self.vacate(lot));
+            self.hints.retain(|(id, ..)| in_order.binary_search(id).is_err());
+            self.retake_seats();
+            order.iter().for_each(|id| _ = self.find_seats(*id, u32::MAX, fit));
         }
     }
 
-    /// Pledges with only one node to choose from go first, and then the largest pods.
-    fn urgency(&self, id: PledgeId) -> Option<Reverse<[Amount; 3]>> {
-        let (pledge, mut devices) = (&self.pledges[&id], Amount::ZERO);
-        let total = &pledge.probe.facts.shape.total;
-        total.iter().filter(|(name, _)| is_extended_resource(name)).for_each(|(_, amount)| devices += amount);
-        self.lots_in(&pledge.path).nth(1).map(|_| Reverse([devices, total.get(CPU), total.get(MEMORY)]))
-    }
-
-    /// Once some pods of a set are done for good, their places are free as soon as the rest are bound.
-    fn note_spent_sets(&mut self) {
-        let keys: BTreeSet<_> = self.unsettled.iter().map(|id| &self.pledges[id].gang).collect();
-        let mut verdicts = Vec::new();
-        for promise in keys.into_iter().filter_map(|key| self.gangs.get(key)) {
-            for (set, ids) in promise.gang.0.iter().zip(&promise.pledges).filter(|(set, _)| set.wanted < set.count()) {
-                let bound: u32 = self.pledges.range(ids.clone()).map(|(_, pledge)| pledge.bound.total).sum();
-                verdicts.push((ids.clone(), bound >= set.wanted));
+    /// Once some of a set's pods are done for good, it keeps only as many places as the rest need, and those with room.
+    fn excuse_finished(&mut self, gang: &GangKey) {
+        let sets = self.gangs.get(gang).into_iter().flat_map(|promise| promise.gang.0.iter().zip(&promise.pledges));
+        let reduced: Vec<_> =
+            sets.filter(|(set, _)| set.wanted < set.count()).map(|(set, ids)| (set.wanted, ids.clone())).collect();
+        for (wanted, ids) in reduced {
+            let pledges = || self.pledges.range(ids.clone()).map(|(_, pledge)| pledge);
+            let needed = wanted.saturating_sub(pledges().map(|pledge| pledge.bound.total).sum());
+            let mut lacking = needed.saturating_sub(pledges().map(|pledge| pledge.seats.total).sum());
+            for id in ids.clone() {
+                self.pledges.entry(id).and_modify(|pledge| pledge.excused = 0);
+                lacking -= self.find_seats(id, lacking, Fit::Tightest);
             }
-        }
-        for (ids, spent) in verdicts {
-            for (id, pledge) in self.pledges.range_mut(ids).filter(|(_, pledge)| pledge.spent != spent) {
-                pledge.spent = spent;
+            let mut seats = needed - lacking;
+            for (id, pledge) in self.pledges.range_mut(ids) {
+                let (seated, stranded) = (pledge.seats.total.min(seats), pledge.stranded().min(lacking));
+                (seats, lacking) = (seats - seated, lacking - stranded);
+                pledge.excused = pledge.outstanding().saturating_sub(seated + stranded);
                 self.unsettled.insert(*id);
             }
         }
@@ -99,11 +144,12 @@ impl Fleet {
         self.reseated.insert(id);
     }
 
-    fn seat(&mut self, id: PledgeId, lot_id: LotId, most: u32) {
-        let (Some(pledge), Some(lot)) = (self.pledges.get_mut(&id), self.lots[lot_id].as_mut()) else { return };
+    /// Returns how many found room.
+    fn seat(&mut self, id: PledgeId, lot_id: LotId, most: u32) -> u32 {
+        let (Some(pledge), Some(lot)) = (self.pledges.get_mut(&id), self.lots[lot_id].as_mut()) else { return 0 };
         let (wanted, node) = (pledge.stranded().min(most), &lot.site.facts);
         if wanted == 0 || !pledge.path.covers(&node.labels) || lot.site.bars(&pledge.probe, false).is_some() {
-            return;
+            return 0;
         }
         let pods = lot.room.take(node, &pledge.probe, wanted);
         if pods > 0 {
@@ -111,66 +157,13 @@ impl Fleet {
             lot.seats.push((id, pods));
             self.reseated.insert(lot_id);
         }
+        pods
     }
+}
 
-    /// In the order in which pod sets were placed, and ranks fill domains.
-    pub fn places(&self, gang: &GangKey) -> impl Iterator<Item = Place<'_>> + use<'_> {
-        self.pledges_of(gang).map(|(_, pledge)| Place {
-            set: &pledge.set,
-            path: &pledge.path,
-            count: pledge.count,
-            bound: pledge.bound.total,
-            seated: pledge.seats.total,
-            stranded: pledge.stranded(),
-        })
-    }
-
-    /// Whether the node lies in one of the pod set's domains.
-    pub fn is_home(&self, node: &str, (gang, set): (&GangKey, &Name)) -> bool {
-        let covering = self.site(node).map(|site| self.covering(&site.facts.labels)).unwrap_or_default();
-        covering.iter().map(|id| &self.pledges[id]).any(|pledge| pledge.gang == *gang && pledge.set == *set)
-    }
-
-    /// Whether any promised pod has its seat on the node.
-    pub fn has_seats(&self, node: &str) -> bool {
-        self.lot_id(node).and_then(|id| self.lot(id)).is_some_and(|lot| !lot.seats.is_empty())
-    }
-
-    /// Whether the promised pods that have a seat on the node still find one, there or elsewhere in their domain, once
-    /// the pod has come. A gang's own pod uses one of its seats, and respects those of all others. Any other pod
-    /// need not respect those of a lower priority.
-    pub fn keeps_promises(&self, node: &str, probe: &Probe, priority: i32, own: Option<(&GangKey, &Name)>) -> bool {
-        let Some(mut room) = self.site(node).map(|site| site.room.clone()) else { return true };
-        room.put(probe);
-        self.seats_survive(node, room, priority, own)
-    }
-
-    /// As [`Self::keeps_promises`], given the node's room with the pod in it.
-    pub(in crate::placement) fn seats_survive(
-        &self,
-        node: &str,
-        mut room: Room,
-        priority: i32,
-        own: Option<(&GangKey, &Name)>,
-    ) -> bool {
-        let Some((here, lot)) = self.lot_id(node).and_then(|id| Some((id, self.lot(id)?))) else { return true };
-        let (mut elsewhere, mut unredeemed) = (BTreeMap::new(), own);
-        let mut respected = lot.seats.iter().filter(|(id, _)| own.is_some() || self.pledges[id].priority >= priority);
-        respected.all(|(id, pods)| {
-            let pledge = &self.pledges[id];
-            let redeemed = unredeemed.take_if(|own| *own == (&pledge.gang, &pledge.set)).is_some();
-            let mut left = pods - u32::from(redeemed);
-            left -= room.take(&lot.site.facts, &pledge.probe, left);
-            let mut others = self
-                .lots_in(&pledge.path)
-                .filter(|(id, it)| *id != here && it.site.bars(&pledge.probe, false).is_none());
-            while left > 0
-                && let Some((id, other)) = others.next()
-            {
-                let room = elsewhere.entry(id).or_insert_with(|| other.room.clone());
-                left -= room.take(&other.site.facts, &pledge.probe, left);
-            }
-            left == 0
-        })
-    }
+/// Devices count for more than CPUs, and those for more than memory.
+fn size(probe: &Probe) -> [Amount; 3] {
+    let total = &probe.facts.shape.total;
+    let devices = total.iter().filter(|(name, _)| is_extended_resource(name)).map(|(_, amount)| amount).sum();
+    [devices, total.get(CPU), total.get(MEMORY)]
 }

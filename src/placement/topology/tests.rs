@@ -267,3 +267,49 @@ fn no_node_is_promised_more_than_it_has_as_nodes_and_gangs_come_and_go() {
         }
     }
 }
+
+#[test]
+fn a_spread_waits_only_for_a_domain_that_could_take_a_share() {
+    let in_one_zone = json!({"spread": "rack", "required": "zone"});
+    assert_eq!(place(&fleet("a/r1/n1=2 b/r2/n2=2"), 2, &in_one_zone), "n1=2");
+    assert_eq!(place(&fleet("a/r1/n1=4 b/r2/n2=1"), 4, &sliced(json!({"spread": "zone"}), HOSTNAME_LABEL, 2)), "n1=4");
+    let needs = ["p", "q", "r"].map(|name| need(name, 1, 1, &json!({"spread": "zone", "peers": "web"})));
+    assert_eq!(describe(fleet("a/r1/n1=9 b/r2/n2=2 c/r3/n3=1").trial().place(&needs), &needs), "n1=1 | n2=1 | n3=1");
+}
+
+#[test]
+fn a_fleet_that_has_only_the_assignment_finds_the_room_of_the_plan() {
+    let mut placed = 0;
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let nodes = (0..3).map(|node| format!("a/r/n{node}={}", rng.u32(2..7))).collect::<Vec<_>>().join(" ");
+        let wish = json!({rng.choice(["required", "anywhere"]).unwrap(): "rack", "depth": 2});
+        let needs = ["p", "q"].map(|name| need(name, rng.u32(1..4), rng.u32(1..4), &wish));
+        let (mut planner, mut follower) = (fleet(&nodes), fleet(&nodes));
+        if planner.trial().place(&needs).is_some() {
+            admit(&mut planner, "w", &needs);
+            follower.promise(&key("w"), Some(planner.gangs[&key("w")].gang.clone()), None);
+            follower.settle();
+            assert!(follower.places(&key("w")).all(|place| place.stranded == 0), "seed {seed}");
+            placed += 1;
+        }
+    }
+    assert!(placed > 100, "{placed}");
+}
+
+#[test]
+fn once_pods_are_done_only_the_places_of_the_rest_are_kept() {
+    let (mut fleet, needs) =
+        (fleet("a/r1/n1=1 a/r1/n2=1 a/r1/n3=1"), [need("main", 3, 1, &json!({"required": "rack"}))]);
+    admit(&mut fleet, "w", &needs);
+    let mut gang = fleet.gangs[&key("w")].gang.clone();
+    gang.0[0].wanted = 1;
+    fleet.promise(&key("w"), Some(gang), None);
+    fleet.settle();
+    let standing = |fleet: &Fleet| fleet.places(&key("w")).map(|it| (it.seated, it.stranded)).collect::<Vec<_>>();
+    assert_eq!((standing(&fleet), place(&fleet, 2, &json!({}))), (vec![(1, 0), (0, 0), (0, 0)], "n2=1 n3=1".into()));
+    ["a/r1/n1=0", "a/r1/n2=0"].into_iter().for_each(|node| set_node(&mut fleet, node));
+    assert_eq!(standing(&fleet), [(0, 0), (0, 0), (1, 0)]);
+    set_node(&mut fleet, "a/r1/n3=0");
+    assert_eq!(standing(&fleet), [(0, 1), (0, 0), (0, 0)]);
+}

@@ -34,6 +34,13 @@ pub(super) struct SetPlan {
     pub probe: Arc<Probe>,
     pub lots: Vec<(LotId, u32)>,
     pub domains: Vec<(Path, u32)>,
+    pub spread_group: Option<GangKey>,
+}
+
+impl Need {
+    pub(super) fn spread_group(&self) -> Option<GangKey> {
+        Some(GangKey { namespace: self.namespace.clone(), name: self.wish.spread_group.clone()? })
+    }
 }
 
 impl Plan {
@@ -51,14 +58,16 @@ pub struct Trial<'a> {
     after_endings: bool,
     absent: BTreeSet<GangKey>,
     booked: BTreeMap<LotId, Vec<(Arc<Probe>, u32)>>,
+    /// What has been booked for each spread group.
+    spread: Vec<(GangKey, (LotId, u32))>,
     /// For the nodes that `absent` and `booked` make a difference to.
     pub(super) rooms: BTreeMap<LotId, Room>,
 }
 
 impl Fleet {
     pub fn trial(&self) -> Trial<'_> {
-        let (absent, booked, rooms) = Default::default();
-        Trial { fleet: self, state: State::Present, after_endings: false, absent, booked, rooms }
+        let (absent, booked, spread, rooms) = Default::default();
+        Trial { fleet: self, state: State::Present, after_endings: false, absent, booked, spread, rooms }
     }
 
     /// Whether they would fit if nothing else ran.
@@ -89,10 +98,14 @@ impl Trial<'_> {
             let Some(lot) = self.fleet.lot(*id) else { continue };
             let mut room =
                 lot.site.after_endings.as_ref().filter(|_| self.after_endings).unwrap_or(&lot.site.room).clone();
-            let present = lot.site.members.iter().filter(|pod| !(pod.deleting && self.after_endings));
-            present
-                .filter(|pod| pod.gang().is_some_and(|gang| self.absent.contains(&gang)))
-                .for_each(|pod| room.remove(pod));
+            for pod in &lot.site.members {
+                let is_absent = pod.gang().is_some_and(|gang| self.absent.contains(&gang));
+                match (pod.deleting && self.after_endings, is_absent) {
+                    (false, true) => room.remove(pod),
+                    (true, false) if self.fleet.has_successor(pod) => room.put(&Probe::of(pod)),
+                    _ => {}
+                }
+            }
             let seats = lot.seats.iter().map(|(pledge, pods)| (&self.fleet.pledges[pledge], *pods));
             let staying =
                 seats.filter(|(pledge, _)| !self.absent.contains(&pledge.gang)).map(|(it, pods)| (&it.probe, pods));
@@ -110,6 +123,8 @@ impl Trial<'_> {
     }
 
     pub(super) fn book_set(&mut self, set: &SetPlan) {
+        let groups = set.spread_group.iter();
+        self.spread.extend(groups.flat_map(|group| set.lots.iter().map(|lot| (group.clone(), *lot))));
         for (id, pods) in &set.lots {
             let Some((lot, mut room)) = self.fleet.lot(*id).zip(self.room(*id).cloned()) else { continue };
             if room.take(&lot.site.facts, &set.probe, *pods) < *pods {
@@ -200,25 +215,28 @@ impl Trial<'_> {
     /// The pods of the same spread group that have a place already.
     pub(super) fn peers(&self, need: &Need, shape: &Shape) -> Peers {
         let Some(level) = shape.spread else { return Peers::default() };
-        let (layout, mut counts) = (self.fleet.layout(&need.terrain), BTreeMap::new());
+        let (layout, mut counts, group) = (self.fleet.layout(&need.terrain), BTreeMap::new(), need.spread_group());
         let first = GangKey { namespace: need.namespace.clone(), name: Name::default() };
         let neighbours = self.fleet.gangs.range(first..).take_while(|(key, _)| key.namespace == need.namespace);
-        let counted = need.wish.spread_group.is_some() && self.state == State::Present;
-        for (_, promise) in neighbours.take_while(|_| counted).filter(|(key, _)| !self.absent.contains(key)) {
-            let sets = promise.gang.0.iter().filter(|set| set.spread_group == need.wish.spread_group);
-            for (path, pods) in sets.flat_map(|set| &set.domains) {
-                let zone = self.fleet.locate(path, &layout).map(|node| layout.ancestor(node, level));
-                zone.into_iter().for_each(|zone| *counts.entry(zone).or_default() += u64::from(*pods));
-            }
+        let counted = group.is_some() && self.state == State::Present;
+        let sets = neighbours
+            .take_while(|_| counted)
+            .filter(|(key, _)| !self.absent.contains(key))
+            .flat_map(|(_, it)| &it.gang.0);
+        let admitted = sets.filter(|set| set.spread_group == need.wish.spread_group).flat_map(|set| &set.domains);
+        let admitted = admitted.filter_map(|(path, pods)| Some((self.fleet.locate(path, &layout)?, *pods)));
+        let booked = self.spread.iter().filter(|(own, _)| Some(own) == group.as_ref());
+        let booked = booked.filter_map(|(_, (lot, pods))| Some(((layout.node_level(), layout.position(*lot)?), *pods)));
+        for (node, pods) in admitted.chain(booked) {
+            *counts.entry(layout.ancestor(node, level)).or_default() += u64::from(pods);
         }
-        // A domain that is down, or that could never hold such a pod, is not worth waiting for.
-        let ever = self.fleet.count((&need.terrain, &need.probe, State::Empty), [].into_iter(), Result::is_ok);
-        let is_up = |node: usize| {
-            self.fleet.lot(layout.lots[node]).is_some_and(|it| it.site.bars(&need.probe, false).is_none())
-        };
-        let is_live =
-            |zone: &usize| layout.within((level, *zone), layout.node_level()).any(|node| ever[node] && is_up(node));
-        Peers { counts, needs_two_domains: (0..layout.levels[level].len()).filter(is_live).nth(1).is_some() }
+        // A domain that is down, or that could never hold a share, is not worth waiting for.
+        let mut ever = Trial { state: State::Empty, ..self.fleet.trial() }.holds(need);
+        let is_down = |lot: &LotId| self.fleet.lot(*lot).is_none_or(|lot| lot.site.bars(&need.probe, false).is_some());
+        layout.lots.iter().zip(&mut ever).filter(|(lot, _)| is_down(lot)).for_each(|(_, pods)| *pods = 0);
+        let table = Table::new(&layout, shape, &ever);
+        let is_live = |zone: &usize| table.best((level, *zone)).1 >= shape.unit().into();
+        Peers { counts, live: (0..layout.levels[level].len()).filter(is_live).collect() }
     }
 }
 
@@ -240,6 +258,7 @@ impl SetPlan {
             probe: need.probe.clone(),
             lots: shares.iter().map(|(node, pods)| (layout.lots[*node], *pods as u32)).collect(),
             domains: domains.collect(),
+            spread_group: need.spread_group(),
         }
     }
 }

@@ -81,11 +81,15 @@ impl<'a> Contest<'a, '_> {
         usage: &[(CellId, Amount)],
         mut test: Option<&mut RoomTest>,
     ) -> Vec<Victim<'a>> {
+        let needs_room = test.is_some();
         let has_room: HasRoom = &mut |victims| {
             test.as_mut().is_none_or(|test| test.plan_without(victims.iter().map(|victim| victim.holder)).is_some())
         };
         let candidates = self.candidates(contested, usage);
-        if candidates.is_empty() {
+        let everyone = || {
+            candidates.iter().map(|it| Victim { holder: it.holder, cause: Cause::InClusterQueue }).collect::<Vec<_>>()
+        };
+        if candidates.is_empty() || (needs_room && !has_room(&everyone())) {
             Vec::new()
         } else if self.strategies.is_empty() {
             classic::victims(self, candidates, contested, usage, has_room)

@@ -245,3 +245,41 @@ fn with_a_provisioning_check_pods_are_placed_once_their_nodes_exist() {
     racks.pass(3);
     assert_eq!((racks.place("w").as_str(), racks.world.running()), ("b1=1 b2=1", vec!["w"]));
 }
+
+#[test]
+fn never_is_said_only_when_no_flavor_could_do() {
+    let mut racks = Racks::new("a1", json!({}));
+    racks.world.queue("a", "f=1000 g=1000", json!({}));
+    racks.world.apply("ResourceFlavor", "g", json!({"spec": {"topologyName": "t", "nodeLabels": {"pool": "q"}}}));
+    ["b1", "b2"].into_iter().for_each(|name| racks.node(name, json!({"metadata": {"labels": {"pool": "q"}}})));
+    racks.pod("stranger", "b1", 8, json!({}));
+    racks.submit(gang("w", 2, 8));
+    assert!(
+        racks.world.message("w").starts_with("Waiting for room on the nodes of flavor g"),
+        "{}",
+        racks.world.message("w")
+    );
+}
+
+#[test]
+fn nobody_is_evicted_for_room_that_goes_to_a_replacement() {
+    let mut racks = Racks::new("a1", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    for (name, priority) in [("high", 9), ("low", 1)] {
+        racks.submit(gang(name, 1, 4).priority(priority));
+    }
+    racks.pod("high-0", "a1", 4, json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
+    racks.submit(gang("w", 1, 8).priority(5));
+    assert_eq!(racks.world.running(), ["high", "low"]);
+}
+
+#[test]
+fn a_refused_write_only_delays_the_repair() {
+    let mut racks = Racks::new("a1 a2", json!({}));
+    racks.submit(gang("w", 1, 8));
+    racks.node("a1", json!(null));
+    racks.world.now += Duration::from_secs(2);
+    let write = racks.world.queues.decide(racks.world.now).writes.remove(0);
+    racks.world.queues.write_refused(&write, "no".into(), racks.world.now);
+    racks.world.wait(5);
+    assert_eq!(racks.place("w"), "a2=1");
+}

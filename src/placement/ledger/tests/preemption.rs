@@ -103,3 +103,19 @@ fn the_schedulers_victims_are_kept_corrected_or_vetoed() {
         assert_eq!(verdict.map(|victims| victims.join(" ")).as_deref(), expected, "{pods}");
     }
 }
+
+#[test]
+fn nobody_is_evicted_while_other_nodes_only_wait_out_a_takeover() {
+    let mut world = node_with("p:1=1-5 q:2=8-12");
+    world.ledger.take_over(world.now + Duration::from_secs(3));
+    assert_eq!([world.victims_for(&urgent(5)), world.evictions()], ["", ""]);
+    world.pass(1);
+    assert_eq!(world.evictions(), "p");
+}
+
+#[test]
+fn a_correction_counts_the_schedulers_victims_against_their_budget() {
+    let mut world = node_with("p1:1=1 x:20=2-5 p2:2=8-11");
+    world.budget("p", 1);
+    assert_eq!(world.ledger.review_victims(&parse(&urgent(5)), &[("n".into(), vec!["p1".into()])], world.now), [None]);
+}
