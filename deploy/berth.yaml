@@ -4260,6 +4260,7 @@ rules:
   - validatingadmissionpolicies
   - validatingadmissionpolicybindings
   verbs:
+  - get
   - create
   - patch
 - apiGroups:
@@ -5643,6 +5644,9 @@ spec:
   - expression: request.userInfo.username == 'system:serviceaccount:berth-system:berth-agent'
     name: account
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
     - apiGroups:
       - berth.dev
@@ -5915,7 +5919,9 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: berth
-      tolerations: []
+      tolerations:
+      - key: CriticalAddonsOnly
+        operator: Exists
       volumes:
       - configMap:
           name: berth
@@ -6227,7 +6233,9 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: berth-scheduler
-      tolerations: []
+      tolerations:
+      - key: CriticalAddonsOnly
+        operator: Exists
       volumes:
       - configMap:
           name: berth-scheduler

@@ -24,7 +24,7 @@ server:
     requests: {cpu: 200m, memory: 256Mi}
   # These two also place the scheduler.
   nodeSelector: {kubernetes.io/os: linux}
-  tolerations: []
+  tolerations: [{key: CriticalAddonsOnly, operator: Exists}]
 
 scheduler:
   # Empty means Kubernetes' own image, at the cluster's version.

@@ -7,6 +7,9 @@ pub const LAST_EXTENDER_CALL: &str = "berth.dev/last-extender-call";
 /// On a released Lease: the last leader left Bindings that it had allowed but not yet seen committed.
 pub const OPEN_BINDINGS: &str = "berth.dev/open-bindings";
 
+/// How the API server's policy refuses a write from a replica that the Lease does not name.
+pub const NOT_THE_HOLDER: &str = "this replica of berth does not hold the Lease";
+
 /// A second Lease, which nobody holds. It shows that berth has led here, should the first one be deleted.
 pub fn witness_name(lease: &str) -> String {
     format!("{}.has-led", lease[..lease.floor_char_boundary(240)].trim_end_matches(['.', '-']))

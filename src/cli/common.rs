@@ -2,6 +2,7 @@
 
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hyper::Uri;
@@ -10,10 +11,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use super::connect::connect;
-use crate::api::config::Config;
+use crate::api::config::{Config, parse_duration};
 use crate::api::validate::syntax;
 use crate::install::certificates::CertDir;
 use crate::install::remote::Remote;
+use crate::install::rollout::Session;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
@@ -44,6 +46,20 @@ impl ClusterArgs {
     pub fn run<T>(&self, work: impl AsyncFnOnce(Remote) -> Result<T>) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async { work(Remote(self.client().await?)).await })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct WaitArgs {
+    /// How long to wait for each step
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_duration)]
+    timeout: Duration,
+}
+
+impl WaitArgs {
+    /// Progress goes to standard error.
+    pub fn session(&self, remote: Remote) -> Session<'static> {
+        Session { remote, patience: self.timeout, say: &|step| eprintln!("{step}") }
     }
 }
 

@@ -5,11 +5,15 @@ mod common;
 mod connect;
 #[cfg(feature = "sandbox")]
 mod dev;
+mod doctor;
+mod install;
 mod manifests;
+mod migrate;
 mod predict;
 mod scheduler_config;
 mod serve;
 mod settings;
+mod uninstall;
 
 use std::process::ExitCode;
 
@@ -28,6 +32,14 @@ enum Command {
     /// Start a local cluster with berth, and run a demonstration
     #[cfg(feature = "sandbox")]
     Dev(dev::Args),
+    /// Install or upgrade berth in a cluster, and wait until it answers
+    Install(install::Args),
+    /// Check an install, and say how to fix what is wrong
+    Doctor(doctor::Args),
+    /// Take over from a running Kueue, or go back to it
+    Migrate(migrate::Args),
+    /// Remove berth from a cluster, after showing the plan
+    Uninstall(uninstall::Args),
     /// Run the webhooks, the queues, the scheduler extender and the gate
     Serve(serve::Args),
     /// Publish one node's NodeReport
@@ -49,6 +61,10 @@ pub fn run() -> ExitCode {
     let outcome = match Cli::parse().command {
         #[cfg(feature = "sandbox")]
         Command::Dev(args) => dev::run(args),
+        Command::Install(args) => install::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Migrate(args) => migrate::run(args),
+        Command::Uninstall(args) => uninstall::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Agent(args) => agent::run(args),
         Command::Manifests(args) => manifests::run(args),

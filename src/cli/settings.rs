@@ -11,6 +11,8 @@ use crate::api::config::read_document;
 use crate::install::layout::{Values, spelling};
 use crate::install::{Issuer, Wiring};
 
+pub const NEEDS_IMAGE: &str = "pass --image with the image that you built from deploy/Dockerfile and pushed";
+
 #[derive(clap::Args)]
 pub struct SettingsArgs {
     /// berth's image, built from deploy/Dockerfile

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::COMPONENT;
+use crate::api::lease::NOT_THE_HOLDER;
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -88,6 +89,10 @@ impl Objects<'_> {
             Ok(Ok(text)) => Ok(text),
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
                 Err(Failure::Outdated(status.message))
+            }
+            // No fault of the object's: the API server may hear of a new leader a moment late.
+            Ok(Err(kube::Error::Api(status))) if status.message.ends_with(NOT_THE_HOLDER) => {
+                Err(Failure::Other(status.message))
             }
             Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 413 | 422) => {
                 Err(Failure::Refused(status.message))

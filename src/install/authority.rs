@@ -1,5 +1,7 @@
 //! berth's own certificate authority.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 use rcgen::ExtendedKeyUsagePurpose::{self, ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
@@ -7,9 +9,14 @@ use ring::digest::{SHA256, digest};
 
 use super::bundles::to_pem;
 use super::certificates::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, Files, SERVER_CERTIFICATE, SERVER_KEY};
-use super::keys::{Facts, Keys, certificates};
+use super::keys::{Certificate, Facts, Keys, certificates};
 
 pub const CA_KEY: &str = "ca.key";
+/// Time for clients to be given certificates of a new authority.
+pub const OVERLAP: Duration = Duration::from_secs(3600);
+/// The authority before this one, and the end of the overlap, for replicas that start during it.
+const RETIRED: &str = "retired.crt";
+const RETIRED_UNTIL: &str = "retired.until";
 
 const AUTHORITY_DAYS: i64 = 3650;
 const SERVER_DAYS: i64 = 365;
@@ -40,7 +47,18 @@ pub fn renew(stored: &Files, earlier: &Files, hosts: &[String], now: Timestamp) 
         }
     }
     let previous = Authority::read(earlier).or(authority);
-    Authority::new(previous, now)?.issue(hosts, SERVER_DAYS, now).map(Some)
+    let retired = previous
+        .as_ref()
+        .map(|it| [(RETIRED.into(), it.certificate.clone()), (RETIRED_UNTIL.into(), (now + OVERLAP).to_string())]);
+    let mut files = Authority::new(previous, now)?.issue(hosts, SERVER_DAYS, now)?;
+    files.extend(retired.into_iter().flatten());
+    Ok(Some(files))
+}
+
+/// The last authority, and for how much longer its clients are to be trusted.
+pub fn retired(files: &Files, now: Timestamp) -> Option<(Certificate, Duration)> {
+    let left = Duration::try_from(now.duration_until(files.get(RETIRED_UNTIL)?.parse().ok()?)).ok()?;
+    Some((certificates(files.get(RETIRED)?).pop()?, left.min(OVERLAP)))
 }
 
 struct Authority {
@@ -104,8 +122,7 @@ impl Authority {
 
 /// The name follows from the key, so the key is all that is needed to sign again.
 fn authority_parameters(key: &KeyPair, now: Timestamp) -> Result<CertificateParams, rcgen::Error> {
-    let mark: String =
-        digest(&SHA256, key.public_key_raw()).as_ref()[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+    let mark = super::hex(&digest(&SHA256, key.public_key_raw()).as_ref()[..4]);
     let mut parameters = parameters(&format!("berth CA {mark}"), &[], AUTHORITY_DAYS, now)?;
     parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
@@ -180,6 +197,9 @@ mod tests {
         for _ in 0..=MOST_LINKS {
             history.push(renewed(&Files::new(), &history.last().unwrap().files, "a").unwrap());
         }
+        let (now, [.., before, last]) = (Timestamp::now(), &history[..]) else { unreachable!() };
+        assert_eq!(retired(&last.files, now).unwrap().0, before.authorities[0]);
+        assert_eq!(retired(&last.files, now + OVERLAP), None);
         let accepted = history.iter().map(|old| history.last().unwrap().verify(&old.authorities).is_ok());
         assert_eq!(accepted.collect::<Vec<_>>(), [false, true, true, true, true, true, true]);
     }

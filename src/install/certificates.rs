@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::rand::{SecureRandom, SystemRandom};
 use rustls::crypto::CryptoProvider;
 use serde_json::Value;
@@ -124,11 +124,11 @@ pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// A secret for the gate's path.
+/// A secret for the gate's path. The path of a Service may have no capitals.
 pub fn new_gate_token() -> Result<String, CertificateError> {
-    let mut secret = [0; 32];
+    let mut secret = [0; 24];
     SystemRandom::new().fill(&mut secret).map_err(|_| CertificateError::Generate("no randomness".into()))?;
-    Ok(BASE64_URL_SAFE_NO_PAD.encode(secret))
+    Ok(super::hex(&secret))
 }
 
 pub fn is_gate_token(text: &str) -> bool {

@@ -4,14 +4,19 @@ pub mod authority;
 pub mod bundles;
 pub mod certificates;
 pub mod crds;
+pub mod doctor;
+pub mod installed;
 pub mod keys;
 pub mod kueue_webhooks;
 pub mod layout;
+pub mod migrate;
 pub mod names;
 mod placement_webhooks;
 mod policies;
 pub mod remote;
+pub mod rollout;
 pub mod scheduler;
+pub mod uninstall;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -84,7 +89,10 @@ pub fn admission(endpoint: &Endpoint, config: &Config, wiring: Wiring, gate_toke
 }
 
 fn labelled(mut object: Value) -> Value {
-    object["metadata"]["labels"][APP_LABEL] = SERVER.into();
+    // In the chart, all of an object's labels may be one placeholder.
+    if !object["metadata"]["labels"].is_string() {
+        object["metadata"]["labels"][APP_LABEL] = SERVER.into();
+    }
     object
 }
 
@@ -101,6 +109,10 @@ pub fn text(value: &Value) -> &str {
 /// A list's items. Anything else has none.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Such as `Job team/train`.

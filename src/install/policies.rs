@@ -5,12 +5,16 @@ use serde_json::{Value, json};
 use super::names::{AGENT, SERVER, account_user};
 use crate::api::config::Config;
 use crate::api::kueue;
+use crate::api::lease::NOT_THE_HOLDER;
 
 const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
 
 /// A policy and its binding, which denies.
-pub(super) fn policy(name: &str, spec: Value, mut binding: Value) -> [Value; 2] {
+pub(super) fn policy(name: &str, mut spec: Value, mut binding: Value) -> [Value; 2] {
+    // The defaults. The field is applied as a whole, so without them a second applier would meet a conflict.
+    let defaults = json!({"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}});
+    json_patch::merge(&mut spec["matchConstraints"], &defaults);
     binding["policyName"] = name.into();
     binding["validationActions"] = json!(["Deny"]);
     let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
@@ -58,9 +62,8 @@ pub(super) fn leader_only(config: &Config) -> [Value; 2] {
         "matchConditions": [made_by(&config.namespace, SERVER), {"name": "in-a-pod", "expression": in_a_pod}],
         "validations": [{
             "expression": format!("params.spec.?holderIdentity.orValue('').startsWith(request.userInfo.extra['{POD_NAME}'][0] + '_')"),
-            // Unlike Forbidden, this is retried at once: the API server may hear of a new leader a moment late.
-            "reason": "Unauthorized",
-            "message": "this replica of berth does not hold the Lease",
+            "reason": "Forbidden",
+            "message": NOT_THE_HOLDER,
         }],
     });
     let lease = json!({"namespace": config.namespace, "name": config.leader_election.lease_name, "parameterNotFoundAction": "Allow"});

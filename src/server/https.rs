@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use futures::{FutureExt, TryFutureExt};
+use hyper::StatusCode;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
@@ -23,6 +25,8 @@ use super::trust::Trust;
 use crate::install::keys::Certificate;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// For a refusal to reach the client before its connection is closed.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 const STREAMS_PER_CONNECTION: u32 = 250;
 
 #[derive(Clone, Copy)]
@@ -117,7 +121,8 @@ impl Server {
         let shown = stream.get_ref().1.peer_certificates().map(|chain| ShownCertificate(chain.into()));
         let (trust, routes, trusted) = (self.trust.clone(), self.routes.clone(), AtomicBool::new(false));
         let active = Arc::new(Notify::new());
-        let activity = active.clone();
+        let (activity, refused) = (active.clone(), CancellationToken::new());
+        let refusal = refused.clone();
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             activity.notify_one();
             if let Some(shown) = &shown {
@@ -128,13 +133,18 @@ impl Server {
                 }
                 request.extensions_mut().insert(shown.clone());
             }
-            routes.clone().oneshot(request)
+            let refusal = (shown.is_some() && !trusted.load(Ordering::Relaxed)).then(|| refusal.clone());
+            routes.clone().oneshot(request).inspect_ok(move |answer| {
+                refusal.iter().filter(|_| answer.status() == StatusCode::FORBIDDEN).for_each(CancellationToken::cancel);
+            })
         });
         let mut http = Builder::new(TokioExecutor::new());
         http.http2().max_concurrent_streams(STREAMS_PER_CONNECTION);
         tokio::select! {
             outcome = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => outcome,
             () = async { while timeout(self.limits.idle, active.notified()).await.is_ok() {} } => Ok(()),
+            // A client shows a renewed certificate only on a new connection, and its retries would keep this one open.
+            () = refused.cancelled().then(|()| sleep(LAST_WORDS)) => Ok(()),
         }
     }
 }

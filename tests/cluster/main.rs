@@ -3,6 +3,7 @@
 mod agent;
 mod berth;
 mod harness;
+mod install;
 mod jobs;
 mod kubelet;
 mod placement;

@@ -27,6 +27,9 @@ spec:
       'system:serviceaccount:{{ .Release.Namespace }}:berth-agent'
     name: account
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
     - apiGroups:
       - berth.dev

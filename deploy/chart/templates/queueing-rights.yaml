@@ -164,6 +164,7 @@ rules:
   - validatingadmissionpolicies
   - validatingadmissionpolicybindings
   verbs:
+  - get
   - create
   - patch
 - apiGroups:

@@ -88,7 +88,10 @@ const ALERTS: [[&str; 5]; 8] = [
 
 pub(super) fn monitoring(source: &dyn Source) -> Vec<Value> {
     let namespace = &source.text("namespace");
-    let make = |kind, spec| object("monitoring.coreos.com/v1", kind, namespace, SERVER, json!({"spec": spec}));
+    let metadata = json!({"labels": source.get("monitoring.labels")});
+    let make = |kind, spec| {
+        object("monitoring.coreos.com/v1", kind, namespace, SERVER, json!({"metadata": metadata, "spec": spec}))
+    };
     let endpoint = json!({
         "port": "https",
         "scheme": "https",

@@ -109,7 +109,10 @@ pub(super) fn queueing_in_cluster(namespace: &str) -> Vec<Value> {
     let group = "admissionregistration.k8s.io";
     let rules = vec![
         named(&[QUEUEING_WEBHOOKS], rule(group, WEBHOOKS, "patch")),
-        named(&policies, rule(group, "validatingadmissionpolicies validatingadmissionpolicybindings", "create patch")),
+        named(
+            &policies,
+            rule(group, "validatingadmissionpolicies validatingadmissionpolicybindings", "get create patch"),
+        ),
         // Whoever writes a policy is asked for this right on the kind of its parameter. It names no real Lease.
         named(&["*"], rule("coordination.k8s.io", "leases", "get")),
         named(&converted, rule("apiextensions.k8s.io", "customresourcedefinitions", "patch")),

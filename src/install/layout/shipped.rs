@@ -10,6 +10,7 @@ use super::values::{SCHEDULER_REPOSITORY, schema};
 use super::{Need, Part, Source, TESTED_KUBERNETES, Values, addons, objects, parts, rights};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::install::labelled;
+use crate::install::names::{APP_LABEL, SERVER};
 
 const HEADER: &str = "# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped\n";
 const OPEN: &str = "HELM_";
@@ -31,6 +32,7 @@ fn expression(key: &str) -> String {
         "configText" => "(toPrettyJson .Values.config)".into(),
         "configDigest" => "(toPrettyJson .Values.config | sha256sum)".into(),
         "failsOpen" => format!("(or {} {})", setting("shadow", false), setting("gateFailOpen", false)),
+        "monitoring.labels" => format!(r#"(merge (dict "{APP_LABEL}" "{SERVER}") .Values.monitoring.labels)"#),
         "queueing" => setting("queueing", true),
         "image" => r#"(required "set image to the one that you built from deploy/Dockerfile" .Values.image)"#.into(),
         "scheduler.image" => format!(
@@ -44,20 +46,14 @@ fn documents(objects: &[Value]) -> String {
     objects.iter().map(|object| serde_saphyr::to_string(object).unwrap()).collect::<Vec<_>>().join("---\n")
 }
 
-fn template(mut part: Part) -> String {
-    if part.need == Need::Monitoring {
-        part.objects.iter_mut().for_each(|object| object["metadata"]["labels"] = Placeholders.get("monitorLabels"));
-    }
+fn template(part: Part) -> String {
     let yaml = documents(&part.objects).replace("{{", r#"{{ "{{" }}"#);
     let mut pieces = yaml.split(OPEN);
     let mut template = pieces.next().unwrap().to_owned();
     for piece in pieces {
         let (key, rest) = piece.split_once(CLOSE).unwrap();
         let whole_value = (template.ends_with(": ") || template.ends_with("- ")) && rest.starts_with('\n');
-        let expression = match key {
-            "monitorLabels" => r#"(merge (dict "app.kubernetes.io/name" "berth") .Values.monitoring.labels)"#.into(),
-            _ => expression(key),
-        };
+        let expression = expression(key);
         template += &format!("{{{{ {}{expression} }}}}{rest}", if whole_value { "toJson " } else { "" });
     }
     let condition = match part.need {
@@ -123,7 +119,7 @@ fn the_image_runs_what_the_pods_expect() {
     let expected = [
         format!("USER {}:{}", pod["securityContext"]["runAsUser"], pod["securityContext"]["runAsGroup"]),
         format!("EXPOSE {}", pod["containers"][0]["ports"][0]["containerPort"]),
-        format!("ARG BUILDER=docker.io/library/rust:{}-alpine", env!("CARGO_PKG_RUST_VERSION")),
+        format!("FROM docker.io/library/rust:{}-slim AS build", env!("CARGO_PKG_RUST_VERSION")),
         r#"ENTRYPOINT ["/berth"]"#.into(),
     ];
     for line in expected {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Need, Source};
 use crate::api::config::Config;
 use crate::api::validate::{Problems, syntax};
-use crate::install::{Issuer, Wiring, text};
+use crate::install::{Issuer, Wiring, hex, text};
 
 /// The name that an image has once it is built as the install guide says, before it is pushed.
 pub const LOCAL_IMAGE: &str = concat!("localhost/berth:", env!("CARGO_PKG_VERSION"));
@@ -85,10 +85,7 @@ impl Source for Values {
         match key {
             "namespace" => self.namespace.as_str().into(),
             "configText" => format!("{config:#}").into(),
-            "configDigest" => {
-                let sum = digest(&SHA256, format!("{config:#}").as_bytes());
-                sum.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>().into()
-            }
+            "configDigest" => hex(digest(&SHA256, format!("{config:#}").as_bytes()).as_ref()).into(),
             "failsOpen" => (config["berth"]["shadow"] == true || config["berth"]["gateFailOpen"] == true).into(),
             "scheduler.image" if text(&self.tree["scheduler"]["image"]).is_empty() => {
                 format!("{SCHEDULER_REPOSITORY}:{}", self.kubernetes).into()

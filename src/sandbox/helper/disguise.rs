@@ -1,5 +1,6 @@
 //! Puts a kubelet in namespaces where it sees a made-up machine and cannot change the real one.
 
+use std::env::consts::ARCH;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
@@ -12,6 +13,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getgid, getuid};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::sandbox::node::sysfs;
 
@@ -33,6 +35,14 @@ pub(super) fn isolate() -> Result<()> {
         make_read_only(point)?;
     }
     super::network::bring_up_loopback().context("cannot set up loopback in a network namespace")
+}
+
+/// The kubelet gives a pod's token to the pod's user, and its namespace has no user but root. In the container's own
+/// namespace that same user has the pod's id, so doing nothing has the right effect.
+pub(super) fn ignore_chown() -> Result<()> {
+    let calls = [(nix::libc::SYS_fchownat, Vec::new())].into();
+    let filter = SeccompFilter::new(calls, SeccompAction::Allow, SeccompAction::Errno(0), ARCH.try_into()?)?;
+    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
 pub(super) fn become_kubelet(folder: &Path, program: &Path, arguments: &[OsString]) -> Result<()> {

@@ -11,6 +11,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::hosting::PROBE_PORTS;
+
 pub(super) use container::{Container, Mount};
 pub(super) use disguise::NODE_FOLDER;
 pub(super) use network::{NODE_ADDRESS, receive_listener};
@@ -30,9 +32,9 @@ pub enum Helper {
         folder: PathBuf,
         api_server: SocketAddr,
         program: PathBuf,
-        /// Also listens on this port of every address, for the kubelet's probes.
+        /// For a kubelet whose pods really run
         #[arg(long)]
-        probe_port: Vec<u16>,
+        hosting: bool,
         #[arg(last = true)]
         arguments: Vec<OsString>,
     },
@@ -46,10 +48,13 @@ impl Helper {
             Self::Janitor { folder } => janitor::run(&folder),
             Self::Anchor => Ok(()),
             Self::Probe => disguise::isolate(),
-            Self::Kubelet { folder, api_server, program, probe_port, arguments } => {
+            Self::Kubelet { folder, api_server, program, hosting, arguments } => {
                 disguise::isolate()?;
                 network::send_listener(api_server)?;
-                probe_port.into_iter().try_for_each(|port| network::send_listener(([0, 0, 0, 0], port).into()))?;
+                if hosting {
+                    PROBE_PORTS.into_iter().try_for_each(|port| network::send_listener(([0, 0, 0, 0], port).into()))?;
+                    disguise::ignore_chown()?;
+                }
                 disguise::become_kubelet(&folder, &program, &arguments)
             }
             Self::Container { description } => serde_json::from_str::<Container>(&description)?.run(),

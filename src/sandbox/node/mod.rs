@@ -213,7 +213,7 @@ impl Node {
         let mut command = workspace.local_command(workspace.berth());
         command.args([helper::COMMAND, "kubelet"]).arg(&self.paths.folder).arg(self.cluster.address().to_string());
         let probe_ports = self.cluster.hosting().map_or(&[][..], |_| &PROBE_PORTS);
-        command.args(probe_ports.iter().map(|port| format!("--probe-port={port}")));
+        command.args(self.cluster.hosting().map(|_| "--hosting"));
         command.arg(&self.cluster.programs().kubelet).arg("--").stdin(OwnedFd::from(theirs));
         command.args([
             format!("--config={NODE_FOLDER}/kubelet.json"),

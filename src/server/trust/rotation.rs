@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::install::authority::{self, OVERLAP};
 use crate::install::keys::{Certificate, Keys};
 
 /// Time for every API server and every replica to hear what we have heard.
 pub(super) const SETTLE: Duration = Duration::from_secs(2);
-/// Time for clients to be given certificates of the new authority.
-const OVERLAP: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub(super) struct Rotation {
@@ -44,6 +43,9 @@ impl Rotation {
             }
             let gone = serving.authorities.iter().filter(|authority| !next.authorities.contains(authority));
             self.retired.extend(gone.map(|authority| (authority.clone(), now + OVERLAP)));
+        } else {
+            let retired = authority::retired(&next.files, jiff::Timestamp::now());
+            self.retired.extend(retired.map(|(authority, left)| (authority, now + left)));
         }
         self.serving = self.next.take().map(|(keys, _)| keys);
         true

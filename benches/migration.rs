@@ -1,0 +1,203 @@
+//! Beside a real Kueue, in its place, and back, with running and waiting Jobs. Kueue is installed from its own chart:
+//! `cargo bench --bench migration -- --kueue MANAGER --chart DIR`.
+
+#[path = "../tests/cluster/harness/mod.rs"]
+mod harness;
+#[path = "../tests/cluster/install/rig.rs"]
+mod rig;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::ensure;
+use clap::Parser;
+
+use self::harness::*;
+use self::rig::*;
+
+const TEAM: &str = "team";
+
+#[derive(Parser)]
+struct Args {
+    /// The program of Kueue's controller
+    #[arg(long, value_name = "FILE")]
+    kueue: PathBuf,
+    /// Kueue's Helm chart, of the same version
+    #[arg(long, value_name = "DIR")]
+    chart: PathBuf,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> Result<()> {
+    let (args, rig) = (Args::parse(), &Rig::start(2)?);
+    step("install Kueue", || install_kueue(rig, &args, &[]))?;
+    rig.add_team(TEAM, 8)?;
+    rig.apply("apiVersion: kueue.x-k8s.io/v1beta2\nkind: WorkloadPriorityClass\nmetadata: {name: high}\nvalue: 100")?;
+    let mut line = Line { rig, waiting: Vec::new() };
+    for name in ["first", "second"] {
+        rig.submit(TEAM, name, objects::guaranteed(4))?;
+    }
+    rig.await_running(TEAM, 2)?;
+    // Neither the order of their names nor that of their ages.
+    ["z", "a", "urgent", "m", "b", "y", "c"].into_iter().try_for_each(|name| line.join(name))?;
+
+    let values = rig.values(json!({}))?;
+    assert_fails(rig.berth(&["install", "-f", &values]), "Kueue runs here");
+    let before = versions(rig)?;
+    step("install berth beside it", || {
+        rig.berth(&["install", "-f", &values, "--beside-kueue"]).and_then(|_| rig.await_health())
+    })?;
+    ensure!(versions(rig)? == before, "one of Kueue's objects was changed");
+    step("place a pod that no NUMA node can hold", || too_large_a_job_waits(rig))?;
+    line.advance()?;
+
+    step("refuse what berth does not offer", || {
+        let check = json!({"metadata": {"name": "remote"}, "spec": {"controllerName": "kueue.x-k8s.io/multikueue"}});
+        let check = with(check, json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "AdmissionCheck"}));
+        rig.create(&format!("{KUEUE}/admissionchecks"), &check)?;
+        assert_fails(
+            rig.berth(&["migrate", "-f", &values, "--backup", "refused"]),
+            "AdmissionCheck remote: spec.controllerName",
+        );
+        rig.kubectl(&["delete", "admissioncheck", "remote"]).map(drop)
+    })?;
+    line.survives("migrate", || rig.berth(&["migrate", "-f", &values, "--backup", "backup"]).map(drop))?;
+    line.join("under-berth")?;
+    line.advance()?;
+    line.survives("go back", || rig.berth(&["migrate", "--undo", "backup"]).map(drop))?;
+    line.advance()?;
+    line.survives("migrate again", || rig.berth(&["migrate", "-f", &values, "--backup", "second-backup"]).map(drop))?;
+    line.survives("uninstall Kueue's chart", || {
+        assert_fails(
+            rig.kubectl(&["delete", "crd", "workloads.kueue.x-k8s.io", "--dry-run=server"]),
+            "berth uses this CRD now",
+        );
+        rig.helm(&["uninstall", "kueue", "-n", "kueue-system"])?;
+        rig.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/kueue-batch-user-role")?;
+        rig.await_health()
+    })?;
+    line.advance()?;
+    line.survives("uninstall berth, and install Kueue over its CRDs", || {
+        rig.berth(&["uninstall", "--yes"])?;
+        install_kueue(rig, &args, &["--take-ownership", "--force-conflicts"])
+    })?;
+    line.advance()?;
+    println!("No running Job restarted, and the waiting ones kept their order.");
+    Ok(())
+}
+
+fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let start = Instant::now();
+    work().with_context(|| format!("cannot {name}"))?;
+    println!("{:5.1} s  {name}", start.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// With the configuration that it ships, but listening on one loopback address.
+fn install_kueue(rig: &Rig, args: &Args, flags: &[&str]) -> Result<()> {
+    let (hosting, chart) = (rig.hosting().context("this cluster runs no pods")?, args.chart.canonicalize()?);
+    hosting.provide("kueue", &args.kueue.canonicalize()?);
+    let (address, shipped) = (hosting.spare_address(), berth::api::config::read_document(&chart.join("values.yaml"))?);
+    let local = json!({
+        "health": {"healthProbeBindAddress": format!("{address}:8081")},
+        "metrics": {"bindAddress": format!("{address}:8443")},
+        "webhook": {"host": address},
+        "visibilityServer": {"bindAddress": address},
+    });
+    let config = with(serde_saphyr::from_str(text(&shipped["managerConfig"]["controllerManagerConfigYaml"]))?, local);
+    // The user is that of Kueue's image, which the sandbox has no way to know.
+    let values = rig.file(&json!({
+        "managerConfig": {"controllerManagerConfigYaml": config.to_string()},
+        "controllerManager": {"manager": {"podAnnotations": {objects::ADDRESS: address}, "podSecurityContext": {"runAsUser": 65532}}},
+    }).to_string())?;
+    let chart = chart.display().to_string();
+    rig.helm(
+        &[&["install", "kueue", &chart, "-n", "kueue-system", "--create-namespace", "-f", &values], flags].concat(),
+    )?;
+    let flavor =
+        json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "probe"}});
+    rig.wait_until("Kueue's webhook", || {
+        Ok(rig.create(&format!("{KUEUE}/resourceflavors?dryRun=All"), &flavor).is_ok())
+    })
+}
+
+/// Of everything that is Kueue's.
+fn versions(rig: &Rig) -> Result<String> {
+    let columns = "custom-columns=NAME:.metadata.name,VERSION:.metadata.resourceVersion";
+    let own = rig.kubectl(&[
+        "get",
+        "crd,mutatingwebhookconfigurations,validatingwebhookconfigurations,clusterroles",
+        "-l",
+        "app.kubernetes.io/name=kueue",
+        "-o",
+        columns,
+    ])?;
+    Ok(own + &rig.kubectl(&["get", "clusterqueues,localqueues,resourceflavors,workloads,jobs", "-A", "-o", columns])?)
+}
+
+fn too_large_a_job_waits(rig: &Rig) -> Result<()> {
+    rig.add_team("large", 9)?;
+    rig.submit("large", "job", objects::guaranteed(9))?;
+    rig.wait_until("berth to refuse its pod", || {
+        Ok(rig.pods_in("large", "Pending")?.iter().any(|pod| pod["status"].to_string().contains("refused by berth")))
+    })
+}
+
+/// The Jobs that wait, in the order in which they must start.
+struct Line<'a> {
+    rig: &'a Rig,
+    waiting: Vec<&'static str>,
+}
+
+impl Line<'_> {
+    fn join(&mut self, name: &'static str) -> Result<()> {
+        // Stored ages have whole seconds.
+        std::thread::sleep(std::time::Duration::from_millis(1100));
+        let mut job = objects::job(name, "main", unmounted(objects::guaranteed(4)));
+        if name == "urgent" {
+            job["metadata"]["labels"]["kueue.x-k8s.io/priority-class"] = "high".into();
+        }
+        self.rig.create(&objects::jobs(TEAM), &job)?;
+        self.waiting.insert(if name == "urgent" { 0 } else { self.waiting.len() }, name);
+        self.rig.await_line(TEAM, &self.waiting)
+    }
+
+    /// Ends the older running Job, and sees the first in line start.
+    fn advance(&mut self) -> Result<()> {
+        let running = self.rig.await_running(TEAM, 2)?;
+        self.rig
+            .finish(running.iter().min_by_key(|pod| text(&pod["metadata"]["creationTimestamp"])).context("no pod")?)?;
+        let next = self.waiting.remove(0);
+        self.rig.wait_until(&format!("{next} to run"), || {
+            Ok(self.rig.pods_in(TEAM, "Running")?.iter().any(|pod| pod["metadata"]["labels"]["job-name"] == next))
+        })?;
+        self.rig.await_line(TEAM, &self.waiting)
+    }
+
+    /// Pods and Workloads stay the same objects, and no Job's spec is touched.
+    fn survives(&self, name: &str, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        let state = || -> Result<BTreeMap<_, _>> {
+            let paths = [objects::pods(TEAM), objects::jobs(TEAM), format!("{KUEUE}/namespaces/{TEAM}/workloads")];
+            let objects = paths.iter().map(|path| self.rig.list(path)).collect::<Result<Vec<_>>>()?.concat();
+            let facts = |it: &Value| {
+                json!([
+                    it["metadata"]["uid"],
+                    it["metadata"]["generation"],
+                    it["metadata"]["deletionTimestamp"],
+                    it["status"]["admission"]
+                ])
+            };
+            Ok(objects.iter().map(|it| (name_of(it).to_owned(), facts(it))).collect())
+        };
+        let before = state()?;
+        step(name, change)?;
+        self.rig.await_line(TEAM, &self.waiting)?;
+        self.rig.list(&format!("/apis/kueue.x-k8s.io/v1beta1/namespaces/{TEAM}/workloads"))?;
+        let difference = json_patch::diff(&json!(before), &json!(state()?));
+        ensure!(difference.is_empty(), "after `{name}`: {difference}");
+        Ok(())
+    }
+}

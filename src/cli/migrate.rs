@@ -1,0 +1,75 @@
+//! `berth migrate`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::common::{ClusterArgs, WaitArgs, print};
+use super::settings::{NEEDS_IMAGE, SettingsArgs};
+use crate::install::installed::Installed;
+use crate::install::layout::{Need, Values};
+use crate::install::migrate::kueue_configuration;
+use crate::install::remote::Remote;
+use crate::install::rollout::kubernetes_version;
+use crate::install::text;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("action").required(true).args(["dry_run", "backup", "undo"]))]
+pub struct Args {
+    /// Only check whether berth offers all that the cluster uses
+    #[arg(long)]
+    dry_run: bool,
+    /// Save a backup in this new folder, and take over
+    #[arg(long, value_name = "DIR")]
+    backup: Option<PathBuf>,
+    /// Give the queues back to Kueue, from the backup in this folder
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["image", "wiring", "certificates", "beside_kueue", "values", "namespace", "config"])]
+    undo: Option<PathBuf>,
+    #[command(flatten)]
+    settings: SettingsArgs,
+    #[command(flatten)]
+    wait: WaitArgs,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    args.cluster.run(async |remote| {
+        let session = args.wait.session(remote);
+        if let Some(folder) = &args.undo {
+            session.undo_migration(folder).await?;
+            return print("Kueue does the queueing again, with berth beside it. `berth uninstall` removes berth.\n");
+        }
+        session.migrate(values(&args, &session.remote).await?, args.backup.as_deref()).await?;
+        match &args.backup {
+            None => Ok(()),
+            Some(folder) => print(&format!(
+                "berth does the queueing now, and Kueue is scaled to 0.\nWhile Kueue is installed, this goes back: berth migrate --undo {}\n",
+                folder.display()
+            )),
+        }
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Unless the user gives a configuration, it is Kueue's, with the settings of a berth that runs beside it.
+async fn values(args: &Args, remote: &Remote) -> Result<Values> {
+    let (mut given, version) = (args.settings.given()?, kubernetes_version(remote).await?);
+    ensure!(args.dry_run || !text(&given["image"]).is_empty(), NEEDS_IMAGE);
+    ensure!(
+        args.settings.values(&given, &version)?.meets(Need::Queueing),
+        "a migration is for berth to do the queueing; to stay beside Kueue, use `berth install`"
+    );
+    if given["config"].is_object() {
+        return args.settings.values(&given, &version);
+    }
+    given["config"] = kueue_configuration(remote).await?;
+    let own = Installed::find(remote, None).await?.document["berth"].take();
+    json_patch::merge(&mut given["config"], &json!({"berth": own}));
+    json_patch::merge(&mut given["config"], &json!({"berth": {"queueing": null}}));
+    args.settings
+        .values(&given, &version)
+        .context("Kueue's configuration stands in the way; change it, or pass one with --config")
+}

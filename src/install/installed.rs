@@ -1,0 +1,167 @@
+//! What a cluster holds of berth, and of Kueue.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::names::{APP_LABEL, COMPONENT_LABEL, PLACEMENT_WEBHOOKS, PROBE_ANSWER, PROBE_LABEL, SERVER};
+use super::remote::{Remote, stub};
+use super::{bundles, describe, items, text};
+use crate::api::DEFAULT_NAMESPACE;
+use crate::api::config::Config;
+use crate::api::kueue::{self, convert, finalizer};
+
+pub(super) const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+pub(super) const WEBHOOK_KINDS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+/// Kueue's kinds that say how to queue, in an order in which they can be applied.
+pub(super) const QUEUE_KINDS: [&str; 8] = [
+    "Topology",
+    "ResourceFlavor",
+    "ProvisioningRequestConfig",
+    "AdmissionCheck",
+    "WorkloadPriorityClass",
+    "Cohort",
+    "ClusterQueue",
+    "LocalQueue",
+];
+
+pub struct Installed {
+    pub namespace: String,
+    /// Absent for a berth outside the cluster.
+    pub server: Option<Value>,
+    /// The configuration file, or null.
+    pub document: Value,
+    /// Whether Kueue's kinds are berth's to look after.
+    pub queueing: bool,
+}
+
+impl Installed {
+    pub async fn find(remote: &Remote, namespace: Option<&str>) -> Result<Self> {
+        let binding = remote.current(&stub("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", SERVER)).await?;
+        let workloads = remote.current(&crd("workloads")).await?.unwrap_or_default();
+        let converter = &workloads["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["namespace"];
+        let found = binding.as_ref().and_then(|it| it["subjects"][0]["namespace"].as_str());
+        let namespace =
+            namespace.or(found).or(converter.as_str().filter(|_| is_ours(&workloads))).unwrap_or(DEFAULT_NAMESPACE);
+        let config = remote.current(&stub("v1", "ConfigMap", namespace, SERVER)).await?.unwrap_or_default();
+        let converts = [Some(namespace), None].into_iter().any(|at| !bundles::bundles(&workloads, at).is_empty());
+        Ok(Self {
+            server: remote.current(&stub("apps/v1", "Deployment", namespace, SERVER)).await?,
+            document: serde_json::from_str(text(&config["data"]["config.json"])).unwrap_or_default(),
+            queueing: is_ours(&workloads) && converts,
+            namespace: namespace.to_owned(),
+        })
+    }
+
+    pub fn config(&self) -> Config {
+        Config::from_document(self.document.clone()).map(|(config, _)| config).unwrap_or_default()
+    }
+
+    /// The value of one of the server's flags.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let arguments = items(&self.server.as_ref()?["spec"]["template"]["spec"]["containers"][0]["args"]);
+        arguments.iter().find_map(|argument| text(argument).strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn by_helm(&self) -> bool {
+        self.server.as_ref().is_some_and(|server| helm_release(server).is_some())
+    }
+
+    pub async fn lease(&self, remote: &Remote) -> Result<Value> {
+        let lease = stub("coordination.k8s.io/v1", "Lease", &self.namespace, &self.config().leader_election.lease_name);
+        Ok(remote.current(&lease).await?.unwrap_or_default())
+    }
+}
+
+pub(super) fn crd(plural: &str) -> Value {
+    stub("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{}", kueue::GROUP))
+}
+
+pub(super) fn is_ours(object: &Value) -> bool {
+    object["metadata"]["labels"][APP_LABEL] == SERVER
+}
+
+pub(super) fn helm_release(object: &Value) -> Option<&str> {
+    object["metadata"]["annotations"]["meta.helm.sh/release-name"].as_str()
+}
+
+pub(super) fn holds(object: &Value, condition: &str) -> bool {
+    items(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
+}
+
+/// The Deployment of Kueue's controller, whether or not it is scaled to zero.
+pub(super) async fn kueue_deployment(remote: &Remote) -> Result<Option<Value>> {
+    let labels = format!("{APP_LABEL}=kueue,control-plane=controller-manager");
+    Ok(remote.list("apps/v1", "Deployment", "", &labels).await?.into_iter().next())
+}
+
+pub(super) async fn running_kueue(remote: &Remote) -> Result<Option<Value>> {
+    Ok(kueue_deployment(remote).await?.filter(|deployment| deployment["spec"]["replicas"] != 0))
+}
+
+pub(super) async fn pods_of(remote: &Remote, deployment: &Value) -> Result<Vec<Value>> {
+    let selector = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+    let labels: Vec<_> = selector.map(|(key, value)| format!("{key}={}", text(value))).collect();
+    let is_live = |pod: &Value| !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
+    remote.list_where("v1", "Pod", text(&deployment["metadata"]["namespace"]), &labels.join(","), is_live).await
+}
+
+pub(super) async fn agent_pods(remote: &Remote, namespace: &str) -> Result<Vec<Value>> {
+    remote.list("v1", "Pod", namespace, &format!("{APP_LABEL}={SERVER},{COMPONENT_LABEL}=agent")).await
+}
+
+/// Fails, with the cause where a pod shows one, unless every replica is current and ready.
+pub(super) async fn rolled_out(remote: &Remote, namespace: &str, name: &str) -> Result<()> {
+    let wanted = stub("apps/v1", "Deployment", namespace, name);
+    let deployment =
+        remote.current(&wanted).await?.with_context(|| format!("the {} does not exist", describe(&wanted)))?;
+    let (status, replicas) = (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or(1));
+    ensure!(replicas > 0, "the {} is scaled to 0", describe(&wanted));
+    let complete = ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|count| status[count] == replicas);
+    if complete && status["observedGeneration"] == deployment["metadata"]["generation"] {
+        return Ok(());
+    }
+    let refusal = items(&status["conditions"])
+        .iter()
+        .find(|it| it["type"] == "ReplicaFailure")
+        .map(|it| text(&it["message"]).to_owned());
+    let cause = refusal.or(pods_of(remote, &deployment).await?.iter().find_map(trouble));
+    let ready = status["readyReplicas"].as_u64().unwrap_or(0).min(status["updatedReplicas"].as_u64().unwrap_or(0));
+    bail!(
+        "the {} has {ready} of {replicas} replicas current and ready{}",
+        describe(&wanted),
+        cause.map(|it| format!(": {it}")).unwrap_or_default()
+    )
+}
+
+/// Why a pod does not run.
+pub(super) fn trouble(pod: &Value) -> Option<String> {
+    let container = &pod["status"]["containerStatuses"][0];
+    let unscheduled =
+        items(&pod["status"]["conditions"]).iter().find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
+    let cause = unscheduled.or(container["state"].get("waiting"))?;
+    let words = [&cause["reason"], &cause["message"], &container["lastState"]["terminated"]["message"]].map(text);
+    Some(format!("{} shows {}", text(&pod["metadata"]["name"]), words.join(" ").trim()))
+}
+
+/// Has the API server call the leader, and stores nothing.
+pub(super) async fn probe_placement(remote: &Remote, namespace: &str) -> Result<()> {
+    let mut probe = stub("v1", "ConfigMap", namespace, "berth-probe");
+    probe["metadata"]["labels"] = json!({PROBE_LABEL: "true"});
+    match remote.dry_run(&probe).await {
+        Err(error) if error.to_string().ends_with(PROBE_ANSWER) => Ok(()),
+        Err(error) => Err(error),
+        Ok(_) => bail!("the API server has no webhooks in {PLACEMENT_WEBHOOKS} to call"),
+    }
+}
+
+/// The same for defaulting and conversion, whether berth or Kueue does them.
+pub(super) async fn probe_queueing(remote: &Remote) -> Result<()> {
+    let mut queue = stub(convert::API_V1BETA1, "ClusterQueue", "", "berth-probe");
+    queue["spec"] = json!({});
+    let defaulted = remote.dry_run(&queue).await?;
+    ensure!(
+        items(&defaulted["metadata"]["finalizers"]).contains(&finalizer::RESOURCE_IN_USE.into()),
+        "the API server has no queueing webhooks to call"
+    );
+    Ok(())
+}

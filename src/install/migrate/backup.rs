@@ -1,0 +1,93 @@
+//! What a migration saves before it changes anything.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::survey::Usage;
+use crate::install::installed::{ADMISSION, WEBHOOK_KINDS, helm_release, is_ours};
+use crate::install::layout::{self, Values};
+use crate::install::remote::Remote;
+use crate::install::{items, text};
+
+const KUEUE: &str = "kueue.json";
+const UNDONE: &str = "kueue.undone.json";
+
+/// Kueue's side of everything that a migration changes.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Backup {
+    pub values: Values,
+    pub deployment: Value,
+    pub webhooks: Vec<Value>,
+    /// The CRDs, roles and APIServices that berth has under the same names.
+    pub shared: Vec<Value>,
+    /// Helm's records of the release.
+    pub releases: Vec<Value>,
+}
+
+impl Backup {
+    pub async fn gather(remote: &Remote, deployment: Value, values: Values) -> Result<Self> {
+        let namespace = text(&deployment["metadata"]["namespace"]);
+        let calls_kueue = |hook: &Value| {
+            let service = &hook["clientConfig"]["service"];
+            service["namespace"] == namespace && text(&service["path"]).contains("kueue-x-k8s-io")
+        };
+        let (mut webhooks, mut shared, mut releases) = (Vec::new(), Vec::new(), Vec::new());
+        for kind in WEBHOOK_KINDS {
+            webhooks.extend(
+                remote
+                    .list_where(ADMISSION, kind, "", "", |it| {
+                        !is_ours(it) && items(&it["webhooks"]).iter().any(calls_kueue)
+                    })
+                    .await?,
+            );
+        }
+        for object in layout::objects(&values).iter().filter(|it| text(&it["metadata"]["name"]).contains("kueue")) {
+            shared.extend(remote.current(object).await?.filter(|stored| !is_ours(stored)));
+        }
+        if let Some(release) = helm_release(&deployment) {
+            let home =
+                deployment["metadata"]["annotations"]["meta.helm.sh/release-namespace"].as_str().unwrap_or(namespace);
+            releases = remote.list("v1", "Secret", home, &format!("owner=helm,name={release}")).await?;
+        }
+        Ok(Self { values, deployment, webhooks, shared, releases })
+    }
+
+    pub fn save(&self, folder: &Path, usage: &Usage) -> Result<()> {
+        let save = || -> Result<()> {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            ensure!(fs::read_dir(folder)?.next().is_none(), "it is not empty; name a new folder");
+            let list = |objects: &[Value]| json!({"apiVersion": "v1", "kind": "List", "items": objects});
+            // The last one marks the backup as whole.
+            let files = [
+                ("queues.json", list(&usage.queues)),
+                ("workloads.json", list(&usage.workloads)),
+                (KUEUE, json!(self)),
+            ];
+            for (name, contents) in files {
+                let mut file = File::create_new(folder.join(name))?;
+                file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+                file.write_all(format!("{contents:#}\n").as_bytes())?;
+                file.sync_all()?;
+            }
+            Ok(())
+        };
+        save().with_context(|| format!("cannot save the backup in {}", folder.display()))
+    }
+
+    pub fn load(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(KUEUE);
+        let read = || -> Result<Self> { Ok(serde_json::from_slice(&fs::read(&path)?)?) };
+        path.exists().then(read).transpose().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// A later migration must not take this backup for its own.
+    pub fn retire(folder: &Path) -> Result<()> {
+        Ok(fs::rename(folder.join(KUEUE), folder.join(UNDONE))?)
+    }
+}

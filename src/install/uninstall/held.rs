@@ -1,0 +1,120 @@
+//! What would stay held once berth is gone, and how to let go of it.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::api::kueue::{self, label};
+use crate::install::installed::{QUEUE_KINDS, holds};
+use crate::install::names::SCHEDULER_NAME;
+use crate::install::remote::{Remote, path_of, stub};
+use crate::install::{items, text};
+
+/// Where the built-in kinds keep the field that holds them.
+const SUSPEND_FIELDS: [&str; 3] = ["/spec/suspend", "/spec/runPolicy/suspend", "/spec/rayClusterConfig/suspend"];
+
+#[derive(Default)]
+pub(super) struct Held {
+    /// Suspended jobs and gated pods.
+    pub waiting: Vec<Value>,
+    /// Those whose Workload was deactivated, or whose kind we cannot resume.
+    pub stopped: Vec<Value>,
+    /// Pods that wait for berth's own scheduler.
+    pub unscheduled: Vec<Value>,
+    pub with_finalizer: Vec<Value>,
+    /// By kind.
+    pub queue_objects: BTreeMap<&'static str, usize>,
+}
+
+fn is_kueues(name: &Value) -> bool {
+    text(name).strip_prefix(kueue::GROUP).is_some_and(|rest| rest.starts_with('/'))
+}
+
+fn has_finalizer(object: &Value) -> bool {
+    items(&object["metadata"]["finalizers"]).iter().any(is_kueues)
+}
+
+fn is_gated(pod: &Value) -> bool {
+    items(&pod["spec"]["schedulingGates"]).iter().any(|gate| is_kueues(&gate["name"]))
+}
+
+fn suspend_field(job: &Value) -> Option<&'static str> {
+    SUSPEND_FIELDS.into_iter().find(|field| job.pointer(field).is_some_and(|value| value == true))
+}
+
+impl Held {
+    /// Without `queueing`, Kueue's objects are somebody else's.
+    pub async fn survey(remote: &Remote, queueing: bool) -> Result<Self> {
+        let is_unscheduled =
+            |pod: &Value| pod["spec"]["schedulerName"] == SCHEDULER_NAME && pod["spec"]["nodeName"].is_null();
+        let matters = |pod: &Value| is_unscheduled(pod) || is_gated(pod) || has_finalizer(pod);
+        let pods = remote.list_where("v1", "Pod", "", "", matters).await?;
+        let pods_that = |test: &dyn Fn(&Value) -> bool| pods.iter().filter(|pod| test(pod)).cloned().collect();
+        let mut held = Self { unscheduled: pods_that(&is_unscheduled), ..Self::default() };
+        if !queueing {
+            return Ok(held);
+        }
+        (held.waiting, held.with_finalizer) = (pods_that(&is_gated), pods_that(&has_finalizer));
+        let suspended =
+            remote.list_where("batch/v1", "Job", "", label::QUEUE_NAME, |job| suspend_field(job).is_some()).await?;
+        let mut jobs: BTreeMap<_, _> = suspended.into_iter().map(|job| (path_of(&job), job)).collect();
+        for kind in QUEUE_KINDS.into_iter().chain(["Workload"]) {
+            let objects = remote.list(kueue::API_VERSION, kind, "", "").await?;
+            for workload in objects.iter().filter(|it| kind == "Workload" && !holds(it, "Finished")) {
+                held.note_owner(remote, workload, &mut jobs).await?;
+            }
+            held.queue_objects.extend((!objects.is_empty()).then_some((kind, objects.len())));
+            held.with_finalizer.extend(objects.into_iter().filter(has_finalizer));
+        }
+        held.waiting.extend(jobs.into_values());
+        Ok(held)
+    }
+
+    async fn note_owner(
+        &mut self,
+        remote: &Remote,
+        workload: &Value,
+        jobs: &mut BTreeMap<String, Value>,
+    ) -> Result<()> {
+        let owners = items(&workload["metadata"]["ownerReferences"]);
+        let Some(owner) = owners.iter().find(|owner| owner["controller"] == true && owner["kind"] != "Pod") else {
+            return Ok(());
+        };
+        let address = stub(
+            text(&owner["apiVersion"]),
+            text(&owner["kind"]),
+            text(&workload["metadata"]["namespace"]),
+            text(&owner["name"]),
+        );
+        let job = match jobs.remove(&path_of(&address)) {
+            Some(job) => job,
+            None => remote.current(&address).await?.unwrap_or(address),
+        };
+        match (suspend_field(&job), workload["spec"]["active"] != false) {
+            (Some(_), true) => drop(jobs.insert(path_of(&job), job)),
+            (None, true) if holds(workload, "Admitted") => {}
+            _ => self.stopped.push(job),
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn remove_finalizers(remote: &Remote, object: &Value) -> Result<()> {
+    let others = |stored: &Value| {
+        items(&stored["metadata"]["finalizers"]).iter().filter(|name| !is_kueues(name)).cloned().collect::<Value>()
+    };
+    remote.edit(object, |stored| json!({"metadata": {"finalizers": others(stored)}})).await
+}
+
+pub(super) async fn resume(remote: &Remote, object: &Value) -> Result<()> {
+    let patch = |stored: &Value| match suspend_field(stored) {
+        Some(field) => field[1..].rsplit('/').fold(json!(false), |inner, key| json!({key: inner})),
+        None if is_gated(stored) => {
+            let others = items(&stored["spec"]["schedulingGates"]).iter().filter(|gate| !is_kueues(&gate["name"]));
+            json!({"spec": {"schedulingGates": others.collect::<Vec<_>>()}})
+        }
+        None => json!({}),
+    };
+    remote.edit(object, patch).await
+}

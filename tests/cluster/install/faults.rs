@@ -1,0 +1,172 @@
+//! Jobs flow through the chart's two replicas while everything that can go wrong does.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+
+use super::rig::*;
+use super::witness::Witness;
+use crate::harness::*;
+
+const TEAM: &str = "faults";
+const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
+
+type Fault = fn(&Rig) -> Result<()>;
+
+const FAULTS: [(&str, Fault); 7] = [
+    ("pause the leader", pause_the_leader),
+    ("replace the CA", replace_the_authority),
+    ("restart the API server", |rig| rig.start_api_server()),
+    ("kill the agents", |rig| {
+        rig.ready("agent")?.iter().try_for_each(|pod| rig.process(name_of(pod)).map(|it| it.kill()))
+    }),
+    ("answer berth with 429", throttle),
+    ("delete the leader's pod", |rig| {
+        replace_the_leader(rig, |pod| rig.delete(&format!("{}/{pod}", objects::pods(&rig.namespace))).map(drop))
+    }),
+    ("kill the leader", |rig| replace_the_leader(rig, |pod| rig.process(pod).map(|it| it.kill()))),
+];
+
+pub struct Size {
+    pub jobs: usize,
+    pub nodes: usize,
+    /// How often each fault happens.
+    pub rounds: usize,
+    /// Shortens the waits after a crash.
+    pub quick_takeover: bool,
+}
+
+/// Returns a summary.
+pub fn run(size: &Size) -> Result<String> {
+    let rig = Rig::start(size.nodes)?;
+    let quick = json!({"leaderElection": {"leaseDuration": "6s", "renewDeadline": "4s", "retryPeriod": "500ms"}, "berth": {"bindDeadlineSeconds": 6}});
+    rig.install_chart("berth", json!({"config": if size.quick_takeover { quick } else { json!({}) }}), &[])?;
+    // Close to what the nodes have, so that both the quota and the NUMA nodes keep pods waiting.
+    let quota = 13 * size.nodes as u32;
+    rig.add_team(TEAM, quota)?;
+    let (witness, start, done) = (Witness::start(rig.kubeconfig(), TEAM)?, Instant::now(), AtomicBool::new(false));
+    let finished = || witness.record.lock().finished.len();
+    let await_progress = |count: usize| {
+        while let Some(so_far) = Some(finished()).filter(|so_far| *so_far < count) {
+            rig.wait_until(&format!("more than {so_far} Jobs to finish"), || Ok(finished() > so_far))?;
+        }
+        anyhow::Ok(())
+    };
+    std::thread::scope(|scope| {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut submitted, steps) = (0, FAULTS.len() * size.rounds);
+        scope.spawn(|| cause_conflicts(&rig, &done));
+        let outcome = FAULTS.iter().cycle().take(steps).enumerate().try_for_each(|(step, (name, fault))| {
+            // Each fault meets Jobs that are arriving, waiting, starting and ending.
+            let (first, last) = (submitted, size.jobs * (step + 1) / steps);
+            let jobs: Vec<_> = (first..last).map(|number| job(number, rng.u32(1..=6))).collect();
+            let (early, late) = jobs.split_at(jobs.len() * 3 / 4);
+            rig.wait_until("both replicas", || Ok(rig.ready("server")?.len() == 2))?;
+            early.iter().try_for_each(|job| submit(&rig, job))?;
+            await_progress(first.saturating_sub(size.jobs / steps / 2))?;
+            eprintln!("{:4.0} s, {} of {} finished: {name}", start.elapsed().as_secs_f64(), finished(), size.jobs);
+            submitted = last;
+            std::thread::scope(|scope| {
+                let arriving = scope.spawn(|| late.iter().try_for_each(|job| submit(&rig, job)));
+                fault(&rig).context(*name).and(arriving.join().unwrap())
+            })
+        });
+        let outcome = outcome.and_then(|()| await_progress(size.jobs));
+        done.store(true, Ordering::Relaxed);
+        outcome
+    })?;
+
+    let (jobs, record) = (rig.list(&objects::jobs(TEAM))?, witness.record.lock());
+    ensure!(record.failed_pods.is_empty(), "pods failed: {:?}", record.failed_pods);
+    ensure!(record.most_cpus <= quota.into(), "{} CPUs were held of a quota of {quota}", record.most_cpus);
+    ensure!(jobs.len() == size.jobs && jobs.iter().all(|job| holds(job, "Complete")), "some Jobs did not complete");
+    let twice: Vec<_> = record
+        .admissions
+        .iter()
+        .filter(|(job, (count, _))| *count != 1 || record.pods.get(*job).is_some_and(|it| it.len() > 1))
+        .collect();
+    ensure!(twice.is_empty(), "admitted or started more than once: {twice:?}");
+    ensure!(
+        rig.list(&objects::pods(TEAM))?.len() == size.jobs && !record.admissions.is_empty(),
+        "not one pod for each Job"
+    );
+    let (seconds, seen) = (start.elapsed().as_secs(), record.admissions.len());
+    Ok(format!(
+        "{} Jobs completed in {seconds} s, each with one pod; {seen} were seen holding quota, each once; at most {} of {quota} CPUs were held; no pod failed",
+        size.jobs, record.most_cpus
+    ))
+}
+
+fn job(number: usize, cpus: u32) -> Value {
+    let job = objects::job(&format!("job-{number}"), "main", unmounted(objects::guaranteed(cpus)));
+    with(job, json!({"spec": {"template": {"metadata": {"annotations": {objects::RUN_SECONDS: "1"}}}}}))
+}
+
+/// As a patient user would. A request whose answer was lost may have worked.
+fn submit(rig: &Rig, job: &Value) -> Result<()> {
+    let exists = |error: anyhow::Error| error.downcast_ref::<ApiError>().is_some_and(|it| it.status == 409);
+    rig.wait_until("a Job to be accepted", || Ok(rig.create(&objects::jobs(TEAM), job).err().is_none_or(exists)))
+}
+
+/// Edits Workloads as they are about to be admitted, so that berth's writes meet newer versions.
+fn cause_conflicts(rig: &Rig, done: &AtomicBool) {
+    let path = format!("/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/{TEAM}/pendingworkloads?limit=2");
+    while !done.load(Ordering::Relaxed) {
+        for item in items(&rig.get(&path).unwrap_or_default()["items"]) {
+            let label = json!({"metadata": {"labels": {"touched": fastrand::u32(..).to_string()}}});
+            let _ = rig.patch(&format!("{KUEUE}/namespaces/{TEAM}/workloads/{}", name_of(item)), &label);
+        }
+        std::thread::sleep(Duration::from_millis(250));
+    }
+}
+
+fn replace_the_leader(rig: &Rig, disturb: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+    let (pod, holder) = (rig.leader()?, rig.lease_holder()?);
+    disturb(&pod)?;
+    rig.wait_until("another leader", || Ok(![holder.as_str(), ""].contains(&rig.lease_holder()?.as_str())))
+}
+
+fn pause_the_leader(rig: &Rig) -> Result<()> {
+    let old = rig.process(&rig.leader()?)?;
+    replace_the_leader(rig, |_| old.pause())?;
+    old.resume()?;
+    rig.wait_until("the old leader to stop", || Ok(old.pid().is_err()))
+}
+
+fn replace_the_authority(rig: &Rig) -> Result<()> {
+    let old = rig.secret("berth-tls")?.remove("ca.crt").context("no CA")?;
+    rig.delete(&rig.secret_path("berth-tls"))?;
+    rig.await_new_authority(&old)
+}
+
+/// Gives berth's writes no share of the API server, until some have been refused.
+fn throttle(rig: &Rig) -> Result<()> {
+    let refused = || -> Result<f64> {
+        let metrics = rig.text("/metrics")?;
+        let lines = metrics
+            .lines()
+            .filter(|line| line.starts_with("apiserver_flowcontrol_rejected_requests_total{flow_schema=\"jail\""));
+        Ok(lines.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+    };
+    let (before, metadata) = (refused()?, json!({"name": "jail"}));
+    let none = json!({"nominalConcurrencyShares": 0, "lendablePercent": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    rig.create(
+        &format!("{FLOW_CONTROL}/prioritylevelconfigurations"),
+        &json!({"metadata": metadata, "spec": {"type": "Limited", "limited": none}}),
+    )?;
+    let mut spec = rig.get(&format!("{FLOW_CONTROL}/flowschemas/berth"))?["spec"].take();
+    (spec["priorityLevelConfiguration"], spec["matchingPrecedence"]) = (metadata.clone(), json!(800));
+    rig.create(&format!("{FLOW_CONTROL}/flowschemas"), &json!({"metadata": metadata, "spec": spec}))?;
+    let mut weight = 0;
+    rig.wait_until("berth to be refused", || {
+        // Each edit of the queue gives berth a status to write.
+        weight += 1;
+        let _ =
+            rig.patch(&format!("{KUEUE}/clusterqueues/{TEAM}"), &json!({"spec": {"fairSharing": {"weight": weight}}}));
+        Ok(refused()? >= before + 5.0)
+    })?;
+    ["flowschemas", "prioritylevelconfigurations"]
+        .iter()
+        .try_for_each(|plural| rig.delete(&format!("{FLOW_CONTROL}/{plural}/jail")).map(drop))
+}

@@ -1,0 +1,17 @@
+//! berth inside the cluster: installing, trusting, disturbing and removing it.
+
+mod chart;
+mod commands;
+mod faults;
+mod journey;
+mod replicas;
+mod rig;
+mod trust;
+mod witness;
+
+use crate::harness::Result;
+
+#[test]
+fn faults_lose_no_job_break_no_quota_and_get_no_pod_rejected() -> Result<()> {
+    faults::run(&faults::Size { jobs: 40, nodes: 2, rounds: 1, quick_takeover: true }).map(drop)
+}
