@@ -333,6 +333,279 @@ metadata:
     helm.sh/resource-policy: keep
   labels:
     app.kubernetes.io/name: berth
+  name: jobkinds.berth.dev
+spec:
+  group: berth.dev
+  names:
+    kind: JobKind
+    plural: jobkinds
+    singular: jobkind
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.kind
+      name: Kind
+      type: string
+    - jsonPath: .status.conditions[0].status
+      name: Active
+      type: string
+    - jsonPath: .status.conditions[0].message
+      name: Why
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          How to queue a custom kind. Its name is that of the kind's
+          CustomResourceDefinition.
+        properties:
+          spec:
+            description: >-
+              Expressions are CEL, in which `self` is the job. A condition that reads a
+              missing field is false.
+            properties:
+              active:
+                description: >-
+                  Whether it still has pods. An evicted job holds its quota until this is false.
+                  Unset means never.
+                nullable: true
+                type: string
+              failed:
+                description: Whether it has ended badly.
+                nullable: true
+                type: string
+              group:
+                type: string
+              ignored:
+                description: Whether it runs outside the queues although it names one.
+                nullable: true
+                type: string
+              kind:
+                type: string
+              message:
+                description: The text for the Finished condition of its Workload.
+                nullable: true
+                type: string
+              plural:
+                type: string
+              podSets:
+                default: []
+                items:
+                  description: >-
+                    One pod set, or one for each entry of a list or a map. In its expressions,
+                    `item` is that entry.
+                  properties:
+                    addedContainers:
+                      description: >-
+                        An expression for a list of containers that the kind's controller adds to each
+                        pod.
+                      nullable: true
+                      type: string
+                    count:
+                      description: An expression for the most pods that run at once. The default is 1.
+                      nullable: true
+                      type: string
+                    defaultTemplate:
+                      description: An expression for the template that the kind's controller uses if there is none.
+                      nullable: true
+                      type: string
+                    done:
+                      description: >-
+                        An expression for the pods that are done and will not be replaced. Their quota
+                        is freed.
+                      nullable: true
+                      type: string
+                    firstIndex:
+                      description: An expression for the number of its first pod. The default is 0.
+                      nullable: true
+                      type: string
+                    forEach:
+                      description: The path of a list or a map. The other paths then start at each entry.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Its name, without forEach. The default is main.
+                      nullable: true
+                      type: string
+                    namePath:
+                      description: The path of an entry's name. A map's entries are named by their keys without it.
+                      nullable: true
+                      type: string
+                    order:
+                      description: The keys of a map that come first. The others follow in alphabetical order.
+                      items:
+                        type: string
+                      maxItems: 18
+                      type: array
+                    podIndexLabel:
+                      description: >-
+                        The label that numbers its pods, so that neighbours in rank are placed near
+                        each other.
+                      nullable: true
+                      type: string
+                    ready:
+                      description: Whether its pods are ready. The job is ready only if every pod set is.
+                      nullable: true
+                      type: string
+                    subGroupCount:
+                      description: An expression for the number of those groups.
+                      nullable: true
+                      type: string
+                    subGroupIndexLabel:
+                      description: The label that numbers groups of pods within the pod set.
+                      nullable: true
+                      type: string
+                    template:
+                      default: ""
+                      description: The path of its pod template.
+                      type: string
+                    when:
+                      description: Whether the job has this pod set. Unset means always.
+                      nullable: true
+                      type: string
+                  type: object
+                maxItems: 18
+                type: array
+              priorityClassName:
+                description: The name of a PriorityClass that goes before those of its pod templates.
+                nullable: true
+                type: string
+              ready:
+                description: Whether all of its pods are ready. Unset means always.
+                nullable: true
+                type: string
+              refuse:
+                description: Jobs that cannot be queued.
+                items:
+                  properties:
+                    field:
+                      description: The field to name.
+                      maxLength: 256
+                      type: string
+                    message:
+                      description: What is wrong, and the way out.
+                      maxLength: 1024
+                      type: string
+                    when:
+                      description: Whether to refuse the job.
+                      type: string
+                  required:
+                  - field
+                  - message
+                  - when
+                  type: object
+                maxItems: 16
+                type: array
+              succeeded:
+                description: Whether it has ended well.
+                nullable: true
+                type: string
+              suspend:
+                description: The field that tells the kind's controller to run no pods.
+                properties:
+                  path:
+                    description: Such as spec.suspend.
+                    type: string
+                  resumeSeparately:
+                    description: Write the pod templates first, and resume the job in a second request.
+                    type: boolean
+                  runningValue:
+                    description: "With suspendedValue: its value while the job runs."
+                    nullable: true
+                    type: string
+                  suspendedValue:
+                    description: "For a field that holds text and not a boolean: its value while the job waits."
+                    nullable: true
+                    type: string
+                required:
+                - path
+                type: object
+              version:
+                type: string
+            required:
+            - group
+            - kind
+            - plural
+            - suspend
+            - version
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Active says whether berth queues the kind, or why not.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              missingRights:
+                default: []
+                description: >-
+                  What berth's service account still has to be granted, such as "patch
+                  simulations.example.com".
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: JobKind
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: berth
   name: admissionchecks.kueue.x-k8s.io
 spec:
   conversion:
@@ -4173,28 +4446,6 @@ rules:
   verbs:
   - patch
 - apiGroups:
-  - batch
-  resources:
-  - jobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - batch
-  resources:
-  - jobs/status
-  verbs:
-  - patch
-- apiGroups:
-  - batch
-  resources:
-  - jobs/finalizers
-  verbs:
-  - update
-- apiGroups:
   - kueue.x-k8s.io
   resources:
   - workloads/finalizers
@@ -4219,6 +4470,329 @@ rules:
   - create
   - patch
   - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - jobkinds
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - jobkinds/status
+  verbs:
+  - patch
+- apiGroups:
+  - batch
+  resources:
+  - jobs/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - apps
+  resources:
+  - replicasets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  - clustertrainingruntimes
+  verbs:
+  - get
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - batch
+  resources:
+  - jobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - pods/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - deployments/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - mpijobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - mpijobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - paddlejobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - paddlejobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - tfjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - tfjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - xgboostjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - xgboostjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ray.io
+  resources:
+  - rayjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ray.io
+  resources:
+  - rayjobs/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - ray.io
+  resources:
+  - rayservices
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - ray.io
+  resources:
+  - rayservices/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers/finalizers
+  verbs:
+  - update
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications/finalizers
+  verbs:
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -4706,58 +5280,6 @@ metadata:
     app.kubernetes.io/name: berth
     rbac.kueue.x-k8s.io/batch-admin: "true"
     rbac.kueue.x-k8s.io/batch-user: "true"
-  name: kueue-jobset-editor-role
-rules:
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - update
-  - patch
-  - delete
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets/status
-  verbs:
-  - get
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
-  name: kueue-jobset-viewer-role
-rules:
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets/status
-  verbs:
-  - get
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
   name: kueue-leaderworkerset-editor-role
 rules:
 - apiGroups:
@@ -4810,12 +5332,12 @@ metadata:
     app.kubernetes.io/name: berth
     rbac.kueue.x-k8s.io/batch-admin: "true"
     rbac.kueue.x-k8s.io/batch-user: "true"
-  name: kueue-jaxjob-editor-role
+  name: kueue-jobset-editor-role
 rules:
 - apiGroups:
-  - kubeflow.org
+  - jobset.x-k8s.io
   resources:
-  - jaxjobs
+  - jobsets
   verbs:
   - get
   - list
@@ -4825,9 +5347,9 @@ rules:
   - patch
   - delete
 - apiGroups:
-  - kubeflow.org
+  - jobset.x-k8s.io
   resources:
-  - jaxjobs/status
+  - jobsets/status
   verbs:
   - get
 ---
@@ -4838,20 +5360,20 @@ metadata:
     app.kubernetes.io/name: berth
     rbac.kueue.x-k8s.io/batch-admin: "true"
     rbac.kueue.x-k8s.io/batch-user: "true"
-  name: kueue-jaxjob-viewer-role
+  name: kueue-jobset-viewer-role
 rules:
 - apiGroups:
-  - kubeflow.org
+  - jobset.x-k8s.io
   resources:
-  - jaxjobs
+  - jobsets
   verbs:
   - get
   - list
   - watch
 - apiGroups:
-  - kubeflow.org
+  - jobset.x-k8s.io
   resources:
-  - jaxjobs/status
+  - jobsets/status
   verbs:
   - get
 ---
@@ -4904,6 +5426,58 @@ rules:
   - kubeflow.org
   resources:
   - mpijobs/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+    rbac.kueue.x-k8s.io/batch-admin: "true"
+    rbac.kueue.x-k8s.io/batch-user: "true"
+  name: kueue-jaxjob-editor-role
+rules:
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+    rbac.kueue.x-k8s.io/batch-admin: "true"
+    rbac.kueue.x-k8s.io/batch-user: "true"
+  name: kueue-jaxjob-viewer-role
+rules:
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs/status
   verbs:
   - get
 ---

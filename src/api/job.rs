@@ -73,7 +73,7 @@ impl JobView {
         meta::annotation(&self.metadata, annotation::JOB_MIN_PARALLELISM).and_then(positive)
     }
 
-    /// For checks and advice. Annotations that cannot be read ask for no topology.
+    /// For checks. Annotations that cannot be read ask for no topology.
     pub fn pod_set(&self) -> PodSet {
         let annotations = self.spec.template.view().ok().and_then(|view| view.metadata.annotations);
         PodSet {
@@ -115,6 +115,20 @@ pub fn admission_gates(metadata: &ObjectMeta) -> Option<&str> {
 
 pub fn max_execution_seconds(metadata: &ObjectMeta) -> Option<i32> {
     meta::label(metadata, label::MAX_EXEC_TIME_SECONDS).and_then(positive)
+}
+
+pub fn pod_group(metadata: &ObjectMeta) -> Option<&str> {
+    filled(meta::annotation(metadata, annotation::POD_GROUP_NAME))
+        .or_else(|| filled(meta::label(metadata, label::POD_GROUP_NAME)))
+}
+
+pub fn pod_group_size(metadata: &ObjectMeta) -> Option<i32> {
+    meta::annotation(metadata, annotation::POD_GROUP_TOTAL_COUNT).and_then(positive)
+}
+
+/// Whether a pod says that its group gets no replacement pods.
+pub fn is_last_try(metadata: &ObjectMeta) -> bool {
+    meta::annotation(metadata, annotation::RETRIABLE_IN_GROUP) == Some("false")
 }
 
 fn filled(value: Option<&str>) -> Option<&str> {

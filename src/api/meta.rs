@@ -42,6 +42,15 @@ pub fn controller(metadata: &ObjectMeta) -> Option<&OwnerReference> {
     metadata.owner_references.as_ref()?.iter().find(|owner| owner.controller == Some(true))
 }
 
+/// A kind in any of its versions, such as `Job.batch` or `Pod`.
+pub fn kind_key(group: &str, kind: &str) -> Name {
+    if group.is_empty() { kind.into() } else { smol_str::format_smolstr!("{kind}.{group}") }
+}
+
+pub fn kind_key_of(api_version: &str, kind: &str) -> Name {
+    kind_key(api_version.rsplit_once('/').map_or("", |(group, _)| group), kind)
+}
+
 /// For `deserialize_with`: skips `managedFields`, which is often half of an object and decides nothing.
 pub fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Default, Deserialize)]

@@ -3,6 +3,7 @@
 pub mod config;
 pub mod cpu_set;
 pub mod job;
+pub mod job_kind;
 pub mod kueue;
 pub mod lease;
 pub mod meta;

@@ -50,10 +50,17 @@ impl Objects<'_> {
         self.send(Method::POST, &format!("{}?fieldManager={COMPONENT}", self.collection()), Some(&object)).await
     }
 
-    /// Applies a JSON merge patch.
+    /// An object is a JSON merge patch, and a list a JSON patch.
     pub async fn patch(&self, name: &str, status: bool, patch: &Value) -> Result<String, Failure> {
         let path = format!("{}{}?fieldManager={COMPONENT}", self.path(name)?, if status { "/status" } else { "" });
-        self.send(Method::PATCH, &path, Some(patch)).await
+        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        self.send_as(Method::PATCH, &path, format, Some(patch)).await
+    }
+
+    /// For Kubernetes' own kinds: a patch that adds to lists such as the conditions, and does not replace them.
+    pub async fn merge_status_by_keys(&self, name: &str, patch: &Value) -> Result<String, Failure> {
+        let path = format!("{}/status?fieldManager={COMPONENT}", self.path(name)?);
+        self.send_as(Method::PATCH, &path, "application/strategic-merge-patch+json", Some(patch)).await
     }
 
     /// `preconditions` holds a `uid`, a `resourceVersion` or both.
@@ -81,7 +88,10 @@ impl Objects<'_> {
     }
 
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String, Failure> {
-        let format = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        self.send_as(method, path, "application/json", body).await
+    }
+
+    async fn send_as(&self, method: Method, path: &str, format: &str, body: Option<&Value>) -> Result<String, Failure> {
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, format).body(body);
         let request = request.map_err(|error| Failure::Other(error.to_string()))?;

@@ -146,6 +146,20 @@ pub fn watch_as<T: Watchable>(
     Box::pin(watch_raw(client, resource, scope, Box::new(move |change| deliver(change.parse()))))
 }
 
+/// The same, for a kind that is known only at run time. Each object comes as its JSON.
+pub async fn watch_kind(
+    client: Client,
+    resource: ApiResource,
+    deliver: impl Fn(Change<Box<RawValue>>) + Send + 'static,
+) {
+    let deliver = move |change| match change {
+        RawChange::Applied(raw) => deliver(Change::Applied(Arc::new(raw.json))),
+        RawChange::Deleted(id) => deliver(Change::Deleted(id)),
+        RawChange::Synced => deliver(Change::Synced),
+    };
+    watch_raw(client, resource, Scope::default(), Box::new(deliver)).await;
+}
+
 #[expect(clippy::large_enum_variant, reason = "it only passes through one call")]
 enum RawChange {
     Applied(RawObject),

@@ -6,6 +6,7 @@ pub mod certificates;
 pub mod crds;
 pub mod doctor;
 pub mod installed;
+pub mod job_webhooks;
 pub mod keys;
 pub mod kueue_webhooks;
 pub mod layout;

@@ -1,59 +1,44 @@
 //! Kubernetes' own Job.
 
-use std::sync::LazyLock;
-
-use kube::core::ApiResource;
 use serde_json::{Value, json};
 
 use super::topology::Ranks;
-use super::{Edit, Job, JobPodSet, Kind, Outcome, Source, SourceTemplate, template};
+use super::{Edit, Job, JobPodSet, Outcome, Source, SourceTemplate, template};
 use crate::api::job::JobView;
 use crate::api::kueue::{MAIN_POD_SET, annotation};
 
 pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 
-pub struct BatchJob;
-
-impl Kind for BatchJob {
-    fn resource(&self) -> &ApiResource {
-        static RESOURCE: LazyLock<ApiResource> = LazyLock::new(|| ApiResource::erase::<JobView>(&()));
-        &RESOURCE
-    }
-
-    fn read(&self, json: &str) -> Result<Job, String> {
-        summarize(&serde_json::from_str(json).map_err(|error| error.to_string())?)
-    }
-
-    fn patch(&self, job: &Job, edit: &Edit) -> Value {
-        let (targets, run) = match edit {
-            Edit::Stop => {
-                return json!({"metadata": {"annotations": {annotation::STOPPING: "true"}}, "spec": {"suspend": true}});
-            }
-            Edit::Hold => return json!({"spec": {"suspend": true}}),
-            Edit::Thaw => return json!({"status": {"startTime": null}}),
-            Edit::Shape { pod_sets, run } => (pod_sets, run),
-        };
-        let mut patch = json!({"spec": {"suspend": !run}});
-        if job.stopping {
-            patch["metadata"] = json!({"annotations": {annotation::STOPPING: null}});
+/// A JSON merge patch that holds nothing but the change.
+pub fn patch(job: &Job, edit: &Edit) -> Value {
+    let (targets, run) = match edit {
+        Edit::Stop => {
+            return json!({"metadata": {"annotations": {annotation::STOPPING: "true"}}, "spec": {"suspend": true}});
         }
-        for (set, target) in job.pod_sets.iter().zip(targets) {
-            if let Some(template) = set.directives.patch_to(&target.directives) {
-                patch["spec"]["template"] = template;
-            }
-            if set.count != target.count {
-                patch["spec"]["parallelism"] = target.count.into();
-                // Once some indexes are done, fewer completions would drop work.
-                if job.work_follows_count && (target.count > set.count || set.still_needed.is_none()) {
-                    patch["spec"]["completions"] = target.count.into();
-                }
+        Edit::Hold => return json!({"spec": {"suspend": true}}),
+        Edit::Thaw => return json!({"status": {"startTime": null}}),
+        Edit::Shape { pod_sets, run } => (pod_sets, run),
+    };
+    let mut patch = json!({"spec": {"suspend": !run}});
+    if job.stopping {
+        patch["metadata"] = json!({"annotations": {annotation::STOPPING: null}});
+    }
+    for (set, target) in job.pod_sets.iter().zip(targets) {
+        if let Some(template) = set.directives.patch_to(&target.directives) {
+            patch["spec"]["template"] = template;
+        }
+        if set.count != target.count {
+            patch["spec"]["parallelism"] = target.count.into();
+            // Once some indexes are done, fewer completions would drop work.
+            if job.work_follows_count && (target.count > set.count || set.still_needed.is_none()) {
+                patch["spec"]["completions"] = target.count.into();
             }
         }
-        patch
     }
+    patch
 }
 
-pub fn summarize(view: &JobView) -> Result<Job, String> {
+pub fn summarize(view: &JobView, with_source: bool) -> Result<Job, String> {
     let (spec, status) = (&view.spec, &view.status);
     let job = Job { suspended: spec.suspend, outcome: outcome(view), ..Job::from_metadata(&view.metadata) };
     if job.outcome.is_some() {
@@ -67,19 +52,20 @@ pub fn summarize(view: &JobView) -> Result<Job, String> {
         count,
         min_count: view.min_parallelism().map(|minimum| minimum.min(count)).filter(|minimum| *minimum > 0),
         still_needed: still_needed(view),
+        first_index: 0,
         fingerprint,
         directives,
     };
     let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len());
     let up = i64::from(status.ready.unwrap_or(0)) + i64::from(status.succeeded) + uncounted as i64;
-    let source = || Box::new(Source { metadata: view.metadata.clone(), templates: vec![source_template(view)] });
+    let source = || Box::new(Source { templates: vec![source_template(view)], ..Source::new(view.metadata.clone()) });
     Ok(Job {
         frozen: status.start_time.is_some(),
         has_active_pods: status.active > 0,
         pods_ready: up >= count.into(),
         work_follows_count: view.completions_follow_parallelism(),
         pod_sets: Box::new([pod_set]),
-        source: spec.suspend.then(source),
+        source: with_source.then(source),
         ..job
     })
 }

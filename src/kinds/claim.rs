@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::JobPodSet;
+use super::pod::Member;
 use super::template::{self, Fingerprint};
-use crate::api::kueue::{Conditions, PriorityClassKind, Workload, condition, finalizer, label, reason};
+use super::{Job, JobPodSet};
+use crate::api::kueue::{
+    Conditions, Framework, PriorityClassKind, Workload, annotation, condition, finalizer, framework, label, reason,
+};
 use crate::api::meta;
 use crate::model::{Name, ObjectId};
 
@@ -21,6 +24,14 @@ pub struct Claim {
     pub admitted: bool,
     pub evicted: bool,
     pub finished: bool,
+    /// Its group lacks some pods.
+    pub awaits_pods: bool,
+    /// It is for pods that are held one by one, and is not a lone pod's.
+    pub is_group: bool,
+    /// Which part of its parent it is for.
+    pub part: i32,
+    /// berth or Kueue made it, for a job of a kind that berth can be told to queue or not.
+    pub is_generated: bool,
     /// When berth itself took it out of the queue for good.
     pub deactivated_at: Option<Timestamp>,
     pub queue: Name,
@@ -42,12 +53,10 @@ pub enum Owner {
     Lost,
     /// It has owners, but none is its controller.
     Shared,
-    Controller {
-        group: Name,
-        kind: Name,
-        name: Name,
-        uid: Name,
-    },
+    /// The UIDs of the pods of a group, sorted.
+    Group(Box<[Name]>),
+    /// `kind` is as [`meta::kind_key`] gives it.
+    Controller { kind: Name, name: Name, uid: Name },
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +101,12 @@ impl Claim {
             admitted: workload.is_admitted() && workload.has_reservation() && status.admission.is_some(),
             evicted: eviction.is_some(),
             finished: workload.is_finished(),
+            awaits_pods: status.conditions.is_true(condition::WAITING_FOR_REPLACEMENT_PODS),
+            is_group: workload.is_for_pod_group(),
+            part: meta::annotation(metadata, annotation::COMPONENT_WORKLOAD_INDEX)
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(0),
+            is_generated: is_generated(&workload),
             deactivated_at: deactivation.map(|condition| condition.last_transition_time.0),
             queue: Name::new(&spec.queue_name),
             priority_class: class.map(|class| Name::new(&class.name)),
@@ -107,32 +122,58 @@ impl Claim {
         matches!(&self.owner, Owner::Controller { uid, .. } if uid == job_uid)
     }
 
+    pub fn is_owned_by_pods(&self) -> bool {
+        matches!(&self.owner, Owner::Group(_)) || matches!(&self.owner, Owner::Controller { kind, .. } if kind == "Pod")
+    }
+
+    pub fn names_pod(&self, member: &Member) -> bool {
+        matches!(&self.owner, Owner::Group(pods) if pods.binary_search(&member.job.id.uid).is_ok())
+    }
+
+    /// Whether it has the job's time limit, the name that the job asks for, and a queue that the job can still have.
+    pub fn has_terms_of(&self, job: &Job) -> bool {
+        job.max_seconds == self.max_seconds
+            && job.prebuilt.as_ref().is_none_or(|name| *name == self.id.name)
+            && (!self.reserved || job.prebuilt.is_some() || job.queue.as_ref().is_none_or(|queue| *queue == self.queue))
+    }
+
     /// Whether the job may run.
     pub fn lets_run(&self) -> bool {
         self.admitted && !self.evicted && !self.finished && !self.deleting
     }
 
-    /// Lets go of the whole object unless a write is likely soon.
+    /// Lets go of the whole object unless a write is likely soon. A parent's are too many to read again at each step.
     pub fn shrink(&mut self) {
-        if !self.reserved || (self.finished && !self.has_finalizer) {
+        if (!self.reserved && !self.is_group) || (self.finished && !self.has_finalizer) {
             self.object = None;
         }
     }
 }
 
-pub fn api_group(api_version: &str) -> &str {
-    api_version.rsplit_once('/').map_or("", |(group, _)| group)
+fn is_generated(workload: &Workload) -> bool {
+    let metadata = &workload.metadata;
+    let built_in = matches!(owner(workload), Owner::Controller { kind, .. } if Framework::with_key(&kind).is_some());
+    meta::annotation(metadata, annotation::JOB_KIND).is_some()
+        || (built_in && meta::label(metadata, label::JOB_UID).is_some())
 }
 
 fn owner(workload: &Workload) -> Owner {
     let metadata = &workload.metadata;
-    match meta::controller(metadata) {
+    let (owners, is_group) = (metadata.owner_references.iter().flatten(), workload.is_for_pod_group());
+    // Kueue does not make these the controllers of their Workloads.
+    let parents = [framework::STATEFUL_SET.kind, framework::LEADER_WORKER_SET.kind];
+    let parent = || owners.clone().find(|owner| is_group && parents.contains(&owner.kind.as_str()));
+    match meta::controller(metadata).or_else(parent) {
         Some(owner) => Owner::Controller {
-            group: api_group(&owner.api_version).into(),
-            kind: Name::new(&owner.kind),
+            kind: meta::kind_key_of(&owner.api_version, &owner.kind),
             name: Name::new(&owner.name),
             uid: Name::new(&owner.uid),
         },
+        None if is_group && meta::label(metadata, label::JOB_UID).is_none_or(|_| owners.clone().next().is_some()) => {
+            let mut pods: Box<[_]> = owners.filter(|it| it.kind == "Pod").map(|it| Name::new(&it.uid)).collect();
+            pods.sort();
+            Owner::Group(pods)
+        }
         None if metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty()) => Owner::Shared,
         None if meta::label(metadata, label::JOB_UID).is_some() => Owner::Lost,
         None => Owner::None,

@@ -7,7 +7,7 @@ use kube::core::ApiResource;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use super::plan::Surroundings;
-use super::{Job, Source, SourceTemplate, template, topology};
+use super::{Job, Source, SourceTemplate, check, template, topology};
 use crate::api::kueue::{
     PodSet, PriorityClassKind, PriorityClassRef, Workload, WorkloadSpec, annotation, finalizer, label,
 };
@@ -44,14 +44,15 @@ pub fn owner_reference(kind: &ApiResource, job: &ObjectId) -> OwnerReference {
 
 /// An error says what the job's owner has to do.
 pub fn workload(job: &Job, source: &Source, around: &Surroundings) -> Result<Workload, String> {
-    let pod_sets = pod_sets(job, source)?;
     // The webhook has not seen a job that is older than berth.
     let mut problems = validate::job_metadata(&source.metadata);
-    problems.extend(validate::pod_sets(&pod_sets));
+    problems.extend(source.refusals.clone());
+    problems.extend(check::pod_sets(job, source));
     if !problems.is_empty() {
         return Err(problems.to_string());
     }
-    let (priority_class_ref, priority) = priority(job, &pod_sets, around)?;
+    let pod_sets = pod_sets(job, source)?;
+    let (priority_class_ref, priority) = priority(job, source, &pod_sets, around)?;
     let spec = WorkloadSpec {
         pod_sets,
         queue_name: job.queue.as_deref().unwrap_or_default().into(),
@@ -84,29 +85,41 @@ fn metadata(job: &Job, of_job: &ObjectMeta, around: &Surroundings) -> ObjectMeta
     };
     let mut labels = pick(&of_job.labels, &|key| around.config.integrations.label_keys_to_copy.contains(key));
     labels.insert(label::JOB_UID.into(), job.id.uid.to_string());
-    let annotations = pick(&of_job.annotations, &|key| {
+    let mut annotations = pick(&of_job.annotations, &|key| {
         key.starts_with(annotation::PROVISIONING_PREFIX) || key == annotation::ADMISSION_GATED_BY
     });
+    let resource = &around.kind.resource;
+    if around.kind.framework.is_none() {
+        annotations.insert(annotation::JOB_KIND.into(), format!("{}.{}", resource.plural, resource.group));
+    }
     ObjectMeta {
-        name: Some(workload_name(around.kind, &job.id)),
+        name: Some(workload_name(resource, &job.id)),
         namespace: Some(job.id.namespace.to_string()),
         labels: Some(labels),
         annotations: Some(annotations).filter(|annotations| !annotations.is_empty()),
         finalizers: Some(vec![finalizer::RESOURCE_IN_USE.into()]),
-        owner_references: Some(vec![owner_reference(around.kind, &job.id)]),
+        owner_references: Some(vec![owner_reference(resource, &job.id)]),
         ..ObjectMeta::default()
     }
 }
 
-fn priority(job: &Job, sets: &[PodSet], around: &Surroundings) -> Result<(Option<PriorityClassRef>, i32), String> {
+fn priority(
+    job: &Job,
+    source: &Source,
+    sets: &[PodSet],
+    around: &Surroundings,
+) -> Result<(Option<PriorityClassRef>, i32), String> {
     let of_pods =
         || sets.iter().find_map(|set| set.template.view().ok()?.spec.priority_class_name.filter(|n| !n.is_empty()));
     let (kind, name) = match job.priority_class.clone() {
         Some(name) => (PriorityClassKind::WorkloadPriorityClass, name),
-        None => match of_pods().or_else(|| around.definitions.default_priority_class()) {
-            Some(name) => (PriorityClassKind::PriorityClass, name),
-            None => return Ok((None, 0)),
-        },
+        None => {
+            match source.priority_class.clone().or_else(of_pods).or_else(|| around.definitions.default_priority_class())
+            {
+                Some(name) => (PriorityClassKind::PriorityClass, name),
+                None => return Ok((None, 0)),
+            }
+        }
     };
     Ok((Some(PriorityClassRef::new(kind, &name)), class_value(kind, &name, around)?))
 }

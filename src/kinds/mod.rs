@@ -1,9 +1,16 @@
 //! Job kinds, and how a job of any kind follows its Workload. Pure: facts go in, and the next step comes out.
 
 pub mod batch_job;
+mod check;
 pub mod claim;
 pub mod compose;
+pub mod custom;
+mod offline;
+pub mod path;
 pub mod plan;
+pub mod pod;
+mod registry;
+pub mod serving;
 mod start;
 pub mod template;
 #[cfg(test)]
@@ -11,26 +18,22 @@ mod tests;
 pub mod topology;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube::core::ApiResource;
 use serde_json::Value;
 
+pub use self::offline::Offline;
+pub use self::registry::{Form, Kind, Kinds, REPLICA_SET, intermediary};
+pub use self::start::started_template;
 use self::template::{Directives, Fingerprint};
 use self::topology::Ranks;
 use crate::api::config::Config;
 use crate::api::kueue::{PodTemplate, annotation};
+use crate::api::validate::{Problem, Problems};
 use crate::api::{job, meta};
 use crate::model::selector::{Labels, Selector};
 use crate::model::{Name, ObjectId};
 
-/// How to read and change the objects of one kind.
-pub trait Kind: Send + Sync {
-    fn resource(&self) -> &ApiResource;
-
-    fn read(&self, json: &str) -> Result<Job, String>;
-
-    /// A JSON merge patch that holds nothing but the change.
-    fn patch(&self, job: &Job, edit: &Edit) -> Value;
-}
+/// The limit of a Workload.
+const MOST_POD_SETS: usize = 18;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Edit {
@@ -67,15 +70,33 @@ pub struct Job {
     pub stopping: bool,
     /// Whether a change of its templates needs [`Edit::Thaw`] first.
     pub frozen: bool,
+    /// Whether its templates have to be written before it is resumed.
+    pub resume_separately: bool,
     pub has_active_pods: bool,
     pub pods_ready: bool,
     /// Whether a change of a pod set's count also changes the amount of work.
     pub work_follows_count: bool,
     pub outcome: Option<Outcome>,
-    /// Empty once the job has an outcome.
+    /// It runs outside the queues although it names one.
+    pub ignored: bool,
+    /// Its pod sets come from another object, and it has a flaw if it was read without that.
+    pub has_reference: bool,
+    /// Why its pod sets are not known. It can be stopped and finished, but not started.
+    pub flaw: Option<Box<Problem>>,
+    /// For a kind that has several Workloads.
+    pub replicas: Option<Replicas>,
+    /// May be empty once the job has an outcome.
     pub pod_sets: Box<[JobPodSet]>,
-    /// Only on a suspended job, and only until its Workload is written.
+    /// The controller keeps it only until the Workload is written.
     pub source: Option<Box<Source>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Replicas {
+    /// Its one pod set numbers its pods from `first`.
+    Ordinals { first: i32 },
+    /// This many copies of its pod sets.
+    Groups(i32),
 }
 
 #[derive(Clone, Debug)]
@@ -84,13 +105,15 @@ pub struct Outcome {
     pub message: Name,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct JobPodSet {
     pub name: Name,
     pub count: i32,
     pub min_count: Option<i32>,
     /// The most pods that it will run at once from now on, if some are done.
     pub still_needed: Option<i32>,
+    /// The index label of its first pod.
+    pub first_index: i32,
     pub fingerprint: Fingerprint,
     pub directives: Directives,
 }
@@ -101,6 +124,16 @@ pub struct Source {
     pub metadata: ObjectMeta,
     /// One for each pod set.
     pub templates: Vec<SourceTemplate>,
+    /// A PriorityClass that goes before those of the templates.
+    pub priority_class: Option<Name>,
+    /// What its kind does not allow in a queued job.
+    pub refusals: Problems,
+}
+
+impl Source {
+    fn new(metadata: ObjectMeta) -> Self {
+        Self { metadata, templates: Vec::new(), priority_class: None, refusals: Problems::default() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -128,6 +161,11 @@ impl Job {
             ..Self::default()
         }
     }
+}
+
+/// Metadata that cannot be read counts as none. The API server stores no such thing.
+pub fn metadata_of(object: &Value) -> ObjectMeta {
+    meta::without_managed_fields(&object["metadata"]).unwrap_or_default()
 }
 
 /// Whether a job asks for a queue, or has to use one. Its namespace must be [managed](manages_namespace) too.

@@ -2,22 +2,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
+
 use super::plan::Definitions;
-use super::template::Directives;
-use super::topology;
+use super::template::{self, Directives};
+use super::{path, topology};
 use crate::api::kueue::{TOPOLOGY_GATE, Workload, annotation, label};
 use crate::api::validate::syntax;
 use crate::model::selector::Labels;
 
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Obstacle {
+    #[error("the ResourceFlavor {0:?} does not exist")]
     MissingFlavor(String),
     /// Two sources give one key different values. Waiting will not help.
+    #[error("{0}")]
     Conflict(String),
 }
 
 /// `base` with the flavors, the checks' updates and berth's own keys for this pod set.
 pub(super) fn directives(
     base: &Directives,
+    first_index: i32,
     pod_set: &str,
     workload: &Workload,
     definitions: &dyn Definitions,
@@ -42,6 +48,10 @@ pub(super) fn directives(
     merge(&mut result.annotations, &own, "annotation", "berth")?;
     if topology::is_gated(workload, pod_set) {
         result.gates.push(TOPOLOGY_GATE.into());
+        if first_index != 0 && result.annotations.get(annotation::RANK_OFFSET).is_none() {
+            let offset = BTreeMap::from([(annotation::RANK_OFFSET.to_owned(), first_index.to_string())]);
+            merge(&mut result.annotations, &offset, "annotation", "berth")?;
+        }
     }
     for check in &workload.status.admission_checks {
         let source = format!("the admission check {:?}", check.name);
@@ -53,6 +63,16 @@ pub(super) fn directives(
         }
     }
     Ok(result)
+}
+
+/// The template of an admitted Workload's pod set, as its pods would have it.
+pub fn started_template(workload: &Workload, pod_set: &str, definitions: &dyn Definitions) -> Result<Value, String> {
+    let set = workload.spec.pod_sets.iter().find(|set| set.name == pod_set).ok_or("there is no such pod set")?;
+    let (_, queued) = template::read(&set.template).map_err(|error| error.to_string())?;
+    let started = directives(&queued, 0, pod_set, workload, definitions).map_err(|obstacle| obstacle.to_string())?;
+    let mut template = set.template.parse().map_err(|error| error.to_string())?;
+    queued.patch_to(&started).iter().for_each(|patch| path::merge(&mut template, patch));
+    Ok(template)
 }
 
 fn merge(into: &mut Labels, added: &BTreeMap<String, String>, what: &str, source: &str) -> Result<(), Obstacle> {

@@ -5,11 +5,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
 use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::api::kueue::{PodTemplate, TOPOLOGY_GATE, annotation, label};
-use crate::api::pod::{PodSpecView, RequirementsView};
+use crate::api::kueue::{ADMISSION_GATE, PodTemplate, TOPOLOGY_GATE, annotation, label};
+use crate::api::pod::{PodSpecView, PodView, RequirementsView};
 use crate::api::quantity::ResourceList;
 use crate::model::Name;
 use crate::model::selector::Labels;
@@ -26,7 +27,7 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 pub struct Fingerprint {
     /// Of all that decides how much quota a pod takes.
     pub demand: u64,
-    /// Of the directives and the required node affinity.
+    /// Of the directives, except the gates, and the required node affinity.
     pub placement: u64,
 }
 
@@ -37,23 +38,33 @@ pub struct Directives {
     pub annotations: Labels,
     pub node_selector: Labels,
     /// Each as JSON with sorted keys. The list can only be written whole, so nothing in it may be lost.
-    tolerations: Vec<Name>,
+    pub tolerations: Vec<Name>,
     pub gates: Vec<Name>,
 }
 
 pub fn read(template: &PodTemplate) -> serde_json::Result<(Fingerprint, Directives)> {
     let view = template.view()?;
-    let labels = view.metadata.labels.iter().flatten();
-    let directives = Directives {
-        labels: labels.filter(|(key, _)| !JOB_LABELS.contains(&key.as_str())).collect(),
-        annotations: view.metadata.annotations.iter().flatten().collect(),
-        node_selector: view.spec.node_selector.iter().collect(),
-        tolerations: if view.spec.tolerations.is_empty() { Vec::new() } else { whole_tolerations(template)? },
-        gates: view.spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect(),
+    let tolerations = if view.spec.tolerations.is_empty() { Vec::new() } else { whole_tolerations(template)? };
+    Ok(summarize(&view.metadata, &view.spec, tolerations))
+}
+
+/// The API server refuses any change to a pod's tolerations but an addition, so none can be lost here.
+pub fn of_pod(pod: &PodView) -> (Fingerprint, Directives) {
+    summarize(&pod.metadata, &pod.spec, pod.spec.tolerations.iter().map(|it| json!(it).to_string().into()).collect())
+}
+
+fn summarize(metadata: &ObjectMeta, spec: &PodSpecView, tolerations: Vec<Name>) -> (Fingerprint, Directives) {
+    let mut directives = Directives {
+        labels: metadata.labels.iter().flatten().filter(|(key, _)| !JOB_LABELS.contains(&key.as_str())).collect(),
+        annotations: metadata.annotations.iter().flatten().collect(),
+        node_selector: spec.node_selector.iter().collect(),
+        tolerations,
+        gates: Vec::new(),
     };
-    let affinity = view.spec.required_node_affinity().map(|affinity| json!(affinity).to_string());
+    let affinity = spec.required_node_affinity().map(|affinity| json!(affinity).to_string());
     let placement = HASHER.hash_one((&directives, affinity));
-    Ok((Fingerprint { demand: demand(&view.spec), placement }, directives))
+    directives.gates = spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect();
+    (Fingerprint { demand: demand(spec), placement }, directives)
 }
 
 fn whole_tolerations(template: &PodTemplate) -> serde_json::Result<Vec<Name>> {
@@ -73,7 +84,11 @@ fn demand(spec: &PodSpecView) -> u64 {
         let values = list.iter().map(|(name, amount)| (name.clone(), amount.millis().map_err(|_| amount.clone())));
         values.collect::<Vec<_>>()
     };
-    let needs = |resources: &RequirementsView| (amounts(&resources.requests), amounts(&resources.limits));
+    // A pod has its missing requests filled in from its limits, and a template does not.
+    let needs = |resources: &RequirementsView| {
+        let requests = resources.limits.clone().into_iter().chain(resources.requests.clone()).collect();
+        (amounts(&requests), amounts(&resources.limits))
+    };
     let containers = [&spec.init_containers, &spec.containers].map(|list| {
         list.iter().map(|container| (container.is_sidecar(), needs(&container.resources))).collect::<Vec<_>>()
     });
@@ -96,12 +111,17 @@ impl Directives {
         self.annotations.get(annotation::WORKLOAD)
     }
 
-    /// Without berth's own labels, annotation and gate. A copy of a running job's manifest has stale ones.
+    /// Without berth's own labels, annotation and gates. A copy of a running job's manifest has stale ones.
     pub fn without_own_keys(&self) -> Self {
         Self {
             labels: self.labels.iter().filter(|(key, _)| !OWN_LABELS.contains(&key.as_str())).collect(),
             annotations: self.annotations.iter().filter(|(key, _)| *key != annotation::WORKLOAD).collect(),
-            gates: self.gates.iter().filter(|gate| *gate != TOPOLOGY_GATE).cloned().collect(),
+            gates: self
+                .gates
+                .iter()
+                .filter(|gate| ![ADMISSION_GATE, TOPOLOGY_GATE].contains(&gate.as_str()))
+                .cloned()
+                .collect(),
             ..self.clone()
         }
     }

@@ -1,13 +1,11 @@
 //! What the queues have granted: which pods may run at all, and on which flavors.
 
-use std::collections::BTreeMap;
-use std::iter::successors;
-
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::Pod;
 use super::fit::{Context, Pinning};
+use super::lineage::{Tag, Tree};
 use super::node::Node;
 use crate::api::kueue::{PodSetAssignment, ResourceFlavor, Workload};
 use crate::model::reason::PlacementReason;
@@ -15,28 +13,22 @@ use crate::model::selector::Labels;
 use crate::model::taint::{Taint, Toleration};
 use crate::model::{Name, ObjectId, Reason};
 
-/// Owner references can form a loop.
-const MOST_ANCESTORS: usize = 12;
-
 #[derive(Default)]
 pub(super) struct Claims {
     /// By the Workload's UID.
     claims: HashMap<Name, Claim>,
-    /// From an owner's UID to its Workloads; there are two while one replaces the other.
+    /// From an owner's UID to its Workloads.
     by_owner: HashMap<Name, SmallVec<[Name; 1]>>,
-    jobs: HashMap<Name, Job>,
-    /// Where a Job runs outside quota even if it names a queue.
+    pub tree: Tree,
+    /// Where a job runs outside quota even if it names a queue.
     unmanaged_namespaces: HashSet<Name>,
     flavors: HashMap<Name, Flavor>,
-    /// From an owner's UID to its reserved or bound pods, and their pod sets.
-    placed: HashMap<Name, BTreeMap<Name, Option<Name>>>,
 }
 
 struct Claim {
-    uid: Name,
-    namespace: Name,
-    name: Name,
-    owners: SmallVec<[Name; 1]>,
+    id: ObjectId,
+    /// Each with whether it is a pod. A pod's Workload covers that pod alone, and any other owner's all pods below it.
+    owners: SmallVec<[(Name, bool); 1]>,
     /// Empty unless its pods may run.
     pod_sets: Vec<Grant>,
 }
@@ -45,11 +37,6 @@ struct Grant {
     pod_set: Name,
     count: u32,
     flavors: Vec<Name>,
-}
-
-struct Job {
-    queued: bool,
-    parent: Option<Name>,
 }
 
 struct Flavor {
@@ -84,17 +71,16 @@ impl Claims {
             return Err((**flaw).clone());
         }
         let Some(claim) = self.claim_of(pod)? else { return Ok(Entitlement::default()) };
-        let named = claim.pod_sets.iter().find(|grant| Some(&grant.pod_set) == pod.pod_set.as_ref());
-        let Some(grant) = named.or(claim.pod_sets.first()) else {
-            return Err(PlacementReason::NotAdmitted { workload: Some(claim.name.clone()) });
+        let Some(first) = claim.pod_sets.first() else {
+            return Err(PlacementReason::NotAdmitted { workload: Some(claim.id.name.clone()) });
         };
-        // A Workload that names the pod itself has room for it, however many siblings its controller makes.
-        let siblings =
-            if claim.owners.contains(pod.uid()) { 0 } else { self.placed_beside(pod, claim.pod_sets.len() > 1) };
-        if siblings >= grant.count as usize {
-            return Err(PlacementReason::OverAdmittedCount { workload: claim.name.clone(), admitted: grant.count });
+        let grant = claim.grant_for(&pod.pod_set);
+        if let Some(admitted) = self.exhausted(claim, grant, pod) {
+            return Err(PlacementReason::OverAdmittedCount { workload: claim.id.name.clone(), admitted });
         }
-        let needs = grant.flavors.iter().map(|name| {
+        // A pod that names none of several pod sets needs what they all need.
+        let is_needed = |name: &&Name| grant.is_some() || claim.pod_sets.iter().all(|it| it.flavors.contains(name));
+        let needs = grant.unwrap_or(first).flavors.iter().filter(is_needed).map(|name| {
             let flavor =
                 self.flavors.get(name).ok_or_else(|| PlacementReason::FlavorMissing { flavor: name.clone() })?;
             let tolerations = || pod.facts.tolerations.iter().chain(&flavor.tolerations);
@@ -109,82 +95,107 @@ impl Claims {
     /// The UID of the admitted Workload that the pod belongs to, and its pod set.
     pub fn workload_of(&self, pod: &Pod) -> Option<(&Name, &Name)> {
         let claim = self.claim_of(pod).ok()??;
-        let named = claim.pod_sets.iter().find(|grant| Some(&grant.pod_set) == pod.pod_set.as_ref());
-        Some((&claim.uid, &named.or(claim.pod_sets.first())?.pod_set))
+        Some((&claim.id.uid, &claim.grant_for(&pod.pod_set).or(claim.pod_sets.first())?.pod_set))
     }
 
-    /// By owners' UIDs only: anyone can copy a label.
+    /// By owners' UIDs only: anyone can copy a label. The pod's annotation merely chooses among one owner's Workloads.
     fn claim_of(&self, pod: &Pod) -> Result<Option<&Claim>, PlacementReason> {
-        let owner = pod.owner.as_ref();
-        let job = owner.and_then(|owner| self.jobs.get(&owner.uid));
-        let ancestors = successors(owner.map(|owner| &owner.uid), |uid| self.jobs.get(*uid)?.parent.as_ref());
-        let workloads = [pod.uid()]
-            .into_iter()
-            .chain(ancestors.take(MOST_ANCESTORS))
-            .filter_map(|uid| self.by_owner.get(uid))
-            .flatten();
-        let claims = workloads.filter_map(|uid| self.claims.get(uid)).filter(|it| it.namespace == pod.id.namespace);
-        match (claims.min_by_key(|claim| claim.pod_sets.is_empty()), job, owner.and_then(|owner| owner.job.as_ref())) {
-            (Some(claim), ..) => Ok(Some(claim)),
-            _ if self.unmanaged_namespaces.contains(&pod.id.namespace) => Ok(None),
-            (None, Some(Job { queued: true, .. }), _) => Err(PlacementReason::NotAdmitted { workload: None }),
-            (None, None, Some(name)) => Err(PlacementReason::NotSeen { kind: "Job", name: name.clone() }),
-            (None, ..) => Ok(None),
-        }
-    }
-
-    fn placed_beside(&self, pod: &Pod, by_pod_set: bool) -> usize {
-        let Some(placed) = pod.owner.as_ref().and_then(|owner| self.placed.get(&owner.uid)) else { return 0 };
-        if by_pod_set {
-            placed.iter().filter(|(uid, pod_set)| *uid != pod.uid() && **pod_set == pod.pod_set).count()
-        } else {
-            placed.len() - usize::from(placed.contains_key(pod.uid()))
-        }
-    }
-
-    /// A pod that is being deleted gives up its place, as its controller replaces it at once.
-    pub fn set_placed(&mut self, pod: &Pod, placed: bool) {
-        let Some(owner) = &pod.owner else { return };
-        if placed && !pod.deleting {
-            self.placed.entry(owner.uid.clone()).or_default().insert(pod.uid().clone(), pod.pod_set.clone());
-        } else if let Some(siblings) = self.placed.get_mut(&owner.uid) {
-            siblings.remove(pod.uid());
-            if siblings.is_empty() {
-                self.placed.remove(&owner.uid);
+        let choose = |owner: &Name| {
+            let claims = self.owned_by(owner).filter(|claim| claim.id.namespace == pod.id.namespace);
+            claims.min_by_key(|claim| (pod.workload.as_ref() != Some(&claim.id.name), claim.pod_sets.is_empty()))
+        };
+        let (mut found, mut unseen) = (choose(pod.uid()), None);
+        let mut queued = self.tree.link(pod.uid()).is_some_and(|link| link.queued);
+        for (depth, (owner, link)) in self.tree.ancestors(pod).enumerate().filter(|(_, (owner, _))| !owner.is_pod()) {
+            // What an object makes while it is being deleted cleans up after it.
+            if depth > 0 && found.is_none() && !queued && link.is_some_and(|link| link.deleting) {
+                return Ok(None);
             }
+            if found.is_none_or(|claim| claim.pod_sets.is_empty()) {
+                found = choose(&owner.uid).filter(|claim| found.is_none() || !claim.pod_sets.is_empty()).or(found);
+            }
+            queued |= link.is_some_and(|link| link.queued);
+            // Other pods must not wait for a watch that is only there for queued ones.
+            let is_job = depth == 0 && owner.kind == "Job.batch";
+            let is_due =
+                is_job || (pod.pod_set.is_some() && (owner.kind == "Job.batch" || self.tree.follows(&owner.kind)));
+            unseen = (link.is_none() && is_due).then_some((if is_job { "Job" } else { "owner" }, &owner.name));
         }
+        match (found, unseen) {
+            (Some(claim), _) => Ok(Some(claim)),
+            _ if self.unmanaged_namespaces.contains(&pod.id.namespace) => Ok(None),
+            _ if queued => Err(PlacementReason::NotAdmitted { workload: None }),
+            (None, Some((kind, name))) => Err(PlacementReason::NotSeen { kind, name: name.clone() }),
+            (None, None) => Ok(None),
+        }
+    }
+
+    fn owned_by(&self, owner: &Name) -> impl Iterator<Item = &Claim> + use<'_> {
+        self.by_owner.get(owner).into_iter().flatten().filter_map(|uid| self.claims.get(uid))
+    }
+
+    /// The admitted count that leaves no room for this pod: its pod set's, or that of all pod sets together.
+    fn exhausted(&self, claim: &Claim, grant: Option<&Grant>, pod: &Pod) -> Option<u32> {
+        let (mut in_all, mut in_set) = (0, 0);
+        let mut count = |tag: &Tag, pods: usize| {
+            in_all += pods;
+            in_set += if claim.grant_for(&tag.pod_set).map(|it| &it.pod_set) == grant.map(|it| &it.pod_set) {
+                pods
+            } else {
+                0
+            };
+        };
+        for (owner, is_pod) in &claim.owners {
+            if *is_pod {
+                self.tree.placed_pod(owner).filter(|_| owner != pod.uid()).into_iter().for_each(|tag| count(tag, 1));
+                continue;
+            }
+            let others: HashSet<_> =
+                self.owned_by(owner).map(|it| &it.id.name).filter(|it| **it != claim.id.name).collect();
+            let is_own = |tag: &Tag| tag.workload.as_ref().is_none_or(|name| !others.contains(name));
+            self.tree.count_below(owner, pod.uid(), &mut |tag, pods| count(tag, if is_own(tag) { pods } else { 0 }));
+        }
+        let total = claim.pod_sets.iter().fold(0_u32, |sum, grant| sum.saturating_add(grant.count));
+        let limits = [grant.map(|grant| (in_set, grant.count)), Some((in_all, total))];
+        limits
+            .into_iter()
+            .flatten()
+            .find(|(placed, admitted)| *placed >= *admitted as usize)
+            .map(|(_, admitted)| admitted)
+    }
+
+    pub fn set_placed(&mut self, pod: &Pod, placed: bool) {
+        self.tree.set_placed(pod, placed);
     }
 
     pub fn set_workload(&mut self, workload: &Workload) {
-        let ObjectId { namespace, name, uid } = ObjectId::of(&workload.metadata);
+        let id = ObjectId::of(&workload.metadata);
+        let uid = id.uid.clone();
         self.remove_workload(&uid);
-        let owners: SmallVec<_> =
-            workload.metadata.owner_references.iter().flatten().map(|it| Name::new(&it.uid)).collect();
-        for owner in &owners {
+        let owners: SmallVec<_> = workload
+            .metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .map(|it| (Name::new(&it.uid), it.kind == "Pod"))
+            .collect();
+        for (owner, _) in &owners {
             self.by_owner.entry(Name::clone(owner)).or_default().push(uid.clone());
         }
         let may_run = workload.is_admitted() && !workload.is_evicted() && !workload.is_finished();
         let assignments = workload.status.admission.iter().filter(|_| may_run).flat_map(|it| &it.pod_set_assignments);
         let pod_sets = assignments.map(|assignment| Grant::of(workload, assignment)).collect();
-        self.claims.insert(uid.clone(), Claim { uid, namespace, name, owners, pod_sets });
+        self.claims.insert(uid, Claim { id, owners, pod_sets });
     }
 
     pub fn remove_workload(&mut self, uid: &Name) {
-        for owner in self.claims.remove(uid).into_iter().flat_map(|claim| claim.owners) {
+        for (owner, _) in self.claims.remove(uid).into_iter().flat_map(|claim| claim.owners) {
             let Some(workloads) = self.by_owner.get_mut(&owner) else { continue };
             workloads.retain(|workload| workload != uid);
             if workloads.is_empty() {
                 self.by_owner.remove(&owner);
             }
         }
-    }
-
-    pub fn set_job(&mut self, uid: Name, queued: bool, parent: Option<Name>) {
-        self.jobs.insert(uid, Job { queued, parent });
-    }
-
-    pub fn remove_job(&mut self, uid: &Name) {
-        self.jobs.remove(uid);
     }
 
     pub fn set_namespace(&mut self, name: Name, managed: bool) {
@@ -206,6 +217,15 @@ impl Claims {
             tolerations: spec.tolerations.iter().map(Toleration::from).collect(),
         };
         self.flavors.insert(name, flavor);
+    }
+}
+
+impl Claim {
+    fn grant_for(&self, pod_set: &Option<Name>) -> Option<&Grant> {
+        match &self.pod_sets[..] {
+            [only] => Some(only),
+            several => several.iter().find(|grant| Some(&grant.pod_set) == pod_set.as_ref()),
+        }
     }
 }
 

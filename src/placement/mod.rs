@@ -6,6 +6,7 @@ mod endings;
 mod fit;
 pub mod kubelet;
 pub mod ledger;
+mod lineage;
 mod node;
 mod pod;
 mod score;
@@ -17,6 +18,7 @@ use std::time::Duration;
 
 pub use self::audit::{Finding, RejectionCause};
 use self::ledger::{Applicant, Attempt};
+pub use self::lineage::Lineage;
 pub use self::node::NodeUpdate;
 pub use self::pod::Pod;
 use crate::api::config::Config;

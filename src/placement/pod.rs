@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::lineage::Owner;
 use super::topology::GangKey;
 use crate::api::kueue::{TOPOLOGY_GATE, annotation, label};
 use crate::api::meta;
@@ -33,6 +34,8 @@ pub struct Pod {
     pub(super) gated: bool,
     pub(super) rank_offset: i32,
     pub(super) may_preempt: bool,
+    /// berth held it behind a scheduling gate.
+    pub(super) managed: bool,
     /// Whether some kubelet might pin it.
     pub(super) pinnable: bool,
     pub(super) wants_one_numa_node: bool,
@@ -46,13 +49,6 @@ pub struct Pod {
     /// The scheduler says that berth refused it.
     pub(super) refused_before: bool,
     pub(super) annotated_numa_nodes: Option<Name>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Owner {
-    pub uid: Name,
-    /// Its name, if it is a batch Job.
-    pub job: Option<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,10 +76,6 @@ impl Pod {
             Err(error) => (PodFacts::default(), Some(PlacementReason::UnreadablePod { error: error.to_string() })),
         };
         count_resizes(&mut facts.shape, view);
-        let owner = meta::controller(metadata).map(|owner| Owner {
-            uid: Name::new(&owner.uid),
-            job: (owner.api_version == "batch/v1" && owner.kind == "Job").then(|| Name::new(&owner.name)),
-        });
         let node = spec.node_name.clone().filter(|name| !name.is_empty());
         let scheduled = status.conditions.iter().find(|condition| condition.kind == "PodScheduled");
         Self {
@@ -94,7 +86,7 @@ impl Pod {
             flaw: flaw.map(Box::new),
             priority: spec.priority.unwrap_or(0),
             created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
-            owner,
+            owner: Owner::of(metadata),
             pod_set: meta::label(metadata, label::POD_SET).map(Name::new),
             workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
             labels: metadata.labels.iter().flatten().collect(),
@@ -103,6 +95,7 @@ impl Pod {
                 .and_then(|it| it.parse().ok())
                 .unwrap_or(0),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
+            managed: meta::label(metadata, label::MANAGED).is_some(),
             wants_one_numa_node: alignment == Some("single"),
             critical: spec.priority_class_name.as_deref().is_some_and(|name| CRITICAL_PRIORITY_CLASSES.contains(&name)),
             static_uid: meta::annotation(metadata, MIRROR_ANNOTATION).filter(|_| node.is_some()).map(Name::new),

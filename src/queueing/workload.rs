@@ -111,7 +111,7 @@ impl Facts {
             gates: workload.admission_gates().map(Name::new),
             sets,
             active: spec.active,
-            has_controller: meta::controller(metadata).is_some(),
+            has_controller: meta::controller(metadata).is_some() || workload.is_for_pod_group(),
             deleting: metadata.deletion_timestamp.is_some(),
             read_only,
         }

@@ -5,6 +5,7 @@ mod berth;
 mod harness;
 mod install;
 mod jobs;
+mod kinds;
 mod kubelet;
 mod placement;
 mod queues;

@@ -383,58 +383,6 @@ metadata:
     app.kubernetes.io/name: berth
     rbac.kueue.x-k8s.io/batch-admin: "true"
     rbac.kueue.x-k8s.io/batch-user: "true"
-  name: kueue-jobset-editor-role
-rules:
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - update
-  - patch
-  - delete
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets/status
-  verbs:
-  - get
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
-  name: kueue-jobset-viewer-role
-rules:
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets/status
-  verbs:
-  - get
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
   name: kueue-leaderworkerset-editor-role
 rules:
 - apiGroups:
@@ -487,12 +435,12 @@ metadata:
     app.kubernetes.io/name: berth
     rbac.kueue.x-k8s.io/batch-admin: "true"
     rbac.kueue.x-k8s.io/batch-user: "true"
-  name: kueue-jaxjob-editor-role
+  name: kueue-jobset-editor-role
 rules:
 - apiGroups:
-  - kubeflow.org
+  - jobset.x-k8s.io
   resources:
-  - jaxjobs
+  - jobsets
   verbs:
   - get
   - list
@@ -502,9 +450,9 @@ rules:
   - patch
   - delete
 - apiGroups:
-  - kubeflow.org
+  - jobset.x-k8s.io
   resources:
-  - jaxjobs/status
+  - jobsets/status
   verbs:
   - get
 ---
@@ -515,20 +463,20 @@ metadata:
     app.kubernetes.io/name: berth
     rbac.kueue.x-k8s.io/batch-admin: "true"
     rbac.kueue.x-k8s.io/batch-user: "true"
-  name: kueue-jaxjob-viewer-role
+  name: kueue-jobset-viewer-role
 rules:
 - apiGroups:
-  - kubeflow.org
+  - jobset.x-k8s.io
   resources:
-  - jaxjobs
+  - jobsets
   verbs:
   - get
   - list
   - watch
 - apiGroups:
-  - kubeflow.org
+  - jobset.x-k8s.io
   resources:
-  - jaxjobs/status
+  - jobsets/status
   verbs:
   - get
 ---
@@ -581,6 +529,58 @@ rules:
   - kubeflow.org
   resources:
   - mpijobs/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+    rbac.kueue.x-k8s.io/batch-admin: "true"
+    rbac.kueue.x-k8s.io/batch-user: "true"
+  name: kueue-jaxjob-editor-role
+rules:
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+    rbac.kueue.x-k8s.io/batch-admin: "true"
+    rbac.kueue.x-k8s.io/batch-user: "true"
+  name: kueue-jaxjob-viewer-role
+rules:
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs/status
   verbs:
   - get
 ---

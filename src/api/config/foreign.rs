@@ -33,7 +33,7 @@ const REFUSED: &[(&str, &str)] = &[
     ("multiKueue", "berth does not offer MultiKueue"),
     ("resources.deviceClassMappings", "berth does not offer DRA quota"),
     ("metrics.customLabels", "berth does not offer custom metric labels"),
-    ("integrations.podOptions", "berth does not queue plain pods"),
+    ("integrations.podOptions", "managedJobsNamespaceSelector chooses the namespaces for every kind"),
     ("tls.cipherSuites", "berth's cipher suites are fixed: AEAD with forward secrecy only"),
     ("tls.curvePreferences", "berth's curves are fixed: X25519, P-256 and P-384"),
 ];
@@ -49,6 +49,7 @@ const GATES_ON: &[&str] = &[
     "FinishOrphanedWorkloads",
     "FlavorFungibility",
     "HierarchicalCohorts",
+    "LWSImmutableGroupSize",
     "LocalQueueMetrics",
     "ManagedJobsNamespaceSelectorAlwaysRespected",
     "MetricsForCohorts",
@@ -58,6 +59,8 @@ const GATES_ON: &[&str] = &[
     "PropagateBatchJobLabelsToWorkload",
     "QuotaCheckStrategy",
     "ReclaimablePods",
+    "SkipFinalizersForPodsSuspendedByParent",
+    "SparkApplicationIntegration",
     "VisibilityOnDemand",
 ];
 

@@ -14,11 +14,9 @@ use serde::Deserialize;
 
 pub use self::duration::parse_duration;
 pub use self::read::{ConfigError, only_document, read_document};
+use super::kueue::{FRAMEWORKS, Restraint, framework};
 use super::quantity::ResourceList;
 use super::{DEFAULT_NAMESPACE, Name};
-
-/// The name of batch Jobs in `integrations.frameworks`.
-pub const BATCH_JOB_FRAMEWORK: &str = "batch/job";
 
 /// The settings that berth acts on, with defaults filled in. See [`Config::load`].
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -152,9 +150,19 @@ pub struct Integrations {
 }
 
 impl Integrations {
-    pub fn enables(&self, framework: &str) -> bool {
-        self.frameworks.iter().any(|name| name == framework)
-            || (self.frameworks.is_empty() && framework == BATCH_JOB_FRAMEWORK)
+    /// A kind whose pods are held one by one brings `pod` with it.
+    pub fn enables(&self, name: &str) -> bool {
+        let listed = |name: &str| self.frameworks.iter().any(|listed| listed == name);
+        let needs_pods = || FRAMEWORKS.iter().any(|known| known.restraint == Restraint::Gate && listed(known.name));
+        listed(name)
+            || (name == framework::JOB.name && self.frameworks.is_empty())
+            || (name == framework::POD.name && needs_pods())
+    }
+
+    /// `key` is as [`super::meta::kind_key`] gives it.
+    pub fn external(&self, key: &str) -> Option<&ExternalFramework> {
+        let (kind, group) = key.split_once('.')?;
+        self.external_frameworks.iter().find(|known| known.kind == kind && known.group == group)
     }
 }
 

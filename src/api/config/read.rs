@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::PreemptionStrategy::{LessThanInitialShare, LessThanOrEqualToFinalShare};
-use super::{BATCH_JOB_FRAMEWORK, Config, QuotaCheckStrategy, foreign};
-use crate::api::kueue::UNQUEUED_KINDS;
+use super::{Config, QuotaCheckStrategy, foreign};
+use crate::api::kueue::FRAMEWORKS;
 use crate::api::validate::{Problems, syntax};
 
 const V1BETA1: &str = "config.kueue.x-k8s.io/v1beta1";
@@ -58,13 +58,13 @@ impl Config {
         if v1beta1 {
             upgrade(&mut file);
         }
-        let mut notices = foreign::take_out(&mut file, v1beta1, &mut problems);
+        let notices = foreign::take_out(&mut file, v1beta1, &mut problems);
         match serde_path_to_error::deserialize::<_, Self>(file) {
             Err(error) => problems.add(error.path(), error.inner()),
             Ok(mut config) => {
                 config.check_queueing(&mut problems);
                 config.check_resources(&mut problems);
-                notices.extend(config.check_integrations(&mut problems));
+                config.check_integrations(&mut problems);
                 config.check_lease(&mut problems);
                 config.check_names(&mut problems);
                 if problems.is_empty() {
@@ -126,30 +126,20 @@ impl Config {
         }
     }
 
-    /// Returns a notice if kinds are listed that berth does not queue.
-    fn check_integrations(&self, problems: &mut Problems) -> Option<String> {
-        let mut unqueued = Vec::new();
+    fn check_integrations(&self, problems: &mut Problems) {
         for (index, name) in self.integrations.frameworks.iter().enumerate() {
-            if UNQUEUED_KINDS.iter().any(|kind| kind.framework == name) {
-                unqueued.push(name.as_str());
-            } else if name != BATCH_JOB_FRAMEWORK {
-                let path = format!("integrations.frameworks[{index}]");
-                problems.add(path, format!("unknown framework {name:?}; berth queues {BATCH_JOB_FRAMEWORK}"));
+            let path = format!("integrations.frameworks[{index}]");
+            match FRAMEWORKS.iter().find(|known| known.name == name) {
+                Some(known) if self.integrations.external(&known.key()).is_some() => {
+                    problems.add(path, format!("{name} is in externalFrameworks too; keep one of the two"));
+                }
+                Some(_) => {}
+                None => {
+                    let names = FRAMEWORKS.map(|known| known.name).join(", ");
+                    problems.add(path, format!("unknown framework {name:?}; write a JobKind, or use one of: {names}"));
+                }
             }
         }
-        if unqueued.is_empty() {
-            return None;
-        }
-        let unqueued = unqueued.join(", ");
-        if self.manage_jobs_without_queue_name {
-            problems.add(
-                "integrations.frameworks",
-                format!("berth cannot hold unlabelled {unqueued} as manageJobsWithoutQueueName asks; remove them"),
-            );
-        }
-        Some(format!(
-            "integrations.frameworks: berth does not queue {unqueued}; such objects are refused if they name a queue"
-        ))
     }
 
     fn check_names(&self, problems: &mut Problems) {

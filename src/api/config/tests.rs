@@ -58,7 +58,7 @@ fn moot_settings_load_with_a_notice_each() {
     ))
     .unwrap();
     let subjects: Vec<_> = notices.iter().filter_map(|notice| notice.split([' ', ':']).next()).collect();
-    assert_eq!(subjects, ["webhook", "metrics.bindAddress", "integrations.frameworks"]);
+    assert_eq!(subjects, ["webhook", "metrics.bindAddress"]);
     assert!(config.metrics.enable_cluster_queue_resources);
 }
 
@@ -83,7 +83,7 @@ fn every_refusal_names_its_field() {
         ("tls: {minVersion: VersionTLS13}", "tls.minVersion"),
         ("integrations: {frameworks: [batch/jobs]}", "integrations.frameworks[0]"),
         ("integrations: {externalFrameworks: [Foo]}", "Kind.version.group"),
-        ("manageJobsWithoutQueueName: true\nintegrations: {frameworks: [pod]}", "cannot hold unlabelled pod"),
+        ("integrations: {frameworks: [deployment], externalFrameworks: [Deployment.v1.apps]}", "keep one of the two"),
         ("berth: {requireReport: {matchLabel: {a: b}}}", "berth.requireReport.matchLabel"),
         ("managedJobsNamespaceSelector: {matchExpressions: [{key: a, operator: In}]}", "matchExpressions[0].values"),
         ("berth: {exemptNamespaces: [Bad_Name]}", "berth.exemptNamespaces[0]"),

@@ -15,6 +15,9 @@ pub mod label {
         MAX_EXEC_TIME_SECONDS = "max-exec-time-seconds",
         PREBUILT_WORKLOAD_NAME = "prebuilt-workload-name",
         JOB_UID = "job-uid",
+        MANAGED = "managed",
+        POD_GROUP_NAME = "pod-group-name",
+        POD_GROUP_POD_INDEX = "pod-group-pod-index",
         POD_SET = "podset",
         LOCAL_QUEUE_NAME = "local-queue-name",
         CLUSTER_QUEUE_NAME = "cluster-queue-name",
@@ -30,6 +33,16 @@ pub mod annotation {
         ELASTIC_JOB = "elastic-job",
         ADMISSION_GATED_BY = "admission-gated-by",
         STOPPING = "stopping",
+        POD_GROUP_NAME = "pod-group-name",
+        POD_GROUP_TOTAL_COUNT = "pod-group-total-count",
+        POD_GROUP_FAST_ADMISSION = "pod-group-fast-admission",
+        POD_GROUP_SERVING = "pod-group-serving",
+        POD_GROUP_POD_INDEX_LABEL = "pod-group-pod-index-label",
+        RETRIABLE_IN_GROUP = "retriable-in-group",
+        ROLE_HASH = "role-hash",
+        POD_SUSPENDING_PARENT = "pod-suspending-parent",
+        IS_GROUP_WORKLOAD = "is-group-workload",
+        COMPONENT_WORKLOAD_INDEX = "component-workload-index",
         REQUIRED_TOPOLOGY = "podset-required-topology",
         PREFERRED_TOPOLOGY = "podset-preferred-topology",
         UNCONSTRAINED_TOPOLOGY = "podset-unconstrained-topology",
@@ -49,6 +62,8 @@ pub mod annotation {
     pub const MIN_RUN_TIME: &str = "berth.dev/min-run-time";
     /// Set by berth on a Job that it saw and left out of its namespace's default queue. The value says why.
     pub const UNQUEUED: &str = "berth.dev/unqueued";
+    /// Set by berth on the Workload of a job that a JobKind describes.
+    pub const JOB_KIND: &str = "berth.dev/job-kind";
     /// Set by berth: what an object said in v1beta1 that v1beta2 cannot express.
     pub const V1BETA1_SPEC: &str = "berth.dev/v1beta1-spec";
     /// A job's annotations with this prefix become parameters of its ProvisioningRequest.
@@ -57,11 +72,13 @@ pub mod annotation {
     pub const TOPOLOGY_PREFIX: &str = "kueue.x-k8s.io/podset-";
 }
 
+/// Holds a pod until its Workload is admitted.
+pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 /// Holds a pod until it has been given its domain.
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
 
 pub mod finalizer {
-    keys! { RESOURCE_IN_USE = "resource-in-use" }
+    keys! { RESOURCE_IN_USE = "resource-in-use", MANAGED = "managed" }
 }
 
 /// Values of an AdmissionCheck's `controllerName`.
@@ -81,6 +98,8 @@ pub mod condition {
         DEACTIVATION_TARGET = "DeactivationTarget",
         PODS_READY = "PodsReady",
         FINISHED = "Finished",
+        WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods",
+        TERMINATION_TARGET = "TerminationTarget",
     }
 }
 
@@ -132,6 +151,8 @@ pub mod reason {
         WAIT_FOR_START = "WaitForStart",
         WAIT_FOR_RECOVERY = "WaitForRecovery",
     }
+    // WaitingForReplacementPods.
+    words! { PODS_FAILED = "PodsFailed", PODS_READY = "PodsReady" }
     // Finished.
     words! {
         SUCCEEDED = "Succeeded",

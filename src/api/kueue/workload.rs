@@ -43,6 +43,11 @@ impl Workload {
         self.status.conditions.is_true(condition::FINISHED)
     }
 
+    /// berth stops such a Workload's pods, although no owner may be its controller.
+    pub fn is_for_pod_group(&self) -> bool {
+        crate::api::meta::annotation(&self.metadata, super::annotation::IS_GROUP_WORKLOAD) == Some("true")
+    }
+
     /// The controllers that must let go before this Workload may be admitted, separated by commas.
     pub fn admission_gates(&self) -> Option<&str> {
         job::admission_gates(&self.metadata)

@@ -11,11 +11,11 @@ use crate::api::meta;
 
 const SUSPEND_FIRST: &str = "cannot change while the job runs; deactivate its Workload first, or create a new job";
 
-fn label_field(key: &str) -> String {
+pub fn label_field(key: &str) -> String {
     format!("metadata.labels[{key}]")
 }
 
-fn annotation_field(key: &str) -> String {
+pub fn annotation_field(key: &str) -> String {
     format!("metadata.annotations[{key}]")
 }
 
@@ -40,7 +40,18 @@ pub fn job_update(job: &JobView, old: &JobView, has_default_queue: bool) -> Prob
     if was_running && runs && job.completions_follow_parallelism() != old.completions_follow_parallelism() {
         problems.add(annotation_field(annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM), SUSPEND_FIRST);
     }
-    let (new, old) = (&job.metadata, &old.metadata);
+    problems.extend(job_metadata_update(&job.metadata, &old.metadata, (was_running, runs), has_default_queue));
+    problems
+}
+
+/// `runs` says whether the job ran before the update, and whether it does after it.
+pub fn job_metadata_update(
+    new: &ObjectMeta,
+    old: &ObjectMeta,
+    runs: (bool, bool),
+    has_default_queue: bool,
+) -> Problems {
+    let (mut problems, (was_running, runs)) = (Problems::default(), runs);
     if runs && job::queue_name(new) != job::queue_name(old) {
         problems.add(label_field(label::QUEUE_NAME), SUSPEND_FIRST);
     } else if has_default_queue && job::queue_name(new).is_none() && job::queue_name(old).is_some() {

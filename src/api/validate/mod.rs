@@ -1,6 +1,7 @@
 //! What is wrong with an object, as pure functions that need no cluster.
 
 mod job;
+mod pod;
 mod queue;
 pub mod syntax;
 mod template;
@@ -14,8 +15,10 @@ use std::fmt::{self, Display};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
-pub use self::job::{job, job_metadata, job_update};
+pub use self::job::{annotation_field, job, job_metadata, job_metadata_update, job_update, label_field};
+pub use self::pod::{pod_metadata, pod_metadata_update};
 pub use self::queue::{admission_check, cluster_queue, cohort, local_queue, resource_flavor, resource_flavor_update};
+pub use self::template::pod_template;
 pub use self::topology::{topology, topology_requests, topology_update};
 pub use self::workload::{pod_sets, workload, workload_update};
 use super::quantity::{Quantity, ResourceList};
@@ -32,12 +35,25 @@ pub struct Problem {
     pub message: String,
 }
 
+impl Problem {
+    pub fn new(field: impl Display, message: impl Display) -> Self {
+        // The paths within a Pod start from nothing.
+        Self { field: field.to_string().trim_start_matches('.').into(), message: message.to_string() }
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.message)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
     pub fn add(&mut self, field: impl Display, message: impl Display) {
-        self.0.push(Problem { field: field.to_string(), message: message.to_string() });
+        self.0.push(Problem::new(field, message));
     }
 
     pub fn check(&mut self, field: impl Display, verdict: Result<(), String>) {

@@ -9,7 +9,7 @@ use crate::api::kueue::PodTemplate;
 use crate::api::pod::{PodTemplateView, RequirementsView};
 use crate::api::quantity::Quantity;
 
-pub(super) fn pod_template(field: &str, template: &PodTemplate, problems: &mut Problems) {
+pub fn pod_template(field: &str, template: &PodTemplate, problems: &mut Problems) {
     let PodTemplateView { metadata, spec } = match template.view() {
         Ok(view) => view,
         Err(error) => return problems.add(field, located(template).unwrap_or(error.to_string())),

@@ -1,67 +1,65 @@
-//! Finds the queued job, if any, on whose quota a child job runs.
+//! Finds the queued job, if any, on whose quota a child job or pod runs.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Client;
 use kube::core::{ApiResource, GroupVersionKind};
-use serde::Deserialize;
+use serde_json::Value;
 
 use crate::api::config::Config;
-use crate::api::meta::{self, ObjectId, without_managed_fields};
+use crate::api::meta::{self, ObjectId, kind_key_of};
 use crate::controller::requests::{Failure, Objects};
-use crate::kinds::batch_job::BatchJob;
-use crate::kinds::claim::api_group;
-use crate::kinds::{Kind, is_queued};
+use crate::kinds::{Kinds, intermediary, is_queued, metadata_of, pod};
+use crate::model::Name;
 
 const MAX_DEPTH: usize = 10;
 
-/// Whether an owner is of a kind that can be queued, by berth or by its own controller.
-pub fn may_be_queued(owner: &OwnerReference, config: &Config) -> bool {
-    is_batch_job(owner) || external_kind(owner, config).is_some()
-}
-
-fn is_batch_job(owner: &OwnerReference) -> bool {
-    let job = BatchJob.resource();
-    api_group(&owner.api_version) == job.group && owner.kind == job.kind
-}
-
-fn external_kind(owner: &OwnerReference, config: &Config) -> Option<GroupVersionKind> {
-    let mut frameworks = config.integrations.external_frameworks.iter();
-    let found = frameworks.find(|known| known.group == api_group(&owner.api_version) && known.kind == owner.kind)?;
-    Some(GroupVersionKind::gvk(&found.group, &found.version, &found.kind))
+#[derive(Clone, Debug)]
+pub enum Ancestor {
+    Queued {
+        kind: Name,
+        id: ObjectId,
+    },
+    /// What an object makes while it is being deleted cleans up after it, and must not wait for quota that is gone.
+    Leaving,
 }
 
 /// The topmost queued object above `parent`, itself included.
-pub async fn queued_ancestor(
+pub async fn find(
     client: &Client,
     config: &Config,
+    kinds: &Kinds,
     namespace: &str,
     parent: Option<&OwnerReference>,
-) -> Result<Option<ObjectId>, Failure> {
-    #[derive(Deserialize)]
-    struct Object {
-        #[serde(deserialize_with = "without_managed_fields")]
-        metadata: ObjectMeta,
-    }
+) -> Result<Option<Ancestor>, Failure> {
     let (mut topmost, mut next) = (None, parent.cloned());
     for _ in 0..=MAX_DEPTH {
-        let Some(owner) = next.filter(|owner| may_be_queued(owner, config)) else { return Ok(topmost) };
-        let kind = resource_of(client, &owner, config).await?;
-        let found = Objects { client, kind: &kind, namespace }.read::<Object>(&owner.name).await?;
-        let Some(Object { metadata }) = found.filter(|found| found.metadata.uid.as_ref() == Some(&owner.uid)) else {
+        let Some(owner) = next.filter(|owner| kinds.may_lead_to_cover(owner, config)) else { return Ok(topmost) };
+        let key = kind_key_of(&owner.api_version, &owner.kind);
+        let kind = resource_of(client, &key, config, kinds).await?;
+        let found = Objects { client, kind: &kind, namespace }.read::<Value>(&owner.name).await?;
+        let Some(object) = found.filter(|object| object["metadata"]["uid"] == owner.uid) else { return Ok(topmost) };
+        let metadata = metadata_of(&object);
+        if key == "Pod" && !pod::passes_quota_on(&metadata) {
             return Ok(topmost);
-        };
-        if is_queued(&metadata, config) {
-            topmost = Some(ObjectId::of(&metadata));
+        }
+        if metadata.deletion_timestamp.is_some() && key != "Pod" {
+            return Ok(Some(Ancestor::Leaving));
+        }
+        let is_external = || config.integrations.external(&key).is_some() && is_queued(&metadata, config);
+        if kinds.get(&key).map_or_else(is_external, |kind| kind.covers(&object, config)) {
+            topmost = Some(Ancestor::Queued { kind: key, id: ObjectId::of(&metadata) });
         }
         next = meta::controller(&metadata).cloned();
     }
     Err(Failure::Other(format!("the job has more than {MAX_DEPTH} jobs above it, or owns itself; shorten the chain")))
 }
 
-async fn resource_of(client: &Client, owner: &OwnerReference, config: &Config) -> Result<ApiResource, Failure> {
-    let Some(kind) = external_kind(owner, config) else { return Ok(BatchJob.resource().clone()) };
-    let found = kube::discovery::pinned_kind(client, &kind).await;
-    found
-        .map(|(resource, _)| resource)
-        .map_err(|error| Failure::Other(format!("cannot find the kind {}: {error}", kind.kind)))
+async fn resource_of(client: &Client, key: &str, config: &Config, kinds: &Kinds) -> Result<ApiResource, Failure> {
+    let unknown = |why: &dyn std::fmt::Display| Failure::Other(format!("cannot find the kind {key}: {why}"));
+    if let Some(resource) = kinds.get(key).map(|kind| kind.resource.clone()).or_else(|| intermediary(key)) {
+        return Ok(resource);
+    }
+    let external = config.integrations.external(key).ok_or_else(|| unknown(&"it is not configured"))?;
+    let kind = GroupVersionKind::gvk(&external.group, &external.version, &external.kind);
+    kube::discovery::pinned_kind(client, &kind).await.map(|(resource, _)| resource).map_err(|error| unknown(&error))
 }

@@ -2,104 +2,236 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Client;
 use kube::core::ApiResource;
 use serde_json::{Value, json};
 
-use super::ancestry;
+use super::ancestry::{self, Ancestor};
 use crate::api::config::Config;
-use crate::api::kueue::Workload;
+use crate::api::job::JobView;
+use crate::api::kueue::{Workload, condition, framework, whole_seconds};
+use crate::api::pod::PodView;
 use crate::controller::requests::{self, Failure, Objects};
 use crate::kinds::claim::Claim;
-use crate::kinds::{Job, Kind};
+use crate::kinds::custom::Custom;
+use crate::kinds::plan::PodEdit;
+use crate::kinds::pod::Member;
+use crate::kinds::{Edit, Form, Job, Kind, Kinds, batch_job};
 use crate::model::{Name, ObjectId};
 
-/// Something learnt about an object, from a watch or a request.
+/// For the pods of one group.
+const PARALLEL_POD_EDITS: usize = 8;
+
+/// Something learnt about an object, from a watch or a request. A job comes with the key of its kind.
 pub(super) enum Sighting {
-    Job(Box<Job>),
-    JobGone(ObjectId),
+    Job(Name, Box<Job>),
+    JobGone(Name, ObjectId),
+    Pod(Box<Member>),
+    /// It is deleted, or no longer berth's.
+    PodGone(ObjectId),
     Claim(Box<Claim>),
     ClaimGone(ObjectId),
-    /// The queued ancestor of the job with this UID.
-    Ancestor(Name, Option<ObjectId>),
+    /// Of the job with this UID.
+    Ancestor(Name, Option<Ancestor>),
+}
+
+impl Sighting {
+    pub fn of(kind: &Kind, object: &Value, referenced: Option<&Value>) -> Self {
+        let mut job = kind.read(object, referenced);
+        job.source = job.source.filter(|_| job.suspended || job.replicas.is_some());
+        Self::Job(kind.key.clone(), Box::new(job))
+    }
 }
 
 pub(super) enum Request {
     Read(Reading),
-    PatchJob { id: ObjectId, status: bool, patch: Value },
-    DeleteJob { id: ObjectId, version: Name },
+    PatchBatchJob {
+        id: ObjectId,
+        status: bool,
+        patch: Value,
+    },
+    /// Its templates may be inside lists, so the patch is made from the whole object.
+    EditCustomJob {
+        kind: Arc<Kind>,
+        id: ObjectId,
+        version: Name,
+        edit: Edit,
+    },
+    DeleteJob {
+        kind: Arc<Kind>,
+        id: ObjectId,
+        version: Name,
+    },
+    EditPods(Vec<PodEdit>),
     CreateWorkload(Box<Workload>),
-    PatchWorkload { id: ObjectId, status: bool, patch: Value },
-    DeleteWorkload { id: ObjectId, version: Name },
+    PatchWorkload {
+        id: ObjectId,
+        status: bool,
+        patch: Value,
+    },
+    DeleteWorkload {
+        id: ObjectId,
+        version: Name,
+    },
 }
 
 /// Objects to read again. Each `uid` is that of the cached copy, or empty if there is none.
 #[derive(Default)]
 pub(super) struct Reading {
-    pub job: Option<ObjectId>,
+    pub job: Option<(Arc<Kind>, ObjectId)>,
     /// To find the job's queued ancestor from.
-    pub parent: Option<Box<OwnerReference>>,
+    pub parent: Option<(Box<OwnerReference>, Arc<Kinds>)>,
+    pub pods: Vec<ObjectId>,
     pub workloads: Vec<ObjectId>,
 }
 
 pub(super) struct Executor {
-    pub client: Client,
-    pub config: Arc<Config>,
-    pub kind: &'static dyn Kind,
-    pub workloads: ApiResource,
+    client: Client,
+    config: Arc<Config>,
+    batch_jobs: ApiResource,
+    pods: ApiResource,
+    workloads: ApiResource,
 }
 
+type Seen = Result<Vec<Sighting>, Failure>;
+
 impl Executor {
-    pub async fn run(&self, request: Request) -> Result<Vec<Sighting>, Failure> {
+    pub fn new(client: Client, config: Arc<Config>) -> Self {
+        let (batch_jobs, pods) = (framework::JOB.resource(), framework::POD.resource());
+        Self { client, config, batch_jobs, pods, workloads: ApiResource::erase::<Workload>(&()) }
+    }
+
+    pub async fn run(&self, request: Request) -> Seen {
         match request {
             Request::Read(reading) => self.read(reading).await,
-            Request::PatchJob { id, status, patch } => {
-                let job = self.parse_job(&self.jobs(&id).patch(&id.name, status, &patch).await?)?;
-                took_effect(&patch, &job.version)?;
-                Ok(vec![Sighting::Job(job)])
+            Request::PatchBatchJob { id, status, patch } => {
+                let job = parse_batch_job(&self.at(&self.batch_jobs, &id).patch(&id.name, status, &patch).await?)?;
+                took_effect(&patch["metadata"]["resourceVersion"], &job.version)?;
+                Ok(vec![Sighting::Job(framework::JOB.key(), job)])
             }
-            Request::DeleteJob { id, version } => {
-                self.jobs(&id).delete(&id.name, json!({"uid": id.uid, "resourceVersion": version})).await?;
-                self.read(Reading { job: Some(id), ..Reading::default() }).await
+            Request::EditCustomJob { kind, id, version, edit } => match &kind.form {
+                Form::Custom(custom) => self.edit(&kind, custom, &id, &version, &edit).await,
+                _ => Err(Failure::Other(format!("a {} cannot be suspended", kind.resource.kind))),
+            },
+            Request::DeleteJob { kind, id, version } => {
+                self.at(&kind.resource, &id)
+                    .delete(&id.name, json!({"uid": id.uid, "resourceVersion": version}))
+                    .await?;
+                self.read(Reading { job: Some((kind, id)), ..Reading::default() }).await
+            }
+            Request::EditPods(edits) => {
+                let edits = futures::stream::iter(edits).map(|edit| self.edit_pod(edit));
+                // All are tried, so that a pod that cannot be written does not hold up the others.
+                let results: Vec<_> = edits.buffer_unordered(PARALLEL_POD_EDITS).collect().await;
+                futures::stream::iter(results).try_concat().await
             }
             Request::CreateWorkload(workload) => {
                 let id = ObjectId::of(&workload.metadata);
-                Ok(vec![Sighting::Claim(parse_claim(&self.workloads(&id).create(json!(workload)).await?)?)])
+                Ok(vec![Sighting::Claim(parse_claim(&self.at(&self.workloads, &id).create(json!(workload)).await?)?)])
             }
             Request::PatchWorkload { id, status, patch } => {
-                let claim = parse_claim(&self.workloads(&id).patch(&id.name, status, &patch).await?)?;
+                let claim = parse_claim(&self.at(&self.workloads, &id).patch(&id.name, status, &patch).await?)?;
                 // Without its last finalizer the object is deleted, and the answer may show it as it was.
                 if claim.deleting && patch["metadata"]["finalizers"] == json!([]) {
                     return Ok(vec![Sighting::ClaimGone(id)]);
                 }
-                took_effect(&patch, &claim.version)?;
+                took_effect(&patch["metadata"]["resourceVersion"], &claim.version)?;
                 Ok(vec![Sighting::Claim(claim)])
             }
             Request::DeleteWorkload { id, version } => {
-                self.workloads(&id).delete(&id.name, json!({"uid": id.uid, "resourceVersion": version})).await?;
+                self.at(&self.workloads, &id)
+                    .delete(&id.name, json!({"uid": id.uid, "resourceVersion": version}))
+                    .await?;
                 self.read(Reading { workloads: vec![id], ..Reading::default() }).await
             }
         }
     }
 
+    async fn edit(&self, kind: &Kind, custom: &Custom, id: &ObjectId, version: &str, edit: &Edit) -> Seen {
+        let jobs = self.at(&kind.resource, id);
+        let before = jobs.read::<Value>(&id.name).await?.filter(|job| job["metadata"]["resourceVersion"] == version);
+        let before = before.ok_or_else(|| Failure::Outdated("the job has changed".into()))?;
+        let (referenced, mut after) = (referenced(&self.client, kind, &before, &id.namespace).await?, before.clone());
+        custom.edit(&mut after, referenced.as_ref(), edit).map_err(|problem| Failure::Refused(problem.to_string()))?;
+        let precondition = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
+        let changes = json_patch::diff(&before, &after);
+        let patch = [precondition].into_iter().chain(changes.iter().map(|change| json!(change))).collect();
+        let stored: Value = requests::parse(&jobs.patch(&id.name, false, &patch).await?)?;
+        took_effect(&stored["metadata"]["resourceVersion"], version)?;
+        Ok(vec![Sighting::of(kind, &stored, referenced.as_ref())])
+    }
+
+    async fn edit_pod(&self, edit: PodEdit) -> Seen {
+        let (PodEdit::Patch { id, .. } | PodEdit::Stop { id, .. }) = &edit;
+        let pods = self.at(&self.pods, id);
+        let result = match &edit {
+            PodEdit::Patch { patch, .. } => match pods.patch(&id.name, false, patch).await {
+                // Without its last finalizer the pod may be deleted, so the answer is not to be trusted.
+                Ok(json) if patch["metadata"].get("finalizers").is_none() => {
+                    let view: PodView = requests::parse(&json)?;
+                    let member = Box::new(Member::of(&view));
+                    took_effect(&patch["metadata"]["resourceVersion"], &member.job.version)?;
+                    let is_ours = Member::concerns_us(&view);
+                    return Ok(vec![if is_ours { Sighting::Pod(member) } else { Sighting::PodGone(id.clone()) }]);
+                }
+                other => other.map(drop),
+            },
+            PodEdit::Stop { reason, message, .. } => {
+                let why = json!({
+                    "type": condition::TERMINATION_TARGET,
+                    "status": "True",
+                    "reason": reason,
+                    "message": message,
+                    "lastTransitionTime": whole_seconds(Timestamp::now()),
+                });
+                let mark = json!({"metadata": {"uid": id.uid}, "status": {"conditions": [why]}});
+                match pods.merge_status_by_keys(&id.name, &mark).await {
+                    Ok(_) => pods.delete(&id.name, json!({"uid": id.uid})).await,
+                    Err(failure) => Err(failure),
+                }
+            }
+        };
+        match result {
+            Ok(()) | Err(Failure::Outdated(_)) => self.read_pod(id.clone()).await,
+            Err(failure) => Err(failure),
+        }
+    }
+
     /// The job is read first, so that its Workloads are at least as new as it is.
-    async fn read(&self, reading: Reading) -> Result<Vec<Sighting>, Failure> {
+    async fn read(&self, reading: Reading) -> Seen {
         let mut seen = Vec::new();
-        if let Some(id) = reading.job {
-            if let Some(parent) = reading.parent.as_deref() {
-                let ancestor =
-                    ancestry::queued_ancestor(&self.client, &self.config, &id.namespace, Some(parent)).await?;
+        if let Some((kind, id)) = reading.job {
+            if let Some((parent, kinds)) = &reading.parent {
+                let ancestor = ancestry::find(&self.client, &self.config, kinds, &id.namespace, Some(parent)).await?;
                 seen.push(Sighting::Ancestor(id.uid.clone(), ancestor));
             }
-            let job = self.jobs(&id).get(&id.name).await?.map(|json| self.parse_job(&json)).transpose()?;
-            if !id.uid.is_empty() && job.as_ref().is_none_or(|job| job.id.uid != id.uid) {
-                seen.push(Sighting::JobGone(id));
+            let found = match self.at(&kind.resource, &id).get(&id.name).await? {
+                Some(json) if matches!(kind.form, Form::Job) => {
+                    Some(Sighting::Job(kind.key.clone(), parse_batch_job(&json)?))
+                }
+                Some(json) => {
+                    let job = requests::parse(&json)?;
+                    Some(Sighting::of(
+                        &kind,
+                        &job,
+                        referenced(&self.client, &kind, &job, &id.namespace).await?.as_ref(),
+                    ))
+                }
+                None => None,
+            };
+            if !id.uid.is_empty() && !matches!(&found, Some(Sighting::Job(_, job)) if job.id.uid == id.uid) {
+                seen.push(Sighting::JobGone(kind.key.clone(), id));
             }
-            seen.extend(job.map(Sighting::Job));
+            seen.extend(found);
+        }
+        for id in reading.pods {
+            seen.extend(self.read_pod(id).await?);
         }
         for id in reading.workloads {
-            let claim = self.workloads(&id).get(&id.name).await?.as_deref().map(parse_claim).transpose()?;
+            let claim = self.at(&self.workloads, &id).get(&id.name).await?.as_deref().map(parse_claim).transpose()?;
             if !id.uid.is_empty() && claim.as_ref().is_none_or(|claim| claim.id.uid != id.uid) {
                 seen.push(Sighting::ClaimGone(id));
             }
@@ -108,17 +240,37 @@ impl Executor {
         Ok(seen)
     }
 
-    fn jobs<'a>(&'a self, id: &'a ObjectId) -> Objects<'a> {
-        Objects { client: &self.client, kind: self.kind.resource(), namespace: &id.namespace }
+    async fn read_pod(&self, id: ObjectId) -> Seen {
+        let member = match self.at(&self.pods, &id).get(&id.name).await? {
+            Some(json) if Member::concerns_us(&requests::parse(&json)?) => {
+                Some(Member::read(&requests::parse(&json)?).map_err(Failure::Other)?)
+            }
+            _ => None,
+        };
+        let is_gone = !id.uid.is_empty() && member.as_ref().is_none_or(|member| member.job.id.uid != id.uid);
+        Ok(is_gone
+            .then_some(Sighting::PodGone(id))
+            .into_iter()
+            .chain(member.map(Box::new).map(Sighting::Pod))
+            .collect())
     }
 
-    fn workloads<'a>(&'a self, id: &'a ObjectId) -> Objects<'a> {
-        Objects { client: &self.client, kind: &self.workloads, namespace: &id.namespace }
+    fn at<'a>(&'a self, kind: &'a ApiResource, id: &'a ObjectId) -> Objects<'a> {
+        Objects { client: &self.client, kind, namespace: &id.namespace }
     }
+}
 
-    fn parse_job(&self, json: &str) -> Result<Box<Job>, Failure> {
-        self.kind.read(json).map(Box::new).map_err(|error| Failure::Other(format!("cannot read the job: {error}")))
-    }
+/// The other object that a job's pod sets come from, if it has one and that exists.
+pub async fn referenced(client: &Client, kind: &Kind, job: &Value, namespace: &str) -> Result<Option<Value>, Failure> {
+    let Some(wanted) = kind.reference(job) else { return Ok(None) };
+    let namespace = if wanted.namespaced { namespace } else { "" };
+    Objects { client, kind: &wanted.resource, namespace }.read(&wanted.name).await
+}
+
+fn parse_batch_job(json: &str) -> Result<Box<Job>, Failure> {
+    let view: JobView = requests::parse(json)?;
+    let job = batch_job::summarize(&view, view.spec.suspend);
+    job.map(Box::new).map_err(|error| Failure::Other(format!("cannot read the job: {error}")))
 }
 
 fn parse_claim(json: &str) -> Result<Box<Claim>, Failure> {
@@ -126,8 +278,8 @@ fn parse_claim(json: &str) -> Result<Box<Claim>, Failure> {
 }
 
 /// The same step would be planned again at once, for ever.
-fn took_effect(patch: &Value, version: &str) -> Result<(), Failure> {
-    match patch["metadata"]["resourceVersion"] == version {
+fn took_effect(one_version: &Value, other_version: &str) -> Result<(), Failure> {
+    match one_version == other_version {
         true => Err(Failure::Other("the change was accepted but undone; check the cluster's mutating webhooks".into())),
         false => Ok(()),
     }

@@ -1,8 +1,13 @@
 //! Keeps each queued job and its Workload in step. `kinds::plan` decides; this module watches, writes and retries.
 
 pub mod ancestry;
+mod briefing;
 mod cache;
 mod executor;
+mod feeds;
+mod follower;
+pub mod job_kinds;
+pub mod lineage;
 mod state;
 
 use std::hash::BuildHasher;
@@ -14,58 +19,53 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
-use kube::core::ApiResource;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde_json::json;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::watch::Receiver;
 
 use self::cache::Origin;
+pub use self::executor::referenced;
 use self::executor::{Executor, Request, Sighting};
+use self::job_kinds::Known;
 use self::state::{Key, State};
 use super::Startup;
 use super::catalog::{Catalog, Update};
 use super::events::Events;
 use super::requests::Failure;
-use super::watch::{Change, SyncState};
-use crate::api::job::JobView;
-use crate::api::kueue::Workload;
-use crate::kinds::batch_job::{self, BatchJob};
-use crate::kinds::claim::Claim;
+use super::watch::SyncState;
 use crate::kinds::plan::{Action, Notice, Step};
-use crate::kinds::{Edit, is_queued};
+use crate::kinds::{Edit, Form, Kind, Kinds, batch_job};
 use crate::model::ObjectId;
 
 /// Enough to keep an API server busy, and few enough to leave it room for others.
 const PARALLEL_REQUESTS: usize = 16;
 /// How many objects are looked at before the watches and the answers get their turn.
 const BATCH: usize = 256;
+const SYNC_POLL: Duration = Duration::from_millis(10);
 
-type Latency = Family<[(&'static str, &'static str); 2], Histogram, fn() -> Histogram>;
+type Latency = Family<[(&'static str, String); 2], Histogram, fn() -> Histogram>;
 
 type Outcome = Result<Vec<Sighting>, Failure>;
 
 enum Input {
     Seen(Sighting),
     Catalog(Update),
+    Kinds(Arc<Kinds>),
 }
 
 pub fn start(startup: &mut Startup) {
     let (inputs, received) = mpsc::unbounded_channel();
-    subscribe(startup, &inputs);
+    let known = feeds::subscribe(startup, &inputs);
     let catalog = Catalog::of_definitions(startup, move |update| _ = inputs.send(Input::Catalog(update)));
     let latency = Latency::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 11)));
     let help = "The time from the creation of a job to that of its Workload";
     startup.metrics.register("kueue_workload_creation_latency_seconds", help, latency.clone());
     let (client, config) = (startup.client.clone(), startup.config.clone());
     let controller = Controller {
-        state: State::new(config.clone(), &BatchJob, catalog),
-        executor: Arc::new(Executor {
-            client,
-            config,
-            kind: &BatchJob,
-            workloads: ApiResource::erase::<Workload>(&()),
-        }),
+        state: State::new(config.clone(), catalog),
+        executor: Arc::new(Executor::new(client, config)),
         events: startup.events.clone(),
         latency,
         requests: FuturesUnordered::new(),
@@ -73,42 +73,13 @@ pub fn start(startup: &mut Startup) {
         told: HashMap::default(),
     };
     let watches = startup.watches.sync_state();
-    startup.spawn(controller.run(received, watches));
+    startup.spawn(controller.run(received, known, watches));
 }
 
-/// Objects are summarized on the watch's task, so that the channel never holds whole ones for long.
-fn subscribe(startup: &mut Startup, inputs: &UnboundedSender<Input>) {
-    let (sender, events, config) = (inputs.clone(), startup.events.clone(), startup.config.clone());
-    let mut synced = false;
-    startup.watches.subscribe(move |change: Change<JobView>| {
-        let (metadata, summary) = match &change {
-            Change::Applied(view) => (&view.metadata, batch_job::summarize(view)),
-            Change::Unreadable(bad) => (&bad.metadata, Err(bad.error.clone())),
-            Change::Deleted(id) => return drop(sender.send(Input::Seen(Sighting::JobGone(id.clone())))),
-            Change::Synced => return synced = true,
-        };
-        match summary {
-            Ok(mut job) => {
-                // Nearly all jobs of the first list have their Workload already.
-                job.source = job.source.filter(|_| synced);
-                _ = sender.send(Input::Seen(Sighting::Job(Box::new(job))));
-            }
-            Err(error) if is_queued(metadata, &config) => {
-                let message = format!("berth cannot read the job, so it is left as it is: {error}");
-                events.warning::<JobView>(&ObjectId::of(metadata), "ErrWorkloadCompose", message);
-            }
-            Err(_) => {}
-        }
-    });
-    let sender = inputs.clone();
-    startup.watches.subscribe(move |change: Change<Workload>| {
-        let sighting = match change {
-            Change::Applied(workload) => Sighting::Claim(Box::new(Claim::of(workload))),
-            Change::Deleted(id) => Sighting::ClaimGone(id),
-            Change::Unreadable(_) | Change::Synced => return,
-        };
-        _ = sender.send(Input::Seen(sighting));
-    });
+async fn until_synced(watches: &SyncState) {
+    while !watches.is_synced() {
+        tokio::time::sleep(SYNC_POLL).await;
+    }
 }
 
 struct Controller {
@@ -129,25 +100,25 @@ struct Errand {
     /// For a read: whether it covers all that the key's plan is made from.
     read: Option<bool>,
     /// The job to tell, and what to tell it on success.
-    job: Option<ObjectId>,
+    job: Option<(Arc<Kind>, ObjectId)>,
     notice: Option<Notice>,
     /// When the job was created, if this creates its Workload.
     job_created: Option<Timestamp>,
 }
 
 impl Controller {
-    async fn run(mut self, mut inputs: UnboundedReceiver<Input>, watches: SyncState) {
+    async fn run(mut self, mut inputs: UnboundedReceiver<Input>, known: Receiver<Known>, watches: SyncState) {
         loop {
             let synced = watches.is_synced();
+            // Before any plan, or the Workloads of a JobKind's jobs would look abandoned.
+            self.state.set_kinds(known.borrow().kinds.clone());
             while let Ok(input) = inputs.try_recv() {
-                if let Input::Seen(sighting) = input {
-                    self.state.learn(sighting, Origin::Watch);
-                }
+                self.take(input);
             }
             if synced {
                 break;
             }
-            tokio::time::sleep(Duration::from_millis(10)).await;
+            tokio::time::sleep(SYNC_POLL).await;
         }
         // A class may have changed while berth was down.
         self.state.reprice(|_| true);
@@ -155,14 +126,19 @@ impl Controller {
         loop {
             let more = self.work();
             tokio::select! {
-                _ = inputs.recv_many(&mut batch, BATCH) => batch.drain(..).for_each(|input| match input {
-                    Input::Seen(sighting) => self.state.learn(sighting, Origin::Watch),
-                    Input::Catalog(update) => self.state.catalog_changed(update),
-                }),
+                _ = inputs.recv_many(&mut batch, BATCH) => batch.drain(..).for_each(|input| self.take(input)),
                 Some((errand, result)) = self.requests.next() => self.conclude(errand, result),
                 () = self.state.agenda.alarm() => {}
                 () = tokio::task::yield_now(), if more => {}
             }
+        }
+    }
+
+    fn take(&mut self, input: Input) {
+        match input {
+            Input::Seen(sighting) => self.state.learn(sighting, Origin::Watch),
+            Input::Catalog(update) => self.state.catalog_changed(update),
+            Input::Kinds(kinds) => self.state.set_kinds(kinds),
         }
     }
 
@@ -182,10 +158,11 @@ impl Controller {
         let Step { action, notice } =
             if self.unsure.contains(&key) { Action::Reread.into() } else { self.state.plan(&key, fresh) };
         let job = match &key {
-            Key::Job(address) => self.state.cache.jobs.get(address),
+            Key::Job(at) => self.state.subject(at),
             Key::Workload(_) => None,
         };
-        let mut errand = Errand { key, read: None, job: job.map(|job| job.id.clone()), notice, job_created: None };
+        let subject = job.as_ref().map(|(kind, job)| (kind.clone(), job.id.clone()));
+        let mut errand = Errand { key, read: None, job: subject, notice, job_created: None };
         let request = match (action, job) {
             (Action::Reread, _) if fresh => return self.state.agenda.retry_later(errand.key),
             (Action::Reread, _) => {
@@ -193,22 +170,31 @@ impl Controller {
                 errand.read = Some(complete);
                 Request::Read(reading)
             }
-            (Action::EditJob(edit), Some(job)) => {
-                let mut patch = self.executor.kind.patch(job, &edit);
+            (Action::EditJob(edit), Some((kind, job))) if matches!(kind.form, Form::Job) => {
+                let mut patch = batch_job::patch(job, &edit);
                 patch["metadata"]["resourceVersion"] = json!(job.version);
-                Request::PatchJob { id: job.id.clone(), status: edit == Edit::Thaw, patch }
+                Request::PatchBatchJob { id: job.id.clone(), status: edit == Edit::Thaw, patch }
             }
-            (Action::DeleteJob, Some(job)) => Request::DeleteJob { id: job.id.clone(), version: job.version.clone() },
-            (Action::CreateWorkload(workload), _) => {
-                errand.job_created =
-                    job.and_then(|job| Some(job.source.as_ref()?.metadata.creation_timestamp.as_ref()?.0));
+            (Action::EditJob(edit), Some((kind, job))) => {
+                Request::EditCustomJob { kind, id: job.id.clone(), version: job.version.clone(), edit }
+            }
+            (Action::DeleteJob, Some((kind, job))) => {
+                Request::DeleteJob { kind, id: job.id.clone(), version: job.version.clone() }
+            }
+            (Action::EditPods(edits), _) => Request::EditPods(edits),
+            (Action::CreateWorkload(workload), job) => {
+                // A parent gets more Workloads long after its creation.
+                let source = job.filter(|(_, job)| job.replicas.is_none()).and_then(|(_, job)| job.source.as_ref());
+                errand.job_created = source.and_then(|source| Some(source.metadata.creation_timestamp.as_ref()?.0));
                 Request::CreateWorkload(workload)
             }
             (Action::PatchWorkload { id, status, patch }, _) => Request::PatchWorkload { id, status, patch },
             (Action::DeleteWorkload { id, version }, _) => Request::DeleteWorkload { id, version },
             (Action::RestUntil(time), _) => {
                 let pause = Timestamp::now().duration_until(time).try_into().unwrap_or_default();
-                return self.state.agenda.wake_after(errand.key, pause);
+                self.state.agenda.settle(&errand.key);
+                self.state.agenda.wake_after(errand.key.clone(), pause);
+                return self.tell_once(errand);
             }
             (Action::Rest | Action::Blocked, _) | (Action::EditJob(_) | Action::DeleteJob, None) => {
                 self.state.agenda.settle(&errand.key);
@@ -231,8 +217,8 @@ impl Controller {
         if let Some((job, notice)) = errand.job.as_ref().zip(errand.notice) {
             self.tell(job, notice);
         }
-        if let Some(created) = errand.job_created {
-            let labels = [("job_kind", "Job"), ("replica_role", "leader")];
+        if let Some((created, (kind, _))) = errand.job_created.zip(errand.job) {
+            let labels = [("job_kind", kind.resource.kind.clone()), ("replica_role", "leader".into())];
             self.latency
                 .get_or_create(&labels)
                 .observe(Timestamp::now().duration_since(created).as_secs_f64().max(0.0));
@@ -267,8 +253,8 @@ impl Controller {
         }
     }
 
-    fn tell(&self, job: &ObjectId, Notice { warning, reason, message }: Notice) {
-        let (kind, severity) = (self.executor.kind.resource(), if warning { "Warning" } else { "Normal" });
+    fn tell(&self, (kind, job): &(Arc<Kind>, ObjectId), Notice { warning, reason, message }: Notice) {
+        let (kind, severity) = (&kind.resource, if warning { "Warning" } else { "Normal" });
         self.events.publish(&kind.api_version, &kind.kind, job, severity, reason, message);
     }
 }

@@ -4,48 +4,50 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use jiff::Timestamp;
 
-use super::ancestry;
-use super::cache::{Address, Cache, Origin, address, owner_address};
-use super::executor::{Reading, Sighting};
-use crate::api::config::{BATCH_JOB_FRAMEWORK, Config};
+use super::ancestry::Ancestor;
+use super::cache::{Address, Cache, JobAddress, Origin, POD_GROUP, address, home_address, owner_address};
+use super::executor::Sighting;
+use super::job_kinds;
+use crate::api::config::Config;
+use crate::api::kueue::framework;
 use crate::controller::agenda::Agenda;
-use crate::controller::catalog::{Catalog, Contents, Update};
-use crate::kinds::claim::{Claim, Owner};
-use crate::kinds::plan::{self, Action, Standing, Step, Surroundings};
-use crate::kinds::{self, Job, Kind, compose};
+use crate::controller::catalog::{Catalog, Update};
+use crate::kinds::claim::Claim;
+use crate::kinds::plan::{Action, Step};
+use crate::kinds::pod::Member;
+use crate::kinds::{Job, Kind, Kinds};
 use crate::model::{Name, ObjectId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Key {
-    Job(Address),
+    Job(JobAddress),
     Workload(Address),
 }
 
 pub(super) struct State {
     pub cache: Cache,
     pub agenda: Agenda<Key>,
-    config: Arc<Config>,
-    kind: &'static dyn Kind,
-    catalog: Catalog,
+    pub config: Arc<Config>,
+    pub kinds: Arc<Kinds>,
+    pub catalog: Catalog,
     /// By the UID of a job with a parent that may be queued.
-    ancestors: HashMap<Name, Option<ObjectId>>,
+    pub ancestors: HashMap<Name, Option<Ancestor>>,
+    /// Workloads whose WorkloadPriorityClass may have a new value.
+    pub to_reprice: HashSet<Address>,
     /// Jobs to wake when a Workload changes that is not theirs: a prebuilt one, or their ancestor's.
-    followers: HashMap<Key, BTreeSet<Address>>,
+    followers: HashMap<Key, BTreeSet<JobAddress>>,
     /// Waiting for a flavor or a priority class.
     blocked: HashSet<Key>,
-    /// Workloads whose WorkloadPriorityClass may have a new value.
-    to_reprice: HashSet<Address>,
 }
 
 impl State {
-    pub fn new(config: Arc<Config>, kind: &'static dyn Kind, catalog: Catalog) -> Self {
+    pub fn new(config: Arc<Config>, catalog: Catalog) -> Self {
         Self {
             cache: Cache::default(),
             agenda: Agenda::new(),
+            kinds: Arc::new(Kinds::enabled(&config)),
             config,
-            kind,
             catalog,
             ancestors: HashMap::default(),
             followers: HashMap::default(),
@@ -56,15 +58,26 @@ impl State {
 
     pub fn learn(&mut self, sighting: Sighting, origin: Origin) {
         match sighting {
-            Sighting::Job(job) => self.learn_job(job, origin),
-            Sighting::JobGone(id) => {
-                if let Some(job) = self.cache.remove_job(&id) {
-                    self.unfollow(&job);
-                    self.agenda.wake(Key::Job(address(&id)));
+            Sighting::Job(kind, job) => self.learn_job(kind, job, origin),
+            Sighting::JobGone(kind, id) => {
+                let at = (kind, address(&id));
+                if let Some(job) = self.cache.remove_job(&at, &id) {
+                    self.unfollow(&at, &job);
+                    self.agenda.wake(Key::Job(at.clone()));
                 }
                 self.ancestors.remove(&id.uid);
-                self.wake_claims_under(&address(&id));
+                self.wake_claims_under(&at);
             }
+            Sighting::Pod(member) if self.cache.accepts_pod(&member, origin) => {
+                let home = home_address(&member);
+                match self.cache.claims_under(&home).next() {
+                    Some(_) => self.agenda.wake(Key::Job(home.clone())),
+                    None => self.agenda.wake_patiently(Key::Job(home.clone())),
+                }
+                let moved = self.cache.put_pod(member).filter(|old| home_address(old) != home);
+                moved.into_iter().for_each(|old| self.pod_left(&old));
+            }
+            Sighting::PodGone(id) => self.cache.remove_pod(&id).into_iter().for_each(|old| self.pod_left(&old)),
             Sighting::Claim(mut claim) if self.cache.accepts(&claim, origin) => {
                 if origin == Origin::Watch {
                     claim.shrink();
@@ -72,37 +85,67 @@ impl State {
                 self.wake_around(&claim);
                 self.cache.put_claim(claim).into_iter().for_each(|old| self.wake_around(&old));
             }
-            Sighting::Claim(_) => {}
+            Sighting::Claim(_) | Sighting::Pod(_) => {}
             Sighting::ClaimGone(id) => self.cache.remove_claim(&id).into_iter().for_each(|old| self.wake_around(&old)),
             Sighting::Ancestor(uid, ancestor) => _ = self.ancestors.insert(uid, ancestor),
         }
     }
 
-    fn learn_job(&mut self, job: Box<Job>, origin: Origin) {
-        let (address, deleting) = (address(&job.id), job.deleting);
-        let has_claim = self.cache.claims_under(&address).next().is_some();
-        let held = self.cache.jobs.get(&address);
-        let concerns_us = has_claim || held.is_some() || self.wants_queue(&job) || self.has_queueable_parent(&job);
+    fn learn_job(&mut self, kind: Name, job: Box<Job>, origin: Origin) {
+        let (at, deleting) = ((kind, address(&job.id)), job.deleting);
+        let has_claim = self.cache.claims_under(&at).next().is_some();
+        let held = self.cache.jobs.get(&at);
+        let concerns_us = has_claim
+            || held.is_some()
+            || self.wants_queue(&job)
+            || self.may_have_ancestor(&job)
+            || self.cache.pods_at(&at).next().is_some();
         if held.is_some_and(|held| held.parent != job.parent) {
             self.ancestors.remove(&job.id.uid);
         }
-        if !concerns_us || !self.cache.put_job(job, origin) {
+        if !concerns_us || !self.cache.put_job(at.clone(), job, origin) {
             return;
         }
         if deleting {
-            self.wake_claims_under(&address);
+            self.wake_claims_under(&at);
         }
         // A flood of new jobs must not hold up starting, stopping and finishing.
         match has_claim {
-            true => self.agenda.wake(Key::Job(address)),
-            false => self.agenda.wake_patiently(Key::Job(address)),
+            true => self.agenda.wake(Key::Job(at)),
+            false => self.agenda.wake_patiently(Key::Job(at)),
         }
+    }
+
+    fn pod_left(&mut self, member: &Member) {
+        let home = home_address(member);
+        self.unfollow(&home, &member.job);
+        if self.cache.pods_at(&home).next().is_none() {
+            self.wake_claims_under(&home);
+        }
+        self.agenda.wake(Key::Job(home));
+    }
+
+    /// The new watch of a kind that was described anew lists its jobs again.
+    pub fn set_kinds(&mut self, kinds: Arc<Kinds>) {
+        let changed = job_kinds::differences(&self.kinds, &kinds);
+        self.kinds = kinds;
+        if changed.is_empty() {
+            return;
+        }
+        self.cache.jobs.retain(|(kind, _), _| !changed.contains(kind));
+        self.ancestors.clear();
+        let children = self.cache.jobs.iter().filter(|(_, job)| job.parent.is_some());
+        children.for_each(|(at, _)| self.agenda.wake_patiently(Key::Job(at.clone())));
+        let claims =
+            self.cache.claims.values().filter(|it| owner_address(it).is_some_and(|at| changed.contains(&at.0)));
+        claims.for_each(|claim| self.agenda.wake_patiently(Key::Workload(address(&claim.id))));
     }
 
     pub fn catalog_changed(&mut self, update: Update) {
         match update {
             Update::Namespace(name) => {
-                let jobs = self.cache.jobs.keys().filter(|(namespace, _)| *namespace == name);
+                let jobs =
+                    self.cache.jobs.keys().chain(self.cache.homes()).filter(|(_, (namespace, _))| *namespace == name);
                 jobs.for_each(|job| self.agenda.wake_patiently(Key::Job(job.clone())));
             }
             Update::WorkloadPriority(name) => self.reprice(|class| *class == name),
@@ -119,13 +162,15 @@ impl State {
         }
     }
 
-    fn wake_claims_under(&mut self, owner: &Address) {
+    fn wake_claims_under(&mut self, owner: &JobAddress) {
         self.cache.claims_under(owner).for_each(|claim| self.agenda.wake(Key::Workload(address(&claim.id))));
     }
 
     fn wake_around(&mut self, claim: &Claim) {
-        let keys = [Some(Key::Workload(address(&claim.id))), owner_address(claim).map(Key::Job)];
-        for key in keys.into_iter().flatten() {
+        // A group may be waiting for a Workload of its name to come, or to go.
+        let group = Some((POD_GROUP, address(&claim.id))).filter(|group| self.cache.pods_at(group).next().is_some());
+        let jobs = [owner_address(claim), group].into_iter().flatten().map(Key::Job);
+        for key in [Key::Workload(address(&claim.id))].into_iter().chain(jobs) {
             self.followers.remove(&key).into_iter().flatten().for_each(|job| self.agenda.wake(Key::Job(job)));
             self.agenda.wake(key);
         }
@@ -133,55 +178,53 @@ impl State {
 
     fn followed_by(&self, job: &Job) -> Option<Key> {
         let prebuilt = job.prebuilt.as_ref().map(|name| Key::Workload((job.id.namespace.clone(), name.clone())));
-        self.ancestor_of(job).map(|ancestor| Key::Job(address(ancestor))).or(prebuilt)
+        self.queued_ancestor(job).map(|(at, _)| Key::Job(at)).or(prebuilt)
     }
 
-    fn unfollow(&mut self, job: &Job) {
+    fn unfollow(&mut self, at: &JobAddress, job: &Job) {
         let Some(followed) = self.followed_by(job) else { return };
-        if self.followers.get_mut(&followed).is_some_and(|jobs| jobs.remove(&address(&job.id)) && jobs.is_empty()) {
+        if self.followers.get_mut(&followed).is_some_and(|jobs| jobs.remove(at) && jobs.is_empty()) {
             self.followers.remove(&followed);
         }
     }
 
-    fn ancestor_of(&self, job: &Job) -> Option<&ObjectId> {
-        self.ancestors.get(&job.id.uid)?.as_ref()
+    pub fn queued_ancestor(&self, job: &Job) -> Option<(JobAddress, &ObjectId)> {
+        match self.ancestors.get(&job.id.uid)?.as_ref()? {
+            Ancestor::Queued { kind, id } => Some(((kind.clone(), address(id)), id)),
+            Ancestor::Leaving => None,
+        }
     }
 
-    fn wants_queue(&self, job: &Job) -> bool {
+    pub fn wants_queue(&self, job: &Job) -> bool {
         job.queue.is_some() || self.config.manage_jobs_without_queue_name
     }
 
-    fn has_queueable_parent(&self, job: &Job) -> bool {
-        job.parent.as_ref().is_some_and(|parent| ancestry::may_be_queued(parent, &self.config))
+    pub fn may_have_ancestor(&self, job: &Job) -> bool {
+        job.parent.as_ref().is_some_and(|parent| self.kinds.may_lead_to_cover(parent, &self.config))
     }
 
-    /// The error is what to do in order to find out.
-    fn standing(&self, job: &Job, catalog: &Contents) -> Result<Standing, Action> {
-        let namespace = &job.id.namespace;
-        let managed = kinds::manages_namespace(&self.config, namespace, catalog.namespaces.get(namespace));
-        if !managed.ok_or(Action::Blocked)? || !self.config.integrations.enables(BATCH_JOB_FRAMEWORK) {
-            return Ok(Standing::Unqueued);
-        }
-        if job.outcome.is_none() && self.has_queueable_parent(job) && !self.ancestors.contains_key(&job.id.uid) {
-            return Err(Action::Reread);
-        }
-        Ok(match self.ancestor_of(job) {
-            Some(ancestor) => {
-                let parent = address(ancestor);
-                let mut claims = self.cache.claims_under(&parent).filter(|claim| claim.is_owned_by(&ancestor.uid));
-                Standing::Child { parent_may_run: claims.any(|claim| claim.admitted && !claim.finished) }
-            }
-            None if self.wants_queue(job) => Standing::Queued,
-            None => Standing::Unqueued,
+    /// Batch Jobs and pods are looked after even where they are not queued.
+    pub fn kind(&self, key: &Name) -> Option<Arc<Kind>> {
+        self.kinds.get(key).cloned().or_else(|| match key {
+            _ if *key == POD_GROUP || *key == framework::POD.key() => Some(Kind::built_in(&framework::POD)),
+            _ => (*key == framework::JOB.key()).then(|| Kind::built_in(&framework::JOB)),
         })
+    }
+
+    /// The object that stands for an address: its job, or else its first pod.
+    pub fn subject(&self, at: &JobAddress) -> Option<(Arc<Kind>, &Job)> {
+        match self.cache.jobs.get(at) {
+            Some(job) => Some((self.kind(&at.0)?, job)),
+            None => Some((Kind::built_in(&framework::POD), &self.cache.pods_at(at).next()?.job)),
+        }
     }
 
     pub fn plan(&mut self, key: &Key, fresh: bool) -> Step {
         let step = self.decide(key, fresh);
-        if let Key::Job(address) = key
-            && let Some(followed) = self.cache.jobs.get(address).and_then(|job| self.followed_by(job))
+        if let Key::Job(at) = key
+            && let Some(followed) = self.subject(at).and_then(|(_, job)| self.followed_by(job))
         {
-            self.followers.entry(followed).or_default().insert(address.clone());
+            self.followers.entry(followed).or_default().insert(at.clone());
         }
         match step.action {
             Action::Blocked => _ = self.blocked.insert(key.clone()),
@@ -191,76 +234,14 @@ impl State {
         step
     }
 
-    fn decide(&self, key: &Key, fresh: bool) -> Step {
-        let catalog = self.catalog.read();
-        let (kind, now) = (self.kind.resource(), Timestamp::now());
-        let around = Surroundings { kind, config: &self.config, definitions: &*catalog, now, fresh };
-        match key {
-            Key::Workload(address) => {
-                let Some(claim) = self.cache.claims.get(address) else { return Action::Rest.into() };
-                let job = owner_address(claim).and_then(|owner| self.cache.jobs.get(&owner));
-                plan::plan_workload(claim, job.map(Box::as_ref), self.to_reprice.contains(address), &around)
-            }
-            Key::Job(address) => {
-                let Some(job) = self.cache.jobs.get(address) else { return Action::Rest.into() };
-                let owned: Vec<_> =
-                    self.cache.claims_under(address).filter(|claim| claim.is_owned_by(&job.id.uid)).collect();
-                let prebuilt =
-                    job.prebuilt.as_ref().and_then(|name| self.cache.claims.get(&(address.0.clone(), name.clone())));
-                match self.standing(job, &catalog) {
-                    Ok(standing) => plan::plan_job(job, standing, &owned, prebuilt.map(Box::as_ref), &around),
-                    Err(action) => action.into(),
-                }
-            }
-        }
-    }
-
     /// Drops what only a write would need.
     fn lighten(&mut self, key: &Key) {
         self.blocked.remove(key);
         match key {
-            Key::Job(address) => self.cache.jobs.get_mut(address).into_iter().for_each(|job| job.source = None),
+            Key::Job(at) => self.cache.drop_sources(at),
             Key::Workload(address) => {
                 self.to_reprice.remove(address);
                 self.cache.claims.get_mut(address).into_iter().for_each(|claim| claim.shrink());
-            }
-        }
-    }
-
-    /// Everything that the plan for this key is made from, and whether that is certain to be all of it.
-    pub fn reading(&self, key: &Key) -> (Reading, bool) {
-        let known = |(namespace, name): Address, uid: Option<&Name>| ObjectId {
-            namespace,
-            name,
-            uid: uid.cloned().unwrap_or_default(),
-        };
-        let job_at = |address: Address| known(address.clone(), self.cache.jobs.get(&address).map(|job| &job.id.uid));
-        let claim_at =
-            |address: Address| known(address.clone(), self.cache.claims.get(&address).map(|claim| &claim.id.uid));
-        match key {
-            Key::Workload(address) => {
-                let job = self.cache.claims.get(address).and_then(|claim| match &claim.owner {
-                    Owner::Controller { kind, .. } if *kind == self.kind.resource().kind => {
-                        owner_address(claim).map(job_at)
-                    }
-                    _ => None,
-                });
-                (Reading { job, parent: None, workloads: vec![claim_at(address.clone())] }, true)
-            }
-            Key::Job(at) => {
-                let Some(job) = self.cache.jobs.get(at) else { return (Reading::default(), true) };
-                let owners = [Some(at.clone()), self.ancestor_of(job).map(address)];
-                let owned = owners.iter().flatten().flat_map(|owner| self.cache.claims_under(owner));
-                let mut names: BTreeSet<_> = owned.map(|claim| claim.id.name.clone()).collect();
-                names.insert(
-                    job.prebuilt
-                        .clone()
-                        .unwrap_or_else(|| compose::workload_name(self.kind.resource(), &job.id).into()),
-                );
-                let workloads = names.into_iter().map(|name| claim_at((at.0.clone(), name))).collect();
-                let parent = job.parent.clone().filter(|_| self.has_queueable_parent(job));
-                let complete = parent.is_none() || self.ancestors.contains_key(&job.id.uid);
-                (Reading { job: Some(job.id.clone()), parent, workloads }, complete)
             }
         }
     }

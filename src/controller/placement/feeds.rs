@@ -10,17 +10,16 @@ use kube::Resource;
 
 use super::Placement;
 use crate::api::config::Config;
-use crate::api::job::JobView;
 use crate::api::kueue::{ResourceFlavor, Workload};
-use crate::api::meta::{self, ObjectId};
+use crate::api::meta::ObjectId;
 use crate::api::node::NodeView;
 use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Problem, Report, lease_name};
 use crate::api::pod::PodView;
 use crate::controller::Startup;
 use crate::controller::catalog::NamespaceView;
-use crate::controller::jobs::ancestry::may_be_queued;
+use crate::controller::jobs::lineage;
 use crate::controller::watch::{Change, Scope, watch};
-use crate::kinds::{is_queued, manages_namespace};
+use crate::kinds::manages_namespace;
 use crate::model::Name;
 use crate::model::selector::Selector;
 use crate::placement::{NodeUpdate, Pod};
@@ -34,8 +33,8 @@ pub fn subscribe(placement: &Placement, startup: &mut Startup) {
     startup.watches.subscribe(feed(placement, node));
     startup.watches.subscribe(feed(placement, report));
     startup.watches.subscribe(feed(placement, budget));
-    let (for_jobs, config) = (placement.clone(), startup.config.clone());
-    startup.watches.subscribe(move |change| job(&for_jobs, &config, change));
+    let for_owners = placement.clone();
+    lineage::follow(startup, move |news| for_owners.edit(|ledger, _| ledger.set_lineage(news)));
     let leases = Scope {
         namespace: Some(startup.config.namespace.to_string()),
         labels: Some(format!("{AGENT_LEASE_LABEL}=true")),
@@ -94,21 +93,6 @@ fn report(placement: &Placement, change: Change<NodeReport>) {
         Change::Synced => return,
     };
     placement.edit(|ledger, now| ledger.set_report(&name, report.map(Arc::new), now));
-}
-
-fn job(placement: &Placement, config: &Config, change: Change<JobView>) {
-    let metadata = match &change {
-        Change::Applied(job) => &job.metadata,
-        Change::Unreadable(job) => &job.metadata,
-        Change::Deleted(id) => return placement.edit(|ledger, _| ledger.remove_job(&id.uid)),
-        Change::Synced => return,
-    };
-    let parent = meta::controller(metadata);
-    // A child may run on the quota of an ancestor that we do not watch, and then never gets a Workload.
-    let is_child = parent.is_some_and(|owner| may_be_queued(owner, config));
-    let queued = config.berth.queueing && is_queued(metadata, config) && !is_child;
-    let parent = parent.map(|owner| Name::new(&owner.uid));
-    placement.edit(|ledger, _| ledger.set_job(ObjectId::of(metadata).uid, queued, parent));
 }
 
 fn namespace(placement: &Placement, config: &Config, change: Change<NamespaceView>) {

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::Endpoint;
 use crate::api::config::Config;
+use crate::api::job_kind::JobKind;
 use crate::api::kueue::{
     self, AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ProvisioningRequestConfig, ResourceFlavor, Topology,
     Workload, WorkloadPriorityClass, convert,
@@ -19,6 +20,7 @@ use crate::api::node_report::NodeReport;
 pub fn crds(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
     let mut crds = vec![json!(NodeReport::crd())];
     if config.berth.queueing {
+        crds.push(json!(JobKind::crd()));
         crds.extend(kueue_kinds().iter().map(|kind| kind.crd(endpoint)));
     }
     crds

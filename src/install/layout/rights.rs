@@ -45,7 +45,7 @@ fn placement_rules() -> Vec<Value> {
 
 fn queueing_rules() -> Vec<Value> {
     let read = "get list watch";
-    vec![
+    let mut rules = vec![
         rule("", "namespaces limitranges", read),
         rule("node.k8s.io", "runtimeclasses", read),
         rule("scheduling.k8s.io", "priorityclasses", read),
@@ -57,15 +57,13 @@ fn queueing_rules() -> Vec<Value> {
             "admissionchecks/status clusterqueues/status cohorts/status localqueues/status workloads/status",
             "patch",
         ),
-        // Updating finalizers is the right to be named as a blocking owner.
-        rule("batch", "jobs", "get list watch patch delete"),
-        rule("batch", "jobs/status", "patch"),
-        rule("batch", "jobs/finalizers", "update"),
         // The ProvisioningRequest admission check.
         rule(kueue::GROUP, "workloads/finalizers", "update"),
         rule("autoscaling.x-k8s.io", "provisioningrequests", "get list watch create delete"),
         rule("", "podtemplates", "get create patch delete"),
-    ]
+    ];
+    rules.extend(kueue::job_rights().iter().map(|right| json!(right)));
+    rules
 }
 
 pub(super) fn server(namespace: &str) -> Vec<Value> {

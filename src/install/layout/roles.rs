@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::object;
 use super::rights::{RBAC, rule};
-use crate::api::kueue::{self, UNQUEUED_KINDS};
+use crate::api::kueue::{self, FRAMEWORKS};
 use crate::install::names::VISIBILITY_GROUP;
 
 const ADMIN: &[&str] = &["batch-admin"];
@@ -26,7 +26,7 @@ pub(super) fn for_people() -> Vec<Value> {
         roles.extend(editor_and_viewer(kind, kueue::GROUP, plural, ADMIN, viewers));
     }
     // The right to make pods and Deployments is for Kubernetes' own roles to give.
-    let others = UNQUEUED_KINDS.iter().filter(|kind| kind.group.contains('.')).map(|kind| (kind.group, kind.plural));
+    let others = FRAMEWORKS.iter().filter(|kind| kind.group.contains('.')).map(|kind| (kind.group, kind.plural));
     for (group, plural) in [("batch", "jobs")].into_iter().chain(others) {
         roles.extend(editor_and_viewer(plural.trim_end_matches('s'), group, plural, BOTH, BOTH));
     }

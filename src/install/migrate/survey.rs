@@ -5,7 +5,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::config::{Config, only_document};
-use crate::api::kueue::{self, UNQUEUED_KINDS, label};
+use crate::api::kueue::{self, Framework, label};
+use crate::api::meta::kind_key_of;
 use crate::api::validate::{self, Problems};
 use crate::install::installed::{QUEUE_KINDS, crd, holds};
 use crate::install::remote::{Remote, stub};
@@ -87,10 +88,11 @@ fn problems(object: &Value, config: &Config) -> Problems {
 
 fn unqueued_owner(workload: &Value, config: &Config) -> Problems {
     let owners = items(&workload["metadata"]["ownerReferences"]);
-    let is_of = |owner: &Value, group| text(&owner["apiVersion"]).rsplit_once('/').unwrap_or_default().0 == group;
-    let _ = config;
-    match UNQUEUED_KINDS.iter().find(|known| owners.iter().any(|owner| is_of(owner, known.group))) {
-        Some(known) => one("metadata.ownerReferences", format_args!("berth does not queue {}", known.framework)),
+    let keys = owners.iter().map(|owner| kind_key_of(text(&owner["apiVersion"]), text(&owner["kind"])));
+    let mut built_in =
+        keys.filter(|key| config.integrations.external(key).is_none()).filter_map(|key| Framework::with_key(&key));
+    match built_in.find(|known| !config.integrations.enables(known.name)) {
+        Some(known) => one("metadata.ownerReferences", format_args!("add {} to integrations.frameworks", known.name)),
         None => Problems::default(),
     }
 }

@@ -1,12 +1,13 @@
 //! Keeps a job and its Workload in step.
 
-use serde_json::json;
-
-use super::{Action, Step, Surroundings, patch, remove_finalizer, status, with_object};
-use crate::api::kueue::{CheckState, PriorityClassKind, PriorityClassRef, Workload, annotation, label, reason};
-use crate::kinds::claim::{Claim, Owner};
-use crate::kinds::start::{self, Obstacle};
-use crate::kinds::{Edit, Job, PodSetTarget, compose, template};
+use super::upkeep::{
+    adopt, blocked, check_news, composed, discard, follow_labels, obstructed, prebuilt_missing, rewrite, started,
+    why_stop,
+};
+use super::{Action, Step, Surroundings, remove_finalizer, status, with_object};
+use crate::api::kueue::{Workload, reason};
+use crate::kinds::claim::Claim;
+use crate::kinds::{Edit, Job, PodSetTarget, compose, start, template};
 
 /// How a job stands to the queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,27 +61,9 @@ pub fn plan_job(
     }
 }
 
-fn discard(claim: &Claim, why: &str) -> Step {
-    match (claim.deleting, claim.has_finalizer) {
-        (true, true) => remove_finalizer(claim),
-        (true, false) => Action::Rest.into(),
-        (false, _) => Step::from(Action::DeleteWorkload { id: claim.id.clone(), version: claim.version.clone() })
-            .telling("DeletedWorkload", format!("{why}; deleted {}", claim.id.name)),
-    }
-}
-
-/// A watch may be behind, so the job's owner is told only after a second look.
-fn blocked(why: String, around: &Surroundings) -> Step {
-    Step::from(if around.fresh { Action::Blocked } else { Action::Reread }).warning("ErrWorkloadCompose", why)
-}
-
 fn without_workload(job: &Job, prebuilt: Option<&Claim>, around: &Surroundings) -> Step {
-    if let Some(claim) = prebuilt.filter(|claim| !matches!(claim.owner, Owner::Controller { .. }) && !claim.deleting) {
-        return with_object(claim, |workload| {
-            let mut owners = workload.metadata.owner_references.clone().unwrap_or_default();
-            owners.push(compose::owner_reference(around.kind, &job.id));
-            patch(claim, json!({"metadata": {"ownerReferences": owners, "labels": {label::JOB_UID: job.id.uid}}}))
-        });
+    if let Some(step) = prebuilt.and_then(|claim| adopt(job, claim, around)) {
+        return step;
     }
     if !job.suspended && !around.fresh {
         return Action::Reread.into();
@@ -88,18 +71,9 @@ fn without_workload(job: &Job, prebuilt: Option<&Claim>, around: &Surroundings) 
     if let Some(step) = stop(job, None, "The job has no Workload", around) {
         return step;
     }
-    match (&job.prebuilt, prebuilt) {
-        (Some(name), None) => blocked(format!("The prebuilt Workload {name:?} does not exist; create it"), around),
-        (Some(name), _) => blocked(format!("The prebuilt Workload {name:?} is taken; name another one"), around),
-        (None, _) => composed(job, around, |workload| Action::CreateWorkload(Box::new(workload)).into()),
-    }
-}
-
-fn composed(job: &Job, around: &Surroundings, write: impl FnOnce(Workload) -> Step) -> Step {
-    match job.source.as_ref().map(|source| compose::workload(job, source, around)) {
-        Some(Ok(workload)) => write(workload),
-        Some(Err(why)) => blocked(format!("The job cannot be queued: {why}"), around),
-        None => Action::Reread.into(),
+    match &job.prebuilt {
+        Some(name) => prebuilt_missing(name, around),
+        None => composed(job, around, |workload| Action::CreateWorkload(Box::new(workload)).into()),
     }
 }
 
@@ -131,8 +105,8 @@ fn with_workload(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
         (true, false) if jumped_the_start(job, claim, around) => {
             stop(job, Some(claim), "The job was resumed by hand before it had its flavor; it will start again", around)
         }
-        (true, false) => status::pods_ready(job, claim, around.now),
-        (false, _) => None,
+        (true, false) if job.flaw.is_none() => status::pods_ready(job, claim, around.now),
+        _ => None,
     };
     running.or_else(|| follow_labels(job, claim, around)).unwrap_or_else(|| wait(claim, around))
 }
@@ -141,73 +115,37 @@ fn with_workload(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
 fn jumped_the_start(job: &Job, claim: &Claim, around: &Surroundings) -> bool {
     let Some(workload) = claim.object.as_deref().filter(|_| !is_marked(job, &claim.id.name)) else { return false };
     job.pod_sets.iter().zip(&claim.pod_sets).any(|(set, claimed)| {
-        start::directives(&set.directives, &claimed.name, workload, around.definitions).is_ok_and(|started| {
-            started.without_own_keys() != set.directives.without_own_keys() || started.gates != set.directives.gates
-        })
+        start::directives(&set.directives, set.first_index, &claimed.name, workload, around.definitions).is_ok_and(
+            |started| {
+                started.without_own_keys() != set.directives.without_own_keys() || started.gates != set.directives.gates
+            },
+        )
     })
-}
-
-fn why_stop(claim: &Claim, matches: bool) -> &str {
-    match claim {
-        Claim { deleting: true, .. } => "The job's Workload was deleted",
-        Claim { finished: true, .. } => "The job's Workload is finished",
-        Claim { evicted: true, .. } => status::eviction_message(claim).unwrap_or("The job's Workload was evicted"),
-        Claim { admitted: true, .. } if !matches => "The job was changed, so it has to be admitted again",
-        _ => "The job's Workload is not admitted",
-    }
 }
 
 /// Whether the Workload still describes the job.
 fn matches(job: &Job, claim: &Claim) -> bool {
-    let started = !job.suspended || is_marked(job, &claim.id.name);
+    let has_started = !job.suspended || is_marked(job, &claim.id.name);
     // Whoever prebuilt a Workload chose its placement, and a started job carries what admission added.
-    let compare_placement = job.prebuilt.is_none() && !started;
+    let compare_placement = job.prebuilt.is_none() && !has_started;
     let sets_match = job.pod_sets.iter().zip(&claim.pod_sets).all(|(set, claimed)| {
         // Pod sets pair up by position, so a prebuilt Workload may name them as it likes.
         (set.name == claimed.name || job.prebuilt.is_some())
             && set.min_count == claimed.min_count
-            && if started { claimed.covers(set) } else { set.count == claimed.count }
+            // A job that starts over needs the quota that it gave back.
+            && !(claim.lets_run() && claimed.reclaimable > 0 && set.still_needed.is_none())
+            && if has_started { claimed.covers(set) } else { set.count == claimed.count }
             && claimed.fingerprint.is_some_and(|claimed| {
                 claimed.demand == set.fingerprint.demand
                     && (!compare_placement || claimed.placement == set.fingerprint.placement)
             })
     });
-    sets_match
-        && job.pod_sets.len() == claim.pod_sets.len()
-        && job.max_seconds == claim.max_seconds
-        && job.prebuilt.as_ref().is_none_or(|name| *name == claim.id.name)
-        && (!claim.reserved || job.prebuilt.is_some() || job.queue.as_ref().is_none_or(|queue| *queue == claim.queue))
+    let is_known = job.flaw.is_none();
+    (!is_known || (sets_match && job.pod_sets.len() == claim.pod_sets.len())) && claim.has_terms_of(job)
 }
 
 fn is_marked(job: &Job, workload: &str) -> bool {
     job.pod_sets.iter().any(|set| set.directives.started_under() == Some(workload))
-}
-
-fn rewrite(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
-    if job.prebuilt.as_ref() == Some(&claim.id.name) {
-        let message = "The prebuilt Workload differs from its job in pod count, resources or time limit";
-        return match claim.finished {
-            true => Action::Rest.into(),
-            false => {
-                status::finish(claim, reason::OUT_OF_SYNC, message, around.now).warning(reason::OUT_OF_SYNC, message)
-            }
-        };
-    }
-    if claim.reserved || claim.finished || job.prebuilt.is_some() {
-        return discard(claim, "The job was changed");
-    }
-    // They count down from the old size, so with the new one the job could be admitted for too few pods.
-    if claim.pod_sets.iter().any(|set| set.reclaimable > 0) {
-        return patch(claim, json!({"status": {"reclaimablePods": null}}));
-    }
-    composed(job, around, |Workload { spec, .. }| {
-        let spec = json!({
-            "podSets": spec.pod_sets,
-            "maximumExecutionTimeSeconds": spec.maximum_execution_time_seconds,
-        });
-        patch(claim, json!({"spec": spec}))
-            .telling("UpdatedWorkload", format!("{} follows the job's change", claim.id.name))
-    })
 }
 
 /// The next step towards a suspended job without pods, as its owner wrote it. `None` once it is there.
@@ -224,7 +162,7 @@ fn settle(job: &Job, claim: Option<&Claim>, around: &Surroundings) -> Option<Ste
     }
     let marked = match claim {
         Some(claim) => is_marked(job, &claim.id.name),
-        None => is_marked(job, &compose::workload_name(around.kind, &job.id)),
+        None => is_marked(job, &compose::workload_name(&around.kind.resource, &job.id)),
     };
     if !marked && !job.stopping {
         return None;
@@ -268,59 +206,26 @@ fn shape(job: &Job, pod_sets: Vec<PodSetTarget>, run: bool) -> Step {
 }
 
 fn start(job: &Job, claim: &Claim, workload: &Workload, around: &Surroundings) -> Step {
+    if let Some(flaw) = &job.flaw {
+        return blocked(format!("The job cannot start: {flaw}"), around);
+    }
     // Someone suspended the job by hand. Its templates are as admission left them.
     let resuming = is_marked(job, &claim.id.name) && job.frozen;
     let mut targets = Vec::new();
     for (set, claimed) in job.pod_sets.iter().zip(&claim.pod_sets) {
         let directives = match resuming {
             true => Ok(set.directives.clone()),
-            false => start::directives(&set.directives, &claimed.name, workload, around.definitions),
+            false => start::directives(&set.directives, set.first_index, &claimed.name, workload, around.definitions),
         };
         match directives {
             Ok(directives) => targets.push(PodSetTarget { count: claimed.size_for(set), directives }),
-            Err(Obstacle::MissingFlavor(name)) => {
-                return blocked(format!("The job cannot start: the ResourceFlavor {name:?} does not exist"), around);
-            }
-            Err(Obstacle::Conflict(why)) => {
-                let message = format!("The job cannot start: {why}");
-                let step = status::finish(claim, reason::FAILED_TO_START, &message, around.now);
-                return step.warning(reason::FAILED_TO_START, message);
-            }
+            Err(obstacle) => return obstructed(obstacle, claim, around),
         }
     }
-    let queue = workload.status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
-    match shape(job, targets, true) {
-        step if step.action == Action::EditJob(Edit::Thaw) => step,
-        step => step.telling("Started", format!("Admitted by the ClusterQueue {queue}")),
-    }
-}
-
-/// Carries a change of the job's queue, priority class or gates over to its Workload.
-fn follow_labels(job: &Job, claim: &Claim, around: &Surroundings) -> Option<Step> {
-    let updated =
-        |change, what| Some(patch(claim, change).telling("UpdatedWorkload", format!("{} has {what}", claim.id.name)));
-    if let Some(queue) = job.queue.as_ref().filter(|queue| **queue != claim.queue && !claim.reserved) {
-        return updated(json!({"spec": {"queueName": queue}}), "the job's new queue");
-    }
-    if job.prebuilt.is_some() {
-        return None;
-    }
-    if job.gates != claim.gates {
-        let annotations = json!({annotation::ADMISSION_GATED_BY: job.gates});
-        return updated(json!({"metadata": {"annotations": annotations}}), "the job's admission gates");
-    }
-    // While it holds quota, a Workload may only move from one WorkloadPriorityClass to another.
-    let name = job.priority_class.as_ref().filter(|_| !claim.reserved || claim.priority_class.is_some())?;
-    if claim.priority_class.as_ref() == Some(name) {
-        return None;
-    }
-    let kind = PriorityClassKind::WorkloadPriorityClass;
-    match compose::class_value(kind, name, around) {
-        Ok(value) => {
-            let spec = json!({"priorityClassRef": PriorityClassRef::new(kind, name), "priority": value});
-            updated(json!({"spec": spec}), "the job's new priority")
-        }
-        Err(why) => Some(blocked(format!("The job keeps its old priority: {why}"), around)),
+    let run = !job.resume_separately || !changes_templates(job, &targets);
+    match shape(job, targets, run) {
+        step if !run || step.action == Action::EditJob(Edit::Thaw) => step,
+        step => started(step, workload),
     }
 }
 
@@ -335,10 +240,5 @@ fn wait(claim: &Claim, around: &Surroundings) -> Step {
             }
         };
     }
-    let checks = claim.object.iter().filter(|_| claim.reserved).flat_map(|workload| &workload.status.admission_checks);
-    let pending = checks.filter(|check| check.state == CheckState::Pending && !check.message.is_empty());
-    match pending.map(|check| format!("{}: {}", check.name, check.message)).collect::<Vec<_>>().join("; ") {
-        news if news.is_empty() => Action::Rest.into(),
-        news => Step::from(Action::Rest).telling("UpdatedAdmissionCheck", news),
-    }
+    check_news(claim)
 }

@@ -1,15 +1,17 @@
 //! The next step for a job, or for a Workload on its own. Every step is one request, and its result is planned anew.
 
 mod job;
+mod pods;
 mod status;
+mod upkeep;
 
 use jiff::Timestamp;
-use kube::core::ApiResource;
 use serde_json::{Value, json};
 
 pub use self::job::{Standing, plan_job};
-use super::claim::{Claim, Owner};
-use super::{Edit, Job};
+pub use self::pods::{PodEdit, plan_parent, plan_pods, release_pods, samples, workload_of_pods, workloads_of_parent};
+use super::claim::Claim;
+use super::{Edit, Kind};
 use crate::api::config::Config;
 use crate::api::kueue::{PriorityClassKind, ResourceFlavor, Workload, finalizer, reason};
 use crate::model::{Name, ObjectId};
@@ -22,8 +24,9 @@ pub trait Definitions {
     fn default_priority_class(&self) -> Option<Name>;
 }
 
+#[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
-    pub kind: &'a ApiResource,
+    pub kind: &'a Kind,
     pub config: &'a Config,
     pub definitions: &'a dyn Definitions,
     pub now: Timestamp,
@@ -43,6 +46,7 @@ pub enum Action {
     Reread,
     EditJob(Edit),
     DeleteJob,
+    EditPods(Vec<PodEdit>),
     CreateWorkload(Box<Workload>),
     /// A merge patch, which holds the version that it was planned from.
     PatchWorkload {
@@ -90,35 +94,44 @@ impl Step {
     }
 }
 
-/// The step for a Workload that its job will not look after. `job` is the one that has its owner's name.
+/// Who looks after a Workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keeper {
+    /// Its job, or the controller of an external framework.
+    Present,
+    /// Its job is not in the cache, or is being deleted.
+    Missing,
+    /// Its job is of a kind that is no longer queued.
+    Retired,
+    Nobody,
+}
+
+/// The step for a Workload that its job will not take.
 ///
 /// With `reprice`, the Workload takes the current value of its WorkloadPriorityClass. That is not done all the time,
 /// because users may set a priority by hand.
-pub fn plan_workload(claim: &Claim, job: Option<&Job>, reprice: bool, around: &Surroundings) -> Step {
-    let (orphaned, unattended) = match &claim.owner {
-        Owner::Lost => (true, true),
-        Owner::None | Owner::Shared => (false, true),
-        Owner::Controller { group, kind, uid, .. } if *group == around.kind.group && *kind == around.kind.kind => {
-            let gone = job.is_none_or(|job| job.id.uid != *uid || job.deleting);
-            // The job's watch may simply be behind the Workload's.
-            if gone && !claim.finished && !around.fresh {
-                return Action::Reread.into();
-            }
-            (gone, gone)
-        }
-        Owner::Controller { group, kind, .. } => {
-            let external = &around.config.integrations.external_frameworks;
-            (false, !external.iter().any(|framework| framework.group == *group && framework.kind == *kind))
-        }
-    };
+pub fn plan_workload(claim: &Claim, keeper: Keeper, reprice: bool, around: &Surroundings) -> Step {
+    let (orphaned, unattended) = (keeper == Keeper::Missing, keeper != Keeper::Present);
+    // The job's watch may simply be behind the Workload's.
+    if orphaned && !claim.finished && !around.fresh {
+        return Action::Reread.into();
+    }
     if claim.has_finalizer && (claim.finished || (claim.deleting && unattended)) {
         return remove_finalizer(claim);
     }
     if claim.finished || claim.deleting {
         return Action::Rest.into();
     }
+    // Its pods may live on outside the queues, and a Workload that they own would keep them from every node.
+    if orphaned && claim.is_owned_by_pods() {
+        return upkeep::discard(claim, "");
+    }
     if orphaned {
         return status::finish(claim, reason::OWNER_NOT_FOUND, "The job was deleted", around.now);
+    }
+    // A job that runs keeps its quota. One that waits or should stop has nobody to start or stop it.
+    if keeper == Keeper::Retired && !claim.lets_run() {
+        return upkeep::discard(claim, "");
     }
     let class = claim.priority_class.as_ref().filter(|_| reprice);
     match class.and_then(|name| around.definitions.priority(PriorityClassKind::WorkloadPriorityClass, name)) {

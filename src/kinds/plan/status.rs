@@ -24,8 +24,8 @@ pub(super) fn finish(claim: &Claim, why: &str, message: &str, now: Timestamp) ->
     set_condition(claim, new_condition(condition::FINISHED, true, why, message, now))
 }
 
-pub(super) fn eviction_message(claim: &Claim) -> Option<&str> {
-    Some(&claim.object.as_ref()?.status.conditions.holding(condition::EVICTED)?.message)
+pub(super) fn eviction(claim: &Claim) -> Option<&Condition> {
+    claim.object.as_ref()?.status.conditions.holding(condition::EVICTED)
 }
 
 /// The second step of an eviction, once the job has stopped.
@@ -67,6 +67,16 @@ pub(super) fn pods_ready(job: &Job, claim: &Claim, now: Timestamp) -> Option<Ste
     Some(set_condition(claim, new_condition(condition::PODS_READY, job.pods_ready, why, message, now)))
 }
 
+/// While this condition holds, the Workload stays out of the queue.
+pub(super) fn awaiting_pods(claim: &Claim, missing: usize, now: Timestamp) -> Option<Step> {
+    let (why, message) = match missing {
+        0 => (reason::PODS_READY, "The group has all of its pods"),
+        _ => (eviction(claim).map_or(reason::PODS_FAILED, |it| &it.reason), "The group waits for replacement pods"),
+    };
+    let condition = new_condition(condition::WAITING_FOR_REPLACEMENT_PODS, missing > 0, why, message, now);
+    (claim.awaits_pods != (missing > 0)).then(|| set_condition(claim, condition))
+}
+
 pub(super) fn reclaimable_pods(job: &Job, claim: &Claim) -> Option<Step> {
     let spare = changed_spare_pods(job, claim, claim.reserved)?;
     Some(patch(claim, json!({"status": {"reclaimablePods": spare}})))
@@ -75,7 +85,8 @@ pub(super) fn reclaimable_pods(job: &Job, claim: &Claim) -> Option<Step> {
 fn changed_spare_pods(job: &Job, claim: &Claim, reserved: bool) -> Option<Value> {
     let counts = job.pod_sets.iter().zip(&claim.pod_sets).map(|(set, claimed)| {
         // A lone pod's end is the job's end, so reporting it would only cost a write.
-        let needed = set.still_needed.filter(|_| claimed.count > 1).unwrap_or(claimed.count);
+        let needed =
+            set.still_needed.filter(|_| claimed.count > 1 || claim.pod_sets.len() > 1).unwrap_or(claimed.count);
         let spare = claimed.count.saturating_sub(needed).max(0);
         // Quota that was given back cannot be taken again without a new admission.
         (claimed, if reserved { spare.max(claimed.reclaimable) } else { spare })

@@ -1,5 +1,6 @@
 //! Plays plans against JSON objects that stand for the API server's.
 
+mod groups;
 mod random;
 mod sizes;
 
@@ -8,11 +9,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::batch_job::BatchJob;
 use super::claim::Claim;
-use super::plan::{Action, Definitions, Standing, Surroundings, plan_job, plan_workload};
+use super::plan::{Action, Definitions, Keeper, Standing, Surroundings, plan_job, plan_workload};
 use super::*;
-use crate::api::kueue::{PriorityClassKind, ResourceFlavor};
+use crate::api::kueue::{PriorityClassKind, ResourceFlavor, framework};
 
 struct World {
     job: Value,
@@ -63,21 +63,24 @@ impl World {
     }
 
     fn step(&mut self) -> Option<&'static str> {
-        let job = BatchJob.read(&self.job.to_string()).unwrap();
+        let kind = Kind::built_in(&framework::JOB);
+        let job = kind.read(&self.job, None);
         let claim = self.workload.clone().map(|json| Claim::of(Arc::new(serde_json::from_value(json).unwrap())));
         let now = "2026-01-01T00:01:40Z".parse::<Timestamp>().unwrap();
-        let around =
-            Surroundings { kind: BatchJob.resource(), config: &self.config, definitions: self, now, fresh: true };
+        let around = Surroundings { kind: &kind, config: &self.config, definitions: self, now, fresh: true };
         let owned: Vec<_> = claim.iter().filter(|claim| claim.is_owned_by("u")).collect();
         let action = match (plan_job(&job, self.standing, &owned, claim.as_ref(), &around).action, &claim) {
-            (Action::Rest, Some(claim)) => plan_workload(claim, Some(&job), false, &around).action,
+            (Action::Rest, Some(claim)) => {
+                let keeper = if job.deleting { Keeper::Missing } else { Keeper::Present };
+                plan_workload(claim, keeper, false, &around).action
+            }
             (action, _) => action,
         };
         Some(match action {
             Action::Rest | Action::RestUntil(_) | Action::Blocked => return None,
-            Action::Reread => panic!("everything is at hand"),
+            Action::Reread | Action::EditPods(_) => panic!("{action:?}"),
             Action::EditJob(edit) => {
-                self.edit_job(BatchJob.patch(&job, &edit));
+                self.edit_job(batch_job::patch(&job, &edit));
                 match edit {
                     Edit::Stop | Edit::Hold => "suspend",
                     Edit::Thaw => "thaw",
@@ -151,9 +154,12 @@ impl World {
 fn workloads_are_named_as_in_kueue() {
     let mut id =
         ObjectId { name: "sample".into(), uid: "11111111-2222-3333-4444-555555555555".into(), ..ObjectId::default() };
-    assert_eq!(compose::workload_name(BatchJob.resource(), &id), "job-sample-5b05d");
+    assert_eq!(compose::workload_name(&framework::JOB.resource(), &id), "job-sample-5b05d");
     id.name = format!("{}.{}", "a".repeat(242), "b".repeat(10)).into();
-    assert_eq!(crate::api::validate::syntax::subdomain(&compose::workload_name(BatchJob.resource(), &id)), Ok(()));
+    assert_eq!(
+        crate::api::validate::syntax::subdomain(&compose::workload_name(&framework::JOB.resource(), &id)),
+        Ok(())
+    );
 }
 
 #[test]

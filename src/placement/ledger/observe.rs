@@ -12,7 +12,7 @@ use crate::placement::audit::Forecast;
 use crate::placement::kubelet::Kubelet;
 use crate::placement::node::{NodeUpdate, Reported, Seat};
 use crate::placement::pod::Stage;
-use crate::placement::{Moment, Pod};
+use crate::placement::{Lineage, Moment, Pod};
 
 /// The newest minor version of Kubernetes whose kubelet the model has been run against.
 const NEWEST_TESTED_MINOR: u32 = 34;
@@ -197,14 +197,8 @@ impl Ledger {
         self.claims_changed = true;
     }
 
-    /// `parent` is the UID of the Job's own controller.
-    pub fn set_job(&mut self, uid: Name, queued: bool, parent: Option<Name>) {
-        self.claims.set_job(uid, queued, parent);
-        self.claims_changed = true;
-    }
-
-    pub fn remove_job(&mut self, uid: &Name) {
-        self.claims.remove_job(uid);
+    pub fn set_lineage(&mut self, news: Lineage) {
+        self.claims_changed |= self.claims.tree.learn(news);
     }
 
     /// Whether the namespace's Jobs can be queued at all.

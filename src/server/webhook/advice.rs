@@ -6,12 +6,12 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 
 use super::Context;
-use crate::api::job::{self, JobView};
 use crate::api::kueue::{
     AdmissionCheck, AdmissionMode, ClusterQueue, LocalQueue, PodSet, PriorityClassKind, ResourceFlavor, ResourceGroup,
     WorkloadPriorityClass, label,
 };
 use crate::kinds::plan::Definitions;
+use crate::kinds::{Job, compose};
 use crate::model::Name;
 
 const TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -76,13 +76,15 @@ async fn missing_cluster_queue(context: &Context, name: &str) -> Option<String> 
     missing::<ClusterQueue>(context, name, "jobs will wait").await
 }
 
-pub(super) async fn job(context: &Context, namespace: &str, job: &JobView) -> Vec<String> {
-    let mut warnings =
-        queueing(context, namespace, job::queue_name(&job.metadata).unwrap_or_default(), &[job.pod_set()]).await;
+pub(super) async fn job(context: &Context, namespace: &str, job: &Job) -> Vec<String> {
+    let mut warnings = Vec::from_iter(job.flaw.as_ref().map(|flaw| format!("{flaw}; until then this will wait")));
+    if let Some(Ok(sets)) = job.source.as_ref().filter(|_| !job.ignored).map(|source| compose::pod_sets(job, source)) {
+        warnings.extend(queueing(context, namespace, job.queue.as_deref().unwrap_or_default(), &sets).await);
+    }
     let unknown =
         |name: &&str| context.catalog.read().priority(PriorityClassKind::WorkloadPriorityClass, name).is_none();
-    if let Some(name) = job::priority_class(&job.metadata).filter(unknown) {
-        warnings.extend(missing::<WorkloadPriorityClass>(context, name, "the Job will wait").await);
+    if let Some(name) = job.priority_class.as_deref().filter(unknown) {
+        warnings.extend(missing::<WorkloadPriorityClass>(context, name, "the job will wait").await);
     }
     warnings
 }
@@ -91,7 +93,7 @@ pub(super) async fn job(context: &Context, namespace: &str, job: &JobView) -> Ve
 pub(super) async fn queueing(context: &Context, namespace: &str, queue: &str, pod_sets: &[PodSet]) -> Vec<String> {
     if queue.is_empty() {
         return vec![format!(
-            "no queue is named, so this will wait; a Job names one in the label {}",
+            "no queue is named, so this will wait; a job names one in the label {}",
             label::QUEUE_NAME
         )];
     }

@@ -1,19 +1,20 @@
-//! The hooks for batch Jobs, and for the kinds that berth does not queue.
+//! The hooks for jobs of every kind, pods among them, and for JobKinds.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use json_patch::PatchOperation;
-use serde_json::json;
+use serde_json::Value;
 
-use super::{Context, Shared, add, advice, objects, refuse_any};
-use crate::api::config::BATCH_JOB_FRAMEWORK;
-use crate::api::job::{self, JobView};
-use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, LocalQueue, UNQUEUED_KINDS, annotation, label};
-use crate::api::{meta, validate};
+use super::{Context, Shared, advice, objects, refuse_any};
+use crate::api::job;
+use crate::api::job_kind::JobKind;
+use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Framework, LocalQueue, annotation, framework, label};
+use crate::api::meta::{self, kind_key_of};
+use crate::api::pod::MIRROR_ANNOTATION;
 use crate::controller::catalog::NamespaceView;
-use crate::controller::jobs::ancestry;
+use crate::controller::jobs::{ancestry, referenced};
 use crate::controller::requests::Failure;
-use crate::kinds;
+use crate::kinds::path::Path;
+use crate::kinds::{self, Form, Kind, metadata_of, pod};
 use crate::server::body::JsonBody;
 use crate::server::review::{Answer, Review, ReviewRequest};
 
@@ -24,10 +25,29 @@ fn unsure(request: &ReviewRequest, failure: &Failure) -> Answer {
 }
 
 impl Context {
-    /// Why objects of this framework are not queued in this namespace, if they are not.
-    async fn exemption(&self, framework: &str, namespace: &str) -> Result<Option<String>, Failure> {
-        if !self.config.integrations.enables(framework) {
-            return Ok(Some(format!("integrations.frameworks does not list {framework}")));
+    /// The object's kind, or why it is not one that berth queues.
+    async fn kind_of(&self, request: &ReviewRequest, object: &Value) -> Result<Result<Arc<Kind>, String>, Failure> {
+        let api_version = object["apiVersion"].as_str().unwrap_or_default();
+        let key = kind_key_of(api_version, object["kind"].as_str().unwrap_or_default());
+        if let Some(known) = Framework::with_key(&key) {
+            return Ok(Ok(Kind::built_in(known)));
+        }
+        if let Some(kind) = self.known.borrow().kinds.get(&key) {
+            return Ok(Ok(kind.clone()));
+        }
+        // A JobKind and its first job are often applied together.
+        let name = format!("{}.{}", request.resource.resource, api_version.split('/').next().unwrap_or_default());
+        let found = self.look_up::<JobKind>("", &name).await?.and_then(|it| Kind::described(&it, &self.config).ok());
+        Ok(found
+            .filter(|kind| kind.key == key)
+            .map(Arc::new)
+            .ok_or_else(|| format!("there is no valid JobKind {name}")))
+    }
+
+    /// Why objects of this kind are not queued in this namespace, if they are not.
+    async fn exemption(&self, kind: &Kind, namespace: &str) -> Result<Option<String>, Failure> {
+        if let Some(known) = kind.framework.filter(|known| !self.config.integrations.enables(known.name)) {
+            return Ok(Some(format!("integrations.frameworks does not list {}", known.name)));
         }
         let mut managed = kinds::manages_namespace(&self.config, namespace, None);
         if managed.is_none() {
@@ -42,93 +62,139 @@ impl Context {
         Ok(self.look_up::<LocalQueue>(namespace, DEFAULT_LOCAL_QUEUE).await?.is_some())
     }
 
-    async fn defaults(&self, job: &JobView, namespace: &str) -> Result<Vec<PatchOperation>, Failure> {
-        let (metadata, mut patch) = (&job.metadata, Vec::new());
-        let parent = meta::controller(metadata).filter(|parent| ancestry::may_be_queued(parent, &self.config));
-        let exemption = self.exemption(BATCH_JOB_FRAMEWORK, namespace).await?;
-        let mut queued = kinds::is_queued(metadata, &self.config);
-        if job::queue_name(metadata).is_none() && self.has_default_queue(namespace).await? {
-            match exemption.as_deref().or(parent.map(|_| "its parent decides about its queue")) {
-                Some(why) => patch.push(set("annotations", &metadata.annotations, annotation::UNQUEUED, why)),
-                None => {
-                    patch.push(set("labels", &metadata.labels, label::QUEUE_NAME, DEFAULT_LOCAL_QUEUE));
-                    queued = true;
-                }
+    async fn set_defaults(
+        &self,
+        kind: &Kind,
+        object: &mut Value,
+        namespace: &str,
+        may_join: bool,
+    ) -> Result<(), Failure> {
+        let (metadata, is_pod) = (metadata_of(object), matches!(kind.form, Form::Pod));
+        let (parent, kinds) = (meta::controller(&metadata), self.known.borrow().kinds.clone());
+        let exemption = self.exemption(kind, namespace).await?;
+        let says = |key| is_pod && meta::annotation(&metadata, key).is_some();
+        if says(MIRROR_ANNOTATION) {
+            return Ok(());
+        }
+        if says(annotation::POD_SUSPENDING_PARENT) && parent.is_some() {
+            if exemption.is_none() {
+                kind.hold(object);
             }
+            return Ok(());
         }
-        if queued
-            && exemption.is_none()
-            && !job.spec.suspend
-            && ancestry::queued_ancestor(&self.client, &self.config, namespace, parent).await?.is_none()
-        {
-            patch.push(add(&["spec", "suspend"], true.into()));
+        let joins = may_join && job::queue_name(&metadata).is_none() && self.has_default_queue(namespace).await?;
+        if !joins && !kinds::is_queued(&metadata, &self.config) {
+            return Ok(());
         }
-        Ok(patch)
+        let is_child = exemption.is_none()
+            && ancestry::find(&self.client, &self.config, &kinds, namespace, parent).await?.is_some();
+        let follows_parent = is_child || parent.is_some_and(|parent| kinds.may_cover(parent, &self.config));
+        match exemption.as_deref().or(follows_parent.then_some("its parent decides about its queue")) {
+            Some(why) if joins => Path::of(&["metadata", "annotations", annotation::UNQUEUED]).set(object, why),
+            None if joins => Path::of(&["metadata", "labels", label::QUEUE_NAME]).set(object, DEFAULT_LOCAL_QUEUE),
+            _ => {}
+        }
+        if exemption.is_none() && !is_child && kinds::is_queued(&metadata_of(object), &self.config) {
+            kind.hold(object);
+        } else if is_pod {
+            // A copy of a queued pod's manifest has it.
+            Path::of(&["metadata", "labels", label::MANAGED]).remove(object);
+        }
+        Ok(())
     }
 }
 
-fn set(field: &str, present: &Option<BTreeMap<String, String>>, key: &str, value: &str) -> PatchOperation {
-    match present {
-        Some(_) => add(&["metadata", field, key], value.into()),
-        None => add(&["metadata", field], json!({key: value})),
-    }
+pub(super) async fn mutate_batch_job(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+    objects::<job::JobView>(&request)?;
+    mutate_as(&context, &request, &Kind::built_in(&framework::JOB)).await
 }
 
 pub(super) async fn mutate(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
-    let (job, _) = objects::<JobView>(&request)?;
-    match context.defaults(&job, &request.namespace).await {
-        Ok(patch) => Ok(request.allow().with_patch(patch)),
-        // Like an outage, this must not stop Jobs that no queue manages. The policy covers default queues.
-        Err(failure) if !kinds::is_queued(&job.metadata, &context.config) => {
+    let (object, _) = objects::<Value>(&request)?;
+    match context.kind_of(&request, &object).await {
+        Ok(Ok(kind)) => mutate_as(&context, &request, &kind).await,
+        Err(failure) if is_labelled(&object) => Err(unsure(&request, &failure)),
+        Ok(Err(_)) | Err(_) => Ok(request.allow()),
+    }
+}
+
+async fn mutate_as(context: &Context, request: &ReviewRequest, kind: &Kind) -> Verdict {
+    let (before, old) = objects::<Value>(request)?;
+    // Only a kind that is never suspended has to be marked again, as an update may replace its templates.
+    if old.is_some() && !matches!(kind.form, Form::Serving(_)) {
+        return Ok(request.allow());
+    }
+    let mut after = before.clone();
+    match context.set_defaults(kind, &mut after, &request.namespace, old.as_ref().is_none_or(is_labelled)).await {
+        Ok(()) => Ok(request.allow().with_patch(json_patch::diff(&before, &after).0)),
+        // Like an outage, this must not stop what no queue manages. The policy covers default queues.
+        Err(failure) if !kinds::is_queued(&metadata_of(&before), &context.config) => {
             tracing::warn!(namespace = %request.namespace, %failure, "could not look for a default LocalQueue");
             Ok(request.allow())
         }
-        Err(failure) => Err(unsure(&request, &failure)),
+        Err(failure) => Err(unsure(request, &failure)),
     }
 }
 
 pub(super) async fn validate(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
-    let (job, old) = objects::<JobView>(&request)?;
-    if ![Some(&job), old.as_ref()]
-        .iter()
-        .flatten()
-        .any(|job| is_labelled(job) || context.config.manage_jobs_without_queue_name)
-    {
+    let (object, old) = objects::<Value>(&request)?;
+    let (namespace, metadata) = (&request.namespace, metadata_of(&object));
+    let either = |test: &dyn Fn(&Value) -> bool| test(&object) || old.as_ref().is_some_and(test);
+    let is_held_pod = either(&|it| it["kind"] == "Pod" && it["metadata"]["labels"][label::MANAGED].is_string());
+    if !is_held_pod && !either(&is_labelled) && !context.config.manage_jobs_without_queue_name {
         return Ok(request.allow());
     }
     let unsure = |failure| unsure(&request, &failure);
-    if let Some(why) = context.exemption(BATCH_JOB_FRAMEWORK, &request.namespace).await.map_err(unsure)? {
-        return Ok(request.allow().with_warnings((old.is_none() && is_labelled(&job)).then(|| no_effect(&why))));
-    }
-    let Some(old) = old else {
-        refuse_any(&request, &validate::job(&job))?;
-        return Ok(request
-            .allow()
-            .with_warnings(advice::in_time(advice::job(&context, &request.namespace, &job)).await));
+    // A controller copies its labels to what it makes. Only the topmost object speaks for its user.
+    let asks = is_labelled(&object) && !old.as_ref().is_some_and(is_labelled) && meta::controller(&metadata).is_none();
+    let unqueued = |why: &str| Ok(request.allow().with_warnings(asks.then(|| no_effect(why))));
+    let kind = match context.kind_of(&request, &object).await.map_err(unsure)? {
+        Ok(kind) => kind,
+        Err(why) => return unqueued(&why),
     };
-    let leaves_queue = is_labelled(&old) && !is_labelled(&job);
-    let has_default_queue = leaves_queue && context.has_default_queue(&request.namespace).await.map_err(unsure)?;
-    refuse_any(&request, &validate::job_update(&job, &old, has_default_queue)).map(|()| request.allow())
+    if let Some(why) = context.exemption(&kind, namespace).await.map_err(unsure)? {
+        return unqueued(&why);
+    }
+    if matches!(kind.form, Form::Pod) && !is_held_pod {
+        return unqueued("a pod can join a queue only when it is created");
+    }
+    // A description is of one version. The controller checks the job once it is stored.
+    if object["apiVersion"] != kind.resource.api_version {
+        return Ok(request.allow());
+    }
+    let referenced = referenced(&context.client, &kind, &object, namespace).await.map_err(unsure)?;
+    let Some(old) = old else {
+        refuse_any(&request, &kind.check(&object, referenced.as_ref()))?;
+        // Nobody reads the warnings about a controller's pods.
+        if is_held_pod && (meta::controller(&metadata).is_some() || pod::home(&metadata).0 != pod::Home::Alone) {
+            return Ok(request.allow());
+        }
+        let job = kind.read(&object, referenced.as_ref());
+        return Ok(request.allow().with_warnings(advice::in_time(advice::job(&context, namespace, &job)).await));
+    };
+    let leaves_queue = is_labelled(&old) && !is_labelled(&object);
+    let has_default_queue = leaves_queue && context.has_default_queue(namespace).await.map_err(unsure)?;
+    refuse_any(&request, &kind.check_update(&object, &old, referenced.as_ref(), has_default_queue))
+        .map(|()| request.allow())
 }
 
 /// Even with an empty value, which validation then refuses.
-fn is_labelled(job: &JobView) -> bool {
-    meta::label(&job.metadata, label::QUEUE_NAME).is_some()
+fn is_labelled(object: &Value) -> bool {
+    object["metadata"]["labels"][label::QUEUE_NAME].is_string()
 }
 
 fn no_effect(why: &str) -> String {
     format!("the label {} has no effect, so this runs outside any quota: {why}", label::QUEUE_NAME)
 }
 
-/// Where the configuration promises to queue a kind, letting it run unqueued would break that promise in silence.
-pub(super) async fn unqueued_kind(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
-    let Some(kind) = UNQUEUED_KINDS.iter().find(|kind| request.resource.resource == kind.plural) else {
+pub(super) async fn job_kind(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+    let (new, old) = objects::<JobKind>(&request)?;
+    if old.is_some_and(|old| old.spec == new.spec) {
         return Ok(request.allow());
-    };
-    let why = format!("berth does not queue {}", kind.plural);
-    match context.exemption(kind.framework, &request.namespace).await.map_err(|failure| unsure(&request, &failure))? {
-        Some(_) => Ok(request.allow().with_warnings([no_effect(&why)])),
-        None => Err(request
-            .deny(format!("metadata.labels[{}]: {why}; use a batch Job, or remove the label", label::QUEUE_NAME))),
+    }
+    let config = context.config.clone();
+    match tokio::task::spawn_blocking(move || Kind::described(&new, &config).err()).await {
+        Ok(problems) => refuse_any(&request, &problems.unwrap_or_default()).map(|()| request.allow()),
+        Err(error) => Err(request.deny(format!("berth cannot check this JobKind: {error}"))),
     }
 }

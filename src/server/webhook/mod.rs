@@ -22,14 +22,16 @@ use crate::api::config::Config;
 use crate::api::validate::Problems;
 use crate::controller::Startup;
 use crate::controller::catalog::Catalog;
+use crate::controller::jobs::job_kinds::{self, Known};
 use crate::controller::requests::{Failure, Objects};
-use crate::install::kueue_webhooks::UNQUEUED_KINDS_PATH;
+use crate::install::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, VALIDATE_PATH};
 
 struct Context {
     client: kube::Client,
     config: Arc<Config>,
     /// Always a little behind: what it lacks is looked up before it counts.
     catalog: Catalog,
+    known: tokio::sync::watch::Receiver<Known>,
 }
 
 type Shared = axum::extract::State<Arc<Context>>;
@@ -41,12 +43,14 @@ pub fn conversion_routes() -> Router {
 
 /// The routes answer from the first moment, before any watch has synced.
 pub fn routes(startup: &mut Startup) -> Router {
-    let catalog = Catalog::with_queues(startup);
-    let context = Context { client: startup.client.clone(), config: startup.config.clone(), catalog };
+    let (catalog, known) = (Catalog::with_queues(startup), job_kinds::subscribe(startup));
+    let context = Context { client: startup.client.clone(), config: startup.config.clone(), catalog, known };
     Router::new()
-        .route("/mutate-batch-v1-job", post(jobs::mutate))
+        .route("/mutate-batch-v1-job", post(jobs::mutate_batch_job))
         .route("/validate-batch-v1-job", post(jobs::validate))
-        .route(UNQUEUED_KINDS_PATH, post(jobs::unqueued_kind))
+        .route(MUTATE_PATH, post(jobs::mutate))
+        .route(VALIDATE_PATH, post(jobs::validate))
+        .route(JOB_KIND_PATH, post(jobs::job_kind))
         .route("/mutate-kueue-x-k8s-io-v1beta2-clusterqueue", post(queues::add_finalizer))
         .route("/mutate-kueue-x-k8s-io-v1beta2-resourceflavor", post(queues::add_finalizer))
         .route("/validate-kueue-x-k8s-io-v1beta2-admissioncheck", post(queues::admission_check))

@@ -11,7 +11,7 @@ pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 const CONFIG: &str = "
 integrations:
-  frameworks: [batch/job, deployment]
+  frameworks: [batch/job]
   externalFrameworks: [CronJob.v1.batch]
   labelKeysToCopy: [project]
 ";

@@ -7,4 +7,4 @@ mod gangs;
 mod outages;
 mod preemption;
 mod rules;
-mod site;
+pub mod site;

@@ -32,7 +32,7 @@ impl Stack {
 }
 
 /// With only the rights that `deploy/rbac.yaml` gives this ServiceAccount.
-fn kubeconfig_of(cluster: &Cluster, account: &str) -> Result<PathBuf> {
+pub fn kubeconfig_of(cluster: &Cluster, account: &str) -> Result<PathBuf> {
     let token = cluster.kubectl(&["-n", "berth-system", "create", "token", account])?;
     cluster.kubeconfig_for_token(&format!("{account}-{}", fastrand::u32(..)), token.trim())
 }

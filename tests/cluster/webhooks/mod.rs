@@ -11,7 +11,7 @@ use crate::harness::*;
 use crate::jobs::team::*;
 
 /// What kubectl prints to standard error when it applies the object without storing it.
-fn warnings(cluster: &Cluster, namespace: &str, object: &Value) -> Result<String> {
+pub fn warnings(cluster: &Cluster, namespace: &str, object: &Value) -> Result<String> {
     let mut command = cluster.kubectl_command();
     command.args(["create", "--dry-run=server", "-n", namespace, "-f", "-"]);
     let mut kubectl = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
@@ -55,7 +55,7 @@ fn every_kind_is_validated() -> Result<()> {
         ("clusterqueues", "ClusterQueue", json!({"queueingStrategy": "LIFO"}), "spec.queueingStrategy"),
         ("clusterqueues", "ClusterQueue", json!({"concurrentAdmissionPolicy": {}}), "concurrent admission"),
         ("cohorts", "Cohort", json!({"resourceGroups": limited}), "set spec.parentName"),
-        ("resourceflavors", "ResourceFlavor", json!({"topologyName": "racks"}), "topology-aware scheduling"),
+        ("resourceflavors", "ResourceFlavor", json!({"topologyName": "racks"}), "needs at least one label"),
         ("admissionchecks", "AdmissionCheck", json!({"controllerName": "kueue.x-k8s.io/multikueue"}), "MultiKueue"),
         ("namespaces/validate/localqueues", "LocalQueue", json!({"fairSharing": {"weight": -1}}), "is negative"),
         ("namespaces/validate/workloads", "Workload", json!({"podSets": negative}), "requests[cpu]: -1 is negative"),
@@ -107,21 +107,13 @@ fn applying_warns_of_what_will_wait_for_ever() -> Result<()> {
 }
 
 #[test]
-fn a_kind_that_berth_cannot_queue_is_refused_if_configured_and_warned_of_if_not() -> Result<()> {
+fn a_kind_that_is_not_switched_on_is_warned_of_and_left_alone() -> Result<()> {
     let cluster = &SHARED.0;
-    let mut pod = objects::pod("plain", json!({"containers": [{"name": "app"}], "restartPolicy": "Always"}));
-    let spec = json!({"selector": {"matchLabels": {"a": "b"}}, "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod["spec"]}});
-    let deployment = json!({"metadata": {"name": "web", "labels": {QUEUE_LABEL: "main"}}, "spec": spec});
-    assert_refused(
-        cluster.create("/apis/apps/v1/namespaces/default/deployments", &deployment),
-        "does not queue deployments",
-    );
-    let web = "/apis/apps/v1/namespaces/default/deployments/web";
-    cluster
-        .create("/apis/apps/v1/namespaces/default/deployments", &json!({"metadata": {"name": "web"}, "spec": spec}))?;
-    assert_refused(cluster.patch(web, &json!({"metadata": deployment["metadata"]})), "does not queue deployments");
+    let mut pod = objects::pod("plain", json!({"containers": [{"name": "app"}]}));
     pod["metadata"]["labels"] = json!({QUEUE_LABEL: "main"});
-    assert!(warnings(cluster, "default", &pod)?.contains("does not queue pods"));
+    assert!(warnings(cluster, "default", &pod)?.contains("integrations.frameworks does not list pod"));
+    let stored = cluster.create(&format!("{}?dryRun=All", objects::pods("default")), &pod)?;
+    assert!(stored["metadata"]["finalizers"].is_null() && stored["spec"]["schedulingGates"].is_null());
     Ok(())
 }
 

@@ -1,9 +1,11 @@
 //! Quota and flavors.
 
 use super::*;
+use crate::placement::Lineage;
 
 fn owned_by(kind: &str, uid: &str) -> Value {
-    let owner = json!({"apiVersion": "batch/v1", "kind": kind, "name": uid, "uid": uid, "controller": true});
+    let api_version = if kind == "Pod" { "v1" } else { "batch/v1" };
+    let owner = json!({"apiVersion": api_version, "kind": kind, "name": uid, "uid": uid, "controller": true});
     json!({"metadata": {"ownerReferences": [owner]}})
 }
 
@@ -17,6 +19,13 @@ fn conditions(kinds: &[&str]) -> Value {
 }
 
 impl World {
+    /// An object with this UID, below the owner of that kind and UID.
+    pub fn link(&mut self, uid: &str, queued: bool, parent: Option<(&str, &str)>) {
+        let object =
+            with(json!({"metadata": {"uid": uid}}), parent.map_or(json!({}), |(kind, uid)| owned_by(kind, uid)));
+        self.ledger.set_lineage(Lineage::of(&crate::kinds::metadata_of(&object), queued));
+    }
+
     /// A queued Job, whose Workload is admitted for two pods on the flavor `gpu` unless `status` says otherwise.
     fn admit(&mut self, status: Value) {
         let assignment = json!({"name": "main", "count": 2, "flavors": {"cpu": "gpu"}});
@@ -26,7 +35,7 @@ impl World {
             "spec": {"podSets": [{"name": "main", "count": 2, "template": {}}]},
             "status": with(with(admission, conditions(&["Admitted"])), status),
         });
-        self.ledger.set_job("job".into(), true, None);
+        self.link("job", true, None);
         self.ledger.set_workload(&serde_json::from_str(&with(workload, owned_by("Job", "job")).to_string()).unwrap());
     }
 
@@ -42,7 +51,7 @@ fn a_queued_pod_goes_nowhere_until_its_workload_is_admitted() {
     world.flavor(json!({}));
     let pod = world.see(&job_pod("p"));
     assert_eq!(world.gate(&pod, "a"), "hold NotSeen", "its Job may be a queued one");
-    world.ledger.set_job("job".into(), true, None);
+    world.link("job", true, None);
     assert_eq!(world.gate(&pod, "a"), "refuse NotAdmitted");
     for state in [&["QuotaReserved"][..], &["Admitted", "Evicted"], &["Admitted", "Finished"]] {
         world.admit(conditions(state));
@@ -74,9 +83,9 @@ fn no_more_pods_are_placed_than_were_admitted() {
 fn a_pod_belongs_to_a_workload_by_its_owners_alone() {
     let mut world = World::new(&["a"]);
     world.admit(conditions(&[]));
-    world.ledger.set_job("parent".into(), false, Some("job".into()));
-    world.ledger.set_job("child".into(), false, Some("parent".into()));
-    world.ledger.set_job("unqueued".into(), false, Some("unqueued".into()));
+    world.link("parent", false, Some(("Job", "job")));
+    world.link("child", false, Some(("Job", "parent")));
+    world.link("unqueued", false, Some(("Job", "unqueued")));
     let labels = json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}});
     assert_eq!(world.filter(&with(pod("p", 1), labels), &["a"]), ["ok"]);
     assert_eq!(world.filter(&with(pod("p", 1), owned_by("Job", "unqueued")), &["a"]), ["ok"]);
@@ -124,4 +133,98 @@ fn the_assigned_flavor_decides_the_nodes() {
     assert_eq!(world.filter(&with(pod.clone(), json!({"spec": tolerations})), &nodes), ["FlavorLabel", "ok"]);
     world.flavor(with(tainted, tolerations));
     assert_eq!(world.filter(&pod, &nodes), ["FlavorLabel", "ok"]);
+}
+
+impl World {
+    /// An admitted Workload with these owners, and with pod sets of these names and counts.
+    fn grant(&mut self, name: &str, owners: &[(&str, &str)], sets: &[(&str, u32)]) {
+        let owner = |(kind, uid): &(&str, &str)| json!({"apiVersion": "v1", "kind": kind, "name": uid, "uid": uid});
+        let sets: Value =
+            sets.iter().map(|(name, count)| json!({"name": name, "count": count, "template": {}})).collect();
+        let owners: Value = owners.iter().map(owner).collect();
+        let workload = json!({
+            "metadata": {"namespace": "team", "name": name, "uid": name, "ownerReferences": owners},
+            "spec": {"podSets": sets},
+            "status": with(json!({"admission": {"podSetAssignments": sets}}), conditions(&["Admitted"])),
+        });
+        self.ledger.set_workload(&serde_json::from_str(&workload.to_string()).unwrap());
+    }
+
+    /// Takes a new pod to the gate. Empty text stands for no label or annotation.
+    fn try_pod(&mut self, name: &str, owner: (&str, &str), workload: &str, pod_set: &str) -> String {
+        let value = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+        let labels = json!({"kueue.x-k8s.io/podset": value(pod_set), "kueue.x-k8s.io/managed": "true"});
+        let marks =
+            json!({"metadata": {"labels": labels, "annotations": {"kueue.x-k8s.io/workload": value(workload)}}});
+        let pod = self.see(&with(with(pod(name, "100m"), owned_by(owner.0, owner.1)), marks));
+        self.gate(&pod, "a")
+    }
+}
+
+const FULL: &str = "refuse OverAdmittedCount";
+
+#[test]
+fn the_pods_of_all_children_share_their_ancestors_count() {
+    let mut world = World::new(&["a"]);
+    world.grant("w", &[("JobSet", "set")], &[("driver", 1), ("workers", 2)]);
+    ["one", "two", "three"].into_iter().for_each(|job| world.link(job, false, Some(("JobSet", "set"))));
+    for (name, job, pod_set, expected) in [
+        ("a", "one", "workers", "allow"),
+        ("b", "two", "workers", "allow"),
+        ("c", "three", "workers", FULL),
+        ("d", "three", "", "allow"),
+        ("e", "one", "driver", FULL),
+        ("f", "one", "invented", FULL),
+    ] {
+        assert_eq!(world.try_pod(name, ("Job", job), "w", pod_set), expected, "{name}");
+    }
+}
+
+#[test]
+fn an_annotation_only_chooses_among_the_workloads_of_an_owner() {
+    let mut world = World::new(&["a"]);
+    ["first", "second"].into_iter().for_each(|name| world.grant(name, &[("LeaderWorkerSet", "set")], &[("main", 1)]));
+    world.grant("foreign", &[("Job", "other")], &[("main", 9)]);
+    world.link("leaders", false, Some(("LeaderWorkerSet", "set")));
+    world.link("leader", true, Some(("StatefulSet", "leaders")));
+    world.link("workers", false, Some(("Pod", "leader")));
+    for (name, owner, workload, expected) in [
+        ("leader", "leaders", "first", "allow"),
+        ("b", "workers", "first", FULL),
+        ("c", "workers", "foreign", FULL),
+        ("d", "workers", "second", "allow"),
+        ("e", "leaders", "second", FULL),
+    ] {
+        assert_eq!(world.try_pod(name, ("StatefulSet", owner), workload, "main"), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_groups_workload_covers_its_owners_up_to_its_count_and_nothing_that_they_make() {
+    let mut world = World::new(&["a"]);
+    world.grant("group", &[("Pod", "a"), ("Pod", "b"), ("Pod", "c")], &[("main", 2)]);
+    world.link("stranger", true, None);
+    for (name, owner, expected) in [
+        ("stranger", ("ReplicaSet", "any"), "refuse NotAdmitted"),
+        ("a", ("ReplicaSet", "any"), "allow"),
+        ("b", ("ReplicaSet", "other"), "allow"),
+        ("c", ("ReplicaSet", "any"), FULL),
+        ("unqueued", ("Pod", "a"), "allow"),
+    ] {
+        assert_eq!(world.try_pod(name, owner, "group", "main"), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_started_pod_waits_for_its_owners_to_be_seen_unless_it_cleans_up() {
+    let mut world = World::new(&["a"]);
+    world.ledger.set_lineage(Lineage::Followed("RayCluster.batch".into(), true));
+    assert_eq!(world.try_pod("a", ("RayCluster", "ray"), "w", "head"), "hold NotSeen");
+    assert_eq!(world.try_pod("unqueued", ("RayCluster", "ray"), "", ""), "allow");
+    world.link("ray", true, None);
+    world.link("cleanup", false, Some(("RayCluster", "ray")));
+    assert_eq!(world.try_pod("b", ("Job", "cleanup"), "w", "head"), "refuse NotAdmitted");
+    let deleted = json!({"metadata": {"uid": "ray", "deletionTimestamp": "2026-01-01T00:00:00Z"}});
+    world.ledger.set_lineage(Lineage::of(&crate::kinds::metadata_of(&deleted), true));
+    assert_eq!(world.try_pod("b", ("Job", "cleanup"), "w", "head"), "allow");
 }

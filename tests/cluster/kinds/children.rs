@@ -1,0 +1,70 @@
+//! What a queued parent makes runs on the parent's quota, and within it.
+
+use super::operators::sample;
+use super::yard::*;
+use crate::harness::*;
+use crate::jobs::team::*;
+use crate::webhooks::warnings;
+
+/// Waits for this many pods to run, and for one more to be refused.
+fn one_too_many(tenant: &Tenant, admitted: usize) -> Result<()> {
+    tenant.cluster.wait_until("the admitted pods and a refusal", || {
+        let pods = tenant.pods()?;
+        assert!(
+            pods.iter().filter(|pod| pod["spec"]["nodeName"].is_string()).count() <= admitted
+                && !pods.iter().any(is_gated)
+        );
+        let refusal =
+            |pod| objects::condition(pod, "PodScheduled").is_some_and(|it| text(it, "/message").contains("berth"));
+        Ok(pods.iter().filter(|pod| is_running(pod)).count() == admitted && pods.iter().any(refusal))
+    })?;
+    assert_eq!(tenant.workloads()?.len(), 1);
+    Ok(())
+}
+
+#[test]
+fn the_jobs_of_a_train_jobs_job_set_share_its_count() -> Result<()> {
+    let tenant = YARD.tenant("nested", 1)?;
+    assert!(warnings(tenant.cluster, "nested", &sample("TrainJob"))?.contains("this runtime does not exist"));
+    tenant.create(&sample("TrainingRuntime"))?;
+    let train = tenant.create(&sample("TrainJob"))?;
+    let train = tenant.once(&train, "the job to start", |job| job["spec"]["suspend"] == false)?;
+    let set = tenant.create(&owned_by(sample("JobSet"), &train))?;
+    assert!(set["spec"]["suspend"].is_null());
+    let added = &train["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"][1];
+    let template = queued(with(template("Never"), added["template"]["spec"]["template"].clone()));
+    for name in ["one", "two"] {
+        let job = json!({"metadata": {"name": name}, "spec": {"parallelism": 2, "template": template}});
+        tenant.submit(&owned_by(queued(job), &set))?;
+    }
+    one_too_many(&tenant, 3)?;
+    tenant.set_active("sample", false)?;
+    tenant.settled(0, 0).map(drop)
+}
+
+#[test]
+fn a_wrapped_deployment_runs_on_its_wrappers_quota() -> Result<()> {
+    let tenant = YARD.tenant("wrapped", 1)?;
+    let web = queued(replicated("Deployment", "web", 2, queued(template("Always"))));
+    let wrapper = tenant.create(&with(sample("AppWrapper"), json!({"spec": {"components": [{"template": web}]}})))?;
+    let wrapper = tenant.once(&wrapper, "the job to start", |job| job["spec"]["suspend"] == false)?;
+    let info = &wrapper["spec"]["components"][0]["podSetInfos"][0];
+    let marks = json!({"metadata": {"labels": info["labels"], "annotations": info["annotations"]}});
+    tenant.create(&owned_by(with(web, json!({"spec": {"replicas": 3, "template": marks}})), &wrapper))?;
+    one_too_many(&tenant, 2)
+}
+
+#[test]
+fn what_a_kind_cannot_have_in_a_queue_is_refused_by_name() -> Result<()> {
+    let tenant = YARD.tenant("unfit", 1)?;
+    for (kind, change, expected) in [
+        ("RayJob", annotated(json!({}), "kueue.x-k8s.io/elastic-job", "true"), "elastic jobs"),
+        ("RayCluster", json!({"spec": {"enableInTreeAutoscaling": true}}), "spec.enableInTreeAutoscaling"),
+        ("MPIJob", json!({"spec": {"mpiReplicaSpecs": {"Worker": {"template": null}}}}), "Worker.template"),
+    ] {
+        assert_refused(tenant.create(&with(sample(kind), change)), expected);
+    }
+    let guest = json!({"spec": {"rayClusterSpec": null, "clusterSelector": {"ray.io/cluster": "shared"}}});
+    assert!(tenant.create(&with(sample("RayJob"), guest))?["spec"]["suspend"].is_null());
+    Ok(())
+}

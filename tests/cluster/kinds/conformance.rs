@@ -1,0 +1,280 @@
+//! One life for every kind: it waits, is admitted, is preempted, is admitted again, finishes and is deleted.
+
+use super::operators::{SAMPLES, leader_worker_set, sample, tend_leader_worker_set};
+use super::yard::*;
+use crate::harness::*;
+use crate::jobs::team::*;
+
+const SUSPEND_FIELDS: [&str; 3] = ["/spec/suspend", "/spec/runPolicy/suspend", "/spec/rayClusterConfig/suspend"];
+
+/// What differs between kinds. Each check is repeated until it holds, and may act as the job's operator or owner.
+trait Subject {
+    /// The pod sets of each Workload.
+    fn expected(&self) -> Vec<String>;
+    fn is_held(&self, tenant: &Tenant) -> Result<bool>;
+    fn is_started(&self, tenant: &Tenant) -> Result<bool>;
+    /// After the preemption, and before it can run again.
+    fn is_stopped(&self, tenant: &Tenant) -> Result<bool> {
+        self.is_held(tenant)
+    }
+    /// Returns whether it can finish at all.
+    fn finish(&self, tenant: &Tenant) -> Result<bool>;
+}
+
+fn conforms(tenant: &Tenant, subject: &dyn Subject, created: &[Value]) -> Result<()> {
+    let (cluster, expected) = (tenant.cluster, subject.expected());
+    let all = |what, test: &dyn Fn(&Value) -> bool| {
+        tenant.all_workloads(what, |all| all.len() == expected.len() && all.iter().all(test))
+    };
+    cluster.wait_until("the job to be held", || subject.is_held(tenant))?;
+    let says_why =
+        |it: &Value| objects::condition(it, "QuotaReserved").is_some_and(|it| text(it, "/message").contains("cpu"));
+    assert_eq!(all("Workloads that wait", &says_why)?.iter().map(pod_sets).collect::<Vec<_>>(), expected);
+
+    tenant.set_quota(1)?;
+    cluster.wait_until("the job to start", || subject.is_started(tenant))?;
+    all("ready Workloads", &|workload| holds(workload, "PodsReady").is_some())?;
+
+    let preemptor = tenant.preempt()?;
+    cluster.wait_until("the job to stop", || subject.is_stopped(tenant))?;
+    tenant.once(&preemptor, "the quota to be given back", |it| holds(it, "Admitted").is_some())?;
+    assert!(!tenant.pods()?.iter().any(is_running));
+    cluster.wait_until("the job to be as it was", || subject.is_held(tenant))?;
+
+    cluster.delete(&tenant.url(&preemptor))?;
+    cluster.wait_until("the job to start again", || subject.is_started(tenant))?;
+    if subject.finish(tenant)? {
+        all("finished Workloads", &|it| {
+            holds(it, "Finished") == Some("Succeeded") && it["metadata"]["finalizers"].is_null()
+        })?;
+        tenant.uses("0")?;
+    }
+    created.iter().try_for_each(|object| cluster.delete(&tenant.url(object)).map(drop))?;
+    tenant.all_workloads("no Workloads", <[_]>::is_empty)?;
+    tenant.settled(0, 0)?;
+    tenant.uses("0")
+}
+
+/// A kind whose operator the test plays.
+struct Custom {
+    job: Value,
+    script: &'static Value,
+}
+
+impl Subject for Custom {
+    fn expected(&self) -> Vec<String> {
+        vec![text(self.script, "/podSets").into()]
+    }
+
+    fn is_held(&self, tenant: &Tenant) -> Result<bool> {
+        let now = tenant.cluster.get(&tenant.url(&self.job))?;
+        Ok(is_suspended(&now) && now["spec"] == self.job["spec"] && now["metadata"]["annotations"].is_null())
+    }
+
+    fn is_started(&self, tenant: &Tenant) -> Result<bool> {
+        let now = tenant.cluster.get(&tenant.url(&self.job))?;
+        if !is_suspended(&now) {
+            let (spec, sets) = (now["spec"].to_string(), self.expected()[0].split(' ').count());
+            for added in [r#""pool":"yard""#, r#""key":"pool""#, "kueue.x-k8s.io/podset", "kueue.x-k8s.io/workload"] {
+                assert_eq!(spec.matches(added).count(), sets, "{added} in {spec}");
+            }
+            tenant.set_status(&self.job, &self.script["running"])?;
+        }
+        Ok(!is_suspended(&now))
+    }
+
+    fn is_stopped(&self, tenant: &Tenant) -> Result<bool> {
+        let stopped = is_suspended(&tenant.cluster.get(&tenant.url(&self.job))?);
+        if stopped {
+            let workload = tenant.workload(name_of(&self.job), "to exist", |_| true)?;
+            assert_eq!(holds(&workload, "Evicted"), Some("Preempted"));
+            assert!(holds(&workload, "QuotaReserved").is_some(), "its pods are still there");
+            tenant.set_status(&self.job, &json!({}))?;
+        }
+        Ok(stopped)
+    }
+
+    fn finish(&self, tenant: &Tenant) -> Result<bool> {
+        Ok(self.script.get("done").map(|done| tenant.set_status(&self.job, done)).transpose()?.is_some())
+    }
+}
+
+fn is_suspended(job: &Value) -> bool {
+    SUSPEND_FIELDS.iter().any(|field| job.pointer(field) == Some(&json!(true)))
+}
+
+fn custom(namespace: &'static str, kind: &str) -> Result<()> {
+    let tenant = YARD.tenant(namespace, 0)?;
+    if kind == "TrainJob" {
+        tenant.create(&sample("TrainingRuntime"))?;
+    }
+    let job = tenant.create(&sample(kind))?;
+    conforms(&tenant, &Custom { job: job.clone(), script: &SAMPLES[kind] }, &[job])
+}
+
+macro_rules! custom_kinds {
+    ($($test:ident $kind:literal)*) => {$(
+        #[test]
+        fn $test() -> Result<()> {
+            custom(stringify!($test), $kind)
+        }
+    )*};
+}
+
+custom_kinds! {
+    jobset "JobSet" trainjob "TrainJob" mpijob "MPIJob" tfjob "TFJob" pytorchjob "PyTorchJob" xgboostjob "XGBoostJob"
+    paddlejob "PaddleJob" jaxjob "JAXJob" raycluster "RayCluster" rayjob "RayJob" rayservice "RayService"
+    appwrapper "AppWrapper" sparkapplication "SparkApplication"
+}
+
+/// Whether exactly this many pods run, each on the flavor.
+fn run(tenant: &Tenant, count: usize) -> Result<bool> {
+    let pods = tenant.pods()?;
+    let on_flavor = |pod: &Value| pod["spec"]["nodeSelector"]["pool"] == "yard" && pod["spec"]["nodeName"].is_string();
+    Ok(pods.len() == count && pods.iter().all(on_flavor))
+}
+
+/// A batch Job, under the real controller. Its second run is short.
+struct Batch(Value);
+
+impl Subject for Batch {
+    fn expected(&self) -> Vec<String> {
+        vec!["main=2".into()]
+    }
+
+    fn is_held(&self, tenant: &Tenant) -> Result<bool> {
+        let now = tenant.cluster.get(&tenant.url(&self.0))?;
+        let is_held = now["spec"] == self.0["spec"] && tenant.pods()?.is_empty();
+        if is_held && now["status"]["conditions"].is_array() && now["metadata"]["generation"] != 1 {
+            tenant.change(&self.0, json!({"spec": {"template": annotated(json!({}), objects::RUN_SECONDS, "2")}}))?;
+            tenant.workload(name_of(&self.0), "to follow", |it| it.to_string().contains(objects::RUN_SECONDS))?;
+        }
+        Ok(is_held && now["status"]["conditions"].is_array())
+    }
+
+    fn is_started(&self, tenant: &Tenant) -> Result<bool> {
+        run(tenant, 2)
+    }
+
+    fn is_stopped(&self, tenant: &Tenant) -> Result<bool> {
+        Ok(tenant.pods()?.is_empty())
+    }
+
+    fn finish(&self, _: &Tenant) -> Result<bool> {
+        Ok(true)
+    }
+}
+
+fn job_spec(mode: &str) -> Value {
+    json!({"parallelism": 2, "completions": 2, "completionMode": mode, "template": template("Never")})
+}
+
+#[test]
+fn indexed_job() -> Result<()> {
+    let tenant = YARD.tenant("indexed", 0)?;
+    let job = tenant.submit(&queued(json!({"metadata": {"name": "sample"}, "spec": job_spec("Indexed")})))?;
+    conforms(&tenant, &Batch(job.clone()), &[job])
+}
+
+#[test]
+fn cron_job() -> Result<()> {
+    let tenant = YARD.tenant("cron", 0)?;
+    let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": queued(json!({"spec": job_spec("NonIndexed")}))});
+    let cron = tenant
+        .create(&json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "sample"}, "spec": spec}))?;
+    // A missed run starts at once. The controller ignores a change of status until something else changes.
+    let long_ago = jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * 400);
+    tenant.set_status(&cron, &json!({"lastScheduleTime": long_ago.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()}))?;
+    tenant.change(&cron, json!({"spec": {"concurrencyPolicy": "Forbid"}}))?;
+    let job = tenant.cluster.wait_for("its Job", || Ok(tenant.cluster.list(&objects::jobs("cron"))?.pop()))?;
+    conforms(&tenant, &Batch(with(job, json!({"apiVersion": "batch/v1", "kind": "Job"}))), &[cron])
+}
+
+/// Pods that wait behind gates.
+struct Gated<'a> {
+    pods: usize,
+    workloads: Vec<String>,
+    can_finish: bool,
+    /// Replaces the pods that were stopped, unless Kubernetes does.
+    tend: &'a dyn Fn(&Tenant) -> Result<()>,
+}
+
+impl Subject for Gated<'_> {
+    fn expected(&self) -> Vec<String> {
+        self.workloads.clone()
+    }
+
+    fn is_held(&self, tenant: &Tenant) -> Result<bool> {
+        (self.tend)(tenant)?;
+        let pods = tenant.pods()?;
+        Ok(pods.len() == self.pods && pods.iter().all(|pod| is_gated(pod) && pod["spec"]["nodeSelector"].is_null()))
+    }
+
+    fn is_started(&self, tenant: &Tenant) -> Result<bool> {
+        (self.tend)(tenant)?;
+        run(tenant, self.pods)
+    }
+
+    fn finish(&self, _: &Tenant) -> Result<bool> {
+        Ok(self.can_finish)
+    }
+}
+
+/// Their owner makes short ones in place of those that were stopped.
+fn plain_pods(tenant: &Tenant, pods: &[Value], expected: &dyn Fn(&[Value]) -> String) -> Result<()> {
+    let created = pods.iter().map(|pod| tenant.create(pod)).collect::<Result<Vec<_>>>()?;
+    let tend = |tenant: &Tenant| match tenant.pods()?.is_empty() {
+        true => {
+            pods.iter().try_for_each(|pod| tenant.create(&annotated(pod.clone(), objects::RUN_SECONDS, "1")).map(drop))
+        }
+        false => Ok(()),
+    };
+    conforms(
+        tenant,
+        &Gated { pods: pods.len(), workloads: vec![expected(&created)], can_finish: true, tend: &tend },
+        pods,
+    )
+}
+
+#[test]
+fn plain_pod() -> Result<()> {
+    plain_pods(&YARD.tenant("pod", 0)?, &[pod("sample")], &|_| "main=1".into())
+}
+
+#[test]
+fn pod_group() -> Result<()> {
+    let leader = with(pod("leader"), json!({"spec": {"tolerations": [{"key": "own", "operator": "Exists"}]}}));
+    let pods = [leader, pod("a"), pod("b")].map(|pod| in_group(pod, "sample", 3));
+    plain_pods(&YARD.tenant("group", 0)?, &pods, &|created| {
+        let role = |index: usize| text(&created[index], "/metadata/annotations/kueue.x-k8s.io~1role-hash");
+        let mut sets = [format!("{}=1", role(0)), format!("{}=2", role(1))];
+        sets.sort();
+        sets.join(" ")
+    })
+}
+
+fn serving(namespace: &'static str, object: Value, pods: usize, workloads: &[&str]) -> Result<()> {
+    let tenant = YARD.tenant(namespace, 0)?;
+    let object = tenant.create(&queued(object))?;
+    let tend = |tenant: &Tenant| {
+        if object["kind"] == "LeaderWorkerSet" { tend_leader_worker_set(tenant, &object) } else { Ok(()) }
+    };
+    let workloads = workloads.iter().map(|sets| (*sets).into()).collect();
+    conforms(&tenant, &Gated { pods, workloads, can_finish: false, tend: &tend }, std::slice::from_ref(&object))
+}
+
+#[test]
+fn deployment() -> Result<()> {
+    serving("deployment", replicated("Deployment", "sample", 2, template("Always")), 2, &["main=1"; 2])
+}
+
+#[test]
+fn stateful_set() -> Result<()> {
+    let parallel = json!({"spec": {"podManagementPolicy": "Parallel"}});
+    serving("statefulset", with(replicated("StatefulSet", "sample", 3, template("Always")), parallel), 3, &["main=3"])
+}
+
+#[test]
+fn leaderworkerset() -> Result<()> {
+    serving("leaderworkerset", leader_worker_set(), 6, &["leader=1 worker=2"; 2])
+}

@@ -1,0 +1,11 @@
+//! Jobs of every kind. Kubernetes' own run under the real controllers, and the tests play the other operators.
+
+mod children;
+mod conformance;
+mod finalizers;
+mod groups;
+mod guide;
+mod operators;
+mod serving;
+mod topology;
+mod yard;
