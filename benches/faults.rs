@@ -15,10 +15,10 @@ use clap::Parser;
 struct Args {
     #[arg(long, default_value_t = 2000)]
     jobs: usize,
-    #[arg(long, default_value_t = 4)]
+    #[arg(long, default_value_t = 8)]
     nodes: usize,
     /// How often each fault happens
-    #[arg(long, default_value_t = 2)]
+    #[arg(long, default_value_t = 1)]
     rounds: usize,
     /// Passed by cargo
     #[arg(long, hide = true)]

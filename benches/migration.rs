@@ -119,7 +119,13 @@ fn install_kueue(rig: &Rig, args: &Args, flags: &[&str]) -> Result<()> {
     )?;
     let flavor =
         json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "probe"}});
+    let start = Instant::now();
     rig.wait_until("Kueue's webhook", || {
+        // Kueue waits for its new certificate to be mounted, and a change of the pod hurries the kubelet.
+        let nudge = json!({"metadata": {"annotations": {"nudge": (start.elapsed().as_secs() / 3).to_string()}}});
+        rig.list(&objects::pods("kueue-system"))?
+            .iter()
+            .for_each(|pod| drop(rig.patch(&objects::pod_path(pod), &nudge)));
         Ok(rig.create(&format!("{KUEUE}/resourceflavors?dryRun=All"), &flavor).is_ok())
     })
 }

@@ -4829,7 +4829,7 @@ rules:
   - admissionregistration.k8s.io
   resourceNames:
   - berth-default-queue
-  - berth-leader-only
+  - berth-deposed-leader
   resources:
   - validatingadmissionpolicies
   - validatingadmissionpolicybindings
@@ -4837,14 +4837,6 @@ rules:
   - get
   - create
   - patch
-- apiGroups:
-  - coordination.k8s.io
-  resourceNames:
-  - "*"
-  resources:
-  - leases
-  verbs:
-  - get
 - apiGroups:
   - apiextensions.k8s.io
   resourceNames:

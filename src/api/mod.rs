@@ -11,6 +11,8 @@ pub mod node;
 pub mod node_report;
 pub mod pod;
 pub mod quantity;
+#[cfg(test)]
+mod tests;
 pub mod validate;
 
 /// A short, immutable string that is cheap to clone: inline up to 23 bytes, shared beyond.

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::watch::{Change, Scope, watch};
 use crate::api::config::{Config, LeaderElection};
-use crate::api::lease::{ADDRESS, LAST_EXTENDER_CALL, OPEN_BINDINGS, witness_name};
+use crate::api::lease::{ADDRESS, DEPOSED, LAST_EXTENDER_CALL, OPEN_BINDINGS, witness_name};
 use crate::api::meta::annotation;
 
 /// Between looks at a Lease that the watch shows no change of.
@@ -29,6 +29,7 @@ struct Standing {
     /// Until when our last word with the API server counts as recent.
     in_contact_until: Option<Instant>,
     leader: Option<String>,
+    deposed: Option<String>,
     last_extender_call: Option<jiff::Timestamp>,
 }
 
@@ -44,6 +45,11 @@ impl Mandate {
     /// The address of the other process that holds the Lease.
     pub fn leader(&self) -> Option<String> {
         self.0.lock().leader.clone()
+    }
+
+    /// See [`DEPOSED`].
+    pub fn deposed(&self) -> Option<String> {
+        self.0.lock().deposed.clone()
     }
 
     pub fn note_extender_call(&self) {
@@ -76,7 +82,6 @@ pub struct Deposed {
 
 impl Leadership {
     pub fn new(client: Client, config: &Config, address: Option<String>) -> Self {
-        // An admission policy compares the first part with the name of the pod that writes.
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
         Self {
             api: Api::namespaced(client, &config.namespace),
@@ -192,7 +197,10 @@ impl Leadership {
         let before = lease.spec.take().unwrap_or_default();
         let ours = before.holder_identity.as_ref() == Some(&self.identity);
         let (annotations, asked) = (lease.annotations_mut(), self.mandate.0.lock().last_extender_call);
+        let last = before.holder_identity.as_deref().filter(|_| !ours).and_then(pod_of).map(str::to_owned);
+        let deposed = last.or(annotations.remove(DEPOSED)).filter(|pod| Some(pod.as_str()) != pod_of(&self.identity));
         annotations.retain(|key, _| key != OPEN_BINDINGS && key != ADDRESS);
+        annotations.extend(deposed.clone().map(|pod| (DEPOSED.into(), pod)));
         annotations.extend(self.address.clone().map(|address| (ADDRESS.into(), address)));
         annotations.extend(asked.map(|time| (LAST_EXTENDER_CALL.into(), format!("{time:.0}"))));
         lease.spec = Some(LeaseSpec {
@@ -206,6 +214,7 @@ impl Leadership {
         self.held = Some(self.write(&lease).await?);
         let (mut standing, until) = (self.mandate.0.lock(), Some(sent + self.settings.renew_deadline));
         (standing.valid_until, standing.in_contact_until, standing.leader) = (until, until, None);
+        standing.deposed = deposed;
         Ok(())
     }
 
@@ -267,6 +276,10 @@ fn new_lease(name: &str) -> Lease {
 
 fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+fn pod_of(identity: &str) -> Option<&str> {
+    identity.split_once('_').map(|(pod, _)| pod)
 }
 
 fn is_conflict(error: &anyhow::Error) -> bool {

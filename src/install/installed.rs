@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::names::{APP_LABEL, COMPONENT_LABEL, PLACEMENT_WEBHOOKS, PROBE_ANSWER, PROBE_LABEL, SERVER};
 use super::remote::{Remote, stub};
-use super::{bundles, describe, items, text};
+use super::{describe, items, text};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::config::Config;
 use crate::api::kueue::{self, convert, finalizer};
@@ -43,11 +43,10 @@ impl Installed {
         let namespace =
             namespace.or(found).or(converter.as_str().filter(|_| is_ours(&workloads))).unwrap_or(DEFAULT_NAMESPACE);
         let config = remote.current(&stub("v1", "ConfigMap", namespace, SERVER)).await?.unwrap_or_default();
-        let converts = [Some(namespace), None].into_iter().any(|at| !bundles::bundles(&workloads, at).is_empty());
         Ok(Self {
             server: remote.current(&stub("apps/v1", "Deployment", namespace, SERVER)).await?,
             document: serde_json::from_str(text(&config["data"]["config.json"])).unwrap_or_default(),
-            queueing: is_ours(&workloads) && converts,
+            queueing: is_ours(&workloads),
             namespace: namespace.to_owned(),
         })
     }

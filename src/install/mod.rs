@@ -13,7 +13,7 @@ pub mod layout;
 pub mod migrate;
 pub mod names;
 mod placement_webhooks;
-mod policies;
+pub mod policies;
 pub mod remote;
 pub mod rollout;
 pub mod scheduler;
@@ -79,13 +79,7 @@ pub fn manifests(endpoint: &Endpoint, config: &Config, gate_token: &str) -> Vec<
 /// The admission objects that follow from a configuration: those of placement, and those of queueing.
 pub fn admission(endpoint: &Endpoint, config: &Config, wiring: Wiring, gate_token: &str) -> [Vec<Value>; 2] {
     let placement = placement_webhooks::placement_webhooks(endpoint, config, wiring, gate_token);
-    let mut queueing = Vec::new();
-    if config.berth.queueing {
-        queueing = kueue_webhooks::kueue_webhooks(endpoint, config);
-        if let Endpoint::Service { .. } = endpoint {
-            queueing.extend(policies::leader_only(config));
-        }
-    }
+    let queueing = if config.berth.queueing { kueue_webhooks::kueue_webhooks(endpoint, config) } else { Vec::new() };
     [placement, queueing].map(|objects| objects.into_iter().map(labelled).collect())
 }
 

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::names::{AGENT, SERVER, account_user};
-use crate::api::config::Config;
 use crate::api::kueue;
 use crate::api::lease::NOT_THE_HOLDER;
 
@@ -52,20 +51,20 @@ pub(super) fn own_node_only(namespace: &str) -> [Value; 2] {
 }
 
 /// A process can be frozen between its last look at the clock and the write that it then sends. Only the API server
-/// can stop that write.
-pub(super) fn leader_only(config: &Config) -> [Value; 2] {
-    let in_a_pod = format!("request.userInfo.?extra[?'{POD_NAME}'].hasValue()");
+/// can stop that write. `pod` is the last one that lost the Lease without handing over, or empty.
+///
+/// The Lease cannot be the policy's parameter: once such a policy has been deleted, the API server no longer follows
+/// that built-in kind for the next one, which would refuse every leader.
+pub fn deposed_leader(namespace: &str, pod: &str) -> [Value; 2] {
     let spec = json!({
         "failurePolicy": "Ignore",
-        "paramKind": {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"},
         "matchConstraints": {"resourceRules": [rule(kueue::GROUP, &["workloads/status"], &["UPDATE"])]},
-        "matchConditions": [made_by(&config.namespace, SERVER), {"name": "in-a-pod", "expression": in_a_pod}],
+        "matchConditions": [made_by(namespace, SERVER)],
         "validations": [{
-            "expression": format!("params.spec.?holderIdentity.orValue('').startsWith(request.userInfo.extra['{POD_NAME}'][0] + '_')"),
+            "expression": format!("!({} in request.userInfo.?extra[?'{POD_NAME}'].orValue([]))", json!(pod)),
             "reason": "Forbidden",
             "message": NOT_THE_HOLDER,
         }],
     });
-    let lease = json!({"namespace": config.namespace, "name": config.leader_election.lease_name, "parameterNotFoundAction": "Allow"});
-    policy("berth-leader-only", spec, json!({"paramRef": lease}))
+    policy("berth-deposed-leader", spec, json!({})).map(super::labelled)
 }

@@ -16,6 +16,7 @@ pub mod webhook;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::net::TcpListener;
@@ -30,6 +31,9 @@ use crate::api::config::Config;
 use crate::controller::fence::Fence;
 use crate::controller::leadership::Leadership;
 use crate::controller::{Readiness, Startup, jobs, placement, provisioning, queues};
+
+/// For the API server to load the policy that refuses the last leader's writes. What came before it is in our lists.
+const POLICY_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub listen: String,
@@ -46,6 +50,7 @@ pub async fn run(
     shutdown: impl Future<Output = ()>,
 ) -> Result<()> {
     let (config, mut shutdown) = (Arc::new(config), pin!(shutdown));
+    let in_cluster = matches!(options.certificates, Source::Secret { .. });
     let keeper = Keeper::new(options.certificates, config.clone())?;
     let gate_token = tokio::select! {
         token = trust::gate_token(keeper.source(), &client, &config.namespace) => token?,
@@ -98,6 +103,9 @@ pub async fn run(
             tracing::info!("leading");
             if let Some(until) = unsettled_until {
                 placement.take_over(until);
+                if in_cluster {
+                    tokio::time::sleep(POLICY_DELAY).await;
+                }
             }
             let mut tasks = leader.run();
             let outcome = tokio::select! {

@@ -460,7 +460,7 @@ rules:
   - admissionregistration.k8s.io
   resourceNames:
   - berth-default-queue
-  - berth-leader-only
+  - berth-deposed-leader
   resources:
   - validatingadmissionpolicies
   - validatingadmissionpolicybindings
@@ -468,14 +468,6 @@ rules:
   - get
   - create
   - patch
-- apiGroups:
-  - coordination.k8s.io
-  resourceNames:
-  - "*"
-  resources:
-  - leases
-  verbs:
-  - get
 - apiGroups:
   - apiextensions.k8s.io
   resourceNames:

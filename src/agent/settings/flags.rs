@@ -71,3 +71,27 @@ impl Flags {
         self.items(name).filter_map(|pair| pair.split_once('=')).map(|(key, value)| (key.trim(), value.trim()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_value_wins_however_flags_are_spelt_and_whatever_surrounds_them() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let noise = ["-v", "2", "--", "--=", "--é=é", "--fail-swap-on", "--feature-gates=,=,A", "="];
+        for _ in 0..2000 {
+            let (mut line, mut expected) = (String::new(), None);
+            for value in (0..rng.usize(..4)).map(|number| format!("policy{number}")) {
+                let name = rng.choice(["--cpu-manager-policy", "--cpu_manager_policy"]).unwrap();
+                let [before, after] = [(); 2].map(|()| rng.choice(noise).unwrap());
+                line += &format!(" {before} {name}{}{value} {after}", rng.choice(["=", " "]).unwrap());
+                expected = Some(Value::from(value));
+            }
+            let mut config = Map::new();
+            Flags::parse_environment_file(&format!("# A=--cpu-manager-policy=no\r\nARGS=\"{line}\"\r\n"))
+                .apply(&mut config);
+            assert_eq!(config.remove("cpuManagerPolicy"), expected, "{line}");
+        }
+    }
+}

@@ -8,6 +8,7 @@ use crate::api::kueue;
 use crate::install::names::{
     AGENT, GATE_SECRET, PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_SECRET, SERVER, SERVER_SECRET,
 };
+use crate::install::policies::deposed_leader;
 use crate::install::{Endpoint, Wiring, admission, bundles, crds, text};
 
 pub(super) const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -101,7 +102,8 @@ pub(super) fn queueing_in_cluster(namespace: &str) -> Vec<Value> {
     let names = |objects: &[Value], wanted: &dyn Fn(&Value) -> bool| -> Vec<String> {
         objects.iter().filter(|it| wanted(it)).map(|it| text(&it["metadata"]["name"]).to_owned()).collect()
     };
-    let [_, admission] = admission(&endpoint, &config, Wiring::OwnScheduler, "");
+    let [_, mut admission] = admission(&endpoint, &config, Wiring::OwnScheduler, "");
+    admission.extend(deposed_leader(namespace, ""));
     let policies = names(&admission, &|it| it["kind"] == "ValidatingAdmissionPolicy");
     let converted = names(&crds::crds(&endpoint, &config), &|it| it["spec"]["conversion"]["strategy"] == "Webhook");
     let group = "admissionregistration.k8s.io";
@@ -111,8 +113,6 @@ pub(super) fn queueing_in_cluster(namespace: &str) -> Vec<Value> {
             &policies,
             rule(group, "validatingadmissionpolicies validatingadmissionpolicybindings", "get create patch"),
         ),
-        // Whoever writes a policy is asked for this right on the kind of its parameter. It names no real Lease.
-        named(&["*"], rule("coordination.k8s.io", "leases", "get")),
         named(&converted, rule("apiextensions.k8s.io", "customresourcedefinitions", "patch")),
         named(&names(&super::visibility(namespace), &|_| true), rule("apiregistration.k8s.io", "apiservices", "patch")),
     ];

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use self::backup::Backup;
 use super::installed::{ADMISSION, WEBHOOK_KINDS, holds, kueue_deployment, pods_of, rolled_out};
-use super::layout::Values;
+use super::layout::{self, Values};
 use super::names::QUEUEING_WEBHOOKS;
 use super::remote::{Remote, stub};
 use super::rollout::{MANAGER, Session};
@@ -110,6 +110,10 @@ impl Session<'_> {
         // They skip TLS verification, which cannot be combined with a caBundle.
         for service in backup.shared.iter().filter(|it| it["kind"] == "APIService") {
             remote.delete(service).await?;
+        }
+        // An apply would leave Kueue's webhook in place on a kind that berth needs none for.
+        for crd in layout::objects(values).iter().filter(|it| it["spec"]["conversion"]["strategy"] == "None") {
+            remote.patch(crd, &json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}})).await?;
         }
         self.apply(values).await?;
         for object in &backup.shared {

@@ -147,6 +147,9 @@ impl Plan {
         for crd in &self.crds {
             remote.delete(crd).await?;
         }
+        if self.installed.queueing && !self.choices.delete_queues {
+            stop_converting(remote).await?;
+        }
         let mut leases = remote.list("coordination.k8s.io/v1", "Lease", &namespace, AGENT_LEASE_LABEL).await?;
         let own = self.installed.config().leader_election.lease_name;
         let names = [witness_name(&own), own.into(), super::names::SCHEDULER.into()];
@@ -162,12 +165,34 @@ impl Plan {
     }
 }
 
+async fn own_crds(remote: &Remote) -> Result<Vec<Value>> {
+    remote.list("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{APP_LABEL}={SERVER}")).await
+}
+
+/// Leaves no trace of berth's Service in the CRDs, which a later Kueue would inherit.
+async fn stop_converting(remote: &Remote) -> Result<()> {
+    for crd in own_crds(remote).await?.iter().filter(|crd| crd["spec"]["conversion"]["strategy"] == "Webhook") {
+        let mut versions = items(&crd["spec"]["versions"]).to_vec();
+        versions.iter_mut().for_each(|version| version["served"] = version["storage"].clone());
+        remote
+            .patch(crd, &json!({"spec": {"versions": versions, "conversion": {"strategy": "None", "webhook": null}}}))
+            .await?;
+        // Without a claim of ours on those fields, the next install meets no conflict.
+        let appliers = |stored: &Value| {
+            items(&stored["metadata"]["managedFields"])
+                .iter()
+                .filter(|it| it["operation"] == "Apply")
+                .cloned()
+                .collect::<Value>()
+        };
+        remote.edit(crd, |stored| json!({"metadata": {"managedFields": appliers(stored)}})).await?;
+    }
+    Ok(())
+}
+
 /// An object that is stored as v1beta1 cannot be read without a converter. Any write stores it anew.
 async fn rewrite_old_versions(remote: &Remote) -> Result<()> {
-    let crds = remote
-        .list("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{APP_LABEL}={SERVER}"))
-        .await?;
-    for crd in crds.iter().filter(|crd| items(&crd["status"]["storedVersions"]).len() > 1) {
+    for crd in own_crds(remote).await?.iter().filter(|crd| items(&crd["status"]["storedVersions"]).len() > 1) {
         let kind = text(&crd["spec"]["names"]["kind"]);
         if QUEUE_KINDS.contains(&kind) || kind == "Workload" {
             for object in remote.list(kueue::API_VERSION, kind, "", "").await? {

@@ -100,7 +100,7 @@ impl Keeper {
                 self.trust.0.write().established = true;
             }
             if let Some(writer) = writer.as_mut().filter(|_| owed && self.seen.unsynced == 0 && mandate.is_valid()) {
-                owed = !writer.reconcile(&self.seen, &self.rotation).await;
+                owed = !writer.reconcile(&self.seen, &self.rotation, mandate.deposed()).await;
             }
         }
     }

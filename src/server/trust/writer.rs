@@ -17,6 +17,7 @@ use crate::install::certificates::{
 };
 use crate::install::keys::Certificate;
 use crate::install::names::{SCHEDULER_SECRET, SERVER_SECRET, hosts};
+use crate::install::policies::deposed_leader;
 use crate::install::remote::Remote;
 use crate::install::{Endpoint, Issuer, Wiring, admission, authority, bundles, describe};
 
@@ -41,7 +42,7 @@ impl Writer {
     }
 
     /// Returns whether all went well. One object's failure does not hold up the others.
-    pub async fn reconcile(&mut self, seen: &Seen, rotation: &Rotation) -> bool {
+    pub async fn reconcile(&mut self, seen: &Seen, rotation: &Rotation, deposed: Option<String>) -> bool {
         if self.failed_at.is_some_and(|time| time.elapsed() < RETRY) {
             return false;
         }
@@ -52,7 +53,9 @@ impl Writer {
             {
                 outcomes.push(self.patch_bundle(caller, &bundle).await.context(name.clone()));
             }
-            for group in self.groups.clone() {
+            let [placement, mut queueing] = self.groups.clone();
+            queueing.extend(deposed_leader(&self.namespace, &deposed.unwrap_or_default()));
+            for group in [placement, queueing] {
                 outcomes.extend(self.apply_group(group, seen, &bundle).await);
             }
         }

@@ -148,6 +148,11 @@ fn uninstalling_says_what_it_leaves(rig: &Rig) -> Result<()> {
         validatingadmissionpolicies,apiservices,flowschemas,deployments,daemonsets,services,secrets,configmaps,serviceaccounts";
     assert_eq!(rig.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/name=berth", "-o", "name"])?, "");
 
+    let crds = rig.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")?;
+    assert!(crds.iter().all(|crd| crd["spec"]["conversion"]["webhook"].is_null()));
+    let manifests = rig.file(&rig.berth(&["manifests", "--image", IMAGE])?)?;
+    rig.kubectl(&["apply", "--server-side", "--dry-run=server", "-f", &manifests])?;
+
     rig.kubectl(&["-n", "rotation", "delete", "jobs", "--all", "--wait=false"])?;
     rig.berth(&["uninstall", "--yes", "--resume-jobs", "--delete-queues"])?;
     rig.await_running("team", 2)?;

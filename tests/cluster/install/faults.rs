@@ -128,8 +128,17 @@ fn replace_the_leader(rig: &Rig, disturb: impl FnOnce(&str) -> Result<()>) -> Re
 }
 
 fn pause_the_leader(rig: &Rig) -> Result<()> {
-    let old = rig.process(&rig.leader()?)?;
+    let pod = rig.leader()?;
+    let (old, as_old) = (rig.process(&pod)?, rig.acting_as("berth", Some(&pod))?);
     replace_the_leader(rig, |_| old.pause())?;
+    // As a write would fare that it had on its way.
+    let workloads = format!("{KUEUE}/namespaces/{TEAM}/workloads");
+    rig.wait_until("the API server to refuse the old leader", || {
+        let Some(workload) = rig.list(&format!("{workloads}?limit=1"))?.pop() else { return Ok(false) };
+        let write = as_old
+            .patch(&format!("{workloads}/{}/status?dryRun=All&fieldManager=berth", name_of(&workload)), &json!({}));
+        Ok(write.is_err_and(|error| format!("{error:#}").contains("does not hold the Lease")))
+    })?;
     old.resume()?;
     rig.wait_until("the old leader to stop", || Ok(old.pid().is_err()))
 }

@@ -18,7 +18,6 @@ fn the_chart_works_in_both_wirings_and_its_removal_keeps_the_queues() -> Result<
         rig.delete(&rig.secret_path("berth-tls")).map(drop)
     })?;
     trust::blanked_bundles_are_restored(&rig)?;
-    trust::the_api_server_takes_admissions_only_from_the_leader(&rig, "rotation")?;
     an_outage_spares_what_berth_does_not_manage(&rig)?;
     // The scheduler has yet to connect to the new replicas, and it read its CA file before the change.
     jobs_are_queued_and_placed(&rig, "own", "n0", "berth")?;

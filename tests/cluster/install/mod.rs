@@ -4,6 +4,7 @@ mod chart;
 mod commands;
 mod faults;
 mod journey;
+mod migration;
 mod replicas;
 mod rig;
 mod trust;

@@ -164,6 +164,17 @@ impl Rig {
         self.wait_for("a leader", || Ok(self.lease_holder()?.split_once('_').map(|(pod, _)| pod.to_owned())))
     }
 
+    /// Of one of berth's ServiceAccounts, and bound to the pod if there is one.
+    pub fn token(&self, account: &str, pod: Option<&str>) -> Result<String> {
+        let mut arguments = vec!["-n", &self.namespace, "create", "token", account];
+        arguments.extend(pod.into_iter().flat_map(|pod| ["--bound-object-kind=Pod", "--bound-object-name", pod]));
+        Ok(self.kubectl(&arguments)?.trim().to_owned())
+    }
+
+    pub fn acting_as(&self, account: &str, pod: Option<&str>) -> Result<Api> {
+        Api::from_kubeconfig(&self.kubeconfig_for_token(account, &self.token(account, pod)?)?)
+    }
+
     pub fn secret_path(&self, name: &str) -> String {
         format!("/api/v1/namespaces/{}/secrets/{name}", self.namespace)
     }

@@ -14,17 +14,6 @@ fn certificate_user(certificate: &str, key: &str) -> Value {
     json!({"client-certificate-data": BASE64_STANDARD.encode(certificate), "client-key-data": BASE64_STANDARD.encode(key)})
 }
 
-/// With a token that is bound to the pod, if there is one.
-fn token(rig: &Rig, account: &str, pod: Option<&str>) -> Result<String> {
-    let mut arguments = vec!["-n", &rig.namespace, "create", "token", account];
-    arguments.extend(pod.into_iter().flat_map(|pod| ["--bound-object-kind=Pod", "--bound-object-name", pod]));
-    Ok(rig.kubectl(&arguments)?.trim().to_owned())
-}
-
-fn acting_as(rig: &Rig, account: &str, pod: Option<&str>) -> Result<Api> {
-    Api::from_kubeconfig(&rig.kubeconfig_for_token(account, &token(rig, account, pod)?)?)
-}
-
 /// The answers are the same from the leader and from the replica that forwards.
 pub fn each_replica_checks_its_callers(rig: &Rig) -> Result<()> {
     let (own, bundle) = (rig.secret("berth-scheduler-tls")?, rig.bundle()?);
@@ -48,8 +37,8 @@ pub fn each_replica_checks_its_callers(rig: &Rig) -> Result<()> {
         }
         connect(certificate_user(&own["tls.crt"], &own["tls.key"]))?.create("/extender/filter", &question)?;
         assert_fails(connect(json!({"token": "made-up"}))?.text("/metrics"), "does not know this token");
-        assert_fails(connect(json!({"token": token(rig, "default", None)?}))?.text("/metrics"), "berth-metrics-reader");
-        let metrics = connect(json!({"token": token(rig, "prometheus", None)?}))?.text("/metrics")?;
+        assert_fails(connect(json!({"token": rig.token("default", None)?}))?.text("/metrics"), "berth-metrics-reader");
+        let metrics = connect(json!({"token": rig.token("prometheus", None)?}))?.text("/metrics")?;
         assert!(metrics.contains("kueue_build_info{git_version=\"v"), "{metrics}");
         leaders += metrics.lines().filter(|line| line.starts_with("berth_leader") && line.ends_with(" 1")).count();
     }
@@ -61,7 +50,7 @@ pub fn an_agent_writes_only_for_its_own_node(rig: &Rig) -> Result<()> {
     let pod =
         rig.pods_of("agent")?.into_iter().find(|pod| pod["spec"]["nodeName"] == "n0").context("no agent on n0")?;
     for (agent, own) in
-        [(acting_as(rig, "berth-agent", Some(name_of(&pod)))?, "n0"), (acting_as(rig, "berth-agent", None)?, "")]
+        [(rig.acting_as("berth-agent", Some(name_of(&pod)))?, "n0"), (rig.acting_as("berth-agent", None)?, "")]
     {
         for node in ["n0", "n1"] {
             let report = with(rig.get(&objects::node_report(node))?, json!({"spec": {"freeSummary": "made up"}}));
@@ -77,18 +66,6 @@ pub fn an_agent_writes_only_for_its_own_node(rig: &Rig) -> Result<()> {
         }
         let leaders = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/berth?dryRun=All", rig.namespace);
         assert_fails(agent.patch(&leaders, &json!({"spec": {"holderIdentity": "agent"}})), "an agent may write only");
-    }
-    Ok(())
-}
-
-/// As a write would fare that an old leader had on its way when it was frozen.
-pub fn the_api_server_takes_admissions_only_from_the_leader(rig: &Rig, team: &str) -> Result<()> {
-    let workloads = format!("{KUEUE}/namespaces/{team}/workloads");
-    let path = format!("{workloads}/{}/status?dryRun=All&fieldManager=berth", name_of(&rig.list(&workloads)?[0]));
-    for pod in rig.ready("server")?.iter().map(name_of) {
-        let write =
-            acting_as(rig, "berth", Some(pod))?.patch(&path, &json!({"status": {"requeueState": {"count": 1}}}));
-        if pod == rig.leader()? { drop(write?) } else { assert_fails(write, "does not hold the Lease") }
     }
     Ok(())
 }

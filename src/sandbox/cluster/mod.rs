@@ -1,0 +1,204 @@
+//! The control plane: etcd and kube-apiserver, and on request the controller manager and the scheduler.
+
+mod components;
+
+use std::fs;
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use parking_lot::Mutex;
+use ring::rand::{SystemRandom, generate};
+use serde_json::{Value, json};
+
+use self::components::Component;
+use super::api::{Api, kubeconfig};
+use super::hosting::Hosting;
+use super::pki::Pki;
+use super::port::Port;
+use super::process::output_of;
+use super::programs::Programs;
+use super::workspace::Workspace;
+
+#[derive(Clone, Debug)]
+pub struct ClusterOptions {
+    /// The berth binary, which also launches the sandbox's helpers.
+    pub berth: PathBuf,
+    /// Where to keep the logs. Without it they go away with the cluster.
+    pub logs: Option<PathBuf>,
+    pub api_server_flags: Vec<String>,
+}
+
+impl ClusterOptions {
+    pub fn new(berth: impl Into<PathBuf>) -> Self {
+        Self { berth: berth.into(), logs: None, api_server_flags: Vec::new() }
+    }
+}
+
+/// A handle to a running cluster, which ends with its last handle. It dereferences to the administrator's [`Api`].
+#[derive(Clone)]
+pub struct Cluster(Arc<Shared>);
+
+struct Shared {
+    api: Api,
+    programs: Programs,
+    pki: Pki,
+    port: Port,
+    token: String,
+    kubeconfig: PathBuf,
+    components: Mutex<Vec<Component>>,
+    api_server_flags: Vec<String>,
+    hosting: Option<Arc<Hosting>>,
+    workspace: Arc<Workspace>,
+}
+
+impl Deref for Cluster {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.0.api
+    }
+}
+
+impl Cluster {
+    /// Starts etcd and the API server, installing them first if need be.
+    pub fn start(options: &ClusterOptions) -> Result<Self> {
+        Self::with_options(options, false)
+    }
+
+    /// Starts a cluster whose kubelets really run the images `berth` and `kube-scheduler`, and whose Services lead
+    /// to them. Pods need the controller manager there, for their ServiceAccounts.
+    pub fn start_hosting(options: &ClusterOptions) -> Result<Self> {
+        Self::with_options(options, true)
+    }
+
+    pub fn start_in(workspace: Arc<Workspace>, programs: Programs, api_server_flags: &[String]) -> Result<Self> {
+        Self::launch(workspace, programs, api_server_flags.to_vec(), false)
+    }
+
+    fn with_options(options: &ClusterOptions, hosts: bool) -> Result<Self> {
+        let programs = Programs::find_or_install(&options.berth)?;
+        let workspace = Workspace::create(&options.berth, &std::env::temp_dir(), options.logs.as_deref())?;
+        Self::launch(workspace, programs, options.api_server_flags.clone(), hosts)
+    }
+
+    fn launch(
+        workspace: Arc<Workspace>,
+        programs: Programs,
+        api_server_flags: Vec<String>,
+        hosts: bool,
+    ) -> Result<Self> {
+        let (pki, port, token) = (Pki::create(workspace.folder())?, Port::claim()?, random_token()?);
+        let api = Api::new(&port.url(), &pki.ca_pem, json!({"token": token}))?;
+        let (kubeconfig, components) = (workspace.folder().join("admin.kubeconfig"), Mutex::default());
+        let hosting = hosts.then(|| Hosting::new(workspace.clone(), port.address).map(Arc::new)).transpose()?;
+        let cluster = Self(Arc::new(Shared {
+            api,
+            programs,
+            pki,
+            port,
+            token,
+            kubeconfig,
+            components,
+            api_server_flags,
+            hosting,
+            workspace,
+        }));
+        cluster.kubeconfig_for_token("admin", &cluster.0.token)?;
+        cluster.start_etcd()?;
+        cluster.start_api_server()?;
+        if let Some(hosting) = cluster.hosting() {
+            hosting.provide("berth", cluster.workspace().berth());
+            hosting.provide("kube-scheduler", &cluster.programs().scheduler);
+            hosting.route_services(cluster.0.api.clone());
+        }
+        Ok(cluster)
+    }
+
+    pub fn hosting(&self) -> Option<&Arc<Hosting>> {
+        self.0.hosting.as_ref()
+    }
+
+    pub fn workspace(&self) -> &Workspace {
+        &self.0.workspace
+    }
+
+    pub fn programs(&self) -> &Programs {
+        &self.0.programs
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.port.address
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.0.kubeconfig
+    }
+
+    /// Writes a kubeconfig for any token, such as one from `kubectl create token`.
+    pub fn kubeconfig_for_token(&self, name: &str, token: &str) -> Result<PathBuf> {
+        self.write_kubeconfig(name, json!({"token": token}))
+    }
+
+    /// Writes a kubeconfig that acts as a user who has only the rights that RBAC gives.
+    pub fn kubeconfig_for_user(&self, user: &str, groups: &[&str]) -> Result<PathBuf> {
+        self.write_kubeconfig(user, json!({"token": self.0.token, "as": user, "as-groups": groups}))
+    }
+
+    /// Runs kubectl as the administrator, and returns its standard output.
+    pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        output_of(self.kubectl_command().args(arguments), "")
+    }
+
+    /// kubectl, for a caller who needs its warnings or exit status.
+    pub fn kubectl_command(&self) -> Command {
+        let mut command = self.workspace().local_command(&self.programs().kubectl);
+        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.workspace().folder().join("kubectl"));
+        command.current_dir(".");
+        command
+    }
+
+    /// Applies manifests on the server side.
+    pub fn apply(&self, manifests: &str) -> Result<String> {
+        output_of(self.kubectl_command().args(["apply", "--server-side", "-f", "-"]), manifests)
+    }
+
+    /// See [`Workspace::wait_for`].
+    pub fn wait_for<T>(&self, what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        self.workspace().wait_for(what, probe)
+    }
+
+    pub fn wait_until(&self, what: &str, probe: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.workspace().wait_until(what, probe)
+    }
+
+    pub(super) fn pki(&self) -> &Pki {
+        &self.0.pki
+    }
+
+    fn write_kubeconfig(&self, name: &str, user: Value) -> Result<PathBuf> {
+        let path = self.workspace().folder().join(format!("{}.kubeconfig", name.replace('/', "_")));
+        fs::write(&path, kubeconfig(&self.0.port.url(), &self.pki().ca_pem, user).to_string())?;
+        Ok(path)
+    }
+}
+
+fn random_token() -> Result<String> {
+    let bytes: [u8; 24] = generate(&SystemRandom::new()).map_err(|_| anyhow!("no random numbers"))?.expose();
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
+
+/// Lays the fields of a YAML text, which may be empty, over an object.
+pub(super) fn merge_yaml(object: &mut Value, text: &str) -> Result<()> {
+    if !text.trim().is_empty() {
+        let fields: serde_json::Map<String, Value> = serde_saphyr::from_str(text)?;
+        json_patch::merge(object, &fields.into());
+    }
+    Ok(())
+}
