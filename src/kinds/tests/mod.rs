@@ -1,8 +1,10 @@
 //! Plays plans against JSON objects that stand for the API server's.
 
 mod groups;
+mod parents;
 mod random;
 mod sizes;
+mod topology;
 
 use std::sync::Arc;
 
@@ -304,23 +306,4 @@ fn a_job_that_berth_deactivated_is_deleted_after_its_retention() {
         assert_eq!(world.settle().contains(&"delete job"), deleted);
         assert_eq!(world.at("/status/accumulatedPastExecutionTimeSeconds"), Value::Null);
     }
-}
-
-#[test]
-fn a_job_with_a_topology_assignment_starts_gated() {
-    let annotations = json!({"kueue.x-k8s.io/podset-required-topology": "rack"});
-    let template = json!({"metadata": {"annotations": annotations}, "spec": {"schedulingGates": [{"name": "own"}]}});
-    let mut world = World::new(json!({"spec": {"template": template}}));
-    world.settle();
-    let request = json!({"required": "rack", "podIndexLabel": "batch.kubernetes.io/job-completion-index"});
-    assert_eq!(world.at("/spec/podSets/0/topologyRequest"), request);
-    world.admit(1);
-    world.workload.as_mut().unwrap()["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"] =
-        json!({"levels": ["rack"], "slices": []});
-    assert_eq!(world.settle(), ["start"]);
-    let gates = |world: &World| world.job["spec"]["template"]["spec"]["schedulingGates"].clone();
-    assert_eq!(gates(&world), json!([{"name": "own"}, {"name": "kueue.x-k8s.io/topology"}]));
-    world.evict("Preempted");
-    world.settle();
-    assert_eq!(gates(&world), json!([{"name": "own"}]));
 }
