@@ -38,7 +38,8 @@ fn a_duration_is_the_sum_of_its_parts() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..2000 {
         let units = [("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
-        let parts: Vec<_> = units.into_iter().filter_map(|unit| rng.bool().then(|| (rng.u64(..5000), unit))).collect();
+        let parts: Vec<_> =
+            units.into_iter().map(|unit| (rng.u64(..10_000), unit)).filter(|(count, _)| *count < 5000).collect();
         let text: String = parts.iter().map(|(count, (unit, _))| format!("{count}{unit}")).collect();
         let sum = Duration::from_millis(parts.iter().map(|(count, (_, milliseconds))| count * milliseconds).sum());
         assert_eq!(parse_duration(&text).ok(), Some(sum).filter(|_| !parts.is_empty()), "{text}");
