@@ -46,7 +46,7 @@ struct Flavor {
 }
 
 /// The labels that a node needs for each of a pod's flavors.
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub(super) struct Entitlement<'a>(SmallVec<[(&'a Name, &'a Labels); 2]>);
 
 impl Entitlement<'_> {

@@ -48,6 +48,17 @@ impl Node {
         Ok(Some(pinning))
     }
 
+    /// Its version, if that and the kind of pod alone decide what [`Self::judge`] says of a pod without a seat.
+    pub fn settled_version(&self, context: Context<'_>) -> Option<u32> {
+        let at_rest = (self.line.is_empty() && self.nominees.is_empty())
+            && (self.transit.arriving.is_empty()
+                && self.transit.unknown_arrivals == 0
+                && self.transit.ending.is_empty());
+        let trusted =
+            self.reported.is_none() || (self.silence(context).is_none() && context.now >= context.takeover_ends);
+        (at_rest && trusted).then_some(self.version)
+    }
+
     /// Why the node could not take the pod even if it were empty.
     pub fn rules_out(&self, pod: &Pod) -> Option<Reason> {
         let facts = self.facts().filter(|facts| !facts.allocatable.is_empty())?;

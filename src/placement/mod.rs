@@ -10,6 +10,7 @@ mod lineage;
 mod node;
 mod pod;
 mod score;
+mod shared;
 mod site;
 pub mod topology;
 mod victims;

@@ -55,6 +55,8 @@ pub(super) struct Node {
     pub transit: Transit,
     /// Among its pods. Derived by [`Node::refresh`].
     pub lowest_priority: Option<i32>,
+    /// Changes with its object, its report, its seats and its nominees.
+    pub version: u32,
 }
 
 pub(super) struct Reported {

@@ -1,6 +1,8 @@
 //! What placement keeps of a Pod.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use super::lineage::Owner;
 use super::topology::GangKey;
@@ -20,7 +22,7 @@ const REJECTION_PREFIX: &str = "Pod was rejected";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub id: ObjectId,
-    pub facts: PodFacts,
+    pub facts: Arc<PodFacts>,
     /// Why it can go nowhere, whatever the cluster holds.
     pub(super) flaw: Option<Box<PlacementReason>>,
     pub(super) priority: i32,
@@ -29,7 +31,7 @@ pub struct Pod {
     pub(super) pod_set: Option<Name>,
     /// The Workload that it says it belongs to.
     pub(super) workload: Option<Name>,
-    pub(super) labels: Labels,
+    pub(super) labels: Arc<Labels>,
     /// It waits to be given a topology domain.
     pub(super) gated: bool,
     pub(super) rank_offset: i32,
@@ -82,14 +84,14 @@ impl Pod {
             id: ObjectId::of(metadata),
             // A template has no status yet, so its class comes from its shape.
             pinnable: view.is_always_reported() || (status.qos_class.is_none() && facts.shape.guaranteed),
-            facts,
+            facts: Arc::new(facts),
             flaw: flaw.map(Box::new),
             priority: spec.priority.unwrap_or(0),
             created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             owner: Owner::of(metadata),
             pod_set: meta::label(metadata, label::POD_SET).map(Name::new),
             workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
-            labels: metadata.labels.iter().flatten().collect(),
+            labels: Arc::new(metadata.labels.iter().flatten().collect()),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE),
             rank_offset: meta::annotation(metadata, annotation::RANK_OFFSET)
                 .and_then(|it| it.parse().ok())
@@ -110,6 +112,11 @@ impl Pod {
 
     pub(super) fn uid(&self) -> &Name {
         &self.id.uid
+    }
+
+    /// Equal for pods that a node with nothing in transit cannot tell apart.
+    pub(super) fn kind(&self) -> u64 {
+        foldhash::quality::FixedState::default().hash_one((&self.facts, self.pinnable, self.wants_one_numa_node))
     }
 
     pub(super) fn kubelet_uid(&self) -> &Name {

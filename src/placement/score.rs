@@ -15,7 +15,7 @@ pub(super) enum Quality {
     /// The kubelet pins nothing of it.
     Unpinned,
     /// With the share of its NUMA node that it leaves free, from 0 to 1.
-    Aligned(f64),
+    Aligned(f32),
 }
 
 impl Node {
@@ -33,21 +33,21 @@ impl Node {
         let used =
             room.allocatable.iter().filter(|(name, all)| !all.is_zero() && !pod.facts.shape.total.get(name).is_zero());
         let shares: Vec<f64> = used.map(|(name, all)| room.free.get(name).as_f64() / all.as_f64()).collect();
-        Quality::Aligned(shares.iter().sum::<f64>() / shares.len().max(1) as f64)
+        Quality::Aligned((shares.iter().sum::<f64>() / shares.len().max(1) as f64) as f32)
     }
 }
 
 /// Stretches the aligned fits over their whole range, since a single CPU is a small share of a large NUMA node.
 pub(super) fn scores(qualities: &[Quality]) -> Vec<u8> {
     let leftovers = qualities.iter().filter_map(|it| if let Quality::Aligned(left) = it { Some(*left) } else { None });
-    let (least, most) = leftovers.fold((1.0_f64, 0.0_f64), |(least, most), left| (least.min(left), most.max(left)));
+    let (least, most) = leftovers.fold((1.0_f32, 0.0_f32), |(least, most), left| (least.min(left), most.max(left)));
     let score = |quality: &Quality| match *quality {
         Quality::Poor => 0,
         Quality::Unpinned => LOOSEST_ALIGNED - 1,
         Quality::Aligned(left) if left <= least => TIGHTEST_ALIGNED,
         Quality::Aligned(left) => {
             let tightness = (most - left) / (most - least);
-            LOOSEST_ALIGNED + (tightness * f64::from(TIGHTEST_ALIGNED - LOOSEST_ALIGNED)) as u8
+            LOOSEST_ALIGNED + (tightness * f32::from(TIGHTEST_ALIGNED - LOOSEST_ALIGNED)) as u8
         }
     };
     qualities.iter().map(score).collect()

@@ -7,7 +7,9 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router, middleware};
-use serde::{Deserialize, Serialize};
+use foldhash::HashMap;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::body::{self, JsonBody, LIST_LIMIT, Refusal};
@@ -61,7 +63,17 @@ struct Filtered<'a> {
     nodes: Option<NodeList>,
     node_names: Option<Vec<&'a str>>,
     /// Unresolvable, since the scheduler's preemption is blind to what we refuse for.
-    failed_and_unresolvable_nodes: BTreeMap<&'a str, String>,
+    #[serde(serialize_with = "as_messages")]
+    failed_and_unresolvable_nodes: Vec<(&'a str, &'static str)>,
+}
+
+/// No numbers: a message that changes between attempts makes the scheduler retry without pause.
+fn as_messages<S: Serializer>(summaries: &[(&str, &'static str)], serializer: S) -> Result<S::Ok, S::Error> {
+    let (mut map, mut messages) = (serializer.serialize_map(None)?, HashMap::default());
+    for (node, summary) in summaries {
+        map.serialize_entry(node, messages.entry(summary).or_insert_with(|| format!("{REFUSAL_PREFIX}{summary}")))?;
+    }
+    map.end()
 }
 
 #[derive(Serialize)]
@@ -96,12 +108,11 @@ async fn filter(
 ) -> Result<Response, Refusal> {
     let offers = question.offers()?;
     let refusals = placement.filter(Pod::of(&question.pod), &offers).await.map_err(unavailable)?;
-    let (mut passed, mut failed) = (Vec::new(), BTreeMap::new());
+    let (mut passed, mut failed) = (Vec::new(), Vec::new());
     for (offer, refusal) in offers.iter().zip(&refusals) {
         match refusal {
             None => passed.push(offer.name.as_str()),
-            // No numbers: a message that changes between attempts makes the scheduler retry without pause.
-            Some(reason) => drop(failed.insert(offer.name.as_str(), format!("{REFUSAL_PREFIX}{}", reason.summary()))),
+            Some(refusal) => failed.push((offer.name.as_str(), refusal.summary)),
         }
     }
     let nodes = question.nodes.map(|list| {
@@ -118,8 +129,9 @@ async fn prioritize(
 ) -> Result<Response, Refusal> {
     let offers = question.offers()?;
     let scores = placement.prioritize(Pod::of(&question.pod), &offers).map_err(unavailable)?;
-    let scores: Vec<_> = offers.iter().zip(scores).map(|(offer, score)| Score { host: &offer.name, score }).collect();
-    Ok(Json(scores).into_response())
+    // A node that is left out counts as 0, and costs the scheduler nothing to read.
+    let scored = offers.iter().zip(scores).filter(|(_, score)| *score > 0);
+    Ok(Json(scored.map(|(offer, score)| Score { host: &offer.name, score }).collect::<Vec<_>>()).into_response())
 }
 
 /// Victims come as whole Pods, or by UID if the extender is `nodeCacheCapable`. They always go back by UID.

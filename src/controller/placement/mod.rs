@@ -17,8 +17,8 @@ use tokio::time::timeout;
 pub use self::holds::Stage;
 use self::metrics::Metrics;
 use super::{Readiness, Startup};
-use crate::model::{Name, Reason};
-use crate::placement::ledger::{Ledger, Offer, Survey};
+use crate::model::Name;
+use crate::placement::ledger::{Ledger, Offer, Refusal, Survey};
 use crate::placement::{Moment, Pod, Rules};
 
 /// How long a clean stop waits to see the Bindings that it has allowed.
@@ -80,15 +80,14 @@ pub fn start(startup: &mut Startup, readiness: Readiness) -> Placement {
 
 impl Placement {
     /// For each offer, why it is refused.
-    pub async fn filter(&self, pod: Pod, offers: &[Offer]) -> Result<Vec<Option<Reason>>, &'static str> {
+    pub async fn filter(&self, pod: Pod, offers: &[Offer]) -> Result<Vec<Option<Refusal>>, &'static str> {
         self.0.readiness.check()?;
         let undecided = |ledger: &Ledger, now| ledger.undecided_until(&pod, now).map(|until| until - now);
         self.wait_while(undecided).await;
         let victims = |ledger: &Ledger, now| ledger.awaits_victims(&pod, offers, now).then_some(VICTIMS_TIMEOUT);
         let _ = timeout(VICTIMS_TIMEOUT, self.wait_while(victims)).await;
         let refusals = self.edit(|ledger, now| ledger.filter(&Arc::new(pod), offers, now));
-        if let Some(reasons) = refusals.iter().map(|it| it.as_ref().map(Reason::code)).collect::<Option<BTreeSet<_>>>()
-        {
+        if let Some(reasons) = refusals.iter().map(|it| it.map(|it| it.code)).collect::<Option<BTreeSet<_>>>() {
             reasons.into_iter().for_each(|reason| self.0.metrics.count_refusal("filter", reason));
         }
         Ok(refusals)

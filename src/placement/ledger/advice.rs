@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Ledger;
-use super::gangs::Standing;
+use super::{Ledger, Refusal};
 use crate::model::{Name, Reason};
-use crate::placement::fit::{Context, Pinning};
 use crate::placement::node::{Certainty, Node, NodeUpdate};
 use crate::placement::score::{Quality, scores};
 use crate::placement::{Moment, Pod};
@@ -25,21 +23,15 @@ pub struct Offer {
 
 impl Ledger {
     /// For each offer, why it is refused. Counts the pod on a node that passes, or remembers that it waits.
-    pub fn filter(&mut self, pod: &Arc<Pod>, offers: &[Offer], now: Moment) -> Vec<Option<Reason>> {
+    pub fn filter(&mut self, pod: &Arc<Pod>, offers: &[Offer], now: Moment) -> Vec<Option<Refusal>> {
         if self.rules.waves_through(pod) {
             return vec![None; offers.len()];
         }
         self.unexpect(pod.uid());
         self.refresh_gangs(now);
-        let (context, mut pins) = (self.context(now, Some(Certainty::Advised)), false);
-        let standing = self.standing(pod).map_err(Reason::from);
-        let mut refusal = |offer| match &standing {
-            Ok(standing) => self.judge_offer(pod, standing, offer, context).map(|it| pins |= it.is_some()).err(),
-            Err(reason) => Some(reason.clone()),
-        };
-        let refusals: Vec<_> = offers.iter().map(&mut refusal).collect();
-        let entitled = standing.is_ok();
-        drop(standing);
+        let verdicts = self.judge_offers(pod, offers, now);
+        let entitled = verdicts.is_ok();
+        let (refusals, pins) = verdicts.unwrap_or_else(|refusal| (vec![Some(refusal); offers.len()], false));
 
         if self.pods.get(pod.uid()).is_some_and(|tracked| tracked.pod.node.is_some()) {
             return refusals;
@@ -63,9 +55,16 @@ impl Ledger {
         if self.rules.waves_through(pod) || !pod.pinnable {
             return vec![0; offers.len()];
         }
-        let context = self.context(now, Some(Certainty::Advised));
-        let quality = |offer: &Offer| self.node(&offer.name).map_or(Quality::Unpinned, |it| it.quality(pod, context));
+        let mut known = self.qualities.take(pod.kind());
+        let (context, unseated) = (self.context(now, Some(Certainty::Advised)), self.is_unseated(pod));
+        let quality = |offer: &Offer| {
+            let Some((slot, node)) = self.slots.get(&offer.name).map(|slot| (*slot, &self.nodes[*slot])) else {
+                return Quality::Unpinned;
+            };
+            known.get(slot, node.settled_version(context).filter(|_| unseated), || node.quality(pod, context))
+        };
         let scores = scores(&offers.iter().map(quality).collect::<Vec<_>>());
+        self.qualities.put_back(known);
         let best = offers.iter().zip(&scores).min_by_key(|(_, score)| std::cmp::Reverse(**score));
         if let Some((offer, _)) = best.filter(|_| self.expected.contains_key(pod.uid())) {
             self.advise(pod, &offer.name, now);
@@ -121,16 +120,40 @@ impl Ledger {
         }
     }
 
-    fn judge_offer(
-        &self,
+    fn is_unseated(&self, pod: &Pod) -> bool {
+        self.pods.get(pod.uid()).is_none_or(|tracked| tracked.seats.is_empty())
+    }
+
+    /// Each offer's refusal, and whether any node pins the pod; or what keeps it off every node.
+    fn judge_offers(
+        &mut self,
         pod: &Pod,
-        standing: &Standing<'_>,
-        offer: &Offer,
-        context: Context<'_>,
-    ) -> Result<Option<Pinning>, Reason> {
-        match self.node(&offer.name) {
-            Some(node) if node.object.is_some() || node.reported.is_some() => standing.judge(node, pod, context),
-            _ => standing.judge(&Node::unseen(offer.name.clone(), offer.object.as_deref().cloned()), pod, context),
-        }
+        offers: &[Offer],
+        now: Moment,
+    ) -> Result<(Vec<Option<Refusal>>, bool), Refusal> {
+        let kind = self.standing(pod).map_err(Reason::from)?.kind(pod);
+        let (mut known, mut numbers) = (self.verdicts.take(kind), std::mem::take(&mut self.refusals));
+        let (context, unseated, mut pins) = (self.context(now, Some(Certainty::Advised)), self.is_unseated(pod), false);
+        let refusals = self.standing(pod).map(|standing| {
+            let refusal = |offer: &Offer| {
+                let mut judge = |node: &Node| {
+                    standing.judge(node, pod, context).map(|it| it.is_some()).map_err(|it| numbers.number(it.into()))
+                };
+                let verdict = match self.slots.get(&offer.name).map(|slot| (*slot, &self.nodes[*slot])) {
+                    Some((slot, node)) if node.object.is_some() || node.reported.is_some() => {
+                        let version =
+                            node.settled_version(context).filter(|_| unseated && !standing.turns_on_gangs(node));
+                        known.get(slot, version, || judge(node))
+                    }
+                    _ => judge(&Node::unseen(offer.name.clone(), offer.object.as_deref().cloned())),
+                };
+                pins |= verdict == Ok(true);
+                verdict.err().map(|number| numbers.get(number))
+            };
+            offers.iter().map(refusal).collect()
+        });
+        self.verdicts.put_back(known);
+        self.refusals = numbers;
+        Ok((refusals.map_err(Reason::from)?, pins))
     }
 }

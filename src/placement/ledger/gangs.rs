@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -78,6 +79,15 @@ pub(super) struct Standing<'a> {
 impl Standing<'_> {
     pub fn member(&self) -> Option<(&GangKey, &Name)> {
         self.member
+    }
+
+    /// Equal for pods that get the same answer from a node, unless [`Self::turns_on_gangs`].
+    pub fn kind(&self, pod: &Pod) -> u64 {
+        foldhash::quality::FixedState::default().hash_one((pod.kind(), &self.entitlement))
+    }
+
+    pub fn turns_on_gangs(&self, node: &Node) -> bool {
+        self.fleet.has_gangs() && (self.member.is_some() || self.fleet.has_seats(&node.name))
     }
 
     pub fn judge(&self, node: &Node, pod: &Pod, context: Context<'_>) -> Result<Option<Pinning>, Reason> {

@@ -7,6 +7,7 @@ mod advice;
 mod gangs;
 mod gate;
 mod gauges;
+mod memo;
 mod observe;
 mod preemption;
 #[cfg(test)]
@@ -26,14 +27,20 @@ use self::gangs::Gangs;
 pub use self::gangs::Survey;
 pub use self::gate::{Applicant, Attempt, Ruling};
 pub use self::gauges::{NodeGauges, NumaGauge};
+pub use self::memo::Refusal;
+use self::memo::{Memo, Refusals};
 use self::preemption::Preemptions;
 use self::waiting::Waiting;
 use super::claims::Claims;
 use super::fit::Context;
 use super::node::{Certainty, Expected, Node, Seat};
 use super::pod::Rank;
+use super::score::Quality;
+use super::shared::Shared;
 use super::topology::Path;
 use super::{Finding, Moment, Pod, Rules};
+use crate::model::pod::PodFacts;
+use crate::model::selector::Labels;
 use crate::model::{Name, ObjectId};
 
 /// An index into [`Ledger::nodes`].
@@ -59,6 +66,14 @@ pub struct Ledger {
     undecided: Option<(Name, Moment)>,
     waiting: BTreeMap<Rank, Waiting>,
     takeover_ends: Moment,
+    /// Counts the changes to nodes, and gives each its version.
+    edits: u32,
+    /// Whether a node pins a kind of pod, or the number of its refusal.
+    verdicts: Memo<Result<bool, u16>>,
+    refusals: Refusals,
+    qualities: Memo<Quality>,
+    facts: Shared<PodFacts>,
+    labels: Shared<Labels>,
     /// What has changed since the last poll.
     changed_nodes: FixedBitSet,
     claims_changed: bool,
@@ -138,6 +153,12 @@ impl Ledger {
             undecided: None,
             waiting: BTreeMap::new(),
             takeover_ends: Moment::ZERO,
+            edits: 0,
+            verdicts: Memo::default(),
+            refusals: Refusals::default(),
+            qualities: Memo::default(),
+            facts: Shared::default(),
+            labels: Shared::default(),
             changed_nodes: FixedBitSet::new(),
             claims_changed: false,
             effects: Vec::new(),
@@ -206,6 +227,8 @@ impl Ledger {
         let node = &mut self.nodes[slot];
         let result = edit(node);
         node.refresh();
+        self.edits = self.edits.wrapping_add(1);
+        node.version = self.edits;
         self.gangs.node_changed(&node.name);
         self.changed_nodes.insert(slot);
         result

@@ -18,7 +18,7 @@ use crate::placement::{Lineage, Moment, Pod};
 const NEWEST_TESTED_MINOR: u32 = 34;
 
 impl Ledger {
-    pub fn set_pod(&mut self, pod: Pod, now: Moment) {
+    pub fn set_pod(&mut self, mut pod: Pod, now: Moment) {
         let before = self.pods.get(pod.uid());
         if before.is_some_and(|tracked| tracked.exists && *tracked.pod == pod) {
             return;
@@ -27,7 +27,10 @@ impl Ledger {
             self.audit_end(&pod);
             return self.remove_pod(pod.uid());
         }
-        let (pod, first_sight) = (Arc::new(pod), before.is_none());
+        let first_sight = before.is_none();
+        self.facts.share(&mut pod.facts);
+        self.labels.share(&mut pod.labels);
+        let pod = Arc::new(pod);
         let before = self.pods.get(pod.uid()).map(|tracked| (tracked.pod.clone(), tracked.seats.clone()));
         let seats = before.as_ref().map(|(_, seats)| seats.clone()).unwrap_or_default();
         if let Some((old, _)) = &before {

@@ -9,7 +9,7 @@ use fixedbitset::FixedBitSet;
 
 use super::advice::ADVICE_LIFETIME;
 use super::preemption::PREEMPTION_DELAY;
-use super::{Effect, Ledger, Offer, Slot};
+use super::{Effect, Ledger, Offer, Refusal, Slot};
 use crate::model::{Name, Outlook, Reason};
 use crate::placement::node::Certainty;
 use crate::placement::{Moment, Pod};
@@ -63,11 +63,11 @@ impl Ledger {
         pod: &Arc<Pod>,
         entitled: bool,
         offers: &[Offer],
-        refusals: &[Option<Reason>],
+        refusals: &[Option<Refusal>],
         now: Moment,
     ) {
         let slots = || offers.iter().map(|offer| self.slots.get(&offer.name).copied());
-        let by_numa = |reason: &Option<Reason>| reason.as_ref().is_some_and(Reason::is_about_numa_room);
+        let by_numa = |refusal: &Option<Refusal>| refusal.is_some_and(|it| it.is_about_numa_room);
         let before = self.waiting.remove(&pod.rank());
         let waiting = Waiting {
             pod: pod.clone(),

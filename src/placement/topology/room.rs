@@ -59,7 +59,7 @@ pub(super) type Memo = HashMap<(u64, u32), Result<u32, Exclusion>>;
 
 impl Probe {
     pub fn of(pod: &Pod) -> Self {
-        Self { facts: pod.facts.clone(), wants_one_numa_node: pod.wants_one_numa_node }
+        Self { facts: PodFacts::clone(&pod.facts), wants_one_numa_node: pod.wants_one_numa_node }
     }
 
     fn wants_devices(&self) -> bool {

@@ -150,7 +150,7 @@ impl World {
     /// The code of each node's refusal, or "ok".
     fn filter(&mut self, pod: &Value, nodes: &[&str]) -> Vec<&'static str> {
         let refusals = self.ledger.filter(&Arc::new(parse(pod)), &offers(nodes), self.now);
-        refusals.iter().map(|refusal| refusal.as_ref().map_or("ok", |reason| reason.code())).collect()
+        refusals.iter().map(|refusal| refusal.map_or("ok", |refusal| refusal.code)).collect()
     }
 
     fn gate(&mut self, pod: &Value, node: &str) -> String {

@@ -1,0 +1,111 @@
+//! Remembers what each node answered for each kind of pod, so that a question costs only the nodes that changed.
+//!
+//! It serves the extender alone. The gate always judges afresh.
+
+use std::fmt::Debug;
+
+use super::Slot;
+use crate::model::Reason;
+
+/// The kind that was asked about longest ago makes room. Each costs about 12 bytes per node.
+const MOST_KINDS: usize = 128;
+
+/// A [`Reason`] without its numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Refusal {
+    pub code: &'static str,
+    pub summary: &'static str,
+    pub(super) is_about_numa_room: bool,
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self { code: reason.code(), summary: reason.summary(), is_about_numa_room: reason.is_about_numa_room() }
+    }
+}
+
+/// Gives each of the few distinct refusals a number.
+#[derive(Default)]
+pub(super) struct Refusals(Vec<Refusal>);
+
+impl Refusals {
+    pub fn number(&mut self, refusal: Refusal) -> u16 {
+        let known = self.0.iter().position(|known| *known == refusal);
+        known.unwrap_or_else(|| {
+            self.0.push(refusal);
+            self.0.len() - 1
+        }) as u16
+    }
+
+    pub fn get(&self, number: u16) -> Refusal {
+        self.0[usize::from(number)]
+    }
+}
+
+/// The latest kind comes last.
+pub(super) struct Memo<T>(Vec<Answers<T>>);
+
+pub(super) struct Answers<T> {
+    kind: u64,
+    /// With the version of the node that gave it.
+    by_slot: Vec<Option<(u32, T)>>,
+}
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Memo<T> {
+    pub fn take(&mut self, kind: u64) -> Answers<T> {
+        let known = self.0.iter().rposition(|answers| answers.kind == kind);
+        known.map_or_else(|| Answers { kind, by_slot: Vec::new() }, |index| self.0.remove(index))
+    }
+
+    pub fn put_back(&mut self, answers: Answers<T>) {
+        if self.0.len() == MOST_KINDS {
+            self.0.remove(0);
+        }
+        self.0.push(answers);
+    }
+}
+
+impl<T: Copy + Debug + PartialEq> Answers<T> {
+    /// `version` is `None` where the answer depends on more than the node and the kind of pod.
+    pub fn get(&mut self, slot: Slot, version: Option<u32>, mut work_out: impl FnMut() -> T) -> T {
+        let Some(version) = version else { return work_out() };
+        if self.by_slot.len() <= slot {
+            self.by_slot.resize(slot + 1, None);
+        }
+        if let Some((_, answer)) = self.by_slot[slot].filter(|(known, _)| *known == version) {
+            debug_assert_eq!(answer, work_out(), "a remembered answer is out of date");
+            return answer;
+        }
+        self.by_slot[slot].insert((version, work_out())).1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_lasts_until_its_node_changes_or_its_kind_is_the_oldest() {
+        let mut memo = Memo::default();
+        let mut ask = |kind, version, truth: bool| {
+            let mut answers = memo.take(kind);
+            let known = answers.by_slot.get(3).copied().flatten().is_some();
+            assert_eq!(answers.get(3, version, || truth), truth);
+            memo.put_back(answers);
+            known
+        };
+        assert!(!ask(0, None, true));
+        assert!(!ask(0, Some(1), true));
+        assert!(ask(0, Some(2), false));
+        (1..MOST_KINDS as u64).for_each(|kind| assert!(!ask(kind, Some(2), true)));
+        assert!(ask(0, Some(2), false));
+        assert!(!ask(1000, Some(2), true));
+        assert!(!ask(1, Some(2), true));
+    }
+}
