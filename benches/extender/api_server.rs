@@ -55,7 +55,8 @@ impl ApiServer {
 
     pub fn send(&self, plural: &str, kind: &str, object: Value) {
         let mut store = self.0.lock();
-        let line = format!("{}\n", json!({"type": kind, "object": store.stamp(object)}));
+        // The type comes first, as from a real one.
+        let line = format!("{{\"type\":\"{kind}\",\"object\":{}}}\n", store.stamp(object));
         store.watchers.entry(plural.into()).or_default().retain(|watcher| watcher.send(Ok(line.clone())).is_ok());
     }
 }

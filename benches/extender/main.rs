@@ -162,12 +162,12 @@ fn main() -> Result<()> {
     let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("extender");
     let (workspace, port) = (Workspace::create(&args.berth, &std::env::temp_dir(), Some(&logs))?, Port::claim()?);
     let (url, file) = (format!("https://{}", port.address), |name: &str| workspace.folder().join(name));
+    workspace.local_command(&args.berth).args(["manifests", "--url", &url, "--cert-dir", "."]).output()?;
     let contexts = json!([{"name": "c", "context": {"cluster": "c"}}]);
     std::fs::write(
         file("kubeconfig"),
         json!({"clusters": [cluster], "contexts": contexts, "current-context": "c"}).to_string(),
     )?;
-    workspace.local_command(&args.berth).args(["manifests", "--url", &url, "--cert-dir", "."]).output()?;
     let (process, mut serve) = (workspace.process("berth"), workspace.local_command(&args.berth));
     serve.args(["serve", "--listen", &port.address.to_string(), "--cert-dir", ".", "--kubeconfig", "kubeconfig"]);
     let user = json!({"client-certificate": file("client.crt"), "client-key": file("client.key")});

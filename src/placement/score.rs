@@ -2,6 +2,7 @@
 
 use super::Pod;
 use super::fit::Context;
+use super::kubelet::Kubelet;
 use super::node::Node;
 
 /// The scheduler expects 0 to 10. Aligned fits start well above the rest, so that alignment outweighs its own plugins.
@@ -14,7 +15,7 @@ pub(super) enum Quality {
     Poor,
     /// The kubelet pins nothing of it.
     Unpinned,
-    /// With the share of its NUMA node that it leaves free, from 0 to 1.
+    /// With its [`waste`]; less is better.
     Aligned(f32),
 }
 
@@ -25,22 +26,24 @@ impl Node {
             (Ok(Some(pinning)), Some(kubelet)) if pinning.grant.numa_nodes().count() <= 1 => (pinning, kubelet),
             _ => return Quality::Poor,
         };
-        let mut after = self.project(kubelet, &[], pod, context).into_owned();
+        let Some(id) = pinning.grant.numa_nodes().iter().next() else { return Quality::Unpinned };
+        let before = self.project(kubelet, &[], pod, context);
+        let mut after = Kubelet::clone(&before);
         after.hold(pod.uid().clone(), &pinning.grant);
-        let Some(room) = after.room().into_iter().find(|room| pinning.grant.numa_nodes().contains(room.id)) else {
-            return Quality::Unpinned;
-        };
-        let used =
-            room.allocatable.iter().filter(|(name, all)| !all.is_zero() && !pod.facts.shape.total.get(name).is_zero());
-        let shares: Vec<f64> = used.map(|(name, all)| room.free.get(name).as_f64() / all.as_f64()).collect();
-        Quality::Aligned((shares.iter().sum::<f64>() / shares.len().max(1) as f64) as f32)
+        Quality::Aligned(waste(&before.free_shares(id), &after.free_shares(id)))
     }
+}
+
+/// The room that is left, plus how much more lopsided it has become: GPUs are stranded once the CPUs beside them are gone.
+fn waste(before: &[f32], after: &[f32]) -> f32 {
+    let gap = |shares: &[f32]| shares.iter().copied().fold(0.0, f32::max) - shares.iter().copied().fold(1.0, f32::min);
+    after.iter().sum::<f32>() / after.len().max(1) as f32 + gap(after) - gap(before)
 }
 
 /// Stretches the aligned fits over their whole range, since a single CPU is a small share of a large NUMA node.
 pub(super) fn scores(qualities: &[Quality]) -> Vec<u8> {
     let leftovers = qualities.iter().filter_map(|it| if let Quality::Aligned(left) = it { Some(*left) } else { None });
-    let (least, most) = leftovers.fold((1.0_f32, 0.0_f32), |(least, most), left| (least.min(left), most.max(left)));
+    let (least, most) = leftovers.fold((f32::MAX, f32::MIN), |(least, most), left| (least.min(left), most.max(left)));
     let score = |quality: &Quality| match *quality {
         Quality::Poor => 0,
         Quality::Unpinned => LOOSEST_ALIGNED - 1,
@@ -63,5 +66,12 @@ mod tests {
         let qualities = [Poor, Unpinned, Aligned(0.5), Aligned(0.25), Aligned(0.001), Aligned(0.0)];
         assert_eq!(scores(&qualities), [0, 3, 4, 7, 9, 10]);
         assert_eq!(scores(&[Aligned(1.0), Aligned(1.0)]), [10, 10]);
+    }
+
+    #[test]
+    fn a_pod_without_gpus_goes_where_it_strands_none() {
+        let beside_free_gpus = waste(&[0.5, 1.0], &[0.25, 1.0]);
+        let beside_used_gpus = waste(&[0.75, 0.0], &[0.5, 0.0]);
+        assert_eq!([beside_free_gpus, beside_used_gpus], [0.875, 0.0]);
     }
 }

@@ -193,6 +193,13 @@ impl Kubelet {
         self.machine.nodes().iter().map(room).collect()
     }
 
+    /// From 0 to 1, for each resource that the NUMA node has.
+    pub fn free_shares(&self, id: u32) -> Vec<f32> {
+        let (free, all) = (self.amounts(&self.state, id), self.amounts(&self.ideal, id));
+        let present = all.iter().filter(|(_, all)| !all.is_zero());
+        present.map(|(name, all)| (free.get(name).as_f64() / all.as_f64()) as f32).collect()
+    }
+
     fn amounts(&self, state: &State, id: u32) -> Resources {
         let (machine, node) = (&*self.machine, NumaMask::single(id));
         let cpus = machine.cpus.iter().map(|cpus| (Name::new_static(CPU), cpus.count_on(id, &state.cpus) as u64));
