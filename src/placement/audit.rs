@@ -74,18 +74,22 @@ pub enum RejectionCause {
     Readmission,
     /// The pod is exempt, or did not pass the gate.
     Unchecked,
+    /// Another pod ended just before its admission, and the freed room drew an early container away from the rest.
+    UnannouncedEnd,
     /// Node pressure, shutdown and the like.
     Unmodelled,
 }
 
 impl RejectionCause {
-    pub const ALL: [Self; 4] = [Self::Preventable, Self::Readmission, Self::Unchecked, Self::Unmodelled];
+    pub const ALL: [Self; 5] =
+        [Self::Preventable, Self::Readmission, Self::Unchecked, Self::UnannouncedEnd, Self::Unmodelled];
 
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Preventable => "preventable",
             Self::Readmission => "readmission",
             Self::Unchecked => "unchecked",
+            Self::UnannouncedEnd => "unannounced_end",
             Self::Unmodelled => "unmodelled",
         }
     }
@@ -103,13 +107,16 @@ impl Node {
 
 impl Seat {
     /// Call it when the watch shows that the kubelet rejected the pod.
-    pub fn audit_rejection(&self, reason: &Name) -> Finding {
+    pub fn audit_rejection(&self, reason: &Name, node: &Node) -> Finding {
         let modelled = reason.starts_with("OutOf") || MODELLED_REASONS.contains(&reason.as_str());
         let cause = match &self.forecast {
             _ if self.pod.stage == Stage::Admitted => RejectionCause::Readmission,
             _ if !modelled => RejectionCause::Unmodelled,
             Forecast::Unchecked => RejectionCause::Unchecked,
             Forecast::Doubted => RejectionCause::Preventable,
+            Forecast::Passed { prediction: Some(prediction), .. } if prediction.was_upset(&self.pod, node) => {
+                RejectionCause::UnannouncedEnd
+            }
             Forecast::Passed { prediction, .. } => {
                 return Finding::Miss {
                     what: format!("berth expected an admission, but the kubelet said {reason}"),
@@ -131,6 +138,12 @@ impl Seat {
 }
 
 impl Prediction {
+    fn was_upset(&self, pod: &Pod, node: &Node) -> bool {
+        let has_ended =
+            |uid: &Name| node.transit.ending.contains(uid) || node.model().is_some_and(|now| !now.holds(uid));
+        self.kubelet.upset_by_end_of(&pod.facts.shape).any(has_ended)
+    }
+
     fn compare(&self, pod: &Pod, held: &HeldPod, after: &Report) -> Option<Finding> {
         let holds = |report: &Report, uid: &Name| {
             report.pods.get(uid).is_some_and(|it| it.state == HeldState::Admitted && !it.containers.is_empty())

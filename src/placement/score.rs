@@ -11,7 +11,7 @@ const TIGHTEST_ALIGNED: u8 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Quality {
-    /// It does not fit, or spans NUMA nodes.
+    /// It does not fit, spans NUMA nodes, or would be rejected if another pod ended just before its admission.
     Poor,
     /// The kubelet pins nothing of it.
     Unpinned,
@@ -28,6 +28,9 @@ impl Node {
         };
         let Some(id) = pinning.grant.numa_nodes().iter().next() else { return Quality::Unpinned };
         let before = self.project(kubelet, &[], pod, context);
+        if before.upset_by_end_of(&pod.facts.shape).next().is_some() {
+            return Quality::Poor;
+        }
         let mut after = Kubelet::clone(&before);
         after.hold(pod.uid().clone(), &pinning.grant);
         Quality::Aligned(waste(&before.free_shares(id), &after.free_shares(id)))

@@ -136,6 +136,17 @@ impl Kubelet {
         }
     }
 
+    /// For a pod that would be admitted: the pods whose end would change that, by drawing an early container elsewhere.
+    pub fn upset_by_end_of<'a>(&'a self, pod: &'a PodShape) -> impl Iterator<Item = &'a Name> {
+        self.state.pods.keys().filter(move |uid| {
+            pod.containers.len() > 1 && {
+                let mut without = self.clone();
+                without.release(uid);
+                !matches!(without.predict(pod), Verdict::Admit(_))
+            }
+        })
+    }
+
     /// Why even an empty node would reject the pod, unless that can change without anyone changing the pod.
     fn lasting_reason(&self, demand: &Demand) -> Option<KubeletReason> {
         let Outcomes::Rejected(attempt, failure, _) = explore(&self.machine, &self.ideal, demand) else { return None };

@@ -58,9 +58,10 @@ impl Ledger {
 
     fn audit_end(&mut self, pod: &Pod) {
         if let (Stage::Rejected(reason), Some(node)) = (&pod.stage, &pod.node)
-            && let Some(seat) = self.node(node).and_then(|node| node.seat(pod.uid()))
+            && let Some(host) = self.node(node)
+            && let Some(seat) = host.seat(pod.uid())
         {
-            let finding = seat.audit_rejection(reason);
+            let finding = seat.audit_rejection(reason, host);
             self.effects.push(Effect::Audited { pod: pod.id.clone(), node: node.clone(), finding });
         }
     }

@@ -83,6 +83,28 @@ fn a_pod_that_loses_its_room_to_one_that_was_not_passed_is_no_miss() {
 }
 
 #[test]
+fn a_fit_that_another_pods_end_would_upset_scores_lowest_and_its_rejection_is_told_apart() {
+    for small_ended in [false, true] {
+        let mut world = World::new(&["a", "b"]);
+        world.run("small", "a", "1-2");
+        world.run("large", "a", "3-7");
+        // Without the small pod, its init container lands on NUMA node 0 and strands the rest.
+        let tied = world.see(&with(pod("tied", 6), json!({"spec": {"initContainers": [container("init", 1)]}})));
+        assert_eq!(world.ledger.prioritize(&Arc::new(parse(&tied)), &offers(&["a", "b"]), world.now), [0, 10]);
+        assert_eq!(world.gate(&tied, "a"), "allow on 1");
+        if small_ended {
+            world.report_gone("a", "small");
+        }
+        world.see(&rejected(&tied, "TopologyAffinityError"));
+        match &world.findings()[..] {
+            [Finding::Rejected { cause: RejectionCause::UnannouncedEnd, .. }] => assert!(small_ended),
+            [Finding::Miss { rejected: true, .. }] => assert!(!small_ended),
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[test]
 fn shadow_mode_refuses_nothing_and_counts_what_it_would_have_prevented() {
     let mut world = World::configured(&["a"], |config| config.berth.shadow = true);
     let pod = world.see(&pod("p", 9));
