@@ -152,7 +152,8 @@ impl Prediction {
         let departed: Vec<_> = before.pods.keys().filter(|uid| holds(before, uid) && !holds(after, uid)).collect();
         let intruded = after.pods.keys().any(|uid| uid != pod.uid() && holds(after, uid) && !holds(before, uid));
         let same_machine = before.settings == after.settings && before.devices == after.devices;
-        if intruded || !same_machine || departed.len() > MOST_ENDING_PODS {
+        let exited = matches!(self.kubelet.predict(&pod.facts.shape), Verdict::Admit(it) if it.was_given_back(held));
+        if intruded || exited || !same_machine || departed.len() > MOST_ENDING_PODS {
             return None;
         }
         // Any of the departed pods may have let go before this one was admitted.

@@ -49,6 +49,15 @@ impl Grant {
         })
     }
 
+    /// Whether an app container lacks a whole kind of what it was to get, as it does once it has exited.
+    pub fn was_given_back(&self, actual: &HeldPod) -> bool {
+        let kinds = |it: &Holding| [!it.cpus.is_empty(), !it.memory.is_empty(), !it.devices.is_empty()];
+        self.holdings().filter(|(_, expected)| !expected.init).any(|(name, expected)| {
+            let held = actual.containers.get(name).map(kinds).unwrap_or_default();
+            kinds(&expected).into_iter().zip(held).any(|(expected, held)| expected && !held)
+        })
+    }
+
     fn other_cpus(&self, expected: &Holding, actual: &Holding) -> Option<String> {
         let (expected, actual, nodes) = (&expected.cpus, &actual.cpus, self.numa_nodes());
         if self.is_exact() {

@@ -27,6 +27,15 @@ fn a_report_confirms_or_contradicts_the_prediction() {
 }
 
 #[test]
+fn a_pod_that_exits_before_its_report_is_no_miss() {
+    let mut world = World::new(&["a"]);
+    let brief = world.see(&pod("brief", 2));
+    assert_eq!(world.gate(&brief, "a"), "allow on 0");
+    world.report("a", json!({"pods": {"brief": {"state": "Admitted"}}}));
+    assert_eq!(world.findings(), []);
+}
+
+#[test]
 fn a_release_between_two_containers_is_no_miss() {
     let mut world = World::new(&["a"]);
     world.run("first", "a", "1-7");
