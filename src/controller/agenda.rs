@@ -71,12 +71,19 @@ impl<K: Clone + Ord + Hash> Agenda<K> {
     pub fn next(&mut self) -> Option<K> {
         loop {
             let key = self.urgent.pop_front().or_else(|| self.patient.pop_front())?;
-            self.listed.remove(&key);
+            if !self.listed.remove(&key) {
+                continue;
+            }
             match self.busy.get_mut(&key) {
                 Some(woken) => *woken = true,
                 None => return Some(key),
             }
         }
+    }
+
+    /// For a key that is looked at out of turn. A wake from before would cut short the pause after a failure.
+    pub fn strike(&mut self, key: &K) {
+        self.listed.remove(key);
     }
 
     pub fn begin(&mut self, key: K) {
@@ -116,6 +123,15 @@ mod tests {
         assert_eq!(std::iter::from_fn(|| agenda.next()).collect::<Vec<_>>(), [3, 1]);
         agenda.end(&2);
         assert_eq!(agenda.next(), Some(2));
+    }
+
+    #[test]
+    fn a_struck_key_waits_for_its_next_wake() {
+        let mut agenda = Agenda::new();
+        [1, 2].into_iter().for_each(|key| agenda.wake(key));
+        [1, 2].iter().for_each(|key| agenda.strike(key));
+        agenda.wake(2);
+        assert_eq!(std::iter::from_fn(|| agenda.next()).collect::<Vec<_>>(), [2]);
     }
 
     #[test]

@@ -223,6 +223,7 @@ impl Controller {
                 .get_or_create(&labels)
                 .observe(Timestamp::now().duration_since(created).as_secs_f64().max(0.0));
         }
+        self.state.agenda.strike(&errand.key);
         self.visit(errand.key, errand.read == Some(true));
     }
 
