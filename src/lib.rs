@@ -10,6 +10,9 @@ pub mod api;
 mod cli;
 #[doc(hidden)]
 pub mod controller;
+mod dashboard;
+mod gather;
+mod insight;
 #[doc(hidden)]
 pub mod install;
 #[doc(hidden)]

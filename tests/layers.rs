@@ -38,7 +38,7 @@ fn assert_free_of(part: &str, words: &[String]) {
 
 #[test]
 fn decisions_need_no_clock_and_no_io() {
-    for part in ["model", "placement", "queueing", "kinds"] {
+    for part in ["model", "placement", "queueing", "kinds", "insight"] {
         assert_free_of(part, &IMPURE.map(String::from));
     }
 }

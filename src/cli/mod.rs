@@ -3,21 +3,30 @@
 mod agent;
 mod common;
 mod connect;
+mod dashboard;
 #[cfg(feature = "sandbox")]
 mod dev;
 mod doctor;
 mod install;
+mod lint;
 mod manifests;
 mod migrate;
 mod predict;
+mod report;
 mod scheduler_config;
 mod serve;
 mod settings;
+mod shell;
+mod simulate;
+mod snapshot;
+mod status;
+mod stop;
 mod uninstall;
+mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Kueue-compatible job queueing and NUMA-safe placement for Kubernetes
 #[derive(Parser)]
@@ -40,6 +49,24 @@ enum Command {
     Migrate(migrate::Args),
     /// Remove berth from a cluster, after showing the plan
     Uninstall(uninstall::Args),
+    /// Say why a job, a Workload or a Pod waits, and what would let it run
+    Why(why::Args),
+    /// Show quota by cohort and queue, the jobs that wait, and the nodes
+    Status(status::Args),
+    /// Open a read-only page with queues, jobs and nodes
+    Dashboard(dashboard::Args),
+    /// Keep a queue from admitting, or a waiting job out of its queue
+    Hold(stop::Args),
+    /// Hold a queue or a job, and evict what runs
+    Drain(stop::Args),
+    /// Undo a hold or a drain
+    Resume(stop::Args),
+    /// Check manifests, offline
+    Lint(lint::Args),
+    /// Save what berth decides by, without Secrets or environment values
+    Snapshot(snapshot::Args),
+    /// Say what would be admitted, where, and who would be preempted, offline
+    Simulate(simulate::Args),
     /// Run the webhooks, the queues, the scheduler extender and the gate
     Serve(serve::Args),
     /// Publish one node's NodeReport
@@ -50,6 +77,10 @@ enum Command {
     SchedulerConfig(scheduler_config::Args),
     /// Predict a kubelet's verdict for each scenario in a file, offline
     Predict(predict::Args),
+    /// Print the completion script for a shell
+    Completions(shell::CompletionArgs),
+    /// Create the links that make `kubectl berth` work
+    KubectlPlugin(shell::PluginArgs),
     /// Run a program inside the sandbox's namespaces
     #[cfg(feature = "sandbox")]
     #[command(hide = true)]
@@ -58,7 +89,30 @@ enum Command {
 
 /// Runs berth's command line on the arguments of this process. Call it before starting any thread.
 pub fn run() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let outcome = match shell::is_called(shell::COMPLETER) {
+        true => shell::complete(Cli::command(), &std::env::args_os().skip(1).collect::<Vec<_>>()),
+        false => dispatch(),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch() -> anyhow::Result<ExitCode> {
+    let name = if shell::is_called(shell::PLUGIN) { "kubectl berth" } else { "berth" };
+    match Cli::from_arg_matches(&Cli::command().bin_name(name).get_matches())?.command {
+        Command::Why(args) => why::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Dashboard(args) => dashboard::run(args),
+        Command::Hold(args) => stop::run(stop::Verb::Hold, args),
+        Command::Drain(args) => stop::run(stop::Verb::Drain, args),
+        Command::Resume(args) => stop::run(stop::Verb::Resume, args),
+        Command::Lint(args) => lint::run(args),
+        Command::Snapshot(args) => snapshot::run(args),
+        Command::Simulate(args) => simulate::run(args),
+        Command::Completions(args) => shell::completions(args, Cli::command()),
+        Command::KubectlPlugin(args) => shell::link_plugin(args),
         #[cfg(feature = "sandbox")]
         Command::Dev(args) => dev::run(args),
         Command::Install(args) => install::run(args),
@@ -72,9 +126,5 @@ pub fn run() -> ExitCode {
         Command::Predict(args) => predict::run(args),
         #[cfg(feature = "sandbox")]
         Command::SandboxExec(args) => dev::exec(args),
-    };
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
+    }
 }

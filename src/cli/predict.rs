@@ -46,7 +46,7 @@ fn answer_all(mut input: impl BufRead, mut output: impl Write) -> Result<usize> 
         let answer = if line.len() == MAX_LINE_BYTES && !line.ends_with(b"\n") {
             input.skip_until(b'\n')?;
             Err(format!("longer than {} MiB", MAX_LINE_BYTES >> 20))
-        } else if text.is_empty() || text.starts_with(b"#") {
+        } else if text.is_empty() || text.starts_with(b"#") || text.starts_with(b"//") {
             continue;
         } else {
             answer(text)
@@ -101,7 +101,8 @@ mod tests {
             (bad, clean.iter().map(|reply| &reply["verdict"]).collect::<Vec<_>>()),
             (0, vec![&json!("admit"), &json!("reject")])
         );
-        let saved = format!("\u{feff}# two pods\r\n\r\n{}", EXAMPLE.replace('\n', " \r\n\t\r\n").trim_end());
+        let saved =
+            format!("\u{feff}# two pods\r\n// exported\r\n\r\n{}", EXAMPLE.replace('\n', " \r\n\t\r\n").trim_end());
         assert_eq!(replies(saved.as_bytes()), (0, clean));
     }
 

@@ -22,6 +22,7 @@ mod forest;
 mod gangs;
 mod guard;
 mod input;
+pub mod inspect;
 mod lifecycle;
 mod order;
 mod past_usage;

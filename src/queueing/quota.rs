@@ -54,11 +54,11 @@ pub struct Cell {
     pub pair: PairId,
     node: NodeId,
     parent: Option<CellId>,
-    limits: Limits,
+    pub limits: Limits,
     /// Nominal quota, plus what the children lend.
     pub total: Amount,
     /// The part of `total` that is never lent.
-    kept: Amount,
+    pub kept: Amount,
     /// The most that this node could use if nothing else ran.
     pub ceiling: Amount,
     /// At a cohort, only what the children use beyond what they keep.

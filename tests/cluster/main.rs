@@ -10,4 +10,5 @@ mod kubelet;
 mod placement;
 mod queues;
 mod sandbox;
+mod tools;
 mod webhooks;

@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
 pub use self::duration::parse_duration;
-pub use self::read::{ConfigError, only_document, read_document};
+pub use self::read::{ConfigError, decode, only_document, read_document, syntax_hint};
 use super::kueue::{FRAMEWORKS, Restraint, framework};
 use super::quantity::ResourceList;
 use super::{DEFAULT_NAMESPACE, Name};

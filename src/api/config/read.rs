@@ -163,7 +163,7 @@ pub fn read_document(path: &Path) -> Result<Value, ConfigError> {
 }
 
 /// Windows tools save text as UTF-16 with a byte order mark.
-fn decode(bytes: Vec<u8>) -> Option<String> {
+pub fn decode(bytes: Vec<u8>) -> Option<String> {
     let unit: fn([u8; 2]) -> u16 = match bytes[..] {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
@@ -173,10 +173,22 @@ fn decode(bytes: Vec<u8>) -> Option<String> {
     char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
 }
 
+/// The likely cause of a syntax error in or near this text, to follow the parser's message.
+pub fn syntax_hint(text: &str) -> &'static str {
+    let has_line = |start| text.lines().any(|line| line.trim_start().starts_with(start));
+    match text {
+        _ if text.contains('\u{a0}') => "; it has a no-break space (U+00A0), so type a plain one in its place",
+        _ if has_line("```") => "; remove the Markdown fence",
+        _ if has_line("//") => "; start comments with #",
+        _ if text.contains("{{") => "; if this is a Helm template, pass the output of `helm template`",
+        _ => "",
+    }
+}
+
 pub fn only_document(text: &str) -> Result<Value, ConfigError> {
     let text = text.trim_start_matches('\u{feff}');
-    let mut documents: Vec<Value> =
-        serde_saphyr::from_multiple(text).map_err(|error| ConfigError::Syntax(error.to_string()))?;
+    let mut documents: Vec<Value> = serde_saphyr::from_multiple(text)
+        .map_err(|error| ConfigError::Syntax(format!("{error}{}", syntax_hint(text).replacen("; ", "\nhint: ", 1))))?;
     documents.retain(|document| !document.is_null());
     <[Value; 1]>::try_from(documents).map(|[file]| file).map_err(|documents| ConfigError::Documents(documents.len()))
 }

@@ -7,6 +7,7 @@ mod advice;
 mod gangs;
 mod gate;
 mod gauges;
+pub mod inspect;
 mod memo;
 mod observe;
 mod preemption;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 
 use self::jobs::{JobRow, State};
 use super::simulated::SimulatedNode;
-use super::{Agent, Berth, Cluster, Node, NodeSpec, Programs, Workspace, objects};
+use super::{Agent, Berth, Cluster, Node, NodeSpec, Process, Programs, Workspace, objects};
 
 const QUEUES: &str = include_str!("../../../examples/demo/queues.yaml");
 const JOBS: &str = include_str!("../../../examples/demo/jobs.yaml");
@@ -84,7 +84,11 @@ impl Demo {
         if !self.stay_up {
             return Ok(());
         }
+        let dashboard = self.with_berth.then(|| start_dashboard(cluster)).transpose()?;
         self.explain_kubectl(cluster);
+        if let Some((_, address)) = &dashboard {
+            say(&format!("Try `berth status` and `berth why job/train-6` there, or open the dashboard: {address}"));
+        }
         loop {
             cluster.workspace().check()?;
             std::thread::sleep(Duration::from_millis(100));
@@ -100,6 +104,17 @@ impl Demo {
         let kinds = if self.with_berth { "workloads,nodereports" } else { "jobs" };
         say(&format!("  kubectl get pods,{kinds}\n\nThe logs are in {}", cluster.workspace().logs().display()));
     }
+}
+
+/// With the address that it prints.
+fn start_dashboard(cluster: &Cluster) -> Result<(Arc<Process>, String)> {
+    let workspace = cluster.workspace();
+    let (process, mut command) = (workspace.process("dashboard"), workspace.local_command(workspace.berth()));
+    command.arg("dashboard").arg("--kubeconfig").arg(cluster.kubeconfig());
+    process.spawn(command)?;
+    let printed = || process.log_text().split_inclusive('\n').find(|it| it.ends_with("/\n")).map(|it| it.trim().into());
+    let address = cluster.wait_for("the dashboard", || Ok(printed()))?;
+    Ok((process, address))
 }
 
 fn show_with_berth(cluster: &Cluster) -> Result<()> {

@@ -9,7 +9,7 @@ use super::{KUEUE, SHARED, Tenant, await_condition};
 use crate::harness::objects::text;
 use crate::harness::*;
 
-const PROMETHEUS: Bundle = Bundle {
+pub const PROMETHEUS: Bundle = Bundle {
     title: "Prometheus",
     cache_entry: "prometheus",
     packages: &["prometheus"],

@@ -1,7 +1,7 @@
 //! Queueing, on a real control plane. There is no Job controller, so a stopped Job frees its quota at once.
 
 mod examples;
-mod metrics;
+pub mod metrics;
 mod objects;
 mod restart;
 

@@ -115,6 +115,20 @@ fn without_berth_pods_are_rejected_and_ctrl_c_leaves_nothing() -> Result<()> {
 }
 
 #[test]
+fn it_prints_the_address_of_a_dashboard_of_its_cluster() -> Result<()> {
+    let mut dev = Dev::start(&[BERTH, "dev"])?;
+    let line = dev.read_until("open the dashboard: ")?;
+    let queues = format!("{}api/queues", line.split_whitespace().last().unwrap_or_default());
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !crate::tools::browser::http("GET", &queues, &[], String::new())?.1.contains("research") {
+        assert!(Instant::now() < deadline, "{queues} shows no queue");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    dev.signal(Signal::SIGINT)?;
+    dev.expect_clean_exit()
+}
+
+#[test]
 fn sigkill_leaves_nothing() -> Result<()> {
     let mut dev = Dev::start(&[BERTH, "dev", "--without-berth"])?;
     dev.read_until("with real kubelets")?;

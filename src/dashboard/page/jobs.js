@@ -1,0 +1,70 @@
+// Lists of jobs: a queue's line, or whatever a search finds.
+
+import { h, link } from "./dom.js";
+import { age, empty, pill, whole } from "./parts.js";
+import { branchRow } from "./queues.js";
+
+const PHASES = { "": "All", waiting: "Waiting", admitted: "Admitted", finished: "Finished" };
+
+/**
+ * The other columns have the queue and the needs, so of a shortage only the figures are news.
+ * @param {string} message
+ */
+const gist = (message) => message.replace(/^Waiting for (quota|room) .* As of \S+, /, "For $1: ");
+
+/**
+ * @param {Jobs} data
+ * @param {Wishes} wishes
+ * @param {number} now
+ */
+export function jobs({ total, rows, pageSize, queue }, wishes, now) {
+  const page = Number(wishes.page ?? 0);
+  const tabs = Object.entries(PHASES).map(([phase, text]) =>
+    h("a", { href: link("jobs", { ...wishes, phase, page: 0 }), "aria-current": (wishes.phase ?? "") === phase && "true" }, text),
+  );
+  const heads = ["Place", "Job", "State", "Queue", "Needs", "Priority", "Age", "Why it waits"];
+  const first = page * pageSize;
+  return [
+    queue && h("section.card", {}, branchRow(queue, 0)),
+    h(
+      "section.card",
+      {},
+      h("div.head", {}, h("h1", {}, wishes.queue ? `Jobs in ${wishes.queue}` : "Jobs"), h("nav.tabs", { "aria-label": "State" }, tabs)),
+      rows.length === 0
+        ? empty("No job matches.")
+        : h(
+            "table",
+            {},
+            h("thead", {}, h("tr", {}, heads.map((text) => h("th", { scope: "col" }, text)))),
+            h("tbody", {}, rows.map((row) => jobRow(row, now))),
+          ),
+      h(
+        "nav.pages",
+        { "aria-label": "Pages" },
+        page > 0 && h("a", { href: link("jobs", { ...wishes, page: page - 1 }) }, "Previous"),
+        rows.length > 0 && h("span", {}, `${whole(first + 1)} to ${whole(first + rows.length)} of ${whole(total)}`),
+        first + pageSize < total && h("a", { href: link("jobs", { ...wishes, page: page + 1 }) }, "Next"),
+      ),
+    ),
+  ];
+}
+
+/**
+ * @param {JobRow} row
+ * @param {number} now
+ */
+function jobRow(row, now) {
+  const { namespace, clusterQueue } = row;
+  return h(
+    "tr",
+    {},
+    h("td.number", {}, row.place && whole(row.place)),
+    h("td.job", {}, h("a.stop", { href: link("story", { namespace, name: row.workload }) }, row.job), h("small", {}, namespace)),
+    h("td", {}, pill(row.never && row.phase === "waiting" ? "never" : row.phase)),
+    h("td", {}, clusterQueue ? h("a", { href: link("jobs", { queue: clusterQueue }) }, clusterQueue) : row.localQueue),
+    h("td", {}, row.needs),
+    h("td.number", {}, row.priority),
+    h("td.number", {}, age(row.created, now)),
+    h("td.why", { title: row.message }, h("p", {}, gist(row.message))),
+  );
+}

@@ -1,0 +1,138 @@
+// The map from zone to rack to node to NUMA node.
+
+import { h, link } from "./dom.js";
+import { bar, empty, figure, legend, nearestNodes, whole } from "./parts.js";
+
+/** Up to this many nodes get a tile with their name. */
+const MOST_NAMED = 150;
+const FITS = { fits: "the pod fits", near: "the pod nearly fits", far: "too little room", never: "the pod can never fit" };
+
+/**
+ * @param {Nodes} data
+ * @param {Wishes} wishes
+ */
+export function nodes({ zones, count, resources, resource, stranded, nearest, chosen }, wishes) {
+  const shown = zones.flatMap(([, racks]) => racks).reduce((sum, [, tiles]) => sum + tiles.length, 0);
+  const tabs = resources.map((it) => h("a", { href: link("nodes", { ...wishes, resource: it }), "aria-current": it === resource && "true" }, it));
+  const stem = link("nodes", { ...wishes, node: "" });
+  /** @param {Tile} it */
+  const tile = (it) => nodeTile(it, `${stem}${stem.includes("?") ? "&" : "?"}node=${encodeURIComponent(it.name)}`, shown <= MOST_NAMED, it.name === wishes.node);
+  const map = zones.map(([zone, racks]) =>
+    h(
+      "section.zone",
+      {},
+      (zone || zones.length > 1) && h("h2", {}, zone || "No zone"),
+      h("div.racks", {}, racks.map(([rack, tiles]) => h("div.rack", {}, rack && h("h3", {}, rack), h("div.tiles", {}, tiles.map(tile))))),
+    ),
+  );
+  /** @type {[string, string][]} */
+  const fitKeys = wishes.name ? [["fits", "fits"], ["near", "nearly fits"]] : [];
+  const isBeside = chosen !== null || nearest.length > 0;
+  return [
+    h(
+      isBeside ? "div.columns.map" : "div",
+      {},
+      h(
+        shown <= MOST_NAMED ? "section.card" : "section.card.dense",
+        {},
+        h(
+          "div.head",
+          {},
+          h(
+            "h1",
+            {},
+            `${shown < count ? `${whole(shown)} of ` : ""}${whole(count)} ${count === 1 ? "node" : "nodes"} `,
+            stranded > 0 && h("span.pill.wait", {}, `${figure(resource, stranded)} ${resource} stranded`),
+          ),
+          h("nav.tabs", { "aria-label": "Resource" }, tabs),
+        ),
+        h("div.body", {}, legend([["used", "taken, by NUMA node"], ["stranded", "stranded"], ["idle", "free"], ["trouble", "in trouble"], ...fitKeys]), map),
+        shown === 0 && empty(count ? "No node matches." : "There are no nodes that you may see."),
+      ),
+      isBeside &&
+        h(
+          "aside",
+          {},
+          chosen && nodeCard(chosen, wishes),
+          nearest.length > 0 &&
+            h(
+              "section.card",
+              {},
+              h("div.head", {}, h("h2", {}, "Nearest for ", h("a", { href: link("story", { namespace: wishes.namespace, name: wishes.name }) }, wishes.name))),
+              h("div.body", {}, nearestNodes(nearest, wishes)),
+            ),
+        ),
+    ),
+  ];
+}
+
+/**
+ * @param {Tile} tile
+ * @param {string} href
+ * @param {boolean} isNamed
+ * @param {boolean} isChosen
+ */
+function nodeTile({ name, cells, trouble, fit }, href, isNamed, isChosen) {
+  const taken = cells.map(([share, stranded]) => `${share}% taken${stranded ? ", the rest stranded" : ""}`);
+  const title = [name, ...taken, trouble, fit && FITS[fit]].filter(Boolean).join("\n");
+  return h(
+    `a.stop.tile.${fit ?? ""}.${trouble ? "trouble" : ""}`,
+    // With thousands of tiles, Tab passes over them; j and k go through them.
+    { href, title, tabindex: !isNamed && !isChosen && -1, "aria-current": isChosen && "true" },
+    isNamed && h("span", {}, name),
+    cells.map(([share, stranded]) => h(stranded ? "i.strands" : "i", { "--width": `${share}%` })),
+  );
+}
+
+/** @param {number} index */
+const hue = (index) => (215 + index * 67) % 360;
+
+/**
+ * @param {Chosen} chosen
+ * @param {Wishes} wishes
+ */
+function nodeCard({ row, holdings, fit }, wishes) {
+  /** @param {Unit} unit */
+  const square = ({ resource, id, holder, unusable }) => {
+    const pod = holder === null ? undefined : holdings.holders[holder];
+    const state = pod ? `held by ${pod.namespace}/${pod.pod}` : unusable ? "reserved or unhealthy" : "free";
+    return h(pod ? "span.unit.held" : unusable ? "span.unit.unusable" : "span.unit", { title: `${resource} ${id}: ${state}`, "--hue": holder !== null && hue(holder) }, id);
+  };
+  /** @type {(numa: number | null) => HTMLElement[]} */
+  const units = (numa) => {
+    const own = holdings.units.filter((unit) => unit.numaNode === numa);
+    return [...new Set(own.map((unit) => unit.resource))].map((resource) => h("div.units", {}, own.filter((unit) => unit.resource === resource).map(square)));
+  };
+  const holders = holdings.holders.map(({ namespace, pod, workload, holds }, index) =>
+    h("li", {}, h("span.unit.held", { "--hue": hue(index) }), h("div", {}, h("a", { href: link("story", { namespace, name: workload ?? pod }) }, `${namespace}/${pod}`), h("p", {}, holds))),
+  );
+  return h(
+    "section.card.node",
+    {},
+    h("div.head", {}, h("h2", {}, row.name, " ", h("small", {}, holdings.policy)), h("a", { href: link("nodes", { ...wishes, node: "" }) }, "Close")),
+    h(
+      "div.body",
+      {},
+      row.trouble && h("p.fault", {}, row.trouble),
+      fit && h("p", {}, `For ${wishes.name ?? ""}: ${fit.text}.`),
+      h("h3", {}, "Requests on the whole node"),
+      row.totals.map(roomRow),
+      units(null),
+      row.numaNodes.flatMap(({ id, room }) => [h("h3", {}, `NUMA node ${id}`), ...room.map(roomRow), ...units(id)]),
+      holders.length > 0 && [h("h3", {}, "Holders"), h("ul.holders", {}, holders)],
+      h("h3", {}, "Labels"),
+      h("p.labels", {}, Object.entries(holdings.labels).map(([key, value]) => h("code", {}, `${key}=${value}`))),
+    ),
+  );
+}
+
+/** @param {Room} room */
+function roomRow({ resource, allocatable, free, stranded }) {
+  return h(
+    "div.room",
+    {},
+    h("span.what", {}, resource),
+    bar([["used", allocatable - free], [stranded ? "stranded" : "idle", free]], allocatable),
+    h(stranded ? "span.borrows" : "span", {}, `${figure(resource, free)} of ${figure(resource, allocatable)} ${stranded ? "stranded" : "free"}`),
+  );
+}

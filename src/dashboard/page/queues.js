@@ -1,0 +1,70 @@
+// The cohort tree.
+
+import { h, link } from "./dom.js";
+import { empty, legend, quotaBars, whole } from "./parts.js";
+
+/** More would make the page slow, and the search finds the rest. */
+const MOST_ROWS = 300;
+
+/** @type {(number: number, text: string, href: string) => HTMLElement} */
+const total = (number, text, href) => h("a.total", { href }, h("b", {}, whole(number)), text);
+
+/**
+ * @param {Queues} data
+ * @param {Wishes} wishes
+ */
+export function queues({ tree, phases, nodes, unplaced }, wishes) {
+  const rows = tree.flatMap((root) => flatten(root, 0, (wishes.search ?? "").trim().toLowerCase()));
+  return [
+    h(
+      "section.totals",
+      { "aria-label": "Totals" },
+      total((phases.admitted ?? 0) + (phases.reserved ?? 0) + (phases.stopping ?? 0), "jobs hold quota", link("jobs", { phase: "admitted" })),
+      total((phases.waiting ?? 0) + (phases.held ?? 0), "jobs wait", link("jobs", { phase: "waiting" })),
+      total(unplaced, unplaced === 1 ? "pod waits for a node" : "pods wait for a node", link("nodes")),
+      total(nodes, "nodes", link("nodes")),
+    ),
+    h(
+      "section.card",
+      {},
+      h("div.head", {}, h("h1", {}, "Queues"), legend([["used", "used"], ["borrowed", "borrowed"], ["lent", "lent to others"], ["idle", "idle"]])),
+      rows.slice(0, MOST_ROWS).map(([branch, depth]) => branchRow(branch, depth)),
+      rows.length > MOST_ROWS && empty(`Search to see the other ${whole(rows.length - MOST_ROWS)}.`),
+      rows.length === 0 && empty(tree.length ? "No queue matches." : "There are no queues yet."),
+    ),
+  ];
+}
+
+/**
+ * The branches that match, with all that is above and below them.
+ * @param {Branch} branch
+ * @param {number} depth
+ * @param {string} search
+ * @returns {[Branch, number][]}
+ */
+function flatten(branch, depth, search) {
+  const matches = branch.name.includes(search);
+  const below = branch.children.flatMap((child) => flatten(child, depth + 1, matches ? "" : search));
+  return matches || below.length ? [[branch, depth], ...below] : [];
+}
+
+/**
+ * @param {Branch} branch
+ * @param {number} depth
+ */
+export function branchRow({ kind, name, inactive, running, waiting, quotas }, depth) {
+  const isCohort = kind === "Cohort";
+  return h(
+    isCohort ? "div.branch.cohort" : "div.branch",
+    { "--depth": Math.min(depth, 8) },
+    h(
+      "div.who",
+      {},
+      isCohort ? h("b", {}, name) : h("a.stop", { href: link("jobs", { queue: name }) }, name),
+      isCohort && h("small", {}, " cohort"),
+      h("p", {}, `${whole(running)} running`, waiting > 0 && h("span.pill.wait", {}, `${whole(waiting)} waiting`)),
+      inactive && h("p.fault", {}, inactive),
+    ),
+    quotaBars(quotas),
+  );
+}

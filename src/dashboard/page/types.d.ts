@@ -1,0 +1,147 @@
+// What the server's `views` module sends.
+
+type Wishes = Record<string, string>;
+type Phase = "waiting" | "held" | "reserved" | "admitted" | "stopping" | "finished";
+
+interface Answer<Data> {
+  ready: boolean;
+  live: boolean;
+  at: string | null;
+  unseen: string[];
+  outage: string | null;
+  data: Data;
+}
+
+interface Quota {
+  flavor: string;
+  resource: string;
+  nominal: number | null;
+  used: number;
+  borrowed: number;
+  lent: number;
+  ceiling: number | null;
+}
+
+interface Branch {
+  kind: "Cohort" | "ClusterQueue" | "LocalQueue";
+  name: string;
+  inactive: string | null;
+  running: number;
+  waiting: number;
+  quotas: Quota[];
+  children: Branch[];
+}
+
+interface Queues {
+  tree: Branch[];
+  phases: Partial<Record<Phase, number>>;
+  nodes: number;
+  unplaced: number;
+}
+
+interface JobRow {
+  namespace: string;
+  workload: string;
+  job: string;
+  phase: Phase;
+  localQueue: string;
+  clusterQueue: string | null;
+  place: number | null;
+  priority: number;
+  created: string;
+  needs: string;
+  never: boolean;
+  message: string;
+}
+
+interface Jobs {
+  total: number;
+  rows: JobRow[];
+  pageSize: number;
+  queue: Branch | null;
+}
+
+interface Fit {
+  node: string;
+  fits: boolean;
+  nearness: number;
+  never: boolean;
+  text: string;
+}
+
+interface Remedy {
+  text: string;
+  commands: string[];
+  tried: boolean;
+}
+
+interface Advice {
+  imminent: string | null;
+  remedies: Remedy[];
+}
+
+interface Story {
+  namespace: string;
+  job: string;
+  workload: string | null;
+  clusterQueue: string | null;
+  state: "running" | "finished" | "unqueued" | "notNow" | "never";
+  message: string;
+  place: { position: number; of: number | null; line: string } | null;
+  stages: { name: string; mark: "passed" | "waiting" | "blocked" | "open"; text: string; details: string[] }[];
+  quotas: Quota[];
+  nodes: Fit[];
+  remedies: Remedy[];
+  history: { at: string; about: string; reason: string; message: string }[];
+  pod: string | null;
+}
+
+interface Room {
+  resource: string;
+  allocatable: number;
+  free: number;
+  stranded: boolean;
+}
+
+interface Tile {
+  name: string;
+  cells: [taken: number, stranded: boolean][];
+  trouble?: string;
+  fit?: "fits" | "near" | "far" | "never";
+}
+
+interface Unit {
+  numaNode: number | null;
+  resource: string;
+  id: string;
+  holder: number | null;
+  unusable: boolean;
+}
+
+interface Chosen {
+  row: {
+    name: string;
+    zone: string;
+    rack: string;
+    trouble: string | null;
+    totals: Room[];
+    numaNodes: { id: number; room: Room[] }[];
+  };
+  holdings: {
+    labels: Record<string, string>;
+    policy: string;
+    holders: { namespace: string; pod: string; workload: string | null; holds: string }[];
+    units: Unit[];
+  };
+  fit: Fit | null;
+}
+
+interface Nodes {
+  zones: [zone: string, racks: [rack: string, tiles: Tile[]][]][];
+  count: number;
+  resources: string[];
+  resource: string;
+  stranded: number;
+  nearest: Fit[];
+  chosen: Chosen | null;
+}
