@@ -33,7 +33,7 @@ pub struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    for scheduler in ["berth", "stock"].into_iter().filter(|name| args.only.as_ref().is_none_or(|only| only == name)) {
+    for scheduler in ["stock", "berth"].into_iter().filter(|name| args.only.as_ref().is_none_or(|only| only == name)) {
         let tally = run::soak(&args, scheduler)?;
         println!("{scheduler}: {tally:#?}");
         if scheduler == "berth" {
