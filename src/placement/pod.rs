@@ -139,11 +139,13 @@ impl Pod {
 impl Stage {
     fn of(view: &PodView) -> Self {
         let rejected = view.status.message.as_ref().is_some_and(|message| message.starts_with(REJECTION_PREFIX));
-        match (view.is_terminal(), &view.status.start_time) {
+        // A kubelet that has just started gives a rejected pod a start time up to 10 s before it says Failed.
+        let has_containers = !view.status.container_statuses.is_empty();
+        match (view.is_terminal(), has_containers) {
             (true, _) if rejected => Self::Rejected(view.status.reason.clone().unwrap_or_default()),
             (true, _) => Self::Ended,
-            (false, Some(_)) => Self::Admitted,
-            (false, None) => Self::BeforeAdmission,
+            (false, true) => Self::Admitted,
+            (false, false) => Self::BeforeAdmission,
         }
     }
 }

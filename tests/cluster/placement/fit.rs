@@ -26,7 +26,9 @@ fn a_deployment_that_fits_only_by_totals_leaves_one_pod_waiting_and_none_failed(
     numa_nodes.sort_by_key(|value| value.to_string());
     assert_eq!(numa_nodes, ["0", "1"]);
     site.delete(&objects::pod_path(&running[0]))?;
-    site.running(&waiting).map(drop)
+    // The room goes to the waiting pod or to the Deployment's replacement, whichever the scheduler tries first.
+    site.wait_until("the deleted pod to go", || Ok(site.find(&objects::pod_path(&running[0]))?.is_none()))?;
+    site.settles_at(2, 1, "needs 5 CPUs on one NUMA node").map(drop)
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn a_rejection_is_put_down_to_its_cause() {
         if gated {
             world.gate(&pod, "a");
         }
-        world.see(&on("a", &pod));
+        world.see(&with(on("a", &pod), json!({"status": {"startTime": "2026-01-01T00:00:00Z"}})));
         if ran {
             world.run("p", "a", "1-5");
             world.poll();

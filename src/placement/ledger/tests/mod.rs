@@ -141,7 +141,7 @@ impl World {
     /// A pod that is bound, admitted and reported.
     fn run(&mut self, name: &str, node: &str, cpus: &str) -> Value {
         let count = cpus.parse::<crate::api::cpu_set::CpuSet>().unwrap().len();
-        let started = with(on(node, &pod(name, count)), json!({"status": {"startTime": "2026-01-01T00:00:00Z"}}));
+        let started = with(on(node, &pod(name, count)), json!({"status": {"containerStatuses": [{"name": "app"}]}}));
         self.see(&started);
         self.report_holding(node, name, cpus);
         started
