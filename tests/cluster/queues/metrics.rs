@@ -54,8 +54,10 @@ fn make_history(cluster: &Cluster) -> Result<()> {
 fn prometheus_reads_the_names_that_dashboards_for_kueue_use() -> Result<()> {
     let (cluster, berth) = &*SHARED;
     let (port, folder) = (Port::claim()?, cluster.workspace().folder());
+    let file = |name| berth.cert_dir.join(name);
+    let tls = json!({"ca_file": file("ca.crt"), "cert_file": file("client.crt"), "key_file": file("client.key")});
     let scrape = json!({
-        "job_name": "berth", "scheme": "https", "scrape_interval": "1s", "tls_config": {"ca_file": berth.cert_dir.join("ca.crt")},
+        "job_name": "berth", "scheme": "https", "scrape_interval": "1s", "tls_config": tls,
         "static_configs": [{"targets": [berth.url.trim_start_matches("https://")]}],
     });
     std::fs::write(folder.join("prometheus.yml"), json!({"scrape_configs": [scrape]}).to_string())?;
