@@ -92,10 +92,10 @@ fn a_failed_node_is_replaced_inside_the_rack_until_none_is_left() -> Result<()> 
     for (failed, next) in [(0, Some("a2")), (1, None)] {
         let pod = site.gang_runs("gang", 1)?.remove(0);
         site.patch(&objects::node(site.nodes[failed].name()), &json!({"spec": {"unschedulable": true}}))?;
-        site.nodes[failed].finish_pod(&pod, 1)?;
-        site.wait_until("the pod to stop", || {
-            Ok(site.in_phase("Running")?.iter().all(|it| name_of(it) != name_of(&pod)))
-        })?;
+        // A live kubelet could still report the stopped pod as a success, which would end the Job.
+        site.nodes[failed].pause()?;
+        site.force_delete(&objects::pod_path(&pod))?;
+        site.wait_until("the pod to go", || Ok(site.find(&objects::pod_path(&pod))?.is_none()))?;
         match next {
             Some(host) => assert_eq!(hosts(&site.gang_runs("gang", 1)?), [host]),
             None => {
