@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use litemap::LiteMap;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -14,7 +15,7 @@ use crate::api::meta::null_as_default;
 use crate::api::node_report::{Holding, MemoryBlock, MemoryTable, NumaNode, Problem};
 
 /// By container name.
-pub(super) type Holdings = BTreeMap<Name, Holding>;
+pub(super) type Holdings = LiteMap<Name, Holding>;
 
 pub(super) struct Checkpoints {
     pub cpu: Checkpoint<CpuState>,

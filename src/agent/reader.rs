@@ -164,7 +164,7 @@ impl Reader {
         }
         let allocatable: CpuSet = allocatable_cpus.iter().filter_map(|cpu| u32::try_from(*cpu).ok()).collect();
         let online: CpuSet =
-            report.numa_nodes.iter().flat_map(|node| &node.cores).flat_map(|core| core.cpus.iter()).collect();
+            report.numa_nodes.iter().flat_map(|node| &*node.cores).flat_map(|core| core.cpus.iter()).collect();
         report.reserved_cpus = online.iter().filter(|cpu| !allocatable.contains(*cpu)).collect();
         if allocatable.iter().any(|cpu| !online.contains(cpu)) {
             report.problems.push(problems::topology_changed());

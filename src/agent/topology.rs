@@ -21,7 +21,7 @@ pub fn read(sysfs: &Path) -> Result<Vec<NumaNode>> {
         let distances = value::<String>(&folder.join("distance")).unwrap_or_default();
         let distances = distances.split_whitespace().map(str::parse).collect::<Result<_, _>>();
         let distances = distances.with_context(|| format!("node{id}/distance is not a list of numbers"))?;
-        nodes.push(NumaNode { id, distances, cores, ..NumaNode::default() });
+        nodes.push(NumaNode { id, distances, cores: cores.into(), ..NumaNode::default() });
     }
     if nodes.is_empty() {
         nodes = one_node_per_socket(cores(&system, online.iter())?);
@@ -34,7 +34,7 @@ pub fn read(sysfs: &Path) -> Result<Vec<NumaNode>> {
 fn one_node_per_socket(cores: Vec<Core>) -> Vec<NumaNode> {
     let mut sockets: BTreeMap<u32, Vec<Core>> = BTreeMap::new();
     cores.into_iter().for_each(|core| sockets.entry(core.socket).or_default().push(core));
-    sockets.into_iter().map(|(id, cores)| NumaNode { id, cores, ..NumaNode::default() }).collect()
+    sockets.into_iter().map(|(id, cores)| NumaNode { id, cores: cores.into(), ..NumaNode::default() }).collect()
 }
 
 /// `cpus` must ascend, so that the cores come in order of their lowest CPU.

@@ -1,7 +1,9 @@
 //! NodeReport: what one kubelet is set to do and what it has handed out, as its node's agent read it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use litemap::LiteMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -102,7 +104,7 @@ pub struct NumaNode {
     pub distances: Vec<u32>,
     /// The online cores, in ascending order of their lowest CPU.
     #[serde(default)]
-    pub cores: Vec<Core>,
+    pub cores: Arc<[Core]>,
     /// Under the Static memory policy: the Memory Manager's table by type (`memory`, `hugepages-1Gi`), as in its
     /// checkpoint. So `free` leaves out what `Admitting` and `Ended` pods hold.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -115,7 +117,7 @@ pub struct NumaNode {
     pub memory_assignments: i64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Core {
     /// The core's threads.
@@ -163,8 +165,9 @@ pub struct HeldPod {
     pub state: HeldState,
     /// By container name, init containers included, as in the checkpoints. What a later container reused from an init
     /// container is listed under both.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub containers: BTreeMap<Name, Holding>,
+    #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
+    #[schemars(with = "BTreeMap<Name, Holding>")]
+    pub containers: LiteMap<Name, Holding>,
 }
 
 /// `Admitting`: the kubelet may be halfway through this pod. `Admitted`: read after its admission had finished.
@@ -185,8 +188,9 @@ pub struct Holding {
     #[serde(default, skip_serializing_if = "CpuSet::is_empty")]
     pub cpus: CpuSet,
     /// Sorted device ids, by resource name.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub devices: BTreeMap<Name, Vec<Name>>,
+    #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
+    #[schemars(with = "BTreeMap<Name, Vec<Name>>")]
+    pub devices: LiteMap<Name, Vec<Name>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub memory: Vec<MemoryBlock>,
 }

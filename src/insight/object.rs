@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::manifest::{Location, Text};
 use crate::api::kueue::{self, convert};
+use crate::api::meta::drop_nulls;
 use crate::api::validate::Problem;
 use crate::model::Name;
 use crate::queueing::LocalKey;
@@ -181,15 +182,4 @@ pub fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
 
 pub fn items_at<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     value.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(map) => {
-            map.retain(|_, child| !child.is_null());
-            map.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }

@@ -52,6 +52,11 @@ pub(super) struct Entitlement<'a>(SmallVec<[(&'a Name, &'a Labels); 2]>);
 impl Entitlement<'_> {
     /// The flavors' labels, and then everything that the node itself decides.
     pub fn judge(&self, node: &Node, pod: &Pod, context: Context<'_>) -> Result<Option<Pinning>, Reason> {
+        self.check_labels(node)?;
+        node.judge(pod, context)
+    }
+
+    pub fn check_labels(&self, node: &Node) -> Result<(), Reason> {
         for (flavor, needed) in self.0.iter().filter(|(_, needed)| needed.iter().next().is_some()) {
             let facts =
                 node.facts().ok_or_else(|| PlacementReason::NotSeen { kind: "Node", name: node.name.clone() })?;
@@ -60,7 +65,7 @@ impl Entitlement<'_> {
                 return Err(PlacementReason::FlavorLabel { flavor, key, value }.into());
             }
         }
-        node.judge(pod, context)
+        Ok(())
     }
 }
 

@@ -36,9 +36,17 @@ pub(super) struct Pinning {
 
 impl Node {
     pub fn judge(&self, pod: &Pod, context: Context<'_>) -> Result<Option<Pinning>, Reason> {
-        if let Some(facts) = self.facts().filter(|facts| !facts.allocatable.is_empty()) {
-            check_node(facts, &self.usage_beside(pod, context), &pod.facts)?;
-        }
+        self.check_totals(pod, &self.usage_beside(pod, context))?;
+        self.judge_pinning(pod, context)
+    }
+
+    pub fn check_totals(&self, pod: &Pod, usage: &NodeUsage) -> Result<(), Reason> {
+        let Some(facts) = self.facts().filter(|facts| !facts.allocatable.is_empty()) else { return Ok(()) };
+        Ok(check_node(facts, usage, &pod.facts)?)
+    }
+
+    /// Nodes that are [settled](Self::settled_version) and alike give the same answer.
+    pub fn judge_pinning(&self, pod: &Pod, context: Context<'_>) -> Result<Option<Pinning>, Reason> {
         let Some(kubelet) = self.model_for(pod, context)? else {
             return self.check_unpinned(pod).map(|()| None);
         };

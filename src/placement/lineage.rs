@@ -29,7 +29,7 @@ pub struct Link {
     pub(super) parent: Option<Owner>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Owner {
     pub uid: Name,
     /// As [`meta::kind_key`] gives it.
@@ -116,7 +116,7 @@ impl Tree {
 
     /// From the nearest up. Only the last can lack its link.
     pub fn ancestors<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (&'a Owner, Option<&'a Link>)> {
-        let owners = std::iter::successors(pod.owner.as_ref(), |owner| self.link(&owner.uid)?.parent.as_ref());
+        let owners = std::iter::successors(pod.owner.as_deref(), |owner| self.link(&owner.uid)?.parent.as_ref());
         owners.take(MOST_ANCESTORS).map(|owner| (owner, self.link(&owner.uid)))
     }
 

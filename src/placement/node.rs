@@ -55,8 +55,18 @@ pub(super) struct Node {
     pub transit: Transit,
     /// Among its pods. Derived by [`Node::refresh`].
     pub lowest_priority: Option<i32>,
+    /// Of its model, if that is current. Derived by [`Node::refresh`].
+    pub likeness: Option<Likeness>,
     /// Changes with its object, its report, its seats and its nominees.
     pub version: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Likeness {
+    /// See [`Kubelet::likeness`].
+    pub exact: u64,
+    /// See [`Kubelet::outline`].
+    pub outline: u64,
 }
 
 pub(super) struct Reported {
@@ -152,6 +162,8 @@ impl Node {
     pub fn refresh(&mut self) {
         self.transit = Transit::default();
         self.lowest_priority = self.pods().map(|pod| pod.priority).min();
+        let current = self.model().filter(|_| self.report_is_current());
+        self.likeness = current.map(|kubelet| Likeness { exact: kubelet.likeness(), outline: kubelet.outline() });
         let Some(Reported { report, model, .. }) = &self.reported else { return };
         let (mut known, mut staying) = (BTreeSet::new(), BTreeSet::new());
         for seat in self.seats.values().filter(|seat| seat.pod.pinnable) {

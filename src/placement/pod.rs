@@ -27,7 +27,7 @@ pub struct Pod {
     pub(super) flaw: Option<Box<PlacementReason>>,
     pub(super) priority: i32,
     created: i64,
-    pub(super) owner: Option<Owner>,
+    pub(super) owner: Option<Arc<Owner>>,
     pub(super) pod_set: Option<Name>,
     /// The Workload that it says it belongs to.
     pub(super) workload: Option<Name>,
@@ -88,7 +88,7 @@ impl Pod {
             flaw: flaw.map(Box::new),
             priority: spec.priority.unwrap_or(0),
             created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
-            owner: Owner::of(metadata),
+            owner: Owner::of(metadata).map(Arc::new),
             pod_set: meta::label(metadata, label::POD_SET).map(Name::new),
             workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
             labels: Arc::new(metadata.labels.iter().flatten().collect()),

@@ -7,18 +7,18 @@ use foldhash::HashSet;
 
 const FIRST_SWEEP: usize = 1024;
 
-pub(super) struct Shared<T> {
+pub(super) struct Shared<T: ?Sized> {
     values: HashSet<Arc<T>>,
     sweep_at: usize,
 }
 
-impl<T> Default for Shared<T> {
+impl<T: ?Sized> Default for Shared<T> {
     fn default() -> Self {
         Self { values: HashSet::default(), sweep_at: FIRST_SWEEP }
     }
 }
 
-impl<T: Eq + Hash> Shared<T> {
+impl<T: Eq + Hash + ?Sized> Shared<T> {
     pub fn share(&mut self, value: &mut Arc<T>) {
         if let Some(known) = self.values.get(&**value) {
             *value = known.clone();

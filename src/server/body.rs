@@ -87,6 +87,10 @@ pub(super) async fn read(headers: &HeaderMap, body: Body, limit: usize) -> Resul
 
 /// serde_json's own limit does not cover the fields that it skips or keeps raw.
 fn nests_too_deeply(json: &[u8]) -> bool {
+    // Counting is many times quicker than following the strings, and settles it for a list of node names.
+    if json.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() <= MAX_DEPTH {
+        return false;
+    }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
     json.iter().any(|byte| {
         match byte {

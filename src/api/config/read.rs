@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::PreemptionStrategy::{LessThanInitialShare, LessThanOrEqualToFinalShare};
 use super::{Config, QuotaCheckStrategy, foreign};
 use crate::api::kueue::FRAMEWORKS;
+use crate::api::meta::drop_nulls;
 use crate::api::validate::{Problems, syntax};
 
 const V1BETA1: &str = "config.kueue.x-k8s.io/v1beta1";
@@ -191,18 +192,6 @@ pub fn only_document(text: &str) -> Result<Value, ConfigError> {
         .map_err(|error| ConfigError::Syntax(format!("{error}{}", syntax_hint(text).replacen("; ", "\nhint: ", 1))))?;
     documents.retain(|document| !document.is_null());
     <[Value; 1]>::try_from(documents).map(|[file]| file).map_err(|documents| ConfigError::Documents(documents.len()))
-}
-
-/// A key with nothing under it, as left by commenting out its lines, means the default.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(map) => {
-            map.retain(|_, child| !child.is_null());
-            map.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 /// Removes the setting at a dotted path.

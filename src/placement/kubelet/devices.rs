@@ -123,6 +123,11 @@ impl Pool {
             .sum()
     }
 
+    /// For each class, and for those in none.
+    pub fn counts(&self, devices: &DeviceSet) -> impl Iterator<Item = usize> {
+        self.classes.iter().map(|class| &class.devices).chain([&self.unplaced]).map(|all| all.shared_with(devices))
+    }
+
     /// A device on several NUMA nodes is local to each, so it counts only for those in `near` if it has any.
     pub fn nodes_of(&self, devices: &DeviceSet, near: NumaMask) -> NumaMask {
         let classes = self.classes.iter().filter(|class| class.devices.intersects(devices));

@@ -1,6 +1,7 @@
 //! What does not change as pods come and go: the hardware and the settings.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use super::cpu::Cpus;
 use super::devices::Pool;
@@ -16,7 +17,7 @@ pub(super) struct Machine {
     pub settings: Settings,
     pub rules: Rules,
     /// `None` unless the CPU policy is `static`.
-    pub cpus: Option<Cpus>,
+    pub cpus: Option<Arc<Cpus>>,
     /// `None` unless the memory policy is `Static`.
     pub memory: Option<Banks>,
     /// In order of resource name.
@@ -35,7 +36,7 @@ impl Machine {
         let pools = report.devices.iter().map(|(name, pool)| Pool::parse(name, pool, nodes, &settings));
         Ok(Self {
             rules: Rules { policy: settings.policy, nodes, distances },
-            cpus: settings.cpu.map(|options| Cpus::parse(report, options)).transpose()?,
+            cpus: settings.cpu.map(|options| Cpus::parse(report, options).map(Arc::new)).transpose()?,
             memory: settings.static_memory.then(|| Banks::parse(report, nodes)).transpose()?,
             pools: pools.collect::<Result<_, _>>()?,
             settings,

@@ -11,6 +11,8 @@ mod devices;
 mod effort;
 mod explain;
 mod grant;
+mod hardware;
+mod likeness;
 mod machine;
 mod memory;
 mod merge;
@@ -24,10 +26,11 @@ mod sysctls;
 #[cfg(test)]
 mod tests;
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 pub use grant::Grant;
+pub use hardware::Hardware;
+pub use likeness::goes_by_counts;
 pub use node_checks::check_node;
 pub use scenario::snapshot;
 pub use settings::TopologyPolicy;
@@ -171,11 +174,6 @@ impl Kubelet {
         let unused =
             (self.state.pods.len()..).map(|number| smol_str::format_smolstr!("#{number}")).find(|uid| !self.holds(uid));
         self.hold(unused.unwrap_or_default(), grant);
-    }
-
-    /// Equal for two kubelets that give the same answers, whatever their pods and devices are called.
-    pub fn likeness(&self) -> u64 {
-        foldhash::quality::FixedState::default().hash_one((self.machine.likeness, self.state.without_names()))
     }
 
     pub fn numa_nodes(&self) -> NumaMask {

@@ -33,7 +33,7 @@ impl fmt::Display for TopologyPolicy {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct CpuOptions {
     pub whole_cores: bool,
     pub across_numa: bool,

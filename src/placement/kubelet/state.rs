@@ -161,9 +161,9 @@ impl State {
         self.passing.iter().filter(matters).map(|(_, blocks)| blocks.as_slice())
     }
 
-    /// All that a prediction depends on.
-    pub fn without_names(&self) -> impl std::hash::Hash {
-        (&self.cpus, &self.memory, &self.devices, self.passing_memory().collect::<Vec<_>>(), &self.purge)
+    /// All that a prediction depends on, besides the free CPUs and devices.
+    pub fn memory_outlook(&self) -> impl std::hash::Hash {
+        (&self.memory, self.passing_memory().collect::<Vec<_>>(), &self.purge)
     }
 
     pub fn holders_of(&self, group: NumaMask) -> Vec<ObjectId> {

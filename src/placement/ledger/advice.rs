@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use super::{Ledger, Refusal};
 use crate::model::{Name, Reason};
+use crate::placement::fit::Pinning;
+use crate::placement::kubelet::goes_by_counts;
 use crate::placement::node::{Certainty, Node, NodeUpdate};
 use crate::placement::score::{Quality, scores};
 use crate::placement::{Moment, Pod};
@@ -61,7 +63,17 @@ impl Ledger {
             let Some((slot, node)) = self.slots.get(&offer.name).map(|slot| (*slot, &self.nodes[*slot])) else {
                 return Quality::Unpinned;
             };
-            known.get(slot, node.settled_version(context).filter(|_| unseated), || node.quality(pod, context))
+            let Some(version) = node.settled_version(context).filter(|_| unseated) else {
+                return node.quality(pod, context);
+            };
+            let quality = known.get(slot, version, |alike| {
+                // With several containers, it also matters which pod holds what.
+                let likeness = node.likeness.filter(|_| pod.facts.shape.containers.len() == 1).map(|it| it.outline);
+                let weigh = |()| alike.get(likeness, || node.quality(pod, context));
+                node.check_totals(pod, &node.usage).map_or(Quality::Poor, weigh)
+            });
+            debug_assert_eq!(quality, node.quality(pod, context), "a remembered score is wrong");
+            quality
         };
         let scores = scores(&offers.iter().map(quality).collect::<Vec<_>>());
         self.qualities.put_back(known);
@@ -131,29 +143,45 @@ impl Ledger {
         offers: &[Offer],
         now: Moment,
     ) -> Result<(Vec<Option<Refusal>>, bool), Refusal> {
-        let kind = self.standing(pod).map_err(Reason::from)?.kind(pod);
-        let (mut known, mut numbers) = (self.verdicts.take(kind), std::mem::take(&mut self.refusals));
+        let (mut memo, mut numbers) = (std::mem::take(&mut self.verdicts), std::mem::take(&mut self.refusals));
         let (context, unseated, mut pins) = (self.context(now, Some(Certainty::Advised)), self.is_unseated(pod), false);
+        let by_counts = goes_by_counts(&pod.facts.shape);
         let refusals = self.standing(pod).map(|standing| {
+            let mut known = memo.take(standing.kind(pod));
             let refusal = |offer: &Offer| {
-                let mut judge = |node: &Node| {
-                    standing.judge(node, pod, context).map(|it| it.is_some()).map_err(|it| numbers.number(it.into()))
+                let mut brief = |verdict: Result<Option<Pinning>, Reason>| {
+                    verdict.map(|pinning| pinning.is_some()).map_err(|reason| numbers.number(reason.into()))
                 };
-                let verdict = match self.slots.get(&offer.name).map(|slot| (*slot, &self.nodes[*slot])) {
-                    Some((slot, node)) if node.object.is_some() || node.reported.is_some() => {
-                        let version =
-                            node.settled_version(context).filter(|_| unseated && !standing.turns_on_gangs(node));
-                        known.get(slot, version, || judge(node))
+                let seen = self.slots.get(&offer.name).map(|slot| (*slot, &self.nodes[*slot]));
+                let verdict = match seen.filter(|(_, node)| node.object.is_some() || node.reported.is_some()) {
+                    Some((slot, node))
+                        if let Some(version) = node.settled_version(context)
+                            && unseated
+                            && !standing.turns_on_gangs(node) =>
+                    {
+                        let verdict = known.get(slot, version, |alike| {
+                            let checked = standing.entitlement.check_labels(node);
+                            brief(checked.and_then(|()| node.check_totals(pod, &node.usage)).map(|()| None))?;
+                            let likeness = node.likeness.map(|it| if by_counts { it.outline } else { it.exact });
+                            alike.get(likeness, || brief(node.judge_pinning(pod, context)))
+                        });
+                        debug_assert_eq!(verdict, brief(standing.judge(node, pod, context)), "the memo is wrong");
+                        verdict
                     }
-                    _ => judge(&Node::unseen(offer.name.clone(), offer.object.as_deref().cloned())),
+                    Some((_, node)) => brief(standing.judge(node, pod, context)),
+                    None => {
+                        let node = Node::unseen(offer.name.clone(), offer.object.as_deref().cloned());
+                        brief(standing.judge(&node, pod, context))
+                    }
                 };
                 pins |= verdict == Ok(true);
                 verdict.err().map(|number| numbers.get(number))
             };
-            offers.iter().map(refusal).collect()
+            let refusals = offers.iter().map(refusal).collect();
+            memo.put_back(known);
+            refusals
         });
-        self.verdicts.put_back(known);
-        self.refusals = numbers;
+        (self.verdicts, self.refusals) = (memo, numbers);
         Ok((refusals.map_err(Reason::from)?, pins))
     }
 }

@@ -70,7 +70,7 @@ pub struct Survey {
 
 /// What a pod has a right to, on any node.
 pub(super) struct Standing<'a> {
-    entitlement: Entitlement<'a>,
+    pub entitlement: Entitlement<'a>,
     fleet: &'a Fleet,
     member: Option<(&'a GangKey, &'a Name)>,
     probe: OnceCell<Probe>,

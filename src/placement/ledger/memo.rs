@@ -2,13 +2,15 @@
 //!
 //! It serves the extender alone. The gate always judges afresh.
 
-use std::fmt::Debug;
+use foldhash::HashMap;
 
 use super::Slot;
 use crate::model::Reason;
 
 /// The kind that was asked about longest ago makes room. Each costs about 12 bytes per node.
 const MOST_KINDS: usize = 128;
+/// For each kind. Beyond this many, all are forgotten.
+const MOST_LIKENESSES: usize = 3000;
 
 /// A [`Reason`] without its numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +51,11 @@ pub(super) struct Answers<T> {
     kind: u64,
     /// With the version of the node that gave it.
     by_slot: Vec<Option<(u32, T)>>,
+    alike: Alike<T>,
 }
+
+/// By the likeness of a kubelet: what it answered, on whichever node.
+pub(super) struct Alike<T>(HashMap<u64, T>);
 
 impl<T> Default for Memo<T> {
     fn default() -> Self {
@@ -60,7 +66,8 @@ impl<T> Default for Memo<T> {
 impl<T> Memo<T> {
     pub fn take(&mut self, kind: u64) -> Answers<T> {
         let known = self.0.iter().rposition(|answers| answers.kind == kind);
-        known.map_or_else(|| Answers { kind, by_slot: Vec::new() }, |index| self.0.remove(index))
+        let blank = || Answers { kind, by_slot: Vec::new(), alike: Alike(HashMap::default()) };
+        known.map_or_else(blank, |index| self.0.remove(index))
     }
 
     pub fn put_back(&mut self, answers: Answers<T>) {
@@ -71,18 +78,25 @@ impl<T> Memo<T> {
     }
 }
 
-impl<T: Copy + Debug + PartialEq> Answers<T> {
-    /// `version` is `None` where the answer depends on more than the node and the kind of pod.
-    pub fn get(&mut self, slot: Slot, version: Option<u32>, mut work_out: impl FnMut() -> T) -> T {
-        let Some(version) = version else { return work_out() };
+impl<T: Copy> Answers<T> {
+    pub fn get(&mut self, slot: Slot, version: u32, work_out: impl FnOnce(&mut Alike<T>) -> T) -> T {
         if self.by_slot.len() <= slot {
             self.by_slot.resize(slot + 1, None);
         }
         if let Some((_, answer)) = self.by_slot[slot].filter(|(known, _)| *known == version) {
-            debug_assert_eq!(answer, work_out(), "a remembered answer is out of date");
             return answer;
         }
-        self.by_slot[slot].insert((version, work_out())).1
+        self.by_slot[slot].insert((version, work_out(&mut self.alike))).1
+    }
+}
+
+impl<T: Copy> Alike<T> {
+    pub fn get(&mut self, likeness: Option<u64>, work_out: impl FnOnce() -> T) -> T {
+        let Some(likeness) = likeness else { return work_out() };
+        if self.0.len() >= MOST_LIKENESSES {
+            self.0.clear();
+        }
+        *self.0.entry(likeness).or_insert_with(work_out)
     }
 }
 
@@ -96,16 +110,15 @@ mod tests {
         let mut ask = |kind, version, truth: bool| {
             let mut answers = memo.take(kind);
             let known = answers.by_slot.get(3).copied().flatten().is_some();
-            assert_eq!(answers.get(3, version, || truth), truth);
+            assert_eq!(answers.get(3, version, |_| truth), truth);
             memo.put_back(answers);
             known
         };
-        assert!(!ask(0, None, true));
-        assert!(!ask(0, Some(1), true));
-        assert!(ask(0, Some(2), false));
-        (1..MOST_KINDS as u64).for_each(|kind| assert!(!ask(kind, Some(2), true)));
-        assert!(ask(0, Some(2), false));
-        assert!(!ask(1000, Some(2), true));
-        assert!(!ask(1, Some(2), true));
+        assert!(!ask(0, 1, true));
+        assert!(ask(0, 2, false));
+        (1..MOST_KINDS as u64).for_each(|kind| assert!(!ask(kind, 2, true)));
+        assert!(ask(0, 2, false));
+        assert!(!ask(1000, 2, true));
+        assert!(!ask(1, 2, true));
     }
 }

@@ -34,6 +34,8 @@ use self::preemption::Preemptions;
 use self::waiting::Waiting;
 use super::claims::Claims;
 use super::fit::Context;
+use super::kubelet::Hardware;
+use super::lineage::Owner;
 use super::node::{Certainty, Expected, Node, Seat};
 use super::pod::Rank;
 use super::score::Quality;
@@ -75,6 +77,8 @@ pub struct Ledger {
     qualities: Memo<Quality>,
     facts: Shared<PodFacts>,
     labels: Shared<Labels>,
+    owners: Shared<Owner>,
+    hardware: Hardware,
     /// What has changed since the last poll.
     changed_nodes: FixedBitSet,
     claims_changed: bool,
@@ -160,6 +164,8 @@ impl Ledger {
             qualities: Memo::default(),
             facts: Shared::default(),
             labels: Shared::default(),
+            owners: Shared::default(),
+            hardware: Hardware::default(),
             changed_nodes: FixedBitSet::new(),
             claims_changed: false,
             effects: Vec::new(),

@@ -9,7 +9,6 @@ use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node_report::Report;
 use crate::model::{Name, ObjectId};
 use crate::placement::audit::Forecast;
-use crate::placement::kubelet::Kubelet;
 use crate::placement::node::{NodeUpdate, Reported, Seat};
 use crate::placement::pod::Stage;
 use crate::placement::{Lineage, Moment, Pod};
@@ -30,6 +29,7 @@ impl Ledger {
         let first_sight = before.is_none();
         self.facts.share(&mut pod.facts);
         self.labels.share(&mut pod.labels);
+        pod.owner.iter_mut().for_each(|owner| self.owners.share(owner));
         let pod = Arc::new(pod);
         let before = self.pods.get(pod.uid()).map(|tracked| (tracked.pod.clone(), tracked.seats.clone()));
         let seats = before.as_ref().map(|(_, seats)| seats.clone()).unwrap_or_default();
@@ -142,9 +142,10 @@ impl Ledger {
     /// `None` for a report that is gone.
     pub fn set_report(&mut self, name: &Name, report: Option<Arc<Report>>, now: Moment) {
         let slot = self.slot_for(name);
+        let modelled = report.map(|mut report| (self.hardware.model(&mut report), report));
         let (findings, upgraded) = self.edit_node(slot, |node| {
             let before = node.reported.take().map(|reported| reported.report);
-            let Some(report) = report else { return (Vec::new(), None) };
+            let Some((model, report)) = modelled else { return (Vec::new(), None) };
             let same_boot = before.as_ref().is_some_and(|before| before.boot_id == report.boot_id);
             let audit = |seat: &mut Seat| {
                 seat.reported &= same_boot;
@@ -153,7 +154,7 @@ impl Ledger {
             let findings = node.seats_mut().filter_map(audit).collect();
             let version = report.kubelet_version.clone();
             let upgraded = before.is_none_or(|before| before.kubelet_version != version).then_some(version);
-            node.reported = Some(Reported { model: Kubelet::from_report(&report), report, at: now });
+            node.reported = Some(Reported { model, report, at: now });
             (findings, upgraded)
         });
         let audited = findings.into_iter().map(|(pod, finding)| Effect::Audited { pod, node: name.clone(), finding });

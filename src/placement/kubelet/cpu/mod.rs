@@ -18,7 +18,7 @@ use crate::model::numa::NumaMask;
 use crate::model::reason::KubeletCause;
 
 /// A NUMA node, a socket or an L3 cache.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
 struct Unit {
     cpus: CpuSet,
     size: usize,
@@ -30,7 +30,7 @@ struct Unit {
 type Threads = SmallVec<[u32; 4]>;
 
 /// The processors, with units in order of id.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Cpus {
     options: CpuOptions,
     /// Only those that have CPUs.
@@ -102,6 +102,14 @@ impl Cpus {
 
     pub fn count_on(&self, id: u32, cpus: &CpuSet) -> usize {
         self.nodes.iter().filter(|node| node.nodes.contains(id)).map(|node| node.cpus.shared_with(cpus)).sum()
+    }
+
+    /// All about the free CPUs that decides whether one NUMA node serves a request. `None` where their layout does.
+    pub fn counts(&self, free: &CpuSet) -> Option<SmallVec<[usize; 8]>> {
+        let is_regular = self.threads_per_core == self.most_threads;
+        let by_node = self.nodes.iter().map(|node| node.cpus.shared_with(free));
+        (is_regular && !self.options.across_numa && !self.options.by_socket)
+            .then(|| by_node.chain([free.shared_with(&self.reserved_cores)]).collect())
     }
 
     pub fn hints(&self, supply: &CpuSupply, need: u64) -> Counted<'_> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -82,8 +83,8 @@ pub(super) struct Configuration {
 pub struct Listed {
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
     pub cpus: Vec<u32>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "null_as_default")]
-    pub devices: BTreeMap<Name, Vec<Name>>,
+    #[serde(skip_serializing_if = "LiteMap::is_empty", deserialize_with = "null_as_default")]
+    pub devices: LiteMap<Name, Vec<Name>>,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
     pub memory: Vec<MemoryBlock>,
 }

@@ -159,7 +159,7 @@ impl Replay {
 fn impossible_pick(followed: &Grant, seen: &HeldPod) -> Option<String> {
     followed.holdings().find_map(|(name, holding)| {
         let mut devices = seen.containers.get(name)?.devices.clone();
-        devices.values_mut().for_each(|ids| ids.sort());
+        devices.iter_mut().for_each(|(_, ids)| ids.sort());
         devices.retain(|_, ids| !ids.is_empty());
         (devices != holding.devices).then(|| format!("container {name:?} cannot have got {devices:?}"))
     })

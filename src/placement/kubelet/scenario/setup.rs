@@ -92,8 +92,8 @@ fn numa_nodes(hardware: &Hardware) -> Result<BTreeMap<u32, NumaNode>, BadScenari
         let blank = || Core { socket: cpu.socket, l3: cpu.l3, cpus: CpuSet::default() };
         cores.entry((cpu.numa, cpu.socket, cpu.core)).or_insert_with(blank).cpus.insert(cpu.id);
     }
-    for ((id, ..), core) in cores {
-        nodes.entry(id).or_default().cores.push(core);
+    for (id, node) in &mut nodes {
+        node.cores = cores.iter().filter(|((numa, ..), _)| numa == id).map(|(_, core)| core.clone()).collect();
     }
     Ok(nodes)
 }

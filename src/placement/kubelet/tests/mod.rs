@@ -1,6 +1,7 @@
 //! Table and property tests. What they expect of the kubelet is checked on real ones in `tests/cluster/kubelet`.
 
 mod chance;
+mod likeness;
 mod merge;
 mod reasons;
 mod reports;

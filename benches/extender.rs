@@ -2,20 +2,19 @@
 //!
 //! This program plays the API server, the scheduler and the agents. Times are berth's own, from its metrics.
 
-mod api_server;
-#[path = "../made_up/mod.rs"]
 mod made_up;
+mod served;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use api_server::ApiServer;
-use berth::sandbox::{Api, Port, Workspace};
+use berth::sandbox::Api;
 use clap::Parser;
 use fastrand::Rng;
 use made_up::{MadeUpNode, pinned};
 use serde_json::{Value, json};
+use served::{ApiServer, Served};
 
 /// The pods of one controller share their labels and their shape.
 const CONTROLLERS: usize = 2000;
@@ -154,34 +153,15 @@ fn quantile(metrics: &str, verb: &str, share: f64) -> Option<f64> {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let (mut world, runtime) = (World::new(&args), tokio::runtime::Runtime::new()?);
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
-    let cluster = json!({"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr()?)}});
-    runtime.spawn(world.server.clone().serve(listener));
+    let mut world = World::new(&args);
+    let Served { api: berth, process, gate, ready_after, .. } = &Served::start(&args.berth, &world.server, "extender")?;
+    println!("{} nodes and {} pods: ready after {ready_after:.1?}", args.nodes, args.pods);
 
-    let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("extender");
-    let (workspace, port) = (Workspace::create(&args.berth, &std::env::temp_dir(), Some(&logs))?, Port::claim()?);
-    let (url, file) = (format!("https://{}", port.address), |name: &str| workspace.folder().join(name));
-    workspace.local_command(&args.berth).args(["manifests", "--url", &url, "--cert-dir", "."]).output()?;
-    let contexts = json!([{"name": "c", "context": {"cluster": "c"}}]);
-    std::fs::write(
-        file("kubeconfig"),
-        json!({"clusters": [cluster], "contexts": contexts, "current-context": "c"}).to_string(),
-    )?;
-    let (process, mut serve) = (workspace.process("berth"), workspace.local_command(&args.berth));
-    serve.args(["serve", "--listen", &port.address.to_string(), "--cert-dir", ".", "--kubeconfig", "kubeconfig"]);
-    let user = json!({"client-certificate": file("client.crt"), "client-key": file("client.key")});
-    let (berth, began) = (Api::new(&url, &std::fs::read_to_string(file("ca.crt"))?, user)?, Instant::now());
-    process.spawn(serve)?;
-    workspace.wait_until("berth to be ready", || Ok(berth.text("/readyz").is_ok()))?;
-    println!("{} nodes and {} pods: ready after {:.1?}", args.nodes, args.pods, began.elapsed());
-
-    let gate = format!("/gate/{}", std::fs::read_to_string(file("gate.token"))?.trim());
     world.nodes.iter().for_each(|node| world.server.send("leases", "MODIFIED", lease_of(node)));
     let (began, cpu_before, mut renewals) = (Instant::now(), process.cpu_seconds()?, 0);
     for step in 0..args.churn {
         std::thread::sleep((PACE * step as u32).saturating_sub(began.elapsed()));
-        world.schedule(args.pods + step, &berth, &gate)?;
+        world.schedule(args.pods + step, berth, gate)?;
         world.delete_one();
         while (renewals as f64) < began.elapsed().div_duration_f64(LEASE_PERIOD) * args.nodes as f64 {
             world.server.send("leases", "MODIFIED", lease_of(&world.nodes[renewals % args.nodes]));

@@ -1,0 +1,64 @@
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+
+use super::*;
+use crate::model::Reason;
+use crate::placement::kubelet::goes_by_counts;
+
+const OPTIONS: [&str; 4] = [
+    "full-pcpus-only",
+    "distribute-cpus-across-numa",
+    "distribute-cpus-across-cores",
+    "prefer-align-cpus-by-uncorecache",
+];
+
+fn limits(rng: &mut Rng) -> Value {
+    let cpu = if rng.u32(..4) == 0 { json!("500m") } else { json!(rng.u32(1..=6)) };
+    if rng.u32(..3) == 0 { json!({"cpu": cpu, GPU: rng.u32(1..=2)}) } else { json!({"cpu": cpu}) }
+}
+
+/// Pods have come and gone, which scatters the free CPUs and devices.
+fn worn(node: &Node, rng: &mut Rng) -> Kubelet {
+    let mut kubelet = node.running(&[]);
+    for step in 0..12 {
+        if let Verdict::Admit(grant) = kubelet.predict(&shape(&pod(limits(rng)))) {
+            kubelet.hold(format!("p{step}").into(), &grant);
+        }
+        kubelet.release(&format!("p{}", rng.u32(..=step)));
+    }
+    kubelet
+}
+
+#[test]
+fn kubelets_of_one_outline_answer_alike() {
+    let (mut rng, mut unlike_twins) = (Rng::with_seed(1), 0);
+    for _ in 0..30 {
+        let policy = ["single-numa-node", "single-numa-node", "restricted", "none"][rng.usize(..4)];
+        let mut node = Node::new(policy, 2, 4, rng.u32(1..=2)).gpus(&[2, 3]);
+        node = OPTIONS.get(rng.usize(..6)).into_iter().fold(node, |node, option| node.cpu_option(option));
+        let mut pods: Vec<_> = (0..10).map(|_| shape(&with_init(limits(&mut rng), limits(&mut rng)))).collect();
+        pods.retain(goes_by_counts);
+        pods.extend((0..5).map(|_| shape(&pod(limits(&mut rng)))));
+        let mut seen = BTreeMap::new();
+        for kubelet in std::iter::repeat_with(|| worn(&node, &mut rng)).take(60) {
+            let answer = |pod| match kubelet.predict(pod) {
+                Verdict::Admit(grant) => Ok(grant.numa_nodes()),
+                Verdict::Reject(reason) | Verdict::Uncertain(reason) => Err(Reason::from(reason).summary()),
+            };
+            let answers: Vec<_> = pods.iter().map(answer).collect();
+            let (likeness, expected) = seen.entry(kubelet.outline()).or_insert((kubelet.likeness(), answers.clone()));
+            assert_eq!(answers, *expected, "under {:?}", node.0.settings);
+            unlike_twins += usize::from(*likeness != kubelet.likeness());
+        }
+    }
+    assert!(unlike_twins > 100, "only {unlike_twins} outlines stood for another kubelet");
+}
+
+#[test]
+fn a_pod_goes_by_counts_unless_two_containers_take_the_same_kind() {
+    let (cpu, gpu) = (json!({"cpu": 2}), json!({GPU: 1}));
+    for (init, app, expected) in [(&cpu, &gpu, true), (&cpu, &cpu, false), (&gpu, &gpu, false)] {
+        assert_eq!(goes_by_counts(&shape(&with_init(init.clone(), app.clone()))), expected);
+    }
+}
