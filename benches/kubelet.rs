@@ -8,6 +8,9 @@ use berth::placement::kubelet::{Kubelet, Verdict};
 use criterion::{Criterion, criterion_group, criterion_main};
 use serde_json::{Value, json};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const CORES: u32 = 16;
 const GPU: &str = "example.com/gpu";
 

@@ -15,9 +15,14 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const QUEUES: usize = 2000;
 const WAITING: usize = 100_000;
-const EVENTS: usize = 4000;
+const MOST_EVENTS: usize = 4000;
+/// A slow case stops early.
+const MOST_TIME: Duration = Duration::from_secs(20);
 const FAIR_SHARING: &str = "fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]}";
 const CASES: [&str; 6] = ["plain", "strict", "one-tree", "preemption", "fair-sharing", "published-shape"];
 
@@ -171,7 +176,8 @@ fn long_queues(name: &str) {
     cluster.explain_all();
     let (waiting, mut times) = (cluster.jobs.len() - cluster.running.len(), Vec::new());
     cluster.evictions = 0;
-    for event in 0..EVENTS {
+    let began = Instant::now();
+    for event in (0..MOST_EVENTS).take_while(|_| began.elapsed() < MOST_TIME) {
         (cluster.now, cluster.in_core) = (cluster.now + Duration::from_millis(10), Duration::ZERO);
         match rng.choice(cluster.running.keys()).filter(|_| event % 2 == 0) {
             Some(index) => cluster.finish(*index),
@@ -181,10 +187,11 @@ fn long_queues(name: &str) {
         times.push(cluster.in_core);
     }
     times.sort();
-    let (median, p99, evictions) = (times[EVENTS / 2], times[EVENTS * 99 / 100], cluster.evictions);
+    let (events, evictions) = (times.len(), cluster.evictions);
+    let (median, p99) = (times[events / 2], times[events * 99 / 100]);
     println!(
         "{name}: {waiting} waiting in {QUEUES} queues; start {start:.2?}; event and all that follows from it: \
-         median {median:.0?}, p99 {p99:.2?} ({evictions} evictions in {EVENTS} events); peak memory {} MiB",
+         median {median:.0?}, p99 {p99:.2?} ({evictions} evictions in {events} events); peak memory {} MiB",
         peak_mib()
     );
 }

@@ -11,6 +11,9 @@ use fastrand::Rng;
 use made_up::{MadeUpNode, NOW, parse, pinned, pod};
 use serde_json::{Value, from_value, json};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const NODES: usize = 5000;
 const PODS: u32 = 1000;
 const RUNS: usize = 11;

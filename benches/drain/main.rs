@@ -8,12 +8,19 @@ mod scenario;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use berth::sandbox::{Cluster, ClusterOptions, Process};
 use clap::Parser;
 use serde_json::{Value, json};
 
+/// For the floor.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Events are written in the background, so the count of writes is final only after a silence.
+const SILENCE: Duration = Duration::from_secs(1);
 const ACCOUNT: &str = "measured";
 
 #[derive(Parser)]
@@ -92,7 +99,12 @@ fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
     scenario::create_queues(&cluster, service != "floor")?;
     let idle_cpu = process.cpu_seconds()?;
     let [queue, drain] = scenario::play(&cluster, jobs)?;
-    let (cpu, peak) = ((process.cpu_seconds()? - idle_cpu) * 1000.0 / jobs as f64, process.peak_mib()?);
+    let mut logged = 0;
+    while std::mem::replace(&mut logged, std::fs::metadata(&audit)?.len()) != logged {
+        std::thread::sleep(SILENCE);
+    }
+    let cpu = (process.cpu_seconds()? - idle_cpu) * 1000.0 / jobs as f64;
+    let (peak, private) = (process.peak_mib()?, process.private_mib()?);
 
     let mut writes = BTreeMap::<String, f64>::new();
     for line in std::fs::read_to_string(audit)?.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
@@ -102,7 +114,8 @@ fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
     let each: Vec<_> =
         writes.iter().filter(|(_, count)| **count >= 0.05).map(|(kind, count)| format!("{count:.1} {kind}")).collect();
     Ok(format!(
-        "{jobs} Jobs queued in {queue:.0} s and drained in {drain:.0} s; {cpu:.2} s of CPU per 1,000; peak {peak:.0} MiB; \
+        "{jobs} Jobs queued in {queue:.0} s and drained in {drain:.0} s; {cpu:.2} s of CPU per 1,000; peak {peak:.0} MiB, \
+         {private:.0} MiB private at the end; \
          {:.1} writes per Job ({})",
         writes.values().sum::<f64>(),
         each.join(", ")

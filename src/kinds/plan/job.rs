@@ -1,7 +1,7 @@
 //! Keeps a job and its Workload in step.
 
 use super::upkeep::{
-    adopt, blocked, check_news, composed, discard, follow_labels, obstructed, prebuilt_missing, rewrite, started,
+    adopt, after_stop, blocked, check_news, composed, discard, follow_labels, obstructed, prebuilt_missing, started,
     why_stop,
 };
 use super::{Action, Step, Surroundings, remove_finalizer, status, with_object};
@@ -87,14 +87,8 @@ fn with_workload(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
     if claim.deleting {
         return discard(claim, "");
     }
-    if claim.evicted && claim.reserved && !claim.finished {
-        return status::release_quota(job, claim, around.now);
-    }
-    if !matches {
-        return rewrite(job, claim, around);
-    }
-    if claim.finished {
-        return Action::Rest.into();
+    if let Some(step) = after_stop(job, claim, matches, around) {
+        return step;
     }
     if let Some(step) = status::reclaimable_pods(job, claim) {
         return step;

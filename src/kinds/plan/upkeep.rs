@@ -45,7 +45,18 @@ pub(super) fn why_stop(claim: &Claim, matches: bool) -> &str {
     }
 }
 
-pub(super) fn rewrite(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
+/// For a job whose pods are gone because its Workload is evicted, finished or no longer `matches` it.
+pub(super) fn after_stop(job: &Job, claim: &Claim, matches: bool, around: &Surroundings) -> Option<Step> {
+    if claim.evicted && claim.reserved && !claim.finished {
+        Some(status::release_quota(job, claim, around.now))
+    } else if !matches {
+        Some(rewrite(job, claim, around))
+    } else {
+        claim.finished.then(|| Action::Rest.into())
+    }
+}
+
+fn rewrite(job: &Job, claim: &Claim, around: &Surroundings) -> Step {
     if job.prebuilt.as_ref() == Some(&claim.id.name) {
         let message = "The prebuilt Workload differs from its job in pod count, resources or time limit";
         return match claim.finished {

@@ -50,9 +50,16 @@ pub(super) fn victims<'a>(
     Vec::new()
 }
 
-/// For a preemptor with no victims in its own queue. No strategy evicts from a branch whose share is below ours.
-pub(super) fn reaches_other_queues(contest: &mut Contest, contested: &[PairId], usage: &[(CellId, Amount)]) -> bool {
+/// No strategy evicts from a branch whose share is below ours, which is lowest with our `own` candidates gone.
+pub(super) fn reaches_other_queues(
+    contest: &mut Contest,
+    own: &[Candidate],
+    contested: &[PairId],
+    usage: &[(CellId, Amount)],
+) -> bool {
     contest.quota.take(usage);
+    let entitled = !contest.quota.borrows_in(contest.member.node, contested);
+    own.iter().for_each(|candidate| contest.quota.give_back(&candidate.holder.usage));
     let quota = &*contest.quota;
     let has_richer_sibling = |ours: NodeId| {
         let (share, siblings) =
@@ -61,8 +68,8 @@ pub(super) fn reaches_other_queues(contest: &mut Contest, contested: &[PairId], 
             .filter(|theirs| **theirs != ours && quota.borrows(**theirs))
             .any(|theirs| share <= quota.share(*theirs))
     };
-    let reaches =
-        !quota.borrows_in(contest.member.node, contested) || quota.path(contest.member.node).any(has_richer_sibling);
+    let reaches = entitled || quota.path(contest.member.node).any(has_richer_sibling);
+    own.iter().for_each(|candidate| contest.quota.take(&candidate.holder.usage));
     contest.quota.give_back(usage);
     reaches
 }

@@ -104,7 +104,7 @@ impl<'a> Contest<'a, '_> {
         for holder in self.allowed_in(self.member, policy.in_queue, contested) {
             candidates.push(Candidate { holder, score: score_of(&holder.lane, &self.member.scores) });
         }
-        if policy.in_cohort != Victims::Nobody && self.reaches_other_queues(!candidates.is_empty(), contested, usage) {
+        if policy.in_cohort != Victims::Nobody && self.reaches_other_queues(&candidates, contested, usage) {
             let others = self.members.iter().filter(|other| other.node != self.member.node && other.inactive.is_none());
             for other in others.filter(|other| self.quota.borrows_in(other.node, contested)) {
                 let holders = self.allowed_in(other, policy.in_cohort, contested);
@@ -115,10 +115,10 @@ impl<'a> Contest<'a, '_> {
     }
 
     /// False only if no holder in another queue could be a victim, which saves looking at them all.
-    fn reaches_other_queues(&mut self, has_own: bool, contested: &[PairId], usage: &[(CellId, Amount)]) -> bool {
+    fn reaches_other_queues(&mut self, own: &[Candidate], contested: &[PairId], usage: &[(CellId, Amount)]) -> bool {
         match self.strategies.is_empty() {
-            true => classic::reaches_other_queues(self, has_own, contested, usage),
-            false => has_own || fair::reaches_other_queues(self, contested, usage),
+            true => classic::reaches_other_queues(self, !own.is_empty(), contested, usage),
+            false => fair::reaches_other_queues(self, own, contested, usage),
         }
     }
 

@@ -1,5 +1,7 @@
 //! The wire form of CRD conversion.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -56,7 +58,21 @@ pub(super) async fn convert(JsonBody(review): JsonBody<ConversionReview, LIST_LI
 }
 
 fn convert_one(json: &RawValue, api_version: &str) -> Result<Box<RawValue>, String> {
-    let mut object = serde_json::from_str(json.get()).map_err(|error| error.to_string())?;
+    let mut object = without_managed_fields(json).map_err(|error| error.to_string())?;
     convert::convert(&mut object, api_version)?;
     to_raw_value(&object).map_err(|error| error.to_string())
+}
+
+/// They are half of an object, and the API server puts back its own copy of all metadata but labels and annotations.
+fn without_managed_fields(json: &RawValue) -> serde_json::Result<Value> {
+    let fields = |json| serde_json::from_str::<BTreeMap<String, &RawValue>>(RawValue::get(json));
+    let parse = |(key, json): (String, &RawValue)| Ok((key, serde_json::from_str::<Value>(json.get())?));
+    let section = |(key, json): (String, _)| match (key == "metadata").then(|| fields(json)) {
+        Some(Ok(mut metadata)) => {
+            metadata.remove("managedFields");
+            Ok((key, metadata.into_iter().map(parse).collect::<serde_json::Result<Value>>()?))
+        }
+        _ => parse((key, json)),
+    };
+    fields(json)?.into_iter().map(section).collect()
 }

@@ -77,11 +77,11 @@ fn downgrade(kind: &str, object: &mut Fields) {
     topology::assignments(object).for_each(topology::to_domains);
     let note = take_note(object);
     let Some(spec) = section(object, "spec") else { return };
-    let stored = spec.clone();
-    *spec = spec_down(kind, stored.clone());
+    let noted = note.map(|note| (note, spec.clone()));
+    *spec = spec_down(kind, std::mem::take(spec));
     // The object may have been edited in v1beta2 since. The old spellings count only while they mean the same.
-    let mut respelt = Value::Object(spec.clone());
-    if let Some(note) = note {
+    if let Some((note, stored)) = noted {
+        let mut respelt = Value::Object(spec.clone());
         json_patch::merge(&mut respelt, &note);
         if let Value::Object(respelt) = respelt
             && spec_up(kind, respelt.clone()) == stored

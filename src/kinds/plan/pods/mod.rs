@@ -11,7 +11,7 @@ pub use self::group::samples;
 use self::group::{Bond, Group, Roster};
 pub use self::parent::{plan_parent, workloads_of_parent};
 use super::upkeep::{
-    adopt, blocked, check_news, discard, follow_labels, obstructed, prebuilt_missing, rewrite, why_stop,
+    adopt, after_stop, blocked, check_news, discard, follow_labels, obstructed, prebuilt_missing, why_stop,
 };
 use super::{Action, Step, Surroundings, patch, status, with_object};
 use crate::api::kueue::{Workload, annotation, reason};
@@ -110,14 +110,8 @@ fn with_workload(group: &Group, claim: &Claim, around: &Surroundings) -> Step {
     if claim.deleting || (claim.finished && inherited && job.prebuilt.is_none()) {
         return discard(claim, "The group has new pods");
     }
-    if claim.evicted && claim.reserved && !claim.finished {
-        return status::release_quota(job, claim, around.now);
-    }
-    if !matches {
-        return rewrite(job, claim, around);
-    }
-    if claim.finished {
-        return Action::Rest.into();
+    if let Some(step) = after_stop(job, claim, matches, around) {
+        return step;
     }
     let running = || start(group, &roster, claim, around).or_else(|| status::pods_ready(job, claim, around.now));
     shrink(group, claim)
