@@ -138,15 +138,21 @@ impl World {
     }
 }
 
-/// The upper bound of the bucket that the quantile falls in, in milliseconds.
-fn quantile(metrics: &str, verb: &str, share: f64) -> Option<f64> {
+/// Each bucket's upper bound in seconds, and its count.
+fn buckets(metrics: &str, verb: &str) -> Vec<(f64, f64)> {
     let series =
         metrics.lines().filter(|line| line.starts_with("berth_placement_seconds_bucket") && line.contains(verb));
     let bucket = |line: &str| {
         let bound = line.split("le=\"").nth(1)?.split('"').next()?.parse::<f64>().ok()?;
         Some((bound, line.rsplit(' ').next()?.parse::<f64>().ok()?))
     };
-    let buckets: Vec<_> = series.filter_map(bucket).collect();
+    series.filter_map(bucket).collect()
+}
+
+/// Of the answers between two scrapes: the upper bound of the bucket that the quantile falls in, in milliseconds.
+fn quantile([before, after]: [&str; 2], verb: &str, share: f64) -> Option<f64> {
+    let mut buckets = buckets(after, verb);
+    buckets.iter_mut().zip(self::buckets(before, verb)).for_each(|((_, count), (_, earlier))| *count -= earlier);
     let all = buckets.last()?.1;
     buckets.into_iter().find(|(_, count)| *count >= share * all).map(|(bound, _)| bound * 1000.0)
 }
@@ -159,7 +165,11 @@ fn main() -> Result<()> {
 
     world.nodes.iter().for_each(|node| world.server.send("leases", "MODIFIED", lease_of(node)));
     let (began, cpu_before, mut renewals) = (Instant::now(), process.cpu_seconds()?, 0);
+    let (mut halfway, mut unscraped) = (String::new(), 0.0);
     for step in 0..args.churn {
+        if step == args.churn / 2 {
+            (unscraped, halfway) = (process.peak_mib()?, berth.text("/metrics")?);
+        }
         std::thread::sleep((PACE * step as u32).saturating_sub(began.elapsed()));
         world.schedule(args.pods + step, berth, gate)?;
         world.delete_one();
@@ -169,11 +179,17 @@ fn main() -> Result<()> {
         }
     }
     let (cpu, peak) = (process.cpu_seconds()? - cpu_before, process.peak_mib()?);
-    println!("{} pods in {:.0?}, for {cpu:.1} s of CPU; peak memory {peak:.0} MiB", args.churn, began.elapsed());
+    println!(
+        "{} pods in {:.0?}, for {cpu:.1} s of CPU; peak memory {unscraped:.0} MiB, and {peak:.0} with a scrape",
+        args.churn,
+        began.elapsed()
+    );
     let metrics = berth.text("/metrics")?;
-    for verb in ["filter", "prioritize", "gate"] {
-        let [median, p99] = [0.5, 0.99].map(|share| quantile(&metrics, verb, share).unwrap_or(f64::NAN));
-        println!("{verb:<12}median at most {median} ms, p99 at most {p99} ms");
+    for (title, span) in [("from the start", ["", &metrics]), ("the second half", [&halfway, &metrics])] {
+        for verb in ["filter", "prioritize", "gate"] {
+            let [median, p99] = [0.5, 0.99].map(|share| quantile(span, verb, share).unwrap_or(f64::NAN));
+            println!("{title:<18}{verb:<12}median at most {median} ms, p99 at most {p99} ms");
+        }
     }
     Ok(())
 }

@@ -113,8 +113,8 @@ impl Cluster {
 
     /// Victims stop at once, and pods are ready at once.
     fn perform(&mut self, write: Write) {
-        let Change::Status(statuses) = write.change else { unreachable!("nothing is deactivated or expires") };
-        let (index, mut status) = (write.object.uid.parse().unwrap(), statuses.1);
+        let Change::Status { wanted, .. } = write.change else { unreachable!("nothing is deactivated or expires") };
+        let (index, mut status) = (write.object.uid.parse().unwrap(), Arc::unwrap_or_clone(wanted));
         self.store(index, status.clone());
         if status.admission.is_none() {
             return;

@@ -26,7 +26,7 @@ pub struct Served {
 
 impl Served {
     pub fn start(program: &Path, server: &ApiServer, name: &str) -> Result<Self> {
-        let runtime = Runtime::new()?;
+        let (program, runtime) = (&std::path::absolute(program)?, Runtime::new()?);
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
         let cluster = json!({"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr()?)}});
         runtime.spawn(server.clone().serve(listener));

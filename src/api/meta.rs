@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference,
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::Name;
+use super::{Name, interned};
 
 /// One incarnation of an object. `namespace` is empty for cluster-scoped kinds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,7 +19,7 @@ pub struct ObjectId {
 
 impl ObjectId {
     pub fn of(metadata: &ObjectMeta) -> Self {
-        let text = |field: &Option<String>| field.as_deref().map(Name::new).unwrap_or_default();
+        let text = |field: &Option<String>| field.as_deref().map(interned).unwrap_or_default();
         Self { namespace: text(&metadata.namespace), name: text(&metadata.name), uid: text(&metadata.uid) }
     }
 }

@@ -7,6 +7,7 @@ pub mod job_kind;
 pub mod kueue;
 pub mod lease;
 pub mod meta;
+mod name;
 pub mod node;
 pub mod node_report;
 pub mod pod;
@@ -15,8 +16,7 @@ pub mod quantity;
 mod tests;
 pub mod validate;
 
-/// A short, immutable string that is cheap to clone: inline up to 23 bytes, shared beyond.
-pub type Name = smol_str::SmolStr;
+pub use self::name::{Name, interned};
 
 /// Where berth and its Leases live unless configured otherwise.
 pub const DEFAULT_NAMESPACE: &str = "berth-system";

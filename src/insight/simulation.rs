@@ -90,7 +90,7 @@ impl Simulation {
         }
         let had_quota = workload.has_reservation();
         match write.change {
-            Change::Status(statuses) => workload.status = statuses.1,
+            Change::Status { wanted, .. } => workload.status.clone_from(&wanted),
             Change::Deactivate => workload.spec.active = false,
             Change::Delete => return self.delete(&key),
         }

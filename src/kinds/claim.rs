@@ -10,7 +10,7 @@ use super::{Job, JobPodSet};
 use crate::api::kueue::{
     Conditions, Framework, PriorityClassKind, Workload, annotation, condition, finalizer, framework, label, reason,
 };
-use crate::api::meta;
+use crate::api::{interned, meta};
 use crate::model::{Name, ObjectId};
 
 #[derive(Clone, Debug)]
@@ -166,8 +166,8 @@ fn owner(workload: &Workload) -> Owner {
     match meta::controller(metadata).or_else(parent) {
         Some(owner) => Owner::Controller {
             kind: meta::kind_key_of(&owner.api_version, &owner.kind),
-            name: Name::new(&owner.name),
-            uid: Name::new(&owner.uid),
+            name: interned(&owner.name),
+            uid: interned(&owner.uid),
         },
         None if is_group && meta::label(metadata, label::JOB_UID).is_none_or(|_| owners.clone().next().is_some()) => {
             let mut pods: Box<[_]> = owners.filter(|it| it.kind == "Pod").map(|it| Name::new(&it.uid)).collect();

@@ -7,6 +7,7 @@ use super::Pod;
 use super::fit::{Context, Pinning};
 use super::lineage::{Tag, Tree};
 use super::node::Node;
+use crate::api::interned;
 use crate::api::kueue::{PodSetAssignment, ResourceFlavor, Workload};
 use crate::model::reason::PlacementReason;
 use crate::model::selector::Labels;
@@ -15,8 +16,8 @@ use crate::model::{Name, ObjectId, Reason};
 
 #[derive(Default)]
 pub(super) struct Claims {
-    /// By the Workload's UID.
-    claims: HashMap<Name, Claim>,
+    /// By the Workload's UID. Boxed, because a hash table is up to half empty.
+    claims: HashMap<Name, Box<Claim>>,
     /// From an owner's UID to its Workloads.
     by_owner: HashMap<Name, SmallVec<[Name; 1]>>,
     pub tree: Tree,
@@ -136,7 +137,7 @@ impl Claims {
     }
 
     fn owned_by(&self, owner: &Name) -> impl Iterator<Item = &Claim> + use<'_> {
-        self.by_owner.get(owner).into_iter().flatten().filter_map(|uid| self.claims.get(uid))
+        self.by_owner.get(owner).into_iter().flatten().filter_map(|uid| self.claims.get(uid).map(Box::as_ref))
     }
 
     /// The admitted count that leaves no room for this pod: its pod set's, or that of all pod sets together.
@@ -182,7 +183,7 @@ impl Claims {
             .owner_references
             .iter()
             .flatten()
-            .map(|it| (Name::new(&it.uid), it.kind == "Pod"))
+            .map(|it| (interned(&it.uid), it.kind == "Pod"))
             .collect();
         for (owner, _) in &owners {
             self.by_owner.entry(Name::clone(owner)).or_default().push(uid.clone());
@@ -190,7 +191,7 @@ impl Claims {
         let may_run = workload.is_admitted() && !workload.is_evicted() && !workload.is_finished();
         let assignments = workload.status.admission.iter().filter(|_| may_run).flat_map(|it| &it.pod_set_assignments);
         let pod_sets = assignments.map(|assignment| Grant::of(workload, assignment)).collect();
-        self.claims.insert(uid, Claim { id, owners, pod_sets });
+        self.claims.insert(uid, Box::new(Claim { id, owners, pod_sets }));
     }
 
     pub fn remove_workload(&mut self, uid: &Name) {

@@ -27,6 +27,12 @@ pub(super) struct Context<'a> {
     pub counting: Option<Certainty>,
 }
 
+impl Context<'_> {
+    pub fn is_silent(&self, heard_at: Option<Moment>) -> bool {
+        heard_at.is_none_or(|heard| self.now.saturating_sub(heard) > self.rules.report_timeout)
+    }
+}
+
 /// For a pod that the kubelet will pin.
 pub(super) struct Pinning {
     /// Every NUMA node that it may get.
@@ -45,7 +51,7 @@ impl Node {
         Ok(check_node(facts, usage, &pod.facts)?)
     }
 
-    /// Nodes that are [settled](Self::settled_version) and alike give the same answer.
+    /// Nodes that are alike and have nothing in transit give the same answer.
     pub fn judge_pinning(&self, pod: &Pod, context: Context<'_>) -> Result<Option<Pinning>, Reason> {
         let Some(kubelet) = self.model_for(pod, context)? else {
             return self.check_unpinned(pod).map(|()| None);
@@ -54,17 +60,6 @@ impl Node {
         let pinning = self.predict_through_endings(kubelet, pod, context)?;
         self.check_nominees(kubelet, pod, &pinning.grant, context)?;
         Ok(Some(pinning))
-    }
-
-    /// Its version, if that and the kind of pod alone decide what [`Self::judge`] says of a pod without a seat.
-    pub fn settled_version(&self, context: Context<'_>) -> Option<u32> {
-        let at_rest = (self.line.is_empty() && self.nominees.is_empty())
-            && (self.transit.arriving.is_empty()
-                && self.transit.unknown_arrivals == 0
-                && self.transit.ending.is_empty());
-        let trusted =
-            self.reported.is_none() || (self.silence(context).is_none() && context.now >= context.takeover_ends);
-        (at_rest && trusted).then_some(self.version)
     }
 
     /// Why the node could not take the pod even if it were empty.
@@ -136,10 +131,8 @@ impl Node {
     }
 
     pub fn silence(&self, context: Context<'_>) -> Option<PlacementReason> {
-        let silent_for = self.heard_at.map(|heard| context.now.saturating_sub(heard));
-        silent_for
-            .is_none_or(|time| time > context.rules.report_timeout)
-            .then(|| PlacementReason::AgentSilent { seconds: silent_for.map(|time| time.as_secs()) })
+        let seconds = || self.heard_at.map(|heard| context.now.saturating_sub(heard).as_secs());
+        context.is_silent(self.heard_at).then(|| PlacementReason::AgentSilent { seconds: seconds() })
     }
 
     /// The time since the agent last wrote its report or vouched for it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::audit::Forecast;
-use super::kubelet::Kubelet;
+use super::kubelet::{Kubelet, Likeness};
 use super::{Moment, Pod};
 use crate::api::meta;
 use crate::api::node::NodeView;
@@ -59,14 +59,6 @@ pub(super) struct Node {
     pub likeness: Option<Likeness>,
     /// Changes with its object, its report, its seats and its nominees.
     pub version: u32,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Likeness {
-    /// See [`Kubelet::likeness`].
-    pub exact: u64,
-    /// See [`Kubelet::outline`].
-    pub outline: u64,
 }
 
 pub(super) struct Reported {
@@ -162,8 +154,7 @@ impl Node {
     pub fn refresh(&mut self) {
         self.transit = Transit::default();
         self.lowest_priority = self.pods().map(|pod| pod.priority).min();
-        let current = self.model().filter(|_| self.report_is_current());
-        self.likeness = current.map(|kubelet| Likeness { exact: kubelet.likeness(), outline: kubelet.outline() });
+        self.likeness = self.model().filter(|_| self.report_is_current()).map(Kubelet::likeness);
         let Some(Reported { report, model, .. }) = &self.reported else { return };
         let (mut known, mut staying) = (BTreeSet::new(), BTreeSet::new());
         for seat in self.seats.values().filter(|seat| seat.pod.pinnable) {

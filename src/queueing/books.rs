@@ -68,8 +68,7 @@ impl Tally {
         self.count(Stage::Reserved) + self.running()
     }
 
-    fn post(&mut self, id: WorkloadId, entry: &Entry, sign: i8) {
-        _ = if sign > 0 { self.members.insert(id) } else { self.members.remove(&id) };
+    fn post(&mut self, entry: &Entry, sign: i8) {
         self.counts[entry.stage as usize] = self.count(entry.stage).saturating_add_signed(sign.into());
         let admitted = (entry.stage != Stage::Reserved).then_some(&mut self.admitted);
         for sums in admitted.into_iter().chain([&mut self.reserved]) {
@@ -85,15 +84,12 @@ impl Tally {
 }
 
 impl Books {
-    /// `sign` is 1 to put the entry in, and -1 to take it out.
-    pub fn post(&mut self, id: WorkloadId, entry: &Entry, sign: i8) {
-        post_under(&mut self.locals, &entry.local, id, entry, sign);
-        if let Some(queue) = &entry.queue {
-            post_under(&mut self.queues, queue, id, entry, sign);
-        }
-        if entry.stage == Stage::Starting {
-            self.starting = self.starting.saturating_add_signed(sign.into());
-        }
+    /// Takes the old entry out, and puts the new one in.
+    pub fn post(&mut self, id: WorkloadId, old: Option<&Entry>, new: Option<&Entry>) {
+        post_under(&mut self.locals, id, [old, new].map(|entry| Some((&entry?.local, entry?))));
+        post_under(&mut self.queues, id, [old, new].map(|entry| Some((entry?.queue.as_ref()?, entry?))));
+        let starts = |entry: Option<&Entry>| usize::from(entry.is_some_and(|entry| entry.stage == Stage::Starting));
+        self.starting = (self.starting + starts(new)).saturating_sub(starts(old));
     }
 
     pub fn queue(&self, name: &Name) -> &Tally {
@@ -105,10 +101,21 @@ impl Books {
     }
 }
 
-fn post_under<K: Ord + Clone>(tallies: &mut BTreeMap<K, Tally>, key: &K, id: WorkloadId, entry: &Entry, sign: i8) {
-    let tally = tallies.entry(key.clone()).or_default();
-    tally.post(id, entry, sign);
-    if tally.members.is_empty() {
-        tallies.remove(key);
+fn post_under<K: Ord + Clone>(tallies: &mut BTreeMap<K, Tally>, id: WorkloadId, [old, new]: [Option<(&K, &Entry)>; 2]) {
+    if let Some((key, entry)) = new {
+        let tally = tallies.entry(key.clone()).or_default();
+        tally.post(entry, 1);
+        if let Some((_, before)) = old.filter(|(old_key, _)| *old_key == key) {
+            return tally.post(before, -1);
+        }
+        tally.members.insert(id);
+    }
+    if let Some((key, entry)) = old
+        && let Some(tally) = tallies.get_mut(key)
+    {
+        tally.post(entry, -1);
+        if tally.members.remove(&id) && tally.members.is_empty() {
+            tallies.remove(key);
+        }
     }
 }

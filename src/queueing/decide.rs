@@ -157,6 +157,7 @@ impl Queues {
         }
         self.adopt(ticket.rank.id, plan.as_ref(), now);
         self.update_scores();
+        self.explanations.make_way_for_admission(now);
         Some(())
     }
 

@@ -20,6 +20,8 @@ use crate::model::{Name, Outlook, Resources};
 
 /// 25 messages a second, after a burst of 250. Most Workloads of a long queue that moves never need theirs.
 const WRITE_SPACING: Duration = Duration::from_millis(40);
+/// Admissions are paid for from the same budget, down to this pace of messages.
+const LONGEST_SPACING: Duration = Duration::from_millis(200);
 const BURST: Duration = Duration::from_secs(10);
 /// So many Workloads of a StrictFIFO queue are told of each new head.
 const TOLD_OF_HEAD: usize = 8;
@@ -44,6 +46,7 @@ pub struct Backlog {
     next_recheck: Timestamp,
     /// Moves on with every write; writes stop while it is more than a burst ahead.
     paid_until: Timestamp,
+    last_write: Timestamp,
 }
 
 impl Backlog {
@@ -65,6 +68,11 @@ impl Backlog {
 
     pub fn a_cycle_ran(&mut self) {
         self.cycle_ran = true;
+    }
+
+    pub fn make_way_for_admission(&mut self, now: Timestamp) {
+        let paid_until = after(self.paid_until.max(now), WRITE_SPACING);
+        self.paid_until = paid_until.min(after(self.last_write, BURST + LONGEST_SPACING)).max(self.paid_until);
     }
 
     fn pop(&mut self) -> Option<WorkloadId> {
@@ -103,6 +111,7 @@ impl Queues {
             let id = self.explanations.pop()?;
             if let Some(write) = self.reword(id, now) {
                 self.explanations.paid_until = after(self.explanations.paid_until.max(now), WRITE_SPACING);
+                self.explanations.last_write = now;
                 return Some(write);
             }
         }
@@ -288,5 +297,20 @@ impl Contender<'_> {
             flavors.push(roomy);
         }
         Ok(flavors)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn admissions_slow_the_messages_but_never_stop_them() {
+        let now = Timestamp::from_second(1000).unwrap();
+        let mut backlog = Backlog { paid_until: now + BURST, last_write: now, ..Backlog::default() };
+        backlog.make_way_for_admission(now);
+        assert_eq!(backlog.next_write_time(), now + WRITE_SPACING);
+        (0..1000).for_each(|_| backlog.make_way_for_admission(now));
+        assert_eq!(backlog.next_write_time(), now + LONGEST_SPACING);
     }
 }

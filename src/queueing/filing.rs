@@ -230,8 +230,11 @@ impl Queues {
     pub(super) fn post(&mut self, id: WorkloadId, entry: Option<Entry>) {
         let Some(workload) = self.workloads.get_mut(&id).filter(|workload| workload.entry != entry) else { return };
         let old = std::mem::replace(&mut workload.entry, entry);
-        for (entry, sign) in old.iter().map(|old| (old, -1)).chain(workload.entry.iter().map(|new| (new, 1))) {
-            self.books.post(id, entry, sign);
+        self.books.post(id, old.as_ref(), workload.entry.as_ref());
+        let is_elsewhere = |old: &&Entry| {
+            workload.entry.as_ref().is_none_or(|new| (&new.local, &new.queue) != (&old.local, &old.queue))
+        };
+        for entry in old.iter().filter(is_elsewhere).chain(&workload.entry) {
             self.changed.locals.insert(entry.local.clone());
             self.changed.queues.extend(entry.queue.clone());
         }

@@ -149,7 +149,7 @@ impl Queues {
             self.sequence
         });
         let Some(workload) = self.workloads.get_mut(&id) else {
-            self.workloads.insert(id, Box::new(Workload::new(facts, version, object.status.clone())));
+            self.workloads.insert(id, Box::new(Workload::new(facts, version, &object.status)));
             self.to_review.insert(id);
             return;
         };
@@ -157,7 +157,7 @@ impl Queues {
         if workload.version != version {
             self.notices
                 .extend(doings_of_others(workload, &object.status, now).into_iter().map(|it| workload.notice(it)));
-            let old = workload.observe(facts, version, object.status.clone());
+            let old = workload.observe(facts, version, &object.status);
             self.to_review.insert(id);
             self.forget_shape(old.sets);
         }

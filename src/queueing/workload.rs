@@ -1,6 +1,6 @@
 //! What the core keeps of a Workload, and the changes to it that the API server has not confirmed yet.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -48,7 +48,7 @@ pub struct Workload {
     pub version: Name,
     /// With our own changes, which are assumed until the watch shows them or something else in their place.
     /// `resourceRequests` is large and never read, so it is here only from an edit until the write is made.
-    status: WorkloadStatus,
+    status: Arc<WorkloadStatus>,
     unsaved: Option<Box<Unsaved>>,
     pub refusal: Option<Box<Refusal>>,
     pub place: Place,
@@ -67,11 +67,11 @@ pub enum Place {
 
 #[derive(Debug)]
 struct Unsaved {
-    stored: WorkloadStatus,
+    stored: Arc<WorkloadStatus>,
     /// A change other than to the status.
     request: Option<Change>,
     /// The status when the write in flight was made.
-    sent: Option<WorkloadStatus>,
+    sent: Option<Arc<WorkloadStatus>>,
     notices: Vec<Notice>,
 }
 
@@ -89,6 +89,15 @@ pub fn after(time: Timestamp, duration: Duration) -> Timestamp {
 
 pub fn seconds_between(from: Timestamp, to: Timestamp) -> f64 {
     to.duration_since(from).as_secs_f64().max(0.0)
+}
+
+/// Without `resourceRequests`. Most Workloads of a long line have no status yet, and share one.
+fn kept(status: &WorkloadStatus) -> Arc<WorkloadStatus> {
+    static BLANK: LazyLock<Arc<WorkloadStatus>> = LazyLock::new(Arc::default);
+    if *status == **BLANK {
+        return BLANK.clone();
+    }
+    Arc::new(WorkloadStatus { resource_requests: Vec::new(), ..status.clone() })
 }
 
 fn held_admission(status: &WorkloadStatus) -> Option<&Admission> {
@@ -119,16 +128,16 @@ impl Facts {
 }
 
 impl Workload {
-    pub fn new(facts: Facts, version: Name, mut status: WorkloadStatus) -> Self {
-        status.resource_requests = Vec::new();
+    pub fn new(facts: Facts, version: Name, status: &WorkloadStatus) -> Self {
         let (unsaved, refusal, place, entry, timer, overtaken_since) = Default::default();
-        Self { facts, version, status, unsaved, refusal, place, entry, timer, overtaken_since }
+        Self { facts, version, status: kept(status), unsaved, refusal, place, entry, timer, overtaken_since }
     }
 
     /// Every write names the version that it builds on, so the next version is either that write or its end.
     /// Returns the facts that are replaced.
-    pub fn observe(&mut self, facts: Facts, version: Name, mut status: WorkloadStatus) -> Facts {
-        status.resource_requests = Vec::new();
+    pub fn observe(&mut self, facts: Facts, version: Name, status: &WorkloadStatus) -> Facts {
+        let sent = self.unsaved.as_ref().and_then(|unsaved| unsaved.sent.as_ref());
+        let status = sent.filter(|sent| ***sent == *status).map_or_else(|| kept(status), Arc::clone);
         let is_ours = |unsaved: &Unsaved| facts == self.facts && unsaved.sent.as_ref() == Some(&status);
         match self.unsaved.take().filter(|unsaved| is_ours(unsaved)) {
             Some(unsaved) if self.status != status => {
@@ -165,7 +174,7 @@ impl Workload {
 
     pub fn edit(&mut self) -> &mut WorkloadStatus {
         self.unsaved();
-        &mut self.status
+        Arc::make_mut(&mut self.status)
     }
 
     pub fn set_condition(&mut self, kind: &str, holds: bool, why: &str, message: &str, now: Timestamp) {
@@ -210,9 +219,11 @@ impl Workload {
                 self.unsaved = None;
                 return None;
             }
-            None => Change::Status(Box::new((unsaved.stored.clone(), self.status.clone()))),
+            None => Change::Status { stored: unsaved.stored.clone(), wanted: self.status.clone() },
         };
-        self.status.resource_requests = Vec::new();
+        if !self.status.resource_requests.is_empty() {
+            self.status = kept(&self.status);
+        }
         unsaved.sent = Some(self.status.clone());
         let notices = std::mem::take(&mut unsaved.notices);
         Some(Write { id, object: self.facts.object.clone(), version: self.version.clone(), change, notices })

@@ -1,5 +1,7 @@
 //! Decisions, as values.
 
+use std::sync::Arc;
+
 use super::preempt::Cause;
 use super::{LocalKey, WorkloadId};
 use crate::api::kueue::WorkloadStatus;
@@ -20,8 +22,10 @@ pub struct Write {
 
 #[derive(Clone, Debug)]
 pub enum Change {
-    /// As stored, and as it should be.
-    Status(Box<(WorkloadStatus, WorkloadStatus)>),
+    Status {
+        stored: Arc<WorkloadStatus>,
+        wanted: Arc<WorkloadStatus>,
+    },
     /// Sets `spec.active` to false.
     Deactivate,
     Delete,

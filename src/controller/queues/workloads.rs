@@ -99,7 +99,7 @@ async fn perform(client: &Client, Write { object, version, change, .. }: &Write)
 
     let workloads = Objects { client, kind: &ApiResource::erase::<Workload>(&()), namespace: &object.namespace };
     let (of_status, patch) = match change {
-        Change::Status(statuses) => (true, patch::status_change(&statuses.0, &statuses.1)),
+        Change::Status { stored, wanted } => (true, patch::status_change(stored, wanted)),
         Change::Deactivate => (false, json!({"spec": {"active": false}})),
         Change::Delete => return workloads.delete(&object.name, json!({"resourceVersion": version})).await,
     };

@@ -123,9 +123,10 @@ impl Pool {
             .sum()
     }
 
-    /// For each class, and for those in none.
-    pub fn counts(&self, devices: &DeviceSet) -> impl Iterator<Item = usize> {
-        self.classes.iter().map(|class| &class.devices).chain([&self.unplaced]).map(|all| all.shared_with(devices))
+    /// For each NUMA node. `None` unless each device is on exactly one, which makes those of a node interchangeable.
+    pub fn counts(&self, devices: &DeviceSet) -> Option<Vec<usize>> {
+        let is_plain = self.unplaced.is_empty() && self.classes.iter().all(|class| class.nodes.count() == 1);
+        is_plain.then(|| self.classes.iter().map(|class| class.devices.shared_with(devices)).collect())
     }
 
     /// A device on several NUMA nodes is local to each, so it counts only for those in `near` if it has any.

@@ -16,20 +16,32 @@ pub fn goes_by_counts(pod: &PodShape) -> bool {
         && at_most_one(|container| container.limits.iter().any(|(name, _)| is_extended_resource(name)))
 }
 
-impl Kubelet {
-    /// Equal for two kubelets that give the same answers, whatever their pods and devices are called.
-    pub fn likeness(&self) -> u64 {
-        let state = &self.state;
-        FixedState::default().hash_one((self.machine.likeness, &state.cpus, &state.devices, state.memory_outlook()))
-    }
+/// Hashes that are equal for two kubelets that answer alike, pod after pod, whatever pods and devices are called.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Likeness {
+    /// For any pod.
+    pub exact: u64,
+    /// For the verdict and the NUMA nodes of a pod that [`goes_by_counts`]. Far fewer kubelets differ in it.
+    pub outline: u64,
+}
 
-    /// Equal for two kubelets that give a pod that [`goes_by_counts`] the same verdict and the same NUMA nodes.
-    pub fn outline(&self) -> u64 {
-        let (machine, state) = (&self.machine, &self.state);
-        // Across NUMA nodes, the kubelet prefers whole cores wherever they are.
-        let is_confined = machine.settings.policy == TopologyPolicy::SingleNumaNode;
-        let counts = machine.cpus.as_ref().filter(|_| is_confined).and_then(|cpus| cpus.counts(&state.cpus));
-        let devices: Vec<_> = machine.pools.iter().zip(&state.devices).flat_map(|(it, free)| it.counts(free)).collect();
-        FixedState::default().hash_one((machine.likeness, counts.ok_or(&state.cpus), devices, state.memory_outlook()))
+impl Likeness {
+    pub fn get(self, by_counts: bool) -> u64 {
+        if by_counts { self.outline } else { self.exact }
+    }
+}
+
+impl Kubelet {
+    pub fn likeness(&self) -> Likeness {
+        let (machine, state, hasher) = (&self.machine, &self.state, FixedState::default());
+        let common = hasher.hash_one((machine.likeness, state.memory_outlook()));
+        let exact = hasher.hash_one((common, &state.cpus, &state.devices));
+        // Across NUMA nodes, it matters where the whole cores are.
+        if machine.settings.policy != TopologyPolicy::SingleNumaNode {
+            return Likeness { exact, outline: exact };
+        }
+        let cpus = machine.cpus.as_ref().and_then(|cpus| cpus.counts(&state.cpus)).ok_or(&state.cpus);
+        let devices = machine.pools.iter().zip(&state.devices).map(|(pool, free)| pool.counts(free).ok_or(free));
+        Likeness { exact, outline: hasher.hash_one((common, cpus, devices.collect::<Vec<_>>())) }
     }
 }

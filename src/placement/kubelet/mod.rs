@@ -30,7 +30,7 @@ use std::sync::Arc;
 
 pub use grant::Grant;
 pub use hardware::Hardware;
-pub use likeness::goes_by_counts;
+pub use likeness::{Likeness, goes_by_counts};
 pub use node_checks::check_node;
 pub use scenario::snapshot;
 pub use settings::TopologyPolicy;

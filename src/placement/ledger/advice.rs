@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Ledger, Refusal};
+use super::{Ledger, Refusal, Slot};
 use crate::model::{Name, Reason};
 use crate::placement::fit::Pinning;
 use crate::placement::kubelet::goes_by_counts;
@@ -59,11 +59,9 @@ impl Ledger {
         }
         let mut known = self.qualities.take(pod.kind());
         let (context, unseated) = (self.context(now, Some(Certainty::Advised)), self.is_unseated(pod));
-        let quality = |offer: &Offer| {
-            let Some((slot, node)) = self.slots.get(&offer.name).map(|slot| (*slot, &self.nodes[*slot])) else {
-                return Quality::Unpinned;
-            };
-            let Some(version) = node.settled_version(context).filter(|_| unseated) else {
+        let quality = |slot: Option<Slot>| {
+            let Some((slot, node)) = slot.map(|slot| (slot, &self.nodes[slot])) else { return Quality::Unpinned };
+            let Some(version) = self.glances[slot].settled_version(context).filter(|_| unseated) else {
                 return node.quality(pod, context);
             };
             let quality = known.get(slot, version, |alike| {
@@ -75,7 +73,7 @@ impl Ledger {
             debug_assert_eq!(quality, node.quality(pod, context), "a remembered score is wrong");
             quality
         };
-        let scores = scores(&offers.iter().map(quality).collect::<Vec<_>>());
+        let scores = scores(&self.slots_of(offers).into_iter().map(quality).collect::<Vec<_>>());
         self.qualities.put_back(known);
         let best = offers.iter().zip(&scores).min_by_key(|(_, score)| std::cmp::Reverse(**score));
         if let Some((offer, _)) = best.filter(|_| self.expected.contains_key(pod.uid())) {
@@ -132,6 +130,11 @@ impl Ledger {
         }
     }
 
+    /// In a pass of its own, so that the processor can wait for many lookups at once.
+    fn slots_of(&self, offers: &[Offer]) -> Vec<Option<Slot>> {
+        offers.iter().map(|offer| self.slots.get(&offer.name).copied()).collect()
+    }
+
     fn is_unseated(&self, pod: &Pod) -> bool {
         self.pods.get(pod.uid()).is_none_or(|tracked| tracked.seats.is_empty())
     }
@@ -148,28 +151,29 @@ impl Ledger {
         let by_counts = goes_by_counts(&pod.facts.shape);
         let refusals = self.standing(pod).map(|standing| {
             let mut known = memo.take(standing.kind(pod));
-            let refusal = |offer: &Offer| {
+            let refusal = |(offer, slot): (&Offer, Option<Slot>)| {
                 let mut brief = |verdict: Result<Option<Pinning>, Reason>| {
                     verdict.map(|pinning| pinning.is_some()).map_err(|reason| numbers.number(reason.into()))
                 };
-                let seen = self.slots.get(&offer.name).map(|slot| (*slot, &self.nodes[*slot]));
-                let verdict = match seen.filter(|(_, node)| node.object.is_some() || node.reported.is_some()) {
+                let verdict = match slot.map(|slot| (slot, &self.nodes[slot])) {
                     Some((slot, node))
-                        if let Some(version) = node.settled_version(context)
+                        if let Some(version) = self.glances[slot].settled_version(context)
                             && unseated
                             && !standing.turns_on_gangs(node) =>
                     {
                         let verdict = known.get(slot, version, |alike| {
                             let checked = standing.entitlement.check_labels(node);
                             brief(checked.and_then(|()| node.check_totals(pod, &node.usage)).map(|()| None))?;
-                            let likeness = node.likeness.map(|it| if by_counts { it.outline } else { it.exact });
+                            let likeness = node.likeness.map(|likeness| likeness.get(by_counts));
                             alike.get(likeness, || brief(node.judge_pinning(pod, context)))
                         });
                         debug_assert_eq!(verdict, brief(standing.judge(node, pod, context)), "the memo is wrong");
                         verdict
                     }
-                    Some((_, node)) => brief(standing.judge(node, pod, context)),
-                    None => {
+                    Some((_, node)) if node.object.is_some() || node.reported.is_some() => {
+                        brief(standing.judge(node, pod, context))
+                    }
+                    _ => {
                         let node = Node::unseen(offer.name.clone(), offer.object.as_deref().cloned());
                         brief(standing.judge(&node, pod, context))
                     }
@@ -177,7 +181,7 @@ impl Ledger {
                 pins |= verdict == Ok(true);
                 verdict.err().map(|number| numbers.get(number))
             };
-            let refusals = offers.iter().map(refusal).collect();
+            let refusals = offers.iter().zip(self.slots_of(offers)).map(refusal).collect();
             memo.put_back(known);
             refusals
         });

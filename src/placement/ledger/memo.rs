@@ -6,6 +6,9 @@ use foldhash::HashMap;
 
 use super::Slot;
 use crate::model::Reason;
+use crate::placement::Moment;
+use crate::placement::fit::Context;
+use crate::placement::node::Node;
 
 /// The kind that was asked about longest ago makes room. Each costs about 12 bytes per node.
 const MOST_KINDS: usize = 128;
@@ -41,6 +44,31 @@ impl Refusals {
 
     pub fn get(&self, number: u16) -> Refusal {
         self.0[usize::from(number)]
+    }
+}
+
+/// The little of a node that tells whether its last answer holds. Thousands of these fit in the processor's cache.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Glance {
+    /// `None` while pods are on their way in or out, or the node is known only by name.
+    version: Option<u32>,
+    is_reported: bool,
+    heard_at: Option<Moment>,
+}
+
+impl Glance {
+    pub fn at(node: &Node) -> Self {
+        let (transit, is_reported) = (&node.transit, node.reported.is_some());
+        let at_rest = (node.line.is_empty() && node.nominees.is_empty())
+            && (transit.arriving.is_empty() && transit.unknown_arrivals == 0 && transit.ending.is_empty());
+        let version = (at_rest && (is_reported || node.object.is_some())).then_some(node.version);
+        Self { version, is_reported, heard_at: node.heard_at }
+    }
+
+    /// The node's version, if that and the kind of pod alone decide what it says of a pod without a seat.
+    pub fn settled_version(&self, context: Context<'_>) -> Option<u32> {
+        let is_trusted = || context.now >= context.takeover_ends && !context.is_silent(self.heard_at);
+        self.version.filter(|_| !self.is_reported || is_trusted())
     }
 }
 

@@ -29,7 +29,7 @@ pub use self::gangs::Survey;
 pub use self::gate::{Applicant, Attempt, Ruling};
 pub use self::gauges::{NodeGauges, NumaGauge};
 pub use self::memo::Refusal;
-use self::memo::{Memo, Refusals};
+use self::memo::{Glance, Memo, Refusals};
 use self::preemption::Preemptions;
 use self::waiting::Waiting;
 use super::claims::Claims;
@@ -52,6 +52,8 @@ type Slot = usize;
 pub struct Ledger {
     rules: Rules,
     nodes: Vec<Node>,
+    /// For each of `nodes`. Renewed by [`Ledger::glance_at`].
+    glances: Vec<Glance>,
     slots: HashMap<Name, Slot>,
     free_slots: Vec<Slot>,
     /// Live pods, by UID.
@@ -146,6 +148,7 @@ impl Ledger {
         Self {
             rules,
             nodes: Vec::new(),
+            glances: Vec::new(),
             slots: HashMap::default(),
             free_slots: Vec::new(),
             pods: HashMap::default(),
@@ -221,6 +224,7 @@ impl Ledger {
         *self.slots.entry(name.clone()).or_insert_with(|| {
             let slot = self.free_slots.pop().unwrap_or_else(|| {
                 self.nodes.push(Node::default());
+                self.glances.push(Glance::default());
                 self.nodes.len() - 1
             });
             self.nodes[slot].name = name.clone();
@@ -238,7 +242,12 @@ impl Ledger {
         node.version = self.edits;
         self.gangs.node_changed(&node.name);
         self.changed_nodes.insert(slot);
+        self.glance_at(slot);
         result
+    }
+
+    fn glance_at(&mut self, slot: Slot) {
+        self.glances[slot] = Glance::at(&self.nodes[slot]);
     }
 
     fn take_seat(&mut self, slot: Slot, seat: Seat) {
@@ -278,12 +287,14 @@ impl Ledger {
             Some(expected) => expected.certainty = certainty,
             None => line.push(Expected { pod: pod.clone(), certainty }),
         }
+        self.glance_at(slot);
     }
 
     fn unexpect(&mut self, uid: &Name) {
         if let Some((slot, _)) = self.expected.remove(uid) {
             self.nodes[slot].line.retain(|expected| expected.pod.uid() != uid);
             self.changed_nodes.insert(slot);
+            self.glance_at(slot);
         }
     }
 

@@ -173,6 +173,7 @@ impl Ledger {
             self.gangs.node_changed(name);
         }
         self.nodes[slot].heard_at = heard_at;
+        self.glance_at(slot);
     }
 
     fn mark_if_reported(&mut self, slot: Slot) {

@@ -14,7 +14,7 @@ use crate::model::resources::PODS;
 use crate::model::{Amount, Name};
 use crate::placement::Pod;
 use crate::placement::fit::predict_shape;
-use crate::placement::kubelet::{Kubelet, check_node, might_pin};
+use crate::placement::kubelet::{Kubelet, Likeness, check_node, goes_by_counts, might_pin};
 
 /// More pods than any kubelet runs. It bounds the count for a pod that asks for nothing.
 const MOST_PODS: u32 = 1024;
@@ -50,8 +50,7 @@ pub enum Pins {
 pub struct Room {
     usage: NodeUsage,
     pins: Pins,
-    /// Equal for kubelets that would answer alike.
-    likeness: u64,
+    likeness: Likeness,
 }
 
 /// For one probe: what kubelets of a likeness hold, when counted up to a limit.
@@ -115,7 +114,7 @@ impl Site {
 
 impl Room {
     pub fn new(usage: NodeUsage, pins: Pins) -> Self {
-        let mut room = Self { usage, pins, likeness: 0 };
+        let mut room = Self { usage, pins, likeness: Likeness::default() };
         room.note_change();
         room
     }
@@ -130,7 +129,8 @@ impl Room {
     pub(super) fn holds(&self, node: &NodeFacts, probe: &Probe, memo: &mut Memo) -> Result<u32, Exclusion> {
         let limit = self.by_totals(node, probe)?;
         let Some(kubelet) = self.pinning_kubelet(probe)? else { return Ok(limit) };
-        let counted = memo.entry((self.likeness, limit)).or_insert_with(|| {
+        let likeness = self.likeness.get(goes_by_counts(&probe.facts.shape));
+        let counted = memo.entry((likeness, limit)).or_insert_with(|| {
             let first = predict_shape(kubelet, &probe.facts.shape, probe.wants_one_numa_node);
             first.map_err(|reason| Exclusion::Kubelet(reason.summary()))?;
             Ok(self.clone().take(node, probe, limit))

@@ -200,7 +200,7 @@ impl World {
         }
         self.writes += 1;
         match write.change {
-            Change::Status(statuses) => self.edit(name, |workload| workload.status = statuses.1),
+            Change::Status { wanted, .. } => self.edit(name, |workload| workload.status = Arc::unwrap_or_clone(wanted)),
             Change::Deactivate => self.edit(name, |workload| workload.spec.active = false),
             Change::Delete => self.delete(name),
         }

@@ -14,7 +14,7 @@ const OPTIONS: [&str; 4] = [
 ];
 
 fn limits(rng: &mut Rng) -> Value {
-    let cpu = if rng.u32(..4) == 0 { json!("500m") } else { json!(rng.u32(1..=6)) };
+    let cpu = if rng.u32(..4) == 0 { json!("500m") } else { json!(rng.u32(1..=4)) };
     if rng.u32(..3) == 0 { json!({"cpu": cpu, GPU: rng.u32(1..=2)}) } else { json!({"cpu": cpu}) }
 }
 
@@ -33,21 +33,26 @@ fn worn(node: &Node, rng: &mut Rng) -> Kubelet {
 #[test]
 fn kubelets_of_one_outline_answer_alike() {
     let (mut rng, mut unlike_twins) = (Rng::with_seed(1), 0);
-    for _ in 0..30 {
-        let policy = ["single-numa-node", "single-numa-node", "restricted", "none"][rng.usize(..4)];
-        let mut node = Node::new(policy, 2, 4, rng.u32(1..=2)).gpus(&[2, 3]);
-        node = OPTIONS.get(rng.usize(..6)).into_iter().fold(node, |node, option| node.cpu_option(option));
+    for round in 0..12 {
+        let policy = if round < 10 { "single-numa-node" } else { "restricted" };
+        let mut node = Node::new(policy, 2, 4, 1 + round as u32 % 2).gpus(&[1, 2]);
+        node = OPTIONS.get(round / 2).into_iter().fold(node, |node, option| node.cpu_option(option));
         let mut pods: Vec<_> = (0..10).map(|_| shape(&with_init(limits(&mut rng), limits(&mut rng)))).collect();
         pods.retain(goes_by_counts);
         pods.extend((0..5).map(|_| shape(&pod(limits(&mut rng)))));
         let mut seen = BTreeMap::new();
-        for kubelet in std::iter::repeat_with(|| worn(&node, &mut rng)).take(60) {
+        for kubelet in std::iter::repeat_with(|| worn(&node, &mut rng)).take(150) {
             let answer = |pod| match kubelet.predict(pod) {
-                Verdict::Admit(grant) => Ok(grant.numa_nodes()),
+                Verdict::Admit(grant) => {
+                    let mut after = kubelet.clone();
+                    after.hold_anonymously(&grant);
+                    Ok((grant.numa_nodes(), after.likeness().outline))
+                }
                 Verdict::Reject(reason) | Verdict::Uncertain(reason) => Err(Reason::from(reason).summary()),
             };
             let answers: Vec<_> = pods.iter().map(answer).collect();
-            let (likeness, expected) = seen.entry(kubelet.outline()).or_insert((kubelet.likeness(), answers.clone()));
+            let (likeness, expected) =
+                seen.entry(kubelet.likeness().outline).or_insert((kubelet.likeness(), answers.clone()));
             assert_eq!(answers, *expected, "under {:?}", node.0.settings);
             unlike_twins += usize::from(*likeness != kubelet.likeness());
         }

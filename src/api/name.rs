@@ -1,0 +1,44 @@
+//! Names and UIDs. Several controllers keep those of each object, and so share one copy.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+use parking_lot::Mutex;
+
+/// A short, immutable string that is cheap to clone: inline up to 23 bytes, shared beyond.
+pub type Name = smol_str::SmolStr;
+
+const LONGEST_INLINE: usize = 23;
+/// Several pages of a list, since one controller may be that far behind another.
+const REMEMBERED: usize = 4096;
+
+static RECENT: [Mutex<Name>; REMEMBERED] = [const { Mutex::new(Name::new_static("")) }; REMEMBERED];
+
+/// As `Name::new`, but without a new allocation if the text was asked for lately.
+pub fn interned(text: &str) -> Name {
+    if text.len() <= LONGEST_INLINE {
+        return Name::new(text);
+    }
+    let mut recent = RECENT[FixedState::default().hash_one(text) as usize % REMEMBERED].lock();
+    if *recent != text {
+        *recent = Name::new(text);
+    }
+    recent.clone()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn texts_that_share_a_slot_stay_apart_and_equal_ones_share_memory() {
+        let mut shared = 0;
+        for text in (0..2 * REMEMBERED).map(|number| format!("{number:036}")) {
+            let [first, second] = [interned(&text), interned(&text)];
+            assert_eq!([first.as_str(), second.as_str()], [&text, &text]);
+            shared += usize::from(first.as_ptr() == second.as_ptr());
+        }
+        // Other tests use the same slots meanwhile.
+        assert!(shared > REMEMBERED);
+    }
+}
