@@ -3,8 +3,22 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const PARTS: [&str; 11] =
-    ["agent", "api", "cli", "controller", "install", "kinds", "model", "placement", "queueing", "sandbox", "server"];
+const PARTS: [&str; 14] = [
+    "agent",
+    "api",
+    "cli",
+    "controller",
+    "dashboard",
+    "gather",
+    "insight",
+    "install",
+    "kinds",
+    "model",
+    "placement",
+    "queueing",
+    "sandbox",
+    "server",
+];
 const IMPURE: [&str; 8] =
     ["tokio", "async ", "std::fs", "std::net", "std::env", "Instant::now", "Timestamp::now", "SystemTime"];
 
@@ -45,7 +59,7 @@ fn decisions_need_no_clock_and_no_io() {
 
 #[test]
 fn each_part_uses_only_those_below_it() {
-    let allowed: [(&str, &[&str]); 8] = [
+    let allowed: [(&str, &[&str]); 12] = [
         ("api", &[]),
         ("install", &["api"]),
         ("model", &["api"]),
@@ -53,7 +67,11 @@ fn each_part_uses_only_those_below_it() {
         ("queueing", &["api", "model", "placement"]),
         ("kinds", &["api", "model"]),
         ("controller", &["api", "model", "placement", "queueing", "kinds"]),
+        ("server", &["api", "model", "placement", "queueing", "kinds", "controller", "install"]),
         ("agent", &["api"]),
+        ("insight", &["api", "model", "placement", "queueing", "kinds", "install"]),
+        ("gather", &["api", "model", "placement", "queueing", "kinds", "install", "controller", "insight"]),
+        ("dashboard", &["api", "model", "queueing", "insight", "gather"]),
     ];
     for (part, below) in allowed {
         let others = PARTS.iter().filter(|other| **other != part && !below.contains(other));

@@ -8,7 +8,7 @@ use super::spec::{LocalSpec, QueueSpec};
 use super::workload::{Workload, after, seconds_between};
 use super::write::{Change, Happening};
 use super::{checks, gangs};
-use crate::api::config::{Config, RequeuingStrategy, WaitForPodsReady};
+use crate::api::config::{Config, RequeuingStrategy};
 use crate::api::kueue::{
     Admission, CheckState, Conditions, EvictionCount, RequeueState, StopPolicy, condition, reason, whole_seconds,
 };
@@ -296,7 +296,7 @@ fn readiness_deadline(workload: &Workload, admitted: Timestamp, config: &Config)
     match workload.status().conditions.of_type(condition::PODS_READY) {
         Some(ready) if ready.status == "True" => None,
         // Nobody reports on its pods, and nobody has asked for a timeout.
-        None if !workload.facts.has_controller && *settings == WaitForPodsReady::default() => None,
+        None if !workload.facts.has_controller && !settings.is_configured => None,
         Some(lost) if lost.reason == reason::WAIT_FOR_RECOVERY => {
             Some((after(lost.last_transition_time.0, settings.recovery_timeout()?), reason::WAIT_FOR_RECOVERY))
         }

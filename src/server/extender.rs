@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router, middleware};
@@ -21,6 +21,8 @@ use crate::api::pod::{PodView, REFUSAL_PREFIX};
 use crate::controller::placement::Placement;
 use crate::placement::ledger::Offer;
 use crate::placement::{NodeUpdate, Pod};
+
+const USUAL_BYTES_PER_NODE: usize = 48;
 
 pub fn routes(placement: Placement) -> Router {
     Router::new()
@@ -102,6 +104,13 @@ fn unavailable(why: &str) -> Refusal {
     (StatusCode::SERVICE_UNAVAILABLE, why.to_owned())
 }
 
+/// As [`Json`], whose buffer is slow for thousands of short strings.
+fn long_answer(answer: &impl Serialize, nodes: usize) -> Result<Response, Refusal> {
+    let mut body = Vec::with_capacity(nodes * USUAL_BYTES_PER_NODE);
+    serde_json::to_writer(&mut body, answer).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
+}
+
 async fn filter(
     State(placement): State<Placement>,
     JsonBody(mut question): JsonBody<Question, LIST_LIMIT>,
@@ -120,7 +129,7 @@ async fn filter(
         NodeList { items: kept.map(|(node, _)| node).collect() }
     });
     let node_names = nodes.is_none().then_some(passed);
-    Ok(Json(Filtered { nodes, node_names, failed_and_unresolvable_nodes: failed }).into_response())
+    long_answer(&Filtered { nodes, node_names, failed_and_unresolvable_nodes: failed }, offers.len())
 }
 
 async fn prioritize(
@@ -131,7 +140,7 @@ async fn prioritize(
     let scores = placement.prioritize(Pod::of(&question.pod), &offers).map_err(unavailable)?;
     // A node that is left out counts as 0, and costs the scheduler nothing to read.
     let scored = offers.iter().zip(scores).filter(|(_, score)| *score > 0);
-    Ok(Json(scored.map(|(offer, score)| Score { host: &offer.name, score }).collect::<Vec<_>>()).into_response())
+    long_answer(&scored.map(|(offer, score)| Score { host: &offer.name, score }).collect::<Vec<_>>(), offers.len())
 }
 
 /// Victims come as whole Pods, or by UID if the extender is `nodeCacheCapable`. They always go back by UID.

@@ -52,6 +52,7 @@ const GATES_ON: &[&str] = &[
     "LWSImmutableGroupSize",
     "LocalQueueMetrics",
     "ManagedJobsNamespaceSelectorAlwaysRespected",
+    "MetricForWorkloadCreationLatency",
     "MetricsForCohorts",
     "ObjectRetentionPolicies",
     "PartialAdmission",
@@ -61,18 +62,31 @@ const GATES_ON: &[&str] = &[
     "ReclaimablePods",
     "SkipFinalizersForPodsSuspendedByParent",
     "SparkApplicationIntegration",
+    "TASFailedNodeReplacement",
+    "TASFailedNodeReplacementFailFast",
+    "TASHandleOverlappingFlavors",
+    "TASMultiLayerTopology",
+    "TASProfileMixed",
+    "TASReplaceNodeOnNodeTaints",
+    "TASReplaceNodeOnPodTermination",
+    "TopologyAwareScheduling",
     "VisibilityOnDemand",
 ];
 
 /// Prefixes of Kueue's gates for behaviour that berth never has.
 const GATES_OFF: &[&str] = &[
     "ConcurrentAdmission",
+    "CustomMetricLabels",
     "DisableWaitForPodsReady",
     "ElasticJobs",
+    "FailureRecoveryPolicy",
     "KueueDRA",
     "MultiKueue",
-    "TAS",
-    "TopologyAwareScheduling",
+    "PriorityBoost",
+    "ShortWorkloadNames",
+    "TASBalancedPlacement",
+    "TASRespectNodeAffinityPreferred",
+    "WorkloadPriorityClassDefaulting",
 ];
 
 /// Removes these settings from `file`, and returns the notices.

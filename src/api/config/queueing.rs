@@ -12,12 +12,19 @@ use crate::api::quantity::ResourceList;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct WaitForPodsReady {
+    /// Whether the file has this section at all.
+    #[serde(skip, default = "present")]
+    pub is_configured: bool,
     #[serde(deserialize_with = "duration::required")]
     pub timeout: Duration,
     #[serde(deserialize_with = "duration::optional")]
     recovery_timeout: Option<Duration>,
     pub block_admission: bool,
     pub requeuing_strategy: RequeuingStrategy,
+}
+
+fn present() -> bool {
+    true
 }
 
 impl WaitForPodsReady {
@@ -30,6 +37,7 @@ impl WaitForPodsReady {
 impl Default for WaitForPodsReady {
     fn default() -> Self {
         Self {
+            is_configured: false,
             timeout: Duration::from_mins(30),
             recovery_timeout: None,
             block_admission: false,

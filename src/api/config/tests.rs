@@ -54,7 +54,8 @@ fn moot_settings_load_with_a_notice_each() {
     let (config, notices) = Config::parse(&format!(
         "{HEADER}{}",
         "webhook: {port: 9443}\nmetrics: {bindAddress: ':8443', enableClusterQueueResources: true}\n\
-         integrations: {frameworks: [batch/job, pod]}\nfeatureGates: {PartialAdmission: true, MultiKueue: false}",
+         integrations: {frameworks: [batch/job, pod]}\nfeatureGates: {PartialAdmission: true, MultiKueue: false, \
+         TopologyAwareScheduling: true, TASFailedNodeReplacement: true, TASBalancedPlacement: false}",
     ))
     .unwrap();
     let subjects: Vec<_> = notices.iter().filter_map(|notice| notice.split([' ', ':']).next()).collect();
@@ -79,6 +80,8 @@ fn every_refusal_names_its_field() {
         ("fairSharing: {}", "fairSharing.preemptionStrategies"),
         ("admissionFairSharing: {resourceWeights: {cpu: -1}}", "resourceWeights[cpu]"),
         ("featureGates: {PartialAdmission: false}", "featureGates.PartialAdmission"),
+        ("featureGates: {TopologyAwareScheduling: false}", "featureGates.TopologyAwareScheduling"),
+        ("featureGates: {TASBalancedPlacement: true}", "featureGates.TASBalancedPlacement"),
         ("featureGates: {MultiKueue: true}", "featureGates.MultiKueue"),
         ("tls: {minVersion: VersionTLS13}", "tls.minVersion"),
         ("integrations: {frameworks: [batch/jobs]}", "integrations.frameworks[0]"),

@@ -46,6 +46,9 @@ impl Expression {
         let build = || {
             let parser = ENV.parser().max_recursion_depth(MOST_NESTING).error_recovery_limit(2);
             let mut tree = parser.parse(text).map_err(|errors| {
+                if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
+                    return format!("has more than {MOST_NESTING} levels of brackets; simplify it");
+                }
                 let first = errors.errors.first().map(|it| format!("{} (at {}:{})", it.msg, it.pos.0, it.pos.1));
                 format!("is not valid CEL: {}", first.unwrap_or_default())
             })?;

@@ -41,13 +41,14 @@ fn expressions_give_a_value_or_say_what_is_wrong() {
         ("Thing{a: 1}", "builds a message"),
         ("", "not valid CEL"),
         ("self.n +", "not valid CEL"),
-        (&"(".repeat(2000), "not valid CEL"),
+        (&"(".repeat(2000), "more than 24 levels of brackets"),
+        (&format!("{}1{}", "[".repeat(30), "]".repeat(30)), "more than 24 levels of brackets"),
         (&format!("{}1", "1+".repeat(1000)), ""),
         (&format!("self{}", ".a".repeat(100)), ""),
         (&"1".repeat(3000), "longer than 2048"),
     ] {
         let found = evaluate(text, &job);
-        let is_limit = ["levels of operations", "not valid CEL"].iter().any(|limit| found.contains(limit));
+        let is_limit = ["levels of", "not valid CEL"].iter().any(|limit| found.contains(limit));
         assert!(if expected.is_empty() { is_limit } else { found.contains(expected) }, "{text:.40}: {found}");
     }
 }

@@ -147,6 +147,16 @@ fn execution_time_adds_up_over_admissions() {
 }
 
 #[test]
+fn a_workload_that_nobody_reports_on_times_out_only_if_the_file_asks() {
+    for (config, runs) in [("", true), ("waitForPodsReady: {timeout: 30m}", false)] {
+        let mut world = one_queue(config);
+        world.submit(job("w", "a", 4).with(json!({"metadata": {"ownerReferences": null}})));
+        world.wait(30 * 60 + 1);
+        assert_eq!(!world.running().is_empty(), runs, "{config}");
+    }
+}
+
+#[test]
 fn a_workload_whose_admission_is_removed_starts_over() {
     let mut world = one_queue("waitForPodsReady: {timeout: 5m}");
     world.submit(job("w", "a", 4));
