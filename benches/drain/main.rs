@@ -111,6 +111,8 @@ fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
         *writes.entry(line["objectRef"]["resource"].as_str().unwrap_or_default().into()).or_default() +=
             1.0 / jobs as f64;
     }
+    let events = writes.get("events").copied().unwrap_or_default();
+    anyhow::ensure!(service != "berth" || events > 1.999, "berth wrote only {events:.2} of the 2 events of each Job");
     let each: Vec<_> =
         writes.iter().filter(|(_, count)| **count >= 0.05).map(|(kind, count)| format!("{count:.1} {kind}")).collect();
     Ok(format!(

@@ -13,7 +13,8 @@ use crate::api::meta::ObjectId;
 
 /// Beyond this many unwritten events, new ones are logged and dropped.
 const BACKLOG: usize = 10_000;
-const PARALLEL_WRITES: usize = 4;
+/// As many as the job and queue controllers have together, whose writes the events report; fewer would fall behind.
+const PARALLEL_WRITES: usize = 32;
 /// The limit of the events API.
 const MAX_MESSAGE_BYTES: usize = 1024;
 
