@@ -2,7 +2,7 @@
 //!
 //! This program plays the API server, the scheduler and the agents. Times are berth's own, from its metrics.
 
-mod made_up;
+mod fake_nodes;
 mod served;
 
 use std::path::PathBuf;
@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use berth::sandbox::Api;
 use clap::Parser;
+use fake_nodes::{FakeNode, pinned};
 use fastrand::Rng;
-use made_up::{MadeUpNode, pinned};
 use serde_json::{Value, json};
 use served::{ApiServer, Served};
 
@@ -39,7 +39,7 @@ struct Args {
 
 struct World {
     server: ApiServer,
-    nodes: Vec<MadeUpNode>,
+    nodes: Vec<FakeNode>,
     /// The number and the node of each pod.
     running: Vec<(usize, usize)>,
     rng: Rng,
@@ -53,7 +53,7 @@ fn pod(number: usize) -> Value {
         json!({"cpu": format!("{}m", 50 + 25 * (variant % 10)), "memory": format!("{}Mi", 128 << (variant / 10 % 4))});
     let shared = json!({"containers": [{"name": "app", "resources": {"requests": requests}}]});
     let spec = if owner.is_multiple_of(5) { pinned(1 + variant % 8, variant % 3) } else { shared };
-    let mut pod = made_up::pod(&format!("service-{owner}-7d9f8b6c5d-{number:06}"), &spec);
+    let mut pod = fake_nodes::pod(&format!("service-{owner}-7d9f8b6c5d-{number:06}"), &spec);
     let toleration = |key| json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("service-{owner}-7d9f8b6c5d"), "uid": format!("{owner:036}"), "controller": true});
     let labels = json!({"app.kubernetes.io/name": owner["name"], "app.kubernetes.io/part-of": "shop", "pod-template-hash": "7d9f8b6c5d"});
@@ -65,11 +65,11 @@ fn pod(number: usize) -> Value {
     pod
 }
 
-fn report_of(node: &MadeUpNode) -> Value {
+fn report_of(node: &FakeNode) -> Value {
     json!({"apiVersion": "berth.dev/v1alpha1", "kind": "NodeReport", "metadata": {"name": node.name, "uid": node.name}, "spec": node.report})
 }
 
-fn lease_of(node: &MadeUpNode) -> Value {
+fn lease_of(node: &FakeNode) -> Value {
     let renewed = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string();
     let name = berth::api::node_report::lease_name(&node.name);
     json!({"metadata": {"name": name, "uid": name}, "spec": {"holderIdentity": node.name, "renewTime": renewed}})
@@ -77,21 +77,21 @@ fn lease_of(node: &MadeUpNode) -> Value {
 
 impl World {
     fn new(args: &Args) -> Self {
-        let nodes = (0..args.nodes).map(MadeUpNode::new).collect();
-        let mut world = Self { server: ApiServer::default(), nodes, running: Vec::new(), rng: Rng::with_seed(1) };
+        let nodes = (0..args.nodes).map(FakeNode::new).collect();
+        let mut fixture = Self { server: ApiServer::default(), nodes, running: Vec::new(), rng: Rng::with_seed(1) };
         for number in 0..args.pods {
             let mut pod = pod(number);
-            let node = std::iter::repeat_with(|| world.rng.usize(..args.nodes))
-                .find(|node| world.nodes[*node].admit(&mut pod));
-            world.running.extend(node.map(|node| (number, node)));
-            world.server.add("pods", pod);
+            let node = std::iter::repeat_with(|| fixture.rng.usize(..args.nodes))
+                .find(|node| fixture.nodes[*node].admit(&mut pod));
+            fixture.running.extend(node.map(|node| (number, node)));
+            fixture.server.add("pods", pod);
         }
-        for node in &world.nodes {
-            world.server.add("nodes", node.object.clone());
-            world.server.add("nodereports", report_of(node));
-            world.server.add("leases", lease_of(node));
+        for node in &fixture.nodes {
+            fixture.server.add("nodes", node.object.clone());
+            fixture.server.add("nodereports", report_of(node));
+            fixture.server.add("leases", lease_of(node));
         }
-        world
+        fixture
     }
 
     /// Offers every node, which is more than the scheduler's own filters would leave.
@@ -159,11 +159,12 @@ fn quantile([before, after]: [&str; 2], verb: &str, share: f64) -> Option<f64> {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let mut world = World::new(&args);
-    let Served { api: berth, process, gate, ready_after, .. } = &Served::start(&args.berth, &world.server, "extender")?;
+    let mut fixture = World::new(&args);
+    let Served { api: berth, process, gate, ready_after, .. } =
+        &Served::start(&args.berth, &fixture.server, "extender")?;
     println!("{} nodes and {} pods: ready after {ready_after:.1?}", args.nodes, args.pods);
 
-    world.nodes.iter().for_each(|node| world.server.send("leases", "MODIFIED", lease_of(node)));
+    fixture.nodes.iter().for_each(|node| fixture.server.send("leases", "MODIFIED", lease_of(node)));
     let (began, cpu_before, mut renewals) = (Instant::now(), process.cpu_seconds()?, 0);
     let (mut halfway, mut unscraped) = (String::new(), 0.0);
     for step in 0..args.churn {
@@ -171,10 +172,10 @@ fn main() -> Result<()> {
             (unscraped, halfway) = (process.peak_mib()?, berth.text("/metrics")?);
         }
         std::thread::sleep((PACE * step as u32).saturating_sub(began.elapsed()));
-        world.schedule(args.pods + step, berth, gate)?;
-        world.delete_one();
+        fixture.schedule(args.pods + step, berth, gate)?;
+        fixture.delete_one();
         while (renewals as f64) < began.elapsed().div_duration_f64(LEASE_PERIOD) * args.nodes as f64 {
-            world.server.send("leases", "MODIFIED", lease_of(&world.nodes[renewals % args.nodes]));
+            fixture.server.send("leases", "MODIFIED", lease_of(&fixture.nodes[renewals % args.nodes]));
             renewals += 1;
         }
     }

@@ -2,12 +2,12 @@
 
 #[path = "../tests/cluster/install/faults.rs"]
 mod faults;
+#[path = "../tests/cluster/install/fixture.rs"]
+mod fixture;
 #[path = "../tests/cluster/harness/mod.rs"]
 mod harness;
-#[path = "../tests/cluster/install/rig.rs"]
-mod rig;
-#[path = "../tests/cluster/install/witness.rs"]
-mod witness;
+#[path = "../tests/cluster/install/invariants.rs"]
+mod invariants;
 
 use clap::Parser;
 

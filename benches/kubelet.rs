@@ -3,8 +3,8 @@
 use std::hint::black_box;
 
 use berth::api::node_report::Report;
+use berth::kubelet::{AdmitResult, Kubelet};
 use berth::model::pod::PodShape;
-use berth::placement::kubelet::{Kubelet, Verdict};
 use criterion::{Criterion, criterion_group, criterion_main};
 use serde_json::{Value, json};
 
@@ -41,8 +41,10 @@ fn pod(cpus: u32, memory: &str, gpus: u32) -> PodShape {
 fn half_full(policy: &str, nodes: u32) -> Kubelet {
     let mut kubelet = Kubelet::from_report(&report(policy, nodes)).unwrap();
     for index in 0..nodes / 2 {
-        let Verdict::Admit(grant) = kubelet.predict(&pod(26, "40Gi", 1)) else { panic!("the node should have room") };
-        kubelet.hold(index.to_string().into(), &grant);
+        let AdmitResult::Admit(grant) = kubelet.predict(&pod(26, "40Gi", 1)) else {
+            panic!("the node should have room")
+        };
+        kubelet.add_pod(index.to_string().into(), &grant);
     }
     kubelet
 }
@@ -60,7 +62,7 @@ fn predictions(criterion: &mut Criterion) {
         ];
         for (policy, case, pod) in cases {
             let kubelet = half_full(policy, nodes);
-            assert_eq!(matches!(kubelet.predict(&pod), Verdict::Admit(_)), case != "reject", "{policy} {case}");
+            assert_eq!(matches!(kubelet.predict(&pod), AdmitResult::Admit(_)), case != "reject", "{policy} {case}");
             let name = format!("predict/{nodes}-numa/{policy}/{case}");
             criterion.bench_function(&name, |bencher| bencher.iter(|| black_box(&kubelet).predict(black_box(&pod))));
         }

@@ -1,10 +1,10 @@
 //! Beside a real Kueue, in its place, and back, with running and waiting Jobs. Kueue is installed from its own chart:
 //! `cargo bench --bench migration -- --kueue MANAGER --chart DIR`.
 
+#[path = "../tests/cluster/install/fixture.rs"]
+mod fixture;
 #[path = "../tests/cluster/harness/mod.rs"]
 mod harness;
-#[path = "../tests/cluster/install/rig.rs"]
-mod rig;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,8 +13,8 @@ use std::time::Instant;
 use anyhow::ensure;
 use clap::Parser;
 
+use self::fixture::*;
 use self::harness::*;
-use self::rig::*;
 
 const TEAM: &str = "team";
 
@@ -32,57 +32,60 @@ struct Args {
 }
 
 fn main() -> Result<()> {
-    let (args, rig) = (Args::parse(), &Rig::start(2)?);
-    step("install Kueue", || install_kueue(rig, &args, &[]))?;
-    rig.add_team(TEAM, 8)?;
-    rig.apply("apiVersion: kueue.x-k8s.io/v1beta2\nkind: WorkloadPriorityClass\nmetadata: {name: high}\nvalue: 100")?;
-    let mut line = Line { rig, waiting: Vec::new() };
+    let (args, fixture) = (Args::parse(), &Rig::start(2)?);
+    step("install Kueue", || install_kueue(fixture, &args, &[]))?;
+    fixture.add_team(TEAM, 8)?;
+    fixture
+        .apply("apiVersion: kueue.x-k8s.io/v1beta2\nkind: WorkloadPriorityClass\nmetadata: {name: high}\nvalue: 100")?;
+    let mut line = Line { rig: fixture, waiting: Vec::new() };
     for name in ["first", "second"] {
-        rig.submit(TEAM, name, objects::guaranteed(4))?;
+        fixture.submit(TEAM, name, objects::guaranteed(4))?;
     }
-    rig.await_running(TEAM, 2)?;
+    fixture.await_running(TEAM, 2)?;
     // Neither the order of their names nor that of their ages.
     ["z", "a", "urgent", "m", "b", "y", "c"].into_iter().try_for_each(|name| line.join(name))?;
 
-    let values = rig.values(json!({}))?;
-    assert_fails(rig.berth(&["install", "-f", &values]), "Kueue runs here");
-    let before = versions(rig)?;
+    let values = fixture.values(json!({}))?;
+    assert_fails(fixture.berth(&["install", "-f", &values]), "Kueue runs here");
+    let before = versions(fixture)?;
     step("install berth beside it", || {
-        rig.berth(&["install", "-f", &values, "--beside-kueue"]).and_then(|_| rig.await_health())
+        fixture.berth(&["install", "-f", &values, "--beside-kueue"]).and_then(|_| fixture.await_health())
     })?;
-    ensure!(versions(rig)? == before, "one of Kueue's objects was changed");
-    step("place a pod that no NUMA node can hold", || too_large_a_job_waits(rig))?;
+    ensure!(versions(fixture)? == before, "one of Kueue's objects was changed");
+    step("place a pod that no NUMA node can hold", || too_large_a_job_waits(fixture))?;
     line.advance()?;
 
     step("refuse what berth does not offer", || {
         let check = json!({"metadata": {"name": "remote"}, "spec": {"controllerName": "kueue.x-k8s.io/multikueue"}});
         let check = with(check, json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "AdmissionCheck"}));
-        rig.create(&format!("{KUEUE}/admissionchecks"), &check)?;
+        fixture.create(&format!("{KUEUE}/admissionchecks"), &check)?;
         assert_fails(
-            rig.berth(&["migrate", "-f", &values, "--backup", "refused"]),
+            fixture.berth(&["migrate", "-f", &values, "--backup", "refused"]),
             "AdmissionCheck remote: spec.controllerName",
         );
-        rig.kubectl(&["delete", "admissioncheck", "remote"]).map(drop)
+        fixture.kubectl(&["delete", "admissioncheck", "remote"]).map(drop)
     })?;
-    line.survives("migrate", || rig.berth(&["migrate", "-f", &values, "--backup", "backup"]).map(drop))?;
+    line.survives("migrate", || fixture.berth(&["migrate", "-f", &values, "--backup", "backup"]).map(drop))?;
     line.join("under-berth")?;
     line.advance()?;
-    line.survives("go back", || rig.berth(&["migrate", "--undo", "backup"]).map(drop))?;
+    line.survives("go back", || fixture.berth(&["migrate", "--undo", "backup"]).map(drop))?;
     line.advance()?;
-    line.survives("migrate again", || rig.berth(&["migrate", "-f", &values, "--backup", "second-backup"]).map(drop))?;
+    line.survives("migrate again", || {
+        fixture.berth(&["migrate", "-f", &values, "--backup", "second-backup"]).map(drop)
+    })?;
     line.survives("uninstall Kueue's chart", || {
         assert_fails(
-            rig.kubectl(&["delete", "crd", "workloads.kueue.x-k8s.io", "--dry-run=server"]),
+            fixture.kubectl(&["delete", "crd", "workloads.kueue.x-k8s.io", "--dry-run=server"]),
             "berth uses this CRD now",
         );
-        rig.helm(&["uninstall", "kueue", "-n", "kueue-system"])?;
-        rig.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/kueue-batch-user-role")?;
-        rig.await_health()
+        fixture.helm(&["uninstall", "kueue", "-n", "kueue-system"])?;
+        fixture.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/kueue-batch-user-role")?;
+        fixture.await_health()
     })?;
     line.advance()?;
     line.survives("uninstall berth, and install Kueue over its CRDs", || {
-        rig.berth(&["uninstall", "--yes"])?;
-        install_kueue(rig, &args, &["--take-ownership", "--force-conflicts"])
+        fixture.berth(&["uninstall", "--yes"])?;
+        install_kueue(fixture, &args, &["--take-ownership", "--force-conflicts"])
     })?;
     line.advance()?;
     println!("No running Job restarted, and the waiting ones kept their order.");
@@ -97,8 +100,8 @@ fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 /// With the configuration that it ships, but listening on one loopback address.
-fn install_kueue(rig: &Rig, args: &Args, flags: &[&str]) -> Result<()> {
-    let (hosting, chart) = (rig.hosting().context("this cluster runs no pods")?, args.chart.canonicalize()?);
+fn install_kueue(fixture: &Rig, args: &Args, flags: &[&str]) -> Result<()> {
+    let (hosting, chart) = (fixture.hosting().context("this cluster runs no pods")?, args.chart.canonicalize()?);
     hosting.provide("kueue", &args.kueue.canonicalize()?);
     let (address, shipped) = (hosting.spare_address(), berth::api::config::read_document(&chart.join("values.yaml"))?);
     let local = json!({
@@ -109,31 +112,32 @@ fn install_kueue(rig: &Rig, args: &Args, flags: &[&str]) -> Result<()> {
     });
     let config = with(serde_saphyr::from_str(text(&shipped["managerConfig"]["controllerManagerConfigYaml"]))?, local);
     // The user is that of Kueue's image, which the sandbox has no way to know.
-    let values = rig.file(&json!({
+    let values = fixture.file(&json!({
         "managerConfig": {"controllerManagerConfigYaml": config.to_string()},
         "controllerManager": {"manager": {"podAnnotations": {objects::ADDRESS: address}, "podSecurityContext": {"runAsUser": 65532}}},
     }).to_string())?;
     let chart = chart.display().to_string();
-    rig.helm(
+    fixture.helm(
         &[&["install", "kueue", &chart, "-n", "kueue-system", "--create-namespace", "-f", &values], flags].concat(),
     )?;
     let flavor =
         json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "probe"}});
     let start = Instant::now();
-    rig.wait_until("Kueue's webhook", || {
+    fixture.wait_until("Kueue's webhook", || {
         // Kueue waits for its new certificate to be mounted, and a change of the pod hurries the kubelet.
         let nudge = json!({"metadata": {"annotations": {"nudge": (start.elapsed().as_secs() / 3).to_string()}}});
-        rig.list(&objects::pods("kueue-system"))?
+        fixture
+            .list(&objects::pods("kueue-system"))?
             .iter()
-            .for_each(|pod| drop(rig.patch(&objects::pod_path(pod), &nudge)));
-        Ok(rig.create(&format!("{KUEUE}/resourceflavors?dryRun=All"), &flavor).is_ok())
+            .for_each(|pod| drop(fixture.patch(&objects::pod_path(pod), &nudge)));
+        Ok(fixture.create(&format!("{KUEUE}/resourceflavors?dryRun=All"), &flavor).is_ok())
     })
 }
 
 /// Of everything that is Kueue's.
-fn versions(rig: &Rig) -> Result<String> {
+fn versions(fixture: &Rig) -> Result<String> {
     let columns = "custom-columns=NAME:.metadata.name,VERSION:.metadata.resourceVersion";
-    let own = rig.kubectl(&[
+    let own = fixture.kubectl(&[
         "get",
         "crd,mutatingwebhookconfigurations,validatingwebhookconfigurations,clusterroles",
         "-l",
@@ -141,14 +145,24 @@ fn versions(rig: &Rig) -> Result<String> {
         "-o",
         columns,
     ])?;
-    Ok(own + &rig.kubectl(&["get", "clusterqueues,localqueues,resourceflavors,workloads,jobs", "-A", "-o", columns])?)
+    Ok(own
+        + &fixture.kubectl(&[
+            "get",
+            "clusterqueues,localqueues,resourceflavors,workloads,jobs",
+            "-A",
+            "-o",
+            columns,
+        ])?)
 }
 
-fn too_large_a_job_waits(rig: &Rig) -> Result<()> {
-    rig.add_team("large", 9)?;
-    rig.submit("large", "job", objects::guaranteed(9))?;
-    rig.wait_until("berth to refuse its pod", || {
-        Ok(rig.pods_in("large", "Pending")?.iter().any(|pod| pod["status"].to_string().contains("refused by berth")))
+fn too_large_a_job_waits(fixture: &Rig) -> Result<()> {
+    fixture.add_team("large", 9)?;
+    fixture.submit("large", "job", objects::guaranteed(9))?;
+    fixture.wait_until("berth to refuse its pod", || {
+        Ok(fixture
+            .pods_in("large", "Pending")?
+            .iter()
+            .any(|pod| pod["status"].to_string().contains("refused by berth")))
     })
 }
 

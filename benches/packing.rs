@@ -2,16 +2,16 @@
 //!
 //! Pods arrive a little faster than the nodes can hold them, and one that fits nowhere on arrival is turned away.
 
-mod made_up;
+mod fake_nodes;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth::placement::kubelet::Kubelet;
-use berth::placement::ledger::{Ledger, Offer};
+use berth::kubelet::Kubelet;
+use berth::placement::{CandidateNode, PlacementCore};
+use fake_nodes::{FakeNode, GPU, NOW, parse, pinned, pod};
 use fastrand::Rng;
-use made_up::{GPU, MadeUpNode, NOW, parse, pinned, pod};
 
 const NODES: usize = 24;
 const ARRIVALS: u32 = 4000;
@@ -43,14 +43,14 @@ struct Tally {
     free: [f64; 2],
 }
 
-struct Site {
-    nodes: Vec<MadeUpNode>,
+struct PackingCluster {
+    nodes: Vec<FakeNode>,
     /// CPUs and GPUs in use on each.
     used: Vec<(u32, u32)>,
-    ledger: Ledger,
+    ledger: PlacementCore,
 }
 
-impl Site {
+impl PackingCluster {
     /// The mean share of CPU, memory and GPUs that would be in use, from 0 to 100.
     fn allocated(&self, node: usize, (cpus, gpus): (u32, u32)) -> f64 {
         let (cpus, gpus) = (self.used[node].0 + cpus, self.used[node].1 + gpus);
@@ -59,7 +59,7 @@ impl Site {
 
     fn choose(&mut self, name: &str, size: (u32, u32), scoring: Scoring, rng: &mut Rng) -> Option<usize> {
         let pod = Arc::new(parse(&pod(name, &pinned(size.0, size.1))));
-        let offer = |node: &usize| Offer { name: self.nodes[*node].name.as_str().into(), object: None };
+        let offer = |node: &usize| CandidateNode { name: self.nodes[*node].name.as_str().into(), object: None };
         let mut order: Vec<_> = (0..NODES).collect();
         rng.shuffle(&mut order);
         let refusals = self.ledger.filter(&pod, &order.iter().map(offer).collect::<Vec<_>>(), NOW);
@@ -80,7 +80,7 @@ impl Site {
     }
 
     fn count_room(&self, tally: &mut Tally) {
-        for room in self.nodes.iter().flat_map(|node| Kubelet::from_report(&node.report).unwrap().room()) {
+        for room in self.nodes.iter().flat_map(|node| Kubelet::from_report(&node.report).unwrap().numa_capacity()) {
             let free = ["cpu", GPU].map(|resource| room.free.get(resource).as_f64());
             let takes = |(cpus, gpus): &&(u32, u32)| f64::from(*cpus) <= free[0] && f64::from(*gpus) <= free[1];
             let usable = [LARGE.iter().any(|it| takes(&it)), LARGE.iter().filter(takes).any(|(_, gpus)| *gpus > 0)];
@@ -93,8 +93,8 @@ impl Site {
 }
 
 fn play(seed: u64, scoring: Scoring, tally: &mut Tally) {
-    let nodes: Vec<_> = (0..NODES).map(MadeUpNode::new).collect();
-    let mut site = Site { ledger: made_up::ledger(&nodes), nodes, used: vec![(0, 0); NODES] };
+    let nodes: Vec<_> = (0..NODES).map(FakeNode::new).collect();
+    let mut site = PackingCluster { ledger: fake_nodes::ledger(&nodes), nodes, used: vec![(0, 0); NODES] };
     let (mut trace, mut ties, mut ends) = (Rng::with_seed(seed), Rng::with_seed(!seed), BTreeMap::new());
     // Each seed has its own share of large pods and its own load.
     let (large_in_100, longest_life) = (trace.u32(10..30), trace.u32(280..380));

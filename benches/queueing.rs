@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use berth::api::config::Config;
 use berth::api::kueue::{Conditions, Workload, WorkloadStatus, condition, new_condition, reason, whole_seconds};
-use berth::model::{Name, ObjectId};
-use berth::queueing::{Change, LocalKey, Queues, Write};
+use berth::model::{Name, NamespacedName, ObjectId};
+use berth::queueing::{QueueingCore, WorkloadChange, WorkloadWrite};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -20,15 +20,15 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const QUEUES: usize = 2000;
 const WAITING: usize = 100_000;
-const MOST_EVENTS: usize = 4000;
+const MAX_EVENTS: usize = 4000;
 /// A slow case stops early.
-const MOST_TIME: Duration = Duration::from_secs(20);
+const MAX_TIME: Duration = Duration::from_secs(20);
 const FAIR_SHARING: &str = "fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]}";
 const CASES: [&str; 6] = ["plain", "strict", "one-tree", "preemption", "fair-sharing", "published-shape"];
 
 /// Plays the API server and the job controller. It keeps little, so that the process's memory is the core's.
 struct Cluster {
-    queues: Queues,
+    queues: QueueingCore,
     now: Timestamp,
     version: u64,
     jobs: Vec<Job>,
@@ -55,7 +55,7 @@ impl Cluster {
     /// Queues of 20 CPUs that may borrow 100.
     fn new(config: &str, count: usize, per_cohort: usize, more: &Value) -> Self {
         let config = format!("apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n{config}");
-        let mut queues = Queues::new(Arc::new(Config::parse(&config).unwrap().0));
+        let mut queues = QueueingCore::new(Arc::new(Config::parse(&config).unwrap().0));
         queues.set_flavor(&"plain".into(), Some(&Default::default()));
         let quota = json!({"name": "cpu", "nominalQuota": 20, "borrowingLimit": 100});
         let groups = json!([{"coveredResources": ["cpu"], "flavors": [{"name": "plain", "resources": [quota]}]}]);
@@ -65,14 +65,14 @@ impl Cluster {
             json_patch::merge(&mut spec, more);
             queues.set_cluster_queue(&name, Some(&read(json!({"spec": spec}))));
             let local = read(json!({"spec": {"clusterQueue": name}}));
-            queues.set_local_queue(&LocalKey { namespace: name.clone(), name }, Some(&local));
+            queues.set_local_queue(&NamespacedName { namespace: name.clone(), name }, Some(&local));
         }
         let (jobs, running, just_admitted, evictions, in_core) = Default::default();
         let now = "2030-01-01T00:00:00Z".parse().unwrap();
         Self { queues, now, version: 0, jobs, running, just_admitted, evictions, in_core }
     }
 
-    fn timed<T>(&mut self, call: impl FnOnce(&mut Queues, Timestamp) -> T) -> T {
+    fn timed<T>(&mut self, call: impl FnOnce(&mut QueueingCore, Timestamp) -> T) -> T {
         let began = Instant::now();
         let result = call(&mut self.queues, self.now);
         self.in_core += began.elapsed();
@@ -112,8 +112,10 @@ impl Cluster {
     }
 
     /// Victims stop at once, and pods are ready at once.
-    fn perform(&mut self, write: Write) {
-        let Change::Status { wanted, .. } = write.change else { unreachable!("nothing is deactivated or expires") };
+    fn perform(&mut self, write: WorkloadWrite) {
+        let WorkloadChange::Status { wanted, .. } = write.change else {
+            unreachable!("nothing is deactivated or expires")
+        };
         let (index, mut status) = (write.object.uid.parse().unwrap(), Arc::unwrap_or_clone(wanted));
         self.store(index, status.clone());
         if status.admission.is_none() {
@@ -177,7 +179,7 @@ fn long_queues(name: &str) {
     let (waiting, mut times) = (cluster.jobs.len() - cluster.running.len(), Vec::new());
     cluster.evictions = 0;
     let began = Instant::now();
-    for event in (0..MOST_EVENTS).take_while(|_| began.elapsed() < MOST_TIME) {
+    for event in (0..MAX_EVENTS).take_while(|_| began.elapsed() < MAX_TIME) {
         (cluster.now, cluster.in_core) = (cluster.now + Duration::from_millis(10), Duration::ZERO);
         match rng.choice(cluster.running.keys()).filter(|_| event % 2 == 0) {
             Some(index) => cluster.finish(*index),

@@ -6,16 +6,15 @@
 #[allow(dead_code, reason = "shared with the tests")]
 #[path = "../tests/cluster/tools/browser.rs"]
 mod browser;
-#[path = "../tests/cluster/tools/fleet.rs"]
-mod fleet;
+#[path = "../tests/cluster/tools/large_cluster.rs"]
+mod large_cluster;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use self::browser::{Browser, start_dashboard};
 use anyhow::{Result, ensure};
 use berth::sandbox::Workspace;
-
-use self::browser::{Browser, start_dashboard};
 
 fn main() -> Result<()> {
     let sizes: Vec<usize> = std::env::args().filter_map(|word| word.parse().ok()).collect();
@@ -24,7 +23,7 @@ fn main() -> Result<()> {
     let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("tools-bench");
     _ = std::fs::remove_dir_all(&logs);
     let workspace = Workspace::create(berth.as_ref(), &std::env::temp_dir(), Some(&logs))?;
-    let objects = fleet::snapshot(nodes, workloads);
+    let objects = large_cluster::snapshot(nodes, workloads);
     let waiting = objects
         .iter()
         .find(|it| it["kind"] == "Workload" && it["status"]["admission"].is_null())

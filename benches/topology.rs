@@ -1,14 +1,14 @@
 //! Places 1,000 pods on 5,000 nodes: `cargo bench --bench topology`.
 
-mod made_up;
+mod fake_nodes;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use berth::api::kueue::{HOSTNAME_LABEL, TopologyRequest};
-use berth::placement::topology::{Fleet, Need, Probe, Terrain, Wish};
+use berth::topology::{FlavorTopology, PodRequirements, TasCache, TasRequest, TopologyConstraints};
+use fake_nodes::{FakeNode, NOW, parse, pinned, pod};
 use fastrand::Rng;
-use made_up::{MadeUpNode, NOW, parse, pinned, pod};
 use serde_json::{Value, from_value, json};
 
 #[global_allocator]
@@ -19,8 +19,8 @@ const PODS: u32 = 1000;
 const RUNS: usize = 11;
 
 /// Each GPU is taken by a pod with a chance of one in three.
-fn busy_node(index: usize, pods: &mut Vec<Value>, rng: &mut Rng) -> MadeUpNode {
-    let mut node = MadeUpNode::new(index);
+fn busy_node(index: usize, pods: &mut Vec<Value>, rng: &mut Rng) -> FakeNode {
+    let mut node = FakeNode::new(index);
     let mut own: Vec<_> = (0..8).map(|gpu| pod(&format!("{index}-{gpu}"), &pinned(6, 1))).collect();
     own.iter_mut().for_each(|pod| assert!(node.admit(pod)));
     for pod in own {
@@ -32,24 +32,32 @@ fn busy_node(index: usize, pods: &mut Vec<Value>, rng: &mut Rng) -> MadeUpNode {
     node
 }
 
-fn need(count: u32, gpus: u32, request: &Value) -> [Need; 1] {
+fn need(count: u32, gpus: u32, request: &Value) -> [TasRequest; 1] {
     let levels = ["block", "rack", HOSTNAME_LABEL].map(Into::into).into();
-    [Need {
+    [TasRequest {
         name: "main".into(),
         namespace: "team".into(),
         count,
-        probe: Arc::new(Probe::of(&parse(&pod("", &pinned(6 * gpus, gpus))))),
-        wish: Arc::new(Wish::of(Some(&from_value::<TopologyRequest>(request.clone()).unwrap()), None)),
-        terrain: Arc::new(Terrain { flavor: "f".into(), topology: "t".into(), labels: Default::default(), levels }),
+        requirements: Arc::new(PodRequirements::of(&parse(&pod("", &pinned(6 * gpus, gpus))))),
+        constraints: Arc::new(TopologyConstraints::of(
+            Some(&from_value::<TopologyRequest>(request.clone()).unwrap()),
+            None,
+        )),
+        topology: Arc::new(FlavorTopology {
+            flavor: "f".into(),
+            topology: "t".into(),
+            labels: Default::default(),
+            levels,
+        }),
     }]
 }
 
 fn main() {
     let (mut pods, mut rng) = (Vec::new(), Rng::with_seed(1));
-    let mut ledger =
-        made_up::ledger(&(0..NODES).map(|index| busy_node(index, &mut pods, &mut rng)).collect::<Vec<_>>());
-    pods.iter().for_each(|pod| ledger.set_pod(parse(pod), NOW));
-    let sites = ledger.survey(NOW).sites;
+    let mut placement =
+        fake_nodes::ledger(&(0..NODES).map(|index| busy_node(index, &mut pods, &mut rng)).collect::<Vec<_>>());
+    pods.iter().for_each(|pod| placement.set_pod(parse(pod), NOW));
+    let sites = placement.take_node_delta(NOW).nodes;
     println!("{PODS} pods of 2 GPUs and 12 CPUs on {NODES} nodes; the median of {RUNS} runs, in ms");
     println!("{:<40}{:>16}{:>16}{:>24}", "", "first placement", "a new shape", "50 nodes have changed");
     let sliced = json!({"preferred": "block", "podSetSliceRequiredTopology": "rack", "podSetSliceSize": 20});
@@ -61,22 +69,22 @@ fn main() {
     ] {
         let mut times = [const { Vec::new() }; 3];
         for _ in 0..RUNS {
-            let time = |fleet: &Fleet, needs: [Need; 1]| {
+            let time = |fleet: &TasCache, needs: [TasRequest; 1]| {
                 let start = Instant::now();
-                let plan = fleet.trial().place(&needs).expect("they fit");
+                let plan = fleet.snapshot().find_assignment(&needs).expect("they fit");
                 assert_eq!(plan.domains("main").iter().map(|(_, pods)| pods).sum::<u32>(), PODS);
                 start.elapsed().as_secs_f64() * 1000.0
             };
-            let [mut cold, mut warm] = [Fleet::default(), Fleet::default()];
+            let [mut cold, mut warm] = [TasCache::default(), TasCache::default()];
             for fleet in [&mut cold, &mut warm] {
-                sites.iter().for_each(|(name, site)| fleet.set_site(name, site.clone()));
-                fleet.settle();
+                sites.iter().for_each(|(name, site)| fleet.set_node(name, site.clone()));
+                fleet.reserve_on_nodes();
             }
             times[0].push(time(&cold, need(PODS, 2, &request)));
             time(&warm, need(PODS, 1, &request));
             times[1].push(time(&warm, need(PODS, 2, &request)));
-            rng.choose_multiple(&sites, 50).into_iter().for_each(|(name, site)| warm.set_site(name, site.clone()));
-            warm.settle();
+            rng.choose_multiple(&sites, 50).into_iter().for_each(|(name, site)| warm.set_node(name, site.clone()));
+            warm.reserve_on_nodes();
             times[2].push(time(&warm, need(PODS, 2, &request)));
         }
         let [first, new, known] = times.map(|mut times| {

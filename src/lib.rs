@@ -5,20 +5,29 @@
 
 #[doc(hidden)]
 pub mod agent;
+mod analysis;
 #[doc(hidden)]
 pub mod api;
+mod app;
 mod cli;
 #[doc(hidden)]
 pub mod controller;
 mod dashboard;
-mod gather;
-mod insight;
 #[doc(hidden)]
 pub mod install;
 #[doc(hidden)]
-pub mod kinds;
+pub mod jobs;
+#[doc(hidden)]
+pub mod k8s;
+#[doc(hidden)]
+pub mod kubelet;
+mod loader;
+#[doc(hidden)]
+pub mod manifests;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod pki;
 #[doc(hidden)]
 pub mod placement;
 #[doc(hidden)]
@@ -28,5 +37,7 @@ pub mod queueing;
 pub mod sandbox;
 #[doc(hidden)]
 pub mod server;
+#[doc(hidden)]
+pub mod topology;
 
 pub use cli::run;

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use crate::scenario::{connect, queue_name};
 use anyhow::Result;
 use berth::api::job::JobView;
 use berth::api::kueue::{ClusterQueue, StopPolicy, Workload, new_condition};
-use berth::controller::requests::Objects;
-use berth::controller::watch::{Change, Scope, watch};
+use berth::k8s::client::ResourceClient;
+use berth::k8s::informer::{WatchEvent, WatchScope, watch};
 use berth::model::ObjectId;
 use berth::sandbox::{Berth, Cluster, Process};
 use futures::StreamExt;
@@ -20,8 +21,6 @@ use kube::core::ApiResource;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-
-use crate::scenario::{connect, queue_name};
 
 const PARALLEL_WRITES: usize = 16;
 
@@ -46,7 +45,7 @@ struct Floor {
 impl Floor {
     async fn write<T: kube::Resource<DynamicType = ()>>(&self, name: Option<&str>, status: bool, body: Value) {
         let namespace = if T::kind(&()) == "ClusterQueue" { "" } else { "default" };
-        let objects = Objects { client: &self.client, kind: &ApiResource::erase::<T>(&()), namespace };
+        let objects = ResourceClient { client: &self.client, kind: &ApiResource::erase::<T>(&()), namespace };
         match name {
             Some(name) => objects.patch(name, status, &body).await,
             None => objects.create(body).await,
@@ -103,14 +102,14 @@ pub async fn run(kubeconfig: &Path) -> Result<()> {
     let ((to_jobs, jobs), (to_starts, starts)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel::<String>());
     let open = Arc::new(Semaphore::new(0));
     let opener = open.clone();
-    tokio::spawn(watch(floor.client.clone(), Scope::default(), move |change: Change<ClusterQueue>| {
-        if matches!(change, Change::Applied(queue) if queue.spec.stop_policy == StopPolicy::None) {
+    tokio::spawn(watch(floor.client.clone(), WatchScope::default(), move |change: WatchEvent<ClusterQueue>| {
+        if matches!(change, WatchEvent::Applied(queue) if queue.spec.stop_policy == StopPolicy::None) {
             opener.close();
         }
     }));
-    tokio::spawn(watch(floor.client.clone(), Scope::default(), |_: Change<Workload>| ()));
-    tokio::spawn(watch(floor.client.clone(), Scope::default(), move |change: Change<JobView>| {
-        if let Change::Applied(job) = change {
+    tokio::spawn(watch(floor.client.clone(), WatchScope::default(), |_: WatchEvent<Workload>| ()));
+    tokio::spawn(watch(floor.client.clone(), WatchScope::default(), move |change: WatchEvent<JobView>| {
+        if let WatchEvent::Applied(job) = change {
             _ = to_jobs.send(job);
         }
     }));

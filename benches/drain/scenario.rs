@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use berth::api::job::JobView;
-use berth::controller::watch::{Change, Scope, watch};
+use berth::k8s::informer::{WatchEvent, WatchScope, watch};
 use berth::sandbox::{Cluster, objects};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
@@ -86,8 +86,8 @@ pub fn play(cluster: &Cluster, jobs: usize) -> Result<[f64; 2]> {
 
     let (queued, runtime, (sender, started)) = (Instant::now(), tokio::runtime::Runtime::new()?, mpsc::channel());
     let (client, mut seen) = (runtime.block_on(connect(cluster.kubeconfig()))?, BTreeSet::new());
-    runtime.spawn(watch(client, Scope::default(), move |change: Change<JobView>| {
-        if let Change::Applied(job) = change
+    runtime.spawn(watch(client, WatchScope::default(), move |change: WatchEvent<JobView>| {
+        if let WatchEvent::Applied(job) = change
             && let Some(name) = job.metadata.name.clone().filter(|name| !job.spec.suspend && seen.insert(name.clone()))
         {
             _ = sender.send(name);

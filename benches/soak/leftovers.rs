@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use berth::model::Resources;
 use berth::model::pod::PodShape;
-use berth::sandbox::{Cluster, Node, Verdict, objects};
+use berth::sandbox::{Cluster, KubeletVerdict, Node, objects};
 use serde_json::{Value, json};
 
 /// Longer than a takeover and the scheduler's back-off together.
@@ -53,9 +53,9 @@ impl Leftovers {
         self.waiting += waiting.len();
         for (pod, node, why) in refused {
             match try_copy(cluster, pod, node)? {
-                Verdict::Rejected { .. } => self.kubelet_agreed += 1,
-                Verdict::Admitted if why.contains("at random") => self.lucky += 1,
-                Verdict::Admitted => self.wrongly_waiting.push(why),
+                KubeletVerdict::Rejected { .. } => self.kubelet_agreed += 1,
+                KubeletVerdict::Admitted if why.contains("at random") => self.lucky += 1,
+                KubeletVerdict::Admitted => self.wrongly_waiting.push(why),
             }
         }
         Ok(true)
@@ -71,13 +71,13 @@ fn gate_refusal(cluster: &Cluster, pod: &Value, node: &Node) -> Option<String> {
 }
 
 /// By way of an exempt namespace.
-fn try_copy(cluster: &Cluster, pod: &Value, node: &Node) -> Result<Verdict> {
+fn try_copy(cluster: &Cluster, pod: &Value, node: &Node) -> Result<KubeletVerdict> {
     let spec = json!({"initContainers": pod["spec"]["initContainers"], "containers": pod["spec"]["containers"]});
     let copy = node.create_pod("kube-system", objects::pod("copy", spec))?;
     let verdict = node.await_verdict(&copy)?;
     match verdict {
-        Verdict::Admitted => node.delete_pod(&copy)?,
-        Verdict::Rejected { .. } => drop(cluster.force_delete(&objects::pod_path(&copy))?),
+        KubeletVerdict::Admitted => node.delete_pod(&copy)?,
+        KubeletVerdict::Rejected { .. } => drop(cluster.force_delete(&objects::pod_path(&copy))?),
     }
     Ok(verdict)
 }

@@ -1,8 +1,8 @@
 //! Bursts, churn and kills on real kubelets, with berth and with the stock scheduler alone:
 //! `cargo bench --bench soak -- --pods 2000`.
 
-mod fleet;
 mod leftovers;
+mod nodes;
 mod run;
 
 use std::path::PathBuf;

@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use super::leftovers::Leftovers;
+use super::{Args, nodes};
 use anyhow::Result;
 use berth::sandbox::{Agent, Berth, Cluster, ClusterOptions, Node, objects};
 use fastrand::Rng;
 use serde_json::Value;
-
-use super::leftovers::Leftovers;
-use super::{Args, fleet};
 
 pub const NAMESPACE: &str = "default";
 const BURST: usize = 40;
@@ -50,14 +49,14 @@ pub fn soak(args: &Args, scheduler: &str) -> Result<Tally> {
     let cluster = Cluster::start(&ClusterOptions { berth: args.berth.clone(), logs, api_server_flags })?;
     let berth = (scheduler == "berth").then(|| cluster.start_berth(CONFIG)).transpose()?;
     cluster.start_scheduler(&berth.as_ref().map(Berth::scheduler_config).transpose()?.unwrap_or_default())?;
-    let nodes = cluster.start_nodes(fleet::nodes())?;
+    let nodes = cluster.start_nodes(nodes::nodes())?;
     let agents = nodes.iter().filter(|_| berth.is_some()).map(Node::start_agent).collect::<Result<_>>()?;
     let (mut pods, chaos) = (Rng::with_seed(args.seed), Rng::with_seed(!args.seed));
     let mut soak = Soak { agents, nodes, berth, cluster, chaos, counted: BTreeSet::new(), tally: Tally::default() };
 
     for first in (0..args.pods).step_by(BURST) {
         let names = first..args.pods.min(first + BURST);
-        soak.round(names.map(|index| fleet::pod(&mut pods, &format!("p{index}"))).collect(), !args.no_kills)?;
+        soak.round(names.map(|index| nodes::pod(&mut pods, &format!("p{index}"))).collect(), !args.no_kills)?;
         let Tally { created, bound, rejected, .. } = &soak.tally;
         eprintln!("{scheduler}: {created} created, {bound} bound, {} rejected", rejected.values().sum::<usize>());
     }

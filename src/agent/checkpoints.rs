@@ -15,7 +15,7 @@ use crate::api::meta::null_as_default;
 use crate::api::node_report::{Holding, MemoryBlock, MemoryTable, NumaNode, Problem};
 
 /// By container name.
-pub(super) type Holdings = LiteMap<Name, Holding>;
+pub(super) type ContainerHoldings = LiteMap<Name, Holding>;
 
 pub(super) struct Checkpoints {
     pub cpu: Checkpoint<CpuState>,
@@ -45,7 +45,7 @@ pub(super) struct MemoryState {
     #[serde(default, deserialize_with = "null_as_default")]
     machine_state: BTreeMap<u32, NumaState>,
     #[serde(default, deserialize_with = "null_as_default")]
-    entries: BTreeMap<Name, BTreeMap<Name, Option<Vec<Block>>>>,
+    entries: BTreeMap<Name, BTreeMap<Name, Option<Vec<CheckpointBlock>>>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -59,7 +59,7 @@ struct NumaState {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Block {
+struct CheckpointBlock {
     #[serde(deserialize_with = "null_as_default")]
     numa_affinity: Vec<u32>,
     #[serde(rename = "type")]
@@ -130,8 +130,8 @@ impl Checkpoints {
     }
 
     /// By pod UID. Pods that have ended stay in the files for a while.
-    pub fn holdings(&self) -> BTreeMap<Name, Holdings> {
-        fn slot<'a>(pods: &'a mut BTreeMap<Name, Holdings>, pod: &Name, container: &Name) -> &'a mut Holding {
+    pub fn holdings(&self) -> BTreeMap<Name, ContainerHoldings> {
+        fn slot<'a>(pods: &'a mut BTreeMap<Name, ContainerHoldings>, pod: &Name, container: &Name) -> &'a mut Holding {
             pods.entry(pod.clone()).or_default().entry(container.clone()).or_default()
         }
         let mut pods = BTreeMap::new();
@@ -140,7 +140,7 @@ impl Checkpoints {
         }
         for (pod, containers) in self.memory.state().into_iter().flat_map(|state| &state.entries) {
             for (name, blocks) in containers {
-                slot(&mut pods, pod, name).memory = blocks.iter().flatten().map(Block::reported).collect();
+                slot(&mut pods, pod, name).memory = blocks.iter().flatten().map(CheckpointBlock::reported).collect();
             }
         }
         for entry in self.devices.state().into_iter().flat_map(|file| &file.data.pod_device_entries) {
@@ -163,7 +163,7 @@ impl MemoryState {
     }
 }
 
-impl Block {
+impl CheckpointBlock {
     fn reported(&self) -> MemoryBlock {
         MemoryBlock { kind: self.kind.clone(), bytes: self.size, numa: self.numa_affinity.clone() }
     }

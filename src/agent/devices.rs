@@ -8,14 +8,14 @@ use crate::api::Name;
 use crate::api::node_report::{Device, DevicePool};
 
 /// NUMA nodes, by device id.
-type Pool = BTreeMap<Name, Vec<u32>>;
+type DeviceAffinities = BTreeMap<Name, Vec<u32>>;
 
 #[derive(Default)]
-pub(super) struct Inventory {
-    seen: BTreeMap<Name, Pool>,
+pub(super) struct DeviceInventory {
+    seen: BTreeMap<Name, DeviceAffinities>,
 }
 
-impl Inventory {
+impl DeviceInventory {
     /// Carries on from what an earlier agent reported.
     pub fn resume(pools: &BTreeMap<Name, DevicePool>) -> Self {
         let pool =
@@ -40,7 +40,7 @@ impl Inventory {
         for resource in registered.chain(healthy.keys()).chain(held.keys()) {
             self.seen.entry(resource.clone()).or_default();
         }
-        let none = Pool::new();
+        let none = DeviceAffinities::new();
         let pools = self.seen.iter_mut().map(|(resource, seen)| {
             let (healthy, held) = (healthy.get(resource).unwrap_or(&none), held.get(resource).unwrap_or(&none));
             (resource.clone(), update_pool(seen, healthy, held, capacity(resource)))
@@ -49,7 +49,12 @@ impl Inventory {
     }
 }
 
-fn update_pool(seen: &mut Pool, healthy: &Pool, held: &Pool, capacity: usize) -> DevicePool {
+fn update_pool(
+    seen: &mut DeviceAffinities,
+    healthy: &DeviceAffinities,
+    held: &DeviceAffinities,
+    capacity: usize,
+) -> DevicePool {
     for (id, numa) in held {
         seen.entry(id.clone()).or_insert_with(|| numa.clone());
     }
@@ -66,7 +71,7 @@ fn update_pool(seen: &mut Pool, healthy: &Pool, held: &Pool, capacity: usize) ->
     }
 }
 
-fn healthy(offered: &[pod_resources::Devices]) -> BTreeMap<Name, Pool> {
+fn healthy(offered: &[pod_resources::Devices]) -> BTreeMap<Name, DeviceAffinities> {
     let mut pools = BTreeMap::new();
     for entry in offered {
         let numa = entry.topology.as_ref().map(|topology| topology.ids()).unwrap_or_default();
@@ -75,7 +80,7 @@ fn healthy(offered: &[pod_resources::Devices]) -> BTreeMap<Name, Pool> {
     pools
 }
 
-fn held(checkpoint: &DeviceState) -> BTreeMap<Name, Pool> {
+fn held(checkpoint: &DeviceState) -> BTreeMap<Name, DeviceAffinities> {
     let mut pools = BTreeMap::new();
     for entry in &checkpoint.pod_device_entries {
         for (numa, ids) in &entry.device_ids {
@@ -86,7 +91,7 @@ fn held(checkpoint: &DeviceState) -> BTreeMap<Name, Pool> {
 }
 
 /// A device on two NUMA nodes is listed once for each.
-fn add(pools: &mut BTreeMap<Name, Pool>, resource: &str, id: &str, numa: impl Iterator<Item = u32>) {
+fn add(pools: &mut BTreeMap<Name, DeviceAffinities>, resource: &str, id: &str, numa: impl Iterator<Item = u32>) {
     let nodes = pools.entry(resource.into()).or_default().entry(id.into()).or_default();
     nodes.extend(numa);
     nodes.sort_unstable();
@@ -102,7 +107,12 @@ mod tests {
     const REGISTERED: &str = r#"{"RegisteredDevices":{"a.com/gpu":[]}}"#;
 
     /// The pool as text, with `!` after an unhealthy device and `?` for each unseen one.
-    fn step(inventory: &mut Inventory, healthy: &[(&str, i64)], checkpoint: &str, capacity: u32) -> Option<String> {
+    fn step(
+        inventory: &mut DeviceInventory,
+        healthy: &[(&str, i64)],
+        checkpoint: &str,
+        capacity: u32,
+    ) -> Option<String> {
         let offer = |&(id, numa): &(&str, i64)| Devices {
             resource: GPU.into(),
             ids: vec![id.into()],
@@ -117,7 +127,7 @@ mod tests {
 
     #[test]
     fn follows_a_plugin_through_its_life() {
-        let mut inventory = Inventory::default();
+        let mut inventory = DeviceInventory::default();
         let mut check = |what: &str, healthy: &[(&str, i64)], checkpoint: &str, capacity, expected: Option<&str>| {
             assert_eq!(step(&mut inventory, healthy, checkpoint, capacity).as_deref(), expected, "{what}");
         };
@@ -133,6 +143,6 @@ mod tests {
     fn a_held_device_is_known_from_the_checkpoint_alone() {
         let checkpoint = r#"{"PodDeviceEntries":[{"PodUID":"p","ContainerName":"c","ResourceName":"a.com/gpu",
             "DeviceIDs":{"1":["a"],"-1":["b"]}}]}"#;
-        assert_eq!(step(&mut Inventory::default(), &[], checkpoint, 0).unwrap(), "a[1]!b[]!");
+        assert_eq!(step(&mut DeviceInventory::default(), &[], checkpoint, 0).unwrap(), "a[1]!b[]!");
     }
 }

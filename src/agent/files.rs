@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 pub const DEFAULT_KUBELET_DIR: &str = "/var/lib/kubelet";
 /// Far above any real checkpoint or config file.
-const LARGEST_FILE: u64 = 16 << 20;
+const MAX_FILE: u64 = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Paths {
@@ -38,8 +38,8 @@ pub(super) fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
         other => other?,
     };
     let mut bytes = Vec::new();
-    if file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
-        return Err(io::Error::other(format!("it is larger than {} MiB", LARGEST_FILE >> 20)));
+    if file.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE >> 20)));
     }
     Ok(Some(bytes))
 }

@@ -15,10 +15,10 @@ use tonic::client::Grpc;
 use tonic_prost::ProstCodec;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const LARGEST_REPLY: usize = 16 << 20;
+const MAX_REPLY: usize = 16 << 20;
 
 /// One connection. Unlike a tonic channel, it tells who is at the other end and when they leave.
-pub struct Client {
+pub struct GrpcClient {
     sender: SendRequest<tonic::body::Body>,
     /// The server's process, if it is in our PID namespace.
     pub server_pid: Option<i32>,
@@ -26,7 +26,7 @@ pub struct Client {
     pub closed: CancellationToken,
 }
 
-impl Client {
+impl GrpcClient {
     pub async fn connect(socket: &Path) -> Result<Self> {
         let stream = UnixStream::connect(socket).await.with_context(|| format!("cannot reach {}", socket.display()))?;
         let server_pid = stream.peer_cred().ok().and_then(|peer| peer.pid()).filter(|pid| *pid > 0);
@@ -47,7 +47,7 @@ impl Client {
     {
         let transport = tower::service_fn(|request| self.sender.send_request(request));
         let mut grpc =
-            Grpc::with_origin(transport, Uri::from_static("http://localhost")).max_decoding_message_size(LARGEST_REPLY);
+            Grpc::with_origin(transport, Uri::from_static("http://localhost")).max_decoding_message_size(MAX_REPLY);
         let call = grpc.unary(tonic::Request::new(request), PathAndQuery::from_static(method), ProstCodec::default());
         match tokio::time::timeout(TIMEOUT, call).await {
             Ok(reply) => Ok(reply?.into_inner()),

@@ -11,25 +11,25 @@ use crate::api::Name;
 
 /// One run of the kubelet, from its start to its exit.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Run {
+pub(super) struct KubeletProcess {
     /// When it made its socket, which it does soon after reading its settings.
     pub started: SystemTime,
     /// Its arguments, if the agent can see the node's processes.
     pub arguments: Option<Vec<String>>,
 }
 
-pub(super) struct Answer {
-    pub run: Run,
+pub(super) struct PodResourcesSnapshot {
+    pub process: KubeletProcess,
     pub pods: Vec<Pod>,
     pub allocatable: Allocatable,
 }
 
-pub(super) struct Kubelet {
+pub(super) struct KubeletClient {
     socket: PathBuf,
-    connection: Option<(PodResources, Run)>,
+    connection: Option<(PodResources, KubeletProcess)>,
 }
 
-impl Run {
+impl KubeletProcess {
     pub fn name(&self) -> Name {
         jiff::Timestamp::try_from(self.started).unwrap_or_default().to_string().into()
     }
@@ -40,34 +40,38 @@ impl Run {
     }
 }
 
-impl Kubelet {
+impl KubeletClient {
     pub fn new(kubelet_dir: &Path) -> Self {
         Self { socket: kubelet_dir.join(SOCKET), connection: None }
     }
 
-    pub async fn ask(&mut self) -> Result<Answer> {
+    pub async fn read(&mut self) -> Result<PodResourcesSnapshot> {
         let (mut client, run) = match self.connection.take().filter(|(client, _)| !client.0.closed.is_cancelled()) {
             Some(connection) => connection,
             None => self.connect().await?,
         };
-        let answer = Answer { pods: client.list().await?, allocatable: client.allocatable().await?, run: run.clone() };
+        let answer = PodResourcesSnapshot {
+            pods: client.list().await?,
+            allocatable: client.allocatable().await?,
+            process: run.clone(),
+        };
         self.connection = Some((client, run));
         Ok(answer)
     }
 
     /// Resolves when the connection that gave the last answer ends.
-    pub async fn left(&self) {
+    pub async fn disconnected(&self) {
         match &self.connection {
             Some((client, _)) => client.0.closed.cancelled().await,
             None => std::future::pending().await,
         }
     }
 
-    async fn connect(&self) -> Result<(PodResources, Run)> {
+    async fn connect(&self) -> Result<(PodResources, KubeletProcess)> {
         let client = PodResources::connect(&self.socket).await?;
         let started = fs::metadata(&self.socket).and_then(|socket| socket.modified()).context("its socket is gone")?;
         let command_line = client.0.server_pid.and_then(|pid| fs::read(format!("/proc/{pid}/cmdline")).ok());
-        Ok((client, Run { started, arguments: command_line.and_then(|bytes| kubelet_arguments(&bytes)) }))
+        Ok((client, KubeletProcess { started, arguments: command_line.and_then(|bytes| kubelet_arguments(&bytes)) }))
     }
 }
 

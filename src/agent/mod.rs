@@ -1,18 +1,18 @@
 //! Reads one node and publishes its NodeReport.
 
-mod changes;
 mod checkpoints;
 mod devices;
+mod file_watcher;
 mod files;
 pub mod grpc;
 mod kubelet;
-mod mirror;
 pub mod pod_resources;
 mod pods;
 mod problems;
 pub mod publish;
 mod reader;
 mod settings;
+mod stores;
 pub mod summary;
 pub mod topology;
 
@@ -22,22 +22,22 @@ use anyhow::{Result, ensure};
 use kube::Client;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::changes::Changes;
+use self::file_watcher::FileWatcher;
 pub use self::files::{DEFAULT_KUBELET_DIR, Paths};
-use self::mirror::Mirrors;
-use self::publish::Publisher;
-use self::reader::Reader;
+use self::publish::ReportPublisher;
+use self::reader::NodeReader;
+use self::stores::Stores;
 
 /// Some changes, such as a device plugin's crash, touch no file and no object.
 const RESYNC: Duration = Duration::from_secs(1);
 /// The kubelet lets go of a pod a moment after the API shows its end, so an event is followed by a few more looks.
 const FIRST_RECHECK: Duration = Duration::from_millis(50);
 /// Keeps us well below the 100 calls a second that all clients of the pod-resources API share.
-const SHORTEST_GAP: Duration = Duration::from_millis(30);
+const MIN_GAP: Duration = Duration::from_millis(30);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const MAX_RETRY: Duration = Duration::from_secs(5);
 
-pub struct Options {
+pub struct AgentOptions {
     pub node_name: String,
     /// Where the Lease lives.
     pub namespace: String,
@@ -45,33 +45,33 @@ pub struct Options {
 }
 
 /// Keeps the node's report current until `shutdown` resolves.
-pub async fn run(client: Client, options: Options, shutdown: impl Future<Output = ()>) -> Result<()> {
-    let Options { node_name, namespace, paths } = options;
+pub async fn run(client: Client, options: AgentOptions, shutdown: impl Future<Output = ()>) -> Result<()> {
+    let AgentOptions { node_name, namespace, paths } = options;
     let folders = [(&paths.kubelet_dir, "--kubelet-dir"), (&paths.sysfs, "--sysfs"), (&paths.host_root, "--host-root")];
     for (folder, flag) in folders {
         ensure!(folder.is_dir(), "{} is not a folder; mount it, or correct {flag}", folder.display());
     }
     tracing::info!(node = node_name, version = env!("CARGO_PKG_VERSION"), "agent started");
     let mut agent = Agent {
-        mirrors: Mirrors::start(&client, &node_name),
-        publisher: Publisher::new(client, &node_name, &namespace),
-        changes: Changes::new(&paths),
-        reader: Reader::new(paths),
+        stores: Stores::start(&client, &node_name),
+        publisher: ReportPublisher::new(client, &node_name, &namespace),
+        files: FileWatcher::new(&paths),
+        reader: NodeReader::new(paths),
     };
     tokio::select! {
         () = agent.keep_current() => {}
         () = shutdown => {}
     }
-    agent.publisher.withdraw().await;
+    agent.publisher.delete_lease().await;
     tracing::info!("agent stopped");
     Ok(())
 }
 
 struct Agent {
-    mirrors: Mirrors,
-    changes: Changes,
-    reader: Reader,
-    publisher: Publisher,
+    stores: Stores,
+    files: FileWatcher,
+    reader: NodeReader,
+    publisher: ReportPublisher,
 }
 
 impl Agent {
@@ -79,29 +79,29 @@ impl Agent {
         let (mut recheck, mut retry) = (FIRST_RECHECK, FIRST_RETRY);
         loop {
             let started = Instant::now();
-            self.changes.reset();
+            self.files.reset();
             if let Err(error) = self.refresh().await {
                 tracing::warn!(error = format!("{error:#}"), "cannot publish the report; retrying");
                 sleep(retry).await;
-                retry = LONGEST_RETRY.min(retry * 2);
+                retry = MAX_RETRY.min(retry * 2);
                 continue;
             }
             retry = FIRST_RETRY;
             recheck = tokio::select! {
-                () = self.mirrors.changed() => FIRST_RECHECK,
-                () = self.changes.next() => FIRST_RECHECK,
-                () = self.reader.kubelet_left() => FIRST_RECHECK,
+                () = self.stores.changed() => FIRST_RECHECK,
+                () = self.files.next() => FIRST_RECHECK,
+                () = self.reader.kubelet_disconnected() => FIRST_RECHECK,
                 () = sleep(recheck) => RESYNC.min(recheck * 2),
             };
-            sleep_until(started + SHORTEST_GAP).await;
+            sleep_until(started + MIN_GAP).await;
         }
     }
 
     async fn refresh(&mut self) -> Result<()> {
         // Taken before the node is read: a pod that had started by now is whole in whatever is read next.
-        let Some(view) = self.mirrors.view() else { return Ok(()) };
+        let Some(view) = self.stores.view() else { return Ok(()) };
         if let Some(stored) = view.changed_report {
-            self.publisher.notice(stored);
+            self.publisher.observe(stored);
         }
         let earlier = self.publisher.stored().filter(|earlier| earlier.report.node_uid == view.node.uid);
         let reading = self.reader.read(&view.node, &view.pods, earlier).await;

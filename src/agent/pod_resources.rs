@@ -7,7 +7,7 @@ use anyhow::Result;
 use prost::Message;
 use tonic::Code;
 
-use super::grpc::Client;
+use super::grpc::GrpcClient;
 
 /// Below the kubelet's folder.
 pub const SOCKET: &str = "pod-resources/kubelet.sock";
@@ -95,11 +95,11 @@ impl Topology {
     }
 }
 
-pub struct PodResources(pub(super) Client);
+pub struct PodResources(pub(super) GrpcClient);
 
 impl PodResources {
     pub async fn connect(socket: &Path) -> Result<Self> {
-        Client::connect(socket).await.map(Self)
+        GrpcClient::connect(socket).await.map(Self)
     }
 
     /// The pods that the kubelet counts as active. Before Kubernetes 1.34 it lists finished ones too.

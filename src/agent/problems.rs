@@ -6,14 +6,14 @@ use std::path::Path;
 use crate::api::node_report::Problem;
 
 /// Parsers quote what they choke on, and that can be long.
-const LONGEST_CAUSE: usize = 200;
+const MAX_CAUSE: usize = 200;
 
 fn problem(reason: &'static str, message: String) -> Problem {
     Problem { reason: reason.into(), message }
 }
 
 fn brief(cause: &dyn Display) -> String {
-    format!("{cause:#}").lines().next().unwrap_or_default().chars().take(LONGEST_CAUSE).collect()
+    format!("{cause:#}").lines().next().unwrap_or_default().chars().take(MAX_CAUSE).collect()
 }
 
 fn reset(path: &Path) -> String {

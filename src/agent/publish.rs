@@ -22,28 +22,28 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reading {
+pub struct ObservedReport {
     pub report: Report,
     /// Names the run of the kubelet that the settings hold for. Empty if they are not known.
     pub kubelet_run: Name,
 }
 
-pub struct Publisher {
+pub struct ReportPublisher {
     node_name: String,
     reports: Api<DynamicObject>,
     leases: Api<DynamicObject>,
-    stored: Option<Stored>,
+    stored: Option<StoredReport>,
     /// After a failed write, only a read can tell what is stored.
     unsure: bool,
     /// When the Lease was last renewed, and the UID of the Node that then owned it.
     renewed: Option<(Instant, Name)>,
 }
 
-struct Stored {
+struct StoredReport {
     /// Without its spec.
     object: DynamicObject,
     /// `None` if someone has made it unreadable.
-    reading: Option<Reading>,
+    reading: Option<ObservedReport>,
 }
 
 /// Untyped, so that a damaged report can still be read and replaced.
@@ -51,7 +51,7 @@ pub(super) fn reports(client: Client) -> Api<DynamicObject> {
     Api::all_with(client, &ApiResource::erase::<NodeReport>(&()))
 }
 
-impl Publisher {
+impl ReportPublisher {
     pub fn new(client: Client, node_name: &str, namespace: &str) -> Self {
         let lease = ApiResource::from_gvk(&GroupVersionKind::gvk("coordination.k8s.io", "v1", "Lease"));
         Self {
@@ -64,23 +64,23 @@ impl Publisher {
         }
     }
 
-    pub(super) fn stored(&self) -> Option<&Reading> {
+    pub(super) fn stored(&self) -> Option<&ObservedReport> {
         self.stored.as_ref()?.reading.as_ref()
     }
 
     /// Takes in what a watch shows, unless it is the echo of an earlier write.
-    pub(super) fn notice(&mut self, seen: Option<DynamicObject>) {
+    pub(super) fn observe(&mut self, seen: Option<DynamicObject>) {
         let is_older = self.stored.as_ref().zip(seen.as_ref()).is_some_and(|(stored, seen)| {
             let (stored, seen) = (&stored.object.metadata, &seen.metadata);
             stored.uid == seen.uid && seen.generation < stored.generation
         });
         if !is_older {
-            self.stored = seen.map(Stored::of);
+            self.stored = seen.map(StoredReport::of);
         }
     }
 
     /// Makes the stored report match, and only then renews the Lease.
-    pub async fn publish(&mut self, reading: Reading) -> Result<()> {
+    pub async fn publish(&mut self, reading: ObservedReport) -> Result<()> {
         let node_uid = reading.report.node_uid.clone();
         timeout(WRITE_TIMEOUT, self.store(reading)).await.context("the API server did not answer")??;
         if self.renewed.as_ref().is_none_or(|(time, owner)| time.elapsed() >= RENEW_EVERY || *owner != node_uid) {
@@ -91,7 +91,7 @@ impl Publisher {
     }
 
     /// Deletes the Lease, so that nobody relies on the report while no agent keeps it current.
-    pub(super) async fn withdraw(&self) {
+    pub(super) async fn delete_lease(&self) {
         if self.renewed.is_some() {
             let outcome =
                 timeout(WITHDRAW_TIMEOUT, self.leases.delete(&lease_name(&self.node_name), &Default::default())).await;
@@ -101,10 +101,10 @@ impl Publisher {
         }
     }
 
-    async fn store(&mut self, reading: Reading) -> Result<()> {
+    async fn store(&mut self, reading: ObservedReport) -> Result<()> {
         if self.unsure {
             self.stored =
-                self.reports.get_opt(&self.node_name).await.context("reading the NodeReport")?.map(Stored::of);
+                self.reports.get_opt(&self.node_name).await.context("reading the NodeReport")?.map(StoredReport::of);
             self.unsure = false;
         }
         if self.stored() == Some(&reading) {
@@ -116,7 +116,7 @@ impl Publisher {
             Some(_) => self.reports.replace(&self.node_name, &params, &object).await,
             None => self.reports.create(&params, &object).await,
         };
-        self.stored = Some(Stored::of(written.context("writing the NodeReport")?));
+        self.stored = Some(StoredReport::of(written.context("writing the NodeReport")?));
         self.unsure = false;
         ensure!(
             self.stored() == Some(&reading),
@@ -125,7 +125,7 @@ impl Publisher {
         Ok(())
     }
 
-    fn object_for(&self, reading: &Reading) -> DynamicObject {
+    fn object_for(&self, reading: &ObservedReport) -> DynamicObject {
         let new = || DynamicObject::new(&self.node_name, &ApiResource::erase::<NodeReport>(&()));
         let mut object = self.stored.as_ref().map_or_else(new, |stored| stored.object.clone());
         let metadata = &mut object.metadata;
@@ -162,10 +162,10 @@ impl Publisher {
     }
 }
 
-impl Stored {
+impl StoredReport {
     fn of(mut object: DynamicObject) -> Self {
         let kubelet_run = annotation(&object.metadata, KUBELET_RUN_ANNOTATION).unwrap_or_default().into();
         let report = Report::deserialize(&object.data.take()["spec"]).ok();
-        Self { object, reading: report.map(|report| Reading { report, kubelet_run }) }
+        Self { object, reading: report.map(|report| ObservedReport { report, kubelet_run }) }
     }
 }

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::checkpoints::Checkpoints;
-use super::devices::Inventory;
+use super::devices::DeviceInventory;
 use super::files::Paths;
-use super::kubelet::{Answer, Kubelet, Run};
-use super::mirror::{Mirror, NodeFacts};
-use super::pods::{PodFacts, Sources, Tracker};
-use super::publish::Reading;
+use super::kubelet::{KubeletClient, KubeletProcess, PodResourcesSnapshot};
+use super::pods::{LocalPod, PodSources, PodTracker};
+use super::publish::ObservedReport;
+use super::stores::{NodeIdentity, Store};
 use super::{problems, settings, summary, topology};
 use crate::api::cpu_set::CpuSet;
 use crate::api::node_report::{HeldState, KubeletSettings, NumaNode, Problem, Report};
@@ -17,38 +17,43 @@ use crate::api::node_report::{HeldState, KubeletSettings, NumaNode, Problem, Rep
 /// The kubelet answers before its managers have started, and purges nothing until it has fetched its pods.
 const START_UP: Duration = Duration::from_secs(5);
 
-pub(super) struct Reader {
+pub(super) struct NodeReader {
     paths: Paths,
-    kubelet: Kubelet,
-    current: Current,
-    inventory: Option<Inventory>,
+    kubelet: KubeletClient,
+    current: KubeletProcessState,
+    inventory: Option<DeviceInventory>,
     logged: Vec<Problem>,
 }
 
 /// What holds for the latest run of the kubelet, which reads its settings and the machine only when it starts.
 #[derive(Default)]
-struct Current {
-    run: Option<Run>,
+struct KubeletProcessState {
+    process: Option<KubeletProcess>,
     settings: Option<KubeletSettings>,
     numa_nodes: Option<Vec<NumaNode>>,
     is_past_start: bool,
-    tracker: Tracker,
+    tracker: PodTracker,
 }
 
-impl Reader {
+impl NodeReader {
     pub fn new(paths: Paths) -> Self {
-        let kubelet = Kubelet::new(&paths.kubelet_dir);
-        Self { paths, kubelet, current: Current::default(), inventory: None, logged: Vec::new() }
+        let kubelet = KubeletClient::new(&paths.kubelet_dir);
+        Self { paths, kubelet, current: KubeletProcessState::default(), inventory: None, logged: Vec::new() }
     }
 
-    pub async fn kubelet_left(&self) {
-        self.kubelet.left().await
+    pub async fn kubelet_disconnected(&self) {
+        self.kubelet.disconnected().await
     }
 
     /// `earlier` is the node's stored report, which carries knowledge over from an agent that ran before.
-    pub async fn read(&mut self, node: &NodeFacts, pods: &Mirror<PodFacts>, earlier: Option<&Reading>) -> Reading {
+    pub async fn read(
+        &mut self,
+        node: &NodeIdentity,
+        pods: &Store<LocalPod>,
+        earlier: Option<&ObservedReport>,
+    ) -> ObservedReport {
         let checkpoints = Checkpoints::read(&self.paths);
-        let answer = self.kubelet.ask().await;
+        let answer = self.kubelet.read().await;
         let mut report = Report {
             node_uid: node.uid.clone(),
             boot_id: node.boot_id.clone(),
@@ -57,13 +62,13 @@ impl Reader {
             ..Report::default()
         };
         let offered = answer.as_ref().map_or(&[][..], |answer| &answer.allocatable.devices);
-        let resume = || earlier.map(|earlier| Inventory::resume(&earlier.report.devices)).unwrap_or_default();
+        let resume = || earlier.map(|earlier| DeviceInventory::resume(&earlier.report.devices)).unwrap_or_default();
         let device_state = checkpoints.devices.state().map(|file| &file.data);
         report.devices = self.inventory.get_or_insert_with(resume).update(offered, device_state, &node.capacity);
         let kubelet_run = match answer {
             Ok(answer) => {
                 self.read_running(&mut report, &answer, &checkpoints, pods, earlier);
-                self.current.settings.as_ref().map(|_| answer.run.name()).unwrap_or_default()
+                self.current.settings.as_ref().map(|_| answer.process.name()).unwrap_or_default()
             }
             Err(error) => {
                 self.read_stopped(&mut report, &checkpoints, earlier);
@@ -73,21 +78,22 @@ impl Reader {
         };
         report.free_summary = summary::free_room(&report);
         self.log(&report.problems);
-        Reading { report, kubelet_run }
+        ObservedReport { report, kubelet_run }
     }
 
     fn read_running(
         &mut self,
         report: &mut Report,
-        answer: &Answer,
+        answer: &PodResourcesSnapshot,
         checkpoints: &Checkpoints,
-        pods: &Mirror<PodFacts>,
-        earlier: Option<&Reading>,
+        pods: &Store<LocalPod>,
+        earlier: Option<&ObservedReport>,
     ) {
-        if self.current.run.as_ref() != Some(&answer.run) {
-            self.current = Current { run: Some(answer.run.clone()), ..Current::default() };
+        if self.current.process.as_ref() != Some(&answer.process) {
+            self.current =
+                KubeletProcessState { process: Some(answer.process.clone()), ..KubeletProcessState::default() };
         }
-        match self.settings(&answer.run, earlier) {
+        match self.settings(&answer.process, earlier) {
             Ok(settings) => report.settings = settings,
             Err(problem) => report.problems.push(problem),
         }
@@ -95,10 +101,10 @@ impl Reader {
 
         let holdings = checkpoints.holdings();
         let lists_finished_pods = lists_finished_pods(report);
-        let sources = Sources { api: pods, checkpoints: &holdings, listed: &answer.pods, lists_finished_pods };
+        let sources = PodSources { api: pods, checkpoints: &holdings, listed: &answer.pods, lists_finished_pods };
         report.pods = self.current.tracker.update(&sources, Instant::now());
 
-        let is_young = answer.run.age() < START_UP;
+        let is_young = answer.process.age() < START_UP;
         let has_leftovers = report.pods.values().any(|pod| pod.state == HeldState::Ended);
         self.current.is_past_start |= !is_young || !has_leftovers && self.current.tracker.has_caught_up();
         let disagreement = disagreement(report, answer, checkpoints);
@@ -112,15 +118,15 @@ impl Reader {
     }
 
     /// Keeps what was last reported, and looks for what may keep the kubelet from starting.
-    fn read_stopped(&self, report: &mut Report, checkpoints: &Checkpoints, earlier: Option<&Reading>) {
-        if let Some(Reading { report: earlier, .. }) = earlier {
+    fn read_stopped(&self, report: &mut Report, checkpoints: &Checkpoints, earlier: Option<&ObservedReport>) {
+        if let Some(ObservedReport { report: earlier, .. }) = earlier {
             report.settings = earlier.settings.clone();
             report.numa_nodes = earlier.numa_nodes.clone();
             report.reserved_cpus = earlier.reserved_cpus.clone();
             report.shared_cpus = earlier.shared_cpus.clone();
             report.pods = earlier.pods.clone();
         }
-        let arguments = self.current.run.as_ref().and_then(|run| run.arguments.as_deref());
+        let arguments = self.current.process.as_ref().and_then(|run| run.arguments.as_deref());
         match settings::load(&self.paths, arguments) {
             Ok(found) => {
                 let conflict = policy_conflict(&found.settings, checkpoints);
@@ -133,7 +139,7 @@ impl Reader {
         }
     }
 
-    fn settings(&mut self, run: &Run, earlier: Option<&Reading>) -> Result<KubeletSettings, Problem> {
+    fn settings(&mut self, run: &KubeletProcess, earlier: Option<&ObservedReport>) -> Result<KubeletSettings, Problem> {
         if let Some(settings) = &self.current.settings {
             return Ok(settings.clone());
         }
@@ -184,7 +190,7 @@ impl Reader {
 }
 
 /// Where the checkpoints of a running kubelet do not go with the settings.
-fn disagreement(report: &Report, answer: &Answer, checkpoints: &Checkpoints) -> Option<Problem> {
+fn disagreement(report: &Report, answer: &PodResourcesSnapshot, checkpoints: &Checkpoints) -> Option<Problem> {
     let (settings, Checkpoints { cpu, memory, .. }) = (&report.settings, checkpoints);
     if settings.cpu_policy.is_empty() {
         return None;

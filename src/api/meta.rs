@@ -7,14 +7,27 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference,
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Name, interned};
+use super::{Name, Uid, interned};
 
 /// One incarnation of an object. `namespace` is empty for cluster-scoped kinds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId {
     pub namespace: Name,
     pub name: Name,
-    pub uid: Name,
+    pub uid: Uid,
+}
+
+/// The namespace and name of an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NamespacedName {
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl From<&ObjectId> for NamespacedName {
+    fn from(object: &ObjectId) -> Self {
+        Self { namespace: object.namespace.clone(), name: object.name.clone() }
+    }
 }
 
 impl ObjectId {

@@ -2,8 +2,10 @@
 
 pub mod config;
 pub mod cpu_set;
+pub mod install_names;
 pub mod job;
 pub mod job_kind;
+pub mod json;
 pub mod kueue;
 pub mod lease;
 pub mod meta;
@@ -16,7 +18,7 @@ pub mod quantity;
 mod tests;
 pub mod validate;
 
-pub use self::name::{Name, interned};
+pub use self::name::{Name, Uid, interned};
 
 /// Where berth and its Leases live unless configured otherwise.
 pub const DEFAULT_NAMESPACE: &str = "berth-system";

@@ -8,7 +8,10 @@ use parking_lot::Mutex;
 /// A short, immutable string that is cheap to clone: inline up to 23 bytes, shared beyond.
 pub type Name = smol_str::SmolStr;
 
-const LONGEST_INLINE: usize = 23;
+/// The UID of an object.
+pub type Uid = Name;
+
+const MAX_INLINE: usize = 23;
 /// Several pages of a list, since one controller may be that far behind another.
 const REMEMBERED: usize = 4096;
 
@@ -16,7 +19,7 @@ static RECENT: [Mutex<Name>; REMEMBERED] = [const { Mutex::new(Name::new_static(
 
 /// As `Name::new`, but without a new allocation if the text was asked for lately.
 pub fn interned(text: &str) -> Name {
-    if text.len() <= LONGEST_INLINE {
+    if text.len() <= MAX_INLINE {
         return Name::new(text);
     }
     let mut recent = RECENT[FixedState::default().hash_one(text) as usize % REMEMBERED].lock();

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::common::{ClusterArgs, namespace, shutdown_signal, start_logging};
-use crate::agent::{self, DEFAULT_KUBELET_DIR, Options, Paths};
+use crate::agent::{self, AgentOptions, DEFAULT_KUBELET_DIR, Paths};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::validate::syntax;
 
@@ -45,7 +45,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // One thread is plenty for one node, and keeps the agent small.
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let shutdown = shutdown_signal()?;
-        agent::run(cluster.client().await?, Options { node_name, namespace, paths }, shutdown).await
+        agent::run(cluster.client().await?, AgentOptions { node_name, namespace, paths }, shutdown).await
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -10,12 +10,12 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use super::connect::connect;
 use crate::api::config::{Config, parse_duration};
 use crate::api::validate::syntax;
-use crate::install::certificates::CertDir;
-use crate::install::remote::Remote;
-use crate::install::rollout::Session;
+use crate::install::rollout::Installer;
+use crate::k8s::connect::connect;
+use crate::k8s::dynamic_client::DynamicClient;
+use crate::pki::cert_dir::CertDir;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
@@ -43,9 +43,9 @@ impl ClusterArgs {
     }
 
     /// For a command that makes a few requests and ends.
-    pub fn run<T>(&self, work: impl AsyncFnOnce(Remote) -> Result<T>) -> Result<T> {
+    pub fn run<T>(&self, work: impl AsyncFnOnce(DynamicClient) -> Result<T>) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { work(Remote(self.client().await?)).await })
+        runtime.block_on(async { work(DynamicClient(self.client().await?)).await })
     }
 }
 
@@ -58,8 +58,8 @@ pub struct WaitArgs {
 
 impl WaitArgs {
     /// Progress goes to standard error.
-    pub fn session(&self, remote: Remote) -> Session<'static> {
-        Session { remote, patience: self.timeout, say: &|step| eprintln!("{step}") }
+    pub fn session(&self, client: DynamicClient) -> Installer<'static> {
+        Installer { client, timeout: self.timeout, progress: &|step| eprintln!("{step}") }
     }
 }
 

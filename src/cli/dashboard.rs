@@ -7,9 +7,9 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Result;
 
 use super::common::{print, shutdown_signal};
-use super::report::{LookArgs, given, input_of};
+use super::report::{ReadArgs, given, input_of};
 use crate::dashboard::Dashboard;
-use crate::gather::{Cluster, Live, read_files};
+use crate::loader::{ClusterLoader, LiveSnapshot, read_files};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,20 +23,20 @@ pub struct Args {
     #[arg(long)]
     no_browser: bool,
     #[command(flatten)]
-    look: LookArgs,
+    look: ReadArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if args.files.is_empty() {
-        return args.look.run(async |cluster| args.serve(Live::follow(&cluster).await?, Some(cluster)).await);
+        return args.look.run(async |cluster| args.serve(LiveSnapshot::watch(&cluster).await?, Some(cluster)).await);
     }
     let manifests = read_files(&args.files, args.look.namespace.as_deref().unwrap_or("default"))?;
-    let live = Live::still(input_of((manifests, given(&args.look.config)?))?.picture);
+    let live = LiveSnapshot::fixed(input_of((manifests, given(&args.look.config)?))?.snapshot);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(args.serve(live, None))
 }
 
 impl Args {
-    async fn serve(&self, live: Live, cluster: Option<Cluster>) -> Result<ExitCode> {
+    async fn serve(&self, live: LiveSnapshot, cluster: Option<ClusterLoader>) -> Result<ExitCode> {
         let (interrupted, dashboard) = (shutdown_signal()?, Dashboard::bind(self.port, live, cluster).await?);
         print(&format!("{}\n", dashboard.address()))?;
         eprintln!("Whoever has this address sees what you may see. Press Ctrl-C to stop.");

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::common::{ClusterArgs, namespace, print};
-use crate::install::certificates::CertDir;
-use crate::install::doctor::{Finding, Level, examine};
+use crate::install::doctor::{CheckLevel, Finding, examine};
+use crate::pki::cert_dir::CertDir;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,12 +26,16 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let certs = args.cert_dir.as_deref().map(CertDir::new);
     let findings =
-        args.cluster.run(async |remote| examine(&remote, args.namespace.as_deref(), certs.as_ref()).await)?;
+        args.cluster.run(async |client| examine(&client, args.namespace.as_deref(), certs.as_ref()).await)?;
     match args.output.as_str() {
         "json" => print(&format!("{:#}\n", serde_json::json!({"findings": findings})))?,
         _ => print(&findings.iter().map(lines).collect::<String>())?,
     }
-    Ok(if findings.iter().any(|finding| finding.level == Level::Error) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if findings.iter().any(|finding| finding.level == CheckLevel::Error) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 fn lines(Finding { check, level, message, fix }: &Finding) -> String {

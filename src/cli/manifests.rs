@@ -7,9 +7,10 @@ use hyper::Uri;
 
 use super::common::{https_origin, prepare_outside, print};
 use super::settings::SettingsArgs;
-use crate::install::certificates::CA_CERTIFICATE;
-use crate::install::layout::{self, LOCAL_IMAGE, TESTED_KUBERNETES};
-use crate::install::{self, Endpoint, text};
+use crate::api::json::text;
+use crate::manifests::chart::{self, LOCAL_IMAGE, TESTED_KUBERNETES};
+use crate::manifests::{self, Endpoint};
+use crate::pki::cert_dir::CA_CERTIFICATE;
 
 const IN_CLUSTER: [&str; 6] = ["image", "wiring", "certificates", "beside_kueue", "values", "kubernetes_version"];
 
@@ -35,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some((url, folder)) => {
             let (url, certs) = prepare_outside(&url, &folder)?;
             let endpoint = Endpoint::Url { url, ca: certs.read(CA_CERTIFICATE)? };
-            install::manifests(&endpoint, &values.config()?, &certs.gate_token()?)
+            manifests::manifests(&endpoint, &values.config()?, &certs.gate_token()?)
         }
         None => {
             if text(&given["image"]).is_empty() {
@@ -43,9 +44,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                     "note: the pods use {LOCAL_IMAGE}, which must be loaded on every node; --image names another"
                 );
             }
-            layout::objects(&values)
+            chart::objects(&values)
         }
     };
-    print(&install::to_yaml(&objects)?)?;
+    print(&manifests::to_yaml(&objects)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,12 +8,12 @@ use serde_json::json;
 
 use super::common::{ClusterArgs, WaitArgs, print};
 use super::settings::{NEEDS_IMAGE, SettingsArgs};
+use crate::api::json::text;
 use crate::install::installed::Installed;
-use crate::install::layout::{Need, Values};
 use crate::install::migrate::kueue_configuration;
-use crate::install::remote::Remote;
 use crate::install::rollout::kubernetes_version;
-use crate::install::text;
+use crate::k8s::dynamic_client::DynamicClient;
+use crate::manifests::chart::{PartCondition, Values};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("action").required(true).args(["dry_run", "backup", "undo"]))]
@@ -36,13 +36,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    args.cluster.run(async |remote| {
-        let session = args.wait.session(remote);
+    args.cluster.run(async |client| {
+        let session = args.wait.session(client);
         if let Some(folder) = &args.undo {
             session.undo_migration(folder).await?;
             return print("Kueue does the queueing again, with berth beside it. `berth uninstall` removes berth.\n");
         }
-        session.migrate(values(&args, &session.remote).await?, args.backup.as_deref()).await?;
+        session.migrate(values(&args, &session.client).await?, args.backup.as_deref()).await?;
         match &args.backup {
             None => Ok(()),
             Some(folder) => print(&format!(
@@ -55,18 +55,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Unless the user gives a configuration, it is Kueue's, with the settings of a berth that runs beside it.
-async fn values(args: &Args, remote: &Remote) -> Result<Values> {
-    let (mut given, version) = (args.settings.given()?, kubernetes_version(remote).await?);
+async fn values(args: &Args, client: &DynamicClient) -> Result<Values> {
+    let (mut given, version) = (args.settings.given()?, kubernetes_version(client).await?);
     ensure!(args.dry_run || !text(&given["image"]).is_empty(), NEEDS_IMAGE);
     ensure!(
-        args.settings.values(&given, &version)?.meets(Need::Queueing),
+        args.settings.values(&given, &version)?.meets(PartCondition::Queueing),
         "a migration is for berth to do the queueing; to stay beside Kueue, use `berth install`"
     );
     if given["config"].is_object() {
         return args.settings.values(&given, &version);
     }
-    given["config"] = kueue_configuration(remote).await?;
-    let own = Installed::find(remote, None).await?.document["berth"].take();
+    given["config"] = kueue_configuration(client).await?;
+    let own = Installed::find(client, None).await?.document["berth"].take();
     json_patch::merge(&mut given["config"], &json!({"berth": own}));
     json_patch::merge(&mut given["config"], &json!({"berth": {"queueing": null}}));
     args.settings

@@ -2,7 +2,6 @@
 
 mod agent;
 mod common;
-mod connect;
 mod dashboard;
 #[cfg(feature = "sandbox")]
 mod dev;

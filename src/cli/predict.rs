@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
-use crate::placement::kubelet::scenario::{Answer, Scenario};
+use crate::kubelet::scenario::{Scenario, ScenarioResult};
 
 /// A scenario of a thousand steps on the largest machine takes a few MiB.
 const MAX_LINE_BYTES: usize = 64 << 20;
@@ -64,7 +64,7 @@ fn answer_all(mut input: impl BufRead, mut output: impl Write) -> Result<usize> 
     Ok(bad)
 }
 
-fn answer(line: &[u8]) -> Result<Answer, String> {
+fn answer(line: &[u8]) -> Result<ScenarioResult, String> {
     let mut reader = serde_json::Deserializer::from_slice(line);
     let scenario: Scenario = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
         let field = error.path().iter().next().map(|_| format!("{}: ", error.path()));

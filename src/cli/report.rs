@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::common::{ClusterArgs, ConfigArgs, namespace, print};
+use crate::analysis::manifest::{Diagnostic, Manifests, Severity};
+use crate::analysis::{SimulationInput, lint};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::config::Config;
-use crate::gather::{Cluster, read_files};
-use crate::insight::manifest::{Complaint, Manifests, Severity};
-use crate::insight::{Input, lint};
-use crate::install::remote::Remote;
+use crate::k8s::dynamic_client::DynamicClient;
+use crate::loader::{ClusterLoader, read_files};
 
 /// With `--exit-code`.
 pub const NOT_NOW: u8 = 3;
@@ -34,18 +34,18 @@ pub struct OutputArgs {
 }
 
 impl OutputArgs {
-    pub fn show<T: Serialize>(&self, report: &T, as_text: impl FnOnce(&mut Sheet, &T)) -> Result<()> {
+    pub fn show<T: Serialize>(&self, report: &T, as_text: impl FnOnce(&mut Terminal, &T)) -> Result<()> {
         if self.output == Format::Json {
             return print(&(serde_json::to_string_pretty(report)? + "\n"));
         }
-        let mut sheet = Sheet::new();
-        as_text(&mut sheet, report);
-        print(&sheet.text)
+        let mut terminal = Terminal::new();
+        as_text(&mut terminal, report);
+        print(&terminal.text)
     }
 }
 
 #[derive(clap::Args)]
-pub struct LookArgs {
+pub struct ReadArgs {
     #[command(flatten)]
     cluster: ClusterArgs,
     /// The namespace [default: that of the context]
@@ -58,12 +58,12 @@ pub struct LookArgs {
     pub config: ConfigArgs,
 }
 
-impl LookArgs {
-    pub fn run<T>(&self, work: impl AsyncFnOnce(Cluster) -> Result<T>) -> Result<T> {
+impl ReadArgs {
+    pub fn run<T>(&self, work: impl AsyncFnOnce(ClusterLoader) -> Result<T>) -> Result<T> {
         let config = given(&self.config)?;
-        self.cluster.run(async |remote: Remote| {
-            let namespace = self.namespace.clone().unwrap_or(remote.0.default_namespace().into());
-            work(Cluster { remote, namespace, home: self.berth_namespace.clone(), config }).await
+        self.cluster.run(async |client: DynamicClient| {
+            let namespace = self.namespace.clone().unwrap_or(client.0.default_namespace().into());
+            work(ClusterLoader { client, namespace, berth_namespace: self.berth_namespace.clone(), config }).await
         })
     }
 }
@@ -92,29 +92,33 @@ pub fn given(config: &ConfigArgs) -> Result<Option<Config>> {
 }
 
 /// An answer from half of the files would mislead, so a fault in one is the end.
-pub fn input_of((manifests, config): (Manifests, Option<Config>)) -> Result<Input> {
-    let mut input = Input::new(&manifests.objects, config, Timestamp::now());
+pub fn input_of((manifests, config): (Manifests, Option<Config>)) -> Result<SimulationInput> {
+    let mut input = SimulationInput::new(&manifests.objects, config, Timestamp::now());
     let (faults, _) = lint::one_by_one(&manifests.objects, &input);
-    input.complaints.extend(manifests.complaints.into_iter().chain(faults));
-    refuse_errors(&input.complaints)?;
-    if input.picture.objects.is_empty() && input.jobs.is_empty() {
+    input.diagnostics.extend(manifests.diagnostics.into_iter().chain(faults));
+    refuse_errors(&input.diagnostics)?;
+    if input.snapshot.objects.is_empty() && input.jobs.is_empty() {
         bail!("the files hold no Kubernetes objects");
     }
     Ok(input)
 }
 
-pub fn refuse_errors(complaints: &[Complaint]) -> Result<()> {
-    let mut sheet = Sheet { text: String::new(), has_colour: false };
-    complaints.iter().filter(|it| it.severity == Severity::Error).take(20).for_each(|it| sheet.line(Tone::Plain, it));
-    if sheet.text.is_empty() {
+pub fn refuse_errors(diagnostics: &[Diagnostic]) -> Result<()> {
+    let mut terminal = Terminal { text: String::new(), has_colour: false };
+    diagnostics
+        .iter()
+        .filter(|it| it.severity == Severity::Error)
+        .take(20)
+        .for_each(|it| terminal.line(Style::Plain, it));
+    if terminal.text.is_empty() {
         Ok(())
     } else {
-        bail!("the files have errors; `berth lint` checks them in full\n{}", sheet.text.trim_end())
+        bail!("the files have errors; `berth lint` checks them in full\n{}", terminal.text.trim_end())
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tone {
+pub enum Style {
     Plain,
     Bold,
     Dim,
@@ -123,22 +127,22 @@ pub enum Tone {
     Bad,
 }
 
-pub type Cell = (Tone, String);
+pub type Cell = (Style, String);
 
 /// Text for a terminal. Users' text cannot move its cursor or set its colours.
-pub struct Sheet {
+pub struct Terminal {
     pub text: String,
     has_colour: bool,
 }
 
-impl Sheet {
+impl Terminal {
     pub fn new() -> Self {
         let is_wanted = std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
             && std::env::var_os("TERM").is_none_or(|it| it != "dumb");
         Self { text: String::new(), has_colour: is_wanted && std::io::stdout().is_terminal() }
     }
 
-    pub fn put(&mut self, tone: Tone, text: impl Display) -> &mut Self {
+    pub fn put(&mut self, tone: Style, text: impl Display) -> &mut Self {
         let shown = |c: char| match c {
             '\n' | '\t' => ' ',
             '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
@@ -153,7 +157,7 @@ impl Sheet {
         self
     }
 
-    pub fn line(&mut self, tone: Tone, text: impl Display) {
+    pub fn line(&mut self, tone: Style, text: impl Display) {
         self.put(tone, text).end();
     }
 
@@ -165,17 +169,17 @@ impl Sheet {
     /// After an empty line.
     pub fn heading(&mut self, text: impl Display) {
         self.end();
-        self.line(Tone::Bold, text);
+        self.line(Style::Bold, text);
     }
 
     pub fn table(&mut self, heads: &[&str], rows: &[Vec<Cell>]) {
-        let heads: Vec<_> = heads.iter().map(|head| (Tone::Dim, head.to_string())).collect();
+        let heads: Vec<_> = heads.iter().map(|head| (Style::Dim, head.to_string())).collect();
         let all = || [&heads].into_iter().chain(rows);
         let width = |column: usize| all().filter_map(|row| row.get(column)).map(|(_, text)| text.chars().count()).max();
         let widths: Vec<_> = (0..heads.len()).filter_map(width).collect();
         for row in all() {
             for ((tone, text), width) in row.iter().zip(&widths) {
-                self.put(*tone, text).put(Tone::Plain, " ".repeat(width + 2 - text.chars().count()));
+                self.put(*tone, text).put(Style::Plain, " ".repeat(width + 2 - text.chars().count()));
             }
             self.end();
         }
@@ -205,9 +209,9 @@ mod tests {
 
     #[test]
     fn users_text_cannot_drive_the_terminal() {
-        let mut sheet = Sheet { text: String::new(), has_colour: true };
-        sheet.line(Tone::Bad, "a\x1b[2J\nb\u{9b}\u{202e}");
-        assert_eq!(sheet.text, "\x1b[31ma\u{fffd}[2J b\u{fffd}\u{fffd}\x1b[0m\n");
+        let mut terminal = Terminal { text: String::new(), has_colour: true };
+        terminal.line(Style::Bad, "a\x1b[2J\nb\u{9b}\u{202e}");
+        assert_eq!(terminal.text, "\x1b[31ma\u{fffd}[2J b\u{fffd}\u{fffd}\x1b[0m\n");
     }
 
     #[test]

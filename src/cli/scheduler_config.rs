@@ -9,13 +9,14 @@ use hyper::Uri;
 
 use super::common::{ClusterArgs, https_origin, namespace, prepare_outside, print};
 use crate::api::DEFAULT_NAMESPACE;
-use crate::install::certificates::{
+use crate::api::install_names::{PORT, SCHEDULER_SECRET, SERVER, host};
+use crate::api::json::{describe, text};
+use crate::k8s::dynamic_client::{DynamicClient, stub};
+use crate::manifests::scheduler_config::scheduler_configuration;
+use crate::manifests::to_yaml;
+use crate::pki::cert_dir::{
     CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertDir, SERVER_CERTIFICATE, SERVER_KEY, files_in,
 };
-use crate::install::names::{PORT, SCHEDULER_SECRET, SERVER, host};
-use crate::install::remote::{Remote, stub};
-use crate::install::scheduler::scheduler_configuration;
-use crate::install::{describe, text, to_yaml};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,7 +47,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         None => {
             let certs = CertDir::new(&args.cert_dir);
-            let service = args.cluster.run(async |remote| fetch(&remote, &args.namespace, &certs).await)?;
+            let service = args.cluster.run(async |client| fetch(&client, &args.namespace, &certs).await)?;
             let url = args.url.map_or(format!("https://{service}"), |url| url.to_string());
             scheduler_configuration(url.trim_end_matches('/'), &certs, Some(&host(SERVER, &args.namespace)))
         }
@@ -56,10 +57,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Fills the folder, and returns the Service's address: a control plane seldom resolves the cluster's names.
-async fn fetch(remote: &Remote, namespace: &str, certs: &CertDir) -> Result<SocketAddr> {
+async fn fetch(client: &DynamicClient, namespace: &str, certs: &CertDir) -> Result<SocketAddr> {
     let read = async |kind, name| {
         let wanted = stub("v1", kind, namespace, name);
-        remote
+        client
             .current(&wanted)
             .await?
             .with_context(|| format!("there is no {}; install berth, or correct --namespace", describe(&wanted)))

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::common::{ClusterArgs, ConfigArgs, namespace, shutdown_signal, start_logging};
-use crate::install::certificates::CertDir;
-use crate::install::{Issuer, Wiring};
-use crate::server::{self, Options, Source};
+use crate::app::{self, CertSource, ServeOptions};
+use crate::manifests::{Issuer, Wiring};
+use crate::pki::cert_dir::CertDir;
 
 /// More threads than this only add memory: the API server is the bottleneck.
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,19 +39,22 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_logging();
-    let (mut config, notices) = args.config.load()?;
-    notices.iter().for_each(|notice| tracing::info!("{notice}"));
+    let (mut config, events) = args.config.load()?;
+    events.iter().for_each(|notice| tracing::info!("{notice}"));
     config.namespace = args.namespace.map_or(config.namespace, Into::into);
     let certificates = match args.certificates.zip(args.wiring) {
-        Some((issuer, wiring)) => Source::Secret { issuer, wiring },
-        None => Source::Folder(CertDir::new(&args.cert_dir.unwrap_or_default())),
+        Some((issuer, wiring)) => CertSource::Secret { issuer, wiring },
+        None => CertSource::Directory(CertDir::new(&args.cert_dir.unwrap_or_default())),
     };
-    let options =
-        Options { listen: address(&args.listen), advertise: args.advertise.map(|it| it.to_string()), certificates };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let options = ServeOptions {
+        listen: address(&args.listen),
+        advertise: args.advertise.map(|it| it.to_string()),
+        certificates,
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
         let shutdown = shutdown_signal()?;
-        server::run(args.cluster.client().await?, config, options, shutdown).await
+        app::run(args.cluster.client().await?, config, options, shutdown).await
     })?;
     Ok(ExitCode::SUCCESS)
 }

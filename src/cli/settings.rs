@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::common::{ConfigArgs, namespace};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::config::read_document;
-use crate::install::layout::{Values, spelling};
-use crate::install::{Issuer, Wiring};
+use crate::manifests::chart::{Values, spelling};
+use crate::manifests::{Issuer, Wiring};
 
 pub const NEEDS_IMAGE: &str = "pass --image with the image that you built from deploy/Dockerfile and pushed";
 

@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::report::{FileArgs, NEVER, NOT_NOW, OutputArgs, Sheet, Tone, input_of, refuse_errors};
+use super::report::{FileArgs, NEVER, NOT_NOW, OutputArgs, Style, Terminal, input_of, refuse_errors};
 use super::{lint, status};
-use crate::insight::count;
-use crate::insight::outcome::{Outcome, Row, Spot, Verdict, simulate};
+use crate::analysis::count;
+use crate::analysis::simulate::{SimulatedJob, SimulatedPods, SimulatedState, SimulationReport, simulate};
 
-const MOST_SPOTS: usize = 8;
+const MAX_SPOTS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,39 +26,41 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let outcome = simulate(input_of(args.files.read()?)?);
     refuse_errors(&outcome.complaints)?;
     args.output.show(&outcome, tell)?;
-    let code = |row: &Row| match row.verdict {
-        Verdict::Never => NEVER,
-        Verdict::Admitted | Verdict::Unqueued if row.pods.iter().all(|spot| spot.node.is_some()) => 0,
+    let code = |row: &SimulatedJob| match row.verdict {
+        SimulatedState::Never => NEVER,
+        SimulatedState::Admitted | SimulatedState::Unqueued if row.pods.iter().all(|spot| spot.node.is_some()) => 0,
         _ => NOT_NOW,
     };
     Ok(outcome.jobs.iter().filter(|row| row.is_new && args.exit_code).map(code).max().unwrap_or(0).into())
 }
 
-fn tell(sheet: &mut Sheet, outcome: &Outcome) {
-    outcome.complaints.iter().for_each(|complaint| lint::tell(sheet, complaint));
+fn tell(terminal: &mut Terminal, outcome: &SimulationReport) {
+    outcome.complaints.iter().for_each(|diagnostic| lint::print_diagnostics(terminal, diagnostic));
     for row in &outcome.jobs {
         let (tone, verdict) = match row.verdict {
-            Verdict::Admitted => (Tone::Good, "admitted"),
-            Verdict::Reserved => (Tone::Wait, "reserved"),
-            Verdict::Preempted => (Tone::Bad, "preempted"),
-            Verdict::Evicted => (Tone::Bad, "evicted"),
-            Verdict::Waiting => (Tone::Wait, "waits"),
-            Verdict::Never => (Tone::Bad, "never"),
-            Verdict::Unqueued => (Tone::Dim, "unqueued"),
+            SimulatedState::Admitted => (Style::Good, "admitted"),
+            SimulatedState::Reserved => (Style::Wait, "reserved"),
+            SimulatedState::Preempted => (Style::Bad, "preempted"),
+            SimulatedState::Evicted => (Style::Bad, "evicted"),
+            SimulatedState::Waiting => (Style::Wait, "waits"),
+            SimulatedState::Never => (Style::Bad, "never"),
+            SimulatedState::Unqueued => (Style::Dim, "unqueued"),
         };
-        sheet
+        terminal
             .put(tone, format_args!("{verdict:<10}"))
-            .put(Tone::Bold, &row.job)
-            .put(Tone::Plain, format_args!(" in {}", row.namespace));
-        row.cluster_queue.iter().for_each(|queue| _ = sheet.put(Tone::Plain, format_args!(", ClusterQueue {queue}")));
-        row.flavors.iter().for_each(|flavor| _ = sheet.put(Tone::Plain, format_args!(", flavor {flavor}")));
-        row.preempted_by.iter().for_each(|job| _ = sheet.put(Tone::Plain, format_args!(", makes way for {job}")));
-        sheet.end();
+            .put(Style::Bold, &row.job)
+            .put(Style::Plain, format_args!(" in {}", row.namespace));
+        row.cluster_queue
+            .iter()
+            .for_each(|queue| _ = terminal.put(Style::Plain, format_args!(", ClusterQueue {queue}")));
+        row.flavors.iter().for_each(|flavor| _ = terminal.put(Style::Plain, format_args!(", flavor {flavor}")));
+        row.preempted_by.iter().for_each(|job| _ = terminal.put(Style::Plain, format_args!(", makes way for {job}")));
+        terminal.end();
         let (placed, unplaced): (Vec<_>, Vec<_>) = row.pods.iter().partition(|spot| spot.node.is_some());
-        let more: usize = placed.iter().skip(MOST_SPOTS).map(|spot| spot.count).sum();
+        let more: usize = placed.iter().skip(MAX_SPOTS).map(|spot| spot.count).sum();
         let places = placed
             .into_iter()
-            .take(MOST_SPOTS)
+            .take(MAX_SPOTS)
             .map(place)
             .chain((more > 0).then(|| format!("{more} more on other nodes")));
         let details = Some(row.message.clone())
@@ -66,19 +68,19 @@ fn tell(sheet: &mut Sheet, outcome: &Outcome) {
             .into_iter()
             .chain(places)
             .chain(unplaced.into_iter().map(place));
-        details.for_each(|detail| sheet.line(Tone::Dim, format_args!("{:10}{detail}", "")));
+        details.for_each(|detail| terminal.line(Style::Dim, format_args!("{:10}{detail}", "")));
     }
     let lead = if outcome.jobs.is_empty() { "Nothing changes" } else { "Unchanged" };
-    sheet.line(
-        Tone::Plain,
+    terminal.line(
+        Style::Plain,
         format_args!("{lead}: {} running and {} waiting.", outcome.still_running, outcome.still_waiting),
     );
-    outcome.notes.iter().for_each(|note| sheet.line(Tone::Dim, note));
-    sheet.heading("Afterwards");
-    status::tell_tree(sheet, &outcome.tree);
+    outcome.notes.iter().for_each(|note| terminal.line(Style::Dim, note));
+    terminal.heading("Afterwards");
+    status::print_tree(terminal, &outcome.tree);
 }
 
-fn place(spot: &Spot) -> String {
+fn place(spot: &SimulatedPods) -> String {
     let (pods, numa) =
         (count(spot.count, "pod"), spot.numa_nodes.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
     match &spot.node {

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::common::print;
-use super::report::LookArgs;
+use super::report::ReadArgs;
+use crate::analysis::{RawManifest, ResourceKind, WorkloadPhase, count, snapshot_head};
 use crate::api::config::read_document;
-use crate::insight::{Object, Phase, Sort, count, snapshot_head};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -25,18 +25,19 @@ pub struct Args {
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]
-    look: LookArgs,
+    look: ReadArgs,
 }
 
 pub fn run(Args { file, output, look }: Args) -> Result<ExitCode> {
-    let (picture, stored) = look.run(async |cluster| cluster.picture().await)?;
+    let (snapshot, stored) = look.run(async |cluster| cluster.snapshot().await)?;
     let config = look.config.config.as_deref().map(read_document).transpose()?.or(stored);
-    let has_finished = |it: &Object| {
-        it.key.sort() == Some(Sort::Workload) && picture.workloads[&it.key.local()].phase == Phase::Finished
+    let has_finished = |it: &RawManifest| {
+        it.key.resource_kind() == Some(ResourceKind::Workload)
+            && snapshot.workloads[&it.key.namespaced_name()].phase == WorkloadPhase::Finished
     };
-    let heads: Vec<_> = [snapshot_head(&picture)].iter().chain(&config).map(ToString::to_string).collect();
-    let objects = Sort::ALL.iter().flat_map(|sort| picture.all(*sort)).filter(|it| !has_finished(it));
-    let objects: Vec<_> = heads.iter().map(String::as_str).chain(objects.map(Object::json)).collect();
+    let heads: Vec<_> = [snapshot_head(&snapshot)].iter().chain(&config).map(ToString::to_string).collect();
+    let objects = ResourceKind::ALL.iter().flat_map(|sort| snapshot.all(*sort)).filter(|it| !has_finished(it));
+    let objects: Vec<_> = heads.iter().map(String::as_str).chain(objects.map(RawManifest::json)).collect();
     let is_json = output
         .map_or(file.as_ref().is_some_and(|it| it.extension().is_some_and(|it| it == "json")), |it| it == Format::Json);
     let text = match is_json {
@@ -52,7 +53,7 @@ pub fn run(Args { file, output, look }: Args) -> Result<ExitCode> {
         Some(path) => std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?,
         None => print(&text)?,
     }
-    let gaps = picture.sight.gaps();
+    let gaps = snapshot.permissions.gaps();
     if !gaps.is_empty() {
         eprintln!("warning: the snapshot lacks what you may not see: {}", gaps.join(", "));
     }

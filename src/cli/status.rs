@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::common::{print, shutdown_signal};
-use super::report::{Cell, Format, LookArgs, OutputArgs, Sheet, Tone, age, figure};
-use crate::gather::{Cluster, Live};
-use crate::insight::map::{NodeRow, Room};
-use crate::insight::overview::{Branch, Filter, Page};
-use crate::insight::{Phase, Picture};
+use super::report::{Cell, Format, OutputArgs, ReadArgs, Style, Terminal, age, figure};
+use crate::analysis::node_map::{NodeRow, ResourceRow};
+use crate::analysis::overview::{QueueRow, WorkloadFilter, WorkloadPage};
+use crate::analysis::{ClusterSnapshot, WorkloadPhase};
+use crate::loader::{ClusterLoader, LiveSnapshot};
 
 const REFRESH: Duration = Duration::from_secs(1);
 
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "COUNT", default_value_t = 20)]
     limit: usize,
     #[command(flatten)]
-    look: LookArgs,
+    look: ReadArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -38,8 +38,8 @@ pub struct Args {
 #[serde(rename_all = "camelCase")]
 struct Status {
     at: Timestamp,
-    tree: Vec<Branch>,
-    waiting: Page,
+    tree: Vec<QueueRow>,
+    waiting: WorkloadPage,
     node_count: usize,
     nodes: Vec<NodeRow>,
     unseen: Vec<String>,
@@ -49,21 +49,26 @@ struct Status {
 pub fn run(args: Args) -> Result<ExitCode> {
     args.look.run(async |cluster| match args.watch {
         true => args.follow(&cluster).await,
-        false => args.output.show(&args.status(&mut cluster.picture().await?.0), tell),
+        false => args.output.show(&args.status(&mut cluster.snapshot().await?.0), tell),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
 impl Args {
-    fn status(&self, picture: &mut Picture) -> Status {
+    fn status(&self, snapshot: &mut ClusterSnapshot) -> Status {
         let limit = if self.limit == 0 { usize::MAX } else { self.limit };
         let [queue, namespace] = [&self.queue, &self.look.namespace].map(|it| it.as_deref().unwrap_or_default());
-        let waiting = picture.list(
-            &Filter { queue, namespace, words: "", phases: &[Phase::Waiting, Phase::Held, Phase::Reserved] },
+        let waiting = snapshot.list(
+            &WorkloadFilter {
+                queue,
+                namespace,
+                words: "",
+                phases: &[WorkloadPhase::Waiting, WorkloadPhase::Held, WorkloadPhase::Reserved],
+            },
             0,
             limit,
         );
-        let mut nodes = picture.nodes();
+        let mut nodes = snapshot.nodes();
         let node_count = nodes.len();
         if node_count > limit {
             let is_plain = |node: &NodeRow| {
@@ -73,22 +78,22 @@ impl Args {
             nodes.truncate(limit);
         }
         Status {
-            at: picture.now,
-            tree: picture.tree(),
+            at: snapshot.now,
+            tree: snapshot.tree(),
             waiting,
             node_count,
             nodes,
-            unseen: picture.sight.gaps(),
+            unseen: snapshot.permissions.gaps(),
             outage: None,
         }
     }
 
     /// A terminal is redrawn. Anywhere else each new state is added, in JSON as one line.
-    async fn follow(&self, cluster: &Cluster) -> Result<()> {
-        let (mut interrupted, live) = (Box::pin(shutdown_signal()?), Live::follow(cluster).await?);
+    async fn follow(&self, cluster: &ClusterLoader) -> Result<()> {
+        let (mut interrupted, live) = (Box::pin(shutdown_signal()?), LiveSnapshot::watch(cluster).await?);
         let (redraws, mut last) = (self.output.output == Format::Text && std::io::stdout().is_terminal(), None);
         loop {
-            if let Some(status) = live.ask(|picture| self.status(picture)) {
+            if let Some(status) = live.read(|snapshot| self.status(snapshot)) {
                 let status = Status { outage: live.outage(), ..status };
                 let rows: Vec<_> =
                     status.waiting.rows.iter().map(|it| (&it.workload, it.phase, it.reason, it.place)).collect();
@@ -100,12 +105,12 @@ impl Args {
                     &status.outage,
                 ))?);
                 if redraws || gist != last {
-                    let mut sheet = Sheet::new();
-                    tell(&mut sheet, &status);
+                    let mut terminal = Terminal::new();
+                    tell(&mut terminal, &status);
                     let text = match self.output.output {
                         Format::Json => serde_json::to_string(&status)? + "\n",
-                        Format::Text if redraws => format!("\x1b[H\x1b[2J{}", sheet.text),
-                        Format::Text => format!("--- {:.0}\n{}", status.at, sheet.text),
+                        Format::Text if redraws => format!("\x1b[H\x1b[2J{}", terminal.text),
+                        Format::Text => format!("--- {:.0}\n{}", status.at, terminal.text),
                     };
                     // With nobody left to read it, there is no point in going on.
                     if std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes()).is_err() {
@@ -122,20 +127,20 @@ impl Args {
     }
 }
 
-fn tell(sheet: &mut Sheet, status: &Status) {
+fn tell(terminal: &mut Terminal, status: &Status) {
     status.outage.iter().for_each(|why| {
-        sheet.line(Tone::Bad, format_args!("This may be out of date, as the cluster cannot be reached: {why}"))
+        terminal.line(Style::Bad, format_args!("This may be out of date, as the cluster cannot be reached: {why}"))
     });
-    tell_tree(sheet, &status.tree);
+    print_tree(terminal, &status.tree);
     let of = |shown: usize, all: usize| {
         if shown < all { format!("{shown} of {all}; --limit 0 lists all") } else { all.to_string() }
     };
-    sheet.heading(format_args!("Waiting jobs ({})", of(status.waiting.rows.len(), status.waiting.total)));
+    terminal.heading(format_args!("Waiting jobs ({})", of(status.waiting.rows.len(), status.waiting.total)));
     let rows = status.waiting.rows.iter().map(|row| {
         let place = row.place.map_or("-".into(), |place| place.to_string());
         let queue = row.cluster_queue.as_ref().unwrap_or(&row.local_queue).to_string();
         let why = (
-            if row.never { Tone::Bad } else { Tone::Wait },
+            if row.never { Style::Bad } else { Style::Wait },
             format!("{}{}", if row.never { "never: " } else { "" }, row.reason.unwrap_or_default()),
         );
         let texts = [
@@ -147,46 +152,47 @@ fn tell(sheet: &mut Sheet, status: &Status) {
             age(row.created, status.at),
             row.needs.clone(),
         ];
-        texts.into_iter().map(|text| (Tone::Plain, text)).chain([why]).collect()
+        texts.into_iter().map(|text| (Style::Plain, text)).chain([why]).collect()
     });
     if status.waiting.total > 0 {
-        sheet.table(
+        terminal.table(
             &["QUEUE", "PLACE", "NAMESPACE", "JOB", "PRIORITY", "AGE", "NEEDS", "WHY"],
             &rows.collect::<Vec<_>>(),
         );
     }
     if status.node_count > 0 {
-        sheet.heading(format_args!("Nodes ({})", of(status.nodes.len(), status.node_count)));
-        sheet.table(
+        terminal.heading(format_args!("Nodes ({})", of(status.nodes.len(), status.node_count)));
+        terminal.table(
             &["NODE", "PLACE", "NUMA", "FREE OF ALLOCATABLE", "NOTE"],
             &status.nodes.iter().flat_map(node_rows).collect::<Vec<_>>(),
         );
     }
     if !status.unseen.is_empty() {
-        sheet.end();
-        sheet.line(Tone::Dim, format_args!("You may not see {}.", status.unseen.join(", ")));
+        terminal.end();
+        terminal.line(Style::Dim, format_args!("You may not see {}.", status.unseen.join(", ")));
     }
 }
 
-pub fn tell_tree(sheet: &mut Sheet, tree: &[Branch]) {
+pub fn print_tree(terminal: &mut Terminal, tree: &[QueueRow]) {
     if tree.is_empty() {
-        return sheet.line(Tone::Plain, "There are no queues.");
+        return terminal.line(Style::Plain, "There are no queues.");
     }
     let (mut rows, mut notes) = (Vec::new(), Vec::new());
     tree.iter().for_each(|root| branch_rows(root, ("", ""), &mut rows, &mut notes));
-    sheet.table(&["QUEUE", "RUNNING", "WAITING", "FLAVOR", "RESOURCE", "USED", "NOMINAL", "BORROWED", "LENT"], &rows);
-    notes.iter().for_each(|note| sheet.line(Tone::Bad, note));
+    terminal
+        .table(&["QUEUE", "RUNNING", "WAITING", "FLAVOR", "RESOURCE", "USED", "NOMINAL", "BORROWED", "LENT"], &rows);
+    notes.iter().for_each(|note| terminal.line(Style::Bad, note));
 }
 
 /// `indent` is for the branch's first row, and for all that follow.
-fn branch_rows(branch: &Branch, indent: (&str, &str), rows: &mut Vec<Vec<Cell>>, notes: &mut Vec<String>) {
+fn branch_rows(branch: &QueueRow, indent: (&str, &str), rows: &mut Vec<Vec<Cell>>, notes: &mut Vec<String>) {
     let (tone, suffix) = match (branch.kind, &branch.inactive) {
-        ("Cohort", _) => (Tone::Bold, " (cohort)"),
-        (_, Some(_)) => (Tone::Bad, " (inactive)"),
-        _ => (Tone::Plain, ""),
+        ("Cohort", _) => (Style::Bold, " (cohort)"),
+        (_, Some(_)) => (Style::Bad, " (inactive)"),
+        _ => (Style::Plain, ""),
     };
     notes.extend(branch.inactive.iter().map(|why| format!("{} {}: {why}", branch.kind, branch.name)));
-    let plain = |text: String| (Tone::Plain, text);
+    let plain = |text: String| (Style::Plain, text);
     let mut lead = vec![
         (tone, format!("{}{}{suffix}", indent.0, branch.name)),
         plain(branch.running.to_string()),
@@ -199,7 +205,7 @@ fn branch_rows(branch: &Branch, indent: (&str, &str), rows: &mut Vec<Vec<Cell>>,
     ];
     for quota in &branch.quotas {
         let shown = |amount: f64| figure(&quota.resource, amount);
-        let shared = |tone, amount: f64| if amount > 0.0 { (tone, shown(amount)) } else { (Tone::Dim, "-".into()) };
+        let shared = |tone, amount: f64| if amount > 0.0 { (tone, shown(amount)) } else { (Style::Dim, "-".into()) };
         let mut row = std::mem::replace(&mut lead, more.clone());
         row.extend(
             [
@@ -210,7 +216,7 @@ fn branch_rows(branch: &Branch, indent: (&str, &str), rows: &mut Vec<Vec<Cell>>,
             ]
             .map(plain),
         );
-        row.extend([shared(Tone::Wait, quota.borrowed), shared(Tone::Good, quota.lent)]);
+        row.extend([shared(Style::Wait, quota.borrowed), shared(Style::Good, quota.lent)]);
         rows.push(row);
     }
     rows.extend(branch.quotas.is_empty().then_some(lead));
@@ -223,8 +229,8 @@ fn branch_rows(branch: &Branch, indent: (&str, &str), rows: &mut Vec<Vec<Cell>>,
 fn node_rows(node: &NodeRow) -> Vec<Vec<Cell>> {
     let parts = node.numa_nodes.iter().filter(|it| !it.room.is_empty()).map(|it| (it.id.to_string(), &it.room));
     let place: Vec<_> = [&node.zone, &node.rack].into_iter().filter(|it| !it.is_empty()).map(String::as_str).collect();
-    let row = |(index, (numa, room)): (usize, (String, &Vec<Room>))| {
-        let free = |it: &Room| {
+    let row = |(index, (numa, room)): (usize, (String, &Vec<ResourceRow>))| {
+        let free = |it: &ResourceRow| {
             format!("{} {}/{}", it.resource, figure(&it.resource, it.free), figure(&it.resource, it.allocatable))
         };
         let stranded: Vec<_> = room
@@ -233,9 +239,9 @@ fn node_rows(node: &NodeRow) -> Vec<Vec<Cell>> {
             .map(|it| format!("{} {}", figure(&it.resource, it.free), it.resource))
             .collect();
         let note = match &node.trouble {
-            Some(trouble) if index == 0 => (Tone::Bad, trouble.clone()),
+            Some(trouble) if index == 0 => (Style::Bad, trouble.clone()),
             _ => (
-                Tone::Wait,
+                Style::Wait,
                 if stranded.is_empty() { String::new() } else { format!("stranded: {}", stranded.join(", ")) },
             ),
         };
@@ -243,7 +249,7 @@ fn node_rows(node: &NodeRow) -> Vec<Vec<Cell>> {
             [node.name.to_string(), place.join(" / ")].map(|text| if index == 0 { text } else { String::new() });
         [name, place, numa, room.iter().map(free).collect::<Vec<_>>().join("  ")]
             .into_iter()
-            .map(|text| (Tone::Plain, text))
+            .map(|text| (Style::Plain, text))
             .chain([note])
             .collect()
     };

@@ -6,11 +6,11 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::common::print;
-use super::report::LookArgs;
+use super::report::ReadArgs;
+use crate::analysis::{ResourceKind, WorkloadPhase, text_at};
 use crate::api::kueue;
-use crate::gather::{Cluster, Subject};
-use crate::insight::{Phase, Sort, text_at};
-use crate::install::remote::stub;
+use crate::k8s::dynamic_client::stub;
+use crate::loader::{ClusterLoader, ObjectRef};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verb {
@@ -23,14 +23,17 @@ pub enum Verb {
 pub struct Args {
     /// A ClusterQueue, a LocalQueue, a Workload, or a job of any kind, such as clusterqueue/research or job/train
     #[arg(value_name = "KIND/NAME")]
-    subject: Subject,
+    subject: ObjectRef,
     #[command(flatten)]
-    look: LookArgs,
+    look: ReadArgs,
 }
 
 pub fn run(verb: Verb, Args { subject, look }: Args) -> Result<ExitCode> {
     look.run(async |cluster| {
-        match [Sort::ClusterQueue, Sort::LocalQueue].into_iter().find(|sort| subject.is(&sort.resource())) {
+        match [ResourceKind::ClusterQueue, ResourceKind::LocalQueue]
+            .into_iter()
+            .find(|sort| subject.is(&sort.resource()))
+        {
             Some(sort) => queue(&cluster, verb, sort, &subject.name).await,
             None => workloads(&cluster, verb, &subject).await,
         }
@@ -38,7 +41,7 @@ pub fn run(verb: Verb, Args { subject, look }: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn queue(cluster: &Cluster, verb: Verb, sort: Sort, name: &str) -> Result<()> {
+async fn queue(cluster: &ClusterLoader, verb: Verb, sort: ResourceKind, name: &str) -> Result<()> {
     let (policy, effect) = match verb {
         Verb::Hold => ("Hold", "is held: it admits nothing, and its running jobs go on"),
         Verb::Drain => ("HoldAndDrain", "is draining: it admits nothing, and its running jobs are evicted"),
@@ -46,22 +49,23 @@ async fn queue(cluster: &Cluster, verb: Verb, sort: Sort, name: &str) -> Result<
     };
     let key = sort.key(&cluster.namespace, name);
     let object = stub(kueue::API_VERSION, sort.kind(), &key.namespace, name);
-    let Some(stored) = cluster.remote.current(&object).await? else { bail!("there is no {key}") };
+    let Some(stored) = cluster.client.current(&object).await? else { bail!("there is no {key}") };
     let is_unchanged = text_at(&stored, "/spec/stopPolicy") == policy;
     if !is_unchanged {
-        cluster.remote.patch(&object, &json!({"spec": {"stopPolicy": policy}})).await?;
+        cluster.client.patch(&object, &json!({"spec": {"stopPolicy": policy}})).await?;
     }
     print(&format!("{key} {effect}{}\n", if is_unchanged { " (unchanged)" } else { "" }))
 }
 
-async fn workloads(cluster: &Cluster, verb: Verb, subject: &Subject) -> Result<()> {
-    let mut picture = cluster.own_picture(&[Sort::JobKind, Sort::Workload, Sort::Pod]).await?;
-    let found = cluster.find(subject, &mut picture).await?;
+async fn workloads(cluster: &ClusterLoader, verb: Verb, subject: &ObjectRef) -> Result<()> {
+    let mut snapshot =
+        cluster.namespace_snapshot(&[ResourceKind::JobKind, ResourceKind::Workload, ResourceKind::Pod]).await?;
+    let found = cluster.find(subject, &mut snapshot).await?;
     let unfinished: Vec<_> =
-        found.workloads.iter().filter(|key| picture.workloads[*key].phase != Phase::Finished).collect();
+        found.workloads.iter().filter(|key| snapshot.workloads[*key].phase != WorkloadPhase::Finished).collect();
     ensure!(!unfinished.is_empty(), "{} has no unfinished Workload; `berth why` says more", found.key);
     if let Some(running) =
-        unfinished.iter().find(|key| verb == Verb::Hold && picture.workloads[**key].phase.holds_quota())
+        unfinished.iter().find(|key| verb == Verb::Hold && snapshot.workloads[**key].phase.holds_quota())
     {
         bail!("Workload {} has its quota already; `berth drain` stops it", running.name);
     }
@@ -70,7 +74,7 @@ async fn workloads(cluster: &Cluster, verb: Verb, subject: &Subject) -> Result<(
         let object = stub(kueue::API_VERSION, "Workload", &key.namespace, &key.name);
         if verb == Verb::Hold {
             // So that one that is admitted in this instant is not evicted.
-            let stored = cluster.remote.current(&object).await?.unwrap_or_default();
+            let stored = cluster.client.current(&object).await?.unwrap_or_default();
             ensure!(
                 stored["status"]["admission"].is_null(),
                 "Workload {} has just got its quota; `berth drain` stops it",
@@ -78,7 +82,7 @@ async fn workloads(cluster: &Cluster, verb: Verb, subject: &Subject) -> Result<(
             );
             patch["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
         }
-        cluster.remote.patch(&object, &patch).await?;
+        cluster.client.patch(&object, &patch).await?;
         let effect = match verb {
             Verb::Hold => "is held: it stays out of its queue",
             Verb::Drain => "is drained: its pods stop, and it stays out of its queue",

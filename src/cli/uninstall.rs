@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::common::{ClusterArgs, WaitArgs, namespace, print};
-use crate::install::uninstall::{Choices, Plan};
+use crate::install::uninstall::{UninstallOptions, UninstallPlan};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,9 +32,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let choices = Choices { resume_jobs: args.resume_jobs, delete_queues: args.delete_queues };
-    args.cluster.run(async |remote| {
-        let plan = Plan::make(&remote, args.namespace.as_deref(), choices).await?;
+    let choices = UninstallOptions { resume_jobs: args.resume_jobs, delete_queues: args.delete_queues };
+    args.cluster.run(async |client| {
+        let plan = UninstallPlan::make(&client, args.namespace.as_deref(), choices).await?;
         if plan.is_empty() {
             return print("There is nothing to remove.\n");
         }
@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return Ok(());
         }
         ensure!(args.yes || agrees()?, "nothing was changed; pass --yes to go ahead");
-        let waiting = plan.carry_out(&args.wait.session(remote)).await?;
+        let waiting = plan.carry_out(&args.wait.session(client)).await?;
         print(&format!("\nberth is gone.\n{waiting}"))
     })?;
     Ok(ExitCode::SUCCESS)

@@ -1,44 +1,38 @@
 //! Watches in, writes out. The controllers own the state and decide nothing.
 
-mod agenda;
-pub mod catalog;
-pub mod events;
-pub mod fence;
-pub mod jobs;
-pub mod leadership;
+pub mod job;
+pub mod object_cache;
 pub mod placement;
 pub mod provisioning;
-pub mod queues;
-pub mod requests;
-pub mod watch;
+pub mod queueing;
 
 use std::sync::Arc;
 
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 
-use self::events::Events;
-use self::leadership::Mandate;
-use self::watch::{SyncState, Watches};
 use crate::api::config::Config;
+use crate::k8s::events::EventRecorder;
+use crate::k8s::informer::{Informers, SyncState};
+use crate::k8s::leader_election::LeaseGuard;
 
 /// What each controller's `start(&mut Startup)` is given. A server has two: one runs while it leads, and the
 /// other, for the webhooks, all the time.
-pub struct Startup {
+pub struct Manager {
     pub client: kube::Client,
     pub config: Arc<Config>,
-    pub events: Events,
-    pub watches: Watches,
+    pub events: EventRecorder,
+    pub informers: Informers,
     /// Served at `/metrics`.
     pub metrics: Registry,
     tasks: Vec<futures::future::BoxFuture<'static, ()>>,
 }
 
-impl Startup {
+impl Manager {
     pub fn new(client: kube::Client, config: Arc<Config>) -> Self {
-        let (events, writer) = Events::new(client.clone());
-        let watches = Watches::new(client.clone());
-        Self { client, config, events, watches, metrics: Registry::default(), tasks: vec![Box::pin(writer)] }
+        let (events, writer) = EventRecorder::new(client.clone());
+        let informers = Informers::new(client.clone());
+        Self { client, config, events, informers, metrics: Registry::default(), tasks: vec![Box::pin(writer)] }
     }
 
     /// Adds a task that runs for as long as the server does. If it returns or panics, the server exits.
@@ -48,24 +42,24 @@ impl Startup {
 
     /// Starts the watches and the tasks. Dropping the result stops them.
     pub fn run(self) -> JoinSet<()> {
-        self.tasks.into_iter().chain(self.watches.into_tasks()).collect()
+        self.tasks.into_iter().chain(self.informers.into_tasks()).collect()
     }
 }
 
 /// Whether this process may answer from its state.
 #[derive(Clone)]
 pub struct Readiness {
-    mandate: Mandate,
-    watches: SyncState,
+    lease: LeaseGuard,
+    informers: SyncState,
 }
 
 impl Readiness {
-    pub fn new(mandate: Mandate, watches: SyncState) -> Self {
-        Self { mandate, watches }
+    pub fn new(lease: LeaseGuard, informers: SyncState) -> Self {
+        Self { lease, informers }
     }
 
     pub fn check(&self) -> Result<(), &'static str> {
-        match (self.mandate.is_valid(), self.watches.is_synced()) {
+        match (self.lease.is_valid(), self.informers.is_synced()) {
             (false, _) => Err("berth does not hold its Lease"),
             (true, false) => Err("berth is still reading the cluster"),
             (true, true) => Ok(()),

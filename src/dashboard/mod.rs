@@ -22,7 +22,7 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 
 use self::views::Views;
-use crate::gather::{Cluster, Live};
+use crate::loader::{ClusterLoader, LiveSnapshot};
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("page/", $name)))),*] };
@@ -45,10 +45,10 @@ const TICKET_LIFETIME: Duration = Duration::from_secs(60);
 pub struct Dashboard {
     listener: TcpListener,
     origin: String,
-    site: Arc<Site>,
+    state: Arc<DashboardState>,
 }
 
-struct Site {
+struct DashboardState {
     secret: String,
     ticket: Mutex<Option<(String, Instant)>>,
     views: Views,
@@ -62,30 +62,31 @@ fn random_word() -> Result<String> {
 
 impl Dashboard {
     /// `cluster` is asked for events; a snapshot has none.
-    pub async fn bind(port: u16, live: Live, cluster: Option<Cluster>) -> Result<Self> {
+    pub async fn bind(port: u16, live: LiveSnapshot, cluster: Option<ClusterLoader>) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-        let site = Site { secret: random_word()?, ticket: Mutex::default(), views: Views::new(live, cluster) };
-        Ok(Self { origin: format!("http://{}", listener.local_addr()?), listener, site: Arc::new(site) })
+        let site =
+            DashboardState { secret: random_word()?, ticket: Mutex::default(), views: Views::new(live, cluster) };
+        Ok(Self { origin: format!("http://{}", listener.local_addr()?), listener, state: Arc::new(site) })
     }
 
     pub fn address(&self) -> String {
-        format!("{}/{}/", self.origin, self.site.secret)
+        format!("{}/{}/", self.origin, self.state.secret)
     }
 
     /// For a browser's command line, which other users of the machine can read.
     pub fn one_time_address(&self) -> Result<String> {
         let ticket = random_word()?;
-        *self.site.ticket.lock() = Some((ticket.clone(), Instant::now()));
+        *self.state.ticket.lock() = Some((ticket.clone(), Instant::now()));
         Ok(format!("{}/{ticket}", self.origin))
     }
 
     pub async fn serve(self) -> Result<()> {
-        Ok(axum::serve(self.listener, Router::new().fallback(answer).with_state(self.site)).await?)
+        Ok(axum::serve(self.listener, Router::new().fallback(answer).with_state(self.state)).await?)
     }
 }
 
-async fn answer(State(site): State<Arc<Site>>, request: Request) -> Response {
+async fn answer(State(site): State<Arc<DashboardState>>, request: Request) -> Response {
     let (request, _) = request.into_parts();
     let said = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
     // Any port, so that it works through a tunnel.

@@ -3,17 +3,17 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::names::{APP_LABEL, COMPONENT_LABEL, PLACEMENT_WEBHOOKS, PROBE_ANSWER, PROBE_LABEL, SERVER};
-use super::remote::{Remote, stub};
-use super::{describe, items, text};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::config::Config;
+use crate::api::install_names::{APP_LABEL, COMPONENT_LABEL, PLACEMENT_WEBHOOKS, PROBE_ANSWER, PROBE_LABEL, SERVER};
+use crate::api::json::{describe, items, text};
 use crate::api::kueue::{self, convert, finalizer};
+use crate::k8s::dynamic_client::{DynamicClient, stub};
 
-pub(super) const ADMISSION: &str = "admissionregistration.k8s.io/v1";
-pub(super) const WEBHOOK_KINDS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+pub(crate) const WEBHOOK_KINDS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 /// Kueue's kinds that say how to queue, in an order in which they can be applied.
-pub(super) const QUEUE_KINDS: [&str; 8] = [
+pub(crate) const QUEUE_KINDS: [&str; 8] = [
     "Topology",
     "ResourceFlavor",
     "ProvisioningRequestConfig",
@@ -35,16 +35,16 @@ pub struct Installed {
 }
 
 impl Installed {
-    pub async fn find(remote: &Remote, namespace: Option<&str>) -> Result<Self> {
-        let binding = remote.current(&stub("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", SERVER)).await?;
-        let workloads = remote.current(&crd("workloads")).await?.unwrap_or_default();
+    pub async fn find(client: &DynamicClient, namespace: Option<&str>) -> Result<Self> {
+        let binding = client.current(&stub("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", SERVER)).await?;
+        let workloads = client.current(&crd("workloads")).await?.unwrap_or_default();
         let converter = &workloads["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["namespace"];
         let found = binding.as_ref().and_then(|it| it["subjects"][0]["namespace"].as_str());
         let namespace =
             namespace.or(found).or(converter.as_str().filter(|_| is_ours(&workloads))).unwrap_or(DEFAULT_NAMESPACE);
-        let config = remote.current(&stub("v1", "ConfigMap", namespace, SERVER)).await?.unwrap_or_default();
+        let config = client.current(&stub("v1", "ConfigMap", namespace, SERVER)).await?.unwrap_or_default();
         Ok(Self {
-            server: remote.current(&stub("apps/v1", "Deployment", namespace, SERVER)).await?,
+            server: client.current(&stub("apps/v1", "Deployment", namespace, SERVER)).await?,
             document: serde_json::from_str(text(&config["data"]["config.json"])).unwrap_or_default(),
             queueing: is_ours(&workloads),
             namespace: namespace.to_owned(),
@@ -65,54 +65,54 @@ impl Installed {
         self.server.as_ref().is_some_and(|server| helm_release(server).is_some())
     }
 
-    pub async fn lease(&self, remote: &Remote) -> Result<Value> {
+    pub async fn lease(&self, client: &DynamicClient) -> Result<Value> {
         let lease = stub("coordination.k8s.io/v1", "Lease", &self.namespace, &self.config().leader_election.lease_name);
-        Ok(remote.current(&lease).await?.unwrap_or_default())
+        Ok(client.current(&lease).await?.unwrap_or_default())
     }
 }
 
-pub(super) fn crd(plural: &str) -> Value {
+pub(crate) fn crd(plural: &str) -> Value {
     stub("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{}", kueue::GROUP))
 }
 
-pub(super) fn is_ours(object: &Value) -> bool {
+pub(crate) fn is_ours(object: &Value) -> bool {
     object["metadata"]["labels"][APP_LABEL] == SERVER
 }
 
-pub(super) fn helm_release(object: &Value) -> Option<&str> {
+pub(crate) fn helm_release(object: &Value) -> Option<&str> {
     object["metadata"]["annotations"]["meta.helm.sh/release-name"].as_str()
 }
 
-pub(super) fn holds(object: &Value, condition: &str) -> bool {
+pub(crate) fn holds(object: &Value, condition: &str) -> bool {
     items(&object["status"]["conditions"]).iter().any(|it| it["type"] == condition && it["status"] == "True")
 }
 
 /// The Deployment of Kueue's controller, whether or not it is scaled to zero.
-pub(super) async fn kueue_deployment(remote: &Remote) -> Result<Option<Value>> {
+pub(crate) async fn kueue_deployment(client: &DynamicClient) -> Result<Option<Value>> {
     let labels = format!("{APP_LABEL}=kueue,control-plane=controller-manager");
-    Ok(remote.list("apps/v1", "Deployment", "", &labels).await?.into_iter().next())
+    Ok(client.list("apps/v1", "Deployment", "", &labels).await?.into_iter().next())
 }
 
-pub(super) async fn running_kueue(remote: &Remote) -> Result<Option<Value>> {
-    Ok(kueue_deployment(remote).await?.filter(|deployment| deployment["spec"]["replicas"] != 0))
+pub(crate) async fn running_kueue(client: &DynamicClient) -> Result<Option<Value>> {
+    Ok(kueue_deployment(client).await?.filter(|deployment| deployment["spec"]["replicas"] != 0))
 }
 
-pub(super) async fn pods_of(remote: &Remote, deployment: &Value) -> Result<Vec<Value>> {
+pub(crate) async fn pods_of(client: &DynamicClient, deployment: &Value) -> Result<Vec<Value>> {
     let selector = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
     let labels: Vec<_> = selector.map(|(key, value)| format!("{key}={}", text(value))).collect();
     let is_live = |pod: &Value| !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
-    remote.list_where("v1", "Pod", text(&deployment["metadata"]["namespace"]), &labels.join(","), is_live).await
+    client.list_where("v1", "Pod", text(&deployment["metadata"]["namespace"]), &labels.join(","), is_live).await
 }
 
-pub(super) async fn agent_pods(remote: &Remote, namespace: &str) -> Result<Vec<Value>> {
-    remote.list("v1", "Pod", namespace, &format!("{APP_LABEL}={SERVER},{COMPONENT_LABEL}=agent")).await
+pub(crate) async fn agent_pods(client: &DynamicClient, namespace: &str) -> Result<Vec<Value>> {
+    client.list("v1", "Pod", namespace, &format!("{APP_LABEL}={SERVER},{COMPONENT_LABEL}=agent")).await
 }
 
 /// Fails, with the cause where a pod shows one, unless every replica is current and ready.
-pub(super) async fn rolled_out(remote: &Remote, namespace: &str, name: &str) -> Result<()> {
+pub(crate) async fn rolled_out(client: &DynamicClient, namespace: &str, name: &str) -> Result<()> {
     let wanted = stub("apps/v1", "Deployment", namespace, name);
     let deployment =
-        remote.current(&wanted).await?.with_context(|| format!("the {} does not exist", describe(&wanted)))?;
+        client.current(&wanted).await?.with_context(|| format!("the {} does not exist", describe(&wanted)))?;
     let (status, replicas) = (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or(1));
     ensure!(replicas > 0, "the {} is scaled to 0", describe(&wanted));
     let complete = ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|count| status[count] == replicas);
@@ -123,7 +123,7 @@ pub(super) async fn rolled_out(remote: &Remote, namespace: &str, name: &str) -> 
         .iter()
         .find(|it| it["type"] == "ReplicaFailure")
         .map(|it| text(&it["message"]).to_owned());
-    let cause = refusal.or(pods_of(remote, &deployment).await?.iter().find_map(trouble));
+    let cause = refusal.or(pods_of(client, &deployment).await?.iter().find_map(why_not_running));
     let ready = status["readyReplicas"].as_u64().unwrap_or(0).min(status["updatedReplicas"].as_u64().unwrap_or(0));
     bail!(
         "the {} has {ready} of {replicas} replicas current and ready{}",
@@ -133,7 +133,7 @@ pub(super) async fn rolled_out(remote: &Remote, namespace: &str, name: &str) -> 
 }
 
 /// Why a pod does not run.
-pub(super) fn trouble(pod: &Value) -> Option<String> {
+pub(crate) fn why_not_running(pod: &Value) -> Option<String> {
     let container = &pod["status"]["containerStatuses"][0];
     let unscheduled =
         items(&pod["status"]["conditions"]).iter().find(|it| it["type"] == "PodScheduled" && it["status"] == "False");
@@ -143,10 +143,10 @@ pub(super) fn trouble(pod: &Value) -> Option<String> {
 }
 
 /// Has the API server call the leader, and stores nothing.
-pub(super) async fn probe_placement(remote: &Remote, namespace: &str) -> Result<()> {
+pub(crate) async fn probe_placement(client: &DynamicClient, namespace: &str) -> Result<()> {
     let mut probe = stub("v1", "ConfigMap", namespace, "berth-probe");
     probe["metadata"]["labels"] = json!({PROBE_LABEL: "true"});
-    match remote.dry_run(&probe).await {
+    match client.dry_run(&probe).await {
         Err(error) if error.to_string().ends_with(PROBE_ANSWER) => Ok(()),
         Err(error) => Err(error),
         Ok(_) => bail!("the API server has no webhooks in {PLACEMENT_WEBHOOKS} to call"),
@@ -154,10 +154,10 @@ pub(super) async fn probe_placement(remote: &Remote, namespace: &str) -> Result<
 }
 
 /// The same for defaulting and conversion, whether berth or Kueue does them.
-pub(super) async fn probe_queueing(remote: &Remote) -> Result<()> {
+pub(crate) async fn probe_queueing(client: &DynamicClient) -> Result<()> {
     let mut queue = stub(convert::API_V1BETA1, "ClusterQueue", "", "berth-probe");
     queue["spec"] = json!({});
-    let defaulted = remote.dry_run(&queue).await?;
+    let defaulted = client.dry_run(&queue).await?;
     ensure!(
         items(&defaulted["metadata"]["finalizers"]).contains(&finalizer::RESOURCE_IN_USE.into()),
         "the API server has no queueing webhooks to call"

@@ -6,27 +6,27 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use super::installed::{Installed, crd, is_ours, pods_of, probe_placement, probe_queueing, rolled_out, running_kueue};
-use super::layout::{self, Need, Values};
-use super::names::{SCHEDULER, SERVER};
-use super::remote::{Remote, wait_for};
-use super::{describe, text};
+use crate::api::install_names::{SCHEDULER, SERVER};
+use crate::api::json::{describe, text};
+use crate::k8s::dynamic_client::{DynamicClient, wait_for};
+use crate::manifests::chart::{self, PartCondition, Values};
 
-pub(super) const MANAGER: &str = "berth-install";
+pub(crate) const MANAGER: &str = "berth-install";
 const OLDEST_MINOR: u32 = 33;
 /// Calls are spread over replicas and API servers, so one success says little.
 const PROBES: usize = 5;
 
 /// A command's connection to the cluster and to its user.
-pub struct Session<'a> {
-    pub remote: Remote,
+pub struct Installer<'a> {
+    pub client: DynamicClient,
     /// For each wait.
-    pub patience: Duration,
-    pub say: &'a dyn Fn(&str),
+    pub timeout: Duration,
+    pub progress: &'a dyn Fn(&str),
 }
 
 /// The API server's `gitVersion`.
-pub async fn kubernetes_version(remote: &Remote) -> Result<String> {
-    let version = text(&remote.find("/version").await?.unwrap_or_default()["gitVersion"]).to_owned();
+pub async fn kubernetes_version(client: &DynamicClient) -> Result<String> {
+    let version = text(&client.find("/version").await?.unwrap_or_default()["gitVersion"]).to_owned();
     ensure!(
         minor(&version) >= Some(OLDEST_MINOR),
         "berth needs Kubernetes 1.{OLDEST_MINOR} or later, and the cluster has {version}"
@@ -34,21 +34,21 @@ pub async fn kubernetes_version(remote: &Remote) -> Result<String> {
     Ok(version)
 }
 
-pub(super) fn minor(version: &str) -> Option<u32> {
+pub(crate) fn minor(version: &str) -> Option<u32> {
     version.split('.').nth(1)?.parse().ok()
 }
 
-impl Session<'_> {
+impl Installer<'_> {
     /// Installs or upgrades, unless that would take something away from another program.
     pub async fn install(&self, values: &Values) -> Result<()> {
         let installed = self.only_install(values).await?;
         ensure!(!installed.by_helm(), "Helm installed this berth; use `helm upgrade`");
-        if values.meets(Need::Queueing) {
+        if values.meets(PartCondition::Queueing) {
             let ways = "pass --beside-kueue to add placement to it, or run `berth migrate` to take its place";
-            if let Some(kueue) = running_kueue(&self.remote).await? {
+            if let Some(kueue) = running_kueue(&self.client).await? {
                 bail!("Kueue runs here as the {}; {ways}", describe(&kueue));
             }
-            let foreign = self.remote.current(&crd("workloads")).await?.is_some_and(|crd| !is_ours(&crd));
+            let foreign = self.client.current(&crd("workloads")).await?.is_some_and(|crd| !is_ours(&crd));
             ensure!(!foreign, "Kueue's CRDs are installed; {ways}");
         } else if installed.queueing && installed.server.is_some() {
             bail!(
@@ -59,70 +59,70 @@ impl Session<'_> {
     }
 
     /// Fails if there is a berth in another namespace.
-    pub(super) async fn only_install(&self, values: &Values) -> Result<Installed> {
-        let installed = Installed::find(&self.remote, None).await?;
+    pub(crate) async fn only_install(&self, values: &Values) -> Result<Installed> {
+        let installed = Installed::find(&self.client, None).await?;
         let elsewhere = installed.server.is_some() && installed.namespace != values.namespace;
         ensure!(!elsewhere, "berth is installed in the namespace {}; pass that as --namespace", installed.namespace);
         Ok(installed)
     }
 
-    pub(super) async fn roll_out(&self, values: &Values) -> Result<()> {
+    pub(crate) async fn roll_out(&self, values: &Values) -> Result<()> {
         self.apply(values).await?;
         self.await_placement(values).await?;
-        if values.meets(Need::Queueing) {
+        if values.meets(PartCondition::Queueing) {
             self.await_queueing().await?;
         }
         Ok(())
     }
 
-    pub(super) async fn apply(&self, values: &Values) -> Result<()> {
-        let objects = layout::objects(values);
-        (self.say)(&format!("Applying {} objects, in the namespace {}", objects.len(), values.namespace));
+    pub(crate) async fn apply(&self, values: &Values) -> Result<()> {
+        let objects = chart::objects(values);
+        (self.progress)(&format!("Applying {} objects, in the namespace {}", objects.len(), values.namespace));
         for object in &objects {
-            self.remote.apply(object, MANAGER).await?;
+            self.client.apply(object, MANAGER).await?;
         }
-        for object in layout::left_out(values).iter().rev().filter(|it| it["kind"] != "CustomResourceDefinition") {
-            if self.remote.current(object).await?.is_some_and(|stored| is_ours(&stored)) {
-                self.remote.delete(object).await?;
+        for object in chart::left_out(values).iter().rev().filter(|it| it["kind"] != "CustomResourceDefinition") {
+            if self.client.current(object).await?.is_some_and(|stored| is_ours(&stored)) {
+                self.client.delete(object).await?;
             }
         }
         Ok(())
     }
 
-    pub(super) async fn await_placement(&self, values: &Values) -> Result<()> {
-        let (remote, namespace) = (&self.remote, &values.namespace);
-        self.wait("berth's replicas", async || rolled_out(remote, namespace, SERVER).await).await?;
+    pub(crate) async fn await_placement(&self, values: &Values) -> Result<()> {
+        let (client, namespace) = (&self.client, &values.namespace);
+        self.wait("berth's replicas", async || rolled_out(client, namespace, SERVER).await).await?;
         // The leader writes the webhooks, and one that is about to go has the old settings.
         let current_leader = async || {
-            let installed = Installed::find(remote, Some(namespace)).await?;
-            let lease = installed.lease(remote).await?;
+            let installed = Installed::find(client, Some(namespace)).await?;
+            let lease = installed.lease(client).await?;
             let (holder, _) = text(&lease["spec"]["holderIdentity"]).split_once('_').unwrap_or_default();
             let leads =
                 |pod: &Value| pod["metadata"]["name"] == holder && pod["metadata"]["deletionTimestamp"].is_null();
             ensure!(
-                pods_of(remote, &installed.server.unwrap_or_default()).await?.iter().any(leads),
+                pods_of(client, &installed.server.unwrap_or_default()).await?.iter().any(leads),
                 "no current replica holds the Lease"
             );
             Ok(())
         };
         self.wait("a leader", current_leader).await?;
         self.wait("the API server to reach berth", async || {
-            repeatedly(async || probe_placement(remote, namespace).await).await
+            repeatedly(async || probe_placement(client, namespace).await).await
         })
         .await?;
-        if values.meets(Need::OwnScheduler) {
-            self.wait("berth's scheduler", async || rolled_out(remote, namespace, SCHEDULER).await).await?;
+        if values.meets(PartCondition::OwnScheduler) {
+            self.wait("berth's scheduler", async || rolled_out(client, namespace, SCHEDULER).await).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn await_queueing(&self) -> Result<()> {
-        self.wait("the queueing webhooks", async || repeatedly(async || probe_queueing(&self.remote).await).await).await
+    pub(crate) async fn await_queueing(&self) -> Result<()> {
+        self.wait("the queueing webhooks", async || repeatedly(async || probe_queueing(&self.client).await).await).await
     }
 
-    pub(super) async fn wait(&self, what: &str, check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
-        (self.say)(&format!("Waiting for {what}"));
-        wait_for(what, self.patience, check).await
+    pub(crate) async fn wait(&self, what: &str, check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+        (self.progress)(&format!("Waiting for {what}"));
+        wait_for(what, self.timeout, check).await
     }
 }
 

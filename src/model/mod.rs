@@ -1,17 +1,19 @@
 //! The vocabulary that queueing and placement share. Pure: no I/O, async or clock.
 
 pub mod amount;
+pub mod interner;
 pub mod node;
 pub mod numa;
 pub mod pod;
+pub mod pod_info;
 pub mod reason;
 pub mod resources;
 pub mod selector;
 pub mod taint;
 
 pub use amount::Amount;
-pub use reason::{Outlook, Reason};
+pub use reason::{Reason, Resolvability};
 pub use resources::Resources;
 
-pub use crate::api::Name;
-pub use crate::api::meta::ObjectId;
+pub use crate::api::meta::{NamespacedName, ObjectId};
+pub use crate::api::{Name, Uid};

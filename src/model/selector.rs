@@ -35,13 +35,13 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Labels {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Expression {
+struct SelectorRequirement {
     key: Name,
     operator: Name,
     values: Vec<Name>,
 }
 
-impl Expression {
+impl SelectorRequirement {
     fn new(key: &str, operator: &str, values: Option<&[String]>) -> Self {
         let values = values.unwrap_or_default().iter().map(Name::new).collect();
         Self { key: key.into(), operator: operator.into(), values }
@@ -71,7 +71,7 @@ impl Expression {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selector {
     labels: Labels,
-    expressions: Vec<Expression>,
+    expressions: Vec<SelectorRequirement>,
 }
 
 impl From<&LabelSelector> for Selector {
@@ -79,7 +79,9 @@ impl From<&LabelSelector> for Selector {
         let expressions = selector.match_expressions.iter().flatten();
         Self {
             labels: selector.match_labels.iter().flatten().collect(),
-            expressions: expressions.map(|e| Expression::new(&e.key, &e.operator, e.values.as_deref())).collect(),
+            expressions: expressions
+                .map(|e| SelectorRequirement::new(&e.key, &e.operator, e.values.as_deref()))
+                .collect(),
         }
     }
 }
@@ -92,10 +94,10 @@ impl Selector {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Term {
-    on_labels: Vec<Expression>,
+struct NodeSelectorTerm {
+    on_labels: Vec<SelectorRequirement>,
     /// `matchFields`, whose only field is the node's name.
-    on_name: Vec<Expression>,
+    on_name: Vec<SelectorRequirement>,
 }
 
 /// A pod's `nodeSelector` and required node affinity.
@@ -103,15 +105,15 @@ struct Term {
 pub struct NodeRequirement {
     selector: Labels,
     /// Alternatives; `None` without required affinity.
-    terms: Option<Vec<Term>>,
+    terms: Option<Vec<NodeSelectorTerm>>,
 }
 
 impl NodeRequirement {
     pub fn of(spec: &PodSpecView) -> Self {
         let terms = spec.required_node_affinity().map(|affinity| {
-            let terms = affinity.node_selector_terms.iter().map(|term| Term {
-                on_labels: Expression::all_of(term.match_expressions.as_deref()),
-                on_name: Expression::all_of(term.match_fields.as_deref()),
+            let terms = affinity.node_selector_terms.iter().map(|term| NodeSelectorTerm {
+                on_labels: SelectorRequirement::all_of(term.match_expressions.as_deref()),
+                on_name: SelectorRequirement::all_of(term.match_fields.as_deref()),
             });
             terms.collect()
         });
@@ -131,7 +133,7 @@ impl NodeRequirement {
     }
 
     pub fn matches_node(&self, name: &str, labels: &Labels) -> bool {
-        let holds = |term: &Term| {
+        let holds = |term: &NodeSelectorTerm| {
             !(term.on_labels.is_empty() && term.on_name.is_empty())
                 && term.on_labels.iter().all(|expression| expression.matches(labels.get(&expression.key)))
                 && term.on_name.iter().all(|expression| expression.matches(Some(name)))
@@ -141,7 +143,7 @@ impl NodeRequirement {
 
     /// Whether a node with these labels, and any others, could match: only the keys that are present count.
     pub fn allows_labels(&self, labels: &Labels) -> bool {
-        let holds = |term: &Term| {
+        let holds = |term: &NodeSelectorTerm| {
             term.on_labels.iter().all(|rule| labels.get(&rule.key).is_none_or(|value| rule.matches(Some(value))))
         };
         self.selector.iter().all(|(key, wanted)| labels.get(key).is_none_or(|value| value == wanted))

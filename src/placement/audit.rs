@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Pod;
-use super::endings::{MOST_ENDING_PODS, subsets};
-use super::kubelet::{Kubelet, NumaMask, Verdict, snapshot};
-use super::node::{Node, Seat};
-use super::pod::Stage;
+use super::node_info::{AssignedPod, NodeInfo};
+use super::terminating_pods::{MAX_ENDING_PODS, subsets};
 use crate::api::node_report::{HeldPod, HeldState, Report};
+use crate::kubelet::{AdmitResult, Kubelet, NumaMask, snapshot};
 use crate::model::pod::{ContainerRole, PodShape};
+use crate::model::pod_info::{KubeletPhase, PodInfo};
 use crate::model::{Name, Resources};
 
 /// The kubelet's reasons that berth sets out to prevent, beside `OutOf...`.
@@ -29,17 +28,17 @@ const MODELLED_REASONS: [&str; 11] = [
 ];
 
 #[derive(Default)]
-pub(super) enum Forecast {
+pub(super) enum PredictedOutcome {
     /// It is exempt, or was bound without the gate.
     #[default]
     Unchecked,
     /// The gate would have stopped it, but for shadow mode.
-    Doubted,
+    ShadowAllowed,
     /// The gate passed it. For a pod that pins, the prediction is kept until a report shows the pod.
-    Passed { numa_nodes: NumaMask, prediction: Option<Box<Prediction>> },
+    Passed { numa_nodes: NumaMask, prediction: Option<Box<PredictionInput>> },
 }
 
-impl Forecast {
+impl PredictedOutcome {
     /// The value of the pod's annotation.
     pub fn numa_nodes(&self) -> Option<String> {
         match self {
@@ -50,14 +49,14 @@ impl Forecast {
 }
 
 /// What a pinning pod was judged on.
-pub(super) struct Prediction {
+pub(super) struct PredictionInput {
     pub report: Arc<Report>,
     pub kubelet: Kubelet,
     pub allocatable: Resources,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Finding {
+pub enum AuditResult {
     /// The pod got what was predicted.
     Confirmed,
     /// With a line for `berth predict` that replays it, for a pod that pins.
@@ -95,56 +94,57 @@ impl RejectionCause {
     }
 }
 
-impl Node {
+impl NodeInfo {
     /// A pod that the gate did not pass may reach the kubelet first, so those on their way share its blame.
-    pub fn void_forecasts(&mut self, blame: fn() -> Forecast) {
-        let on_their_way = self.seats_mut().filter(|seat| !seat.reported && seat.pod.stage == Stage::BeforeAdmission);
-        for seat in on_their_way.filter(|seat| matches!(seat.forecast, Forecast::Passed { .. })) {
-            seat.forecast = blame();
+    pub fn invalidate_predictions(&mut self, blame: fn() -> PredictedOutcome) {
+        let on_their_way =
+            self.assigned_pods_mut().filter(|seat| !seat.reported && seat.pod.phase == KubeletPhase::BeforeAdmission);
+        for seat in on_their_way.filter(|seat| matches!(seat.predicted, PredictedOutcome::Passed { .. })) {
+            seat.predicted = blame();
         }
     }
 }
 
-impl Seat {
+impl AssignedPod {
     /// Call it when the watch shows that the kubelet rejected the pod.
-    pub fn audit_rejection(&self, reason: &Name, node: &Node) -> Finding {
+    pub fn audit_rejection(&self, reason: &Name, node: &NodeInfo) -> AuditResult {
         let modelled = reason.starts_with("OutOf") || MODELLED_REASONS.contains(&reason.as_str());
-        let cause = match &self.forecast {
-            _ if self.pod.stage == Stage::Admitted => RejectionCause::Readmission,
+        let cause = match &self.predicted {
+            _ if self.pod.phase == KubeletPhase::Admitted => RejectionCause::Readmission,
             _ if !modelled => RejectionCause::Unmodelled,
-            Forecast::Unchecked => RejectionCause::Unchecked,
-            Forecast::Doubted => RejectionCause::Preventable,
-            Forecast::Passed { prediction: Some(prediction), .. } if prediction.was_upset(&self.pod, node) => {
+            PredictedOutcome::Unchecked => RejectionCause::Unchecked,
+            PredictedOutcome::ShadowAllowed => RejectionCause::Preventable,
+            PredictedOutcome::Passed { prediction: Some(prediction), .. } if prediction.was_upset(&self.pod, node) => {
                 RejectionCause::UnannouncedEnd
             }
-            Forecast::Passed { prediction, .. } => {
-                return Finding::Miss {
+            PredictedOutcome::Passed { prediction, .. } => {
+                return AuditResult::Miss {
                     what: format!("berth expected an admission, but the kubelet said {reason}"),
                     rejected: true,
                     snapshot: prediction.as_ref().map(|prediction| prediction.snapshot(&self.pod)),
                 };
             }
         };
-        Finding::Rejected { cause, reason: reason.clone() }
+        AuditResult::Rejected { cause, reason: reason.clone() }
     }
 
     /// Call it with each new report. `None` if there is nothing to compare, now or because too much else has changed.
-    pub fn audit_report(&mut self, report: &Report) -> Option<Finding> {
+    pub fn audit_report(&mut self, report: &Report) -> Option<AuditResult> {
         let held = report.pods.get(self.pod.kubelet_uid()).filter(|held| held.state == HeldState::Admitted)?;
         self.reported = true;
-        let Forecast::Passed { prediction, .. } = &mut self.forecast else { return None };
+        let PredictedOutcome::Passed { prediction, .. } = &mut self.predicted else { return None };
         prediction.take()?.compare(&self.pod, held, report)
     }
 }
 
-impl Prediction {
-    fn was_upset(&self, pod: &Pod, node: &Node) -> bool {
+impl PredictionInput {
+    fn was_upset(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
         let has_ended =
-            |uid: &Name| node.transit.ending.contains(uid) || node.model().is_some_and(|now| !now.holds(uid));
-        self.kubelet.upset_by_end_of(&pod.facts.shape).any(has_ended)
+            |uid: &Name| node.in_flight.terminating.contains(uid) || node.model().is_some_and(|now| !now.has_pod(uid));
+        self.kubelet.rejected_if_terminated(&pod.facts.shape).any(has_ended)
     }
 
-    fn compare(&self, pod: &Pod, held: &HeldPod, after: &Report) -> Option<Finding> {
+    fn compare(&self, pod: &PodInfo, held: &HeldPod, after: &Report) -> Option<AuditResult> {
         let holds = |report: &Report, uid: &Name| {
             report.pods.get(uid).is_some_and(|it| it.state == HeldState::Admitted && !it.containers.is_empty())
         };
@@ -152,16 +152,16 @@ impl Prediction {
         let departed: Vec<_> = before.pods.keys().filter(|uid| holds(before, uid) && !holds(after, uid)).collect();
         let intruded = after.pods.keys().any(|uid| uid != pod.uid() && holds(after, uid) && !holds(before, uid));
         let same_machine = before.settings == after.settings && before.devices == after.devices;
-        let exited = matches!(self.kubelet.predict(&pod.facts.shape), Verdict::Admit(it) if it.was_given_back(held));
-        if intruded || exited || !same_machine || departed.len() > MOST_ENDING_PODS {
+        let exited = matches!(self.kubelet.predict(&pod.facts.shape), AdmitResult::Admit(it) if it.was_released(held));
+        if intruded || exited || !same_machine || departed.len() > MAX_ENDING_PODS {
             return None;
         }
         // Any of the departed pods may have let go before this one was admitted.
         let mut differences = subsets(&departed).map(|released| {
             let mut kubelet = self.kubelet.clone();
-            released.iter().for_each(|uid| kubelet.release(uid));
+            released.iter().for_each(|uid| kubelet.remove_pod(uid));
             match kubelet.predict(&pod.facts.shape) {
-                Verdict::Admit(grant) => grant.contradicts(held),
+                AdmitResult::Admit(grant) => grant.contradicts(held),
                 _ => Some(String::new()),
             }
         });
@@ -169,13 +169,13 @@ impl Prediction {
             Some(what) if differences.all(|difference| difference.is_some()) => {
                 // One may also have let go between two containers, which no prediction shows.
                 let conclusive = departed.is_empty() || pod.facts.shape.containers.len() == 1;
-                conclusive.then(|| Finding::Miss { what, rejected: false, snapshot: Some(self.snapshot(pod)) })
+                conclusive.then(|| AuditResult::Miss { what, rejected: false, snapshot: Some(self.snapshot(pod)) })
             }
-            _ => Some(Finding::Confirmed),
+            _ => Some(AuditResult::Confirmed),
         }
     }
 
-    fn snapshot(&self, pod: &Pod) -> String {
+    fn snapshot(&self, pod: &PodInfo) -> String {
         snapshot(&self.report, &self.allocatable, &spec_of(&pod.facts.shape))
     }
 }

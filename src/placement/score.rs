@@ -1,16 +1,16 @@
 //! Ranks the nodes that a pod fits: on one NUMA node first, and among those the tightest.
 
-use super::Pod;
-use super::fit::Context;
-use super::kubelet::Kubelet;
-use super::node::Node;
+use super::node_fit::FilterContext;
+use super::node_info::NodeInfo;
+use crate::kubelet::Kubelet;
+use crate::model::pod_info::PodInfo;
 
 /// The scheduler expects 0 to 10. Aligned fits start well above the rest, so that alignment outweighs its own plugins.
 const LOOSEST_ALIGNED: u8 = 4;
 const TIGHTEST_ALIGNED: u8 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Quality {
+pub(super) enum FitScore {
     /// It does not fit, spans NUMA nodes, or would be rejected if another pod ended just before its admission.
     Poor,
     /// The kubelet pins nothing of it.
@@ -19,21 +19,21 @@ pub(super) enum Quality {
     Aligned(f32),
 }
 
-impl Node {
-    pub fn quality(&self, pod: &Pod, context: Context<'_>) -> Quality {
-        let (pinning, kubelet) = match (self.judge(pod, context), self.model()) {
-            (Ok(None), _) => return Quality::Unpinned,
-            (Ok(Some(pinning)), Some(kubelet)) if pinning.grant.numa_nodes().count() <= 1 => (pinning, kubelet),
-            _ => return Quality::Poor,
+impl NodeInfo {
+    pub fn fit_score(&self, pod: &PodInfo, context: FilterContext<'_>) -> FitScore {
+        let (pinning, kubelet) = match (self.check_fit(pod, context), self.model()) {
+            (Ok(None), _) => return FitScore::Unpinned,
+            (Ok(Some(pinning)), Some(kubelet)) if pinning.allocation.numa_nodes().count() <= 1 => (pinning, kubelet),
+            _ => return FitScore::Poor,
         };
-        let Some(id) = pinning.grant.numa_nodes().iter().next() else { return Quality::Unpinned };
-        let before = self.project(kubelet, &[], pod, context);
-        if before.upset_by_end_of(&pod.facts.shape).next().is_some() {
-            return Quality::Poor;
+        let Some(id) = pinning.allocation.numa_nodes().iter().next() else { return FitScore::Unpinned };
+        let before = self.projected_kubelet(kubelet, &[], pod, context);
+        if before.rejected_if_terminated(&pod.facts.shape).next().is_some() {
+            return FitScore::Poor;
         }
         let mut after = Kubelet::clone(&before);
-        after.hold(pod.uid().clone(), &pinning.grant);
-        Quality::Aligned(waste(&before.free_shares(id), &after.free_shares(id)))
+        after.add_pod(pod.uid().clone(), &pinning.allocation);
+        FitScore::Aligned(waste(&before.free_shares(id), &after.free_shares(id)))
     }
 }
 
@@ -44,14 +44,14 @@ fn waste(before: &[f32], after: &[f32]) -> f32 {
 }
 
 /// Stretches the aligned fits over their whole range, since a single CPU is a small share of a large NUMA node.
-pub(super) fn scores(qualities: &[Quality]) -> Vec<u8> {
-    let leftovers = qualities.iter().filter_map(|it| if let Quality::Aligned(left) = it { Some(*left) } else { None });
+pub(super) fn scores(qualities: &[FitScore]) -> Vec<u8> {
+    let leftovers = qualities.iter().filter_map(|it| if let FitScore::Aligned(left) = it { Some(*left) } else { None });
     let (least, most) = leftovers.fold((f32::MAX, f32::MIN), |(least, most), left| (least.min(left), most.max(left)));
-    let score = |quality: &Quality| match *quality {
-        Quality::Poor => 0,
-        Quality::Unpinned => LOOSEST_ALIGNED - 1,
-        Quality::Aligned(left) if left <= least => TIGHTEST_ALIGNED,
-        Quality::Aligned(left) => {
+    let score = |quality: &FitScore| match *quality {
+        FitScore::Poor => 0,
+        FitScore::Unpinned => LOOSEST_ALIGNED - 1,
+        FitScore::Aligned(left) if left <= least => TIGHTEST_ALIGNED,
+        FitScore::Aligned(left) => {
             let tightness = (most - left) / (most - least);
             LOOSEST_ALIGNED + (tightness * f32::from(TIGHTEST_ALIGNED - LOOSEST_ALIGNED)) as u8
         }
@@ -61,7 +61,7 @@ pub(super) fn scores(qualities: &[Quality]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
-    use super::Quality::*;
+    use super::FitScore::*;
     use super::*;
 
     #[test]

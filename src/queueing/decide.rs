@@ -4,97 +4,98 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::catalog::NodeKey;
-use super::cycle::{Grant, Preemption};
-use super::guard::WATCHED_CLASSES;
-use super::lifecycle::{self, Surroundings};
-use super::preempt::Cause;
-use super::workload::Place;
-use super::{Decisions, Happening, Queues, WorkloadId, gangs};
+use super::cache::objects::HierarchyKey;
+use super::queue::starvation_guard::WATCHED_CLASSES;
+use super::scheduler::preemption::PreemptionReason;
+use super::scheduler::{AdmissionDecision, PreemptionDecision};
+use super::workload::WorkloadLocation;
+use super::workload::lifecycle::{self, LifecycleContext};
+use super::{Decisions, QueueingCore, WorkloadEventKind, WorkloadId, tas};
 use crate::api::kueue::{condition, reason};
 use crate::model::Name;
 
 /// How many heads one call tries before it returns, so that writes go out and news comes in during a long search.
 const HEADS_PER_CALL: usize = 4096;
 
-impl Queues {
+impl QueueingCore {
     pub fn decide(&mut self, now: Timestamp) -> Decisions {
-        self.catch_up(now);
-        let mut decisions = Decisions { notices: std::mem::take(&mut self.notices), ..Decisions::default() };
+        self.apply_changes(now);
+        let mut decisions = Decisions { events: std::mem::take(&mut self.events), ..Decisions::default() };
         self.run_cycles(&mut decisions, now);
         let writes = self.to_write.drain(..).filter_map(|id| self.workloads.get_mut(&id)?.take_write(id));
         Decisions { writes: writes.collect(), ..decisions }
     }
 
     /// Takes in all changes since the last call, and the passing of time.
-    pub(super) fn catch_up(&mut self, now: Timestamp) {
-        self.replant();
+    pub(super) fn apply_changes(&mut self, now: Timestamp) {
+        self.rebuild_hierarchy();
         self.sample_past_usage(now);
         while let Some(&(_, id)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.set_timer(id, None);
-            self.to_review.insert(id);
+            self.to_reconcile.insert(id);
         }
-        for id in std::mem::take(&mut self.to_review) {
-            self.review(id, now);
+        for id in std::mem::take(&mut self.to_reconcile) {
+            self.reconcile_workload(id, now);
         }
-        self.tend_gangs(now);
+        self.reconcile_gangs(now);
     }
 
     /// When `decide` has something to do even if nothing changes. It may be in the past.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let cycle = self.forest.has_busy().then_some(Timestamp::MIN).or(self.forest.end_of_pause());
+        let cycle = self.hierarchy.has_busy().then_some(Timestamp::MIN).or(self.hierarchy.end_of_pause());
         let cycle = cycle.filter(|_| !self.is_blocked());
-        [cycle, self.timers.first().map(|(due, _)| *due), self.past.next_sample(), self.gangs.next_deadline()]
+        [cycle, self.timers.first().map(|(due, _)| *due), self.fair_sharing.next_sample(), self.tas.next_deadline()]
             .into_iter()
             .flatten()
             .min()
     }
 
     pub(super) fn is_blocked(&self) -> bool {
-        self.config.wait_for_pods_ready.block_admission && self.books.starting > 0
+        self.config.wait_for_pods_ready.block_admission && self.usage.starting > 0
     }
 
     pub(super) fn has_cycles_to_run(&self) -> bool {
-        self.forest.has_busy() && !self.is_blocked()
+        self.hierarchy.has_busy() && !self.is_blocked()
     }
 
-    fn replant(&mut self) {
-        if self.changed_nodes.is_empty() {
+    fn rebuild_hierarchy(&mut self) {
+        if self.changed_hierarchy.is_empty() {
             return;
         }
-        let changed = std::mem::take(&mut self.changed_nodes);
-        let queues = changed.iter().filter_map(|node| if let NodeKey::Queue(name) = node { Some(name) } else { None });
+        let changed = std::mem::take(&mut self.changed_hierarchy);
+        let queues =
+            changed.iter().filter_map(|node| if let HierarchyKey::Queue(name) = node { Some(name) } else { None });
         let queues: BTreeSet<&Name> = queues.collect();
-        for id in queues.iter().flat_map(|queue| &self.books.queue(queue).members).copied().collect::<Vec<_>>() {
-            self.unfile(id);
-            self.to_review.insert(id);
+        for id in queues.iter().flat_map(|queue| &self.usage.queue(queue).workloads).copied().collect::<Vec<_>>() {
+            self.remove_from_tree(id);
+            self.to_reconcile.insert(id);
         }
-        for (key, _) in self.catalog.locals.iter().filter(|(_, local)| queues.contains(&local.queue)) {
+        for (key, _) in self.objects.local_queues.iter().filter(|(_, local)| queues.contains(&local.queue)) {
             self.changed.locals.insert(key.clone());
-            self.past.touch(key);
+            self.fair_sharing.touch(key);
         }
-        for node in self.forest.replant(&changed, &self.catalog) {
+        for node in self.hierarchy.rebuild(&changed, &self.objects) {
             match node {
-                NodeKey::Cohort(name) => self.changed.cohorts.insert(name),
-                NodeKey::Queue(name) => {
-                    self.explanations.ceilings_changed(&name);
+                HierarchyKey::Cohort(name) => self.changed.cohorts.insert(name),
+                HierarchyKey::Queue(name) => {
+                    self.messages.ceilings_changed(&name);
                     self.changed.queues.insert(name)
                 }
             };
         }
     }
 
-    pub(super) fn review(&mut self, id: WorkloadId, now: Timestamp) {
+    pub(super) fn reconcile_workload(&mut self, id: WorkloadId, now: Timestamp) {
         let queue = self.workloads.get(&id).and_then(|workload| self.queue_of(workload));
         let Some(workload) = self.workloads.get_mut(&id) else { return };
-        let queue = queue.and_then(|name| self.catalog.queues.get(&name)).map(|spec| &**spec);
-        let local = self.catalog.locals.get(&workload.facts.local);
-        let due = lifecycle::advance(workload, &Surroundings { config: &self.config, local, queue, now });
+        let queue = queue.and_then(|name| self.objects.queues.get(&name)).map(|spec| &**spec);
+        let local = self.objects.local_queues.get(&workload.spec.local);
+        let due = lifecycle::reconcile(workload, &LifecycleContext { config: &self.config, local, queue, now });
         if !workload.is_saved() {
             self.to_write.push(id);
         }
         self.set_timer(id, due);
-        self.file(id, now);
+        self.add_or_update(id, now);
     }
 
     fn run_cycles(&mut self, decisions: &mut Decisions, now: Timestamp) {
@@ -102,90 +103,98 @@ impl Queues {
         let strategies = config.fair_sharing.as_ref().map_or(&[][..], |sharing| &sharing.preemption_strategies);
         let mut heads = 0;
         while heads < HEADS_PER_CALL && !self.is_blocked() {
-            let Some((id, tree)) = self.forest.next_busy(now) else { break };
-            let round = tree.cycle(strategies, &self.gangs.fleet, now.as_second());
-            tree.members_in_doubt().for_each(|queue| self.explanations.watch(queue));
+            let Some((id, tree)) = self.hierarchy.next_busy(now) else { break };
+            let result = tree.cycle(strategies, &self.tas.cache, now.as_second());
+            tree.queues_with_volatile_reasons().for_each(|queue| self.messages.watch(queue));
             decisions
                 .skipped_preemptors
-                .extend(round.skipped_preemptors.iter().map(|it| tree.members[*it].name.clone()));
-            let grants: Vec<_> =
-                round.grants.into_iter().map(|grant| (tree.members[grant.member].name.clone(), grant)).collect();
-            heads += round.heads;
-            decisions.granted |= !grants.is_empty();
-            self.explanations.a_cycle_ran();
-            if round.again {
-                self.forest.mark_busy(id);
+                .extend(result.skipped_preemptors.iter().map(|it| tree.queues[*it].name.clone()));
+            let grants: Vec<_> = result
+                .admissions
+                .into_iter()
+                .map(|admission| (tree.queues[admission.queue].name.clone(), admission))
+                .collect();
+            heads += result.heads;
+            decisions.admitted |= !grants.is_empty();
+            self.messages.a_cycle_ran();
+            if result.again {
+                self.hierarchy.mark_busy(id);
             }
-            for (id, workload) in round.newly_patient.iter().filter_map(|id| self.workloads.get_key_value(id)) {
-                self.explanations.add(&workload.facts.local, *id);
+            for (id, workload) in result.awaiting_min_run_time.iter().filter_map(|id| self.workloads.get_key_value(id))
+            {
+                self.messages.add(&workload.spec.local, *id);
             }
-            round.preemptions.iter().for_each(|preemption| _ = self.preempt(preemption, now));
-            for (queue, grant) in grants {
+            result.preemptions.iter().for_each(|preemption| _ = self.preempt(preemption, now));
+            for (queue, admission) in grants {
                 if !self.is_blocked() {
-                    self.grant(&queue, &grant, now);
+                    self.admit(&queue, &admission, now);
                 }
             }
         }
         decisions.tried = heads > 0;
     }
 
-    fn grant(
+    fn admit(
         &mut self,
         queue: &Name,
-        Grant { ticket, counts, flavors, plan, .. }: &Grant,
+        AdmissionDecision { entry, counts, flavors, topology, .. }: &AdmissionDecision,
         now: Timestamp,
     ) -> Option<()> {
-        let (tree, index) = self.forest.queue(queue)?;
-        let (member, ask) = (&tree.members[index], &ticket.class.ask);
-        let workload = self.workloads.get_mut(&ticket.rank.id)?;
-        let mut admission = ask.admission(member, workload.facts.sets.as_ref().ok()?, counts, flavors);
-        plan.iter().for_each(|plan| gangs::assign(&mut admission, plan));
-        lifecycle::reserve(workload, admission, &member.spec, now);
-        if let (Some(lane), Some(settings)) = (&ticket.class.lane, &self.config.admission_fair_sharing) {
-            self.past.charge(lane, &workload.holdings(), settings);
+        let (tree, index) = self.hierarchy.queue(queue)?;
+        let (member, requests) = (&tree.queues[index], &entry.class.requests);
+        let workload = self.workloads.get_mut(&entry.order.id)?;
+        let mut admission = requests.admission(member, workload.spec.sets.as_ref().ok()?, counts, flavors);
+        topology.iter().for_each(|plan| tas::assign(&mut admission, plan));
+        lifecycle::set_quota_reservation(workload, admission, &member.spec, now);
+        if let (Some(sub_queue), Some(settings)) = (&entry.class.sub_queue, &self.config.admission_fair_sharing) {
+            self.fair_sharing.charge(sub_queue, &workload.usage(), settings);
         }
-        let taken = || ask.parts.iter().zip(flavors).map(|(part, flavor)| (part.group, *flavor));
-        for (ahead, class) in tree.lines[index].ahead_of(ticket.rank).take(WATCHED_CLASSES) {
+        let taken = || requests.groups.iter().zip(flavors).map(|(part, flavor)| (part.group, *flavor));
+        for (ahead, class) in tree.pending[index].ahead_of(entry.order).take(WATCHED_CLASSES) {
             let wanted = |(group, flavor): (usize, usize)| {
-                class.ask.parts.iter().any(|it| it.group == group && it.allowed[flavor])
+                class.requests.groups.iter().any(|it| it.group == group && it.allowed[flavor])
             };
             let Some(overtaken) = self.workloads.get_mut(&ahead.id) else { continue };
             if overtaken.overtaken_since.is_none() && taken().any(wanted) {
                 overtaken.overtaken_since = Some(now);
-                self.explanations.add(&overtaken.facts.local, ahead.id);
+                self.messages.add(&overtaken.spec.local, ahead.id);
             }
         }
-        self.adopt(ticket.rank.id, plan.as_ref(), now);
+        self.assume_admitted(entry.order.id, topology.as_ref(), now);
         self.update_scores();
-        self.explanations.make_way_for_admission(now);
+        self.messages.make_way_for_admission(now);
         Some(())
     }
 
-    fn preempt(&mut self, &Preemption { preemptor, victim, cause }: &Preemption, now: Timestamp) -> Option<()> {
+    fn preempt(
+        &mut self,
+        &PreemptionDecision { preemptor, victim, cause }: &PreemptionDecision,
+        now: Timestamp,
+    ) -> Option<()> {
         let [Some(winner), Some(loser)] = self.workloads.get_disjoint_mut([&preemptor, &victim]) else { return None };
-        let Place::Waiting(queue, _) = &winner.place else { return None };
-        let neighbours = winner.facts.object.namespace == loser.facts.object.namespace;
+        let WorkloadLocation::Pending(queue, _) = &winner.location else { return None };
+        let neighbours = winner.spec.object.namespace == loser.spec.object.namespace;
         let who = if neighbours {
-            format!("Workload {}", winner.facts.object.name)
+            format!("Workload {}", winner.spec.object.name)
         } else {
             "a job of another namespace".into()
         };
         let why = match cause {
-            Cause::InClusterQueue => "which ranks higher in the same ClusterQueue",
-            Cause::Reclamation => "whose queue takes back the quota that it lent",
-            Cause::FairSharing => "whose queue has less than its fair share of the cohort",
-            Cause::ReclaimWhileBorrowing => "which has a higher priority for the quota that both borrow",
+            PreemptionReason::InClusterQueue => "which ranks higher in the same ClusterQueue",
+            PreemptionReason::Reclamation => "whose queue takes back the quota that it lent",
+            PreemptionReason::FairSharing => "whose queue has less than its fair share of the cohort",
+            PreemptionReason::ReclaimWhileBorrowing => "which has a higher priority for the quota that both borrow",
         };
         let message = format!("Preempted for {who}, {why}");
         loser.set_condition(condition::PREEMPTED, true, cause.code(), &message, now);
         lifecycle::evict(loser, reason::PREEMPTED, "", &message, now);
-        loser.announce(Happening::Preempted { cause, by_queue: queue.clone(), message });
-        loser.attach(
-            winner.notice(Happening::Preempting { victim: neighbours.then(|| loser.facts.object.name.clone()) }),
+        loser.record_event(WorkloadEventKind::Preempted { cause, by_queue: queue.clone(), message });
+        loser.attach_event(
+            winner.event(WorkloadEventKind::Preempting { victim: neighbours.then(|| loser.spec.object.name.clone()) }),
         );
-        self.explanations.add(&winner.facts.local, preemptor);
-        self.forest.change(queue, |tree, _| tree.repeats.evicting(preemptor, victim));
-        self.review(victim, now);
+        self.messages.add(&winner.spec.local, preemptor);
+        self.hierarchy.change(queue, |tree, _| tree.loop_guard.evicting(preemptor, victim));
+        self.reconcile_workload(victim, now);
         Some(())
     }
 }

@@ -1,44 +1,24 @@
 //! Which job runs next. Pure: no I/O, async or clock.
 //!
-//! Tell [`Queues`] about objects with its `set_*` methods, then call [`Queues::decide`] and
-//! [`Queues::next_explanation`], and carry out the [`Write`]s. Call them again after each change, and at
-//! [`Queues::next_deadline`].
+//! Tell [`QueueingCore`] about objects with its `set_*` methods, then call [`QueueingCore::decide`] and
+//! [`QueueingCore::next_explanation`], and carry out the [`WorkloadWrite`]s. Call them again after each change, and at
+//! [`QueueingCore::next_deadline`].
 //!
 //! A waiting Workload goes from `request` (what it counts for) and `ask` (the same in its queue's terms) into a line
 //! (`order`). A `cycle` takes the head of each line in a `tree`, picks a `flavor` against `quota`, and looks for
 //! victims (`preempt`). `lifecycle` changes a Workload's status, and `filing` derives everything else from that.
 
-mod advisor;
-mod ask;
-mod books;
-mod catalog;
-mod checks;
-mod cycle;
+pub mod cache;
 mod decide;
-mod explain;
-mod filing;
-mod flavor;
-mod forest;
-mod gangs;
-mod guard;
-mod input;
-pub mod inspect;
-mod lifecycle;
-mod order;
-mod past_usage;
-mod pending;
-mod preempt;
-mod prospect;
-mod quota;
-mod report;
-mod request;
-mod siting;
-mod spec;
-mod template;
+mod event_handlers;
+mod feasibility;
+mod index;
+pub mod queue;
+mod scheduler;
+pub mod status;
+mod tas;
 #[cfg(test)]
 mod tests;
-mod tree;
-mod turns;
 mod workload;
 mod write;
 
@@ -48,71 +28,63 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
-pub use self::advisor::Advisor;
-pub use self::books::{Stage, Tally};
-use self::catalog::NodeKey;
-pub use self::pending::{Waiting, Whose};
-pub use self::report::{Changed, CohortReport, LocalReport, QueueReport};
-pub use self::write::{Change, Happening, Notice, Write};
+use self::cache::objects::{self, HierarchyKey};
+pub use self::cache::usage::{QueueStats, WorkloadStage};
+use self::cache::{hierarchy, usage};
+pub use self::feasibility::FeasibilityChecker;
+use self::queue::admission_fair_sharing;
+pub use self::queue::visibility::{PendingPosition, QueueRef};
+use self::status::pending_reasons;
+pub use self::status::{ChangedStatuses, ClusterQueueReport, CohortReport, LocalQueueReport};
+use self::workload::pod_set;
+pub use self::write::{WorkloadChange, WorkloadEvent, WorkloadEventKind, WorkloadWrite};
 use crate::api::config::Config;
-use crate::model::{Name, ObjectId};
+use crate::model::Name;
+use crate::model::NamespacedName;
 
 /// Numbers Workloads in the order in which they were first seen, which settles ties in age.
 pub type WorkloadId = u64;
 
-/// Names a LocalQueue, or any other object in a namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LocalKey {
-    pub namespace: Name,
-    pub name: Name,
-}
-
-impl From<&ObjectId> for LocalKey {
-    fn from(object: &ObjectId) -> Self {
-        Self { namespace: object.namespace.clone(), name: object.name.clone() }
-    }
-}
-
 /// The queues of one cluster.
 #[derive(Default)]
-pub struct Queues {
+pub struct QueueingCore {
     config: Arc<Config>,
-    catalog: catalog::Catalog,
-    forest: forest::Forest,
-    books: books::Books,
-    gangs: gangs::Gangs,
-    past: past_usage::PastUsage,
-    workloads: HashMap<WorkloadId, Box<workload::Workload>>,
-    ids: HashMap<LocalKey, WorkloadId>,
-    shapes: HashSet<Arc<[template::PodSet]>>,
+    objects: objects::QueueObjects,
+    hierarchy: hierarchy::CohortHierarchy,
+    usage: usage::QueueUsage,
+    tas: tas::TasState,
+    fair_sharing: admission_fair_sharing::UsageHistory,
+    workloads: HashMap<WorkloadId, Box<workload::WorkloadState>>,
+    ids: HashMap<NamespacedName, WorkloadId>,
+    shapes: HashSet<Arc<[pod_set::PodSetShape]>>,
     /// The last number given to a Workload or a reservation.
     sequence: u64,
     timers: BTreeSet<(Timestamp, WorkloadId)>,
 
     // What the next `decide` has to look at.
-    changed_nodes: BTreeSet<NodeKey>,
-    to_review: BTreeSet<WorkloadId>,
+    changed_hierarchy: BTreeSet<HierarchyKey>,
+    to_reconcile: BTreeSet<WorkloadId>,
     to_write: Vec<WorkloadId>,
 
-    explanations: explain::Backlog,
-    changed: Changed,
-    notices: Vec<Notice>,
+    messages: pending_reasons::MessageBacklog,
+    changed: ChangedStatuses,
+    events: Vec<WorkloadEvent>,
 }
 
-/// What one call of [`Queues::decide`] came to.
+/// What one call of [`QueueingCore::decide`] came to.
 #[derive(Debug, Default)]
 pub struct Decisions {
-    pub writes: Vec<Write>,
+    pub writes: Vec<WorkloadWrite>,
     /// What others did, as seen since the last call.
-    pub notices: Vec<Notice>,
+    pub events: Vec<WorkloadEvent>,
     /// Whether any Workload was tried, and whether any got quota.
     pub tried: bool,
-    pub granted: bool,
+    pub admitted: bool,
     /// Queues whose head lost its victims, or their room, to another queue's.
     pub skipped_preemptors: Vec<Name>,
 }
 
-impl Queues {
+impl QueueingCore {
     pub fn new(config: Arc<Config>) -> Self {
         Self { config, ..Self::default() }
     }

@@ -2,26 +2,26 @@
 
 use std::sync::Arc;
 
-use super::preempt::Cause;
-use super::{LocalKey, WorkloadId};
+use super::WorkloadId;
+use super::scheduler::preemption::PreemptionReason;
 use crate::api::kueue::WorkloadStatus;
-use crate::model::{Name, ObjectId};
+use crate::model::{Name, NamespacedName, ObjectId};
 
 /// A change to one Workload. The core acts as if it had been made, and makes no other to that Workload, until it
 /// sees the next version of the object or hears that the write was refused.
 #[derive(Clone, Debug)]
-pub struct Write {
+pub struct WorkloadWrite {
     pub id: WorkloadId,
     pub object: ObjectId,
     /// The write must fail unless the object still has this resourceVersion.
     pub version: Name,
-    pub change: Change,
+    pub change: WorkloadChange,
     /// What has happened if the write succeeds.
-    pub notices: Vec<Notice>,
+    pub events: Vec<WorkloadEvent>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Change {
+pub enum WorkloadChange {
     Status {
         stored: Arc<WorkloadStatus>,
         wanted: Arc<WorkloadStatus>,
@@ -33,18 +33,18 @@ pub enum Change {
 
 /// Something for events and metrics.
 #[derive(Clone, Debug)]
-pub struct Notice {
+pub struct WorkloadEvent {
     pub object: ObjectId,
-    pub local: LocalKey,
+    pub local: NamespacedName,
     /// Empty if its LocalQueue does not exist.
     pub queue: Name,
     pub priority_class: Name,
-    pub what: Happening,
+    pub kind: WorkloadEventKind,
 }
 
 /// Times are in seconds. `waited` runs from when the Workload was created or last requeued.
 #[derive(Clone, Debug)]
-pub enum Happening {
+pub enum WorkloadEventKind {
     Reserved {
         waited: f64,
         awaits_checks: bool,
@@ -65,7 +65,7 @@ pub enum Happening {
         since_ready: Option<f64>,
     },
     Preempted {
-        cause: Cause,
+        cause: PreemptionReason,
         by_queue: Name,
         message: String,
     },

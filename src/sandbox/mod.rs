@@ -25,13 +25,13 @@ use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Runtime};
 
+pub use self::berth::{Agent, Berth};
 pub use api::{Api, ApiError};
-pub use berth::{Agent, Berth};
 pub use cluster::{Cluster, ClusterOptions};
 pub use hosting::Hosting;
 pub use install::Bundle;
 pub use machine::{Cpu, Device, Machine, MachineBuilder, NumaNode, Numbering};
-pub use node::{Node, NodePaths, NodeSpec, Verdict};
+pub use node::{KubeletVerdict, Node, NodePaths, NodeSpec};
 pub use port::Port;
 pub use process::Process;
 pub use programs::Programs;

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
-const LONGEST_LINE: usize = 400;
+const MAX_LINE: usize = 400;
 /// The unit of the times in /proc, which Linux fixes whatever its real tick is.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -114,7 +114,7 @@ impl Process {
     pub(super) fn log_tail(&self, lines: usize) -> String {
         let text = self.log_text();
         let mut tail: Vec<String> =
-            text.lines().rev().take(lines).map(|line| line.chars().take(LONGEST_LINE).collect()).collect();
+            text.lines().rev().take(lines).map(|line| line.chars().take(MAX_LINE).collect()).collect();
         tail.reverse();
         tail.join("\n")
     }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::objects::{self, EXIT_CODE, RUN_SECONDS, text};
 use super::{Cluster, NodeSpec, runtime};
-use crate::agent::publish::{Publisher, Reading};
+use crate::agent::publish::{ObservedReport, ReportPublisher};
 use crate::agent::summary::free_room;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::{ObjectId, annotation, label};
@@ -21,10 +21,10 @@ use crate::api::node::NodeView;
 use crate::api::node_report::{HeldPod, HeldState, Report};
 use crate::api::pod::PodView;
 use crate::api::{DEFAULT_NAMESPACE, Name};
+use crate::kubelet::scenario::Scenario;
+use crate::kubelet::{AdmitResult, Kubelet, check_node};
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::pod::PodFacts;
-use crate::placement::kubelet::scenario::Scenario;
-use crate::placement::kubelet::{Kubelet, Verdict, check_node};
 
 const PERIOD: Duration = Duration::from_millis(200);
 
@@ -33,13 +33,13 @@ pub(super) struct SimulatedNode {
     _stop: Sender<()>,
 }
 
-struct Simulation {
+struct SimulatedKubelet {
     cluster: Cluster,
     node: NodeFacts,
     report: Report,
     /// By UID.
     running: BTreeMap<Name, (PodFacts, Instant)>,
-    publisher: Option<Publisher>,
+    publisher: Option<ReportPublisher>,
 }
 
 impl SimulatedNode {
@@ -47,12 +47,12 @@ impl SimulatedNode {
         let mut report = empty_report(spec, &text(&cluster.get("/version")?["gitVersion"]))?;
         let node = NodeView::deserialize(&cluster.create("/api/v1/nodes", &node_object(spec, &report))?)?;
         report.node_uid = ObjectId::of(&node.metadata).uid;
-        let mut simulation = Simulation {
+        let mut simulation = SimulatedKubelet {
             cluster: cluster.clone(),
             node: NodeFacts::parse(&node)?,
             report,
             running: BTreeMap::new(),
-            publisher: with_report.then(|| Publisher::new(cluster.client(), &spec.name, DEFAULT_NAMESPACE)),
+            publisher: with_report.then(|| ReportPublisher::new(cluster.client(), &spec.name, DEFAULT_NAMESPACE)),
         };
         simulation.step()?;
         let (stop, stopped) = mpsc::channel();
@@ -66,7 +66,7 @@ impl SimulatedNode {
     }
 }
 
-impl Simulation {
+impl SimulatedKubelet {
     fn step(&mut self) -> Result<()> {
         let listed = self.cluster.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", self.node.name))?;
         let mut pods: Vec<_> = listed.iter().filter_map(|pod| Some((PodView::deserialize(pod).ok()?, pod))).collect();
@@ -80,7 +80,7 @@ impl Simulation {
             let _ = self.advance(pod, &objects::pod_path(object));
         }
         self.report.free_summary = free_room(&self.report);
-        let reading = Reading { report: self.report.clone(), ..Reading::default() };
+        let reading = ObservedReport { report: self.report.clone(), ..ObservedReport::default() };
         self.publisher.as_mut().map_or(Ok(()), |publisher| runtime().block_on(publisher.publish(reading)))
     }
 
@@ -114,8 +114,8 @@ impl Simulation {
         let mut used = NodeUsage::default();
         self.running.values().for_each(|(other, _)| used.add(other));
         let grant = Kubelet::from_report(&self.report).and_then(|kubelet| match kubelet.predict(&facts.shape) {
-            Verdict::Admit(grant) => check_node(&self.node, &used, &facts).map(|()| grant),
-            Verdict::Reject(reason) | Verdict::Uncertain(reason) => Err(reason),
+            AdmitResult::Admit(grant) => check_node(&self.node, &used, &facts).map(|()| grant),
+            AdmitResult::Reject(reason) | AdmitResult::Uncertain(reason) => Err(reason),
         });
         let grant = grant.map_err(|reason| (reason.kubelet_reason().unwrap_or_else(unexpected), reason.to_string()))?;
         let ObjectId { namespace, name, uid } = ObjectId::of(&pod.metadata);

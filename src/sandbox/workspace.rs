@@ -20,7 +20,7 @@ use super::process::Process;
 /// Only a failing wait takes this long, so it allows for a very busy machine.
 const PATIENCE: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const MAX_PAUSE: Duration = Duration::from_millis(200);
 const TAIL_LINES: usize = 8;
 
 pub struct Workspace {
@@ -109,7 +109,7 @@ impl Workspace {
                 return Err(anyhow!("{}\nwaited {seconds} s for {what}; the logs are in {logs}", self.log_tails()));
             }
             std::thread::sleep(pause);
-            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
+            pause = (pause * 3 / 2).min(MAX_PAUSE);
         }
     }
 

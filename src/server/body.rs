@@ -22,15 +22,15 @@ const SMALL_BODY: usize = 256 << 10;
 /// Bytes of large bodies that may be arriving at once.
 static LARGE_BODIES: Semaphore = Semaphore::const_new(4 * LIST_LIMIT);
 
-pub type Refusal = (StatusCode, String);
+pub type BodyError = (StatusCode, String);
 
 /// An extractor that answers 4xx to a body that is slow, over `LIMIT` bytes, nested too deeply, or not a `T`.
 pub struct JsonBody<T, const LIMIT: usize = REVIEW_LIMIT>(pub T);
 
 impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for JsonBody<T, LIMIT> {
-    type Rejection = Refusal;
+    type Rejection = BodyError;
 
-    async fn from_request(request: Request, _: &S) -> Result<Self, Refusal> {
+    async fn from_request(request: Request, _: &S) -> Result<Self, BodyError> {
         let (head, body) = request.into_parts();
         let bytes = read(&head.headers, body, LIMIT).await?;
         let text = str::from_utf8(&bytes).map_err(|error| bad_request(format!("the body is not UTF-8: {error}")))?;
@@ -47,15 +47,15 @@ pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     })
 }
 
-fn bad_request(message: String) -> Refusal {
+fn bad_request(message: String) -> BodyError {
     (StatusCode::BAD_REQUEST, message)
 }
 
-fn too_large(limit: usize) -> Refusal {
+fn too_large(limit: usize) -> BodyError {
     (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", limit >> 20))
 }
 
-async fn collect(mut body: Body, limit: usize, room: &Semaphore) -> Result<Bytes, Refusal> {
+async fn collect(mut body: Body, limit: usize, room: &Semaphore) -> Result<Bytes, BodyError> {
     let (mut bytes, mut taken) = (Vec::new(), Vec::new());
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| bad_request(format!("the body was cut short: {error}")))?;
@@ -72,7 +72,7 @@ async fn collect(mut body: Body, limit: usize, room: &Semaphore) -> Result<Bytes
     Ok(bytes.into())
 }
 
-pub(super) async fn read(headers: &HeaderMap, body: Body, limit: usize) -> Result<Bytes, Refusal> {
+pub(super) async fn read(headers: &HeaderMap, body: Body, limit: usize) -> Result<Bytes, BodyError> {
     let declared = headers.get(header::CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
     if declared.is_some_and(|length: u64| length > limit as u64) {
         return Err(too_large(limit));

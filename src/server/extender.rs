@@ -12,19 +12,19 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::body::{self, JsonBody, LIST_LIMIT, Refusal};
+use super::body::{self, BodyError, JsonBody, LIST_LIMIT};
 use super::https::TrustedClient;
 use crate::api::Name;
 use crate::api::meta::{ObjectId, null_as_default};
 use crate::api::node::NodeView;
 use crate::api::pod::{PodView, REFUSAL_PREFIX};
-use crate::controller::placement::Placement;
-use crate::placement::ledger::Offer;
-use crate::placement::{NodeUpdate, Pod};
+use crate::controller::placement::PlacementController;
+use crate::model::pod_info::PodInfo;
+use crate::placement::{CandidateNode, NodeObject};
 
 const USUAL_BYTES_PER_NODE: usize = 48;
 
-pub fn routes(placement: Placement) -> Router {
+pub fn routes(placement: PlacementController) -> Router {
     Router::new()
         .route("/extender/filter", post(filter))
         .route("/extender/prioritize", post(prioritize))
@@ -43,7 +43,7 @@ async fn require_certificate(request: Request) -> Result<Request, (StatusCode, &
 /// Names if the extender is `nodeCacheCapable`, and whole Nodes if not.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Question {
+struct ExtenderArgs {
     #[serde(alias = "pod")]
     pod: PodView,
     #[serde(alias = "nodes")]
@@ -61,7 +61,7 @@ struct NodeList {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Filtered<'a> {
+struct ExtenderFilterResult<'a> {
     nodes: Option<NodeList>,
     node_names: Option<Vec<&'a str>>,
     /// Unresolvable, since the scheduler's preemption is blind to what we refuse for.
@@ -80,43 +80,46 @@ fn as_messages<S: Serializer>(summaries: &[(&str, &'static str)], serializer: S)
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Score<'a> {
+struct HostPriority<'a> {
     host: &'a str,
     score: u8,
 }
 
-impl Question {
-    fn offers(&mut self) -> Result<Vec<Offer>, Refusal> {
+impl ExtenderArgs {
+    fn offers(&mut self) -> Result<Vec<CandidateNode>, BodyError> {
         if let Some(names) = self.node_names.take() {
             self.nodes = None;
-            return Ok(names.into_iter().map(|name| Offer { name, object: None }).collect());
+            return Ok(names.into_iter().map(|name| CandidateNode { name, object: None }).collect());
         }
         let offer = |(index, json): (usize, &RawValue)| {
             let unreadable = |error| (StatusCode::BAD_REQUEST, format!("cannot read Nodes.items[{index}]: {error}"));
             let node: NodeView = body::parse(json.get()).map_err(unreadable)?;
-            Ok(Offer { name: ObjectId::of(&node.metadata).name, object: NodeUpdate::of(&node).ok().map(Box::new) })
+            Ok(CandidateNode {
+                name: ObjectId::of(&node.metadata).name,
+                object: NodeObject::of(&node).ok().map(Box::new),
+            })
         };
         self.nodes.iter().flat_map(|list| &list.items).map(AsRef::as_ref).enumerate().map(offer).collect()
     }
 }
 
-fn unavailable(why: &str) -> Refusal {
+fn unavailable(why: &str) -> BodyError {
     (StatusCode::SERVICE_UNAVAILABLE, why.to_owned())
 }
 
 /// As [`Json`], whose buffer is slow for thousands of short strings.
-fn long_answer(answer: &impl Serialize, nodes: usize) -> Result<Response, Refusal> {
+fn long_answer(answer: &impl Serialize, nodes: usize) -> Result<Response, BodyError> {
     let mut body = Vec::with_capacity(nodes * USUAL_BYTES_PER_NODE);
     serde_json::to_writer(&mut body, answer).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], body).into_response())
 }
 
 async fn filter(
-    State(placement): State<Placement>,
-    JsonBody(mut question): JsonBody<Question, LIST_LIMIT>,
-) -> Result<Response, Refusal> {
+    State(placement): State<PlacementController>,
+    JsonBody(mut question): JsonBody<ExtenderArgs, LIST_LIMIT>,
+) -> Result<Response, BodyError> {
     let offers = question.offers()?;
-    let refusals = placement.filter(Pod::of(&question.pod), &offers).await.map_err(unavailable)?;
+    let refusals = placement.filter(PodInfo::of(&question.pod), &offers).await.map_err(unavailable)?;
     let (mut passed, mut failed) = (Vec::new(), Vec::new());
     for (offer, refusal) in offers.iter().zip(&refusals) {
         match refusal {
@@ -129,30 +132,33 @@ async fn filter(
         NodeList { items: kept.map(|(node, _)| node).collect() }
     });
     let node_names = nodes.is_none().then_some(passed);
-    long_answer(&Filtered { nodes, node_names, failed_and_unresolvable_nodes: failed }, offers.len())
+    long_answer(&ExtenderFilterResult { nodes, node_names, failed_and_unresolvable_nodes: failed }, offers.len())
 }
 
 async fn prioritize(
-    State(placement): State<Placement>,
-    JsonBody(mut question): JsonBody<Question, LIST_LIMIT>,
-) -> Result<Response, Refusal> {
+    State(placement): State<PlacementController>,
+    JsonBody(mut question): JsonBody<ExtenderArgs, LIST_LIMIT>,
+) -> Result<Response, BodyError> {
     let offers = question.offers()?;
-    let scores = placement.prioritize(Pod::of(&question.pod), &offers).map_err(unavailable)?;
+    let scores = placement.prioritize(PodInfo::of(&question.pod), &offers).map_err(unavailable)?;
     // A node that is left out counts as 0, and costs the scheduler nothing to read.
     let scored = offers.iter().zip(scores).filter(|(_, score)| *score > 0);
-    long_answer(&scored.map(|(offer, score)| Score { host: &offer.name, score }).collect::<Vec<_>>(), offers.len())
+    long_answer(
+        &scored.map(|(offer, score)| HostPriority { host: &offer.name, score }).collect::<Vec<_>>(),
+        offers.len(),
+    )
 }
 
 /// Victims come as whole Pods, or by UID if the extender is `nodeCacheCapable`. They always go back by UID.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Proposal {
+struct ExtenderPreemptionArgs {
     #[serde(alias = "pod")]
     pod: PodView,
     #[serde(default, alias = "nodeNameToVictims", deserialize_with = "null_as_default")]
     node_name_to_victims: BTreeMap<Name, Victims<PodView>>,
     #[serde(default, alias = "nodeNameToMetaVictims", deserialize_with = "null_as_default")]
-    node_name_to_meta_victims: BTreeMap<Name, Victims<Uid>>,
+    node_name_to_meta_victims: BTreeMap<Name, Victims<MetaPod>>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -164,15 +170,15 @@ struct Victims<T> {
 }
 
 #[derive(Deserialize, Serialize)]
-struct Uid {
+struct MetaPod {
     #[serde(rename = "UID", alias = "uid")]
     uid: Name,
 }
 
 async fn preempt(
-    State(placement): State<Placement>,
-    JsonBody(proposal): JsonBody<Proposal, LIST_LIMIT>,
-) -> Result<Response, Refusal> {
+    State(placement): State<PlacementController>,
+    JsonBody(proposal): JsonBody<ExtenderPreemptionArgs, LIST_LIMIT>,
+) -> Result<Response, BodyError> {
     let whole = proposal.node_name_to_victims.into_iter().map(|(node, Victims { pods, violations })| {
         ((node, pods.iter().flatten().map(|pod| ObjectId::of(&pod.metadata).uid).collect()), violations)
     });
@@ -180,13 +186,13 @@ async fn preempt(
         ((node, pods.into_iter().flatten().map(|pod| pod.uid).collect()), violations)
     });
     let (proposals, violations): (Vec<(Name, Vec<Name>)>, Vec<_>) = whole.chain(by_uid).unzip();
-    let verdicts = placement.review_victims(&Pod::of(&proposal.pod), &proposals).map_err(unavailable)?;
+    let verdicts = placement.review_victims(&PodInfo::of(&proposal.pod), &proposals).map_err(unavailable)?;
     let kept =
         proposals.iter().zip(violations).zip(verdicts).filter_map(|(((node, proposed), violations), victims)| {
             let victims = victims?;
             // The victims that berth adds break no budget.
             let violations = violations.min(victims.iter().filter(|uid| proposed.contains(uid)).count() as i64);
-            Some((node, Victims { pods: Some(victims.into_iter().map(|uid| Uid { uid }).collect()), violations }))
+            Some((node, Victims { pods: Some(victims.into_iter().map(|uid| MetaPod { uid }).collect()), violations }))
         });
     Ok(Json(BTreeMap::from([("NodeNameToMetaVictims", kept.collect::<BTreeMap<_, _>>())])).into_response())
 }

@@ -14,12 +14,12 @@ use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use tokio::time::{sleep, timeout};
 
-use super::body::{self, LIST_LIMIT, REVIEW_LIMIT, Refusal};
+use super::body::{self, BodyError, LIST_LIMIT, REVIEW_LIMIT};
+use super::certs::CertStore;
 use super::https::TrustedClient;
-use super::trust::Trust;
+use crate::api::install_names::PROBE_PATH;
 use crate::controller::Readiness;
-use crate::controller::leadership::Mandate;
-use crate::install::names::PROBE_PATH;
+use crate::k8s::leader_election::LeaseGuard;
 
 /// On a forwarded request: whether the first caller was trusted.
 const FORWARDED: &str = "berth-forwarded-for";
@@ -32,14 +32,14 @@ const POLL: Duration = Duration::from_millis(20);
 #[derive(Clone)]
 pub struct Forwarder {
     readiness: Readiness,
-    mandate: Mandate,
-    trust: Trust,
+    lease: LeaseGuard,
+    certs: CertStore,
     has_served: Arc<AtomicBool>,
 }
 
 impl Forwarder {
-    pub fn new(readiness: Readiness, mandate: Mandate, trust: Trust) -> Self {
-        Self { readiness, mandate, trust, has_served: Arc::default() }
+    pub fn new(readiness: Readiness, lease: LeaseGuard, certs: CertStore) -> Self {
+        Self { readiness, lease, certs, has_served: Arc::default() }
     }
 
     pub fn wrap(&self, routes: Router) -> Router {
@@ -53,7 +53,7 @@ impl Forwarder {
         if own.is_ok() || (!self.has_served.load(Ordering::Relaxed) && self.reaches_leader().await) {
             self.has_served.store(true, Ordering::Relaxed);
         }
-        if self.has_served.load(Ordering::Relaxed) && self.mandate.is_in_contact() { Ok(()) } else { own }
+        if self.has_served.load(Ordering::Relaxed) && self.lease.is_in_contact() { Ok(()) } else { own }
     }
 
     async fn reaches_leader(&self) -> bool {
@@ -64,7 +64,7 @@ impl Forwarder {
 
     /// `None` if no leader answered. Asking again is safe: a repeated question replaces its earlier reservation.
     async fn ask_leader(&self, head: &Parts, body: Bytes) -> Option<Response> {
-        let (leader, client) = self.mandate.leader().zip(self.trust.peers())?;
+        let (leader, client) = self.lease.leader().zip(self.certs.peers())?;
         let caller = if head.extensions.get::<TrustedClient>().is_some() { "trusted" } else { "anonymous" };
         let url = format!("https://{leader}{}", head.uri.path_and_query()?);
         let request = Request::builder().method(&head.method).uri(url).header(FORWARDED, caller);
@@ -74,7 +74,7 @@ impl Forwarder {
             Ok::<_, axum::BoxError>(Response::from_parts(head, Body::from(body.collect().await?.to_bytes())))
         };
         let replaced = async {
-            while self.mandate.leader().as_ref() == Some(&leader) {
+            while self.lease.leader().as_ref() == Some(&leader) {
                 sleep(5 * POLL).await;
             }
         };
@@ -88,7 +88,7 @@ impl Forwarder {
 }
 
 /// With no leader the answer is 503, so that each webhook's failure policy decides.
-async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next) -> Result<Response, Refusal> {
+async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next) -> Result<Response, BodyError> {
     let (mut head, mut body) = request.into_parts();
     let trusted = head.extensions.get::<TrustedClient>().is_some();
     let forwarded = head.headers.remove(FORWARDED);
@@ -100,16 +100,16 @@ async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next)
     let path = head.uri.path();
     let from_scheduler = path.starts_with("/extender/") && head.extensions.get::<TrustedClient>().is_some();
     // These two never refuse, and are on the path of pods that must not wait for berth.
-    let patience = if path.ends_with("/observe") || path.ends_with("/warn") { Duration::ZERO } else { PATIENCE };
+    let timeout = if path.ends_with("/observe") || path.ends_with("/warn") { Duration::ZERO } else { PATIENCE };
     let (start, mut buffered) = (Instant::now(), None);
     loop {
         let Err(why) = forwarder.readiness.check() else {
             if from_scheduler {
-                forwarder.mandate.note_extender_call();
+                forwarder.lease.note_extender_call();
             }
             return Ok(next.run(Request::from_parts(head, buffered.map_or(body, Body::from))).await);
         };
-        if forwarded.is_none() && forwarder.mandate.leader().is_some() {
+        if forwarded.is_none() && forwarder.lease.leader().is_some() {
             let bytes: Bytes = match buffered.take() {
                 Some(bytes) => bytes,
                 None => {
@@ -126,7 +126,7 @@ async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next)
             }
         }
         // The replica that forwarded does the waiting.
-        if forwarded.is_some() || start.elapsed() >= patience {
+        if forwarded.is_some() || start.elapsed() >= timeout {
             return Ok((StatusCode::SERVICE_UNAVAILABLE, format!("{why}; try again")).into_response());
         }
         sleep(POLL).await;

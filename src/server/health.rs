@@ -13,30 +13,30 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::access::{Reviewer, require_reader};
+use super::admission_review::AdmissionReview;
 use super::body::JsonBody;
+use super::certs::CertStore;
 use super::forward::Forwarder;
-use super::review::Review;
-use super::trust::Trust;
-use crate::controller::leadership::Mandate;
-use crate::controller::watch::SyncState;
-use crate::install::names::{PROBE_ANSWER, PROBE_PATH};
+use super::metrics_auth::{TokenReviewer, require_reader};
+use crate::api::install_names::{PROBE_ANSWER, PROBE_PATH};
+use crate::k8s::informer::SyncState;
+use crate::k8s::leader_election::LeaseGuard;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What the process's health depends on.
 #[derive(Clone)]
-pub struct Vitals {
-    pub trust: Trust,
-    pub mandate: Mandate,
+pub struct Health {
+    pub certs: CertStore,
+    pub lease: LeaseGuard,
     pub forwarder: Forwarder,
     /// Of the watches that every replica has.
-    pub watches: SyncState,
+    pub informers: SyncState,
 }
 
-impl Vitals {
+impl Health {
     async fn check(&self) -> Result<(), &'static str> {
-        match (self.trust.is_established(), self.watches.is_synced()) {
+        match (self.certs.is_established(), self.informers.is_synced()) {
             (false, _) => Err("the webhook configurations do not trust berth's certificate yet"),
             (true, false) => Err("berth is still reading the cluster"),
             (true, true) => self.forwarder.check().await,
@@ -44,14 +44,15 @@ impl Vitals {
     }
 }
 
-pub fn routes(vitals: Vitals, client: kube::Client, mut metrics: Registry) -> Router {
-    metrics.register_collector(Box::new(vitals.clone()));
+pub fn routes(health: Health, client: kube::Client, mut metrics: Registry) -> Router {
+    metrics.register_collector(Box::new(health.clone()));
     let metrics = Arc::new(metrics);
     // A refusal shows the caller that the leader was reached, which an allowed request cannot.
     let probe =
-        post(async |JsonBody(Review { request }): JsonBody<Review>| request.deny(PROBE_ANSWER)).get(async || "ok");
-    let probe = vitals.forwarder.wrap(Router::new().route(PROBE_PATH, probe));
-    let ready = async move || match vitals.check().await {
+        post(async |JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>| request.deny(PROBE_ANSWER))
+            .get(async || "ok");
+    let probe = health.forwarder.wrap(Router::new().route(PROBE_PATH, probe));
+    let ready = async move || match health.check().await {
         Ok(()) => (StatusCode::OK, "ok"),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
     };
@@ -60,17 +61,17 @@ pub fn routes(vitals: Vitals, client: kube::Client, mut metrics: Registry) -> Ro
         encode(&mut text, &metrics).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
         Ok::<_, StatusCode>(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
     };
-    let scrape = get(scrape).route_layer(map_request_with_state(Reviewer::new(client), require_reader));
+    let scrape = get(scrape).route_layer(map_request_with_state(TokenReviewer::new(client), require_reader));
     probe.route("/healthz", get(async || "ok")).route("/readyz", get(ready)).route("/metrics", scrape)
 }
 
-impl fmt::Debug for Vitals {
+impl fmt::Debug for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Vitals")
     }
 }
 
-impl Collector for Vitals {
+impl Collector for Health {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let mut gauge = |name, help, samples: Vec<(Vec<(&str, String)>, i64)>| {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
@@ -85,16 +86,16 @@ impl Collector for Vitals {
         gauge(
             "berth_leader",
             "Whether this replica holds the Lease.",
-            vec![(Vec::new(), self.mandate.is_valid().into())],
+            vec![(Vec::new(), self.lease.is_valid().into())],
         )?;
-        let expiry = self.trust.expiry().map(|time| (Vec::new(), time.as_second()));
+        let expiry = self.certs.expiry().map(|time| (Vec::new(), time.as_second()));
         gauge(
             "berth_certificate_expiry_timestamp_seconds",
             "When the serving certificate ends.",
             expiry.into_iter().collect(),
         )?;
         let callers =
-            self.trust.callers().into_iter().map(|(name, accepts)| (vec![("object", name)], (!accepts).into()));
+            self.certs.callers().into_iter().map(|(name, accepts)| (vec![("object", name)], (!accepts).into()));
         gauge(
             "berth_certificate_untrusted",
             "Whether this object's caBundle rejects berth's certificate.",

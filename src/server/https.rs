@@ -21,8 +21,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::trust::Trust;
-use crate::install::keys::Certificate;
+use super::certs::CertStore;
+use crate::pki::keys::Certificate;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a refusal to reach the client before its connection is closed.
@@ -30,7 +30,7 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 const STREAMS_PER_CONNECTION: u32 = 250;
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct ConnectionLimits {
     connections: usize,
     per_address: usize,
     handshake: Duration,
@@ -38,7 +38,7 @@ pub struct Limits {
     idle: Duration,
 }
 
-impl Limits {
+impl ConnectionLimits {
     /// An API server has at most 600 requests under way by default, and Go's clients drop an idle connection after
     /// 90 s, so they never race with us.
     pub const USUAL: Self = Self {
@@ -59,19 +59,19 @@ pub struct ShownCertificate(pub Arc<[Certificate]>);
 
 pub struct Server {
     tls: TlsAcceptor,
-    trust: Trust,
+    certs: CertStore,
     routes: Router,
-    limits: Limits,
+    limits: ConnectionLimits,
     /// In all, and by address.
     open: Mutex<(usize, BTreeMap<IpAddr, usize>)>,
 }
 
 /// Counts a connection until it is dropped.
-struct Seat(Arc<Server>, IpAddr);
+struct ConnectionGuard(Arc<Server>, IpAddr);
 
 impl Server {
-    pub fn new(trust: Trust, routes: Router, limits: Limits) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { tls: trust.acceptor()?, trust, routes, limits, open: Mutex::default() }))
+    pub fn new(certs: CertStore, routes: Router, limits: ConnectionLimits) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self { tls: certs.acceptor()?, certs, routes, limits, open: Mutex::default() }))
     }
 
     /// Serves until `stop`, then lets the requests under way finish.
@@ -105,21 +105,21 @@ impl Server {
         }
     }
 
-    fn seat(self: &Arc<Self>, address: IpAddr) -> Option<Seat> {
+    fn seat(self: &Arc<Self>, address: IpAddr) -> Option<ConnectionGuard> {
         let (total, by_address) = &mut *self.open.lock();
         if *total >= self.limits.connections || by_address.get(&address) >= Some(&self.limits.per_address) {
             return None;
         }
         *total += 1;
         *by_address.entry(address).or_default() += 1;
-        Some(Seat(self.clone(), address))
+        Some(ConnectionGuard(self.clone(), address))
     }
 
     async fn serve_connection(&self, stream: TcpStream, watcher: Watcher) -> Result<(), axum::BoxError> {
         stream.set_nodelay(true)?;
         let stream = timeout(self.limits.handshake, self.tls.accept(stream)).await??;
         let shown = stream.get_ref().1.peer_certificates().map(|chain| ShownCertificate(chain.into()));
-        let (trust, routes, trusted) = (self.trust.clone(), self.routes.clone(), AtomicBool::new(false));
+        let (certs, routes, trusted) = (self.certs.clone(), self.routes.clone(), AtomicBool::new(false));
         let active = Arc::new(Notify::new());
         let (activity, refused) = (active.clone(), CancellationToken::new());
         let refusal = refused.clone();
@@ -127,7 +127,7 @@ impl Server {
             activity.notify_one();
             if let Some(shown) = &shown {
                 // A refusal is not remembered: the client may have heard of a new authority before we did.
-                if trusted.load(Ordering::Relaxed) || trust.vouches_for(&shown.0) {
+                if trusted.load(Ordering::Relaxed) || certs.trusts_client(&shown.0) {
                     trusted.store(true, Ordering::Relaxed);
                     request.extensions_mut().insert(TrustedClient);
                 }
@@ -149,7 +149,7 @@ impl Server {
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
         let (total, by_address) = &mut *self.0.open.lock();
         *total -= 1;
@@ -168,18 +168,18 @@ mod tests {
     use tokio_rustls::client::TlsStream;
 
     use super::*;
-    use crate::install::certificates::{CA_CERTIFICATE, CertDir, crypto};
-    use crate::install::keys::{certificates, roots};
-    use crate::server::trust::{Keeper, Source};
+    use crate::pki::cert_dir::{CA_CERTIFICATE, CertDir, crypto};
+    use crate::pki::keys::{certificates, roots};
+    use crate::server::certs::{CertRotator, CertSource};
 
-    async fn start(limits: Limits) -> (SocketAddr, TlsConnector) {
+    async fn start(limits: ConnectionLimits) -> (SocketAddr, TlsConnector) {
         let folder = tempfile::tempdir().unwrap();
         let certs = CertDir::new(folder.path());
         certs.fill("localhost").unwrap();
         let client =
             rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().unwrap();
         let client = client.with_root_certificates(roots(&certificates(&certs.read(CA_CERTIFICATE).unwrap())));
-        let trust = Keeper::new(Source::Folder(certs), Arc::default()).unwrap().trust();
+        let trust = CertRotator::new(CertSource::Directory(certs), Arc::default()).unwrap().certs();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
         tokio::spawn(Server::new(trust, Router::new(), limits).unwrap().serve(listener, CancellationToken::new()));
@@ -194,7 +194,7 @@ mod tests {
 
     #[tokio::test]
     async fn one_address_cannot_take_every_connection() {
-        let server = start(Limits { connections: 3, per_address: 2, ..Limits::USUAL }).await;
+        let server = start(ConnectionLimits { connections: 3, per_address: 2, ..ConnectionLimits::USUAL }).await;
         let mut held = Vec::new();
         for from in [1, 1, 1, 2, 3] {
             held.push(connect(&server, from).await.ok());
@@ -208,11 +208,14 @@ mod tests {
     #[tokio::test]
     async fn a_client_that_stalls_at_any_stage_is_closed() {
         let short = Duration::from_millis(100);
-        let patience = Limits::USUAL.handshake / 2;
-        let mut silent = TcpStream::connect(start(Limits { handshake: short, ..Limits::USUAL }).await.0).await.unwrap();
+        let patience = ConnectionLimits::USUAL.handshake / 2;
+        let mut silent =
+            TcpStream::connect(start(ConnectionLimits { handshake: short, ..ConnectionLimits::USUAL }).await.0)
+                .await
+                .unwrap();
         assert!(timeout(patience, silent.read_to_end(&mut Vec::new())).await.is_ok());
 
-        let server = start(Limits { idle: short, ..Limits::USUAL }).await;
+        let server = start(ConnectionLimits { idle: short, ..ConnectionLimits::USUAL }).await;
         for sent in ["", "PRI * HTTP/2.0", "POST / HTTP/1.1\r\nhost: be", "GET / HTTP/1.1\r\nhost: berth\r\n\r\n"] {
             let mut stream = connect(&server, 1).await.unwrap();
             stream.write_all(sent.as_bytes()).await.unwrap();

@@ -15,22 +15,23 @@ use tokio::sync::Mutex;
 
 use super::forward::Forwarder;
 use super::https::{ShownCertificate, TrustedClient};
-use crate::controller::queues::Pending;
-use crate::install::keys::{Certificate, Facts, certificates, is_client_of};
-use crate::install::names::{VISIBILITY_GROUP, VISIBILITY_VERSIONS};
-use crate::install::remote::Remote;
-use crate::install::text;
-use crate::queueing::{LocalKey, Whose};
+use crate::api::install_names::{VISIBILITY_GROUP, VISIBILITY_VERSIONS};
+use crate::api::json::text;
+use crate::controller::queueing::PendingWorkloads;
+use crate::k8s::dynamic_client::DynamicClient;
+use crate::model::NamespacedName;
+use crate::pki::keys::{Certificate, CertificateFields, certificates, is_client_of};
+use crate::queueing::QueueRef;
 
 const DEFAULT_LIMIT: usize = 1000;
-const LARGEST_LIMIT: usize = 100_000;
+const MAX_LIMIT: usize = 100_000;
 const AUTHENTICATION: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 const REMEMBERED: Duration = Duration::from_secs(30);
 
-type Failure = (StatusCode, Json<Value>);
+type StatusError = (StatusCode, Json<Value>);
 
 #[derive(Deserialize)]
-struct Page {
+struct PageOptions {
     #[serde(default)]
     offset: usize,
     /// Zero means the default.
@@ -38,29 +39,34 @@ struct Page {
     limit: usize,
 }
 
-pub fn routes(pending: Pending, forwarder: &Forwarder, client: kube::Client) -> Router {
+pub fn routes(pending: PendingWorkloads, forwarder: &Forwarder, client: kube::Client) -> Router {
     let (mut lists, mut discovery) = (Router::new(), Router::new());
     for version in VISIBILITY_VERSIONS {
         let root = format!("/apis/{VISIBILITY_GROUP}/{version}");
         let cluster = async move |State(pending), Path(name): Path<String>, page| {
-            list(&pending, version, Whose::Cluster(name.into()), page)
+            list(&pending, version, QueueRef::Cluster(name.into()), page)
         };
         let local = async move |State(pending), Path((namespace, name)): Path<(String, String)>, page| {
-            list(&pending, version, Whose::Local(LocalKey { namespace: namespace.into(), name: name.into() }), page)
+            list(
+                &pending,
+                version,
+                QueueRef::Local(NamespacedName { namespace: namespace.into(), name: name.into() }),
+                page,
+            )
         };
         lists = lists
             .route(&format!("{root}/clusterqueues/{{name}}/pendingworkloads"), get(cluster))
             .route(&format!("{root}/namespaces/{{namespace}}/localqueues/{{name}}/pendingworkloads"), get(local));
         discovery = discovery.route(&root, get(async move || Json(resources(version))));
     }
-    let proxy = Arc::new(FrontProxy { remote: Remote(client), known: Mutex::default() });
+    let proxy = Arc::new(FrontProxy { client: DynamicClient(client), known: Mutex::default() });
     forwarder
         .wrap(lists.with_state(pending))
         .route_layer(map_request_with_state(proxy, require_api_server))
         .merge(discovery)
 }
 
-fn failure(code: StatusCode, message: String) -> Failure {
+fn failure(code: StatusCode, message: String) -> StatusError {
     let reason = code.canonical_reason().unwrap_or_default().replace(' ', "");
     let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "reason": reason, "message": message});
     (code, Json(status))
@@ -79,21 +85,21 @@ fn resources(version: &str) -> Value {
 }
 
 fn list(
-    pending: &Pending,
+    pending: &PendingWorkloads,
     version: &str,
-    whose: Whose,
-    page: Result<Query<Page>, QueryRejection>,
-) -> Result<Json<Value>, Failure> {
+    whose: QueueRef,
+    page: Result<Query<PageOptions>, QueryRejection>,
+) -> Result<Json<Value>, StatusError> {
     let unreadable = |_| failure(StatusCode::BAD_REQUEST, "offset and limit must be whole numbers, 0 or more".into());
-    let Query(Page { offset, limit }) = page.map_err(unreadable)?;
-    let limit = if limit == 0 { DEFAULT_LIMIT } else { limit.min(LARGEST_LIMIT) };
+    let Query(PageOptions { offset, limit }) = page.map_err(unreadable)?;
+    let limit = if limit == 0 { DEFAULT_LIMIT } else { limit.min(MAX_LIMIT) };
     if !pending.is_complete() {
         return Err(failure(StatusCode::SERVICE_UNAVAILABLE, "berth is still reading the cluster; try again".into()));
     }
     let items = pending.list(&whose, offset, limit).ok_or_else(|| {
         let what = match &whose {
-            Whose::Cluster(name) => format!("the ClusterQueue {name:?}"),
-            Whose::Local(key) => format!("the LocalQueue {:?}, or its ClusterQueue,", key.name),
+            QueueRef::Cluster(name) => format!("the ClusterQueue {name:?}"),
+            QueueRef::Local(key) => format!("the LocalQueue {:?}, or its ClusterQueue,", key.name),
         };
         failure(StatusCode::NOT_FOUND, format!("{what} does not exist"))
     })?;
@@ -104,7 +110,7 @@ fn list(
 
 /// Recognises the API server, which has authorised the user by the time it calls.
 struct FrontProxy {
-    remote: Remote,
+    client: DynamicClient,
     known: Mutex<Option<Credentials>>,
 }
 
@@ -115,7 +121,7 @@ impl FrontProxy {
     async fn recognises(&self, chain: &[Certificate]) -> bool {
         let mut known = self.known.lock().await;
         if known.as_ref().is_none_or(|(read, ..)| read.elapsed() > REMEMBERED) {
-            match self.remote.find(AUTHENTICATION).await {
+            match self.client.find(AUTHENTICATION).await {
                 Ok(found) => {
                     let data = &found.unwrap_or_default()["data"];
                     let names = serde_json::from_str(text(&data["requestheader-allowed-names"])).unwrap_or_default();
@@ -124,14 +130,17 @@ impl FrontProxy {
                 Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot recognise the API server"),
             }
         }
-        let name = chain.first().and_then(|own| Facts::of(own)?.common_name);
+        let name = chain.first().and_then(|own| CertificateFields::of(own)?.common_name);
         known.as_ref().is_some_and(|(_, authorities, names)| {
             is_client_of(authorities, chain) && (names.is_empty() || name.is_some_and(|name| names.contains(&name)))
         })
     }
 }
 
-async fn require_api_server(State(proxy): State<Arc<FrontProxy>>, mut request: Request) -> Result<Request, Failure> {
+async fn require_api_server(
+    State(proxy): State<Arc<FrontProxy>>,
+    mut request: Request,
+) -> Result<Request, StatusError> {
     if request.extensions().get::<TrustedClient>().is_none() {
         match request.extensions().get::<ShownCertificate>().cloned() {
             Some(shown) if proxy.recognises(&shown.0).await => drop(request.extensions_mut().insert(TrustedClient)),

@@ -16,7 +16,7 @@ const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases
 fn exchange(berth: &Berth, head: &str, body: &[u8]) -> Result<(u16, String)> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(berth.cert_dir.join("ca.crt"))?)?;
-    let config = rustls::ClientConfig::builder_with_provider(berth::install::certificates::crypto());
+    let config = rustls::ClientConfig::builder_with_provider(berth::pki::cert_dir::crypto());
     let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
     let session = rustls::ClientConnection::new(Arc::new(config), "127.0.0.1".try_into()?)?;
     let mut stream = rustls::StreamOwned::new(session, TcpStream::connect(berth.url.trim_start_matches("https://"))?);

@@ -9,9 +9,9 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use super::checkpoints::Holdings;
-use super::mirror::Mirror;
+use super::checkpoints::ContainerHoldings;
 use super::pod_resources::{Container, Pod, Topology};
+use super::stores::Store;
 use crate::api::Name;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::{ObjectId, annotation};
@@ -19,10 +19,10 @@ use crate::api::node_report::{HeldPod, HeldState, Holding, MemoryBlock};
 use crate::api::pod::{MIRROR_ANNOTATION, PodView};
 
 /// No admission pauses this long between two steps. It matters only for a pod that the API does not show.
-const LONGEST_ADMISSION_STEP: Duration = Duration::from_secs(30);
+const MAX_ADMISSION_STEP: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct PodFacts {
+pub(super) struct LocalPod {
     /// With the UID that the kubelet uses, which for a static pod is not its mirror's.
     id: ObjectId,
     /// The kubelet's admission has run.
@@ -33,7 +33,7 @@ pub(super) struct PodFacts {
     plain_init_containers: Vec<Name>,
 }
 
-impl PodFacts {
+impl LocalPod {
     pub fn of(pod: PodView) -> Self {
         let (mut id, static_uid) = (ObjectId::of(&pod.metadata), annotation(&pod.metadata, MIRROR_ANNOTATION));
         id.uid = static_uid.map_or(id.uid, Name::new);
@@ -56,16 +56,16 @@ impl PodFacts {
         self.id.name == listed.name && self.id.namespace == listed.namespace
     }
 
-    fn held(&self, state: HeldState, mut containers: Holdings) -> HeldPod {
+    fn held(&self, state: HeldState, mut containers: ContainerHoldings) -> HeldPod {
         containers.iter_mut().for_each(|(name, holding)| holding.init = self.plain_init_containers.contains(name));
         HeldPod { namespace: self.id.namespace.clone(), name: self.id.name.clone(), state, containers }
     }
 }
 
-pub(super) struct Sources<'a> {
-    pub api: &'a Mirror<PodFacts>,
+pub(super) struct PodSources<'a> {
+    pub api: &'a Store<LocalPod>,
     /// By pod UID.
-    pub checkpoints: &'a BTreeMap<Name, Holdings>,
+    pub checkpoints: &'a BTreeMap<Name, ContainerHoldings>,
     /// Empty while the kubelet is down.
     pub listed: &'a [Pod],
     /// Before Kubernetes 1.34, the list keeps a finished pod until its object goes.
@@ -74,28 +74,28 @@ pub(super) struct Sources<'a> {
 
 /// What the agent has learnt during one run of the kubelet.
 #[derive(Default)]
-pub(super) struct Tracker {
+pub(super) struct PodTracker {
     /// The running pods that this kubelet has listed. It lists none until it has fetched them again after a restart.
     once_listed: BTreeSet<Name>,
     caught_up: bool,
     /// Checkpoint entries of pods that the API has not shown. `None` before the first look.
-    strangers: Option<BTreeMap<Name, Stranger>>,
+    unknown_pods: Option<BTreeMap<Name, UnknownPod>>,
 }
 
-struct Stranger {
-    holdings: Holdings,
+struct UnknownPod {
+    holdings: ContainerHoldings,
     unchanged_since: Instant,
     /// It was in the checkpoints at the first look, so it may have ended long ago.
     inherited: bool,
 }
 
-impl Tracker {
-    pub fn update(&mut self, sources: &Sources, now: Instant) -> BTreeMap<Name, HeldPod> {
+impl PodTracker {
+    pub fn update(&mut self, sources: &PodSources, now: Instant) -> BTreeMap<Name, HeldPod> {
         self.note_listed(sources);
         let mut pods = BTreeMap::new();
         // A static pod whose mirror was replaced is both present and departed.
-        let known = sources.api.present.values().map(|pod| (pod, false));
-        for (pod, departed) in known.chain(sources.api.departed.iter().map(|pod| (pod, true))) {
+        let known = sources.api.objects.values().map(|pod| (pod, false));
+        for (pod, departed) in known.chain(sources.api.deleted.iter().map(|pod| (pod, true))) {
             let holdings = sources.checkpoints.get(&pod.id.uid);
             if pods.contains_key(&pod.id.uid) || holdings.is_none() && (departed || !pod.always_reported) {
                 continue;
@@ -106,8 +106,8 @@ impl Tracker {
             }
         }
         let unknown = sources.checkpoints.iter().filter(|(uid, _)| !pods.contains_key(*uid));
-        let strangers = self.note_strangers(unknown, now);
-        pods.extend(strangers.iter().map(|(uid, stranger)| (uid.clone(), stranger.held(sources, now))));
+        let unknown_pods = self.note_strangers(unknown, now);
+        pods.extend(unknown_pods.iter().map(|(uid, stranger)| (uid.clone(), stranger.held(sources, now))));
         pods
     }
 
@@ -116,14 +116,14 @@ impl Tracker {
         self.caught_up
     }
 
-    fn note_listed(&mut self, sources: &Sources) {
-        let running = || sources.api.present.values().filter(|pod| pod.is_running());
+    fn note_listed(&mut self, sources: &PodSources) {
+        let running = || sources.api.objects.values().filter(|pod| pod.is_running());
         let known = running().filter(|pod| self.once_listed.contains(&pod.id.uid) || sources.entry_of(pod).is_some());
         self.once_listed = known.map(|pod| pod.id.uid.clone()).collect();
         self.caught_up |= running().all(|pod| pod.is_mirror || self.once_listed.contains(&pod.id.uid));
     }
 
-    fn state(&self, pod: &PodFacts, departed: bool, sources: &Sources) -> HeldState {
+    fn state(&self, pod: &LocalPod, departed: bool, sources: &PodSources) -> HeldState {
         let entry = sources.entry_of(pod);
         let active = if departed || pod.terminal {
             // Only the kubelet knows when it lets go: the phase may be someone else's work, and its watch may lag.
@@ -142,40 +142,43 @@ impl Tracker {
 
     fn note_strangers<'a>(
         &mut self,
-        unknown: impl Iterator<Item = (&'a Name, &'a Holdings)>,
+        unknown: impl Iterator<Item = (&'a Name, &'a ContainerHoldings)>,
         now: Instant,
-    ) -> &BTreeMap<Name, Stranger> {
-        let inherited = self.strangers.is_none();
-        let mut before = self.strangers.take().unwrap_or_default();
-        let strangers = unknown.map(|(uid, holdings)| {
+    ) -> &BTreeMap<Name, UnknownPod> {
+        let inherited = self.unknown_pods.is_none();
+        let mut before = self.unknown_pods.take().unwrap_or_default();
+        let unknown_pods = unknown.map(|(uid, holdings)| {
             let unchanged = before.remove(uid).filter(|stranger| stranger.holdings == *holdings);
-            (uid.clone(), unchanged.unwrap_or(Stranger { holdings: holdings.clone(), unchanged_since: now, inherited }))
+            (
+                uid.clone(),
+                unchanged.unwrap_or(UnknownPod { holdings: holdings.clone(), unchanged_since: now, inherited }),
+            )
         });
-        self.strangers.insert(strangers.collect())
+        self.unknown_pods.insert(unknown_pods.collect())
     }
 }
 
-impl Sources<'_> {
-    fn entry_of(&self, pod: &PodFacts) -> Option<&Pod> {
+impl PodSources<'_> {
+    fn entry_of(&self, pod: &LocalPod) -> Option<&Pod> {
         self.listed.iter().find(|entry| pod.is(entry))
     }
 
     /// The list has names only. A running pod of that name means that the kubelet is done with any earlier one.
-    fn owner_of(&self, entry: &Pod) -> Option<&PodFacts> {
-        self.api.present.values().find(|pod| pod.is_running() && pod.is(entry))
+    fn owner_of(&self, entry: &Pod) -> Option<&LocalPod> {
+        self.api.objects.values().find(|pod| pod.is_running() && pod.is(entry))
     }
 
     /// The entries that no known pod's own holdings account for. Replicas can hold memory that looks exactly alike.
     fn unexplained(&self) -> impl Iterator<Item = &Pod> {
         self.listed.iter().filter(|entry| {
-            let namesakes = self.api.present.values().filter(|pod| pod.is(entry));
+            let namesakes = self.api.objects.values().filter(|pod| pod.is(entry));
             !namesakes.filter_map(|pod| self.checkpoints.get(&pod.id.uid)).any(|holdings| covers(holdings, entry))
         })
     }
 
     /// A running pod that the kubelet lists with something that the checkpoints do not give to any pod.
     pub fn pod_missing_from_checkpoints(&self) -> Option<&ObjectId> {
-        let is_missing = |(pod, entry): &(&PodFacts, &Pod)| {
+        let is_missing = |(pod, entry): &(&LocalPod, &Pod)| {
             entry.containers.iter().any(holds_something)
                 && !self
                     .checkpoints
@@ -189,11 +192,11 @@ impl Sources<'_> {
     }
 }
 
-impl Stranger {
+impl UnknownPod {
     /// It is a static pod without a mirror, a pod that our watch has yet to show, or a leftover.
-    fn held(&self, sources: &Sources, now: Instant) -> HeldPod {
+    fn held(&self, sources: &PodSources, now: Instant) -> HeldPod {
         let mut pod = HeldPod { state: HeldState::Ended, containers: self.holdings.clone(), ..HeldPod::default() };
-        let settled = now.duration_since(self.unchanged_since) >= LONGEST_ADMISSION_STEP;
+        let settled = now.duration_since(self.unchanged_since) >= MAX_ADMISSION_STEP;
         if let Some(entry) = sources.unexplained().find(|entry| self.shows_in(entry) && self.fits(entry)) {
             (pod.namespace, pod.name) = (entry.namespace.as_str().into(), entry.name.as_str().into());
             pod.state = if settled { HeldState::Admitted } else { HeldState::Admitting };
@@ -223,7 +226,7 @@ impl Stranger {
     }
 }
 
-fn covers(holdings: &Holdings, entry: &Pod) -> bool {
+fn covers(holdings: &ContainerHoldings, entry: &Pod) -> bool {
     entry
         .containers
         .iter()

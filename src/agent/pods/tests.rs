@@ -21,15 +21,15 @@ fn parts<const N: usize>(text: &str) -> [&str; N] {
     text.split(':').collect::<Vec<_>>().try_into().unwrap()
 }
 
-fn with_sources<T>(look: Look, use_them: impl FnOnce(&Sources) -> T) -> T {
-    let mut api = Mirror::default();
+fn with_sources<T>(look: Look, use_them: impl FnOnce(&PodSources) -> T) -> T {
+    let mut api = Store::default();
     for [name, uid, stage] in look.api.iter().map(|text| parts(text)) {
         let id = ObjectId { namespace: "ns".into(), name: name.into(), uid: uid.into() };
         let (started, terminal) = (stage != "bound", stage == "finished");
-        let pod = PodFacts { id, started, terminal, always_reported: true, ..PodFacts::default() };
-        if stage == "deleted" { api.departed.push_back(pod) } else { api.present.extend([(uid.into(), pod)]) }
+        let pod = LocalPod { id, started, terminal, always_reported: true, ..LocalPod::default() };
+        if stage == "deleted" { api.deleted.push_back(pod) } else { api.objects.extend([(uid.into(), pod)]) }
     }
-    let mut checkpoints: BTreeMap<Name, Holdings> = BTreeMap::new();
+    let mut checkpoints: BTreeMap<Name, ContainerHoldings> = BTreeMap::new();
     for [uid, container, cpus] in look.held.iter().map(|text| parts(text)) {
         let holding = Holding { cpus: cpus.parse().unwrap(), ..Holding::default() };
         checkpoints.entry(uid.into()).or_default().insert(container.into(), holding);
@@ -40,11 +40,16 @@ fn with_sources<T>(look: Look, use_them: impl FnOnce(&Sources) -> T) -> T {
         Pod { name: name.into(), namespace: "ns".into(), containers }
     };
     let listed: Vec<Pod> = look.listed.iter().map(|text| entry(parts(text))).collect();
-    use_them(&Sources { api: &api, checkpoints: &checkpoints, listed: &listed, lists_finished_pods: look.old_kubelet })
+    use_them(&PodSources {
+        api: &api,
+        checkpoints: &checkpoints,
+        listed: &listed,
+        lists_finished_pods: look.old_kubelet,
+    })
 }
 
 /// The states after the last look.
-fn states(tracker: &mut Tracker, looks: &[Look]) -> String {
+fn states(tracker: &mut PodTracker, looks: &[Look]) -> String {
     let (start, mut pods) = (Instant::now(), BTreeMap::new());
     for look in looks {
         pods = with_sources(*look, |sources| tracker.update(sources, start + Duration::from_secs(look.seconds)));
@@ -104,13 +109,13 @@ fn each_pod_gets_the_state_that_the_kubelet_has_it_in() {
         ("left over, beside a static pod", &[look(&[], &["0:app:5", "1:app:2"], &["a:2"])], "0 Ended, 1 Admitting"),
     ];
     for (what, looks, expected) in cases {
-        assert_eq!(states(&mut Tracker::default(), looks), *expected, "{what}");
+        assert_eq!(states(&mut PodTracker::default(), looks), *expected, "{what}");
     }
 }
 
 #[test]
 fn a_restarted_kubelet_has_caught_up_once_it_lists_every_running_pod() {
-    let mut tracker = Tracker::default();
+    let mut tracker = PodTracker::default();
     for (listed, expected) in [(&[][..], false), (&["a:"], false), (&["a:", "b:"], true), (&[], true)] {
         states(&mut tracker, &[look(&["a:1:running", "b:2:running", "c:3:finished"], &[], listed)]);
         assert_eq!(tracker.has_caught_up(), expected, "{listed:?}");

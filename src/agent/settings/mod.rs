@@ -31,7 +31,7 @@ const WELL_KNOWN_FILES: [&str; 7] = [
 const KUBEADM_FLAGS: &str = "kubeadm-flags.env";
 const DEEPEST_DROP_IN: usize = 8;
 
-pub(super) struct Found {
+pub(super) struct LoadedSettings {
     pub settings: KubeletSettings,
     /// The file or folder that changed last, and when.
     pub newest: Option<(SystemTime, PathBuf)>,
@@ -39,7 +39,7 @@ pub(super) struct Found {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Fields {
+struct KubeletConfigFields {
     topology_manager_policy: Name,
     topology_manager_scope: Name,
     topology_manager_policy_options: BTreeMap<Name, Name>,
@@ -51,8 +51,8 @@ struct Fields {
 }
 
 /// `arguments` are the running kubelet's, where the agent can see them.
-pub(super) fn load(paths: &Paths, arguments: Option<&[String]>) -> Result<Found, Problem> {
-    let mut loader = Loader { paths, flags: Flags::default(), config: Value::Object(Map::new()), newest: None };
+pub(super) fn load(paths: &Paths, arguments: Option<&[String]>) -> Result<LoadedSettings, Problem> {
+    let mut loader = SettingsLoader { paths, flags: Flags::default(), config: Value::Object(Map::new()), newest: None };
     loader.flags = match arguments {
         Some(arguments) => Flags::parse(arguments),
         None => loader.kubeadm_flags()?,
@@ -70,14 +70,14 @@ pub(super) fn load(paths: &Paths, arguments: Option<&[String]>) -> Result<Found,
     loader.finish()
 }
 
-struct Loader<'a> {
+struct SettingsLoader<'a> {
     paths: &'a Paths,
     flags: Flags,
     config: Value,
     newest: Option<(SystemTime, PathBuf)>,
 }
 
-impl Loader<'_> {
+impl SettingsLoader<'_> {
     fn kubeadm_flags(&mut self) -> Result<Flags, Problem> {
         let path = self.paths.kubelet_dir.join(KUBEADM_FLAGS);
         let bytes = files::read(&path).map_err(|error| problems::unreadable(&path, &error))?;
@@ -123,11 +123,11 @@ impl Loader<'_> {
         self.newest = self.newest.take().max(changed.map(|time| (time, path.to_owned())));
     }
 
-    fn finish(mut self) -> Result<Found, Problem> {
+    fn finish(mut self) -> Result<LoadedSettings, Problem> {
         if let Some(config) = self.config.as_object_mut() {
             self.flags.apply(config);
         }
-        let fields: Fields = serde_path_to_error::deserialize(&self.config)
+        let fields: KubeletConfigFields = serde_path_to_error::deserialize(&self.config)
             .map_err(|error| problems::settings_invalid(&"the kubelet's settings", &error))?;
         let or = |value: Name, default: &str| if value.is_empty() { default.into() } else { value };
         let settings = KubeletSettings {
@@ -140,7 +140,7 @@ impl Loader<'_> {
             allowed_unsafe_sysctls: Some(fields.allowed_unsafe_sysctls),
             feature_gates: fields.feature_gates,
         };
-        Ok(Found { settings, newest: self.newest })
+        Ok(LoadedSettings { settings, newest: self.newest })
     }
 }
 

@@ -27,7 +27,7 @@ fn outcome(files: Files, arguments: Option<&str>) -> String {
     let arguments: Option<Vec<String>> = arguments.map(|line| line.split_whitespace().map(str::to_owned).collect());
     match load(&paths, arguments.as_deref()) {
         Err(problem) => problem.reason.to_string(),
-        Ok(Found { settings: s, .. }) => {
+        Ok(LoadedSettings { settings: s, .. }) => {
             let maps = format!("{:?} {:?}", s.cpu_options, s.feature_gates).replace('"', "");
             format!("{} {} {} {} {maps}", s.topology_policy, s.topology_scope, s.cpu_policy, s.memory_policy)
         }

@@ -91,7 +91,7 @@ const GATES_OFF: &[&str] = &[
 
 /// Removes these settings from `file`, and returns the notices.
 pub(super) fn take_out(file: &mut Value, v1beta1: bool, problems: &mut Problems) -> Vec<String> {
-    let mut notices = Vec::new();
+    let mut events = Vec::new();
     for (path, keys, why) in MOOT.iter().chain(MOOT_IN_V1BETA1.iter().filter(|_| v1beta1)) {
         let Some(setting) = take(file, path) else { continue };
         for unknown in
@@ -99,7 +99,7 @@ pub(super) fn take_out(file: &mut Value, v1beta1: bool, problems: &mut Problems)
         {
             problems.add(format!("{path}.{unknown}"), "unknown field; check its spelling and indentation");
         }
-        notices.push(format!("{path} has no effect: {why}"));
+        events.push(format!("{path} has no effect: {why}"));
     }
     for (path, why) in REFUSED {
         if take(file, path).is_some_and(|setting| !is_empty(&setting)) {
@@ -107,11 +107,11 @@ pub(super) fn take_out(file: &mut Value, v1beta1: bool, problems: &mut Problems)
         }
     }
     if take(file, "leaderElection.leaderElect").is_some_and(|elect| elect != true) {
-        notices.push("leaderElection.leaderElect has no effect: berth always takes its Lease".into());
+        events.push("leaderElection.leaderElect has no effect: berth always takes its Lease".into());
     }
     take_tls(file, problems);
     take_gates(file, problems);
-    notices
+    events
 }
 
 fn is_empty(setting: &Value) -> bool {

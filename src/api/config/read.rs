@@ -59,7 +59,7 @@ impl Config {
         if v1beta1 {
             upgrade(&mut file);
         }
-        let notices = foreign::take_out(&mut file, v1beta1, &mut problems);
+        let events = foreign::take_out(&mut file, v1beta1, &mut problems);
         match serde_path_to_error::deserialize::<_, Self>(file) {
             Err(error) => problems.add(error.path(), error.inner()),
             Ok(mut config) => {
@@ -69,7 +69,7 @@ impl Config {
                 config.check_lease(&mut problems);
                 config.check_names(&mut problems);
                 if problems.is_empty() {
-                    return Ok((config, notices));
+                    return Ok((config, events));
                 }
             }
         }

@@ -6,7 +6,7 @@ use super::{Problems, syntax};
 use crate::api::kueue::{HOSTNAME_LABEL, PodSet, ResourceFlavor, Topology, TopologyRequest, annotation};
 
 /// The length that a Workload's schema allows for a level.
-const LONGEST_LEVEL: usize = 63;
+const MAX_LEVEL: usize = 63;
 
 pub fn topology(topology: &Topology) -> Problems {
     let (levels, mut problems, mut seen) = (&topology.spec.levels, Problems::default(), BTreeSet::new());
@@ -104,8 +104,8 @@ fn faults(request: &TopologyRequest) -> Vec<(&'static str, String)> {
     for (key, level) in levels.into_iter().chain(layers.iter().map(|it| (SLICE_CONSTRAINTS, Some(&it.topology)))) {
         match level.map(|level| (level.len(), syntax::qualified_name(level))) {
             Some((_, Err(rule))) => faults.push((key, rule)),
-            Some((length, _)) if length > LONGEST_LEVEL => {
-                faults.push((key, format!("use a level of at most {LONGEST_LEVEL} characters")));
+            Some((length, _)) if length > MAX_LEVEL => {
+                faults.push((key, format!("use a level of at most {MAX_LEVEL} characters")));
             }
             _ => {}
         }

@@ -5,13 +5,13 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::effects::Executor;
+use super::actions::ActionExecutor;
 use crate::api::pod::PodView;
-use crate::controller::requests::TIMEOUT;
+use crate::k8s::client::TIMEOUT;
 use crate::model::{Name, ObjectId};
 
-impl Executor {
-    pub(super) async fn displace(&self, pod: &ObjectId) {
+impl ActionExecutor {
+    pub(super) async fn evict_for_replacement(&self, pod: &ObjectId) {
         match self.evict(pod, false).await {
             Ok(()) => {
                 let message = "Evicted, as its job's pods have a new place and this one could not follow".into();

@@ -11,15 +11,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::Placement;
-use crate::placement::ledger::{NodeGauges, NumaGauge};
-use crate::placement::{Finding, RejectionCause};
+use super::PlacementController;
+use crate::placement::{AuditResult, NodeGauges, NumaGauge, RejectionCause};
 
 type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
 
 const WRONG_PREDICTION: &str = "wrong_prediction";
 
-pub(super) struct Metrics {
+pub(super) struct PlacementMetrics {
     refusals: Counters<2>,
     decisions: Counters<1>,
     holds: Histogram,
@@ -29,7 +28,7 @@ pub(super) struct Metrics {
     rejections: Counters<1>,
 }
 
-impl Default for Metrics {
+impl Default for PlacementMetrics {
     fn default() -> Self {
         // Series that alerts read exist from the start, or their first increase would be missed.
         let zeroed = |label, values: &[&'static str]| {
@@ -50,7 +49,7 @@ impl Default for Metrics {
     }
 }
 
-impl Metrics {
+impl PlacementMetrics {
     pub fn count_refusal(&self, stage: &'static str, reason: &'static str) {
         self.refusals.get_or_create(&[("stage", stage), ("reason", reason)]).inc();
     }
@@ -63,7 +62,7 @@ impl Metrics {
         self.holds.observe(time.as_secs_f64());
     }
 
-    pub fn count_wake(&self) {
+    pub fn count_activation(&self) {
         self.wakes.inc();
     }
 
@@ -71,11 +70,11 @@ impl Metrics {
         self.preemptions.inc();
     }
 
-    pub fn count_finding(&self, finding: &Finding) {
+    pub fn count_audit(&self, finding: &AuditResult) {
         let (prediction, rejection) = match finding {
-            Finding::Confirmed => (Some("confirmed"), None),
-            Finding::Miss { rejected, .. } => (Some("wrong"), rejected.then_some(WRONG_PREDICTION)),
-            Finding::Rejected { cause, .. } => (None, Some(cause.as_str())),
+            AuditResult::Confirmed => (Some("confirmed"), None),
+            AuditResult::Miss { rejected, .. } => (Some("wrong"), rejected.then_some(WRONG_PREDICTION)),
+            AuditResult::Rejected { cause, .. } => (None, Some(cause.as_str())),
         };
         if let Some(result) = prediction {
             self.predictions.get_or_create(&[("result", result)]).inc();
@@ -86,7 +85,7 @@ impl Metrics {
     }
 }
 
-pub(super) fn register(placement: &Placement, registry: &mut Registry) {
+pub(super) fn register(placement: &PlacementController, registry: &mut Registry) {
     let (metrics, registry) = (&placement.0.metrics, registry.sub_registry_with_prefix("berth"));
     registry.register(
         "placement_refusals",
@@ -103,23 +102,23 @@ pub(super) fn register(placement: &Placement, registry: &mut Registry) {
     );
     registry.register("predictions", "Predictions compared with what the kubelet did", metrics.predictions.clone());
     registry.register("kubelet_rejections", "Pods that a kubelet rejected, by cause", metrics.rejections.clone());
-    registry.register_collector(Box::new(LedgerGauges(placement.clone())));
+    registry.register_collector(Box::new(NodeCollector(placement.clone())));
 }
 
-struct LedgerGauges(Placement);
+struct NodeCollector(PlacementController);
 
-impl fmt::Debug for LedgerGauges {
+impl fmt::Debug for NodeCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("LedgerGauges")
     }
 }
 
-impl Collector for LedgerGauges {
+impl Collector for NodeCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let shared = &self.0.0;
         let (waiting, nodes) = {
-            let ledger = shared.ledger.lock();
-            (ledger.waiting_pods(), ledger.gauges(shared.clock.now()))
+            let placement = shared.core.lock();
+            (placement.waiting_pods(), placement.gauges(shared.clock.now()))
         };
         let mut gauge = |name, help, samples: Vec<(Vec<(&str, String)>, f64)>| {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;

@@ -1,10 +1,11 @@
 //! Keeps the ledger: feeds it from the cluster, answers the extender and the gate from it, and acts on what it asks.
 
-mod effects;
+mod actions;
+mod binding;
+mod event_handlers;
 mod evictions;
-mod feeds;
-mod holds;
 mod metrics;
+pub mod owner_informers;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,12 +15,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 
-pub use self::holds::Stage;
-use self::metrics::Metrics;
-use super::{Readiness, Startup};
+pub use self::binding::WebhookPhase;
+use self::metrics::PlacementMetrics;
+use super::{Manager, Readiness};
 use crate::model::Name;
-use crate::placement::ledger::{Ledger, Offer, Refusal, Survey};
-use crate::placement::{Moment, Pod, Rules};
+use crate::model::pod_info::PodInfo;
+use crate::placement::{CandidateNode, MonotonicTime, NodeDelta, PlacementCore, PlacementSettings, RefusalKind};
 
 /// How long a clean stop waits to see the Bindings that it has allowed.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -27,11 +28,11 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 const VICTIMS_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Placement(Arc<Shared>);
+pub struct PlacementController(Arc<PlacementShared>);
 
-struct Shared {
-    ledger: Mutex<Ledger>,
-    rules: Rules,
+struct PlacementShared {
+    core: Mutex<PlacementCore>,
+    settings: PlacementSettings,
     fail_open: bool,
     clock: Clock,
     readiness: Readiness,
@@ -40,78 +41,83 @@ struct Shared {
     /// For the task that polls it.
     poll: Notify,
     holds: Semaphore,
-    metrics: Metrics,
+    metrics: PlacementMetrics,
 }
 
 /// The Unix time at start, plus the time since.
 struct Clock {
     started: Instant,
-    origin: Moment,
+    origin: MonotonicTime,
 }
 
 impl Clock {
-    fn at(&self, instant: Instant) -> Moment {
+    fn at(&self, instant: Instant) -> MonotonicTime {
         self.origin + instant.saturating_duration_since(self.started)
     }
 
-    fn now(&self) -> Moment {
+    fn now(&self) -> MonotonicTime {
         self.at(Instant::now())
     }
 }
 
-pub fn start(startup: &mut Startup, readiness: Readiness) -> Placement {
-    let rules = Rules::new(&startup.config);
-    let placement = Placement(Arc::new(Shared {
-        ledger: Mutex::new(Ledger::new(rules.clone())),
-        rules,
-        fail_open: startup.config.berth.gate_fail_open || startup.config.berth.shadow,
+pub fn start(manager: &mut Manager, readiness: Readiness) -> PlacementController {
+    let rules = PlacementSettings::new(&manager.config);
+    let placement = PlacementController(Arc::new(PlacementShared {
+        core: Mutex::new(PlacementCore::new(rules.clone())),
+        settings: rules,
+        fail_open: manager.config.berth.gate_fail_open || manager.config.berth.shadow,
         clock: Clock { started: Instant::now(), origin: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() },
         readiness,
         changed: Notify::new(),
         poll: Notify::new(),
-        holds: Semaphore::new(holds::MOST_HOLDS),
-        metrics: Metrics::default(),
+        holds: Semaphore::new(binding::MAX_HOLDS),
+        metrics: PlacementMetrics::default(),
     }));
-    metrics::register(&placement, &mut startup.metrics);
-    feeds::subscribe(&placement, startup);
-    effects::start(&placement, startup);
+    metrics::register(&placement, &mut manager.metrics);
+    event_handlers::subscribe(&placement, manager);
+    actions::start(&placement, manager);
     placement
 }
 
-impl Placement {
+impl PlacementController {
     /// For each offer, why it is refused.
-    pub async fn filter(&self, pod: Pod, offers: &[Offer]) -> Result<Vec<Option<Refusal>>, &'static str> {
+    pub async fn filter(
+        &self,
+        pod: PodInfo,
+        offers: &[CandidateNode],
+    ) -> Result<Vec<Option<RefusalKind>>, &'static str> {
         self.0.readiness.check()?;
-        let undecided = |ledger: &Ledger, now| ledger.undecided_until(&pod, now).map(|until| until - now);
+        let undecided = |placement: &PlacementCore, now| placement.undecided_until(&pod, now).map(|until| until - now);
         self.wait_while(undecided).await;
-        let victims = |ledger: &Ledger, now| ledger.awaits_victims(&pod, offers, now).then_some(VICTIMS_TIMEOUT);
+        let victims =
+            |placement: &PlacementCore, now| placement.awaits_victims(&pod, offers, now).then_some(VICTIMS_TIMEOUT);
         let _ = timeout(VICTIMS_TIMEOUT, self.wait_while(victims)).await;
-        let refusals = self.edit(|ledger, now| ledger.filter(&Arc::new(pod), offers, now));
+        let refusals = self.edit(|placement, now| placement.filter(&Arc::new(pod), offers, now));
         if let Some(reasons) = refusals.iter().map(|it| it.map(|it| it.code)).collect::<Option<BTreeSet<_>>>() {
             reasons.into_iter().for_each(|reason| self.0.metrics.count_refusal("filter", reason));
         }
         Ok(refusals)
     }
 
-    pub fn prioritize(&self, pod: Pod, offers: &[Offer]) -> Result<Vec<u8>, &'static str> {
+    pub fn prioritize(&self, pod: PodInfo, offers: &[CandidateNode]) -> Result<Vec<u8>, &'static str> {
         self.0.readiness.check()?;
-        Ok(self.edit(|ledger, now| ledger.prioritize(&Arc::new(pod), offers, now)))
+        Ok(self.edit(|placement, now| placement.prioritize(&Arc::new(pod), offers, now)))
     }
 
     /// For each node and the victims that the scheduler has picked there: victims that really make room, if any do.
     pub fn review_victims(
         &self,
-        pod: &Pod,
+        pod: &PodInfo,
         proposals: &[(Name, Vec<Name>)],
     ) -> Result<Vec<Option<Vec<Name>>>, &'static str> {
         self.0.readiness.check()?;
-        Ok(self.edit(|ledger, now| ledger.review_victims(pod, proposals, now)))
+        Ok(self.edit(|placement, now| placement.review_victims(pod, proposals, now)))
     }
 
     /// `None` until the ledger has read the cluster.
-    pub fn survey(&self) -> Option<Survey> {
+    pub fn take_node_delta(&self) -> Option<NodeDelta> {
         self.0.readiness.check().ok()?;
-        Some(self.0.ledger.lock().survey(self.0.clock.now()))
+        Some(self.0.core.lock().take_node_delta(self.0.clock.now()))
     }
 
     /// Resolves after the next change to the ledger.
@@ -120,26 +126,26 @@ impl Placement {
     }
 
     /// What to tell someone who creates such a pod.
-    pub fn warning(&self, pod: &Pod) -> Option<String> {
+    pub fn warning(&self, pod: &PodInfo) -> Option<String> {
         self.0.readiness.check().ok()?;
-        self.0.ledger.lock().warning(pod)
+        self.0.core.lock().warning(pod)
     }
 
     /// Until then, Bindings that the last leader allowed may still land.
     pub fn take_over(&self, until: Instant) {
         let seconds = until.saturating_duration_since(Instant::now()).as_secs();
         tracing::info!(seconds, "the last leader did not hand over; pinning pods wait out its Bindings");
-        self.edit(|ledger, _| ledger.take_over(self.0.clock.at(until)));
+        self.edit(|placement, _| placement.take_over(self.0.clock.at(until)));
     }
 
     /// Once the mandate is given up: whether every Binding that we allowed has been seen.
-    pub async fn settle(&self) -> bool {
-        let open = |ledger: &Ledger, now| (!ledger.is_settled(now)).then_some(SETTLE_TIMEOUT);
+    pub async fn drain_reservations(&self) -> bool {
+        let open = |placement: &PlacementCore, now| (!placement.is_settled(now)).then_some(SETTLE_TIMEOUT);
         timeout(SETTLE_TIMEOUT, self.wait_while(open)).await.is_ok()
     }
 
-    fn edit<T>(&self, edit: impl FnOnce(&mut Ledger, Moment) -> T) -> T {
-        let result = edit(&mut self.0.ledger.lock(), self.0.clock.now());
+    fn edit<T>(&self, edit: impl FnOnce(&mut PlacementCore, MonotonicTime) -> T) -> T {
+        let result = edit(&mut self.0.core.lock(), self.0.clock.now());
         self.announce_change();
         result
     }
@@ -150,10 +156,10 @@ impl Placement {
     }
 
     /// `pending` gives the longest to wait before it is asked again, or `None` to stop.
-    async fn wait_while(&self, pending: impl Fn(&Ledger, Moment) -> Option<Duration>) {
+    async fn wait_while(&self, pending: impl Fn(&PlacementCore, MonotonicTime) -> Option<Duration>) {
         loop {
             let changed = self.0.changed.notified();
-            let Some(patience) = pending(&self.0.ledger.lock(), self.0.clock.now()) else { return };
+            let Some(patience) = pending(&self.0.core.lock(), self.0.clock.now()) else { return };
             let _ = timeout(patience, changed).await;
         }
     }

@@ -1,10 +1,10 @@
 //! The admission check that has the cluster autoscaler provide nodes before a job starts.
 
+mod check_state;
 mod reconcile;
 mod request;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,15 +17,15 @@ use kube::{Client, Resource};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::watch as signal;
 
-use self::reconcile::{Readiness, Reconciler};
+use self::reconcile::{CheckConfig, Reconciler};
 use self::request::ProvisioningRequest;
-use super::Startup;
-use super::agenda::Agenda;
-use super::catalog::Catalog;
-use super::requests::Failure;
-use super::watch::{self, Change, Scope, SyncState};
+use super::Manager;
+use super::object_cache::ObjectCache;
 use crate::api::kueue::{self, AdmissionCheck, ProvisioningRequestConfig, Workload, controller, reason};
 use crate::api::meta::{self, ObjectId};
+use crate::k8s::client::ApiError;
+use crate::k8s::informer::{self, SyncState, WatchEvent, WatchScope};
+use crate::k8s::workqueue::WorkQueue;
 use crate::model::Name;
 
 const PARALLEL_WORKLOADS: usize = 8;
@@ -35,45 +35,45 @@ const CONFIRM_CRD: Duration = Duration::from_secs(60);
 
 type Address = (Name, Name);
 
-enum Input {
-    Check(Change<AdmissionCheck>),
-    Config(Change<ProvisioningRequestConfig>),
-    Request(Change<ProvisioningRequest>),
+enum ProvisioningInput {
+    Check(WatchEvent<AdmissionCheck>),
+    Config(WatchEvent<ProvisioningRequestConfig>),
+    Request(WatchEvent<ProvisioningRequest>),
     /// With whether it holds quota and has admission checks.
     Workload(Address, bool),
     CrdServed(bool),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Key {
+enum ProvisioningKey {
     Check(Name),
     Workload(Address),
 }
 
-pub fn start(startup: &mut Startup) {
+pub fn start(manager: &mut Manager) {
     let (inputs, received) = mpsc::unbounded_channel();
     let sender = inputs.clone();
-    startup.watches.subscribe(move |change| _ = sender.send(Input::Check(change)));
+    manager.informers.add_handler(move |change| _ = sender.send(ProvisioningInput::Check(change)));
     let sender = inputs.clone();
-    startup.watches.subscribe(move |change| _ = sender.send(Input::Config(change)));
+    manager.informers.add_handler(move |change| _ = sender.send(ProvisioningInput::Config(change)));
     let sender = inputs.clone();
-    startup.watches.subscribe(move |change: Change<Workload>| {
+    manager.informers.add_handler(move |change: WatchEvent<Workload>| {
         let (id, checked) = match change {
-            Change::Applied(workload) => {
+            WatchEvent::Applied(workload) => {
                 let checked = !workload.status.admission_checks.is_empty() && workload.has_reservation();
                 (ObjectId::of(&workload.metadata), checked && !workload.is_finished())
             }
-            Change::Deleted(id) => (id, false),
-            Change::Unreadable(_) | Change::Synced => return,
+            WatchEvent::Deleted(id) => (id, false),
+            WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
         };
-        _ = sender.send(Input::Workload((id.namespace, id.name), checked));
+        _ = sender.send(ProvisioningInput::Workload((id.namespace, id.name), checked));
     });
     let (wanted, is_wanted) = signal::channel(false);
-    startup.spawn(watch_requests(startup.client.clone(), is_wanted, inputs));
-    let catalog = Catalog::of_definitions(startup, drop);
-    let controller = Controller {
-        reconciler: Arc::new(Reconciler::new(startup.client.clone(), startup.events.clone(), catalog)),
-        agenda: Agenda::new(),
+    manager.spawn(watch_requests(manager.client.clone(), is_wanted, inputs));
+    let objects = ObjectCache::of_definitions(manager, drop);
+    let controller = ProvisioningController {
+        reconciler: Arc::new(Reconciler::new(manager.client.clone(), manager.events.clone(), objects)),
+        queue: WorkQueue::new(),
         wanted,
         crd_served: None,
         checks: BTreeMap::new(),
@@ -81,19 +81,24 @@ pub fn start(startup: &mut Startup) {
         requests: BTreeMap::new(),
         workloads: BTreeSet::new(),
     };
-    let watches = startup.watches.sync_state();
-    startup.spawn(controller.run(received, watches));
+    let informers = manager.informers.sync_state();
+    manager.spawn(controller.run(received, informers));
 }
 
 /// Asks nothing of the cluster until a check needs it, and starts the watch once the CRD is there.
-async fn watch_requests(client: Client, mut wanted: signal::Receiver<bool>, inputs: UnboundedSender<Input>) {
+async fn watch_requests(
+    client: Client,
+    mut wanted: signal::Receiver<bool>,
+    inputs: UnboundedSender<ProvisioningInput>,
+) {
     _ = wanted.wait_for(|wanted| *wanted).await;
     while !report_crd(&client, &inputs).await {
         tokio::time::sleep(LOOK_FOR_CRD).await;
     }
     let sender = inputs.clone();
-    let requests =
-        watch::watch(client.clone(), Scope::default(), move |change| _ = sender.send(Input::Request(change)));
+    let requests = informer::watch(client.clone(), WatchScope::default(), move |change| {
+        _ = sender.send(ProvisioningInput::Request(change))
+    });
     let confirm = async {
         loop {
             tokio::time::sleep(if report_crd(&client, &inputs).await { CONFIRM_CRD } else { LOOK_FOR_CRD }).await;
@@ -103,7 +108,7 @@ async fn watch_requests(client: Client, mut wanted: signal::Receiver<bool>, inpu
 }
 
 /// Returns whether the CRD is known to be served.
-async fn report_crd(client: &Client, inputs: &UnboundedSender<Input>) -> bool {
+async fn report_crd(client: &Client, inputs: &UnboundedSender<ProvisioningInput>) -> bool {
     let served = match client.list_api_group_resources(&ProvisioningRequest::api_version(&())).await {
         Ok(list) => list.resources.iter().any(|resource| resource.name == ProvisioningRequest::plural(&())),
         Err(kube::Error::Api(status)) if status.code == 404 => false,
@@ -112,13 +117,13 @@ async fn report_crd(client: &Client, inputs: &UnboundedSender<Input>) -> bool {
             return false;
         }
     };
-    _ = inputs.send(Input::CrdServed(served));
+    _ = inputs.send(ProvisioningInput::CrdServed(served));
     served
 }
 
-struct Controller {
+struct ProvisioningController {
     reconciler: Arc<Reconciler>,
-    agenda: Agenda<Key>,
+    queue: WorkQueue<ProvisioningKey>,
     /// Whether any provisioning check has been seen.
     wanted: signal::Sender<bool>,
     crd_served: Option<bool>,
@@ -130,9 +135,9 @@ struct Controller {
     workloads: BTreeSet<Address>,
 }
 
-impl Controller {
-    async fn run(mut self, mut inputs: UnboundedReceiver<Input>, watches: SyncState) {
-        while !watches.is_synced() {
+impl ProvisioningController {
+    async fn run(mut self, mut inputs: UnboundedReceiver<ProvisioningInput>, informers: SyncState) {
+        while !informers.is_synced() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         let mut running = FuturesUnordered::new();
@@ -141,60 +146,62 @@ impl Controller {
                 self.learn(input);
             }
             while running.len() < PARALLEL_WORKLOADS
-                && let Some(key) = self.agenda.next()
+                && let Some(key) = self.queue.get()
             {
                 if let Some(work) = self.work(&key) {
-                    self.agenda.begin(key.clone());
+                    self.queue.start_processing(key.clone());
                     running.push(async move { (key, work.await) });
                 }
             }
             tokio::select! {
                 Some(input) = inputs.recv() => self.learn(input),
                 Some((key, result)) = running.next() => self.conclude(key, result),
-                () = self.agenda.alarm() => {}
+                () = self.queue.wait_for_delayed() => {}
             }
         }
     }
 
-    fn conclude(&mut self, key: Key, result: Result<(), Failure>) {
-        self.agenda.end(&key);
-        let Err(failure) = result else { return self.agenda.settle(&key) };
-        if let Failure::Refused(error) | Failure::Other(error) = failure {
+    fn conclude(&mut self, key: ProvisioningKey, result: Result<(), ApiError>) {
+        self.queue.done(&key);
+        let Err(failure) = result else { return self.queue.forget(&key) };
+        if let ApiError::Refused(error) | ApiError::Other(error) = failure {
             tracing::warn!(object = ?key, error, "a provisioning step failed; retrying");
         }
-        self.agenda.retry_later(key);
+        self.queue.add_rate_limited(key);
     }
 
-    fn learn(&mut self, input: Input) {
+    fn learn(&mut self, input: ProvisioningInput) {
         match input {
-            Input::Workload(address, checked) => {
+            ProvisioningInput::Workload(address, checked) => {
                 if checked {
                     self.workloads.insert(address.clone());
                 }
                 if checked || self.workloads.remove(&address) {
-                    self.agenda.wake(Key::Workload(address));
+                    self.queue.add(ProvisioningKey::Workload(address));
                 }
                 return;
             }
-            Input::Request(change) => return self.learn_request(change),
-            Input::Check(change) => {
+            ProvisioningInput::Request(change) => return self.learn_request(change),
+            ProvisioningInput::Check(change) => {
                 store(&mut self.checks, change, |check| check.spec.controller_name == controller::PROVISIONING_REQUEST);
                 self.wanted.send_replace(!self.checks.is_empty());
             }
-            Input::Config(change) => store(&mut self.configs, change, |_| true),
-            Input::CrdServed(served) if self.crd_served.replace(served) == Some(served) => return,
-            Input::CrdServed(true) => {}
-            Input::CrdServed(false) => tracing::warn!("provisioning checks are inactive: {}", missing_crd()),
+            ProvisioningInput::Config(change) => store(&mut self.configs, change, |_| true),
+            ProvisioningInput::CrdServed(served) if self.crd_served.replace(served) == Some(served) => return,
+            ProvisioningInput::CrdServed(true) => {}
+            ProvisioningInput::CrdServed(false) => {
+                tracing::warn!("provisioning checks are inactive: {}", missing_crd())
+            }
         }
-        self.checks.keys().for_each(|name| self.agenda.wake(Key::Check(name.clone())));
-        self.workloads.iter().for_each(|address| self.agenda.wake(Key::Workload(address.clone())));
+        self.checks.keys().for_each(|name| self.queue.add(ProvisioningKey::Check(name.clone())));
+        self.workloads.iter().for_each(|address| self.queue.add(ProvisioningKey::Workload(address.clone())));
     }
 
-    fn learn_request(&mut self, change: Change<ProvisioningRequest>) {
+    fn learn_request(&mut self, change: WatchEvent<ProvisioningRequest>) {
         let (id, request) = match change {
-            Change::Applied(request) => (ObjectId::of(&request.metadata), Some(request)),
-            Change::Deleted(id) => (id, None),
-            Change::Unreadable(_) | Change::Synced => return,
+            WatchEvent::Applied(request) => (ObjectId::of(&request.metadata), Some(request)),
+            WatchEvent::Deleted(id) => (id, None),
+            WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
         };
         let address = (id.namespace.clone(), id.name);
         let owner = request.as_ref().and_then(|request| meta::controller(&request.metadata));
@@ -205,20 +212,20 @@ impl Controller {
             None => self.requests.remove(&address),
         };
         if let Some(workload) = owner.or(before.map(|(owner, _)| owner)) {
-            self.agenda.wake(Key::Workload((id.namespace, workload)));
+            self.queue.add(ProvisioningKey::Workload((id.namespace, workload)));
         }
     }
 
     /// Nothing is done until it is known whether the CRD is served.
-    fn work(&self, key: &Key) -> Option<BoxFuture<'static, Result<(), Failure>>> {
+    fn work(&self, key: &ProvisioningKey) -> Option<BoxFuture<'static, Result<(), ApiError>>> {
         let (reconciler, served) = (self.reconciler.clone(), self.crd_served?);
         match key.clone() {
-            Key::Check(name) => {
+            ProvisioningKey::Check(name) => {
                 let check = self.checks.get(&name)?.clone();
                 let readiness = self.readiness(&check, served);
                 Some(Box::pin(async move { reconciler.check(&check, &readiness).await }))
             }
-            Key::Workload(address) => {
+            ProvisioningKey::Workload(address) => {
                 let checks =
                     self.checks.iter().map(|(name, check)| (name.clone(), self.readiness(check, served))).collect();
                 let namespace =
@@ -232,7 +239,7 @@ impl Controller {
         }
     }
 
-    fn readiness(&self, check: &AdmissionCheck, served: bool) -> Readiness {
+    fn readiness(&self, check: &AdmissionCheck, served: bool) -> CheckConfig {
         let bad = |message| (reason::BAD_PARAMETERS_REF, message);
         let reference = check.spec.parameters.as_ref();
         let reference = reference.filter(|to| to.api_group == kueue::GROUP && to.kind == "ProvisioningRequestConfig");
@@ -251,10 +258,10 @@ fn missing_crd() -> String {
     format!("The cluster does not serve ProvisioningRequests in {version}; install the cluster autoscaler's CRD")
 }
 
-fn store<T: Resource>(map: &mut BTreeMap<Name, Arc<T>>, change: Change<T>, keep: fn(&T) -> bool) {
+fn store<T: Resource>(map: &mut BTreeMap<Name, Arc<T>>, change: WatchEvent<T>, keep: fn(&T) -> bool) {
     match change {
-        Change::Applied(object) if keep(&object) => _ = map.insert(ObjectId::of(object.meta()).name, object),
-        Change::Deleted(id) => _ = map.remove(&id.name),
-        Change::Applied(_) | Change::Unreadable(_) | Change::Synced => {}
+        WatchEvent::Applied(object) if keep(&object) => _ = map.insert(ObjectId::of(object.meta()).name, object),
+        WatchEvent::Deleted(id) => _ = map.remove(&id.name),
+        WatchEvent::Applied(_) | WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
     }
 }

@@ -9,25 +9,25 @@ use kube::{Client, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::check_state;
 use super::request::{self, ProvisioningRequest};
-use super::verdict;
 use crate::api::kueue::{
     AdmissionCheck, AdmissionCheckState, CheckState, Condition, Conditions, ProvisioningRequestConfigSpec, Workload,
     condition, new_condition, reason, whole_seconds,
 };
 use crate::api::meta::{self, ObjectId, without_managed_fields};
-use crate::controller::catalog::Catalog;
-use crate::controller::events::Events;
-use crate::controller::requests::{Failure, Objects};
+use crate::controller::object_cache::ObjectCache;
+use crate::k8s::client::{ApiError, ResourceClient};
+use crate::k8s::events::EventRecorder;
 use crate::model::Name;
 
 /// A check's settings, or the reason and message that say why it cannot work.
-pub(super) type Readiness = Result<ProvisioningRequestConfigSpec, (&'static str, String)>;
+pub(super) type CheckConfig = Result<ProvisioningRequestConfigSpec, (&'static str, String)>;
 
 pub(super) struct Reconciler {
     client: Client,
-    events: Events,
-    catalog: Catalog,
+    events: EventRecorder,
+    objects: ObjectCache,
     checks: ApiResource,
     workloads: ApiResource,
     requests: ApiResource,
@@ -39,16 +39,16 @@ fn kind<T: Resource<DynamicType = ()>>() -> ApiResource {
 }
 
 /// A request that is already gone, or was replaced, needs no deleting.
-fn unless_outdated(result: Result<(), Failure>) -> Result<(), Failure> {
-    result.or_else(|failure| if matches!(failure, Failure::Outdated(_)) { Ok(()) } else { Err(failure) })
+fn unless_outdated(result: Result<(), ApiError>) -> Result<(), ApiError> {
+    result.or_else(|failure| if matches!(failure, ApiError::Outdated(_)) { Ok(()) } else { Err(failure) })
 }
 
 impl Reconciler {
-    pub fn new(client: Client, events: Events, catalog: Catalog) -> Self {
+    pub fn new(client: Client, events: EventRecorder, objects: ObjectCache) -> Self {
         Self {
             client,
             events,
-            catalog,
+            objects,
             checks: kind::<AdmissionCheck>(),
             workloads: kind::<Workload>(),
             requests: kind::<ProvisioningRequest>(),
@@ -56,11 +56,11 @@ impl Reconciler {
         }
     }
 
-    fn of<'a>(&'a self, kind: &'a ApiResource, namespace: &'a str) -> Objects<'a> {
-        Objects { client: &self.client, kind, namespace }
+    fn of<'a>(&'a self, kind: &'a ApiResource, namespace: &'a str) -> ResourceClient<'a> {
+        ResourceClient { client: &self.client, kind, namespace }
     }
 
-    pub async fn check(&self, check: &AdmissionCheck, readiness: &Readiness) -> Result<(), Failure> {
+    pub async fn check(&self, check: &AdmissionCheck, readiness: &CheckConfig) -> Result<(), ApiError> {
         let (why, message) = match readiness {
             Ok(_) => (reason::ACTIVE, "berth asks the cluster autoscaler for nodes"),
             Err((why, message)) => (*why, message.as_str()),
@@ -78,15 +78,15 @@ impl Reconciler {
     pub async fn workload(
         &self,
         (namespace, name): &(Name, Name),
-        checks: &BTreeMap<Name, Readiness>,
+        checks: &BTreeMap<Name, CheckConfig>,
         owned: &[ProvisioningRequest],
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ApiError> {
         let workload = self.of(&self.workloads, namespace).read::<Workload>(name).await?;
         let workload = workload.filter(|found| found.has_reservation() && !found.is_evicted() && !found.is_finished());
         let states = workload
             .iter()
             .flat_map(|workload| workload.status.admission_checks.iter().map(move |state| (workload, state)));
-        let in_use: Vec<_> = states.map(|(workload, state)| verdict::current_request(workload, state)).collect();
+        let in_use: Vec<_> = states.map(|(workload, state)| check_state::current_request(workload, state)).collect();
         for request in
             owned.iter().filter(|request| request.metadata.name.as_ref().is_none_or(|name| !in_use.contains(name)))
         {
@@ -98,7 +98,7 @@ impl Reconciler {
         }
     }
 
-    async fn judge_all(&self, workload: &Workload, checks: &BTreeMap<Name, Readiness>) -> Result<(), Failure> {
+    async fn judge_all(&self, workload: &Workload, checks: &BTreeMap<Name, CheckConfig>) -> Result<(), ApiError> {
         let (mut states, mut outcome) = (workload.status.admission_checks.clone(), Ok(()));
         for state in states.iter_mut().filter(|state| matches!(state.state, CheckState::Pending | CheckState::Ready)) {
             let Some(Ok(config)) = checks.get(state.name.as_str()) else { continue };
@@ -108,7 +108,7 @@ impl Reconciler {
                     *state = AdmissionCheckState { last_transition_time: whole_seconds(Timestamp::now()), ..new }
                 }
                 Err(failure) => {
-                    if let (Failure::Refused(error) | Failure::Other(error), CheckState::Pending) =
+                    if let (ApiError::Refused(error) | ApiError::Other(error), CheckState::Pending) =
                         (&failure, state.state)
                     {
                         state.message = format!("berth will retry a request that failed: {error}");
@@ -130,7 +130,7 @@ impl Reconciler {
         workload: &Workload,
         check: &AdmissionCheckState,
         config: &ProvisioningRequestConfigSpec,
-    ) -> Result<AdmissionCheckState, Failure> {
+    ) -> Result<AdmissionCheckState, ApiError> {
         let pending = check.state == CheckState::Pending;
         if pending && request::provisioned_sets(workload, config).is_empty() {
             let message = "No pod asks for a resource that is provisioned".into();
@@ -141,18 +141,18 @@ impl Reconciler {
                 ..check.clone()
             });
         }
-        let (id, name) = (ObjectId::of(&workload.metadata), verdict::current_request(workload, check));
+        let (id, name) = (ObjectId::of(&workload.metadata), check_state::current_request(workload, check));
         match self.of(&self.requests, &id.namespace).read::<ProvisioningRequest>(&name).await? {
             Some(found) if !is_made_for(&found.metadata, &id) => return Err(taken("ProvisioningRequest", &name)),
             Some(found) if !pending || (found.is_current(workload, config) && owner_uid(&found.metadata) == id.uid) => {
-                return Ok(verdict::verdict(workload, check, config, &found));
+                return Ok(check_state::check_state(workload, check, config, &found));
             }
             Some(outdated) => self.delete(&outdated).await?,
             None if !pending => return Ok(check.clone()),
             None => {}
         }
         self.create(&name, workload, config).await?;
-        Ok(AdmissionCheckState { message: verdict::waiting_for(&name), ..check.clone() })
+        Ok(AdmissionCheckState { message: check_state::waiting_for(&name), ..check.clone() })
     }
 
     async fn create(
@@ -160,10 +160,10 @@ impl Reconciler {
         name: &str,
         workload: &Workload,
         config: &ProvisioningRequestConfigSpec,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ApiError> {
         let id = ObjectId::of(&workload.metadata);
         let (templates, request) =
-            request::compose(name, workload, config, &*self.catalog.read()).map_err(Failure::Other)?;
+            request::compose(name, workload, config, &*self.objects.read()).map_err(ApiError::Other)?;
         for template in templates {
             // One that is left from an earlier try may be for another flavor.
             let name = template.pointer("/metadata/name").and_then(Value::as_str).unwrap_or_default();
@@ -182,7 +182,7 @@ impl Reconciler {
     }
 
     /// The templates go first: once the request is gone, nothing names them.
-    async fn delete(&self, request: &ProvisioningRequest) -> Result<(), Failure> {
+    async fn delete(&self, request: &ProvisioningRequest) -> Result<(), ApiError> {
         let id = ObjectId::of(&request.metadata);
         let requests = self.of(&self.requests, &id.namespace);
         if requests
@@ -200,7 +200,7 @@ impl Reconciler {
     }
 
     /// Deletes a PodTemplate only if it was made for this Workload. Returns whether the name is free.
-    async fn delete_template(&self, name: &str, workload: &ObjectId) -> Result<bool, Failure> {
+    async fn delete_template(&self, name: &str, workload: &ObjectId) -> Result<bool, ApiError> {
         #[derive(Deserialize)]
         struct Template {
             #[serde(deserialize_with = "without_managed_fields")]
@@ -225,6 +225,6 @@ fn is_made_for(metadata: &ObjectMeta, workload: &ObjectId) -> bool {
     meta::controller(metadata).is_some_and(|owner| owner.kind == "Workload" && owner.name == workload.name)
 }
 
-fn taken(kind: &str, name: &str) -> Failure {
-    Failure::Other(format!("a {kind} {name:?} exists that belongs to something else; delete it"))
+fn taken(kind: &str, name: &str) -> ApiError {
+    ApiError::Other(format!("a {kind} {name:?} exists that belongs to something else; delete it"))
 }

@@ -13,8 +13,8 @@ use crate::api::kueue::{
     annotation, condition,
 };
 use crate::api::meta::{self, ObjectId, without_managed_fields};
-use crate::kinds::compose::{MAX_STEM, hashed_name, owner_reference};
-use crate::kinds::plan::Definitions;
+use crate::jobs::construct_workload::{MAX_STEM, hashed_name, owner_reference};
+use crate::jobs::reconcile::Definitions;
 
 /// Tells a request from one of the same name that served an earlier reservation.
 const RESERVATION_ANNOTATION: &str = "berth.dev/reservation";

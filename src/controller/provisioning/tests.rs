@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
+use super::check_state::check_state;
 use super::request::{ProvisioningRequest, compose, request_name};
-use super::verdict::verdict;
 use crate::api::kueue::{CheckState, ProvisioningRequestConfigSpec, Workload};
-use crate::controller::catalog::Contents;
+use crate::controller::object_cache::CachedObjects;
 
 const THEN: &str = "2026-01-01T00:00:00Z";
 
@@ -55,7 +55,8 @@ fn pod_sets_are_merged_as_the_policy_says() {
         (Some("IdenticalPodTemplates"), json!([2, 3])),
         (Some("IdenticalWorkloadSchedulingRequirements"), json!([5])),
     ] {
-        let (templates, request) = compose("r", &workload(0, false), &config(policy), &Contents::default()).unwrap();
+        let (templates, request) =
+            compose("r", &workload(0, false), &config(policy), &CachedObjects::default()).unwrap();
         let asked: Vec<_> = request["spec"]["podSets"].as_array().unwrap().iter().map(|set| &set["count"]).collect();
         assert_eq!(json!(asked), counts);
         assert_eq!(request["spec"]["parameters"], json!({"ttl": "5", "zone": "z"}));
@@ -84,7 +85,7 @@ fn the_autoscalers_conditions_decide_the_check() {
         let request: ProvisioningRequest =
             read(json!({"status": {"conditions": conditions.iter().map(|kind| holding(kind)).collect::<Vec<_>>()}}));
         let workload = workload(retries, admitted);
-        let found = verdict(&workload, &workload.status.admission_checks[0], &config(None), &request);
+        let found = check_state(&workload, &workload.status.admission_checks[0], &config(None), &request);
         assert_eq!((found.state, found.requeue_after_seconds), (state, pause), "{conditions:?} after {retries}");
     }
 }

@@ -6,16 +6,16 @@ mod server;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::certificates::CertDir;
 use super::installed::Installed;
-use super::remote::Remote;
+use crate::k8s::dynamic_client::DynamicClient;
+use crate::pki::cert_dir::CertDir;
 
 /// How many objects a finding names.
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Level {
+pub enum CheckLevel {
     Ok,
     Warning,
     Error,
@@ -24,7 +24,7 @@ pub enum Level {
 #[derive(Serialize)]
 pub struct Finding {
     pub check: &'static str,
-    pub level: Level,
+    pub level: CheckLevel,
     pub message: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub fix: String,
@@ -32,41 +32,41 @@ pub struct Finding {
 
 /// The findings of one check.
 #[derive(Default)]
-struct Notes(Vec<(Level, String, String)>);
+struct CheckResults(Vec<(CheckLevel, String, String)>);
 
-impl Notes {
+impl CheckResults {
     fn warn(&mut self, message: impl Into<String>, fix: impl Into<String>) {
-        self.0.push((Level::Warning, message.into(), fix.into()));
+        self.0.push((CheckLevel::Warning, message.into(), fix.into()));
     }
 
     fn fail(&mut self, message: impl Into<String>, fix: impl Into<String>) {
-        self.0.push((Level::Error, message.into(), fix.into()));
+        self.0.push((CheckLevel::Error, message.into(), fix.into()));
     }
 
     /// What to say if there is nothing else.
     fn otherwise(mut self, message: impl Into<String>) -> Result<Self> {
         if self.0.is_empty() {
-            self.0.push((Level::Ok, message.into(), String::new()));
+            self.0.push((CheckLevel::Ok, message.into(), String::new()));
         }
         Ok(self)
     }
 }
 
 /// `certs` is the folder of a berth outside the cluster. A check that cannot be made does not stop the others.
-pub async fn examine(remote: &Remote, namespace: Option<&str>, certs: Option<&CertDir>) -> Result<Vec<Finding>> {
-    let installed = &Installed::find(remote, namespace).await?;
+pub async fn examine(client: &DynamicClient, namespace: Option<&str>, certs: Option<&CertDir>) -> Result<Vec<Finding>> {
+    let installed = &Installed::find(client, namespace).await?;
     let checks = [
-        ("server", server::replicas(remote, installed).await),
-        ("certificates", server::certificates(remote, installed, certs).await),
-        ("webhooks", server::webhooks(remote, installed).await),
-        ("scheduler", server::scheduler(remote, installed).await),
-        ("agents", nodes::agents(remote, installed).await),
-        ("kubelets", nodes::kubelets(remote).await),
-        ("topology", nodes::topology(remote).await),
+        ("server", server::replicas(client, installed).await),
+        ("certificates", server::certificates(client, installed, certs).await),
+        ("webhooks", server::webhooks(client, installed).await),
+        ("scheduler", server::scheduler(client, installed).await),
+        ("agents", nodes::agents(client, installed).await),
+        ("kubelets", nodes::kubelets(client).await),
+        ("topology", nodes::topology(client).await),
     ];
     let findings = checks.into_iter().flat_map(|(check, outcome)| {
         let unchecked = |error| {
-            vec![(Level::Error, format!("not checked: {error:#}"), "Run this as a user who may read that".into())]
+            vec![(CheckLevel::Error, format!("not checked: {error:#}"), "Run this as a user who may read that".into())]
         };
         let notes = outcome.map_or_else(unchecked, |notes| notes.0);
         notes.into_iter().map(move |(level, message, fix)| Finding { check, level, message, fix })
@@ -75,8 +75,8 @@ pub async fn examine(remote: &Remote, namespace: Option<&str>, certs: Option<&Ce
 }
 
 fn some_of(names: &[&str]) -> String {
-    match names.len().saturating_sub(MOST_NAMED) {
+    match names.len().saturating_sub(MAX_NAMED) {
         0 => names.join(", "),
-        more => format!("{} and {more} more", names[..MOST_NAMED].join(", ")),
+        more => format!("{} and {more} more", names[..MAX_NAMED].join(", ")),
     }
 }

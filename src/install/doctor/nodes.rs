@@ -6,12 +6,12 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Notes, some_of};
+use super::{CheckResults, some_of};
+use crate::api::json::{items, text};
 use crate::api::kueue;
 use crate::api::node_report::{AGENT_LEASE_LABEL, REPORTED_ANNOTATION};
-use crate::install::installed::{Installed, agent_pods, trouble};
-use crate::install::remote::Remote;
-use crate::install::{items, text};
+use crate::install::installed::{Installed, agent_pods, why_not_running};
+use crate::k8s::dynamic_client::DynamicClient;
 
 /// Twice what the server allows by default, as the clock here may differ from a node's.
 const SILENT: SignedDuration = SignedDuration::from_secs(60);
@@ -24,16 +24,16 @@ fn by<'a>(objects: &'a [Value], pointer: &str) -> BTreeMap<&'a str, &'a Value> {
     objects.iter().filter_map(|object| Some((object.pointer(pointer)?.as_str()?, object))).collect()
 }
 
-async fn reports(remote: &Remote) -> Result<Vec<Value>> {
-    remote.list("berth.dev/v1", "NodeReport", "", "").await
+async fn reports(client: &DynamicClient) -> Result<Vec<Value>> {
+    client.list("berth.dev/v1", "NodeReport", "", "").await
 }
 
-pub(super) async fn agents(remote: &Remote, installed: &Installed) -> Result<Notes> {
+pub(super) async fn agents(client: &DynamicClient, installed: &Installed) -> Result<CheckResults> {
     let namespace = &installed.namespace;
     let is_linux = |node: &Value| node["metadata"]["labels"]["kubernetes.io/os"] != "windows";
-    let (nodes, reports) = (remote.list_where("v1", "Node", "", "", is_linux).await?, reports(remote).await?);
-    let leases = remote.list("coordination.k8s.io/v1", "Lease", namespace, AGENT_LEASE_LABEL).await?;
-    let pods = agent_pods(remote, namespace).await?;
+    let (nodes, reports) = (client.list_where("v1", "Node", "", "", is_linux).await?, reports(client).await?);
+    let leases = client.list("coordination.k8s.io/v1", "Lease", namespace, AGENT_LEASE_LABEL).await?;
+    let pods = agent_pods(client, namespace).await?;
     let (reports, leases, pods) =
         (by(&reports, "/metadata/name"), by(&leases, "/spec/holderIdentity"), by(&pods, "/spec/nodeName"));
 
@@ -57,13 +57,13 @@ pub(super) async fn agents(remote: &Remote, installed: &Installed) -> Result<Not
         }
     }
     let fix = |nodes: &[&str]| {
-        let cause = nodes.iter().find_map(|node| trouble(pods.get(node)?));
+        let cause = nodes.iter().find_map(|node| why_not_running(pods.get(node)?));
         cause.map_or(
             "Start an agent there: check the DaemonSet's nodeSelector, and the log of its pod".into(),
             |cause| format!("See why {cause}"),
         )
     };
-    let mut notes = Notes::default();
+    let mut notes = CheckResults::default();
     if !never.is_empty() {
         notes.warn(
             format!(
@@ -85,7 +85,7 @@ pub(super) async fn agents(remote: &Remote, installed: &Installed) -> Result<Not
     notes.otherwise(format!("{} of {0} nodes report", nodes.len()))
 }
 
-pub(super) async fn kubelets(remote: &Remote) -> Result<Notes> {
+pub(super) async fn kubelets(client: &DynamicClient) -> Result<CheckResults> {
     type Oddity = (fn(aligns: bool, pins: bool, &Value) -> bool, &'static str, &'static str);
     let oddities: [Oddity; 3] = [
         (
@@ -104,7 +104,7 @@ pub(super) async fn kubelets(remote: &Remote) -> Result<Notes> {
             "See `kubectl get nodereports`",
         ),
     ];
-    let (mut notes, reports) = (Notes::default(), reports(remote).await?);
+    let (mut notes, reports) = (CheckResults::default(), reports(client).await?);
     for (applies, message, fix) in oddities {
         let is_odd = |report: &&Value| {
             let settings = &report["spec"]["settings"];
@@ -120,12 +120,12 @@ pub(super) async fn kubelets(remote: &Remote) -> Result<Notes> {
     notes.otherwise(format!("the settings of {} kubelets fit together", reports.len()))
 }
 
-pub(super) async fn topology(remote: &Remote) -> Result<Notes> {
+pub(super) async fn topology(client: &DynamicClient) -> Result<CheckResults> {
     let names_one = |flavor: &Value| flavor["spec"]["topologyName"].is_string();
-    let flavors = remote.list_where(kueue::API_VERSION, "ResourceFlavor", "", "", names_one).await?;
+    let flavors = client.list_where(kueue::API_VERSION, "ResourceFlavor", "", "", names_one).await?;
     let (topologies, nodes) =
-        (remote.list(kueue::API_VERSION, "Topology", "", "").await?, remote.list("v1", "Node", "", "").await?);
-    let (mut notes, topologies) = (Notes::default(), by(&topologies, "/metadata/name"));
+        (client.list(kueue::API_VERSION, "Topology", "", "").await?, client.list("v1", "Node", "", "").await?);
+    let (mut notes, topologies) = (CheckResults::default(), by(&topologies, "/metadata/name"));
     for flavor in &flavors {
         let (own, wanted) = (name(flavor), text(&flavor["spec"]["topologyName"]));
         let Some(topology) = topologies.get(wanted) else {

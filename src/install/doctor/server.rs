@@ -3,20 +3,21 @@
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 
-use super::Notes;
-use crate::api::lease::LAST_EXTENDER_CALL;
-use crate::install::certificates::{CertDir, files_in};
-use crate::install::installed::{
-    ADMISSION, Installed, WEBHOOK_KINDS, probe_placement, probe_queueing, rolled_out, running_kueue,
-};
-use crate::install::keys::{Keys, is_client_of};
-use crate::install::names::{
+use super::CheckResults;
+use crate::api::install_names::{
     APP_LABEL, PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_NAME, SCHEDULER_SECRET, SERVER,
     SERVER_SECRET, hosts,
 };
-use crate::install::remote::{Remote, stub};
+use crate::api::json::{describe, items, text};
+use crate::api::lease::LAST_EXTENDER_CALL;
+use crate::install::installed::{
+    ADMISSION, Installed, WEBHOOK_KINDS, probe_placement, probe_queueing, rolled_out, running_kueue,
+};
 use crate::install::rollout::{kubernetes_version, minor};
-use crate::install::{bundles, describe, items, text};
+use crate::k8s::dynamic_client::{DynamicClient, stub};
+use crate::manifests::ca_bundles;
+use crate::pki::cert_dir::{CertDir, files_in};
+use crate::pki::keys::{Keys, is_client_of};
 
 const SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
 /// Allows for a clock here that differs from the leader's.
@@ -27,10 +28,10 @@ fn logs(installed: &Installed, deployment: &str) -> String {
     format!("See `kubectl -n {} logs deployment/{deployment}`, and the events of its pods", installed.namespace)
 }
 
-pub(super) async fn replicas(remote: &Remote, installed: &Installed) -> Result<Notes> {
-    let (mut notes, lease) = (Notes::default(), installed.lease(remote).await?);
+pub(super) async fn replicas(client: &DynamicClient, installed: &Installed) -> Result<CheckResults> {
+    let (mut notes, lease) = (CheckResults::default(), installed.lease(client).await?);
     if let Some(server) = &installed.server {
-        if let Err(why) = rolled_out(remote, &installed.namespace, SERVER).await {
+        if let Err(why) = rolled_out(client, &installed.namespace, SERVER).await {
             notes.fail(why.to_string(), logs(installed, SERVER));
         } else if server["spec"]["replicas"] == 1 {
             notes.warn("one replica, so pods wait whenever it restarts", "Set server.replicas to 2");
@@ -46,7 +47,7 @@ pub(super) async fn replicas(remote: &Remote, installed: &Installed) -> Result<N
             .map_or("Run `berth install`, or start `berth serve`".into(), |_| logs(installed, SERVER));
         notes.fail(format!("no berth holds the Lease in the namespace {}", installed.namespace), fix);
     }
-    if let Some(kueue) = running_kueue(remote).await?.filter(|_| installed.queueing) {
+    if let Some(kueue) = running_kueue(client).await?.filter(|_| installed.queueing) {
         notes.fail(
             format!("berth and the {} both admit Workloads", describe(&kueue)),
             "Scale Kueue to 0, and stop whatever scaled it up",
@@ -55,8 +56,12 @@ pub(super) async fn replicas(remote: &Remote, installed: &Installed) -> Result<N
     notes.otherwise(format!("{holder} leads"))
 }
 
-pub(super) async fn certificates(remote: &Remote, installed: &Installed, certs: Option<&CertDir>) -> Result<Notes> {
-    let (mut notes, namespace) = (Notes::default(), installed.namespace.as_str());
+pub(super) async fn certificates(
+    remote: &DynamicClient,
+    installed: &Installed,
+    certs: Option<&CertDir>,
+) -> Result<CheckResults> {
+    let (mut notes, namespace) = (CheckResults::default(), installed.namespace.as_str());
     let read = async |name| -> Result<Result<Keys>> {
         let secret = remote.current(&stub("v1", "Secret", namespace, name)).await?;
         let keys = secret.context("it does not exist").and_then(|secret| Keys::parse(files_in(&secret)));
@@ -100,9 +105,9 @@ pub(super) async fn certificates(remote: &Remote, installed: &Installed, certs: 
     if keys.expires.duration_since(Timestamp::now()) < SOON {
         notes.warn(format!("the serving certificate ends at {}", keys.expires), &renew);
     }
-    for kind in bundles::kinds() {
+    for kind in ca_bundles::kinds() {
         for object in remote.list(&kind.api_version, &kind.kind, "", &format!("{APP_LABEL}={SERVER}")).await? {
-            if bundles::bundles(&object, certs.is_none().then_some(namespace))
+            if ca_bundles::bundles(&object, certs.is_none().then_some(namespace))
                 .iter()
                 .any(|bundle| keys.verify(bundle).is_err())
             {
@@ -130,12 +135,12 @@ pub(super) async fn certificates(remote: &Remote, installed: &Installed, certs: 
     notes.otherwise(format!("trusted everywhere, and valid until {}", keys.expires.strftime("%F")))
 }
 
-pub(super) async fn webhooks(remote: &Remote, installed: &Installed) -> Result<Notes> {
-    let mut notes = Notes::default();
+pub(super) async fn webhooks(client: &DynamicClient, installed: &Installed) -> Result<CheckResults> {
+    let mut notes = CheckResults::default();
     let names = [Some(PLACEMENT_WEBHOOKS), installed.queueing.then_some(QUEUEING_WEBHOOKS)];
     for wanted in names.into_iter().flatten().flat_map(|name| WEBHOOK_KINDS.map(|kind| stub(ADMISSION, kind, "", name)))
     {
-        match remote.current(&wanted).await? {
+        match client.current(&wanted).await? {
             None => notes.fail(format!("the {} does not exist", describe(&wanted)), REINSTALL),
             Some(found) if items(&found["webhooks"]).is_empty() => {
                 notes.fail(format!("the leader has not filled the {}", describe(&wanted)), logs(installed, SERVER));
@@ -144,9 +149,9 @@ pub(super) async fn webhooks(remote: &Remote, installed: &Installed) -> Result<N
         }
     }
     if notes.0.is_empty() {
-        let mut called = probe_placement(remote, &installed.namespace).await;
+        let mut called = probe_placement(client, &installed.namespace).await;
         if called.is_ok() && installed.queueing {
-            called = probe_queueing(remote).await;
+            called = probe_queueing(client).await;
         }
         if let Err(why) = called {
             let fix = "Put right the other findings. If there are none, let the control plane reach berth's port through firewalls and network policies";
@@ -156,22 +161,22 @@ pub(super) async fn webhooks(remote: &Remote, installed: &Installed) -> Result<N
     notes.otherwise("the API server reaches berth")
 }
 
-pub(super) async fn scheduler(remote: &Remote, installed: &Installed) -> Result<Notes> {
-    let (mut notes, namespace) = (Notes::default(), &installed.namespace);
+pub(super) async fn scheduler(client: &DynamicClient, installed: &Installed) -> Result<CheckResults> {
+    let (mut notes, namespace) = (CheckResults::default(), &installed.namespace);
     let own = installed.flag("--wiring") == Some("own-scheduler");
-    let lease = installed.lease(remote).await?;
+    let lease = installed.lease(client).await?;
     let asked = lease["metadata"]["annotations"][LAST_EXTENDER_CALL].as_str();
     let path = format!("/api/v1/pods?limit=200&fieldSelector=spec.nodeName%3D,spec.schedulerName%3D{SCHEDULER_NAME}");
-    let waiting = remote.find(&path).await?.unwrap_or_default();
+    let waiting = client.find(&path).await?.unwrap_or_default();
     if own {
-        if let Err(why) = rolled_out(remote, namespace, SCHEDULER).await {
+        if let Err(why) = rolled_out(client, namespace, SCHEDULER).await {
             notes.fail(why.to_string(), logs(installed, SCHEDULER));
         }
         let deployment =
-            remote.current(&stub("apps/v1", "Deployment", namespace, SCHEDULER)).await?.unwrap_or_default();
+            client.current(&stub("apps/v1", "Deployment", namespace, SCHEDULER)).await?.unwrap_or_default();
         let (image, cluster) = (
             text(&deployment["spec"]["template"]["spec"]["containers"][0]["image"]),
-            kubernetes_version(remote).await?,
+            kubernetes_version(client).await?,
         );
         let tag = image.rsplit('/').next().and_then(|name| name.split([':', '@']).nth(1));
         if tag.and_then(minor).is_some_and(|own| Some(own) != minor(&cluster)) {

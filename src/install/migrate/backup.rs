@@ -9,11 +9,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::survey::Usage;
+use super::kueue_usage::KueueUsage;
+use crate::api::json::{items, text};
 use crate::install::installed::{ADMISSION, WEBHOOK_KINDS, helm_release, is_ours};
-use crate::install::layout::{self, Values};
-use crate::install::remote::Remote;
-use crate::install::{items, text};
+use crate::k8s::dynamic_client::DynamicClient;
+use crate::manifests::chart::{self, Values};
 
 const KUEUE: &str = "kueue.json";
 const UNDONE: &str = "kueue.undone.json";
@@ -31,7 +31,7 @@ pub(super) struct Backup {
 }
 
 impl Backup {
-    pub async fn gather(remote: &Remote, deployment: Value, values: Values) -> Result<Self> {
+    pub async fn gather(client: &DynamicClient, deployment: Value, values: Values) -> Result<Self> {
         let namespace = text(&deployment["metadata"]["namespace"]);
         let calls_kueue = |hook: &Value| {
             let service = &hook["clientConfig"]["service"];
@@ -40,25 +40,25 @@ impl Backup {
         let (mut webhooks, mut shared, mut releases) = (Vec::new(), Vec::new(), Vec::new());
         for kind in WEBHOOK_KINDS {
             webhooks.extend(
-                remote
+                client
                     .list_where(ADMISSION, kind, "", "", |it| {
                         !is_ours(it) && items(&it["webhooks"]).iter().any(calls_kueue)
                     })
                     .await?,
             );
         }
-        for object in layout::objects(&values).iter().filter(|it| text(&it["metadata"]["name"]).contains("kueue")) {
-            shared.extend(remote.current(object).await?.filter(|stored| !is_ours(stored)));
+        for object in chart::objects(&values).iter().filter(|it| text(&it["metadata"]["name"]).contains("kueue")) {
+            shared.extend(client.current(object).await?.filter(|stored| !is_ours(stored)));
         }
         if let Some(release) = helm_release(&deployment) {
             let home =
                 deployment["metadata"]["annotations"]["meta.helm.sh/release-namespace"].as_str().unwrap_or(namespace);
-            releases = remote.list("v1", "Secret", home, &format!("owner=helm,name={release}")).await?;
+            releases = client.list("v1", "Secret", home, &format!("owner=helm,name={release}")).await?;
         }
         Ok(Self { values, deployment, webhooks, shared, releases })
     }
 
-    pub fn save(&self, folder: &Path, usage: &Usage) -> Result<()> {
+    pub fn save(&self, folder: &Path, usage: &KueueUsage) -> Result<()> {
         let save = || -> Result<()> {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
             ensure!(fs::read_dir(folder)?.next().is_none(), "it is not empty; name a new folder");

@@ -10,10 +10,10 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
-use crate::install::text;
+use crate::api::json::text;
 
 /// Far above any real release, which must fit a Secret once it is compressed.
-const LARGEST_RELEASE: u64 = 256 << 20;
+const MAX_RELEASE: u64 = 256 << 20;
 const SEPARATOR: &str = "---\n# Source: ";
 
 /// The merge patch for a release's Secret after which it no longer lists these objects.
@@ -21,7 +21,7 @@ pub(super) fn without(secret: &Value, objects: &[Value]) -> Result<Value> {
     // Helm encodes the release, and the Secret encodes that.
     let packed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(text(&secret["data"]["release"]))?)?;
     let mut json = Vec::new();
-    GzDecoder::new(&packed[..]).take(LARGEST_RELEASE).read_to_end(&mut json)?;
+    GzDecoder::new(&packed[..]).take(MAX_RELEASE).read_to_end(&mut json)?;
     let mut release: Value = serde_json::from_slice(&json)?;
     let manifest = release["manifest"].as_str().context("it has no manifest")?;
     let is_kept = |document: &&str| !objects.iter().any(|object| describes(document, object));
@@ -44,7 +44,7 @@ fn describes(document: &str, object: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::install::remote::stub;
+    use crate::k8s::dynamic_client::stub;
 
     #[test]
     fn only_the_top_level_kind_and_name_count() {

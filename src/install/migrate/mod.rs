@@ -5,7 +5,7 @@
 
 mod backup;
 mod helm;
-mod survey;
+mod kueue_usage;
 
 use std::path::Path;
 
@@ -14,28 +14,29 @@ use serde_json::{Value, json};
 
 use self::backup::Backup;
 use super::installed::{ADMISSION, WEBHOOK_KINDS, holds, kueue_deployment, pods_of, rolled_out};
-use super::layout::{self, Values};
-use super::names::QUEUEING_WEBHOOKS;
-use super::remote::{Remote, stub};
-use super::rollout::{MANAGER, Session};
-use super::{describe, items, labelled, policies, text};
+use super::rollout::{Installer, MANAGER};
+use crate::api::install_names::QUEUEING_WEBHOOKS;
+use crate::api::json::{describe, items, text};
 use crate::api::{COMPONENT, kueue};
+use crate::k8s::dynamic_client::{DynamicClient, stub};
+use crate::manifests::chart::{self, Values};
+use crate::manifests::{labelled, policies};
 
 const GUARD: &str = "berth-keep-crds";
 const NO_KUEUE: &str =
     "found no Deployment of Kueue (labels app.kubernetes.io/name=kueue and control-plane=controller-manager)";
 /// Enough to start on, and few enough to read.
-const MOST_OBSTACLES: usize = 50;
+const MAX_OBSTACLES: usize = 50;
 
 /// Kueue's configuration, for a user who gives none.
-pub async fn kueue_configuration(remote: &Remote) -> Result<Value> {
-    survey::configuration(remote, &kueue_deployment(remote).await?.context(NO_KUEUE)?).await
+pub async fn kueue_configuration(client: &DynamicClient) -> Result<Value> {
+    kueue_usage::configuration(client, &kueue_deployment(client).await?.context(NO_KUEUE)?).await
 }
 
-impl Session<'_> {
+impl Installer<'_> {
     /// With no folder for the backup, it only checks. With that of an unfinished run, it carries on.
     pub async fn migrate(&self, values: Values, folder: Option<&Path>) -> Result<()> {
-        let deployment = kueue_deployment(&self.remote).await?.context(NO_KUEUE)?;
+        let deployment = kueue_deployment(&self.client).await?.context(NO_KUEUE)?;
         let installed = self.only_install(&values).await?;
         let backup = match folder.map(Backup::load).transpose()?.flatten() {
             Some(earlier) => {
@@ -43,7 +44,7 @@ impl Session<'_> {
                     earlier.deployment["metadata"]["uid"] == deployment["metadata"]["uid"],
                     "that backup is of another Kueue; name a new folder"
                 );
-                (self.say)("Carrying on from the backup");
+                (self.progress)("Carrying on from the backup");
                 Backup { values, ..earlier }
             }
             None => {
@@ -53,9 +54,9 @@ impl Session<'_> {
                 );
                 let usage = self.check(&deployment, &values).await?;
                 let Some(folder) = folder else { return Ok(()) };
-                let backup = Backup::gather(&self.remote, deployment, values).await?;
+                let backup = Backup::gather(&self.client, deployment, values).await?;
                 backup.save(folder, &usage)?;
-                (self.say)(&format!("Saved a backup in {}", folder.display()));
+                (self.progress)(&format!("Saved a backup in {}", folder.display()));
                 backup
             }
         };
@@ -63,44 +64,44 @@ impl Session<'_> {
         taken.context("the migration is unfinished; run it again with the same --backup, or go back with --undo")
     }
 
-    async fn check(&self, deployment: &Value, values: &Values) -> Result<survey::Usage> {
-        let usage = survey::usage(&self.remote, &values.config()?).await?;
+    async fn check(&self, deployment: &Value, values: &Values) -> Result<kueue_usage::KueueUsage> {
+        let usage = kueue_usage::usage(&self.client, &values.config()?).await?;
         let open = || usage.workloads.iter().filter(|it| !holds(it, "Finished"));
         let running = open().filter(|it| holds(it, "Admitted")).count();
         let (queues, waiting) = (usage.queues.len(), open().count() - running);
-        (self.say)(&format!(
+        (self.progress)(&format!(
             "The {} has {queues} queue objects, {running} admitted Workloads and {waiting} waiting",
             describe(deployment)
         ));
         if !usage.obstacles.is_empty() {
-            let shown = usage.obstacles[..usage.obstacles.len().min(MOST_OBSTACLES)].join("\n");
+            let shown = usage.obstacles[..usage.obstacles.len().min(MAX_OBSTACLES)].join("\n");
             bail!("nothing was changed, as {} things stand in the way:\n{shown}", usage.obstacles.len());
         }
-        (self.say)("berth offers all that they use");
+        (self.progress)("berth offers all that they use");
         Ok(usage)
     }
 
     async fn take_over(&self, backup: &Backup, begun: bool) -> Result<()> {
-        let (remote, values) = (&self.remote, &backup.values);
+        let (client, values) = (&self.client, &backup.values);
         if !begun {
-            (self.say)("Starting berth beside Kueue");
+            (self.progress)("Starting berth beside Kueue");
             self.roll_out(&values.with_queueing(false)).await?;
         }
         for object in guard() {
-            remote.apply(&object, MANAGER).await?;
+            client.apply(&object, MANAGER).await?;
         }
         for secret in &backup.releases {
             let patch = helm::without(secret, &backup.shared)
                 .with_context(|| format!("cannot read Helm's {}", describe(secret)))?;
-            remote.patch(secret, &patch).await?;
+            client.patch(secret, &patch).await?;
         }
         for configuration in &backup.webhooks {
-            remote.edit(configuration, |_| json!({"webhooks": sparing(configuration, &values.namespace)})).await?;
+            client.edit(configuration, |_| json!({"webhooks": sparing(configuration, &values.namespace)})).await?;
         }
-        remote.patch(&backup.deployment, &json!({"spec": {"replicas": 0}})).await?;
+        client.patch(&backup.deployment, &json!({"spec": {"replicas": 0}})).await?;
         let stopped = async || {
             ensure!(
-                pods_of(remote, &backup.deployment).await?.is_empty(),
+                pods_of(client, &backup.deployment).await?.is_empty(),
                 "its pods are still there; does something scale it up?"
             );
             Ok(())
@@ -109,27 +110,27 @@ impl Session<'_> {
 
         // They skip TLS verification, which cannot be combined with a caBundle.
         for service in backup.shared.iter().filter(|it| it["kind"] == "APIService") {
-            remote.delete(service).await?;
+            client.delete(service).await?;
         }
         // An apply would leave Kueue's webhook in place on a kind that berth needs none for.
-        for crd in layout::objects(values).iter().filter(|it| it["spec"]["conversion"]["strategy"] == "None") {
-            remote.patch(crd, &json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}})).await?;
+        for crd in chart::objects(values).iter().filter(|it| it["spec"]["conversion"]["strategy"] == "None") {
+            client.patch(crd, &json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}})).await?;
         }
         self.apply(values).await?;
         for object in &backup.shared {
-            remote.edit(object, disowned).await?;
+            client.edit(object, disowned).await?;
         }
         self.await_placement(values).await?;
         let filled = async || {
             for kind in WEBHOOK_KINDS {
-                let stored = remote.current(&stub(ADMISSION, kind, "", QUEUEING_WEBHOOKS)).await?.unwrap_or_default();
+                let stored = client.current(&stub(ADMISSION, kind, "", QUEUEING_WEBHOOKS)).await?.unwrap_or_default();
                 ensure!(!items(&stored["webhooks"]).is_empty(), "the {kind} {QUEUEING_WEBHOOKS} is empty");
             }
             Ok(())
         };
         self.wait("berth to write its webhooks", filled).await?;
         for configuration in &backup.webhooks {
-            remote.delete(configuration).await?;
+            client.delete(configuration).await?;
         }
         self.await_queueing().await
     }
@@ -138,37 +139,37 @@ impl Session<'_> {
     pub async fn undo_migration(&self, folder: &Path) -> Result<()> {
         let backup = Backup::load(folder)?
             .with_context(|| format!("{} holds no backup of a migration that is in effect", folder.display()))?;
-        let (remote, deployment) = (&self.remote, &backup.deployment);
+        let (client, deployment) = (&self.client, &backup.deployment);
         let same =
-            remote.current(deployment).await?.is_some_and(|it| it["metadata"]["uid"] == deployment["metadata"]["uid"]);
+            client.current(deployment).await?.is_some_and(|it| it["metadata"]["uid"] == deployment["metadata"]["uid"]);
         ensure!(
             same,
             "the {} is gone, or this is another cluster; run `berth uninstall`, then install Kueue over the CRDs that stay",
             describe(deployment)
         );
 
-        (self.say)("Putting Kueue's webhooks back");
+        (self.progress)("Putting Kueue's webhooks back");
         for configuration in &backup.webhooks {
             let mut spared = configuration.clone();
             spared["webhooks"] = sparing(configuration, &backup.values.namespace);
             self.restore(spared).await?;
         }
         self.roll_out(&backup.values.with_queueing(false)).await?;
-        (self.say)("Giving Kueue its CRDs and roles back");
+        (self.progress)("Giving Kueue its CRDs and roles back");
         for object in backup.shared.iter().chain(&backup.releases) {
             self.restore(object.clone()).await?;
         }
         for object in guard() {
-            remote.delete(&object).await?;
+            client.delete(&object).await?;
         }
-        remote
+        client
             .patch(
                 deployment,
                 &json!({"spec": {"replicas": deployment["spec"]["replicas"].as_u64().unwrap_or(1).max(1)}}),
             )
             .await?;
         let (namespace, name) = (text(&deployment["metadata"]["namespace"]), text(&deployment["metadata"]["name"]));
-        self.wait("Kueue's replicas", async || rolled_out(remote, namespace, name).await).await?;
+        self.wait("Kueue's replicas", async || rolled_out(client, namespace, name).await).await?;
         for configuration in &backup.webhooks {
             self.restore(configuration.clone()).await?;
         }
@@ -180,12 +181,13 @@ impl Session<'_> {
     async fn restore(&self, mut saved: Value) -> Result<()> {
         json_patch::merge(&mut saved, &json!({"metadata": {"uid": null, "creationTimestamp": null}, "status": null}));
         let store = async || {
-            let stored = self.remote.current(&saved).await?.unwrap_or_default();
+            let stored = self.client.current(&saved).await?.unwrap_or_default();
             let mut object = saved.clone();
             object["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
-            self.remote.store(&object).await.map(drop)
+            self.client.store(&object).await.map(drop)
         };
-        super::remote::wait_for(&format!("the {} to be restored", describe(&saved)), self.patience, store).await
+        crate::k8s::dynamic_client::wait_for(&format!("the {} to be restored", describe(&saved)), self.timeout, store)
+            .await
     }
 }
 

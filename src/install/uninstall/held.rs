@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use crate::api::install_names::SCHEDULER_NAME;
+use crate::api::json::{items, text};
 use crate::api::kueue::{self, label};
 use crate::install::installed::{QUEUE_KINDS, holds};
-use crate::install::names::SCHEDULER_NAME;
-use crate::install::remote::{Remote, path_of, stub};
-use crate::install::{items, text};
+use crate::k8s::dynamic_client::{DynamicClient, path_of, stub};
 
 /// Where the built-in kinds keep the field that holds them.
 const SUSPEND_FIELDS: [&str; 3] = ["/spec/suspend", "/spec/runPolicy/suspend", "/spec/rayClusterConfig/suspend"];
 
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct HeldObjects {
     /// Suspended jobs and gated pods.
     pub waiting: Vec<Value>,
     /// Those whose Workload was deactivated, or whose kind we cannot resume.
@@ -43,13 +43,13 @@ fn suspend_field(job: &Value) -> Option<&'static str> {
     SUSPEND_FIELDS.into_iter().find(|field| job.pointer(field).is_some_and(|value| value == true))
 }
 
-impl Held {
+impl HeldObjects {
     /// Without `queueing`, Kueue's objects are somebody else's.
-    pub async fn survey(remote: &Remote, queueing: bool) -> Result<Self> {
+    pub async fn find(client: &DynamicClient, queueing: bool) -> Result<Self> {
         let is_unscheduled =
             |pod: &Value| pod["spec"]["schedulerName"] == SCHEDULER_NAME && pod["spec"]["nodeName"].is_null();
         let matters = |pod: &Value| is_unscheduled(pod) || is_gated(pod) || has_finalizer(pod);
-        let pods = remote.list_where("v1", "Pod", "", "", matters).await?;
+        let pods = client.list_where("v1", "Pod", "", "", matters).await?;
         let pods_that = |test: &dyn Fn(&Value) -> bool| pods.iter().filter(|pod| test(pod)).cloned().collect();
         let mut held = Self { unscheduled: pods_that(&is_unscheduled), ..Self::default() };
         if !queueing {
@@ -57,12 +57,12 @@ impl Held {
         }
         (held.waiting, held.with_finalizer) = (pods_that(&is_gated), pods_that(&has_finalizer));
         let suspended =
-            remote.list_where("batch/v1", "Job", "", label::QUEUE_NAME, |job| suspend_field(job).is_some()).await?;
+            client.list_where("batch/v1", "Job", "", label::QUEUE_NAME, |job| suspend_field(job).is_some()).await?;
         let mut jobs: BTreeMap<_, _> = suspended.into_iter().map(|job| (path_of(&job), job)).collect();
         for kind in QUEUE_KINDS.into_iter().chain(["Workload"]) {
-            let objects = remote.list(kueue::API_VERSION, kind, "", "").await?;
+            let objects = client.list(kueue::API_VERSION, kind, "", "").await?;
             for workload in objects.iter().filter(|it| kind == "Workload" && !holds(it, "Finished")) {
-                held.note_owner(remote, workload, &mut jobs).await?;
+                held.note_owner(client, workload, &mut jobs).await?;
             }
             held.queue_objects.extend((!objects.is_empty()).then_some((kind, objects.len())));
             held.with_finalizer.extend(objects.into_iter().filter(has_finalizer));
@@ -73,7 +73,7 @@ impl Held {
 
     async fn note_owner(
         &mut self,
-        remote: &Remote,
+        client: &DynamicClient,
         workload: &Value,
         jobs: &mut BTreeMap<String, Value>,
     ) -> Result<()> {
@@ -89,7 +89,7 @@ impl Held {
         );
         let job = match jobs.remove(&path_of(&address)) {
             Some(job) => job,
-            None => remote.current(&address).await?.unwrap_or(address),
+            None => client.current(&address).await?.unwrap_or(address),
         };
         match (suspend_field(&job), workload["spec"]["active"] != false) {
             (Some(_), true) => drop(jobs.insert(path_of(&job), job)),
@@ -100,14 +100,14 @@ impl Held {
     }
 }
 
-pub(super) async fn remove_finalizers(remote: &Remote, object: &Value) -> Result<()> {
+pub(super) async fn remove_finalizers(client: &DynamicClient, object: &Value) -> Result<()> {
     let others = |stored: &Value| {
         items(&stored["metadata"]["finalizers"]).iter().filter(|name| !is_kueues(name)).cloned().collect::<Value>()
     };
-    remote.edit(object, |stored| json!({"metadata": {"finalizers": others(stored)}})).await
+    client.edit(object, |stored| json!({"metadata": {"finalizers": others(stored)}})).await
 }
 
-pub(super) async fn resume(remote: &Remote, object: &Value) -> Result<()> {
+pub(super) async fn resume(client: &DynamicClient, object: &Value) -> Result<()> {
     let patch = |stored: &Value| match suspend_field(stored) {
         Some(field) => field[1..].rsplit('/').fold(json!(false), |inner, key| json!({key: inner})),
         None if is_gated(stored) => {
@@ -116,5 +116,5 @@ pub(super) async fn resume(remote: &Remote, object: &Value) -> Result<()> {
         }
         None => json!({}),
     };
-    remote.edit(object, patch).await
+    client.edit(object, patch).await
 }

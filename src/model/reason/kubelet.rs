@@ -2,27 +2,27 @@
 
 mod text;
 
-use super::Outlook;
+use super::Resolvability;
 use crate::model::numa::NumaMask;
 use crate::model::{Amount, Name, ObjectId};
 
 /// `Display` gives the numbers and the way out. It names other pods: see [`Self::seen_from`].
 #[derive(Clone, Debug, PartialEq)]
-pub struct KubeletReason(Box<Details>);
+pub struct KubeletReason(Box<KubeletReasonDetails>);
 
 #[derive(Clone, Debug, PartialEq)]
-struct Details {
+struct KubeletReasonDetails {
     cause: KubeletCause,
     /// The container that the cause is about, in a pod that has several.
     container: Option<Name>,
     /// Whether free amounts are those left by the pod's own earlier containers.
     after_others: bool,
-    outlook: Outlook,
+    outlook: Resolvability,
     /// Where it does not follow from the cause.
     kubelet_reason: Option<&'static str>,
     /// Whether other outcomes are rejected under another `kubelet_reason`.
     has_rivals: bool,
-    chance: Option<KubeletChance>,
+    chance: Option<Nondeterminism>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -135,7 +135,7 @@ pub struct MemoryGroup {
 
 /// What decides a verdict that can go either way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KubeletChance {
+pub enum Nondeterminism {
     DevicePick,
     InitMemory,
     PurgeOrder,
@@ -145,25 +145,25 @@ pub enum KubeletChance {
 impl From<KubeletCause> for KubeletReason {
     fn from(cause: KubeletCause) -> Self {
         use KubeletCause::*;
-        let outlook = match &cause {
+        let resolvability = match &cause {
             OutOf { amount, allocatable, resource, .. } => {
                 // A device plugin that restarts leaves its resource at zero for a while.
                 let may_return = allocatable.is_zero() && resource.contains('/');
-                if amount > allocatable && !may_return { Outlook::Never } else { Outlook::NotNow }
+                if amount > allocatable && !may_return { Resolvability::Never } else { Resolvability::NotNow }
             }
             UnequalSpans { .. } | PartialCore { .. } | FractionalBytes { .. } | UnknownPageSize { .. } => {
-                Outlook::Never
+                Resolvability::Never
             }
-            PodLevelResourcesOff | Sysctl { .. } | StrictGroups => Outlook::Never,
-            OsLabel { .. } | Os { .. } | NodeAffinity | Unmodelled(_) => Outlook::Never,
-            _ => Outlook::NotNow,
+            PodLevelResourcesOff | Sysctl { .. } | StrictGroups => Resolvability::Never,
+            OsLabel { .. } | Os { .. } | NodeAffinity | Unmodelled(_) => Resolvability::Never,
+            _ => Resolvability::NotNow,
         };
         let (container, chance) = (None, None);
-        Self(Box::new(Details {
+        Self(Box::new(KubeletReasonDetails {
             cause,
             container,
             after_others: false,
-            outlook,
+            outlook: resolvability,
             kubelet_reason: None,
             has_rivals: false,
             chance,
@@ -179,7 +179,7 @@ impl KubeletReason {
 
     /// The numbers are those of a node without other pods.
     pub fn even_when_empty(mut self) -> Self {
-        self.0.outlook = Outlook::Never;
+        self.0.outlook = Resolvability::Never;
         self
     }
 
@@ -199,8 +199,8 @@ impl KubeletReason {
         !self.0.has_rivals
     }
 
-    pub fn by_chance(mut self, chance: KubeletChance) -> Self {
-        (self.0.chance, self.0.outlook) = (Some(chance), Outlook::NotNow);
+    pub fn by_chance(mut self, chance: Nondeterminism) -> Self {
+        (self.0.chance, self.0.outlook) = (Some(chance), Resolvability::NotNow);
         self
     }
 
@@ -253,7 +253,7 @@ impl KubeletReason {
         }
     }
 
-    pub fn outlook(&self) -> Outlook {
+    pub fn resolvability(&self) -> Resolvability {
         self.0.outlook
     }
 

@@ -11,7 +11,7 @@ pub use placement::*;
 pub use queue::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outlook {
+pub enum Resolvability {
     /// It can pass as other work ends or a component catches up.
     NotNow,
     /// Somebody has to change the request or the set-up.
@@ -45,11 +45,11 @@ impl Reason {
         }
     }
 
-    pub fn outlook(&self) -> Outlook {
+    pub fn resolvability(&self) -> Resolvability {
         match self {
-            Self::Queue(reason) => reason.outlook(),
-            Self::Placement(reason) => reason.outlook(),
-            Self::Kubelet(reason) => reason.outlook(),
+            Self::Queue(reason) => reason.resolvability(),
+            Self::Placement(reason) => reason.resolvability(),
+            Self::Kubelet(reason) => reason.resolvability(),
         }
     }
 
@@ -57,7 +57,7 @@ impl Reason {
     pub fn is_about_numa_room(&self) -> bool {
         match self {
             Self::Placement(reason) => matches!(reason, PlacementReason::NotAligned { ever: true, .. }),
-            Self::Kubelet(reason) if reason.outlook() == Outlook::NotNow => {
+            Self::Kubelet(reason) if reason.resolvability() == Resolvability::NotNow => {
                 matches!(reason.cause(), KubeletCause::NoNumaRoom { .. } | KubeletCause::MemoryGroups { .. })
             }
             _ => false,

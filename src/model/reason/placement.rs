@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Outlook;
+use super::Resolvability;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::NUMA_ANNOTATION;
 use crate::model::Name;
@@ -124,7 +124,7 @@ impl PlacementReason {
         self.names().1
     }
 
-    pub fn outlook(&self) -> Outlook {
+    pub fn resolvability(&self) -> Resolvability {
         match self {
             Self::UnreadablePod { .. }
             | Self::BadAlignment { .. }
@@ -134,13 +134,13 @@ impl PlacementReason {
             | Self::OutsideDomain { .. }
             | Self::NotOfGang { .. }
             | Self::NotPinned
-            | Self::NotAligned { ever: false, .. } => Outlook::Never,
-            _ => Outlook::NotNow,
+            | Self::NotAligned { ever: false, .. } => Resolvability::Never,
+            _ => Resolvability::NotNow,
         }
     }
 
     /// Whether it usually passes within moments, so that the gate does better to hold its answer than to refuse.
-    pub fn is_brief(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(
             self,
             Self::NotSeen { .. } | Self::InFlight { .. } | Self::PodsEnding { .. } | Self::TooManyDirectPods { .. }

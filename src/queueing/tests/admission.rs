@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::api::kueue::ReclaimablePods;
-use super::world::group;
-use super::{World, job, json};
+use super::fixture::group;
+use super::{QueueingFixture, job, json};
 
 const FAIR: &str = "fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]}";
 
@@ -15,68 +15,68 @@ fn strategy(name: &str) -> Value {
 #[test]
 fn a_head_that_does_not_fit_blocks_only_a_strict_queue() {
     for (name, running) in [("StrictFIFO", &["old"][..]), ("BestEffortFIFO", &["old", "y"])] {
-        let mut world = World::new();
-        world.queue("a", "f=10", strategy(name));
-        [job("old", "a", 6), job("x", "a", 6), job("y", "a", 3)].into_iter().for_each(|job| world.submit(job));
-        assert_eq!(world.running(), running, "{name}");
-        world.finish("old");
-        assert_eq!(world.running(), ["x", "y"], "{name}");
+        let mut fixture = QueueingFixture::new();
+        fixture.queue("a", "f=10", strategy(name));
+        [job("old", "a", 6), job("x", "a", 6), job("y", "a", 3)].into_iter().for_each(|job| fixture.submit(job));
+        assert_eq!(fixture.running(), running, "{name}");
+        fixture.finish("old");
+        assert_eq!(fixture.running(), ["x", "y"], "{name}");
     }
 }
 
 #[test]
 fn priority_goes_before_age_and_arrival_settles_ties() {
-    let mut world = World::new();
-    world.queue("a", "f=1", json!({}));
-    world.add(job("oldest", "a", 1));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=1", json!({}));
+    fixture.add(job("oldest", "a", 1));
     for name in ["z", "m", "b"] {
-        world.add(job(name, "a", 1));
-        world.now -= std::time::Duration::from_secs(1);
+        fixture.add(job(name, "a", 1));
+        fixture.now -= std::time::Duration::from_secs(1);
     }
-    world.submit(job("urgent", "a", 1).priority(1));
+    fixture.submit(job("urgent", "a", 1).priority(1));
     for name in ["urgent", "oldest", "z", "m", "b"] {
-        assert_eq!(world.running(), [name]);
-        world.finish(name);
+        assert_eq!(fixture.running(), [name]);
+        fixture.finish(name);
     }
 }
 
 #[test]
 fn a_borrowing_limit_caps_a_queue() {
-    let mut world = World::new();
-    world.queue("a", "f=7+2", json!({}));
-    world.queue("b", "f=8", json!({}));
-    world.submit(job("ten", "a", 10));
-    world.submit(job("nine", "a", 9));
-    assert_eq!(world.running(), ["nine"]);
-    assert_eq!(world.usage("a"), ["9", "2"]);
-    assert!(world.message("ten").contains("can never fit"));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=7+2", json!({}));
+    fixture.queue("b", "f=8", json!({}));
+    fixture.submit(job("ten", "a", 10));
+    fixture.submit(job("nine", "a", 9));
+    assert_eq!(fixture.running(), ["nine"]);
+    assert_eq!(fixture.usage("a"), ["9", "2"]);
+    assert!(fixture.message("ten").contains("can never fit"));
 }
 
 #[test]
 fn a_lending_limit_keeps_quota_back() {
-    let mut world = World::new();
-    world.queue("a", "f=6", json!({}));
-    world.queue("b", "f=10-3", json!({}));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=6", json!({}));
+    fixture.queue("b", "f=10-3", json!({}));
     [job("a10", "a", 10), job("a9", "a", 9), job("b8", "b", 8), job("b7", "b", 7)]
         .into_iter()
-        .for_each(|it| world.submit(it));
-    assert_eq!(world.running(), ["a9", "b7"]);
-    assert!(world.message("a10").contains("gives at most 9"));
+        .for_each(|it| fixture.submit(it));
+    assert_eq!(fixture.running(), ["a9", "b7"]);
+    assert!(fixture.message("a10").contains("gives at most 9"));
 }
 
 #[test]
 fn cohorts_have_quota_and_limits_of_their_own() {
-    let mut world = World::new();
-    world.apply("Cohort", "all", json!({"spec": {"resourceGroups": [group("cpu", "f=10")]}}));
-    world.apply("Cohort", "x", json!({"spec": {"parentName": "all", "resourceGroups": [group("cpu", "f=0+2")]}}));
-    world.queue("c", "f=4", json!({}));
-    world.queue("a", "f=4", json!({"cohortName": "x"}));
-    world.queue("b", "f=2", json!({"cohortName": "x"}));
+    let mut fixture = QueueingFixture::new();
+    fixture.apply("Cohort", "all", json!({"spec": {"resourceGroups": [group("cpu", "f=10")]}}));
+    fixture.apply("Cohort", "x", json!({"spec": {"parentName": "all", "resourceGroups": [group("cpu", "f=0+2")]}}));
+    fixture.queue("c", "f=4", json!({}));
+    fixture.queue("a", "f=4", json!({"cohortName": "x"}));
+    fixture.queue("b", "f=2", json!({"cohortName": "x"}));
     [job("a9", "a", 9), job("c15", "c", 15), job("a6", "a", 6), job("a5", "a", 5)]
         .into_iter()
-        .for_each(|it| world.submit(it));
-    assert_eq!(world.running(), ["a5", "c15"]);
-    assert!(world.message("a9").contains("gives at most 8"));
+        .for_each(|it| fixture.submit(it));
+    assert_eq!(fixture.running(), ["a5", "c15"]);
+    assert!(fixture.message("a9").contains("gives at most 8"));
 }
 
 #[test]
@@ -94,93 +94,94 @@ fn taints_and_node_labels_choose_the_flavor() {
         (json!({"tolerations": tolerations, "affinity": affinity}), json!([]), "f2"),
     ];
     for (pod, own, flavor) in cases {
-        let mut world = World::new();
-        world.queue("a", "f1=4 f2=4", json!({}));
+        let mut fixture = QueueingFixture::new();
+        fixture.queue("a", "f1=4 f2=4", json!({}));
         let taints = json!([{"key": "spot", "effect": "NoSchedule"}]);
         let spot = json!({"nodeLabels": {"type": "spot"}, "nodeTaints": taints, "tolerations": own});
-        world.apply("ResourceFlavor", "f1", json!({"spec": spot}));
-        world.apply("ResourceFlavor", "f2", json!({"spec": {"nodeLabels": {"type": "fixed"}}}));
-        world.submit(job("w", "a", 1).pod(pod.clone()));
-        assert_eq!(world.placed()["w"], flavor, "{pod}");
+        fixture.apply("ResourceFlavor", "f1", json!({"spec": spot}));
+        fixture.apply("ResourceFlavor", "f2", json!({"spec": {"nodeLabels": {"type": "fixed"}}}));
+        fixture.submit(job("w", "a", 1).pod(pod.clone()));
+        assert_eq!(fixture.placed()["w"], flavor, "{pod}");
     }
 }
 
 #[test]
 fn fungibility_chooses_between_borrowing_and_the_next_flavor() {
     for (policy, flavor, first) in [("MayStopSearch", "f1", ["4", "2"]), ("TryNextFlavor", "f2", ["0", "0"])] {
-        let mut world = World::new();
-        world.queue("a", "f1=2 f2=10", json!({"flavorFungibility": {"whenCanBorrow": policy}}));
-        world.queue("b", "f1=8", json!({}));
-        world.submit(job("w", "a", 4));
-        assert_eq!((world.placed()["w"], world.usage("a")), (flavor, first.map(String::from)));
+        let mut fixture = QueueingFixture::new();
+        fixture.queue("a", "f1=2 f2=10", json!({"flavorFungibility": {"whenCanBorrow": policy}}));
+        fixture.queue("b", "f1=8", json!({}));
+        fixture.submit(job("w", "a", 4));
+        assert_eq!((fixture.placed()["w"], fixture.usage("a")), (flavor, first.map(String::from)));
     }
 }
 
 #[test]
 fn a_head_that_does_not_borrow_goes_first() {
-    let mut world = World::new();
+    let mut fixture = QueueingFixture::new();
     [("a", "f=4"), ("b", "f=4"), ("c", "f=0")]
         .into_iter()
-        .for_each(|(name, quota)| world.queue(name, quota, json!({})));
-    world.add(job("y", "c", 6).priority(100));
-    world.submit(job("x", "a", 4));
-    assert_eq!(world.running(), ["x"]);
+        .for_each(|(name, quota)| fixture.queue(name, quota, json!({})));
+    fixture.add(job("y", "c", 6).priority(100));
+    fixture.submit(job("x", "a", 4));
+    assert_eq!(fixture.running(), ["x"]);
 }
 
 #[test]
 fn fair_sharing_admits_the_lower_share_first() {
-    let mut world = World::with_config(FAIR);
-    world.apply("Cohort", "all", json!({"spec": {"resourceGroups": [group("cpu", "f=12")]}}));
-    world.queue("a", "f=0", json!({}));
-    world.queue("b", "f=0", json!({"fairSharing": {"weight": 3}}));
-    world.submit(job("a2", "a", 2));
-    world.submit(job("b6", "b", 6));
-    world.add(job("a3", "a", 3));
-    world.submit(job("b3", "b", 3));
-    assert_eq!(world.running(), ["a2", "b3", "b6"]);
-    assert_eq!(["a", "b"].map(|queue| world.status(queue).fair_sharing.unwrap().weighted_share), [167, 250]);
-    world.apply("ClusterQueue", "a", json!({"spec": {"fairSharing": {"weight": 0}}}));
-    world.settle();
-    assert_eq!(world.status("a").fair_sharing.unwrap().weighted_share, i64::MAX);
+    let mut fixture = QueueingFixture::with_config(FAIR);
+    fixture.apply("Cohort", "all", json!({"spec": {"resourceGroups": [group("cpu", "f=12")]}}));
+    fixture.queue("a", "f=0", json!({}));
+    fixture.queue("b", "f=0", json!({"fairSharing": {"weight": 3}}));
+    fixture.submit(job("a2", "a", 2));
+    fixture.submit(job("b6", "b", 6));
+    fixture.add(job("a3", "a", 3));
+    fixture.submit(job("b3", "b", 3));
+    assert_eq!(fixture.running(), ["a2", "b3", "b6"]);
+    assert_eq!(["a", "b"].map(|queue| fixture.status(queue).fair_sharing.unwrap().weighted_share), [167, 250]);
+    fixture.apply("ClusterQueue", "a", json!({"spec": {"fairSharing": {"weight": 0}}}));
+    fixture.settle();
+    assert_eq!(fixture.status("a").fair_sharing.unwrap().weighted_share, i64::MAX);
 }
 
 #[test]
 fn partial_admission_takes_the_largest_size_that_fits() {
     for (min, count) in [(4, Some(7)), (7, Some(7)), (8, None)] {
-        let mut world = World::new();
-        world.queue("a", "f=10", json!({}));
-        world.submit(job("old", "a", 3));
-        world.submit(job("w", "a", 1).pod_set(json!({"count": 10, "minCount": min})));
-        let admitted = |world: &World| world.workloads["w"].status.admission.as_ref()?.pod_set_assignments[0].count;
-        assert_eq!(admitted(&world), count);
-        world.finish("old");
-        assert_eq!(admitted(&world), count.or(Some(10)), "it never grows");
+        let mut fixture = QueueingFixture::new();
+        fixture.queue("a", "f=10", json!({}));
+        fixture.submit(job("old", "a", 3));
+        fixture.submit(job("w", "a", 1).pod_set(json!({"count": 10, "minCount": min})));
+        let admitted =
+            |fixture: &QueueingFixture| fixture.workloads["w"].status.admission.as_ref()?.pod_set_assignments[0].count;
+        assert_eq!(admitted(&fixture), count);
+        fixture.finish("old");
+        assert_eq!(admitted(&fixture), count.or(Some(10)), "it never grows");
     }
 }
 
 #[test]
 fn reclaimable_pods_free_their_quota_at_once() {
-    let mut world = World::new();
-    world.queue("a", "f=4", json!({}));
-    world.submit(job("w", "a", 1).pod_set(json!({"count": 4})));
-    world.submit(job("next", "a", 2));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=4", json!({}));
+    fixture.submit(job("w", "a", 1).pod_set(json!({"count": 4})));
+    fixture.submit(job("next", "a", 2));
     for (count, usage) in [(0, "4"), (1, "3"), (3, "3")] {
-        world.edit("w", |it| it.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count }]);
-        world.settle();
-        assert_eq!(world.usage("a")[0], usage);
+        fixture.edit("w", |it| it.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count }]);
+        fixture.settle();
+        assert_eq!(fixture.usage("a")[0], usage);
     }
-    assert_eq!(world.running(), ["next", "w"]);
+    assert_eq!(fixture.running(), ["next", "w"]);
 }
 
 #[test]
 fn each_resource_group_and_pod_set_gets_its_own_flavor() {
-    let mut world = World::new();
+    let mut fixture = QueueingFixture::new();
     let groups = [group("cpu", "small=3 big=8"), group("example.com/gpu", "a=1 b=4"), group("pods", "any=5")];
-    world.queue("a", "", json!({"resourceGroups": groups}));
+    fixture.queue("a", "", json!({"resourceGroups": groups}));
     let set = |name, count, requests| json!({"name": name, "count": count, "template": {"spec": {"containers": [{"resources": {"requests": requests}}]}}});
     let sets =
         [set("driver", 1, json!({"cpu": 2, "unused": 0})), set("workers", 2, json!({"cpu": 1, "example.com/gpu": 1}))];
-    world.submit(job("w", "a", 0).with(json!({"spec": {"podSets": sets}})));
+    fixture.submit(job("w", "a", 0).with(json!({"spec": {"podSets": sets}})));
     let expected = json!([
         {"name": "driver", "count": 1, "flavors": {"cpu": "small", "pods": "any"}, "resourceUsage": {"cpu": "2", "pods": "1"}},
         {
@@ -188,146 +189,147 @@ fn each_resource_group_and_pod_set_gets_its_own_flavor() {
             "resourceUsage": {"cpu": "2", "example.com/gpu": "2", "pods": "2"},
         },
     ]);
-    assert_eq!(json!(world.workloads["w"].status.admission)["podSetAssignments"], expected);
-    world.submit(job("three-more", "a", 1).pod_set(json!({"count": 3})));
-    assert!(world.message("three-more").contains("flavor any had 2 of the 3 pods free"));
+    assert_eq!(json!(fixture.workloads["w"].status.admission)["podSetAssignments"], expected);
+    fixture.submit(job("three-more", "a", 1).pod_set(json!({"count": 3})));
+    assert!(fixture.message("three-more").contains("flavor any had 2 of the 3 pods free"));
 }
 
 #[test]
 fn an_earlier_pod_set_moves_on_to_leave_room_for_a_later_one() {
-    let mut world = World::new();
-    world.queue("a", "f1=4 f2=2", json!({}));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f1=4 f2=2", json!({}));
     let set = |name, cpus| json!({"name": name, "template": {"spec": {"containers": [{"resources": {"requests": {"cpu": cpus}}}]}}});
-    world.submit(job("w", "a", 0).with(json!({"spec": {"podSets": [set("small", 2), set("large", 4)]}})));
-    assert_eq!(world.placed()["w"], "f2");
+    fixture.submit(job("w", "a", 0).with(json!({"spec": {"podSets": [set("small", 2), set("large", 4)]}})));
+    assert_eq!(fixture.placed()["w"], "f2");
 }
 
 #[test]
 fn the_jobs_resource_counts_workloads_whatever_their_size() {
-    let mut world = World::new();
-    world.queue("a", "", json!({"resourceGroups": [group("jobs", "slots=5"), group("cpu", "f=100")]}));
-    world.queue("b", "", json!({"resourceGroups": [group("jobs", "slots=1")]}));
-    (0..8).for_each(|index| world.submit(job(&format!("w{index}"), "a", 1).pod_set(json!({"count": 3}))));
-    world.edit("w0", |it| it.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count: 2 }]);
-    world.settle();
-    assert_eq!((world.running().len(), world.usage("a")), (6, ["6".into(), "1".into()]));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "", json!({"resourceGroups": [group("jobs", "slots=5"), group("cpu", "f=100")]}));
+    fixture.queue("b", "", json!({"resourceGroups": [group("jobs", "slots=1")]}));
+    (0..8).for_each(|index| fixture.submit(job(&format!("w{index}"), "a", 1).pod_set(json!({"count": 3}))));
+    fixture.edit("w0", |it| it.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count: 2 }]);
+    fixture.settle();
+    assert_eq!((fixture.running().len(), fixture.usage("a")), (6, ["6".into(), "1".into()]));
 }
 
 #[test]
 fn very_large_quantities_stay_exact() {
-    let mut world = World::new();
-    world.queue("huge", "f=2E", json!({}));
-    world.queue("twin", "f=2E", json!({}));
-    world.queue("small", "f=10", json!({"cohortName": null}));
-    world.submit(job("three", "huge", 3));
-    world.submit(job("one", "twin", 1));
-    world.submit(job("absurd", "small", "8P").pod_set(json!({"count": 2000})));
-    world.submit(job("largest", "huge", "1000000E").pod_set(json!({"count": i32::MAX})));
-    assert_eq!(world.running(), ["one", "three"]);
-    assert_eq!(["huge", "twin", "small"].map(|queue| world.usage(queue)[0].clone()), ["3", "1", "0"]);
-    assert!(world.message("absurd").contains("gives at most 10 and it needs 16E cpu"));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("huge", "f=2E", json!({}));
+    fixture.queue("twin", "f=2E", json!({}));
+    fixture.queue("small", "f=10", json!({"cohortName": null}));
+    fixture.submit(job("three", "huge", 3));
+    fixture.submit(job("one", "twin", 1));
+    fixture.submit(job("absurd", "small", "8P").pod_set(json!({"count": 2000})));
+    fixture.submit(job("largest", "huge", "1000000E").pod_set(json!({"count": i32::MAX})));
+    assert_eq!(fixture.running(), ["one", "three"]);
+    assert_eq!(["huge", "twin", "small"].map(|queue| fixture.usage(queue)[0].clone()), ["3", "1", "0"]);
+    assert!(fixture.message("absurd").contains("gives at most 10 and it needs 16E cpu"));
 }
 
 #[test]
 fn a_queue_whose_quota_is_lowered_keeps_its_jobs_and_admits_no_more() {
-    let mut world = World::new();
-    world.queue("a", "f=8", json!({}));
-    world.queue("b", "f=2", json!({}));
-    world.submit(job("old", "a", 8));
-    world.queue("a", "other=8", json!({}));
-    world.submit(job("new", "b", 1));
-    assert_eq!(world.running(), ["old"], "its usage of a flavor that is no longer listed counts in the cohort");
-    world.finish("old");
-    assert_eq!(world.running(), ["new"]);
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=8", json!({}));
+    fixture.queue("b", "f=2", json!({}));
+    fixture.submit(job("old", "a", 8));
+    fixture.queue("a", "other=8", json!({}));
+    fixture.submit(job("new", "b", 1));
+    assert_eq!(fixture.running(), ["old"], "its usage of a flavor that is no longer listed counts in the cohort");
+    fixture.finish("old");
+    assert_eq!(fixture.running(), ["new"]);
 }
 
 #[test]
 fn a_cohort_cycle_stops_its_queues_until_it_is_opened() {
-    let mut world = World::new();
-    world.queue("a", "f=1", json!({}));
-    world.queue("b", "f=1", json!({"cohortName": "other"}));
-    world.apply("Cohort", "all", json!({"spec": {"parentName": "other"}}));
-    world.submit(job("first", "a", 2));
-    world.apply("Cohort", "other", json!({"spec": {"parentName": "all"}}));
-    world.submit(job("second", "b", 2));
-    assert_eq!(world.status("b").conditions[0].reason, "CohortCycle");
-    world.finish("first");
-    assert!(world.running().is_empty());
-    world.apply("Cohort", "other", json!(null));
-    world.settle();
-    assert_eq!(world.running(), ["second"]);
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=1", json!({}));
+    fixture.queue("b", "f=1", json!({"cohortName": "other"}));
+    fixture.apply("Cohort", "all", json!({"spec": {"parentName": "other"}}));
+    fixture.submit(job("first", "a", 2));
+    fixture.apply("Cohort", "other", json!({"spec": {"parentName": "all"}}));
+    fixture.submit(job("second", "b", 2));
+    assert_eq!(fixture.status("b").conditions[0].reason, "CohortCycle");
+    fixture.finish("first");
+    assert!(fixture.running().is_empty());
+    fixture.apply("Cohort", "other", json!(null));
+    fixture.settle();
+    assert_eq!(fixture.running(), ["second"]);
 }
 
 #[test]
 fn past_usage_puts_the_lighter_local_queue_first() {
-    let mut world = World::with_config("admissionFairSharing: {usageHalfLifeTime: 10m, usageSamplingInterval: 1m}");
-    world.queue("a", "f=2", json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}));
-    world.apply("LocalQueue", "light", json!({"spec": {"clusterQueue": "a"}}));
-    world.add(job("heavy1", "a", 1).priority(9));
-    world.add(job("heavy2", "a", 1).priority(9));
-    world.submit(job("light1", "light", 1));
-    assert_eq!(world.running(), ["heavy1", "light1"], "an admission counts at once");
-    world.finish("light1");
-    world.submit(job("heavy3", "a", 1).priority(9));
-    world.submit(job("light2", "light", 1));
-    world.wait(600);
-    world.finish("heavy1");
-    assert_eq!(world.running(), ["heavy2", "light2"]);
+    let mut fixture =
+        QueueingFixture::with_config("admissionFairSharing: {usageHalfLifeTime: 10m, usageSamplingInterval: 1m}");
+    fixture.queue("a", "f=2", json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}));
+    fixture.apply("LocalQueue", "light", json!({"spec": {"clusterQueue": "a"}}));
+    fixture.add(job("heavy1", "a", 1).priority(9));
+    fixture.add(job("heavy2", "a", 1).priority(9));
+    fixture.submit(job("light1", "light", 1));
+    assert_eq!(fixture.running(), ["heavy1", "light1"], "an admission counts at once");
+    fixture.finish("light1");
+    fixture.submit(job("heavy3", "a", 1).priority(9));
+    fixture.submit(job("light2", "light", 1));
+    fixture.wait(600);
+    fixture.finish("heavy1");
+    assert_eq!(fixture.running(), ["heavy2", "light2"]);
 
-    let key = super::queueing::LocalKey { namespace: "team".into(), name: "a".into() };
-    let score = |world: &World| world.queues.local_report(&key).unwrap().past_usage.unwrap().0;
-    assert!((1.0..1.1).contains(&score(&world)), "half of 2 CPUs after one half-life, not {}", score(&world));
-    ["heavy3", "heavy2", "light2"].into_iter().for_each(|name| world.finish(name));
-    world.wait(6 * 3600);
-    assert_eq!(score(&world), 0.0);
+    let key = super::queueing::NamespacedName { namespace: "team".into(), name: "a".into() };
+    let score = |fixture: &QueueingFixture| fixture.queues.local_report(&key).unwrap().past_usage.unwrap().0;
+    assert!((1.0..1.1).contains(&score(&fixture)), "half of 2 CPUs after one half-life, not {}", score(&fixture));
+    ["heavy3", "heavy2", "light2"].into_iter().for_each(|name| fixture.finish(name));
+    fixture.wait(6 * 3600);
+    assert_eq!(score(&fixture), 0.0);
 }
 
 /// An 8-GPU job that can use only flavor a, among overlapping 1-GPU jobs for a; and a late one for b.
-fn large_job_among_small_ones(queue: Value) -> World {
-    let mut world = World::new();
-    world.queue("q", "", json!({"resourceGroups": [group("example.com/gpu", "a=8 b=8")]}));
-    world.apply("ClusterQueue", "q", queue);
+fn large_job_among_small_ones(queue: Value) -> QueueingFixture {
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("q", "", json!({"resourceGroups": [group("example.com/gpu", "a=8 b=8")]}));
+    fixture.apply("ClusterQueue", "q", queue);
     ["a", "b"]
         .into_iter()
-        .for_each(|name| world.apply("ResourceFlavor", name, json!({"spec": {"nodeLabels": {"pool": name}}})));
+        .for_each(|name| fixture.apply("ResourceFlavor", name, json!({"spec": {"nodeLabels": {"pool": name}}})));
     let gpus = |name, count, pool| {
         job(name, "q", 0).requests(json!({"example.com/gpu": count})).pod(json!({"nodeSelector": {"pool": pool}}))
     };
-    world.submit(gpus("small1", 1, "a"));
-    world.submit(gpus("large", 8, "a"));
-    world.submit(gpus("small2", 1, "a"));
-    world.wait(120);
-    world.submit(gpus("small3", 1, "a"));
-    world.submit(gpus("on-b", 1, "b"));
-    world
+    fixture.submit(gpus("small1", 1, "a"));
+    fixture.submit(gpus("large", 8, "a"));
+    fixture.submit(gpus("small2", 1, "a"));
+    fixture.wait(120);
+    fixture.submit(gpus("small3", 1, "a"));
+    fixture.submit(gpus("on-b", 1, "b"));
+    fixture
 }
 
 #[test]
 fn a_large_job_says_since_when_it_is_overtaken() {
-    let world = large_job_among_small_ones(json!({}));
-    assert_eq!(world.running(), ["on-b", "small1", "small2", "small3"]);
-    assert!(world.message("large").contains("Later jobs have been overtaking it since 2030-01-01T00:00:03Z"));
+    let fixture = large_job_among_small_ones(json!({}));
+    assert_eq!(fixture.running(), ["on-b", "small1", "small2", "small3"]);
+    assert!(fixture.message("large").contains("Later jobs have been overtaking it since 2030-01-01T00:00:03Z"));
 }
 
 #[test]
 fn a_strict_queue_names_the_job_ahead() {
-    let world = large_job_among_small_ones(json!({"spec": strategy("StrictFIFO")}));
-    assert_eq!(world.running(), ["small1"]);
-    assert!(world.message("on-b").starts_with("Waiting behind Workload large in ClusterQueue q"));
+    let fixture = large_job_among_small_ones(json!({"spec": strategy("StrictFIFO")}));
+    assert_eq!(fixture.running(), ["small1"]);
+    assert!(fixture.message("on-b").starts_with("Waiting behind Workload large in ClusterQueue q"));
 }
 
 #[test]
 fn the_starvation_guard_holds_only_the_flavor_that_is_needed() {
-    let mut world =
+    let mut fixture =
         large_job_among_small_ones(json!({"metadata": {"annotations": {"berth.dev/starvation-guard": "1m"}}}));
-    assert_eq!(world.running(), ["on-b", "small1", "small2"]);
-    assert!(world.message("small3").contains("holds flavor a for Workload large"));
-    let mut given_up = world.restarted();
-    world.finish("small1");
-    world.finish("small2");
-    assert_eq!(world.running(), ["large", "on-b"]);
-    world.wait(2);
-    assert!(world.message("small3").starts_with("Waiting for quota"));
+    assert_eq!(fixture.running(), ["on-b", "small1", "small2"]);
+    assert!(fixture.message("small3").contains("holds flavor a for Workload large"));
+    let mut given_up = fixture.restarted();
+    fixture.finish("small1");
+    fixture.finish("small2");
+    assert_eq!(fixture.running(), ["large", "on-b"]);
+    fixture.wait(2);
+    assert!(fixture.message("small3").starts_with("Waiting for quota"));
 
     given_up.settle();
     given_up.delete("large");

@@ -1,15 +1,15 @@
 //! The core as a whole, in virtual time.
 
 mod admission;
+mod fixture;
 mod lifecycle;
 mod preemption;
 mod properties;
 mod reasons;
 mod requests;
 mod topology;
-mod world;
 
 use serde_json::json;
 
-use self::world::{World, job};
+use self::fixture::{QueueingFixture, job};
 use crate::{api, model, queueing};

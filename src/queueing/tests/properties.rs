@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::queueing::{Happening, WorkloadId};
-use super::world::Job;
-use super::{World, job, json};
+use super::fixture::Job;
+use super::queueing::{WorkloadEventKind, WorkloadId};
+use super::{QueueingFixture, job, json};
 
 const SEEDS: u64 = 80;
 const STEPS: usize = 30;
@@ -49,20 +49,20 @@ fn random_queue(rng: &mut Rng, flavors: &[&str]) -> Value {
     })
 }
 
-fn random_world(rng: &mut Rng, flavors: &[&str]) -> World {
+fn random_world(rng: &mut Rng, flavors: &[&str]) -> QueueingFixture {
     let fair = "fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]}";
-    let mut world = World::with_config(if rng.bool() { fair } else { "" });
+    let mut fixture = QueueingFixture::with_config(if rng.bool() { fair } else { "" });
     for (name, parent) in [("all", None), ("left", Some("all")), ("right", Some("all"))] {
         let groups = (rng.u8(..3) == 0).then(|| random_groups(rng, flavors, parent.is_some()));
-        world.apply("Cohort", name, json!({"spec": {"parentName": parent, "resourceGroups": groups}}));
+        fixture.apply("Cohort", name, json!({"spec": {"parentName": parent, "resourceGroups": groups}}));
     }
-    QUEUES.iter().for_each(|name| world.queue(name, "", random_queue(rng, flavors)));
+    QUEUES.iter().for_each(|name| fixture.queue(name, "", random_queue(rng, flavors)));
     for key in ["berth.dev/min-run-time", "berth.dev/starvation-guard"] {
         if flavors.len() > 1 && rng.u8(..4) == 0 {
-            world.apply("ClusterQueue", pick(rng, &QUEUES), json!({"metadata": {"annotations": {key: "10s"}}}));
+            fixture.apply("ClusterQueue", pick(rng, &QUEUES), json!({"metadata": {"annotations": {key: "10s"}}}));
         }
     }
-    world
+    fixture
 }
 
 fn random_job(rng: &mut Rng, step: usize) -> Job {
@@ -74,23 +74,23 @@ fn random_job(rng: &mut Rng, step: usize) -> Job {
 }
 
 /// Submits, finishes or deletes a job, or stops one that was evicted.
-fn random_event(rng: &mut Rng, world: &mut World, step: usize) {
-    let known = rng.choice(world.workloads.keys()).cloned();
+fn random_event(rng: &mut Rng, fixture: &mut QueueingFixture, step: usize) {
+    let known = rng.choice(fixture.workloads.keys()).cloned();
     match (rng.u8(..10), known) {
-        (0 | 1, Some(name)) => world.set_condition(&name, "Finished", true, "Succeeded"),
-        (2, Some(name)) => world.delete(&name),
-        (3, Some(name)) => world.edit(&name, |workload| workload.spec.priority = Some(rng.i32(0..6))),
+        (0 | 1, Some(name)) => fixture.set_condition(&name, "Finished", true, "Succeeded"),
+        (2, Some(name)) => fixture.delete(&name),
+        (3, Some(name)) => fixture.edit(&name, |workload| workload.spec.priority = Some(rng.i32(0..6))),
         _ => {
             let job = random_job(rng, step);
-            world.add(if rng.u8(..5) == 0 { job.pod_set(json!({"count": 4, "minCount": 1})) } else { job });
+            fixture.add(if rng.u8(..5) == 0 { job.pod_set(json!({"count": 4, "minCount": 1})) } else { job });
         }
     }
 }
 
 /// From the stored objects alone.
-fn stored_usage(world: &World, counts: impl Fn(&str) -> bool) -> Usage {
+fn stored_usage(fixture: &QueueingFixture, counts: impl Fn(&str) -> bool) -> Usage {
     let mut usage = Usage::new();
-    let holders = world.workloads.iter().filter(|(name, workload)| !workload.is_finished() && counts(name));
+    let holders = fixture.workloads.iter().filter(|(name, workload)| !workload.is_finished() && counts(name));
     for admission in holders.filter_map(|(_, workload)| workload.status.admission.as_ref()) {
         let set = &admission.pod_set_assignments[0];
         for (resource, flavor) in &set.flavors {
@@ -103,8 +103,14 @@ fn stored_usage(world: &World, counts: impl Fn(&str) -> bool) -> Usage {
 
 /// What a node has left to lend (negative if it borrows), or `None` if it or a node below is over its limit.
 /// This is a different formulation from the core's, on purpose.
-fn balance(world: &World, usage: &Usage, (kind, name): (&str, &str), flavor: &str, resource: usize) -> Option<i64> {
-    let flavors = world.setup[&(kind.into(), name.into())]["spec"]["resourceGroups"][0]["flavors"].as_array();
+fn balance(
+    fixture: &QueueingFixture,
+    usage: &Usage,
+    (kind, name): (&str, &str),
+    flavor: &str,
+    resource: usize,
+) -> Option<i64> {
+    let flavors = fixture.setup[&(kind.into(), name.into())]["spec"]["resourceGroups"][0]["flavors"].as_array();
     let quota = flavors
         .into_iter()
         .flatten()
@@ -112,18 +118,18 @@ fn balance(world: &World, usage: &Usage, (kind, name): (&str, &str), flavor: &st
         .map_or(&Value::Null, |it| &it["resources"][resource]);
     let mut left = quota["nominalQuota"].as_i64().unwrap_or(0);
     left -= usage.get(&[name, flavor, RESOURCES[resource]].map(String::from)).unwrap_or(&0);
-    for ((kind, child), object) in &world.setup {
+    for ((kind, child), object) in &fixture.setup {
         if object["spec"]["cohortName"] == name || object["spec"]["parentName"] == name {
-            left += balance(world, usage, (kind, child), flavor, resource)?;
+            left += balance(fixture, usage, (kind, child), flavor, resource)?;
         }
     }
     let may_borrow = if name == "all" { 0 } else { quota["borrowingLimit"].as_i64().unwrap_or(i64::MAX) };
     (-left <= may_borrow).then(|| left.min(quota["lendingLimit"].as_i64().unwrap_or(i64::MAX)))
 }
 
-fn is_allowed(world: &World, usage: &Usage) -> bool {
+fn is_allowed(fixture: &QueueingFixture, usage: &Usage) -> bool {
     let pairs = [("f", 0), ("f", 1), ("g", 0), ("g", 1)];
-    pairs.into_iter().all(|(flavor, resource)| balance(world, usage, ("Cohort", "all"), flavor, resource).is_some())
+    pairs.into_iter().all(|(flavor, resource)| balance(fixture, usage, ("Cohort", "all"), flavor, resource).is_some())
 }
 
 #[test]
@@ -131,38 +137,38 @@ fn usage_never_exceeds_what_the_tree_allows_in_any_order_of_writes() {
     let mut most_running = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let (mut world, mut in_flight) = (random_world(&mut rng, &["f", "g"]), Vec::new());
+        let (mut fixture, mut in_flight) = (random_world(&mut rng, &["f", "g"]), Vec::new());
         for step in 0..2 * STEPS {
-            random_event(&mut rng, &mut world, step);
-            in_flight.extend(world.queues.decide(world.now).writes);
-            in_flight.extend(world.queues.next_explanation(world.now));
+            random_event(&mut rng, &mut fixture, step);
+            in_flight.extend(fixture.queues.decide(fixture.now).writes);
+            in_flight.extend(fixture.queues.next_explanation(fixture.now));
             rng.shuffle(&mut in_flight);
             for write in in_flight.split_off(rng.usize(..=in_flight.len() / 2)) {
-                world.perform(write);
-                assert!(is_allowed(&world, &stored_usage(&world, |_| true)), "seed {seed}, step {step}");
+                fixture.perform(write);
+                assert!(is_allowed(&fixture, &stored_usage(&fixture, |_| true)), "seed {seed}, step {step}");
             }
-            let stopping: Vec<_> = world.workloads.keys().filter(|_| rng.u8(..3) == 0).cloned().collect();
-            stopping.iter().for_each(|name| world.stop(name));
+            let stopping: Vec<_> = fixture.workloads.keys().filter(|_| rng.u8(..3) == 0).cloned().collect();
+            stopping.iter().for_each(|name| fixture.stop(name));
         }
-        most_running = world.running().len().max(most_running);
+        most_running = fixture.running().len().max(most_running);
     }
     assert!(most_running >= 10, "the scenarios admit too little to show anything");
 }
 
 /// Everything that decisions depend on, by name.
-fn digest(world: &World) -> String {
-    let (queues, mut digest) = (&world.queues, String::new());
-    let name = |id: &WorkloadId| queues.workloads[id].facts.object.name.clone();
+fn digest(fixture: &QueueingFixture) -> String {
+    let (queues, mut digest) = (&fixture.queues, String::new());
+    let name = |id: &WorkloadId| queues.workloads[id].spec.object.name.clone();
     for report in queues.queue_reports() {
-        let (tree, index) = queues.forest.queue(report.name).unwrap();
-        let member = &tree.members[index];
-        let line: Vec<_> = tree.lines[index].front(usize::MAX, &member.scores).iter().map(name).collect();
+        let (tree, index) = queues.hierarchy.queue(report.name).unwrap();
+        let queue = &tree.queues[index];
+        let line: Vec<_> = tree.pending[index].front(usize::MAX, &queue.scores).iter().map(name).collect();
         let holders: BTreeMap<_, _> =
-            member.holders.values().map(|it| (name(&it.id), (it.seniority.priority, it.evicted))).collect();
-        let room: Vec<_> = member.cells.iter().flatten().flatten().map(|cell| tree.quota.available(*cell)).collect();
+            queue.admitted.values().map(|it| (name(&it.id), (it.preemption_order.priority, it.evicted))).collect();
+        let room: Vec<_> = queue.quotas.iter().flatten().flatten().map(|cell| tree.quota.available(*cell)).collect();
         let cohorts: Vec<_> =
             report.cohorts().map(|cohort| (cohort, queues.cohort_report(cohort).unwrap().share)).collect();
-        digest += &format!("{:?}\n{line:?}\n{holders:?}\n{room:?}\n{cohorts:?}\n", world.status(report.name));
+        digest += &format!("{:?}\n{line:?}\n{holders:?}\n{room:?}\n{cohorts:?}\n", fixture.status(report.name));
     }
     digest
 }
@@ -171,24 +177,24 @@ fn digest(world: &World) -> String {
 fn the_incremental_state_equals_one_rebuilt_from_scratch() {
     for seed in 0..SEEDS / 2 {
         let mut rng = Rng::with_seed(seed);
-        let mut world = random_world(&mut rng, &["f", "g"]);
+        let mut fixture = random_world(&mut rng, &["f", "g"]);
         for step in 0..STEPS {
-            random_event(&mut rng, &mut world, step);
+            random_event(&mut rng, &mut fixture, step);
             let (queue, cohort) = (pick(&mut rng, &QUEUES), pick(&mut rng, &["all", "left", "right"]));
             let parent = rng.choice([Some("all"), Some("left"), Some("top"), None]).unwrap();
             match rng.u8(..16) {
-                0..3 => world.queue(queue, "", random_queue(&mut rng, &["g", "f"][..1 + step % 2])),
-                3 | 4 => world.apply("Cohort", cohort, json!({"spec": {"parentName": parent}})),
-                5 => world.apply("Cohort", cohort, json!(null)),
-                6 => world.apply(pick(&mut rng, &["ClusterQueue", "LocalQueue"]), queue, json!(null)),
-                7 => world.apply("ResourceFlavor", "f", json!(null)),
+                0..3 => fixture.queue(queue, "", random_queue(&mut rng, &["g", "f"][..1 + step % 2])),
+                3 | 4 => fixture.apply("Cohort", cohort, json!({"spec": {"parentName": parent}})),
+                5 => fixture.apply("Cohort", cohort, json!(null)),
+                6 => fixture.apply(pick(&mut rng, &["ClusterQueue", "LocalQueue"]), queue, json!(null)),
+                7 => fixture.apply("ResourceFlavor", "f", json!(null)),
                 _ => {}
             }
-            world.stops_jobs = rng.bool();
-            world.settle();
-            let mut rebuilt = world.restarted();
-            rebuilt.queues.catch_up(world.now);
-            assert_eq!(digest(&world), digest(&rebuilt), "seed {seed}, step {step}");
+            fixture.stops_jobs = rng.bool();
+            fixture.settle();
+            let mut rebuilt = fixture.restarted();
+            rebuilt.queues.apply_changes(fixture.now);
+            assert_eq!(digest(&fixture), digest(&rebuilt), "seed {seed}, step {step}");
         }
     }
 }
@@ -198,47 +204,52 @@ fn no_victim_is_evicted_needlessly() {
     let mut checked = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let mut world = random_world(&mut rng, &["f"]);
+        let mut fixture = random_world(&mut rng, &["f"]);
         for step in 0..STEPS {
             let job = random_job(&mut rng, step);
-            world.add(job.clone());
-            let writes = world.queues.decide(world.now).writes;
-            let by_newcomer = |write: &super::queueing::Write| {
-                let mut notices = write.notices.iter();
-                notices
-                    .any(|it| matches!(it.what, Happening::Preempting { .. }) && it.object.name == format!("w{step}"))
+            fixture.add(job.clone());
+            let writes = fixture.queues.decide(fixture.now).writes;
+            let by_newcomer = |write: &super::queueing::WorkloadWrite| {
+                let mut events = write.events.iter();
+                events.any(|it| {
+                    matches!(it.kind, WorkloadEventKind::Preempting { .. }) && it.object.name == format!("w{step}")
+                })
             };
             if !writes.is_empty() && writes.iter().all(by_newcomer) {
                 let victims: Vec<_> = writes.iter().map(|write| write.object.name.as_str()).collect();
-                assert!(room_for(&world, &job, |name| !victims.contains(&name)).0, "seed {seed}, step {step}: in vain");
+                assert!(
+                    room_for(&fixture, &job, |name| !victims.contains(&name)).0,
+                    "seed {seed}, step {step}: in vain"
+                );
                 for spared in &victims {
-                    let (fits, borrows) = room_for(&world, &job, |name| name == *spared || !victims.contains(&name));
+                    let (fits, borrows) = room_for(&fixture, &job, |name| name == *spared || !victims.contains(&name));
                     // Some victims may be evicted only by a Workload that then stays within its nominal quota.
-                    let keeps_it_from_borrowing = borrows && !room_for(&world, &job, |name| !victims.contains(&name)).1;
+                    let keeps_it_from_borrowing =
+                        borrows && !room_for(&fixture, &job, |name| !victims.contains(&name)).1;
                     assert!(!fits || keeps_it_from_borrowing, "seed {seed}, step {step}: {spared} of {victims:?}");
                     checked += 1;
                 }
             }
-            writes.into_iter().for_each(|write| world.perform(write));
-            world.settle();
+            writes.into_iter().for_each(|write| fixture.perform(write));
+            fixture.settle();
         }
     }
     assert!(checked > 100, "only {checked} victims were checked");
 }
 
 /// Whether the job fits beside those that stay, and whether its queue then borrows.
-fn room_for(world: &World, job: &Job, stays: impl Fn(&str) -> bool) -> (bool, bool) {
-    let (mut usage, mut borrows) = (stored_usage(world, stays), false);
+fn room_for(fixture: &QueueingFixture, job: &Job, stays: impl Fn(&str) -> bool) -> (bool, bool) {
+    let (mut usage, mut borrows) = (stored_usage(fixture, stays), false);
     let (queue, set) = (job.0["spec"]["queueName"].as_str().unwrap(), &job.0["spec"]["podSets"][0]);
     let quotas =
-        &world.setup[&("ClusterQueue".into(), queue.into())]["spec"]["resourceGroups"][0]["flavors"][0]["resources"];
+        &fixture.setup[&("ClusterQueue".into(), queue.into())]["spec"]["resourceGroups"][0]["flavors"][0]["resources"];
     for (index, resource) in RESOURCES.into_iter().enumerate() {
         let request = set["template"]["spec"]["containers"][0]["resources"]["requests"][resource].as_i64().unwrap();
         let used = usage.entry([queue, "f", resource].map(String::from)).or_default();
         *used += request * set["count"].as_i64().unwrap();
         borrows |= *used > quotas[index]["nominalQuota"].as_i64().unwrap();
     }
-    (is_allowed(world, &usage), borrows)
+    (is_allowed(fixture, &usage), borrows)
 }
 
 #[test]
@@ -246,30 +257,31 @@ fn every_run_settles_with_a_reason_for_all_that_wait() {
     let mut repeated = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let mut world = random_world(&mut rng, &["f", "g"][..1 + seed as usize % 2]);
+        let mut fixture = random_world(&mut rng, &["f", "g"][..1 + seed as usize % 2]);
         for step in 0..STEPS {
-            random_event(&mut rng, &mut world, step);
-            world.notices.clear();
-            world.wait(2);
+            random_event(&mut rng, &mut fixture, step);
+            fixture.notices.clear();
+            fixture.wait(2);
             let evictions = |name: &String| {
-                world
+                fixture
                     .notices
                     .iter()
-                    .filter(|it| it.object.name == *name && matches!(it.what, Happening::Preempted { .. }))
+                    .filter(|it| it.object.name == *name && matches!(it.kind, WorkloadEventKind::Preempted { .. }))
                     .count()
             };
-            repeated += world.workloads.keys().filter(|name| evictions(name) > 1).count();
+            repeated += fixture.workloads.keys().filter(|name| evictions(name) > 1).count();
         }
-        world.wait(600);
-        let writes = world.writes;
-        world.wait(1000);
-        assert_eq!(world.writes, writes, "seed {seed}");
-        for (name, workload) in world.workloads.iter().filter(|(_, it)| !it.is_admitted() && !it.is_finished()) {
-            let why = world.queues.why(&(&super::model::ObjectId::of(&workload.metadata)).into(), world.now).unwrap();
+        fixture.wait(600);
+        let writes = fixture.writes;
+        fixture.wait(1000);
+        assert_eq!(fixture.writes, writes, "seed {seed}");
+        for (name, workload) in fixture.workloads.iter().filter(|(_, it)| !it.is_admitted() && !it.is_finished()) {
+            let why =
+                fixture.queues.why(&(&super::model::ObjectId::of(&workload.metadata)).into(), fixture.now).unwrap();
             assert!(
-                world.message(name).starts_with(&format!("{why:#}")),
+                fixture.message(name).starts_with(&format!("{why:#}")),
                 "seed {seed}: {} but {why}",
-                world.message(name)
+                fixture.message(name)
             );
         }
     }
@@ -281,24 +293,24 @@ fn the_quick_test_passes_over_nobody_who_could_start() {
     let mut hopeless = 0;
     for seed in 0..SEEDS / 2 {
         let mut rng = Rng::with_seed(seed);
-        let mut world = random_world(&mut rng, &["f", "g"]);
+        let mut fixture = random_world(&mut rng, &["f", "g"]);
         for step in 0..STEPS {
-            random_event(&mut rng, &mut world, step);
-            let mut copy = world.restarted();
-            copy.queues.catch_up(world.now);
-            let strategies = world.config.fair_sharing.clone().unwrap_or_default().preemption_strategies;
-            let (_, tree) = copy.queues.forest.next_busy(world.now).unwrap();
+            random_event(&mut rng, &mut fixture, step);
+            let mut copy = fixture.restarted();
+            copy.queues.apply_changes(fixture.now);
+            let strategies = fixture.config.fair_sharing.clone().unwrap_or_default().preemption_strategies;
+            let (_, tree) = copy.queues.hierarchy.next_busy(fixture.now).unwrap();
             if !tree.is_worth_trying(!strategies.is_empty()) {
                 hopeless += 1;
-                tree.promising = true;
+                tree.passed_precheck = true;
                 let mut rounds =
                     std::iter::repeat_with(|| tree.cycle(&strategies, &Default::default(), 0)).take(2 * STEPS);
                 assert!(
-                    rounds.all(|round| round.grants.is_empty() && round.preemptions.is_empty()),
+                    rounds.all(|result| result.admissions.is_empty() && result.preemptions.is_empty()),
                     "seed {seed}, step {step}"
                 );
             }
-            world.settle();
+            fixture.settle();
         }
     }
     assert!(hopeless > 100, "the quick test said no only {hopeless} times");

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::model::Outlook::{Never, NotNow};
-use super::queueing::{Advisor, LocalKey};
-use super::world::{Job, group};
-use super::{World, job, json};
+use super::fixture::{Job, group};
+use super::model::Resolvability::{Never, NotNow};
+use super::queueing::{FeasibilityChecker, NamespacedName};
+use super::{QueueingFixture, job, json};
 
 /// A change to the set-up: the kind, the name and a patch.
 type Step = (&'static str, &'static str, Value);
@@ -22,17 +22,18 @@ fn quota(flavors: &str) -> Step {
     queue(json!({"resourceGroups": [group("cpu", flavors)]}))
 }
 
-fn waiting_with((kind, name, patch): Step, job: Job) -> World {
-    let mut world = World::new();
-    world.queue("a", "f=4", json!({}));
-    world.apply(kind, name, patch);
-    world.submit(job);
-    world
+fn waiting_with((kind, name, patch): Step, job: Job) -> QueueingFixture {
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=4", json!({}));
+    fixture.apply(kind, name, patch);
+    fixture.submit(job);
+    fixture
 }
 
-fn why(world: &World) -> (&'static str, super::model::Outlook) {
-    let reason = world.queues.why(&LocalKey { namespace: "team".into(), name: "w".into() }, world.now).unwrap();
-    (reason.code(), reason.outlook())
+fn why(fixture: &QueueingFixture) -> (&'static str, super::model::Resolvability) {
+    let reason =
+        fixture.queues.why(&NamespacedName { namespace: "team".into(), name: "w".into() }, fixture.now).unwrap();
+    (reason.code(), reason.resolvability())
 }
 
 #[test]
@@ -101,12 +102,12 @@ fn each_fault_in_the_set_up_is_named_and_its_remedy_admits() {
             flavor(json!({"tolerations": [{"operator": "Exists"}]})),
         ),
     ];
-    for (fault, message, (kind, name, remedy)) in cases {
-        let mut world = waiting_with(fault, job("w", "a", 2));
-        assert_eq!((world.message("w"), why(&world).1), (message, Never));
-        world.apply(kind, name, remedy);
-        world.settle();
-        assert_eq!(world.running(), ["w"], "{message}");
+    for (fault, message, (kind, name, suggestion)) in cases {
+        let mut fixture = waiting_with(fault, job("w", "a", 2));
+        assert_eq!((fixture.message("w"), why(&fixture).1), (message, Never));
+        fixture.apply(kind, name, suggestion);
+        fixture.settle();
+        assert_eq!(fixture.running(), ["w"], "{message}");
     }
 }
 
@@ -139,27 +140,27 @@ fn each_fault_in_the_workload_is_named() {
             "flavor f has nodeLabels that the nodeSelector",
         ),
     ];
-    for (job, code, outlook, text) in cases {
-        let world = waiting_with(flavor(json!({"nodeLabels": {"pool": "x"}})), job);
-        assert_eq!(why(&world), (code, outlook));
-        assert!(world.message("w").contains(text), "{}", world.message("w"));
+    for (job, code, resolvability, text) in cases {
+        let fixture = waiting_with(flavor(json!({"nodeLabels": {"pool": "x"}})), job);
+        assert_eq!(why(&fixture), (code, resolvability));
+        assert!(fixture.message("w").contains(text), "{}", fixture.message("w"));
     }
 }
 
 #[test]
 fn a_shortage_has_dated_figures_that_alone_cause_no_write() {
-    let mut world = World::new();
-    world.queue("a", "f=4 g=2", json!({}));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=4 g=2", json!({}));
     [job("one", "a", 1), job("two", "a", 2), job("on-g", "a", 2), job("w", "a", 3)]
         .into_iter()
-        .for_each(|it| world.submit(it));
+        .for_each(|it| fixture.submit(it));
     let message = "Waiting for quota in ClusterQueue a: it needs 3 cpu. It starts when enough is freed, or the quota \
                    is raised. As of 2030-01-01T00:00:04Z, flavor f had 1 of the 3 cpu free; \
                    flavor g had 0 of the 3 cpu free.";
-    assert_eq!((world.message("w"), why(&world)), (message, ("AwaitingQuota", NotNow)));
-    world.finish("one");
-    world.wait(60);
-    let mut restarted = world.restarted();
+    assert_eq!((fixture.message("w"), why(&fixture)), (message, ("AwaitingQuota", NotNow)));
+    fixture.finish("one");
+    fixture.wait(60);
+    let mut restarted = fixture.restarted();
     restarted.settle();
     assert_eq!((restarted.message("w"), restarted.writes), (message, 0));
 }
@@ -171,47 +172,47 @@ fn one_tenant_never_reads_the_names_of_another() {
     let strict = json!({"spec": {"queueingStrategy": "StrictFIFO"}});
     let preempting = json!({"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}});
     for settings in [guard, strict, preempting] {
-        let mut world = waiting_with(("ClusterQueue", "a", settings), job("running", "a", 1));
-        world.apply("LocalQueue", "secret-team/secret-queue", json!({"spec": {"clusterQueue": "a"}}));
-        world.submit(theirs("secret-job", 4).priority(5));
-        world.submit(job("w", "a", 1));
-        let notices: Vec<_> = world.notices.iter().filter(|notice| notice.object.namespace == "team").collect();
-        let seen = format!("{:?} {:?} {notices:?}", world.workloads["running"], world.workloads["w"]);
+        let mut fixture = waiting_with(("ClusterQueue", "a", settings), job("running", "a", 1));
+        fixture.apply("LocalQueue", "secret-team/secret-queue", json!({"spec": {"clusterQueue": "a"}}));
+        fixture.submit(theirs("secret-job", 4).priority(5));
+        fixture.submit(job("w", "a", 1));
+        let notices: Vec<_> = fixture.notices.iter().filter(|event| event.object.namespace == "team").collect();
+        let seen = format!("{:?} {:?} {notices:?}", fixture.workloads["running"], fixture.workloads["w"]);
         assert!(seen.contains("a job of another namespace") && !seen.contains("secret"), "{seen}");
     }
 }
 
 #[test]
 fn the_front_of_a_strict_queue_follows_its_head() {
-    let mut world = waiting_with(queue(json!({"queueingStrategy": "StrictFIFO"})), job("running", "a", 4));
-    (0..12).for_each(|index| world.submit(job(&format!("w{index}"), "a", 4)));
-    assert!(world.message("w11").ends_with("As of 2030-01-01T00:00:13Z, first in line was Workload w0."));
-    world.finish("running");
-    assert!(world.message("w1").starts_with("Waiting for quota"));
-    assert!(["w2", "w8"].iter().all(|name| world.message(name).starts_with("Waiting behind Workload w1 in")));
+    let mut fixture = waiting_with(queue(json!({"queueingStrategy": "StrictFIFO"})), job("running", "a", 4));
+    (0..12).for_each(|index| fixture.submit(job(&format!("w{index}"), "a", 4)));
+    assert!(fixture.message("w11").ends_with("As of 2030-01-01T00:00:13Z, first in line was Workload w0."));
+    fixture.finish("running");
+    assert!(fixture.message("w1").starts_with("Waiting for quota"));
+    assert!(["w2", "w8"].iter().all(|name| fixture.message(name).starts_with("Waiting behind Workload w1 in")));
 }
 
 #[test]
 fn a_flood_is_explained_at_a_bounded_rate_and_not_at_the_cost_of_others() {
-    let mut world = World::new();
-    (0..600).for_each(|index| world.add(job(&format!("flood{index}"), "missing", 1)));
-    world.submit(job("w", "other", 1));
-    assert!(world.writes <= 251 && world.message("w").starts_with("LocalQueue other does not exist"));
-    world.wait(15);
-    assert_eq!(world.writes, 601);
+    let mut fixture = QueueingFixture::new();
+    (0..600).for_each(|index| fixture.add(job(&format!("flood{index}"), "missing", 1)));
+    fixture.submit(job("w", "other", 1));
+    assert!(fixture.writes <= 251 && fixture.message("w").starts_with("LocalQueue other does not exist"));
+    fixture.wait(15);
+    assert_eq!(fixture.writes, 601);
 }
 
 #[test]
 fn the_advisor_tells_never_from_not_now() {
-    let mut world = World::new();
-    world.queue("a", "f=4", json!({}));
-    world.queue("b", "f=4-1", json!({}));
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=4", json!({}));
+    fixture.queue("b", "f=4-1", json!({}));
     let queues = ["a", "b"].map(|name| {
-        let mut object = world.setup[&("ClusterQueue".into(), name.into())].clone();
+        let mut object = fixture.setup[&("ClusterQueue".into(), name.into())].clone();
         object["metadata"] = json!({"name": name});
         serde_json::from_value(object).unwrap()
     });
-    let advisor = Advisor::new(&world.config, &queues, [], [], []);
+    let advisor = FeasibilityChecker::new(&fixture.config, &queues, [], [], []);
     let advice = |queue, job: Job| {
         let sets: Vec<_> = serde_json::from_str(&job.0["spec"]["podSets"].to_string()).unwrap();
         advisor.never_fits(queue, &sets).map(|reason| reason.code())

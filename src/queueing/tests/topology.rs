@@ -6,14 +6,14 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::api::kueue::{CheckState, HOSTNAME_LABEL, condition};
-use super::world::Job;
-use super::{World, job, json};
-use crate::placement::ledger::Ledger;
-use crate::placement::{NodeUpdate, Pod, Rules};
+use super::fixture::Job;
+use super::{QueueingFixture, job, json};
+use crate::model::pod_info::PodInfo;
+use crate::placement::{NodeObject, PlacementCore, PlacementSettings};
 
 struct Racks {
-    world: World,
-    ledger: Ledger,
+    world: QueueingFixture,
+    ledger: PlacementCore,
 }
 
 const NOW: Duration = Duration::from_secs(100_000);
@@ -25,18 +25,18 @@ fn gang(name: &str, pods: u32, cpus: u32) -> Job {
 impl Racks {
     /// Queue `a` with ample quota, and nodes of 8 CPUs whose rack is their first letter.
     fn new(nodes: &str, queue: Value) -> Self {
-        Self::in_world(World::new(), nodes, queue)
+        Self::in_world(QueueingFixture::new(), nodes, queue)
     }
 
-    fn in_world(mut world: World, nodes: &str, queue: Value) -> Self {
-        world.queue("a", "f=1000", queue);
-        world.apply(
+    fn in_world(mut fixture: QueueingFixture, nodes: &str, queue: Value) -> Self {
+        fixture.queue("a", "f=1000", queue);
+        fixture.apply(
             "Topology",
             "t",
             json!({"spec": {"levels": [{"nodeLabel": "rack"}, {"nodeLabel": HOSTNAME_LABEL}]}}),
         );
-        world.apply("ResourceFlavor", "f", json!({"spec": {"topologyName": "t", "nodeLabels": {"pool": "p"}}}));
-        let mut racks = Self { ledger: Ledger::new(Rules::new(&world.config)), world };
+        fixture.apply("ResourceFlavor", "f", json!({"spec": {"topologyName": "t", "nodeLabels": {"pool": "p"}}}));
+        let mut racks = Self { ledger: PlacementCore::new(PlacementSettings::new(&fixture.config)), world: fixture };
         nodes.split_whitespace().for_each(|name| racks.node(name, json!({})));
         racks
     }
@@ -47,7 +47,7 @@ impl Racks {
             json!({"allocatable": {"cpu": "8", "memory": "9Gi"}, "conditions": [{"type": "Ready", "status": "True"}]});
         let mut node = json!({"metadata": {"name": name, "labels": labels}, "status": status});
         json_patch::merge(&mut node, &changes);
-        let update = (!node.is_null()).then(|| NodeUpdate::of(&serde_json::from_value(node).unwrap()).unwrap());
+        let update = (!node.is_null()).then(|| NodeObject::of(&serde_json::from_value(node).unwrap()).unwrap());
         self.ledger.set_node(&name.into(), update);
         self.pass(0);
     }
@@ -61,12 +61,12 @@ impl Racks {
         });
         json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": workload}}}));
         json_patch::merge(&mut pod, &changes);
-        self.ledger.set_pod(Pod::of(&serde_json::from_value(pod).unwrap()), NOW);
+        self.ledger.set_pod(PodInfo::of(&serde_json::from_value(pod).unwrap()), NOW);
     }
 
     fn pass(&mut self, seconds: u64) {
         self.world.workloads.values().for_each(|workload| self.ledger.set_workload(workload));
-        self.world.queues.set_survey(self.ledger.survey(NOW));
+        self.world.queues.apply_node_delta(self.ledger.take_node_delta(NOW));
         self.world.wait(seconds);
     }
 
@@ -115,7 +115,7 @@ fn a_gang_that_fits_by_totals_but_not_by_numa_goes_to_the_next_rack() {
     racks.ledger.set_report(&"a1".into(), Some(Arc::new(serde_json::from_value(report).unwrap())), NOW);
     racks.ledger.set_heartbeat(&"a1".into(), Some(NOW), NOW);
     let limits = json!({"containers": [{"name": "app", "resources": {"limits": {"cpu": 3, "memory": "1Gi"}}}]});
-    let config = json!({"spec": {"resourceGroups": [super::world::group("cpu", "f=99"), super::world::group("memory", "m=9Gi")]}});
+    let config = json!({"spec": {"resourceGroups": [super::fixture::group("cpu", "f=99"), super::fixture::group("memory", "m=9Gi")]}});
     racks.world.apply("ResourceFlavor", "m", json!({}));
     racks.world.apply("ClusterQueue", "a", config);
     assert_eq!(racks.submit(gang("pinned", 2, 0).pod(limits)), "b1=2");
@@ -176,7 +176,7 @@ fn queues_that_decide_together_do_not_promise_the_same_room() {
 fn preemption_clears_one_rack_and_waits_for_its_pods_to_go() {
     for config in ["", "fairSharing: {preemptionStrategies: [LessThanInitialShare]}"] {
         let queue = json!({"preemption": {"withinClusterQueue": "LowerPriority"}});
-        let mut racks = Racks::in_world(World::with_config(config), "a1 a2 b1 b2", queue);
+        let mut racks = Racks::in_world(QueueingFixture::with_config(config), "a1 a2 b1 b2", queue);
         for (name, priority, node) in [("p", 1, "a1"), ("q", 3, "a2"), ("r", 2, "b1"), ("s", 9, "b2")] {
             assert_eq!(racks.submit(gang(name, 1, 8).priority(priority)), format!("{node}=1"));
             racks.pod(&format!("{name}-0"), node, 8, json!({}));

@@ -15,7 +15,7 @@ const NAMESPACE: &str = "default";
 const WIDTH: u16 = 118;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum State {
+pub enum DemoJobState {
     /// It has no quota.
     #[default]
     Queued,
@@ -28,7 +28,7 @@ pub enum State {
 #[derive(Debug, Default)]
 pub struct JobRow {
     pub name: String,
-    pub state: State,
+    pub state: DemoJobState,
     pub has_pod: bool,
     pub rejected_pods: usize,
     node: String,
@@ -37,7 +37,7 @@ pub struct JobRow {
     pub why: String,
 }
 
-struct Objects {
+struct DemoObjects {
     pods: Vec<Value>,
     workloads: Vec<Value>,
     events: Vec<Value>,
@@ -49,7 +49,7 @@ pub fn read(cluster: &Cluster) -> Result<Vec<JobRow>> {
     let list = |path: &str| -> Result<Vec<Value>> {
         Ok(cluster.find(path)?.and_then(|list| list["items"].as_array().cloned()).unwrap_or_default())
     };
-    let all = Objects {
+    let all = DemoObjects {
         pods: list(&objects::pods(NAMESPACE))?,
         workloads: list(&format!("/apis/kueue.x-k8s.io/v1beta2/namespaces/{NAMESPACE}/workloads"))?,
         events: list(&format!("/api/v1/namespaces/{NAMESPACE}/events?fieldSelector=source={COMPONENT}"))?,
@@ -58,7 +58,7 @@ pub fn read(cluster: &Cluster) -> Result<Vec<JobRow>> {
     Ok(list(&objects::jobs(NAMESPACE))?.iter().map(|job| all.row(job)).collect())
 }
 
-impl Objects {
+impl DemoObjects {
     fn row(&self, job: &Value) -> JobRow {
         let is_owned = |object: &&Value| object["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"];
         let is_rejected = |pod: &&Value| pod["status"]["phase"] == "Failed" && pod["status"]["reason"].is_string();
@@ -76,13 +76,13 @@ impl Objects {
         };
         (row.has_pod, row.node) = (true, text(&pod["spec"]["nodeName"]));
         if is_rejected(&pod) {
-            row.state = State::Rejected;
+            row.state = DemoJobState::Rejected;
             row.why = format!("{} from the kubelet", text(&pod["status"]["reason"]));
         } else if pod["status"]["phase"] == "Running" {
-            row.state = State::Running;
+            row.state = DemoJobState::Running;
             (row.numa, row.cpus) = self.pinned(pod).unwrap_or_default();
         } else {
-            row.state = State::Pending;
+            row.state = DemoJobState::Pending;
             row.why = if row.node.is_empty() { self.last_event(pod).unwrap_or_default() } else { String::new() };
         }
         row
@@ -119,7 +119,7 @@ pub fn table(rows: &[JobRow]) -> String {
     };
     table.set_header(shown(["JOB", "STATE", "NODE", "NUMA", "CPUS", "WHY NOT"]));
     let mut rows: Vec<&JobRow> = rows.iter().collect();
-    rows.sort_by_key(|row| (row.state != State::Running, row.state == State::Queued, &row.name));
+    rows.sort_by_key(|row| (row.state != DemoJobState::Running, row.state == DemoJobState::Queued, &row.name));
     for row in &rows {
         let is_long = row.why.len() > usize::from(WIDTH / 2);
         let first = rows.iter().find(|other| other.why == row.why).filter(|first| is_long && first.name != row.name);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use self::jobs::{JobRow, State};
+use self::jobs::{DemoJobState, JobRow};
 use super::simulated::SimulatedNode;
 use super::{Agent, Berth, Cluster, Node, NodeSpec, Process, Programs, Workspace, objects};
 
@@ -127,7 +127,7 @@ fn show_with_berth(cluster: &Cluster) -> Result<()> {
     let rows = settle(cluster, "every Job to run or to say why not", |rows| is_settled(rows, JOBS_THAT_FIT))?;
     say(&jobs::table(&rows));
 
-    let first = rows.iter().find(|row| row.state == State::Running).context("no Job is running")?;
+    let first = rows.iter().find(|row| row.state == DemoJobState::Running).context("no Job is running")?;
     say(&format!("\nDeleting {}, which frees its NUMA node and its quota\n", first.name));
     cluster.delete(&format!("{}/{}", objects::jobs("default"), first.name))?;
     let rows = settle(cluster, "waiting Jobs to start", |rows| is_settled(rows, JOBS_THAT_FIT + 1))?;
@@ -139,7 +139,7 @@ fn show_with_berth(cluster: &Cluster) -> Result<()> {
 fn show_without_berth(cluster: &Cluster) -> Result<()> {
     say("\nSubmitting six Jobs of 5 CPUs, without berth\n");
     cluster.apply(JOBS)?;
-    let decided = |row: &JobRow| matches!(row.state, State::Running | State::Rejected);
+    let decided = |row: &JobRow| matches!(row.state, DemoJobState::Running | DemoJobState::Rejected);
     let rows = settle(cluster, "the kubelets' verdicts", |rows| rows.iter().all(decided))?;
     say(&jobs::table(&rows));
     say(&format!("\nPods rejected by a kubelet: {}. The scheduler counted only each node's total.", rejected(&rows)));
@@ -157,12 +157,12 @@ fn settle(cluster: &Cluster, what: &str, is_done: impl Fn(&[JobRow]) -> bool) ->
 
 fn is_settled(rows: &[JobRow], running: usize) -> bool {
     let is_explained = |row: &JobRow| match row.state {
-        State::Running => !row.cpus.is_empty(),
+        DemoJobState::Running => !row.cpus.is_empty(),
         // Its first event may only say that the nodes are busy admitting other pods.
-        State::Pending => row.why.contains("NUMA"),
-        State::Queued | State::Rejected => !row.why.is_empty(),
+        DemoJobState::Pending => row.why.contains("NUMA"),
+        DemoJobState::Queued | DemoJobState::Rejected => !row.why.is_empty(),
     };
-    rows.iter().filter(|row| row.state == State::Running).count() == running && rows.iter().all(is_explained)
+    rows.iter().filter(|row| row.state == DemoJobState::Running).count() == running && rows.iter().all(is_explained)
 }
 
 fn rejected(rows: &[JobRow]) -> usize {

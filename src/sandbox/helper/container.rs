@@ -10,7 +10,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns};
 use serde::{Deserialize, Serialize};
 
-use super::disguise::{NODE_FOLDER, bind, enter_namespaces, make_read_only, path_of};
+use super::kubelet::{NODE_FOLDER, bind, enter_namespaces, make_read_only, path_of};
 use crate::sandbox::hosting::HOSTS_FILE;
 
 const ROOT: &str = "/run/container";

@@ -1,8 +1,8 @@
 //! The hidden `berth sandbox-exec` command. It runs before any thread starts, as entering a user namespace requires.
 
 mod container;
-mod disguise;
 mod janitor;
+mod kubelet;
 mod network;
 
 use std::ffi::OsString;
@@ -14,7 +14,7 @@ use anyhow::Result;
 use super::hosting::PROBE_PORTS;
 
 pub(super) use container::{Container, Mount};
-pub(super) use disguise::NODE_FOLDER;
+pub(super) use kubelet::NODE_FOLDER;
 pub(super) use network::{NODE_ADDRESS, receive_listener};
 
 pub(super) const COMMAND: &str = "sandbox-exec";
@@ -47,15 +47,15 @@ impl Helper {
         match self {
             Self::Janitor { folder } => janitor::run(&folder),
             Self::Anchor => Ok(()),
-            Self::Probe => disguise::isolate(),
+            Self::Probe => kubelet::isolate(),
             Self::Kubelet { folder, api_server, program, hosting, arguments } => {
-                disguise::isolate()?;
+                kubelet::isolate()?;
                 network::send_listener(api_server)?;
                 if hosting {
                     PROBE_PORTS.into_iter().try_for_each(|port| network::send_listener(([0, 0, 0, 0], port).into()))?;
-                    disguise::ignore_chown()?;
+                    kubelet::ignore_chown()?;
                 }
-                disguise::become_kubelet(&folder, &program, &arguments)
+                kubelet::become_kubelet(&folder, &program, &arguments)
             }
             Self::Container { description } => serde_json::from_str::<Container>(&description)?.run(),
         }

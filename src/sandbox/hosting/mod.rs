@@ -19,7 +19,7 @@ use super::workspace::Workspace;
 use super::{Api, Task};
 
 /// The ports on which kubelets can probe a pod: berth's, kube-scheduler's, and the usual one of controllers.
-pub(super) const PROBE_PORTS: [u16; 3] = [crate::install::names::PORT, 10259, 8081];
+pub(super) const PROBE_PORTS: [u16; 3] = [crate::api::install_names::PORT, 10259, 8081];
 /// In the workspace, and linked into each node's folder.
 pub(super) const HOSTS_FILE: &str = "hosts";
 

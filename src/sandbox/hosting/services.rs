@@ -15,11 +15,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use super::Hosting;
+use crate::api::install_names::APP_LABEL;
+use crate::api::json::items;
 use crate::api::meta::{ObjectId, label};
-use crate::controller::watch::{Change, Scope, watch_as};
-use crate::install::items;
-use crate::install::names::APP_LABEL;
-use crate::install::remote::{Remote, stub};
+use crate::k8s::dynamic_client::{DynamicClient, stub};
+use crate::k8s::informer::{WatchEvent, WatchScope, watch_as};
 use crate::sandbox::helper::NODE_ADDRESS;
 use crate::sandbox::{Api, Task};
 
@@ -35,37 +35,35 @@ struct View {
 type Pods = Arc<Mutex<BTreeMap<ObjectId, Arc<View>>>>;
 
 pub(super) async fn route(api: Api, hosts_file: PathBuf, hosting: Weak<Hosting>) {
-    let (pods, scope) = (Pods::default(), Scope { labels: Some(APP_LABEL.into()), ..Scope::default() });
+    let (pods, scope) = (Pods::default(), WatchScope { labels: Some(APP_LABEL.into()), ..WatchScope::default() });
     let own = move |address: &Value| {
         address.as_str()?.parse().ok().filter(|it| hosting.upgrade().is_some_and(|all| all.contains(*it)))
     };
     let (known, is_own) = (pods.clone(), own.clone());
-    let follow_pods = watch_as(
-        api.client(),
-        ApiResource::erase::<Pod>(&()),
-        scope.clone(),
-        move |change: Change<View>| match change {
-            Change::Applied(pod) if is_own(&pod.status["podIP"]).is_some() => {
-                drop(known.lock().insert(ObjectId::of(&pod.metadata), pod))
-            }
-            Change::Deleted(id) => drop(known.lock().remove(&id)),
-            _ => {}
-        },
-    );
-    let (mut served, remote) = (BTreeMap::<ObjectId, (Ipv4Addr, Vec<Task>)>::new(), Remote(api.client()));
-    let follow_services =
-        watch_as(api.client(), ApiResource::erase::<Service>(&()), scope, move |change: Change<View>| {
+    let follow_pods =
+        watch_as(api.client(), ApiResource::erase::<Pod>(&()), scope.clone(), move |change: WatchEvent<View>| {
             match change {
-                Change::Applied(service) => {
+                WatchEvent::Applied(pod) if is_own(&pod.status["podIP"]).is_some() => {
+                    drop(known.lock().insert(ObjectId::of(&pod.metadata), pod))
+                }
+                WatchEvent::Deleted(id) => drop(known.lock().remove(&id)),
+                _ => {}
+            }
+        });
+    let (mut served, client) = (BTreeMap::<ObjectId, (Ipv4Addr, Vec<Task>)>::new(), DynamicClient(api.client()));
+    let follow_services =
+        watch_as(api.client(), ApiResource::erase::<Service>(&()), scope, move |change: WatchEvent<View>| {
+            match change {
+                WatchEvent::Applied(service) => {
                     let Some(address) = own(&service.spec["clusterIP"]) else { return };
                     served.entry(ObjectId::of(&service.metadata)).or_insert_with(|| {
                         let listen =
                             |port: &Value| Task::spawn(proxy(address, port.clone(), service.clone(), pods.clone()));
-                        let announce = Task::spawn(announce(remote.clone(), service.clone()));
+                        let announce = Task::spawn(announce(client.clone(), service.clone()));
                         (address, items(&service.spec["ports"]).iter().map(listen).chain([announce]).collect())
                     });
                 }
-                Change::Deleted(id) => drop(served.remove(&id)),
+                WatchEvent::Deleted(id) => drop(served.remove(&id)),
                 _ => return,
             }
             let lines = served.iter().map(|(id, (address, _))| format!("{address} {}.{}.svc\n", id.name, id.namespace));
@@ -76,7 +74,7 @@ pub(super) async fn route(api: Api, hosts_file: PathBuf, hosting: Weak<Hosting>)
 
 /// The API server wants an aggregated API to have endpoints, though it dials the Service. They may not be on
 /// loopback, so these are made up.
-async fn announce(remote: Remote, service: Arc<View>) {
+async fn announce(client: DynamicClient, service: Arc<View>) {
     let id = ObjectId::of(&service.metadata);
     let ports: Value =
         items(&service.spec["ports"]).iter().map(|port| json!({"name": port["name"], "port": port["port"]})).collect();
@@ -90,7 +88,7 @@ async fn announce(remote: Remote, service: Arc<View>) {
     let mut older = stub("v1", "Endpoints", &id.namespace, &id.name);
     older["subsets"] = json!([{"addresses": [{"ip": NODE_ADDRESS}], "ports": ports}]);
     for object in [slice, older] {
-        let _ = remote.apply(&object, "sandbox").await;
+        let _ = client.apply(&object, "sandbox").await;
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 use tonic::Status;
 
-use crate::agent::grpc::Client;
+use crate::agent::grpc::GrpcClient;
 use crate::agent::pod_resources::{NumaNode, Topology};
 use crate::sandbox::grpc::{self, Replies, Service, decode, reply};
 use crate::sandbox::machine::Device;
@@ -64,7 +64,7 @@ impl DevicePlugin {
         let server = grpc::serve(&folder.join(&socket_name), Arc::new(self))?;
         let registration = Registration { version: "v1beta1".into(), socket_name, resource: resource.into() };
         runtime().block_on(async {
-            let mut kubelet = Client::connect(&folder.join("kubelet.sock")).await?;
+            let mut kubelet = GrpcClient::connect(&folder.join("kubelet.sock")).await?;
             anyhow::Ok(kubelet.call::<_, ()>("/v1beta1.Registration/Register", registration).await?)
         })?;
         Ok(server)

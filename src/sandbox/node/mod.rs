@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use self::device_plugin::DevicePlugin;
-pub use self::pods::Verdict;
+pub use self::pods::KubeletVerdict;
 use self::runtime::{ContainerRuntime, Hosted};
 pub use self::spec::NodeSpec;
 use super::cluster::Cluster;

@@ -11,7 +11,7 @@ use crate::sandbox::objects::{self, text};
 use crate::sandbox::runtime;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum KubeletVerdict {
     Admitted,
     Rejected { reason: String, message: String },
 }
@@ -24,18 +24,20 @@ impl Node {
     }
 
     /// Waits until the kubelet rejects a stored pod, or has started all its app containers.
-    pub fn await_verdict(&self, pod: &Value) -> Result<Verdict> {
+    pub fn await_verdict(&self, pod: &Value) -> Result<KubeletVerdict> {
         let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
         let wanted: BTreeSet<String> = containers.map(|container| text(&container["name"])).collect();
         self.cluster.wait_for(&format!("a verdict on {}", objects::pod_path(pod)), || {
             let started = self.started_containers(pod);
             if !started.is_empty() {
-                return Ok(started.is_superset(&wanted).then_some(Verdict::Admitted));
+                return Ok(started.is_superset(&wanted).then_some(KubeletVerdict::Admitted));
             }
             let status = &self.cluster.get(&objects::pod_path(pod))?["status"];
             let rejected = status["phase"] == "Failed" && self.started_containers(pod).is_empty();
-            Ok(rejected
-                .then(|| Verdict::Rejected { reason: text(&status["reason"]), message: text(&status["message"]) }))
+            Ok(rejected.then(|| KubeletVerdict::Rejected {
+                reason: text(&status["reason"]),
+                message: text(&status["message"]),
+            }))
         })
     }
 

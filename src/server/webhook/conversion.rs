@@ -12,11 +12,11 @@ use crate::server::body::{JsonBody, LIST_LIMIT};
 
 #[derive(Deserialize)]
 pub(super) struct ConversionReview {
-    request: Request,
+    request: ConversionRequest,
 }
 
 #[derive(Deserialize)]
-struct Request {
+struct ConversionRequest {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     api_version: String,
@@ -25,23 +25,23 @@ struct Request {
 
 #[derive(serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Reply {
+pub(super) struct ConversionReply {
     api_version: &'static str,
     kind: &'static str,
-    response: Response,
+    response: ConversionResponse,
 }
 
 #[derive(serde::Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Response {
+struct ConversionResponse {
     uid: String,
     result: Value,
     converted_objects: Vec<Box<RawValue>>,
 }
 
-pub(super) async fn convert(JsonBody(review): JsonBody<ConversionReview, LIST_LIMIT>) -> Json<Reply> {
-    let Request { uid, api_version, objects } = review.request;
-    let mut response = Response { uid, result: json!({"status": "Success"}), converted_objects: Vec::new() };
+pub(super) async fn convert(JsonBody(review): JsonBody<ConversionReview, LIST_LIMIT>) -> Json<ConversionReply> {
+    let ConversionRequest { uid, api_version, objects } = review.request;
+    let mut response = ConversionResponse { uid, result: json!({"status": "Success"}), converted_objects: Vec::new() };
     // One object at a time: parsed, a list takes many times the memory of its text.
     for object in objects {
         match convert_one(&object, &api_version) {
@@ -54,7 +54,7 @@ pub(super) async fn convert(JsonBody(review): JsonBody<ConversionReview, LIST_LI
         }
         tokio::task::consume_budget().await;
     }
-    Json(Reply { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response })
+    Json(ConversionReply { api_version: "apiextensions.k8s.io/v1", kind: "ConversionReview", response })
 }
 
 fn convert_one(json: &RawValue, api_version: &str) -> Result<Box<RawValue>, String> {

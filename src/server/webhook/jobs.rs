@@ -4,40 +4,45 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Context, Shared, advice, objects, refuse_any};
+use super::{WebhookContext, WebhookState, objects, refuse_any, warnings};
 use crate::api::job;
 use crate::api::job_kind::JobKind;
 use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Framework, LocalQueue, annotation, framework, label};
 use crate::api::meta::{self, kind_key_of};
 use crate::api::pod::MIRROR_ANNOTATION;
-use crate::controller::catalog::NamespaceView;
-use crate::controller::jobs::{ancestry, referenced};
-use crate::controller::requests::Failure;
-use crate::kinds::path::Path;
-use crate::kinds::{self, Form, Kind, metadata_of, pod};
+use crate::controller::job::{owner_lookup, referenced};
+use crate::controller::object_cache::NamespaceView;
+use crate::jobs::field_path::FieldPath;
+use crate::jobs::{self, Integration, IntegrationType, metadata_of, pod};
+use crate::k8s::client::ApiError;
+use crate::server::admission_review::{AdmissionRequest, AdmissionResponse, AdmissionReview};
 use crate::server::body::JsonBody;
-use crate::server::review::{Answer, Review, ReviewRequest};
 
-type Verdict = Result<Answer, Answer>;
+type WebhookResult = Result<AdmissionResponse, AdmissionResponse>;
 
-fn unsure(request: &ReviewRequest, failure: &Failure) -> Answer {
+fn unsure(request: &AdmissionRequest, failure: &ApiError) -> AdmissionResponse {
     request.deny(format!("berth cannot tell whether to queue this: {failure}"))
 }
 
-impl Context {
+impl WebhookContext {
     /// The object's kind, or why it is not one that berth queues.
-    async fn kind_of(&self, request: &ReviewRequest, object: &Value) -> Result<Result<Arc<Kind>, String>, Failure> {
+    async fn kind_of(
+        &self,
+        request: &AdmissionRequest,
+        object: &Value,
+    ) -> Result<Result<Arc<Integration>, String>, ApiError> {
         let api_version = object["apiVersion"].as_str().unwrap_or_default();
         let key = kind_key_of(api_version, object["kind"].as_str().unwrap_or_default());
         if let Some(known) = Framework::with_key(&key) {
-            return Ok(Ok(Kind::built_in(known)));
+            return Ok(Ok(Integration::built_in(known)));
         }
-        if let Some(kind) = self.known.borrow().kinds.get(&key) {
+        if let Some(kind) = self.integrations.borrow().integrations.get(&key) {
             return Ok(Ok(kind.clone()));
         }
         // A JobKind and its first job are often applied together.
         let name = format!("{}.{}", request.resource.resource, api_version.split('/').next().unwrap_or_default());
-        let found = self.look_up::<JobKind>("", &name).await?.and_then(|it| Kind::described(&it, &self.config).ok());
+        let found =
+            self.look_up::<JobKind>("", &name).await?.and_then(|it| Integration::from_job_kind(&it, &self.config).ok());
         Ok(found
             .filter(|kind| kind.key == key)
             .map(Arc::new)
@@ -45,32 +50,32 @@ impl Context {
     }
 
     /// Why objects of this kind are not queued in this namespace, if they are not.
-    async fn exemption(&self, kind: &Kind, namespace: &str) -> Result<Option<String>, Failure> {
+    async fn exemption(&self, kind: &Integration, namespace: &str) -> Result<Option<String>, ApiError> {
         if let Some(known) = kind.framework.filter(|known| !self.config.integrations.enables(known.name)) {
             return Ok(Some(format!("integrations.frameworks does not list {}", known.name)));
         }
-        let mut managed = kinds::manages_namespace(&self.config, namespace, None);
+        let mut managed = jobs::manages_namespace(&self.config, namespace, None);
         if managed.is_none() {
             let labels = self.look_up::<NamespaceView>("", namespace).await?.map(|view| view.labels());
-            managed = kinds::manages_namespace(&self.config, namespace, labels.as_ref());
+            managed = jobs::manages_namespace(&self.config, namespace, labels.as_ref());
         }
         Ok((managed != Some(true)).then(|| "managedJobsNamespaceSelector leaves this namespace out".into()))
     }
 
     /// Never from the cache: a queue and its jobs are often applied together.
-    async fn has_default_queue(&self, namespace: &str) -> Result<bool, Failure> {
+    async fn has_default_queue(&self, namespace: &str) -> Result<bool, ApiError> {
         Ok(self.look_up::<LocalQueue>(namespace, DEFAULT_LOCAL_QUEUE).await?.is_some())
     }
 
     async fn set_defaults(
         &self,
-        kind: &Kind,
+        kind: &Integration,
         object: &mut Value,
         namespace: &str,
         may_join: bool,
-    ) -> Result<(), Failure> {
-        let (metadata, is_pod) = (metadata_of(object), matches!(kind.form, Form::Pod));
-        let (parent, kinds) = (meta::controller(&metadata), self.known.borrow().kinds.clone());
+    ) -> Result<(), ApiError> {
+        let (metadata, is_pod) = (metadata_of(object), matches!(kind.integration_type, IntegrationType::Pod));
+        let (parent, kinds) = (meta::controller(&metadata), self.integrations.borrow().integrations.clone());
         let exemption = self.exemption(kind, namespace).await?;
         let says = |key| is_pod && meta::annotation(&metadata, key).is_some();
         if says(MIRROR_ANNOTATION) {
@@ -78,38 +83,44 @@ impl Context {
         }
         if says(annotation::POD_SUSPENDING_PARENT) && parent.is_some() {
             if exemption.is_none() {
-                kind.hold(object);
+                kind.suspend(object);
             }
             return Ok(());
         }
         let joins = may_join && job::queue_name(&metadata).is_none() && self.has_default_queue(namespace).await?;
-        if !joins && !kinds::is_queued(&metadata, &self.config) {
+        if !joins && !jobs::is_queued(&metadata, &self.config) {
             return Ok(());
         }
         let is_child = exemption.is_none()
-            && ancestry::find(&self.client, &self.config, &kinds, namespace, parent).await?.is_some();
+            && owner_lookup::find(&self.client, &self.config, &kinds, namespace, parent).await?.is_some();
         let follows_parent = is_child || parent.is_some_and(|parent| kinds.may_cover(parent, &self.config));
         match exemption.as_deref().or(follows_parent.then_some("its parent decides about its queue")) {
-            Some(why) if joins => Path::of(&["metadata", "annotations", annotation::UNQUEUED]).set(object, why),
-            None if joins => Path::of(&["metadata", "labels", label::QUEUE_NAME]).set(object, DEFAULT_LOCAL_QUEUE),
+            Some(why) if joins => FieldPath::of(&["metadata", "annotations", annotation::UNQUEUED]).set(object, why),
+            None if joins => FieldPath::of(&["metadata", "labels", label::QUEUE_NAME]).set(object, DEFAULT_LOCAL_QUEUE),
             _ => {}
         }
-        if exemption.is_none() && !is_child && kinds::is_queued(&metadata_of(object), &self.config) {
-            kind.hold(object);
+        if exemption.is_none() && !is_child && jobs::is_queued(&metadata_of(object), &self.config) {
+            kind.suspend(object);
         } else if is_pod {
             // A copy of a queued pod's manifest has it.
-            Path::of(&["metadata", "labels", label::MANAGED]).remove(object);
+            FieldPath::of(&["metadata", "labels", label::MANAGED]).remove(object);
         }
         Ok(())
     }
 }
 
-pub(super) async fn mutate_batch_job(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+pub(super) async fn mutate_batch_job(
+    context: WebhookState,
+    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
+) -> WebhookResult {
     objects::<job::JobView>(&request)?;
-    mutate_as(&context, &request, &Kind::built_in(&framework::JOB)).await
+    mutate_as(&context, &request, &Integration::built_in(&framework::JOB)).await
 }
 
-pub(super) async fn mutate(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+pub(super) async fn mutate(
+    context: WebhookState,
+    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
+) -> WebhookResult {
     let (object, _) = objects::<Value>(&request)?;
     match context.kind_of(&request, &object).await {
         Ok(Ok(kind)) => mutate_as(&context, &request, &kind).await,
@@ -118,17 +129,17 @@ pub(super) async fn mutate(context: Shared, JsonBody(Review { request }): JsonBo
     }
 }
 
-async fn mutate_as(context: &Context, request: &ReviewRequest, kind: &Kind) -> Verdict {
+async fn mutate_as(context: &WebhookContext, request: &AdmissionRequest, kind: &Integration) -> WebhookResult {
     let (before, old) = objects::<Value>(request)?;
     // Only a kind that is never suspended has to be marked again, as an update may replace its templates.
-    if old.is_some() && !matches!(kind.form, Form::Serving(_)) {
+    if old.is_some() && !matches!(kind.integration_type, IntegrationType::Serving(_)) {
         return Ok(request.allow());
     }
     let mut after = before.clone();
     match context.set_defaults(kind, &mut after, &request.namespace, old.as_ref().is_none_or(is_labelled)).await {
         Ok(()) => Ok(request.allow().with_patch(json_patch::diff(&before, &after).0)),
         // Like an outage, this must not stop what no queue manages. The policy covers default queues.
-        Err(failure) if !kinds::is_queued(&metadata_of(&before), &context.config) => {
+        Err(failure) if !jobs::is_queued(&metadata_of(&before), &context.config) => {
             tracing::warn!(namespace = %request.namespace, %failure, "could not look for a default LocalQueue");
             Ok(request.allow())
         }
@@ -136,7 +147,10 @@ async fn mutate_as(context: &Context, request: &ReviewRequest, kind: &Kind) -> V
     }
 }
 
-pub(super) async fn validate(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+pub(super) async fn validate(
+    context: WebhookState,
+    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
+) -> WebhookResult {
     let (object, old) = objects::<Value>(&request)?;
     let (namespace, metadata) = (&request.namespace, metadata_of(&object));
     let either = |test: &dyn Fn(&Value) -> bool| test(&object) || old.as_ref().is_some_and(test);
@@ -155,7 +169,7 @@ pub(super) async fn validate(context: Shared, JsonBody(Review { request }): Json
     if let Some(why) = context.exemption(&kind, namespace).await.map_err(unsure)? {
         return unqueued(&why);
     }
-    if matches!(kind.form, Form::Pod) && !is_held_pod {
+    if matches!(kind.integration_type, IntegrationType::Pod) && !is_held_pod {
         return unqueued("a pod can join a queue only when it is created");
     }
     // A description is of one version. The controller checks the job once it is stored.
@@ -164,17 +178,19 @@ pub(super) async fn validate(context: Shared, JsonBody(Review { request }): Json
     }
     let referenced = referenced(&context.client, &kind, &object, namespace).await.map_err(unsure)?;
     let Some(old) = old else {
-        refuse_any(&request, &kind.check(&object, referenced.as_ref()))?;
+        refuse_any(&request, &kind.validate(&object, referenced.as_ref()))?;
         // Nobody reads the warnings about a controller's pods.
-        if is_held_pod && (meta::controller(&metadata).is_some() || pod::home(&metadata).0 != pod::Home::Alone) {
+        if is_held_pod
+            && (meta::controller(&metadata).is_some() || pod::membership_of(&metadata).0 != pod::PodMembership::Alone)
+        {
             return Ok(request.allow());
         }
         let job = kind.read(&object, referenced.as_ref());
-        return Ok(request.allow().with_warnings(advice::in_time(advice::job(&context, namespace, &job)).await));
+        return Ok(request.allow().with_warnings(warnings::in_time(warnings::job(&context, namespace, &job)).await));
     };
     let leaves_queue = is_labelled(&old) && !is_labelled(&object);
     let has_default_queue = leaves_queue && context.has_default_queue(namespace).await.map_err(unsure)?;
-    refuse_any(&request, &kind.check_update(&object, &old, referenced.as_ref(), has_default_queue))
+    refuse_any(&request, &kind.validate_update(&object, &old, referenced.as_ref(), has_default_queue))
         .map(|()| request.allow())
 }
 
@@ -187,13 +203,16 @@ fn no_effect(why: &str) -> String {
     format!("the label {} has no effect, so this runs outside any quota: {why}", label::QUEUE_NAME)
 }
 
-pub(super) async fn job_kind(context: Shared, JsonBody(Review { request }): JsonBody<Review>) -> Verdict {
+pub(super) async fn job_kind(
+    context: WebhookState,
+    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
+) -> WebhookResult {
     let (new, old) = objects::<JobKind>(&request)?;
     if old.is_some_and(|old| old.spec == new.spec) {
         return Ok(request.allow());
     }
     let config = context.config.clone();
-    match tokio::task::spawn_blocking(move || Kind::described(&new, &config).err()).await {
+    match tokio::task::spawn_blocking(move || Integration::from_job_kind(&new, &config).err()).await {
         Ok(problems) => refuse_any(&request, &problems.unwrap_or_default()).map(|()| request.allow()),
         Err(error) => Err(request.deny(format!("berth cannot check this JobKind: {error}"))),
     }

@@ -1,10 +1,10 @@
 //! Defaulting, validation and conversion, at Kueue's paths.
 
-mod advice;
 mod conversion;
 mod jobs;
-mod levels;
 mod queues;
+mod topology_levels;
+mod warnings;
 
 use std::sync::Arc;
 
@@ -17,24 +17,24 @@ use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::review::{Answer, ReviewRequest};
+use super::admission_review::{AdmissionRequest, AdmissionResponse};
 use crate::api::config::Config;
 use crate::api::validate::Problems;
-use crate::controller::Startup;
-use crate::controller::catalog::Catalog;
-use crate::controller::jobs::job_kinds::{self, Known};
-use crate::controller::requests::{Failure, Objects};
-use crate::install::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, VALIDATE_PATH};
+use crate::controller::Manager;
+use crate::controller::job::job_kinds::{self, CurrentIntegrations};
+use crate::controller::object_cache::ObjectCache;
+use crate::k8s::client::{ApiError, ResourceClient};
+use crate::manifests::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, VALIDATE_PATH};
 
-struct Context {
+struct WebhookContext {
     client: kube::Client,
     config: Arc<Config>,
     /// Always a little behind: what it lacks is looked up before it counts.
-    catalog: Catalog,
-    known: tokio::sync::watch::Receiver<Known>,
+    objects: ObjectCache,
+    integrations: tokio::sync::watch::Receiver<CurrentIntegrations>,
 }
 
-type Shared = axum::extract::State<Arc<Context>>;
+type WebhookState = axum::extract::State<Arc<WebhookContext>>;
 
 /// Served even without `berth.queueing`: while that is being turned on, old and new replicas share a Service.
 pub fn conversion_routes() -> Router {
@@ -42,9 +42,10 @@ pub fn conversion_routes() -> Router {
 }
 
 /// The routes answer from the first moment, before any watch has synced.
-pub fn routes(startup: &mut Startup) -> Router {
-    let (catalog, known) = (Catalog::with_queues(startup), job_kinds::subscribe(startup));
-    let context = Context { client: startup.client.clone(), config: startup.config.clone(), catalog, known };
+pub fn routes(manager: &mut Manager) -> Router {
+    let (objects, known) = (ObjectCache::with_queues(manager), job_kinds::subscribe(manager));
+    let context =
+        WebhookContext { client: manager.client.clone(), config: manager.config.clone(), objects, integrations: known };
     Router::new()
         .route("/mutate-batch-v1-job", post(jobs::mutate_batch_job))
         .route("/validate-batch-v1-job", post(jobs::validate))
@@ -63,22 +64,22 @@ pub fn routes(startup: &mut Startup) -> Router {
         .with_state(Arc::new(context))
 }
 
-impl Context {
-    async fn look_up<T>(&self, namespace: &str, name: &str) -> Result<Option<T>, Failure>
+impl WebhookContext {
+    async fn look_up<T>(&self, namespace: &str, name: &str) -> Result<Option<T>, ApiError>
     where
         T: Resource<DynamicType = ()> + DeserializeOwned,
     {
-        Objects { client: &self.client, kind: &ApiResource::erase::<T>(&()), namespace }.read(name).await
+        ResourceClient { client: &self.client, kind: &ApiResource::erase::<T>(&()), namespace }.read(name).await
     }
 }
 
 /// The new object, and the old one if there is one that can be read: a broken object must stay open to repair.
-fn objects<T: DeserializeOwned>(request: &ReviewRequest) -> Result<(T, Option<T>), Answer> {
+fn objects<T: DeserializeOwned>(request: &AdmissionRequest) -> Result<(T, Option<T>), AdmissionResponse> {
     let new = request.object().map_err(|error| request.deny(error))?;
     Ok((new, request.old_object().ok().flatten()))
 }
 
-fn refuse_any(request: &ReviewRequest, problems: &Problems) -> Result<(), Answer> {
+fn refuse_any(request: &AdmissionRequest, problems: &Problems) -> Result<(), AdmissionResponse> {
     if problems.is_empty() { Ok(()) } else { Err(request.deny(problems.to_string())) }
 }
 

@@ -36,7 +36,7 @@ fn reports_the_machine_and_what_init_containers_leave_behind() -> Result<()> {
     assert!(["single-numa-node", "container", idle].iter().all(|cell| table.contains(cell)), "{table}");
 
     // The memory checkpoint keeps a finished pod until the next admission, and a new agent must see through that.
-    assert_eq!(node.await_verdict(&pod)?, Verdict::Admitted);
+    assert_eq!(node.await_verdict(&pod)?, KubeletVerdict::Admitted);
     node.finish_pod(&pod, 0)?;
     assert_eq!(entry(&await_release(&agent, &pod)?, &pod)["state"], "Ended");
     agent.kill();
@@ -71,7 +71,7 @@ fn follows_pods_that_are_rejected_recreated_slow_to_stop_or_static() -> Result<(
     let halves = [("small", "2"), ("large", "9")]
         .map(|(name, cpu)| objects::container(name, json!({"cpu": cpu, "memory": "1Gi"})));
     let rejected = node.create_pod("default", objects::pod("rejected", json!({"containers": halves})))?;
-    assert_ne!(node.await_verdict(&rejected)?, Verdict::Admitted);
+    assert_ne!(node.await_verdict(&rejected)?, KubeletVerdict::Admitted);
     assert_eq!(await_release(&agent, &rejected)?["freeSummary"], "0: 7 cpu; 1: 8 cpu");
 
     let mut slow = objects::guaranteed_pod("twin", 5);

@@ -67,7 +67,7 @@ fn reports_the_settings_that_the_kubelet_runs() -> Result<()> {
     node.restart_kubelet()?;
     assert_eq!(await_problems(&agent, &[])?["settings"]["topologyPolicy"], "restricted");
     let split = node.create_pod("default", objects::guaranteed_pod("split", 10))?;
-    assert_eq!(node.await_verdict(&split)?, Verdict::Admitted, "only the new policy admits this pod");
+    assert_eq!(node.await_verdict(&split)?, KubeletVerdict::Admitted, "only the new policy admits this pod");
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use std::sync::Mutex;
 pub use anyhow::{Context, Result};
 use berth::api::node_report::NodeReport;
 pub use berth::sandbox::{
-    Agent, Api, ApiError, Berth, Cluster, ClusterOptions, Machine, Node, NodeSpec, Verdict, objects,
+    Agent, Api, ApiError, Berth, Cluster, ClusterOptions, KubeletVerdict, Machine, Node, NodeSpec, objects,
 };
 use kube::CustomResourceExt;
 pub use serde_json::{Value, json};

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 
-use berth::install::describe;
-
-use super::rig::*;
+use super::fixture::*;
 use crate::harness::*;
+use berth::api::json::describe;
 
 fn parse(yaml: &str) -> Result<BTreeMap<String, Value>> {
     let mut documents = yaml.split("\n---\n").map(serde_saphyr::from_str::<Value>).collect::<Result<Vec<_>, _>>()?;

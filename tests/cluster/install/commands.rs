@@ -4,39 +4,39 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-use super::rig::*;
-use super::trust;
+use super::certificates;
+use super::fixture::*;
 use crate::harness::*;
 
 #[test]
 fn an_install_is_checked_applied_again_and_removed() -> Result<()> {
-    let rig = Rig::start(2)?;
-    assert_fails(rig.berth(&["doctor"]), "Run `berth install`");
-    assert_fails(rig.berth(&["install"]), "deploy/Dockerfile");
-    assert_fails(rig.berth(&["migrate", "--dry-run"]), "found no Deployment of Kueue");
-    let values = rig.values(json!({"certificates": "own-ca", "wiring": "cluster-scheduler"}))?;
-    assert_fails(rig.berth(&["install", "-f", &values, "--timeout", "1s"]), "0 of 2 replicas");
-    assert_fails(rig.berth(&["doctor"]), "the Secret berth-system/berth-tls: it does not exist");
+    let fixture = InstallFixture::start(2)?;
+    assert_fails(fixture.berth(&["doctor"]), "Run `berth install`");
+    assert_fails(fixture.berth(&["install"]), "deploy/Dockerfile");
+    assert_fails(fixture.berth(&["migrate", "--dry-run"]), "found no Deployment of Kueue");
+    let values = fixture.values(json!({"certificates": "own-ca", "wiring": "cluster-scheduler"}))?;
+    assert_fails(fixture.berth(&["install", "-f", &values, "--timeout", "1s"]), "0 of 2 replicas");
+    assert_fails(fixture.berth(&["doctor"]), "the Secret berth-system/berth-tls: it does not exist");
 
-    store_certificates(&rig, &berth::install::names::hosts(&rig.namespace))?;
-    rig.berth(&["install", "-f", &values])?;
-    rig.add_team("team", 2)?;
-    rig.await_health()?;
-    assert_fails(rig.berth(&["install", "-f", &values, "-n", "other"]), "installed in the namespace berth-system");
-    assert_fails(rig.berth(&["install", "-f", &values, "--beside-kueue"]), "berth does the queueing here");
-    repeated_applies_change_nothing(&rig, &values)?;
+    store_certificates(&fixture, &berth::api::install_names::hosts(&fixture.namespace))?;
+    fixture.berth(&["install", "-f", &values])?;
+    fixture.add_team("team", 2)?;
+    fixture.await_health()?;
+    assert_fails(fixture.berth(&["install", "-f", &values, "-n", "other"]), "installed in the namespace berth-system");
+    assert_fails(fixture.berth(&["install", "-f", &values, "--beside-kueue"]), "berth does the queueing here");
+    repeated_applies_change_nothing(&fixture, &values)?;
 
-    store_certificates(&rig, &["wrong.example.com".into()])?;
-    assert_fails(rig.berth(&["doctor"]), "berth-system/berth-tls: tls.crt does not name berth.berth-system.svc");
-    trust::the_authority_changes_with_no_failed_request(&rig, "rotation", || {
-        store_certificates(&rig, &berth::install::names::hosts(&rig.namespace))
+    store_certificates(&fixture, &["wrong.example.com".into()])?;
+    assert_fails(fixture.berth(&["doctor"]), "berth-system/berth-tls: tls.crt does not name berth.berth-system.svc");
+    certificates::the_authority_changes_with_no_failed_request(&fixture, "rotation", || {
+        store_certificates(&fixture, &berth::api::install_names::hosts(&fixture.namespace))
     })?;
-    the_doctor_finds_what_is_wrong_with_nodes(&rig)?;
-    uninstalling_says_what_it_leaves(&rig)
+    the_doctor_finds_what_is_wrong_with_nodes(&fixture)?;
+    uninstalling_says_what_it_leaves(&fixture)
 }
 
 /// Both Secrets, from a new CA, in the form that cert-manager writes too.
-fn store_certificates(rig: &Rig, hosts: &[String]) -> Result<()> {
+fn store_certificates(fixture: &InstallFixture, hosts: &[String]) -> Result<()> {
     let mut authority = CertificateParams::default();
     authority.distinguished_name.push(DnType::CommonName, format!("CA {}", fastrand::u32(..)));
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -52,26 +52,27 @@ fn store_certificates(rig: &Rig, hosts: &[String]) -> Result<()> {
             ("tls.key", key.serialize_pem()),
         ];
         let data: Value = files.into_iter().map(|(name, pem)| (name, BASE64_STANDARD.encode(pem))).collect();
-        let metadata = json!({"name": name, "namespace": rig.namespace});
-        rig.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}).to_string())?;
+        let metadata = json!({"name": name, "namespace": fixture.namespace});
+        fixture
+            .apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}).to_string())?;
     }
     Ok(())
 }
 
-fn repeated_applies_change_nothing(rig: &Rig, values: &str) -> Result<()> {
+fn repeated_applies_change_nothing(fixture: &InstallFixture, values: &str) -> Result<()> {
     let job = with(
         objects::job("job", "main", unmounted(objects::guaranteed(2))),
         json!({"metadata": {"namespace": "team"}}),
     );
-    let manifests = [rig.berth(&["manifests", "-f", values])?, team("team", 2), job.to_string()].join("\n---\n");
-    rig.apply(&manifests)?;
-    let pod = rig.await_running("team", 1)?.remove(0);
+    let manifests = [fixture.berth(&["manifests", "-f", values])?, team("team", 2), job.to_string()].join("\n---\n");
+    fixture.apply(&manifests)?;
+    let pod = fixture.await_running("team", 1)?.remove(0);
     assert_eq!(pod["spec"]["nodeSelector"], json!({"kubernetes.io/os": "linux"}));
     assert!(pod["metadata"]["labels"]["app.kubernetes.io/instance"].is_null());
 
-    let file = rig.file(&manifests)?;
+    let file = fixture.file(&manifests)?;
     let state = || -> Result<_> {
-        let mut stored: Value = serde_json::from_str(&rig.kubectl(&["get", "-f", &file, "-o", "json"])?)?;
+        let mut stored: Value = serde_json::from_str(&fixture.kubectl(&["get", "-f", &file, "-o", "json"])?)?;
         let objects = stored["items"].as_array_mut().context("no list")?.drain(..);
         Ok(objects
             .map(|it| with(it, json!({"status": null, "metadata": {"resourceVersion": null, "managedFields": null}})))
@@ -79,17 +80,18 @@ fn repeated_applies_change_nothing(rig: &Rig, values: &str) -> Result<()> {
     };
     let before = state()?;
     for _ in 0..3 {
-        rig.apply(&manifests)?;
+        fixture.apply(&manifests)?;
     }
     let difference = json_patch::diff(&before, &state()?);
     assert!(difference.is_empty(), "{difference}");
-    assert_eq!(rig.await_running("team", 1)?[0]["metadata"]["uid"], pod["metadata"]["uid"]);
+    assert_eq!(fixture.await_running("team", 1)?[0]["metadata"]["uid"], pod["metadata"]["uid"]);
     Ok(())
 }
 
-fn the_doctor_finds_what_is_wrong_with_nodes(rig: &Rig) -> Result<()> {
-    let _unaligned = rig.start_node(NodeSpec::small("unaligned").settings(json!({"topologyManagerPolicy": "none"})))?;
-    rig.apply(
+fn the_doctor_finds_what_is_wrong_with_nodes(fixture: &InstallFixture) -> Result<()> {
+    let _unaligned =
+        fixture.start_node(NodeSpec::small("unaligned").settings(json!({"topologyManagerPolicy": "none"})))?;
+    fixture.apply(
         "
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: Topology
@@ -106,39 +108,40 @@ spec: {topologyName: racks, nodeLabels: {kubernetes.io/hostname: n0}}
     let elsewhere = json!({"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["n1"]});
     let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [elsewhere]}]}}});
     let change = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"spec": {"affinity": affinity}}}});
-    rig.patch("/apis/apps/v1/namespaces/berth-system/daemonsets/berth-agent", &change)?;
+    fixture.patch("/apis/apps/v1/namespaces/berth-system/daemonsets/berth-agent", &change)?;
     let expected = [
         "the agent is silent on n1",
         "the kubelet of unaligned pins CPUs",
         "kubectl label node n0 example.com/rack=VALUE",
     ];
-    let report = || rig.berth(&["doctor", "-o", "json"]).err().map(|error| error.to_string()).unwrap_or_default();
-    let found = rig.wait_until("the findings", || {
+    let report = || fixture.berth(&["doctor", "-o", "json"]).err().map(|error| error.to_string()).unwrap_or_default();
+    let found = fixture.wait_until("the findings", || {
         Ok(Some(report()).is_some_and(|it| expected.iter().all(|words| it.contains(words))))
     });
     found.with_context(report)
 }
 
-fn uninstalling_says_what_it_leaves(rig: &Rig) -> Result<()> {
-    rig.submit("team", "waiting", objects::guaranteed(2))?;
-    rig.await_line("team", &["waiting"])?;
-    let suspended =
-        || Ok::<_, anyhow::Error>(rig.get(&format!("{}/waiting", objects::jobs("team")))?["spec"]["suspend"] == true);
-    assert_fails(rig.berth(&["uninstall"]), "pass --yes");
-    let plan = rig.berth(&["uninstall", "--dry-run"])?;
+fn uninstalling_says_what_it_leaves(fixture: &InstallFixture) -> Result<()> {
+    fixture.submit("team", "waiting", objects::guaranteed(2))?;
+    fixture.await_line("team", &["waiting"])?;
+    let suspended = || {
+        Ok::<_, anyhow::Error>(fixture.get(&format!("{}/waiting", objects::jobs("team")))?["spec"]["suspend"] == true)
+    };
+    assert_fails(fixture.berth(&["uninstall"]), "pass --yes");
+    let plan = fixture.berth(&["uninstall", "--dry-run"])?;
     assert!(
         plan.contains("stay suspended") && plan.contains("  Job team/waiting\n") && !plan.contains("team/job"),
         "{plan}"
     );
-    assert_eq!(rig.ready("server")?.len(), 2);
+    assert_eq!(fixture.ready("server")?.len(), 2);
 
-    let report = rig.berth(&["uninstall", "--yes"])?;
+    let report = fixture.berth(&["uninstall", "--yes"])?;
     assert!(
         report.split("berth is gone").nth(1).is_some_and(|left| left.contains("Job team/waiting")) && suspended()?,
         "{report}"
     );
     for plural in ["clusterqueues", "resourceflavors", "workloads"] {
-        let objects = rig.list(&format!("{KUEUE}/{plural}"))?;
+        let objects = fixture.list(&format!("{KUEUE}/{plural}"))?;
         assert!(
             !objects.is_empty() && objects.iter().all(|it| items(&it["metadata"]["finalizers"]).is_empty()),
             "{objects:?}"
@@ -146,19 +149,19 @@ fn uninstalling_says_what_it_leaves(rig: &Rig) -> Result<()> {
     }
     let kinds = "clusterroles,clusterrolebindings,roles,rolebindings,validatingwebhookconfigurations,mutatingwebhookconfigurations,\
         validatingadmissionpolicies,apiservices,flowschemas,deployments,daemonsets,services,secrets,configmaps,serviceaccounts";
-    assert_eq!(rig.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/name=berth", "-o", "name"])?, "");
+    assert_eq!(fixture.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/name=berth", "-o", "name"])?, "");
 
-    let crds = rig.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")?;
+    let crds = fixture.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")?;
     assert!(crds.iter().all(|crd| crd["spec"]["conversion"]["webhook"].is_null()));
-    let manifests = rig.file(&rig.berth(&["manifests", "--image", IMAGE])?)?;
-    rig.kubectl(&["apply", "--server-side", "--dry-run=server", "-f", &manifests])?;
+    let manifests = fixture.file(&fixture.berth(&["manifests", "--image", IMAGE])?)?;
+    fixture.kubectl(&["apply", "--server-side", "--dry-run=server", "-f", &manifests])?;
 
-    rig.kubectl(&["-n", "rotation", "delete", "jobs", "--all", "--wait=false"])?;
-    rig.berth(&["uninstall", "--yes", "--resume-jobs", "--delete-queues"])?;
-    rig.await_running("team", 2)?;
-    rig.wait_until("the CRDs to go", || {
-        Ok(rig.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")?.is_empty())
+    fixture.kubectl(&["-n", "rotation", "delete", "jobs", "--all", "--wait=false"])?;
+    fixture.berth(&["uninstall", "--yes", "--resume-jobs", "--delete-queues"])?;
+    fixture.await_running("team", 2)?;
+    fixture.wait_until("the CRDs to go", || {
+        Ok(fixture.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")?.is_empty())
     })?;
-    assert_eq!(rig.berth(&["uninstall"])?, "There is nothing to remove.\n");
+    assert_eq!(fixture.berth(&["uninstall"])?, "There is nothing to remove.\n");
     Ok(())
 }

@@ -5,27 +5,29 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 
-use super::rig::*;
-use super::witness::Witness;
+use super::fixture::*;
+use super::invariants::InvariantChecker;
 use crate::harness::*;
 
 const TEAM: &str = "faults";
 const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
 
-type Fault = fn(&Rig) -> Result<()>;
+type Fault = fn(&InstallFixture) -> Result<()>;
 
 const FAULTS: [(&str, Fault); 7] = [
     ("pause the leader", pause_the_leader),
     ("replace the CA", replace_the_authority),
-    ("restart the API server", |rig| rig.start_api_server()),
-    ("kill the agents", |rig| {
-        rig.ready("agent")?.iter().try_for_each(|pod| rig.process(name_of(pod)).map(|it| it.kill()))
+    ("restart the API server", |fixture| fixture.start_api_server()),
+    ("kill the agents", |fixture| {
+        fixture.ready("agent")?.iter().try_for_each(|pod| fixture.process(name_of(pod)).map(|it| it.kill()))
     }),
     ("answer berth with 429", throttle),
-    ("delete the leader's pod", |rig| {
-        replace_the_leader(rig, |pod| rig.delete(&format!("{}/{pod}", objects::pods(&rig.namespace))).map(drop))
+    ("delete the leader's pod", |fixture| {
+        replace_the_leader(fixture, |pod| {
+            fixture.delete(&format!("{}/{pod}", objects::pods(&fixture.namespace))).map(drop)
+        })
     }),
-    ("kill the leader", |rig| replace_the_leader(rig, |pod| rig.process(pod).map(|it| it.kill()))),
+    ("kill the leader", |fixture| replace_the_leader(fixture, |pod| fixture.process(pod).map(|it| it.kill()))),
 ];
 
 pub struct Size {
@@ -39,37 +41,38 @@ pub struct Size {
 
 /// Returns a summary.
 pub fn run(size: &Size) -> Result<String> {
-    let rig = Rig::start(size.nodes)?;
+    let fixture = InstallFixture::start(size.nodes)?;
     let quick = json!({"leaderElection": {"leaseDuration": "6s", "renewDeadline": "4s", "retryPeriod": "500ms"}, "berth": {"bindDeadlineSeconds": 6}});
-    rig.install_chart("berth", json!({"config": if size.quick_takeover { quick } else { json!({}) }}), &[])?;
+    fixture.install_chart("berth", json!({"config": if size.quick_takeover { quick } else { json!({}) }}), &[])?;
     // Close to what the nodes have, so that both the quota and the NUMA nodes keep pods waiting.
     let quota = 13 * size.nodes as u32;
-    rig.add_team(TEAM, quota)?;
-    let (witness, start, done) = (Witness::start(rig.kubeconfig(), TEAM)?, Instant::now(), AtomicBool::new(false));
-    let finished = || witness.record.lock().finished.len();
+    fixture.add_team(TEAM, quota)?;
+    let (checker, start, done) =
+        (InvariantChecker::start(fixture.kubeconfig(), TEAM)?, Instant::now(), AtomicBool::new(false));
+    let finished = || checker.record.lock().finished.len();
     let await_progress = |count: usize| {
         while let Some(so_far) = Some(finished()).filter(|so_far| *so_far < count) {
-            rig.wait_until(&format!("more than {so_far} Jobs to finish"), || Ok(finished() > so_far))?;
+            fixture.wait_until(&format!("more than {so_far} Jobs to finish"), || Ok(finished() > so_far))?;
         }
         anyhow::Ok(())
     };
     std::thread::scope(|scope| {
         let mut rng = fastrand::Rng::with_seed(1);
         let (mut submitted, steps) = (0, FAULTS.len() * size.rounds);
-        scope.spawn(|| cause_conflicts(&rig, &done));
+        scope.spawn(|| cause_conflicts(&fixture, &done));
         let outcome = FAULTS.iter().cycle().take(steps).enumerate().try_for_each(|(step, (name, fault))| {
             // Each fault meets Jobs that are arriving, waiting, starting and ending.
             let (first, last) = (submitted, size.jobs * (step + 1) / steps);
             let jobs: Vec<_> = (first..last).map(|number| job(number, rng.u32(1..=6))).collect();
             let (early, late) = jobs.split_at(jobs.len() * 3 / 4);
-            rig.wait_until("both replicas", || Ok(rig.ready("server")?.len() == 2))?;
-            early.iter().try_for_each(|job| submit(&rig, job))?;
+            fixture.wait_until("both replicas", || Ok(fixture.ready("server")?.len() == 2))?;
+            early.iter().try_for_each(|job| submit(&fixture, job))?;
             await_progress(first.saturating_sub(size.jobs / steps / 2))?;
             eprintln!("{:4.0} s, {} of {} finished: {name}", start.elapsed().as_secs_f64(), finished(), size.jobs);
             submitted = last;
             std::thread::scope(|scope| {
-                let arriving = scope.spawn(|| late.iter().try_for_each(|job| submit(&rig, job)));
-                fault(&rig).context(*name).and(arriving.join().unwrap())
+                let arriving = scope.spawn(|| late.iter().try_for_each(|job| submit(&fixture, job)));
+                fault(&fixture).context(*name).and(arriving.join().unwrap())
             })
         });
         let outcome = outcome.and_then(|()| await_progress(size.jobs));
@@ -77,7 +80,7 @@ pub fn run(size: &Size) -> Result<String> {
         outcome
     })?;
 
-    let (jobs, record) = (rig.list(&objects::jobs(TEAM))?, witness.record.lock());
+    let (jobs, record) = (fixture.list(&objects::jobs(TEAM))?, checker.record.lock());
     ensure!(record.failed_pods.is_empty(), "pods failed: {:?}", record.failed_pods);
     ensure!(record.most_cpus <= quota.into(), "{} CPUs were held of a quota of {quota}", record.most_cpus);
     ensure!(jobs.len() == size.jobs && jobs.iter().all(|job| holds(job, "Complete")), "some Jobs did not complete");
@@ -88,7 +91,7 @@ pub fn run(size: &Size) -> Result<String> {
         .collect();
     ensure!(twice.is_empty(), "admitted or started more than once: {twice:?}");
     ensure!(
-        rig.list(&objects::pods(TEAM))?.len() == size.jobs && !record.admissions.is_empty(),
+        fixture.list(&objects::pods(TEAM))?.len() == size.jobs && !record.admissions.is_empty(),
         "not one pod for each Job"
     );
     let (seconds, seen) = (start.elapsed().as_secs(), record.admissions.len());
@@ -104,55 +107,56 @@ fn job(number: usize, cpus: u32) -> Value {
 }
 
 /// As a patient user would. A request whose answer was lost may have worked.
-fn submit(rig: &Rig, job: &Value) -> Result<()> {
+fn submit(fixture: &InstallFixture, job: &Value) -> Result<()> {
     let exists = |error: anyhow::Error| error.downcast_ref::<ApiError>().is_some_and(|it| it.status == 409);
-    rig.wait_until("a Job to be accepted", || Ok(rig.create(&objects::jobs(TEAM), job).err().is_none_or(exists)))
+    fixture
+        .wait_until("a Job to be accepted", || Ok(fixture.create(&objects::jobs(TEAM), job).err().is_none_or(exists)))
 }
 
 /// Edits Workloads as they are about to be admitted, so that berth's writes meet newer versions.
-fn cause_conflicts(rig: &Rig, done: &AtomicBool) {
+fn cause_conflicts(fixture: &InstallFixture, done: &AtomicBool) {
     let path = format!("/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/{TEAM}/pendingworkloads?limit=2");
     while !done.load(Ordering::Relaxed) {
-        for item in items(&rig.get(&path).unwrap_or_default()["items"]) {
+        for item in items(&fixture.get(&path).unwrap_or_default()["items"]) {
             let label = json!({"metadata": {"labels": {"touched": fastrand::u32(..).to_string()}}});
-            let _ = rig.patch(&format!("{KUEUE}/namespaces/{TEAM}/workloads/{}", name_of(item)), &label);
+            let _ = fixture.patch(&format!("{KUEUE}/namespaces/{TEAM}/workloads/{}", name_of(item)), &label);
         }
         std::thread::sleep(Duration::from_millis(250));
     }
 }
 
-fn replace_the_leader(rig: &Rig, disturb: impl FnOnce(&str) -> Result<()>) -> Result<()> {
-    let (pod, holder) = (rig.leader()?, rig.lease_holder()?);
+fn replace_the_leader(fixture: &InstallFixture, disturb: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+    let (pod, holder) = (fixture.leader()?, fixture.lease_holder()?);
     disturb(&pod)?;
-    rig.wait_until("another leader", || Ok(![holder.as_str(), ""].contains(&rig.lease_holder()?.as_str())))
+    fixture.wait_until("another leader", || Ok(![holder.as_str(), ""].contains(&fixture.lease_holder()?.as_str())))
 }
 
-fn pause_the_leader(rig: &Rig) -> Result<()> {
-    let pod = rig.leader()?;
-    let (old, as_old) = (rig.process(&pod)?, rig.acting_as("berth", Some(&pod))?);
-    replace_the_leader(rig, |_| old.pause())?;
+fn pause_the_leader(fixture: &InstallFixture) -> Result<()> {
+    let pod = fixture.leader()?;
+    let (old, as_old) = (fixture.process(&pod)?, fixture.acting_as("berth", Some(&pod))?);
+    replace_the_leader(fixture, |_| old.pause())?;
     // As a write would fare that it had on its way.
     let workloads = format!("{KUEUE}/namespaces/{TEAM}/workloads");
-    rig.wait_until("the API server to refuse the old leader", || {
-        let Some(workload) = rig.list(&format!("{workloads}?limit=1"))?.pop() else { return Ok(false) };
+    fixture.wait_until("the API server to refuse the old leader", || {
+        let Some(workload) = fixture.list(&format!("{workloads}?limit=1"))?.pop() else { return Ok(false) };
         let write = as_old
             .patch(&format!("{workloads}/{}/status?dryRun=All&fieldManager=berth", name_of(&workload)), &json!({}));
         Ok(write.is_err_and(|error| format!("{error:#}").contains("does not hold the Lease")))
     })?;
     old.resume()?;
-    rig.wait_until("the old leader to stop", || Ok(old.pid().is_err()))
+    fixture.wait_until("the old leader to stop", || Ok(old.pid().is_err()))
 }
 
-fn replace_the_authority(rig: &Rig) -> Result<()> {
-    let old = rig.secret("berth-tls")?.remove("ca.crt").context("no CA")?;
-    rig.delete(&rig.secret_path("berth-tls"))?;
-    rig.await_new_authority(&old)
+fn replace_the_authority(fixture: &InstallFixture) -> Result<()> {
+    let old = fixture.secret("berth-tls")?.remove("ca.crt").context("no CA")?;
+    fixture.delete(&fixture.secret_path("berth-tls"))?;
+    fixture.await_new_authority(&old)
 }
 
 /// Gives berth's writes no share of the API server, until some have been refused.
-fn throttle(rig: &Rig) -> Result<()> {
+fn throttle(fixture: &InstallFixture) -> Result<()> {
     let refused = || -> Result<f64> {
-        let metrics = rig.text("/metrics")?;
+        let metrics = fixture.text("/metrics")?;
         let lines = metrics
             .lines()
             .filter(|line| line.starts_with("apiserver_flowcontrol_rejected_requests_total{flow_schema=\"jail\""));
@@ -160,22 +164,22 @@ fn throttle(rig: &Rig) -> Result<()> {
     };
     let (before, metadata) = (refused()?, json!({"name": "jail"}));
     let none = json!({"nominalConcurrencyShares": 0, "lendablePercent": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
-    rig.create(
+    fixture.create(
         &format!("{FLOW_CONTROL}/prioritylevelconfigurations"),
         &json!({"metadata": metadata, "spec": {"type": "Limited", "limited": none}}),
     )?;
-    let mut spec = rig.get(&format!("{FLOW_CONTROL}/flowschemas/berth"))?["spec"].take();
+    let mut spec = fixture.get(&format!("{FLOW_CONTROL}/flowschemas/berth"))?["spec"].take();
     (spec["priorityLevelConfiguration"], spec["matchingPrecedence"]) = (metadata.clone(), json!(800));
-    rig.create(&format!("{FLOW_CONTROL}/flowschemas"), &json!({"metadata": metadata, "spec": spec}))?;
+    fixture.create(&format!("{FLOW_CONTROL}/flowschemas"), &json!({"metadata": metadata, "spec": spec}))?;
     let mut weight = 0;
-    rig.wait_until("berth to be refused", || {
+    fixture.wait_until("berth to be refused", || {
         // Each edit of the queue gives berth a status to write.
         weight += 1;
-        let _ =
-            rig.patch(&format!("{KUEUE}/clusterqueues/{TEAM}"), &json!({"spec": {"fairSharing": {"weight": weight}}}));
+        let _ = fixture
+            .patch(&format!("{KUEUE}/clusterqueues/{TEAM}"), &json!({"spec": {"fairSharing": {"weight": weight}}}));
         Ok(refused()? >= before + 5.0)
     })?;
     ["flowschemas", "prioritylevelconfigurations"]
         .iter()
-        .try_for_each(|plural| rig.delete(&format!("{FLOW_CONTROL}/{plural}/jail")).map(drop))
+        .try_for_each(|plural| fixture.delete(&format!("{FLOW_CONTROL}/{plural}/jail")).map(drop))
 }

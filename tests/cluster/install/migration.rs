@@ -1,11 +1,10 @@
 //! What `berth migrate` checks and saves before it changes anything. Objects stand in for Kueue here; the benchmark
 //! `migration` goes all the way, with a real one.
 
-use berth::install::Endpoint;
-use berth::install::crds::crds;
-
-use super::rig::{IMAGE, KUEUE, assert_fails, items, name_of, output, team, with};
+use super::fixture::{IMAGE, KUEUE, assert_fails, items, name_of, output, team, with};
 use crate::harness::{self, *};
+use berth::manifests::Endpoint;
+use berth::manifests::crds::crds;
 
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/default/deployments/kueue";
 const HEADER: &str = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n";

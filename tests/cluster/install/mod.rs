@@ -1,14 +1,14 @@
 //! berth inside the cluster: installing, trusting, disturbing and removing it.
 
+mod certificates;
 mod chart;
 mod commands;
 mod faults;
+mod fixture;
+mod invariants;
 mod journey;
 mod migration;
 mod replicas;
-mod rig;
-mod trust;
-mod witness;
 
 use crate::harness::Result;
 

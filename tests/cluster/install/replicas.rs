@@ -3,10 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use berth::install::certificates::CertDir;
-
-use super::rig::{KUEUE, assert_fails, holds, team, with};
+use super::fixture::{KUEUE, assert_fails, holds, team, with};
 use crate::harness::{self, *};
+use berth::pki::cert_dir::CertDir;
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth";
 const QUICK: &str = "leaderElection: {leaseDuration: 5s, renewDeadline: 4s, retryPeriod: 500ms}";
@@ -136,12 +135,12 @@ fn new_files_are_served_once_the_webhooks_trust_them(cluster: &Cluster, berth: &
     cluster.wait_until("the mismatch to be reported", || Ok(berth.log_text().contains(object)))?;
     let mut doctor = cluster.workspace().local_command(BERTH);
     doctor.args(["doctor", "--cert-dir"]).arg(&berth.cert_dir).arg("--kubeconfig").arg(cluster.kubeconfig());
-    assert_fails(super::rig::output(&mut doctor), &format!("the caBundle of the {object} does not vouch"));
+    assert_fails(super::fixture::output(&mut doctor), &format!("the caBundle of the {object} does not vouch"));
     Api::new(&berth.url, &old, json!({}))?.text("/healthz")?;
 
     berth.install(&berth.manifests()?)?;
     cluster.wait_until("the new certificate", || Ok(connect(berth)?.text("/metrics").is_ok()))?;
-    cluster.wait_until("the doctor to pass", || Ok(super::rig::output(&mut doctor).is_ok()))
+    cluster.wait_until("the doctor to pass", || Ok(super::fixture::output(&mut doctor).is_ok()))
 }
 
 /// kube-scheduler reads its certificate for each new connection, and berth ends one on which it was refused.
@@ -150,7 +149,7 @@ fn a_scheduler_with_a_renewed_certificate_needs_no_restart(cluster: &Cluster, be
     let (stale, current) = (CertDir::new(folder.path()), CertDir::new(&berth.cert_dir));
     stale.fill("127.0.0.1")?;
     stale.replace(&[("ca.crt".to_owned(), current.read("ca.crt")?)].into())?;
-    let configuration = berth::install::scheduler::scheduler_configuration(&berth.url, &stale, None);
+    let configuration = berth::manifests::scheduler_config::scheduler_configuration(&berth.url, &stale, None);
     let mut configuration = with(configuration, json!({"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 1}));
     configuration["extenders"][0]["ignorable"] = false.into();
     cluster.start_scheduler(&configuration.to_string())?;

@@ -2,6 +2,6 @@
 
 mod edits;
 mod life;
+pub mod namespace;
 mod outage;
 mod provisioning;
-pub mod team;

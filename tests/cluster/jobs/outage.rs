@@ -1,6 +1,6 @@
 //! What happens while berth is away, and to Jobs that it never saw created.
 
-use super::team::*;
+use super::namespace::*;
 use crate::harness::{self, *};
 
 fn unlabelled(name: &str) -> Value {
@@ -15,14 +15,14 @@ fn an_outage_blocks_only_queued_jobs_and_berth_catches_up_after_it() -> Result<(
     cluster.create(&objects::jobs("default"), &objects::job("unreadable", "main", huge))?;
     cluster.create(&objects::jobs("default"), &job("early", json!({})))?;
     let berth = cluster.start_berth("")?;
-    let early = Team { cluster: &cluster, name: "default" };
+    let early = TestNamespace { cluster: &cluster, name: "default" };
     assert!(early.event("unreadable", "ErrWorkloadCompose")?.contains("containers[0].resources.requests[cpu]"));
     early.waiting("early")?;
     for name in ["early", "unreadable"] {
         assert_eq!(cluster.get(&early.job_path(name))?["spec"]["suspend"], true);
     }
 
-    let (plain, defaulted) = (Team::new(&cluster, "plain", 3)?, Team::new(&cluster, "defaulted", 3)?);
+    let (plain, defaulted) = (TestNamespace::new(&cluster, "plain", 3)?, TestNamespace::new(&cluster, "defaulted", 3)?);
     defaulted.add_queue("default")?;
     assert_eq!(defaulted.submit(&unlabelled("job"))?["metadata"]["labels"][QUEUE_LABEL], "default");
     for name in ["deleted", "evicted"] {

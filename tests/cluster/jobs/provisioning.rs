@@ -1,6 +1,6 @@
 //! The ProvisioningRequest admission check, with the test as the autoscaler.
 
-use super::team::*;
+use super::namespace::*;
 use crate::harness::*;
 
 const REQUESTS: &str = "/apis/autoscaling.x-k8s.io/v1/namespaces/provision/provisioningrequests";
@@ -35,8 +35,8 @@ fn answer(cluster: &Cluster, request: &str, condition: &str) -> Result<Value> {
 
 #[test]
 fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
-    let team = team("provision", 9)?;
-    let cluster = team.cluster;
+    let namespace = team("provision", 9)?;
+    let cluster = namespace.cluster;
     let active = |reason: &str| {
         let check = || cluster.get(&format!("{KUEUE}/admissionchecks/nodes"));
         cluster
@@ -59,12 +59,12 @@ fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
     active("ProvisioningRequestNotServed")?;
     cluster.apply(CRD)?;
     active("Active")?;
-    team.edit_queue(json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "nodes"}]}}))?;
+    namespace.edit_queue(json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "nodes"}]}}))?;
 
     let annotations = json!({"provreq.kueue.x-k8s.io/ttl": "60"});
-    team.submit(&job("job", json!({"metadata": {"annotations": annotations}, "spec": {"parallelism": 2}})))?;
-    let workload = text(&team.workload("job", "to exist", |_| true)?, "/metadata/name").to_owned();
-    assert!(team.event("job", "UpdatedAdmissionCheck")?.contains(&format!("{workload}-nodes-1")));
+    namespace.submit(&job("job", json!({"metadata": {"annotations": annotations}, "spec": {"parallelism": 2}})))?;
+    let workload = text(&namespace.workload("job", "to exist", |_| true)?, "/metadata/name").to_owned();
+    assert!(namespace.event("job", "UpdatedAdmissionCheck")?.contains(&format!("{workload}-nodes-1")));
     answer(cluster, &format!("{workload}-nodes-1"), "Failed")?;
     let second = format!("{workload}-nodes-2");
     let request = answer(cluster, &second, "Provisioned")?;
@@ -79,19 +79,19 @@ fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
         cluster.get(&format!("{TEMPLATES}/{template}"))?["template"]["spec"]["nodeSelector"],
         json!({"pool": "provision"})
     );
-    let pods = &team.started("job")?["spec"]["template"];
+    let pods = &namespace.started("job")?["spec"]["template"];
     assert_eq!(pods["metadata"]["annotations"]["autoscaling.x-k8s.io/consume-provisioning-request"], second);
     assert_eq!(pods["spec"]["nodeSelector"], json!({"pool": "provision", "group": "g7"}));
 
     answer(cluster, &second, "CapacityRevoked")?;
-    team.workload("job", "to be deactivated", |workload| workload["spec"]["active"] == false)?;
+    namespace.workload("job", "to be deactivated", |workload| workload["spec"]["active"] == false)?;
     cluster.wait_until("the requests to go", || {
         Ok(cluster.list(REQUESTS)?.is_empty() && cluster.list(TEMPLATES)?.is_empty())
     })?;
 
     let light = json!({"containers": [objects::container("app", json!({"memory": "1Gi"}))]});
-    team.submit(&objects::job("light", "main", light))?;
-    team.started("light")?;
+    namespace.submit(&objects::job("light", "main", light))?;
+    namespace.started("light")?;
     assert!(cluster.list(REQUESTS)?.is_empty());
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! What a queued parent makes runs on the parent's quota, and within it.
 
+use super::fixture::*;
 use super::operators::sample;
-use super::yard::*;
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 use crate::webhooks::warnings;
 
 /// Waits for this many pods to run, and for one more to be refused.

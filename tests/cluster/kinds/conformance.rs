@@ -1,9 +1,9 @@
 //! One life for every kind: it waits, is admitted, is preempted, is admitted again, finishes and is deleted.
 
+use super::fixture::*;
 use super::operators::{SAMPLES, leader_worker_set, sample, tend_leader_worker_set};
-use super::yard::*;
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 
 const SUSPEND_FIELDS: [&str; 3] = ["/spec/suspend", "/spec/runPolicy/suspend", "/spec/rayClusterConfig/suspend"];
 

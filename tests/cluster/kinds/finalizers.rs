@@ -1,12 +1,12 @@
 //! No gate or finalizer of berth's outlasts its purpose, whatever happens to the pod, its queue or berth.
 
-use super::yard::*;
+use super::fixture::*;
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 
 /// A serving group of three, one of which belongs to a StatefulSet, is evicted.
-fn evict_a_serving_group(yard: &Yard, name: &'static str, restart: bool) -> Result<()> {
-    let tenant = yard.tenant(name, 1)?;
+fn evict_a_serving_group(fixture: &KindsFixture, name: &'static str, restart: bool) -> Result<()> {
+    let tenant = fixture.tenant(name, 1)?;
     let member = |object| {
         let slow = annotated(in_group(object, "group", 3), objects::STOP_SECONDS, "2");
         annotated(slow, "kueue.x-k8s.io/pod-group-serving", "true")
@@ -23,11 +23,11 @@ fn evict_a_serving_group(yard: &Yard, name: &'static str, restart: bool) -> Resu
     tenant.edit_queue(json!({"stopPolicy": "HoldAndDrain"}))?;
     if restart {
         tenant.cluster.wait_until("the pods to be stopped", || Ok(!tenant.pods()?.iter().any(is_running)))?;
-        yard.berth.kill();
+        fixture.berth.kill();
     }
     tenant.cluster.delete(&tenant.url(&lost))?;
     if restart {
-        yard.berth.start()?;
+        fixture.berth.start()?;
     }
     let replacement = tenant.settled(0, 1)?.remove(0);
     tenant.uses("0")?;
@@ -45,14 +45,14 @@ fn stopped_and_deleted_pods_go_and_a_replacement_is_made_once() -> Result<()> {
 
 #[test]
 fn a_restart_an_outage_and_a_new_configuration_leave_nothing_behind() -> Result<()> {
-    let yard = Yard::start(1)?;
-    evict_a_serving_group(&yard, "restart", true)?;
-    let tenant = yard.tenant("outage", 0)?;
+    let fixture = KindsFixture::start(1)?;
+    evict_a_serving_group(&fixture, "restart", true)?;
+    let tenant = fixture.tenant("outage", 0)?;
     tenant.create(&in_group(pod("waiting"), "group", 1))?;
     tenant.create(&queued(replicated("StatefulSet", "waiting", 1, template("Always"))))?;
     tenant.settled(0, 2)?;
 
-    yard.berth.kill();
+    fixture.berth.kill();
     assert_refused(tenant.create(&pod("queued")), "mpod.kb.io");
     assert_refused(
         tenant.create(&queued(replicated("Deployment", "queued", 1, template("Always")))),
@@ -64,8 +64,8 @@ fn a_restart_an_outage_and_a_new_configuration_leave_nothing_behind() -> Result<
     tenant.change(&web, json!({"spec": {"template": annotated(json!({}), "note", "edited")}}))?;
     tenant.cluster.wait_until("the Deployment's pods", || Ok(tenant.pods()?.len() >= 4))?;
 
-    yard.berth.set_config(crate::placement::site::QUICK_TAKEOVER)?;
-    yard.berth.start()?;
+    fixture.berth.set_config(crate::placement::fixture::QUICK_TAKEOVER)?;
+    fixture.berth.start()?;
     assert!(tenant.settled(4, 0)?.iter().all(|pod| pod["metadata"]["finalizers"].is_null()));
     tenant
         .all_workloads("no open Workload", |all| all.iter().all(|it| it["metadata"]["finalizers"].is_null()))

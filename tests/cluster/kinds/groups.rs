@@ -1,8 +1,8 @@
 //! Plain pods and pod groups, beyond the usual life.
 
-use super::yard::*;
+use super::fixture::*;
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 
 #[test]
 fn a_group_keeps_quota_for_a_replacement_and_frees_that_of_a_pod_that_succeeded() -> Result<()> {

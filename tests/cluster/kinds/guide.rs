@@ -1,8 +1,8 @@
 //! The guide to JobKinds, step by step.
 
-use super::yard::*;
+use super::fixture::*;
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 use crate::webhooks::warnings;
 
 const FILE: &str = include_str!("../../../examples/job-kind/job-kind.yaml");

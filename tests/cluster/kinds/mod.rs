@@ -3,9 +3,9 @@
 mod children;
 mod conformance;
 mod finalizers;
+mod fixture;
 mod groups;
 mod guide;
 mod operators;
 mod serving;
 mod topology;
-mod yard;

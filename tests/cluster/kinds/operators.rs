@@ -2,10 +2,9 @@
 
 use std::sync::LazyLock;
 
-use berth::api::kueue::FRAMEWORKS;
-
-use super::yard::*;
+use super::fixture::*;
 use crate::harness::*;
+use berth::api::kueue::FRAMEWORKS;
 
 pub static SAMPLES: LazyLock<Value> = LazyLock::new(|| yaml(include_str!("operators.yaml")));
 

@@ -1,8 +1,8 @@
 //! Scaling and rolling updates.
 
-use super::yard::*;
+use super::fixture::*;
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 
 /// A quota of 1 holds three.
 fn large() -> Value {

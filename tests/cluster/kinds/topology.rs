@@ -1,9 +1,9 @@
 //! Kinds other than Job, placed in a topology.
 
+use super::fixture::*;
 use super::operators::sample;
-use super::yard::*;
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 
 /// Its flavor has a Topology with this level above the hosts.
 fn tenant(name: &'static str, level: &str) -> Result<Tenant<'static>> {

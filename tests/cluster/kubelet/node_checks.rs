@@ -1,12 +1,11 @@
 //! `check_node` gives the real kubelet's reason.
 
-use berth::model::node::{NodeFacts, NodeUsage};
-use berth::model::pod::PodFacts;
-use berth::placement::kubelet::check_node;
-use serde::Deserialize;
-
 use super::CLUSTER;
 use crate::harness::*;
+use berth::kubelet::check_node;
+use berth::model::node::{NodeFacts, NodeUsage};
+use berth::model::pod::PodFacts;
+use serde::Deserialize;
 
 #[test]
 fn checks_beyond_the_managers_go_as_predicted() -> Result<()> {
@@ -47,8 +46,8 @@ fn checks_beyond_the_managers_go_as_predicted() -> Result<()> {
 
         let predicted = check_node(&facts, &used, &pod).err().and_then(|reason| reason.kubelet_reason());
         let actual = match node.await_verdict(&stored)? {
-            Verdict::Admitted => String::new(),
-            Verdict::Rejected { reason, .. } => reason,
+            KubeletVerdict::Admitted => String::new(),
+            KubeletVerdict::Rejected { reason, .. } => reason,
         };
         assert_eq!([actual.as_str(), predicted.as_deref().unwrap_or("")], [expected; 2], "{patch}");
         if actual.is_empty() {

@@ -1,12 +1,11 @@
 //! Rules that random scenarios seldom reach. Each step must go as written here, and as the model predicts.
 
-use berth::sandbox::Numbering;
-use parking_lot::Mutex;
-
 use super::CLUSTER;
 use super::differential::Tally;
-use super::differential::game::Game;
+use super::differential::run::DifferentialRun;
 use crate::harness::*;
+use berth::sandbox::Numbering;
+use parking_lot::Mutex;
 
 const GPU: &str = "example.com/gpu";
 const TOPOLOGY: &str = "TopologyAffinityError";
@@ -24,17 +23,17 @@ use Step::*;
 fn check(spec: NodeSpec, steps: &[Step]) -> Result<()> {
     let (settings, tally) = (spec.settings.clone(), Mutex::new(Tally::default()));
     let node = CLUSTER.start_node(spec)?;
-    let mut game = Game::new(&node, &settings, None, &tally)?;
+    let mut run = DifferentialRun::new(&node, &settings, None, &tally)?;
     for (index, step) in steps.iter().enumerate() {
         match step {
             Runs(pod, cpus) => {
-                let step = game.add(&format!("p{index}"), pod)?;
+                let step = run.add(&format!("p{index}"), pod)?;
                 let expected: Vec<_> = cpus.parse::<berth::api::cpu_set::CpuSet>()?.iter().map(Value::from).collect();
                 let actual = step["assigned"]["app"]["cpus"].as_array().cloned().unwrap_or_default();
                 assert!(step["admitted"] == true && actual == expected, "{step}");
             }
-            Fails(pod, reason) => assert_eq!(game.add(&format!("p{index}"), pod)?["reason"], *reason, "step {index}"),
-            Delete(added) => game.delete(&format!("p{added}"))?,
+            Fails(pod, reason) => assert_eq!(run.add(&format!("p{index}"), pod)?["reason"], *reason, "step {index}"),
+            Delete(added) => run.delete(&format!("p{added}"))?,
         }
     }
     let tally = tally.lock();

@@ -1,56 +1,56 @@
 //! Pods that fit a node by its totals, and that its kubelet would reject all the same.
 
-use super::site::{Site, cpus, name_of, with};
+use super::fixture::{ClusterFixture, cpus, name_of, with};
 use crate::harness::*;
 
 const GIB: u64 = 1 << 30;
 
 #[test]
 fn a_deployment_that_fits_only_by_totals_leaves_one_pod_waiting_and_none_failed() -> Result<()> {
-    let site = Site::shared("totals", [NodeSpec::small("totals")])?;
+    let fixture = ClusterFixture::shared("totals", [NodeSpec::small("totals")])?;
     let spec =
-        with(objects::pod("", site.here(objects::guaranteed(5)))["spec"].take(), json!({"restartPolicy": "Always"}));
+        with(objects::pod("", fixture.here(objects::guaranteed(5)))["spec"].take(), json!({"restartPolicy": "Always"}));
     let labels = json!({"app": "totals"});
     let template = json!({"metadata": {"labels": labels}, "spec": spec});
     let deployment = json!({
         "metadata": {"name": "three"},
         "spec": {"replicas": 3, "selector": {"matchLabels": labels}, "template": template},
     });
-    site.create("/apis/apps/v1/namespaces/totals/deployments", &deployment)?;
-    let waiting = site.settles_at(2, 1, "needs 5 CPUs on one NUMA node, and 2 and 3 are free")?.remove(0);
-    assert_eq!(site.kubelet_rejects(&site.nodes[0], &waiting)?, "TopologyAffinityError");
+    fixture.create("/apis/apps/v1/namespaces/totals/deployments", &deployment)?;
+    let waiting = fixture.settles_at(2, 1, "needs 5 CPUs on one NUMA node, and 2 and 3 are free")?.remove(0);
+    assert_eq!(fixture.kubelet_rejects(&fixture.nodes[0], &waiting)?, "TopologyAffinityError");
 
-    let running = site.in_phase("Running")?;
+    let running = fixture.in_phase("Running")?;
     let mut numa_nodes: Vec<_> =
         running.iter().map(|pod| &pod["metadata"]["annotations"]["berth.dev/numa-nodes"]).collect();
     numa_nodes.sort_by_key(|value| value.to_string());
     assert_eq!(numa_nodes, ["0", "1"]);
-    site.delete(&objects::pod_path(&running[0]))?;
+    fixture.delete(&objects::pod_path(&running[0]))?;
     // The room goes to the waiting pod or to the Deployment's replacement, whichever the scheduler tries first.
-    site.wait_until("the deleted pod to go", || Ok(site.find(&objects::pod_path(&running[0]))?.is_none()))?;
-    site.settles_at(2, 1, "needs 5 CPUs on one NUMA node").map(drop)
+    fixture.wait_until("the deleted pod to go", || Ok(fixture.find(&objects::pod_path(&running[0]))?.is_none()))?;
+    fixture.settles_at(2, 1, "needs 5 CPUs on one NUMA node").map(drop)
 }
 
 #[test]
 fn an_init_container_ties_the_pod_to_its_numa_node() -> Result<()> {
     let pod_scope = NodeSpec::small("init-pod-scope").settings(json!({"topologyManagerScope": "pod"}));
-    let site = Site::shared("init", [NodeSpec::small("init-container-scope"), pod_scope])?;
+    let fixture = ClusterFixture::shared("init", [NodeSpec::small("init-container-scope"), pod_scope])?;
     let on = |node: &Node, init: Option<&str>, app: &str| {
         let (init, host) =
             (init.map(|amount| [cpus("prepare", amount)]), json!({"kubernetes.io/hostname": node.name()}));
         json!({"nodeSelector": host, "initContainers": init, "containers": [cpus("app", app)]})
     };
-    let [by_container, by_pod] = [&site.nodes[0], &site.nodes[1]];
-    site.run("holder-a", on(by_container, None, "5"))?;
-    site.run("holder-b", on(by_pod, None, "5"))?;
+    let [by_container, by_pod] = [&fixture.nodes[0], &fixture.nodes[1]];
+    fixture.run("holder-a", on(by_container, None, "5"))?;
+    fixture.run("holder-b", on(by_pod, None, "5"))?;
 
-    let tied = site.submit("tied", on(by_container, Some("1"), "6"))?;
-    site.waits_saying(&tied, "init container \"prepare\"")?;
-    assert_eq!(site.kubelet_rejects(by_container, &tied)?, "TopologyAffinityError");
+    let tied = fixture.submit("tied", on(by_container, Some("1"), "6"))?;
+    fixture.waits_saying(&tied, "init container \"prepare\"")?;
+    assert_eq!(fixture.kubelet_rejects(by_container, &tied)?, "TopologyAffinityError");
 
-    site.run("pod-scope", on(by_pod, Some("1"), "6"))?;
-    by_container.delete_pod(&site.run("no-init", on(by_container, None, "6"))?)?;
-    site.run("shared-init", on(by_container, Some("500m"), "6")).map(drop)
+    fixture.run("pod-scope", on(by_pod, Some("1"), "6"))?;
+    by_container.delete_pod(&fixture.run("no-init", on(by_container, None, "6"))?)?;
+    fixture.run("shared-init", on(by_container, Some("500m"), "6")).map(drop)
 }
 
 #[test]
@@ -63,19 +63,19 @@ fn a_memory_group_keeps_out_pods_of_another_width() -> Result<()> {
         "reservedMemory": reserved,
     });
     let machine = Machine::builder().sockets(2).cores_per_numa(8).threads_per_core(1).memory_per_numa(17 * GIB).build();
-    let site = Site::shared("groups", [NodeSpec::small("groups").machine(machine).settings(settings)])?;
-    let node = &site.nodes[0];
+    let fixture = ClusterFixture::shared("groups", [NodeSpec::small("groups").machine(machine).settings(settings)])?;
+    let node = &fixture.nodes[0];
     let wanting = |memory| json!({"containers": [objects::container("app", json!({"cpu": "500m", "memory": memory}))]});
 
-    let mut holder = site.run("narrow", wanting("2Gi"))?;
+    let mut holder = fixture.run("narrow", wanting("2Gi"))?;
     let turns = [("wide", "20Gi", "UnexpectedAdmissionError"), ("narrow-again", "2Gi", "TopologyAffinityError")];
     for (name, memory, rejection) in turns {
-        let next = site.submit(name, wanting(memory))?;
-        let message = site.waits_saying(&next, "memory group")?;
+        let next = fixture.submit(name, wanting(memory))?;
+        let message = fixture.waits_saying(&next, "memory group")?;
         assert!(message.contains(name_of(&holder)), "{message}");
-        assert_eq!(site.kubelet_rejects(node, &next)?, rejection);
+        assert_eq!(fixture.kubelet_rejects(node, &next)?, rejection);
         node.delete_pod(&holder)?;
-        holder = site.running(&next)?;
+        holder = fixture.running(&next)?;
     }
     Ok(())
 }
@@ -88,49 +88,49 @@ fn an_odd_count_never_fits_whole_cores() -> Result<()> {
         "cpuManagerPolicyOptions": {"full-pcpus-only": "true"},
     });
     let machine = Machine::builder().sockets(2).cores_per_numa(8).threads_per_core(2).build();
-    let site = Site::shared("smt", [NodeSpec::small("smt").machine(machine).settings(settings)])?;
-    site.run("even", objects::guaranteed(4))?;
-    site.run("fractional", json!({"containers": [cpus("app", "2500m")]}))?;
-    site.run("burstable", json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "3"}}}]}))?;
+    let fixture = ClusterFixture::shared("smt", [NodeSpec::small("smt").machine(machine).settings(settings)])?;
+    fixture.run("even", objects::guaranteed(4))?;
+    fixture.run("fractional", json!({"containers": [cpus("app", "2500m")]}))?;
+    fixture.run("burstable", json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "3"}}}]}))?;
 
     let class = json!({"metadata": {"name": "smt-urgent"}, "value": 1000});
-    site.create("/apis/scheduling.k8s.io/v1/priorityclasses", &class)?;
+    fixture.create("/apis/scheduling.k8s.io/v1/priorityclasses", &class)?;
     let urgent = with(objects::guaranteed(3), json!({"priorityClassName": "smt-urgent"}));
-    let odd = site.wait_for("the priority class", || Ok(site.submit("odd", urgent.clone()).ok()))?;
-    let message = site.waits_saying(&odd, "ask for 2 or 4")?;
+    let odd = fixture.wait_for("the priority class", || Ok(fixture.submit("odd", urgent.clone()).ok()))?;
+    let message = fixture.waits_saying(&odd, "ask for 2 or 4")?;
     assert!(message.starts_with("No node can take this pod as it is."), "{message}");
-    assert_eq!(site.kubelet_rejects(&site.nodes[0], &odd)?, "SMTAlignmentError");
+    assert_eq!(fixture.kubelet_rejects(&fixture.nodes[0], &odd)?, "SMTAlignmentError");
 
-    let plain = site.start_node(NodeSpec::small("smt-off").label("site", "smt"))?;
+    let plain = fixture.start_node(NodeSpec::small("smt-off").label("site", "smt"))?;
     let _agent = plain.start_agent()?;
-    assert_eq!(site.running(&odd)?["spec"]["nodeName"], "smt-off");
-    assert_eq!(site.in_phase("Running")?.len(), 4, "nobody was preempted");
+    assert_eq!(fixture.running(&odd)?["spec"]["nodeName"], "smt-off");
+    assert_eq!(fixture.in_phase("Running")?.len(), 4, "nobody was preempted");
     Ok(())
 }
 
 #[test]
 fn a_pod_that_asks_for_one_numa_node_waits_for_it_on_a_best_effort_node() -> Result<()> {
     let best_effort = NodeSpec::small("single").settings(json!({"topologyManagerPolicy": "best-effort"}));
-    let site = Site::shared("single", [best_effort])?;
-    let first = site.run("first", objects::guaranteed(5))?;
-    site.run("second", objects::guaranteed(5))?;
-    let aligned = site.submit_with("aligned", objects::guaranteed(4), json!({"berth.dev/numa": "single"}))?;
-    site.waits_saying(&aligned, "could give it NUMA nodes 0,1")?;
-    let split = site.run("split", objects::guaranteed(4))?;
+    let fixture = ClusterFixture::shared("single", [best_effort])?;
+    let first = fixture.run("first", objects::guaranteed(5))?;
+    fixture.run("second", objects::guaranteed(5))?;
+    let aligned = fixture.submit_with("aligned", objects::guaranteed(4), json!({"berth.dev/numa": "single"}))?;
+    fixture.waits_saying(&aligned, "could give it NUMA nodes 0,1")?;
+    let split = fixture.run("split", objects::guaranteed(4))?;
     assert_eq!(split["metadata"]["annotations"]["berth.dev/numa-nodes"], "0,1");
 
-    site.nodes[0].delete_pod(&first)?;
-    assert_eq!(site.running(&aligned)?["metadata"]["annotations"]["berth.dev/numa-nodes"], "0");
-    let held = &site.nodes[0].pod_resources()?["single/aligned"]["app"]["cpus"];
+    fixture.nodes[0].delete_pod(&first)?;
+    assert_eq!(fixture.running(&aligned)?["metadata"]["annotations"]["berth.dev/numa-nodes"], "0");
+    let held = &fixture.nodes[0].pod_resources()?["single/aligned"]["app"]["cpus"];
     assert!(held.as_array().unwrap().iter().all(|cpu| cpu.as_u64() < Some(8)), "{held}");
     Ok(())
 }
 
 #[test]
 fn the_scheduler_follows_berth_to_the_tightest_fit() -> Result<()> {
-    let site = Site::shared("tight", ["tight-empty", "tight-used"].map(NodeSpec::small))?;
+    let fixture = ClusterFixture::shared("tight", ["tight-empty", "tight-used"].map(NodeSpec::small))?;
     let host = json!({"nodeSelector": {"kubernetes.io/hostname": "tight-used"}});
-    site.run("first", with(objects::guaranteed(3), host))?;
-    assert_eq!(site.run("second", objects::guaranteed(4))?["spec"]["nodeName"], "tight-used");
+    fixture.run("first", with(objects::guaranteed(3), host))?;
+    assert_eq!(fixture.run("second", objects::guaranteed(4))?["spec"]["nodeName"], "tight-used");
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::site::{Site, create_queue, name_of, with};
+use super::fixture::{ClusterFixture, create_queue, name_of, with};
 use crate::harness::objects::text;
 use crate::harness::*;
 
@@ -10,12 +10,12 @@ const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
 const HOST: &str = "kubernetes.io/hostname";
 
 /// Small nodes whose rack is the letter before their number, and a queue whose Topology has these levels.
-fn racks(name: &str, nodes: &[&str], levels: &[&str]) -> Result<Site> {
+fn racks(name: &str, nodes: &[&str], levels: &[&str]) -> Result<ClusterFixture> {
     let specs = nodes.iter().map(|node| NodeSpec::small(&format!("{name}-{node}")).label("rack", &node[..1]));
-    let site = Site::shared(name, specs)?;
-    site.create(&format!("{KUEUE}/topologies"), &topology(name, levels))?;
-    create_queue(&site, name, 100, json!({"nodeLabels": {"site": name}, "topologyName": name}))?;
-    Ok(site)
+    let fixture = ClusterFixture::shared(name, specs)?;
+    fixture.create(&format!("{KUEUE}/topologies"), &topology(name, levels))?;
+    create_queue(&fixture, name, 100, json!({"nodeLabels": {"site": name}, "topologyName": name}))?;
+    Ok(fixture)
 }
 
 fn topology(name: &str, levels: &[&str]) -> Value {
@@ -23,7 +23,7 @@ fn topology(name: &str, levels: &[&str]) -> Value {
     json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Topology", "metadata": {"name": name}, "spec": {"levels": levels}})
 }
 
-impl Site {
+impl ClusterFixture {
     fn submit_gang(&self, name: &str, pods: u32, cpus: u32) -> Result<()> {
         let template = json!({"metadata": {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}});
         let spec = json!({"parallelism": pods, "completions": pods, "completionMode": "Indexed", "template": template});
@@ -63,43 +63,43 @@ fn hosts(pods: &[Value]) -> Vec<String> {
 
 #[test]
 fn a_gang_skips_the_rack_that_fits_only_by_totals_and_strangers_cannot_take_its_room() -> Result<()> {
-    let site = racks("racks", &["a1", "b1", "b2"], &["rack", HOST])?;
-    site.submit_gang("first", 3, 5)?;
-    site.workload_of("first", |it| it["status"]["admission"].is_object())?;
+    let fixture = racks("racks", &["a1", "b1", "b2"], &["rack", HOST])?;
+    fixture.submit_gang("first", 3, 5)?;
+    fixture.workload_of("first", |it| it["status"]["admission"].is_object())?;
     // With the gang's three, these fill both racks.
-    let strangers = (0..6).map(|index| site.submit(&format!("stranger-{index}"), objects::guaranteed(5)));
+    let strangers = (0..6).map(|index| fixture.submit(&format!("stranger-{index}"), objects::guaranteed(5)));
     let strangers = strangers.collect::<Result<Vec<_>>>()?;
-    assert_eq!(hosts(&site.gang_runs("first", 3)?), ["b1", "b1", "b2"]);
-    site.wait_until("three strangers to run", || Ok(site.in_phase("Running")?.len() == 6))?;
+    assert_eq!(hosts(&fixture.gang_runs("first", 3)?), ["b1", "b1", "b2"]);
+    fixture.wait_until("three strangers to run", || Ok(fixture.in_phase("Running")?.len() == 6))?;
 
-    site.submit_gang("second", 2, 3)?;
-    let second = site.gang_runs("second", 2)?;
-    site.submit_gang("third", 2, 4)?;
-    let waiting = site.gang_waits("third", "needs 2 pods in one rack")?;
+    fixture.submit_gang("second", 2, 3)?;
+    let second = fixture.gang_runs("second", 2)?;
+    fixture.submit_gang("third", 2, 4)?;
+    let waiting = fixture.gang_waits("third", "needs 2 pods in one rack")?;
     assert!(waiting.to_string().contains("not enough room on the same NUMA nodes"), "{waiting}");
     assert!(waiting["status"]["admission"].is_null() && hosts(&second) == ["b1", "b2"]);
 
-    strangers.iter().try_for_each(|pod| site.force_delete(&objects::pod_path(pod)).map(drop))?;
-    site.wait_until("the third to start", || {
-        Ok(site.get(&format!("{}/third", objects::jobs("racks")))?["status"]["ready"] == 2)
+    strangers.iter().try_for_each(|pod| fixture.force_delete(&objects::pod_path(pod)).map(drop))?;
+    fixture.wait_until("the third to start", || {
+        Ok(fixture.get(&format!("{}/third", objects::jobs("racks")))?["status"]["ready"] == 2)
     })
 }
 
 #[test]
 fn a_failed_node_is_replaced_inside_the_rack_until_none_is_left() -> Result<()> {
-    let site = racks("repair", &["a1", "a2"], &["rack", HOST])?;
-    site.submit_gang("gang", 1, 8)?;
+    let fixture = racks("repair", &["a1", "a2"], &["rack", HOST])?;
+    fixture.submit_gang("gang", 1, 8)?;
     for (failed, next) in [(0, Some("a2")), (1, None)] {
-        let pod = site.gang_runs("gang", 1)?.remove(0);
-        site.patch(&objects::node(site.nodes[failed].name()), &json!({"spec": {"unschedulable": true}}))?;
+        let pod = fixture.gang_runs("gang", 1)?.remove(0);
+        fixture.patch(&objects::node(fixture.nodes[failed].name()), &json!({"spec": {"unschedulable": true}}))?;
         // A live kubelet could still report the stopped pod as a success, which would end the Job.
-        site.nodes[failed].pause()?;
-        site.force_delete(&objects::pod_path(&pod))?;
-        site.wait_until("the pod to go", || Ok(site.find(&objects::pod_path(&pod))?.is_none()))?;
+        fixture.nodes[failed].pause()?;
+        fixture.force_delete(&objects::pod_path(&pod))?;
+        fixture.wait_until("the pod to go", || Ok(fixture.find(&objects::pod_path(&pod))?.is_none()))?;
         match next {
-            Some(host) => assert_eq!(hosts(&site.gang_runs("gang", 1)?), [host]),
+            Some(host) => assert_eq!(hosts(&fixture.gang_runs("gang", 1)?), [host]),
             None => {
-                let waiting = site.gang_waits("gang", "cordoned (2)")?;
+                let waiting = fixture.gang_waits("gang", "cordoned (2)")?;
                 assert_eq!(objects::condition(&waiting, "Evicted").unwrap()["reason"], "NodeFailures");
             }
         }
@@ -109,20 +109,20 @@ fn a_failed_node_is_replaced_inside_the_rack_until_none_is_left() -> Result<()> 
 
 #[test]
 fn without_a_host_level_pods_get_their_rack_and_a_missing_level_is_named() -> Result<()> {
-    let site = racks("island", &["a1"], &["rack"])?;
-    site.submit_gang("gang", 2, 5)?;
-    assert_eq!(site.gang_runs("gang", 2)?[0]["spec"]["nodeSelector"], json!({"rack": "a", "site": "island"}));
+    let fixture = racks("island", &["a1"], &["rack"])?;
+    fixture.submit_gang("gang", 2, 5)?;
+    assert_eq!(fixture.gang_runs("gang", 2)?[0]["spec"]["nodeSelector"], json!({"rack": "a", "site": "island"}));
 
     let trap = "the label example.com/rdma, a level of Topology rdma, is missing on";
     let flavor = json!({"nodeLabels": {"site": "island"}, "topologyName": "rdma"});
     let object = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "x"}, "spec": flavor});
     for (object, flag) in [(topology("rdma", &["example.com/rdma", "rack"]), "--wait"), (object, "--dry-run=server")] {
-        let file = site.workspace().folder().join("rdma.json");
+        let file = fixture.workspace().folder().join("rdma.json");
         std::fs::write(&file, object.to_string())?;
-        let output = site.kubectl_command().args(["apply", flag, "-f"]).arg(file).output()?;
+        let output = fixture.kubectl_command().args(["apply", flag, "-f"]).arg(file).output()?;
         assert!(String::from_utf8(output.stderr.clone())?.contains(trap), "{output:?}");
     }
-    let trapped = Site::shared("rdma", [])?;
+    let trapped = ClusterFixture::shared("rdma", [])?;
     create_queue(&trapped, "rdma", 100, flavor)?;
     trapped.submit_gang("gang", 1, 1)?;
     trapped.gang_waits("gang", &format!("{trap} 1 of 1 nodes")).map(drop)
@@ -142,9 +142,9 @@ fn the_examples_pack_spread_and_align() -> Result<()> {
                 .label("example.com/block", zone)
         },
     );
-    let site = Site::shared("example", nodes)?;
+    let fixture = ClusterFixture::shared("example", nodes)?;
     for file in ["queues", "one-block", "over-zones", "aligned-gpus"] {
-        site.kubectl(&[
+        fixture.kubectl(&[
             "-n",
             "example",
             "create",
@@ -152,10 +152,10 @@ fn the_examples_pack_spread_and_align() -> Result<()> {
             &format!("{}/examples/topology/{file}.yaml", env!("CARGO_MANIFEST_DIR")),
         ])?;
     }
-    assert_eq!(hosts(&site.gang_runs("one-block", 4)?), ["a1", "a1", "a2", "a2"]);
-    assert_eq!(hosts(&site.gang_runs("over-zones", 4)?), ["a1", "a1", "b1", "b1"]);
-    let aligned = site.gang_runs("aligned-gpus", 2)?;
-    let (held, mut by_gpu) = (site.nodes[2].pod_resources()?, BTreeMap::new());
+    assert_eq!(hosts(&fixture.gang_runs("one-block", 4)?), ["a1", "a1", "a2", "a2"]);
+    assert_eq!(hosts(&fixture.gang_runs("over-zones", 4)?), ["a1", "a1", "b1", "b1"]);
+    let aligned = fixture.gang_runs("aligned-gpus", 2)?;
+    let (held, mut by_gpu) = (fixture.nodes[2].pod_resources()?, BTreeMap::new());
     for pod in &aligned {
         let own = &held[format!("example/{}", name_of(pod))]["main"];
         let numa_nodes: Vec<_> = own["cpus"].as_array().unwrap().iter().map(|cpu| cpu.as_u64().unwrap() / 8).collect();

@@ -3,8 +3,8 @@
 mod bursts;
 mod feedback;
 mod fit;
+pub mod fixture;
 mod gangs;
 mod outages;
 mod preemption;
 mod rules;
-pub mod site;

@@ -1,9 +1,9 @@
 //! Priority keeps working behind the extender.
 
-use super::site::{Site, name_of, with};
+use super::fixture::{ClusterFixture, name_of, with};
 use crate::harness::*;
 
-impl Site {
+impl ClusterFixture {
     fn submit_ranked(&self, name: &str, cpus: u32, priority: i32) -> Result<Value> {
         let class = format!("{}-{priority}", self.name);
         let path = "/apis/scheduling.k8s.io/v1/priorityclasses";
@@ -31,35 +31,35 @@ impl Site {
 
 #[test]
 fn berth_evicts_one_pod_that_no_budget_protects_and_nobody_in_vain() -> Result<()> {
-    let site = Site::shared("evict", [NodeSpec::small("evict")])?;
-    site.running(&site.submit_ranked("free", 5, 2)?)?;
-    let guarded = site.running(&site.submit_ranked("guarded", 5, 1)?)?;
-    site.patch(&objects::pod_path(&guarded), &json!({"metadata": {"labels": {"app": "guarded"}}}))?;
+    let fixture = ClusterFixture::shared("evict", [NodeSpec::small("evict")])?;
+    fixture.running(&fixture.submit_ranked("free", 5, 2)?)?;
+    let guarded = fixture.running(&fixture.submit_ranked("guarded", 5, 1)?)?;
+    fixture.patch(&objects::pod_path(&guarded), &json!({"metadata": {"labels": {"app": "guarded"}}}))?;
     let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}});
-    site.create(
+    fixture.create(
         "/apis/policy/v1/namespaces/evict/poddisruptionbudgets",
         &json!({"metadata": {"name": "one"}, "spec": spec}),
     )?;
 
     // By totals it needs a victim, so here the scheduler preempts, and berth has to stop it.
-    let hopeless = site.submit_ranked("hopeless", 9, 10)?;
-    site.wait_until("the scheduler to give up", || {
-        let pod = site.get(&objects::pod_path(&hopeless))?;
+    let hopeless = fixture.submit_ranked("hopeless", 9, 10)?;
+    fixture.wait_until("the scheduler to give up", || {
+        let pod = fixture.get(&objects::pod_path(&hopeless))?;
         Ok(objects::condition(&pod, "PodScheduled").is_some_and(|it| it["status"] == "False"))
     })?;
-    assert_eq!(site.survivors()?, ["free", "guarded"]);
+    assert_eq!(fixture.survivors()?, ["free", "guarded"]);
 
-    site.submit_ranked("urgent", 5, 10)?;
-    site.await_survivors(&["guarded", "urgent"])
+    fixture.submit_ranked("urgent", 5, 10)?;
+    fixture.await_survivors(&["guarded", "urgent"])
 }
 
 #[test]
 fn victims_that_the_scheduler_picks_by_totals_are_corrected() -> Result<()> {
-    let site = Site::shared("correct", [NodeSpec::small("correct")])?;
+    let fixture = ClusterFixture::shared("correct", [NodeSpec::small("correct")])?;
     // NUMA node 0 gets the first two and node 1 the rest, which leaves no CPU free.
     for (name, cpus, priority) in [("a-keep", 4, 20), ("b-low", 3, 1), ("c-low", 3, 1), ("d-mid", 5, 2)] {
-        site.running(&site.submit_ranked(name, cpus, priority)?)?;
+        fixture.running(&fixture.submit_ranked(name, cpus, priority)?)?;
     }
-    site.submit_ranked("urgent", 5, 10)?;
-    site.await_survivors(&["a-keep", "b-low", "c-low", "urgent"])
+    fixture.submit_ranked("urgent", 5, 10)?;
+    fixture.await_survivors(&["a-keep", "b-low", "c-low", "urgent"])
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::site::{Stack, create_queue, name_of, with};
+use super::fixture::{Stack, create_queue, name_of, with};
 use crate::harness::{self, *};
 
 /// No controller manager and no scheduler, so pods stay as the tests make them.
@@ -131,7 +131,7 @@ fn no_way_onto_a_node_gets_round_its_numa_fit() -> Result<()> {
     let conflict = refusal(cluster.create(&format!("{}/binding", objects::pod_path(&failing)), &stale));
     assert!(conflict.contains("409"), "{conflict}");
     cluster.wait_for("the reservation to end", || Ok(bind(&fitting, "numa").ok()))?;
-    assert_eq!(node.await_verdict(&fitting)?, Verdict::Admitted);
+    assert_eq!(node.await_verdict(&fitting)?, KubeletVerdict::Admitted);
 
     let direct = node.create_pod("numa", objects::guaranteed_pod("direct", 7))?;
     cluster.wait_until("the annotation", || {

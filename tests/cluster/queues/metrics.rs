@@ -3,11 +3,10 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use berth::sandbox::{Bundle, Port};
-
 use super::{KUEUE, SHARED, Tenant, await_condition};
 use crate::harness::objects::text;
 use crate::harness::*;
+use berth::sandbox::{Bundle, Port};
 
 pub const PROMETHEUS: Bundle = Bundle {
     title: "Prometheus",

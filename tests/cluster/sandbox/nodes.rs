@@ -19,7 +19,7 @@ fn a_kubelet_pins_rejects_and_survives_a_restart() -> Result<()> {
     let init = objects::container("init", json!({"cpu": "500m", "memory": "1Gi"}));
     let first =
         node.create_pod("default", objects::pod("first", json!({"initContainers": [init], "containers": [app]})))?;
-    assert_eq!(node.await_verdict(&first)?, Verdict::Admitted);
+    assert_eq!(node.await_verdict(&first)?, KubeletVerdict::Admitted);
     let held = json!({"app": {"cpus": [8, 9, 10, 11, 12], "devices": {GPU: ["gpu-1-0", "gpu-1-1"]}}});
     assert_eq!(node.pod_resources()?["default/first"], held);
 
@@ -28,7 +28,7 @@ fn a_kubelet_pins_rejects_and_survives_a_restart() -> Result<()> {
     assert_eq!(node.allocatable()?["devices"][GPU], json!(["gpu-1-0", "gpu-1-1"]));
     let second = node.create_pod("default", objects::guaranteed_pod("second", 8))?;
     assert!(
-        matches!(node.await_verdict(&second)?, Verdict::Rejected { reason, .. } if reason == "TopologyAffinityError")
+        matches!(node.await_verdict(&second)?, KubeletVerdict::Rejected { reason, .. } if reason == "TopologyAffinityError")
     );
     node.delete_pod(&first)?;
     assert_eq!(node.pod_resources()?, json!({}));
@@ -46,7 +46,7 @@ fn a_kubelet_sees_caches_and_cannot_change_the_host() -> Result<()> {
     let spec = NodeSpec::small("caches").machine(Machine::builder().cores_per_l3(4).build()).settings(options);
     let node = CLUSTER.start_node(spec)?;
     let pod = node.create_pod("default", objects::guaranteed_pod("aligned", 4))?;
-    assert_eq!(node.await_verdict(&pod)?, Verdict::Admitted);
+    assert_eq!(node.await_verdict(&pod)?, KubeletVerdict::Admitted);
     assert_eq!(node.pod_resources()?["default/aligned"]["app"]["cpus"], json!([4, 5, 6, 7]));
 
     let process = format!("/proc/{}", node.kubelet().pid()?);

@@ -1,9 +1,8 @@
 //! The page, in real Chromium.
 
-use berth::sandbox::Workspace;
-
 use super::browser::{Browser, http, start_dashboard};
 use super::*;
+use berth::sandbox::Workspace;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b id=planted>\"'&amp;</b>";
 
@@ -34,7 +33,7 @@ fn expect_no_markup(browser: &Browser) -> Result<()> {
 
 #[test]
 fn a_snapshot_is_explored_by_keyboard_and_by_links() -> Result<()> {
-    let (workspace, mut objects) = (workspace()?, fleet::snapshot(32, 180));
+    let (workspace, mut objects) = (workspace()?, large_cluster::snapshot(32, 180));
     let last_node = objects.iter_mut().rfind(|it| it["kind"] == "Node").unwrap();
     last_node["metadata"]["labels"]["example.com/rack"] = MARKUP.into();
     let plain = objects.iter().position(|it| it["kind"] == "Node").unwrap();
@@ -85,7 +84,7 @@ fn a_snapshot_is_explored_by_keyboard_and_by_links() -> Result<()> {
 #[test]
 fn only_its_own_page_gets_an_answer() -> Result<()> {
     let workspace = workspace()?;
-    let (_dashboard, address) = show(&workspace, &fleet::snapshot(1, 1))?;
+    let (_dashboard, address) = show(&workspace, &large_cluster::snapshot(1, 1))?;
     let (data, origin) = (format!("{address}api/queues"), address.split('/').take(3).collect::<Vec<_>>().join("/"));
     let status = |method, url: &str, headers: &[_]| http(method, url, headers, String::new()).map(|(status, _)| status);
     assert_eq!(status("GET", &data, &[("host", "localhost:8000"), ("sec-fetch-site", "same-origin")])?, 200);

@@ -1,11 +1,10 @@
 //! Every query of the Grafana dashboard, asked of a real Prometheus.
 
-use berth::sandbox::Port;
-
 use super::browser::http;
 use super::*;
 use crate::harness::objects::text;
 use crate::queues::metrics::PROMETHEUS;
+use berth::sandbox::Port;
 
 const DASHBOARD: &str = include_str!("../../../deploy/grafana-dashboard.json");
 

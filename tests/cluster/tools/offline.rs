@@ -4,9 +4,8 @@ use std::fs;
 use std::io::Write;
 use std::process::Stdio;
 
-use berth::sandbox::Programs;
-
 use super::*;
+use berth::sandbox::Programs;
 
 const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/demo");
 

@@ -10,7 +10,7 @@ const STEPS: i32 = 7;
 type Evictions = BTreeMap<String, u64>;
 
 /// The outcome for a snapshot of this moment and the objects.
-fn predict(site: &Site, objects: &[Value], ending: &str) -> Result<Value> {
+fn predict(site: &ClusterFixture, objects: &[Value], ending: &str) -> Result<Value> {
     let [snapshot, change] = ["snapshot", "change"].map(|it| format!("{}-{it}.{ending}", site.name));
     run(site, &["snapshot", &snapshot])?;
     let saved = std::fs::read_to_string(site.workspace().folder().join(&snapshot))?;
@@ -19,13 +19,13 @@ fn predict(site: &Site, objects: &[Value], ending: &str) -> Result<Value> {
     Ok(serde_json::from_str(&run(site, &["simulate", &snapshot, &change, "-o", "json"])?)?)
 }
 
-fn rows<'a>(site: &'a Site, outcome: &'a Value) -> impl Iterator<Item = (String, &'a Value)> {
+fn rows<'a>(site: &'a ClusterFixture, outcome: &'a Value) -> impl Iterator<Item = (String, &'a Value)> {
     let own = outcome["jobs"].as_array().unwrap().iter().filter(|row| row["namespace"] == *site.name);
     own.map(|row| (text(&row["job"]).replace("Job/", ""), row))
 }
 
 /// The jobs that run, and how often each has been evicted; once every job is admitted or has been told why not.
-fn at_rest(site: &Site, jobs: usize) -> Result<Option<(BTreeSet<String>, Evictions)>> {
+fn at_rest(site: &ClusterFixture, jobs: usize) -> Result<Option<(BTreeSet<String>, Evictions)>> {
     let workloads = site.list(&format!("{KUEUE}/namespaces/{}/workloads", site.name))?;
     let (mut running, mut evictions) = (BTreeSet::new(), BTreeMap::new());
     for workload in &workloads {

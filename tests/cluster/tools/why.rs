@@ -6,7 +6,7 @@ use super::*;
 use crate::harness::objects::text;
 
 /// The rights of `kueue-batch-user-role`, and the right to read pods and events, in one namespace.
-fn tenant(site: &Site) -> Result<PathBuf> {
+fn tenant(site: &ClusterFixture) -> Result<PathBuf> {
     let rule =
         |group, resources| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list", "watch"]});
     let rules = [
@@ -25,9 +25,9 @@ fn tenant(site: &Site) -> Result<PathBuf> {
 }
 
 /// Runs the commands of the remedy that starts with these words, as if pasted into a shell.
-fn follow(site: &Site, story: &Value, words: &str) -> Result<()> {
-    let remedy = story["remedies"].as_array().unwrap().iter().find(|it| text(&it["text"]).starts_with(words));
-    let commands = remedy.with_context(|| format!("no {words:?} in {story:#}"))?["commands"].as_array().unwrap();
+fn follow(site: &ClusterFixture, story: &Value, words: &str) -> Result<()> {
+    let suggestion = story["remedies"].as_array().unwrap().iter().find(|it| text(&it["text"]).starts_with(words));
+    let commands = suggestion.with_context(|| format!("no {words:?} in {story:#}"))?["commands"].as_array().unwrap();
     let folders = [Path::new(BERTH), &site.programs().kubectl].map(|program| program.parent().unwrap());
     let mut shell = site.workspace().local_command("/bin/sh");
     shell.arg("-ec").arg(commands.iter().map(text).collect::<Vec<_>>().join("\n"));
@@ -47,9 +47,9 @@ fn a_job_is_followed_from_its_queue_to_a_numa_node() -> Result<()> {
     assert_eq!(await_why(&site, admin, "jobs.batch/first", "its pods have their nodes")?["state"], "running");
 
     site.apply(&job(&site, "second", "why", 1, 5).to_string())?;
-    let story = await_why(&site, admin, "job/second", "flavor why had 2 of the 5 cpu free")?;
+    let explanation = await_why(&site, admin, "job/second", "flavor why had 2 of the 5 cpu free")?;
     assert_eq!(
-        (&story["state"], &story["place"]),
+        (&explanation["state"], &explanation["place"]),
         (&json!("notNow"), &json!({"position": 1, "of": 1, "line": "ClusterQueue why"}))
     );
     let told = await_why(&site, tenant, "job/second", "flavor why had 2 of the 5 cpu free")?;
@@ -60,11 +60,11 @@ fn a_job_is_followed_from_its_queue_to_a_numa_node() -> Result<()> {
     assert!(told["unseen"].to_string().contains("clusterqueues") && !told.to_string().contains("why-1"), "{told:#}");
     assert_eq!(berth(&site, tenant, &["why", "job/second", "--exit-code"]).output()?.status.code(), Some(3));
 
-    follow(&site, &story, "Raise the cpu quota of flavor why in ClusterQueue why to 15")?;
+    follow(&site, &explanation, "Raise the cpu quota of flavor why in ClusterQueue why to 15")?;
     let fragments = "needs 5 CPUs on one NUMA node, and 2 and 3 are free";
-    let story = await_why(&site, admin, "job/second", fragments)?;
-    assert_eq!(story["remedies"][0]["text"], "Ask for 3 cpu in container app. It then fits on why-1.");
-    await_why(&site, tenant, &format!("pod/{}", text(&story["pod"])), fragments)?;
+    let explanation = await_why(&site, admin, "job/second", fragments)?;
+    assert_eq!(explanation["remedies"][0]["text"], "Ask for 3 cpu in container app. It then fits on why-1.");
+    await_why(&site, tenant, &format!("pod/{}", text(&explanation["pod"])), fragments)?;
     let status = run(&site, &["status", "--limit", "0"])?.split_whitespace().collect::<Vec<_>>().join(" ");
     for words in ["why 2 0 why cpu 15 15 - -", "0 cpu 2/7 stranded: 2 cpu 1 cpu 3/8 stranded: 3 cpu"] {
         assert!(status.contains(words) && !status.contains('\x1b'), "no {words:?} in {status}");
@@ -88,9 +88,9 @@ fn the_suggested_commands_admit_the_job() -> Result<()> {
         &[queue(&site, "remedies", 10, json!({"preemption": {"withinClusterQueue": "LowerPriority"}})), vec![class]]
             .concat(),
     ))?;
-    let admits = |name: &str, reason: &str, remedy: &str| {
+    let admits = |name: &str, reason: &str, suggestion: &str| {
         let subject = format!("job/{name}");
-        follow(&site, &await_why(&site, site.kubeconfig(), &subject, reason)?, remedy)?;
+        follow(&site, &await_why(&site, site.kubeconfig(), &subject, reason)?, suggestion)?;
         let path = format!("{}/{name}", objects::jobs(&site.name));
         site.wait_until(&format!("{name} to start"), || Ok(site.get(&path)?["spec"]["suspend"] == false))
     };

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 
 /// What kubectl prints to standard error when it applies the object without storing it.
 pub fn warnings(cluster: &Cluster, namespace: &str, object: &Value) -> Result<String> {

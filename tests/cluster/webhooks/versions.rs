@@ -1,7 +1,7 @@
 //! The same objects in v1beta1 and v1beta2.
 
 use crate::harness::*;
-use crate::jobs::team::*;
+use crate::jobs::namespace::*;
 
 const V1BETA1: &str = "/apis/kueue.x-k8s.io/v1beta1";
 

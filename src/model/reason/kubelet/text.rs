@@ -2,10 +2,10 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Details, InitTie, KubeletCause, KubeletChance, KubeletReason, MemoryGroup, NumaNeed};
+use super::{InitTie, KubeletCause, KubeletReason, KubeletReasonDetails, MemoryGroup, Nondeterminism, NumaNeed};
 use crate::model::numa::NumaMask;
 use crate::model::resources::{CPU, MEMORY, PODS, is_hugepages};
-use crate::model::{Amount, Outlook};
+use crate::model::{Amount, Resolvability};
 
 const MEBIBYTE: i128 = 1 << 20;
 /// A busy node has a hundred pods, and an event is cut at 1,024 bytes.
@@ -15,14 +15,14 @@ impl Display for KubeletReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if let Some(chance) = self.0.chance {
             f.write_str(match chance {
-                KubeletChance::DevicePick => "the kubelet picks devices at random, and after some picks ",
-                KubeletChance::InitMemory => {
+                Nondeterminism::DevicePick => "the kubelet picks devices at random, and after some picks ",
+                Nondeterminism::InitMemory => {
                     "another pod's init container is about to give back memory, and it may be that "
                 }
-                KubeletChance::PurgeOrder => {
+                Nondeterminism::PurgeOrder => {
                     "the kubelet frees ended pods' memory in random order, and it may be that "
                 }
-                KubeletChance::UnseenDevices => {
+                Nondeterminism::UnseenDevices => {
                     "the kubelet does not say where its unhealthy devices are, and it may be that "
                 }
             })?;
@@ -31,7 +31,7 @@ impl Display for KubeletReason {
     }
 }
 
-impl Details {
+impl KubeletReasonDetails {
     fn sentence(&self) -> String {
         use KubeletCause::*;
         let who = self.container.as_ref().map_or("the pod".into(), |name| format!("container {name:?}"));
@@ -139,17 +139,17 @@ impl Details {
 
     fn when(&self) -> &'static str {
         match (self.outlook, self.after_others) {
-            (Outlook::NotNow, false) => "",
-            (Outlook::NotNow, true) => "after the pod's earlier containers ",
-            (Outlook::Never, false) => "even with no other pod ",
-            (Outlook::Never, true) => "after the pod's earlier containers, even with no other pod, ",
+            (Resolvability::NotNow, false) => "",
+            (Resolvability::NotNow, true) => "after the pod's earlier containers ",
+            (Resolvability::Never, false) => "even with no other pod ",
+            (Resolvability::Never, true) => "after the pod's earlier containers, even with no other pod, ",
         }
     }
 
     fn way_out(&self) -> &'static str {
         match self.outlook {
-            Outlook::NotNow => "wait for a pod there to end, or ask for less",
-            Outlook::Never => "ask for less, or use a larger node",
+            Resolvability::NotNow => "wait for a pod there to end, or ask for less",
+            Resolvability::Never => "ask for less, or use a larger node",
         }
     }
 }

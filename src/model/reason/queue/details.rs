@@ -9,7 +9,7 @@ use crate::model::{Amount, Name};
 
 /// Why a ClusterQueue admits nothing.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Inactivity {
+pub enum InactiveReason {
     Terminating,
     Stopped,
     FlavorMissing(Name),
@@ -21,15 +21,15 @@ pub enum Inactivity {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Need {
+pub struct ResourceNeed {
     pub resource: Name,
     pub amount: Amount,
-    pub origin: Option<Origin>,
+    pub origin: Option<RequestOrigin>,
 }
 
 /// Where a request comes from, if not from the job's own requests.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Origin {
+pub enum RequestOrigin {
     Limit,
     LimitRange(Name),
     RuntimeClass(Name),
@@ -38,7 +38,7 @@ pub enum Origin {
 
 /// Why a flavor can never take a pod set.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Misfit {
+pub enum FlavorMismatch {
     Taint(Taint),
     NodeLabels,
     NoTopology,
@@ -53,14 +53,14 @@ pub enum Misfit {
         above: Name,
     },
     TooLarge {
-        need: Need,
+        need: ResourceNeed,
         ceiling: Amount,
     },
 }
 
 /// What a flavor lacks at the moment.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Gap {
+pub struct QuotaShortage {
     pub flavor: Name,
     pub resource: Name,
     pub free: Amount,
@@ -69,16 +69,16 @@ pub struct Gap {
 
 /// A request or limit beyond a bound, so that the API server would refuse the pods.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Breach {
+pub struct LimitViolation {
     /// `None` for the pod as a whole.
     pub container: Option<Name>,
-    pub need: Need,
+    pub need: ResourceNeed,
     pub bound: Amount,
     /// `None` if the bound is the container's own limit.
     pub limit_range: Option<Name>,
 }
 
-impl Inactivity {
+impl InactiveReason {
     /// The reason of a false Active condition.
     pub fn code(&self) -> &'static str {
         match self {
@@ -94,7 +94,7 @@ impl Inactivity {
     }
 }
 
-impl Display for Inactivity {
+impl Display for InactiveReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Terminating => write!(f, "it is being deleted; use another queue"),
@@ -113,20 +113,22 @@ impl Display for Inactivity {
     }
 }
 
-impl Display for Need {
+impl Display for ResourceNeed {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.amount.to_quantity(&self.resource), self.resource)?;
         match &self.origin {
             None => Ok(()),
-            Some(Origin::Limit) => write!(f, " (its limit)"),
-            Some(Origin::LimitRange(name)) => write!(f, " (with the default from LimitRange {name})"),
-            Some(Origin::RuntimeClass(name)) => write!(f, " (with the overhead of RuntimeClass {name})"),
-            Some(Origin::Transformation(input)) => write!(f, " (derived from {input} by a resource transformation)"),
+            Some(RequestOrigin::Limit) => write!(f, " (its limit)"),
+            Some(RequestOrigin::LimitRange(name)) => write!(f, " (with the default from LimitRange {name})"),
+            Some(RequestOrigin::RuntimeClass(name)) => write!(f, " (with the overhead of RuntimeClass {name})"),
+            Some(RequestOrigin::Transformation(input)) => {
+                write!(f, " (derived from {input} by a resource transformation)")
+            }
         }
     }
 }
 
-impl Display for Misfit {
+impl Display for FlavorMismatch {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Taint(taint) => write!(f, "has the taint {taint}, so add a toleration"),
@@ -148,14 +150,14 @@ impl Display for Misfit {
     }
 }
 
-impl Display for Gap {
+impl Display for QuotaShortage {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let [free, needed] = [self.free, self.needed].map(|amount| amount.to_quantity(&self.resource));
         write!(f, "flavor {} had {free} of the {needed} {} free", self.flavor, self.resource)
     }
 }
 
-impl Display for Breach {
+impl Display for LimitViolation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { container, need, bound, limit_range } = self;
         let subject = container.as_ref().map_or("the pod".into(), |name| format!("container {name}"));

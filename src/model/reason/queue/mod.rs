@@ -10,14 +10,14 @@ use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 
-pub use self::details::{Breach, Gap, Inactivity, Misfit, Need, Origin};
+pub use self::details::{FlavorMismatch, InactiveReason, LimitViolation, QuotaShortage, RequestOrigin, ResourceNeed};
 pub use self::shortfall::{Exclusion, MissingLevel, Shortfall};
-use super::Outlook;
+use super::Resolvability;
 use crate::api::kueue::{annotation, label, reason};
 use crate::model::Name;
 
 /// More items than this in a list are counted, not spelt out.
-const MOST_LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 /// `Display` ends with the figures of the moment, where there are any. `{:#}` leaves them out, and so changes only
 /// when the reason itself does.
@@ -48,22 +48,22 @@ pub enum QueueReason {
     },
     ClusterQueueInactive {
         queue: Name,
-        cause: Inactivity,
+        cause: InactiveReason,
     },
     NamespaceNotSelected {
         queue: Name,
         namespace: Name,
         has_selector: bool,
     },
-    OutOfBounds(Box<Breach>),
+    OutOfBounds(Box<LimitViolation>),
     Uncovered {
         queue: Name,
-        need: Need,
+        need: ResourceNeed,
     },
     NeverFits {
         queue: Name,
         pod_set: Option<Name>,
-        flavors: Vec<(Name, Misfit)>,
+        flavors: Vec<(Name, FlavorMismatch)>,
     },
     BackingOff {
         until: Timestamp,
@@ -93,9 +93,9 @@ pub enum QueueReason {
     },
     Shortage {
         queue: Name,
-        needs: Vec<Need>,
+        needs: Vec<ResourceNeed>,
         overtaken_since: Option<Timestamp>,
-        gaps: Vec<Gap>,
+        gaps: Vec<QuotaShortage>,
         at: Timestamp,
     },
     NoRoom {
@@ -133,9 +133,9 @@ impl QueueReason {
         }
     }
 
-    pub fn outlook(&self) -> Outlook {
+    pub fn resolvability(&self) -> Resolvability {
         match self {
-            Self::ClusterQueueInactive { cause: Inactivity::CheckInactive(_), .. }
+            Self::ClusterQueueInactive { cause: InactiveReason::CheckInactive(_), .. }
             | Self::Gated { .. }
             | Self::OnHold
             | Self::BackingOff { .. }
@@ -146,9 +146,9 @@ impl QueueReason {
             | Self::AwaitingReadyPods
             | Self::BehindHead { .. }
             | Self::Guarded { .. }
-            | Self::Shortage { .. } => Outlook::NotNow,
-            Self::NoRoom { shortfall, .. } if !shortfall.never => Outlook::NotNow,
-            _ => Outlook::Never,
+            | Self::Shortage { .. } => Resolvability::NotNow,
+            Self::NoRoom { shortfall, .. } if !shortfall.never => Resolvability::NotNow,
+            _ => Resolvability::Never,
         }
     }
 
@@ -169,12 +169,12 @@ impl QueueReason {
     fn write_figures(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::BehindHead { head, lasting: false, at, .. } => {
-                write!(f, " As of {at:.0}, first in line was {}.", Job(head))
+                write!(f, " As of {at:.0}, first in line was {}.", OtherWorkload(head))
             }
             Self::Shortage { gaps, at, .. } if gaps.is_empty() => {
                 write!(f, " As of {at:.0}, enough was free, but held for a job whose turn comes first.")
             }
-            Self::Shortage { gaps, at, .. } => write!(f, " As of {at:.0}, {}.", List(gaps, "; ")),
+            Self::Shortage { gaps, at, .. } => write!(f, " As of {at:.0}, {}.", Joined(gaps, "; ")),
             Self::NoRoom { shortfall, at } => shortfall.write_figures(f, *at),
             _ => Ok(()),
         }
@@ -230,7 +230,7 @@ impl Display for QueueReason {
             Self::NeverFits { queue, pod_set, flavors } => {
                 let subject = pod_set.as_ref().map_or("It".into(), |name| format!("Pod set {name}"));
                 let misfits: Vec<_> = flavors.iter().map(|(flavor, why)| format!("flavor {flavor} {why}")).collect();
-                write!(f, "{subject} can never fit in ClusterQueue {queue}: {}.", List(&misfits, "; "))
+                write!(f, "{subject} can never fit in ClusterQueue {queue}: {}.", Joined(&misfits, "; "))
             }
             Self::BackingOff { until } => write!(f, "It was evicted, and rejoins the queue at {until:.0}."),
             Self::WriteRefused { error } => {
@@ -239,7 +239,7 @@ impl Display for QueueReason {
             Self::AwaitingChecks { checks } => write!(
                 f,
                 "Waiting for admission checks: {}. Their messages are in status.admissionChecks.",
-                List(checks, ", ")
+                Joined(checks, ", ")
             ),
             Self::AwaitingVictims { queue } => {
                 write!(
@@ -256,7 +256,7 @@ impl Display for QueueReason {
                 write!(f, "Waiting until the pods of all admitted jobs are ready (waitForPodsReady.blockAdmission).")
             }
             Self::BehindHead { queue, head, lasting, .. } => {
-                let ahead = if *lasting { Job(head).to_string() } else { "other jobs".into() };
+                let ahead = if *lasting { OtherWorkload(head).to_string() } else { "other jobs".into() };
                 write!(
                     f,
                     "Waiting behind {ahead} in ClusterQueue {queue}, which is StrictFIFO. \
@@ -267,11 +267,11 @@ impl Display for QueueReason {
                 f,
                 "The starvation guard of ClusterQueue {queue} holds flavor {flavor} for {}, which has waited longer. \
                  It is tried again once that one starts.",
-                Job(held_for)
+                OtherWorkload(held_for)
             ),
             Self::NoRoom { shortfall, .. } => shortfall.write_cause(f),
             Self::Shortage { queue, needs, overtaken_since, .. } => {
-                write!(f, "Waiting for quota in ClusterQueue {queue}: it needs {}. ", List(needs, " and "))?;
+                write!(f, "Waiting for quota in ClusterQueue {queue}: it needs {}. ", Joined(needs, " and "))?;
                 write!(f, "It starts when enough is freed, or the quota is raised.")?;
                 overtaken_since.map_or(Ok(()), |since| {
                     write!(
@@ -287,9 +287,9 @@ impl Display for QueueReason {
 }
 
 /// Another Workload; `None` if it is in another namespace.
-struct Job<'a>(&'a Option<Name>);
+struct OtherWorkload<'a>(&'a Option<Name>);
 
-impl Display for Job<'_> {
+impl Display for OtherWorkload<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.0 {
             Some(name) => write!(f, "Workload {name}"),
@@ -298,14 +298,14 @@ impl Display for Job<'_> {
     }
 }
 
-struct List<'a, T>(&'a [T], &'static str);
+struct Joined<'a, T>(&'a [T], &'static str);
 
-impl<T: Display> Display for List<'_, T> {
+impl<T: Display> Display for Joined<'_, T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for (index, item) in self.0.iter().take(MOST_LISTED).enumerate() {
+        for (index, item) in self.0.iter().take(MAX_LISTED).enumerate() {
             write!(f, "{}{item}", if index == 0 { "" } else { self.1 })?;
         }
-        match self.0.len().saturating_sub(MOST_LISTED) {
+        match self.0.len().saturating_sub(MAX_LISTED) {
             0 => Ok(()),
             more => write!(f, " and {more} more"),
         }

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 
-use super::List;
+use super::Joined;
 use crate::model::Name;
 
 /// Why a node takes none of a pod set's pods.
@@ -17,7 +17,7 @@ pub enum Exclusion {
     Short(Name),
     /// With the summary of the kubelet's reason.
     Kubelet(&'static str),
-    Doubtful,
+    UnreliableReport,
     Unpinned,
 }
 
@@ -73,7 +73,7 @@ impl Display for Exclusion {
             Self::Selector => f.write_str("ruled out by the node selector or affinity"),
             Self::Short(resource) => write!(f, "too little {resource}"),
             Self::Kubelet(summary) => f.write_str(summary),
-            Self::Doubtful => f.write_str("no usable NodeReport"),
+            Self::UnreliableReport => f.write_str("no usable NodeReport"),
             Self::Unpinned => f.write_str("would not pin the pod to a NUMA node"),
         }
     }
@@ -124,7 +124,7 @@ impl Shortfall {
         let excluded: u32 = self.excluded.iter().map(|(_, nodes)| nodes).sum();
         match excluded {
             0 => Ok(()),
-            _ => write!(f, " {excluded} of {} nodes were excluded: {}.", self.nodes, List(&causes, "; ")),
+            _ => write!(f, " {excluded} of {} nodes were excluded: {}.", self.nodes, Joined(&causes, "; ")),
         }
     }
 }

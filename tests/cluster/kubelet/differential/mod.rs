@@ -1,8 +1,8 @@
 //! Plays seeded random scenarios on real kubelets, and compares each verdict with the model's prediction.
 
-pub mod game;
 mod oracle;
 mod pods;
+pub mod run;
 mod setups;
 
 use std::collections::BTreeMap;
@@ -60,7 +60,7 @@ pub fn run(cluster: &Cluster, plan: &Plan) -> Result<Tally> {
     let work = || {
         for index in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|i| *i < plan.scenarios)
         {
-            let played = game::play(cluster, plan, index, &tally);
+            let played = run::play(cluster, plan, index, &tally);
             if let Err(error) = played.and_then(|scenario| Ok(writeln!(record.lock(), "{scenario}")?)) {
                 eprintln!("scenario {index} broke off: {error:#}");
                 tally.lock().failures.push(format!("scenario {index}: {error:#}"));

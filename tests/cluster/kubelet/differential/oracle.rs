@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use berth::api::cpu_set::CpuSet;
-use berth::sandbox::{Node, Verdict, objects};
+use berth::sandbox::{KubeletVerdict, Node, objects};
 use serde_json::{Value, json};
 
 /// The node, as the first keys of a scenario.
@@ -28,7 +28,7 @@ pub fn add(node: &Node, name: &str, spec: &Value) -> Result<(Value, Value)> {
     let pod = node.create_pod("default", objects::pod(&stored_name, spec.clone()))?;
     await_first_sign(node, &pod)?;
     let mut step = json!({"op": "add", "pod": name, "spec": spec, "admitted": true});
-    if let Verdict::Rejected { reason, message } = node.await_verdict(&pod)? {
+    if let KubeletVerdict::Rejected { reason, message } = node.await_verdict(&pod)? {
         json_patch::merge(&mut step, &json!({"admitted": false, "reason": reason, "message": message}));
         return Ok((step, pod));
     }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{chance, pick};
 use berth::sandbox::{NodeSpec, objects};
 use fastrand::Rng;
 use serde_json::{Value, json};
-
-use super::{chance, pick};
 
 /// The kubelet tries every combination of one set of NUMA nodes per resource, at about three million a second.
 const MAX_COMBINATION_BITS: usize = 18;

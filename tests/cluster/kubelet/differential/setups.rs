@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{chance, pick};
 use berth::api::cpu_set::CpuSet;
 use berth::sandbox::{Machine, NodeSpec, Numbering};
 use fastrand::Rng;
 use serde_json::{Value, json};
-
-use super::{chance, pick};
 
 const GPU: &str = "example.com/gpu";
 const NIC: &str = "example.com/nic";

@@ -1,0 +1,247 @@
+//! From the text of a file to its objects, each of which knows its lines.
+
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{ManifestKey, RawManifest};
+use crate::model::Name;
+
+/// An AppWrapper around a JobSet, with its managed fields, has about 40 levels.
+const MAX_DEPTH: usize = 100;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Location {
+    pub file: Name,
+    pub line: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// Something wrong in a file. `object` and `field` may be empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Diagnostic {
+    #[serde(flatten)]
+    pub at: Location,
+    pub severity: Severity,
+    pub object: String,
+    pub field: String,
+    pub message: String,
+}
+
+impl Diagnostic {
+    pub fn error(file: &str, line: usize, message: impl Into<String>) -> Self {
+        let (at, [object, field]) = (Location { file: file.into(), line }, Default::default());
+        Self { at, severity: Severity::Error, object, field, message: message.into() }
+    }
+
+    pub fn warning(file: &str, line: usize, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(file, line, message) }
+    }
+
+    pub fn about(object: &RawManifest, severity: Severity, field: &str, message: impl Into<String>) -> Self {
+        let (at, object) = (object.locate(field), object.key.to_string());
+        Self { at, severity, object, field: field.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        write!(f, "{}:{}: {severity}: ", self.at.file, self.at.line)?;
+        [&self.object, &self.field]
+            .iter()
+            .filter(|part| !part.is_empty())
+            .try_for_each(|part| write!(f, "{part}: "))?;
+        f.write_str(&self.message)
+    }
+}
+
+/// A file as JSON.
+#[derive(Debug)]
+pub(super) struct SourceFile {
+    file: Name,
+    pub json: String,
+    /// Offsets in `json`, in order, each with the line of the file that begins there.
+    lines: Vec<(u32, u32)>,
+}
+
+impl SourceFile {
+    pub fn unlocated(json: String) -> Self {
+        Self { file: Name::default(), json, lines: Vec::new() }
+    }
+
+    fn offset_of(&self, part: &str) -> usize {
+        part.as_ptr().addr() - self.json.as_ptr().addr()
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        let after = self.lines.partition_point(|(start, _)| *start as usize <= offset);
+        after.checked_sub(1).map_or(1, |index| self.lines[index].1 as usize)
+    }
+
+    pub fn locate(&self, object: Range<usize>, mut field: &str) -> Location {
+        let (mut offset, mut here) = (object.start, &self.json[object]);
+        while !field.is_empty() {
+            // Keys may have dots in them, so the longest one that the path goes on with is taken.
+            let rest = field.strip_prefix(['.', '[']).unwrap_or(field);
+            let follows = |key: &str| {
+                rest.strip_prefix(key).is_some_and(|end| end.is_empty() || end.starts_with(['.', '[', ']']))
+            };
+            let child = match serde_json::from_str::<BTreeMap<String, &RawValue>>(here) {
+                Ok(map) => map.into_iter().rfind(|(key, _)| !key.is_empty() && follows(key)),
+                Err(_) => serde_json::from_str::<Vec<&RawValue>>(here).ok().and_then(|items| {
+                    let index = rest.split(']').next()?;
+                    Some((index.to_owned(), *items.get(index.parse::<usize>().ok()?)?))
+                }),
+            };
+            let Some((key, child)) = child else { break };
+            // The byte before a key's value is still on the key's line.
+            offset = self.offset_of(child.get()) - usize::from(here.starts_with('{'));
+            (here, field) = (child.get(), rest[key.len()..].trim_start_matches(']'));
+        }
+        Location { file: self.file.clone(), line: self.line_at(offset) }
+    }
+}
+
+/// What some files hold, in their order.
+#[derive(Debug)]
+pub struct Manifests {
+    pub objects: Vec<RawManifest>,
+    pub diagnostics: Vec<Diagnostic>,
+    /// For objects that name none.
+    namespace: Name,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ObjectHead<'a> {
+    #[serde(default)]
+    api_version: Value,
+    #[serde(default)]
+    kind: Value,
+    #[serde(borrow)]
+    metadata: Option<&'a RawValue>,
+    spec: Option<&'a RawValue>,
+    items: Option<&'a RawValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ObjectNames {
+    name: Value,
+    generate_name: Value,
+    namespace: Value,
+}
+
+impl Manifests {
+    pub fn new(namespace: &str) -> Self {
+        Self { objects: Vec::new(), diagnostics: Vec::new(), namespace: namespace.into() }
+    }
+
+    /// Takes YAML documents, or JSON values one after the other.
+    pub fn add(&mut self, file: &str, mut content: String) {
+        // Joining files with `cat` leaves their byte order marks at the start of lines.
+        if content.contains('\u{feff}') {
+            content = content.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+        }
+        let (text, documents) = match json_values(&content) {
+            Some(documents) => {
+                let starts = content.match_indices('\n').map(|(offset, _)| offset as u32 + 1);
+                (SourceFile { file: file.into(), lines: starts.zip(2..).collect(), json: content }, documents)
+            }
+            None => yaml::convert(file, &{ content }, &mut self.diagnostics),
+        };
+        let text = Arc::new(text);
+        documents.into_iter().for_each(|range| self.take(&text, &text.json[range], ("", ""), 0));
+    }
+
+    /// `implied` is the version and kind of a typed list's items, which may leave them out.
+    fn take(&mut self, text: &Arc<SourceFile>, json: &str, implied: (&str, &str), lists: usize) {
+        let start = text.offset_of(json);
+        let fault = |message: String| Diagnostic::error(&text.file, text.line_at(start), message);
+        if lists > 8 {
+            return self.diagnostics.push(fault("lists are nested more than 8 deep; is this the right file?".into()));
+        }
+        if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
+            return items.into_iter().for_each(|item| self.take(text, item.get(), implied, lists + 1));
+        }
+        let head = match serde_json::from_str::<ObjectHead>(json) {
+            Ok(head) => head,
+            Err(error) if json.starts_with('{') => return self.diagnostics.push(fault(error.to_string())),
+            Err(_) => return,
+        };
+        let (api_version, kind) =
+            (head.api_version.as_str().unwrap_or(implied.0), head.kind.as_str().unwrap_or(implied.1));
+        if let Some((of_items, items)) = kind.strip_suffix("List").zip(head.items) {
+            return self.take(
+                text,
+                items.get(),
+                (if of_items.is_empty() { "" } else { api_version }, of_items),
+                lists + 1,
+            );
+        }
+        if api_version.is_empty() || kind.is_empty() {
+            // Anything else is not meant for a cluster: Helm values, say.
+            if head.metadata.is_some() && (head.spec.is_some() || api_version != kind) {
+                let lacking = if kind.is_empty() { "kind" } else { "apiVersion" };
+                self.diagnostics.push(fault(format!("this object has no {lacking}; add it, or check its spelling")));
+            }
+            return;
+        }
+        if depth_of(json) > MAX_DEPTH {
+            let message = format!("it is nested more than {MAX_DEPTH} levels deep; is this the right file?");
+            return self.diagnostics.push(fault(message));
+        }
+        let names: ObjectNames = head.metadata.and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
+        let name = match (names.name.as_str().filter(|name| !name.is_empty()), names.generate_name.as_str()) {
+            (None, Some(stem)) => format!("{stem}{}", self.objects.len() + 1),
+            (name, _) => name.unwrap_or_default().into(),
+        };
+        let namespace = names.namespace.as_str().filter(|name| !name.is_empty()).unwrap_or(&self.namespace);
+        let key = ManifestKey::new(api_version, kind, namespace, &name);
+        self.objects.push(RawManifest {
+            key,
+            api_version: api_version.into(),
+            text: text.clone(),
+            range: start..start + json.len(),
+        });
+    }
+}
+
+fn json_values(content: &str) -> Option<Vec<Range<usize>>> {
+    content.trim_start().starts_with(['{', '[']).then_some(())?;
+    let values = serde_json::Deserializer::from_str(content).into_iter::<&RawValue>();
+    let range = |json: &str| {
+        let start = json.as_ptr().addr() - content.as_ptr().addr();
+        start..start + json.len()
+    };
+    values.map(|value| value.ok().map(|value| range(value.get()))).collect()
+}
+
+fn depth_of(json: &str) -> usize {
+    let (mut depth, mut deepest, mut quoted, mut bytes) = (0_usize, 0, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => quoted = !quoted,
+            b'{' | b'[' if !quoted => depth += 1,
+            b'}' | b']' if !quoted => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest
+}

@@ -1,0 +1,189 @@
+//! An object of any kind, kept as JSON text: a tenth of the size of a parsed tree.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use kube::core::{ApiResource, GroupVersionKind};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::manifest::{Location, SourceFile};
+use crate::api::kueue::{self, convert};
+use crate::api::meta::drop_nulls;
+use crate::api::validate::Problem;
+use crate::model::{Name, NamespacedName};
+
+macro_rules! sorts {
+    ($($kind:ident $group:literal $version:literal $plural:literal $namespaced:literal;)*) => {
+        /// The kinds that decisions depend on, apart from jobs.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum ResourceKind { $($kind),* }
+
+        impl ResourceKind {
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            fn row(self) -> ([&'static str; 4], bool) {
+                match self { $(Self::$kind => ([$group, $version, stringify!($kind), $plural], $namespaced)),* }
+            }
+        }
+    };
+}
+
+sorts! {
+    Namespace "" "v1" "namespaces" false;
+    LimitRange "" "v1" "limitranges" true;
+    RuntimeClass "node.k8s.io" "v1" "runtimeclasses" false;
+    PriorityClass "scheduling.k8s.io" "v1" "priorityclasses" false;
+    WorkloadPriorityClass "kueue.x-k8s.io" "v1beta2" "workloadpriorityclasses" false;
+    JobKind "berth.dev" "v1" "jobkinds" false;
+    Topology "kueue.x-k8s.io" "v1beta2" "topologies" false;
+    ResourceFlavor "kueue.x-k8s.io" "v1beta2" "resourceflavors" false;
+    AdmissionCheck "kueue.x-k8s.io" "v1beta2" "admissionchecks" false;
+    Cohort "kueue.x-k8s.io" "v1beta2" "cohorts" false;
+    ClusterQueue "kueue.x-k8s.io" "v1beta2" "clusterqueues" false;
+    LocalQueue "kueue.x-k8s.io" "v1beta2" "localqueues" true;
+    Workload "kueue.x-k8s.io" "v1beta2" "workloads" true;
+    Node "" "v1" "nodes" false;
+    Pod "" "v1" "pods" true;
+    NodeReport "berth.dev" "v1" "nodereports" false;
+    Lease "coordination.k8s.io" "v1" "leases" true;
+}
+
+impl ResourceKind {
+    pub fn kind(self) -> &'static str {
+        self.row().0[2]
+    }
+
+    pub fn plural(self) -> &'static str {
+        self.row().0[3]
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        self.row().1
+    }
+
+    pub fn resource(self) -> ApiResource {
+        let [group, version, kind, plural] = self.row().0;
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+    }
+
+    pub fn key(self, namespace: &str, name: &str) -> ManifestKey {
+        let namespace = if self.is_namespaced() { namespace } else { "" };
+        ManifestKey {
+            group: self.row().0[0].into(),
+            kind: self.kind().into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ManifestKey {
+    pub group: Name,
+    pub kind: Name,
+    pub namespace: Name,
+    pub name: Name,
+}
+
+impl ManifestKey {
+    pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
+        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group).into();
+        let key = Self { group, kind: kind.into(), namespace: namespace.into(), name: name.into() };
+        key.resource_kind().map_or(key, |sort| sort.key(namespace, name))
+    }
+
+    pub fn resource_kind(&self) -> Option<ResourceKind> {
+        ResourceKind::ALL.iter().copied().find(|sort| self.kind == sort.kind() && self.group == sort.row().0[0])
+    }
+
+    pub fn namespaced_name(&self) -> NamespacedName {
+        NamespacedName { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+}
+
+impl fmt::Display for ManifestKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+/// A clone shares the text.
+#[derive(Clone, Debug)]
+pub struct RawManifest {
+    pub key: ManifestKey,
+    pub api_version: Name,
+    pub(super) text: Arc<SourceFile>,
+    pub(super) range: Range<usize>,
+}
+
+impl RawManifest {
+    pub fn of(value: &Value) -> Self {
+        let word = |path| text_at(value, path);
+        let api_version = word("/apiVersion");
+        let key = ManifestKey::new(api_version, word("/kind"), word("/metadata/namespace"), word("/metadata/name"));
+        Self::with_json(key, api_version, value.to_string())
+    }
+
+    pub(super) fn with_json(key: ManifestKey, api_version: &str, mut json: String) -> Self {
+        json.shrink_to_fit();
+        Self { key, api_version: api_version.into(), range: 0..json.len(), text: Arc::new(SourceFile::unlocated(json)) }
+    }
+
+    pub fn json(&self) -> &str {
+        &self.text.json[self.range.clone()]
+    }
+
+    /// As the API server would take it in: named, and without the nulls of keys that have nothing under them.
+    pub fn written(&self) -> Value {
+        let mut value = serde_json::from_str(self.json()).ok().filter(Value::is_object).unwrap_or_default();
+        drop_nulls(&mut value);
+        let ManifestKey { kind, namespace, name, .. } = &self.key;
+        (value["apiVersion"], value["kind"]) = (self.api_version.as_str().into(), kind.as_str().into());
+        if value["metadata"].is_null() || value["metadata"].is_object() {
+            value["metadata"]["name"] = name.as_str().into();
+            if !namespace.is_empty() {
+                value["metadata"]["namespace"] = namespace.as_str().into();
+            }
+        }
+        value
+    }
+
+    /// The same in the storage version.
+    pub fn value(&self) -> Value {
+        let mut value = self.written();
+        if self.api_version == convert::API_V1BETA1 {
+            _ = convert::convert(&mut value, kueue::API_VERSION);
+        }
+        value
+    }
+
+    /// The metadata may lack a name or namespace, which `key` has.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        if self.api_version != convert::API_V1BETA1
+            && let Ok(parsed) = serde_json::from_str(self.json())
+        {
+            return Ok(parsed);
+        }
+        serde_path_to_error::deserialize(self.value())
+            .map_err(|error| Problem { field: error.path().to_string(), message: error.inner().to_string() })
+    }
+
+    /// Where a field such as `spec.podSets[0].count` is written, or else the nearest thing around it.
+    pub fn locate(&self, field: &str) -> Location {
+        self.text.locate(self.range.clone(), field)
+    }
+}
+
+/// Empty if there is no string at this JSON pointer.
+pub fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub fn items_at<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    value.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
+}

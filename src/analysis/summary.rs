@@ -1,0 +1,125 @@
+//! The little that lists and searches need of each Workload and Pod.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+
+use super::ManifestKey;
+use crate::api::kueue::{Workload, annotation};
+use crate::api::meta;
+use crate::api::pod::PodView;
+use crate::model::{Name, ObjectId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WorkloadPhase {
+    Waiting,
+    /// Deactivated.
+    Held,
+    /// It has quota, and waits for checks.
+    Reserved,
+    Admitted,
+    /// Evicted, and still holding its quota.
+    Stopping,
+    Finished,
+}
+
+#[derive(Clone, Debug)]
+pub struct WorkloadSummary {
+    pub uid: Name,
+    /// Its controller first.
+    pub owners: Vec<(ManifestKey, Name)>,
+    pub local_queue: Name,
+    /// The ClusterQueue in which it has quota.
+    pub reserved_in: Option<Name>,
+    pub priority: i32,
+    pub created: Timestamp,
+    pub phase: WorkloadPhase,
+    pub has_topology: bool,
+}
+
+impl WorkloadPhase {
+    pub fn of(workload: &Workload) -> Self {
+        match (workload.has_reservation(), workload.spec.active) {
+            _ if workload.is_finished() => Self::Finished,
+            (true, _) if workload.is_evicted() => Self::Stopping,
+            (true, _) if workload.is_admitted() => Self::Admitted,
+            (true, _) => Self::Reserved,
+            (false, true) => Self::Waiting,
+            (false, false) => Self::Held,
+        }
+    }
+
+    pub fn holds_quota(self) -> bool {
+        matches!(self, Self::Reserved | Self::Admitted | Self::Stopping)
+    }
+}
+
+impl WorkloadSummary {
+    pub(super) fn of(workload: &Workload) -> Self {
+        let admission = workload.status.admission.as_ref();
+        let mut assignments = admission.iter().flat_map(|it| &it.pod_set_assignments);
+        Self {
+            uid: ObjectId::of(&workload.metadata).uid,
+            owners: owners(&workload.metadata),
+            local_queue: Name::new(&workload.spec.queue_name),
+            reserved_in: admission.map(|it| Name::new(&it.cluster_queue)),
+            priority: workload.spec.priority.unwrap_or(0),
+            created: created(&workload.metadata),
+            phase: WorkloadPhase::of(workload),
+            has_topology: assignments.any(|it| it.topology_assignment.is_some()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PodSummary {
+    pub uid: Name,
+    pub controller: Option<Name>,
+    /// The Workload that its annotation names.
+    pub workload: Option<Name>,
+    pub node: Option<Name>,
+    pub gated: bool,
+    pub ended: bool,
+    pub priority: i32,
+    pub created: Timestamp,
+}
+
+impl PodSummary {
+    pub(super) fn of(pod: &PodView) -> Self {
+        Self {
+            uid: ObjectId::of(&pod.metadata).uid,
+            controller: meta::controller(&pod.metadata).map(|owner| Name::new(&owner.uid)),
+            workload: meta::annotation(&pod.metadata, annotation::WORKLOAD).map(Name::new),
+            node: pod.spec.node_name.clone().filter(|name| !name.is_empty()),
+            gated: !pod.spec.scheduling_gates.is_empty(),
+            ended: pod.is_terminal(),
+            priority: pod.spec.priority.unwrap_or(0),
+            created: created(&pod.metadata),
+        }
+    }
+
+    /// Whether it is in the scheduler's hands.
+    pub fn awaits_node(&self) -> bool {
+        self.node.is_none() && !self.gated && !self.ended
+    }
+
+    pub fn belongs_to(&self, name: &str, workload: &WorkloadSummary) -> bool {
+        let owned = workload.owners.iter().any(|(_, uid)| *uid == self.uid || Some(uid) == self.controller.as_ref());
+        owned || self.workload.as_deref() == Some(name)
+    }
+}
+
+fn created(metadata: &ObjectMeta) -> Timestamp {
+    metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
+}
+
+fn owners(metadata: &ObjectMeta) -> Vec<(ManifestKey, Name)> {
+    let mut owners: Vec<_> = metadata.owner_references.iter().flatten().collect();
+    owners.sort_by_key(|owner| owner.controller != Some(true));
+    let namespace = metadata.namespace.as_deref().unwrap_or_default();
+    owners
+        .iter()
+        .map(|it| (ManifestKey::new(&it.api_version, &it.kind, namespace, &it.name), Name::new(&it.uid)))
+        .collect()
+}

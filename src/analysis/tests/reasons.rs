@@ -1,0 +1,246 @@
+//! The text of every reason. Each list is also a `match`, so a new variant does not compile until it has a case.
+
+use jiff::Timestamp;
+
+use crate::analysis::explain::published::{figures, recognise};
+use crate::model::Resolvability::{self, Never, NotNow};
+use crate::model::reason::*;
+use crate::model::taint::Taint;
+use crate::model::{Amount, Name, ObjectId};
+
+/// `Variant fields => outlook, words`. Gives each sample as `wrap` makes it, with what is expected of it.
+macro_rules! cases {
+    ($kind:ident, $wrap:expr; $($variant:ident $({ $($named:tt)* })? $(( $($listed:expr),* ))? => $outlook:ident, $words:literal;)*) => {{
+        #[allow(unreachable_patterns, clippy::unneeded_struct_pattern, reason = "a variant may have several cases")]
+        let _every_variant_has_a_case = |value: $kind| match value { $($kind::$variant { .. } => ()),* };
+        vec![$((($wrap)($kind::$variant $({ $($named)* })? $(( $($listed),* ))?), $outlook, $words)),*]
+    }};
+}
+
+fn n(name: &str) -> Name {
+    name.into()
+}
+
+fn units(number: i128) -> Amount {
+    Amount::from_units(number)
+}
+
+fn cpus(number: i128) -> ResourceNeed {
+    ResourceNeed { resource: n("cpu"), amount: units(number), origin: None }
+}
+
+fn spot() -> Taint {
+    Taint { key: n("spot"), value: n("yes"), effect: n("NoSchedule") }
+}
+
+fn check(cases: impl IntoIterator<Item = (Reason, Resolvability, &'static str)>) {
+    let faults = cases
+        .into_iter()
+        .filter(|(reason, outlook, words)| reason.resolvability() != *outlook || !reason.to_string().contains(words));
+    let faults: Vec<_> = faults
+        .map(|(reason, outlook, words)| format!("{outlook:?} {words:?}, not {:?} {reason}", reason.resolvability()))
+        .collect();
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+fn shortfall() -> Shortfall {
+    let (pod_set, with_leader, slices, spread, never, unlabelled, excluded) = Default::default();
+    let (flavor, topology, within, best) = (n("gpu"), n("racks"), Some(n("rack")), ("r7".into(), 6));
+    Shortfall {
+        flavor,
+        topology,
+        pod_set,
+        pods: 8,
+        with_leader,
+        within,
+        slices,
+        spread,
+        never,
+        nodes: 40,
+        unlabelled,
+        best,
+        excluded,
+    }
+}
+
+fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
+    let at = Timestamp::UNIX_EPOCH;
+    let breach = |asked, limit_range| {
+        Box::new(LimitViolation { container: Some(n("app")), need: cpus(asked), bound: units(4), limit_range })
+    };
+    let gap = QuotaShortage { flavor: n("spot"), resource: n("cpu"), free: units(3), needed: units(8) };
+    let plain = cases! { QueueReason, |reason| reason;
+        Unreadable { error: "spec.priority: not a number".into() } => Never, "cannot be read: spec.priority: not a number. Fix or delete it.";
+        Unsupported { feature: "elastic jobs", field: "the annotation" } => Never, "does not offer elastic jobs. Remove the annotation.";
+        Deactivated => Never, "Set its spec.active to true";
+        Gated { by: n("example.com/budget") } => NotNow, "gated by example.com/budget. It is queued once the annotation kueue.x-k8s.io/admission-gated-by";
+        OnHold => NotNow, "keeps it out of the queue, and will put it back";
+        NoQueueName => Never, "Label the job with kueue.x-k8s.io/queue-name";
+        LocalQueueMissing { queue: n("lab") } => Never, "LocalQueue lab does not exist in this namespace. Create it";
+        LocalQueueStopped { queue: n("lab") } => Never, "LocalQueue lab is stopped. Set its spec.stopPolicy to None";
+        ClusterQueueMissing { queue: n("q") } => Never, "ClusterQueue q does not exist. Create it";
+        ClusterQueueInactive { queue: n("q"), cause: InactiveReason::Stopped } => Never, "ClusterQueue q is inactive: it is stopped";
+        NamespaceNotSelected { queue: n("q"), namespace: n("red"), has_selector: true } => Never, "ClusterQueue q does not match namespace red. Label";
+        NamespaceNotSelected { queue: n("q"), namespace: n("red"), has_selector: false } => Never, "Set spec.namespaceSelector to {} to allow all";
+        OutOfBounds(breach(5, None)) => Never, "container app asks for 5 cpu, above its own limit of 4; lower";
+        OutOfBounds(breach(5, Some(n("caps")))) => Never, "5 cpu, above the 4 that LimitRange caps allows; ask for less";
+        OutOfBounds(breach(3, Some(n("caps")))) => Never, "3 cpu, below the 4 that LimitRange caps demands; ask for more";
+        Uncovered { queue: n("q"), need: cpus(2) } => Never, "it needs 2 cpu, and ClusterQueue q has no quota for cpu. Drop";
+        NeverFits { queue: n("q"), pod_set: Some(n("worker")), flavors: vec![(n("f"), FlavorMismatch::NodeLabels); 11] } => Never, "relax those and 3 more.";
+        BackingOff { until: at } => NotNow, "rejoins the queue at 1970-01-01T00:00:00Z.";
+        WriteRefused { error: "denied".into() } => NotNow, "will be tried again: denied";
+        AwaitingChecks { checks: vec![n("a"), n("b")] } => NotNow, "admission checks: a, b. Their messages";
+        AwaitingVictims { queue: n("q") } => NotNow, "quota in ClusterQueue q, and starts once they stop";
+        AwaitingMinRunTime => NotNow, "have not had their berth.dev/min-run-time yet";
+        AwaitingReadyPods => NotNow, "(waitForPodsReady.blockAdmission)";
+        BehindHead { queue: n("q"), head: Some(n("big")), lasting: true, at } => NotNow, "behind Workload big in ClusterQueue q, which is StrictFIFO";
+        BehindHead { queue: n("q"), head: None, lasting: false, at } => NotNow, "00:00:00Z, first in line was a job of another namespace.";
+        Guarded { queue: n("q"), flavor: n("f"), held_for: Some(n("big")) } => NotNow, "ClusterQueue q holds flavor f for Workload big";
+        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![gap], at } => NotNow, "flavor spot had 3 of the 8 cpu free.";
+        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: Some(at), gaps: vec![], at } => NotNow, "overtaking it since 1970-01-01T00:00:00Z";
+        NoRoom { shortfall: Box::new(shortfall()), at } => NotNow, "it needs 8 pods in one rack. It starts when enough is freed. As of 1970-01-01T00:00:00Z, the best domain, r7, had room for 6.";
+        NoRoom { shortfall: Box::new(Shortfall { never: true, ..shortfall() }), at } => Never, "with nothing running, the best domain, r7, had room for 6.";
+        NoRoom { shortfall: Box::new(Shortfall { never: true, nodes: 0, ..shortfall() }), at } => Never, "Flavor gpu has no nodes.";
+    };
+    let inactive = cases! { InactiveReason, |cause| QueueReason::ClusterQueueInactive { queue: n("q"), cause };
+        Terminating => Never, "it is being deleted; use another queue";
+        Stopped => Never, "set its spec.stopPolicy to None to resume";
+        FlavorMissing(n("f")) => Never, "ResourceFlavor f does not exist; create it";
+        CheckMissing(n("c")) => Never, "AdmissionCheck c does not exist; create it";
+        CheckInactive(n("c")) => NotNow, "AdmissionCheck c is not active; see that its controller runs";
+        TopologyMissing(n("t")) => Never, "Topology t, which a flavor names, does not exist";
+        CohortCycle(n("all")) => Never, "Cohort all form a cycle or more than 64 levels";
+        Invalid("its weight is odd".into()) => Never, "is inactive: its weight is odd.";
+    };
+    let misfits = cases! { FlavorMismatch, |misfit| QueueReason::NeverFits { queue: n("q"), pod_set: None, flavors: vec![(n("f"), misfit)] };
+        Taint(spot()) => Never, "flavor f has the taint spot=yes:NoSchedule, so add a toleration";
+        NodeLabels => Never, "flavor f has nodeLabels that the nodeSelector or affinity rules out";
+        NoTopology => Never, "flavor f has no topologyName";
+        NeedsTopologyRequest => Never, "an annotation such as kueue.x-k8s.io/podset-preferred-topology";
+        NoLevel { level: n("row"), has: vec![n("zone"), n("rack")] } => Never, "has no level row, so use one of zone, rack";
+        SliceOrder { slice: n("zone"), above: n("rack") } => Never, "has zone no lower than rack";
+        TooLarge { need: cpus(9), ceiling: units(8) } => Never, "gives at most 8 and it needs 9 cpu, so ask for less";
+    };
+    let origins = cases! { RequestOrigin, |origin| QueueReason::Uncovered { queue: n("q"), need: ResourceNeed { origin: Some(origin), ..cpus(2) } };
+        Limit => Never, "2 cpu (its limit)";
+        LimitRange(n("caps")) => Never, "2 cpu (with the default from LimitRange caps)";
+        RuntimeClass(n("vm")) => Never, "2 cpu (with the overhead of RuntimeClass vm)";
+        Transformation(n("gpu")) => Never, "2 cpu (derived from gpu by a resource transformation)";
+    };
+    let no_room = |cause| QueueReason::NoRoom {
+        shortfall: Box::new(Shortfall { excluded: vec![(cause, 3)], ..shortfall() }),
+        at,
+    };
+    let exclusions = cases! { Exclusion, no_room;
+        NotReady => NotNow, "3 of 40 nodes were excluded: not ready (3).";
+        Cordoned => NotNow, "cordoned (3)";
+        Taint(n("spot")) => NotNow, "untolerated taint spot (3)";
+        Selector => NotNow, "ruled out by the node selector or affinity (3)";
+        Short(n("cpu")) => NotNow, "too little cpu (3)";
+        Kubelet("no healthy device") => NotNow, "no healthy device (3)";
+        UnreliableReport => NotNow, "no usable NodeReport (3)";
+        Unpinned => NotNow, "would not pin the pod to a NUMA node (3)";
+    };
+    [plain, inactive, misfits, origins, exclusions].concat()
+}
+
+#[test]
+fn every_reason_of_the_queues() {
+    check(
+        queue_cases()
+            .into_iter()
+            .map(|(reason, resolvability, words)| (Reason::Queue(Box::new(reason)), resolvability, words)),
+    );
+}
+
+#[test]
+fn a_published_message_gives_back_its_code_outlook_and_figures() {
+    for (reason, resolvability, _) in queue_cases() {
+        assert_eq!(recognise(&reason.to_string()), Some((reason.code(), resolvability)), "{reason}");
+    }
+    let found: Vec<_> = queue_cases().iter().filter_map(|(reason, ..)| figures(&reason.to_string())).collect();
+    assert_eq!(found, [(n("cpu"), units(3), units(8)), (n("cpu"), units(8), units(9))]);
+}
+
+#[test]
+fn every_reason_of_placement() {
+    check(cases! { PlacementReason, Reason::from;
+        UnreadablePod { error: "overhead: not a quantity".into() } => Never, "cannot read spec.overhead: not a quantity";
+        BadAlignment { value: n("one") } => Never, "berth.dev/numa is \"one\"; set it to \"single\"";
+        NotSeen { kind: "Job", name: n("train") } => NotNow, "has seen no Job train yet";
+        NotAdmitted { workload: Some(n("w")) } => NotNow, "its Workload is not admitted";
+        NotAdmitted { workload: None } => NotNow, "has no admitted Workload yet";
+        OverAdmittedCount { workload: n("w"), admitted: 3 } => NotNow, "Workload w holds quota for 3 pods, and that many are placed";
+        FlavorMissing { flavor: n("f") } => Never, "ResourceFlavor f is gone; create it again";
+        FlavorLabel { flavor: n("f"), key: n("pool"), value: n("a") } => Never, "flavor f is for nodes labelled pool=a";
+        FlavorTaint { flavor: n("f"), taint: spot() } => Never, "the taint spot=yes:NoSchedule of its assigned flavor f; add a toleration";
+        NoReport { required: true } => NotNow, "matches berth.requireReport and has no NodeReport";
+        NoReport { required: false } => NotNow, "remove the node's berth.dev/reported annotation";
+        StaleReport => NotNow, "from an earlier boot or Node";
+        ReportProblem { message: "the kubelet is down".into() } => NotNow, "has a problem: the kubelet is down";
+        AgentSilent { seconds: Some(45) } => NotNow, "the NodeReport is 45 s old";
+        AgentSilent { seconds: None } => NotNow, "has no Lease; start it again";
+        Takeover { seconds: 12 } => NotNow, "waits 12 s more for Bindings";
+        InFlight { pods: 1, report_age_seconds: 4 } => NotNow, "admit 1 earlier pod, as far as a NodeReport of 4 s ago";
+        PodsEnding { pods: 2, report_age_seconds: 4 } => NotNow, "2 ending pods that a NodeReport of 4 s ago";
+        RoomNominated => NotNow, "held for a nominated pod";
+        RoomPromised => NotNow, "promised to an admitted job";
+        OutsideDomain { workload: n("w") } => Never, "outside the topology assignment in the status of Workload w";
+        NotOfGang { workload: n("w") } => Never, "names Workload w, which is not that of its owner";
+        BindingsFail { seconds: 20 } => NotNow, "it sits out 20 s";
+        TooManyDirectPods { limit: 16 } => NotNow, "has 16 pods with a nodeName on their way";
+        NotPinned => Never, "nothing of it would be pinned here; make it Guaranteed";
+        NotAligned { numa_nodes: "0,1".into(), ever: true } => NotNow, "NUMA nodes 0,1; it waits for room on one";
+        NotAligned { numa_nodes: "0,1".into(), ever: false } => Never, "NUMA nodes 0,1; ask for less";
+    });
+}
+
+#[test]
+fn every_reason_of_the_kubelet() {
+    let needs = |resource, amount| {
+        vec![NumaNeed { resource: n(resource), amount: units(amount), free: vec![units(2), units(3)] }]
+    };
+    let holder = ObjectId { namespace: n("red"), name: n("p"), uid: n("u") };
+    let group = MemoryGroup { nodes: [0, 1].into_iter().collect(), holders: vec![holder] };
+    let tie = InitTie { container: n("setup"), resource: n("cpu"), nodes: [0].into_iter().collect() };
+    let out_of = |resource, amount| KubeletCause::OutOf {
+        resource: n(resource),
+        amount: units(amount),
+        free: units(2),
+        allocatable: units(8),
+    };
+    check(cases! { KubeletCause, |cause| KubeletReason::from(cause).into();
+        NoNumaRoom { span: 1, needs: needs("cpu", 5), tie: None } => NotNow, "needs 5 CPUs on one NUMA node, and 2 and 3 are free; wait";
+        NoNumaRoom { span: 1, needs: needs("cpu", 3), tie: Some(tie) } => NotNow, "init container \"setup\" gets its CPUs on NUMA node 0";
+        UnequalSpans { narrow: (needs("a.io/gpu", 1), 1), wide: (needs("cpu", 9), 2) } => Never, "2 NUMA nodes for 9 CPUs but one NUMA node for 1 a.io/gpu";
+        MemoryGroups { span: 1, needs: needs("memory", 1 << 30), groups: vec![group] } => NotNow, "the group of NUMA nodes 0 and 1 is held by pod red/p";
+        Exhausted { resource: n("cpu"), amount: units(5), free: units(4) } => NotNow, "needs 5 CPUs, and the kubelet has 4 left to pin";
+        NoHealthyDevice { resource: n("a.io/gpu") } => NotNow, "names a.io/gpu, and the node has no healthy one";
+        PartialCore { cpus: 5, threads: 2 } => Never, "whole cores of 2 CPUs (full-pcpus-only); ask for 4 or 6";
+        TooFewCores { cpus: 6, free: 4 } => NotNow, "needs 6 CPUs in whole cores (full-pcpus-only), and 4 are free";
+        SpreadFails { cpus: 9 } => NotNow, "cannot spread 9 CPUs";
+        SpreadHangs { cpus: 7 } => NotNow, "cannot spread 7 CPUs";
+        FractionalBytes { resource: n("memory") } => Never, "memory that is not a whole number of bytes";
+        UnknownPageSize { resource: n("hugepages-1Gi") } => Never, "names hugepages-1Gi, a page size that the node lacks";
+        PodLevelResourcesOff => Never, "PodLevelResources feature gate off; move spec.resources";
+        Sysctl { name: n("kernel.sem") } => Never, "forbids the sysctl \"kernel.sem\"";
+        StrictGroups => Never, "lacks supplementalGroupsPolicy: Strict";
+        OutOf { resource: n("cpu"), amount: units(5), free: units(2), allocatable: units(8) } => NotNow, "needs 5 CPUs, and the node has 2 of 8 left; wait";
+        OutOf { resource: n("cpu"), amount: units(9), free: units(2), allocatable: units(8) } => Never, "ask for less, or use a larger node";
+        OutOf { resource: n("pods"), amount: units(1), free: units(0), allocatable: units(110) } => NotNow, "at its limit of 110 pods";
+        OsLabel { wanted: n("windows"), actual: n("linux") } => Never, "kubernetes.io/os is \"windows\", and the node runs linux";
+        Os { wanted: n("windows"), actual: n("linux") } => Never, "spec.os is \"windows\", and the node runs linux";
+        NodeAffinity => Never, "does not match the pod's node selector or affinity";
+        HostPort { port: 8080, protocol: n("TCP") } => NotNow, "host port 8080/TCP is in use";
+        Taint { key: n("spot") } => NotNow, "the NoExecute taint spot; tolerate it";
+        Unmodelled("the policy x".into()) => Never, "cannot predict a kubelet with the policy x";
+        BadReport("it lists no CPU".into()) => NotNow, "cannot be used: it lists no CPU";
+        TooManyCases => NotNow, "too many ways to place the pod";
+    });
+    check(cases! { Nondeterminism, |chance| KubeletReason::from(out_of("cpu", 5)).by_chance(chance).into();
+        DevicePick => NotNow, "picks devices at random, and after some picks the pod needs 5 CPUs";
+        InitMemory => NotNow, "about to give back memory, and it may be that the pod needs 5 CPUs";
+        PurgeOrder => NotNow, "in random order, and it may be that the pod needs 5 CPUs";
+        UnseenDevices => NotNow, "where its unhealthy devices are, and it may be that the pod needs 5 CPUs";
+    });
+}

@@ -1,0 +1,209 @@
+use serde_json::{Value, json};
+
+use super::{
+    gang, input, job, kueue, node, of_class, pod_spec, priority_class, queue, racks, settled, with, workload_of,
+};
+use crate::analysis::explain::{Explanation, JobState, StageStatus, SuggestedChange};
+use crate::analysis::{ClusterSnapshot, RawManifest, ReadPermissions, ResourceKind};
+
+fn why(snapshot: &ClusterSnapshot, job: &str) -> Explanation {
+    let key = workload_of(snapshot, job);
+    let mut explanation = snapshot.explain(&key, None).unwrap();
+    snapshot.what_if(&key).into_iter().for_each(|trials| explanation.take(trials.suggest()));
+    explanation
+}
+
+fn remedies(explanation: &Explanation) -> Vec<&str> {
+    explanation.remedies.iter().map(|suggestion| suggestion.text.as_str()).collect()
+}
+
+fn stuck_at(explanation: &Explanation) -> Vec<(&str, StageStatus)> {
+    explanation
+        .stages
+        .iter()
+        .filter(|it| matches!(it.mark, StageStatus::Waiting | StageStatus::Blocked))
+        .map(|it| (it.name, it.mark))
+        .collect()
+}
+
+#[test]
+fn a_shortage_has_its_numbers_its_place_and_the_smallest_changes() {
+    let preempts = json!({"preemption": {"withinClusterQueue": "LowerPriority"}});
+    let classes =
+        [("low", 1), ("middle", 5), ("high", 9), ("top", 99)].map(|(name, value)| priority_class(name, value)).to_vec();
+    let jobs =
+        vec![of_class(job("runs", "main", 1, 12), "middle"), job("ahead", "main", 1, 9), job("mine", "main", 4, 3)];
+    let explanation =
+        why(&settled(&[queue("main", 20, preempts), queue("spare", 12, json!({})), classes, jobs].concat()), "mine");
+    assert_eq!((explanation.state, stuck_at(&explanation)), (JobState::NotNow, vec![("Quota", StageStatus::Waiting)]));
+    assert!(explanation.message.contains("flavor standard had 8 of the 12 cpu free"), "{}", explanation.message);
+    assert_eq!(explanation.place.as_ref().map(|it| (it.position, it.of)), Some((2, Some(2))));
+    let expected = [
+        "Run 2 pods at once.",
+        "Ask for 2 cpu in container app.",
+        "Give it the WorkloadPriorityClass high (9). It preempts Job/runs in team.",
+        "Move it to LocalQueue spare.",
+        "Raise the cpu quota of flavor standard in ClusterQueue main to 36.",
+    ];
+    assert_eq!(remedies(&explanation), expected);
+    assert_eq!(
+        explanation.remedies[0].commands,
+        [r#"kubectl patch -n team job.batch/mine --type merge -p '{"spec":{"parallelism":2}}'"#]
+    );
+}
+
+#[test]
+fn plain_obstacles_are_cleared_one_after_the_other() {
+    let tainted = kueue("ResourceFlavor", "standard", json!({"nodeTaints": [{"key": "spot", "effect": "NoSchedule"}]}));
+    let cases: [(Vec<Value>, &str, &str, &str); 5] = [
+        (queue("main", 9, json!({"stopPolicy": "Hold"})), "main", "Queue", "Resume ClusterQueue main."),
+        (queue("main", 9, json!({})), "mian", "Queue", "Move it to LocalQueue main."),
+        (queue("main", 9, json!({}))[1..].to_vec(), "main", "Queue", "Create the ResourceFlavor standard."),
+        (
+            [queue("main", 9, json!({})), vec![tainted]].concat(),
+            "main",
+            "Flavor",
+            "Tolerate the taint spot:NoSchedule.",
+        ),
+        (
+            queue("main", 3, json!({"namespaceSelector": null})),
+            "main",
+            "Queue",
+            "Open ClusterQueue main to all namespaces, and run 1 pod at once.",
+        ),
+    ];
+    for (setup, queue, stage, suggestion) in cases {
+        let explanation = why(&settled(&[setup, vec![job("mine", queue, 2, 2)]].concat()), "mine");
+        assert_eq!(
+            (explanation.state, stuck_at(&explanation), remedies(&explanation)[0]),
+            (JobState::Never, vec![(stage, StageStatus::Blocked)], suggestion)
+        );
+    }
+}
+
+#[test]
+fn a_gang_is_told_the_size_that_a_rack_holds() {
+    let explanation = why(&settled(&[racks(), vec![gang("mine", 5)]].concat()), "mine");
+    assert_eq!(
+        (explanation.state, stuck_at(&explanation)),
+        (JobState::Never, vec![("Topology", StageStatus::Blocked)])
+    );
+    let loosen = "Use kueue.x-k8s.io/podset-preferred-topology in place of kueue.x-k8s.io/podset-required-topology.";
+    assert_eq!(remedies(&explanation), ["Run 4 pods at once.", "Ask for 4 cpu in container app.", loosen]);
+}
+
+#[test]
+fn a_pod_is_told_where_it_nearly_fits_and_the_map_shows_the_stranded_room() {
+    let pod = |name: &str, node: Option<&str>| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "uid": name}, "spec": with(pod_spec(5), json!({"nodeName": node}))});
+    let held = |name: &str, cpus| json!({"namespace": "team", "name": name, "state": "Admitted", "containers": {"app": {"cpus": cpus}}});
+    let mut objects = [node("n", "r"), vec![pod("a", Some("n")), pod("b", Some("n")), pod("mine", None)]].concat();
+    objects[1]["spec"]["pods"] = json!({"a": held("a", "1-5"), "b": held("b", "8-12")});
+    let mut snapshot = input(&objects).snapshot;
+    let explanation = snapshot.explain_without_workload(&ResourceKind::Pod.key("team", "mine"), &objects[4]);
+    assert_eq!((explanation.state, explanation.nodes[0].nearness), (JobState::NotNow, 0.8), "{}", explanation.message);
+    assert_eq!(remedies(&explanation), ["Ask for 3 cpu in container app. It then fits on n."]);
+
+    let row = snapshot.nodes().remove(0);
+    let room: Vec<_> = row.numa_nodes.iter().map(|numa| (numa.room[0].free, numa.room[0].stranded)).collect();
+    assert_eq!((row.zone.as_str(), row.rack.as_str(), room), ("east", "r", vec![(2.0, true), (3.0, true)]));
+    let holdings = snapshot.allocations("n").unwrap();
+    let holders: String = holdings
+        .units
+        .iter()
+        .map(|it| it.holder.map_or(if it.unusable { "x" } else { "." }, |at| &holdings.holders[at].pod))
+        .collect();
+    assert_eq!(holders, "xaaaaa..bbbbb...");
+}
+
+#[test]
+fn a_tenant_gets_the_published_reason_and_what_it_suggests() {
+    let whole =
+        settled(&[queue("main", 20, json!({})), vec![job("runs", "main", 1, 12), job("mine", "main", 4, 3)]].concat());
+    let (key, message) = (workload_of(&whole, "mine"), why(&whole, "mine").message);
+    let own = |sort: &ResourceKind| {
+        (*sort, matches!(sort, ResourceKind::LocalQueue | ResourceKind::Workload).then(|| "team".into()))
+    };
+    let mut snapshot = ClusterSnapshot::new(
+        whole.config.clone(),
+        whole.now,
+        ReadPermissions { limited: ResourceKind::ALL.iter().map(own).collect(), lacks_config: true },
+    );
+    snapshot.put_all(whole.all(ResourceKind::LocalQueue).chain(whole.all(ResourceKind::Workload)).cloned().collect());
+    assert!(why(&snapshot, "mine").message.contains("has not said yet"));
+
+    let condition = crate::api::kueue::new_condition("QuotaReserved", false, "Pending", &message, whole.now);
+    snapshot.put(RawManifest::of(&with(
+        whole.get(ResourceKind::Workload, "team", &key.name).unwrap().value(),
+        json!({"status": {"conditions": [condition]}}),
+    )));
+    snapshot.observe();
+    let explanation = why(&snapshot, "mine");
+    assert_eq!(
+        (&explanation.message, stuck_at(&explanation), remedies(&explanation)),
+        (&message, vec![("Quota", StageStatus::Waiting)], vec!["Run 2 pods at once."])
+    );
+    assert!(!explanation.remedies[0].tried && explanation.unseen.contains(&"clusterqueues".into()));
+}
+
+/// The changes are made here to the manifests, apart from the code that tries them, and everything is submitted anew.
+#[test]
+fn following_any_remedy_admits_the_job_and_a_smaller_change_does_not() {
+    let mut followed = 0;
+    for seed in 0..25 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut objects = vec![priority_class("high", 9)];
+        for name in ["main", "other"] {
+            let strategy = ["StrictFIFO", "BestEffortFIFO"][random.usize(..2)];
+            let preemption = json!({"withinClusterQueue": (["Never", "LowerPriority"][random.usize(..2)])});
+            objects.extend(queue(name, random.u32(4..16), json!({"cohortName": random.bool().then_some("all"), "queueingStrategy": strategy, "preemption": preemption})));
+        }
+        objects.extend(
+            (0..random.u32(1..5))
+                .map(|index| job(&format!("j{index}"), ["main", "other"][random.usize(..2)], 1, random.u32(1..7))),
+        );
+        let mine = job("mine", "main", random.u32(1..6), random.u32(2..6));
+        let state = settled(&[objects, vec![mine.clone()]].concat());
+        let runs_after = |changes: &[SuggestedChange]| {
+            let is_other = |it: &&RawManifest| it.key.namespaced_name() != workload_of(&state, "mine");
+            let (mut objects, mut mine) =
+                (state.objects.values().filter(is_other).map(RawManifest::value).collect::<Vec<_>>(), mine.clone());
+            for change in changes {
+                match change {
+                    SuggestedChange::Pods { count, .. } => mine["spec"]["parallelism"] = json!(count),
+                    SuggestedChange::Request { resource, amount, .. } => {
+                        mine["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"][&**resource] =
+                            json!(amount)
+                    }
+                    SuggestedChange::Priority { class, .. } => mine = of_class(mine, class),
+                    SuggestedChange::Requeue { local_queue } => {
+                        mine["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = json!(local_queue)
+                    }
+                    SuggestedChange::Quota { cluster_queue, nominal, path, .. } => {
+                        let queue = objects
+                            .iter_mut()
+                            .find(|it| it["kind"] == "ClusterQueue" && it["metadata"]["name"] == **cluster_queue);
+                        *queue.unwrap().pointer_mut(path).unwrap() = json!(nominal);
+                    }
+                    other => panic!("{other:?}"),
+                }
+            }
+            let head = json!({"apiVersion": "berth.dev/v1", "kind": "Snapshot", "takenAt": state.now});
+            let outcome = crate::analysis::simulate::simulate(input(&[objects, vec![head, mine]].concat()));
+            outcome
+                .jobs
+                .iter()
+                .any(|row| row.job == "Job/mine" && row.verdict == crate::analysis::simulate::SimulatedState::Admitted)
+        };
+        for suggestion in why(&state, "mine").remedies {
+            assert!(suggestion.tried && runs_after(&suggestion.changes), "seed {seed}: {}", suggestion.text);
+            if let [SuggestedChange::Pods { pod_set, count }] = &suggestion.changes[..] {
+                assert!(
+                    !runs_after(&[SuggestedChange::Pods { pod_set: pod_set.clone(), count: count + 1 }]),
+                    "seed {seed}"
+                );
+            }
+            followed += 1;
+        }
+    }
+    assert!(followed >= 30, "{followed}");
+}

@@ -1,0 +1,70 @@
+//! Finds the queued job, if any, on whose quota a child job or pod runs.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::Client;
+use kube::core::{ApiResource, GroupVersionKind};
+use serde_json::Value;
+
+use crate::api::config::Config;
+use crate::api::meta::{self, ObjectId, kind_key_of};
+use crate::jobs::{Integrations, intermediary, is_queued, metadata_of, pod};
+use crate::k8s::client::{ApiError, ResourceClient};
+use crate::model::Name;
+
+const MAX_DEPTH: usize = 10;
+
+#[derive(Clone, Debug)]
+pub enum Ancestor {
+    Queued {
+        kind: Name,
+        id: ObjectId,
+    },
+    /// What an object makes while it is being deleted cleans up after it, and must not wait for quota that is gone.
+    Terminating,
+}
+
+/// The topmost queued object above `parent`, itself included.
+pub async fn find(
+    client: &Client,
+    config: &Config,
+    kinds: &Integrations,
+    namespace: &str,
+    parent: Option<&OwnerReference>,
+) -> Result<Option<Ancestor>, ApiError> {
+    let (mut topmost, mut next) = (None, parent.cloned());
+    for _ in 0..=MAX_DEPTH {
+        let Some(owner) = next.filter(|owner| kinds.may_lead_to_cover(owner, config)) else { return Ok(topmost) };
+        let key = kind_key_of(&owner.api_version, &owner.kind);
+        let kind = resource_of(client, &key, config, kinds).await?;
+        let found = ResourceClient { client, kind: &kind, namespace }.read::<Value>(&owner.name).await?;
+        let Some(object) = found.filter(|object| object["metadata"]["uid"] == owner.uid) else { return Ok(topmost) };
+        let metadata = metadata_of(&object);
+        if key == "Pod" && !pod::passes_quota_on(&metadata) {
+            return Ok(topmost);
+        }
+        if metadata.deletion_timestamp.is_some() && key != "Pod" {
+            return Ok(Some(Ancestor::Terminating));
+        }
+        let is_external = || config.integrations.external(&key).is_some() && is_queued(&metadata, config);
+        if kinds.get(&key).map_or_else(is_external, |kind| kind.covers(&object, config)) {
+            topmost = Some(Ancestor::Queued { kind: key, id: ObjectId::of(&metadata) });
+        }
+        next = meta::controller(&metadata).cloned();
+    }
+    Err(ApiError::Other(format!("the job has more than {MAX_DEPTH} jobs above it, or owns itself; shorten the chain")))
+}
+
+async fn resource_of(
+    client: &Client,
+    key: &str,
+    config: &Config,
+    kinds: &Integrations,
+) -> Result<ApiResource, ApiError> {
+    let unknown = |why: &dyn std::fmt::Display| ApiError::Other(format!("cannot find the kind {key}: {why}"));
+    if let Some(resource) = kinds.get(key).map(|kind| kind.resource.clone()).or_else(|| intermediary(key)) {
+        return Ok(resource);
+    }
+    let external = config.integrations.external(key).ok_or_else(|| unknown(&"it is not configured"))?;
+    let kind = GroupVersionKind::gvk(&external.group, &external.version, &external.kind);
+    kube::discovery::pinned_kind(client, &kind).await.map(|(resource, _)| resource).map_err(|error| unknown(&error))
+}

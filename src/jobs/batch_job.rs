@@ -1,0 +1,99 @@
+//! Kubernetes' own Job.
+
+use serde_json::{Value, json};
+
+use super::topology::PodIndexLabels;
+use super::{GenericJob, JobEdit, JobOutcome, JobPodSet, JobSource, SourceTemplate, template};
+use crate::api::job::JobView;
+use crate::api::kueue::{MAIN_POD_SET, annotation};
+
+pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+
+/// A JSON merge patch that holds nothing but the change.
+pub fn patch(job: &GenericJob, edit: &JobEdit) -> Value {
+    let (targets, run) = match edit {
+        JobEdit::Suspend => {
+            return json!({"metadata": {"annotations": {annotation::STOPPING: "true"}}, "spec": {"suspend": true}});
+        }
+        JobEdit::SuspendChild => return json!({"spec": {"suspend": true}}),
+        JobEdit::ResetStartTime => return json!({"status": {"startTime": null}}),
+        JobEdit::UpdatePodSets { pod_sets, run } => (pod_sets, run),
+    };
+    let mut patch = json!({"spec": {"suspend": !run}});
+    if job.stopping {
+        patch["metadata"] = json!({"annotations": {annotation::STOPPING: null}});
+    }
+    for (set, target) in job.pod_sets.iter().zip(targets) {
+        if let Some(template) = set.info.patch_to(&target.info) {
+            patch["spec"]["template"] = template;
+        }
+        if set.count != target.count {
+            patch["spec"]["parallelism"] = target.count.into();
+            // Once some indexes are done, fewer completions would drop work.
+            if job.work_follows_count && (target.count > set.count || set.still_needed.is_none()) {
+                patch["spec"]["completions"] = target.count.into();
+            }
+        }
+    }
+    patch
+}
+
+pub fn summarize(view: &JobView, with_source: bool) -> Result<GenericJob, String> {
+    let (spec, status) = (&view.spec, &view.status);
+    let job =
+        GenericJob { suspended: spec.suspend, outcome: outcome(view), ..GenericJob::from_metadata(&view.metadata) };
+    if job.outcome.is_some() {
+        return Ok(job);
+    }
+    let count = view.pod_count();
+    let (fingerprint, info) = template::read(&spec.template).map_err(|error| format!("spec.template: {error}"))?;
+    let pod_set = JobPodSet {
+        name: MAIN_POD_SET.into(),
+        count,
+        min_count: view.min_parallelism().map(|minimum| minimum.min(count)).filter(|minimum| *minimum > 0),
+        still_needed: still_needed(view),
+        first_index: 0,
+        fingerprint,
+        info,
+    };
+    let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len());
+    let up = i64::from(status.ready.unwrap_or(0)) + i64::from(status.succeeded) + uncounted as i64;
+    let source =
+        || Box::new(JobSource { templates: vec![source_template(view)], ..JobSource::new(view.metadata.clone()) });
+    Ok(GenericJob {
+        needs_start_time_reset: status.start_time.is_some(),
+        has_active_pods: status.active > 0,
+        pods_ready: up >= count.into(),
+        work_follows_count: view.completions_follow_parallelism(),
+        pod_sets: Box::new([pod_set]),
+        source: with_source.then(source),
+        ..job
+    })
+}
+
+fn source_template(view: &JobView) -> SourceTemplate {
+    let ranks = PodIndexLabels { index_label: Some(INDEX_LABEL.into()), sub_groups: None };
+    SourceTemplate { field: "spec.template".into(), template: view.spec.template.clone(), ranks }
+}
+
+fn outcome(view: &JobView) -> Option<JobOutcome> {
+    let mut holding = view.status.conditions.iter().filter(|condition| condition.status == "True");
+    let end = holding.find(|condition| condition.kind == "Complete" || condition.kind == "Failed")?;
+    Some(JobOutcome { succeeded: end.kind == "Complete", message: end.message.clone() })
+}
+
+fn still_needed(view: &JobView) -> Option<i32> {
+    let given_up = view.status.failed_indexes.as_deref().map_or(0, count_indexes);
+    let done = view.status.succeeded.saturating_add(given_up);
+    let work = view.spec.completions.unwrap_or(view.parallelism());
+    (done > 0).then(|| work.saturating_sub(done).max(0))
+}
+
+/// Counts a list such as `1,3-5`.
+fn count_indexes(list: &str) -> i32 {
+    let length = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        last.parse::<i32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+    };
+    list.split(',').filter_map(length).fold(0, |sum, length| sum.saturating_add(length.max(0)))
+}

@@ -1,0 +1,238 @@
+//! Custom kinds that can be suspended: those of JobKinds, and the built-in ones, which are described the same way.
+
+mod app_wrapper;
+mod expression;
+mod pod_sets;
+mod spark;
+#[cfg(test)]
+mod tests;
+mod train_job;
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use self::expression::{Activation, CelExpression};
+pub use self::pod_sets::Reference;
+use self::pod_sets::{DescribedPodSets, FoundPodSet, PodSetSource};
+use super::field_path::{self, FieldPath};
+use super::{GenericJob, JobEdit, JobOutcome, JobPodSet, JobSource, SourceTemplate, metadata_of, template};
+use crate::api::job_kind::JobKindSpec;
+use crate::api::kueue::{Framework, PodTemplate, annotation, framework};
+use crate::api::validate::{Problem, Problems};
+
+static DESCRIPTIONS: LazyLock<Vec<JobKindSpec>> = LazyLock::new(|| {
+    serde_saphyr::from_str(include_str!("built_in.yaml")).expect("a test reads every built-in description")
+});
+
+pub struct CustomKind {
+    suspend: FieldPath,
+    /// The field's value while the job waits, and while it runs.
+    values: [Value; 2],
+    resume_separately: bool,
+    pod_sets: Box<dyn PodSetSource>,
+    active: Option<CelExpression>,
+    ready: Option<CelExpression>,
+    succeeded: Option<CelExpression>,
+    failed: Option<CelExpression>,
+    message: Option<CelExpression>,
+    ignored: Option<CelExpression>,
+    priority_class: Option<CelExpression>,
+    refusals: Vec<(Option<CelExpression>, Problem)>,
+}
+
+/// Gathers the faults of a description while its parts are compiled.
+#[derive(Default)]
+struct Compiler {
+    problems: Problems,
+    has_item: bool,
+}
+
+impl Compiler {
+    fn path(&mut self, field: &str, text: &str) -> FieldPath {
+        FieldPath::parse(text).map_err(|rule| self.problems.add(field, rule)).unwrap_or_default()
+    }
+
+    fn expression(&mut self, field: &str, text: &Option<String>) -> Option<CelExpression> {
+        let variables: &[_] = if self.has_item { &["self", "item"] } else { &["self"] };
+        let compiled = CelExpression::compile(&format!("the JobKind's {field}"), text.as_ref()?, variables);
+        compiled.map_err(|fault| self.problems.add(field, fault)).ok()
+    }
+
+    fn condition(&mut self, field: &str, text: &Option<String>) -> Option<CelExpression> {
+        self.tried(field, text, |scope, it| scope.is_true(it, false).err())
+    }
+
+    fn count(&mut self, field: &str, text: &Option<String>) -> Option<CelExpression> {
+        self.tried(field, text, |scope, it| scope.count(it).err())
+    }
+
+    fn text(&mut self, field: &str, text: &Option<String>) -> Option<CelExpression> {
+        self.tried(field, text, |scope, it| scope.text(it).err())
+    }
+
+    /// CEL has no types here, but an empty job shows up a constant of the wrong type and a loop that costs too much.
+    fn tried(
+        &mut self,
+        field: &str,
+        text: &Option<String>,
+        fault: fn(&Activation, &Option<CelExpression>) -> Option<Problem>,
+    ) -> Option<CelExpression> {
+        let (expression, mut scope) = (self.expression(field, text), Activation::new(&json!({})));
+        scope.set_item(&json!({}));
+        fault(&scope, &expression).into_iter().for_each(|fault| self.problems.add(field, fault.message));
+        expression
+    }
+}
+
+impl CustomKind {
+    pub fn compile(spec: &JobKindSpec) -> Result<Self, Problems> {
+        let (mut compiler, suspend) = (Compiler::default(), &spec.suspend);
+        let values = match (&suspend.suspended_value, &suspend.running_value) {
+            (None, None) => [json!(true), json!(false)],
+            (Some(suspended), Some(running)) if suspended != running => [json!(suspended), json!(running)],
+            _ => {
+                compiler
+                    .problems
+                    .add("spec.suspend", "give suspendedValue and runningValue two values, or set neither");
+                Default::default()
+            }
+        };
+        let refusals = spec.refuse.iter().enumerate().map(|(index, refusal)| {
+            let when = compiler.condition(&format!("spec.refuse[{index}].when"), &Some(refusal.when.clone()));
+            (when, Problem::new(&refusal.field, &refusal.message))
+        });
+        let custom = Self {
+            refusals: refusals.collect(),
+            suspend: compiler.path("spec.suspend.path", &suspend.path),
+            values,
+            resume_separately: suspend.resume_separately,
+            pod_sets: Box::new(DescribedPodSets::compile(&spec.pod_sets, &mut compiler)),
+            active: compiler.condition("spec.active", &spec.active),
+            ready: compiler.condition("spec.ready", &spec.ready),
+            succeeded: compiler.condition("spec.succeeded", &spec.succeeded),
+            failed: compiler.condition("spec.failed", &spec.failed),
+            message: compiler.text("spec.message", &spec.message),
+            ignored: compiler.condition("spec.ignored", &spec.ignored),
+            priority_class: compiler.text("spec.priorityClassName", &spec.priority_class_name),
+        };
+        if compiler.problems.is_empty() { Ok(custom) } else { Err(compiler.problems) }
+    }
+
+    pub(super) fn built_in(known: &Framework) -> Self {
+        let spec = DESCRIPTIONS.iter().find(|spec| spec.kind == known.kind);
+        let described =
+            spec.and_then(|spec| Self::compile(spec).ok()).expect("a test compiles every built-in description");
+        let pod_sets: Box<dyn PodSetSource> = match known {
+            _ if *known == framework::APP_WRAPPER => Box::new(app_wrapper::Components),
+            _ if *known == framework::SPARK_APPLICATION => Box::new(spark::Roles),
+            _ if *known == framework::TRAIN_JOB => Box::new(train_job::Runtime),
+            _ => described.pod_sets,
+        };
+        Self { pod_sets, ..described }
+    }
+
+    pub fn reference(&self, job: &Value) -> Option<Reference> {
+        self.pod_sets.reference(job)
+    }
+
+    pub fn ignores(&self, job: &Value) -> bool {
+        self.ignored.is_some() && Activation::new(job).is_true(&self.ignored, false) == Ok(true)
+    }
+
+    pub fn read(&self, object: &Value, referenced: Option<&Value>) -> GenericJob {
+        let mut job = GenericJob {
+            suspended: self.suspend.get(object) == Some(&self.values[0]),
+            resume_separately: self.resume_separately,
+            has_reference: self.reference(object).is_some(),
+            ..GenericJob::from_metadata(&metadata_of(object))
+        };
+        job.error = self.read_into(&mut job, object, referenced).err().map(Box::new);
+        job
+    }
+
+    /// What stopping and finishing need comes first, so that they work even if the rest cannot be read.
+    fn read_into(&self, job: &mut GenericJob, object: &Value, referenced: Option<&Value>) -> Result<(), Problem> {
+        let scope = Activation::new(object);
+        job.ignored = scope.is_true(&self.ignored, false)?;
+        let succeeded = scope.is_true(&self.succeeded, false)?;
+        if succeeded || scope.is_true(&self.failed, false)? {
+            let message = scope.text(&self.message).ok().flatten().unwrap_or_default();
+            job.outcome = Some(JobOutcome { succeeded, message: message.into() });
+        }
+        if job.ignored || job.outcome.is_some() {
+            return Ok(());
+        }
+        job.has_active_pods = scope.is_true(&self.active, false)?;
+        let mut source = JobSource::new(metadata_of(object));
+        for (when, problem) in &self.refusals {
+            if scope.is_true(when, false)? {
+                source.unsupported.add(&problem.field, &problem.message);
+            }
+        }
+        source.priority_class = scope.text(&self.priority_class)?.filter(|name| !name.is_empty()).map(Into::into);
+        let source = job.source.insert(Box::new(source));
+        let found = self.pod_sets.find(object, referenced)?;
+        job.pods_ready = scope.is_true(&self.ready, true)? && found.iter().all(|set| !set.unready);
+        let (sets, templates): (Vec<_>, _) = found.into_iter().map(summarize).collect::<Result<_, _>>()?;
+        (job.pod_sets, source.templates) = (sets.into(), templates);
+        Ok(())
+    }
+
+    pub fn suspend(&self, job: &mut Value, suspended: bool) {
+        self.suspend.set(job, self.values[usize::from(!suspended)].clone());
+    }
+
+    pub fn edit(&self, job: &mut Value, referenced: Option<&Value>, edit: &JobEdit) -> Result<(), Problem> {
+        let stopping = FieldPath::of(&["metadata", "annotations", annotation::STOPPING]);
+        let JobEdit::UpdatePodSets { pod_sets: targets, run } = edit else {
+            if *edit == JobEdit::Suspend {
+                stopping.set(job, "true");
+            }
+            self.suspend(job, true);
+            return Ok(());
+        };
+        stopping.remove(job);
+        self.suspend(job, !run);
+        let apart = self.pod_sets.clear(job);
+        if targets.is_empty() {
+            return Ok(());
+        }
+        for (set, target) in self.pod_sets.find(job, referenced)?.iter().zip(targets) {
+            let wanted = !apart || target.info.started_under().is_some();
+            let patch = summarize(set.clone())?.0.info.patch_to(&target.info).filter(|_| wanted);
+            patch.into_iter().for_each(|patch| self.pod_sets.apply(job, set, &patch));
+        }
+        Ok(())
+    }
+}
+
+fn summarize(found: FoundPodSet) -> Result<(JobPodSet, SourceTemplate), Problem> {
+    let template = PodTemplate::new(&found.template);
+    let (fingerprint, info) = template::read(&template).map_err(|error| Problem::new(&found.path, error))?;
+    let set = JobPodSet {
+        name: found.name.into(),
+        count: found.count,
+        min_count: None,
+        still_needed: (found.done > 0).then(|| (found.count - found.done).max(0)),
+        first_index: found.first_index,
+        fingerprint,
+        info,
+    };
+    Ok((set, SourceTemplate { field: found.path.to_string().into(), template, ranks: found.ranks }))
+}
+
+/// The pod sets of a job of a built-in kind that is part of another job.
+fn inner_pod_sets(known: &'static Framework, job: &Value) -> Result<Vec<FoundPodSet>, Problem> {
+    match &super::Integration::built_in(known).integration_type {
+        super::IntegrationType::Custom(custom) => custom.pod_sets.find(job, None),
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// A patch that only adds.
+fn additions(patch: &Value) -> Value {
+    let mut added = json!({});
+    field_path::merge(&mut added, patch);
+    added
+}

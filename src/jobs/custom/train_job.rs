@@ -1,0 +1,116 @@
+//! A TrainJob runs the JobSet of its runtime, with its own node count, resources and patches.
+
+use kube::core::{ApiResource, GroupVersionKind};
+use serde_json::{Value, json};
+
+use super::pod_sets::{FoundPodSet, PodSetSource, Reference};
+use super::{additions, inner_pod_sets};
+use crate::api::kueue::framework::{JOB_SET, TRAIN_JOB};
+use crate::api::validate::Problem;
+use crate::jobs::field_path::{self, FieldPath, items};
+
+/// Owns the runtime patch that holds what admission adds.
+const MANAGER: &str = "kueue.x-k8s.io/manager";
+const STEP_LABEL: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
+/// The name of the training container, and of the job for MPI's workers.
+const NODE: &str = "node";
+
+pub struct Runtime;
+
+impl PodSetSource for Runtime {
+    fn reference(&self, job: &Value) -> Option<Reference> {
+        let named = &job["spec"]["runtimeRef"];
+        let namespaced = named["kind"] == "TrainingRuntime";
+        let kind = if namespaced { "TrainingRuntime" } else { "ClusterTrainingRuntime" };
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(TRAIN_JOB.group, TRAIN_JOB.version, kind));
+        Some(Reference { resource, namespaced, name: named["name"].as_str().unwrap_or_default().into() })
+    }
+
+    fn find(&self, job: &Value, runtime: Option<&Value>) -> Result<Vec<FoundPodSet>, Problem> {
+        let missing = || Problem::new("spec.runtimeRef", "this runtime does not exist; create it");
+        let runtime = &runtime.ok_or_else(missing)?["spec"];
+        let mut jobs = items(&runtime["template"]["spec"]["replicatedJobs"]).to_vec();
+        for replicated in &mut jobs {
+            let changes = items(&job["spec"]["runtimePatches"]).iter().flat_map(patched_jobs);
+            let name = replicated["name"].clone();
+            changes.filter(|change| change["name"] == name).for_each(|change| overlay(replicated, change));
+            resize(replicated, &job["spec"]["trainer"], &runtime["mlPolicy"]);
+        }
+        let job_set =
+            json!({"spec": {"replicatedJobs": jobs}, "status": {"replicatedJobsStatus": job["status"]["jobsStatus"]}});
+        let inside = FieldPath::of(&["spec", "runtimeRef", "template"]);
+        let sets = inner_pod_sets(&JOB_SET, &job_set)
+            .map_err(|problem| Problem::new("spec.runtimeRef", format_args!("in this runtime, {problem}")))?;
+        Ok(sets.into_iter().map(|set| FoundPodSet { path: inside.join(&set.path), ..set }).collect())
+    }
+
+    fn clear(&self, job: &mut Value) -> bool {
+        let all = FieldPath::of(&["spec", "runtimePatches"]);
+        let before = all.remove(job).unwrap_or_default();
+        let others: Vec<_> = items(&before).iter().filter(|patch| patch["manager"] != MANAGER).cloned().collect();
+        if !others.is_empty() {
+            all.set(job, others);
+        }
+        true
+    }
+
+    fn apply(&self, job: &mut Value, set: &FoundPodSet, patch: &Value) {
+        let patches = items(&job["spec"]["runtimePatches"]);
+        let position = patches.iter().position(|patch| patch["manager"] == MANAGER).unwrap_or(patches.len());
+        let own = FieldPath::of(&["spec", "runtimePatches"]).index(position).make(job);
+        let jobs = FieldPath::of(&["trainingRuntimeSpec", "template", "spec", "replicatedJobs"]);
+        let change = json!({"name": set.name, "template": {"spec": {"template": additions(patch)}}});
+        jobs.index(patched_jobs(own).len()).set(own, change);
+        FieldPath::of(&["manager"]).set(own, MANAGER);
+    }
+}
+
+fn patched_jobs(patch: &Value) -> &[Value] {
+    items(&patch["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"])
+}
+
+/// The part of a runtime patch that bears on where pods go. A patch cannot change their resources.
+fn overlay(replicated: &mut Value, change: &Value) {
+    let change = &change["template"]["spec"]["template"];
+    let template = FieldPath::of(&["template", "spec", "template"]).make(replicated);
+    let mut gates = items(&template["spec"]["schedulingGates"]).to_vec();
+    for gate in items(&change["spec"]["schedulingGates"]) {
+        gates.extend((!gates.contains(gate)).then(|| gate.clone()));
+    }
+    let spec = &change["spec"];
+    let placement = json!({
+        "metadata": change["metadata"],
+        "spec": {
+            "nodeSelector": spec["nodeSelector"],
+            "affinity": spec["affinity"],
+            "tolerations": spec["tolerations"],
+            "schedulingGates": (!gates.is_empty()).then_some(gates),
+        },
+    });
+    field_path::merge(template, &additions(&placement));
+}
+
+fn resize(replicated: &mut Value, trainer: &Value, policy: &Value) {
+    let is_trainer = replicated["template"]["metadata"]["labels"][STEP_LABEL] == "trainer";
+    let (is_node, is_mpi) = (replicated["name"] == NODE, policy["mpi"].is_object());
+    let launcher_trains = policy["mpi"]["runLauncherAsNode"] == true;
+    let count = match field_path::number(&trainer["numNodes"]) {
+        Some(nodes) if is_mpi && is_node && launcher_trains => (nodes - 1).max(1),
+        Some(nodes) if if is_mpi { is_node } else { is_trainer } => nodes,
+        _ if is_trainer && policy.is_object() => field_path::number(&policy["numNodes"]).unwrap_or(1),
+        _ => field_path::number(&replicated["template"]["spec"]["parallelism"]).unwrap_or(1),
+    };
+    let size = json!({"parallelism": count, "completions": count});
+    field_path::merge(replicated, &json!({"template": {"spec": size}}));
+    if is_trainer {
+        FieldPath::of(&["replicas"]).set(replicated, 1);
+    }
+    let resources = &trainer["resourcesPerNode"];
+    let is_set = ["requests", "limits"].iter().any(|part| resources[part].is_object());
+    let pod = ["template", "spec", "template", "spec", "containers"];
+    let position =
+        FieldPath::of(&pod).get(replicated).and_then(|all| items(all).iter().position(|it| it["name"] == NODE));
+    if let Some(position) = position.filter(|_| is_set && (is_trainer || (is_node && launcher_trains))) {
+        FieldPath::of(&pod).index(position).field("resources").set(replicated, resources.clone());
+    }
+}

@@ -1,0 +1,183 @@
+//! Job kinds, and how a job of any kind follows its Workload. Pure: facts go in, and the next step comes out.
+
+pub mod batch_job;
+pub mod construct_workload;
+pub mod custom;
+pub mod field_path;
+mod integrations;
+mod offline;
+pub mod pod;
+pub mod reconcile;
+pub mod serving;
+mod start;
+pub mod template;
+#[cfg(test)]
+mod tests;
+pub mod topology;
+mod validation;
+pub mod workload;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde_json::Value;
+
+pub use self::integrations::{Integration, IntegrationType, Integrations, REPLICA_SET, intermediary};
+pub use self::offline::OfflineJobs;
+pub use self::start::started_template;
+use self::template::{PodSetInfo, TemplateHash};
+use self::topology::PodIndexLabels;
+use crate::api::config::Config;
+use crate::api::kueue::{PodTemplate, annotation};
+use crate::api::validate::{Problem, Problems};
+use crate::api::{job, meta};
+use crate::model::selector::{Labels, Selector};
+use crate::model::{Name, ObjectId};
+
+/// The limit of a Workload.
+const MAX_POD_SETS: usize = 18;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobEdit {
+    /// Suspends the job, leaving a note that its templates still have to be restored.
+    Suspend,
+    /// Suspends a job that its parent's controller will resume.
+    SuspendChild,
+    /// Makes the templates of a stopped job writable again. This patch goes to the status.
+    ResetStartTime,
+    /// Sets the pod sets, in order, and clears the note left by `Stop`.
+    UpdatePodSets { pod_sets: Vec<PodSetTarget>, run: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodSetTarget {
+    pub count: i32,
+    pub info: PodSetInfo,
+}
+
+/// What is kept of a job of any kind.
+#[derive(Clone, Debug, Default)]
+pub struct GenericJob {
+    pub id: ObjectId,
+    pub version: Name,
+    pub deleting: bool,
+    pub parent: Option<Box<OwnerReference>>,
+    pub queue: Option<Name>,
+    pub priority_class: Option<Name>,
+    pub prebuilt: Option<Name>,
+    pub gates: Option<Name>,
+    pub max_seconds: Option<i32>,
+    pub suspended: bool,
+    /// Between [`JobEdit::Suspend`] and the restoring of its templates.
+    pub stopping: bool,
+    /// Whether a change of its templates needs [`JobEdit::ResetStartTime`] first.
+    pub needs_start_time_reset: bool,
+    /// Whether its templates have to be written before it is resumed.
+    pub resume_separately: bool,
+    pub has_active_pods: bool,
+    pub pods_ready: bool,
+    /// Whether a change of a pod set's count also changes the amount of work.
+    pub work_follows_count: bool,
+    pub outcome: Option<JobOutcome>,
+    /// It runs outside the queues although it names one.
+    pub ignored: bool,
+    /// Its pod sets come from another object, and it has a flaw if it was read without that.
+    pub has_reference: bool,
+    /// Why its pod sets are not known. It can be stopped and finished, but not started.
+    pub error: Option<Box<Problem>>,
+    /// For a kind that has several Workloads.
+    pub replicas: Option<Replicas>,
+    /// May be empty once the job has an outcome.
+    pub pod_sets: Box<[JobPodSet]>,
+    /// The controller keeps it only until the Workload is written.
+    pub source: Option<Box<JobSource>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Replicas {
+    /// Its one pod set numbers its pods from `first`.
+    Ordinals { first: i32 },
+    /// This many copies of its pod sets.
+    Groups(i32),
+}
+
+#[derive(Clone, Debug)]
+pub struct JobOutcome {
+    pub succeeded: bool,
+    pub message: Name,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct JobPodSet {
+    pub name: Name,
+    pub count: i32,
+    pub min_count: Option<i32>,
+    /// The most pods that it will run at once from now on, if some are done.
+    pub still_needed: Option<i32>,
+    /// The index label of its first pod.
+    pub first_index: i32,
+    pub fingerprint: TemplateHash,
+    pub info: PodSetInfo,
+}
+
+/// What it takes to write a job's Workload.
+#[derive(Clone, Debug)]
+pub struct JobSource {
+    pub metadata: ObjectMeta,
+    /// One for each pod set.
+    pub templates: Vec<SourceTemplate>,
+    /// A PriorityClass that goes before those of the templates.
+    pub priority_class: Option<Name>,
+    /// What its kind does not allow in a queued job.
+    pub unsupported: Problems,
+}
+
+impl JobSource {
+    fn new(metadata: ObjectMeta) -> Self {
+        Self { metadata, templates: Vec::new(), priority_class: None, unsupported: Problems::default() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SourceTemplate {
+    /// Where it is in the job, for messages.
+    pub field: Name,
+    pub template: PodTemplate,
+    pub ranks: PodIndexLabels,
+}
+
+impl GenericJob {
+    /// The part that is the same for every kind.
+    fn from_metadata(metadata: &ObjectMeta) -> Self {
+        Self {
+            id: ObjectId::of(metadata),
+            version: metadata.resource_version.as_deref().unwrap_or_default().into(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            parent: meta::controller(metadata).cloned().map(Box::new),
+            queue: job::queue_name(metadata).map(Name::new),
+            priority_class: job::priority_class(metadata).map(Name::new),
+            prebuilt: job::prebuilt_workload(metadata).map(Name::new),
+            gates: job::admission_gates(metadata).map(Name::new),
+            max_seconds: job::max_execution_seconds(metadata),
+            stopping: meta::annotation(metadata, annotation::STOPPING) == Some("true"),
+            ..Self::default()
+        }
+    }
+}
+
+/// Metadata that cannot be read counts as none. The API server stores no such thing.
+pub fn metadata_of(object: &Value) -> ObjectMeta {
+    meta::without_managed_fields(&object["metadata"]).unwrap_or_default()
+}
+
+/// Whether a job asks for a queue, or has to use one. Its namespace must be [managed](manages_namespace) too.
+pub fn is_queued(metadata: &ObjectMeta, config: &Config) -> bool {
+    config.manage_jobs_without_queue_name || job::queue_name(metadata).is_some()
+}
+
+/// Whether jobs in a namespace are queued. `None` if that depends on its labels, and they are not known.
+pub fn manages_namespace(config: &Config, name: &str, labels: Option<&Labels>) -> Option<bool> {
+    match &config.managed_jobs_namespace_selector {
+        _ if config.unmanaged_namespaces().contains(&name) => Some(false),
+        Some(selector) => labels.map(|labels| Selector::from(selector).matches(labels)),
+        None => Some(true),
+    }
+}

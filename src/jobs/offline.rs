@@ -1,0 +1,99 @@
+//! From manifests to Workloads, without a cluster.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::field_path::{self, FieldPath};
+use super::pod::{GatedPod, PodMembership};
+use super::reconcile::{self, Definitions, ReconcileContext};
+use super::serving::ServingKind;
+use super::{Integration, IntegrationType, Integrations, Replicas, construct_workload, is_queued, metadata_of};
+use crate::api::config::Config;
+use crate::api::kueue::{Workload, framework};
+use crate::api::validate::Problems;
+
+/// A set of manifests, and what a cluster would add to them.
+pub struct OfflineJobs<'a> {
+    /// [`Integrations::enabled`], and a [`Integration::described`] for each JobKind.
+    pub integrations: &'a Integrations,
+    pub config: &'a Config,
+    /// Everything that an object may draw on: a TrainJob's runtime, and the other pods of a group.
+    pub objects: &'a [Value],
+}
+
+impl OfflineJobs<'_> {
+    /// What berth's webhook would refuse in the object. A CronJob stands for its Job. Nothing, if it is not queued.
+    pub fn problems(&self, object: &Value) -> Problems {
+        let found = self.queued(object);
+        found.map(|(kind, object)| kind.validate(&object, self.referenced(kind, &object))).unwrap_or_default()
+    }
+
+    /// The Workloads that the object would get: none if it is not queued, and one for each replica of a Deployment or
+    /// a LeaderWorkerSet. Each pod of a group gives the group's.
+    pub fn workloads(&self, object: &Value, definitions: &dyn Definitions) -> Result<Vec<Workload>, String> {
+        let Some((kind, object)) = self.queued(object) else { return Ok(Vec::new()) };
+        let around =
+            ReconcileContext { kind, config: self.config, definitions, now: Timestamp::UNIX_EPOCH, fresh: true };
+        let job = kind.read(&object, self.referenced(kind, &object));
+        if let Some(error) = &job.error {
+            return Err(error.to_string());
+        }
+        let Some(source) = job.source.as_ref().filter(|_| job.outcome.is_none()) else { return Ok(Vec::new()) };
+        match (&kind.integration_type, job.replicas) {
+            (IntegrationType::Pod, _) => Ok(vec![reconcile::workload_of_pods(&self.group_of(&object)?, &around)?]),
+            (IntegrationType::Serving(ServingKind::Deployment), Some(Replicas::Groups(count))) => {
+                let around = ReconcileContext { kind: &Integration::built_in(&framework::POD), ..around };
+                let replica = |index| {
+                    let mut pod = object["spec"]["template"].clone();
+                    let identity = json!({"name": format!("{}-{index}", job.id.name), "namespace": job.id.namespace});
+                    field_path::merge(&mut pod, &json!({"metadata": identity}));
+                    around.kind.suspend(&mut pod);
+                    reconcile::workload_of_pods(&[GatedPod::read(&pod)?], &around)
+                };
+                (0..count).map(replica).collect()
+            }
+            (IntegrationType::Serving(_), _) => reconcile::workloads_of_parent(&job, &around),
+            (IntegrationType::Job | IntegrationType::Custom(_), _) => {
+                Ok(vec![construct_workload::workload(&job, source, &around)?])
+            }
+        }
+    }
+
+    /// The object as it would be stored.
+    fn queued(&self, object: &Value) -> Option<(&Integration, Value)> {
+        let mut object = object.clone();
+        if object["apiVersion"] == "batch/v1" && object["kind"] == "CronJob" {
+            let identity = json!({"name": object["metadata"]["name"], "namespace": object["metadata"]["namespace"]});
+            object = FieldPath::of(&["spec", "jobTemplate"]).remove(&mut object)?;
+            field_path::merge(&mut object, &json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": identity}));
+        }
+        let metadata = metadata_of(&object);
+        let kind = self.integrations.of_object(&object).filter(|_| is_queued(&metadata, self.config))?;
+        if let (None, Some(stem)) = (&metadata.name, &metadata.generate_name) {
+            FieldPath::of(&["metadata", "name"]).set(&mut object, format!("{stem}xxxxx"));
+        }
+        kind.suspend(&mut object);
+        Some((kind, object))
+    }
+
+    fn referenced(&self, kind: &Integration, object: &Value) -> Option<&Value> {
+        let wanted = kind.reference(object)?;
+        self.objects.iter().find(|other| {
+            other["kind"] == wanted.resource.kind
+                && other["metadata"]["name"] == wanted.name
+                && (!wanted.namespaced || other["metadata"]["namespace"] == object["metadata"]["namespace"])
+        })
+    }
+
+    fn group_of(&self, pod: &Value) -> Result<Vec<GatedPod>, String> {
+        let member = GatedPod::read(pod)?;
+        let PodMembership::Group { name, .. } = &member.membership else { return Ok(vec![member]) };
+        let pods = self.objects.iter().filter(|other| other["kind"] == "Pod").filter_map(|other| self.queued(other));
+        let group: Vec<_> = pods
+            .filter_map(|(_, other)| GatedPod::read(&other).ok())
+            .filter(|other| other.job.id.namespace == member.job.id.namespace)
+            .filter(|other| matches!(&other.membership, PodMembership::Group { name: theirs, .. } if theirs == name))
+            .collect();
+        Ok(if group.is_empty() { vec![member] } else { group })
+    }
+}

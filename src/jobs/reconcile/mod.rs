@@ -1,0 +1,166 @@
+//! The next step for a job, or for a Workload on its own. Every step is one request, and its result is planned anew.
+
+mod common;
+mod job;
+mod pods;
+mod status;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+pub use self::job::{QueueMembership, reconcile_job};
+pub use self::pods::{
+    PodEdit, reconcile_parent, reconcile_pods, release_pods, samples, workload_of_pods, workloads_of_parent,
+};
+use super::workload::JobWorkload;
+use super::{Integration, JobEdit};
+use crate::api::config::Config;
+use crate::api::kueue::{PriorityClassKind, ResourceFlavor, Workload, finalizer, reason};
+use crate::model::{Name, ObjectId};
+
+/// The cluster-wide objects that jobs refer to.
+pub trait Definitions {
+    fn flavor(&self, name: &str) -> Option<&ResourceFlavor>;
+    fn priority(&self, kind: PriorityClassKind, name: &str) -> Option<i32>;
+    /// The lowest of the PriorityClasses marked as the global default.
+    fn default_priority_class(&self) -> Option<Name>;
+}
+
+#[derive(Clone, Copy)]
+pub struct ReconcileContext<'a> {
+    pub kind: &'a Integration,
+    pub config: &'a Config,
+    pub definitions: &'a dyn Definitions,
+    pub now: Timestamp,
+    /// Whether the objects were read from the API server just now, and not only through a watch.
+    pub fresh: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobAction {
+    /// Nothing to do until something changes.
+    Nothing,
+    /// Nothing to do until then.
+    RequeueAt(Timestamp),
+    /// Nothing to do until a flavor or a priority class appears.
+    Blocked,
+    /// The step needs more than is cached, or is too harmful to take on a cached view.
+    Reread,
+    EditJob(JobEdit),
+    DeleteJob,
+    EditPods(Vec<PodEdit>),
+    CreateWorkload(Box<Workload>),
+    /// A merge patch, which holds the version that it was planned from.
+    PatchWorkload {
+        id: ObjectId,
+        status: bool,
+        patch: Value,
+    },
+    DeleteWorkload {
+        id: ObjectId,
+        version: Name,
+    },
+}
+
+/// An event on the job, once the action has succeeded.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct JobEvent {
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReconcileResult {
+    pub action: JobAction,
+    pub event: Option<JobEvent>,
+}
+
+impl From<JobAction> for ReconcileResult {
+    fn from(action: JobAction) -> Self {
+        Self { action, event: None }
+    }
+}
+
+impl ReconcileResult {
+    fn telling(self, reason: &'static str, message: impl Into<String>) -> Self {
+        self.with(JobEvent { warning: false, reason, message: message.into() })
+    }
+
+    fn warning(self, reason: &'static str, message: impl Into<String>) -> Self {
+        self.with(JobEvent { warning: true, reason, message: message.into() })
+    }
+
+    fn with(self, event: JobEvent) -> Self {
+        Self { event: Some(event).filter(|_| self.action != JobAction::Reread), ..self }
+    }
+}
+
+/// Who looks after a Workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnerState {
+    /// Its job, or the controller of an external framework.
+    Present,
+    /// Its job is not in the cache, or is being deleted.
+    Missing,
+    /// Its job is of a kind that is no longer queued.
+    Retired,
+    Nobody,
+}
+
+/// The step for a Workload that its job will not take.
+///
+/// With `reprice`, the Workload takes the current value of its WorkloadPriorityClass. That is not done all the time,
+/// because users may set a priority by hand.
+pub fn reconcile_workload(
+    workload: &JobWorkload,
+    owner: OwnerState,
+    reprice: bool,
+    around: &ReconcileContext,
+) -> ReconcileResult {
+    let (orphaned, unattended) = (owner == OwnerState::Missing, owner != OwnerState::Present);
+    // The job's watch may simply be behind the Workload's.
+    if orphaned && !workload.finished && !around.fresh {
+        return JobAction::Reread.into();
+    }
+    if workload.has_finalizer && (workload.finished || (workload.deleting && unattended)) {
+        return remove_finalizer(workload);
+    }
+    if workload.finished || workload.deleting {
+        return JobAction::Nothing.into();
+    }
+    // Its pods may live on outside the queues, and a Workload that they own would keep them from every node.
+    if orphaned && workload.is_owned_by_pods() {
+        return common::delete_workload(workload, "");
+    }
+    if orphaned {
+        return status::finish(workload, reason::OWNER_NOT_FOUND, "The job was deleted", around.now);
+    }
+    // A job that runs keeps its quota. One that waits or should stop has nobody to start or stop it.
+    if owner == OwnerState::Retired && !workload.may_run() {
+        return common::delete_workload(workload, "");
+    }
+    let class = workload.priority_class.as_ref().filter(|_| reprice);
+    match class.and_then(|name| around.definitions.priority(PriorityClassKind::WorkloadPriorityClass, name)) {
+        Some(value) if workload.priority != Some(value) => patch(workload, json!({"spec": {"priority": value}})),
+        _ => JobAction::Nothing.into(),
+    }
+}
+
+fn patch(workload: &JobWorkload, mut patch: Value) -> ReconcileResult {
+    patch["metadata"]["resourceVersion"] = json!(workload.version);
+    JobAction::PatchWorkload { id: workload.id.clone(), status: patch.get("status").is_some(), patch }.into()
+}
+
+/// Plans from the whole Workload, reading it first if it is not cached.
+fn with_object(workload: &JobWorkload, plan: impl FnOnce(&Workload) -> ReconcileResult) -> ReconcileResult {
+    workload.object.as_deref().map_or(JobAction::Reread.into(), plan)
+}
+
+fn remove_finalizer(claim: &JobWorkload) -> ReconcileResult {
+    with_object(claim, |workload| {
+        let finalizers = workload.metadata.finalizers.iter().flatten();
+        let others: Vec<_> = finalizers.filter(|name| *name != finalizer::RESOURCE_IN_USE).collect();
+        patch(claim, json!({"metadata": {"finalizers": others}}))
+    })
+}

@@ -1,0 +1,139 @@
+//! Connects to the API server, trusting what kubectl would trust.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use tower::ServiceBuilder;
+
+use crate::pki::cert_dir::crypto;
+
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
+
+pub fn connect(mut config: kube::Config) -> Result<kube::Client> {
+    // Callers retry with fresh state; a hidden retry would send a stale write minutes later.
+    config.default_retry = false;
+    let plain = config.root_cert_file.is_none() && config.proxy_url.is_none() && !config.accept_invalid_certs;
+    let Some(roots) = config.root_cert.as_ref().filter(|_| plain) else { return Ok(config.try_into()?) };
+
+    let mut tls = config.rustls_client_config()?;
+    tls.dangerous().set_certificate_verifier(Arc::new(RootMayServe::new(roots)?));
+    let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_keepalive(Some(KEEP_ALIVE));
+    tcp.set_connect_timeout(config.connect_timeout);
+    let http = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(https.enable_http1().wrap_connector(tcp));
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(tower::BoxError::from)
+        .service(http);
+    Ok(kube::Client::new(service, config.default_namespace))
+}
+
+/// Small clusters often serve the very certificate that the kubeconfig names as the CA. Go accepts that; webpki does
+/// not, because the certificate is marked as a CA.
+#[derive(Debug)]
+struct RootMayServe {
+    roots: Vec<Vec<u8>>,
+    usual: Arc<WebPkiServerVerifier>,
+}
+
+impl RootMayServe {
+    fn new(roots: &[Vec<u8>]) -> Result<Self> {
+        let mut store = RootCertStore::empty();
+        roots.iter().try_for_each(|root| store.add(root.as_slice().into()))?;
+        Ok(Self {
+            roots: roots.to_vec(),
+            usual: WebPkiServerVerifier::builder_with_provider(store.into(), crypto()).build()?,
+        })
+    }
+}
+
+impl ServerCertVerifier for RootMayServe {
+    fn verify_server_cert(
+        &self,
+        served: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.usual.verify_server_cert(served, intermediates, name, ocsp, now) {
+            // Dates are checked first and have errors of their own, so only the name is left to check.
+            Err(Error::InvalidCertificate(CertificateError::Other(_)))
+                if self.roots.iter().any(|root| **root == **served) =>
+            {
+                verify_server_name(&ParsedCertificate::try_from(served)?, name)
+                    .map(|()| ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.usual.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    fn self_signed_authority(last_year: i32) -> CertificateDer<'static> {
+        let mut parameters = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        parameters.not_after = date_time_ymd(last_year, 1, 1);
+        parameters.self_signed(&KeyPair::generate().unwrap()).unwrap().der().clone()
+    }
+
+    #[test]
+    fn a_root_may_serve_only_under_its_own_name_and_while_valid() {
+        let [root, expired_root, stranger] = [3000, 2001, 3000].map(self_signed_authority);
+        let verifier = RootMayServe::new(&[root.to_vec(), expired_root.to_vec()]).unwrap();
+        let accepts = |served, name: &'static str| {
+            verifier.verify_server_cert(served, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
+        };
+        assert!(accepts(&root, "localhost"));
+        assert!(!accepts(&root, "elsewhere"));
+        assert!(!accepts(&expired_root, "localhost"));
+        assert!(!accepts(&stranger, "localhost"));
+    }
+}

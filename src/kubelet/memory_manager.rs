@@ -1,0 +1,281 @@
+//! The Memory Manager's Static policy.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::budget::{BudgetExhausted, StepBudget};
+use super::errors::{AdmissionAbort, AdmissionError};
+use super::machine::inconsistent;
+use super::topology_manager::{HintProvider, TopologyHint};
+use crate::api::node_report::Report;
+use crate::model::Name;
+use crate::model::numa::NumaMask;
+use crate::model::reason::KubeletCause;
+use crate::model::resources::MEMORY;
+
+/// Plain memory and every page size; no processor has more than five of those.
+const MAX_KINDS: usize = 16;
+
+/// Bytes by kind, where a kind is a position in [`MemoryTopology::kinds`].
+pub(super) type Bytes = SmallVec<[(usize, u64); 3]>;
+
+/// What memory the machine has.
+#[derive(Debug)]
+pub(super) struct MemoryTopology {
+    /// `memory` and the page sizes, sorted.
+    pub kinds: Vec<Name>,
+    nodes: NumaMask,
+    /// One more than the highest NUMA node id.
+    ids: usize,
+    /// By kind, then NUMA node id.
+    allocatable: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Block {
+    pub kind: usize,
+    pub bytes: u64,
+    pub nodes: NumaMask,
+}
+
+/// The Memory Manager's books.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct MemoryMachineState {
+    /// As [`MemoryTopology::allocatable`].
+    free: SmallVec<[u64; 6]>,
+    /// By NUMA node id.
+    uses: SmallVec<[NumaAssignments; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct NumaAssignments {
+    /// The NUMA nodes of the latest block here, or this one alone if there is no block.
+    group: NumaMask,
+    blocks: u64,
+}
+
+impl MemoryTopology {
+    pub fn parse(report: &Report, nodes: NumaMask) -> Result<Self, KubeletCause> {
+        let mut kinds: Vec<Name> = report.numa_nodes.iter().flat_map(|node| node.memory.keys().cloned()).collect();
+        kinds.sort();
+        kinds.dedup();
+        if kinds.len() > MAX_KINDS || !kinds.iter().any(|kind| kind == MEMORY) {
+            return Err(inconsistent(format_args!("its memory tables lack `memory`, or have over {MAX_KINDS} kinds")));
+        }
+        let ids = nodes.iter().last().map_or(0, |id| id as usize + 1);
+        let mut memory = Self { allocatable: vec![0; kinds.len() * ids], kinds, nodes, ids };
+        for node in &report.numa_nodes {
+            for (kind, table) in
+                memory.kinds.iter().enumerate().filter_map(|(i, kind)| Some((i, node.memory.get(kind)?)))
+            {
+                // Sums over all NUMA nodes must not overflow.
+                if table.free > table.allocatable || table.allocatable > u64::MAX >> 7 {
+                    return Err(inconsistent(format_args!("NUMA node {} has impossible amounts of memory", node.id)));
+                }
+                memory.allocatable[kind * ids + node.id as usize] = table.allocatable;
+            }
+        }
+        Ok(memory)
+    }
+
+    pub fn kind(&self, resource: &str) -> Option<usize> {
+        self.kinds.iter().position(|kind| kind == resource)
+    }
+
+    pub fn allocatable(&self, kind: usize, nodes: NumaMask) -> u64 {
+        self.sum(&self.allocatable, kind, nodes)
+    }
+
+    pub fn free(&self, state: &MemoryMachineState, kind: usize, nodes: NumaMask) -> u64 {
+        self.sum(&state.free, kind, nodes)
+    }
+
+    fn sum(&self, table: &[u64], kind: usize, nodes: NumaMask) -> u64 {
+        nodes.iter().map(|id| table[self.place(kind, id)]).sum()
+    }
+
+    fn place(&self, kind: usize, id: u32) -> usize {
+        kind * self.ids + id as usize
+    }
+
+    pub fn empty_state(&self) -> MemoryMachineState {
+        let uses = (0..self.ids as u32).map(|id| NumaAssignments { group: NumaMask::single(id), blocks: 0 }).collect();
+        MemoryMachineState { free: SmallVec::from_slice(&self.allocatable), uses }
+    }
+
+    /// The books as reported. The kubelet writes them and the pods' blocks in separate steps, so where they are
+    /// caught out of step, they are drawn up afresh from the blocks.
+    pub fn reported_state(&self, report: &Report, blocks: &[Block]) -> MemoryMachineState {
+        let mut state = MemoryMachineState { free: smallvec![0; self.allocatable.len()], ..self.empty_state() };
+        for node in &report.numa_nodes {
+            let group = self.nodes & node.memory_group.iter().copied().chain([node.id]).collect();
+            state.uses[node.id as usize] =
+                NumaAssignments { group, blocks: node.memory_assignments.try_into().unwrap_or(0) };
+            for (kind, name) in self.kinds.iter().enumerate() {
+                state.free[self.place(kind, node.id)] = node.memory.get(name).map_or(0, |table| table.free);
+            }
+        }
+        let mut afresh = self.empty_state();
+        blocks.iter().for_each(|block| self.allocate_block(&mut afresh, *block));
+        let same_counts = state.uses.iter().zip(&afresh.uses).all(|(a, b)| a.blocks == b.blocks);
+        // The kubelet can lose track of freed memory for good, so less free than the blocks explain is no fault.
+        let covered = |kind| self.free(&state, kind, self.nodes) <= self.free(&afresh, kind, self.nodes);
+        if same_counts && (0..self.kinds.len()).all(covered) { state } else { afresh }
+    }
+
+    /// Fills the block's NUMA nodes in order of id.
+    pub fn allocate_block(&self, state: &mut MemoryMachineState, Block { kind, mut bytes, nodes }: Block) {
+        for id in nodes.iter() {
+            let node = &mut state.uses[id as usize];
+            *node = NumaAssignments { group: nodes, blocks: node.blocks + 1 };
+            let free = &mut state.free[self.place(kind, id)];
+            let part = bytes.min(*free);
+            (*free, bytes) = (*free - part, bytes - part);
+        }
+    }
+
+    /// Refunds in order of id too, wherever the block was booked.
+    pub fn release_block(&self, state: &mut MemoryMachineState, Block { kind, mut bytes, nodes }: Block) {
+        for id in nodes.iter() {
+            let node = &mut state.uses[id as usize];
+            node.blocks = node.blocks.saturating_sub(1);
+            if node.blocks == 0 {
+                node.group = NumaMask::single(id);
+            }
+            let place = self.place(kind, id);
+            let part = bytes.min(self.allocatable[place] - state.free[place]);
+            (state.free[place], bytes) = (state.free[place] + part, bytes - part);
+        }
+    }
+
+    pub fn set_free(&self, state: &mut MemoryMachineState, kind: usize, id: u32, bytes: u64) {
+        let place = self.place(kind, id);
+        state.free[place] = bytes.min(self.allocatable[place]);
+    }
+}
+
+impl MemoryMachineState {
+    /// The groups of the NUMA nodes that have blocks, once for each such node.
+    pub fn groups(&self) -> impl Iterator<Item = NumaMask> {
+        self.uses.iter().filter(|node| node.blocks > 0).map(|node| node.group)
+    }
+
+    /// Whether every node of the mask is idle or in just this group.
+    fn admits(&self, mask: NumaMask) -> bool {
+        mask.iter().map(|id| self.uses[id as usize]).all(|node| node.blocks == 0 || node.group == mask)
+    }
+}
+
+/// The memory that the pod being admitted can draw on.
+#[derive(Clone, Debug, Default)]
+pub(super) struct AvailableMemory {
+    pub state: MemoryMachineState,
+    /// Held by its init containers, and usable only on the very same NUMA nodes.
+    reusable: Vec<Block>,
+}
+
+impl AvailableMemory {
+    pub fn new(state: MemoryMachineState) -> Self {
+        Self { state, reusable: Vec::new() }
+    }
+
+    pub fn reusable(&self, kind: usize, nodes: NumaMask) -> u64 {
+        self.reusable.iter().find(|block| (block.kind, block.nodes) == (kind, nodes)).map_or(0, |block| block.bytes)
+    }
+
+    pub fn allocate(&mut self, memory: &MemoryTopology, block: Block, to_init_container: bool) {
+        let known = self.reusable.iter_mut().find(|own| (own.kind, own.nodes) == (block.kind, block.nodes));
+        let reused = known.as_ref().map_or(0, |own| own.bytes);
+        match known {
+            Some(own) if to_init_container => own.bytes = own.bytes.max(block.bytes),
+            Some(own) => own.bytes = own.bytes.saturating_sub(block.bytes),
+            None if to_init_container => self.reusable.push(block),
+            None => {}
+        }
+        memory.allocate_block(&mut self.state, Block { bytes: block.bytes.saturating_sub(reused), ..block });
+    }
+}
+
+/// One request for all its kinds together.
+#[derive(Clone, Copy)]
+pub(super) struct MemoryHints<'a> {
+    pub banks: &'a MemoryTopology,
+    pub supply: &'a AvailableMemory,
+    pub need: &'a [(usize, u64)],
+    /// Off only to find out whether the group rule is what stands in the way.
+    pub keep_groups: bool,
+}
+
+impl MemoryHints<'_> {
+    /// The NUMA nodes that the Memory Manager uses, given the Topology Manager's choice.
+    pub fn place(&self, hint: TopologyHint, budget: &mut StepBudget) -> Result<NumaMask, AdmissionAbort> {
+        let is_free = |nodes| self.need.iter().all(|(kind, bytes)| self.free(*kind, nodes) >= *bytes);
+        let nodes = match hint.nodes {
+            Some(nodes) if is_free(nodes) => nodes,
+            nodes => {
+                let own = self.best_around(nodes.unwrap_or_default(), budget)?.ok_or(AdmissionError::Memory)?;
+                if hint.preferred && self.narrowest(budget)? != Some(own.count()) {
+                    return Err(AdmissionError::Memory.into());
+                }
+                own
+            }
+        };
+        // The kubelet checks the group rule here only for several nodes.
+        if nodes.count() == 1 || self.supply.state.admits(nodes) {
+            Ok(nodes)
+        } else {
+            Err(AdmissionError::Memory.into())
+        }
+    }
+
+    fn free(&self, kind: usize, nodes: NumaMask) -> u64 {
+        self.banks.free(&self.supply.state, kind, nodes)
+    }
+
+    /// The narrowest hint that contains `core`.
+    fn best_around(&self, core: NumaMask, budget: &mut StepBudget) -> Result<Option<NumaMask>, BudgetExhausted> {
+        let others = self.nodes().without(core);
+        if self.has_any() {
+            for added in u32::from(core.is_empty())..=others.count() {
+                for mask in others.subsets_of(added).map(|more| more | core) {
+                    budget.spend(1)?;
+                    if self.offers(mask) {
+                        return Ok(Some(mask));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl HintProvider for MemoryHints<'_> {
+    fn nodes(&self) -> NumaMask {
+        self.banks.nodes
+    }
+
+    fn offers(&self, mask: NumaMask) -> bool {
+        let is_there = |(kind, bytes): &(usize, u64)| {
+            let free = self.free(*kind, mask);
+            free >= *bytes
+                || (free.saturating_add(self.supply.reusable(*kind, mask)) >= *bytes
+                    && self.banks.allocatable(*kind, mask) >= *bytes)
+        };
+        (!self.keep_groups || self.supply.state.admits(mask)) && self.need.iter().all(is_there)
+    }
+
+    fn could_hold(&self, mask: NumaMask) -> bool {
+        self.need.iter().all(|(kind, bytes)| self.banks.allocatable(*kind, mask) >= *bytes)
+    }
+
+    /// A hint is a group that is in use, or lies within the idle nodes.
+    fn has_any(&self) -> bool {
+        let state = &self.supply.state;
+        let is_open = |id: &u32| !self.keep_groups || state.uses[*id as usize].blocks == 0;
+        let idle: NumaMask = self.nodes().iter().filter(is_open).collect();
+        state.groups().chain([idle]).any(|mask| !mask.is_empty() && self.offers(mask))
+    }
+
+    fn copies(&self) -> usize {
+        self.need.len()
+    }
+}

@@ -1,0 +1,11 @@
+//! Gets the objects that `insight` works on: from files, from a cluster once, or from a cluster as it changes.
+
+mod cluster;
+mod files;
+mod live;
+mod object_ref;
+
+pub use self::cluster::ClusterLoader;
+pub use self::files::read_files;
+pub use self::live::LiveSnapshot;
+pub use self::object_ref::ObjectRef;

@@ -1,0 +1,44 @@
+//! Shares of the API server. A held Binding keeps its seat while it waits for a report, so neither reports nor Lease
+//! renewals may need a seat of the same kind.
+
+use serde_json::{Value, json};
+
+use super::object;
+use crate::api::install_names::{AGENT, SCHEDULER, SERVER};
+
+const FLOW_CONTROL: &str = "flowcontrol.apiserver.k8s.io/v1";
+
+pub(super) fn objects(namespace: &str) -> Vec<Value> {
+    let level = |name, shares: u32| {
+        let queuing = json!({"queues": 16, "handSize": 4, "queueLengthLimit": 200});
+        let limited = json!({"nominalConcurrencyShares": shares, "lendablePercent": 75, "limitResponse": {"type": "Queue", "queuing": queuing}});
+        object(
+            FLOW_CONTROL,
+            "PriorityLevelConfiguration",
+            "",
+            name,
+            json!({"spec": {"type": "Limited", "limited": limited}}),
+        )
+    };
+    let schema = |name, level, precedence: u32, accounts: &[&str], (group, resource)| {
+        let subject =
+            |name| json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": name}});
+        let requests = json!({"verbs": ["*"], "apiGroups": [group], "resources": [resource], "namespaces": ["*"], "clusterScope": true});
+        let spec = json!({
+            "priorityLevelConfiguration": {"name": level},
+            "matchingPrecedence": precedence,
+            "distinguisherMethod": {"type": "ByUser"},
+            "rules": [{"subjects": accounts.iter().map(subject).collect::<Value>(), "resourceRules": [requests]}],
+        });
+        object(FLOW_CONTROL, "FlowSchema", "", name, json!({"spec": spec}))
+    };
+    let everything = ("*", "*");
+    vec![
+        level(SERVER, 60),
+        level(SCHEDULER, 60),
+        schema("berth-leases", "leader-election", 150, &[SERVER, SCHEDULER], ("coordination.k8s.io", "leases")),
+        schema(AGENT, "node-high", 450, &[AGENT], everything),
+        schema(SERVER, SERVER, 850, &[SERVER], everything),
+        schema(SCHEDULER, SCHEDULER, 850, &[SCHEDULER], everything),
+    ]
+}

@@ -1,0 +1,153 @@
+//! The objects of an install inside the cluster. The manifest and the chart are both made from these.
+//!
+//! Webhooks depend on the configuration in ways that a template cannot follow. So an install holds their
+//! configurations empty, and the leader fills them.
+
+mod addons;
+mod flow_control;
+#[cfg(test)]
+mod generate;
+mod rbac;
+mod user_roles;
+mod values;
+mod workloads;
+
+use serde_json::{Value, json};
+
+pub use self::values::{LOCAL_IMAGE, TESTED_KUBERNETES, Values, spelling};
+use super::{Endpoint, crds, labelled, policies};
+use crate::api::config::Config;
+use crate::api::install_names::{
+    PLACEMENT_WEBHOOKS, PORT, QUEUEING_WEBHOOKS, SERVER, VISIBILITY_GROUP, VISIBILITY_VERSIONS,
+};
+use crate::api::json::text;
+
+/// What must hold for a part to be installed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PartCondition {
+    Nothing,
+    Queueing,
+    OwnScheduler,
+    CertManager,
+    Monitoring,
+}
+
+/// Gives a setting by its path in the chart's values, or a placeholder for it.
+trait ValueSource {
+    fn get(&self, key: &str) -> Value;
+
+    fn text(&self, key: &str) -> String {
+        text(&self.get(key)).to_owned()
+    }
+}
+
+/// One template of the chart.
+struct ChartTemplate {
+    #[cfg_attr(not(test), expect(dead_code, reason = "it names the template"))]
+    name: &'static str,
+    condition: PartCondition,
+    objects: Vec<Value>,
+}
+
+/// The whole install, in the order in which to apply it.
+pub fn objects(values: &Values) -> Vec<Value> {
+    // The agent reads the node's files, which the stricter levels forbid.
+    let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+    let namespace =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": values.namespace, "labels": labels}});
+    std::iter::once(namespace).chain(chosen(values, true)).collect()
+}
+
+/// What an install with other values may have left behind.
+pub fn left_out(values: &Values) -> Vec<Value> {
+    chosen(values, false).collect()
+}
+
+fn chosen(values: &Values, met: bool) -> impl Iterator<Item = Value> {
+    parts(values).into_iter().filter(move |part| values.meets(part.condition) == met).flat_map(|part| part.objects)
+}
+
+fn parts(source: &dyn ValueSource) -> Vec<ChartTemplate> {
+    let namespace = &source.text("namespace");
+    let all_crds = crds::crds(&Endpoint::Service { namespace: namespace.clone() }, &Config::default());
+    let (own_crds, kueue_crds) = all_crds.into_iter().map(kept).partition(|crd| crd["spec"]["group"] == "berth.dev");
+    let part = |name, need, objects: Vec<Value>| ChartTemplate {
+        name,
+        condition: need,
+        objects: objects.into_iter().map(labelled).collect(),
+    };
+    vec![
+        part("crds", PartCondition::Nothing, own_crds),
+        part("queueing-crds", PartCondition::Queueing, kueue_crds),
+        part(
+            "rights",
+            PartCondition::Nothing,
+            [rbac::server(namespace), rbac::agent(namespace), rbac::in_cluster(namespace)].concat(),
+        ),
+        part(
+            "queueing-rights",
+            PartCondition::Queueing,
+            [rbac::queueing(namespace), rbac::queueing_in_cluster(namespace)].concat(),
+        ),
+        part("queueing-roles", PartCondition::Queueing, user_roles::for_people()),
+        part("flow-control", PartCondition::Nothing, flow_control::objects(namespace)),
+        part(
+            "admission",
+            PartCondition::Nothing,
+            [empty_webhooks(PLACEMENT_WEBHOOKS), policies::own_node_only(namespace)].concat(),
+        ),
+        part(
+            "queueing-admission",
+            PartCondition::Queueing,
+            [empty_webhooks(QUEUEING_WEBHOOKS), visibility(namespace)].concat(),
+        ),
+        part("cert-manager", PartCondition::CertManager, addons::cert_manager(namespace)),
+        part("server", PartCondition::Nothing, workloads::server(source)),
+        part("agent", PartCondition::Nothing, vec![workloads::agent(source)]),
+        part(
+            "scheduler",
+            PartCondition::OwnScheduler,
+            [rbac::scheduler(namespace), workloads::scheduler(source)].concat(),
+        ),
+        part("monitoring", PartCondition::Monitoring, addons::monitoring(source)),
+    ]
+}
+
+/// Deleting a CRD deletes every object of its kind.
+fn kept(mut crd: Value) -> Value {
+    crd["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into();
+    crd
+}
+
+/// `namespace` is empty for a cluster-scoped kind.
+fn object(api_version: &str, kind: &str, namespace: &str, name: &str, mut fields: Value) -> Value {
+    json_patch::merge(&mut fields, &json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}));
+    if !namespace.is_empty() {
+        fields["metadata"]["namespace"] = namespace.into();
+    }
+    fields
+}
+
+fn empty_webhooks(name: &str) -> [Value; 2] {
+    ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]
+        .map(|kind| object("admissionregistration.k8s.io/v1", kind, "", name, json!({})))
+}
+
+fn visibility(namespace: &str) -> [Value; 2] {
+    VISIBILITY_VERSIONS.map(|version| {
+        let spec = json!({
+            "group": VISIBILITY_GROUP,
+            "version": version,
+            "groupPriorityMinimum": 100,
+            "versionPriority": 100,
+            "service": {"namespace": namespace, "name": SERVER, "port": PORT},
+        });
+        object(
+            "apiregistration.k8s.io/v1",
+            "APIService",
+            "",
+            &format!("{version}.{VISIBILITY_GROUP}"),
+            json!({"spec": spec}),
+        )
+    })
+}

@@ -1,0 +1,184 @@
+//! What berth's programs may do.
+
+use serde_json::{Value, json};
+
+use super::object;
+use crate::api::config::Config;
+use crate::api::install_names::{
+    AGENT, GATE_SECRET, PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_SECRET, SERVER, SERVER_SECRET,
+};
+use crate::api::json::text;
+use crate::api::kueue;
+use crate::manifests::policies::deposed_leader;
+use crate::manifests::{Endpoint, Wiring, admission, ca_bundles, crds};
+
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const WEBHOOKS: &str = "mutatingwebhookconfigurations validatingwebhookconfigurations";
+
+/// `resources` and `verbs` are lists of words.
+pub(super) fn rule(group: &str, resources: &str, verbs: &str) -> Value {
+    let words = |list: &str| list.split_whitespace().collect::<Value>();
+    json!({"apiGroups": [group], "resources": words(resources), "verbs": words(verbs)})
+}
+
+fn named<T: serde::Serialize>(names: &[T], mut rule: Value) -> Value {
+    rule["resourceNames"] = json!(names);
+    rule
+}
+
+/// Placement, which is all that berth does beside a Kueue.
+fn placement_rules() -> Vec<Value> {
+    let mut rules = vec![
+        rule("", "pods", "get list watch patch"),
+        rule("", "pods/status", "patch"),
+        rule("", "pods/eviction events", "create"),
+        rule("", "nodes", "list watch patch"),
+        rule("policy", "poddisruptionbudgets", "list watch"),
+        rule("berth.dev", "nodereports", "list watch"),
+        rule("batch", "jobs", "list watch"),
+        rule(kueue::GROUP, "resourceflavors topologies workloads", "list watch"),
+        // To tell who may read the metrics.
+        rule("authentication.k8s.io", "tokenreviews", "create"),
+        rule("authorization.k8s.io", "subjectaccessreviews", "create"),
+    ];
+    rules.extend(ca_bundles::kinds().map(|kind| rule(&kind.group, &kind.plural, "list watch")));
+    rules
+}
+
+fn queueing_rules() -> Vec<Value> {
+    let read = "get list watch";
+    let mut rules = vec![
+        rule("", "namespaces limitranges", read),
+        rule("node.k8s.io", "runtimeclasses", read),
+        rule("scheduling.k8s.io", "priorityclasses", read),
+        rule(kueue::GROUP, "cohorts localqueues provisioningrequestconfigs workloadpriorityclasses", read),
+        rule(kueue::GROUP, "admissionchecks clusterqueues resourceflavors topologies", "get list watch patch"),
+        rule(kueue::GROUP, "workloads", "get list watch create patch delete"),
+        rule(
+            kueue::GROUP,
+            "admissionchecks/status clusterqueues/status cohorts/status localqueues/status workloads/status",
+            "patch",
+        ),
+        // The ProvisioningRequest admission check.
+        rule(kueue::GROUP, "workloads/finalizers", "update"),
+        rule("autoscaling.x-k8s.io", "provisioningrequests", "get list watch create delete"),
+        rule("", "podtemplates", "get create patch delete"),
+    ];
+    rules.extend(kueue::job_rights().iter().map(|right| json!(right)));
+    rules
+}
+
+pub(super) fn server(namespace: &str) -> Vec<Value> {
+    let at_home = vec![
+        rule("coordination.k8s.io", "leases", "get list watch create update"),
+        // Snapshots of wrong predictions.
+        rule("", "configmaps", "create patch"),
+    ];
+    let account = Account { namespace, name: SERVER };
+    let metrics = json!({"rules": [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]});
+    let mut objects = vec![account.object(), object(RBAC, "ClusterRole", "", "berth-metrics-reader", metrics)];
+    objects.extend(account.grant("", SERVER, placement_rules()));
+    objects.extend(account.grant(namespace, SERVER, at_home));
+    objects
+}
+
+pub(super) fn queueing(namespace: &str) -> Vec<Value> {
+    Account { namespace, name: SERVER }.grant("", "berth-queueing", queueing_rules()).into()
+}
+
+/// A berth in the cluster looks after its own certificates and webhooks.
+pub(super) fn in_cluster(namespace: &str) -> Vec<Value> {
+    let account = Account { namespace, name: SERVER };
+    let webhooks = named(&[PLACEMENT_WEBHOOKS], rule("admissionregistration.k8s.io", WEBHOOKS, "patch"));
+    let secrets = vec![
+        named(&[SERVER_SECRET, SCHEDULER_SECRET, GATE_SECRET], rule("", "secrets", "get list watch update")),
+        rule("", "secrets", "create"),
+    ];
+    [account.grant("", "berth-webhooks", vec![webhooks]), account.grant(namespace, "berth-certificates", secrets)]
+        .concat()
+}
+
+pub(super) fn queueing_in_cluster(namespace: &str) -> Vec<Value> {
+    let (endpoint, config) = (Endpoint::Service { namespace: namespace.into() }, Config::default());
+    let names = |objects: &[Value], wanted: &dyn Fn(&Value) -> bool| -> Vec<String> {
+        objects.iter().filter(|it| wanted(it)).map(|it| text(&it["metadata"]["name"]).to_owned()).collect()
+    };
+    let [_, mut admission] = admission(&endpoint, &config, Wiring::OwnScheduler, "");
+    admission.extend(deposed_leader(namespace, ""));
+    let policies = names(&admission, &|it| it["kind"] == "ValidatingAdmissionPolicy");
+    let converted = names(&crds::crds(&endpoint, &config), &|it| it["spec"]["conversion"]["strategy"] == "Webhook");
+    let group = "admissionregistration.k8s.io";
+    let rules = vec![
+        named(&[QUEUEING_WEBHOOKS], rule(group, WEBHOOKS, "patch")),
+        named(
+            &policies,
+            rule(group, "validatingadmissionpolicies validatingadmissionpolicybindings", "get create patch"),
+        ),
+        named(&converted, rule("apiextensions.k8s.io", "customresourcedefinitions", "patch")),
+        named(&names(&super::visibility(namespace), &|_| true), rule("apiregistration.k8s.io", "apiservices", "patch")),
+    ];
+    let account = Account { namespace, name: SERVER };
+    let mut objects = Vec::from(account.grant("", "berth-queueing-webhooks", rules));
+    objects.push(account.reads_authentication());
+    objects
+}
+
+pub(super) fn agent(namespace: &str) -> Vec<Value> {
+    let account = Account { namespace, name: AGENT };
+    let rules =
+        vec![rule("", "nodes pods", "list watch"), rule("berth.dev", "nodereports", "get list watch create update")];
+    let mut objects = vec![account.object()];
+    objects.extend(account.grant("", AGENT, rules));
+    objects.extend(account.grant(namespace, AGENT, vec![rule("coordination.k8s.io", "leases", "create patch delete")]));
+    objects
+}
+
+pub(super) fn scheduler(namespace: &str) -> Vec<Value> {
+    let account = Account { namespace, name: SCHEDULER };
+    let mut objects = vec![
+        account.object(),
+        account.binding("", SCHEDULER, "system:kube-scheduler"),
+        account.binding("", "berth-volume-scheduler", "system:volume-scheduler"),
+        account.reads_authentication(),
+    ];
+    let lease = named(&[SCHEDULER], rule("coordination.k8s.io", "leases", "get update"));
+    objects.extend(account.grant(namespace, SCHEDULER, vec![lease]));
+    objects
+}
+
+struct Account<'a> {
+    namespace: &'a str,
+    name: &'a str,
+}
+
+impl Account<'_> {
+    fn object(&self) -> Value {
+        object("v1", "ServiceAccount", self.namespace, self.name, json!({}))
+    }
+
+    /// A role and its binding: in the namespace `scope`, or cluster-wide if that is empty.
+    fn grant(&self, scope: &str, name: &str, rules: Vec<Value>) -> [Value; 2] {
+        [object(RBAC, role_kind(scope), scope, name, json!({"rules": rules})), self.binding(scope, name, name)]
+    }
+
+    fn binding(&self, scope: &str, name: &str, role: &str) -> Value {
+        let fields = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind(scope), "name": role},
+            "subjects": [{"kind": "ServiceAccount", "namespace": self.namespace, "name": self.name}],
+        });
+        object(RBAC, &format!("{}Binding", role_kind(scope)), scope, name, fields)
+    }
+
+    /// To recognise the API server when that calls.
+    fn reads_authentication(&self) -> Value {
+        self.binding(
+            "kube-system",
+            &format!("{}-authentication", self.name),
+            "extension-apiserver-authentication-reader",
+        )
+    }
+}
+
+fn role_kind(scope: &str) -> &'static str {
+    if scope.is_empty() { "ClusterRole" } else { "Role" }
+}

@@ -1,0 +1,63 @@
+//! The roles to give to people, under Kueue's names, so that existing bindings keep working.
+
+use serde_json::{Value, json};
+
+use super::object;
+use super::rbac::{RBAC, rule};
+use crate::api::install_names::VISIBILITY_GROUP;
+use crate::api::kueue::{self, FRAMEWORKS};
+
+const ADMIN: &[&str] = &["batch-admin"];
+const BOTH: &[&str] = &["batch-admin", "batch-user"];
+const VIEW: &str = "get list watch";
+const EDIT: &str = "get list watch create update patch delete";
+
+pub(super) fn for_people() -> Vec<Value> {
+    let mut roles: Vec<_> = BOTH.iter().map(|name| aggregate(name)).collect();
+    let own = [
+        ("clusterqueue", "clusterqueues", ADMIN),
+        ("cohort", "cohorts", ADMIN),
+        ("localqueue", "localqueues", BOTH),
+        ("resourceflavor", "resourceflavors", ADMIN),
+        ("topology", "topologies", ADMIN),
+        ("workload", "workloads", BOTH),
+    ];
+    for (kind, plural, viewers) in own {
+        roles.extend(editor_and_viewer(kind, kueue::GROUP, plural, ADMIN, viewers));
+    }
+    // The right to make pods and Deployments is for Kubernetes' own roles to give.
+    let others = FRAMEWORKS.iter().filter(|kind| kind.group.contains('.')).map(|kind| (kind.group, kind.plural));
+    for (group, plural) in [("batch", "jobs")].into_iter().chain(others) {
+        roles.extend(editor_and_viewer(plural.trim_end_matches('s'), group, plural, BOTH, BOTH));
+    }
+    for (short, plural, holders) in [("cq", "clusterqueues", ADMIN), ("lq", "localqueues", BOTH)] {
+        let rules = [rule(VISIBILITY_GROUP, &format!("{plural}/pendingworkloads"), VIEW)];
+        roles.push(role(&format!("pending-workloads-{short}-viewer"), holders, &rules));
+    }
+    roles
+}
+
+fn label(aggregate: &str) -> String {
+    format!("rbac.{}/{aggregate}", kueue::GROUP)
+}
+
+fn aggregate(name: &str) -> Value {
+    let fields = json!({"aggregationRule": {"clusterRoleSelectors": [{"matchLabels": {label(name): "true"}}]}});
+    object(RBAC, "ClusterRole", "", &format!("kueue-{name}-role"), fields)
+}
+
+fn editor_and_viewer(kind: &str, group: &str, plural: &str, editors: &[&str], viewers: &[&str]) -> [Value; 2] {
+    let rules = |verbs| [rule(group, plural, verbs), rule(group, &format!("{plural}/status"), "get")];
+    [role(&format!("{kind}-editor"), editors, &rules(EDIT)), role(&format!("{kind}-viewer"), viewers, &rules(VIEW))]
+}
+
+fn role(name: &str, holders: &[&str], rules: &[Value]) -> Value {
+    let labels: Value = holders.iter().map(|holder| (label(holder), "true")).collect();
+    object(
+        RBAC,
+        "ClusterRole",
+        "",
+        &format!("kueue-{name}-role"),
+        json!({"metadata": {"labels": labels}, "rules": rules}),
+    )
+}

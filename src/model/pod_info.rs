@@ -1,0 +1,192 @@
+//! What placement keeps of a Pod.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use super::pod::{PodFacts, PodShape, peak};
+use super::reason::PlacementReason;
+use super::selector::Labels;
+use super::{Name, NamespacedName, ObjectId, Resources};
+use crate::api::kueue::{TOPOLOGY_GATE, annotation, label};
+use crate::api::meta;
+use crate::api::pod::{
+    CRITICAL_PRIORITY_CLASSES, MIRROR_ANNOTATION, NUMA_ANNOTATION, NUMA_NODES_ANNOTATION, PodView, REFUSAL_PREFIX,
+};
+use kube::api::ObjectMeta;
+
+/// How the kubelet's message starts when its admission, and not a container, failed the pod.
+const REJECTION_PREFIX: &str = "Pod was rejected";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodInfo {
+    pub id: ObjectId,
+    pub facts: Arc<PodFacts>,
+    /// Why it can go nowhere, whatever the cluster holds.
+    pub(crate) unplaceable: Option<Box<PlacementReason>>,
+    pub(crate) priority: i32,
+    created: i64,
+    pub(crate) owner: Option<Arc<ControllerRef>>,
+    pub(crate) pod_set: Option<Name>,
+    /// The Workload that it says it belongs to.
+    pub(crate) workload: Option<Name>,
+    pub(crate) labels: Arc<Labels>,
+    /// It waits to be given a topology domain.
+    pub(crate) gated: bool,
+    pub(crate) rank_offset: i32,
+    pub(crate) may_preempt: bool,
+    /// berth held it behind a scheduling gate.
+    pub(crate) managed: bool,
+    /// Whether some kubelet might pin it.
+    pub(crate) pinnable: bool,
+    pub(crate) wants_one_numa_node: bool,
+    pub(crate) critical: bool,
+    /// For the mirror of a static pod: the UID by which the kubelet knows it.
+    pub(crate) static_uid: Option<Name>,
+    pub node: Option<Name>,
+    pub(crate) nominated_node: Option<Name>,
+    pub(crate) phase: KubeletPhase,
+    pub(crate) deleting: bool,
+    /// The scheduler says that berth refused it.
+    pub(crate) refused_before: bool,
+    pub(crate) annotated_numa_nodes: Option<Name>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum KubeletPhase {
+    BeforeAdmission,
+    Admitted,
+    /// With the kubelet's reason.
+    Rejected(Name),
+    Ended,
+}
+
+/// Sorts as the scheduler's queue does: by priority, then by age.
+pub(crate) type QueueSortKey = (Reverse<i32>, i64, Name);
+
+/// An object's controlling owner reference.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ControllerRef {
+    pub uid: Name,
+    /// As [`meta::kind_key`] gives it.
+    pub kind: Name,
+    pub name: Name,
+}
+
+impl ControllerRef {
+    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        let owner = meta::controller(metadata)?;
+        let kind = meta::kind_key_of(&owner.api_version, &owner.kind);
+        Some(Self { uid: Name::new(&owner.uid), kind, name: Name::new(&owner.name) })
+    }
+
+    pub fn is_pod(&self) -> bool {
+        self.kind == "Pod"
+    }
+}
+
+impl PodInfo {
+    pub fn of(view: &PodView) -> Self {
+        let (metadata, spec, status) = (&view.metadata, &view.spec, &view.status);
+        let alignment = meta::annotation(metadata, NUMA_ANNOTATION);
+        let bad_alignment = alignment.filter(|value| *value != "single");
+        let (mut facts, flaw) = match PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os")) {
+            Ok(facts) => (
+                facts,
+                bad_alignment.map(|value| PlacementReason::BadAlignment { value: value.chars().take(63).collect() }),
+            ),
+            Err(error) => (PodFacts::default(), Some(PlacementReason::UnreadablePod { error: error.to_string() })),
+        };
+        count_resizes(&mut facts.shape, view);
+        let node = spec.node_name.clone().filter(|name| !name.is_empty());
+        let scheduled = status.conditions.iter().find(|condition| condition.kind == "PodScheduled");
+        Self {
+            id: ObjectId::of(metadata),
+            // A template has no status yet, so its class comes from its shape.
+            pinnable: view.is_always_reported() || (status.qos_class.is_none() && facts.shape.guaranteed),
+            facts: Arc::new(facts),
+            unplaceable: flaw.map(Box::new),
+            priority: spec.priority.unwrap_or(0),
+            created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
+            owner: ControllerRef::of(metadata).map(Arc::new),
+            pod_set: meta::label(metadata, label::POD_SET).map(Name::new),
+            workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
+            labels: Arc::new(metadata.labels.iter().flatten().collect()),
+            gated: spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE),
+            rank_offset: meta::annotation(metadata, annotation::RANK_OFFSET)
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(0),
+            may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
+            managed: meta::label(metadata, label::MANAGED).is_some(),
+            wants_one_numa_node: alignment == Some("single"),
+            critical: spec.priority_class_name.as_deref().is_some_and(|name| CRITICAL_PRIORITY_CLASSES.contains(&name)),
+            static_uid: meta::annotation(metadata, MIRROR_ANNOTATION).filter(|_| node.is_some()).map(Name::new),
+            node,
+            nominated_node: status.nominated_node_name.clone().filter(|name| !name.is_empty()),
+            phase: KubeletPhase::of(view),
+            deleting: metadata.deletion_timestamp.is_some(),
+            refused_before: scheduled.and_then(|it| it.message.as_ref()).is_some_and(|it| it.contains(REFUSAL_PREFIX)),
+            annotated_numa_nodes: meta::annotation(metadata, NUMA_NODES_ANNOTATION).map(Name::new),
+        }
+    }
+
+    pub(crate) fn uid(&self) -> &Name {
+        &self.id.uid
+    }
+
+    /// Equal for pods that a node with nothing in transit cannot tell apart.
+    pub(crate) fn equivalence_hash(&self) -> u64 {
+        foldhash::quality::FixedState::default().hash_one((&self.facts, self.pinnable, self.wants_one_numa_node))
+    }
+
+    pub(crate) fn kubelet_uid(&self) -> &Name {
+        self.static_uid.as_ref().unwrap_or(&self.id.uid)
+    }
+
+    pub(crate) fn gang(&self) -> Option<NamespacedName> {
+        Some(NamespacedName { namespace: self.id.namespace.clone(), name: self.workload.clone()? })
+    }
+
+    pub(crate) fn sort_key(&self) -> QueueSortKey {
+        (Reverse(self.priority), self.created, self.id.uid.clone())
+    }
+
+    pub(crate) fn is_terminal(&self) -> bool {
+        matches!(self.phase, KubeletPhase::Rejected(_) | KubeletPhase::Ended)
+    }
+}
+
+impl KubeletPhase {
+    fn of(view: &PodView) -> Self {
+        let rejected = view.status.message.as_ref().is_some_and(|message| message.starts_with(REJECTION_PREFIX));
+        // A kubelet that has just started gives a rejected pod a start time up to 10 s before it says Failed.
+        let has_containers = !view.status.container_statuses.is_empty();
+        match (view.is_terminal(), has_containers) {
+            (true, _) if rejected => Self::Rejected(view.status.reason.clone().unwrap_or_default()),
+            (true, _) => Self::Ended,
+            (false, true) => Self::Admitted,
+            (false, false) => Self::BeforeAdmission,
+        }
+    }
+}
+
+/// While a pod shrinks in place, the kubelet still counts what it had set aside.
+fn count_resizes(shape: &mut PodShape, view: &PodView) {
+    let statuses = view.status.init_container_statuses.iter().chain(&view.status.container_statuses);
+    let allocations: Vec<_> = statuses
+        .filter_map(|status| Some((&status.name, Resources::parse(&status.allocated_resources).ok()?)))
+        .filter(|(_, allocated)| !allocated.is_empty())
+        .collect();
+    if allocations.is_empty() {
+        return;
+    }
+    let mut containers = shape.containers.clone();
+    for container in &mut containers {
+        if let Some((_, allocated)) = allocations.iter().find(|(name, _)| **name == container.name) {
+            container.requests.raise_to(allocated);
+        }
+    }
+    let mut total = peak(&containers, |container| &container.requests);
+    total.add(&Resources::parse(&view.spec.overhead).unwrap_or_default());
+    shape.total.raise_to(&total);
+}

@@ -1,0 +1,60 @@
+//! The settings that placement depends on.
+
+use std::time::Duration;
+
+use super::{BindPod, BindRequest};
+use crate::api::config::Config;
+use crate::model::Name;
+use crate::model::pod_info::PodInfo;
+use crate::model::selector::Selector;
+
+#[derive(Clone, Debug)]
+pub struct PlacementSettings {
+    pub(super) exempt_namespaces: Vec<Name>,
+    pub(super) require_report: Option<Selector>,
+    pub(super) report_timeout: Duration,
+    pub(super) bind_deadline: Duration,
+    pub(super) shadow: bool,
+    /// Beside another queueing controller, that one does.
+    pub(super) ungates: bool,
+}
+
+impl PlacementSettings {
+    pub fn new(config: &Config) -> Self {
+        Self {
+            exempt_namespaces: config.exempt_namespaces().map(Name::new).collect(),
+            require_report: config.berth.require_report.as_ref().map(Selector::from),
+            report_timeout: config.berth.report_timeout,
+            bind_deadline: config.berth.bind_deadline,
+            shadow: config.berth.shadow,
+            ungates: config.berth.queueing,
+        }
+    }
+
+    pub fn is_shadow(&self) -> bool {
+        self.shadow
+    }
+
+    /// Whether the request itself shows that it is never to be refused.
+    pub fn is_exempt(&self, attempt: &BindRequest) -> bool {
+        match &attempt.pod {
+            _ if attempt.observe_only => true,
+            BindPod::Existing(pod) => self.exempts_namespace(&pod.namespace),
+            BindPod::New { pod, .. } => self.exempts(pod),
+        }
+    }
+
+    pub(super) fn exempts_namespace(&self, namespace: &str) -> bool {
+        self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
+    }
+
+    /// Exempt pods are counted, but never held or refused.
+    pub(super) fn exempts(&self, pod: &PodInfo) -> bool {
+        pod.critical || pod.static_uid.is_some() || self.exempts_namespace(&pod.id.namespace)
+    }
+
+    /// Whether the extender lets the pod go anywhere.
+    pub(super) fn waves_through(&self, pod: &PodInfo) -> bool {
+        self.shadow || self.exempts(pod)
+    }
+}

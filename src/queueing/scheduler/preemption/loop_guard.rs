@@ -1,0 +1,88 @@
+//! Ends preemption loops.
+//!
+//! The policies alone allow two: a victim takes the freed quota back before its preemptor does, and Workloads evict
+//! each other in turn. Neither rule here acts before a pair has met twice, so ordinary decisions are untouched.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::queueing::WorkloadId;
+use crate::queueing::workload::after;
+
+/// After evicting the same victim this often in vain, a preemptor goes first in every cycle.
+const IN_VAIN_TO_GO_FIRST: u8 = 2;
+/// Until a Workload of the tree ends, no Workload evicts another more often than this.
+const MAX_EVICTIONS: u8 = 3;
+/// Once one victim of several has stopped, the tree waits this long for the others, so that the outcome does not
+/// depend on which was quickest.
+const GATHERING: Duration = Duration::from_millis(750);
+
+/// Counts are by preemptor and victim.
+#[derive(Debug, Default)]
+pub struct PreemptionLoopGuard {
+    /// The preemptor of each victim that still holds quota. An eviction counts only once it has taken effect.
+    under_way: BTreeMap<WorkloadId, WorkloadId>,
+    since_last_end: BTreeMap<(WorkloadId, WorkloadId), u8>,
+    since_admission: BTreeMap<WorkloadId, BTreeMap<WorkloadId, u8>>,
+    /// A preemptor one of whose victims has just stopped, and the end of the wait once that has begun.
+    gathering: Option<(WorkloadId, Option<Timestamp>)>,
+}
+
+impl PreemptionLoopGuard {
+    pub fn evicting(&mut self, preemptor: WorkloadId, victim: WorkloadId) {
+        self.under_way.insert(victim, preemptor);
+        self.since_admission.entry(preemptor).or_default();
+    }
+
+    /// The holder is not evicted, so any attempt to evict it has come to nothing.
+    pub fn stays(&mut self, admitted: WorkloadId) {
+        self.under_way.remove(&admitted);
+    }
+
+    /// A Workload gave its quota back. `preempted` is false if anything else was the cause.
+    pub fn released(&mut self, admitted: WorkloadId, preempted: bool) {
+        match self.under_way.remove(&admitted).filter(|_| preempted) {
+            Some(preemptor) => {
+                self.gathering.get_or_insert((preemptor, None));
+                let in_vain =
+                    self.since_admission.get_mut(&preemptor).map(|counts| counts.entry(admitted).or_default());
+                for count in in_vain.into_iter().chain([self.since_last_end.entry((preemptor, admitted)).or_default()])
+                {
+                    *count = count.saturating_add(1);
+                }
+            }
+            None => self.since_last_end.clear(),
+        }
+    }
+
+    pub fn left_queue(&mut self, id: WorkloadId) {
+        self.since_admission.remove(&id);
+    }
+
+    /// Since it last joined the line.
+    pub fn has_preempted(&self, id: WorkloadId) -> bool {
+        self.since_admission.contains_key(&id)
+    }
+
+    pub fn awaits_victims(&self, preemptor: WorkloadId) -> bool {
+        self.has_preempted(preemptor) && self.under_way.values().any(|by| *by == preemptor)
+    }
+
+    /// Until when the next cycle should wait.
+    pub fn pause(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let (preemptor, until) = self.gathering.take()?;
+        let until = until.unwrap_or(after(now, GATHERING));
+        self.gathering = (until > now && self.awaits_victims(preemptor)).then_some((preemptor, Some(until)));
+        self.gathering.map(|_| until)
+    }
+
+    pub fn goes_first(&self, id: WorkloadId) -> bool {
+        self.since_admission.get(&id).is_some_and(|counts| counts.values().any(|n| *n >= IN_VAIN_TO_GO_FIRST))
+    }
+
+    pub(super) fn is_exhausted(&self, preemptor: WorkloadId, victim: WorkloadId) -> bool {
+        self.since_last_end.get(&(preemptor, victim)).is_some_and(|count| *count >= MAX_EVICTIONS)
+    }
+}

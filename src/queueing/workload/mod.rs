@@ -1,0 +1,302 @@
+//! What the core keeps of a Workload, and the changes to it that the API server has not confirmed yet.
+
+pub mod admission_checks;
+pub mod lifecycle;
+pub mod pod_requests;
+pub mod pod_set;
+pub mod queue_requests;
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use self::pod_set::{PodSetShape, count_of};
+use self::queue_requests::JOBS;
+use super::WorkloadId;
+use super::cache::cohort_tree::PreemptionOrder;
+use super::cache::quota::LARGEST;
+use super::cache::usage::{FlavorResourceAmounts, UsageEntry};
+use super::queue::pending_queue::QueueEntry;
+use super::write::{WorkloadChange, WorkloadEvent, WorkloadEventKind, WorkloadWrite};
+use crate::api::config::RequeuingTimestamp;
+use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
+use crate::api::meta;
+use crate::model::reason::QueueReason;
+use crate::model::{Amount, Name, NamespacedName, ObjectId};
+
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+pub type ParsedPodSets = Result<Arc<[PodSetShape]>, Box<QueueReason>>;
+
+/// All that matters outside the status.
+#[derive(Debug, PartialEq)]
+pub struct WorkloadSpecInfo {
+    pub object: ObjectId,
+    pub generation: Option<i64>,
+    pub created: Timestamp,
+    pub local: NamespacedName,
+    pub priority: i32,
+    pub priority_class: Name,
+    pub max_run_seconds: Option<i32>,
+    pub gates: Option<Name>,
+    pub sets: ParsedPodSets,
+    pub active: bool,
+    pub has_controller: bool,
+    pub deleting: bool,
+    /// Only parts of the object could be read, so a write could destroy the rest.
+    pub read_only: bool,
+}
+
+#[derive(Debug)]
+pub struct WorkloadState {
+    pub spec: WorkloadSpecInfo,
+    pub version: Name,
+    /// With our own changes, which are assumed until the watch shows them or something else in their place.
+    /// `resourceRequests` is large and never read, so it is here only from an edit until the write is made.
+    status: Arc<WorkloadStatus>,
+    unsaved: Option<Box<PendingWrite>>,
+    pub refusal: Option<Box<WriteBackoff>>,
+    pub location: WorkloadLocation,
+    pub entry: Option<UsageEntry>,
+    pub timer: Option<Timestamp>,
+    pub overtaken_since: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+pub enum WorkloadLocation {
+    #[default]
+    Unqueued,
+    Pending(Name, QueueEntry),
+    Admitted(Name, PreemptionOrder),
+}
+
+#[derive(Debug)]
+struct PendingWrite {
+    stored: Arc<WorkloadStatus>,
+    /// A change other than to the status.
+    request: Option<WorkloadChange>,
+    /// The status when the write in flight was made.
+    sent: Option<Arc<WorkloadStatus>>,
+    events: Vec<WorkloadEvent>,
+}
+
+/// The API server refused our last write, so the Workload is left alone for a while.
+#[derive(Debug)]
+pub struct WriteBackoff {
+    pub error: String,
+    pub until: Timestamp,
+    pause: Duration,
+}
+
+pub fn after(time: Timestamp, duration: Duration) -> Timestamp {
+    time.checked_add(duration).unwrap_or(Timestamp::MAX)
+}
+
+pub fn seconds_between(from: Timestamp, to: Timestamp) -> f64 {
+    to.duration_since(from).as_secs_f64().max(0.0)
+}
+
+/// Without `resourceRequests`. Most Workloads of a long line have no status yet, and share one.
+fn kept(status: &WorkloadStatus) -> Arc<WorkloadStatus> {
+    static BLANK: LazyLock<Arc<WorkloadStatus>> = LazyLock::new(Arc::default);
+    if *status == **BLANK {
+        return BLANK.clone();
+    }
+    Arc::new(WorkloadStatus { resource_requests: Vec::new(), ..status.clone() })
+}
+
+fn held_admission(status: &WorkloadStatus) -> Option<&Admission> {
+    let holds = status.conditions.is_true(condition::QUOTA_RESERVED) && !status.conditions.is_true(condition::FINISHED);
+    status.admission.as_ref().filter(|_| holds)
+}
+
+impl WorkloadSpecInfo {
+    pub fn of(workload: &kueue::Workload, sets: ParsedPodSets, read_only: bool) -> Self {
+        let (metadata, spec, object) = (&workload.metadata, &workload.spec, ObjectId::of(&workload.metadata));
+        let class = spec.priority_class_ref.as_ref();
+        Self {
+            local: NamespacedName { namespace: object.namespace.clone(), name: Name::new(&spec.queue_name) },
+            object,
+            generation: metadata.generation,
+            created: metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+            priority: spec.priority.unwrap_or(0),
+            priority_class: class.map(|class| Name::new(&class.name)).unwrap_or_default(),
+            max_run_seconds: spec.maximum_execution_time_seconds,
+            gates: workload.admission_gates().map(Name::new),
+            sets,
+            active: spec.active,
+            has_controller: meta::controller(metadata).is_some() || workload.is_for_pod_group(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            read_only,
+        }
+    }
+}
+
+impl WorkloadState {
+    pub fn new(facts: WorkloadSpecInfo, version: Name, status: &WorkloadStatus) -> Self {
+        let (unsaved, refusal, place, entry, timer, overtaken_since) = Default::default();
+        Self {
+            spec: facts,
+            version,
+            status: kept(status),
+            unsaved,
+            refusal,
+            location: place,
+            entry,
+            timer,
+            overtaken_since,
+        }
+    }
+
+    /// Every write names the version that it builds on, so the next version is either that write or its end.
+    /// Returns the facts that are replaced.
+    pub fn observe(&mut self, facts: WorkloadSpecInfo, version: Name, status: &WorkloadStatus) -> WorkloadSpecInfo {
+        let sent = self.unsaved.as_ref().and_then(|unsaved| unsaved.sent.as_ref());
+        let status = sent.filter(|sent| ***sent == *status).map_or_else(|| kept(status), Arc::clone);
+        let is_ours = |unsaved: &PendingWrite| facts == self.spec && unsaved.sent.as_ref() == Some(&status);
+        match self.unsaved.take().filter(|unsaved| is_ours(unsaved)) {
+            Some(unsaved) if self.status != status => {
+                self.unsaved = Some(Box::new(PendingWrite { stored: status, sent: None, ..*unsaved }));
+            }
+            _ => self.status = status,
+        }
+        (self.version, self.refusal) = (version, None);
+        std::mem::replace(&mut self.spec, facts)
+    }
+
+    pub fn status(&self) -> &WorkloadStatus {
+        &self.status
+    }
+
+    pub fn stored(&self) -> &WorkloadStatus {
+        self.unsaved.as_ref().map_or(&self.status, |unsaved| &unsaved.stored)
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.unsaved.is_none()
+    }
+
+    pub fn is_writable(&self, now: Timestamp) -> bool {
+        !self.spec.read_only && self.refusal.as_ref().is_none_or(|refusal| refusal.until <= now)
+    }
+
+    fn unsaved(&mut self) -> &mut PendingWrite {
+        let stored = &self.status;
+        self.unsaved.get_or_insert_with(|| {
+            Box::new(PendingWrite { stored: stored.clone(), request: None, sent: None, events: vec![] })
+        })
+    }
+
+    pub fn edit(&mut self) -> &mut WorkloadStatus {
+        self.unsaved();
+        Arc::make_mut(&mut self.status)
+    }
+
+    pub fn set_condition(&mut self, kind: &str, holds: bool, why: &str, message: &str, now: Timestamp) {
+        let observed_generation = self.spec.generation;
+        self.edit()
+            .conditions
+            .set(kueue::Condition { observed_generation, ..new_condition(kind, holds, why, message, now) });
+    }
+
+    /// Ignored, with a false result, while another change is unconfirmed.
+    pub fn request(&mut self, change: WorkloadChange) -> bool {
+        let free = self.is_saved();
+        if free {
+            self.unsaved().request = Some(change);
+        }
+        free
+    }
+
+    pub fn event(&self, what: WorkloadEventKind) -> WorkloadEvent {
+        let WorkloadSpecInfo { object, local, priority_class, .. } = &self.spec;
+        let admission = self.status.admission.as_ref().or(self.stored().admission.as_ref());
+        let queue = admission.map(|it| Name::new(&it.cluster_queue)).or_else(|| self.entry.as_ref()?.queue.clone());
+        let (object, local, priority_class) = (object.clone(), local.clone(), priority_class.clone());
+        WorkloadEvent { object, local, queue: queue.unwrap_or_default(), priority_class, kind: what }
+    }
+
+    /// To be published if the next write succeeds.
+    pub fn record_event(&mut self, what: WorkloadEventKind) {
+        self.attach_event(self.event(what));
+    }
+
+    pub fn attach_event(&mut self, event: WorkloadEvent) {
+        self.unsaved().events.push(event);
+    }
+
+    /// Nothing while a write is in flight.
+    pub fn take_write(&mut self, id: WorkloadId) -> Option<WorkloadWrite> {
+        let unsaved = self.unsaved.as_mut().filter(|unsaved| unsaved.sent.is_none())?;
+        let change = match unsaved.request.take() {
+            Some(request) => request,
+            None if unsaved.stored == self.status => {
+                self.unsaved = None;
+                return None;
+            }
+            None => WorkloadChange::Status { stored: unsaved.stored.clone(), wanted: self.status.clone() },
+        };
+        if !self.status.resource_requests.is_empty() {
+            self.status = kept(&self.status);
+        }
+        unsaved.sent = Some(self.status.clone());
+        let events = std::mem::take(&mut unsaved.events);
+        Some(WorkloadWrite { id, object: self.spec.object.clone(), version: self.version.clone(), change, events })
+    }
+
+    pub fn refused(&mut self, error: String, now: Timestamp) {
+        if let Some(unsaved) = self.unsaved.take() {
+            self.status = unsaved.stored;
+        }
+        let pause = self.refusal.as_ref().map_or(Duration::from_secs(1), |last| MAX_PAUSE.min(last.pause * 2));
+        self.refusal = Some(Box::new(WriteBackoff { error, until: after(now, pause), pause }));
+    }
+
+    /// When the condition became true.
+    pub fn since(&self, kind: &str) -> Option<Timestamp> {
+        self.status.conditions.holding(kind).map(|condition| condition.last_transition_time.0)
+    }
+
+    pub fn is(&self, kind: &str) -> bool {
+        self.status.conditions.is_true(kind)
+    }
+
+    /// Quota counts as taken from the moment that we decide so, and as free only once that is confirmed.
+    pub fn admission(&self) -> Option<&Admission> {
+        held_admission(&self.status).or_else(|| held_admission(self.stored()))
+    }
+
+    /// Where it stands in line, in seconds.
+    pub fn queued_at(&self, timestamp: RequeuingTimestamp) -> i64 {
+        let eviction = self.status.conditions.holding(condition::EVICTED).filter(|evicted| {
+            evicted.reason == reason::ADMISSION_CHECK
+                || (evicted.reason == reason::PODS_READY_TIMEOUT && timestamp == RequeuingTimestamp::Eviction)
+        });
+        eviction.map_or(self.spec.created, |evicted| evicted.last_transition_time.0).as_second()
+    }
+
+    /// Since it was created or last requeued.
+    pub fn seconds_queued(&self, now: Timestamp) -> f64 {
+        seconds_between(self.since(condition::REQUEUED).unwrap_or(self.spec.created), now)
+    }
+
+    /// What its admission says, less the pods that are done. A figure that cannot be read counts as the largest.
+    pub fn usage(&self) -> FlavorResourceAmounts {
+        let mut holdings = FlavorResourceAmounts::new();
+        for assignment in self.admission().iter().flat_map(|admission| &admission.pod_set_assignments) {
+            let set = self.spec.sets.iter().flat_map(|sets| sets.iter()).find(|set| set.name == assignment.name);
+            let admitted = assignment.count.map(count_of).or(set.map(|set| set.count)).unwrap_or(0);
+            let remaining = set.map_or(admitted, |set| set.remaining(&self.status.reclaimable_pods));
+            for (resource, quantity) in &assignment.resource_usage {
+                let Some(flavor) = assignment.flavors.get(resource.as_str()) else { continue };
+                let mut amount = Amount::parse(quantity).unwrap_or(LARGEST).max(Amount::ZERO);
+                if remaining < admitted && resource != JOBS {
+                    amount = Amount::from_millis(amount.millis() / i128::from(admitted)).times(remaining);
+                }
+                holdings.push(((Name::new(flavor), resource.clone()), amount));
+            }
+        }
+        holdings
+    }
+}

@@ -1,0 +1,201 @@
+//! What one pod of a pod set counts for, and where each figure comes from.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::LimitRange;
+use k8s_openapi::apimachinery::pkg::api::resource;
+
+use super::pod_set::PodSetShape;
+use crate::api::config::{self, Transformation, TransformationStrategy};
+use crate::api::quantity::Quantity;
+use crate::model::pod::{ContainerShape, PodShape, peak};
+use crate::model::reason::{LimitViolation, RequestOrigin, ResourceNeed};
+use crate::model::resources::CPU;
+use crate::model::{Amount, Name, Resources};
+use crate::topology::PodRequirements;
+
+/// One item of a LimitRange.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LimitRangeItem {
+    /// Otherwise it is for each container.
+    for_pods: bool,
+    default_limits: Resources,
+    default_requests: Resources,
+    min: Resources,
+    max: Resources,
+}
+
+/// What else decides a pod's requests.
+pub struct RequestDefaults<'a> {
+    pub limit_rules: Vec<(&'a Name, &'a LimitRangeItem)>,
+    pub overheads: &'a BTreeMap<Name, Resources>,
+    pub config: &'a config::Resources,
+}
+
+#[derive(Debug, Default)]
+pub struct PodRequests {
+    pub per_pod: Resources,
+    /// The last entry for a resource counts.
+    origins: Vec<(Name, RequestOrigin)>,
+}
+
+impl LimitRangeItem {
+    pub fn all_of(range: &LimitRange) -> Vec<Self> {
+        let items = range.spec.iter().flat_map(|spec| &spec.limits);
+        let rules = items.filter(|item| item.type_ == "Pod" || item.type_ == "Container").map(|item| Self {
+            for_pods: item.type_ == "Pod",
+            default_limits: core_amounts(item.default.as_ref()),
+            default_requests: core_amounts(item.default_request.as_ref()),
+            min: core_amounts(item.min.as_ref()),
+            max: core_amounts(item.max.as_ref()),
+        });
+        rules.collect()
+    }
+}
+
+/// The API server has checked these quantities, so one that we cannot read is too large, and stays so.
+pub fn core_amounts(list: Option<&BTreeMap<String, resource::Quantity>>) -> Resources {
+    let amount = |text: &str| Amount::parse(&Quantity::new(text)).unwrap_or(Amount::MAX);
+    list.into_iter().flatten().map(|(name, quantity)| (Name::new(name), amount(&quantity.0))).collect()
+}
+
+impl RequestDefaults<'_> {
+    /// One of the set's pods as the API server will store it, which is what a kubelet goes by.
+    pub fn as_created(&self, set: &PodSetShape) -> PodRequirements {
+        let mut pod = set.pod.clone();
+        let PodShape { mut containers, pod_level, sysctls, .. } = pod.facts.shape;
+        for (_, rule) in self.limit_rules.iter().filter(|(_, rule)| !rule.for_pods) {
+            for container in &mut containers {
+                container.limits.fill_from(&rule.default_limits);
+                container.requests.fill_from(&rule.default_requests);
+            }
+        }
+        let of_class = set.runtime_class.as_ref().and_then(|class| self.overheads.get(class));
+        pod.facts.shape = PodShape::new(containers, pod_level, of_class.unwrap_or(&set.overhead), sysctls);
+        pod
+    }
+}
+
+impl PodRequests {
+    pub fn of(set: &PodSetShape, defaults: &RequestDefaults) -> Result<Self, Box<LimitViolation>> {
+        let mut request = Self::default();
+        let mut containers = set.containers.clone();
+        for container in &mut containers {
+            request.fill_in(container, defaults)?;
+        }
+        let mut total = peak(&containers, |container| &container.requests);
+        set.pod_level
+            .limits
+            .iter()
+            .chain(set.pod_level.requests.iter())
+            .for_each(|(name, amount)| *total.entry(name) = amount);
+        total.add(&set.overhead);
+        let class = set.runtime_class.as_ref().filter(|_| set.overhead.is_empty());
+        if let Some((class, overhead)) = class.and_then(|class| defaults.overheads.get_key_value(class)) {
+            total.add(overhead);
+            request
+                .origins
+                .extend(overhead.iter().map(|(name, _)| (name.clone(), RequestOrigin::RuntimeClass(class.clone()))));
+        }
+        request.check_bounds(None, &total, defaults)?;
+
+        total
+            .retain(|name, _| !defaults.config.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        let total = request.transform(total, &defaults.config.transformations);
+        let rounded =
+            |name: &Name, amount: Amount| if name == CPU { amount } else { Amount::from_units(amount.units()) };
+        request.per_pod = total.iter().map(|(name, amount)| (name.clone(), rounded(name, amount))).collect();
+        Ok(request)
+    }
+
+    pub fn need(&self, resource: &Name, amount: Amount) -> ResourceNeed {
+        let origin = self.origins.iter().rfind(|(name, _)| name == resource).map(|(_, origin)| origin.clone());
+        ResourceNeed { resource: resource.clone(), amount, origin }
+    }
+
+    fn fill_in(
+        &mut self,
+        container: &mut ContainerShape,
+        defaults: &RequestDefaults,
+    ) -> Result<(), Box<LimitViolation>> {
+        let own_limits = container.limits.clone();
+        let rules = || defaults.limit_rules.iter().filter(|(_, rule)| !rule.for_pods);
+        for (range, rule) in rules() {
+            container.limits.fill_from(&rule.default_limits);
+            self.default_to(&mut container.requests, &rule.default_requests, || {
+                RequestOrigin::LimitRange((*range).clone())
+            });
+        }
+        self.default_to(&mut container.requests, &own_limits, || RequestOrigin::Limit);
+        for (range, rule) in rules() {
+            self.default_to(&mut container.requests, &rule.default_limits, || {
+                RequestOrigin::LimitRange((*range).clone())
+            });
+        }
+        for (name, amount) in container.requests.iter() {
+            if let Some(bound) = container.limits.find(name).filter(|limit| *limit < amount) {
+                let source = rules()
+                    .find(|(_, rule)| own_limits.find(name).is_none() && rule.default_limits.find(name).is_some());
+                let (need, limit_range) = (self.need(name, amount), source.map(|(range, _)| (*range).clone()));
+                return Err(Box::new(LimitViolation {
+                    container: Some(container.name.clone()),
+                    need,
+                    bound,
+                    limit_range,
+                }));
+            }
+        }
+        self.check_bounds(Some(&container.name), &container.requests, defaults)?;
+        self.check_bounds(Some(&container.name), &container.limits, defaults)
+    }
+
+    fn default_to(&mut self, requests: &mut Resources, defaults: &Resources, origin: impl Fn() -> RequestOrigin) {
+        for (name, amount) in defaults.iter() {
+            if requests.find(name).is_none() {
+                *requests.entry(name) = amount;
+                self.origins.push((name.clone(), origin()));
+            }
+        }
+    }
+
+    fn check_bounds(
+        &self,
+        container: Option<&Name>,
+        amounts: &Resources,
+        defaults: &RequestDefaults,
+    ) -> Result<(), Box<LimitViolation>> {
+        for (range, rule) in defaults.limit_rules.iter().filter(|(_, rule)| rule.for_pods == container.is_none()) {
+            for (name, amount) in amounts.iter() {
+                let above = rule.max.find(name).filter(|max| amount > *max);
+                if let Some(bound) = above.or(rule.min.find(name).filter(|min| amount < *min)) {
+                    let (need, limit_range) = (self.need(name, amount), Some((*range).clone()));
+                    return Err(Box::new(LimitViolation { container: container.cloned(), need, bound, limit_range }));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// One pass: outputs are never inputs.
+    fn transform(&mut self, inputs: Resources, transformations: &[Transformation]) -> Resources {
+        let (mut kept, mut generated) = (inputs.clone(), Resources::default());
+        for rule in transformations {
+            let Some(input) = inputs.find(&rule.input) else { continue };
+            let multiplier = rule.multiply_by.as_ref().and_then(|name| inputs.find(name));
+            let input = multiplier.map_or(input, |multiplier| scale(input, multiplier.millis(), 1000));
+            for (output, factor) in &rule.outputs {
+                *generated.entry(output) += scale(input, factor.nanos().unwrap_or_default(), 1_000_000_000);
+                self.origins.push((output.clone(), RequestOrigin::Transformation(Name::new(&rule.input))));
+            }
+            kept.retain(|name, _| name != rule.input || rule.strategy == TransformationStrategy::Retain);
+        }
+        generated.iter().for_each(|(name, amount)| *kept.entry(name) += amount.max(Amount::ZERO));
+        kept
+    }
+}
+
+/// Rounds up, and saturates.
+fn scale(amount: Amount, numerator: i128, denominator: i128) -> Amount {
+    let product = amount.millis().saturating_mul(numerator);
+    Amount::from_millis(product.saturating_add(denominator - 1).div_euclid(denominator))
+}

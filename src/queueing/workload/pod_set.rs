@@ -1,0 +1,87 @@
+//! What queueing keeps of a pod set. Workloads of the same shape share one copy.
+
+use std::sync::Arc;
+
+use crate::api::pod::{ContainerView, NUMA_ANNOTATION, PodTemplateView, RequirementsView};
+use crate::api::quantity::ResourceList;
+use crate::api::{kueue, meta};
+use crate::model::pod::{ContainerRole, ContainerShape, PodFacts, Requirements};
+use crate::model::reason::QueueReason;
+use crate::model::{Amount, Name, Resources};
+use crate::topology::{PodRequirements, TopologyConstraints};
+
+/// As written: no request has been defaulted, since the namespace's LimitRanges can still change.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct PodSetShape {
+    pub name: Name,
+    pub count: u32,
+    pub min_count: Option<u32>,
+    pub containers: Vec<ContainerShape>,
+    pub pod_level: Requirements,
+    pub overhead: Resources,
+    pub runtime_class: Option<Name>,
+    pub pod: PodRequirements,
+    pub topology: Arc<TopologyConstraints>,
+}
+
+impl PodSetShape {
+    pub fn parse_all(sets: &[kueue::PodSet]) -> Result<Vec<Self>, Box<QueueReason>> {
+        sets.iter().map(Self::parse).collect()
+    }
+
+    fn parse(set: &kueue::PodSet) -> Result<Self, Box<QueueReason>> {
+        let unreadable =
+            |error| QueueReason::Unreadable { error: format!("spec.podSets[{}].template: {error}", set.name) };
+        let unsupported = |feature, field| Err(Box::new(QueueReason::Unsupported { feature, field }));
+        let template = set.template.view().map_err(|error| unreadable(error.to_string()))?;
+        if !template.spec.resource_claims.is_empty() {
+            return unsupported("quota for DRA devices", "the pod's resourceClaims");
+        }
+        Ok(Self::of(set, &template).map_err(unreadable)?)
+    }
+
+    fn of(set: &kueue::PodSet, PodTemplateView { metadata, spec }: &PodTemplateView) -> Result<Self, String> {
+        let role = |init: &ContainerView| if init.is_sidecar() { ContainerRole::Sidecar } else { ContainerRole::Init };
+        let inits = spec.init_containers.iter().map(|view| (view, role(view)));
+        let containers =
+            inits.chain(spec.containers.iter().map(|view| (view, ContainerRole::App))).map(|(view, role)| {
+                let Requirements { requests, limits } = requirements(&view.resources)?;
+                Ok(ContainerShape { name: view.name.clone(), role, requests, limits })
+            });
+        Ok(Self {
+            name: Name::new(&set.name),
+            count: count_of(set.count),
+            min_count: set.min_count.map(count_of),
+            containers: containers.collect::<Result<_, String>>()?,
+            pod_level: spec.resources.as_ref().map(requirements).transpose()?.unwrap_or_default(),
+            overhead: amounts(&spec.overhead)?,
+            runtime_class: spec.runtime_class_name.clone(),
+            pod: PodRequirements {
+                facts: PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os"))
+                    .map_err(|error| error.to_string())?,
+                wants_one_numa_node: meta::annotation(metadata, NUMA_ANNOTATION) == Some("single"),
+            },
+            topology: Arc::new(TopologyConstraints::of(set.topology_request.as_deref(), metadata.annotations.as_ref())),
+        })
+    }
+
+    /// The pods that still have to run.
+    pub fn remaining(&self, reclaimable: &[kueue::ReclaimablePods]) -> u32 {
+        let done = reclaimable.iter().find(|pods| pods.name == self.name);
+        self.count.saturating_sub(done.map_or(0, |pods| count_of(pods.count)))
+    }
+}
+
+pub fn count_of(count: i32) -> u32 {
+    count.try_into().unwrap_or(0)
+}
+
+fn requirements(view: &RequirementsView) -> Result<Requirements, String> {
+    Ok(Requirements { requests: amounts(&view.requests)?, limits: amounts(&view.limits)? })
+}
+
+fn amounts(list: &ResourceList) -> Result<Resources, String> {
+    let amounts = Resources::parse(list).map_err(|error| error.to_string())?;
+    let negative = amounts.iter().find(|(_, amount)| *amount < Amount::ZERO).map(|(name, _)| name.clone());
+    negative.map_or(Ok(amounts), |name| Err(format!("{name} is negative")))
+}

@@ -1,0 +1,146 @@
+//! The admission webhooks of placement: the gate on every way to put a pod on a node, and warnings at creation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Path, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::map_request_with_state;
+use axum::routing::post;
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use serde_json::json;
+use subtle::ConstantTimeEq;
+
+use super::admission_review::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use super::body::JsonBody;
+use crate::api::meta::{ObjectId, without_managed_fields};
+use crate::api::pod::{NUMA_NODES_ANNOTATION, Named, PodTemplateView, PodView};
+use crate::controller::placement::{PlacementController, WebhookPhase};
+use crate::model::pod_info::PodInfo;
+use crate::placement::{BindPod, BindRequest};
+
+pub fn routes(placement: PlacementController, token: String) -> Router {
+    Router::new()
+        .route("/gate/{token}/annotate", post(annotate))
+        .route("/gate/{token}/check", post(check))
+        .route("/gate/{token}/observe", post(observe))
+        .route("/gate/{token}/warn", post(warn))
+        .route_layer(map_request_with_state(Arc::from(token), require_token))
+        .with_state(placement)
+}
+
+/// The API server shows no credentials of its own, so the path proves who calls.
+async fn require_token(
+    State(token): State<Arc<str>>,
+    Path(given): Path<String>,
+    request: Request,
+) -> Result<Request, (StatusCode, &'static str)> {
+    if given.as_bytes().ct_eq(token.as_bytes()).into() {
+        Ok(request)
+    } else {
+        Err((StatusCode::FORBIDDEN, "wrong gate token; apply `berth manifests` with this server's --cert-dir"))
+    }
+}
+
+#[derive(Deserialize)]
+struct Binding {
+    #[serde(deserialize_with = "without_managed_fields")]
+    metadata: ObjectMeta,
+    target: Named,
+}
+
+/// `None` for a pod that names no node.
+fn attempt_of(request: &AdmissionRequest) -> Result<Option<BindRequest>, String> {
+    let (applicant, node) = if request.resource.resource == "pods" && request.sub_resource.is_empty() {
+        let pod = pod_in(request, request.object()?);
+        let Some(node) = pod.node.clone() else { return Ok(None) };
+        (BindPod::New { pod: Arc::new(pod), creator: request.user_info.username.clone() }, node)
+    } else {
+        let Binding { metadata, target } = request.object()?;
+        (BindPod::Existing(ObjectId { namespace: request.namespace.clone(), ..ObjectId::of(&metadata) }), target.name)
+    };
+    Ok(Some(BindRequest { pod: applicant, node, dry_run: request.dry_run == Some(true), observe_only: false }))
+}
+
+fn pod_in(request: &AdmissionRequest, mut view: PodView) -> PodInfo {
+    view.metadata.namespace = Some(request.namespace.to_string());
+    PodInfo::of(&view)
+}
+
+async fn decide(
+    placement: &PlacementController,
+    request: &AdmissionRequest,
+    stage: WebhookPhase,
+) -> Result<Option<String>, String> {
+    match attempt_of(request).map_err(|error| format!("berth cannot read the object: {error}"))? {
+        Some(attempt) => placement.decide_binding(&attempt, stage).await,
+        None => Ok(None),
+    }
+}
+
+async fn check(
+    State(placement): State<PlacementController>,
+    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
+) -> AdmissionResponse {
+    decide(&placement, &request, WebhookPhase::Validating)
+        .await
+        .map_or_else(|message| request.deny(message), |_| request.allow())
+}
+
+/// A Binding's annotations land on the pod in the same write as its node.
+async fn annotate(
+    State(placement): State<PlacementController>,
+    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
+) -> AdmissionResponse {
+    if placement.is_shadow() {
+        return request.allow();
+    }
+    let numa_nodes = match decide(&placement, &request, WebhookPhase::Mutating).await {
+        Ok(Some(numa_nodes)) => numa_nodes,
+        Ok(None) => return request.allow(),
+        Err(message) => return request.deny(message),
+    };
+    let existing = request.object::<Binding>().ok().and_then(|binding| binding.metadata.annotations);
+    let mut annotations: BTreeMap<_, _> = existing.unwrap_or_default();
+    annotations.insert(NUMA_NODES_ANNOTATION.into(), numa_nodes);
+    let add = AddOperation { path: PointerBuf::from_tokens(["metadata", "annotations"]), value: json!(annotations) };
+    request.allow().with_patch(vec![PatchOperation::Add(add)])
+}
+
+/// Counts an exempt pod, and never refuses.
+async fn observe(
+    State(placement): State<PlacementController>,
+    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
+) -> AdmissionResponse {
+    if let Ok(Some(attempt)) = attempt_of(&request) {
+        let _ =
+            placement.decide_binding(&BindRequest { observe_only: true, ..attempt }, WebhookPhase::Validating).await;
+    }
+    request.allow()
+}
+
+async fn warn(
+    State(placement): State<PlacementController>,
+    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
+) -> AdmissionResponse {
+    #[derive(Deserialize)]
+    struct PodController {
+        spec: PodControllerSpec,
+    }
+    #[derive(Deserialize)]
+    struct PodControllerSpec {
+        template: PodTemplateView,
+    }
+    let view = if request.resource.resource == "pods" {
+        request.object()
+    } else {
+        let template = request.object::<PodController>().map(|controller| controller.spec.template);
+        template.map(|PodTemplateView { metadata, spec }| PodView { metadata, spec, ..PodView::default() })
+    };
+    let warning = view.ok().and_then(|view| placement.warning(&pod_in(&request, view)));
+    request.allow().with_warnings(warning.map(|warning| format!("berth: {warning}")))
+}

@@ -1,0 +1,231 @@
+//! One node as gangs see it, and how many more pods of a shape it holds.
+
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
+
+use crate::api::node_report::Report;
+use crate::api::pod::is_extended_resource;
+use crate::kubelet::predict_aligned;
+use crate::kubelet::{EquivalenceHash, Kubelet, check_node, depends_only_on_counts, might_pin};
+use crate::model::node::{NodeFacts, NodeUsage};
+use crate::model::pod::PodFacts;
+use crate::model::pod_info::PodInfo;
+use crate::model::reason::Exclusion;
+use crate::model::resources::PODS;
+use crate::model::{Amount, Name, NamespacedName};
+
+/// More pods than any kubelet runs. It bounds the count for a pod that asks for nothing.
+const MAX_PODS: u32 = 1024;
+
+/// What placement depends on in each pod of a pod set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodRequirements {
+    pub facts: PodFacts,
+    pub wants_one_numa_node: bool,
+}
+
+/// A node at one moment.
+pub struct NodeSnapshot {
+    pub facts: NodeFacts,
+    pub(super) capacity: FreeCapacity,
+    /// If some pods are on their way out: the room once they have gone.
+    pub(super) after_termination: Option<FreeCapacity>,
+    /// Its pods that name a Workload.
+    pub(super) gang_pods: Vec<Arc<PodInfo>>,
+    empty_capacity: OnceLock<FreeCapacity>,
+}
+
+#[derive(Clone)]
+pub enum KubeletView {
+    /// It has never had a report, so it is judged by totals.
+    Unreported,
+    Model(Kubelet),
+    /// It takes no pod that it might pin. The report, if there is a current one, tells which those are.
+    Unreliable(Option<Arc<Report>>),
+}
+
+#[derive(Clone)]
+pub struct FreeCapacity {
+    usage: NodeUsage,
+    kubelet: KubeletView,
+    equivalence_hash: EquivalenceHash,
+}
+
+/// For one probe: what kubelets of a likeness hold, when counted up to a limit.
+pub(super) type CountsByKubelet = HashMap<(u64, u32), Result<u32, Exclusion>>;
+
+impl PodRequirements {
+    pub fn of(pod: &PodInfo) -> Self {
+        Self { facts: PodFacts::clone(&pod.facts), wants_one_numa_node: pod.wants_one_numa_node }
+    }
+
+    fn wants_devices(&self) -> bool {
+        self.facts.shape.total.iter().any(|(name, amount)| is_extended_resource(name) && !amount.is_zero())
+    }
+}
+
+impl NodeSnapshot {
+    pub(crate) fn new(
+        facts: NodeFacts,
+        capacity: FreeCapacity,
+        after_endings: Option<FreeCapacity>,
+        members: Vec<Arc<PodInfo>>,
+    ) -> Self {
+        Self { facts, capacity, after_termination: after_endings, gang_pods: members, empty_capacity: OnceLock::new() }
+    }
+
+    pub(crate) fn has_unreliable_report(&self) -> bool {
+        matches!(self.capacity.kubelet, KubeletView::Unreliable(_))
+    }
+
+    /// What keeps the pod away however much room there is. With `lasting`, only what will not pass by itself.
+    pub(super) fn excludes(&self, requirements: &PodRequirements, lasting: bool) -> Option<Exclusion> {
+        let (node, pod) = (&self.facts, &requirements.facts);
+        if !lasting && (!node.ready || node.cordoned) {
+            return Some(if node.ready { Exclusion::Cordoned } else { Exclusion::NotReady });
+        }
+        let taints = node.taints.iter().filter(|taint| !(lasting && taint.key.starts_with("node.kubernetes.io/")));
+        match taints.filter(|taint| taint.blocks_scheduling()).find(|taint| !taint.is_tolerated_by(&pod.tolerations)) {
+            Some(taint) => Some(Exclusion::Taint(taint.key.clone())),
+            None => (!pod.node_requirement.matches_node(&node.name, &node.labels)).then_some(Exclusion::Selector),
+        }
+    }
+
+    /// With no pod on it, and any doubt about its report gone.
+    pub(super) fn empty_capacity(&self) -> &FreeCapacity {
+        self.empty_capacity.get_or_init(|| {
+            let pins = if let KubeletView::Model(kubelet) = &self.capacity.kubelet {
+                KubeletView::Model(kubelet.without_pods())
+            } else {
+                KubeletView::Unreported
+            };
+            FreeCapacity::new(NodeUsage::default(), pins)
+        })
+    }
+
+    pub(super) fn pods_of_gang(&self, gang: &NamespacedName) -> impl Iterator<Item = &Arc<PodInfo>> {
+        self.gang_pods
+            .iter()
+            .filter(|pod| pod.workload.as_ref() == Some(&gang.name) && pod.id.namespace == gang.namespace)
+    }
+}
+
+impl FreeCapacity {
+    pub fn new(usage: NodeUsage, pins: KubeletView) -> Self {
+        let mut capacity = Self { usage, kubelet: pins, equivalence_hash: EquivalenceHash::default() };
+        capacity.note_change();
+        capacity
+    }
+
+    fn note_change(&mut self) {
+        if let KubeletView::Model(kubelet) = &self.kubelet {
+            self.equivalence_hash = kubelet.equivalence_hash();
+        }
+    }
+
+    /// At least 1, or why none.
+    pub(super) fn fit_count(
+        &self,
+        node: &NodeFacts,
+        requirements: &PodRequirements,
+        memo: &mut CountsByKubelet,
+    ) -> Result<u32, Exclusion> {
+        let limit = self.by_totals(node, requirements)?;
+        let Some(kubelet) = self.pinning_kubelet(requirements)? else { return Ok(limit) };
+        let equivalence_hash = self.equivalence_hash.get(depends_only_on_counts(&requirements.facts.shape));
+        let counted = memo.entry((equivalence_hash, limit)).or_insert_with(|| {
+            let first = predict_aligned(kubelet, &requirements.facts.shape, requirements.wants_one_numa_node);
+            first.map_err(|reason| Exclusion::Kubelet(reason.summary()))?;
+            Ok(self.clone().add_up_to(node, requirements, limit))
+        });
+        counted.clone()
+    }
+
+    fn by_totals(&self, node: &NodeFacts, requirements: &PodRequirements) -> Result<u32, Exclusion> {
+        let pod = &requirements.facts;
+        let slots = node.allocatable.find(PODS).map_or(MAX_PODS.into(), Amount::units) - i128::from(self.usage.pods);
+        let mut pods = slots.min(MAX_PODS.into());
+        if pods <= 0 {
+            return Err(Exclusion::Short(Name::new_static(PODS)));
+        }
+        for (name, amount) in pod.shape.total.iter().filter(|(_, amount)| *amount > Amount::ZERO) {
+            let free = node.allocatable.get(name).less(self.usage.requests.get(name));
+            if free < amount {
+                return Err(Exclusion::Short(name.clone()));
+            }
+            pods = pods.min(free.millis() / amount.millis());
+        }
+        if pod.os.is_some() || pod.os_label.is_some() || pod.strict_groups || !pod.host_ports.is_empty() {
+            check_node(node, &self.usage, pod).map_err(|reason| Exclusion::Kubelet(reason.summary()))?;
+        }
+        Ok(if pod.host_ports.is_empty() { pods as u32 } else { 1 })
+    }
+
+    /// The model, if the kubelet has a say beyond totals.
+    fn pinning_kubelet(&self, requirements: &PodRequirements) -> Result<Option<&Kubelet>, Exclusion> {
+        let shape = &requirements.facts.shape;
+        let unpinned = |numa_nodes| {
+            if requirements.wants_one_numa_node && numa_nodes != 1 { Err(Exclusion::Unpinned) } else { Ok(None) }
+        };
+        match &self.kubelet {
+            KubeletView::Unreported => unpinned(0),
+            KubeletView::Unreliable(report) => {
+                let may_pin = report.as_ref().map_or(shape.guaranteed, |report| might_pin(report, shape));
+                if may_pin || requirements.wants_devices() { Err(Exclusion::UnreliableReport) } else { unpinned(0) }
+            }
+            KubeletView::Model(kubelet) if kubelet.pins(shape) || kubelet.check_settings(shape).is_err() => {
+                Ok(Some(kubelet))
+            }
+            KubeletView::Model(kubelet) => unpinned(kubelet.numa_nodes().count()),
+        }
+    }
+
+    /// Adds up to `count` such pods, and returns how many fitted.
+    pub fn add_up_to(&mut self, node: &NodeFacts, requirements: &PodRequirements, count: u32) -> u32 {
+        let Ok((limit, pinned)) =
+            self.by_totals(node, requirements).and_then(|it| Ok((it, self.pinning_kubelet(requirements)?.is_some())))
+        else {
+            return 0;
+        };
+        let mut taken = 0;
+        while taken < count.min(limit) && (!pinned || self.pin(requirements)) {
+            self.usage.add(&requirements.facts);
+            taken += 1;
+        }
+        if pinned {
+            self.note_change();
+        }
+        taken
+    }
+
+    /// Adds a pod that goes there whether or not it seems to fit.
+    pub fn add_pod(&mut self, requirements: &PodRequirements) {
+        if self.pin(requirements) {
+            self.note_change();
+        }
+        self.usage.add(&requirements.facts);
+    }
+
+    fn pin(&mut self, requirements: &PodRequirements) -> bool {
+        let KubeletView::Model(kubelet) = &mut self.kubelet else { return false };
+        let Ok(pinning) = predict_aligned(kubelet, &requirements.facts.shape, requirements.wants_one_numa_node) else {
+            return false;
+        };
+        kubelet.add_anonymous_pod(&pinning.allocation);
+        true
+    }
+
+    pub fn remove_pod(&mut self, pod: &PodInfo) {
+        self.usage.remove(&pod.facts);
+        if let KubeletView::Model(kubelet) = &mut self.kubelet {
+            kubelet.remove_pod(pod.kubelet_uid());
+            self.note_change();
+        }
+    }
+
+    /// Leaves no room for anything.
+    pub(super) fn exhaust(&mut self) {
+        self.usage.pods = u32::MAX;
+    }
+}
