@@ -32,7 +32,7 @@ struct Args {
 }
 
 fn main() -> Result<()> {
-    let (args, fixture) = (Args::parse(), &Rig::start(2)?);
+    let (args, fixture) = (Args::parse(), &InstallFixture::start(2)?);
     step("install Kueue", || install_kueue(fixture, &args, &[]))?;
     fixture.add_team(TEAM, 8)?;
     fixture
@@ -100,7 +100,7 @@ fn step(name: &str, work: impl FnOnce() -> Result<()>) -> Result<()> {
 }
 
 /// With the configuration that it ships, but listening on one loopback address.
-fn install_kueue(fixture: &Rig, args: &Args, flags: &[&str]) -> Result<()> {
+fn install_kueue(fixture: &InstallFixture, args: &Args, flags: &[&str]) -> Result<()> {
     let (hosting, chart) = (fixture.hosting().context("this cluster runs no pods")?, args.chart.canonicalize()?);
     hosting.provide("kueue", &args.kueue.canonicalize()?);
     let (address, shipped) = (hosting.spare_address(), berth::api::config::read_document(&chart.join("values.yaml"))?);
@@ -135,7 +135,7 @@ fn install_kueue(fixture: &Rig, args: &Args, flags: &[&str]) -> Result<()> {
 }
 
 /// Of everything that is Kueue's.
-fn versions(fixture: &Rig) -> Result<String> {
+fn versions(fixture: &InstallFixture) -> Result<String> {
     let columns = "custom-columns=NAME:.metadata.name,VERSION:.metadata.resourceVersion";
     let own = fixture.kubectl(&[
         "get",
@@ -155,7 +155,7 @@ fn versions(fixture: &Rig) -> Result<String> {
         ])?)
 }
 
-fn too_large_a_job_waits(fixture: &Rig) -> Result<()> {
+fn too_large_a_job_waits(fixture: &InstallFixture) -> Result<()> {
     fixture.add_team("large", 9)?;
     fixture.submit("large", "job", objects::guaranteed(9))?;
     fixture.wait_until("berth to refuse its pod", || {
@@ -168,7 +168,7 @@ fn too_large_a_job_waits(fixture: &Rig) -> Result<()> {
 
 /// The Jobs that wait, in the order in which they must start.
 struct Line<'a> {
-    rig: &'a Rig,
+    rig: &'a InstallFixture,
     waiting: Vec<&'static str>,
 }
 

@@ -17,6 +17,7 @@ pub mod quantity;
 #[cfg(test)]
 mod tests;
 pub mod validate;
+pub mod version;
 
 pub use self::name::{Name, Uid, interned};
 

@@ -1,6 +1,7 @@
 //! The vocabulary that queueing and placement share. Pure: no I/O, async or clock.
 
 pub mod amount;
+pub mod flavor;
 pub mod interner;
 pub mod node;
 pub mod numa;
@@ -10,6 +11,7 @@ pub mod reason;
 pub mod resources;
 pub mod selector;
 pub mod taint;
+pub mod workload;
 
 pub use amount::Amount;
 pub use reason::{Reason, Resolvability};

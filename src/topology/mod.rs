@@ -4,6 +4,7 @@
 //! many pods each node holds (`room`), and divides a pod set over the tree of domains (`layout`, `pack`). The queues
 //! use a fleet to admit gangs, and the ledger uses its own to keep other pods out of their room.
 
+mod admission;
 mod cache;
 mod constraints;
 mod domain_tree;
@@ -19,6 +20,7 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 
+pub use self::admission::{GangAdmission, PodSetTemplate};
 pub use self::cache::TasCache;
 pub use self::constraints::TopologyConstraints;
 pub use self::domain_tree::FlavorTopology;

@@ -4,10 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
+use crate::api::kueue::PodSetUpdate;
 use crate::api::node_report::Report;
 use crate::api::pod::is_extended_resource;
 use crate::kubelet::predict_aligned;
 use crate::kubelet::{EquivalenceHash, Kubelet, check_node, depends_only_on_counts, might_pin};
+use crate::model::flavor::FlavorInfo;
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::pod::PodFacts;
 use crate::model::pod_info::PodInfo;
@@ -56,6 +58,18 @@ pub struct FreeCapacity {
 pub(super) type CountsByKubelet = HashMap<(u64, u32), Result<u32, Exclusion>>;
 
 impl PodRequirements {
+    /// Adds what a pod gets from its flavor when its job starts.
+    pub fn add_flavor(&mut self, flavor: &FlavorInfo) {
+        self.facts.node_requirement.also_select(&flavor.labels);
+        self.facts.tolerations.extend_from_slice(&flavor.tolerations);
+    }
+
+    /// Adds what a pod gets from an admission check when its job starts.
+    pub fn add_update(&mut self, update: &PodSetUpdate) {
+        self.facts.node_requirement.also_select(&update.node_selector.iter().collect());
+        self.facts.tolerations.extend(update.tolerations.iter().map(Into::into));
+    }
+
     pub fn of(pod: &PodInfo) -> Self {
         Self { facts: PodFacts::clone(&pod.facts), wants_one_numa_node: pod.wants_one_numa_node }
     }

@@ -89,7 +89,7 @@ fn a_group_starts_only_the_pods_that_its_workload_has_room_for() {
         (vec![ended("Succeeded"), with(deleted(ended("Succeeded"), NOW), &stopped)], &admitted, "free b"),
         (vec![running.clone(), deleted(running.clone(), NOW)], &admitted, "free b"),
         (vec![running.clone(), gated.clone()], &evicted, "stop a"),
-        (vec![with(deleted(running.clone(), NOW), &unheld)], &stopping, "RestUntil(2026-01-01T00:01:10Z)"),
+        (vec![with(deleted(running.clone(), NOW), &unheld)], &stopping, "RequeueAt(2026-01-01T00:01:10Z)"),
         (vec![with(deleted(running.clone(), "2026-01-01T00:00:00Z"), &unheld)], &stopping, r#""admission":null"#),
     ] {
         let found = next(&pods, status);

@@ -64,7 +64,7 @@ fn a_stateful_set_grows_by_a_second_workload_unless_it_must_stay_together() {
     };
     let from_seven = || json!({"replicas": 2, "ordinals": {"start": 7}, "template": {}});
     for (before, after, ordinals, expected) in [
-        (plain(2), plain(2), &[][..], "Rest"),
+        (plain(2), plain(2), &[][..], "Nothing"),
         (plain(2), plain(5), &[0, 1, 2], "start set-0 set-1"),
         (plain(2), plain(5), &[2], "create statefulset-set-2 of 3"),
         (plain(5), plain(2), &[], "resize to 2"),
