@@ -5,6 +5,7 @@ pub mod flavor;
 pub mod interner;
 pub mod node;
 pub mod numa;
+pub mod owners;
 pub mod pod;
 pub mod pod_info;
 pub mod reason;

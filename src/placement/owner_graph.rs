@@ -50,7 +50,7 @@ impl PodSetHint {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct OwnerGraph {
     objects: HashMap<Name, OwnerNode>,
     children: HashMap<Name, HashSet<Name>>,

@@ -1,0 +1,1 @@
+//! The walk from an object up through its controlling owners.
