@@ -6,6 +6,7 @@ mod lifecycle;
 mod preemption;
 mod properties;
 mod reasons;
+mod recorded_verdicts;
 mod requests;
 mod topology;
 
