@@ -3,20 +3,19 @@
 use std::env;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use super::install::Bundle;
+use super::process::output_of;
+use crate::api::version::minor_version;
 
+/// Pinned, so that everyone runs the version that the tests have passed on. Programs on PATH go first.
 const KUBERNETES: Bundle = Bundle {
     title: "Kubernetes and etcd",
-    cache_entry: "kubernetes-1.33-1.36",
-    packages: &[
-        "kubernetes-server>=1.33,<1.37",
-        "kubernetes-node>=1.33,<1.37",
-        "kubernetes-client>=1.33,<1.37",
-        "etcd",
-    ],
+    cache_entry: "kubernetes-1.34.3",
+    packages: &["kubernetes-server==1.34.3", "kubernetes-node==1.34.3", "kubernetes-client==1.34.3", "etcd"],
     programs: &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"],
     unpacked_mib: 830,
 };
@@ -42,7 +41,14 @@ impl Programs {
             .with_context(|| format!("programs are missing from {}; delete it to install again", folder.display()))
     }
 
-    /// The folder of our kubectl, unless PATH already leads to it.
+    /// Such as 34 for Kubernetes 1.34.3.
+    pub fn kubelet_minor_version(&self) -> Result<u32> {
+        let output = output_of(Command::new(&self.kubelet).arg("--version"), "")?;
+        let version = output.split_whitespace().find_map(minor_version);
+        version.with_context(|| format!("{} --version printed no version: {output}", self.kubelet.display()))
+    }
+
+    /// The directory of our kubectl, unless PATH already leads to it.
     pub(super) fn folder_to_put_on_path(&self) -> Option<&Path> {
         self.kubectl.parent().filter(|_| find_program("kubectl", &search_path()).as_ref() != Some(&self.kubectl))
     }

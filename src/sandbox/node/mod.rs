@@ -140,6 +140,12 @@ impl Node {
         self.cluster.get(&objects::node(self.name()))
     }
 
+    /// Whether the kubelet resizes pods in place. If so, force-deleting a pod that has just started can crash it.
+    pub fn resizes_in_place(&self) -> Result<bool> {
+        let config: Value = serde_json::from_slice(&fs::read(&self.paths.config_file)?)?;
+        Ok(config["featureGates"]["InPlacePodVerticalScaling"] != false)
+    }
+
     /// Lays KubeletConfiguration fields over the config file. The kubelet reads them when it next starts.
     pub fn edit_settings(&self, settings: &Value) -> Result<()> {
         let mut config: Value = serde_json::from_slice(&fs::read(&self.paths.config_file)?)?;
@@ -280,7 +286,8 @@ fn write_files(cluster: &Cluster, spec: &NodeSpec, paths: &NodePaths) -> Result<
     fs::create_dir_all(&paths.drop_ins)?;
     fs::create_dir(&paths.static_pods)?;
     sysfs::write(&spec.machine, &paths.folder.join("host"))?;
-    fs::write(&paths.config_file, format!("{:#}", spec.kubelet_config()))?;
+    let config = spec.kubelet_config(cluster.programs().kubelet_minor_version()?);
+    fs::write(&paths.config_file, format!("{config:#}"))?;
     let copy = |source: &Path, name| fs::copy(source, paths.folder.join(name));
     copy(cluster.kubeconfig(), "kubeconfig")?;
     copy(&cluster.pki().certificate, "serving.crt")?;

@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 use crate::sandbox::helper::NODE_FOLDER;
 use crate::sandbox::machine::Machine;
 
+/// The feature gates that the sandbox sets, each with the minor version from which it is locked.
+const LOCKED_GATES: [(&str, u32); 1] = [("InPlacePodVerticalScaling", 35)];
+
 #[derive(Clone, Debug)]
 pub struct NodeSpec {
     pub name: String,
@@ -55,7 +58,7 @@ impl NodeSpec {
     }
 
     /// The settings, over those that keep a kubelet from touching or reacting to the machine that it is really on.
-    pub(super) fn kubelet_config(&self) -> Value {
+    pub(super) fn kubelet_config(&self, minor_version: u32) -> Value {
         let mut config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -85,6 +88,37 @@ impl NodeSpec {
             "featureGates": {"KubeletInUserNamespace": true, "InPlacePodVerticalScaling": false},
         });
         json_patch::merge(&mut config, &self.settings);
+        if let Some(gates) = config["featureGates"].as_object_mut() {
+            gates.retain(|gate, _| !is_locked_gate(gate, minor_version));
+        }
         config
+    }
+}
+
+/// Whether a kubelet of this version has the feature gate on for good. It panics if told to turn such a gate off.
+fn is_locked_gate(gate: &str, minor_version: u32) -> bool {
+    LOCKED_GATES.iter().any(|(locked, since)| *locked == gate && minor_version >= *since)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_feature_gate_is_left_alone_from_the_version_that_locks_it() {
+        let by_default = NodeSpec::small("n");
+        let by_a_test = NodeSpec::small("n").settings(json!({"featureGates": {"InPlacePodVerticalScaling": false}}));
+        for spec in [by_default, by_a_test] {
+            let gates = |minor_version| spec.kubelet_config(minor_version)["featureGates"].clone();
+            for minor_version in [33, 34] {
+                assert_eq!(
+                    gates(minor_version),
+                    json!({"KubeletInUserNamespace": true, "InPlacePodVerticalScaling": false})
+                );
+            }
+            for minor_version in [35, 36] {
+                assert_eq!(gates(minor_version), json!({"KubeletInUserNamespace": true}));
+            }
+        }
     }
 }

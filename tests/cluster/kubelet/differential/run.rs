@@ -68,8 +68,7 @@ impl<'a> DifferentialRun<'a> {
         let scenario = oracle::describe(node, settings)?;
         let parsed = Scenario::deserialize(&scenario)?;
         let model = Replay::new(&parsed.to_report()?, parsed.allocatable_totals()?).map_err(|why| anyhow!("{why}"))?;
-        // The resize code of a kubelet without cgroups can crash on a forced delete.
-        let force_deletes = settings["featureGates"]["InPlacePodVerticalScaling"] != true;
+        let force_deletes = !node.resizes_in_place()?;
         Ok(Self { node, agent, force_deletes, model, running: BTreeMap::new(), scenario, steps: Vec::new(), tally })
     }
 
