@@ -8,7 +8,7 @@ use crate::api::node_report::{Core, Report};
 use crate::model::interner::Interner;
 use crate::model::reason::KubeletReason;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct HardwareInterner {
     cores: Interner<[Core]>,
     cpus: Interner<CpuTopology>,

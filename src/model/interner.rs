@@ -18,6 +18,12 @@ impl<T: ?Sized> Default for Interner<T> {
     }
 }
 
+impl<T: ?Sized> Clone for Interner<T> {
+    fn clone(&self) -> Self {
+        Self { values: self.values.clone(), sweep_at: self.sweep_at }
+    }
+}
+
 impl<T: Eq + Hash + ?Sized> Interner<T> {
     pub fn intern(&mut self, value: &mut Arc<T>) {
         if let Some(known) = self.values.get(&**value) {

@@ -16,8 +16,17 @@ pub(super) type TasNodeIndex = usize;
 /// Rises with the order in which room was promised.
 pub(super) type DomainReservationId = u64;
 
-/// Call [`Self::settle`] after changes, before asking anything.
+/// What has changed on the nodes since placement last passed them to queueing.
 #[derive(Default)]
+pub struct NodeDelta {
+    /// `None` for a node that is gone.
+    pub nodes: Vec<(Name, Option<Arc<NodeSnapshot>>)>,
+    /// If it has changed: the gangs that have a pod without a node.
+    pub awaited: Option<BTreeSet<NamespacedName>>,
+}
+
+/// Call [`Self::settle`] after changes, before asking anything.
+#[derive(Clone, Default)]
 pub struct TasCache {
     pub(super) nodes: Vec<Option<NodeEntry>>,
     node_indexes: HashMap<Name, TasNodeIndex>,
@@ -38,12 +47,13 @@ pub struct TasCache {
     pub(super) dirty_nodes: BTreeSet<TasNodeIndex>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct LabelIndexEntry {
     nodes: BTreeSet<TasNodeIndex>,
     reservations: BTreeSet<DomainReservationId>,
 }
 
+#[derive(Clone)]
 pub(super) struct NodeEntry {
     pub snapshot: Arc<NodeSnapshot>,
     /// Promised pods that are not on any node yet, and are counted here.
@@ -52,6 +62,7 @@ pub(super) struct NodeEntry {
     pub capacity: FreeCapacity,
 }
 
+#[derive(Clone)]
 pub(super) struct GangReservation {
     pub gang: Gang,
     /// For each pod set, one for each of its domains.
@@ -59,6 +70,7 @@ pub(super) struct GangReservation {
 }
 
 /// One pod set's pods in one domain.
+#[derive(Clone)]
 pub(super) struct DomainReservation {
     pub gang: NamespacedName,
     pub set: Name,
@@ -74,7 +86,7 @@ pub(super) struct DomainReservation {
 }
 
 /// Pods by node.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct PodsPerNode {
     pub by_node: BTreeMap<TasNodeIndex, u32>,
     pub total: u32,

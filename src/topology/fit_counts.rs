@@ -23,7 +23,7 @@ pub(super) enum Occupancy {
     Empty,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct FitCountCache {
     trees: HashMap<Arc<FlavorTopology>, Arc<DomainTree>>,
     counts: HashMap<(Arc<FlavorTopology>, Arc<PodRequirements>, Occupancy), FitCounts>,
@@ -31,7 +31,7 @@ pub(super) struct FitCountCache {
     changed_nodes: Vec<TasNodeIndex>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct FitCounts {
     /// In the layout's order.
     per_node: Vec<Result<u32, Exclusion>>,

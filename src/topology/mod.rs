@@ -21,7 +21,7 @@ mod snapshot;
 mod tests;
 
 pub use self::admission::{GangAdmission, PodSetTemplate};
-pub use self::cache::TasCache;
+pub use self::cache::{NodeDelta, TasCache};
 pub use self::constraints::TopologyConstraints;
 pub use self::domain_tree::FlavorTopology;
 pub use self::gang::{DomainPath, Gang, GangPodSet};
