@@ -46,7 +46,7 @@ use crate::model::NamespacedName;
 pub type WorkloadId = u64;
 
 /// The queues of one cluster.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct QueueingCore {
     config: Arc<Config>,
     objects: objects::QueueObjects,

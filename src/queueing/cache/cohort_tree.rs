@@ -17,7 +17,7 @@ use crate::queueing::tas::requests::TasFlavors;
 /// Indexes `members` and `lines`.
 pub type QueueIndex = usize;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CohortTree {
     pub quota: QuotaTree,
     pub queues: Vec<ClusterQueueState>,
@@ -44,7 +44,7 @@ pub struct CohortTree {
 }
 
 /// A ClusterQueue in its tree.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ClusterQueueState {
     pub name: Name,
     pub node: HierarchyIndex,

@@ -13,7 +13,7 @@ use crate::queueing::queue::pending_queue::PendingQueue;
 
 pub type TreeId = u64;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CohortHierarchy {
     trees: BTreeMap<TreeId, CohortTree>,
     last_tree_id: TreeId,

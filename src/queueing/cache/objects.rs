@@ -22,7 +22,7 @@ pub enum HierarchyKey {
     Queue(Name),
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct QueueObjects {
     pub queues: BTreeMap<Name, Arc<ClusterQueueInfo>>,
     pub cohorts: BTreeMap<Name, CohortInfo>,
@@ -39,7 +39,7 @@ pub struct QueueObjects {
     pub overheads: BTreeMap<Name, Resources>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct AdmissionCheckInfo {
     pub active: bool,
     /// Whether it makes the nodes that a Workload will run on.

@@ -20,7 +20,7 @@ pub const ROOT: HierarchyIndex = 0;
 /// The largest quantity that can be read back, and so the most that one admission may hold: 1000000E.
 pub const LARGEST: Amount = Amount::from_millis(10_i128.pow(27));
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct QuotaTree {
     nodes: Vec<HierarchyNode>,
     quotas: Vec<ResourceNode>,
@@ -29,7 +29,7 @@ pub struct QuotaTree {
     resource_ids: BTreeMap<Name, usize>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HierarchyNode {
     pub name: Name,
     pub parent: Option<HierarchyIndex>,
@@ -42,14 +42,14 @@ pub struct HierarchyNode {
     lendable: Vec<Amount>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct FlavorResourceInfo {
     pub flavor: Name,
     pub resource: Name,
     resource_id: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ResourceNode {
     pub flavor_resource: FlavorResourceIndex,
     node: HierarchyIndex,

@@ -23,7 +23,7 @@ pub enum WorkloadStage {
     Finished,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct UsageEntry {
     pub local: NamespacedName,
     pub queue: Option<Name>,
@@ -31,7 +31,7 @@ pub struct UsageEntry {
     pub usage: FlavorResourceAmounts,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueStats {
     pub workloads: BTreeSet<WorkloadId>,
     counts: [usize; WorkloadStage::Finished as usize + 1],
@@ -40,7 +40,7 @@ pub struct QueueStats {
     pub admitted: BTreeMap<FlavorResource, Amount>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct QueueUsage {
     pub queues: BTreeMap<Name, QueueStats>,
     pub locals: BTreeMap<NamespacedName, QueueStats>,

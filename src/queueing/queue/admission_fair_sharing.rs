@@ -14,7 +14,7 @@ use crate::queueing::workload::{after, seconds_between};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct UsageHistory {
     records: BTreeMap<NamespacedName, ConsumedResources>,
     /// Whose scores in the trees are out of date.
@@ -22,7 +22,7 @@ pub struct UsageHistory {
     next_sample: Option<Timestamp>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ConsumedResources {
     pub consumed: Resources,
     pub sampled: Option<Timestamp>,

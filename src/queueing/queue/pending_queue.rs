@@ -43,7 +43,7 @@ pub struct QueueEntry {
 /// Weighted past usage by LocalQueue, as the bits of floats that are never negative.
 pub type UsageScores = BTreeMap<NamespacedName, u64>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PendingQueue {
     classes: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
     sub_queues: BTreeMap<SubQueueKey, SubQueue>,
@@ -54,7 +54,7 @@ pub struct PendingQueue {
 }
 
 /// Classes are to be tried if they rank after `tried_up_to` or are in `fresh`; the others are set aside.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct SubQueue {
     firsts: BTreeMap<QueueOrder, Arc<EquivalenceClass>>,
     tried_up_to: Option<QueueOrder>,

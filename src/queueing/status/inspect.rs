@@ -31,10 +31,12 @@ pub struct QuotaBalance {
 }
 
 impl QueueingCore {
-    /// Takes in all changes as `decide` does, but admits and preempts nothing. Never call `decide` after it.
+    /// Takes in all changes as `decide` does, but admits and preempts nothing, and reports no events. The writes that
+    /// have become due are left for a later `decide`, on this core or on a clone.
     pub fn observe(&mut self, now: Timestamp) {
         self.apply_changes(now);
-        self.to_write.clear();
+        let mut seen = foldhash::HashSet::default();
+        self.to_write.retain(|id| self.workloads.get(id).is_some_and(|it| !it.is_saved()) && seen.insert(*id));
         self.events.clear();
     }
 

@@ -21,7 +21,7 @@ use crate::model::reason::{InactiveReason, QueueReason};
 use crate::model::{Amount, Name, NamespacedName, Resources};
 
 /// Whose status may have changed.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ChangedStatuses {
     pub queues: BTreeSet<Name>,
     pub locals: BTreeSet<NamespacedName>,

@@ -32,7 +32,7 @@ const RECHECK_SPACING: Duration = Duration::from_secs(1);
 const LOOKS_PER_CALL: usize = 1024;
 
 /// The Workloads whose message may be out of date.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct MessageBacklog {
     /// LocalQueues take turns, so that a flood in one does not leave the others without an answer.
     stale: BTreeMap<NamespacedName, BTreeSet<WorkloadId>>,

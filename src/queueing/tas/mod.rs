@@ -32,7 +32,7 @@ const GRACE_AFTER_START: Duration = Duration::from_secs(10);
 
 type Shortfalls = HashMap<(Name, Arc<EquivalenceClass>, FlavorIndexes), Option<Shortfall>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct TasState {
     pub cache: TasCache,
     has_nodes: bool,

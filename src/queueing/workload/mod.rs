@@ -30,7 +30,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 pub type ParsedPodSets = Result<Arc<[PodSetShape]>, Box<QueueReason>>;
 
 /// All that matters outside the status.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct WorkloadSpecInfo {
     pub object: ObjectId,
     pub generation: Option<i64>,
@@ -48,7 +48,7 @@ pub struct WorkloadSpecInfo {
     pub read_only: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct WorkloadState {
     pub spec: WorkloadSpecInfo,
     pub version: Name,
@@ -63,7 +63,7 @@ pub struct WorkloadState {
     pub overtaken_since: Option<Timestamp>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub enum WorkloadLocation {
     #[default]
     Unqueued,
@@ -71,7 +71,7 @@ pub enum WorkloadLocation {
     Admitted(Name, PreemptionOrder),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct PendingWrite {
     stored: Arc<WorkloadStatus>,
     /// A change other than to the status.
@@ -82,7 +82,7 @@ struct PendingWrite {
 }
 
 /// The API server refused our last write, so the Workload is left alone for a while.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct WriteBackoff {
     pub error: String,
     pub until: Timestamp,

@@ -20,7 +20,7 @@ const MAX_EVICTIONS: u8 = 3;
 const GATHERING: Duration = Duration::from_millis(750);
 
 /// Counts are by preemptor and victim.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct PreemptionLoopGuard {
     /// The preemptor of each victim that still holds quota. An eviction counts only once it has taken effect.
     under_way: BTreeMap<WorkloadId, WorkloadId>,
