@@ -5,25 +5,22 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::model::pod_info::ControllerRef;
-use crate::model::pod_info::PodInfo;
-use crate::model::{Name, ObjectId};
+use crate::model::owners::{MAX_DEPTH, OwnerWalk};
+use crate::model::pod_info::{ControllerRef, PodInfo};
+use crate::model::{Name, ObjectId, Uid};
 
-/// Owner references can form a loop.
-const MAX_ANCESTORS: usize = 12;
-
-/// News about an object that is a queued pod, or may stand above pods.
+/// A change to a queued pod, or to an object that may own pods, directly or not.
 #[derive(Clone, Debug, PartialEq)]
 pub enum OwnerEvent {
-    Applied(Name, OwnerNode),
-    Deleted(Name),
+    Applied(Uid, OwnerNode),
+    Deleted(Uid),
     /// Whether every object of this kind is reported, so that one that is not known is yet to be seen.
     KindWatched(Name, bool),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct OwnerNode {
-    /// It needs a Workload, so its pods wait even before there is one.
+    /// The object needs a Workload, so its pods wait even before there is one.
     pub(super) queued: bool,
     pub(super) deleting: bool,
     pub(super) parent: Option<ControllerRef>,
@@ -31,13 +28,13 @@ pub struct OwnerNode {
 
 impl OwnerEvent {
     pub fn of(metadata: &ObjectMeta, queued: bool) -> Self {
-        let link =
+        let node =
             OwnerNode { queued, deleting: metadata.deletion_timestamp.is_some(), parent: ControllerRef::of(metadata) };
-        Self::Applied(ObjectId::of(metadata).uid, link)
+        Self::Applied(ObjectId::of(metadata).uid, node)
     }
 }
 
-/// What a pod says about itself. It chooses among its owners' Workloads and their pod sets, and proves nothing.
+/// What a pod says about itself. The hint chooses among its owners' Workloads and their pod sets, and proves nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct PodSetHint {
     pub workload: Option<Name>,
@@ -52,26 +49,26 @@ impl PodSetHint {
 
 #[derive(Clone, Default)]
 pub(super) struct OwnerGraph {
-    objects: HashMap<Name, OwnerNode>,
-    children: HashMap<Name, HashSet<Name>>,
+    objects: HashMap<Uid, OwnerNode>,
+    children: HashMap<Uid, HashSet<Uid>>,
     watched_kinds: HashSet<Name>,
     /// By their controller's UID: the pods that are reserved or bound.
-    placed: HashMap<Name, BTreeMap<PodSetHint, HashSet<Name>>>,
-    /// Those of them that may own a Workload themselves.
-    placed_owners: HashMap<Name, PodSetHint>,
+    placed: HashMap<Uid, BTreeMap<PodSetHint, HashSet<Uid>>>,
+    /// The placed pods that may own a Workload themselves.
+    placed_owners: HashMap<Uid, PodSetHint>,
 }
 
 impl OwnerGraph {
     /// Returns whether anything changed.
-    pub fn apply(&mut self, news: OwnerEvent) -> bool {
-        match news {
-            OwnerEvent::Applied(uid, link) if self.objects.get(&uid) == Some(&link) => return false,
-            OwnerEvent::Applied(uid, link) => {
+    pub fn apply(&mut self, event: OwnerEvent) -> bool {
+        match event {
+            OwnerEvent::Applied(uid, node) if self.objects.get(&uid) == Some(&node) => return false,
+            OwnerEvent::Applied(uid, node) => {
                 self.forget(&uid);
-                link.parent
-                    .iter()
-                    .for_each(|it| _ = self.children.entry(it.uid.clone()).or_default().insert(uid.clone()));
-                self.objects.insert(uid, link);
+                if let Some(parent) = &node.parent {
+                    self.children.entry(parent.uid.clone()).or_default().insert(uid.clone());
+                }
+                self.objects.insert(uid, node);
             }
             OwnerEvent::Deleted(uid) => self.forget(&uid),
             OwnerEvent::KindWatched(kind, true) => _ = self.watched_kinds.insert(kind),
@@ -80,14 +77,14 @@ impl OwnerGraph {
         true
     }
 
-    fn forget(&mut self, uid: &Name) {
-        let Some(parent) = self.objects.remove(uid).and_then(|link| link.parent) else { return };
+    fn forget(&mut self, uid: &Uid) {
+        let Some(parent) = self.objects.remove(uid).and_then(|node| node.parent) else { return };
         if self.children.get_mut(&parent.uid).is_some_and(|children| children.remove(uid) && children.is_empty()) {
             self.children.remove(&parent.uid);
         }
     }
 
-    pub fn get(&self, uid: &Name) -> Option<&OwnerNode> {
+    pub fn get(&self, uid: &Uid) -> Option<&OwnerNode> {
         self.objects.get(uid)
     }
 
@@ -95,18 +92,24 @@ impl OwnerGraph {
         self.watched_kinds.contains(kind)
     }
 
-    /// From the nearest up. Only the last can lack its link.
+    /// Nearest first. Only the last owner can be missing from the graph.
     pub fn ancestors<'a>(
         &'a self,
         pod: &'a PodInfo,
     ) -> impl Iterator<Item = (&'a ControllerRef, Option<&'a OwnerNode>)> {
-        let owners = std::iter::successors(pod.owner.as_deref(), |owner| self.get(&owner.uid)?.parent.as_ref());
-        owners.take(MAX_ANCESTORS).map(|owner| (owner, self.get(&owner.uid)))
+        let mut walk = OwnerWalk::new(pod.owner.as_deref());
+        std::iter::from_fn(move || {
+            let owner = walk.next_owner()?;
+            let node = self.get(&owner.uid);
+            walk.continue_with(node.and_then(|node| node.parent.as_ref()));
+            Some((owner, node))
+        })
     }
 
-    /// A pod that is being deleted gives up its place, as its controller replaces it at once.
+    /// A terminating pod does not count as placed, as its controller replaces it at once.
     pub fn set_placed(&mut self, pod: &PodInfo, placed: bool) {
-        let (uid, placed) = (pod.uid(), placed && !pod.deleting);
+        let uid = pod.uid();
+        let placed = placed && !pod.deleting;
         match placed && pod.managed {
             true => self.placed_owners.insert(uid.clone(), PodSetHint::of(pod)),
             false => self.placed_owners.remove(uid),
@@ -121,18 +124,18 @@ impl OwnerGraph {
         }
     }
 
-    pub fn placed_pod(&self, uid: &Name) -> Option<&PodSetHint> {
+    pub fn placed_pod(&self, uid: &Uid) -> Option<&PodSetHint> {
         self.placed_owners.get(uid)
     }
 
-    /// Calls `count` with each tag and the number of placed pods anywhere below `root` that carry it.
-    pub fn count_below(&self, root: &Name, except: &Name, count: &mut dyn FnMut(&PodSetHint, usize)) {
+    /// Calls `count` with each hint and the number of placed pods anywhere below `root` that carry it.
+    pub fn count_below(&self, root: &Uid, except: &Uid, count: &mut dyn FnMut(&PodSetHint, usize)) {
         let mut open: smallvec::SmallVec<[_; 8]> = smallvec::smallvec![(root, 1)];
         while let Some((uid, depth)) = open.pop() {
-            for (tag, pods) in self.placed.get(uid).into_iter().flatten() {
-                count(tag, pods.len() - usize::from(pods.contains(except)));
+            for (hint, pods) in self.placed.get(uid).into_iter().flatten() {
+                count(hint, pods.len() - usize::from(pods.contains(except)));
             }
-            let children = self.children.get(uid).into_iter().flatten().filter(|_| depth < MAX_ANCESTORS);
+            let children = self.children.get(uid).into_iter().flatten().filter(|_| depth < MAX_DEPTH);
             open.extend(children.filter(|child| *child != root).map(|child| (child, depth + 1)));
         }
     }

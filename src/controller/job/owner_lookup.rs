@@ -6,12 +6,11 @@ use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 
 use crate::api::config::Config;
-use crate::api::meta::{self, ObjectId, kind_key_of};
+use crate::api::meta::{ObjectId, kind_key_of};
 use crate::jobs::{Integrations, intermediary, is_queued, metadata_of, pod};
 use crate::k8s::client::{ApiError, ResourceClient};
 use crate::model::Name;
-
-const MAX_DEPTH: usize = 10;
+use crate::model::owners::{MAX_DEPTH, OwnerWalk};
 
 #[derive(Clone, Debug)]
 pub enum Ancestor {
@@ -31,15 +30,16 @@ pub async fn find(
     namespace: &str,
     parent: Option<&OwnerReference>,
 ) -> Result<Option<Ancestor>, ApiError> {
-    let (mut topmost, mut next) = (None, parent.cloned());
-    for _ in 0..=MAX_DEPTH {
-        let Some(owner) = next.filter(|owner| kinds.may_lead_to_cover(owner, config)) else { return Ok(topmost) };
+    let may_be_queued = |owner: &OwnerReference| kinds.may_lead_to_cover(owner, config);
+    let mut walk = OwnerWalk::new(parent.cloned());
+    let mut topmost = None;
+    while let Some(owner) = walk.next_owner().filter(may_be_queued) {
         let key = kind_key_of(&owner.api_version, &owner.kind);
         let kind = resource_of(client, &key, config, kinds).await?;
         let found = ResourceClient { client, kind: &kind, namespace }.read::<Value>(&owner.name).await?;
-        let Some(object) = found.filter(|object| object["metadata"]["uid"] == owner.uid) else { return Ok(topmost) };
+        let Some(object) = found else { break };
         let metadata = metadata_of(&object);
-        if key == "Pod" && !pod::passes_quota_on(&metadata) {
+        if !walk.visit(&owner, &metadata) || (key == "Pod" && !pod::passes_quota_on(&metadata)) {
             return Ok(topmost);
         }
         if metadata.deletion_timestamp.is_some() && key != "Pod" {
@@ -49,9 +49,12 @@ pub async fn find(
         if kinds.get(&key).map_or_else(is_external, |kind| kind.covers(&object, config)) {
             topmost = Some(Ancestor::Queued { kind: key, id: ObjectId::of(&metadata) });
         }
-        next = meta::controller(&metadata).cloned();
     }
-    Err(ApiError::Other(format!("the job has more than {MAX_DEPTH} jobs above it, or owns itself; shorten the chain")))
+    if walk.beyond_limit().is_some_and(may_be_queued) {
+        let message = format!("the job has more than {MAX_DEPTH} jobs above it, or owns itself; shorten the chain");
+        return Err(ApiError::Other(message));
+    }
+    Ok(topmost)
 }
 
 async fn resource_of(

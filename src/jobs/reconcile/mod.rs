@@ -82,13 +82,31 @@ impl From<JobAction> for ReconcileResult {
     }
 }
 
+impl JobAction {
+    fn with_event(self, reason: &'static str, message: impl Into<String>) -> ReconcileResult {
+        ReconcileResult::from(self).with_event(reason, message)
+    }
+
+    fn with_warning(self, reason: &'static str, message: impl Into<String>) -> ReconcileResult {
+        ReconcileResult::from(self).with_warning(reason, message)
+    }
+}
+
 impl ReconcileResult {
-    fn telling(self, reason: &'static str, message: impl Into<String>) -> Self {
+    fn with_event(self, reason: &'static str, message: impl Into<String>) -> Self {
         self.with(JobEvent { warning: false, reason, message: message.into() })
     }
 
-    fn warning(self, reason: &'static str, message: impl Into<String>) -> Self {
+    fn with_warning(self, reason: &'static str, message: impl Into<String>) -> Self {
         self.with(JobEvent { warning: true, reason, message: message.into() })
+    }
+
+    fn telling(self, reason: &'static str, message: impl Into<String>) -> Self {
+        self.with_event(reason, message)
+    }
+
+    fn warning(self, reason: &'static str, message: impl Into<String>) -> Self {
+        self.with_warning(reason, message)
     }
 
     fn with(self, event: JobEvent) -> Self {
