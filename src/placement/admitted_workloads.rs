@@ -14,7 +14,7 @@ use crate::model::selector::Labels;
 use crate::model::taint::{Taint, Toleration};
 use crate::model::{Name, ObjectId, Reason};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct AdmittedWorkloads {
     /// By the Workload's UID. Boxed, because a hash table is up to half empty.
     workloads: HashMap<Name, Box<OwnedWorkload>>,
@@ -26,6 +26,7 @@ pub(super) struct AdmittedWorkloads {
     flavors: HashMap<Name, PlacementFlavor>,
 }
 
+#[derive(Clone)]
 struct OwnedWorkload {
     id: ObjectId,
     /// Each with whether it is a pod. A pod's Workload covers that pod alone, and any other owner's all pods below it.
@@ -34,12 +35,14 @@ struct OwnedWorkload {
     pod_sets: Vec<AdmittedPodSet>,
 }
 
+#[derive(Clone)]
 struct AdmittedPodSet {
     pod_set: Name,
     count: u32,
     flavors: Vec<Name>,
 }
 
+#[derive(Clone)]
 struct PlacementFlavor {
     labels: Labels,
     taints: Vec<Taint>,

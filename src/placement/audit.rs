@@ -27,7 +27,7 @@ const MODELLED_REASONS: [&str; 11] = [
     "PodOSSelectorNodeLabelDoesNotMatch",
 ];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) enum PredictedOutcome {
     /// It is exempt, or was bound without the gate.
     #[default]
@@ -49,6 +49,7 @@ impl PredictedOutcome {
 }
 
 /// What a pinning pod was judged on.
+#[derive(Clone)]
 pub(super) struct PredictionInput {
     pub report: Arc<Report>,
     pub kubelet: Kubelet,

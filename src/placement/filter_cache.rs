@@ -29,7 +29,7 @@ impl From<Reason> for RefusalKind {
 }
 
 /// Gives each of the few distinct refusals a number.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct RefusalKinds(Vec<RefusalKind>);
 
 impl RefusalKinds {
@@ -72,8 +72,10 @@ impl NodeGeneration {
 }
 
 /// The latest kind comes last.
+#[derive(Clone)]
 pub(super) struct FilterCache<T>(Vec<CachedResults<T>>);
 
+#[derive(Clone)]
 pub(super) struct CachedResults<T> {
     pod_hash: u64,
     /// With the version of the node that gave it.
@@ -82,6 +84,7 @@ pub(super) struct CachedResults<T> {
 }
 
 /// By the likeness of a kubelet: what it answered, on whichever node.
+#[derive(Clone)]
 pub(super) struct ResultsByKubelet<T>(HashMap<u64, T>);
 
 impl<T> Default for FilterCache<T> {

@@ -23,7 +23,7 @@ use crate::model::taint::Toleration;
 use crate::model::{Name, NamespacedName, ObjectId, Reason};
 use crate::topology::{DomainPath, Gang, GangPodSet, NodeSnapshot, PodRequirements, TasCache};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct GangTracker {
     pub topology: TasCache,
     pub workloads: BTreeMap<NamespacedName, GangWorkload>,
@@ -42,6 +42,7 @@ pub(super) struct GangTracker {
 }
 
 /// A Workload that has a topology assignment.
+#[derive(Clone)]
 pub(super) struct GangWorkload {
     uid: Name,
     pub admitted: bool,
@@ -50,6 +51,7 @@ pub(super) struct GangWorkload {
     pub sets: Vec<AssignedPodSet>,
 }
 
+#[derive(Clone)]
 pub(super) struct AssignedPodSet {
     /// As the template has it.
     pub reserved: GangPodSet,

@@ -61,6 +61,7 @@ pub type MonotonicTime = Duration;
 /// An index into [`PlacementCore::nodes`].
 type NodeIndex = usize;
 
+#[derive(Clone)]
 pub struct PlacementCore {
     settings: PlacementSettings,
     nodes: Vec<NodeInfo>,
@@ -99,6 +100,7 @@ pub struct PlacementCore {
     effects: Vec<PlacementAction>,
 }
 
+#[derive(Clone)]
 struct PodState {
     pod: Arc<PodInfo>,
     nodes: SmallVec<[NodeIndex; 1]>,
@@ -115,6 +117,7 @@ impl PodState {
     }
 }
 
+#[derive(Clone)]
 struct BindReservation {
     /// After this, the API server can no longer commit the request.
     deadline: MonotonicTime,

@@ -37,7 +37,7 @@ impl NodeObject {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct NodeInfo {
     pub name: Name,
     /// `None` while only pods, a report or a Lease name it.
@@ -62,12 +62,14 @@ pub(super) struct NodeInfo {
     pub generation: u32,
 }
 
+#[derive(Clone)]
 pub(super) struct ReportedKubelet {
     pub report: Arc<Report>,
     pub model: Result<Kubelet, KubeletReason>,
     pub at: MonotonicTime,
 }
 
+#[derive(Clone)]
 pub(super) struct AssignedPod {
     pub pod: Arc<PodInfo>,
     pub since: MonotonicTime,
@@ -76,6 +78,7 @@ pub(super) struct AssignedPod {
     pub predicted: PredictedOutcome,
 }
 
+#[derive(Clone)]
 pub(super) struct ExpectedPod {
     pub pod: Arc<PodInfo>,
     pub expectation: Expectation,
@@ -92,7 +95,7 @@ pub(super) enum Expectation {
 }
 
 /// Where the kubelet may differ from its report. Derived by [`NodeInfo::refresh`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct InFlightPods {
     /// Pinning pods that are allowed or bound, and not yet reported; oldest first.
     pub arriving: Vec<(MonotonicTime, Arc<PodInfo>)>,

@@ -16,7 +16,7 @@ const RESEND_AFTER: Duration = Duration::from_secs(10);
 /// The queues replan lost room well within this. After it pods go to the scheduler regardless, to be told why they wait.
 const MAX_GATING: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Ungater {
     /// By UID: the domain that a pod has been sent to, or `None` if it is being evicted; and when.
     sent: BTreeMap<Name, (Option<DomainPath>, MonotonicTime)>,
@@ -25,6 +25,7 @@ pub(super) struct Ungater {
 }
 
 /// How a pod set's pods are numbered.
+#[derive(Clone)]
 pub(super) struct RankLabels {
     index_label: Option<Name>,
     /// With the size of each group.

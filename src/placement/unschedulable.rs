@@ -23,6 +23,7 @@ const UNSEEN_LIFETIME: Duration = Duration::from_secs(60);
 /// An event has room for this many nodes' numbers.
 const NODES_IN_FULL: usize = 3;
 
+#[derive(Clone)]
 pub(super) struct UnschedulablePod {
     pub pod: Arc<PodInfo>,
     /// False if its Workload, and not the nodes, kept it out.
@@ -39,6 +40,7 @@ pub(super) struct UnschedulablePod {
     stale: bool,
 }
 
+#[derive(Clone)]
 struct PublishedReason {
     message: String,
     published_at: MonotonicTime,

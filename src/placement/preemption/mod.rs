@@ -24,13 +24,14 @@ const NOMINATION_LIFETIME: Duration = Duration::from_secs(30);
 const MAX_TRIES: u32 = 2048;
 const MAX_NODES: usize = 100;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct PodPreemptor {
     budgets: DisruptionBudgets,
     /// Our own, by the preemptor's UID.
     under_way: BTreeMap<Name, Nomination>,
 }
 
+#[derive(Clone)]
 struct Nomination {
     node: NodeIndex,
     victims: Vec<Name>,
