@@ -19,6 +19,7 @@ mod shortfall;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod update;
 
 pub use self::admission::{GangAdmission, PodSetTemplate};
 pub use self::cache::{NodeDelta, TasCache};
@@ -28,4 +29,5 @@ pub use self::gang::{DomainPath, Gang, GangPodSet};
 pub(crate) use self::node::{FreeCapacity, KubeletView};
 pub use self::node::{NodeSnapshot, PodRequirements};
 pub use self::snapshot::{TasAssignment, TasRequest, TasSnapshot};
+pub use self::update::{ReservationChanges, TasUpdate};
 pub use crate::model::NamespacedName;

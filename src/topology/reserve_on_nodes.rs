@@ -5,18 +5,11 @@ use std::collections::BTreeSet;
 
 use super::cache::{DomainReservationId, TasNodeIndex};
 use super::node::CountsByKubelet;
-use super::{PodRequirements, TasCache};
+use super::update::Change;
+use super::{PodRequirements, ReservationChanges, TasCache, TasUpdate};
 use crate::api::pod::is_extended_resource;
 use crate::model::resources::{CPU, MEMORY};
-use crate::model::{Amount, Name, NamespacedName};
-
-/// What a [`TasCache::reserve_on_nodes`] has changed.
-#[derive(Default)]
-pub struct ReservationChanges {
-    pub nodes: Vec<Name>,
-    /// Gangs that may have lost room, or got it back.
-    pub gangs: BTreeSet<NamespacedName>,
-}
+use crate::model::{Amount, NamespacedName};
 
 /// How pods are divided over nodes none of which holds them all.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,6 +19,17 @@ enum PackingOrder {
 }
 
 impl TasCache {
+    /// Makes the changes, and then reserves a node for each pod that has yet to come.
+    pub fn apply(&mut self, update: TasUpdate) -> ReservationChanges {
+        for change in update.into_changes() {
+            match change {
+                Change::Node { name, snapshot } => self.set_node(&name, snapshot),
+                Change::Gang { key, gang, assignment } => self.set_gang(&key, gang, assignment.as_ref()),
+            }
+        }
+        self.reserve_on_nodes()
+    }
+
     pub fn reserve_on_nodes(&mut self) -> ReservationChanges {
         self.retake_seats();
         // Those with only one node to choose from go first.
