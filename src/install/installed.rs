@@ -148,7 +148,7 @@ pub(crate) async fn probe_placement(client: &DynamicClient, namespace: &str) -> 
     probe["metadata"]["labels"] = json!({PROBE_LABEL: "true"});
     match client.dry_run(&probe).await {
         Err(error) if error.to_string().ends_with(PROBE_ANSWER) => Ok(()),
-        Err(error) => Err(error),
+        Err(error) => Err(error.into()),
         Ok(_) => bail!("the API server has no webhooks in {PLACEMENT_WEBHOOKS} to call"),
     }
 }

@@ -1,10 +1,19 @@
 //! The one layer over the Kubernetes API: client, informers, work queue, events and leader election.
 
+mod api_client;
+mod backoff;
 pub mod client;
 pub mod connect;
 pub mod dynamic_client;
+mod error;
 pub mod events;
+#[cfg(test)]
+pub mod fake_api_server;
 pub mod fence;
 pub mod informer;
 pub mod leader_election;
 pub mod workqueue;
+
+pub use self::api_client::{ApiClient, REQUEST_TIMEOUT, ResourceApi, guess_resource, parse, path_of, stub};
+pub use self::backoff::Backoff;
+pub use self::error::ApiError;

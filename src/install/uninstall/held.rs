@@ -9,7 +9,7 @@ use crate::api::install_names::SCHEDULER_NAME;
 use crate::api::json::{items, text};
 use crate::api::kueue::{self, label};
 use crate::install::installed::{QUEUE_KINDS, holds};
-use crate::k8s::dynamic_client::{DynamicClient, path_of, stub};
+use crate::k8s::dynamic_client::{DynamicClient, stub};
 
 /// Where the built-in kinds keep the field that holds them.
 const SUSPEND_FIELDS: [&str; 3] = ["/spec/suspend", "/spec/runPolicy/suspend", "/spec/rayClusterConfig/suspend"];
@@ -58,7 +58,7 @@ impl HeldObjects {
         (held.waiting, held.with_finalizer) = (pods_that(&is_gated), pods_that(&has_finalizer));
         let suspended =
             client.list_where("batch/v1", "Job", "", label::QUEUE_NAME, |job| suspend_field(job).is_some()).await?;
-        let mut jobs: BTreeMap<_, _> = suspended.into_iter().map(|job| (path_of(&job), job)).collect();
+        let mut jobs: BTreeMap<_, _> = suspended.into_iter().map(|job| (crate::k8s::path_of(&job), job)).collect();
         for kind in QUEUE_KINDS.into_iter().chain(["Workload"]) {
             let objects = client.list(kueue::API_VERSION, kind, "", "").await?;
             for workload in objects.iter().filter(|it| kind == "Workload" && !holds(it, "Finished")) {
@@ -87,12 +87,12 @@ impl HeldObjects {
             text(&workload["metadata"]["namespace"]),
             text(&owner["name"]),
         );
-        let job = match jobs.remove(&path_of(&address)) {
+        let job = match jobs.remove(&crate::k8s::path_of(&address)) {
             Some(job) => job,
             None => client.current(&address).await?.unwrap_or(address),
         };
         match (suspend_field(&job), workload["spec"]["active"] != false) {
-            (Some(_), true) => drop(jobs.insert(path_of(&job), job)),
+            (Some(_), true) => drop(jobs.insert(crate::k8s::path_of(&job), job)),
             (None, true) if holds(workload, "Admitted") => {}
             _ => self.stopped.push(job),
         }

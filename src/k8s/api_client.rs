@@ -1,0 +1,347 @@
+//! The one client for single requests to the API server. Watches are in [`informer`](super::informer).
+
+use std::time::Duration;
+
+use anyhow::Context;
+use http_body_util::BodyExt;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use kube::Resource;
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Status};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::ApiError;
+use crate::api::COMPONENT;
+use crate::api::json::{describe, text};
+
+/// How long a controller's request may take.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
+const PAGE_SIZE: u32 = 500;
+
+type HttpRequest = hyper::Request<Vec<u8>>;
+
+/// A [`kube::Client`] with a deadline for each request, and typed errors. Cheap to clone.
+#[derive(Clone)]
+pub struct ApiClient(pub kube::Client, Options);
+
+#[derive(Clone)]
+struct Options {
+    timeout: Duration,
+    /// How often to retry after 429 Too Many Requests.
+    retries: u32,
+    field_manager: Option<&'static str>,
+}
+
+impl ApiClient {
+    /// For controllers, which retry with fresh state: each request is sent once.
+    pub fn new(kube: kube::Client) -> Self {
+        Self(kube, Options { timeout: REQUEST_TIMEOUT, retries: 0, field_manager: Some(COMPONENT) })
+    }
+
+    /// For commands and other callers without a work queue: waits longer, and retries after 429 Too Many Requests.
+    pub fn retrying(kube: kube::Client) -> Self {
+        Self(kube, Options { timeout: Duration::from_secs(40), retries: 5, field_manager: None })
+    }
+
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.1.timeout = timeout;
+        self
+    }
+
+    /// For watches and discovery.
+    pub fn kube(&self) -> &kube::Client {
+        &self.0
+    }
+
+    /// `namespace` is empty for a cluster-scoped kind, or to list all namespaces.
+    pub fn resource<'a>(&'a self, resource: &ApiResource, namespace: &'a str) -> ResourceApi<'a> {
+        let path = DynamicObject::url_path(resource, Some(namespace).filter(|namespace| !namespace.is_empty()));
+        ResourceApi { client: self, resource: resource.clone(), namespace, urls: Request::new(path) }
+    }
+
+    /// [`Self::resource`] for a kind that has a type.
+    pub fn of<'a, T: Resource<DynamicType = ()>>(&'a self, namespace: &'a str) -> ResourceApi<'a> {
+        self.resource(&ApiResource::erase::<T>(&()), namespace)
+    }
+
+    /// Sends any request, and returns the body of the response.
+    pub async fn send(&self, request: HttpRequest) -> Result<String, ApiError> {
+        for retry in 1..=self.1.retries {
+            match self.send_once(request.clone()).await {
+                Err(ApiError::TooManyRequests(_)) => tokio::time::sleep(RETRY_DELAY * retry).await,
+                result => return result,
+            }
+        }
+        self.send_once(request).await
+    }
+
+    async fn send_once(&self, request: HttpRequest) -> Result<String, ApiError> {
+        let exchange = async {
+            let (head, body) = self.0.send(request.map(Into::into)).await?.into_parts();
+            let body = String::from_utf8(body.collect().await?.to_bytes().into())
+                .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+            if head.status.as_u16() < 400 {
+                return Ok(body);
+            }
+            // A proxy, or a path that is not served, answers in plain text.
+            let status = serde_json::from_str(&body).ok().filter(|status: &Status| !status.message.is_empty());
+            Err(status.unwrap_or_else(|| Status::failure(body.trim(), "")).with_code(head.status.as_u16()).into())
+        };
+        tokio::time::timeout(self.1.timeout, exchange).await.map_err(|_| ApiError::Timeout(self.1.timeout))?
+    }
+
+    // The rest is for commands: objects are manifests in plain JSON, and an error says what could not be done.
+
+    /// Reads a path that names no object, such as `/version`.
+    pub async fn find(&self, path: &str) -> anyhow::Result<Option<Value>> {
+        let found =
+            async { parse_found(self.send(hyper::Request::get(path).body(Vec::new())?).await).map_err(Into::into) };
+        let found: anyhow::Result<_> = found.await;
+        found.with_context(|| format!("cannot read {path}"))
+    }
+
+    /// The stored form of an object.
+    pub async fn current(&self, object: &Value) -> anyhow::Result<Option<Value>> {
+        let (api, name) = self.locate(object);
+        api.get(name).await.with_context(|| format!("cannot read {}/{name}", api.path()))
+    }
+
+    /// A kind that the cluster lacks has no objects. `labels` may be empty.
+    pub async fn list(
+        &self,
+        api_version: &str,
+        kind: &str,
+        namespace: &str,
+        labels: &str,
+    ) -> anyhow::Result<Vec<Value>> {
+        self.list_where(api_version, kind, namespace, labels, |_| true).await
+    }
+
+    pub async fn list_where(
+        &self,
+        api_version: &str,
+        kind: &str,
+        namespace: &str,
+        labels: &str,
+        wanted: impl Fn(&Value) -> bool,
+    ) -> anyhow::Result<Vec<Value>> {
+        let api = self.resource(&guess_resource(api_version, kind), namespace);
+        let with_type = |object| wanted(&object).then(|| api.with_type(object));
+        let objects = api.list(ListParams::default().labels(labels).limit(PAGE_SIZE), with_type).await;
+        objects.with_context(|| format!("cannot read {}", api.path()))
+    }
+
+    pub async fn apply(&self, object: &Value, manager: &str) -> anyhow::Result<Value> {
+        let (api, name) = self.locate(object);
+        let applied = api.apply(name, object, manager).await.and_then(|json| parse(&json));
+        applied.with_context(|| format!("cannot apply the {}", describe(object)))
+    }
+
+    /// Replaces the object if it has a resourceVersion, and else creates it.
+    pub async fn store(&self, object: &Value) -> anyhow::Result<Value> {
+        let (api, name) = self.locate(object);
+        let stored = match object["metadata"]["resourceVersion"].is_string() {
+            true => api.replace(name, object.clone()).await,
+            false => api.create(object.clone()).await,
+        };
+        stored.and_then(|json| parse(&json)).with_context(|| format!("cannot write the {}", describe(object)))
+    }
+
+    /// What the object would be if it were created.
+    pub async fn dry_run(&self, object: &Value) -> Result<Value, ApiError> {
+        let (api, _) = self.locate(object);
+        let params = PostParams { dry_run: true, ..api.post_params() };
+        parse(&api.send(api.urls.create(&params, object.to_string().into())).await?)
+    }
+
+    /// A merge patch. An object that is gone needs none.
+    pub async fn patch(&self, object: &Value, patch: &Value) -> anyhow::Result<()> {
+        let (api, name) = self.locate(object);
+        found(api.patch(name, patch).await).map(drop).with_context(|| format!("cannot change the {}", describe(object)))
+    }
+
+    /// Makes a merge patch from the stored object, and again after each conflict.
+    pub async fn edit(&self, object: &Value, make_patch: impl Fn(&Value) -> Value) -> anyhow::Result<()> {
+        while let Some(stored) = self.current(object).await? {
+            let mut patch = make_patch(&stored);
+            patch["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
+            match self.patch(object, &patch).await {
+                Err(error) if matches!(error.downcast_ref(), Some(ApiError::Conflict(_))) => {
+                    tokio::time::sleep(RETRY_DELAY).await
+                }
+                result => return result,
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&self, object: &Value) -> anyhow::Result<()> {
+        let (api, name) = self.locate(object);
+        found(api.delete(name, None).await).map(drop).with_context(|| format!("cannot delete the {}", describe(object)))
+    }
+
+    fn locate<'a>(&'a self, object: &'a Value) -> (ResourceApi<'a>, &'a str) {
+        let resource = guess_resource(text(&object["apiVersion"]), text(&object["kind"]));
+        (self.resource(&resource, text(&object["metadata"]["namespace"])), text(&object["metadata"]["name"]))
+    }
+}
+
+/// The objects of one kind in one namespace. A write returns the stored object as JSON text, to [`parse`] if needed.
+pub struct ResourceApi<'a> {
+    client: &'a ApiClient,
+    resource: ApiResource,
+    namespace: &'a str,
+    urls: Request,
+}
+
+impl ResourceApi<'_> {
+    /// The path of the collection.
+    pub fn path(&self) -> &str {
+        &self.urls.url_path
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        self.get_text(name).await?.as_deref().map(parse).transpose()
+    }
+
+    pub async fn get_text(&self, name: &str) -> Result<Option<String>, ApiError> {
+        found(async { self.send(self.urls.get(self.checked(name)?, &GetParams::default())).await }.await)
+    }
+
+    /// One page of a list, or `None` if the cluster lacks the kind.
+    pub async fn list_page(&self, params: &ListParams) -> Result<Option<Value>, ApiError> {
+        parse_found(self.send(self.urls.list(params)).await)
+    }
+
+    /// Reads all pages, and keeps only what `keep` makes of each object.
+    pub async fn list<T>(
+        &self,
+        mut params: ListParams,
+        mut keep: impl FnMut(Value) -> Option<T>,
+    ) -> Result<Vec<T>, ApiError> {
+        let mut kept = Vec::new();
+        while let Some(mut page) = self.list_page(&params).await? {
+            if let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) {
+                kept.extend(items.into_iter().filter_map(&mut keep));
+            }
+            match text(&page["metadata"]["continue"]) {
+                "" => break,
+                token => params.continue_token = Some(token.into()),
+            }
+        }
+        Ok(kept)
+    }
+
+    pub async fn create(&self, object: Value) -> Result<String, ApiError> {
+        self.send(self.urls.create(&self.post_params(), self.with_type(object).to_string().into())).await
+    }
+
+    pub async fn replace(&self, name: &str, object: Value) -> Result<String, ApiError> {
+        let body = self.with_type(object).to_string().into();
+        self.send(self.urls.replace(self.checked(name)?, &self.post_params(), body)).await
+    }
+
+    /// Server-side apply, which takes over the fields that others have set differently.
+    pub async fn apply(&self, name: &str, object: &Value, manager: &str) -> Result<String, ApiError> {
+        let params = PatchParams::apply(manager).force();
+        self.send(self.urls.patch(self.checked(name)?, &params, &Patch::Apply(object))).await
+    }
+
+    /// An object is a JSON merge patch, and an array a JSON patch.
+    pub async fn patch(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
+        let request = self.urls.patch(self.checked(name)?, &self.patch_params(), &Patch::Merge(patch));
+        self.send(request.map(|request| with_patch_type(request, patch))).await
+    }
+
+    /// [`Self::patch`] for the status subresource.
+    pub async fn patch_status(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
+        let request =
+            self.urls.patch_subresource("status", self.checked(name)?, &self.patch_params(), &Patch::Merge(patch));
+        self.send(request.map(|request| with_patch_type(request, patch))).await
+    }
+
+    /// For Kubernetes' own kinds: a patch that adds to lists such as the conditions, and does not replace them.
+    pub async fn strategic_patch_status(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
+        let patch = Patch::Strategic(patch);
+        self.send(self.urls.patch_subresource("status", self.checked(name)?, &self.patch_params(), &patch)).await
+    }
+
+    /// Dependents are deleted in the background.
+    pub async fn delete(&self, name: &str, preconditions: Option<Preconditions>) -> Result<(), ApiError> {
+        let params = DeleteParams { preconditions, ..DeleteParams::background() };
+        self.send(self.urls.delete(self.checked(name)?, &params)).await.map(drop)
+    }
+
+    /// Names come from users' labels and owner references, and must not reach into the rest of the URL.
+    fn checked<'n>(&self, name: &'n str) -> Result<&'n str, ApiError> {
+        let is_plain = |text: &str| {
+            text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c)) && !text.starts_with('.')
+        };
+        if name.is_empty() || !is_plain(name) || !is_plain(self.namespace) {
+            let message = format!("no {} can have the name {name:?}", self.resource.kind);
+            return Err(Status::failure(&message, "NotFound").with_code(404).into());
+        }
+        Ok(name)
+    }
+
+    fn with_type(&self, mut object: Value) -> Value {
+        object["apiVersion"] = json!(self.resource.api_version);
+        object["kind"] = json!(self.resource.kind);
+        object
+    }
+
+    fn post_params(&self) -> PostParams {
+        PostParams { dry_run: false, field_manager: self.client.1.field_manager.map(Into::into) }
+    }
+
+    fn patch_params(&self) -> PatchParams {
+        PatchParams { field_manager: self.client.1.field_manager.map(Into::into), ..PatchParams::default() }
+    }
+
+    async fn send(&self, request: Result<HttpRequest, kube::core::request::Error>) -> Result<String, ApiError> {
+        self.client.send(request.map_err(kube::Error::BuildRequest)?).await
+    }
+}
+
+/// kube takes a JSON patch only in a type of its own, which would cost a copy.
+fn with_patch_type(mut request: HttpRequest, patch: &Value) -> HttpRequest {
+    if patch.is_array() {
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
+    }
+    request
+}
+
+/// For a manifest, which does not say its plural.
+pub fn guess_resource(api_version: &str, kind: &str) -> ApiResource {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+}
+
+/// The path of a manifest's object, which is unique in a cluster.
+pub fn path_of(object: &Value) -> String {
+    let resource = guess_resource(text(&object["apiVersion"]), text(&object["kind"]));
+    let namespace = object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
+    format!("{}/{}", DynamicObject::url_path(&resource, namespace), text(&object["metadata"]["name"]))
+}
+
+/// Just enough of a manifest to name an object.
+pub fn stub(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}})
+}
+
+pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T, ApiError> {
+    serde_json::from_str(json).map_err(ApiError::Decode)
+}
+
+fn found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match result {
+        Err(ApiError::NotFound(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn parse_found(result: Result<String, ApiError>) -> Result<Option<Value>, ApiError> {
+    found(result)?.as_deref().map(parse).transpose()
+}
