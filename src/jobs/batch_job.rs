@@ -1,9 +1,8 @@
-//! Kubernetes' own Job.
+//! The integration for Kubernetes' own Job. Follows Kueue's `pkg/controller/jobs/job`.
 
 use serde_json::{Value, json};
 
-use super::topology::PodIndexLabels;
-use super::{GenericJob, JobEdit, JobOutcome, JobPodSet, JobSource, SourceTemplate, template};
+use super::{GenericJob, JobEdit, JobOutcome, JobPodSet, JobSource, PodIndexLabels, SourceTemplate, template};
 use crate::api::job::JobView;
 use crate::api::kueue::{MAIN_POD_SET, annotation};
 
@@ -39,52 +38,50 @@ pub fn patch(job: &GenericJob, edit: &JobEdit) -> Value {
 }
 
 pub fn summarize(view: &JobView, with_source: bool) -> Result<GenericJob, String> {
-    let (spec, status) = (&view.spec, &view.status);
-    let job =
-        GenericJob { suspended: spec.suspend, outcome: outcome(view), ..GenericJob::from_metadata(&view.metadata) };
+    let JobView { metadata, spec, status, .. } = view;
+    let job = GenericJob { suspended: spec.suspend, outcome: outcome(view), ..GenericJob::from_metadata(metadata) };
     if job.outcome.is_some() {
         return Ok(job);
     }
     let count = view.pod_count();
-    let (fingerprint, info) = template::read(&spec.template).map_err(|error| format!("spec.template: {error}"))?;
+    let (hash, info) = template::read(&spec.template).map_err(|error| format!("spec.template: {error}"))?;
     let pod_set = JobPodSet {
         name: MAIN_POD_SET.into(),
         count,
         min_count: view.min_parallelism().map(|minimum| minimum.min(count)).filter(|minimum| *minimum > 0),
         still_needed: still_needed(view),
         first_index: 0,
-        fingerprint,
+        hash,
         info,
     };
     let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len());
-    let up = i64::from(status.ready.unwrap_or(0)) + i64::from(status.succeeded) + uncounted as i64;
-    let source =
-        || Box::new(JobSource { templates: vec![source_template(view)], ..JobSource::new(view.metadata.clone()) });
+    let ready = i64::from(status.ready.unwrap_or(0)) + i64::from(status.succeeded) + uncounted as i64;
     Ok(GenericJob {
         needs_start_time_reset: status.start_time.is_some(),
         has_active_pods: status.active > 0,
-        pods_ready: up >= count.into(),
+        pods_ready: ready >= count.into(),
         work_follows_count: view.completions_follow_parallelism(),
         pod_sets: Box::new([pod_set]),
-        source: with_source.then(source),
+        source: with_source.then(|| source(view)),
         ..job
     })
 }
 
-fn source_template(view: &JobView) -> SourceTemplate {
-    let ranks = PodIndexLabels { index_label: Some(INDEX_LABEL.into()), sub_groups: None };
-    SourceTemplate { field: "spec.template".into(), template: view.spec.template.clone(), ranks }
+fn source(view: &JobView) -> Box<JobSource> {
+    let indexes = PodIndexLabels { index_label: Some(INDEX_LABEL.into()), sub_groups: None };
+    let template = SourceTemplate { field: "spec.template".into(), template: view.spec.template.clone(), indexes };
+    Box::new(JobSource { metadata: view.metadata.clone(), templates: vec![template], ..JobSource::default() })
 }
 
 fn outcome(view: &JobView) -> Option<JobOutcome> {
-    let mut holding = view.status.conditions.iter().filter(|condition| condition.status == "True");
-    let end = holding.find(|condition| condition.kind == "Complete" || condition.kind == "Failed")?;
+    let mut conditions = view.status.conditions.iter().filter(|condition| condition.status == "True");
+    let end = conditions.find(|condition| condition.kind == "Complete" || condition.kind == "Failed")?;
     Some(JobOutcome { succeeded: end.kind == "Complete", message: end.message.clone() })
 }
 
 fn still_needed(view: &JobView) -> Option<i32> {
-    let given_up = view.status.failed_indexes.as_deref().map_or(0, count_indexes);
-    let done = view.status.succeeded.saturating_add(given_up);
+    let failed = view.status.failed_indexes.as_deref().map_or(0, count_indexes);
+    let done = view.status.succeeded.saturating_add(failed);
     let work = view.spec.completions.unwrap_or(view.parallelism());
     (done > 0).then(|| work.saturating_sub(done).max(0))
 }

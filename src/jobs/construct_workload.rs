@@ -1,23 +1,22 @@
-//! The Workload of a job.
-
-use std::collections::BTreeMap;
+//! Constructs the Workload of a job.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::core::ApiResource;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use super::reconcile::ReconcileContext;
-use super::{GenericJob, JobSource, SourceTemplate, template, topology, validation};
+use super::{GenericJob, JobPodSet, JobSource, SourceTemplate, template, validation};
+use crate::api::kueue::annotation::ADMISSION_GATED_BY;
 use crate::api::kueue::{
-    PodSet, PriorityClassKind, PriorityClassRef, Workload, WorkloadSpec, annotation, finalizer, label,
+    PodSet, PriorityClassKind, PriorityClassRef, TopologyRequest, Workload, WorkloadSpec, annotation, finalizer, label,
 };
 use crate::api::validate;
 use crate::model::ObjectId;
 
-/// Leaves room for the suffix in an object name.
+/// The longest object name, less the hash suffix.
 pub const MAX_STEM: usize = 247;
 
-/// The name that Kueue would give it, so that either can take over from the other.
+/// The name that Kueue would give the Workload, so that either can take over from the other.
 pub fn workload_name(kind: &ApiResource, job: &ObjectId) -> String {
     let identity = [kind.kind.as_str(), &kind.group, &job.name, &job.uid].join("\n");
     hashed_name(&format!("{}-{}", kind.kind.to_lowercase(), job.name), &identity)
@@ -43,7 +42,7 @@ pub fn owner_reference(kind: &ApiResource, job: &ObjectId) -> OwnerReference {
 }
 
 /// An error says what the job's owner has to do.
-pub fn workload(job: &GenericJob, source: &JobSource, around: &ReconcileContext) -> Result<Workload, String> {
+pub fn workload(job: &GenericJob, source: &JobSource, context: &ReconcileContext) -> Result<Workload, String> {
     // The webhook has not seen a job that is older than berth.
     let mut problems = validate::job_metadata(&source.metadata);
     problems.extend(source.unsupported.clone());
@@ -52,7 +51,8 @@ pub fn workload(job: &GenericJob, source: &JobSource, around: &ReconcileContext)
         return Err(problems.to_string());
     }
     let pod_sets = pod_sets(job, source)?;
-    let (priority_class_ref, priority) = priority(job, source, &pod_sets, around)?;
+    let priority_class_ref = priority_class(job, source, context);
+    let priority = priority_class_ref.as_ref().map_or(Ok(0), |class| class_value(class, context))?;
     let spec = WorkloadSpec {
         pod_sets,
         queue_name: job.queue.as_deref().unwrap_or_default().into(),
@@ -61,35 +61,33 @@ pub fn workload(job: &GenericJob, source: &JobSource, around: &ReconcileContext)
         maximum_execution_time_seconds: job.max_seconds,
         ..WorkloadSpec::default()
     };
-    Ok(Workload { metadata: metadata(job, &source.metadata, around), spec, status: Default::default() })
+    Ok(Workload { metadata: metadata(job, &source.metadata, context), spec, status: Default::default() })
 }
 
 pub fn pod_sets(job: &GenericJob, source: &JobSource) -> Result<Vec<PodSet>, String> {
-    let sets = job.pod_sets.iter().zip(&source.templates).map(|(set, SourceTemplate { field, template, ranks })| {
-        let topology_request = topology::request(template, ranks).map_err(|error| format!("{field}: {error}"))?;
-        let template = template::for_workload(template).map_err(|error| format!("{field}: {error}"))?;
-        Ok(PodSet {
-            name: set.name.to_string(),
-            template,
-            count: set.count,
-            min_count: set.min_count,
-            topology_request,
-        })
-    });
-    sets.collect()
+    let sets = job.pod_sets.iter().zip(&source.templates);
+    sets.map(|(set, from)| pod_set(set, from).map_err(|error| format!("{}: {error}", from.field))).collect()
 }
 
-fn metadata(job: &GenericJob, of_job: &ObjectMeta, around: &ReconcileContext) -> ObjectMeta {
-    let pick = |map: &Option<BTreeMap<String, String>>, wanted: &dyn Fn(&String) -> bool| -> BTreeMap<_, _> {
-        map.iter().flatten().filter(|(key, _)| wanted(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
-    };
-    let mut labels = pick(&of_job.labels, &|key| around.config.integrations.label_keys_to_copy.contains(key));
+fn pod_set(set: &JobPodSet, source: &SourceTemplate) -> Result<PodSet, String> {
+    let metadata = source.template.view().map_err(|error| error.to_string())?.metadata;
+    let mut request = TopologyRequest::from_annotations(&metadata.annotations.unwrap_or_default())
+        .map_err(|(key, rule)| format!("annotation {key}: {rule}"))?;
+    request.pod_index_label = source.indexes.index_label.clone();
+    (request.sub_group_index_label, request.sub_group_count) = source.indexes.sub_groups.clone().unzip();
+    let topology_request = (request != TopologyRequest::default()).then(|| Box::new(request));
+    let template = template::for_workload(&source.template).map_err(|error| error.to_string())?;
+    Ok(PodSet { name: set.name.to_string(), template, count: set.count, min_count: set.min_count, topology_request })
+}
+
+fn metadata(job: &GenericJob, of_job: &ObjectMeta, context: &ReconcileContext) -> ObjectMeta {
+    let mut labels = of_job.labels.clone().unwrap_or_default();
+    labels.retain(|key, _| context.config.integrations.label_keys_to_copy.contains(key));
     labels.insert(label::JOB_UID.into(), job.id.uid.to_string());
-    let mut annotations = pick(&of_job.annotations, &|key| {
-        key.starts_with(annotation::PROVISIONING_PREFIX) || key == annotation::ADMISSION_GATED_BY
-    });
-    let resource = &around.kind.resource;
-    if around.kind.framework.is_none() {
+    let mut annotations = of_job.annotations.clone().unwrap_or_default();
+    annotations.retain(|key, _| key.starts_with(annotation::PROVISIONING_PREFIX) || key == ADMISSION_GATED_BY);
+    let resource = &context.kind.resource;
+    if context.kind.framework.is_none() {
         annotations.insert(annotation::JOB_KIND.into(), format!("{}.{}", resource.plural, resource.group));
     }
     ObjectMeta {
@@ -103,28 +101,18 @@ fn metadata(job: &GenericJob, of_job: &ObjectMeta, around: &ReconcileContext) ->
     }
 }
 
-fn priority(
-    job: &GenericJob,
-    source: &JobSource,
-    sets: &[PodSet],
-    around: &ReconcileContext,
-) -> Result<(Option<PriorityClassRef>, i32), String> {
-    let of_pods =
-        || sets.iter().find_map(|set| set.template.view().ok()?.spec.priority_class_name.filter(|n| !n.is_empty()));
-    let (kind, name) = match job.priority_class.clone() {
-        Some(name) => (PriorityClassKind::WorkloadPriorityClass, name),
-        None => {
-            match source.priority_class.clone().or_else(of_pods).or_else(|| around.definitions.default_priority_class())
-            {
-                Some(name) => (PriorityClassKind::PriorityClass, name),
-                None => return Ok((None, 0)),
-            }
-        }
-    };
-    Ok((Some(PriorityClassRef::new(kind, &name)), class_value(kind, &name, around)?))
+fn priority_class(job: &GenericJob, source: &JobSource, context: &ReconcileContext) -> Option<PriorityClassRef> {
+    if let Some(name) = &job.priority_class {
+        return Some(PriorityClassRef::new(PriorityClassKind::WorkloadPriorityClass, name));
+    }
+    let of_pods = |from: &SourceTemplate| from.template.view().ok()?.spec.priority_class_name.filter(|n| !n.is_empty());
+    let name = source.priority_class.clone().or_else(|| source.templates.iter().find_map(of_pods));
+    let name = name.or_else(|| context.definitions.default_priority_class())?;
+    Some(PriorityClassRef::new(PriorityClassKind::PriorityClass, &name))
 }
 
-pub(super) fn class_value(kind: PriorityClassKind, name: &str, around: &ReconcileContext) -> Result<i32, String> {
+pub(super) fn class_value(class: &PriorityClassRef, context: &ReconcileContext) -> Result<i32, String> {
+    let PriorityClassRef { kind, name, .. } = class;
     let missing = || format!("the {kind:?} {name:?} does not exist; create it, or name another class");
-    around.definitions.priority(kind, name).ok_or_else(missing)
+    context.definitions.priority(*kind, name).ok_or_else(missing)
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use serde_json::{Map, Value};
 
 const MAX_SEGMENTS: usize = 32;
-const HIGHEST_INDEX: usize = 999;
+const MAX_INDEX: usize = 999;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FieldPath(Vec<Segment>);
@@ -33,7 +33,7 @@ impl FieldPath {
             segments.push(Segment::Field(name.into()));
             for piece in pieces {
                 let index = piece.strip_suffix(']').and_then(|digits| digits.parse().ok());
-                segments.push(Segment::Index(index.filter(|index| *index <= HIGHEST_INDEX).ok_or_else(invalid)?));
+                segments.push(Segment::Index(index.filter(|index| *index <= MAX_INDEX).ok_or_else(invalid)?));
             }
         }
         if segments.len() > MAX_SEGMENTS { Err(invalid()) } else { Ok(Self(segments)) }
@@ -60,7 +60,7 @@ impl FieldPath {
         found.filter(|value| !value.is_null())
     }
 
-    /// The place of the value, with whatever has to be made on the way there.
+    /// The value at this path, after creating any map or list that is missing on the way.
     pub fn make<'a>(&self, root: &'a mut Value) -> &'a mut Value {
         self.0.iter().fold(root, |value, segment| match segment {
             Segment::Field(name) => {
@@ -82,7 +82,6 @@ impl FieldPath {
         *self.make(root) = value.into();
     }
 
-    /// Removes a field.
     pub fn remove(&self, root: &mut Value) -> Option<Value> {
         let (Segment::Field(name), parent) = self.0.split_last()? else { return None };
         self.get(root)?;
@@ -109,11 +108,6 @@ pub fn merge(value: &mut Value, patch: &Value) {
             value.as_object_mut().map(|fields| fields.remove(key));
         }
     }
-}
-
-/// The entries of a list. Anything else has none.
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// A whole number, brought within the range of a count.

@@ -1,6 +1,7 @@
-//! The kinds that are queued, built-in or described by a JobKind.
+//! The registry of integrations: one for each queued kind, built in or described by a JobKind.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -24,9 +25,15 @@ pub struct Integration {
     /// Such as `Job.batch`.
     pub key: Name,
     pub resource: ApiResource,
-    /// `None` for a JobKind's.
+    /// `None` if a JobKind describes the kind.
     pub framework: Option<&'static Framework>,
     pub integration_type: IntegrationType,
+}
+
+impl fmt::Debug for Integration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.resource.api_version)
+    }
 }
 
 pub enum IntegrationType {
@@ -38,9 +45,9 @@ pub enum IntegrationType {
 
 impl Integration {
     pub fn built_in(known: &'static Framework) -> Arc<Self> {
-        static KINDS: [OnceLock<Arc<Integration>>; FRAMEWORKS.len()] = [const { OnceLock::new() }; FRAMEWORKS.len()];
+        static BUILT_IN: [OnceLock<Arc<Integration>>; FRAMEWORKS.len()] = [const { OnceLock::new() }; FRAMEWORKS.len()];
         let make = || {
-            let form = match known {
+            let integration_type = match known {
                 _ if *known == framework::JOB => IntegrationType::Job,
                 _ if *known == framework::DEPLOYMENT => IntegrationType::Serving(ServingKind::Deployment),
                 _ if *known == framework::STATEFUL_SET => IntegrationType::Serving(ServingKind::StatefulSet),
@@ -48,22 +55,16 @@ impl Integration {
                 _ if *known == framework::POD => IntegrationType::Pod,
                 _ => IntegrationType::Custom(Box::new(CustomKind::built_in(known))),
             };
-            Arc::new(Self {
-                key: known.key(),
-                resource: known.resource(),
-                framework: Some(known),
-                integration_type: form,
-            })
+            Arc::new(Self { key: known.key(), resource: known.resource(), framework: Some(known), integration_type })
         };
-        match FRAMEWORKS.iter().position(|other| *other == known) {
-            Some(index) => KINDS[index].get_or_init(make).clone(),
-            None => make(),
-        }
+        let index = FRAMEWORKS.iter().position(|other| *other == known);
+        index.map_or_else(make, |index| BUILT_IN[index].get_or_init(make).clone())
     }
 
     /// The error is all that is wrong with the JobKind.
     pub fn from_job_kind(job_kind: &JobKind, config: &Config) -> Result<Self, Problems> {
-        let (spec, mut problems) = (&job_kind.spec, Problems::default());
+        let spec = &job_kind.spec;
+        let mut problems = Problems::default();
         let key = kind_key(&spec.group, &spec.kind);
         problems.check("spec.group", syntax::subdomain(&spec.group));
         problems.check("spec.version", syntax::dns_label(&spec.version));
@@ -73,9 +74,8 @@ impl Integration {
         if job_kind.metadata.name.as_ref() != Some(&name) {
             problems.add("metadata.name", format_args!("must be {:?}, as its CRD's is", syntax::shortened(&name)));
         }
-        if let Some(known) =
-            FRAMEWORKS.iter().find(|it| it.key() == key || format!("{}.{}", it.plural, it.group) == name)
-        {
+        let is_same = |known: &Framework| known.key() == key || format!("{}.{}", known.plural, known.group) == name;
+        if let Some(known) = FRAMEWORKS.into_iter().find(|known| is_same(known)) {
             problems.add("spec.kind", format_args!("is built in; list {} in integrations.frameworks", known.name));
         } else if !spec.group.contains('.') || spec.group.ends_with(".k8s.io") || spec.group == kueue::GROUP {
             problems.add("spec.group", "must be the group of a custom kind of job");
@@ -86,8 +86,9 @@ impl Integration {
             problems.add("spec.podSets", "describe at least one pod set");
         }
         let custom = CustomKind::compile(spec).map_err(|more| problems.extend(more));
-        let form = IntegrationType::Custom(Box::new(custom.ok().filter(|_| problems.is_empty()).ok_or(problems)?));
-        Ok(Self { key, resource: spec.resource(), framework: None, integration_type: form })
+        let custom = custom.ok().filter(|_| problems.is_empty()).ok_or(problems)?;
+        let integration_type = IntegrationType::Custom(Box::new(custom));
+        Ok(Self { key, resource: spec.resource(), framework: None, integration_type })
     }
 
     /// Another object that [`Self::read`] needs.
@@ -95,12 +96,12 @@ impl Integration {
         if let IntegrationType::Custom(custom) = &self.integration_type { custom.reference(object) } else { None }
     }
 
-    /// The job, with its source. What cannot be read is its flaw.
+    /// Reads the job with its source. A part that cannot be read sets [`GenericJob::error`].
     pub fn read(&self, object: &Value, referenced: Option<&Value>) -> GenericJob {
         let read = match &self.integration_type {
             IntegrationType::Custom(custom) => return custom.read(object, referenced),
             IntegrationType::Serving(serving) => return serving.read(object),
-            IntegrationType::Pod => pod::GatedPod::read(object).map(|member| member.job),
+            IntegrationType::Pod => pod::GatedPod::read(object).map(|pod| pod.job),
             IntegrationType::Job => JobView::deserialize(object)
                 .map_err(|error| error.to_string())
                 .and_then(|view| batch_job::summarize(&view, true)),
@@ -127,7 +128,7 @@ impl Integration {
         !matches!(self.integration_type, IntegrationType::Pod | IntegrationType::Serving(ServingKind::Deployment))
     }
 
-    /// Whether this object wants such a Workload, unless an ancestor has one.
+    /// Whether this object needs such a Workload, unless an ancestor has one.
     pub fn covers(&self, object: &Value, config: &Config) -> bool {
         is_queued(&metadata_of(object), config)
             && match &self.integration_type {
@@ -138,7 +139,7 @@ impl Integration {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Integrations(BTreeMap<Name, Arc<Integration>>);
 
 impl Integrations {
@@ -148,12 +149,12 @@ impl Integrations {
     }
 
     pub fn built_in(wanted: impl Fn(&Framework) -> bool) -> Self {
-        let kinds = FRAMEWORKS.into_iter().filter(|known| wanted(known)).map(Integration::built_in);
-        Self(kinds.map(|kind| (kind.key.clone(), kind)).collect())
+        let kinds = FRAMEWORKS.into_iter().filter(|known| wanted(known));
+        Self(kinds.map(|known| (known.key(), Integration::built_in(known))).collect())
     }
 
-    pub fn insert(&mut self, kind: Arc<Integration>) {
-        self.0.insert(kind.key.clone(), kind);
+    pub fn insert(&mut self, integration: Arc<Integration>) {
+        self.0.insert(integration.key.clone(), integration);
     }
 
     pub fn get(&self, key: &str) -> Option<&Arc<Integration>> {
@@ -174,7 +175,7 @@ impl Integrations {
         self.get(&key).is_some_and(|kind| kind.covers_descendants()) || config.integrations.external(&key).is_some()
     }
 
-    /// Whether an owner may be such an object, or stand below one.
+    /// Whether an owner [may have a Workload](Self::may_cover), or descend from an object that does.
     pub fn may_lead_to_cover(&self, owner: &OwnerReference, config: &Config) -> bool {
         let key = kind_key_of(&owner.api_version, &owner.kind);
         self.may_cover(owner, config) || (self.nest(config) && intermediary(&key).is_some())
@@ -182,13 +183,9 @@ impl Integrations {
 
     /// Whether a queued object may be more than one step above its pods, with anything but a Job in between.
     pub fn nest(&self, config: &Config) -> bool {
-        !config.integrations.external_frameworks.is_empty()
-            || self.iter().any(|kind| {
-                matches!(
-                    kind.integration_type,
-                    IntegrationType::Custom(_) | IntegrationType::Serving(ServingKind::LeaderWorkerSet)
-                )
-            })
+        use IntegrationType::{Custom, Serving};
+        let nests = |kind: &IntegrationType| matches!(kind, Custom(_) | Serving(ServingKind::LeaderWorkerSet));
+        !config.integrations.external_frameworks.is_empty() || self.iter().any(|kind| nests(&kind.integration_type))
     }
 }
 

@@ -1,4 +1,6 @@
-//! Job kinds, and how a job of any kind follows its Workload. Pure: facts go in, and the next step comes out.
+//! The job framework: how a job of any kind follows its Workload. Pure: objects go in, and the next action comes out.
+//!
+//! Follows Kueue's `pkg/controller/jobframework`. An [`Integration`] reads each job of its kind as a [`GenericJob`].
 
 pub mod batch_job;
 pub mod construct_workload;
@@ -7,14 +9,13 @@ pub mod field_path;
 mod integrations;
 mod offline;
 pub mod pod;
+mod pod_set_info;
 pub mod reconcile;
 pub mod serving;
-mod start;
-pub mod template;
+mod template;
 #[cfg(test)]
 mod tests;
-pub mod topology;
-mod validation;
+pub mod validation;
 pub mod workload;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -22,9 +23,8 @@ use serde_json::Value;
 
 pub use self::integrations::{Integration, IntegrationType, Integrations, REPLICA_SET, intermediary};
 pub use self::offline::OfflineJobs;
-pub use self::start::started_template;
-use self::template::{PodSetInfo, TemplateHash};
-use self::topology::PodIndexLabels;
+pub use self::pod_set_info::{PodSetInfo, started_template};
+pub use self::template::TemplateHash;
 use crate::api::config::Config;
 use crate::api::kueue::{PodTemplate, annotation};
 use crate::api::validate::{Problem, Problems};
@@ -32,18 +32,18 @@ use crate::api::{job, meta};
 use crate::model::selector::{Labels, Selector};
 use crate::model::{Name, ObjectId};
 
-/// The limit of a Workload.
+/// The most pod sets that a Workload can have.
 const MAX_POD_SETS: usize = 18;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum JobEdit {
-    /// Suspends the job, leaving a note that its templates still have to be restored.
+    /// Suspends the job, and annotates it as stopping until its templates are restored.
     Suspend,
     /// Suspends a job that its parent's controller will resume.
     SuspendChild,
-    /// Makes the templates of a stopped job writable again. This patch goes to the status.
+    /// Makes the templates of a suspended job writable again. This patch goes to the status.
     ResetStartTime,
-    /// Sets the pod sets, in order, and clears the note left by `Stop`.
+    /// Sets the pod sets, in order, and clears the annotation left by [`Self::Suspend`].
     UpdatePodSets { pod_sets: Vec<PodSetTarget>, run: bool },
 }
 
@@ -53,7 +53,7 @@ pub struct PodSetTarget {
     pub info: PodSetInfo,
 }
 
-/// What is kept of a job of any kind.
+/// The summary of a job of any kind that the controller caches.
 #[derive(Clone, Debug, Default)]
 pub struct GenericJob {
     pub id: ObjectId,
@@ -63,7 +63,7 @@ pub struct GenericJob {
     pub queue: Option<Name>,
     pub priority_class: Option<Name>,
     pub prebuilt: Option<Name>,
-    pub gates: Option<Name>,
+    pub admission_gates: Option<Name>,
     pub max_seconds: Option<i32>,
     pub suspended: bool,
     /// Between [`JobEdit::Suspend`] and the restoring of its templates.
@@ -77,25 +77,25 @@ pub struct GenericJob {
     /// Whether a change of a pod set's count also changes the amount of work.
     pub work_follows_count: bool,
     pub outcome: Option<JobOutcome>,
-    /// It runs outside the queues although it names one.
+    /// The job runs outside the queues although it names one.
     pub ignored: bool,
-    /// Its pod sets come from another object, and it has a flaw if it was read without that.
+    /// The pod sets come from another object. If the job was read without that object, `error` is set.
     pub has_reference: bool,
-    /// Why its pod sets are not known. It can be stopped and finished, but not started.
+    /// Why the pod sets are not known. Such a job can be stopped and finished, but not started.
     pub error: Option<Box<Problem>>,
     /// For a kind that has several Workloads.
     pub replicas: Option<Replicas>,
     /// May be empty once the job has an outcome.
     pub pod_sets: Box<[JobPodSet]>,
-    /// The controller keeps it only until the Workload is written.
+    /// The controller keeps the source only until the Workload is written.
     pub source: Option<Box<JobSource>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Replicas {
-    /// Its one pod set numbers its pods from `first`.
+    /// One pod set, which numbers its pods from `first`.
     Ordinals { first: i32 },
-    /// This many copies of its pod sets.
+    /// This many copies of the pod sets.
     Groups(i32),
 }
 
@@ -110,42 +110,50 @@ pub struct JobPodSet {
     pub name: Name,
     pub count: i32,
     pub min_count: Option<i32>,
-    /// The most pods that it will run at once from now on, if some are done.
+    /// The most pods that the set will run at once from now on, if some are done.
     pub still_needed: Option<i32>,
-    /// The index label of its first pod.
+    /// The value of the index label on the first pod.
     pub first_index: i32,
-    pub fingerprint: TemplateHash,
+    pub hash: TemplateHash,
     pub info: PodSetInfo,
 }
 
-/// What it takes to write a job's Workload.
-#[derive(Clone, Debug)]
+impl JobPodSet {
+    fn remaining(&self) -> i32 {
+        self.still_needed.unwrap_or(self.count)
+    }
+}
+
+/// The parts of a job that are needed only to construct its Workload.
+#[derive(Clone, Debug, Default)]
 pub struct JobSource {
     pub metadata: ObjectMeta,
     /// One for each pod set.
     pub templates: Vec<SourceTemplate>,
     /// A PriorityClass that goes before those of the templates.
     pub priority_class: Option<Name>,
-    /// What its kind does not allow in a queued job.
+    /// The fields that the integration does not allow in a queued job.
     pub unsupported: Problems,
-}
-
-impl JobSource {
-    fn new(metadata: ObjectMeta) -> Self {
-        Self { metadata, templates: Vec::new(), priority_class: None, unsupported: Problems::default() }
-    }
 }
 
 #[derive(Clone, Debug)]
 pub struct SourceTemplate {
-    /// Where it is in the job, for messages.
+    /// The template's path in the job, for messages.
     pub field: Name,
     pub template: PodTemplate,
-    pub ranks: PodIndexLabels,
+    pub indexes: PodIndexLabels,
+}
+
+/// The pod labels that give pods their ranks in topology-aware scheduling.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodIndexLabels {
+    pub index_label: Option<String>,
+    /// The label that numbers the groups within a pod set, and how many there are.
+    pub sub_groups: Option<(String, i32)>,
 }
 
 impl GenericJob {
-    /// The part that is the same for every kind.
+    /// Reads the fields that are the same for every kind.
     fn from_metadata(metadata: &ObjectMeta) -> Self {
         Self {
             id: ObjectId::of(metadata),
@@ -155,7 +163,7 @@ impl GenericJob {
             queue: job::queue_name(metadata).map(Name::new),
             priority_class: job::priority_class(metadata).map(Name::new),
             prebuilt: job::prebuilt_workload(metadata).map(Name::new),
-            gates: job::admission_gates(metadata).map(Name::new),
+            admission_gates: job::admission_gates(metadata).map(Name::new),
             max_seconds: job::max_execution_seconds(metadata),
             stopping: meta::annotation(metadata, annotation::STOPPING) == Some("true"),
             ..Self::default()
@@ -168,7 +176,7 @@ pub fn metadata_of(object: &Value) -> ObjectMeta {
     meta::without_managed_fields(&object["metadata"]).unwrap_or_default()
 }
 
-/// Whether a job asks for a queue, or has to use one. Its namespace must be [managed](manages_namespace) too.
+/// Whether a job names a queue, or has to use one. Its namespace must be [managed](manages_namespace) too.
 pub fn is_queued(metadata: &ObjectMeta, config: &Config) -> bool {
     config.manage_jobs_without_queue_name || job::queue_name(metadata).is_some()
 }

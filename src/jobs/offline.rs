@@ -7,6 +7,7 @@ use super::field_path::{self, FieldPath};
 use super::pod::{GatedPod, PodMembership};
 use super::reconcile::{self, Definitions, ReconcileContext};
 use super::serving::ServingKind;
+use super::validation::validate_create;
 use super::{Integration, IntegrationType, Integrations, Replicas, construct_workload, is_queued, metadata_of};
 use crate::api::config::Config;
 use crate::api::kueue::{Workload, framework};
@@ -14,7 +15,7 @@ use crate::api::validate::Problems;
 
 /// A set of manifests, and what a cluster would add to them.
 pub struct OfflineJobs<'a> {
-    /// [`Integrations::enabled`], and a [`Integration::described`] for each JobKind.
+    /// [`Integrations::enabled`], and an [`Integration::from_job_kind`] for each JobKind.
     pub integrations: &'a Integrations,
     pub config: &'a Config,
     /// Everything that an object may draw on: a TrainJob's runtime, and the other pods of a group.
@@ -24,38 +25,36 @@ pub struct OfflineJobs<'a> {
 impl OfflineJobs<'_> {
     /// What berth's webhook would refuse in the object. A CronJob stands for its Job. Nothing, if it is not queued.
     pub fn problems(&self, object: &Value) -> Problems {
-        let found = self.queued(object);
-        found.map(|(kind, object)| kind.validate(&object, self.referenced(kind, &object))).unwrap_or_default()
+        let Some((integration, object)) = self.queued(object) else { return Problems::default() };
+        validate_create(integration, &object, self.referenced(integration, &object))
     }
 
     /// The Workloads that the object would get: none if it is not queued, and one for each replica of a Deployment or
     /// a LeaderWorkerSet. Each pod of a group gives the group's.
     pub fn workloads(&self, object: &Value, definitions: &dyn Definitions) -> Result<Vec<Workload>, String> {
-        let Some((kind, object)) = self.queued(object) else { return Ok(Vec::new()) };
-        let around =
-            ReconcileContext { kind, config: self.config, definitions, now: Timestamp::UNIX_EPOCH, fresh: true };
-        let job = kind.read(&object, self.referenced(kind, &object));
+        let Some((integration, object)) = self.queued(object) else { return Ok(Vec::new()) };
+        let now = Timestamp::UNIX_EPOCH;
+        let context = ReconcileContext { kind: integration, config: self.config, definitions, now, fresh: true };
+        let job = integration.read(&object, self.referenced(integration, &object));
         if let Some(error) = &job.error {
             return Err(error.to_string());
         }
         let Some(source) = job.source.as_ref().filter(|_| job.outcome.is_none()) else { return Ok(Vec::new()) };
-        match (&kind.integration_type, job.replicas) {
-            (IntegrationType::Pod, _) => Ok(vec![reconcile::workload_of_pods(&self.group_of(&object)?, &around)?]),
+        match (&integration.integration_type, job.replicas) {
+            (IntegrationType::Pod, _) => Ok(vec![reconcile::workload_of_pods(&self.group_of(&object)?, &context)?]),
             (IntegrationType::Serving(ServingKind::Deployment), Some(Replicas::Groups(count))) => {
-                let around = ReconcileContext { kind: &Integration::built_in(&framework::POD), ..around };
+                let context = ReconcileContext { kind: &Integration::built_in(&framework::POD), ..context };
                 let replica = |index| {
                     let mut pod = object["spec"]["template"].clone();
                     let identity = json!({"name": format!("{}-{index}", job.id.name), "namespace": job.id.namespace});
                     field_path::merge(&mut pod, &json!({"metadata": identity}));
-                    around.kind.suspend(&mut pod);
-                    reconcile::workload_of_pods(&[GatedPod::read(&pod)?], &around)
+                    context.kind.suspend(&mut pod);
+                    reconcile::workload_of_pods(&[GatedPod::read(&pod)?], &context)
                 };
                 (0..count).map(replica).collect()
             }
-            (IntegrationType::Serving(_), _) => reconcile::workloads_of_parent(&job, &around),
-            (IntegrationType::Job | IntegrationType::Custom(_), _) => {
-                Ok(vec![construct_workload::workload(&job, source, &around)?])
-            }
+            (IntegrationType::Serving(_), _) => reconcile::workloads_of_parent(&job, &context),
+            _ => Ok(vec![construct_workload::workload(&job, source, &context)?]),
         }
     }
 
@@ -68,16 +67,16 @@ impl OfflineJobs<'_> {
             field_path::merge(&mut object, &json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": identity}));
         }
         let metadata = metadata_of(&object);
-        let kind = self.integrations.of_object(&object).filter(|_| is_queued(&metadata, self.config))?;
+        let integration = self.integrations.of_object(&object).filter(|_| is_queued(&metadata, self.config))?;
         if let (None, Some(stem)) = (&metadata.name, &metadata.generate_name) {
             FieldPath::of(&["metadata", "name"]).set(&mut object, format!("{stem}xxxxx"));
         }
-        kind.suspend(&mut object);
-        Some((kind, object))
+        integration.suspend(&mut object);
+        Some((integration, object))
     }
 
-    fn referenced(&self, kind: &Integration, object: &Value) -> Option<&Value> {
-        let wanted = kind.reference(object)?;
+    fn referenced(&self, integration: &Integration, object: &Value) -> Option<&Value> {
+        let wanted = integration.reference(object)?;
         self.objects.iter().find(|other| {
             other["kind"] == wanted.resource.kind
                 && other["metadata"]["name"] == wanted.name
@@ -85,15 +84,15 @@ impl OfflineJobs<'_> {
         })
     }
 
-    fn group_of(&self, pod: &Value) -> Result<Vec<GatedPod>, String> {
-        let member = GatedPod::read(pod)?;
-        let PodMembership::Group { name, .. } = &member.membership else { return Ok(vec![member]) };
+    fn group_of(&self, object: &Value) -> Result<Vec<GatedPod>, String> {
+        let pod = GatedPod::read(object)?;
+        let PodMembership::Group { name, .. } = &pod.membership else { return Ok(vec![pod]) };
         let pods = self.objects.iter().filter(|other| other["kind"] == "Pod").filter_map(|other| self.queued(other));
         let group: Vec<_> = pods
             .filter_map(|(_, other)| GatedPod::read(&other).ok())
-            .filter(|other| other.job.id.namespace == member.job.id.namespace)
+            .filter(|other| other.job.id.namespace == pod.job.id.namespace)
             .filter(|other| matches!(&other.membership, PodMembership::Group { name: theirs, .. } if theirs == name))
             .collect();
-        Ok(if group.is_empty() { vec![member] } else { group })
+        Ok(if group.is_empty() { vec![pod] } else { group })
     }
 }

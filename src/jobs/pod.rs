@@ -1,4 +1,6 @@
-//! Pods that berth holds behind a scheduling gate: alone, in a group, or for a parent that cannot be suspended.
+//! Pods that wait behind a scheduling gate: alone, in a group, or for a parent that cannot be suspended.
+//!
+//! Follows Kueue's `pkg/controller/jobs/pod`.
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -6,10 +8,10 @@ use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::field_path::{self, FieldPath, items};
+use super::field_path::{self, FieldPath};
 use super::serving::{LEADER, WORKER};
-use super::topology::PodIndexLabels;
-use super::{GenericJob, JobOutcome, JobPodSet, JobSource, SourceTemplate, metadata_of, template};
+use super::{GenericJob, JobOutcome, JobPodSet, JobSource, PodIndexLabels, SourceTemplate, metadata_of, template};
+use crate::api::json::items;
 use crate::api::kueue::{
     ADMISSION_GATE, MAIN_POD_SET, PodTemplate, TOPOLOGY_GATE, annotation, condition, finalizer, framework, label,
 };
@@ -22,19 +24,19 @@ const GROUP_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
 /// For a kubelet to report a pod that it killed at the end of its grace period.
 const KILL_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
-/// What is kept of such a pod.
+/// The summary of a queued pod that the controller caches.
 #[derive(Clone, Debug)]
 pub struct GatedPod {
-    /// The pod as a job of one. It is `suspended` while it has the admission gate.
+    /// The pod as a job of one. It is `suspended` while it has Kueue's scheduling gate for admission.
     pub job: GenericJob,
     pub membership: PodMembership,
-    /// The name of its pod set, where there are several.
+    /// The name of the pod's pod set, where there are several. In a pod group, that is the role hash.
     pub role: Name,
     pub created: Option<Timestamp>,
     pub managed: bool,
-    /// All of its finalizers, if berth's is among them.
+    /// All of the pod's finalizers, if berth's is among them.
     pub finalizers: Option<Vec<String>>,
-    /// berth has told it to stop.
+    /// berth has set the condition `TerminationTarget`.
     pub stopped: bool,
     pub not_retriable: bool,
     /// For a pod that is being deleted from a node: when to stop waiting for it.
@@ -44,13 +46,14 @@ pub struct GatedPod {
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodMembership {
     Alone,
+    /// The pod names a pod group. With `fast`, the group is queued as soon as its first pod exists.
     Group {
         name: Name,
         total: i32,
         fast: bool,
         serving: bool,
     },
-    /// `index` is its ordinal in a StatefulSet, or its group's in a LeaderWorkerSet.
+    /// `index` is the pod's ordinal in a StatefulSet, or its group's in a LeaderWorkerSet.
     Parent {
         kind: Name,
         name: Name,
@@ -66,44 +69,43 @@ impl GatedPod {
     }
 
     pub fn of(view: &PodView) -> Self {
-        let (metadata, status) = (&view.metadata, &view.status);
-        let holds = |kind: &str| status.conditions.iter().any(|it| it.kind == kind && it.status == "True");
-        let (stopped, deleted_at) = (holds(condition::TERMINATION_TARGET), metadata.deletion_timestamp.as_ref());
-        let outcome = view.is_terminal().then(|| match stopped {
-            // It may well have answered the signal with exit code 0.
-            true => JobOutcome { succeeded: false, message: "The pod was stopped".into() },
-            false => JobOutcome {
-                succeeded: status.phase.as_deref() == Some("Succeeded"),
-                message: status.message.as_deref().unwrap_or_default().into(),
-            },
+        let PodView { metadata, status, .. } = view;
+        let is_true = |kind: &str| status.conditions.iter().any(|found| found.kind == kind && found.status == "True");
+        let stopped = is_true(condition::TERMINATION_TARGET);
+        let outcome = view.is_terminal().then(|| JobOutcome {
+            // A stopped pod may well have answered the signal with exit code 0.
+            succeeded: !stopped && status.phase.as_deref() == Some("Succeeded"),
+            message: if stopped { "The pod was stopped" } else { status.message.as_deref().unwrap_or_default() }.into(),
         });
-        let (fingerprint, info) = template::of_pod(view);
-        let set = JobPodSet { name: MAIN_POD_SET.into(), count: 1, fingerprint, info, ..JobPodSet::default() };
-        let (home, role) = membership_of(metadata);
+        let (hash, info) = template::of_pod(view);
+        let set = JobPodSet { name: MAIN_POD_SET.into(), count: 1, hash, info, ..JobPodSet::default() };
+        let (membership, role) = membership_of(metadata);
         let bound = view.spec.node_name.as_ref().is_some_and(|node| !node.is_empty());
+        let deleted_at = metadata.deletion_timestamp.as_ref().filter(|_| bound);
         Self {
             job: GenericJob {
                 suspended: is_gated(view),
-                pods_ready: holds("Ready"),
+                pods_ready: is_true("Ready"),
                 outcome,
                 pod_sets: Box::new([set]),
                 ..GenericJob::from_metadata(metadata)
             },
-            membership: home,
+            membership,
             role,
             created: metadata.creation_timestamp.as_ref().map(|time| time.0),
             managed: is_managed(metadata),
             finalizers: metadata.finalizers.clone().filter(|_| has_finalizer(metadata)),
             stopped,
             not_retriable: job::is_last_try(metadata),
-            given_up_at: deleted_at.filter(|_| bound).and_then(|time| time.0.checked_add(KILL_MARGIN).ok()),
+            given_up_at: deleted_at.and_then(|time| time.0.checked_add(KILL_MARGIN).ok()),
         }
     }
 
-    /// With the source of its Workload.
+    /// Like [`Self::of`], but with the source for a Workload.
     pub fn read(pod: &Value) -> Result<Self, String> {
         let view = PodView::deserialize(pod).map_err(|error| error.to_string())?;
-        let (mut member, metadata) = (Self::of(&view), view.metadata);
+        let mut gated = Self::of(&view);
+        let metadata = view.metadata;
         let mut template = json!({"spec": pod["spec"]});
         let change = json!({
             "metadata": {"labels": metadata.labels, "annotations": metadata.annotations},
@@ -112,18 +114,18 @@ impl GatedPod {
         field_path::merge(&mut template, &change);
         let index_label = meta::annotation(&metadata, annotation::POD_GROUP_POD_INDEX_LABEL);
         let index_label = index_label.unwrap_or(label::POD_GROUP_POD_INDEX).to_owned();
-        let ranks = PodIndexLabels { index_label: job::pod_group(&metadata).map(|_| index_label), sub_groups: None };
-        let templates = vec![SourceTemplate { field: Name::default(), template: PodTemplate::new(&template), ranks }];
-        let refusals = validate::pod_metadata(&metadata);
-        member.job.source = Some(Box::new(JobSource { templates, unsupported: refusals, ..JobSource::new(metadata) }));
-        Ok(member)
+        let indexes = PodIndexLabels { index_label: job::pod_group(&metadata).map(|_| index_label), sub_groups: None };
+        let templates = vec![SourceTemplate { field: Name::default(), template: PodTemplate::new(&template), indexes }];
+        let unsupported = validate::pod_metadata(&metadata);
+        gated.job.source = Some(Box::new(JobSource { metadata, templates, priority_class: None, unsupported }));
+        Ok(gated)
     }
 
     pub fn pod_set(&self) -> &JobPodSet {
         &self.job.pod_sets[0]
     }
 
-    /// Whether it runs, or wants to.
+    /// Whether the pod runs, or waits to.
     pub fn is_active(&self) -> bool {
         self.job.outcome.is_none() && !self.job.deleting
     }
@@ -132,14 +134,14 @@ impl GatedPod {
         self.is_active() && !self.job.suspended
     }
 
-    /// Whether it may be using its quota. A pod on a dead node is never reported to have ended.
+    /// Whether the pod may be using its quota. A pod on a dead node is never reported to have ended.
     pub fn occupies(&self, now: Timestamp) -> bool {
         self.is_running() || (self.job.outcome.is_none() && self.given_up_at.is_some_and(|time| time > now))
     }
 
     /// Without the finalizer, a deleted pod may go at any moment, so what it did is not counted.
     pub fn has_succeeded(&self) -> bool {
-        self.job.outcome.as_ref().is_some_and(|it| it.succeeded) && (!self.job.deleting || self.finalizers.is_some())
+        self.job.outcome.as_ref().is_some_and(|end| end.succeeded) && (!self.job.deleting || self.finalizers.is_some())
     }
 }
 
@@ -148,7 +150,7 @@ pub fn is_managed(metadata: &ObjectMeta) -> bool {
 }
 
 /// Whether what a pod makes runs on the quota of the pod's own ancestors, as a Spark driver's executors do. A Job's
-/// count has no room for that.
+/// pod count does not allow for that.
 pub fn passes_quota_on(metadata: &ObjectMeta) -> bool {
     meta::controller(metadata).is_some_and(|owner| owner.api_version != "batch/v1")
 }
@@ -161,21 +163,21 @@ fn is_gated(view: &PodView) -> bool {
     view.spec.scheduling_gates.iter().any(|gate| gate.name == ADMISSION_GATE)
 }
 
+/// Also returns the pod's role.
 pub fn membership_of(metadata: &ObjectMeta) -> (PodMembership, Name) {
-    let says = |key| meta::annotation(metadata, key) == Some("true");
+    let is_set = |key| meta::annotation(metadata, key) == Some("true");
     let role = meta::annotation(metadata, annotation::ROLE_HASH).unwrap_or(MAIN_POD_SET);
     let group = job::pod_group(metadata).map(|name| PodMembership::Group {
         name: name.into(),
         total: job::pod_group_size(metadata).unwrap_or(1),
-        fast: says(annotation::POD_GROUP_FAST_ADMISSION),
-        serving: says(annotation::POD_GROUP_SERVING),
+        fast: is_set(annotation::POD_GROUP_FAST_ADMISSION),
+        serving: is_set(annotation::POD_GROUP_SERVING),
     });
     parent(metadata).unwrap_or_else(|| (group.unwrap_or(PodMembership::Alone), role.into()))
 }
 
 fn parent(metadata: &ObjectMeta) -> Option<(PodMembership, Name)> {
-    let set =
-        meta::controller(metadata).filter(|owner| owner.api_version == "apps/v1" && owner.kind == "StatefulSet")?;
+    let set = meta::controller(metadata).filter(|set| set.api_version == "apps/v1" && set.kind == "StatefulSet")?;
     let (_, ordinal) = metadata.name.as_deref()?.rsplit_once('-')?;
     let (known, name, index, role) = match meta::annotation(metadata, annotation::POD_SUSPENDING_PARENT)? {
         "statefulset" => (&framework::STATEFUL_SET, set.name.as_str(), ordinal, MAIN_POD_SET),
@@ -199,7 +201,7 @@ pub(super) fn add_gate(pod: &mut Value) {
             list.set(pod, longer);
         }
     };
-    // A gate cannot be added later, so the one for topology goes on before anyone knows whether it is needed.
+    // A scheduling gate cannot be added later, so the one for topology goes on before it is known to be needed.
     for gate in [ADMISSION_GATE, TOPOLOGY_GATE] {
         append(pod, &["spec", "schedulingGates"], json!({"name": gate}));
     }
@@ -217,13 +219,13 @@ pub(super) fn add_gate(pod: &mut Value) {
     }
 }
 
-/// Pods with the same hash need the same of a node.
+/// Pods with the same hash have the same requirements of a node.
 fn role_hash(spec: &Value) -> String {
     let containers = ["initContainers", "containers"].map(|list| {
         let needs = |container: &Value| json!([container["resources"], container["ports"], container["restartPolicy"]]);
         items(&spec[list]).iter().map(needs).collect::<Value>()
     });
-    let rest = [
+    let pod_fields = [
         "resources",
         "nodeSelector",
         "affinity",
@@ -233,6 +235,6 @@ fn role_hash(spec: &Value) -> String {
         "topologySpreadConstraints",
         "overhead",
     ];
-    let hash = digest(&SHA256, json!([containers, rest.map(|field| &spec[field])]).to_string().as_bytes());
+    let hash = digest(&SHA256, json!([containers, pod_fields.map(|field| &spec[field])]).to_string().as_bytes());
     hash.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect()
 }

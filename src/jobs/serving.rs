@@ -1,11 +1,11 @@
-//! Kinds that cannot be suspended. Their templates are marked, so that each of their pods is born behind a gate.
+//! Kinds that cannot be suspended. Their templates are marked, so that the pod webhook gates each of their pods.
 
 use serde_json::{Value, json};
 
+use super::custom::FoundPodSet;
 use super::field_path::{self, FieldPath};
-use super::topology::PodIndexLabels;
-use super::{GenericJob, JobPodSet, JobSource, Replicas, SourceTemplate, metadata_of, template};
-use crate::api::kueue::{Framework, MAIN_POD_SET, PodTemplate, annotation, framework, label};
+use super::{GenericJob, JobPodSet, JobSource, Replicas, SourceTemplate, metadata_of};
+use crate::api::kueue::{Framework, MAIN_POD_SET, annotation, framework, label};
 use crate::api::validate::{Problem, Problems, annotation_field, label_field};
 use crate::api::{job, meta};
 
@@ -13,6 +13,7 @@ pub const LEADER: &str = "leader";
 pub const WORKER: &str = "worker";
 /// Each replica of a LeaderWorkerSet is a Workload.
 const MAX_GROUPS: i32 = 5000;
+const PLACEMENT_FIELDS: [&str; 4] = ["nodeSelector", "affinity", "tolerations", "priorityClassName"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ServingKind {
@@ -30,34 +31,38 @@ impl ServingKind {
         }
     }
 
-    /// The name, the template's path and the count of each pod set of one Workload.
-    fn layout(self, object: &Value) -> Vec<(&'static str, FieldPath, i32)> {
+    /// The pod sets of one Workload, without their templates.
+    fn layout(self, object: &Value) -> Vec<FoundPodSet> {
+        let set = |name: &str, path, count| FoundPodSet { name: name.into(), path, count, ..FoundPodSet::default() };
         let usual = FieldPath::of(&["spec", "template"]);
         let group = FieldPath::of(&["spec", "leaderWorkerTemplate"]);
         let (leader, workers) = (group.field("leaderTemplate"), group.field("workerTemplate"));
         let size = group.field("size").get(object).and_then(field_path::number).unwrap_or(1).max(1);
         match self {
-            Self::Deployment => vec![(MAIN_POD_SET, usual, 1)],
-            Self::StatefulSet => vec![(MAIN_POD_SET, usual, replicas(object))],
-            Self::LeaderWorkerSet if leader.get(object).is_none() => vec![(MAIN_POD_SET, workers, size)],
-            Self::LeaderWorkerSet => vec![(LEADER, leader, 1), (WORKER, workers, size - 1)],
+            Self::Deployment => vec![set(MAIN_POD_SET, usual, 1)],
+            Self::StatefulSet => vec![set(MAIN_POD_SET, usual, replicas(object))],
+            Self::LeaderWorkerSet if leader.get(object).is_none() => vec![set(MAIN_POD_SET, workers, size)],
+            Self::LeaderWorkerSet => vec![set(LEADER, leader, 1), set(WORKER, workers, size - 1)],
         }
     }
 
     pub fn mark_templates(self, object: &mut Value) {
-        let (metadata, kind) = (metadata_of(object), self.framework().kind);
+        let metadata = metadata_of(object);
+        let kind = self.framework().kind;
         let name = metadata.name.as_ref().filter(|name| !name.is_empty()).or(metadata.generate_name.as_ref());
-        for (_, path, _) in self.layout(object) {
+        let spread_group = format!("{kind}/{}", name.map_or("", String::as_str));
+        for FoundPodSet { path, .. } in self.layout(object) {
             let Some(template) = path.get(object) else { continue };
-            let notes = &template["metadata"]["annotations"];
+            let annotations = &template["metadata"]["annotations"];
             let mut marks = json!({"annotations": {annotation::POD_SUSPENDING_PARENT: kind.to_lowercase()}});
-            if notes[annotation::SPREAD_TOPOLOGY].is_string() && notes[annotation::SPREAD_GROUP].is_null() {
-                marks["annotations"][annotation::SPREAD_GROUP] = format!("{kind}/{}", name.map_or("", |it| it)).into();
+            if annotations[annotation::SPREAD_TOPOLOGY].is_string() && annotations[annotation::SPREAD_GROUP].is_null() {
+                marks["annotations"][annotation::SPREAD_GROUP] = json!(spread_group);
             }
             // Each pod of a Deployment is a job of its own.
-            let passed_on = [label::QUEUE_NAME, label::PRIORITY_CLASS].into_iter().filter(|_| self == Self::Deployment);
-            for (key, value) in passed_on.filter_map(|key| Some((key, meta::label(&metadata, key)?))) {
-                marks["labels"][key] = value.into();
+            for key in [label::QUEUE_NAME, label::PRIORITY_CLASS] {
+                if let (Self::Deployment, Some(value)) = (self, meta::label(&metadata, key)) {
+                    marks["labels"][key] = value.into();
+                }
             }
             field_path::merge(path.field("metadata").make(object), &marks);
         }
@@ -67,16 +72,16 @@ impl ServingKind {
     pub fn is_marked(self, object: &Value) -> bool {
         let mark = FieldPath::of(&["metadata", "annotations", annotation::POD_SUSPENDING_PARENT]);
         let own = self.framework().kind.to_lowercase();
-        self.layout(object).iter().all(|(_, path, _)| path.join(&mark).get(object).is_some_and(|value| *value == own))
+        self.layout(object).iter().all(|set| set.path.join(&mark).get(object).is_some_and(|value| *value == own))
     }
 
-    /// Its pod sets are those of one Workload.
+    /// The job's pod sets are those of one Workload.
     pub fn read(self, object: &Value) -> GenericJob {
         let metadata = metadata_of(object);
         let first = field_path::number(&object["spec"]["ordinals"]["start"]).unwrap_or(0);
         let job = GenericJob {
             ignored: !self.is_marked(object),
-            // Only for validation: nothing holds it back, but it is no harm to move it while it serves nothing.
+            // Only for validation: the object is never suspended, but may change queues while it serves nothing.
             suspended: field_path::number(&object["status"]["readyReplicas"]).unwrap_or(0) == 0,
             replicas: Some(match self {
                 Self::StatefulSet => Replicas::Ordinals { first },
@@ -84,33 +89,31 @@ impl ServingKind {
             }),
             ..GenericJob::from_metadata(&metadata)
         };
-        let mut source = JobSource { unsupported: self.refusals(object), ..JobSource::new(metadata) };
-        match self.layout(object).into_iter().map(|set| self.pod_set(object, set)).collect::<Result<(Vec<_>, _), _>>() {
+        let read = self.layout(object).into_iter().map(|set| self.pod_set(object, set));
+        match read.collect::<Result<(Vec<_>, _), _>>() {
             Ok((sets, templates)) => {
-                source.templates = templates;
+                let unsupported = self.unsupported(object);
+                let source = JobSource { metadata, templates, priority_class: None, unsupported };
                 GenericJob { pod_sets: sets.into(), source: Some(Box::new(source)), ..job }
             }
             Err(error) => GenericJob { error: Some(Box::new(error)), ..job },
         }
     }
 
-    fn pod_set(self, object: &Value, set: (&str, FieldPath, i32)) -> Result<(JobPodSet, SourceTemplate), Problem> {
-        let (name, path, count) = set;
-        let template = PodTemplate::new(path.get(object).ok_or_else(|| Problem::new(&path, "must be a pod template"))?);
-        let (fingerprint, info) = template::read(&template).map_err(|error| Problem::new(&path, error))?;
-        let index_label = match self {
-            Self::StatefulSet => Some("apps.kubernetes.io/pod-index"),
-            Self::LeaderWorkerSet if name != LEADER => Some("leaderworkerset.sigs.k8s.io/worker-index"),
+    fn pod_set(self, object: &Value, mut set: FoundPodSet) -> Result<(JobPodSet, SourceTemplate), Problem> {
+        set.template = set.path.get(object).ok_or_else(|| Problem::new(&set.path, "must be a pod template"))?.clone();
+        set.first_index = i32::from(set.name == WORKER);
+        set.indexes.index_label = match self {
+            Self::StatefulSet => Some("apps.kubernetes.io/pod-index".into()),
+            Self::LeaderWorkerSet if set.name != LEADER => Some("leaderworkerset.sigs.k8s.io/worker-index".into()),
             _ => None,
         };
-        let ranks = PodIndexLabels { index_label: index_label.map(Into::into), sub_groups: None };
-        let first_index = i32::from(name == WORKER);
-        let set = JobPodSet { name: name.into(), count, first_index, fingerprint, info, ..JobPodSet::default() };
-        Ok((set, SourceTemplate { field: path.to_string().into(), template, ranks }))
+        set.summarize()
     }
 
-    fn refusals(self, object: &Value) -> Problems {
-        let (metadata, mut problems) = (metadata_of(object), Problems::default());
+    fn unsupported(self, object: &Value) -> Problems {
+        let metadata = metadata_of(object);
+        let mut problems = Problems::default();
         if job::prebuilt_workload(&metadata).is_some() {
             problems.add(label_field(label::PREBUILT_WORKLOAD_NAME), "this kind has no single Workload; remove this");
         }
@@ -127,9 +130,10 @@ impl ServingKind {
         problems
     }
 
-    /// Old and new pods share one Workload during a rolling update, so they must need the same.
+    /// Old and new pods share one Workload during a rolling update, so their requirements must be the same.
     pub fn validate_update(self, new: &Value, old: &Value) -> Problems {
-        let (mut problems, now, before) = (Problems::default(), self.read(new), self.read(old));
+        let mut problems = Problems::default();
+        let (now, before) = (self.read(new), self.read(old));
         if before.queue.is_some() && now.queue.is_none() {
             problems.add(label_field(label::QUEUE_NAME), "cannot be removed; create the object again without it");
         }
@@ -137,19 +141,18 @@ impl ServingKind {
         if self == Self::Deployment || before.ignored || before.error.is_some() || now.error.is_some() || !has_pods {
             return problems;
         }
-        let needs = |job: &GenericJob, object: &Value| {
-            let sets = job.pod_sets.iter().zip(self.layout(object)).map(|(set, (_, path, count))| {
-                let spec = path.get(object).map_or(&Value::Null, |template| &template["spec"]);
-                let placement =
-                    ["nodeSelector", "affinity", "tolerations", "priorityClassName"].map(|it| spec[it].clone());
-                (set.fingerprint.requests, placement, (self == Self::LeaderWorkerSet).then_some(count))
-            });
-            sets.collect::<Vec<_>>()
-        };
-        if needs(&now, new) != needs(&before, old) {
+        let (new_sets, old_sets) = (self.layout(new), self.layout(old));
+        let same_placement = new_sets.iter().zip(&old_sets).all(|(set, old_set)| {
+            let spec = &set.path.get(new).unwrap_or_default()["spec"];
+            let old_spec = &old_set.path.get(old).unwrap_or_default()["spec"];
+            PLACEMENT_FIELDS.iter().all(|field| spec[field] == old_spec[field])
+                && (self != Self::LeaderWorkerSet || set.count == old_set.count)
+        });
+        let requests = |set: &JobPodSet| set.hash.requests;
+        if !same_placement || !now.pod_sets.iter().map(requests).eq(before.pod_sets.iter().map(requests)) {
             let field = if self == Self::StatefulSet { "spec.template" } else { "spec.leaderWorkerTemplate" };
-            problems
-                .add(field, "resources, placement and group size cannot change while there are pods; scale to 0 first");
+            let rule = "resources, placement and group size cannot change while there are pods; scale to 0 first";
+            problems.add(field, rule);
         }
         problems
     }

@@ -1,27 +1,31 @@
-//! The wire form of admission webhooks. Objects stay raw JSON, so that no field unknown to us is lost.
+//! The types of Kubernetes' admission API, `k8s.io/api/admission/v1`.
+//!
+//! Objects stay raw JSON, so that no field unknown to berth is lost.
 
 use axum::Json;
+use axum::extract::{FromRequest, Request};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use json_patch::PatchOperation;
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
-use super::body;
-use crate::api::Name;
+use super::body::{self, BodyError, JsonBody};
+use crate::api::{Name, Uid};
 
-/// Extract it with `JsonBody<Review>`.
-#[derive(Debug, Deserialize)]
-pub struct AdmissionReview {
-    pub request: AdmissionRequest,
+#[derive(Deserialize)]
+struct AdmissionReview {
+    request: AdmissionRequest,
 }
 
+/// As an extractor, it reads the AdmissionReview in the body.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionRequest {
-    pub uid: Name,
+    pub uid: Uid,
     pub operation: Operation,
     #[serde(default)]
     pub resource: ResourceRef,
@@ -60,6 +64,14 @@ pub struct UserInfo {
     pub username: Name,
 }
 
+impl<S: Sync> FromRequest<S> for AdmissionRequest {
+    type Rejection = BodyError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, BodyError> {
+        Ok(JsonBody::<AdmissionReview>::from_request(request, state).await?.0.request)
+    }
+}
+
 impl AdmissionRequest {
     /// An error names the field.
     pub fn object<T: DeserializeOwned>(&self) -> Result<T, String> {
@@ -82,7 +94,7 @@ impl AdmissionRequest {
 
 #[derive(Debug)]
 pub struct AdmissionResponse {
-    uid: Name,
+    uid: Uid,
     denial: Option<String>,
     patch: Vec<PatchOperation>,
     warnings: Vec<String>,
@@ -116,4 +128,9 @@ impl IntoResponse for AdmissionResponse {
         Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
             .into_response()
     }
+}
+
+/// The JSON patch operation `add`.
+pub fn add(path: &[&str], value: Value) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
 }

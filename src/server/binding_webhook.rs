@@ -1,6 +1,7 @@
-//! The admission webhooks of placement: the gate on every way to put a pod on a node, and warnings at creation.
+//! The binding webhook, which sees every way to put a pod on a node, and placement's warnings at creation.
+//!
+//! Its paths, flags and metrics call it the gate.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
@@ -8,20 +9,19 @@ use axum::extract::{Path, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::map_request_with_state;
 use axum::routing::post;
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
 use subtle::ConstantTimeEq;
 
-use super::admission_review::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use super::body::JsonBody;
+use super::admission_review::{AdmissionRequest, AdmissionResponse, add};
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::api::pod::{NUMA_NODES_ANNOTATION, Named, PodTemplateView, PodView};
 use crate::controller::placement::{PlacementController, WebhookPhase};
 use crate::model::pod_info::PodInfo;
 use crate::placement::{BindPod, BindRequest};
+
+type Placement = State<PlacementController>;
 
 pub fn routes(placement: PlacementController, token: String) -> Router {
     Router::new()
@@ -54,8 +54,8 @@ struct Binding {
 }
 
 /// `None` for a pod that names no node.
-fn attempt_of(request: &AdmissionRequest) -> Result<Option<BindRequest>, String> {
-    let (applicant, node) = if request.resource.resource == "pods" && request.sub_resource.is_empty() {
+fn bind_request(request: &AdmissionRequest) -> Result<Option<BindRequest>, String> {
+    let (pod, node) = if request.resource.resource == "pods" && request.sub_resource.is_empty() {
         let pod = pod_in(request, request.object()?);
         let Some(node) = pod.node.clone() else { return Ok(None) };
         (BindPod::New { pod: Arc::new(pod), creator: request.user_info.username.clone() }, node)
@@ -63,7 +63,7 @@ fn attempt_of(request: &AdmissionRequest) -> Result<Option<BindRequest>, String>
         let Binding { metadata, target } = request.object()?;
         (BindPod::Existing(ObjectId { namespace: request.namespace.clone(), ..ObjectId::of(&metadata) }), target.name)
     };
-    Ok(Some(BindRequest { pod: applicant, node, dry_run: request.dry_run == Some(true), observe_only: false }))
+    Ok(Some(BindRequest { pod, node, dry_run: request.dry_run == Some(true), observe_only: false }))
 }
 
 fn pod_in(request: &AdmissionRequest, mut view: PodView) -> PodInfo {
@@ -71,31 +71,27 @@ fn pod_in(request: &AdmissionRequest, mut view: PodView) -> PodInfo {
     PodInfo::of(&view)
 }
 
+/// `Ok` allows, with the NUMA nodes to annotate, if any. `Err` is the message of a denial.
 async fn decide(
     placement: &PlacementController,
     request: &AdmissionRequest,
-    stage: WebhookPhase,
+    phase: WebhookPhase,
 ) -> Result<Option<String>, String> {
-    match attempt_of(request).map_err(|error| format!("berth cannot read the object: {error}"))? {
-        Some(attempt) => placement.decide_binding(&attempt, stage).await,
+    match bind_request(request).map_err(|error| format!("berth cannot read the object: {error}"))? {
+        Some(binding) => placement.decide_binding(&binding, phase).await,
         None => Ok(None),
     }
 }
 
-async fn check(
-    State(placement): State<PlacementController>,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> AdmissionResponse {
-    decide(&placement, &request, WebhookPhase::Validating)
-        .await
-        .map_or_else(|message| request.deny(message), |_| request.allow())
+async fn check(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
+    match decide(&placement, &request, WebhookPhase::Validating).await {
+        Ok(_) => request.allow(),
+        Err(message) => request.deny(message),
+    }
 }
 
 /// A Binding's annotations land on the pod in the same write as its node.
-async fn annotate(
-    State(placement): State<PlacementController>,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> AdmissionResponse {
+async fn annotate(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
     if placement.is_shadow() {
         return request.allow();
     }
@@ -105,28 +101,20 @@ async fn annotate(
         Err(message) => return request.deny(message),
     };
     let existing = request.object::<Binding>().ok().and_then(|binding| binding.metadata.annotations);
-    let mut annotations: BTreeMap<_, _> = existing.unwrap_or_default();
+    let mut annotations = existing.unwrap_or_default();
     annotations.insert(NUMA_NODES_ANNOTATION.into(), numa_nodes);
-    let add = AddOperation { path: PointerBuf::from_tokens(["metadata", "annotations"]), value: json!(annotations) };
-    request.allow().with_patch(vec![PatchOperation::Add(add)])
+    request.allow().with_patch(vec![add(&["metadata", "annotations"], json!(annotations))])
 }
 
 /// Counts an exempt pod, and never refuses.
-async fn observe(
-    State(placement): State<PlacementController>,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> AdmissionResponse {
-    if let Ok(Some(attempt)) = attempt_of(&request) {
-        let _ =
-            placement.decide_binding(&BindRequest { observe_only: true, ..attempt }, WebhookPhase::Validating).await;
+async fn observe(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
+    if let Ok(Some(binding)) = bind_request(&request) {
+        _ = placement.decide_binding(&BindRequest { observe_only: true, ..binding }, WebhookPhase::Validating).await;
     }
     request.allow()
 }
 
-async fn warn(
-    State(placement): State<PlacementController>,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> AdmissionResponse {
+async fn warn(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
     #[derive(Deserialize)]
     struct PodController {
         spec: PodControllerSpec,

@@ -41,7 +41,7 @@ impl<S: Sync, T: DeserializeOwned, const LIMIT: usize> FromRequest<S> for JsonBo
 /// Parses JSON; an error names the field.
 pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     serde_json::from_str(json).map_err(|plain| {
-        // Tracking the path is slow, so it is done only once we know that it is needed.
+        // Tracking the path is slow, so it is done only once it is known to be needed.
         let located = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json)).err();
         located.map_or(plain.to_string(), |error| error.to_string())
     })
@@ -55,8 +55,8 @@ fn too_large(limit: usize) -> BodyError {
     (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {} MiB", limit >> 20))
 }
 
-async fn collect(mut body: Body, limit: usize, room: &Semaphore) -> Result<Bytes, BodyError> {
-    let (mut bytes, mut taken) = (Vec::new(), Vec::new());
+async fn collect(mut body: Body, limit: usize, budget: &Semaphore) -> Result<Bytes, BodyError> {
+    let (mut bytes, mut permits) = (Vec::new(), Vec::new());
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| bad_request(format!("the body was cut short: {error}")))?;
         let Some(data) = frame.data_ref() else { continue };
@@ -65,7 +65,7 @@ async fn collect(mut body: Body, limit: usize, room: &Semaphore) -> Result<Bytes
         }
         if bytes.len() + data.len() > SMALL_BODY {
             let busy = |_| (StatusCode::TOO_MANY_REQUESTS, "too many large bodies are arriving; try again".into());
-            taken.push(room.try_acquire_many(data.len() as u32).map_err(busy)?);
+            permits.push(budget.try_acquire_many(data.len() as u32).map_err(busy)?);
         }
         bytes.extend_from_slice(data);
     }
@@ -92,7 +92,7 @@ fn nests_too_deeply(json: &[u8]) -> bool {
         return false;
     }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
-    json.iter().any(|byte| {
+    for byte in json {
         match byte {
             _ if escaped => escaped = false,
             b'\\' if in_string => escaped = true,
@@ -101,8 +101,11 @@ fn nests_too_deeply(json: &[u8]) -> bool {
             b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
             _ => {}
         }
-        depth > MAX_DEPTH
-    })
+        if depth > MAX_DEPTH {
+            return true;
+        }
+    }
+    false
 }
 
 #[cfg(test)]
@@ -111,11 +114,12 @@ mod tests {
 
     #[tokio::test]
     async fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
-        let room = Semaphore::new(2 * SMALL_BODY);
-        let status =
-            async |size| collect(vec![b' '; size].into(), 4 * SMALL_BODY, &room).await.err().map(|it| it.0.as_u16());
+        let budget = Semaphore::new(2 * SMALL_BODY);
+        let status = async |size| {
+            collect(vec![b' '; size].into(), 4 * SMALL_BODY, &budget).await.err().map(|error| error.0.as_u16())
+        };
         assert_eq!(status(2 * SMALL_BODY).await, None);
-        let _arriving = room.try_acquire_many(2 * SMALL_BODY as u32).unwrap();
+        let _arriving = budget.try_acquire_many(2 * SMALL_BODY as u32).unwrap();
         assert_eq!(status(SMALL_BODY).await, None);
         assert_eq!(status(SMALL_BODY + 1).await, Some(429));
         assert_eq!(status(4 * SMALL_BODY + 1).await, Some(413));

@@ -24,10 +24,10 @@ use crate::k8s::leader_election::LeaseGuard;
 /// On a forwarded request: whether the first caller was trusted.
 const FORWARDED: &str = "berth-forwarded-for";
 /// How long a request waits for a leader. It covers a handover, and stays below the scheduler's timeout.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// Just below the gate's timeout.
-const ANSWER_TIMEOUT: Duration = Duration::from_millis(9500);
-const POLL: Duration = Duration::from_millis(20);
+const LEADER_WAIT: Duration = Duration::from_secs(3);
+/// Just below the binding webhook's timeout.
+const RESPONSE_TIMEOUT: Duration = Duration::from_millis(9500);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Forwarder {
@@ -58,12 +58,12 @@ impl Forwarder {
 
     async fn reaches_leader(&self) -> bool {
         let Ok(request) = Request::get(PROBE_PATH).body(()) else { return false };
-        let answer = timeout(PATIENCE, self.ask_leader(&request.into_parts().0, Bytes::new())).await;
-        answer.ok().flatten().is_some_and(|answer| answer.status().is_success())
+        let response = timeout(LEADER_WAIT, self.send_to_leader(&request.into_parts().0, Bytes::new())).await;
+        response.ok().flatten().is_some_and(|response| response.status().is_success())
     }
 
-    /// `None` if no leader answered. Asking again is safe: a repeated question replaces its earlier reservation.
-    async fn ask_leader(&self, head: &Parts, body: Bytes) -> Option<Response> {
+    /// `None` if no leader answered. A retry is safe: a repeated request replaces its earlier reservation.
+    async fn send_to_leader(&self, head: &Parts, body: Bytes) -> Option<Response> {
         let (leader, client) = self.lease.leader().zip(self.certs.peers())?;
         let caller = if head.extensions.get::<TrustedClient>().is_some() { "trusted" } else { "anonymous" };
         let url = format!("https://{leader}{}", head.uri.path_and_query()?);
@@ -75,15 +75,15 @@ impl Forwarder {
         };
         let replaced = async {
             while self.lease.leader().as_ref() == Some(&leader) {
-                sleep(5 * POLL).await;
+                sleep(5 * POLL_INTERVAL).await;
             }
         };
-        let answer = tokio::select! {
-            answer = timeout(ANSWER_TIMEOUT, exchange) => answer.ok()?,
+        let response = tokio::select! {
+            response = timeout(RESPONSE_TIMEOUT, exchange) => response.ok()?,
             () = replaced => return None,
         };
-        let answer = answer.inspect_err(|error| tracing::debug!(leader, ?error, "cannot reach the leader")).ok()?;
-        Some(answer).filter(|answer| answer.status() != StatusCode::SERVICE_UNAVAILABLE)
+        let response = response.inspect_err(|error| tracing::debug!(leader, ?error, "cannot reach the leader")).ok()?;
+        Some(response).filter(|response| response.status() != StatusCode::SERVICE_UNAVAILABLE)
     }
 }
 
@@ -99,9 +99,11 @@ async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next)
     }
     let path = head.uri.path();
     let from_scheduler = path.starts_with("/extender/") && head.extensions.get::<TrustedClient>().is_some();
-    // These two never refuse, and are on the path of pods that must not wait for berth.
-    let timeout = if path.ends_with("/observe") || path.ends_with("/warn") { Duration::ZERO } else { PATIENCE };
-    let (start, mut buffered) = (Instant::now(), None);
+    // These two webhooks never deny, and are on the path of pods that must not wait for berth.
+    let timeout = if path.ends_with("/observe") || path.ends_with("/warn") { Duration::ZERO } else { LEADER_WAIT };
+    let limit = if trusted { LIST_LIMIT } else { REVIEW_LIMIT };
+    let start = Instant::now();
+    let mut buffered = None;
     loop {
         let Err(why) = forwarder.readiness.check() else {
             if from_scheduler {
@@ -112,23 +114,16 @@ async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next)
         if forwarded.is_none() && forwarder.lease.leader().is_some() {
             let bytes: Bytes = match buffered.take() {
                 Some(bytes) => bytes,
-                None => {
-                    body::read(
-                        &head.headers,
-                        std::mem::take(&mut body),
-                        if trusted { LIST_LIMIT } else { REVIEW_LIMIT },
-                    )
-                    .await?
-                }
+                None => body::read(&head.headers, std::mem::take(&mut body), limit).await?,
             };
-            if let Some(answer) = forwarder.ask_leader(&head, buffered.insert(bytes).clone()).await {
-                return Ok(answer);
+            if let Some(response) = forwarder.send_to_leader(&head, buffered.insert(bytes).clone()).await {
+                return Ok(response);
             }
         }
         // The replica that forwarded does the waiting.
         if forwarded.is_some() || start.elapsed() >= timeout {
             return Ok((StatusCode::SERVICE_UNAVAILABLE, format!("{why}; try again")).into_response());
         }
-        sleep(POLL).await;
+        sleep(POLL_INTERVAL).await;
     }
 }

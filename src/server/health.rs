@@ -13,8 +13,7 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use super::admission_review::AdmissionReview;
-use super::body::JsonBody;
+use super::admission_review::AdmissionRequest;
 use super::certs::CertStore;
 use super::forward::Forwarder;
 use super::metrics_auth::{TokenReviewer, require_reader};
@@ -30,7 +29,7 @@ pub struct Health {
     pub certs: CertStore,
     pub lease: LeaseGuard,
     pub forwarder: Forwarder,
-    /// Of the watches that every replica has.
+    /// The informers that run on every replica.
     pub informers: SyncState,
 }
 
@@ -47,10 +46,8 @@ impl Health {
 pub fn routes(health: Health, client: kube::Client, mut metrics: Registry) -> Router {
     metrics.register_collector(Box::new(health.clone()));
     let metrics = Arc::new(metrics);
-    // A refusal shows the caller that the leader was reached, which an allowed request cannot.
-    let probe =
-        post(async |JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>| request.deny(PROBE_ANSWER))
-            .get(async || "ok");
+    // A denial shows the caller that the leader was reached, which an allowed request cannot.
+    let probe = post(async |request: AdmissionRequest| request.deny(PROBE_ANSWER)).get(async || "ok");
     let probe = health.forwarder.wrap(Router::new().route(PROBE_PATH, probe));
     let ready = async move || match health.check().await {
         Ok(()) => (StatusCode::OK, "ok"),
@@ -67,7 +64,7 @@ pub fn routes(health: Health, client: kube::Client, mut metrics: Registry) -> Ro
 
 impl fmt::Debug for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Vitals")
+        f.write_str("Health")
     }
 }
 
@@ -83,23 +80,12 @@ impl Collector for Health {
             ("platform", format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH)),
         ];
         gauge("kueue_build_info", "Always 1. The labels give berth's version.", vec![(build, 1)])?;
-        gauge(
-            "berth_leader",
-            "Whether this replica holds the Lease.",
-            vec![(Vec::new(), self.lease.is_valid().into())],
-        )?;
-        let expiry = self.certs.expiry().map(|time| (Vec::new(), time.as_second()));
-        gauge(
-            "berth_certificate_expiry_timestamp_seconds",
-            "When the serving certificate ends.",
-            expiry.into_iter().collect(),
-        )?;
-        let callers =
-            self.certs.callers().into_iter().map(|(name, accepts)| (vec![("object", name)], (!accepts).into()));
-        gauge(
-            "berth_certificate_untrusted",
-            "Whether this object's caBundle rejects berth's certificate.",
-            callers.collect(),
-        )
+        let leads = vec![(Vec::new(), self.lease.is_valid().into())];
+        gauge("berth_leader", "Whether this replica holds the Lease.", leads)?;
+        let expiry = Vec::from_iter(self.certs.expiry().map(|time| (Vec::new(), time.as_second())));
+        gauge("berth_certificate_expiry_timestamp_seconds", "When the serving certificate ends.", expiry)?;
+        let bundles = self.certs.callers().into_iter();
+        let untrusted = bundles.map(|(name, accepts)| (vec![("object", name)], (!accepts).into())).collect();
+        gauge("berth_certificate_untrusted", "Whether this object's caBundle rejects berth's certificate.", untrusted)
     }
 }

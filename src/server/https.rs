@@ -26,7 +26,7 @@ use crate::pki::keys::Certificate;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a refusal to reach the client before its connection is closed.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const REFUSAL_GRACE: Duration = Duration::from_secs(1);
 const STREAMS_PER_CONNECTION: u32 = 250;
 
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ pub struct ConnectionLimits {
 
 impl ConnectionLimits {
     /// An API server has at most 600 requests under way by default, and Go's clients drop an idle connection after
-    /// 90 s, so they never race with us.
+    /// 90 s, so they never race with the idle timeout.
     pub const USUAL: Self = Self {
         connections: 4096,
         per_address: 1024,
@@ -53,7 +53,7 @@ impl ConnectionLimits {
 #[derive(Clone, Copy)]
 pub struct TrustedClient;
 
-/// On each request of a client that showed any certificate. Nobody has vouched for it yet.
+/// On each request of a client that showed any certificate. The chain is not verified.
 #[derive(Clone)]
 pub struct ShownCertificate(pub Arc<[Certificate]>);
 
@@ -62,8 +62,13 @@ pub struct Server {
     certs: CertStore,
     routes: Router,
     limits: ConnectionLimits,
-    /// In all, and by address.
-    open: Mutex<(usize, BTreeMap<IpAddr, usize>)>,
+    open: Mutex<OpenConnections>,
+}
+
+#[derive(Default)]
+struct OpenConnections {
+    total: usize,
+    by_address: BTreeMap<IpAddr, usize>,
 }
 
 /// Counts a connection until it is dropped.
@@ -80,16 +85,16 @@ impl Server {
         while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
             match accepted {
                 Ok((stream, peer)) => {
-                    let Some(seat) = self.seat(peer.ip()) else {
+                    let Some(guard) = self.count_connection(peer.ip()) else {
                         tracing::debug!(%peer, "too many connections; closed one");
                         continue;
                     };
                     let watcher = connections.watcher();
                     tokio::spawn(async move {
-                        if let Err(error) = seat.0.serve_connection(stream, watcher).await {
+                        if let Err(error) = guard.0.serve_connection(stream, watcher).await {
                             tracing::debug!(%peer, %error, "connection failed");
                         }
-                        drop(seat);
+                        drop(guard);
                     });
                 }
                 Err(error) => {
@@ -105,8 +110,8 @@ impl Server {
         }
     }
 
-    fn seat(self: &Arc<Self>, address: IpAddr) -> Option<ConnectionGuard> {
-        let (total, by_address) = &mut *self.open.lock();
+    fn count_connection(self: &Arc<Self>, address: IpAddr) -> Option<ConnectionGuard> {
+        let OpenConnections { total, by_address } = &mut *self.open.lock();
         if *total >= self.limits.connections || by_address.get(&address) >= Some(&self.limits.per_address) {
             return None;
         }
@@ -119,14 +124,16 @@ impl Server {
         stream.set_nodelay(true)?;
         let stream = timeout(self.limits.handshake, self.tls.accept(stream)).await??;
         let shown = stream.get_ref().1.peer_certificates().map(|chain| ShownCertificate(chain.into()));
-        let (certs, routes, trusted) = (self.certs.clone(), self.routes.clone(), AtomicBool::new(false));
+        let (certs, routes) = (self.certs.clone(), self.routes.clone());
+        let trusted = AtomicBool::new(false);
         let active = Arc::new(Notify::new());
-        let (activity, refused) = (active.clone(), CancellationToken::new());
+        let activity = active.clone();
+        let refused = CancellationToken::new();
         let refusal = refused.clone();
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             activity.notify_one();
             if let Some(shown) = &shown {
-                // A refusal is not remembered: the client may have heard of a new authority before we did.
+                // A refusal is not remembered: the client may have heard of a new CA before this server did.
                 if trusted.load(Ordering::Relaxed) || certs.trusts_client(&shown.0) {
                     trusted.store(true, Ordering::Relaxed);
                     request.extensions_mut().insert(TrustedClient);
@@ -134,8 +141,10 @@ impl Server {
                 request.extensions_mut().insert(shown.clone());
             }
             let refusal = (shown.is_some() && !trusted.load(Ordering::Relaxed)).then(|| refusal.clone());
-            routes.clone().oneshot(request).inspect_ok(move |answer| {
-                refusal.iter().filter(|_| answer.status() == StatusCode::FORBIDDEN).for_each(CancellationToken::cancel);
+            routes.clone().oneshot(request).inspect_ok(move |response| {
+                if let (Some(refusal), StatusCode::FORBIDDEN) = (refusal, response.status()) {
+                    refusal.cancel();
+                }
             })
         });
         let mut http = Builder::new(TokioExecutor::new());
@@ -144,17 +153,19 @@ impl Server {
             outcome = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => outcome,
             () = async { while timeout(self.limits.idle, active.notified()).await.is_ok() {} } => Ok(()),
             // A client shows a renewed certificate only on a new connection, and its retries would keep this one open.
-            () = refused.cancelled().then(|()| sleep(LAST_WORDS)) => Ok(()),
+            () = refused.cancelled().then(|()| sleep(REFUSAL_GRACE)) => Ok(()),
         }
     }
 }
 
 impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        let (total, by_address) = &mut *self.0.open.lock();
+        let OpenConnections { total, by_address } = &mut *self.0.open.lock();
         *total -= 1;
         let left = by_address.remove(&self.1).unwrap_or(1) - 1;
-        by_address.extend((left > 0).then_some((self.1, left)));
+        if left > 0 {
+            by_address.insert(self.1, left);
+        }
     }
 }
 
@@ -173,16 +184,16 @@ mod tests {
     use crate::server::certs::{CertRotator, CertSource};
 
     async fn start(limits: ConnectionLimits) -> (SocketAddr, TlsConnector) {
-        let folder = tempfile::tempdir().unwrap();
-        let certs = CertDir::new(folder.path());
+        let directory = tempfile::tempdir().unwrap();
+        let certs = CertDir::new(directory.path());
         certs.fill("localhost").unwrap();
         let client =
             rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().unwrap();
         let client = client.with_root_certificates(roots(&certificates(&certs.read(CA_CERTIFICATE).unwrap())));
-        let trust = CertRotator::new(CertSource::Directory(certs), Arc::default()).unwrap().certs();
+        let store = CertRotator::new(CertSource::Directory(certs), Arc::default()).unwrap().certs();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        tokio::spawn(Server::new(trust, Router::new(), limits).unwrap().serve(listener, CancellationToken::new()));
+        tokio::spawn(Server::new(store, Router::new(), limits).unwrap().serve(listener, CancellationToken::new()));
         (address, Arc::new(client.with_no_client_auth()).into())
     }
 
@@ -202,24 +213,24 @@ mod tests {
         assert_eq!(held.iter().map(Option::is_some).collect::<Vec<_>>(), [true, true, false, true, false]);
         held.clear();
         let again = async { while connect(&server, 1).await.is_err() {} };
-        timeout(Duration::from_secs(60), again).await.expect("closed connections must free their seats");
+        timeout(Duration::from_secs(60), again).await.expect("closed connections must stop counting");
     }
 
     #[tokio::test]
     async fn a_client_that_stalls_at_any_stage_is_closed() {
         let short = Duration::from_millis(100);
-        let patience = ConnectionLimits::USUAL.handshake / 2;
+        let deadline = ConnectionLimits::USUAL.handshake / 2;
         let mut silent =
             TcpStream::connect(start(ConnectionLimits { handshake: short, ..ConnectionLimits::USUAL }).await.0)
                 .await
                 .unwrap();
-        assert!(timeout(patience, silent.read_to_end(&mut Vec::new())).await.is_ok());
+        assert!(timeout(deadline, silent.read_to_end(&mut Vec::new())).await.is_ok());
 
         let server = start(ConnectionLimits { idle: short, ..ConnectionLimits::USUAL }).await;
         for sent in ["", "PRI * HTTP/2.0", "POST / HTTP/1.1\r\nhost: be", "GET / HTTP/1.1\r\nhost: berth\r\n\r\n"] {
             let mut stream = connect(&server, 1).await.unwrap();
             stream.write_all(sent.as_bytes()).await.unwrap();
-            assert!(timeout(patience, stream.read_to_end(&mut Vec::new())).await.is_ok(), "{sent:?}");
+            assert!(timeout(deadline, stream.read_to_end(&mut Vec::new())).await.is_ok(), "{sent:?}");
         }
     }
 }

@@ -15,7 +15,7 @@ const BOUNDS_IN_MILLISECONDS: [f64; 16] =
 
 type Timings = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
 
-/// Times the extender's and the gate's routes, from the request's head to the finished answer.
+/// Times the routes of the extender and the binding webhook, from the request's head to the finished response.
 pub fn timed(routes: Router, registry: &mut Registry) -> Router {
     let timings = Timings::new_with_constructor(|| Histogram::new(BOUNDS_IN_MILLISECONDS.map(|bound| bound / 1000.0)));
     registry.register("berth_placement_seconds", "How long the extender and the gate took to answer", timings.clone());
@@ -25,8 +25,8 @@ pub fn timed(routes: Router, registry: &mut Registry) -> Router {
 async fn time(State(timings): State<Timings>, request: Request, next: Next) -> Response {
     let known = |verb: &&str| request.uri().path().ends_with(verb);
     let verb = ["filter", "prioritize", "preempt", "warn"].into_iter().find(known).unwrap_or("gate");
-    let began = Instant::now();
+    let start = Instant::now();
     let response = next.run(request).await;
-    timings.get_or_create(&[("verb", verb)]).observe(began.elapsed().as_secs_f64());
+    timings.get_or_create(&[("verb", verb)]).observe(start.elapsed().as_secs_f64());
     response
 }

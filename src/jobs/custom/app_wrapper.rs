@@ -4,42 +4,39 @@ use serde_json::{Value, json};
 
 use super::pod_sets::{FoundPodSet, PodSetSource};
 use super::{additions, inner_pod_sets};
+use crate::api::json::{items, text};
 use crate::api::kueue::{Framework, framework};
 use crate::api::meta::kind_key_of;
 use crate::api::validate::Problem;
+use crate::jobs::PodIndexLabels;
 use crate::jobs::batch_job::INDEX_LABEL;
-use crate::jobs::field_path::{self, FieldPath, items};
-use crate::jobs::topology::PodIndexLabels;
+use crate::jobs::field_path::{self, FieldPath};
 
 const RANK_PREFIX: &str = "workload.codeflare.dev.appwrapper/tas-";
-/// Leaves room for a pod set's number in a DNS label.
+/// The longest DNS label, less a pod set's number.
 const MAX_STEM: usize = 60;
 
 pub struct Components;
 
 impl PodSetSource for Components {
     fn find(&self, job: &Value, _: Option<&Value>) -> Result<Vec<FoundPodSet>, Problem> {
+        let name = job["metadata"]["name"].as_str().filter(|name| !name.is_empty()).unwrap_or("unnamed");
+        let stem = name[..name.floor_char_boundary(MAX_STEM)].replace('.', "-");
         let mut sets = Vec::new();
         for (index, component) in items(&job["spec"]["components"]).iter().enumerate() {
             let at = FieldPath::of(&["spec", "components"]).index(index);
             let located = |problem: Problem| Problem::new(format_args!("{at}.{}", problem.field), problem.message);
-            for set in of_component(component).map_err(located)? {
-                let slot = set.info_path.as_ref().map(|slot| at.join(slot));
-                let mut set = FoundPodSet { path: at.join(&set.path), info_path: slot, ..set };
-                set.info_path
-                    .iter()
-                    .filter_map(|slot| slot.get(job))
-                    .for_each(|info| add_info(&mut set.template, info));
+            for mut set in of_component(component).map_err(located)? {
+                set.name = format!("{stem}-{}", sets.len());
+                set.path = at.join(&set.path);
+                set.info_path = set.info_path.map(|path| at.join(&path));
+                if let Some(info) = set.info_path.as_ref().and_then(|path| path.get(job)) {
+                    add_info(&mut set.template, info);
+                }
                 sets.push(set);
             }
         }
-        let name = job["metadata"]["name"].as_str().filter(|name| !name.is_empty()).unwrap_or("unnamed");
-        let stem = name[..name.floor_char_boundary(MAX_STEM)].replace('.', "-");
-        Ok(sets
-            .into_iter()
-            .enumerate()
-            .map(|(index, set)| FoundPodSet { name: format!("{stem}-{index}"), ..set })
-            .collect())
+        Ok(sets)
     }
 
     fn clear(&self, job: &mut Value) -> bool {
@@ -50,7 +47,7 @@ impl PodSetSource for Components {
     }
 
     fn apply(&self, job: &mut Value, set: &FoundPodSet, patch: &Value) {
-        let Some(slot) = &set.info_path else { return };
+        let Some(info_path) = &set.info_path else { return };
         // The operator appends to these lists.
         let beyond = |field: &str| {
             let present = items(&set.template["spec"][field]);
@@ -64,7 +61,7 @@ impl PodSetSource for Components {
             "tolerations": beyond("tolerations"),
             "schedulingGates": beyond("schedulingGates"),
         });
-        slot.set(job, additions(&info));
+        info_path.set(job, additions(&info));
     }
 }
 
@@ -87,69 +84,60 @@ fn of_component(component: &Value) -> Result<Vec<FoundPodSet>, Problem> {
     let inner = FieldPath::of(&["template"]);
     let implied = match implied(&component["template"]) {
         Err(_) if !items(&component["podSets"]).is_empty() => Vec::new(),
-        found => found.map_err(|it| Problem::new(format!("template.{}", it.field), it.message))?,
+        found => found.map_err(|error| Problem::new(format!("template.{}", error.field), error.message))?,
     };
     let implied =
         implied.into_iter().map(|set| FoundPodSet { path: inner.join(&set.path), done: 0, unready: false, ..set });
-    // The operator has no entry for a RayJob's submitter, but its pod needs a place too.
+    // The operator has no entry for a RayJob's submitter, but its pod needs quota too.
     let (submitter, implied): (Vec<_>, Vec<_>) = implied.partition(|set| set.default_template.is_some());
     let declared = items(&component["podSets"]).iter().enumerate().map(|(index, set)| declared(component, index, set));
     let declared = declared.collect::<Result<Vec<_>, _>>()?;
-    let sets = if declared.is_empty() { implied } else { declared };
-    let slots = FieldPath::of(&["podSetInfos"]);
-    let mut sets: Vec<_> = sets
-        .into_iter()
-        .enumerate()
-        .map(|(index, set)| FoundPodSet { info_path: Some(slots.index(index)), ..set })
-        .collect();
+    let mut sets = if declared.is_empty() { implied } else { declared };
+    for (index, set) in sets.iter_mut().enumerate() {
+        set.info_path = Some(FieldPath::of(&["podSetInfos"]).index(index));
+    }
     for extra in submitter {
-        sets.extend(sets.iter().all(|set| set.path != extra.path).then_some(extra));
+        if sets.iter().all(|set| set.path != extra.path) {
+            sets.push(extra);
+        }
     }
     Ok(sets)
 }
 
 fn declared(component: &Value, index: usize, set: &Value) -> Result<FoundPodSet, Problem> {
-    let fault = |message| Problem::new(format_args!("podSets[{index}].path"), message);
-    let path = FieldPath::parse(set["path"].as_str().unwrap_or_default()).map_err(fault)?;
-    let template = template_at(component, &path).ok_or_else(|| fault("there is no pod template here".into()))?;
-    let note = |name: &str| set["annotations"][format!("{RANK_PREFIX}{name}")].as_str().map(str::to_owned);
-    let sub_groups = note("sub-group-index-label").zip(note("sub-group-count").and_then(|count| count.parse().ok()));
-    let ranks = PodIndexLabels { index_label: note("pod-index-label"), sub_groups };
-    Ok(FoundPodSet {
-        path,
-        template,
-        count: field_path::number(&set["replicas"]).unwrap_or(1),
-        ranks,
-        ..FoundPodSet::default()
-    })
+    let invalid = |message| Problem::new(format_args!("podSets[{index}].path"), message);
+    let path = FieldPath::parse(text(&set["path"])).map_err(invalid)?;
+    let template = template_at(component, &path).ok_or_else(|| invalid("there is no pod template here".into()))?;
+    let tas = |name: &str| set["annotations"][format!("{RANK_PREFIX}{name}")].as_str().map(str::to_owned);
+    let sub_groups = tas("sub-group-index-label").zip(tas("sub-group-count").and_then(|count| count.parse().ok()));
+    let indexes = PodIndexLabels { index_label: tas("pod-index-label"), sub_groups };
+    let count = field_path::number(&set["replicas"]).unwrap_or(1);
+    Ok(FoundPodSet { path, template, count, indexes, ..FoundPodSet::default() })
 }
 
 /// The pod sets that the operator works out by itself.
 fn implied(object: &Value) -> Result<Vec<FoundPodSet>, Problem> {
     use framework::*;
-    let text = |field: &str| object[field].as_str().unwrap_or_default();
-    let Some(known) = Framework::with_key(&kind_key_of(text("apiVersion"), text("kind"))) else {
-        return Ok(Vec::new());
-    };
+    let key = kind_key_of(text(&object["apiVersion"]), text(&object["kind"]));
+    let Some(known) = Framework::with_key(&key) else { return Ok(Vec::new()) };
     if [&JOB_SET, &PYTORCH_JOB, &RAY_CLUSTER, &RAY_JOB].contains(&known) {
         return inner_pod_sets(known, object);
     }
     let number = |field: &str| field_path::number(&object["spec"][field]);
+    let parallelism = number("parallelism").unwrap_or(1);
     let usual = FieldPath::of(&["spec", "template"]);
     let (path, count) = match known {
         _ if *known == POD => (FieldPath::default(), 1),
-        _ if *known == JOB => {
-            (usual, number("parallelism").unwrap_or(1).min(number("completions").unwrap_or(i32::MAX)))
-        }
+        _ if *known == JOB => (usual, parallelism.min(number("completions").unwrap_or(i32::MAX))),
         _ if *known == DEPLOYMENT || *known == STATEFUL_SET => (usual, number("replicas").unwrap_or(1)),
         _ => return Err(Problem::new("kind", "the pods of this kind are not counted for you; list them in podSets")),
     };
     let template = template_at(object, &path).ok_or_else(|| Problem::new(&path, "must be a pod template"))?;
-    let ranks = PodIndexLabels { index_label: (*known == JOB).then(|| INDEX_LABEL.into()), sub_groups: None };
-    Ok(vec![FoundPodSet { path, template, count, ranks, ..FoundPodSet::default() }])
+    let indexes = PodIndexLabels { index_label: (*known == JOB).then(|| INDEX_LABEL.into()), sub_groups: None };
+    Ok(vec![FoundPodSet { path, template, count, indexes, ..FoundPodSet::default() }])
 }
 
-/// What is there may be a whole Pod.
+/// The path may also lead to a whole Pod.
 fn template_at(root: &Value, path: &FieldPath) -> Option<Value> {
     let found = path.get(root).filter(|found| found["spec"].is_object())?;
     let metadata = json!({"labels": found["metadata"]["labels"], "annotations": found["metadata"]["annotations"]});

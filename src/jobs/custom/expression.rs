@@ -4,6 +4,7 @@
 //! through, first passes through a function that charges for its size.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
@@ -17,14 +18,14 @@ use crate::api::validate::Problem;
 
 const MAX_BYTES: usize = 2048;
 const MAX_NESTING: u16 = 24;
-const DEEPEST_TREE: usize = 48;
+const MAX_DEPTH: usize = 48;
 /// For one evaluation. A unit is one value, 32 bytes of text, or one operation inside a loop.
 const COST_LIMIT: i64 = 1_000_000;
 /// The parser recurses through a long chain of operators before its length can be checked.
 const PARSER_STACK_BYTES: usize = 128 << 20;
 const METER: &str = "@charge";
 
-/// Their cost does not depend on the size of their operands.
+/// Functions whose cost does not depend on the size of their operands.
 const CHEAP: [&str; 8] = ["size", "has", "hasValue", "value", "or", "orValue", "min", "max"];
 const LINEAR: [&str; 8] = ["contains", "startsWith", "endsWith", "string", "int", "double", "bool", "dyn"];
 
@@ -32,13 +33,13 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
 #[derive(Debug)]
 pub struct CelExpression {
-    /// Where it is in its JobKind.
+    /// The expression's path in its JobKind.
     field: String,
     tree: IdedExpr,
 }
 
 impl CelExpression {
-    /// `variables` are those that it may use.
+    /// `variables` are the names that the expression may use.
     pub fn compile(field: &str, text: &str, variables: &[&str]) -> Result<Self, String> {
         if text.len() > MAX_BYTES {
             return Err(format!("is longer than {MAX_BYTES} bytes; shorten it"));
@@ -49,7 +50,7 @@ impl CelExpression {
                 if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
                     return format!("has more than {MAX_NESTING} levels of brackets; simplify it");
                 }
-                let first = errors.errors.first().map(|it| format!("{} (at {}:{})", it.msg, it.pos.0, it.pos.1));
+                let first = errors.errors.first().map(|at| format!("{} (at {}:{})", at.msg, at.pos.0, at.pos.1));
                 format!("is not valid CEL: {}", first.unwrap_or_default())
             })?;
             meter(&mut tree, &mut variables.iter().map(|name| (*name).to_owned()).collect(), 0)?;
@@ -60,12 +61,16 @@ impl CelExpression {
             parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("is not valid CEL".into()))
         })
     }
+
+    pub fn problem(&self, message: impl Display) -> Problem {
+        Problem::new(&self.field, message)
+    }
 }
 
 /// Checks the names in a tree, adds the meter, and returns the number of its operations.
 fn meter(node: &mut IdedExpr, variables: &mut Vec<String>, depth: usize) -> Result<i64, String> {
-    if depth > DEEPEST_TREE {
-        return Err(format!("has more than {DEEPEST_TREE} levels of operations; simplify it"));
+    if depth > MAX_DEPTH {
+        return Err(format!("has more than {MAX_DEPTH} levels of operations; simplify it"));
     }
     let mut size = 1;
     let mut operands = Vec::new();
@@ -93,16 +98,16 @@ fn meter(node: &mut IdedExpr, variables: &mut Vec<String>, depth: usize) -> Resu
             use operators::*;
             let comparisons = [EQUALS, NOT_EQUALS, LESS, LESS_EQUALS, GREATER, GREATER_EQUALS];
             // An optional holds a copy of what it selects.
-            costly = [ADD, IN, OPT_SELECT, OPT_INDEX].iter().chain(&comparisons).chain(&LINEAR).any(|it| *it == name);
+            costly = [ADD, IN, OPT_SELECT, OPT_INDEX].iter().chain(&comparisons).chain(&LINEAR).any(|op| *op == name);
             operands.extend(target.as_deref_mut().into_iter().chain(args));
         }
-        Expr::Comprehension(turn) => {
-            size += meter(&mut turn.iter_range, variables, depth + 1)?;
+        Expr::Comprehension(comprehension) => {
+            size += meter(&mut comprehension.iter_range, variables, depth + 1)?;
             let outer = variables.len();
-            variables.extend([turn.iter_var.clone(), turn.accu_var.clone()]);
-            let each = meter(&mut turn.loop_step, variables, depth + 1)?;
+            variables.extend([comprehension.iter_var.clone(), comprehension.accu_var.clone()]);
+            let each = meter(&mut comprehension.loop_step, variables, depth + 1)?;
             variables.truncate(outer);
-            charge(&mut turn.iter_range, each);
+            charge(&mut comprehension.iter_range, each);
             size += each;
         }
     }
@@ -127,7 +132,7 @@ fn charge(node: &mut IdedExpr, per_entry: i64) {
     node.expr = Expr::Call(CallExpr { func_name: METER.into(), target: None, args });
 }
 
-/// Its number of entries, and its whole size.
+/// A value's number of entries, and its whole size.
 fn measure(value: &cel::Value) -> (usize, usize) {
     match value {
         cel::Value::List(items) => (items.len(), 1 + items.iter().map(|item| measure(item).1).sum::<usize>()),
@@ -141,7 +146,7 @@ fn measure(value: &cel::Value) -> (usize, usize) {
     }
 }
 
-/// One job, ready for any number of expressions.
+/// The variables of one job, for any number of expressions.
 pub struct Activation {
     context: Context<'static, 'static>,
     budget: Arc<AtomicI64>,
@@ -149,15 +154,14 @@ pub struct Activation {
 
 impl Activation {
     pub fn new(job: &Value) -> Self {
-        let (mut context, budget) = (Context::with_env(ENV.clone()), Arc::new(AtomicI64::new(0)));
+        let mut context = Context::with_env(ENV.clone());
+        let budget = Arc::new(AtomicI64::new(0));
         let left = budget.clone();
         let charge = move |value: cel::Value, per_entry: i64| -> ResolveResult {
             let (entries, size) = measure(&value);
             let cost = size as i64 + entries as i64 * per_entry;
-            match left.fetch_sub(cost, Relaxed) >= cost {
-                true => Ok(value),
-                false => Err(ExecutionError::function_error(METER, "over the limit")),
-            }
+            let is_paid = left.fetch_sub(cost, Relaxed) >= cost;
+            if is_paid { Ok(value) } else { Err(ExecutionError::function_error(METER, "over the limit")) }
         };
         // These fail only for a name that the standard library has.
         _ = context.add_function(METER, charge);
@@ -171,48 +175,44 @@ impl Activation {
         self.context.add_variable_from_value("item", from_json(item));
     }
 
-    /// `None` if it reads something that the job does not have.
+    /// `None` if the expression reads something that the job does not have.
     pub fn value(&self, expression: &CelExpression) -> Result<Option<Value>, Problem> {
         self.budget.store(COST_LIMIT, Relaxed);
         let result = catch_unwind(AssertUnwindSafe(|| self.context.resolve(&expression.tree)));
         // The logical operators swallow errors, the meter's among them.
         if self.budget.load(Relaxed) < 0 {
-            return Err(expression.fault(format!("costs more than {COST_LIMIT} units on this job")));
+            return Err(expression.problem(format!("costs more than {COST_LIMIT} units on this job")));
         }
         match result {
             Ok(Ok(value)) => Ok(Some(to_json(&value)).filter(|value| !value.is_null())),
             Ok(Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_))) => Ok(None),
-            Ok(Err(error)) => Err(expression.fault(format!("fails: {:.200}", error.to_string()))),
-            Err(_) => Err(expression.fault("fails".into())),
+            Ok(Err(error)) => Err(expression.problem(format!("fails: {:.200}", error.to_string()))),
+            Err(_) => Err(expression.problem("fails")),
         }
     }
 
     /// `unset` stands for a missing expression.
     pub fn is_true(&self, expression: &Option<CelExpression>, unset: bool) -> Result<bool, Problem> {
-        let Some(expression) = expression else { return Ok(unset) };
-        Ok(self.typed(expression, "true or false", Value::as_bool)?.unwrap_or(false))
+        Ok(self.typed(expression, "true or false", Value::as_bool)?.unwrap_or(unset && expression.is_none()))
     }
 
     pub fn count(&self, expression: &Option<CelExpression>) -> Result<Option<i32>, Problem> {
         let count = |value: &Value| i32::try_from(value.as_i64()?).ok().filter(|count| *count >= 0);
-        expression.as_ref().map_or(Ok(None), |it| self.typed(it, "a whole number from 0 to 2147483647", count))
+        self.typed(expression, "a whole number from 0 to 2147483647", count)
     }
 
     pub fn text(&self, expression: &Option<CelExpression>) -> Result<Option<String>, Problem> {
-        expression.as_ref().map_or(Ok(None), |it| self.typed(it, "text", |value| value.as_str().map(str::to_owned)))
+        self.typed(expression, "text", |value| value.as_str().map(str::to_owned))
     }
 
-    fn typed<T>(&self, it: &CelExpression, wanted: &str, read: fn(&Value) -> Option<T>) -> Result<Option<T>, Problem> {
-        let wrong = |value: &Value| it.fault(format!("gives {:.60} and not {wanted}", value.to_string()));
-        self.value(it)?.map(|value| read(&value).ok_or_else(|| wrong(&value))).transpose()
+    fn typed<T>(&self, expression: &Option<CelExpression>, wanted: &str, read: Cast<T>) -> Result<Option<T>, Problem> {
+        let Some(expression) = expression else { return Ok(None) };
+        let wrong = |value: &Value| expression.problem(format!("gives {:.60} and not {wanted}", value.to_string()));
+        self.value(expression)?.map(|value| read(&value).ok_or_else(|| wrong(&value))).transpose()
     }
 }
 
-impl CelExpression {
-    pub fn fault(&self, what: String) -> Problem {
-        Problem::new(&self.field, what)
-    }
-}
+type Cast<T> = fn(&Value) -> Option<T>;
 
 /// Whole numbers are always signed, since CEL does not mix the two kinds. A null field counts as absent.
 fn from_json(value: &Value) -> cel::Value {

@@ -1,4 +1,4 @@
-//! Custom kinds that can be suspended: those of JobKinds, and the built-in ones, which are described the same way.
+//! Integrations for custom kinds that can be suspended. A JobKind describes each, and the built-in ones too.
 
 mod app_wrapper;
 mod expression;
@@ -13,12 +13,12 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use self::expression::{Activation, CelExpression};
-pub use self::pod_sets::Reference;
-use self::pod_sets::{DescribedPodSets, FoundPodSet, PodSetSource};
+use self::pod_sets::{CompiledPodSetRule, PodSetSource};
+pub use self::pod_sets::{FoundPodSet, Reference};
 use super::field_path::{self, FieldPath};
-use super::{GenericJob, JobEdit, JobOutcome, JobPodSet, JobSource, SourceTemplate, metadata_of, template};
-use crate::api::job_kind::JobKindSpec;
-use crate::api::kueue::{Framework, PodTemplate, annotation, framework};
+use super::{GenericJob, JobEdit, JobOutcome, JobSource, metadata_of};
+use crate::api::job_kind::{JobKindSpec, PodSetRule};
+use crate::api::kueue::{Framework, annotation, framework};
 use crate::api::validate::{Problem, Problems};
 
 static DESCRIPTIONS: LazyLock<Vec<JobKindSpec>> = LazyLock::new(|| {
@@ -27,8 +27,8 @@ static DESCRIPTIONS: LazyLock<Vec<JobKindSpec>> = LazyLock::new(|| {
 
 pub struct CustomKind {
     suspend: FieldPath,
-    /// The field's value while the job waits, and while it runs.
-    values: [Value; 2],
+    suspended_value: Value,
+    running_value: Value,
     resume_separately: bool,
     pod_sets: Box<dyn PodSetSource>,
     active: Option<CelExpression>,
@@ -38,10 +38,10 @@ pub struct CustomKind {
     message: Option<CelExpression>,
     ignored: Option<CelExpression>,
     priority_class: Option<CelExpression>,
-    refusals: Vec<(Option<CelExpression>, Problem)>,
+    unsupported: Vec<(Option<CelExpression>, Problem)>,
 }
 
-/// Gathers the faults of a description while its parts are compiled.
+/// Gathers the problems of a JobKind while its parts are compiled.
 #[derive(Default)]
 struct Compiler {
     problems: Problems,
@@ -53,61 +53,62 @@ impl Compiler {
         FieldPath::parse(text).map_err(|rule| self.problems.add(field, rule)).unwrap_or_default()
     }
 
+    fn pod_sets(&mut self, rules: &[PodSetRule]) -> Vec<CompiledPodSetRule> {
+        rules.iter().enumerate().map(|(index, rule)| CompiledPodSetRule::compile(index, rule, self)).collect()
+    }
+
     fn expression(&mut self, field: &str, text: &Option<String>) -> Option<CelExpression> {
         let variables: &[_] = if self.has_item { &["self", "item"] } else { &["self"] };
         let compiled = CelExpression::compile(&format!("the JobKind's {field}"), text.as_ref()?, variables);
-        compiled.map_err(|fault| self.problems.add(field, fault)).ok()
+        compiled.map_err(|error| self.problems.add(field, error)).ok()
     }
 
     fn condition(&mut self, field: &str, text: &Option<String>) -> Option<CelExpression> {
-        self.tried(field, text, |scope, it| scope.is_true(it, false).err())
+        self.tried(field, text, |activation, expression| activation.is_true(expression, false).err())
     }
 
     fn count(&mut self, field: &str, text: &Option<String>) -> Option<CelExpression> {
-        self.tried(field, text, |scope, it| scope.count(it).err())
+        self.tried(field, text, |activation, expression| activation.count(expression).err())
     }
 
     fn text(&mut self, field: &str, text: &Option<String>) -> Option<CelExpression> {
-        self.tried(field, text, |scope, it| scope.text(it).err())
+        self.tried(field, text, |activation, expression| activation.text(expression).err())
     }
 
     /// CEL has no types here, but an empty job shows up a constant of the wrong type and a loop that costs too much.
-    fn tried(
-        &mut self,
-        field: &str,
-        text: &Option<String>,
-        fault: fn(&Activation, &Option<CelExpression>) -> Option<Problem>,
-    ) -> Option<CelExpression> {
-        let (expression, mut scope) = (self.expression(field, text), Activation::new(&json!({})));
-        scope.set_item(&json!({}));
-        fault(&scope, &expression).into_iter().for_each(|fault| self.problems.add(field, fault.message));
+    fn tried(&mut self, field: &str, text: &Option<String>, evaluate: DryRun) -> Option<CelExpression> {
+        let expression = self.expression(field, text);
+        let mut activation = Activation::new(&json!({}));
+        activation.set_item(&json!({}));
+        if let Some(problem) = evaluate(&activation, &expression) {
+            self.problems.add(field, problem.message);
+        }
         expression
     }
 }
 
+type DryRun = fn(&Activation, &Option<CelExpression>) -> Option<Problem>;
+
 impl CustomKind {
     pub fn compile(spec: &JobKindSpec) -> Result<Self, Problems> {
-        let (mut compiler, suspend) = (Compiler::default(), &spec.suspend);
-        let values = match (&suspend.suspended_value, &suspend.running_value) {
-            (None, None) => [json!(true), json!(false)],
-            (Some(suspended), Some(running)) if suspended != running => [json!(suspended), json!(running)],
-            _ => {
-                compiler
-                    .problems
-                    .add("spec.suspend", "give suspendedValue and runningValue two values, or set neither");
-                Default::default()
-            }
-        };
-        let refusals = spec.refuse.iter().enumerate().map(|(index, refusal)| {
+        let mut compiler = Compiler::default();
+        let suspend = &spec.suspend;
+        if suspend.suspended_value.is_some() != suspend.running_value.is_some()
+            || (suspend.running_value.is_some() && suspend.suspended_value == suspend.running_value)
+        {
+            compiler.problems.add("spec.suspend", "give suspendedValue and runningValue two values, or set neither");
+        }
+        let unsupported = spec.refuse.iter().enumerate().map(|(index, refusal)| {
             let when = compiler.condition(&format!("spec.refuse[{index}].when"), &Some(refusal.when.clone()));
             (when, Problem::new(&refusal.field, &refusal.message))
         });
         let custom = Self {
-            refusals: refusals.collect(),
+            unsupported: unsupported.collect(),
             suspend: compiler.path("spec.suspend.path", &suspend.path),
-            values,
+            suspended_value: suspend.suspended_value.as_ref().map_or(json!(true), |value| json!(value)),
+            running_value: suspend.running_value.as_ref().map_or(json!(false), |value| json!(value)),
             resume_separately: suspend.resume_separately,
-            pod_sets: Box::new(DescribedPodSets::compile(&spec.pod_sets, &mut compiler)),
+            pod_sets: Box::new(compiler.pod_sets(&spec.pod_sets)),
             active: compiler.condition("spec.active", &spec.active),
             ready: compiler.condition("spec.ready", &spec.ready),
             succeeded: compiler.condition("spec.succeeded", &spec.succeeded),
@@ -121,8 +122,7 @@ impl CustomKind {
 
     pub(super) fn built_in(known: &Framework) -> Self {
         let spec = DESCRIPTIONS.iter().find(|spec| spec.kind == known.kind);
-        let described =
-            spec.and_then(|spec| Self::compile(spec).ok()).expect("a test compiles every built-in description");
+        let described = spec.and_then(|spec| Self::compile(spec).ok()).expect("a test compiles every built-in kind");
         let pod_sets: Box<dyn PodSetSource> = match known {
             _ if *known == framework::APP_WRAPPER => Box::new(app_wrapper::Components),
             _ if *known == framework::SPARK_APPLICATION => Box::new(spark::Roles),
@@ -142,7 +142,7 @@ impl CustomKind {
 
     pub fn read(&self, object: &Value, referenced: Option<&Value>) -> GenericJob {
         let mut job = GenericJob {
-            suspended: self.suspend.get(object) == Some(&self.values[0]),
+            suspended: self.suspend.get(object) == Some(&self.suspended_value),
             resume_separately: self.resume_separately,
             has_reference: self.reference(object).is_some(),
             ..GenericJob::from_metadata(&metadata_of(object))
@@ -153,34 +153,35 @@ impl CustomKind {
 
     /// What stopping and finishing need comes first, so that they work even if the rest cannot be read.
     fn read_into(&self, job: &mut GenericJob, object: &Value, referenced: Option<&Value>) -> Result<(), Problem> {
-        let scope = Activation::new(object);
-        job.ignored = scope.is_true(&self.ignored, false)?;
-        let succeeded = scope.is_true(&self.succeeded, false)?;
-        if succeeded || scope.is_true(&self.failed, false)? {
-            let message = scope.text(&self.message).ok().flatten().unwrap_or_default();
+        let activation = Activation::new(object);
+        job.ignored = activation.is_true(&self.ignored, false)?;
+        let succeeded = activation.is_true(&self.succeeded, false)?;
+        if succeeded || activation.is_true(&self.failed, false)? {
+            let message = activation.text(&self.message).ok().flatten().unwrap_or_default();
             job.outcome = Some(JobOutcome { succeeded, message: message.into() });
         }
         if job.ignored || job.outcome.is_some() {
             return Ok(());
         }
-        job.has_active_pods = scope.is_true(&self.active, false)?;
-        let mut source = JobSource::new(metadata_of(object));
-        for (when, problem) in &self.refusals {
-            if scope.is_true(when, false)? {
+        job.has_active_pods = activation.is_true(&self.active, false)?;
+        let mut source = JobSource { metadata: metadata_of(object), ..JobSource::default() };
+        for (when, problem) in &self.unsupported {
+            if activation.is_true(when, false)? {
                 source.unsupported.add(&problem.field, &problem.message);
             }
         }
-        source.priority_class = scope.text(&self.priority_class)?.filter(|name| !name.is_empty()).map(Into::into);
+        source.priority_class = activation.text(&self.priority_class)?.filter(|name| !name.is_empty()).map(Into::into);
         let source = job.source.insert(Box::new(source));
         let found = self.pod_sets.find(object, referenced)?;
-        job.pods_ready = scope.is_true(&self.ready, true)? && found.iter().all(|set| !set.unready);
-        let (sets, templates): (Vec<_>, _) = found.into_iter().map(summarize).collect::<Result<_, _>>()?;
-        (job.pod_sets, source.templates) = (sets.into(), templates);
+        job.pods_ready = activation.is_true(&self.ready, true)? && found.iter().all(|set| !set.unready);
+        let (sets, templates): (Vec<_>, _) = found.into_iter().map(FoundPodSet::summarize).collect::<Result<_, _>>()?;
+        job.pod_sets = sets.into();
+        source.templates = templates;
         Ok(())
     }
 
     pub fn suspend(&self, job: &mut Value, suspended: bool) {
-        self.suspend.set(job, self.values[usize::from(!suspended)].clone());
+        self.suspend.set(job, if suspended { &self.suspended_value } else { &self.running_value }.clone());
     }
 
     pub fn edit(&self, job: &mut Value, referenced: Option<&Value>, edit: &JobEdit) -> Result<(), Problem> {
@@ -194,32 +195,18 @@ impl CustomKind {
         };
         stopping.remove(job);
         self.suspend(job, !run);
-        let apart = self.pod_sets.clear(job);
+        let keeps_info_apart = self.pod_sets.clear(job);
         if targets.is_empty() {
             return Ok(());
         }
         for (set, target) in self.pod_sets.find(job, referenced)?.iter().zip(targets) {
-            let wanted = !apart || target.info.started_under().is_some();
-            let patch = summarize(set.clone())?.0.info.patch_to(&target.info).filter(|_| wanted);
-            patch.into_iter().for_each(|patch| self.pod_sets.apply(job, set, &patch));
+            let wanted = !keeps_info_apart || target.info.started_under().is_some();
+            if let Some(patch) = set.clone().summarize()?.0.info.patch_to(&target.info).filter(|_| wanted) {
+                self.pod_sets.apply(job, set, &patch);
+            }
         }
         Ok(())
     }
-}
-
-fn summarize(found: FoundPodSet) -> Result<(JobPodSet, SourceTemplate), Problem> {
-    let template = PodTemplate::new(&found.template);
-    let (fingerprint, info) = template::read(&template).map_err(|error| Problem::new(&found.path, error))?;
-    let set = JobPodSet {
-        name: found.name.into(),
-        count: found.count,
-        min_count: None,
-        still_needed: (found.done > 0).then(|| (found.count - found.done).max(0)),
-        first_index: found.first_index,
-        fingerprint,
-        info,
-    };
-    Ok((set, SourceTemplate { field: found.path.to_string().into(), template, ranks: found.ranks }))
 }
 
 /// The pod sets of a job of a built-in kind that is part of another job.
@@ -230,7 +217,7 @@ fn inner_pod_sets(known: &'static Framework, job: &Value) -> Result<Vec<FoundPod
     }
 }
 
-/// A patch that only adds.
+/// A merge patch without its removals.
 fn additions(patch: &Value) -> Value {
     let mut added = json!({});
     field_path::merge(&mut added, patch);

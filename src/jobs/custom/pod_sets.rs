@@ -6,11 +6,11 @@ use serde_json::Value;
 use super::Compiler;
 use super::expression::{Activation, CelExpression};
 use crate::api::job_kind::PodSetRule;
-use crate::api::kueue::MAIN_POD_SET;
+use crate::api::json::items;
+use crate::api::kueue::{MAIN_POD_SET, PodTemplate};
 use crate::api::validate::{Problem, syntax};
-use crate::jobs::MAX_POD_SETS;
 use crate::jobs::field_path::{self, FieldPath};
-use crate::jobs::topology::PodIndexLabels;
+use crate::jobs::{JobPodSet, MAX_POD_SETS, PodIndexLabels, SourceTemplate, template};
 
 /// Implement this for a kind whose pod sets a JobKind cannot describe. Its JobKind says all the rest.
 pub trait PodSetSource: Send + Sync {
@@ -39,27 +39,37 @@ pub struct Reference {
     pub name: String,
 }
 
+/// A pod set as it is found in the JSON of a job.
 #[derive(Clone, Debug, Default)]
 pub struct FoundPodSet {
     pub name: String,
-    /// Where it is in the job.
+    /// The template's path in the job.
     pub path: FieldPath,
     pub template: Value,
     /// The template that the kind's controller uses if there is none at `path`.
     pub default_template: Option<Value>,
-    /// Where its additions go, if not into the template.
+    /// Where admission's additions go, if not into the template.
     pub info_path: Option<FieldPath>,
     pub count: i32,
     pub done: i32,
     pub unready: bool,
-    pub ranks: PodIndexLabels,
+    pub indexes: PodIndexLabels,
     pub first_index: i32,
 }
 
-/// The pod sets that a JobKind describes.
-pub struct DescribedPodSets(Vec<CompiledPodSetRule>);
+impl FoundPodSet {
+    pub fn summarize(self) -> Result<(JobPodSet, SourceTemplate), Problem> {
+        let Self { name, path, count, done, indexes, first_index, .. } = self;
+        let template = PodTemplate::new(&self.template);
+        let (hash, info) = template::read(&template).map_err(|error| Problem::new(&path, error))?;
+        let still_needed = (done > 0).then(|| (count - done).max(0));
+        let set = JobPodSet { name: name.into(), count, min_count: None, still_needed, first_index, hash, info };
+        Ok((set, SourceTemplate { field: path.to_string().into(), template, indexes }))
+    }
+}
 
-struct CompiledPodSetRule {
+/// One entry of a JobKind's `spec.podSets`.
+pub(super) struct CompiledPodSetRule {
     name: String,
     for_each: Option<FieldPath>,
     name_path: Option<FieldPath>,
@@ -77,22 +87,17 @@ struct CompiledPodSetRule {
     sub_group_count: Option<CelExpression>,
 }
 
-impl DescribedPodSets {
-    pub(super) fn compile(rules: &[PodSetRule], compiler: &mut Compiler) -> Self {
-        Self(rules.iter().enumerate().map(|(index, rule)| CompiledPodSetRule::compile(index, rule, compiler)).collect())
-    }
-}
-
-impl PodSetSource for DescribedPodSets {
+impl PodSetSource for Vec<CompiledPodSetRule> {
     fn find(&self, job: &Value, _: Option<&Value>) -> Result<Vec<FoundPodSet>, Problem> {
-        let (mut scope, mut sets) = (Activation::new(job), Vec::new());
-        for rule in &self.0 {
+        let mut activation = Activation::new(job);
+        let mut sets = Vec::new();
+        for rule in self {
             for (path, name) in rule.entries(job)? {
                 if rule.for_each.is_some() {
-                    scope.set_item(path.get(job).unwrap_or_default());
+                    activation.set_item(path.get(job).unwrap_or_default());
                 }
-                if scope.is_true(&rule.when, true)? {
-                    sets.push(rule.pod_set(job, &path, name, &scope)?);
+                if activation.is_true(&rule.when, true)? {
+                    sets.push(FoundPodSet { name: name.to_lowercase(), ..rule.pod_set(job, &path, &activation)? });
                 }
             }
         }
@@ -112,7 +117,7 @@ impl PodSetSource for DescribedPodSets {
 }
 
 impl CompiledPodSetRule {
-    fn compile(index: usize, rule: &PodSetRule, compiler: &mut Compiler) -> Self {
+    pub(super) fn compile(index: usize, rule: &PodSetRule, compiler: &mut Compiler) -> Self {
         let at = |field: &str| format!("spec.podSets[{index}].{field}");
         let problems = &mut compiler.problems;
         match (&rule.for_each, &rule.name) {
@@ -120,13 +125,11 @@ impl CompiledPodSetRule {
             (None, _) if rule.name_path.is_some() || !rule.order.is_empty() => {
                 problems.add(at("forEach"), "set it, or remove namePath and order");
             }
-            (_, name) => name.iter().for_each(|name| problems.check(at("name"), syntax::dns_label(name))),
+            (_, name) => problems.check(at("name"), name.as_deref().map_or(Ok(()), syntax::dns_label)),
         }
-        for (field, key) in
-            [("podIndexLabel", &rule.pod_index_label), ("subGroupIndexLabel", &rule.sub_group_index_label)]
-        {
-            key.iter().for_each(|key| problems.check(at(field), syntax::qualified_name(key)));
-        }
+        let label_key = |key: &Option<String>| key.as_deref().map_or(Ok(()), syntax::qualified_name);
+        problems.check(at("podIndexLabel"), label_key(&rule.pod_index_label));
+        problems.check(at("subGroupIndexLabel"), label_key(&rule.sub_group_index_label));
         if rule.sub_group_index_label.is_some() != rule.sub_group_count.is_some() {
             problems.add(at("subGroupCount"), "set it together with subGroupIndexLabel");
         }
@@ -159,8 +162,7 @@ impl CompiledPodSetRule {
             None => Vec::new(),
             Some(Value::Array(items)) => (0..items.len()).map(|index| (all.index(index), index.to_string())).collect(),
             Some(Value::Object(fields)) => {
-                let mut keys: Vec<_> =
-                    fields.iter().filter(|(_, value)| !value.is_null()).map(|(key, _)| key).collect();
+                let mut keys: Vec<_> = fields.keys().filter(|key| !fields[*key].is_null()).collect();
                 keys.sort_by_key(|key| (self.order.iter().position(|first| first == *key).unwrap_or(usize::MAX), *key));
                 keys.into_iter().map(|key| (all.field(key), key.clone())).collect()
             }
@@ -178,38 +180,31 @@ impl CompiledPodSetRule {
         entries.into_iter().map(named).collect()
     }
 
-    fn pod_set(
-        &self,
-        job: &Value,
-        entry: &FieldPath,
-        name: String,
-        scope: &Activation,
-    ) -> Result<FoundPodSet, Problem> {
+    fn pod_set(&self, job: &Value, entry: &FieldPath, activation: &Activation) -> Result<FoundPodSet, Problem> {
         let path = entry.join(&self.template);
-        let evaluate = |expression: &Option<CelExpression>| expression.as_ref().map_or(Ok(None), |it| scope.value(it));
+        let evaluate = |cel: &Option<CelExpression>| cel.as_ref().map_or(Ok(None), |cel| activation.value(cel));
         let default_template = evaluate(&self.default_template)?;
         let template = path.get(job).or(default_template.as_ref()).filter(|template| template.is_object());
         let mut template = template.ok_or_else(|| Problem::new(&path, "must be a pod template"))?.clone();
         if let Some(added) = evaluate(&self.added_containers)? {
             let containers = FieldPath::of(&["spec", "containers"]).make(&mut template);
-            *containers = [field_path::items(containers), field_path::items(&added)].concat().into();
+            *containers = [items(containers), items(&added)].concat().into();
         }
-        let count = match (&self.count, scope.count(&self.count)?) {
-            (Some(expression), None) => return Err(expression.fault("reads a field that the job lacks; set it".into())),
+        let count = match (&self.count, activation.count(&self.count)?) {
+            (Some(expression), None) => return Err(expression.problem("reads a field that the job lacks; set it")),
             (_, count) => count.unwrap_or(1),
         };
-        let sub_groups = self.sub_group_label.clone().zip(scope.count(&self.sub_group_count)?);
+        let sub_groups = self.sub_group_label.clone().zip(activation.count(&self.sub_group_count)?);
         Ok(FoundPodSet {
-            name: name.to_lowercase(),
             path,
             template,
             default_template,
-            info_path: None,
             count,
-            done: scope.count(&self.done)?.unwrap_or(0),
-            unready: !scope.is_true(&self.ready, true)?,
-            ranks: PodIndexLabels { index_label: self.index_label.clone(), sub_groups },
-            first_index: scope.count(&self.first_index)?.unwrap_or(0),
+            done: activation.count(&self.done)?.unwrap_or(0),
+            unready: !activation.is_true(&self.ready, true)?,
+            indexes: PodIndexLabels { index_label: self.index_label.clone(), sub_groups },
+            first_index: activation.count(&self.first_index)?.unwrap_or(0),
+            ..FoundPodSet::default()
         })
     }
 }

@@ -3,18 +3,22 @@
 use serde_json::{Value, json};
 
 use super::pod_sets::{FoundPodSet, PodSetSource};
+use crate::api::json::items;
 use crate::api::validate::{Problem, syntax};
-use crate::jobs::field_path::{self, FieldPath, items};
+use crate::jobs::field_path::{self, FieldPath};
 
 /// Each role, and the name that Spark gives its container.
 const ROLES: [(&str, &str); 2] = [("driver", "spark-kubernetes-driver"), ("executor", "spark-kubernetes-executor")];
+/// The fields of a pod template that admission changes, and that a role has directly.
+const ROLE_FIELDS: [(&str, &str); 4] =
+    [("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector"), ("spec", "tolerations")];
 
 pub struct Roles;
 
 impl PodSetSource for Roles {
     fn find(&self, job: &Value, _: Option<&Value>) -> Result<Vec<FoundPodSet>, Problem> {
         let states = job["status"]["executorState"].as_object().into_iter().flat_map(|states| states.values());
-        let up = states.filter(|state| *state == "RUNNING" || *state == "COMPLETED").count();
+        let ready = states.filter(|state| *state == "RUNNING" || *state == "COMPLETED").count();
         let executors = field_path::number(&job["spec"]["executor"]["instances"]).unwrap_or(0);
         let pod_set = |(role, container): (&str, &str)| {
             let is_driver = role == "driver";
@@ -23,7 +27,7 @@ impl PodSetSource for Roles {
                 path: FieldPath::of(&["spec", role]),
                 template: template(&job["spec"], role, container)?,
                 count: if is_driver { 1 } else { executors },
-                unready: !is_driver && up < executors as usize,
+                unready: !is_driver && ready < executors as usize,
                 ..FoundPodSet::default()
             })
         };
@@ -34,13 +38,15 @@ impl PodSetSource for Roles {
         // The operator refuses a selector for the whole application beside one for a role.
         if let Some(shared) = FieldPath::of(&["spec", "nodeSelector"]).remove(job) {
             let selector = json!({"nodeSelector": shared});
-            ROLES.iter().for_each(|(role, _)| field_path::merge(FieldPath::of(&["spec", role]).make(job), &selector));
+            for (role, _) in ROLES {
+                field_path::merge(FieldPath::of(&["spec", role]).make(job), &selector);
+            }
         }
         let role = set.path.make(job);
-        for (section, field) in
-            [("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector"), ("spec", "tolerations")]
-        {
-            patch[section].get(field).into_iter().for_each(|change| field_path::merge(role, &json!({field: change})));
+        for (section, field) in ROLE_FIELDS {
+            if let Some(change) = patch[section].get(field) {
+                field_path::merge(role, &json!({field: change}));
+            }
         }
         if let Some(gates) = patch["spec"].get("schedulingGates") {
             let bare = json!({"spec": {"containers": [{"name": set.template["spec"]["containers"][0]["name"]}]}});

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use super::expression::{Activation, CelExpression};
 use crate::api::config::Config;
 use crate::api::kueue::{FRAMEWORKS, Framework, framework};
+use crate::jobs::validation::{validate_create, validate_update};
 use crate::jobs::{Integration, IntegrationType, Integrations, JobEdit, PodSetTarget};
 
 fn yaml(text: &str) -> Value {
@@ -15,11 +16,11 @@ fn with(mut base: Value, change: Value) -> Value {
 }
 
 fn evaluate(text: &str, job: &Value) -> String {
-    let result = CelExpression::compile("e", text, &["self"]).map(|it| Activation::new(job).value(&it));
+    let result = CelExpression::compile("e", text, &["self"]).map(|expression| Activation::new(job).value(&expression));
     match result {
         Ok(Ok(value)) => value.map_or("missing".into(), |value| value.to_string()),
         Ok(Err(problem)) => problem.message,
-        Err(fault) => fault,
+        Err(error) => error,
     }
 }
 
@@ -48,7 +49,12 @@ fn expressions_give_a_value_or_say_what_is_wrong() {
         (&"1".repeat(3000), "longer than 2048"),
     ] {
         let found = evaluate(text, &job);
-        let is_limit = ["levels of", "not valid CEL"].iter().any(|limit| found.contains(limit));
+        let limits = [
+            "has more than 24 levels of brackets; simplify it",
+            "has more than 48 levels of operations; simplify it",
+            "not valid CEL",
+        ];
+        let is_limit = limits.iter().any(|limit| found.contains(limit));
         assert!(if expected.is_empty() { is_limit } else { found.contains(expected) }, "{text:.40}: {found}");
     }
 }
@@ -108,11 +114,11 @@ fn every_built_in_kind_takes_any_shape_of_object() {
     {
         let inner: Value = fields.iter().map(|field| (*field, odd.clone())).collect();
         for mut object in [odd.clone(), json!({"spec": odd, "status": odd}), json!({"spec": inner, "status": inner})] {
-            for kind in Integrations::built_in(|_| true).iter() {
-                kind.suspend(&mut object);
-                let job = kind.read(&object, Some(&json!({"spec": {"template": {"spec": inner}}})));
-                assert!(job.outcome.is_none(), "{}: {object}", kind.key);
-                kind.validate_update(&object, &odd, Some(&odd), false);
+            for integration in Integrations::built_in(|_| true).iter() {
+                integration.suspend(&mut object);
+                let job = integration.read(&object, Some(&json!({"spec": {"template": {"spec": inner}}})));
+                assert!(job.outcome.is_none(), "{}: {object}", integration.key);
+                validate_update(integration, &object, &odd, Some(&odd), false);
             }
         }
     }
@@ -122,26 +128,26 @@ fn every_built_in_kind_takes_any_shape_of_object() {
 fn pod_sets(known: &'static Framework, job: &Value, referenced: Option<&Value>) -> Vec<(String, i32, Value)> {
     let job = Integration::built_in(known).read(job, referenced);
     assert_eq!(job.error, None);
-    let templates = job.source.iter().flat_map(|source| &source.templates).map(|it| it.template.parse().unwrap());
+    let templates = job.source.iter().flat_map(|source| &source.templates).map(|from| from.template.parse().unwrap());
     job.pod_sets.iter().zip(templates).map(|(set, template)| (set.name.to_string(), set.count, template)).collect()
 }
 
-/// Starts the job with a gate and a node selector, and checks that a stop brings back the same pod sets.
+/// Starts the job with a scheduling gate and a node selector, and checks that a stop brings back the same pod sets.
 fn started(known: &'static Framework, job: &Value, referenced: Option<&Value>) -> Value {
-    let kind = Integration::built_in(known);
-    let IntegrationType::Custom(custom) = &kind.integration_type else { panic!() };
-    let before = kind.read(job, referenced).pod_sets;
+    let integration = Integration::built_in(known);
+    let IntegrationType::Custom(custom) = &integration.integration_type else { panic!() };
+    let before = integration.read(job, referenced).pod_sets;
     let queued: Vec<_> = before.iter().map(|set| PodSetTarget { count: set.count, info: set.info.clone() }).collect();
     let mut running = queued.clone();
     for PodSetTarget { info, .. } in &mut running {
-        info.gates.push("gate".into());
+        info.scheduling_gates.push("gate".into());
         info.annotations = [("kueue.x-k8s.io/workload", "w")].into_iter().collect();
         let selector = info.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         info.node_selector = selector.chain([("pool", "a")]).collect();
     }
     let mut edited = job.clone();
     custom.edit(&mut edited, referenced, &JobEdit::UpdatePodSets { pod_sets: running.clone(), run: true }).unwrap();
-    let read = kind.read(&edited, referenced).pod_sets;
+    let read = integration.read(&edited, referenced).pod_sets;
     assert!(read.iter().map(|set| &set.info).eq(running.iter().map(|set| &set.info)), "{edited}");
     let mut restored = edited.clone();
     custom.edit(&mut restored, referenced, &JobEdit::UpdatePodSets { pod_sets: queued, run: false }).unwrap();
@@ -167,8 +173,8 @@ fn spark_roles_become_pod_templates() {
         json!([spec["nodeSelector"], spec["driver"]["nodeSelector"]]),
         json!([null, {"pool": "a", "zone": "a"}])
     );
-    let odd = Integration::built_in(&framework::SPARK_APPLICATION)
-        .validate(&with(job, yaml("spec: {driver: {memory: lots}}")), None);
+    let odd = with(job, yaml("spec: {driver: {memory: lots}}"));
+    let odd = validate_create(&Integration::built_in(&framework::SPARK_APPLICATION), &odd, None);
     assert!(odd.to_string().contains("spec.driver.memory"), "{odd}");
 }
 
@@ -194,8 +200,9 @@ fn a_train_job_sizes_and_patches_its_runtime() {
         ("{mpi: {runLauncherAsNode: true}}", json!([[1, 2], [3, 2]])),
     ] {
         let sets = pod_sets(&framework::TRAIN_JOB, &job, Some(&runtime(policy)));
-        let sizes =
-            sets.iter().map(|(_, count, it)| json!([count, it["spec"]["containers"][0]["resources"]["limits"]["cpu"]]));
+        let sizes = sets
+            .iter()
+            .map(|(_, count, pod)| json!([count, pod["spec"]["containers"][0]["resources"]["limits"]["cpu"]]));
         assert_eq!(sizes.collect::<Value>(), expected, "{policy}");
         assert_eq!(sets[1].2["spec"]["nodeSelector"], json!({"zone": "a"}));
     }

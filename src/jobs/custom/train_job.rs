@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::pod_sets::{FoundPodSet, PodSetSource, Reference};
 use super::{additions, inner_pod_sets};
+use crate::api::json::{items, text};
 use crate::api::kueue::framework::{JOB_SET, TRAIN_JOB};
 use crate::api::validate::Problem;
-use crate::jobs::field_path::{self, FieldPath, items};
+use crate::jobs::field_path::{self, FieldPath};
 
 /// Owns the runtime patch that holds what admission adds.
 const MANAGER: &str = "kueue.x-k8s.io/manager";
@@ -23,7 +24,7 @@ impl PodSetSource for Runtime {
         let namespaced = named["kind"] == "TrainingRuntime";
         let kind = if namespaced { "TrainingRuntime" } else { "ClusterTrainingRuntime" };
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(TRAIN_JOB.group, TRAIN_JOB.version, kind));
-        Some(Reference { resource, namespaced, name: named["name"].as_str().unwrap_or_default().into() })
+        Some(Reference { resource, namespaced, name: text(&named["name"]).into() })
     }
 
     fn find(&self, job: &Value, runtime: Option<&Value>) -> Result<Vec<FoundPodSet>, Problem> {
@@ -33,7 +34,9 @@ impl PodSetSource for Runtime {
         for replicated in &mut jobs {
             let changes = items(&job["spec"]["runtimePatches"]).iter().flat_map(patched_jobs);
             let name = replicated["name"].clone();
-            changes.filter(|change| change["name"] == name).for_each(|change| overlay(replicated, change));
+            for change in changes.filter(|change| change["name"] == name) {
+                overlay(replicated, change);
+            }
             resize(replicated, &job["spec"]["trainer"], &runtime["mlPolicy"]);
         }
         let job_set =
@@ -75,7 +78,9 @@ fn overlay(replicated: &mut Value, change: &Value) {
     let template = FieldPath::of(&["template", "spec", "template"]).make(replicated);
     let mut gates = items(&template["spec"]["schedulingGates"]).to_vec();
     for gate in items(&change["spec"]["schedulingGates"]) {
-        gates.extend((!gates.contains(gate)).then(|| gate.clone()));
+        if !gates.contains(gate) {
+            gates.push(gate.clone());
+        }
     }
     let spec = &change["spec"];
     let placement = json!({
@@ -92,25 +97,24 @@ fn overlay(replicated: &mut Value, change: &Value) {
 
 fn resize(replicated: &mut Value, trainer: &Value, policy: &Value) {
     let is_trainer = replicated["template"]["metadata"]["labels"][STEP_LABEL] == "trainer";
-    let (is_node, is_mpi) = (replicated["name"] == NODE, policy["mpi"].is_object());
+    let is_node = replicated["name"] == NODE;
+    let is_mpi = policy["mpi"].is_object();
     let launcher_trains = policy["mpi"]["runLauncherAsNode"] == true;
     let count = match field_path::number(&trainer["numNodes"]) {
         Some(nodes) if is_mpi && is_node && launcher_trains => (nodes - 1).max(1),
-        Some(nodes) if if is_mpi { is_node } else { is_trainer } => nodes,
+        Some(nodes) if (is_mpi && is_node) || (!is_mpi && is_trainer) => nodes,
         _ if is_trainer && policy.is_object() => field_path::number(&policy["numNodes"]).unwrap_or(1),
         _ => field_path::number(&replicated["template"]["spec"]["parallelism"]).unwrap_or(1),
     };
-    let size = json!({"parallelism": count, "completions": count});
-    field_path::merge(replicated, &json!({"template": {"spec": size}}));
+    field_path::merge(replicated, &json!({"template": {"spec": {"parallelism": count, "completions": count}}}));
     if is_trainer {
         FieldPath::of(&["replicas"]).set(replicated, 1);
     }
     let resources = &trainer["resourcesPerNode"];
     let is_set = ["requests", "limits"].iter().any(|part| resources[part].is_object());
-    let pod = ["template", "spec", "template", "spec", "containers"];
-    let position =
-        FieldPath::of(&pod).get(replicated).and_then(|all| items(all).iter().position(|it| it["name"] == NODE));
+    let containers = FieldPath::of(&["template", "spec", "template", "spec", "containers"]);
+    let position = items(containers.get(replicated).unwrap_or_default()).iter().position(|found| found["name"] == NODE);
     if let Some(position) = position.filter(|_| is_set && (is_trainer || (is_node && launcher_trains))) {
-        FieldPath::of(&pod).index(position).field("resources").set(replicated, resources.clone());
+        containers.index(position).field("resources").set(replicated, resources.clone());
     }
 }

@@ -1,54 +1,53 @@
 //! The steps that are the same whether a job is suspended or its pods are gated.
 
+use std::fmt::Display;
+
 use serde_json::json;
 
-use super::{JobAction, ReconcileContext, ReconcileResult, patch, remove_finalizer, status, with_object};
+use super::status::{self, eviction};
+use super::{JobAction, ReconcileContext, ReconcileResult, patch, remove_finalizer, with_object};
 use crate::api::kueue::{CheckState, PriorityClassKind, PriorityClassRef, Workload, annotation, label, reason};
-use crate::jobs::start::StartError;
+use crate::jobs::pod_set_info::StartError;
 use crate::jobs::workload::{JobWorkload, WorkloadOwner};
 use crate::jobs::{GenericJob, construct_workload};
 
 pub(super) fn delete_workload(workload: &JobWorkload, why: &str) -> ReconcileResult {
-    match (workload.deleting, workload.has_finalizer) {
-        (true, true) => remove_finalizer(workload),
-        (true, false) => JobAction::Nothing.into(),
-        (false, _) => ReconcileResult::from(JobAction::DeleteWorkload {
-            id: workload.id.clone(),
-            version: workload.version.clone(),
-        })
-        .telling("DeletedWorkload", format!("{why}; deleted {}", workload.id.name)),
+    if workload.deleting {
+        return if workload.has_finalizer { remove_finalizer(workload) } else { JobAction::Nothing.into() };
     }
+    let delete = JobAction::DeleteWorkload { id: workload.id.clone(), version: workload.version.clone() };
+    delete.with_event("DeletedWorkload", format!("{why}; deleted {}", workload.id.name))
 }
 
-/// A watch may be behind, so the job's owner is told only after a second look.
-pub(super) fn blocked(why: String, around: &ReconcileContext) -> ReconcileResult {
-    ReconcileResult::from(if around.fresh { JobAction::Blocked } else { JobAction::Reread })
-        .warning("ErrWorkloadCompose", why)
+/// An informer may be behind, so the event is recorded only after a fresh read.
+pub(super) fn blocked(why: String, context: &ReconcileContext) -> ReconcileResult {
+    let action = if context.fresh { JobAction::Blocked } else { JobAction::Reread };
+    action.with_warning("ErrWorkloadCompose", why)
 }
 
-pub(super) fn constructed(
+pub(super) fn cannot_queue(why: impl Display, context: &ReconcileContext) -> ReconcileResult {
+    blocked(format!("The job cannot be queued: {why}"), context)
+}
+
+/// Constructs the job's Workload for `write`, reading the job first if its source is not cached.
+pub(super) fn with_new_workload(
     job: &GenericJob,
-    around: &ReconcileContext,
+    context: &ReconcileContext,
     write: impl FnOnce(Workload) -> ReconcileResult,
 ) -> ReconcileResult {
-    if let Some(flaw) = &job.error {
-        return blocked(format!("The job cannot be queued: {flaw}"), around);
+    if let Some(error) = &job.error {
+        return cannot_queue(error, context);
     }
-    match job.source.as_ref().map(|source| construct_workload::workload(job, source, around)) {
-        Some(Ok(workload)) => write(workload),
-        Some(Err(why)) => blocked(format!("The job cannot be queued: {why}"), around),
-        None => JobAction::Reread.into(),
-    }
+    let Some(source) = &job.source else { return JobAction::Reread.into() };
+    construct_workload::workload(job, source, context).map_or_else(|why| cannot_queue(why, context), write)
 }
 
 pub(super) fn stop_reason(workload: &JobWorkload, matches: bool) -> &str {
-    match workload {
-        JobWorkload { deleting: true, .. } => "The job's Workload was deleted",
-        JobWorkload { finished: true, .. } => "The job's Workload is finished",
-        JobWorkload { evicted: true, .. } => {
-            status::eviction(workload).map_or("The job's Workload was evicted", |it| &it.message)
-        }
-        JobWorkload { admitted: true, .. } if !matches => "The job was changed, so it has to be admitted again",
+    match workload.state {
+        _ if workload.deleting => "The job's Workload was deleted",
+        state if state.is_finished() => "The job's Workload is finished",
+        state if state.is_evicted() => eviction(workload).map_or("The job's Workload was evicted", |why| &why.message),
+        state if state.is_admitted() && !matches => "The job was changed, so it has to be admitted again",
         _ => "The job's Workload is not admitted",
     }
 }
@@ -58,114 +57,112 @@ pub(super) fn after_stop(
     job: &GenericJob,
     workload: &JobWorkload,
     matches: bool,
-    around: &ReconcileContext,
+    context: &ReconcileContext,
 ) -> Option<ReconcileResult> {
-    if workload.evicted && workload.reserved && !workload.finished {
-        Some(status::release_quota(job, workload, around.now))
+    if workload.state.is_evicted() && workload.state.holds_quota() {
+        Some(status::release_quota(job, workload, context.now))
     } else if !matches {
-        Some(rewrite(job, workload, around))
+        Some(update_to_match(job, workload, context))
     } else {
-        workload.finished.then(|| JobAction::Nothing.into())
+        workload.state.is_finished().then(|| JobAction::Nothing.into())
     }
 }
 
-fn rewrite(job: &GenericJob, workload: &JobWorkload, around: &ReconcileContext) -> ReconcileResult {
+fn fail(workload: &JobWorkload, why: &'static str, message: &str, context: &ReconcileContext) -> ReconcileResult {
+    status::finish(workload, why, message, context.now).with_warning(why, message)
+}
+
+/// Makes a Workload match its job again: in place while it is pending, and by replacing it otherwise.
+fn update_to_match(job: &GenericJob, workload: &JobWorkload, context: &ReconcileContext) -> ReconcileResult {
     if job.prebuilt.as_ref() == Some(&workload.id.name) {
         let message = "The prebuilt Workload differs from its job in pod count, resources or time limit";
-        return match workload.finished {
-            true => JobAction::Nothing.into(),
-            false => {
-                status::finish(workload, reason::OUT_OF_SYNC, message, around.now).warning(reason::OUT_OF_SYNC, message)
-            }
-        };
+        if workload.state.is_finished() {
+            return JobAction::Nothing.into();
+        }
+        return fail(workload, reason::OUT_OF_SYNC, message, context);
     }
-    if workload.reserved || workload.finished || job.prebuilt.is_some() {
+    if workload.state.has_quota_reservation() || workload.state.is_finished() || job.prebuilt.is_some() {
         return delete_workload(workload, "The job was changed");
     }
-    // They count down from the old size, so with the new one the job could be admitted for too few pods.
+    // Reclaimable pods count down from the old size, so with the new one the job could be admitted for too few pods.
     if workload.pod_sets.iter().any(|set| set.reclaimable > 0) {
         return patch(workload, json!({"status": {"reclaimablePods": null}}));
     }
-    constructed(job, around, |Workload { spec, .. }| {
-        let spec = json!({
-            "podSets": spec.pod_sets,
-            "maximumExecutionTimeSeconds": spec.maximum_execution_time_seconds,
-        });
-        patch(workload, json!({"spec": spec}))
-            .telling("UpdatedWorkload", format!("{} follows the job's change", workload.id.name))
+    with_new_workload(job, context, |Workload { spec, .. }| {
+        let limit = spec.maximum_execution_time_seconds;
+        patch(workload, json!({"spec": {"podSets": spec.pod_sets, "maximumExecutionTimeSeconds": limit}}))
+            .with_event("UpdatedWorkload", format!("{} follows the job's change", workload.id.name))
     })
 }
 
-/// Carries a change of the job's queue, priority class or gates over to its Workload.
+/// Carries a change of the job's queue, priority class or admission gates over to its Workload.
 pub(super) fn sync_labels(
     job: &GenericJob,
     workload: &JobWorkload,
-    around: &ReconcileContext,
+    context: &ReconcileContext,
 ) -> Option<ReconcileResult> {
     let updated = |change, what| {
-        Some(patch(workload, change).telling("UpdatedWorkload", format!("{} has {what}", workload.id.name)))
+        Some(patch(workload, change).with_event("UpdatedWorkload", format!("{} has {what}", workload.id.name)))
     };
-    if let Some(queue) = job.queue.as_ref().filter(|queue| **queue != workload.queue && !workload.reserved) {
+    let reserved = workload.state.has_quota_reservation();
+    if let Some(queue) = job.queue.as_ref().filter(|queue| **queue != workload.queue && !reserved) {
         return updated(json!({"spec": {"queueName": queue}}), "the job's new queue");
     }
     if job.prebuilt.is_some() {
         return None;
     }
-    if job.gates != workload.gates {
-        let annotations = json!({annotation::ADMISSION_GATED_BY: job.gates});
+    if job.admission_gates != workload.admission_gates {
+        let annotations = json!({annotation::ADMISSION_GATED_BY: job.admission_gates});
         return updated(json!({"metadata": {"annotations": annotations}}), "the job's admission gates");
     }
     // While it holds quota, a Workload may only move from one WorkloadPriorityClass to another.
-    let name = job.priority_class.as_ref().filter(|_| !workload.reserved || workload.priority_class.is_some())?;
+    let name = job.priority_class.as_ref().filter(|_| !reserved || workload.priority_class.is_some())?;
     if workload.priority_class.as_ref() == Some(name) {
         return None;
     }
-    let kind = PriorityClassKind::WorkloadPriorityClass;
-    match construct_workload::class_value(kind, name, around) {
-        Ok(value) => {
-            let spec = json!({"priorityClassRef": PriorityClassRef::new(kind, name), "priority": value});
-            updated(json!({"spec": spec}), "the job's new priority")
-        }
-        Err(why) => Some(blocked(format!("The job keeps its old priority: {why}"), around)),
+    let class = PriorityClassRef::new(PriorityClassKind::WorkloadPriorityClass, name);
+    match construct_workload::class_value(&class, context) {
+        Ok(value) => updated(json!({"spec": {"priorityClassRef": class, "priority": value}}), "the job's new priority"),
+        Err(why) => Some(blocked(format!("The job keeps its old priority: {why}"), context)),
     }
 }
 
-/// A rest, with what the pending admission checks have to say.
-pub(super) fn admission_check_event(claim: &JobWorkload) -> ReconcileResult {
-    let checks = claim.object.iter().filter(|_| claim.reserved).flat_map(|workload| &workload.status.admission_checks);
+/// No action, but an event with the messages of the pending admission checks.
+pub(super) fn admission_check_event(workload: &JobWorkload) -> ReconcileResult {
+    let object = workload.object.iter().filter(|_| workload.state.has_quota_reservation());
+    let checks = object.flat_map(|object| &object.status.admission_checks);
     let pending = checks.filter(|check| check.state == CheckState::Pending && !check.message.is_empty());
     match pending.map(|check| format!("{}: {}", check.name, check.message)).collect::<Vec<_>>().join("; ") {
-        news if news.is_empty() => JobAction::Nothing.into(),
-        news => ReconcileResult::from(JobAction::Nothing).telling("UpdatedAdmissionCheck", news),
+        message if message.is_empty() => JobAction::Nothing.into(),
+        message => JobAction::Nothing.with_event("UpdatedAdmissionCheck", message),
     }
 }
 
 /// Makes the job the controller of the prebuilt Workload that it names, unless that is taken.
-pub(super) fn adopt(job: &GenericJob, claim: &JobWorkload, around: &ReconcileContext) -> Option<ReconcileResult> {
-    let is_free = !matches!(claim.owner, WorkloadOwner::Controller { .. } | WorkloadOwner::Group(_)) && !claim.deleting;
-    is_free.then(|| {
-        with_object(claim, |workload| {
-            let mut owners = workload.metadata.owner_references.clone().unwrap_or_default();
-            owners.push(construct_workload::owner_reference(&around.kind.resource, &job.id));
-            patch(claim, json!({"metadata": {"ownerReferences": owners, "labels": {label::JOB_UID: job.id.uid}}}))
-        })
-    })
+pub(super) fn adopt(job: &GenericJob, workload: &JobWorkload, context: &ReconcileContext) -> Option<ReconcileResult> {
+    if workload.deleting || matches!(workload.owner, WorkloadOwner::Controller { .. } | WorkloadOwner::Group(_)) {
+        return None;
+    }
+    Some(with_object(workload, |object| {
+        let mut owners = object.metadata.owner_references.clone().unwrap_or_default();
+        owners.push(construct_workload::owner_reference(&context.kind.resource, &job.id));
+        patch(workload, json!({"metadata": {"ownerReferences": owners, "labels": {label::JOB_UID: job.id.uid}}}))
+    }))
 }
 
-pub(super) fn prebuilt_missing(name: &str, around: &ReconcileContext) -> ReconcileResult {
-    blocked(format!("The prebuilt Workload {name:?} does not exist, or is taken; create it, or name another"), around)
+pub(super) fn prebuilt_missing(name: &str, context: &ReconcileContext) -> ReconcileResult {
+    blocked(format!("The prebuilt Workload {name:?} does not exist, or is taken; create it, or name another"), context)
 }
 
-pub(super) fn start_failed(obstacle: StartError, workload: &JobWorkload, around: &ReconcileContext) -> ReconcileResult {
-    let message = format!("The job cannot start: {obstacle}");
-    match obstacle {
-        StartError::MissingFlavor(_) => blocked(message, around),
-        StartError::Conflict(_) => status::finish(workload, reason::FAILED_TO_START, &message, around.now)
-            .warning(reason::FAILED_TO_START, message),
+pub(super) fn start_failed(error: StartError, workload: &JobWorkload, context: &ReconcileContext) -> ReconcileResult {
+    let message = format!("The job cannot start: {error}");
+    match error {
+        StartError::MissingFlavor(_) => blocked(message, context),
+        StartError::Conflict(_) => fail(workload, reason::FAILED_TO_START, &message, context),
     }
 }
 
-pub(super) fn started(step: ReconcileResult, workload: &Workload) -> ReconcileResult {
+pub(super) fn started(result: ReconcileResult, workload: &Workload) -> ReconcileResult {
     let queue = workload.status.admission.as_ref().map_or("", |admission| &admission.cluster_queue);
-    step.telling("Started", format!("Admitted by the ClusterQueue {queue}"))
+    result.with_event("Started", format!("Admitted by the ClusterQueue {queue}"))
 }

@@ -5,18 +5,18 @@ use serde_json::{Value, json};
 
 use super::{ReconcileResult, patch, with_object};
 use crate::api::kueue::{Condition, Conditions, Workload, condition, new_condition, reason};
-use crate::jobs::GenericJob;
 use crate::jobs::workload::JobWorkload;
+use crate::jobs::{GenericJob, JobOutcome};
 
-fn stamped(workload: &Workload, condition: Condition) -> Condition {
-    Condition { observed_generation: workload.metadata.generation, ..condition }
+fn with_generation(object: &Workload, condition: Condition) -> Condition {
+    Condition { observed_generation: object.metadata.generation, ..condition }
 }
 
-fn set_condition(claim: &JobWorkload, condition: Condition) -> ReconcileResult {
-    with_object(claim, |workload| {
-        let mut conditions = workload.status.conditions.clone();
-        conditions.set(stamped(workload, condition));
-        patch(claim, json!({"status": {"conditions": conditions}}))
+fn set_condition(workload: &JobWorkload, condition: Condition) -> ReconcileResult {
+    with_object(workload, |object| {
+        let mut conditions = object.status.conditions.clone();
+        conditions.set(with_generation(object, condition));
+        patch(workload, json!({"status": {"conditions": conditions}}))
     })
 }
 
@@ -24,30 +24,33 @@ pub(super) fn finish(workload: &JobWorkload, why: &str, message: &str, now: Time
     set_condition(workload, new_condition(condition::FINISHED, true, why, message, now))
 }
 
+pub(super) fn finish_with(workload: &JobWorkload, outcome: &JobOutcome, now: Timestamp) -> ReconcileResult {
+    finish(workload, if outcome.succeeded { reason::SUCCEEDED } else { reason::FAILED }, &outcome.message, now)
+}
+
 pub(super) fn eviction(workload: &JobWorkload) -> Option<&Condition> {
     workload.object.as_ref()?.status.conditions.holding(condition::EVICTED)
 }
 
 /// The second step of an eviction, once the job has stopped.
-pub(super) fn release_quota(job: &GenericJob, claim: &JobWorkload, now: Timestamp) -> ReconcileResult {
-    with_object(claim, |workload| {
-        let eviction = workload.status.conditions.holding(condition::EVICTED);
-        let (why, message) = eviction.map_or((reason::PREEMPTED, ""), |why| (&why.reason, &why.message));
-        let mut status = workload.status.clone();
-        status.release_quota(reason::PENDING, message, workload.metadata.generation, now);
+pub(super) fn release_quota(job: &GenericJob, workload: &JobWorkload, now: Timestamp) -> ReconcileResult {
+    with_object(workload, |object| {
+        let (why, message) = eviction(workload).map_or((reason::PREEMPTED, ""), |why| (&why.reason, &why.message));
+        let mut status = object.status.clone();
+        status.release_quota(reason::PENDING, message, object.metadata.generation, now);
         // Any other cause has to pass before the Workload returns to the queue.
         let requeued = matches!(why, reason::PREEMPTED | reason::NODE_FAILURES);
-        status.conditions.set(stamped(workload, new_condition(condition::REQUEUED, requeued, why, message, now)));
+        status.conditions.set(with_generation(object, new_condition(condition::REQUEUED, requeued, why, message, now)));
         // A Workload that used up its time starts from zero if it is activated again.
         let spent = status.accumulated_past_execution_time_seconds;
         let spent = spent.filter(|_| !why.ends_with(reason::MAXIMUM_EXECUTION_TIME_EXCEEDED));
         let mut status =
             json!({"admission": null, "conditions": status.conditions, "accumulatedPastExecutionTimeSeconds": spent});
         // The job has its full size again, and may be admitted before any later write.
-        if let Some(spare) = changed_spare_pods(job, claim, false) {
-            status["reclaimablePods"] = spare;
+        if let Some(pods) = changed_reclaimable_pods(job, workload, false) {
+            status["reclaimablePods"] = pods;
         }
-        patch(claim, json!({"status": status}))
+        patch(workload, json!({"status": status}))
     })
 }
 
@@ -68,32 +71,34 @@ pub(super) fn pods_ready(job: &GenericJob, workload: &JobWorkload, now: Timestam
 }
 
 /// While this condition holds, the Workload stays out of the queue.
-pub(super) fn awaiting_pods(workload: &JobWorkload, missing: usize, now: Timestamp) -> Option<ReconcileResult> {
+pub(super) fn await_replacements(workload: &JobWorkload, missing: usize, now: Timestamp) -> Option<ReconcileResult> {
+    let cause = eviction(workload).map_or(reason::PODS_FAILED, |why| &why.reason);
     let (why, message) = match missing {
         0 => (reason::PODS_READY, "The group has all of its pods"),
-        _ => (eviction(workload).map_or(reason::PODS_FAILED, |it| &it.reason), "The group waits for replacement pods"),
+        _ => (cause, "The group waits for replacement pods"),
     };
     let condition = new_condition(condition::WAITING_FOR_REPLACEMENT_PODS, missing > 0, why, message, now);
-    (workload.awaits_pods != (missing > 0)).then(|| set_condition(workload, condition))
+    (workload.waits_for_replacement_pods != (missing > 0)).then(|| set_condition(workload, condition))
 }
 
 pub(super) fn reclaimable_pods(job: &GenericJob, workload: &JobWorkload) -> Option<ReconcileResult> {
-    let spare = changed_spare_pods(job, workload, workload.reserved)?;
-    Some(patch(workload, json!({"status": {"reclaimablePods": spare}})))
+    let pods = changed_reclaimable_pods(job, workload, workload.state.has_quota_reservation())?;
+    Some(patch(workload, json!({"status": {"reclaimablePods": pods}})))
 }
 
-fn changed_spare_pods(job: &GenericJob, workload: &JobWorkload, reserved: bool) -> Option<Value> {
-    let counts = job.pod_sets.iter().zip(&workload.pod_sets).map(|(set, claimed)| {
-        // A lone pod's end is the job's end, so reporting it would only cost a write.
-        let needed =
-            set.still_needed.filter(|_| claimed.count > 1 || workload.pod_sets.len() > 1).unwrap_or(claimed.count);
-        let spare = claimed.count.saturating_sub(needed).max(0);
+fn changed_reclaimable_pods(job: &GenericJob, workload: &JobWorkload, reserved: bool) -> Option<Value> {
+    let mut entries = Vec::new();
+    let mut changed = false;
+    for (set, queued) in job.pod_sets.iter().zip(&workload.pod_sets) {
+        // A single pod's end is the job's end, so reporting it would only cost a write.
+        let needed = set.still_needed.filter(|_| queued.count > 1 || workload.pod_sets.len() > 1);
         // Quota that was given back cannot be taken again without a new admission.
-        (claimed, if reserved { spare.max(claimed.reclaimable) } else { spare })
-    });
-    if counts.clone().all(|(claimed, spare)| claimed.reclaimable == spare) {
-        return None;
+        let minimum = if reserved { queued.reclaimable } else { 0 };
+        let count = needed.map_or(0, |needed| queued.count.saturating_sub(needed)).max(minimum);
+        changed |= count != queued.reclaimable;
+        if count > 0 {
+            entries.push(json!({"name": queued.name, "count": count}));
+        }
     }
-    let entries = counts.filter(|(_, spare)| *spare > 0).map(|(set, spare)| json!({"name": set.name, "count": spare}));
-    Some(entries.collect())
+    changed.then(|| entries.into())
 }

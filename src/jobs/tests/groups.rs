@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{JobsFixture, holding};
+use super::{JobsFixture, true_condition};
 use crate::api::kueue::framework;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::reconcile::{JobAction, PodEdit, ReconcileContext, reconcile_pods};
@@ -32,25 +32,26 @@ fn manifest(name: &str) -> Value {
 /// The next step for the pods `a`, `b` and so on, under the admitted Workload of the first two as they were made.
 fn next(changes: &[Value], status: &Value) -> String {
     let (fixture, kind) = (JobsFixture::new(json!({})), Integration::built_in(&framework::POD));
-    let around = ReconcileContext {
+    let context = ReconcileContext {
         kind: &kind,
         config: &fixture.config,
         definitions: &fixture,
         now: NOW.parse().unwrap(),
         fresh: true,
     };
-    let member = |(name, change): (&str, &Value)| {
+    let read = |(name, change): (&str, &Value)| {
         let mut pod = manifest(name);
         kind.suspend(&mut pod);
         GatedPod::read(&with(pod, change)).unwrap()
     };
-    let first = ["a", "b"].map(|name| member((name, &json!({}))));
-    let workload = json!(crate::jobs::reconcile::workload_of_pods(&first, &around).unwrap());
-    let conditions = [holding("QuotaReserved", "QuotaReserved"), holding("Admitted", "Admitted")];
+    let first = ["a", "b"].map(|name| read((name, &json!({}))));
+    let workload = json!(crate::jobs::reconcile::workload_of_pods(&first, &context).unwrap());
+    let conditions = [true_condition("QuotaReserved", "QuotaReserved"), true_condition("Admitted", "Admitted")];
     let status = with(json!({"admission": {"clusterQueue": "cq"}, "conditions": conditions}), status);
-    let claim = JobWorkload::of(Arc::new(serde_json::from_value(with(workload, &json!({"status": status}))).unwrap()));
-    let members: Vec<_> = ["a", "b", "c"].into_iter().zip(changes).map(member).collect();
-    let step = reconcile_pods(&members.iter().collect::<Vec<_>>(), Some(&claim), &around);
+    let workload =
+        JobWorkload::of(Arc::new(serde_json::from_value(with(workload, &json!({"status": status}))).unwrap()));
+    let pods: Vec<_> = ["a", "b", "c"].into_iter().zip(changes).map(read).collect();
+    let step = reconcile_pods(&pods.iter().collect::<Vec<_>>(), Some(&workload), &context);
     let describe = |edit: &PodEdit| match edit {
         PodEdit::Stop { id, .. } => format!("stop {}", id.name),
         PodEdit::Patch { id, patch } if patch["metadata"].get("finalizers").is_some() => format!("free {}", id.name),
@@ -64,18 +65,18 @@ fn next(changes: &[Value], status: &Value) -> String {
 }
 
 #[test]
-fn a_group_starts_only_the_pods_that_its_workload_has_room_for() {
+fn a_group_starts_only_the_pods_that_its_workload_has_quota_for() {
     let (gated, running) = (json!({}), json!({"spec": {"schedulingGates": null, "nodeName": "n"}}));
     let ended = |phase| with(running.clone(), &json!({"status": {"phase": phase}}));
     let deleted = |pod: Value, at| with(pod, &json!({"metadata": {"deletionTimestamp": at}}));
-    let unheld = json!({"metadata": {"finalizers": []}});
+    let no_finalizer = json!({"metadata": {"finalizers": []}});
     let larger = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "9"}}}]}});
-    let last_try = json!({"metadata": {"annotations": {"kueue.x-k8s.io/retriable-in-group": "false"}}});
+    let not_retriable = json!({"metadata": {"annotations": {"kueue.x-k8s.io/retriable-in-group": "false"}}});
     let stopped = json!({"status": {"conditions": [{"type": "TerminationTarget", "status": "True"}]}});
-    let reserved = holding("QuotaReserved", "QuotaReserved");
-    let evicted = json!({"conditions": [reserved, holding("Evicted", "Preempted")]});
-    let stopping = json!({"conditions": [reserved, holding("Evicted", "Preempted"), holding("WaitingForReplacementPods", "Preempted")]});
-    let short = json!({"conditions": [reserved, holding("Admitted", "Admitted"), holding("WaitingForReplacementPods", "PodsFailed")]});
+    let reserved = true_condition("QuotaReserved", "QuotaReserved");
+    let evicted = json!({"conditions": [reserved, true_condition("Evicted", "Preempted")]});
+    let stopping = json!({"conditions": [reserved, true_condition("Evicted", "Preempted"), true_condition("WaitingForReplacementPods", "Preempted")]});
+    let short = json!({"conditions": [reserved, true_condition("Admitted", "Admitted"), true_condition("WaitingForReplacementPods", "PodsFailed")]});
     let admitted = json!({});
     for (pods, status, expected) in [
         (vec![gated.clone(), gated.clone()], &admitted, "start a, start b"),
@@ -85,12 +86,12 @@ fn a_group_starts_only_the_pods_that_its_workload_has_room_for() {
         (vec![running.clone(), with(running.clone(), &larger)], &admitted, "stop b"),
         (vec![running.clone(), ended("Succeeded")], &admitted, "reclaimablePods"),
         (vec![ended("Succeeded"), deleted(ended("Succeeded"), NOW)], &admitted, "2 of 2 pods succeeded"),
-        (vec![ended("Succeeded"), with(ended("Failed"), &last_try)], &admitted, "1 of 2 pods succeeded"),
+        (vec![ended("Succeeded"), with(ended("Failed"), &not_retriable)], &admitted, "1 of 2 pods succeeded"),
         (vec![ended("Succeeded"), with(deleted(ended("Succeeded"), NOW), &stopped)], &admitted, "free b"),
         (vec![running.clone(), deleted(running.clone(), NOW)], &admitted, "free b"),
         (vec![running.clone(), gated.clone()], &evicted, "stop a"),
-        (vec![with(deleted(running.clone(), NOW), &unheld)], &stopping, "RequeueAt(2026-01-01T00:01:10Z)"),
-        (vec![with(deleted(running.clone(), "2026-01-01T00:00:00Z"), &unheld)], &stopping, r#""admission":null"#),
+        (vec![with(deleted(running.clone(), NOW), &no_finalizer)], &stopping, "RequeueAt(2026-01-01T00:01:10Z)"),
+        (vec![with(deleted(running.clone(), "2026-01-01T00:00:00Z"), &no_finalizer)], &stopping, r#""admission":null"#),
     ] {
         let found = next(&pods, status);
         assert!(found.contains(expected), "{expected}: {found}");
@@ -99,7 +100,7 @@ fn a_group_starts_only_the_pods_that_its_workload_has_room_for() {
 
 #[test]
 fn manifests_give_their_workloads_without_a_cluster() {
-    let (fixture, kinds) = (JobsFixture::new(json!({})), Integrations::built_in(|_| true));
+    let (fixture, integrations) = (JobsFixture::new(json!({})), Integrations::built_in(|_| true));
     let spread = json!({"metadata": {"annotations": {"berth.dev/spread-topology": "zone"}}, "spec": {}});
     let object = |api_version, kind, spec| {
         let metadata = json!({"name": "x", "labels": {"kueue.x-k8s.io/queue-name": "q"}});
@@ -108,7 +109,7 @@ fn manifests_give_their_workloads_without_a_cluster() {
     let job = object("batch/v1", "Job", json!({"parallelism": 4, "template": {}}));
     let group = json!({"replicas": 2, "leaderWorkerTemplate": {"size": 3, "workerTemplate": spread}});
     let objects = [manifest("a"), manifest("b")];
-    let offline = OfflineJobs { integrations: &kinds, config: &fixture.config, objects: &objects };
+    let offline = OfflineJobs { integrations: &integrations, config: &fixture.config, objects: &objects };
     for (object, counts, spread_group) in [
         (manifest("a"), &[2][..], None),
         (object("batch/v1", "CronJob", json!({"jobTemplate": job})), &[4], None),
@@ -119,7 +120,11 @@ fn manifests_give_their_workloads_without_a_cluster() {
     ] {
         assert_eq!(offline.problems(&object).to_string(), "");
         let workloads = offline.workloads(&object, &fixture).unwrap();
-        assert_eq!(workloads.iter().map(|it| it.spec.pod_sets[0].count).collect::<Vec<_>>(), counts, "{object}");
+        assert_eq!(
+            workloads.iter().map(|workload| workload.spec.pod_sets[0].count).collect::<Vec<_>>(),
+            counts,
+            "{object}"
+        );
         for workload in workloads {
             let template: Value = workload.spec.pod_sets[0].template.parse().unwrap();
             assert_eq!(template["metadata"]["annotations"]["berth.dev/spread-group"].as_str(), spread_group);

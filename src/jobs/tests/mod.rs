@@ -1,4 +1,4 @@
-//! Plays plans against JSON objects that stand for the API server's.
+//! Runs the reconcilers against JSON objects that stand for the API server's.
 
 mod groups;
 mod parents;
@@ -21,7 +21,7 @@ use crate::api::kueue::{PriorityClassKind, ResourceFlavor, framework};
 struct JobsFixture {
     job: Value,
     workload: Option<Value>,
-    standing: QueueMembership,
+    membership: QueueMembership,
     config: Config,
     flavor: ResourceFlavor,
 }
@@ -40,7 +40,7 @@ impl Definitions for JobsFixture {
     }
 }
 
-fn holding(kind: &str, reason: &str) -> Value {
+fn true_condition(kind: &str, reason: &str) -> Value {
     json!({"type": kind, "status": "True", "reason": reason, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"})
 }
 
@@ -56,7 +56,7 @@ impl JobsFixture {
         json_patch::merge(&mut job, &change);
         let flavor = json!({"spec": {"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot"}]}});
         let flavor = serde_json::from_value(flavor).unwrap();
-        Self { job, workload: None, standing: QueueMembership::Queued, config: Config::default(), flavor }
+        Self { job, workload: None, membership: QueueMembership::Queued, config: Config::default(), flavor }
     }
 
     /// Takes steps until there are none, and names them.
@@ -69,14 +69,16 @@ impl JobsFixture {
     fn step(&mut self) -> Option<&'static str> {
         let kind = Integration::built_in(&framework::JOB);
         let job = kind.read(&self.job, None);
-        let claim = self.workload.clone().map(|json| JobWorkload::of(Arc::new(serde_json::from_value(json).unwrap())));
+        let workload =
+            self.workload.clone().map(|json| JobWorkload::of(Arc::new(serde_json::from_value(json).unwrap())));
         let now = "2026-01-01T00:01:40Z".parse::<Timestamp>().unwrap();
-        let around = ReconcileContext { kind: &kind, config: &self.config, definitions: self, now, fresh: true };
-        let owned: Vec<_> = claim.iter().filter(|claim| claim.is_owned_by("u")).collect();
-        let action = match (reconcile_job(&job, self.standing, &owned, claim.as_ref(), &around).action, &claim) {
-            (JobAction::Nothing, Some(claim)) => {
+        let context = ReconcileContext { kind: &kind, config: &self.config, definitions: self, now, fresh: true };
+        let owned: Vec<_> = workload.iter().filter(|workload| workload.is_owned_by(&job.id.uid)).collect();
+        let action = match (reconcile_job(&job, self.membership, &owned, workload.as_ref(), &context).action, &workload)
+        {
+            (JobAction::Nothing, Some(workload)) => {
                 let owner = if job.deleting { OwnerState::Missing } else { OwnerState::Present };
-                reconcile_workload(claim, owner, false, &around).action
+                reconcile_workload(workload, owner, false, &context).action
             }
             (action, _) => action,
         };
@@ -116,7 +118,9 @@ impl JobsFixture {
     }
 
     fn edit_workload(&mut self, patch: Value) {
-        self.workload.iter_mut().for_each(|workload| json_patch::merge(workload, &patch));
+        if let Some(workload) = &mut self.workload {
+            json_patch::merge(workload, &patch);
+        }
         self.workload
             .take_if(|w| w["metadata"]["deletionTimestamp"].is_string() && w["metadata"]["finalizers"] == json!([]));
     }
@@ -125,7 +129,7 @@ impl JobsFixture {
         let name = self.at("/spec/podSets/0/name");
         let assignment = json!({"name": name.as_str().unwrap_or("main"), "count": count, "flavors": {"cpu": "spot"}});
         let admission = json!({"clusterQueue": "cq", "podSetAssignments": [assignment]});
-        let conditions = [holding("QuotaReserved", "QuotaReserved"), holding("Admitted", "Admitted")];
+        let conditions = [true_condition("QuotaReserved", "QuotaReserved"), true_condition("Admitted", "Admitted")];
         self.edit_workload(json!({"status": {"admission": admission, "conditions": conditions}}));
     }
 
@@ -140,7 +144,7 @@ impl JobsFixture {
 
     fn evict(&mut self, reason: &str) {
         let conditions = self.workload.as_mut().unwrap()["status"]["conditions"].as_array_mut().unwrap();
-        conditions.push(holding("Evicted", reason));
+        conditions.push(true_condition("Evicted", reason));
     }
 
     fn at(&self, pointer: &str) -> Value {
@@ -262,22 +266,22 @@ fn nothing_runs_without_an_admission_that_covers_it() {
     resumed.edit_job(json!({"spec": {"suspend": false}}));
     assert_eq!(resumed.settle(), ["suspend", "restore"]);
 
-    let mut hasty = JobsFixture::new(json!({}));
-    hasty.settle();
-    hasty.admit(1);
-    hasty.edit_job(json!({"spec": {"suspend": false}}));
-    assert_eq!(hasty.settle(), ["suspend", "restore", "start"]);
+    let mut resumed_early = JobsFixture::new(json!({}));
+    resumed_early.settle();
+    resumed_early.admit(1);
+    resumed_early.edit_job(json!({"spec": {"suspend": false}}));
+    assert_eq!(resumed_early.settle(), ["suspend", "restore", "start"]);
 
-    let mut bereft = JobsFixture::running(json!({}), 1);
-    bereft.workload = None;
-    assert_eq!(bereft.settle(), ["suspend", "thaw", "restore", "create"]);
+    let mut without_workload = JobsFixture::running(json!({}), 1);
+    without_workload.workload = None;
+    assert_eq!(without_workload.settle(), ["suspend", "thaw", "restore", "create"]);
 
     let mut finished = JobsFixture::running(json!({}), 1);
-    finished.edit_workload(json!({"status": {"conditions": [holding("Finished", "Failed")]}}));
+    finished.edit_workload(json!({"status": {"conditions": [true_condition("Finished", "Failed")]}}));
     assert_eq!(finished.settle(), ["suspend", "thaw", "restore", "update"]);
 
     let mut child = JobsFixture::new(json!({"spec": {"suspend": false}}));
-    child.standing = QueueMembership::Child { parent_may_run: false };
+    child.membership = QueueMembership::Child { parent_may_run: false };
     assert_eq!(child.settle(), ["suspend"]);
 }
 
@@ -298,7 +302,7 @@ fn a_job_that_cannot_start_is_queued_again_once_it_is_repaired() {
 #[test]
 fn a_job_that_leaves_the_queues_takes_its_workload_along_unless_it_runs() {
     let mut fixture = JobsFixture::running(json!({}), 1);
-    fixture.standing = QueueMembership::Unqueued;
+    fixture.membership = QueueMembership::Unqueued;
     assert!(fixture.settle().is_empty());
     fixture.edit_job(json!({"spec": {"suspend": true}}));
     assert_eq!(fixture.settle(), ["thaw", "restore", "delete", "update"]);

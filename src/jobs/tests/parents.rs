@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{JobsFixture, holding};
+use super::{JobsFixture, true_condition};
 use crate::api::kueue::{Framework, framework};
 use crate::jobs::Integration;
 use crate::jobs::pod::GatedPod;
@@ -17,15 +17,15 @@ use crate::jobs::workload::JobWorkload;
 fn next(known: &'static Framework, before: Value, after: Value, ordinals: &[i32]) -> String {
     let (fixture, kind) = (JobsFixture::new(json!({})), Integration::built_in(known));
     let now = "2026-01-01T00:00:00Z".parse().unwrap();
-    let around = ReconcileContext { kind: &kind, config: &fixture.config, definitions: &fixture, now, fresh: true };
+    let context = ReconcileContext { kind: &kind, config: &fixture.config, definitions: &fixture, now, fresh: true };
     let read = |spec: Value| {
         let metadata = json!({"name": "set", "uid": "u", "labels": {"kueue.x-k8s.io/queue-name": "q"}});
         let mut object = json!({"metadata": metadata, "spec": spec});
         kind.suspend(&mut object);
         kind.read(&object, None)
     };
-    let admitted = workloads_of_parent(&read(before), &around).unwrap().into_iter().map(|mut workload| {
-        let conditions = [holding("QuotaReserved", "QuotaReserved"), holding("Admitted", "Admitted")];
+    let admitted = workloads_of_parent(&read(before), &context).unwrap().into_iter().map(|mut workload| {
+        let conditions = [true_condition("QuotaReserved", "QuotaReserved"), true_condition("Admitted", "Admitted")];
         workload.status = serde_json::from_value(json!({"admission": {}, "conditions": conditions})).unwrap();
         JobWorkload::of(Arc::new(workload))
     });
@@ -44,7 +44,7 @@ fn next(known: &'static Framework, before: Value, after: Value, ordinals: &[i32]
     let (workloads, pods): (Vec<_>, Vec<_>) = (workloads.iter().collect(), pods.iter().collect());
     let name = |(PodEdit::Patch { id, .. } | PodEdit::Stop { id, .. }): &PodEdit| id.name.to_string();
     let stem = |name: &str| name.rsplit_once('-').unwrap().0.to_owned();
-    match reconcile_parent(&read(after), QueueMembership::Queued, &pods, &workloads, &around).action {
+    match reconcile_parent(&read(after), QueueMembership::Queued, &pods, &workloads, &context).action {
         JobAction::CreateWorkload(new) => {
             format!("create {} of {}", stem(&new.metadata.name.unwrap()), new.spec.pod_sets[0].count)
         }

@@ -38,7 +38,7 @@ fn a_partly_done_job_loses_no_work_when_it_is_admitted_again() {
 }
 
 #[test]
-fn a_resized_job_never_asks_for_fewer_pods_than_it_needs() {
+fn a_resized_job_never_requests_fewer_pods_than_it_needs() {
     let mut fixture =
         JobsFixture::new(json!({"spec": {"parallelism": 10, "completions": 10}, "status": {"succeeded": 6}}));
     fixture.settle();

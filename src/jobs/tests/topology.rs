@@ -1,4 +1,4 @@
-//! The topology request and gate.
+//! The topology request and its scheduling gate.
 
 use serde_json::json;
 

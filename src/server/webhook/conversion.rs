@@ -1,12 +1,13 @@
-//! The wire form of CRD conversion.
+//! The CRD conversion webhook, with the ConversionReview of `apiextensions.k8s.io/v1`.
 
 use std::collections::BTreeMap;
 
 use axum::Json;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use crate::api::Uid;
 use crate::api::kueue::convert;
 use crate::server::body::{JsonBody, LIST_LIMIT};
 
@@ -17,13 +18,13 @@ pub(super) struct ConversionReview {
 
 #[derive(Deserialize)]
 struct ConversionRequest {
-    uid: String,
+    uid: Uid,
     #[serde(rename = "desiredAPIVersion")]
     api_version: String,
     objects: Vec<Box<RawValue>>,
 }
 
-#[derive(serde::Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct ConversionReply {
     api_version: &'static str,
@@ -31,10 +32,10 @@ pub(super) struct ConversionReply {
     response: ConversionResponse,
 }
 
-#[derive(serde::Serialize)]
+#[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct ConversionResponse {
-    uid: String,
+    uid: Uid,
     result: Value,
     converted_objects: Vec<Box<RawValue>>,
 }
@@ -58,21 +59,26 @@ pub(super) async fn convert(JsonBody(review): JsonBody<ConversionReview, LIST_LI
 }
 
 fn convert_one(json: &RawValue, api_version: &str) -> Result<Box<RawValue>, String> {
-    let mut object = without_managed_fields(json).map_err(|error| error.to_string())?;
+    let mut object = parse_skipping_managed_fields(json).map_err(|error| error.to_string())?;
     convert::convert(&mut object, api_version)?;
     to_raw_value(&object).map_err(|error| error.to_string())
 }
 
-/// They are half of an object, and the API server puts back its own copy of all metadata but labels and annotations.
-fn without_managed_fields(json: &RawValue) -> serde_json::Result<Value> {
+/// Keeps all other metadata, even unknown fields. `managedFields` are half of an object, and the API server puts back
+/// its own copy of all metadata but labels and annotations.
+fn parse_skipping_managed_fields(json: &RawValue) -> serde_json::Result<Value> {
     let fields = |json| serde_json::from_str::<BTreeMap<String, &RawValue>>(RawValue::get(json));
     let parse = |(key, json): (String, &RawValue)| Ok((key, serde_json::from_str::<Value>(json.get())?));
-    let section = |(key, json): (String, _)| match (key == "metadata").then(|| fields(json)) {
-        Some(Ok(mut metadata)) => {
-            metadata.remove("managedFields");
-            Ok((key, metadata.into_iter().map(parse).collect::<serde_json::Result<Value>>()?))
-        }
-        _ => parse((key, json)),
-    };
-    fields(json)?.into_iter().map(section).collect()
+    let mut object = Map::new();
+    for (key, json) in fields(json)? {
+        let value = match (key == "metadata").then(|| fields(json)) {
+            Some(Ok(mut metadata)) => {
+                metadata.remove("managedFields");
+                metadata.into_iter().map(parse).collect::<serde_json::Result<Value>>()?
+            }
+            _ => serde_json::from_str(json.get())?,
+        };
+        object.insert(key, value);
+    }
+    Ok(object.into())
 }

@@ -1,4 +1,4 @@
-//! Defaulting, validation and conversion, at Kueue's paths.
+//! The mutating, validating and conversion webhooks, at the paths of Kueue's `pkg/webhooks` and job integrations.
 
 mod conversion;
 mod jobs;
@@ -10,12 +10,8 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::post;
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, PatchOperation};
 use kube::Resource;
-use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::admission_review::{AdmissionRequest, AdmissionResponse};
 use crate::api::config::Config;
@@ -23,29 +19,43 @@ use crate::api::validate::Problems;
 use crate::controller::Manager;
 use crate::controller::job::job_kinds::{self, CurrentIntegrations};
 use crate::controller::object_cache::ObjectCache;
-use crate::k8s::client::{ApiError, ResourceClient};
+use crate::k8s::{ApiClient, ApiError};
 use crate::manifests::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, VALIDATE_PATH};
 
 struct WebhookContext {
-    client: kube::Client,
+    client: ApiClient,
     config: Arc<Config>,
-    /// Always a little behind: what it lacks is looked up before it counts.
+    /// The cache is always a little behind, so an object that it lacks is looked up before it counts as missing.
     objects: ObjectCache,
     integrations: tokio::sync::watch::Receiver<CurrentIntegrations>,
 }
 
+impl WebhookContext {
+    async fn look_up<T>(&self, namespace: &str, name: &str) -> Result<Option<T>, ApiError>
+    where
+        T: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        self.client.of::<T>(namespace).get(name).await
+    }
+}
+
 type WebhookState = axum::extract::State<Arc<WebhookContext>>;
+/// `Err` is a denial, so that `?` can return one.
+type WebhookResult = Result<AdmissionResponse, AdmissionResponse>;
 
 /// Served even without `berth.queueing`: while that is being turned on, old and new replicas share a Service.
 pub fn conversion_routes() -> Router {
     Router::new().route("/convert", post(conversion::convert))
 }
 
-/// The routes answer from the first moment, before any watch has synced.
+/// The routes answer from the first moment, before any informer has synced.
 pub fn routes(manager: &mut Manager) -> Router {
-    let (objects, known) = (ObjectCache::with_queues(manager), job_kinds::subscribe(manager));
-    let context =
-        WebhookContext { client: manager.client.clone(), config: manager.config.clone(), objects, integrations: known };
+    let context = WebhookContext {
+        client: ApiClient::new(manager.client.clone()),
+        config: manager.config.clone(),
+        objects: ObjectCache::with_queues(manager),
+        integrations: job_kinds::subscribe(manager),
+    };
     Router::new()
         .route("/mutate-batch-v1-job", post(jobs::mutate_batch_job))
         .route("/validate-batch-v1-job", post(jobs::validate))
@@ -64,25 +74,12 @@ pub fn routes(manager: &mut Manager) -> Router {
         .with_state(Arc::new(context))
 }
 
-impl WebhookContext {
-    async fn look_up<T>(&self, namespace: &str, name: &str) -> Result<Option<T>, ApiError>
-    where
-        T: Resource<DynamicType = ()> + DeserializeOwned,
-    {
-        ResourceClient { client: &self.client, kind: &ApiResource::erase::<T>(&()), namespace }.read(name).await
-    }
-}
-
 /// The new object, and the old one if there is one that can be read: a broken object must stay open to repair.
 fn objects<T: DeserializeOwned>(request: &AdmissionRequest) -> Result<(T, Option<T>), AdmissionResponse> {
     let new = request.object().map_err(|error| request.deny(error))?;
     Ok((new, request.old_object().ok().flatten()))
 }
 
-fn refuse_any(request: &AdmissionRequest, problems: &Problems) -> Result<(), AdmissionResponse> {
+fn deny_problems(request: &AdmissionRequest, problems: &Problems) -> Result<(), AdmissionResponse> {
     if problems.is_empty() { Ok(()) } else { Err(request.deny(problems.to_string())) }
-}
-
-fn add(path: &[&str], value: Value) -> PatchOperation {
-    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(path.iter().copied()), value })
 }

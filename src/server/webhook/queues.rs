@@ -1,20 +1,17 @@
-//! The hooks for Kueue's own kinds.
+//! The webhooks for Kueue's own kinds.
 
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{WebhookState, add, objects, refuse_any, topology_levels, warnings};
+use super::{WebhookResult, WebhookState, deny_problems, objects, topology_levels, warnings};
 use crate::api::kueue::{Workload, finalizer};
 use crate::api::meta::without_managed_fields;
 use crate::api::validate::{self, Problems};
-use crate::server::admission_review::{AdmissionRequest, AdmissionResponse, AdmissionReview};
-use crate::server::body::JsonBody;
+use crate::server::admission_review::{AdmissionRequest, AdmissionResponse, add};
 
-type WebhookResult = Result<AdmissionResponse, AdmissionResponse>;
-
-pub(super) async fn add_finalizer(JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>) -> WebhookResult {
+pub(super) async fn add_finalizer(request: AdmissionRequest) -> WebhookResult {
     // The schema has not been checked yet, and gives the better message about the rest.
     #[derive(Deserialize)]
     struct Object {
@@ -30,73 +27,56 @@ pub(super) async fn add_finalizer(JsonBody(AdmissionReview { request }): JsonBod
     Ok(request.allow().with_patch(patch))
 }
 
-/// The object, unless the request adds a fault to it.
-fn checked<T: DeserializeOwned>(request: &AdmissionRequest, check: fn(&T) -> Problems) -> Result<T, AdmissionResponse> {
+/// The object, unless the request adds a problem to it.
+fn validated<T: DeserializeOwned>(
+    request: &AdmissionRequest,
+    check: fn(&T) -> Problems,
+) -> Result<T, AdmissionResponse> {
     let (new, old) = objects::<T>(request)?;
-    refuse_any(request, &check(&new).since(&old.as_ref().map(check).unwrap_or_default()))?;
+    deny_problems(request, &check(&new).since(&old.as_ref().map(check).unwrap_or_default()))?;
     Ok(new)
 }
 
-pub(super) async fn admission_check(JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>) -> WebhookResult {
-    checked(&request, validate::admission_check).map(|_| request.allow())
+pub(super) async fn admission_check(request: AdmissionRequest) -> WebhookResult {
+    validated(&request, validate::admission_check).map(|_| request.allow())
 }
 
-pub(super) async fn resource_flavor(
-    context: WebhookState,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> WebhookResult {
+pub(super) async fn resource_flavor(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
     let (new, old) = objects(&request)?;
     let problems =
         old.map_or_else(|| validate::resource_flavor(&new), |old| validate::resource_flavor_update(&new, &old));
-    refuse_any(&request, &problems)?;
-    Ok(request.allow().with_warnings(warnings::in_time(topology_levels::flavor(&context, &new)).await))
+    deny_problems(&request, &problems)?;
+    warnings::allow(&request, topology_levels::flavor(&context, &new)).await
 }
 
-pub(super) async fn topology(
-    context: WebhookState,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> WebhookResult {
+pub(super) async fn topology(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
     let (new, old) = objects(&request)?;
     let problems = old.map_or_else(|| validate::topology(&new), |old| validate::topology_update(&new, &old));
-    refuse_any(&request, &problems)?;
-    Ok(request.allow().with_warnings(warnings::in_time(topology_levels::topology(&context, &new)).await))
+    deny_problems(&request, &problems)?;
+    warnings::allow(&request, topology_levels::topology(&context, &new)).await
 }
 
-pub(super) async fn cluster_queue(
-    context: WebhookState,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> WebhookResult {
-    let queue = checked(&request, validate::cluster_queue)?;
-    Ok(request.allow().with_warnings(warnings::in_time(warnings::cluster_queue(&context, &queue)).await))
+pub(super) async fn cluster_queue(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
+    let queue = validated(&request, validate::cluster_queue)?;
+    warnings::allow(&request, warnings::cluster_queue(&context, &queue)).await
 }
 
-pub(super) async fn cohort(
-    context: WebhookState,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> WebhookResult {
-    let cohort = checked(&request, validate::cohort)?;
-    Ok(request
-        .allow()
-        .with_warnings(warnings::in_time(warnings::flavors(&context, &cohort.spec.resource_groups)).await))
+pub(super) async fn cohort(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
+    let cohort = validated(&request, validate::cohort)?;
+    warnings::allow(&request, warnings::flavors(&context, &cohort.spec.resource_groups)).await
 }
 
-pub(super) async fn local_queue(
-    context: WebhookState,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> WebhookResult {
-    let queue = checked(&request, validate::local_queue)?;
-    Ok(request.allow().with_warnings(warnings::in_time(warnings::local_queue(&context, &queue)).await))
+pub(super) async fn local_queue(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
+    let queue = validated(&request, validate::local_queue)?;
+    warnings::allow(&request, warnings::local_queue(&context, &queue)).await
 }
 
-pub(super) async fn workload(
-    context: WebhookState,
-    JsonBody(AdmissionReview { request }): JsonBody<AdmissionReview>,
-) -> WebhookResult {
+pub(super) async fn workload(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
     let (new, old) = objects::<Workload>(&request)?;
     if let Some(old) = old {
-        return refuse_any(&request, &validate::workload_update(&new, &old)).map(|()| request.allow());
+        return deny_problems(&request, &validate::workload_update(&new, &old)).map(|()| request.allow());
     }
-    refuse_any(&request, &validate::workload(&new))?;
-    let advice = warnings::queueing(&context, &request.namespace, &new.spec.queue_name, &new.spec.pod_sets);
-    Ok(request.allow().with_warnings(warnings::in_time(advice).await))
+    deny_problems(&request, &validate::workload(&new))?;
+    let warnings = warnings::queueing(&context, &request.namespace, &new.spec.queue_name, &new.spec.pod_sets);
+    warnings::allow(&request, warnings).await
 }

@@ -1,11 +1,13 @@
 //! Warns when a Topology has a level that a flavor's nodes are not labelled with.
 
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{Api, ListParams};
+use kube::api::{ListParams, ObjectList, PartialObjectMeta};
+use kube::core::Request;
 
 use super::WebhookContext;
 use crate::api::kueue::{ResourceFlavor, Topology};
 use crate::api::meta::{self, ObjectId};
+use crate::k8s::{ApiClient, parse};
 use crate::model::reason::MissingLevel;
 
 /// Each costs a list of nodes.
@@ -37,21 +39,26 @@ pub(super) async fn topology(context: &WebhookContext, topology: &Topology) -> V
     warnings
 }
 
-/// Without a flavor it is not known which nodes are meant, so only a label that no node has is a fault.
+/// Without a flavor it is not known which nodes are meant, so only a label that no node has gets a warning.
 async fn missing_levels(context: &WebhookContext, topology: &Topology, flavor: Option<&ResourceFlavor>) -> Vec<String> {
     let labels = flavor.iter().flat_map(|flavor| &flavor.spec.node_labels);
     let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
-    let from_cache = ListParams::default().labels(&selector.join(",")).match_any();
-    let Ok(nodes) = Api::<Node>::all(context.client.clone()).list_metadata(&from_cache).await else {
-        return Vec::new();
-    };
-    let (name, nodes) = (ObjectId::of(&topology.metadata).name, nodes.items);
-    let whose = flavor.map(|flavor| format!("in flavor {}, ", ObjectId::of(&flavor.metadata).name)).unwrap_or_default();
-    let faults = topology.spec.levels.iter().filter_map(|level| {
+    let Some(nodes) = node_metadata(&context.client, &selector.join(",")).await else { return Vec::new() };
+    let name = ObjectId::of(&topology.metadata).name;
+    let prefix =
+        flavor.map(|flavor| format!("in flavor {}, ", ObjectId::of(&flavor.metadata).name)).unwrap_or_default();
+    let warnings = topology.spec.levels.iter().filter_map(|level| {
         let label = &level.node_label;
         let lacking = nodes.iter().filter(|node| meta::label(&node.metadata, label).is_none()).count();
-        let is_fault = lacking > 0 && (flavor.is_some() || lacking == nodes.len());
-        is_fault.then(|| format!("{whose}{}", MissingLevel { label, topology: &name, lacking, nodes: nodes.len() }))
+        let warns = lacking > 0 && (flavor.is_some() || lacking == nodes.len());
+        warns.then(|| format!("{prefix}{}", MissingLevel { label, topology: &name, lacking, nodes: nodes.len() }))
     });
-    faults.collect()
+    warnings.collect()
+}
+
+/// Only metadata, and from the API server's cache, because whole Nodes are large.
+async fn node_metadata(client: &ApiClient, selector: &str) -> Option<Vec<PartialObjectMeta<Node>>> {
+    let params = ListParams::default().labels(selector).match_any();
+    let request = Request::new(client.of::<Node>("").path()).list_metadata(&params).ok()?;
+    Some(parse::<ObjectList<_>>(&client.send(request).await.ok()?).ok()?.items)
 }

@@ -5,22 +5,24 @@ use std::time::Duration;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::WebhookContext;
+use super::{WebhookContext, WebhookResult};
+use crate::api::kueue::label::QUEUE_NAME;
 use crate::api::kueue::{
     AdmissionCheck, AdmissionMode, ClusterQueue, LocalQueue, PodSet, PriorityClassKind, ResourceFlavor, ResourceGroup,
-    WorkloadPriorityClass, label,
+    WorkloadPriorityClass,
 };
 use crate::jobs::reconcile::Definitions;
 use crate::jobs::{GenericJob, construct_workload};
 use crate::model::Name;
+use crate::server::admission_review::AdmissionRequest;
 
 const TIME_LIMIT: Duration = Duration::from_secs(2);
 /// Each costs a request, and the API server shows only a few warnings.
 const MAX_LOOK_UPS: usize = 8;
 
-/// Advice is never worth failing a request for.
-pub(super) async fn in_time(advice: impl Future<Output = Vec<String>>) -> Vec<String> {
-    tokio::time::timeout(TIME_LIMIT, advice).await.unwrap_or_default()
+/// Allows the request, with the warnings if they come in time. A warning is never worth failing a request for.
+pub(super) async fn allow(request: &AdmissionRequest, warnings: impl Future<Output = Vec<String>>) -> WebhookResult {
+    Ok(request.allow().with_warnings(tokio::time::timeout(TIME_LIMIT, warnings).await.unwrap_or_default()))
 }
 
 /// A warning if the API server is sure that there is no such cluster-scoped object.
@@ -77,10 +79,9 @@ async fn missing_cluster_queue(context: &WebhookContext, name: &str) -> Option<S
 }
 
 pub(super) async fn job(context: &WebhookContext, namespace: &str, job: &GenericJob) -> Vec<String> {
-    let mut warnings = Vec::from_iter(job.error.as_ref().map(|flaw| format!("{flaw}; until then this will wait")));
-    if let Some(Ok(sets)) =
-        job.source.as_ref().filter(|_| !job.ignored).map(|source| construct_workload::pod_sets(job, source))
-    {
+    let mut warnings = Vec::from_iter(job.error.as_ref().map(|error| format!("{error}; until then this will wait")));
+    let source = job.source.as_ref().filter(|_| !job.ignored);
+    if let Some(Ok(sets)) = source.map(|source| construct_workload::pod_sets(job, source)) {
         warnings.extend(queueing(context, namespace, job.queue.as_deref().unwrap_or_default(), &sets).await);
     }
     let unknown =
@@ -99,10 +100,7 @@ pub(super) async fn queueing(
     pod_sets: &[PodSet],
 ) -> Vec<String> {
     if queue.is_empty() {
-        return vec![format!(
-            "no queue is named, so this will wait; a job names one in the label {}",
-            label::QUEUE_NAME
-        )];
+        return vec![format!("no queue is named, so this will wait; a job names one in the label {QUEUE_NAME}")];
     }
     let cached = context.objects.read().local_queues.get(&(namespace.into(), queue.into())).cloned();
     let cluster_queue = match cached {
@@ -117,8 +115,8 @@ pub(super) async fn queueing(
             Err(_) => return Vec::new(),
         },
     };
-    let verdict = context.objects.read().feasibility(&context.config).never_fits(&cluster_queue, pod_sets);
-    match verdict {
+    let never_fits = context.objects.read().feasibility(&context.config).never_fits(&cluster_queue, pod_sets);
+    match never_fits {
         Some(reason) => vec![reason.to_string()],
         None => missing_cluster_queue(context, &cluster_queue).await.into_iter().collect(),
     }

@@ -1,154 +1,151 @@
-//! Splits a StatefulSet or a LeaderWorkerSet into parts with one Workload each.
+//! Splits a StatefulSet or a LeaderWorkerSet into components with one Workload each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::group::{GroupKind, PodGroup, in_order};
-use super::{plan_group, release_pods};
+use super::{reconcile_group, release_pods};
 use crate::api::kueue::{Workload, annotation};
 use crate::jobs::pod::{GatedPod, PodMembership};
-use crate::jobs::reconcile::common::{blocked, delete_workload};
+use crate::jobs::reconcile::common::{cannot_queue, delete_workload};
 use crate::jobs::reconcile::{JobAction, QueueMembership, ReconcileContext, ReconcileResult};
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{GenericJob, Replicas, construct_workload};
 use crate::model::ObjectId;
 
-type WorkloadsByPart<'a> = BTreeMap<i32, &'a JobWorkload>;
-type PodsByPart<'a> = BTreeMap<i32, Vec<&'a GatedPod>>;
+type WorkloadsByIndex<'a> = BTreeMap<i32, &'a JobWorkload>;
+type PodsByIndex<'a> = BTreeMap<i32, Vec<&'a GatedPod>>;
 
-/// `members` are the pods that name the parent, and `owned` the Workloads that it owns.
+/// `pods` are the pods that name the parent, and `owned` the Workloads that it owns.
 pub fn reconcile_parent(
     job: &GenericJob,
     membership: QueueMembership,
-    members: &[&GatedPod],
+    pods: &[&GatedPod],
     owned: &[&JobWorkload],
-    around: &ReconcileContext,
+    context: &ReconcileContext,
 ) -> ReconcileResult {
     if job.deleting {
-        return release_pods(members, true);
+        return release_pods(pods, true);
     }
     if membership != QueueMembership::Queued {
-        return match release_pods(members, false) {
-            // A pod may be seen before the change that queued its parent.
-            step if step.action != JobAction::Nothing => {
-                if around.fresh {
-                    step
-                } else {
-                    JobAction::Reread.into()
-                }
-            }
-            rest => owned.first().map_or(rest, |workload| delete_workload(workload, "The job is no longer queued")),
-        };
+        let release = release_pods(pods, false);
+        if release.action == JobAction::Nothing {
+            return owned.first().map_or(release, |workload| delete_workload(workload, "The job is no longer queued"));
+        }
+        // A pod may be seen before the change that queued its parent.
+        return if context.fresh { release } else { JobAction::Reread.into() };
     }
-    if let Some(flaw) = &job.error {
-        return blocked(format!("The job cannot be queued: {flaw}"), around);
+    if let Some(error) = &job.error {
+        return cannot_queue(error, context);
     }
-    let mut by_age = owned.to_vec();
-    by_age.sort_by_key(|workload| (workload.reserved, workload.id.name.clone()));
-    let workloads: WorkloadsByPart = by_age.into_iter().map(|workload| (workload.part, workload)).collect();
-    let parts = parts(job, members, &workloads, around);
-    let claim_of =
-        |part: &PodGroup| if let GroupKind::Part(index) = part.kind { workloads.get(&index).copied() } else { None };
-    let used: BTreeSet<_> = parts.iter().filter_map(claim_of).map(|workload| &workload.id.name).collect();
-    let unused = owned
-        .iter()
-        .filter(|workload| !used.contains(&workload.id.name))
-        .map(|it| delete_workload(it, "It has no pods left"));
-    let steps = unused.chain(parts.iter().map(|part| plan_group(part, claim_of(part), around)));
-    let mut idle = release_pods(members, true);
-    for step in steps {
-        idle = match (&idle.action, &step.action) {
+    // Of two Workloads for one component, the one with quota is kept.
+    let mut sorted = owned.to_vec();
+    sorted.sort_by_key(|&workload| (workload.state.has_quota_reservation(), &workload.id.name));
+    let workloads: WorkloadsByIndex = sorted.into_iter().map(|workload| (workload.component, workload)).collect();
+    let groups = components(job, pods, &workloads, context);
+    let workload_of = |group: &PodGroup| match group.kind {
+        GroupKind::Component(index) => workloads.get(&index).copied(),
+        _ => None,
+    };
+    let used: BTreeSet<_> = groups.iter().filter_map(workload_of).map(|workload| &workload.id.name).collect();
+    let unused = owned.iter().filter(|workload| !used.contains(&workload.id.name));
+    let deletions = unused.map(|workload| delete_workload(workload, "It has no pods left"));
+    let results = deletions.chain(groups.iter().map(|group| reconcile_group(group, workload_of(group), context)));
+    // The first write wins. Without one: the earliest requeue, then a block, then an event.
+    let mut idle = release_pods(pods, true);
+    for result in results {
+        idle = match (&idle.action, &result.action) {
             (JobAction::EditPods(_), _) => break,
             (JobAction::RequeueAt(first), JobAction::RequeueAt(second)) if first <= second => idle,
-            (_, JobAction::RequeueAt(_)) | (JobAction::Nothing, JobAction::Blocked) => step,
-            (JobAction::Nothing, JobAction::Nothing) if step.event.is_some() => step,
+            (_, JobAction::RequeueAt(_)) | (JobAction::Nothing, JobAction::Blocked) => result,
+            (JobAction::Nothing, JobAction::Nothing) if result.event.is_some() => result,
             (_, JobAction::Nothing | JobAction::Blocked) => idle,
-            _ => return step,
+            _ => return result,
         };
     }
     idle
 }
 
 /// The Workloads of a parent that has none yet.
-pub fn workloads_of_parent(job: &GenericJob, around: &ReconcileContext) -> Result<Vec<Workload>, String> {
-    parts(job, &[], &WorkloadsByPart::new(), around).iter().filter_map(|part| part.workload(around)).collect()
+pub fn workloads_of_parent(job: &GenericJob, context: &ReconcileContext) -> Result<Vec<Workload>, String> {
+    let groups = components(job, &[], &WorkloadsByIndex::new(), context);
+    groups.iter().filter_map(|group| group.workload(context).transpose()).collect()
 }
 
-fn parts<'a>(
+fn components<'a>(
     job: &GenericJob,
-    members: &[&'a GatedPod],
-    workloads: &WorkloadsByPart,
-    around: &ReconcileContext,
+    pods: &[&'a GatedPod],
+    workloads: &WorkloadsByIndex,
+    context: &ReconcileContext,
 ) -> Vec<PodGroup<'a>> {
     let first = if let Some(Replicas::Ordinals { first }) = job.replicas { first } else { 0 };
-    let mut by_index = PodsByPart::new();
-    for member in members {
+    let mut by_index = PodsByIndex::new();
+    for pod in pods {
         // A StatefulSet's pods may be those of an earlier one with the same name.
         let is_own = matches!(job.replicas, Some(Replicas::Groups(_)))
-            || member.job.parent.as_ref().is_some_and(|owner| owner.uid == job.id.uid);
-        if let (PodMembership::Parent { index, .. }, true) = (&member.membership, is_own) {
-            by_index.entry(index.saturating_sub(first)).or_default().push(member);
+            || pod.job.parent.as_ref().is_some_and(|owner| owner.uid == job.id.uid);
+        if let (PodMembership::Parent { index, .. }, true) = (&pod.membership, is_own) {
+            by_index.entry(index.saturating_sub(first)).or_default().push(pod);
         }
     }
-    let part = |index: i32, length: i32, name: String| {
-        let members = by_index.range(index..index.saturating_add(length)).flat_map(|(_, members)| members.clone());
-        let members = in_order(&members.collect::<Vec<_>>());
-        let name =
-            construct_workload::workload_name(&around.kind.resource, &ObjectId { name: name.into(), ..job.id.clone() });
-        PodGroup { job: job.clone(), name: name.into(), pods: members, kind: GroupKind::Part(index), shortfall: None }
+    let component = |index: i32, length: i32, name: String| {
+        let pods = by_index.range(index..index.saturating_add(length)).flat_map(|(_, pods)| pods.clone());
+        let pods = in_order(&pods.collect::<Vec<_>>());
+        let id = ObjectId { name: name.into(), ..job.id.clone() };
+        let name = construct_workload::workload_name(&context.kind.resource, &id).into();
+        PodGroup { job: job.clone(), name, pods, kind: GroupKind::Component(index), shortfall: None }
     };
-    let mut parts: Vec<_> = match job.replicas {
-        Some(Replicas::Groups(count)) => {
-            // A rolling update adds groups for a while, and a group that was scaled away takes time to stop.
-            let is_live = |index: &i32, it: &GatedPod| {
-                it.is_active() || (workloads.contains_key(index) && it.occupies(around.now))
-            };
-            let live = by_index.range(count..).filter(|(index, members)| members.iter().any(|it| is_live(index, it)));
-            let indexes = (0..count).chain(live.map(|(index, _)| *index));
-            indexes.map(|index| part(index, 1, format!("{}-{index}", job.id.name))).collect()
+    let mut groups = Vec::new();
+    if let Some(Replicas::Groups(count)) = job.replicas {
+        // A rolling update adds groups for a while, and a group that was scaled away takes time to stop.
+        let live = by_index.range(count..).filter(|(index, pods)| {
+            pods.iter().any(|pod| pod.is_active() || (workloads.contains_key(index) && pod.occupies(context.now)))
+        });
+        let indexes = (0..count).chain(live.map(|(index, _)| *index));
+        groups.extend(indexes.map(|index| component(index, 1, format!("{}-{index}", job.id.name))));
+    } else {
+        for (start, length) in ranges(job, &by_index, workloads, context) {
+            let name = if start == 0 { job.id.name.to_string() } else { format!("{}-{start}", job.id.name) };
+            let mut group = component(start, length, name);
+            for set in &mut group.job.pod_sets {
+                set.count = length;
+                set.first_index = first.saturating_add(start);
+            }
+            groups.push(group);
         }
-        _ => {
-            let range = |(start, length): (i32, i32)| {
-                let name = if start == 0 { job.id.name.to_string() } else { format!("{}-{start}", job.id.name) };
-                let mut part = part(start, length, name);
-                part.job
-                    .pod_sets
-                    .iter_mut()
-                    .for_each(|set| (set.count, set.first_index) = (length, first.saturating_add(start)));
-                part
-            };
-            ranges(job, &by_index, workloads, around).into_iter().map(range).collect()
-        }
-    };
-    for part in &mut parts {
-        let ready = part.running().filter(|member| member.job.pods_ready).count();
-        part.job.pods_ready = ready as i64 >= part.job.pod_sets.iter().map(|set| i64::from(set.count)).sum();
     }
-    parts
+    for group in &mut groups {
+        let ready = group.running().filter(|pod| pod.job.pods_ready).count();
+        group.job.pods_ready = ready as i64 >= group.job.pod_sets.iter().map(|set| i64::from(set.count)).sum();
+    }
+    groups
 }
 
-/// The first ordinal and the length of each part of a StatefulSet. A part that holds quota does not grow, so that
+/// The first ordinal and the length of each component of a StatefulSet. One that holds quota does not grow, so that
 /// scaling up queues only the new pods. A set that must stay within one domain cannot be split.
 fn ranges(
     job: &GenericJob,
-    members: &PodsByPart,
-    workloads: &WorkloadsByPart,
-    around: &ReconcileContext,
+    pods: &PodsByIndex,
+    workloads: &WorkloadsByIndex,
+    context: &ReconcileContext,
 ) -> Vec<(i32, i32)> {
     let Some(set) = job.pod_sets.first() else { return Vec::new() };
-    let occupied = members.iter().rev().find(|(_, members)| members.iter().any(|it| it.occupies(around.now)));
+    let occupied = pods.iter().rev().find(|(_, pods)| pods.iter().any(|pod| pod.occupies(context.now)));
     let end = set.count.max(occupied.map_or(0, |(index, _)| index.saturating_add(1)));
     let together = [annotation::REQUIRED_TOPOLOGY, annotation::SLICE_TOPOLOGY, annotation::SLICE_CONSTRAINTS];
     let may_split = together.iter().all(|key| set.info.annotations.get(key).is_none());
-    let held = |workload: &JobWorkload| {
-        workload.pod_sets.first().filter(|_| workload.reserved && may_split).map(|it| it.count.max(1))
+    let fixed_length = |workload: &JobWorkload| {
+        workload
+            .pod_sets
+            .first()
+            .filter(|_| workload.state.has_quota_reservation() && may_split)
+            .map(|set| set.count.max(1))
     };
-    let (mut ranges, mut start) = (Vec::new(), 0);
+    let mut ranges = Vec::new();
+    let mut start = 0;
     while start < end {
-        let next = workloads
-            .range(start + 1..end)
-            .find(|(_, workload)| held(workload).is_some())
-            .map_or(end, |(index, _)| *index);
-        let length = workloads.get(&start).and_then(|workload| held(workload)).unwrap_or(i32::MAX).min(next - start);
+        let next_fixed = workloads.range(start + 1..end).find(|(_, workload)| fixed_length(workload).is_some());
+        let space = next_fixed.map_or(end, |(index, _)| *index) - start;
+        let length = workloads.get(&start).and_then(|workload| fixed_length(workload)).unwrap_or(space).min(space);
         ranges.push((start, length));
         start += length;
     }
