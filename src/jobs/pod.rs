@@ -21,7 +21,7 @@ use crate::model::Name;
 
 const SET_NAME_LABEL: &str = "leaderworkerset.sigs.k8s.io/name";
 const GROUP_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
-/// For a kubelet to report a pod that it killed at the end of its grace period.
+/// Time for a kubelet to report a pod that it killed at the end of its grace period.
 const KILL_MARGIN: SignedDuration = SignedDuration::from_secs(10);
 
 /// The summary of a queued pod that the controller caches.
@@ -45,20 +45,12 @@ pub struct GatedPod {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodMembership {
+    /// The pod has a Workload of its own.
     Alone,
     /// The pod names a pod group. With `fast`, the group is queued as soon as its first pod exists.
-    Group {
-        name: Name,
-        total: i32,
-        fast: bool,
-        serving: bool,
-    },
+    Group { name: Name, total: i32, fast: bool, serving: bool },
     /// `index` is the pod's ordinal in a StatefulSet, or its group's in a LeaderWorkerSet.
-    Parent {
-        kind: Name,
-        name: Name,
-        index: i32,
-    },
+    Parent { kind: Name, name: Name, index: i32 },
 }
 
 impl GatedPod {

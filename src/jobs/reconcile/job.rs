@@ -12,12 +12,12 @@ use crate::jobs::{GenericJob, JobEdit, PodSetTarget, construct_workload, templat
 /// Whether a job gets a Workload of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueMembership {
+    /// The job needs a Workload.
     Queued,
+    /// The job runs outside any quota.
     Unqueued,
     /// The job runs on the quota of a queued ancestor.
-    Child {
-        parent_may_run: bool,
-    },
+    Child { parent_may_run: bool },
 }
 
 /// `owned` are the Workloads that the job controls, and `prebuilt` is the one that it names, if that exists.

@@ -27,7 +27,7 @@ pub(super) async fn add_finalizer(request: AdmissionRequest) -> WebhookResult {
     Ok(request.allow().with_patch(patch))
 }
 
-/// The object, unless the request adds a problem to it.
+/// Returns the new object, unless the request adds a problem to it.
 fn validated<T: DeserializeOwned>(
     request: &AdmissionRequest,
     check: fn(&T) -> Problems,

@@ -107,10 +107,10 @@ fn with_workload(group: &PodGroup, workload: &JobWorkload, context: &ReconcileCo
     }
     let partition = group.partition();
     let is_open = !workload.state.is_finished() && !workload.deleting;
-    if let Some(result) = is_open.then(|| sync_members(group, &partition, workload, context)).flatten() {
+    if is_open && let Some(result) = sync_members(group, &partition, workload, context) {
         return result;
     }
-    if let Some(result) = group.await_termination(context.now).filter(|_| !may_run) {
+    if !may_run && let Some(result) = group.await_termination(context.now) {
         return result;
     }
     // New pods have taken the name of a group that is over.
