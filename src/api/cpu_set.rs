@@ -1,10 +1,8 @@
 //! Sets of CPU ids, written in the kernel's list format (`0-3,8`).
 
-use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use smallvec::SmallVec;
 
@@ -43,7 +41,7 @@ impl<const LIMIT: u32> IdSet<LIMIT> {
         self.0.is_empty()
     }
 
-    /// In ascending order.
+    /// The ids in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
         (0..).zip(&self.0).flat_map(|(index, word)| set_bits(*word).map(move |bit| index * 64 + bit))
     }
@@ -60,7 +58,9 @@ impl<const LIMIT: u32> IdSet<LIMIT> {
     pub fn intersection(&self, other: &Self) -> Self {
         let mut both = self.clone();
         both.0.truncate(other.0.len());
-        both.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own &= other);
+        for (own, other) in both.0.iter_mut().zip(&other.0) {
+            *own &= other;
+        }
         both.trim();
         both
     }
@@ -73,11 +73,15 @@ impl<const LIMIT: u32> IdSet<LIMIT> {
 
     pub fn add(&mut self, other: &Self) {
         self.grow(other.0.len());
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own |= other);
+        for (own, other) in self.0.iter_mut().zip(&other.0) {
+            *own |= other;
+        }
     }
 
     pub fn subtract(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(own, other)| *own &= !other);
+        for (own, other) in self.0.iter_mut().zip(&other.0) {
+            *own &= !other;
+        }
         self.trim();
     }
 
@@ -118,7 +122,9 @@ impl<const LIMIT: u32> Clone for IdSet<LIMIT> {
 impl<const LIMIT: u32> FromIterator<u32> for IdSet<LIMIT> {
     fn from_iter<I: IntoIterator<Item = u32>>(ids: I) -> Self {
         let mut set = Self::default();
-        ids.into_iter().for_each(|id| set.insert(id));
+        for id in ids {
+            set.insert(id);
+        }
         set
     }
 }
@@ -132,7 +138,9 @@ impl FromStr for CpuSet {
             let (first, last) = run.split_once('-').unwrap_or((run, run));
             match (first.parse::<u32>(), last.parse::<u32>()) {
                 (Ok(first), Ok(last)) if first <= last && last < MAX_CPUS => {
-                    (first..=last).for_each(|cpu| set.insert(cpu));
+                    for cpu in first..=last {
+                        set.insert(cpu);
+                    }
                 }
                 _ => return Err(CpuSetError(text.chars().take(60).collect())),
             }
@@ -173,20 +181,6 @@ impl Serialize for CpuSet {
 impl<'de> Deserialize<'de> for CpuSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-    }
-}
-
-impl JsonSchema for CpuSet {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "CpuSet".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string"})
     }
 }
 

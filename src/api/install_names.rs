@@ -1,4 +1,4 @@
-//! The names of what an install holds. A cluster has room for one berth, so none depends on a release's name.
+//! The names of an install's objects. A cluster can have only one berth, so no name depends on the Helm release's.
 
 /// The Deployment, Service, ServiceAccount, ConfigMap and roles of `berth serve`.
 pub const SERVER: &str = "berth";
@@ -15,6 +15,7 @@ pub const QUEUEING_WEBHOOKS: &str = "berth-queueing";
 
 pub const SERVER_SECRET: &str = "berth-tls";
 pub const SCHEDULER_SECRET: &str = "berth-scheduler-tls";
+/// Holds the token in the path of the binding webhook.
 pub const GATE_SECRET: &str = "berth-gate";
 
 /// With the value [`SERVER`], on every object of an install.

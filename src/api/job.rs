@@ -4,9 +4,9 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::Deserialize;
 
-use super::Name;
 use super::kueue::{MAIN_POD_SET, PodSet, PodTemplate, TopologyRequest, annotation, label};
 use super::meta::{self, null_as_default, without_managed_fields};
+use super::{Name, Uid};
 
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = Job)]
@@ -47,7 +47,7 @@ pub struct JobStatusView {
 #[serde(default)]
 pub struct UncountedPods {
     #[serde(deserialize_with = "null_as_default")]
-    pub succeeded: Vec<Name>,
+    pub succeeded: Vec<Uid>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -73,7 +73,7 @@ impl JobView {
         meta::annotation(&self.metadata, annotation::JOB_MIN_PARALLELISM).and_then(positive)
     }
 
-    /// For checks. Annotations that cannot be read ask for no topology.
+    /// The Job's pod set, for validation. Annotations that cannot be read give no topology request.
     pub fn pod_set(&self) -> PodSet {
         let annotations = self.spec.template.view().ok().and_then(|view| view.metadata.annotations);
         PodSet {
@@ -97,20 +97,20 @@ impl JobView {
 // What users write on a job of any kind. An empty value counts as none.
 
 pub fn queue_name(metadata: &ObjectMeta) -> Option<&str> {
-    filled(meta::label(metadata, label::QUEUE_NAME))
+    non_empty(meta::label(metadata, label::QUEUE_NAME))
 }
 
 pub fn priority_class(metadata: &ObjectMeta) -> Option<&str> {
-    filled(meta::label(metadata, label::PRIORITY_CLASS))
+    non_empty(meta::label(metadata, label::PRIORITY_CLASS))
 }
 
 pub fn prebuilt_workload(metadata: &ObjectMeta) -> Option<&str> {
-    filled(meta::annotation(metadata, annotation::PREBUILT_WORKLOAD_NAME))
-        .or_else(|| filled(meta::label(metadata, label::PREBUILT_WORKLOAD_NAME)))
+    non_empty(meta::annotation(metadata, annotation::PREBUILT_WORKLOAD_NAME))
+        .or_else(|| non_empty(meta::label(metadata, label::PREBUILT_WORKLOAD_NAME)))
 }
 
 pub fn admission_gates(metadata: &ObjectMeta) -> Option<&str> {
-    filled(meta::annotation(metadata, annotation::ADMISSION_GATED_BY))
+    non_empty(meta::annotation(metadata, annotation::ADMISSION_GATED_BY))
 }
 
 pub fn max_execution_seconds(metadata: &ObjectMeta) -> Option<i32> {
@@ -118,8 +118,8 @@ pub fn max_execution_seconds(metadata: &ObjectMeta) -> Option<i32> {
 }
 
 pub fn pod_group(metadata: &ObjectMeta) -> Option<&str> {
-    filled(meta::annotation(metadata, annotation::POD_GROUP_NAME))
-        .or_else(|| filled(meta::label(metadata, label::POD_GROUP_NAME)))
+    non_empty(meta::annotation(metadata, annotation::POD_GROUP_NAME))
+        .or_else(|| non_empty(meta::label(metadata, label::POD_GROUP_NAME)))
 }
 
 pub fn pod_group_size(metadata: &ObjectMeta) -> Option<i32> {
@@ -131,7 +131,7 @@ pub fn is_last_try(metadata: &ObjectMeta) -> bool {
     meta::annotation(metadata, annotation::RETRIABLE_IN_GROUP) == Some("false")
 }
 
-fn filled(value: Option<&str>) -> Option<&str> {
+fn non_empty(value: Option<&str>) -> Option<&str> {
     value.filter(|value| !value.is_empty())
 }
 

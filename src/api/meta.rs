@@ -110,6 +110,11 @@ where
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+/// For `default`.
+pub(super) fn default_true() -> bool {
+    true
+}
+
 /// A key with nothing under it, as left by commenting out its lines, means the default.
 pub fn drop_nulls(value: &mut Value) {
     match value {

@@ -14,6 +14,7 @@ pub mod node;
 pub mod node_report;
 pub mod pod;
 pub mod quantity;
+mod schema;
 #[cfg(test)]
 mod tests;
 pub mod validate;

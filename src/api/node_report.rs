@@ -7,8 +7,8 @@ use litemap::LiteMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Name;
 use super::cpu_set::CpuSet;
+use super::{Name, Uid};
 
 /// On an agent's Lease, with the value `true`.
 pub const AGENT_LEASE_LABEL: &str = "berth.dev/agent";
@@ -37,7 +37,7 @@ pub fn lease_name(node: &str) -> String {
 pub struct Report {
     /// The UID of the Node that this was read on. A report with another UID is stale.
     #[serde(default)]
-    pub node_uid: Name,
+    pub node_uid: Uid,
     /// The Node's `status.nodeInfo.bootID` when this was read. A report from another boot is stale.
     #[serde(default)]
     pub boot_id: Name,
@@ -62,7 +62,7 @@ pub struct Report {
     /// By the UID that the kubelet uses: every pod that holds something in a checkpoint, and every admitted, live
     /// pod that is Guaranteed or has a limit on an extended resource.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub pods: BTreeMap<Name, HeldPod>,
+    pub pods: BTreeMap<Uid, HeldPod>,
     /// Why this report cannot be relied on. While there is one, the node takes no pod that it might pin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
@@ -118,7 +118,6 @@ pub struct NumaNode {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Core {
     /// The core's threads.
     pub cpus: CpuSet,

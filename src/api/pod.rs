@@ -139,7 +139,7 @@ pub struct PodStatusView {
     pub reason: Option<Name>,
     pub message: Option<String>,
     pub qos_class: Option<Name>,
-    /// Set once the kubelet's admission has run, whatever its verdict.
+    /// Set once the kubelet's admission has run, whatever its result.
     pub start_time: Option<Time>,
     pub nominated_node_name: Option<Name>,
     #[serde(deserialize_with = "null_as_default")]
@@ -174,7 +174,7 @@ impl PodView {
     }
 
     /// Whether a NodeReport lists this pod even when it holds nothing: some kubelet might pin it.
-    /// The agent and the ledger must agree on this, or a reservation would never end.
+    /// The agent and placement must agree on this, or a reservation would never end.
     pub fn is_always_reported(&self) -> bool {
         let mut containers = self.spec.init_containers.iter().chain(&self.spec.containers);
         self.status.qos_class.as_deref() == Some("Guaranteed")

@@ -1,17 +1,15 @@
 //! Kubernetes quantities, read exactly and kept as they were spelt.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::Name;
 
 pub type ResourceList = BTreeMap<Name, Quantity>;
 
-/// 1000000E, in billionths. It leaves room to multiply by a pod count and to add up a cluster.
+/// 1000000E, in billionths. Multiplying that by a pod count, or adding up a cluster, does not overflow.
 const MAX_NANOS: i128 = 10_i128.pow(33);
 /// Kubernetes caps quantities with a binary suffix here.
 const MAX_BINARY_NANOS: i128 = i64::MAX as i128 * 1_000_000_000;
@@ -38,9 +36,9 @@ impl Quantity {
 
     /// The canonical spelling, with a binary suffix if one is wanted and exact.
     pub fn from_millis(millis: i128, binary: bool) -> Self {
-        let in_steps_of = |mut value: i128, step: i128, most: usize| {
+        let in_steps_of = |mut value: i128, step: i128, max_steps: usize| {
             let mut steps = 0;
-            while value != 0 && value % step == 0 && steps < most {
+            while value != 0 && value % step == 0 && steps < max_steps {
                 value /= step;
                 steps += 1;
             }
@@ -167,23 +165,6 @@ impl<'de> Deserialize<'de> for Quantity {
             }
         }
         deserializer.deserialize_any(TextOrNumber)
-    }
-}
-
-impl JsonSchema for Quantity {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        "Quantity".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({
-            "x-kubernetes-int-or-string": true,
-            "pattern": r"^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$",
-        })
     }
 }
 

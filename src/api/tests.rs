@@ -53,8 +53,8 @@ fn a_duration_is_the_sum_of_its_parts() {
 fn a_cpu_list_that_can_be_read_reads_back_as_it_is_written() {
     let mut rng = Rng::with_seed(2);
     for _ in 0..2000 {
-        let most = rng.u32(1..600);
-        let set: CpuSet = (0..rng.usize(..40)).map(|_| rng.u32(..most)).collect();
+        let max_id = rng.u32(1..600);
+        let set: CpuSet = (0..rng.usize(..40)).map(|_| rng.u32(..max_id)).collect();
         assert_eq!(set.to_string().parse::<CpuSet>().unwrap(), set);
         if let Ok(other) = damaged(&mut rng, &set.to_string()).parse::<CpuSet>() {
             assert_eq!(other.to_string().parse::<CpuSet>().unwrap(), other);
@@ -83,13 +83,13 @@ fn a_damaged_configuration_is_read_or_refused_and_never_panics() {
     let whole: Value = serde_saphyr::from_str(CONFIG).unwrap();
     for _ in 0..2000 {
         let mut file = whole.clone();
-        let mut place = &mut file;
+        let mut field = &mut file;
         while let Some(key) =
-            place.as_object().and_then(|map| rng.choice(map.keys()).cloned()).filter(|_| rng.u8(..4) > 0)
+            field.as_object().and_then(|map| rng.choice(map.keys()).cloned()).filter(|_| rng.u8(..4) > 0)
         {
-            place = &mut place[key];
+            field = &mut field[key];
         }
-        *place = rng
+        *field = rng
             .choice([json!(null), json!(-1), json!(1e300), json!("é"), json!([[]]), json!({"": {}}), json!(true)])
             .unwrap();
         if let Err(error) = Config::from_document(file) {

@@ -1,4 +1,4 @@
-//! The places where the API server keeps the authorities that it trusts berth by.
+//! The `caBundle` fields, which hold the CAs by which the API server verifies berth.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::core::{ApiResource, GroupVersionKind};
@@ -6,8 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::install_names::{CONVERSION_SERVICE, SERVER};
 use crate::api::json::{items, text};
-use crate::pki::keys::to_pem;
-use crate::pki::keys::{Certificate, certificates};
+use crate::pki::keys::{Certificate, certificates, to_pem};
 
 /// The kinds of object that have a `caBundle`.
 pub fn kinds() -> [ApiResource; 4] {
@@ -39,8 +38,9 @@ pub fn bundles(object: &Value, namespace: Option<&str>) -> Vec<Vec<Certificate>>
 
 /// Gives each webhook of a configuration this bundle.
 pub fn set_in_webhooks(configuration: &mut Value, bundle: &[Certificate]) {
-    let hooks = configuration.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten();
-    hooks.for_each(|hook| hook["clientConfig"]["caBundle"] = encode(bundle));
+    for hook in configuration.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+        hook["clientConfig"]["caBundle"] = encode(bundle);
+    }
 }
 
 /// The merge patch that gives a CRD or an APIService this bundle.

@@ -2,78 +2,42 @@
 
 use serde_json::{Value, json};
 
-use super::Endpoint;
+use super::admission_registration::{CREATE, WRITE, condition, hook, not_from_berth, rule, webhook_configurations};
 use super::job_webhooks::JobWebhooks;
+use super::{Endpoint, with};
 use crate::api::config::Config;
-use crate::api::{COMPONENT, kueue};
-
-const NAME: &str = "berth-queueing";
-pub(super) const CREATE: &[&str] = &["CREATE"];
-pub(super) const WRITE: &[&str] = &["CREATE", "UPDATE"];
+use crate::api::install_names::QUEUEING_WEBHOOKS;
+use crate::api::kueue;
 
 /// The two webhook configurations, and the policy that covers default queues while berth is down.
 pub fn kueue_webhooks(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
-    let own = |verb, kind, plural| own_hook(endpoint, verb, kind, plural);
-    let mut mutating =
-        vec![own("mutate", "clusterqueue", "clusterqueues"), own("mutate", "resourceflavor", "resourceflavors")];
+    let for_kind = |verb, kind, plural| kueue_hook(endpoint, verb, kind, plural);
+    let mut mutating = vec![
+        for_kind("mutate", "clusterqueue", "clusterqueues"),
+        for_kind("mutate", "resourceflavor", "resourceflavors"),
+    ];
     let jobs = JobWebhooks { endpoint, config };
     mutating.extend(jobs.mutating());
     let mut validating = vec![
-        own("validate", "admissioncheck", "admissionchecks"),
-        own("validate", "clusterqueue", "clusterqueues"),
-        own("validate", "cohort", "cohorts"),
-        // It mostly warns, and tenants should get their queues during an outage too.
-        with(own("validate", "localqueue", "localqueues"), json!({"failurePolicy": "Ignore"})),
-        own("validate", "resourceflavor", "resourceflavors"),
-        own("validate", "topology", "topologies"),
+        for_kind("validate", "admissioncheck", "admissionchecks"),
+        for_kind("validate", "clusterqueue", "clusterqueues"),
+        for_kind("validate", "cohort", "cohorts"),
+        // This webhook mostly warns, and tenants should get their queues during an outage too.
+        with(for_kind("validate", "localqueue", "localqueues"), json!({"failurePolicy": "Ignore"})),
+        for_kind("validate", "resourceflavor", "resourceflavors"),
+        for_kind("validate", "topology", "topologies"),
         workload_validation(endpoint),
     ];
     validating.extend(jobs.validating());
-    let mut objects = vec![
-        object("MutatingWebhookConfiguration", NAME, json!({"webhooks": mutating})),
-        object("ValidatingWebhookConfiguration", NAME, json!({"webhooks": validating})),
-    ];
+    let mut objects = webhook_configurations(QUEUEING_WEBHOOKS, &mutating, &validating);
     objects.extend(jobs.default_queue_policy());
     objects
 }
 
-pub(super) fn object(kind: &str, name: &str, body: Value) -> Value {
-    with(body, json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}}))
-}
-
-pub(super) fn with(mut base: Value, changes: Value) -> Value {
-    json_patch::merge(&mut base, &changes);
-    base
-}
-
-pub(super) fn rule(group: &str, version: &str, resources: &[&str], operations: &[&str]) -> Value {
-    json!({"apiGroups": [group], "apiVersions": [version], "resources": resources, "operations": operations, "scope": "*"})
-}
-
-pub(super) fn hook(endpoint: &Endpoint, name: &str, path: &str, rules: Vec<Value>) -> Value {
-    json!({
-        "name": name,
-        "clientConfig": endpoint.client_config(path),
-        "rules": rules,
-        "failurePolicy": "Fail",
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    })
-}
-
-fn own_hook(endpoint: &Endpoint, verb: &str, kind: &str, plural: &str) -> Value {
+fn kueue_hook(endpoint: &Endpoint, verb: &str, kind: &str, plural: &str) -> Value {
     let (initial, operations) = if verb == "mutate" { ('m', CREATE) } else { ('v', WRITE) };
     let rules = vec![rule(kueue::GROUP, kueue::VERSION, &[plural], operations)];
     hook(endpoint, &format!("{initial}{kind}.kb.io"), &format!("/{verb}-kueue-x-k8s-io-v1beta2-{kind}"), rules)
-}
-
-/// Anyone can borrow the name of berth's field manager, so the right to admit is asked for too.
-pub(super) fn not_from_berth() -> String {
-    format!(
-        "request.options.?fieldManager.orValue('') != '{COMPONENT}' || !authorizer.group('{}').resource('workloads')\
-         .subresource('status').namespace(request.namespace).check('patch').allowed()",
-        kueue::GROUP
-    )
 }
 
 fn workload_validation(endpoint: &Endpoint) -> Value {
@@ -84,7 +48,7 @@ fn workload_validation(endpoint: &Endpoint) -> Value {
                    || object.metadata.?annotations != oldObject.metadata.?annotations";
     let changes = json!({
         "rules": [rule(kueue::GROUP, kueue::VERSION, &["workloads", "workloads/status"], WRITE)],
-        "matchConditions": [{"name": "not-from-berth", "expression": from_others}, {"name": "matters", "expression": matters}],
+        "matchConditions": [condition("not-from-berth", &from_others), condition("matters", matters)],
     });
-    with(own_hook(endpoint, "validate", "workload", "workloads"), changes)
+    with(kueue_hook(endpoint, "validate", "workload", "workloads"), changes)
 }

@@ -1,10 +1,11 @@
 //! The objects that a cluster needs in order to use berth: CRDs, webhook configurations, policies and the chart.
 
+mod admission_registration;
 pub mod ca_bundles;
 pub mod chart;
 pub mod crds;
 pub mod job_webhooks;
-pub mod kueue_webhooks;
+mod kueue_webhooks;
 mod placement_webhooks;
 pub mod policies;
 pub mod scheduler_config;
@@ -38,9 +39,9 @@ pub enum Issuer {
 /// How the API server reaches berth.
 #[derive(Clone, Debug)]
 pub enum Endpoint {
-    /// Outside the cluster. `url` has no trailing slash, and `ca` is PEM.
+    /// A berth outside the cluster. `url` has no trailing slash, and `ca` is PEM.
     Url { url: String, ca: String },
-    /// Through its Services. The leader fills in `caBundle`.
+    /// A berth in the cluster, behind its Services. The leader fills in `caBundle`.
     Service { namespace: String },
 }
 
@@ -66,7 +67,7 @@ pub fn manifests(endpoint: &Endpoint, config: &Config, gate_token: &str) -> Vec<
     objects
 }
 
-/// The admission objects that follow from a configuration: those of placement, and those of queueing.
+/// The webhook configurations and policies that follow from a configuration: first placement's, then queueing's.
 pub fn admission(endpoint: &Endpoint, config: &Config, wiring: Wiring, gate_token: &str) -> [Vec<Value>; 2] {
     let placement = placement_webhooks::placement_webhooks(endpoint, config, wiring, gate_token);
     let queueing = if config.berth.queueing { kueue_webhooks::kueue_webhooks(endpoint, config) } else { Vec::new() };
@@ -79,6 +80,12 @@ pub fn labelled(mut object: Value) -> Value {
         object["metadata"]["labels"][APP_LABEL] = SERVER.into();
     }
     object
+}
+
+/// `base` with a JSON merge patch applied.
+fn with(mut base: Value, patch: Value) -> Value {
+    json_patch::merge(&mut base, &patch);
+    base
 }
 
 /// One YAML document per object.

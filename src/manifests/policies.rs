@@ -1,7 +1,8 @@
-//! Rules that the API server enforces on berth's own programs.
+//! The ValidatingAdmissionPolicies that the API server enforces on berth's own programs.
 
 use serde_json::{Value, json};
 
+use super::admission_registration::{self, condition, denying_policy};
 use crate::api::install_names::{AGENT, SERVER, account_user};
 use crate::api::kueue;
 use crate::api::lease::NOT_THE_HOLDER;
@@ -10,25 +11,23 @@ const POD_NAME: &str = "authentication.kubernetes.io/pod-name";
 const NODE_NAME: &str = "authentication.kubernetes.io/node-name";
 
 /// A policy and its binding, which denies.
-pub fn policy(name: &str, mut spec: Value, mut binding: Value) -> [Value; 2] {
+pub fn policy(name: &str, mut spec: Value, binding: Value) -> [Value; 2] {
     // The defaults. The field is applied as a whole, so without them a second applier would meet a conflict.
     let defaults = json!({"matchPolicy": "Equivalent", "namespaceSelector": {}, "objectSelector": {}});
     json_patch::merge(&mut spec["matchConstraints"], &defaults);
-    binding["policyName"] = name.into();
-    binding["validationActions"] = json!(["Deny"]);
-    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    [object("ValidatingAdmissionPolicy", spec), object("ValidatingAdmissionPolicyBinding", binding)]
+    denying_policy(name, spec, binding)
 }
 
+/// Matches every version of the resources.
 pub fn rule(group: &str, resources: &[&str], operations: &[&str]) -> Value {
-    json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": operations, "scope": "*"})
+    admission_registration::rule(group, "*", resources, operations)
 }
 
 fn made_by(namespace: &str, account: &str) -> Value {
-    json!({"name": "account", "expression": format!("request.userInfo.username == '{}'", account_user(namespace, account))})
+    condition("account", &format!("request.userInfo.username == '{}'", account_user(namespace, account)))
 }
 
-/// A pod's token names its node, so a node that is taken over cannot speak for the others.
+/// A pod's token names its node, so the agent of a compromised node cannot write for the others.
 pub fn own_node_only(namespace: &str) -> [Value; 2] {
     let writes = ["CREATE", "UPDATE", "DELETE"];
     let rules = [rule("berth.dev", &["nodereports"], &writes), rule("coordination.k8s.io", &["leases"], &writes)];

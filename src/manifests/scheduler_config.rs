@@ -1,11 +1,11 @@
-//! The configuration that makes a kube-scheduler ask berth.
+//! The configuration that makes a kube-scheduler call berth's extender.
 
 use serde_json::{Value, json};
 
 use crate::api::install_names::{PORT, SCHEDULER, SCHEDULER_NAME, SERVER, host};
 use crate::pki::cert_dir::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertDir, SERVER_CERTIFICATE, SERVER_KEY};
 
-/// An aligned fit outweighs the scheduler's liking for empty nodes; a tight one yields to a preferred affinity.
+/// An aligned fit outweighs the scheduler's preference for empty nodes; a tight one yields to a preferred affinity.
 const EXTENDER_WEIGHT: u32 = 3;
 
 /// For the cluster's scheduler. `server_name` is the name in berth's certificate, if the URL has another.
@@ -16,14 +16,14 @@ pub fn scheduler_configuration(url: &str, certs: &CertDir, server_name: Option<&
     if let Some(name) = server_name {
         tls["serverName"] = name.into();
     }
-    // The gate keeps the promise, so exempt pods can be scheduled while berth is down.
+    // The extender is ignorable, since the binding webhook keeps the promise. So exempt pods can be scheduled while berth is down.
     configuration(url, tls, true.into())
 }
 
-/// For berth's own scheduler, which has its client Secret in `folder`.
-pub(super) fn own_configuration(namespace: &str, folder: &str, ignorable: Value) -> Value {
+/// For berth's own scheduler, which has its client Secret in `directory`.
+pub(super) fn own_configuration(namespace: &str, directory: &str, ignorable: Value) -> Value {
     let [ca, certificate, key] =
-        [CA_CERTIFICATE, SERVER_CERTIFICATE, SERVER_KEY].map(|file| format!("{folder}/{file}"));
+        [CA_CERTIFICATE, SERVER_CERTIFICATE, SERVER_KEY].map(|file| format!("{directory}/{file}"));
     let tls = json!({"caFile": ca, "certFile": certificate, "keyFile": key});
     let mut configuration = configuration(&format!("https://{}:{PORT}", host(SERVER, namespace)), tls, ignorable);
     configuration["profiles"] = json!([{"schedulerName": SCHEDULER_NAME}]);

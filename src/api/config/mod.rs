@@ -1,11 +1,11 @@
 //! Kueue's Configuration file, with berth's own settings under the key `berth`.
 
 mod duration;
-mod foreign;
 mod queueing;
 mod read;
 #[cfg(test)]
 mod tests;
+mod unsupported;
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use serde::Deserialize;
 pub use self::duration::parse_duration;
 pub use self::queueing::*;
 pub use self::read::{ConfigError, decode, only_document, read_document, syntax_hint};
-use super::kueue::{FRAMEWORKS, Restraint, framework};
+use super::kueue::{FRAMEWORKS, framework};
 use super::{DEFAULT_NAMESPACE, Name};
 
 /// The settings that berth acts on, with defaults filled in. See [`Config::load`].
@@ -76,7 +76,7 @@ impl Config {
 pub struct BerthSettings {
     /// False runs placement only, beside a Kueue that does the queueing.
     pub queueing: bool,
-    /// Nodes that take no pinning pod until their agent has reported.
+    /// Nodes that take no pod that a kubelet may pin until their agent has reported.
     #[serde(deserialize_with = "read::strict_selector")]
     pub require_report: Option<LabelSelector>,
     /// Namespaces, besides berth's own and `kube-system`, whose pods are never refused.
@@ -88,7 +88,7 @@ pub struct BerthSettings {
     /// How long a node's agent may be silent before its report is no longer trusted.
     #[serde(rename = "reportTimeoutSeconds", deserialize_with = "duration::seconds")]
     pub report_timeout: Duration,
-    /// How long after the gate's answer the API server may still commit a Binding.
+    /// How long after the binding webhook's answer the API server may still commit a Binding.
     #[serde(rename = "bindDeadlineSeconds", deserialize_with = "duration::seconds")]
     pub bind_deadline: Duration,
 }
@@ -114,7 +114,7 @@ impl Default for BerthSettings {
     }
 }
 
-/// berth always takes its Lease, since that is how a restart learns what the last process left open.
+/// Leader election is always on, since a restart learns from the Lease which Bindings the last process left open.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct LeaderElection {
@@ -150,10 +150,10 @@ pub struct Integrations {
 }
 
 impl Integrations {
-    /// A kind whose pods are held one by one brings `pod` with it.
+    /// Enabling a kind whose pods wait behind a scheduling gate also enables `pod`.
     pub fn enables(&self, name: &str) -> bool {
         let listed = |name: &str| self.frameworks.iter().any(|listed| listed == name);
-        let needs_pods = || FRAMEWORKS.iter().any(|known| known.restraint == Restraint::Gate && listed(known.name));
+        let needs_pods = || FRAMEWORKS.iter().any(|known| known.uses_scheduling_gate() && listed(known.name));
         listed(name)
             || (name == framework::JOB.name && self.frameworks.is_empty())
             || (name == framework::POD.name && needs_pods())

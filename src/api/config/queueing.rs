@@ -13,7 +13,7 @@ use crate::api::quantity::ResourceList;
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct WaitForPodsReady {
     /// Whether the file has this section at all.
-    #[serde(skip, default = "present")]
+    #[serde(skip, default = "crate::api::meta::default_true")]
     pub is_configured: bool,
     #[serde(deserialize_with = "duration::required")]
     pub timeout: Duration,
@@ -21,10 +21,6 @@ pub struct WaitForPodsReady {
     recovery_timeout: Option<Duration>,
     pub block_admission: bool,
     pub requeuing_strategy: RequeuingStrategy,
-}
-
-fn present() -> bool {
-    true
 }
 
 impl WaitForPodsReady {
@@ -66,7 +62,7 @@ impl Default for RequeuingStrategy {
     }
 }
 
-/// Which time gives a Workload its place in line after its pods were not ready in time.
+/// Which time gives a Workload its position in the queue after its pods were not ready in time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub enum RequeuingTimestamp {
     Eviction,

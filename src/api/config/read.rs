@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::PreemptionStrategy::{LessThanInitialShare, LessThanOrEqualToFinalShare};
-use super::{Config, QuotaCheckStrategy, foreign};
+use super::{Config, QuotaCheckStrategy, unsupported};
 use crate::api::kueue::FRAMEWORKS;
 use crate::api::meta::drop_nulls;
 use crate::api::validate::{Problems, syntax};
@@ -19,7 +19,7 @@ use crate::api::validate::{Problems, syntax};
 const V1BETA1: &str = "config.kueue.x-k8s.io/v1beta1";
 const V1BETA2: &str = "config.kueue.x-k8s.io/v1beta2";
 
-/// The most that a ConfigMap holds.
+/// The size limit of a ConfigMap.
 const MAX_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -59,21 +59,20 @@ impl Config {
         if v1beta1 {
             upgrade(&mut file);
         }
-        let events = foreign::take_out(&mut file, v1beta1, &mut problems);
-        match serde_path_to_error::deserialize::<_, Self>(file) {
-            Err(error) => problems.add(error.path(), error.inner()),
-            Ok(mut config) => {
-                config.check_queueing(&mut problems);
-                config.check_resources(&mut problems);
-                config.check_integrations(&mut problems);
-                config.check_lease(&mut problems);
-                config.check_names(&mut problems);
-                if problems.is_empty() {
-                    return Ok((config, events));
-                }
+        let notices = unsupported::remove_unsupported(&mut file, v1beta1, &mut problems);
+        let mut config: Self = match serde_path_to_error::deserialize(file) {
+            Ok(config) => config,
+            Err(error) => {
+                problems.add(error.path(), error.inner());
+                return Err(ConfigError::Invalid(problems));
             }
-        }
-        Err(ConfigError::Invalid(problems))
+        };
+        config.check_queueing(&mut problems);
+        config.check_resources(&mut problems);
+        config.check_integrations(&mut problems);
+        config.check_lease(&mut problems);
+        config.check_names(&mut problems);
+        if problems.is_empty() { Ok((config, notices)) } else { Err(ConfigError::Invalid(problems)) }
     }
 
     fn check_queueing(&mut self, problems: &mut Problems) {

@@ -50,15 +50,15 @@ fn v1beta1_has_its_own_switches_and_defaults() {
 }
 
 #[test]
-fn moot_settings_load_with_a_notice_each() {
-    let (config, events) = Config::parse(&format!(
+fn ignored_settings_load_with_a_notice_each() {
+    let (config, notices) = Config::parse(&format!(
         "{HEADER}{}",
         "webhook: {port: 9443}\nmetrics: {bindAddress: ':8443', enableClusterQueueResources: true}\n\
          integrations: {frameworks: [batch/job, pod]}\nfeatureGates: {PartialAdmission: true, MultiKueue: false, \
          TopologyAwareScheduling: true, TASFailedNodeReplacement: true, TASBalancedPlacement: false}",
     ))
     .unwrap();
-    let subjects: Vec<_> = events.iter().filter_map(|event| event.split([' ', ':']).next()).collect();
+    let subjects: Vec<_> = notices.iter().filter_map(|notice| notice.split([' ', ':']).next()).collect();
     assert_eq!(subjects, ["webhook", "metrics.bindAddress"]);
     assert!(config.metrics.enable_cluster_queue_resources);
 }

@@ -10,7 +10,6 @@ use super::{Condition, is_default, schema};
 
 /// A condition besides quota that a Workload must meet, judged by the controller named here.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct AdmissionCheck {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]
@@ -45,7 +44,6 @@ pub struct AdmissionCheckParameters {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct AdmissionCheckStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "schema::Conditions")]
@@ -54,7 +52,6 @@ pub struct AdmissionCheckStatus {
 
 /// How an AdmissionCheck asks the cluster autoscaler for nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ProvisioningRequestConfig {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]

@@ -1,5 +1,3 @@
-//! ClusterQueue.
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,7 +7,6 @@ use crate::api::quantity::Quantity;
 
 /// A pool of quota, with the rules for who gets it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ClusterQueue {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]
@@ -199,7 +196,6 @@ pub struct ClusterQueueStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct FlavorUsage {
     pub name: String,
     #[schemars(length(max = 64), transform = schema::by_name)]
@@ -207,7 +203,6 @@ pub struct FlavorUsage {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ResourceUsage {
     pub name: String,
     #[serde(default, skip_serializing_if = "is_default")]

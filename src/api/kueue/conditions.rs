@@ -7,10 +7,10 @@ pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 const MAX_MESSAGE_BYTES: usize = 32_768;
 
 /// A condition that changed at `now`. The time is cut to whole seconds, as the API server stores it.
-pub fn new_condition(kind: &str, holds: bool, reason: &str, message: &str, now: Timestamp) -> Condition {
+pub fn new_condition(kind: &str, is_true: bool, reason: &str, message: &str, now: Timestamp) -> Condition {
     Condition {
         type_: kind.into(),
-        status: if holds { "True" } else { "False" }.into(),
+        status: if is_true { "True" } else { "False" }.into(),
         reason: reason.into(),
         message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into(),
         last_transition_time: whole_seconds(now),
@@ -63,8 +63,8 @@ impl Conditions for Vec<Condition> {
 mod tests {
     use super::*;
 
-    fn at(second: i64, holds: bool, message: &str) -> Condition {
-        new_condition("Active", holds, "Ready", message, Timestamp::new(second, 5).unwrap())
+    fn at(second: i64, is_true: bool, message: &str) -> Condition {
+        new_condition("Active", is_true, "Ready", message, Timestamp::new(second, 5).unwrap())
     }
 
     #[test]

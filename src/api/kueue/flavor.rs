@@ -1,9 +1,6 @@
-//! ResourceFlavor.
-
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Taint;
-use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::api::core::v1::{Taint, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +9,6 @@ use super::{is_default, schema};
 
 /// A kind of node that quota is counted in, such as a GPU model or a spot pool.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ResourceFlavor {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]

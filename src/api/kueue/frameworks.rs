@@ -1,11 +1,11 @@
-//! The kinds of job that berth knows by name, and the rights that it needs for them.
+//! The kinds of job that berth knows by name, and the RBAC rules that it needs for them.
 
 use kube::core::{ApiResource, GroupVersionKind};
 use serde::Serialize;
 
 use crate::api::{Name, meta};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Framework {
     /// Its name in `integrations.frameworks`.
     pub name: &'static str,
@@ -13,29 +13,29 @@ pub struct Framework {
     pub version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
-    pub restraint: Restraint,
+    pub suspended_by: SuspendedBy,
 }
 
 /// How berth keeps a kind's pods from running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Restraint {
+pub enum SuspendedBy {
     /// A field of the job tells its controller to run no pods.
-    Suspend,
+    Field,
     /// Each pod waits behind a scheduling gate.
-    Gate,
+    SchedulingGate,
 }
 
 macro_rules! frameworks {
-    ($($id:ident = $name:literal $group:literal $version:literal $kind:literal $plural:literal $restraint:ident;)*) => {
+    ($($id:ident = $name:literal $group:literal $version:literal $kind:literal $plural:literal $by:ident;)*) => {
         pub mod framework {
-            use super::{Framework, Restraint};
+            use super::{Framework, SuspendedBy};
             $(pub static $id: Framework = Framework {
                 name: $name,
                 group: $group,
                 version: $version,
                 kind: $kind,
                 plural: $plural,
-                restraint: Restraint::$restraint,
+                suspended_by: SuspendedBy::$by,
             };)*
         }
         pub static FRAMEWORKS: [&Framework; 18] = [$(&framework::$id),*];
@@ -43,39 +43,37 @@ macro_rules! frameworks {
 }
 
 frameworks! {
-    JOB = "batch/job" "batch" "v1" "Job" "jobs" Suspend;
-    POD = "pod" "" "v1" "Pod" "pods" Gate;
-    DEPLOYMENT = "deployment" "apps" "v1" "Deployment" "deployments" Gate;
-    STATEFUL_SET = "statefulset" "apps" "v1" "StatefulSet" "statefulsets" Gate;
+    JOB = "batch/job" "batch" "v1" "Job" "jobs" Field;
+    POD = "pod" "" "v1" "Pod" "pods" SchedulingGate;
+    DEPLOYMENT = "deployment" "apps" "v1" "Deployment" "deployments" SchedulingGate;
+    STATEFUL_SET = "statefulset" "apps" "v1" "StatefulSet" "statefulsets" SchedulingGate;
     LEADER_WORKER_SET = "leaderworkerset.x-k8s.io/leaderworkerset"
-        "leaderworkerset.x-k8s.io" "v1" "LeaderWorkerSet" "leaderworkersets" Gate;
-    JOB_SET = "jobset.x-k8s.io/jobset" "jobset.x-k8s.io" "v1alpha2" "JobSet" "jobsets" Suspend;
-    MPI_JOB = "kubeflow.org/mpijob" "kubeflow.org" "v2beta1" "MPIJob" "mpijobs" Suspend;
-    JAX_JOB = "kubeflow.org/jaxjob" "kubeflow.org" "v1" "JAXJob" "jaxjobs" Suspend;
-    PADDLE_JOB = "kubeflow.org/paddlejob" "kubeflow.org" "v1" "PaddleJob" "paddlejobs" Suspend;
-    PYTORCH_JOB = "kubeflow.org/pytorchjob" "kubeflow.org" "v1" "PyTorchJob" "pytorchjobs" Suspend;
-    TF_JOB = "kubeflow.org/tfjob" "kubeflow.org" "v1" "TFJob" "tfjobs" Suspend;
-    XGBOOST_JOB = "kubeflow.org/xgboostjob" "kubeflow.org" "v1" "XGBoostJob" "xgboostjobs" Suspend;
-    TRAIN_JOB = "trainer.kubeflow.org/trainjob" "trainer.kubeflow.org" "v1alpha1" "TrainJob" "trainjobs" Suspend;
-    RAY_CLUSTER = "ray.io/raycluster" "ray.io" "v1" "RayCluster" "rayclusters" Suspend;
-    RAY_JOB = "ray.io/rayjob" "ray.io" "v1" "RayJob" "rayjobs" Suspend;
-    RAY_SERVICE = "ray.io/rayservice" "ray.io" "v1" "RayService" "rayservices" Suspend;
+        "leaderworkerset.x-k8s.io" "v1" "LeaderWorkerSet" "leaderworkersets" SchedulingGate;
+    JOB_SET = "jobset.x-k8s.io/jobset" "jobset.x-k8s.io" "v1alpha2" "JobSet" "jobsets" Field;
+    MPI_JOB = "kubeflow.org/mpijob" "kubeflow.org" "v2beta1" "MPIJob" "mpijobs" Field;
+    JAX_JOB = "kubeflow.org/jaxjob" "kubeflow.org" "v1" "JAXJob" "jaxjobs" Field;
+    PADDLE_JOB = "kubeflow.org/paddlejob" "kubeflow.org" "v1" "PaddleJob" "paddlejobs" Field;
+    PYTORCH_JOB = "kubeflow.org/pytorchjob" "kubeflow.org" "v1" "PyTorchJob" "pytorchjobs" Field;
+    TF_JOB = "kubeflow.org/tfjob" "kubeflow.org" "v1" "TFJob" "tfjobs" Field;
+    XGBOOST_JOB = "kubeflow.org/xgboostjob" "kubeflow.org" "v1" "XGBoostJob" "xgboostjobs" Field;
+    TRAIN_JOB = "trainer.kubeflow.org/trainjob" "trainer.kubeflow.org" "v1alpha1" "TrainJob" "trainjobs" Field;
+    RAY_CLUSTER = "ray.io/raycluster" "ray.io" "v1" "RayCluster" "rayclusters" Field;
+    RAY_JOB = "ray.io/rayjob" "ray.io" "v1" "RayJob" "rayjobs" Field;
+    RAY_SERVICE = "ray.io/rayservice" "ray.io" "v1" "RayService" "rayservices" Field;
     APP_WRAPPER = "workload.codeflare.dev/appwrapper"
-        "workload.codeflare.dev" "v1beta2" "AppWrapper" "appwrappers" Suspend;
+        "workload.codeflare.dev" "v1beta2" "AppWrapper" "appwrappers" Field;
     SPARK_APPLICATION = "sparkoperator.k8s.io/sparkapplication"
-        "sparkoperator.k8s.io" "v1beta2" "SparkApplication" "sparkapplications" Suspend;
-}
-
-impl PartialEq for Framework {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
+        "sparkoperator.k8s.io" "v1beta2" "SparkApplication" "sparkapplications" Field;
 }
 
 impl Framework {
     pub fn with_key(key: &str) -> Option<&'static Self> {
         let (kind, group) = key.split_once('.').unwrap_or((key, ""));
         FRAMEWORKS.into_iter().find(|known| known.kind == kind && known.group == group)
+    }
+
+    pub fn uses_scheduling_gate(&self) -> bool {
+        self.suspended_by == SuspendedBy::SchedulingGate
     }
 
     /// See [`meta::kind_key`].
@@ -98,41 +96,21 @@ pub struct Right {
 }
 
 impl Right {
-    fn new(group: &str, resources: &[&str], verbs: &'static [&'static str]) -> Self {
-        Self { api_groups: [group.into()], resources: resources.iter().map(|name| (*name).into()).collect(), verbs }
+    fn new(group: &str, resource: &str, verbs: &'static [&'static str]) -> Self {
+        Self { api_groups: [group.into()], resources: vec![resource.into()], verbs }
     }
 
     pub fn to_read(group: &str, plural: &str) -> Self {
-        Self::new(group, &[plural], &["get", "list", "watch"])
+        Self::new(group, plural, &["get", "list", "watch"])
     }
 
-    /// For a kind that berth writes to. Deleting stops a pod, and ends a job's retention.
+    /// The rules for a kind that berth writes to. Deleting stops a pod, and ends a job's retention.
     pub fn to_queue(group: &str, plural: &str) -> [Self; 2] {
-        [Self::new(group, &[plural], &["get", "list", "watch", "patch", "delete"]), Self::to_own(group, plural)]
+        [Self::new(group, plural, &["get", "list", "watch", "patch", "delete"]), Self::to_own(group, plural)]
     }
 
-    /// The right to name such an object as the blocking owner of a Workload.
-    fn to_own(group: &str, plural: &str) -> Self {
-        Self::new(group, &[&format!("{plural}/finalizers")], &["update"])
+    /// Allows naming such an object as the blocking owner of a Workload.
+    pub fn to_own(group: &str, plural: &str) -> Self {
+        Self::new(group, &format!("{plural}/finalizers"), &["update"])
     }
-}
-
-/// Every right that queueing jobs takes, apart from those for a JobKind's own kind and for external frameworks.
-pub fn job_rights() -> Vec<Right> {
-    let mut rights = vec![
-        Right::to_read("berth.dev", "jobkinds"),
-        Right::new("berth.dev", &["jobkinds/status"], &["patch"]),
-        Right::new("batch", &["jobs/status"], &["patch"]),
-        Right::new("", &["pods/status"], &["patch"]),
-        // It may stand between a pod and its queued ancestor.
-        Right::to_read("apps", "replicasets"),
-        Right::new(framework::TRAIN_JOB.group, &["trainingruntimes", "clustertrainingruntimes"], &["get"]),
-    ];
-    for Framework { group, plural, restraint, .. } in FRAMEWORKS {
-        rights.extend(match *restraint == Restraint::Suspend || *plural == framework::POD.plural {
-            true => Right::to_queue(group, plural),
-            false => [Right::to_read(group, plural), Right::to_own(group, plural)],
-        });
-    }
-    rights
 }

@@ -1,5 +1,3 @@
-//! LocalQueue.
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +10,6 @@ pub const DEFAULT_LOCAL_QUEUE: &str = "default";
 
 /// A namespace's way into a ClusterQueue. Jobs name it in the label kueue.x-k8s.io/queue-name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct LocalQueue {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]

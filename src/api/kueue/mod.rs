@@ -12,7 +12,6 @@ mod local_queue;
 mod names;
 mod priority_class;
 mod quota;
-mod schema;
 mod topology;
 mod topology_assignment;
 mod topology_request;
@@ -38,6 +37,7 @@ pub use self::topology_assignment::*;
 pub use self::topology_request::*;
 pub use self::workload::*;
 pub use self::workload_status::*;
+use super::schema;
 
 pub const GROUP: &str = "kueue.x-k8s.io";
 pub const VERSION: &str = "v1beta2";

@@ -72,9 +72,9 @@ pub mod annotation {
     pub const TOPOLOGY_PREFIX: &str = "kueue.x-k8s.io/podset-";
 }
 
-/// Holds a pod until its Workload is admitted.
+/// The scheduling gate that stays on a pod until its Workload is admitted.
 pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
-/// Holds a pod until it has been given its domain.
+/// The scheduling gate that stays on a pod until it has been given its topology domain.
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
 
 pub mod finalizer {
@@ -114,7 +114,6 @@ pub mod reason {
         ADMISSION_GATED = "AdmissionGated",
         ADMITTED = "Admitted",
         NO_RESERVATION = "NoReservation",
-        UNSATISFIED_CHECKS = "UnsatisfiedChecks",
         NO_RESERVATION_UNSATISFIED_CHECKS = "NoReservationUnsatisfiedChecks",
     }
     // Evicted, and what follows `DEACTIVATED_DUE_TO`.

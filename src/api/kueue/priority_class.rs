@@ -1,5 +1,3 @@
-//! WorkloadPriorityClass.
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +6,6 @@ use super::is_default;
 
 /// A named priority for queueing and preemption. It leaves the pods' own priority alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct WorkloadPriorityClass {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]

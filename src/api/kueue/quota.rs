@@ -9,7 +9,6 @@ use crate::api::quantity::Quantity;
 
 /// A group of ClusterQueues and other Cohorts that lend each other unused quota.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Cohort {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]
@@ -58,7 +57,6 @@ pub struct ResourceGroup {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct FlavorQuotas {
     /// The name of a ResourceFlavor.
     #[schemars(with = "schema::Subdomain")]
@@ -83,7 +81,6 @@ pub struct ResourceQuota {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct FairSharing {
     /// The size of this member's share, relative to its siblings' weights.
     #[serde(default, skip_serializing_if = "is_default")]

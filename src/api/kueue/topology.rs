@@ -1,5 +1,3 @@
-//! Topology.
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,7 +7,6 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 /// How a cluster's nodes are grouped, such as into blocks and racks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Topology {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]
@@ -18,7 +15,6 @@ pub struct Topology {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct TopologySpec {
     /// Widest first. They cannot change.
     #[schemars(length(min = 1, max = 16))]

@@ -5,12 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 
-/// The schema's limit for one slice. A few bytes can claim billions of domains, so no more than this are unpacked.
+/// The schema's limit for one slice. A few bytes can describe billions of domains, so no more than this are unpacked.
 pub const MAX_DOMAINS: usize = 100_000;
 
 /// How many pods go to each topology domain.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct TopologyAssignment {
     #[schemars(length(min = 1, max = 16))]
     pub levels: Vec<String>,
@@ -30,7 +29,6 @@ pub struct AssignmentSlice {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct LevelValues {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 63))]
@@ -41,7 +39,6 @@ pub struct LevelValues {
 
 /// Each value is the prefix, one of the roots and the suffix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct IndividualValues {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 63))]
@@ -54,7 +51,6 @@ pub struct IndividualValues {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct PodCounts {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
@@ -83,7 +79,7 @@ impl TopologyAssignment {
         Self { slices: slices.collect(), levels }
     }
 
-    /// In the order in which ranks fill them.
+    /// The domains, in the order in which ranks fill them.
     pub fn domains(&self) -> impl Iterator<Item = AssignedDomain> {
         self.slices.iter().flat_map(AssignmentSlice::domains).take(MAX_DOMAINS)
     }
@@ -96,7 +92,7 @@ impl AssignmentSlice {
             LevelValues::pack(&values.collect::<Vec<_>>())
         };
         let counts: Vec<_> = domains.iter().map(|domain| domain.count).collect();
-        let pod_counts = match shared(&counts) {
+        let pod_counts = match common_value(&counts) {
             Some(count) => PodCounts { universal: Some(count), individual: Vec::new() },
             None => PodCounts { universal: None, individual: counts },
         };
@@ -113,7 +109,7 @@ impl AssignmentSlice {
 
 impl LevelValues {
     fn pack(values: &[&str]) -> Self {
-        if let Some(value) = shared(values) {
+        if let Some(value) = common_value(values) {
             return Self { universal: Some(value.into()), individual: None };
         }
         let first = values.first().copied().unwrap_or_default();
@@ -134,7 +130,7 @@ impl LevelValues {
     }
 }
 
-fn shared<T: Copy + PartialEq>(values: &[T]) -> Option<T> {
+fn common_value<T: Copy + PartialEq>(values: &[T]) -> Option<T> {
     values.first().copied().filter(|first| values.iter().all(|value| value == first))
 }
 

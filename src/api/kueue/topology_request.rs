@@ -1,4 +1,4 @@
-//! What a pod set asks of the topology, and the annotations that say it.
+//! A pod set's topology request, and the annotations that it is read from.
 
 use std::collections::BTreeMap;
 
@@ -42,7 +42,6 @@ pub struct TopologyRequest {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct SliceConstraint {
     #[schemars(length(min = 1, max = 63))]
     pub topology: String,
@@ -54,7 +53,7 @@ pub struct SliceConstraint {
 pub type BadAnnotation = (&'static str, &'static str);
 
 impl TopologyRequest {
-    /// From the annotations of a pod template. Whether the parts go together is for validation to say.
+    /// Reads the annotations of a pod template. Validation checks whether they go together.
     pub fn from_annotations(annotations: &BTreeMap<String, String>) -> Result<Self, BadAnnotation> {
         fn read<T>(
             annotations: &BTreeMap<String, String>,
@@ -64,7 +63,7 @@ impl TopologyRequest {
             annotations.get(key).map(|text| parse(text).ok_or((key, rule))).transpose()
         }
         let text = |key: &str| annotations.get(key).cloned();
-        let layers = |text: &str| serde_json::from_str::<Vec<_>>(text).ok().filter(|it| (1..=3).contains(&it.len()));
+        let layers = |text: &str| serde_json::from_str::<Vec<_>>(text).ok().filter(|all| (1..=3).contains(&all.len()));
         let unconstrained = (annotation::UNCONSTRAINED_TOPOLOGY, r#"must be "true" or "false""#);
         let size = (annotation::SLICE_SIZE, "must be a whole number, 1 or more");
         let constraints = (
@@ -83,7 +82,7 @@ impl TopologyRequest {
         })
     }
 
-    /// Every job fills in the index labels, so those alone ask for nothing.
+    /// Every job fills in the index labels, so those alone are no constraint.
     pub fn constrains_placement(&self) -> bool {
         self.required.is_some()
             || self.preferred.is_some()
@@ -93,7 +92,8 @@ impl TopologyRequest {
 
     /// Each layer's level and size, widest first.
     pub fn slices(&self) -> impl Iterator<Item = (&str, i32)> {
-        let layers = self.podset_slice_required_topology_constraints.iter().map(|it| (it.topology.as_str(), it.size));
+        let layers =
+            self.podset_slice_required_topology_constraints.iter().map(|layer| (layer.topology.as_str(), layer.size));
         self.pod_set_slice_required_topology.as_deref().zip(self.pod_set_slice_size).into_iter().chain(layers)
     }
 }

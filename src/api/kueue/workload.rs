@@ -15,7 +15,6 @@ pub const MAIN_POD_SET: &str = "main";
 
 /// One job's claim on quota: the unit that is queued, admitted and evicted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Workload {
     #[serde(default, deserialize_with = "crate::api::meta::without_managed_fields")]
     #[schemars(skip)]
@@ -48,7 +47,7 @@ impl Workload {
         crate::api::meta::annotation(&self.metadata, super::annotation::IS_GROUP_WORKLOAD) == Some("true")
     }
 
-    /// The controllers that must let go before this Workload may be admitted, separated by commas.
+    /// The admission gates that must be removed before this Workload may be admitted, separated by commas.
     pub fn admission_gates(&self) -> Option<&str> {
         job::admission_gates(&self.metadata)
     }
@@ -75,7 +74,7 @@ pub struct WorkloadSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: Option<i32>,
     /// Setting this to false evicts the Workload and keeps it out of the queue.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::api::meta::default_true")]
     pub active: bool,
     /// The Workload is deactivated once it has been admitted for this long in all.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -101,10 +100,6 @@ impl Default for WorkloadSpec {
     }
 }
 
-fn yes() -> bool {
-    true
-}
-
 fn one() -> i32 {
     1
 }
@@ -114,7 +109,6 @@ pub(super) fn main_pod_set() -> String {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct Named {
     #[schemars(length(min = 1, max = 63))]
     pub name: String,
@@ -173,7 +167,6 @@ impl PartialEq for PodTemplate {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 #[schemars(transform = schema::rule(
     "(self.group == 'kueue.x-k8s.io') == (self.kind == 'WorkloadPriorityClass')",
     "use group kueue.x-k8s.io with WorkloadPriorityClass, and scheduling.k8s.io with PriorityClass",

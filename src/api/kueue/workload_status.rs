@@ -60,15 +60,15 @@ pub struct WorkloadStatus {
 }
 
 impl WorkloadStatus {
-    /// Gives the quota back: clears the admission, books the time spent admitted, and turns
+    /// Releases the quota: clears the admission, adds up the time spent admitted, and turns
     /// `QuotaReserved`, `Admitted` and `PodsReady` false.
     pub fn release_quota(&mut self, why: &str, message: &str, generation: Option<i64>, now: Timestamp) {
-        let unmet = |kind, why, message| Condition {
+        let untrue = |kind, why, message| Condition {
             observed_generation: generation,
             ..new_condition(kind, false, why, message, now)
         };
         self.admission = None;
-        self.conditions.set(unmet(condition::QUOTA_RESERVED, why, message));
+        self.conditions.set(untrue(condition::QUOTA_RESERVED, why, message));
         if let Some(admitted) = self.conditions.holding(condition::ADMITTED) {
             let ran = now.as_second().saturating_sub(admitted.last_transition_time.0.as_second()).max(0);
             let past = self.accumulated_past_execution_time_seconds.unwrap_or(0);
@@ -76,10 +76,10 @@ impl WorkloadStatus {
                 Some(past.saturating_add(ran.try_into().unwrap_or(i32::MAX)));
             let checks_ready = self.admission_checks.iter().all(|check| check.state == CheckState::Ready);
             let why = if checks_ready { reason::NO_RESERVATION } else { reason::NO_RESERVATION_UNSATISFIED_CHECKS };
-            self.conditions.set(unmet(condition::ADMITTED, why, "The Workload holds no quota"));
+            self.conditions.set(untrue(condition::ADMITTED, why, "The Workload holds no quota"));
         }
         if self.conditions.of_type(condition::PODS_READY).is_some() {
-            self.conditions.set(unmet(condition::PODS_READY, reason::WAIT_FOR_START, "The job is not running"));
+            self.conditions.set(untrue(condition::PODS_READY, reason::WAIT_FOR_START, "The job is not running"));
         }
     }
 }
@@ -130,7 +130,6 @@ pub struct RequeueState {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct ReclaimablePods {
     /// The name of a pod set.
     #[schemars(with = "schema::DnsLabel")]
@@ -190,7 +189,6 @@ pub struct PodSetUpdate {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct PodSetRequest {
     /// The name of a pod set.
     #[schemars(with = "schema::DnsLabel")]
@@ -200,7 +198,6 @@ pub struct PodSetRequest {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct SchedulingStats {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 256))]

@@ -21,13 +21,13 @@ pub fn annotation_field(key: &str) -> String {
 
 /// A Job that is being created.
 pub fn job(job: &JobView) -> Problems {
-    let mut problems = standing_rules(job);
+    let mut problems = invariants(job);
     min_parallelism(job, &mut problems);
     problems
 }
 
 pub fn job_update(job: &JobView, old: &JobView, has_default_queue: bool) -> Problems {
-    let mut problems = standing_rules(job).since(&standing_rules(old));
+    let mut problems = invariants(job).since(&invariants(old));
     let minimum = |job: &JobView| meta::annotation(&job.metadata, annotation::JOB_MIN_PARALLELISM).map(str::to_owned);
     // A partly admitted Job may run with just its minimum, so the rule holds only when that is set.
     if minimum(job) != minimum(old) {
@@ -44,14 +44,14 @@ pub fn job_update(job: &JobView, old: &JobView, has_default_queue: bool) -> Prob
     problems
 }
 
-/// `runs` says whether the job ran before the update, and whether it does after it.
+/// `was_running` and `runs` say whether the job is unsuspended before and after the update.
 pub fn job_metadata_update(
     new: &ObjectMeta,
     old: &ObjectMeta,
-    runs: (bool, bool),
+    (was_running, runs): (bool, bool),
     has_default_queue: bool,
 ) -> Problems {
-    let (mut problems, (was_running, runs)) = (Problems::default(), runs);
+    let mut problems = Problems::default();
     if runs && job::queue_name(new) != job::queue_name(old) {
         problems.add(label_field(label::QUEUE_NAME), SUSPEND_FIRST);
     } else if has_default_queue && job::queue_name(new).is_none() && job::queue_name(old).is_some() {
@@ -69,12 +69,12 @@ pub fn job_metadata_update(
         (None, Some(_)) if runs => problems.add(label_field(label::PRIORITY_CLASS), SUSPEND_FIRST),
         _ => {}
     }
-    no_new_gates(new, old, &mut problems);
+    no_new_admission_gates(new, old, &mut problems);
     problems
 }
 
 /// What must hold for the whole life of a Job.
-fn standing_rules(job: &JobView) -> Problems {
+fn invariants(job: &JobView) -> Problems {
     let mut problems = job_metadata(&job.metadata);
     template::pod_template("spec.template", &job.spec.template, &mut problems);
     problems.extend(topology_requests(&[job.pod_set()], |_| "spec.template.metadata.annotations".into()));
@@ -125,7 +125,7 @@ pub(super) fn shared_annotations(metadata: &ObjectMeta, problems: &mut Problems)
         problems.unsupported(annotation_field(annotation::ELASTIC_JOB), "elastic jobs");
     }
     let mut seen = BTreeSet::new();
-    for gate in gates(metadata) {
+    for gate in admission_gates(metadata) {
         let named = gate.split_once('/').is_some_and(|(domain, name)| {
             syntax::subdomain(domain).is_ok() && !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic())
         });
@@ -139,13 +139,13 @@ pub(super) fn shared_annotations(metadata: &ObjectMeta, problems: &mut Problems)
     }
 }
 
-pub(super) fn no_new_gates(new: &ObjectMeta, old: &ObjectMeta, problems: &mut Problems) {
-    if !gates(new).collect::<BTreeSet<_>>().is_subset(&gates(old).collect()) {
+pub(super) fn no_new_admission_gates(new: &ObjectMeta, old: &ObjectMeta, problems: &mut Problems) {
+    if !admission_gates(new).collect::<BTreeSet<_>>().is_subset(&admission_gates(old).collect()) {
         let message = "gates can be added only at creation; later they can only be removed";
         problems.add(annotation_field(annotation::ADMISSION_GATED_BY), message);
     }
 }
 
-fn gates(metadata: &ObjectMeta) -> impl Iterator<Item = &str> {
+fn admission_gates(metadata: &ObjectMeta) -> impl Iterator<Item = &str> {
     job::admission_gates(metadata).into_iter().flat_map(|list| list.split(',')).map(str::trim)
 }

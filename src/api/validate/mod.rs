@@ -23,12 +23,12 @@ pub use self::topology::{topology, topology_requests, topology_update};
 pub use self::workload::{pod_sets, workload, workload_update};
 use super::quantity::{Quantity, ResourceList};
 
-/// More would bury the first ones, and one object can have thousands.
+/// How many problems a message lists. One object can have thousands, which would bury the first ones.
 const MAX_SHOWN: usize = 20;
 
 const MULTI_KUEUE: &str = "MultiKueue";
 
-/// One fault: where it is, and what to do about it.
+/// One invalid field: where it is, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Problem {
     pub field: String,
@@ -56,8 +56,8 @@ impl Problems {
         self.0.push(Problem::new(field, message));
     }
 
-    pub fn check(&mut self, field: impl Display, verdict: Result<(), String>) {
-        if let Err(message) = verdict {
+    pub fn check(&mut self, field: impl Display, result: Result<(), String>) {
+        if let Err(message) = result {
             self.add(field, message);
         }
     }
@@ -75,7 +75,7 @@ impl Problems {
         self.0.extend(more.0);
     }
 
-    /// Drops the faults that the object had before an update, so that it can still be repaired or deleted.
+    /// Drops the problems that the object had before an update, so that it can still be repaired or deleted.
     pub fn since(mut self, before: &Self) -> Self {
         let before: BTreeSet<_> = before.0.iter().collect();
         self.0.retain(|problem| !before.contains(problem));
@@ -109,7 +109,9 @@ impl Problems {
             let field = |name| format!("{prefix}matchExpressions[{index}].{name}");
             let values = term.values.as_deref().unwrap_or_default();
             self.check(field("key"), syntax::qualified_name(&term.key));
-            values.iter().for_each(|value| self.check(field("values"), syntax::label_value(value)));
+            for value in values {
+                self.check(field("values"), syntax::label_value(value));
+            }
             match (term.operator.as_str(), values.is_empty()) {
                 ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
                 ("In" | "NotIn", true) => self.add(field("values"), "In and NotIn need at least one value"),
@@ -131,8 +133,8 @@ impl IntoIterator for Problems {
 
 impl Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Problem { field, message }) in self.0.iter().take(MAX_SHOWN).enumerate() {
-            write!(f, "{}{field}: {message}", if index == 0 { "" } else { "\n" })?;
+        for (index, problem) in self.0.iter().take(MAX_SHOWN).enumerate() {
+            write!(f, "{}{problem}", if index == 0 { "" } else { "\n" })?;
         }
         match self.0.len().saturating_sub(MAX_SHOWN) {
             0 => Ok(()),

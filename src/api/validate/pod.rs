@@ -8,7 +8,7 @@ use crate::api::kueue::{annotation, label};
 use crate::api::{job, meta};
 
 /// Every pod is an owner of the group's Workload, which has to fit in one object.
-const MAX_GROUP: i32 = 5000;
+const MAX_GROUP_SIZE: i32 = 5000;
 
 pub fn pod_metadata(metadata: &ObjectMeta) -> Problems {
     let mut problems = Problems::default();
@@ -24,8 +24,8 @@ pub fn pod_metadata(metadata: &ObjectMeta) -> Problems {
         return problems;
     };
     problems.check(&name, syntax::subdomain(group));
-    if total.and_then(job::positive).is_none_or(|total| total > MAX_GROUP) {
-        problems.add(size, format_args!("must be the number of pods in the group, from 1 to {MAX_GROUP}"));
+    if total.and_then(job::positive).is_none_or(|total| total > MAX_GROUP_SIZE) {
+        problems.add(size, format_args!("must be the number of pods in the group, from 1 to {MAX_GROUP_SIZE}"));
     }
     if job::prebuilt_workload(metadata).is_some_and(|workload| workload != group) {
         problems.add(label_field(label::PREBUILT_WORKLOAD_NAME), "must be the name of the pod's group");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{MULTI_KUEUE, Problems, syntax, template, topology};
+use super::{MULTI_KUEUE, Problems, syntax, template};
 use crate::api::config::parse_duration;
 use crate::api::kueue::{
     AdmissionCheck, BorrowWithinCohortPolicy, ClusterQueue, ClusterQueueSpec, Cohort, FairSharing, FlavorSearch,
@@ -14,9 +14,9 @@ const MAX_FLAVORS: usize = 256;
 const MAX_RESOURCES: usize = 256;
 const MAX_PAIRS_PER_GROUP: usize = 512;
 
-/// Whose quota it is.
+/// The ClusterQueue or Cohort whose quota is validated.
 #[derive(Clone, Copy)]
-struct Holder {
+struct QuotaOwner {
     /// The field that names the cohort above, if it is unset.
     missing_parent: Option<&'static str>,
     /// A Cohort may lend what its members hold, too.
@@ -24,12 +24,14 @@ struct Holder {
 }
 
 pub fn cluster_queue(queue: &ClusterQueue) -> Problems {
-    let (spec, mut problems) = (&queue.spec, Problems::default());
+    let spec = &queue.spec;
+    let mut problems = Problems::default();
     let missing_parent = spec.cohort_name.is_none().then_some("spec.cohortName (spec.cohort in v1beta1)");
-    resource_groups(&spec.resource_groups, Holder { missing_parent, lends_own_quota_only: true }, &mut problems);
+    let owner = QuotaOwner { missing_parent, lends_own_quota_only: true };
+    resource_groups(&spec.resource_groups, owner, &mut problems);
     weight(spec.fair_sharing.as_ref(), &mut problems);
     policies(spec, &mut problems);
-    check_rules(spec, &mut problems);
+    admission_check_rules(spec, &mut problems);
     if let Some(selector) = &spec.namespace_selector {
         problems.check_selector("spec.namespaceSelector.", selector);
     }
@@ -50,9 +52,11 @@ pub fn cluster_queue(queue: &ClusterQueue) -> Problems {
 }
 
 pub fn cohort(cohort: &Cohort) -> Problems {
-    let (spec, mut problems) = (&cohort.spec, Problems::default());
+    let spec = &cohort.spec;
+    let mut problems = Problems::default();
     let missing_parent = spec.parent_name.is_none().then_some("spec.parentName");
-    resource_groups(&spec.resource_groups, Holder { missing_parent, lends_own_quota_only: false }, &mut problems);
+    let owner = QuotaOwner { missing_parent, lends_own_quota_only: false };
+    resource_groups(&spec.resource_groups, owner, &mut problems);
     weight(spec.fair_sharing.as_ref(), &mut problems);
     problems
 }
@@ -64,7 +68,8 @@ pub fn local_queue(queue: &LocalQueue) -> Problems {
 }
 
 pub fn resource_flavor(flavor: &ResourceFlavor) -> Problems {
-    let (spec, mut problems) = (&flavor.spec, Problems::default());
+    let spec = &flavor.spec;
+    let mut problems = Problems::default();
     problems.check_labels("spec.nodeLabels", &spec.node_labels);
     let mut seen = BTreeSet::new();
     for (index, taint) in spec.node_taints.iter().enumerate() {
@@ -85,7 +90,17 @@ pub fn resource_flavor(flavor: &ResourceFlavor) -> Problems {
 
 pub fn resource_flavor_update(new: &ResourceFlavor, old: &ResourceFlavor) -> Problems {
     let mut problems = resource_flavor(new).since(&resource_flavor(old));
-    topology::flavor_update(new, old, &mut problems);
+    let (new, old) = (&new.spec, &old.spec);
+    // Admitted jobs have been placed by these fields.
+    for (field, same) in [
+        ("topologyName", new.topology_name == old.topology_name),
+        ("nodeLabels", new.node_labels == old.node_labels),
+        ("tolerations", new.tolerations == old.tolerations),
+    ] {
+        if !same && old.topology_name.is_some() {
+            problems.add(format_args!("spec.{field}"), "cannot change once topologyName is set; create another flavor");
+        }
+    }
     problems
 }
 
@@ -97,7 +112,7 @@ pub fn admission_check(check: &AdmissionCheck) -> Problems {
     problems
 }
 
-fn resource_groups(groups: &[ResourceGroup], holder: Holder, problems: &mut Problems) {
+fn resource_groups(groups: &[ResourceGroup], owner: QuotaOwner, problems: &mut Problems) {
     let (mut resources, mut flavors) = (BTreeSet::new(), BTreeSet::new());
     for (index, group) in groups.iter().enumerate() {
         let field = format!("spec.resourceGroups[{index}]");
@@ -122,7 +137,7 @@ fn resource_groups(groups: &[ResourceGroup], holder: Holder, problems: &mut Prob
                 problems.add(format_args!("{field}.resources"), message);
             }
             for (index, quota) in flavor.resources.iter().enumerate() {
-                resource_quota(&format!("{field}.resources[{index}]"), quota, holder, problems);
+                resource_quota(&format!("{field}.resources[{index}]"), quota, owner, problems);
             }
         }
         let pairs = group.covered_resources.len().saturating_mul(group.flavors.len());
@@ -132,24 +147,23 @@ fn resource_groups(groups: &[ResourceGroup], holder: Holder, problems: &mut Prob
             problems.add(field, message);
         }
     }
-    for (count, most, what) in [(flavors.len(), MAX_FLAVORS, "flavors"), (resources.len(), MAX_RESOURCES, "resources")]
-    {
-        if count > most {
-            problems.add("spec.resourceGroups", format_args!("lists {count} {what}; keep to {most}"));
+    for (count, max, what) in [(flavors.len(), MAX_FLAVORS, "flavors"), (resources.len(), MAX_RESOURCES, "resources")] {
+        if count > max {
+            problems.add("spec.resourceGroups", format_args!("lists {count} {what}; keep to {max}"));
         }
     }
 }
 
-fn resource_quota(field: &str, quota: &ResourceQuota, holder: Holder, problems: &mut Problems) {
+fn resource_quota(field: &str, quota: &ResourceQuota, owner: QuotaOwner, problems: &mut Problems) {
     let nominal = template::amount(format_args!("{field}.nominalQuota"), &quota.nominal_quota, problems);
     for (name, limit) in [("borrowingLimit", &quota.borrowing_limit), ("lendingLimit", &quota.lending_limit)] {
         let Some(limit) = limit else { continue };
         let field = format_args!("{field}.{name}");
         let limit = template::amount(field, limit, problems);
-        if let Some(parent) = holder.missing_parent {
+        if let Some(parent) = owner.missing_parent {
             problems.add(field, format_args!("needs a cohort to share with; set {parent}, or remove the limit"));
         }
-        if name == "lendingLimit" && holder.lends_own_quota_only && nominal.is_some() && limit > nominal {
+        if name == "lendingLimit" && owner.lends_own_quota_only && nominal.is_some() && limit > nominal {
             problems.add(field, format_args!("is more than there is to lend; use at most {}", quota.nominal_quota));
         }
     }
@@ -179,11 +193,14 @@ fn policies(spec: &ClusterQueueSpec, problems: &mut Problems) {
     }
 }
 
-fn check_rules(spec: &ClusterQueueSpec, problems: &mut Problems) {
+fn admission_check_rules(spec: &ClusterQueueSpec, problems: &mut Problems) {
     let flavors: BTreeSet<_> = spec.resource_groups.iter().flat_map(|group| &group.flavors).map(|f| &f.name).collect();
     let rules = spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks);
     // A queue that has no quota yet may name the flavors that it will get.
-    for (index, rule) in rules.enumerate().filter(|_| !flavors.is_empty()) {
+    if flavors.is_empty() {
+        return;
+    }
+    for (index, rule) in rules.enumerate() {
         for flavor in rule.on_flavors.iter().filter(|flavor| !flavors.contains(flavor)) {
             problems.add(
                 format_args!("spec.admissionChecksStrategy.admissionChecks[{index}].onFlavors"),

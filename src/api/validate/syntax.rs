@@ -5,7 +5,7 @@ pub fn shortened(text: &str) -> &str {
     &text[..text.floor_char_boundary(320)]
 }
 
-fn verdict(valid: bool, text: &str, rule: &str) -> Result<(), String> {
+fn require(valid: bool, text: &str, rule: &str) -> Result<(), String> {
     if valid { Ok(()) } else { Err(format!("{:?} is not valid; use {rule}", shortened(text))) }
 }
 
@@ -28,17 +28,17 @@ fn is_label_word(text: &str) -> bool {
 
 pub fn dns_label(text: &str) -> Result<(), String> {
     let rule = "at most 63 lower-case letters, digits and '-', with a letter or digit at both ends";
-    verdict(text.len() <= 63 && is_dns_word(text), text, rule)
+    require(text.len() <= 63 && is_dns_word(text), text, rule)
 }
 
 pub fn subdomain(text: &str) -> Result<(), String> {
     let rule = "at most 253 lower-case letters, digits, '-' and '.', with a letter or digit at both ends";
-    verdict(is_subdomain(text), text, rule)
+    require(is_subdomain(text), text, rule)
 }
 
 pub fn label_value(text: &str) -> Result<(), String> {
     let rule = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at both ends";
-    verdict(text.is_empty() || is_label_word(text), text, rule)
+    require(text.is_empty() || is_label_word(text), text, rule)
 }
 
 /// A label key or a resource name.
@@ -47,11 +47,8 @@ pub fn qualified_name(text: &str) -> Result<(), String> {
         Some((domain, name)) => is_subdomain(domain) && is_label_word(name),
         None => is_label_word(text),
     };
-    verdict(
-        valid,
-        text,
-        "a name like example.com/my-key, with at most 63 letters, digits, '-', '_' and '.' after the domain",
-    )
+    let rule = "a name like example.com/my-key, with at most 63 letters, digits, '-', '_' and '.' after the domain";
+    require(valid, text, rule)
 }
 
 #[cfg(test)]

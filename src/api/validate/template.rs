@@ -12,13 +12,15 @@ use crate::api::quantity::Quantity;
 pub fn pod_template(field: &str, template: &PodTemplate, problems: &mut Problems) {
     let PodTemplateView { metadata, spec } = match template.view() {
         Ok(view) => view,
-        Err(error) => return problems.add(field, located(template).unwrap_or(error.to_string())),
+        Err(error) => return problems.add(field, error_with_path(template).unwrap_or(error.to_string())),
     };
     if let Some(labels) = &metadata.labels {
         problems.check_labels(format_args!("{field}.metadata.labels"), labels);
     }
     if let Some(annotations) = &metadata.annotations {
-        annotations.keys().for_each(|key| annotation_key(format_args!("{field}.metadata.annotations"), key, problems));
+        for key in annotations.keys() {
+            annotation_key(format_args!("{field}.metadata.annotations"), key, problems);
+        }
         topology::annotations(field, annotations, problems);
     }
     for (list, containers) in [("initContainers", &spec.init_containers), ("containers", &spec.containers)] {
@@ -39,7 +41,7 @@ pub fn pod_template(field: &str, template: &PodTemplate, problems: &mut Problems
 }
 
 /// The parse error again, with the path to the field.
-fn located(template: &PodTemplate) -> Option<String> {
+fn error_with_path(template: &PodTemplate) -> Option<String> {
     let mut json = serde_json::Deserializer::from_str(template.json());
     serde_path_to_error::deserialize::<_, PodTemplateView>(&mut json).err().map(|error| error.to_string())
 }
@@ -65,7 +67,7 @@ pub(super) fn amount(field: impl Display, quantity: &Quantity, problems: &mut Pr
     (nanos >= 0).then_some(nanos)
 }
 
-/// Unlike a label's, its domain may have capitals.
+/// Unlike a label's key, an annotation's may have capitals in its domain.
 pub(super) fn annotation_key(field: impl Display, key: &str, problems: &mut Problems) {
     problems.check(field, syntax::qualified_name(&key.to_ascii_lowercase()));
 }

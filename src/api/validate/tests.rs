@@ -94,7 +94,7 @@ fn label(key: &str, value: Option<&str>) -> Value {
     json!({"metadata": {"labels": {format!("kueue.x-k8s.io/{key}"): value}}})
 }
 
-fn note(key: &str, value: &str) -> Value {
+fn annotation(key: &str, value: &str) -> Value {
     json!({"metadata": {"annotations": {format!("kueue.x-k8s.io/{key}"): value}}})
 }
 
@@ -104,15 +104,15 @@ fn new_jobs() {
         [label("queue-name", Some("Team_A")), "queue-name]: \"Team_A\" is not valid"],
         [label("max-exec-time-seconds", Some("0")), "max-exec-time-seconds"],
         [label("max-exec-time-seconds", Some("4294967297")), "max-exec-time-seconds"],
-        [note("job-min-parallelism", "3"), ""],
-        [note("job-min-parallelism", "4"), "below the Job's count of pods, 4"],
-        [note("job-completions-equal-parallelism", "yes"), "must be \"true\" or \"false\""],
-        [note("job-completions-equal-parallelism", "true"), "needs completionMode: Indexed"],
-        [note("elastic-job", "true"), "elastic jobs"],
-        [note("admission-gated-by", "example.com/a, example.com/b"), ""],
-        [note("admission-gated-by", "example.com/a,"), "admission-gated-by"],
+        [annotation("job-min-parallelism", "3"), ""],
+        [annotation("job-min-parallelism", "4"), "below the Job's count of pods, 4"],
+        [annotation("job-completions-equal-parallelism", "yes"), "must be \"true\" or \"false\""],
+        [annotation("job-completions-equal-parallelism", "true"), "needs completionMode: Indexed"],
+        [annotation("elastic-job", "true"), "elastic jobs"],
+        [annotation("admission-gated-by", "example.com/a, example.com/b"), ""],
+        [annotation("admission-gated-by", "example.com/a,"), "admission-gated-by"],
         [{"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}}, "MultiKueue"],
-        [{"spec": {"template": note("podset-required-topology", "a rack")}}, "podset-required-topology]"],
+        [{"spec": {"template": annotation("podset-required-topology", "a rack")}}, "podset-required-topology]"],
         [{"spec": {"template": {"spec": {"resourceClaims": [{"name": "gpu"}]}}}}, "DRA quota"],
         [{"spec": {"template": template(json!({"cpu": "1e40"}))}}, "containers[0].resources.requests[cpu]"],
     ]);
@@ -130,12 +130,12 @@ fn edited_jobs() {
             [label("max-exec-time-seconds", Some("5")), frozen],
             [label("prebuilt-workload-name", Some("w")), frozen],
             [{"spec": {"parallelism": 9}}, ""],
-            [note("admission-gated-by", "example.com/a"), "only at creation"],
+            [annotation("admission-gated-by", "example.com/a"), "only at creation"],
         ]);
         check(&a_job(suspend), rows, |new| job_update(new, &old, false));
     }
     let base: Value =
-        read(&read(&a_job(false), &label("priority-class", Some("low"))), &note("job-min-parallelism", "4"));
+        read(&read(&a_job(false), &label("priority-class", Some("low"))), &annotation("job-min-parallelism", "4"));
     let rows = json!([
         [label("priority-class", Some("high")), ""],
         [label("priority-class", None), "cannot be removed"],
@@ -146,11 +146,11 @@ fn edited_jobs() {
 }
 
 fn admitted_workload() -> Value {
-    let holding = |kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let true_condition = |kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     json!({
         "spec": {"queueName": "q", "podSets": [{"count": 4, "template": template(json!({"cpu": "0.5"}))}]},
         "status": {
-            "conditions": [holding("QuotaReserved"), holding("Admitted")],
+            "conditions": [true_condition("QuotaReserved"), true_condition("Admitted")],
             "admission": {"clusterQueue": "cq", "podSetAssignments": [{"count": 4, "resourceUsage": {"cpu": "2", "jobs": "1"}}]},
             "reclaimablePods": [{"name": "main", "count": 1}],
         },

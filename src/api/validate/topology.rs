@@ -1,15 +1,17 @@
-//! Topology objects, and what pod sets ask of them.
+//! Topology objects, and pod sets' topology requests.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Problems, syntax};
-use crate::api::kueue::{HOSTNAME_LABEL, PodSet, ResourceFlavor, Topology, TopologyRequest, annotation};
+use crate::api::kueue::{HOSTNAME_LABEL, PodSet, Topology, TopologyRequest, annotation};
 
 /// The length that a Workload's schema allows for a level.
 const MAX_LEVEL: usize = 63;
 
 pub fn topology(topology: &Topology) -> Problems {
-    let (levels, mut problems, mut seen) = (&topology.spec.levels, Problems::default(), BTreeSet::new());
+    let levels = &topology.spec.levels;
+    let mut problems = Problems::default();
+    let mut seen = BTreeSet::new();
     for (index, level) in levels.iter().enumerate() {
         let field = format_args!("spec.levels[{index}].nodeLabel");
         problems.check(field, syntax::qualified_name(&level.node_label));
@@ -30,20 +32,6 @@ pub fn topology_update(new: &Topology, old: &Topology) -> Problems {
     problems
 }
 
-/// Admitted jobs have been placed by these fields.
-pub(super) fn flavor_update(new: &ResourceFlavor, old: &ResourceFlavor, problems: &mut Problems) {
-    let (new, old) = (&new.spec, &old.spec);
-    for (field, same) in [
-        ("topologyName", new.topology_name == old.topology_name),
-        ("nodeLabels", new.node_labels == old.node_labels),
-        ("tolerations", new.tolerations == old.tolerations),
-    ] {
-        if !same && old.topology_name.is_some() {
-            problems.add(format_args!("spec.{field}"), "cannot change once topologyName is set; create another flavor");
-        }
-    }
-}
-
 /// The annotations of one pod template, whose path is `field`.
 pub(super) fn annotations(field: &str, annotations: &BTreeMap<String, String>, problems: &mut Problems) {
     let at = |key: &str| format!("{field}.metadata.annotations[{key}]");
@@ -51,7 +39,9 @@ pub(super) fn annotations(field: &str, annotations: &BTreeMap<String, String>, p
         Ok(request) => request,
         Err((key, rule)) => return problems.add(at(key), rule),
     };
-    faults(&request).into_iter().for_each(|(key, message)| problems.add(at(key), message));
+    for (key, message) in request_problems(&request) {
+        problems.add(at(key), message);
+    }
     if let Some(level) = annotations.get(annotation::SPREAD_TOPOLOGY) {
         problems.check(at(annotation::SPREAD_TOPOLOGY), syntax::qualified_name(level));
         if request.pod_set_group_name.is_some() {
@@ -64,10 +54,11 @@ pub(super) fn annotations(field: &str, annotations: &BTreeMap<String, String>, p
 
 /// The topology requests of a job's pod sets, each alone and all together. `field` gives a pod set's path.
 pub fn topology_requests(sets: &[PodSet], field: impl Fn(usize) -> String) -> Problems {
-    let (mut problems, mut groups) = (Problems::default(), BTreeMap::<_, Vec<_>>::new());
+    let mut problems = Problems::default();
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (index, set) in sets.iter().enumerate() {
         let Some(request) = set.topology_request.as_deref() else { continue };
-        for (key, message) in faults(request) {
+        for (key, message) in request_problems(request) {
             problems.add(field(index), format_args!("{key}: {message}"));
         }
         if let Some((_, size)) = request.slices().next().filter(|(_, size)| *size > set.count && set.count > 0) {
@@ -75,42 +66,44 @@ pub fn topology_requests(sets: &[PodSet], field: impl Fn(usize) -> String) -> Pr
             problems.add(field(index), message);
         }
         if let Some(name) = &request.pod_set_group_name {
-            groups.entry(name).or_default().push((index, set.count, (&request.required, &request.preferred)));
+            groups.entry(name).or_default().push(index);
         }
     }
+    let levels = |index: usize| sets[index].topology_request.as_ref().map(|given| (&given.required, &given.preferred));
     for (name, members) in groups {
         let rule = match members[..] {
-            [(_, _, one), (_, _, other)] if one != other => "give both of its pod sets the same topology annotation",
-            [(_, one, _), (_, other, _)] if one > 1 && other > 1 => "one of its two pod sets must have a single pod",
+            [a, b] if levels(a) != levels(b) => "give both of its pod sets the same topology annotation",
+            [a, b] if sets[a].count > 1 && sets[b].count > 1 => "one of its two pod sets must have a single pod",
             [_, _] => continue,
             _ => "it must have exactly two pod sets, a leader and its workers",
         };
         let name = syntax::shortened(name);
-        problems.add(field(members[0].0), format_args!("the pod set group {name:?} is not valid; {rule}"));
+        problems.add(field(members[0]), format_args!("the pod set group {name:?} is not valid; {rule}"));
     }
     problems
 }
 
-/// Each with the annotation that stands for the field.
-fn faults(request: &TopologyRequest) -> Vec<(&'static str, String)> {
+/// The problems of one request, each with the annotation that stands for its field.
+fn request_problems(request: &TopologyRequest) -> Vec<(&'static str, String)> {
     use annotation::*;
-    let mut faults = Vec::new();
+    let mut found = Vec::new();
     let layers = &request.podset_slice_required_topology_constraints;
     let levels = [
         (REQUIRED_TOPOLOGY, request.required.as_ref()),
         (PREFERRED_TOPOLOGY, request.preferred.as_ref()),
         (SLICE_TOPOLOGY, request.pod_set_slice_required_topology.as_ref()),
     ];
-    for (key, level) in levels.into_iter().chain(layers.iter().map(|it| (SLICE_CONSTRAINTS, Some(&it.topology)))) {
+    let layer_levels = layers.iter().map(|layer| (SLICE_CONSTRAINTS, Some(&layer.topology)));
+    for (key, level) in levels.into_iter().chain(layer_levels) {
         match level.map(|level| (level.len(), syntax::qualified_name(level))) {
-            Some((_, Err(rule))) => faults.push((key, rule)),
+            Some((_, Err(rule))) => found.push((key, rule)),
             Some((length, _)) if length > MAX_LEVEL => {
-                faults.push((key, format!("use a level of at most {MAX_LEVEL} characters")));
+                found.push((key, format!("use a level of at most {MAX_LEVEL} characters")));
             }
             _ => {}
         }
     }
-    let mut rule = |key, broken: bool, message: &str| faults.extend(broken.then(|| (key, message.to_owned())));
+    let mut rule = |key, broken: bool, message: &str| found.extend(broken.then(|| (key, message.to_owned())));
     let (required, preferred) = (request.required.is_some(), request.preferred.is_some());
     let one_mode = "keep only one of the required, preferred and unconstrained topologies";
     rule(PREFERRED_TOPOLOGY, required && preferred, one_mode);
@@ -129,7 +122,7 @@ fn faults(request: &TopologyRequest) -> Vec<(&'static str, String)> {
         rule(POD_SET_GROUP_NAME, sliced || !layers.is_empty(), "cannot be combined with slices; remove one of the two");
         rule(POD_SET_GROUP_NAME, !required && !preferred, "needs a required or a preferred topology too");
     }
-    faults
+    found
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
-//! Workload.
-
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{MULTI_KUEUE, Problems, job, syntax, template, topology_requests};
-use crate::api::kueue::{Admission, CheckState, PodSet, PriorityClassKind, Workload};
+use crate::api::kueue::{Admission, AdmissionCheckState, CheckState, PodSet, PriorityClassKind, Workload};
+use crate::api::quantity::Quantity;
 
 const HOLDS_QUOTA: &str = "cannot change while the Workload holds quota; set spec.active to false first";
 
@@ -105,7 +105,7 @@ fn pod_set_updates(workload: &Workload, problems: &mut Problems) {
 
 pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
     let mut problems = workload(new).since(&workload(old));
-    job::no_new_gates(&new.metadata, &old.metadata, &mut problems);
+    job::no_new_admission_gates(&new.metadata, &old.metadata, &mut problems);
     if old.has_reservation() {
         reserved_spec(new, old, &mut problems);
     }
@@ -123,21 +123,14 @@ pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
         problems.add("spec.maximumExecutionTimeSeconds", HOLDS_QUOTA);
     }
     if let (Some(new), Some(old)) = (&new.status.admission, &old.status.admission)
-        && by_value(new) != by_value(old)
+        && normalized_admission(new) != normalized_admission(old)
     {
         problems.add("status.admission", "can be set and cleared, but not edited");
     }
-    let ready = |workload: &'_ Workload, name: &str| {
-        let checks = &workload.status.admission_checks;
-        checks
-            .iter()
-            .find(|check| check.name == name && check.state == CheckState::Ready)
-            .map(|c| c.pod_set_updates.clone())
-    };
-    for (index, check) in new.status.admission_checks.iter().enumerate() {
-        if check.state == CheckState::Ready
-            && ready(old, &check.name).is_some_and(|before| before != check.pod_set_updates)
-        {
+    let is_ready = |check: &&AdmissionCheckState| check.state == CheckState::Ready;
+    for (index, check) in new.status.admission_checks.iter().enumerate().filter(|(_, check)| is_ready(check)) {
+        let before = old.status.admission_checks.iter().filter(is_ready).find(|before| before.name == check.name);
+        if before.is_some_and(|before| before.pod_set_updates != check.pod_set_updates) {
             let message = "cannot change while the check is Ready; set its state to Retry first";
             problems.add(format_args!("status.admissionChecks[{index}].podSetUpdates"), message);
         }
@@ -146,14 +139,14 @@ pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
 }
 
 /// A client may spell a quantity its own way when it writes the status back. Topology is replanned in place.
-fn by_value(admission: &Admission) -> Admission {
+fn normalized_admission(admission: &Admission) -> Admission {
     let mut admission = admission.clone();
     for set in &mut admission.pod_set_assignments {
         (set.topology_assignment, set.delayed_topology_request) = (None, None);
-    }
-    for quantity in admission.pod_set_assignments.iter_mut().flat_map(|set| set.resource_usage.values_mut()) {
-        if let Ok(nanos) = quantity.nanos() {
-            *quantity = format!("{nanos}n").as_str().into();
+        for quantity in set.resource_usage.values_mut() {
+            if let Ok(nanos) = quantity.nanos() {
+                *quantity = format!("{nanos}n").as_str().into();
+            }
         }
     }
     admission
@@ -167,7 +160,7 @@ fn reserved_spec(new: &Workload, old: &Workload, problems: &mut Problems) {
     for (index, (set, old)) in now.pod_sets.iter().zip(&before.pod_sets).enumerate() {
         let same = (&set.name, set.min_count, &set.topology_request)
             == (&old.name, old.min_count, &old.topology_request)
-            && (set.template == old.template || essence(set) == essence(old));
+            && (set.template == old.template || normalized_template(set) == normalized_template(old));
         if !same || set.count > old.count {
             problems.add(format_args!("spec.podSets[{index}]"), HOLDS_QUOTA);
         }
@@ -184,27 +177,30 @@ fn reserved_spec(new: &Workload, old: &Workload, problems: &mut Problems) {
 }
 
 /// The template without what Go clients add when they write an object back: nulls and empty maps.
-fn essence(set: &PodSet) -> Value {
-    fn prune(value: &mut Value) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(prune),
-            Value::Object(map) => {
-                map.values_mut().for_each(prune);
-                for list in map.iter_mut().filter(|(key, _)| *key == "requests" || *key == "limits") {
-                    list.1.as_object_mut().into_iter().flat_map(|list| list.values_mut()).for_each(respell);
-                }
-                map.retain(|_, child| !child.is_null() && child.as_object().is_none_or(|map| !map.is_empty()));
-            }
-            _ => {}
-        }
-    }
-    fn respell(value: &mut Value) {
-        let quantity: Option<crate::api::quantity::Quantity> = serde::Deserialize::deserialize(&*value).ok();
-        if let Some(nanos) = quantity.and_then(|quantity| quantity.nanos().ok()) {
-            *value = nanos.to_string().into();
-        }
-    }
+fn normalized_template(set: &PodSet) -> Value {
     let mut template = set.template.parse().unwrap_or_default();
-    prune(&mut template);
+    normalize(&mut template);
     template
+}
+
+fn normalize(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::Object(map) => {
+            for (key, child) in map.iter_mut() {
+                normalize(child);
+                if let ("requests" | "limits", Value::Object(list)) = (key.as_str(), child) {
+                    list.values_mut().for_each(normalize_quantity);
+                }
+            }
+            map.retain(|_, child| !child.is_null() && child.as_object().is_none_or(|map| !map.is_empty()));
+        }
+        _ => {}
+    }
+}
+
+fn normalize_quantity(value: &mut Value) {
+    if let Some(nanos) = Quantity::deserialize(&*value).ok().and_then(|quantity| quantity.nanos().ok()) {
+        *value = nanos.to_string().into();
+    }
 }

@@ -4,86 +4,94 @@ use serde_json::{Value, json};
 
 use super::{ValueSource, object, workloads};
 use crate::api::install_names::{SCHEDULER_SECRET, SERVER, SERVER_SECRET, host, hosts};
+use crate::manifests::with;
 use crate::pki::cert_dir::CA_CERTIFICATE;
 
 /// A CA that signs only for berth, and the two certificates.
 pub(super) fn cert_manager(namespace: &str) -> Vec<Value> {
     let make = |kind, name, spec| object("cert-manager.io/v1", kind, namespace, name, json!({"spec": spec}));
-    let certificate = |name, issuer, mut spec: Value| {
+    let certificate = |name, issuer, spec| {
         let common = json!({"secretName": name, "commonName": name, "issuerRef": {"name": issuer}, "privateKey": {"algorithm": "ECDSA"}});
-        json_patch::merge(&mut spec, &common);
-        make("Certificate", name, spec)
+        make("Certificate", name, with(spec, common))
     };
     // kube-scheduler reads its CA file only at start, so the CA keeps its key when it is renewed.
-    let authority = json!({"isCA": true, "duration": "87600h", "privateKey": {"rotationPolicy": "Never"}});
+    let ca = json!({"isCA": true, "duration": "87600h", "privateKey": {"rotationPolicy": "Never"}});
     let server = json!({"dnsNames": hosts(namespace), "usages": ["digital signature", "server auth", "client auth"]});
     vec![
         make("Issuer", "berth-self-signed", json!({"selfSigned": {}})),
-        certificate("berth-ca", "berth-self-signed", authority),
+        certificate("berth-ca", "berth-self-signed", ca),
         make("Issuer", "berth-ca", json!({"ca": {"secretName": "berth-ca"}})),
         certificate(SERVER_SECRET, "berth-ca", server),
         certificate(SCHEDULER_SECRET, "berth-ca", json!({"usages": ["digital signature", "client auth"]})),
     ]
 }
 
-/// The name, how long it must last, the severity, the condition, and what to do.
-const ALERTS: [[&str; 5]; 8] = [
-    [
-        "BerthHasNoLeader",
-        "2m",
-        "critical",
-        "absent(berth_leader == 1)",
-        "No replica leads, so queued jobs and pinned pods wait. Run berth doctor.",
-    ],
-    [
-        "BerthHasNoStandby",
-        "30m",
-        "warning",
-        "count(berth_leader) < 2",
-        "Only one replica runs. See why the other pod does not.",
-    ],
-    [
-        "BerthPredictedWrongly",
-        "0m",
-        "warning",
-        r#"increase(berth_predictions_total{result="wrong"}[1h]) > 0"#,
-        "A kubelet did not do what berth predicted. The WrongPrediction event on the pod names a snapshot to report.",
-    ],
-    [
-        "BerthAgentSilent",
-        "5m",
-        "warning",
-        "berth_node_report_age_seconds > 60",
-        "The agent on {{ $labels.node }} is silent, so the node takes no pod that it might pin. See its pod.",
-    ],
-    [
-        "BerthGateRefusesOften",
-        "15m",
-        "warning",
-        r#"sum(rate(berth_gate_decisions_total{result="refused"}[5m])) > sum(rate(berth_gate_decisions_total{result="allowed"}[5m]))"#,
-        "The gate refuses most Bindings, so some scheduler does not ask the extender. Run berth doctor.",
-    ],
-    [
-        "BerthCertificateExpires",
-        "1h",
-        "warning",
-        "berth_certificate_expiry_timestamp_seconds - time() < 14 * 86400",
-        "The serving certificate ends within two weeks. Renew it, or see why its issuer does not.",
-    ],
-    [
-        "BerthCertificateNotTrusted",
-        "5m",
-        "critical",
-        "berth_certificate_untrusted > 0",
-        "{{ $labels.object }} does not trust the certificate that berth serves. Run berth doctor.",
-    ],
-    [
-        "BerthQueueInactive",
-        "30m",
-        "warning",
-        r#"kueue_cluster_queue_status{status="pending"} == 1"#,
-        "The ClusterQueue {{ $labels.cluster_queue }} admits nothing. Its Active condition says why.",
-    ],
+struct Alert {
+    name: &'static str,
+    /// How long `expr` must hold before the alert fires.
+    duration: &'static str,
+    severity: &'static str,
+    expr: &'static str,
+    description: &'static str,
+}
+
+const ALERTS: [Alert; 8] = [
+    Alert {
+        name: "BerthHasNoLeader",
+        duration: "2m",
+        severity: "critical",
+        expr: "absent(berth_leader == 1)",
+        description: "No replica leads, so queued jobs and pinned pods wait. Run berth doctor.",
+    },
+    Alert {
+        name: "BerthHasNoStandby",
+        duration: "30m",
+        severity: "warning",
+        expr: "count(berth_leader) < 2",
+        description: "Only one replica runs. See why the other pod does not.",
+    },
+    Alert {
+        name: "BerthPredictedWrongly",
+        duration: "0m",
+        severity: "warning",
+        expr: r#"increase(berth_predictions_total{result="wrong"}[1h]) > 0"#,
+        description: "A kubelet did not do what berth predicted. The WrongPrediction event on the pod names a snapshot to report.",
+    },
+    Alert {
+        name: "BerthAgentSilent",
+        duration: "5m",
+        severity: "warning",
+        expr: "berth_node_report_age_seconds > 60",
+        description: "The agent on {{ $labels.node }} is silent, so the node takes no pod that it might pin. See its pod.",
+    },
+    Alert {
+        name: "BerthGateRefusesOften",
+        duration: "15m",
+        severity: "warning",
+        expr: r#"sum(rate(berth_gate_decisions_total{result="refused"}[5m])) > sum(rate(berth_gate_decisions_total{result="allowed"}[5m]))"#,
+        description: "The gate refuses most Bindings, so some scheduler does not ask the extender. Run berth doctor.",
+    },
+    Alert {
+        name: "BerthCertificateExpires",
+        duration: "1h",
+        severity: "warning",
+        expr: "berth_certificate_expiry_timestamp_seconds - time() < 14 * 86400",
+        description: "The serving certificate ends within two weeks. Renew it, or see why its issuer does not.",
+    },
+    Alert {
+        name: "BerthCertificateNotTrusted",
+        duration: "5m",
+        severity: "critical",
+        expr: "berth_certificate_untrusted > 0",
+        description: "{{ $labels.object }} does not trust the certificate that berth serves. Run berth doctor.",
+    },
+    Alert {
+        name: "BerthQueueInactive",
+        duration: "30m",
+        severity: "warning",
+        expr: r#"kueue_cluster_queue_status{status="pending"} == 1"#,
+        description: "The ClusterQueue {{ $labels.cluster_queue }} admits nothing. Its Active condition says why.",
+    },
 ];
 
 pub(super) fn monitoring(source: &dyn ValueSource) -> Vec<Value> {
@@ -100,14 +108,9 @@ pub(super) fn monitoring(source: &dyn ValueSource) -> Vec<Value> {
         "bearerTokenFile": "/var/run/secrets/kubernetes.io/serviceaccount/token",
         "tlsConfig": {"serverName": host(SERVER, namespace), "ca": {"secret": {"name": SERVER_SECRET, "key": CA_CERTIFICATE}}},
     });
-    let rules = ALERTS.map(|[name, lasting, severity, condition, advice]| {
-        json!({"alert": name, "expr": condition, "for": lasting, "labels": {"severity": severity}, "annotations": {"description": advice}})
+    let rules = ALERTS.map(|Alert { name, duration, severity, expr, description }| {
+        json!({"alert": name, "expr": expr, "for": duration, "labels": {"severity": severity}, "annotations": {"description": description}})
     });
-    vec![
-        make(
-            "ServiceMonitor",
-            json!({"selector": {"matchLabels": workloads::labels("server")}, "endpoints": [endpoint]}),
-        ),
-        make("PrometheusRule", json!({"groups": [{"name": SERVER, "rules": rules}]})),
-    ]
+    let monitor = json!({"selector": {"matchLabels": workloads::labels("server")}, "endpoints": [endpoint]});
+    vec![make("ServiceMonitor", monitor), make("PrometheusRule", json!({"groups": [{"name": SERVER, "rules": rules}]}))]
 }

@@ -1,5 +1,5 @@
-//! Shares of the API server. A held Binding keeps its seat while it waits for a report, so neither reports nor Lease
-//! renewals may need a seat of the same kind.
+//! API Priority and Fairness. A Binding keeps its APF seat while the binding webhook waits for a NodeReport, so neither
+//! NodeReports nor Lease renewals may need a seat of the same priority level.
 
 use serde_json::{Value, json};
 
@@ -12,13 +12,8 @@ pub(super) fn objects(namespace: &str) -> Vec<Value> {
     let level = |name, shares: u32| {
         let queuing = json!({"queues": 16, "handSize": 4, "queueLengthLimit": 200});
         let limited = json!({"nominalConcurrencyShares": shares, "lendablePercent": 75, "limitResponse": {"type": "Queue", "queuing": queuing}});
-        object(
-            FLOW_CONTROL,
-            "PriorityLevelConfiguration",
-            "",
-            name,
-            json!({"spec": {"type": "Limited", "limited": limited}}),
-        )
+        let spec = json!({"type": "Limited", "limited": limited});
+        object(FLOW_CONTROL, "PriorityLevelConfiguration", "", name, json!({"spec": spec}))
     };
     let schema = |name, level, precedence: u32, accounts: &[&str], (group, resource)| {
         let subject =

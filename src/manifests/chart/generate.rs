@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::values::{SCHEDULER_REPOSITORY, schema};
-use super::{ChartTemplate, PartCondition, TESTED_KUBERNETES, ValueSource, Values, addons, objects, parts, rbac};
+use super::{ChartTemplate, PartCondition, TESTED_KUBERNETES, ValueSource, Values, addons, objects, rbac, templates};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::install_names::{APP_LABEL, SERVER};
 use crate::manifests::labelled;
@@ -16,7 +16,7 @@ const HEADER: &str = "# Generated from src/install. To refresh: BERTH_BLESS=1 ca
 const OPEN: &str = "HELM_";
 const CLOSE: &str = "_HELM";
 
-/// Gives words that YAML needs no quotes for, and that become template actions afterwards.
+/// Gives placeholders that YAML needs no quotes for, and that become template actions afterwards.
 struct Placeholders;
 
 impl ValueSource for Placeholders {
@@ -46,8 +46,8 @@ fn documents(objects: &[Value]) -> String {
     objects.iter().map(|object| serde_saphyr::to_string(object).unwrap()).collect::<Vec<_>>().join("---\n")
 }
 
-fn template(part: ChartTemplate) -> String {
-    let yaml = documents(&part.objects).replace("{{", r#"{{ "{{" }}"#);
+fn template(source: ChartTemplate) -> String {
+    let yaml = documents(&source.objects).replace("{{", r#"{{ "{{" }}"#);
     let mut pieces = yaml.split(OPEN);
     let mut template = pieces.next().unwrap().to_owned();
     for piece in pieces {
@@ -56,8 +56,8 @@ fn template(part: ChartTemplate) -> String {
         let expression = expression(key);
         template += &format!("{{{{ {}{expression} }}}}{rest}", if whole_value { "toJson " } else { "" });
     }
-    let condition = match part.condition {
-        PartCondition::Nothing => return format!("{HEADER}{template}"),
+    let condition = match source.condition {
+        PartCondition::Always => return format!("{HEADER}{template}"),
         PartCondition::Queueing => expression("queueing"),
         PartCondition::OwnScheduler => r#"eq .Values.wiring "own-scheduler""#.into(),
         PartCondition::CertManager => r#"eq .Values.certificates "cert-manager""#.into(),
@@ -69,7 +69,7 @@ fn template(part: ChartTemplate) -> String {
 fn files() -> BTreeMap<String, String> {
     let values = Values::new(&json!({}), DEFAULT_NAMESPACE, TESTED_KUBERNETES).unwrap();
     let manifest = |objects: Vec<Value>| format!("{HEADER}{}", documents(&objects));
-    let outside = [rbac::server, rbac::queueing, rbac::agent].map(|rights| rights(DEFAULT_NAMESPACE)).concat();
+    let outside = [rbac::server, rbac::queueing, rbac::agent].map(|rules| rules(DEFAULT_NAMESPACE)).concat();
     let chart = json!({
         "apiVersion": "v2",
         "name": "berth",
@@ -88,10 +88,10 @@ fn files() -> BTreeMap<String, String> {
             manifest(addons::cert_manager(DEFAULT_NAMESPACE).into_iter().map(labelled).collect()),
         ),
     ];
-    let templates = parts(&Placeholders)
+    let rendered = templates(&Placeholders)
         .into_iter()
-        .map(|part| (format!("deploy/chart/templates/{}.yaml", part.name), template(part)));
-    fixed.into_iter().map(|(path, text)| (path.to_owned(), text)).chain(templates).collect()
+        .map(|source| (format!("deploy/chart/templates/{}.yaml", source.name), template(source)));
+    fixed.into_iter().map(|(path, text)| (path.to_owned(), text)).chain(rendered).collect()
 }
 
 #[test]
@@ -113,7 +113,8 @@ fn the_shipped_files_are_current() {
 fn the_image_runs_what_the_pods_expect() {
     let dockerfile = include_str!("../../../deploy/Dockerfile");
     let objects = objects(&Values::new(&json!({}), DEFAULT_NAMESPACE, TESTED_KUBERNETES).unwrap());
-    let server = objects.iter().find(|it| it["kind"] == "Deployment" && it["metadata"]["name"] == "berth").unwrap();
+    let server =
+        objects.iter().find(|object| object["kind"] == "Deployment" && object["metadata"]["name"] == "berth").unwrap();
     let pod = &server["spec"]["template"]["spec"];
     assert!(pod["containers"][0]["command"].is_null());
     let expected = [

@@ -15,17 +15,17 @@ mod workloads;
 use serde_json::{Value, json};
 
 pub use self::values::{LOCAL_IMAGE, TESTED_KUBERNETES, Values, spelling};
-use super::{Endpoint, crds, labelled, policies};
+use super::{Endpoint, admission_registration, crds, labelled, policies};
 use crate::api::config::Config;
 use crate::api::install_names::{
     PLACEMENT_WEBHOOKS, PORT, QUEUEING_WEBHOOKS, SERVER, VISIBILITY_GROUP, VISIBILITY_VERSIONS,
 };
 use crate::api::json::text;
 
-/// What must hold for a part to be installed.
+/// What must hold for a template's objects to be installed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum PartCondition {
-    Nothing,
+    Always,
     Queueing,
     OwnScheduler,
     CertManager,
@@ -63,58 +63,45 @@ pub fn left_out(values: &Values) -> Vec<Value> {
     chosen(values, false).collect()
 }
 
+/// The objects of the templates whose condition is `met`, or is not.
 fn chosen(values: &Values, met: bool) -> impl Iterator<Item = Value> {
-    parts(values).into_iter().filter(move |part| values.meets(part.condition) == met).flat_map(|part| part.objects)
+    let templates = templates(values).into_iter();
+    templates.filter(move |template| values.meets(template.condition) == met).flat_map(|template| template.objects)
 }
 
-fn parts(source: &dyn ValueSource) -> Vec<ChartTemplate> {
+fn templates(source: &dyn ValueSource) -> Vec<ChartTemplate> {
+    use PartCondition::{Always, CertManager, Monitoring, OwnScheduler, Queueing};
+
     let namespace = &source.text("namespace");
     let all_crds = crds::crds(&Endpoint::Service { namespace: namespace.clone() }, &Config::default());
-    let (own_crds, kueue_crds) = all_crds.into_iter().map(kept).partition(|crd| crd["spec"]["group"] == "berth.dev");
-    let part = |name, need, objects: Vec<Value>| ChartTemplate {
-        name,
-        condition: need,
-        objects: objects.into_iter().map(labelled).collect(),
+    let (own_crds, kueue_crds) =
+        all_crds.into_iter().map(keep_on_uninstall).partition(|crd| crd["spec"]["group"] == "berth.dev");
+    let template = |name, condition, objects: Vec<Value>| {
+        let objects = objects.into_iter().map(labelled).collect();
+        ChartTemplate { name, condition, objects }
     };
+    let roles = [rbac::server(namespace), rbac::agent(namespace), rbac::in_cluster(namespace)].concat();
+    let queueing_roles = [rbac::queueing(namespace), rbac::queueing_in_cluster(namespace)].concat();
+    let admission = [empty_webhooks(PLACEMENT_WEBHOOKS), policies::own_node_only(namespace)].concat();
     vec![
-        part("crds", PartCondition::Nothing, own_crds),
-        part("queueing-crds", PartCondition::Queueing, kueue_crds),
-        part(
-            "rights",
-            PartCondition::Nothing,
-            [rbac::server(namespace), rbac::agent(namespace), rbac::in_cluster(namespace)].concat(),
-        ),
-        part(
-            "queueing-rights",
-            PartCondition::Queueing,
-            [rbac::queueing(namespace), rbac::queueing_in_cluster(namespace)].concat(),
-        ),
-        part("queueing-roles", PartCondition::Queueing, user_roles::for_people()),
-        part("flow-control", PartCondition::Nothing, flow_control::objects(namespace)),
-        part(
-            "admission",
-            PartCondition::Nothing,
-            [empty_webhooks(PLACEMENT_WEBHOOKS), policies::own_node_only(namespace)].concat(),
-        ),
-        part(
-            "queueing-admission",
-            PartCondition::Queueing,
-            [empty_webhooks(QUEUEING_WEBHOOKS), visibility(namespace)].concat(),
-        ),
-        part("cert-manager", PartCondition::CertManager, addons::cert_manager(namespace)),
-        part("server", PartCondition::Nothing, workloads::server(source)),
-        part("agent", PartCondition::Nothing, vec![workloads::agent(source)]),
-        part(
-            "scheduler",
-            PartCondition::OwnScheduler,
-            [rbac::scheduler(namespace), workloads::scheduler(source)].concat(),
-        ),
-        part("monitoring", PartCondition::Monitoring, addons::monitoring(source)),
+        template("crds", Always, own_crds),
+        template("queueing-crds", Queueing, kueue_crds),
+        template("rights", Always, roles),
+        template("queueing-rights", Queueing, queueing_roles),
+        template("queueing-roles", Queueing, user_roles::objects()),
+        template("flow-control", Always, flow_control::objects(namespace)),
+        template("admission", Always, admission),
+        template("queueing-admission", Queueing, [empty_webhooks(QUEUEING_WEBHOOKS), visibility(namespace)].concat()),
+        template("cert-manager", CertManager, addons::cert_manager(namespace)),
+        template("server", Always, workloads::server(source)),
+        template("agent", Always, vec![workloads::agent(source)]),
+        template("scheduler", OwnScheduler, [rbac::scheduler(namespace), workloads::scheduler(source)].concat()),
+        template("monitoring", Monitoring, addons::monitoring(source)),
     ]
 }
 
 /// Deleting a CRD deletes every object of its kind.
-fn kept(mut crd: Value) -> Value {
+fn keep_on_uninstall(mut crd: Value) -> Value {
     crd["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into();
     crd
 }
@@ -130,7 +117,7 @@ fn object(api_version: &str, kind: &str, namespace: &str, name: &str, mut fields
 
 fn empty_webhooks(name: &str) -> [Value; 2] {
     ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"]
-        .map(|kind| object("admissionregistration.k8s.io/v1", kind, "", name, json!({})))
+        .map(|kind| admission_registration::object(kind, name, json!({})))
 }
 
 fn visibility(namespace: &str) -> [Value; 2] {
@@ -142,12 +129,7 @@ fn visibility(namespace: &str) -> [Value; 2] {
             "versionPriority": 100,
             "service": {"namespace": namespace, "name": SERVER, "port": PORT},
         });
-        object(
-            "apiregistration.k8s.io/v1",
-            "APIService",
-            "",
-            &format!("{version}.{VISIBILITY_GROUP}"),
-            json!({"spec": spec}),
-        )
+        let name = format!("{version}.{VISIBILITY_GROUP}");
+        object("apiregistration.k8s.io/v1", "APIService", "", &name, json!({"spec": spec}))
     })
 }

@@ -1,4 +1,4 @@
-//! What berth's programs may do.
+//! The ServiceAccounts, roles and bindings of berth's programs.
 
 use serde_json::{Value, json};
 
@@ -8,12 +8,13 @@ use crate::api::install_names::{
     AGENT, GATE_SECRET, PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_SECRET, SERVER, SERVER_SECRET,
 };
 use crate::api::json::text;
-use crate::api::kueue;
+use crate::api::kueue::{self, FRAMEWORKS, Right, framework};
 use crate::manifests::policies::deposed_leader;
 use crate::manifests::{Endpoint, Wiring, admission, ca_bundles, crds};
 
 pub(super) const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const WEBHOOKS: &str = "mutatingwebhookconfigurations validatingwebhookconfigurations";
+const POLICIES: &str = "validatingadmissionpolicies validatingadmissionpolicybindings";
 
 /// `resources` and `verbs` are lists of words.
 pub(super) fn rule(group: &str, resources: &str, verbs: &str) -> Value {
@@ -37,7 +38,7 @@ fn placement_rules() -> Vec<Value> {
         rule("berth.dev", "nodereports", "list watch"),
         rule("batch", "jobs", "list watch"),
         rule(kueue::GROUP, "resourceflavors topologies workloads", "list watch"),
-        // To tell who may read the metrics.
+        // To check who may read the metrics.
         rule("authentication.k8s.io", "tokenreviews", "create"),
         rule("authorization.k8s.io", "subjectaccessreviews", "create"),
     ];
@@ -47,6 +48,7 @@ fn placement_rules() -> Vec<Value> {
 
 fn queueing_rules() -> Vec<Value> {
     let read = "get list watch";
+    let statuses = "admissionchecks/status clusterqueues/status cohorts/status localqueues/status workloads/status";
     let mut rules = vec![
         rule("", "namespaces limitranges", read),
         rule("node.k8s.io", "runtimeclasses", read),
@@ -54,22 +56,33 @@ fn queueing_rules() -> Vec<Value> {
         rule(kueue::GROUP, "cohorts localqueues provisioningrequestconfigs workloadpriorityclasses", read),
         rule(kueue::GROUP, "admissionchecks clusterqueues resourceflavors topologies", "get list watch patch"),
         rule(kueue::GROUP, "workloads", "get list watch create patch delete"),
-        rule(
-            kueue::GROUP,
-            "admissionchecks/status clusterqueues/status cohorts/status localqueues/status workloads/status",
-            "patch",
-        ),
+        rule(kueue::GROUP, statuses, "patch"),
         // The ProvisioningRequest admission check.
         rule(kueue::GROUP, "workloads/finalizers", "update"),
         rule("autoscaling.x-k8s.io", "provisioningrequests", "get list watch create delete"),
         rule("", "podtemplates", "get create patch delete"),
+        // Jobs. Users grant the rules for a JobKind's own kind and for external frameworks.
+        rule("berth.dev", "jobkinds", read),
+        rule("berth.dev", "jobkinds/status", "patch"),
+        rule("batch", "jobs/status", "patch"),
+        rule("", "pods/status", "patch"),
+        // A ReplicaSet may stand between a pod and its queued ancestor.
+        rule("apps", "replicasets", read),
+        rule(framework::TRAIN_JOB.group, "trainingruntimes clustertrainingruntimes", "get"),
     ];
-    rules.extend(kueue::job_rights().iter().map(|right| json!(right)));
+    for known in FRAMEWORKS {
+        let needed = if known.uses_scheduling_gate() && *known != framework::POD {
+            [Right::to_read(known.group, known.plural), Right::to_own(known.group, known.plural)]
+        } else {
+            Right::to_queue(known.group, known.plural)
+        };
+        rules.extend(needed.map(|rule| json!(rule)));
+    }
     rules
 }
 
 pub(super) fn server(namespace: &str) -> Vec<Value> {
-    let at_home = vec![
+    let namespaced = vec![
         rule("coordination.k8s.io", "leases", "get list watch create update"),
         // Snapshots of wrong predictions.
         rule("", "configmaps", "create patch"),
@@ -78,7 +91,7 @@ pub(super) fn server(namespace: &str) -> Vec<Value> {
     let metrics = json!({"rules": [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]});
     let mut objects = vec![account.object(), object(RBAC, "ClusterRole", "", "berth-metrics-reader", metrics)];
     objects.extend(account.grant("", SERVER, placement_rules()));
-    objects.extend(account.grant(namespace, SERVER, at_home));
+    objects.extend(account.grant(namespace, SERVER, namespaced));
     objects
 }
 
@@ -86,7 +99,7 @@ pub(super) fn queueing(namespace: &str) -> Vec<Value> {
     Account { namespace, name: SERVER }.grant("", "berth-queueing", queueing_rules()).into()
 }
 
-/// A berth in the cluster looks after its own certificates and webhooks.
+/// A berth in the cluster manages its own certificates and webhooks.
 pub(super) fn in_cluster(namespace: &str) -> Vec<Value> {
     let account = Account { namespace, name: SERVER };
     let webhooks = named(&[PLACEMENT_WEBHOOKS], rule("admissionregistration.k8s.io", WEBHOOKS, "patch"));
@@ -99,21 +112,23 @@ pub(super) fn in_cluster(namespace: &str) -> Vec<Value> {
 }
 
 pub(super) fn queueing_in_cluster(namespace: &str) -> Vec<Value> {
-    let (endpoint, config) = (Endpoint::Service { namespace: namespace.into() }, Config::default());
+    let endpoint = Endpoint::Service { namespace: namespace.into() };
+    let config = Config::default();
     let names = |objects: &[Value], wanted: &dyn Fn(&Value) -> bool| -> Vec<String> {
-        objects.iter().filter(|it| wanted(it)).map(|it| text(&it["metadata"]["name"]).to_owned()).collect()
+        objects
+            .iter()
+            .filter(|object| wanted(object))
+            .map(|object| text(&object["metadata"]["name"]).to_owned())
+            .collect()
     };
     let [_, mut admission] = admission(&endpoint, &config, Wiring::OwnScheduler, "");
     admission.extend(deposed_leader(namespace, ""));
-    let policies = names(&admission, &|it| it["kind"] == "ValidatingAdmissionPolicy");
-    let converted = names(&crds::crds(&endpoint, &config), &|it| it["spec"]["conversion"]["strategy"] == "Webhook");
+    let policies = names(&admission, &|object| object["kind"] == "ValidatingAdmissionPolicy");
+    let converted = names(&crds::crds(&endpoint, &config), &|crd| crd["spec"]["conversion"]["strategy"] == "Webhook");
     let group = "admissionregistration.k8s.io";
     let rules = vec![
         named(&[QUEUEING_WEBHOOKS], rule(group, WEBHOOKS, "patch")),
-        named(
-            &policies,
-            rule(group, "validatingadmissionpolicies validatingadmissionpolicybindings", "get create patch"),
-        ),
+        named(&policies, rule(group, POLICIES, "get create patch")),
         named(&converted, rule("apiextensions.k8s.io", "customresourcedefinitions", "patch")),
         named(&names(&super::visibility(namespace), &|_| true), rule("apiregistration.k8s.io", "apiservices", "patch")),
     ];
@@ -169,13 +184,10 @@ impl Account<'_> {
         object(RBAC, &format!("{}Binding", role_kind(scope)), scope, name, fields)
     }
 
-    /// To recognise the API server when that calls.
+    /// Lets the account read the front proxy's CA, by which it recognises the API server as a caller.
     fn reads_authentication(&self) -> Value {
-        self.binding(
-            "kube-system",
-            &format!("{}-authentication", self.name),
-            "extension-apiserver-authentication-reader",
-        )
+        let name = format!("{}-authentication", self.name);
+        self.binding("kube-system", &name, "extension-apiserver-authentication-reader")
     }
 }
 

@@ -12,7 +12,7 @@ const BOTH: &[&str] = &["batch-admin", "batch-user"];
 const VIEW: &str = "get list watch";
 const EDIT: &str = "get list watch create update patch delete";
 
-pub(super) fn for_people() -> Vec<Value> {
+pub(super) fn objects() -> Vec<Value> {
     let mut roles: Vec<_> = BOTH.iter().map(|name| aggregate(name)).collect();
     let own = [
         ("clusterqueue", "clusterqueues", ADMIN),
@@ -25,14 +25,14 @@ pub(super) fn for_people() -> Vec<Value> {
     for (kind, plural, viewers) in own {
         roles.extend(editor_and_viewer(kind, kueue::GROUP, plural, ADMIN, viewers));
     }
-    // The right to make pods and Deployments is for Kubernetes' own roles to give.
+    // The permission to make pods and Deployments is for Kubernetes' own roles to give.
     let others = FRAMEWORKS.iter().filter(|kind| kind.group.contains('.')).map(|kind| (kind.group, kind.plural));
     for (group, plural) in [("batch", "jobs")].into_iter().chain(others) {
         roles.extend(editor_and_viewer(plural.trim_end_matches('s'), group, plural, BOTH, BOTH));
     }
-    for (short, plural, holders) in [("cq", "clusterqueues", ADMIN), ("lq", "localqueues", BOTH)] {
+    for (short, plural, aggregates) in [("cq", "clusterqueues", ADMIN), ("lq", "localqueues", BOTH)] {
         let rules = [rule(VISIBILITY_GROUP, &format!("{plural}/pendingworkloads"), VIEW)];
-        roles.push(role(&format!("pending-workloads-{short}-viewer"), holders, &rules));
+        roles.push(role(&format!("pending-workloads-{short}-viewer"), aggregates, &rules));
     }
     roles
 }
@@ -51,13 +51,8 @@ fn editor_and_viewer(kind: &str, group: &str, plural: &str, editors: &[&str], vi
     [role(&format!("{kind}-editor"), editors, &rules(EDIT)), role(&format!("{kind}-viewer"), viewers, &rules(VIEW))]
 }
 
-fn role(name: &str, holders: &[&str], rules: &[Value]) -> Value {
-    let labels: Value = holders.iter().map(|holder| (label(holder), "true")).collect();
-    object(
-        RBAC,
-        "ClusterRole",
-        "",
-        &format!("kueue-{name}-role"),
-        json!({"metadata": {"labels": labels}, "rules": rules}),
-    )
+fn role(name: &str, aggregates: &[&str], rules: &[Value]) -> Value {
+    let labels: Value = aggregates.iter().map(|aggregate| (label(aggregate), "true")).collect();
+    let fields = json!({"metadata": {"labels": labels}, "rules": rules});
+    object(RBAC, "ClusterRole", "", &format!("kueue-{name}-role"), fields)
 }

@@ -37,10 +37,11 @@ pub struct Values {
 impl Values {
     /// Lays `given` over the defaults, as Helm does. `kubernetes` is the API server's `gitVersion`.
     pub fn new(given: &Value, namespace: &str, kubernetes: &str) -> Result<Self> {
-        let (mut tree, mut problems) = (DEFAULTS.clone(), Problems::default());
+        let mut problems = Problems::default();
         check(given, &schema(), "", &mut problems);
         problems.check("the namespace", syntax::dns_label(namespace));
         ensure!(problems.is_empty(), "{problems}");
+        let mut tree = DEFAULTS.clone();
         json_patch::merge(&mut tree, given);
         if text(&tree["image"]).is_empty() {
             tree["image"] = LOCAL_IMAGE.into();
@@ -50,7 +51,7 @@ impl Values {
             format!("v{}", kubernetes.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default());
         let numbers = kubernetes[1..].split('.').map(str::parse::<u32>).collect::<Result<Vec<_>, _>>();
         ensure!(
-            numbers.is_ok_and(|it| it.len() == 3),
+            numbers.is_ok_and(|numbers| numbers.len() == 3),
             "write the Kubernetes version as in {TESTED_KUBERNETES}, not {kubernetes}"
         );
         let values = Self { namespace: namespace.to_owned(), kubernetes, tree };
@@ -70,9 +71,9 @@ impl Values {
         changed
     }
 
-    pub fn meets(&self, need: PartCondition) -> bool {
-        match need {
-            PartCondition::Nothing => true,
+    pub fn meets(&self, condition: PartCondition) -> bool {
+        match condition {
+            PartCondition::Always => true,
             PartCondition::Queueing => self.tree["config"]["berth"]["queueing"] != false,
             PartCondition::OwnScheduler => self.tree["wiring"] == "own-scheduler",
             PartCondition::CertManager => self.tree["certificates"] == "cert-manager",
@@ -106,12 +107,8 @@ pub fn spelling(choice: &impl ValueEnum) -> String {
 pub(super) fn schema() -> Value {
     fn of(name: &str, default: &Value) -> Value {
         match (name, default) {
-            ("wiring", _) => {
-                json!({"type": "string", "enum": Wiring::value_variants().iter().map(spelling).collect::<Value>()})
-            }
-            ("certificates", _) => {
-                json!({"type": "string", "enum": Issuer::value_variants().iter().map(spelling).collect::<Value>()})
-            }
+            ("wiring", _) => one_of::<Wiring>(),
+            ("certificates", _) => one_of::<Issuer>(),
             (_, Value::Object(fields)) if !FREE_FORM.contains(&name) => {
                 let properties: Value =
                     fields.iter().map(|(name, default)| (name.clone(), of(name, default))).collect();
@@ -124,6 +121,10 @@ pub(super) fn schema() -> Value {
     // Helm passes this to every chart that is part of another.
     schema["properties"]["global"] = json!({"type": "object"});
     schema
+}
+
+fn one_of<T: ValueEnum>() -> Value {
+    json!({"type": "string", "enum": T::value_variants().iter().map(spelling).collect::<Value>()})
 }
 
 fn type_of(value: &Value) -> &'static str {
@@ -147,7 +148,9 @@ fn check(given: &Value, schema: &Value, path: &str, problems: &mut Problems) {
     } else if schema["enum"].as_array().is_some_and(|choices| !choices.contains(given)) {
         problems.add(field, format_args!("must be one of {}", schema["enum"]));
     } else if let Some((fields, known)) = given.as_object().zip(schema.get("properties")) {
-        fields.iter().for_each(|(name, value)| check(value, &known[name], &format!("{path}.{name}"), problems));
+        for (name, value) in fields {
+            check(value, &known[name], &format!("{path}.{name}"), problems);
+        }
     }
 }
 

@@ -11,8 +11,8 @@ use crate::manifests::scheduler_config::own_configuration;
 
 const NOT_ROOT: u32 = 65532;
 const SCHEDULER_PORT: u16 = 10259;
-/// Time for a Service to stop sending requests to a pod that is going.
-const LEAVING_SECONDS: u32 = 3;
+/// Time for a Service to stop sending requests to a terminating pod.
+const PRE_STOP_SECONDS: u32 = 3;
 
 pub(super) fn server(source: &dyn ValueSource) -> Vec<Value> {
     let namespace = &source.text("namespace");
@@ -30,7 +30,7 @@ pub(super) fn server(source: &dyn ValueSource) -> Vec<Value> {
         "ports": [{"name": "https", "containerPort": PORT, "protocol": "TCP"}],
         "readinessProbe": probe("/readyz", PORT, 2, 5),
         "livenessProbe": probe("/healthz", PORT, 10, 6),
-        "lifecycle": {"preStop": {"sleep": {"seconds": LEAVING_SECONDS}}},
+        "lifecycle": {"preStop": {"sleep": {"seconds": PRE_STOP_SECONDS}}},
         "volumeMounts": [{"name": "config", "mountPath": "/etc/berth", "readOnly": true}],
     });
     let service = |name, component, unready: bool| {
@@ -50,19 +50,15 @@ pub(super) fn server(source: &dyn ValueSource) -> Vec<Value> {
         service(SERVER, "server", false),
         service(CONVERSION_SERVICE, "conversion", true),
     ];
-    objects.extend(deployment(
-        source,
-        SERVER,
-        "server",
-        container,
-        json!([{"name": "config", "configMap": {"name": SERVER}}]),
-    ));
+    let volumes = json!([{"name": "config", "configMap": {"name": SERVER}}]);
+    objects.extend(deployment(source, SERVER, "server", container, volumes));
     objects
 }
 
 pub(super) fn scheduler(source: &dyn ValueSource) -> Vec<Value> {
-    let (namespace, folder) = (&source.text("namespace"), "/etc/berth-tls");
-    let configuration = own_configuration(namespace, folder, source.get("failsOpen"));
+    let namespace = &source.text("namespace");
+    let directory = "/etc/berth-tls";
+    let configuration = own_configuration(namespace, directory, source.get("failsOpen"));
     let configuration = serde_saphyr::to_string(&configuration).unwrap_or_default();
     let container = json!({
         "image": source.get("scheduler.image"),
@@ -72,7 +68,7 @@ pub(super) fn scheduler(source: &dyn ValueSource) -> Vec<Value> {
         "livenessProbe": probe("/livez", SCHEDULER_PORT, 10, 6),
         "volumeMounts": [
             {"name": "config", "mountPath": "/etc/berth", "readOnly": true},
-            {"name": "tls", "mountPath": folder, "readOnly": true},
+            {"name": "tls", "mountPath": directory, "readOnly": true},
         ],
     });
     let volumes = json!([
@@ -119,9 +115,10 @@ pub(super) fn agent(source: &dyn ValueSource) -> Value {
     object("apps/v1", "DaemonSet", namespace, AGENT, json!({"spec": spec}))
 }
 
-/// With its disruption budget.
+/// A Deployment and its PodDisruptionBudget.
 fn deployment(source: &dyn ValueSource, name: &str, component: &str, container: Value, volumes: Value) -> [Value; 2] {
-    let (namespace, selector) = (&source.text("namespace"), json!({"matchLabels": labels(component)}));
+    let namespace = &source.text("namespace");
+    let selector = json!({"matchLabels": labels(component)});
     let apart =
         json!({"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}});
     let spec = json!({

@@ -5,7 +5,7 @@ mod v1beta1;
 use kube::{CustomResourceExt, Resource};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Endpoint;
 use crate::api::config::Config;
@@ -16,17 +16,18 @@ use crate::api::kueue::{
 };
 use crate::api::node_report::NodeReport;
 
-/// Without `berth.queueing`, only berth's own.
+/// The CRDs to install. Without `berth.queueing`, that is only NodeReport.
 pub fn crds(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
     let mut crds = vec![json!(NodeReport::crd())];
     if config.berth.queueing {
         crds.push(json!(JobKind::crd()));
-        crds.extend(kueue_kinds().iter().map(|kind| kind.crd(endpoint)));
+        crds.extend(kueue_kinds().iter().map(|kind| kind.to_json(endpoint)));
     }
     crds
 }
 
-struct CrdDefinition {
+/// What a CustomResourceDefinition of Kueue's group is made from.
+struct Crd {
     name: String,
     plural: String,
     namespaced: bool,
@@ -35,7 +36,7 @@ struct CrdDefinition {
     schema: Value,
 }
 
-fn kueue_kinds() -> [CrdDefinition; 9] {
+fn kueue_kinds() -> [Crd; 9] {
     let column = |name, kind, path: &str| json!({"name": name, "type": kind, "jsonPath": path});
     let wide = |name, kind, path: &str| json!({"name": name, "type": kind, "jsonPath": path, "priority": 1});
     let condition = |kind, field| format!(".status.conditions[?(@.type=='{kind}')].{field}");
@@ -60,22 +61,19 @@ fn kueue_kinds() -> [CrdDefinition; 9] {
         wide("Why", "string", &condition("QuotaReserved", "message")),
     ];
     [
-        CrdDefinition::of::<AdmissionCheck>(&["ac"], Vec::new()),
-        CrdDefinition::of::<ClusterQueue>(&["cq"], cluster_queue),
-        CrdDefinition::of::<Cohort>(&["co"], Vec::new()),
-        CrdDefinition { namespaced: true, ..CrdDefinition::of::<LocalQueue>(&["queue", "queues", "lq"], local_queue) },
-        CrdDefinition::of::<ProvisioningRequestConfig>(&["prc"], Vec::new()),
-        CrdDefinition::of::<ResourceFlavor>(&["flavor", "flavors", "rf"], Vec::new()),
-        CrdDefinition::of::<Topology>(&["topo"], Vec::new()),
-        CrdDefinition {
-            namespaced: true,
-            ..CrdDefinition::of::<Workload>(&["kwl", "kueueworkload", "kueueworkloads"], workload)
-        },
-        CrdDefinition::of::<WorkloadPriorityClass>(&["wpc"], vec![column("Value", "integer", ".value")]),
+        Crd::of::<AdmissionCheck>(&["ac"], Vec::new()),
+        Crd::of::<ClusterQueue>(&["cq"], cluster_queue),
+        Crd::of::<Cohort>(&["co"], Vec::new()),
+        Crd { namespaced: true, ..Crd::of::<LocalQueue>(&["queue", "queues", "lq"], local_queue) },
+        Crd::of::<ProvisioningRequestConfig>(&["prc"], Vec::new()),
+        Crd::of::<ResourceFlavor>(&["flavor", "flavors", "rf"], Vec::new()),
+        Crd::of::<Topology>(&["topo"], Vec::new()),
+        Crd { namespaced: true, ..Crd::of::<Workload>(&["kwl", "kueueworkload", "kueueworkloads"], workload) },
+        Crd::of::<WorkloadPriorityClass>(&["wpc"], vec![column("Value", "integer", ".value")]),
     ]
 }
 
-impl CrdDefinition {
+impl Crd {
     fn of<T: Resource<DynamicType = ()> + JsonSchema>(
         short_names: &'static [&'static str],
         columns: Vec<Value>,
@@ -89,11 +87,17 @@ impl CrdDefinition {
         for (field, kind) in [("apiVersion", "string"), ("kind", "string"), ("metadata", "object")] {
             schema["properties"][field] = json!({"type": kind});
         }
-        let (name, plural) = (T::kind(&()).into(), T::plural(&()).into());
-        Self { name, plural, namespaced: false, short_names, columns, schema }
+        Self {
+            name: T::kind(&()).into(),
+            plural: T::plural(&()).into(),
+            namespaced: false,
+            short_names,
+            columns,
+            schema,
+        }
     }
 
-    fn crd(&self, endpoint: &Endpoint) -> Value {
+    fn to_json(&self, endpoint: &Endpoint) -> Value {
         let mut older = self.version(convert::V1BETA1, &v1beta1::schema(&self.name, self.schema.clone()));
         older["deprecated"] = true.into();
         older["deprecationWarning"] =
@@ -148,7 +152,12 @@ impl CrdDefinition {
 fn make_structural(schema: &mut Value) {
     let Some(node) = schema.as_object_mut() else { return };
     if let Some(Value::Array(choices)) = node.remove("anyOf") {
-        choices.into_iter().filter(|choice| choice["type"] != "null").for_each(|choice| inherit(node, choice));
+        for choice in choices.into_iter().filter(|choice| choice["type"] != "null") {
+            let Value::Object(fields) = choice else { continue };
+            for (key, value) in fields {
+                node.entry(key).or_insert(value);
+            }
+        }
     }
     if let Some(Value::Array(types)) = node.get("type") {
         let only = types.iter().find(|name| *name != "null").cloned().unwrap_or_default();
@@ -167,11 +176,5 @@ fn make_structural(schema: &mut Value) {
             ("items" | "additionalProperties", child) => make_structural(child),
             _ => {}
         }
-    }
-}
-
-fn inherit(node: &mut Map<String, Value>, from: Value) {
-    if let Value::Object(from) = from {
-        from.into_iter().for_each(|(key, value)| _ = node.entry(key).or_insert(value));
     }
 }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use crate::api::kueue::convert::{self, CLASS_SOURCES, OLD_SEARCH_NAMES};
 
 pub(super) fn schema(kind: &str, mut schema: Value) -> Value {
-    if let Some((section, old, new)) = convert::renames(kind) {
-        let fields = &mut schema["properties"][section]["properties"];
+    if let Some((old, new)) = convert::renamed_status_field(kind) {
+        let fields = &mut schema["properties"]["status"]["properties"];
         fields[old] = remove(fields, new);
     }
     match kind {
@@ -26,6 +26,7 @@ fn remove(fields: &mut Value, name: &str) -> Value {
 }
 
 fn cluster_queue(spec: &mut Value) {
+    spec["cohort"] = remove(spec, "cohortName");
     spec["admissionChecks"] = json!({
         "description": "AdmissionChecks for every flavor. If not empty, this replaces admissionChecksStrategy.",
         "type": "array",

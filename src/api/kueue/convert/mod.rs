@@ -28,12 +28,11 @@ pub fn differs_between_versions(kind: &str) -> bool {
     matches!(kind, "AdmissionCheck" | "ClusterQueue" | "LocalQueue" | "Workload")
 }
 
-/// The section, the name in v1beta1 and the name in v1beta2.
-pub fn renames(kind: &str) -> Option<(&'static str, &'static str, &'static str)> {
+/// The names in v1beta1 and in v1beta2 of the one status field that was renamed.
+pub fn renamed_status_field(kind: &str) -> Option<(&'static str, &'static str)> {
     match kind {
-        "ClusterQueue" => Some(("spec", "cohort", "cohortName")),
-        "LocalQueue" => Some(("status", "flavorUsage", "flavorsUsage")),
-        "Workload" => Some(("status", "accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds")),
+        "LocalQueue" => Some(("flavorUsage", "flavorsUsage")),
+        "Workload" => Some(("accumulatedPastExexcutionTimeSeconds", "accumulatedPastExecutionTimeSeconds")),
         _ => None,
     }
 }
@@ -53,15 +52,15 @@ pub fn convert(object: &mut Value, api_version: &str) -> Result<(), String> {
 }
 
 fn upgrade(kind: &str, object: &mut Fields) {
-    if let Some(("status", old, new)) = renames(kind) {
-        section(object, "status").into_iter().for_each(|status| rename(status, old, new));
+    if let (Some(status), Some((v1beta1, v1beta2))) = (section(object, "status"), renamed_status_field(kind)) {
+        rename(status, v1beta1, v1beta2);
     }
-    topology::assignments(object).for_each(topology::to_slices);
-    take_note(object);
+    topology::to_slices(object);
+    take_saved_spellings(object);
     let Some(spec) = section(object, "spec") else { return };
     let written = spec.clone();
-    *spec = spec_up(kind, written.clone());
-    let lost = difference(&spec_down(kind, spec.clone()), &written);
+    *spec = upgrade_spec(kind, written.clone());
+    let lost = merge_patch(&downgrade_spec(kind, spec.clone()), &written);
     if !lost.is_empty()
         && let Some(metadata) = section(object, "metadata")
         && let Value::Object(annotations) = metadata.entry("annotations").or_insert(json!({}))
@@ -71,20 +70,20 @@ fn upgrade(kind: &str, object: &mut Fields) {
 }
 
 fn downgrade(kind: &str, object: &mut Fields) {
-    if let Some(("status", old, new)) = renames(kind) {
-        section(object, "status").into_iter().for_each(|status| rename(status, new, old));
+    if let (Some(status), Some((v1beta1, v1beta2))) = (section(object, "status"), renamed_status_field(kind)) {
+        rename(status, v1beta2, v1beta1);
     }
-    topology::assignments(object).for_each(topology::to_domains);
-    let note = take_note(object);
+    topology::to_domains(object);
+    let spellings = take_saved_spellings(object);
     let Some(spec) = section(object, "spec") else { return };
-    let noted = note.map(|note| (note, spec.clone()));
-    *spec = spec_down(kind, std::mem::take(spec));
+    let saved = spellings.map(|spellings| (spellings, spec.clone()));
+    *spec = downgrade_spec(kind, std::mem::take(spec));
     // The object may have been edited in v1beta2 since. The old spellings count only while they mean the same.
-    if let Some((note, stored)) = noted {
+    if let Some((spellings, stored)) = saved {
         let mut respelt = Value::Object(spec.clone());
-        json_patch::merge(&mut respelt, &note);
+        json_patch::merge(&mut respelt, &spellings);
         if let Value::Object(respelt) = respelt
-            && spec_up(kind, respelt.clone()) == stored
+            && upgrade_spec(kind, respelt.clone()) == stored
         {
             *spec = respelt;
         }
@@ -101,22 +100,22 @@ fn rename(fields: &mut Fields, from: &str, to: &str) {
     }
 }
 
-fn take_note(object: &mut Fields) -> Option<Value> {
+fn take_saved_spellings(object: &mut Fields) -> Option<Value> {
     let metadata = section(object, "metadata")?;
     let annotations = section(metadata, "annotations")?;
-    let note = annotations.remove(annotation::V1BETA1_SPEC)?;
+    let spellings = annotations.remove(annotation::V1BETA1_SPEC)?;
     if annotations.is_empty() {
         metadata.remove("annotations");
     }
-    serde_json::from_str(note.as_str()?).ok()
+    serde_json::from_str(spellings.as_str()?).ok()
 }
 
 /// The merge patch that turns `from` into `to`.
-fn difference(from: &Fields, to: &Fields) -> Fields {
+fn merge_patch(from: &Fields, to: &Fields) -> Fields {
     let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
     let changed = to.iter().filter(|(key, value)| from.get(*key) != Some(value)).map(|(key, value)| {
         let change = match (from.get(key), value) {
-            (Some(Value::Object(from)), Value::Object(to)) => difference(from, to).into(),
+            (Some(Value::Object(from)), Value::Object(to)) => merge_patch(from, to).into(),
             _ => value.clone(),
         };
         (key.clone(), change)
@@ -131,9 +130,11 @@ fn take<T: serde::de::DeserializeOwned>(fields: &mut Fields, name: &str) -> Opti
     Some(value)
 }
 
-fn spec_up(kind: &str, mut spec: Fields) -> Fields {
+fn upgrade_spec(kind: &str, mut spec: Fields) -> Fields {
     match kind {
-        "AdmissionCheck" => _ = take::<i64>(&mut spec, "retryDelayMinutes"),
+        "AdmissionCheck" => {
+            take::<i64>(&mut spec, "retryDelayMinutes");
+        }
         "ClusterQueue" => {
             rename(&mut spec, "cohort", "cohortName");
             if let Some(names) = take::<Vec<String>>(&mut spec, "admissionChecks").filter(|names| !names.is_empty()) {
@@ -143,12 +144,14 @@ fn spec_up(kind: &str, mut spec: Fields) -> Fields {
             }
             for (field, old) in OLD_SEARCH_NAMES {
                 let policy = section(&mut spec, "flavorFungibility").and_then(|search| search.get_mut(field));
-                policy.into_iter().filter(|policy| **policy == old).for_each(|policy| *policy = "MayStopSearch".into());
+                if let Some(policy) = policy.filter(|policy| **policy == old) {
+                    *policy = "MayStopSearch".into();
+                }
             }
         }
         "Workload" => {
-            let (name, source) =
-                (take::<String>(&mut spec, "priorityClassName"), take::<String>(&mut spec, "priorityClassSource"));
+            let name = take::<String>(&mut spec, "priorityClassName");
+            let source = take::<String>(&mut spec, "priorityClassSource");
             let known = CLASS_SOURCES.iter().find(|(known, _)| source.as_deref() == Some(known));
             if let Some((name, (_, kind))) = name.zip(known) {
                 spec.insert("priorityClassRef".into(), json!(PriorityClassRef::new(*kind, &name)));
@@ -159,7 +162,7 @@ fn spec_up(kind: &str, mut spec: Fields) -> Fields {
     spec
 }
 
-fn spec_down(kind: &str, mut spec: Fields) -> Fields {
+fn downgrade_spec(kind: &str, mut spec: Fields) -> Fields {
     if kind == "ClusterQueue" {
         rename(&mut spec, "cohortName", "cohort");
     }

@@ -117,11 +117,11 @@ fn an_edit_in_v1beta2_beats_the_remembered_spelling() {
 }
 
 #[test]
-fn a_damaged_note_changes_nothing() {
-    for note in ["{", "[1]", "null", r#"{"retryDelayMinutes": "soon"}"#, r#"{"controllerName": "other"}"#] {
+fn a_damaged_annotation_changes_nothing() {
+    for saved in ["{", "[1]", "null", r#"{"retryDelayMinutes": "soon"}"#, r#"{"controllerName": "other"}"#] {
         let mut stored = object(API_VERSION, "AdmissionCheck", json!({"controllerName": "c"}));
-        stored["metadata"]["annotations"] = json!({annotation::V1BETA1_SPEC: note});
-        assert_eq!(converted(&stored, API_V1BETA1)["spec"], stored["spec"], "{note}");
+        stored["metadata"]["annotations"] = json!({annotation::V1BETA1_SPEC: saved});
+        assert_eq!(converted(&stored, API_V1BETA1)["spec"], stored["spec"], "{saved}");
     }
 }
 

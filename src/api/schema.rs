@@ -1,16 +1,25 @@
-//! Schema fragments that several kinds share.
+//! The parts of the CRDs' schemas that cannot be derived.
 
 use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::json;
 
-macro_rules! fragment {
-    ($(#[$doc:meta])* $name:ident = $schema:tt) => {
-        $(#[$doc])*
-        pub(super) struct $name;
+use super::cpu_set::CpuSet;
+use super::quantity::Quantity;
 
+/// Gives a type a fixed schema. With `struct`, it also defines the type, for use in `#[schemars(with = ...)]`.
+macro_rules! schema {
+    (struct $name:ident = $schema:tt) => {
+        pub(super) struct $name;
+        schema!($name = $schema);
+    };
+    ($name:ident = $schema:tt) => {
         impl JsonSchema for $name {
+            fn inline_schema() -> bool {
+                true
+            }
+
             fn schema_name() -> Cow<'static, str> {
                 stringify!($name).into()
             }
@@ -22,22 +31,31 @@ macro_rules! fragment {
     };
 }
 
-fragment!(Subdomain = {
+schema!(CpuSet = { "type": "string" });
+
+schema!(Quantity = {
+    "x-kubernetes-int-or-string": true,
+    "pattern": r"^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$",
+});
+
+schema!(struct Subdomain = {
     "type": "string",
     "maxLength": 253,
     "pattern": r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$",
 });
 
-fragment!(DnsLabel = { "type": "string", "maxLength": 63, "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$" });
+schema!(struct DnsLabel = { "type": "string", "maxLength": 63, "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$" });
 
-fragment!(DateTime = { "type": "string", "format": "date-time" });
+schema!(struct DateTime = { "type": "string", "format": "date-time" });
 
-fragment!(
-    /// Atomic, so that the API server tracks one owner for it and not one per field.
-    Untouched = { "type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic" }
-);
+// Atomic, so that the API server tracks one owner for the object and not one per field.
+schema!(struct Untouched = {
+    "type": "object",
+    "x-kubernetes-preserve-unknown-fields": true,
+    "x-kubernetes-map-type": "atomic",
+});
 
-fragment!(Conditions = {
+schema!(struct Conditions = {
     "type": "array",
     "maxItems": 16,
     "x-kubernetes-list-type": "map",
@@ -56,7 +74,7 @@ fragment!(Conditions = {
     },
 });
 
-fragment!(Tolerations = {
+schema!(struct Tolerations = {
     "type": "array",
     "maxItems": 8,
     "items": {
@@ -71,7 +89,7 @@ fragment!(Tolerations = {
     },
 });
 
-fragment!(Taints = {
+schema!(struct Taints = {
     "type": "array",
     "maxItems": 8,
     "items": {
@@ -86,7 +104,7 @@ fragment!(Taints = {
     },
 });
 
-fragment!(Selector = {
+schema!(struct Selector = {
     "type": "object",
     "x-kubernetes-map-type": "atomic",
     "properties": {

@@ -1,4 +1,4 @@
-//! The settings of Kueue's file that berth does not act on. Each is taken out with a notice, or refused.
+//! The settings of Kueue's file that berth does not act on. Each is removed with a notice, or refused.
 
 use serde_json::Value;
 
@@ -7,8 +7,8 @@ use crate::api::validate::Problems;
 
 const ONE_PORT: &str = "berth serves everything on the address given by --listen";
 
-/// Settings about how Kueue's own process runs: the path, the keys it may have, and why it is moot.
-const MOOT: &[(&str, &[&str], &str)] = &[
+/// Settings about how Kueue's own process runs: the path, the keys it may have, and why berth ignores it.
+const IGNORED: &[(&str, &[&str], &str)] = &[
     ("webhook", &["port", "host", "certDir"], "berth takes its address and its keys from flags"),
     ("health", &["healthProbeBindAddress", "readinessEndpointName", "livenessEndpointName"], ONE_PORT),
     ("metrics.bindAddress", &[], ONE_PORT),
@@ -25,7 +25,7 @@ const MOOT: &[(&str, &[&str], &str)] = &[
     ("visibilityServer", &["bindAddress", "bindPort"], ONE_PORT),
 ];
 
-const MOOT_IN_V1BETA1: &[(&str, &[&str], &str)] =
+const IGNORED_IN_V1BETA1: &[(&str, &[&str], &str)] =
     &[("queueVisibility", &["clusterQueues", "updateIntervalSeconds"], "the visibility API lists pending Workloads")];
 
 /// Settings that would change behaviour in a way berth cannot follow. Empty ones are let through.
@@ -38,8 +38,8 @@ const REFUSED: &[(&str, &str)] = &[
     ("tls.curvePreferences", "berth's curves are fixed: X25519, P-256 and P-384"),
 ];
 
-/// Kueue's gates for behaviour that berth always has.
-const GATES_ON: &[&str] = &[
+/// Kueue's feature gates for behaviour that berth always has.
+const FEATURES_ON: &[&str] = &[
     "AdmissionFairSharing",
     "AdmissionGatedBy",
     "AssignQueueLabelsForPods",
@@ -73,8 +73,8 @@ const GATES_ON: &[&str] = &[
     "VisibilityOnDemand",
 ];
 
-/// Prefixes of Kueue's gates for behaviour that berth never has.
-const GATES_OFF: &[&str] = &[
+/// Prefixes of Kueue's feature gates for behaviour that berth never has.
+const FEATURES_OFF: &[&str] = &[
     "ConcurrentAdmission",
     "CustomMetricLabels",
     "DisableWaitForPodsReady",
@@ -90,16 +90,16 @@ const GATES_OFF: &[&str] = &[
 ];
 
 /// Removes these settings from `file`, and returns the notices.
-pub(super) fn take_out(file: &mut Value, v1beta1: bool, problems: &mut Problems) -> Vec<String> {
-    let mut events = Vec::new();
-    for (path, keys, why) in MOOT.iter().chain(MOOT_IN_V1BETA1.iter().filter(|_| v1beta1)) {
+pub(super) fn remove_unsupported(file: &mut Value, v1beta1: bool, problems: &mut Problems) -> Vec<String> {
+    let mut notices = Vec::new();
+    let only_in_v1beta1 = if v1beta1 { IGNORED_IN_V1BETA1 } else { &[] };
+    for (path, keys, why) in IGNORED.iter().chain(only_in_v1beta1) {
         let Some(setting) = take(file, path) else { continue };
-        for unknown in
-            setting.as_object().into_iter().flat_map(|map| map.keys()).filter(|key| !keys.contains(&key.as_str()))
-        {
+        let given = setting.as_object().into_iter().flat_map(|map| map.keys());
+        for unknown in given.filter(|key| !keys.contains(&key.as_str())) {
             problems.add(format!("{path}.{unknown}"), "unknown field; check its spelling and indentation");
         }
-        events.push(format!("{path} has no effect: {why}"));
+        notices.push(format!("{path} has no effect: {why}"));
     }
     for (path, why) in REFUSED {
         if take(file, path).is_some_and(|setting| !is_empty(&setting)) {
@@ -107,11 +107,11 @@ pub(super) fn take_out(file: &mut Value, v1beta1: bool, problems: &mut Problems)
         }
     }
     if take(file, "leaderElection.leaderElect").is_some_and(|elect| elect != true) {
-        events.push("leaderElection.leaderElect has no effect: berth always takes its Lease".into());
+        notices.push("leaderElection.leaderElect has no effect: berth always takes its Lease".into());
     }
     take_tls(file, problems);
-    take_gates(file, problems);
-    events
+    take_feature_gates(file, problems);
+    notices
 }
 
 fn is_empty(setting: &Value) -> bool {
@@ -127,26 +127,24 @@ fn take_tls(file: &mut Value, problems: &mut Problems) {
     }
 }
 
-fn take_gates(file: &mut Value, problems: &mut Problems) {
+fn take_feature_gates(file: &mut Value, problems: &mut Problems) {
     let Some(gates) = take(file, "featureGates") else { return };
     let Some(gates) = gates.as_object() else {
         return problems.add("featureGates", "must map gate names to true or false");
     };
     for (name, on) in gates {
         let agrees = match on.as_bool() {
-            Some(true) => GATES_ON.contains(&name.as_str()),
-            Some(false) => GATES_OFF.iter().any(|prefix| name.starts_with(prefix)),
+            Some(true) => FEATURES_ON.contains(&name.as_str()),
+            Some(false) => FEATURES_OFF.iter().any(|prefix| name.starts_with(prefix)),
             None => false,
         };
-        let way_out = match name.as_str() {
+        let remedy = match name.as_str() {
             "DisableWaitForPodsReady" => "set a long waitForPodsReady.timeout instead",
             _ => "remove it",
         };
         if !agrees {
-            problems.add(
-                format!("featureGates.{name}"),
-                format!("berth has no feature gates and cannot honour {on}; {way_out}"),
-            );
+            let message = format!("berth has no feature gates and cannot honour {on}; {remedy}");
+            problems.add(format!("featureGates.{name}"), message);
         }
     }
 }
