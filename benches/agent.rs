@@ -33,12 +33,12 @@ fn main() -> Result<()> {
         let start = Instant::now();
         let pod = node.create_pod("default", objects::guaranteed_pod(&format!("pod-{round}"), 2))?;
         let uid = objects::text(&pod["metadata"]["uid"]);
-        times[0].push(until(start, &agent, |report| report["pods"][&uid]["state"] == "Admitted")?);
+        times[0].push(until(start, &agent, |report| report["pods"][uid]["state"] == "Admitted")?);
         node.await_verdict(&pod)?;
 
         let start = Instant::now();
         cluster.force_delete(&objects::pod_path(&pod))?;
-        times[1].push(until(start, &agent, |report| report["pods"][&uid]["state"] != "Admitted")?);
+        times[1].push(until(start, &agent, |report| report["pods"][uid]["state"] != "Admitted")?);
 
         std::thread::sleep(Duration::from_millis(300));
         let (start, healthy) = (Instant::now(), round % 2 == 1);

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use served::{ApiServer, Served};
 
 const QUEUE_CPUS: u32 = 20;
-/// As long as a real one.
+/// A pending message, as long as a real one.
 const WHY: &str = "Waiting for quota in ClusterQueue research: it needs 2 cpu and 1Gi memory. It starts when enough is \
     freed, or the quota is raised. As of 2030-01-01T00:00:00Z, flavor standard had 0 of the 2 cpu free.";
 
@@ -46,7 +46,7 @@ fn workload(queue: &str, number: usize, cpus: u32, priority: i32) -> Value {
     json!({"metadata": metadata(queue, &name, number), "spec": spec, "status": {"conditions": [waits]}})
 }
 
-/// In cohorts of 20. One Workload holds all of the queue's quota.
+/// Queues come in cohorts of 20. One Workload holds all of the queue's quota.
 fn add_queue(server: &ApiServer, index: usize) {
     let name = &format!("q{index}");
     let quota = json!({"name": "cpu", "nominalQuota": QUEUE_CPUS, "borrowingLimit": 100});
@@ -55,13 +55,13 @@ fn add_queue(server: &ApiServer, index: usize) {
     server.add("namespaces", json!({"metadata": metadata("", name, index)}));
     server.add("clusterqueues", json!({"metadata": metadata("", name, index), "spec": spec}));
     server.add("localqueues", json!({"metadata": metadata(name, name, index), "spec": {"clusterQueue": name}}));
-    let mut holder = workload(name, index, QUEUE_CPUS, 0);
+    let mut admitted = workload(name, index, QUEUE_CPUS, 0);
     let assignment = json!({"name": "main", "flavors": {"cpu": "plain"}, "resourceUsage": {"cpu": QUEUE_CPUS}});
     let conditions =
         ["QuotaReserved", "Admitted", "PodsReady"].map(|it| new_condition(it, true, it, "", jiff::Timestamp::now()));
-    holder["status"] =
+    admitted["status"] =
         json!({"admission": {"clusterQueue": name, "podSetAssignments": [assignment]}, "conditions": conditions});
-    server.add("workloads", holder);
+    server.add("workloads", admitted);
 }
 
 fn total(metrics: &str, name: &str) -> f64 {

@@ -37,7 +37,7 @@ struct Args {
     bench: bool,
 }
 
-struct World {
+struct FakeCluster {
     server: ApiServer,
     nodes: Vec<FakeNode>,
     /// The number and the node of each pod.
@@ -45,7 +45,7 @@ struct World {
     rng: Rng,
 }
 
-/// One in five is pinned, in one of 24 shapes. The others come in 40.
+/// One pod in five is pinned, in one of 24 shapes. The others come in 40.
 fn pod(number: usize) -> Value {
     let owner = Rng::with_seed(number as u64).usize(..CONTROLLERS);
     let variant = (owner / 5) as u32;
@@ -75,27 +75,27 @@ fn lease_of(node: &FakeNode) -> Value {
     json!({"metadata": {"name": name, "uid": name}, "spec": {"holderIdentity": node.name, "renewTime": renewed}})
 }
 
-impl World {
+impl FakeCluster {
     fn new(args: &Args) -> Self {
         let nodes = (0..args.nodes).map(FakeNode::new).collect();
-        let mut fixture = Self { server: ApiServer::default(), nodes, running: Vec::new(), rng: Rng::with_seed(1) };
+        let mut cluster = Self { server: ApiServer::default(), nodes, running: Vec::new(), rng: Rng::with_seed(1) };
         for number in 0..args.pods {
             let mut pod = pod(number);
-            let node = std::iter::repeat_with(|| fixture.rng.usize(..args.nodes))
-                .find(|node| fixture.nodes[*node].admit(&mut pod));
-            fixture.running.extend(node.map(|node| (number, node)));
-            fixture.server.add("pods", pod);
+            let node = std::iter::repeat_with(|| cluster.rng.usize(..args.nodes))
+                .find(|node| cluster.nodes[*node].admit(&mut pod));
+            cluster.running.extend(node.map(|node| (number, node)));
+            cluster.server.add("pods", pod);
         }
-        for node in &fixture.nodes {
-            fixture.server.add("nodes", node.object.clone());
-            fixture.server.add("nodereports", report_of(node));
-            fixture.server.add("leases", lease_of(node));
+        for node in &cluster.nodes {
+            cluster.server.add("nodes", node.object.clone());
+            cluster.server.add("nodereports", report_of(node));
+            cluster.server.add("leases", lease_of(node));
         }
-        fixture
+        cluster
     }
 
-    /// Offers every node, which is more than the scheduler's own filters would leave.
-    fn schedule(&mut self, number: usize, berth: &Api, gate: &str) -> Result<()> {
+    /// Sends every node to the filter, which is more than the scheduler's own filters would leave.
+    fn schedule(&mut self, number: usize, berth: &Api, binding_path: &str) -> Result<()> {
         let (mut pod, names) = (pod(number), self.nodes.iter().map(|node| &node.name).collect::<Vec<_>>());
         self.server.send("pods", "ADDED", pod.clone());
         let passed = berth.create("/extender/filter", &json!({"Pod": pod, "NodeNames": names}))?["NodeNames"].take();
@@ -112,7 +112,7 @@ impl World {
             "object": binding,
         });
         for stage in ["annotate", "check"] {
-            let answer = berth.create(&format!("{gate}/{stage}"), &json!({"request": request}))?;
+            let answer = berth.create(&format!("{binding_path}/{stage}"), &json!({"request": request}))?;
             ensure!(answer["response"]["allowed"] == true, "{answer}");
         }
         let node = names.iter().position(|known| name == *known).context("an unknown node")?;
@@ -149,7 +149,7 @@ fn buckets(metrics: &str, verb: &str) -> Vec<(f64, f64)> {
     series.filter_map(bucket).collect()
 }
 
-/// Of the answers between two scrapes: the upper bound of the bucket that the quantile falls in, in milliseconds.
+/// For the answers between two scrapes: the upper bound of the bucket that the quantile falls in, in milliseconds.
 fn quantile([before, after]: [&str; 2], verb: &str, share: f64) -> Option<f64> {
     let mut buckets = buckets(after, verb);
     buckets.iter_mut().zip(self::buckets(before, verb)).for_each(|((_, count), (_, earlier))| *count -= earlier);
@@ -159,12 +159,12 @@ fn quantile([before, after]: [&str; 2], verb: &str, share: f64) -> Option<f64> {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let mut fixture = World::new(&args);
-    let Served { api: berth, process, gate, ready_after, .. } =
-        &Served::start(&args.berth, &fixture.server, "extender")?;
+    let mut cluster = FakeCluster::new(&args);
+    let Served { api: berth, process, binding_path, ready_after, .. } =
+        &Served::start(&args.berth, &cluster.server, "extender")?;
     println!("{} nodes and {} pods: ready after {ready_after:.1?}", args.nodes, args.pods);
 
-    fixture.nodes.iter().for_each(|node| fixture.server.send("leases", "MODIFIED", lease_of(node)));
+    cluster.nodes.iter().for_each(|node| cluster.server.send("leases", "MODIFIED", lease_of(node)));
     let (began, cpu_before, mut renewals) = (Instant::now(), process.cpu_seconds()?, 0);
     let (mut halfway, mut unscraped) = (String::new(), 0.0);
     for step in 0..args.churn {
@@ -172,10 +172,10 @@ fn main() -> Result<()> {
             (unscraped, halfway) = (process.peak_mib()?, berth.text("/metrics")?);
         }
         std::thread::sleep((PACE * step as u32).saturating_sub(began.elapsed()));
-        fixture.schedule(args.pods + step, berth, gate)?;
-        fixture.delete_one();
+        cluster.schedule(args.pods + step, berth, binding_path)?;
+        cluster.delete_one();
         while (renewals as f64) < began.elapsed().div_duration_f64(LEASE_PERIOD) * args.nodes as f64 {
-            fixture.server.send("leases", "MODIFIED", lease_of(&fixture.nodes[renewals % args.nodes]));
+            cluster.server.send("leases", "MODIFIED", lease_of(&cluster.nodes[renewals % args.nodes]));
             renewals += 1;
         }
     }

@@ -16,7 +16,7 @@ use clap::Parser;
 use self::fixture::*;
 use self::harness::*;
 
-const TEAM: &str = "team";
+const TENANT: &str = "team";
 
 #[derive(Parser)]
 struct Args {
@@ -34,16 +34,16 @@ struct Args {
 fn main() -> Result<()> {
     let (args, fixture) = (Args::parse(), &InstallFixture::start(2)?);
     step("install Kueue", || install_kueue(fixture, &args, &[]))?;
-    fixture.add_team(TEAM, 8)?;
+    fixture.add_tenant(TENANT, 8)?;
     fixture
         .apply("apiVersion: kueue.x-k8s.io/v1beta2\nkind: WorkloadPriorityClass\nmetadata: {name: high}\nvalue: 100")?;
-    let mut line = Line { rig: fixture, waiting: Vec::new() };
+    let mut pending = PendingJobs { fixture, waiting: Vec::new() };
     for name in ["first", "second"] {
-        fixture.submit(TEAM, name, objects::guaranteed(4))?;
+        fixture.submit(TENANT, name, objects::guaranteed(4))?;
     }
-    fixture.await_running(TEAM, 2)?;
+    fixture.await_running(TENANT, 2)?;
     // Neither the order of their names nor that of their ages.
-    ["z", "a", "urgent", "m", "b", "y", "c"].into_iter().try_for_each(|name| line.join(name))?;
+    ["z", "a", "urgent", "m", "b", "y", "c"].into_iter().try_for_each(|name| pending.submit(name))?;
 
     let values = fixture.values(json!({}))?;
     assert_fails(fixture.berth(&["install", "-f", &values]), "Kueue runs here");
@@ -53,7 +53,7 @@ fn main() -> Result<()> {
     })?;
     ensure!(versions(fixture)? == before, "one of Kueue's objects was changed");
     step("place a pod that no NUMA node can hold", || too_large_a_job_waits(fixture))?;
-    line.advance()?;
+    pending.advance()?;
 
     step("refuse what berth does not offer", || {
         let check = json!({"metadata": {"name": "remote"}, "spec": {"controllerName": "kueue.x-k8s.io/multikueue"}});
@@ -65,15 +65,15 @@ fn main() -> Result<()> {
         );
         fixture.kubectl(&["delete", "admissioncheck", "remote"]).map(drop)
     })?;
-    line.survives("migrate", || fixture.berth(&["migrate", "-f", &values, "--backup", "backup"]).map(drop))?;
-    line.join("under-berth")?;
-    line.advance()?;
-    line.survives("go back", || fixture.berth(&["migrate", "--undo", "backup"]).map(drop))?;
-    line.advance()?;
-    line.survives("migrate again", || {
+    pending.survives("migrate", || fixture.berth(&["migrate", "-f", &values, "--backup", "backup"]).map(drop))?;
+    pending.submit("under-berth")?;
+    pending.advance()?;
+    pending.survives("go back", || fixture.berth(&["migrate", "--undo", "backup"]).map(drop))?;
+    pending.advance()?;
+    pending.survives("migrate again", || {
         fixture.berth(&["migrate", "-f", &values, "--backup", "second-backup"]).map(drop)
     })?;
-    line.survives("uninstall Kueue's chart", || {
+    pending.survives("uninstall Kueue's chart", || {
         assert_fails(
             fixture.kubectl(&["delete", "crd", "workloads.kueue.x-k8s.io", "--dry-run=server"]),
             "berth uses this CRD now",
@@ -82,12 +82,12 @@ fn main() -> Result<()> {
         fixture.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/kueue-batch-user-role")?;
         fixture.await_health()
     })?;
-    line.advance()?;
-    line.survives("uninstall berth, and install Kueue over its CRDs", || {
+    pending.advance()?;
+    pending.survives("uninstall berth, and install Kueue over its CRDs", || {
         fixture.berth(&["uninstall", "--yes"])?;
         install_kueue(fixture, &args, &["--take-ownership", "--force-conflicts"])
     })?;
-    line.advance()?;
+    pending.advance()?;
     println!("No running Job restarted, and the waiting ones kept their order.");
     Ok(())
 }
@@ -134,7 +134,7 @@ fn install_kueue(fixture: &InstallFixture, args: &Args, flags: &[&str]) -> Resul
     })
 }
 
-/// Of everything that is Kueue's.
+/// The resourceVersions of everything that is Kueue's.
 fn versions(fixture: &InstallFixture) -> Result<String> {
     let columns = "custom-columns=NAME:.metadata.name,VERSION:.metadata.resourceVersion";
     let own = fixture.kubectl(&[
@@ -156,7 +156,7 @@ fn versions(fixture: &InstallFixture) -> Result<String> {
 }
 
 fn too_large_a_job_waits(fixture: &InstallFixture) -> Result<()> {
-    fixture.add_team("large", 9)?;
+    fixture.add_tenant("large", 9)?;
     fixture.submit("large", "job", objects::guaranteed(9))?;
     fixture.wait_until("berth to refuse its pod", || {
         Ok(fixture
@@ -167,41 +167,42 @@ fn too_large_a_job_waits(fixture: &InstallFixture) -> Result<()> {
 }
 
 /// The Jobs that wait, in the order in which they must start.
-struct Line<'a> {
-    rig: &'a InstallFixture,
+struct PendingJobs<'a> {
+    fixture: &'a InstallFixture,
     waiting: Vec<&'static str>,
 }
 
-impl Line<'_> {
-    fn join(&mut self, name: &'static str) -> Result<()> {
+impl PendingJobs<'_> {
+    fn submit(&mut self, name: &'static str) -> Result<()> {
         // Stored ages have whole seconds.
         std::thread::sleep(std::time::Duration::from_millis(1100));
         let mut job = objects::job(name, "main", unmounted(objects::guaranteed(4)));
         if name == "urgent" {
             job["metadata"]["labels"]["kueue.x-k8s.io/priority-class"] = "high".into();
         }
-        self.rig.create(&objects::jobs(TEAM), &job)?;
+        self.fixture.create(&objects::jobs(TENANT), &job)?;
         self.waiting.insert(if name == "urgent" { 0 } else { self.waiting.len() }, name);
-        self.rig.await_line(TEAM, &self.waiting)
+        self.fixture.await_pending(TENANT, &self.waiting)
     }
 
-    /// Ends the older running Job, and sees the first in line start.
+    /// Ends the older running Job, and sees the head of the queue start.
     fn advance(&mut self) -> Result<()> {
-        let running = self.rig.await_running(TEAM, 2)?;
-        self.rig
+        let running = self.fixture.await_running(TENANT, 2)?;
+        self.fixture
             .finish(running.iter().min_by_key(|pod| text(&pod["metadata"]["creationTimestamp"])).context("no pod")?)?;
         let next = self.waiting.remove(0);
-        self.rig.wait_until(&format!("{next} to run"), || {
-            Ok(self.rig.pods_in(TEAM, "Running")?.iter().any(|pod| pod["metadata"]["labels"]["job-name"] == next))
+        self.fixture.wait_until(&format!("{next} to run"), || {
+            Ok(self.fixture.pods_in(TENANT, "Running")?.iter().any(|pod| pod["metadata"]["labels"]["job-name"] == next))
         })?;
-        self.rig.await_line(TEAM, &self.waiting)
+        self.fixture.await_pending(TENANT, &self.waiting)
     }
 
     /// Pods and Workloads stay the same objects, and no Job's spec is touched.
     fn survives(&self, name: &str, change: impl FnOnce() -> Result<()>) -> Result<()> {
         let state = || -> Result<BTreeMap<_, _>> {
-            let paths = [objects::pods(TEAM), objects::jobs(TEAM), format!("{KUEUE}/namespaces/{TEAM}/workloads")];
-            let objects = paths.iter().map(|path| self.rig.list(path)).collect::<Result<Vec<_>>>()?.concat();
+            let paths =
+                [objects::pods(TENANT), objects::jobs(TENANT), format!("{KUEUE}/namespaces/{TENANT}/workloads")];
+            let objects = paths.iter().map(|path| self.fixture.list(path)).collect::<Result<Vec<_>>>()?.concat();
             let facts = |it: &Value| {
                 json!([
                     it["metadata"]["uid"],
@@ -214,8 +215,8 @@ impl Line<'_> {
         };
         let before = state()?;
         step(name, change)?;
-        self.rig.await_line(TEAM, &self.waiting)?;
-        self.rig.list(&format!("/apis/kueue.x-k8s.io/v1beta1/namespaces/{TEAM}/workloads"))?;
+        self.fixture.await_pending(TENANT, &self.waiting)?;
+        self.fixture.list(&format!("/apis/kueue.x-k8s.io/v1beta1/namespaces/{TENANT}/workloads"))?;
         let difference = json_patch::diff(&json!(before), &json!(state()?));
         ensure!(difference.is_empty(), "after `{name}`: {difference}");
         Ok(())

@@ -49,8 +49,9 @@ fn scheduler_config(berth: Option<&Berth>, percentage: u32) -> Result<String> {
 
 /// Pods a second, from a backlog of pods that pin nothing, on Node objects without kubelets.
 fn throughput(args: &Args, with_berth: bool, percentage: u32) -> Result<f64> {
-    let (cluster, room) = (cluster(args)?, json!({"cpu": "64", "memory": "256Gi", "pods": "110"}));
-    let status = json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+    let (cluster, capacity) = (cluster(args)?, json!({"cpu": "64", "memory": "256Gi", "pods": "110"}));
+    let status =
+        json!({"capacity": capacity, "allocatable": capacity, "conditions": [{"type": "Ready", "status": "True"}]});
     create_all(
         &cluster,
         "/api/v1/nodes",
@@ -76,7 +77,7 @@ fn throughput(args: &Args, with_berth: bool, percentage: u32) -> Result<f64> {
     Ok(args.pods as f64 / began.elapsed().as_secs_f64())
 }
 
-/// The seconds from creating pinning pods to their all running on one real kubelet.
+/// The seconds from creating pinned pods to their all running on one real kubelet.
 fn burst(args: &Args, with_berth: bool) -> Result<f64> {
     let cluster = cluster(args)?;
     let (berth, node) =

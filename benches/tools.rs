@@ -30,7 +30,7 @@ fn main() -> Result<()> {
         .map(|it| it["metadata"].clone());
     let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": serde_json::Value::Array(objects)});
     for (file, text) in [("dump.json", list.to_string()), ("dump.yaml", serde_saphyr::to_string(&list)?)] {
-        std::fs::write(workspace.folder().join(file), &text)?;
+        std::fs::write(workspace.directory().join(file), &text)?;
         for tool in ["lint", "simulate"] {
             let (process, mut command, start) = (workspace.process(tool), workspace.command(&berth), Instant::now());
             command.args([tool, file]);

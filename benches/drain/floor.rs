@@ -10,14 +10,13 @@ use crate::scenario::{connect, queue_name};
 use anyhow::Result;
 use berth::api::job::JobView;
 use berth::api::kueue::{ClusterQueue, StopPolicy, Workload, new_condition};
-use berth::k8s::client::ResourceClient;
+use berth::k8s::ApiClient;
 use berth::k8s::informer::{WatchEvent, WatchScope, watch};
 use berth::model::ObjectId;
 use berth::sandbox::{Berth, Cluster, Process};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Event;
-use kube::Client;
-use kube::core::ApiResource;
+
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -37,7 +36,7 @@ pub fn start(cluster: &Cluster, berth: &Berth, process: &Process, kubeconfig: &P
 }
 
 struct Floor {
-    client: Client,
+    client: ApiClient,
     /// Queued Jobs whose quota is not back yet.
     unfinished: AtomicUsize,
 }
@@ -45,9 +44,10 @@ struct Floor {
 impl Floor {
     async fn write<T: kube::Resource<DynamicType = ()>>(&self, name: Option<&str>, status: bool, body: Value) {
         let namespace = if T::kind(&()) == "ClusterQueue" { "" } else { "default" };
-        let objects = ResourceClient { client: &self.client, kind: &ApiResource::erase::<T>(&()), namespace };
+        let objects = self.client.of::<T>(namespace);
         match name {
-            Some(name) => objects.patch(name, status, &body).await,
+            Some(name) if status => objects.patch_status(name, &body).await,
+            Some(name) => objects.patch(name, &body).await,
             None => objects.create(body).await,
         }
         .unwrap();
@@ -98,22 +98,22 @@ fn conditions(kinds: &[&str]) -> Value {
 
 #[tokio::main(worker_threads = 2)]
 pub async fn run(kubeconfig: &Path) -> Result<()> {
-    let floor = &Floor { client: connect(kubeconfig).await?, unfinished: AtomicUsize::new(0) };
+    let floor = &Floor { client: ApiClient::new(connect(kubeconfig).await?), unfinished: AtomicUsize::new(0) };
     let ((to_jobs, jobs), (to_starts, starts)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel::<String>());
     let open = Arc::new(Semaphore::new(0));
     let opener = open.clone();
-    tokio::spawn(watch(floor.client.clone(), WatchScope::default(), move |change: WatchEvent<ClusterQueue>| {
+    tokio::spawn(watch(floor.client.kube().clone(), WatchScope::default(), move |change: WatchEvent<ClusterQueue>| {
         if matches!(change, WatchEvent::Applied(queue) if queue.spec.stop_policy == StopPolicy::None) {
             opener.close();
         }
     }));
-    tokio::spawn(watch(floor.client.clone(), WatchScope::default(), |_: WatchEvent<Workload>| ()));
-    tokio::spawn(watch(floor.client.clone(), WatchScope::default(), move |change: WatchEvent<JobView>| {
+    tokio::spawn(watch(floor.client.kube().clone(), WatchScope::default(), |_: WatchEvent<Workload>| ()));
+    tokio::spawn(watch(floor.client.kube().clone(), WatchScope::default(), move |change: WatchEvent<JobView>| {
         if let WatchEvent::Applied(job) = change {
             _ = to_jobs.send(job);
         }
     }));
-    let follow = UnboundedReceiverStream::new(jobs).for_each_concurrent(PARALLEL_WRITES, |job| {
+    let reconcile_jobs = UnboundedReceiverStream::new(jobs).for_each_concurrent(PARALLEL_WRITES, |job| {
         let (name, to_starts) = (job.metadata.name.clone().unwrap_or_default(), to_starts.clone());
         async move {
             if job.spec.suspend {
@@ -139,6 +139,6 @@ pub async fn run(kubeconfig: &Path) -> Result<()> {
             }
         }
     };
-    tokio::join!(follow, start, publish);
+    tokio::join!(reconcile_jobs, start, publish);
     Ok(())
 }

@@ -2,7 +2,7 @@
 //! `cargo bench --bench drain -- [--jobs 3000,30000] [--kueue MANAGER --kueue-source DIR]`.
 
 mod floor;
-mod peer;
+mod kueue_baseline;
 mod scenario;
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use berth::sandbox::{Cluster, ClusterOptions, Process};
 use clap::Parser;
 use serde_json::{Value, json};
 
-/// For the floor.
+/// The floor uses the same allocator as berth.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -61,8 +61,8 @@ fn main() -> Result<()> {
 }
 
 fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
-    let folder = tempfile::tempdir()?;
-    let (policy, audit) = (folder.path().join("policy.json"), folder.path().join("audit.log"));
+    let directory = tempfile::tempdir()?;
+    let (policy, audit) = (directory.path().join("policy.json"), directory.path().join("audit.log"));
     let writes = json!({"level": "Metadata", "users": [format!("system:serviceaccount:default:{ACCOUNT}")], "verbs": ["create", "update", "patch", "delete"]});
     let rules = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": [writes]});
     std::fs::write(&policy, rules.to_string())?;
@@ -92,13 +92,13 @@ fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
             berth.start()?;
         }
         ("floor", _) => floor::start(&cluster, &berth, &other, &kubeconfig)?,
-        (_, Some((program, source))) => peer::start(&cluster, &berth, &other, &kubeconfig, program, source)?,
+        (_, Some((program, source))) => kueue_baseline::start(&cluster, &berth, &other, &kubeconfig, program, source)?,
         _ => anyhow::bail!("pass --kueue and --kueue-source"),
     }
     let process: &Process = if service == "berth" { &berth } else { &other };
     scenario::create_queues(&cluster, service != "floor")?;
     let idle_cpu = process.cpu_seconds()?;
-    let [queue, drain] = scenario::play(&cluster, jobs)?;
+    let [queue, drain] = scenario::run(&cluster, jobs)?;
     let mut logged = 0;
     while std::mem::replace(&mut logged, std::fs::metadata(&audit)?.len()) != logged {
         std::thread::sleep(SILENCE);

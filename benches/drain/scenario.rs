@@ -39,11 +39,11 @@ fn job(index: usize) -> Value {
 }
 
 pub fn create_queues(cluster: &Cluster, has_webhook: bool) -> Result<()> {
-    let mut probe = job(0);
-    probe["spec"]["suspend"].take();
+    let mut sample = job(0);
+    sample["spec"]["suspend"].take();
     let dry_run = format!("{}?dryRun=All", objects::jobs("default"));
     cluster.wait_until("the webhook", || {
-        Ok(!has_webhook || cluster.create(&dry_run, &probe).is_ok_and(|it| it["spec"]["suspend"] == true))
+        Ok(!has_webhook || cluster.create(&dry_run, &sample).is_ok_and(|it| it["spec"]["suspend"] == true))
     })?;
     let create = |path: &str, kind: &str, name: &str, spec: Value| {
         let object =
@@ -79,7 +79,7 @@ fn await_total(cluster: &Cluster, field: &str, total: usize) -> Result<()> {
 }
 
 /// The seconds until all Jobs are queued, and from then until all quota is back.
-pub fn play(cluster: &Cluster, jobs: usize) -> Result<[f64; 2]> {
+pub fn run(cluster: &Cluster, jobs: usize) -> Result<[f64; 2]> {
     let (began, collection) = (Instant::now(), objects::jobs("default"));
     in_parallel(0..jobs, |index| cluster.create(&collection, &job(index)))?;
     await_total(cluster, "pendingWorkloads", jobs)?;

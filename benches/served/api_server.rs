@@ -1,4 +1,4 @@
-//! Just enough of an API server to feed berth a cluster that no small machine could run: lists, watches and a Lease.
+//! Just enough of an API server to give berth a cluster that no small machine could run: lists, watches and a Lease.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -46,7 +46,7 @@ impl ApiServer {
         .unwrap();
     }
 
-    /// Into the first list.
+    /// Adds an object to the initial list.
     pub fn add(&self, plural: &str, object: Value) {
         let mut store = self.0.lock();
         let text = store.stamp(object).to_string();

@@ -1,4 +1,4 @@
-//! A real `berth serve` on a made-up API server.
+//! A real `berth serve` on a fake API server.
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
@@ -17,8 +17,8 @@ use tokio::runtime::Runtime;
 pub struct Served {
     pub api: Api,
     pub process: Arc<Process>,
-    /// The path under which the gate answers.
-    pub gate: String,
+    /// The path under which the binding webhook answers.
+    pub binding_path: String,
     pub ready_after: Duration,
     pub workspace: Arc<Workspace>,
     _runtime: Runtime,
@@ -32,8 +32,8 @@ impl Served {
         runtime.spawn(server.clone().serve(listener));
 
         let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-        let (workspace, port) = (Workspace::create(program, &std::env::temp_dir(), Some(&logs))?, Port::claim()?);
-        let (url, file) = (format!("https://{}", port.address), |name: &str| workspace.folder().join(name));
+        let (workspace, port) = (Workspace::create(program, &std::env::temp_dir(), Some(&logs))?, Port::reserve()?);
+        let (url, file) = (format!("https://{}", port.address), |name: &str| workspace.directory().join(name));
         workspace.local_command(program).args(["manifests", "--url", &url, "--cert-dir", "."]).output()?;
         let contexts = json!([{"name": "c", "context": {"cluster": "c"}}]);
         let kubeconfig = json!({"clusters": [cluster], "contexts": contexts, "current-context": "c"});
@@ -44,7 +44,7 @@ impl Served {
         let (api, began) = (Api::new(&url, &std::fs::read_to_string(file("ca.crt"))?, user)?, Instant::now());
         process.spawn(serve)?;
         workspace.wait_until("berth to be ready", || Ok(api.text("/readyz").is_ok()))?;
-        let gate = format!("/gate/{}", std::fs::read_to_string(file("gate.token"))?.trim());
-        Ok(Self { api, process, gate, ready_after: began.elapsed(), workspace, _runtime: runtime })
+        let binding_path = format!("/gate/{}", std::fs::read_to_string(file("gate.token"))?.trim());
+        Ok(Self { api, process, binding_path, ready_after: began.elapsed(), workspace, _runtime: runtime })
     }
 }

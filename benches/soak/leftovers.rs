@@ -9,17 +9,17 @@ use berth::sandbox::{Cluster, KubeletVerdict, Node, objects};
 use serde_json::{Value, json};
 
 /// Longer than a takeover and the scheduler's back-off together.
-const PATIENCE: Duration = Duration::from_secs(45);
-/// In the gate's messages: what passes by itself.
-const PASSING: [&str; 5] = ["restarted without", "has yet to admit", "ending pod", "try again", "failed calling"];
+const TIMEOUT: Duration = Duration::from_secs(45);
+/// Words in the binding webhook's messages that mark a refusal as transient.
+const TRANSIENT: [&str; 5] = ["restarted without", "has yet to admit", "ending pod", "try again", "failed calling"];
 
 #[derive(Debug, Default)]
 pub struct Leftovers {
     /// Pods that waited at the end of a round, counted once for each round.
     waiting: usize,
-    /// Of their pairs with a node that has the room in total: those whose kubelet rejected a copy of the pod.
+    /// Pairs of such a pod and a node that fits it by totals, where the kubelet rejected a copy of the pod.
     kubelet_agreed: usize,
-    /// Those where berth said that the kubelet's random choice decides, and the copy was lucky.
+    /// Pairs where berth said that the kubelet's random choice decides, and the copy was lucky.
     lucky: usize,
     pub wrongly_waiting: Vec<String>,
     unsettled_since: Option<Instant>,
@@ -38,9 +38,11 @@ impl Leftovers {
                 if total(pod)?.iter().any(|(resource, amount)| amount > free.get(resource)) {
                     continue;
                 }
-                match gate_refusal(cluster, pod, node).filter(|why| !PASSING.iter().any(|words| why.contains(words))) {
+                match binding_refusal(cluster, pod, node)
+                    .filter(|why| !TRANSIENT.iter().any(|words| why.contains(words)))
+                {
                     Some(why) => refused.push((*pod, node, why)),
-                    None if self.unsettled_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                    None if self.unsettled_since.get_or_insert_with(Instant::now).elapsed() < TIMEOUT => {
                         return Ok(false);
                     }
                     None => {
@@ -62,15 +64,15 @@ impl Leftovers {
     }
 }
 
-/// A dry run changes nothing, and in particular wakes no pod.
-fn gate_refusal(cluster: &Cluster, pod: &Value, node: &Node) -> Option<String> {
+/// A dry run changes nothing, and in particular activates no pod.
+fn binding_refusal(cluster: &Cluster, pod: &Value, node: &Node) -> Option<String> {
     let binding = objects::binding(pod["metadata"]["name"].as_str().unwrap_or_default(), node.name());
     let answer = cluster.create(&format!("{}/binding?dryRun=All", objects::pod_path(pod)), &binding);
-    // A pod that was bound since it was listed is unknown to the gate, which says to try again.
+    // A pod that was bound since it was listed is unknown to the binding webhook, which says to try again.
     answer.err().map(|error| format!("{error:#}"))
 }
 
-/// By way of an exempt namespace.
+/// Asks the kubelet about a copy of the pod, in an exempt namespace.
 fn try_copy(cluster: &Cluster, pod: &Value, node: &Node) -> Result<KubeletVerdict> {
     let spec = json!({"initContainers": pod["spec"]["initContainers"], "containers": pod["spec"]["containers"]});
     let copy = node.create_pod("kube-system", objects::pod("copy", spec))?;

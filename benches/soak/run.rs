@@ -29,7 +29,7 @@ pub struct Tally {
     berth_kills: usize,
     agent_kills: usize,
     pub leftovers: Leftovers,
-    /// berth's own counters, added up over its lives.
+    /// berth's own counters, added up over its restarts.
     counters: BTreeMap<String, f64>,
 }
 
@@ -46,7 +46,7 @@ struct Soak {
 
 pub fn soak(args: &Args, scheduler: &str) -> Result<Tally> {
     let (logs, api_server_flags) = (Some(args.logs.join(scheduler)), vec![REQUEST_TIMEOUT.to_owned()]);
-    let cluster = Cluster::start(&ClusterOptions { berth: args.berth.clone(), logs, api_server_flags })?;
+    let cluster = Cluster::start(&ClusterOptions { logs, api_server_flags, ..ClusterOptions::new(&args.berth) })?;
     let berth = (scheduler == "berth").then(|| cluster.start_berth(CONFIG)).transpose()?;
     cluster.start_scheduler(&berth.as_ref().map(Berth::scheduler_config).transpose()?.unwrap_or_default())?;
     let nodes = cluster.start_nodes(nodes::nodes())?;
@@ -69,7 +69,7 @@ impl Soak {
         let mut running = self.pods()?;
         running.retain(|pod| pod["status"]["phase"] == "Running");
         self.chaos.shuffle(&mut running);
-        // Half end before the burst, so that it finds room, and a third during it.
+        // Half end before the burst, so that it finds free capacity, and a third during it.
         running.split_off(running.len() / 2).iter().try_for_each(|pod| self.end(pod))?;
         running.truncate(running.len() * 2 / 3);
         let kill_at = self.chaos.usize(BURST / 2..BURST);

@@ -1,6 +1,5 @@
 //! berth's own programs, run against a sandbox as a user would run them outside a cluster.
 
-use std::ffi::OsString;
 use std::fs;
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -13,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::cluster::{Cluster, merge_yaml};
-use super::node::Node;
+use super::node::{Node, NodePaths};
 use super::objects;
 use super::port::Port;
 use super::process::{Process, output_of};
@@ -36,7 +35,7 @@ pub struct Berth {
 /// `berth agent` for one node. It dereferences to its [`Process`], and is killed when dropped.
 pub struct Agent {
     node: String,
-    arguments: Vec<OsString>,
+    paths: NodePaths,
     kubeconfig: Mutex<PathBuf>,
     process: Arc<Process>,
     cluster: Cluster,
@@ -53,11 +52,12 @@ impl Cluster {
 
     /// Picks a port and makes certificates, but neither installs nor starts anything.
     pub fn prepare_berth(&self, config: &str) -> Result<Berth> {
-        let port = Port::claim()?;
-        let folder = self.workspace().folder().join(format!("berth-{}", port.address.port()));
-        let (url, cert_dir) = (port.url(), folder.join("certs"));
+        let port = Port::reserve()?;
+        let directory = self.workspace().directory().join(format!("berth-{}", port.address.port()));
+        let url = port.url();
+        let cert_dir = directory.join("certs");
         fs::create_dir_all(&cert_dir)?;
-        let mut manifests = self.workspace().local_command(self.workspace().berth());
+        let mut manifests = self.workspace().berth_command();
         output_of(manifests.args(["manifests", "--url", &url, "--cert-dir"]).arg(&cert_dir), "")?;
         let user =
             json!({"client-certificate": cert_dir.join("client.crt"), "client-key": cert_dir.join("client.key")});
@@ -65,7 +65,7 @@ impl Cluster {
             api: Api::new(&url, &fs::read_to_string(cert_dir.join("ca.crt"))?, user)?,
             url,
             cert_dir,
-            config_file: folder.join("config.json"),
+            config_file: directory.join("config.json"),
             kubeconfig: Mutex::new(self.kubeconfig().to_owned()),
             process: self.workspace().process("berth"),
             port,
@@ -106,15 +106,15 @@ impl Berth {
         self.cluster.wait_until("the CRDs", || Ok(self.cluster.list(CRDS)?.iter().all(established)))
     }
 
-    /// Starts it, on the same port each time, and waits until it is ready.
+    /// Starts berth, on the same port each time, and waits until it is ready.
     pub fn start(&self) -> Result<()> {
         self.spawn()?;
         self.cluster.wait_until("berth to be ready", || Ok(self.api.text("/readyz").is_ok()))
     }
 
-    /// Starts it without waiting.
+    /// Like [`Self::start`], without waiting.
     pub fn spawn(&self) -> Result<()> {
-        let mut command = self.cluster.workspace().local_command(self.cluster.workspace().berth());
+        let mut command = self.cluster.workspace().berth_command();
         command.args(["serve", "--listen", &self.port.address.to_string(), "--cert-dir"]).arg(&self.cert_dir);
         command.arg("--config").arg(&self.config_file).arg("--kubeconfig").arg(&*self.kubeconfig.lock());
         self.process.spawn(command)
@@ -127,7 +127,7 @@ impl Berth {
     }
 
     fn command(&self, subcommand: &str) -> Command {
-        let mut command = self.cluster.workspace().local_command(self.cluster.workspace().berth());
+        let mut command = self.cluster.workspace().berth_command();
         command.args([subcommand, "--url", &self.url, "--cert-dir"]).arg(&self.cert_dir);
         command
     }
@@ -143,17 +143,9 @@ impl Node {
 
     /// The node's agent, not yet started.
     pub fn prepare_agent(&self) -> Agent {
-        let paths = &self.paths;
-        let mut arguments: Vec<OsString> = vec!["agent".into(), "--node-name".into(), self.name().into()];
-        let flags = [
-            ("--kubelet-dir", &paths.kubelet_dir),
-            ("--sysfs", &paths.sysfs),
-            ("--kubelet-config", &paths.config_file),
-        ];
-        arguments.extend(flags.into_iter().flat_map(|(flag, path)| [flag.into(), path.into()]));
         Agent {
             node: self.name().to_owned(),
-            arguments,
+            paths: self.paths.clone(),
             kubeconfig: Mutex::new(self.cluster().kubeconfig().to_owned()),
             process: self.cluster().workspace().process(&format!("agent-{}", self.name())),
             cluster: self.cluster().clone(),
@@ -167,7 +159,7 @@ impl Agent {
         *self.kubeconfig.lock() = kubeconfig;
     }
 
-    /// Starts it, and waits until it has renewed its Lease, which vouches for its report.
+    /// Starts the agent, and waits until it has renewed its Lease, which shows that its report is current.
     pub fn start(&self) -> Result<()> {
         let renewed = || -> Result<Option<Value>> {
             let lease = self.cluster.find(&objects::agent_lease(&self.node))?;
@@ -178,10 +170,12 @@ impl Agent {
         self.cluster.wait_until(&format!("the agent of {}", self.node), || Ok(renewed()? != before))
     }
 
-    /// Starts it without waiting.
+    /// Like [`Self::start`], without waiting.
     pub fn spawn(&self) -> Result<()> {
-        let mut command = self.cluster.workspace().local_command(self.cluster.workspace().berth());
-        command.args(&self.arguments).arg("--kubeconfig").arg(&*self.kubeconfig.lock());
+        let mut command = self.cluster.workspace().berth_command();
+        command.args(["agent", "--node-name", &self.node]).arg("--kubelet-dir").arg(&self.paths.kubelet_dir);
+        command.arg("--sysfs").arg(&self.paths.sysfs).arg("--kubelet-config").arg(&self.paths.config_file);
+        command.arg("--kubeconfig").arg(&*self.kubeconfig.lock());
         self.process.spawn(command)
     }
 

@@ -1,4 +1,4 @@
-//! The description of a made-up machine.
+//! The description of a fake machine.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,5 +1,5 @@
 //! A local cluster for `berth dev`, the tests and the benchmarks: the real control plane, and real kubelets on
-//! made-up machines.
+//! fake machines.
 //!
 //! The interface blocks, so call it outside async code. Its servers run on a runtime of their own.
 
@@ -21,8 +21,10 @@ mod programs;
 mod simulated;
 mod workspace;
 
+use std::net::SocketAddr;
 use std::sync::LazyLock;
 
+use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Runtime};
 
 pub use self::berth::{Agent, Berth};
@@ -43,6 +45,14 @@ fn runtime() -> &'static Runtime {
         runtime.expect("the operating system should let us start two threads")
     });
     &RUNTIME
+}
+
+/// Connects to `target`, and copies in both directions until either side closes.
+async fn forward(mut incoming: TcpStream, target: SocketAddr) -> std::io::Result<(u64, u64)> {
+    let mut outgoing = TcpStream::connect(target).await?;
+    incoming.set_nodelay(true)?;
+    outgoing.set_nodelay(true)?;
+    tokio::io::copy_bidirectional(&mut incoming, &mut outgoing).await
 }
 
 /// A background task that ends when this is dropped.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::DEFAULT_NAMESPACE;
+pub use crate::api::json::{items, text};
 
 /// A pod annotation: its app containers exit after this many seconds. Without it they run until stopped.
 pub const RUN_SECONDS: &str = "sandbox.berth.dev/run-seconds";
@@ -38,18 +39,12 @@ pub fn agent_lease(node: &str) -> String {
 
 /// The path of a pod that the API server returned.
 pub fn pod_path(pod: &Value) -> String {
-    let field = |name: &str| pod["metadata"][name].as_str().unwrap_or_default();
-    format!("{}/{}", pods(field("namespace")), field("name"))
-}
-
-/// A string's content. Anything else gives an empty one.
-pub fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
+    format!("{}/{}", pods(text(&pod["metadata"]["namespace"])), text(&pod["metadata"]["name"]))
 }
 
 /// The entry of `status.conditions` with that type.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
-    object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
+    items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)
 }
 
 pub fn namespace(name: &str) -> Value {
@@ -61,7 +56,7 @@ pub fn container(name: &str, limits: Value) -> Value {
     json!({"name": name, "resources": {"requests": limits, "limits": limits}})
 }
 
-/// A pod spec with one container, `app`, that asks for these CPUs and a little memory.
+/// A pod spec with one container, `app`, that requests these CPUs and a little memory.
 pub fn guaranteed(cpus: u32) -> Value {
     json!({"containers": [container("app", json!({"cpu": cpus.to_string(), "memory": "64Mi"}))]})
 }

@@ -19,27 +19,27 @@ pub(super) struct Pki {
 }
 
 impl Pki {
-    pub fn create(folder: &Path) -> Result<Self> {
-        let mut authority = CertificateParams::default();
-        authority.distinguished_name.push(DnType::CommonName, "berth sandbox CA");
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    pub fn create(directory: &Path) -> Result<Self> {
+        let mut ca = CertificateParams::default();
+        ca.distinguished_name.push(DnType::CommonName, "berth sandbox CA");
+        ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
-        let certificate = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
+        let certificate = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &ca)?;
 
         let pki = Self {
-            ca_pem: authority.pem(),
-            ca: folder.join("ca.crt"),
-            certificate: folder.join("serving.crt"),
-            key: folder.join("serving.key"),
-            proxy: folder.join("proxy.pem"),
+            ca_pem: ca.pem(),
+            ca: directory.join("ca.crt"),
+            certificate: directory.join("serving.crt"),
+            key: directory.join("serving.key"),
+            proxy: directory.join("proxy.pem"),
         };
         fs::write(&pki.ca, &pki.ca_pem)?;
         fs::write(&pki.certificate, certificate.pem())?;
         fs::write(&pki.key, key.serialize_pem())?;
         let (mut proxy, key) = (CertificateParams::default(), KeyPair::generate()?);
         proxy.distinguished_name.push(DnType::CommonName, PROXY_NAME);
-        fs::write(&pki.proxy, proxy.signed_by(&key, &authority)?.pem() + &key.serialize_pem())?;
+        fs::write(&pki.proxy, proxy.signed_by(&key, &ca)?.pem() + &key.serialize_pem())?;
         Ok(pki)
     }
 }

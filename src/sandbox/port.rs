@@ -12,21 +12,21 @@ const PORTS: Range<u16> = 20_000..32_000;
 pub struct Port {
     pub address: SocketAddr,
     /// Holding the UDP port of the same number keeps other sandboxes away from the TCP one.
-    _claim: UdpSocket,
+    _reservation: UdpSocket,
 }
 
 impl Port {
-    pub fn claim() -> Result<Self> {
+    pub fn reserve() -> Result<Self> {
         let start = RandomState::new().hash_one(()) as usize % PORTS.len();
         let mut candidates = PORTS.skip(start).chain(PORTS);
-        candidates.find_map(Self::try_claim).with_context(|| format!("no loopback port in {PORTS:?} is free"))
+        candidates.find_map(Self::try_reserve).with_context(|| format!("no loopback port in {PORTS:?} is free"))
     }
 
-    fn try_claim(number: u16) -> Option<Self> {
+    fn try_reserve(number: u16) -> Option<Self> {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, number));
-        let claim = UdpSocket::bind(address).ok()?;
+        let reserve = UdpSocket::bind(address).ok()?;
         TcpListener::bind(address).ok()?;
-        Some(Self { address, _claim: claim })
+        Some(Self { address, _reservation: reserve })
     }
 
     pub(super) fn url(&self) -> String {

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use parking_lot::Mutex;
 
-const STOP_PATIENCE: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_LINE: usize = 400;
 /// The unit of the times in /proc, which Linux fixes whatever its real tick is.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -54,12 +54,12 @@ impl Process {
         self.signal(Signal::SIGTERM)?;
         let Some(mut child) = self.child.lock().take() else { return Ok(()) };
         let start = Instant::now();
-        while child.try_wait()?.is_none() && start.elapsed() < STOP_PATIENCE {
+        while child.try_wait()?.is_none() && start.elapsed() < STOP_TIMEOUT {
             std::thread::sleep(Duration::from_millis(10));
         }
         let _ = child.kill();
         let status = child.wait()?;
-        ensure!(status.success(), "{} did not stop cleanly: {}", self.name, self.last_words(status));
+        ensure!(status.success(), "{} did not stop cleanly: {}", self.name, self.describe_exit(status));
         Ok(())
     }
 
@@ -88,7 +88,7 @@ impl Process {
         self.status_mib("VmHWM:")
     }
 
-    /// Its heap and stacks now: the memory that the kernel cannot drop and read again.
+    /// The heap and stacks now: the memory that the kernel cannot drop and read again.
     pub fn private_mib(&self) -> Result<f64> {
         self.status_mib("RssAnon:")
     }
@@ -106,7 +106,7 @@ impl Process {
     /// Fails, once, if the process has ended without being told to.
     pub(super) fn check(&self) -> Result<()> {
         match self.take_exit()? {
-            Some(status) => bail!("{} ended: {}", self.name, self.last_words(status)),
+            Some(status) => bail!("{} ended: {}", self.name, self.describe_exit(status)),
             None => Ok(()),
         }
     }
@@ -125,7 +125,7 @@ impl Process {
         Ok(size.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
     }
 
-    fn last_words(&self, status: ExitStatus) -> String {
+    fn describe_exit(&self, status: ExitStatus) -> String {
         format!("{status}. {} ends with:\n{}", self.log.display(), self.log_tail(20))
     }
 

@@ -20,7 +20,7 @@ use crate::api::meta::{ObjectId, annotation, label};
 use crate::api::node::NodeView;
 use crate::api::node_report::{HeldPod, HeldState, Report};
 use crate::api::pod::PodView;
-use crate::api::{DEFAULT_NAMESPACE, Name};
+use crate::api::{DEFAULT_NAMESPACE, Name, Uid};
 use crate::kubelet::scenario::Scenario;
 use crate::kubelet::{AdmitResult, Kubelet, check_node};
 use crate::model::node::{NodeFacts, NodeUsage};
@@ -37,14 +37,13 @@ struct SimulatedKubelet {
     cluster: Cluster,
     node: NodeFacts,
     report: Report,
-    /// By UID.
-    running: BTreeMap<Name, (PodFacts, Instant)>,
+    running: BTreeMap<Uid, (PodFacts, Instant)>,
     publisher: Option<ReportPublisher>,
 }
 
 impl SimulatedNode {
     pub fn start(cluster: &Cluster, spec: &NodeSpec, with_report: bool) -> Result<Self> {
-        let mut report = empty_report(spec, &text(&cluster.get("/version")?["gitVersion"]))?;
+        let mut report = empty_report(spec, text(&cluster.get("/version")?["gitVersion"]))?;
         let node = NodeView::deserialize(&cluster.create("/api/v1/nodes", &node_object(spec, &report))?)?;
         report.node_uid = ObjectId::of(&node.metadata).uid;
         let mut simulation = SimulatedKubelet {
@@ -80,12 +79,13 @@ impl SimulatedKubelet {
             let _ = self.advance(pod, &objects::pod_path(object));
         }
         self.report.free_summary = free_room(&self.report);
-        let reading = ObservedReport { report: self.report.clone(), ..ObservedReport::default() };
-        self.publisher.as_mut().map_or(Ok(()), |publisher| runtime().block_on(publisher.publish(reading)))
+        let observed = ObservedReport { report: self.report.clone(), ..ObservedReport::default() };
+        self.publisher.as_mut().map_or(Ok(()), |publisher| runtime().block_on(publisher.publish(observed)))
     }
 
     fn advance(&mut self, pod: &PodView, path: &str) -> Result<()> {
-        let (uid, deleted) = (ObjectId::of(&pod.metadata).uid, pod.metadata.deletion_timestamp.is_some());
+        let uid = ObjectId::of(&pod.metadata).uid;
+        let deleted = pod.metadata.deletion_timestamp.is_some();
         let now = Time(jiff::Timestamp::now());
         let status = if pod.is_terminal() {
             return if deleted { self.cluster.force_delete(path).map(drop) } else { Ok(()) };
@@ -106,21 +106,24 @@ impl SimulatedKubelet {
         self.cluster.patch(&format!("{path}/status"), &json!({"metadata": {"uid": uid}, "status": status})).map(drop)
     }
 
-    /// A refusal has the kubelet's reason, and our message.
+    /// The error is the kubelet's reason for the rejection, and berth's message.
     fn admit(&mut self, pod: &PodView) -> Result<(), (Name, String)> {
         let unexpected = || Name::new_static("UnexpectedAdmissionError");
         let facts = PodFacts::parse(&pod.spec, label(&pod.metadata, "kubernetes.io/os"));
         let facts = facts.map_err(|error| (unexpected(), error.to_string()))?;
         let mut used = NodeUsage::default();
-        self.running.values().for_each(|(other, _)| used.add(other));
-        let grant = Kubelet::from_report(&self.report).and_then(|kubelet| match kubelet.predict(&facts.shape) {
-            AdmitResult::Admit(grant) => check_node(&self.node, &used, &facts).map(|()| grant),
+        for (other, _) in self.running.values() {
+            used.add(other);
+        }
+        let allocation = Kubelet::from_report(&self.report).and_then(|kubelet| match kubelet.predict(&facts.shape) {
+            AdmitResult::Admit(allocation) => check_node(&self.node, &used, &facts).map(|()| allocation),
             AdmitResult::Reject(reason) | AdmitResult::Uncertain(reason) => Err(reason),
         });
-        let grant = grant.map_err(|reason| (reason.kubelet_reason().unwrap_or_else(unexpected), reason.to_string()))?;
+        let allocation =
+            allocation.map_err(|reason| (reason.kubelet_reason().unwrap_or_else(unexpected), reason.to_string()))?;
         let ObjectId { namespace, name, uid } = ObjectId::of(&pod.metadata);
         if pod.is_always_reported() {
-            let containers = grant.holdings().map(|(name, holding)| (name.clone(), holding)).collect();
+            let containers = allocation.holdings().map(|(name, holding)| (name.clone(), holding)).collect();
             self.report.pods.insert(uid.clone(), HeldPod { namespace, name, state: HeldState::Admitted, containers });
         }
         self.running.insert(uid, (facts, Instant::now()));
@@ -142,11 +145,8 @@ fn running_status(pod: &PodView, now: Value) -> Value {
 fn scripted_end(pod: &PodView, elapsed: Duration) -> Option<&'static str> {
     let (seconds, code) = (annotation(&pod.metadata, RUN_SECONDS), annotation(&pod.metadata, EXIT_CODE));
     let seconds: f64 = seconds.or(code.map(|_| "0"))?.parse().ok()?;
-    (elapsed.as_secs_f64() >= seconds).then_some(if code.is_none_or(|code| code == "0") {
-        "Succeeded"
-    } else {
-        "Failed"
-    })
+    let phase = if code.is_none_or(|code| code == "0") { "Succeeded" } else { "Failed" };
+    (elapsed.as_secs_f64() >= seconds).then_some(phase)
 }
 
 fn empty_report(spec: &NodeSpec, version: &str) -> Result<Report> {

@@ -1,7 +1,6 @@
-//! A temporary folder and a group of processes, both of which go away however their owner ends.
+//! A temporary directory and a group of processes, both of which go away however their owner ends.
 
 use std::ffi::OsStr;
-use std::fmt::Write;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
@@ -18,14 +17,14 @@ use super::helper;
 use super::process::Process;
 
 /// Only a failing wait takes this long, so it allows for a very busy machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(200);
 const TAIL_LINES: usize = 8;
 
 pub struct Workspace {
     berth: PathBuf,
-    folder: PathBuf,
+    directory: PathBuf,
     logs: PathBuf,
     group: i32,
     /// Cleans up once its standard input closes, which the kernel sees to even after SIGKILL.
@@ -34,9 +33,9 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    /// Makes a private folder in `parent`. Logs go to `logs`, where they stay, or else into the folder.
+    /// Makes a private directory in `parent`. Logs go to `logs`, where they stay, or else into the directory.
     pub fn create(berth: &Path, parent: &Path, logs: Option<&Path>) -> Result<Arc<Self>> {
-        // Our processes run in the new folder, where a relative path would mean something else.
+        // Our processes run in the new directory, where a relative path would mean something else.
         let (parent, logs) = (std::path::absolute(parent)?, logs.map(std::path::absolute).transpose()?);
         let temporary = tempfile::Builder::new()
             .prefix("berth-")
@@ -48,7 +47,7 @@ impl Workspace {
         let berth = std::path::absolute(berth)?;
         let (janitor, group) = start_janitor(&berth, temporary.path())?;
         let janitor = Mutex::new(Some(janitor));
-        Ok(Arc::new(Self { berth, folder: temporary.keep(), logs, group, janitor, processes: Mutex::default() }))
+        Ok(Arc::new(Self { berth, directory: temporary.keep(), logs, group, janitor, processes: Mutex::default() }))
     }
 
     /// The berth binary.
@@ -56,8 +55,12 @@ impl Workspace {
         &self.berth
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        self.directory()
     }
 
     pub fn logs(&self) -> &Path {
@@ -67,7 +70,7 @@ impl Workspace {
     /// A command whose process cannot outlive the workspace, and does not get the terminal's Ctrl-C.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.process_group(self.group).current_dir(&self.folder).stdin(Stdio::null());
+        command.process_group(self.group).current_dir(&self.directory).stdin(Stdio::null());
         command
     }
 
@@ -78,6 +81,10 @@ impl Workspace {
             command.env_remove(name).env_remove(name.to_uppercase());
         }
         command
+    }
+
+    pub(super) fn berth_command(&self) -> Command {
+        self.local_command(&self.berth)
     }
 
     /// A process that is not started yet, with the log `NAME.log`.
@@ -95,17 +102,17 @@ impl Workspace {
         self.live_processes().iter().try_for_each(|process| process.check())
     }
 
-    /// Polls until the probe gives a value. Fails at once if the probe does, or if a process dies.
-    pub fn wait_for<T>(&self, what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    /// Polls until `poll` gives a value. Fails at once if `poll` does, or if a process dies.
+    pub fn wait_for<T>(&self, what: &str, mut poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
             let context = || format!("while waiting for {what}");
             self.check().with_context(context)?;
-            if let Some(value) = probe().with_context(context)? {
+            if let Some(value) = poll().with_context(context)? {
                 return Ok(value);
             }
-            if start.elapsed() > PATIENCE {
-                let (seconds, logs) = (PATIENCE.as_secs(), self.logs.display());
+            if start.elapsed() > WAIT_TIMEOUT {
+                let (seconds, logs) = (WAIT_TIMEOUT.as_secs(), self.logs.display());
                 return Err(anyhow!("{}\nwaited {seconds} s for {what}; the logs are in {logs}", self.log_tails()));
             }
             std::thread::sleep(pause);
@@ -113,20 +120,22 @@ impl Workspace {
         }
     }
 
-    pub fn wait_until(&self, what: &str, mut probe: impl FnMut() -> Result<bool>) -> Result<()> {
-        self.wait_for(what, || Ok(probe()?.then_some(())))
+    pub fn wait_until(&self, what: &str, mut poll: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.wait_for(what, || Ok(poll()?.then_some(())))
     }
 
-    /// Kills every process and removes the folder. Dropping the workspace does the same.
+    /// Kills every process and removes the directory. Dropping the workspace does the same.
     pub fn close(&self) {
         let mut janitor = self.janitor.lock();
-        self.live_processes().iter().rev().for_each(|process| process.kill());
+        for process in self.live_processes().iter().rev() {
+            process.kill();
+        }
         if let Some(mut janitor) = janitor.take() {
             // Waiting closes its standard input first.
             let _ = janitor.wait();
         }
         // Another thread may have written something since an earlier call.
-        let _ = fs::remove_dir_all(&self.folder);
+        let _ = fs::remove_dir_all(&self.directory);
     }
 
     fn live_processes(&self) -> Vec<Arc<Process>> {
@@ -134,10 +143,9 @@ impl Workspace {
     }
 
     fn log_tails(&self) -> String {
-        self.live_processes().iter().fold(String::new(), |mut text, process| {
-            let _ = write!(text, "\n--- {}\n{}\n", process.log.display(), process.log_tail(TAIL_LINES));
-            text
-        })
+        let tail =
+            |process: &Arc<Process>| format!("\n--- {}\n{}\n", process.log.display(), process.log_tail(TAIL_LINES));
+        self.live_processes().iter().map(tail).collect()
     }
 }
 
@@ -148,10 +156,10 @@ impl Drop for Workspace {
 }
 
 /// Returns the janitor and the process group that it guards.
-fn start_janitor(berth: &Path, folder: &Path) -> Result<(Child, i32)> {
+fn start_janitor(berth: &Path, directory: &Path) -> Result<(Child, i32)> {
     let mut janitor = Command::new(berth)
         .args([helper::COMMAND, "janitor"])
-        .arg(folder)
+        .arg(directory)
         .process_group(0)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -31,7 +31,7 @@ fn exchange(berth: &Berth, head: &str, body: &[u8]) -> Result<(u16, String)> {
 fn bad_requests_get_a_quick_refusal_and_the_server_carries_on() -> Result<()> {
     let cluster = harness::control_plane()?;
     let berth = cluster.start_berth("")?;
-    let gate = format!("/gate/{}/check", std::fs::read_to_string(berth.cert_dir.join("gate.token"))?);
+    let binding_path = format!("/gate/{}/check", std::fs::read_to_string(berth.cert_dir.join("gate.token"))?);
     let nested = format!(r#"{{"unknown": {}{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
     let bodies: [(&[u8], &str); 6] = [
         (b"", "EOF"),
@@ -41,7 +41,9 @@ fn bad_requests_get_a_quick_refusal_and_the_server_carries_on() -> Result<()> {
         (b"{\"\xff\": 1}", "not UTF-8"),
         (nested.as_bytes(), "nests deeper than 100"),
     ];
-    for path in [&gate, "/extender/filter", "/extender/prioritize", "/mutate-batch-v1-job", "/validate-batch-v1-job"] {
+    for path in
+        [&binding_path, "/extender/filter", "/extender/prioritize", "/mutate-batch-v1-job", "/validate-batch-v1-job"]
+    {
         for (body, words) in bodies {
             let error = berth.api.request("POST", path, "application/json", body.to_vec()).unwrap_err();
             let ApiError { status, message } = error.downcast_ref().with_context(|| format!("{error:#}"))?;
@@ -49,7 +51,8 @@ fn bad_requests_get_a_quick_refusal_and_the_server_carries_on() -> Result<()> {
         }
     }
     // The answer comes although the body never does.
-    let (status, message) = exchange(&berth, &format!("POST {gate} HTTP/1.1\r\ncontent-length: 9000000"), b"{")?;
+    let (status, message) =
+        exchange(&berth, &format!("POST {binding_path} HTTP/1.1\r\ncontent-length: 9000000"), b"{")?;
     assert_eq!((status, message.as_str()), (413, "the body is over the limit of 8 MiB"));
 
     for (path, words) in [("/extender/filter", "client certificate"), ("/gate/guess/check", "wrong gate token")] {
@@ -64,26 +67,26 @@ fn bad_requests_get_a_quick_refusal_and_the_server_carries_on() -> Result<()> {
 }
 
 #[test]
-fn only_the_holder_of_the_lease_answers() -> Result<()> {
+fn only_the_leader_answers() -> Result<()> {
     let cluster = harness::control_plane()?;
     let config = "leaderElection: {leaseDuration: 4s, renewDeadline: 3s, retryPeriod: 500ms}";
     let first = cluster.start_berth(config)?;
     let second = cluster.prepare_berth(config)?;
     second.spawn()?;
     cluster.wait_until("the second to wait", || Ok(second.log_text().contains("waiting for the Lease")))?;
-    let question = json!({"Pod": {}, "NodeNames": []});
+    let args = json!({"Pod": {}, "NodeNames": []});
     assert_eq!(second.api.text("/healthz")?, "ok");
-    assert!(format!("{:#}", second.api.create("/extender/filter", &question).unwrap_err()).contains("503"));
+    assert!(format!("{:#}", second.api.create("/extender/filter", &args).unwrap_err()).contains("503"));
 
     first.stop()?;
-    cluster.wait_until("the second to lead", || Ok(second.api.create("/extender/filter", &question).is_ok()))?;
+    cluster.wait_until("the second to lead", || Ok(second.api.create("/extender/filter", &args).is_ok()))?;
     assert!(!second.log_text().contains("did not hand over"));
 
     second.pause()?;
     first.start()?;
     assert!(first.log_text().contains("did not hand over"));
     second.resume()?;
-    assert!(second.api.create("/extender/filter", &question).is_err());
+    assert!(second.api.create("/extender/filter", &args).is_err());
     let status = loop {
         match second.take_exit()? {
             Some(status) => break status,
@@ -99,9 +102,9 @@ fn only_the_holder_of_the_lease_answers() -> Result<()> {
 
 #[test]
 fn start_up_errors_name_the_way_out() -> Result<()> {
-    let folder = tempfile::tempdir()?;
+    let directory = tempfile::tempdir()?;
     let run = |arguments: &[&str]| -> Result<String> {
-        let output = Command::new(BERTH).current_dir(&folder).args(arguments).output()?;
+        let output = Command::new(BERTH).current_dir(&directory).args(arguments).output()?;
         assert!(!output.status.success(), "{arguments:?}");
         Ok(String::from_utf8(output.stderr)?)
     };

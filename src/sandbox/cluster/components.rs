@@ -14,7 +14,7 @@ use crate::sandbox::{Api, Port, Process};
 /// Sockets in the workspace, where other users cannot reach them. etcd insists on the form of an address.
 const ETCD_CLIENTS: &str = "unix://etcd:1";
 const ETCD_PEERS: &str = "unix://etcd:2";
-/// Those that jobs need. Without the node lifecycle controller, a paused kubelet keeps its pods.
+/// The controllers that jobs need. Without the node lifecycle controller, a paused kubelet keeps its pods.
 const CONTROLLERS: &str = "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,daemonset,\
     garbagecollector,podgc,namespace,serviceaccount,resourcequota,disruption,clusterrole-aggregation,\
     root-ca-cert-publisher";
@@ -26,7 +26,7 @@ pub(super) struct Component {
 }
 
 impl Cluster {
-    /// Start it after installing CRDs: its garbage collector looks for new kinds only every 30 s.
+    /// Call this after installing CRDs: its garbage collector looks for new kinds only every 30 s.
     pub fn start_controller_manager(&self) -> Result<()> {
         let mut command = self.workspace().local_command(&self.programs().controller_manager);
         command.arg("--kubeconfig").arg(self.kubeconfig()).arg(format!("--controllers={CONTROLLERS}"));
@@ -43,7 +43,7 @@ impl Cluster {
         merge_yaml(&mut complete, config).context("the scheduler's configuration")?;
         complete["leaderElection"] = json!({"leaderElect": false});
         complete["clientConnection"] = json!({"kubeconfig": self.kubeconfig(), "qps": 500, "burst": 1000});
-        let file = self.workspace().folder().join("scheduler.json");
+        let file = self.workspace().directory().join("scheduler.json");
         fs::write(&file, complete.to_string())?;
         let mut command = self.workspace().local_command(&self.programs().scheduler);
         command.arg("--config").arg(file);
@@ -65,19 +65,20 @@ impl Cluster {
         command.args(["--data-dir=etcd", "--unsafe-no-fsync", "--enable-grpc-gateway=false"]);
         self.start_component("etcd", command, None)?;
         // An API server that finds no socket waits a second before it tries again.
-        let socket = self.workspace().folder().join(ETCD_CLIENTS.trim_start_matches("unix://"));
+        let socket = self.workspace().directory().join(ETCD_CLIENTS.trim_start_matches("unix://"));
         self.wait_until("etcd", || Ok(socket.exists()))
     }
 
-    /// In place of one that runs, which is killed.
+    /// Starts the API server, in place of one that runs.
     pub fn start_api_server(&self) -> Result<()> {
-        let tokens = self.workspace().folder().join("tokens.csv");
+        let tokens = self.workspace().directory().join("tokens.csv");
         fs::write(&tokens, format!("{},admin,admin,system:masters\n", self.0.token))?;
         let mut command = self.workspace().local_command(&self.programs().api_server);
         self.serve_on(&mut command, &self.0.port);
         command.args(["--etcd-servers", ETCD_CLIENTS, "--token-auth-file"]).arg(tokens);
-        command.arg("--service-account-key-file").arg(&self.pki().certificate);
-        command.arg("--service-account-signing-key-file").arg(&self.pki().key);
+        let pki = self.pki();
+        command.arg("--service-account-key-file").arg(&pki.certificate);
+        command.arg("--service-account-signing-key-file").arg(&pki.key);
         command.args([
             "--authorization-mode=Node,RBAC",
             "--advertise-address=127.0.0.1",
@@ -91,15 +92,9 @@ impl Cluster {
         ]);
         if let Some(hosting) = self.hosting() {
             command.arg(format!("--service-cluster-ip-range={}", hosting.service_range()));
-            command
-                .arg("--proxy-client-cert-file")
-                .arg(&self.pki().proxy)
-                .arg("--proxy-client-key-file")
-                .arg(&self.pki().proxy);
-            command
-                .arg("--requestheader-client-ca-file")
-                .arg(&self.pki().ca)
-                .args(["--requestheader-allowed-names", PROXY_NAME]);
+            command.arg("--proxy-client-cert-file").arg(&pki.proxy).arg("--proxy-client-key-file").arg(&pki.proxy);
+            command.arg("--requestheader-client-ca-file").arg(&pki.ca);
+            command.args(["--requestheader-allowed-names", PROXY_NAME]);
             command.args([
                 "--requestheader-username-headers=X-Remote-User",
                 "--requestheader-group-headers=X-Remote-Group",
@@ -116,7 +111,7 @@ impl Cluster {
     }
 
     fn start_with_port(&self, name: &'static str, mut command: Command, health: &str) -> Result<()> {
-        let port = Port::claim()?;
+        let port = Port::reserve()?;
         self.serve_on(&mut command, &port);
         let api = Api::new(&port.url(), &self.pki().ca_pem, json!({}))?;
         self.start_component(name, command, Some(port))?;
@@ -131,7 +126,9 @@ impl Cluster {
 
     fn start_component(&self, name: &'static str, command: Command, port: Option<Port>) -> Result<()> {
         let mut components = self.0.components.lock();
-        components.extract_if(.., |component| component.name == name).for_each(|old| old.process.kill());
+        for old in components.extract_if(.., |component| component.name == name) {
+            old.process.kill();
+        }
         let process = self.workspace().process(name);
         process.spawn(command)?;
         components.push(Component { name, process, _port: port });

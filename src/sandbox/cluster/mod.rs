@@ -32,11 +32,14 @@ pub struct ClusterOptions {
     /// Where to keep the logs. Without it they go away with the cluster.
     pub logs: Option<PathBuf>,
     pub api_server_flags: Vec<String>,
+    /// Makes kubelets really run the images `berth` and `kube-scheduler`, and Services lead to them. Pods then need the
+    /// controller manager, for their ServiceAccounts.
+    pub hosting: bool,
 }
 
 impl ClusterOptions {
     pub fn new(berth: impl Into<PathBuf>) -> Self {
-        Self { berth: berth.into(), logs: None, api_server_flags: Vec::new() }
+        Self { berth: berth.into(), logs: None, api_server_flags: Vec::new(), hosting: false }
     }
 }
 
@@ -68,45 +71,26 @@ impl Deref for Cluster {
 impl Cluster {
     /// Starts etcd and the API server, installing them first if need be.
     pub fn start(options: &ClusterOptions) -> Result<Self> {
-        Self::with_options(options, false)
-    }
-
-    /// Starts a cluster whose kubelets really run the images `berth` and `kube-scheduler`, and whose Services lead
-    /// to them. Pods need the controller manager there, for their ServiceAccounts.
-    pub fn start_hosting(options: &ClusterOptions) -> Result<Self> {
-        Self::with_options(options, true)
-    }
-
-    pub fn start_in(workspace: Arc<Workspace>, programs: Programs, api_server_flags: &[String]) -> Result<Self> {
-        Self::launch(workspace, programs, api_server_flags.to_vec(), false)
-    }
-
-    fn with_options(options: &ClusterOptions, hosts: bool) -> Result<Self> {
         let programs = Programs::find_or_install(&options.berth)?;
         let workspace = Workspace::create(&options.berth, &std::env::temp_dir(), options.logs.as_deref())?;
-        Self::launch(workspace, programs, options.api_server_flags.clone(), hosts)
+        Self::start_in(workspace, programs, options)
     }
 
-    fn launch(
-        workspace: Arc<Workspace>,
-        programs: Programs,
-        api_server_flags: Vec<String>,
-        hosts: bool,
-    ) -> Result<Self> {
-        let (pki, port, token) = (Pki::create(workspace.folder())?, Port::claim()?, random_token()?);
-        let api = Api::new(&port.url(), &pki.ca_pem, json!({"token": token}))?;
-        let (kubeconfig, components) = (workspace.folder().join("admin.kubeconfig"), Mutex::default());
-        let hosting = hosts.then(|| Hosting::new(workspace.clone(), port.address).map(Arc::new)).transpose()?;
+    pub(super) fn start_in(workspace: Arc<Workspace>, programs: Programs, options: &ClusterOptions) -> Result<Self> {
+        let pki = Pki::create(workspace.directory())?;
+        let port = Port::reserve()?;
+        let token = random_token()?;
+        let hosting = options.hosting.then(|| Hosting::new(workspace.clone(), port.address)).transpose()?;
         let cluster = Self(Arc::new(Shared {
-            api,
+            api: Api::new(&port.url(), &pki.ca_pem, json!({"token": token}))?,
             programs,
             pki,
             port,
             token,
-            kubeconfig,
-            components,
-            api_server_flags,
-            hosting,
+            kubeconfig: workspace.directory().join("admin.kubeconfig"),
+            components: Mutex::default(),
+            api_server_flags: options.api_server_flags.clone(),
+            hosting: hosting.map(Arc::new),
             workspace,
         }));
         cluster.kubeconfig_for_token("admin", &cluster.0.token)?;
@@ -146,7 +130,7 @@ impl Cluster {
         self.write_kubeconfig(name, json!({"token": token}))
     }
 
-    /// Writes a kubeconfig that acts as a user who has only the rights that RBAC gives.
+    /// Writes a kubeconfig that acts as a user who has only the permissions that RBAC gives.
     pub fn kubeconfig_for_user(&self, user: &str, groups: &[&str]) -> Result<PathBuf> {
         self.write_kubeconfig(user, json!({"token": self.0.token, "as": user, "as-groups": groups}))
     }
@@ -159,7 +143,7 @@ impl Cluster {
     /// kubectl, for a caller who needs its warnings or exit status.
     pub fn kubectl_command(&self) -> Command {
         let mut command = self.workspace().local_command(&self.programs().kubectl);
-        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.workspace().folder().join("kubectl"));
+        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.workspace().directory().join("kubectl"));
         command.current_dir(".");
         command
     }
@@ -170,12 +154,12 @@ impl Cluster {
     }
 
     /// See [`Workspace::wait_for`].
-    pub fn wait_for<T>(&self, what: &str, probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        self.workspace().wait_for(what, probe)
+    pub fn wait_for<T>(&self, what: &str, poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        self.workspace().wait_for(what, poll)
     }
 
-    pub fn wait_until(&self, what: &str, probe: impl FnMut() -> Result<bool>) -> Result<()> {
-        self.workspace().wait_until(what, probe)
+    pub fn wait_until(&self, what: &str, poll: impl FnMut() -> Result<bool>) -> Result<()> {
+        self.workspace().wait_until(what, poll)
     }
 
     pub(super) fn pki(&self) -> &Pki {
@@ -183,7 +167,7 @@ impl Cluster {
     }
 
     fn write_kubeconfig(&self, name: &str, user: Value) -> Result<PathBuf> {
-        let path = self.workspace().folder().join(format!("{}.kubeconfig", name.replace('/', "_")));
+        let path = self.workspace().directory().join(format!("{}.kubeconfig", name.replace('/', "_")));
         fs::write(&path, kubeconfig(&self.0.port.url(), &self.pki().ca_pem, user).to_string())?;
         Ok(path)
     }

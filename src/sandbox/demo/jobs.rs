@@ -7,19 +7,19 @@ use serde_json::Value;
 
 use crate::api::COMPONENT;
 use crate::api::cpu_set::CpuSet;
+use crate::api::json::{items, text};
 use crate::api::node_report::{HeldState, Report};
-use crate::sandbox::Cluster;
-use crate::sandbox::objects::{self, text};
+use crate::sandbox::{Cluster, objects};
 
 const NAMESPACE: &str = "default";
 const WIDTH: u16 = 118;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DemoJobState {
-    /// It has no quota.
+    /// Waiting for quota.
     #[default]
     Queued,
-    /// It has quota, but no node.
+    /// Admitted, and waiting for a node.
     Pending,
     Running,
     Rejected,
@@ -46,9 +46,7 @@ struct DemoObjects {
 
 pub fn read(cluster: &Cluster) -> Result<Vec<JobRow>> {
     // Without berth, its kinds do not exist.
-    let list = |path: &str| -> Result<Vec<Value>> {
-        Ok(cluster.find(path)?.and_then(|list| list["items"].as_array().cloned()).unwrap_or_default())
-    };
+    let list = |path: &str| anyhow::Ok(items(&cluster.find(path)?.unwrap_or_default()["items"]).to_vec());
     let all = DemoObjects {
         pods: list(&objects::pods(NAMESPACE))?,
         workloads: list(&format!("/apis/kueue.x-k8s.io/v1beta2/namespaces/{NAMESPACE}/workloads"))?,
@@ -63,18 +61,18 @@ impl DemoObjects {
         let is_owned = |object: &&Value| object["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"];
         let is_rejected = |pod: &&Value| pod["status"]["phase"] == "Failed" && pod["status"]["reason"].is_string();
         let pods = || self.pods.iter().filter(is_owned);
-        let mut row = JobRow { name: text(&job["metadata"]["name"]), ..JobRow::default() };
+        let mut row = JobRow { name: text(&job["metadata"]["name"]).into(), ..JobRow::default() };
         row.rejected_pods = pods().filter(is_rejected).count();
         let Some(pod) = pods().find(is_rejected).or_else(|| pods().next()) else {
-            let quota =
-                self.workloads.iter().find(is_owned).and_then(|found| objects::condition(found, "QuotaReserved"));
-            row.why = quota
-                .filter(|quota| quota["status"] == "False")
-                .map(|quota| text(&quota["message"]))
-                .unwrap_or_default();
+            let workload = self.workloads.iter().find(is_owned);
+            let quota = workload.and_then(|workload| objects::condition(workload, "QuotaReserved"));
+            if let Some(quota) = quota.filter(|quota| quota["status"] == "False") {
+                row.why = text(&quota["message"]).into();
+            }
             return row;
         };
-        (row.has_pod, row.node) = (true, text(&pod["spec"]["nodeName"]));
+        row.has_pod = true;
+        row.node = text(&pod["spec"]["nodeName"]).into();
         if is_rejected(&pod) {
             row.state = DemoJobState::Rejected;
             row.why = format!("{} from the kubelet", text(&pod["status"]["reason"]));
@@ -95,17 +93,14 @@ impl DemoObjects {
         let held =
             report.pods.get(pod["metadata"]["uid"].as_str()?).filter(|held| held.state == HeldState::Admitted)?;
         let cpus: CpuSet = held.containers.values().flat_map(|holding| holding.cpus.iter()).collect();
-        let used = report
-            .numa_nodes
-            .iter()
-            .filter(|node| node.cores.iter().flat_map(|core| core.cpus.iter()).any(|cpu| cpus.contains(cpu)));
+        let used = report.numa_nodes.iter().filter(|node| node.cores.iter().any(|core| core.cpus.intersects(&cpus)));
         Some((used.map(|node| node.id.to_string()).collect::<Vec<_>>().join(","), cpus))
     }
 
     fn last_event(&self, pod: &Value) -> Option<String> {
         // They are listed by name, which ends in the time.
         let event = self.events.iter().rfind(|event| event["involvedObject"]["uid"] == pod["metadata"]["uid"])?;
-        Some(text(&event["message"]))
+        Some(text(&event["message"]).into())
     }
 }
 
@@ -124,14 +119,8 @@ pub fn table(rows: &[JobRow]) -> String {
         let is_long = row.why.len() > usize::from(WIDTH / 2);
         let first = rows.iter().find(|other| other.why == row.why).filter(|first| is_long && first.name != row.name);
         let why = first.map_or_else(|| row.why.clone(), |first| format!("The same as {}.", first.name));
-        table.add_row(shown([
-            &row.name,
-            &format!("{:?}", row.state),
-            &row.node,
-            &row.numa,
-            &row.cpus.to_string(),
-            &why,
-        ]));
+        let state = format!("{:?}", row.state);
+        table.add_row(shown([&row.name, &state, &row.node, &row.numa, &row.cpus.to_string(), &why]));
     }
     table.trim_fmt()
 }

@@ -10,7 +10,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns};
 use serde::{Deserialize, Serialize};
 
-use super::kubelet::{NODE_FOLDER, bind, enter_namespaces, make_read_only, path_of};
+use super::kubelet::{NODE_DIR, bind, enter_namespaces, make_read_only, path_of};
 use crate::sandbox::hosting::HOSTS_FILE;
 
 const ROOT: &str = "/run/container";
@@ -28,11 +28,15 @@ pub struct Container {
     pub read_only: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+/// The CRI's message, which the runtime passes on as it came.
+#[derive(Clone, prost::Message, Serialize, Deserialize)]
 pub struct Mount {
-    pub source: PathBuf,
-    pub target: PathBuf,
-    pub read_only: bool,
+    #[prost(string, tag = "1")]
+    target: String,
+    #[prost(string, tag = "2")]
+    source: String,
+    #[prost(bool, tag = "3")]
+    read_only: bool,
 }
 
 impl Container {
@@ -46,16 +50,13 @@ impl Container {
 
         fs::create_dir_all(ROOT)?;
         mount(Some("tmpfs"), ROOT, Some("tmpfs"), MsFlags::empty(), None::<&str>)?;
-        for mount in self.mounts.iter_mut().filter(|mount| mount.target == Path::new("/etc/hosts")) {
-            mount.source = Path::new(NODE_FOLDER).join(HOSTS_FILE);
+        for mount in self.mounts.iter_mut().filter(|mount| Path::new(&mount.target) == Path::new("/etc/hosts")) {
+            mount.source = format!("{NODE_DIR}/{HOSTS_FILE}");
         }
-        let system = FROM_THE_SYSTEM.into_iter().filter(|path| Path::new(path).exists());
-        self.mounts.extend(system.map(|path| Mount {
-            source: path.into(),
-            target: path.into(),
-            read_only: path != "/proc",
-        }));
-        self.mounts.sort_by(|a, b| a.target.cmp(&b.target));
+        for path in FROM_THE_SYSTEM.into_iter().filter(|path| Path::new(path).exists()) {
+            self.mounts.push(Mount { source: path.into(), target: path.into(), read_only: path != "/proc" });
+        }
+        self.mounts.sort_by(|a, b| Path::new(&a.target).cmp(Path::new(&b.target)));
         self.mounts.iter().try_for_each(Mount::attach)?;
         // There is no name server to ask.
         fs::create_dir_all(format!("{ROOT}/etc"))?;
@@ -72,14 +73,15 @@ impl Container {
 
 impl Mount {
     fn attach(&self) -> Result<()> {
-        let point = Path::new(ROOT).join(self.target.strip_prefix("/")?);
-        if self.source.is_dir() {
+        let source = Path::new(&self.source);
+        let point = Path::new(ROOT).join(Path::new(&self.target).strip_prefix("/")?);
+        if source.is_dir() {
             fs::create_dir_all(&point)?;
         } else {
             fs::create_dir_all(point.parent().unwrap_or(&point))?;
             File::create(&point)?;
         }
-        bind(&self.source, &point)?;
+        bind(source, &point)?;
         if self.read_only { make_read_only(&point) } else { Ok(()) }
     }
 }

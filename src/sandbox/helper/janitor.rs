@@ -11,9 +11,9 @@ use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::Pid;
 
 /// Where nothing reaps orphans, as in some containers, dead members stay in the group for ever.
-const EXIT_PATIENCE: Duration = Duration::from_secs(3);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) fn run(folder: &Path) -> Result<()> {
+pub(super) fn run(directory: &Path) -> Result<()> {
     SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]).thread_block()?;
     // A process that has exited keeps its group in being, and the id from reuse, until it is reaped.
     let mut anchor = Command::new("/proc/self/exe");
@@ -26,10 +26,10 @@ pub(super) fn run(folder: &Path) -> Result<()> {
     let _ = killpg(group, Signal::SIGKILL);
     let _ = anchor.wait();
     let start = Instant::now();
-    while killpg(group, None).is_ok() && start.elapsed() < EXIT_PATIENCE {
+    while killpg(group, None).is_ok() && start.elapsed() < EXIT_TIMEOUT {
         std::thread::sleep(Duration::from_millis(10));
     }
-    // An owner that is still shutting down may add a file while the folder is being emptied.
-    let remove = || std::fs::remove_dir_all(folder);
+    // An owner that is still shutting down may add a file while the directory is being emptied.
+    let remove = || std::fs::remove_dir_all(directory);
     Ok(remove().or_else(|_| remove())?)
 }

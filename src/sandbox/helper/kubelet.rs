@@ -1,4 +1,4 @@
-//! Puts a kubelet in namespaces where it sees a made-up machine and cannot change the real one.
+//! Puts a kubelet in namespaces where it sees a fake machine and cannot change the real one.
 
 use std::env::consts::ARCH;
 use std::ffi::OsString;
@@ -17,8 +17,8 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 use crate::sandbox::node::sysfs;
 
-/// Where the kubelet finds its node's folder.
-pub const NODE_FOLDER: &str = "/var/lib/sandbox";
+/// Where the kubelet finds its node's directory.
+pub const NODE_DIR: &str = "/var/lib/sandbox";
 /// The kubelet has fixed paths below these, whatever its flags say. /run holds the sockets of the host's services.
 const HIDDEN: [&str; 3] = ["/var/lib", "/var/log", "/run"];
 const KUBELET: &str = "/run/kubelet";
@@ -45,15 +45,15 @@ pub(super) fn ignore_chown() -> Result<()> {
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
-pub(super) fn become_kubelet(folder: &Path, program: &Path, arguments: &[OsString]) -> Result<()> {
-    // Either may lie below a folder that is about to be hidden.
-    let (folder, program) = (File::open(folder)?, File::open(program)?);
+pub(super) fn become_kubelet(directory: &Path, program: &Path, arguments: &[OsString]) -> Result<()> {
+    // Either path may lie below a directory that is about to be hidden.
+    let (directory, program) = (File::open(directory)?, File::open(program)?);
     for hidden in HIDDEN {
         mount(Some("tmpfs"), hidden, Some("tmpfs"), MsFlags::empty(), None::<&str>)
             .with_context(|| format!("cannot mount over {hidden}"))?;
     }
-    let node = Path::new(NODE_FOLDER);
-    for (source, target) in [(path_of(&folder), node), (node.join("kubelet"), Path::new("/var/lib/kubelet"))] {
+    let node = Path::new(NODE_DIR);
+    for (source, target) in [(path_of(&directory), node), (node.join("kubelet"), Path::new("/var/lib/kubelet"))] {
         fs::create_dir(target)?;
         bind(&source, target)?;
     }

@@ -20,7 +20,7 @@ use super::{Api, Task};
 
 /// The ports on which kubelets can probe a pod: berth's, kube-scheduler's, and the usual one of controllers.
 pub(super) const PROBE_PORTS: [u16; 3] = [crate::api::install_names::PORT, 10259, 8081];
-/// In the workspace, and linked into each node's folder.
+/// In the workspace, and linked into each node's directory.
 pub(super) const HOSTS_FILE: &str = "hosts";
 
 pub struct Hosting {
@@ -38,7 +38,7 @@ pub struct Hosting {
 
 impl Hosting {
     pub(super) fn new(workspace: Arc<Workspace>, api_server: SocketAddr) -> Result<Self> {
-        std::fs::write(workspace.folder().join(HOSTS_FILE), "")?;
+        std::fs::write(workspace.directory().join(HOSTS_FILE), "")?;
         // No other sandbox has that port, so none has these addresses.
         let network = Ipv4Addr::new(127, 1, 0, 0).to_bits() + u32::from(api_server.port() % 12_000) * 1024;
         let (programs, processes, router) = Default::default();
@@ -69,19 +69,16 @@ impl Hosting {
     }
 
     pub(super) fn route_services(self: &Arc<Self>, api: Api) {
-        let hosts = self.workspace.folder().join(HOSTS_FILE);
+        let hosts = self.workspace.directory().join(HOSTS_FILE);
         *self.router.lock() = Some(Task::spawn(services::route(api, hosts, Arc::downgrade(self))));
     }
 
     /// The address of a pod that will really run.
     pub(super) fn address_for(&self, pod: &Value) -> Option<Ipv4Addr> {
-        self.program_for(&text(&pod["spec"]["containers"][0]["image"]))?;
-        let named = text(&pod["metadata"]["annotations"][ADDRESS]).parse().ok().filter(|it| self.contains(*it));
-        Some(
-            named.unwrap_or_else(|| {
-                (self.network + 257 + self.pods_started.fetch_add(1, Ordering::Relaxed) % 510).into()
-            }),
-        )
+        self.program_for(text(&pod["spec"]["containers"][0]["image"]))?;
+        let named = text(&pod["metadata"]["annotations"][ADDRESS]).parse().ok().filter(|named| self.contains(*named));
+        let next = || (self.network + 257 + self.pods_started.fetch_add(1, Ordering::Relaxed) % 510).into();
+        Some(named.unwrap_or_else(next))
     }
 
     pub(super) fn program_for(&self, image: &str) -> Option<PathBuf> {
@@ -89,7 +86,7 @@ impl Hosting {
         self.programs.lock().get(name).cloned()
     }
 
-    /// Its exit is the kubelet's business, so the workspace does not watch for it.
+    /// Starts a container. The kubelet handles its exit, so the workspace does not watch for that.
     pub(super) fn launch(&self, pod: &str, mut container: Container) -> Result<Arc<Process>> {
         // The API server's own Service has a port that only root could listen on.
         container.environment.push(("KUBERNETES_SERVICE_HOST".into(), self.api_server.ip().to_string()));

@@ -1,4 +1,4 @@
-//! A device plugin that offers made-up devices, with no preference among them.
+//! A device plugin that offers fake devices, with no preference among them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,7 +20,7 @@ use crate::sandbox::machine::Device;
 use crate::sandbox::{Task, runtime};
 
 #[derive(Message)]
-struct Registration {
+struct RegisterRequest {
     #[prost(string, tag = "1")]
     version: String,
     #[prost(string, tag = "2")]
@@ -30,13 +30,13 @@ struct Registration {
 }
 
 #[derive(Message)]
-struct Offer {
+struct ListAndWatchResponse {
     #[prost(message, repeated, tag = "1")]
-    devices: Vec<OfferedDevice>,
+    devices: Vec<PluginDevice>,
 }
 
 #[derive(Message)]
-struct OfferedDevice {
+struct PluginDevice {
     #[prost(string, tag = "1")]
     id: String,
     #[prost(string, tag = "2")]
@@ -58,25 +58,25 @@ pub(super) struct DevicePlugin {
 }
 
 impl DevicePlugin {
-    /// Serves in the kubelet's `device-plugins` folder, and registers there.
-    pub fn start(self, folder: &Path, resource: &str) -> Result<Task> {
+    /// Serves in the kubelet's `device-plugins` directory, and registers there.
+    pub fn start(self, directory: &Path, resource: &str) -> Result<Task> {
         let socket_name = format!("{}.sock", resource.replace('/', "_"));
-        let server = grpc::serve(&folder.join(&socket_name), Arc::new(self))?;
-        let registration = Registration { version: "v1beta1".into(), socket_name, resource: resource.into() };
+        let server = grpc::serve(&directory.join(&socket_name), Arc::new(self))?;
+        let registration = RegisterRequest { version: "v1beta1".into(), socket_name, resource: resource.into() };
         runtime().block_on(async {
-            let mut kubelet = GrpcClient::connect(&folder.join("kubelet.sock")).await?;
+            let mut kubelet = GrpcClient::connect(&directory.join("kubelet.sock")).await?;
             anyhow::Ok(kubelet.call::<_, ()>("/v1beta1.Registration/Register", registration).await?)
         })?;
         Ok(server)
     }
 
-    fn offers(&self) -> Replies {
+    fn list_and_watch(&self) -> Replies {
         let devices = self.devices.clone();
-        let offers = WatchStream::new(self.unhealthy.clone()).map(move |unhealthy| {
+        let updates = WatchStream::new(self.unhealthy.clone()).map(move |unhealthy| {
             let devices = devices.iter().map(|device| describe(device, !unhealthy.contains(&device.id))).collect();
-            Ok(Offer { devices }.encode_to_vec())
+            Ok(ListAndWatchResponse { devices }.encode_to_vec())
         });
-        offers.boxed()
+        updates.boxed()
     }
 }
 
@@ -84,7 +84,7 @@ impl Service for DevicePlugin {
     fn call<'a>(&'a self, method: &'a str, request: Bytes) -> BoxFuture<'a, Result<Replies, Status>> {
         let replies = match method {
             "GetDevicePluginOptions" => Ok(reply(())),
-            "ListAndWatch" => Ok(self.offers()),
+            "ListAndWatch" => Ok(self.list_and_watch()),
             "Allocate" => decode::<Allocation>(request).map(reply),
             _ => Err(Status::unimplemented(method)),
         };
@@ -92,9 +92,9 @@ impl Service for DevicePlugin {
     }
 }
 
-fn describe(device: &Device, healthy: bool) -> OfferedDevice {
+fn describe(device: &Device, healthy: bool) -> PluginDevice {
     let nodes: Vec<_> = device.numa.iter().map(|&id| NumaNode { id: id.into() }).collect();
-    OfferedDevice {
+    PluginDevice {
         id: device.id.clone(),
         health: if healthy { "Healthy" } else { "Unhealthy" }.into(),
         topology: (!nodes.is_empty()).then_some(Topology { nodes }),

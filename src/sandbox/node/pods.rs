@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Node;
 use crate::agent::pod_resources::{Devices, Memory, PodResources};
-use crate::sandbox::objects::{self, text};
-use crate::sandbox::runtime;
+use crate::api::json::{items, text};
+use crate::sandbox::{objects, runtime};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KubeletVerdict {
@@ -25,8 +25,8 @@ impl Node {
 
     /// Waits until the kubelet rejects a stored pod, or has started all its app containers.
     pub fn await_verdict(&self, pod: &Value) -> Result<KubeletVerdict> {
-        let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
-        let wanted: BTreeSet<String> = containers.map(|container| text(&container["name"])).collect();
+        let names = items(&pod["spec"]["containers"]).iter().map(|container| text(&container["name"]).to_owned());
+        let wanted: BTreeSet<_> = names.collect();
         self.cluster.wait_for(&format!("a verdict on {}", objects::pod_path(pod)), || {
             let started = self.started_containers(pod);
             if !started.is_empty() {
@@ -35,25 +35,25 @@ impl Node {
             let status = &self.cluster.get(&objects::pod_path(pod))?["status"];
             let rejected = status["phase"] == "Failed" && self.started_containers(pod).is_empty();
             Ok(rejected.then(|| KubeletVerdict::Rejected {
-                reason: text(&status["reason"]),
-                message: text(&status["message"]),
+                reason: text(&status["reason"]).into(),
+                message: text(&status["message"]).into(),
             }))
         })
     }
 
     /// The names of a stored pod's containers that have been started, whether or not they still run.
     pub fn started_containers(&self, pod: &Value) -> BTreeSet<String> {
-        self.containers.records.lock().started_containers(&text(&pod["metadata"]["uid"]))
+        self.containers.records.lock().started_containers(text(&pod["metadata"]["uid"]))
     }
 
     /// Makes a stored pod's running containers exit with that code.
     pub fn finish_pod(&self, pod: &Value, exit_code: i32) -> Result<()> {
-        let ended = self.containers.records.lock().exit_containers(&text(&pod["metadata"]["uid"]), exit_code);
+        let ended = self.containers.records.lock().exit_containers(text(&pod["metadata"]["uid"]), exit_code);
         ensure!(ended > 0, "{} has no running container on {}", objects::pod_path(pod), self.name());
         Ok(())
     }
 
-    /// Deletes a stored pod gracefully, and waits until the kubelet has let go of it.
+    /// Deletes a stored pod gracefully, and waits until the kubelet has released its resources.
     pub fn delete_pod(&self, pod: &Value) -> Result<()> {
         let (path, metadata) = (objects::pod_path(pod), &pod["metadata"]);
         let key = format!("{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));
@@ -63,35 +63,37 @@ impl Node {
         })
     }
 
-    /// What each app container and sidecar holds, by `namespace/pod` and then by container. A holding is
+    /// What each app container and sidecar holds, by `namespace/pod` and then by container. An assignment is
     /// `{cpus: [id], devices: {resource: [id]}, memory: [{type, bytes, numa: [id]}]}`, without its empty keys.
     pub fn pod_resources(&self) -> Result<Value> {
         let socket = self.pod_resources_socket();
         let pods = runtime().block_on(async { PodResources::connect(&socket).await?.list().await })?;
         let pods = pods.into_iter().map(|pod| {
-            let containers = pod.containers.into_iter().map(|c| (c.name, holding(c.cpus, c.devices, c.memory)));
+            let containers = pod.containers.into_iter().map(|c| (c.name, assignment(c.cpus, c.devices, c.memory)));
             (format!("{}/{}", pod.namespace, pod.name), containers.collect::<Value>())
         });
         Ok(pods.collect())
     }
 
-    /// What the kubelet may hand out in all, as a holding.
+    /// What the kubelet may allocate in all, in the form of an assignment.
     pub fn allocatable(&self) -> Result<Value> {
         let socket = self.pod_resources_socket();
         let all = runtime().block_on(async { PodResources::connect(&socket).await?.allocatable().await })?;
-        Ok(holding(all.cpus, all.devices, all.memory))
+        Ok(assignment(all.cpus, all.devices, all.memory))
     }
 }
 
-fn holding(mut cpus: Vec<i64>, devices: Vec<Devices>, memory: Vec<Memory>) -> Value {
+fn assignment(mut cpus: Vec<i64>, devices: Vec<Devices>, memory: Vec<Memory>) -> Value {
     cpus.sort_unstable();
     let mut ids: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    devices.into_iter().for_each(|entry| ids.entry(entry.resource).or_default().extend(entry.ids));
+    for entry in devices {
+        ids.entry(entry.resource).or_default().extend(entry.ids);
+    }
     let mut blocks: Vec<_> =
         memory.into_iter().map(|m| (m.kind, m.topology.unwrap_or_default().ids(), m.bytes)).collect();
     blocks.sort();
     let blocks = blocks.into_iter().map(|(kind, numa, bytes)| json!({"type": kind, "bytes": bytes, "numa": numa}));
     let parts = [("cpus", json!(cpus)), ("devices", json!(ids)), ("memory", blocks.collect())];
     let filled = parts.into_iter().filter(|(_, part)| *part != json!([]) && *part != json!({}));
-    filled.map(|(key, part)| (key.to_owned(), part)).collect::<Map<_, _>>().into()
+    filled.collect()
 }

@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::sandbox::{Cluster, Task};
+use crate::sandbox::{Cluster, Task, forward};
 
-/// Only to the API server, and to the cluster's own pods.
+/// Relays only to the API server and to the cluster's own pods.
 pub(super) fn start(listener: std::net::TcpListener, cluster: &Cluster) -> std::io::Result<Task> {
     listener.set_nonblocking(true)?;
     let (api_server, hosting) = (cluster.address(), cluster.hosting().map(Arc::clone));
@@ -19,15 +19,10 @@ pub(super) fn start(listener: std::net::TcpListener, cluster: &Cluster) -> std::
     Ok(Task::spawn(async move {
         let Ok(listener) = TcpListener::from_std(listener) else { return };
         let mut connections = JoinSet::new();
-        while let Ok((mut inside, _)) = listener.accept().await {
+        while let Ok((inside, _)) = listener.accept().await {
             while connections.try_join_next().is_some() {}
             let Some(target) = inside.local_addr().ok().filter(&allowed) else { continue };
-            connections.spawn(async move {
-                let mut outside = TcpStream::connect(target).await?;
-                inside.set_nodelay(true)?;
-                outside.set_nodelay(true)?;
-                tokio::io::copy_bidirectional(&mut inside, &mut outside).await
-            });
+            connections.spawn(forward(inside, target));
         }
     }))
 }

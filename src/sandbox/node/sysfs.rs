@@ -1,4 +1,4 @@
-//! Writes the files of /sys and /proc through which Linux would describe a made-up machine.
+//! Writes the files of /sys and /proc through which Linux would describe a fake machine.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -28,38 +28,40 @@ pub fn write(machine: &Machine, root: &Path) -> Result<()> {
     let mut pages = BTreeMap::new();
     for node in &machine.numa_nodes {
         write_numa_node(machine, node, &system.join(format!("node/node{}", node.id)))?;
-        node.hugepages.iter().for_each(|(name, count)| *pages.entry(name.clone()).or_default() += count);
+        for (name, count) in &node.hugepages {
+            *pages.entry(name.clone()).or_default() += count;
+        }
     }
     machine.cpus.iter().try_for_each(|cpu| write_cpu(machine, cpu, &system))?;
     write_hugepages(&pages, &root.join("sys/kernel/mm"))?;
     write_proc(machine, &root.join("proc"))
 }
 
-fn write_numa_node(machine: &Machine, node: &NumaNode, folder: &Path) -> Result<()> {
-    put(folder, "cpulist", cpu_list(machine, |cpu| cpu.numa == node.id))?;
-    put(folder, "distance", node.distances.iter().map(u32::to_string).collect::<Vec<_>>().join(" "))?;
+fn write_numa_node(machine: &Machine, node: &NumaNode, directory: &Path) -> Result<()> {
+    put(directory, "cpulist", cpu_list(machine, |cpu| cpu.numa == node.id))?;
+    put(directory, "distance", node.distances.iter().map(u32::to_string).collect::<Vec<_>>().join(" "))?;
     let lines = ["MemTotal", "MemFree"].map(|name| format!("Node {} {name}: {:>14} kB", node.id, node.memory >> 10));
-    put(folder, "meminfo", lines.join("\n"))?;
-    write_hugepages(&node.hugepages, folder)
+    put(directory, "meminfo", lines.join("\n"))?;
+    write_hugepages(&node.hugepages, directory)
 }
 
 fn write_cpu(machine: &Machine, cpu: &Cpu, system: &Path) -> Result<()> {
     let (id, numa) = (cpu.id, cpu.numa);
-    let folder = system.join(format!("cpu/cpu{id}"));
-    put(&folder, "online", 1)?;
-    let topology = folder.join("topology");
+    let directory = system.join(format!("cpu/cpu{id}"));
+    put(&directory, "online", 1)?;
+    let topology = directory.join("topology");
     put(&topology, "physical_package_id", cpu.socket)?;
     put(&topology, "core_id", core_id(machine, cpu))?;
     put(&topology, "thread_siblings_list", cpu_list(machine, |other| other.core == cpu.core))?;
     if let Some(l3) = cpu.l3 {
-        let cache = folder.join("cache/index3");
+        let cache = directory.join("cache/index3");
         put(&cache, "id", l3)?;
         put(&cache, "level", 3)?;
         put(&cache, "type", "Unified")?;
         put(&cache, "size", "32768K")?;
         put(&cache, "shared_cpu_map", cpu_mask(machine, |other| other.l3 == cpu.l3))?;
     }
-    symlink(format!("../../node/node{numa}"), folder.join(format!("node{numa}")))?;
+    symlink(format!("../../node/node{numa}"), directory.join(format!("node{numa}")))?;
     Ok(symlink(format!("../../cpu/cpu{id}"), system.join(format!("node/node{numa}/cpu{id}")))?)
 }
 
@@ -68,27 +70,27 @@ fn write_hugepages(pages: &BTreeMap<String, u64>, parent: &Path) -> Result<()> {
         ensure!(PAGE_KIB.iter().any(|(known, _)| known == name), "a made-up machine cannot have {name}");
     }
     for (resource, kib) in PAGE_KIB {
-        let folder = parent.join(format!("hugepages/hugepages-{kib}kB"));
-        put(&folder, "nr_hugepages", pages.get(resource).unwrap_or(&0))?;
+        let directory = parent.join(format!("hugepages/hugepages-{kib}kB"));
+        put(&directory, "nr_hugepages", pages.get(resource).unwrap_or(&0))?;
     }
     Ok(())
 }
 
-fn write_proc(machine: &Machine, folder: &Path) -> Result<()> {
+fn write_proc(machine: &Machine, directory: &Path) -> Result<()> {
     let describe = |cpu: &Cpu| {
         let (id, socket, core) = (cpu.id, cpu.socket, core_id(machine, cpu));
         format!(
             "processor\t: {id}\nvendor_id\t: berth\ncpu MHz\t: 2000.000\nphysical id\t: {socket}\ncore id\t: {core}\n"
         )
     };
-    put(folder, "cpuinfo", machine.cpus.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+    put(directory, "cpuinfo", machine.cpus.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
     let total = machine.numa_nodes.iter().map(|node| node.memory >> 10).sum();
     let sizes =
         [("MemTotal", total), ("MemFree", total), ("MemAvailable", total), ("SwapTotal", 0u64), ("SwapFree", 0)];
-    put(folder, "meminfo", sizes.map(|(name, kib)| format!("{name}: {kib} kB")).join("\n"))
+    put(directory, "meminfo", sizes.map(|(name, kib)| format!("{name}: {kib} kB")).join("\n"))
 }
 
-/// As on real hardware, it starts again from 0 in each socket.
+/// As on real hardware, core ids start again from 0 in each socket.
 fn core_id(machine: &Machine, cpu: &Cpu) -> usize {
     let earlier = machine.cpus.iter().filter(|other| other.socket == cpu.socket && other.core < cpu.core);
     earlier.map(|other| other.core).collect::<BTreeSet<_>>().len()
@@ -112,7 +114,7 @@ fn cpu_mask(machine: &Machine, wanted: impl Fn(&Cpu) -> bool) -> String {
     (0..=highest).rev().map(word).collect::<Vec<_>>().join(",")
 }
 
-fn put(folder: &Path, name: &str, value: impl Display) -> Result<()> {
-    fs::create_dir_all(folder)?;
-    Ok(fs::write(folder.join(name), format!("{value}\n"))?)
+fn put(directory: &Path, name: &str, value: impl Display) -> Result<()> {
+    fs::create_dir_all(directory)?;
+    Ok(fs::write(directory.join(name), format!("{value}\n"))?)
 }

@@ -11,7 +11,7 @@ use crate::harness::{self, *};
 const GPU: &str = "example.com/gpu";
 
 /// All that an agent may do in these tests.
-const RIGHTS: &str = "
+const RBAC: &str = "
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: agent}
@@ -30,7 +30,7 @@ subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: agents}]
 static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     let cluster = harness::control_plane().unwrap();
     install_node_reports(&cluster).unwrap();
-    cluster.apply(RIGHTS).unwrap();
+    cluster.apply(RBAC).unwrap();
     cluster
 });
 

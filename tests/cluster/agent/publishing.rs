@@ -37,7 +37,7 @@ fn writes_only_on_change_and_restores_what_others_damage() -> Result<()> {
 }
 
 #[test]
-fn no_lease_vouches_for_a_report_that_cannot_be_written() -> Result<()> {
+fn no_lease_is_written_while_the_report_cannot_be() -> Result<()> {
     CLUSTER.apply(
         "
 apiVersion: admissionregistration.k8s.io/v1
@@ -54,10 +54,10 @@ metadata: {name: no-report}
 spec: {policyName: no-report, validationActions: [Deny]}",
     )?;
     let node = CLUSTER.start_node(NodeSpec::small("refused"))?;
-    let probe =
+    let sample =
         json!({"apiVersion": "berth.dev/v1", "kind": "NodeReport", "metadata": {"name": "refused"}, "spec": {}});
     CLUSTER.wait_until("the policy", || {
-        Ok(CLUSTER.create("/apis/berth.dev/v1/nodereports?dryRun=All", &probe).is_err())
+        Ok(CLUSTER.create("/apis/berth.dev/v1/nodereports?dryRun=All", &sample).is_err())
     })?;
 
     let agent = node.prepare_agent();

@@ -18,6 +18,7 @@ use kube::CustomResourceExt;
 pub use serde_json::{Value, json};
 
 pub const BERTH: &str = env!("CARGO_BIN_EXE_berth");
+pub const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
 
 /// etcd and the API server.
 pub fn control_plane() -> Result<Cluster> {
@@ -25,10 +26,10 @@ pub fn control_plane() -> Result<Cluster> {
 }
 
 pub fn control_plane_with(api_server_flags: &[&str]) -> Result<Cluster> {
-    let logs = new_log_folder();
+    let logs = new_log_directory();
     eprintln!("the cluster's logs are in {}", logs.display());
     let api_server_flags = api_server_flags.iter().map(|flag| flag.to_string()).collect();
-    Cluster::start(&ClusterOptions { berth: BERTH.into(), logs: Some(logs), api_server_flags })
+    Cluster::start(&ClusterOptions { logs: Some(logs), api_server_flags, ..ClusterOptions::new(BERTH) })
 }
 
 /// What an agent needs, without the webhooks: pods reach the kubelets unchecked.
@@ -39,12 +40,26 @@ pub fn install_node_reports(cluster: &Cluster) -> Result<()> {
 }
 
 /// Named after the running test, and emptied of its last run.
-pub fn new_log_folder() -> PathBuf {
+pub fn new_log_directory() -> PathBuf {
     static CLUSTERS: Mutex<BTreeMap<String, u32>> = Mutex::new(BTreeMap::new());
     let test = std::thread::current().name().unwrap_or("unnamed").replace("::", ".");
     let count = *CLUSTERS.lock().unwrap().entry(test.clone()).and_modify(|count| *count += 1).or_insert(1);
     let name = if count == 1 { test } else { format!("{test}.{count}") };
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cluster-logs").join(name);
-    let _ = std::fs::remove_dir_all(&folder);
-    folder
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("cluster-logs").join(name);
+    let _ = std::fs::remove_dir_all(&directory);
+    directory
+}
+
+/// The object with a JSON merge patch applied.
+pub fn with(mut object: Value, fields: Value) -> Value {
+    json_patch::merge(&mut object, &fields);
+    object
+}
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
+pub fn kueue_object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }

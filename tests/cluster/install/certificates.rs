@@ -1,4 +1,4 @@
-//! Who may do what to an installed berth, and the change of its authority. These are steps of longer tests.
+//! Who may do what to an installed berth, and the change of its CA. These are steps of longer tests.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -21,20 +21,20 @@ pub fn each_replica_checks_its_callers(fixture: &InstallFixture) -> Result<()> {
     fixture.kubectl(&["-n", &fixture.namespace, "create", "serviceaccount", "prometheus"])?;
     let account = format!("--serviceaccount={}:prometheus", fixture.namespace);
     fixture.kubectl(&["create", "clusterrolebinding", "prometheus", "--clusterrole=berth-metrics-reader", &account])?;
-    let (question, mut leaders) = (json!({"Pod": {}, "NodeNames": []}), 0);
+    let (args, mut leaders) = (json!({"Pod": {}, "NodeNames": []}), 0);
     for pod in fixture.ready("server")? {
         let connect = |user| fixture.connect(&pod, &bundle, user);
         for user in [json!({}), certificate_user(&foreign["client.crt"], &foreign["client.key"])] {
-            let stranger = || connect(user.clone());
-            assert_fails(stranger()?.create("/extender/filter", &question), "needs a client certificate");
-            assert_fails(stranger()?.create("/gate/0123456789abcdef/check", &json!({})), "wrong gate token");
-            assert_fails(stranger()?.text("/metrics"), "401");
+            let untrusted = || connect(user.clone());
+            assert_fails(untrusted()?.create("/extender/filter", &args), "needs a client certificate");
+            assert_fails(untrusted()?.create("/gate/0123456789abcdef/check", &json!({})), "wrong gate token");
+            assert_fails(untrusted()?.text("/metrics"), "401");
             assert_fails(
-                stranger()?.get("/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/any/pendingworkloads"),
+                untrusted()?.get("/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/any/pendingworkloads"),
                 "401",
             );
         }
-        connect(certificate_user(&own["tls.crt"], &own["tls.key"]))?.create("/extender/filter", &question)?;
+        connect(certificate_user(&own["tls.crt"], &own["tls.key"]))?.create("/extender/filter", &args)?;
         assert_fails(connect(json!({"token": "made-up"}))?.text("/metrics"), "does not know this token");
         assert_fails(
             connect(json!({"token": fixture.token("default", None)?}))?.text("/metrics"),
@@ -81,18 +81,18 @@ pub fn the_server_is_not_root_and_cannot_write_its_files(fixture: &InstallFixtur
 }
 
 /// Jobs arrive five times a second throughout. The API server keeps its connections, so new ones are tried as well.
-pub fn the_authority_changes_with_no_failed_request(
+pub fn the_ca_changes_with_no_failed_request(
     fixture: &InstallFixture,
-    team: &str,
+    tenant: &str,
     change: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
-    fixture.add_team(team, 0)?;
+    fixture.add_tenant(tenant, 0)?;
     let (old, done, replicas) =
         (fixture.secret("berth-tls")?["ca.crt"].clone(), AtomicBool::new(false), fixture.ready("server")?);
     let processes = || replicas.iter().map(|pod| fixture.process(name_of(pod))?.pid()).collect::<Result<Vec<_>>>();
     let before = processes()?;
     let request = |number: usize| -> Result<()> {
-        fixture.submit(team, &format!("job-{number}"), objects::guaranteed(1))?;
+        fixture.submit(tenant, &format!("job-{number}"), objects::guaranteed(1))?;
         let bundle = fixture.bundle()?;
         replicas.iter().try_for_each(|pod| fixture.connect(pod, &bundle, json!({}))?.text("/probe").map(drop))
     };
@@ -103,7 +103,7 @@ pub fn the_authority_changes_with_no_failed_request(
                 request(number)
             })
         });
-        let changed = change().and_then(|()| fixture.await_new_authority(&old)).and_then(|()| request(0));
+        let changed = change().and_then(|()| fixture.await_new_ca(&old)).and_then(|()| request(0));
         done.store(true, Ordering::Relaxed);
         load.join().unwrap().and(changed)
     })?;
@@ -112,7 +112,7 @@ pub fn the_authority_changes_with_no_failed_request(
 }
 
 pub fn blanked_bundles_are_restored(fixture: &InstallFixture) -> Result<()> {
-    let places = [
+    let fields = [
         (format!("{ADMISSION}/mutatingwebhookconfigurations/berth-queueing"), "/webhooks/1/clientConfig/caBundle"),
         (format!("{ADMISSION}/validatingwebhookconfigurations/berth-placement"), "/webhooks/0/clientConfig/caBundle"),
         ("/apis/apiregistration.k8s.io/v1/apiservices/v1beta2.visibility.kueue.x-k8s.io".into(), "/spec/caBundle"),
@@ -121,7 +121,7 @@ pub fn blanked_bundles_are_restored(fixture: &InstallFixture) -> Result<()> {
             "/spec/conversion/webhook/clientConfig/caBundle",
         ),
     ];
-    for (path, field) in places {
+    for (path, field) in fields {
         let before = fixture.get(&path)?.pointer(field).cloned().context(field)?;
         assert_eq!(fixture.patch(&path, &json!([{"op": "remove", "path": field}]))?.pointer(field), None);
         fixture

@@ -20,7 +20,7 @@ fn an_install_is_checked_applied_again_and_removed() -> Result<()> {
 
     store_certificates(&fixture, &berth::api::install_names::hosts(&fixture.namespace))?;
     fixture.berth(&["install", "-f", &values])?;
-    fixture.add_team("team", 2)?;
+    fixture.add_tenant("team", 2)?;
     fixture.await_health()?;
     assert_fails(fixture.berth(&["install", "-f", &values, "-n", "other"]), "installed in the namespace berth-system");
     assert_fails(fixture.berth(&["install", "-f", &values, "--beside-kueue"]), "berth does the queueing here");
@@ -28,7 +28,7 @@ fn an_install_is_checked_applied_again_and_removed() -> Result<()> {
 
     store_certificates(&fixture, &["wrong.example.com".into()])?;
     assert_fails(fixture.berth(&["doctor"]), "berth-system/berth-tls: tls.crt does not name berth.berth-system.svc");
-    certificates::the_authority_changes_with_no_failed_request(&fixture, "rotation", || {
+    certificates::the_ca_changes_with_no_failed_request(&fixture, "rotation", || {
         store_certificates(&fixture, &berth::api::install_names::hosts(&fixture.namespace))
     })?;
     the_doctor_finds_what_is_wrong_with_nodes(&fixture)?;
@@ -37,20 +37,17 @@ fn an_install_is_checked_applied_again_and_removed() -> Result<()> {
 
 /// Both Secrets, from a new CA, in the form that cert-manager writes too.
 fn store_certificates(fixture: &InstallFixture, hosts: &[String]) -> Result<()> {
-    let mut authority = CertificateParams::default();
-    authority.distinguished_name.push(DnType::CommonName, format!("CA {}", fastrand::u32(..)));
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let mut ca = CertificateParams::default();
+    ca.distinguished_name.push(DnType::CommonName, format!("CA {}", fastrand::u32(..)));
+    ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
     for (name, hosts, purposes) in
         [("berth-tls", hosts, vec![ServerAuth, ClientAuth]), ("berth-scheduler-tls", &[], vec![ClientAuth])]
     {
         let (mut leaf, key) = (CertificateParams::new(hosts)?, KeyPair::generate()?);
         leaf.extended_key_usages = purposes;
-        let files = [
-            ("ca.crt", authority.pem()),
-            ("tls.crt", leaf.signed_by(&key, &authority)?.pem()),
-            ("tls.key", key.serialize_pem()),
-        ];
+        let files =
+            [("ca.crt", ca.pem()), ("tls.crt", leaf.signed_by(&key, &ca)?.pem()), ("tls.key", key.serialize_pem())];
         let data: Value = files.into_iter().map(|(name, pem)| (name, BASE64_STANDARD.encode(pem))).collect();
         let metadata = json!({"name": name, "namespace": fixture.namespace});
         fixture
@@ -64,7 +61,8 @@ fn repeated_applies_change_nothing(fixture: &InstallFixture, values: &str) -> Re
         objects::job("job", "main", unmounted(objects::guaranteed(2))),
         json!({"metadata": {"namespace": "team"}}),
     );
-    let manifests = [fixture.berth(&["manifests", "-f", values])?, team("team", 2), job.to_string()].join("\n---\n");
+    let manifests =
+        [fixture.berth(&["manifests", "-f", values])?, tenant_manifests("team", 2), job.to_string()].join("\n---\n");
     fixture.apply(&manifests)?;
     let pod = fixture.await_running("team", 1)?.remove(0);
     assert_eq!(pod["spec"]["nodeSelector"], json!({"kubernetes.io/os": "linux"}));
@@ -123,7 +121,7 @@ spec: {topologyName: racks, nodeLabels: {kubernetes.io/hostname: n0}}
 
 fn uninstalling_says_what_it_leaves(fixture: &InstallFixture) -> Result<()> {
     fixture.submit("team", "waiting", objects::guaranteed(2))?;
-    fixture.await_line("team", &["waiting"])?;
+    fixture.await_pending("team", &["waiting"])?;
     let suspended = || {
         Ok::<_, anyhow::Error>(fixture.get(&format!("{}/waiting", objects::jobs("team")))?["spec"]["suspend"] == true)
     };

@@ -9,14 +9,14 @@ use super::fixture::*;
 use super::invariants::InvariantChecker;
 use crate::harness::*;
 
-const TEAM: &str = "faults";
+const TENANT: &str = "faults";
 const FLOW_CONTROL: &str = "/apis/flowcontrol.apiserver.k8s.io/v1";
 
 type Fault = fn(&InstallFixture) -> Result<()>;
 
 const FAULTS: [(&str, Fault); 7] = [
     ("pause the leader", pause_the_leader),
-    ("replace the CA", replace_the_authority),
+    ("replace the CA", replace_the_ca),
     ("restart the API server", |fixture| fixture.start_api_server()),
     ("kill the agents", |fixture| {
         fixture.ready("agent")?.iter().try_for_each(|pod| fixture.process(name_of(pod)).map(|it| it.kill()))
@@ -46,10 +46,10 @@ pub fn run(size: &Size) -> Result<String> {
     fixture.install_chart("berth", json!({"config": if size.quick_takeover { quick } else { json!({}) }}), &[])?;
     // Close to what the nodes have, so that both the quota and the NUMA nodes keep pods waiting.
     let quota = 13 * size.nodes as u32;
-    fixture.add_team(TEAM, quota)?;
+    fixture.add_tenant(TENANT, quota)?;
     let (checker, start, done) =
-        (InvariantChecker::start(fixture.kubeconfig(), TEAM)?, Instant::now(), AtomicBool::new(false));
-    let finished = || checker.record.lock().finished.len();
+        (InvariantChecker::start(fixture.kubeconfig(), TENANT)?, Instant::now(), AtomicBool::new(false));
+    let finished = || checker.observed.lock().finished.len();
     let await_progress = |count: usize| {
         while let Some(so_far) = Some(finished()).filter(|so_far| *so_far < count) {
             fixture.wait_until(&format!("more than {so_far} Jobs to finish"), || Ok(finished() > so_far))?;
@@ -80,24 +80,24 @@ pub fn run(size: &Size) -> Result<String> {
         outcome
     })?;
 
-    let (jobs, record) = (fixture.list(&objects::jobs(TEAM))?, checker.record.lock());
-    ensure!(record.failed_pods.is_empty(), "pods failed: {:?}", record.failed_pods);
-    ensure!(record.most_cpus <= quota.into(), "{} CPUs were held of a quota of {quota}", record.most_cpus);
-    ensure!(jobs.len() == size.jobs && jobs.iter().all(|job| holds(job, "Complete")), "some Jobs did not complete");
-    let twice: Vec<_> = record
+    let (jobs, observed) = (fixture.list(&objects::jobs(TENANT))?, checker.observed.lock());
+    ensure!(observed.failed_pods.is_empty(), "pods failed: {:?}", observed.failed_pods);
+    ensure!(observed.max_cpus <= quota.into(), "{} CPUs were held of a quota of {quota}", observed.max_cpus);
+    ensure!(jobs.len() == size.jobs && jobs.iter().all(|job| is_true(job, "Complete")), "some Jobs did not complete");
+    let twice: Vec<_> = observed
         .admissions
         .iter()
-        .filter(|(job, (count, _))| *count != 1 || record.pods.get(*job).is_some_and(|it| it.len() > 1))
+        .filter(|(job, (count, _))| *count != 1 || observed.pods.get(*job).is_some_and(|it| it.len() > 1))
         .collect();
     ensure!(twice.is_empty(), "admitted or started more than once: {twice:?}");
     ensure!(
-        fixture.list(&objects::pods(TEAM))?.len() == size.jobs && !record.admissions.is_empty(),
+        fixture.list(&objects::pods(TENANT))?.len() == size.jobs && !observed.admissions.is_empty(),
         "not one pod for each Job"
     );
-    let (seconds, seen) = (start.elapsed().as_secs(), record.admissions.len());
+    let (seconds, seen) = (start.elapsed().as_secs(), observed.admissions.len());
     Ok(format!(
         "{} Jobs completed in {seconds} s, each with one pod; {seen} were seen holding quota, each once; at most {} of {quota} CPUs were held; no pod failed",
-        size.jobs, record.most_cpus
+        size.jobs, observed.max_cpus
     ))
 }
 
@@ -106,20 +106,20 @@ fn job(number: usize, cpus: u32) -> Value {
     with(job, json!({"spec": {"template": {"metadata": {"annotations": {objects::RUN_SECONDS: "1"}}}}}))
 }
 
-/// As a patient user would. A request whose answer was lost may have worked.
+/// Retries until the Job exists. A request whose answer was lost may have worked.
 fn submit(fixture: &InstallFixture, job: &Value) -> Result<()> {
     let exists = |error: anyhow::Error| error.downcast_ref::<ApiError>().is_some_and(|it| it.status == 409);
     fixture
-        .wait_until("a Job to be accepted", || Ok(fixture.create(&objects::jobs(TEAM), job).err().is_none_or(exists)))
+        .wait_until("a Job to be accepted", || Ok(fixture.create(&objects::jobs(TENANT), job).err().is_none_or(exists)))
 }
 
 /// Edits Workloads as they are about to be admitted, so that berth's writes meet newer versions.
 fn cause_conflicts(fixture: &InstallFixture, done: &AtomicBool) {
-    let path = format!("/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/{TEAM}/pendingworkloads?limit=2");
+    let path = format!("/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/{TENANT}/pendingworkloads?limit=2");
     while !done.load(Ordering::Relaxed) {
         for item in items(&fixture.get(&path).unwrap_or_default()["items"]) {
             let label = json!({"metadata": {"labels": {"touched": fastrand::u32(..).to_string()}}});
-            let _ = fixture.patch(&format!("{KUEUE}/namespaces/{TEAM}/workloads/{}", name_of(item)), &label);
+            let _ = fixture.patch(&format!("{KUEUE}/namespaces/{TENANT}/workloads/{}", name_of(item)), &label);
         }
         std::thread::sleep(Duration::from_millis(250));
     }
@@ -135,8 +135,8 @@ fn pause_the_leader(fixture: &InstallFixture) -> Result<()> {
     let pod = fixture.leader()?;
     let (old, as_old) = (fixture.process(&pod)?, fixture.acting_as("berth", Some(&pod))?);
     replace_the_leader(fixture, |_| old.pause())?;
-    // As a write would fare that it had on its way.
-    let workloads = format!("{KUEUE}/namespaces/{TEAM}/workloads");
+    // A write that the old leader had in flight would be refused in the same way.
+    let workloads = format!("{KUEUE}/namespaces/{TENANT}/workloads");
     fixture.wait_until("the API server to refuse the old leader", || {
         let Some(workload) = fixture.list(&format!("{workloads}?limit=1"))?.pop() else { return Ok(false) };
         let write = as_old
@@ -147,10 +147,10 @@ fn pause_the_leader(fixture: &InstallFixture) -> Result<()> {
     fixture.wait_until("the old leader to stop", || Ok(old.pid().is_err()))
 }
 
-fn replace_the_authority(fixture: &InstallFixture) -> Result<()> {
+fn replace_the_ca(fixture: &InstallFixture) -> Result<()> {
     let old = fixture.secret("berth-tls")?.remove("ca.crt").context("no CA")?;
     fixture.delete(&fixture.secret_path("berth-tls"))?;
-    fixture.await_new_authority(&old)
+    fixture.await_new_ca(&old)
 }
 
 /// Gives berth's writes no share of the API server, until some have been refused.
@@ -176,7 +176,7 @@ fn throttle(fixture: &InstallFixture) -> Result<()> {
         // Each edit of the queue gives berth a status to write.
         weight += 1;
         let _ = fixture
-            .patch(&format!("{KUEUE}/clusterqueues/{TEAM}"), &json!({"spec": {"fairSharing": {"weight": weight}}}));
+            .patch(&format!("{KUEUE}/clusterqueues/{TENANT}"), &json!({"spec": {"fairSharing": {"weight": weight}}}));
         Ok(refused()? >= before + 5.0)
     })?;
     ["flowschemas", "prioritylevelconfigurations"]

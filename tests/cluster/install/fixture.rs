@@ -14,7 +14,6 @@ pub use berth::api::json::{items, text};
 use berth::pki::cert_dir::{CertFiles, files_in};
 use berth::sandbox::{Bundle, Process};
 
-pub const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
 pub const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/chart");
 pub const IMAGE: &str = "example.com/team/berth:test";
@@ -30,7 +29,7 @@ const HELM: Bundle = Bundle {
 pub struct InstallFixture {
     pub nodes: Vec<Node>,
     pub cluster: Cluster,
-    /// berth's.
+    /// The namespace that berth is installed in.
     pub namespace: String,
 }
 
@@ -46,11 +45,11 @@ pub fn helm() -> Result<Command> {
     Ok(Command::new(HELM.find_or_install("helm", BERTH.as_ref())?))
 }
 
-/// Its standard output. A failure quotes all that it printed.
+/// Runs a command, and returns its standard output. A failure quotes all that it printed.
 pub fn output(command: &mut Command) -> Result<String> {
     let output = command.output()?;
-    let (printed, complaints) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
-    ensure!(output.status.success(), "{:?} failed:\n{printed}{complaints}", command.get_args());
+    let (printed, errors) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    ensure!(output.status.success(), "{:?} failed:\n{printed}{errors}", command.get_args());
     Ok(printed)
 }
 
@@ -60,25 +59,17 @@ pub fn assert_fails<T: std::fmt::Debug>(result: Result<T>, words: &str) {
     assert!(error.contains(words), "expected {words:?} in {error}");
 }
 
-pub fn with(mut object: Value, fields: Value) -> Value {
-    json_patch::merge(&mut object, &fields);
-    object
-}
-
-pub fn name_of(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
-
-pub fn holds(object: &Value, condition: &str) -> bool {
+pub fn is_true(object: &Value, condition: &str) -> bool {
     objects::condition(object, condition).is_some_and(|it| it["status"] == "True")
 }
 
 impl InstallFixture {
     /// The nodes are `n0`, `n1` and so on.
     pub fn start(nodes: usize) -> Result<Self> {
-        let logs = harness::new_log_folder();
+        let logs = harness::new_log_directory();
         eprintln!("the cluster's logs are in {}", logs.display());
-        let cluster = Cluster::start_hosting(&ClusterOptions { logs: Some(logs), ..ClusterOptions::new(BERTH) })?;
+        let cluster =
+            Cluster::start(&ClusterOptions { logs: Some(logs), hosting: true, ..ClusterOptions::new(BERTH) })?;
         cluster.start_controller_manager()?;
         cluster.start_scheduler("")?;
         let quiet = json!({"nodeStatusUpdateFrequency": "10s", "eventRecordQPS": 2});
@@ -93,12 +84,12 @@ impl InstallFixture {
 
     pub fn helm(&self, arguments: &[&str]) -> Result<String> {
         let mut command = self.workspace().local_command(helm()?.get_program());
-        output(command.args(arguments).env("KUBECONFIG", self.kubeconfig()).env("HOME", self.workspace().folder()))
+        output(command.args(arguments).env("KUBECONFIG", self.kubeconfig()).env("HOME", self.workspace().directory()))
     }
 
     /// Returns the path of a new file in the workspace.
     pub fn file(&self, contents: &str) -> Result<String> {
-        let path = self.workspace().folder().join(format!("file-{}", fastrand::u64(..)));
+        let path = self.workspace().directory().join(format!("file-{}", fastrand::u64(..)));
         std::fs::write(&path, contents)?;
         Ok(path.display().to_string())
     }
@@ -125,7 +116,7 @@ impl InstallFixture {
         self.await_health()
     }
 
-    /// Until `berth doctor` finds no error, and every node has a report.
+    /// Waits until `berth doctor` finds no error, and every node has a report.
     pub fn await_health(&self) -> Result<()> {
         self.wait_until("berth's replicas", || Ok(self.ready("server")?.len() == 2))?;
         let mut last = String::new();
@@ -137,7 +128,7 @@ impl InstallFixture {
         healthy.context(last)
     }
 
-    /// berth's pods of one component, but for those that are going.
+    /// berth's pods of one component, without the terminating ones.
     pub fn pods_of(&self, component: &str) -> Result<Vec<Value>> {
         let path =
             format!("{}?labelSelector=app.kubernetes.io/component%3D{component}", objects::pods(&self.namespace));
@@ -145,7 +136,7 @@ impl InstallFixture {
     }
 
     pub fn ready(&self, component: &str) -> Result<Vec<Value>> {
-        let runs = |pod: &Value| holds(pod, "Ready") && self.process(name_of(pod)).is_ok_and(|it| it.pid().is_ok());
+        let runs = |pod: &Value| is_true(pod, "Ready") && self.process(name_of(pod)).is_ok_and(|it| it.pid().is_ok());
         Ok(self.pods_of(component)?.into_iter().filter(runs).collect())
     }
 
@@ -158,12 +149,12 @@ impl InstallFixture {
         Ok(text(&lease["spec"]["holderIdentity"]).to_owned())
     }
 
-    /// The name of its pod.
+    /// The name of the leader's pod.
     pub fn leader(&self) -> Result<String> {
         self.wait_for("a leader", || Ok(self.lease_holder()?.split_once('_').map(|(pod, _)| pod.to_owned())))
     }
 
-    /// Of one of berth's ServiceAccounts, and bound to the pod if there is one.
+    /// A token of one of berth's ServiceAccounts, and bound to the pod if there is one.
     pub fn token(&self, account: &str, pod: Option<&str>) -> Result<String> {
         let mut arguments = vec!["-n", &self.namespace, "create", "token", account];
         arguments.extend(pod.into_iter().flat_map(|pod| ["--bound-object-kind=Pod", "--bound-object-name", pod]));
@@ -182,18 +173,18 @@ impl InstallFixture {
         Ok(files_in(&self.find(&self.secret_path(name))?.unwrap_or_default()))
     }
 
-    /// What the API server trusts the gate by, as PEM.
+    /// The `caBundle` of the binding webhook, as PEM.
     pub fn bundle(&self) -> Result<String> {
         let configuration = self.get(&format!("{ADMISSION}/validatingwebhookconfigurations/berth-placement"))?;
         Ok(String::from_utf8(BASE64_STANDARD.decode(text(&configuration["webhooks"][0]["clientConfig"]["caBundle"]))?)?)
     }
 
     /// A new connection to one replica. `user` holds the fields of a kubeconfig's user.
-    pub fn connect(&self, pod: &Value, authorities: &str, user: Value) -> Result<Api> {
+    pub fn connect(&self, pod: &Value, ca_bundle: &str, user: Value) -> Result<Api> {
         let cluster = json!({
             "server": format!("https://{}:9443", text(&pod["status"]["podIP"])),
             "tls-server-name": format!("berth.{}.svc", self.namespace),
-            "certificate-authority-data": BASE64_STANDARD.encode(authorities),
+            "certificate-authority-data": BASE64_STANDARD.encode(ca_bundle),
         });
         let kubeconfig = json!({
             "clusters": [{"name": "it", "cluster": cluster}],
@@ -204,8 +195,8 @@ impl InstallFixture {
         Api::from_kubeconfig(self.file(&kubeconfig.to_string())?.as_ref())
     }
 
-    /// Waits until both replicas serve a certificate of the Secret's authority, once that is no longer `old`.
-    pub fn await_new_authority(&self, old: &str) -> Result<()> {
+    /// Waits until both replicas serve a certificate of the Secret's CA, once that is no longer `old`.
+    pub fn await_new_ca(&self, old: &str) -> Result<()> {
         self.wait_until("every replica to serve from a new authority", || {
             let Some(new) = self.secret("berth-tls")?.remove("ca.crt").filter(|new| new != old) else {
                 return Ok(false);
@@ -216,27 +207,27 @@ impl InstallFixture {
     }
 
     /// A namespace with the LocalQueue `main`, and a ClusterQueue and a flavor of the same name.
-    pub fn add_team(&self, name: &str, cpus: u32) -> Result<()> {
-        self.apply(&team(name, cpus))?;
+    pub fn add_tenant(&self, name: &str, cpus: u32) -> Result<()> {
+        self.apply(&tenant_manifests(name, cpus))?;
         self.wait_until("its ServiceAccount", || {
             Ok(self.find(&format!("/api/v1/namespaces/{name}/serviceaccounts/default"))?.is_some())
         })
     }
 
-    pub fn submit(&self, team: &str, name: &str, spec: Value) -> Result<Value> {
-        self.create(&objects::jobs(team), &objects::job(name, "main", unmounted(spec)))
+    pub fn submit(&self, tenant: &str, name: &str, spec: Value) -> Result<Value> {
+        self.create(&objects::jobs(tenant), &objects::job(name, "main", unmounted(spec)))
     }
 
-    /// Fails if any pod there has.
-    pub fn pods_in(&self, team: &str, phase: &str) -> Result<Vec<Value>> {
-        let pods = self.list(&objects::pods(team))?;
+    /// The tenant's pods in that phase. A failed pod is an error.
+    pub fn pods_in(&self, tenant: &str, phase: &str) -> Result<Vec<Value>> {
+        let pods = self.list(&objects::pods(tenant))?;
         ensure!(pods.iter().all(|pod| pod["status"]["phase"] != "Failed"), "a pod failed: {pods:?}");
         Ok(pods.into_iter().filter(|pod| pod["status"]["phase"] == phase).collect())
     }
 
-    pub fn await_running(&self, team: &str, count: usize) -> Result<Vec<Value>> {
-        self.wait_for(&format!("{count} pods to run in {team}"), || {
-            Ok(Some(self.pods_in(team, "Running")?).filter(|it| it.len() == count))
+    pub fn await_running(&self, tenant: &str, count: usize) -> Result<Vec<Value>> {
+        self.wait_for(&format!("{count} pods to run in {tenant}"), || {
+            Ok(Some(self.pods_in(tenant, "Running")?).filter(|it| it.len() == count))
         })
     }
 
@@ -249,19 +240,20 @@ impl InstallFixture {
     }
 
     /// The names of the Jobs that the visibility API lists, in order.
-    pub fn line(&self, team: &str) -> Result<Vec<String>> {
+    pub fn pending_jobs(&self, tenant: &str) -> Result<Vec<String>> {
         let summary =
-            self.get(&format!("/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/{team}/pendingworkloads"))?;
+            self.get(&format!("/apis/visibility.kueue.x-k8s.io/v1beta2/clusterqueues/{tenant}/pendingworkloads"))?;
         Ok(items(&summary["items"])
             .iter()
             .map(|item| text(&item["metadata"]["ownerReferences"][0]["name"]).to_owned())
             .collect())
     }
 
-    pub fn await_line(&self, team: &str, jobs: &[&str]) -> Result<()> {
-        let waited = self
-            .wait_until(&format!("{jobs:?} to wait in {team}"), || Ok(self.line(team).is_ok_and(|line| line == jobs)));
-        waited.with_context(|| format!("the line is {:?}", self.line(team)))
+    pub fn await_pending(&self, tenant: &str, jobs: &[&str]) -> Result<()> {
+        let waited = self.wait_until(&format!("{jobs:?} to wait in {tenant}"), || {
+            Ok(self.pending_jobs(tenant).is_ok_and(|pending| pending == jobs))
+        });
+        waited.with_context(|| format!("the line is {:?}", self.pending_jobs(tenant)))
     }
 }
 
@@ -270,7 +262,7 @@ pub fn unmounted(spec: Value) -> Value {
     with(spec, json!({"automountServiceAccountToken": false}))
 }
 
-pub fn team(name: &str, cpus: u32) -> String {
+pub fn tenant_manifests(name: &str, cpus: u32) -> String {
     format!(
         "
 apiVersion: v1

@@ -11,16 +11,16 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{Event, watcher};
 use parking_lot::Mutex;
 
-use super::fixture::{holds, text};
+use super::fixture::{is_true, text};
 use crate::harness::*;
 
 #[derive(Default)]
-pub struct Record {
+pub struct Observations {
     /// By Job: the CPUs that its Workload holds now.
     held: BTreeMap<String, u64>,
     /// A list that is being read shows no single moment until it is whole.
     listing: bool,
-    pub most_cpus: u64,
+    pub max_cpus: u64,
     /// By Job: how often it was seen to get quota, or to hold it since a new time.
     pub admissions: BTreeMap<String, (usize, String)>,
     pub pods: BTreeMap<String, BTreeSet<String>>,
@@ -29,7 +29,7 @@ pub struct Record {
 }
 
 pub struct InvariantChecker {
-    pub record: Arc<Mutex<Record>>,
+    pub observed: Arc<Mutex<Observations>>,
     _runtime: tokio::runtime::Runtime,
 }
 
@@ -41,23 +41,25 @@ impl InvariantChecker {
                 kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default()).await?;
             anyhow::Ok(kube::Client::try_from(with_no_proxy(config))?)
         })?;
-        let record = Arc::<Mutex<Record>>::default();
-        type Note = fn(&mut Record, Event<DynamicObject>);
-        let kinds: [(_, Note); 2] = [
-            (GroupVersionKind::gvk("kueue.x-k8s.io", "v1beta2", "Workload"), Record::workload),
-            (GroupVersionKind::gvk("", "v1", "Pod"), Record::pod),
+        let observed = Arc::<Mutex<Observations>>::default();
+        type Handler = fn(&mut Observations, Event<DynamicObject>);
+        let kinds: [(_, Handler); 2] = [
+            (GroupVersionKind::gvk("kueue.x-k8s.io", "v1beta2", "Workload"), Observations::workload),
+            (GroupVersionKind::gvk("", "v1", "Pod"), Observations::pod),
         ];
-        for (kind, note) in kinds {
-            let (api, record) =
-                (kube::Api::namespaced_with(client.clone(), namespace, &ApiResource::from_gvk(&kind)), record.clone());
+        for (kind, handle) in kinds {
+            let (api, observed) = (
+                kube::Api::namespaced_with(client.clone(), namespace, &ApiResource::from_gvk(&kind)),
+                observed.clone(),
+            );
             runtime.spawn(async move {
                 let mut events = watcher(api, Default::default()).default_backoff().boxed();
                 while let Some(event) = events.next().await {
-                    event.into_iter().for_each(|event| note(&mut record.lock(), event));
+                    event.into_iter().for_each(|event| handle(&mut observed.lock(), event));
                 }
             });
         }
-        Ok(Self { record, _runtime: runtime })
+        Ok(Self { observed, _runtime: runtime })
     }
 }
 
@@ -70,7 +72,7 @@ fn job_of(object: &DynamicObject) -> String {
     object.metadata.owner_references.iter().flatten().next().map(|owner| owner.name.clone()).unwrap_or_default()
 }
 
-impl Record {
+impl Observations {
     fn workload(&mut self, event: Event<DynamicObject>) {
         match event {
             Event::Init => self.listing = true,
@@ -80,7 +82,7 @@ impl Record {
                 let (job, data) = (job_of(&workload), &workload.data);
                 let reserved = objects::condition(data, "QuotaReserved").filter(|it| it["status"] == "True");
                 let before = self.held.remove(&job);
-                if holds(data, "Finished") {
+                if is_true(data, "Finished") {
                     self.finished.insert(job);
                 } else if let Some(since) = reserved.map(|it| text(&it["lastTransitionTime"])) {
                     let (count, last) = self.admissions.entry(job.clone()).or_default();
@@ -92,7 +94,7 @@ impl Record {
             }
         }
         if !self.listing {
-            self.most_cpus = self.most_cpus.max(self.held.values().sum());
+            self.max_cpus = self.max_cpus.max(self.held.values().sum());
         }
     }
 

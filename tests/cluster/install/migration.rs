@@ -1,7 +1,7 @@
 //! What `berth migrate` checks and saves before it changes anything. Objects stand in for Kueue here; the benchmark
 //! `migration` goes all the way, with a real one.
 
-use super::fixture::{IMAGE, KUEUE, assert_fails, items, name_of, output, team, with};
+use super::fixture::{IMAGE, assert_fails, items, output, tenant_manifests};
 use crate::harness::{self, *};
 use berth::manifests::Endpoint;
 use berth::manifests::crds::crds;
@@ -26,7 +26,7 @@ fn pose_as_kueue(cluster: &Cluster) -> Result<()> {
     )?;
     let data = json!({"controller_manager_config.yaml": format!("{HEADER}waitForPodsReady: {{timeout: 7m}}")});
     cluster.create("/api/v1/namespaces/default/configmaps", &json!({"metadata": {"name": "kueue"}, "data": data}))?;
-    cluster.apply(&team("team", 4)).map(drop)
+    cluster.apply(&tenant_manifests("team", 4)).map(drop)
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_migration_names_what_stands_in_its_way_and_stops_kueue_only_once_berth_answ
     let berth = |arguments: &[&str]| {
         output(cluster.workspace().local_command(BERTH).args(arguments).env("KUBECONFIG", cluster.kubeconfig()))
     };
-    let migrate = |folder| berth(&["migrate", "--image", IMAGE, "--timeout", "1s", "--backup", folder]);
+    let migrate = |directory| berth(&["migrate", "--image", IMAGE, "--timeout", "1s", "--backup", directory]);
     assert_fails(berth(&["install", "--image", IMAGE]), "Kueue runs here as the Deployment default/kueue");
     assert_fails(migrate("backup"), "featureGates.MultiKueue");
     cluster.patch(DEPLOYMENT, &json!([{"op": "remove", "path": "/spec/template/spec/containers/0/args"}]))?;
@@ -50,7 +50,7 @@ fn a_migration_names_what_stands_in_its_way_and_stops_kueue_only_once_berth_answ
     assert_fails(migrate("backup"), "AdmissionCheck remote: spec.controllerName: berth does not offer MultiKueue");
     cluster.delete(&format!("{KUEUE}/admissionchecks/remote"))?;
     berth(&["migrate", "--dry-run"])?;
-    let backup = cluster.workspace().folder().join("backup");
+    let backup = cluster.workspace().directory().join("backup");
     assert!(!backup.exists() && cluster.find("/api/v1/namespaces/berth-system")?.is_none());
     assert_fails(migrate("."), "it is not empty");
     assert_fails(berth(&["migrate", "--undo", "backup"]), "holds no backup");

@@ -5,8 +5,8 @@ mod chart;
 mod commands;
 mod faults;
 mod fixture;
+mod helm_release;
 mod invariants;
-mod journey;
 mod migration;
 mod replicas;
 

@@ -1,16 +1,16 @@
-//! Two replicas outside the cluster: forwarding, handing over, being cut off, and new files in their folder.
+//! Two replicas outside the cluster: forwarding, handing over, being cut off, and new files in their directory.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use super::fixture::{KUEUE, assert_fails, holds, team, with};
+use super::fixture::{assert_fails, is_true, tenant_manifests};
 use crate::harness::{self, *};
 use berth::pki::cert_dir::CertDir;
 
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth";
 const QUICK: &str = "leaderElection: {leaseDuration: 5s, renewDeadline: 4s, retryPeriod: 500ms}";
 
-/// The second is not started. The webhooks lead to the first.
+/// Two replicas. The second is not started. The webhooks lead to the first.
 fn pair(cluster: &Cluster) -> Result<(Berth, Berth)> {
     let (first, mut second) = (cluster.start_berth(QUICK)?, cluster.prepare_berth(QUICK)?);
     for file in std::fs::read_dir(&first.cert_dir)? {
@@ -26,7 +26,7 @@ fn connect(berth: &Berth) -> Result<Api> {
     Api::new(&berth.url, &std::fs::read_to_string(berth.cert_dir.join("ca.crt"))?, user)
 }
 
-fn ask(berth: &Berth) -> Result<Value> {
+fn call_filter(berth: &Berth) -> Result<Value> {
     berth.api.create("/extender/filter", &json!({"Pod": {}, "NodeNames": []}))
 }
 
@@ -42,18 +42,18 @@ fn a_handover_fails_no_request_and_a_deleted_lease_is_waited_out() -> Result<()>
     assert!(leads(&first)? && !leads(&second)?);
     let stopped = AtomicBool::new(false);
     std::thread::scope(|scope| {
-        let asking = scope.spawn(|| {
+        let caller = scope.spawn(|| {
             let mut longest = Default::default();
             while !stopped.load(Ordering::Relaxed) {
                 let start = Instant::now();
-                ask(&second)?;
+                call_filter(&second)?;
                 longest = start.elapsed().max(longest);
             }
             anyhow::Ok(longest)
         });
         let outcome = first.stop().and_then(|()| cluster.wait_until("the second to lead", || leads(&second)));
         stopped.store(true, Ordering::Relaxed);
-        eprintln!("the longest request took {:?}", asking.join().unwrap()?);
+        eprintln!("the longest request took {:?}", caller.join().unwrap()?);
         outcome
     })?;
     assert!(!second.log_text().contains("did not hand over"));
@@ -72,8 +72,8 @@ fn a_handover_fails_no_request_and_a_deleted_lease_is_waited_out() -> Result<()>
     Ok(())
 }
 
-/// Without it the leader cannot renew, while every other write would still succeed.
-fn set_lease_right(cluster: &Cluster, granted: bool) -> Result<()> {
+/// Without this permission the leader cannot renew, while every other write would still succeed.
+fn set_lease_permission(cluster: &Cluster, granted: bool) -> Result<()> {
     let binding = ["-n", "berth-system", if granted { "create" } else { "delete" }, "rolebinding", "first"];
     cluster.kubectl(&[&binding[..], if granted { &["--role=berth", "--user=first"] } else { &[] }].concat()).map(drop)
 }
@@ -94,37 +94,37 @@ fn a_leader_that_cannot_renew_admits_and_allows_nothing_until_it_can() -> Result
             "--user=first",
         ])?;
     }
-    set_lease_right(&cluster, true)?;
+    set_lease_permission(&cluster, true)?;
     berth.set_kubeconfig(cluster.kubeconfig_for_user("first", &[])?);
     berth.start()?;
-    cluster.apply(&team("team", 0))?;
+    cluster.apply(&tenant_manifests("team", 0))?;
     cluster.create(&objects::jobs("team"), &objects::job("job", "main", objects::guaranteed(1)))?;
     let workload = || Ok::<_, anyhow::Error>(cluster.list(&format!("{KUEUE}/workloads"))?.pop().unwrap_or_default());
     cluster.wait_until("the Workload to wait", || Ok(objects::condition(&workload()?, "QuotaReserved").is_some()))?;
 
-    set_lease_right(&cluster, false)?;
+    set_lease_permission(&cluster, false)?;
     cluster.wait_until("the mandate to lapse", || Ok(!leads(&berth)?))?;
-    cluster.apply(&team("team", 1))?;
+    cluster.apply(&tenant_manifests("team", 1))?;
     cluster.wait_until("the admission to be held back", || {
         Ok(berth
             .log_text()
             .lines()
             .any(|line| line.contains("could not update a Workload") && line.contains("not sent")))
     })?;
-    assert!(!holds(&workload()?, "QuotaReserved"));
+    assert!(!is_true(&workload()?, "QuotaReserved"));
     assert_fails(berth.api.text("/readyz"), "does not hold its Lease");
     let direct = objects::pod("direct", with(objects::guaranteed(1), json!({"nodeName": "any"})));
     assert_fails(cluster.create(&objects::pods("team"), &direct), "pods.gate.berth.dev");
 
-    set_lease_right(&cluster, true)?;
-    cluster.wait_until("the admission", || Ok(holds(&workload()?, "Admitted")))?;
+    set_lease_permission(&cluster, true)?;
+    cluster.wait_until("the admission", || Ok(is_true(&workload()?, "Admitted")))?;
     new_files_are_served_once_the_webhooks_trust_them(&cluster, &berth)?;
     a_scheduler_with_a_renewed_certificate_needs_no_restart(&cluster, &berth)
 }
 
 fn new_files_are_served_once_the_webhooks_trust_them(cluster: &Cluster, berth: &Berth) -> Result<()> {
-    let (old, folder) = (std::fs::read_to_string(berth.cert_dir.join("ca.crt"))?, tempfile::tempdir()?);
-    let (new, current) = (CertDir::new(folder.path()), CertDir::new(&berth.cert_dir));
+    let (old, directory) = (std::fs::read_to_string(berth.cert_dir.join("ca.crt"))?, tempfile::tempdir()?);
+    let (new, current) = (CertDir::new(directory.path()), CertDir::new(&berth.cert_dir));
     new.fill("127.0.0.1")?;
     current.replace(&[("tls.key".to_owned(), "half written".to_owned())].into())?;
     cluster.wait_until("the damage to be reported", || {
@@ -145,8 +145,8 @@ fn new_files_are_served_once_the_webhooks_trust_them(cluster: &Cluster, berth: &
 
 /// kube-scheduler reads its certificate for each new connection, and berth ends one on which it was refused.
 fn a_scheduler_with_a_renewed_certificate_needs_no_restart(cluster: &Cluster, berth: &Berth) -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let (stale, current) = (CertDir::new(folder.path()), CertDir::new(&berth.cert_dir));
+    let directory = tempfile::tempdir()?;
+    let (stale, current) = (CertDir::new(directory.path()), CertDir::new(&berth.cert_dir));
     stale.fill("127.0.0.1")?;
     stale.replace(&[("ca.crt".to_owned(), current.read("ca.crt")?)].into())?;
     let configuration = berth::manifests::scheduler_config::scheduler_configuration(&berth.url, &stale, None);

@@ -5,7 +5,7 @@ use crate::harness::*;
 
 #[test]
 fn an_edit_updates_a_waiting_workload_and_replaces_an_admitted_one() -> Result<()> {
-    let namespace = team("edit", 2)?;
+    let namespace = shared_namespace("edit", 2)?;
     namespace.submit(&job("job", json!({"spec": {"parallelism": 5}})))?;
     let first = namespace.waiting("job")?["metadata"]["uid"].clone();
     namespace.add_queue("second")?;
@@ -26,7 +26,7 @@ fn an_edit_updates_a_waiting_workload_and_replaces_an_admitted_one() -> Result<(
 
 #[test]
 fn suspend_follows_the_workload_whatever_a_user_sets() -> Result<()> {
-    let namespace = team("suspend", 0)?;
+    let namespace = shared_namespace("suspend", 0)?;
     namespace.submit(&job("job", json!({})))?;
     namespace.waiting("job")?;
     namespace.edit("job", json!({"spec": {"suspend": false}}))?;
@@ -41,7 +41,7 @@ fn suspend_follows_the_workload_whatever_a_user_sets() -> Result<()> {
 
 #[test]
 fn deleting_a_workload_stops_its_job_and_queues_it_again() -> Result<()> {
-    let namespace = team("unclaim", 1)?;
+    let namespace = shared_namespace("unclaim", 1)?;
     let created = namespace.submit(&job("job", json!({})))?;
     namespace.running("job", 1)?;
     namespace.edit_queue(json!({"stopPolicy": "Hold"}))?;
@@ -54,7 +54,7 @@ fn deleting_a_workload_stops_its_job_and_queues_it_again() -> Result<()> {
 
 #[test]
 fn a_job_deleted_in_any_state_and_any_way_leaves_no_finalizer_and_no_usage() -> Result<()> {
-    let namespace = team("delete", 9)?;
+    let namespace = shared_namespace("delete", 9)?;
     let states = ["waiting", "running", "finished"];
     let cases: Vec<_> =
         states.iter().flat_map(|state| ["Background", "Foreground", "Orphan"].map(|way| (*state, way))).collect();
@@ -72,7 +72,7 @@ fn a_job_deleted_in_any_state_and_any_way_leaves_no_finalizer_and_no_usage() -> 
             "running" => namespace.running(&name, 1)?,
             _ => {
                 namespace.set_pods(&name, 1, json!({"phase": "Succeeded"}))?;
-                namespace.workload(&name, "to finish", |workload| holds(workload, "Finished").is_some())?
+                namespace.workload(&name, "to finish", |workload| true_reason(workload, "Finished").is_some())?
             }
         };
         let options = json!({"propagationPolicy": way}).to_string();
@@ -84,7 +84,7 @@ fn a_job_deleted_in_any_state_and_any_way_leaves_no_finalizer_and_no_usage() -> 
     let left = namespace.cluster.wait_for("only orphans to be left", || {
         Ok(Some(namespace.workloads()?).filter(|all| all.iter().all(settled)))
     })?;
-    let reasons: Vec<_> = left.iter().filter_map(|workload| holds(workload, "Finished")).collect();
+    let reasons: Vec<_> = left.iter().filter_map(|workload| true_reason(workload, "Finished")).collect();
     assert_eq!(reasons, ["Succeeded", "OwnerNotFound", "OwnerNotFound"]);
     namespace
         .cluster
@@ -95,7 +95,7 @@ fn a_job_deleted_in_any_state_and_any_way_leaves_no_finalizer_and_no_usage() -> 
 
 #[test]
 fn a_job_whose_writes_are_refused_says_so_and_holds_up_no_other() -> Result<()> {
-    let namespace = team("refused", 2)?;
+    let namespace = shared_namespace("refused", 2)?;
     let policy = "
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -127,7 +127,7 @@ spec: {policyName: freeze, validationActions: [Deny]}
 
 #[test]
 fn applying_the_same_manifests_again_disturbs_nothing() -> Result<()> {
-    let namespace = team("gitops", 1)?;
+    let namespace = shared_namespace("gitops", 1)?;
     namespace
         .cluster
         .patch(&format!("{KUEUE}/resourceflavors/gitops"), &json!({"metadata": {"labels": {"app": "queues"}}}))?;

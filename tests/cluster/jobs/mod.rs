@@ -1,7 +1,7 @@
 //! Jobs and their Workloads.
 
 mod edits;
-mod life;
+mod lifecycle;
 pub mod namespace;
 mod outage;
 mod provisioning;

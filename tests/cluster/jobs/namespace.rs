@@ -6,7 +6,6 @@ use std::sync::LazyLock;
 
 use crate::harness::{self, *};
 
-pub const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
 pub const QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 const CONFIG: &str = "
@@ -23,18 +22,14 @@ pub static SHARED: LazyLock<(Cluster, Berth)> = LazyLock::new(|| {
     (cluster, berth)
 });
 
-/// A namespace with the LocalQueue `main`, and a ClusterQueue and a flavor, all three under the team's name.
+/// A namespace with the LocalQueue `main`, and a ClusterQueue and a flavor, all three under one name.
 pub struct TestNamespace<'a> {
     pub cluster: &'a Cluster,
     pub name: &'static str,
 }
 
-pub fn team(name: &'static str, cpus: u32) -> Result<TestNamespace<'static>> {
+pub fn shared_namespace(name: &'static str, cpus: u32) -> Result<TestNamespace<'static>> {
     TestNamespace::new(&SHARED.0, name, cpus)
-}
-
-pub fn object(kind: &str, name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 pub fn quota(flavor: &str, cpus: u32) -> Value {
@@ -50,7 +45,7 @@ pub fn job(name: &str, change: Value) -> Value {
 }
 
 /// The reason of a condition that is true.
-pub fn holds<'a>(object: &'a Value, kind: &str) -> Option<&'a str> {
+pub fn true_reason<'a>(object: &'a Value, kind: &str) -> Option<&'a str> {
     objects::condition(object, kind).filter(|condition| condition["status"] == "True")?["reason"].as_str()
 }
 
@@ -66,18 +61,19 @@ pub fn assert_refused<T: std::fmt::Debug>(result: Result<T>, expected: &str) {
 
 impl<'a> TestNamespace<'a> {
     pub fn new(cluster: &'a Cluster, name: &'static str, cpus: u32) -> Result<Self> {
-        let team = Self { cluster, name };
+        let namespace = Self { cluster, name };
         let flavor = json!({"nodeLabels": {"pool": name}, "tolerations": [{"key": "pool", "operator": "Exists"}]});
         let queue = json!({"namespaceSelector": {}, "resourceGroups": quota(name, cpus)});
         cluster.create("/api/v1/namespaces", &objects::namespace(name))?;
-        cluster.create(&format!("{KUEUE}/resourceflavors"), &object("ResourceFlavor", name, flavor))?;
-        cluster.create(&format!("{KUEUE}/clusterqueues"), &object("ClusterQueue", name, queue))?;
-        team.add_queue("main")?;
-        Ok(team)
+        cluster.create(&format!("{KUEUE}/resourceflavors"), &kueue_object("ResourceFlavor", name, flavor))?;
+        cluster.create(&format!("{KUEUE}/clusterqueues"), &kueue_object("ClusterQueue", name, queue))?;
+        namespace.add_queue("main")?;
+        Ok(namespace)
     }
 
     pub fn add_queue(&self, name: &str) -> Result<Value> {
-        self.cluster.create(&self.path("localqueues"), &object("LocalQueue", name, json!({"clusterQueue": self.name})))
+        self.cluster
+            .create(&self.path("localqueues"), &kueue_object("LocalQueue", name, json!({"clusterQueue": self.name})))
     }
 
     pub fn edit_queue(&self, spec: Value) -> Result<Value> {

@@ -46,7 +46,7 @@ fn an_outage_blocks_only_queued_jobs_and_berth_catches_up_after_it() -> Result<(
     berth.install(&berth.manifests()?)?;
     berth.start()?;
     plain.workload("deleted", "to be let go", |workload| {
-        holds(workload, "Finished") == Some("OwnerNotFound") && workload["metadata"]["finalizers"].is_null()
+        true_reason(workload, "Finished") == Some("OwnerNotFound") && workload["metadata"]["finalizers"].is_null()
     })?;
     plain.waiting("evicted")?;
     assert!(plain.waiting("unqueued")?["spec"]["queueName"].is_null());

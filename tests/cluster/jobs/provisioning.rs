@@ -22,7 +22,7 @@ spec:
       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
 ";
 
-fn answer(cluster: &Cluster, request: &str, condition: &str) -> Result<Value> {
+fn set_condition(cluster: &Cluster, request: &str, condition: &str) -> Result<Value> {
     let path = format!("{REQUESTS}/{request}");
     cluster.wait_for(request, || cluster.find(&path))?;
     let condition = json!({
@@ -35,7 +35,7 @@ fn answer(cluster: &Cluster, request: &str, condition: &str) -> Result<Value> {
 
 #[test]
 fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
-    let namespace = team("provision", 9)?;
+    let namespace = shared_namespace("provision", 9)?;
     let cluster = namespace.cluster;
     let active = |reason: &str| {
         let check = || cluster.get(&format!("{KUEUE}/admissionchecks/nodes"));
@@ -44,7 +44,7 @@ fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
     };
     let parameters = json!({"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": "nodes"});
     let check = json!({"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": parameters});
-    cluster.create(&format!("{KUEUE}/admissionchecks"), &object("AdmissionCheck", "nodes", check))?;
+    cluster.create(&format!("{KUEUE}/admissionchecks"), &kueue_object("AdmissionCheck", "nodes", check))?;
     active("BadParametersRef")?;
     let config = json!({
         "provisioningClassName": "queued.example.com",
@@ -54,7 +54,7 @@ fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
     });
     cluster.create(
         &format!("{KUEUE}/provisioningrequestconfigs"),
-        &object("ProvisioningRequestConfig", "nodes", config),
+        &kueue_object("ProvisioningRequestConfig", "nodes", config),
     )?;
     active("ProvisioningRequestNotServed")?;
     cluster.apply(CRD)?;
@@ -65,9 +65,9 @@ fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
     namespace.submit(&job("job", json!({"metadata": {"annotations": annotations}, "spec": {"parallelism": 2}})))?;
     let workload = text(&namespace.workload("job", "to exist", |_| true)?, "/metadata/name").to_owned();
     assert!(namespace.event("job", "UpdatedAdmissionCheck")?.contains(&format!("{workload}-nodes-1")));
-    answer(cluster, &format!("{workload}-nodes-1"), "Failed")?;
+    set_condition(cluster, &format!("{workload}-nodes-1"), "Failed")?;
     let second = format!("{workload}-nodes-2");
-    let request = answer(cluster, &second, "Provisioned")?;
+    let request = set_condition(cluster, &second, "Provisioned")?;
     let template = format!("ppt-{second}-main");
     let expected = json!({
         "provisioningClassName": "queued.example.com",
@@ -83,7 +83,7 @@ fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
     assert_eq!(pods["metadata"]["annotations"]["autoscaling.x-k8s.io/consume-provisioning-request"], second);
     assert_eq!(pods["spec"]["nodeSelector"], json!({"pool": "provision", "group": "g7"}));
 
-    answer(cluster, &second, "CapacityRevoked")?;
+    set_condition(cluster, &second, "CapacityRevoked")?;
     namespace.workload("job", "to be deactivated", |workload| workload["spec"]["active"] == false)?;
     cluster.wait_until("the requests to go", || {
         Ok(cluster.list(REQUESTS)?.is_empty() && cluster.list(TEMPLATES)?.is_empty())

@@ -24,11 +24,11 @@ fn one_too_many(tenant: &Tenant, admitted: usize) -> Result<()> {
 
 #[test]
 fn the_jobs_of_a_train_jobs_job_set_share_its_count() -> Result<()> {
-    let tenant = YARD.tenant("nested", 1)?;
+    let tenant = FIXTURE.tenant("nested", 1)?;
     assert!(warnings(tenant.cluster, "nested", &sample("TrainJob"))?.contains("this runtime does not exist"));
     tenant.create(&sample("TrainingRuntime"))?;
     let train = tenant.create(&sample("TrainJob"))?;
-    let train = tenant.once(&train, "the job to start", |job| job["spec"]["suspend"] == false)?;
+    let train = tenant.await_object(&train, "the job to start", |job| job["spec"]["suspend"] == false)?;
     let set = tenant.create(&owned_by(sample("JobSet"), &train))?;
     assert!(set["spec"]["suspend"].is_null());
     let added = &train["spec"]["runtimePatches"][0]["trainingRuntimeSpec"]["template"]["spec"]["replicatedJobs"][1];
@@ -44,10 +44,10 @@ fn the_jobs_of_a_train_jobs_job_set_share_its_count() -> Result<()> {
 
 #[test]
 fn a_wrapped_deployment_runs_on_its_wrappers_quota() -> Result<()> {
-    let tenant = YARD.tenant("wrapped", 1)?;
+    let tenant = FIXTURE.tenant("wrapped", 1)?;
     let web = queued(replicated("Deployment", "web", 2, queued(template("Always"))));
     let wrapper = tenant.create(&with(sample("AppWrapper"), json!({"spec": {"components": [{"template": web}]}})))?;
-    let wrapper = tenant.once(&wrapper, "the job to start", |job| job["spec"]["suspend"] == false)?;
+    let wrapper = tenant.await_object(&wrapper, "the job to start", |job| job["spec"]["suspend"] == false)?;
     let info = &wrapper["spec"]["components"][0]["podSetInfos"][0];
     let marks = json!({"metadata": {"labels": info["labels"], "annotations": info["annotations"]}});
     tenant.create(&owned_by(with(web, json!({"spec": {"replicas": 3, "template": marks}})), &wrapper))?;
@@ -56,7 +56,7 @@ fn a_wrapped_deployment_runs_on_its_wrappers_quota() -> Result<()> {
 
 #[test]
 fn what_a_kind_cannot_have_in_a_queue_is_refused_by_name() -> Result<()> {
-    let tenant = YARD.tenant("unfit", 1)?;
+    let tenant = FIXTURE.tenant("unfit", 1)?;
     for (kind, change, expected) in [
         ("RayJob", annotated(json!({}), "kueue.x-k8s.io/elastic-job", "true"), "elastic jobs"),
         ("RayCluster", json!({"spec": {"enableInTreeAutoscaling": true}}), "spec.enableInTreeAutoscaling"),
@@ -64,7 +64,7 @@ fn what_a_kind_cannot_have_in_a_queue_is_refused_by_name() -> Result<()> {
     ] {
         assert_refused(tenant.create(&with(sample(kind), change)), expected);
     }
-    let guest = json!({"spec": {"rayClusterSpec": null, "clusterSelector": {"ray.io/cluster": "shared"}}});
-    assert!(tenant.create(&with(sample("RayJob"), guest))?["spec"]["suspend"].is_null());
+    let on_shared_cluster = json!({"spec": {"rayClusterSpec": null, "clusterSelector": {"ray.io/cluster": "shared"}}});
+    assert!(tenant.create(&with(sample("RayJob"), on_shared_cluster))?["spec"]["suspend"].is_null());
     Ok(())
 }

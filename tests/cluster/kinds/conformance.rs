@@ -1,14 +1,14 @@
-//! One life for every kind: it waits, is admitted, is preempted, is admitted again, finishes and is deleted.
+//! One lifecycle for every kind: it waits, is admitted, is preempted, is admitted again, finishes and is deleted.
 
 use super::fixture::*;
-use super::operators::{SAMPLES, leader_worker_set, sample, tend_leader_worker_set};
+use super::operators::{SAMPLES, leader_worker_set, reconcile_leader_worker_set, sample};
 use crate::harness::*;
 use crate::jobs::namespace::*;
 
 const SUSPEND_FIELDS: [&str; 3] = ["/spec/suspend", "/spec/runPolicy/suspend", "/spec/rayClusterConfig/suspend"];
 
 /// What differs between kinds. Each check is repeated until it holds, and may act as the job's operator or owner.
-trait Subject {
+trait JobUnderTest {
     /// The pod sets of each Workload.
     fn expected(&self) -> Vec<String>;
     fn is_held(&self, tenant: &Tenant) -> Result<bool>;
@@ -21,31 +21,31 @@ trait Subject {
     fn finish(&self, tenant: &Tenant) -> Result<bool>;
 }
 
-fn conforms(tenant: &Tenant, subject: &dyn Subject, created: &[Value]) -> Result<()> {
-    let (cluster, expected) = (tenant.cluster, subject.expected());
+fn conforms(tenant: &Tenant, job: &dyn JobUnderTest, created: &[Value]) -> Result<()> {
+    let (cluster, expected) = (tenant.cluster, job.expected());
     let all = |what, test: &dyn Fn(&Value) -> bool| {
         tenant.all_workloads(what, |all| all.len() == expected.len() && all.iter().all(test))
     };
-    cluster.wait_until("the job to be held", || subject.is_held(tenant))?;
+    cluster.wait_until("the job to be held", || job.is_held(tenant))?;
     let says_why =
         |it: &Value| objects::condition(it, "QuotaReserved").is_some_and(|it| text(it, "/message").contains("cpu"));
     assert_eq!(all("Workloads that wait", &says_why)?.iter().map(pod_sets).collect::<Vec<_>>(), expected);
 
     tenant.set_quota(1)?;
-    cluster.wait_until("the job to start", || subject.is_started(tenant))?;
-    all("ready Workloads", &|workload| holds(workload, "PodsReady").is_some())?;
+    cluster.wait_until("the job to start", || job.is_started(tenant))?;
+    all("ready Workloads", &|workload| true_reason(workload, "PodsReady").is_some())?;
 
     let preemptor = tenant.preempt()?;
-    cluster.wait_until("the job to stop", || subject.is_stopped(tenant))?;
-    tenant.once(&preemptor, "the quota to be given back", |it| holds(it, "Admitted").is_some())?;
+    cluster.wait_until("the job to stop", || job.is_stopped(tenant))?;
+    tenant.await_object(&preemptor, "the quota to be given back", |it| true_reason(it, "Admitted").is_some())?;
     assert!(!tenant.pods()?.iter().any(is_running));
-    cluster.wait_until("the job to be as it was", || subject.is_held(tenant))?;
+    cluster.wait_until("the job to be as it was", || job.is_held(tenant))?;
 
     cluster.delete(&tenant.url(&preemptor))?;
-    cluster.wait_until("the job to start again", || subject.is_started(tenant))?;
-    if subject.finish(tenant)? {
+    cluster.wait_until("the job to start again", || job.is_started(tenant))?;
+    if job.finish(tenant)? {
         all("finished Workloads", &|it| {
-            holds(it, "Finished") == Some("Succeeded") && it["metadata"]["finalizers"].is_null()
+            true_reason(it, "Finished") == Some("Succeeded") && it["metadata"]["finalizers"].is_null()
         })?;
         tenant.uses("0")?;
     }
@@ -61,7 +61,7 @@ struct Custom {
     script: &'static Value,
 }
 
-impl Subject for Custom {
+impl JobUnderTest for Custom {
     fn expected(&self) -> Vec<String> {
         vec![text(self.script, "/podSets").into()]
     }
@@ -87,8 +87,8 @@ impl Subject for Custom {
         let stopped = is_suspended(&tenant.cluster.get(&tenant.url(&self.job))?);
         if stopped {
             let workload = tenant.workload(name_of(&self.job), "to exist", |_| true)?;
-            assert_eq!(holds(&workload, "Evicted"), Some("Preempted"));
-            assert!(holds(&workload, "QuotaReserved").is_some(), "its pods are still there");
+            assert_eq!(true_reason(&workload, "Evicted"), Some("Preempted"));
+            assert!(true_reason(&workload, "QuotaReserved").is_some(), "its pods are still there");
             tenant.set_status(&self.job, &json!({}))?;
         }
         Ok(stopped)
@@ -104,7 +104,7 @@ fn is_suspended(job: &Value) -> bool {
 }
 
 fn custom(namespace: &'static str, kind: &str) -> Result<()> {
-    let tenant = YARD.tenant(namespace, 0)?;
+    let tenant = FIXTURE.tenant(namespace, 0)?;
     if kind == "TrainJob" {
         tenant.create(&sample("TrainingRuntime"))?;
     }
@@ -137,7 +137,7 @@ fn run(tenant: &Tenant, count: usize) -> Result<bool> {
 /// A batch Job, under the real controller. Its second run is short.
 struct Batch(Value);
 
-impl Subject for Batch {
+impl JobUnderTest for Batch {
     fn expected(&self) -> Vec<String> {
         vec!["main=2".into()]
     }
@@ -171,14 +171,14 @@ fn job_spec(mode: &str) -> Value {
 
 #[test]
 fn indexed_job() -> Result<()> {
-    let tenant = YARD.tenant("indexed", 0)?;
+    let tenant = FIXTURE.tenant("indexed", 0)?;
     let job = tenant.submit(&queued(json!({"metadata": {"name": "sample"}, "spec": job_spec("Indexed")})))?;
     conforms(&tenant, &Batch(job.clone()), &[job])
 }
 
 #[test]
 fn cron_job() -> Result<()> {
-    let tenant = YARD.tenant("cron", 0)?;
+    let tenant = FIXTURE.tenant("cron", 0)?;
     let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": queued(json!({"spec": job_spec("NonIndexed")}))});
     let cron = tenant
         .create(&json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "sample"}, "spec": spec}))?;
@@ -190,28 +190,28 @@ fn cron_job() -> Result<()> {
     conforms(&tenant, &Batch(with(job, json!({"apiVersion": "batch/v1", "kind": "Job"}))), &[cron])
 }
 
-/// Pods that wait behind gates.
+/// Pods that wait behind scheduling gates.
 struct Gated<'a> {
     pods: usize,
     workloads: Vec<String>,
     can_finish: bool,
     /// Replaces the pods that were stopped, unless Kubernetes does.
-    tend: &'a dyn Fn(&Tenant) -> Result<()>,
+    reconcile: &'a dyn Fn(&Tenant) -> Result<()>,
 }
 
-impl Subject for Gated<'_> {
+impl JobUnderTest for Gated<'_> {
     fn expected(&self) -> Vec<String> {
         self.workloads.clone()
     }
 
     fn is_held(&self, tenant: &Tenant) -> Result<bool> {
-        (self.tend)(tenant)?;
+        (self.reconcile)(tenant)?;
         let pods = tenant.pods()?;
         Ok(pods.len() == self.pods && pods.iter().all(|pod| is_gated(pod) && pod["spec"]["nodeSelector"].is_null()))
     }
 
     fn is_started(&self, tenant: &Tenant) -> Result<bool> {
-        (self.tend)(tenant)?;
+        (self.reconcile)(tenant)?;
         run(tenant, self.pods)
     }
 
@@ -220,10 +220,10 @@ impl Subject for Gated<'_> {
     }
 }
 
-/// Their owner makes short ones in place of those that were stopped.
+/// The test makes short-lived pods in place of those that were stopped.
 fn plain_pods(tenant: &Tenant, pods: &[Value], expected: &dyn Fn(&[Value]) -> String) -> Result<()> {
     let created = pods.iter().map(|pod| tenant.create(pod)).collect::<Result<Vec<_>>>()?;
-    let tend = |tenant: &Tenant| match tenant.pods()?.is_empty() {
+    let reconcile = |tenant: &Tenant| match tenant.pods()?.is_empty() {
         true => {
             pods.iter().try_for_each(|pod| tenant.create(&annotated(pod.clone(), objects::RUN_SECONDS, "1")).map(drop))
         }
@@ -231,21 +231,21 @@ fn plain_pods(tenant: &Tenant, pods: &[Value], expected: &dyn Fn(&[Value]) -> St
     };
     conforms(
         tenant,
-        &Gated { pods: pods.len(), workloads: vec![expected(&created)], can_finish: true, tend: &tend },
+        &Gated { pods: pods.len(), workloads: vec![expected(&created)], can_finish: true, reconcile: &reconcile },
         pods,
     )
 }
 
 #[test]
 fn plain_pod() -> Result<()> {
-    plain_pods(&YARD.tenant("pod", 0)?, &[pod("sample")], &|_| "main=1".into())
+    plain_pods(&FIXTURE.tenant("pod", 0)?, &[pod("sample")], &|_| "main=1".into())
 }
 
 #[test]
 fn pod_group() -> Result<()> {
     let leader = with(pod("leader"), json!({"spec": {"tolerations": [{"key": "own", "operator": "Exists"}]}}));
     let pods = [leader, pod("a"), pod("b")].map(|pod| in_group(pod, "sample", 3));
-    plain_pods(&YARD.tenant("group", 0)?, &pods, &|created| {
+    plain_pods(&FIXTURE.tenant("group", 0)?, &pods, &|created| {
         let role = |index: usize| text(&created[index], "/metadata/annotations/kueue.x-k8s.io~1role-hash");
         let mut sets = [format!("{}=1", role(0)), format!("{}=2", role(1))];
         sets.sort();
@@ -254,13 +254,17 @@ fn pod_group() -> Result<()> {
 }
 
 fn serving(namespace: &'static str, object: Value, pods: usize, workloads: &[&str]) -> Result<()> {
-    let tenant = YARD.tenant(namespace, 0)?;
+    let tenant = FIXTURE.tenant(namespace, 0)?;
     let object = tenant.create(&queued(object))?;
-    let tend = |tenant: &Tenant| {
-        if object["kind"] == "LeaderWorkerSet" { tend_leader_worker_set(tenant, &object) } else { Ok(()) }
+    let reconcile = |tenant: &Tenant| {
+        if object["kind"] == "LeaderWorkerSet" { reconcile_leader_worker_set(tenant, &object) } else { Ok(()) }
     };
     let workloads = workloads.iter().map(|sets| (*sets).into()).collect();
-    conforms(&tenant, &Gated { pods, workloads, can_finish: false, tend: &tend }, std::slice::from_ref(&object))
+    conforms(
+        &tenant,
+        &Gated { pods, workloads, can_finish: false, reconcile: &reconcile },
+        std::slice::from_ref(&object),
+    )
 }
 
 #[test]

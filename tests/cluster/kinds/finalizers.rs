@@ -1,4 +1,4 @@
-//! No gate or finalizer of berth's outlasts its purpose, whatever happens to the pod, its queue or berth.
+//! No scheduling gate or finalizer of berth's outlasts its purpose, whatever happens to the pod, its queue or berth.
 
 use super::fixture::*;
 use crate::harness::*;
@@ -40,7 +40,7 @@ fn evict_a_serving_group(fixture: &KindsFixture, name: &'static str, restart: bo
 
 #[test]
 fn stopped_and_deleted_pods_go_and_a_replacement_is_made_once() -> Result<()> {
-    evict_a_serving_group(&YARD, "serving-group", false)
+    evict_a_serving_group(&FIXTURE, "serving-group", false)
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::harness::{self, *};
 use crate::jobs::namespace::*;
 use crate::placement::fixture::{QUICK_TAKEOVER, kubeconfig_of};
-pub use crate::placement::fixture::{name_of, with};
+pub use berth::api::json::items;
 use berth::api::kueue::FRAMEWORKS;
 
 pub const BLOCK: &str = "example.com/block";
@@ -19,10 +19,10 @@ pub struct KindsFixture {
     _nodes: Vec<Node>,
 }
 
-pub static YARD: LazyLock<KindsFixture> = LazyLock::new(|| KindsFixture::start(4).unwrap());
+pub static FIXTURE: LazyLock<KindsFixture> = LazyLock::new(|| KindsFixture::start(4).unwrap());
 
 impl KindsFixture {
-    /// berth has only the rights of `deploy/rbac.yaml`, and starts before any custom kind is installed.
+    /// berth has only the permissions of `deploy/rbac.yaml`, and starts before any custom kind is installed.
     pub fn start(nodes: usize) -> Result<Self> {
         let cluster = harness::control_plane()?;
         let frameworks = json!(FRAMEWORKS.map(|known| known.name));
@@ -46,15 +46,15 @@ impl KindsFixture {
     }
 
     pub fn tenant(&self, name: &'static str, cpus: u32) -> Result<Tenant<'_>> {
-        let team = TestNamespace::new(&self.cluster, name, cpus)?;
+        let namespace = TestNamespace::new(&self.cluster, name, cpus)?;
         self.cluster
             .patch(&format!("{KUEUE}/resourceflavors/{name}"), &json!({"spec": {"nodeLabels": {"pool": "yard"}}}))?;
-        team.edit_queue(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}))?;
-        Ok(Tenant(team))
+        namespace.edit_queue(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}))?;
+        Ok(Tenant(namespace))
     }
 }
 
-/// It stores anything.
+/// A CRD without a schema.
 fn crd(group: &str, version: &str, kind: &str, plural: &str, scope: &str) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let version =
@@ -69,7 +69,7 @@ pub fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap()
 }
 
-/// Its pods ask for a tenth of a CPU, so that a quota of 1 holds ten.
+/// A pod template that requests a tenth of a CPU, so that a quota of 1 holds ten.
 pub fn template(restart_policy: &str) -> Value {
     let container = json!({"name": "app", "image": "nothing:1", "resources": {"requests": {"cpu": "100m"}}});
     let spec = json!({"containers": [container], "restartPolicy": restart_policy, "dnsPolicy": "Default"});
@@ -116,13 +116,9 @@ pub fn is_running(pod: &Value) -> bool {
     pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
 }
 
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 /// Such as `leader=1 worker=2`.
 pub fn pod_sets(workload: &Value) -> String {
-    let sets = list(&workload["spec"]["podSets"]).iter().map(|set| format!("{}={}", text(set, "/name"), set["count"]));
+    let sets = items(&workload["spec"]["podSets"]).iter().map(|set| format!("{}={}", text(set, "/name"), set["count"]));
     sets.collect::<Vec<_>>().join(" ")
 }
 
@@ -159,7 +155,7 @@ impl Tenant<'_> {
             .patch(&format!("{}/status", self.url(object)), &json!([{"op": "add", "path": "/status", "value": status}]))
     }
 
-    pub fn once(&self, object: &Value, what: &str, ready: impl Fn(&Value) -> bool) -> Result<Value> {
+    pub fn await_object(&self, object: &Value, what: &str, ready: impl Fn(&Value) -> bool) -> Result<Value> {
         self.cluster.wait_for(what, || Ok(Some(self.cluster.get(&self.url(object))?).filter(&ready)))
     }
 
@@ -194,6 +190,10 @@ impl Tenant<'_> {
     /// A Workload that preempts everything within a quota of 1.
     pub fn preempt(&self) -> Result<Value> {
         let sets = json!([{"count": 10, "template": template("Never")}]);
-        self.create(&object("Workload", "preemptor", json!({"queueName": "main", "priority": 100, "podSets": sets})))
+        self.create(&kueue_object(
+            "Workload",
+            "preemptor",
+            json!({"queueName": "main", "priority": 100, "podSets": sets}),
+        ))
     }
 }

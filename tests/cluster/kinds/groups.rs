@@ -1,4 +1,4 @@
-//! Plain pods and pod groups, beyond the usual life.
+//! Plain pods and pod groups, beyond the usual lifecycle.
 
 use super::fixture::*;
 use crate::harness::*;
@@ -6,13 +6,13 @@ use crate::jobs::namespace::*;
 
 #[test]
 fn a_group_keeps_quota_for_a_replacement_and_frees_that_of_a_pod_that_succeeded() -> Result<()> {
-    let tenant = YARD.tenant("replace", 1)?;
+    let tenant = FIXTURE.tenant("replace", 1)?;
     let member = |name, key, value| tenant.create(&annotated(in_group(pod(name), "group", 3), key, value));
     let quick = member("quick", objects::EXIT_CODE, "0")?;
     assert!(tenant.event("quick", "WaitingForPods")?.contains("of its 3 pods"));
     member("broken", objects::EXIT_CODE, "1")?;
     let slow = member("slow", "note", "")?;
-    let waits = |all: &[Value]| all.iter().any(|it| holds(it, "WaitingForReplacementPods") == Some("PodsFailed"));
+    let waits = |all: &[Value]| all.iter().any(|it| true_reason(it, "WaitingForReplacementPods") == Some("PodsFailed"));
     tenant.all_workloads("a wait for a replacement", waits)?;
     tenant.uses("200m")?;
 
@@ -24,10 +24,11 @@ fn a_group_keeps_quota_for_a_replacement_and_frees_that_of_a_pod_that_succeeded(
         .cluster
         .wait_until("the spare pod to go", || Ok(tenant.pods()?.iter().all(|pod| name_of(pod) != "spare")))?;
     tenant.change(&slow, json!({"spec": {"activeDeadlineSeconds": 1}}))?;
-    tenant.once(&slow, "the pod to fail", |pod| pod["status"]["phase"] == "Failed")?;
+    tenant.await_object(&slow, "the pod to fail", |pod| pod["status"]["phase"] == "Failed")?;
     member("last", objects::EXIT_CODE, "0")?;
-    tenant
-        .all_workloads("the group to finish", |all| all.iter().any(|it| holds(it, "Finished") == Some("Succeeded")))?;
+    tenant.all_workloads("the group to finish", |all| {
+        all.iter().any(|it| true_reason(it, "Finished") == Some("Succeeded"))
+    })?;
     tenant.cluster.wait_until("the finalizers to go", || {
         let pods = tenant.pods()?;
         Ok(pods.iter().map(name_of).eq(["broken", "last", "second", "slow"])
@@ -37,7 +38,7 @@ fn a_group_keeps_quota_for_a_replacement_and_frees_that_of_a_pod_that_succeeded(
 
 #[test]
 fn a_pod_cannot_slip_out_of_its_queue() -> Result<()> {
-    let tenant = YARD.tenant("slip", 0)?;
+    let tenant = FIXTURE.tenant("slip", 0)?;
     let held = tenant.create(&pod("held"))?;
     assert_refused(
         tenant.change(&held, json!({"metadata": {"labels": {"kueue.x-k8s.io/managed": null}}})),
@@ -54,7 +55,7 @@ fn a_pod_cannot_slip_out_of_its_queue() -> Result<()> {
 
 #[test]
 fn a_default_queue_takes_pods_and_deployments_once() -> Result<()> {
-    let tenant = YARD.tenant("by-default", 1)?;
+    let tenant = FIXTURE.tenant("by-default", 1)?;
     tenant.add_queue("default")?;
     tenant.create(&with(pod("plain"), json!({"metadata": {"labels": null}})))?;
     tenant.create(&replicated("Deployment", "web", 1, template("Always")))?;

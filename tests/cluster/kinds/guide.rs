@@ -20,12 +20,12 @@ fn description() -> &'static str {
 #[test]
 fn one_file_takes_a_custom_kind_into_the_queues() -> Result<()> {
     assert!(include_str!("../../../docs/job-kind.md").contains(FILE), "the guide shows the file");
-    let (tenant, cluster) = (YARD.tenant("guide", 0)?, &YARD.cluster);
+    let (tenant, cluster) = (FIXTURE.tenant("guide", 0)?, &FIXTURE.cluster);
     let job = yaml(include_str!("../../../examples/job-kind/job.yaml"));
     assert!(warnings(cluster, "guide", &job)?.contains("there is no valid JobKind simulations.example.com"));
     cluster.apply(description())?;
     let status = reported(cluster, "simulations.example.com", "MissingRights")?["status"].take();
-    assert!(list(&status["missingRights"]).contains(&json!("patch simulations.example.com")), "{status}");
+    assert!(items(&status["missingRights"]).contains(&json!("patch simulations.example.com")), "{status}");
 
     cluster.apply(FILE)?;
     let created = tenant.create(&job)?;
@@ -33,19 +33,19 @@ fn one_file_takes_a_custom_kind_into_the_queues() -> Result<()> {
     reported(cluster, "simulations.example.com", "Ready")?;
     assert_eq!(pod_sets(&tenant.waiting("weather")?), "coordinator=1 solver=4");
     tenant.set_quota(1)?;
-    let started = tenant.once(&job, "the job to start", |job| job["spec"]["paused"] == false)?;
+    let started = tenant.await_object(&job, "the job to start", |job| job["spec"]["paused"] == false)?;
     assert_eq!(started["spec"]["solver"]["spec"]["nodeSelector"], json!({"pool": "yard"}));
     tenant.set_status(&job, &json!({"phase": "Running", "pods": 5}))?;
-    tenant.workload("weather", "to be ready", |workload| holds(workload, "PodsReady").is_some())?;
+    tenant.workload("weather", "to be ready", |workload| true_reason(workload, "PodsReady").is_some())?;
 
     let preemptor = tenant.preempt()?;
-    tenant.once(&job, "the job to stop", |job| job["spec"]["paused"] == true)?;
+    tenant.await_object(&job, "the job to stop", |job| job["spec"]["paused"] == true)?;
     tenant.set_status(&job, &json!({"pods": 0}))?;
-    tenant.once(&job, "the job to be as it was", |job| job["spec"] == created["spec"])?;
+    tenant.await_object(&job, "the job to be as it was", |job| job["spec"] == created["spec"])?;
     cluster.delete(&tenant.url(&preemptor))?;
-    tenant.once(&job, "the job to start again", |job| job["spec"]["paused"] == false)?;
+    tenant.await_object(&job, "the job to start again", |job| job["spec"]["paused"] == false)?;
     tenant.set_status(&job, &json!({"phase": "Done"}))?;
-    tenant.workload("weather", "to finish", |workload| holds(workload, "Finished") == Some("Succeeded"))?;
+    tenant.workload("weather", "to finish", |workload| true_reason(workload, "Finished") == Some("Succeeded"))?;
 
     tenant.add_queue("default")?;
     let vast = with(job, json!({"metadata": {"name": "vast", "labels": null}, "spec": {"solvers": 99}}));
@@ -58,7 +58,7 @@ fn one_file_takes_a_custom_kind_into_the_queues() -> Result<()> {
 
 #[test]
 fn a_job_kind_is_checked_when_applied_and_says_when_its_crd_is_missing() -> Result<()> {
-    let cluster = &YARD.cluster;
+    let cluster = &FIXTURE.cluster;
     let absent = json!({"metadata": {"name": "ghosts.example.com"}, "spec": {"kind": "Ghost", "plural": "ghosts"}});
     let absent = with(yaml(description()), absent);
     assert_refused(

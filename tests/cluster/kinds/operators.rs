@@ -23,7 +23,7 @@ pub fn leader_worker_set() -> Value {
 }
 
 /// Makes the StatefulSets that are missing.
-pub fn tend_leader_worker_set(tenant: &Tenant, set: &Value) -> Result<()> {
+pub fn reconcile_leader_worker_set(tenant: &Tenant, set: &Value) -> Result<()> {
     let (name, group) = (name_of(set), &set["spec"]["leaderWorkerTemplate"]);
     let labelled = |template: &Value, index: Option<&str>| {
         let labels =

@@ -4,7 +4,7 @@ use super::fixture::*;
 use crate::harness::*;
 use crate::jobs::namespace::*;
 
-/// A quota of 1 holds three.
+/// A pod template of which a quota of 1 holds three.
 fn large() -> Value {
     let mut template = template("Always");
     template["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "300m".into();
@@ -34,14 +34,14 @@ fn roll(tenant: &Tenant, object: &Value, replicas: usize) -> Result<()> {
 
 #[test]
 fn a_deployment_scales_and_rolls_within_its_quota() -> Result<()> {
-    let tenant = YARD.tenant("web", 1)?;
+    let tenant = FIXTURE.tenant("web", 1)?;
     let web = tenant.create(&queued(replicated("Deployment", "web", 4, large())))?;
     tenant.settled(3, 1)?;
     scale(&tenant, &web, 2)?;
     tenant.settled(2, 0)?;
     roll(&tenant, &web, 2)?;
     tenant.all_workloads("one Workload for each pod", |all| all.len() == 2)?;
-    tenant.once(&web, "ready replicas", |web| web["status"]["readyReplicas"] == 2)?;
+    tenant.await_object(&web, "ready replicas", |web| web["status"]["readyReplicas"] == 2)?;
     assert_refused(tenant.change(&web, json!({"metadata": {"labels": {QUEUE_LABEL: "other"}}})), "while the job runs");
     assert_refused(tenant.change(&web, json!({"metadata": {"labels": {QUEUE_LABEL: null}}})), "cannot be removed");
     tenant.uses("600m")
@@ -49,7 +49,7 @@ fn a_deployment_scales_and_rolls_within_its_quota() -> Result<()> {
 
 #[test]
 fn a_stateful_set_scales_and_rolls_without_a_restart() -> Result<()> {
-    let tenant = YARD.tenant("store", 1)?;
+    let tenant = FIXTURE.tenant("store", 1)?;
     let store = tenant.create(&queued(replicated("StatefulSet", "store", 2, large())))?;
     let first = tenant.settled(2, 0)?;
     scale(&tenant, &store, 4)?;
@@ -71,7 +71,7 @@ fn a_stateful_set_scales_and_rolls_without_a_restart() -> Result<()> {
     assert_eq!(uids(&tenant.settled(1, 0)?), uids(&rolled[..1]));
     scale(&tenant, &store, 0)?;
     tenant.uses("0")?;
-    tenant.once(&store, "no replicas", |store| store["status"]["replicas"] == 0)?;
+    tenant.await_object(&store, "no replicas", |store| store["status"]["replicas"] == 0)?;
     tenant.change(&store, larger)?;
     scale(&tenant, &store, 1)?;
     tenant.settled(1, 0)?;
@@ -80,7 +80,7 @@ fn a_stateful_set_scales_and_rolls_without_a_restart() -> Result<()> {
 
 #[test]
 fn the_waiting_pods_of_an_orphaned_stateful_set_are_let_go() -> Result<()> {
-    let tenant = YARD.tenant("orphans", 0)?;
+    let tenant = FIXTURE.tenant("orphans", 0)?;
     let store = tenant.create(&queued(replicated("StatefulSet", "store", 1, large())))?;
     tenant.settled(0, 1)?;
     let options = json!({"propagationPolicy": "Orphan"}).to_string();

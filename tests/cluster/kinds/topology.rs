@@ -5,13 +5,13 @@ use super::operators::sample;
 use crate::harness::*;
 use crate::jobs::namespace::*;
 
-/// Its flavor has a Topology with this level above the hosts.
+/// A tenant whose flavor has a Topology with this level above the hosts.
 fn tenant(name: &'static str, level: &str) -> Result<Tenant<'static>> {
-    let (tenant, flavor) = (YARD.tenant(name, 0)?, format!("{name}-placed"));
+    let (tenant, flavor) = (FIXTURE.tenant(name, 0)?, format!("{name}-placed"));
     let levels = json!({"levels": [{"nodeLabel": level}, {"nodeLabel": "kubernetes.io/hostname"}]});
-    tenant.cluster.create(&format!("{KUEUE}/topologies"), &object("Topology", name, levels))?;
+    tenant.cluster.create(&format!("{KUEUE}/topologies"), &kueue_object("Topology", name, levels))?;
     let spec = json!({"nodeLabels": {"pool": "yard"}, "topologyName": name});
-    tenant.cluster.create(&format!("{KUEUE}/resourceflavors"), &object("ResourceFlavor", &flavor, spec))?;
+    tenant.cluster.create(&format!("{KUEUE}/resourceflavors"), &kueue_object("ResourceFlavor", &flavor, spec))?;
     tenant.edit_queue(json!({"resourceGroups": quota(&flavor, 99)}))?;
     Ok(tenant)
 }
@@ -20,7 +20,7 @@ fn tenant(name: &'static str, level: &str) -> Result<Tenant<'static>> {
 fn domains(tenant: &Tenant, pods: usize, level: &str) -> Result<Vec<String>> {
     let domain = |pod: &Value| {
         let node = tenant.cluster.get(&objects::node(text(pod, "/spec/nodeName")))?;
-        Ok(objects::text(&node["metadata"]["labels"][level]))
+        Ok(objects::text(&node["metadata"]["labels"][level]).to_owned())
     };
     let mut domains = tenant.settled(pods, 0)?.iter().map(domain).collect::<Result<Vec<_>>>()?;
     domains.sort();
@@ -45,7 +45,7 @@ fn an_mpi_jobs_launcher_and_workers_share_one_block() -> Result<()> {
     let job = tenant.create(&job(3))?;
     assert!(tenant.waiting("sample")?["status"].to_string().contains(BLOCK));
     tenant.change(&job, json!({"spec": {"mpiReplicaSpecs": {"Worker": {"replicas": 2}}}}))?;
-    let job = tenant.once(&job, "the job to start", |job| job["spec"]["runPolicy"]["suspend"] == false)?;
+    let job = tenant.await_object(&job, "the job to start", |job| job["spec"]["runPolicy"]["suspend"] == false)?;
 
     // As the operator does: the launcher in a Job, and the workers as pods.
     let roles = &job["spec"]["mpiReplicaSpecs"];

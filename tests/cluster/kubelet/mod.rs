@@ -1,8 +1,8 @@
 //! The kubelet model against real kubelets.
 
 mod differential;
+mod edge_cases;
 mod node_checks;
-mod oddities;
 
 use std::path::Path;
 use std::sync::LazyLock;

@@ -13,7 +13,7 @@ fn checks_beyond_the_managers_go_as_predicted() -> Result<()> {
     let node = CLUSTER.start_node(NodeSpec::new("checks", Machine::small()).settings(settings))?;
     let (facts, mut used) = (NodeFacts::parse(&Deserialize::deserialize(node.object()?)?)?, NodeUsage::default());
 
-    let asking = |limits| json!({"spec": {"containers": [objects::container("app", limits)]}});
+    let requesting = |limits| json!({"spec": {"containers": [objects::container("app", limits)]}});
     let listening = |ip| json!({"spec": {"containers": [{"name": "app", "ports": [{"containerPort": 80, "hostPort": 80, "hostIP": ip}]}]}});
     let cases = [
         (json!({"metadata": {"labels": {"kubernetes.io/os": "windows"}}}), "PodOSSelectorNodeLabelDoesNotMatch"),
@@ -24,12 +24,12 @@ fn checks_beyond_the_managers_go_as_predicted() -> Result<()> {
         ),
         (json!({"spec": {"nodeSelector": {"pool": "other"}}}), "NodeAffinity"),
         (json!({"spec": {"tolerations": null}}), "TaintToleration"),
-        (asking(json!({"cpu": "17", "memory": "1Ti"})), "OutOfcpu"),
-        (asking(json!({"memory": "1Ti", "hugepages-2Mi": "2Mi"})), "OutOfmemory"),
-        (asking(json!({"memory": "1Gi", "hugepages-2Mi": "2Mi"})), "OutOfhugepages-2Mi"),
-        (asking(json!({"ephemeral-storage": "1Gi"})), "OutOfephemeral-storage"),
-        (asking(json!({"cpu": "16", "example.com/licence": "1"})), ""),
-        (asking(json!({"cpu": "1m"})), "OutOfcpu"),
+        (requesting(json!({"cpu": "17", "memory": "1Ti"})), "OutOfcpu"),
+        (requesting(json!({"memory": "1Ti", "hugepages-2Mi": "2Mi"})), "OutOfmemory"),
+        (requesting(json!({"memory": "1Gi", "hugepages-2Mi": "2Mi"})), "OutOfhugepages-2Mi"),
+        (requesting(json!({"ephemeral-storage": "1Gi"})), "OutOfephemeral-storage"),
+        (requesting(json!({"cpu": "16", "example.com/licence": "1"})), ""),
+        (requesting(json!({"cpu": "1m"})), "OutOfcpu"),
         (listening("10.0.0.1"), ""),
         (listening(""), "NodePorts"),
         (listening("10.0.0.2"), ""),

@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use super::fixture::{ClusterFixture, QUICK_TAKEOVER, Stack, metric, with};
+use super::fixture::{ClusterFixture, QUICK_TAKEOVER, Stack, metric};
 use crate::harness::*;
 
 const FRAGMENTED: &str = "needs 5 CPUs on one NUMA node, and 2 and 3 are free";
@@ -15,7 +15,7 @@ fn six_jobs_on_two_small_nodes_run_four_and_fail_none() -> Result<()> {
         fixture
             .create(&objects::jobs("six"), &objects::job(&format!("job-{index}"), "main", objects::guaranteed(5)))?;
     }
-    fixture.settles_at(4, 2, FRAGMENTED)?;
+    fixture.await_counts(4, 2, FRAGMENTED)?;
     let workloads = fixture.list("/apis/kueue.x-k8s.io/v1beta2/namespaces/six/workloads")?;
     let admitted =
         |workload: &&Value| objects::condition(workload, "Admitted").is_some_and(|it| it["status"] == "True");
@@ -29,8 +29,8 @@ fn six_jobs_on_two_small_nodes_run_four_and_fail_none() -> Result<()> {
     })
 }
 
-/// Makes each Binding of the site take 2 s longer, with a fail-open webhook that never answers. A mutating one comes
-/// before the gate, and a validating one between the gate's answer and the commit.
+/// Makes each Binding of the fixture take 2 s longer, with a fail-open webhook that never answers. A mutating one comes
+/// before berth's binding webhook, and a validating one between that webhook's answer and the commit.
 fn delay_bindings(fixture: &ClusterFixture, kind: &str) -> Result<TcpListener> {
     let silent = TcpListener::bind("127.0.0.1:0")?;
     let hook = json!({
@@ -53,11 +53,11 @@ fn submit_six(fixture: &ClusterFixture) -> Result<()> {
 }
 
 #[test]
-fn bindings_that_are_slow_to_reach_the_gate_fail_no_pod() -> Result<()> {
+fn bindings_that_are_slow_to_reach_the_webhook_fail_no_pod() -> Result<()> {
     let fixture = ClusterFixture::shared("slow", ["slow-a", "slow-b"].map(NodeSpec::small))?;
     let _delay = delay_bindings(&fixture, "mutating")?;
     submit_six(&fixture)?;
-    fixture.settles_at(4, 2, FRAGMENTED).map(drop)
+    fixture.await_counts(4, 2, FRAGMENTED).map(drop)
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn killing_berth_between_its_answer_and_the_commit_fails_no_pod() -> Result<()> 
     })?;
     fixture.berth().restart()?;
     assert!(fixture.berth().log_text().contains("did not hand over"));
-    let waiting = fixture.settles_at(4, 2, FRAGMENTED)?;
+    let waiting = fixture.await_counts(4, 2, FRAGMENTED)?;
 
     // Nothing makes the scheduler ask about these again, so the next process must find them by itself.
     fixture.agents.iter().try_for_each(|agent| agent.stop())?;
@@ -111,5 +111,5 @@ fn a_binding_is_held_until_the_kubelets_order_cannot_matter() -> Result<()> {
     assert_eq!(bound()?, 1);
     // Started afresh, it learns of all its pods at once.
     fixture.nodes[0].restart_kubelet()?;
-    fixture.settles_at(3, 0, "").map(drop)
+    fixture.await_counts(3, 0, "").map(drop)
 }

@@ -8,7 +8,7 @@ use crate::harness::*;
 #[test]
 fn kubectl_warns_of_a_pod_or_job_that_no_node_could_ever_hold() -> Result<()> {
     let fixture = ClusterFixture::shared("warned", [NodeSpec::small("warned")])?;
-    let file = fixture.workspace().folder().join("warned.json");
+    let file = fixture.workspace().directory().join("warned.json");
     let warnings = |object: Value| -> Result<String> {
         std::fs::write(&file, object.to_string())?;
         let output =
@@ -16,7 +16,7 @@ fn kubectl_warns_of_a_pod_or_job_that_no_node_could_ever_hold() -> Result<()> {
         anyhow::ensure!(output.status.success(), "{output:?}");
         Ok(String::from_utf8(output.stderr)?)
     };
-    let spec = |cpus| fixture.here(objects::guaranteed(cpus));
+    let spec = |cpus| fixture.on_own_nodes(objects::guaranteed(cpus));
     for object in [objects::pod("large", spec(9)), objects::job("large", "", spec(9))] {
         let warning =
             fixture.wait_for("a warning", || Ok(Some(warnings(object.clone())?).filter(|text| !text.is_empty())))?;
@@ -28,10 +28,10 @@ fn kubectl_warns_of_a_pod_or_job_that_no_node_could_ever_hold() -> Result<()> {
 }
 
 #[test]
-fn metrics_show_free_and_stranded_room_and_why_pods_are_refused() -> Result<()> {
+fn metrics_show_free_and_stranded_capacity_and_why_pods_are_refused() -> Result<()> {
     let fixture = ClusterFixture::shared("measured", [NodeSpec::small("measured")])?;
     (0..3).try_for_each(|index| fixture.submit(&format!("pod-{index}"), objects::guaranteed(5)).map(drop))?;
-    fixture.settles_at(2, 1, "2 and 3 are free")?;
+    fixture.await_counts(2, 1, "2 and 3 are free")?;
     let read = |name, labels| metric(fixture.berth(), name, labels);
     let on_numa_node_1 = r#"node="measured",numa_node="1",resource="cpu""#;
     fixture.wait_until("the gauges", || {
@@ -70,7 +70,7 @@ fn shadow_mode_counts_what_it_would_prevent_and_a_miss_leaves_a_snapshot() -> Re
 
     let snapshot =
         fixture.get("/api/v1/namespaces/berth-system/configmaps/miss.node")?["data"]["snapshot.jsonl"].take();
-    let file = fixture.workspace().folder().join("snapshot.jsonl");
+    let file = fixture.workspace().directory().join("snapshot.jsonl");
     std::fs::write(&file, snapshot.as_str().unwrap())?;
     let answer: Value = serde_json::from_slice(&Command::new(BERTH).arg("predict").arg(file).output()?.stdout)?;
     assert_eq!(answer["verdict"], "admit");

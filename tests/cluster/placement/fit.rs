@@ -1,6 +1,6 @@
 //! Pods that fit a node by its totals, and that its kubelet would reject all the same.
 
-use super::fixture::{ClusterFixture, cpus, name_of, with};
+use super::fixture::{ClusterFixture, cpus};
 use crate::harness::*;
 
 const GIB: u64 = 1 << 30;
@@ -8,8 +8,10 @@ const GIB: u64 = 1 << 30;
 #[test]
 fn a_deployment_that_fits_only_by_totals_leaves_one_pod_waiting_and_none_failed() -> Result<()> {
     let fixture = ClusterFixture::shared("totals", [NodeSpec::small("totals")])?;
-    let spec =
-        with(objects::pod("", fixture.here(objects::guaranteed(5)))["spec"].take(), json!({"restartPolicy": "Always"}));
+    let spec = with(
+        objects::pod("", fixture.on_own_nodes(objects::guaranteed(5)))["spec"].take(),
+        json!({"restartPolicy": "Always"}),
+    );
     let labels = json!({"app": "totals"});
     let template = json!({"metadata": {"labels": labels}, "spec": spec});
     let deployment = json!({
@@ -17,7 +19,7 @@ fn a_deployment_that_fits_only_by_totals_leaves_one_pod_waiting_and_none_failed(
         "spec": {"replicas": 3, "selector": {"matchLabels": labels}, "template": template},
     });
     fixture.create("/apis/apps/v1/namespaces/totals/deployments", &deployment)?;
-    let waiting = fixture.settles_at(2, 1, "needs 5 CPUs on one NUMA node, and 2 and 3 are free")?.remove(0);
+    let waiting = fixture.await_counts(2, 1, "needs 5 CPUs on one NUMA node, and 2 and 3 are free")?.remove(0);
     assert_eq!(fixture.kubelet_rejects(&fixture.nodes[0], &waiting)?, "TopologyAffinityError");
 
     let running = fixture.in_phase("Running")?;
@@ -26,9 +28,9 @@ fn a_deployment_that_fits_only_by_totals_leaves_one_pod_waiting_and_none_failed(
     numa_nodes.sort_by_key(|value| value.to_string());
     assert_eq!(numa_nodes, ["0", "1"]);
     fixture.delete(&objects::pod_path(&running[0]))?;
-    // The room goes to the waiting pod or to the Deployment's replacement, whichever the scheduler tries first.
+    // The freed CPUs go to the waiting pod or to the Deployment's replacement, whichever the scheduler tries first.
     fixture.wait_until("the deleted pod to go", || Ok(fixture.find(&objects::pod_path(&running[0]))?.is_none()))?;
-    fixture.settles_at(2, 1, "needs 5 CPUs on one NUMA node").map(drop)
+    fixture.await_counts(2, 1, "needs 5 CPUs on one NUMA node").map(drop)
 }
 
 #[test]
@@ -45,7 +47,7 @@ fn an_init_container_ties_the_pod_to_its_numa_node() -> Result<()> {
     fixture.run("holder-b", on(by_pod, None, "5"))?;
 
     let tied = fixture.submit("tied", on(by_container, Some("1"), "6"))?;
-    fixture.waits_saying(&tied, "init container \"prepare\"")?;
+    fixture.await_event(&tied, "init container \"prepare\"")?;
     assert_eq!(fixture.kubelet_rejects(by_container, &tied)?, "TopologyAffinityError");
 
     fixture.run("pod-scope", on(by_pod, Some("1"), "6"))?;
@@ -65,17 +67,18 @@ fn a_memory_group_keeps_out_pods_of_another_width() -> Result<()> {
     let machine = Machine::builder().sockets(2).cores_per_numa(8).threads_per_core(1).memory_per_numa(17 * GIB).build();
     let fixture = ClusterFixture::shared("groups", [NodeSpec::small("groups").machine(machine).settings(settings)])?;
     let node = &fixture.nodes[0];
-    let wanting = |memory| json!({"containers": [objects::container("app", json!({"cpu": "500m", "memory": memory}))]});
+    let requesting =
+        |memory| json!({"containers": [objects::container("app", json!({"cpu": "500m", "memory": memory}))]});
 
-    let mut holder = fixture.run("narrow", wanting("2Gi"))?;
+    let mut running_pod = fixture.run("narrow", requesting("2Gi"))?;
     let turns = [("wide", "20Gi", "UnexpectedAdmissionError"), ("narrow-again", "2Gi", "TopologyAffinityError")];
     for (name, memory, rejection) in turns {
-        let next = fixture.submit(name, wanting(memory))?;
-        let message = fixture.waits_saying(&next, "memory group")?;
-        assert!(message.contains(name_of(&holder)), "{message}");
+        let next = fixture.submit(name, requesting(memory))?;
+        let message = fixture.await_event(&next, "memory group")?;
+        assert!(message.contains(name_of(&running_pod)), "{message}");
         assert_eq!(fixture.kubelet_rejects(node, &next)?, rejection);
-        node.delete_pod(&holder)?;
-        holder = fixture.running(&next)?;
+        node.delete_pod(&running_pod)?;
+        running_pod = fixture.running(&next)?;
     }
     Ok(())
 }
@@ -97,7 +100,7 @@ fn an_odd_count_never_fits_whole_cores() -> Result<()> {
     fixture.create("/apis/scheduling.k8s.io/v1/priorityclasses", &class)?;
     let urgent = with(objects::guaranteed(3), json!({"priorityClassName": "smt-urgent"}));
     let odd = fixture.wait_for("the priority class", || Ok(fixture.submit("odd", urgent.clone()).ok()))?;
-    let message = fixture.waits_saying(&odd, "ask for 2 or 4")?;
+    let message = fixture.await_event(&odd, "ask for 2 or 4")?;
     assert!(message.starts_with("No node can take this pod as it is."), "{message}");
     assert_eq!(fixture.kubelet_rejects(&fixture.nodes[0], &odd)?, "SMTAlignmentError");
 
@@ -115,7 +118,7 @@ fn a_pod_that_asks_for_one_numa_node_waits_for_it_on_a_best_effort_node() -> Res
     let first = fixture.run("first", objects::guaranteed(5))?;
     fixture.run("second", objects::guaranteed(5))?;
     let aligned = fixture.submit_with("aligned", objects::guaranteed(4), json!({"berth.dev/numa": "single"}))?;
-    fixture.waits_saying(&aligned, "could give it NUMA nodes 0,1")?;
+    fixture.await_event(&aligned, "could give it NUMA nodes 0,1")?;
     let split = fixture.run("split", objects::guaranteed(4))?;
     assert_eq!(split["metadata"]["annotations"]["berth.dev/numa-nodes"], "0,1");
 

@@ -6,12 +6,13 @@ use std::sync::{Arc, LazyLock};
 
 use crate::harness::{self, *};
 
-/// Short enough for a test to wait out.
+/// Makes a change of leader short enough for a test to wait out.
 pub const QUICK_TAKEOVER: &str = "
 leaderElection: {leaseDuration: 4s, renewDeadline: 3s, retryPeriod: 500ms}
 berth: {bindDeadlineSeconds: 6}
 ";
 
+/// A control plane, and the berth that serves it.
 pub struct Stack {
     pub cluster: Cluster,
     pub berth: Berth,
@@ -31,7 +32,7 @@ impl Stack {
     }
 }
 
-/// With only the rights that `deploy/rbac.yaml` gives this ServiceAccount.
+/// A kubeconfig with only the permissions that `deploy/rbac.yaml` gives this ServiceAccount.
 pub fn kubeconfig_of(cluster: &Cluster, account: &str) -> Result<PathBuf> {
     let token = cluster.kubectl(&["-n", "berth-system", "create", "token", account])?;
     cluster.kubeconfig_for_token(&format!("{account}-{}", fastrand::u32(..)), token.trim())
@@ -52,18 +53,9 @@ impl Deref for ClusterFixture {
     }
 }
 
-pub fn with(mut object: Value, fields: Value) -> Value {
-    json_patch::merge(&mut object, &fields);
-    object
-}
-
 /// A container with a little memory, whose requests equal its limits.
 pub fn cpus(name: &str, cpus: &str) -> Value {
     objects::container(name, json!({"cpu": cpus, "memory": "64Mi"}))
-}
-
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
 }
 
 /// The sum of a metric's series whose labels contain `labels`.
@@ -76,7 +68,7 @@ pub fn metric(berth: &Berth, name: &str, labels: &str) -> Result<f64> {
 }
 
 impl ClusterFixture {
-    /// In the cluster that tests share, whose berth nobody may restart.
+    /// A fixture in the cluster that tests share, whose berth nobody may restart.
     pub fn shared(name: &str, nodes: impl IntoIterator<Item = NodeSpec>) -> Result<Self> {
         static SHARED: LazyLock<Arc<Stack>> = LazyLock::new(|| Stack::start("").unwrap());
         Self::on(SHARED.clone(), name, nodes)
@@ -98,8 +90,8 @@ impl ClusterFixture {
         &self.stack.berth
     }
 
-    /// The pod spec, kept to this site's nodes.
-    pub fn here(&self, spec: Value) -> Value {
+    /// The pod spec, kept to this fixture's nodes.
+    pub fn on_own_nodes(&self, spec: Value) -> Value {
         with(spec, json!({"nodeSelector": {"site": self.name}}))
     }
 
@@ -108,7 +100,7 @@ impl ClusterFixture {
     }
 
     pub fn submit_with(&self, name: &str, spec: Value, annotations: Value) -> Result<Value> {
-        let pod = with(objects::pod(name, self.here(spec)), json!({"metadata": {"annotations": annotations}}));
+        let pod = with(objects::pod(name, self.on_own_nodes(spec)), json!({"metadata": {"annotations": annotations}}));
         self.create(&objects::pods(&self.name), &pod)
     }
 
@@ -117,7 +109,7 @@ impl ClusterFixture {
         self.running(&self.submit(name, spec)?)
     }
 
-    /// Fails as soon as any pod has.
+    /// The namespace's pods. A failed pod is an error.
     pub fn pods(&self) -> Result<Vec<Value>> {
         let pods = self.list(&objects::pods(&self.name))?;
         match pods.iter().find(|pod| pod["status"]["phase"] == "Failed") {
@@ -143,8 +135,8 @@ impl ClusterFixture {
         Ok(events.iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect())
     }
 
-    /// Waits until berth has said this of a pod that is still unbound, and returns the whole message.
-    pub fn waits_saying(&self, pod: &Value, words: &str) -> Result<String> {
+    /// Waits for an event of berth's with these words on a pod that is still unbound, and returns the whole message.
+    pub fn await_event(&self, pod: &Value, words: &str) -> Result<String> {
         let said = self.wait_for(&format!("berth to say {words:?} of {}", name_of(pod)), || {
             let node = &self.get(&objects::pod_path(pod))?["spec"]["nodeName"];
             anyhow::ensure!(node.is_null(), "{} was bound to {node}", name_of(pod));
@@ -154,20 +146,20 @@ impl ClusterFixture {
     }
 
     /// Waits for exactly that many pods to run and the rest to be explained, and returns those that wait.
-    pub fn settles_at(&self, running: usize, waiting: usize, words: &str) -> Result<Vec<Value>> {
+    pub fn await_counts(&self, running: usize, waiting: usize, words: &str) -> Result<Vec<Value>> {
         self.wait_until(&format!("{running} pods to run and {waiting} to wait"), || {
             Ok((self.in_phase("Running")?.len(), self.pods()?.len()) == (running, running + waiting))
         })?;
         let pending = self.in_phase("Pending")?;
-        pending.iter().try_for_each(|pod| self.waits_saying(pod, words).map(drop))?;
+        pending.iter().try_for_each(|pod| self.await_event(pod, words).map(drop))?;
         Ok(pending)
     }
 
     /// The kubelet's own reason for rejecting a pod like this one, got by way of an exempt namespace.
     pub fn kubelet_rejects(&self, node: &Node, like: &Value) -> Result<String> {
         let spec = json!({"initContainers": like["spec"]["initContainers"], "containers": like["spec"]["containers"]});
-        let twin = node.create_pod("kube-system", objects::pod(&format!("{}-{}", self.name, name_of(like)), spec))?;
-        match node.await_verdict(&twin)? {
+        let copy = node.create_pod("kube-system", objects::pod(&format!("{}-{}", self.name, name_of(like)), spec))?;
+        match node.await_verdict(&copy)? {
             KubeletVerdict::Rejected { reason, .. } => Ok(reason),
             KubeletVerdict::Admitted => anyhow::bail!("the kubelet admits what berth kept waiting"),
         }
@@ -182,9 +174,7 @@ impl ClusterFixture {
 /// A flavor, a ClusterQueue and the LocalQueue `main`, all for the namespace `name`.
 pub fn create_queue(cluster: &Cluster, name: &str, cpus: u32, flavor: Value) -> Result<()> {
     let create = |path: &str, kind: &str, name: &str, spec: Value| {
-        let object =
-            json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec});
-        cluster.create(&format!("/apis/kueue.x-k8s.io/v1beta2/{path}"), &object).map(drop)
+        cluster.create(&format!("{KUEUE}/{path}"), &kueue_object(kind, name, spec)).map(drop)
     };
     let quotas = json!([{"name": "cpu", "nominalQuota": cpus}, {"name": "memory", "nominalQuota": "100Gi"}]);
     let group = json!({"coveredResources": ["cpu", "memory"], "flavors": [{"name": name, "resources": quotas}]});

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::fixture::{ClusterFixture, create_queue, name_of, with};
+use super::fixture::{ClusterFixture, create_queue};
 use crate::harness::objects::text;
 use crate::harness::*;
 
-const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
 const HOST: &str = "kubernetes.io/hostname";
 
 /// Small nodes whose rack is the letter before their number, and a queue whose Topology has these levels.
@@ -62,13 +61,13 @@ fn hosts(pods: &[Value]) -> Vec<String> {
 }
 
 #[test]
-fn a_gang_skips_the_rack_that_fits_only_by_totals_and_strangers_cannot_take_its_room() -> Result<()> {
+fn a_gang_skips_the_rack_that_fits_only_by_totals_and_other_pods_cannot_take_its_reservation() -> Result<()> {
     let fixture = racks("racks", &["a1", "b1", "b2"], &["rack", HOST])?;
     fixture.submit_gang("first", 3, 5)?;
     fixture.workload_of("first", |it| it["status"]["admission"].is_object())?;
     // With the gang's three, these fill both racks.
-    let strangers = (0..6).map(|index| fixture.submit(&format!("stranger-{index}"), objects::guaranteed(5)));
-    let strangers = strangers.collect::<Result<Vec<_>>>()?;
+    let unqueued = (0..6).map(|index| fixture.submit(&format!("stranger-{index}"), objects::guaranteed(5)));
+    let unqueued = unqueued.collect::<Result<Vec<_>>>()?;
     assert_eq!(hosts(&fixture.gang_runs("first", 3)?), ["b1", "b1", "b2"]);
     fixture.wait_until("three strangers to run", || Ok(fixture.in_phase("Running")?.len() == 6))?;
 
@@ -79,7 +78,7 @@ fn a_gang_skips_the_rack_that_fits_only_by_totals_and_strangers_cannot_take_its_
     assert!(waiting.to_string().contains("not enough room on the same NUMA nodes"), "{waiting}");
     assert!(waiting["status"]["admission"].is_null() && hosts(&second) == ["b1", "b2"]);
 
-    strangers.iter().try_for_each(|pod| fixture.force_delete(&objects::pod_path(pod)).map(drop))?;
+    unqueued.iter().try_for_each(|pod| fixture.force_delete(&objects::pod_path(pod)).map(drop))?;
     fixture.wait_until("the third to start", || {
         Ok(fixture.get(&format!("{}/third", objects::jobs("racks")))?["status"]["ready"] == 2)
     })
@@ -117,7 +116,7 @@ fn without_a_host_level_pods_get_their_rack_and_a_missing_level_is_named() -> Re
     let flavor = json!({"nodeLabels": {"site": "island"}, "topologyName": "rdma"});
     let object = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": "x"}, "spec": flavor});
     for (object, flag) in [(topology("rdma", &["example.com/rdma", "rack"]), "--wait"), (object, "--dry-run=server")] {
-        let file = fixture.workspace().folder().join("rdma.json");
+        let file = fixture.workspace().directory().join("rdma.json");
         std::fs::write(&file, object.to_string())?;
         let output = fixture.kubectl_command().args(["apply", flag, "-f"]).arg(file).output()?;
         assert!(String::from_utf8(output.stderr.clone())?.contains(trap), "{output:?}");

@@ -1,4 +1,4 @@
-//! The extender and the gate, between a real scheduler and real kubelets.
+//! The extender and the binding webhook, between a real scheduler and real kubelets.
 
 mod bursts;
 mod feedback;

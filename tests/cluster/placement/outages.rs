@@ -6,13 +6,13 @@ use crate::harness::*;
 const DEVICE: &str = "example.com/gpu";
 
 #[test]
-fn finished_pods_free_their_room_but_never_on_a_guess() -> Result<()> {
+fn finished_pods_free_their_resources_but_never_on_a_guess() -> Result<()> {
     let fixture = ClusterFixture::shared("finished", [NodeSpec::small("finished")])?;
     let (node, agent) = (&fixture.nodes[0], &fixture.agents[0]);
-    let mut job = objects::job("pair", "", fixture.here(objects::guaranteed(6)));
+    let mut job = objects::job("pair", "", fixture.on_own_nodes(objects::guaranteed(6)));
     json_patch::merge(&mut job, &json!({"spec": {"parallelism": 2, "completions": 2}}));
     fixture.create(&objects::jobs("finished"), &job)?;
-    fixture.settles_at(2, 0, "")?;
+    fixture.await_counts(2, 0, "")?;
     fixture.in_phase("Running")?.iter().try_for_each(|pod| node.finish_pod(pod, 0))?;
     let first = fixture.run("first", objects::guaranteed(7))?;
     let second = fixture.run("second", objects::guaranteed(6))?;
@@ -21,7 +21,7 @@ fn finished_pods_free_their_room_but_never_on_a_guess() -> Result<()> {
     [&first, &second].into_iter().try_for_each(|pod| node.finish_pod(pod, 0))?;
     fixture.wait_until("all to succeed", || Ok(fixture.in_phase("Succeeded")?.len() == 4))?;
     let third = fixture.submit("third", objects::guaranteed(7))?;
-    let message = fixture.waits_saying(&third, "On finished: ")?;
+    let message = fixture.await_event(&third, "On finished: ")?;
     assert!(message.contains("NodeReport") && (message.contains(" s ago") || message.contains(" s old")), "{message}");
     agent.start()?;
     fixture.running(&third).map(drop)
@@ -38,7 +38,7 @@ fn a_node_without_its_agent_or_its_report_takes_only_what_it_does_not_pin() -> R
         Ok(!fixture.berth().api.text("/metrics")?.contains("node=\"silent\""))
     })?;
     let pinned = fixture.submit("pinned", objects::guaranteed(2))?;
-    fixture.waits_saying(&pinned, "NodeReport is gone")?;
+    fixture.await_event(&pinned, "NodeReport is gone")?;
     fixture.run("unpinned", json!({"containers": [{"name": "app"}]}))?;
     fixture.agents[0].start()?;
     fixture.running(&pinned).map(drop)
@@ -54,7 +54,7 @@ fn a_device_pod_waits_out_restarts_of_its_plugin_and_its_kubelet() -> Result<()>
     let held =
         |name: &str| Ok::<_, anyhow::Error>(node.pod_resources()?[format!("devices/{name}")]["app"]["devices"].take());
     fixture.run("holder", with_device.clone())?;
-    let holders_device = held("holder")?;
+    let first_device = held("holder")?;
 
     type Outage = fn(&Node) -> Result<()>;
     let outages: [(&str, Outage); 2] = [
@@ -78,7 +78,7 @@ fn a_device_pod_waits_out_restarts_of_its_plugin_and_its_kubelet() -> Result<()>
         })?;
         node.start_plugin(DEVICE)?;
         fixture.running(&waiting)?;
-        assert_ne!(held(&format!("after-{name}"))?, holders_device);
+        assert_ne!(held(&format!("after-{name}"))?, first_device);
         node.delete_pod(&waiting)?;
     }
     Ok(())
@@ -96,7 +96,7 @@ fn a_pod_that_a_restarted_kubelet_fails_is_no_wrong_prediction_and_returns_its_q
     );
     job["spec"]["template"]["metadata"] = json!({"annotations": {objects::STOP_SECONDS: "20"}});
     fixture.create(&objects::jobs("readmission"), &job)?;
-    fixture.settles_at(1, 0, "")?;
+    fixture.await_counts(1, 0, "")?;
 
     fixture.patch(&objects::node("readmission"), &json!({"metadata": {"labels": {"passing": null}}}))?;
     fixture.nodes[0].restart_kubelet()?;

@@ -1,8 +1,8 @@
-//! Each rule of the extender and the gate, with the test in the scheduler's place.
+//! Each rule of the extender and the binding webhook, with the test in the scheduler's place.
 
 use std::sync::LazyLock;
 
-use super::fixture::{Stack, create_queue, name_of, with};
+use super::fixture::{Stack, create_queue};
 use crate::harness::{self, *};
 
 /// No controller manager and no scheduler, so pods stay as the tests make them.
@@ -123,7 +123,7 @@ fn no_way_onto_a_node_gets_round_its_numa_fit() -> Result<()> {
         assert!(message.contains("cannot go to node numa: the pod needs 9 CPUs on one NUMA node"), "{message}");
     }
 
-    // Neither a dry run nor a Binding that fails after the gate keeps its room for good.
+    // Neither a dry run nor a Binding that fails after the binding webhook keeps its reservation for good.
     let (failing, fitting) = (create("failing", 8)?, create("fitting", 8)?);
     let binding = objects::binding("failing", "numa");
     cluster.create(&format!("{}/binding?dryRun=All", objects::pod_path(&failing)), &binding)?;

@@ -18,7 +18,7 @@ fn await_started(queue: &str, count: usize) -> Result<Vec<String>> {
     cluster.wait_for(&format!("{count} started Jobs in {queue}"), || {
         let started = cluster.list(&path)?.into_iter().filter(|job| job["spec"]["suspend"] == false);
         let mut pools: Vec<_> =
-            started.map(|job| text(&job["spec"]["template"]["spec"]["nodeSelector"]["pool"])).collect();
+            started.map(|job| text(&job["spec"]["template"]["spec"]["nodeSelector"]["pool"]).to_owned()).collect();
         pools.sort();
         Ok((pools.len() == count).then_some(pools))
     })

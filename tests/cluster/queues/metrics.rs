@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use super::{KUEUE, SHARED, Tenant, await_condition};
+use super::{SHARED, Tenant, await_condition};
 use crate::harness::objects::text;
 use crate::harness::*;
 use berth::sandbox::{Bundle, Port};
@@ -24,7 +24,7 @@ fn query(address: SocketAddr, query: &str) -> Result<String> {
     let mut answer = String::new();
     stream.read_to_string(&mut answer)?;
     let body = answer.split_once("\r\n\r\n").and_then(|(_, body)| serde_json::from_str::<Value>(body).ok());
-    Ok(text(&body.unwrap_or_default()["data"]["result"][0]["value"][1]))
+    Ok(text(&body.unwrap_or_default()["data"]["result"][0]["value"][1]).to_owned())
 }
 
 /// Queues with absurd quotas and requests, and one preemption.
@@ -52,16 +52,16 @@ fn make_history(cluster: &Cluster) -> Result<()> {
 #[test]
 fn prometheus_reads_the_names_that_dashboards_for_kueue_use() -> Result<()> {
     let (cluster, berth) = &*SHARED;
-    let (port, folder) = (Port::claim()?, cluster.workspace().folder());
+    let (port, directory) = (Port::reserve()?, cluster.workspace().directory());
     let file = |name| berth.cert_dir.join(name);
     let tls = json!({"ca_file": file("ca.crt"), "cert_file": file("client.crt"), "key_file": file("client.key")});
     let scrape = json!({
         "job_name": "berth", "scheme": "https", "scrape_interval": "1s", "tls_config": tls,
         "static_configs": [{"targets": [berth.url.trim_start_matches("https://")]}],
     });
-    std::fs::write(folder.join("prometheus.yml"), json!({"scrape_configs": [scrape]}).to_string())?;
+    std::fs::write(directory.join("prometheus.yml"), json!({"scrape_configs": [scrape]}).to_string())?;
     let mut command = cluster.workspace().local_command(PROMETHEUS.find_or_install("prometheus", BERTH.as_ref())?);
-    command.current_dir(folder).arg(format!("--web.listen-address={}", port.address));
+    command.current_dir(directory).arg(format!("--web.listen-address={}", port.address));
     let prometheus = cluster.workspace().process("prometheus");
     prometheus.spawn(command)?;
     make_history(cluster)?;

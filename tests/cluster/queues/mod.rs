@@ -10,7 +10,6 @@ use std::sync::LazyLock;
 use crate::harness::objects::{condition, container, job, jobs, namespace, text};
 use crate::harness::{self, *};
 
-const KUEUE: &str = "/apis/kueue.x-k8s.io/v1beta2";
 const CONFIG: &str = "
 metrics: {enableClusterQueueResources: true}
 objectRetentionPolicies: {workloads: {afterFinished: 3s}}
@@ -23,9 +22,7 @@ static SHARED: LazyLock<(Cluster, Berth)> = LazyLock::new(|| {
 });
 
 fn create(cluster: &Cluster, collection: &str, kind: &str, name: &str, spec: Value) -> Result<Value> {
-    let object =
-        json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    cluster.create(&format!("{KUEUE}/{collection}"), &object)
+    cluster.create(&format!("{KUEUE}/{collection}"), &kueue_object(kind, name, spec))
 }
 
 /// A namespace, a flavor, a ClusterQueue and a LocalQueue, all of one name.

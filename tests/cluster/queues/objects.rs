@@ -1,6 +1,6 @@
 //! Status, finalizers and events, and Workloads that no job owns.
 
-use super::{KUEUE, SHARED, Tenant, await_condition, create};
+use super::{SHARED, Tenant, await_condition, create};
 use crate::harness::objects::text;
 use crate::harness::*;
 

@@ -1,6 +1,6 @@
 //! What a new process makes of the stored objects.
 
-use super::{KUEUE, Tenant, await_condition};
+use super::{Tenant, await_condition};
 use crate::harness::objects::condition;
 use crate::harness::{self, *};
 
@@ -30,7 +30,7 @@ fn usage_is_rebuilt_from_the_workloads() -> Result<()> {
     tenant.await_message("one", "had 0 of the 1 cpu free")?;
     tenant.await_queue(1, 1, "6")?;
 
-    // A Workload whose template cannot be read keeps its place, and holds up no other.
+    // A Workload whose template cannot be read keeps its quota, and holds up no other.
     let broken = tenant.create_workload("broken", "0", 0)?;
     await_condition(&cluster, &broken, "Admitted", "True Admitted")?;
     cluster.kubectl(&["delete", "validatingwebhookconfigurations,mutatingwebhookconfigurations", "--all"])?;

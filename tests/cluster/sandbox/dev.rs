@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-/// One run, with a temporary folder of its own by which its processes and files can be told.
+/// One run, with a temporary directory of its own by which its processes and files can be recognised.
 struct Dev {
     child: Child,
     temporary: TempDir,
@@ -25,7 +25,7 @@ impl Dev {
     fn start(words: &[&str]) -> Result<Self> {
         let temporary = tempfile::tempdir()?;
         let mut command = Command::new(words[0]);
-        command.args(&words[1..]).arg("--logs").arg(new_log_folder()).env("TMPDIR", temporary.path());
+        command.args(&words[1..]).arg("--logs").arg(new_log_directory()).env("TMPDIR", temporary.path());
         Ok(Self { child: command.process_group(0).stdout(Stdio::piped()).spawn()?, temporary, output: String::new() })
     }
 
@@ -60,7 +60,7 @@ impl Dev {
         let has_mark = |process: &PathBuf| {
             fs::read(process.join("environ")).is_ok_and(|all| all.windows(mark.len()).any(|part| part == mark))
         };
-        let paths = |folder| fs::read_dir(folder).map(|entries| entries.flatten().map(|entry| entry.path()));
+        let paths = |directory| fs::read_dir(directory).map(|entries| entries.flatten().map(|entry| entry.path()));
         Ok(paths("/proc".as_ref())?.filter(has_mark).chain(paths(self.temporary.path())?).collect())
     }
 
@@ -106,7 +106,7 @@ fn without_berth_pods_are_rejected_and_ctrl_c_leaves_nothing() -> Result<()> {
     dev.read_until("kubectl get")?;
     let instructions: Vec<&str> = dev.output[start..].lines().filter(|line| line.starts_with("  ")).collect();
     let shell =
-        Command::new("sh").arg("-c").arg(instructions.join("\n")).env("KUBECACHEDIR", new_log_folder()).output()?;
+        Command::new("sh").arg("-c").arg(instructions.join("\n")).env("KUBECACHEDIR", new_log_directory()).output()?;
     assert!(String::from_utf8(shell.stdout)?.contains("job.batch/train-6"), "{:?}", String::from_utf8(shell.stderr));
 
     assert!(dev.leftovers()?.len() >= 8, "the check should see the running cluster");

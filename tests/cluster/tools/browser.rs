@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
     --disable-component-update --disable-sync --no-proxy-server --disable-dev-shm-usage --window-size=1400,900";
 
-/// Needs no root and changes nothing outside the folder. Libraries that the machine has are not fetched.
+/// Needs no root and changes nothing outside the directory. Libraries that the machine has are not fetched.
 const UNPACK: &str = r#"
 mkdir -p lists/partial archives/partial root
 apt="apt-get -qq -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD -o Dir::Cache::Archives=$PWD/archives -o Debug::NoLocking=1"
@@ -78,8 +78,8 @@ fn programs(workspace: &Workspace) -> Result<(Command, PathBuf)> {
 
 impl<'a> Browser<'a> {
     pub fn start(workspace: &'a Workspace) -> Result<Self> {
-        let ((mut command, binary), port) = (programs(workspace)?, Port::claim()?);
-        command.arg(format!("--port={}", port.address.port())).env("TMPDIR", workspace.folder());
+        let ((mut command, binary), port) = (programs(workspace)?, Port::reserve()?);
+        command.arg(format!("--port={}", port.address.port())).env("TMPDIR", workspace.directory());
         let driver = workspace.process(&format!("chromedriver-{}", port.address.port()));
         driver.spawn(command)?;
         let mut browser = Self { workspace, session: format!("http://{}/session", port.address), driver, _port: port };
@@ -89,9 +89,9 @@ impl<'a> Browser<'a> {
         // Chromium does not start as root with its sandbox on.
         let flags: Vec<_> =
             FLAGS.split_whitespace().chain(nix::unistd::geteuid().is_root().then_some("--no-sandbox")).collect();
-        let wishes =
+        let options =
             json!({"goog:chromeOptions": {"binary": binary, "args": flags}, "goog:loggingPrefs": {"browser": "ALL"}});
-        let session = browser.call("", json!({"capabilities": {"alwaysMatch": wishes}}))?;
+        let session = browser.call("", json!({"capabilities": {"alwaysMatch": options}}))?;
         browser.session += &format!("/{}", session["sessionId"].as_str().context("no session")?);
         Ok(browser)
     }
@@ -130,7 +130,7 @@ impl<'a> Browser<'a> {
         self.call("/actions", json!({"actions": [{"type": "key", "id": "keys", "actions": actions}]})).map(drop)
     }
 
-    /// Into the folder of logs.
+    /// Saves a screenshot beside the logs.
     #[allow(dead_code, reason = "the benchmark uses it")]
     pub fn screenshot(&self, name: &str) -> Result<()> {
         let png = BASE64_STANDARD.decode(self.call("/screenshot", Value::Null)?.as_str().unwrap_or_default())?;

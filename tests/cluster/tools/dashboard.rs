@@ -7,11 +7,11 @@ use berth::sandbox::Workspace;
 const MARKUP: &str = "<img src=x onerror=alert(1)><b id=planted>\"'&amp;</b>";
 
 fn workspace() -> Result<Arc<Workspace>> {
-    Workspace::create(BERTH.as_ref(), &std::env::temp_dir(), Some(&new_log_folder()))
+    Workspace::create(BERTH.as_ref(), &std::env::temp_dir(), Some(&new_log_directory()))
 }
 
 fn show(workspace: &Workspace, objects: &[Value]) -> Result<(Arc<berth::sandbox::Process>, String)> {
-    std::fs::write(workspace.folder().join("snapshot.json"), list(objects))?;
+    std::fs::write(workspace.directory().join("snapshot.json"), list(objects))?;
     let mut command = workspace.local_command(BERTH);
     command.args(["dashboard", "snapshot.json"]);
     start_dashboard(workspace, command)
@@ -100,33 +100,36 @@ fn only_its_own_page_gets_an_answer() -> Result<()> {
 
 #[test]
 fn the_page_follows_the_cluster_and_messages_stay_text() -> Result<()> {
-    let site = site("page", [])?;
-    let check = site.create(
+    let fixture = new_fixture("page", [])?;
+    let check = fixture.create(
         &format!("{KUEUE}/admissionchecks"),
-        &kueue("AdmissionCheck", "page", json!({"controllerName": "example.com/page"})),
+        &kueue_object("AdmissionCheck", "page", json!({"controllerName": "example.com/page"})),
     )?;
     let now = &check["metadata"]["creationTimestamp"];
     let active =
         json!({"type": "Active", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": now});
-    site.patch(&format!("{KUEUE}/admissionchecks/page/status"), &json!({"status": {"conditions": [active]}}))?;
-    site.apply(&list(&queue(
-        &site,
+    fixture.patch(&format!("{KUEUE}/admissionchecks/page/status"), &json!({"status": {"conditions": [active]}}))?;
+    fixture.apply(&list(&queue(
+        &fixture,
         "page",
         4,
         json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "page"}]}}),
     )))?;
-    let (dashboard, address) = start_dashboard(site.workspace(), berth(&site, site.kubeconfig(), &["dashboard"]))?;
-    let browser = Browser::start(site.workspace())?;
+    let (dashboard, address) =
+        start_dashboard(fixture.workspace(), berth(&fixture, fixture.kubeconfig(), &["dashboard"]))?;
+    let browser = Browser::start(fixture.workspace())?;
     browser.open(&format!("{address}#/jobs?queue=page"))?;
     browser.await_text("No job matches")?;
 
-    site.apply(&job(&site, "checked", "page", 1, 3).to_string())?;
+    fixture.apply(&job(&fixture, "checked", "page", 1, 3).to_string())?;
     browser.await_text("Waiting for admission checks: page")?;
-    site.apply(&job(&site, "next", "page", 1, 3).to_string())?;
+    fixture.apply(&job(&fixture, "next", "page", 1, 3).to_string())?;
     browser.await_text("flavor page had 1 of the 3 cpu free")?;
-    let workload = objects::text(&await_why(&site, site.kubeconfig(), "job/checked", "admission checks")?["workload"]);
+    let workload =
+        objects::text(&await_why(&fixture, fixture.kubeconfig(), "job/checked", "admission checks")?["workload"])
+            .to_owned();
     let state = json!({"name": "page", "state": "Pending", "message": MARKUP, "lastTransitionTime": now});
-    site.patch(
+    fixture.patch(
         &format!("{KUEUE}/namespaces/page/workloads/{workload}/status"),
         &json!({"status": {"admissionChecks": [state]}}),
     )?;
@@ -134,7 +137,7 @@ fn the_page_follows_the_cluster_and_messages_stay_text() -> Result<()> {
     browser.await_text("UpdatedAdmissionCheck")?;
     expect_no_markup(&browser)?;
 
-    site.delete(&format!("{}/checked?propagationPolicy=Background", objects::jobs("page")))?;
+    fixture.delete(&format!("{}/checked?propagationPolicy=Background", objects::jobs("page")))?;
     browser.await_text("any more")?;
     dashboard.kill();
     browser.await_text("Out of date")

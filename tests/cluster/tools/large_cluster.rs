@@ -1,4 +1,4 @@
-//! A snapshot of a busy, made-up cluster of any size.
+//! A snapshot of a busy, fake cluster of any size.
 
 use serde_json::{Value, json};
 
@@ -67,7 +67,7 @@ impl Job {
     fn workload(&self, is_admitted: bool) -> Value {
         let (team, metadata) = (TEAMS[self.team].0, self.metadata());
         let spec = json!({"queueName": team, "priority": 0, "podSets": [{"name": "main", "count": self.pods, "template": {"spec": self.pod_spec()}}]});
-        let condition = |kind, holds, reason, message| json!({"type": kind, "status": holds, "reason": reason, "message": message, "lastTransitionTime": metadata["creationTimestamp"]});
+        let condition = |kind, status, reason, message| json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": metadata["creationTimestamp"]});
         let usage = self.amounts(self.pods);
         let flavors: Value = usage.as_object().unwrap().keys().map(|resource| (resource.clone(), "standard")).collect();
         let status = match is_admitted {

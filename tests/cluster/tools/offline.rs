@@ -1,4 +1,4 @@
-//! What needs no cluster: exit codes, folders and pipes, completions, and the plugin for kubectl.
+//! What needs no cluster: exit codes, directorys and pipes, completions, and the plugin for kubectl.
 
 use std::fs;
 use std::io::Write;
@@ -22,7 +22,7 @@ fn piped(arguments: &[&str], input: &[u8]) -> Result<(i32, String)> {
 }
 
 #[test]
-fn folders_and_pipes_are_read_and_the_exit_code_tells_the_outcome() -> Result<()> {
+fn directories_and_pipes_are_read_and_the_exit_code_gives_the_outcome() -> Result<()> {
     let queues = fs::read_to_string(format!("{DEMO}/queues.yaml"))?;
     let utf16: Vec<u8> = format!("\u{feff}{queues}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let (misspelt, smaller) = (queues.replace("nominalQuota: 30", "nominalquota: 30"), queues.replace("30", "4"));
@@ -50,15 +50,15 @@ fn folders_and_pipes_are_read_and_the_exit_code_tells_the_outcome() -> Result<()
 
 #[test]
 fn kubectl_runs_and_completes_the_plugin() -> Result<()> {
-    let (folder, kubectl) = (tempfile::tempdir()?, Programs::find_or_install(BERTH.as_ref())?.kubectl);
-    stdout(Command::new(BERTH).arg("kubectl-plugin").arg(folder.path()).output()?)?;
+    let (directory, kubectl) = (tempfile::tempdir()?, Programs::find_or_install(BERTH.as_ref())?.kubectl);
+    stdout(Command::new(BERTH).arg("kubectl-plugin").arg(directory.path()).output()?)?;
     let run = |arguments: &[&str]| {
         stdout(
             Command::new(&kubectl)
                 .args(arguments)
                 .env_clear()
-                .env("PATH", folder.path())
-                .env("HOME", folder.path())
+                .env("PATH", directory.path())
+                .env("HOME", directory.path())
                 .output()?,
         )
     };

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::*;
 use crate::harness::objects::text;
 
-/// The rights of `kueue-batch-user-role`, and the right to read pods and events, in one namespace.
-fn tenant(site: &ClusterFixture) -> Result<PathBuf> {
+/// The permissions of `kueue-batch-user-role`, and the permission to read pods and events, in one namespace.
+fn tenant(fixture: &ClusterFixture) -> Result<PathBuf> {
     let rule =
         |group, resources| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list", "watch"]});
     let rules = [
@@ -14,94 +14,102 @@ fn tenant(site: &ClusterFixture) -> Result<PathBuf> {
         rule("kueue.x-k8s.io", json!(["localqueues", "workloads"])),
         rule("", json!(["pods", "events"])),
     ];
-    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "user", "namespace": site.name}, "rules": rules});
-    site.apply(&role.to_string())?;
-    site.kubectl(&["-n", &site.name, "create", "rolebinding", "user", "--role=user", "--user=tenant"])?;
-    let kubeconfig = site.kubeconfig_for_user("tenant", &[])?;
-    site.wait_until("the tenant's rights", || {
-        Ok(Api::from_kubeconfig(&kubeconfig)?.list(&objects::jobs(&site.name)).is_ok())
+    let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "user", "namespace": fixture.name}, "rules": rules});
+    fixture.apply(&role.to_string())?;
+    fixture.kubectl(&["-n", &fixture.name, "create", "rolebinding", "user", "--role=user", "--user=tenant"])?;
+    let kubeconfig = fixture.kubeconfig_for_user("tenant", &[])?;
+    fixture.wait_until("the tenant's rights", || {
+        Ok(Api::from_kubeconfig(&kubeconfig)?.list(&objects::jobs(&fixture.name)).is_ok())
     })?;
     Ok(kubeconfig)
 }
 
-/// Runs the commands of the remedy that starts with these words, as if pasted into a shell.
-fn follow(site: &ClusterFixture, story: &Value, words: &str) -> Result<()> {
-    let suggestion = story["remedies"].as_array().unwrap().iter().find(|it| text(&it["text"]).starts_with(words));
-    let commands = suggestion.with_context(|| format!("no {words:?} in {story:#}"))?["commands"].as_array().unwrap();
-    let folders = [Path::new(BERTH), &site.programs().kubectl].map(|program| program.parent().unwrap());
-    let mut shell = site.workspace().local_command("/bin/sh");
+/// Runs the commands of the suggestion that starts with these words, as if pasted into a shell.
+fn run_suggestion(fixture: &ClusterFixture, explanation: &Value, words: &str) -> Result<()> {
+    let suggestion = explanation["remedies"].as_array().unwrap().iter().find(|it| text(&it["text"]).starts_with(words));
+    let commands =
+        suggestion.with_context(|| format!("no {words:?} in {explanation:#}"))?["commands"].as_array().unwrap();
+    let directories = [Path::new(BERTH), &fixture.programs().kubectl].map(|program| program.parent().unwrap());
+    let mut shell = fixture.workspace().local_command("/bin/sh");
     shell.arg("-ec").arg(commands.iter().map(text).collect::<Vec<_>>().join("\n"));
     shell
-        .env("PATH", std::env::join_paths(folders)?)
-        .env("KUBECONFIG", site.kubeconfig())
-        .env("HOME", site.workspace().folder());
+        .env("PATH", std::env::join_paths(directories)?)
+        .env("KUBECONFIG", fixture.kubeconfig())
+        .env("HOME", fixture.workspace().directory());
     stdout(shell.output()?).map(drop)
 }
 
 #[test]
 fn a_job_is_followed_from_its_queue_to_a_numa_node() -> Result<()> {
-    let site = site("why", [NodeSpec::small("why-1")])?;
-    let (admin, tenant) = (site.kubeconfig(), &tenant(&site)?);
-    site.apply(&list(&[queue(&site, "why", 12, json!({})), vec![job(&site, "first", "why", 2, 5)]].concat()))?;
-    site.wait_until("both pods to run", || Ok(site.in_phase("Running")?.len() == 2))?;
-    assert_eq!(await_why(&site, admin, "jobs.batch/first", "its pods have their nodes")?["state"], "running");
+    let fixture = new_fixture("why", [NodeSpec::small("why-1")])?;
+    let (admin, tenant) = (fixture.kubeconfig(), &tenant(&fixture)?);
+    fixture
+        .apply(&list(&[queue(&fixture, "why", 12, json!({})), vec![job(&fixture, "first", "why", 2, 5)]].concat()))?;
+    fixture.wait_until("both pods to run", || Ok(fixture.in_phase("Running")?.len() == 2))?;
+    assert_eq!(await_why(&fixture, admin, "jobs.batch/first", "its pods have their nodes")?["state"], "running");
 
-    site.apply(&job(&site, "second", "why", 1, 5).to_string())?;
-    let explanation = await_why(&site, admin, "job/second", "flavor why had 2 of the 5 cpu free")?;
+    fixture.apply(&job(&fixture, "second", "why", 1, 5).to_string())?;
+    let explanation = await_why(&fixture, admin, "job/second", "flavor why had 2 of the 5 cpu free")?;
     assert_eq!(
         (&explanation["state"], &explanation["place"]),
         (&json!("notNow"), &json!({"position": 1, "of": 1, "line": "ClusterQueue why"}))
     );
-    let told = await_why(&site, tenant, "job/second", "flavor why had 2 of the 5 cpu free")?;
+    let for_tenant = await_why(&fixture, tenant, "job/second", "flavor why had 2 of the 5 cpu free")?;
     assert_eq!(
-        (&told["place"]["position"], &told["remedies"][0]["text"]),
+        (&for_tenant["place"]["position"], &for_tenant["remedies"][0]["text"]),
         (&json!(1), &json!("Ask for 2 cpu in container app."))
     );
-    assert!(told["unseen"].to_string().contains("clusterqueues") && !told.to_string().contains("why-1"), "{told:#}");
-    assert_eq!(berth(&site, tenant, &["why", "job/second", "--exit-code"]).output()?.status.code(), Some(3));
+    assert!(
+        for_tenant["unseen"].to_string().contains("clusterqueues") && !for_tenant.to_string().contains("why-1"),
+        "{for_tenant:#}"
+    );
+    assert_eq!(berth(&fixture, tenant, &["why", "job/second", "--exit-code"]).output()?.status.code(), Some(3));
 
-    follow(&site, &explanation, "Raise the cpu quota of flavor why in ClusterQueue why to 15")?;
+    run_suggestion(&fixture, &explanation, "Raise the cpu quota of flavor why in ClusterQueue why to 15")?;
     let fragments = "needs 5 CPUs on one NUMA node, and 2 and 3 are free";
-    let explanation = await_why(&site, admin, "job/second", fragments)?;
+    let explanation = await_why(&fixture, admin, "job/second", fragments)?;
     assert_eq!(explanation["remedies"][0]["text"], "Ask for 3 cpu in container app. It then fits on why-1.");
-    await_why(&site, tenant, &format!("pod/{}", text(&explanation["pod"])), fragments)?;
-    let status = run(&site, &["status", "--limit", "0"])?.split_whitespace().collect::<Vec<_>>().join(" ");
+    await_why(&fixture, tenant, &format!("pod/{}", text(&explanation["pod"])), fragments)?;
+    let status = run(&fixture, &["status", "--limit", "0"])?.split_whitespace().collect::<Vec<_>>().join(" ");
     for words in ["why 2 0 why cpu 15 15 - -", "0 cpu 2/7 stranded: 2 cpu 1 cpu 3/8 stranded: 3 cpu"] {
         assert!(status.contains(words) && !status.contains('\x1b'), "no {words:?} in {status}");
     }
 
-    run(&site, &["drain", "job/second"])?;
-    site.apply(&job(&site, "smaller", "why", 1, 3).to_string())?;
-    site.wait_until("the smaller pod to run", || Ok(site.in_phase("Running")?.len() == 3))?;
-    await_why(&site, tenant, "job/second", "is deactivated")?;
-    assert_eq!(berth(&site, tenant, &["why", "job/second", "--exit-code"]).output()?.status.code(), Some(4));
-    let missing = berth(&site, tenant, &["why", "job/secnod"]).output()?;
+    run(&fixture, &["drain", "job/second"])?;
+    fixture.apply(&job(&fixture, "smaller", "why", 1, 3).to_string())?;
+    fixture.wait_until("the smaller pod to run", || Ok(fixture.in_phase("Running")?.len() == 3))?;
+    await_why(&fixture, tenant, "job/second", "is deactivated")?;
+    assert_eq!(berth(&fixture, tenant, &["why", "job/second", "--exit-code"]).output()?.status.code(), Some(4));
+    let missing = berth(&fixture, tenant, &["why", "job/secnod"]).output()?;
     assert!(missing.status.code() == Some(1) && String::from_utf8(missing.stderr)?.contains("did you mean second?"));
     Ok(())
 }
 
 #[test]
 fn the_suggested_commands_admit_the_job() -> Result<()> {
-    let site = site("remedies", [])?;
-    let class = with(kueue("WorkloadPriorityClass", "remedies", Value::Null), json!({"spec": null, "value": 5}));
-    site.apply(&list(
-        &[queue(&site, "remedies", 10, json!({"preemption": {"withinClusterQueue": "LowerPriority"}})), vec![class]]
+    let fixture = new_fixture("remedies", [])?;
+    let class = with(kueue_object("WorkloadPriorityClass", "remedies", Value::Null), json!({"spec": null, "value": 5}));
+    fixture.apply(&list(
+        &[queue(&fixture, "remedies", 10, json!({"preemption": {"withinClusterQueue": "LowerPriority"}})), vec![class]]
             .concat(),
     ))?;
     let admits = |name: &str, reason: &str, suggestion: &str| {
         let subject = format!("job/{name}");
-        follow(&site, &await_why(&site, site.kubeconfig(), &subject, reason)?, suggestion)?;
-        let path = format!("{}/{name}", objects::jobs(&site.name));
-        site.wait_until(&format!("{name} to start"), || Ok(site.get(&path)?["spec"]["suspend"] == false))
+        run_suggestion(&fixture, &await_why(&fixture, fixture.kubeconfig(), &subject, reason)?, suggestion)?;
+        let path = format!("{}/{name}", objects::jobs(&fixture.name));
+        fixture.wait_until(&format!("{name} to start"), || Ok(fixture.get(&path)?["spec"]["suspend"] == false))
     };
-    let submit = |name, queue, pods, size| site.apply(&job(&site, name, queue, pods, size).to_string());
+    let submit = |name, queue, pods, size| fixture.apply(&job(&fixture, name, queue, pods, size).to_string());
     submit("typo", "remedeis", 1, 2)?;
     admits("typo", "does not exist", "Move it to LocalQueue remedies")?;
     for (name, held, kind) in [("a", "cq/remedies", "ClusterQueue"), ("b", "localqueue/remedies", "LocalQueue")] {
-        assert!(run(&site, &["hold", held])?.contains("is held"));
-        site.wait_until("the hold to show", || {
-            Ok(objects::condition(&site.get(&format!("{KUEUE}/namespaces/remedies/localqueues/remedies"))?, "Active")
-                .is_some_and(|it| it["status"] == "False"))
+        assert!(run(&fixture, &["hold", held])?.contains("is held"));
+        fixture.wait_until("the hold to show", || {
+            Ok(objects::condition(
+                &fixture.get(&format!("{KUEUE}/namespaces/remedies/localqueues/remedies"))?,
+                "Active",
+            )
+            .is_some_and(|it| it["status"] == "False"))
         })?;
         submit(name, "remedies", 1, 1)?;
         admits(name, "is stopped", &format!("Resume {kind} remedies"))?;
@@ -109,17 +117,17 @@ fn the_suggested_commands_admit_the_job() -> Result<()> {
     submit("wide", "remedies", 8, 2)?;
     admits("wide", "can never fit", "Run 3 pods")?;
     submit("urgent", "remedies", 1, 6)?;
-    await_why(&site, site.kubeconfig(), "job/urgent", "Waiting for quota")?;
-    run(&site, &["hold", "job/urgent"])?;
+    await_why(&fixture, fixture.kubeconfig(), "job/urgent", "Waiting for quota")?;
+    run(&fixture, &["hold", "job/urgent"])?;
     admits("urgent", "is deactivated", "Resume the Workload, and give it the WorkloadPriorityClass")?;
     assert!(
-        run(&site, &["hold", "job/urgent"]).is_err_and(|error| error.to_string().contains("`berth drain` stops it"))
+        run(&fixture, &["hold", "job/urgent"]).is_err_and(|error| error.to_string().contains("`berth drain` stops it"))
     );
 
-    let watch = site.workspace().process("status-watch");
-    watch.spawn(berth(&site, site.kubeconfig(), &["status", "--watch", "-o", "json"]))?;
+    let watch = fixture.workspace().process("status-watch");
+    watch.spawn(berth(&fixture, fixture.kubeconfig(), &["status", "--watch", "-o", "json"]))?;
     let shows = |is_idle: bool| {
-        site.wait_until("status --watch to follow", || {
+        fixture.wait_until("status --watch to follow", || {
             let last: Value =
                 watch.log_text().lines().last().and_then(|line| serde_json::from_str(line).ok()).unwrap_or_default();
             let own = last["tree"].as_array().into_iter().flatten().find(|it| it["name"] == "remedies");
@@ -127,7 +135,7 @@ fn the_suggested_commands_admit_the_job() -> Result<()> {
         })
     };
     shows(false)?;
-    run(&site, &["drain", "clusterqueue/remedies"])?;
+    run(&fixture, &["drain", "clusterqueue/remedies"])?;
     shows(true)?;
     watch.kill();
     Ok(())

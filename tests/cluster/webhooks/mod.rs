@@ -25,7 +25,7 @@ pub fn warnings(cluster: &Cluster, namespace: &str, object: &Value) -> Result<St
 fn defaults_are_filled_in() -> Result<()> {
     let cluster = &SHARED.0;
     let create = |plural: &str, object| cluster.create(&format!("{KUEUE}/{plural}?dryRun=All"), &object);
-    let queue = create("clusterqueues", object("ClusterQueue", "bare", json!({"fairSharing": {}})))?;
+    let queue = create("clusterqueues", kueue_object("ClusterQueue", "bare", json!({"fairSharing": {}})))?;
     let expected = json!({
         "queueingStrategy": "BestEffortFIFO",
         "stopPolicy": "None",
@@ -34,19 +34,21 @@ fn defaults_are_filled_in() -> Result<()> {
         "preemption": {"withinClusterQueue": "Never", "reclaimWithinCohort": "Never", "borrowWithinCohort": {"policy": "Never"}},
     });
     assert_eq!(queue["spec"], expected);
-    let flavor = create("resourceflavors", object("ResourceFlavor", "bare", json!({})))?;
+    let flavor = create("resourceflavors", kueue_object("ResourceFlavor", "bare", json!({})))?;
     for object in [queue, flavor] {
         assert_eq!(object["metadata"]["finalizers"], json!(["kueue.x-k8s.io/resource-in-use"]));
     }
-    let workload =
-        create("namespaces/default/workloads", object("Workload", "bare", json!({"podSets": [{"template": {}}]})))?;
+    let workload = create(
+        "namespaces/default/workloads",
+        kueue_object("Workload", "bare", json!({"podSets": [{"template": {}}]})),
+    )?;
     assert_eq!(workload["spec"], json!({"active": true, "podSets": [{"name": "main", "count": 1, "template": {}}]}));
     Ok(())
 }
 
 #[test]
 fn every_kind_is_validated() -> Result<()> {
-    let team = team("validate", 1)?;
+    let namespace = shared_namespace("validate", 1)?;
     let mut limited = quota("plain", 1);
     limited[0]["flavors"][0]["resources"][0]["borrowingLimit"] = 1.into();
     let negative = json!([{"template": {"spec": {"containers": [objects::container("app", json!({"cpu": "-1"}))]}}}]);
@@ -60,47 +62,56 @@ fn every_kind_is_validated() -> Result<()> {
         ("namespaces/validate/localqueues", "LocalQueue", json!({"fairSharing": {"weight": -1}}), "is negative"),
         ("namespaces/validate/workloads", "Workload", json!({"podSets": negative}), "requests[cpu]: -1 is negative"),
     ] {
-        assert_refused(team.cluster.create(&format!("{KUEUE}/{path}"), &object(kind, "bad", spec)), expected);
+        assert_refused(
+            namespace.cluster.create(&format!("{KUEUE}/{path}"), &kueue_object(kind, "bad", spec)),
+            expected,
+        );
     }
     let retarget = json!({"spec": {"clusterQueue": "other"}});
-    assert_refused(team.cluster.patch(&team.path("localqueues/main"), &retarget), "create another LocalQueue");
+    assert_refused(
+        namespace.cluster.patch(&namespace.path("localqueues/main"), &retarget),
+        "create another LocalQueue",
+    );
     let elastic = json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}});
-    assert_refused(team.submit(&job("elastic", elastic.clone())), "elastic jobs");
+    assert_refused(namespace.submit(&job("elastic", elastic.clone())), "elastic jobs");
 
-    team.submit(&job("job", json!({})))?;
-    team.started("job")?;
-    assert_refused(team.edit("job", elastic), "elastic jobs");
-    let workload = team.workload_path(&team.workloads()?[0]);
-    assert_refused(team.cluster.patch(&workload, &json!({"spec": {"queueName": "other"}})), "holds quota");
+    namespace.submit(&job("job", json!({})))?;
+    namespace.started("job")?;
+    assert_refused(namespace.edit("job", elastic), "elastic jobs");
+    let workload = namespace.workload_path(&namespace.workloads()?[0]);
+    assert_refused(namespace.cluster.patch(&workload, &json!({"spec": {"queueName": "other"}})), "holds quota");
     let move_quota = json!({"status": {"admission": {"clusterQueue": "other"}}});
-    assert_refused(team.cluster.patch(&format!("{workload}/status"), &move_quota), "but not edited");
+    assert_refused(namespace.cluster.patch(&format!("{workload}/status"), &move_quota), "but not edited");
     Ok(())
 }
 
 #[test]
 fn applying_warns_of_what_will_wait_for_ever() -> Result<()> {
-    let team = team("warn", 4)?;
-    let asking = |limits| objects::job("job", "main", json!({"containers": [objects::container("app", limits)]}));
+    let namespace = shared_namespace("warn", 4)?;
+    let requesting = |limits| objects::job("job", "main", json!({"containers": [objects::container("app", limits)]}));
     // The quota comes from a watch.
-    team.cluster.wait_until("a warning", || {
-        Ok(warnings(team.cluster, "warn", &asking(json!({"cpu": "5"})))?.contains("cpu"))
+    namespace.cluster.wait_until("a warning", || {
+        Ok(warnings(namespace.cluster, "warn", &requesting(json!({"cpu": "5"})))?.contains("cpu"))
     })?;
     let lost = json!({"namespaceSelector": {}, "resourceGroups": quota("nowhere", 1)});
     let by_usage = json!({"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}});
     for (object, expected) in [
-        (asking(json!({"cpu": "4"})), ""),
-        (asking(json!({"example.com/gpu": "1"})), "example.com/gpu"),
+        (requesting(json!({"cpu": "4"})), ""),
+        (requesting(json!({"example.com/gpu": "1"})), "example.com/gpu"),
         (job("job", json!({"metadata": {"labels": {QUEUE_LABEL: "typo"}}})), "no LocalQueue \"typo\""),
         (
             job("job", json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": "typo"}}})),
             "WorkloadPriorityClass \"typo\"",
         ),
-        (object("LocalQueue", "lost", json!({"clusterQueue": "nowhere"})), "ClusterQueue \"nowhere\" does not exist"),
-        (object("ClusterQueue", "lost", lost), "ResourceFlavor \"nowhere\" does not exist"),
-        (object("ClusterQueue", "fair", by_usage), "until berth's configuration has admissionFairSharing"),
-        (object("ClusterQueue", "closed", json!({})), "spec.namespaceSelector is not set"),
+        (
+            kueue_object("LocalQueue", "lost", json!({"clusterQueue": "nowhere"})),
+            "ClusterQueue \"nowhere\" does not exist",
+        ),
+        (kueue_object("ClusterQueue", "lost", lost), "ResourceFlavor \"nowhere\" does not exist"),
+        (kueue_object("ClusterQueue", "fair", by_usage), "until berth's configuration has admissionFairSharing"),
+        (kueue_object("ClusterQueue", "closed", json!({})), "spec.namespaceSelector is not set"),
     ] {
-        let found = warnings(team.cluster, "warn", &object)?;
+        let found = warnings(namespace.cluster, "warn", &object)?;
         assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{expected:?}: {found:?}");
     }
     Ok(())

@@ -46,7 +46,7 @@ fn a_v1beta1_manifest_reads_back_as_written_and_applies_again_without_change() -
 
 #[test]
 fn a_v1beta1_client_can_create_a_workload_and_follow_it() -> Result<()> {
-    let team = team("older", 2)?;
+    let namespace = shared_namespace("older", 2)?;
     let path = |rest| format!("{V1BETA1}/namespaces/older/{rest}");
     let spec = json!({
         "queueName": "main",
@@ -58,19 +58,21 @@ fn a_v1beta1_client_can_create_a_workload_and_follow_it() -> Result<()> {
     });
     let workload =
         json!({"apiVersion": "kueue.x-k8s.io/v1beta1", "kind": "Workload", "metadata": {"name": "w"}, "spec": spec});
-    team.cluster.create(&path("workloads"), &workload)?;
-    team.cluster.wait_until("the usage", || {
-        Ok(text(&team.cluster.get(&path("localqueues/main"))?, "/status/flavorUsage/0/resources/0/total") == "2")
+    namespace.cluster.create(&path("workloads"), &workload)?;
+    namespace.cluster.wait_until("the usage", || {
+        Ok(text(&namespace.cluster.get(&path("localqueues/main"))?, "/status/flavorUsage/0/resources/0/total") == "2")
     })?;
-    assert_eq!(team.cluster.list(&path("workloads"))?[0]["spec"], spec);
+    assert_eq!(namespace.cluster.list(&path("workloads"))?[0]["spec"], spec);
 
-    team.cluster.patch(&path("workloads/w/status"), &json!({"status": {"accumulatedPastExexcutionTimeSeconds": 4}}))?;
-    let stored = &team.workloads()?[0];
+    namespace
+        .cluster
+        .patch(&path("workloads/w/status"), &json!({"status": {"accumulatedPastExexcutionTimeSeconds": 4}}))?;
+    let stored = &namespace.workloads()?[0];
     assert_eq!(
         stored["spec"]["priorityClassRef"],
         json!({"group": "scheduling.k8s.io", "kind": "PriorityClass", "name": "high"})
     );
     assert_eq!(stored["status"]["accumulatedPastExecutionTimeSeconds"], 4);
-    assert!(holds(stored, "Admitted").is_some());
+    assert!(true_reason(stored, "Admitted").is_some());
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The containers that really run, and the messages that only they need.
+//! The containers that really run.
 
 use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
@@ -8,17 +8,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
-use prost::Message;
-use serde_json::Value;
 
-use super::messages::{ContainerConfig, Number};
+use super::messages::ContainerConfig;
 use super::records::Records;
-use crate::sandbox::helper::{self, Container};
+use crate::sandbox::helper::Container;
 use crate::sandbox::hosting::Hosting;
 use crate::sandbox::process::Process;
 
 pub struct Hosted {
-    hosting: Arc<Hosting>,
+    pub(super) hosting: Arc<Hosting>,
     kubelet: Arc<Process>,
     /// By container id.
     running: Mutex<BTreeMap<String, Arc<Process>>>,
@@ -29,27 +27,18 @@ impl Hosted {
         Self { hosting, kubelet, running: Mutex::default() }
     }
 
-    pub fn address_for(&self, pod: &Value) -> Option<String> {
-        self.hosting.address_for(pod).map(|address| address.to_string())
-    }
-
     /// Does nothing for an image without a program.
     pub fn start(&self, id: &str, config: &ContainerConfig) -> Result<()> {
         let Some(program) = config.image.as_ref().and_then(|image| self.hosting.program_for(&image.name)) else {
             return Ok(());
         };
         let security = config.linux.clone().and_then(|linux| linux.security).unwrap_or_default();
-        let mount = |it: &Mount| helper::Mount {
-            source: it.source.clone().into(),
-            target: it.target.clone().into(),
-            read_only: it.read_only,
-        };
         let container = Container {
             kubelet: self.kubelet.pid()?,
             program,
             arguments: config.command.iter().skip(1).chain(&config.arguments).cloned().collect(),
-            environment: config.environment.iter().map(|it| (it.name.clone(), it.value.clone())).collect(),
-            mounts: config.mounts.iter().map(mount).collect(),
+            environment: config.environment.iter().map(|env| (env.name.clone(), env.value.clone())).collect(),
+            mounts: config.mounts.clone(),
             user: security.user.map_or(0, |user| user.value).try_into()?,
             read_only: security.read_only,
         };
@@ -63,8 +52,8 @@ impl Hosted {
         self.running.lock().retain(|id, process| {
             let status = process.take_exit().ok().flatten();
             if process.pid().is_err() {
-                let signal = status.and_then(|it| it.signal()).unwrap_or(Signal::SIGKILL as i32);
-                records.exit_container(id, status.and_then(|it| it.code()).unwrap_or(128 + signal));
+                let signal = status.and_then(|status| status.signal()).unwrap_or(Signal::SIGKILL as i32);
+                records.exit_container(id, status.and_then(|status| status.code()).unwrap_or(128 + signal));
             }
             records.is_running(id)
         });
@@ -81,53 +70,4 @@ impl Hosted {
             self.reap(&mut records.lock());
         }
     }
-}
-
-#[derive(Clone, Message)]
-pub struct ImageName {
-    #[prost(string, tag = "1")]
-    id: String,
-    /// As the pod spells it.
-    #[prost(string, tag = "18")]
-    name: String,
-}
-
-#[derive(Clone, Message)]
-pub struct Variable {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    value: String,
-}
-
-#[derive(Clone, Message)]
-pub struct Mount {
-    #[prost(string, tag = "1")]
-    target: String,
-    #[prost(string, tag = "2")]
-    source: String,
-    #[prost(bool, tag = "3")]
-    read_only: bool,
-}
-
-#[derive(Clone, Message)]
-pub struct Linux {
-    #[prost(message, optional, tag = "2")]
-    security: Option<Security>,
-}
-
-#[derive(Clone, Message)]
-struct Security {
-    #[prost(message, optional, tag = "5")]
-    user: Option<Number>,
-    #[prost(bool, tag = "7")]
-    read_only: bool,
-}
-
-#[derive(Clone, Message)]
-pub struct Stop {
-    #[prost(string, tag = "1")]
-    pub id: String,
-    #[prost(uint64, tag = "2")]
-    pub grace_seconds: u64,
 }

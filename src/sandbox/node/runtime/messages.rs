@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use prost::Message;
 
-use super::hosted::{ImageName, Linux, Mount, Variable};
+use crate::sandbox::helper::Mount;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -58,7 +58,7 @@ pub struct Condition {
     #[prost(string, tag = "1")]
     pub kind: String,
     #[prost(bool, tag = "2")]
-    pub holds: bool,
+    pub status: bool,
 }
 
 #[derive(Clone, Message)]
@@ -269,4 +269,43 @@ pub struct Filesystem {
     pub bytes: Option<Number>,
     #[prost(message, optional, tag = "4")]
     pub inodes: Option<Number>,
+}
+
+#[derive(Clone, Message)]
+pub struct ImageName {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    /// As the pod spells it.
+    #[prost(string, tag = "18")]
+    pub name: String,
+}
+
+#[derive(Clone, Message)]
+pub struct Variable {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
+}
+
+#[derive(Clone, Message)]
+pub struct Linux {
+    #[prost(message, optional, tag = "2")]
+    pub security: Option<Security>,
+}
+
+#[derive(Clone, Message)]
+pub struct Security {
+    #[prost(message, optional, tag = "5")]
+    pub user: Option<Number>,
+    #[prost(bool, tag = "7")]
+    pub read_only: bool,
+}
+
+#[derive(Clone, Message)]
+pub struct Stop {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(uint64, tag = "2")]
+    pub grace_seconds: u64,
 }

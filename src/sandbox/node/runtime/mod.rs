@@ -18,9 +18,10 @@ use tonic::Status;
 pub(super) use self::hosted::Hosted;
 use self::messages::*;
 use self::records::{IMAGE, Records, now};
+use crate::api::json::items;
 use crate::sandbox::api::Api;
 use crate::sandbox::grpc::{Replies, Service, decode, reply};
-use crate::sandbox::helper::NODE_FOLDER;
+use crate::sandbox::helper::NODE_DIR;
 use crate::sandbox::objects;
 
 const CGROUPFS_DRIVER: u64 = 1;
@@ -43,15 +44,15 @@ impl ContainerRuntime {
         let path = format!("{}/{}", objects::pods(&name.namespace), name.name);
         let text = self.api.send("GET", &path, "application/json", Vec::new()).await.unwrap_or_default();
         let pod: Value = serde_json::from_str(&text).unwrap_or_default();
-        let declared = pod["spec"]["initContainers"].as_array().into_iter().flatten();
+        let declared = items(&pod["spec"]["initContainers"]).iter();
         let init_containers =
             declared.filter_map(|init| Some((init["name"].as_str()?.to_owned(), init["restartPolicy"] == "Always")));
-        let address = self.hosted.as_ref().and_then(|hosted| hosted.address_for(&pod));
+        let address = self.hosted.as_ref().and_then(|hosted| Some(hosted.hosting.address_for(&pod)?.to_string()));
         Ok(reply(self.records.lock().run_sandbox(config, init_containers.collect(), address)))
     }
 
     async fn stop_container(&self, request: Bytes) -> Result<Replies, Status> {
-        let hosted::Stop { id, grace_seconds } = decode(request)?;
+        let Stop { id, grace_seconds } = decode(request)?;
         if let Some(hosted) = &self.hosted {
             hosted.stop(&id, Duration::from_secs(grace_seconds), &self.records).await;
         }
@@ -63,7 +64,9 @@ impl ContainerRuntime {
 
     fn answer(&self, method: &str, request: Bytes) -> Result<Replies, Status> {
         let mut records = self.records.lock();
-        self.hosted.iter().for_each(|hosted| hosted.reap(&mut records));
+        if let Some(hosted) = &self.hosted {
+            hosted.reap(&mut records);
+        }
         match method {
             "PodSandboxStatus" => return Ok(reply(one(records.sandbox_status(id(request)?)?))),
             "ListPodSandbox" => return Ok(reply(Many { items: records.list_sandboxes(&unwrap(request)?) })),
@@ -75,8 +78,9 @@ impl ContainerRuntime {
             "StartContainer" => {
                 let id = id(request)?;
                 let config = records.start_container(&id)?;
-                let started = self.hosted.iter().try_for_each(|hosted| hosted.start(&id, config));
-                started.map_err(|error| Status::internal(format!("{error:#}")))?;
+                if let Some(hosted) = &self.hosted {
+                    hosted.start(&id, config).map_err(|error| Status::internal(format!("{error:#}")))?;
+                }
             }
             "RemoveContainer" => records.remove_container(&id(request)?),
             _ => return fixed_answer(method),
@@ -104,7 +108,7 @@ fn fixed_answer(method: &str) -> Result<Replies, Status> {
             api_version: "v1".into(),
         }),
         "Status" => {
-            let conditions = ["RuntimeReady", "NetworkReady"].map(|kind| Condition { kind: kind.into(), holds: true });
+            let conditions = ["RuntimeReady", "NetworkReady"].map(|kind| Condition { kind: kind.into(), status: true });
             reply(one(Many { items: conditions.into() }))
         }
         "RuntimeConfig" => reply(one(Number { value: CGROUPFS_DRIVER })),
@@ -112,7 +116,7 @@ fn fixed_answer(method: &str) -> Result<Replies, Status> {
         "PullImage" => reply(Id { id: IMAGE.into() }),
         "ImageFsInfo" => reply(one(Filesystem {
             timestamp: now(),
-            mount_point: Some(Id { id: NODE_FOLDER.into() }),
+            mount_point: Some(Id { id: NODE_DIR.into() }),
             bytes: Some(Number { value: 1 }),
             inodes: Some(Number { value: 1 }),
         })),

@@ -60,7 +60,9 @@ impl Records {
     }
 
     pub fn stop_sandbox(&mut self, id: &str) {
-        self.containers.values_mut().filter(|container| container.sandbox_id == id).for_each(Container::stop);
+        for container in self.containers.values_mut().filter(|container| container.sandbox_id == id) {
+            container.stop();
+        }
         if let Some(sandbox) = self.sandboxes.get_mut(id) {
             sandbox.state = NOT_READY;
         }
@@ -91,7 +93,7 @@ impl Records {
         let found = self.sandboxes.iter().filter(|(id, sandbox)| {
             is_or_any(&filter.id, id)
                 && in_state(&filter.state, sandbox.state)
-                && has(&sandbox.config.labels, &filter.labels)
+                && has_labels(&sandbox.config.labels, &filter.labels)
         });
         let items = found.map(|(id, sandbox)| SandboxItem {
             id: id.clone(),
@@ -135,7 +137,9 @@ impl Records {
     }
 
     pub fn exit_container(&mut self, id: &str, code: i32) {
-        self.containers.get_mut(id).into_iter().for_each(|container| container.end = Some((now(), code)));
+        if let Some(container) = self.containers.get_mut(id) {
+            container.end = Some((now(), code));
+        }
     }
 
     pub fn stop_delay(&self, id: &str) -> Duration {
@@ -144,7 +148,9 @@ impl Records {
     }
 
     pub fn stop_container(&mut self, id: &str) {
-        self.containers.get_mut(id).into_iter().for_each(Container::stop);
+        if let Some(container) = self.containers.get_mut(id) {
+            container.stop();
+        }
     }
 
     pub fn remove_container(&mut self, id: &str) {
@@ -177,7 +183,7 @@ impl Records {
             is_or_any(&filter.id, id)
                 && is_or_any(&filter.sandbox_id, &container.sandbox_id)
                 && in_state(&filter.state, container.state())
-                && has(&container.config.labels, &filter.labels)
+                && has_labels(&container.config.labels, &filter.labels)
         });
         let items = found.map(|(id, container)| ContainerItem {
             id: id.clone(),
@@ -202,7 +208,9 @@ impl Records {
     pub fn exit_containers(&mut self, pod_uid: &str, code: i32) -> usize {
         let running = self.of_pod(pod_uid).filter(|(_, container)| container.state() == RUNNING);
         let ids: Vec<String> = running.map(|(id, _)| id.clone()).collect();
-        ids.iter().for_each(|id| self.exit_container(id, code));
+        for id in &ids {
+            self.exit_container(id, code);
+        }
         ids.len()
     }
 
@@ -271,6 +279,6 @@ fn in_state(wanted: &Option<Number>, state: i32) -> bool {
     wanted.as_ref().is_none_or(|wanted| i32::try_from(wanted.value) == Ok(state))
 }
 
-fn has(labels: &Labels, wanted: &Labels) -> bool {
+fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
     wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
 }

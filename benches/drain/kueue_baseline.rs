@@ -7,11 +7,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use berth::sandbox::{Berth, Cluster, Port, Process};
 use serde_json::{Value, json};
 
-/// Kueue reads the certificate for its metrics from a fixed folder, so it gets an /etc of its own.
+/// Kueue reads the certificate for its metrics from a fixed directory, so it gets an /etc of its own.
 const WITH_OWN_ETC: &str =
     r#"mount -t tmpfs none /etc && mkdir -p /etc/kueue/metrics && cp -r "$0" /etc/kueue/metrics/certs && exec "$@""#;
 
-/// It takes the address and the certificates that were made for `unused`.
+/// Kueue takes the address and the certificates that were made for `unused`.
 pub fn start(
     cluster: &Cluster,
     unused: &Berth,
@@ -22,8 +22,8 @@ pub fn start(
 ) -> Result<()> {
     let components = source.canonicalize()?.join("config/components");
     let path = |file: &str| components.join(file).display().to_string();
-    let authority = BASE64_STANDARD.encode(std::fs::read(unused.cert_dir.join("ca.crt"))?);
-    let client = |path: &str| json!({"url": format!("{}{path}", unused.url), "caBundle": authority});
+    let ca = BASE64_STANDARD.encode(std::fs::read(unused.cert_dir.join("ca.crt"))?);
+    let client = |path: &str| json!({"url": format!("{}{path}", unused.url), "caBundle": ca});
 
     cluster.kubectl(&["apply", "--server-side", "-f", &path("crd/bases")])?;
     let webhook = json!({"clientConfig": client("/convert"), "conversionReviewVersions": ["v1"]});
@@ -43,7 +43,7 @@ pub fn start(
 
     let mut config: Value =
         serde_saphyr::from_str(&std::fs::read_to_string(path("manager/controller_manager_config.yaml"))?)?;
-    let (health, metrics) = (Port::claim()?, Port::claim()?);
+    let (health, metrics) = (Port::reserve()?, Port::reserve()?);
     let port: u16 = unused.url.rsplit(':').next().unwrap_or_default().parse()?;
     let local = json!({
         "namespace": "kueue-system",

@@ -82,7 +82,7 @@ fn a_spread_over_four_numa_nodes_ends_on_the_last_one() -> Result<()> {
 }
 
 #[test]
-fn a_hybrid_processor_hands_out_a_thread_twice() -> Result<()> {
+fn a_hybrid_processor_allocates_a_thread_twice() -> Result<()> {
     // Two large cores, 0 with 6 and 1 with 7, and four small ones.
     let builder = Machine::builder().sockets(1).cores_per_numa(6).threads_per_core(2).numbering(Numbering::Split);
     let mut machine = builder.build();
@@ -109,7 +109,7 @@ fn a_device_limit_of_zero_still_counts_for_alignment() -> Result<()> {
 }
 
 #[test]
-fn more_room_can_turn_an_admission_into_a_rejection() -> Result<()> {
+fn more_free_cpus_can_turn_an_admission_into_a_rejection() -> Result<()> {
     let tied = json!({"initContainers": [container("setup", json!({"cpu": 2}))], "containers": [container("app", json!({"cpu": 8}))]});
     check(NodeSpec::small("tied"), &[Fails(tied.clone(), TOPOLOGY), Runs(cpus(7), "1-7"), Runs(tied, "8-15")])
 }
@@ -130,7 +130,7 @@ fn a_numa_node_serves_one_memory_group() -> Result<()> {
     check(with_static_memory(node("groups", "restricted", Machine::small())), &steps)
 }
 
-/// Under best-effort, CPUs on one NUMA node can pull memory into the middle of a group. Refunds then go astray.
+/// Under best-effort, CPUs on one NUMA node can pull memory into the middle of a group. Releases then go astray.
 #[test]
 fn memory_inside_another_group_is_lost_for_good() -> Result<()> {
     let machine = Machine::builder().sockets(3).build();
@@ -143,7 +143,7 @@ fn memory_inside_another_group_is_lost_for_good() -> Result<()> {
         Delete(1),
         Runs(pod(json!({"cpu": 1, "memory": "4Gi"})), "0"),
         Delete(2),
-        // Each admission purges, so this one fixes the order of the two refunds.
+        // Each admission removes stale state, so this one fixes the order of the two releases.
         Fails(pod(json!({"memory": "47Gi"})), UNEXPECTED),
         Delete(5),
         Fails(pod(json!({"memory": "47Gi"})), UNEXPECTED),

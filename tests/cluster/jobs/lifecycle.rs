@@ -5,7 +5,7 @@ use crate::harness::*;
 
 #[test]
 fn a_job_is_queued_started_and_finished() -> Result<()> {
-    let namespace = team("life", 1)?;
+    let namespace = shared_namespace("life", 1)?;
     let labels = json!({"project": "x", "other": "y", "kueue.x-k8s.io/max-exec-time-seconds": "3600"});
     let created = namespace.submit(&job("first", json!({"metadata": {"labels": labels}})))?;
     assert_eq!(created["spec"]["suspend"], true);
@@ -29,7 +29,7 @@ fn a_job_is_queued_started_and_finished() -> Result<()> {
     for (job, outcome) in [("first", "Succeeded"), ("second", "Failed")] {
         let done = namespace
             .workload(job, "to lose its finalizer", |workload| workload["metadata"]["finalizers"].is_null())?;
-        assert_eq!(holds(&done, "Finished"), Some(outcome));
+        assert_eq!(true_reason(&done, "Finished"), Some(outcome));
     }
     assert!(SHARED.1.api.text("/metrics")?.contains("kueue_workload_creation_latency_seconds_count{job_kind=\"Job\""));
     Ok(())
@@ -37,7 +37,7 @@ fn a_job_is_queued_started_and_finished() -> Result<()> {
 
 #[test]
 fn fields_that_berth_does_not_know_survive_admission_eviction_and_readmission() -> Result<()> {
-    let namespace = team("unknown", 1)?;
+    let namespace = shared_namespace("unknown", 1)?;
     let container = json!({
         "name": "app",
         "image": "nothing:1",
@@ -74,7 +74,7 @@ fn fields_that_berth_does_not_know_survive_admission_eviction_and_readmission() 
 
 #[test]
 fn a_job_starts_with_the_pods_that_fit_and_gets_its_size_back() -> Result<()> {
-    let namespace = team("partial", 10)?;
+    let namespace = shared_namespace("partial", 10)?;
     namespace.submit(&job("other", json!({"spec": {"parallelism": 3}})))?;
     namespace.started("other")?;
     let flexible = |name, minimum: &str| {
@@ -99,7 +99,7 @@ fn a_job_starts_with_the_pods_that_fit_and_gets_its_size_back() -> Result<()> {
 
 #[test]
 fn finished_pods_give_their_quota_back() -> Result<()> {
-    let namespace = team("reclaim", 4)?;
+    let namespace = shared_namespace("reclaim", 4)?;
     namespace.submit(&job("big", json!({"spec": {"parallelism": 4, "completions": 6}})))?;
     namespace.running("big", 4)?;
     namespace.submit(&job("next", json!({"spec": {"parallelism": 3}})))?;
@@ -115,12 +115,12 @@ fn finished_pods_give_their_quota_back() -> Result<()> {
     }
     namespace.started("next")?;
     namespace.set_pods("big", 1, json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}))?;
-    namespace.workload("big", "to be ready", |workload| holds(workload, "PodsReady").is_some()).map(drop)
+    namespace.workload("big", "to be ready", |workload| true_reason(workload, "PodsReady").is_some()).map(drop)
 }
 
 #[test]
 fn priority_comes_from_either_kind_of_class_and_follows_its_value() -> Result<()> {
-    let namespace = team("priority", 0)?;
+    let namespace = shared_namespace("priority", 0)?;
     let class = json!({"metadata": {"name": "priority-pods"}, "value": 7});
     namespace.cluster.create("/apis/scheduling.k8s.io/v1/priorityclasses", &class)?;
     let pods = json!({"template": {"spec": {"priorityClassName": "priority-pods"}}});
@@ -144,7 +144,7 @@ fn priority_comes_from_either_kind_of_class_and_follows_its_value() -> Result<()
 
 #[test]
 fn a_gated_job_waits_until_its_gate_is_removed() -> Result<()> {
-    let namespace = team("gated", 1)?;
+    let namespace = shared_namespace("gated", 1)?;
     let gates = |value: Value| json!({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": value}}});
     namespace.submit(&job("job", gates("example.com/approval".into())))?;
     assert_eq!(objects::condition(&namespace.waiting("job")?, "QuotaReserved").unwrap()["reason"], "AdmissionGated");
@@ -154,17 +154,17 @@ fn a_gated_job_waits_until_its_gate_is_removed() -> Result<()> {
 
 #[test]
 fn a_job_adopts_a_prebuilt_workload_if_they_agree() -> Result<()> {
-    let namespace = team("prebuilt", 9)?;
+    let namespace = shared_namespace("prebuilt", 9)?;
     for (name, count) in [("same", 1), ("other", 2)] {
         namespace
             .submit(&job(name, json!({"metadata": {"labels": {"kueue.x-k8s.io/prebuilt-workload-name": name}}})))?;
         assert!(namespace.event(name, "ErrWorkloadCompose")?.contains("does not exist"));
         let spec =
             json!({"queueName": "main", "podSets": [{"count": count, "template": {"spec": objects::guaranteed(1)}}]});
-        namespace.cluster.create(&namespace.path("workloads"), &object("Workload", name, spec))?;
+        namespace.cluster.create(&namespace.path("workloads"), &kueue_object("Workload", name, spec))?;
     }
     namespace.running("same", 1)?;
-    namespace.workload("other", "to be given up", |workload| holds(workload, "Finished") == Some("OutOfSync"))?;
+    namespace.workload("other", "to be given up", |workload| true_reason(workload, "Finished") == Some("OutOfSync"))?;
     assert_eq!(namespace.workloads()?.len(), 2);
     assert_eq!(namespace.cluster.get(&namespace.job_path("other"))?["spec"]["suspend"], true);
     Ok(())
@@ -173,23 +173,26 @@ fn a_job_adopts_a_prebuilt_workload_if_they_agree() -> Result<()> {
 /// The shared cluster lists CronJob as an external framework, and this test plays its controller.
 #[test]
 fn a_child_job_runs_on_its_parents_quota() -> Result<()> {
-    let namespace = team("child", 0)?;
+    let namespace = shared_namespace("child", 0)?;
     let spec = json!({"schedule": "0 0 1 1 *", "suspend": true, "jobTemplate": {"spec": job("", json!({}))["spec"]}});
     let parent = json!({"metadata": {"name": "parent", "labels": {QUEUE_LABEL: "main"}}, "spec": spec});
     let parent = namespace.cluster.create("/apis/batch/v1/namespaces/child/cronjobs", &parent)?;
     let owners = json!([{"apiVersion": "batch/v1", "kind": "CronJob", "name": "parent", "uid": parent["metadata"]["uid"], "controller": true}]);
     let spec = json!({"queueName": "main", "podSets": [{"template": {"spec": objects::guaranteed(1)}}]});
-    let mut workload = object("Workload", "parent", spec);
+    let mut workload = kueue_object("Workload", "parent", spec);
     workload["metadata"]["ownerReferences"] = owners.clone();
     namespace.cluster.create(&namespace.path("workloads"), &workload)?;
 
     namespace.submit(&job("child", json!({"metadata": {"ownerReferences": owners}})))?;
     namespace.job("child", "to be held", |job| job["spec"]["suspend"] == true)?;
     namespace.set_quota(1)?;
-    namespace.workload("parent", "to be admitted", |workload| holds(workload, "Admitted").is_some())?;
+    namespace.workload("parent", "to be admitted", |workload| true_reason(workload, "Admitted").is_some())?;
     namespace.edit("child", json!({"spec": {"suspend": false}}))?;
     namespace.set_pods("child", 1, json!({"phase": "Succeeded"}))?;
-    assert_eq!(namespace.job("child", "to finish", |job| holds(job, "Complete").is_some())?["spec"]["suspend"], false);
+    assert_eq!(
+        namespace.job("child", "to finish", |job| true_reason(job, "Complete").is_some())?["spec"]["suspend"],
+        false
+    );
     assert_eq!(namespace.workloads()?.len(), 1);
     Ok(())
 }

@@ -14,14 +14,14 @@ fn the_chart_works_in_both_wirings_and_its_removal_keeps_the_queues() -> Result<
     certificates::an_agent_writes_only_for_its_own_node(&fixture)?;
     certificates::the_server_is_not_root_and_cannot_write_its_files(&fixture)?;
     only_queued_and_pinned_pods_are_routed(&fixture)?;
-    certificates::the_authority_changes_with_no_failed_request(&fixture, "rotation", || {
+    certificates::the_ca_changes_with_no_failed_request(&fixture, "rotation", || {
         fixture.delete(&fixture.secret_path("berth-tls")).map(drop)
     })?;
     certificates::blanked_bundles_are_restored(&fixture)?;
     an_outage_spares_what_berth_does_not_manage(&fixture)?;
     // The scheduler has yet to connect to the new replicas, and it read its CA file before the change.
     jobs_are_queued_and_placed(&fixture, "own", "n0", "berth")?;
-    people_see_the_lines_that_their_roles_allow(&fixture, "own")?;
+    users_see_the_pending_workloads_that_their_roles_allow(&fixture, "own")?;
     berth_comes_back_by_itself(&fixture, "own-recovery")?;
 
     // Nothing would place the pods that name berth's scheduler.
@@ -52,7 +52,7 @@ fn the_chart_works_in_both_wirings_and_its_removal_keeps_the_queues() -> Result<
         "--cert-dir",
         "scheduler-certs",
     ])?)?;
-    fixture.await_line("own", &["fifth"])?;
+    fixture.await_pending("own", &["fifth"])?;
     berth_comes_back_by_itself(&fixture, "cluster-recovery")?;
     jobs_are_queued_and_placed(&fixture, "cluster", "n1", "default-scheduler")?;
     fixture.wait_until("the doctor to see the wiring", || {
@@ -61,48 +61,48 @@ fn the_chart_works_in_both_wirings_and_its_removal_keeps_the_queues() -> Result<
 }
 
 /// Quota for three Jobs of 5 CPUs, on a node that has 15 CPUs free but can align only two such pods.
-fn jobs_are_queued_and_placed(fixture: &InstallFixture, team: &str, node: &str, scheduler: &str) -> Result<()> {
-    fixture.add_team(team, 15)?;
+fn jobs_are_queued_and_placed(fixture: &InstallFixture, tenant: &str, node: &str, scheduler: &str) -> Result<()> {
+    fixture.add_tenant(tenant, 15)?;
     let spec = with(objects::guaranteed(5), json!({"nodeSelector": {"kubernetes.io/hostname": node}}));
-    // Smaller, so that the node's totals leave room for it beside berth's own pods.
+    // Smaller, so that the node's totals leave enough for it beside berth's own pods.
     let third = with(spec.clone(), objects::guaranteed(4));
     for (name, spec) in [("first", &spec), ("second", &spec)] {
-        fixture.submit(team, name, spec.clone())?;
+        fixture.submit(tenant, name, spec.clone())?;
     }
-    let running = fixture.await_running(team, 2)?;
+    let running = fixture.await_running(tenant, 2)?;
     assert!(running.iter().all(|pod| pod["spec"]["schedulerName"] == scheduler
         && pod["metadata"]["annotations"]["berth.dev/numa-nodes"].is_string()));
-    fixture.submit(team, "third", third)?;
+    fixture.submit(tenant, "third", third)?;
     fixture.wait_until("berth to refuse the third pod", || {
         Ok(fixture
-            .pods_in(team, "Pending")?
+            .pods_in(tenant, "Pending")?
             .iter()
             .any(|pod| pod["status"]["conditions"].to_string().contains("refused by berth")))
     })?;
-    fixture.submit(team, "fourth", spec.clone())?;
-    fixture.await_line(team, &["fourth"])?;
-    fixture.submit(team, "fifth", spec)?;
-    fixture.await_line(team, &["fourth", "fifth"])?;
+    fixture.submit(tenant, "fourth", spec.clone())?;
+    fixture.await_pending(tenant, &["fourth"])?;
+    fixture.submit(tenant, "fifth", spec)?;
+    fixture.await_pending(tenant, &["fourth", "fifth"])?;
 
     fixture.finish(&running[0])?;
-    fixture.await_line(team, &["fifth"])?;
+    fixture.await_pending(tenant, &["fifth"])?;
     fixture.wait_until("one to take its place", || {
         Ok(["Succeeded", "Running", "Pending"]
             .into_iter()
-            .map(|phase| Ok(fixture.pods_in(team, phase)?.len()))
+            .map(|phase| Ok(fixture.pods_in(tenant, phase)?.len()))
             .collect::<Result<Vec<_>>>()?
             == [1, 2, 1])
     })
 }
 
 fn only_queued_and_pinned_pods_are_routed(fixture: &InstallFixture) -> Result<()> {
-    let asking = |requests: Value, limits: Value| json!({"containers": [{"name": "app", "resources": {"requests": requests, "limits": limits}}]});
+    let requesting = |requests: Value, limits: Value| json!({"containers": [{"name": "app", "resources": {"requests": requests, "limits": limits}}]});
     let pinned = |fields| with(objects::guaranteed(2), fields);
     let cases = [
         ("default", json!({"containers": [{"name": "app"}]}), "default-scheduler"),
-        ("default", asking(json!({"cpu": "1"}), json!({"cpu": "2", "memory": "1Gi"})), "default-scheduler"),
-        ("default", asking(json!({"memory": "1073741824"}), json!({"cpu": "2", "memory": "1Gi"})), "berth"),
-        ("default", asking(json!({}), json!({"example.com/gpu": "1"})), "berth"),
+        ("default", requesting(json!({"cpu": "1"}), json!({"cpu": "2", "memory": "1Gi"})), "default-scheduler"),
+        ("default", requesting(json!({"memory": "1073741824"}), json!({"cpu": "2", "memory": "1Gi"})), "berth"),
+        ("default", requesting(json!({}), json!({"example.com/gpu": "1"})), "berth"),
         ("default", pinned(json!({"initContainers": [{"name": "init"}]})), "default-scheduler"),
         ("default", pinned(json!({"schedulerName": "volcano"})), "volcano"),
         ("default", pinned(json!({"priorityClassName": "system-node-critical"})), "default-scheduler"),
@@ -119,7 +119,7 @@ fn only_queued_and_pinned_pods_are_routed(fixture: &InstallFixture) -> Result<()
 }
 
 fn an_outage_spares_what_berth_does_not_manage(fixture: &InstallFixture) -> Result<()> {
-    fixture.add_team("outage", 0)?;
+    fixture.add_tenant("outage", 0)?;
     let scale = |replicas: &str| {
         fixture.kubectl(&["-n", &fixture.namespace, "scale", "deployment/berth", "--replicas", replicas])
     };
@@ -143,8 +143,8 @@ fn an_outage_spares_what_berth_does_not_manage(fixture: &InstallFixture) -> Resu
     fixture.await_health()
 }
 
-fn berth_comes_back_by_itself(fixture: &InstallFixture, team: &str) -> Result<()> {
-    fixture.add_team(team, 0)?;
+fn berth_comes_back_by_itself(fixture: &InstallFixture, tenant: &str) -> Result<()> {
+    fixture.add_tenant(tenant, 0)?;
     fixture.kubectl(&["-n", &fixture.namespace, "delete", "pods", "--all", "--wait=false"])?;
     let system = fixture.create(
         &objects::pods("kube-system"),
@@ -152,20 +152,20 @@ fn berth_comes_back_by_itself(fixture: &InstallFixture, team: &str) -> Result<()
     )?;
     let too_large = objects::pod("too-large", unmounted(objects::guaranteed(9)));
     let too_large =
-        fixture.wait_for("the pod to be accepted", || Ok(fixture.create(&objects::pods(team), &too_large).ok()))?;
+        fixture.wait_for("the pod to be accepted", || Ok(fixture.create(&objects::pods(tenant), &too_large).ok()))?;
     fixture.await_running("kube-system", 1)?;
     fixture.await_health()?;
     fixture.wait_until("berth to refuse the pod", || {
         Ok(fixture.get(&objects::pod_path(&too_large))?["status"].to_string().contains("refused by berth"))
     })?;
-    assert_eq!(fixture.pods_in(team, "Pending")?.len(), 1);
+    assert_eq!(fixture.pods_in(tenant, "Pending")?.len(), 1);
     [system, too_large].iter().try_for_each(|pod| fixture.force_delete(&objects::pod_path(pod)).map(drop))
 }
 
-fn people_see_the_lines_that_their_roles_allow(fixture: &InstallFixture, team: &str) -> Result<()> {
+fn users_see_the_pending_workloads_that_their_roles_allow(fixture: &InstallFixture, tenant: &str) -> Result<()> {
     fixture.kubectl(&[
         "-n",
-        team,
+        tenant,
         "create",
         "rolebinding",
         "user",
@@ -173,7 +173,7 @@ fn people_see_the_lines_that_their_roles_allow(fixture: &InstallFixture, team: &
         "--user=user",
     ])?;
     let user = Api::from_kubeconfig(&fixture.kubeconfig_for_user("user", &[])?)?;
-    let local = |version, rest| user.get(&format!("{VISIBILITY}/{version}/namespaces/{team}/localqueues/{rest}"));
+    let local = |version, rest| user.get(&format!("{VISIBILITY}/{version}/namespaces/{tenant}/localqueues/{rest}"));
     let summary = fixture.wait_for("the role to take effect", || Ok(local("v1beta1", "main/pendingworkloads").ok()))?;
     let expected =
         json!({"localQueueName": "main", "priority": 0, "positionInClusterQueue": 0, "positionInLocalQueue": 0});
@@ -181,9 +181,9 @@ fn people_see_the_lines_that_their_roles_allow(fixture: &InstallFixture, team: &
     assert_eq!(local("v1beta2", "main/pendingworkloads?offset=1")?["items"], json!([]));
     assert_fails(local("v1beta2", "main/pendingworkloads?limit=-1"), "whole numbers");
     assert_fails(local("v1beta2", "absent/pendingworkloads"), "does not exist");
-    assert_fails(user.get(&format!("{VISIBILITY}/v1beta2/clusterqueues/{team}/pendingworkloads")), "403");
-    user.list(&objects::jobs(team))?;
-    assert_fails(user.delete(&format!("{KUEUE}/namespaces/{team}/localqueues/main")), "403");
+    assert_fails(user.get(&format!("{VISIBILITY}/v1beta2/clusterqueues/{tenant}/pendingworkloads")), "403");
+    user.list(&objects::jobs(tenant))?;
+    assert_fails(user.delete(&format!("{KUEUE}/namespaces/{tenant}/localqueues/main")), "403");
 
     let page =
         fixture.get(&format!("{VISIBILITY}/v1beta2/clusterqueues/rotation/pendingworkloads?offset=1&limit=2"))?;
