@@ -35,7 +35,7 @@ enum Scoring {
 }
 
 #[derive(Default)]
-struct Tally {
+struct PackingStats {
     large: [u32; 2],
     small: [u32; 2],
     /// Summed over arrivals: free CPUs and GPUs on NUMA nodes where no large pod can use them, and all free ones.
@@ -47,7 +47,7 @@ struct PackingCluster {
     nodes: Vec<FakeNode>,
     /// CPUs and GPUs in use on each.
     used: Vec<(u32, u32)>,
-    ledger: PlacementCore,
+    placement: PlacementCore,
 }
 
 impl PackingCluster {
@@ -59,13 +59,13 @@ impl PackingCluster {
 
     fn choose(&mut self, name: &str, size: (u32, u32), scoring: Scoring, rng: &mut Rng) -> Option<usize> {
         let pod = Arc::new(parse(&pod(name, &pinned(size.0, size.1))));
-        let offer = |node: &usize| CandidateNode { name: self.nodes[*node].name.as_str().into(), object: None };
+        let candidate = |node: &usize| CandidateNode { name: self.nodes[*node].name.as_str().into(), object: None };
         let mut order: Vec<_> = (0..NODES).collect();
         rng.shuffle(&mut order);
-        let refusals = self.ledger.filter(&pod, &order.iter().map(offer).collect::<Vec<_>>(), NOW);
+        let refusals = self.placement.filter(&pod, &order.iter().map(candidate).collect::<Vec<_>>(), NOW);
         let passed: Vec<_> =
-            order.into_iter().zip(refusals).filter(|(_, it)| it.is_none()).map(|(node, _)| node).collect();
-        let scores = self.ledger.prioritize(&pod, &passed.iter().map(offer).collect::<Vec<_>>(), NOW);
+            order.into_iter().zip(refusals).filter(|(_, refusal)| refusal.is_none()).map(|(node, _)| node).collect();
+        let scores = self.placement.prioritize(&pod, &passed.iter().map(candidate).collect::<Vec<_>>(), NOW);
         let total = |node: usize, ours: u8| match scoring {
             Scoring::LeastAllocated => -self.allocated(node, size),
             Scoring::MostAllocated => self.allocated(node, size),
@@ -76,52 +76,57 @@ impl PackingCluster {
             .into_iter()
             .zip(scores)
             .min_by_key(|(node, ours)| Reverse((total(*node, *ours) * 100.0) as i64))
-            .map(|it| it.0)
+            .map(|(node, _)| node)
     }
 
-    fn count_room(&self, tally: &mut Tally) {
-        for room in self.nodes.iter().flat_map(|node| Kubelet::from_report(&node.report).unwrap().numa_capacity()) {
-            let free = ["cpu", GPU].map(|resource| room.free.get(resource).as_f64());
+    fn count_free_capacity(&self, stats: &mut PackingStats) {
+        for numa in self.nodes.iter().flat_map(|node| Kubelet::from_report(&node.report).unwrap().numa_capacity()) {
+            let free = ["cpu", GPU].map(|resource| numa.free.get(resource).as_f64());
             let takes = |(cpus, gpus): &&(u32, u32)| f64::from(*cpus) <= free[0] && f64::from(*gpus) <= free[1];
-            let usable = [LARGE.iter().any(|it| takes(&it)), LARGE.iter().filter(takes).any(|(_, gpus)| *gpus > 0)];
+            let usable = [LARGE.iter().any(|size| takes(&size)), LARGE.iter().filter(takes).any(|(_, gpus)| *gpus > 0)];
             for resource in 0..2 {
-                tally.free[resource] += free[resource];
-                tally.stranded[resource] += if usable[resource] { 0.0 } else { free[resource] };
+                stats.free[resource] += free[resource];
+                stats.stranded[resource] += if usable[resource] { 0.0 } else { free[resource] };
             }
         }
     }
 }
 
-fn play(seed: u64, scoring: Scoring, tally: &mut Tally) {
+fn run_trace(seed: u64, scoring: Scoring, stats: &mut PackingStats) {
     let nodes: Vec<_> = (0..NODES).map(FakeNode::new).collect();
-    let mut site = PackingCluster { ledger: fake_nodes::ledger(&nodes), nodes, used: vec![(0, 0); NODES] };
-    let (mut trace, mut ties, mut ends) = (Rng::with_seed(seed), Rng::with_seed(!seed), BTreeMap::new());
+    let mut cluster =
+        PackingCluster { placement: fake_nodes::placement_core(&nodes), nodes, used: vec![(0, 0); NODES] };
+    let mut trace = Rng::with_seed(seed);
+    let mut ties = Rng::with_seed(!seed);
+    let mut ends = BTreeMap::new();
     // Each seed has its own share of large pods and its own load.
-    let (large_in_100, longest_life) = (trace.u32(10..30), trace.u32(280..380));
+    let large_in_100 = trace.u32(10..30);
+    let longest_life = trace.u32(280..380);
     for now in 0..ARRIVALS {
         while let Some(entry) = ends.first_entry().filter(|entry| *entry.key() <= (now, u32::MAX)) {
             let ((_, number), (node, (cpus, gpus))): ((u32, u32), (usize, (u32, u32))) = entry.remove_entry();
-            site.ledger.remove_pod(&number.to_string().into());
-            site.nodes[node].report.pods.remove(number.to_string().as_str());
-            site.nodes[node].tell(&mut site.ledger);
-            site.used[node] = (site.used[node].0 - cpus, site.used[node].1 - gpus);
+            cluster.placement.remove_pod(&number.to_string().as_str().into());
+            cluster.nodes[node].report.pods.remove(number.to_string().as_str());
+            cluster.nodes[node].send_report(&mut cluster.placement);
+            cluster.used[node] = (cluster.used[node].0 - cpus, cluster.used[node].1 - gpus);
         }
         let is_large = trace.u32(..100) < large_in_100;
         let size = if is_large { trace.choice(LARGE) } else { trace.choice(SMALL) }.unwrap();
-        let (name, life) = (now.to_string(), trace.u32(1..longest_life));
-        let chosen = site.choose(&name, size, scoring, &mut ties);
-        let counts = if is_large { &mut tally.large } else { &mut tally.small };
+        let name = now.to_string();
+        let life = trace.u32(1..longest_life);
+        let chosen = cluster.choose(&name, size, scoring, &mut ties);
+        let counts = if is_large { &mut stats.large } else { &mut stats.small };
         *counts = [counts[0] + u32::from(chosen.is_some()), counts[1] + 1];
         if let Some(node) = chosen {
             let mut pod = pod(&name, &pinned(size.0, size.1));
-            assert!(site.nodes[node].admit(&mut pod));
-            site.ledger.set_pod(parse(&pod), NOW);
-            site.nodes[node].tell(&mut site.ledger);
-            site.used[node] = (site.used[node].0 + size.0, site.used[node].1 + size.1);
+            assert!(cluster.nodes[node].admit(&mut pod));
+            cluster.placement.set_pod(parse(&pod), NOW);
+            cluster.nodes[node].send_report(&mut cluster.placement);
+            cluster.used[node] = (cluster.used[node].0 + size.0, cluster.used[node].1 + size.1);
             ends.insert((now + life, now), (node, size));
         }
         if now >= longest_life && now % 20 == 0 {
-            site.count_room(tally);
+            cluster.count_free_capacity(stats);
         }
     }
 }
@@ -134,11 +139,13 @@ fn main() {
         "", "large started", "small started", "free CPUs stranded", "free GPUs stranded"
     );
     for scoring in [Scoring::LeastAllocated, Scoring::MostAllocated, Scoring::Berth, Scoring::BerthAndDefaults] {
-        let mut tally = Tally::default();
-        (first..first + SEEDS).for_each(|seed| play(seed, scoring, &mut tally));
+        let mut stats = PackingStats::default();
+        for seed in first..first + SEEDS {
+            run_trace(seed, scoring, &mut stats);
+        }
         let [large, small] =
-            [tally.large, tally.small].map(|[started, all]| 100.0 * f64::from(started) / f64::from(all));
-        let [cpus, gpus] = [0, 1].map(|resource| 100.0 * tally.stranded[resource] / tally.free[resource]);
+            [stats.large, stats.small].map(|[started, all]| 100.0 * f64::from(started) / f64::from(all));
+        let [cpus, gpus] = [0, 1].map(|resource| 100.0 * stats.stranded[resource] / stats.free[resource]);
         println!("{:<18}{large:>15.1}{small:>15.1}{cpus:>23.1}{gpus:>23.1}", format!("{scoring:?}"));
     }
 }

@@ -1,6 +1,6 @@
 //! GPU nodes that exist only in memory, with berth's model in place of a kubelet. Good for timing, not for judging it.
 
-#![allow(dead_code, reason = "each benchmark uses a part")]
+#![allow(dead_code, unused_imports, reason = "each benchmark uses a part")]
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub struct FakeNode {
     pub report: Report,
 }
 
-/// Of a Guaranteed pod.
+/// The spec of a Guaranteed pod.
 pub fn pinned(cpus: u32, gpus: u32) -> Value {
     let mut limits = json!({"cpu": cpus.to_string(), "memory": format!("{}Gi", 4 * cpus)});
     if gpus > 0 {
@@ -41,16 +41,18 @@ pub fn parse(pod: &Value) -> PodInfo {
     PodInfo::of(&from_value(pod.clone()).unwrap())
 }
 
-pub fn ledger(nodes: &[FakeNode]) -> PlacementCore {
+pub fn placement_core(nodes: &[FakeNode]) -> PlacementCore {
     let mut placement = PlacementCore::new(PlacementSettings::new(&Config::default()));
     for node in nodes {
         let name = node.name.as_str().into();
         placement.set_node(&name, NodeObject::of(&from_value(node.object.clone()).unwrap()).ok());
         placement.set_heartbeat(&name, Some(NOW), NOW);
-        node.tell(&mut placement);
+        node.send_report(&mut placement);
     }
     placement
 }
+
+pub use placement_core as ledger;
 
 impl FakeNode {
     /// In racks of 20 and blocks of 500.
@@ -85,12 +87,12 @@ impl FakeNode {
     pub fn admit(&mut self, pod: &mut Value) -> bool {
         if pod["status"]["qosClass"] == "Guaranteed" {
             let shape = PodShape::parse(&from_value(pod["spec"].clone()).unwrap()).unwrap();
-            let AdmitResult::Admit(grant) = Kubelet::from_report(&self.report).unwrap().predict(&shape) else {
+            let AdmitResult::Admit(allocation) = Kubelet::from_report(&self.report).unwrap().predict(&shape) else {
                 return false;
             };
             let [namespace, name, uid] =
                 ["namespace", "name", "uid"].map(|key| pod["metadata"][key].as_str().unwrap().into());
-            let containers = grant.holdings().map(|(name, holding)| (name.clone(), holding)).collect();
+            let containers = allocation.holdings().map(|(name, holding)| (name.clone(), holding)).collect();
             self.report.pods.insert(uid, HeldPod { namespace, name, state: HeldState::Admitted, containers });
         }
         pod["spec"]["nodeName"] = json!(self.name);
@@ -98,7 +100,7 @@ impl FakeNode {
         true
     }
 
-    pub fn tell(&self, placement: &mut PlacementCore) {
+    pub fn send_report(&self, placement: &mut PlacementCore) {
         placement.set_report(&self.name.as_str().into(), Some(Arc::new(self.report.clone())), NOW);
     }
 }

@@ -1,16 +1,18 @@
-//! Compares what the gate expected of a pod with what the kubelet then did.
+//! Compares what the binding webhook predicted for a pod with what the kubelet then did.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::PlacementAction;
+use super::node_cache::NodeCache;
 use super::node_info::{AssignedPod, NodeInfo};
-use super::terminating_pods::{MAX_ENDING_PODS, subsets};
+use super::terminating_pods::{MAX_TERMINATING_PODS, subsets};
 use crate::api::node_report::{HeldPod, HeldState, Report};
-use crate::kubelet::{AdmitResult, Kubelet, NumaMask, snapshot};
+use crate::kubelet::{AdmitResult, Kubelet, NumaAssignment, NumaMask, snapshot};
 use crate::model::pod::{ContainerRole, PodShape};
 use crate::model::pod_info::{KubeletPhase, PodInfo};
-use crate::model::{Name, Resources};
+use crate::model::{Name, Resources, Uid};
 
 /// The kubelet's reasons that berth sets out to prevent, beside `OutOf...`.
 const MODELLED_REASONS: [&str; 11] = [
@@ -27,18 +29,29 @@ const MODELLED_REASONS: [&str; 11] = [
     "PodOSSelectorNodeLabelDoesNotMatch",
 ];
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) enum PredictedOutcome {
-    /// It is exempt, or was bound without the gate.
-    #[default]
+    /// The pod is exempt, or was bound without the binding webhook.
     Unchecked,
-    /// The gate would have stopped it, but for shadow mode.
+    /// The binding webhook would have stopped the pod, but for shadow mode.
     ShadowAllowed,
-    /// The gate passed it. For a pod that pins, the prediction is kept until a report shows the pod.
+    /// The pod passed the filter. If it pins, the prediction is kept until a report shows the pod.
     Passed { numa_nodes: NumaMask, prediction: Option<Box<PredictionInput>> },
 }
 
 impl PredictedOutcome {
+    pub fn passed(node: &NodeInfo, assignment: Option<NumaAssignment>) -> Self {
+        let prediction = assignment.as_ref().and_then(|_| {
+            let allocatable = node.facts()?.allocatable.clone();
+            Some(Box::new(PredictionInput {
+                report: node.report()?.clone(),
+                kubelet: node.model()?.clone(),
+                allocatable,
+            }))
+        });
+        Self::Passed { numa_nodes: assignment.map(|pinned| pinned.numa_nodes).unwrap_or_default(), prediction }
+    }
+
     /// The value of the pod's annotation.
     pub fn numa_nodes(&self) -> Option<String> {
         match self {
@@ -48,12 +61,12 @@ impl PredictedOutcome {
     }
 }
 
-/// What a pinning pod was judged on.
+/// What the prediction for a pinning pod was made from.
 #[derive(Clone)]
 pub(super) struct PredictionInput {
-    pub report: Arc<Report>,
-    pub kubelet: Kubelet,
-    pub allocatable: Resources,
+    report: Arc<Report>,
+    kubelet: Kubelet,
+    allocatable: Resources,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,13 +81,13 @@ pub enum AuditResult {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RejectionCause {
-    /// Shadow mode let it through; berth would have prevented this.
+    /// Shadow mode let the pod through; berth would have prevented this.
     Preventable,
     /// The kubelet restarted and failed a pod that it had admitted.
     Readmission,
-    /// The pod is exempt, or did not pass the gate.
+    /// The pod is exempt, or did not pass the binding webhook.
     Unchecked,
-    /// Another pod ended just before its admission, and the freed room drew an early container away from the rest.
+    /// Another pod ended just before its admission, and the freed capacity drew an early container away from the rest.
     UnannouncedEnd,
     /// Node pressure, shutdown and the like.
     Unmodelled,
@@ -95,80 +108,74 @@ impl RejectionCause {
     }
 }
 
-impl NodeInfo {
-    /// A pod that the gate did not pass may reach the kubelet first, so those on their way share its blame.
-    pub fn invalidate_predictions(&mut self, blame: fn() -> PredictedOutcome) {
-        let on_their_way =
-            self.assigned_pods_mut().filter(|seat| !seat.reported && seat.pod.phase == KubeletPhase::BeforeAdmission);
-        for seat in on_their_way.filter(|seat| matches!(seat.predicted, PredictedOutcome::Passed { .. })) {
-            seat.predicted = blame();
-        }
-    }
+/// For a pod that the informer shows as terminal. `None` unless the kubelet rejected it.
+pub(super) fn audit_rejection(nodes: &NodeCache, pod: &PodInfo) -> Option<PlacementAction> {
+    let KubeletPhase::Rejected(reason) = &pod.phase else { return None };
+    let node = nodes.get(pod.node.as_ref()?)?;
+    let finding = classify_rejection(node.assigned_pod(pod.uid())?, reason, node);
+    Some(PlacementAction::Audited { pod: pod.id.clone(), node: node.name.clone(), finding })
 }
 
-impl AssignedPod {
-    /// Call it when the watch shows that the kubelet rejected the pod.
-    pub fn audit_rejection(&self, reason: &Name, node: &NodeInfo) -> AuditResult {
-        let modelled = reason.starts_with("OutOf") || MODELLED_REASONS.contains(&reason.as_str());
-        let cause = match &self.predicted {
-            _ if self.pod.phase == KubeletPhase::Admitted => RejectionCause::Readmission,
-            _ if !modelled => RejectionCause::Unmodelled,
-            PredictedOutcome::Unchecked => RejectionCause::Unchecked,
-            PredictedOutcome::ShadowAllowed => RejectionCause::Preventable,
-            PredictedOutcome::Passed { prediction: Some(prediction), .. } if prediction.was_upset(&self.pod, node) => {
-                RejectionCause::UnannouncedEnd
-            }
-            PredictedOutcome::Passed { prediction, .. } => {
-                return AuditResult::Miss {
-                    what: format!("berth expected an admission, but the kubelet said {reason}"),
-                    rejected: true,
-                    snapshot: prediction.as_ref().map(|prediction| prediction.snapshot(&self.pod)),
-                };
-            }
-        };
-        AuditResult::Rejected { cause, reason: reason.clone() }
-    }
+fn classify_rejection(AssignedPod { pod, predicted, .. }: &AssignedPod, reason: &Name, node: &NodeInfo) -> AuditResult {
+    let modelled = reason.starts_with("OutOf") || MODELLED_REASONS.contains(&reason.as_str());
+    let cause = match predicted {
+        _ if pod.phase == KubeletPhase::Admitted => RejectionCause::Readmission,
+        _ if !modelled => RejectionCause::Unmodelled,
+        PredictedOutcome::Unchecked => RejectionCause::Unchecked,
+        PredictedOutcome::ShadowAllowed => RejectionCause::Preventable,
+        PredictedOutcome::Passed { prediction: Some(prediction), .. } if prediction.was_upset(pod, node) => {
+            RejectionCause::UnannouncedEnd
+        }
+        PredictedOutcome::Passed { prediction, .. } => {
+            let what = format!("berth expected an admission, but the kubelet said {reason}");
+            let snapshot = prediction.as_ref().map(|prediction| prediction.snapshot(pod));
+            return AuditResult::Miss { what, rejected: true, snapshot };
+        }
+    };
+    AuditResult::Rejected { cause, reason: reason.clone() }
+}
 
-    /// Call it with each new report. `None` if there is nothing to compare, now or because too much else has changed.
-    pub fn audit_report(&mut self, report: &Report) -> Option<AuditResult> {
-        let held = report.pods.get(self.pod.kubelet_uid()).filter(|held| held.state == HeldState::Admitted)?;
-        self.reported = true;
-        let PredictedOutcome::Passed { prediction, .. } = &mut self.predicted else { return None };
-        prediction.take()?.compare(&self.pod, held, report)
-    }
+/// Notes that a report shows the pod. `None` if there is nothing to compare, now or because too much else has changed.
+pub(super) fn audit_report(assigned: &mut AssignedPod, report: &Report) -> Option<AuditResult> {
+    let held = report.pods.get(assigned.pod.kubelet_uid()).filter(|held| held.state == HeldState::Admitted)?;
+    assigned.reported = true;
+    let PredictedOutcome::Passed { prediction, .. } = &mut assigned.predicted else { return None };
+    prediction.take()?.compare(&assigned.pod, held, report)
 }
 
 impl PredictionInput {
     fn was_upset(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
         let has_ended =
-            |uid: &Name| node.in_flight.terminating.contains(uid) || node.model().is_some_and(|now| !now.has_pod(uid));
+            |uid: &Uid| node.in_flight.terminating.contains(uid) || node.model().is_some_and(|now| !now.has_pod(uid));
         self.kubelet.rejected_if_terminated(&pod.facts.shape).any(has_ended)
     }
 
     fn compare(&self, pod: &PodInfo, held: &HeldPod, after: &Report) -> Option<AuditResult> {
-        let holds = |report: &Report, uid: &Name| {
-            report.pods.get(uid).is_some_and(|it| it.state == HeldState::Admitted && !it.containers.is_empty())
+        let holds = |report: &Report, uid: &Uid| {
+            report.pods.get(uid).is_some_and(|pod| pod.state == HeldState::Admitted && !pod.containers.is_empty())
         };
         let before = &*self.report;
         let departed: Vec<_> = before.pods.keys().filter(|uid| holds(before, uid) && !holds(after, uid)).collect();
         let intruded = after.pods.keys().any(|uid| uid != pod.uid() && holds(after, uid) && !holds(before, uid));
         let same_machine = before.settings == after.settings && before.devices == after.devices;
         let exited = matches!(self.kubelet.predict(&pod.facts.shape), AdmitResult::Admit(it) if it.was_released(held));
-        if intruded || exited || !same_machine || departed.len() > MAX_ENDING_PODS {
+        if intruded || exited || !same_machine || departed.len() > MAX_TERMINATING_PODS {
             return None;
         }
-        // Any of the departed pods may have let go before this one was admitted.
+        // Any of the departed pods may have been released before this one was admitted.
         let mut differences = subsets(&departed).map(|released| {
             let mut kubelet = self.kubelet.clone();
-            released.iter().for_each(|uid| kubelet.remove_pod(uid));
+            for uid in released {
+                kubelet.remove_pod(uid);
+            }
             match kubelet.predict(&pod.facts.shape) {
-                AdmitResult::Admit(grant) => grant.contradicts(held),
+                AdmitResult::Admit(allocation) => allocation.contradicts(held),
                 _ => Some(String::new()),
             }
         });
         match differences.next().flatten() {
             Some(what) if differences.all(|difference| difference.is_some()) => {
-                // One may also have let go between two containers, which no prediction shows.
+                // One may also have been released between two containers, which no prediction shows.
                 let conclusive = departed.is_empty() || pod.facts.shape.containers.len() == 1;
                 conclusive.then(|| AuditResult::Miss { what, rejected: false, snapshot: Some(self.snapshot(pod)) })
             }

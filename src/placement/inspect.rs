@@ -1,173 +1,138 @@
-//! Questions from tools, and the parts of the scheduler and the kubelets in a simulation.
+//! Questions from the tools and the Pod webhook, and the scheduler's part in a simulation.
 
-use std::sync::Arc;
+use std::cmp::Reverse;
 
-use super::gangs::PreFilterState;
-use super::node_fit::predict;
+use super::cluster_state::ClusterState;
+use super::filter::PodFilter;
+use super::node_cache::NodeCache;
 use super::node_info::{Expectation, NodeInfo};
-use super::score::scores;
-use super::{CandidateNode, MonotonicTime, PlacementCore};
-use crate::api::node_report::{HeldPod, HeldState, Report};
-use crate::kubelet::NumaCapacity;
+use super::numa_fit::{check_unpinned, predict};
+use super::score::{fit_score, normalize};
+use super::{CandidateNode, MonotonicTime, PlacementSettings};
+use crate::api::node_report::Report;
+use crate::kubelet::{NumaCapacity, check_node};
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::numa::NumaMask;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::{KubeletCause, KubeletReason, PlacementReason};
 use crate::model::taint::Taint;
-use crate::model::{Amount, Name, Reason};
+use crate::model::{Amount, Name, Reason, Resolvability};
 
 pub struct NodeSummary<'a> {
     pub facts: &'a NodeFacts,
     pub usage: &'a NodeUsage,
     pub report: Option<&'a Report>,
     pub numa_nodes: Vec<NumaCapacity>,
-    /// Why it takes no pod that it might pin.
+    /// Why the node takes no pod that it might pin.
     pub report_problem: Option<String>,
 }
 
 pub enum NodeRejection {
-    /// One that the scheduler itself heeds.
+    /// A taint that the scheduler itself heeds.
     Taint(Taint),
     Refused(Reason),
 }
 
-impl PlacementCore {
-    /// For a ledger that is never polled.
-    pub fn discard_effects(&mut self) {
-        self.effects.clear();
-    }
-
-    pub fn node_summaries(&self, now: MonotonicTime) -> impl Iterator<Item = NodeSummary<'_>> {
-        self.nodes.iter().filter_map(move |node| self.state_of(node, now))
-    }
-
-    pub fn node_summary(&self, name: &str, now: MonotonicTime) -> Option<NodeSummary<'_>> {
-        self.state_of(self.node(name)?, now)
-    }
-
-    fn state_of<'a>(&self, node: &'a NodeInfo, now: MonotonicTime) -> Option<NodeSummary<'a>> {
-        let trouble = node.reported.as_ref().and_then(|reported| match (&reported.model, node.report_is_current()) {
-            (Err(reason), _) => Some(reason.to_string()),
-            (_, false) => Some(PlacementReason::StaleReport.to_string()),
-            _ => node.heartbeat_timeout(self.context(now, None)).map(|reason| reason.to_string()),
+impl<'a> NodeSummary<'a> {
+    pub(super) fn of(node: &'a NodeInfo, settings: &PlacementSettings, now: MonotonicTime) -> Option<Self> {
+        let report_problem = node.reported.as_ref().and_then(|reported| match &reported.model {
+            Err(reason) => Some(reason.to_string()),
+            Ok(_) if !node.report_is_current => Some(PlacementReason::StaleReport.to_string()),
+            Ok(_) => node.heartbeat_timeout(settings, now).map(|reason| reason.to_string()),
         });
-        let report = node.reported.as_ref().map(|reported| &*reported.report);
-        Some(NodeSummary {
-            facts: node.facts()?,
-            usage: &node.usage,
-            report,
-            numa_nodes: node.model().map(|it| it.numa_capacity()).unwrap_or_default(),
-            report_problem: trouble,
-        })
-    }
-
-    /// For each node: the NUMA nodes that the pod would be pinned to, or why it cannot go there.
-    pub fn fits<'a>(
-        &'a self,
-        pod: &'a PodInfo,
-        now: MonotonicTime,
-    ) -> impl Iterator<Item = (&'a Name, Result<NumaMask, NodeRejection>)> {
-        let (context, pre_filter) = (self.context(now, Some(Expectation::BindingHeld)), self.likely_standing(pod));
-        self.nodes.iter().filter_map(move |node| {
-            let verdict = match (&pre_filter, unoffered(node.facts()?, pod)) {
-                (Err(reason), _) => Err(NodeRejection::Refused(reason.clone().into())),
-                (_, Some(obstacle)) => Err(obstacle),
-                (Ok(Some(pre_filter)), None) => pre_filter.filter(node, pod, context).map_err(NodeRejection::Refused),
-                (Ok(None), None) => node.check_fit(pod, context).map_err(NodeRejection::Refused),
-            };
-            Some((&node.name, verdict.map(|pinning| pinning.map(|it| it.numa_nodes).unwrap_or_default())))
-        })
-    }
-
-    /// Tools know no jobs, and ask about pods that are yet to be admitted. Such a pod counts as one of no Workload,
-    /// unless it names a gang: then its selector holds its domain, and the room promised there is its own.
-    fn likely_standing(&self, pod: &PodInfo) -> Result<Option<PreFilterState<'_>>, PlacementReason> {
-        use PlacementReason::{NotAdmitted, NotOfGang, NotSeen};
-        match self.pre_filter(pod) {
-            Err(NotSeen { .. } | NotAdmitted { .. } | NotOfGang { .. }) => {
-                let mut stranger = pod.clone();
-                (stranger.id, stranger.owner, stranger.workload) = Default::default();
-                let names_gang = pod.gang().is_some_and(|gang| self.gangs.workloads.contains_key(&gang));
-                if names_gang { Ok(None) } else { self.pre_filter(&stranger).map(Some) }
-            }
-            pre_filter => pre_filter.map(Some),
-        }
-    }
-
-    /// Asks the extender about a pod, whatever its Workload, so that `gauges` tells what room it cannot use.
-    pub fn note_refusals(&mut self, mut pod: PodInfo, now: MonotonicTime) {
-        (pod.owner, pod.workload) = (None, None);
-        let offered = self.nodes.iter().filter(|node| node.facts().is_some_and(|it| unoffered(it, &pod).is_none()));
-        let candidates: Vec<_> = offered.map(|node| CandidateNode { name: node.name.clone(), object: None }).collect();
-        let pod = Arc::new(pod);
-        self.filter(&pod, &candidates, now);
-        self.unexpect(pod.uid());
-    }
-
-    /// The node with the best score. Among equals, the one with the fewest pods, as the scheduler tends to choose.
-    pub fn best_node(&self, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaMask)> {
-        let passed: Vec<_> =
-            self.fits(pod, now).filter_map(|(name, fit)| Some((self.node(name)?, fit.ok()?))).collect();
-        let context = self.context(now, Some(Expectation::BindingHeld));
-        let scores = scores(&passed.iter().map(|(node, _)| node.fit_score(pod, context)).collect::<Vec<_>>());
-        let best = passed.iter().zip(scores).min_by_key(|((node, _), score)| (!*score, node.usage.pods, &node.name));
-        best.map(|((node, numa_nodes), _)| (node.name.clone(), *numa_nodes))
-    }
-
-    /// As if every kubelet had let go of its ending pods and admitted those on their way, and its agent had said so.
-    pub fn assume_in_flight_pods_admitted(&mut self) {
-        (0..self.nodes.len()).for_each(|index| self.settle(index));
-    }
-
-    /// Binds the pod, and lets the kubelet admit it.
-    pub fn assume_bound(&mut self, mut pod: PodInfo, node: &Name, now: MonotonicTime) {
-        pod.node = Some(node.clone());
-        self.set_pod(pod, now);
-        let index = self.index_for(node);
-        self.settle(index);
-        self.refresh_gangs(now);
-    }
-
-    fn settle(&mut self, index: usize) {
-        let transit = &self.nodes[index].in_flight;
-        if transit.terminating.is_empty() && transit.arriving.is_empty() && transit.unknown_arrivals == 0 {
-            return;
-        }
-        self.edit_node(index, |node| {
-            node.assigned_pods_mut().for_each(|assigned| assigned.reported = true);
-            let Some(reported) = &mut node.reported else { return };
-            let (report, Ok(kubelet)) = (Arc::make_mut(&mut reported.report), &mut reported.model) else { return };
-            node.in_flight.terminating.iter().for_each(|uid| kubelet.remove_pod(uid));
-            report
-                .pods
-                .retain(|uid, held| held.state == HeldState::Admitted && !node.in_flight.terminating.contains(uid));
-            for (_, pod) in &node.in_flight.arriving {
-                let Ok(pinning) = predict(kubelet, pod) else { continue };
-                kubelet.add_pod(pod.kubelet_uid().clone(), &pinning.allocation);
-                let containers = pinning.allocation.holdings().map(|(name, holding)| (name.clone(), holding)).collect();
-                let (namespace, name) = (pod.id.namespace.clone(), pod.id.name.clone());
-                report.pods.insert(
-                    pod.kubelet_uid().clone(),
-                    HeldPod { namespace, name, state: HeldState::Admitted, containers },
-                );
-            }
-        });
+        let numa_nodes = node.model().map(|kubelet| kubelet.numa_capacity()).unwrap_or_default();
+        let report = node.report().map(|report| &**report);
+        Some(Self { facts: node.facts()?, usage: &node.usage, report, numa_nodes, report_problem })
     }
 }
 
-/// Why the scheduler would not even offer the node to the extender.
-fn unoffered(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
+/// The scheduler's own filters, and then berth's.
+pub(super) fn fits<'a>(
+    cluster: &'a ClusterState,
+    pod: &'a PodInfo,
+    now: MonotonicTime,
+) -> impl Iterator<Item = (&'a NodeInfo, Result<NumaMask, NodeRejection>)> {
+    use PlacementReason::{NotAdmitted, NotOfGang, NotSeen};
+    let context = cluster.context(now, Some(Expectation::BindingHeld));
+    // Tools know no jobs, and ask about pods that are yet to be admitted. Such a pod counts as one of no Workload,
+    // unless it names a gang: then its selector holds its domain, and the capacity reserved there is its own.
+    let filter = PodFilter::new(cluster, pod, context).or_else(|reason| match reason {
+        NotSeen { .. } | NotAdmitted { .. } | NotOfGang { .. } if cluster.gangs.names_a_gang(pod) => {
+            Ok(PodFilter::kubelet_only(cluster, pod, context))
+        }
+        NotSeen { .. } | NotAdmitted { .. } | NotOfGang { .. } => {
+            Ok(PodFilter::without_workload(cluster, pod, context))
+        }
+        _ => Err(reason),
+    });
+    cluster.nodes.iter().filter_map(move |(_, node)| {
+        let fit = match (&filter, scheduler_rejection(node.facts()?, pod)) {
+            (Err(reason), _) => Err(NodeRejection::Refused(reason.clone().into())),
+            (_, Some(rejection)) => Err(rejection),
+            (Ok(filter), None) => filter.check(node).map_err(NodeRejection::Refused),
+        };
+        Some((node, fit.map(|assignment| assignment.map(|pinned| pinned.numa_nodes).unwrap_or_default())))
+    })
+}
+
+pub(super) fn best_node(cluster: &ClusterState, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaMask)> {
+    let passed: Vec<_> = fits(cluster, pod, now).filter_map(|(node, fit)| Some((node, fit.ok()?))).collect();
+    let filter = PodFilter::kubelet_only(cluster, pod, cluster.context(now, Some(Expectation::BindingHeld)));
+    let scores = normalize(&passed.iter().map(|(node, _)| fit_score(&filter, node)).collect::<Vec<_>>());
+    let best =
+        passed.iter().zip(scores).min_by_key(|((node, _), score)| (Reverse(*score), node.usage.pods, &node.name));
+    best.map(|((node, numa_nodes), _)| (node.name.clone(), *numa_nodes))
+}
+
+/// The nodes that the scheduler would send to the extender.
+pub(super) fn candidates(nodes: &NodeCache, pod: &PodInfo) -> Vec<CandidateNode> {
+    let passed = nodes.iter().filter(|(_, node)| node.facts().is_some_and(|it| scheduler_rejection(it, pod).is_none()));
+    passed.map(|(_, node)| CandidateNode { name: node.name.clone(), object: None }).collect()
+}
+
+/// Why the scheduler would not even send the node to the extender.
+fn scheduler_rejection(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
     let refused = |cause| Some(NodeRejection::Refused(KubeletReason::from(cause).into()));
     if !pod.facts.node_requirement.matches_node(&node.name, &node.labels) {
         return refused(KubeletCause::NodeAffinity);
     }
-    if let Some(taint) =
-        node.taints.iter().find(|it| it.blocks_scheduling() && !it.is_tolerated_by(&pod.facts.tolerations))
-    {
+    let mut taints = node.taints.iter().filter(|taint| taint.blocks_scheduling());
+    if let Some(taint) = taints.find(|taint| !taint.is_tolerated_by(&pod.facts.tolerations)) {
         return Some(NodeRejection::Taint(taint.clone()));
     }
     let mut requests = pod.facts.shape.total.iter();
     let (resource, amount) =
         requests.find(|(name, amount)| !amount.is_zero() && node.allocatable.find(name).is_none())?;
     refused(KubeletCause::OutOf { resource: resource.clone(), amount, free: Amount::ZERO, allocatable: Amount::ZERO })
+}
+
+pub(super) fn never_fits_warning(cluster: &ClusterState, pod: &PodInfo) -> Option<String> {
+    if cluster.settings.exempts(pod) {
+        return None;
+    }
+    if let Some(reason) = &pod.unplaceable {
+        return Some(reason.to_string());
+    }
+    let nodes = cluster.nodes.iter().map(|(_, node)| node).filter(|node| node.object.is_some());
+    let candidates = nodes.filter(|node| pod.node.as_ref().is_none_or(|name| *name == node.name));
+    let reasons: Vec<_> = candidates.map(|node| Some((node, never_fits(node, pod)?))).collect::<Option<_>>()?;
+    // A node that the pod selects says more than one that it does not.
+    let selects = |facts: &NodeFacts| pod.facts.node_requirement.matches_node(&facts.name, &facts.labels);
+    let (node, reason) = reasons
+        .iter()
+        .min_by_key(|(node, _)| (!node.facts().is_some_and(selects), node.reported.is_none(), &node.name))?;
+    Some(format!("no present node can ever hold this pod; on {}, {}", node.name, reason.seen_from(&pod.id.namespace)))
+}
+
+/// Why the node could not take the pod even if it were empty.
+fn never_fits(node: &NodeInfo, pod: &PodInfo) -> Option<Reason> {
+    let facts = node.facts().filter(|facts| !facts.allocatable.is_empty())?;
+    let reason = match check_node(facts, &NodeUsage::default(), &pod.facts) {
+        Err(reason) => reason.into(),
+        Ok(()) if node.reported.is_some() && node.model()?.pins(&pod.facts.shape) => {
+            predict(node.model()?, pod).err()?
+        }
+        Ok(()) => check_unpinned(node, pod).err()?,
+    };
+    (reason.resolvability() == Resolvability::Never).then_some(reason)
 }

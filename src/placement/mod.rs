@@ -1,18 +1,26 @@
 //! Which node takes a pod. Pure: no I/O, async or clock.
+//!
+//! Informers keep a `ClusterState` current. On that state, `filter` says whether a node takes a pod: as advice to the
+//! scheduler (`extender`), as the last word on a Binding (`binding`), and for the tools (`inspect`). Pods that fit
+//! nowhere wait in `unschedulable`, and may start a `preemption`. [`PlacementCore`] connects these parts.
 
+mod action;
 mod admitted_workloads;
 mod audit;
 mod binding;
-mod event_handlers;
+mod cluster_state;
 mod extender;
+mod filter;
 mod filter_cache;
 mod gangs;
 mod gauges;
 pub mod inspect;
-mod node_fit;
+mod node_cache;
 mod node_info;
 mod node_snapshot;
+mod numa_fit;
 mod owner_graph;
+mod pod_cache;
 mod preemption;
 mod score;
 mod settings;
@@ -22,301 +30,331 @@ mod tests;
 mod ungater;
 mod unschedulable;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use fixedbitset::FixedBitSet;
-use foldhash::HashMap;
-use smallvec::SmallVec;
-
-use self::admitted_workloads::AdmittedWorkloads;
+pub use self::action::PlacementAction;
 pub use self::audit::{AuditResult, RejectionCause};
+use self::binding::BindEffect;
 pub use self::binding::{BindDecision, BindPod, BindRequest};
+use self::cluster_state::ClusterState;
 pub use self::extender::CandidateNode;
+use self::extender::Extender;
 pub use self::filter_cache::RefusalKind;
-use self::filter_cache::{FilterCache, NodeGeneration, RefusalKinds};
-use self::gangs::GangTracker;
-pub use self::gangs::NodeDelta;
 pub use self::gauges::{NodeGauges, NumaGauge};
-use self::node_fit::FilterContext;
+use self::inspect::{NodeRejection, NodeSummary};
 pub use self::node_info::NodeObject;
-use self::node_info::{AssignedPod, Expectation, ExpectedPod, NodeInfo};
 pub use self::owner_graph::OwnerEvent;
 use self::preemption::PodPreemptor;
-use self::score::FitScore;
 pub use self::settings::PlacementSettings;
-use self::unschedulable::UnschedulablePod;
-use crate::kubelet::HardwareInterner;
-use crate::model::interner::Interner;
-use crate::model::pod::PodFacts;
-use crate::model::pod_info::{ControllerRef, PodInfo, QueueSortKey};
-use crate::model::selector::Labels;
-use crate::model::{Name, ObjectId};
-use crate::topology::DomainPath;
+use self::ungater::Ungater;
+use self::unschedulable::UnschedulablePods;
+use crate::api::kueue::{ResourceFlavor, Workload};
+use crate::api::node_report::Report;
+use crate::model::flavor::FlavorInfo;
+use crate::model::numa::NumaMask;
+use crate::model::pod_info::PodInfo;
+use crate::model::selector::Selector;
+use crate::model::{Name, ObjectId, Uid};
+pub use crate::topology::NodeDelta;
 
 /// A point in time, on a clock that never jumps.
-pub type MonotonicTime = Duration;
+pub type MonotonicTime = std::time::Duration;
 
-/// An index into [`PlacementCore::nodes`].
-type NodeIndex = usize;
-
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct PlacementCore {
-    settings: PlacementSettings,
-    nodes: Vec<NodeInfo>,
-    /// For each of `nodes`. Renewed by [`PlacementCore::update_generation`].
-    generations: Vec<NodeGeneration>,
-    node_indexes: HashMap<Name, NodeIndex>,
-    free_indexes: Vec<NodeIndex>,
-    /// Live pods, by UID.
-    pods: HashMap<Name, PodState>,
-    /// The UIDs of unbound pods, by namespace and name: a Binding need not carry a UID.
-    unbound: HashMap<(Name, Name), Name>,
-    admitted: AdmittedWorkloads,
-    gangs: GangTracker,
-    preemptions: PodPreemptor,
-    /// Seats whose Binding we allowed and have not seen, by pod UID. An uncertain Binding can leave a pod with two.
-    reservations: BTreeMap<(Name, NodeIndex), BindReservation>,
-    /// In whose line each expected pod stands, and until when.
-    expected: BTreeMap<Name, (NodeIndex, MonotonicTime)>,
-    /// The last pod that was passed on several nodes, until the gate hears which one the scheduler chose.
-    undecided: Option<(Name, MonotonicTime)>,
-    unschedulable: BTreeMap<QueueSortKey, UnschedulablePod>,
-    takeover_ends: MonotonicTime,
-    /// Counts the changes to nodes, and gives each its version.
-    edits: u32,
-    /// Whether a node pins a kind of pod, or the number of its refusal.
-    filter_cache: FilterCache<Result<bool, u16>>,
-    refusals: RefusalKinds,
-    score_cache: FilterCache<FitScore>,
-    facts: Interner<PodFacts>,
-    labels: Interner<Labels>,
-    owners: Interner<ControllerRef>,
-    hardware: HardwareInterner,
-    /// What has changed since the last poll.
-    changed_nodes: FixedBitSet,
-    admissions_changed: bool,
-    effects: Vec<PlacementAction>,
-}
-
-#[derive(Clone)]
-struct PodState {
-    pod: Arc<PodInfo>,
-    nodes: SmallVec<[NodeIndex; 1]>,
-    /// False for a pod that the gate allowed to be created, until the watch shows it.
-    exists: bool,
-    /// When the gate began to allow it as a pinning pod, time after time, without its being bound.
-    allowed_since: Option<MonotonicTime>,
-    backoff_until: MonotonicTime,
-}
-
-impl PodState {
-    fn new(pod: Arc<PodInfo>) -> Self {
-        Self { pod, nodes: SmallVec::new(), exists: false, allowed_since: None, backoff_until: MonotonicTime::ZERO }
-    }
-}
-
-#[derive(Clone)]
-struct BindReservation {
-    /// After this, the API server can no longer commit the request.
-    deadline: MonotonicTime,
-    check_at: MonotonicTime,
-    /// Who is creating the pod with a nodeName.
-    creator: Option<Name>,
-}
-
-/// What the ledger asks of the cluster, or has to tell.
-#[derive(Clone, Debug, PartialEq)]
-pub enum PlacementAction {
-    /// Make the scheduler try this pod again.
-    Activate(ObjectId),
-    /// Tell the pod's owner why it waits.
-    Explain(ObjectId, String),
-    /// Read the pod, and call [`PlacementCore::found_unbound`] if it is unbound or gone.
-    Verify(ObjectId),
-    /// Put the predicted NUMA nodes on the pod.
-    Annotate(ObjectId, String),
-    /// Add the domain to the pod's node selector, and lift its topology gate.
-    Ungate(ObjectId, DomainPath),
-    /// Evict a pod that waits for a domain which its gang no longer has, so that its controller makes another.
-    EvictForReplacement(ObjectId),
-    /// Evict all of these pods, or none.
-    Evict {
-        victims: Vec<ObjectId>,
-        preemptor: ObjectId,
-        node: Name,
-    },
-    /// Record on the Node that it has had a report.
-    MarkReported(ObjectId),
-    /// The node's kubelet is of this version, which is newer than the model was tested on.
-    UntestedKubelet(ObjectId, Name),
-    Audited {
-        pod: ObjectId,
-        node: Name,
-        finding: AuditResult,
-    },
+    cluster: ClusterState,
+    extender: Extender,
+    unschedulable: UnschedulablePods,
+    preemptor: PodPreemptor,
+    ungater: Ungater,
+    /// What the next [`Self::poll`] returns.
+    actions: Vec<PlacementAction>,
 }
 
 impl PlacementCore {
-    pub fn new(rules: PlacementSettings) -> Self {
-        Self {
-            settings: rules,
-            nodes: Vec::new(),
-            generations: Vec::new(),
-            node_indexes: HashMap::default(),
-            free_indexes: Vec::new(),
-            pods: HashMap::default(),
-            unbound: HashMap::default(),
-            admitted: AdmittedWorkloads::default(),
-            gangs: GangTracker::default(),
-            preemptions: PodPreemptor::default(),
-            reservations: BTreeMap::new(),
-            expected: BTreeMap::new(),
-            undecided: None,
-            unschedulable: BTreeMap::new(),
-            takeover_ends: MonotonicTime::ZERO,
-            edits: 0,
-            filter_cache: FilterCache::default(),
-            refusals: RefusalKinds::default(),
-            score_cache: FilterCache::default(),
-            facts: Interner::default(),
-            labels: Interner::default(),
-            owners: Interner::default(),
-            hardware: HardwareInterner::default(),
-            changed_nodes: FixedBitSet::new(),
-            admissions_changed: false,
-            effects: Vec::new(),
-        }
+    pub fn new(settings: PlacementSettings) -> Self {
+        Self { cluster: ClusterState { settings, ..ClusterState::default() }, ..Self::default() }
     }
 
     /// Until then, Bindings that an earlier leader allowed may still land, so no pinning pod is placed.
     pub fn take_over(&mut self, until: MonotonicTime) {
-        self.takeover_ends = until;
+        self.cluster.takeover_ends = until;
     }
 
-    /// Whether a successor can start without waiting.
+    /// Whether the next leader can start without waiting.
     pub fn is_settled(&self, now: MonotonicTime) -> bool {
-        self.reservations.is_empty() && now >= self.takeover_ends
+        !self.cluster.pods.has_reservations() && now >= self.cluster.takeover_ends
     }
 
-    /// Call it after changes, and about once a second. Its cost follows the pods that wait or are on their way.
+    /// The background work, due after changes and about once a second. Its cost is up to that of filtering every
+    /// unschedulable pod on every node.
     pub fn poll(&mut self, now: MonotonicTime) -> Vec<PlacementAction> {
-        if !self.takeover_ends.is_zero() && now >= self.takeover_ends {
-            self.takeover_ends = MonotonicTime::ZERO;
-            self.changed_nodes.insert_range(..);
+        let Self { cluster, unschedulable, preemptor, ungater, actions, .. } = self;
+        cluster.advance_to(now);
+        cluster.pods.verify_overdue_reservations(now, actions);
+        ungater.ungate(cluster, now, actions);
+        unschedulable.activate_fitting(cluster, now, actions);
+        preemptor.expire_nominations(&mut cluster.nodes, now);
+        actions.extend(preemptor.preempt(cluster, unschedulable, now));
+        unschedulable.explain(cluster, preemptor, now, actions);
+        cluster.nodes.clear_changes();
+        cluster.admitted.clear_changes();
+        std::mem::take(actions)
+    }
+
+    // Events from the informers. `None` stands for an object that is gone.
+
+    pub fn set_pod(&mut self, pod: PodInfo, now: MonotonicTime) {
+        let ClusterState { settings, nodes, pods, admitted, gangs, .. } = &mut self.cluster;
+        if pods.is_unchanged(&pod) {
+            return;
         }
-        let lapsed: Vec<_> =
-            self.expected.iter().filter(|(_, (_, until))| *until <= now).map(|it| it.0.clone()).collect();
-        lapsed.iter().for_each(|uid| self.unexpect(uid));
-        self.verify_overdue(now);
-        self.check_heartbeats(now);
-        self.refresh_gangs(now);
-        self.ungate(now);
-        self.activate_fitting(now);
-        self.preempt(now);
-        self.explain_waiting(now);
-        for index in self.changed_nodes.ones() {
-            if self.nodes[index].is_unused() && self.node_indexes.remove(&self.nodes[index].name).is_some() {
-                self.nodes[index] = NodeInfo::default();
-                self.free_indexes.push(index);
+        if pod.is_terminal() {
+            self.actions.extend(audit::audit_rejection(nodes, &pod));
+            return self.remove_pod(pod.uid());
+        }
+        let (pod, old) = pods.update(pod, nodes, admitted);
+        gangs.update_pod(old.as_deref(), Some(&pod));
+        let Some(node) = &pod.node else {
+            self.preemptor.renew_nomination(nodes, &pod);
+            if old.is_none() && pod.refused_before {
+                self.unschedulable.add_refused_earlier(&pod);
+                admitted.mark_changed();
             }
+            return;
+        };
+        if let Some(numa_nodes) = pods.confirm_bound(&pod, nodes.index_for(node), nodes, admitted, now)
+            && !settings.shadow
+            && pod.annotated_numa_nodes.as_deref() != Some(&numa_nodes)
+        {
+            self.actions.push(PlacementAction::Annotate(pod.id.clone(), numa_nodes));
         }
-        self.changed_nodes.clear();
-        self.admissions_changed = false;
-        std::mem::take(&mut self.effects)
+        self.preemptor.end_nomination(nodes, pod.uid());
+        self.forget_filter_result(&pod);
     }
 
-    fn context(&self, now: MonotonicTime, counting: Option<Expectation>) -> FilterContext<'_> {
-        FilterContext { settings: &self.settings, now, takeover_ends: self.takeover_ends, min_expectation: counting }
+    pub fn remove_pod(&mut self, uid: &Uid) {
+        let ClusterState { nodes, pods, admitted, gangs, .. } = &mut self.cluster;
+        let Some(pod) = pods.remove(uid, nodes, admitted) else { return };
+        gangs.update_pod(Some(&pod), None);
+        self.preemptor.end_nomination(nodes, uid);
+        self.forget_filter_result(&pod);
     }
 
-    fn node(&self, name: &str) -> Option<&NodeInfo> {
-        self.node_indexes.get(name).map(|index| &self.nodes[*index])
+    pub fn set_node(&mut self, name: &Name, object: Option<NodeObject>) {
+        self.cluster.nodes.set_object(name, object, &mut self.actions);
     }
 
-    fn index_for(&mut self, name: &Name) -> NodeIndex {
-        *self.node_indexes.entry(name.clone()).or_insert_with(|| {
-            let index = self.free_indexes.pop().unwrap_or_else(|| {
-                self.nodes.push(NodeInfo::default());
-                self.generations.push(NodeGeneration::default());
-                self.nodes.len() - 1
-            });
-            self.nodes[index].name = name.clone();
-            self.changed_nodes.grow_and_insert(index);
-            index
-        })
+    pub fn set_report(&mut self, name: &Name, report: Option<Arc<Report>>, now: MonotonicTime) {
+        self.cluster.nodes.set_report(name, report, now, &mut self.actions);
     }
 
-    /// Every change to a node goes through here, so that what is derived from it stays true.
-    fn edit_node<T>(&mut self, index: NodeIndex, edit: impl FnOnce(&mut NodeInfo) -> T) -> T {
-        let node = &mut self.nodes[index];
-        let result = edit(node);
-        node.refresh();
-        self.edits = self.edits.wrapping_add(1);
-        node.generation = self.edits;
-        self.gangs.node_changed(&node.name);
-        self.changed_nodes.insert(index);
-        self.update_generation(index);
-        result
+    /// When the node's agent last renewed its Lease.
+    pub fn set_heartbeat(&mut self, name: &Name, renewed_at: Option<MonotonicTime>, now: MonotonicTime) {
+        self.cluster.nodes.set_heartbeat(name, renewed_at, &self.cluster.settings, now);
     }
 
-    fn update_generation(&mut self, index: NodeIndex) {
-        self.generations[index] = NodeGeneration::of(&self.nodes[index]);
+    pub fn set_workload(&mut self, workload: &Workload) {
+        self.cluster.admitted.set_workload(workload);
+        self.cluster.gangs.set_workload(workload);
     }
 
-    fn assume_pod(&mut self, index: NodeIndex, assigned: AssignedPod) {
-        let pod = assigned.pod.clone();
-        self.admitted.set_placed(&pod, true);
-        let tracked = self.pods.entry(pod.uid().clone()).or_insert_with(|| PodState::new(pod.clone()));
-        if !tracked.nodes.contains(&index) {
-            tracked.nodes.push(index);
+    pub fn remove_workload(&mut self, uid: &Uid) {
+        self.cluster.admitted.remove_workload(uid);
+        self.cluster.gangs.remove_workload(uid);
+    }
+
+    pub fn apply_owner_event(&mut self, event: OwnerEvent) {
+        self.cluster.admitted.apply_owner_event(event);
+    }
+
+    /// Whether the namespace's Jobs can be queued at all.
+    pub fn set_namespace(&mut self, name: Name, managed: bool) {
+        self.cluster.admitted.set_namespace(name, managed);
+    }
+
+    pub fn set_flavor(&mut self, name: Name, flavor: Option<&ResourceFlavor>) {
+        self.cluster.set_flavor(name, flavor.map(FlavorInfo::of));
+    }
+
+    /// What a PodDisruptionBudget selects, and how many disruptions it allows.
+    pub fn set_budget(&mut self, id: &ObjectId, budget: Option<(Selector, i32)>) {
+        self.preemptor.set_budget(id.into(), budget, &mut self.unschedulable);
+    }
+
+    /// For queueing, which keeps a `TasCache` of its own. The first delta has every node.
+    pub fn take_node_delta(&mut self, now: MonotonicTime) -> NodeDelta {
+        self.cluster.gangs.activate();
+        self.cluster.refresh_gangs(now);
+        self.cluster.gangs.take_node_delta(&self.cluster.nodes)
+    }
+
+    // The scheduler extender.
+
+    /// For each candidate, why it is refused. Expects the pod on a node that passes, or records it as unschedulable.
+    pub fn filter(
+        &mut self,
+        pod: &Arc<PodInfo>,
+        candidates: &[CandidateNode],
+        now: MonotonicTime,
+    ) -> Vec<Option<RefusalKind>> {
+        if self.cluster.settings.skips_extender(pod) {
+            return vec![None; candidates.len()];
         }
-        self.edit_node(index, |node| node.add_pod(assigned));
+        self.cluster.nodes.unexpect(pod.uid());
+        self.cluster.refresh_gangs(now);
+        let result = self.extender.filter(&self.cluster, pod, candidates, now);
+        let is_bound = self.cluster.pods.get(pod.uid()).is_some_and(|known| known.node.is_some());
+        if !is_bound && result.refusals.contains(&None) {
+            self.forget_filter_result(pod);
+            self.extender.expect_passed_pod(&mut self.cluster.nodes, pod, &result, now);
+        } else if !is_bound {
+            self.unschedulable.add(pod, &result, now);
+        }
+        result.refusals
     }
 
-    fn forget_pod(&mut self, uid: &Name, index: NodeIndex) -> Option<AssignedPod> {
-        self.reservations.remove(&(uid.clone(), index));
-        let assigned = self.edit_node(index, |node| node.remove_pod(uid))?;
-        let tracked = self.pods.get_mut(uid)?;
-        tracked.nodes.retain(|own| *own != index);
-        if tracked.nodes.is_empty() {
-            self.admitted.set_placed(&assigned.pod, false);
-            self.admissions_changed = true;
-            tracked.allowed_since = None;
-            if !tracked.exists {
-                self.pods.remove(uid);
-            }
-        }
-        Some(assigned)
+    /// A score from 0 to 10 for each candidate.
+    pub fn prioritize(&mut self, pod: &Arc<PodInfo>, candidates: &[CandidateNode], now: MonotonicTime) -> Vec<u8> {
+        self.extender.prioritize(&mut self.cluster, pod, candidates, now)
     }
 
-    /// Puts the pod in the node's line, where it keeps its place if it has one.
-    fn expect(&mut self, pod: &Arc<PodInfo>, index: NodeIndex, expectation: Expectation, until: MonotonicTime) {
-        if self.expected.get(pod.uid()).is_some_and(|(current, _)| *current != index) {
-            self.unexpect(pod.uid());
-        }
-        self.expected.insert(pod.uid().clone(), (index, until));
-        let line = &mut self.nodes[index].expected_pods;
-        match line.iter_mut().find(|expected| expected.pod.uid() == pod.uid()) {
-            Some(expected) => expected.expectation = expectation,
-            None => line.push(ExpectedPod { pod: pod.clone(), expectation }),
-        }
-        self.update_generation(index);
+    /// The scheduler filters the next pod before it binds the last, and never says which node it chose. Waiting
+    /// until this time for that Binding makes the result for `pod` exact instead of a guess.
+    pub fn undecided_until(&self, pod: &PodInfo, now: MonotonicTime) -> Option<MonotonicTime> {
+        self.extender.undecided_until(pod, now)
     }
 
-    fn unexpect(&mut self, uid: &Name) {
-        if let Some((index, _)) = self.expected.remove(uid) {
-            self.nodes[index].expected_pods.retain(|expected| expected.pod.uid() != uid);
-            self.changed_nodes.insert(index);
-            self.update_generation(index);
-        }
+    /// Whether the pod's nominated node is a candidate, and is held back only by victims that its report still shows.
+    /// A refusal then would make the scheduler drop the nomination and preempt a second time.
+    pub fn awaits_victims(&self, pod: &PodInfo, candidates: &[CandidateNode], now: MonotonicTime) -> bool {
+        extender::awaits_victims(&self.cluster, pod, candidates, now)
     }
 
-    /// The scheduler has moved on from whatever we last told it about this pod.
+    /// For each node on which the scheduler has picked victims: victims that really free enough, or `None`.
+    pub fn review_victims(
+        &mut self,
+        pod: &PodInfo,
+        proposals: &[(Name, Vec<Uid>)],
+        now: MonotonicTime,
+    ) -> Vec<Option<Vec<Uid>>> {
+        if self.cluster.settings.skips_extender(pod) {
+            return proposals.iter().map(|(_, victims)| Some(victims.clone())).collect();
+        }
+        self.cluster.refresh_gangs(now);
+        self.preemptor.review_victims(&self.cluster, pod, proposals, now)
+    }
+
+    /// The scheduler has moved on from the extender's last result for this pod.
     fn forget_filter_result(&mut self, pod: &PodInfo) {
-        self.unexpect(pod.uid());
-        self.unschedulable.remove(&pod.sort_key());
-        self.undecided.take_if(|(uid, _)| uid == pod.uid());
+        self.cluster.nodes.unexpect(pod.uid());
+        self.unschedulable.remove(pod);
+        self.extender.mark_decided(pod.uid());
+    }
+
+    // The binding webhook.
+
+    /// The commit point: a Binding that this allows has its capacity reserved by the time that it returns.
+    pub fn decide_binding(&mut self, request: &BindRequest, now: MonotonicTime) -> BindDecision {
+        let Some(pod) = self.cluster.pods.resolve(&request.pod) else {
+            return binding::decide_unseen_pod(&self.cluster.settings, request);
+        };
+        let index = self.cluster.nodes.index_for(&request.node);
+        self.cluster.pods.back_off_if_failing(pod.uid(), self.cluster.settings.bind_deadline, now);
+        self.cluster.refresh_gangs(now);
+        let (decision, effect) = binding::decide(&self.cluster, request, &pod, index, now);
+        match effect {
+            _ if request.dry_run => {}
+            BindEffect::Reserve(assigned, reservation) => {
+                self.forget_filter_result(&pod);
+                let ClusterState { nodes, pods, admitted, .. } = &mut self.cluster;
+                pods.reserve(index, assigned, reservation, nodes, admitted);
+            }
+            BindEffect::Expect(expectation) => {
+                self.extender.mark_decided(pod.uid());
+                self.cluster.nodes.expect(&pod, index, expectation, now);
+            }
+            BindEffect::Forget => self.forget_filter_result(&pod),
+        }
+        decision
+    }
+
+    /// Ends a hold that ran out of time, or whose caller has left.
+    pub fn cancel_hold(&mut self, request: &BindRequest) {
+        if let Some(pod) = self.cluster.pods.resolve(&request.pod).filter(|_| !request.dry_run) {
+            self.cluster.nodes.unexpect(pod.uid());
+        }
+    }
+
+    /// A read that began at `read_at` showed the pod unbound or gone, which ends the reservations due by then.
+    pub fn found_unbound(&mut self, uid: &Uid, read_at: MonotonicTime) {
+        self.cluster.pods.end_due_reservations(uid, read_at, &mut self.cluster.nodes, &mut self.cluster.admitted);
+    }
+
+    // Metrics and tools.
+
+    pub fn waiting_pods(&self) -> usize {
+        self.unschedulable.len()
+    }
+
+    pub fn gauges(&self, now: MonotonicTime) -> Vec<NodeGauges> {
+        gauges::node_gauges(&self.cluster.nodes, &self.unschedulable, now)
+    }
+
+    /// Why no node that is present could take the pod, even if it were empty.
+    pub fn warning(&self, pod: &PodInfo) -> Option<String> {
+        inspect::never_fits_warning(&self.cluster, pod)
+    }
+
+    pub fn node_summaries(&self, now: MonotonicTime) -> impl Iterator<Item = NodeSummary<'_>> {
+        self.cluster.nodes.iter().filter_map(move |(_, node)| NodeSummary::of(node, &self.cluster.settings, now))
+    }
+
+    pub fn node_summary(&self, name: &str, now: MonotonicTime) -> Option<NodeSummary<'_>> {
+        NodeSummary::of(self.cluster.nodes.get(name)?, &self.cluster.settings, now)
+    }
+
+    /// For each node: the NUMA nodes that the pod would be pinned to, or why it cannot go there.
+    pub fn fits<'a>(
+        &'a self,
+        pod: &'a PodInfo,
+        now: MonotonicTime,
+    ) -> impl Iterator<Item = (&'a Name, Result<NumaMask, NodeRejection>)> {
+        inspect::fits(&self.cluster, pod, now).map(|(node, fit)| (&node.name, fit))
+    }
+
+    /// The node with the best score. Among equals, the one with the fewest pods, as the scheduler tends to choose.
+    pub fn best_node(&self, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaMask)> {
+        inspect::best_node(&self.cluster, pod, now)
+    }
+
+    /// Filters a pod, whatever its Workload, so that [`Self::gauges`] shows the capacity that it cannot use.
+    pub fn note_refusals(&mut self, mut pod: PodInfo, now: MonotonicTime) {
+        pod.owner = None;
+        pod.workload = None;
+        let pod = Arc::new(pod);
+        self.filter(&pod, &inspect::candidates(&self.cluster.nodes, &pod), now);
+        self.cluster.nodes.unexpect(pod.uid());
+    }
+
+    /// As if every kubelet had released its terminating pods and admitted the arriving ones, and had been reported.
+    pub fn assume_in_flight_pods_admitted(&mut self) {
+        for index in self.cluster.nodes.indexes() {
+            self.cluster.nodes.simulate_kubelet(index);
+        }
+    }
+
+    /// Binds the pod, and lets the kubelet admit it.
+    pub fn assume_bound(&mut self, mut pod: PodInfo, node: &Name, now: MonotonicTime) {
+        pod.node = Some(node.clone());
+        self.set_pod(pod, now);
+        let index = self.cluster.nodes.index_for(node);
+        self.cluster.nodes.simulate_kubelet(index);
+        self.cluster.refresh_gangs(now);
+    }
+
+    /// For a core that is never polled.
+    pub fn discard_effects(&mut self) {
+        self.actions.clear();
     }
 }

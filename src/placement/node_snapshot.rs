@@ -1,57 +1,65 @@
-//! A node of the ledger in the form that gangs and preemption try things on.
+//! A node in the form on which TAS and preemption try things out.
 
-use super::node_fit::{FilterContext, admit};
+use std::borrow::Cow;
+
 use super::node_info::{NodeInfo, ReportedKubelet};
+use super::numa_fit::admit;
+use super::{MonotonicTime, PlacementSettings};
 use crate::model::pod_info::PodInfo;
 use crate::topology::{FreeCapacity, KubeletView, NodeSnapshot, PodRequirements};
 
-impl NodeInfo {
-    /// Room is held for the nominated pods that `is_held` picks.
-    pub(super) fn snapshot(
-        &self,
-        context: FilterContext<'_>,
-        is_held: impl Fn(&PodInfo) -> bool,
-    ) -> Option<NodeSnapshot> {
-        let hold = |mut room: FreeCapacity| {
-            let coming =
-                self.nominated_pods.values().filter(|pod| self.assigned_pod(pod.uid()).is_none() && is_held(pod));
-            coming.for_each(|pod| room.add_pod(&PodRequirements::of(pod)));
-            room
-        };
-        let is_emptying = !self.in_flight.terminating.is_empty() || self.pods().any(|pod| pod.deleting);
-        let after_endings = is_emptying.then(|| hold(self.capacity_after_termination(context)));
-        let members = self.pods().filter(|pod| pod.workload.is_some()).cloned().collect();
-        Some(NodeSnapshot::new(
-            self.facts()?.clone(),
-            hold(FreeCapacity::new(self.usage.clone(), self.pins(context))),
-            after_endings,
-            members,
-        ))
-    }
-
-    /// Once the pods that are on their way out have gone.
-    pub(super) fn capacity_after_termination(&self, context: FilterContext<'_>) -> FreeCapacity {
-        let mut pins = self.pins(context);
-        if let KubeletView::Model(kubelet) = &mut pins {
-            self.in_flight.terminating.iter().for_each(|uid| kubelet.remove_pod(uid));
+/// Capacity is held for the nominated pods that `is_held` picks.
+pub(super) fn snapshot(
+    node: &NodeInfo,
+    settings: &PlacementSettings,
+    now: MonotonicTime,
+    is_held: impl Fn(&PodInfo) -> bool,
+) -> Option<NodeSnapshot> {
+    let facts = node.facts()?.clone();
+    let hold = |mut capacity: FreeCapacity| {
+        for pod in node.nominated_pods.values().filter(|pod| node.assigned_pod(pod.uid()).is_none() && is_held(pod)) {
+            capacity.add_pod(&PodRequirements::of(pod));
         }
-        let mut room = FreeCapacity::new(self.usage.clone(), pins);
-        self.pods().filter(|pod| pod.deleting).for_each(|pod| room.remove_pod(pod));
-        room
-    }
+        capacity
+    };
+    let capacity = hold(FreeCapacity::new(node.usage.clone(), kubelet_view(node, settings, now)));
+    let has_terminating_pods = !node.in_flight.terminating.is_empty() || node.pods().any(|pod| pod.deleting);
+    let after_termination = has_terminating_pods.then(|| hold(capacity_after_termination(node, settings, now)));
+    let gang_pods = node.pods().filter(|pod| pod.workload.is_some()).cloned().collect();
+    Some(NodeSnapshot::new(facts, capacity, after_termination, gang_pods))
+}
 
-    fn pins(&self, context: FilterContext<'_>) -> KubeletView {
-        match &self.reported {
-            None if self.missing_report(context).is_none() => KubeletView::Unreported,
-            Some(ReportedKubelet { report, model, .. }) if self.report_is_current() => match model {
-                Ok(kubelet) if self.heartbeat_timeout(context).is_none() => {
-                    let mut kubelet = std::borrow::Cow::Borrowed(kubelet);
-                    self.in_flight.arriving.iter().for_each(|(_, pod)| _ = admit(&mut kubelet, pod));
-                    KubeletView::Model(kubelet.into_owned())
+pub(super) fn capacity_after_termination(
+    node: &NodeInfo,
+    settings: &PlacementSettings,
+    now: MonotonicTime,
+) -> FreeCapacity {
+    let mut view = kubelet_view(node, settings, now);
+    if let KubeletView::Model(kubelet) = &mut view {
+        for uid in &node.in_flight.terminating {
+            kubelet.remove_pod(uid);
+        }
+    }
+    let mut capacity = FreeCapacity::new(node.usage.clone(), view);
+    for pod in node.pods().filter(|pod| pod.deleting) {
+        capacity.remove_pod(pod);
+    }
+    capacity
+}
+
+fn kubelet_view(node: &NodeInfo, settings: &PlacementSettings, now: MonotonicTime) -> KubeletView {
+    match &node.reported {
+        None if node.missing_report(settings).is_none() => KubeletView::Unreported,
+        Some(ReportedKubelet { report, model, .. }) if node.report_is_current => match model {
+            Ok(kubelet) if !settings.is_heartbeat_overdue(node.last_heartbeat, now) => {
+                let mut kubelet = Cow::Borrowed(kubelet);
+                for (_, pod) in &node.in_flight.arriving {
+                    admit(&mut kubelet, pod);
                 }
-                _ => KubeletView::Unreliable(Some(report.clone())),
-            },
-            _ => KubeletView::Unreliable(None),
-        }
+                KubeletView::Model(kubelet.into_owned())
+            }
+            _ => KubeletView::Unreliable(Some(report.clone())),
+        },
+        _ => KubeletView::Unreliable(None),
     }
 }

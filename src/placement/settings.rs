@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{BindPod, BindRequest};
+use super::{BindPod, BindRequest, MonotonicTime};
 use crate::api::config::Config;
 use crate::model::Name;
 use crate::model::pod_info::PodInfo;
@@ -10,13 +10,19 @@ use crate::model::selector::Selector;
 
 #[derive(Clone, Debug)]
 pub struct PlacementSettings {
-    pub(super) exempt_namespaces: Vec<Name>,
+    exempt_namespaces: Vec<Name>,
     pub(super) require_report: Option<Selector>,
-    pub(super) report_timeout: Duration,
+    report_timeout: Duration,
     pub(super) bind_deadline: Duration,
     pub(super) shadow: bool,
-    /// Beside another queueing controller, that one does.
+    /// False beside another queueing controller, which removes the topology scheduling gates itself.
     pub(super) ungates: bool,
+}
+
+impl Default for PlacementSettings {
+    fn default() -> Self {
+        Self::new(&Config::default())
+    }
 }
 
 impl PlacementSettings {
@@ -36,15 +42,15 @@ impl PlacementSettings {
     }
 
     /// Whether the request itself shows that it is never to be refused.
-    pub fn is_exempt(&self, attempt: &BindRequest) -> bool {
-        match &attempt.pod {
-            _ if attempt.observe_only => true,
+    pub fn is_exempt(&self, request: &BindRequest) -> bool {
+        match &request.pod {
+            _ if request.observe_only => true,
             BindPod::Existing(pod) => self.exempts_namespace(&pod.namespace),
             BindPod::New { pod, .. } => self.exempts(pod),
         }
     }
 
-    pub(super) fn exempts_namespace(&self, namespace: &str) -> bool {
+    fn exempts_namespace(&self, namespace: &str) -> bool {
         self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
     }
 
@@ -54,7 +60,11 @@ impl PlacementSettings {
     }
 
     /// Whether the extender lets the pod go anywhere.
-    pub(super) fn waves_through(&self, pod: &PodInfo) -> bool {
+    pub(super) fn skips_extender(&self, pod: &PodInfo) -> bool {
         self.shadow || self.exempts(pod)
+    }
+
+    pub(super) fn is_heartbeat_overdue(&self, renewed_at: Option<MonotonicTime>, now: MonotonicTime) -> bool {
+        renewed_at.is_none_or(|renewed_at| now.saturating_sub(renewed_at) > self.report_timeout)
     }
 }

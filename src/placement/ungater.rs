@@ -1,25 +1,30 @@
-//! Gives each of a gang's pods its domain, once the room there is sure.
+//! Gives each of a gang's pods its domain, once the capacity there is reserved. Follows the topology ungater in Kueue's
+//! `pkg/controller/tas`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::gangs::AssignedPodSet;
-use super::{MonotonicTime, PlacementAction, PlacementCore};
+use super::cluster_state::ClusterState;
+use super::gangs::{AssignedPodSet, GangWorkload, PodsByUid};
+use super::{MonotonicTime, PlacementAction};
 use crate::api::kueue::TopologyRequest;
 use crate::model::pod_info::PodInfo;
-use crate::model::{Name, NamespacedName};
+use crate::model::{Name, NamespacedName, Uid};
 use crate::topology::DomainPath;
 
-/// A change to a pod that the watch has not shown by then is asked for again.
+/// A change to a pod that the informer has not shown by then is requested again.
 const RESEND_AFTER: Duration = Duration::from_secs(10);
-/// The queues replan lost room well within this. After it pods go to the scheduler regardless, to be told why they wait.
+/// Queueing replaces lost capacity well within this. After it pods are ungated regardless, to learn why they wait.
 const MAX_GATING: Duration = Duration::from_secs(30);
+
+/// A pod and the domain to ungate it into, or `None` to evict it.
+type PodChange<'a> = (&'a Arc<PodInfo>, Option<DomainPath>);
 
 #[derive(Clone, Default)]
 pub(super) struct Ungater {
-    /// By UID: the domain that a pod has been sent to, or `None` if it is being evicted; and when.
-    sent: BTreeMap<Name, (Option<DomainPath>, MonotonicTime)>,
+    /// The domain that each pod has been sent to, or `None` if it is being evicted; and when.
+    sent: BTreeMap<Uid, (Option<DomainPath>, MonotonicTime)>,
     /// Since when each gang has had a pod that could not be given a domain.
     held_since: BTreeMap<NamespacedName, MonotonicTime>,
 }
@@ -33,9 +38,9 @@ pub(super) struct RankLabels {
 }
 
 /// One domain of a pod set.
-struct DomainVacancy {
-    path: DomainPath,
-    /// The rank after its last.
+struct DomainVacancy<'a> {
+    path: &'a DomainPath,
+    /// The rank after the domain's last.
     ranks_end: i64,
     /// How many more pods may be sent there. Negative if too many have been.
     open: i64,
@@ -45,11 +50,11 @@ struct DomainVacancy {
 
 impl RankLabels {
     pub fn of(request: Option<&TopologyRequest>, count: i32) -> Self {
-        let groups =
-            request.and_then(|it| it.sub_group_index_label.as_ref().zip(it.sub_group_count.filter(|n| *n > 0)));
+        let label = request.and_then(|request| request.sub_group_index_label.as_ref());
+        let groups = request.and_then(|request| request.sub_group_count).filter(|groups| *groups > 0);
         Self {
             index_label: request.and_then(|request| request.pod_index_label.as_deref()).map(Name::new),
-            group_label: groups.map(|(label, groups)| (Name::new(label), (count / groups).into())),
+            group_label: label.zip(groups).map(|(label, groups)| (Name::new(label), (count / groups).into())),
         }
     }
 
@@ -60,122 +65,138 @@ impl RankLabels {
     }
 }
 
-impl PlacementCore {
-    pub(super) fn ungate(&mut self, now: MonotonicTime) {
-        let (gangs, mut moves, mut held) = (&self.gangs, Vec::new(), BTreeMap::new());
-        let admitted = gangs.workloads.iter().filter(|(_, record)| record.admitted && self.settings.ungates);
-        for (key, record, pods) in admitted.filter_map(|(key, record)| Some((key, record, gangs.unbound.get(key)?))) {
-            let since = gangs.ungater.held_since.get(key).copied().unwrap_or(now);
-            let has_started = gangs.topology.domain_statuses(key).any(|place| place.bound > 0)
-                || pods.values().any(|pod| !pod.gated || gangs.ungater.sent.contains_key(pod.uid()));
-            // A gang starts whole or not at all.
-            let is_short = !has_started && gangs.topology.domain_statuses(key).any(|place| place.unreserved > 0);
-            let (before, mut gated) = (moves.len(), 0);
-            for set in &record.sets {
-                let is_member = |pod: &&Arc<PodInfo>| self.membership(pod) == Ok(Some((key, &set.reserved.name)));
-                let is_reserved = |pod: &&Arc<PodInfo>| self.pods.get(pod.uid()).is_some_and(|it| !it.nodes.is_empty());
-                let members: Vec<_> = pods.values().filter(is_member).filter(|pod| !is_reserved(pod)).collect();
-                gated += members.iter().filter(|pod| pod.gated && !gangs.ungater.sent.contains_key(pod.uid())).count();
-                let mut openings = self.openings(key, set, is_short, now >= since + MAX_GATING);
-                moves.extend(self.strays(set, &members, &mut openings).into_iter().map(|pod| (pod, None)));
-                moves.extend(self.allot(set, &members, &mut openings));
-            }
-            if gated > moves[before..].iter().filter(|(_, path)| path.is_some()).count() {
-                held.insert(key.clone(), since);
+impl Ungater {
+    pub fn ungate(&mut self, cluster: &ClusterState, now: MonotonicTime, actions: &mut Vec<PlacementAction>) {
+        if !cluster.settings.ungates {
+            return;
+        }
+        let mut changes = Vec::new();
+        let mut held_since = BTreeMap::new();
+        for (gang, workload, pods) in cluster.gangs.starting() {
+            let since = self.held_since.get(gang).copied().unwrap_or(now);
+            if self.plan_gang(cluster, gang, workload, pods, now >= since + MAX_GATING, &mut changes) {
+                held_since.insert(gang.clone(), since);
             }
         }
-        let gating = &mut self.gangs.ungater;
-        gating.held_since = held;
+        self.held_since = held_since;
         // The first request may still land, so the second must say the same.
-        for (uid, (path, _)) in gating.sent.extract_if(.., |_, (_, at)| now >= *at + RESEND_AFTER) {
-            let unmoved =
-                self.pods.get(&uid).map(|it| it.pod.clone()).filter(|pod| pod.gated && !pod.deleting && path.is_some());
-            moves.extend(unmoved.map(|pod| (pod, path)));
+        for (uid, (path, _)) in self.sent.extract_if(.., |_, (_, sent_at)| now >= *sent_at + RESEND_AFTER) {
+            if let Some(pod) = cluster.pods.get(&uid).filter(|pod| pod.gated && !pod.deleting && path.is_some()) {
+                changes.push((pod, path));
+            }
         }
-        for (pod, path) in moves {
-            gating.sent.insert(pod.uid().clone(), (path.clone(), now));
-            self.effects.push(match path {
+        for (pod, path) in changes {
+            self.sent.insert(pod.uid().clone(), (path.clone(), now));
+            actions.push(match path {
                 Some(path) => PlacementAction::Ungate(pod.id.clone(), path),
                 None => PlacementAction::EvictForReplacement(pod.id.clone()),
             });
         }
     }
 
-    fn openings(
+    /// Adds the changes for one gang's unbound pods. Returns whether any pod stays gated.
+    fn plan_gang<'a>(
         &self,
-        key: &NamespacedName,
-        set: &AssignedPodSet,
-        is_short: bool,
+        cluster: &ClusterState,
+        gang: &NamespacedName,
+        workload: &GangWorkload,
+        pods: &'a PodsByUid,
         is_overdue: bool,
-    ) -> Vec<DomainVacancy> {
-        let mut ranks_end = 0;
-        let places =
-            self.gangs.topology.domain_statuses(key).filter(|place| *place.set == set.reserved.name).map(|place| {
-                ranks_end += i64::from(place.count);
+        changes: &mut Vec<PodChange<'a>>,
+    ) -> bool {
+        let domains = || cluster.gangs.tas_cache().domain_statuses(gang);
+        let has_started = domains().any(|domain| domain.bound > 0) || !pods.values().all(|pod| self.awaits_domain(pod));
+        // A gang starts whole or not at all.
+        let is_short = !has_started && domains().any(|domain| domain.unreserved > 0);
+        let mut is_held = false;
+        for set in &workload.pod_sets {
+            let name = &set.template.name;
+            let mut vacancies: Vec<DomainVacancy> = Vec::new();
+            for domain in domains().filter(|domain| domain.set == name) {
                 let open = match (is_overdue, is_short) {
-                    (true, _) => place.reserved + place.unreserved,
+                    (true, _) => domain.reserved + domain.unreserved,
                     (false, true) => 0,
-                    (false, false) => place.reserved,
+                    (false, false) => domain.reserved,
                 };
-                let unfilled = i64::from(place.count) - i64::from(place.bound);
-                DomainVacancy { path: place.path.clone(), ranks_end, open: open.into(), unfilled }
-            });
-        places.collect()
-    }
-
-    /// Counts the pods that have a domain already, and returns those whose domain a new plan has dropped.
-    fn strays(
-        &self,
-        set: &AssignedPodSet,
-        members: &[&Arc<PodInfo>],
-        openings: &mut [DomainVacancy],
-    ) -> Vec<Arc<PodInfo>> {
-        let Some((DomainPath(levels), _)) = set.reserved.domains.first() else { return Vec::new() };
-        let positions: BTreeMap<_, _> =
-            openings.iter().enumerate().map(|(index, it)| (it.path.clone(), index)).collect();
-        let domain_of = |pod: &PodInfo| match self.gangs.ungater.sent.get(pod.uid()) {
-            Some((None, _)) => None,
-            Some((path, _)) if pod.gated => path.clone(),
-            _ if pod.gated => None,
-            _ => {
-                let selected = |level: &Name| Some((level.clone(), pod.facts.node_requirement.selects(level)?.into()));
-                levels.iter().map(|(level, _)| selected(level)).collect::<Option<_>>().map(DomainPath)
+                let ranks_end = vacancies.last().map_or(0, |last| last.ranks_end) + i64::from(domain.count);
+                let unfilled = i64::from(domain.count) - i64::from(domain.bound);
+                vacancies.push(DomainVacancy { path: domain.path, ranks_end, open: open.into(), unfilled });
             }
-        };
-        let mut is_stray = |path: DomainPath| {
-            positions.get(&path).map(|index| &mut openings[*index]).is_none_or(|opening| {
-                (opening.open, opening.unfilled) = (opening.open - 1, opening.unfilled - 1);
-                opening.unfilled < 0
-            })
-        };
-        members.iter().filter(|pod| domain_of(pod).is_some_and(&mut is_stray)).map(|pod| Arc::clone(pod)).collect()
+            let is_member = |pod: &PodInfo| cluster.gangs.membership(&cluster.admitted, pod) == Ok(Some((gang, name)));
+            let members = pods.values().filter(|pod| is_member(pod) && !cluster.pods.is_assigned(pod.uid()));
+            let (gated, ungated): (Vec<_>, Vec<_>) = members.partition(|pod| self.awaits_domain(pod));
+            let assigned = workload.admission.domains(name).unwrap_or_default();
+            if let Some((levels, _)) = assigned.first() {
+                self.count_ungated(&ungated, levels, &mut vacancies, changes);
+            }
+            let is_reduced = u64::from(set.remaining) < assigned.iter().map(|(_, pods)| u64::from(*pods)).sum();
+            let ungating = assign_domains(set, is_reduced, &gated, &mut vacancies);
+            is_held |= ungating.len() < gated.len();
+            changes.extend(ungating);
+        }
+        is_held
     }
 
-    /// Ranks fill the domains in order. A pod without a rank, or whose domain is taken, gets the first free place.
-    fn allot(
+    fn awaits_domain(&self, pod: &PodInfo) -> bool {
+        pod.gated && !self.sent.contains_key(pod.uid())
+    }
+
+    /// Counts the pods that have a domain already, and evicts those whose domain a new assignment has dropped.
+    fn count_ungated<'a>(
         &self,
-        set: &AssignedPodSet,
-        members: &[&Arc<PodInfo>],
-        openings: &mut [DomainVacancy],
-    ) -> Vec<(Arc<PodInfo>, Option<DomainPath>)> {
-        let gated = members.iter().filter(|pod| pod.gated && !self.gangs.ungater.sent.contains_key(pod.uid()));
-        let mut ranked: Vec<_> = gated.map(|pod| (set.ranking.rank(pod), *pod)).collect();
-        ranked.sort_by_key(|(rank, pod)| (*rank, &pod.id.name));
-        let (mut moves, mut rest, is_reduced) = (Vec::new(), Vec::new(), set.reserved.remaining < set.reserved.count());
-        for (rank, pod) in ranked {
-            let own = rank.map(|rank| openings.partition_point(|opening| opening.ranks_end <= rank));
-            // Once pods are done, the places that are kept are not tied to ranks.
-            let is_free = |opening: &&mut DomainVacancy| opening.unfilled > 0 && (opening.open > 0 || !is_reduced);
-            match own.and_then(|index| openings.get_mut(index)).filter(is_free) {
-                Some(opening) => {
-                    moves.extend((opening.open > 0).then(|| (pod.clone(), Some(opening.path.clone()))));
-                    (opening.open, opening.unfilled) = (opening.open - 1, opening.unfilled - 1);
-                }
-                None => rest.push(pod.clone()),
+        pods: &[&'a Arc<PodInfo>],
+        levels: &DomainPath,
+        vacancies: &mut [DomainVacancy],
+        changes: &mut Vec<PodChange<'a>>,
+    ) {
+        let mut by_path: BTreeMap<_, _> = vacancies.iter_mut().map(|vacancy| (vacancy.path, vacancy)).collect();
+        for &pod in pods {
+            let selected = |level: &Name| Some((level.clone(), pod.facts.node_requirement.selects(level)?.into()));
+            let path = match self.sent.get(pod.uid()) {
+                Some((path, _)) if pod.gated || path.is_none() => path.clone(),
+                _ => levels.0.iter().map(|(level, _)| selected(level)).collect::<Option<_>>().map(DomainPath),
+            };
+            let Some(path) = path else { continue };
+            if !by_path.get_mut(&path).is_some_and(|vacancy| vacancy.fill()) {
+                changes.push((pod, None));
             }
         }
-        let free = openings.iter().flat_map(|opening| (0..opening.open).map(|_| Some(opening.path.clone())));
-        moves.extend(rest.into_iter().zip(free));
-        moves
     }
+}
+
+impl DomainVacancy<'_> {
+    /// Counts one more pod, and returns whether the assignment covers it.
+    fn fill(&mut self) -> bool {
+        self.open -= 1;
+        self.unfilled -= 1;
+        self.unfilled >= 0
+    }
+}
+
+/// Ranks fill the domains in order. A pod without a rank, or whose domain is full, gets the first vacancy. Once some
+/// pods are done (`is_reduced`), the capacity that stays reserved is not tied to ranks.
+fn assign_domains<'a>(
+    set: &AssignedPodSet,
+    is_reduced: bool,
+    pods: &[&'a Arc<PodInfo>],
+    vacancies: &mut [DomainVacancy],
+) -> Vec<PodChange<'a>> {
+    let mut ranked: Vec<_> = pods.iter().map(|pod| (set.rank_labels.rank(pod), *pod)).collect();
+    ranked.sort_by_key(|(rank, pod)| (*rank, &pod.id.name));
+    let (mut changes, mut rest) = (Vec::new(), Vec::new());
+    for (rank, pod) in ranked {
+        let position = rank.map(|rank| vacancies.partition_point(|vacancy| vacancy.ranks_end <= rank));
+        match position.and_then(|position| vacancies.get_mut(position)) {
+            Some(vacancy) if vacancy.unfilled > 0 && (vacancy.open > 0 || !is_reduced) => {
+                if vacancy.open > 0 {
+                    changes.push((pod, Some(vacancy.path.clone())));
+                }
+                vacancy.fill();
+            }
+            _ => rest.push(pod),
+        }
+    }
+    let open = vacancies.iter().flat_map(|vacancy| (0..vacancy.open).map(|_| Some(vacancy.path.clone())));
+    changes.extend(rest.into_iter().zip(open));
+    changes
 }

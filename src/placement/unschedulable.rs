@@ -1,4 +1,4 @@
-//! Pods that the extender refused everywhere: saying why, and waking each one when it would fit.
+//! Pods that the extender refused on every node: saying why, and activating each one when it would fit.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -7,34 +7,41 @@ use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 
-use super::extender::ADVICE_LIFETIME;
+use super::cluster_state::ClusterState;
+use super::extender::FilterResult;
+use super::filter::PodFilter;
+use super::node_cache::NodeIndex;
 use super::node_info::Expectation;
-use super::preemption::PREEMPTION_DELAY;
-use super::{CandidateNode, MonotonicTime, NodeIndex, PlacementAction, PlacementCore, RefusalKind};
-use crate::model::pod_info::PodInfo;
-use crate::model::{Name, Reason, Resolvability};
+use super::preemption::{PREEMPTION_DELAY, PodPreemptor};
+use super::{MonotonicTime, PlacementAction};
+use crate::model::pod_info::{PodInfo, QueueSortKey};
+use crate::model::{Name, Reason, Resolvability, Uid};
 
 /// The scheduler retries on every change in the cluster; a pod's events come no faster than this.
 const EXPLAIN_INTERVAL: Duration = Duration::from_secs(5);
 /// The API server drops events after an hour.
 const REPEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
-/// How long to remember a pod that only the scheduler has shown us.
+/// How long to remember a pod that the scheduler has sent and the informer has not shown.
 const UNSEEN_LIFETIME: Duration = Duration::from_secs(60);
-/// An event has room for this many nodes' numbers.
+/// An event is long enough for this many nodes' numbers.
 const NODES_IN_FULL: usize = 3;
 
+/// In the order of the scheduler's queue.
+#[derive(Clone, Default)]
+pub(super) struct UnschedulablePods(BTreeMap<QueueSortKey, UnschedulablePod>);
+
 #[derive(Clone)]
-pub(super) struct UnschedulablePod {
-    pub pod: Arc<PodInfo>,
-    /// False if its Workload, and not the nodes, kept it out.
+struct UnschedulablePod {
+    pod: Arc<PodInfo>,
+    /// False if the pod's Workload, and not the nodes, kept it out.
     has_quota: bool,
-    /// The nodes that the scheduler offered; `None` where we cannot tell which.
-    pub candidates: Option<FixedBitSet>,
-    /// Those among them whose kubelet has the room in total, but would not grant it.
-    pub fragmented: FixedBitSet,
+    /// The nodes that the scheduler sent; `None` if they are not all known.
+    candidates: Option<FixedBitSet>,
+    /// The candidates that have the capacity in total, but whose kubelet would not allocate it.
+    fragmented: FixedBitSet,
     refused_at: MonotonicTime,
     /// When to look for victims; `None` until something changes that could help.
-    pub preempt_at: Option<MonotonicTime>,
+    preempt_at: Option<MonotonicTime>,
     explained: Option<PublishedReason>,
     /// Something has changed since the last explanation was worked out.
     stale: bool,
@@ -47,47 +54,31 @@ struct PublishedReason {
     checked_at: MonotonicTime,
 }
 
-impl UnschedulablePod {
-    fn was_offered(&self, index: NodeIndex) -> bool {
-        self.candidates.as_ref().is_none_or(|offered| offered.contains(index))
+impl UnschedulablePods {
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
-    fn is_due(&self, now: MonotonicTime) -> bool {
-        self.explained.as_ref().map_or(self.stale, |last| {
-            (self.stale && now >= last.checked_at + EXPLAIN_INTERVAL) || now >= last.published_at + REPEAT_INTERVAL
-        })
-    }
-}
-
-impl PlacementCore {
-    pub(super) fn start_waiting(
-        &mut self,
-        pod: &Arc<PodInfo>,
-        entitled: bool,
-        candidates: &[CandidateNode],
-        refusals: &[Option<RefusalKind>],
-        now: MonotonicTime,
-    ) {
-        let indexes = || candidates.iter().map(|candidate| self.node_indexes.get(&candidate.name).copied());
-        let by_numa = |refusal: &Option<RefusalKind>| refusal.is_some_and(|it| it.is_about_numa_room);
-        let before = self.unschedulable.remove(&pod.sort_key());
-        let waiting = UnschedulablePod {
+    pub fn add(&mut self, pod: &Arc<PodInfo>, result: &FilterResult, now: MonotonicTime) {
+        let nodes = result.indexes.iter().map(|index| index.map(|index| index.0));
+        let by_numa = result.refusals.iter().map(|refusal| refusal.is_some_and(|kind| kind.is_about_numa_capacity));
+        let old = self.0.remove(&pod.sort_key());
+        let entry = UnschedulablePod {
             pod: pod.clone(),
-            has_quota: entitled,
-            candidates: indexes().collect(),
-            fragmented: indexes().zip(refusals).filter(|(_, reason)| by_numa(reason)).filter_map(|it| it.0).collect(),
+            has_quota: result.has_quota,
+            candidates: nodes.clone().collect(),
+            fragmented: nodes.zip(by_numa).filter_map(|(node, by_numa)| node.filter(|_| by_numa)).collect(),
             refused_at: now,
-            preempt_at: before.as_ref().and_then(|before| before.preempt_at).or(Some(now + PREEMPTION_DELAY)),
-            explained: before.and_then(|before| before.explained),
+            preempt_at: old.as_ref().and_then(|old| old.preempt_at).or(Some(now + PREEMPTION_DELAY)),
+            explained: old.and_then(|old| old.explained),
             stale: true,
         };
-        self.unschedulable.insert(pod.sort_key(), waiting);
+        self.0.insert(pod.sort_key(), entry);
     }
 
-    /// For a pod that an earlier process refused. The scheduler will not ask about it again by itself.
-    pub(super) fn resume_waiting(&mut self, pod: &Arc<PodInfo>) {
-        self.admissions_changed = true;
-        self.unschedulable.entry(pod.sort_key()).or_insert_with(|| UnschedulablePod {
+    /// For a pod that an earlier process refused. The scheduler will not try it again by itself.
+    pub fn add_refused_earlier(&mut self, pod: &Arc<PodInfo>) {
+        self.0.entry(pod.sort_key()).or_insert_with(|| UnschedulablePod {
             pod: pod.clone(),
             has_quota: false,
             candidates: None,
@@ -99,84 +90,128 @@ impl PlacementCore {
         });
     }
 
-    /// In the scheduler's order, and only as many as fit together.
-    pub(super) fn activate_fitting(&mut self, now: MonotonicTime) {
-        let changed: Vec<NodeIndex> = self.changed_nodes.ones().collect();
-        if changed.is_empty() && !self.admissions_changed {
+    pub fn remove(&mut self, pod: &PodInfo) {
+        self.0.remove(&pod.sort_key());
+    }
+
+    pub fn candidates(&self, pod: &PodInfo) -> Option<&FixedBitSet> {
+        self.0.get(&pod.sort_key())?.candidates.as_ref()
+    }
+
+    /// Each pod, with the nodes on which it fits only by totals.
+    pub fn fragmented_nodes(&self) -> impl Iterator<Item = (&PodInfo, &FixedBitSet)> {
+        self.0.values().map(|entry| (&*entry.pod, &entry.fragmented))
+    }
+
+    /// The pods whose victim search is due. A pod that the iterator has yielded is no longer due.
+    pub fn pop_due_preemptors(&mut self, now: MonotonicTime) -> impl Iterator<Item = &Uid> {
+        self.0.values_mut().filter_map(move |entry| entry.preempt_at.take_if(|at| *at <= now).map(|_| entry.pod.uid()))
+    }
+
+    pub fn preempt_later(&mut self, pod: &PodInfo, now: MonotonicTime) {
+        if let Some(entry) = self.0.get_mut(&pod.sort_key()) {
+            entry.preempt_at = Some(now + PREEMPTION_DELAY);
+        }
+    }
+
+    pub fn retry_all_preemptions(&mut self) {
+        for entry in self.0.values_mut() {
+            entry.preempt_at.get_or_insert(MonotonicTime::ZERO);
+        }
+    }
+
+    /// Each activated pod is expected on its node, so only as many are activated as fit together.
+    pub fn activate_fitting(
+        &mut self,
+        cluster: &mut ClusterState,
+        now: MonotonicTime,
+        actions: &mut Vec<PlacementAction>,
+    ) {
+        let changed = cluster.nodes.changed();
+        if changed.is_empty() && !cluster.admitted.has_changed() {
             return;
         }
-        let mut waiting = std::mem::take(&mut self.unschedulable);
-        waiting.retain(|_, waiting| {
-            let Some(index) = self.reconsider(waiting, &changed, now) else { return true };
-            self.expect(&waiting.pod, index, Expectation::Activated, now + ADVICE_LIFETIME);
-            self.effects.push(PlacementAction::Activate(waiting.pod.id.clone()));
+        self.0.retain(|_, entry| {
+            let Some(index) = entry.find_node(cluster, &changed, now) else { return true };
+            cluster.nodes.expect(&entry.pod, index, Expectation::Activated, now);
+            actions.push(PlacementAction::Activate(entry.pod.id.clone()));
             false
         });
-        self.unschedulable = waiting;
     }
 
-    /// A node that would take the pod now.
-    fn reconsider(
-        &self,
-        waiting: &mut UnschedulablePod,
-        changed: &[NodeIndex],
+    pub fn explain(
+        &mut self,
+        cluster: &ClusterState,
+        preemptor: &PodPreemptor,
         now: MonotonicTime,
-    ) -> Option<NodeIndex> {
-        let affected =
-            if waiting.has_quota { changed.iter().any(|it| waiting.was_offered(*it)) } else { self.admissions_changed };
-        if !affected {
+        actions: &mut Vec<PlacementAction>,
+    ) {
+        self.0
+            .retain(|_, entry| cluster.pods.get(entry.pod.uid()).is_some() || now < entry.refused_at + UNSEEN_LIFETIME);
+        for entry in self.0.values_mut().filter(|entry| entry.needs_explanation(now)) {
+            entry.stale = false;
+            let last = entry.explained.take();
+            let Some(message) = entry.explanation(cluster, preemptor, now) else { continue };
+            let unchanged = last.filter(|last| last.message == message && now < last.published_at + REPEAT_INTERVAL);
+            if unchanged.is_none() {
+                actions.push(PlacementAction::Explain(entry.pod.id.clone(), message.clone()));
+            }
+            let published_at = unchanged.map_or(now, |last| last.published_at);
+            entry.explained = Some(PublishedReason { message, published_at, checked_at: now });
+        }
+    }
+}
+
+impl UnschedulablePod {
+    fn is_candidate(&self, index: NodeIndex) -> bool {
+        self.candidates.as_ref().is_none_or(|candidates| candidates.contains(index.0))
+    }
+
+    fn needs_explanation(&self, now: MonotonicTime) -> bool {
+        self.explained.as_ref().map_or(self.stale, |last| {
+            (self.stale && now >= last.checked_at + EXPLAIN_INTERVAL) || now >= last.published_at + REPEAT_INTERVAL
+        })
+    }
+
+    /// A node that would take the pod now, if anything has changed that concerns the pod.
+    fn find_node(&mut self, cluster: &ClusterState, changed: &[NodeIndex], now: MonotonicTime) -> Option<NodeIndex> {
+        let had_quota = self.has_quota;
+        let has_changed_candidate = || changed.iter().any(|index| self.is_candidate(*index));
+        let is_affected = if had_quota { has_changed_candidate() } else { cluster.admitted.has_changed() };
+        if !is_affected {
             return None;
         }
-        waiting.preempt_at.get_or_insert(now + PREEMPTION_DELAY);
-        // Its annotation or its owner may have changed since the scheduler showed it.
-        if let Some(tracked) = self.pods.get(waiting.pod.uid()) {
-            waiting.pod = tracked.pod.clone();
+        self.preempt_at.get_or_insert(now + PREEMPTION_DELAY);
+        self.stale |= self.explained.is_some();
+        // The pod's annotation or its owner may have changed since the scheduler sent it.
+        if let Some(current) = cluster.pods.get(self.pod.uid()) {
+            self.pod = current.clone();
         }
-        let pre_filter = self.pre_filter(&waiting.pod);
-        let was_entitled = std::mem::replace(&mut waiting.has_quota, pre_filter.is_ok());
-        waiting.stale |= waiting.explained.is_some();
-        let (pre_filter, context) = (pre_filter.ok()?, self.context(now, Some(Expectation::Activated)));
+        let filter = PodFilter::new(cluster, &self.pod, cluster.context(now, Some(Expectation::Activated)));
+        self.has_quota = filter.is_ok();
+        let filter = filter.ok()?;
         let fits = |index: &NodeIndex| {
-            let node = &self.nodes[*index];
-            waiting.was_offered(*index)
-                && node.object.is_some()
-                && pre_filter.filter(node, &waiting.pod, context).is_ok()
+            let node = &cluster.nodes[*index];
+            self.is_candidate(*index) && node.object.is_some() && filter.check(node).is_ok()
         };
-        if was_entitled { changed.iter().copied().find(fits) } else { (0..self.nodes.len()).find(fits) }
+        if had_quota { changed.iter().copied().find(fits) } else { cluster.nodes.indexes().find(fits) }
     }
 
-    pub(super) fn explain_waiting(&mut self, now: MonotonicTime) {
-        let mut waiting = std::mem::take(&mut self.unschedulable);
-        waiting.retain(|(.., uid), it| self.pods.contains_key(uid) || now < it.refused_at + UNSEEN_LIFETIME);
-        for waiting in waiting.values_mut().filter(|waiting| waiting.is_due(now)) {
-            waiting.stale = false;
-            let last = waiting.explained.take();
-            let Some(message) = self.explanation(waiting, now) else { continue };
-            let pre_filter = last.filter(|last| last.message == message && now < last.published_at + REPEAT_INTERVAL);
-            if pre_filter.is_none() {
-                self.effects.push(PlacementAction::Explain(waiting.pod.id.clone(), message.clone()));
-            }
-            let published_at = pre_filter.map_or(now, |last| last.published_at);
-            waiting.explained = Some(PublishedReason { message, published_at, checked_at: now });
-        }
-        self.unschedulable = waiting;
-    }
-
-    fn explanation(&self, waiting: &UnschedulablePod, now: MonotonicTime) -> Option<String> {
-        let (pod, context) = (&waiting.pod, self.context(now, Some(Expectation::PassedFilter)));
-        let pre_filter = match self.pre_filter(pod) {
-            Ok(pre_filter) => pre_filter,
+    fn explanation(&self, cluster: &ClusterState, preemptor: &PodPreemptor, now: MonotonicTime) -> Option<String> {
+        let filter = match PodFilter::new(cluster, &self.pod, cluster.context(now, Some(Expectation::PassedFilter))) {
+            Ok(filter) => filter,
             Err(reason) => return Some(format!("No node can take this pod: {reason}.")),
         };
-        if let Some((node, victims)) = self.awaits_own_victims(pod) {
+        if let Some((index, victims)) = preemptor.nomination_of(self.pod.uid()) {
+            let node = &cluster.nodes[index].name;
             return Some(format!(
                 "This pod has preempted {victims} on {node}, and starts once the room there is free."
             ));
         }
-        let offered =
-            self.nodes.iter().enumerate().filter(|(index, it)| waiting.was_offered(*index) && it.object.is_some());
-        let refusals = offered.filter_map(|(_, node)| Some((&node.name, pre_filter.filter(node, pod, context).err()?)));
-        describe(refusals.collect(), &pod.id.namespace)
+        let candidates =
+            cluster.nodes.iter().filter(|(index, node)| self.is_candidate(*index) && node.object.is_some());
+        let refusals = candidates.filter_map(|(_, node)| Some((&node.name, filter.check(node).err()?)));
+        describe(refusals.collect(), &self.pod.id.namespace)
     }
 }
 
@@ -194,7 +229,9 @@ fn describe(mut refusals: Vec<(&Name, Reason)>, namespace: &str) -> Option<Strin
         let _ = write!(message, " On {}: {}.", nodes.join(", "), alike[0].1.seen_from(namespace));
     }
     let mut causes = BTreeMap::<&str, usize>::new();
-    rest.iter().for_each(|(_, reason)| *causes.entry(reason.summary()).or_default() += 1);
+    for (_, reason) in rest {
+        *causes.entry(reason.summary()).or_default() += 1;
+    }
     for (cause, nodes) in causes {
         let _ = write!(message, " On {nodes} more: {cause}.");
     }

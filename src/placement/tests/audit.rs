@@ -12,8 +12,8 @@ fn a_report_confirms_or_contradicts_the_prediction() {
     for (cpus, first_ended, confirmed) in [("8-12", false, true), ("11-15", false, false), ("1-5", true, true)] {
         let mut fixture = PlacementFixture::new(&["a"]);
         fixture.run("first", "a", "1-5");
-        let second = fixture.see(&pod("second", 5));
-        assert_eq!(fixture.gate(&second, "a"), "allow on 1");
+        let second = fixture.set_pod(&pod("second", 5));
+        assert_eq!(fixture.bind(&second, "a"), "allow on 1");
         if first_ended {
             fixture.report_gone("a", "first");
         }
@@ -29,8 +29,8 @@ fn a_report_confirms_or_contradicts_the_prediction() {
 #[test]
 fn a_pod_that_exits_before_its_report_is_no_miss() {
     let mut fixture = PlacementFixture::new(&["a"]);
-    let summary = fixture.see(&pod("brief", 2));
-    assert_eq!(fixture.gate(&summary, "a"), "allow on 0");
+    let brief = fixture.set_pod(&pod("brief", 2));
+    assert_eq!(fixture.bind(&brief, "a"), "allow on 0");
     fixture.report("a", json!({"pods": {"brief": {"state": "Admitted"}}}));
     assert_eq!(fixture.findings(), []);
 }
@@ -39,9 +39,9 @@ fn a_pod_that_exits_before_its_report_is_no_miss() {
 fn a_release_between_two_containers_is_no_miss() {
     let mut fixture = PlacementFixture::new(&["a"]);
     fixture.run("first", "a", "1-7");
-    let pair =
-        fixture.see(&with(pod("pair", 2), json!({"spec": {"containers": [container("one", 2), container("two", 2)]}})));
-    assert_eq!(fixture.gate(&pair, "a"), "allow on 1");
+    let pair = fixture
+        .set_pod(&with(pod("pair", 2), json!({"spec": {"containers": [container("one", 2), container("two", 2)]}})));
+    assert_eq!(fixture.bind(&pair, "a"), "allow on 1");
     let containers = json!({"one": {"cpus": "8-9"}, "two": {"cpus": "1-2"}});
     fixture.report("a", json!({"pods": {"first": null, "pair": {"state": "Admitted", "containers": containers}}}));
     assert_eq!(fixture.findings(), []);
@@ -55,38 +55,38 @@ fn a_rejection_is_put_down_to_its_cause() {
         (true, "UnexpectedAdmissionError", true, Some(RejectionCause::Readmission)),
         (true, "OutOfcpu", false, None),
     ];
-    for (gated, reason, ran, cause) in cases {
+    for (checked, reason, ran, cause) in cases {
         let mut fixture = PlacementFixture::new(&["a"]);
-        let pod = fixture.see(&pod("p", 5));
-        if gated {
-            fixture.gate(&pod, "a");
+        let pod = fixture.set_pod(&pod("p", 5));
+        if checked {
+            fixture.bind(&pod, "a");
         }
-        fixture.see(&with(on("a", &pod), json!({"status": {"startTime": "2026-01-01T00:00:00Z"}})));
+        fixture.set_pod(&with(on("a", &pod), json!({"status": {"startTime": "2026-01-01T00:00:00Z"}})));
         if ran {
             fixture.run("p", "a", "1-5");
             fixture.poll();
         }
-        fixture.see(&rejected(&pod, reason));
+        fixture.set_pod(&rejected(&pod, reason));
         match (&fixture.findings()[..], cause) {
             ([AuditResult::Rejected { cause, .. }], Some(expected)) => assert_eq!(*cause, expected),
             ([AuditResult::Miss { rejected: true, snapshot: Some(_), .. }], None) => {}
             (other, _) => panic!("{reason}: {other:?}"),
         }
-        assert!(fixture.core.pods.is_empty());
+        assert!(fixture.core.cluster.pods.is_empty());
     }
 }
 
 #[test]
-fn a_pod_that_loses_its_room_to_one_that_was_not_passed_is_no_miss() {
+fn a_pod_that_loses_its_capacity_to_one_that_was_not_passed_is_no_miss() {
     for (shadow, namespace, expected) in
         [(true, "team", RejectionCause::Preventable), (false, "kube-system", RejectionCause::Unchecked)]
     {
         let mut fixture = PlacementFixture::configured(&["a"], |config| config.berth.shadow = shadow);
-        let passed = fixture.see(&pod("passed", 8));
-        let intruder = fixture.see(&with(pod("intruder", 7), json!({"metadata": {"namespace": namespace}})));
-        fixture.gate(&passed, "a");
-        fixture.gate(&intruder, "a");
-        fixture.see(&rejected(&passed, "TopologyAffinityError"));
+        let passed = fixture.set_pod(&pod("passed", 8));
+        let intruder = fixture.set_pod(&with(pod("intruder", 7), json!({"metadata": {"namespace": namespace}})));
+        fixture.bind(&passed, "a");
+        fixture.bind(&intruder, "a");
+        fixture.set_pod(&rejected(&passed, "TopologyAffinityError"));
         assert_eq!(
             fixture.findings(),
             [AuditResult::Rejected { cause: expected, reason: "TopologyAffinityError".into() }]
@@ -101,13 +101,13 @@ fn a_fit_that_another_pods_end_would_upset_scores_lowest_and_its_rejection_is_to
         fixture.run("small", "a", "1-2");
         fixture.run("large", "a", "3-7");
         // Without the small pod, its init container lands on NUMA node 0 and strands the rest.
-        let tied = fixture.see(&with(pod("tied", 6), json!({"spec": {"initContainers": [container("init", 1)]}})));
-        assert_eq!(fixture.core.prioritize(&Arc::new(parse(&tied)), &offers(&["a", "b"]), fixture.now), [0, 10]);
-        assert_eq!(fixture.gate(&tied, "a"), "allow on 1");
+        let tied = fixture.set_pod(&with(pod("tied", 6), json!({"spec": {"initContainers": [container("init", 1)]}})));
+        assert_eq!(fixture.core.prioritize(&Arc::new(parse(&tied)), &candidates(&["a", "b"]), fixture.now), [0, 10]);
+        assert_eq!(fixture.bind(&tied, "a"), "allow on 1");
         if small_ended {
             fixture.report_gone("a", "small");
         }
-        fixture.see(&rejected(&tied, "TopologyAffinityError"));
+        fixture.set_pod(&rejected(&tied, "TopologyAffinityError"));
         match &fixture.findings()[..] {
             [AuditResult::Rejected { cause: RejectionCause::UnannouncedEnd, .. }] => assert!(small_ended),
             [AuditResult::Miss { rejected: true, .. }] => assert!(!small_ended),
@@ -119,11 +119,11 @@ fn a_fit_that_another_pods_end_would_upset_scores_lowest_and_its_rejection_is_to
 #[test]
 fn shadow_mode_refuses_nothing_and_counts_what_it_would_have_prevented() {
     let mut fixture = PlacementFixture::configured(&["a"], |config| config.berth.shadow = true);
-    let pod = fixture.see(&pod("p", 9));
+    let pod = fixture.set_pod(&pod("p", 9));
     assert_eq!(fixture.filter(&pod, &["a"]), ["ok"]);
-    assert_eq!(fixture.gate(&pod, "a"), "overlook NoNumaRoom");
-    fixture.see(&on("a", &pod));
-    fixture.see(&rejected(&pod, "TopologyAffinityError"));
+    assert_eq!(fixture.bind(&pod, "a"), "overlook NoNumaRoom");
+    fixture.set_pod(&on("a", &pod));
+    fixture.set_pod(&rejected(&pod, "TopologyAffinityError"));
     let reason = "TopologyAffinityError".into();
     assert_eq!(fixture.findings(), [AuditResult::Rejected { cause: RejectionCause::Preventable, reason }]);
 }

@@ -1,4 +1,4 @@
-//! Promised room, and the ungating of a gang's pods.
+//! Capacity that is reserved for gangs, and the ungating of a gang's pods.
 
 use super::*;
 
@@ -6,7 +6,12 @@ const HOST: &str = "kubernetes.io/hostname";
 
 impl PlacementFixture {
     /// An admitted Job `gang` of 5-CPU pods, with the pods for each value of the level.
-    fn promise(&mut self, level: &str, domains: &[(&str, i32)]) {
+    fn admit_gang(&mut self, level: &str, domains: &[(&str, i32)]) {
+        self.admit_gang_with(level, domains, json!({}));
+    }
+
+    /// With more fields in the Workload's status.
+    fn admit_gang_with(&mut self, level: &str, domains: &[(&str, i32)], status: Value) {
         let (roots, counts): (Vec<_>, Vec<i32>) = domains.iter().copied().unzip();
         let values = json!([{"individual": {"roots": roots}}]);
         let slice =
@@ -19,12 +24,12 @@ impl PlacementFixture {
             "spec": {"podSets": [set]},
             "status": {"conditions": [holds("QuotaReserved"), holds("Admitted")], "admission": {"podSetAssignments": [assignment]}},
         });
-        self.core.set_workload(&serde_json::from_str(&workload.to_string()).unwrap());
+        self.core.set_workload(&serde_json::from_str(&with(workload, json!({"status": status})).to_string()).unwrap());
     }
 
-    /// As `pod=domain`, or `-pod` for one that is displaced.
-    fn moves(&mut self) -> Vec<String> {
-        let text = |effect| match effect {
+    /// As `pod=domain`, or `-pod` for one that is evicted.
+    fn ungater_actions(&mut self) -> Vec<String> {
+        let text = |action| match action {
             PlacementAction::Ungate(pod, path) => Some(format!("{}={}", pod.name, path.0[0].1)),
             PlacementAction::EvictForReplacement(pod) => Some(format!("-{}", pod.name)),
             _ => None,
@@ -52,69 +57,82 @@ fn ungated(pod: Value, node: &str) -> Value {
 }
 
 #[test]
-fn promised_room_is_for_the_gang_and_for_higher_priorities() {
+fn reserved_capacity_is_for_the_gang_and_for_higher_priorities() {
     let mut fixture = PlacementFixture::new(&["a1", "a2"]);
-    fixture.promise(HOST, &[("a1", 2)]);
-    let stranger = fixture.see(&pod("stranger", 3));
+    fixture.admit_gang(HOST, &[("a1", 2)]);
+    let stranger = fixture.set_pod(&pod("stranger", 3));
     assert_eq!(fixture.filter(&stranger, &["a1", "a2"]), ["RoomPromised", "ok"], "by totals it would fit");
-    assert_eq!(fixture.gate(&stranger, "a1"), "refuse RoomPromised");
+    assert_eq!(fixture.bind(&stranger, "a1"), "refuse RoomPromised");
     assert_eq!(fixture.filter(&with(pod("urgent", 3), json!({"spec": {"priority": 1}})), &["a1"]), ["ok"]);
     fixture.core.remove_pod(&"stranger".into());
 
-    let own = fixture.see(&with(member("own", None), json!({"spec": {"schedulingGates": null}})));
-    assert_eq!(fixture.gate(&own, "a2"), "refuse OutsideDomain");
-    assert_eq!([fixture.gate(&own, "a1"), fixture.gate(&own, "a1")], ["allow on 0", "allow on 0"]);
-    let forged = fixture.see(&with(member("forged", None), json!({"metadata": {"ownerReferences": null}})));
-    assert_eq!(fixture.gate(&forged, "a1"), "refuse NotOfGang");
+    let own = fixture.set_pod(&with(member("own", None), json!({"spec": {"schedulingGates": null}})));
+    assert_eq!(fixture.bind(&own, "a2"), "refuse OutsideDomain");
+    assert_eq!([fixture.bind(&own, "a1"), fixture.bind(&own, "a1")], ["allow on 0", "allow on 0"]);
+    let forged = fixture.set_pod(&with(member("forged", None), json!({"metadata": {"ownerReferences": null}})));
+    assert_eq!(fixture.bind(&forged, "a1"), "refuse NotOfGang");
 }
 
 #[test]
-fn a_pod_that_was_kept_out_is_woken_when_the_promise_ends() {
+fn a_pod_that_was_kept_out_is_activated_when_the_reservation_ends() {
     let mut fixture = PlacementFixture::new(&["a1"]);
-    fixture.promise("rack", &[("a", 2)]);
-    let stranger = fixture.see(&pod("stranger", 5));
+    fixture.admit_gang("rack", &[("a", 2)]);
+    let stranger = fixture.set_pod(&pod("stranger", 5));
     assert_eq!(fixture.filter(&stranger, &["a1"]), ["RoomPromised"]);
     assert!(fixture.explanations()[0].contains("promised to an admitted job"));
     fixture.core.remove_workload(&"gang".into());
-    assert_eq!(fixture.woken(), ["stranger"]);
+    assert_eq!(fixture.activated(), ["stranger"]);
+}
+
+#[test]
+fn capacity_is_reserved_on_the_nodes_that_an_admission_check_selects() {
+    for (selected, expected) in [("a1", ["RoomPromised", "ok"]), ("a2", ["ok", "RoomPromised"])] {
+        let mut fixture = PlacementFixture::new(&["a1", "a2"]);
+        let check = json!({
+            "name": "provision", "state": "Ready", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z",
+            "podSetUpdates": [{"name": "main", "nodeSelector": {HOST: selected}}],
+        });
+        fixture.admit_gang_with("rack", &[("a", 2)], json!({"admissionChecks": [check]}));
+        assert_eq!(fixture.filter(&pod("stranger", 5), &["a1", "a2"]), expected, "{selected}");
+    }
 }
 
 #[test]
 fn ranks_fill_domains_in_order_and_the_rest_take_what_is_left() {
     let mut fixture = PlacementFixture::new(&["a1", "a2"]);
-    fixture.promise(HOST, &[("a1", 2), ("a2", 2)]);
+    fixture.admit_gang(HOST, &[("a1", 2), ("a2", 2)]);
     for (name, rank) in [("p", Some("3")), ("q", Some("0")), ("r", Some("9")), ("s", Some("2")), ("t", None)] {
-        fixture.see(&member(name, rank));
+        fixture.set_pod(&member(name, rank));
     }
-    assert_eq!(fixture.moves(), ["q=a1", "s=a2", "p=a2", "t=a1"]);
-    assert_eq!(fixture.moves(), [""; 0], "nothing is sent twice");
-    fixture.see(&ungated(member("t", None), "a1"));
+    assert_eq!(fixture.ungater_actions(), ["q=a1", "s=a2", "p=a2", "t=a1"]);
+    assert_eq!(fixture.ungater_actions(), [""; 0], "nothing is sent twice");
+    fixture.set_pod(&ungated(member("t", None), "a1"));
     fixture.core.remove_pod(&"q".into());
-    assert_eq!(fixture.moves(), ["r=a1"]);
+    assert_eq!(fixture.ungater_actions(), ["r=a1"]);
 }
 
 #[test]
-fn a_gang_starts_whole_and_follows_a_new_plan() {
+fn a_gang_starts_whole_and_follows_a_new_assignment() {
     let mut fixture = PlacementFixture::new(&["a1", "a2", "a3"]);
     fixture.run("first", "a2", "1-7");
     fixture.run("second", "a2", "8-15");
-    fixture.promise(HOST, &[("a1", 1), ("a2", 1)]);
-    let pods = [fixture.see(&member("p", Some("0"))), fixture.see(&member("q", Some("1")))];
-    assert_eq!(fixture.moves(), [""; 0], "a2 was taken before the promise was seen");
-    fixture.promise(HOST, &[("a1", 1), ("a3", 1)]);
-    assert_eq!(fixture.moves(), ["p=a1", "q=a3"]);
-    fixture.see(&ungated(pods[0].clone(), "a1"));
-    fixture.see(&ungated(pods[1].clone(), "a3"));
-    fixture.promise(HOST, &[("a1", 2)]);
-    assert_eq!(fixture.moves(), ["-q"]);
+    fixture.admit_gang(HOST, &[("a1", 1), ("a2", 1)]);
+    let pods = [fixture.set_pod(&member("p", Some("0"))), fixture.set_pod(&member("q", Some("1")))];
+    assert_eq!(fixture.ungater_actions(), [""; 0], "a2 was taken before the admission was seen");
+    fixture.admit_gang(HOST, &[("a1", 1), ("a3", 1)]);
+    assert_eq!(fixture.ungater_actions(), ["p=a1", "q=a3"]);
+    fixture.set_pod(&ungated(pods[0].clone(), "a1"));
+    fixture.set_pod(&ungated(pods[1].clone(), "a3"));
+    fixture.admit_gang(HOST, &[("a1", 2)]);
+    assert_eq!(fixture.ungater_actions(), ["-q"]);
 }
 
 #[test]
 fn pods_larger_than_their_template_go_to_the_scheduler_in_the_end() {
     let mut fixture = PlacementFixture::new(&["a1"]);
-    fixture.promise(HOST, &[("a1", 1)]);
-    fixture.see(&with(member("p", None), json!({"spec": {"containers": [container("app", 9)]}})));
-    assert_eq!(fixture.moves(), [""; 0]);
-    fixture.pass(30);
-    assert_eq!(fixture.moves(), ["p=a1"]);
+    fixture.admit_gang(HOST, &[("a1", 1)]);
+    fixture.set_pod(&with(member("p", None), json!({"spec": {"containers": [container("app", 9)]}})));
+    assert_eq!(fixture.ungater_actions(), [""; 0]);
+    fixture.advance(30);
+    assert_eq!(fixture.ungater_actions(), ["p=a1"]);
 }

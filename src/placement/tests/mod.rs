@@ -1,4 +1,4 @@
-//! The ledger's bookkeeping, fed by hand. Whether the kubelet model is right is for real kubelets to say.
+//! The placement core, given its events by hand. Whether the kubelet model is right is for real kubelets to say.
 
 mod audit;
 mod gangs;
@@ -19,7 +19,7 @@ use super::{NodeObject, *};
 use crate::api::config::Config;
 use crate::api::node_report::Report;
 
-/// A ledger, with a clock and the reports that it was last given.
+/// A placement core, with a clock and the reports that it was last given.
 struct PlacementFixture {
     core: PlacementCore,
     now: MonotonicTime,
@@ -79,7 +79,7 @@ fn parse(pod: &Value) -> PodInfo {
     PodInfo::of(&serde_json::from_value(pod.clone()).unwrap())
 }
 
-fn offers(nodes: &[&str]) -> Vec<CandidateNode> {
+fn candidates(nodes: &[&str]) -> Vec<CandidateNode> {
     nodes.iter().map(|name| CandidateNode { name: (*name).into(), object: None }).collect()
 }
 
@@ -132,7 +132,7 @@ impl PlacementFixture {
         self.report(node, json!({"pods": {pod: null}}));
     }
 
-    fn see(&mut self, pod: &Value) -> Value {
+    fn set_pod(&mut self, pod: &Value) -> Value {
         self.core.set_pod(parse(pod), self.now);
         pod.clone()
     }
@@ -141,22 +141,22 @@ impl PlacementFixture {
     fn run(&mut self, name: &str, node: &str, cpus: &str) -> Value {
         let count = cpus.parse::<crate::api::cpu_set::CpuSet>().unwrap().len();
         let started = with(on(node, &pod(name, count)), json!({"status": {"containerStatuses": [{"name": "app"}]}}));
-        self.see(&started);
+        self.set_pod(&started);
         self.report_holding(node, name, cpus);
         started
     }
 
     /// The code of each node's refusal, or "ok".
     fn filter(&mut self, pod: &Value, nodes: &[&str]) -> Vec<&'static str> {
-        let refusals = self.core.filter(&Arc::new(parse(pod)), &offers(nodes), self.now);
+        let refusals = self.core.filter(&Arc::new(parse(pod)), &candidates(nodes), self.now);
         refusals.iter().map(|refusal| refusal.map_or("ok", |refusal| refusal.code)).collect()
     }
 
-    fn gate(&mut self, pod: &Value, node: &str) -> String {
-        self.attempt(&binding(pod, node))
+    fn bind(&mut self, pod: &Value, node: &str) -> String {
+        self.decide(&binding(pod, node))
     }
 
-    fn attempt(&mut self, request: &BindRequest) -> String {
+    fn decide(&mut self, request: &BindRequest) -> String {
         match self.core.decide_binding(request, self.now) {
             BindDecision::Allow(None) => "allow".into(),
             BindDecision::Allow(Some(numa_nodes)) => format!("allow on {numa_nodes}"),
@@ -166,7 +166,7 @@ impl PlacementFixture {
         }
     }
 
-    fn pass(&mut self, seconds: u64) {
+    fn advance(&mut self, seconds: u64) {
         self.now += Duration::from_secs(seconds);
     }
 
@@ -174,18 +174,18 @@ impl PlacementFixture {
         self.core.poll(self.now)
     }
 
-    fn woken(&mut self) -> Vec<String> {
-        let name = |effect| if let PlacementAction::Activate(pod) = effect { Some(pod.name.to_string()) } else { None };
+    fn activated(&mut self) -> Vec<String> {
+        let name = |action| if let PlacementAction::Activate(pod) = action { Some(pod.name.to_string()) } else { None };
         self.poll().into_iter().filter_map(name).collect()
     }
 
     fn explanations(&mut self) -> Vec<String> {
-        let message = |effect| if let PlacementAction::Explain(_, message) = effect { Some(message) } else { None };
+        let message = |action| if let PlacementAction::Explain(_, message) = action { Some(message) } else { None };
         self.poll().into_iter().filter_map(message).collect()
     }
 
     fn findings(&mut self) -> Vec<AuditResult> {
-        let finding = |effect| if let PlacementAction::Audited { finding, .. } = effect { Some(finding) } else { None };
+        let finding = |action| if let PlacementAction::Audited { finding, .. } = action { Some(finding) } else { None };
         self.poll().into_iter().filter_map(finding).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Victims that really make room.
+//! Victims that really free enough capacity.
 
 use super::*;
 use crate::model::ObjectId;
@@ -16,22 +16,22 @@ fn node_with(pods: &str) -> PlacementFixture {
             entry.split_once('=').map(|(id, cpus)| (id.split_once(':').unwrap(), cpus)).unwrap();
         let running = fixture.run(name, "n", cpus);
         let fields = json!({"metadata": {"labels": {"app": &name[..1]}}, "spec": {"priority": priority.parse::<i32>().unwrap()}});
-        fixture.see(&with(running, fields));
+        fixture.set_pod(&with(running, fields));
     }
     fixture
 }
 
 impl PlacementFixture {
     fn victims_for(&mut self, pod: &Value) -> String {
-        self.see(pod);
+        self.set_pod(pod);
         assert_ne!(self.filter(pod, &["n"]), ["ok"]);
         self.evictions()
     }
 
     fn evictions(&mut self) -> String {
         self.poll();
-        self.pass(1);
-        let victims = |effect| if let PlacementAction::Evict { victims, .. } = effect { victims } else { Vec::new() };
+        self.advance(1);
+        let victims = |action| if let PlacementAction::Evict { victims, .. } = action { victims } else { Vec::new() };
         let mut names: Vec<_> = self.poll().into_iter().flat_map(victims).map(|pod| pod.name).collect();
         names.sort();
         names.join(" ")
@@ -77,16 +77,16 @@ fn a_disruption_budget_is_never_exceeded() {
 }
 
 #[test]
-fn the_freed_room_is_held_for_the_preemptor_who_evicts_only_once() {
+fn the_freed_capacity_is_held_for_the_preemptor_who_evicts_only_once() {
     let mut fixture = node_with("p:1=1-5 q:2=8-12");
     assert_eq!(fixture.victims_for(&urgent(5)), "p");
     assert_eq!(fixture.victims_for(&urgent(5)), "");
     fixture.core.remove_pod(&"p".into());
     fixture.report_gone("n", "p");
-    let replacement = fixture.see(&pod("replacement", 5));
-    assert_eq!(fixture.gate(&replacement, "n"), "refuse RoomNominated");
-    assert_eq!(fixture.woken(), ["urgent"]);
-    assert_eq!(fixture.gate(&urgent(5), "n"), "allow on 0");
+    let replacement = fixture.set_pod(&pod("replacement", 5));
+    assert_eq!(fixture.bind(&replacement, "n"), "refuse RoomNominated");
+    assert_eq!(fixture.activated(), ["urgent"]);
+    assert_eq!(fixture.bind(&urgent(5), "n"), "allow on 0");
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn nobody_is_evicted_while_other_nodes_only_wait_out_a_takeover() {
     let mut fixture = node_with("p:1=1-5 q:2=8-12");
     fixture.core.take_over(fixture.now + Duration::from_secs(3));
     assert_eq!([fixture.victims_for(&urgent(5)), fixture.evictions()], ["", ""]);
-    fixture.pass(1);
+    fixture.advance(1);
     assert_eq!(fixture.evictions(), "p");
 }
 

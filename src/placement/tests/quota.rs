@@ -3,6 +3,8 @@
 use super::*;
 use crate::placement::OwnerEvent;
 
+const ADMITTED: [&str; 2] = ["QuotaReserved", "Admitted"];
+
 fn owned_by(kind: &str, uid: &str) -> Value {
     let api_version = if kind == "Pod" { "v1" } else { "batch/v1" };
     let owner = json!({"apiVersion": api_version, "kind": kind, "name": uid, "uid": uid, "controller": true});
@@ -20,7 +22,7 @@ fn conditions(kinds: &[&str]) -> Value {
 
 impl PlacementFixture {
     /// An object with this UID, below the owner of that kind and UID.
-    pub fn link(&mut self, uid: &str, queued: bool, parent: Option<(&str, &str)>) {
+    pub fn set_owner(&mut self, uid: &str, queued: bool, parent: Option<(&str, &str)>) {
         let object =
             with(json!({"metadata": {"uid": uid}}), parent.map_or(json!({}), |(kind, uid)| owned_by(kind, uid)));
         self.core.apply_owner_event(OwnerEvent::of(&crate::jobs::metadata_of(&object), queued));
@@ -33,9 +35,9 @@ impl PlacementFixture {
         let workload = json!({
             "metadata": {"namespace": "team", "name": "workload", "uid": "workload"},
             "spec": {"podSets": [{"name": "main", "count": 2, "template": {}}]},
-            "status": with(with(admission, conditions(&["Admitted"])), status),
+            "status": with(with(admission, conditions(&ADMITTED)), status),
         });
-        self.link("job", true, None);
+        self.set_owner("job", true, None);
         self.core.set_workload(&serde_json::from_str(&with(workload, owned_by("Job", "job")).to_string()).unwrap());
     }
 
@@ -49,18 +51,20 @@ impl PlacementFixture {
 fn a_queued_pod_goes_nowhere_until_its_workload_is_admitted() {
     let mut fixture = PlacementFixture::new(&["a"]);
     fixture.flavor(json!({}));
-    let pod = fixture.see(&job_pod("p"));
-    assert_eq!(fixture.gate(&pod, "a"), "hold NotSeen", "its Job may be a queued one");
-    fixture.link("job", true, None);
-    assert_eq!(fixture.gate(&pod, "a"), "refuse NotAdmitted");
-    for state in [&["QuotaReserved"][..], &["Admitted", "Evicted"], &["Admitted", "Finished"]] {
+    let pod = fixture.set_pod(&job_pod("p"));
+    assert_eq!(fixture.bind(&pod, "a"), "hold NotSeen", "its Job may be a queued one");
+    fixture.set_owner("job", true, None);
+    assert_eq!(fixture.bind(&pod, "a"), "refuse NotAdmitted");
+    for state in
+        [&["QuotaReserved"][..], &["QuotaReserved", "Admitted", "Evicted"], &["QuotaReserved", "Admitted", "Finished"]]
+    {
         fixture.admit(conditions(state));
         assert_eq!(fixture.filter(&pod, &["a"]), ["NotAdmitted"], "{state:?}");
     }
-    assert_eq!(fixture.woken(), [""; 0]);
+    assert_eq!(fixture.activated(), [""; 0]);
     fixture.admit(json!({}));
-    assert_eq!(fixture.woken(), ["p"]);
-    assert_eq!(fixture.gate(&pod, "a"), "allow");
+    assert_eq!(fixture.activated(), ["p"]);
+    assert_eq!(fixture.bind(&pod, "a"), "allow");
 }
 
 #[test]
@@ -68,24 +72,24 @@ fn no_more_pods_are_placed_than_were_admitted() {
     let mut fixture = PlacementFixture::new(&["a"]);
     fixture.flavor(json!({}));
     fixture.admit(json!({}));
-    let [first, second, third] = ["first", "second", "third"].map(|name| fixture.see(&job_pod(name)));
-    fixture.see(&on("a", &first));
-    assert_eq!([fixture.gate(&second, "a"), fixture.gate(&second, "a")], ["allow", "allow"]);
-    assert_eq!(fixture.gate(&third, "a"), "refuse OverAdmittedCount");
+    let [first, second, third] = ["first", "second", "third"].map(|name| fixture.set_pod(&job_pod(name)));
+    fixture.set_pod(&on("a", &first));
+    assert_eq!([fixture.bind(&second, "a"), fixture.bind(&second, "a")], ["allow", "allow"]);
+    assert_eq!(fixture.bind(&third, "a"), "refuse OverAdmittedCount");
     assert_eq!(fixture.filter(&third, &["a"]), ["OverAdmittedCount"]);
-    fixture.see(&with(on("a", &first), json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})));
-    assert_eq!(fixture.woken(), ["third"]);
+    fixture.set_pod(&with(on("a", &first), json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})));
+    assert_eq!(fixture.activated(), ["third"]);
     fixture.admit(json!({"reclaimablePods": [{"name": "main", "count": 1}]}));
-    assert_eq!(fixture.gate(&third, "a"), "refuse OverAdmittedCount");
+    assert_eq!(fixture.bind(&third, "a"), "refuse OverAdmittedCount");
 }
 
 #[test]
 fn a_pod_belongs_to_a_workload_by_its_owners_alone() {
     let mut fixture = PlacementFixture::new(&["a"]);
     fixture.admit(conditions(&[]));
-    fixture.link("parent", false, Some(("Job", "job")));
-    fixture.link("child", false, Some(("Job", "parent")));
-    fixture.link("unqueued", false, Some(("Job", "unqueued")));
+    fixture.set_owner("parent", false, Some(("Job", "job")));
+    fixture.set_owner("child", false, Some(("Job", "parent")));
+    fixture.set_owner("unqueued", false, Some(("Job", "unqueued")));
     let labels = json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}});
     assert_eq!(fixture.filter(&with(pod("p", 1), labels), &["a"]), ["ok"]);
     assert_eq!(fixture.filter(&with(pod("p", 1), owned_by("Job", "unqueued")), &["a"]), ["ok"]);
@@ -107,11 +111,11 @@ fn replicas_that_each_own_a_workload_do_not_count_against_each_other() {
         let workload = json!({
             "metadata": {"namespace": "team", "name": name, "uid": format!("workload-{name}")},
             "spec": {"podSets": [{"name": "main", "count": 1, "template": {}}]},
-            "status": with(admission, conditions(&["Admitted"])),
+            "status": with(admission, conditions(&ADMITTED)),
         });
         fixture.core.set_workload(&serde_json::from_str(&with(workload, owned_by("Pod", name)).to_string()).unwrap());
-        let replica = fixture.see(&with(pod(name, "100m"), owned_by("ReplicaSet", "replicas")));
-        assert_eq!(fixture.gate(&replica, "a"), "allow");
+        let replica = fixture.set_pod(&with(pod(name, "100m"), owned_by("ReplicaSet", "replicas")));
+        assert_eq!(fixture.bind(&replica, "a"), "allow");
     }
 }
 
@@ -137,7 +141,7 @@ fn the_assigned_flavor_decides_the_nodes() {
 
 impl PlacementFixture {
     /// An admitted Workload with these owners, and with pod sets of these names and counts.
-    fn grant(&mut self, name: &str, owners: &[(&str, &str)], sets: &[(&str, u32)]) {
+    fn admit_workload(&mut self, name: &str, owners: &[(&str, &str)], sets: &[(&str, u32)]) {
         let owner = |(kind, uid): &(&str, &str)| json!({"apiVersion": "v1", "kind": kind, "name": uid, "uid": uid});
         let sets: Value =
             sets.iter().map(|(name, count)| json!({"name": name, "count": count, "template": {}})).collect();
@@ -145,19 +149,19 @@ impl PlacementFixture {
         let workload = json!({
             "metadata": {"namespace": "team", "name": name, "uid": name, "ownerReferences": owners},
             "spec": {"podSets": sets},
-            "status": with(json!({"admission": {"podSetAssignments": sets}}), conditions(&["Admitted"])),
+            "status": with(json!({"admission": {"podSetAssignments": sets}}), conditions(&ADMITTED)),
         });
         self.core.set_workload(&serde_json::from_str(&workload.to_string()).unwrap());
     }
 
-    /// Takes a new pod to the gate. Empty text stands for no label or annotation.
+    /// Takes a new pod to the binding webhook. Empty text stands for no label or annotation.
     fn try_pod(&mut self, name: &str, owner: (&str, &str), workload: &str, pod_set: &str) -> String {
         let value = |text: &str| (!text.is_empty()).then(|| text.to_owned());
         let labels = json!({"kueue.x-k8s.io/podset": value(pod_set), "kueue.x-k8s.io/managed": "true"});
         let marks =
             json!({"metadata": {"labels": labels, "annotations": {"kueue.x-k8s.io/workload": value(workload)}}});
-        let pod = self.see(&with(with(pod(name, "100m"), owned_by(owner.0, owner.1)), marks));
-        self.gate(&pod, "a")
+        let pod = self.set_pod(&with(with(pod(name, "100m"), owned_by(owner.0, owner.1)), marks));
+        self.bind(&pod, "a")
     }
 }
 
@@ -166,8 +170,10 @@ const FULL: &str = "refuse OverAdmittedCount";
 #[test]
 fn the_pods_of_all_children_share_their_ancestors_count() {
     let mut fixture = PlacementFixture::new(&["a"]);
-    fixture.grant("w", &[("JobSet", "set")], &[("driver", 1), ("workers", 2)]);
-    ["one", "two", "three"].into_iter().for_each(|job| fixture.link(job, false, Some(("JobSet", "set"))));
+    fixture.admit_workload("w", &[("JobSet", "set")], &[("driver", 1), ("workers", 2)]);
+    for job in ["one", "two", "three"] {
+        fixture.set_owner(job, false, Some(("JobSet", "set")));
+    }
     for (name, job, pod_set, expected) in [
         ("a", "one", "workers", "allow"),
         ("b", "two", "workers", "allow"),
@@ -183,11 +189,13 @@ fn the_pods_of_all_children_share_their_ancestors_count() {
 #[test]
 fn an_annotation_only_chooses_among_the_workloads_of_an_owner() {
     let mut fixture = PlacementFixture::new(&["a"]);
-    ["first", "second"].into_iter().for_each(|name| fixture.grant(name, &[("LeaderWorkerSet", "set")], &[("main", 1)]));
-    fixture.grant("foreign", &[("Job", "other")], &[("main", 9)]);
-    fixture.link("leaders", false, Some(("LeaderWorkerSet", "set")));
-    fixture.link("leader", true, Some(("StatefulSet", "leaders")));
-    fixture.link("workers", false, Some(("Pod", "leader")));
+    for name in ["first", "second"] {
+        fixture.admit_workload(name, &[("LeaderWorkerSet", "set")], &[("main", 1)]);
+    }
+    fixture.admit_workload("foreign", &[("Job", "other")], &[("main", 9)]);
+    fixture.set_owner("leaders", false, Some(("LeaderWorkerSet", "set")));
+    fixture.set_owner("leader", true, Some(("StatefulSet", "leaders")));
+    fixture.set_owner("workers", false, Some(("Pod", "leader")));
     for (name, owner, workload, expected) in [
         ("leader", "leaders", "first", "allow"),
         ("b", "workers", "first", FULL),
@@ -202,8 +210,8 @@ fn an_annotation_only_chooses_among_the_workloads_of_an_owner() {
 #[test]
 fn a_groups_workload_covers_its_owners_up_to_its_count_and_nothing_that_they_make() {
     let mut fixture = PlacementFixture::new(&["a"]);
-    fixture.grant("group", &[("Pod", "a"), ("Pod", "b"), ("Pod", "c")], &[("main", 2)]);
-    fixture.link("stranger", true, None);
+    fixture.admit_workload("group", &[("Pod", "a"), ("Pod", "b"), ("Pod", "c")], &[("main", 2)]);
+    fixture.set_owner("stranger", true, None);
     for (name, owner, expected) in [
         ("stranger", ("ReplicaSet", "any"), "refuse NotAdmitted"),
         ("a", ("ReplicaSet", "any"), "allow"),
@@ -221,8 +229,8 @@ fn a_started_pod_waits_for_its_owners_to_be_seen_unless_it_cleans_up() {
     fixture.core.apply_owner_event(OwnerEvent::KindWatched("RayCluster.batch".into(), true));
     assert_eq!(fixture.try_pod("a", ("RayCluster", "ray"), "w", "head"), "hold NotSeen");
     assert_eq!(fixture.try_pod("unqueued", ("RayCluster", "ray"), "", ""), "allow");
-    fixture.link("ray", true, None);
-    fixture.link("cleanup", false, Some(("RayCluster", "ray")));
+    fixture.set_owner("ray", true, None);
+    fixture.set_owner("cleanup", false, Some(("RayCluster", "ray")));
     assert_eq!(fixture.try_pod("b", ("Job", "cleanup"), "w", "head"), "refuse NotAdmitted");
     let deleted = json!({"metadata": {"uid": "ray", "deletionTimestamp": "2026-01-01T00:00:00Z"}});
     fixture.core.apply_owner_event(OwnerEvent::of(&crate::jobs::metadata_of(&deleted), true));

@@ -8,7 +8,7 @@ use super::*;
 fn a_doubtful_node_refuses_only_what_it_might_pin() {
     type Spoil = fn(&mut PlacementFixture);
     let cases: [(&str, Spoil); 7] = [
-        ("AgentSilent", |fixture| fixture.pass(3601)),
+        ("AgentSilent", |fixture| fixture.advance(3601)),
         ("AgentSilent", |fixture| fixture.core.set_heartbeat(&"a".into(), None, fixture.now)),
         ("StaleReport", |fixture| fixture.report("a", json!({"bootId": "earlier"}))),
         ("StaleReport", |fixture| fixture.report("a", json!({"nodeUid": "earlier"}))),
@@ -23,9 +23,9 @@ fn a_doubtful_node_refuses_only_what_it_might_pin() {
     for (code, spoil) in cases {
         let mut fixture = PlacementFixture::new(&["a"]);
         spoil(&mut fixture);
-        let pinned = fixture.see(&pod("pinned", 1));
+        let pinned = fixture.set_pod(&pod("pinned", 1));
         assert_eq!(fixture.filter(&pinned, &["a"]), [code]);
-        assert_eq!(fixture.gate(&pinned, "a"), format!("refuse {code}"));
+        assert_eq!(fixture.bind(&pinned, "a"), format!("refuse {code}"));
         assert_eq!(fixture.filter(&burstable, &["a"]), ["ok"], "{code}");
     }
 }
@@ -33,13 +33,13 @@ fn a_doubtful_node_refuses_only_what_it_might_pin() {
 #[test]
 fn a_silent_agent_is_named_with_the_age_of_its_report_until_it_returns() {
     let mut fixture = PlacementFixture::new(&["a"]);
-    fixture.pass(4000);
-    let pinned = fixture.see(&pod("pinned", 1));
+    fixture.advance(4000);
+    let pinned = fixture.set_pod(&pod("pinned", 1));
     fixture.filter(&pinned, &["a"]);
     let explanation = fixture.explanations().concat();
     assert!(explanation.contains("On a: the NodeReport is 4000 s old"), "{explanation}");
     fixture.heartbeat("a");
-    assert_eq!(fixture.woken(), ["pinned"]);
+    assert_eq!(fixture.activated(), ["pinned"]);
 }
 
 #[test]
@@ -75,12 +75,12 @@ fn a_first_report_marks_its_node_and_a_newer_kubelet_gets_a_warning() {
 fn a_new_leader_waits_out_the_last_one() {
     let mut fixture = PlacementFixture::new(&["a"]);
     fixture.core.take_over(fixture.now + Duration::from_secs(30));
-    let [pinned, shared] = [("pinned", "1"), ("shared", "500m")].map(|(name, cpus)| fixture.see(&pod(name, cpus)));
+    let [pinned, shared] = [("pinned", "1"), ("shared", "500m")].map(|(name, cpus)| fixture.set_pod(&pod(name, cpus)));
     assert_eq!(fixture.filter(&pinned, &["a"]), ["Takeover"]);
     assert_eq!(fixture.filter(&shared, &["a"]), ["ok"]);
     assert!(!fixture.core.is_settled(fixture.now));
-    fixture.pass(30);
-    assert_eq!(fixture.woken(), ["pinned"]);
+    fixture.advance(30);
+    assert_eq!(fixture.activated(), ["pinned"]);
 }
 
 #[test]

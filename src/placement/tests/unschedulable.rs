@@ -1,4 +1,4 @@
-//! Pods that wait.
+//! Pods that the extender refused on every node.
 
 use super::*;
 use crate::model::Amount;
@@ -12,51 +12,51 @@ fn fragmented() -> PlacementFixture {
 }
 
 #[test]
-fn as_many_pods_are_woken_as_fit_once_the_report_shows_the_room() {
+fn as_many_pods_are_activated_as_fit_once_the_report_shows_the_capacity() {
     let mut fixture = fragmented();
     for (name, priority) in [("low", 0), ("high", 5), ("lower", -1)] {
-        let waiting = fixture.see(&with(pod(name, 5), json!({"spec": {"priority": priority}})));
+        let waiting = fixture.set_pod(&with(pod(name, 5), json!({"spec": {"priority": priority}})));
         assert_eq!(fixture.filter(&waiting, &["a"]), ["NoNumaRoom"]);
     }
     fixture.core.remove_pod(&"left".into());
-    assert_eq!(fixture.woken(), [""; 0]);
+    assert_eq!(fixture.activated(), [""; 0]);
     fixture.report_gone("a", "left");
-    assert_eq!(fixture.woken(), ["high"]);
-    assert_eq!(fixture.woken(), [""; 0]);
-    fixture.pass(12);
-    assert_eq!(fixture.woken(), ["low"], "the scheduler did not take up the first");
+    assert_eq!(fixture.activated(), ["high"]);
+    assert_eq!(fixture.activated(), [""; 0]);
+    fixture.advance(12);
+    assert_eq!(fixture.activated(), ["low"], "the scheduler did not take up the first");
 }
 
 #[test]
-fn a_pod_that_an_earlier_process_refused_is_woken_too() {
+fn a_pod_that_an_earlier_process_refused_is_activated_too() {
     let mut fixture = PlacementFixture::new(&["a"]);
     fixture.run("full", "a", "8-15");
     let condition = json!({"type": "PodScheduled", "message": "0/1 nodes are available: 1 refused by berth: x."});
-    fixture.see(&with(pod("parked", 8), json!({"status": {"conditions": [condition]}})));
+    fixture.set_pod(&with(pod("parked", 8), json!({"status": {"conditions": [condition]}})));
     assert_eq!(fixture.poll(), []);
     fixture.core.remove_pod(&"full".into());
     fixture.report_gone("a", "full");
-    assert_eq!(fixture.woken(), ["parked"]);
+    assert_eq!(fixture.activated(), ["parked"]);
 }
 
 #[test]
 fn an_explanation_has_the_numbers_and_is_repeated_only_when_they_change() {
     let mut fixture = fragmented();
-    let waiting = fixture.see(&pod("p", 5));
+    let waiting = fixture.set_pod(&pod("p", 5));
     fixture.filter(&waiting, &["a"]);
     let explanation = fixture.explanations().concat();
     let expected = "No node can take this pod now. On a: the pod needs 5 CPUs on one NUMA node, and 2 and 3 are free";
     assert!(explanation.starts_with(expected), "{explanation}");
     for _ in 0..3 {
-        fixture.pass(20);
+        fixture.advance(20);
         fixture.filter(&waiting, &["a"]);
         assert_eq!(fixture.explanations(), [""; 0]);
     }
-    fixture.pass(20);
+    fixture.advance(20);
     fixture.report_holding("a", "right", "8-13");
     assert!(fixture.explanations().concat().contains("2 and 2 are free"));
     for _ in 0..31 {
-        fixture.pass(60);
+        fixture.advance(60);
         fixture.filter(&waiting, &["a"]);
         if !fixture.explanations().is_empty() {
             return;
@@ -66,7 +66,7 @@ fn an_explanation_has_the_numbers_and_is_repeated_only_when_they_change() {
 }
 
 #[test]
-fn an_explanation_counts_the_nodes_that_it_has_no_room_for() {
+fn an_explanation_counts_the_nodes_that_it_cannot_describe_in_full() {
     let nodes = ["a", "b", "c", "d", "e"];
     let mut fixture = PlacementFixture::new(&nodes);
     fixture.filter(&pod("p", 9), &nodes);
@@ -76,17 +76,17 @@ fn an_explanation_counts_the_nodes_that_it_has_no_room_for() {
 }
 
 #[test]
-fn room_is_stranded_while_a_pod_fits_only_by_totals() {
+fn capacity_is_stranded_while_a_pod_fits_only_by_totals() {
     let mut fixture = fragmented();
-    let room = |fixture: &PlacementFixture| {
+    let capacity = |fixture: &PlacementFixture| {
         let node = fixture.core.gauges(fixture.now).remove(0);
-        node.room.iter().map(|room| (room.free, room.stranded)).collect::<Vec<_>>()
+        node.room.iter().map(|gauge| (gauge.free, gauge.stranded)).collect::<Vec<_>>()
     };
     let expected = |stranded| [2, 3].map(|cpus| (Amount::from_units(cpus), stranded));
-    assert_eq!(room(&fixture), expected(false));
+    assert_eq!(capacity(&fixture), expected(false));
     fixture.filter(&pod("p", 5), &["a"]);
-    assert_eq!(room(&fixture), expected(true));
-    fixture.pass(61);
+    assert_eq!(capacity(&fixture), expected(true));
+    fixture.advance(61);
     fixture.poll();
-    assert_eq!(room(&fixture), expected(false), "a pod that the watch never shows is forgotten");
+    assert_eq!(capacity(&fixture), expected(false), "a pod that the informer never shows is forgotten");
 }

@@ -1,0 +1,181 @@
+//! Whether a node takes a pod: the one list of checks behind the extender, the binding webhook and the tools.
+//!
+//! As with kube-scheduler's PreFilter and Filter, [`PodFilter::new`] runs the checks that hold on every node, and
+//! [`PodFilter::check`] the rest. The first check that fails gives the reason.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::hash::BuildHasher;
+
+use smallvec::SmallVec;
+
+use super::cluster_state::ClusterState;
+use super::gangs::GangMember;
+use super::node_cache::{NodeCache, NodeIndex};
+use super::node_info::{Expectation, NodeInfo};
+use super::numa_fit::NumaFit;
+use super::{MonotonicTime, PlacementSettings};
+use crate::kubelet::{NumaAssignment, check_node};
+use crate::model::pod_info::PodInfo;
+use crate::model::reason::PlacementReason;
+use crate::model::selector::Labels;
+use crate::model::{Name, Reason};
+use crate::topology::{PodRequirements, TasCache};
+
+#[derive(Clone, Copy)]
+pub(super) struct FilterContext<'a> {
+    pub settings: &'a PlacementSettings,
+    pub now: MonotonicTime,
+    pub takeover_ends: MonotonicTime,
+    /// A node's expected pods count from this certainty up. `None` takes the node as it is, for a Binding.
+    pub min_expectation: Option<Expectation>,
+}
+
+pub(super) struct PodFilter<'a> {
+    pub pod: &'a PodInfo,
+    pub context: FilterContext<'a>,
+    pub member: Option<GangMember<'a>>,
+    /// Whether the pod is assumed or bound on any node.
+    is_assigned: bool,
+    /// The node labels of each of the pod's flavors.
+    flavors: SmallVec<[(&'a Name, &'a Labels); 2]>,
+    /// `None` if there is no gang to heed.
+    gangs: Option<&'a TasCache>,
+    requirements: OnceCell<PodRequirements>,
+}
+
+impl<'a> PodFilter<'a> {
+    pub fn new(
+        cluster: &'a ClusterState,
+        pod: &'a PodInfo,
+        context: FilterContext<'a>,
+    ) -> Result<Self, PlacementReason> {
+        if let Some(reason) = &pod.unplaceable {
+            return Err((**reason).clone());
+        }
+        let mut filter = Self::without_workload(cluster, pod, context);
+        // 1. Quota: the pod's Workload is admitted, and for one more pod.
+        for name in cluster.admitted.check_quota(pod)? {
+            // 2. Flavor taints.
+            let flavor =
+                cluster.flavors.get(name).ok_or_else(|| PlacementReason::FlavorMissing { flavor: name.clone() })?;
+            if let Some(taint) = flavor.untolerated_taint(&pod.facts.tolerations) {
+                return Err(PlacementReason::FlavorTaint { flavor: name.clone(), taint: taint.clone() });
+            }
+            filter.flavors.push((name, &flavor.labels));
+        }
+        // 3. The pod belongs to the gang that it names.
+        filter.member = cluster.gangs.membership(&cluster.admitted, pod)?;
+        Ok(filter)
+    }
+
+    /// The checks on one node, in order. The NUMA check is passed in so that its result can come from a cache.
+    fn run<T>(
+        &self,
+        node: &NodeInfo,
+        gangs: Option<&TasCache>,
+        check_numa: impl FnOnce() -> Result<T, Reason>,
+    ) -> Result<T, Reason> {
+        let own = if self.is_assigned { node.assigned_pod(self.pod.uid()) } else { None };
+        // A pod that is assumed on the node is past the gang checks, and counts among the node's own pods.
+        let gangs = gangs.filter(|_| own.is_none());
+        // 4. The node lies in a topology domain that was assigned to the pod's gang.
+        self.check_domain(node, gangs)?;
+        // 5. The node has the labels of the pod's flavors.
+        self.check_flavor_labels(node)?;
+        // 6. The node's totals, and the kubelet's other predicates.
+        self.check_totals(node, own.map(|assigned| &*assigned.pod))?;
+        // 7. The kubelet's NUMA admission.
+        let numa = check_numa()?;
+        // 8. Every gang keeps the capacity that is reserved for it.
+        self.check_gang_reservations(node, gangs)?;
+        Ok(numa)
+    }
+
+    /// The NUMA assignment is `None` if the kubelet would pin nothing of the pod.
+    pub fn check(&self, node: &NodeInfo) -> Result<Option<NumaAssignment>, Reason> {
+        self.run(node, self.gangs, || self.numa_fit(node).check())
+    }
+
+    /// For a node that has a [`Self::cacheable_generation`], where no gang has a say.
+    pub fn check_cacheable<T>(&self, node: &NodeInfo, cached_numa: impl FnOnce() -> T) -> Result<T, Reason> {
+        self.run(node, None, || Ok(cached_numa()))
+    }
+
+    /// Treats the pod as one of no Workload: it has no flavors, and stays out of every gang's reservation.
+    pub fn without_workload(cluster: &'a ClusterState, pod: &'a PodInfo, context: FilterContext<'a>) -> Self {
+        let gangs = Some(cluster.gangs.tas_cache()).filter(|cache| cache.has_gangs());
+        let is_assigned = cluster.pods.is_assigned(pod.uid());
+        Self { pod, context, member: None, is_assigned, flavors: SmallVec::new(), gangs, requirements: OnceCell::new() }
+    }
+
+    /// Checks only what the kubelet decides: totals and NUMA.
+    pub fn kubelet_only(cluster: &'a ClusterState, pod: &'a PodInfo, context: FilterContext<'a>) -> Self {
+        Self { gangs: None, ..Self::without_workload(cluster, pod, context) }
+    }
+
+    pub fn numa_fit<'b>(&'b self, node: &'b NodeInfo) -> NumaFit<'b> {
+        NumaFit { node, pod: self.pod, context: self.context }
+    }
+
+    /// Equal for pods that get the same result from a node that has a [`Self::cacheable_generation`].
+    pub fn equivalence_hash(&self) -> u64 {
+        foldhash::quality::FixedState::default().hash_one((self.pod.equivalence_hash(), &self.flavors))
+    }
+
+    /// The node's generation, if that and the pod's equivalence hash alone decide the result.
+    pub fn cacheable_generation(&self, nodes: &NodeCache, index: NodeIndex) -> Option<u32> {
+        let generation = nodes.generation(index).if_cacheable(self.context)?;
+        let has_a_say = |gangs: &TasCache| self.member.is_some() || gangs.has_reserved_pods(&nodes[index].name);
+        (!self.is_assigned && !self.gangs.is_some_and(has_a_say)).then_some(generation)
+    }
+
+    fn check_domain(&self, node: &NodeInfo, gangs: Option<&TasCache>) -> Result<(), PlacementReason> {
+        match gangs.zip(self.member) {
+            Some((gangs, member)) if !gangs.is_in_assigned_domain(&node.name, member) => {
+                Err(PlacementReason::OutsideDomain { workload: member.0.name.clone() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_flavor_labels(&self, node: &NodeInfo) -> Result<(), PlacementReason> {
+        for &(flavor, labels) in self.flavors.iter().filter(|(_, labels)| labels.iter().next().is_some()) {
+            let facts =
+                node.facts().ok_or_else(|| PlacementReason::NotSeen { kind: "Node", name: node.name.clone() })?;
+            if let Some((key, value)) = labels.first_missing_from(&facts.labels) {
+                let flavor = flavor.clone();
+                return Err(PlacementReason::FlavorLabel { flavor, key: key.clone(), value: value.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    /// `own` is the pod as the node counts it already.
+    fn check_totals(&self, node: &NodeInfo, own: Option<&PodInfo>) -> Result<(), Reason> {
+        let Some(facts) = node.facts().filter(|facts| !facts.allocatable.is_empty()) else { return Ok(()) };
+        let mut usage = Cow::Borrowed(&node.usage);
+        if let Some(own) = own {
+            usage.to_mut().remove(&own.facts);
+        }
+        // The scheduler counts the pods that the extender passed, but knows nothing of those that were only activated.
+        let least = self.context.min_expectation;
+        let activated = node.expected_ahead(self.pod, least.filter(|least| *least == Expectation::Activated));
+        for other in activated.chain(node.nominated_ahead(self.pod, least)) {
+            usage.to_mut().add(&other.facts);
+        }
+        Ok(check_node(facts, &usage, &self.pod.facts)?)
+    }
+
+    fn check_gang_reservations(&self, node: &NodeInfo, gangs: Option<&TasCache>) -> Result<(), PlacementReason> {
+        let requirements = || self.requirements.get_or_init(|| PodRequirements::of(self.pod));
+        if let Some(gangs) = gangs
+            && (self.member.is_some() || !node.nominated_pods.contains_key(self.pod.uid()))
+            && gangs.has_reserved_pods(&node.name)
+            && !gangs.keeps_reservations(&node.name, requirements(), self.pod.priority, self.member)
+        {
+            return Err(PlacementReason::RoomPromised);
+        }
+        Ok(())
+    }
+}

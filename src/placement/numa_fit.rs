@@ -1,0 +1,138 @@
+//! The filter's NUMA check: whether a kubelet admits a pod, given every pod that is on its way in or out.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use super::filter::FilterContext;
+use super::node_info::{Expectation, NodeInfo, ReportedKubelet};
+use super::terminating_pods;
+use crate::api::pod::is_extended_resource;
+use crate::kubelet::{AdmitResult, Kubelet, NumaAssignment, PodAllocation, might_pin, predict_aligned};
+use crate::model::pod_info::PodInfo;
+use crate::model::reason::PlacementReason;
+use crate::model::{Reason, Uid};
+
+/// More pods ahead would outlast the binding webhook's hold, and a refusal there costs more than one by the extender.
+const MAX_PODS_AHEAD: usize = 12;
+/// The extender passes no more pods to a kubelet that has taken this long over one.
+const STUCK_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub(super) struct NumaFit<'a> {
+    pub node: &'a NodeInfo,
+    pub pod: &'a PodInfo,
+    pub context: FilterContext<'a>,
+}
+
+impl<'a> NumaFit<'a> {
+    /// Nodes with the same equivalence hash and no pod in flight give the same result.
+    pub fn check(self) -> Result<Option<NumaAssignment>, Reason> {
+        let Some(kubelet) = self.pinning_kubelet()? else {
+            return check_unpinned(self.node, self.pod).map(|()| None);
+        };
+        self.check_in_flight()?;
+        let assignment = terminating_pods::predict_for_every_release(self, kubelet)?;
+        self.check_nominated_pods(kubelet, &assignment.allocation)?;
+        Ok(Some(assignment))
+    }
+
+    /// The model, if the kubelet would pin the pod. Where that cannot be known, an error: berth never guesses.
+    fn pinning_kubelet(self) -> Result<Option<&'a Kubelet>, Reason> {
+        let Self { node, pod, context } = self;
+        let shape = &pod.facts.shape;
+        if let Some(kubelet) = node.model().filter(|_| node.report_is_current) {
+            kubelet.check_settings(shape)?;
+        }
+        if !pod.pinnable {
+            return Ok(None);
+        }
+        let Some(ReportedKubelet { report, model, .. }) = &node.reported else {
+            return node.missing_report(context.settings).map_or(Ok(None), |reason| Err(reason.into()));
+        };
+        let problem = report.problems.first().map(|it| PlacementReason::ReportProblem { message: it.message.clone() });
+        if !node.report_is_current {
+            return Err(problem.unwrap_or(PlacementReason::StaleReport).into());
+        }
+        let doubt = match (node.heartbeat_timeout(context.settings, context.now).or(problem), model) {
+            (Some(doubt), _) => doubt.into(),
+            (.., Err(unmodelled)) => unmodelled.clone().into(),
+            (.., Ok(kubelet)) if !kubelet.pins(shape) => return Ok(None),
+            _ if context.now < context.takeover_ends => {
+                PlacementReason::Takeover { seconds: (context.takeover_ends - context.now).as_secs() + 1 }.into()
+            }
+            (.., Ok(kubelet)) => return Ok(Some(kubelet)),
+        };
+        // A doubtful report may also lack a device plugin that has come since.
+        let wants_devices = shape.total.iter().any(|(name, amount)| is_extended_resource(name) && !amount.is_zero());
+        if wants_devices || might_pin(report, shape) { Err(doubt) } else { Ok(None) }
+    }
+
+    /// One pinning pod in flight at a time makes the kubelet's order of admission irrelevant.
+    fn check_in_flight(self) -> Result<(), PlacementReason> {
+        let Self { node, pod, context } = self;
+        let mut arriving = node.in_flight.arriving.iter().filter(|(_, other)| other.uid() != pod.uid());
+        let mut pods = arriving.clone().count() + node.in_flight.unknown_arrivals;
+        let blocked = if context.min_expectation.is_some() {
+            let stuck = arriving.next().is_some_and(|(since, _)| context.now.saturating_sub(*since) > STUCK_AFTER);
+            pods += node.expected_ahead(pod, context.min_expectation).filter(|other| other.pinnable).count();
+            stuck || node.in_flight.unknown_arrivals > 0 || pods >= MAX_PODS_AHEAD
+        } else {
+            if node.assigned_pod(pod.uid()).is_none() {
+                pods += node.expected_ahead(pod, Some(Expectation::BindingHeld)).count();
+            }
+            pods > 0
+        };
+        let report_age_seconds = node.report_age(context.now).as_secs();
+        if blocked { Err(PlacementReason::InFlight { pods, report_age_seconds }) } else { Ok(()) }
+    }
+
+    /// The kubelet once it has released these pods, and admitted the pods that are ahead of this one.
+    pub fn projected_kubelet(self, kubelet: &'a Kubelet, released: &[&Uid]) -> Cow<'a, Kubelet> {
+        let mut kubelet = Cow::Borrowed(kubelet);
+        for uid in released {
+            kubelet.to_mut().remove_pod(uid);
+        }
+        let arriving = self.node.in_flight.arriving.iter().map(|(_, other)| &**other);
+        let expected = self.node.expected_ahead(self.pod, self.context.min_expectation);
+        for other in arriving.filter(|other| other.uid() != self.pod.uid()).chain(expected) {
+            admit(&mut kubelet, other);
+        }
+        kubelet
+    }
+
+    /// A nominated pod that will fit once the terminating pods are gone must still fit beside this one.
+    fn check_nominated_pods(self, kubelet: &'a Kubelet, allocation: &PodAllocation) -> Result<(), PlacementReason> {
+        let mut nominated = self.node.nominated_ahead(self.pod, self.context.min_expectation).peekable();
+        if nominated.peek().is_none() {
+            return Ok(());
+        }
+        let mut without = self.projected_kubelet(kubelet, &[]);
+        let mut with = without.clone();
+        with.to_mut().add_pod(self.pod.uid().clone(), allocation);
+        for uid in &self.node.in_flight.terminating {
+            without.to_mut().remove_pod(uid);
+            with.to_mut().remove_pod(uid);
+        }
+        if nominated.any(|other| admit(&mut without, other) && !admit(&mut with, other)) {
+            return Err(PlacementReason::RoomNominated);
+        }
+        Ok(())
+    }
+}
+
+/// For a pod that the kubelet does not pin.
+pub(super) fn check_unpinned(node: &NodeInfo, pod: &PodInfo) -> Result<(), Reason> {
+    let has_one = node.report().is_some_and(|report| report.numa_nodes.len() == 1);
+    if pod.wants_one_numa_node && !has_one { Err(PlacementReason::NotPinned.into()) } else { Ok(()) }
+}
+
+pub(super) fn predict(kubelet: &Kubelet, pod: &PodInfo) -> Result<NumaAssignment, Reason> {
+    predict_aligned(kubelet, &pod.facts.shape, pod.wants_one_numa_node)
+}
+
+/// Adds the pod to the model if it fits.
+pub(super) fn admit(kubelet: &mut Cow<'_, Kubelet>, pod: &PodInfo) -> bool {
+    let AdmitResult::Admit(allocation) = kubelet.predict(&pod.facts.shape) else { return false };
+    kubelet.to_mut().add_pod(pod.uid().clone(), &allocation);
+    true
+}

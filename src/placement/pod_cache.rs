@@ -1,0 +1,280 @@
+//! The live pods, the nodes on which each is assumed or bound, and the reservations for Bindings in flight.
+//!
+//! A pod's `nodes` are exactly the nodes that have it among their assigned pods, and each reservation is for one of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::admitted_workloads::AdmittedWorkloads;
+use super::audit::{PredictedOutcome, audit_report};
+use super::binding::BindReservation;
+use super::node_cache::{NodeCache, NodeIndex};
+use super::node_info::AssignedPod;
+use super::{BindPod, MonotonicTime, PlacementAction};
+use crate::model::interner::Interner;
+use crate::model::pod::PodFacts;
+use crate::model::pod_info::{ControllerRef, PodInfo};
+use crate::model::selector::Labels;
+use crate::model::{Name, NamespacedName, Uid};
+
+/// How soon an overdue reservation is verified again, if the read failed or showed the pod bound.
+const VERIFY_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a pod whose Bindings keep failing backs off, in bind deadlines. The first lets its reservations end.
+const BACKOFF_DEADLINES: u32 = 5;
+
+#[derive(Clone, Default)]
+pub(super) struct PodCache {
+    pods: HashMap<Uid, PodState>,
+    /// Unbound pods by name, since a Binding need not carry a UID.
+    unbound: HashMap<NamespacedName, Uid>,
+    /// For Bindings that were allowed and have not been seen. An uncertain Binding can leave a pod with two.
+    reservations: BTreeMap<(Uid, NodeIndex), BindReservation>,
+    facts: Interner<PodFacts>,
+    labels: Interner<Labels>,
+    owners: Interner<ControllerRef>,
+}
+
+#[derive(Clone)]
+struct PodState {
+    pod: Arc<PodInfo>,
+    nodes: SmallVec<[NodeIndex; 1]>,
+    /// False for a pod that the binding webhook allowed to be created, until the informer shows it.
+    exists: bool,
+    /// Since when its Bindings have been allowed as a pinning pod's, time after time, without its being bound.
+    allowed_since: Option<MonotonicTime>,
+    backoff_until: MonotonicTime,
+}
+
+impl PodCache {
+    pub fn get(&self, uid: &Uid) -> Option<&Arc<PodInfo>> {
+        self.pods.get(uid).map(|state| &state.pod)
+    }
+
+    /// Whether the pod is assumed or bound on any node.
+    pub fn is_assigned(&self, uid: &Uid) -> bool {
+        self.pods.get(uid).is_some_and(|state| !state.nodes.is_empty())
+    }
+
+    pub fn is_unchanged(&self, pod: &PodInfo) -> bool {
+        self.pods.get(pod.uid()).is_some_and(|state| state.exists && *state.pod == *pod)
+    }
+
+    /// Finds a Binding's pod by name, since that is all that the API server is sure to go by.
+    pub fn resolve(&self, target: &BindPod) -> Option<Arc<PodInfo>> {
+        let id = match target {
+            BindPod::New { pod, .. } => return Some(pod.clone()),
+            BindPod::Existing(id) => id,
+        };
+        let uid = self.unbound.get(&NamespacedName::from(id)).filter(|uid| id.uid.is_empty() || id.uid == **uid)?;
+        self.get(uid).cloned()
+    }
+
+    fn state_for(&mut self, pod: &Arc<PodInfo>) -> &mut PodState {
+        self.pods.entry(pod.uid().clone()).or_insert_with(|| PodState {
+            pod: pod.clone(),
+            nodes: SmallVec::new(),
+            exists: false,
+            allowed_since: None,
+            backoff_until: MonotonicTime::ZERO,
+        })
+    }
+
+    /// Returns the pod as stored, and its previous version.
+    pub fn update(
+        &mut self,
+        mut pod: PodInfo,
+        nodes: &mut NodeCache,
+        admitted: &mut AdmittedWorkloads,
+    ) -> (Arc<PodInfo>, Option<Arc<PodInfo>>) {
+        self.facts.intern(&mut pod.facts);
+        self.labels.intern(&mut pod.labels);
+        if let Some(owner) = &mut pod.owner {
+            self.owners.intern(owner);
+        }
+        let pod = Arc::new(pod);
+        let old = self.get(pod.uid()).cloned();
+        if let Some(old) = &old {
+            self.unindex(old, nodes);
+        }
+        let state = self.state_for(&pod);
+        state.pod = pod.clone();
+        state.exists = true;
+        if pod.node.is_none() {
+            for index in state.nodes.clone() {
+                if let Some(assumed) = nodes.remove_pod(index, pod.uid()) {
+                    admitted.set_placed(&assumed.pod, false);
+                    self.assume(index, AssignedPod { pod: pod.clone(), ..assumed }, nodes, admitted);
+                }
+            }
+            self.unbound.insert(NamespacedName::from(&pod.id), pod.uid().clone());
+            if let Some(node) = pod.nominated_node.as_ref().filter(|_| !pod.deleting) {
+                let index = nodes.index_for(node);
+                nodes.nominate(index, &pod);
+            }
+        }
+        (pod, old)
+    }
+
+    /// A pod binds once, so all its reservations end. Returns the predicted NUMA nodes if it had one on this node.
+    pub fn confirm_bound(
+        &mut self,
+        pod: &Arc<PodInfo>,
+        index: NodeIndex,
+        nodes: &mut NodeCache,
+        admitted: &mut AdmittedWorkloads,
+        now: MonotonicTime,
+    ) -> Option<String> {
+        let was_reserved = self.reservations.contains_key(&(pod.uid().clone(), index));
+        let assigned_to = self.state_for(pod).nodes.clone();
+        let mut assigned = AssignedPod::new(pod, PredictedOutcome::Unchecked, now);
+        if !assigned_to.contains(&index) {
+            nodes.invalidate_predictions(index, &PredictedOutcome::Unchecked);
+        }
+        for other in assigned_to {
+            if let Some(old) = self.forget(pod.uid(), other, nodes, admitted).filter(|_| other == index) {
+                assigned = AssignedPod { pod: pod.clone(), ..old };
+            }
+        }
+        if let Some(report) = nodes[index].report().filter(|_| !assigned.reported) {
+            audit_report(&mut assigned, report);
+        }
+        let numa_nodes = assigned.predicted.numa_nodes().filter(|_| was_reserved);
+        self.assume(index, assigned, nodes, admitted);
+        numa_nodes
+    }
+
+    pub fn remove(
+        &mut self,
+        uid: &Uid,
+        nodes: &mut NodeCache,
+        admitted: &mut AdmittedWorkloads,
+    ) -> Option<Arc<PodInfo>> {
+        let state = self.pods.get(uid)?.clone();
+        for index in state.nodes {
+            self.forget(uid, index, nodes, admitted);
+        }
+        self.unindex(&state.pod, nodes);
+        self.pods.remove(uid);
+        Some(state.pod)
+    }
+
+    fn unindex(&mut self, pod: &PodInfo, nodes: &mut NodeCache) {
+        let name = NamespacedName::from(&pod.id);
+        if self.unbound.get(&name) == Some(pod.uid()) {
+            self.unbound.remove(&name);
+        }
+        if let Some(index) = pod.nominated_node.as_ref().and_then(|node| nodes.index_of(node)) {
+            nodes.remove_nomination(index, pod.uid());
+        }
+    }
+
+    fn assume(
+        &mut self,
+        index: NodeIndex,
+        assigned: AssignedPod,
+        nodes: &mut NodeCache,
+        admitted: &mut AdmittedWorkloads,
+    ) {
+        admitted.set_placed(&assigned.pod, true);
+        let state = self.state_for(&assigned.pod);
+        if !state.nodes.contains(&index) {
+            state.nodes.push(index);
+        }
+        nodes.add_pod(index, assigned);
+    }
+
+    fn forget(
+        &mut self,
+        uid: &Uid,
+        index: NodeIndex,
+        nodes: &mut NodeCache,
+        admitted: &mut AdmittedWorkloads,
+    ) -> Option<AssignedPod> {
+        self.reservations.remove(&(uid.clone(), index));
+        let assigned = nodes.remove_pod(index, uid)?;
+        let state = self.pods.get_mut(uid)?;
+        state.nodes.retain(|other| *other != index);
+        if state.nodes.is_empty() {
+            admitted.set_placed(&assigned.pod, false);
+            admitted.mark_changed();
+            state.allowed_since = None;
+            if !state.exists {
+                self.pods.remove(uid);
+            }
+        }
+        Some(assigned)
+    }
+
+    /// Assumes a pod whose Binding was allowed.
+    pub fn reserve(
+        &mut self,
+        index: NodeIndex,
+        assigned: AssignedPod,
+        reservation: BindReservation,
+        nodes: &mut NodeCache,
+        admitted: &mut AdmittedWorkloads,
+    ) {
+        self.reservations.insert((assigned.pod.uid().clone(), index), reservation);
+        match (&assigned.predicted, self.pods.get_mut(assigned.pod.uid())) {
+            (PredictedOutcome::Passed { prediction: Some(_), .. }, Some(state)) => {
+                state.allowed_since.get_or_insert(assigned.since);
+            }
+            (PredictedOutcome::Passed { .. }, _) => {}
+            (not_passed, _) => nodes.invalidate_predictions(index, not_passed),
+        }
+        self.assume(index, assigned, nodes, admitted);
+    }
+
+    pub fn has_reservations(&self) -> bool {
+        !self.reservations.is_empty()
+    }
+
+    pub fn reservations_by(&self, creator: &Name) -> usize {
+        self.reservations.values().filter(|reservation| reservation.creator.as_ref() == Some(creator)).count()
+    }
+
+    pub fn verify_overdue_reservations(&mut self, now: MonotonicTime, actions: &mut Vec<PlacementAction>) {
+        for ((uid, _), reservation) in &mut self.reservations {
+            if reservation.verify_at <= now {
+                reservation.verify_at = now + VERIFY_INTERVAL;
+                actions.extend(self.pods.get(uid).map(|state| PlacementAction::Verify(state.pod.id.clone())));
+            }
+        }
+    }
+
+    pub fn end_due_reservations(
+        &mut self,
+        uid: &Uid,
+        due_by: MonotonicTime,
+        nodes: &mut NodeCache,
+        admitted: &mut AdmittedWorkloads,
+    ) {
+        for index in self.pods.get(uid).map(|state| state.nodes.clone()).unwrap_or_default() {
+            if self.reservations.get(&(uid.clone(), index)).is_some_and(|reservation| reservation.deadline <= due_by) {
+                self.forget(uid, index, nodes, admitted);
+            }
+        }
+    }
+
+    /// Each retry renews a reservation, so a pod whose Bindings something else denies would block a node for good.
+    pub fn back_off_if_failing(&mut self, uid: &Uid, bind_deadline: Duration, now: MonotonicTime) {
+        if let Some(state) = self.pods.get_mut(uid)
+            && state.allowed_since.take_if(|since| now > *since + bind_deadline).is_some()
+        {
+            state.backoff_until = now + bind_deadline * BACKOFF_DEADLINES;
+        }
+    }
+
+    pub fn remaining_backoff(&self, uid: &Uid, now: MonotonicTime) -> Duration {
+        self.pods.get(uid).map_or(Duration::ZERO, |state| state.backoff_until.saturating_sub(now))
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty()
+    }
+}
