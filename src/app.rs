@@ -19,8 +19,8 @@ use crate::server::health::Health;
 use crate::server::https::{ConnectionLimits, Server};
 use crate::server::{binding_webhook, certs, extender, health, scheduler_name_webhook, timing, visibility, webhook};
 
-/// For the API server to load the policy that refuses the last leader's writes. What came before it is in our lists.
-const POLICY_DELAY: Duration = Duration::from_secs(2);
+/// For the API server to load the fencing policy. Writes of the last leader from before then are in our lists.
+const FENCING_POLICY_DELAY: Duration = Duration::from_secs(2);
 
 pub struct ServeOptions {
     pub listen: String,
@@ -59,19 +59,17 @@ pub async fn run(
     let readiness = Readiness::new(lease.clone(), leader.informers.sync_state());
     let forwarder = Forwarder::new(readiness.clone(), lease.clone(), certs.clone());
     let placement = placement::start(&mut leader, readiness);
-    let decided = extender::routes(placement.clone()).merge(binding_webhook::routes(placement.clone(), gate_token));
+    let placement_routes =
+        extender::routes(placement.clone()).merge(binding_webhook::routes(placement.clone(), gate_token));
     let mut routes = forwarder
-        .wrap(timing::timed(decided, &mut leader.metrics))
+        .wrap(timing::timed(placement_routes, &mut leader.metrics))
         .merge(scheduler_name_webhook::routes())
         .merge(webhook::conversion_routes());
     if config.berth.queueing {
         routes = routes.merge(webhook::routes(&mut replica));
         job::start(&mut leader);
-        routes = routes.merge(visibility::routes(
-            queueing::start(&mut leader, placement.clone()),
-            &forwarder,
-            client.clone(),
-        ));
+        let pending = queueing::start(&mut leader, placement.clone());
+        routes = routes.merge(visibility::routes(pending, &forwarder, client.clone()));
         provisioning::start(&mut leader);
     }
     let health =
@@ -93,9 +91,9 @@ pub async fn run(
         unsettled_until = elector.acquire() => {
             tracing::info!("leading");
             if let Some(until) = unsettled_until {
-                placement.take_over(until);
+                placement.take_over(until.into());
                 if in_cluster {
-                    tokio::time::sleep(POLICY_DELAY).await;
+                    tokio::time::sleep(FENCING_POLICY_DELAY).await;
                 }
             }
             let mut tasks = leader.run();

@@ -9,21 +9,21 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::files::{self, Paths};
 use super::problems;
-use crate::api::Name;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::null_as_default;
 use crate::api::node_report::{Holding, MemoryBlock, MemoryTable, NumaNode, Problem};
+use crate::api::{Name, Uid};
 
 /// By container name.
-pub(super) type ContainerHoldings = LiteMap<Name, Holding>;
+pub type ContainerHoldings = LiteMap<Name, Holding>;
 
-pub(super) struct Checkpoints {
+pub struct Checkpoints {
     pub cpu: Checkpoint<CpuState>,
     pub memory: Checkpoint<MemoryState>,
     pub devices: Checkpoint<DeviceFile>,
 }
 
-pub(super) struct Checkpoint<T> {
+pub struct Checkpoint<T> {
     pub path: PathBuf,
     /// `None` if there is no such file.
     content: Result<Option<T>, Problem>,
@@ -31,21 +31,21 @@ pub(super) struct Checkpoint<T> {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct CpuState {
+pub struct CpuState {
     pub policy_name: Name,
     pub default_cpu_set: CpuSet,
     #[serde(default, deserialize_with = "null_as_default")]
-    entries: BTreeMap<Name, BTreeMap<Name, CpuSet>>,
+    entries: BTreeMap<Uid, BTreeMap<Name, CpuSet>>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct MemoryState {
+pub struct MemoryState {
     pub policy_name: Name,
     #[serde(default, deserialize_with = "null_as_default")]
     machine_state: BTreeMap<u32, NumaState>,
     #[serde(default, deserialize_with = "null_as_default")]
-    entries: BTreeMap<Name, BTreeMap<Name, Option<Vec<CheckpointBlock>>>>,
+    entries: BTreeMap<Uid, BTreeMap<Name, Option<Vec<CheckpointBlock>>>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -69,13 +69,13 @@ struct CheckpointBlock {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct DeviceFile {
+pub struct DeviceFile {
     pub data: DeviceState,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct DeviceState {
+pub struct DeviceState {
     #[serde(default, deserialize_with = "null_as_default")]
     pub pod_device_entries: Vec<DeviceEntry>,
     #[serde(default, deserialize_with = "null_as_default")]
@@ -84,9 +84,9 @@ pub(super) struct DeviceState {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct DeviceEntry {
+pub struct DeviceEntry {
     #[serde(rename = "PodUID")]
-    pod_uid: Name,
+    pod_uid: Uid,
     container_name: Name,
     pub resource_name: Name,
     /// By NUMA node, or under -1 for none.
@@ -129,14 +129,16 @@ impl Checkpoints {
         errors.into_iter().flatten().cloned()
     }
 
-    /// By pod UID. Pods that have ended stay in the files for a while.
-    pub fn holdings(&self) -> BTreeMap<Name, ContainerHoldings> {
-        fn slot<'a>(pods: &'a mut BTreeMap<Name, ContainerHoldings>, pod: &Name, container: &Name) -> &'a mut Holding {
+    /// Pods that have ended stay in the files for a while.
+    pub fn holdings(&self) -> BTreeMap<Uid, ContainerHoldings> {
+        fn slot<'a>(pods: &'a mut BTreeMap<Uid, ContainerHoldings>, pod: &Uid, container: &Name) -> &'a mut Holding {
             pods.entry(pod.clone()).or_default().entry(container.clone()).or_default()
         }
         let mut pods = BTreeMap::new();
         for (pod, containers) in self.cpu.state().into_iter().flat_map(|state| &state.entries) {
-            containers.iter().for_each(|(name, cpus)| slot(&mut pods, pod, name).cpus = cpus.clone());
+            for (name, cpus) in containers {
+                slot(&mut pods, pod, name).cpus = cpus.clone();
+            }
         }
         for (pod, containers) in self.memory.state().into_iter().flat_map(|state| &state.entries) {
             for (name, blocks) in containers {

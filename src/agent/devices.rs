@@ -26,24 +26,25 @@ impl DeviceInventory {
     /// `capacity` is the Node's, which counts unhealthy devices too but lags behind.
     pub fn update(
         &mut self,
-        offered: &[pod_resources::Devices],
+        allocatable: &[pod_resources::Devices],
         checkpoint: Option<&DeviceState>,
         capacity: &BTreeMap<Name, u32>,
     ) -> BTreeMap<Name, DevicePool> {
-        let (healthy, held) = (healthy(offered), checkpoint.map(held).unwrap_or_default());
+        let (healthy, allocated) = (healthy(allocatable), checkpoint.map(allocated).unwrap_or_default());
         let capacity = |resource: &Name| capacity.get(resource).map_or(0, |count| *count as usize);
         if let Some(checkpoint) = checkpoint {
             self.seen
                 .retain(|resource, _| checkpoint.registered_devices.contains_key(resource) || capacity(resource) > 0);
         }
         let registered = checkpoint.into_iter().flat_map(|checkpoint| checkpoint.registered_devices.keys());
-        for resource in registered.chain(healthy.keys()).chain(held.keys()) {
+        for resource in registered.chain(healthy.keys()).chain(allocated.keys()) {
             self.seen.entry(resource.clone()).or_default();
         }
         let none = DeviceAffinities::new();
         let pools = self.seen.iter_mut().map(|(resource, seen)| {
-            let (healthy, held) = (healthy.get(resource).unwrap_or(&none), held.get(resource).unwrap_or(&none));
-            (resource.clone(), update_pool(seen, healthy, held, capacity(resource)))
+            let (healthy, allocated) =
+                (healthy.get(resource).unwrap_or(&none), allocated.get(resource).unwrap_or(&none));
+            (resource.clone(), update_pool(seen, healthy, allocated, capacity(resource)))
         });
         pools.collect()
     }
@@ -52,14 +53,14 @@ impl DeviceInventory {
 fn update_pool(
     seen: &mut DeviceAffinities,
     healthy: &DeviceAffinities,
-    held: &DeviceAffinities,
+    allocated: &DeviceAffinities,
     capacity: usize,
 ) -> DevicePool {
-    for (id, numa) in held {
+    for (id, numa) in allocated {
         seen.entry(id.clone()).or_insert_with(|| numa.clone());
     }
     seen.extend(healthy.clone());
-    // More devices than the node has: the plugin has dropped some, and nothing tells which.
+    // More devices than the node has: the plugin has dropped some, and nothing shows which.
     if !healthy.is_empty() && capacity > 0 && seen.len() > capacity {
         seen.retain(|id, _| healthy.contains_key(id));
     }
@@ -71,20 +72,24 @@ fn update_pool(
     }
 }
 
-fn healthy(offered: &[pod_resources::Devices]) -> BTreeMap<Name, DeviceAffinities> {
+fn healthy(allocatable: &[pod_resources::Devices]) -> BTreeMap<Name, DeviceAffinities> {
     let mut pools = BTreeMap::new();
-    for entry in offered {
+    for entry in allocatable {
         let numa = entry.topology.as_ref().map(|topology| topology.ids()).unwrap_or_default();
-        entry.ids.iter().for_each(|id| add(&mut pools, &entry.resource, id, numa.iter().copied()));
+        for id in &entry.ids {
+            add(&mut pools, &entry.resource, id, numa.iter().copied());
+        }
     }
     pools
 }
 
-fn held(checkpoint: &DeviceState) -> BTreeMap<Name, DeviceAffinities> {
+fn allocated(checkpoint: &DeviceState) -> BTreeMap<Name, DeviceAffinities> {
     let mut pools = BTreeMap::new();
     for entry in &checkpoint.pod_device_entries {
         for (numa, ids) in &entry.device_ids {
-            ids.iter().for_each(|id| add(&mut pools, &entry.resource_name, id, u32::try_from(*numa).ok().into_iter()));
+            for id in ids {
+                add(&mut pools, &entry.resource_name, id, u32::try_from(*numa).ok().into_iter());
+            }
         }
     }
     pools
@@ -118,9 +123,9 @@ mod tests {
             ids: vec![id.into()],
             topology: Some(Topology { nodes: vec![NumaNode { id: numa }] }),
         };
-        let offered: Vec<Devices> = healthy.iter().map(offer).collect();
+        let allocatable: Vec<Devices> = healthy.iter().map(offer).collect();
         let checkpoint = serde_json::from_str(checkpoint).unwrap();
-        let pool = inventory.update(&offered, Some(&checkpoint), &[(GPU.into(), capacity)].into()).remove(GPU)?;
+        let pool = inventory.update(&allocatable, Some(&checkpoint), &[(GPU.into(), capacity)].into()).remove(GPU)?;
         let devices = pool.devices.iter().map(|d| format!("{}{:?}{}", d.id, d.numa, if d.healthy { "" } else { "!" }));
         Some(devices.collect::<String>() + &"?".repeat(pool.unseen as usize))
     }

@@ -1,4 +1,4 @@
-//! Wakes the agent when the kubelet replaces a checkpoint or a socket.
+//! Notifies the agent when the kubelet replaces a checkpoint or a socket.
 
 use std::path::PathBuf;
 
@@ -18,16 +18,16 @@ impl FileWatcher {
         if let Err(error) = &events {
             tracing::warn!(%error, "no inotify, so reports may lag by a second; raise fs.inotify.max_user_instances");
         }
-        let folders = [paths.kubelet_dir.clone(), paths.kubelet_dir.join("pod-resources"), paths.device_plugins()];
-        Self { directories: folders, events: events.ok() }
+        let directories = [paths.kubelet_dir.clone(), paths.kubelet_dir.join("pod-resources"), paths.device_plugins()];
+        Self { directories, events: events.ok() }
     }
 
-    /// Forgets what has happened so far, and watches the folders that have appeared since the last call.
+    /// Forgets what has happened so far, and watches the directories that have appeared since the last call.
     pub fn reset(&mut self) {
         let Some(events) = &mut self.events else { return };
         let mask = WatchMask::MOVED_TO | WatchMask::CREATE | WatchMask::DELETE | WatchMask::CLOSE_WRITE;
-        for folder in &self.directories {
-            let _ = events.watches().add(folder, mask);
+        for dir in &self.directories {
+            let _ = events.watches().add(dir, mask);
         }
         while let Some(Some(Ok(_))) = events.next().now_or_never() {}
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 pub const DEFAULT_KUBELET_DIR: &str = "/var/lib/kubelet";
 /// Far above any real checkpoint or config file.
-const MAX_FILE: u64 = 16 << 20;
+const MAX_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Paths {
@@ -19,7 +19,7 @@ pub struct Paths {
 }
 
 impl Paths {
-    /// The kubelet keeps this folder in its default place even when its own folder is elsewhere.
+    /// The kubelet keeps this directory in its default place even when its root directory is elsewhere.
     pub(super) fn device_plugins(&self) -> PathBuf {
         let own = self.kubelet_dir.join("device-plugins");
         let default = self.on_host(&Path::new(DEFAULT_KUBELET_DIR).join("device-plugins"));
@@ -38,8 +38,8 @@ pub(super) fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
         other => other?,
     };
     let mut bytes = Vec::new();
-    if file.take(MAX_FILE + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE {
-        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE >> 20)));
+    if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
     }
     Ok(Some(bytes))
 }

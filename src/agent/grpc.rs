@@ -17,7 +17,7 @@ use tonic_prost::ProstCodec;
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REPLY: usize = 16 << 20;
 
-/// One connection. Unlike a tonic channel, it tells who is at the other end and when they leave.
+/// One connection. Unlike a tonic channel, it shows who is at the other end and when they leave.
 pub struct GrpcClient {
     sender: SendRequest<tonic::body::Body>,
     /// The server's process, if it is in our PID namespace.

@@ -46,20 +46,20 @@ impl KubeletClient {
     }
 
     pub async fn read(&mut self) -> Result<PodResourcesSnapshot> {
-        let (mut client, run) = match self.connection.take().filter(|(client, _)| !client.0.closed.is_cancelled()) {
+        let (mut client, process) = match self.connection.take().filter(|(client, _)| !client.0.closed.is_cancelled()) {
             Some(connection) => connection,
             None => self.connect().await?,
         };
-        let answer = PodResourcesSnapshot {
+        let snapshot = PodResourcesSnapshot {
             pods: client.list().await?,
             allocatable: client.allocatable().await?,
-            process: run.clone(),
+            process: process.clone(),
         };
-        self.connection = Some((client, run));
-        Ok(answer)
+        self.connection = Some((client, process));
+        Ok(snapshot)
     }
 
-    /// Resolves when the connection that gave the last answer ends.
+    /// Resolves when the connection that gave the last snapshot ends.
     pub async fn disconnected(&self) {
         match &self.connection {
             Some((client, _)) => client.0.closed.cancelled().await,

@@ -1,6 +1,6 @@
 //! Reads one node and publishes its NodeReport.
 
-mod checkpoints;
+pub mod checkpoints;
 mod devices;
 mod file_watcher;
 mod files;
@@ -27,13 +27,14 @@ pub use self::files::{DEFAULT_KUBELET_DIR, Paths};
 use self::publish::ReportPublisher;
 use self::reader::NodeReader;
 use self::stores::Stores;
+use crate::k8s::Backoff;
 
 /// Some changes, such as a device plugin's crash, touch no file and no object.
 const RESYNC: Duration = Duration::from_secs(1);
-/// The kubelet lets go of a pod a moment after the API shows its end, so an event is followed by a few more looks.
+/// The kubelet lets go of a pod a moment after the API shows its end, so an event is followed by a few more reads.
 const FIRST_RECHECK: Duration = Duration::from_millis(50);
 /// Keeps us well below the 100 calls a second that all clients of the pod-resources API share.
-const MIN_GAP: Duration = Duration::from_millis(30);
+const MIN_READ_INTERVAL: Duration = Duration::from_millis(30);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(5);
 
@@ -47,9 +48,9 @@ pub struct AgentOptions {
 /// Keeps the node's report current until `shutdown` resolves.
 pub async fn run(client: Client, options: AgentOptions, shutdown: impl Future<Output = ()>) -> Result<()> {
     let AgentOptions { node_name, namespace, paths } = options;
-    let folders = [(&paths.kubelet_dir, "--kubelet-dir"), (&paths.sysfs, "--sysfs"), (&paths.host_root, "--host-root")];
-    for (folder, flag) in folders {
-        ensure!(folder.is_dir(), "{} is not a folder; mount it, or correct {flag}", folder.display());
+    let dirs = [(&paths.kubelet_dir, "--kubelet-dir"), (&paths.sysfs, "--sysfs"), (&paths.host_root, "--host-root")];
+    for (dir, flag) in dirs {
+        ensure!(dir.is_dir(), "{} is not a folder; mount it, or correct {flag}", dir.display());
     }
     tracing::info!(node = node_name, version = env!("CARGO_PKG_VERSION"), "agent started");
     let mut agent = Agent {
@@ -59,7 +60,7 @@ pub async fn run(client: Client, options: AgentOptions, shutdown: impl Future<Ou
         reader: NodeReader::new(paths),
     };
     tokio::select! {
-        () = agent.keep_current() => {}
+        () = agent.sync_loop() => {}
         () = shutdown => {}
     }
     agent.publisher.delete_lease().await;
@@ -75,36 +76,36 @@ struct Agent {
 }
 
 impl Agent {
-    async fn keep_current(&mut self) {
-        let (mut recheck, mut retry) = (FIRST_RECHECK, FIRST_RETRY);
+    async fn sync_loop(&mut self) {
+        let mut recheck = FIRST_RECHECK;
+        let mut backoff = Backoff::new(FIRST_RETRY, MAX_RETRY);
         loop {
             let started = Instant::now();
             self.files.reset();
-            if let Err(error) = self.refresh().await {
+            if let Err(error) = self.sync().await {
                 tracing::warn!(error = format!("{error:#}"), "cannot publish the report; retrying");
-                sleep(retry).await;
-                retry = MAX_RETRY.min(retry * 2);
+                backoff.sleep().await;
                 continue;
             }
-            retry = FIRST_RETRY;
+            backoff.reset();
             recheck = tokio::select! {
                 () = self.stores.changed() => FIRST_RECHECK,
                 () = self.files.next() => FIRST_RECHECK,
                 () = self.reader.kubelet_disconnected() => FIRST_RECHECK,
                 () = sleep(recheck) => RESYNC.min(recheck * 2),
             };
-            sleep_until(started + MIN_GAP).await;
+            sleep_until(started + MIN_READ_INTERVAL).await;
         }
     }
 
-    async fn refresh(&mut self) -> Result<()> {
+    async fn sync(&mut self) -> Result<()> {
         // Taken before the node is read: a pod that had started by now is whole in whatever is read next.
-        let Some(view) = self.stores.view() else { return Ok(()) };
-        if let Some(stored) = view.changed_report {
+        let Some(snapshot) = self.stores.snapshot() else { return Ok(()) };
+        if let Some(stored) = snapshot.changed_report {
             self.publisher.observe(stored);
         }
-        let earlier = self.publisher.stored().filter(|earlier| earlier.report.node_uid == view.node.uid);
-        let reading = self.reader.read(&view.node, &view.pods, earlier).await;
-        self.publisher.publish(reading).await
+        let earlier = self.publisher.stored().filter(|earlier| earlier.report.node_uid == snapshot.node.uid);
+        let observed = self.reader.read(&snapshot.node, &snapshot.pods, earlier).await;
+        self.publisher.publish(observed).await
     }
 }

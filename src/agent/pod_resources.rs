@@ -9,10 +9,10 @@ use tonic::Code;
 
 use super::grpc::GrpcClient;
 
-/// Below the kubelet's folder.
+/// Below the kubelet's root directory.
 pub const SOCKET: &str = "pod-resources/kubelet.sock";
 /// All clients share 100 calls a second, so a refused call is worth trying again soon.
-const RATE_LIMIT_PAUSE: Duration = Duration::from_millis(20);
+const RATE_LIMIT_DELAY: Duration = Duration::from_millis(20);
 const RATE_LIMIT_TRIES: u32 = 100;
 
 #[derive(Message)]
@@ -119,7 +119,7 @@ impl PodResources {
                 Err(status) => anyhow::bail!("{}", status.message()),
                 Ok(reply) => return Ok(reply),
             }
-            tokio::time::sleep(RATE_LIMIT_PAUSE).await;
+            tokio::time::sleep(RATE_LIMIT_DELAY).await;
         }
     }
 }

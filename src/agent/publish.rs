@@ -3,23 +3,25 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, OwnerReference};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::{Api, Client};
+use kube::api::ObjectMeta;
+use kube::{Client, Resource};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use crate::api::meta::annotation;
 use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Report, lease_name};
-use crate::api::{COMPONENT, Name};
+use crate::api::{COMPONENT, Name, Uid};
+use crate::k8s::{ApiClient, parse};
 
 /// On a report: the run of the kubelet that its settings were read for.
 const KUBELET_RUN_ANNOTATION: &str = "berth.dev/kubelet-run";
-const RENEW_EVERY: Duration = Duration::from_secs(9);
+const RENEW_PERIOD: Duration = Duration::from_secs(9);
 const LEASE_SECONDS: u32 = 30;
-const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
-const WITHDRAW_TIMEOUT: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ObservedReport {
@@ -29,35 +31,38 @@ pub struct ObservedReport {
 }
 
 pub struct ReportPublisher {
+    client: ApiClient,
     node_name: String,
-    reports: Api<DynamicObject>,
-    leases: Api<DynamicObject>,
+    namespace: String,
     stored: Option<StoredReport>,
-    /// After a failed write, only a read can tell what is stored.
+    /// After a failed write, only a read can show what is stored.
     unsure: bool,
     /// When the Lease was last renewed, and the UID of the Node that then owned it.
-    renewed: Option<(Instant, Name)>,
+    renewed: Option<(Instant, Uid)>,
 }
 
 struct StoredReport {
-    /// Without its spec.
-    object: DynamicObject,
+    metadata: ObjectMeta,
     /// `None` if someone has made it unreadable.
-    reading: Option<ObservedReport>,
+    observed: Option<ObservedReport>,
 }
 
-/// Untyped, so that a damaged report can still be read and replaced.
-pub(super) fn reports(client: Client) -> Api<DynamicObject> {
-    Api::all_with(client, &ApiResource::erase::<NodeReport>(&()))
+/// A NodeReport with an untyped spec, so that a damaged one can still be read and replaced.
+#[derive(Clone, Debug, PartialEq, Deserialize, Resource)]
+#[resource(inherit = NodeReport)]
+pub(super) struct ReportView {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
 }
 
 impl ReportPublisher {
     pub fn new(client: Client, node_name: &str, namespace: &str) -> Self {
-        let lease = ApiResource::from_gvk(&GroupVersionKind::gvk("coordination.k8s.io", "v1", "Lease"));
+        let client = ApiClient::new(client).with_timeout(REQUEST_TIMEOUT);
         Self {
-            node_name: node_name.to_owned(),
-            leases: Api::namespaced_with(client.clone(), namespace, &lease),
-            reports: reports(client),
+            client,
+            node_name: node_name.into(),
+            namespace: namespace.into(),
             stored: None,
             unsure: false,
             renewed: None,
@@ -65,14 +70,13 @@ impl ReportPublisher {
     }
 
     pub(super) fn stored(&self) -> Option<&ObservedReport> {
-        self.stored.as_ref()?.reading.as_ref()
+        self.stored.as_ref()?.observed.as_ref()
     }
 
     /// Takes in what a watch shows, unless it is the echo of an earlier write.
-    pub(super) fn observe(&mut self, seen: Option<DynamicObject>) {
+    pub(super) fn observe(&mut self, seen: Option<ReportView>) {
         let is_older = self.stored.as_ref().zip(seen.as_ref()).is_some_and(|(stored, seen)| {
-            let (stored, seen) = (&stored.object.metadata, &seen.metadata);
-            stored.uid == seen.uid && seen.generation < stored.generation
+            stored.metadata.uid == seen.metadata.uid && seen.metadata.generation < stored.metadata.generation
         });
         if !is_older {
             self.stored = seen.map(StoredReport::of);
@@ -80,11 +84,11 @@ impl ReportPublisher {
     }
 
     /// Makes the stored report match, and only then renews the Lease.
-    pub async fn publish(&mut self, reading: ObservedReport) -> Result<()> {
-        let node_uid = reading.report.node_uid.clone();
-        timeout(WRITE_TIMEOUT, self.store(reading)).await.context("the API server did not answer")??;
-        if self.renewed.as_ref().is_none_or(|(time, owner)| time.elapsed() >= RENEW_EVERY || *owner != node_uid) {
-            timeout(WRITE_TIMEOUT, self.renew(&node_uid)).await.context("the API server did not answer")??;
+    pub async fn publish(&mut self, observed: ObservedReport) -> Result<()> {
+        let node_uid = observed.report.node_uid.clone();
+        self.store(observed).await?;
+        if self.renewed.as_ref().is_none_or(|(time, owner)| time.elapsed() >= RENEW_PERIOD || *owner != node_uid) {
+            self.renew(&node_uid).await?;
             self.renewed = Some((Instant::now(), node_uid));
         }
         Ok(())
@@ -92,54 +96,44 @@ impl ReportPublisher {
 
     /// Deletes the Lease, so that nobody relies on the report while no agent keeps it current.
     pub(super) async fn delete_lease(&self) {
-        if self.renewed.is_some() {
-            let outcome =
-                timeout(WITHDRAW_TIMEOUT, self.leases.delete(&lease_name(&self.node_name), &Default::default())).await;
-            if !matches!(outcome, Ok(Ok(_))) {
-                tracing::warn!("cannot delete the Lease; it will run out by itself");
-            }
+        let (leases, name) = (self.client.of::<Lease>(&self.namespace), lease_name(&self.node_name));
+        if self.renewed.is_some() && !matches!(timeout(DELETE_TIMEOUT, leases.delete(&name, None)).await, Ok(Ok(()))) {
+            tracing::warn!("cannot delete the Lease; it will run out by itself");
         }
     }
 
-    async fn store(&mut self, reading: ObservedReport) -> Result<()> {
+    async fn store(&mut self, observed: ObservedReport) -> Result<()> {
+        let reports = self.client.of::<NodeReport>("");
         if self.unsure {
-            self.stored =
-                self.reports.get_opt(&self.node_name).await.context("reading the NodeReport")?.map(StoredReport::of);
+            self.stored = reports.get(&self.node_name).await.context("reading the NodeReport")?.map(StoredReport::of);
             self.unsure = false;
         }
-        if self.stored() == Some(&reading) {
+        if self.stored() == Some(&observed) {
             return Ok(());
         }
-        let (object, params) = (self.object_for(&reading), Default::default());
         self.unsure = true;
-        let written = match self.stored {
-            Some(_) => self.reports.replace(&self.node_name, &params, &object).await,
-            None => self.reports.create(&params, &object).await,
-        };
+        let written = reports.store(self.object_for(&observed)).await.and_then(|json| parse(&json));
         self.stored = Some(StoredReport::of(written.context("writing the NodeReport")?));
         self.unsure = false;
         ensure!(
-            self.stored() == Some(&reading),
+            self.stored() == Some(&observed),
             "the NodeReport CRD drops fields; apply the manifests of this version"
         );
         Ok(())
     }
 
-    fn object_for(&self, reading: &ObservedReport) -> DynamicObject {
-        let new = || DynamicObject::new(&self.node_name, &ApiResource::erase::<NodeReport>(&()));
-        let mut object = self.stored.as_ref().map_or_else(new, |stored| stored.object.clone());
-        let metadata = &mut object.metadata;
-        metadata.owner_references = Some(vec![self.owner(&reading.report.node_uid)]);
-        metadata
-            .annotations
-            .get_or_insert_default()
-            .insert(KUBELET_RUN_ANNOTATION.into(), reading.kubelet_run.to_string());
+    fn object_for(&self, observed: &ObservedReport) -> Value {
+        let mut metadata = self.stored.as_ref().map(|stored| stored.metadata.clone()).unwrap_or_default();
+        metadata.name = Some(self.node_name.clone());
+        metadata.owner_references = Some(vec![self.owner(&observed.report.node_uid)]);
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.insert(KUBELET_RUN_ANNOTATION.into(), observed.kubelet_run.to_string());
         // One empty entry turns field tracking off, which would double the size of every update.
         metadata.managed_fields = Some(vec![Default::default()]);
-        object.data(json!({"spec": reading.report}))
+        json!({"metadata": metadata, "spec": observed.report})
     }
 
-    async fn renew(&self, node_uid: &str) -> Result<()> {
+    async fn renew(&self, node_uid: &Uid) -> Result<()> {
         let name = lease_name(&self.node_name);
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",
@@ -151,21 +145,19 @@ impl ReportPublisher {
                 "renewTime": MicroTime(jiff::Timestamp::now()),
             },
         });
-        let params = PatchParams::apply(COMPONENT).force();
-        self.leases.patch(&name, &params, &Patch::Apply(lease)).await.context("renewing the Lease")?;
+        self.client.of::<Lease>(&self.namespace).apply(&name, &lease, COMPONENT).await.context("renewing the Lease")?;
         Ok(())
     }
 
-    fn owner(&self, node_uid: &str) -> OwnerReference {
-        let (name, uid) = (self.node_name.clone(), node_uid.to_owned());
+    fn owner(&self, node_uid: &Uid) -> OwnerReference {
+        let (name, uid) = (self.node_name.clone(), node_uid.to_string());
         OwnerReference { api_version: "v1".into(), kind: "Node".into(), name, uid, ..OwnerReference::default() }
     }
 }
 
 impl StoredReport {
-    fn of(mut object: DynamicObject) -> Self {
-        let kubelet_run = annotation(&object.metadata, KUBELET_RUN_ANNOTATION).unwrap_or_default().into();
-        let report = Report::deserialize(&object.data.take()["spec"]).ok();
-        Self { object, reading: report.map(|report| ObservedReport { report, kubelet_run }) }
+    fn of(ReportView { metadata, spec }: ReportView) -> Self {
+        let kubelet_run = annotation(&metadata, KUBELET_RUN_ANNOTATION).unwrap_or_default().into();
+        Self { metadata, observed: Report::deserialize(spec).ok().map(|report| ObservedReport { report, kubelet_run }) }
     }
 }

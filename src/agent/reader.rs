@@ -1,4 +1,4 @@
-//! Takes one look at the node, and says what about it cannot be relied on.
+//! Reads the node once, and says what about it cannot be relied on.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -13,6 +13,7 @@ use super::stores::{NodeIdentity, Store};
 use super::{problems, settings, summary, topology};
 use crate::api::cpu_set::CpuSet;
 use crate::api::node_report::{HeldState, KubeletSettings, NumaNode, Problem, Report};
+use crate::api::version::minor_version;
 
 /// The kubelet answers before its managers have started, and purges nothing until it has fetched its pods.
 const START_UP: Duration = Duration::from_secs(5);
@@ -53,7 +54,7 @@ impl NodeReader {
         earlier: Option<&ObservedReport>,
     ) -> ObservedReport {
         let checkpoints = Checkpoints::read(&self.paths);
-        let answer = self.kubelet.read().await;
+        let snapshot = self.kubelet.read().await;
         let mut report = Report {
             node_uid: node.uid.clone(),
             boot_id: node.boot_id.clone(),
@@ -61,14 +62,14 @@ impl NodeReader {
             problems: checkpoints.problems().collect(),
             ..Report::default()
         };
-        let offered = answer.as_ref().map_or(&[][..], |answer| &answer.allocatable.devices);
+        let devices = snapshot.as_ref().map_or(&[][..], |snapshot| &snapshot.allocatable.devices);
         let resume = || earlier.map(|earlier| DeviceInventory::resume(&earlier.report.devices)).unwrap_or_default();
         let device_state = checkpoints.devices.state().map(|file| &file.data);
-        report.devices = self.inventory.get_or_insert_with(resume).update(offered, device_state, &node.capacity);
-        let kubelet_run = match answer {
-            Ok(answer) => {
-                self.read_running(&mut report, &answer, &checkpoints, pods, earlier);
-                self.current.settings.as_ref().map(|_| answer.process.name()).unwrap_or_default()
+        report.devices = self.inventory.get_or_insert_with(resume).update(devices, device_state, &node.capacity);
+        let kubelet_run = match snapshot {
+            Ok(snapshot) => {
+                self.read_running(&mut report, &snapshot, &checkpoints, pods, earlier);
+                self.current.settings.as_ref().map(|_| snapshot.process.name()).unwrap_or_default()
             }
             Err(error) => {
                 self.read_stopped(&mut report, &checkpoints, earlier);
@@ -76,7 +77,7 @@ impl NodeReader {
                 earlier.map(|earlier| earlier.kubelet_run.clone()).unwrap_or_default()
             }
         };
-        report.free_summary = summary::free_room(&report);
+        report.free_summary = summary::free_capacity(&report);
         self.log(&report.problems);
         ObservedReport { report, kubelet_run }
     }
@@ -84,30 +85,30 @@ impl NodeReader {
     fn read_running(
         &mut self,
         report: &mut Report,
-        answer: &PodResourcesSnapshot,
+        snapshot: &PodResourcesSnapshot,
         checkpoints: &Checkpoints,
         pods: &Store<LocalPod>,
         earlier: Option<&ObservedReport>,
     ) {
-        if self.current.process.as_ref() != Some(&answer.process) {
+        if self.current.process.as_ref() != Some(&snapshot.process) {
             self.current =
-                KubeletProcessState { process: Some(answer.process.clone()), ..KubeletProcessState::default() };
+                KubeletProcessState { process: Some(snapshot.process.clone()), ..KubeletProcessState::default() };
         }
-        match self.settings(&answer.process, earlier) {
+        match self.settings(&snapshot.process, earlier) {
             Ok(settings) => report.settings = settings,
             Err(problem) => report.problems.push(problem),
         }
-        self.describe_machine(report, checkpoints, &answer.allocatable.cpus);
+        self.describe_machine(report, checkpoints, &snapshot.allocatable.cpus);
 
         let holdings = checkpoints.holdings();
         let lists_finished_pods = lists_finished_pods(report);
-        let sources = PodSources { api: pods, checkpoints: &holdings, listed: &answer.pods, lists_finished_pods };
+        let sources = PodSources { api: pods, checkpoints: &holdings, listed: &snapshot.pods, lists_finished_pods };
         report.pods = self.current.tracker.update(&sources, Instant::now());
 
-        let is_young = answer.process.age() < START_UP;
+        let is_young = snapshot.process.age() < START_UP;
         let has_leftovers = report.pods.values().any(|pod| pod.state == HeldState::Ended);
         self.current.is_past_start |= !is_young || !has_leftovers && self.current.tracker.has_caught_up();
-        let disagreement = disagreement(report, answer, checkpoints);
+        let disagreement = disagreement(report, snapshot, checkpoints);
         if !self.current.tracker.has_caught_up() || !self.current.is_past_start || is_young && disagreement.is_some() {
             report.problems.push(problems::kubelet_starting());
         } else if report.problems.is_empty() {
@@ -126,14 +127,13 @@ impl NodeReader {
             report.shared_cpus = earlier.shared_cpus.clone();
             report.pods = earlier.pods.clone();
         }
-        let arguments = self.current.process.as_ref().and_then(|run| run.arguments.as_deref());
+        let arguments = self.current.process.as_ref().and_then(|process| process.arguments.as_deref());
         match settings::load(&self.paths, arguments) {
-            Ok(found) => {
-                let conflict = policy_conflict(&found.settings, checkpoints);
-                report
-                    .problems
-                    .extend(conflict.map(|(path, was, is)| problems::checkpoint_of_other_policy(path, was, is)));
-            }
+            Ok(found) => report.problems.extend(policy_conflict(
+                &found.settings,
+                checkpoints,
+                problems::checkpoint_of_other_policy,
+            )),
             Err(problem) if problem.reason == "SettingsInvalid" => report.problems.push(problem),
             Err(_) => {}
         }
@@ -162,7 +162,9 @@ impl NodeReader {
         }
         report.numa_nodes = self.current.numa_nodes.clone().unwrap_or_default();
         if let Some(memory) = checkpoints.memory.state() {
-            report.numa_nodes.iter_mut().for_each(|node| memory.fill_in(node));
+            for node in &mut report.numa_nodes {
+                memory.fill_in(node);
+            }
         }
         report.shared_cpus = checkpoints.cpu.state().map(|cpu| cpu.default_cpu_set.clone()).unwrap_or_default();
         if allocatable_cpus.is_empty() || report.numa_nodes.is_empty() {
@@ -190,7 +192,7 @@ impl NodeReader {
 }
 
 /// Where the checkpoints of a running kubelet do not go with the settings.
-fn disagreement(report: &Report, answer: &PodResourcesSnapshot, checkpoints: &Checkpoints) -> Option<Problem> {
+fn disagreement(report: &Report, snapshot: &PodResourcesSnapshot, checkpoints: &Checkpoints) -> Option<Problem> {
     let (settings, Checkpoints { cpu, memory, .. }) = (&report.settings, checkpoints);
     if settings.cpu_policy.is_empty() {
         return None;
@@ -201,27 +203,27 @@ fn disagreement(report: &Report, answer: &PodResourcesSnapshot, checkpoints: &Ch
     if settings.memory_policy == "Static" && memory.is_missing() {
         return Some(problems::missing_checkpoint(&memory.path));
     }
-    if let Some((path, running, configured)) = policy_conflict(settings, checkpoints) {
-        return Some(problems::settings_mismatch(path, running, configured));
-    }
-    let managers_idle = settings.cpu_policy == "static" && answer.allocatable.cpus.is_empty()
+    let managers_idle = settings.cpu_policy == "static" && snapshot.allocatable.cpus.is_empty()
         || settings.memory_policy == "Static" && report.numa_nodes.iter().all(|node| node.memory.is_empty());
-    managers_idle.then(problems::kubelet_starting)
+    policy_conflict(settings, checkpoints, problems::settings_mismatch)
+        .or_else(|| managers_idle.then(problems::kubelet_starting))
 }
 
-/// A checkpoint, its policy, and the other one that is configured.
-fn policy_conflict<'a>(
-    settings: &'a KubeletSettings,
-    checkpoints: &'a Checkpoints,
-) -> Option<(&'a Path, &'a str, &'a str)> {
-    let Checkpoints { cpu, memory, .. } = checkpoints;
-    let cpu = cpu.state().map(|state| (&*cpu.path, &*state.policy_name, &*settings.cpu_policy));
-    let memory = memory.state().map(|state| (&*memory.path, &*state.policy_name, &*settings.memory_policy));
-    cpu.into_iter().chain(memory).find(|(_, written, configured)| written != configured)
+/// The problem that `describe` makes of the first checkpoint whose policy is not the configured one.
+fn policy_conflict(
+    settings: &KubeletSettings,
+    Checkpoints { cpu, memory, .. }: &Checkpoints,
+    describe: fn(path: &Path, written: &str, configured: &str) -> Problem,
+) -> Option<Problem> {
+    let check = |path: &Path, written: &str, configured: &str| {
+        (written != configured).then(|| describe(path, written, configured))
+    };
+    let cpu_conflict = cpu.state().and_then(|state| check(&cpu.path, &state.policy_name, &settings.cpu_policy));
+    cpu_conflict.or_else(|| check(&memory.path, &memory.state()?.policy_name, &settings.memory_policy))
 }
 
 fn lists_finished_pods(report: &Report) -> bool {
-    let minor = report.kubelet_version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
-    let gate = report.settings.feature_gates.get("KubeletPodResourcesListUseActivePods");
-    !gate.copied().unwrap_or(minor.is_none_or(|minor| minor >= 34))
+    let minor = minor_version(&report.kubelet_version);
+    let feature_gate = report.settings.feature_gates.get("KubeletPodResourcesListUseActivePods");
+    !feature_gate.copied().unwrap_or(minor.is_none_or(|minor| minor >= 34))
 }

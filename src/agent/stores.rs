@@ -1,46 +1,43 @@
 //! Copies of the few API objects that concern one node, cut down to what the agent needs.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::fmt::Debug;
-use std::pin::pin;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{DynamicObject, ObjectMeta};
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource};
+use kube::api::{ApiResource, ObjectMeta};
+use kube::{Client, Resource};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::pods::LocalPod;
-use super::{FIRST_RETRY, MAX_RETRY, publish};
-use crate::api::Name;
+use super::publish::ReportView;
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::api::node::NodeInfoView;
-use crate::api::pod::{PodView, is_extended_resource};
+use crate::api::pod::is_extended_resource;
 use crate::api::quantity::ResourceList;
+use crate::api::{Name, Uid};
+use crate::k8s::informer::{Reflector, WatchEvent, WatchScope, Watchable};
 
 /// Small pages keep the peak of memory low.
 const PAGE_SIZE: u32 = 20;
-/// More than a node loses between two looks at its checkpoints.
+/// More than a node loses between two reads of its checkpoints.
 const DELETED_KEPT: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Store<T> {
-    /// By the object's UID.
-    pub objects: BTreeMap<Name, T>,
-    /// The last state of those deleted most recently.
+    pub objects: BTreeMap<Uid, T>,
+    /// The last state of the objects deleted most recently.
     pub deleted: VecDeque<T>,
     /// False until the first list is complete, and while the watch is broken.
-    current: bool,
+    watch_is_current: bool,
+    /// No report can be relied on while an object is unreadable.
+    unreadable: BTreeSet<Uid>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct NodeIdentity {
-    pub uid: Name,
+    pub uid: Uid,
     pub boot_id: Name,
     pub kubelet_version: Name,
     /// How many of each extended resource the node has, healthy or not.
@@ -66,8 +63,8 @@ struct NodeStatus {
 pub(super) struct ApiSnapshot {
     pub node: NodeIdentity,
     pub pods: Arc<Store<LocalPod>>,
-    /// The stored report, or its absence, if that has changed since the last view.
-    pub changed_report: Option<Option<DynamicObject>>,
+    /// The stored report, or its absence, if that has changed since the last snapshot.
+    pub changed_report: Option<Option<ReportView>>,
 }
 
 type StoreReceiver<T> = watch::Receiver<Arc<Store<T>>>;
@@ -77,31 +74,32 @@ pub(super) struct Stores {
     node_missing: bool,
     node: StoreReceiver<NodeIdentity>,
     pods: StoreReceiver<LocalPod>,
-    report: StoreReceiver<DynamicObject>,
+    report: StoreReceiver<ReportView>,
     report_seen: Option<Option<String>>,
-    _watches: JoinSet<()>,
+    _informers: JoinSet<()>,
 }
 
 impl Stores {
     pub fn start(client: &Client, node_name: &str) -> Self {
         let mut informers = JoinSet::new();
-        let (named, bound) = (format!("metadata.name={node_name}"), format!("spec.nodeName={node_name}"));
+        let named = WatchScope::named(None, node_name);
+        let bound = WatchScope { fields: Some(format!("spec.nodeName={node_name}")), ..WatchScope::default() };
         Self {
             node_name: node_name.to_owned(),
             node_missing: false,
-            node: follow(&mut informers, Api::all(client.clone()), &named, node_facts, 0),
-            pods: follow(&mut informers, Api::<PodView>::all(client.clone()), &bound, LocalPod::of, DELETED_KEPT),
-            report: follow(&mut informers, publish::reports(client.clone()), &named, |report| report, 0),
+            node: inform(&mut informers, client, named.clone(), node_identity, 0),
+            pods: inform(&mut informers, client, bound, LocalPod::of, DELETED_KEPT),
+            report: inform(&mut informers, client, named, ReportView::clone, 0),
             report_seen: None,
-            _watches: informers,
+            _informers: informers,
         }
     }
 
     /// `None` while a watch is not current, or the Node does not exist.
-    pub fn view(&mut self) -> Option<ApiSnapshot> {
+    pub fn snapshot(&mut self) -> Option<ApiSnapshot> {
         let (nodes, reports) = (self.node.borrow_and_update(), self.report.borrow_and_update());
         let pods = self.pods.borrow_and_update().clone();
-        if !(nodes.current && pods.current && reports.current) {
+        if !(nodes.is_current() && pods.is_current() && reports.is_current()) {
             return None;
         }
         let node = nodes.objects.values().next().cloned();
@@ -127,99 +125,117 @@ impl Stores {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), deleted: VecDeque::new(), current: false }
+        Self {
+            objects: BTreeMap::new(),
+            deleted: VecDeque::new(),
+            watch_is_current: false,
+            unreadable: BTreeSet::new(),
+        }
     }
 }
 
 impl<T> Store<T> {
-    fn remove(&mut self, uid: &str, departed_kept: usize) {
-        if let Some(last) = self.objects.remove(uid) {
-            self.deleted.push_front(last);
-            self.deleted.truncate(departed_kept);
-        }
+    fn is_current(&self) -> bool {
+        self.watch_is_current && self.unreadable.is_empty()
     }
 
-    fn replace(&mut self, listed: BTreeMap<Name, T>, departed_kept: usize) {
-        let gone: Vec<Name> = self.objects.keys().filter(|uid| !listed.contains_key(*uid)).cloned().collect();
-        gone.iter().for_each(|uid| self.remove(uid, departed_kept));
-        (self.objects, self.current) = (listed, true);
+    fn remove(&mut self, uid: &Uid, deleted_kept: usize) {
+        self.unreadable.remove(uid);
+        if let Some(last) = self.objects.remove(uid) {
+            self.deleted.push_front(last);
+            self.deleted.truncate(deleted_kept);
+        }
     }
 }
 
-fn node_facts(node: AgentNodeView) -> NodeIdentity {
+fn node_identity(node: &AgentNodeView) -> NodeIdentity {
     let extended = node.status.capacity.iter().filter(|(name, _)| is_extended_resource(name));
     let counts =
         extended.filter_map(|(name, amount)| Some((name.clone(), (amount.millis().ok()? / 1000).try_into().ok()?)));
     NodeIdentity {
         uid: ObjectId::of(&node.metadata).uid,
         capacity: counts.collect(),
-        boot_id: node.status.node_info.boot_id,
-        kubelet_version: node.status.node_info.kubelet_version,
+        boot_id: node.status.node_info.boot_id.clone(),
+        kubelet_version: node.status.node_info.kubelet_version.clone(),
     }
 }
 
-fn follow<K, T>(
+/// Starts a watch that keeps what `transform` makes of each object.
+fn inform<K: Watchable, T: Clone + PartialEq + Send + Sync + 'static>(
     informers: &mut JoinSet<()>,
-    api: Api<K>,
-    fields: &str,
-    reduce: fn(K) -> T,
-    departed_kept: usize,
-) -> StoreReceiver<T>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-    T: Clone + PartialEq + Send + Sync + 'static,
-{
-    let (sender, feed) = watch::channel(Arc::default());
-    let config = watcher::Config::default().fields(fields).page_size(PAGE_SIZE);
-    let follower = StoreWriter { sender, reduce, deleted_kept: departed_kept };
-    informers.spawn(async move {
-        let mut retry = FIRST_RETRY;
-        loop {
-            let began = tokio::time::Instant::now();
-            // Starting afresh after any error is the only way to learn when the copy is current again.
-            if let Err(error) = follower.run(api.clone(), config.clone()).await {
-                tracing::warn!(%error, path = api.resource_url(), "watch failed; retrying");
-            }
-            follower.update(|store| store.current = false);
-            retry = if began.elapsed() > MAX_RETRY { FIRST_RETRY } else { MAX_RETRY.min(retry * 2) };
-            tokio::time::sleep(retry).await;
-        }
-    });
-    feed
-}
-
-struct StoreWriter<K, T> {
-    sender: watch::Sender<Arc<Store<T>>>,
-    reduce: fn(K) -> T,
+    client: &Client,
+    scope: WatchScope,
+    transform: fn(&K) -> T,
     deleted_kept: usize,
+) -> StoreReceiver<T> {
+    let (sender, receiver) = watch::channel(Arc::new(Store::default()));
+    let health = sender.clone();
+    let reflector = Reflector::new(client.clone(), ApiResource::erase::<K>(&()), scope)
+        .page_size(PAGE_SIZE)
+        .on_health(move |is_current| health.send_modify(|store| Arc::make_mut(store).watch_is_current = is_current));
+    informers.spawn(reflector.run(move |event: WatchEvent<K>| {
+        sender.send_if_modified(|store| match event {
+            WatchEvent::Applied(object) => {
+                let (uid, kept) = (ObjectId::of(object.meta()).uid, transform(&object));
+                let is_modified = store.objects.get(&uid) != Some(&kept) || store.unreadable.contains(&uid);
+                if is_modified {
+                    Arc::make_mut(store).unreadable.remove(&uid);
+                    Arc::make_mut(store).objects.insert(uid, kept);
+                }
+                is_modified
+            }
+            WatchEvent::Unreadable(object) => {
+                Arc::make_mut(store).unreadable.insert(ObjectId::of(&object.metadata).uid)
+            }
+            WatchEvent::Deleted(id) => {
+                Arc::make_mut(store).remove(&id.uid, deleted_kept);
+                true
+            }
+            WatchEvent::Synced => false,
+        });
+    }));
+    receiver
 }
 
-impl<K: Resource + Clone + DeserializeOwned + Debug + Send + 'static, T: Clone + PartialEq> StoreWriter<K, T> {
-    async fn run(&self, api: Api<K>, config: watcher::Config) -> Result<(), watcher::Error> {
-        let mut events = pin!(watcher::watcher(api, config));
-        let mut listed = BTreeMap::new();
-        while let Some(event) = events.try_next().await? {
-            match event {
-                Event::Init => listed.clear(),
-                Event::InitApply(object) => listed.extend([self.entry(object)]),
-                Event::InitDone => self.update(|all| all.replace(std::mem::take(&mut listed), self.deleted_kept)),
-                Event::Delete(object) => self.update(|all| all.remove(&self.entry(object).0, self.deleted_kept)),
-                Event::Apply(object) => {
-                    let (uid, facts) = self.entry(object);
-                    if self.sender.borrow().objects.get(&uid) != Some(&facts) {
-                        self.update(|all| all.objects.extend([(uid, facts)]));
-                    }
-                }
-            }
-        }
-        Ok(())
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::{Value, json};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::k8s::fake_api_server::FakeApiServer;
+
+    fn pod(uid: &str, priority: Value) -> Value {
+        json!({"metadata": {"name": uid, "uid": uid}, "spec": {"priority": priority}})
     }
 
-    fn entry(&self, object: K) -> (Name, T) {
-        (ObjectId::of(object.meta()).uid, (self.reduce)(object))
+    /// The numbers of present and of deleted pods, a moment later.
+    async fn pod_counts(stores: &mut Stores) -> Option<(usize, usize)> {
+        sleep(Duration::from_millis(10)).await;
+        stores.snapshot().map(|snapshot| (snapshot.pods.objects.len(), snapshot.pods.deleted.len()))
     }
 
-    fn update(&self, change: impl FnOnce(&mut Store<T>)) {
-        self.sender.send_modify(|store| change(Arc::make_mut(store)));
+    #[tokio::test(start_paused = true)]
+    async fn there_is_no_snapshot_while_a_watch_is_broken_or_an_object_unreadable() {
+        let (client, server) = FakeApiServer::new();
+        server.apply("nodes", json!({"metadata": {"name": "node", "uid": "n"}}));
+        server.apply("pods", pod("a", json!(1)));
+        let mut stores = Stores::start(&client, "node");
+        assert!(stores.snapshot().is_none());
+        assert_eq!(pod_counts(&mut stores).await, Some((1, 0)));
+
+        server.fail_watches("pods", 500);
+        server.delete("pods", pod("a", json!(1)));
+        server.apply("pods", pod("b", json!(1)));
+        assert_eq!(pod_counts(&mut stores).await, None);
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(pod_counts(&mut stores).await, Some((1, 1)));
+
+        server.apply("pods", pod("b", json!("high")));
+        assert_eq!(pod_counts(&mut stores).await, None);
+        server.apply("pods", pod("b", json!(1)));
+        assert_eq!(pod_counts(&mut stores).await, Some((1, 1)));
     }
 }

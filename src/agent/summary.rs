@@ -1,9 +1,11 @@
-//! Free room per NUMA node, in a line for `kubectl get nodereports`.
+//! Free capacity per NUMA node, in a line for `kubectl get nodereports`.
 
 use crate::api::node_report::{HeldState, Holding, NumaNode, Report};
 
+pub use free_capacity as free_room;
+
 /// Such as `0: 2 cpu, 1 gpu; 1: 3 cpu, 0 gpu`.
-pub fn free_room(report: &Report) -> String {
+pub fn free_capacity(report: &Report) -> String {
     let holdings = |ended: bool| -> Vec<&Holding> {
         let pods = report.pods.values().filter(|pod| (pod.state == HeldState::Ended) == ended);
         pods.flat_map(|pod| pod.containers.values()).collect()

@@ -15,10 +15,10 @@ pub fn read(sysfs: &Path) -> Result<Vec<NumaNode>> {
     let online: CpuSet = value(&system.join("cpu/online"))?;
     let mut nodes = Vec::new();
     for id in numbered(&system.join("node"), "node") {
-        let folder = system.join(format!("node/node{id}"));
-        let cpus = value::<CpuSet>(&folder.join("cpulist"))?;
+        let dir = system.join(format!("node/node{id}"));
+        let cpus = value::<CpuSet>(&dir.join("cpulist"))?;
         let cores = cores(&system, cpus.iter().filter(|cpu| online.contains(*cpu)))?;
-        let distances = value::<String>(&folder.join("distance")).unwrap_or_default();
+        let distances = value::<String>(&dir.join("distance")).unwrap_or_default();
         let distances = distances.split_whitespace().map(str::parse).collect::<Result<_, _>>();
         let distances = distances.with_context(|| format!("node{id}/distance is not a list of numbers"))?;
         nodes.push(NumaNode { id, distances, cores: cores.into(), ..NumaNode::default() });
@@ -33,7 +33,9 @@ pub fn read(sysfs: &Path) -> Result<Vec<NumaNode>> {
 /// What the kubelet makes of a kernel that was built without NUMA.
 fn one_node_per_socket(cores: Vec<Core>) -> Vec<NumaNode> {
     let mut sockets: BTreeMap<u32, Vec<Core>> = BTreeMap::new();
-    cores.into_iter().for_each(|core| sockets.entry(core.socket).or_default().push(core));
+    for core in cores {
+        sockets.entry(core.socket).or_default().push(core);
+    }
     sockets.into_iter().map(|(id, cores)| NumaNode { id, cores: cores.into(), ..NumaNode::default() }).collect()
 }
 
@@ -41,14 +43,14 @@ fn one_node_per_socket(cores: Vec<Core>) -> Vec<NumaNode> {
 fn cores(system: &Path, cpus: impl Iterator<Item = u32>) -> Result<Vec<Core>> {
     let mut cores: Vec<((i64, i64), Core)> = Vec::new();
     for cpu in cpus {
-        let folder = system.join(format!("cpu/cpu{cpu}"));
-        let key = (value(&folder.join("topology/physical_package_id"))?, value(&folder.join("topology/core_id"))?);
+        let dir = system.join(format!("cpu/cpu{cpu}"));
+        let key = (value(&dir.join("topology/physical_package_id"))?, value(&dir.join("topology/core_id"))?);
         match cores.iter_mut().find(|(known, _)| *known == key) {
             Some((_, core)) => core.cpus.insert(cpu),
             None => {
                 // Some virtual machines give -1 for every socket.
                 let socket = key.0.try_into().unwrap_or(0);
-                cores.push((key, Core { cpus: CpuSet::from_iter([cpu]), socket, l3: l3_cache(&folder.join("cache")) }));
+                cores.push((key, Core { cpus: CpuSet::from_iter([cpu]), socket, l3: l3_cache(&dir.join("cache")) }));
             }
         }
     }
@@ -56,14 +58,14 @@ fn cores(system: &Path, cpus: impl Iterator<Item = u32>) -> Result<Vec<Core>> {
 }
 
 fn l3_cache(caches: &Path) -> Option<u32> {
-    let mut folders = numbered(caches, "index").into_iter().map(|index| caches.join(format!("index{index}")));
-    let l3 = folders.find(|folder| value::<u32>(&folder.join("level")).is_ok_and(|level| level == 3))?;
+    let mut dirs = numbered(caches, "index").into_iter().map(|index| caches.join(format!("index{index}")));
+    let l3 = dirs.find(|dir| value::<u32>(&dir.join("level")).is_ok_and(|level| level == 3))?;
     value(&l3.join("id")).ok()
 }
 
-/// The numbers of the folder's entries that are named `PREFIX` and a number, in ascending order.
-fn numbered(folder: &Path, prefix: &str) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+/// The numbers of the directory's entries that are named `PREFIX` and a number, in ascending order.
+fn numbered(dir: &Path, prefix: &str) -> Vec<u32> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let mut numbers: Vec<u32> =
         entries.filter_map(|entry| entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok()).collect();
     numbers.sort_unstable();

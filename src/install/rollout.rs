@@ -1,6 +1,6 @@
 //! Applies an install, and waits until it works.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
@@ -8,40 +8,36 @@ use serde_json::Value;
 use super::installed::{Installed, crd, is_ours, pods_of, probe_placement, probe_queueing, rolled_out, running_kueue};
 use crate::api::install_names::{SCHEDULER, SERVER};
 use crate::api::json::{describe, text};
-use crate::k8s::dynamic_client::{DynamicClient, wait_for};
+use crate::api::version::minor_version;
+use crate::k8s::{ApiClient, name_of};
 use crate::manifests::chart::{self, PartCondition, Values};
 
 pub(crate) const MANAGER: &str = "berth-install";
 const OLDEST_MINOR: u32 = 33;
 /// Calls are spread over replicas and API servers, so one success says little.
 const PROBES: usize = 5;
+const POLL_PERIOD: Duration = Duration::from_millis(250);
 
 /// A command's connection to the cluster and to its user.
 pub struct Installer<'a> {
-    pub client: DynamicClient,
+    pub client: ApiClient,
     /// For each wait.
     pub timeout: Duration,
     pub progress: &'a dyn Fn(&str),
 }
 
 /// The API server's `gitVersion`.
-pub async fn kubernetes_version(client: &DynamicClient) -> Result<String> {
+pub async fn kubernetes_version(client: &ApiClient) -> Result<String> {
     let version = text(&client.find("/version").await?.unwrap_or_default()["gitVersion"]).to_owned();
-    ensure!(
-        minor(&version) >= Some(OLDEST_MINOR),
-        "berth needs Kubernetes 1.{OLDEST_MINOR} or later, and the cluster has {version}"
-    );
+    let is_supported = minor_version(&version) >= Some(OLDEST_MINOR);
+    ensure!(is_supported, "berth needs Kubernetes 1.{OLDEST_MINOR} or later, and the cluster has {version}");
     Ok(version)
-}
-
-pub(crate) fn minor(version: &str) -> Option<u32> {
-    version.split('.').nth(1)?.parse().ok()
 }
 
 impl Installer<'_> {
     /// Installs or upgrades, unless that would take something away from another program.
     pub async fn install(&self, values: &Values) -> Result<()> {
-        let installed = self.only_install(values).await?;
+        let installed = self.ensure_only_install(values).await?;
         ensure!(!installed.by_helm(), "Helm installed this berth; use `helm upgrade`");
         if values.meets(PartCondition::Queueing) {
             let ways = "pass --beside-kueue to add placement to it, or run `berth migrate` to take its place";
@@ -59,7 +55,7 @@ impl Installer<'_> {
     }
 
     /// Fails if there is a berth in another namespace.
-    pub(crate) async fn only_install(&self, values: &Values) -> Result<Installed> {
+    pub(crate) async fn ensure_only_install(&self, values: &Values) -> Result<Installed> {
         let installed = Installed::find(&self.client, None).await?;
         let elsewhere = installed.server.is_some() && installed.namespace != values.namespace;
         ensure!(!elsewhere, "berth is installed in the namespace {}; pass that as --namespace", installed.namespace);
@@ -81,7 +77,8 @@ impl Installer<'_> {
         for object in &objects {
             self.client.apply(object, MANAGER).await?;
         }
-        for object in chart::left_out(values).iter().rev().filter(|it| it["kind"] != "CustomResourceDefinition") {
+        for object in chart::left_out(values).iter().rev().filter(|object| object["kind"] != "CustomResourceDefinition")
+        {
             if self.client.current(object).await?.is_some_and(|stored| is_ours(&stored)) {
                 self.client.delete(object).await?;
             }
@@ -97,19 +94,14 @@ impl Installer<'_> {
             let installed = Installed::find(client, Some(namespace)).await?;
             let lease = installed.lease(client).await?;
             let (holder, _) = text(&lease["spec"]["holderIdentity"]).split_once('_').unwrap_or_default();
-            let leads =
-                |pod: &Value| pod["metadata"]["name"] == holder && pod["metadata"]["deletionTimestamp"].is_null();
-            ensure!(
-                pods_of(client, &installed.server.unwrap_or_default()).await?.iter().any(leads),
-                "no current replica holds the Lease"
-            );
+            let leads = |pod: &Value| name_of(pod) == holder && pod["metadata"]["deletionTimestamp"].is_null();
+            let pods = pods_of(client, &installed.server.unwrap_or_default()).await?;
+            ensure!(pods.iter().any(leads), "no current replica holds the Lease");
             Ok(())
         };
         self.wait("a leader", current_leader).await?;
-        self.wait("the API server to reach berth", async || {
-            repeatedly(async || probe_placement(client, namespace).await).await
-        })
-        .await?;
+        let reachable = async || repeatedly(async || probe_placement(client, namespace).await).await;
+        self.wait("the API server to reach berth", reachable).await?;
         if values.meets(PartCondition::OwnScheduler) {
             self.wait("berth's scheduler", async || rolled_out(client, namespace, SCHEDULER).await).await?;
         }
@@ -122,7 +114,17 @@ impl Installer<'_> {
 
     pub(crate) async fn wait(&self, what: &str, check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
         (self.progress)(&format!("Waiting for {what}"));
-        wait_for(what, self.timeout, check).await
+        self.poll(what, check).await
+    }
+
+    /// Tries until `check` passes. After the timeout, fails with the last reason why it did not.
+    pub(crate) async fn poll(&self, what: &str, mut check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+        let start = Instant::now();
+        while let Err(why) = check().await {
+            ensure!(start.elapsed() <= self.timeout, "waited {} s for {what}: {why:#}", self.timeout.as_secs());
+            tokio::time::sleep(POLL_PERIOD).await;
+        }
+        Ok(())
     }
 }
 

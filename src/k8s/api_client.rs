@@ -1,5 +1,8 @@
 //! The one client for single requests to the API server. Watches are in [`informer`](super::informer).
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,6 +13,7 @@ use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostPar
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Status};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::ApiError;
 use crate::api::COMPONENT;
@@ -70,7 +74,7 @@ impl ApiClient {
     pub async fn send(&self, request: HttpRequest) -> Result<String, ApiError> {
         for retry in 1..=self.1.retries {
             match self.send_once(request.clone()).await {
-                Err(ApiError::TooManyRequests(_)) => tokio::time::sleep(RETRY_DELAY * retry).await,
+                Err(ApiError::TooManyRequests(_)) => sleep(RETRY_DELAY * retry).await,
                 result => return result,
             }
         }
@@ -96,70 +100,26 @@ impl ApiClient {
 
     /// Reads a path that names no object, such as `/version`.
     pub async fn find(&self, path: &str) -> anyhow::Result<Option<Value>> {
-        let found =
-            async { parse_found(self.send(hyper::Request::get(path).body(Vec::new())?).await).map_err(Into::into) };
-        let found: anyhow::Result<_> = found.await;
-        found.with_context(|| format!("cannot read {path}"))
+        let request = hyper::Request::get(path).body(Vec::new())?;
+        parse_found(self.send(request).await).with_context(|| format!("cannot read {path}"))
     }
 
     /// The stored form of an object.
     pub async fn current(&self, object: &Value) -> anyhow::Result<Option<Value>> {
-        let (api, name) = self.locate(object);
-        api.get(name).await.with_context(|| format!("cannot read {}/{name}", api.path()))
-    }
-
-    /// A kind that the cluster lacks has no objects. `labels` may be empty.
-    pub async fn list(
-        &self,
-        api_version: &str,
-        kind: &str,
-        namespace: &str,
-        labels: &str,
-    ) -> anyhow::Result<Vec<Value>> {
-        self.list_where(api_version, kind, namespace, labels, |_| true).await
-    }
-
-    pub async fn list_where(
-        &self,
-        api_version: &str,
-        kind: &str,
-        namespace: &str,
-        labels: &str,
-        wanted: impl Fn(&Value) -> bool,
-    ) -> anyhow::Result<Vec<Value>> {
-        let api = self.resource(&guess_resource(api_version, kind), namespace);
-        let with_type = |object| wanted(&object).then(|| api.with_type(object));
-        let objects = api.list(ListParams::default().labels(labels).limit(PAGE_SIZE), with_type).await;
-        objects.with_context(|| format!("cannot read {}", api.path()))
+        let stored = self.for_object(object).get(name_of(object)).await;
+        stored.with_context(|| format!("cannot read {}", path_of(object)))
     }
 
     pub async fn apply(&self, object: &Value, manager: &str) -> anyhow::Result<Value> {
-        let (api, name) = self.locate(object);
-        let applied = api.apply(name, object, manager).await.and_then(|json| parse(&json));
+        let applied =
+            self.for_object(object).apply(name_of(object), object, manager).await.and_then(|json| parse(&json));
         applied.with_context(|| format!("cannot apply the {}", describe(object)))
-    }
-
-    /// Replaces the object if it has a resourceVersion, and else creates it.
-    pub async fn store(&self, object: &Value) -> anyhow::Result<Value> {
-        let (api, name) = self.locate(object);
-        let stored = match object["metadata"]["resourceVersion"].is_string() {
-            true => api.replace(name, object.clone()).await,
-            false => api.create(object.clone()).await,
-        };
-        stored.and_then(|json| parse(&json)).with_context(|| format!("cannot write the {}", describe(object)))
-    }
-
-    /// What the object would be if it were created.
-    pub async fn dry_run(&self, object: &Value) -> Result<Value, ApiError> {
-        let (api, _) = self.locate(object);
-        let params = PostParams { dry_run: true, ..api.post_params() };
-        parse(&api.send(api.urls.create(&params, object.to_string().into())).await?)
     }
 
     /// A merge patch. An object that is gone needs none.
     pub async fn patch(&self, object: &Value, patch: &Value) -> anyhow::Result<()> {
-        let (api, name) = self.locate(object);
-        found(api.patch(name, patch).await).map(drop).with_context(|| format!("cannot change the {}", describe(object)))
+        let patched = self.for_object(object).patch(name_of(object), patch).await;
+        found(patched).map(drop).with_context(|| format!("cannot change the {}", describe(object)))
     }
 
     /// Makes a merge patch from the stored object, and again after each conflict.
@@ -168,9 +128,7 @@ impl ApiClient {
             let mut patch = make_patch(&stored);
             patch["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
             match self.patch(object, &patch).await {
-                Err(error) if matches!(error.downcast_ref(), Some(ApiError::Conflict(_))) => {
-                    tokio::time::sleep(RETRY_DELAY).await
-                }
+                Err(error) if matches!(error.downcast_ref(), Some(ApiError::Conflict(_))) => sleep(RETRY_DELAY).await,
                 result => return result,
             }
         }
@@ -178,13 +136,14 @@ impl ApiClient {
     }
 
     pub async fn delete(&self, object: &Value) -> anyhow::Result<()> {
-        let (api, name) = self.locate(object);
-        found(api.delete(name, None).await).map(drop).with_context(|| format!("cannot delete the {}", describe(object)))
+        let deleted = self.for_object(object).delete(name_of(object), None).await;
+        found(deleted).map(drop).with_context(|| format!("cannot delete the {}", describe(object)))
     }
 
-    fn locate<'a>(&'a self, object: &'a Value) -> (ResourceApi<'a>, &'a str) {
+    /// The API for a manifest's kind and namespace.
+    pub fn for_object<'a>(&'a self, object: &'a Value) -> ResourceApi<'a> {
         let resource = guess_resource(text(&object["apiVersion"]), text(&object["kind"]));
-        (self.resource(&resource, text(&object["metadata"]["namespace"])), text(&object["metadata"]["name"]))
+        self.resource(&resource, text(&object["metadata"]["namespace"]))
     }
 }
 
@@ -234,13 +193,36 @@ impl ResourceApi<'_> {
         Ok(kept)
     }
 
+    /// For commands: the wanted objects as whole manifests. `labels` may be empty.
+    pub async fn manifests(&self, labels: &str, wanted: impl Fn(&Value) -> bool) -> anyhow::Result<Vec<Value>> {
+        let params = ListParams::default().labels(labels).limit(PAGE_SIZE);
+        let objects = self.list(params, |object| wanted(&object).then(|| self.with_type(object))).await;
+        objects.with_context(|| format!("cannot read {}", self.path()))
+    }
+
     pub async fn create(&self, object: Value) -> Result<String, ApiError> {
         self.send(self.urls.create(&self.post_params(), self.with_type(object).to_string().into())).await
     }
 
-    pub async fn replace(&self, name: &str, object: Value) -> Result<String, ApiError> {
-        let body = self.with_type(object).to_string().into();
-        self.send(self.urls.replace(self.checked(name)?, &self.post_params(), body)).await
+    pub async fn create_subresource(&self, subresource: &str, name: &str, body: &Value) -> Result<String, ApiError> {
+        let (name, body) = (self.checked(name)?, body.to_string().into());
+        self.send(self.urls.create_subresource(subresource, name, &PostParams::default(), body)).await
+    }
+
+    /// What the object would be if it were created.
+    pub async fn dry_run(&self, object: &Value) -> Result<Value, ApiError> {
+        let params = PostParams { dry_run: true, ..self.post_params() };
+        parse(&self.send(self.urls.create(&params, object.to_string().into())).await?)
+    }
+
+    /// Replaces the object if it has a resourceVersion, and else creates it.
+    pub async fn store(&self, object: Value) -> Result<String, ApiError> {
+        if !object["metadata"]["resourceVersion"].is_string() {
+            return self.create(object).await;
+        }
+        let object = self.with_type(object);
+        self.send(self.urls.replace(self.checked(name_of(&object))?, &self.post_params(), object.to_string().into()))
+            .await
     }
 
     /// Server-side apply, which takes over the fields that others have set differently.
@@ -251,21 +233,38 @@ impl ResourceApi<'_> {
 
     /// An object is a JSON merge patch, and an array a JSON patch.
     pub async fn patch(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
-        let request = self.urls.patch(self.checked(name)?, &self.patch_params(), &Patch::Merge(patch));
-        self.send(request.map(|request| with_patch_type(request, patch))).await
+        self.send_patch(name, None, Patch::Merge(patch)).await
     }
 
-    /// [`Self::patch`] for the status subresource.
     pub async fn patch_status(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
-        let request =
-            self.urls.patch_subresource("status", self.checked(name)?, &self.patch_params(), &Patch::Merge(patch));
-        self.send(request.map(|request| with_patch_type(request, patch))).await
+        self.send_patch(name, Some("status"), Patch::Merge(patch)).await
     }
 
-    /// For Kubernetes' own kinds: a patch that adds to lists such as the conditions, and does not replace them.
+    /// For Kubernetes' own kinds: a patch that merges lists, such as the conditions, by their keys.
+    pub async fn strategic_patch(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
+        self.send_patch(name, None, Patch::Strategic(patch)).await
+    }
+
     pub async fn strategic_patch_status(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
-        let patch = Patch::Strategic(patch);
-        self.send(self.urls.patch_subresource("status", self.checked(name)?, &self.patch_params(), &patch)).await
+        self.send_patch(name, Some("status"), Patch::Strategic(patch)).await
+    }
+
+    async fn send_patch(
+        &self,
+        name: &str,
+        subresource: Option<&str>,
+        patch: Patch<&Value>,
+    ) -> Result<String, ApiError> {
+        let params = PatchParams { field_manager: self.post_params().field_manager, ..PatchParams::default() };
+        let mut request = match subresource {
+            Some(subresource) => self.urls.patch_subresource(subresource, self.checked(name)?, &params, &patch),
+            None => self.urls.patch(self.checked(name)?, &params, &patch),
+        };
+        // kube takes a JSON patch only in a type of its own, which would cost a copy.
+        if let (Ok(request), Patch::Merge(Value::Array(_))) = (&mut request, patch) {
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
+        }
+        self.send(request).await
     }
 
     /// Dependents are deleted in the background.
@@ -296,21 +295,9 @@ impl ResourceApi<'_> {
         PostParams { dry_run: false, field_manager: self.client.1.field_manager.map(Into::into) }
     }
 
-    fn patch_params(&self) -> PatchParams {
-        PatchParams { field_manager: self.client.1.field_manager.map(Into::into), ..PatchParams::default() }
-    }
-
     async fn send(&self, request: Result<HttpRequest, kube::core::request::Error>) -> Result<String, ApiError> {
         self.client.send(request.map_err(kube::Error::BuildRequest)?).await
     }
-}
-
-/// kube takes a JSON patch only in a type of its own, which would cost a copy.
-fn with_patch_type(mut request: HttpRequest, patch: &Value) -> HttpRequest {
-    if patch.is_array() {
-        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
-    }
-    request
 }
 
 /// For a manifest, which does not say its plural.
@@ -323,7 +310,11 @@ pub fn guess_resource(api_version: &str, kind: &str) -> ApiResource {
 pub fn path_of(object: &Value) -> String {
     let resource = guess_resource(text(&object["apiVersion"]), text(&object["kind"]));
     let namespace = object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
-    format!("{}/{}", DynamicObject::url_path(&resource, namespace), text(&object["metadata"]["name"]))
+    format!("{}/{}", DynamicObject::url_path(&resource, namespace), name_of(object))
+}
+
+pub fn name_of(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
 }
 
 /// Just enough of a manifest to name an object.

@@ -26,7 +26,7 @@ pub fn connect(mut config: kube::Config) -> Result<kube::Client> {
     let Some(roots) = config.root_cert.as_ref().filter(|_| plain) else { return Ok(config.try_into()?) };
 
     let mut tls = config.rustls_client_config()?;
-    tls.dangerous().set_certificate_verifier(Arc::new(RootMayServe::new(roots)?));
+    tls.dangerous().set_certificate_verifier(Arc::new(RootAsLeafVerifier::new(roots)?));
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
         https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
@@ -51,23 +51,23 @@ pub fn connect(mut config: kube::Config) -> Result<kube::Client> {
 /// Small clusters often serve the very certificate that the kubeconfig names as the CA. Go accepts that; webpki does
 /// not, because the certificate is marked as a CA.
 #[derive(Debug)]
-struct RootMayServe {
+struct RootAsLeafVerifier {
     roots: Vec<Vec<u8>>,
-    usual: Arc<WebPkiServerVerifier>,
+    webpki: Arc<WebPkiServerVerifier>,
 }
 
-impl RootMayServe {
+impl RootAsLeafVerifier {
     fn new(roots: &[Vec<u8>]) -> Result<Self> {
         let mut store = RootCertStore::empty();
         roots.iter().try_for_each(|root| store.add(root.as_slice().into()))?;
         Ok(Self {
             roots: roots.to_vec(),
-            usual: WebPkiServerVerifier::builder_with_provider(store.into(), crypto()).build()?,
+            webpki: WebPkiServerVerifier::builder_with_provider(store.into(), crypto()).build()?,
         })
     }
 }
 
-impl ServerCertVerifier for RootMayServe {
+impl ServerCertVerifier for RootAsLeafVerifier {
     fn verify_server_cert(
         &self,
         served: &CertificateDer<'_>,
@@ -76,7 +76,7 @@ impl ServerCertVerifier for RootMayServe {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        match self.usual.verify_server_cert(served, intermediates, name, ocsp, now) {
+        match self.webpki.verify_server_cert(served, intermediates, name, ocsp, now) {
             // Dates are checked first and have errors of their own, so only the name is left to check.
             Err(Error::InvalidCertificate(CertificateError::Other(_)))
                 if self.roots.iter().any(|root| **root == **served) =>
@@ -94,7 +94,7 @@ impl ServerCertVerifier for RootMayServe {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, certificate, signature)
+        self.webpki.verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -103,11 +103,11 @@ impl ServerCertVerifier for RootMayServe {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, certificate, signature)
+        self.webpki.verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.webpki.supported_verify_schemes()
     }
 }
 
@@ -126,14 +126,14 @@ mod tests {
 
     #[test]
     fn a_root_may_serve_only_under_its_own_name_and_while_valid() {
-        let [root, expired_root, stranger] = [3000, 2001, 3000].map(self_signed_authority);
-        let verifier = RootMayServe::new(&[root.to_vec(), expired_root.to_vec()]).unwrap();
+        let [root, expired_root, unrelated] = [3000, 2001, 3000].map(self_signed_authority);
+        let verifier = RootAsLeafVerifier::new(&[root.to_vec(), expired_root.to_vec()]).unwrap();
         let accepts = |served, name: &'static str| {
             verifier.verify_server_cert(served, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
         };
         assert!(accepts(&root, "localhost"));
         assert!(!accepts(&root, "elsewhere"));
         assert!(!accepts(&expired_root, "localhost"));
-        assert!(!accepts(&stranger, "localhost"));
+        assert!(!accepts(&unrelated, "localhost"));
     }
 }

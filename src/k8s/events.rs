@@ -1,19 +1,19 @@
-//! Kubernetes Events, written in the background so that no decision waits for one.
+//! Records Kubernetes Events in the background, like client-go's `tools/record`, so that no decision waits for one.
 
 use futures::StreamExt;
-use kube::api::PostParams;
-use kube::core::Request;
+use k8s_openapi::api::core::v1;
 use kube::{Client, Resource};
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+use super::ApiClient;
 use crate::api::COMPONENT;
 use crate::api::meta::ObjectId;
 
 /// Beyond this many unwritten events, new ones are logged and dropped.
-const BACKLOG: usize = 10_000;
-/// As many as the job and queue controllers have together, whose writes the events report; fewer would fall behind.
+const MAX_QUEUED_EVENTS: usize = 10_000;
+/// Nearly every write of the job controller and of the Workload writer is followed by an event, and each has 16
+/// requests in flight. With fewer than their sum, the backlog would grow for as long as they are busy.
 const PARALLEL_WRITES: usize = 32;
 /// The limit of the events API.
 const MAX_MESSAGE_BYTES: usize = 1024;
@@ -25,20 +25,21 @@ struct Event {
     api_version: String,
     kind: String,
     object: ObjectId,
-    severity: &'static str,
+    event_type: &'static str,
     reason: String,
     message: String,
     at: jiff::Timestamp,
 }
 
 impl EventRecorder {
-    /// The handle, and the task that writes.
+    /// The recorder, and the task that writes its events.
     pub(crate) fn new(client: Client) -> (Self, impl Future<Output = ()> + Send + 'static) {
-        let (sender, mut receiver) = mpsc::channel::<Event>(BACKLOG);
+        let (sender, mut receiver) = mpsc::channel::<Event>(MAX_QUEUED_EVENTS);
         let writer = async move {
+            let client = ApiClient::new(client);
             let queue = futures::stream::poll_fn(|context| receiver.poll_recv(context));
             queue.for_each_concurrent(PARALLEL_WRITES, |event| event.write(&client)).await;
-            // A task that ends stops the server, and having no publishers is no reason to.
+            // A task that ends stops the server, and having no recorders is no reason to.
             std::future::pending().await
         };
         (Self(sender), writer)
@@ -58,7 +59,7 @@ impl EventRecorder {
         api_version: &str,
         kind: &str,
         object: &ObjectId,
-        severity: &'static str,
+        event_type: &'static str,
         reason: &str,
         mut message: String,
     ) {
@@ -67,7 +68,7 @@ impl EventRecorder {
             api_version: api_version.into(),
             kind: kind.into(),
             object: object.clone(),
-            severity,
+            event_type,
             reason: reason.into(),
             message,
             at: jiff::Timestamp::now(),
@@ -79,16 +80,10 @@ impl EventRecorder {
 }
 
 impl Event {
-    async fn write(self, client: &Client) {
+    async fn write(self, client: &ApiClient) {
         // Events about cluster-scoped objects go to the default namespace.
         let namespace = if self.object.namespace.is_empty() { "default" } else { &self.object.namespace };
-        let result = async {
-            let request = Request::new(format!("/api/v1/namespaces/{namespace}/events"))
-                .create(&PostParams::default(), self.body().to_string().into_bytes())
-                .map_err(kube::Error::BuildRequest)?;
-            client.request::<IgnoredAny>(request).await
-        };
-        if let Err(error) = result.await {
+        if let Err(error) = client.of::<v1::Event>(namespace).create(self.body()).await {
             tracing::warn!(object = %self.object, reason = self.reason, %error, "could not write an event");
         }
     }
@@ -102,7 +97,7 @@ impl Event {
             "involvedObject": {
                 "apiVersion": self.api_version, "kind": self.kind, "namespace": namespace, "name": name, "uid": uid,
             },
-            "type": self.severity,
+            "type": self.event_type,
             "reason": self.reason,
             "message": self.message,
             "source": {"component": COMPONENT},

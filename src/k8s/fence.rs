@@ -1,4 +1,7 @@
-//! The client through which the leader writes. Without a mandate it sends nothing but reads.
+//! The client through which the leader writes. Without a valid Lease it sends nothing but reads.
+//!
+//! A write that had already left when its sender was deposed is refused by the API server, under the fencing policy.
+//! That is made by `manifests::policies::deposed_leader`, and written with the webhooks by `server::certs`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,21 +19,22 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct WriteFence {
     pub client: Client,
-    /// Each write under way holds it for reading.
+    /// Each write in flight holds this lock for reading.
     writes: Arc<RwLock<()>>,
 }
 
 impl WriteFence {
     pub fn new(inner: Client, lease: LeaseGuard) -> Self {
-        let (writes, namespace) = (Arc::new(RwLock::new(())), inner.default_namespace().to_owned());
-        let under_way = writes.clone();
+        let writes = Arc::new(RwLock::new(()));
+        let namespace = inner.default_namespace().to_owned();
+        let in_flight = writes.clone();
         let service = tower::service_fn(move |request: Request<Body>| {
-            let (inner, lease, under_way) = (inner.clone(), lease.clone(), under_way.clone());
+            let (inner, lease, in_flight) = (inner.clone(), lease.clone(), in_flight.clone());
             async move {
                 if request.method() == Method::GET {
                     return Ok(inner.send(request).await?);
                 }
-                match under_way.try_read() {
+                match in_flight.try_read() {
                     Ok(_counted) if lease.is_valid() => Ok(inner.send(request).await?),
                     _ => Err(BoxError::from("not sent, as berth does not hold its Lease")),
                 }
@@ -39,7 +43,7 @@ impl WriteFence {
         Self { client: Client::new(service, namespace), writes }
     }
 
-    /// Once the mandate is given up: whether every write has been answered, so that the next leader will see it.
+    /// Once the Lease is given up: whether every write has been answered, so that the next leader will see it.
     pub async fn drain(&self) -> bool {
         timeout(DRAIN_TIMEOUT, self.writes.write()).await.is_ok()
     }
@@ -52,7 +56,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn without_a_mandate_only_reads_leave() {
+    async fn without_a_valid_lease_only_reads_leave() {
         let sent = Arc::new(AtomicUsize::new(0));
         let counter = sent.clone();
         let server = tower::service_fn(move |_: Request<Body>| {

@@ -1,35 +1,42 @@
-//! The Lease that makes one process the keeper of the ledger. Only this process's own clock is ever compared.
+//! Elects the one replica that decides, by a Lease. Follows client-go's `tools/leaderelection`.
+//!
+//! Only this process's own clock is ever compared.
+
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::api::ObjectMeta;
+use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::informer::{WatchEvent, WatchScope, watch};
+use super::{ApiClient, ApiError, parse};
 use crate::api::config::{Config, LeaderElection};
 use crate::api::lease::{ADDRESS, DEPOSED, LAST_EXTENDER_CALL, OPEN_BINDINGS, witness_name};
 use crate::api::meta::annotation;
 
-/// Between looks at a Lease that the watch shows no change of.
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// The longest wait between reads of a Lease whose watch shows no change.
+const MAX_POLL_PERIOD: Duration = Duration::from_secs(1);
 
-/// Tells whether this process may decide right now, and who else does.
+/// Whether this process may act as the leader right now, and which other does.
 #[derive(Clone, Default)]
 pub struct LeaseGuard(Arc<Mutex<LeaseState>>);
 
 #[derive(Default)]
 struct LeaseState {
     valid_until: Option<Instant>,
-    /// Until when our last word with the API server counts as recent.
+    /// Until when our last response from the API server counts as recent.
     in_contact_until: Option<Instant>,
     leader: Option<String>,
-    previous_leader: Option<String>,
+    deposed_leader: Option<String>,
     last_extender_call: Option<jiff::Timestamp>,
 }
 
@@ -48,8 +55,8 @@ impl LeaseGuard {
     }
 
     /// See [`DEPOSED`].
-    pub fn previous_leader(&self) -> Option<String> {
-        self.0.lock().previous_leader.clone()
+    pub fn deposed_leader(&self) -> Option<String> {
+        self.0.lock().deposed_leader.clone()
     }
 
     pub fn note_extender_call(&self) {
@@ -62,14 +69,15 @@ impl LeaseGuard {
 }
 
 pub struct LeaderElector {
-    api: Api<Lease>,
+    client: ApiClient,
+    namespace: String,
     settings: LeaderElection,
     bind_deadline: Duration,
     identity: String,
     /// Where the other replicas reach this one.
     address: Option<String>,
     guard: LeaseGuard,
-    /// As last written by us.
+    /// The Lease as we last wrote it.
     held: Option<Lease>,
 }
 
@@ -84,7 +92,8 @@ impl LeaderElector {
     pub fn new(client: Client, config: &Config, address: Option<String>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
         Self {
-            api: Api::namespaced(client, &config.namespace),
+            client: ApiClient::new(client).with_timeout(config.leader_election.renew_deadline),
+            namespace: config.namespace.to_string(),
             settings: config.leader_election.clone(),
             bind_deadline: config.berth.bind_deadline,
             identity: format!("{host}_{}_{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond()),
@@ -101,22 +110,20 @@ impl LeaderElector {
     /// Waits for the Lease. Returns the time until which Bindings that the last leader allowed may still land.
     pub async fn acquire(&mut self) -> Option<Instant> {
         let changed = Arc::new(Notify::new());
-        let (namespace, fields) =
-            (self.api.namespace().map(Into::into), format!("metadata.name={}", self.settings.lease_name));
-        let scope = WatchScope { namespace, labels: None, fields: Some(fields) };
+        let scope = WatchScope::named(Some(&self.namespace), &self.settings.lease_name);
         let notify = changed.clone();
-        let watching = watch(self.api.clone().into_client(), scope, move |_: WatchEvent<Lease>| notify.notify_one());
+        let watching = watch(self.client.kube().clone(), scope, move |_: WatchEvent<Lease>| notify.notify_one());
         tokio::select! {
-            unsettled_until = self.contend(&changed) => unsettled_until,
+            unsettled_until = self.poll_until_acquired(&changed) => unsettled_until,
             () = watching => None,
         }
     }
 
-    async fn contend(&mut self, changed: &Notify) -> Option<Instant> {
-        let mut last_change: Option<(Option<String>, Instant)> = None;
+    async fn poll_until_acquired(&mut self, changed: &Notify) -> Option<Instant> {
+        let mut observed: Option<(Option<String>, Instant)> = None;
         let mut unsettled_until = None;
         loop {
-            let claim = match self.read_or_invent().await {
+            let acquirable = match self.observe().await {
                 // Our own write, whose answer was lost.
                 Ok(lease) if holder(&lease) == self.identity => Some(lease),
                 Ok(lease) if holder(&lease).is_empty() => {
@@ -125,40 +132,40 @@ impl LeaderElector {
                     Some(lease)
                 }
                 Ok(lease) => {
-                    if last_change.is_none() {
+                    if observed.is_none() {
                         tracing::info!(holder = holder(&lease), "waiting for the Lease");
                     }
-                    last_change.take_if(|(version, _)| *version != lease.metadata.resource_version);
-                    let (_, seen) = last_change.get_or_insert_with(|| (lease.resource_version(), Instant::now()));
+                    observed.take_if(|(version, _)| *version != lease.metadata.resource_version);
+                    let (_, seen) = observed.get_or_insert_with(|| (lease.resource_version(), Instant::now()));
                     unsettled_until = Some(*seen + self.settings.renew_deadline + self.bind_deadline);
                     (seen.elapsed() >= self.duration_of(&lease)).then_some(lease)
                 }
                 Err(error) => {
-                    self.complain("read", &error);
+                    self.log_failure("read", error);
                     None
                 }
             };
-            if let Some(lease) = claim {
-                match self.claim(lease).await {
+            if let Some(lease) = acquirable {
+                match self.acquire_or_renew(lease).await {
                     Ok(()) => return unsettled_until,
                     // Another replica was quicker.
-                    Err(error) if is_conflict(&error) => {}
-                    Err(error) => self.complain("take", &error),
+                    Err(ApiError::Conflict(_)) => {}
+                    Err(error) => self.log_failure("take", error),
                 }
             }
-            let _ = timeout(self.settings.retry_period.min(MAX_PAUSE), changed.notified()).await;
+            let _ = timeout(self.settings.retry_period.min(MAX_POLL_PERIOD), changed.notified()).await;
         }
     }
 
-    /// Renews until another process has the Lease. While renewals fail, the mandate lapses by itself.
+    /// Renews until another process has the Lease. While renewals fail, the guard lapses by itself.
     pub async fn renew_until_lost(&mut self) -> LeadershipLost {
         let mut witnessed = false;
         loop {
-            witnessed = witnessed || self.leave_witness().await;
+            witnessed = witnessed || self.create_witness().await;
             sleep(self.settings.retry_period).await;
             let Some(lease) = self.held.clone() else { continue };
-            let Err(error) = self.claim(lease).await else { continue };
-            self.complain("renew", &error);
+            let Err(error) = self.acquire_or_renew(lease).await else { continue };
+            self.log_failure("renew", error);
             match self.read(&self.settings.lease_name).await {
                 Ok(Some(lease)) if holder(&lease) == self.identity => self.held = Some(lease),
                 // Someone deleted it. The others wait that out, so nobody can have led since.
@@ -188,21 +195,23 @@ impl LeaderElector {
             self.write(&lease).await.map(drop)
         };
         if let Err(error) = result.await {
-            self.complain("release", &error);
+            self.log_failure("release", error);
         }
     }
 
-    async fn claim(&mut self, mut lease: Lease) -> anyhow::Result<()> {
-        let (sent, now) = (Instant::now(), MicroTime(jiff::Timestamp::now()));
+    async fn acquire_or_renew(&mut self, mut lease: Lease) -> Result<(), ApiError> {
+        let valid_until = Some(Instant::now() + self.settings.renew_deadline);
+        let now = MicroTime(jiff::Timestamp::now());
         let before = lease.spec.take().unwrap_or_default();
         let ours = before.holder_identity.as_ref() == Some(&self.identity);
-        let (annotations, asked) = (lease.annotations_mut(), self.guard.0.lock().last_extender_call);
+        let annotations = lease.annotations_mut();
         let last = before.holder_identity.as_deref().filter(|_| !ours).and_then(pod_of).map(str::to_owned);
         let deposed = last.or(annotations.remove(DEPOSED)).filter(|pod| Some(pod.as_str()) != pod_of(&self.identity));
         annotations.retain(|key, _| key != OPEN_BINDINGS && key != ADDRESS);
         annotations.extend(deposed.clone().map(|pod| (DEPOSED.into(), pod)));
         annotations.extend(self.address.clone().map(|address| (ADDRESS.into(), address)));
-        annotations.extend(asked.map(|time| (LAST_EXTENDER_CALL.into(), format!("{time:.0}"))));
+        let last_call = self.guard.0.lock().last_extender_call;
+        annotations.extend(last_call.map(|time| (LAST_EXTENDER_CALL.into(), format!("{time:.0}"))));
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: Some(self.settings.lease_duration.as_secs_f64().ceil() as i32),
@@ -212,14 +221,16 @@ impl LeaderElector {
             ..LeaseSpec::default()
         });
         self.held = Some(self.write(&lease).await?);
-        let (mut standing, until) = (self.guard.0.lock(), Some(sent + self.settings.renew_deadline));
-        (standing.valid_until, standing.in_contact_until, standing.leader) = (until, until, None);
-        standing.previous_leader = deposed;
+        let mut state = self.guard.0.lock();
+        state.valid_until = valid_until;
+        state.in_contact_until = valid_until;
+        state.leader = None;
+        state.deposed_leader = deposed;
         Ok(())
     }
 
-    /// A missing Lease is free only in a cluster where berth has never led. Elsewhere it counts as held.
-    async fn read_or_invent(&self) -> anyhow::Result<Lease> {
+    /// Reads the Lease for a candidate. A missing Lease is free only in a cluster where berth has never led.
+    async fn observe(&self) -> Result<Lease, ApiError> {
         let name = &self.settings.lease_name;
         let lease = match self.read(name).await? {
             Some(lease) => lease,
@@ -231,31 +242,24 @@ impl LeaderElector {
         };
         // The address is our own if we are the restart of a process that crashed.
         let address = annotation(&lease.metadata, ADDRESS).filter(|address| Some(*address) != self.address.as_deref());
-        let mut standing = self.guard.0.lock();
-        standing.leader = address.map(Into::into);
-        standing.in_contact_until = Some(Instant::now() + self.settings.renew_deadline);
+        let mut state = self.guard.0.lock();
+        state.leader = address.map(Into::into);
+        state.in_contact_until = Some(Instant::now() + self.settings.renew_deadline);
         Ok(lease)
     }
 
-    async fn leave_witness(&self) -> bool {
+    async fn create_witness(&self) -> bool {
         let written = self.write(&new_lease(&witness_name(&self.settings.lease_name))).await;
-        written.err().is_none_or(|error| is_conflict(&error))
+        matches!(written, Ok(_) | Err(ApiError::Conflict(_)))
     }
 
-    async fn read(&self, name: &str) -> anyhow::Result<Option<Lease>> {
-        Ok(timeout(self.settings.renew_deadline, self.api.get_opt(name)).await??)
+    async fn read(&self, name: &str) -> Result<Option<Lease>, ApiError> {
+        self.client.of::<Lease>(&self.namespace).get(name).await
     }
 
     /// The resourceVersion in the Lease makes this fail if anyone else has written since.
-    async fn write(&self, lease: &Lease) -> anyhow::Result<Lease> {
-        let options = PostParams::default();
-        let request = async {
-            match lease.metadata.resource_version {
-                Some(_) => self.api.replace(&self.settings.lease_name, &options, lease).await,
-                None => self.api.create(&options, lease).await,
-            }
-        };
-        Ok(timeout(self.settings.renew_deadline, request).await??)
+    async fn write(&self, lease: &Lease) -> Result<Lease, ApiError> {
+        parse(&self.client.of::<Lease>(&self.namespace).store(json!(lease)).await?)
     }
 
     fn duration_of(&self, lease: &Lease) -> Duration {
@@ -263,9 +267,9 @@ impl LeaderElector {
         seconds.map_or(self.settings.lease_duration, Duration::from_secs)
     }
 
-    fn complain(&self, verb: &str, error: &anyhow::Error) {
-        let (namespace, lease) = (self.api.namespace(), self.settings.lease_name.as_str());
-        let error = format!("{error:#}");
+    fn log_failure(&self, verb: &str, error: ApiError) {
+        let (namespace, lease) = (&self.namespace, self.settings.lease_name.as_str());
+        let error = format!("{:#}", anyhow::Error::from(error));
         tracing::warn!(namespace, lease, error, "cannot {verb} the Lease; is the output of `berth manifests` applied?");
     }
 }
@@ -280,8 +284,4 @@ fn holder(lease: &Lease) -> &str {
 
 fn pod_of(identity: &str) -> Option<&str> {
     identity.split_once('_').map(|(pod, _)| pod)
-}
-
-fn is_conflict(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
 }

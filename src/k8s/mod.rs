@@ -14,6 +14,6 @@ pub mod informer;
 pub mod leader_election;
 pub mod workqueue;
 
-pub use self::api_client::{ApiClient, REQUEST_TIMEOUT, ResourceApi, guess_resource, parse, path_of, stub};
+pub use self::api_client::{ApiClient, REQUEST_TIMEOUT, ResourceApi, guess_resource, name_of, parse, path_of, stub};
 pub use self::backoff::Backoff;
 pub use self::error::ApiError;

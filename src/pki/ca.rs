@@ -8,8 +8,7 @@ use rcgen::{BasicConstraints, CertificateParams, DistinguishedName, DnType, IsCa
 use ring::digest::{SHA256, digest};
 
 use super::cert_dir::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertFiles, SERVER_CERTIFICATE, SERVER_KEY};
-use super::keys::{Certificate, CertificateFields, Keys, certificates};
-use crate::pki::keys::to_pem;
+use super::keys::{Certificate, CertificateFields, Keys, certificates, to_pem};
 
 pub const CA_KEY: &str = "ca.key";
 /// Time for clients to be given certificates of a new authority.
@@ -22,12 +21,12 @@ const AUTHORITY_DAYS: i64 = 3650;
 const SERVER_DAYS: i64 = 365;
 const RENEW_DAYS: i64 = 120;
 /// How many earlier authorities a caller may still trust.
-const MAX_LINKS: usize = 5;
+const MAX_CROSS_SIGNED: usize = 5;
 
-/// For a folder: everything lasts ten years, and the authority's key is thrown away.
+/// For a directory: everything lasts ten years, and the authority's key is thrown away.
 pub(crate) fn issue_once(host: &str) -> Result<CertFiles, rcgen::Error> {
-    let mut files =
-        Authority::new(None, Timestamp::now())?.issue(&[host.to_owned()], AUTHORITY_DAYS, Timestamp::now())?;
+    let now = Timestamp::now();
+    let mut files = Authority::new(None, now)?.issue(&[host.to_owned()], AUTHORITY_DAYS, now)?;
     files.remove(CA_KEY);
     Ok(files)
 }
@@ -42,7 +41,7 @@ pub fn renew(
     let usable = |files: &CertFiles| Keys::parse(files.clone()).ok().filter(|keys| keys.check(hosts).is_ok());
     let lasts = |end, days| end > after(now, days);
     let authority = Authority::read(stored);
-    if let Some(authority) = authority.as_ref().filter(|it| it.expires().is_some_and(|end| lasts(end, SERVER_DAYS))) {
+    if let Some(authority) = authority.as_ref().filter(|ca| ca.expires().is_some_and(|end| lasts(end, SERVER_DAYS))) {
         if usable(stored).is_some_and(|keys| lasts(keys.expires, RENEW_DAYS)) {
             return Ok(None);
         }
@@ -52,11 +51,11 @@ pub fn renew(
         }
     }
     let previous = Authority::read(earlier).or(authority);
-    let retired = previous
-        .as_ref()
-        .map(|it| [(RETIRED.into(), it.certificate.clone()), (RETIRED_UNTIL.into(), (now + OVERLAP).to_string())]);
+    let retired = previous.as_ref().map(|ca| ca.certificate.clone());
     let mut files = Authority::new(previous, now)?.issue(hosts, SERVER_DAYS, now)?;
-    files.extend(retired.into_iter().flatten());
+    if let Some(retired) = retired {
+        files.extend([(RETIRED.into(), retired), (RETIRED_UNTIL.into(), (now + OVERLAP).to_string())]);
+    }
     Ok(Some(files))
 }
 
@@ -69,20 +68,20 @@ pub fn retired(files: &CertFiles, now: Timestamp) -> Option<(Certificate, Durati
 struct Authority {
     key: KeyPair,
     certificate: String,
-    /// Each vouches for an authority in the name of the one before it, newest first. kube-scheduler reads its CA file
-    /// only at start, and these let it follow a change.
-    links: String,
+    /// Each authority, signed by the one before it, newest first. kube-scheduler reads its CA file only at start, and
+    /// these cross-signed certificates let it follow a change.
+    cross_signed: String,
 }
 
 impl Authority {
     fn new(previous: Option<Self>, now: Timestamp) -> Result<Self, rcgen::Error> {
         let key = KeyPair::generate()?;
-        let (parameters, mut links) = (authority_parameters(&key, now)?, Vec::new());
+        let (params, mut cross_signed) = (authority_params(&key, now)?, Vec::new());
         if let Some(previous) = previous {
-            links.push(parameters.signed_by(&key, &previous.issuer(now)?)?.der().clone());
-            links.extend(certificates(&previous.links).into_iter().take(MAX_LINKS - 1));
+            cross_signed.push(params.signed_by(&key, &previous.issuer(now)?)?.der().clone());
+            cross_signed.extend(certificates(&previous.cross_signed).into_iter().take(MAX_CROSS_SIGNED - 1));
         }
-        Ok(Self { certificate: parameters.self_signed(&key)?.pem(), key, links: to_pem(&links) })
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), key, cross_signed: to_pem(&cross_signed) })
     }
 
     fn read(files: &CertFiles) -> Option<Self> {
@@ -90,7 +89,7 @@ impl Authority {
         Some(Self {
             key: KeyPair::from_pem(files.get(CA_KEY)?).ok()?,
             certificate: files.get(CA_CERTIFICATE)?.clone(),
-            links: to_pem(chain.get(1..).unwrap_or_default()),
+            cross_signed: to_pem(chain.get(1..).unwrap_or_default()),
         })
     }
 
@@ -99,12 +98,12 @@ impl Authority {
     }
 
     fn issuer(&self, now: Timestamp) -> Result<Issuer<'_, &KeyPair>, rcgen::Error> {
-        Ok(Issuer::new(authority_parameters(&self.key, now)?, &self.key))
+        Ok(Issuer::new(authority_params(&self.key, now)?, &self.key))
     }
 
     fn issue(&self, hosts: &[String], server_days: i64, now: Timestamp) -> Result<CertFiles, rcgen::Error> {
         let sign = |name, hosts, days, purpose: ExtendedKeyUsagePurpose| -> Result<_, rcgen::Error> {
-            let (mut leaf, key) = (parameters(name, hosts, days, now)?, KeyPair::generate()?);
+            let (mut leaf, key) = (base_params(name, hosts, days, now)?, KeyPair::generate()?);
             leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
             leaf.extended_key_usages = vec![purpose];
             leaf.use_authority_key_identifier_extension = true;
@@ -116,7 +115,7 @@ impl Authority {
         let files = [
             (CA_CERTIFICATE, self.certificate.clone()),
             (CA_KEY, self.key.serialize_pem()),
-            (SERVER_CERTIFICATE, server + &self.links),
+            (SERVER_CERTIFICATE, server + &self.cross_signed),
             (SERVER_KEY, server_key),
             (CLIENT_CERTIFICATE, client),
             (CLIENT_KEY, client_key),
@@ -126,19 +125,19 @@ impl Authority {
 }
 
 /// The name follows from the key, so the key is all that is needed to sign again.
-fn authority_parameters(key: &KeyPair, now: Timestamp) -> Result<CertificateParams, rcgen::Error> {
-    let mark = super::hex(&digest(&SHA256, key.public_key_raw()).as_ref()[..4]);
-    let mut parameters = parameters(&format!("berth CA {mark}"), &[], AUTHORITY_DAYS, now)?;
-    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    Ok(parameters)
+fn authority_params(key: &KeyPair, now: Timestamp) -> Result<CertificateParams, rcgen::Error> {
+    let fingerprint = super::hex(&digest(&SHA256, key.public_key_raw()).as_ref()[..4]);
+    let mut params = base_params(&format!("berth CA {fingerprint}"), &[], AUTHORITY_DAYS, now)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    Ok(params)
 }
 
 fn after(now: Timestamp, days: i64) -> Timestamp {
     now + SignedDuration::from_hours(24 * days)
 }
 
-fn parameters(
+fn base_params(
     common_name: &str,
     hosts: &[String],
     days: i64,
@@ -148,12 +147,12 @@ fn parameters(
         let date = after(now, offset).to_zoned(TimeZone::UTC);
         rcgen::date_time_ymd(date.year().into(), date.month() as u8, date.day() as u8)
     };
-    let mut parameters = CertificateParams::new(hosts)?;
-    parameters.distinguished_name = DistinguishedName::new();
-    parameters.distinguished_name.push(DnType::CommonName, common_name);
+    let mut params = CertificateParams::new(hosts)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
     // From yesterday, for clocks that are behind.
-    (parameters.not_before, parameters.not_after) = (day(-1), day(days));
-    Ok(parameters)
+    (params.not_before, params.not_after) = (day(-1), day(days));
+    Ok(params)
 }
 
 #[cfg(test)]
@@ -199,7 +198,7 @@ mod tests {
     #[test]
     fn callers_who_trust_one_of_the_last_five_authorities_accept_the_new_certificate() {
         let mut history = vec![Keys::parse(issued(0)).unwrap()];
-        for _ in 0..=MAX_LINKS {
+        for _ in 0..=MAX_CROSS_SIGNED {
             history.push(renewed(&CertFiles::new(), &history.last().unwrap().files, "a").unwrap());
         }
         let (now, [.., before, last]) = (Timestamp::now(), &history[..]) else { unreachable!() };

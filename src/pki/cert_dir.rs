@@ -1,4 +1,4 @@
-//! The certificate folder: what is in it, and how an empty one is filled.
+//! The certificate directory: what is in it, and how an empty one is filled.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, OpenOptions};
@@ -21,9 +21,9 @@ pub const CLIENT_CERTIFICATE: &str = "client.crt";
 pub const CLIENT_KEY: &str = "client.key";
 pub const GATE_TOKEN: &str = "gate.token";
 
-const MIN_TOKEN: usize = 16;
+const MIN_TOKEN_LEN: usize = 16;
 
-/// The contents of a certificate folder or Secret, by name.
+/// The contents of a certificate directory or Secret, by name.
 pub type CertFiles = BTreeMap<String, String>;
 
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +35,7 @@ pub enum CertificateError {
     Read { path: PathBuf, cause: io::Error },
     #[error("cannot write {}: {cause}", path.display())]
     Write { path: PathBuf, cause: io::Error },
-    #[error("{} must hold at least {MIN_TOKEN} letters, digits, - or _; `openssl rand -hex 32` makes one", .0.display())]
+    #[error("{} must hold at least {MIN_TOKEN_LEN} letters, digits, - or _; `openssl rand -hex 32` makes one", .0.display())]
     BadToken(PathBuf),
     #[error("cannot make a certificate: {0}")]
     Generate(String),
@@ -52,7 +52,7 @@ pub struct CertDir(PathBuf);
 
 impl CertDir {
     pub fn new(path: &Path) -> Self {
-        // The scheduler reads these paths from another working folder.
+        // The scheduler reads these paths from another working directory.
         Self(std::path::absolute(path).unwrap_or_else(|_| path.to_owned()))
     }
 
@@ -76,10 +76,11 @@ impl CertDir {
     /// Writes these files, in place of any of the same name.
     pub fn replace(&self, files: &CertFiles) -> Result<(), CertificateError> {
         self.create()?;
-        files.iter().try_for_each(|(file, contents)| {
+        for (file, contents) in files {
             let _ = fs::remove_file(self.path(file));
-            self.write(file, contents)
-        })
+            self.write(file, contents)?;
+        }
+        Ok(())
     }
 
     fn create(&self) -> Result<(), CertificateError> {
@@ -87,13 +88,13 @@ impl CertDir {
         created.map_err(|cause| CertificateError::Write { path: self.0.clone(), cause })
     }
 
-    /// The secret in the gate's path.
+    /// The secret in the binding webhook's path.
     pub fn gate_token(&self) -> Result<String, CertificateError> {
         let token = self.read(GATE_TOKEN)?.trim().to_owned();
         if is_gate_token(&token) { Ok(token) } else { Err(CertificateError::BadToken(self.path(GATE_TOKEN))) }
     }
 
-    /// Fills a missing or empty folder for a server at `host`. Any other keeps its files, and gains a token if it
+    /// Fills a missing or empty directory for a server at `host`. Any other keeps its files, and gains a token if it
     /// has certificates but none. The CA's key is never stored, so nothing else can be signed with it.
     pub fn fill(&self, host: &str) -> Result<(), CertificateError> {
         let unusable = |cause| CertificateError::Write { path: self.0.clone(), cause };
@@ -124,7 +125,7 @@ pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// A secret for the gate's path. The path of a Service may have no capitals.
+/// A secret for the binding webhook's path. The path of a Service may have no capitals.
 pub fn new_gate_token() -> Result<String, CertificateError> {
     let mut secret = [0; 24];
     SystemRandom::new().fill(&mut secret).map_err(|_| CertificateError::Generate("no randomness".into()))?;
@@ -132,7 +133,7 @@ pub fn new_gate_token() -> Result<String, CertificateError> {
 }
 
 pub fn is_gate_token(text: &str) -> bool {
-    text.len() >= MIN_TOKEN && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    text.len() >= MIN_TOKEN_LEN && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 /// The entries of a Secret that are text.
@@ -154,9 +155,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_empty_folder_is_filled_once_and_secrets_are_private() {
-        let folder = tempfile::tempdir().unwrap();
-        let certs = CertDir::new(&folder.path().join("new"));
+    fn an_empty_directory_is_filled_once_and_secrets_are_private() {
+        let dir = tempfile::tempdir().unwrap();
+        let certs = CertDir::new(&dir.path().join("new"));
         certs.fill("127.0.0.1").unwrap();
         let first = (certs.read(SERVER_KEY).unwrap(), certs.gate_token().unwrap());
         certs.fill("127.0.0.1").unwrap();
@@ -167,18 +168,18 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_with_other_files_is_left_alone() {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("notes.txt"), "mine").unwrap();
-        let error = CertDir::new(folder.path()).fill("localhost").unwrap_err().to_string();
+    fn a_directory_with_other_files_is_left_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("notes.txt"), "mine").unwrap();
+        let error = CertDir::new(dir.path()).fill("localhost").unwrap_err().to_string();
         assert!(error.contains("ca.crt") && error.contains("empty folder"), "{error}");
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
     }
 
     #[test]
     fn a_token_may_be_saved_by_any_editor_but_must_fit_a_path() {
-        let folder = tempfile::tempdir().unwrap();
-        let certs = CertDir::new(folder.path());
+        let dir = tempfile::tempdir().unwrap();
+        let certs = CertDir::new(dir.path());
         let cases = [("\u{feff}0123456789abcdef\r\n", true), ("short", false), ("0123456789/abcdef", false)];
         for (token, usable) in cases {
             fs::write(certs.path(GATE_TOKEN), token).unwrap();

@@ -1,8 +1,9 @@
-//! Certificates and keys in the form that TLS needs, and what can be told from them.
+//! Certificates and keys in the form that TLS needs, and the checks on them.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use rustls::RootCertStore;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -10,16 +11,12 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
-use yasna::{ASN1Result, BERReader, Tag};
 
 use super::cert_dir::{
     CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertFiles, SERVER_CERTIFICATE, SERVER_KEY, crypto,
 };
-use base64::prelude::{BASE64_STANDARD, Engine};
 
 pub type Certificate = CertificateDer<'static>;
-
-const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
 
 /// A usable set of files.
 pub struct Keys {
@@ -28,7 +25,7 @@ pub struct Keys {
     pub server: Arc<CertifiedKey>,
     /// What a replica shows the leader: the client's pair if there is one, and else the server's.
     pub client: Arc<CertifiedKey>,
-    /// When the serving certificate ends.
+    /// When the serving certificate expires.
     pub expires: Timestamp,
 }
 
@@ -51,9 +48,9 @@ impl Keys {
         ensure!(!roots(&authorities).is_empty(), "{CA_CERTIFICATE} holds no usable certificate");
         let has_client = files.contains_key(CLIENT_CERTIFICATE) && files.contains_key(CLIENT_KEY);
         let client = if has_client { pair(CLIENT_CERTIFICATE, CLIENT_KEY)? } else { server.clone() };
-        let facts = CertificateFields::of(server.end_entity_cert()?)
+        let fields = CertificateFields::of(server.end_entity_cert()?)
             .with_context(|| format!("cannot read {SERVER_CERTIFICATE}"))?;
-        Ok(Self { authorities, server, client, expires: facts.expires, files })
+        Ok(Self { authorities, server, client, expires: fields.expires, files })
     }
 
     /// Fails unless the set can do all that a replica in the cluster needs.
@@ -84,7 +81,7 @@ impl Keys {
     }
 }
 
-/// Those that can be read.
+/// The certificates in a PEM text, up to the first that cannot be read.
 pub fn certificates(pem: &str) -> Vec<Certificate> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).map_while(Result::ok).collect()
 }
@@ -118,45 +115,10 @@ pub struct CertificateFields {
 
 impl CertificateFields {
     pub fn of(certificate: &[u8]) -> Option<Self> {
-        let skip = |reader: BERReader| reader.read_der();
-        let signed_part = |reader: BERReader| {
-            reader.read_sequence(|fields| {
-                fields.read_optional(|version| version.read_tagged(Tag::context(0), skip))?;
-                // The serial number, the algorithm and the issuer.
-                (0..3).try_for_each(|_| skip(fields.next()).map(drop))?;
-                let end =
-                    fields.next().read_sequence(|times| skip(times.next()).and_then(|_| unix_time(times.next())))?;
-                let name = common_name(fields.next())?;
-                while fields.read_optional(skip)?.is_some() {}
-                Ok((end, name))
-            })
-        };
-        let read = yasna::parse_der(certificate, |reader| {
-            reader.read_sequence(|parts| Ok((signed_part(parts.next())?, skip(parts.next())?, skip(parts.next())?)))
-        });
-        let ((end, common_name), ..) = read.ok()?;
-        Some(Self { expires: Timestamp::from_second(end).unwrap_or(Timestamp::MAX), common_name })
+        let ([], parsed) = x509_parser::parse_x509_certificate(certificate).ok()? else { return None };
+        let expires = Timestamp::from_second(parsed.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);
+        // Of several common names the last one counts, as in Go.
+        let common_name = parsed.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
+        Some(Self { expires, common_name: common_name.map(str::to_owned) })
     }
-}
-
-fn unix_time(reader: BERReader) -> ASN1Result<i64> {
-    Ok(match reader.lookahead_tag()? {
-        yasna::tags::TAG_UTCTIME => reader.read_utctime()?.datetime().unix_timestamp(),
-        _ => reader.read_generalized_time()?.datetime().unix_timestamp(),
-    })
-}
-
-fn common_name(subject: BERReader) -> ASN1Result<Option<String>> {
-    let mut name = None;
-    subject.read_sequence_of(|part| {
-        part.read_set_of(|attribute| {
-            let (kind, value) =
-                attribute.read_sequence(|it| Ok((it.next().read_oid()?, it.next().read_tagged_der()?)))?;
-            if **kind.components() == COMMON_NAME {
-                name = value.as_str().map(str::to_owned);
-            }
-            Ok(())
-        })
-    })?;
-    Ok(name)
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http_body_util::BodyExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
 use super::runtime;
+use crate::k8s::ApiClient;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
 const JSON: &str = "application/json";
@@ -24,7 +24,7 @@ pub struct ApiError {
 
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    client: ApiClient,
 }
 
 /// A kubeconfig that stands alone. `user` holds the fields of its one user.
@@ -56,12 +56,12 @@ impl Api {
             let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
             config.proxy_url = None;
             config.default_retry = false;
-            Ok(Self { client: config.try_into()? })
+            Ok(Self { client: ApiClient::new(config.try_into()?).with_timeout(REQUEST_TIMEOUT) })
         })
     }
 
     pub(super) fn client(&self) -> kube::Client {
-        self.client.clone()
+        self.client.kube().clone()
     }
 
     pub fn get(&self, path: &str) -> Result<Value> {
@@ -117,20 +117,12 @@ impl Api {
     }
 
     pub(super) async fn send(&self, method: &str, path: &str, content_type: &str, body: Vec<u8>) -> Result<String> {
-        let exchange = async {
-            let request = hyper::Request::builder().method(method).uri(path).header("content-type", content_type);
-            let response = self.client.send(request.body(body.into())?).await?;
-            let status = response.status().as_u16();
-            let text = String::from_utf8_lossy(&response.into_body().collect().await?.to_bytes()).into_owned();
-            if status >= 400 {
-                let parsed: Value = serde_json::from_str(&text).unwrap_or_default();
-                let message = parsed["message"].as_str().map_or(text, str::to_owned);
-                return Err(ApiError { status, message }.into());
-            }
-            anyhow::Ok(text)
-        };
-        let outcome = tokio::time::timeout(REQUEST_TIMEOUT, exchange).await;
-        outcome.unwrap_or_else(|elapsed| Err(elapsed.into())).with_context(|| format!("{method} {path}"))
+        let request = hyper::Request::builder().method(method).uri(path).header("content-type", content_type);
+        let response = self.client.send(request.body(body)?).await.map_err(|error| match error.status() {
+            Some(status) => ApiError { status: status.code, message: status.message.clone() }.into(),
+            None => anyhow::Error::from(error),
+        });
+        response.with_context(|| format!("{method} {path}"))
     }
 
     fn json(&self, method: &str, path: &str, content_type: &str, body: Option<&Value>) -> Result<Value> {

@@ -1,4 +1,4 @@
-//! Kueue's visibility API: the Workloads that wait in a queue, in order. The API server passes requests on to it.
+//! Kueue's visibility API: the pending Workloads of a queue, in order. The API server passes requests on to it.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,15 +18,15 @@ use super::https::{ShownCertificate, TrustedClient};
 use crate::api::install_names::{VISIBILITY_GROUP, VISIBILITY_VERSIONS};
 use crate::api::json::text;
 use crate::controller::queueing::PendingWorkloads;
-use crate::k8s::dynamic_client::DynamicClient;
+use crate::k8s::{ApiClient, stub};
 use crate::model::NamespacedName;
 use crate::pki::keys::{Certificate, CertificateFields, certificates, is_client_of};
 use crate::queueing::QueueRef;
 
 const DEFAULT_LIMIT: usize = 1000;
 const MAX_LIMIT: usize = 100_000;
-const AUTHENTICATION: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
-const REMEMBERED: Duration = Duration::from_secs(30);
+const AUTHENTICATION: &str = "extension-apiserver-authentication";
+const CACHE_TTL: Duration = Duration::from_secs(30);
 
 type StatusError = (StatusCode, Json<Value>);
 
@@ -47,19 +47,15 @@ pub fn routes(pending: PendingWorkloads, forwarder: &Forwarder, client: kube::Cl
             list(&pending, version, QueueRef::Cluster(name.into()), page)
         };
         let local = async move |State(pending), Path((namespace, name)): Path<(String, String)>, page| {
-            list(
-                &pending,
-                version,
-                QueueRef::Local(NamespacedName { namespace: namespace.into(), name: name.into() }),
-                page,
-            )
+            let key = NamespacedName { namespace: namespace.into(), name: name.into() };
+            list(&pending, version, QueueRef::Local(key), page)
         };
         lists = lists
             .route(&format!("{root}/clusterqueues/{{name}}/pendingworkloads"), get(cluster))
             .route(&format!("{root}/namespaces/{{namespace}}/localqueues/{{name}}/pendingworkloads"), get(local));
         discovery = discovery.route(&root, get(async move || Json(resources(version))));
     }
-    let proxy = Arc::new(FrontProxy { client: DynamicClient(client), known: Mutex::default() });
+    let proxy = Arc::new(FrontProxy { client: ApiClient::retrying(client), cached: Mutex::default() });
     forwarder
         .wrap(lists.with_state(pending))
         .route_layer(map_request_with_state(proxy, require_api_server))
@@ -87,7 +83,7 @@ fn resources(version: &str) -> Value {
 fn list(
     pending: &PendingWorkloads,
     version: &str,
-    whose: QueueRef,
+    queue: QueueRef,
     page: Result<Query<PageOptions>, QueryRejection>,
 ) -> Result<Json<Value>, StatusError> {
     let unreadable = |_| failure(StatusCode::BAD_REQUEST, "offset and limit must be whole numbers, 0 or more".into());
@@ -96,42 +92,46 @@ fn list(
     if !pending.is_complete() {
         return Err(failure(StatusCode::SERVICE_UNAVAILABLE, "berth is still reading the cluster; try again".into()));
     }
-    let items = pending.list(&whose, offset, limit).ok_or_else(|| {
-        let what = match &whose {
+    let items = pending.list(&queue, offset, limit).ok_or_else(|| {
+        let what = match &queue {
             QueueRef::Cluster(name) => format!("the ClusterQueue {name:?}"),
             QueueRef::Local(key) => format!("the LocalQueue {:?}, or its ClusterQueue,", key.name),
         };
         failure(StatusCode::NOT_FOUND, format!("{what} does not exist"))
     })?;
-    Ok(Json(
-        json!({"apiVersion": format!("{VISIBILITY_GROUP}/{version}"), "kind": "PendingWorkloadsSummary", "metadata": {}, "items": items}),
-    ))
+    let api_version = format!("{VISIBILITY_GROUP}/{version}");
+    Ok(Json(json!({"apiVersion": api_version, "kind": "PendingWorkloadsSummary", "metadata": {}, "items": items})))
 }
 
 /// Recognises the API server, which has authorised the user by the time it calls.
 struct FrontProxy {
-    client: DynamicClient,
-    known: Mutex<Option<Credentials>>,
+    client: ApiClient,
+    cached: Mutex<Option<RequestHeaderConfig>>,
 }
 
-/// When they were read: the authorities of its certificate, and the names that it may have.
-type Credentials = (Instant, Vec<Certificate>, Vec<String>);
+/// What the API server's client certificate must be signed by, and the names that it may have.
+struct RequestHeaderConfig {
+    read_at: Instant,
+    authorities: Vec<Certificate>,
+    names: Vec<String>,
+}
 
 impl FrontProxy {
     async fn recognises(&self, chain: &[Certificate]) -> bool {
-        let mut known = self.known.lock().await;
-        if known.as_ref().is_none_or(|(read, ..)| read.elapsed() > REMEMBERED) {
-            match self.client.find(AUTHENTICATION).await {
+        let mut cached = self.cached.lock().await;
+        if cached.as_ref().is_none_or(|config| config.read_at.elapsed() > CACHE_TTL) {
+            match self.client.current(&stub("v1", "ConfigMap", "kube-system", AUTHENTICATION)).await {
                 Ok(found) => {
                     let data = &found.unwrap_or_default()["data"];
                     let names = serde_json::from_str(text(&data["requestheader-allowed-names"])).unwrap_or_default();
-                    *known = Some((Instant::now(), certificates(text(&data["requestheader-client-ca-file"])), names));
+                    let authorities = certificates(text(&data["requestheader-client-ca-file"]));
+                    *cached = Some(RequestHeaderConfig { read_at: Instant::now(), authorities, names });
                 }
                 Err(error) => tracing::warn!(error = format!("{error:#}"), "cannot recognise the API server"),
             }
         }
         let name = chain.first().and_then(|own| CertificateFields::of(own)?.common_name);
-        known.as_ref().is_some_and(|(_, authorities, names)| {
+        cached.as_ref().is_some_and(|RequestHeaderConfig { authorities, names, .. }| {
             is_client_of(authorities, chain) && (names.is_empty() || name.is_some_and(|name| names.contains(&name)))
         })
     }
@@ -142,15 +142,12 @@ async fn require_api_server(
     mut request: Request,
 ) -> Result<Request, StatusError> {
     if request.extensions().get::<TrustedClient>().is_none() {
-        match request.extensions().get::<ShownCertificate>().cloned() {
-            Some(shown) if proxy.recognises(&shown.0).await => drop(request.extensions_mut().insert(TrustedClient)),
-            _ => {
-                return Err(failure(
-                    StatusCode::UNAUTHORIZED,
-                    "ask through the API server, which needs --proxy-client-cert-file".into(),
-                ));
-            }
+        let shown = request.extensions().get::<ShownCertificate>().cloned();
+        if !matches!(shown, Some(shown) if proxy.recognises(&shown.0).await) {
+            let message = "ask through the API server, which needs --proxy-client-cert-file";
+            return Err(failure(StatusCode::UNAUTHORIZED, message.into()));
         }
+        request.extensions_mut().insert(TrustedClient);
     }
     Ok(request)
 }

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 use super::checkpoints::ContainerHoldings;
 use super::pod_resources::{Container, Pod, Topology};
 use super::stores::Store;
-use crate::api::Name;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::{ObjectId, annotation};
 use crate::api::node_report::{HeldPod, HeldState, Holding, MemoryBlock};
 use crate::api::pod::{MIRROR_ANNOTATION, PodView};
+use crate::api::{Name, Uid};
 
 /// No admission pauses this long between two steps. It matters only for a pod that the API does not show.
 const MAX_ADMISSION_STEP: Duration = Duration::from_secs(30);
@@ -34,9 +34,9 @@ pub(super) struct LocalPod {
 }
 
 impl LocalPod {
-    pub fn of(pod: PodView) -> Self {
+    pub fn of(pod: &PodView) -> Self {
         let (mut id, static_uid) = (ObjectId::of(&pod.metadata), annotation(&pod.metadata, MIRROR_ANNOTATION));
-        id.uid = static_uid.map_or(id.uid, Name::new);
+        id.uid = static_uid.map_or(id.uid, Uid::new);
         let plain = pod.spec.init_containers.iter().filter(|container| !container.is_sidecar());
         Self {
             id,
@@ -57,15 +57,16 @@ impl LocalPod {
     }
 
     fn held(&self, state: HeldState, mut containers: ContainerHoldings) -> HeldPod {
-        containers.iter_mut().for_each(|(name, holding)| holding.init = self.plain_init_containers.contains(name));
+        for (name, holding) in &mut containers {
+            holding.init = self.plain_init_containers.contains(name);
+        }
         HeldPod { namespace: self.id.namespace.clone(), name: self.id.name.clone(), state, containers }
     }
 }
 
 pub(super) struct PodSources<'a> {
     pub api: &'a Store<LocalPod>,
-    /// By pod UID.
-    pub checkpoints: &'a BTreeMap<Name, ContainerHoldings>,
+    pub checkpoints: &'a BTreeMap<Uid, ContainerHoldings>,
     /// Empty while the kubelet is down.
     pub listed: &'a [Pod],
     /// Before Kubernetes 1.34, the list keeps a finished pod until its object goes.
@@ -76,38 +77,38 @@ pub(super) struct PodSources<'a> {
 #[derive(Default)]
 pub(super) struct PodTracker {
     /// The running pods that this kubelet has listed. It lists none until it has fetched them again after a restart.
-    once_listed: BTreeSet<Name>,
+    once_listed: BTreeSet<Uid>,
     caught_up: bool,
-    /// Checkpoint entries of pods that the API has not shown. `None` before the first look.
-    unknown_pods: Option<BTreeMap<Name, UnknownPod>>,
+    /// Checkpoint entries of pods that the API has not shown. `None` before the first read.
+    unknown_pods: Option<BTreeMap<Uid, UnknownPod>>,
 }
 
 struct UnknownPod {
     holdings: ContainerHoldings,
     unchanged_since: Instant,
-    /// It was in the checkpoints at the first look, so it may have ended long ago.
+    /// The pod was in the checkpoints at the first read, so it may have ended long ago.
     inherited: bool,
 }
 
 impl PodTracker {
-    pub fn update(&mut self, sources: &PodSources, now: Instant) -> BTreeMap<Name, HeldPod> {
+    pub fn update(&mut self, sources: &PodSources, now: Instant) -> BTreeMap<Uid, HeldPod> {
         self.note_listed(sources);
         let mut pods = BTreeMap::new();
-        // A static pod whose mirror was replaced is both present and departed.
+        // A static pod whose mirror was replaced is both present and deleted.
         let known = sources.api.objects.values().map(|pod| (pod, false));
-        for (pod, departed) in known.chain(sources.api.deleted.iter().map(|pod| (pod, true))) {
+        for (pod, deleted) in known.chain(sources.api.deleted.iter().map(|pod| (pod, true))) {
             let holdings = sources.checkpoints.get(&pod.id.uid);
-            if pods.contains_key(&pod.id.uid) || holdings.is_none() && (departed || !pod.always_reported) {
+            if pods.contains_key(&pod.id.uid) || holdings.is_none() && (deleted || !pod.always_reported) {
                 continue;
             }
-            let state = self.state(pod, departed, sources);
+            let state = self.state(pod, deleted, sources);
             if holdings.is_some() || state == HeldState::Admitted && !pod.terminal {
                 pods.insert(pod.id.uid.clone(), pod.held(state, holdings.cloned().unwrap_or_default()));
             }
         }
         let unknown = sources.checkpoints.iter().filter(|(uid, _)| !pods.contains_key(*uid));
-        let unknown_pods = self.note_strangers(unknown, now);
-        pods.extend(unknown_pods.iter().map(|(uid, stranger)| (uid.clone(), stranger.held(sources, now))));
+        let unknown_pods = self.note_unknown_pods(unknown, now);
+        pods.extend(unknown_pods.iter().map(|(uid, pod)| (uid.clone(), pod.held(sources, now))));
         pods
     }
 
@@ -123,9 +124,9 @@ impl PodTracker {
         self.caught_up |= running().all(|pod| pod.is_mirror || self.once_listed.contains(&pod.id.uid));
     }
 
-    fn state(&self, pod: &LocalPod, departed: bool, sources: &PodSources) -> HeldState {
+    fn state(&self, pod: &LocalPod, deleted: bool, sources: &PodSources) -> HeldState {
         let entry = sources.entry_of(pod);
-        let active = if departed || pod.terminal {
+        let active = if deleted || pod.terminal {
             // Only the kubelet knows when it lets go: the phase may be someone else's work, and its watch may lag.
             let finished_anyway = sources.lists_finished_pods && pod.terminal;
             !finished_anyway && entry.is_some_and(|entry| sources.owner_of(entry).is_none())
@@ -140,19 +141,16 @@ impl PodTracker {
         }
     }
 
-    fn note_strangers<'a>(
+    fn note_unknown_pods<'a>(
         &mut self,
-        unknown: impl Iterator<Item = (&'a Name, &'a ContainerHoldings)>,
+        unknown: impl Iterator<Item = (&'a Uid, &'a ContainerHoldings)>,
         now: Instant,
-    ) -> &BTreeMap<Name, UnknownPod> {
+    ) -> &BTreeMap<Uid, UnknownPod> {
         let inherited = self.unknown_pods.is_none();
         let mut before = self.unknown_pods.take().unwrap_or_default();
         let unknown_pods = unknown.map(|(uid, holdings)| {
-            let unchanged = before.remove(uid).filter(|stranger| stranger.holdings == *holdings);
-            (
-                uid.clone(),
-                unchanged.unwrap_or(UnknownPod { holdings: holdings.clone(), unchanged_since: now, inherited }),
-            )
+            let new = || UnknownPod { holdings: holdings.clone(), unchanged_since: now, inherited };
+            (uid.clone(), before.remove(uid).filter(|pod| pod.holdings == *holdings).unwrap_or_else(new))
         });
         self.unknown_pods.insert(unknown_pods.collect())
     }
@@ -178,22 +176,17 @@ impl PodSources<'_> {
 
     /// A running pod that the kubelet lists with something that the checkpoints do not give to any pod.
     pub fn pod_missing_from_checkpoints(&self) -> Option<&ObjectId> {
-        let is_missing = |(pod, entry): &(&LocalPod, &Pod)| {
-            entry.containers.iter().any(holds_something)
-                && !self
-                    .checkpoints
-                    .get(&pod.id.uid)
-                    .into_iter()
-                    .chain(self.checkpoints.values())
-                    .any(|holdings| covers(holdings, entry))
-        };
-        let owned = self.listed.iter().filter_map(|entry| Some((self.owner_of(entry)?, entry)));
-        owned.into_iter().find(is_missing).map(|(pod, _)| &pod.id)
+        self.listed.iter().filter(|entry| entry.containers.iter().any(holds_something)).find_map(|entry| {
+            let pod = self.owner_of(entry)?;
+            // The pod's own holdings come first, as they nearly always match.
+            let mut candidates = self.checkpoints.get(&pod.id.uid).into_iter().chain(self.checkpoints.values());
+            (!candidates.any(|holdings| covers(holdings, entry))).then_some(&pod.id)
+        })
     }
 }
 
 impl UnknownPod {
-    /// It is a static pod without a mirror, a pod that our watch has yet to show, or a leftover.
+    /// An unknown pod is a static pod without a mirror, a pod that our watch has yet to show, or a leftover.
     fn held(&self, sources: &PodSources, now: Instant) -> HeldPod {
         let mut pod = HeldPod { state: HeldState::Ended, containers: self.holdings.clone(), ..HeldPod::default() };
         let settled = now.duration_since(self.unchanged_since) >= MAX_ADMISSION_STEP;
@@ -219,18 +212,14 @@ impl UnknownPod {
 
     /// The list was read later, so it may show more than the checkpoints did, but nothing else.
     fn fits(&self, entry: &Pod) -> bool {
-        entry
-            .containers
-            .iter()
-            .all(|container| self.holdings.get(container.name.as_str()).is_none_or(|held| within(held, container)))
+        let holding = |container: &Container| self.holdings.get(container.name.as_str());
+        entry.containers.iter().all(|container| holding(container).is_none_or(|held| within(held, container)))
     }
 }
 
 fn covers(holdings: &ContainerHoldings, entry: &Pod) -> bool {
-    entry
-        .containers
-        .iter()
-        .all(|listed| same(holdings.get(listed.name.as_str()).unwrap_or(&Holding::default()), listed))
+    let nothing = Holding::default();
+    entry.containers.iter().all(|listed| same(holdings.get(listed.name.as_str()).unwrap_or(&nothing), listed))
 }
 
 fn holds_something(container: &Container) -> bool {

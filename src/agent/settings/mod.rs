@@ -18,7 +18,7 @@ use super::problems;
 use crate::api::Name;
 use crate::api::node_report::{KubeletSettings, Problem};
 
-/// Where installers put the config file, besides `config.yaml` in the kubelet's folder.
+/// Where installers put the config file, besides `config.yaml` in the kubelet's root directory.
 const WELL_KNOWN_FILES: [&str; 7] = [
     "/etc/kubernetes/kubelet/config.json",
     "/etc/kubernetes/kubelet/kubelet-config.json",
@@ -33,7 +33,7 @@ const DEEPEST_DROP_IN: usize = 8;
 
 pub(super) struct LoadedSettings {
     pub settings: KubeletSettings,
-    /// The file or folder that changed last, and when.
+    /// The file or directory that changed last, and when.
     pub newest: Option<(SystemTime, PathBuf)>,
 }
 
@@ -64,8 +64,8 @@ pub(super) fn load(paths: &Paths, arguments: Option<&[String]>) -> Result<Loaded
     }
     let beside_file = || file.filter(|_| arguments.is_none()).map(|file| file.with_added_extension("d"));
     let named = paths.kubelet_config_dir.clone().or_else(|| loader.path_in_flag("config-dir"));
-    if let Some(folder) = named.or_else(|| beside_file().filter(|folder| folder.is_dir())) {
-        loader.merge_folder(&folder, DEEPEST_DROP_IN)?;
+    if let Some(dir) = named.or_else(|| beside_file().filter(|dir| dir.is_dir())) {
+        loader.merge_dir(&dir, DEEPEST_DROP_IN)?;
     }
     loader.finish()
 }
@@ -100,21 +100,21 @@ impl SettingsLoader<'_> {
         Ok(())
     }
 
-    /// Every `*.conf` below the folder, in the order of their names.
-    fn merge_folder(&mut self, folder: &Path, depth: usize) -> Result<(), Problem> {
-        let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let mut entries = entries.map_err(|error| problems::unreadable(folder, &error))?;
+    /// Every `*.conf` below the directory, in the order of their names.
+    fn merge_dir(&mut self, dir: &Path, depth: usize) -> Result<(), Problem> {
+        let entries = fs::read_dir(dir).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let mut entries = entries.map_err(|error| problems::unreadable(dir, &error))?;
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
             let path = entry.path();
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) && depth > 0 {
-                self.merge_folder(&path, depth - 1)?;
+                self.merge_dir(&path, depth - 1)?;
             } else if path.as_os_str().as_encoded_bytes().ends_with(b".conf") {
                 self.merge_file(&path)?;
             }
         }
-        // Its time shows that a file was removed.
-        self.note_change(folder);
+        // A directory's time shows that a file was removed.
+        self.note_change(dir);
         Ok(())
     }
 

@@ -47,7 +47,7 @@ fn finds_the_file_that_the_kubelet_uses() {
             restricted,
         ),
         (
-            "in a moved folder",
+            "in a moved directory",
             &[(KUBEADM, RESTRICTED)],
             Some("--root-dir=/data --config=/data/config.yaml"),
             restricted,
@@ -56,7 +56,7 @@ fn finds_the_file_that_the_kubelet_uses() {
         ("nowhere", &[], None, "SettingsUnknown"),
         ("in two places", &[(KUBEADM, RESTRICTED), (EKS, RESTRICTED)], None, "SettingsUnknown"),
         ("not mounted", &[], Some("--config=/opt/k.yaml"), "Unreadable"),
-        ("its folder is not mounted", &[], Some("--config-dir=/opt/k.d"), "Unreadable"),
+        ("its directory is not mounted", &[], Some("--config-dir=/opt/k.d"), "Unreadable"),
     ];
     for (what, files, arguments, expected) in cases {
         assert_eq!(outcome(files, *arguments), *expected, "{what}");

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::installed::Installed;
-use crate::k8s::dynamic_client::DynamicClient;
+use crate::k8s::ApiClient;
 use crate::pki::cert_dir::CertDir;
 
 /// How many objects a finding names.
@@ -30,30 +30,30 @@ pub struct Finding {
     pub fix: String,
 }
 
-/// The findings of one check.
+/// The findings of one check, which [`examine`] then names.
 #[derive(Default)]
-struct CheckResults(Vec<(CheckLevel, String, String)>);
+struct CheckResults(Vec<Finding>);
 
 impl CheckResults {
     fn warn(&mut self, message: impl Into<String>, fix: impl Into<String>) {
-        self.0.push((CheckLevel::Warning, message.into(), fix.into()));
+        self.0.push(Finding { check: "", level: CheckLevel::Warning, message: message.into(), fix: fix.into() });
     }
 
     fn fail(&mut self, message: impl Into<String>, fix: impl Into<String>) {
-        self.0.push((CheckLevel::Error, message.into(), fix.into()));
+        self.0.push(Finding { check: "", level: CheckLevel::Error, message: message.into(), fix: fix.into() });
     }
 
-    /// What to say if there is nothing else.
-    fn otherwise(mut self, message: impl Into<String>) -> Result<Self> {
+    /// Reports success with this message, if nothing was found.
+    fn or_ok(mut self, message: impl Into<String>) -> Result<Self> {
         if self.0.is_empty() {
-            self.0.push((CheckLevel::Ok, message.into(), String::new()));
+            self.0.push(Finding { check: "", level: CheckLevel::Ok, message: message.into(), fix: String::new() });
         }
         Ok(self)
     }
 }
 
-/// `certs` is the folder of a berth outside the cluster. A check that cannot be made does not stop the others.
-pub async fn examine(client: &DynamicClient, namespace: Option<&str>, certs: Option<&CertDir>) -> Result<Vec<Finding>> {
+/// `certs` is the directory of a berth outside the cluster. A check that cannot be made does not stop the others.
+pub async fn examine(client: &ApiClient, namespace: Option<&str>, certs: Option<&CertDir>) -> Result<Vec<Finding>> {
     let installed = &Installed::find(client, namespace).await?;
     let checks = [
         ("server", server::replicas(client, installed).await),
@@ -64,14 +64,16 @@ pub async fn examine(client: &DynamicClient, namespace: Option<&str>, certs: Opt
         ("kubelets", nodes::kubelets(client).await),
         ("topology", nodes::topology(client).await),
     ];
-    let findings = checks.into_iter().flat_map(|(check, outcome)| {
-        let unchecked = |error| {
-            vec![(CheckLevel::Error, format!("not checked: {error:#}"), "Run this as a user who may read that".into())]
-        };
-        let notes = outcome.map_or_else(unchecked, |notes| notes.0);
-        notes.into_iter().map(move |(level, message, fix)| Finding { check, level, message, fix })
-    });
-    Ok(findings.collect())
+    let mut findings = Vec::new();
+    for (check, outcome) in checks {
+        let results = outcome.unwrap_or_else(|error| {
+            let mut unchecked = CheckResults::default();
+            unchecked.fail(format!("not checked: {error:#}"), "Run this as a user who may read that");
+            unchecked
+        });
+        findings.extend(results.0.into_iter().map(|finding| Finding { check, ..finding }));
+    }
+    Ok(findings)
 }
 
 fn some_of(names: &[&str]) -> String {

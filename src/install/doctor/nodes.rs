@@ -4,160 +4,136 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::Value;
 
 use super::{CheckResults, some_of};
+use crate::api::install_names::COMPONENT_LABEL;
 use crate::api::json::{items, text};
-use crate::api::kueue;
-use crate::api::node_report::{AGENT_LEASE_LABEL, REPORTED_ANNOTATION};
-use crate::install::installed::{Installed, agent_pods, why_not_running};
-use crate::k8s::dynamic_client::DynamicClient;
+use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, REPORTED_ANNOTATION};
+use crate::install::installed::{Installed, kueue_objects, own_labels, why_not_running};
+use crate::k8s::{ApiClient, name_of};
 
 /// Twice what the server allows by default, as the clock here may differ from a node's.
-const SILENT: SignedDuration = SignedDuration::from_secs(60);
+const MAX_LEASE_AGE: SignedDuration = SignedDuration::from_secs(60);
 
-fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
-
-fn by<'a>(objects: &'a [Value], pointer: &str) -> BTreeMap<&'a str, &'a Value> {
+fn index_by<'a>(objects: &'a [Value], pointer: &str) -> BTreeMap<&'a str, &'a Value> {
     objects.iter().filter_map(|object| Some((object.pointer(pointer)?.as_str()?, object))).collect()
 }
 
-async fn reports(client: &DynamicClient) -> Result<Vec<Value>> {
-    client.list("berth.dev/v1", "NodeReport", "", "").await
+async fn reports(client: &ApiClient) -> Result<Vec<Value>> {
+    client.of::<NodeReport>("").manifests("", |_| true).await
 }
 
-pub(super) async fn agents(client: &DynamicClient, installed: &Installed) -> Result<CheckResults> {
+pub(super) async fn agents(client: &ApiClient, installed: &Installed) -> Result<CheckResults> {
     let namespace = &installed.namespace;
     let is_linux = |node: &Value| node["metadata"]["labels"]["kubernetes.io/os"] != "windows";
-    let (nodes, reports) = (client.list_where("v1", "Node", "", "", is_linux).await?, reports(client).await?);
-    let leases = client.list("coordination.k8s.io/v1", "Lease", namespace, AGENT_LEASE_LABEL).await?;
-    let pods = agent_pods(client, namespace).await?;
-    let (reports, leases, pods) =
-        (by(&reports, "/metadata/name"), by(&leases, "/spec/holderIdentity"), by(&pods, "/spec/nodeName"));
+    let nodes = client.of::<Node>("").manifests("", is_linux).await?;
+    let reports = reports(client).await?;
+    let leases = client.of::<Lease>(namespace).manifests(AGENT_LEASE_LABEL, |_| true).await?;
+    let agents = format!("{},{COMPONENT_LABEL}=agent", own_labels());
+    let pods = client.of::<Pod>(namespace).manifests(&agents, |_| true).await?;
+    let reports = index_by(&reports, "/metadata/name");
+    let leases = index_by(&leases, "/spec/holderIdentity");
+    let pods = index_by(&pods, "/spec/nodeName");
 
-    let (mut never, mut silent, mut troubled) = (Vec::new(), Vec::new(), BTreeMap::<_, (_, Vec<_>)>::new());
+    let (mut never, mut silent) = (Vec::new(), Vec::new());
+    let mut by_problem = BTreeMap::new();
     for node in &nodes {
-        let renewed = leases.get(name(node)).and_then(|lease| text(&lease["spec"]["renewTime"]).parse().ok());
-        match reports.get(name(node)) {
-            None if node["metadata"]["annotations"][REPORTED_ANNOTATION] != node["metadata"]["uid"] => {
-                never.push(name(node))
-            }
-            Some(report) if renewed.is_some_and(|time| Timestamp::now().duration_since(time) < SILENT) => {
+        let name = name_of(node);
+        let renewed = leases.get(name).and_then(|lease| text(&lease["spec"]["renewTime"]).parse().ok());
+        match reports.get(name) {
+            None if node["metadata"]["annotations"][REPORTED_ANNOTATION] != node["metadata"]["uid"] => never.push(name),
+            Some(report) if renewed.is_some_and(|time| Timestamp::now().duration_since(time) < MAX_LEASE_AGE) => {
                 for problem in items(&report["spec"]["problems"]) {
-                    troubled
-                        .entry(text(&problem["reason"]))
-                        .or_insert((text(&problem["message"]), Vec::new()))
-                        .1
-                        .push(name(node));
+                    let first = (text(&problem["message"]), Vec::new());
+                    by_problem.entry(text(&problem["reason"])).or_insert(first).1.push(name);
                 }
             }
-            _ => silent.push(name(node)),
+            _ => silent.push(name),
         }
     }
-    let fix = |nodes: &[&str]| {
-        let cause = nodes.iter().find_map(|node| why_not_running(pods.get(node)?));
-        cause.map_or(
-            "Start an agent there: check the DaemonSet's nodeSelector, and the log of its pod".into(),
-            |cause| format!("See why {cause}"),
-        )
+    let fix = |nodes: &[&str]| match nodes.iter().find_map(|node| why_not_running(pods.get(node)?)) {
+        Some(cause) => format!("See why {cause}"),
+        None => "Start an agent there: check the DaemonSet's nodeSelector, and the log of its pod".into(),
     };
-    let mut notes = CheckResults::default();
+    let mut results = CheckResults::default();
     if !never.is_empty() {
-        notes.warn(
-            format!(
-                "no agent has reported for {}, so berth cannot tell what the kubelet would reject",
-                some_of(&never)
-            ),
-            fix(&never),
-        );
+        let effect = "berth cannot tell what the kubelet would reject";
+        results.warn(format!("no agent has reported for {}, so {effect}", some_of(&never)), fix(&never));
     }
+    let effect = "no pod that might be pinned goes there";
     if !silent.is_empty() {
-        notes.fail(
-            format!("the agent is silent on {}, so no pod that might be pinned goes there", some_of(&silent)),
-            fix(&silent),
-        );
+        results.fail(format!("the agent is silent on {}, so {effect}", some_of(&silent)), fix(&silent));
     }
-    for (reason, (message, nodes)) in troubled {
-        notes.fail(format!("{reason} on {}, so no pod that might be pinned goes there", some_of(&nodes)), message);
+    for (reason, (message, nodes)) in by_problem {
+        results.fail(format!("{reason} on {}, so {effect}", some_of(&nodes)), message);
     }
-    notes.otherwise(format!("{} of {0} nodes report", nodes.len()))
+    results.or_ok(format!("{} of {0} nodes report", nodes.len()))
 }
 
-pub(super) async fn kubelets(client: &DynamicClient) -> Result<CheckResults> {
-    type Oddity = (fn(aligns: bool, pins: bool, &Value) -> bool, &'static str, &'static str);
-    let oddities: [Oddity; 3] = [
-        (
-            |aligns, _, settings| aligns && settings["cpuPolicy"] == "none",
-            "has a Topology Manager policy but gives no pod CPUs of its own, so CPUs are not aligned",
-            "Set cpuManagerPolicy: static and reservedSystemCPUs; drain the node and delete cpu_manager_state first",
-        ),
-        (
-            |aligns, pins, _| pins && !aligns,
-            "pins CPUs or memory on several NUMA nodes without aligning them",
-            "Set topologyManagerPolicy to single-numa-node, restricted or best-effort",
-        ),
-        (
-            |_, _, settings| settings["topologyPolicy"] == "",
-            "has settings that its agent could not read",
-            "See `kubectl get nodereports`",
-        ),
-    ];
-    let (mut notes, reports) = (CheckResults::default(), reports(client).await?);
-    for (applies, message, fix) in oddities {
-        let is_odd = |report: &&Value| {
-            let settings = &report["spec"]["settings"];
-            let aligns = !["none", ""].contains(&text(&settings["topologyPolicy"]));
-            let pins = settings["cpuPolicy"] == "static" || settings["memoryPolicy"] == "Static";
-            items(&report["spec"]["numaNodes"]).len() != 1 && applies(aligns, pins, settings)
-        };
-        let nodes: Vec<_> = reports.iter().filter(is_odd).map(name).collect();
+fn aligns(settings: &Value) -> bool {
+    !["none", ""].contains(&text(&settings["topologyPolicy"]))
+}
+
+pub(super) async fn kubelets(client: &ApiClient) -> Result<CheckResults> {
+    let reports = reports(client).await?;
+    let mut results = CheckResults::default();
+    let mut check = |applies: fn(&Value) -> bool, message: &str, fix: &str| {
+        let multi_numa = reports.iter().filter(|report| items(&report["spec"]["numaNodes"]).len() != 1);
+        let nodes: Vec<_> = multi_numa.filter(|report| applies(&report["spec"]["settings"])).map(name_of).collect();
         if !nodes.is_empty() {
-            notes.warn(format!("the kubelet of {} {message}", some_of(&nodes)), fix);
+            results.warn(format!("the kubelet of {} {message}", some_of(&nodes)), fix);
         }
-    }
-    notes.otherwise(format!("the settings of {} kubelets fit together", reports.len()))
+    };
+    check(
+        |settings| aligns(settings) && settings["cpuPolicy"] == "none",
+        "has a Topology Manager policy but gives no pod CPUs of its own, so CPUs are not aligned",
+        "Set cpuManagerPolicy: static and reservedSystemCPUs; drain the node and delete cpu_manager_state first",
+    );
+    check(
+        |settings| !aligns(settings) && (settings["cpuPolicy"] == "static" || settings["memoryPolicy"] == "Static"),
+        "pins CPUs or memory on several NUMA nodes without aligning them",
+        "Set topologyManagerPolicy to single-numa-node, restricted or best-effort",
+    );
+    let is_unknown = |settings: &Value| settings["topologyPolicy"] == "";
+    check(is_unknown, "has settings that its agent could not read", "See `kubectl get nodereports`");
+    results.or_ok(format!("the settings of {} kubelets fit together", reports.len()))
 }
 
-pub(super) async fn topology(client: &DynamicClient) -> Result<CheckResults> {
-    let names_one = |flavor: &Value| flavor["spec"]["topologyName"].is_string();
-    let flavors = client.list_where(kueue::API_VERSION, "ResourceFlavor", "", "", names_one).await?;
-    let (topologies, nodes) =
-        (client.list(kueue::API_VERSION, "Topology", "", "").await?, client.list("v1", "Node", "", "").await?);
-    let (mut notes, topologies) = (CheckResults::default(), by(&topologies, "/metadata/name"));
+pub(super) async fn topology(client: &ApiClient) -> Result<CheckResults> {
+    let mut flavors = kueue_objects(client, "ResourceFlavor").await?;
+    flavors.retain(|flavor| flavor["spec"]["topologyName"].is_string());
+    let topologies = kueue_objects(client, "Topology").await?;
+    let topologies = index_by(&topologies, "/metadata/name");
+    let nodes = client.of::<Node>("").manifests("", |_| true).await?;
+    let mut results = CheckResults::default();
     for flavor in &flavors {
-        let (own, wanted) = (name(flavor), text(&flavor["spec"]["topologyName"]));
+        let (name, wanted) = (name_of(flavor), text(&flavor["spec"]["topologyName"]));
         let Some(topology) = topologies.get(wanted) else {
-            notes.fail(
-                format!("the ResourceFlavor {own} names the Topology {wanted}, which does not exist"),
-                "Create it; queues with this flavor admit nothing until then",
-            );
+            let fix = "Create it; queues with this flavor admit nothing until then";
+            results.fail(format!("the ResourceFlavor {name} names the Topology {wanted}, which does not exist"), fix);
             continue;
         };
         let selector = || flavor["spec"]["nodeLabels"].as_object().into_iter().flatten();
-        let members: Vec<_> = nodes
-            .iter()
-            .filter(|node| selector().all(|(key, value)| node["metadata"]["labels"][key] == *value))
-            .collect();
+        let is_member = |node: &&Value| selector().all(|(key, value)| node["metadata"]["labels"][key] == *value);
+        let members: Vec<_> = nodes.iter().filter(is_member).collect();
         if members.is_empty() {
-            notes.warn(
-                format!("no node has the labels of the ResourceFlavor {own}"),
-                "Label its nodes, unless an autoscaler has yet to add them",
-            );
+            let fix = "Label its nodes, unless an autoscaler has yet to add them";
+            results.warn(format!("no node has the labels of the ResourceFlavor {name}"), fix);
         }
         for level in items(&topology["spec"]["levels"]).iter().map(|level| text(&level["nodeLabel"])) {
-            let lacking: Vec<_> = members
-                .iter()
-                .filter(|node| node["metadata"]["labels"][level].is_null())
-                .map(|node| name(node))
-                .collect();
+            let lacking = members.iter().copied().filter(|node| node["metadata"]["labels"][level].is_null());
+            let lacking: Vec<_> = lacking.map(name_of).collect();
             if let Some(first) = lacking.first() {
-                let message =
-                    format!("the ResourceFlavor {own} cannot use {}, for lack of the label {level}", some_of(&lacking));
-                notes.warn(message, format!("Label each, as in `kubectl label node {first} {level}=VALUE`"));
+                let message = format!(
+                    "the ResourceFlavor {name} cannot use {}, for lack of the label {level}",
+                    some_of(&lacking)
+                );
+                results.warn(message, format!("Label each, as in `kubectl label node {first} {level}=VALUE`"));
             }
         }
     }
-    notes.otherwise(format!("{} flavors have a topology, and their nodes have its labels", flavors.len()))
+    results.or_ok(format!("{} flavors have a topology, and their nodes have its labels", flavors.len()))
 }

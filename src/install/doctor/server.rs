@@ -2,24 +2,27 @@
 
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
 
 use super::CheckResults;
 use crate::api::install_names::{
-    APP_LABEL, PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_NAME, SCHEDULER_SECRET, SERVER,
-    SERVER_SECRET, hosts,
+    PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_NAME, SCHEDULER_SECRET, SERVER, SERVER_SECRET, hosts,
 };
 use crate::api::json::{describe, items, text};
 use crate::api::lease::LAST_EXTENDER_CALL;
+use crate::api::version::minor_version;
 use crate::install::installed::{
-    ADMISSION, Installed, WEBHOOK_KINDS, probe_placement, probe_queueing, rolled_out, running_kueue,
+    ADMISSION, Installed, WEBHOOK_KINDS, deployment, own_labels, probe_placement, probe_queueing, rolled_out,
+    running_kueue,
 };
-use crate::install::rollout::{kubernetes_version, minor};
-use crate::k8s::dynamic_client::{DynamicClient, stub};
+use crate::install::rollout::kubernetes_version;
+use crate::k8s::{ApiClient, name_of, stub};
 use crate::manifests::ca_bundles;
 use crate::pki::cert_dir::{CertDir, files_in};
 use crate::pki::keys::{Keys, is_client_of};
 
-const SOON: SignedDuration = SignedDuration::from_hours(14 * 24);
+const EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(14 * 24);
 /// Allows for a clock here that differs from the leader's.
 const STALE_LEASE: SignedDuration = SignedDuration::from_secs(120);
 const REINSTALL: &str = "Run `berth install` or `helm upgrade` again";
@@ -28,42 +31,39 @@ fn logs(installed: &Installed, deployment: &str) -> String {
     format!("See `kubectl -n {} logs deployment/{deployment}`, and the events of its pods", installed.namespace)
 }
 
-pub(super) async fn replicas(client: &DynamicClient, installed: &Installed) -> Result<CheckResults> {
-    let (mut notes, lease) = (CheckResults::default(), installed.lease(client).await?);
+pub(super) async fn replicas(client: &ApiClient, installed: &Installed) -> Result<CheckResults> {
+    let (mut results, lease) = (CheckResults::default(), installed.lease(client).await?);
     if let Some(server) = &installed.server {
         if let Err(why) = rolled_out(client, &installed.namespace, SERVER).await {
-            notes.fail(why.to_string(), logs(installed, SERVER));
+            results.fail(why.to_string(), logs(installed, SERVER));
         } else if server["spec"]["replicas"] == 1 {
-            notes.warn("one replica, so pods wait whenever it restarts", "Set server.replicas to 2");
+            results.warn("one replica, so pods wait whenever it restarts", "Set server.replicas to 2");
         }
     }
     let holder = text(&lease["spec"]["holderIdentity"]).split('_').next().unwrap_or_default();
     let renewed =
         text(&lease["spec"]["renewTime"]).parse().is_ok_and(|time| Timestamp::now().duration_since(time) < STALE_LEASE);
     if holder.is_empty() || !renewed {
-        let fix = installed
-            .server
-            .as_ref()
-            .map_or("Run `berth install`, or start `berth serve`".into(), |_| logs(installed, SERVER));
-        notes.fail(format!("no berth holds the Lease in the namespace {}", installed.namespace), fix);
+        let start = "Run `berth install`, or start `berth serve`";
+        let fix = if installed.server.is_some() { logs(installed, SERVER) } else { start.into() };
+        results.fail(format!("no berth holds the Lease in the namespace {}", installed.namespace), fix);
     }
     if let Some(kueue) = running_kueue(client).await?.filter(|_| installed.queueing) {
-        notes.fail(
-            format!("berth and the {} both admit Workloads", describe(&kueue)),
-            "Scale Kueue to 0, and stop whatever scaled it up",
-        );
+        let fix = "Scale Kueue to 0, and stop whatever scaled it up";
+        results.fail(format!("berth and the {} both admit Workloads", describe(&kueue)), fix);
     }
-    notes.otherwise(format!("{holder} leads"))
+    results.or_ok(format!("{holder} leads"))
 }
 
 pub(super) async fn certificates(
-    remote: &DynamicClient,
+    client: &ApiClient,
     installed: &Installed,
     certs: Option<&CertDir>,
 ) -> Result<CheckResults> {
-    let (mut notes, namespace) = (CheckResults::default(), installed.namespace.as_str());
+    let (mut results, namespace) = (CheckResults::default(), installed.namespace.as_str());
+    let see_logs = logs(installed, SERVER);
     let read = async |name| -> Result<Result<Keys>> {
-        let secret = remote.current(&stub("v1", "Secret", namespace, name)).await?;
+        let secret = client.current(&stub("v1", "Secret", namespace, name)).await?;
         let keys = secret.context("it does not exist").and_then(|secret| Keys::parse(files_in(&secret)));
         Ok(keys.with_context(|| format!("the Secret {namespace}/{name}")))
     };
@@ -72,23 +72,17 @@ pub(super) async fn certificates(
             (certs.files().map_err(Into::into).and_then(Keys::parse), "Put a new certificate in the folder".into())
         }
         (None, None) => {
-            notes.warn(
-                "not checked, as berth has no Deployment here",
-                "For a berth outside the cluster, pass --cert-dir",
-            );
-            return Ok(notes);
+            let fix = "For a berth outside the cluster, pass --cert-dir";
+            results.warn("not checked, as berth has no Deployment here", fix);
+            return Ok(results);
         }
         (None, Some(issuer)) => {
-            let check = |keys: Keys| {
-                keys.check(&hosts(namespace))
-                    .map(|()| keys)
-                    .with_context(|| format!("the Secret {namespace}/{SERVER_SECRET}"))
-            };
+            let secret = format!("the Secret {namespace}/{SERVER_SECRET}");
+            let check = |keys: Keys| keys.check(&hosts(namespace)).map(|()| keys).context(secret);
             let fix = match issuer {
-                "self-managed" => format!(
-                    "The leader renews it; delete the Secret if berth did not make it. {}",
-                    logs(installed, SERVER)
-                ),
+                "self-managed" => {
+                    format!("The leader renews it; delete the Secret if berth did not make it. {see_logs}")
+                }
                 "cert-manager" => format!("See `kubectl -n {namespace} describe certificates`"),
                 _ => "Write the Secret again, as certs/README.md shows".into(),
             };
@@ -98,108 +92,101 @@ pub(super) async fn certificates(
     let keys = match keys {
         Ok(keys) => keys,
         Err(why) => {
-            notes.fail(format!("{why:#}"), renew);
-            return Ok(notes);
+            results.fail(format!("{why:#}"), renew);
+            return Ok(results);
         }
     };
-    if keys.expires.duration_since(Timestamp::now()) < SOON {
-        notes.warn(format!("the serving certificate ends at {}", keys.expires), &renew);
+    if keys.expires.duration_since(Timestamp::now()) < EXPIRY_WARNING {
+        results.warn(format!("the serving certificate ends at {}", keys.expires), &renew);
     }
+    let restore = match certs {
+        Some(_) => "Apply `berth manifests` with this folder".into(),
+        None => format!("The leader restores it. {see_logs}"),
+    };
     for kind in ca_bundles::kinds() {
-        for object in remote.list(&kind.api_version, &kind.kind, "", &format!("{APP_LABEL}={SERVER}")).await? {
-            if ca_bundles::bundles(&object, certs.is_none().then_some(namespace))
-                .iter()
-                .any(|bundle| keys.verify(bundle).is_err())
-            {
-                let fix = certs.map_or(format!("The leader restores it. {}", logs(installed, SERVER)), |_| {
-                    "Apply `berth manifests` with this folder".into()
-                });
-                notes.fail(
-                    format!("the caBundle of the {} does not vouch for berth's certificate", describe(&object)),
-                    fix,
-                );
+        for object in client.resource(&kind, "").manifests(&own_labels(), |_| true).await? {
+            let bundles = ca_bundles::bundles(&object, certs.is_none().then_some(namespace));
+            if bundles.iter().any(|bundle| keys.verify(bundle).is_err()) {
+                let object = describe(&object);
+                results.fail(format!("the caBundle of the {object} does not vouch for berth's certificate"), &restore);
             }
         }
     }
     if certs.is_none() {
+        let is_mutual = |scheduler: &Keys| {
+            is_client_of(&keys.authorities, &scheduler.server.cert) && keys.verify(&scheduler.authorities).is_ok()
+        };
         match read(SCHEDULER_SECRET).await? {
-            Ok(client)
-                if is_client_of(&keys.authorities, &client.server.cert) && keys.verify(&client.authorities).is_ok() => {
-            }
-            Ok(_) => {
-                notes.fail(format!("the Secrets {SCHEDULER_SECRET} and {SERVER_SECRET} do not trust each other"), renew)
-            }
-            Err(why) => notes.fail(format!("{why:#}"), renew),
+            Ok(scheduler) if is_mutual(&scheduler) => {}
+            Ok(_) => results
+                .fail(format!("the Secrets {SCHEDULER_SECRET} and {SERVER_SECRET} do not trust each other"), renew),
+            Err(why) => results.fail(format!("{why:#}"), renew),
         }
     }
-    notes.otherwise(format!("trusted everywhere, and valid until {}", keys.expires.strftime("%F")))
+    results.or_ok(format!("trusted everywhere, and valid until {}", keys.expires.strftime("%F")))
 }
 
-pub(super) async fn webhooks(client: &DynamicClient, installed: &Installed) -> Result<CheckResults> {
-    let mut notes = CheckResults::default();
+pub(super) async fn webhooks(client: &ApiClient, installed: &Installed) -> Result<CheckResults> {
+    let mut results = CheckResults::default();
     let names = [Some(PLACEMENT_WEBHOOKS), installed.queueing.then_some(QUEUEING_WEBHOOKS)];
     for wanted in names.into_iter().flatten().flat_map(|name| WEBHOOK_KINDS.map(|kind| stub(ADMISSION, kind, "", name)))
     {
         match client.current(&wanted).await? {
-            None => notes.fail(format!("the {} does not exist", describe(&wanted)), REINSTALL),
+            None => results.fail(format!("the {} does not exist", describe(&wanted)), REINSTALL),
             Some(found) if items(&found["webhooks"]).is_empty() => {
-                notes.fail(format!("the leader has not filled the {}", describe(&wanted)), logs(installed, SERVER));
+                results.fail(format!("the leader has not filled the {}", describe(&wanted)), logs(installed, SERVER));
             }
             Some(_) => {}
         }
     }
-    if notes.0.is_empty() {
+    if results.0.is_empty() {
         let mut called = probe_placement(client, &installed.namespace).await;
         if called.is_ok() && installed.queueing {
             called = probe_queueing(client).await;
         }
         if let Err(why) = called {
             let fix = "Put right the other findings. If there are none, let the control plane reach berth's port through firewalls and network policies";
-            notes.fail(format!("a test call failed: {why:#}"), fix);
+            results.fail(format!("a test call failed: {why:#}"), fix);
         }
     }
-    notes.otherwise("the API server reaches berth")
+    results.or_ok("the API server reaches berth")
 }
 
-pub(super) async fn scheduler(client: &DynamicClient, installed: &Installed) -> Result<CheckResults> {
-    let (mut notes, namespace) = (CheckResults::default(), &installed.namespace);
-    let own = installed.flag("--wiring") == Some("own-scheduler");
+pub(super) async fn scheduler(client: &ApiClient, installed: &Installed) -> Result<CheckResults> {
+    let (mut results, namespace) = (CheckResults::default(), &installed.namespace);
     let lease = installed.lease(client).await?;
-    let asked = lease["metadata"]["annotations"][LAST_EXTENDER_CALL].as_str();
-    let path = format!("/api/v1/pods?limit=200&fieldSelector=spec.nodeName%3D,spec.schedulerName%3D{SCHEDULER_NAME}");
-    let waiting = client.find(&path).await?.unwrap_or_default();
-    if own {
+    let last_call = lease["metadata"]["annotations"][LAST_EXTENDER_CALL].as_str();
+    let unbound =
+        ListParams::default().limit(200).fields(&format!("spec.nodeName=,spec.schedulerName={SCHEDULER_NAME}"));
+    let pending =
+        client.of::<Pod>("").list_page(&unbound).await.context("cannot read /api/v1/pods")?.unwrap_or_default();
+    if installed.flag("--wiring") == Some("own-scheduler") {
         if let Err(why) = rolled_out(client, namespace, SCHEDULER).await {
-            notes.fail(why.to_string(), logs(installed, SCHEDULER));
+            results.fail(why.to_string(), logs(installed, SCHEDULER));
         }
-        let deployment =
-            client.current(&stub("apps/v1", "Deployment", namespace, SCHEDULER)).await?.unwrap_or_default();
-        let (image, cluster) = (
-            text(&deployment["spec"]["template"]["spec"]["containers"][0]["image"]),
-            kubernetes_version(client).await?,
-        );
+        let deployment = client.current(&deployment(namespace, SCHEDULER)).await?.unwrap_or_default();
+        let image = text(&deployment["spec"]["template"]["spec"]["containers"][0]["image"]);
+        let cluster = kubernetes_version(client).await?;
         let tag = image.rsplit('/').next().and_then(|name| name.split([':', '@']).nth(1));
-        if tag.and_then(minor).is_some_and(|own| Some(own) != minor(&cluster)) {
-            notes.warn(format!("berth's scheduler is {image}, and the cluster is {cluster}"), REINSTALL);
+        if tag.and_then(minor_version).is_some_and(|minor| Some(minor) != minor_version(&cluster)) {
+            results.warn(format!("berth's scheduler is {image}, and the cluster is {cluster}"), REINSTALL);
         }
-        if items(&waiting["items"]).iter().any(|pod| pod["status"]["conditions"].to_string().contains("x509:")) {
+        if items(&pending["items"]).iter().any(|pod| pod["status"]["conditions"].to_string().contains("x509:")) {
             let fix = format!(
                 "It reads its CA only at start: `kubectl -n {namespace} rollout restart deployment/{SCHEDULER}`"
             );
-            notes.fail("berth's scheduler does not trust berth's certificate", fix);
+            results.fail("berth's scheduler does not trust berth's certificate", fix);
         }
-        return notes.otherwise("berth's own scheduler runs");
+        return results.or_ok("berth's own scheduler runs");
     }
-    if let Some(pod) = items(&waiting["items"]).first() {
-        let (home, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
-        notes.fail(
-            format!("pods such as {home}/{name} wait for berth's own scheduler, which is not installed"),
-            "Delete them, so that they are made again",
-        );
+    if let Some(pod) = items(&pending["items"]).first() {
+        let pod = format!("{}/{}", text(&pod["metadata"]["namespace"]), name_of(pod));
+        let fix = "Delete them, so that they are made again";
+        results.fail(format!("pods such as {pod} wait for berth's own scheduler, which is not installed"), fix);
     }
-    if asked.is_none() {
+    if last_call.is_none() {
         let fix = "Put the output of `berth scheduler-config` in kube-scheduler's --config file. If that is done, create a pod and check again";
-        notes.warn("no scheduler has asked the extender yet", fix);
+        results.warn("no scheduler has asked the extender yet", fix);
     }
-    notes.otherwise(format!("a scheduler last asked the extender at {}", asked.unwrap_or_default()))
+    results.or_ok(format!("a scheduler last asked the extender at {}", last_call.unwrap_or_default()))
 }

@@ -44,7 +44,7 @@ fn describes(document: &str, object: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::k8s::dynamic_client::stub;
+    use crate::k8s::stub;
 
     #[test]
     fn only_the_top_level_kind_and_name_count() {

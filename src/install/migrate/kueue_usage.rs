@@ -1,6 +1,7 @@
-//! What a Kueue is set to do and what it looks after, and which of that berth does not offer.
+//! What a Kueue is set to do and what it manages, and which of that berth does not offer.
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::batch::v1::Job;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -9,13 +10,13 @@ use crate::api::json::{describe, items, text};
 use crate::api::kueue::{self, Framework, label};
 use crate::api::meta::kind_key_of;
 use crate::api::validate::{self, Problems};
-use crate::install::installed::{QUEUE_KINDS, crd, holds};
-use crate::k8s::dynamic_client::{DynamicClient, stub};
+use crate::install::installed::{QUEUE_KINDS, crd, is_condition_true, kueue_objects};
+use crate::k8s::{ApiClient, stub};
 
 const CONFIG_KEY: &str = "controller_manager_config.yaml";
 
-/// Kueue's configuration file, with the gates from its command line, as berth should read it.
-pub(super) async fn configuration(client: &DynamicClient, deployment: &Value) -> Result<Value> {
+/// Kueue's configuration file, with the feature gates from its command line, as berth should read it.
+pub(super) async fn configuration(client: &ApiClient, deployment: &Value) -> Result<Value> {
     let (namespace, pod) = (text(&deployment["metadata"]["namespace"]), &deployment["spec"]["template"]["spec"]);
     let mut file = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"});
     for name in items(&pod["volumes"]).iter().filter_map(|volume| volume["configMap"]["name"].as_str()) {
@@ -30,7 +31,7 @@ pub(super) async fn configuration(client: &DynamicClient, deployment: &Value) ->
     for (gate, on) in lists.flat_map(|list| list.split(',')).filter_map(|pair| pair.split_once('=')) {
         json_patch::merge(&mut file, &json!({"featureGates": {gate: on.eq_ignore_ascii_case("true")}}));
     }
-    // They name Kueue's own namespace and Lease.
+    // These fields name Kueue's own namespace and Lease.
     json_patch::merge(&mut file, &json!({"namespace": null, "leaderElection": null}));
     Ok(file)
 }
@@ -42,19 +43,19 @@ pub(super) struct KueueUsage {
     pub obstacles: Vec<String>,
 }
 
-pub(super) async fn usage(client: &DynamicClient, config: &Config) -> Result<KueueUsage> {
+pub(super) async fn usage(client: &ApiClient, config: &Config) -> Result<KueueUsage> {
     let (mut queues, mut obstacles) = (Vec::new(), Vec::new());
     let versions = client.current(&crd("workloads")).await?.unwrap_or_default()["spec"]["versions"].take();
     if !items(&versions).iter().any(|version| version["name"] == kueue::VERSION) {
         obstacles.push(format!("this Kueue does not serve {}; upgrade it to 0.19 first", kueue::VERSION));
     }
     for kind in QUEUE_KINDS.into_iter().chain(["MultiKueueConfig", "MultiKueueCluster"]) {
-        queues.extend(client.list(kueue::API_VERSION, kind, "", "").await?);
+        queues.extend(kueue_objects(client, kind).await?);
     }
-    let workloads = client.list(kueue::API_VERSION, "Workload", "", "").await?;
-    let is_open = |object: &Value| !["Finished", "Complete", "Failed"].iter().any(|condition| holds(object, condition));
-    let jobs = client.list_where("batch/v1", "Job", "", label::QUEUE_NAME, is_open).await?;
-    for object in queues.iter().chain(workloads.iter().filter(|it| is_open(it))).chain(&jobs) {
+    let workloads = kueue_objects(client, "Workload").await?;
+    let is_open = |object: &Value| !["Finished", "Complete", "Failed"].iter().any(|end| is_condition_true(object, end));
+    let jobs = client.of::<Job>("").manifests(label::QUEUE_NAME, is_open).await?;
+    for object in queues.iter().chain(workloads.iter().filter(|workload| is_open(workload))).chain(&jobs) {
         let problems = problems(object, config).to_string();
         obstacles.extend(problems.lines().map(|problem| format!("{}: {problem}", describe(object))));
     }
@@ -66,7 +67,7 @@ fn problems(object: &Value, config: &Config) -> Problems {
         // Some fields are kept as raw text, which only a parser of text can give.
         let json = object.to_string();
         serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&json))
-            .map_or_else(|error| one(error.path(), error.inner()), |parsed| validate(&parsed))
+            .map_or_else(|error| single_problem(error.path(), error.inner()), |parsed| validate(&parsed))
     }
     match text(&object["kind"]) {
         "AdmissionCheck" => check(object, validate::admission_check),
@@ -81,7 +82,9 @@ fn problems(object: &Value, config: &Config) -> Problems {
             problems.extend(unqueued_owner(object, config));
             problems
         }
-        "MultiKueueConfig" | "MultiKueueCluster" => one("kind", "berth does not offer MultiKueue; delete this"),
+        "MultiKueueConfig" | "MultiKueueCluster" => {
+            single_problem("kind", "berth does not offer MultiKueue; delete this")
+        }
         _ => Problems::default(),
     }
 }
@@ -92,12 +95,14 @@ fn unqueued_owner(workload: &Value, config: &Config) -> Problems {
     let mut built_in =
         keys.filter(|key| config.integrations.external(key).is_none()).filter_map(|key| Framework::with_key(&key));
     match built_in.find(|known| !config.integrations.enables(known.name)) {
-        Some(known) => one("metadata.ownerReferences", format_args!("add {} to integrations.frameworks", known.name)),
+        Some(known) => {
+            single_problem("metadata.ownerReferences", format_args!("add {} to integrations.frameworks", known.name))
+        }
         None => Problems::default(),
     }
 }
 
-fn one(field: impl std::fmt::Display, message: impl std::fmt::Display) -> Problems {
+fn single_problem(field: impl std::fmt::Display, message: impl std::fmt::Display) -> Problems {
     let mut problems = Problems::default();
     problems.add(field, message);
     problems

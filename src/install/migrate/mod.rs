@@ -13,211 +13,210 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use self::backup::Backup;
-use super::installed::{ADMISSION, WEBHOOK_KINDS, holds, kueue_deployment, pods_of, rolled_out};
+use super::installed::{ADMISSION, WEBHOOK_KINDS, is_condition_true, kueue_deployment, pods_of, rolled_out};
 use super::rollout::{Installer, MANAGER};
 use crate::api::install_names::QUEUEING_WEBHOOKS;
 use crate::api::json::{describe, items, text};
 use crate::api::{COMPONENT, kueue};
-use crate::k8s::dynamic_client::{DynamicClient, stub};
+use crate::k8s::{ApiClient, name_of, stub};
 use crate::manifests::chart::{self, Values};
 use crate::manifests::{labelled, policies};
 
-const GUARD: &str = "berth-keep-crds";
+const KEEP_CRDS_POLICY: &str = "berth-keep-crds";
 const NO_KUEUE: &str =
     "found no Deployment of Kueue (labels app.kubernetes.io/name=kueue and control-plane=controller-manager)";
 /// Enough to start on, and few enough to read.
 const MAX_OBSTACLES: usize = 50;
 
 /// Kueue's configuration, for a user who gives none.
-pub async fn kueue_configuration(client: &DynamicClient) -> Result<Value> {
+pub async fn kueue_configuration(client: &ApiClient) -> Result<Value> {
     kueue_usage::configuration(client, &kueue_deployment(client).await?.context(NO_KUEUE)?).await
 }
 
 impl Installer<'_> {
-    /// With no folder for the backup, it only checks. With that of an unfinished run, it carries on.
-    pub async fn migrate(&self, values: Values, folder: Option<&Path>) -> Result<()> {
-        let deployment = kueue_deployment(&self.client).await?.context(NO_KUEUE)?;
-        let installed = self.only_install(&values).await?;
-        let backup = match folder.map(Backup::load).transpose()?.flatten() {
-            Some(earlier) => {
-                ensure!(
-                    earlier.deployment["metadata"]["uid"] == deployment["metadata"]["uid"],
-                    "that backup is of another Kueue; name a new folder"
-                );
-                (self.progress)("Carrying on from the backup");
-                Backup { values, ..earlier }
-            }
-            None => {
-                ensure!(
-                    !installed.queueing,
-                    "berth already does the queueing; to finish a migration, name its folder in --backup"
-                );
-                let usage = self.check(&deployment, &values).await?;
-                let Some(folder) = folder else { return Ok(()) };
-                let backup = Backup::gather(&self.client, deployment, values).await?;
-                backup.save(folder, &usage)?;
-                (self.progress)(&format!("Saved a backup in {}", folder.display()));
-                backup
-            }
-        };
-        let taken = self.take_over(&backup, installed.queueing).await;
-        taken.context("the migration is unfinished; run it again with the same --backup, or go back with --undo")
+    pub async fn migrate(&self, values: Values, dir: Option<&Path>) -> Result<()> {
+        migrate(self, values, dir).await
     }
-
-    async fn check(&self, deployment: &Value, values: &Values) -> Result<kueue_usage::KueueUsage> {
-        let usage = kueue_usage::usage(&self.client, &values.config()?).await?;
-        let open = || usage.workloads.iter().filter(|it| !holds(it, "Finished"));
-        let running = open().filter(|it| holds(it, "Admitted")).count();
-        let (queues, waiting) = (usage.queues.len(), open().count() - running);
-        (self.progress)(&format!(
-            "The {} has {queues} queue objects, {running} admitted Workloads and {waiting} waiting",
-            describe(deployment)
-        ));
-        if !usage.obstacles.is_empty() {
-            let shown = usage.obstacles[..usage.obstacles.len().min(MAX_OBSTACLES)].join("\n");
-            bail!("nothing was changed, as {} things stand in the way:\n{shown}", usage.obstacles.len());
-        }
-        (self.progress)("berth offers all that they use");
-        Ok(usage)
-    }
-
-    async fn take_over(&self, backup: &Backup, begun: bool) -> Result<()> {
-        let (client, values) = (&self.client, &backup.values);
-        if !begun {
-            (self.progress)("Starting berth beside Kueue");
-            self.roll_out(&values.with_queueing(false)).await?;
-        }
-        for object in guard() {
-            client.apply(&object, MANAGER).await?;
-        }
-        for secret in &backup.releases {
-            let patch = helm::without(secret, &backup.shared)
-                .with_context(|| format!("cannot read Helm's {}", describe(secret)))?;
-            client.patch(secret, &patch).await?;
-        }
-        for configuration in &backup.webhooks {
-            client.edit(configuration, |_| json!({"webhooks": sparing(configuration, &values.namespace)})).await?;
-        }
-        client.patch(&backup.deployment, &json!({"spec": {"replicas": 0}})).await?;
-        let stopped = async || {
-            ensure!(
-                pods_of(client, &backup.deployment).await?.is_empty(),
-                "its pods are still there; does something scale it up?"
-            );
-            Ok(())
-        };
-        self.wait("Kueue to stop", stopped).await?;
-
-        // They skip TLS verification, which cannot be combined with a caBundle.
-        for service in backup.shared.iter().filter(|it| it["kind"] == "APIService") {
-            client.delete(service).await?;
-        }
-        // An apply would leave Kueue's webhook in place on a kind that berth needs none for.
-        for crd in chart::objects(values).iter().filter(|it| it["spec"]["conversion"]["strategy"] == "None") {
-            client.patch(crd, &json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}})).await?;
-        }
-        self.apply(values).await?;
-        for object in &backup.shared {
-            client.edit(object, disowned).await?;
-        }
-        self.await_placement(values).await?;
-        let filled = async || {
-            for kind in WEBHOOK_KINDS {
-                let stored = client.current(&stub(ADMISSION, kind, "", QUEUEING_WEBHOOKS)).await?.unwrap_or_default();
-                ensure!(!items(&stored["webhooks"]).is_empty(), "the {kind} {QUEUEING_WEBHOOKS} is empty");
-            }
-            Ok(())
-        };
-        self.wait("berth to write its webhooks", filled).await?;
-        for configuration in &backup.webhooks {
-            client.delete(configuration).await?;
-        }
-        self.await_queueing().await
-    }
-
-    /// Afterwards Kueue queues again, with berth beside it.
-    pub async fn undo_migration(&self, folder: &Path) -> Result<()> {
-        let backup = Backup::load(folder)?
-            .with_context(|| format!("{} holds no backup of a migration that is in effect", folder.display()))?;
-        let (client, deployment) = (&self.client, &backup.deployment);
-        let same =
-            client.current(deployment).await?.is_some_and(|it| it["metadata"]["uid"] == deployment["metadata"]["uid"]);
-        ensure!(
-            same,
-            "the {} is gone, or this is another cluster; run `berth uninstall`, then install Kueue over the CRDs that stay",
-            describe(deployment)
-        );
-
-        (self.progress)("Putting Kueue's webhooks back");
-        for configuration in &backup.webhooks {
-            let mut spared = configuration.clone();
-            spared["webhooks"] = sparing(configuration, &backup.values.namespace);
-            self.restore(spared).await?;
-        }
-        self.roll_out(&backup.values.with_queueing(false)).await?;
-        (self.progress)("Giving Kueue its CRDs and roles back");
-        for object in backup.shared.iter().chain(&backup.releases) {
-            self.restore(object.clone()).await?;
-        }
-        for object in guard() {
-            client.delete(&object).await?;
-        }
-        client
-            .patch(
-                deployment,
-                &json!({"spec": {"replicas": deployment["spec"]["replicas"].as_u64().unwrap_or(1).max(1)}}),
-            )
-            .await?;
-        let (namespace, name) = (text(&deployment["metadata"]["namespace"]), text(&deployment["metadata"]["name"]));
-        self.wait("Kueue's replicas", async || rolled_out(client, namespace, name).await).await?;
-        for configuration in &backup.webhooks {
-            self.restore(configuration.clone()).await?;
-        }
-        self.await_queueing().await?;
-        Backup::retire(folder)
-    }
-
-    /// Makes the stored object equal the saved one.
-    async fn restore(&self, mut saved: Value) -> Result<()> {
-        json_patch::merge(&mut saved, &json!({"metadata": {"uid": null, "creationTimestamp": null}, "status": null}));
-        let store = async || {
-            let stored = self.client.current(&saved).await?.unwrap_or_default();
-            let mut object = saved.clone();
-            object["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
-            self.client.store(&object).await.map(drop)
-        };
-        crate::k8s::dynamic_client::wait_for(&format!("the {} to be restored", describe(&saved)), self.timeout, store)
-            .await
+    pub async fn undo_migration(&self, dir: &Path) -> Result<()> {
+        undo_migration(self, dir).await
     }
 }
 
+/// With no directory for the backup, it only checks. With that of an unfinished run, it carries on.
+pub async fn migrate(installer: &Installer<'_>, values: Values, dir: Option<&Path>) -> Result<()> {
+    let deployment = kueue_deployment(&installer.client).await?.context(NO_KUEUE)?;
+    let installed = installer.ensure_only_install(&values).await?;
+    let backup = match dir.map(Backup::load).transpose()?.flatten() {
+        Some(earlier) => {
+            ensure!(same_uid(&earlier.deployment, &deployment), "that backup is of another Kueue; name a new folder");
+            (installer.progress)("Carrying on from the backup");
+            Backup { values, ..earlier }
+        }
+        None => {
+            ensure!(
+                !installed.queueing,
+                "berth already does the queueing; to finish a migration, name its folder in --backup"
+            );
+            let usage = preflight(installer, &deployment, &values).await?;
+            let Some(dir) = dir else { return Ok(()) };
+            let backup = Backup::gather(&installer.client, deployment, values).await?;
+            backup.save(dir, &usage)?;
+            (installer.progress)(&format!("Saved a backup in {}", dir.display()));
+            backup
+        }
+    };
+    let taken = take_over(installer, &backup, installed.queueing).await;
+    taken.context("the migration is unfinished; run it again with the same --backup, or go back with --undo")
+}
+
+async fn preflight(installer: &Installer<'_>, deployment: &Value, values: &Values) -> Result<kueue_usage::KueueUsage> {
+    let usage = kueue_usage::usage(&installer.client, &values.config()?).await?;
+    let open = || usage.workloads.iter().filter(|workload| !is_condition_true(workload, "Finished"));
+    let admitted = open().filter(|workload| is_condition_true(workload, "Admitted")).count();
+    let (queues, pending) = (usage.queues.len(), open().count() - admitted);
+    (installer.progress)(&format!(
+        "The {} has {queues} queue objects, {admitted} admitted Workloads and {pending} waiting",
+        describe(deployment)
+    ));
+    if !usage.obstacles.is_empty() {
+        let shown = usage.obstacles[..usage.obstacles.len().min(MAX_OBSTACLES)].join("\n");
+        bail!("nothing was changed, as {} things stand in the way:\n{shown}", usage.obstacles.len());
+    }
+    (installer.progress)("berth offers all that they use");
+    Ok(usage)
+}
+
+async fn take_over(installer: &Installer<'_>, backup: &Backup, begun: bool) -> Result<()> {
+    let (client, values) = (&installer.client, &backup.values);
+    if !begun {
+        (installer.progress)("Starting berth beside Kueue");
+        installer.roll_out(&values.with_queueing(false)).await?;
+    }
+    for object in keep_crds_policy() {
+        client.apply(&object, MANAGER).await?;
+    }
+    for secret in &backup.releases {
+        let patch = helm::without(secret, &backup.shared)
+            .with_context(|| format!("cannot read Helm's {}", describe(secret)))?;
+        client.patch(secret, &patch).await?;
+    }
+    for configuration in &backup.webhooks {
+        client.edit(configuration, |_| json!({"webhooks": exempting(configuration, &values.namespace)})).await?;
+    }
+    client.patch(&backup.deployment, &json!({"spec": {"replicas": 0}})).await?;
+    let stopped = async || {
+        let pods = pods_of(client, &backup.deployment).await?;
+        ensure!(pods.is_empty(), "its pods are still there; does something scale it up?");
+        Ok(())
+    };
+    installer.wait("Kueue to stop", stopped).await?;
+
+    // Kueue's APIServices skip TLS verification, which cannot be combined with a caBundle.
+    for service in backup.shared.iter().filter(|object| object["kind"] == "APIService") {
+        client.delete(service).await?;
+    }
+    // An apply would leave Kueue's webhook in place on a kind that berth needs none for.
+    for crd in chart::objects(values).iter().filter(|object| object["spec"]["conversion"]["strategy"] == "None") {
+        client.patch(crd, &json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}})).await?;
+    }
+    installer.apply(values).await?;
+    for object in &backup.shared {
+        client.edit(object, adopt_patch).await?;
+    }
+    installer.await_placement(values).await?;
+    let filled = async || {
+        for kind in WEBHOOK_KINDS {
+            let stored = client.current(&stub(ADMISSION, kind, "", QUEUEING_WEBHOOKS)).await?.unwrap_or_default();
+            ensure!(!items(&stored["webhooks"]).is_empty(), "the {kind} {QUEUEING_WEBHOOKS} is empty");
+        }
+        Ok(())
+    };
+    installer.wait("berth to write its webhooks", filled).await?;
+    for configuration in &backup.webhooks {
+        client.delete(configuration).await?;
+    }
+    installer.await_queueing().await
+}
+
+/// Afterwards Kueue queues again, with berth beside it.
+pub async fn undo_migration(installer: &Installer<'_>, dir: &Path) -> Result<()> {
+    let backup = Backup::load(dir)?
+        .with_context(|| format!("{} holds no backup of a migration that is in effect", dir.display()))?;
+    let (client, deployment) = (&installer.client, &backup.deployment);
+    ensure!(
+        client.current(deployment).await?.is_some_and(|stored| same_uid(&stored, deployment)),
+        "the {} is gone, or this is another cluster; run `berth uninstall`, then install Kueue over the CRDs that stay",
+        describe(deployment)
+    );
+
+    (installer.progress)("Putting Kueue's webhooks back");
+    for configuration in &backup.webhooks {
+        let mut exempted = configuration.clone();
+        exempted["webhooks"] = exempting(configuration, &backup.values.namespace);
+        restore(installer, exempted).await?;
+    }
+    installer.roll_out(&backup.values.with_queueing(false)).await?;
+    (installer.progress)("Giving Kueue its CRDs and roles back");
+    for object in backup.shared.iter().chain(&backup.releases) {
+        restore(installer, object.clone()).await?;
+    }
+    for object in keep_crds_policy() {
+        client.delete(&object).await?;
+    }
+    let replicas = deployment["spec"]["replicas"].as_u64().unwrap_or(1).max(1);
+    client.patch(deployment, &json!({"spec": {"replicas": replicas}})).await?;
+    let (namespace, name) = (text(&deployment["metadata"]["namespace"]), name_of(deployment));
+    installer.wait("Kueue's replicas", async || rolled_out(client, namespace, name).await).await?;
+    for configuration in &backup.webhooks {
+        restore(installer, configuration.clone()).await?;
+    }
+    installer.await_queueing().await?;
+    Backup::mark_undone(dir)
+}
+
+/// Makes the stored object equal the saved one.
+async fn restore(installer: &Installer<'_>, mut saved: Value) -> Result<()> {
+    json_patch::merge(&mut saved, &json!({"metadata": {"uid": null, "creationTimestamp": null}, "status": null}));
+    let store = async || {
+        let stored = installer.client.current(&saved).await?.unwrap_or_default();
+        let mut object = saved.clone();
+        object["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
+        let written = installer.client.for_object(&saved).store(object).await;
+        written.map(drop).with_context(|| format!("cannot write the {}", describe(&saved)))
+    };
+    installer.poll(&format!("the {} to be restored", describe(&saved)), store).await
+}
+
+fn same_uid(a: &Value, b: &Value) -> bool {
+    a["metadata"]["uid"] == b["metadata"]["uid"]
+}
+
 /// Kueue's webhooks refuse every pod while it is down, and berth's own must start then.
-fn sparing(configuration: &Value, namespace: &str) -> Value {
-    let spare = |hook: &Value| {
+fn exempting(configuration: &Value, namespace: &str) -> Value {
+    let exempt = |hook: &Value| {
         let condition =
             json!({"name": "not-for-berth", "expression": format!("request.?namespace.orValue('') != '{namespace}'")});
         let mut hook = hook.clone();
         hook["matchConditions"] = items(&hook["matchConditions"]).iter().cloned().chain([condition]).collect();
         hook
     };
-    items(&configuration["webhooks"]).iter().map(spare).collect()
+    items(&configuration["webhooks"]).iter().map(exempt).collect()
 }
 
-/// The merge patch that removes the claims of Helm, cert-manager and other appliers from an object that is now ours.
-fn disowned(stored: &Value) -> Value {
-    let ours = items(&stored["metadata"]["managedFields"])
-        .iter()
-        .filter(|it| [MANAGER, COMPONENT].contains(&text(&it["manager"])));
-    let claims = ["meta.helm.sh/release-name", "meta.helm.sh/release-namespace", "cert-manager.io/inject-ca-from"];
+/// The merge patch that removes the marks of Helm, cert-manager and other appliers from an object that is now ours.
+fn adopt_patch(stored: &Value) -> Value {
+    let entries = items(&stored["metadata"]["managedFields"]);
+    let ours = entries.iter().filter(|entry| [MANAGER, COMPONENT].contains(&text(&entry["manager"])));
+    let marks = ["meta.helm.sh/release-name", "meta.helm.sh/release-namespace", "cert-manager.io/inject-ca-from"];
     json!({"metadata": {
-        "annotations": claims.into_iter().map(|key| (key, Value::Null)).collect::<Value>(),
+        "annotations": marks.into_iter().map(|key| (key, Value::Null)).collect::<Value>(),
         "labels": {"app.kubernetes.io/managed-by": null, "app.kubernetes.io/instance": null},
         "managedFields": ours.collect::<Vec<_>>(),
     }})
 }
 
 /// Removing Kueue with `kubectl delete -f` would take its CRDs along, and with them every queue and Workload.
-fn guard() -> [Value; 2] {
+fn keep_crds_policy() -> [Value; 2] {
     let taken_over = format!(
         "oldObject.spec.group == '{}' && oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'berth'",
         kueue::GROUP
@@ -231,5 +230,5 @@ fn guard() -> [Value; 2] {
             "message": "berth uses this CRD now; `berth uninstall --delete-queues` deletes it",
         }],
     });
-    policies::policy(GUARD, spec, json!({})).map(labelled)
+    policies::policy(KEEP_CRDS_POLICY, spec, json!({})).map(labelled)
 }

@@ -13,12 +13,12 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{WatchEvent, watch_kind};
+use super::{Reflector, WatchEvent, WatchScope};
+use crate::api::Name;
 use crate::api::kueue::Right;
-use crate::k8s::client::{self, ApiError, ResourceClient};
-use crate::model::Name;
+use crate::k8s::{ApiClient, ApiError, REQUEST_TIMEOUT, parse};
 
-/// How often to look for what is missing.
+/// How often to call [`DynamicInformers::refresh`].
 pub(crate) const PERIOD: Duration = Duration::from_secs(2);
 /// How often to check that a watched kind is still there.
 const RECHECK: Duration = Duration::from_secs(60);
@@ -47,24 +47,22 @@ struct KindEntry {
 }
 
 pub(crate) struct DynamicInformers {
-    client: Client,
+    client: ApiClient,
     /// By the kind's key.
     entries: BTreeMap<Name, KindEntry>,
 }
 
 impl DynamicInformers {
     pub fn new(client: Client) -> Self {
-        Self { client, entries: BTreeMap::new() }
+        Self { client: ApiClient::new(client), entries: BTreeMap::new() }
     }
 
     /// Starts over with a kind, or drops it.
     pub fn set(&mut self, key: Name, wanted: Option<WatchedKind>) {
-        match wanted {
-            Some(wanted) => self
-                .entries
-                .insert(key, KindEntry { wanted, state: None, checked: Instant::now(), watch: JoinSet::new() }),
-            None => self.entries.remove(&key),
-        };
+        self.entries.remove(&key);
+        if let Some(wanted) = wanted {
+            self.entries.insert(key, KindEntry { wanted, state: None, checked: Instant::now(), watch: JoinSet::new() });
+        }
     }
 
     pub fn state(&self, key: &str) -> Option<&Availability> {
@@ -72,9 +70,9 @@ impl DynamicInformers {
     }
 
     /// Starts and ends watches, and returns the kinds whose availability changed.
-    pub async fn probe(&mut self) -> Vec<(Name, Availability)> {
+    pub async fn refresh(&mut self) -> Vec<(Name, Availability)> {
         let mut changes = Vec::new();
-        match tokio::time::timeout(client::TIMEOUT, self.probe_due(&mut changes)).await {
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.refresh_due(&mut changes)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!(%error, "cannot tell which job kinds are installed; retrying"),
             Err(_) => tracing::warn!("the API server is slow to tell which job kinds are installed; retrying"),
@@ -82,23 +80,34 @@ impl DynamicInformers {
         changes
     }
 
-    async fn probe_due(&mut self, changes: &mut Vec<(Name, Availability)>) -> anyhow::Result<()> {
-        self.entries.values_mut().for_each(|entry| _ = entry.watch.try_join_next());
+    pub async fn probe(&mut self) -> Vec<(Name, Availability)> {
+        self.refresh().await
+    }
+
+    async fn refresh_due(&mut self, changes: &mut Vec<(Name, Availability)>) -> anyhow::Result<()> {
+        for entry in self.entries.values_mut() {
+            // A watch that has panicked is started again.
+            entry.watch.try_join_next();
+        }
         let is_due = |entry: &KindEntry| entry.watch.is_empty() || entry.checked.elapsed() > RECHECK;
         if !self.entries.values().any(is_due) {
             return Ok(());
         }
-        let versions = self.client.list_api_groups().await?.groups.into_iter().flat_map(|group| group.versions);
-        let mut served: BTreeMap<_, Option<Vec<APIResource>>> = versions.map(|it| (it.group_version, None)).collect();
+        let versions = self.client.kube().list_api_groups().await?.groups.into_iter().flat_map(|group| group.versions);
+        let mut served: BTreeMap<_, Option<Vec<APIResource>>> =
+            versions.map(|version| (version.group_version, None)).collect();
         for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| is_due(entry)) {
             let WatchedKind { resource, rights, deliver } = &entry.wanted;
             if let Some(resources @ None) = served.get_mut(&resource.api_version) {
                 // One broken API group must not keep the others from being looked at.
-                let Ok(list) = self.client.list_api_group_resources(&resource.api_version).await else { continue };
+                let Ok(list) = self.client.kube().list_api_group_resources(&resource.api_version).await else {
+                    continue;
+                };
                 *resources = Some(list.resources);
             }
             let mut resources = served.get(&resource.api_version).into_iter().flatten().flatten();
-            let is_served = resources.any(|it| it.name == resource.plural && it.kind == resource.kind && it.namespaced);
+            let is_served =
+                resources.any(|api| api.name == resource.plural && api.kind == resource.kind && api.namespaced);
             let missing = if is_served { missing_rights(&self.client, rights).await? } else { Vec::new() };
             let state = match (is_served, missing.is_empty()) {
                 (false, _) => Availability::NotServed,
@@ -109,7 +118,8 @@ impl DynamicInformers {
                 entry.watch = JoinSet::new();
             } else if entry.watch.is_empty() {
                 let deliver = deliver.clone();
-                entry.watch.spawn(watch_kind(self.client.clone(), resource.clone(), move |change| deliver(change)));
+                let reflector = Reflector::new(self.client.kube().clone(), resource.clone(), WatchScope::default());
+                entry.watch.spawn(reflector.run_untyped(move |event| deliver(event)));
             }
             entry.checked = Instant::now();
             if entry.state.replace(state.clone()).as_ref() != Some(&state) {
@@ -120,17 +130,16 @@ impl DynamicInformers {
     }
 }
 
-async fn missing_rights(client: &Client, rights: &[Right]) -> Result<Vec<String>, ApiError> {
-    let reviews = ResourceClient { client, kind: &ApiResource::erase::<SelfSubjectAccessReview>(&()), namespace: "" };
+async fn missing_rights(client: &ApiClient, rights: &[Right]) -> Result<Vec<String>, ApiError> {
+    let reviews = client.of::<SelfSubjectAccessReview>("");
     let mut missing = Vec::new();
     for Right { api_groups: [group], resources, verbs } in rights {
         for name in resources {
             let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
             for verb in *verbs {
-                let asked = json!({"group": group, "resource": resource, "subresource": subresource, "verb": verb});
-                let answer: Value =
-                    client::parse(&reviews.create(json!({"spec": {"resourceAttributes": asked}})).await?)?;
-                if answer["status"]["allowed"] != true {
+                let access = json!({"group": group, "resource": resource, "subresource": subresource, "verb": verb});
+                let review: Value = parse(&reviews.create(json!({"spec": {"resourceAttributes": access}})).await?)?;
+                if review["status"]["allowed"] != true {
                     missing.push(format!("{verb} {resource}.{group}/{subresource}").trim_end_matches('/').to_owned());
                 }
             }

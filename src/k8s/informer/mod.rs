@@ -1,4 +1,6 @@
-//! One watch per kind, shared by every controller that wants it. A bad object is reported and the rest go on.
+//! Shared informers: one watch per kind, for every controller that adds a handler. They keep no objects.
+//!
+//! Every watch is a [`Reflector`], which restarts it, and reports a bad object without stalling the rest.
 
 pub mod dynamic;
 mod reflector;
@@ -15,7 +17,7 @@ use kube::{Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use self::reflector::{RawEvent, list_and_watch};
+pub use self::reflector::Reflector;
 use crate::api::meta::ObjectId;
 
 /// A type that can be watched: a whole object, or a slim view of one.
@@ -53,7 +55,7 @@ pub struct Informers {
     unsynced: Arc<AtomicUsize>,
 }
 
-/// Tells whether every watch has delivered its first list.
+/// Whether every watch has delivered its first list.
 #[derive(Clone)]
 pub struct SyncState(Arc<AtomicUsize>);
 
@@ -68,14 +70,14 @@ impl Informers {
         Self { client, shared: BTreeMap::new(), scoped: Vec::new(), unsynced: Arc::default() }
     }
 
-    /// Subscribers of the same type share one watch, and are called in turn on its task: they must be quick.
-    pub fn add_handler<T: Watchable>(&mut self, subscriber: impl FnMut(WatchEvent<T>) + Send + 'static) {
-        let feed: &mut dyn Any = &mut **self.shared.entry(TypeId::of::<T>()).or_insert_with(|| {
+    /// Handlers of the same type share one watch, and are called in turn on its task: they must be quick.
+    pub fn add_handler<T: Watchable>(&mut self, handler: impl FnMut(WatchEvent<T>) + Send + 'static) {
+        let informer: &mut dyn Any = &mut **self.shared.entry(TypeId::of::<T>()).or_insert_with(|| {
             self.unsynced.fetch_add(1, Ordering::AcqRel);
             Box::new(Vec::<EventHandler<T>>::new())
         });
-        if let Some(subscribers) = feed.downcast_mut::<Vec<EventHandler<T>>>() {
-            subscribers.push(Box::new(subscriber));
+        if let Some(handlers) = informer.downcast_mut::<Vec<EventHandler<T>>>() {
+            handlers.push(Box::new(handler));
         }
     }
 
@@ -83,11 +85,10 @@ impl Informers {
     pub fn add_scoped_handler<T: Watchable>(
         &mut self,
         scope: WatchScope,
-        subscriber: impl FnMut(WatchEvent<T>) + Send + 'static,
+        handler: impl FnMut(WatchEvent<T>) + Send + 'static,
     ) {
         self.unsynced.fetch_add(1, Ordering::AcqRel);
-        let feed: Box<Vec<EventHandler<T>>> = Box::new(vec![Box::new(subscriber)]);
-        self.scoped.push(feed.run(self.client.clone(), scope, self.unsynced.clone()));
+        self.scoped.push(watch(self.client.clone(), scope, counting_sync(self.sync_state(), handler)));
     }
 
     pub fn sync_state(&self) -> SyncState {
@@ -95,29 +96,36 @@ impl Informers {
     }
 
     pub(crate) fn into_tasks(self) -> Vec<BoxFuture<'static, ()>> {
-        let start =
-            |feed: Box<dyn SharedInformer>| feed.run(self.client.clone(), WatchScope::default(), self.unsynced.clone());
-        self.shared.into_values().map(start).chain(self.scoped).collect()
+        let sync_state = self.sync_state();
+        let shared = self.shared.into_values().map(|informer| informer.run(self.client.clone(), sync_state.clone()));
+        shared.chain(self.scoped).collect()
     }
 }
 
+/// The handlers of one kind, with its type erased.
 trait SharedInformer: Any + Send {
-    fn run(self: Box<Self>, client: Client, scope: WatchScope, unsynced: Arc<AtomicUsize>) -> BoxFuture<'static, ()>;
+    fn run(self: Box<Self>, client: Client, sync_state: SyncState) -> BoxFuture<'static, ()>;
 }
 
 impl<T: Watchable> SharedInformer for Vec<EventHandler<T>> {
-    fn run(
-        mut self: Box<Self>,
-        client: Client,
-        scope: WatchScope,
-        unsynced: Arc<AtomicUsize>,
-    ) -> BoxFuture<'static, ()> {
-        watch(client, scope, move |change: WatchEvent<T>| {
-            self.iter_mut().for_each(|subscriber| subscriber(change.clone()));
-            if matches!(change, WatchEvent::Synced) {
-                unsynced.fetch_sub(1, Ordering::AcqRel);
+    fn run(mut self: Box<Self>, client: Client, sync_state: SyncState) -> BoxFuture<'static, ()> {
+        let dispatch = move |event: WatchEvent<T>| {
+            for handler in self.iter_mut() {
+                handler(event.clone());
             }
-        })
+        };
+        watch(client, WatchScope::default(), counting_sync(sync_state, dispatch))
+    }
+}
+
+/// Counts a watch as synced only once its handler has seen the whole first list.
+fn counting_sync<T>(state: SyncState, mut handler: impl FnMut(WatchEvent<T>)) -> impl FnMut(WatchEvent<T>) {
+    move |event| {
+        let is_synced = matches!(event, WatchEvent::Synced);
+        handler(event);
+        if is_synced {
+            state.0.fetch_sub(1, Ordering::AcqRel);
+        }
     }
 }
 
@@ -129,35 +137,28 @@ pub struct WatchScope {
     pub fields: Option<String>,
 }
 
-/// A watch of its own, which never ends and retries every failure.
+impl WatchScope {
+    /// One object.
+    pub fn named(namespace: Option<&str>, name: &str) -> Self {
+        Self { namespace: namespace.map(Into::into), labels: None, fields: Some(format!("metadata.name={name}")) }
+    }
+}
+
+/// A watch that is not shared, never ends, and retries every failure.
 pub fn watch<T: Watchable>(
     client: Client,
     scope: WatchScope,
-    deliver: impl FnMut(WatchEvent<T>) + Send + 'static,
+    handler: impl FnMut(WatchEvent<T>) + Send + 'static,
 ) -> BoxFuture<'static, ()> {
-    watch_as(client, ApiResource::erase::<T>(&()), scope, deliver)
+    watch_as(client, ApiResource::erase::<T>(&()), scope, handler)
 }
 
-/// The same, for a view that fits more kinds than its own.
+/// [`watch`] for a view that fits more kinds than its own.
 pub fn watch_as<T: Watchable>(
     client: Client,
     resource: ApiResource,
     scope: WatchScope,
-    mut deliver: impl FnMut(WatchEvent<T>) + Send + 'static,
+    handler: impl FnMut(WatchEvent<T>) + Send + 'static,
 ) -> BoxFuture<'static, ()> {
-    Box::pin(list_and_watch(client, resource, scope, Box::new(move |change| deliver(change.parse()))))
-}
-
-/// The same, for a kind that is known only at run time. Each object comes as its JSON.
-pub async fn watch_kind(
-    client: Client,
-    resource: ApiResource,
-    deliver: impl Fn(WatchEvent<Box<RawValue>>) + Send + 'static,
-) {
-    let deliver = move |change| match change {
-        RawEvent::Applied(raw) => deliver(WatchEvent::Applied(Arc::new(raw.json))),
-        RawEvent::Deleted(id) => deliver(WatchEvent::Deleted(id)),
-        RawEvent::Synced => deliver(WatchEvent::Synced),
-    };
-    list_and_watch(client, resource, WatchScope::default(), Box::new(deliver)).await;
+    Reflector::new(client, resource, scope).run(handler)
 }

@@ -1,12 +1,15 @@
-//! One watch on the wire: objects as JSON text, retries, and the deletions that a fresh list reveals.
+//! Lists and watches one kind, and restarts the watch when it fails. Follows client-go's `tools/cache` Reflector.
+
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use kube::api::{ApiResource, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube::runtime::watcher::{self, Event};
@@ -14,120 +17,140 @@ use kube::{Api, Client, Resource};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use tokio::time::Instant;
 
 use super::{Unreadable, WatchEvent, WatchScope, Watchable};
-use crate::api::Name;
-use crate::api::meta::{ObjectId, without_managed_fields};
+use crate::api::Uid;
+use crate::api::meta::{NamespacedName, ObjectId, without_managed_fields};
+use crate::k8s::Backoff;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(5);
 
+pub struct Reflector {
+    api: Api<RawObject>,
+    kind: String,
+    config: watcher::Config,
+    on_health: Option<Box<dyn FnMut(bool) + Send>>,
+}
+
+impl Reflector {
+    pub fn new(client: Client, resource: ApiResource, scope: WatchScope) -> Self {
+        let api = match &scope.namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+            None => Api::all_with(client, &resource),
+        };
+        let config =
+            watcher::Config { label_selector: scope.labels, field_selector: scope.fields, ..Default::default() };
+        Self { api, kind: resource.kind, config, on_health: None }
+    }
+
+    pub fn page_size(self, objects: u32) -> Self {
+        Self { config: self.config.page_size(objects), ..self }
+    }
+
+    /// Calls `handler` with false when the watch breaks, and with true when all that was delivered is current again.
+    /// Every failure then costs a new list, because a resumed watch does not show when it has caught up.
+    pub fn on_health(self, handler: impl FnMut(bool) + Send + 'static) -> Self {
+        Self { on_health: Some(Box::new(handler)), ..self }
+    }
+
+    /// Never ends, and retries every failure.
+    pub fn run<T: Watchable>(self, mut handler: impl FnMut(WatchEvent<T>) + Send + 'static) -> BoxFuture<'static, ()> {
+        Box::pin(self.list_and_watch(Box::new(move |event| handler(event.into_event(RawObject::parse)))))
+    }
+
+    /// [`Self::run`] for a kind that is known only at run time. Each object comes as its JSON.
+    pub async fn run_untyped(self, handler: impl Fn(WatchEvent<Box<RawValue>>) + Send + 'static) {
+        let as_json = |object: RawObject| WatchEvent::Applied(Arc::new(object.json));
+        self.list_and_watch(Box::new(move |event| handler(event.into_event(as_json)))).await;
+    }
+
+    /// Every watch of berth's is started and restarted here. Not generic, so that it is compiled once for all kinds.
+    async fn list_and_watch(mut self, handler: Box<dyn FnMut(RawEvent) + Send>) {
+        let mut known = KnownObjects { handler, objects: HashMap::default(), list_number: 0, synced: false };
+        let mut backoff = Backoff::new(FIRST_RETRY, MAX_RETRY);
+        let mut events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
+        let mut started = Instant::now();
+        while let Some(event) = events.next().await {
+            match event {
+                Ok(event) => {
+                    // Init precedes every attempt, so it is no sign of health. Nor is a list, if every attempt has one.
+                    if !matches!(event, Event::Init) && self.on_health.is_none() {
+                        backoff.reset();
+                    }
+                    let is_listed = matches!(event, Event::InitDone);
+                    known.handle(event);
+                    if is_listed && let Some(on_health) = &mut self.on_health {
+                        on_health(true);
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!(kind = self.kind, %error, "watch failed; retrying");
+                    if let Some(on_health) = &mut self.on_health {
+                        on_health(false);
+                        events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
+                        if started.elapsed() > MAX_RETRY {
+                            backoff.reset();
+                        }
+                    }
+                    backoff.sleep().await;
+                    started = Instant::now();
+                }
+            }
+        }
+    }
+}
+
 #[expect(clippy::large_enum_variant, reason = "it only passes through one call")]
-pub(super) enum RawEvent {
+enum RawEvent {
     Applied(RawObject),
     Deleted(ObjectId),
     Synced,
 }
 
 impl RawEvent {
-    pub fn parse<T: Watchable>(self) -> WatchEvent<T> {
+    fn into_event<T>(self, parse: impl Fn(RawObject) -> WatchEvent<T>) -> WatchEvent<T> {
         match self {
+            Self::Applied(object) => parse(object),
             Self::Deleted(id) => WatchEvent::Deleted(id),
             Self::Synced => WatchEvent::Synced,
-            Self::Applied(raw) => match serde_json::from_str::<T>(raw.json.get()) {
-                Ok(mut object) => {
-                    object.meta_mut().managed_fields = None;
-                    WatchEvent::Applied(Arc::new(object))
-                }
-                Err(plain) => {
-                    // Tracking the path is slow, so it is done only once we know that it is needed.
-                    let mut again = serde_json::Deserializer::from_str(raw.json.get());
-                    let located = serde_path_to_error::deserialize::<_, T>(&mut again).err();
-                    let error = located.map_or(plain.to_string(), |error| error.to_string());
-                    let object = ObjectId::of(&raw.metadata);
-                    tracing::warn!(kind = %T::kind(&()), %object, error, "cannot read a stored object; fix or delete it");
-                    let metadata = full_metadata(&raw.json).unwrap_or(raw.metadata);
-                    WatchEvent::Unreadable(Arc::new(Unreadable { metadata, error, json: raw.json }))
-                }
-            },
-        }
-    }
-}
-
-fn full_metadata(json: &RawValue) -> Option<ObjectMeta> {
-    #[derive(Deserialize)]
-    struct Object {
-        #[serde(deserialize_with = "without_managed_fields")]
-        metadata: ObjectMeta,
-    }
-    serde_json::from_str::<Object>(json.get()).ok().map(|object| object.metadata)
-}
-
-/// Not generic, so that the watcher is compiled once for all kinds.
-pub(super) async fn list_and_watch(
-    client: Client,
-    resource: ApiResource,
-    scope: WatchScope,
-    deliver: Box<dyn FnMut(RawEvent) + Send>,
-) {
-    let api: Api<RawObject> = match &scope.namespace {
-        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-        None => Api::all_with(client, &resource),
-    };
-    let config = watcher::Config { label_selector: scope.labels, field_selector: scope.fields, ..Default::default() };
-    let mut events = pin!(watcher::watcher(api, config));
-    let mut tracker = KnownObjects { deliver, known: HashMap::default(), listing: 0, synced: false };
-    let mut pause = FIRST_RETRY;
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(event) => {
-                // Init comes before every attempt to list, so it is no sign of health.
-                if !matches!(event, Event::Init) {
-                    pause = FIRST_RETRY;
-                }
-                tracker.handle(event);
-            }
-            Err(error) => {
-                tracing::warn!(kind = resource.kind, %error, "watch failed; retrying");
-                tokio::time::sleep(pause).await;
-                pause = MAX_RETRY.min(pause * 2);
-            }
         }
     }
 }
 
 /// Remembers which objects exist, to turn a fresh list into deletions.
 struct KnownObjects {
-    deliver: Box<dyn FnMut(RawEvent) + Send>,
-    /// By namespace and name: the UID, and the last list that had it.
-    known: HashMap<(Name, Name), (Name, u32)>,
-    listing: u32,
+    handler: Box<dyn FnMut(RawEvent) + Send>,
+    /// Each object's UID, and the number of the last list that had it.
+    objects: HashMap<NamespacedName, (Uid, u32)>,
+    list_number: u32,
     synced: bool,
 }
 
 impl KnownObjects {
     fn handle(&mut self, event: Event<RawObject>) {
         match event {
-            Event::Init => self.listing = self.listing.wrapping_add(1),
+            Event::Init => self.list_number = self.list_number.wrapping_add(1),
             Event::Apply(object) | Event::InitApply(object) => {
                 let id = ObjectId::of(&object.metadata);
-                let before = self.known.insert((id.namespace.clone(), id.name.clone()), (id.uid.clone(), self.listing));
+                let before = self.objects.insert((&id).into(), (id.uid.clone(), self.list_number));
                 if let Some((uid, _)) = before.filter(|(uid, _)| *uid != id.uid) {
-                    (self.deliver)(RawEvent::Deleted(ObjectId { uid, ..id }));
+                    (self.handler)(RawEvent::Deleted(ObjectId { uid, ..id }));
                 }
-                (self.deliver)(RawEvent::Applied(object));
+                (self.handler)(RawEvent::Applied(object));
             }
             Event::Delete(object) => {
                 let id = ObjectId::of(&object.metadata);
-                self.known.remove(&(id.namespace.clone(), id.name.clone()));
-                (self.deliver)(RawEvent::Deleted(id));
+                self.objects.remove(&NamespacedName::from(&id));
+                (self.handler)(RawEvent::Deleted(id));
             }
             Event::InitDone => {
-                for ((namespace, name), (uid, _)) in self.known.extract_if(|_, (_, seen)| *seen != self.listing) {
-                    (self.deliver)(RawEvent::Deleted(ObjectId { namespace, name, uid }));
+                for (key, (uid, _)) in self.objects.extract_if(|_, (_, listed_in)| *listed_in != self.list_number) {
+                    (self.handler)(RawEvent::Deleted(ObjectId { namespace: key.namespace, name: key.name, uid }));
                 }
                 if !std::mem::replace(&mut self.synced, true) {
-                    (self.deliver)(RawEvent::Synced);
+                    (self.handler)(RawEvent::Synced);
                 }
             }
         }
@@ -136,9 +159,34 @@ impl KnownObjects {
 
 /// An object's JSON, with just the metadata that a watch needs.
 #[derive(Clone, Debug)]
-pub(super) struct RawObject {
+struct RawObject {
     metadata: ObjectMeta,
-    pub json: Box<RawValue>,
+    json: Box<RawValue>,
+}
+
+impl RawObject {
+    fn parse<T: Watchable>(self) -> WatchEvent<T> {
+        #[derive(Deserialize)]
+        struct Object {
+            #[serde(deserialize_with = "without_managed_fields")]
+            metadata: ObjectMeta,
+        }
+        let Self { metadata, json } = self;
+        let error = match serde_json::from_str::<T>(json.get()) {
+            Ok(mut object) => {
+                object.meta_mut().managed_fields = None;
+                return WatchEvent::Applied(Arc::new(object));
+            }
+            Err(error) => error.to_string(),
+        };
+        // Tracking the path is slow, so it is done only once we know that it is needed.
+        let with_path = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json.get()));
+        let error = with_path.err().map_or(error, |error| error.to_string());
+        let object = ObjectId::of(&metadata);
+        tracing::warn!(kind = %T::kind(&()), %object, error, "cannot read a stored object; fix or delete it");
+        let metadata = serde_json::from_str::<Object>(json.get()).map_or(metadata, |object| object.metadata);
+        WatchEvent::Unreadable(Arc::new(Unreadable { metadata, error, json }))
+    }
 }
 
 impl<'de> Deserialize<'de> for RawObject {
@@ -188,41 +236,5 @@ impl Resource for RawObject {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::mpsc;
-
-    use serde_json::json;
-
-    use super::*;
-    use crate::api::pod::PodView;
-
-    fn pod(name: &str, uid: &str, priority: serde_json::Value) -> RawObject {
-        let object = json!({"metadata": {"name": name, "uid": uid}, "spec": {"priority": priority}});
-        serde_json::from_str(&object.to_string()).unwrap()
-    }
-
-    #[test]
-    fn a_second_list_shows_what_went_and_a_bad_object_stops_nothing() {
-        let (sender, receiver) = mpsc::channel();
-        let deliver = Box::new(move |change: RawEvent| sender.send(change.parse::<PodView>()).unwrap());
-        let mut tracker = KnownObjects { deliver, known: HashMap::default(), listing: 0, synced: false };
-        let first = [pod("a", "a1", json!(1)), pod("b", "b1", json!("high")), pod("c", "c1", json!(1))];
-        let second = [pod("a", "a2", json!(1)), pod("c", "c1", json!(1))];
-        for list in [&first[..], &second[..]] {
-            tracker.handle(Event::Init);
-            list.iter().for_each(|object| tracker.handle(Event::InitApply(object.clone())));
-            tracker.handle(Event::InitDone);
-        }
-        let seen = receiver.try_iter().map(|change| match change {
-            WatchEvent::Applied(pod) => format!("+{}", ObjectId::of(&pod.metadata).uid),
-            WatchEvent::Unreadable(bad) => bad.error.split(':').next().unwrap().to_owned(),
-            WatchEvent::Deleted(id) => format!("-{}", id.uid),
-            WatchEvent::Synced => "synced".to_owned(),
-        });
-        assert_eq!(seen.collect::<Vec<_>>(), ["+a1", "spec.priority", "+c1", "synced", "-a1", "+a2", "+c1", "-b1"]);
     }
 }

@@ -25,12 +25,12 @@ pub struct CertStore(Arc<RwLock<CurrentCerts>>);
 #[derive(Default)]
 struct CurrentCerts {
     serving: Option<Arc<Keys>>,
-    /// Those that vouch for clients and for the other replicas.
+    /// The CAs of clients and of the other replicas.
     authorities: Vec<Certificate>,
     peers: Option<PeerClient>,
     /// Each object with a `caBundle`, and whether it accepts the certificate that we serve.
     callers: Vec<(String, bool)>,
-    /// Once the API server has been able to call us.
+    /// Whether the API server has ever been able to call us.
     established: bool,
 }
 

@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use crate::pki::ca::{self, OVERLAP};
 use crate::pki::keys::{Certificate, Keys};
 
-/// Time for every API server and every replica to hear what we have heard.
-pub(super) const SETTLE: Duration = Duration::from_secs(2);
+/// Time for every API server and every replica to see what our watches have shown.
+pub(super) const SETTLE_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Rotation {
     pub serving: Option<Arc<Keys>>,
-    /// With the time since which nothing has stood in its way.
+    /// The certificate to serve next, and since when no caller has stood in its way.
     next: Option<(Arc<Keys>, Option<Instant>)>,
-    /// With the time at which each is dropped.
+    /// Earlier authorities, and when each is dropped.
     retired: Vec<(Certificate, Instant)>,
 }
 
@@ -35,10 +35,10 @@ impl Rotation {
         let Some((next, clear_since)) = &mut self.next else { return dropped };
         if let Some(serving) = &self.serving {
             let verdicts: Vec<_> =
-                bundles.iter().map(|it| (serving.verify(it).is_ok(), next.verify(it).is_ok())).collect();
+                bundles.iter().map(|bundle| (serving.verify(bundle).is_ok(), next.verify(bundle).is_ok())).collect();
             let nothing_to_lose = !verdicts.is_empty() && verdicts.iter().all(|verdict| *verdict == (false, true));
             *clear_since = (!verdicts.contains(&(true, false))).then(|| clear_since.unwrap_or(now));
-            if !nothing_to_lose && clear_since.is_none_or(|since| now < since + SETTLE) {
+            if !nothing_to_lose && clear_since.is_none_or(|since| now < since + SETTLE_TIME) {
                 return dropped;
             }
             let gone = serving.authorities.iter().filter(|authority| !next.authorities.contains(authority));
@@ -51,7 +51,7 @@ impl Rotation {
         true
     }
 
-    /// In an order that a switch does not change, so that it causes no write.
+    /// The authorities to trust, in an order that a switch does not change, so that it causes no write.
     pub fn authorities(&self) -> Vec<Certificate> {
         let in_use = self.newest().into_iter().chain(&self.serving).flat_map(|keys| &keys.authorities);
         let mut all: Vec<_> = in_use.chain(self.retired.iter().map(|(authority, _)| authority)).cloned().collect();
@@ -84,12 +84,12 @@ mod tests {
         assert_eq!(both.len(), 2);
 
         assert!(!rotation.advance(&[&both, &only_old], start));
-        assert!(!rotation.advance(&[&both, &only_old], start + 5 * SETTLE));
-        assert!(!rotation.advance(&[&both, &both], start + 5 * SETTLE));
-        assert!(rotation.advance(&[&both, &both], start + 6 * SETTLE));
+        assert!(!rotation.advance(&[&both, &only_old], start + 5 * SETTLE_TIME));
+        assert!(!rotation.advance(&[&both, &both], start + 5 * SETTLE_TIME));
+        assert!(rotation.advance(&[&both, &both], start + 6 * SETTLE_TIME));
         assert_eq!(rotation.serving.as_ref().unwrap().authorities, only_new);
         assert_eq!(rotation.authorities(), both);
-        assert!(rotation.advance(&[&both], start + 6 * SETTLE + OVERLAP));
+        assert!(rotation.advance(&[&both], start + 6 * SETTLE_TIME + OVERLAP));
         assert_eq!(rotation.authorities(), only_new);
     }
 

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::timeout;
 
-use super::rotation::{Rotation, SETTLE};
+use super::rotation::{Rotation, SETTLE_TIME};
 use super::sources::{self, CertSource, ObservedObjects, ObservedUpdate};
-use super::writer::CertWriter;
+use super::writer::InstallWriter;
 use super::{CertStore, tls};
 use crate::api::config::Config;
 use crate::api::install_names::{PLACEMENT_WEBHOOKS, SERVER_SECRET, hosts};
@@ -19,7 +19,7 @@ use crate::pki::cert_dir::CertFiles;
 use crate::pki::keys::Keys;
 
 const TICK: Duration = Duration::from_millis(250);
-/// Certificates also end with time, which no watch reports.
+/// Certificates also expire, which no watch reports.
 const RECHECK: Duration = Duration::from_secs(60);
 
 pub struct CertRotator {
@@ -28,14 +28,14 @@ pub struct CertRotator {
     certs: CertStore,
     observed: ObservedObjects,
     rotation: Rotation,
-    /// As last read, usable or not.
+    /// The files as last read, usable or not.
     files: Option<CertFiles>,
     /// Since when every caller has accepted the certificate that we serve.
     accepted_since: Option<Instant>,
 }
 
 impl CertRotator {
-    /// Fails if a folder cannot be used. A Secret may come later.
+    /// Fails if a directory cannot be used. A Secret may come later.
     pub fn new(source: CertSource, config: Arc<Config>) -> Result<Self> {
         let mut rotator = Self {
             source,
@@ -63,76 +63,85 @@ impl CertRotator {
         &self.source
     }
 
-    /// `leader` is the client that writes only under the mandate.
+    /// `leader` is the fenced client, which writes only while the Lease is held.
     pub fn start(mut self, manager: &mut Manager, leader: kube::Client, lease: LeaseGuard, gate_token: &str) {
         let writer = match self.source {
             CertSource::Directory(_) => None,
             CertSource::Secret { issuer, wiring } => {
-                Some(CertWriter::new(leader, &self.config, issuer, wiring, gate_token))
+                Some(InstallWriter::new(leader, &self.config, issuer, wiring, gate_token))
             }
         };
-        let (sender, news) = mpsc::unbounded_channel();
+        let (sender, updates) = mpsc::unbounded_channel();
         let informers =
             sources::watches(&manager.client, writer.as_ref().map(|_| self.config.namespace.as_str()), &sender);
         self.observed.unsynced = informers.len();
-        informers.into_iter().for_each(|watch| manager.spawn(watch));
-        manager.spawn(self.run(news, writer, lease));
+        for informer in informers {
+            manager.spawn(informer);
+        }
+        manager.spawn(self.run(updates, writer, lease));
     }
 
     async fn run(
         mut self,
-        mut news: UnboundedReceiver<ObservedUpdate>,
-        mut writer: Option<CertWriter>,
+        mut updates: UnboundedReceiver<ObservedUpdate>,
+        mut writer: Option<InstallWriter>,
         lease: LeaseGuard,
     ) {
-        let (mut batch, mut checked, mut owed) = (Vec::new(), Instant::now(), true);
+        let mut batch = Vec::new();
+        let mut checked = Instant::now();
+        let mut dirty = true;
         loop {
-            let _ = timeout(TICK, news.recv_many(&mut batch, usize::MAX)).await;
+            let _ = timeout(TICK, updates.recv_many(&mut batch, usize::MAX)).await;
             let mut changed = !batch.is_empty() || checked.elapsed() > RECHECK;
-            batch.drain(..).for_each(|news| news(&mut self.observed));
+            for update in batch.drain(..) {
+                update(&mut self.observed);
+            }
             let offered = self.load().unwrap_or_else(|error| {
                 tracing::warn!(error = format!("{error:#}"), "cannot use the new certificates");
                 false
             });
-            let bundles: Vec<_> =
-                self.observed.callers.values().flat_map(|it| &it.bundles).map(Vec::as_slice).collect();
+            let bundles = self.observed.callers.values().flat_map(|caller| &caller.bundles);
+            let bundles: Vec<_> = bundles.map(Vec::as_slice).collect();
             if self.rotation.advance(&bundles, Instant::now()) || offered {
                 changed = true;
                 self.publish().unwrap_or_else(|error| tracing::warn!(%error, "cannot call the other replicas"));
             }
             if changed {
-                (checked, owed) = (Instant::now(), true);
+                checked = Instant::now();
+                dirty = true;
                 self.check_callers();
             }
-            if self.accepted_since.is_some_and(|since| since.elapsed() >= SETTLE / 2) {
+            if self.accepted_since.is_some_and(|since| since.elapsed() >= SETTLE_TIME / 2) {
                 self.certs.0.write().established = true;
             }
-            if let Some(writer) = writer.as_mut().filter(|_| owed && self.observed.unsynced == 0 && lease.is_valid()) {
-                owed = !writer.reconcile(&self.observed, &self.rotation, lease.previous_leader()).await;
+            let may_write = self.observed.unsynced == 0 && lease.is_valid();
+            if dirty
+                && may_write
+                && let Some(writer) = &mut writer
+            {
+                dirty = !writer.reconcile(&self.observed, &self.rotation, lease.deposed_leader()).await;
             }
         }
     }
 
     /// Returns whether there are new files. Files that cannot be used are reported once.
     fn load(&mut self) -> Result<bool> {
-        let (files, place) = match &self.source {
+        let (files, origin) = match &self.source {
             CertSource::Directory(certs) => (certs.files().map_err(Into::into), certs.path("").display().to_string()),
             CertSource::Secret { .. } if self.observed.unsynced > 0 => return Ok(false),
             CertSource::Secret { .. } => {
                 let files = self.observed.secrets.get(SERVER_SECRET).map(|secret| secret.files.clone());
-                (
-                    files.context("it does not exist yet"),
-                    format!("the Secret {}/{SERVER_SECRET}", self.config.namespace),
-                )
+                let origin = format!("the Secret {}/{SERVER_SECRET}", self.config.namespace);
+                (files.context("it does not exist yet"), origin)
             }
         };
         let read = Some(files.as_ref().cloned().unwrap_or_default());
         if std::mem::replace(&mut self.files, read) == self.files {
             return Ok(false);
         }
-        let keys = files.and_then(Keys::parse).with_context(|| place.clone())?;
+        let keys = files.and_then(Keys::parse).with_context(|| origin.clone())?;
         if let CertSource::Secret { .. } = self.source {
-            keys.check(&hosts(&self.config.namespace)).context(place)?;
+            keys.check(&hosts(&self.config.namespace)).context(origin)?;
         }
         self.rotation.offer(keys);
         Ok(true)
@@ -154,7 +163,7 @@ impl CertRotator {
         let newest = self.rotation.newest().unwrap_or(serving);
         let (before, mut callers) = (self.certs.callers(), Vec::new());
         for (name, caller) in self.observed.callers.iter().filter(|(_, caller)| !caller.bundles.is_empty()) {
-            let accepts = caller.bundles.iter().all(|it| serving.verify(it).is_ok() && newest.verify(it).is_ok());
+            let accepts = caller.bundles.iter().all(|cas| serving.verify(cas).is_ok() && newest.verify(cas).is_ok());
             // In the cluster, the leader is about to put that right.
             if !accepts && matches!(self.source, CertSource::Directory(_)) && !before.contains(&(name.clone(), false)) {
                 tracing::warn!(object = name, "its caBundle does not vouch for tls.crt; apply `berth manifests` again");

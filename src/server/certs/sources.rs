@@ -1,4 +1,4 @@
-//! Where certificates come from, and the watches on those who must trust them.
+//! Where certificates come from, and the watches on the objects whose `caBundle` must trust them.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::api::COMPONENT;
 use crate::api::install_names::{APP_LABEL, GATE_SECRET, SCHEDULER_SECRET, SERVER, SERVER_SECRET};
 use crate::api::meta::{ObjectId, label, without_managed_fields};
-use crate::k8s::client::{ApiError, ResourceClient};
+use crate::k8s::ApiClient;
 use crate::k8s::informer::{WatchEvent, WatchScope, watch_as};
 use crate::manifests::{Issuer, Wiring, ca_bundles};
 use crate::pki::cert_dir::{CertDir, CertFiles, GATE_TOKEN, files_in, is_gate_token, new_gate_token};
@@ -32,7 +32,7 @@ pub enum CertSource {
 }
 
 /// An object with a `caBundle`, or a place for one.
-pub(super) struct CaBundleHolder {
+pub(super) struct CaBundleObject {
     pub kind: ApiResource,
     pub id: ObjectId,
     pub generation: Option<i64>,
@@ -50,7 +50,7 @@ pub(super) struct StoredSecret {
 #[derive(Default)]
 pub(super) struct ObservedObjects {
     /// By kind and name.
-    pub callers: BTreeMap<String, CaBundleHolder>,
+    pub callers: BTreeMap<String, CaBundleObject>,
     pub secrets: BTreeMap<String, StoredSecret>,
     pub unsynced: usize,
 }
@@ -71,56 +71,48 @@ struct AnyView {
 pub(super) fn watches(
     client: &kube::Client,
     namespace: Option<&str>,
-    news: &UnboundedSender<ObservedUpdate>,
+    updates: &UnboundedSender<ObservedUpdate>,
 ) -> Vec<BoxFuture<'static, ()>> {
-    type Apply = fn(&mut ObservedObjects, &ApiResource, Option<&str>, ObjectId, Option<&AnyView>);
-    let follow = |kind: ApiResource, scope, apply: Apply| {
-        let (news, home) = (news.clone(), namespace.map(str::to_owned));
-        watch_as(client.clone(), kind.clone(), scope, move |change: WatchEvent<AnyView>| {
-            let (kind, home) = (kind.clone(), home.clone());
-            _ = news.send(Box::new(move |seen| match change {
-                WatchEvent::Applied(view) => {
-                    apply(seen, &kind, home.as_deref(), ObjectId::of(&view.metadata), Some(&view))
-                }
-                WatchEvent::Deleted(id) => apply(seen, &kind, home.as_deref(), id, None),
-                WatchEvent::Synced => seen.unsynced -= 1,
-                WatchEvent::Unreadable(_) => {}
-            }));
+    let start = |kind: ApiResource, scope| {
+        let (updates, namespace) = (updates.clone(), namespace.map(str::to_owned));
+        watch_as(client.clone(), kind.clone(), scope, move |event| {
+            let (kind, namespace) = (kind.clone(), namespace.clone());
+            let _ = updates.send(Box::new(move |observed| observed.handle(kind, namespace.as_deref(), event)));
         })
     };
     let labelled = WatchScope { labels: Some(format!("{APP_LABEL}={SERVER}")), ..WatchScope::default() };
-    let mut informers = Vec::from(ca_bundles::kinds().map(|kind| follow(kind, labelled.clone(), caller)));
-    for name in [SERVER_SECRET, SCHEDULER_SECRET].into_iter().filter(|_| namespace.is_some()) {
-        let scope = WatchScope {
-            namespace: namespace.map(Into::into),
-            labels: None,
-            fields: Some(format!("metadata.name={name}")),
-        };
-        informers.push(follow(ApiResource::erase::<Secret>(&()), scope, secret));
+    let mut informers = Vec::from(ca_bundles::kinds().map(|kind| start(kind, labelled.clone())));
+    if namespace.is_some() {
+        for name in [SERVER_SECRET, SCHEDULER_SECRET] {
+            informers.push(start(ApiResource::erase::<Secret>(&()), WatchScope::named(namespace, name)));
+        }
     }
     informers
 }
 
-fn caller(
-    seen: &mut ObservedObjects,
-    kind: &ApiResource,
-    namespace: Option<&str>,
-    id: ObjectId,
-    view: Option<&AnyView>,
-) {
-    let key = format!("{} {}", kind.kind, id.name);
-    let Some(view) = view else { return drop(seen.callers.remove(&key)) };
-    let bundles = ca_bundles::bundles(&view.rest, namespace);
-    seen.callers.insert(key, CaBundleHolder { kind: kind.clone(), id, generation: view.metadata.generation, bundles });
-}
-
-fn secret(seen: &mut ObservedObjects, _: &ApiResource, _: Option<&str>, id: ObjectId, view: Option<&AnyView>) {
-    let Some(AnyView { metadata, rest }) = view else { return drop(seen.secrets.remove(id.name.as_str())) };
-    let ours = label(metadata, MANAGED_BY) == Some(COMPONENT);
-    seen.secrets.insert(
-        id.name.into(),
-        StoredSecret { files: files_in(rest), version: metadata.resource_version.clone(), ours },
-    );
+impl ObservedObjects {
+    fn handle(&mut self, kind: ApiResource, namespace: Option<&str>, event: WatchEvent<AnyView>) {
+        let is_secret = kind.kind == "Secret";
+        match event {
+            WatchEvent::Applied(view) => {
+                let AnyView { metadata, rest } = &*view;
+                let id = ObjectId::of(metadata);
+                if is_secret {
+                    let ours = label(metadata, MANAGED_BY) == Some(COMPONENT);
+                    let version = metadata.resource_version.clone();
+                    self.secrets.insert(id.name.into(), StoredSecret { files: files_in(rest), version, ours });
+                } else {
+                    let key = format!("{} {}", kind.kind, id.name);
+                    let bundles = ca_bundles::bundles(rest, namespace);
+                    self.callers.insert(key, CaBundleObject { kind, id, generation: metadata.generation, bundles });
+                }
+            }
+            WatchEvent::Deleted(id) if is_secret => drop(self.secrets.remove(id.name.as_str())),
+            WatchEvent::Deleted(id) => drop(self.callers.remove(&format!("{} {}", kind.kind, id.name))),
+            WatchEvent::Synced => self.unsynced -= 1,
+            WatchEvent::Unreadable(_) => {}
+        }
+    }
 }
 
 pub(super) fn secret_object(name: &str, files: &CertFiles) -> Value {
@@ -128,20 +120,19 @@ pub(super) fn secret_object(name: &str, files: &CertFiles) -> Value {
     json!({"metadata": {"name": name, "labels": {APP_LABEL: SERVER, MANAGED_BY: COMPONENT}}, "data": data})
 }
 
-/// The secret in the gate's path. In the cluster, the first replica makes it.
+/// The secret in the binding webhook's path. In the cluster, the first replica makes it.
 pub async fn gate_token(source: &CertSource, client: &kube::Client, namespace: &str) -> Result<String> {
     if let CertSource::Directory(certs) = source {
         return Ok(certs.gate_token()?);
     }
-    let secrets = ResourceClient { client, kind: &ApiResource::erase::<Secret>(&()), namespace };
+    let client = ApiClient::new(client.clone());
+    let secrets = client.of::<Secret>(namespace);
     loop {
-        let failure = match secrets.read(GATE_SECRET).await {
+        let failure = match secrets.get(GATE_SECRET).await {
             Ok(Some(secret)) => {
                 let token = files_in(&secret).remove(GATE_TOKEN).unwrap_or_default().trim().to_owned();
-                ensure!(
-                    is_gate_token(&token),
-                    "the Secret {namespace}/{GATE_SECRET} has no usable {GATE_TOKEN}; delete it"
-                );
+                let is_usable = is_gate_token(&token);
+                ensure!(is_usable, "the Secret {namespace}/{GATE_SECRET} has no usable {GATE_TOKEN}; delete it");
                 return Ok(token);
             }
             Ok(None) => {
@@ -150,7 +141,7 @@ pub async fn gate_token(source: &CertSource, client: &kube::Client, namespace: &
             Err(failure) => Some(failure),
         };
         if let Some(error) = failure {
-            if !matches!(error, ApiError::Outdated(_)) {
+            if !error.is_outdated() {
                 tracing::warn!(%error, "cannot get the Secret {namespace}/{GATE_SECRET}; retrying");
             }
             tokio::time::sleep(Duration::from_millis(500)).await;

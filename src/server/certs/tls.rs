@@ -29,7 +29,7 @@ impl CertStore {
     pub fn acceptor(&self) -> Result<TlsAcceptor> {
         let mut config = ServerConfig::builder_with_provider(crypto())
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(Arc::new(OwnsItsKey(crypto().signature_verification_algorithms)))
+            .with_client_cert_verifier(Arc::new(KeyPossessionVerifier(crypto().signature_verification_algorithms)))
             .with_cert_resolver(Arc::new(self.clone()));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config).into())
@@ -38,7 +38,7 @@ impl CertStore {
 
 impl fmt::Debug for CertStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Trust")
+        f.write_str("CertStore")
     }
 }
 
@@ -72,9 +72,9 @@ pub(super) fn peer_client(keys: &Keys, authorities: &[Certificate]) -> Result<Pe
 /// The handshake proves only that the client has the key of its certificate, if it shows one. Who must have signed
 /// that depends on the route.
 #[derive(Debug)]
-struct OwnsItsKey(WebPkiSupportedAlgorithms);
+struct KeyPossessionVerifier(WebPkiSupportedAlgorithms);
 
-impl ClientCertVerifier for OwnsItsKey {
+impl ClientCertVerifier for KeyPossessionVerifier {
     fn client_auth_mandatory(&self) -> bool {
         false
     }

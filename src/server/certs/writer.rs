@@ -1,60 +1,76 @@
-//! What the leader writes in the cluster: its Secrets, its webhooks, and every `caBundle`.
+//! The part of an install that the leader writes: its Secrets, webhooks and admission policies, and every `caBundle`.
+//!
+//! One policy serves leader election: it fences a deposed leader. It is here as a webhook configuration owns it.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Secret;
-use kube::core::ApiResource;
 use serde_json::{Value, json};
 
 use super::rotation::Rotation;
-use super::sources::{CaBundleHolder, ObservedObjects, secret_object};
+use super::sources::{CaBundleObject, ObservedObjects, secret_object};
+use crate::api::Uid;
 use crate::api::config::Config;
 use crate::api::install_names::{SCHEDULER_SECRET, SERVER_SECRET, hosts};
-use crate::api::json::describe;
-use crate::k8s::client::ResourceClient;
-use crate::k8s::dynamic_client::DynamicClient;
+use crate::api::json::{describe, text};
+use crate::k8s::ApiClient;
 use crate::manifests::policies::deposed_leader;
 use crate::manifests::{Endpoint, Issuer, Wiring, admission, ca_bundles};
 use crate::pki::ca;
 use crate::pki::cert_dir::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertFiles, SERVER_CERTIFICATE, SERVER_KEY};
 use crate::pki::keys::Certificate;
 
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-pub(super) struct CertWriter {
-    client: DynamicClient,
+pub(super) struct InstallWriter {
+    client: ApiClient,
     namespace: String,
     issuer: Issuer,
     /// Each group has its webhook configurations first, and then the policies that come and go with them.
     groups: [Vec<Value>; 2],
-    /// By kind and name: what we last sent, and the UID and generation that came of it.
-    applied: BTreeMap<String, (Value, Value, Option<i64>)>,
+    /// By kind and name.
+    applied: BTreeMap<String, Applied>,
     failed_at: Option<Instant>,
 }
 
-impl CertWriter {
+/// What we last sent, and the UID and generation that came of it.
+struct Applied {
+    sent: Value,
+    uid: Uid,
+    generation: Option<i64>,
+}
+
+impl InstallWriter {
     pub fn new(client: kube::Client, config: &Config, issuer: Issuer, wiring: Wiring, gate_token: &str) -> Self {
         let namespace = config.namespace.to_string();
         let groups = admission(&Endpoint::Service { namespace: namespace.clone() }, config, wiring, gate_token);
-        Self { client: DynamicClient(client), namespace, issuer, groups, applied: BTreeMap::new(), failed_at: None }
+        let client = ApiClient::retrying(client);
+        Self { client, namespace, issuer, groups, applied: BTreeMap::new(), failed_at: None }
     }
 
     /// Returns whether all went well. One object's failure does not hold up the others.
     pub async fn reconcile(&mut self, seen: &ObservedObjects, rotation: &Rotation, deposed: Option<String>) -> bool {
-        if self.failed_at.is_some_and(|time| time.elapsed() < RETRY) {
+        if self.failed_at.is_some_and(|time| time.elapsed() < RETRY_DELAY) {
             return false;
         }
         let mut outcomes = vec![self.issue(seen, rotation).await];
         let bundle = rotation.authorities();
         if !bundle.is_empty() {
-            for (name, caller) in seen.callers.iter().filter(|(_, it)| it.bundles.iter().any(|found| *found != bundle))
-            {
-                outcomes.push(self.patch_bundle(caller, &bundle).await.context(name.clone()));
+            for (name, caller) in &seen.callers {
+                if caller.bundles.iter().any(|found| *found != bundle)
+                    && let Some(patch) = ca_bundles::patch(&caller.kind.kind, &bundle)
+                {
+                    // Unlike the retrying client, this one names berth as the field manager.
+                    let client = ApiClient::new(self.client.kube().clone());
+                    let patched = client.resource(&caller.kind, "").patch(&caller.id.name, &patch).await;
+                    outcomes.push(patched.map(drop).context(name.clone()));
+                }
             }
             let [placement, mut queueing] = self.groups.clone();
-            queueing.extend(deposed_leader(&self.namespace, &deposed.unwrap_or_default()));
+            let fencing_policy = deposed_leader(&self.namespace, &deposed.unwrap_or_default());
+            queueing.extend(fencing_policy);
             for group in [placement, queueing] {
                 outcomes.extend(self.apply_group(group, seen, &bundle).await);
             }
@@ -73,7 +89,8 @@ impl CertWriter {
         if self.issuer != Issuer::SelfManaged || stored.is_some_and(|secret| !secret.ours) {
             return Ok(());
         }
-        let (stored, earlier) = (stored.map_or(&none, |it| &it.files), rotation.newest().map_or(&none, |it| &it.files));
+        let stored = stored.map_or(&none, |secret| &secret.files);
+        let earlier = rotation.newest().map_or(&none, |keys| &keys.files);
         if let Some(files) = ca::renew(stored, earlier, &hosts(&self.namespace), jiff::Timestamp::now())? {
             return self.store(SERVER_SECRET, &files, seen).await;
         }
@@ -89,23 +106,11 @@ impl CertWriter {
 
     async fn store(&self, name: &str, files: &CertFiles, seen: &ObservedObjects) -> Result<()> {
         let mut secret = secret_object(name, files);
-        let metadata = json!({"namespace": self.namespace, "resourceVersion": seen.secrets.get(name).and_then(|it| it.version.as_ref())});
-        let kind = ApiResource::erase::<Secret>(&());
-        json_patch::merge(
-            &mut secret,
-            &json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata}),
-        );
-        self.client.store(&secret).await?;
+        secret["metadata"]["resourceVersion"] =
+            json!(seen.secrets.get(name).and_then(|stored| stored.version.as_ref()));
+        let stored = self.client.of::<Secret>(&self.namespace).store(secret).await;
+        stored.with_context(|| format!("cannot write the Secret {}/{name}", self.namespace))?;
         tracing::info!(secret = name, "stored new certificates");
-        Ok(())
-    }
-
-    async fn patch_bundle(&self, caller: &CaBundleHolder, bundle: &[Certificate]) -> Result<()> {
-        if let Some(patch) = ca_bundles::patch(&caller.kind.kind, bundle) {
-            ResourceClient { client: &self.client.0, kind: &caller.kind, namespace: "" }
-                .patch(&caller.id.name, false, &patch)
-                .await?;
-        }
         Ok(())
     }
 
@@ -123,18 +128,18 @@ impl CertWriter {
             if object.get("webhooks").is_some() {
                 owner = stored;
                 ca_bundles::set_in_webhooks(&mut object, bundle);
-            } else if let Some(CaBundleHolder { kind, id, .. }) = owner {
+            } else if let Some(CaBundleObject { kind, id, .. }) = owner {
                 let reference =
                     json!({"apiVersion": kind.api_version, "kind": kind.kind, "name": id.name, "uid": id.uid});
                 object["metadata"]["ownerReferences"] = json!([reference]);
             }
-            let current = self.applied.get(&name).is_some_and(|(sent, uid, generation)| {
-                *sent == object && stored.is_none_or(|it| *uid == it.id.uid.as_str() && it.generation <= *generation)
+            let current = self.applied.get(&name).is_some_and(|Applied { sent, uid, generation }| {
+                *sent == object && stored.is_none_or(|stored| stored.id.uid == *uid && stored.generation <= *generation)
             });
             if owner.is_some() && !current {
                 outcomes.push(self.client.apply(&object, crate::api::COMPONENT).await.map(|written| {
-                    let metadata = &written["metadata"];
-                    self.applied.insert(name, (object, metadata["uid"].clone(), metadata["generation"].as_i64()));
+                    let (uid, generation) = (&written["metadata"]["uid"], written["metadata"]["generation"].as_i64());
+                    self.applied.insert(name, Applied { sent: object, uid: text(uid).into(), generation });
                 }));
             }
         }
