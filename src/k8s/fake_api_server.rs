@@ -43,7 +43,7 @@ struct Kind {
     /// By namespace and name.
     objects: BTreeMap<String, Value>,
     /// Watch events with their resourceVersions, for a watch that starts in the past.
-    history: Vec<(u64, Value)>,
+    history: Vec<(u64, String)>,
     watches: Vec<UnboundedSender<Chunk>>,
 }
 
@@ -134,7 +134,7 @@ impl FakeApiServer {
     /// Ends the open watches of a kind with an error. After 410 Gone, the client has to list again.
     pub fn fail_watches(&self, plural: &str, code: u16) {
         for watch in self.state.lock().kinds.entry(plural.into()).or_default().watches.drain(..) {
-            write_line(&watch, &json!({"type": "ERROR", "object": status(code, "the watch failed")}));
+            write_line(&watch, &watch_event("ERROR", &status(code, "the watch failed")));
         }
     }
 
@@ -190,7 +190,7 @@ impl State {
         } else {
             kind.objects.insert(key, object.clone()).map_or("ADDED", |_| "MODIFIED")
         };
-        let event = json!({"type": event_type, "object": object});
+        let event = watch_event(event_type, &object);
         for watch in &kind.watches {
             write_line(watch, &event);
         }
@@ -210,7 +210,7 @@ impl FakeRequest {
     }
 
     pub fn respond_with(self, code: u16, body: Value) {
-        write_line(&self.open(code), &body);
+        write_line(&self.open(code), &body.to_string());
     }
 
     /// Never responds, and keeps the connection open.
@@ -232,6 +232,11 @@ pub fn status(code: u16, message: &str) -> Value {
     json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": message})
 }
 
-fn write_line(body: &UnboundedSender<Chunk>, json: &Value) {
+/// The type comes first, as from the API server: a client cannot keep the object as raw JSON otherwise.
+fn watch_event(event_type: &str, object: &Value) -> String {
+    format!(r#"{{"type":"{event_type}","object":{object}}}"#)
+}
+
+fn write_line(body: &UnboundedSender<Chunk>, json: &str) {
     let _ = body.unbounded_send(Ok(Frame::data(format!("{json}\n").into())));
 }
