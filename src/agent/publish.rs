@@ -48,7 +48,7 @@ struct StoredReport {
 }
 
 /// A NodeReport with an untyped spec, so that a damaged one can still be read and replaced.
-#[derive(Clone, Debug, PartialEq, Deserialize, Resource)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
 #[resource(inherit = NodeReport)]
 pub(super) struct ReportView {
     pub metadata: ObjectMeta,

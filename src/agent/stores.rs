@@ -24,7 +24,7 @@ const PAGE_SIZE: u32 = 20;
 /// More than a node loses between two reads of its checkpoints.
 const DELETED_KEPT: usize = 128;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Store<T> {
     pub objects: BTreeMap<Uid, T>,
     /// The last state of the objects deleted most recently.
@@ -75,6 +75,7 @@ pub(super) struct Stores {
     node: StoreReceiver<NodeIdentity>,
     pods: StoreReceiver<LocalPod>,
     report: StoreReceiver<ReportView>,
+    /// The report's resourceVersion in the last snapshot.
     report_seen: Option<Option<String>>,
     _informers: JoinSet<()>,
 }
@@ -103,9 +104,10 @@ impl Stores {
             return None;
         }
         let node = nodes.objects.values().next().cloned();
-        if !std::mem::replace(&mut self.node_missing, node.is_none()) && node.is_none() {
+        if node.is_none() && !self.node_missing {
             tracing::warn!(node = self.node_name, "there is no such Node; waiting for it. Is --node-name right?");
         }
+        self.node_missing = node.is_none();
         let node = node?;
         let report = reports.objects.values().next();
         let version = Some(report.and_then(|report| report.metadata.resource_version.clone()));
@@ -119,17 +121,6 @@ impl Stores {
             Ok(()) = self.pods.changed() => {}
             Ok(()) = self.report.changed() => {}
             else => std::future::pending().await,
-        }
-    }
-}
-
-impl<T> Default for Store<T> {
-    fn default() -> Self {
-        Self {
-            objects: BTreeMap::new(),
-            deleted: VecDeque::new(),
-            watch_is_current: false,
-            unreadable: BTreeSet::new(),
         }
     }
 }
@@ -161,7 +152,7 @@ fn node_identity(node: &AgentNodeView) -> NodeIdentity {
 }
 
 /// Starts a watch that keeps what `transform` makes of each object.
-fn inform<K: Watchable, T: Clone + PartialEq + Send + Sync + 'static>(
+fn inform<K: Watchable, T: Clone + Default + PartialEq + Send + Sync + 'static>(
     informers: &mut JoinSet<()>,
     client: &Client,
     scope: WatchScope,
@@ -184,9 +175,7 @@ fn inform<K: Watchable, T: Clone + PartialEq + Send + Sync + 'static>(
                 }
                 is_modified
             }
-            WatchEvent::Unreadable(object) => {
-                Arc::make_mut(store).unreadable.insert(ObjectId::of(&object.metadata).uid)
-            }
+            WatchEvent::Unreadable(bad) => Arc::make_mut(store).unreadable.insert(ObjectId::of(&bad.metadata).uid),
             WatchEvent::Deleted(id) => {
                 Arc::make_mut(store).remove(&id.uid, deleted_kept);
                 true

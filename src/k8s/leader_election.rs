@@ -229,7 +229,7 @@ impl LeaderElector {
         Ok(())
     }
 
-    /// Reads the Lease for a candidate. A missing Lease is free only in a cluster where berth has never led.
+    /// A missing Lease is free only where berth has never led, and else counts as held.
     async fn observe(&self) -> Result<Lease, ApiError> {
         let name = &self.settings.lease_name;
         let lease = match self.read(name).await? {

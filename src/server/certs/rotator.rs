@@ -65,15 +65,10 @@ impl CertRotator {
 
     /// `leader` is the fenced client, which writes only while the Lease is held.
     pub fn start(mut self, manager: &mut Manager, leader: kube::Client, lease: LeaseGuard, gate_token: &str) {
-        let writer = match self.source {
-            CertSource::Directory(_) => None,
-            CertSource::Secret { issuer, wiring } => {
-                Some(InstallWriter::new(leader, &self.config, issuer, wiring, gate_token))
-            }
-        };
+        let writer = InstallWriter::new(leader, &self.config, &self.source, gate_token);
         let (sender, updates) = mpsc::unbounded_channel();
-        let informers =
-            sources::watches(&manager.client, writer.as_ref().map(|_| self.config.namespace.as_str()), &sender);
+        let namespace = writer.as_ref().map(|_| self.config.namespace.as_str());
+        let informers = sources::watches(&manager.client, namespace, &sender);
         self.observed.unsynced = informers.len();
         for informer in informers {
             manager.spawn(informer);

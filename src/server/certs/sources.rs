@@ -140,11 +140,10 @@ pub async fn gate_token(source: &CertSource, client: &kube::Client, namespace: &
             }
             Err(failure) => Some(failure),
         };
-        if let Some(error) = failure {
-            if !error.is_outdated() {
-                tracing::warn!(%error, "cannot get the Secret {namespace}/{GATE_SECRET}; retrying");
-            }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+        let Some(error) = failure else { continue };
+        if !error.is_outdated() {
+            tracing::warn!(%error, "cannot get the Secret {namespace}/{GATE_SECRET}; retrying");
         }
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }

@@ -1,5 +1,4 @@
 //! The part of an install that the leader writes: its Secrets, webhooks and admission policies, and every `caBundle`.
-//!
 //! One policy serves leader election: it fences a deposed leader. It is here as a webhook configuration owns it.
 
 use std::collections::BTreeMap;
@@ -10,14 +9,14 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
 
 use super::rotation::Rotation;
-use super::sources::{CaBundleObject, ObservedObjects, secret_object};
+use super::sources::{CaBundleObject, CertSource, ObservedObjects, secret_object};
 use crate::api::Uid;
 use crate::api::config::Config;
 use crate::api::install_names::{SCHEDULER_SECRET, SERVER_SECRET, hosts};
 use crate::api::json::{describe, text};
 use crate::k8s::ApiClient;
 use crate::manifests::policies::deposed_leader;
-use crate::manifests::{Endpoint, Issuer, Wiring, admission, ca_bundles};
+use crate::manifests::{Endpoint, Issuer, admission, ca_bundles};
 use crate::pki::ca;
 use crate::pki::cert_dir::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertFiles, SERVER_CERTIFICATE, SERVER_KEY};
 use crate::pki::keys::Certificate;
@@ -43,11 +42,13 @@ struct Applied {
 }
 
 impl InstallWriter {
-    pub fn new(client: kube::Client, config: &Config, issuer: Issuer, wiring: Wiring, gate_token: &str) -> Self {
+    /// `None` outside the cluster, where someone else writes these objects.
+    pub fn new(client: kube::Client, config: &Config, source: &CertSource, gate_token: &str) -> Option<Self> {
+        let CertSource::Secret { issuer, wiring } = *source else { return None };
         let namespace = config.namespace.to_string();
         let groups = admission(&Endpoint::Service { namespace: namespace.clone() }, config, wiring, gate_token);
         let client = ApiClient::retrying(client);
-        Self { client, namespace, issuer, groups, applied: BTreeMap::new(), failed_at: None }
+        Some(Self { client, namespace, issuer, groups, applied: BTreeMap::new(), failed_at: None })
     }
 
     /// Returns whether all went well. One object's failure does not hold up the others.
@@ -96,7 +97,7 @@ impl InstallWriter {
         }
         let entries =
             [(CA_CERTIFICATE, CA_CERTIFICATE), (SERVER_CERTIFICATE, CLIENT_CERTIFICATE), (SERVER_KEY, CLIENT_KEY)];
-        let client: CertFiles =
+        let client =
             entries.into_iter().filter_map(|(to, from)| Some((to.into(), stored.get(from)?.clone()))).collect();
         match seen.secrets.get(SCHEDULER_SECRET) {
             Some(secret) if secret.files == client => Ok(()),
