@@ -66,7 +66,7 @@ impl Bundle {
     }
 
     fn install(&self, workspace: &Workspace, destination: &Path) -> Result<()> {
-        let (prefix, downloads) = (workspace.folder().join("prefix"), workspace.folder().join("downloads"));
+        let (prefix, downloads) = (workspace.directory().join("prefix"), workspace.directory().join("downloads"));
         let style = ProgressStyle::with_template("{spinner} [{bar:40}] {percent}% {elapsed}")?.progress_chars("=> ");
         let bar = ProgressBar::new(self.unpacked_mib << 20).with_style(style);
         for command in installer(workspace, self.packages, &prefix, &downloads)? {
@@ -75,7 +75,7 @@ impl Bundle {
         bar.finish_and_clear();
 
         // They are Go programs, which need nothing else from their packages.
-        let kept = workspace.folder().join("kept");
+        let kept = workspace.directory().join("kept");
         fs::create_dir(&kept)?;
         for name in self.programs {
             fs::rename(prefix.join("bin").join(name), kept.join(name))
@@ -100,7 +100,7 @@ fn installer(workspace: &Workspace, packages: &[&str], prefix: &Path, downloads:
         return Ok(vec![create]);
     }
     let python = find_program("python3", &search_path()).context("neither micromamba nor python3 is on PATH")?;
-    let environment = workspace.folder().join("python");
+    let environment = workspace.directory().join("python");
     let mut create = workspace.command(python);
     create.args(["-m", "venv"]).arg(&environment);
     let mut pip = workspace.command(environment.join("bin/python"));
@@ -118,7 +118,7 @@ fn run_with_progress(workspace: &Workspace, command: Command, bar: &ProgressBar)
             ensure!(status.success(), "the installer failed ({status}):\n{}", process.log_tail(15));
             return Ok(());
         }
-        let bytes = bytes_under(workspace.folder(), &mut HashSet::new());
+        let bytes = bytes_under(workspace.directory(), &mut HashSet::new());
         bar.set_position(bytes.min(bar.length().unwrap_or(0) / 100 * 99).max(bar.position()));
         std::thread::sleep(Duration::from_millis(250));
     }

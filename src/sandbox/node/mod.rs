@@ -24,7 +24,7 @@ pub use self::pods::KubeletVerdict;
 use self::runtime::{ContainerRuntime, Hosted};
 pub use self::spec::NodeSpec;
 use super::cluster::Cluster;
-use super::helper::{self, NODE_ADDRESS, NODE_FOLDER};
+use super::helper::{self, NODE_ADDRESS, NODE_DIR};
 use super::hosting::{HOSTS_FILE, PROBE_PORTS};
 use super::machine::{Device, Machine};
 use super::process::Process;
@@ -90,7 +90,7 @@ impl Cluster {
 
 impl Node {
     fn prepare(cluster: &Cluster, spec: NodeSpec) -> Result<Self> {
-        let nodes = cluster.workspace().folder().join("nodes");
+        let nodes = cluster.workspace().directory().join("nodes");
         let folder = nodes.join(&spec.name);
         fs::create_dir_all(nodes)?;
         fs::create_dir(&folder).with_context(|| format!("cannot make the node {}; is the name taken?", spec.name))?;
@@ -222,8 +222,8 @@ impl Node {
         command.args(self.cluster.hosting().map(|_| "--hosting"));
         command.arg(&self.cluster.programs().kubelet).arg("--").stdin(OwnedFd::from(theirs));
         command.args([
-            format!("--config={NODE_FOLDER}/kubelet.json"),
-            format!("--kubeconfig={NODE_FOLDER}/kubeconfig"),
+            format!("--config={NODE_DIR}/kubelet.json"),
+            format!("--kubeconfig={NODE_DIR}/kubeconfig"),
             format!("--hostname-override={}", self.name()),
             format!("--node-ip={NODE_ADDRESS}"),
         ]);
@@ -293,7 +293,7 @@ fn write_files(cluster: &Cluster, spec: &NodeSpec, paths: &NodePaths) -> Result<
     copy(&cluster.pki().certificate, "serving.crt")?;
     copy(&cluster.pki().key, "serving.key")?;
     if cluster.hosting().is_some() {
-        fs::hard_link(cluster.workspace().folder().join(HOSTS_FILE), paths.folder.join(HOSTS_FILE))?;
+        fs::hard_link(cluster.workspace().directory().join(HOSTS_FILE), paths.folder.join(HOSTS_FILE))?;
     }
     if !spec.labels.is_empty() {
         // A kubelet may not give itself every label, but it adopts a Node that is already there.

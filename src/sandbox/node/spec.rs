@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::sandbox::helper::NODE_FOLDER;
+use crate::sandbox::helper::NODE_DIR;
 use crate::sandbox::machine::Machine;
 
 /// The feature gates that the sandbox sets, each with the minor version from which it is locked.
@@ -62,11 +62,11 @@ impl NodeSpec {
         let mut config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
-            "containerRuntimeEndpoint": format!("unix://{NODE_FOLDER}/cri.sock"),
-            "volumePluginDir": format!("{NODE_FOLDER}/volume-plugins"),
-            "staticPodPath": format!("{NODE_FOLDER}/manifests"),
-            "tlsCertFile": format!("{NODE_FOLDER}/serving.crt"),
-            "tlsPrivateKeyFile": format!("{NODE_FOLDER}/serving.key"),
+            "containerRuntimeEndpoint": format!("unix://{NODE_DIR}/cri.sock"),
+            "volumePluginDir": format!("{NODE_DIR}/volume-plugins"),
+            "staticPodPath": format!("{NODE_DIR}/manifests"),
+            "tlsCertFile": format!("{NODE_DIR}/serving.crt"),
+            "tlsPrivateKeyFile": format!("{NODE_DIR}/serving.key"),
             "enableServer": false,
             "healthzPort": 0,
             "cgroupsPerQOS": false,
