@@ -4,132 +4,96 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::manifest::{Diagnostic, Severity};
-use super::{ClusterSnapshot, ManifestKey, RawManifest, ReadPermissions, ResourceKind, text_at};
+use super::{ClusterState, ManifestKey, RawManifest, ReadPermissions, ResourceKind};
 use crate::api::config::{Config, ConfigError};
+use crate::api::json::{items, text};
 use crate::api::kueue::{condition, new_condition, reason};
 
 const CONFIG_GROUP: &str = "config.kueue.x-k8s.io";
 
 pub struct SimulationInput {
-    pub snapshot: ClusterSnapshot,
+    pub cluster: ClusterState,
     /// Objects that may be jobs, in the order of the files. A Workload or Pod is here if no API server has stored it.
     pub jobs: Vec<RawManifest>,
     /// About a Configuration among the objects.
     pub diagnostics: Vec<Diagnostic>,
+    /// Whether the files include the output of `berth snapshot`.
     pub has_snapshot: bool,
 }
 
-/// The first object of a snapshot.
-pub fn snapshot_head(snapshot: &ClusterSnapshot) -> Value {
-    json!({"apiVersion": "berth.dev/v1", "kind": "Snapshot", "takenAt": snapshot.now, "unseen": snapshot.permissions.gaps()})
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ServerMetadata {
-    uid: Option<String>,
-    creation_timestamp: Option<Timestamp>,
-    resource_version: String,
-}
-
-fn stamp(object: &RawManifest) -> ServerMetadata {
-    #[derive(Deserialize)]
-    struct StoredObject {
-        metadata: ServerMetadata,
-    }
-    serde_json::from_str::<StoredObject>(object.json()).map(|it| it.metadata).unwrap_or_default()
-}
-
-/// Whether it comes from an API server.
-pub(super) fn is_stored(object: &RawManifest) -> bool {
-    stamp(object).uid.is_some()
+/// The first object that `berth snapshot` writes.
+pub fn snapshot_head(cluster: &ClusterState) -> Value {
+    let unseen = cluster.permissions().gaps();
+    json!({"apiVersion": "berth.dev/v1", "kind": "Snapshot", "takenAt": cluster.now(), "unseen": unseen})
 }
 
 impl SimulationInput {
     /// A later object replaces an earlier one of its name. `config` wins over a Configuration among the objects, and
     /// a snapshot's time over `now`.
     pub fn new(objects: &[RawManifest], config: Option<Config>, mut now: Timestamp) -> Self {
-        let (mut stored, mut jobs) = (BTreeMap::<&ManifestKey, RawManifest>::new(), Vec::new());
-        let (mut diagnostics, mut found, mut has_snapshot) = (Vec::new(), None, false);
+        let mut stored = BTreeMap::<&ManifestKey, RawManifest>::new();
+        let (mut jobs, mut diagnostics) = (Vec::new(), Vec::new());
+        let mut config_in_files = None;
+        let mut has_snapshot = false;
         for object in objects {
             let key = &object.key;
             match (key.group.as_str(), key.kind.as_str(), key.resource_kind()) {
                 ("berth.dev", "Snapshot", _) => {
                     let head = object.written();
-                    (now, has_snapshot) = (text_at(&head, "/takenAt").parse().unwrap_or(now), true);
-                    let unseen: Vec<_> = super::items_at(&head, "/unseen").filter_map(Value::as_str).collect();
+                    now = text(&head["takenAt"]).parse().unwrap_or(now);
+                    has_snapshot = true;
+                    let unseen: Vec<_> = items(&head["unseen"]).iter().filter_map(Value::as_str).collect();
                     if !unseen.is_empty() {
                         let message = format!("whoever took it could not see {}", unseen.join(", "));
-                        diagnostics.push(Diagnostic {
-                            object: "Snapshot".into(),
-                            ..Diagnostic::about(object, Severity::Warning, "", message)
-                        });
+                        diagnostics.push(about_nameless(object, Severity::Warning, "", message));
                     }
                 }
-                (CONFIG_GROUP, "Configuration", _) => found = configuration(object, &mut diagnostics).or(found),
+                (CONFIG_GROUP, "Configuration", _) => {
+                    config_in_files = configuration(object, &mut diagnostics).or(config_in_files);
+                }
                 (.., None) => jobs.push(object.clone()),
-                (.., Some(sort)) => match stored.get(key) {
-                    Some(before) if !is_stored(object) => _ = stored.insert(key, applied_over(object, before)),
-                    None if is_new_work(sort, object) => jobs.push(object.clone()),
-                    _ => {
-                        _ = stored.insert(
-                            key,
-                            if sort == ResourceKind::AdmissionCheck { activated(object, now) } else { object.clone() },
-                        )
-                    }
-                },
+                (.., Some(kind)) => {
+                    let object = match stored.get(key) {
+                        Some(before) if !object.is_stored() => applied_over(object, before),
+                        None if is_new_work(kind, object) => {
+                            jobs.push(object.clone());
+                            continue;
+                        }
+                        _ if kind == ResourceKind::AdmissionCheck => activated(object, now),
+                        _ => object.clone(),
+                    };
+                    stored.insert(key, object);
+                }
             }
         }
-        let config = config.or(found);
-        let permissions =
-            ReadPermissions { lacks_config: config.is_none() && !has_snapshot, ..ReadPermissions::default() };
-        let mut snapshot = ClusterSnapshot::new(Arc::new(config.unwrap_or_default()), now, permissions);
-        snapshot.reads_leases =
-            has_snapshot && stored.keys().any(|key| key.resource_kind() == Some(ResourceKind::Lease));
-        snapshot.put_all(stored.into_values().collect());
-        Self { snapshot, jobs, diagnostics, has_snapshot }
+        let config = config.or(config_in_files);
+        let permissions = ReadPermissions { lacks_config: config.is_none() && !has_snapshot, ..Default::default() };
+        let has_leases = has_snapshot && stored.keys().any(|key| key.resource_kind() == Some(ResourceKind::Lease));
+        let config = Arc::new(config.unwrap_or_default());
+        let mut cluster = ClusterState::new(config, now, permissions).reading_leases(has_leases);
+        cluster.put_all(stored.into_values().collect());
+        Self { cluster, jobs, diagnostics, has_snapshot }
     }
 }
 
-impl ClusterSnapshot {
-    pub fn put_all(&mut self, objects: Vec<RawManifest>) {
-        self.put_in_order(objects);
-        self.observe();
-    }
-
-    /// Workloads go in by age, which settles ties as it did in a server that watched them come.
-    pub(super) fn put_in_order(&mut self, mut objects: Vec<RawManifest>) {
-        objects.sort_by_cached_key(|object| {
-            let sort = object.key.resource_kind();
-            let age = (sort == Some(ResourceKind::Workload)).then(|| stamp(object));
-            (sort, age.map(|it| (it.creation_timestamp, it.resource_version.parse::<u64>().ok())))
-        });
-        objects.into_iter().for_each(|object| self.put(object));
-    }
+/// For a Snapshot or a Configuration, which is known by its kind alone.
+fn about_nameless(object: &RawManifest, severity: Severity, field: &str, message: String) -> Diagnostic {
+    Diagnostic { object: object.key.kind.to_string(), ..Diagnostic::about(object, severity, field, message) }
 }
 
-fn is_new_work(sort: ResourceKind, object: &RawManifest) -> bool {
+fn is_new_work(kind: ResourceKind, object: &RawManifest) -> bool {
     let is_placed = |value: Value| value.pointer("/spec/nodeName").or(value.pointer("/status/admission")).is_some();
-    matches!(sort, ResourceKind::Pod | ResourceKind::Workload) && !is_stored(object) && !is_placed(object.written())
+    matches!(kind, ResourceKind::Pod | ResourceKind::Workload) && !object.is_stored() && !is_placed(object.written())
 }
 
 /// A manifest leaves the identity and the status of a stored object alone.
 fn applied_over(manifest: &RawManifest, before: &RawManifest) -> RawManifest {
+    use ResourceKind::{AdmissionCheck, LocalQueue, Node, Pod, Workload};
     let (mut value, before) = (manifest.value(), before.value());
-    let has_state = matches!(
-        manifest.key.resource_kind(),
-        Some(
-            ResourceKind::AdmissionCheck
-                | ResourceKind::LocalQueue
-                | ResourceKind::Workload
-                | ResourceKind::Node
-                | ResourceKind::Pod
-        )
-    );
+    let has_state = matches!(manifest.key.resource_kind(), Some(AdmissionCheck | LocalQueue | Workload | Node | Pod));
     if !has_state || !value["metadata"].is_object() || before["status"].is_null() {
         return manifest.clone();
     }
@@ -142,10 +106,10 @@ fn applied_over(manifest: &RawManifest, before: &RawManifest) -> RawManifest {
     RawManifest::of(&value)
 }
 
-/// Its controller is taken to run.
+/// Assumes that the controller of a new AdmissionCheck runs.
 fn activated(check: &RawManifest, now: Timestamp) -> RawManifest {
     let mut value = check.value();
-    if !value["status"].is_null() || is_stored(check) {
+    if !value["status"].is_null() || check.is_stored() {
         return check.clone();
     }
     value["status"] = json!({"conditions": [new_condition(condition::ACTIVE, true, reason::READY, "", now)]});
@@ -153,16 +117,11 @@ fn activated(check: &RawManifest, now: Timestamp) -> RawManifest {
 }
 
 fn configuration(object: &RawManifest, diagnostics: &mut Vec<Diagnostic>) -> Option<Config> {
-    let mut complain = |severity, field: &str, message: String| {
-        diagnostics
-            .push(Diagnostic { object: "Configuration".into(), ..Diagnostic::about(object, severity, field, message) });
-    };
+    let error_at = |field: &str, message| about_nameless(object, Severity::Error, field, message);
     match Config::parse(object.json()) {
         Ok((config, _)) => return Some(config),
-        Err(ConfigError::Invalid(problems)) => {
-            problems.into_iter().for_each(|it| complain(Severity::Error, &it.field, it.message))
-        }
-        Err(error) => complain(Severity::Error, "", error.to_string()),
+        Err(ConfigError::Invalid(all)) => diagnostics.extend(all.into_iter().map(|it| error_at(&it.field, it.message))),
+        Err(error) => diagnostics.push(error_at("", error.to_string())),
     }
     None
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::snapshot::read;
-use super::{ClusterSnapshot, RawManifest, ResourceKind, text_at};
+use super::cluster::NAMESPACE_LABEL;
+use super::{ClusterState, RawManifest, ResourceKind};
 use crate::api::job_kind::JobKind;
+use crate::api::json::text;
 use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Workload, label};
 use crate::api::validate::{self, Problem};
-use crate::api::{Name, job, meta};
+use crate::api::{Name, Uid, job, meta};
+use crate::jobs::construct_workload::hashed_name;
 use crate::jobs::{self, Integration, Integrations, OfflineJobs};
-use crate::model::ObjectId;
 use crate::model::selector::Labels;
 
 /// Each replica of a Deployment has a Workload of its own.
@@ -20,7 +21,7 @@ const MAX_REPLICAS: u64 = 20_000;
 
 pub(super) enum SubmitResult {
     Refused(Vec<Problem>),
-    /// With the reason.
+    /// No queue manages it, for this reason.
     Unqueued(String),
     /// It is accepted, and gets no Workload until this is put right.
     Stuck(String),
@@ -28,53 +29,53 @@ pub(super) enum SubmitResult {
 }
 
 struct JobSubmitter<'a> {
-    snapshot: &'a ClusterSnapshot,
+    cluster: &'a ClusterState,
     enabled: Integrations,
-    /// Whether or not the configuration queues them.
+    /// All integrations, whether or not the configuration enables them.
     known: Integrations,
     /// What jobs may draw on: runtimes, and the pods of groups.
     shared: Vec<Value>,
 }
 
-/// Objects that are no jobs are left out, and so are those whose Workload the picture has already.
+/// Objects that are no jobs are left out, and so are jobs whose Workload the cluster has already.
 pub(super) fn submissions<'a>(
-    snapshot: &ClusterSnapshot,
+    cluster: &ClusterState,
     objects: &'a [RawManifest],
 ) -> Vec<(&'a RawManifest, SubmitResult)> {
-    let (mut enabled, mut known) = (Integrations::enabled(&snapshot.config), Integrations::built_in(|_| true));
-    let described = snapshot
-        .all(ResourceKind::JobKind)
-        .filter_map(|it| Integration::from_job_kind(&read::<JobKind>(it).ok()?, &snapshot.config).ok());
-    for kind in described.map(Arc::new) {
-        enabled.insert(kind.clone());
-        known.insert(kind);
+    let (config, store) = (cluster.config(), cluster.store());
+    let (mut enabled, mut known) = (Integrations::enabled(config), Integrations::built_in(|_| true));
+    let job_kinds = store.read_all::<JobKind>(ResourceKind::JobKind);
+    for integration in job_kinds.filter_map(|kind| Integration::from_job_kind(&kind, config).ok()).map(Arc::new) {
+        enabled.insert(integration.clone());
+        known.insert(integration);
     }
-    let mut applier = JobSubmitter { snapshot, enabled, known, shared: Vec::new() };
+    let mut submitter = JobSubmitter { cluster, enabled, known, shared: Vec::new() };
     let is_shared = |it: &&RawManifest| {
         it.key.kind.ends_with("TrainingRuntime") || (it.key.kind == "Pod" && it.json().contains(label::POD_GROUP_NAME))
     };
-    applier.shared = objects.iter().filter(is_shared).map(|object| applier.stored(object)).collect();
-    let owners: BTreeSet<_> =
-        snapshot.workloads.values().flat_map(|it| &it.owners).map(|(_, uid)| uid.as_str()).collect();
-    let fate = |object: &RawManifest| {
+    submitter.shared = objects.iter().filter(is_shared).map(|object| submitter.defaulted(object)).collect();
+    let owners: BTreeSet<&Uid> = store.workloads().values().flat_map(|it| &it.owners).map(|owner| &owner.uid).collect();
+    let submit = |object: &RawManifest| {
         if object.key.resource_kind() == Some(ResourceKind::Workload) {
-            return Some(of_workload(object));
+            return Some(submit_workload(object));
         }
         let is_cron_job = object.key.group == "batch" && object.key.kind == "CronJob";
-        applier.known.get(&meta::kind_key(&object.key.group, if is_cron_job { "Job" } else { &object.key.kind }))?;
-        let value = applier.stored(object);
+        submitter.known.get(&meta::kind_key(&object.key.group, if is_cron_job { "Job" } else { &object.key.kind }))?;
+        let value = submitter.defaulted(object);
         let metadata = jobs::metadata_of(if is_cron_job { &value["spec"]["jobTemplate"] } else { &value });
-        // A stored job that names no queue, or has a parent, is not news.
-        let is_old = owners.contains(text_at(&value, "/metadata/uid")) || meta::controller(&metadata).is_some();
-        let is_idle =
-            value.pointer("/metadata/resourceVersion").is_some() && !jobs::is_queued(&metadata, &snapshot.config);
-        (!is_old && !is_idle).then(|| applier.fate(object, &value, job::queue_name(&metadata).is_some()))?
+        // Nothing is to be reported of a job that has a Workload or a parent, or is stored and names no queue.
+        let has_workload = owners.contains(&Uid::new(text(&value["metadata"]["uid"])));
+        let is_idle = value.pointer("/metadata/resourceVersion").is_some() && !jobs::is_queued(&metadata, config);
+        if has_workload || meta::controller(&metadata).is_some() || is_idle {
+            return None;
+        }
+        submitter.submit_job(object, &value, job::queue_name(&metadata).is_some())
     };
-    objects.iter().filter_map(|object| Some((object, fate(object)?))).collect()
+    objects.iter().filter_map(|object| Some((object, submit(object)?))).collect()
 }
 
-fn of_workload(object: &RawManifest) -> SubmitResult {
-    let workload = match read::<Workload>(object) {
+fn submit_workload(object: &RawManifest) -> SubmitResult {
+    let workload = match object.read::<Workload>() {
         Ok(workload) => workload,
         Err(problem) => return SubmitResult::Refused(vec![problem]),
     };
@@ -87,43 +88,33 @@ fn of_workload(object: &RawManifest) -> SubmitResult {
 }
 
 impl JobSubmitter<'_> {
-    /// With a UID, and in its namespace's default queue if it names none.
-    fn stored(&self, object: &RawManifest) -> Value {
+    /// The job as it would be stored: with a UID, and in its namespace's default queue if it names none.
+    fn defaulted(&self, object: &RawManifest) -> Value {
         let (mut value, key) = (object.value(), &object.key);
-        if !value["metadata"].is_object() {
+        if !value["metadata"].is_object() || !value["metadata"]["uid"].is_null() {
             return value;
         }
-        let is_new = value["metadata"]["uid"].is_null();
-        if is_new {
-            value["metadata"]["uid"] = crate::jobs::construct_workload::hashed_name("new", &key.to_string()).into();
-        }
-        let has_default = self.snapshot.get(ResourceKind::LocalQueue, &key.namespace, DEFAULT_LOCAL_QUEUE).is_some();
-        if is_new
-            && has_default
+        value["metadata"]["uid"] = hashed_name("new", &key.to_string()).into();
+        if self.cluster.store().get(ResourceKind::LocalQueue, &key.namespace, DEFAULT_LOCAL_QUEUE).is_some()
             && self.enabled.of_object(&value).is_some()
             && job::queue_name(&jobs::metadata_of(&value)).is_none()
         {
-            json_patch::merge(
-                &mut value,
-                &serde_json::json!({"metadata": {"labels": {label::QUEUE_NAME: DEFAULT_LOCAL_QUEUE}}}),
-            );
+            json_patch::merge(&mut value, &json!({"metadata": {"labels": {label::QUEUE_NAME: DEFAULT_LOCAL_QUEUE}}}));
         }
         value
     }
 
     fn manages(&self, namespace: &Name) -> bool {
-        let known = self.snapshot.get(ResourceKind::Namespace, "", namespace).map(|it| jobs::metadata_of(&it.value()));
-        let labels = known.map(|it| {
-            let own = it.labels.iter().flatten().map(|(key, value)| (key.as_str(), value.as_str()));
-            own.filter(|(key, _)| *key != super::snapshot::NAMESPACE_LABEL)
-                .chain([(super::snapshot::NAMESPACE_LABEL, namespace.as_str())])
-                .collect::<Labels>()
+        let labels = self.cluster.store().get(ResourceKind::Namespace, "", namespace).map(|object| {
+            let mut labels = jobs::metadata_of(&object.value()).labels.unwrap_or_default();
+            labels.insert(NAMESPACE_LABEL.into(), namespace.to_string());
+            labels.iter().collect::<Labels>()
         });
-        jobs::manages_namespace(&self.snapshot.config, namespace, labels.as_ref()) != Some(false)
+        jobs::manages_namespace(self.cluster.config(), namespace, labels.as_ref()) != Some(false)
     }
 
-    fn fate(&self, object: &RawManifest, value: &Value, names_queue: bool) -> Option<SubmitResult> {
-        let (config, key) = (&*self.snapshot.config, &object.key);
+    fn submit_job(&self, object: &RawManifest, value: &Value, names_queue: bool) -> Option<SubmitResult> {
+        let (config, key) = (&**self.cluster.config(), &object.key);
         let unqueued = |why: String| Some(SubmitResult::Unqueued(format!("It runs outside any quota: {why}.")));
         if !names_queue && !config.manage_jobs_without_queue_name {
             return unqueued(format!("it has no label {}", label::QUEUE_NAME));
@@ -135,29 +126,23 @@ impl JobSubmitter<'_> {
         let problems = offline.problems(value);
         if !problems.is_empty() {
             let prefix = if key.kind == "CronJob" { "spec.jobTemplate." } else { "" };
-            return Some(SubmitResult::Refused(
-                problems.into_iter().map(|it| Problem::new(format!("{prefix}{}", it.field), it.message)).collect(),
-            ));
+            let problems = problems.into_iter().map(|it| Problem::new(format!("{prefix}{}", it.field), it.message));
+            return Some(SubmitResult::Refused(problems.collect()));
         }
         if let Some(framework) = self.known.of_object(value).and_then(|kind| kind.framework)
             && self.enabled.of_object(value).is_none()
-            && !self.snapshot.permissions.lacks_config
+            && !self.cluster.permissions().lacks_config
         {
             return unqueued(format!("integrations.frameworks does not list {}", framework.name));
         }
         if value["spec"]["replicas"].as_u64().is_some_and(|replicas| replicas > MAX_REPLICAS) {
-            return Some(SubmitResult::Stuck(format!(
-                "it has more than the {MAX_REPLICAS} replicas that are worked out offline"
-            )));
+            let why = format!("it has more than the {MAX_REPLICAS} replicas that are worked out offline");
+            return Some(SubmitResult::Stuck(why));
         }
-        match offline.workloads(value, self.snapshot) {
+        match offline.workloads(value, self.cluster.store()) {
             Ok(workloads) if workloads.is_empty() => None,
             Ok(workloads) => Some(SubmitResult::Queued(workloads)),
             Err(why) => Some(SubmitResult::Stuck(why)),
         }
     }
-}
-
-pub(super) fn key_of(workload: &Workload) -> crate::model::NamespacedName {
-    (&ObjectId::of(&workload.metadata)).into()
 }

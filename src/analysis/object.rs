@@ -4,17 +4,21 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use kube::Resource;
 use kube::core::{ApiResource, GroupVersionKind};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::manifest::{Location, SourceFile};
-use crate::api::kueue::{self, convert};
+use crate::api::json::text;
+use crate::api::kueue::{self, Workload, convert};
 use crate::api::meta::drop_nulls;
 use crate::api::validate::Problem;
-use crate::model::{Name, NamespacedName};
+use crate::model::{Name, NamespacedName, ObjectId};
 
-macro_rules! sorts {
+macro_rules! kinds {
     ($($kind:ident $group:literal $version:literal $plural:literal $namespaced:literal;)*) => {
         /// The kinds that decisions depend on, apart from jobs.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,14 +27,26 @@ macro_rules! sorts {
         impl ResourceKind {
             pub const ALL: &[Self] = &[$(Self::$kind),*];
 
-            fn row(self) -> ([&'static str; 4], bool) {
-                match self { $(Self::$kind => ([$group, $version, stringify!($kind), $plural], $namespaced)),* }
+            fn group_version(self) -> (&'static str, &'static str) {
+                match self { $(Self::$kind => ($group, $version)),* }
+            }
+
+            pub fn kind(self) -> &'static str {
+                match self { $(Self::$kind => stringify!($kind)),* }
+            }
+
+            pub fn plural(self) -> &'static str {
+                match self { $(Self::$kind => $plural),* }
+            }
+
+            pub fn is_namespaced(self) -> bool {
+                match self { $(Self::$kind => $namespaced),* }
             }
         }
     };
 }
 
-sorts! {
+kinds! {
     Namespace "" "v1" "namespaces" false;
     LimitRange "" "v1" "limitranges" true;
     RuntimeClass "node.k8s.io" "v1" "runtimeclasses" false;
@@ -51,31 +67,15 @@ sorts! {
 }
 
 impl ResourceKind {
-    pub fn kind(self) -> &'static str {
-        self.row().0[2]
-    }
-
-    pub fn plural(self) -> &'static str {
-        self.row().0[3]
-    }
-
-    pub fn is_namespaced(self) -> bool {
-        self.row().1
-    }
-
     pub fn resource(self) -> ApiResource {
-        let [group, version, kind, plural] = self.row().0;
-        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+        let (group, version) = self.group_version();
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, self.kind()), self.plural())
     }
 
     pub fn key(self, namespace: &str, name: &str) -> ManifestKey {
+        let (group, _) = self.group_version();
         let namespace = if self.is_namespaced() { namespace } else { "" };
-        ManifestKey {
-            group: self.row().0[0].into(),
-            kind: self.kind().into(),
-            namespace: namespace.into(),
-            name: name.into(),
-        }
+        ManifestKey { group: group.into(), kind: self.kind().into(), namespace: namespace.into(), name: name.into() }
     }
 }
 
@@ -91,11 +91,11 @@ impl ManifestKey {
     pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
         let group = api_version.rsplit_once('/').map_or("", |(group, _)| group).into();
         let key = Self { group, kind: kind.into(), namespace: namespace.into(), name: name.into() };
-        key.resource_kind().map_or(key, |sort| sort.key(namespace, name))
+        key.resource_kind().map_or(key, |kind| kind.key(namespace, name))
     }
 
     pub fn resource_kind(&self) -> Option<ResourceKind> {
-        ResourceKind::ALL.iter().copied().find(|sort| self.kind == sort.kind() && self.group == sort.row().0[0])
+        ResourceKind::ALL.iter().copied().find(|it| self.kind == it.kind() && self.group == it.group_version().0)
     }
 
     pub fn namespaced_name(&self) -> NamespacedName {
@@ -117,25 +117,41 @@ impl fmt::Display for ManifestKey {
 pub struct RawManifest {
     pub key: ManifestKey,
     pub api_version: Name,
-    pub(super) text: Arc<SourceFile>,
+    pub(super) source: Arc<SourceFile>,
     pub(super) range: Range<usize>,
+}
+
+/// The fields that an API server sets.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ServerMetadata {
+    uid: Option<String>,
+    pub creation_timestamp: Option<Timestamp>,
+    pub resource_version: String,
 }
 
 impl RawManifest {
     pub fn of(value: &Value) -> Self {
-        let word = |path| text_at(value, path);
-        let api_version = word("/apiVersion");
-        let key = ManifestKey::new(api_version, word("/kind"), word("/metadata/namespace"), word("/metadata/name"));
+        let (api_version, metadata) = (text(&value["apiVersion"]), &value["metadata"]);
+        let (namespace, name) = (text(&metadata["namespace"]), text(&metadata["name"]));
+        let key = ManifestKey::new(api_version, text(&value["kind"]), namespace, name);
         Self::with_json(key, api_version, value.to_string())
     }
 
-    pub(super) fn with_json(key: ManifestKey, api_version: &str, mut json: String) -> Self {
+    pub(super) fn of_workload(workload: &Workload) -> Self {
+        let id = ObjectId::of(&workload.metadata);
+        let json = serde_json::to_string(workload).unwrap_or_default();
+        Self::with_json(ResourceKind::Workload.key(&id.namespace, &id.name), kueue::API_VERSION, json)
+    }
+
+    fn with_json(key: ManifestKey, api_version: &str, mut json: String) -> Self {
         json.shrink_to_fit();
-        Self { key, api_version: api_version.into(), range: 0..json.len(), text: Arc::new(SourceFile::unlocated(json)) }
+        let range = 0..json.len();
+        Self { key, api_version: api_version.into(), range, source: Arc::new(SourceFile::unlocated(json)) }
     }
 
     pub fn json(&self) -> &str {
-        &self.text.json[self.range.clone()]
+        &self.source.json[self.range.clone()]
     }
 
     /// As the API server would take it in: named, and without the nulls of keys that have nothing under them.
@@ -143,7 +159,8 @@ impl RawManifest {
         let mut value = serde_json::from_str(self.json()).ok().filter(Value::is_object).unwrap_or_default();
         drop_nulls(&mut value);
         let ManifestKey { kind, namespace, name, .. } = &self.key;
-        (value["apiVersion"], value["kind"]) = (self.api_version.as_str().into(), kind.as_str().into());
+        value["apiVersion"] = self.api_version.as_str().into();
+        value["kind"] = kind.as_str().into();
         if value["metadata"].is_null() || value["metadata"].is_object() {
             value["metadata"]["name"] = name.as_str().into();
             if !namespace.is_empty() {
@@ -153,7 +170,7 @@ impl RawManifest {
         value
     }
 
-    /// The same in the storage version.
+    /// [`Self::written`], in the storage version.
     pub fn value(&self) -> Value {
         let mut value = self.written();
         if self.api_version == convert::API_V1BETA1 {
@@ -173,17 +190,33 @@ impl RawManifest {
             .map_err(|error| Problem { field: error.path().to_string(), message: error.inner().to_string() })
     }
 
+    /// Parses it, with the name, namespace and UID that the API server would have given it.
+    pub(super) fn read<T: Resource + DeserializeOwned>(&self) -> Result<T, Problem> {
+        let mut parsed = self.parse::<T>()?;
+        let metadata = parsed.meta_mut();
+        metadata.name = Some(self.key.name.to_string());
+        metadata.namespace = Some(self.key.namespace.to_string()).filter(|namespace| !namespace.is_empty());
+        if matches!(self.key.resource_kind(), Some(ResourceKind::Pod | ResourceKind::Workload)) {
+            metadata.uid.get_or_insert_with(|| self.key.to_string());
+        }
+        Ok(parsed)
+    }
+
+    pub(super) fn server_metadata(&self) -> ServerMetadata {
+        #[derive(Deserialize)]
+        struct StoredObject {
+            metadata: ServerMetadata,
+        }
+        serde_json::from_str::<StoredObject>(self.json()).map(|object| object.metadata).unwrap_or_default()
+    }
+
+    /// Whether it comes from an API server.
+    pub(super) fn is_stored(&self) -> bool {
+        self.server_metadata().uid.is_some()
+    }
+
     /// Where a field such as `spec.podSets[0].count` is written, or else the nearest thing around it.
     pub fn locate(&self, field: &str) -> Location {
-        self.text.locate(self.range.clone(), field)
+        self.source.locate(self.range.clone(), field)
     }
-}
-
-/// Empty if there is no string at this JSON pointer.
-pub fn text_at<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-pub fn items_at<'a>(value: &'a Value, pointer: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    value.pointer(pointer).and_then(Value::as_array).into_iter().flatten()
 }

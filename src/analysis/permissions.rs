@@ -1,4 +1,4 @@
-//! The limits of a user's rights.
+//! What RBAC lets the user read.
 
 use std::collections::BTreeMap;
 
@@ -8,41 +8,36 @@ use crate::model::Name;
 /// What the user was not allowed to read.
 #[derive(Clone, Debug, Default)]
 pub struct ReadPermissions {
-    /// With the one namespace in which the kind could be listed, if there is one.
+    /// Kinds that cannot be listed everywhere, each with the one namespace in which it can, if there is one.
     pub limited: BTreeMap<ResourceKind, Option<Name>>,
-    /// Then the defaults apply, except that every kind of job counts as queued if it names a queue.
+    /// Without berth's configuration the defaults apply, except that every kind of job counts as queued if it names a queue.
     pub lacks_config: bool,
 }
 
 impl ReadPermissions {
-    pub fn has_all(&self, sorts: &[ResourceKind]) -> bool {
-        sorts.iter().all(|sort| !self.limited.contains_key(sort))
+    pub fn has_all(&self, kinds: &[ResourceKind]) -> bool {
+        kinds.iter().all(|kind| !self.limited.contains_key(kind))
     }
 
-    pub fn has(&self, sort: ResourceKind, namespace: &str) -> bool {
-        self.limited.get(&sort).is_none_or(|only| only.as_deref() == Some(namespace))
+    pub fn has(&self, kind: ResourceKind, namespace: &str) -> bool {
+        self.limited.get(&kind).is_none_or(|only| only.as_deref() == Some(namespace))
     }
 
-    /// Whether usage and lines can be worked out.
+    /// Whether usage and the order of pending Workloads can be worked out.
     pub fn has_quota(&self) -> bool {
-        self.has_all(&[
-            ResourceKind::ClusterQueue,
-            ResourceKind::Cohort,
-            ResourceKind::ResourceFlavor,
-            ResourceKind::LocalQueue,
-            ResourceKind::Workload,
-        ])
+        use ResourceKind::{ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload};
+        self.has_all(&[ClusterQueue, Cohort, ResourceFlavor, LocalQueue, Workload])
     }
 
     pub fn has_nodes(&self) -> bool {
         self.has_all(&[ResourceKind::Node, ResourceKind::NodeReport, ResourceKind::Pod])
     }
 
-    /// In words, by kind.
+    /// What cannot be read, in words.
     pub fn gaps(&self) -> Vec<String> {
-        let kinds = self.limited.iter().map(|(sort, only)| match only {
-            Some(namespace) => format!("{} outside {namespace}", sort.plural()),
-            None => sort.plural().into(),
+        let kinds = self.limited.iter().map(|(kind, only)| match only {
+            Some(namespace) => format!("{} outside {namespace}", kind.plural()),
+            None => kind.plural().into(),
         });
         kinds.chain(self.lacks_config.then(|| "berth's configuration".into())).collect()
     }

@@ -1,16 +1,15 @@
-//! A Workload's pods: those that it has, those that it would get, and how near they come to fitting each node.
-
-use std::collections::BTreeMap;
+//! The pods that a Workload would get, and how near they come to fitting each node.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::summary::PodSummary;
-use super::{ClusterSnapshot, ResourceKind};
+use super::ClusterSnapshot;
+use crate::api::json::items;
 use crate::api::kueue::{PodSet, Workload, annotation, label};
 use crate::api::pod::PodView;
 use crate::jobs;
 use crate::jobs::reconcile::Definitions;
+use crate::model::numa::NumaMask;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::KubeletCause;
 use crate::model::{Amount, Name, NamespacedName, ObjectId, Reason, Resolvability};
@@ -26,151 +25,95 @@ pub struct NodeFit {
     pub never: bool,
     pub summary: &'static str,
     pub text: String,
+    /// The scarcest resource.
     #[serde(skip)]
     pub(super) lacking: Option<Name>,
 }
 
-impl ClusterSnapshot {
-    pub(super) fn pods_in<'a>(
-        &'a self,
-        namespace: &'a Name,
-    ) -> impl Iterator<Item = (&'a NamespacedName, &'a PodSummary)> {
-        let first = NamespacedName { namespace: namespace.clone(), name: Name::default() };
-        self.pods.range(first..).take_while(move |(key, _)| key.namespace == *namespace)
-    }
-
-    pub(super) fn pods_of<'a>(
-        &'a self,
-        workload: &'a NamespacedName,
-    ) -> impl Iterator<Item = (&'a NamespacedName, &'a PodSummary)> {
-        let summary = self.workloads.get(workload);
-        self.pods_in(&workload.namespace)
-            .filter(move |(_, pod)| summary.is_some_and(|it| pod.belongs_to(&workload.name, it)))
-    }
-
-    pub(super) fn workloads_in<'a>(
-        &'a self,
-        namespace: &'a Name,
-    ) -> impl Iterator<Item = (&'a NamespacedName, &'a super::WorkloadSummary)> {
-        let first = NamespacedName { namespace: namespace.clone(), name: Name::default() };
-        self.workloads.range(first..).take_while(move |(key, _)| key.namespace == *namespace)
-    }
-
-    pub fn unplaced_pods(&self) -> usize {
-        self.pods.values().filter(|pod| pod.awaits_node()).count()
-    }
-
-    pub fn workload_of_pod(&self, key: &NamespacedName) -> Option<NamespacedName> {
-        let pod = self.pods.get(key)?;
-        let named = pod.workload.clone().map(|name| NamespacedName { namespace: key.namespace.clone(), name });
-        named.filter(|named| self.workloads.contains_key(named)).or_else(|| {
-            let mut own = self.workloads_in(&key.namespace).filter(|(workload, it)| pod.belongs_to(&workload.name, it));
-            own.next().map(|(workload, _)| workload.clone())
-        })
-    }
-
-    /// A pod of the set as it would start. Before admission it may go on any flavor of its queue.
-    pub(super) fn pod_for(&self, workload: &Workload, set: &PodSet) -> Value {
-        let id = ObjectId::of(&workload.metadata);
-        let template =
-            jobs::started_template(workload, &set.name, self).or_else(|_| set.template.parse()).unwrap_or_default();
-        let part = |name: &str| Some(template[name].clone()).filter(Value::is_object).unwrap_or(json!({}));
-        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": part("metadata"), "spec": part("spec")});
-        let queue = self.queue_of(&(&id).into()).filter(|_| workload.status.admission.is_none());
-        let flavors = queue
-            .iter()
-            .flat_map(|queue| self.queues.free_quota(queue))
-            .flatten()
-            .filter_map(|(name, _)| self.flavor(&name));
-        let granted = flavors.flat_map(|flavor| &flavor.spec.tolerations).map(|it| json!(it));
-        let tolerations: Vec<_> = super::items_at(&pod, "/spec/tolerations").cloned().chain(granted).collect();
-        let (name, owners) = (format!("{}-{}", id.name, set.name), &workload.metadata.owner_references);
-        let metadata = json!({
-            "namespace": id.namespace, "name": name, "uid": format!("{}/{name}", id.namespace), "ownerReferences": owners,
-            "labels": {label::POD_SET: set.name}, "annotations": {annotation::WORKLOAD: id.name},
-        });
-        json_patch::merge(
-            &mut pod,
-            &json!({"metadata": metadata, "spec": {"tolerations": tolerations, "schedulingGates": null}}),
-        );
-        pod
-    }
-
-    /// The pod that a Workload waits to have placed: a real one, or else one of its largest pod set.
-    pub(super) fn representative_pod(&self, key: &NamespacedName) -> Option<Value> {
-        if let Some((pod, _)) = self.pods_of(key).find(|(_, pod)| pod.awaits_node()) {
-            return Some(self.get(ResourceKind::Pod, &pod.namespace, &pod.name)?.value());
+impl NodeFit {
+    fn new(node: &Name, result: Result<NumaMask, NodeRejection>) -> Self {
+        let (node, summary) = (node.clone(), "it fits");
+        let fit = Self { node, fits: true, nearness: 1.0, never: false, summary, text: summary.into(), lacking: None };
+        match result {
+            Ok(numa) if numa.count() == 0 => fit,
+            Ok(numa) => Self { text: format!("it fits on NUMA node {numa}"), ..fit },
+            Err(NodeRejection::Taint(taint)) => {
+                let text = format!("the node has the taint {taint}; tolerate it, or wait for it to go");
+                let never = !taint.key.starts_with("node.kubernetes.io/");
+                Self { fits: false, nearness: 0.0, never, summary: "a taint is not tolerated", text, ..fit }
+            }
+            Err(NodeRejection::Refused(reason)) => {
+                let (nearness, lacking) = nearness(&reason);
+                let never = reason.resolvability() == Resolvability::Never;
+                let (summary, text) = (reason.summary(), reason.to_string());
+                Self { fits: false, nearness, never, summary, text, lacking, ..fit }
+            }
         }
-        let workload = self.workload(key)?;
-        Some(self.pod_for(&workload, workload.spec.pod_sets.iter().max_by_key(|set| set.count)?))
-    }
-
-    /// Every node, the nearest first.
-    pub(super) fn node_fits(&self, pod: &Value) -> Vec<NodeFit> {
-        let Some(pod) = placeable(pod) else { return Vec::new() };
-        let fit = |(node, verdict): (&Name, Result<crate::model::numa::NumaMask, _>)| {
-            let (node, fits) = (node.clone(), verdict.is_ok());
-            let ((nearness, lacking), never, summary, text) = match verdict {
-                Ok(numa) if numa.count() == 0 => ((1.0, None), false, "it fits", "it fits".into()),
-                Ok(numa) => ((1.0, None), false, "it fits", format!("it fits on NUMA node {numa}")),
-                Err(NodeRejection::Taint(taint)) => {
-                    let text = format!("the node has the taint {taint}; tolerate it, or wait for it to go");
-                    ((0.0, None), !taint.key.starts_with("node.kubernetes.io/"), "a taint is not tolerated", text)
-                }
-                Err(NodeRejection::Refused(reason)) => (
-                    nearness(&reason),
-                    reason.resolvability() == Resolvability::Never,
-                    reason.summary(),
-                    reason.to_string(),
-                ),
-            };
-            NodeFit { node, fits, nearness, never, summary, text, lacking }
-        };
-        let mut fits: Vec<_> = self.placement.fits(&pod, self.monotonic_now()).map(fit).collect();
-        fits.sort_by(|a, b| {
-            let class = (!a.fits, a.never).cmp(&(!b.fits, b.never));
-            class.then(b.nearness.total_cmp(&a.nearness)).then_with(|| a.node.cmp(&b.node))
-        });
-        fits
-    }
-
-    pub(super) fn first_fit(&self, pod: &Value) -> Option<Name> {
-        let pod = placeable(pod)?;
-        self.placement
-            .fits(&pod, self.monotonic_now())
-            .find(|(_, verdict)| verdict.is_ok())
-            .map(|(node, _)| node.clone())
-    }
-
-    /// How a waiting Workload's pod would fare on each node; or that of a waiting Pod of this name.
-    pub fn fits_of(&self, key: &NamespacedName) -> Vec<NodeFit> {
-        let pod = self
-            .representative_pod(key)
-            .or_else(|| Some(self.get(ResourceKind::Pod, &key.namespace, &key.name)?.value()));
-        pod.map(|pod| self.node_fits(&pod)).unwrap_or_default()
     }
 }
 
-pub(super) fn placeable(pod: &Value) -> Option<PodInfo> {
+/// A pod of the set as it would start. Before admission it may go on any flavor of its queue.
+pub(super) fn pod_for(snapshot: &ClusterSnapshot, workload: &Workload, set: &PodSet) -> Value {
+    let (id, store) = (ObjectId::of(&workload.metadata), snapshot.store());
+    let template = jobs::started_template(workload, &set.name, store).or_else(|_| set.template.parse());
+    let template = template.unwrap_or_default();
+    let part = |name: &str| Some(template[name].clone()).filter(Value::is_object).unwrap_or(json!({}));
+    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": part("metadata"), "spec": part("spec")});
+    let mut tolerations = items(&pod["spec"]["tolerations"]).to_vec();
+    if let Some(queue) = snapshot.queue_of(&(&id).into()).filter(|_| workload.status.admission.is_none()) {
+        let flavors = snapshot.queueing().free_quota(&queue).concat();
+        for flavor in flavors.iter().filter_map(|(name, _)| store.flavor(name)) {
+            tolerations.extend(flavor.spec.tolerations.iter().map(|toleration| json!(toleration)));
+        }
+    }
+    let (name, owners) = (format!("{}-{}", id.name, set.name), &workload.metadata.owner_references);
+    let metadata = json!({
+        "namespace": id.namespace, "name": name, "uid": format!("{}/{name}", id.namespace), "ownerReferences": owners,
+        "labels": {label::POD_SET: set.name}, "annotations": {annotation::WORKLOAD: id.name},
+    });
+    let patch = json!({"metadata": metadata, "spec": {"tolerations": tolerations, "schedulingGates": null}});
+    json_patch::merge(&mut pod, &patch);
+    pod
+}
+
+/// The pod that a Workload waits to have placed: a real one, or else one of its largest pod set.
+pub(super) fn representative_pod(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Option<Value> {
+    if let Some((pod, _)) = snapshot.store().pods_of(key).find(|(_, pod)| pod.awaits_node()) {
+        return snapshot.store().pod(pod);
+    }
+    let workload = snapshot.store().workload(key)?;
+    Some(pod_for(snapshot, &workload, workload.spec.pod_sets.iter().max_by_key(|set| set.count)?))
+}
+
+/// Every node, the nearest first.
+pub(super) fn node_fits(snapshot: &ClusterSnapshot, pod: &Value) -> Vec<NodeFit> {
+    let Some(pod) = pod_info(pod) else { return Vec::new() };
+    let results = snapshot.placement().fits(&pod, snapshot.monotonic_now());
+    let mut fits: Vec<_> = results.map(|(node, result)| NodeFit::new(node, result)).collect();
+    fits.sort_by(|a, b| {
+        let class = (!a.fits, a.never).cmp(&(!b.fits, b.never));
+        class.then(b.nearness.total_cmp(&a.nearness)).then_with(|| a.node.cmp(&b.node))
+    });
+    fits
+}
+
+/// How a pending Workload's pod would fare on each node; or else the Pod of this name.
+pub fn fits_of(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Vec<NodeFit> {
+    let pod = representative_pod(snapshot, key).or_else(|| snapshot.store().pod(key));
+    pod.map(|pod| node_fits(snapshot, &pod)).unwrap_or_default()
+}
+
+pub(super) fn pod_info(pod: &Value) -> Option<PodInfo> {
     PodView::deserialize(pod).ok().map(|view| PodInfo::of(&view))
 }
 
-/// As `3 nodes: not enough room on the node`, the commonest first.
-pub(super) fn summarize_rejections(fits: &[NodeFit]) -> Vec<String> {
-    let mut causes = BTreeMap::<&str, usize>::new();
-    fits.iter().for_each(|fit| *causes.entry(fit.summary).or_default() += 1);
-    let mut causes: Vec<_> = causes.into_iter().collect();
-    causes.sort_by_key(|(_, nodes)| std::cmp::Reverse(*nodes));
-    causes.into_iter().map(|(cause, nodes)| format!("{}: {cause}", super::count(nodes, "other node"))).collect()
-}
-
-/// With the resource that is scarcest. A node that has the room in total is halfway there.
+/// Also gives the scarcest resource. A node that has the capacity in total is halfway there.
 fn nearness(reason: &Reason) -> (f64, Option<Name>) {
     let share = |free: Amount, amount: Amount| (free.as_f64() / amount.as_f64().max(0.001)).min(1.0);
     let cpu = || Some(Name::new_static(crate::model::resources::CPU));
     let Reason::Kubelet(kubelet) = reason else {
-        let is_brief = matches!(reason, Reason::Placement(reason) if reason.is_transient());
-        return if reason.is_about_numa_room() { (0.9, cpu()) } else { (if is_brief { 0.99 } else { 0.0 }, None) };
+        let is_transient = matches!(reason, Reason::Placement(reason) if reason.is_transient());
+        return if reason.is_about_numa_room() { (0.9, cpu()) } else { (if is_transient { 0.99 } else { 0.0 }, None) };
     };
     match kubelet.cause() {
         KubeletCause::NoNumaRoom { needs, span, .. } | KubeletCause::MemoryGroups { needs, span, .. } => {
@@ -180,8 +123,8 @@ fn nearness(reason: &Reason) -> (f64, Option<Name>) {
                 });
                 shares.min_by(|a, b| a.0.total_cmp(&b.0))
             };
-            let best =
-                (0..needs.first().map_or(0, |need| need.free.len())).filter_map(on).max_by(|a, b| a.0.total_cmp(&b.0));
+            let numa_nodes = needs.first().map_or(0, |need| need.free.len());
+            let best = (0..numa_nodes).filter_map(on).max_by(|a, b| a.0.total_cmp(&b.0));
             best.map_or((0.0, None), |(share, resource)| ((0.5 + share / 2.0).min(0.99), Some(resource.clone())))
         }
         KubeletCause::OutOf { resource, amount, free, .. } | KubeletCause::Exhausted { resource, amount, free } => {

@@ -15,9 +15,9 @@ const POD_STATUS: &str =
     "phase qosClass startTime nominatedNodeName conditions containerStatuses initContainerStatuses";
 
 /// Without environment, commands, images, volumes, and annotations other than Kueue's and berth's.
-pub fn slim(sort: ResourceKind, mut object: Value) -> RawManifest {
-    let resource = sort.resource();
-    match sort {
+pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
+    let resource = kind.resource();
+    match kind {
         ResourceKind::Pod => pod(&mut object),
         ResourceKind::Workload => workload(&mut object),
         ResourceKind::Node => {
@@ -89,7 +89,9 @@ fn pod(pod: &mut Value) {
         let is_rejection = status["message"].as_str().is_some_and(|message| message.starts_with("Pod was rejected"));
         keep(status, &if is_rejection { format!("{POD_STATUS} reason message") } else { POD_STATUS.into() });
         within(status, "conditions", |conditions| {
-            conditions.as_array_mut().into_iter().for_each(|all| all.retain(|it| it["type"] == "PodScheduled"));
+            if let Value::Array(conditions) = conditions {
+                conditions.retain(|condition| condition["type"] == "PodScheduled");
+            }
         });
         for list in ["containerStatuses", "initContainerStatuses"] {
             each(status, list, |container| keep(container, "name allocatedResources"));

@@ -1,14 +1,15 @@
-//! The little that lists and searches need of each Workload and Pod.
+//! What lists and searches need of each Workload and Pod.
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::Serialize;
 
 use super::ManifestKey;
-use crate::api::kueue::{Workload, annotation};
+use crate::api::kueue::{Admission, Conditions, Workload, WorkloadStatus, annotation, condition};
 use crate::api::meta;
 use crate::api::pod::PodView;
-use crate::model::{Name, ObjectId};
+use crate::model::workload::AdmissionState;
+use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,9 +27,9 @@ pub enum WorkloadPhase {
 
 #[derive(Clone, Debug)]
 pub struct WorkloadSummary {
-    pub uid: Name,
+    pub uid: Uid,
     /// Its controller first.
-    pub owners: Vec<(ManifestKey, Name)>,
+    pub owners: Vec<Owner>,
     pub local_queue: Name,
     /// The ClusterQueue in which it has quota.
     pub reserved_in: Option<Name>,
@@ -38,12 +39,27 @@ pub struct WorkloadSummary {
     pub has_topology: bool,
 }
 
+#[derive(Clone, Debug)]
+pub struct Owner {
+    pub key: ManifestKey,
+    pub uid: Uid,
+}
+
+/// A hand-written file may set `QuotaReserved` and leave out the admission. The tools take it at its word.
+pub(super) fn admission_state(Workload { status, .. }: &Workload) -> AdmissionState {
+    if status.admission.is_none() && status.conditions.is_true(condition::QUOTA_RESERVED) {
+        return AdmissionState::of(&WorkloadStatus { admission: Some(Admission::default()), ..status.clone() });
+    }
+    AdmissionState::of(status)
+}
+
 impl WorkloadPhase {
     pub fn of(workload: &Workload) -> Self {
-        match (workload.has_reservation(), workload.spec.active) {
-            _ if workload.is_finished() => Self::Finished,
-            (true, _) if workload.is_evicted() => Self::Stopping,
-            (true, _) if workload.is_admitted() => Self::Admitted,
+        let state = admission_state(workload);
+        match (state.holds_quota(), workload.spec.active) {
+            _ if state.is_finished() => Self::Finished,
+            (true, _) if state.is_evicted() => Self::Stopping,
+            (true, _) if state.is_admitted() => Self::Admitted,
             (true, _) => Self::Reserved,
             (false, true) => Self::Waiting,
             (false, false) => Self::Held,
@@ -70,12 +86,26 @@ impl WorkloadSummary {
             has_topology: assignments.any(|it| it.topology_assignment.is_some()),
         }
     }
+
+    /// Its owner, if it has just one.
+    pub fn job(&self) -> Option<&ManifestKey> {
+        if let [owner] = &self.owners[..] { Some(&owner.key) } else { None }
+    }
+
+    /// As `Job/train`.
+    pub fn title(&self, key: &NamespacedName) -> String {
+        self.job().map_or_else(|| format!("Workload/{}", key.name), |job| format!("{}/{}", job.kind, job.name))
+    }
+
+    pub fn local_queue_key(&self, key: &NamespacedName) -> NamespacedName {
+        NamespacedName { namespace: key.namespace.clone(), name: self.local_queue.clone() }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct PodSummary {
-    pub uid: Name,
-    pub controller: Option<Name>,
+    pub uid: Uid,
+    pub controller: Option<Uid>,
     /// The Workload that its annotation names.
     pub workload: Option<Name>,
     pub node: Option<Name>,
@@ -89,7 +119,7 @@ impl PodSummary {
     pub(super) fn of(pod: &PodView) -> Self {
         Self {
             uid: ObjectId::of(&pod.metadata).uid,
-            controller: meta::controller(&pod.metadata).map(|owner| Name::new(&owner.uid)),
+            controller: meta::controller(&pod.metadata).map(|owner| Uid::new(&owner.uid)),
             workload: meta::annotation(&pod.metadata, annotation::WORKLOAD).map(Name::new),
             node: pod.spec.node_name.clone().filter(|name| !name.is_empty()),
             gated: !pod.spec.scheduling_gates.is_empty(),
@@ -99,13 +129,13 @@ impl PodSummary {
         }
     }
 
-    /// Whether it is in the scheduler's hands.
+    /// Whether the scheduler is free to place it.
     pub fn awaits_node(&self) -> bool {
         self.node.is_none() && !self.gated && !self.ended
     }
 
     pub fn belongs_to(&self, name: &str, workload: &WorkloadSummary) -> bool {
-        let owned = workload.owners.iter().any(|(_, uid)| *uid == self.uid || Some(uid) == self.controller.as_ref());
+        let owned = workload.owners.iter().any(|it| it.uid == self.uid || Some(&it.uid) == self.controller.as_ref());
         owned || self.workload.as_deref() == Some(name)
     }
 }
@@ -114,12 +144,10 @@ fn created(metadata: &ObjectMeta) -> Timestamp {
     metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0)
 }
 
-fn owners(metadata: &ObjectMeta) -> Vec<(ManifestKey, Name)> {
+fn owners(metadata: &ObjectMeta) -> Vec<Owner> {
     let mut owners: Vec<_> = metadata.owner_references.iter().flatten().collect();
     owners.sort_by_key(|owner| owner.controller != Some(true));
     let namespace = metadata.namespace.as_deref().unwrap_or_default();
-    owners
-        .iter()
-        .map(|it| (ManifestKey::new(&it.api_version, &it.kind, namespace, &it.name), Name::new(&it.uid)))
-        .collect()
+    let key = |owner: &OwnerReference| ManifestKey::new(&owner.api_version, &owner.kind, namespace, &owner.name);
+    owners.into_iter().map(|owner| Owner { key: key(owner), uid: Uid::new(&owner.uid) }).collect()
 }

@@ -13,8 +13,8 @@ use tracing_subscriber::EnvFilter;
 use crate::api::config::{Config, parse_duration};
 use crate::api::validate::syntax;
 use crate::install::rollout::Installer;
+use crate::k8s::ApiClient;
 use crate::k8s::connect::connect;
-use crate::k8s::dynamic_client::DynamicClient;
 use crate::pki::cert_dir::CertDir;
 
 #[derive(clap::Args)]
@@ -43,9 +43,9 @@ impl ClusterArgs {
     }
 
     /// For a command that makes a few requests and ends.
-    pub fn run<T>(&self, work: impl AsyncFnOnce(DynamicClient) -> Result<T>) -> Result<T> {
+    pub fn run<T>(&self, work: impl AsyncFnOnce(ApiClient) -> Result<T>) -> Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { work(DynamicClient(self.client().await?)).await })
+        runtime.block_on(async { work(ApiClient::retrying(self.client().await?)).await })
     }
 }
 
@@ -58,7 +58,7 @@ pub struct WaitArgs {
 
 impl WaitArgs {
     /// Progress goes to standard error.
-    pub fn session(&self, client: DynamicClient) -> Installer<'static> {
+    pub fn installer(&self, client: ApiClient) -> Installer<'static> {
         Installer { client, timeout: self.timeout, progress: &|step| eprintln!("{step}") }
     }
 }
@@ -78,9 +78,9 @@ impl ConfigArgs {
     }
 }
 
-/// The URL of a berth outside the cluster without a trailing slash, and its folder, filled if it was empty.
-pub fn prepare_outside(url: &Uri, folder: &Path) -> Result<(String, CertDir)> {
-    let certs = CertDir::new(folder);
+/// The URL of a berth outside the cluster without a trailing slash, and its directory, filled if it was empty.
+pub fn prepare_outside(url: &Uri, directory: &Path) -> Result<(String, CertDir)> {
+    let certs = CertDir::new(directory);
     certs.fill(url.host().unwrap_or_default().trim_matches(['[', ']']))?;
     Ok((url.to_string().trim_end_matches('/').to_owned(), certs))
 }

@@ -23,31 +23,29 @@ pub struct Args {
     #[arg(long)]
     no_browser: bool,
     #[command(flatten)]
-    look: ReadArgs,
+    read: ReadArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if args.files.is_empty() {
-        return args.look.run(async |cluster| args.serve(LiveSnapshot::watch(&cluster).await?, Some(cluster)).await);
+        return args.read.run(async |loader| args.serve(LiveSnapshot::watch(&loader).await?, Some(loader)).await);
     }
-    let manifests = read_files(&args.files, args.look.namespace.as_deref().unwrap_or("default"))?;
-    let live = LiveSnapshot::fixed(input_of((manifests, given(&args.look.config)?))?.snapshot);
+    let manifests = read_files(&args.files, args.read.namespace.as_deref().unwrap_or("default"))?;
+    let live = LiveSnapshot::fixed(input_of((manifests, given(&args.read.config)?))?.cluster);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(args.serve(live, None))
 }
 
 impl Args {
-    async fn serve(&self, live: LiveSnapshot, cluster: Option<ClusterLoader>) -> Result<ExitCode> {
-        let (interrupted, dashboard) = (shutdown_signal()?, Dashboard::bind(self.port, live, cluster).await?);
+    async fn serve(&self, live: LiveSnapshot, loader: Option<ClusterLoader>) -> Result<ExitCode> {
+        let interrupted = shutdown_signal()?;
+        let dashboard = Dashboard::bind(self.port, live, loader).await?;
         print(&format!("{}\n", dashboard.address()))?;
         eprintln!("Whoever has this address sees what you may see. Press Ctrl-C to stop.");
         if !self.no_browser && std::io::stdout().is_terminal() {
             let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
             // Where there is no browser, the printed address has to do.
-            let opened = Command::new(opener)
-                .arg(dashboard.one_time_address()?)
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn();
+            let address = dashboard.one_time_address()?;
+            let opened = Command::new(opener).arg(address).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
             std::thread::spawn(|| opened.and_then(|mut child| child.wait()));
         }
         tokio::select! {

@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             },
             () = interrupted => {
                 workspace.close();
-                // It fails now that its processes are gone, which is no news.
+                // It fails now that its processes are gone, which is not worth reporting.
                 let _ = running.await;
                 eprintln!("\nThe cluster is gone.");
                 Ok(if args.once { ExitCode::from(INTERRUPTED) } else { ExitCode::SUCCESS })

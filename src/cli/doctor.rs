@@ -31,11 +31,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "json" => print(&format!("{:#}\n", serde_json::json!({"findings": findings})))?,
         _ => print(&findings.iter().map(lines).collect::<String>())?,
     }
-    Ok(if findings.iter().any(|finding| finding.level == CheckLevel::Error) {
-        ExitCode::FAILURE
-    } else {
-        ExitCode::SUCCESS
-    })
+    let has_error = findings.iter().any(|finding| finding.level == CheckLevel::Error);
+    Ok(if has_error { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn lines(Finding { check, level, message, fix }: &Finding) -> String {

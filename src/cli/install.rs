@@ -25,7 +25,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     ensure!(!text(&given["image"]).is_empty(), NEEDS_IMAGE);
     let values = args.cluster.run(async |client| {
         let values = args.settings.values(&given, &kubernetes_version(&client).await?)?;
-        args.wait.session(client).install(&values).await.map(|()| values)
+        args.wait.installer(client).install(&values).await.map(|()| values)
     })?;
     print("berth is installed, and answers. `berth doctor` checks the nodes too.\n")?;
     if !values.meets(PartCondition::OwnScheduler) {

@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let report =
         LintReport { errors, warnings: diagnostics.len() - errors, problems: diagnostics, checked, passed_over };
     args.output.show(&report, |terminal, report| {
-        report.problems.iter().for_each(|problem| print_diagnostics(terminal, problem));
+        print_diagnostics(terminal, &report.problems);
         let others =
             if passed_over > 0 { format!("; passed over {passed_over} of other kinds") } else { String::new() };
         let [objects, errors, warnings] = [(checked, "object"), (errors, "error"), (report.warnings, "warning")]
@@ -49,6 +49,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(if errors > 0 || (args.strict && report.warnings > 0) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-pub fn print_diagnostics(terminal: &mut Terminal, diagnostic: &Diagnostic) {
-    terminal.line(if diagnostic.severity == Severity::Error { Style::Bad } else { Style::Wait }, diagnostic);
+pub fn print_diagnostics(terminal: &mut Terminal, diagnostics: &[Diagnostic]) {
+    for diagnostic in diagnostics {
+        terminal.line(if diagnostic.severity == Severity::Error { Style::Bad } else { Style::Wait }, diagnostic);
+    }
 }

@@ -33,8 +33,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let given = args.settings.given()?;
     let values = args.settings.values(&given, &args.kubernetes_version)?;
     let objects = match args.url.zip(args.cert_dir) {
-        Some((url, folder)) => {
-            let (url, certs) = prepare_outside(&url, &folder)?;
+        Some((url, directory)) => {
+            let (url, certs) = prepare_outside(&url, &directory)?;
             let endpoint = Endpoint::Url { url, ca: certs.read(CA_CERTIFICATE)? };
             manifests::manifests(&endpoint, &values.config()?, &certs.gate_token()?)
         }

@@ -10,9 +10,9 @@ use super::common::{ClusterArgs, WaitArgs, print};
 use super::settings::{NEEDS_IMAGE, SettingsArgs};
 use crate::api::json::text;
 use crate::install::installed::Installed;
-use crate::install::migrate::kueue_configuration;
+use crate::install::migrate::{kueue_configuration, migrate, undo_migration};
 use crate::install::rollout::kubernetes_version;
-use crate::k8s::dynamic_client::DynamicClient;
+use crate::k8s::ApiClient;
 use crate::manifests::chart::{PartCondition, Values};
 
 #[derive(clap::Args)]
@@ -37,17 +37,17 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     args.cluster.run(async |client| {
-        let session = args.wait.session(client);
-        if let Some(folder) = &args.undo {
-            session.undo_migration(folder).await?;
+        let installer = args.wait.installer(client);
+        if let Some(directory) = &args.undo {
+            undo_migration(&installer, directory).await?;
             return print("Kueue does the queueing again, with berth beside it. `berth uninstall` removes berth.\n");
         }
-        session.migrate(values(&args, &session.client).await?, args.backup.as_deref()).await?;
+        migrate(&installer, values(&args, &installer.client).await?, args.backup.as_deref()).await?;
         match &args.backup {
             None => Ok(()),
-            Some(folder) => print(&format!(
+            Some(directory) => print(&format!(
                 "berth does the queueing now, and Kueue is scaled to 0.\nWhile Kueue is installed, this goes back: berth migrate --undo {}\n",
-                folder.display()
+                directory.display()
             )),
         }
     })?;
@@ -55,8 +55,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Unless the user gives a configuration, it is Kueue's, with the settings of a berth that runs beside it.
-async fn values(args: &Args, client: &DynamicClient) -> Result<Values> {
-    let (mut given, version) = (args.settings.given()?, kubernetes_version(client).await?);
+async fn values(args: &Args, client: &ApiClient) -> Result<Values> {
+    let mut given = args.settings.given()?;
+    let version = kubernetes_version(client).await?;
     ensure!(args.dry_run || !text(&given["image"]).is_empty(), NEEDS_IMAGE);
     ensure!(
         args.settings.values(&given, &version)?.meets(PartCondition::Queueing),

@@ -1,3 +1,5 @@
+//! `berth predict`
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};

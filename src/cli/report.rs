@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -13,7 +13,6 @@ use crate::analysis::manifest::{Diagnostic, Manifests, Severity};
 use crate::analysis::{SimulationInput, lint};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::config::Config;
-use crate::k8s::dynamic_client::DynamicClient;
 use crate::loader::{ClusterLoader, read_files};
 
 /// With `--exit-code`.
@@ -61,8 +60,8 @@ pub struct ReadArgs {
 impl ReadArgs {
     pub fn run<T>(&self, work: impl AsyncFnOnce(ClusterLoader) -> Result<T>) -> Result<T> {
         let config = given(&self.config)?;
-        self.cluster.run(async |client: DynamicClient| {
-            let namespace = self.namespace.clone().unwrap_or(client.0.default_namespace().into());
+        self.cluster.run(async |client| {
+            let namespace = self.namespace.clone().unwrap_or(client.kube().default_namespace().into());
             work(ClusterLoader { client, namespace, berth_namespace: self.berth_namespace.clone(), config }).await
         })
     }
@@ -91,30 +90,25 @@ pub fn given(config: &ConfigArgs) -> Result<Option<Config>> {
     config.config.as_ref().map(|_| Ok(config.load()?.0)).transpose()
 }
 
-/// An answer from half of the files would mislead, so a fault in one is the end.
+/// An answer from half of the files would mislead, so an error in one ends the command.
 pub fn input_of((manifests, config): (Manifests, Option<Config>)) -> Result<SimulationInput> {
     let mut input = SimulationInput::new(&manifests.objects, config, Timestamp::now());
-    let (faults, _) = lint::one_by_one(&manifests.objects, &input);
-    input.diagnostics.extend(manifests.diagnostics.into_iter().chain(faults));
+    let (diagnostics, _) = lint::one_by_one(&manifests.objects, &input);
+    input.diagnostics.extend(manifests.diagnostics.into_iter().chain(diagnostics));
     refuse_errors(&input.diagnostics)?;
-    if input.snapshot.objects.is_empty() && input.jobs.is_empty() {
-        bail!("the files hold no Kubernetes objects");
-    }
+    let is_empty = input.cluster.store().objects().is_empty() && input.jobs.is_empty();
+    ensure!(!is_empty, "the files hold no Kubernetes objects");
     Ok(input)
 }
 
 pub fn refuse_errors(diagnostics: &[Diagnostic]) -> Result<()> {
     let mut terminal = Terminal { text: String::new(), has_colour: false };
-    diagnostics
-        .iter()
-        .filter(|it| it.severity == Severity::Error)
-        .take(20)
-        .for_each(|it| terminal.line(Style::Plain, it));
-    if terminal.text.is_empty() {
-        Ok(())
-    } else {
-        bail!("the files have errors; `berth lint` checks them in full\n{}", terminal.text.trim_end())
+    for error in diagnostics.iter().filter(|it| it.severity == Severity::Error).take(20) {
+        terminal.line(Style::Plain, error);
     }
+    let errors = terminal.text.trim_end();
+    ensure!(errors.is_empty(), "the files have errors; `berth lint` checks them in full\n{errors}");
+    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -142,7 +136,7 @@ impl Terminal {
         Self { text: String::new(), has_colour: is_wanted && std::io::stdout().is_terminal() }
     }
 
-    pub fn put(&mut self, tone: Style, text: impl Display) -> &mut Self {
+    pub fn put(&mut self, style: Style, text: impl Display) -> &mut Self {
         let shown = |c: char| match c {
             '\n' | '\t' => ' ',
             '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
@@ -150,15 +144,21 @@ impl Terminal {
             _ => c,
         };
         let text: String = text.to_string().chars().map(shown).collect();
-        _ = match ["", "1", "2", "32", "33", "31"][tone as usize] {
+        _ = match ["", "1", "2", "32", "33", "31"][style as usize] {
             code if self.has_colour && !code.is_empty() => write!(self.text, "\x1b[{code}m{text}\x1b[0m"),
             _ => write!(self.text, "{text}"),
         };
         self
     }
 
-    pub fn line(&mut self, tone: Style, text: impl Display) {
-        self.put(tone, text).end();
+    pub fn line(&mut self, style: Style, text: impl Display) {
+        self.put(style, text).end();
+    }
+
+    pub fn lines(&mut self, style: Style, indent: usize, texts: impl IntoIterator<Item = impl Display>) {
+        for text in texts {
+            self.line(style, format_args!("{:indent$}{text}", ""));
+        }
     }
 
     pub fn end(&mut self) {
@@ -178,8 +178,8 @@ impl Terminal {
         let width = |column: usize| all().filter_map(|row| row.get(column)).map(|(_, text)| text.chars().count()).max();
         let widths: Vec<_> = (0..heads.len()).filter_map(width).collect();
         for row in all() {
-            for ((tone, text), width) in row.iter().zip(&widths) {
-                self.put(*tone, text).put(Style::Plain, " ".repeat(width + 2 - text.chars().count()));
+            for ((style, text), width) in row.iter().zip(&widths) {
+                self.put(*style, text).put(Style::Plain, " ".repeat(width + 2 - text.chars().count()));
             }
             self.end();
         }

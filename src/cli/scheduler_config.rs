@@ -11,7 +11,7 @@ use super::common::{ClusterArgs, https_origin, namespace, prepare_outside, print
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::install_names::{PORT, SCHEDULER_SECRET, SERVER, host};
 use crate::api::json::{describe, text};
-use crate::k8s::dynamic_client::{DynamicClient, stub};
+use crate::k8s::{ApiClient, stub};
 use crate::manifests::scheduler_config::scheduler_configuration;
 use crate::manifests::to_yaml;
 use crate::pki::cert_dir::{
@@ -56,14 +56,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Fills the folder, and returns the Service's address: a control plane seldom resolves the cluster's names.
-async fn fetch(client: &DynamicClient, namespace: &str, certs: &CertDir) -> Result<SocketAddr> {
+/// Fills the directory, and returns the Service's address: a control plane seldom resolves the cluster's names.
+async fn fetch(client: &ApiClient, namespace: &str, certs: &CertDir) -> Result<SocketAddr> {
     let read = async |kind, name| {
         let wanted = stub("v1", kind, namespace, name);
-        client
-            .current(&wanted)
-            .await?
-            .with_context(|| format!("there is no {}; install berth, or correct --namespace", describe(&wanted)))
+        let found = client.current(&wanted).await?;
+        found.with_context(|| format!("there is no {}; install berth, or correct --namespace", describe(&wanted)))
     };
     let (service, mut files) = (read("Service", SERVER).await?, files_in(&read("Secret", SCHEDULER_SECRET).await?));
     let copy = |(from, to): (&str, &str)| {

@@ -39,18 +39,17 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_logging();
-    let (mut config, events) = args.config.load()?;
-    events.iter().for_each(|notice| tracing::info!("{notice}"));
+    let (mut config, notices) = args.config.load()?;
+    for notice in notices {
+        tracing::info!("{notice}");
+    }
     config.namespace = args.namespace.map_or(config.namespace, Into::into);
     let certificates = match args.certificates.zip(args.wiring) {
         Some((issuer, wiring)) => CertSource::Secret { issuer, wiring },
         None => CertSource::Directory(CertDir::new(&args.cert_dir.unwrap_or_default())),
     };
-    let options = ServeOptions {
-        listen: address(&args.listen),
-        advertise: args.advertise.map(|it| it.to_string()),
-        certificates,
-    };
+    let advertise = args.advertise.map(|authority| authority.to_string());
+    let options = ServeOptions { listen: address(&args.listen), advertise, certificates };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
         let shutdown = shutdown_signal()?;

@@ -50,7 +50,11 @@ impl SettingsArgs {
             ("certificates", self.certificates.map(|it| spelling(&it).into())),
             ("config", self.config.config.as_ref().map(read).transpose()?),
         ];
-        flags.into_iter().filter_map(|(key, value)| Some((key, value?))).for_each(|(key, value)| given[key] = value);
+        for (key, value) in flags {
+            if let Some(value) = value {
+                given[key] = value;
+            }
+        }
         if self.beside_kueue {
             json_patch::merge(&mut given, &json!({"config": {"berth": {"queueing": false}}}));
         }

@@ -9,7 +9,7 @@ use super::{lint, status};
 use crate::analysis::count;
 use crate::analysis::simulate::{SimulatedJob, SimulatedPods, SimulatedState, SimulationReport, simulate};
 
-const MAX_SPOTS: usize = 8;
+const MAX_PLACEMENTS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,21 +23,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let outcome = simulate(input_of(args.files.read()?)?);
-    refuse_errors(&outcome.complaints)?;
-    args.output.show(&outcome, tell)?;
+    let report = simulate(input_of(args.files.read()?)?);
+    refuse_errors(&report.complaints)?;
+    args.output.show(&report, print_report)?;
     let code = |row: &SimulatedJob| match row.verdict {
         SimulatedState::Never => NEVER,
-        SimulatedState::Admitted | SimulatedState::Unqueued if row.pods.iter().all(|spot| spot.node.is_some()) => 0,
+        SimulatedState::Admitted | SimulatedState::Unqueued if row.pods.iter().all(|group| group.node.is_some()) => 0,
         _ => NOT_NOW,
     };
-    Ok(outcome.jobs.iter().filter(|row| row.is_new && args.exit_code).map(code).max().unwrap_or(0).into())
+    Ok(report.jobs.iter().filter(|row| row.is_new && args.exit_code).map(code).max().unwrap_or(0).into())
 }
 
-fn tell(terminal: &mut Terminal, outcome: &SimulationReport) {
-    outcome.complaints.iter().for_each(|diagnostic| lint::print_diagnostics(terminal, diagnostic));
-    for row in &outcome.jobs {
-        let (tone, verdict) = match row.verdict {
+fn print_report(terminal: &mut Terminal, report: &SimulationReport) {
+    lint::print_diagnostics(terminal, &report.complaints);
+    for row in &report.jobs {
+        let (style, verdict) = match row.verdict {
             SimulatedState::Admitted => (Style::Good, "admitted"),
             SimulatedState::Reserved => (Style::Wait, "reserved"),
             SimulatedState::Preempted => (Style::Bad, "preempted"),
@@ -46,46 +46,34 @@ fn tell(terminal: &mut Terminal, outcome: &SimulationReport) {
             SimulatedState::Never => (Style::Bad, "never"),
             SimulatedState::Unqueued => (Style::Dim, "unqueued"),
         };
-        terminal
-            .put(tone, format_args!("{verdict:<10}"))
-            .put(Style::Bold, &row.job)
-            .put(Style::Plain, format_args!(" in {}", row.namespace));
-        row.cluster_queue
-            .iter()
-            .for_each(|queue| _ = terminal.put(Style::Plain, format_args!(", ClusterQueue {queue}")));
-        row.flavors.iter().for_each(|flavor| _ = terminal.put(Style::Plain, format_args!(", flavor {flavor}")));
-        row.preempted_by.iter().for_each(|job| _ = terminal.put(Style::Plain, format_args!(", makes way for {job}")));
-        terminal.end();
-        let (placed, unplaced): (Vec<_>, Vec<_>) = row.pods.iter().partition(|spot| spot.node.is_some());
-        let more: usize = placed.iter().skip(MAX_SPOTS).map(|spot| spot.count).sum();
-        let places = placed
-            .into_iter()
-            .take(MAX_SPOTS)
-            .map(place)
-            .chain((more > 0).then(|| format!("{more} more on other nodes")));
-        let details = Some(row.message.clone())
-            .filter(|it| !it.is_empty())
-            .into_iter()
-            .chain(places)
-            .chain(unplaced.into_iter().map(place));
-        details.for_each(|detail| terminal.line(Style::Dim, format_args!("{:10}{detail}", "")));
+        terminal.put(style, format_args!("{verdict:<10}")).put(Style::Bold, &row.job);
+        let mut facts = vec![format!(" in {}", row.namespace)];
+        facts.extend(row.cluster_queue.iter().map(|queue| format!("ClusterQueue {queue}")));
+        facts.extend(row.flavors.iter().map(|flavor| format!("flavor {flavor}")));
+        facts.extend(row.preempted_by.iter().map(|job| format!("makes way for {job}")));
+        terminal.line(Style::Plain, facts.join(", "));
+        let (placed, unplaced): (Vec<_>, Vec<_>) = row.pods.iter().partition(|pods| pods.node.is_some());
+        let more: usize = placed.iter().skip(MAX_PLACEMENTS).map(|pods| pods.count).sum();
+        let mut details = Vec::from_iter(Some(row.message.clone()).filter(|message| !message.is_empty()));
+        details.extend(placed.into_iter().take(MAX_PLACEMENTS).map(describe_pods));
+        details.extend((more > 0).then(|| format!("{more} more on other nodes")));
+        details.extend(unplaced.into_iter().map(describe_pods));
+        terminal.lines(Style::Dim, 10, details);
     }
-    let lead = if outcome.jobs.is_empty() { "Nothing changes" } else { "Unchanged" };
-    terminal.line(
-        Style::Plain,
-        format_args!("{lead}: {} running and {} waiting.", outcome.still_running, outcome.still_waiting),
-    );
-    outcome.notes.iter().for_each(|note| terminal.line(Style::Dim, note));
+    let lead = if report.jobs.is_empty() { "Nothing changes" } else { "Unchanged" };
+    let SimulationReport { still_running, still_waiting, .. } = report;
+    terminal.line(Style::Plain, format_args!("{lead}: {still_running} running and {still_waiting} waiting."));
+    terminal.lines(Style::Dim, 0, &report.notes);
     terminal.heading("Afterwards");
-    status::print_tree(terminal, &outcome.tree);
+    status::print_tree(terminal, &report.tree);
 }
 
-fn place(spot: &SimulatedPods) -> String {
-    let (pods, numa) =
-        (count(spot.count, "pod"), spot.numa_nodes.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
-    match &spot.node {
+fn describe_pods(group: &SimulatedPods) -> String {
+    let pods = count(group.count, "pod");
+    let numa = group.numa_nodes.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+    match &group.node {
         Some(node) if numa.is_empty() => format!("{pods} on {node}"),
         Some(node) => format!("{pods} on {node}, NUMA node {numa}"),
-        None => format!("{pods} without a node: {}", spot.why.as_deref().unwrap_or_default()),
+        None => format!("{pods} without a node: {}", group.why.as_deref().unwrap_or_default()),
     }
 }

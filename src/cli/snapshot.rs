@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 
 use super::common::print;
 use super::report::ReadArgs;
@@ -25,35 +26,32 @@ pub struct Args {
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]
-    look: ReadArgs,
+    read: ReadArgs,
 }
 
-pub fn run(Args { file, output, look }: Args) -> Result<ExitCode> {
-    let (snapshot, stored) = look.run(async |cluster| cluster.snapshot().await)?;
-    let config = look.config.config.as_deref().map(read_document).transpose()?.or(stored);
+pub fn run(Args { file, output, read }: Args) -> Result<ExitCode> {
+    let (cluster, stored) = read.run(async |loader| loader.load().await)?;
+    let config = read.config.config.as_deref().map(read_document).transpose()?.or(stored);
     let has_finished = |it: &RawManifest| {
         it.key.resource_kind() == Some(ResourceKind::Workload)
-            && snapshot.workloads[&it.key.namespaced_name()].phase == WorkloadPhase::Finished
+            && cluster.store().workloads()[&it.key.namespaced_name()].phase == WorkloadPhase::Finished
     };
-    let heads: Vec<_> = [snapshot_head(&snapshot)].iter().chain(&config).map(ToString::to_string).collect();
-    let objects = ResourceKind::ALL.iter().flat_map(|sort| snapshot.all(*sort)).filter(|it| !has_finished(it));
+    let heads: Vec<_> = [snapshot_head(&cluster)].iter().chain(&config).map(ToString::to_string).collect();
+    let objects = ResourceKind::ALL.iter().flat_map(|kind| cluster.store().all(*kind)).filter(|it| !has_finished(it));
     let objects: Vec<_> = heads.iter().map(String::as_str).chain(objects.map(RawManifest::json)).collect();
-    let is_json = output
-        .map_or(file.as_ref().is_some_and(|it| it.extension().is_some_and(|it| it == "json")), |it| it == Format::Json);
-    let text = match is_json {
-        true => format!("{{\"apiVersion\":\"v1\",\"kind\":\"List\",\"items\":[\n{}\n]}}\n", objects.join(",\n")),
-        false => {
-            let document = |json: &&str| {
-                Ok(format!("---\n{}", serde_saphyr::to_string(&serde_json::from_str::<serde_json::Value>(json)?)?))
-            };
-            objects.iter().map(document).collect::<Result<_>>()?
-        }
+    let is_json_file = file.as_ref().and_then(|file| file.extension()).is_some_and(|extension| extension == "json");
+    let text = if output.map_or(is_json_file, |format| format == Format::Json) {
+        format!("{{\"apiVersion\":\"v1\",\"kind\":\"List\",\"items\":[\n{}\n]}}\n", objects.join(",\n"))
+    } else {
+        let document =
+            |json: &&str| Ok(format!("---\n{}", serde_saphyr::to_string(&serde_json::from_str::<Value>(json)?)?));
+        objects.iter().map(document).collect::<Result<_>>()?
     };
     match &file {
         Some(path) => std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?,
         None => print(&text)?,
     }
-    let gaps = snapshot.permissions.gaps();
+    let gaps = cluster.permissions().gaps();
     if !gaps.is_empty() {
         eprintln!("warning: the snapshot lacks what you may not see: {}", gaps.join(", "));
     }

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::common::{print, shutdown_signal};
 use super::report::{Cell, Format, OutputArgs, ReadArgs, Style, Terminal, age, figure};
-use crate::analysis::node_map::{NodeRow, ResourceRow};
-use crate::analysis::overview::{QueueRow, WorkloadFilter, WorkloadPage};
+use crate::analysis::node_map::{NodeRow, ResourceRow, node_rows};
+use crate::analysis::overview::{QueueRow, WorkloadFilter, WorkloadPage, WorkloadRow, list_workloads, queue_tree};
 use crate::analysis::{ClusterSnapshot, WorkloadPhase};
 use crate::loader::{ClusterLoader, LiveSnapshot};
 
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "COUNT", default_value_t = 20)]
     limit: usize,
     #[command(flatten)]
-    look: ReadArgs,
+    read: ReadArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -47,9 +47,9 @@ struct Status {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    args.look.run(async |cluster| match args.watch {
-        true => args.follow(&cluster).await,
-        false => args.output.show(&args.status(&mut cluster.snapshot().await?.0), tell),
+    args.read.run(async |loader| match args.watch {
+        true => args.watch(&loader).await,
+        false => args.output.show(&args.status(&mut loader.load().await?.0.snapshot()), print_status),
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -57,18 +57,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 impl Args {
     fn status(&self, snapshot: &mut ClusterSnapshot) -> Status {
         let limit = if self.limit == 0 { usize::MAX } else { self.limit };
-        let [queue, namespace] = [&self.queue, &self.look.namespace].map(|it| it.as_deref().unwrap_or_default());
-        let waiting = snapshot.list(
-            &WorkloadFilter {
-                queue,
-                namespace,
-                words: "",
-                phases: &[WorkloadPhase::Waiting, WorkloadPhase::Held, WorkloadPhase::Reserved],
-            },
-            0,
-            limit,
-        );
-        let mut nodes = snapshot.nodes();
+        let [queue, namespace] = [&self.queue, &self.read.namespace].map(|it| it.as_deref().unwrap_or_default());
+        let phases = &[WorkloadPhase::Waiting, WorkloadPhase::Held, WorkloadPhase::Reserved];
+        let waiting = list_workloads(snapshot, &WorkloadFilter { queue, namespace, words: "", phases }, 0, limit);
+        let mut nodes = node_rows(snapshot);
         let node_count = nodes.len();
         if node_count > limit {
             let is_plain = |node: &NodeRow| {
@@ -77,36 +69,26 @@ impl Args {
             nodes.sort_by_key(is_plain);
             nodes.truncate(limit);
         }
-        Status {
-            at: snapshot.now,
-            tree: snapshot.tree(),
-            waiting,
-            node_count,
-            nodes,
-            unseen: snapshot.permissions.gaps(),
-            outage: None,
-        }
+        let unseen = snapshot.permissions().gaps();
+        Status { at: snapshot.now(), tree: queue_tree(snapshot), waiting, node_count, nodes, unseen, outage: None }
     }
 
     /// A terminal is redrawn. Anywhere else each new state is added, in JSON as one line.
-    async fn follow(&self, cluster: &ClusterLoader) -> Result<()> {
-        let (mut interrupted, live) = (Box::pin(shutdown_signal()?), LiveSnapshot::watch(cluster).await?);
-        let (redraws, mut last) = (self.output.output == Format::Text && std::io::stdout().is_terminal(), None);
+    async fn watch(&self, loader: &ClusterLoader) -> Result<()> {
+        let mut interrupted = Box::pin(shutdown_signal()?);
+        let live = LiveSnapshot::watch(loader).await?;
+        let redraws = self.output.output == Format::Text && std::io::stdout().is_terminal();
+        let mut last = None;
         loop {
             if let Some(status) = live.read(|snapshot| self.status(snapshot)) {
                 let status = Status { outage: live.outage(), ..status };
                 let rows: Vec<_> =
                     status.waiting.rows.iter().map(|it| (&it.workload, it.phase, it.reason, it.place)).collect();
-                let gist = Some(serde_json::to_string(&(
-                    &status.tree,
-                    rows,
-                    status.waiting.total,
-                    &status.nodes,
-                    &status.outage,
-                ))?);
-                if redraws || gist != last {
+                let shown = (&status.tree, rows, status.waiting.total, &status.nodes, &status.outage);
+                let fingerprint = Some(serde_json::to_string(&shown)?);
+                if redraws || fingerprint != last {
                     let mut terminal = Terminal::new();
-                    tell(&mut terminal, &status);
+                    print_status(&mut terminal, &status);
                     let text = match self.output.output {
                         Format::Json => serde_json::to_string(&status)? + "\n",
                         Format::Text if redraws => format!("\x1b[H\x1b[2J{}", terminal.text),
@@ -117,7 +99,7 @@ impl Args {
                         return Ok(());
                     }
                 }
-                last = gist;
+                last = fingerprint;
             }
             tokio::select! {
                 () = &mut interrupted => return print(if redraws { "\n" } else { "" }),
@@ -127,45 +109,23 @@ impl Args {
     }
 }
 
-fn tell(terminal: &mut Terminal, status: &Status) {
-    status.outage.iter().for_each(|why| {
-        terminal.line(Style::Bad, format_args!("This may be out of date, as the cluster cannot be reached: {why}"))
-    });
+fn print_status(terminal: &mut Terminal, status: &Status) {
+    if let Some(why) = &status.outage {
+        terminal.line(Style::Bad, format_args!("This may be out of date, as the cluster cannot be reached: {why}"));
+    }
     print_tree(terminal, &status.tree);
     let of = |shown: usize, all: usize| {
         if shown < all { format!("{shown} of {all}; --limit 0 lists all") } else { all.to_string() }
     };
     terminal.heading(format_args!("Waiting jobs ({})", of(status.waiting.rows.len(), status.waiting.total)));
-    let rows = status.waiting.rows.iter().map(|row| {
-        let place = row.place.map_or("-".into(), |place| place.to_string());
-        let queue = row.cluster_queue.as_ref().unwrap_or(&row.local_queue).to_string();
-        let why = (
-            if row.never { Style::Bad } else { Style::Wait },
-            format!("{}{}", if row.never { "never: " } else { "" }, row.reason.unwrap_or_default()),
-        );
-        let texts = [
-            queue,
-            place,
-            row.namespace.to_string(),
-            row.job.clone(),
-            row.priority.to_string(),
-            age(row.created, status.at),
-            row.needs.clone(),
-        ];
-        texts.into_iter().map(|text| (Style::Plain, text)).chain([why]).collect()
-    });
     if status.waiting.total > 0 {
-        terminal.table(
-            &["QUEUE", "PLACE", "NAMESPACE", "JOB", "PRIORITY", "AGE", "NEEDS", "WHY"],
-            &rows.collect::<Vec<_>>(),
-        );
+        let rows: Vec<_> = status.waiting.rows.iter().map(|row| workload_cells(row, status.at)).collect();
+        terminal.table(&["QUEUE", "PLACE", "NAMESPACE", "JOB", "PRIORITY", "AGE", "NEEDS", "WHY"], &rows);
     }
     if status.node_count > 0 {
         terminal.heading(format_args!("Nodes ({})", of(status.nodes.len(), status.node_count)));
-        terminal.table(
-            &["NODE", "PLACE", "NUMA", "FREE OF ALLOCATABLE", "NOTE"],
-            &status.nodes.iter().flat_map(node_rows).collect::<Vec<_>>(),
-        );
+        let rows: Vec<_> = status.nodes.iter().flat_map(node_cells).collect();
+        terminal.table(&["NODE", "PLACE", "NUMA", "FREE OF ALLOCATABLE", "NOTE"], &rows);
     }
     if !status.unseen.is_empty() {
         terminal.end();
@@ -173,85 +133,80 @@ fn tell(terminal: &mut Terminal, status: &Status) {
     }
 }
 
+fn plain(text: impl ToString) -> Cell {
+    (Style::Plain, text.to_string())
+}
+
+fn workload_cells(row: &WorkloadRow, now: Timestamp) -> Vec<Cell> {
+    let queue = plain(row.cluster_queue.as_ref().unwrap_or(&row.local_queue));
+    let position = row.place.map_or(plain("-"), plain);
+    let reason = row.reason.unwrap_or_default();
+    let why = if row.never { (Style::Bad, format!("never: {reason}")) } else { (Style::Wait, reason.into()) };
+    let age = plain(age(row.created, now));
+    vec![queue, position, plain(&row.namespace), plain(&row.job), plain(row.priority), age, plain(&row.needs), why]
+}
+
 pub fn print_tree(terminal: &mut Terminal, tree: &[QueueRow]) {
     if tree.is_empty() {
         return terminal.line(Style::Plain, "There are no queues.");
     }
     let (mut rows, mut notes) = (Vec::new(), Vec::new());
-    tree.iter().for_each(|root| branch_rows(root, ("", ""), &mut rows, &mut notes));
+    for root in tree {
+        add_queue_rows(root, ("", ""), &mut rows, &mut notes);
+    }
     terminal
         .table(&["QUEUE", "RUNNING", "WAITING", "FLAVOR", "RESOURCE", "USED", "NOMINAL", "BORROWED", "LENT"], &rows);
-    notes.iter().for_each(|note| terminal.line(Style::Bad, note));
+    terminal.lines(Style::Bad, 0, notes);
 }
 
-/// `indent` is for the branch's first row, and for all that follow.
-fn branch_rows(branch: &QueueRow, indent: (&str, &str), rows: &mut Vec<Vec<Cell>>, notes: &mut Vec<String>) {
-    let (tone, suffix) = match (branch.kind, &branch.inactive) {
+/// `indent` is for the queue's first row, and for all that follow.
+fn add_queue_rows(queue: &QueueRow, indent: (&str, &str), rows: &mut Vec<Vec<Cell>>, notes: &mut Vec<String>) {
+    let (style, suffix) = match (queue.kind, &queue.inactive) {
         ("Cohort", _) => (Style::Bold, " (cohort)"),
         (_, Some(_)) => (Style::Bad, " (inactive)"),
         _ => (Style::Plain, ""),
     };
-    notes.extend(branch.inactive.iter().map(|why| format!("{} {}: {why}", branch.kind, branch.name)));
-    let plain = |text: String| (Style::Plain, text);
-    let mut lead = vec![
-        (tone, format!("{}{}{suffix}", indent.0, branch.name)),
-        plain(branch.running.to_string()),
-        plain(branch.waiting.to_string()),
-    ];
-    let more = vec![
-        plain(format!("{}{}", indent.1, if branch.children.is_empty() { "" } else { "│" })),
-        plain(String::new()),
-        plain(String::new()),
-    ];
-    for quota in &branch.quotas {
+    notes.extend(queue.inactive.iter().map(|why| format!("{} {}: {why}", queue.kind, queue.name)));
+    let name = (style, format!("{}{}{suffix}", indent.0, queue.name));
+    let mut lead = vec![name, plain(queue.running), plain(queue.waiting)];
+    let below = format!("{}{}", indent.1, if queue.children.is_empty() { "" } else { "│" });
+    for quota in &queue.quotas {
         let shown = |amount: f64| figure(&quota.resource, amount);
-        let shared = |tone, amount: f64| if amount > 0.0 { (tone, shown(amount)) } else { (Style::Dim, "-".into()) };
-        let mut row = std::mem::replace(&mut lead, more.clone());
-        row.extend(
-            [
-                quota.flavor.to_string(),
-                quota.resource.to_string(),
-                shown(quota.used),
-                quota.nominal.map_or("?".into(), shown),
-            ]
-            .map(plain),
-        );
+        let shared = |style, amount: f64| if amount > 0.0 { (style, shown(amount)) } else { (Style::Dim, "-".into()) };
+        let mut row = std::mem::replace(&mut lead, vec![plain(&below), plain(""), plain("")]);
+        let nominal = quota.nominal.map_or("?".into(), shown);
+        row.extend([plain(&quota.flavor), plain(&quota.resource), plain(shown(quota.used)), plain(nominal)]);
         row.extend([shared(Style::Wait, quota.borrowed), shared(Style::Good, quota.lent)]);
         rows.push(row);
     }
-    rows.extend(branch.quotas.is_empty().then_some(lead));
-    for (index, child) in branch.children.iter().enumerate() {
-        let (first, rest) = if index + 1 == branch.children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-        branch_rows(child, (&format!("{}{first}", indent.1), &format!("{}{rest}", indent.1)), rows, notes);
+    rows.extend(queue.quotas.is_empty().then_some(lead));
+    for (index, child) in queue.children.iter().enumerate() {
+        let (first, rest) = if index + 1 == queue.children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        add_queue_rows(child, (&format!("{}{first}", indent.1), &format!("{}{rest}", indent.1)), rows, notes);
     }
 }
 
-fn node_rows(node: &NodeRow) -> Vec<Vec<Cell>> {
-    let parts = node.numa_nodes.iter().filter(|it| !it.room.is_empty()).map(|it| (it.id.to_string(), &it.room));
-    let place: Vec<_> = [&node.zone, &node.rack].into_iter().filter(|it| !it.is_empty()).map(String::as_str).collect();
-    let row = |(index, (numa, room)): (usize, (String, &Vec<ResourceRow>))| {
-        let free = |it: &ResourceRow| {
-            format!("{} {}/{}", it.resource, figure(&it.resource, it.free), figure(&it.resource, it.allocatable))
-        };
-        let stranded: Vec<_> = room
-            .iter()
-            .filter(|it| it.stranded)
-            .map(|it| format!("{} {}", figure(&it.resource, it.free), it.resource))
-            .collect();
-        let note = match &node.trouble {
-            Some(trouble) if index == 0 => (Style::Bad, trouble.clone()),
-            _ => (
-                Style::Wait,
-                if stranded.is_empty() { String::new() } else { format!("stranded: {}", stranded.join(", ")) },
-            ),
-        };
-        let [name, place] =
-            [node.name.to_string(), place.join(" / ")].map(|text| if index == 0 { text } else { String::new() });
-        [name, place, numa, room.iter().map(free).collect::<Vec<_>>().join("  ")]
-            .into_iter()
-            .map(|text| (Style::Plain, text))
-            .chain([note])
-            .collect()
-    };
-    [("all".to_owned(), &node.totals)].into_iter().chain(parts).enumerate().map(row).collect()
+/// One row for the whole node, and one for each NUMA node.
+fn node_cells(node: &NodeRow) -> Vec<Vec<Cell>> {
+    let location: Vec<_> = [&*node.zone, &node.rack].into_iter().filter(|part| !part.is_empty()).collect();
+    let (free, stranded) = capacity_cells(&node.totals);
+    let note = node.trouble.clone().map_or(stranded, |trouble| (Style::Bad, trouble));
+    let mut rows = vec![vec![plain(&node.name), plain(location.join(" / ")), plain("all"), free, note]];
+    for numa in node.numa_nodes.iter().filter(|numa| !numa.room.is_empty()) {
+        let (free, stranded) = capacity_cells(&numa.room);
+        rows.push(vec![plain(""), plain(""), plain(numa.id), free, stranded]);
+    }
+    rows
+}
+
+/// What is free, and a note on what is stranded.
+fn capacity_cells(resources: &[ResourceRow]) -> (Cell, Cell) {
+    let (mut all, mut stranded) = (Vec::new(), Vec::new());
+    for row @ ResourceRow { resource, .. } in resources {
+        let free = figure(resource, row.free);
+        all.push(format!("{resource} {free}/{}", figure(resource, row.allocatable)));
+        stranded.extend(row.stranded.then(|| format!("{free} {resource}")));
+    }
+    let note = if stranded.is_empty() { String::new() } else { format!("stranded: {}", stranded.join(", ")) };
+    (plain(all.join("  ")), (Style::Wait, note))
 }

@@ -32,9 +32,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let choices = UninstallOptions { resume_jobs: args.resume_jobs, delete_queues: args.delete_queues };
+    let options = UninstallOptions { resume_jobs: args.resume_jobs, delete_queues: args.delete_queues };
     args.cluster.run(async |client| {
-        let plan = UninstallPlan::make(&client, args.namespace.as_deref(), choices).await?;
+        let plan = UninstallPlan::make(&client, args.namespace.as_deref(), options).await?;
         if plan.is_empty() {
             return print("There is nothing to remove.\n");
         }
@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return Ok(());
         }
         ensure!(args.yes || agrees()?, "nothing was changed; pass --yes to go ahead");
-        let waiting = plan.carry_out(&args.wait.session(client)).await?;
+        let waiting = plan.carry_out(&args.wait.installer(client)).await?;
         print(&format!("\nberth is gone.\n{waiting}"))
     })?;
     Ok(ExitCode::SUCCESS)

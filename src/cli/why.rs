@@ -10,7 +10,7 @@ use crate::analysis::count;
 use crate::analysis::explain::{Explanation, JobState, StageStatus};
 use crate::loader::ObjectRef;
 
-const LAST_HAPPENINGS: usize = 5;
+const MAX_EVENTS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,14 +21,14 @@ pub struct Args {
     #[arg(long)]
     exit_code: bool,
     #[command(flatten)]
-    look: ReadArgs,
+    read: ReadArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let explanation = args.look.run(async |cluster| cluster.why(&args.subject).await)?;
-    args.output.show(&explanation, tell)?;
+    let explanation = args.read.run(async |loader| args.subject.explain(&loader).await)?;
+    args.output.show(&explanation, print_explanation)?;
     Ok(match explanation.state {
         JobState::NotNow if args.exit_code => NOT_NOW.into(),
         JobState::Never if args.exit_code => NEVER.into(),
@@ -36,39 +36,37 @@ pub fn run(args: Args) -> Result<ExitCode> {
     })
 }
 
-fn tell(terminal: &mut Terminal, explanation: &Explanation) {
-    let (tone, verdict) = match explanation.state {
+fn print_explanation(terminal: &mut Terminal, explanation: &Explanation) {
+    let (style, verdict) = match explanation.state {
         JobState::Running => (Style::Good, "running"),
         JobState::Finished => (Style::Dim, "finished"),
         JobState::Unqueued => (Style::Dim, "not queued"),
         JobState::NotNow => (Style::Wait, "not now"),
         JobState::Never => (Style::Bad, "never, as things are"),
     };
-    terminal.put(Style::Bold, format_args!("{} in {}: ", explanation.job, explanation.namespace)).line(tone, verdict);
+    terminal.put(Style::Bold, format_args!("{} in {}: ", explanation.job, explanation.namespace)).line(style, verdict);
     terminal.line(Style::Plain, &explanation.message);
     if let Some(place) = &explanation.place {
         let of = place.of.map(|all| format!(" of {all}")).unwrap_or_default();
         terminal.line(Style::Plain, format_args!("It is number {}{of} in the line of {}.", place.position, place.line));
     }
     if let Some(own) = explanation.workload.as_ref().filter(|_| !explanation.other_workloads.is_empty()) {
-        terminal.line(
-            Style::Plain,
-            format_args!("This is about Workload {own}; it has {}.", count(explanation.other_workloads.len(), "other")),
-        );
+        let others = count(explanation.other_workloads.len(), "other");
+        terminal.line(Style::Plain, format_args!("This is about Workload {own}; it has {others}."));
     }
-    explanation.stages.iter().take(1).for_each(|_| terminal.end());
+    if !explanation.stages.is_empty() {
+        terminal.end();
+    }
     for stage in &explanation.stages {
-        let (tone, mark) = match stage.mark {
+        let (style, mark) = match stage.mark {
             StageStatus::Passed => (Style::Good, "ok"),
             StageStatus::Waiting => (Style::Wait, "WAITS"),
             StageStatus::Blocked => (Style::Bad, "NEVER"),
             StageStatus::Open => (Style::Dim, "-"),
         };
-        terminal
-            .put(tone, format_args!("  {mark:<6}"))
-            .put(Style::Bold, format_args!("{:<10}", stage.name))
-            .line(Style::Plain, &stage.text);
-        stage.details.iter().for_each(|detail| terminal.line(Style::Dim, format_args!("{:18}{detail}", "")));
+        terminal.put(style, format_args!("  {mark:<6}")).put(Style::Bold, format_args!("{:<10}", stage.name));
+        terminal.line(Style::Plain, &stage.text);
+        terminal.lines(Style::Dim, 18, &stage.details);
     }
     match explanation.remedies.first() {
         Some(suggestion) if !suggestion.tried => terminal.heading("What may help"),
@@ -78,25 +76,21 @@ fn tell(terminal: &mut Terminal, explanation: &Explanation) {
     }
     for suggestion in &explanation.remedies {
         terminal.line(Style::Plain, format_args!("  * {}", suggestion.text));
-        suggestion.commands.iter().for_each(|command| terminal.line(Style::Dim, format_args!("      {command}")));
+        terminal.lines(Style::Dim, 6, &suggestion.commands);
     }
-    let events: Vec<_> = explanation.history.iter().filter(|it| !it.about.is_empty()).collect();
-    events.iter().take(1).for_each(|_| terminal.heading("Latest events"));
-    for event in &events[events.len().saturating_sub(LAST_HAPPENINGS)..] {
-        terminal.put(
-            Style::Dim,
-            format_args!("  {:>4} ago  {} {}  ", age(event.at, Timestamp::now()), event.about, event.reason),
-        );
+    let events: Vec<_> = explanation.history.iter().filter(|entry| !entry.about.is_empty()).collect();
+    if !events.is_empty() {
+        terminal.heading("Latest events");
+    }
+    for event in &events[events.len().saturating_sub(MAX_EVENTS)..] {
+        let age = age(event.at, Timestamp::now());
+        terminal.put(Style::Dim, format_args!("  {age:>4} ago  {} {}  ", event.about, event.reason));
         terminal.line(Style::Plain, &event.message);
     }
     if !explanation.unseen.is_empty() {
+        let unseen = explanation.unseen.join(", ");
+        let note = format!("You may not see {unseen}. For those, this goes by what berth has published.");
         terminal.end();
-        terminal.line(
-            Style::Dim,
-            format_args!(
-                "You may not see {}. For those, this goes by what berth has published.",
-                explanation.unseen.join(", ")
-            ),
-        );
+        terminal.line(Style::Dim, note);
     }
 }

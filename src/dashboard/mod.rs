@@ -61,13 +61,13 @@ fn random_word() -> Result<String> {
 }
 
 impl Dashboard {
-    /// `cluster` is asked for events; a snapshot has none.
-    pub async fn bind(port: u16, live: LiveSnapshot, cluster: Option<ClusterLoader>) -> Result<Self> {
+    /// `loader` reads Events; there is none for files.
+    pub async fn bind(port: u16, live: LiveSnapshot, loader: Option<ClusterLoader>) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-        let site =
-            DashboardState { secret: random_word()?, ticket: Mutex::default(), views: Views::new(live, cluster) };
-        Ok(Self { origin: format!("http://{}", listener.local_addr()?), listener, state: Arc::new(site) })
+        let state =
+            DashboardState { secret: random_word()?, ticket: Mutex::default(), views: Views::new(live, loader) };
+        Ok(Self { origin: format!("http://{}", listener.local_addr()?), listener, state: Arc::new(state) })
     }
 
     pub fn address(&self) -> String {
@@ -82,22 +82,26 @@ impl Dashboard {
     }
 
     pub async fn serve(self) -> Result<()> {
-        Ok(axum::serve(self.listener, Router::new().fallback(answer).with_state(self.state)).await?)
+        Ok(axum::serve(self.listener, Router::new().fallback(handle).with_state(self.state)).await?)
     }
 }
 
-async fn answer(State(site): State<Arc<DashboardState>>, request: Request) -> Response {
+async fn handle(State(state): State<Arc<DashboardState>>, request: Request) -> Response {
     let (request, _) = request.into_parts();
-    let said = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
+    let header_value = |name| request.headers.get(name).and_then(|value| value.to_str().ok());
     // Any port, so that it works through a tunnel.
-    let host = said("host")
+    let host = header_value("host")
         .map(|host| host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |it| it.0));
-    let is_foreign =
-        said("sec-fetch-site").is_some_and(|it| it != "same-origin") && said("sec-fetch-mode") != Some("navigate");
+    let is_foreign = header_value("sec-fetch-site").is_some_and(|it| it != "same-origin")
+        && header_value("sec-fetch-mode") != Some("navigate");
     let path = request.uri.path().trim_start_matches('/');
     let (word, rest) = path.split_once('/').map_or((path, None), |(word, rest)| (word, Some(rest)));
     let is = |secret: &str| bool::from(word.as_bytes().ct_eq(secret.as_bytes()));
-    let to_start = || Redirect::to(&format!("/{}/", site.secret)).into_response();
+    let to_start = || Redirect::to(&format!("/{}/", state.secret)).into_response();
+    let redeem_ticket = || {
+        let ticket = state.ticket.lock().take_if(|(ticket, _)| is(ticket));
+        ticket.is_some_and(|(_, issued)| issued.elapsed() < TICKET_LIFETIME)
+    };
     let mut response = match rest {
         _ if !matches!(host, Some("127.0.0.1" | "localhost" | "[::1]")) || is_foreign => {
             (StatusCode::FORBIDDEN, "The dashboard answers only its own page, at 127.0.0.1.\n").into_response()
@@ -105,24 +109,19 @@ async fn answer(State(site): State<Arc<DashboardState>>, request: Request) -> Re
         _ if request.method != Method::GET => {
             (StatusCode::METHOD_NOT_ALLOWED, "The dashboard is read-only.\n").into_response()
         }
-        _ if site
-            .ticket
-            .lock()
-            .take_if(|(ticket, _)| is(ticket))
-            .is_some_and(|(_, since)| since.elapsed() < TICKET_LIFETIME) =>
-        {
-            to_start()
-        }
-        _ if !is(&site.secret) => {
+        _ if redeem_ticket() => to_start(),
+        _ if !is(&state.secret) => {
             (StatusCode::NOT_FOUND, "Open the address that `berth dashboard` printed.\n").into_response()
         }
         None => to_start(),
         Some(rest) => match rest.strip_prefix("api/") {
-            Some(view) => site.views.answer(view, &request.uri).await,
+            Some(view) => state.views.respond(view, &request.uri).await,
             None => file(if rest.is_empty() { "index.html" } else { rest }),
         },
     };
-    HEADERS.iter().for_each(|(name, value)| _ = response.headers_mut().insert(*name, HeaderValue::from_static(value)));
+    for (name, value) in HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
     response
 }
 

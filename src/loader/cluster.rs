@@ -1,219 +1,195 @@
 //! Reads a cluster with the user's own rights, and notes what those do not reach.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::ListParams;
 use kube::core::ApiResource;
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::analysis::explain::{Explanation, QueuePosition};
-use crate::analysis::{ClusterSnapshot, RawManifest, ReadPermissions, ResourceKind, items_at, slim, text_at};
+use crate::analysis::{ClusterState, RawManifest, ReadPermissions, ResourceKind, slim};
 use crate::api::config::{Config, only_document};
 use crate::api::install_names::{SERVER, VISIBILITY_GROUP};
+use crate::api::json::{items, text};
 use crate::api::node_report::AGENT_LEASE_LABEL;
-use crate::k8s::dynamic_client::{DynamicClient, status_of};
+use crate::api::validate::syntax;
 use crate::k8s::informer::WatchScope;
+use crate::k8s::{ApiClient, ApiError, guess_resource};
 
-const PAGE: usize = 1000;
-/// For what only adds to an answer.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PAGE: u32 = 1000;
+/// For requests that only add to an explanation.
+const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct ClusterLoader {
-    pub client: DynamicClient,
+    pub client: ApiClient,
     /// Where to look if the user may not look everywhere.
     pub namespace: String,
-    /// berth's namespace.
     pub berth_namespace: String,
-    /// In place of the cluster's.
+    /// Replaces the configuration that is stored in the cluster.
     pub config: Option<Config>,
 }
 
-/// An empty picture, and where its objects can be listed.
+/// An empty state, and where its objects can be listed.
 pub(super) struct ListPlan {
-    pub snapshot: ClusterSnapshot,
+    pub cluster: ClusterState,
     pub scopes: Vec<(ResourceKind, WatchScope)>,
     pub config_file: Option<Value>,
 }
 
-pub(super) fn collection(resource: &ApiResource, namespace: &str) -> String {
-    let root = if resource.group.is_empty() { "api" } else { "apis" };
-    let within = if namespace.is_empty() { String::new() } else { format!("namespaces/{}/", escaped(namespace)) };
-    format!("/{root}/{}/{within}{}", resource.api_version, resource.plural)
+/// The result of a read that RBAC may forbid.
+pub(super) enum Fetched {
+    Found(Value),
+    NotFound,
+    Forbidden,
 }
 
-pub(super) fn escaped(text: &str) -> String {
-    let escape = |byte: u8| {
-        if byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
-            char::from(byte).into()
-        } else {
-            format!("%{byte:02X}")
+impl Fetched {
+    fn of(result: Result<Option<Value>, ApiError>, path: &str) -> Result<Self> {
+        match result {
+            Ok(found) => Ok(found.map_or(Self::NotFound, Self::Found)),
+            Err(ApiError::Forbidden(_)) => Ok(Self::Forbidden),
+            Err(error) => Err(error).with_context(|| format!("cannot read {path}")),
         }
-    };
-    text.bytes().map(escape).collect()
+    }
+
+    pub fn found(self) -> Option<Value> {
+        if let Self::Found(value) = self { Some(value) } else { None }
+    }
 }
 
-fn list_path(sort: ResourceKind, scope: &WatchScope, limit: usize) -> String {
-    let [labels, fields] = [&scope.labels, &scope.fields].map(|it| escaped(it.as_deref().unwrap_or_default()));
-    let collection = collection(&sort.resource(), scope.namespace.as_deref().unwrap_or_default());
-    format!("{collection}?limit={limit}&labelSelector={labels}&fieldSelector={fields}")
+fn list_params(scope: &WatchScope, limit: u32) -> ListParams {
+    ListParams { label_selector: scope.labels.clone(), field_selector: scope.fields.clone(), ..Default::default() }
+        .limit(limit)
 }
 
 impl ClusterLoader {
-    /// The outer `None` means that it is forbidden, and the inner one that it does not exist.
-    pub(super) async fn try_get(&self, path: &str) -> Result<Option<Option<Value>>> {
-        match self.client.find(path).await {
-            Err(error) if status_of(&error) == Some(403) => Ok(None),
-            found => found.map(Some),
-        }
+    pub(super) async fn get(&self, resource: &ApiResource, namespace: &str, name: &str) -> Result<Fetched> {
+        let api = self.client.resource(resource, namespace);
+        Fetched::of(api.get(name).await, &format!("{}/{name}", api.path()))
     }
 
     pub(super) async fn plan_lists(&self) -> Result<ListPlan> {
-        let map =
-            self.try_get(&format!("/api/v1/namespaces/{}/configmaps/{SERVER}", escaped(&self.berth_namespace))).await;
-        let map = map.context("cannot reach the cluster")?;
-        let mut permissions =
-            ReadPermissions { lacks_config: map.is_none() && self.config.is_none(), ..ReadPermissions::default() };
-        let text = map
-            .flatten()
-            .and_then(|map| Some(map["data"]["config.json"].as_str()?.to_owned()))
-            .filter(|_| self.config.is_none());
-        let stored =
-            text.as_deref().map(Config::parse).transpose().context("cannot use berth's ConfigMap; pass --config")?;
+        let config_map = self.get(&guess_resource("v1", "ConfigMap"), &self.berth_namespace, SERVER).await;
+        let config_map = config_map.context("cannot reach the cluster")?;
+        let lacks_config = matches!(config_map, Fetched::Forbidden) && self.config.is_none();
+        let config_map = config_map.found().filter(|_| self.config.is_none()).unwrap_or_default();
+        let file = config_map["data"]["config.json"].as_str();
+        let stored = file.map(Config::parse).transpose().context("cannot use berth's ConfigMap; pass --config")?;
         let config = self.config.clone().or(stored.map(|(config, _)| config)).unwrap_or_default();
+        let mut permissions = ReadPermissions { lacks_config, ..ReadPermissions::default() };
         let mut scopes = Vec::new();
-        for (sort, whole, found) in
-            try_join_all(ResourceKind::ALL.iter().map(|sort| self.probe(*sort, &config))).await?
-        {
-            if !whole {
+        let access = try_join_all(ResourceKind::ALL.iter().map(|kind| self.check_access(*kind, &config))).await?;
+        for (kind, (sees_all, scope)) in ResourceKind::ALL.iter().zip(access) {
+            if !sees_all {
                 permissions
                     .limited
-                    .insert(sort, found.as_ref().and_then(|scope| scope.namespace.as_deref()).map(Into::into));
+                    .insert(*kind, scope.as_ref().and_then(|it| it.namespace.as_deref()).map(Into::into));
             }
-            scopes.extend(found.map(|scope| (sort, scope)));
+            scopes.extend(scope.map(|scope| (*kind, scope)));
         }
-        let config_file = text.and_then(|text| only_document(&text).ok());
-        Ok(ListPlan {
-            snapshot: ClusterSnapshot::new(Arc::new(config), Timestamp::now(), permissions),
-            scopes,
-            config_file,
-        })
+        let cluster = ClusterState::new(Arc::new(config), Timestamp::now(), permissions);
+        Ok(ListPlan { cluster, scopes, config_file: file.and_then(|file| only_document(file).ok()) })
     }
 
     /// Whether all of a kind can be seen, and where there is any to list.
-    async fn probe(&self, sort: ResourceKind, config: &Config) -> Result<(ResourceKind, bool, Option<WatchScope>)> {
+    async fn check_access(&self, kind: ResourceKind, config: &Config) -> Result<(bool, Option<WatchScope>)> {
         let mut scope = WatchScope::default();
-        if sort == ResourceKind::Lease {
-            (scope.namespace, scope.labels) =
-                (Some(config.namespace.to_string()), Some(format!("{AGENT_LEASE_LABEL}=true")));
+        if kind == ResourceKind::Lease {
+            scope.namespace = Some(config.namespace.to_string());
+            scope.labels = Some(format!("{AGENT_LEASE_LABEL}=true"));
         }
-        let mut found = self.try_get(&list_path(sort, &scope, 1)).await?;
-        let whole = found.is_some();
-        if !whole && sort.is_namespaced() && sort != ResourceKind::Lease {
+        let mut first = self.list_one(kind, &scope).await?;
+        let sees_all = !matches!(first, Fetched::Forbidden);
+        if !sees_all && kind.is_namespaced() && kind != ResourceKind::Lease {
             scope.namespace = Some(self.namespace.clone());
-            found = self.try_get(&list_path(sort, &scope, 1)).await?;
+            first = self.list_one(kind, &scope).await?;
         }
-        scope.fields = (sort == ResourceKind::Pod).then(|| "status.phase!=Succeeded,status.phase!=Failed".into());
-        Ok((sort, whole, found.flatten().map(|_| scope)))
+        scope.fields = (kind == ResourceKind::Pod).then(|| "status.phase!=Succeeded,status.phase!=Failed".into());
+        Ok((sees_all, first.found().map(|_| scope)))
     }
 
-    async fn list(&self, sort: ResourceKind, scope: &WatchScope) -> Result<Vec<RawManifest>> {
-        let (path, mut objects, mut next) = (list_path(sort, scope, PAGE), Vec::new(), String::new());
-        while let Some(mut page) = self.client.find(&format!("{path}&continue={next}")).await? {
-            let items = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
-            objects.extend(items.into_iter().map(|item| slim(sort, item)));
-            next = escaped(text_at(&page, "/metadata/continue"));
-            if next.is_empty() {
-                break;
-            }
-        }
-        Ok(objects)
+    async fn list_one(&self, kind: ResourceKind, scope: &WatchScope) -> Result<Fetched> {
+        let api = self.client.resource(&kind.resource(), scope.namespace.as_deref().unwrap_or_default());
+        Fetched::of(api.list_page(&list_params(scope, 1)).await, api.path())
     }
 
-    /// With berth's configuration file, if the cluster has one.
-    pub async fn snapshot(&self) -> Result<(ClusterSnapshot, Option<Value>)> {
-        self.fill(self.plan_lists().await?).await
+    async fn list(&self, kind: ResourceKind, scope: &WatchScope) -> Result<Vec<RawManifest>> {
+        let api = self.client.resource(&kind.resource(), scope.namespace.as_deref().unwrap_or_default());
+        let objects = api.list(list_params(scope, PAGE), |object| Some(slim(kind, object))).await;
+        objects.with_context(|| format!("cannot read {}", api.path()))
+    }
+
+    /// Also gives berth's configuration file, if the cluster has one.
+    pub async fn load(&self) -> Result<(ClusterState, Option<Value>)> {
+        let plan = self.plan_lists().await?;
+        Ok((self.fill(plan.cluster, &plan.scopes).await?, plan.config_file))
     }
 
     /// Only these kinds, and only the one namespace.
-    pub async fn namespace_snapshot(&self, sorts: &[ResourceKind]) -> Result<ClusterSnapshot> {
-        let mut delta = self.plan_lists().await?;
-        delta.scopes.retain(|(sort, _)| sorts.contains(sort));
-        delta
-            .scopes
-            .iter_mut()
-            .for_each(|(sort, scope)| scope.namespace = sort.is_namespaced().then(|| self.namespace.clone()));
-        Ok(self.fill(delta).await?.0)
+    pub async fn load_namespace(&self, kinds: &[ResourceKind]) -> Result<ClusterState> {
+        let ListPlan { cluster, mut scopes, .. } = self.plan_lists().await?;
+        scopes.retain(|(kind, _)| kinds.contains(kind));
+        for (kind, scope) in &mut scopes {
+            scope.namespace = kind.is_namespaced().then(|| self.namespace.clone());
+        }
+        self.fill(cluster, &scopes).await
     }
 
-    async fn fill(
-        &self,
-        ListPlan { mut snapshot, scopes, config_file }: ListPlan,
-    ) -> Result<(ClusterSnapshot, Option<Value>)> {
+    async fn fill(&self, mut cluster: ClusterState, scopes: &[(ResourceKind, WatchScope)]) -> Result<ClusterState> {
         let mut objects = Vec::new();
         // Reports and Leases age fastest, so they are read last.
-        let (quick, slow): (Vec<_>, Vec<_>) = scopes.iter().partition(|it| it.0 > ResourceKind::Pod);
-        for scopes in [slow, quick] {
-            snapshot.now = Timestamp::now();
-            objects.extend(
-                try_join_all(scopes.iter().map(|(sort, scope)| self.list(*sort, scope))).await?.into_iter().flatten(),
-            );
+        let (last, first): (Vec<_>, Vec<_>) = scopes.iter().partition(|(kind, _)| *kind > ResourceKind::Pod);
+        for scopes in [first, last] {
+            cluster.set_time(Timestamp::now());
+            let lists = try_join_all(scopes.iter().map(|(kind, scope)| self.list(*kind, scope))).await?;
+            objects.extend(lists.into_iter().flatten());
         }
-        snapshot.put_all(objects);
-        Ok((snapshot, config_file))
+        cluster.put_all(objects);
+        Ok(cluster)
     }
 
-    async fn if_quick(&self, path: &str) -> Option<Value> {
-        tokio::time::timeout(PATIENCE, self.client.find(path)).await.ok()?.ok()?
-    }
-
-    /// Adds what only the cluster can tell: events, and the place in a line that the user may not list.
+    /// Adds what only the API server has: Events, and the position in a ClusterQueue that the user may not list.
     pub async fn complete(&self, explanation: &mut Explanation) {
-        let (kind, name) = explanation.job.split_once('/').unwrap_or_default();
-        let mut subjects = vec![(kind, name)];
-        subjects.extend(
-            [("Workload", &explanation.workload), ("Pod", &explanation.pod)]
-                .into_iter()
-                .filter_map(|(kind, name)| Some((kind, name.as_deref()?))),
-        );
-        subjects.sort();
-        subjects.dedup();
-        let (namespace, mut events) = (escaped(&explanation.namespace), Vec::new());
-        for (kind, name) in subjects {
-            let fields = escaped(&format!("involvedObject.kind={kind},involvedObject.name={name}"));
-            match self.if_quick(&format!("/api/v1/namespaces/{namespace}/events?fieldSelector={fields}")).await {
-                Some(list) => events.extend(items_at(&list, "/items").cloned()),
-                None if explanation.unseen.iter().all(|gap| gap != "events") => {
-                    explanation.unseen.push("events".into())
-                }
-                None => {}
+        let mut objects = BTreeSet::from([explanation.job.split_once('/').unwrap_or_default()]);
+        objects.extend(explanation.workload.as_deref().map(|name| ("Workload", name)));
+        objects.extend(explanation.pod.as_deref().map(|name| ("Pod", name)));
+        let api = self.client.of::<Event>(&explanation.namespace);
+        let mut events = Vec::new();
+        for (kind, name) in objects {
+            let params =
+                ListParams::default().fields(&format!("involvedObject.kind={kind},involvedObject.name={name}"));
+            if let Ok(Ok(Some(list))) = timeout(OPTIONAL_TIMEOUT, api.list_page(&params)).await {
+                events.extend_from_slice(items(&list["items"]));
+            } else if explanation.unseen.iter().all(|gap| gap != "events") {
+                explanation.unseen.push("events".into());
             }
         }
         explanation.add_events(&events);
-        let Some((own, local)) = explanation
-            .place
-            .as_ref()
-            .filter(|it| it.line.starts_with("LocalQueue"))
-            .zip(explanation.local_queue.as_ref())
-        else {
-            return;
-        };
-        let (local, offset) = (escaped(local), own.position.saturating_sub(PAGE / 2));
-        let path = format!(
-            "/apis/{VISIBILITY_GROUP}/v1beta2/namespaces/{namespace}/localqueues/{local}/pendingworkloads?offset={offset}&limit={PAGE}"
-        );
-        let Some((pending, queue)) = self.if_quick(&path).await.zip(explanation.cluster_queue.as_ref()) else { return };
-        let item = items_at(&pending, "/items")
-            .find(|it| Some(text_at(it, "/metadata/name")) == explanation.workload.as_deref());
-        if let Some(position) = item.and_then(|it| it["positionInClusterQueue"].as_u64()) {
-            explanation.place = Some(QueuePosition {
-                position: position as usize + 1,
-                of: None,
-                line: format!("ClusterQueue {queue}"),
-            });
+        if let Some(position) = self.position_in_cluster_queue(explanation).await {
+            explanation.place = Some(position);
         }
+    }
+
+    /// From the visibility API, for a Workload whose position is known only in its LocalQueue.
+    async fn position_in_cluster_queue(&self, explanation: &Explanation) -> Option<QueuePosition> {
+        let known = explanation.place.as_ref().filter(|place| place.line.starts_with("LocalQueue"))?;
+        let local = explanation.local_queue.as_ref().filter(|name| syntax::subdomain(name).is_ok())?;
+        let line = format!("ClusterQueue {}", explanation.cluster_queue.as_ref()?);
+        let resource = guess_resource(&format!("{VISIBILITY_GROUP}/v1beta2"), "LocalQueue");
+        let api = self.client.resource(&resource, &explanation.namespace);
+        let offset = known.position.saturating_sub(PAGE as usize / 2);
+        let path = format!("{}/{local}/pendingworkloads?offset={offset}&limit={PAGE}", api.path());
+        let pending = timeout(OPTIONAL_TIMEOUT, self.client.find(&path)).await.ok()?.ok()??;
+        let name = explanation.workload.as_deref()?;
+        let own = items(&pending["items"]).iter().find(|item| text(&item["metadata"]["name"]) == name)?;
+        Some(QueuePosition { position: own["positionInClusterQueue"].as_u64()? as usize + 1, of: None, line })
     }
 }

@@ -1,4 +1,4 @@
-//! Files, folders and standard input.
+//! Files, directories and standard input.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -12,9 +12,9 @@ use crate::api::config::decode;
 
 /// A dump of the largest cluster that Kubernetes supports is about half of this.
 const MAX_BYTES: u64 = 2 << 30;
-const ENDINGS: [&str; 4] = ["yaml", "yml", "json", "jsonl"];
+const EXTENSIONS: [&str; 4] = ["yaml", "yml", "json", "jsonl"];
 
-/// A folder stands for the YAML and JSON files below it, in order of name, and `-` for standard input.
+/// A directory stands for the YAML and JSON files below it, in order of name, and `-` for standard input.
 pub fn read_files(paths: &[PathBuf], namespace: &str) -> Result<Manifests> {
     let (mut manifests, mut seen) = (Manifests::new(namespace), BTreeSet::new());
     for path in paths {
@@ -48,7 +48,7 @@ fn find(path: &Path, seen: &mut BTreeSet<PathBuf>, files: &mut Vec<PathBuf>) -> 
     let entries: BTreeSet<PathBuf> = entries.with_context(|| format!("cannot read {}", path.display()))?;
     let is_wanted = |path: &&PathBuf| {
         let is_manifest =
-            path.extension().is_some_and(|ending| ENDINGS.iter().any(|it| ending.eq_ignore_ascii_case(it)));
+            path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|it| extension.eq_ignore_ascii_case(it)));
         let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         !is_hidden && (path.is_dir() || (is_manifest && path.is_file()))
     };
@@ -64,11 +64,10 @@ fn read(name: &str, input: impl Read, size: u64, manifests: &mut Manifests) -> i
     let line = bytes[..valid].iter().filter(|byte| **byte == b'\n').count() + 1;
     match decode(bytes).filter(|text| !text.contains('\0')) {
         Some(text) => manifests.add(name, text),
-        None => manifests.diagnostics.push(Diagnostic::error(
-            name,
-            line,
-            "this is not text in UTF-8 or UTF-16; save it as UTF-8",
-        )),
+        None => {
+            let message = "this is not text in UTF-8 or UTF-16; save it as UTF-8";
+            manifests.diagnostics.push(Diagnostic::error(name, line, message));
+        }
     }
     Ok(())
 }

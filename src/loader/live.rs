@@ -1,4 +1,4 @@
-//! A picture that follows the cluster.
+//! A cluster's state that watches keep up to date.
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -13,26 +13,27 @@ use serde_json::{Map, Value, json};
 
 use super::ClusterLoader;
 use super::cluster::ListPlan;
-use crate::analysis::{ClusterSnapshot, ManifestKey, RawManifest, ResourceKind, slim};
+use crate::analysis::{ClusterSnapshot, ClusterState, ManifestKey, RawManifest, ResourceKind, slim};
 use crate::api::meta::without_managed_fields;
 use crate::k8s::informer::{WatchEvent, watch_as};
 
 const PING: Duration = Duration::from_secs(3);
-/// Questions get their turn after this many changes.
+/// Readers get the lock after this many events.
 const BATCH: usize = 2000;
 
 #[derive(Clone)]
 pub struct LiveSnapshot(Arc<Mutex<LiveState>>);
 
 struct LiveState {
-    snapshot: ClusterSnapshot,
+    cluster: ClusterState,
     /// False for files, whose time stands still.
     is_watching: bool,
-    unlisted: usize,
+    /// How many watches have yet to finish their first list.
+    unsynced: usize,
     outage: Option<String>,
 }
 
-/// Fits every kind. The watch is told which one it is.
+/// Fits every kind. The watch is given the real one.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
 #[resource(inherit = Pod)]
 struct AnyObject {
@@ -43,56 +44,66 @@ struct AnyObject {
 }
 
 enum LiveEvent {
-    Put(RawManifest),
-    Gone(ManifestKey),
-    Listed,
+    Applied(RawManifest),
+    Deleted(ManifestKey),
+    Synced,
 }
 
-fn news(sort: ResourceKind, change: WatchEvent<AnyObject>) -> Option<LiveEvent> {
-    Some(match change {
+fn live_event(kind: ResourceKind, event: WatchEvent<AnyObject>) -> Option<LiveEvent> {
+    Some(match event {
         WatchEvent::Applied(object) => {
             let AnyObject { metadata, mut fields } = Arc::unwrap_or_clone(object);
             fields.insert("metadata".into(), json!(metadata));
-            LiveEvent::Put(slim(sort, fields.into()))
+            LiveEvent::Applied(slim(kind, fields.into()))
         }
-        WatchEvent::Deleted(id) => LiveEvent::Gone(sort.key(&id.namespace, &id.name)),
-        WatchEvent::Synced => LiveEvent::Listed,
+        WatchEvent::Deleted(id) => LiveEvent::Deleted(kind.key(&id.namespace, &id.name)),
+        WatchEvent::Synced => LiveEvent::Synced,
         WatchEvent::Unreadable(_) => return None,
     })
 }
 
 impl LiveSnapshot {
-    pub fn fixed(snapshot: ClusterSnapshot) -> Self {
-        Self(Arc::new(Mutex::new(LiveState { snapshot, is_watching: false, unlisted: 0, outage: None })))
+    pub fn fixed(cluster: ClusterState) -> Self {
+        Self(Arc::new(Mutex::new(LiveState { cluster, is_watching: false, unsynced: 0, outage: None })))
     }
 
     /// The watches run on the current runtime for as long as that does.
-    pub async fn watch(cluster: &ClusterLoader) -> Result<Self> {
-        let ListPlan { snapshot, scopes, .. } = cluster.plan_lists().await?;
+    pub async fn watch(loader: &ClusterLoader) -> Result<Self> {
+        let ListPlan { cluster, scopes, .. } = loader.plan_lists().await?;
         let live =
-            Self(Arc::new(Mutex::new(LiveState { snapshot, is_watching: true, unlisted: scopes.len(), outage: None })));
+            Self(Arc::new(Mutex::new(LiveState { cluster, is_watching: true, unsynced: scopes.len(), outage: None })));
         let (sender, receiver) = mpsc::channel();
-        for (sort, scope) in scopes {
+        for (kind, scope) in scopes {
             let sender = sender.clone();
-            let deliver = move |change| news(sort, change).into_iter().for_each(|news| _ = sender.send(news));
-            tokio::spawn(watch_as(cluster.client.0.clone(), sort.resource(), scope, deliver));
+            let handler = move |event| {
+                if let Some(event) = live_event(kind, event) {
+                    _ = sender.send(event);
+                }
+            };
+            tokio::spawn(watch_as(loader.client.kube().clone(), kind.resource(), scope, handler));
         }
-        let (for_news, for_pings, client) = (live.clone(), live.clone(), cluster.client.clone());
+        let (for_events, for_pings, client) = (live.clone(), live.clone(), loader.client.clone());
         std::thread::spawn(move || {
             while let Ok(first) = receiver.recv() {
-                let mut state = for_news.0.lock();
-                state.snapshot.now = Timestamp::now();
-                std::iter::once(first).chain(receiver.try_iter().take(BATCH)).for_each(|news| state.take(news));
+                let mut state = for_events.0.lock();
+                state.cluster.set_time(Timestamp::now());
+                for event in std::iter::once(first).chain(receiver.try_iter().take(BATCH)) {
+                    match event {
+                        LiveEvent::Applied(object) => state.cluster.put(object),
+                        LiveEvent::Deleted(key) => state.cluster.remove(&key),
+                        LiveEvent::Synced => state.unsynced -= 1,
+                    }
+                }
                 parking_lot::MutexGuard::unlock_fair(state);
             }
         });
         // A watch retries in silence, so this is what tells a quiet cluster from a lost one.
         tokio::spawn(async move {
             loop {
-                let answer = tokio::time::timeout(PING * 2, client.find("/api")).await;
-                let outage = answer.map_or(Some("it does not answer".into()), |it| {
-                    it.err().map(|error| error.root_cause().to_string())
-                });
+                let outage = match tokio::time::timeout(PING * 2, client.find("/api")).await {
+                    Ok(result) => result.err().map(|error| error.root_cause().to_string()),
+                    Err(_) => Some("it does not answer".into()),
+                };
                 let live = for_pings.clone();
                 _ = tokio::task::spawn_blocking(move || live.0.lock().outage = outage).await;
                 tokio::time::sleep(PING).await;
@@ -101,29 +112,17 @@ impl LiveSnapshot {
         Ok(live)
     }
 
-    /// It blocks. `None` until every kind has been listed.
-    pub fn read<T>(&self, question: impl FnOnce(&mut ClusterSnapshot) -> T) -> Option<T> {
+    /// Blocks, and holds the lock during `query`. `None` until every kind has been listed.
+    pub fn read<T>(&self, query: impl FnOnce(&mut ClusterSnapshot) -> T) -> Option<T> {
         let mut state = self.0.lock();
-        (state.unlisted == 0).then_some(())?;
         if state.is_watching {
-            state.snapshot.now = Timestamp::now();
-            state.snapshot.observe();
+            state.cluster.set_time(Timestamp::now());
         }
-        Some(question(&mut state.snapshot))
+        (state.unsynced == 0).then(|| query(&mut state.cluster.snapshot()))
     }
 
-    /// Why the picture may be out of date.
+    /// Why the state may be out of date.
     pub fn outage(&self) -> Option<String> {
         self.0.lock().outage.clone()
-    }
-}
-
-impl LiveState {
-    fn take(&mut self, news: LiveEvent) {
-        match news {
-            LiveEvent::Put(object) => self.snapshot.put(object),
-            LiveEvent::Gone(key) => self.snapshot.remove(&key),
-            LiveEvent::Listed => self.unlisted -= 1,
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! Gets the objects that `insight` works on: from files, from a cluster once, or from a cluster as it changes.
+//! Gets the objects that [`analysis`](crate::analysis) works on: from files, from a cluster once, or from a cluster as it changes.
 
 mod cluster;
 mod files;

@@ -7,17 +7,18 @@ use kube::core::{ApiResource, GroupVersion};
 use serde_json::Value;
 
 use super::ClusterLoader;
-use super::cluster::{collection, escaped};
-use crate::analysis::explain::Explanation;
-use crate::analysis::{ClusterSnapshot, ManifestKey, ResourceKind, closest, slim};
+use super::cluster::Fetched;
+use crate::analysis::explain::{Explanation, WhatIf, explain, explain_without_workload};
+use crate::analysis::lookup::workloads_of;
+use crate::analysis::{ClusterState, ManifestKey, ObjectStore, ResourceKind, closest, slim};
 use crate::api::job_kind::JobKind;
 use crate::api::kueue::FRAMEWORKS;
 use crate::api::meta;
 use crate::api::validate::syntax;
 use crate::jobs::metadata_of;
 use crate::model::NamespacedName;
+use crate::model::owners::OwnerWalk;
 
-const MAX_ANCESTORS: usize = 8;
 const SHORT_NAMES: [(&str, &str); 9] = [
     ("wl", "workload"),
     ("kwl", "workload"),
@@ -41,7 +42,7 @@ pub struct ResolvedObject {
     pub key: ManifestKey,
     /// `None` if the user may not read it.
     pub object: Option<Value>,
-    /// Those that wait first.
+    /// The object's Workloads, the pending ones first.
     pub workloads: Vec<NamespacedName>,
 }
 
@@ -66,27 +67,77 @@ impl ObjectRef {
     }
 
     /// Among the built-in kinds, the JobKinds, and the owners of Workloads.
-    fn resource(&self, snapshot: &ClusterSnapshot) -> Result<ApiResource> {
-        let mut known: Vec<_> =
-            FRAMEWORKS.iter().map(|it| it.resource()).chain([ResourceKind::Workload.resource()]).collect();
+    fn resource(&self, store: &ObjectStore) -> Result<ApiResource> {
+        let mut known: Vec<_> = FRAMEWORKS.iter().map(|framework| framework.resource()).collect();
+        known.push(ResourceKind::Workload.resource());
         known.extend(
-            snapshot.all(ResourceKind::JobKind).filter_map(|it| Some(it.parse::<JobKind>().ok()?.spec.resource())),
+            store.all(ResourceKind::JobKind).filter_map(|it| Some(it.parse::<JobKind>().ok()?.spec.resource())),
         );
-        if let Some(resource) = known.iter().find(|it| self.is(it)) {
-            return Ok(resource.clone());
-        }
-        let owned =
-            snapshot.workloads.iter().filter(|(_, it)| it.owners.iter().any(|(owner, _)| owner.name == self.name));
-        let owners = owned.filter_map(|(key, _)| snapshot.workload(key)?.metadata.owner_references).flatten();
-        owners.filter_map(|it| resource_of(&it.api_version, &it.kind)).find(|it| self.is(it)).ok_or_else(|| {
-            let names: Vec<_> = known.iter().map(|it| it.kind.to_lowercase()).collect();
+        let owned = store.workloads().iter().filter(|(_, it)| it.owners.iter().any(|it| it.key.name == self.name));
+        let owners = owned.filter_map(|(key, _)| store.workload(key)?.metadata.owner_references).flatten();
+        let of_owners = owners.filter_map(|owner| resource_of(&owner.api_version, &owner.kind));
+        known.iter().cloned().chain(of_owners).find(|resource| self.is(resource)).ok_or_else(|| {
+            let names: Vec<_> = known.iter().map(|resource| resource.kind.to_lowercase()).collect();
             let hint = closest(&self.kind, names.iter().map(String::as_str)).map(|it| format!("did you mean {it}?"));
-            anyhow!(
-                "{:?} is no kind of job that berth queues; {}",
-                self.kind,
-                hint.unwrap_or(format!("it knows {}", names.join(", ")))
-            )
+            let hint = hint.unwrap_or(format!("it knows {}", names.join(", ")));
+            anyhow!("{:?} is no kind of job that berth queues; {hint}", self.kind)
         })
+    }
+
+    pub async fn resolve(&self, loader: &ClusterLoader, cluster: &mut ClusterState) -> Result<ResolvedObject> {
+        let (namespace, name) = (&loader.namespace, &self.name);
+        let resource = self.resource(cluster.store())?;
+        let key = ManifestKey::new(&resource.api_version, &resource.kind, namespace, name);
+        let fetched = loader.get(&resource, namespace, name).await?;
+        if let Fetched::NotFound = fetched {
+            let hint = not_found_hint(cluster.store(), &key).unwrap_or_default();
+            bail!("the namespace {namespace} has no {} {name}{hint}", key.kind);
+        }
+        let object = fetched.found();
+        // Lists leave out pods that have ended, and may be forbidden where a get is not.
+        if let Some((kind, object)) = key.resource_kind().zip(object.clone())
+            && !cluster.store().objects().contains_key(&key)
+        {
+            cluster.put(slim(kind, object));
+        }
+        let controller = |object: &Value| meta::controller(&metadata_of(object)).cloned();
+        let mut walk = OwnerWalk::new(object.as_ref().and_then(controller));
+        let mut chain = vec![key.clone()];
+        let mut workloads = workloads_of(cluster.store(), &chain, object.as_ref());
+        while let Some(owner) = walk.next_owner().filter(|_| workloads.is_empty()) {
+            chain.push(ManifestKey::new(&owner.api_version, &owner.kind, namespace, &owner.name));
+            workloads = workloads_of(cluster.store(), &chain, object.as_ref());
+            let Some(resource) = resource_of(&owner.api_version, &owner.kind) else { break };
+            walk.continue_with(
+                loader.get(&resource, namespace, &owner.name).await?.found().as_ref().and_then(controller),
+            );
+        }
+        if object.is_none() && workloads.is_empty() {
+            let plural = resource.plural;
+            bail!(
+                "you may not read {plural} in the namespace {namespace}, and no Workload that you may see belongs to {name}"
+            );
+        }
+        Ok(ResolvedObject { key, object, workloads })
+    }
+
+    /// The whole answer of `berth why`.
+    pub async fn explain(&self, loader: &ClusterLoader) -> Result<Explanation> {
+        let (mut cluster, _) = loader.load().await?;
+        let ResolvedObject { key, object, workloads } = self.resolve(loader, &mut cluster).await?;
+        let snapshot = cluster.snapshot();
+        let pod = (key.resource_kind() == Some(ResourceKind::Pod)).then(|| key.namespaced_name());
+        let explanation = workloads.first().and_then(|workload| explain(&snapshot, workload, pod.as_ref()));
+        let mut explanation =
+            explanation.unwrap_or_else(|| explain_without_workload(&snapshot, &key, &object.unwrap_or_default()));
+        explanation.job = format!("{}/{}", key.kind, key.name);
+        explanation.other_workloads = workloads.iter().skip(1).map(|workload| workload.name.clone()).collect();
+        loader.complete(&mut explanation).await;
+        if let Some(what_if) = workloads.first().and_then(|workload| WhatIf::new(&snapshot, workload)) {
+            drop(cluster);
+            explanation.add_suggestions(what_if.suggest());
+        }
+        Ok(explanation)
     }
 }
 
@@ -94,80 +145,13 @@ fn resource_of(api_version: &str, kind: &str) -> Option<ApiResource> {
     Some(ApiResource::from_gvk(&api_version.parse::<GroupVersion>().ok()?.with_kind(kind)))
 }
 
-impl ClusterLoader {
-    async fn object(&self, resource: &ApiResource, name: &str) -> Result<Option<Option<Value>>> {
-        self.try_get(&format!("{}/{}", collection(resource, &self.namespace), escaped(name))).await
+/// For an object that does not exist: another namespace that has it, or a name like its own.
+fn not_found_hint(store: &ObjectStore, key: &ManifestKey) -> Option<String> {
+    let owners = store.workloads().values().flat_map(|workload| &workload.owners).map(|owner| &owner.key);
+    let alike: Vec<_> = owners.chain(store.objects().keys()).filter(|other| other.kind == key.kind).collect();
+    if let Some(elsewhere) = alike.iter().find(|other| other.name == key.name && other.namespace != key.namespace) {
+        return Some(format!("; try -n {}", elsewhere.namespace));
     }
-
-    pub async fn find(&self, subject: &ObjectRef, snapshot: &mut ClusterSnapshot) -> Result<ResolvedObject> {
-        let resource = subject.resource(snapshot)?;
-        let key = ManifestKey::new(&resource.api_version, &resource.kind, &self.namespace, &subject.name);
-        let object = match self.object(&resource, &subject.name).await? {
-            Some(None) => {
-                let owners = snapshot
-                    .workloads
-                    .values()
-                    .flat_map(|it| &it.owners)
-                    .map(|(owner, _)| owner)
-                    .chain(snapshot.objects.keys());
-                let alike: Vec<_> = owners.filter(|it| it.kind == key.kind).collect();
-                let here = alike.iter().filter(|it| it.namespace == key.namespace).map(|it| it.name.as_str());
-                let elsewhere = alike.iter().find(|it| it.name == key.name && it.namespace != key.namespace);
-                let hint = elsewhere.map(|it| format!("; try -n {}", it.namespace));
-                let hint =
-                    hint.or(
-                        closest(&key.name, here.filter(|it| *it != key.name)).map(|it| format!("; did you mean {it}?"))
-                    );
-                bail!("the namespace {} has no {} {}{}", key.namespace, key.kind, key.name, hint.unwrap_or_default());
-            }
-            found => found.flatten(),
-        };
-        // Lists leave out pods that have ended, and may be forbidden where this is not.
-        if let Some((sort, object)) =
-            key.resource_kind().zip(object.clone()).filter(|_| !snapshot.objects.contains_key(&key))
-        {
-            snapshot.put(slim(sort, object));
-            snapshot.observe();
-        }
-        let (mut lineage, mut child) = (vec![key.clone()], object.clone());
-        let mut workloads = snapshot.workloads_of(&lineage, object.as_ref());
-        while let Some(owner) = child.and_then(|it| meta::controller(&metadata_of(&it)).cloned())
-            && workloads.is_empty()
-            && lineage.len() < MAX_ANCESTORS
-        {
-            lineage.push(ManifestKey::new(&owner.api_version, &owner.kind, &self.namespace, &owner.name));
-            workloads = snapshot.workloads_of(&lineage, object.as_ref());
-            child = match resource_of(&owner.api_version, &owner.kind) {
-                Some(resource) => self.object(&resource, &owner.name).await?.flatten(),
-                None => None,
-            };
-        }
-        if object.is_none() && workloads.is_empty() {
-            bail!(
-                "you may not read {} in the namespace {}, and no Workload that you may see belongs to {}",
-                resource.plural,
-                key.namespace,
-                key.name
-            );
-        }
-        Ok(ResolvedObject { key, object, workloads })
-    }
-
-    /// The whole answer of `berth why`.
-    pub async fn why(&self, subject: &ObjectRef) -> Result<Explanation> {
-        let (mut snapshot, _) = self.snapshot().await?;
-        let ResolvedObject { key, object, workloads } = self.find(subject, &mut snapshot).await?;
-        let pod = (key.resource_kind() == Some(ResourceKind::Pod)).then(|| key.namespaced_name());
-        let told = workloads.first().and_then(|workload| snapshot.explain(workload, pod.as_ref()));
-        let mut explanation =
-            told.unwrap_or_else(|| snapshot.explain_without_workload(&key, &object.unwrap_or_default()));
-        explanation.job = format!("{}/{}", key.kind, key.name);
-        explanation.other_workloads = workloads.iter().skip(1).map(|it| it.name.clone()).collect();
-        self.complete(&mut explanation).await;
-        if let Some(trials) = workloads.first().and_then(|workload| snapshot.what_if(workload)) {
-            drop(snapshot);
-            explanation.take(trials.suggest());
-        }
-        Ok(explanation)
-    }
+    let here = alike.iter().filter(|other| other.namespace == key.namespace && other.name != key.name);
+    closest(&key.name, here.map(|other| other.name.as_str())).map(|name| format!("; did you mean {name}?"))
 }

@@ -1,4 +1,4 @@
-//! Reads back the messages that the server writes, for those who may not see what it saw.
+//! Reads back the messages that the server writes, for users who may not see what it saw.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use crate::api::quantity::Quantity;
 use crate::model::Resolvability::{self, Never, NotNow};
 use crate::model::{Amount, Name};
 
-/// Words that only the messages of one code have. A test holds this against every `QueueReason`.
+/// Words that only the messages of one code have. A test checks this against every `QueueReason`.
 const MARKERS: &[(&str, &str, Resolvability)] = &[
     ("The Workload cannot be read", "Unreadable", Never),
     ("The API server refused a change", "WriteRefused", NotNow),

@@ -2,29 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use super::{ExplainStage, Explanation, PendingReason, StageStatus, published_answer};
-use crate::analysis::overview::QueueRow;
-use crate::analysis::{ClusterSnapshot, count, spell};
+use super::{ExplainStage, Explanation, PendingReason, StageStatus, published_reason};
+use crate::analysis::overview::{find_queue, queue_tree};
+use crate::analysis::summary::admission_state;
+use crate::analysis::{ClusterSnapshot, count, format_amount, format_resources};
 use crate::api::kueue::{CheckState, Workload};
 use crate::model::{NamespacedName, Resolvability, Resources};
 
 const STAGES: [&str; 5] = ["Queue", "Flavor", "Quota", "Topology", "Checks"];
 const MAX_LISTED: usize = 6;
 
-fn stage_of(answer: &PendingReason) -> &'static str {
-    match answer.code {
-        "NeverFits" if !answer.message.contains("gives at most") => "Flavor",
+fn stage_of(reason: &PendingReason) -> &'static str {
+    match reason.code {
+        "NeverFits" if !reason.message.contains("gives at most") => "Flavor",
         "NeverFits" | "ResourceNotCovered" | "AwaitingQuota" | "AwaitingVictims" | "AwaitingMinRunTime" => "Quota",
         "AwaitingChecks" => "Checks",
         "NoRoom" => "Topology",
         _ => "Queue",
     }
-}
-
-fn find<'a>(branches: &'a [QueueRow], queue: &str) -> Option<&'a QueueRow> {
-    branches
-        .iter()
-        .find_map(|it| if it.kind == "ClusterQueue" && it.name == queue { Some(it) } else { find(&it.children, queue) })
 }
 
 fn listed(items: impl Iterator<Item = String>) -> Vec<String> {
@@ -36,94 +31,83 @@ fn listed(items: impl Iterator<Item = String>) -> Vec<String> {
     items
 }
 
-impl ClusterSnapshot {
-    pub(super) fn explain_stages(
-        &self,
-        explanation: &mut Explanation,
-        key: &NamespacedName,
-        workload: &Workload,
-        answer: Option<&PendingReason>,
-    ) {
-        let needs = self.queues.needs(key).unwrap_or_default();
-        if let Some(branch) =
-            explanation.cluster_queue.as_ref().and_then(|queue| find(&self.tree(), queue).map(|it| it.quotas.clone()))
-        {
-            explanation.quotas = branch.into_iter().filter(|quota| needs.find(&quota.resource).is_some()).collect();
-        }
-        let texts = [
-            queue(explanation, workload),
-            self.flavor_stage(explanation, workload),
-            self.quota(explanation, workload, &needs),
-            topology(workload),
-            checks(workload),
-        ];
-        let stuck = answer.and_then(|answer| STAGES.iter().position(|name| *name == stage_of(answer)));
-        for (index, (name, (text, mut details))) in STAGES.into_iter().zip(texts).enumerate() {
-            let mark = match answer.filter(|_| stuck == Some(index)) {
-                Some(answer) => {
-                    let other =
-                        published_answer(workload).filter(|it| it.code != answer.code && self.permissions.lacks_config);
-                    details.extend(other.map(|it| format!("The server last said: {}", it.message)));
-                    if answer.resolvability == Resolvability::Never {
-                        StageStatus::Blocked
-                    } else {
-                        StageStatus::Waiting
-                    }
+pub(super) fn explain_stages(
+    snapshot: &ClusterSnapshot,
+    explanation: &mut Explanation,
+    key: &NamespacedName,
+    workload: &Workload,
+    reason: Option<&PendingReason>,
+) {
+    let needs = snapshot.queueing().needs(key).unwrap_or_default();
+    let row = explanation.cluster_queue.as_ref().and_then(|queue| find_queue(queue_tree(snapshot), queue));
+    if let Some(row) = row.filter(|row| row.kind == "ClusterQueue") {
+        explanation.quotas = row.quotas.into_iter().filter(|quota| needs.find(&quota.resource).is_some()).collect();
+    }
+    let texts = [
+        queue(explanation, workload),
+        flavor(explanation, workload),
+        quota(snapshot, explanation, workload, &needs),
+        topology(workload),
+        checks(workload),
+    ];
+    let stuck = reason.and_then(|reason| STAGES.iter().position(|name| *name == stage_of(reason)));
+    for (index, (name, (mut text, mut details))) in STAGES.into_iter().zip(texts).enumerate() {
+        let mark = match reason.filter(|_| stuck == Some(index)) {
+            Some(reason) => {
+                if snapshot.permissions().lacks_config {
+                    let other = published_reason(workload).filter(|published| published.code != reason.code);
+                    details.extend(other.map(|other| format!("The server last said: {}", other.message)));
                 }
-                None if text.is_empty() || stuck.is_some_and(|stuck| index > stuck) => StageStatus::Open,
-                None => StageStatus::Passed,
-            };
-            let text = match (text.is_empty(), workload.has_reservation()) {
-                (true, true) => "none".into(),
-                (true, false) => "not decided yet".into(),
-                _ => text,
-            };
-            explanation.stages.push(ExplainStage { name, mark, text, details });
+                if reason.resolvability == Resolvability::Never { StageStatus::Blocked } else { StageStatus::Waiting }
+            }
+            None if text.is_empty() || stuck.is_some_and(|stuck| index > stuck) => StageStatus::Open,
+            None => StageStatus::Passed,
+        };
+        if text.is_empty() {
+            text = if admission_state(workload).has_quota_reservation() { "none" } else { "not decided yet" }.into();
         }
+        explanation.stages.push(ExplainStage { name, mark, text, details });
     }
+}
 
-    fn flavor_stage(&self, explanation: &Explanation, workload: &Workload) -> (String, Vec<String>) {
-        let assignments = workload.status.admission.iter().flat_map(|it| &it.pod_set_assignments);
-        let assigned: BTreeSet<_> = assignments.flat_map(|it| it.flavors.values()).map(String::as_str).collect();
-        if !assigned.is_empty() {
-            return (assigned.into_iter().collect::<Vec<_>>().join(", "), Vec::new());
-        }
-        let offered: BTreeSet<_> = explanation.quotas.iter().map(|it| it.flavor.to_string()).collect();
-        let offered = listed(offered.into_iter()).join(", ");
-        (if offered.is_empty() { offered } else { format!("the queue offers {offered}") }, Vec::new())
-    }
+/// A stage's text, and its details.
+type StageText = (String, Vec<String>);
 
-    fn quota(&self, explanation: &Explanation, workload: &Workload, needs: &Resources) -> (String, Vec<String>) {
-        if let Some(admission) = &workload.status.admission {
-            let mut held = Resources::default();
-            admission
-                .pod_set_assignments
-                .iter()
-                .for_each(|it| held.add(&Resources::parse(&it.resource_usage).unwrap_or_default()));
-            return (format!("holds {}", or_nothing(spell(&held))), Vec::new());
-        }
-        let flavors = explanation
-            .cluster_queue
-            .iter()
-            .filter(|_| self.permissions.has_quota())
-            .flat_map(|queue| self.queues.free_quota(queue))
-            .flatten();
-        let free = flavors.filter_map(|(flavor, free)| {
-            let amounts = free.iter().filter(|(resource, _)| needs.find(resource).is_some());
-            let amounts: Vec<_> =
-                amounts.map(|(resource, amount)| crate::analysis::spell_one(resource, amount)).collect();
-            (!amounts.is_empty()).then(|| format!("free in flavor {flavor}: {}", amounts.join(", ")))
-        });
-        let pods: i64 = workload.spec.pod_sets.iter().map(|set| i64::from(set.count)).sum();
-        (format!("needs {} for {}", or_nothing(spell(needs)), count(pods, "pod")), listed(free))
+fn flavor(explanation: &Explanation, workload: &Workload) -> StageText {
+    let assignments = workload.status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
+    let assigned: BTreeSet<_> = assignments.flat_map(|it| it.flavors.values()).map(String::as_str).collect();
+    if !assigned.is_empty() {
+        return (Vec::from_iter(assigned).join(", "), Vec::new());
     }
+    let offered: BTreeSet<_> = explanation.quotas.iter().map(|quota| quota.flavor.to_string()).collect();
+    let offered = listed(offered.into_iter()).join(", ");
+    (if offered.is_empty() { offered } else { format!("the queue offers {offered}") }, Vec::new())
+}
+
+fn quota(snapshot: &ClusterSnapshot, explanation: &Explanation, workload: &Workload, needs: &Resources) -> StageText {
+    if let Some(admission) = &workload.status.admission {
+        let mut held = Resources::default();
+        for assignment in &admission.pod_set_assignments {
+            held.add(&Resources::parse(&assignment.resource_usage).unwrap_or_default());
+        }
+        return (format!("holds {}", or_nothing(format_resources(&held))), Vec::new());
+    }
+    let queue = explanation.cluster_queue.as_ref().filter(|_| snapshot.permissions().has_quota());
+    let flavors = queue.map(|queue| snapshot.queueing().free_quota(queue).concat()).unwrap_or_default();
+    let free = flavors.iter().filter_map(|(flavor, free)| {
+        let amounts = free.iter().filter(|(resource, _)| needs.find(resource).is_some());
+        let amounts: Vec<_> = amounts.map(|(resource, amount)| format_amount(resource, amount)).collect();
+        (!amounts.is_empty()).then(|| format!("free in flavor {flavor}: {}", amounts.join(", ")))
+    });
+    let pods: i64 = workload.spec.pod_sets.iter().map(|set| i64::from(set.count)).sum();
+    (format!("needs {} for {}", or_nothing(format_resources(needs)), count(pods, "pod")), listed(free))
 }
 
 fn or_nothing(text: String) -> String {
     if text.is_empty() { "nothing".into() } else { text }
 }
 
-fn queue(explanation: &Explanation, workload: &Workload) -> (String, Vec<String>) {
+fn queue(explanation: &Explanation, workload: &Workload) -> StageText {
     let mut text = explanation.local_queue.as_ref().map_or("no LocalQueue".into(), |name| format!("LocalQueue {name}"));
     text.extend(explanation.cluster_queue.iter().map(|name| format!(" of ClusterQueue {name}")));
     text += &format!(", priority {}", workload.spec.priority.unwrap_or(0));
@@ -131,7 +115,7 @@ fn queue(explanation: &Explanation, workload: &Workload) -> (String, Vec<String>
     (text, Vec::new())
 }
 
-fn topology(workload: &Workload) -> (String, Vec<String>) {
+fn topology(workload: &Workload) -> StageText {
     let assignments = workload.status.admission.iter().flat_map(|it| &it.pod_set_assignments);
     let domains: Vec<_> =
         assignments.filter_map(|it| it.topology_assignment.as_ref()).flat_map(|it| it.domains()).collect();
@@ -140,18 +124,18 @@ fn topology(workload: &Workload) -> (String, Vec<String>) {
             domains.iter().map(|domain| format!("{} in {}", count(domain.count, "pod"), domain.values.join(" / ")));
         return (format!("placed in {}", count(domains.len(), "domain")), listed(details));
     }
-    let wishes = workload.spec.pod_sets.iter().filter_map(|set| {
+    let requests = workload.spec.pod_sets.iter().filter_map(|set| {
         let request = set.topology_request.as_ref()?;
-        let required = request.required.as_ref().map(|level| format!("{} in one {level}", count(set.count, "pod")));
-        required.or(request
-            .preferred
-            .as_ref()
-            .map(|level| format!("{} in one {level} if possible", count(set.count, "pod"))))
+        let (level, ending) = match &request.required {
+            Some(level) => (level, ""),
+            None => (request.preferred.as_ref()?, " if possible"),
+        };
+        Some(format!("{} in one {level}{ending}", count(set.count, "pod")))
     });
-    (wishes.collect::<Vec<_>>().join("; "), Vec::new())
+    (requests.collect::<Vec<_>>().join("; "), Vec::new())
 }
 
-fn checks(workload: &Workload) -> (String, Vec<String>) {
+fn checks(workload: &Workload) -> StageText {
     let checks = &workload.status.admission_checks;
     let ready = checks.iter().filter(|check| check.state == CheckState::Ready).count();
     let details = checks.iter().map(|it| {

@@ -1,64 +1,35 @@
 //! Changes that can let a job run: in words, as a command, and as an edit for a trial.
 
-use std::collections::BTreeMap;
-
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::analysis::{ClusterSnapshot, ManifestKey, RawManifest, ResourceKind, closest, count, items_at, text_at};
+use crate::analysis::{ManifestKey, ObjectStore, RawManifest, ResourceKind, closest, count};
+use crate::api::json::{items, text};
 use crate::api::kueue::{self, annotation, label};
 use crate::api::pod::NUMA_ANNOTATION;
 use crate::api::quantity::Quantity;
 use crate::model::{Amount, Name, NamespacedName};
 
+/// `Request` sets the request and the limit in every container of that name, and zero drops them. The `path` of `Quota`
+/// leads to the nominal quota in the ClusterQueue.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "change", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum SuggestedChange {
     Activate,
     Ungate,
-    Requeue {
-        local_queue: Name,
-    },
-    Priority {
-        class: Name,
-        value: i32,
-    },
-    Pods {
-        pod_set: Name,
-        count: i32,
-    },
-    /// Of the request and the limit, in every container of this name. Zero drops them.
-    Request {
-        container: Name,
-        resource: Name,
-        amount: Quantity,
-    },
-    Tolerate {
-        key: Name,
-        effect: Name,
-    },
+    Requeue { local_queue: Name },
+    Priority { class: Name, value: i32 },
+    Pods { pod_set: Name, count: i32 },
+    Request { container: Name, resource: Name, amount: Quantity },
+    Tolerate { key: Name, effect: Name },
     PreferTopology,
     Unalign,
-    ResumeLocalQueue {
-        name: Name,
-    },
-    ResumeClusterQueue {
-        name: Name,
-    },
-    CreateFlavor {
-        name: Name,
-    },
-    OpenToAllNamespaces {
-        cluster_queue: Name,
-    },
-    /// `path` leads to the nominal quota in the ClusterQueue.
-    Quota {
-        cluster_queue: Name,
-        flavor: Name,
-        resource: Name,
-        nominal: Quantity,
-        path: String,
-    },
+    ResumeLocalQueue { name: Name },
+    ResumeClusterQueue { name: Name },
+    CreateFlavor { name: Name },
+    OpenToAllNamespaces { cluster_queue: Name },
+    Quota { cluster_queue: Name, flavor: Name, resource: Name, nominal: Quantity, path: String },
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -71,26 +42,27 @@ pub struct Suggestion {
     pub tried: bool,
 }
 
-/// Whose Workload or queue a command is about.
+/// The Workload that a command is about, and its job.
 pub(super) struct CommandTarget<'a> {
     pub workload: &'a NamespacedName,
     pub job: Option<&'a ManifestKey>,
 }
 
+impl<'a> CommandTarget<'a> {
+    pub fn of(store: &'a ObjectStore, workload: &'a NamespacedName) -> Self {
+        Self { workload, job: store.workloads().get(workload).and_then(|summary| summary.job()) }
+    }
+}
+
 impl Suggestion {
-    pub(super) fn new(
-        changes: Vec<SuggestedChange>,
-        target: Option<&CommandTarget>,
-        tried: bool,
-        ending: String,
-    ) -> Self {
+    pub(super) fn new(changes: Vec<SuggestedChange>, target: Option<&CommandTarget>, tried: bool, end: String) -> Self {
         let words = changes.iter().map(SuggestedChange::words).collect::<Vec<_>>().join(", and ");
         // Quotas rise in one step, or other jobs could take what comes first.
-        let steps =
-            changes.chunk_by(|a, b| matches!((a, b), (SuggestedChange::Quota { .. }, SuggestedChange::Quota { .. })));
+        let is_quota = |change: &SuggestedChange| matches!(change, SuggestedChange::Quota { .. });
+        let steps = changes.chunk_by(|a, b| is_quota(a) && is_quota(b));
         let commands = steps.map(|step| step[0].command(step, target?)).collect::<Option<_>>().unwrap_or_default();
         let (first, rest) = words.split_at_checked(1).unwrap_or_default();
-        Self { text: format!("{}{rest}.{ending}", first.to_uppercase()), changes, commands, tried }
+        Self { text: format!("{}{rest}.{end}", first.to_uppercase()), changes, commands, tried }
     }
 }
 
@@ -134,17 +106,12 @@ impl SuggestedChange {
 
     fn command(&self, step: &[Self], CommandTarget { workload, job }: &CommandTarget) -> Option<String> {
         let within = format!("-n {}", quoted(&workload.namespace));
-        let own = format!("workloads.{}/{}", kueue::GROUP, workload.name);
-        let named = |job: &ManifestKey| {
-            format!(
-                "{}{}{}/{}",
-                job.kind.to_lowercase(),
-                if job.group.is_empty() { "" } else { "." },
-                job.group,
-                job.name
-            )
+        let object = match job {
+            Some(job) if job.group.is_empty() => format!("{}/{}", job.kind.to_lowercase(), job.name),
+            Some(job) => format!("{}.{}/{}", job.kind.to_lowercase(), job.group, job.name),
+            None => format!("workloads.{}/{}", kueue::GROUP, workload.name),
         };
-        let object = format!("{within} {}", quoted(&job.map_or(own, named)));
+        let object = format!("{within} {}", quoted(&object));
         let merge = |object: &str, patch: Value| {
             format!("kubectl patch {object} --type merge -p {}", quoted(&patch.to_string()))
         };
@@ -172,18 +139,14 @@ impl SuggestedChange {
                     Self::Quota { nominal, path, .. } => Some(json!({"op": "replace", "path": path, "value": nominal})),
                     _ => None,
                 };
-                let patch: Value = step.iter().filter_map(operation).collect();
-                format!(
-                    "kubectl patch clusterqueue {} --type json -p {}",
-                    quoted(cluster_queue),
-                    quoted(&patch.to_string())
-                )
+                let patch = step.iter().filter_map(operation).collect::<Value>().to_string();
+                format!("kubectl patch clusterqueue {} --type json -p {}", quoted(cluster_queue), quoted(&patch))
             }
             _ => return None,
         })
     }
 
-    /// For a pod or a pod template. Returns whether it is a change to one, which takes a new job.
+    /// Edits a pod or a pod template. Returns whether this change concerns pods, and so takes a new job.
     pub(super) fn edit_pod(&self, pod: &mut Value) -> bool {
         match self {
             Self::Request { container, resource, amount } => {
@@ -201,7 +164,7 @@ impl SuggestedChange {
             }
             Self::Tolerate { key, effect } => {
                 let added = json!({"key": key, "operator": "Exists", "effect": effect});
-                let all: Vec<_> = items_at(pod, "/spec/tolerations").cloned().chain([added]).collect();
+                let all: Vec<_> = items(&pod["spec"]["tolerations"]).iter().cloned().chain([added]).collect();
                 json_patch::merge(pod, &json!({"spec": {"tolerations": all}}));
             }
             Self::Unalign => json_patch::merge(pod, &json!({"metadata": {"annotations": {NUMA_ANNOTATION: null}}})),
@@ -211,50 +174,41 @@ impl SuggestedChange {
         true
     }
 
-    pub(in crate::analysis) fn apply(
-        &self,
-        objects: &mut BTreeMap<ManifestKey, RawManifest>,
-        workload: &NamespacedName,
-        now: jiff::Timestamp,
-    ) {
-        let resumed = json!({"spec": {"stopPolicy": "None"}});
-        let (sort, name, patch) = match self {
-            Self::ResumeLocalQueue { name } => (ResourceKind::LocalQueue, name, resumed),
-            Self::ResumeClusterQueue { name } => (ResourceKind::ClusterQueue, name, resumed),
-            Self::CreateFlavor { name } => (
-                ResourceKind::ResourceFlavor,
-                name,
-                json!({"apiVersion": kueue::API_VERSION, "kind": "ResourceFlavor", "metadata": {"name": name}}),
-            ),
-            Self::OpenToAllNamespaces { cluster_queue } => {
-                (ResourceKind::ClusterQueue, cluster_queue, json!({"spec": {"namespaceSelector": {}}}))
-            }
-            Self::Quota { cluster_queue, .. } => (ResourceKind::ClusterQueue, cluster_queue, json!({})),
-            Self::Activate => (ResourceKind::Workload, &workload.name, json!({"spec": {"active": true}})),
-            Self::Ungate => (
-                ResourceKind::Workload,
-                &workload.name,
-                json!({"metadata": {"annotations": {annotation::ADMISSION_GATED_BY: null}}}),
-            ),
-            Self::Requeue { local_queue } => {
-                (ResourceKind::Workload, &workload.name, json!({"spec": {"queueName": local_queue}}))
-            }
-            Self::Priority { value, .. } => {
-                (ResourceKind::Workload, &workload.name, json!({"spec": {"priority": value}}))
-            }
-            _ => (ResourceKind::Workload, &workload.name, json!({})),
+    /// The object that the change is about, with the change made.
+    pub(super) fn edited(&self, store: &ObjectStore, workload: &NamespacedName, now: Timestamp) -> RawManifest {
+        use ResourceKind::{ClusterQueue, LocalQueue, ResourceFlavor};
+        let key = match self {
+            Self::ResumeLocalQueue { name } => LocalQueue.key(&workload.namespace, name),
+            Self::CreateFlavor { name } => ResourceFlavor.key("", name),
+            Self::ResumeClusterQueue { name }
+            | Self::OpenToAllNamespaces { cluster_queue: name }
+            | Self::Quota { cluster_queue: name, .. } => ClusterQueue.key("", name),
+            _ => ResourceKind::Workload.key(&workload.namespace, &workload.name),
         };
-        let key = sort.key(&workload.namespace, name);
-        let mut value = objects.get(&key).map(RawManifest::value).unwrap_or_default();
+        let patch = match self {
+            Self::ResumeLocalQueue { .. } | Self::ResumeClusterQueue { .. } => json!({"spec": {"stopPolicy": "None"}}),
+            Self::CreateFlavor { name } => {
+                json!({"apiVersion": kueue::API_VERSION, "kind": "ResourceFlavor", "metadata": {"name": name}})
+            }
+            Self::OpenToAllNamespaces { .. } => json!({"spec": {"namespaceSelector": {}}}),
+            Self::Activate => json!({"spec": {"active": true}}),
+            Self::Ungate => json!({"metadata": {"annotations": {annotation::ADMISSION_GATED_BY: null}}}),
+            Self::Requeue { local_queue } => json!({"spec": {"queueName": local_queue}}),
+            Self::Priority { value, .. } => json!({"spec": {"priority": value}}),
+            _ => json!({}),
+        };
+        let mut value = store.objects().get(&key).map(RawManifest::value).unwrap_or_default();
         json_patch::merge(&mut value, &patch);
-        if let Self::Quota { nominal, path, .. } = self {
-            value.pointer_mut(path).into_iter().for_each(|quota| *quota = json!(nominal));
+        if let Self::Quota { nominal, path, .. } = self
+            && let Some(quota) = value.pointer_mut(path)
+        {
+            *quota = json!(nominal);
         }
         let mut is_new_job = false;
         for set in value.pointer_mut("/spec/podSets").and_then(Value::as_array_mut).into_iter().flatten() {
             is_new_job |= set.get_mut("template").is_some_and(|template| self.edit_pod(template));
-            let (name, required) =
-                (set["name"].as_str().unwrap_or(kueue::MAIN_POD_SET), &set["topologyRequest"]["required"]);
+            let name = set["name"].as_str().unwrap_or(kueue::MAIN_POD_SET);
+            let required = &set["topologyRequest"]["required"];
             let patch = match self {
                 Self::Pods { pod_set, count } if pod_set == name => {
                     json!({"count": count, "minCount": set["minCount"].as_i64().filter(|min| *min < i64::from(*count))})
@@ -267,13 +221,10 @@ impl SuggestedChange {
             json_patch::merge(set, &patch);
         }
         if is_new_job {
-            let later = now.checked_add(std::time::Duration::from_secs(1)).unwrap_or(now);
-            json_patch::merge(
-                &mut value,
-                &json!({"metadata": {"creationTimestamp": kueue::whole_seconds(later)}, "status": null}),
-            );
+            let later = kueue::whole_seconds(now.checked_add(std::time::Duration::from_secs(1)).unwrap_or(now));
+            json_patch::merge(&mut value, &json!({"metadata": {"creationTimestamp": later}, "status": null}));
         }
-        objects.insert(key, RawManifest::of(&value));
+        RawManifest::of(&value)
     }
 }
 
@@ -283,17 +234,15 @@ fn quoted(text: &str) -> String {
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-/// The container that asks for the most of a resource, and how much.
+/// The container that requests the most of a resource, and how much.
 pub(super) fn largest_request(pod: &Value, resource: &str) -> Option<(Name, Amount)> {
-    let containers = items_at(pod, "/spec/initContainers").chain(items_at(pod, "/spec/containers"));
-    let asked = containers.filter_map(|container| {
+    let containers = items(&pod["spec"]["initContainers"]).iter().chain(items(&pod["spec"]["containers"]));
+    let requests = containers.filter_map(|container| {
         let written = ["requests", "limits"].iter().find_map(|part| container["resources"][part].get(resource))?;
-        Some((
-            Name::new(text_at(container, "/name")),
-            Amount::parse(&serde_json::from_value(written.clone()).ok()?).ok()?,
-        ))
+        let amount = Amount::parse(&serde_json::from_value(written.clone()).ok()?).ok()?;
+        Some((Name::new(text(&container["name"])), amount))
     });
-    asked.max_by_key(|(_, amount)| *amount)
+    requests.max_by_key(|(_, amount)| *amount)
 }
 
 /// A step by which people would change such an amount, and how many of them reach it.
@@ -308,20 +257,13 @@ pub(super) fn steps_of(resource: &str, amount: Amount) -> (Amount, i64) {
     (step, ((amount.millis().saturating_add(step.millis() - 1)) / step.millis()).try_into().unwrap_or(i64::MAX))
 }
 
-/// The other LocalQueues of its namespace, the one whose name it may have meant first.
-pub(super) fn other_queues(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Vec<Name> {
-    let own = snapshot.workloads.get(key).map(|it| it.local_queue.clone()).unwrap_or_default();
+/// The other LocalQueues of a Workload's namespace. One whose name it may have mistyped comes first.
+pub(super) fn other_queues(store: &ObjectStore, key: &NamespacedName) -> Vec<Name> {
+    let own = store.workloads().get(key).map(|workload| workload.local_queue.clone()).unwrap_or_default();
     let others =
-        snapshot.all(ResourceKind::LocalQueue).filter(|it| it.key.namespace == key.namespace && it.key.name != own);
+        store.all(ResourceKind::LocalQueue).filter(|it| it.key.namespace == key.namespace && it.key.name != own);
     let mut names: Vec<_> = others.map(|it| it.key.name.clone()).collect();
     let meant = closest(&own, names.iter().map(Name::as_str)).map(Name::new);
     names.sort_by_key(|name| Some(name) != meant.as_ref());
     names
-}
-
-impl ClusterSnapshot {
-    pub(super) fn target<'a>(&'a self, workload: &'a NamespacedName) -> CommandTarget<'a> {
-        let owners = self.workloads.get(workload).map_or(&[][..], |it| &it.owners);
-        CommandTarget { workload, job: if let [(job, _)] = owners { Some(job) } else { None } }
-    }
 }

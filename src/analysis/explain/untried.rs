@@ -1,13 +1,13 @@
 //! What a published reason suggests, where the queues cannot be seen and so nothing can be tried.
 
-use super::suggestion::{SuggestedChange, Suggestion, largest_request, other_queues, steps_of};
+use super::suggestion::{CommandTarget, SuggestedChange, Suggestion, largest_request, other_queues, steps_of};
 use super::{Explanation, published};
-use crate::analysis::ClusterSnapshot;
+use crate::analysis::ObjectStore;
 use crate::api::kueue::Workload;
 use crate::model::{Amount, Name, NamespacedName};
 
 pub(super) fn suggestion(
-    snapshot: &ClusterSnapshot,
+    store: &ObjectStore,
     key: &NamespacedName,
     workload: &Workload,
     explanation: &Explanation,
@@ -16,18 +16,16 @@ pub(super) fn suggestion(
         "Deactivated" => SuggestedChange::Activate,
         "AdmissionGated" => SuggestedChange::Ungate,
         "LocalQueueStopped" => SuggestedChange::ResumeLocalQueue { name: explanation.local_queue.clone()? },
-        "LocalQueueMissing" => {
-            SuggestedChange::Requeue { local_queue: other_queues(snapshot, key).into_iter().next()? }
-        }
+        "LocalQueueMissing" => SuggestedChange::Requeue { local_queue: other_queues(store, key).into_iter().next()? },
         _ => {
-            let (resource, there, needed) = published::figures(&explanation.message)?;
+            let (resource, available, needed) = published::figures(&explanation.message)?;
             let [set] = &workload.spec.pod_sets[..] else { return None };
             let per_pod = needed.millis() / i128::from(set.count.max(1));
-            match there.millis().checked_div(per_pod)?.try_into().ok()? {
+            match available.millis().checked_div(per_pod)?.try_into().ok()? {
                 count @ 1.. => SuggestedChange::Pods { pod_set: Name::new(&set.name), count },
                 _ => {
                     let (container, amount) = largest_request(&set.template.parse().ok()?, &resource)?;
-                    let share = Amount::from_millis(there.millis() / i128::from(set.count.max(1)));
+                    let share = Amount::from_millis(available.millis() / i128::from(set.count.max(1)));
                     let (step, _) = steps_of(&resource, amount);
                     let steps = amount.less(Amount::from_millis(per_pod).less(share)).millis() / step.millis();
                     Some(SuggestedChange::request(&container, &resource, step.times(steps))).filter(|_| steps > 0)?
@@ -35,5 +33,5 @@ pub(super) fn suggestion(
             }
         }
     };
-    Some(Suggestion::new(vec![change], Some(&snapshot.target(key)), false, String::new()))
+    Some(Suggestion::new(vec![change], Some(&CommandTarget::of(store, key)), false, String::new()))
 }

@@ -12,10 +12,10 @@ use serde_json::Value;
 
 use self::schema::{SCHEMAS, SchemaValidator};
 use super::manifest::{Diagnostic, Manifests, Severity};
-use super::snapshot::read;
 use super::{ManifestKey, RawManifest, ResourceKind, SimulationInput, closest};
 use crate::api::config::Config;
 use crate::api::job_kind::JobKind;
+use crate::api::json::items;
 use crate::api::kueue::{self, Framework, annotation, label};
 use crate::api::meta;
 use crate::api::pod::NUMA_ANNOTATION;
@@ -58,13 +58,14 @@ pub struct LintResult {
 
 pub fn lint(manifests: Manifests, config: Option<Config>, now: Timestamp) -> LintResult {
     let Manifests { objects, mut diagnostics, .. } = manifests;
-    let mut input = SimulationInput::new(&objects, config, now);
+    let input = SimulationInput::new(&objects, config, now);
     let (own, checked) = one_by_one(&objects, &input);
-    diagnostics.extend(own.into_iter().chain(std::mem::take(&mut input.diagnostics)));
-    // What follows from a fault that has been named would only bury it.
+    diagnostics.extend(own.into_iter().chain(input.diagnostics));
+    // What follows from an error that has been reported would only bury it.
     let subject = |it: &Diagnostic| (it.at.file.clone(), it.object.clone());
     let faulty: BTreeSet<_> = diagnostics.iter().filter(|it| it.severity == Severity::Error).map(subject).collect();
-    diagnostics.extend(references::check(input).into_iter().filter(|it| !faulty.contains(&subject(it))));
+    let across = references::check(input.cluster, &input.jobs, input.has_snapshot);
+    diagnostics.extend(across.into_iter().filter(|it| !faulty.contains(&subject(it))));
     diagnostics.sort();
     diagnostics.dedup();
     LintResult { diagnostics, checked, passed_over: objects.len() - checked }
@@ -72,9 +73,10 @@ pub fn lint(manifests: Manifests, config: Option<Config>, now: Timestamp) -> Lin
 
 /// What is wrong with each object on its own, and how many are of kinds that matter.
 pub fn one_by_one(objects: &[RawManifest], input: &SimulationInput) -> (Vec<Diagnostic>, usize) {
-    let described = input.snapshot.all(ResourceKind::JobKind).filter_map(|it| read::<JobKind>(it).ok());
-    let described: Vec<_> = described.map(|it| meta::kind_key(&it.spec.group, &it.spec.kind)).collect();
-    let (checker, mut first) = (SchemaValidator::default(), BTreeMap::<&ManifestKey, &RawManifest>::new());
+    let job_kinds = input.cluster.store().read_all::<JobKind>(ResourceKind::JobKind);
+    let described: Vec<_> = job_kinds.map(|it| meta::kind_key(&it.spec.group, &it.spec.kind)).collect();
+    let validator = SchemaValidator::default();
+    let mut seen = BTreeMap::<&ManifestKey, &RawManifest>::new();
     let (mut diagnostics, mut checked) = (Vec::new(), 0);
     for object in objects {
         let (key, kind) = (&object.key, meta::kind_key(&object.key.group, &object.key.kind));
@@ -85,36 +87,35 @@ pub fn one_by_one(objects: &[RawManifest], input: &SimulationInput) -> (Vec<Diag
         }
         checked += 1;
         // An API server has checked what it has stored, but people edit the queues that they have exported.
-        let is_stored = super::input::is_stored(object);
+        let is_stored = object.is_stored();
         if (is_stored && (!is_kueues || key.kind == "Workload")) || ["Snapshot", "Configuration"].contains(&&*key.kind)
         {
             continue;
         }
-        let mut say = |severity, problems: Problems| {
-            diagnostics
-                .extend(problems.into_iter().map(|it| Diagnostic::about(object, severity, &it.field, it.message)));
+        let mut report = |severity, all: Problems| {
+            diagnostics.extend(all.into_iter().map(|it| Diagnostic::about(object, severity, &it.field, it.message)));
         };
         let value = object.written();
-        let mut errors = structure(&checker, object, &value, is_job);
+        let mut errors = check_structure(&validator, object, &value, is_job);
         if errors.is_empty() {
-            errors = rules(object, &input.snapshot.config);
+            errors = check_rules(object, input.cluster.config());
         }
-        say(if is_stored && input.has_snapshot { Severity::Warning } else { Severity::Error }, errors);
+        report(if is_stored && input.has_snapshot { Severity::Warning } else { Severity::Error }, errors);
         let mut warnings = Problems::default();
-        slips("", &value, &mut warnings);
-        let earlier = (!is_stored).then(|| first.insert(key, object)).flatten();
+        check_label_typos("", &value, &mut warnings);
+        let earlier = (!is_stored).then(|| seen.insert(key, object)).flatten();
         if let Some(at) = earlier.filter(|earlier| earlier.written() != value).map(|earlier| earlier.locate("")) {
             warnings.add("", format_args!("it replaces the one at {}:{}, which differs", at.file, at.line));
         }
-        say(Severity::Warning, warnings);
+        report(Severity::Warning, warnings);
     }
     (diagnostics, checked)
 }
 
-fn structure(checker: &SchemaValidator, object: &RawManifest, value: &Value, is_job: bool) -> Problems {
+fn check_structure(validator: &SchemaValidator, object: &RawManifest, value: &Value, is_job: bool) -> Problems {
     let (key, mut problems) = (&object.key, Problems::default());
     match SCHEMAS.kinds.get(&(object.api_version.to_string(), key.kind.to_string())) {
-        Some(schema) => checker.check("", value, schema, &mut problems),
+        Some(schema) => validator.check("", value, schema, &mut problems),
         None if key.group == kueue::GROUP || key.group == "berth.dev" => {
             let of_group = || SCHEMAS.kinds.keys().filter(|(version, _)| version.starts_with(key.group.as_str()));
             let versions: Vec<_> =
@@ -127,11 +128,11 @@ fn structure(checker: &SchemaValidator, object: &RawManifest, value: &Value, is_
                 None => problems.add("kind", "berth does not offer this kind; remove the object"),
             }
         }
-        None => checker.check("metadata", &value["metadata"], &SCHEMAS.metadata, &mut problems),
+        None => validator.check("metadata", &value["metadata"], &SCHEMAS.metadata, &mut problems),
     }
     if key.resource_kind() == Some(ResourceKind::Workload) || (is_job && !["", "batch", "apps"].contains(&&*key.group))
     {
-        templates(checker, "spec", &value["spec"], &mut problems);
+        check_templates(validator, "spec", &value["spec"], &mut problems);
     }
     match key.name.as_str() {
         "" if problems.is_empty() => problems.add("metadata.name", "is required; add it"),
@@ -142,25 +143,29 @@ fn structure(checker: &SchemaValidator, object: &RawManifest, value: &Value, is_
 }
 
 /// The pod templates of kinds whose own schema is not known.
-fn templates(checker: &SchemaValidator, path: &str, value: &Value, problems: &mut Problems) {
+fn check_templates(validator: &SchemaValidator, path: &str, value: &Value, problems: &mut Problems) {
     match value {
         _ if path.ends_with(".template") && value["spec"]["containers"].is_array() && value["kind"].is_null() => {
-            checker.check(path, value, &SCHEMAS.pod_template, problems);
+            validator.check(path, value, &SCHEMAS.pod_template, problems);
         }
         Value::Object(fields) => {
-            fields.iter().for_each(|(key, it)| templates(checker, &format!("{path}.{key}"), it, problems))
+            for (key, field) in fields {
+                check_templates(validator, &format!("{path}.{key}"), field, problems);
+            }
         }
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(at, it)| templates(checker, &format!("{path}[{at}]"), it, problems))
+            for (index, item) in items.iter().enumerate() {
+                check_templates(validator, &format!("{path}[{index}]"), item, problems);
+            }
         }
         _ => {}
     }
 }
 
-/// The webhook's own checks. Those of jobs come with their Workloads, in `across`.
-fn rules(object: &RawManifest, config: &Config) -> Problems {
+/// The webhook's own checks. Those of jobs come with their Workloads, in [`references`].
+fn check_rules(object: &RawManifest, config: &Config) -> Problems {
     fn by<T: Resource + DeserializeOwned>(object: &RawManifest, check: impl Fn(&T) -> Problems) -> Problems {
-        read(object).map(|parsed| check(&parsed)).unwrap_or_else(|problem| {
+        object.read().map(|parsed| check(&parsed)).unwrap_or_else(|problem| {
             let mut problems = Problems::default();
             problems.add(problem.field, problem.message);
             problems
@@ -181,18 +186,21 @@ fn rules(object: &RawManifest, config: &Config) -> Problems {
 }
 
 /// Labels and annotations that nothing will read, though they were meant to be.
-fn slips(path: &str, value: &Value, problems: &mut Problems) {
+fn check_label_typos(path: &str, value: &Value, problems: &mut Problems) {
     let Value::Object(fields) = value else {
-        let items = value.as_array().into_iter().flatten().enumerate();
-        return items.for_each(|(index, item)| slips(&format!("{path}[{index}]"), item, problems));
+        for (index, item) in items(value).iter().enumerate() {
+            check_label_typos(&format!("{path}[{index}]"), item, problems);
+        }
+        return;
     };
     let (own, others, other) = match path.rsplit_once("metadata.") {
         Some((_, "labels")) => (LABELS, ANNOTATIONS, "an annotation"),
         Some((_, "annotations")) => (ANNOTATIONS, LABELS, "a label"),
         _ => {
-            return fields
-                .iter()
-                .for_each(|(key, it)| slips(format!("{path}.{key}").trim_start_matches('.'), it, problems));
+            for (key, field) in fields {
+                check_label_typos(format!("{path}.{key}").trim_start_matches('.'), field, problems);
+            }
+            return;
         }
     };
     for key in fields.keys().filter(|key| !own.contains(&key.as_str())) {

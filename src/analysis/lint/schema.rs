@@ -1,4 +1,4 @@
-//! Holds a value against an OpenAPI schema, as the API server does with strict field validation.
+//! Validates a value against an OpenAPI schema, as the API server does with strict field validation.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,10 +7,11 @@ use std::sync::LazyLock;
 use k8s_openapi::api::{apps, batch, core, scheduling};
 use regex_lite::Regex;
 use schemars::generate::SchemaSettings;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use crate::analysis::{closest, items_at, text_at};
+use crate::analysis::closest;
 use crate::api::config::Config;
+use crate::api::json;
 use crate::api::validate::{Problems, syntax};
 use crate::manifests::Endpoint;
 use crate::manifests::crds::crds;
@@ -20,7 +21,7 @@ pub struct Schemas {
     pub kinds: BTreeMap<(String, String), Value>,
     pub metadata: Value,
     pub pod_template: Value,
-    definitions: serde_json::Map<String, Value>,
+    definitions: Map<String, Value>,
 }
 
 pub static SCHEMAS: LazyLock<Schemas> = LazyLock::new(|| {
@@ -32,24 +33,17 @@ pub static SCHEMAS: LazyLock<Schemas> = LazyLock::new(|| {
             kinds.insert((<$kind>::API_VERSION.into(), <$kind>::KIND.into()), generator.subschema_for::<$kind>().to_value());
         })*};
     }
-    add!(
-        batch::v1::Job,
-        batch::v1::CronJob,
-        core::v1::Pod,
-        core::v1::LimitRange,
-        apps::v1::Deployment,
-        apps::v1::StatefulSet,
-        scheduling::v1::PriorityClass
-    );
+    add!(batch::v1::Job, batch::v1::CronJob, core::v1::Pod, core::v1::LimitRange);
+    add!(apps::v1::Deployment, apps::v1::StatefulSet, scheduling::v1::PriorityClass);
     let metadata = generator.subschema_for::<k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta>().to_value();
     let pod_template = generator.subschema_for::<core::v1::PodTemplateSpec>().to_value();
     for crd in crds(&Endpoint::Service { namespace: String::new() }, &Config::default()) {
-        for version in items_at(&crd, "/spec/versions") {
-            let api_version = format!("{}/{}", text_at(&crd, "/spec/group"), text_at(version, "/name"));
+        for version in json::items(&crd["spec"]["versions"]) {
+            let api_version = format!("{}/{}", json::text(&crd["spec"]["group"]), json::text(&version["name"]));
             let mut schema = version["schema"]["openAPIV3Schema"].clone();
             json_patch::merge(&mut schema, &json!({"properties": {"apiVersion": {}, "kind": {}}}));
             schema["properties"]["metadata"] = metadata.clone();
-            kinds.insert((api_version, text_at(&crd, "/spec/names/kind").into()), schema);
+            kinds.insert((api_version, json::text(&crd["spec"]["names"]["kind"]).into()), schema);
         }
     }
     Schemas { kinds, metadata, pod_template, definitions: generator.take_definitions(false) }
@@ -103,21 +97,15 @@ impl SchemaValidator {
             Value::Array(items) => self.check_items(path, items, schema, &mut own),
             _ => self.check_scalar(path, value, schema, &mut own),
         }
-        for rule in items_at(schema, "/x-kubernetes-validations").filter(|_| own.is_empty()) {
-            if self.breaks(text_at(rule, "/rule"), value) {
-                problems.add(path, text_at(rule, "/message"));
+        for rule in json::items(&schema["x-kubernetes-validations"]).iter().filter(|_| own.is_empty()) {
+            if self.breaks(json::text(&rule["rule"]), value) {
+                problems.add(path, json::text(&rule["message"]));
             }
         }
         problems.extend(own);
     }
 
-    fn check_fields(
-        &self,
-        path: &str,
-        fields: &serde_json::Map<String, Value>,
-        schema: &Value,
-        problems: &mut Problems,
-    ) {
+    fn check_fields(&self, path: &str, fields: &Map<String, Value>, schema: &Value, problems: &mut Problems) {
         let (known, mut meant) = (schema["properties"].as_object(), BTreeSet::new());
         for (key, value) in fields.iter().filter(|(key, _)| !(path.is_empty() && *key == "status")) {
             match (known.and_then(|known| known.get(key)), &schema["additionalProperties"]) {
@@ -130,11 +118,11 @@ impl SchemaValidator {
                     let names = || known.into_iter().flatten().map(|(name, _)| name.as_str());
                     let is_longer_form =
                         |name: &&str| name.strip_suffix("Name") == Some(key) || key.strip_suffix("Name") == Some(name);
-                    let slip = closest(key, names()).or_else(|| names().find(is_longer_form));
-                    let home = || {
+                    let intended = closest(key, names()).or_else(|| names().find(is_longer_form));
+                    let parent_field = || {
                         known.into_iter().flatten().find(|(_, field)| resolve(field).1["properties"].get(key).is_some())
                     };
-                    let hint = match (slip, home()) {
+                    let hint = match (intended, parent_field()) {
                         (Some(name), _) => format!("did you mean {name}?"),
                         (None, Some((parent, _))) => format!("it belongs under {parent}"),
                         _ if names().count() <= 8 => {
@@ -142,12 +130,12 @@ impl SchemaValidator {
                         }
                         _ => "check its spelling and its indentation".into(),
                     };
-                    meant.extend(slip);
+                    meant.extend(intended);
                     problems.add(child(path, key), format_args!("there is no such field; {hint}"));
                 }
             }
         }
-        for name in items_at(schema, "/required").filter_map(Value::as_str) {
+        for name in json::items(&schema["required"]).iter().filter_map(Value::as_str) {
             let has_default =
                 known.and_then(|known| known.get(name)).is_some_and(|field| field.get("default").is_some());
             if !fields.contains_key(name) && !meant.contains(name) && !has_default {
@@ -162,14 +150,15 @@ impl SchemaValidator {
         for (index, item) in items.iter().enumerate() {
             let path = format!("{path}[{index}]");
             self.check(&path, item, &schema["items"], problems);
-            let keys = items_at(schema, "/x-kubernetes-list-map-keys").filter_map(|key| item.get(key.as_str()?));
-            let identity: Vec<_> = match text_at(schema, "/x-kubernetes-list-type") {
+            let keys =
+                json::items(&schema["x-kubernetes-list-map-keys"]).iter().filter_map(|key| item.get(key.as_str()?));
+            let identity: Vec<_> = match json::text(&schema["x-kubernetes-list-type"]) {
                 "set" => vec![item.to_string()],
                 _ => keys.map(Value::to_string).collect(),
             };
             if !identity.is_empty() && !seen.insert(identity.clone()) {
-                problems
-                    .add(path, format_args!("{} is listed twice; remove one", syntax::shortened(&identity.join(" "))));
+                let identity = identity.join(" ");
+                problems.add(path, format_args!("{} is listed twice; remove one", syntax::shortened(&identity)));
             }
         }
         check_size(path, items.len(), schema, "Items", "items", problems);
@@ -178,19 +167,19 @@ impl SchemaValidator {
     fn check_scalar(&self, path: &str, value: &Value, schema: &Value, problems: &mut Problems) {
         if let Some(allowed) = schema["enum"].as_array().filter(|allowed| !allowed.contains(value)) {
             let names: Vec<_> = allowed.iter().filter_map(Value::as_str).collect();
-            let slip = closest(value.as_str().unwrap_or_default(), names.iter().copied());
-            let hint = slip.map_or(format!("use one of {}", names.join(", ")), |name| format!("did you mean {name}?"));
+            let intended = closest(value.as_str().unwrap_or_default(), names.iter().copied());
+            let hint =
+                intended.map_or(format!("use one of {}", names.join(", ")), |name| format!("did you mean {name}?"));
             problems.add(path, format_args!("{} is not allowed; {hint}", syntax::shortened(&value.to_string())));
         }
         if let Some(number) = value.as_f64() {
             let widest = if schema["format"] == "int32" { f64::from(i32::MAX) } else { f64::MAX };
-            let (least, most) =
-                (schema["minimum"].as_f64().unwrap_or(-widest - 1.0), schema["maximum"].as_f64().unwrap_or(widest));
-            if number < least || number > most {
-                problems.add(
-                    path,
-                    if number < least { format!("must be {least} or more") } else { format!("must be {most} or less") },
-                );
+            let min = schema["minimum"].as_f64().unwrap_or(-widest - 1.0);
+            let max = schema["maximum"].as_f64().unwrap_or(widest);
+            if number < min {
+                problems.add(path, format_args!("must be {min} or more"));
+            } else if number > max {
+                problems.add(path, format_args!("must be {max} or less"));
             }
         }
         let Some(text) = value.as_str() else { return };
@@ -217,10 +206,10 @@ impl SchemaValidator {
 
 fn check_size(path: &str, size: usize, schema: &Value, suffix: &str, noun: &str, problems: &mut Problems) {
     let bound = |prefix| schema[format!("{prefix}{suffix}")].as_u64();
-    if let Some(least) = bound("min").filter(|least| (size as u64) < *least) {
-        problems.add(path, format_args!("has {size} {noun}, and needs at least {least}"));
+    if let Some(min) = bound("min").filter(|min| (size as u64) < *min) {
+        problems.add(path, format_args!("has {size} {noun}, and needs at least {min}"));
     }
-    if let Some(most) = bound("max").filter(|most| size as u64 > *most) {
-        problems.add(path, format_args!("has {size} {noun}, and may have at most {most}"));
+    if let Some(max) = bound("max").filter(|max| size as u64 > *max) {
+        problems.add(path, format_args!("has {size} {noun}, and may have at most {max}"));
     }
 }

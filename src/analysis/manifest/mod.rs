@@ -12,6 +12,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{ManifestKey, RawManifest};
+use crate::api::validate::Problem;
 use crate::model::Name;
 
 /// An AppWrapper around a JobSet, with its managed fields, has about 40 levels.
@@ -43,8 +44,8 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn error(file: &str, line: usize, message: impl Into<String>) -> Self {
-        let (at, [object, field]) = (Location { file: file.into(), line }, Default::default());
-        Self { at, severity: Severity::Error, object, field, message: message.into() }
+        let at = Location { file: file.into(), line };
+        Self { at, severity: Severity::Error, object: String::new(), field: String::new(), message: message.into() }
     }
 
     pub fn warning(file: &str, line: usize, message: impl Into<String>) -> Self {
@@ -52,8 +53,12 @@ impl Diagnostic {
     }
 
     pub fn about(object: &RawManifest, severity: Severity, field: &str, message: impl Into<String>) -> Self {
-        let (at, object) = (object.locate(field), object.key.to_string());
-        Self { at, severity, object, field: field.into(), message: message.into() }
+        let at = object.locate(field);
+        Self { at, severity, object: object.key.to_string(), field: field.into(), message: message.into() }
+    }
+
+    pub fn of_problem(object: &RawManifest, problem: &Problem) -> Self {
+        Self::about(object, Severity::Error, &problem.field, &problem.message)
     }
 }
 
@@ -61,10 +66,9 @@ impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let severity = if self.severity == Severity::Error { "error" } else { "warning" };
         write!(f, "{}:{}: {severity}: ", self.at.file, self.at.line)?;
-        [&self.object, &self.field]
-            .iter()
-            .filter(|part| !part.is_empty())
-            .try_for_each(|part| write!(f, "{part}: "))?;
+        for part in [&self.object, &self.field].into_iter().filter(|part| !part.is_empty()) {
+            write!(f, "{part}: ")?;
+        }
         f.write_str(&self.message)
     }
 }
@@ -121,7 +125,7 @@ impl SourceFile {
 pub struct Manifests {
     pub objects: Vec<RawManifest>,
     pub diagnostics: Vec<Diagnostic>,
-    /// For objects that name none.
+    /// The namespace of objects that name none.
     namespace: Name,
 }
 
@@ -157,41 +161,42 @@ impl Manifests {
         if content.contains('\u{feff}') {
             content = content.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
         }
-        let (text, documents) = match json_values(&content) {
+        let (source, documents) = match json_values(&content) {
             Some(documents) => {
                 let starts = content.match_indices('\n').map(|(offset, _)| offset as u32 + 1);
                 (SourceFile { file: file.into(), lines: starts.zip(2..).collect(), json: content }, documents)
             }
             None => yaml::convert(file, &{ content }, &mut self.diagnostics),
         };
-        let text = Arc::new(text);
-        documents.into_iter().for_each(|range| self.take(&text, &text.json[range], ("", ""), 0));
+        let source = Arc::new(source);
+        for range in documents {
+            self.add_value(&source, &source.json[range], ("", ""), 0);
+        }
     }
 
     /// `implied` is the version and kind of a typed list's items, which may leave them out.
-    fn take(&mut self, text: &Arc<SourceFile>, json: &str, implied: (&str, &str), lists: usize) {
-        let start = text.offset_of(json);
-        let fault = |message: String| Diagnostic::error(&text.file, text.line_at(start), message);
+    fn add_value(&mut self, source: &Arc<SourceFile>, json: &str, implied: (&str, &str), lists: usize) {
+        let start = source.offset_of(json);
+        let fault = |message: String| Diagnostic::error(&source.file, source.line_at(start), message);
         if lists > 8 {
             return self.diagnostics.push(fault("lists are nested more than 8 deep; is this the right file?".into()));
         }
         if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
-            return items.into_iter().for_each(|item| self.take(text, item.get(), implied, lists + 1));
+            for item in items {
+                self.add_value(source, item.get(), implied, lists + 1);
+            }
+            return;
         }
         let head = match serde_json::from_str::<ObjectHead>(json) {
             Ok(head) => head,
             Err(error) if json.starts_with('{') => return self.diagnostics.push(fault(error.to_string())),
             Err(_) => return,
         };
-        let (api_version, kind) =
-            (head.api_version.as_str().unwrap_or(implied.0), head.kind.as_str().unwrap_or(implied.1));
-        if let Some((of_items, items)) = kind.strip_suffix("List").zip(head.items) {
-            return self.take(
-                text,
-                items.get(),
-                (if of_items.is_empty() { "" } else { api_version }, of_items),
-                lists + 1,
-            );
+        let api_version = head.api_version.as_str().unwrap_or(implied.0);
+        let kind = head.kind.as_str().unwrap_or(implied.1);
+        if let Some((item_kind, items)) = kind.strip_suffix("List").zip(head.items) {
+            let implied = (if item_kind.is_empty() { "" } else { api_version }, item_kind);
+            return self.add_value(source, items.get(), implied, lists + 1);
         }
         if api_version.is_empty() || kind.is_empty() {
             // Anything else is not meant for a cluster: Helm values, say.
@@ -212,17 +217,15 @@ impl Manifests {
         };
         let namespace = names.namespace.as_str().filter(|name| !name.is_empty()).unwrap_or(&self.namespace);
         let key = ManifestKey::new(api_version, kind, namespace, &name);
-        self.objects.push(RawManifest {
-            key,
-            api_version: api_version.into(),
-            text: text.clone(),
-            range: start..start + json.len(),
-        });
+        let range = start..start + json.len();
+        self.objects.push(RawManifest { key, api_version: api_version.into(), source: source.clone(), range });
     }
 }
 
 fn json_values(content: &str) -> Option<Vec<Range<usize>>> {
-    content.trim_start().starts_with(['{', '[']).then_some(())?;
+    if !content.trim_start().starts_with(['{', '[']) {
+        return None;
+    }
     let values = serde_json::Deserializer::from_str(content).into_iter::<&RawValue>();
     let range = |json: &str| {
         let start = json.as_ptr().addr() - content.as_ptr().addr();
@@ -232,7 +235,9 @@ fn json_values(content: &str) -> Option<Vec<Range<usize>>> {
 }
 
 fn depth_of(json: &str) -> usize {
-    let (mut depth, mut deepest, mut quoted, mut bytes) = (0_usize, 0, false, json.bytes());
+    let (mut depth, mut deepest) = (0_usize, 0);
+    let mut quoted = false;
+    let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),

@@ -24,7 +24,7 @@ struct Converter<'a> {
     lines: Vec<(u32, u32)>,
     anchors: HashMap<usize, Vec<u8>>,
     budget: usize,
-    repeats: Vec<(usize, String)>,
+    duplicate_keys: Vec<(usize, String)>,
 }
 
 /// The documents before the first error, one after the other, and where each of them lies.
@@ -38,14 +38,14 @@ pub(super) fn convert(file: &str, yaml: &str, diagnostics: &mut Vec<Diagnostic>)
         lines: Vec::new(),
         anchors: HashMap::default(),
         budget: FREE_COPIES + 4 * yaml.len(),
-        repeats: Vec::new(),
+        duplicate_keys: Vec::new(),
     };
     let mut documents = Vec::new();
     if let Err((line, message)) = converter.stream(&mut documents) {
         let near: Vec<_> = yaml.lines().skip(line.saturating_sub(3)).take(3).collect();
         diagnostics.push(Diagnostic::error(file, line, message + syntax_hint(&near.join("\n"))));
     }
-    for (line, key) in converter.repeats {
+    for (line, key) in converter.duplicate_keys {
         diagnostics.push(Diagnostic::warning(file, line, format!("the key {key} is given twice, and this one counts")));
     }
     converter.json.shrink_to_fit();
@@ -85,7 +85,7 @@ impl<'a> Converter<'a> {
         Err((self.line, message.into()))
     }
 
-    fn mark(&mut self) {
+    fn note_line(&mut self) {
         let [offset, line] = [self.json.len(), self.line].map(|number| number.try_into().unwrap_or(u32::MAX));
         if self.lines.last().is_none_or(|(_, last)| *last != line) {
             self.lines.push((offset, line));
@@ -137,13 +137,13 @@ impl<'a> Converter<'a> {
     }
 
     fn sequence(&mut self, depth: usize) -> YamlResult {
-        self.mark();
+        self.note_line();
         self.json.push(b'[');
         loop {
             match self.next()? {
                 Event::SequenceEnd => break,
                 item => {
-                    self.mark();
+                    self.note_line();
                     self.node(item, depth)?;
                     self.json.push(b',');
                 }
@@ -154,7 +154,7 @@ impl<'a> Converter<'a> {
     }
 
     fn mapping(&mut self, depth: usize) -> YamlResult {
-        self.mark();
+        self.note_line();
         self.json.push(b'{');
         let (mut entries, mut merged) = (Vec::new(), Vec::new());
         loop {
@@ -162,14 +162,14 @@ impl<'a> Converter<'a> {
             match &key {
                 Event::MappingEnd => break,
                 Event::Scalar(text, ScalarStyle::Plain, ..) if text == "<<" => {
-                    let (marks, sources) = (self.lines.len(), self.next()?);
+                    let (noted, sources) = (self.lines.len(), self.next()?);
                     self.node(sources, depth)?;
-                    self.lines.truncate(marks);
+                    self.lines.truncate(noted);
                     merged.push(self.json.split_off(start));
                     continue;
                 }
                 Event::Scalar(text, ..) => {
-                    self.mark();
+                    self.note_line();
                     _ = serde_json::to_writer(&mut self.json, &**text);
                     self.anchors.extend(key.anchor_id().map(|id| (id, self.json[start..].to_vec())));
                 }
@@ -198,7 +198,7 @@ impl<'a> Converter<'a> {
         for pair in entries.windows(2) {
             let key = &self.json[pair[1].key.clone()];
             if self.json[pair[0].key.clone()] == *key {
-                self.repeats.push((pair[1].line, String::from_utf8_lossy(key).into()));
+                self.duplicate_keys.push((pair[1].line, String::from_utf8_lossy(key).into()));
                 self.json[pair[0].key.start..pair[0].end].fill(b' ');
             }
         }
@@ -213,7 +213,9 @@ impl<'a> Converter<'a> {
             let Ok::<Vec<Fields>, _>(sources) = sources else {
                 return self.fail("<< takes a mapping or a list of mappings");
             };
-            sources.into_iter().flatten().for_each(|(key, value)| _ = fields.entry(key).or_insert(value));
+            for (key, value) in sources.into_iter().flatten() {
+                fields.entry(key).or_insert(value);
+            }
         }
         for key in own.iter().filter_map(|entry| serde_json::from_slice::<String>(&self.json[entry.key.clone()]).ok()) {
             fields.remove(&key);

@@ -51,7 +51,9 @@ fn files_as_people_save_them_read_like_clean_ones() {
         json!(clean).to_string(),
         format!("{}\n{}\n", clean[0], clean[1]),
     ];
-    forms.iter().for_each(|form| assert_eq!(values(form), clean, "{form}"));
+    for form in forms {
+        assert_eq!(values(&form), clean, "{form}");
+    }
     let typed = json!({"apiVersion": "v1", "kind": "NamespaceList", "items": [{"metadata": clean[0]["metadata"]}]});
     assert_eq!(values(&typed.to_string()), clean[..1]);
 }
@@ -164,8 +166,8 @@ proptest! {
             lines[at] = format!("{}: {}", lines[at].split(':').next().unwrap(), PIECES[piece]);
         }
         let (text, now) = (lines.join("\n"), super::NOW.parse().unwrap());
-        let findings = crate::analysis::lint::lint(manifests(&text), None, now);
-        prop_assert!(findings.diagnostics.iter().all(|it| (1..=lines.len() + 1).contains(&it.at.line)));
+        let result = crate::analysis::lint::lint(manifests(&text), None, now);
+        prop_assert!(result.diagnostics.iter().all(|it| (1..=lines.len() + 1).contains(&it.at.line)));
         crate::analysis::simulate::simulate(crate::analysis::SimulationInput::new(&manifests(&text).objects, None, now));
     }
 }

@@ -49,18 +49,18 @@ spec:
 {apiVersion: v1, kind: Service, metadata: {name: other}, spec: {anything: goes}}
 ";
 
-fn complaints(text: &str) -> Vec<String> {
+fn diagnostics(text: &str) -> Vec<String> {
     lint(manifests(text), None, NOW.parse().unwrap()).diagnostics.iter().map(ToString::to_string).collect()
 }
 
 fn check(text: &str, expected: &[&str]) {
-    let found = complaints(text);
+    let found = diagnostics(text);
     assert!(found.len() == 1 && expected.iter().all(|words| found[0].contains(words)), "{expected:?} in {found:#?}");
 }
 
 #[test]
 fn each_fault_is_named_once_with_its_line_and_a_way_out() {
-    assert_eq!(complaints(FILE), [""; 0]);
+    assert_eq!(diagnostics(FILE), [""; 0]);
     let cases: [(&str, &str, &[&str]); 16] = [
         (
             "nominalQuota",
@@ -95,13 +95,15 @@ fn each_fault_is_named_once_with_its_line_and_a_way_out() {
         ),
         ("{cpu: 5}", "{cpu: 5, memory: 1Gi}", &["file:24: error", "has no quota for memory"]),
     ];
-    cases.iter().for_each(|(right, wrong, expected)| check(&FILE.replacen(right, wrong, 1), expected));
+    for (right, wrong, expected) in cases {
+        check(&FILE.replacen(right, wrong, 1), expected);
+    }
 }
 
 #[test]
 fn faults_across_objects_and_in_other_kinds() {
     let cohort = |name, parent| kueue("Cohort", name, json!({"parentName": parent}));
-    let cycle = complaints(&json!([cohort("a", "b"), cohort("b", "a"), cohort("below", "a")]).to_string());
+    let cycle = diagnostics(&json!([cohort("a", "b"), cohort("b", "a"), cohort("below", "a")]).to_string());
     assert!(
         cycle.len() == 2 && cycle[0].contains("error: Cohort a: spec.parentName: the cohorts form a cycle: a > b > a"),
         "{cycle:?}"
@@ -126,14 +128,14 @@ fn faults_across_objects_and_in_other_kinds() {
         (vec![kueue("Cohort", "Capital", json!({}))], "metadata.name: \"Capital\" is not valid"),
         (vec![config], "error: Configuration: berth.shadow"),
     ];
-    cases.into_iter().for_each(|(objects, words)| {
-        check(&json!([queue("main", 30, json!({})), objects].concat()).to_string(), &[words])
-    });
+    for (objects, words) in cases {
+        check(&json!([queue("main", 30, json!({})), objects].concat()).to_string(), &[words]);
+    }
 }
 
 #[test]
 fn the_examples_have_no_errors_and_the_install_has_none() {
-    let folders = [
+    let paths = [
         "examples/queueing/borrowing",
         "examples/queueing/job-cap",
         "examples/queueing/reclaim",
@@ -142,13 +144,13 @@ fn the_examples_have_no_errors_and_the_install_has_none() {
         "examples/job-kind",
         "deploy/berth.yaml",
     ];
-    for folder in folders {
-        let manifests = read_files(&[Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)], "default").unwrap();
-        let findings = lint(manifests, None, NOW.parse().unwrap());
+    for path in paths {
+        let manifests = read_files(&[Path::new(env!("CARGO_MANIFEST_DIR")).join(path)], "default").unwrap();
+        let result = lint(manifests, None, NOW.parse().unwrap());
         assert!(
-            findings.checked > 0 && findings.diagnostics.iter().all(|it| it.severity != Severity::Error),
+            result.checked > 0 && result.diagnostics.iter().all(|it| it.severity != Severity::Error),
             "{:#?}",
-            findings.diagnostics
+            result.diagnostics
         );
     }
 }

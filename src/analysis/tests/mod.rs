@@ -6,8 +6,10 @@ mod why;
 
 use serde_json::{Value, json};
 
+use super::cluster::Simulation;
+use super::jobs::{SubmitResult, submissions};
 use super::manifest::Manifests;
-use super::{ClusterSnapshot, Simulation, SimulationInput};
+use super::{ClusterState, SimulationInput};
 use crate::api::kueue::API_VERSION;
 use crate::model::NamespacedName;
 
@@ -24,23 +26,24 @@ fn input(objects: &[Value]) -> SimulationInput {
 }
 
 /// The cluster once the jobs among the objects have been submitted.
-fn settled(objects: &[Value]) -> ClusterSnapshot {
-    let SimulationInput { snapshot, jobs, .. } = input(objects);
-    let mut simulation = Simulation::of(snapshot.emptied(), snapshot.objects.values().cloned().collect());
-    for (_, fate) in super::jobs::submissions(&snapshot, &jobs) {
-        let super::jobs::SubmitResult::Queued(workloads) = fate else { panic!("a job is not queued") };
+fn settled(objects: &[Value]) -> ClusterState {
+    let SimulationInput { cluster, jobs, .. } = input(objects);
+    let submitted = submissions(&cluster, &jobs);
+    let mut simulation = Simulation::new(cluster);
+    for (_, result) in submitted {
+        let SubmitResult::Queued(workloads) = result else { panic!("a job is not queued") };
         for workload in workloads {
-            simulation.snapshot.now += std::time::Duration::from_secs(3);
+            simulation.cluster.set_time(simulation.cluster.now() + std::time::Duration::from_secs(3));
             simulation.submit(workload);
         }
     }
-    let mut observed = simulation.snapshot.emptied();
-    observed.put_all(simulation.snapshot.objects.into_values().collect());
-    observed
+    let mut reloaded = simulation.cluster.emptied();
+    reloaded.put_all(simulation.cluster.store().objects().values().cloned().collect());
+    reloaded
 }
 
-fn workload_of(snapshot: &ClusterSnapshot, job: &str) -> NamespacedName {
-    snapshot.workloads.iter().find(|(_, it)| it.owners[0].0.name == job).unwrap().0.clone()
+fn workload_of(cluster: &ClusterState, job: &str) -> NamespacedName {
+    cluster.store().workloads().iter().find(|(_, it)| it.owners[0].key.name == job).unwrap().0.clone()
 }
 
 fn with(mut object: Value, patch: Value) -> Value {

@@ -8,12 +8,12 @@ use crate::model::reason::*;
 use crate::model::taint::Taint;
 use crate::model::{Amount, Name, ObjectId};
 
-/// `Variant fields => outlook, words`. Gives each sample as `wrap` makes it, with what is expected of it.
+/// `Variant fields => resolvability, words`. Gives each sample as `wrap` makes it, with what is expected of it.
 macro_rules! cases {
-    ($kind:ident, $wrap:expr; $($variant:ident $({ $($named:tt)* })? $(( $($listed:expr),* ))? => $outlook:ident, $words:literal;)*) => {{
+    ($kind:ident, $wrap:expr; $($variant:ident $({ $($named:tt)* })? $(( $($listed:expr),* ))? => $resolvability:ident, $words:literal;)*) => {{
         #[allow(unreachable_patterns, clippy::unneeded_struct_pattern, reason = "a variant may have several cases")]
         let _every_variant_has_a_case = |value: $kind| match value { $($kind::$variant { .. } => ()),* };
-        vec![$((($wrap)($kind::$variant $({ $($named)* })? $(( $($listed),* ))?), $outlook, $words)),*]
+        vec![$((($wrap)($kind::$variant $({ $($named)* })? $(( $($listed),* ))?), $resolvability, $words)),*]
     }};
 }
 
@@ -34,11 +34,13 @@ fn spot() -> Taint {
 }
 
 fn check(cases: impl IntoIterator<Item = (Reason, Resolvability, &'static str)>) {
-    let faults = cases
-        .into_iter()
-        .filter(|(reason, outlook, words)| reason.resolvability() != *outlook || !reason.to_string().contains(words));
+    let faults = cases.into_iter().filter(|(reason, resolvability, words)| {
+        reason.resolvability() != *resolvability || !reason.to_string().contains(words)
+    });
     let faults: Vec<_> = faults
-        .map(|(reason, outlook, words)| format!("{outlook:?} {words:?}, not {:?} {reason}", reason.resolvability()))
+        .map(|(reason, resolvability, words)| {
+            format!("{resolvability:?} {words:?}, not {:?} {reason}", reason.resolvability())
+        })
         .collect();
     assert!(faults.is_empty(), "{faults:#?}");
 }
@@ -65,10 +67,10 @@ fn shortfall() -> Shortfall {
 
 fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
     let at = Timestamp::UNIX_EPOCH;
-    let breach = |asked, limit_range| {
+    let violation = |asked, limit_range| {
         Box::new(LimitViolation { container: Some(n("app")), need: cpus(asked), bound: units(4), limit_range })
     };
-    let gap = QuotaShortage { flavor: n("spot"), resource: n("cpu"), free: units(3), needed: units(8) };
+    let shortage = QuotaShortage { flavor: n("spot"), resource: n("cpu"), free: units(3), needed: units(8) };
     let plain = cases! { QueueReason, |reason| reason;
         Unreadable { error: "spec.priority: not a number".into() } => Never, "cannot be read: spec.priority: not a number. Fix or delete it.";
         Unsupported { feature: "elastic jobs", field: "the annotation" } => Never, "does not offer elastic jobs. Remove the annotation.";
@@ -82,9 +84,9 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         ClusterQueueInactive { queue: n("q"), cause: InactiveReason::Stopped } => Never, "ClusterQueue q is inactive: it is stopped";
         NamespaceNotSelected { queue: n("q"), namespace: n("red"), has_selector: true } => Never, "ClusterQueue q does not match namespace red. Label";
         NamespaceNotSelected { queue: n("q"), namespace: n("red"), has_selector: false } => Never, "Set spec.namespaceSelector to {} to allow all";
-        OutOfBounds(breach(5, None)) => Never, "container app asks for 5 cpu, above its own limit of 4; lower";
-        OutOfBounds(breach(5, Some(n("caps")))) => Never, "5 cpu, above the 4 that LimitRange caps allows; ask for less";
-        OutOfBounds(breach(3, Some(n("caps")))) => Never, "3 cpu, below the 4 that LimitRange caps demands; ask for more";
+        OutOfBounds(violation(5, None)) => Never, "container app asks for 5 cpu, above its own limit of 4; lower";
+        OutOfBounds(violation(5, Some(n("caps")))) => Never, "5 cpu, above the 4 that LimitRange caps allows; ask for less";
+        OutOfBounds(violation(3, Some(n("caps")))) => Never, "3 cpu, below the 4 that LimitRange caps demands; ask for more";
         Uncovered { queue: n("q"), need: cpus(2) } => Never, "it needs 2 cpu, and ClusterQueue q has no quota for cpu. Drop";
         NeverFits { queue: n("q"), pod_set: Some(n("worker")), flavors: vec![(n("f"), FlavorMismatch::NodeLabels); 11] } => Never, "relax those and 3 more.";
         BackingOff { until: at } => NotNow, "rejoins the queue at 1970-01-01T00:00:00Z.";
@@ -96,7 +98,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         BehindHead { queue: n("q"), head: Some(n("big")), lasting: true, at } => NotNow, "behind Workload big in ClusterQueue q, which is StrictFIFO";
         BehindHead { queue: n("q"), head: None, lasting: false, at } => NotNow, "00:00:00Z, first in line was a job of another namespace.";
         Guarded { queue: n("q"), flavor: n("f"), held_for: Some(n("big")) } => NotNow, "ClusterQueue q holds flavor f for Workload big";
-        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![gap], at } => NotNow, "flavor spot had 3 of the 8 cpu free.";
+        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![shortage], at } => NotNow, "flavor spot had 3 of the 8 cpu free.";
         Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: Some(at), gaps: vec![], at } => NotNow, "overtaking it since 1970-01-01T00:00:00Z";
         NoRoom { shortfall: Box::new(shortfall()), at } => NotNow, "it needs 8 pods in one rack. It starts when enough is freed. As of 1970-01-01T00:00:00Z, the best domain, r7, had room for 6.";
         NoRoom { shortfall: Box::new(Shortfall { never: true, ..shortfall() }), at } => Never, "with nothing running, the best domain, r7, had room for 6.";
@@ -112,7 +114,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         CohortCycle(n("all")) => Never, "Cohort all form a cycle or more than 64 levels";
         Invalid("its weight is odd".into()) => Never, "is inactive: its weight is odd.";
     };
-    let misfits = cases! { FlavorMismatch, |misfit| QueueReason::NeverFits { queue: n("q"), pod_set: None, flavors: vec![(n("f"), misfit)] };
+    let mismatches = cases! { FlavorMismatch, |mismatch| QueueReason::NeverFits { queue: n("q"), pod_set: None, flavors: vec![(n("f"), mismatch)] };
         Taint(spot()) => Never, "flavor f has the taint spot=yes:NoSchedule, so add a toleration";
         NodeLabels => Never, "flavor f has nodeLabels that the nodeSelector or affinity rules out";
         NoTopology => Never, "flavor f has no topologyName";
@@ -141,7 +143,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         UnreliableReport => NotNow, "no usable NodeReport (3)";
         Unpinned => NotNow, "would not pin the pod to a NUMA node (3)";
     };
-    [plain, inactive, misfits, origins, exclusions].concat()
+    [plain, inactive, mismatches, origins, exclusions].concat()
 }
 
 #[test]
@@ -154,7 +156,7 @@ fn every_reason_of_the_queues() {
 }
 
 #[test]
-fn a_published_message_gives_back_its_code_outlook_and_figures() {
+fn a_published_message_gives_back_its_code_resolvability_and_figures() {
     for (reason, resolvability, _) in queue_cases() {
         assert_eq!(recognise(&reason.to_string()), Some((reason.code(), resolvability)), "{reason}");
     }
@@ -200,8 +202,8 @@ fn every_reason_of_the_kubelet() {
     let needs = |resource, amount| {
         vec![NumaNeed { resource: n(resource), amount: units(amount), free: vec![units(2), units(3)] }]
     };
-    let holder = ObjectId { namespace: n("red"), name: n("p"), uid: n("u") };
-    let group = MemoryGroup { nodes: [0, 1].into_iter().collect(), holders: vec![holder] };
+    let pod = ObjectId { namespace: n("red"), name: n("p"), uid: n("u") };
+    let group = MemoryGroup { nodes: [0, 1].into_iter().collect(), holders: vec![pod] };
     let tie = InitTie { container: n("setup"), resource: n("cpu"), nodes: [0].into_iter().collect() };
     let out_of = |resource, amount| KubeletCause::OutOf {
         resource: n(resource),

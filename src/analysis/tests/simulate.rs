@@ -1,23 +1,25 @@
 use serde_json::{Value, json};
 
 use super::{gang, input, job, kueue, node, of_class, pod_spec, priority_class, queue, racks, settled, with};
-use crate::analysis::overview::QueueRow;
+use crate::analysis::overview::{QueueRow, queue_tree};
 use crate::analysis::simulate::{SimulatedState, SimulationReport, simulate};
 
-fn verdicts(outcome: &SimulationReport) -> Vec<(&str, SimulatedState)> {
-    outcome.jobs.iter().map(|row| (row.job.as_str(), row.verdict)).collect()
+fn verdicts(report: &SimulationReport) -> Vec<(&str, SimulatedState)> {
+    report.jobs.iter().map(|row| (row.job.as_str(), row.verdict)).collect()
 }
 
-fn spots(outcome: &SimulationReport, job: usize) -> Vec<String> {
-    let spots = outcome.jobs[job].pods.iter();
-    spots.map(|it| format!("{} {} {:?}", it.count, it.node.as_deref().unwrap_or("nowhere"), it.numa_nodes)).collect()
+fn placements(report: &SimulationReport, job: usize) -> Vec<String> {
+    let placements = report.jobs[job].pods.iter();
+    placements
+        .map(|it| format!("{} {} {:?}", it.count, it.node.as_deref().unwrap_or("nowhere"), it.numa_nodes))
+        .collect()
 }
 
 fn snapshot(objects: &[Value]) -> Vec<Value> {
     let stored = |object: &crate::analysis::RawManifest| {
         with(object.value(), json!({"metadata": {"uid": object.key.to_string()}}))
     };
-    settled(objects).objects.values().map(stored).collect()
+    settled(objects).store().objects().values().map(stored).collect()
 }
 
 #[test]
@@ -45,25 +47,25 @@ fn a_job_and_a_quota_change_are_tried_on_a_snapshot() {
 
 #[test]
 fn pods_get_numa_nodes_until_only_fragments_are_left() {
-    let outcome =
+    let report =
         simulate(input(&[queue("main", 30, json!({})), node("n", "r"), vec![job("a", "main", 3, 5)]].concat()));
-    assert_eq!(spots(&outcome, 0), ["1 n [0]", "1 n [1]", "1 nowhere []"]);
+    assert_eq!(placements(&report, 0), ["1 n [0]", "1 n [1]", "1 nowhere []"]);
     assert!(
-        outcome.jobs[0].pods[2].why.as_ref().unwrap().contains("needs 5 CPUs on one NUMA node, and 2 and 3 are free")
+        report.jobs[0].pods[2].why.as_ref().unwrap().contains("needs 5 CPUs on one NUMA node, and 2 and 3 are free")
     );
 }
 
 #[test]
 fn a_gang_goes_to_the_rack_that_holds_it() {
-    let outcome = simulate(input(
+    let report = simulate(input(
         &[racks(), vec![gang("first", 4), gang("second", 3), gang("third", 2), gang("vast", 5)]].concat(),
     ));
     assert_eq!(
-        outcome.jobs.iter().map(|row| row.verdict).collect::<Vec<_>>(),
+        report.jobs.iter().map(|row| row.verdict).collect::<Vec<_>>(),
         [SimulatedState::Admitted, SimulatedState::Waiting, SimulatedState::Admitted, SimulatedState::Never]
     );
-    assert_eq!(spots(&outcome, 0), ["1 b1 [0]", "1 b1 [1]", "1 b2 [0]", "1 b2 [1]"]);
-    assert_eq!(spots(&outcome, 2), ["1 a1 [0]", "1 a1 [1]"]);
+    assert_eq!(placements(&report, 0), ["1 b1 [0]", "1 b1 [1]", "1 b2 [0]", "1 b2 [1]"]);
+    assert_eq!(placements(&report, 2), ["1 a1 [0]", "1 a1 [1]"]);
 }
 
 #[test]
@@ -79,7 +81,7 @@ fn other_kinds_default_queues_and_checks() {
         job("checked", "checked", 1, 1),
         with(job("system", "default", 1, 1), json!({"metadata": {"namespace": "kube-system"}})),
     ];
-    let outcome = simulate(input(&[queue("default", 8, json!({})), queue("checked", 8, checked), jobs].concat()));
+    let report = simulate(input(&[queue("default", 8, json!({})), queue("checked", 8, checked), jobs].concat()));
     let web = |verdict| ("Deployment/web", verdict);
     let expected = [
         web(SimulatedState::Admitted),
@@ -88,7 +90,7 @@ fn other_kinds_default_queues_and_checks() {
         ("Job/checked", SimulatedState::Reserved),
         ("Job/system", SimulatedState::Unqueued),
     ];
-    assert_eq!(verdicts(&outcome), expected);
+    assert_eq!(verdicts(&report), expected);
 }
 
 #[test]
@@ -101,11 +103,12 @@ fn what_is_borrowed_is_lent_through_the_tree_in_proportion() {
         queue("far", 12, of("right")),
         queue("small", 4, of("right")),
     ];
-    let tree = settled(&[cohorts, queues.concat(), vec![job("a", "busy", 1, 18)]].concat()).tree();
-    fn rows(branch: &QueueRow) -> Vec<String> {
-        let cpu = &branch.quotas[0];
-        let own = format!("{} {}/{} +{} -{}", branch.name, cpu.used, cpu.nominal.unwrap(), cpu.borrowed, cpu.lent);
-        [own].into_iter().chain(branch.children.iter().flat_map(rows)).collect()
+    let mut cluster = settled(&[cohorts, queues.concat(), vec![job("a", "busy", 1, 18)]].concat());
+    let tree = queue_tree(&cluster.snapshot());
+    fn rows(row: &QueueRow) -> Vec<String> {
+        let cpu = &row.quotas[0];
+        let own = format!("{} {}/{} +{} -{}", row.name, cpu.used, cpu.nominal.unwrap(), cpu.borrowed, cpu.lent);
+        [own].into_iter().chain(row.children.iter().flat_map(rows)).collect()
     }
     let expected = [
         "root 18/30 +0 -0",

@@ -3,17 +3,24 @@ use serde_json::{Value, json};
 use super::{
     gang, input, job, kueue, node, of_class, pod_spec, priority_class, queue, racks, settled, with, workload_of,
 };
-use crate::analysis::explain::{Explanation, JobState, StageStatus, SuggestedChange};
-use crate::analysis::{ClusterSnapshot, RawManifest, ReadPermissions, ResourceKind};
+use crate::analysis::explain::{
+    Explanation, JobState, StageStatus, SuggestedChange, WhatIf, explain, explain_without_workload,
+};
+use crate::analysis::node_map::{allocations, node_rows};
+use crate::analysis::{ClusterState, RawManifest, ReadPermissions, ResourceKind, WorkloadPhase};
 
-fn why(snapshot: &ClusterSnapshot, job: &str) -> Explanation {
-    let key = workload_of(snapshot, job);
-    let mut explanation = snapshot.explain(&key, None).unwrap();
-    snapshot.what_if(&key).into_iter().for_each(|trials| explanation.take(trials.suggest()));
+fn why(cluster: &ClusterState, job: &str) -> Explanation {
+    let key = workload_of(cluster, job);
+    let mut cluster = cluster.clone();
+    let snapshot = cluster.snapshot();
+    let mut explanation = explain(&snapshot, &key, None).unwrap();
+    if let Some(what_if) = WhatIf::new(&snapshot, &key) {
+        explanation.add_suggestions(what_if.suggest());
+    }
     explanation
 }
 
-fn remedies(explanation: &Explanation) -> Vec<&str> {
+fn suggestions(explanation: &Explanation) -> Vec<&str> {
     explanation.remedies.iter().map(|suggestion| suggestion.text.as_str()).collect()
 }
 
@@ -27,7 +34,7 @@ fn stuck_at(explanation: &Explanation) -> Vec<(&str, StageStatus)> {
 }
 
 #[test]
-fn a_shortage_has_its_numbers_its_place_and_the_smallest_changes() {
+fn a_shortage_has_its_numbers_its_position_and_the_smallest_changes() {
     let preempts = json!({"preemption": {"withinClusterQueue": "LowerPriority"}});
     let classes =
         [("low", 1), ("middle", 5), ("high", 9), ("top", 99)].map(|(name, value)| priority_class(name, value)).to_vec();
@@ -45,7 +52,7 @@ fn a_shortage_has_its_numbers_its_place_and_the_smallest_changes() {
         "Move it to LocalQueue spare.",
         "Raise the cpu quota of flavor standard in ClusterQueue main to 36.",
     ];
-    assert_eq!(remedies(&explanation), expected);
+    assert_eq!(suggestions(&explanation), expected);
     assert_eq!(
         explanation.remedies[0].commands,
         [r#"kubectl patch -n team job.batch/mine --type merge -p '{"spec":{"parallelism":2}}'"#]
@@ -75,42 +82,43 @@ fn plain_obstacles_are_cleared_one_after_the_other() {
     for (setup, queue, stage, suggestion) in cases {
         let explanation = why(&settled(&[setup, vec![job("mine", queue, 2, 2)]].concat()), "mine");
         assert_eq!(
-            (explanation.state, stuck_at(&explanation), remedies(&explanation)[0]),
+            (explanation.state, stuck_at(&explanation), suggestions(&explanation)[0]),
             (JobState::Never, vec![(stage, StageStatus::Blocked)], suggestion)
         );
     }
 }
 
 #[test]
-fn a_gang_is_told_the_size_that_a_rack_holds() {
+fn a_gang_gets_the_size_that_fits_a_rack_as_a_suggestion() {
     let explanation = why(&settled(&[racks(), vec![gang("mine", 5)]].concat()), "mine");
     assert_eq!(
         (explanation.state, stuck_at(&explanation)),
         (JobState::Never, vec![("Topology", StageStatus::Blocked)])
     );
     let loosen = "Use kueue.x-k8s.io/podset-preferred-topology in place of kueue.x-k8s.io/podset-required-topology.";
-    assert_eq!(remedies(&explanation), ["Run 4 pods at once.", "Ask for 4 cpu in container app.", loosen]);
+    assert_eq!(suggestions(&explanation), ["Run 4 pods at once.", "Ask for 4 cpu in container app.", loosen]);
 }
 
 #[test]
-fn a_pod_is_told_where_it_nearly_fits_and_the_map_shows_the_stranded_room() {
+fn a_pod_shows_where_it_nearly_fits_and_the_map_shows_the_stranded_capacity() {
     let pod = |name: &str, node: Option<&str>| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "uid": name}, "spec": with(pod_spec(5), json!({"nodeName": node}))});
     let held = |name: &str, cpus| json!({"namespace": "team", "name": name, "state": "Admitted", "containers": {"app": {"cpus": cpus}}});
     let mut objects = [node("n", "r"), vec![pod("a", Some("n")), pod("b", Some("n")), pod("mine", None)]].concat();
     objects[1]["spec"]["pods"] = json!({"a": held("a", "1-5"), "b": held("b", "8-12")});
-    let mut snapshot = input(&objects).snapshot;
-    let explanation = snapshot.explain_without_workload(&ResourceKind::Pod.key("team", "mine"), &objects[4]);
+    let mut cluster = input(&objects).cluster;
+    let mut snapshot = cluster.snapshot();
+    let explanation = explain_without_workload(&snapshot, &ResourceKind::Pod.key("team", "mine"), &objects[4]);
     assert_eq!((explanation.state, explanation.nodes[0].nearness), (JobState::NotNow, 0.8), "{}", explanation.message);
-    assert_eq!(remedies(&explanation), ["Ask for 3 cpu in container app. It then fits on n."]);
+    assert_eq!(suggestions(&explanation), ["Ask for 3 cpu in container app. It then fits on n."]);
 
-    let row = snapshot.nodes().remove(0);
-    let room: Vec<_> = row.numa_nodes.iter().map(|numa| (numa.room[0].free, numa.room[0].stranded)).collect();
-    assert_eq!((row.zone.as_str(), row.rack.as_str(), room), ("east", "r", vec![(2.0, true), (3.0, true)]));
-    let holdings = snapshot.allocations("n").unwrap();
-    let holders: String = holdings
+    let row = node_rows(&mut snapshot).remove(0);
+    let free: Vec<_> = row.numa_nodes.iter().map(|numa| (numa.room[0].free, numa.room[0].stranded)).collect();
+    assert_eq!((row.zone.as_str(), row.rack.as_str(), free), ("east", "r", vec![(2.0, true), (3.0, true)]));
+    let allocated = allocations(&snapshot, "n").unwrap();
+    let holders: String = allocated
         .units
         .iter()
-        .map(|it| it.holder.map_or(if it.unusable { "x" } else { "." }, |at| &holdings.holders[at].pod))
+        .map(|it| it.holder.map_or(if it.unusable { "x" } else { "." }, |at| &allocated.holders[at].pod))
         .collect();
     assert_eq!(holders, "xaaaaa..bbbbb...");
 }
@@ -120,26 +128,27 @@ fn a_tenant_gets_the_published_reason_and_what_it_suggests() {
     let whole =
         settled(&[queue("main", 20, json!({})), vec![job("runs", "main", 1, 12), job("mine", "main", 4, 3)]].concat());
     let (key, message) = (workload_of(&whole, "mine"), why(&whole, "mine").message);
-    let own = |sort: &ResourceKind| {
-        (*sort, matches!(sort, ResourceKind::LocalQueue | ResourceKind::Workload).then(|| "team".into()))
+    let own = |kind: &ResourceKind| {
+        (*kind, matches!(kind, ResourceKind::LocalQueue | ResourceKind::Workload).then(|| "team".into()))
     };
-    let mut snapshot = ClusterSnapshot::new(
-        whole.config.clone(),
-        whole.now,
+    let mut cluster = ClusterState::new(
+        whole.config().clone(),
+        whole.now(),
         ReadPermissions { limited: ResourceKind::ALL.iter().map(own).collect(), lacks_config: true },
     );
-    snapshot.put_all(whole.all(ResourceKind::LocalQueue).chain(whole.all(ResourceKind::Workload)).cloned().collect());
-    assert!(why(&snapshot, "mine").message.contains("has not said yet"));
+    cluster.put_all(
+        whole.store().all(ResourceKind::LocalQueue).chain(whole.store().all(ResourceKind::Workload)).cloned().collect(),
+    );
+    assert!(why(&cluster, "mine").message.contains("has not said yet"));
 
-    let condition = crate::api::kueue::new_condition("QuotaReserved", false, "Pending", &message, whole.now);
-    snapshot.put(RawManifest::of(&with(
-        whole.get(ResourceKind::Workload, "team", &key.name).unwrap().value(),
+    let condition = crate::api::kueue::new_condition("QuotaReserved", false, "Pending", &message, whole.now());
+    cluster.put(RawManifest::of(&with(
+        whole.store().get(ResourceKind::Workload, "team", &key.name).unwrap().value(),
         json!({"status": {"conditions": [condition]}}),
     )));
-    snapshot.observe();
-    let explanation = why(&snapshot, "mine");
+    let explanation = why(&cluster, "mine");
     assert_eq!(
-        (&explanation.message, stuck_at(&explanation), remedies(&explanation)),
+        (&explanation.message, stuck_at(&explanation), suggestions(&explanation)),
         (&message, vec![("Quota", StageStatus::Waiting)], vec!["Run 2 pods at once."])
     );
     assert!(!explanation.remedies[0].tried && explanation.unseen.contains(&"clusterqueues".into()));
@@ -147,7 +156,7 @@ fn a_tenant_gets_the_published_reason_and_what_it_suggests() {
 
 /// The changes are made here to the manifests, apart from the code that tries them, and everything is submitted anew.
 #[test]
-fn following_any_remedy_admits_the_job_and_a_smaller_change_does_not() {
+fn following_any_suggestion_admits_the_job_and_a_smaller_change_does_not() {
     let mut followed = 0;
     for seed in 0..25 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -165,8 +174,10 @@ fn following_any_remedy_admits_the_job_and_a_smaller_change_does_not() {
         let state = settled(&[objects, vec![mine.clone()]].concat());
         let runs_after = |changes: &[SuggestedChange]| {
             let is_other = |it: &&RawManifest| it.key.namespaced_name() != workload_of(&state, "mine");
-            let (mut objects, mut mine) =
-                (state.objects.values().filter(is_other).map(RawManifest::value).collect::<Vec<_>>(), mine.clone());
+            let (mut objects, mut mine) = (
+                state.store().objects().values().filter(is_other).map(RawManifest::value).collect::<Vec<_>>(),
+                mine.clone(),
+            );
             for change in changes {
                 match change {
                     SuggestedChange::Pods { count, .. } => mine["spec"]["parallelism"] = json!(count),
@@ -187,7 +198,7 @@ fn following_any_remedy_admits_the_job_and_a_smaller_change_does_not() {
                     other => panic!("{other:?}"),
                 }
             }
-            let head = json!({"apiVersion": "berth.dev/v1", "kind": "Snapshot", "takenAt": state.now});
+            let head = json!({"apiVersion": "berth.dev/v1", "kind": "Snapshot", "takenAt": state.now()});
             let outcome = crate::analysis::simulate::simulate(input(&[objects, vec![head, mine]].concat()));
             outcome
                 .jobs
@@ -206,4 +217,30 @@ fn following_any_remedy_admits_the_job_and_a_smaller_change_does_not() {
         }
     }
     assert!(followed >= 30, "{followed}");
+}
+
+#[test]
+fn a_trial_that_resumes_a_draining_queue_keeps_what_runs_in_it() {
+    let jobs = vec![job("runs", "main", 1, 6), job("mine", "main", 2, 3)];
+    let mut cluster = settled(&[queue("main", 9, json!({})), jobs].concat());
+    cluster.put(RawManifest::of(&queue("main", 9, json!({"stopPolicy": "HoldAndDrain"}))[1]));
+    assert_eq!(suggestions(&why(&cluster, "mine"))[0], "Resume ClusterQueue main, and run 1 pod at once.");
+}
+
+#[test]
+fn a_snapshot_reflects_every_change_since_the_last() {
+    let jobs = vec![job("runs", "main", 1, 6), job("mine", "main", 1, 6)];
+    let mut cluster = settled(&[queue("main", 9, json!({})), jobs].concat());
+    let key = workload_of(&cluster, "mine");
+    assert_eq!(cluster.snapshot().pending_in(&"main".into()), std::slice::from_ref(&key));
+    cluster.remove(&ResourceKind::LocalQueue.key("team", "main"));
+    assert_eq!(explain(&cluster.snapshot(), &key, None).unwrap().reason, Some("LocalQueueMissing"));
+}
+
+#[test]
+fn conditions_without_an_admission_are_taken_at_their_word() {
+    let now = super::NOW.parse().unwrap();
+    let conditions = ["QuotaReserved", "Admitted"].map(|it| crate::api::kueue::new_condition(it, true, "R", "", now));
+    let workload = with(kueue("Workload", "w", json!({"podSets": []})), json!({"status": {"conditions": conditions}}));
+    assert_eq!(WorkloadPhase::of(&serde_json::from_value(workload).unwrap()), WorkloadPhase::Admitted);
 }

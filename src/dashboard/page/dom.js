@@ -59,10 +59,10 @@ function update(shown, wanted) {
 
 /**
  * @param {string} view
- * @param {Record<string, string | number | null | undefined>} wishes Empty ones are left out.
+ * @param {Record<string, string | number | null | undefined>} query Empty ones are left out.
  */
-export function link(view, wishes = {}) {
-  const given = Object.entries(wishes).filter(([, value]) => value);
-  const query = new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
-  return `#/${view}${query && "?"}${query}`;
+export function link(view, query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value);
+  const encoded = new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
+  return `#/${view}${encoded && "?"}${encoded}`;
 }

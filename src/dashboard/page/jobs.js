@@ -1,8 +1,8 @@
-// Lists of jobs: a queue's line, or whatever a search finds.
+// Lists of jobs: those of a queue, or whatever a search finds.
 
 import { h, link } from "./dom.js";
 import { age, empty, pill, whole } from "./parts.js";
-import { branchRow } from "./queues.js";
+import { queueRow } from "./queues.js";
 
 const PHASES = { "": "All", waiting: "Waiting", admitted: "Admitted", finished: "Finished" };
 
@@ -10,26 +10,26 @@ const PHASES = { "": "All", waiting: "Waiting", admitted: "Admitted", finished: 
  * The other columns have the queue and the needs, so of a shortage only the figures are news.
  * @param {string} message
  */
-const gist = (message) => message.replace(/^Waiting for (quota|room) .* As of \S+, /, "For $1: ");
+const shorten = (message) => message.replace(/^Waiting for (quota|room) .* As of \S+, /, "For $1: ");
 
 /**
  * @param {Jobs} data
- * @param {Wishes} wishes
+ * @param {Query} query
  * @param {number} now
  */
-export function jobs({ total, rows, pageSize, queue }, wishes, now) {
-  const page = Number(wishes.page ?? 0);
+export function jobs({ total, rows, pageSize, queue }, query, now) {
+  const page = Number(query.page ?? 0);
   const tabs = Object.entries(PHASES).map(([phase, text]) =>
-    h("a", { href: link("jobs", { ...wishes, phase, page: 0 }), "aria-current": (wishes.phase ?? "") === phase && "true" }, text),
+    h("a", { href: link("jobs", { ...query, phase, page: 0 }), "aria-current": (query.phase ?? "") === phase && "true" }, text),
   );
   const heads = ["Place", "Job", "State", "Queue", "Needs", "Priority", "Age", "Why it waits"];
   const first = page * pageSize;
   return [
-    queue && h("section.card", {}, branchRow(queue, 0)),
+    queue && h("section.card", {}, queueRow(queue, 0)),
     h(
       "section.card",
       {},
-      h("div.head", {}, h("h1", {}, wishes.queue ? `Jobs in ${wishes.queue}` : "Jobs"), h("nav.tabs", { "aria-label": "State" }, tabs)),
+      h("div.head", {}, h("h1", {}, query.queue ? `Jobs in ${query.queue}` : "Jobs"), h("nav.tabs", { "aria-label": "State" }, tabs)),
       rows.length === 0
         ? empty("No job matches.")
         : h(
@@ -41,9 +41,9 @@ export function jobs({ total, rows, pageSize, queue }, wishes, now) {
       h(
         "nav.pages",
         { "aria-label": "Pages" },
-        page > 0 && h("a", { href: link("jobs", { ...wishes, page: page - 1 }) }, "Previous"),
+        page > 0 && h("a", { href: link("jobs", { ...query, page: page - 1 }) }, "Previous"),
         rows.length > 0 && h("span", {}, `${whole(first + 1)} to ${whole(first + rows.length)} of ${whole(total)}`),
-        first + pageSize < total && h("a", { href: link("jobs", { ...wishes, page: page + 1 }) }, "Next"),
+        first + pageSize < total && h("a", { href: link("jobs", { ...query, page: page + 1 }) }, "Next"),
       ),
     ),
   ];
@@ -65,6 +65,6 @@ function jobRow(row, now) {
     h("td", {}, row.needs),
     h("td.number", {}, row.priority),
     h("td.number", {}, age(row.created, now)),
-    h("td.why", { title: row.message }, h("p", {}, gist(row.message))),
+    h("td.why", { title: row.message }, h("p", {}, shorten(row.message))),
   );
 }

@@ -5,10 +5,10 @@ import { jobs } from "./jobs.js";
 import { nodes } from "./nodes.js";
 import { empty } from "./parts.js";
 import { queues } from "./queues.js";
-import { story } from "./story.js";
+import { explanation } from "./story.js";
 
 const REFRESH_MS = 2000;
-const ADVICE_LIFETIME_MS = 15000;
+const SUGGESTIONS_LIFETIME_MS = 15000;
 const TYPING_MS = 150;
 const VIEWS = ["queues", "jobs", "nodes"];
 
@@ -19,100 +19,100 @@ const main = byId("view");
 let timer = 0;
 let turn = 0;
 let drawn = "";
-/** @type {{about: string, askedAt: number, advice: Advice | null}} */
-let tried = { about: "", askedAt: 0, advice: null };
+/** @type {{about: string, fetchedAt: number, suggestions: Suggestions | null}} */
+let tried = { about: "", fetchedAt: 0, suggestions: null };
 
 function address() {
-  const [path = "", query = ""] = location.hash.slice(2).split("?");
+  const [path = "", encoded = ""] = location.hash.slice(2).split("?");
   const view = [...VIEWS, "story"].includes(path) ? path : "queues";
-  return { view, wishes: Object.fromEntries(new URLSearchParams(query)) };
+  return { view, query: Object.fromEntries(new URLSearchParams(encoded)) };
 }
 
 /**
  * @param {string} view
- * @param {Wishes} wishes
- * @returns {Promise<Answer<unknown>>}
+ * @param {Query} query
+ * @returns {Promise<ViewResponse<unknown>>}
  */
-async function ask(view, wishes) {
-  const response = await fetch(`api/${view}?${new URLSearchParams(wishes).toString()}`);
+async function fetchView(view, query) {
+  const response = await fetch(`api/${view}?${new URLSearchParams(query).toString()}`);
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
 
 /**
- * Trying changes can take seconds, so the story does not wait for it.
- * @param {Wishes} wishes
+ * Trying changes can take seconds, so the explanation does not wait for it.
+ * @param {Query} query
  */
-function adviceOn(wishes) {
-  const about = link("story", wishes);
-  if (tried.about !== about) tried = { about, askedAt: 0, advice: null };
+function suggestionsFor(query) {
+  const about = link("story", query);
+  if (tried.about !== about) tried = { about, fetchedAt: 0, suggestions: null };
   const own = tried;
-  if (Date.now() - own.askedAt > ADVICE_LIFETIME_MS) {
-    own.askedAt = Infinity;
-    ask("advice", wishes)
-      .then(({ data }) => (own.advice = /** @type {Advice | null} */ (data)))
+  if (Date.now() - own.fetchedAt > SUGGESTIONS_LIFETIME_MS) {
+    own.fetchedAt = Infinity;
+    fetchView("advice", query)
+      .then(({ data }) => (own.suggestions = /** @type {Suggestions | null} */ (data)))
       .catch(() => null)
       .finally(() => {
-        own.askedAt = Date.now();
+        own.fetchedAt = Date.now();
         if (tried === own) void refresh();
       });
   }
-  return own.advice;
+  return own.suggestions;
 }
 
 /**
  * @param {string} view
- * @param {Wishes} wishes
- * @param {Answer<unknown>} answer
+ * @param {Query} query
+ * @param {ViewResponse<unknown>} response
  */
-function draw(view, wishes, { ready, at, data }) {
+function draw(view, query, { ready, at, data }) {
   const now = Date.parse(at ?? "");
   if (!ready) return [empty("Reading the cluster…")];
-  if (view === "jobs") return jobs(/** @type {Jobs} */ (data), wishes, now);
-  if (view === "nodes") return nodes(/** @type {Nodes} */ (data), wishes);
-  if (view === "story") return story(/** @type {Story | null} */ (data), wishes, now, adviceOn(wishes));
-  return queues(/** @type {Queues} */ (data), wishes);
+  if (view === "jobs") return jobs(/** @type {Jobs} */ (data), query, now);
+  if (view === "nodes") return nodes(/** @type {Nodes} */ (data), query);
+  if (view === "story") return explanation(/** @type {Explanation | null} */ (data), query, now, suggestionsFor(query));
+  return queues(/** @type {Queues} */ (data), query);
 }
 
 /**
  * @param {string} tone
  * @param {string} text
  */
-function pulse(tone, text) {
+function showStatus(tone, text) {
   morph(byId("pulse"), h("span", {}, h(`span.pill.${tone}`, {}, text)));
 }
 
 async function refresh() {
   clearTimeout(timer);
-  const [own, started, { view, wishes }] = [++turn, Date.now(), address()];
+  const [own, started, { view, query }] = [++turn, Date.now(), address()];
   try {
-    const answer = await ask(view, wishes);
+    const response = await fetchView(view, query);
     if (own !== turn) return;
     // The map shows no ages, and is the one view that is large.
-    const gist = view === "nodes" ? location.hash + JSON.stringify([answer.ready, answer.data]) : "";
-    if (!gist || gist !== drawn) morph(main, h("main", {}, draw(view, wishes, answer)));
-    drawn = gist;
-    main.dataset.shows = answer.ready ? location.hash : "loading";
-    byId("unseen").textContent = answer.unseen.length ? `You may not see ${answer.unseen.join(", ")}.` : "";
-    if (answer.outage) pulse("bad", `Cluster out of reach: ${answer.outage}`);
-    else if (answer.live) pulse("good", "Live");
-    else pulse("quiet", `Snapshot of ${new Date(answer.at ?? 0).toLocaleString()}`);
+    const fingerprint = view === "nodes" ? location.hash + JSON.stringify([response.ready, response.data]) : "";
+    if (!fingerprint || fingerprint !== drawn) morph(main, h("main", {}, draw(view, query, response)));
+    drawn = fingerprint;
+    main.dataset.shows = response.ready ? location.hash : "loading";
+    byId("unseen").textContent = response.unseen.length ? `You may not see ${response.unseen.join(", ")}.` : "";
+    if (response.outage) showStatus("bad", `Cluster out of reach: ${response.outage}`);
+    else if (response.live) showStatus("good", "Live");
+    else showStatus("quiet", `Snapshot of ${new Date(response.at ?? 0).toLocaleString()}`);
   } catch (error) {
-    pulse("bad", error instanceof TypeError ? "Out of date: berth dashboard does not answer" : String(error));
+    showStatus("bad", error instanceof TypeError ? "Out of date: berth dashboard does not answer" : String(error));
   }
-  // A slow answer is asked for less often.
+  // A slow view is fetched less often.
   if (own === turn && !document.hidden) timer = setTimeout(refresh, Math.max(REFRESH_MS, 4 * (Date.now() - started)));
 }
 
 function navigate() {
-  const { view, wishes } = address();
+  const { view, query } = address();
   const tab = view === "story" ? "jobs" : view;
   for (const anchor of document.querySelectorAll("header nav a")) {
     anchor.setAttribute("aria-current", anchor.getAttribute("href") === link(tab) ? "page" : "false");
   }
-  if (document.activeElement !== search) search.value = wishes.search ?? "";
+  if (document.activeElement !== search) search.value = query.search ?? "";
   search.placeholder = `Search ${tab}`;
-  document.title = `${wishes.node ?? wishes.name ?? wishes.queue ?? tab} · berth`;
+  document.title = `${query.node ?? query.name ?? query.queue ?? tab} · berth`;
   if (main.dataset.view !== view) {
     if (main.contains(document.activeElement)) main.focus({ preventScroll: true });
     scrollTo(0, 0);
@@ -159,9 +159,9 @@ let typing = 0;
 search.addEventListener("input", () => {
   clearTimeout(typing);
   typing = setTimeout(() => {
-    const { view, wishes } = address();
+    const { view, query } = address();
     if (view === "story") location.hash = link("jobs", { search: search.value });
-    else location.replace(link(view, { ...wishes, search: search.value, page: 0 }));
+    else location.replace(link(view, { ...query, search: search.value, page: 0 }));
   }, TYPING_MS);
 });
 

@@ -4,19 +4,19 @@ import { h, link } from "./dom.js";
 import { bar, empty, figure, legend, nearestNodes, whole } from "./parts.js";
 
 /** Up to this many nodes get a tile with their name. */
-const MOST_NAMED = 150;
+const MAX_NAMED = 150;
 const FITS = { fits: "the pod fits", near: "the pod nearly fits", far: "too little room", never: "the pod can never fit" };
 
 /**
  * @param {Nodes} data
- * @param {Wishes} wishes
+ * @param {Query} query
  */
-export function nodes({ zones, count, resources, resource, stranded, nearest, chosen }, wishes) {
+export function nodes({ zones, count, resources, resource, stranded, nearest, chosen }, query) {
   const shown = zones.flatMap(([, racks]) => racks).reduce((sum, [, tiles]) => sum + tiles.length, 0);
-  const tabs = resources.map((it) => h("a", { href: link("nodes", { ...wishes, resource: it }), "aria-current": it === resource && "true" }, it));
-  const stem = link("nodes", { ...wishes, node: "" });
+  const tabs = resources.map((it) => h("a", { href: link("nodes", { ...query, resource: it }), "aria-current": it === resource && "true" }, it));
+  const stem = link("nodes", { ...query, node: "" });
   /** @param {Tile} it */
-  const tile = (it) => nodeTile(it, `${stem}${stem.includes("?") ? "&" : "?"}node=${encodeURIComponent(it.name)}`, shown <= MOST_NAMED, it.name === wishes.node);
+  const tile = (it) => nodeTile(it, `${stem}${stem.includes("?") ? "&" : "?"}node=${encodeURIComponent(it.name)}`, shown <= MAX_NAMED, it.name === query.node);
   const map = zones.map(([zone, racks]) =>
     h(
       "section.zone",
@@ -26,14 +26,14 @@ export function nodes({ zones, count, resources, resource, stranded, nearest, ch
     ),
   );
   /** @type {[string, string][]} */
-  const fitKeys = wishes.name ? [["fits", "fits"], ["near", "nearly fits"]] : [];
+  const fitKeys = query.name ? [["fits", "fits"], ["near", "nearly fits"]] : [];
   const isBeside = chosen !== null || nearest.length > 0;
   return [
     h(
       isBeside ? "div.columns.map" : "div",
       {},
       h(
-        shown <= MOST_NAMED ? "section.card" : "section.card.dense",
+        shown <= MAX_NAMED ? "section.card" : "section.card.dense",
         {},
         h(
           "div.head",
@@ -53,13 +53,13 @@ export function nodes({ zones, count, resources, resource, stranded, nearest, ch
         h(
           "aside",
           {},
-          chosen && nodeCard(chosen, wishes),
+          chosen && nodeCard(chosen, query),
           nearest.length > 0 &&
             h(
               "section.card",
               {},
-              h("div.head", {}, h("h2", {}, "Nearest for ", h("a", { href: link("story", { namespace: wishes.namespace, name: wishes.name }) }, wishes.name))),
-              h("div.body", {}, nearestNodes(nearest, wishes)),
+              h("div.head", {}, h("h2", {}, "Nearest for ", h("a", { href: link("story", { namespace: query.namespace, name: query.name }) }, query.name))),
+              h("div.body", {}, nearestNodes(nearest, query)),
             ),
         ),
     ),
@@ -89,9 +89,9 @@ const hue = (index) => (215 + index * 67) % 360;
 
 /**
  * @param {Chosen} chosen
- * @param {Wishes} wishes
+ * @param {Query} query
  */
-function nodeCard({ row, holdings, fit }, wishes) {
+function nodeCard({ row, holdings, fit }, query) {
   /** @param {Unit} unit */
   const square = ({ resource, id, holder, unusable }) => {
     const pod = holder === null ? undefined : holdings.holders[holder];
@@ -109,16 +109,16 @@ function nodeCard({ row, holdings, fit }, wishes) {
   return h(
     "section.card.node",
     {},
-    h("div.head", {}, h("h2", {}, row.name, " ", h("small", {}, holdings.policy)), h("a", { href: link("nodes", { ...wishes, node: "" }) }, "Close")),
+    h("div.head", {}, h("h2", {}, row.name, " ", h("small", {}, holdings.policy)), h("a", { href: link("nodes", { ...query, node: "" }) }, "Close")),
     h(
       "div.body",
       {},
       row.trouble && h("p.fault", {}, row.trouble),
-      fit && h("p", {}, `For ${wishes.name ?? ""}: ${fit.text}.`),
+      fit && h("p", {}, `For ${query.name ?? ""}: ${fit.text}.`),
       h("h3", {}, "Requests on the whole node"),
-      row.totals.map(roomRow),
+      row.totals.map(resourceRow),
       units(null),
-      row.numaNodes.flatMap(({ id, room }) => [h("h3", {}, `NUMA node ${id}`), ...room.map(roomRow), ...units(id)]),
+      row.numaNodes.flatMap(({ id, room }) => [h("h3", {}, `NUMA node ${id}`), ...room.map(resourceRow), ...units(id)]),
       holders.length > 0 && [h("h3", {}, "Holders"), h("ul.holders", {}, holders)],
       h("h3", {}, "Labels"),
       h("p.labels", {}, Object.entries(holdings.labels).map(([key, value]) => h("code", {}, `${key}=${value}`))),
@@ -126,8 +126,8 @@ function nodeCard({ row, holdings, fit }, wishes) {
   );
 }
 
-/** @param {Room} room */
-function roomRow({ resource, allocatable, free, stranded }) {
+/** @param {ResourceRow} row */
+function resourceRow({ resource, allocatable, free, stranded }) {
   return h(
     "div.room",
     {},

@@ -86,14 +86,14 @@ export function pill(state) {
 
 /**
  * @param {Fit[]} nearest
- * @param {Wishes} wishes Of the map that each node leads to.
+ * @param {Query} query Of the map that each node leads to.
  */
-export function nearestNodes(nearest, wishes) {
+export function nearestNodes(nearest, query) {
   const rows = nearest.map(({ node, fits, nearness, text }) =>
     h(
       "li",
       {},
-      h("a.stop", { href: link("nodes", { ...wishes, node }) }, node),
+      h("a.stop", { href: link("nodes", { ...query, node }) }, node),
       bar([[fits ? "lent" : "borrowed", nearness], ["idle", 1 - nearness]], 1),
       h("p", {}, text),
     ),

@@ -4,17 +4,17 @@ import { h, link } from "./dom.js";
 import { empty, legend, quotaBars, whole } from "./parts.js";
 
 /** More would make the page slow, and the search finds the rest. */
-const MOST_ROWS = 300;
+const MAX_ROWS = 300;
 
 /** @type {(number: number, text: string, href: string) => HTMLElement} */
 const total = (number, text, href) => h("a.total", { href }, h("b", {}, whole(number)), text);
 
 /**
  * @param {Queues} data
- * @param {Wishes} wishes
+ * @param {Query} query
  */
-export function queues({ tree, phases, nodes, unplaced }, wishes) {
-  const rows = tree.flatMap((root) => flatten(root, 0, (wishes.search ?? "").trim().toLowerCase()));
+export function queues({ tree, phases, nodes, unplaced }, query) {
+  const rows = tree.flatMap((root) => flatten(root, 0, (query.search ?? "").trim().toLowerCase()));
   return [
     h(
       "section.totals",
@@ -28,31 +28,31 @@ export function queues({ tree, phases, nodes, unplaced }, wishes) {
       "section.card",
       {},
       h("div.head", {}, h("h1", {}, "Queues"), legend([["used", "used"], ["borrowed", "borrowed"], ["lent", "lent to others"], ["idle", "idle"]])),
-      rows.slice(0, MOST_ROWS).map(([branch, depth]) => branchRow(branch, depth)),
-      rows.length > MOST_ROWS && empty(`Search to see the other ${whole(rows.length - MOST_ROWS)}.`),
+      rows.slice(0, MAX_ROWS).map(([row, depth]) => queueRow(row, depth)),
+      rows.length > MAX_ROWS && empty(`Search to see the other ${whole(rows.length - MAX_ROWS)}.`),
       rows.length === 0 && empty(tree.length ? "No queue matches." : "There are no queues yet."),
     ),
   ];
 }
 
 /**
- * The branches that match, with all that is above and below them.
- * @param {Branch} branch
+ * The rows that match, with all that is above and below them.
+ * @param {QueueRow} row
  * @param {number} depth
  * @param {string} search
- * @returns {[Branch, number][]}
+ * @returns {[QueueRow, number][]}
  */
-function flatten(branch, depth, search) {
-  const matches = branch.name.includes(search);
-  const below = branch.children.flatMap((child) => flatten(child, depth + 1, matches ? "" : search));
-  return matches || below.length ? [[branch, depth], ...below] : [];
+function flatten(row, depth, search) {
+  const matches = row.name.includes(search);
+  const below = row.children.flatMap((child) => flatten(child, depth + 1, matches ? "" : search));
+  return matches || below.length ? [[row, depth], ...below] : [];
 }
 
 /**
- * @param {Branch} branch
+ * @param {QueueRow} row
  * @param {number} depth
  */
-export function branchRow({ kind, name, inactive, running, waiting, quotas }, depth) {
+export function queueRow({ kind, name, inactive, running, waiting, quotas }, depth) {
   const isCohort = kind === "Cohort";
   return h(
     isCohort ? "div.branch.cohort" : "div.branch",

@@ -1,24 +1,24 @@
-// One job's whole story.
+// Why one job waits, and what would let it run.
 
 import { h, link } from "./dom.js";
 import { age, empty, nearestNodes, pill, quotaBars, whole } from "./parts.js";
 
-const MARKS = { passed: "Passed", waiting: "Waits here", blocked: "Stopped here", open: "Open" };
+const STAGE_STATUSES = { passed: "Passed", waiting: "Waits here", blocked: "Stopped here", open: "Open" };
 
 /**
- * @param {Story | null} data
- * @param {Wishes} wishes
+ * @param {Explanation | null} data
+ * @param {Query} query
  * @param {number} now
- * @param {Advice | null} advice Null while changes are being tried.
+ * @param {Suggestions | null} suggestions Null while changes are being tried.
  */
-export function story(data, wishes, now, advice) {
-  if (!data) return [h("section.card", {}, empty(`There is no Workload ${wishes.name ?? ""} in ${wishes.namespace ?? ""} any more.`))];
+export function explanation(data, query, now, suggestions) {
+  if (!data) return [h("section.card", {}, empty(`There is no Workload ${query.name ?? ""} in ${query.namespace ?? ""} any more.`))];
   const { namespace, place, clusterQueue } = data;
   const waits = data.state === "notNow" || data.state === "never";
-  const remedies = [...data.remedies, ...(waits ? (advice?.remedies ?? []) : [])];
-  const map = { namespace, name: wishes.name ?? "" };
+  const remedies = [...data.remedies, ...(waits ? (suggestions?.remedies ?? []) : [])];
+  const map = { namespace, name: query.name ?? "" };
   const stages = data.stages.map(({ name, mark, text, details }) =>
-    h(`li.${mark}`, {}, h("i", { role: "img", "aria-label": MARKS[mark] }), h("b", {}, name), h("div", {}, text, details.map((it) => h("p", {}, it)))),
+    h(`li.${mark}`, {}, h("i", { role: "img", "aria-label": STAGE_STATUSES[mark] }), h("b", {}, name), h("div", {}, text, details.map((it) => h("p", {}, it)))),
   );
   const history = data.history.toReversed().map(({ at, about, reason, message }) =>
     h("li", {}, h("time", { datetime: at, title: at }, `${age(at, now)} ago`), h("div", {}, h("b", {}, reason), " ", h("small", {}, about), h("p", {}, message))),
@@ -28,7 +28,7 @@ export function story(data, wishes, now, advice) {
       `section.card.verdict.${data.state}`,
       {},
       h("div.head", {}, h("h1", {}, data.job, " ", h("small", {}, `in ${namespace}`)), pill(data.state)),
-      h("p.message", {}, (waits && advice?.imminent) || data.message),
+      h("p.message", {}, (waits && suggestions?.imminent) || data.message),
       place &&
         h(
           "p.message",
@@ -51,7 +51,7 @@ export function story(data, wishes, now, advice) {
       h(
         "div",
         {},
-        waits && (remedies.length > 0 || !advice) && card(remedies.some((it) => !it.tried) ? "What may help" : "Any one of these would let it run", ways(remedies)),
+        waits && (remedies.length > 0 || !suggestions) && card(remedies.some((it) => !it.tried) ? "What may help" : "Any one of these would let it run", suggestionList(remedies)),
         data.nodes.length > 0 &&
           card("Where a pod comes nearest to fitting", nearestNodes(data.nodes, map), h("a.stop", { href: link("nodes", map) }, "Show on the map")),
       ),
@@ -65,8 +65,8 @@ export function story(data, wishes, now, advice) {
  */
 const card = (title, ...content) => h("section.card", {}, h("div.head", {}, h("h2", {}, title)), h("div.body", {}, content));
 
-/** @param {Remedy[]} remedies */
-function ways(remedies) {
+/** @param {Suggestion[]} remedies */
+function suggestionList(remedies) {
   if (remedies.length === 0) return empty("Trying changes on a copy of the cluster…");
   return h("ul.remedies", {}, remedies.map(({ text, commands }) => h("li", {}, text, commands.map((it) => h("code", {}, it)))));
 }

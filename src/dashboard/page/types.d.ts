@@ -1,9 +1,9 @@
 // What the server's `views` module sends.
 
-type Wishes = Record<string, string>;
+type Query = Record<string, string>;
 type Phase = "waiting" | "held" | "reserved" | "admitted" | "stopping" | "finished";
 
-interface Answer<Data> {
+interface ViewResponse<Data> {
   ready: boolean;
   live: boolean;
   at: string | null;
@@ -22,18 +22,18 @@ interface Quota {
   ceiling: number | null;
 }
 
-interface Branch {
+interface QueueRow {
   kind: "Cohort" | "ClusterQueue" | "LocalQueue";
   name: string;
   inactive: string | null;
   running: number;
   waiting: number;
   quotas: Quota[];
-  children: Branch[];
+  children: QueueRow[];
 }
 
 interface Queues {
-  tree: Branch[];
+  tree: QueueRow[];
   phases: Partial<Record<Phase, number>>;
   nodes: number;
   unplaced: number;
@@ -58,7 +58,7 @@ interface Jobs {
   total: number;
   rows: JobRow[];
   pageSize: number;
-  queue: Branch | null;
+  queue: QueueRow | null;
 }
 
 interface Fit {
@@ -69,18 +69,18 @@ interface Fit {
   text: string;
 }
 
-interface Remedy {
+interface Suggestion {
   text: string;
   commands: string[];
   tried: boolean;
 }
 
-interface Advice {
+interface Suggestions {
   imminent: string | null;
-  remedies: Remedy[];
+  remedies: Suggestion[];
 }
 
-interface Story {
+interface Explanation {
   namespace: string;
   job: string;
   workload: string | null;
@@ -91,12 +91,12 @@ interface Story {
   stages: { name: string; mark: "passed" | "waiting" | "blocked" | "open"; text: string; details: string[] }[];
   quotas: Quota[];
   nodes: Fit[];
-  remedies: Remedy[];
+  remedies: Suggestion[];
   history: { at: string; about: string; reason: string; message: string }[];
   pod: string | null;
 }
 
-interface Room {
+interface ResourceRow {
   resource: string;
   allocatable: number;
   free: number;
@@ -124,8 +124,8 @@ interface Chosen {
     zone: string;
     rack: string;
     trouble: string | null;
-    totals: Room[];
-    numaNodes: { id: number; room: Room[] }[];
+    totals: ResourceRow[];
+    numaNodes: { id: number; room: ResourceRow[] }[];
   };
   holdings: {
     labels: Record<string, string>;

@@ -1,0 +1,272 @@
+//! A cluster as far as it is known: its objects, and the server's two cores with those objects applied.
+
+mod simulation;
+mod snapshot;
+mod store;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::Namespace;
+
+pub(super) use self::simulation::{Simulation, SimulationLog};
+pub use self::snapshot::ClusterSnapshot;
+pub use self::store::ObjectStore;
+use super::summary::{PodSummary, admission_state};
+use super::{ManifestKey, RawManifest, ReadPermissions, ResourceKind, WorkloadSummary};
+use crate::api::config::Config;
+use crate::api::kueue::Workload;
+use crate::api::node::NodeView;
+use crate::api::node_report::{NodeReport, lease_name};
+use crate::api::pod::PodView;
+use crate::model::pod_info::PodInfo;
+use crate::model::{Name, NamespacedName, ObjectId};
+use crate::placement::{MonotonicTime, NodeObject, PlacementCore, PlacementSettings};
+use crate::queueing::QueueingCore;
+
+pub(super) const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// Takes any number of changes. The cores can be read only through [`Self::snapshot`], which brings them up to date.
+#[derive(Clone)]
+pub struct ClusterState {
+    config: Arc<Config>,
+    now: Timestamp,
+    permissions: ReadPermissions,
+    store: ObjectStore,
+    queueing: QueueingCore,
+    placement: PlacementCore,
+    /// Whether agents' Leases are read. Otherwise every agent counts as alive.
+    reads_leases: bool,
+    /// The last resourceVersion given to a Workload.
+    version: u64,
+    /// Whether the cores have changes that they have not reconciled.
+    is_stale: bool,
+}
+
+impl ClusterState {
+    pub fn new(config: Arc<Config>, now: Timestamp, permissions: ReadPermissions) -> Self {
+        Self {
+            store: ObjectStore::default(),
+            queueing: QueueingCore::new(config.clone()),
+            placement: PlacementCore::new(PlacementSettings::new(&config)),
+            reads_leases: permissions.has_all(&[ResourceKind::Lease]),
+            version: 0,
+            is_stale: true,
+            config,
+            now,
+            permissions,
+        }
+    }
+
+    pub(super) fn reading_leases(self, reads_leases: bool) -> Self {
+        Self { reads_leases, ..self }
+    }
+
+    /// The same settings and time, and no objects.
+    pub(super) fn emptied(&self) -> Self {
+        Self::new(self.config.clone(), self.now, self.permissions.clone()).reading_leases(self.reads_leases)
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    pub(super) fn monotonic_now(&self) -> MonotonicTime {
+        monotonic(self.now)
+    }
+
+    pub fn permissions(&self) -> &ReadPermissions {
+        &self.permissions
+    }
+
+    pub fn store(&self) -> &ObjectStore {
+        &self.store
+    }
+
+    /// Whether everything that queueing decides by is known.
+    pub(super) fn is_complete(&self) -> bool {
+        use ResourceKind::{AdmissionCheck, LimitRange, Namespace, RuntimeClass, Topology};
+        self.permissions.has_quota()
+            && self.permissions.has_all(&[AdmissionCheck, Namespace, LimitRange, RuntimeClass, Topology])
+            && (self.permissions.has_nodes() || !self.store.has(Topology))
+    }
+
+    /// Reconciles all changes since the last snapshot. It admits and preempts nothing.
+    pub fn snapshot(&mut self) -> ClusterSnapshot<'_> {
+        if self.is_stale {
+            self.assume_agents_alive();
+            self.placement.discard_effects();
+            self.sync_topology_nodes();
+            self.queueing.observe(self.now);
+            self.is_stale = false;
+        }
+        ClusterSnapshot(self)
+    }
+
+    fn assume_agents_alive(&mut self) {
+        if !self.reads_leases {
+            let now = self.monotonic_now();
+            for report in self.store.all(ResourceKind::NodeReport) {
+                self.placement.set_heartbeat(&report.key.name, Some(now), now);
+            }
+        }
+    }
+
+    fn sync_topology_nodes(&mut self) {
+        if self.queueing.needs_nodes() {
+            self.queueing.apply_node_delta(self.placement.take_node_delta(self.monotonic_now()));
+        }
+    }
+
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.now = now;
+        self.is_stale = true;
+    }
+
+    /// Workloads go in by age, which settles ties as it did in a server that watched them come.
+    pub fn put_all(&mut self, mut objects: Vec<RawManifest>) {
+        objects.sort_by_cached_key(|object| {
+            let kind = object.key.resource_kind();
+            let metadata = (kind == Some(ResourceKind::Workload)).then(|| object.server_metadata());
+            (kind, metadata.map(|it| (it.creation_timestamp, it.resource_version.parse::<u64>().ok())))
+        });
+        for object in objects {
+            self.put(object);
+        }
+    }
+
+    pub fn put(&mut self, object: RawManifest) {
+        self.apply(&object.key, Some(&object));
+        self.store.insert(object);
+    }
+
+    pub fn remove(&mut self, key: &ManifestKey) {
+        self.apply(key, None);
+        self.store.remove(key);
+    }
+
+    /// Does what the server's event handlers do. `None` is a deletion.
+    fn apply(&mut self, key: &ManifestKey, object: Option<&RawManifest>) {
+        self.is_stale = true;
+        let (name, now) = (&key.name, self.monotonic_now());
+        macro_rules! set {
+            ($setter:ident, $id:expr $(, $unreadable:ident)?) => {{
+                self.queueing.$setter($id, self.store.parse(object).as_ref());
+                $(if let Some(error) = object.and(self.store.parse_error(key)) {
+                    self.queueing.$unreadable($id, &error);
+                })?
+            }};
+        }
+        match key.resource_kind() {
+            Some(ResourceKind::ClusterQueue) => set!(set_cluster_queue, name, set_unreadable_cluster_queue),
+            Some(ResourceKind::Cohort) => set!(set_cohort, name, set_unreadable_cohort),
+            Some(ResourceKind::AdmissionCheck) => set!(set_admission_check, name),
+            Some(ResourceKind::Topology) => set!(set_topology, name),
+            Some(ResourceKind::LimitRange) => set!(set_limit_range, &key.namespaced_name()),
+            Some(ResourceKind::RuntimeClass) => set!(set_runtime_class, name),
+            Some(ResourceKind::LocalQueue) => {
+                set!(set_local_queue, &key.namespaced_name());
+                if self.store.get(ResourceKind::Namespace, "", &key.namespace).is_none() {
+                    self.apply_namespace(&key.namespace, None);
+                }
+            }
+            Some(ResourceKind::Namespace) => self.apply_namespace(name, object),
+            Some(ResourceKind::ResourceFlavor) => {
+                let flavor = self.store.parse(object);
+                self.queueing.set_flavor(name, flavor.as_ref());
+                self.placement.set_flavor(name.clone(), flavor.as_ref());
+                self.store.set_flavor(name, flavor);
+            }
+            Some(ResourceKind::Workload) => self.apply_workload(key.namespaced_name(), object),
+            Some(ResourceKind::Pod) => self.apply_pod(key.namespaced_name(), object),
+            Some(ResourceKind::Node) => {
+                let node = self.store.parse::<NodeView>(object).and_then(|node| NodeObject::of(&node).ok());
+                self.placement.set_node(name, node);
+            }
+            Some(ResourceKind::NodeReport) => {
+                let report = self.store.parse::<NodeReport>(object).map(|report| Arc::new(report.spec));
+                self.placement.set_report(name, report, now);
+            }
+            Some(ResourceKind::Lease) if self.reads_leases => self.apply_lease(key, object),
+            _ => {}
+        }
+    }
+
+    /// A Namespace that is not known has just the label that the API server gives to all.
+    fn apply_namespace(&mut self, name: &Name, object: Option<&RawManifest>) {
+        let mut namespace: Namespace = self.store.parse(object).unwrap_or_default();
+        namespace.metadata.labels.get_or_insert_default().insert(NAMESPACE_LABEL.into(), name.to_string());
+        self.queueing.set_namespace(name, Some(&namespace));
+    }
+
+    fn apply_workload(&mut self, key: NamespacedName, object: Option<&RawManifest>) {
+        let parsed = self.store.parse::<Workload>(object);
+        let uid = parsed.as_ref().map(|workload| ObjectId::of(&workload.metadata).uid);
+        let old_uid = self.store.workloads().get(&key).map(|old| old.uid.clone());
+        if uid.is_none() || uid != old_uid {
+            let uid = old_uid.unwrap_or_default();
+            self.placement.remove_workload(&uid);
+            self.queueing.remove_workload(&ObjectId { namespace: key.namespace.clone(), name: key.name.clone(), uid });
+        }
+        let Some(object) = object else { return self.store.set_workload(key, None) };
+        let mut workload = parsed.unwrap_or_else(|| {
+            let mut stand_in = Workload::default();
+            stand_in.metadata.namespace = Some(key.namespace.to_string());
+            stand_in.metadata.name = Some(key.name.to_string());
+            stand_in
+        });
+        // The core skips a version or a generation that it has seen, and files need have neither.
+        self.version += 1;
+        workload.metadata.resource_version = Some(self.version.to_string());
+        workload.metadata.generation = None;
+        match self.store.parse_error(&object.key) {
+            Some(error) => self.queueing.set_unreadable_workload(&workload.metadata, &object.value(), &error, self.now),
+            None => self.queueing.set_workload(&workload, self.now),
+        }
+        if admission_state(&workload).has_quota_reservation() {
+            self.placement.set_workload(&workload);
+        } else {
+            self.placement.remove_workload(&ObjectId::of(&workload.metadata).uid);
+        }
+        self.store.set_workload(key, Some(WorkloadSummary::of(&workload)));
+    }
+
+    fn apply_pod(&mut self, key: NamespacedName, object: Option<&RawManifest>) {
+        let pod = self.store.parse::<PodView>(object);
+        let summary = pod.as_ref().map(PodSummary::of);
+        if let Some(old) = self.store.pods().get(&key)
+            && summary.as_ref().is_none_or(|new| new.uid != old.uid)
+        {
+            self.placement.remove_pod(&old.uid);
+        }
+        if let Some(pod) = pod {
+            self.placement.set_pod(PodInfo::of(&pod), self.monotonic_now());
+        }
+        self.store.set_pod(key, summary);
+    }
+
+    /// A renewal that we watch happen is timed by our clock, as the server does.
+    fn apply_lease(&mut self, key: &ManifestKey, object: Option<&RawManifest>) {
+        let renewal = |object: &RawManifest| {
+            let spec = object.read::<Lease>().ok()?.spec?;
+            Some((Name::new(spec.holder_identity.filter(|node| lease_name(node) == key.name)?), spec.renew_time?.0))
+        };
+        let now = self.monotonic_now();
+        match (self.store.objects().get(key).and_then(renewal), object.and_then(renewal)) {
+            (Some((node, _)), None) => self.placement.set_heartbeat(&node, None, now),
+            (None, Some((node, at))) => self.placement.set_heartbeat(&node, Some(monotonic(at).min(now)), now),
+            (Some(before), Some(after)) if before != after => self.placement.set_heartbeat(&after.0, Some(now), now),
+            _ => {}
+        }
+    }
+}
+
+fn monotonic(time: Timestamp) -> MonotonicTime {
+    Duration::from_secs(time.as_second().try_into().unwrap_or(0))
+}

@@ -1,0 +1,59 @@
+//! Read access to the cores.
+
+use std::ops::Deref;
+
+use super::ClusterState;
+use crate::model::pod_info::PodInfo;
+use crate::model::{Name, NamespacedName};
+use crate::placement::PlacementCore;
+use crate::queueing::{QueueRef, QueueingCore};
+
+/// A [`ClusterState`] whose cores are up to date. No object can change while the snapshot borrows it.
+pub struct ClusterSnapshot<'a>(pub(super) &'a mut ClusterState);
+
+impl Deref for ClusterSnapshot<'_> {
+    type Target = ClusterState;
+
+    fn deref(&self) -> &ClusterState {
+        self.0
+    }
+}
+
+impl ClusterSnapshot<'_> {
+    pub fn queueing(&self) -> &QueueingCore {
+        &self.queueing
+    }
+
+    pub fn placement(&self) -> &PlacementCore {
+        &self.placement
+    }
+
+    /// Filters the pod as the extender would, so that placement's gauges show the capacity that it cannot use.
+    pub fn note_refusals(&mut self, pod: PodInfo) {
+        self.0.placement.note_refusals(pod, self.0.monotonic_now());
+    }
+
+    /// The ClusterQueue in which a Workload has quota, or waits for it.
+    pub fn queue_of(&self, key: &NamespacedName) -> Option<Name> {
+        let summary = self.store.workloads().get(key)?;
+        let local = summary.local_queue_key(key);
+        summary.reserved_in.clone().or_else(|| Some(self.queueing.local_report(&local)?.queue.clone()))
+    }
+
+    /// Each LocalQueue with its ClusterQueue.
+    pub fn local_queues(&self) -> impl Iterator<Item = (NamespacedName, &Name)> {
+        self.store.all(super::ResourceKind::LocalQueue).filter_map(|object| {
+            let key = object.key.namespaced_name();
+            self.queueing.local_report(&key).map(|report| report.queue).map(|queue| (key, queue))
+        })
+    }
+
+    /// The pending Workloads of a ClusterQueue, in order; none where that cannot be known.
+    pub fn pending_in(&self, queue: &Name) -> Vec<NamespacedName> {
+        if !self.permissions.has_quota() {
+            return Vec::new();
+        }
+        let pending = self.queueing.pending(&QueueRef::Cluster(queue.clone()));
+        pending.into_iter().flatten().map(|position| position.object.into()).collect()
+    }
+}

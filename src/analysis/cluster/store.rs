@@ -1,0 +1,163 @@
+//! A cluster's objects as JSON text, with summaries of its Workloads and Pods.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::scheduling::v1::PriorityClass;
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::analysis::summary::PodSummary;
+use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadSummary};
+use crate::api::kueue::{PriorityClassKind, ResourceFlavor, Workload, WorkloadPriorityClass};
+use crate::api::validate::Problem;
+use crate::jobs::reconcile::Definitions;
+use crate::model::{Name, NamespacedName, ObjectId};
+
+#[derive(Clone, Default)]
+pub struct ObjectStore {
+    objects: BTreeMap<ManifestKey, RawManifest>,
+    unreadable: BTreeMap<ManifestKey, Problem>,
+    workloads: BTreeMap<NamespacedName, WorkloadSummary>,
+    pods: BTreeMap<NamespacedName, PodSummary>,
+    flavors: BTreeMap<Name, ResourceFlavor>,
+}
+
+impl ObjectStore {
+    pub fn objects(&self) -> &BTreeMap<ManifestKey, RawManifest> {
+        &self.objects
+    }
+
+    pub fn unreadable(&self) -> impl Iterator<Item = (&RawManifest, &Problem)> {
+        self.unreadable.iter().filter_map(|(key, problem)| Some((self.objects.get(key)?, problem)))
+    }
+
+    pub fn workloads(&self) -> &BTreeMap<NamespacedName, WorkloadSummary> {
+        &self.workloads
+    }
+
+    pub fn pods(&self) -> &BTreeMap<NamespacedName, PodSummary> {
+        &self.pods
+    }
+
+    pub fn all(&self, kind: ResourceKind) -> impl Iterator<Item = &RawManifest> {
+        let first = kind.key("", "");
+        let objects = self.objects.range(first.clone()..).map(|(_, object)| object);
+        objects.take_while(move |object| object.key.kind == first.kind && object.key.group == first.group)
+    }
+
+    pub fn read_all<T: Resource + DeserializeOwned>(&self, kind: ResourceKind) -> impl Iterator<Item = T> {
+        self.all(kind).filter_map(|object| object.read().ok())
+    }
+
+    pub fn has(&self, kind: ResourceKind) -> bool {
+        self.all(kind).next().is_some()
+    }
+
+    pub fn get(&self, kind: ResourceKind, namespace: &str, name: &str) -> Option<&RawManifest> {
+        self.objects.get(&kind.key(namespace, name))
+    }
+
+    pub fn read<T: Resource + DeserializeOwned>(&self, kind: ResourceKind, namespace: &str, name: &str) -> Option<T> {
+        self.get(kind, namespace, name)?.read().ok()
+    }
+
+    pub fn workload(&self, key: &NamespacedName) -> Option<Workload> {
+        self.read(ResourceKind::Workload, &key.namespace, &key.name)
+    }
+
+    pub fn pod(&self, key: &NamespacedName) -> Option<Value> {
+        self.get(ResourceKind::Pod, &key.namespace, &key.name).map(RawManifest::value)
+    }
+
+    /// A Workload's job, as `Job/train in team`.
+    pub fn describe_job(&self, key: &NamespacedName) -> Option<String> {
+        Some(format!("{} in {}", self.workloads.get(key)?.title(key), key.namespace))
+    }
+
+    pub fn workloads_in(&self, namespace: &Name) -> impl Iterator<Item = (&NamespacedName, &WorkloadSummary)> {
+        in_namespace(&self.workloads, namespace.clone())
+    }
+
+    pub fn pods_in(&self, namespace: &Name) -> impl Iterator<Item = (&NamespacedName, &PodSummary)> {
+        in_namespace(&self.pods, namespace.clone())
+    }
+
+    pub fn pods_of(&self, key: &NamespacedName) -> impl Iterator<Item = (&NamespacedName, &PodSummary)> {
+        let workload = self.workloads.get(key);
+        self.pods_in(&key.namespace).filter(move |(_, pod)| workload.is_some_and(|it| pod.belongs_to(&key.name, it)))
+    }
+
+    pub fn workload_of_pod(&self, key: &NamespacedName) -> Option<NamespacedName> {
+        let pod = self.pods.get(key)?;
+        let named = pod.workload.clone().map(|name| NamespacedName { namespace: key.namespace.clone(), name });
+        named.filter(|named| self.workloads.contains_key(named)).or_else(|| {
+            let own = self.workloads_in(&key.namespace).find(|(key, workload)| pod.belongs_to(&key.name, workload));
+            own.map(|(key, _)| key.clone())
+        })
+    }
+
+    pub(super) fn insert(&mut self, object: RawManifest) {
+        self.objects.insert(object.key.clone(), object);
+    }
+
+    pub(super) fn remove(&mut self, key: &ManifestKey) {
+        self.objects.remove(key);
+        self.unreadable.remove(key);
+    }
+
+    /// Records whether the object can be read.
+    pub(super) fn parse<T: Resource + DeserializeOwned>(&mut self, object: Option<&RawManifest>) -> Option<T> {
+        let object = object?;
+        let parsed = object.read();
+        set(&mut self.unreadable, object.key.clone(), parsed.as_ref().err().cloned());
+        parsed.ok()
+    }
+
+    pub(super) fn parse_error(&self, key: &ManifestKey) -> Option<String> {
+        self.unreadable.get(key).map(|problem| format!("{}: {}", problem.field, problem.message))
+    }
+
+    pub(super) fn set_workload(&mut self, key: NamespacedName, summary: Option<WorkloadSummary>) {
+        set(&mut self.workloads, key, summary);
+    }
+
+    pub(super) fn set_pod(&mut self, key: NamespacedName, summary: Option<PodSummary>) {
+        set(&mut self.pods, key, summary);
+    }
+
+    pub(super) fn set_flavor(&mut self, name: &Name, flavor: Option<ResourceFlavor>) {
+        set(&mut self.flavors, name.clone(), flavor);
+    }
+}
+
+fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+}
+
+fn in_namespace<V>(map: &BTreeMap<NamespacedName, V>, namespace: Name) -> impl Iterator<Item = (&NamespacedName, &V)> {
+    let first = NamespacedName { namespace: namespace.clone(), name: Name::default() };
+    map.range(first..).take_while(move |(key, _)| key.namespace == namespace)
+}
+
+impl Definitions for ObjectStore {
+    fn flavor(&self, name: &str) -> Option<&ResourceFlavor> {
+        self.flavors.get(name)
+    }
+
+    fn priority(&self, kind: PriorityClassKind, name: &str) -> Option<i32> {
+        if kind == PriorityClassKind::PriorityClass {
+            return self.read::<PriorityClass>(ResourceKind::PriorityClass, "", name)?.value;
+        }
+        Some(self.read::<WorkloadPriorityClass>(ResourceKind::WorkloadPriorityClass, "", name)?.value)
+    }
+
+    fn default_priority_class(&self) -> Option<Name> {
+        let classes = self.read_all::<PriorityClass>(ResourceKind::PriorityClass);
+        let lowest = classes.filter(|class| class.global_default == Some(true)).min_by_key(|class| class.value);
+        lowest.map(|class| ObjectId::of(&class.metadata).name)
+    }
+}

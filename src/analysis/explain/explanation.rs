@@ -1,0 +1,134 @@
+//! The output of `berth why`.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::nodes::UNSCHEDULED;
+use super::{Suggestion, Suggestions};
+use crate::analysis::overview::QuotaRow;
+use crate::analysis::pods::NodeFit;
+use crate::api::json::text;
+use crate::model::Name;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum JobState {
+    Running,
+    Finished,
+    /// No queue manages it.
+    Unqueued,
+    #[default]
+    NotNow,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum StageStatus {
+    Passed,
+    Waiting,
+    Blocked,
+    /// Its turn has not come, or it does not apply.
+    Open,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ExplainStage {
+    pub name: &'static str,
+    pub mark: StageStatus,
+    pub text: String,
+    pub details: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct QueuePosition {
+    /// From 1.
+    pub position: usize,
+    pub of: Option<usize>,
+    /// The queue, as `ClusterQueue research`.
+    pub line: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct HistoryEntry {
+    pub at: Timestamp,
+    /// The kind of object that an event is about; empty for a condition.
+    pub about: String,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub namespace: Name,
+    /// As `Job/train`.
+    pub job: String,
+    pub workload: Option<Name>,
+    /// The other Workloads of an object that has several. The explanation is of a pending one, if there is any.
+    pub other_workloads: Vec<Name>,
+    pub local_queue: Option<Name>,
+    pub cluster_queue: Option<Name>,
+    pub state: JobState,
+    /// A CamelCase word.
+    pub reason: Option<&'static str>,
+    pub message: String,
+    pub place: Option<QueuePosition>,
+    pub stages: Vec<ExplainStage>,
+    /// The ClusterQueue's quotas for the resources that the job needs.
+    pub quotas: Vec<QuotaRow>,
+    /// The nodes that come nearest to taking one of its pods.
+    pub nodes: Vec<NodeFit>,
+    pub remedies: Vec<Suggestion>,
+    pub history: Vec<HistoryEntry>,
+    /// What the user may not read, where it matters.
+    pub unseen: Vec<String>,
+    /// The pod whose Events matter most.
+    pub pod: Option<Name>,
+}
+
+impl Explanation {
+    /// For a user who cannot see the nodes, berth's last Event on a pending pod is the best explanation there is.
+    pub fn add_events(&mut self, events: &[Value]) {
+        let is_new = |entry: &HistoryEntry| self.history.iter().all(|known| known.message != entry.message);
+        let entries: Vec<_> = events.iter().filter_map(history_entry).filter(is_new).collect();
+        self.history.extend(entries);
+        self.history.sort_by_key(|entry| entry.at.as_second());
+        let is_no_node = |entry: &HistoryEntry| entry.message.starts_with("No node can take this pod");
+        let better = self.history.iter().rfind(|entry| match self.reason {
+            Some(UNSCHEDULED) => entry.about == "Pod" && is_no_node(entry),
+            Some("NoWorkload" | "Unseen") => self.state == JobState::NotNow && entry.reason == "ErrWorkloadCompose",
+            _ => false,
+        });
+        if let Some(entry) = better {
+            if !is_no_node(entry) || entry.message.starts_with("No node can take this pod as it is") {
+                self.state = JobState::Never;
+            }
+            self.message = entry.message.clone();
+        }
+    }
+
+    pub fn add_suggestions(&mut self, suggestions: Suggestions) {
+        self.remedies.extend(suggestions.remedies);
+        if let Some(message) = suggestions.imminent {
+            self.conclude(JobState::NotNow, Some("Imminent"), message);
+        }
+    }
+
+    pub(super) fn conclude(&mut self, state: JobState, reason: Option<&'static str>, message: impl Into<String>) {
+        self.state = state;
+        self.reason = reason;
+        self.message = message.into();
+    }
+}
+
+fn history_entry(event: &Value) -> Option<HistoryEntry> {
+    let times = ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"];
+    Some(HistoryEntry {
+        at: times.iter().find_map(|path| text(event.pointer(path)?).parse().ok())?,
+        about: text(&event["involvedObject"]["kind"]).into(),
+        reason: text(&event["reason"]).into(),
+        message: text(&event["message"]).into(),
+    })
+}
