@@ -10,13 +10,14 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use serde::Deserialize;
 
 use super::Manager;
+use super::object_change::ObjectChange;
 use crate::api::config::Config;
 use crate::api::kueue::{
     ClusterQueue, Cohort, LocalQueue, PriorityClassKind, ResourceFlavor, Topology, WorkloadPriorityClass,
 };
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::jobs::reconcile::Definitions;
-use crate::k8s::informer::{WatchEvent, Watchable};
+use crate::k8s::informer::Watchable;
 use crate::model::Name;
 use crate::model::selector::Labels;
 use crate::queueing::FeasibilityChecker;
@@ -37,11 +38,12 @@ pub struct CachedObjects {
     topologies: BTreeMap<Name, Arc<Topology>>,
     /// By namespace and name: the ClusterQueue.
     pub local_queues: BTreeMap<(Name, Name), Name>,
-    /// Built when first asked for, and dropped when quota changes.
+    /// Built on first use, and dropped when quota changes.
     feasibility: OnceLock<FeasibilityChecker>,
 }
 
-/// What changed in a catalog.
+/// What changed in an [`ObjectCache`].
+#[derive(Debug)]
 pub enum CacheUpdate {
     Namespace(Name),
     WorkloadPriority(Name),
@@ -64,74 +66,68 @@ impl NamespaceView {
 impl ObjectCache {
     /// Flavors, priority classes and namespaces. `notify` is called once a change can be read.
     pub fn of_definitions(manager: &mut Manager, notify: impl Fn(CacheUpdate) + Clone + Send + 'static) -> Self {
-        let objects = Self::default();
-        objects.follow(manager, notify.clone(), |contents, id, flavor: Option<&Arc<ResourceFlavor>>| {
-            store(&mut contents.flavors, id.name, flavor.cloned()).then(|| contents.quota_changed())
+        let cache = Self::default();
+        cache.watch::<ResourceFlavor>(manager, notify.clone(), |cached, id, flavor| {
+            store(&mut cached.flavors, id.name, flavor).then(|| cached.quota_changed())
         });
-        objects.follow(manager, notify.clone(), |contents, id, class: Option<&Arc<WorkloadPriorityClass>>| {
-            let changed = store(&mut contents.workload_priorities, id.name.clone(), class.map(|class| class.value));
+        cache.watch::<WorkloadPriorityClass>(manager, notify.clone(), |cached, id, class| {
+            let changed = store(&mut cached.workload_priorities, id.name.clone(), class.map(|class| class.value));
             changed.then_some(CacheUpdate::WorkloadPriority(id.name))
         });
-        objects.follow(manager, notify.clone(), |contents, id, class: Option<&Arc<PriorityClass>>| {
+        cache.watch::<PriorityClass>(manager, notify.clone(), |cached, id, class| {
             let entry = class.map(|class| (class.value.unwrap_or(0), class.global_default == Some(true)));
-            store(&mut contents.pod_priorities, id.name, entry).then_some(CacheUpdate::Other)
+            store(&mut cached.pod_priorities, id.name, entry).then_some(CacheUpdate::Other)
         });
         if manager.config.managed_jobs_namespace_selector.is_some() {
-            objects.follow(manager, notify, |contents, id, namespace: Option<&Arc<NamespaceView>>| {
-                let changed = store(&mut contents.namespaces, id.name.clone(), namespace.map(|view| view.labels()));
+            cache.watch::<NamespaceView>(manager, notify, |cached, id, namespace| {
+                let changed = store(&mut cached.namespaces, id.name.clone(), namespace.map(|view| view.labels()));
                 changed.then_some(CacheUpdate::Namespace(id.name))
             });
         }
-        objects
+        cache
     }
 
-    /// The definitions, and the queues too.
+    /// The definitions, and the queues too. Statuses are left out, as they change all the time.
     pub fn with_queues(manager: &mut Manager) -> Self {
-        let objects = Self::of_definitions(manager, drop);
-        objects.follow(manager, drop, |contents, id, queue: Option<&Arc<ClusterQueue>>| {
-            // Its status changes all the time.
-            let spec = queue.map(|queue| ClusterQueue {
-                metadata: named(&id),
-                spec: queue.spec.clone(),
-                ..ClusterQueue::default()
-            });
-            store(&mut contents.cluster_queues, id.name, spec).then(|| contents.quota_changed())
+        let cache = Self::of_definitions(manager, drop);
+        cache.watch::<ClusterQueue>(manager, drop, |cached, id, queue| {
+            let spec = queue.map(|queue| queue.spec.clone());
+            let queue = spec.map(|spec| ClusterQueue { metadata: named(&id), spec, ..ClusterQueue::default() });
+            store(&mut cached.cluster_queues, id.name, queue).then(|| cached.quota_changed())
         });
-        objects.follow(manager, drop, |contents, id, cohort: Option<&Arc<Cohort>>| {
-            let spec =
-                cohort.map(|cohort| Cohort { metadata: named(&id), spec: cohort.spec.clone(), ..Cohort::default() });
-            store(&mut contents.cohorts, id.name, spec).then(|| contents.quota_changed())
+        cache.watch::<Cohort>(manager, drop, |cached, id, cohort| {
+            let spec = cohort.map(|cohort| cohort.spec.clone());
+            let cohort = spec.map(|spec| Cohort { metadata: named(&id), spec, ..Cohort::default() });
+            store(&mut cached.cohorts, id.name, cohort).then(|| cached.quota_changed())
         });
-        objects.follow(manager, drop, |contents, id, topology: Option<&Arc<Topology>>| {
-            store(&mut contents.topologies, id.name, topology.cloned()).then(|| contents.quota_changed())
+        cache.watch::<Topology>(manager, drop, |cached, id, topology| {
+            store(&mut cached.topologies, id.name, topology).then(|| cached.quota_changed())
         });
-        objects.follow(manager, drop, |contents, id, queue: Option<&Arc<LocalQueue>>| {
-            let target = queue.map(|queue| Name::new(&queue.spec.cluster_queue));
-            store(&mut contents.local_queues, (id.namespace, id.name), target).then_some(CacheUpdate::Other)
+        cache.watch::<LocalQueue>(manager, drop, |cached, id, queue| {
+            let cluster_queue = queue.map(|queue| Name::new(&queue.spec.cluster_queue));
+            store(&mut cached.local_queues, (id.namespace, id.name), cluster_queue).then_some(CacheUpdate::Other)
         });
-        objects
+        cache
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, CachedObjects> {
         self.0.read()
     }
 
-    fn follow<T: Watchable>(
+    /// An unreadable object counts as missing.
+    fn watch<T: Watchable>(
         &self,
         manager: &mut Manager,
         notify: impl Fn(CacheUpdate) + Send + 'static,
-        apply: fn(&mut CachedObjects, ObjectId, Option<&Arc<T>>) -> Option<CacheUpdate>,
+        apply: fn(&mut CachedObjects, ObjectId, Option<Arc<T>>) -> Option<CacheUpdate>,
     ) {
-        let objects = self.clone();
-        manager.informers.add_handler(move |change: WatchEvent<T>| {
-            let (id, object) = match change {
-                WatchEvent::Applied(object) => (ObjectId::of(object.meta()), Some(object)),
-                WatchEvent::Unreadable(bad) => (ObjectId::of(&bad.metadata), None),
-                WatchEvent::Deleted(id) => (id, None),
-                WatchEvent::Synced => return,
-            };
-            let update = apply(&mut objects.0.write(), id, object.as_ref());
-            update.into_iter().for_each(&notify);
+        let cache = self.clone();
+        manager.informers.add_handler(move |event| {
+            let update =
+                ObjectChange::of(event).and_then(|change| apply(&mut cache.0.write(), change.id, change.object));
+            if let Some(update) = update {
+                notify(update);
+            }
         });
     }
 }

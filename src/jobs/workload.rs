@@ -21,8 +21,6 @@ pub struct JobWorkload {
     pub deleting: bool,
     pub has_finalizer: bool,
     pub state: AdmissionState,
-    pub admitted: bool,
-    pub finished: bool,
     pub waits_for_replacement_pods: bool,
     /// Whether the Workload is for gated pods, other than a single pod.
     pub is_group: bool,
@@ -105,8 +103,6 @@ impl JobWorkload {
             deleting: metadata.deletion_timestamp.is_some(),
             has_finalizer: metadata.finalizers.iter().flatten().any(|name| name == finalizer::RESOURCE_IN_USE),
             state,
-            admitted: state.is_admitted(),
-            finished: state.is_finished(),
             waits_for_replacement_pods: status.conditions.is_true(condition::WAITING_FOR_REPLACEMENT_PODS),
             is_group: workload.is_for_pod_group(),
             component: component.and_then(|index| index.parse().ok()).unwrap_or(0),

@@ -1,16 +1,13 @@
-//! From the watches to the controller. Objects are summarized first, so that the channel never holds whole ones for long.
+//! From the informers to the controller. Objects are summarized first, so that the channel never holds whole ones for long.
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
-use jiff::Timestamp;
-use kube::Client;
 use kube::core::ApiResource;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch::Receiver;
 
 use super::JobInput;
@@ -21,52 +18,58 @@ use crate::api::job_kind::{JobKind, JobKindStatus};
 use crate::api::kueue::{Conditions, Right, Workload, condition, framework, new_condition, reason};
 use crate::api::pod::PodView;
 use crate::controller::Manager;
+use crate::controller::object_change::ObjectChange;
+use crate::controller::run::{self, InputSender};
 use crate::jobs::pod::GatedPod;
 use crate::jobs::serving::ServingKind;
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{Integration, IntegrationType, Integrations, batch_job, is_queued};
-use crate::k8s::client::ResourceClient;
+use crate::k8s::ApiClient;
 use crate::k8s::informer::dynamic::{Availability, DynamicInformers, WatchedKind};
 use crate::k8s::informer::{SyncState, WatchEvent};
 use crate::model::ObjectId;
 
-type Inputs = UnboundedSender<JobInput>;
+type Inputs = InputSender<JobInput>;
 type ActiveKinds = Family<[(&'static str, String); 1], Gauge>;
 
-/// Returns the kinds, which are complete once the watches are synced.
+/// Returns the integrations, which are complete once the informers have synced.
 pub(super) fn subscribe(manager: &mut Manager, inputs: &Inputs) -> Receiver<CurrentIntegrations> {
     batch_jobs(manager, inputs.clone());
     pods(manager, inputs.clone());
-    let sender = inputs.clone();
-    manager.informers.add_handler(move |change: WatchEvent<Workload>| {
-        let event = match change {
-            WatchEvent::Applied(workload) => ObjectEvent::Workload(Box::new(JobWorkload::of(workload))),
-            WatchEvent::Deleted(id) => ObjectEvent::WorkloadDeleted(id),
-            WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
-        };
-        _ = sender.send(JobInput::Object(event));
-    });
-    let (known, active) = (job_kinds::subscribe(manager), ActiveKinds::default());
+    workloads(manager, inputs.clone());
+    let current = job_kinds::subscribe(manager);
+    let active = ActiveKinds::default();
     let help = "Whether berth watches a kind that it is to queue: 0 while its CRD or a right is missing";
     manager.metrics.register("berth_job_kind_active", help, active.clone());
     let synced = manager.informers.sync_state();
-    manager.spawn(other_kinds(manager.client.clone(), known.clone(), synced, inputs.clone(), active));
-    known
+    manager.spawn(other_kinds(manager.api.clone(), current.clone(), synced, inputs.clone(), active));
+    current
+}
+
+fn workloads(manager: &mut Manager, inputs: Inputs) {
+    manager.informers.add_handler(move |event: WatchEvent<Workload>| {
+        inputs.send(JobInput::Object(match event {
+            WatchEvent::Applied(workload) => ObjectEvent::Workload(Box::new(JobWorkload::of(workload))),
+            WatchEvent::Deleted(id) => ObjectEvent::WorkloadDeleted(id),
+            WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
+        }));
+    });
 }
 
 fn batch_jobs(manager: &mut Manager, inputs: Inputs) {
-    let (events, config, mut synced) = (manager.events.clone(), manager.config.clone(), false);
-    manager.informers.add_handler(move |change: WatchEvent<JobView>| {
-        let seen = |event| _ = inputs.send(JobInput::Object(event));
-        let (metadata, summary) = match &change {
+    let (events, config) = (manager.events.clone(), manager.config.clone());
+    let mut synced = false;
+    manager.informers.add_handler(move |event: WatchEvent<JobView>| {
+        let send = |event| inputs.send(JobInput::Object(event));
+        let (metadata, summary) = match &event {
             // Nearly all jobs of the first list have their Workload already.
             WatchEvent::Applied(view) => (&view.metadata, batch_job::summarize(view, synced && view.spec.suspend)),
             WatchEvent::Unreadable(bad) => (&bad.metadata, Err(bad.error.clone())),
-            WatchEvent::Deleted(id) => return seen(ObjectEvent::JobDeleted(framework::JOB.key(), id.clone())),
+            WatchEvent::Deleted(id) => return send(ObjectEvent::JobDeleted(framework::JOB.key(), id.clone())),
             WatchEvent::Synced => return synced = true,
         };
         match summary {
-            Ok(job) => seen(ObjectEvent::Job(framework::JOB.key(), Box::new(job))),
+            Ok(job) => send(ObjectEvent::Job(framework::JOB.key(), Box::new(job))),
             Err(error) if is_queued(metadata, &config) => {
                 let message = format!("berth cannot read the job, so it is left as it is: {error}");
                 events.warning::<JobView>(&ObjectId::of(metadata), "ErrWorkloadCompose", message);
@@ -76,47 +79,44 @@ fn batch_jobs(manager: &mut Manager, inputs: Inputs) {
     });
 }
 
-/// Even where pods are not queued, since some may still carry a gate or a finalizer from when they were.
+/// Even where pods are not queued, since some may still carry a scheduling gate or a finalizer from when they were.
 fn pods(manager: &mut Manager, inputs: Inputs) {
-    let mut ours = HashSet::default();
-    manager.informers.add_handler(move |change: WatchEvent<PodView>| {
-        let gone = match change {
-            WatchEvent::Applied(view) if GatedPod::is_relevant(&view) => {
-                let member = Box::new(GatedPod::of(&view));
-                ours.insert(member.job.id.uid.clone());
-                return drop(inputs.send(JobInput::Object(ObjectEvent::Pod(member))));
-            }
-            WatchEvent::Applied(view) => ObjectId::of(&view.metadata),
-            WatchEvent::Deleted(id) => id,
-            WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
-        };
-        if ours.remove(&gone.uid) {
-            _ = inputs.send(JobInput::Object(ObjectEvent::PodDeleted(gone)));
+    let mut relevant = HashSet::default();
+    manager.informers.add_handler(move |event: WatchEvent<PodView>| {
+        let Some(ObjectChange { id, object, .. }) = ObjectChange::readable(event) else { return };
+        if let Some(view) = object.filter(|view| GatedPod::is_relevant(view)) {
+            relevant.insert(id.uid);
+            inputs.send(JobInput::Object(ObjectEvent::Pod(Box::new(GatedPod::of(&view)))));
+        } else if relevant.remove(&id.uid) {
+            inputs.send(JobInput::Object(ObjectEvent::PodDeleted(id)));
         }
     });
 }
 
 async fn other_kinds(
-    client: Client,
-    mut known: Receiver<CurrentIntegrations>,
-    informers: SyncState,
+    client: ApiClient,
+    mut current: Receiver<CurrentIntegrations>,
+    shared: SyncState,
     inputs: Inputs,
     active: ActiveKinds,
 ) {
-    super::until_synced(&informers).await;
-    let (mut follower, mut followed) = (DynamicInformers::new(client.clone()), Arc::new(Integrations::default()));
+    while !shared.is_synced() {
+        tokio::time::sleep(run::SYNC_POLL).await;
+    }
+    let mut informers = DynamicInformers::new(client.kube().clone());
+    let mut watched = Arc::new(Integrations::default());
     loop {
-        let CurrentIntegrations { integrations, job_kinds } = known.borrow_and_update().clone();
-        let changed = job_kinds::differences(&followed, &integrations);
+        let CurrentIntegrations { integrations, job_kinds } = current.borrow_and_update().clone();
+        let changed = job_kinds::differences(&watched, &integrations);
         for key in &changed {
-            follower.set(key.clone(), integrations.get(key).and_then(|kind| wanted(kind, &inputs)));
+            informers.set(key.clone(), integrations.get(key).and_then(|kind| watched_kind(kind, &inputs)));
             active.remove(&[("kind", key.to_string())]);
         }
         if !changed.is_empty() {
-            followed = integrations.clone();
-            _ = inputs.send(JobInput::Integrations(integrations));
+            watched = integrations.clone();
+            inputs.send(JobInput::Integrations(integrations));
         }
-        for (kind, state) in follower.probe().await {
+        for (kind, state) in informers.refresh().await {
             active.get_or_create(&[("kind", kind.to_string())]).set((state == Availability::Watched).into());
             match state {
                 Availability::Watched => tracing::info!(%kind, "queueing this kind"),
@@ -129,26 +129,25 @@ async fn other_kinds(
             }
         }
         for (object, kind) in job_kinds.values() {
-            let state = kind.as_ref().map(|kind| follower.state(&kind.key));
-            if let Some(state) = state.transpose() {
-                report(&client, object, state).await;
+            if let Some(state) = kind.as_ref().map(|kind| informers.state(&kind.key)).transpose() {
+                write_job_kind_status(&client, object, state).await;
             }
         }
-        job_kinds::pause(&mut known).await;
+        job_kinds::wait_for_change(&mut current).await;
     }
 }
 
-fn wanted(kind: &Arc<Integration>, inputs: &Inputs) -> Option<WatchedKind> {
+fn watched_kind(kind: &Arc<Integration>, inputs: &Inputs) -> Option<WatchedKind> {
     let ApiResource { group, plural, .. } = &kind.resource;
     let rights = match kind.integration_type {
-        // The first two have shared watches, and a Deployment matters only through its pods.
+        // The first two have shared informers, and a Deployment matters only through its pods.
         IntegrationType::Job | IntegrationType::Pod | IntegrationType::Serving(ServingKind::Deployment) => return None,
         IntegrationType::Serving(_) => vec![Right::to_read(group, plural)],
         IntegrationType::Custom(_) => Right::to_queue(group, plural).into(),
     };
     let (resource, kind, inputs) = (kind.resource.clone(), kind.clone(), inputs.clone());
-    let deliver = move |change: WatchEvent<Box<RawValue>>| {
-        let event = match change {
+    let deliver = move |event: WatchEvent<Box<RawValue>>| {
+        let event = match event {
             WatchEvent::Applied(json) => match serde_json::from_str::<Value>(json.get()) {
                 Ok(object) => ObjectEvent::of(&kind, &object, None),
                 Err(error) => return tracing::warn!(kind = %kind.key, %error, "cannot read a stored object"),
@@ -156,12 +155,12 @@ fn wanted(kind: &Arc<Integration>, inputs: &Inputs) -> Option<WatchedKind> {
             WatchEvent::Deleted(id) => ObjectEvent::JobDeleted(kind.key.clone(), id),
             WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
         };
-        _ = inputs.send(JobInput::Object(event));
+        inputs.send(JobInput::Object(event));
     };
     Some(WatchedKind { resource, rights, deliver: Arc::new(deliver) })
 }
 
-async fn report(client: &Client, object: &JobKind, state: Result<&Availability, &String>) {
+async fn write_job_kind_status(client: &ApiClient, object: &JobKind, state: Result<&Availability, &String>) {
     let spec = &object.spec;
     let (why, message) = match state {
         Ok(Availability::Watched) => (reason::READY, format!("berth queues {}", spec.plural)),
@@ -178,14 +177,13 @@ async fn report(client: &Client, object: &JobKind, state: Result<&Availability, 
     let before = object.status.clone().unwrap_or_default();
     let missing_rights = if let Ok(Availability::Forbidden(rights)) = state { rights.clone() } else { Vec::new() };
     let mut status = JobKindStatus { missing_rights, ..before.clone() };
-    let mut active = new_condition(condition::ACTIVE, why == reason::READY, why, &message, Timestamp::now());
+    let mut active = new_condition(condition::ACTIVE, why == reason::READY, why, &message, run::now());
     active.observed_generation = object.metadata.generation;
     status.conditions.set(active);
     if status != before {
-        let (job_kinds, id) = (ApiResource::erase::<JobKind>(&()), ObjectId::of(&object.metadata));
-        let objects = ResourceClient { client, kind: &job_kinds, namespace: "" };
-        if let Err(error) = objects.patch(&id.name, true, &json!({"status": status})).await {
-            tracing::warn!(name = %id.name, %error, "cannot write a JobKind's status; retrying");
+        let name = ObjectId::of(&object.metadata).name;
+        if let Err(error) = client.of::<JobKind>("").patch_status(&name, &json!({"status": status})).await {
+            tracing::warn!(%name, %error, "cannot write a JobKind's status; retrying");
         }
     }
 }

@@ -1,41 +1,40 @@
-//! Carries out one planned step, and reports what the API server said about the objects.
+//! The job controller's requests. Each returns what the API server said about the objects.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::Client;
-use kube::core::ApiResource;
+use kube::api::Preconditions;
 use serde_json::{Value, json};
 
-use super::owner_lookup::{self, Ancestor};
+use super::owner_lookup;
+use super::reread::ObjectsToRead;
 use crate::api::config::Config;
 use crate::api::job::JobView;
 use crate::api::kueue::{Workload, condition, framework, whole_seconds};
 use crate::api::pod::PodView;
-use crate::jobs::custom::CustomKind;
+use crate::controller::run;
 use crate::jobs::pod::GatedPod;
-use crate::jobs::reconcile::PodEdit;
+use crate::jobs::reconcile::{Ancestor, PodEdit};
 use crate::jobs::workload::JobWorkload;
-use crate::jobs::{GenericJob, Integration, IntegrationType, Integrations, JobEdit, batch_job};
-use crate::k8s::client::{self, ApiError, ResourceClient};
-use crate::model::{Name, ObjectId};
+use crate::jobs::{GenericJob, Integration, IntegrationType, JobEdit, batch_job};
+use crate::k8s::{ApiClient, ApiError, parse};
+use crate::model::{Name, ObjectId, Uid};
 
 /// For the pods of one group.
 const PARALLEL_POD_EDITS: usize = 8;
 
-/// Something learnt about an object, from a watch or a request. A job comes with the key of its kind.
+/// The state of an object, from an informer or a request. A job comes with the key of its kind.
+#[derive(Debug)]
 pub(super) enum ObjectEvent {
     Job(Name, Box<GenericJob>),
     JobDeleted(Name, ObjectId),
     Pod(Box<GatedPod>),
-    /// It is deleted, or no longer berth's.
+    /// The pod is deleted, or no longer berth's.
     PodDeleted(ObjectId),
     Workload(Box<JobWorkload>),
     WorkloadDeleted(ObjectId),
-    /// Of the job with this UID.
-    Ancestor(Name, Option<Ancestor>),
+    /// The ancestor of the job with this UID.
+    Ancestor(Uid, Option<Ancestor>),
 }
 
 impl ObjectEvent {
@@ -46,263 +45,223 @@ impl ObjectEvent {
     }
 }
 
-pub(super) enum JobRequest {
-    Read(ObjectsToRead),
-    PatchBatchJob {
-        id: ObjectId,
-        status: bool,
-        patch: Value,
-    },
-    /// Its templates may be inside lists, so the patch is made from the whole object.
-    EditCustomJob {
+pub(super) type RequestResult = Result<Vec<ObjectEvent>, ApiError>;
+
+#[derive(Clone)]
+pub(super) struct JobExecutor {
+    pub client: ApiClient,
+    pub config: Arc<Config>,
+}
+
+impl JobExecutor {
+    pub async fn patch_batch_job(self, id: ObjectId, status: bool, patch: Value) -> RequestResult {
+        let jobs = self.client.of::<JobView>(&id.namespace);
+        let stored =
+            if status { jobs.patch_status(&id.name, &patch).await } else { jobs.patch(&id.name, &patch).await };
+        let job = parse_batch_job(&stored?)?;
+        check_effect(&patch, &job.version)?;
+        Ok(vec![ObjectEvent::Job(framework::JOB.key(), job)])
+    }
+
+    /// The job's templates may be inside lists, so the patch is made from the whole object.
+    pub async fn edit_custom_job(
+        self,
         kind: Arc<Integration>,
         id: ObjectId,
         version: Name,
         edit: JobEdit,
-    },
-    DeleteJob {
-        kind: Arc<Integration>,
-        id: ObjectId,
-        version: Name,
-    },
-    EditPods(Vec<PodEdit>),
-    CreateWorkload(Box<Workload>),
-    PatchWorkload {
-        id: ObjectId,
-        status: bool,
-        patch: Value,
-    },
-    DeleteWorkload {
-        id: ObjectId,
-        version: Name,
-    },
-}
-
-/// Objects to read again. Each `uid` is that of the cached copy, or empty if there is none.
-#[derive(Default)]
-pub(super) struct ObjectsToRead {
-    pub job: Option<(Arc<Integration>, ObjectId)>,
-    /// To find the job's queued ancestor from.
-    pub parent: Option<(Box<OwnerReference>, Arc<Integrations>)>,
-    pub pods: Vec<ObjectId>,
-    pub workloads: Vec<ObjectId>,
-}
-
-pub(super) struct JobExecutor {
-    client: Client,
-    config: Arc<Config>,
-    batch_jobs: ApiResource,
-    pods: ApiResource,
-    workloads: ApiResource,
-}
-
-type RequestResult = Result<Vec<ObjectEvent>, ApiError>;
-
-impl JobExecutor {
-    pub fn new(client: Client, config: Arc<Config>) -> Self {
-        let (batch_jobs, pods) = (framework::JOB.resource(), framework::POD.resource());
-        Self { client, config, batch_jobs, pods, workloads: ApiResource::erase::<Workload>(&()) }
-    }
-
-    pub async fn run(&self, request: JobRequest) -> RequestResult {
-        match request {
-            JobRequest::Read(reading) => self.read(reading).await,
-            JobRequest::PatchBatchJob { id, status, patch } => {
-                let job = parse_batch_job(&self.at(&self.batch_jobs, &id).patch(&id.name, status, &patch).await?)?;
-                took_effect(&patch["metadata"]["resourceVersion"], &job.version)?;
-                Ok(vec![ObjectEvent::Job(framework::JOB.key(), job)])
-            }
-            JobRequest::EditCustomJob { kind, id, version, edit } => match &kind.integration_type {
-                IntegrationType::Custom(custom) => self.edit(&kind, custom, &id, &version, &edit).await,
-                _ => Err(ApiError::Other(format!("a {} cannot be suspended", kind.resource.kind))),
-            },
-            JobRequest::DeleteJob { kind, id, version } => {
-                self.at(&kind.resource, &id)
-                    .delete(&id.name, json!({"uid": id.uid, "resourceVersion": version}))
-                    .await?;
-                self.read(ObjectsToRead { job: Some((kind, id)), ..ObjectsToRead::default() }).await
-            }
-            JobRequest::EditPods(edits) => {
-                let edits = futures::stream::iter(edits).map(|edit| self.edit_pod(edit));
-                // All are tried, so that a pod that cannot be written does not hold up the others.
-                let results: Vec<_> = edits.buffer_unordered(PARALLEL_POD_EDITS).collect().await;
-                futures::stream::iter(results).try_concat().await
-            }
-            JobRequest::CreateWorkload(workload) => {
-                let id = ObjectId::of(&workload.metadata);
-                Ok(vec![ObjectEvent::Workload(parse_claim(
-                    &self.at(&self.workloads, &id).create(json!(workload)).await?,
-                )?)])
-            }
-            JobRequest::PatchWorkload { id, status, patch } => {
-                let claim = parse_claim(&self.at(&self.workloads, &id).patch(&id.name, status, &patch).await?)?;
-                // Without its last finalizer the object is deleted, and the answer may show it as it was.
-                if claim.deleting && patch["metadata"]["finalizers"] == json!([]) {
-                    return Ok(vec![ObjectEvent::WorkloadDeleted(id)]);
-                }
-                took_effect(&patch["metadata"]["resourceVersion"], &claim.version)?;
-                Ok(vec![ObjectEvent::Workload(claim)])
-            }
-            JobRequest::DeleteWorkload { id, version } => {
-                self.at(&self.workloads, &id)
-                    .delete(&id.name, json!({"uid": id.uid, "resourceVersion": version}))
-                    .await?;
-                self.read(ObjectsToRead { workloads: vec![id], ..ObjectsToRead::default() }).await
-            }
-        }
-    }
-
-    async fn edit(
-        &self,
-        kind: &Integration,
-        custom: &CustomKind,
-        id: &ObjectId,
-        version: &str,
-        edit: &JobEdit,
     ) -> RequestResult {
-        let jobs = self.at(&kind.resource, id);
-        let before = jobs.read::<Value>(&id.name).await?.filter(|job| job["metadata"]["resourceVersion"] == version);
-        let before = before.ok_or_else(|| ApiError::Outdated("the job has changed".into()))?;
-        let (referenced, mut after) = (referenced(&self.client, kind, &before, &id.namespace).await?, before.clone());
-        custom.edit(&mut after, referenced.as_ref(), edit).map_err(|problem| ApiError::Refused(problem.to_string()))?;
+        let IntegrationType::Custom(custom) = &kind.integration_type else {
+            return Err(ApiError::Other(format!("a {} cannot be suspended", kind.resource.kind)));
+        };
+        let jobs = self.client.resource(&kind.resource, &id.namespace);
+        let before = jobs.get::<Value>(&id.name).await?.filter(|job| job["metadata"]["resourceVersion"] == *version);
+        let before = before.ok_or_else(|| ApiError::outdated("the job has changed"))?;
+        let referenced = referenced_object(&self.client, &kind, &before, &id.namespace).await?;
+        let mut after = before.clone();
+        custom
+            .edit(&mut after, referenced.as_ref(), &edit)
+            .map_err(|problem| ApiError::rejected(&problem.to_string()))?;
         let precondition = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
         let changes = json_patch::diff(&before, &after);
         let patch = [precondition].into_iter().chain(changes.iter().map(|change| json!(change))).collect();
-        let stored: Value = client::parse(&jobs.patch(&id.name, false, &patch).await?)?;
-        took_effect(&stored["metadata"]["resourceVersion"], version)?;
-        Ok(vec![ObjectEvent::of(kind, &stored, referenced.as_ref())])
+        let stored: Value = parse(&jobs.patch(&id.name, &patch).await?)?;
+        check_effect(&stored, &version)?;
+        Ok(vec![ObjectEvent::of(&kind, &stored, referenced.as_ref())])
+    }
+
+    pub async fn delete_job(self, kind: Arc<Integration>, id: ObjectId, version: Name) -> RequestResult {
+        self.client
+            .resource(&kind.resource, &id.namespace)
+            .delete(&id.name, preconditions(&id, Some(&version)))
+            .await?;
+        self.read_job(&kind, id).await
+    }
+
+    pub async fn create_workload(self, workload: Box<Workload>) -> RequestResult {
+        let workloads = self.client.of::<Workload>(workload.metadata.namespace.as_deref().unwrap_or_default());
+        Ok(vec![ObjectEvent::Workload(parse_workload(&workloads.create(json!(workload)).await?)?)])
+    }
+
+    pub async fn patch_workload(self, id: ObjectId, status: bool, patch: Value) -> RequestResult {
+        let api = self.client.of::<Workload>(&id.namespace);
+        let stored = if status { api.patch_status(&id.name, &patch).await } else { api.patch(&id.name, &patch).await };
+        let workload = parse_workload(&stored?)?;
+        // Without its last finalizer the object is deleted, and the response may show it as it was.
+        if workload.deleting && patch["metadata"]["finalizers"] == json!([]) {
+            return Ok(vec![ObjectEvent::WorkloadDeleted(id)]);
+        }
+        check_effect(&patch, &workload.version)?;
+        Ok(vec![ObjectEvent::Workload(workload)])
+    }
+
+    pub async fn delete_workload(self, id: ObjectId, version: Name) -> RequestResult {
+        self.client.of::<Workload>(&id.namespace).delete(&id.name, preconditions(&id, Some(&version))).await?;
+        self.read_workload(id).await
+    }
+
+    /// All edits are tried, so that a pod that cannot be written does not hold up the others.
+    pub async fn edit_pods(self, edits: Vec<PodEdit>) -> RequestResult {
+        let requests = futures::stream::iter(edits).map(|edit| self.edit_pod(edit));
+        let results: Vec<_> = requests.buffer_unordered(PARALLEL_POD_EDITS).collect().await;
+        futures::stream::iter(results).try_concat().await
     }
 
     async fn edit_pod(&self, edit: PodEdit) -> RequestResult {
         let (PodEdit::Patch { id, .. } | PodEdit::Stop { id, .. }) = &edit;
-        let pods = self.at(&self.pods, id);
+        let pods = self.client.of::<PodView>(&id.namespace);
         let result = match &edit {
-            PodEdit::Patch { patch, .. } => match pods.patch(&id.name, false, patch).await {
-                // Without its last finalizer the pod may be deleted, so the answer is not to be trusted.
+            PodEdit::Patch { patch, .. } => match pods.patch(&id.name, patch).await {
+                // Without its last finalizer the pod may be deleted, so the response is not to be trusted.
                 Ok(json) if patch["metadata"].get("finalizers").is_none() => {
-                    let view: PodView = client::parse(&json)?;
-                    let member = Box::new(GatedPod::of(&view));
-                    took_effect(&patch["metadata"]["resourceVersion"], &member.job.version)?;
+                    let view: PodView = parse(&json)?;
+                    let pod = Box::new(GatedPod::of(&view));
+                    check_effect(patch, &pod.job.version)?;
                     let is_ours = GatedPod::is_relevant(&view);
-                    return Ok(vec![if is_ours {
-                        ObjectEvent::Pod(member)
-                    } else {
-                        ObjectEvent::PodDeleted(id.clone())
-                    }]);
+                    return Ok(vec![if is_ours { ObjectEvent::Pod(pod) } else { ObjectEvent::PodDeleted(id.clone()) }]);
                 }
                 other => other.map(drop),
             },
             PodEdit::Stop { reason, message, .. } => {
-                let why = json!({
+                let target = json!({
                     "type": condition::TERMINATION_TARGET,
                     "status": "True",
                     "reason": reason,
                     "message": message,
-                    "lastTransitionTime": whole_seconds(Timestamp::now()),
+                    "lastTransitionTime": whole_seconds(run::now()),
                 });
-                let mark = json!({"metadata": {"uid": id.uid}, "status": {"conditions": [why]}});
-                match pods.merge_status_by_keys(&id.name, &mark).await {
-                    Ok(_) => pods.delete(&id.name, json!({"uid": id.uid})).await,
-                    Err(failure) => Err(failure),
+                let patch = json!({"metadata": {"uid": id.uid}, "status": {"conditions": [target]}});
+                match pods.strategic_patch_status(&id.name, &patch).await {
+                    Ok(_) => pods.delete(&id.name, preconditions(id, None)).await,
+                    Err(error) => Err(error),
                 }
             }
         };
         match result {
-            Ok(()) | Err(ApiError::Outdated(_)) => self.read_pod(id.clone()).await,
-            Err(failure) => Err(failure),
+            Err(error) if !error.is_outdated() => Err(error),
+            _ => self.read_pod(id.clone()).await,
         }
     }
 
     /// The job is read first, so that its Workloads are at least as new as it is.
-    async fn read(&self, reading: ObjectsToRead) -> RequestResult {
-        let mut seen = Vec::new();
-        if let Some((kind, id)) = reading.job {
-            if let Some((parent, kinds)) = &reading.parent {
+    pub async fn read(self, objects: ObjectsToRead) -> RequestResult {
+        let mut events = Vec::new();
+        if let Some((kind, id)) = objects.job {
+            if let Some((parent, kinds)) = &objects.parent {
                 let ancestor =
-                    owner_lookup::find(&self.client, &self.config, kinds, &id.namespace, Some(parent)).await?;
-                seen.push(ObjectEvent::Ancestor(id.uid.clone(), ancestor));
+                    owner_lookup::find_ancestor(&self.client, &self.config, kinds, &id.namespace, Some(parent));
+                events.push(ObjectEvent::Ancestor(id.uid.clone(), ancestor.await?));
             }
-            let found = match self.at(&kind.resource, &id).get(&id.name).await? {
-                Some(json) if matches!(kind.integration_type, IntegrationType::Job) => {
-                    Some(ObjectEvent::Job(kind.key.clone(), parse_batch_job(&json)?))
-                }
-                Some(json) => {
-                    let job = client::parse(&json)?;
-                    Some(ObjectEvent::of(
-                        &kind,
-                        &job,
-                        referenced(&self.client, &kind, &job, &id.namespace).await?.as_ref(),
-                    ))
-                }
-                None => None,
-            };
-            if !id.uid.is_empty() && !matches!(&found, Some(ObjectEvent::Job(_, job)) if job.id.uid == id.uid) {
-                seen.push(ObjectEvent::JobDeleted(kind.key.clone(), id));
+            events.extend(self.read_job(&kind, id).await?);
+        }
+        for id in objects.pods {
+            events.extend(self.read_pod(id).await?);
+        }
+        for id in objects.workloads {
+            events.extend(self.read_workload(id).await?);
+        }
+        Ok(events)
+    }
+
+    async fn read_job(&self, kind: &Integration, id: ObjectId) -> RequestResult {
+        let found = match self.client.resource(&kind.resource, &id.namespace).get_text(&id.name).await? {
+            Some(json) if matches!(kind.integration_type, IntegrationType::Job) => {
+                Some(ObjectEvent::Job(kind.key.clone(), parse_batch_job(&json)?))
             }
-            seen.extend(found);
-        }
-        for id in reading.pods {
-            seen.extend(self.read_pod(id).await?);
-        }
-        for id in reading.workloads {
-            let workload =
-                self.at(&self.workloads, &id).get(&id.name).await?.as_deref().map(parse_claim).transpose()?;
-            if !id.uid.is_empty() && workload.as_ref().is_none_or(|workload| workload.id.uid != id.uid) {
-                seen.push(ObjectEvent::WorkloadDeleted(id));
+            Some(json) => {
+                let job = parse(&json)?;
+                let referenced = referenced_object(&self.client, kind, &job, &id.namespace).await?;
+                Some(ObjectEvent::of(kind, &job, referenced.as_ref()))
             }
-            seen.extend(workload.map(ObjectEvent::Workload));
-        }
-        Ok(seen)
+            None => None,
+        };
+        Ok(read_events(id, found, |id| ObjectEvent::JobDeleted(kind.key.clone(), id)))
     }
 
     async fn read_pod(&self, id: ObjectId) -> RequestResult {
-        let member = match self.at(&self.pods, &id).get(&id.name).await? {
-            Some(json) if GatedPod::is_relevant(&client::parse(&json)?) => {
-                Some(GatedPod::read(&client::parse(&json)?).map_err(ApiError::Other)?)
+        let found = match self.client.of::<PodView>(&id.namespace).get_text(&id.name).await? {
+            Some(json) if GatedPod::is_relevant(&parse(&json)?) => {
+                Some(ObjectEvent::Pod(Box::new(GatedPod::read(&parse(&json)?).map_err(ApiError::Other)?)))
             }
             _ => None,
         };
-        let is_gone = !id.uid.is_empty() && member.as_ref().is_none_or(|member| member.job.id.uid != id.uid);
-        Ok(is_gone
-            .then_some(ObjectEvent::PodDeleted(id))
-            .into_iter()
-            .chain(member.map(Box::new).map(ObjectEvent::Pod))
-            .collect())
+        Ok(read_events(id, found, ObjectEvent::PodDeleted))
     }
 
-    fn at<'a>(&'a self, kind: &'a ApiResource, id: &'a ObjectId) -> ResourceClient<'a> {
-        ResourceClient { client: &self.client, kind, namespace: &id.namespace }
+    async fn read_workload(&self, id: ObjectId) -> RequestResult {
+        let json = self.client.of::<Workload>(&id.namespace).get_text(&id.name).await?;
+        let found = json.as_deref().map(parse_workload).transpose()?;
+        Ok(read_events(id, found.map(ObjectEvent::Workload), ObjectEvent::WorkloadDeleted))
     }
 }
 
+/// What was found under the name of a cached object, after the deletion of that object if it is not the one found.
+fn read_events(
+    cached: ObjectId,
+    found: Option<ObjectEvent>,
+    deleted: impl FnOnce(ObjectId) -> ObjectEvent,
+) -> Vec<ObjectEvent> {
+    let exists = match &found {
+        Some(ObjectEvent::Job(_, job)) => job.id.uid == cached.uid,
+        Some(ObjectEvent::Pod(pod)) => pod.job.id.uid == cached.uid,
+        Some(ObjectEvent::Workload(workload)) => workload.id.uid == cached.uid,
+        _ => false,
+    };
+    let deletion = (!cached.uid.is_empty() && !exists).then(|| deleted(cached));
+    deletion.into_iter().chain(found).collect()
+}
+
 /// The other object that a job's pod sets come from, if it has one and that exists.
-pub async fn referenced(
-    client: &Client,
+pub async fn referenced_object(
+    client: &ApiClient,
     kind: &Integration,
     job: &Value,
     namespace: &str,
 ) -> Result<Option<Value>, ApiError> {
-    let Some(wanted) = kind.reference(job) else { return Ok(None) };
-    let namespace = if wanted.namespaced { namespace } else { "" };
-    ResourceClient { client, kind: &wanted.resource, namespace }.read(&wanted.name).await
+    let Some(reference) = kind.reference(job) else { return Ok(None) };
+    client.resource(&reference.resource, if reference.namespaced { namespace } else { "" }).get(&reference.name).await
+}
+
+fn preconditions(id: &ObjectId, version: Option<&Name>) -> Option<Preconditions> {
+    Some(Preconditions { uid: Some(id.uid.to_string()), resource_version: version.map(Name::to_string) })
 }
 
 fn parse_batch_job(json: &str) -> Result<Box<GenericJob>, ApiError> {
-    let view: JobView = client::parse(json)?;
+    let view: JobView = parse(json)?;
     let job = batch_job::summarize(&view, view.spec.suspend);
     job.map(Box::new).map_err(|error| ApiError::Other(format!("cannot read the job: {error}")))
 }
 
-fn parse_claim(json: &str) -> Result<Box<JobWorkload>, ApiError> {
-    Ok(Box::new(JobWorkload::of(Arc::new(client::parse(json)?))))
+fn parse_workload(json: &str) -> Result<Box<JobWorkload>, ApiError> {
+    Ok(Box::new(JobWorkload::of(Arc::new(parse(json)?))))
 }
 
-/// The same step would be planned again at once, for ever.
-fn took_effect(one_version: &Value, other_version: &str) -> Result<(), ApiError> {
-    match one_version == other_version {
-        true => {
-            Err(ApiError::Other("the change was accepted but undone; check the cluster's mutating webhooks".into()))
-        }
-        false => Ok(()),
+/// Fails if a write left the resourceVersion as it was: the same step would be planned again at once, for ever.
+fn check_effect(object: &Value, other_version: &str) -> Result<(), ApiError> {
+    if object["metadata"]["resourceVersion"] == other_version {
+        return Err(ApiError::Other(
+            "the change was accepted but undone; check the cluster's mutating webhooks".into(),
+        ));
     }
+    Ok(())
 }

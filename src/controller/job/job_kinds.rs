@@ -7,8 +7,8 @@ use tokio::sync::watch;
 
 use crate::api::config::Config;
 use crate::api::job_kind::JobKind;
-use crate::api::meta::ObjectId;
 use crate::controller::Manager;
+use crate::controller::object_change::ObjectChange;
 use crate::jobs::{Integration, Integrations};
 use crate::k8s::informer::WatchEvent;
 use crate::model::Name;
@@ -22,33 +22,30 @@ pub struct CurrentIntegrations {
     pub job_kinds: JobKinds,
 }
 
-/// It is complete once the watches are synced. A kind stays the same `Arc` until its description changes.
+/// The value is complete once the informers have synced. A kind stays the same `Arc` until its description changes.
 pub fn subscribe(manager: &mut Manager) -> watch::Receiver<CurrentIntegrations> {
     let config = manager.config.clone();
-    let (sender, receiver) = watch::channel(known(&config, BTreeMap::new()));
+    let (sender, receiver) = watch::channel(resolve(&config, BTreeMap::new()));
     if !config.berth.queueing {
         return receiver;
     }
     let mut all = JobKinds::new();
-    manager.informers.add_handler(move |change: WatchEvent<JobKind>| {
-        match change {
-            WatchEvent::Applied(object) => {
-                let name = ObjectId::of(&object.metadata).name;
-                let unchanged = all.remove(&name).filter(|(old, _)| old.spec == object.spec).map(|(_, kind)| kind);
-                let compile =
-                    || Integration::from_job_kind(&object, &config).map(Arc::new).map_err(|it| it.to_string());
-                all.insert(name, (object.clone(), unchanged.unwrap_or_else(compile)));
-            }
-            WatchEvent::Unreadable(bad) => _ = all.remove(&ObjectId::of(&bad.metadata).name),
-            WatchEvent::Deleted(id) => _ = all.remove(&id.name),
-            WatchEvent::Synced => return,
+    manager.informers.add_handler(move |event: WatchEvent<JobKind>| {
+        let Some(ObjectChange { id, object, .. }) = ObjectChange::of(event) else { return };
+        let before = all.remove(&id.name);
+        if let Some(object) = object {
+            let integration = match before {
+                Some((old, integration)) if old.spec == object.spec => integration,
+                _ => Integration::from_job_kind(&object, &config).map(Arc::new).map_err(|error| error.to_string()),
+            };
+            all.insert(id.name, (object, integration));
         }
-        sender.send_replace(known(&config, all.clone()));
+        sender.send_replace(resolve(&config, all.clone()));
     });
     receiver
 }
 
-fn known(config: &Config, mut job_kinds: JobKinds) -> CurrentIntegrations {
+fn resolve(config: &Config, mut job_kinds: JobKinds) -> CurrentIntegrations {
     let mut kinds = Integrations::enabled(config);
     let mut by_age: Vec<_> = job_kinds.values_mut().collect();
     by_age.sort_by_key(|(object, _)| object.metadata.creation_timestamp.clone());
@@ -68,10 +65,10 @@ pub fn differences(before: &Integrations, after: &Integrations) -> Vec<Name> {
     changed.chain(before.iter().filter(|kind| after.get(&kind.key).is_none())).map(|kind| kind.key.clone()).collect()
 }
 
-/// Resolves when the kinds may have changed, or it is time to look at the cluster again.
-pub async fn pause(known: &mut watch::Receiver<CurrentIntegrations>) {
+/// Resolves when the kinds may have changed, or it is time to check again which of them are served.
+pub async fn wait_for_change(current: &mut watch::Receiver<CurrentIntegrations>) {
     tokio::select! {
-        Ok(()) = known.changed() => {}
+        Ok(()) = current.changed() => {}
         () = tokio::time::sleep(crate::k8s::informer::dynamic::PERIOD) => {}
     }
 }

@@ -1,263 +1,257 @@
-//! Keeps each queued job and its Workload in step. `kinds::plan` decides; this module watches, writes and retries.
+//! Keeps each queued job and its Workload in step, as Kueue's `pkg/controller/jobframework` does.
+//!
+//! [`crate::jobs::reconcile`] decides; this module watches, writes and retries.
 
 mod cache;
 mod event_handlers;
 mod executor;
 pub mod job_kinds;
 pub mod owner_lookup;
-mod reconcile_input;
+mod reread;
 mod state;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
-use futures::StreamExt;
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
+use futures::FutureExt;
 use jiff::Timestamp;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde_json::json;
-use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::sync::watch::Receiver;
 
 use self::cache::CopySource;
-pub use self::executor::referenced;
-use self::executor::{JobExecutor, JobRequest, ObjectEvent};
+pub use self::executor::referenced_object;
+use self::executor::{JobExecutor, ObjectEvent, RequestResult};
 use self::job_kinds::CurrentIntegrations;
+use self::reread::ObjectsToRead;
 use self::state::{JobControllerState, ReconcileKey};
 use super::Manager;
 use super::object_cache::{CacheUpdate, ObjectCache};
+use super::run::{self, Controller, Requests, Requeue};
 use crate::jobs::reconcile::{JobAction, JobEvent, ReconcileResult};
 use crate::jobs::{Integration, IntegrationType, Integrations, JobEdit, batch_job};
-use crate::k8s::client::ApiError;
+use crate::k8s::ApiError;
 use crate::k8s::events::EventRecorder;
 use crate::k8s::informer::SyncState;
 use crate::model::ObjectId;
 
-/// Enough to keep an API server busy, and few enough to leave it room for others.
+/// Enough to keep an API server busy, and few enough to leave it capacity for others.
 const PARALLEL_REQUESTS: usize = 16;
-/// How many objects are looked at before the watches and the answers get their turn.
-const BATCH: usize = 256;
-const SYNC_POLL: Duration = Duration::from_millis(10);
 
 type Latency = Family<[(&'static str, String); 2], Histogram, fn() -> Histogram>;
 
-type Outcome = Result<Vec<ObjectEvent>, ApiError>;
-
+#[derive(Debug)]
 enum JobInput {
     Object(ObjectEvent),
     Cache(CacheUpdate),
     Integrations(Arc<Integrations>),
-}
-
-pub fn start(manager: &mut Manager) {
-    let (inputs, received) = mpsc::unbounded_channel();
-    let known = event_handlers::subscribe(manager, &inputs);
-    let objects = ObjectCache::of_definitions(manager, move |update| _ = inputs.send(JobInput::Cache(update)));
-    let latency = Latency::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 11)));
-    let help = "The time from the creation of a job to that of its Workload";
-    manager.metrics.register("kueue_workload_creation_latency_seconds", help, latency.clone());
-    let (client, config) = (manager.client.clone(), manager.config.clone());
-    let controller = JobController {
-        state: JobControllerState::new(config.clone(), objects),
-        executor: Arc::new(JobExecutor::new(client, config)),
-        events: manager.events.clone(),
-        latency,
-        requests: FuturesUnordered::new(),
-        unsure: HashSet::default(),
-        last_events: HashMap::default(),
-    };
-    let informers = manager.informers.sync_state();
-    manager.spawn(controller.run(received, known, informers));
-}
-
-async fn until_synced(informers: &SyncState) {
-    while !informers.is_synced() {
-        tokio::time::sleep(SYNC_POLL).await;
-    }
+    RequestEnded(ReconcileKey, RequestResult),
 }
 
 struct JobController {
     state: JobControllerState,
-    executor: Arc<JobExecutor>,
+    executor: JobExecutor,
     events: EventRecorder,
     latency: Latency,
-    requests: FuturesUnordered<BoxFuture<'static, (InFlightRequest, Outcome)>>,
+    informers: SyncState,
+    /// Followed until the first reconcile. From then on, changes come as inputs, in order with the jobs of their kind.
+    initial_integrations: Option<Receiver<CurrentIntegrations>>,
+    in_flight: HashMap<ReconcileKey, Step>,
     /// Keys whose last request failed. It may have taken effect all the same, so they are read before the next step.
-    unsure: HashSet<ReconcileKey>,
-    /// A hash of the last notice about a state that lasts, so that it is given once.
+    needs_read: HashSet<ReconcileKey>,
+    /// A hash of the last Event about a state that lasts, so that it is recorded once.
     last_events: HashMap<ReconcileKey, u64>,
 }
 
-/// A request under way.
-struct InFlightRequest {
-    key: ReconcileKey,
-    /// For a read: whether it covers all that the key's plan is made from.
-    read: Option<bool>,
-    /// The job to tell, and what to tell it on success.
+/// What is left to do once a step has succeeded.
+struct Step {
+    /// The step reads all that the key's reconcile needs.
+    is_full_read: bool,
+    /// The job that Events go to.
     job: Option<(Arc<Integration>, ObjectId)>,
     event: Option<JobEvent>,
-    /// When the job was created, if this creates its Workload.
+    /// When the job was created, if the step creates its Workload.
     job_created: Option<Timestamp>,
 }
 
-impl JobController {
-    async fn run(
-        mut self,
-        mut inputs: UnboundedReceiver<JobInput>,
-        known: Receiver<CurrentIntegrations>,
-        informers: SyncState,
-    ) {
-        loop {
-            let synced = informers.is_synced();
-            // Before any plan, or the Workloads of a JobKind's jobs would look abandoned.
-            self.state.set_integrations(known.borrow().integrations.clone());
-            while let Ok(input) = inputs.try_recv() {
-                self.take(input);
-            }
-            if synced {
-                break;
-            }
-            tokio::time::sleep(SYNC_POLL).await;
-        }
-        // A class may have changed while berth was down.
-        self.state.sync_priorities(|_| true);
-        let mut batch = Vec::new();
-        loop {
-            let more = self.work();
-            tokio::select! {
-                _ = inputs.recv_many(&mut batch, BATCH) => batch.drain(..).for_each(|input| self.take(input)),
-                Some((request, result)) = self.requests.next() => self.conclude(request, result),
-                () = self.state.queue.wait_for_delayed() => {}
-                () = tokio::task::yield_now(), if more => {}
-            }
-        }
+pub fn start(manager: &mut Manager) {
+    let (sender, inputs) = run::channel();
+    let integrations = event_handlers::subscribe(manager, &sender);
+    let objects = ObjectCache::of_definitions(manager, move |update| sender.send(JobInput::Cache(update)));
+    let latency = Latency::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 11)));
+    let help = "The time from the creation of a job to that of its Workload";
+    manager.metrics.register("kueue_workload_creation_latency_seconds", help, latency.clone());
+    let controller = JobController {
+        state: JobControllerState::new(manager.config.clone(), objects),
+        executor: JobExecutor { client: manager.api.clone(), config: manager.config.clone() },
+        events: manager.events.clone(),
+        latency,
+        informers: manager.informers.sync_state(),
+        initial_integrations: Some(integrations),
+        in_flight: HashMap::default(),
+        needs_read: HashSet::default(),
+        last_events: HashMap::default(),
+    };
+    run::spawn(manager, controller, inputs);
+}
+
+impl Controller for JobController {
+    type Input = JobInput;
+    /// Also how many keys are reconciled before informers and responses get their turn.
+    const BATCH: usize = 256;
+
+    fn has_synced(&self) -> bool {
+        self.informers.is_synced()
     }
 
-    fn take(&mut self, input: JobInput) {
+    fn handle(&mut self, input: JobInput, requests: &mut Requests<JobInput>) {
+        self.follow_initial_integrations();
         match input {
             JobInput::Object(event) => self.state.apply(event, CopySource::Watch),
             JobInput::Cache(update) => self.state.objects_changed(update),
-            JobInput::Integrations(kinds) => self.state.set_integrations(kinds),
+            JobInput::Integrations(integrations) => self.state.set_integrations(integrations),
+            JobInput::RequestEnded(key, result) => {
+                self.state.queue.done(&key);
+                let Some(step) = self.in_flight.remove(&key) else { return };
+                match result {
+                    Ok(events) => self.step_succeeded(key, step, events, requests),
+                    Err(error) => self.step_failed(key, step, &error),
+                }
+            }
         }
     }
 
-    /// Returns whether it stopped early.
-    fn work(&mut self) -> bool {
-        for _ in 0..BATCH {
-            let Some(key) = (self.requests.len() < PARALLEL_REQUESTS).then(|| self.state.queue.get()).flatten() else {
-                return false;
-            };
-            self.visit(key, false);
+    fn reconcile(&mut self, requests: &mut Requests<JobInput>) -> Requeue {
+        // Before any step, or the Workloads of a JobKind's jobs would look abandoned.
+        self.follow_initial_integrations();
+        if self.initial_integrations.take().is_some() {
+            // A class may have changed while berth was down.
+            self.state.sync_priorities(|_| true);
         }
-        true
+        self.state.queue.add_ready();
+        for _ in 0..Self::BATCH {
+            let next = if requests.count() < PARALLEL_REQUESTS { self.state.queue.get() } else { None };
+            let Some(key) = next else { return self.state.queue.next_ready_at().map_or(Requeue::Never, Requeue::At) };
+            self.start_step(key, false, requests);
+        }
+        Requeue::Now
+    }
+}
+
+impl JobController {
+    fn follow_initial_integrations(&mut self) {
+        if let Some(current) = &self.initial_integrations {
+            self.state.set_integrations(current.borrow().integrations.clone());
+        }
     }
 
-    fn visit(&mut self, key: ReconcileKey, fresh: bool) {
+    fn start_step(&mut self, key: ReconcileKey, fresh: bool, requests: &mut Requests<JobInput>) {
         let ReconcileResult { action, event } =
-            if self.unsure.contains(&key) { JobAction::Reread.into() } else { self.state.reconcile_step(&key, fresh) };
-        let job = match &key {
-            ReconcileKey::Job(at) => self.state.subject(at),
-            ReconcileKey::Workload(_) => None,
-        };
-        let subject = job.as_ref().map(|(kind, job)| (kind.clone(), job.id.clone()));
-        let mut errand = InFlightRequest { key, read: None, job: subject, event, job_created: None };
+            if self.needs_read.contains(&key) { JobAction::Reread.into() } else { self.state.reconcile(&key, fresh) };
+        let JobControllerState { cache, queue, scope, .. } = &mut self.state;
+        let job = if let ReconcileKey::Job(key) = &key { cache.job_or_first_pod(key, scope) } else { None };
+        let event_target = job.as_ref().map(|(kind, job)| (kind.clone(), job.id.clone()));
+        let mut step = Step { is_full_read: false, job: event_target, event, job_created: None };
+        let executor = self.executor.clone();
         let request = match (action, job) {
-            (JobAction::Reread, _) if fresh => return self.state.queue.add_rate_limited(errand.key),
+            (JobAction::Reread, _) if fresh => return queue.add_rate_limited(key),
             (JobAction::Reread, _) => {
-                let (reading, complete) = self.state.objects_to_read(&errand.key);
-                errand.read = Some(complete);
-                JobRequest::Read(reading)
+                let objects = ObjectsToRead::for_key(&key, cache, scope);
+                step.is_full_read = !objects.partial;
+                executor.read(objects).boxed()
             }
             (JobAction::EditJob(edit), Some((kind, job))) if matches!(kind.integration_type, IntegrationType::Job) => {
                 let mut patch = batch_job::patch(job, &edit);
                 patch["metadata"]["resourceVersion"] = json!(job.version);
-                JobRequest::PatchBatchJob { id: job.id.clone(), status: edit == JobEdit::ResetStartTime, patch }
+                executor.patch_batch_job(job.id.clone(), edit == JobEdit::ResetStartTime, patch).boxed()
             }
             (JobAction::EditJob(edit), Some((kind, job))) => {
-                JobRequest::EditCustomJob { kind, id: job.id.clone(), version: job.version.clone(), edit }
+                executor.edit_custom_job(kind, job.id.clone(), job.version.clone(), edit).boxed()
             }
             (JobAction::DeleteJob, Some((kind, job))) => {
-                JobRequest::DeleteJob { kind, id: job.id.clone(), version: job.version.clone() }
+                executor.delete_job(kind, job.id.clone(), job.version.clone()).boxed()
             }
-            (JobAction::EditPods(edits), _) => JobRequest::EditPods(edits),
+            (JobAction::EditPods(edits), _) => executor.edit_pods(edits).boxed(),
             (JobAction::CreateWorkload(workload), job) => {
                 // A parent gets more Workloads long after its creation.
                 let source = job.filter(|(_, job)| job.replicas.is_none()).and_then(|(_, job)| job.source.as_ref());
-                errand.job_created = source.and_then(|source| Some(source.metadata.creation_timestamp.as_ref()?.0));
-                JobRequest::CreateWorkload(workload)
+                step.job_created = source.and_then(|source| Some(source.metadata.creation_timestamp.as_ref()?.0));
+                executor.create_workload(workload).boxed()
             }
-            (JobAction::PatchWorkload { id, status, patch }, _) => JobRequest::PatchWorkload { id, status, patch },
-            (JobAction::DeleteWorkload { id, version }, _) => JobRequest::DeleteWorkload { id, version },
+            (JobAction::PatchWorkload { id, status, patch }, _) => executor.patch_workload(id, status, patch).boxed(),
+            (JobAction::DeleteWorkload { id, version }, _) => executor.delete_workload(id, version).boxed(),
             (JobAction::RequeueAt(time), _) => {
-                let pause = Timestamp::now().duration_until(time).try_into().unwrap_or_default();
-                self.state.queue.forget(&errand.key);
-                self.state.queue.add_after(errand.key.clone(), pause);
-                return self.tell_once(errand);
+                queue.forget(&key);
+                queue.add_after(key.clone(), run::time_until(time));
+                return self.record_once(key, step);
             }
             (JobAction::Nothing | JobAction::Blocked, _) | (JobAction::EditJob(_) | JobAction::DeleteJob, None) => {
-                self.state.queue.forget(&errand.key);
-                return self.tell_once(errand);
+                queue.forget(&key);
+                return self.record_once(key, step);
             }
         };
-        self.state.queue.start_processing(errand.key.clone());
-        let executor = self.executor.clone();
-        self.requests.push(Box::pin(async move { (errand, executor.run(request).await) }));
+        queue.start_processing(key.clone());
+        self.in_flight.insert(key.clone(), step);
+        requests.start(request.map(|result| JobInput::RequestEnded(key, result)));
     }
 
-    fn conclude(&mut self, request: InFlightRequest, result: Outcome) {
-        self.state.queue.done(&request.key);
-        let events = match result {
-            Ok(events) => events,
-            Err(failure) => return self.fail(request, &failure),
-        };
-        self.unsure.remove(&request.key);
-        events.into_iter().for_each(|event| self.state.apply(event, CopySource::Request));
-        if let Some((job, notice)) = request.job.as_ref().zip(request.event) {
-            self.tell(job, notice);
+    /// Goes straight on to the key's next step, while what the request returned is fresh.
+    fn step_succeeded(
+        &mut self,
+        key: ReconcileKey,
+        step: Step,
+        events: Vec<ObjectEvent>,
+        requests: &mut Requests<JobInput>,
+    ) {
+        self.needs_read.remove(&key);
+        for event in events {
+            self.state.apply(event, CopySource::Request);
         }
-        if let Some((created, (kind, _))) = request.job_created.zip(request.job) {
+        if let Some((job, event)) = step.job.as_ref().zip(step.event) {
+            self.record(job, event);
+        }
+        if let Some((created, (kind, _))) = step.job_created.zip(step.job) {
             let labels = [("job_kind", kind.resource.kind.clone()), ("replica_role", "leader".into())];
-            self.latency
-                .get_or_create(&labels)
-                .observe(Timestamp::now().duration_since(created).as_secs_f64().max(0.0));
+            self.latency.get_or_create(&labels).observe(run::now().duration_since(created).as_secs_f64().max(0.0));
         }
-        self.state.queue.remove(&request.key);
-        self.visit(request.key, request.read == Some(true));
+        self.state.queue.remove(&key);
+        self.start_step(key, step.is_full_read, requests);
     }
 
-    fn fail(&mut self, request: InFlightRequest, failure: &ApiError) {
-        self.unsure.insert(request.key.clone());
-        self.state.queue.add_rate_limited(request.key.clone());
-        match failure {
-            ApiError::Outdated(error) => tracing::debug!(object = ?request.key, error, "the object changed; retrying"),
-            ApiError::Refused(error) | ApiError::Other(error) => {
-                tracing::warn!(object = ?request.key, error, "a request failed; retrying");
-                let message = format!("berth will retry a request that failed: {error}");
-                self.tell_once(InFlightRequest {
-                    event: Some(JobEvent { warning: true, reason: "FailedRequest", message }),
-                    ..request
-                });
-            }
+    fn step_failed(&mut self, key: ReconcileKey, step: Step, error: &ApiError) {
+        self.needs_read.insert(key.clone());
+        self.state.queue.add_rate_limited(key.clone());
+        if error.is_outdated() {
+            return tracing::debug!(object = ?key, %error, "the object changed; retrying");
         }
+        tracing::warn!(object = ?key, %error, "a request failed; retrying");
+        let message = format!("berth will retry a request that failed: {error}");
+        let event = Some(JobEvent { warning: true, reason: "FailedRequest", message });
+        self.record_once(key, Step { event, ..step });
     }
 
-    fn tell_once(&mut self, request: InFlightRequest) {
-        let Some((job, event)) = request.job.zip(request.event) else {
-            self.last_events.remove(&request.key);
+    fn record_once(&mut self, key: ReconcileKey, step: Step) {
+        let Some((job, event)) = step.job.zip(step.event) else {
+            self.last_events.remove(&key);
             return;
         };
         let hash = self.last_events.hasher().hash_one(&event);
-        if self.last_events.insert(request.key, hash) != Some(hash) {
-            self.tell(&job, event);
+        if self.last_events.insert(key, hash) != Some(hash) {
+            self.record(&job, event);
         }
     }
 
-    fn tell(&self, (kind, job): &(Arc<Integration>, ObjectId), JobEvent { warning, reason, message }: JobEvent) {
-        let (kind, severity) = (&kind.resource, if warning { "Warning" } else { "Normal" });
-        self.events.publish(&kind.api_version, &kind.kind, job, severity, reason, message);
+    fn record(&self, (kind, job): &(Arc<Integration>, ObjectId), event: JobEvent) {
+        let severity = if event.warning { "Warning" } else { "Normal" };
+        self.events.publish(
+            &kind.resource.api_version,
+            &kind.resource.kind,
+            job,
+            severity,
+            event.reason,
+            event.message,
+        );
     }
 }

@@ -7,24 +7,14 @@ use serde_json::Value;
 
 use crate::api::config::Config;
 use crate::api::meta::{ObjectId, kind_key_of};
+use crate::jobs::reconcile::{Ancestor, JobKey};
 use crate::jobs::{Integrations, intermediary, is_queued, metadata_of, pod};
-use crate::k8s::client::{ApiError, ResourceClient};
-use crate::model::Name;
+use crate::k8s::{ApiClient, ApiError};
 use crate::model::owners::{MAX_DEPTH, OwnerWalk};
 
-#[derive(Clone, Debug)]
-pub enum Ancestor {
-    Queued {
-        kind: Name,
-        id: ObjectId,
-    },
-    /// What an object makes while it is being deleted cleans up after it, and must not wait for quota that is gone.
-    Terminating,
-}
-
 /// The topmost queued object above `parent`, itself included.
-pub async fn find(
-    client: &Client,
+pub async fn find_ancestor(
+    client: &ApiClient,
     config: &Config,
     kinds: &Integrations,
     namespace: &str,
@@ -35,9 +25,8 @@ pub async fn find(
     let mut topmost = None;
     while let Some(owner) = walk.next_owner().filter(may_be_queued) {
         let key = kind_key_of(&owner.api_version, &owner.kind);
-        let kind = resource_of(client, &key, config, kinds).await?;
-        let found = ResourceClient { client, kind: &kind, namespace }.read::<Value>(&owner.name).await?;
-        let Some(object) = found else { break };
+        let kind = resource_of(client.kube(), &key, config, kinds).await?;
+        let Some(object) = client.resource(&kind, namespace).get::<Value>(&owner.name).await? else { break };
         let metadata = metadata_of(&object);
         if !walk.visit(&owner, &metadata) || (key == "Pod" && !pod::passes_quota_on(&metadata)) {
             return Ok(topmost);
@@ -47,7 +36,8 @@ pub async fn find(
         }
         let is_external = || config.integrations.external(&key).is_some() && is_queued(&metadata, config);
         if kinds.get(&key).map_or_else(is_external, |kind| kind.covers(&object, config)) {
-            topmost = Some(Ancestor::Queued { kind: key, id: ObjectId::of(&metadata) });
+            let id = ObjectId::of(&metadata);
+            topmost = Some(Ancestor::Queued(JobKey::new(key, &id), id.uid));
         }
     }
     if walk.beyond_limit().is_some_and(may_be_queued) {

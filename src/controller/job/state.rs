@@ -1,43 +1,39 @@
-//! What the controller knows, and who has to be looked at when that changes.
+//! Keeps the job cache current, and queues the keys that each change affects.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::cache::{CopySource, JobCache, JobKey, ObjectKey, POD_GROUP, group_key, object_key, owner_key};
+use super::cache::{CopySource, JobCache};
 use super::executor::ObjectEvent;
 use super::job_kinds;
-use super::owner_lookup::Ancestor;
 use crate::api::config::Config;
-use crate::api::kueue::framework;
 use crate::controller::object_cache::{CacheUpdate, ObjectCache};
+use crate::controller::run;
 use crate::jobs::pod::GatedPod;
-use crate::jobs::reconcile::{JobAction, ReconcileResult};
+use crate::jobs::reconcile::{JobAction, JobKey, JobLister, JobScope, POD_GROUP, ReconcileResult, Reconciler};
 use crate::jobs::workload::JobWorkload;
-use crate::jobs::{GenericJob, Integration, Integrations};
+use crate::jobs::{GenericJob, Integrations};
 use crate::k8s::workqueue::WorkQueue;
-use crate::model::{Name, ObjectId};
+use crate::model::{Name, NamespacedName};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum ReconcileKey {
     Job(JobKey),
-    Workload(ObjectKey),
+    Workload(NamespacedName),
 }
 
 pub(super) struct JobControllerState {
     pub cache: JobCache,
     pub queue: WorkQueue<ReconcileKey>,
-    pub config: Arc<Config>,
-    pub integrations: Arc<Integrations>,
-    pub objects: ObjectCache,
-    /// By the UID of a job with a parent that may be queued.
-    pub ancestors: HashMap<Name, Option<Ancestor>>,
+    pub scope: JobScope,
+    objects: ObjectCache,
     /// Workloads whose WorkloadPriorityClass may have a new value.
-    pub stale_priorities: HashSet<ObjectKey>,
-    /// Jobs to wake when a Workload changes that is not theirs: a prebuilt one, or their ancestor's.
+    stale_priorities: HashSet<NamespacedName>,
+    /// Jobs to queue when a Workload changes that is not theirs: a prebuilt one, or their ancestor's.
     dependents: HashMap<ReconcileKey, BTreeSet<JobKey>>,
-    /// Waiting for a flavor or a priority class.
+    /// Keys that wait for a flavor or a priority class.
     blocked: HashSet<ReconcileKey>,
 }
 
@@ -46,214 +42,206 @@ impl JobControllerState {
         Self {
             cache: JobCache::default(),
             queue: WorkQueue::new(),
-            integrations: Arc::new(Integrations::enabled(&config)),
-            config,
+            scope: JobScope { integrations: Arc::new(Integrations::enabled(&config)), config },
             objects,
-            ancestors: HashMap::default(),
+            stale_priorities: HashSet::default(),
             dependents: HashMap::default(),
             blocked: HashSet::default(),
-            stale_priorities: HashSet::default(),
         }
     }
 
-    pub fn apply(&mut self, event: ObjectEvent, origin: CopySource) {
+    pub fn apply(&mut self, event: ObjectEvent, source: CopySource) {
         match event {
-            ObjectEvent::Job(kind, job) => self.learn_job(kind, job, origin),
+            ObjectEvent::Job(kind, job) => self.apply_job(JobKey::new(kind, &job.id), job, source),
             ObjectEvent::JobDeleted(kind, id) => {
-                let at = (kind, object_key(&id));
-                if let Some(job) = self.cache.remove_job(&at, &id) {
-                    self.unfollow(&at, &job);
-                    self.queue.add(ReconcileKey::Job(at.clone()));
+                let key = JobKey::new(kind, &id);
+                if let Some(job) = self.cache.remove_job(&key, &id) {
+                    self.remove_dependent(&key, &job);
+                    self.queue.add(ReconcileKey::Job(key.clone()));
                 }
-                self.ancestors.remove(&id.uid);
-                self.wake_claims_under(&at);
+                self.cache.ancestors.remove(&id.uid);
+                self.enqueue_workloads_of(&key);
             }
-            ObjectEvent::Pod(member) if self.cache.accepts_pod(&member, origin) => {
-                let home = group_key(&member);
-                match self.cache.workloads_of(&home).next() {
-                    Some(_) => self.queue.add(ReconcileKey::Job(home.clone())),
-                    None => self.queue.add_low_priority(ReconcileKey::Job(home.clone())),
+            ObjectEvent::Pod(pod) if self.cache.accepts_pod(&pod, source) => {
+                let key = JobKey::of_pod(&pod);
+                self.enqueue_job(key.clone());
+                if let Some(old) = self.cache.put_pod(pod).filter(|old| JobKey::of_pod(old) != key) {
+                    self.pod_left(&old);
                 }
-                let moved = self.cache.put_pod(member).filter(|old| group_key(old) != home);
-                moved.into_iter().for_each(|old| self.pod_left(&old));
             }
-            ObjectEvent::PodDeleted(id) => self.cache.remove_pod(&id).into_iter().for_each(|old| self.pod_left(&old)),
-            ObjectEvent::Workload(mut workload) if self.cache.accepts(&workload, origin) => {
-                if origin == CopySource::Watch {
+            ObjectEvent::PodDeleted(id) => {
+                if let Some(old) = self.cache.remove_pod(&id) {
+                    self.pod_left(&old);
+                }
+            }
+            ObjectEvent::Workload(mut workload) if self.cache.accepts_workload(&workload, source) => {
+                if source == CopySource::Watch {
                     workload.drop_full_object();
                 }
-                self.wake_around(&workload);
-                self.cache.put_workload(workload).into_iter().for_each(|old| self.wake_around(&old));
+                self.enqueue_related(&workload);
+                if let Some(old) = self.cache.put_workload(workload) {
+                    self.enqueue_related(&old);
+                }
+            }
+            ObjectEvent::WorkloadDeleted(id) => {
+                if let Some(old) = self.cache.remove_workload(&id) {
+                    self.enqueue_related(&old);
+                }
             }
             ObjectEvent::Workload(_) | ObjectEvent::Pod(_) => {}
-            ObjectEvent::WorkloadDeleted(id) => {
-                self.cache.remove_workload(&id).into_iter().for_each(|old| self.wake_around(&old))
+            ObjectEvent::Ancestor(uid, ancestor) => {
+                self.cache.ancestors.insert(uid, ancestor);
             }
-            ObjectEvent::Ancestor(uid, ancestor) => _ = self.ancestors.insert(uid, ancestor),
         }
     }
 
-    fn learn_job(&mut self, kind: Name, job: Box<GenericJob>, origin: CopySource) {
-        let (at, deleting) = ((kind, object_key(&job.id)), job.deleting);
-        let has_claim = self.cache.workloads_of(&at).next().is_some();
-        let held = self.cache.jobs.get(&at);
-        let concerns_us = has_claim
-            || held.is_some()
-            || self.wants_queue(&job)
-            || self.may_have_ancestor(&job)
-            || self.cache.pods_of(&at).next().is_some();
-        if held.is_some_and(|held| held.parent != job.parent) {
-            self.ancestors.remove(&job.id.uid);
+    fn apply_job(&mut self, key: JobKey, job: Box<GenericJob>, source: CopySource) {
+        let cached = self.cache.job(&key);
+        let is_relevant = cached.is_some()
+            || self.scope.wants_queue(&job)
+            || self.scope.may_have_ancestor(&job)
+            || self.cache.workloads_of(&key).next().is_some()
+            || self.cache.has_pods(&key);
+        if cached.is_some_and(|cached| cached.parent != job.parent) {
+            self.cache.ancestors.remove(&job.id.uid);
         }
-        if !concerns_us || !self.cache.put_job(at.clone(), job, origin) {
+        let deleting = job.deleting;
+        if is_relevant && self.cache.put_job(key.clone(), job, source) {
+            if deleting {
+                self.enqueue_workloads_of(&key);
+            }
+            self.enqueue_job(key);
+        }
+    }
+
+    fn pod_left(&mut self, pod: &GatedPod) {
+        let key = JobKey::of_pod(pod);
+        self.remove_dependent(&key, &pod.job);
+        if !self.cache.has_pods(&key) {
+            self.enqueue_workloads_of(&key);
+        }
+        self.queue.add(ReconcileKey::Job(key));
+    }
+
+    /// Drops the jobs of each kind whose description has changed: its new informer lists them again.
+    pub fn set_integrations(&mut self, integrations: Arc<Integrations>) {
+        if Arc::ptr_eq(&self.scope.integrations, &integrations) {
             return;
         }
-        if deleting {
-            self.wake_claims_under(&at);
-        }
-        // A flood of new jobs must not hold up starting, stopping and finishing.
-        match has_claim {
-            true => self.queue.add(ReconcileKey::Job(at)),
-            false => self.queue.add_low_priority(ReconcileKey::Job(at)),
-        }
-    }
-
-    fn pod_left(&mut self, member: &GatedPod) {
-        let home = group_key(member);
-        self.unfollow(&home, &member.job);
-        if self.cache.pods_of(&home).next().is_none() {
-            self.wake_claims_under(&home);
-        }
-        self.queue.add(ReconcileKey::Job(home));
-    }
-
-    /// The new watch of a kind that was described anew lists its jobs again.
-    pub fn set_integrations(&mut self, kinds: Arc<Integrations>) {
-        let changed = job_kinds::differences(&self.integrations, &kinds);
-        self.integrations = kinds;
+        let changed = job_kinds::differences(&self.scope.integrations, &integrations);
+        self.scope.integrations = integrations;
         if changed.is_empty() {
             return;
         }
-        self.cache.jobs.retain(|(kind, _), _| !changed.contains(kind));
-        self.ancestors.clear();
-        let children = self.cache.jobs.iter().filter(|(_, job)| job.parent.is_some());
-        children.for_each(|(at, _)| self.queue.add_low_priority(ReconcileKey::Job(at.clone())));
-        let workloads =
-            self.cache.workloads.values().filter(|it| owner_key(it).is_some_and(|at| changed.contains(&at.0)));
-        workloads.for_each(|workload| self.queue.add_low_priority(ReconcileKey::Workload(object_key(&workload.id))));
+        self.cache.jobs.retain(|key, _| !changed.contains(&key.kind));
+        self.cache.ancestors.clear();
+        for (child, _) in self.cache.jobs.iter().filter(|(_, job)| job.parent.is_some()) {
+            self.queue.add_low_priority(ReconcileKey::Job(child.clone()));
+        }
+        for (key, workload) in self.cache.workloads() {
+            if JobKey::of_workload(workload).is_some_and(|job| changed.contains(&job.kind)) {
+                self.queue.add_low_priority(ReconcileKey::Workload(key.clone()));
+            }
+        }
     }
 
     pub fn objects_changed(&mut self, update: CacheUpdate) {
         match update {
             CacheUpdate::Namespace(name) => {
-                let jobs = self
-                    .cache
-                    .jobs
-                    .keys()
-                    .chain(self.cache.pod_groups())
-                    .filter(|(_, (namespace, _))| *namespace == name);
-                jobs.for_each(|job| self.queue.add_low_priority(ReconcileKey::Job(job.clone())));
+                for key in self.cache.job_keys().filter(|key| key.object.namespace == name) {
+                    self.queue.add_low_priority(ReconcileKey::Job(key.clone()));
+                }
             }
             CacheUpdate::WorkloadPriority(name) => self.sync_priorities(|class| *class == name),
             CacheUpdate::Other => {}
         }
-        self.blocked.drain().for_each(|key| self.queue.add(key));
-    }
-
-    pub fn sync_priorities(&mut self, affected: impl Fn(&Name) -> bool) {
-        let workloads =
-            self.cache.workloads.iter().filter(|(_, workload)| workload.priority_class.as_ref().is_some_and(&affected));
-        for (key, _) in workloads {
-            self.stale_priorities.insert(key.clone());
-            self.queue.add_low_priority(ReconcileKey::Workload(key.clone()));
-        }
-    }
-
-    fn wake_claims_under(&mut self, owner: &JobKey) {
-        self.cache
-            .workloads_of(owner)
-            .for_each(|workload| self.queue.add(ReconcileKey::Workload(object_key(&workload.id))));
-    }
-
-    fn wake_around(&mut self, workload: &JobWorkload) {
-        // A group may be waiting for a Workload of its name to come, or to go.
-        let group =
-            Some((POD_GROUP, object_key(&workload.id))).filter(|group| self.cache.pods_of(group).next().is_some());
-        let jobs = [owner_key(workload), group].into_iter().flatten().map(ReconcileKey::Job);
-        for key in [ReconcileKey::Workload(object_key(&workload.id))].into_iter().chain(jobs) {
-            self.dependents.remove(&key).into_iter().flatten().for_each(|job| self.queue.add(ReconcileKey::Job(job)));
+        for key in self.blocked.drain() {
             self.queue.add(key);
         }
     }
 
-    fn followed_by(&self, job: &GenericJob) -> Option<ReconcileKey> {
-        let prebuilt =
-            job.prebuilt.as_ref().map(|name| ReconcileKey::Workload((job.id.namespace.clone(), name.clone())));
-        self.queued_ancestor(job).map(|(at, _)| ReconcileKey::Job(at)).or(prebuilt)
-    }
-
-    fn unfollow(&mut self, at: &JobKey, job: &GenericJob) {
-        let Some(followed) = self.followed_by(job) else { return };
-        if self.dependents.get_mut(&followed).is_some_and(|jobs| jobs.remove(at) && jobs.is_empty()) {
-            self.dependents.remove(&followed);
-        }
-    }
-
-    pub fn queued_ancestor(&self, job: &GenericJob) -> Option<(JobKey, &ObjectId)> {
-        match self.ancestors.get(&job.id.uid)?.as_ref()? {
-            Ancestor::Queued { kind, id } => Some(((kind.clone(), object_key(id)), id)),
-            Ancestor::Terminating => None,
-        }
-    }
-
-    pub fn wants_queue(&self, job: &GenericJob) -> bool {
-        job.queue.is_some() || self.config.manage_jobs_without_queue_name
-    }
-
-    pub fn may_have_ancestor(&self, job: &GenericJob) -> bool {
-        job.parent.as_ref().is_some_and(|parent| self.integrations.may_lead_to_cover(parent, &self.config))
-    }
-
-    /// Batch Jobs and pods are looked after even where they are not queued.
-    pub fn kind(&self, key: &Name) -> Option<Arc<Integration>> {
-        self.integrations.get(key).cloned().or_else(|| match key {
-            _ if *key == POD_GROUP || *key == framework::POD.key() => Some(Integration::built_in(&framework::POD)),
-            _ => (*key == framework::JOB.key()).then(|| Integration::built_in(&framework::JOB)),
-        })
-    }
-
-    /// The object that stands for an address: its job, or else its first pod.
-    pub fn subject(&self, at: &JobKey) -> Option<(Arc<Integration>, &GenericJob)> {
-        match self.cache.jobs.get(at) {
-            Some(job) => Some((self.kind(&at.0)?, job)),
-            None => Some((Integration::built_in(&framework::POD), &self.cache.pods_of(at).next()?.job)),
-        }
-    }
-
-    pub fn reconcile_step(&mut self, key: &ReconcileKey, fresh: bool) -> ReconcileResult {
-        let step = self.reconcile(key, fresh);
-        if let ReconcileKey::Job(at) = key
-            && let Some(followed) = self.subject(at).and_then(|(_, job)| self.followed_by(job))
-        {
-            self.dependents.entry(followed).or_default().insert(at.clone());
-        }
-        match step.action {
-            JobAction::Blocked => _ = self.blocked.insert(key.clone()),
-            JobAction::Nothing | JobAction::RequeueAt(_) => self.lighten(key),
-            _ => {}
-        }
-        step
-    }
-
-    /// Drops what only a write would need.
-    fn lighten(&mut self, key: &ReconcileKey) {
-        self.blocked.remove(key);
-        match key {
-            ReconcileKey::Job(at) => self.cache.drop_sources(at),
-            ReconcileKey::Workload(address) => {
-                self.stale_priorities.remove(address);
-                self.cache.workloads.get_mut(address).into_iter().for_each(|workload| workload.drop_full_object());
+    pub fn sync_priorities(&mut self, is_affected: impl Fn(&Name) -> bool) {
+        for (key, workload) in self.cache.workloads() {
+            if workload.priority_class.as_ref().is_some_and(&is_affected) {
+                self.stale_priorities.insert(key.clone());
+                self.queue.add_low_priority(ReconcileKey::Workload(key.clone()));
             }
         }
+    }
+
+    /// A flood of new jobs must not hold up starting, stopping and finishing.
+    fn enqueue_job(&mut self, key: JobKey) {
+        let has_workload = self.cache.workloads_of(&key).next().is_some();
+        let key = ReconcileKey::Job(key);
+        if has_workload { self.queue.add(key) } else { self.queue.add_low_priority(key) }
+    }
+
+    fn enqueue_workloads_of(&mut self, job: &JobKey) {
+        for workload in self.cache.workloads_of(job) {
+            self.queue.add(ReconcileKey::Workload((&workload.id).into()));
+        }
+    }
+
+    fn enqueue_related(&mut self, workload: &JobWorkload) {
+        // A pod group may be waiting for a Workload of its name to come, or to go.
+        let group = Some(JobKey::new(POD_GROUP, &workload.id)).filter(|group| self.cache.has_pods(group));
+        let jobs = [JobKey::of_workload(workload), group].into_iter().flatten().map(ReconcileKey::Job);
+        for key in [ReconcileKey::Workload((&workload.id).into())].into_iter().chain(jobs) {
+            for dependent in self.dependents.remove(&key).unwrap_or_default() {
+                self.queue.add(ReconcileKey::Job(dependent));
+            }
+            self.queue.add(key);
+        }
+    }
+
+    /// The job's queued ancestor, or else its prebuilt Workload.
+    fn dependency(&self, key: &JobKey, job: &GenericJob) -> Option<ReconcileKey> {
+        match self.cache.queued_ancestor(job) {
+            Some((ancestor, _)) => Some(ReconcileKey::Job(ancestor.clone())),
+            None => Some(ReconcileKey::Workload(key.sibling(job.prebuilt.clone()?))),
+        }
+    }
+
+    fn remove_dependent(&mut self, key: &JobKey, job: &GenericJob) {
+        let Some(dependency) = self.dependency(key, job) else { return };
+        if self.dependents.get_mut(&dependency).is_some_and(|jobs| jobs.remove(key) && jobs.is_empty()) {
+            self.dependents.remove(&dependency);
+        }
+    }
+
+    /// The next step for a key. Notes what the key now waits for.
+    pub fn reconcile(&mut self, key: &ReconcileKey, fresh: bool) -> ReconcileResult {
+        let objects = self.objects.read();
+        let reconciler = Reconciler {
+            lister: &self.cache,
+            scope: &self.scope,
+            definitions: &*objects,
+            namespace_labels: &objects.namespaces,
+            now: run::now(),
+            fresh,
+        };
+        let result = match key {
+            ReconcileKey::Job(job) => reconciler.job(job),
+            ReconcileKey::Workload(workload) => reconciler.workload(workload, self.stale_priorities.contains(workload)),
+        };
+        if let ReconcileKey::Job(key) = key
+            && let Some((_, job)) = self.cache.job_or_first_pod(key, &self.scope)
+            && let Some(dependency) = self.dependency(key, job)
+        {
+            self.dependents.entry(dependency).or_default().insert(key.clone());
+        }
+        if result.action == JobAction::Blocked {
+            self.blocked.insert(key.clone());
+        } else if matches!(result.action, JobAction::Nothing | JobAction::RequeueAt(_)) {
+            self.blocked.remove(key);
+            match key {
+                ReconcileKey::Job(job) => self.cache.trim_job(job),
+                ReconcileKey::Workload(workload) => {
+                    self.stale_priorities.remove(workload);
+                    self.cache.trim_workload(workload);
+                }
+            }
+        }
+        result
     }
 }

@@ -1,17 +1,17 @@
-//! Turns the ledger's rulings into one answer for the API server, waiting briefly where that is likely to help.
+//! Turns the core's decisions on a Binding into one webhook response, waiting briefly where that is likely to help.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 
 use super::PlacementController;
 use crate::placement::{BindDecision, BindRequest};
 
 /// Half of the webhook's timeout.
 const MAX_HOLD: Duration = Duration::from_secs(5);
-/// Each held Binding takes one of the scheduler's seats in the API server, of which it has about 100.
-pub(super) const MAX_HOLDS: usize = 64;
+/// Each held Binding takes one of the scheduler's API Priority and Fairness seats, of which it has about 100.
+pub(super) const MAX_HELD_BINDINGS: usize = 64;
 
 /// A Binding comes twice, as only a mutating webhook can annotate it and only a validating one sees its final form.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub enum WebhookPhase {
     Validating,
 }
 
-/// Takes the pod out of the node's line however the wait ends, a dropped request included.
+/// Removes the pod from the node's expected pods however the wait ends, a dropped request included.
 struct HeldBinding<'a> {
     placement: &'a PlacementController,
     request: &'a BindRequest,
@@ -30,73 +30,74 @@ struct HeldBinding<'a> {
 
 impl Drop for HeldBinding<'_> {
     fn drop(&mut self) {
-        self.placement.edit(|placement, _| placement.cancel_hold(self.request));
-        self.placement.0.metrics.observe_hold(self.began.elapsed());
+        self.placement.edit(|core, _| core.cancel_hold(self.request));
+        self.placement.0.metrics.hold_seconds.observe(self.began.elapsed().as_secs_f64());
     }
 }
 
-impl PlacementController {
-    /// The predicted NUMA nodes of an allowed pod that pins, or the message of a refusal.
-    pub async fn decide_binding(&self, attempt: &BindRequest, stage: WebhookPhase) -> Result<Option<String>, String> {
-        let count = |result| {
-            if !attempt.dry_run && (stage == WebhookPhase::Validating || result == "refused") {
-                self.0.metrics.count_decision(result);
-            }
-        };
-        let (reason, outcome) = match self.final_ruling(attempt).await {
-            Err(_) if self.0.fail_open || self.0.settings.is_exempt(attempt) => return Ok(None),
-            Err(unready) => return Err(format!("{unready}; try again")),
-            Ok(BindDecision::Allow(numa_nodes)) => {
-                count("allowed");
-                return Ok(numa_nodes);
-            }
-            Ok(BindDecision::ShadowAllow(reason)) => (reason, "shadowed"),
-            Ok(BindDecision::Hold(reason) | BindDecision::Refuse(reason)) => (reason, "refused"),
-        };
-        let pod = attempt.pod.id();
-        tracing::debug!(%pod, node = %attempt.node, %reason, "{outcome}");
-        count(outcome);
-        if !attempt.dry_run {
-            self.0.metrics.count_refusal(if outcome == "refused" { "gate" } else { "shadow" }, reason.code());
+pub(super) async fn decide(
+    placement: &PlacementController,
+    request: &BindRequest,
+    phase: WebhookPhase,
+) -> Result<Option<String>, String> {
+    let shared = &placement.0;
+    let count = |result| {
+        if !request.dry_run && (phase == WebhookPhase::Validating || result == "refused") {
+            shared.metrics.count_decision(result);
         }
-        if outcome == "shadowed" {
-            return Ok(None);
+    };
+    let (reason, is_shadowed) = match final_decision(placement, request).await {
+        Err(_) if shared.fail_open || shared.settings.is_exempt(request) => return Ok(None),
+        Err(unready) => return Err(format!("{unready}; try again")),
+        Ok(BindDecision::Allow(numa_nodes)) => {
+            count("allowed");
+            return Ok(numa_nodes);
         }
-        Err(format!("pod {pod} cannot go to node {}: {}", attempt.node, reason.seen_from(&pod.namespace)))
+        Ok(BindDecision::ShadowAllow(reason)) => (reason, true),
+        Ok(BindDecision::Hold(reason) | BindDecision::Refuse(reason)) => (reason, false),
+    };
+    let (result, stage) = if is_shadowed { ("shadowed", "shadow") } else { ("refused", "gate") };
+    let pod = request.pod.id();
+    tracing::debug!(%pod, node = %request.node, %reason, "{result}");
+    count(result);
+    if !request.dry_run {
+        shared.metrics.count_refusal(stage, reason.code());
     }
-
-    pub fn is_shadow(&self) -> bool {
-        self.0.settings.is_shadow()
+    if is_shadowed {
+        return Ok(None);
     }
+    Err(format!("pod {pod} cannot go to node {}: {}", request.node, reason.seen_from(&pod.namespace)))
+}
 
-    /// A `Hold` here is one that has run out of time.
-    async fn final_ruling(&self, attempt: &BindRequest) -> Result<BindDecision, &'static str> {
-        let (began, mut hold) = (Instant::now(), None);
-        loop {
-            let changed = self.0.changed.notified();
-            let decision = {
-                let mut placement = self.0.core.lock();
-                // Under the lock, so that nothing is reserved after a handover has looked at the ledger.
-                self.0.readiness.check()?;
-                placement.decide_binding(attempt, self.0.clock.now())
-            };
-            if !matches!(decision, BindDecision::Hold(_)) {
-                self.announce_change();
+/// A `Hold` here is one that has run out of time.
+async fn final_decision(placement: &PlacementController, request: &BindRequest) -> Result<BindDecision, &'static str> {
+    let shared = &placement.0;
+    let began = Instant::now();
+    let mut held = None;
+    loop {
+        let changed = shared.changed.notified();
+        let decision = {
+            let mut core = shared.core.lock();
+            // Under the lock, so that nothing is reserved after a handover has looked at the reservations.
+            shared.readiness.check()?;
+            core.decide_binding(request, shared.clock.now())
+        };
+        if !matches!(decision, BindDecision::Hold(_)) {
+            placement.notify_changed();
+            return Ok(decision);
+        }
+        if held.is_none() {
+            let permit = shared.held_bindings.try_acquire().ok();
+            let full = permit.is_none();
+            held = Some(HeldBinding { placement, request, began, _permit: permit });
+            if full {
                 return Ok(decision);
             }
-            if hold.is_none() {
-                let permit = self.0.holds.try_acquire().ok();
-                let full = permit.is_none();
-                hold = Some(HeldBinding { placement: self, request: attempt, began, _permit: permit });
-                if full {
-                    return Ok(decision);
-                }
-                // Only the first time: holds that woke each other on every try would never rest.
-                self.announce_change();
-            }
-            if began.elapsed() >= MAX_HOLD || timeout_at((began + MAX_HOLD).into(), changed).await.is_err() {
-                return Ok(decision);
-            }
+            // Only the first time: held Bindings that notified each other on every try would never rest.
+            placement.notify_changed();
+        }
+        if began.elapsed() >= MAX_HOLD || timeout_at(began + MAX_HOLD, changed).await.is_err() {
+            return Ok(decision);
         }
     }
 }

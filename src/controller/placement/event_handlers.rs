@@ -1,4 +1,5 @@
-//! From the watches into the ledger. Objects are parsed before the lock is taken.
+//! From the informers straight into the placement core, so that the extender and the binding webhook see each change
+//! at once. Objects are parsed before the lock is taken.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,141 +7,107 @@ use std::time::Duration;
 use foldhash::HashMap;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::Resource;
 
 use super::{PlacementController, owner_informers};
-use crate::api::config::Config;
 use crate::api::kueue::{ResourceFlavor, Workload};
-use crate::api::meta::ObjectId;
 use crate::api::node::NodeView;
 use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Problem, Report, lease_name};
 use crate::api::pod::PodView;
 use crate::controller::Manager;
 use crate::controller::object_cache::NamespaceView;
+use crate::controller::object_change::ObjectChange;
 use crate::jobs::manages_namespace;
-use crate::k8s::informer::{WatchEvent, WatchScope, watch};
-use crate::model::Name;
+use crate::k8s::informer::{WatchEvent, WatchScope, Watchable, watch};
 use crate::model::pod_info::PodInfo;
 use crate::model::selector::Selector;
+use crate::model::{Name, ObjectId};
 use crate::placement::NodeObject;
 
 pub fn subscribe(placement: &PlacementController, manager: &mut Manager) {
-    fn feed<T>(
-        placement: &PlacementController,
-        apply: fn(&PlacementController, WatchEvent<T>),
-    ) -> impl FnMut(WatchEvent<T>) + use<T> {
-        let placement = placement.clone();
-        move |change| apply(&placement, change)
-    }
-    manager.informers.add_handler(feed(placement, pod));
-    manager.informers.add_handler(feed(placement, node));
-    manager.informers.add_handler(feed(placement, report));
-    manager.informers.add_handler(feed(placement, budget));
-    let for_owners = placement.clone();
-    owner_informers::subscribe(manager, move |news| for_owners.edit(|ledger, _| ledger.apply_owner_event(news)));
+    manager.informers.add_handler(handler(placement, pod));
+    manager.informers.add_handler(handler(placement, node));
+    let for_reports = placement.clone();
+    manager.informers.add_handler(move |event| node_report(&for_reports, event));
+    manager.informers.add_handler(handler(placement, disruption_budget));
+    owner_informers::subscribe(placement, manager);
     let leases = WatchScope {
         namespace: Some(manager.config.namespace.to_string()),
         labels: Some(format!("{AGENT_LEASE_LABEL}=true")),
         fields: None,
     };
     let mut heartbeats = Heartbeats { placement: placement.clone(), seen: HashMap::default(), synced: false };
-    manager.informers.add_scoped_handler(leases, move |change| heartbeats.apply(change));
+    manager.informers.add_scoped_handler(leases, move |event| heartbeats.apply(event));
     if manager.config.berth.queueing {
-        manager.informers.add_handler(feed(placement, workload));
-        manager.informers.add_handler(feed(placement, flavor));
-        let (for_namespaces, config) = (placement.clone(), manager.config.clone());
-        manager.informers.add_handler(move |change| namespace(&for_namespaces, &config, change));
+        manager.informers.add_handler(handler(placement, workload));
+        manager.informers.add_handler(handler(placement, flavor));
+        let config = manager.config.clone();
+        manager.informers.add_handler(handler(placement, move |placement, change: ObjectChange<NamespaceView>| {
+            let name = change.id.name;
+            let managed = change.object.and_then(|view| manages_namespace(&config, &name, Some(&view.labels())));
+            placement.edit(|core, _| core.set_namespace(name, managed != Some(false)));
+        }));
     } else {
-        // They are another controller's, and may not be installed, so readiness does not wait for them.
-        manager.spawn(watch(manager.client.clone(), WatchScope::default(), feed(placement, workload)));
-        manager.spawn(watch(manager.client.clone(), WatchScope::default(), feed(placement, flavor)));
+        // These kinds are another controller's, and may not be installed, so readiness does not wait for them.
+        manager.spawn(watch(manager.client.clone(), WatchScope::default(), handler(placement, workload)));
+        manager.spawn(watch(manager.client.clone(), WatchScope::default(), handler(placement, flavor)));
     }
 }
 
-fn pod(placement: &PlacementController, change: WatchEvent<PodView>) {
-    match change {
-        WatchEvent::Applied(view) => {
-            let pod = PodInfo::of(&view);
-            placement.edit(|ledger, now| ledger.set_pod(pod, now));
+/// An unreadable object stays as it was last read. The binding webhook refuses a pod that never could be read, and the
+/// API server enforces a PodDisruptionBudget all the same.
+fn handler<T: Watchable, F: Fn(&PlacementController, ObjectChange<T>)>(
+    placement: &PlacementController,
+    apply: F,
+) -> impl FnMut(WatchEvent<T>) + use<T, F> {
+    let placement = placement.clone();
+    move |event| {
+        if let Some(change) = ObjectChange::readable(event) {
+            apply(&placement, change);
         }
-        WatchEvent::Deleted(id) => placement.edit(|ledger, _| ledger.remove_pod(&id.uid)),
-        // What we last read of it stands; one that we never could read does not pass the gate.
-        WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
     }
 }
 
-fn node(placement: &PlacementController, change: WatchEvent<NodeView>) {
-    let (name, update) = match change {
-        WatchEvent::Applied(view) => {
-            let name = ObjectId::of(&view.metadata).name;
-            match NodeObject::of(&view) {
-                Ok(update) => (name, Some(update)),
-                Err(error) => return tracing::warn!(node = %name, %error, "cannot read a Node's status.allocatable"),
-            }
-        }
-        WatchEvent::Deleted(id) => (id.name, None),
-        WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
-    };
-    placement.edit(|ledger, _| ledger.set_node(&name, update));
-}
-
-fn report(placement: &PlacementController, change: WatchEvent<NodeReport>) {
-    let (name, report) = match change {
-        WatchEvent::Applied(object) => (ObjectId::of(&object.metadata).name, Some(Arc::unwrap_or_clone(object).spec)),
-        WatchEvent::Unreadable(object) => {
-            let message = format!("berth cannot read it ({}); delete it, and the agent writes a new one", object.error);
-            let problems = vec![Problem { reason: "Unreadable".into(), message }];
-            (ObjectId::of(&object.metadata).name, Some(Report { problems, ..Report::default() }))
-        }
-        WatchEvent::Deleted(id) => (id.name, None),
-        WatchEvent::Synced => return,
-    };
-    placement.edit(|ledger, now| ledger.set_report(&name, report.map(Arc::new), now));
-}
-
-fn namespace(placement: &PlacementController, config: &Config, change: WatchEvent<NamespaceView>) {
-    let (name, managed) = match change {
-        WatchEvent::Applied(namespace) => {
-            let name = ObjectId::of(namespace.meta()).name;
-            let managed = manages_namespace(config, &name, Some(&namespace.labels())) != Some(false);
-            (name, managed)
-        }
-        WatchEvent::Deleted(id) => (id.name, true),
-        WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
-    };
-    placement.edit(|ledger, _| ledger.set_namespace(name, managed));
-}
-
-fn workload(placement: &PlacementController, change: WatchEvent<Workload>) {
-    match change {
-        WatchEvent::Applied(workload) => placement.edit(|ledger, _| ledger.set_workload(&workload)),
-        WatchEvent::Deleted(id) => placement.edit(|ledger, _| ledger.remove_workload(&id.uid)),
-        WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
+fn pod(placement: &PlacementController, change: ObjectChange<PodView>) {
+    match change.object.map(|view| PodInfo::of(&view)) {
+        Some(pod) => placement.edit(|core, now| core.set_pod(pod, now)),
+        None => placement.edit(|core, _| core.remove_pod(&change.id.uid)),
     }
 }
 
-fn flavor(placement: &PlacementController, change: WatchEvent<ResourceFlavor>) {
-    match change {
-        WatchEvent::Applied(flavor) => {
-            placement.edit(|ledger, _| ledger.set_flavor(ObjectId::of(&flavor.metadata).name, Some(&flavor)));
-        }
-        WatchEvent::Deleted(id) => placement.edit(|ledger, _| ledger.set_flavor(id.name, None)),
-        WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
+fn node(placement: &PlacementController, ObjectChange { id, object, .. }: ObjectChange<NodeView>) {
+    match object.map(|view| NodeObject::of(&view)).transpose() {
+        Ok(node) => placement.edit(|core, _| core.set_node(&id.name, node)),
+        Err(error) => tracing::warn!(node = %id.name, %error, "cannot read a Node's status.allocatable"),
     }
 }
 
-fn budget(placement: &PlacementController, change: WatchEvent<PodDisruptionBudget>) {
-    let (id, budget) = match change {
-        WatchEvent::Applied(budget) => {
-            let selector = budget.spec.as_ref().and_then(|spec| spec.selector.as_ref()).map(Selector::from);
-            let allowed = budget.status.as_ref().and_then(|status| status.disruptions_allowed).unwrap_or(0);
-            (ObjectId::of(&budget.metadata), selector.map(|selector| (selector, allowed)))
-        }
-        WatchEvent::Deleted(id) => (id, None),
-        // The API server enforces it all the same.
-        WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
-    };
-    placement.edit(|ledger, _| ledger.set_budget(&id, budget));
+fn node_report(placement: &PlacementController, event: WatchEvent<NodeReport>) {
+    let Some(ObjectChange { id, object, unreadable }) = ObjectChange::of(event) else { return };
+    let mut report = object.map(|object| Arc::unwrap_or_clone(object).spec);
+    if let Some(bad) = unreadable {
+        let message = format!("berth cannot read it ({}); delete it, and the agent writes a new one", bad.error);
+        report = Some(Report { problems: vec![Problem { reason: "Unreadable".into(), message }], ..Report::default() });
+    }
+    placement.edit(|core, now| core.set_report(&id.name, report.map(Arc::new), now));
+}
+
+fn workload(placement: &PlacementController, change: ObjectChange<Workload>) {
+    match change.object {
+        Some(workload) => placement.edit(|core, _| core.set_workload(&workload)),
+        None => placement.edit(|core, _| core.remove_workload(&change.id.uid)),
+    }
+}
+
+fn flavor(placement: &PlacementController, change: ObjectChange<ResourceFlavor>) {
+    placement.edit(|core, _| core.set_flavor(change.id.name, change.object.as_deref()));
+}
+
+fn disruption_budget(placement: &PlacementController, change: ObjectChange<PodDisruptionBudget>) {
+    let budget = change.object.and_then(|budget| {
+        let allowed = budget.status.as_ref().and_then(|status| status.disruptions_allowed).unwrap_or(0);
+        Some((Selector::from(budget.spec.as_ref()?.selector.as_ref()?), allowed))
+    });
+    placement.edit(|core, _| core.set_budget(&change.id, budget));
 }
 
 struct Heartbeats {
@@ -151,12 +118,12 @@ struct Heartbeats {
 }
 
 impl Heartbeats {
-    fn apply(&mut self, change: WatchEvent<Lease>) {
-        match change {
+    fn apply(&mut self, event: WatchEvent<Lease>) {
+        match event {
             WatchEvent::Applied(lease) => self.renewed(&lease),
             WatchEvent::Deleted(id) => {
                 if let Some((node, _)) = self.seen.remove(&id.name) {
-                    self.placement.edit(|placement, now| placement.set_heartbeat(&node, None, now));
+                    self.placement.edit(|core, now| core.set_heartbeat(&node, None, now));
                 }
             }
             WatchEvent::Synced => self.synced = true,
@@ -173,9 +140,9 @@ impl Heartbeats {
             return;
         }
         // A renewal that we watched happen is timed by our clock. Only for the first list do we go by the agent's.
-        let claimed = Duration::from_secs(renewed.0.as_second().try_into().unwrap_or(0));
-        self.placement.edit(|placement, now| {
-            placement.set_heartbeat(&renewal.0, Some(if self.synced { now } else { claimed.min(now) }), now);
+        let agent_time = Duration::from_secs(renewed.0.as_second().try_into().unwrap_or(0));
+        self.placement.edit(|core, now| {
+            core.set_heartbeat(&renewal.0, Some(if self.synced { now } else { agent_time.min(now) }), now);
         });
     }
 }

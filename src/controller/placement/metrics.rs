@@ -1,7 +1,6 @@
-//! Placement's metrics. Gauges are read from the ledger at each scrape, so they cannot drift.
+//! Placement's metrics. Gauges are read from the core at each scrape, so they cannot drift.
 
 use std::fmt;
-use std::time::Duration;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
@@ -21,9 +20,9 @@ const WRONG_PREDICTION: &str = "wrong_prediction";
 pub(super) struct PlacementMetrics {
     refusals: Counters<2>,
     decisions: Counters<1>,
-    holds: Histogram,
-    wakes: Counter,
-    preemptions: Counter,
+    pub hold_seconds: Histogram,
+    pub activations: Counter,
+    pub preemptions: Counter,
     predictions: Counters<1>,
     rejections: Counters<1>,
 }
@@ -33,15 +32,17 @@ impl Default for PlacementMetrics {
         // Series that alerts read exist from the start, or their first increase would be missed.
         let zeroed = |label, values: &[&'static str]| {
             let family = Counters::<1>::default();
-            values.iter().for_each(|value| drop(family.get_or_create(&[(label, *value)])));
+            for value in values {
+                drop(family.get_or_create(&[(label, *value)]));
+            }
             family
         };
         let causes: Vec<_> = RejectionCause::ALL.iter().map(|cause| cause.as_str()).chain([WRONG_PREDICTION]).collect();
         Self {
             refusals: Family::default(),
             decisions: zeroed("result", &["allowed", "refused", "shadowed"]),
-            holds: Histogram::new([0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0]),
-            wakes: Counter::default(),
+            hold_seconds: Histogram::new([0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0]),
+            activations: Counter::default(),
             preemptions: Counter::default(),
             predictions: zeroed("result", &["confirmed", "wrong"]),
             rejections: zeroed("cause", &causes),
@@ -58,20 +59,8 @@ impl PlacementMetrics {
         self.decisions.get_or_create(&[("result", result)]).inc();
     }
 
-    pub fn observe_hold(&self, time: Duration) {
-        self.holds.observe(time.as_secs_f64());
-    }
-
-    pub fn count_activation(&self) {
-        self.wakes.inc();
-    }
-
-    pub fn count_preemption(&self) {
-        self.preemptions.inc();
-    }
-
-    pub fn count_audit(&self, finding: &AuditResult) {
-        let (prediction, rejection) = match finding {
+    pub fn count_audit(&self, audit: &AuditResult) {
+        let (prediction, rejection) = match audit {
             AuditResult::Confirmed => (Some("confirmed"), None),
             AuditResult::Miss { rejected, .. } => (Some("wrong"), rejected.then_some(WRONG_PREDICTION)),
             AuditResult::Rejected { cause, .. } => (None, Some(cause.as_str())),
@@ -86,20 +75,15 @@ impl PlacementMetrics {
 }
 
 pub(super) fn register(placement: &PlacementController, registry: &mut Registry) {
-    let (metrics, registry) = (&placement.0.metrics, registry.sub_registry_with_prefix("berth"));
-    registry.register(
-        "placement_refusals",
-        "Attempts that found no place, by stage and reason",
-        metrics.refusals.clone(),
-    );
+    let metrics = &placement.0.metrics;
+    let registry = registry.sub_registry_with_prefix("berth");
+    let help = "Attempts that found no place, by stage and reason";
+    registry.register("placement_refusals", help, metrics.refusals.clone());
     registry.register("gate_decisions", "Answers of the gate", metrics.decisions.clone());
-    registry.register("gate_hold_seconds", "How long the gate held an answer", metrics.holds.clone());
-    registry.register("pod_wakes", "Refused pods that berth had the scheduler try again", metrics.wakes.clone());
-    registry.register(
-        "preempted_pods",
-        "Pods that berth evicted to make room on a NUMA node",
-        metrics.preemptions.clone(),
-    );
+    registry.register("gate_hold_seconds", "How long the gate held an answer", metrics.hold_seconds.clone());
+    registry.register("pod_wakes", "Refused pods that berth had the scheduler try again", metrics.activations.clone());
+    let help = "Pods that berth evicted to make room on a NUMA node";
+    registry.register("preempted_pods", help, metrics.preemptions.clone());
     registry.register("predictions", "Predictions compared with what the kubelet did", metrics.predictions.clone());
     registry.register("kubelet_rejections", "Pods that a kubelet rejected, by cause", metrics.rejections.clone());
     registry.register_collector(Box::new(NodeCollector(placement.clone())));
@@ -109,7 +93,7 @@ struct NodeCollector(PlacementController);
 
 impl fmt::Debug for NodeCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("LedgerGauges")
+        f.write_str("node metrics")
     }
 }
 
@@ -117,8 +101,8 @@ impl Collector for NodeCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let shared = &self.0.0;
         let (waiting, nodes) = {
-            let placement = shared.core.lock();
-            (placement.waiting_pods(), placement.gauges(shared.clock.now()))
+            let core = shared.core.lock();
+            (core.waiting_pods(), core.gauges(shared.clock.now()))
         };
         let mut gauge = |name, help, samples: Vec<(Vec<(&str, String)>, f64)>| {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
@@ -128,24 +112,21 @@ impl Collector for NodeCollector {
             nodes.iter().map(|node| (vec![("node", node.node.to_string())], value(node))).collect()
         };
         let per_numa_node = |value: fn(&NumaGauge) -> f64| {
-            let rooms = nodes.iter().flat_map(|node| node.room.iter().map(move |room| (&node.node, room)));
-            rooms.map(|(node, room)| (numa_labels(node, room), value(room))).collect()
+            let all = nodes.iter().flat_map(|node| node.room.iter().map(move |numa| (&node.node, numa)));
+            all.map(|(node, numa)| (numa_labels(node, numa), value(numa))).collect()
         };
         gauge("waiting_pods", "Pods that the extender refused on every node.", vec![(Vec::new(), waiting as f64)])?;
         let age = per_node(|node| node.report_age.as_secs_f64());
         gauge("node_report_age_seconds", "Time since the agent wrote its report or vouched for it.", age)?;
         let in_flight = per_node(|node| node.in_flight as f64);
         gauge("node_pods_in_flight", "Pinning pods that are allowed or bound, and not yet reported.", in_flight)?;
-        gauge(
-            "numa_free",
-            "Room that can be pinned, in CPUs, bytes or devices.",
-            per_numa_node(|room| room.free.as_f64()),
-        )?;
-        let stranded = per_numa_node(|room| if room.stranded { room.free.as_f64() } else { 0.0 });
+        let free = per_numa_node(|numa| numa.free.as_f64());
+        gauge("numa_free", "Room that can be pinned, in CPUs, bytes or devices.", free)?;
+        let stranded = per_numa_node(|numa| if numa.stranded { numa.free.as_f64() } else { 0.0 });
         gauge("numa_stranded", "The part of numa_free that pods cannot use for where it lies.", stranded)
     }
 }
 
-fn numa_labels(node: &str, room: &NumaGauge) -> Vec<(&'static str, String)> {
-    vec![("node", node.to_owned()), ("numa_node", room.numa_node.to_string()), ("resource", room.resource.to_string())]
+fn numa_labels(node: &str, numa: &NumaGauge) -> Vec<(&'static str, String)> {
+    vec![("node", node.to_owned()), ("numa_node", numa.numa_node.to_string()), ("resource", numa.resource.to_string())]
 }

@@ -1,26 +1,29 @@
-//! Keeps the ledger: feeds it from the cluster, answers the extender and the gate from it, and acts on what it asks.
+//! Owns the placement core: keeps it current, answers the extender and the binding webhook from it, and carries out
+//! its actions.
 
 mod actions;
 mod binding;
 mod event_handlers;
-mod evictions;
+mod executor;
 mod metrics;
-pub mod owner_informers;
+mod owner_informers;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 pub use self::binding::WebhookPhase;
 use self::metrics::PlacementMetrics;
-use super::{Manager, Readiness};
-use crate::model::Name;
+use super::{Manager, Readiness, run};
 use crate::model::pod_info::PodInfo;
-use crate::placement::{CandidateNode, MonotonicTime, NodeDelta, PlacementCore, PlacementSettings, RefusalKind};
+use crate::model::{Name, Uid};
+use crate::placement::{
+    BindRequest, CandidateNode, MonotonicTime, NodeDelta, PlacementCore, PlacementSettings, RefusalKind,
+};
 
 /// How long a clean stop waits to see the Bindings that it has allowed.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,11 +39,11 @@ struct PlacementShared {
     fail_open: bool,
     clock: Clock,
     readiness: Readiness,
-    /// For requests that wait on the ledger.
-    changed: Notify,
-    /// For the task that polls it.
-    poll: Notify,
-    holds: Semaphore,
+    /// Wakes all that wait for a change to the core.
+    changed: Arc<Notify>,
+    /// The same for [`actions`], which must not miss a change that comes between its waits.
+    needs_poll: Notify,
+    held_bindings: Semaphore,
     metrics: PlacementMetrics,
 }
 
@@ -61,71 +64,81 @@ impl Clock {
 }
 
 pub fn start(manager: &mut Manager, readiness: Readiness) -> PlacementController {
-    let rules = PlacementSettings::new(&manager.config);
+    let settings = PlacementSettings::new(&manager.config);
     let placement = PlacementController(Arc::new(PlacementShared {
-        core: Mutex::new(PlacementCore::new(rules.clone())),
-        settings: rules,
+        core: Mutex::new(PlacementCore::new(settings.clone())),
+        settings,
         fail_open: manager.config.berth.gate_fail_open || manager.config.berth.shadow,
-        clock: Clock { started: Instant::now(), origin: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() },
+        clock: Clock { started: Instant::now(), origin: run::now().as_duration().try_into().unwrap_or_default() },
         readiness,
-        changed: Notify::new(),
-        poll: Notify::new(),
-        holds: Semaphore::new(binding::MAX_HOLDS),
+        changed: Arc::default(),
+        needs_poll: Notify::new(),
+        held_bindings: Semaphore::new(binding::MAX_HELD_BINDINGS),
         metrics: PlacementMetrics::default(),
     }));
     metrics::register(&placement, &mut manager.metrics);
     event_handlers::subscribe(&placement, manager);
-    actions::start(&placement, manager);
+    actions::start(placement.clone(), manager);
     placement
 }
 
 impl PlacementController {
-    /// For each offer, why it is refused.
+    /// For each candidate node, why it is refused.
     pub async fn filter(
         &self,
         pod: PodInfo,
-        offers: &[CandidateNode],
+        nodes: &[CandidateNode],
     ) -> Result<Vec<Option<RefusalKind>>, &'static str> {
         self.0.readiness.check()?;
-        let undecided = |placement: &PlacementCore, now| placement.undecided_until(&pod, now).map(|until| until - now);
+        let undecided = |core: &PlacementCore, now| core.undecided_until(&pod, now).map(|until| until - now);
         self.wait_while(undecided).await;
-        let victims =
-            |placement: &PlacementCore, now| placement.awaits_victims(&pod, offers, now).then_some(VICTIMS_TIMEOUT);
+        let victims = |core: &PlacementCore, now| core.awaits_victims(&pod, nodes, now).then_some(VICTIMS_TIMEOUT);
         let _ = timeout(VICTIMS_TIMEOUT, self.wait_while(victims)).await;
-        let refusals = self.edit(|placement, now| placement.filter(&Arc::new(pod), offers, now));
-        if let Some(reasons) = refusals.iter().map(|it| it.map(|it| it.code)).collect::<Option<BTreeSet<_>>>() {
-            reasons.into_iter().for_each(|reason| self.0.metrics.count_refusal("filter", reason));
+        let refusals = self.edit(|core, now| core.filter(&Arc::new(pod), nodes, now));
+        // Reasons count only if every node is refused.
+        let reasons: Option<BTreeSet<_>> = refusals.iter().map(|refusal| refusal.map(|refusal| refusal.code)).collect();
+        for reason in reasons.unwrap_or_default() {
+            self.0.metrics.count_refusal("filter", reason);
         }
         Ok(refusals)
     }
 
-    pub fn prioritize(&self, pod: PodInfo, offers: &[CandidateNode]) -> Result<Vec<u8>, &'static str> {
+    pub fn prioritize(&self, pod: PodInfo, nodes: &[CandidateNode]) -> Result<Vec<u8>, &'static str> {
         self.0.readiness.check()?;
-        Ok(self.edit(|placement, now| placement.prioritize(&Arc::new(pod), offers, now)))
+        Ok(self.edit(|core, now| core.prioritize(&Arc::new(pod), nodes, now)))
     }
 
-    /// For each node and the victims that the scheduler has picked there: victims that really make room, if any do.
+    /// For each node and the victims that the scheduler has picked there: victims that really free enough, if any do.
     pub fn review_victims(
         &self,
         pod: &PodInfo,
-        proposals: &[(Name, Vec<Name>)],
-    ) -> Result<Vec<Option<Vec<Name>>>, &'static str> {
+        proposals: &[(Name, Vec<Uid>)],
+    ) -> Result<Vec<Option<Vec<Uid>>>, &'static str> {
         self.0.readiness.check()?;
-        Ok(self.edit(|placement, now| placement.review_victims(pod, proposals, now)))
+        Ok(self.edit(|core, now| core.review_victims(pod, proposals, now)))
     }
 
-    /// `None` until the ledger has read the cluster.
+    /// The predicted NUMA nodes of an allowed pod that pins, or the message of a refusal.
+    pub async fn decide_binding(&self, request: &BindRequest, phase: WebhookPhase) -> Result<Option<String>, String> {
+        binding::decide(self, request, phase).await
+    }
+
+    pub fn is_shadow(&self) -> bool {
+        self.0.settings.is_shadow()
+    }
+
+    /// `None` until the informers have synced.
     pub fn take_node_delta(&self) -> Option<NodeDelta> {
         self.0.readiness.check().ok()?;
         Some(self.0.core.lock().take_node_delta(self.0.clock.now()))
     }
 
-    /// Resolves after the next change to the ledger.
-    pub fn changed(&self) -> impl Future<Output = ()> {
-        self.0.changed.notified()
+    /// Resolves after the next change to the core.
+    pub fn changed(&self) -> impl Future<Output = ()> + use<> {
+        self.0.changed.clone().notified_owned()
     }
 
-    /// What to tell someone who creates such a pod.
+    /// The warning for someone who creates such a pod.
     pub fn warning(&self, pod: &PodInfo) -> Option<String> {
         self.0.readiness.check().ok()?;
         self.0.core.lock().warning(pod)
@@ -135,32 +148,32 @@ impl PlacementController {
     pub fn take_over(&self, until: Instant) {
         let seconds = until.saturating_duration_since(Instant::now()).as_secs();
         tracing::info!(seconds, "the last leader did not hand over; pinning pods wait out its Bindings");
-        self.edit(|placement, _| placement.take_over(self.0.clock.at(until)));
+        self.edit(|core, _| core.take_over(self.0.clock.at(until)));
     }
 
-    /// Once the mandate is given up: whether every Binding that we allowed has been seen.
+    /// Once the Lease is given up: whether every Binding that we allowed has been seen.
     pub async fn drain_reservations(&self) -> bool {
-        let open = |placement: &PlacementCore, now| (!placement.is_settled(now)).then_some(SETTLE_TIMEOUT);
+        let open = |core: &PlacementCore, now| (!core.is_settled(now)).then_some(SETTLE_TIMEOUT);
         timeout(SETTLE_TIMEOUT, self.wait_while(open)).await.is_ok()
     }
 
     fn edit<T>(&self, edit: impl FnOnce(&mut PlacementCore, MonotonicTime) -> T) -> T {
         let result = edit(&mut self.0.core.lock(), self.0.clock.now());
-        self.announce_change();
+        self.notify_changed();
         result
     }
 
-    fn announce_change(&self) {
+    fn notify_changed(&self) {
         self.0.changed.notify_waiters();
-        self.0.poll.notify_one();
+        self.0.needs_poll.notify_one();
     }
 
-    /// `pending` gives the longest to wait before it is asked again, or `None` to stop.
+    /// `pending` gives the longest to wait before it is called again, or `None` to stop.
     async fn wait_while(&self, pending: impl Fn(&PlacementCore, MonotonicTime) -> Option<Duration>) {
         loop {
             let changed = self.0.changed.notified();
-            let Some(patience) = pending(&self.0.core.lock(), self.0.clock.now()) else { return };
-            let _ = timeout(patience, changed).await;
+            let Some(longest) = pending(&self.0.core.lock(), self.0.clock.now()) else { return };
+            let _ = timeout(longest, changed).await;
         }
     }
 }

@@ -6,6 +6,7 @@ use super::request::{ProvisioningRequest, provisioned_sets, request_name};
 use crate::api::kueue::{
     AdmissionCheckState, CheckState, Conditions, PodSetUpdate, ProvisioningRequestConfigSpec, Workload,
 };
+use crate::model::workload::AdmissionState;
 
 const CONSUME_ANNOTATION: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
 const CLASS_ANNOTATION: &str = "autoscaling.x-k8s.io/provisioning-class-name";
@@ -14,11 +15,11 @@ fn attempt(check: &AdmissionCheckState) -> i32 {
     check.retry_count.unwrap_or(0).saturating_add(1)
 }
 
-/// The request that the pods were promised, or else the one for this attempt.
+/// The request that the pods are to consume, or else the one for this attempt.
 pub(super) fn current_request(workload: &Workload, check: &AdmissionCheckState) -> String {
-    let promised = check.pod_set_updates.iter().find_map(|update| update.annotations.get(CONSUME_ANNOTATION));
-    let promised = promised.filter(|_| check.state == CheckState::Ready).cloned();
-    promised.unwrap_or_else(|| request_name(workload, &check.name, attempt(check)))
+    let consumed = check.pod_set_updates.iter().find_map(|update| update.annotations.get(CONSUME_ANNOTATION));
+    let consumed = consumed.filter(|_| check.state == CheckState::Ready).cloned();
+    consumed.unwrap_or_else(|| request_name(workload, &check.name, attempt(check)))
 }
 
 /// The check's new state, apart from its transition time.
@@ -31,7 +32,7 @@ pub(super) fn check_state(
     let conditions = &request.status.conditions;
     let to = |state, message: &str| AdmissionCheckState { state, message: message.into(), ..check.clone() };
     // Running pods hold their nodes without a booking.
-    let expired = conditions.holding("BookingExpired").filter(|_| !workload.is_admitted());
+    let expired = conditions.holding("BookingExpired").filter(|_| !AdmissionState::of(&workload.status).is_admitted());
     if let Some(revoked) = conditions.holding("CapacityRevoked") {
         return to(CheckState::Rejected, &revoked.message);
     }
@@ -41,8 +42,8 @@ pub(super) fn check_state(
             return to(CheckState::Rejected, &failure.message);
         }
         let factor = 2_i32.saturating_pow(check.retry_count.unwrap_or(0).unsigned_abs());
-        let pause = retry.backoff_base_seconds.saturating_mul(factor).min(retry.backoff_max_seconds);
-        return AdmissionCheckState { requeue_after_seconds: Some(pause), ..to(CheckState::Retry, &failure.message) };
+        let delay = retry.backoff_base_seconds.saturating_mul(factor).min(retry.backoff_max_seconds);
+        return AdmissionCheckState { requeue_after_seconds: Some(delay), ..to(CheckState::Retry, &failure.message) };
     }
     match conditions.of_type("Provisioned") {
         _ if check.state == CheckState::Ready => check.clone(),

@@ -1,4 +1,6 @@
 //! The admission check that has the cluster autoscaler provide nodes before a job starts.
+//!
+//! Follows Kueue's `pkg/controller/admissionchecks/provisioning`.
 
 mod check_state;
 mod reconcile;
@@ -8,260 +10,255 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
-use kube::{Client, Resource};
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::sync::watch as signal;
+use kube::Resource;
+use kube::core::ApiResource;
+use serde_json::value::RawValue;
+use tokio::sync::Notify;
 
 use self::reconcile::{CheckConfig, Reconciler};
 use self::request::ProvisioningRequest;
 use super::Manager;
 use super::object_cache::ObjectCache;
+use super::object_change::ObjectChange;
+use super::run::{self, Controller, InputSender, Requests, Requeue};
 use crate::api::kueue::{self, AdmissionCheck, ProvisioningRequestConfig, Workload, controller, reason};
-use crate::api::meta::{self, ObjectId};
-use crate::k8s::client::ApiError;
-use crate::k8s::informer::{self, SyncState, WatchEvent, WatchScope};
+use crate::api::meta;
+use crate::k8s::ApiError;
+use crate::k8s::informer::dynamic::{self, Availability, DynamicInformers, WatchedKind};
+use crate::k8s::informer::{SyncState, WatchEvent, Watchable};
 use crate::k8s::workqueue::WorkQueue;
-use crate::model::Name;
+use crate::model::workload::AdmissionState;
+use crate::model::{Name, NamespacedName};
 
-const PARALLEL_WORKLOADS: usize = 8;
-/// How often to look for the autoscaler's CRD while it is missing, and while it is there.
-const LOOK_FOR_CRD: Duration = Duration::from_secs(2);
-const CONFIRM_CRD: Duration = Duration::from_secs(60);
+const PARALLEL_RECONCILES: usize = 8;
 
-type Address = (Name, Name);
-
+#[derive(Debug)]
 enum ProvisioningInput {
-    Check(WatchEvent<AdmissionCheck>),
-    Config(WatchEvent<ProvisioningRequestConfig>),
-    Request(WatchEvent<ProvisioningRequest>),
+    Check(ObjectChange<AdmissionCheck>),
+    Config(ObjectChange<ProvisioningRequestConfig>),
+    Request(ObjectChange<ProvisioningRequest>),
     /// With whether it holds quota and has admission checks.
-    Workload(Address, bool),
+    Workload(NamespacedName, bool),
     CrdServed(bool),
+    ReconcileEnded(ProvisioningKey, Result<(), ApiError>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum ProvisioningKey {
     Check(Name),
-    Workload(Address),
-}
-
-pub fn start(manager: &mut Manager) {
-    let (inputs, received) = mpsc::unbounded_channel();
-    let sender = inputs.clone();
-    manager.informers.add_handler(move |change| _ = sender.send(ProvisioningInput::Check(change)));
-    let sender = inputs.clone();
-    manager.informers.add_handler(move |change| _ = sender.send(ProvisioningInput::Config(change)));
-    let sender = inputs.clone();
-    manager.informers.add_handler(move |change: WatchEvent<Workload>| {
-        let (id, checked) = match change {
-            WatchEvent::Applied(workload) => {
-                let checked = !workload.status.admission_checks.is_empty() && workload.has_reservation();
-                (ObjectId::of(&workload.metadata), checked && !workload.is_finished())
-            }
-            WatchEvent::Deleted(id) => (id, false),
-            WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
-        };
-        _ = sender.send(ProvisioningInput::Workload((id.namespace, id.name), checked));
-    });
-    let (wanted, is_wanted) = signal::channel(false);
-    manager.spawn(watch_requests(manager.client.clone(), is_wanted, inputs));
-    let objects = ObjectCache::of_definitions(manager, drop);
-    let controller = ProvisioningController {
-        reconciler: Arc::new(Reconciler::new(manager.client.clone(), manager.events.clone(), objects)),
-        queue: WorkQueue::new(),
-        wanted,
-        crd_served: None,
-        checks: BTreeMap::new(),
-        configs: BTreeMap::new(),
-        requests: BTreeMap::new(),
-        workloads: BTreeSet::new(),
-    };
-    let informers = manager.informers.sync_state();
-    manager.spawn(controller.run(received, informers));
-}
-
-/// Asks nothing of the cluster until a check needs it, and starts the watch once the CRD is there.
-async fn watch_requests(
-    client: Client,
-    mut wanted: signal::Receiver<bool>,
-    inputs: UnboundedSender<ProvisioningInput>,
-) {
-    _ = wanted.wait_for(|wanted| *wanted).await;
-    while !report_crd(&client, &inputs).await {
-        tokio::time::sleep(LOOK_FOR_CRD).await;
-    }
-    let sender = inputs.clone();
-    let requests = informer::watch(client.clone(), WatchScope::default(), move |change| {
-        _ = sender.send(ProvisioningInput::Request(change))
-    });
-    let confirm = async {
-        loop {
-            tokio::time::sleep(if report_crd(&client, &inputs).await { CONFIRM_CRD } else { LOOK_FOR_CRD }).await;
-        }
-    };
-    tokio::join!(requests, confirm);
-}
-
-/// Returns whether the CRD is known to be served.
-async fn report_crd(client: &Client, inputs: &UnboundedSender<ProvisioningInput>) -> bool {
-    let served = match client.list_api_group_resources(&ProvisioningRequest::api_version(&())).await {
-        Ok(list) => list.resources.iter().any(|resource| resource.name == ProvisioningRequest::plural(&())),
-        Err(kube::Error::Api(status)) if status.code == 404 => false,
-        Err(error) => {
-            tracing::warn!(%error, "cannot tell whether ProvisioningRequests are served");
-            return false;
-        }
-    };
-    _ = inputs.send(ProvisioningInput::CrdServed(served));
-    served
+    Workload(NamespacedName),
 }
 
 struct ProvisioningController {
-    reconciler: Arc<Reconciler>,
+    reconciler: Reconciler,
+    informers: SyncState,
     queue: WorkQueue<ProvisioningKey>,
-    /// Whether any provisioning check has been seen.
-    wanted: signal::Sender<bool>,
+    /// Notified when a provisioning check is seen.
+    needs_crd: Arc<Notify>,
+    /// Nothing is reconciled until this is known.
     crd_served: Option<bool>,
     checks: BTreeMap<Name, Arc<AdmissionCheck>>,
     configs: BTreeMap<Name, Arc<ProvisioningRequestConfig>>,
-    /// Those that a Workload controls, with its name.
-    requests: BTreeMap<Address, (Name, Arc<ProvisioningRequest>)>,
-    /// Those that hold quota and have admission checks.
-    workloads: BTreeSet<Address>,
+    /// The ProvisioningRequests that a Workload controls, each with that Workload's name.
+    owned: BTreeMap<NamespacedName, (Name, Arc<ProvisioningRequest>)>,
+    /// The Workloads that hold quota and have admission checks.
+    workloads: BTreeSet<NamespacedName>,
+}
+
+pub fn start(manager: &mut Manager) {
+    let (sender, inputs) = run::channel();
+    manager.informers.add_handler(handler(&sender, ProvisioningInput::Check));
+    manager.informers.add_handler(handler(&sender, ProvisioningInput::Config));
+    manager.informers.add_handler(handler(&sender, |change: ObjectChange<Workload>| {
+        let checked = change.object.filter(|workload| !workload.status.admission_checks.is_empty());
+        let holds_quota = checked.is_some_and(|workload| AdmissionState::of(&workload.status).holds_quota());
+        ProvisioningInput::Workload((&change.id).into(), holds_quota)
+    }));
+    let needs_crd = Arc::new(Notify::new());
+    manager.spawn(watch_requests(DynamicInformers::new(manager.client.clone()), needs_crd.clone(), sender));
+    let objects = ObjectCache::of_definitions(manager, drop);
+    let controller = ProvisioningController {
+        reconciler: Reconciler { client: manager.api.clone(), events: manager.events.clone(), objects },
+        informers: manager.informers.sync_state(),
+        queue: WorkQueue::new(),
+        needs_crd,
+        crd_served: None,
+        checks: BTreeMap::new(),
+        configs: BTreeMap::new(),
+        owned: BTreeMap::new(),
+        workloads: BTreeSet::new(),
+    };
+    run::spawn(manager, controller, inputs);
+}
+
+fn handler<T: Watchable>(
+    inputs: &InputSender<ProvisioningInput>,
+    input: fn(ObjectChange<T>) -> ProvisioningInput,
+) -> impl Fn(WatchEvent<T>) + use<T> {
+    let inputs = inputs.clone();
+    move |event| {
+        if let Some(change) = ObjectChange::readable(event) {
+            inputs.send(input(change));
+        }
+    }
+}
+
+/// Sends no request until a check needs the autoscaler's CRD, and then watches it for as long as it is served.
+async fn watch_requests(
+    mut informers: DynamicInformers,
+    needs_crd: Arc<Notify>,
+    inputs: InputSender<ProvisioningInput>,
+) {
+    needs_crd.notified().await;
+    let handle = handler(&inputs, ProvisioningInput::Request);
+    let deliver = move |event: WatchEvent<Box<RawValue>>| match event {
+        WatchEvent::Applied(json) => match serde_json::from_str(json.get()) {
+            Ok(request) => handle(WatchEvent::Applied(request)),
+            Err(error) => tracing::warn!(%error, "cannot read a stored ProvisioningRequest; fix or delete it"),
+        },
+        WatchEvent::Deleted(id) => handle(WatchEvent::Deleted(id)),
+        WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
+    };
+    let resource = ApiResource::erase::<ProvisioningRequest>(&());
+    informers
+        .set(Name::new(&resource.kind), Some(WatchedKind { resource, rights: Vec::new(), deliver: Arc::new(deliver) }));
+    loop {
+        for (_, availability) in informers.refresh().await {
+            inputs.send(ProvisioningInput::CrdServed(availability == Availability::Watched));
+        }
+        tokio::time::sleep(dynamic::PERIOD).await;
+    }
+}
+
+impl Controller for ProvisioningController {
+    type Input = ProvisioningInput;
+    const BATCH: usize = usize::MAX;
+
+    fn has_synced(&self) -> bool {
+        self.informers.is_synced()
+    }
+
+    fn handle(&mut self, input: ProvisioningInput, _: &mut Requests<ProvisioningInput>) {
+        match input {
+            ProvisioningInput::Workload(key, true) => {
+                self.workloads.insert(key.clone());
+                self.queue.add(ProvisioningKey::Workload(key));
+            }
+            ProvisioningInput::Workload(key, false) => {
+                if self.workloads.remove(&key) {
+                    self.queue.add(ProvisioningKey::Workload(key));
+                }
+            }
+            ProvisioningInput::Request(change) => self.request_changed(change),
+            ProvisioningInput::Check(ObjectChange { id, object, .. }) => {
+                match object {
+                    Some(check) if check.spec.controller_name == controller::PROVISIONING_REQUEST => {
+                        self.checks.insert(id.name, check);
+                        self.needs_crd.notify_one();
+                    }
+                    Some(_) => {}
+                    None => drop(self.checks.remove(&id.name)),
+                }
+                self.enqueue_all();
+            }
+            ProvisioningInput::Config(ObjectChange { id, object, .. }) => {
+                match object {
+                    Some(config) => self.configs.insert(id.name, config),
+                    None => self.configs.remove(&id.name),
+                };
+                self.enqueue_all();
+            }
+            ProvisioningInput::CrdServed(served) => {
+                if !served {
+                    tracing::warn!("provisioning checks are inactive: {}", missing_crd());
+                }
+                self.crd_served = Some(served);
+                self.enqueue_all();
+            }
+            ProvisioningInput::ReconcileEnded(key, result) => {
+                self.queue.done(&key);
+                let Err(error) = result else { return self.queue.forget(&key) };
+                if !error.is_outdated() {
+                    tracing::warn!(object = ?key, %error, "a provisioning step failed; retrying");
+                }
+                self.queue.add_rate_limited(key);
+            }
+        }
+    }
+
+    fn reconcile(&mut self, requests: &mut Requests<ProvisioningInput>) -> Requeue {
+        self.queue.add_ready();
+        while requests.count() < PARALLEL_RECONCILES
+            && let Some(key) = self.queue.get()
+        {
+            if let Some(request) = self.request_for(&key) {
+                self.queue.start_processing(key.clone());
+                requests.start(request.map(|result| ProvisioningInput::ReconcileEnded(key, result)));
+            }
+        }
+        self.queue.next_ready_at().map_or(Requeue::Never, Requeue::At)
+    }
 }
 
 impl ProvisioningController {
-    async fn run(mut self, mut inputs: UnboundedReceiver<ProvisioningInput>, informers: SyncState) {
-        while !informers.is_synced() {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        let mut running = FuturesUnordered::new();
-        loop {
-            while let Ok(input) = inputs.try_recv() {
-                self.learn(input);
-            }
-            while running.len() < PARALLEL_WORKLOADS
-                && let Some(key) = self.queue.get()
-            {
-                if let Some(work) = self.work(&key) {
-                    self.queue.start_processing(key.clone());
-                    running.push(async move { (key, work.await) });
-                }
-            }
-            tokio::select! {
-                Some(input) = inputs.recv() => self.learn(input),
-                Some((key, result)) = running.next() => self.conclude(key, result),
-                () = self.queue.wait_for_delayed() => {}
-            }
+    fn enqueue_all(&mut self) {
+        let checks = self.checks.keys().cloned().map(ProvisioningKey::Check);
+        for key in checks.chain(self.workloads.iter().cloned().map(ProvisioningKey::Workload)) {
+            self.queue.add(key);
         }
     }
 
-    fn conclude(&mut self, key: ProvisioningKey, result: Result<(), ApiError>) {
-        self.queue.done(&key);
-        let Err(failure) = result else { return self.queue.forget(&key) };
-        if let ApiError::Refused(error) | ApiError::Other(error) = failure {
-            tracing::warn!(object = ?key, error, "a provisioning step failed; retrying");
-        }
-        self.queue.add_rate_limited(key);
-    }
-
-    fn learn(&mut self, input: ProvisioningInput) {
-        match input {
-            ProvisioningInput::Workload(address, checked) => {
-                if checked {
-                    self.workloads.insert(address.clone());
-                }
-                if checked || self.workloads.remove(&address) {
-                    self.queue.add(ProvisioningKey::Workload(address));
-                }
-                return;
-            }
-            ProvisioningInput::Request(change) => return self.learn_request(change),
-            ProvisioningInput::Check(change) => {
-                store(&mut self.checks, change, |check| check.spec.controller_name == controller::PROVISIONING_REQUEST);
-                self.wanted.send_replace(!self.checks.is_empty());
-            }
-            ProvisioningInput::Config(change) => store(&mut self.configs, change, |_| true),
-            ProvisioningInput::CrdServed(served) if self.crd_served.replace(served) == Some(served) => return,
-            ProvisioningInput::CrdServed(true) => {}
-            ProvisioningInput::CrdServed(false) => {
-                tracing::warn!("provisioning checks are inactive: {}", missing_crd())
-            }
-        }
-        self.checks.keys().for_each(|name| self.queue.add(ProvisioningKey::Check(name.clone())));
-        self.workloads.iter().for_each(|address| self.queue.add(ProvisioningKey::Workload(address.clone())));
-    }
-
-    fn learn_request(&mut self, change: WatchEvent<ProvisioningRequest>) {
-        let (id, request) = match change {
-            WatchEvent::Applied(request) => (ObjectId::of(&request.metadata), Some(request)),
-            WatchEvent::Deleted(id) => (id, None),
-            WatchEvent::Unreadable(_) | WatchEvent::Synced => return,
-        };
-        let address = (id.namespace.clone(), id.name);
-        let owner = request.as_ref().and_then(|request| meta::controller(&request.metadata));
+    fn request_changed(&mut self, ObjectChange { id, object, .. }: ObjectChange<ProvisioningRequest>) {
+        let key = NamespacedName::from(&id);
+        let owner = object.as_ref().and_then(|request| meta::controller(&request.metadata));
         let owner = owner.filter(|owner| owner.kind == "Workload" && owner.api_version.starts_with(kueue::GROUP));
         let owner = owner.map(|owner| Name::new(&owner.name));
-        let before = match owner.clone().zip(request) {
-            Some(entry) => self.requests.insert(address, entry),
-            None => self.requests.remove(&address),
+        let before = match owner.clone().zip(object) {
+            Some(entry) => self.owned.insert(key, entry),
+            None => self.owned.remove(&key),
         };
-        if let Some(workload) = owner.or(before.map(|(owner, _)| owner)) {
-            self.queue.add(ProvisioningKey::Workload((id.namespace, workload)));
+        if let Some(name) = owner.or(before.map(|(owner, _)| owner)) {
+            self.queue.add(ProvisioningKey::Workload(NamespacedName { namespace: id.namespace, name }));
         }
     }
 
-    /// Nothing is done until it is known whether the CRD is served.
-    fn work(&self, key: &ProvisioningKey) -> Option<BoxFuture<'static, Result<(), ApiError>>> {
-        let (reconciler, served) = (self.reconciler.clone(), self.crd_served?);
-        match key.clone() {
+    fn request_for(&self, key: &ProvisioningKey) -> Option<BoxFuture<'static, Result<(), ApiError>>> {
+        let served = self.crd_served?;
+        Some(match key {
             ProvisioningKey::Check(name) => {
-                let check = self.checks.get(&name)?.clone();
-                let readiness = self.readiness(&check, served);
-                Some(Box::pin(async move { reconciler.check(&check, &readiness).await }))
+                let check = self.checks.get(name)?;
+                self.reconciler.clone().check(check.clone(), self.config_of(check, served)).boxed()
             }
-            ProvisioningKey::Workload(address) => {
-                let checks =
-                    self.checks.iter().map(|(name, check)| (name.clone(), self.readiness(check, served))).collect();
-                let namespace =
-                    self.requests.range((address.0.clone(), Name::default())..).take_while(|(at, _)| at.0 == address.0);
-                let owned: Vec<_> = namespace
-                    .filter(|(_, (owner, _))| *owner == address.1)
-                    .map(|(_, (_, request))| (**request).clone())
-                    .collect();
-                Some(Box::pin(async move { reconciler.workload(&address, &checks, &owned).await }))
+            ProvisioningKey::Workload(key) => {
+                let checks = self.checks.iter().map(|(name, check)| (name.clone(), self.config_of(check, served)));
+                let first = NamespacedName { namespace: key.namespace.clone(), name: Name::default() };
+                let in_namespace = self.owned.range(first..).take_while(|(other, _)| other.namespace == key.namespace);
+                let owned = in_namespace.filter(|(_, (owner, _))| *owner == key.name);
+                let owned = owned.map(|(_, (_, request))| request.clone()).collect();
+                self.reconciler.clone().workload(key.clone(), checks.collect(), owned).boxed()
             }
-        }
+        })
     }
 
-    fn readiness(&self, check: &AdmissionCheck, served: bool) -> CheckConfig {
-        let bad = |message| (reason::BAD_PARAMETERS_REF, message);
+    fn config_of(&self, check: &AdmissionCheck, served: bool) -> CheckConfig {
+        let bad = |message| Err((reason::BAD_PARAMETERS_REF, message));
         let reference = check.spec.parameters.as_ref();
         let reference = reference.filter(|to| to.api_group == kueue::GROUP && to.kind == "ProvisioningRequestConfig");
-        let name = &reference
-            .ok_or_else(|| bad(format!("spec.parameters must name a ProvisioningRequestConfig of {}", kueue::GROUP)))?
-            .name;
-        let config = self.configs.get(name.as_str());
-        let config =
-            config.ok_or_else(|| bad(format!("The ProvisioningRequestConfig {name:?} does not exist; create it")))?;
-        if served { Ok(config.spec.clone()) } else { Err(("ProvisioningRequestNotServed", missing_crd())) }
+        let Some(name) = reference.map(|reference| &reference.name) else {
+            return bad(format!("spec.parameters must name a ProvisioningRequestConfig of {}", kueue::GROUP));
+        };
+        match self.configs.get(name.as_str()) {
+            None => bad(format!("The ProvisioningRequestConfig {name:?} does not exist; create it")),
+            Some(_) if !served => Err(("ProvisioningRequestNotServed", missing_crd())),
+            Some(config) => Ok(config.spec.clone()),
+        }
     }
 }
 
 fn missing_crd() -> String {
     let version = ProvisioningRequest::api_version(&());
     format!("The cluster does not serve ProvisioningRequests in {version}; install the cluster autoscaler's CRD")
-}
-
-fn store<T: Resource>(map: &mut BTreeMap<Name, Arc<T>>, change: WatchEvent<T>, keep: fn(&T) -> bool) {
-    match change {
-        WatchEvent::Applied(object) if keep(&object) => _ = map.insert(ObjectId::of(object.meta()).name, object),
-        WatchEvent::Deleted(id) => _ = map.remove(&id.name),
-        WatchEvent::Applied(_) | WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
-    }
 }

@@ -16,7 +16,7 @@ use crate::api::meta::{self, ObjectId, without_managed_fields};
 use crate::jobs::construct_workload::{MAX_STEM, hashed_name, owner_reference};
 use crate::jobs::reconcile::Definitions;
 
-/// Tells a request from one of the same name that served an earlier reservation.
+/// Distinguishes a request from one of the same name that served an earlier reservation.
 const RESERVATION_ANNOTATION: &str = "berth.dev/reservation";
 const MANAGED_LABEL: &str = "kueue.x-k8s.io/managed";
 
@@ -80,7 +80,7 @@ impl kube::Resource for ProvisioningRequest {
 }
 
 impl ProvisioningRequest {
-    /// Whether it asks for what this reservation needs under these settings.
+    /// Whether the request is for what this reservation needs under these settings.
     pub fn is_current(&self, workload: &Workload, config: &ProvisioningRequestConfigSpec) -> bool {
         self.spec.provisioning_class_name == config.provisioning_class_name
             && parameters(workload, config).iter().all(|(key, value)| self.spec.parameters.get(key) == Some(value))
@@ -130,6 +130,13 @@ pub(super) fn provisioned_sets<'a>(
     assigned.filter(|(set, assignment)| assignment.count.unwrap_or(set.count) > 0).collect()
 }
 
+/// Pod sets that share a PodTemplate.
+struct MergedPodSets {
+    name: String,
+    template: Value,
+    count: i32,
+}
+
 /// The PodTemplates, and the request that refers to them.
 pub(super) fn compose(
     name: &str,
@@ -139,9 +146,10 @@ pub(super) fn compose(
 ) -> Result<(Vec<Value>, Value), String> {
     let owner = owner_reference(&ApiResource::erase::<Workload>(&()), &ObjectId::of(&workload.metadata));
     let metadata = |name: &str| json!({"name": name, "labels": {MANAGED_LABEL: "true"}, "ownerReferences": [owner]});
-    let mut groups: Vec<(String, Value, i32)> = Vec::new();
+    let mut groups: Vec<MergedPodSets> = Vec::new();
     for (set, assignment) in provisioned_sets(workload, config) {
-        let (template, count) = (placed_template(set, assignment, definitions)?, assignment.count.unwrap_or(set.count));
+        let template = placed_template(set, assignment, definitions)?;
+        let count = assignment.count.unwrap_or(set.count);
         let alike = |other: &Value| match config.pod_set_merge_policy {
             Some(PodSetMergePolicy::IdenticalPodTemplates) => *other == template,
             Some(PodSetMergePolicy::IdenticalWorkloadSchedulingRequirements) => {
@@ -149,13 +157,15 @@ pub(super) fn compose(
             }
             None => false,
         };
-        match groups.iter_mut().find(|(_, other, _)| alike(other)) {
-            Some((_, _, total)) => *total = total.saturating_add(count),
-            None => groups.push((object_name(format!("ppt-{name}-{}", set.name)), template, count)),
+        match groups.iter_mut().find(|group| alike(&group.template)) {
+            Some(group) => group.count = group.count.saturating_add(count),
+            None => {
+                groups.push(MergedPodSets { name: object_name(format!("ppt-{name}-{}", set.name)), template, count })
+            }
         }
     }
     let pod_sets: Vec<_> =
-        groups.iter().map(|(name, _, count)| json!({"podTemplateRef": {"name": name}, "count": count})).collect();
+        groups.iter().map(|group| json!({"podTemplateRef": {"name": group.name}, "count": group.count})).collect();
     let mut request = json!({
         "metadata": metadata(name),
         "spec": {
@@ -165,7 +175,7 @@ pub(super) fn compose(
         },
     });
     request["metadata"]["annotations"] = json!({RESERVATION_ANNOTATION: reservation(workload)});
-    let templates = groups.iter().map(|(name, template, _)| json!({"metadata": metadata(name), "template": template}));
+    let templates = groups.iter().map(|group| json!({"metadata": metadata(&group.name), "template": group.template}));
     Ok((templates.collect(), request))
 }
 
@@ -176,8 +186,8 @@ fn placed_template(
     definitions: &dyn Definitions,
 ) -> Result<Value, String> {
     let unreadable = |error: serde_json::Error| format!("cannot read the pod set {:?}: {error}", set.name);
-    let (mut template, view) =
-        (set.template.parse::<Value>().map_err(unreadable)?, set.template.view().map_err(unreadable)?);
+    let mut template = set.template.parse::<Value>().map_err(unreadable)?;
+    let view = set.template.view().map_err(unreadable)?;
     let (mut selector, mut tolerations) = (view.spec.node_selector, view.spec.tolerations);
     for name in assignment.flavors.values().collect::<BTreeSet<_>>() {
         let flavor = definitions.flavor(name).ok_or_else(|| format!("the ResourceFlavor {name:?} does not exist"))?;
@@ -202,13 +212,8 @@ fn placed_template(
 /// What decides which nodes a pod needs.
 fn requirements(template: &Value) -> Value {
     let spec = &template["spec"];
-    let requests = |list: &str| {
-        spec[list]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|container| &container["resources"]["requests"])
-            .collect::<Vec<_>>()
+    let requests = |list: &str| -> Vec<_> {
+        spec[list].as_array().into_iter().flatten().map(|container| &container["resources"]["requests"]).collect()
     };
     let fields = ["resources", "nodeSelector", "tolerations", "affinity", "resourceClaims"].map(|field| &spec[field]);
     json!([requests("initContainers"), requests("containers"), fields])

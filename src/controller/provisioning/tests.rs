@@ -25,7 +25,7 @@ fn workload(retries: i32, admitted: bool) -> Workload {
         "metadata": {"name": "train", "annotations": {"provreq.kueue.x-k8s.io/ttl": "5"}},
         "spec": {"podSets": [set("a", "x", "example.com/gpu", 2), set("b", "y", "example.com/gpu", 3), set("c", "x", "cpu", 1)]},
         "status": {
-            "conditions": if admitted { vec![holding("Admitted")] } else { Vec::new() },
+            "conditions": if admitted { vec![holding("QuotaReserved"), holding("Admitted")] } else { Vec::new() },
             "admission": {"podSetAssignments": [{"name": "a"}, {"name": "b"}, {"name": "c"}]},
             "admissionChecks": [{
                 "name": "nodes",
@@ -57,8 +57,9 @@ fn pod_sets_are_merged_as_the_policy_says() {
     ] {
         let (templates, request) =
             compose("r", &workload(0, false), &config(policy), &CachedObjects::default()).unwrap();
-        let asked: Vec<_> = request["spec"]["podSets"].as_array().unwrap().iter().map(|set| &set["count"]).collect();
-        assert_eq!(json!(asked), counts);
+        let requested: Vec<_> =
+            request["spec"]["podSets"].as_array().unwrap().iter().map(|set| &set["count"]).collect();
+        assert_eq!(json!(requested), counts);
         assert_eq!(request["spec"]["parameters"], json!({"ttl": "5", "zone": "z"}));
         assert_eq!(
             templates[0]["template"]["spec"]["containers"][0]["resources"]["requests"],
@@ -70,7 +71,7 @@ fn pod_sets_are_merged_as_the_policy_says() {
 #[test]
 fn the_autoscalers_conditions_decide_the_check() {
     use CheckState::*;
-    for (conditions, retries, admitted, state, pause) in [
+    for (conditions, retries, admitted, state, delay) in [
         (&["Accepted"][..], 0, false, Pending, None),
         (&["Provisioned"], 0, false, Ready, None),
         (&["Failed"], 0, false, Retry, Some(60)),
@@ -86,7 +87,7 @@ fn the_autoscalers_conditions_decide_the_check() {
             read(json!({"status": {"conditions": conditions.iter().map(|kind| holding(kind)).collect::<Vec<_>>()}}));
         let workload = workload(retries, admitted);
         let found = check_state(&workload, &workload.status.admission_checks[0], &config(None), &request);
-        assert_eq!((found.state, found.requeue_after_seconds), (state, pause), "{conditions:?} after {retries}");
+        assert_eq!((found.state, found.requeue_after_seconds), (state, delay), "{conditions:?} after {retries}");
     }
 }
 

@@ -32,9 +32,7 @@ pub(super) fn record(WorkloadEvent { object, queue, kind, .. }: &WorkloadEvent, 
         WorkloadEventKind::Reserved { .. }
         | WorkloadEventKind::Ready { .. }
         | WorkloadEventKind::Released { .. }
-        | WorkloadEventKind::Finished => {
-            return;
-        }
+        | WorkloadEventKind::Finished => return,
     };
     events.normal::<Workload>(object, &why, message);
 }

@@ -1,4 +1,4 @@
-//! Runs the queueing core against the cluster.
+//! Runs the queueing core against the cluster, as Kueue's scheduler loop and `pkg/controller/core` do.
 
 mod event_handlers;
 mod events;
@@ -9,97 +9,180 @@ mod visibility;
 mod workload_writer;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use k8s_openapi::api::core::v1::{LimitRange, Namespace};
+use k8s_openapi::api::node::v1::RuntimeClass;
+use tokio::time::{Instant, sleep};
 
 use self::metrics::QueueMetrics;
-use self::status_writer::StatusWriter;
+use self::status_writer::{StatusKey, StatusKind, StatusWriter, StoredStatus};
 pub use self::visibility::PendingWorkloads;
-use self::workload_writer::WorkloadWriter;
+use self::workload_writer::{PendingWrite, WorkloadWriter};
 use super::Manager;
+use super::object_change::ObjectChange;
 use super::placement::PlacementController;
+use super::run::{self, Controller, Requests, Requeue};
+use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload};
+use crate::k8s::ApiError;
 use crate::k8s::events::EventRecorder;
+use crate::model::NamespacedName;
 use crate::queueing::{QueueingCore, WorkloadEvent};
 
-/// Bounds how long the state stays locked.
-const UPDATES_PER_STEP: usize = 1024;
 /// Deadlines are on the wall clock, which can be set while we sleep.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
-/// Changes on the nodes alone start a step no more often than this.
+/// Changes on the nodes alone cause a reconcile no more often than this.
 const NODE_DELTA_INTERVAL: Duration = Duration::from_millis(50);
 
-/// News from a watch, or the outcome of a request.
-type Update = Box<dyn FnOnce(&mut QueueingController) + Send>;
-type Request = BoxFuture<'static, Update>;
+#[derive(Debug)]
+enum QueueingInput {
+    Workload(ObjectChange<Workload>),
+    ClusterQueue(ObjectChange<ClusterQueue>),
+    LocalQueue(ObjectChange<LocalQueue>),
+    Cohort(ObjectChange<Cohort>),
+    ResourceFlavor(ObjectChange<ResourceFlavor>),
+    Topology(ObjectChange<Topology>),
+    AdmissionCheck(ObjectChange<AdmissionCheck>),
+    Namespace(ObjectChange<Namespace>),
+    LimitRange(ObjectChange<LimitRange>),
+    RuntimeClass(ObjectChange<RuntimeClass>),
+    NodesChanged,
+    WorkloadWriteEnded(Box<PendingWrite>, Result<(), ApiError>),
+    /// The write's back-off is over.
+    WorkloadRetryDue(Box<PendingWrite>),
+    StatusWriteEnded(StatusKey, Result<(), ApiError>),
+}
 
-/// Only the task of [`run`] changes it; scrapes read it.
+/// Only its own task changes it. Scrapes and the visibility API read it under the lock of [`run::spawn`].
 struct QueueingController {
     core: QueueingCore,
     placement: PlacementController,
-    writer: WorkloadWriter,
+    workloads: WorkloadWriter,
     statuses: StatusWriter,
     metrics: QueueMetrics,
     events: EventRecorder,
-    /// Watches that have not delivered their first list.
-    unsynced: usize,
+    unsynced_informers: Arc<AtomicUsize>,
+    /// Until the first reconcile, the core's state is partial.
+    has_reconciled: bool,
+    /// A [`QueueingInput::NodesChanged`] is still to come.
+    awaits_nodes: bool,
 }
 
 pub fn start(manager: &mut Manager, placement: PlacementController) -> PendingWorkloads {
-    let (updates, receiver) = mpsc::unbounded_channel();
-    let state = Arc::new(Mutex::new(QueueingController {
-        unsynced: event_handlers::subscribe(&mut manager.informers, &updates),
+    let (sender, inputs) = run::channel();
+    let controller = QueueingController {
         core: QueueingCore::new(manager.config.clone()),
-        placement: placement.clone(),
-        writer: WorkloadWriter::new(manager.client.clone()),
-        statuses: StatusWriter::new(manager.client.clone()),
+        placement,
+        workloads: WorkloadWriter::new(manager.api.clone()),
+        statuses: StatusWriter::new(manager.api.clone()),
         metrics: QueueMetrics::new(&manager.config.metrics),
         events: manager.events.clone(),
-    }));
-    manager.metrics.register_collector(Box::new(metrics::QueueCollector(state.clone())));
-    manager.spawn(run(state.clone(), placement, receiver));
-    PendingWorkloads::new(state, &mut manager.informers)
+        unsynced_informers: event_handlers::subscribe(manager, sender),
+        has_reconciled: false,
+        awaits_nodes: false,
+    };
+    let controller = run::spawn(manager, controller, inputs);
+    manager.metrics.register_collector(Box::new(metrics::QueueCollector(controller.clone())));
+    PendingWorkloads::new(controller, &mut manager.informers)
 }
 
-async fn run(
-    state: Arc<Mutex<QueueingController>>,
-    placement: PlacementController,
-    mut receiver: mpsc::UnboundedReceiver<Update>,
-) {
-    let mut updates = Vec::<Update>::new();
-    // Requests belong to this task, so that none outlives our leadership.
-    let mut requests = FuturesUnordered::new();
-    loop {
-        let nodes_changed = placement.changed();
-        let (pause, follows_nodes) = {
-            let mut state = state.lock();
-            updates.drain(..).for_each(|update| update(&mut state));
-            let deadline = state.step(&mut |request| requests.push(request));
-            let pause =
-                deadline.map(|deadline| Timestamp::now().duration_until(deadline).try_into().unwrap_or_default());
-            (pause.unwrap_or(MAX_SLEEP).min(MAX_SLEEP), state.core.needs_nodes())
-        };
-        tokio::select! {
-            _ = receiver.recv_many(&mut updates, UPDATES_PER_STEP) => {}
-            Some(update) = requests.next() => updates.push(update),
-            () = tokio::time::sleep(pause) => {}
-            () = async { tokio::join!(nodes_changed, tokio::time::sleep(NODE_DELTA_INTERVAL)); }, if follows_nodes => {}
+impl Controller for QueueingController {
+    type Input = QueueingInput;
+    /// Bounds how long the controller stays locked.
+    const BATCH: usize = 1024;
+
+    fn has_synced(&self) -> bool {
+        self.unsynced_informers.load(Ordering::Acquire) == 0
+    }
+
+    /// An unreadable object counts as missing, except for the kinds that hold or use quota.
+    fn handle(&mut self, input: QueueingInput, requests: &mut Requests<QueueingInput>) {
+        let Self { core, statuses, metrics, .. } = self;
+        match input {
+            QueueingInput::Workload(change) => match (change.object, change.unreadable) {
+                (Some(workload), _) => core.set_workload(&workload, run::now()),
+                (None, Some(bad)) => {
+                    let json = serde_json::from_str(bad.json.get()).unwrap_or_default();
+                    core.set_unreadable_workload(&bad.metadata, &json, &bad.error, run::now());
+                }
+                (None, None) => core.remove_workload(&change.id),
+            },
+            QueueingInput::ClusterQueue(change) => {
+                match &change.unreadable {
+                    Some(bad) => core.set_unreadable_cluster_queue(&change.id.name, &bad.error),
+                    None => core.set_cluster_queue(&change.id.name, change.object.as_deref()),
+                }
+                statuses.observe(StatusKind::ClusterQueue, &change, |queue| {
+                    StoredStatus::ClusterQueue(queue.status.clone())
+                });
+                if change.object.is_none() && change.unreadable.is_none() {
+                    metrics.forget_queue(&change.id.name);
+                }
+            }
+            QueueingInput::LocalQueue(change) => {
+                let key = NamespacedName::from(&change.id);
+                core.set_local_queue(&key, change.object.as_deref());
+                metrics.observe_local_queue(&key, change.object.as_deref());
+                statuses
+                    .observe(StatusKind::LocalQueue, &change, |queue| StoredStatus::LocalQueue(queue.status.clone()));
+            }
+            QueueingInput::Cohort(change) => {
+                match &change.unreadable {
+                    Some(bad) => core.set_unreadable_cohort(&change.id.name, &bad.error),
+                    None => core.set_cohort(&change.id.name, change.object.as_deref()),
+                }
+                statuses.observe(StatusKind::Cohort, &change, |cohort| StoredStatus::Cohort(cohort.status.clone()));
+                if change.object.is_none() && change.unreadable.is_none() {
+                    metrics.forget_cohort(&change.id.name);
+                }
+            }
+            QueueingInput::ResourceFlavor(change) => {
+                core.set_flavor(&change.id.name, change.object.as_deref());
+                statuses.observe(StatusKind::ResourceFlavor, &change, |_| StoredStatus::None);
+            }
+            QueueingInput::Topology(change) => {
+                core.set_topology(&change.id.name, change.object.as_deref());
+                statuses.observe(StatusKind::Topology, &change, |_| StoredStatus::None);
+            }
+            QueueingInput::AdmissionCheck(change) => {
+                core.set_admission_check(&change.id.name, change.object.as_deref());
+                statuses.observe(StatusKind::AdmissionCheck, &change, |_| StoredStatus::None);
+            }
+            QueueingInput::Namespace(change) => core.set_namespace(&change.id.name, change.object.as_deref()),
+            QueueingInput::LimitRange(change) => core.set_limit_range(&(&change.id).into(), change.object.as_deref()),
+            QueueingInput::RuntimeClass(change) => core.set_runtime_class(&change.id.name, change.object.as_deref()),
+            QueueingInput::NodesChanged => self.awaits_nodes = false,
+            QueueingInput::WorkloadWriteEnded(pending, result) => {
+                let events = self.workloads.write_ended(*pending, result, core, &self.events, requests);
+                self.record_events(&events);
+            }
+            QueueingInput::WorkloadRetryDue(pending) => self.workloads.retry(*pending),
+            QueueingInput::StatusWriteEnded(key, result) => statuses.write_ended(key, result),
         }
+    }
+
+    fn reconcile(&mut self, requests: &mut Requests<QueueingInput>) -> Requeue {
+        self.has_reconciled = true;
+        // Subscribed to before the nodes are read, so that no change is missed.
+        let nodes_changed = self.placement.changed();
+        let deadline = self.decide_and_write(requests);
+        if self.core.needs_nodes() && !self.awaits_nodes {
+            self.awaits_nodes = true;
+            requests.start(async {
+                tokio::join!(nodes_changed, sleep(NODE_DELTA_INTERVAL));
+                QueueingInput::NodesChanged
+            });
+        }
+        Requeue::At(Instant::now() + deadline.map_or(MAX_SLEEP, run::time_until).min(MAX_SLEEP))
     }
 }
 
 impl QueueingController {
-    /// Decides, starts the requests that follow from that, and returns when to come back at the latest.
-    fn step(&mut self, send: &mut dyn FnMut(Request)) -> Option<Timestamp> {
-        if self.unsynced > 0 {
-            return None;
-        }
-        let (began, now) = (Instant::now(), Timestamp::now());
+    /// Returns when to come back at the latest.
+    fn decide_and_write(&mut self, requests: &mut Requests<QueueingInput>) -> Option<Timestamp> {
+        let (began, now) = (Instant::now(), run::now());
         if self.core.needs_nodes() {
             let Some(delta) = self.placement.take_node_delta() else { return Some(now + NODE_DELTA_INTERVAL) };
             self.core.apply_node_delta(delta);
@@ -107,10 +190,10 @@ impl QueueingController {
         let decisions = self.core.decide(now);
         self.metrics.decided(&decisions, began.elapsed());
         self.record_events(&decisions.events);
-        self.writer.enqueue(decisions.writes);
-        let explanation = self.writer.send(&mut self.core, now, send);
-        let status = self.statuses.send(&mut self.core, now, send);
-        [self.core.next_deadline(), explanation, status].into_iter().flatten().min()
+        self.workloads.enqueue(decisions.writes);
+        let next_explanation = self.workloads.send(&mut self.core, now, requests);
+        let next_status = self.statuses.send(&mut self.core, now, requests);
+        [self.core.next_deadline(), next_explanation, next_status].into_iter().flatten().min()
     }
 
     fn record_events(&mut self, events: &[WorkloadEvent]) {

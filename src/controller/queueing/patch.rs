@@ -18,9 +18,9 @@ fn difference(old: Value, new: Value) -> Value {
         (Value::Object(mut old), Value::Object(new)) => {
             let mut patch = Map::new();
             for (key, value) in new {
-                match old.remove(&key) {
-                    Some(same) if same == value => {}
-                    before => drop(patch.insert(key, difference(before.unwrap_or_default(), value))),
+                let before = old.remove(&key);
+                if before.as_ref() != Some(&value) {
+                    patch.insert(key, difference(before.unwrap_or_default(), value));
                 }
             }
             patch.extend(old.into_iter().map(|(key, _)| (key, Value::Null)));

@@ -4,99 +4,111 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kube::Client;
-use kube::core::ApiResource;
+use kube::api::Preconditions;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{QueueingController, Request, Update, patch};
+use super::{QueueingInput, patch};
 use crate::api::kueue::Workload;
-use crate::k8s::client::{self, ApiError, ResourceClient};
-use crate::queueing::{QueueingCore, WorkloadChange, WorkloadWrite};
+use crate::controller::run::{self, Requests};
+use crate::k8s::events::EventRecorder;
+use crate::k8s::{ApiClient, ApiError, Backoff, parse};
+use crate::queueing::{QueueingCore, WorkloadChange, WorkloadEvent, WorkloadWrite};
 
 const PARALLEL_WRITES: usize = 16;
-/// Explanations go out only while fewer writes than this are under way.
+/// Explanations of why a Workload is pending go out only while fewer writes than this are in flight.
 const PARALLEL_EXPLANATIONS: usize = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub(super) struct PendingWrite {
+    write: WorkloadWrite,
+    /// For attempts whose outcome is unknown.
+    backoff: Backoff,
+}
+
+impl PendingWrite {
+    fn new(write: WorkloadWrite) -> Self {
+        Self { write, backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(10)) }
+    }
+}
 
 pub(super) struct WorkloadWriter {
-    client: Client,
-    /// Each with the pause to take if its outcome is unknown.
-    waiting: VecDeque<(WorkloadWrite, Duration)>,
-    /// Those whose pause has yet to begin.
-    failed: Vec<(WorkloadWrite, Duration)>,
-    under_way: usize,
+    client: ApiClient,
+    queue: VecDeque<PendingWrite>,
+    in_flight: usize,
 }
 
 impl WorkloadWriter {
-    pub fn new(client: Client) -> Self {
-        Self { client, waiting: VecDeque::new(), failed: Vec::new(), under_way: 0 }
+    pub fn new(client: ApiClient) -> Self {
+        Self { client, queue: VecDeque::new(), in_flight: 0 }
     }
 
     pub fn enqueue(&mut self, writes: Vec<WorkloadWrite>) {
-        self.waiting.extend(writes.into_iter().map(|write| (write, FIRST_PAUSE)));
+        self.queue.extend(writes.into_iter().map(PendingWrite::new));
     }
 
-    /// Returns when an explanation may be due, if there is room for one.
+    pub fn retry(&mut self, pending: PendingWrite) {
+        self.queue.push_front(pending);
+    }
+
+    /// Returns when an explanation may be due, if there is capacity for one.
     pub fn send(
         &mut self,
-        queues: &mut QueueingCore,
+        core: &mut QueueingCore,
         now: Timestamp,
-        send: &mut dyn FnMut(Request),
+        requests: &mut Requests<QueueingInput>,
     ) -> Option<Timestamp> {
-        for (write, pause) in self.failed.drain(..) {
-            send(Box::pin(async move {
-                tokio::time::sleep(pause).await;
-                Box::new(move |state: &mut QueueingController| {
-                    state.writer.waiting.push_front((write, MAX_PAUSE.min(pause * 2)))
-                }) as Update
-            }));
-        }
-        while self.under_way < PARALLEL_WRITES {
-            let has_room = self.under_way < PARALLEL_EXPLANATIONS;
-            let explanation = || Some((has_room.then(|| queues.next_explanation(now))??, FIRST_PAUSE));
-            let Some((write, pause)) = self.waiting.pop_front().or_else(explanation) else { break };
-            if queues.is_current(&write) {
-                self.under_way += 1;
+        while self.in_flight < PARALLEL_WRITES {
+            let mut next = self.queue.pop_front();
+            if next.is_none() && self.in_flight < PARALLEL_EXPLANATIONS {
+                next = core.next_explanation(now).map(PendingWrite::new);
+            }
+            let Some(pending) = next else { break };
+            if core.is_current(&pending.write) {
+                self.in_flight += 1;
                 let client = self.client.clone();
-                send(Box::pin(async move {
-                    let outcome = perform(&client, &write).await;
-                    Box::new(move |state: &mut QueueingController| state.write_ended(write, pause, outcome)) as Update
-                }));
+                requests.start(async move {
+                    let result = perform(&client, &pending.write).await;
+                    QueueingInput::WorkloadWriteEnded(Box::new(pending), result)
+                });
             }
         }
-        queues.next_explanation_time().filter(|_| self.under_way < PARALLEL_EXPLANATIONS)
+        core.next_explanation_time().filter(|_| self.in_flight < PARALLEL_EXPLANATIONS)
     }
-}
 
-impl QueueingController {
-    /// Success and conflict both end in a new version of the object, which the watch will bring.
-    fn write_ended(&mut self, write: WorkloadWrite, pause: Duration, outcome: Result<(), ApiError>) {
-        self.writer.under_way -= 1;
-        match outcome {
-            Ok(()) => self.record_events(&write.events),
-            Err(ApiError::Outdated(_)) => {}
-            // After an attempt with an unknown outcome, a refusal counts only once the watch has had time to show it.
-            Err(ApiError::Refused(error)) if pause == FIRST_PAUSE || pause == MAX_PAUSE => {
-                tracing::warn!(workload = %write.object, error, "the API server refused a change to a Workload");
-                self.events.warning::<Workload>(&write.object, "WriteRefused", error.clone());
-                self.core.write_refused(&write, error, Timestamp::now());
-            }
-            Err(error) => {
-                tracing::warn!(workload = %write.object, %error, "could not update a Workload; retrying");
-                self.writer.failed.push((write, pause));
-            }
+    /// Returns what the write made happen. After success and conflict alike, the informer brings a new version.
+    pub fn write_ended(
+        &mut self,
+        PendingWrite { write, mut backoff }: PendingWrite,
+        result: Result<(), ApiError>,
+        core: &mut QueueingCore,
+        events: &EventRecorder,
+        requests: &mut Requests<QueueingInput>,
+    ) -> Vec<WorkloadEvent> {
+        self.in_flight -= 1;
+        let Err(error) = result else { return write.events };
+        // After an attempt with an unknown outcome, a refusal counts only once the watch has had time to show it.
+        if error.is_rejected() && (backoff.failures() == 0 || backoff.has_reached_longest()) {
+            tracing::warn!(workload = %write.object, %error, "the API server refused a change to a Workload");
+            events.warning::<Workload>(&write.object, "WriteRefused", error.to_string());
+            core.write_refused(&write, error.to_string(), run::now());
+        } else if !error.is_outdated() {
+            tracing::warn!(workload = %write.object, %error, "could not update a Workload; retrying");
+            requests.start(async move {
+                backoff.sleep().await;
+                QueueingInput::WorkloadRetryDue(Box::new(PendingWrite { write, backoff }))
+            });
         }
+        Vec::new()
     }
 }
 
 async fn perform(
-    client: &Client,
+    client: &ApiClient,
     WorkloadWrite { object, version, change, .. }: &WorkloadWrite,
 ) -> Result<(), ApiError> {
     #[derive(Deserialize)]
-    struct Answer {
+    struct Response {
         metadata: Version,
     }
     #[derive(Deserialize)]
@@ -105,17 +117,21 @@ async fn perform(
         resource_version: String,
     }
 
-    let workloads = ResourceClient { client, kind: &ApiResource::erase::<Workload>(&()), namespace: &object.namespace };
-    let (of_status, patch) = match change {
-        WorkloadChange::Status { stored, wanted } => (true, patch::status_change(stored, wanted)),
-        WorkloadChange::Deactivate => (false, json!({"spec": {"active": false}})),
-        WorkloadChange::Delete => return workloads.delete(&object.name, json!({"resourceVersion": version})).await,
+    let (workloads, name) = (client.of::<Workload>(&object.namespace), &object.name);
+    let response = match change {
+        WorkloadChange::Status { stored, wanted } => {
+            workloads.patch_status(name, &patch::for_version(patch::status_change(stored, wanted), version)).await?
+        }
+        WorkloadChange::Deactivate => {
+            workloads.patch(name, &patch::for_version(json!({"spec": {"active": false}}), version)).await?
+        }
+        WorkloadChange::Delete => {
+            let preconditions = Preconditions { resource_version: Some(version.to_string()), uid: None };
+            return workloads.delete(name, Some(preconditions)).await;
+        }
     };
-    let answer = workloads.patch(&object.name, of_status, &patch::for_version(patch, version)).await?;
-    if client::parse::<Answer>(&answer)?.metadata.resource_version == *version {
-        return Err(ApiError::Refused(
-            "the change had no effect; check for a mutating webhook or an outdated CRD".into(),
-        ));
+    if parse::<Response>(&response)?.metadata.resource_version == *version {
+        return Err(ApiError::rejected("the change had no effect; check for a mutating webhook or an outdated CRD"));
     }
     Ok(())
 }

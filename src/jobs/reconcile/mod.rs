@@ -2,16 +2,20 @@
 
 mod common;
 mod job;
+mod lister;
 mod pods;
+mod reconciler;
 mod status;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::job::{QueueMembership, reconcile_job};
+pub use self::lister::{Ancestor, JobKey, JobLister, POD_GROUP};
 pub use self::pods::{
     PodEdit, reconcile_parent, reconcile_pods, release_pods, samples, workload_of_pods, workloads_of_parent,
 };
+pub use self::reconciler::{JobScope, Reconciler};
 use super::workload::JobWorkload;
 use super::{Integration, JobEdit};
 use crate::api::config::Config;
@@ -32,7 +36,7 @@ pub struct ReconcileContext<'a> {
     pub config: &'a Config,
     pub definitions: &'a dyn Definitions,
     pub now: Timestamp,
-    /// Whether the objects were read from the API server just now, and not only through a watch.
+    /// Whether the objects were read from the API server just now, and not only through an informer.
     pub fresh: bool,
 }
 
@@ -40,7 +44,7 @@ pub struct ReconcileContext<'a> {
 pub enum JobAction {
     /// Nothing to do until something changes.
     Nothing,
-    /// Nothing to do until then.
+    /// Nothing to do until this time.
     RequeueAt(Timestamp),
     /// Nothing to do until a flavor or a priority class appears.
     Blocked,
@@ -62,7 +66,7 @@ pub enum JobAction {
     },
 }
 
-/// An event on the job, once the action has succeeded.
+/// An Event on the job, once the action has succeeded.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct JobEvent {
     pub warning: bool,
@@ -101,65 +105,59 @@ impl ReconcileResult {
         self.with(JobEvent { warning: true, reason, message: message.into() })
     }
 
-    fn telling(self, reason: &'static str, message: impl Into<String>) -> Self {
-        self.with_event(reason, message)
-    }
-
-    fn warning(self, reason: &'static str, message: impl Into<String>) -> Self {
-        self.with_warning(reason, message)
-    }
-
     fn with(self, event: JobEvent) -> Self {
-        Self { event: Some(event).filter(|_| self.action != JobAction::Reread), ..self }
+        Self { event: (self.action != JobAction::Reread).then_some(event), ..self }
     }
 }
 
-/// Who looks after a Workload.
+/// Whether some controller manages a Workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OwnerState {
-    /// Its job, or the controller of an external framework.
+    /// The job exists, or is of an external framework, which has a controller of its own.
     Present,
-    /// Its job is not in the cache, or is being deleted.
+    /// The job is not in the cache, or is being deleted.
     Missing,
-    /// Its job is of a kind that is no longer queued.
-    Retired,
-    Nobody,
+    /// The job is of a kind that is no longer queued.
+    KindNotQueued,
+    /// No controller that berth knows of.
+    Unmanaged,
 }
 
 /// The step for a Workload that its job will not take.
 ///
-/// With `reprice`, the Workload takes the current value of its WorkloadPriorityClass. That is not done all the time,
+/// With `sync_priority`, the Workload takes the current value of its WorkloadPriorityClass. That is not done all the time,
 /// because users may set a priority by hand.
 pub fn reconcile_workload(
     workload: &JobWorkload,
     owner: OwnerState,
-    reprice: bool,
-    around: &ReconcileContext,
+    sync_priority: bool,
+    context: &ReconcileContext,
 ) -> ReconcileResult {
-    let (orphaned, unattended) = (owner == OwnerState::Missing, owner != OwnerState::Present);
-    // The job's watch may simply be behind the Workload's.
-    if orphaned && !workload.finished && !around.fresh {
+    let orphaned = owner == OwnerState::Missing;
+    let finished = workload.state.is_finished();
+    // The job's informer may simply be behind the Workload's.
+    if orphaned && !finished && !context.fresh {
         return JobAction::Reread.into();
     }
-    if workload.has_finalizer && (workload.finished || (workload.deleting && unattended)) {
+    if workload.has_finalizer && (finished || (workload.deleting && owner != OwnerState::Present)) {
         return remove_finalizer(workload);
     }
-    if workload.finished || workload.deleting {
+    if finished || workload.deleting {
         return JobAction::Nothing.into();
     }
-    // Its pods may live on outside the queues, and a Workload that they own would keep them from every node.
+    // The Workload's pods may live on outside the queues, and a Workload that they own would keep them from every node.
     if orphaned && workload.is_owned_by_pods() {
         return common::delete_workload(workload, "");
     }
     if orphaned {
-        return status::finish(workload, reason::OWNER_NOT_FOUND, "The job was deleted", around.now);
+        return status::finish(workload, reason::OWNER_NOT_FOUND, "The job was deleted", context.now);
     }
     // A job that runs keeps its quota. One that waits or should stop has nobody to start or stop it.
-    if owner == OwnerState::Retired && !workload.may_run() {
+    if owner == OwnerState::KindNotQueued && !workload.may_run() {
         return common::delete_workload(workload, "");
     }
-    let class = workload.priority_class.as_ref().filter(|_| reprice);
-    match class.and_then(|name| around.definitions.priority(PriorityClassKind::WorkloadPriorityClass, name)) {
+    let class = workload.priority_class.as_ref().filter(|_| sync_priority);
+    match class.and_then(|name| context.definitions.priority(PriorityClassKind::WorkloadPriorityClass, name)) {
         Some(value) if workload.priority != Some(value) => patch(workload, json!({"spec": {"priority": value}})),
         _ => JobAction::Nothing.into(),
     }
@@ -175,10 +173,10 @@ fn with_object(workload: &JobWorkload, plan: impl FnOnce(&Workload) -> Reconcile
     workload.object.as_deref().map_or(JobAction::Reread.into(), plan)
 }
 
-fn remove_finalizer(claim: &JobWorkload) -> ReconcileResult {
-    with_object(claim, |workload| {
-        let finalizers = workload.metadata.finalizers.iter().flatten();
+fn remove_finalizer(workload: &JobWorkload) -> ReconcileResult {
+    with_object(workload, |object| {
+        let finalizers = object.metadata.finalizers.iter().flatten();
         let others: Vec<_> = finalizers.filter(|name| *name != finalizer::RESOURCE_IN_USE).collect();
-        patch(claim, json!({"metadata": {"finalizers": others}}))
+        patch(workload, json!({"metadata": {"finalizers": others}}))
     })
 }

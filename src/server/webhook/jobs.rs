@@ -11,7 +11,7 @@ use crate::api::json::text;
 use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Framework, LocalQueue, annotation, framework, label};
 use crate::api::meta::{self, kind_key_of};
 use crate::api::pod::MIRROR_ANNOTATION;
-use crate::controller::job::{owner_lookup, referenced};
+use crate::controller::job::{owner_lookup, referenced_object};
 use crate::controller::object_cache::NamespaceView;
 use crate::jobs::field_path::FieldPath;
 use crate::jobs::pod::{PodMembership, membership_of};
@@ -89,8 +89,8 @@ async fn set_defaults(
     if !joins && !jobs::is_queued(&metadata, &context.config) {
         return Ok(());
     }
-    let ancestor = owner_lookup::find(context.client.kube(), &context.config, &integrations, namespace, parent);
-    let is_child = exemption.is_none() && ancestor.await.map_err(other)?.is_some();
+    let ancestor = owner_lookup::find_ancestor(&context.client, &context.config, &integrations, namespace, parent);
+    let is_child = exemption.is_none() && ancestor.await?.is_some();
     let follows_parent = is_child || parent.is_some_and(|parent| integrations.may_cover(parent, &context.config));
     match exemption.as_deref().or(follows_parent.then_some("its parent decides about its queue")) {
         Some(why) if joins => FieldPath::of(&["metadata", "annotations", annotation::UNQUEUED]).set(object, why),
@@ -166,8 +166,7 @@ pub(super) async fn validate(context: WebhookState, request: AdmissionRequest) -
     if object["apiVersion"] != integration.resource.api_version {
         return Ok(request.allow());
     }
-    let referenced = referenced(context.client.kube(), &integration, &object, namespace).await;
-    let referenced = referenced.map_err(other).map_err(deny_unsure)?;
+    let referenced = referenced_object(&context.client, &integration, &object, namespace).await.map_err(deny_unsure)?;
     let Some(old) = old else {
         deny_problems(&request, &validate_create(&integration, &object, referenced.as_ref()))?;
         // Nobody reads the warnings about a controller's pods.
@@ -202,8 +201,4 @@ pub(super) async fn job_kind(context: WebhookState, request: AdmissionRequest) -
         Ok(problems) => deny_problems(&request, &problems.unwrap_or_default()).map(|()| request.allow()),
         Err(error) => Err(request.deny(format!("berth cannot check this JobKind: {error}"))),
     }
-}
-
-fn other(error: impl ToString) -> ApiError {
-    ApiError::Other(error.to_string())
 }

@@ -10,7 +10,7 @@ use crate::model::{Amount, NamespacedName};
 use crate::queueing::{ClusterQueueReport, CohortReport, LocalQueueReport, QueueStats, QueueingCore, WorkloadStage};
 
 const fn gauge(name: &'static str, help: &'static str) -> Metric {
-    Metric(name, MetricKind::Gauge, help)
+    Metric::new(name, MetricKind::Gauge, help)
 }
 
 const PENDING: Metric = gauge("pending_workloads", "Waiting Workloads: for their turn (active), or for a change");
@@ -37,18 +37,20 @@ const COHORT_QUOTA: Metric = gauge("cohort_subtree_quota", "The cohort's own quo
 const COHORT_RESERVED: Metric = gauge("cohort_subtree_resource_reservations", "Held in the queues below the cohort");
 const COHORT_RUNNING: Metric = gauge("cohort_subtree_admitted_active_workloads", "Admitted below the cohort");
 
-pub(super) fn read(queues: &QueueingCore, metrics: &QueueMetrics) -> Series {
+pub(super) fn read(core: &QueueingCore, metrics: &QueueMetrics) -> Series {
     let mut series = Series::default();
-    queues.cohort_reports().for_each(|cohort| of_cohort(&mut series, &cohort));
-    for queue in queues.queue_reports() {
+    for cohort in core.cohort_reports() {
+        of_cohort(&mut series, &cohort);
+    }
+    for queue in core.queue_reports() {
         of_queue(&mut series, &queue);
         let skips = metrics.preemption_skips.get(queue.name).copied().unwrap_or(0);
-        series.add(SKIPS, false, queue_labels(queue.name), skips as f64);
+        series.add(SKIPS, queue_labels(queue.name), skips as f64);
         if metrics.settings.enable_cluster_queue_resources {
             of_queue_resources(&mut series, &queue);
         }
     }
-    for (key, local) in metrics.locals.iter().filter_map(|key| Some((key, queues.local_report(key)?))) {
+    for (key, local) in metrics.locals.iter().filter_map(|key| Some((key, core.local_report(key)?))) {
         of_local(&mut series, key, &local);
     }
     series
@@ -62,43 +64,37 @@ fn amount_of(sums: &BTreeMap<(Name, Name), Amount>, flavor: &Name, resource: &Na
     sums.get(&(flavor.clone(), resource.clone())).map_or(0.0, |amount| amount.as_f64())
 }
 
-fn of_tally(series: &mut Series, local: bool, labels: &MetricLabels, tally: &QueueStats) {
+/// `variant` picks the metric for ClusterQueues or its twin for LocalQueues.
+fn of_stats(series: &mut Series, variant: fn(Metric) -> Metric, labels: &MetricLabels, stats: &QueueStats) {
     for (status, stage) in [("active", WorkloadStage::BehindHead), ("inadmissible", WorkloadStage::Inadmissible)] {
-        series.add(PENDING, local, with(labels, &[("status", status)]), tally.count(stage) as f64);
+        series.add(variant(PENDING), with(labels, &[("status", status)]), stats.count(stage) as f64);
     }
-    for (metric, count) in
-        [(RESERVING, tally.reserving()), (RUNNING, tally.running()), (FINISHED, tally.count(WorkloadStage::Finished))]
-    {
-        series.add(metric, local, labels.clone(), count as f64);
-    }
+    series.add(variant(RESERVING), labels.clone(), stats.reserving() as f64);
+    series.add(variant(RUNNING), labels.clone(), stats.running() as f64);
+    series.add(variant(FINISHED), labels.clone(), stats.count(WorkloadStage::Finished) as f64);
 }
 
 fn of_queue(series: &mut Series, queue: &ClusterQueueReport) {
     let labels = queue_labels(queue.name);
-    of_tally(series, false, &labels, queue.stats);
+    of_stats(series, |metric| metric, &labels, queue.stats);
     let state = match queue.inactive {
         None => "active",
         Some(InactiveReason::Terminating) => "terminating",
         Some(_) => "pending",
     };
     for status in ["pending", "active", "terminating"] {
-        series.add(QUEUE_STATUS, false, with(&labels, &[("status", status)]), f64::from(status == state));
+        series.add(QUEUE_STATUS, with(&labels, &[("status", status)]), f64::from(status == state));
     }
     let [parent, root] = [queue.cohorts().next(), queue.cohorts().last()].map(|name| name.map_or("", Name::as_str));
-    series.add(QUEUE_INFO, false, with(&labels, &[("parent_cohort", parent), ("root_cohort", root)]), 1.0);
+    series.add(QUEUE_INFO, with(&labels, &[("parent_cohort", parent), ("root_cohort", root)]), 1.0);
     if let Some(share) = queue.share {
-        series.add(QUEUE_SHARE, false, with(&labels, &[("cohort", parent)]), share as f64);
+        series.add(QUEUE_SHARE, with(&labels, &[("cohort", parent)]), share as f64);
     }
     for labels in queue.cohorts().map(|cohort| vec![label("cohort", cohort)]) {
         for ((flavor, resource), amount) in &queue.stats.reserved {
-            series.add(
-                COHORT_RESERVED,
-                false,
-                with(&labels, &[("flavor", flavor), ("resource", resource)]),
-                amount.as_f64(),
-            );
+            series.add(COHORT_RESERVED, with(&labels, &[("flavor", flavor), ("resource", resource)]), amount.as_f64());
         }
-        series.add(COHORT_RUNNING, false, labels, queue.stats.running() as f64);
+        series.add(COHORT_RUNNING, labels, queue.stats.running() as f64);
     }
 }
 
@@ -107,46 +103,43 @@ fn of_queue_resources(series: &mut Series, queue: &ClusterQueueReport) {
     for (flavor, resource, limits) in queue.quotas() {
         let labels = with(&labels, &[("cohort", cohort), ("flavor", flavor), ("resource", resource)]);
         let limit = |limit: Option<Amount>| limit.map_or(f64::INFINITY, Amount::as_f64);
-        let values = [
-            (QUEUE_RESERVED, amount_of(&queue.stats.reserved, flavor, resource)),
-            (QUEUE_USED, amount_of(&queue.stats.admitted, flavor, resource)),
-            (NOMINAL, limits.nominal.as_f64()),
-            (BORROWING, limit(limits.borrowing)),
-            (LENDING, limit(limits.lending)),
-        ];
-        values.into_iter().for_each(|(metric, value)| series.add(metric, false, labels.clone(), value));
+        series.add(QUEUE_RESERVED, labels.clone(), amount_of(&queue.stats.reserved, flavor, resource));
+        series.add(QUEUE_USED, labels.clone(), amount_of(&queue.stats.admitted, flavor, resource));
+        series.add(NOMINAL, labels.clone(), limits.nominal.as_f64());
+        series.add(BORROWING, labels.clone(), limit(limits.borrowing));
+        series.add(LENDING, labels, limit(limits.lending));
     }
     for (resource, amount) in queue.pending_resources().iter() {
-        series.add(QUEUE_PENDING, false, with(&labels, &[("resource", resource)]), amount.as_f64());
+        series.add(QUEUE_PENDING, with(&labels, &[("resource", resource)]), amount.as_f64());
     }
 }
 
 fn of_local(series: &mut Series, key: &NamespacedName, local: &LocalQueueReport) {
     let labels = local_labels(key);
-    of_tally(series, true, &labels, local.stats);
-    for (active, holds) in [("True", local.inactive.is_none()), ("False", local.inactive.is_some()), ("Unknown", false)]
-    {
-        series.add(LOCAL_STATUS, true, with(&labels, &[("active", active)]), f64::from(holds));
+    of_stats(series, Metric::local, &labels, local.stats);
+    let state = if local.inactive.is_none() { "True" } else { "False" };
+    for active in ["True", "False", "Unknown"] {
+        series.add(LOCAL_STATUS.local(), with(&labels, &[("active", active)]), f64::from(active == state));
     }
     for (flavor, resource) in local.flavor_resources() {
         let labels = with(&labels, &[("flavor", flavor), ("resource", resource)]);
-        series.add(LOCAL_RESERVED, true, labels.clone(), amount_of(&local.stats.reserved, flavor, resource));
-        series.add(LOCAL_USED, true, labels, amount_of(&local.stats.admitted, flavor, resource));
+        series.add(LOCAL_RESERVED.local(), labels.clone(), amount_of(&local.stats.reserved, flavor, resource));
+        series.add(LOCAL_USED.local(), labels, amount_of(&local.stats.admitted, flavor, resource));
     }
     if let Some((score, _)) = local.past_usage {
-        series.add(LOCAL_PAST, true, with(&labels, &[("cluster_queue", local.queue)]), score);
+        series.add(LOCAL_PAST.local(), with(&labels, &[("cluster_queue", local.queue)]), score);
     }
 }
 
 fn of_cohort(series: &mut Series, cohort: &CohortReport) {
     let (labels, parent) = (vec![label("cohort", cohort.name)], cohort.parent().map_or("", Name::as_str));
-    series.add(COHORT_INFO, false, with(&labels, &[("parent_cohort", parent), ("root_cohort", cohort.root())]), 1.0);
+    series.add(COHORT_INFO, with(&labels, &[("parent_cohort", parent), ("root_cohort", cohort.root())]), 1.0);
     for (flavor, resource, total) in cohort.quotas() {
         let labels = with(&labels, &[("flavor", flavor), ("resource", resource)]);
-        series.add(COHORT_QUOTA, false, labels.clone(), total.as_f64());
-        series.add(COHORT_RESERVED, false, labels, 0.0);
+        series.add(COHORT_QUOTA, labels.clone(), total.as_f64());
+        series.add(COHORT_RESERVED, labels, 0.0);
     }
     if let Some(share) = cohort.share {
-        series.add(COHORT_SHARE, false, labels, share as f64);
+        series.add(COHORT_SHARE, labels, share as f64);
     }
 }

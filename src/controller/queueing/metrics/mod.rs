@@ -20,34 +20,36 @@ use crate::model::NamespacedName;
 use crate::model::selector::Selector;
 use crate::queueing::{Decisions, QueueingCore, WorkloadEvent, WorkloadEventKind};
 
+const COUNTER: MetricKind = MetricKind::Counter;
 const WAIT: MetricKind = MetricKind::Waits(14);
 
-const ATTEMPTS: Metric = Metric("admission_attempts", MetricKind::Counter, "Rounds in which Workloads were tried");
+const ATTEMPTS: Metric = Metric::new("admission_attempts", COUNTER, "Rounds in which Workloads were tried");
 const ATTEMPT_TIME: Metric =
-    Metric("admission_attempt_duration_seconds", MetricKind::Latency, "Time spent on one round");
-const RESERVED: Metric = Metric("quota_reserved_workloads", MetricKind::Counter, "Workloads that were given quota");
-const ADMITTED: Metric = Metric("admitted_workloads", MetricKind::Counter, "Workloads that were admitted");
-const FINISHED: Metric = Metric("finished_workloads_total", MetricKind::Untyped, "Workloads that finished");
-const EVICTED: Metric = Metric("evicted_workloads", MetricKind::Counter, "Evictions");
-const EVICTED_ONCE: Metric = Metric("evicted_workloads_once", MetricKind::Counter, "Workloads evicted at least once");
-const PREEMPTED: Metric = Metric("preempted_workloads", MetricKind::Counter, "Preemptions, by the preemptor's queue");
-const IN_COHORT: Metric =
-    Metric("cohort_subtree_admitted_workloads", MetricKind::Counter, "Admissions below the cohort");
-const RESERVED_WAIT: Metric = Metric("quota_reserved_wait_time_seconds", WAIT, "From queueing to getting quota");
+    Metric::new("admission_attempt_duration_seconds", MetricKind::Latency, "Time spent on one round");
+const RESERVED: Metric = Metric::new("quota_reserved_workloads", COUNTER, "Workloads that were given quota");
+const ADMITTED: Metric = Metric::new("admitted_workloads", COUNTER, "Workloads that were admitted");
+const FINISHED: Metric = Metric::new("finished_workloads_total", MetricKind::Untyped, "Workloads that finished");
+const EVICTED: Metric = Metric::new("evicted_workloads", COUNTER, "Evictions");
+const EVICTED_ONCE: Metric = Metric::new("evicted_workloads_once", COUNTER, "Workloads evicted at least once");
+const PREEMPTED: Metric = Metric::new("preempted_workloads", COUNTER, "Preemptions, by the preemptor's queue");
+const IN_COHORT: Metric = Metric::new("cohort_subtree_admitted_workloads", COUNTER, "Admissions below the cohort");
+const RESERVED_WAIT: Metric = Metric::new("quota_reserved_wait_time_seconds", WAIT, "From queueing to getting quota");
 const ADMISSION_WAIT: Metric =
-    Metric("admission_wait_time_seconds", MetricKind::Waits(16), "From queueing to admission");
-const CHECKS_WAIT: Metric = Metric("admission_checks_wait_time_seconds", WAIT, "From getting quota to admission");
-const READY_WAIT: Metric = Metric("ready_wait_time_seconds", WAIT, "From queueing until the pods are ready");
-const START_WAIT: Metric = Metric("admitted_until_ready_wait_time_seconds", WAIT, "From admission to ready pods");
-const READY_TO_EVICTED: Metric = Metric("pods_ready_to_evicted_time_seconds", WAIT, "From ready pods to eviction");
-const EVICTION_TIME: Metric = Metric("workload_eviction_latency_seconds", WAIT, "From eviction until quota is free");
+    Metric::new("admission_wait_time_seconds", MetricKind::Waits(16), "From queueing to admission");
+const CHECKS_WAIT: Metric = Metric::new("admission_checks_wait_time_seconds", WAIT, "From getting quota to admission");
+const READY_WAIT: Metric = Metric::new("ready_wait_time_seconds", WAIT, "From queueing until the pods are ready");
+const START_WAIT: Metric = Metric::new("admitted_until_ready_wait_time_seconds", WAIT, "From admission to ready pods");
+const READY_TO_EVICTED: Metric = Metric::new("pods_ready_to_evicted_time_seconds", WAIT, "From ready pods to eviction");
+const EVICTION_TIME: Metric =
+    Metric::new("workload_eviction_latency_seconds", WAIT, "From eviction until quota is free");
 
+#[derive(Default)]
 pub(super) struct QueueMetrics {
     settings: config::Metrics,
     series: Series,
     /// The LocalQueues that have series of their own.
     locals: BTreeSet<NamespacedName>,
-    /// By ClusterQueue, in the last round that tried anything.
+    /// By ClusterQueue, in the last scheduling cycle that tried anything.
     preemption_skips: BTreeMap<Name, usize>,
 }
 
@@ -63,14 +65,13 @@ fn local_labels(key: &NamespacedName) -> MetricLabels {
 
 impl QueueMetrics {
     pub fn new(settings: &config::Metrics) -> Self {
-        let (series, locals, preemption_skips) = Default::default();
-        Self { settings: settings.clone(), series, locals, preemption_skips }
+        Self { settings: settings.clone(), ..Self::default() }
     }
 
     pub fn observe_local_queue(&mut self, key: &NamespacedName, local: Option<&LocalQueue>) {
         let config::LocalQueueMetrics { enable, local_queue_selector } = &self.settings.local_queue_metrics;
         let selector = local_queue_selector.as_ref().map(Selector::from).unwrap_or_default();
-        if *enable && local.is_some_and(|it| selector.matches(&it.metadata.labels.iter().flatten().collect())) {
+        if *enable && local.is_some_and(|local| selector.matches(&local.metadata.labels.iter().flatten().collect())) {
             self.locals.insert(key.clone());
         } else if self.locals.remove(key) {
             self.series.forget(&local_labels(key));
@@ -89,59 +90,60 @@ impl QueueMetrics {
     pub fn decided(&mut self, decisions: &Decisions, took: Duration) {
         if decisions.tried {
             let result = vec![label("result", if decisions.admitted { "success" } else { "inadmissible" })];
-            self.series.add(ATTEMPTS, false, result.clone(), 1.0);
-            self.series.add(ATTEMPT_TIME, false, result, took.as_secs_f64());
+            self.series.add(ATTEMPTS, result.clone(), 1.0);
+            self.series.add(ATTEMPT_TIME, result, took.as_secs_f64());
             self.preemption_skips.clear();
-            decisions
-                .skipped_preemptors
-                .iter()
-                .for_each(|it| *self.preemption_skips.entry(it.clone()).or_default() += 1);
+            for queue in &decisions.skipped_preemptors {
+                *self.preemption_skips.entry(queue.clone()).or_default() += 1;
+            }
         }
     }
 
-    pub fn count(&mut self, event: &WorkloadEvent, queues: &QueueingCore) {
-        let Some(queue) = queues.queue_report(&event.queue) else { return };
+    pub fn count(&mut self, event: &WorkloadEvent, core: &QueueingCore) {
+        let Some(queue) = core.queue_report(&event.queue) else { return };
         let class = [label("priority_class", &event.priority_class)];
         let of_queue = |more: &[_]| [&queue_labels(queue.name), more].concat();
         match &event.kind {
             WorkloadEventKind::Reserved { waited, .. } => {
-                self.add_twice(event, &class, &[(RESERVED, 1.0), (RESERVED_WAIT, *waited)])
+                self.add_for_queues(event, &class, &[(RESERVED, 1.0), (RESERVED_WAIT, *waited)])
             }
             WorkloadEventKind::Admitted { waited, for_checks } => {
-                self.add_twice(event, &class, &[(ADMITTED, 1.0), (ADMISSION_WAIT, *waited)]);
-                self.add_twice(event, &class, for_checks.map(|waited| (CHECKS_WAIT, waited)).as_slice());
+                self.add_for_queues(event, &class, &[(ADMITTED, 1.0), (ADMISSION_WAIT, *waited)]);
+                self.add_for_queues(event, &class, for_checks.map(|waited| (CHECKS_WAIT, waited)).as_slice());
                 for cohort in queue.cohorts() {
-                    self.series.add(IN_COHORT, false, [&[label("cohort", cohort)][..], &class].concat(), 1.0);
+                    self.series.add(IN_COHORT, [&[label("cohort", cohort)][..], &class].concat(), 1.0);
                 }
             }
             WorkloadEventKind::Ready { waited, since_admission } => {
-                self.add_twice(event, &class, &[(READY_WAIT, *waited), (START_WAIT, *since_admission)]);
+                self.add_for_queues(event, &class, &[(READY_WAIT, *waited), (START_WAIT, *since_admission)]);
             }
             WorkloadEventKind::Evicted { reason, cause, first_time, since_ready, .. } => {
                 let why = [label("reason", reason), label("underlying_cause", cause)];
                 let all = [&why[..], &class].concat();
-                self.add_twice(event, &all, &[(EVICTED, 1.0)]);
-                self.series.add(EVICTED_ONCE, false, of_queue(&all), f64::from(*first_time));
-                since_ready.iter().for_each(|ran| self.series.add(READY_TO_EVICTED, false, of_queue(&why), *ran));
+                self.add_for_queues(event, &all, &[(EVICTED, 1.0)]);
+                self.series.add(EVICTED_ONCE, of_queue(&all), f64::from(*first_time));
+                if let Some(ran) = since_ready {
+                    self.series.add(READY_TO_EVICTED, of_queue(&why), *ran);
+                }
             }
             WorkloadEventKind::Preempted { cause, by_queue, .. } => {
                 let labels = vec![label("preempting_cluster_queue", by_queue), label("reason", cause.code())];
-                self.series.add(PREEMPTED, false, labels, 1.0);
+                self.series.add(PREEMPTED, labels, 1.0);
             }
             WorkloadEventKind::Released { reason, took } => {
-                self.series.add(EVICTION_TIME, false, of_queue(&[label("reason", reason)]), *took);
+                self.series.add(EVICTION_TIME, of_queue(&[label("reason", reason)]), *took);
             }
-            WorkloadEventKind::Finished => self.add_twice(event, &class, &[(FINISHED, 1.0)]),
+            WorkloadEventKind::Finished => self.add_for_queues(event, &class, &[(FINISHED, 1.0)]),
             WorkloadEventKind::Preempting { .. } | WorkloadEventKind::Warning { .. } | WorkloadEventKind::Expired => {}
         }
     }
 
     /// For the ClusterQueue, and for the LocalQueue.
-    fn add_twice(&mut self, event: &WorkloadEvent, more: &[(&'static str, Name)], values: &[(Metric, f64)]) {
+    fn add_for_queues(&mut self, event: &WorkloadEvent, more: &[(&'static str, Name)], values: &[(Metric, f64)]) {
         for (metric, value) in values {
-            self.series.add(*metric, false, [&queue_labels(&event.queue), more].concat(), *value);
+            self.series.add(*metric, [&queue_labels(&event.queue), more].concat(), *value);
             if self.locals.contains(&event.local) {
-                self.series.add(*metric, true, [&local_labels(&event.local), more].concat(), *value);
+                self.series.add(metric.local(), [&local_labels(&event.local), more].concat(), *value);
             }
         }
     }
@@ -149,10 +151,11 @@ impl QueueMetrics {
 
 impl Collector for QueueCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let state = self.0.lock();
-        let gauges = if state.unsynced == 0 { gauges::read(&state.core, &state.metrics) } else { Series::default() };
-        state.metrics.series.encode(&mut encoder)?;
-        drop(state);
+        let controller = self.0.lock();
+        let QueueingController { core, metrics, has_reconciled, .. } = &*controller;
+        let gauges = if *has_reconciled { gauges::read(core, metrics) } else { Series::default() };
+        metrics.series.encode(&mut encoder)?;
+        drop(controller);
         gauges.encode(&mut encoder)
     }
 }

@@ -1,4 +1,4 @@
-//! A store of time series from which all those of one queue can be dropped.
+//! A store of time series from which all the series of one queue can be dropped.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,12 +9,31 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
 use crate::api::Name;
 
-/// Those that say whose series it is come first.
+const LATENCY_BUCKETS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0];
+
+/// The labels that name the queue or cohort come first.
 pub(super) type MetricLabels = Vec<(&'static str, Name)>;
 
-/// The name without `kueue_`, the shape and the help text.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Metric(pub &'static str, pub MetricKind, pub &'static str);
+pub(super) struct Metric {
+    /// Without `kueue_`.
+    name: &'static str,
+    kind: MetricKind,
+    help: &'static str,
+    /// Puts `local_queue_` before the name.
+    for_local_queues: bool,
+}
+
+impl Metric {
+    pub const fn new(name: &'static str, kind: MetricKind, help: &'static str) -> Self {
+        Self { name, kind, help, for_local_queues: false }
+    }
+
+    /// The metric's twin for LocalQueues.
+    pub const fn local(self) -> Self {
+        Self { for_local_queues: true, ..self }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum MetricKind {
@@ -32,9 +51,8 @@ enum MetricValue {
     Histogram(Histogram),
 }
 
-/// By metric, and whether it is that metric's twin for LocalQueues.
 #[derive(Default)]
-pub(super) struct Series(BTreeMap<(Metric, bool), BTreeMap<MetricLabels, MetricValue>>);
+pub(super) struct Series(BTreeMap<Metric, BTreeMap<MetricLabels, MetricValue>>);
 
 pub(super) fn label(key: &'static str, value: &str) -> (&'static str, Name) {
     (key, Name::new(value))
@@ -42,14 +60,13 @@ pub(super) fn label(key: &'static str, value: &str) -> (&'static str, Name) {
 
 impl Series {
     /// Adds to a number, or observes in a histogram.
-    pub fn add(&mut self, metric: Metric, local: bool, labels: MetricLabels, amount: f64) {
-        let value = self.0.entry((metric, local)).or_default().entry(labels).or_insert_with(|| match metric.1 {
-            MetricKind::Waits(buckets) => MetricValue::Histogram(Histogram::new(
-                [1.0].into_iter().chain(exponential_buckets(2.5, 2.0, buckets - 1)),
-            )),
-            MetricKind::Latency => {
-                MetricValue::Histogram(Histogram::new([0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0]))
+    pub fn add(&mut self, metric: Metric, labels: MetricLabels, amount: f64) {
+        let value = self.0.entry(metric).or_default().entry(labels).or_insert_with(|| match metric.kind {
+            MetricKind::Waits(count) => {
+                let buckets = [1.0].into_iter().chain(exponential_buckets(2.5, 2.0, count - 1));
+                MetricValue::Histogram(Histogram::new(buckets))
             }
+            MetricKind::Latency => MetricValue::Histogram(Histogram::new(LATENCY_BUCKETS)),
             MetricKind::Gauge | MetricKind::Counter | MetricKind::Untyped => MetricValue::Number(0.0),
         });
         match value {
@@ -59,28 +76,29 @@ impl Series {
     }
 
     pub fn forget(&mut self, owner: &[(&'static str, Name)]) {
-        self.0.values_mut().for_each(|family| family.retain(|labels, _| !labels.starts_with(owner)));
+        for family in self.0.values_mut() {
+            family.retain(|labels, _| !labels.starts_with(owner));
+        }
     }
 
     pub fn encode(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        for ((Metric(name, shape, help), local), family) in &self.0 {
-            let name = format!("kueue_{}{name}", if *local { "local_queue_" } else { "" });
-            let kind = match shape {
+        for (Metric { name, kind, help, for_local_queues }, family) in &self.0 {
+            let name = format!("kueue_{}{name}", if *for_local_queues { "local_queue_" } else { "" });
+            let metric_type = match kind {
                 MetricKind::Gauge => MetricType::Gauge,
                 MetricKind::Counter => MetricType::Counter,
                 MetricKind::Untyped => MetricType::Unknown,
                 MetricKind::Waits(_) | MetricKind::Latency => MetricType::Histogram,
             };
-            let mut encoder = encoder.encode_descriptor(&name, help, None, kind)?;
+            let mut encoder = encoder.encode_descriptor(&name, help, None, metric_type)?;
             for (labels, value) in family {
                 // Only the leader runs the queues.
-                let labels =
-                    labels.iter().map(|(key, value)| (*key, value.as_str())).chain([("replica_role", "leader")]);
-                let labels: Vec<_> = labels.collect();
+                let labels = labels.iter().map(|(key, value)| (*key, value.as_str()));
+                let labels: Vec<_> = labels.chain([("replica_role", "leader")]).collect();
                 let mut encoder = encoder.encode_family(&labels)?;
                 match value {
                     MetricValue::Histogram(histogram) => histogram.encode(encoder)?,
-                    MetricValue::Number(count) if *shape == MetricKind::Counter => {
+                    MetricValue::Number(count) if *kind == MetricKind::Counter => {
                         encoder.encode_counter::<NoLabelSet, _, f64>(count, None)?
                     }
                     MetricValue::Number(number) => encoder.encode_gauge(number)?,

@@ -1,0 +1,177 @@
+//! The requests and Events that carry out a [`PlacementAction`].
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Resource;
+use serde_json::json;
+
+use super::PlacementController;
+use super::actions::PlacementInput;
+use crate::api::kueue::TOPOLOGY_GATE;
+use crate::api::node::NodeView;
+use crate::api::node_report::REPORTED_ANNOTATION;
+use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
+use crate::controller::{Manager, run};
+use crate::k8s::events::EventRecorder;
+use crate::k8s::{ApiClient, ApiError, Backoff};
+use crate::model::{Name, ObjectId};
+use crate::placement::{AuditResult, PlacementAction};
+use crate::topology::DomainPath;
+
+/// With delays that double from 0.2 s to 12.8 s, this rides out a restart of the API server.
+const ANNOTATE_ATTEMPTS: u32 = 12;
+
+#[derive(Clone)]
+pub(super) struct ActionExecutor {
+    placement: PlacementController,
+    client: ApiClient,
+    events: EventRecorder,
+    /// berth's own namespace.
+    namespace: Name,
+}
+
+impl ActionExecutor {
+    pub fn new(placement: PlacementController, Manager { api, events, config, .. }: &Manager) -> Self {
+        Self { placement, client: api.clone(), events: events.clone(), namespace: config.namespace.clone() }
+    }
+
+    pub async fn execute(self, action: PlacementAction) -> PlacementInput {
+        match action {
+            PlacementAction::Activate(pod) => {
+                self.placement.0.metrics.activations.inc();
+                self.annotate::<PodView>(&pod, WAKE_ANNOTATION, &run::now().to_string()).await;
+            }
+            PlacementAction::Annotate(pod, numa) => self.annotate::<PodView>(&pod, NUMA_NODES_ANNOTATION, &numa).await,
+            PlacementAction::MarkReported(node) => {
+                self.annotate::<NodeView>(&node, REPORTED_ANNOTATION, &node.uid).await
+            }
+            PlacementAction::Explain(pod, message) => self.events.warning::<PodView>(&pod, "FailedPlacement", message),
+            PlacementAction::Ungate(pod, path) => self.ungate(&pod, &path).await,
+            PlacementAction::EvictForReplacement(pod) => self.evict_for_replacement(&pod).await,
+            PlacementAction::Evict { victims, preemptor, node } => self.preempt(&victims, &preemptor, &node).await,
+            PlacementAction::Verify(pod) => return self.verify(pod).await,
+            PlacementAction::UntestedKubelet(node, version) => {
+                let message = format!(
+                    "kubelet {version} is newer than berth was tested with; \
+                     watch berth_predictions_total{{result=\"wrong\"}}, and upgrade berth"
+                );
+                tracing::warn!(%node, message);
+                self.events.warning::<NodeView>(&node, "UntestedKubelet", message);
+            }
+            PlacementAction::Audited { pod, node, finding } => self.report_audit(&pod, &node, finding).await,
+        }
+        PlacementInput::ActionEnded
+    }
+
+    async fn annotate<T: Resource<DynamicType = ()>>(&self, object: &ObjectId, key: &str, value: &str) {
+        // The UID makes the patch fail on another object of the same name.
+        let patch = json!({"metadata": {"uid": object.uid, "annotations": {key: value}}});
+        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_millis(12_800));
+        while backoff.failures() < ANNOTATE_ATTEMPTS {
+            match self.client.of::<T>(&object.namespace).patch(&object.name, &patch).await {
+                Ok(_) | Err(ApiError::NotFound(_) | ApiError::Conflict(_) | ApiError::UidMismatch(_)) => return,
+                Err(error) => tracing::warn!(kind = &*T::kind(&()), %object, key, %error, "cannot set an annotation"),
+            }
+            backoff.sleep().await;
+        }
+    }
+
+    /// A failure needs no retry here: the core repeats the action.
+    async fn ungate(&self, pod: &ObjectId, DomainPath(labels): &DomainPath) {
+        let selector: BTreeMap<_, _> = labels.iter().cloned().collect();
+        let gates = json!([{"name": TOPOLOGY_GATE, "$patch": "delete"}]);
+        let patch = json!({"metadata": {"uid": pod.uid}, "spec": {"nodeSelector": selector, "schedulingGates": gates}});
+        match self.client.of::<PodView>(&pod.namespace).strategic_patch(&pod.name, &patch).await {
+            Ok(_) | Err(ApiError::NotFound(_)) => {}
+            Err(error) => tracing::warn!(%pod, %error, "cannot give a pod its topology domain"),
+        }
+    }
+
+    /// A failed read needs no retry here: the core repeats the action.
+    async fn verify(&self, pod: ObjectId) -> PlacementInput {
+        let read_at = self.placement.0.clock.now();
+        match self.client.of::<PodView>(&pod.namespace).get::<PodView>(&pod.name).await {
+            Ok(Some(found)) if ObjectId::of(&found.metadata) == pod && found.spec.node_name.is_some() => {}
+            Ok(_) => return PlacementInput::FoundUnbound { pod: pod.uid, read_at },
+            Err(error) => tracing::warn!(%pod, %error, "cannot check a reservation"),
+        }
+        PlacementInput::ActionEnded
+    }
+
+    async fn evict_for_replacement(&self, pod: &ObjectId) {
+        match self.evict(pod, false).await {
+            Ok(()) => {
+                let message = "Evicted, as its job's pods have a new place and this one could not follow".into();
+                self.events.normal::<PodView>(pod, "Displaced", message);
+            }
+            Err(error) => tracing::warn!(%pod, %error, "cannot evict a pod whose topology domain is gone"),
+        }
+    }
+
+    /// All evictions have a dry run first, so that no pod goes in vain because a later eviction is refused.
+    async fn preempt(&self, victims: &[ObjectId], preemptor: &ObjectId, node: &Name) {
+        for dry_run in [true, false] {
+            for victim in victims {
+                if let Err(error) = self.evict(victim, dry_run).await {
+                    tracing::warn!(%victim, %preemptor, %error, "cannot evict a pod to make room");
+                    let message = format!("An eviction on {node} was refused, so berth tries again later");
+                    return self.events.warning::<PodView>(preemptor, "FailedPreemption", message);
+                }
+                if !dry_run {
+                    let who =
+                        if victim.namespace == preemptor.namespace { &preemptor.name } else { "of another namespace" };
+                    let message =
+                        format!("Preempted on {node} for a pod with a higher priority ({who}), which needs its room");
+                    self.events.normal::<PodView>(victim, "Preempted", message);
+                    self.placement.0.metrics.preemptions.inc();
+                }
+            }
+        }
+    }
+
+    /// Uses the Eviction API, which honours PodDisruptionBudgets. A pod that is gone already counts as evicted.
+    async fn evict(&self, pod: &ObjectId, dry_run: bool) -> Result<(), ApiError> {
+        let options = json!({"preconditions": {"uid": pod.uid}, "dryRun": dry_run.then_some(["All"])});
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
+        match self.client.of::<PodView>(&pod.namespace).create_subresource("eviction", &pod.name, &eviction).await {
+            Err(error) if !error.is_outdated() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn report_audit(&self, pod: &ObjectId, node: &Name, result: AuditResult) {
+        self.placement.0.metrics.count_audit(&result);
+        match result {
+            AuditResult::Confirmed => {}
+            AuditResult::Rejected { cause, reason } => {
+                tracing::warn!(%pod, %node, %reason, cause = cause.as_str(), "the kubelet rejected a pod");
+            }
+            AuditResult::Miss { what, snapshot, .. } => {
+                tracing::error!(%pod, %node, what, snapshot, "wrong prediction");
+                let mut message = format!("On {node}, {what}. This is a fault in berth");
+                if let Some(snapshot) = snapshot {
+                    let place = match self.store_snapshot(node, snapshot).await {
+                        Ok(name) => format!("the ConfigMap {}/{name}", self.namespace),
+                        Err(_) => "berth's log".to_owned(),
+                    };
+                    message += &format!("; {place} has a snapshot that `berth predict` replays");
+                }
+                self.events.warning::<PodView>(pod, "WrongPrediction", message);
+            }
+        }
+    }
+
+    /// One ConfigMap per node holds its latest miss, so that they cannot pile up. The log has them all.
+    async fn store_snapshot(&self, node: &str, snapshot: String) -> Result<String, ApiError> {
+        let name = format!("miss.{}", node[..node.floor_char_boundary(240)].trim_end_matches(['.', '-']));
+        let object = json!({"metadata": {"name": name}, "data": {"snapshot.jsonl": snapshot + "\n"}});
+        let config_maps = self.client.of::<ConfigMap>(&self.namespace);
+        match config_maps.patch(&name, &object).await {
+            Err(error) if error.is_outdated() => config_maps.create(object).await?,
+            patched => patched?,
+        };
+        Ok(name)
+    }
+}

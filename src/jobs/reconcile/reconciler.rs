@@ -1,0 +1,185 @@
+//! Where a reconcile starts: whether a job is queued, whether a Workload has an owner, and which rules then apply.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    Ancestor, Definitions, JobAction, JobKey, JobLister, OwnerState, POD_GROUP, QueueMembership, ReconcileContext,
+    ReconcileResult, reconcile_job, reconcile_parent, reconcile_pods, reconcile_workload, release_pods,
+};
+use crate::api::config::Config;
+use crate::api::kueue::framework;
+use crate::jobs::pod::GatedPod;
+use crate::jobs::workload::{JobWorkload, WorkloadOwner};
+use crate::jobs::{GenericJob, Integration, IntegrationType, Integrations, manages_namespace};
+use crate::model::selector::Labels;
+use crate::model::{Name, NamespacedName};
+
+/// Objects that jobs refer to are not watched.
+const REFERENCE_POLL: SignedDuration = SignedDuration::from_secs(10);
+
+/// Which jobs are berth's concern.
+pub struct JobScope {
+    pub config: Arc<Config>,
+    pub integrations: Arc<Integrations>,
+}
+
+impl JobScope {
+    pub fn wants_queue(&self, job: &GenericJob) -> bool {
+        job.queue.is_some() || self.config.manage_jobs_without_queue_name
+    }
+
+    pub fn may_have_ancestor(&self, job: &GenericJob) -> bool {
+        job.parent.as_ref().is_some_and(|parent| self.integrations.may_lead_to_cover(parent, &self.config))
+    }
+
+    /// Batch Jobs and pods are reconciled even where they are not queued.
+    pub fn integration(&self, kind: &Name) -> Option<Arc<Integration>> {
+        match self.integrations.get(kind) {
+            Some(enabled) => Some(enabled.clone()),
+            None if *kind == POD_GROUP || *kind == framework::POD.key() => Some(Integration::built_in(&framework::POD)),
+            None => (*kind == framework::JOB.key()).then(|| Integration::built_in(&framework::JOB)),
+        }
+    }
+}
+
+/// All that one reconcile may read. In its private methods, an error is the action that finds out what is missing.
+pub struct Reconciler<'a, L> {
+    pub lister: &'a L,
+    pub scope: &'a JobScope,
+    pub definitions: &'a dyn Definitions,
+    pub namespace_labels: &'a BTreeMap<Name, Labels>,
+    pub now: Timestamp,
+    /// As in [`ReconcileContext`].
+    pub fresh: bool,
+}
+
+impl<L: JobLister> Reconciler<'_, L> {
+    pub fn workload(&self, key: &NamespacedName, sync_priority: bool) -> ReconcileResult {
+        let Some(workload) = self.lister.workload(key) else { return JobAction::Nothing.into() };
+        let any_kind = Integration::built_in(&framework::POD);
+        reconcile_workload(workload, self.owner_state(workload), sync_priority, &self.context(&any_kind))
+    }
+
+    pub fn job(&self, key: &JobKey) -> ReconcileResult {
+        let pods: Vec<_> = self.lister.pods_of(key).collect();
+        let Some(kind) = self.scope.integration(&key.kind) else { return release_pods(&pods, false) };
+        let result = match kind.integration_type {
+            IntegrationType::Pod => self.plain_pods(key, &pods, &self.context(&kind)),
+            _ => self.job_object(key, &pods, &self.context(&kind)),
+        };
+        result.unwrap_or_else(ReconcileResult::from)
+    }
+
+    fn context<'a>(&'a self, kind: &'a Integration) -> ReconcileContext<'a> {
+        let Self { scope, definitions, now, fresh, .. } = *self;
+        ReconcileContext { kind, config: &scope.config, definitions, now, fresh }
+    }
+
+    fn job_object(
+        &self,
+        key: &JobKey,
+        pods: &[&GatedPod],
+        context: &ReconcileContext,
+    ) -> Result<ReconcileResult, JobAction> {
+        let Some(job) = self.lister.job(key) else {
+            if !pods.is_empty() && !self.fresh {
+                return Err(JobAction::Reread);
+            }
+            // Pods go with their StatefulSet, or lose their owner. The pods of a LeaderWorkerSet may outlive it.
+            return Ok(release_pods(pods, key.kind == framework::STATEFUL_SET.key()));
+        };
+        let lacks_reference = job.has_reference && job.error.is_some() && !job.deleting;
+        if lacks_reference && !self.fresh {
+            return Err(JobAction::Reread);
+        }
+        let membership = self.queue_membership(&key.kind, job)?;
+        let owned: Vec<_> =
+            self.lister.workloads_of(key).filter(|workload| workload.is_owned_by(&job.id.uid)).collect();
+        let mut result = match job.replicas {
+            Some(_) => reconcile_parent(job, membership, pods, &owned, context),
+            None => reconcile_job(job, membership, &owned, self.prebuilt(key, job), context),
+        };
+        if lacks_reference && result.action == JobAction::Blocked {
+            result.action = JobAction::RequeueAt(self.now + REFERENCE_POLL);
+        }
+        Ok(result)
+    }
+
+    /// The pod webhook has looked for the pods' ancestors already.
+    fn plain_pods(
+        &self,
+        key: &JobKey,
+        pods: &[&GatedPod],
+        context: &ReconcileContext,
+    ) -> Result<ReconcileResult, JobAction> {
+        let first = &pods.first().ok_or(JobAction::Nothing)?.job;
+        let managed = self.manages(&framework::POD.key(), first)?;
+        let (queued, others): (Vec<_>, Vec<_>) =
+            pods.iter().partition(|pod| managed && self.scope.wants_queue(&pod.job));
+        let release = release_pods(&others, false);
+        if release.action != JobAction::Nothing {
+            return Ok(release);
+        }
+        let workload = if key.kind == POD_GROUP {
+            self.lister.workload(&key.object)
+        } else {
+            let owned = self.lister.workloads_of(key).filter(|workload| workload.is_owned_by(&first.id.uid));
+            owned.max_by_key(|workload| workload.state.is_admitted()).or_else(|| self.prebuilt(key, first))
+        };
+        Ok(reconcile_pods(&queued, workload, context))
+    }
+
+    fn prebuilt(&self, key: &JobKey, job: &GenericJob) -> Option<&JobWorkload> {
+        self.lister.workload(&key.sibling(job.prebuilt.clone()?))
+    }
+
+    /// Whether this kind is queued in the job's namespace.
+    fn manages(&self, kind: &Name, job: &GenericJob) -> Result<bool, JobAction> {
+        let namespace = &job.id.namespace;
+        let managed = manages_namespace(&self.scope.config, namespace, self.namespace_labels.get(namespace));
+        Ok(managed.ok_or(JobAction::Blocked)? && self.scope.integrations.get(kind).is_some())
+    }
+
+    fn queue_membership(&self, kind: &Name, job: &GenericJob) -> Result<QueueMembership, JobAction> {
+        if !self.manages(kind, job)? || job.ignored {
+            return Ok(QueueMembership::Unqueued);
+        }
+        match self.lister.ancestor(job) {
+            None if job.outcome.is_none() && self.scope.may_have_ancestor(job) => Err(JobAction::Reread),
+            Some(Some(Ancestor::Queued(key, uid))) => {
+                let mut owned = self.lister.workloads_of(key).filter(|workload| workload.is_owned_by(uid));
+                let parent_may_run =
+                    owned.any(|workload| workload.state.is_admitted() && !workload.state.is_finished());
+                Ok(QueueMembership::Child { parent_may_run })
+            }
+            None | Some(None) if self.scope.wants_queue(job) => Ok(QueueMembership::Queued),
+            _ => Ok(QueueMembership::Unqueued),
+        }
+    }
+
+    fn owner_state(&self, workload: &JobWorkload) -> OwnerState {
+        let is_present = match (&workload.owner, &JobKey::of_workload(workload)) {
+            (WorkloadOwner::Orphaned, _) => false,
+            // A group's Workload that was made by hand may be older than its pods.
+            (WorkloadOwner::Group(pods), Some(key)) if !pods.is_empty() || workload.has_finalizer => {
+                self.lister.has_pods(key)
+            }
+            (WorkloadOwner::Controller { kind, .. }, _) if self.scope.config.integrations.external(kind).is_some() => {
+                true
+            }
+            (WorkloadOwner::Controller { kind, uid, .. }, Some(key)) => {
+                match self.scope.integration(kind).as_ref().map(|kind| &kind.integration_type) {
+                    Some(IntegrationType::Pod) => self.lister.pods_of(key).any(|pod| pod.job.id.uid == *uid),
+                    Some(_) => self.lister.job(key).is_some_and(|job| job.id.uid == *uid && !job.deleting),
+                    None if workload.is_generated => return OwnerState::KindNotQueued,
+                    None => return OwnerState::Unmanaged,
+                }
+            }
+            _ => return OwnerState::Unmanaged,
+        };
+        if is_present { OwnerState::Present } else { OwnerState::Missing }
+    }
+}
