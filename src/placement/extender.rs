@@ -117,7 +117,9 @@ impl Extender {
             return vec![0; candidates.len()];
         }
         let indexes = indexes_of(&cluster.nodes, candidates);
-        let scores = normalize(&self.fit_scores(cluster, pod, &indexes, now));
+        let context = cluster.context(now, Some(Expectation::PassedFilter));
+        let fits = self.fit_scores(&cluster.nodes, &PodFilter::kubelet_only(cluster, pod, context), &indexes);
+        let scores = normalize(&fits);
         let best = indexes.iter().zip(&scores).min_by_key(|(_, score)| Reverse(**score));
         if let Some((index, _)) = best.filter(|_| cluster.nodes.expected_node(pod.uid()).is_some()) {
             expect_on(&mut cluster.nodes, pod, *index, now);
@@ -125,27 +127,21 @@ impl Extender {
         scores
     }
 
-    fn fit_scores(
-        &mut self,
-        cluster: &ClusterState,
-        pod: &PodInfo,
-        indexes: &[Option<NodeIndex>],
-        now: MonotonicTime,
-    ) -> Vec<FitScore> {
-        let filter = PodFilter::kubelet_only(cluster, pod, cluster.context(now, Some(Expectation::PassedFilter)));
+    fn fit_scores(&mut self, nodes: &NodeCache, filter: &PodFilter, indexes: &[Option<NodeIndex>]) -> Vec<FitScore> {
+        let pod = filter.pod;
         let cached = self.scores.for_pod(pod.equivalence_hash());
         let mut score_of = |index: NodeIndex| {
-            let node = &cluster.nodes[index];
-            let Some(generation) = filter.cacheable_generation(&cluster.nodes, index) else {
-                return fit_score(&filter, node);
+            let node = &nodes[index];
+            let Some(generation) = filter.cacheable_generation(nodes, index) else {
+                return fit_score(filter, node);
             };
             let score = cached.get(index, generation, |by_kubelet| {
                 // With several containers, it also matters which pod holds what.
                 let hash = node.equivalence_hash().filter(|_| pod.facts.shape.containers.len() == 1);
-                let numa = || by_kubelet.get(hash.map(|hash| hash.by_counts), || fit_score(&filter, node));
+                let numa = || by_kubelet.get(hash.map(|hash| hash.by_counts), || fit_score(filter, node));
                 filter.check_cacheable(node, numa).unwrap_or(FitScore::Poor)
             });
-            debug_assert_eq!(score, fit_score(&filter, node), "a cached score is stale");
+            debug_assert_eq!(score, fit_score(filter, node), "a cached score is stale");
             score
         };
         indexes.iter().map(|index| index.map_or(FitScore::Unpinned, &mut score_of)).collect()

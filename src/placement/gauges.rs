@@ -24,7 +24,7 @@ pub struct NumaGauge {
     pub numa_node: u32,
     pub resource: Name,
     pub free: Amount,
-    /// The NUMA node has no CPU or no memory left, or an unschedulable pod that wants this resource fits only by totals.
+    /// The NUMA node is out of CPU or memory, or an unschedulable pod that wants this resource fits only by totals.
     pub stranded: bool,
 }
 

@@ -1,6 +1,6 @@
 //! The live pods, the nodes on which each is assumed or bound, and the reservations for Bindings in flight.
 //!
-//! A pod's `nodes` are exactly the nodes that have it among their assigned pods, and each reservation is for one of them.
+//! A pod's `nodes` are exactly those that have it among their assigned pods. Each reservation is for one of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

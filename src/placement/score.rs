@@ -36,7 +36,7 @@ pub(super) fn fit_score(filter: &PodFilter, node: &NodeInfo) -> FitScore {
     FitScore::Aligned(waste(&before.free_shares(id), &after.free_shares(id)))
 }
 
-/// The capacity that is left, plus how much more lopsided it has become: GPUs are stranded once the CPUs beside them are gone.
+/// The free capacity, plus how much more lopsided it has become: GPUs are stranded once the CPUs beside them are gone.
 fn waste(before: &[f32], after: &[f32]) -> f32 {
     let gap = |shares: &[f32]| shares.iter().copied().fold(0.0, f32::max) - shares.iter().copied().fold(1.0, f32::min);
     after.iter().sum::<f32>() / after.len().max(1) as f32 + gap(after) - gap(before)

@@ -68,8 +68,9 @@ impl PodPreemptor {
         };
         let pod =
             unschedulable.pop_due_preemptors(now).filter_map(|uid| cluster.pods.get(uid)).find(can_preempt)?.clone();
-        drop(lowest);
-        let found = unschedulable.candidates(&pod).and_then(|nodes| self.cheapest_victims(cluster, &pod, nodes, now));
+        let found = unschedulable
+            .candidates(&pod)
+            .and_then(|nodes| self.evaluator(cluster, &pod, now)?.cheapest_victims(nodes));
         let Some((node, VictimPods(victims))) = found.filter(|(_, victims)| !victims.0.is_empty()) else {
             if cluster.nodes.indexes().len() > MAX_NODES {
                 // The next search takes other nodes.
@@ -78,84 +79,21 @@ impl PodPreemptor {
             return None;
         };
         let uids = victims.iter().map(|victim| victim.uid().clone()).collect();
-        self.nominations
-            .insert(pod.uid().clone(), Nomination { node, victims: uids, until: now + NOMINATION_LIFETIME });
+        let until = now + NOMINATION_LIFETIME;
+        self.nominations.insert(pod.uid().clone(), Nomination { node, victims: uids, until });
         cluster.nodes.nominate(node, &pod);
         let victims = victims.iter().map(|victim| victim.id.clone()).collect();
         Some(PlacementAction::Evict { victims, preemptor: pod.id.clone(), node: cluster.nodes[node].name.clone() })
     }
 
-    fn cheapest_victims(
-        &self,
-        cluster: &ClusterState,
-        pod: &PodInfo,
-        candidates: &FixedBitSet,
+    fn evaluator<'a>(
+        &'a self,
+        cluster: &'a ClusterState,
+        pod: &'a PodInfo,
         now: MonotonicTime,
-    ) -> Option<(NodeIndex, VictimPods)> {
+    ) -> Option<Evaluator<'a>> {
         let filter = PodFilter::new(cluster, pod, cluster.context(now, None)).ok()?;
-        let nominated = pod.nominated_node.as_ref().and_then(|name| cluster.nodes.get(name));
-        let has_victims =
-            nominated.is_some_and(|node| node.pods().any(|other| other.deleting && other.priority < pod.priority));
-        if has_victims || now < cluster.takeover_ends {
-            return None;
-        }
-        let (mut busy, mut others) = (Vec::new(), Vec::new());
-        for index in candidates.ones().map(NodeIndex) {
-            let NodeInfo { in_flight, expected_pods, lowest_priority, .. } = &cluster.nodes[index];
-            // A node that is only busy may need no victim at all.
-            if !(in_flight.terminating.is_empty() && in_flight.arriving.is_empty() && expected_pods.is_empty()) {
-                busy.push(index);
-            } else if lowest_priority.is_some_and(|lowest| lowest < pod.priority) {
-                others.push(index);
-            }
-        }
-        if others.len() > MAX_NODES {
-            let start = now.as_secs() as usize * MAX_NODES % others.len();
-            others.rotate_left(start);
-        }
-        let mut tries = MAX_TRIES;
-        let search = |index| Some((index, self.victims_on(cluster, &filter, &cluster.nodes[index], &[], &mut tries)?));
-        busy.into_iter().chain(others).take(MAX_NODES).filter_map(search).min_by_key(|(_, victims)| victims.cost())
-    }
-
-    /// The pods that have to go besides `certain`.
-    fn victims_on(
-        &self,
-        cluster: &ClusterState,
-        filter: &PodFilter,
-        node: &NodeInfo,
-        certain: &[Arc<PodInfo>],
-        tries: &mut u32,
-    ) -> Option<VictimPods> {
-        if filter.check(node).is_err_and(|reason| reason.resolvability() == Resolvability::Never) {
-            return None;
-        }
-        let pod = filter.pod;
-        let facts = node.facts()?;
-        let gangs = cluster.gangs.tas_cache();
-        let mut evicted: Vec<&Uid> = certain.iter().map(|victim| victim.uid()).collect();
-        evicted.extend(self.nominations.values().flat_map(|nomination| &nomination.victims));
-        let (already_evicted, mut candidates): (Vec<_>, Vec<_>) =
-            node.pods().filter(|other| !other.deleting).cloned().partition(|other| evicted.contains(&other.uid()));
-        candidates
-            .retain(|other| other.priority < pod.priority && other.node.is_some() && !cluster.settings.exempts(other));
-        let mut capacity = capacity_after_termination(node, &cluster.settings, filter.context.now);
-        for victim in &already_evicted {
-            capacity.remove_pod(victim);
-        }
-        for replaced in node.pods().filter(|other| gangs.has_successor(other)) {
-            capacity.add_pod(&PodRequirements::of(replaced));
-        }
-        let requirements = PodRequirements::of(pod);
-        let nominated: Vec<_> = node.nominated_ahead(pod, None).map(PodRequirements::of).collect();
-        let fits = |mut capacity: FreeCapacity| {
-            for other in &nominated {
-                capacity.add_pod(other);
-            }
-            capacity.add_up_to(facts, &requirements, 1) == 1
-                && gangs.reservations_survive(&node.name, capacity, pod.priority, filter.member)
-        };
-        VictimSearch { capacity, already_evicted, fits: &fits, budgets: &self.budgets, tries }.run(candidates)
+        Some(Evaluator { preemptor: self, cluster, filter })
     }
 
     pub fn review_victims(
@@ -165,41 +103,9 @@ impl PodPreemptor {
         proposals: &[(Name, Vec<Uid>)],
         now: MonotonicTime,
     ) -> Vec<Option<Vec<Uid>>> {
-        let filter = PodFilter::new(cluster, pod, cluster.context(now, None));
-        let Some(filter) = filter.ok().filter(|_| !self.nominations.contains_key(pod.uid())) else {
-            return vec![None; proposals.len()];
-        };
+        let evaluator = self.evaluator(cluster, pod, now).filter(|_| !self.nominations.contains_key(pod.uid()));
         let mut tries = MAX_TRIES;
-        proposals.iter().map(|(node, proposed)| self.review(cluster, &filter, node, proposed, &mut tries)).collect()
-    }
-
-    fn review(
-        &self,
-        cluster: &ClusterState,
-        filter: &PodFilter,
-        node: &Name,
-        proposed: &[Uid],
-        tries: &mut u32,
-    ) -> Option<Vec<Uid>> {
-        let has_a_say =
-            filter.pod.pinnable || filter.member.is_some() || cluster.gangs.tas_cache().has_reserved_pods(node);
-        let Some(node) = cluster.nodes.get(node).filter(|_| has_a_say) else { return Some(proposed.to_vec()) };
-        let theirs: Vec<_> = proposed.iter().filter_map(|uid| Some(node.assigned_pod(uid)?.pod.clone())).collect();
-        if self.victims_on(cluster, filter, node, &theirs, &mut 0).is_some_and(|more| more.0.is_empty()) {
-            return Some(proposed.to_vec());
-        }
-        // A victim that the node's totals do not explain is in the way for a reason that only the scheduler knows.
-        let is_unexplained = |victim: &PodInfo| {
-            let mut usage = node.usage.clone();
-            for other in theirs.iter().filter(|other| other.uid() != victim.uid()) {
-                usage.remove(&other.facts);
-            }
-            node.facts().is_some_and(|facts| check_node(facts, &usage, &filter.pod.facts).is_ok())
-        };
-        let mut victims: Vec<_> = theirs.iter().filter(|pod| pod.deleting || is_unexplained(pod)).cloned().collect();
-        victims.extend(self.victims_on(cluster, filter, node, &victims, tries)?.0);
-        victims.sort_by_key(|victim| victim.sort_key());
-        (!victims.is_empty()).then(|| victims.iter().map(|victim| victim.uid().clone()).collect())
+        proposals.iter().map(|(node, proposed)| evaluator.as_ref()?.review(node, proposed, &mut tries)).collect()
     }
 
     /// The node that the pod is nominated to, and the number of its victims.
@@ -229,5 +135,101 @@ impl PodPreemptor {
             }
             *until > now
         });
+    }
+}
+
+/// The search for one pod's victims. It changes nothing.
+struct Evaluator<'a> {
+    preemptor: &'a PodPreemptor,
+    cluster: &'a ClusterState,
+    filter: PodFilter<'a>,
+}
+
+impl Evaluator<'_> {
+    fn cheapest_victims(&self, candidates: &FixedBitSet) -> Option<(NodeIndex, VictimPods)> {
+        let Self { cluster, filter, .. } = self;
+        let pod = filter.pod;
+        let now = filter.context.now;
+        let nominated = pod.nominated_node.as_ref().and_then(|name| cluster.nodes.get(name));
+        let has_victims =
+            nominated.is_some_and(|node| node.pods().any(|other| other.deleting && other.priority < pod.priority));
+        if has_victims || now < cluster.takeover_ends {
+            return None;
+        }
+        let (mut busy, mut others) = (Vec::new(), Vec::new());
+        for index in candidates.ones().map(NodeIndex) {
+            let NodeInfo { in_flight, expected_pods, lowest_priority, .. } = &cluster.nodes[index];
+            // A node that is only busy may need no victim at all.
+            if !(in_flight.terminating.is_empty() && in_flight.arriving.is_empty() && expected_pods.is_empty()) {
+                busy.push(index);
+            } else if lowest_priority.is_some_and(|lowest| lowest < pod.priority) {
+                others.push(index);
+            }
+        }
+        if others.len() > MAX_NODES {
+            let start = now.as_secs() as usize * MAX_NODES % others.len();
+            others.rotate_left(start);
+        }
+        let mut tries = MAX_TRIES;
+        let search = |index| Some((index, self.victims_on(&cluster.nodes[index], &[], &mut tries)?));
+        busy.into_iter().chain(others).take(MAX_NODES).filter_map(search).min_by_key(|(_, victims)| victims.cost())
+    }
+
+    /// The pods that have to go besides `certain`.
+    fn victims_on(&self, node: &NodeInfo, certain: &[Arc<PodInfo>], tries: &mut u32) -> Option<VictimPods> {
+        let Self { preemptor, cluster, filter } = self;
+        if filter.check(node).is_err_and(|reason| reason.resolvability() == Resolvability::Never) {
+            return None;
+        }
+        let pod = filter.pod;
+        let facts = node.facts()?;
+        let gangs = cluster.gangs.tas_cache();
+        let mut evicted: Vec<&Uid> = certain.iter().map(|victim| victim.uid()).collect();
+        evicted.extend(preemptor.nominations.values().flat_map(|nomination| &nomination.victims));
+        let (already_evicted, mut candidates): (Vec<_>, Vec<_>) =
+            node.pods().filter(|other| !other.deleting).cloned().partition(|other| evicted.contains(&other.uid()));
+        candidates
+            .retain(|other| other.priority < pod.priority && other.node.is_some() && !cluster.settings.exempts(other));
+        let mut capacity = capacity_after_termination(node, &cluster.settings, filter.context.now);
+        for victim in &already_evicted {
+            capacity.remove_pod(victim);
+        }
+        for replaced in node.pods().filter(|other| gangs.has_successor(other)) {
+            capacity.add_pod(&PodRequirements::of(replaced));
+        }
+        let requirements = PodRequirements::of(pod);
+        let nominated: Vec<_> = node.nominated_ahead(pod, None).map(PodRequirements::of).collect();
+        let fits = |mut capacity: FreeCapacity| {
+            for other in &nominated {
+                capacity.add_pod(other);
+            }
+            capacity.add_up_to(facts, &requirements, 1) == 1
+                && gangs.reservations_survive(&node.name, capacity, pod.priority, filter.member)
+        };
+        VictimSearch { capacity, already_evicted, fits: &fits, budgets: &preemptor.budgets, tries }.run(candidates)
+    }
+
+    /// Keeps, corrects or rejects the victims that the scheduler proposes on one node.
+    fn review(&self, node: &Name, proposed: &[Uid], tries: &mut u32) -> Option<Vec<Uid>> {
+        let Self { cluster, filter, .. } = self;
+        let has_a_say =
+            filter.pod.pinnable || filter.member.is_some() || cluster.gangs.tas_cache().has_reserved_pods(node);
+        let Some(node) = cluster.nodes.get(node).filter(|_| has_a_say) else { return Some(proposed.to_vec()) };
+        let theirs: Vec<_> = proposed.iter().filter_map(|uid| Some(node.assigned_pod(uid)?.pod.clone())).collect();
+        if self.victims_on(node, &theirs, &mut 0).is_some_and(|more| more.0.is_empty()) {
+            return Some(proposed.to_vec());
+        }
+        // A victim that the node's totals do not explain is in the way for a reason that only the scheduler knows.
+        let is_unexplained = |victim: &PodInfo| {
+            let mut usage = node.usage.clone();
+            for other in theirs.iter().filter(|other| other.uid() != victim.uid()) {
+                usage.remove(&other.facts);
+            }
+            node.facts().is_some_and(|facts| check_node(facts, &usage, &filter.pod.facts).is_ok())
+        };
+        let mut victims: Vec<_> = theirs.iter().filter(|pod| pod.deleting || is_unexplained(pod)).cloned().collect();
+        victims.extend(self.victims_on(node, &victims, tries)?.0);
+        victims.sort_by_key(|victim| victim.sort_key());
+        (!victims.is_empty()).then(|| victims.iter().map(|victim| victim.uid().clone()).collect())
     }
 }

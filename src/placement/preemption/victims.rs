@@ -23,7 +23,7 @@ pub(super) struct VictimSearch<'a> {
     pub budgets: &'a DisruptionBudgets,
     /// Pods that go in any case, and use up their budgets.
     pub already_evicted: Vec<Arc<PodInfo>>,
-    /// How many more sets may be tried. Once they are used up, the answer has no needless victim but may not be the best.
+    /// How many more sets may be tried. After that, the result has no needless victim but may not be the best.
     pub tries: &'a mut u32,
 }
 
