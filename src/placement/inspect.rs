@@ -86,7 +86,8 @@ pub(super) fn best_node(cluster: &ClusterState, pod: &PodInfo, now: MonotonicTim
 
 /// The nodes that the scheduler would send to the extender.
 pub(super) fn candidates(nodes: &NodeCache, pod: &PodInfo) -> Vec<CandidateNode> {
-    let passed = nodes.iter().filter(|(_, node)| node.facts().is_some_and(|it| scheduler_rejection(it, pod).is_none()));
+    let passed =
+        nodes.iter().filter(|(_, node)| node.facts().is_some_and(|facts| scheduler_rejection(facts, pod).is_none()));
     passed.map(|(_, node)| CandidateNode { name: node.name.clone(), object: None }).collect()
 }
 

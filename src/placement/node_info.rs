@@ -306,7 +306,7 @@ impl NodeInfo {
         self.in_flight = InFlightPods::default();
         let Some(ReportedKubelet { report, model, .. }) = &self.reported else { return };
         let (mut known, mut staying) = (BTreeSet::new(), BTreeSet::new());
-        for AssignedPod { pod, since, reported, .. } in self.assigned_pods.values().filter(|it| it.pod.pinnable) {
+        for AssignedPod { pod, since, reported, .. } in self.assigned_pods.values().filter(|own| own.pod.pinnable) {
             known.insert(pod.kubelet_uid());
             if !pod.deleting {
                 staying.insert(pod.kubelet_uid());

@@ -49,7 +49,8 @@ impl<'a> NumaFit<'a> {
         let Some(ReportedKubelet { report, model, .. }) = &node.reported else {
             return node.missing_report(context.settings).map_or(Ok(None), |reason| Err(reason.into()));
         };
-        let problem = report.problems.first().map(|it| PlacementReason::ReportProblem { message: it.message.clone() });
+        let problem =
+            report.problems.first().map(|first| PlacementReason::ReportProblem { message: first.message.clone() });
         if !node.report_is_current {
             return Err(problem.unwrap_or(PlacementReason::StaleReport).into());
         }

@@ -128,7 +128,7 @@ impl PodPreemptor {
 
     pub fn expire_nominations(&mut self, nodes: &mut NodeCache, now: MonotonicTime) {
         self.nominations.retain(|uid, Nomination { node, victims, until }| {
-            if victims.iter().any(|victim| nodes[*node].assigned_pod(victim).is_some_and(|it| it.pod.deleting)) {
+            if victims.iter().any(|victim| nodes[*node].assigned_pod(victim).is_some_and(|own| own.pod.deleting)) {
                 *until = now + NOMINATION_LIFETIME;
             } else if *until <= now {
                 nodes.remove_nomination(*node, uid);

@@ -197,7 +197,7 @@ fn no_order_of_events_gets_a_pod_rejected_or_leaves_one_that_fits_waiting() {
         }
         assert!(cluster.to_schedule.is_empty() && cluster.to_bind.is_empty(), "seed {seed} does not settle");
         for (pod, machine) in
-            cluster.unschedulable.iter().flat_map(|pod| cluster.machines.iter().map(move |it| (pod, it)))
+            cluster.unschedulable.iter().flat_map(|pod| cluster.machines.iter().map(move |node| (pod, node)))
         {
             assert!(!matches!(machine.predict(pod), AdmitResult::Admit(_)), "seed {seed} leaves {pod} waiting");
         }

@@ -72,7 +72,7 @@ fn a_disruption_budget_is_never_exceeded() {
     let evicted = fixture
         .poll()
         .into_iter()
-        .any(|it| matches!(it, PlacementAction::Evict { victims, .. } if victims[0].name == "r"));
+        .any(|action| matches!(action, PlacementAction::Evict { victims, .. } if victims[0].name == "r"));
     assert!(evicted);
 }
 
