@@ -1,52 +1,44 @@
-//! One cohort tree, or one ClusterQueue without a cohort: its quota, who holds it and who waits for it.
+//! One cohort tree, or one ClusterQueue without a cohort: its quota, and the Workloads that hold it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::quota::{HierarchyIndex, QuotaIndex, QuotaTree, QuotaUsage, amount_in};
-use super::spec::ClusterQueueInfo;
+use super::{
+    ClusterQueueInfo, CohortInfo, FlavorResourceAmounts, HierarchyIndex, HierarchyKey, QueueObjects, QuotaIndex,
+    QuotaTree, QuotaTreeBuilder, QuotaUsage, add_to, amount_in,
+};
 use crate::model::reason::InactiveReason;
 use crate::model::{Name, NamespacedName};
 use crate::queueing::WorkloadId;
-use crate::queueing::queue::pending_queue::{PendingQueue, SubQueueKey, UsageScores};
-use crate::queueing::scheduler::flavor_assigner::LastAssignment;
-use crate::queueing::scheduler::preemption::PreemptionLoopGuard;
-use crate::queueing::tas::requests::TasFlavors;
+use crate::queueing::queue::SubQueueKey;
+use crate::queueing::tas::TasFlavors;
 
-/// Indexes `members` and `lines`.
-pub type QueueIndex = usize;
+/// Never reused: a tree that is rebuilt gets a new one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TreeId(pub(super) u64);
 
-#[derive(Clone, Debug, Default)]
+/// A ClusterQueue's position among those of its tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueIndex(pub usize);
+
+/// The usage in `quota` is always the sum over the admitted Workloads in `queues`.
+#[derive(Clone, Debug)]
 pub struct CohortTree {
-    pub quota: QuotaTree,
-    pub queues: Vec<ClusterQueueState>,
-    /// Apart from the members, so that a cycle can move the lines on while it looks at the holders.
-    pub pending: Vec<PendingQueue>,
-    pub loop_guard: PreemptionLoopGuard,
-    /// The members that may have a head to try.
-    pub(crate) with_heads: BTreeSet<QueueIndex>,
-    pub(crate) last_assignments: BTreeMap<QueueIndex, LastAssignment>,
-    /// The heads that hold room while their victims have their minimum run time.
-    pub(crate) awaiting_min_run_time: BTreeMap<QueueIndex, WorkloadId>,
-    /// Whether any member has a minimum run time.
-    pub(crate) has_min_run_time: bool,
-    /// Whether any member has a starvation guard or a Topology.
-    has_guard_or_topology: bool,
-    /// Cycles in a row that changed nothing.
-    pub(crate) idle_cycles: usize,
-    /// Whether those that were set aside deserve another try.
-    pub(crate) requeue_due: bool,
-    /// Whether something is known to be worth trying, with usage as it is.
-    pub(crate) passed_precheck: bool,
-    /// Whether anything has changed since the last cycle.
-    pub(crate) changed: bool,
+    id: TreeId,
+    /// All of its cohorts come before its ClusterQueues.
+    quota: QuotaTree,
+    queues: Vec<ClusterQueueState>,
+    has_min_run_time: bool,
+    queues_with_volatile_reasons: Vec<Name>,
 }
 
 /// A ClusterQueue in its tree.
 #[derive(Clone, Debug)]
 pub struct ClusterQueueState {
     pub name: Name,
+    pub tree: TreeId,
+    pub index: QueueIndex,
     pub node: HierarchyIndex,
     pub spec: Arc<ClusterQueueInfo>,
     pub inactive: Option<InactiveReason>,
@@ -54,18 +46,17 @@ pub struct ClusterQueueState {
     /// By resource group, flavor and resource, as the spec lists them.
     pub quotas: Vec<Vec<Vec<QuotaIndex>>>,
     pub admitted: BTreeMap<PreemptionOrder, AdmittedWorkload>,
-    pub scores: UsageScores,
 }
 
 /// The smallest is the first to be preempted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PreemptionOrder {
     pub priority: i32,
-    /// The second of the reservation, then the order in which reservations were seen.
+    /// The second of the quota reservation, then the order in which reservations were seen.
     pub reserved: Reverse<(i64, u64)>,
 }
 
-/// A Workload that holds quota.
+/// A Workload that holds quota, whether or not it has passed its admission checks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AdmittedWorkload {
     pub id: WorkloadId,
@@ -74,102 +65,159 @@ pub struct AdmittedWorkload {
     pub queued_at: i64,
     pub sub_queue: SubQueueKey,
     pub usage: QuotaUsage,
-    /// If it has been promised room on the nodes.
+    /// Its key in the TAS cache, if it has a topology assignment.
     pub gang: Option<Box<NamespacedName>>,
-    /// It has been told to stop, so its quota will come back anyway.
+    /// Its job is stopping, so its quota will come back anyway.
     pub evicted: bool,
     /// It has not had its minimum run time yet.
     pub protected: bool,
-    /// It cannot be told to stop.
+    /// Its status cannot be written, so it cannot be evicted.
     pub unwritable: bool,
 }
 
+/// What a change to a tree means for its pending Workloads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TreeChange {
+    None,
+    /// Nothing that was inadmissible can be admitted now.
+    Tightened,
+    /// Quota was freed, or there may be new victims.
+    Loosened,
+}
+
 impl CohortTree {
-    pub fn add_queue(
-        &mut self,
-        name: Name,
-        parent: Option<HierarchyIndex>,
-        spec: Arc<ClusterQueueInfo>,
-        inactive: Option<InactiveReason>,
-        flavors: TasFlavors,
-    ) {
-        let node = self.quota.add_node(name.clone(), parent, spec.weight, &spec.groups);
-        self.has_min_run_time |= spec.min_run_time.is_some();
-        self.has_guard_or_topology |= spec.starvation_guard.is_some() || !flavors.0.is_empty();
-        let mut cells = Vec::new();
-        for group in &spec.groups {
-            let of_flavor =
-                |flavor: &Name| group.resources.iter().map(|r| self.quota.ensure_quota(node, flavor, r)).collect();
-            cells.push(group.flavors.iter().map(|(flavor, _)| flavor).map(of_flavor).collect());
+    /// The tree below a root, without any Workload.
+    pub fn build(id: TreeId, root: &HierarchyKey, objects: &QueueObjects) -> Self {
+        let mut builder = QuotaTreeBuilder::default();
+        let implicit = CohortInfo::default();
+        let mut to_visit = vec![(root, None)];
+        let mut leaves = Vec::new();
+        while let Some((key, parent)) = to_visit.pop() {
+            match key {
+                HierarchyKey::Queue(name) => {
+                    leaves.extend(objects.queue(name).map(|spec| (name, spec)).zip(Some(parent)))
+                }
+                HierarchyKey::Cohort(name) => {
+                    let spec = objects.cohort(name).unwrap_or(&implicit);
+                    let node = builder.add_node(name, parent, spec.weight, &spec.groups);
+                    to_visit.extend(objects.children(name).rev().map(|child| (child, Some(node))));
+                }
+            }
         }
-        self.queues.push(ClusterQueueState {
-            name,
-            node,
-            spec,
-            inactive,
-            tas_flavors: flavors,
-            quotas: cells,
-            admitted: BTreeMap::new(),
-            scores: UsageScores::new(),
-        });
-        self.pending.push(PendingQueue::default());
+        let mut queues = Vec::with_capacity(leaves.len());
+        for ((name, spec), parent) in leaves {
+            queues.push(ClusterQueueState {
+                name: name.clone(),
+                tree: id,
+                index: QueueIndex(queues.len()),
+                node: builder.add_node(name, parent, spec.weight, &spec.groups),
+                spec: spec.clone(),
+                inactive: objects.inactive_reason(name, spec),
+                tas_flavors: objects.tas_flavors(spec.flavors(), Some(spec)),
+                quotas: Vec::new(),
+                admitted: BTreeMap::new(),
+            });
+        }
+        let mut quota = builder.build();
+        for queue in &mut queues {
+            for group in &queue.spec.groups {
+                let by_flavor = group.flavors.iter().map(|flavor| {
+                    group.resources.iter().map(|name| quota.ensure_quota(queue.node, &flavor.name, name)).collect()
+                });
+                queue.quotas.push(by_flavor.collect());
+            }
+        }
+        let has_min_run_time = queues.iter().any(|queue| queue.spec.min_run_time.is_some());
+        let volatile = queues.iter().filter(|queue| queue.spec.starvation_guard.is_some() || queue.uses_tas());
+        let queues_with_volatile_reasons = volatile.map(|queue| queue.name.clone()).collect();
+        Self { id, quota, queues, has_min_run_time, queues_with_volatile_reasons }
+    }
+
+    pub fn id(&self) -> TreeId {
+        self.id
+    }
+
+    pub fn quota(&self) -> &QuotaTree {
+        &self.quota
+    }
+
+    pub fn queues(&self) -> &[ClusterQueueState] {
+        &self.queues
+    }
+
+    pub fn queue(&self, index: QueueIndex) -> &ClusterQueueState {
+        &self.queues[index.0]
     }
 
     pub fn cohorts(&self) -> impl Iterator<Item = (HierarchyIndex, &Name)> {
-        let nodes = self.quota.nodes();
-        nodes.iter().take(nodes.len() - self.queues.len()).map(|node| &node.name).enumerate()
+        let count = self.quota.nodes().len() - self.queues.len();
+        self.quota.nodes().take(count).map(|(index, node)| (index, &node.name))
     }
 
-    /// Adds the holder, or replaces `before`.
-    pub fn add_workload(&mut self, queue: QueueIndex, before: Option<PreemptionOrder>, admitted: AdmittedWorkload) {
-        let holders = &mut self.queues[queue].admitted;
-        if holders.get(&admitted.preemption_order) == Some(&admitted) {
-            return;
+    /// Whether any of its ClusterQueues has a minimum run time.
+    pub fn has_min_run_time(&self) -> bool {
+        self.has_min_run_time
+    }
+
+    /// The ClusterQueues with a starvation guard or a Topology, in which any cycle can change why a Workload waits.
+    pub fn queues_with_volatile_reasons(&self) -> &[Name] {
+        &self.queues_with_volatile_reasons
+    }
+
+    /// The amounts in terms of a ClusterQueue's quotas.
+    pub fn resolve_usage(&mut self, queue: QueueIndex, amounts: &FlavorResourceAmounts) -> QuotaUsage {
+        let mut usage = QuotaUsage::new();
+        for ((flavor, resource), amount) in amounts {
+            add_to(&mut usage, self.quota.ensure_quota(self.queues[queue.0].node, flavor, resource), *amount);
         }
-        if let Some(old) = before.and_then(|before| holders.remove(&before)) {
+        usage
+    }
+
+    /// Adds the Workload, in place of the one at `before`.
+    pub fn add_workload(
+        &mut self,
+        queue: QueueIndex,
+        before: Option<PreemptionOrder>,
+        workload: AdmittedWorkload,
+    ) -> TreeChange {
+        let admitted = &mut self.queues[queue.0].admitted;
+        if admitted.get(&workload.preemption_order) == Some(&workload) {
+            return TreeChange::None;
+        }
+        let mut loosened = false;
+        if let Some(old) = before.and_then(|before| admitted.remove(&before)) {
             self.quota.remove_usage(&old.usage);
-            self.requeue_due |= old.preemption_order != admitted.preemption_order
-                || (old.protected, old.unwritable) != (admitted.protected, admitted.unwritable)
-                || old.usage.iter().any(|(index, amount)| amount_in(&admitted.usage, *index) < *amount);
+            loosened = old.preemption_order != workload.preemption_order
+                || (old.protected, old.unwritable) != (workload.protected, workload.unwritable)
+                || old.usage.iter().any(|(index, amount)| amount_in(&workload.usage, *index) < *amount);
         }
-        self.quota.add_usage(&admitted.usage);
-        holders.insert(admitted.preemption_order, admitted);
-        self.stir();
+        self.quota.add_usage(&workload.usage);
+        admitted.insert(workload.preemption_order, workload);
+        if loosened { TreeChange::Loosened } else { TreeChange::Tightened }
     }
 
-    pub fn remove_workload(&mut self, queue: QueueIndex, seniority: PreemptionOrder) {
-        if let Some(admitted) = self.queues[queue].admitted.remove(&seniority) {
-            self.quota.remove_usage(&admitted.usage);
-            self.requeue_inadmissible();
+    pub fn remove_workload(&mut self, queue: QueueIndex, order: PreemptionOrder) -> TreeChange {
+        let Some(workload) = self.queues[queue.0].admitted.remove(&order) else { return TreeChange::None };
+        self.quota.remove_usage(&workload.usage);
+        TreeChange::Loosened
+    }
+
+    /// Adds the Workloads that a ClusterQueue had in the tree that this one replaces.
+    pub fn take_over(&mut self, queue: QueueIndex, old_queue: &ClusterQueueState, old_quota: &QuotaTree) {
+        for mut workload in old_queue.admitted.values().cloned() {
+            workload.node = self.queues[queue.0].node;
+            for (index, _) in &mut workload.usage {
+                let info = old_quota.flavor_resource_of(*index);
+                *index = self.quota.ensure_quota(workload.node, &info.flavor, &info.resource);
+            }
+            self.add_workload(queue, None, workload);
         }
     }
+}
 
-    /// Everybody in the tree is to be tried again.
-    pub fn requeue_inadmissible(&mut self) {
-        self.requeue_due = true;
-        self.stir();
-    }
-
-    /// Somebody joined or left this member's line.
-    pub fn pending_changed(&mut self, queue: QueueIndex) {
-        self.with_heads.insert(queue);
-        self.stir();
-    }
-
-    /// The queues in which any cycle can change why somebody waits.
-    pub fn queues_with_volatile_reasons(&self) -> impl Iterator<Item = &Name> {
-        let is_doubtful =
-            |queue: &&ClusterQueueState| queue.spec.starvation_guard.is_some() || !queue.tas_flavors.0.is_empty();
-        self.queues.iter().take_while(|_| self.has_guard_or_topology).filter(is_doubtful).map(|queue| &queue.name)
-    }
-
-    pub fn has_changed(&self) -> bool {
-        self.changed
-    }
-
-    fn stir(&mut self) {
-        self.changed = true;
-        self.idle_cycles = 0;
-        self.passed_precheck = false;
+impl ClusterQueueState {
+    /// Whether any of its flavors has a Topology.
+    pub fn uses_tas(&self) -> bool {
+        !self.tas_flavors.0.is_empty()
     }
 }

@@ -1,157 +1,97 @@
-//! All trees, and which of them have something to decide. A change to the set-up rebuilds only the trees it touches.
+//! All cohort trees. A change to a Cohort or ClusterQueue rebuilds only the trees that it touches.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
-use jiff::Timestamp;
 
-use super::cohort_tree::{ClusterQueueState, CohortTree, QueueIndex};
-use super::objects::{HierarchyKey, QueueObjects};
-use super::quota::{HierarchyIndex, QuotaTree};
+use super::{ClusterQueueState, CohortTree, HierarchyIndex, HierarchyKey, QueueIndex, QueueObjects, TreeId};
 use crate::model::Name;
-use crate::queueing::queue::pending_queue::PendingQueue;
-
-pub type TreeId = u64;
 
 #[derive(Clone, Debug, Default)]
 pub struct CohortHierarchy {
     trees: BTreeMap<TreeId, CohortTree>,
+    queues: HashMap<Name, (TreeId, QueueIndex)>,
+    cohorts: HashMap<Name, (TreeId, HierarchyIndex)>,
     last_tree_id: TreeId,
-    /// The tree, with the member of a queue or the node of a cohort.
-    locations: HashMap<HierarchyKey, (TreeId, usize)>,
-    /// In turn, so that no tree keeps the others waiting.
-    busy: VecDeque<TreeId>,
-    is_busy: BTreeSet<TreeId>,
-    paused: BTreeSet<(Timestamp, TreeId)>,
+    last_reservation: u64,
+}
+
+pub struct RebuiltTrees {
+    /// The cohorts and ClusterQueues that changed, and all others in the old trees.
+    pub members: BTreeSet<HierarchyKey>,
+    pub old: Vec<CohortTree>,
+    pub new: Vec<TreeId>,
 }
 
 impl CohortHierarchy {
-    fn home(&self, node: &HierarchyKey) -> Option<(&CohortTree, usize)> {
-        let (tree, index) = self.locations.get(node)?;
-        Some((self.trees.get(tree)?, *index))
-    }
-
-    pub fn queue(&self, name: &Name) -> Option<(&CohortTree, QueueIndex)> {
-        self.home(&HierarchyKey::Queue(name.clone()))
-    }
-
-    pub fn cohort(&self, name: &Name) -> Option<(&CohortTree, HierarchyIndex)> {
-        self.home(&HierarchyKey::Cohort(name.clone()))
+    pub fn tree(&self, id: TreeId) -> Option<&CohortTree> {
+        self.trees.get(&id)
     }
 
     pub fn trees(&self) -> impl Iterator<Item = &CohortTree> {
         self.trees.values()
     }
 
-    /// The tree gets a cycle if the caller leaves it with something to decide.
-    pub fn change<T>(&mut self, queue: &Name, change: impl FnOnce(&mut CohortTree, QueueIndex) -> T) -> Option<T> {
-        let (id, member) = *self.locations.get(&HierarchyKey::Queue(queue.clone()))?;
-        let tree = self.trees.get_mut(&id)?;
-        let result = change(tree, member);
-        if tree.has_changed() {
-            self.mark_busy(id);
-        }
-        Some(result)
+    pub fn queue(&self, name: &str) -> Option<(&CohortTree, &ClusterQueueState)> {
+        let (id, index) = *self.queues.get(name)?;
+        self.tree(id).map(|tree| (tree, tree.queue(index)))
     }
 
-    /// Gives another try to all who wait for room on the nodes, and returns their queues.
-    pub fn requeue_tas_workloads(&mut self) -> Vec<Name> {
-        let members = self.trees.values().flat_map(|tree| tree.queues.iter().zip(&tree.pending));
-        let sited = members.filter(|(member, pending)| !member.tas_flavors.0.is_empty() && !pending.is_empty());
-        let queues: Vec<_> = sited.map(|(member, _)| member.name.clone()).collect();
-        queues.iter().for_each(|queue| _ = self.change(queue, |tree, _| tree.requeue_inadmissible()));
-        queues
+    pub fn queue_mut(&mut self, name: &str) -> Option<(&mut CohortTree, QueueIndex)> {
+        let (id, index) = *self.queues.get(name)?;
+        Some((self.trees.get_mut(&id)?, index))
     }
 
-    pub fn mark_busy(&mut self, id: TreeId) {
-        if self.is_busy.insert(id) {
-            self.busy.push_back(id);
-        }
+    pub fn cohort(&self, name: &str) -> Option<(&CohortTree, HierarchyIndex)> {
+        let (id, node) = *self.cohorts.get(name)?;
+        Some((self.tree(id)?, node))
     }
 
-    pub fn has_busy(&self) -> bool {
-        !self.busy.is_empty()
+    /// Numbers quota reservations in the order in which they are seen.
+    pub fn next_reservation(&mut self) -> u64 {
+        self.last_reservation += 1;
+        self.last_reservation
     }
 
-    pub fn next_busy(&mut self, now: Timestamp) -> Option<(TreeId, &mut CohortTree)> {
-        while let Some(&(until, id)) = self.paused.first().filter(|(until, _)| *until <= now) {
-            self.paused.remove(&(until, id));
-            self.mark_busy(id);
-        }
-        loop {
-            let id = self.busy.pop_front()?;
-            self.is_busy.remove(&id);
-            match self.trees.get_mut(&id).map(|tree| tree.loop_guard.pause(now)) {
-                Some(None) => return self.trees.get_mut(&id).map(|tree| (id, tree)),
-                pause => self.paused.extend(pause.flatten().map(|until| (until, id))),
+    /// Rebuilds the trees that the changed cohorts and ClusterQueues were or are in.
+    /// A changed ClusterQueue must have no Workloads; the others keep theirs.
+    pub fn rebuild(&mut self, changed: BTreeSet<HierarchyKey>, objects: &QueueObjects) -> RebuiltTrees {
+        let roots: Vec<_> = changed.iter().filter_map(|key| objects.root_of(key)).collect();
+        let stale = changed.iter().chain(&roots).filter_map(|key| match key {
+            HierarchyKey::Cohort(name) => Some(self.cohorts.get(name)?.0),
+            HierarchyKey::Queue(name) => Some(self.queues.get(name)?.0),
+        });
+        let old: Vec<_> = stale.filter_map(|id| self.trees.remove(&id)).collect();
+
+        let mut members = changed;
+        let mut old_queues = BTreeMap::new();
+        for tree in &old {
+            for (_, name) in tree.cohorts() {
+                self.cohorts.remove(name);
+                members.insert(HierarchyKey::Cohort(name.clone()));
+            }
+            for queue in tree.queues() {
+                self.queues.remove(&queue.name);
+                members.insert(HierarchyKey::Queue(queue.name.clone()));
+                old_queues.insert(&queue.name, (queue, tree.quota()));
             }
         }
-    }
 
-    pub fn end_of_pause(&self) -> Option<Timestamp> {
-        self.paused.first().map(|(until, _)| *until)
-    }
-
-    /// Rebuilds the trees that the changed nodes were or are in, and returns all their nodes.
-    /// The changed queues must be empty; the others keep their lines and holders.
-    pub fn rebuild(&mut self, changed: &BTreeSet<HierarchyKey>, objects: &QueueObjects) -> BTreeSet<HierarchyKey> {
-        let roots: Vec<_> = changed.iter().filter_map(|node| objects.root_of(node)).collect();
-        let felled: BTreeSet<_> =
-            changed.iter().chain(&roots).filter_map(|node| Some(self.locations.get(node)?.0)).collect();
-        let (mut nodes, mut old_quotas, mut moving) = (changed.clone(), Vec::new(), BTreeMap::new());
-        for tree in felled.iter().filter_map(|id| self.trees.remove(id)) {
-            nodes.extend(tree.cohorts().map(|(_, name)| HierarchyKey::Cohort(name.clone())));
-            let CohortTree { quota, queues, pending, .. } = tree;
-            for (queue, line) in queues.into_iter().zip(pending) {
-                nodes.insert(HierarchyKey::Queue(queue.name.clone()));
-                moving.insert(queue.name.clone(), (queue, line, old_quotas.len()));
-            }
-            old_quotas.push(quota);
-        }
-        self.busy.retain(|id| !felled.contains(id));
-        self.is_busy.retain(|id| !felled.contains(id));
-        nodes.iter().for_each(|node| _ = self.locations.remove(node));
-
-        for root in nodes.iter().filter_map(|node| objects.root_of(node)).collect::<BTreeSet<_>>() {
-            let mut tree = objects.build_tree(&root);
-            for index in 0..tree.queues.len() {
-                if let Some((queue, line, quota)) = moving.remove(&tree.queues[index].name) {
-                    move_in(&mut tree, index, queue, line, &old_quotas[quota]);
+        let mut new = Vec::new();
+        for root in members.iter().filter_map(|key| objects.root_of(key)).collect::<BTreeSet<_>>() {
+            self.last_tree_id.0 += 1;
+            let id = self.last_tree_id;
+            let mut tree = CohortTree::build(id, &root, objects);
+            self.cohorts.extend(tree.cohorts().map(|(node, name)| (name.clone(), (id, node))));
+            for index in (0..tree.queues().len()).map(QueueIndex) {
+                self.queues.insert(tree.queue(index).name.clone(), (id, index));
+                if let Some((old_queue, old_quota)) = old_queues.remove(&tree.queue(index).name) {
+                    tree.take_over(index, old_queue, old_quota);
                 }
             }
-            self.add(tree);
+            self.trees.insert(id, tree);
+            new.push(id);
         }
-        nodes
-    }
-
-    fn add(&mut self, mut tree: CohortTree) {
-        self.last_tree_id += 1;
-        let queues =
-            tree.queues.iter().enumerate().map(|(index, queue)| (HierarchyKey::Queue(queue.name.clone()), index));
-        for (node, index) in queues.chain(tree.cohorts().map(|(id, name)| (HierarchyKey::Cohort(name.clone()), id))) {
-            self.locations.insert(node, (self.last_tree_id, index));
-        }
-        tree.requeue_inadmissible();
-        self.trees.insert(self.last_tree_id, tree);
-        self.mark_busy(self.last_tree_id);
-    }
-}
-
-fn move_in(
-    tree: &mut CohortTree,
-    index: QueueIndex,
-    old: ClusterQueueState,
-    pending: PendingQueue,
-    old_quota: &QuotaTree,
-) {
-    tree.pending[index] = pending;
-    tree.queues[index].scores = old.scores;
-    for mut admitted in old.admitted.into_values() {
-        admitted.node = tree.queues[index].node;
-        for (cell, _) in &mut admitted.usage {
-            let pair = old_quota.flavor_resource_of(old_quota.resource_node(*cell));
-            *cell = tree.quota.ensure_quota(admitted.node, &pair.flavor, &pair.resource);
-        }
-        tree.add_workload(index, None, admitted);
+        RebuiltTrees { members, old, new }
     }
 }

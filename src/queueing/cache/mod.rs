@@ -1,8 +1,34 @@
 //! Cohorts, ClusterQueues, their quota and the Workloads that hold it. Follows Kueue's `pkg/cache/scheduler`.
 
-pub mod cohort_tree;
-pub mod hierarchy;
-pub mod objects;
-pub mod quota;
-pub mod spec;
-pub mod usage;
+mod cohort_tree;
+mod hierarchy;
+mod objects;
+mod quota;
+mod quota_view;
+mod snapshot;
+mod spec;
+mod usage;
+
+pub use self::cohort_tree::*;
+pub use self::hierarchy::*;
+pub use self::objects::*;
+pub use self::quota::*;
+pub use self::quota_view::*;
+pub use self::snapshot::*;
+pub use self::spec::*;
+pub use self::usage::*;
+
+#[derive(Clone, Default)]
+pub struct Cache {
+    pub objects: QueueObjects,
+    /// Built from `objects`.
+    pub hierarchy: CohortHierarchy,
+    pub usage: QueueUsage,
+}
+
+impl Cache {
+    /// Whether `waitForPodsReady.blockAdmission` stops all admissions now.
+    pub fn is_admission_blocked(&self) -> bool {
+        self.objects.config().wait_for_pods_ready.block_admission && self.usage.has_starting_workloads()
+    }
+}

@@ -1,4 +1,4 @@
-//! Queues, cohorts and flavors in the form that decisions use.
+//! ClusterQueues, Cohorts and LocalQueues in the form that decisions use.
 
 use std::time::Duration;
 
@@ -8,8 +8,7 @@ use crate::api::config::parse_duration;
 use crate::api::kueue::{self, FlavorSearch, StopPolicy, annotation};
 use crate::api::meta;
 use crate::api::quantity::Quantity;
-use crate::model::selector::{Labels, Selector};
-use crate::model::taint::{Taint, Toleration};
+use crate::model::selector::Selector;
 use crate::model::{Amount, Name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -19,11 +18,39 @@ pub struct QuotaLimits {
     pub lending: Option<Amount>,
 }
 
-/// Resources that a pod set gets from one flavor. Each flavor has one entry for each resource, in the same order.
+/// Resources that a pod set gets from one flavor.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResourceGroupInfo {
     pub resources: Vec<Name>,
-    pub flavors: Vec<(Name, Vec<QuotaLimits>)>,
+    pub flavors: Vec<FlavorQuotas>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FlavorQuotas {
+    pub name: Name,
+    /// One entry for each of the group's resources, in the same order.
+    pub limits: Vec<QuotaLimits>,
+}
+
+/// A flavor of a ClusterQueue, by the position of its resource group and its position there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GroupFlavor {
+    pub group: usize,
+    pub flavor: usize,
+}
+
+/// A resource of a ClusterQueue, by the position of its resource group and its position there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GroupResource {
+    pub group: usize,
+    pub resource: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AdmissionCheckRule {
+    pub name: Name,
+    /// Empty means all.
+    pub on_flavors: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -32,13 +59,12 @@ pub struct ClusterQueueInfo {
     pub groups: Vec<ResourceGroupInfo>,
     pub weight: f64,
     pub strict: bool,
-    pub by_past_usage: bool,
+    pub admission_fair_sharing: bool,
     /// `None` matches no namespace.
     pub namespaces: Option<Selector>,
     pub fungibility: Fungibility,
     pub preemption: PreemptionPolicies,
-    /// Each with the flavors that it applies to; none means all.
-    pub checks: Vec<(Name, Vec<Name>)>,
+    pub checks: Vec<AdmissionCheckRule>,
     pub starvation_guard: Option<Duration>,
     pub min_run_time: Option<Duration>,
     pub stop: StopPolicy,
@@ -58,7 +84,7 @@ pub struct Fungibility {
 pub struct PreemptionPolicies {
     pub within_cluster_queue: PreemptionPolicy,
     pub reclaim_within_cohort: PreemptionPolicy,
-    /// If the queue may evict in order to borrow: the highest priority that it may evict for that.
+    /// If the queue may preempt in order to borrow: the highest priority that it may preempt for that.
     pub borrow_up_to_priority: Option<i32>,
 }
 
@@ -86,17 +112,8 @@ pub struct LocalQueueInfo {
     pub weight: f64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct FlavorInfo {
-    pub labels: Labels,
-    /// Those that keep pods away and that the flavor's own tolerations do not cover.
-    pub taints: Vec<Taint>,
-    pub tolerations: Vec<Toleration>,
-    pub topology: Option<Name>,
-}
-
 impl PreemptionPolicy {
-    /// Whether priorities alone leave the holder open to eviction.
+    /// Whether priorities alone leave the admitted Workload open to preemption.
     pub fn allows(self, preemptor: i32, admitted: i32) -> bool {
         match self {
             Self::Never => false,
@@ -109,17 +126,14 @@ impl PreemptionPolicy {
 
 impl ResourceGroupInfo {
     pub fn entries(&self) -> impl Iterator<Item = (&Name, &Name, &QuotaLimits)> {
-        self.flavors.iter().flat_map(|(flavor, limits)| {
-            self.resources.iter().zip(limits).map(move |(resource, limits)| (flavor, resource, limits))
+        self.flavors.iter().flat_map(|flavor| {
+            self.resources.iter().zip(&flavor.limits).map(move |(resource, limits)| (&flavor.name, resource, limits))
         })
     }
 
     fn parse_all(groups: &[kueue::ResourceGroup]) -> Result<Vec<Self>, String> {
-        groups
-            .iter()
-            .map(Self::parse)
-            .collect::<Result<_, _>>()
-            .map_err(|error| format!("spec.resourceGroups: {error}"))
+        let groups: Result<_, _> = groups.iter().map(Self::parse).collect();
+        groups.map_err(|error| format!("spec.resourceGroups: {error}"))
     }
 
     fn parse(group: &kueue::ResourceGroup) -> Result<Self, String> {
@@ -134,7 +148,7 @@ impl ResourceGroupInfo {
         };
         let flavors = group.flavors.iter().map(|flavor| {
             let limits = group.covered_resources.iter().map(|resource| limits(flavor, resource));
-            Ok((Name::new(&flavor.name), limits.collect::<Result<_, String>>()?))
+            Ok(FlavorQuotas { name: Name::new(&flavor.name), limits: limits.collect::<Result<_, String>>()? })
         });
         Ok(Self { resources: names(&group.covered_resources), flavors: flavors.collect::<Result<_, String>>()? })
     }
@@ -161,10 +175,8 @@ fn named(name: Option<&str>) -> Option<Name> {
 }
 
 fn duration_in(metadata: &ObjectMeta, key: &str) -> Result<Option<Duration>, String> {
-    meta::annotation(metadata, key)
-        .map(parse_duration)
-        .transpose()
-        .map_err(|error| format!("annotation {key}: {error}"))
+    let parsed = meta::annotation(metadata, key).map(parse_duration).transpose();
+    parsed.map_err(|error| format!("annotation {key}: {error}"))
 }
 
 /// The value, or its default with the error kept as the object's defect.
@@ -175,22 +187,22 @@ fn or_defect<T: Default>(parsed: Result<T, String>, defect: &mut Option<String>)
 impl ClusterQueueInfo {
     pub fn of(queue: &kueue::ClusterQueue) -> Self {
         let spec = &queue.spec;
-        let mut defect = spec
-            .concurrent_admission_policy
-            .as_ref()
-            .map(|_| "berth does not offer concurrent admission; remove spec.concurrentAdmissionPolicy".to_owned());
+        let unsupported = "berth does not offer concurrent admission; remove spec.concurrentAdmissionPolicy";
+        let mut defect = spec.concurrent_admission_policy.is_some().then(|| unsupported.to_owned());
         let rules = spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks);
+        let rules =
+            rules.map(|rule| AdmissionCheckRule { name: Name::new(&rule.name), on_flavors: names(&rule.on_flavors) });
         let mode = spec.admission_scope.as_ref().map(|scope| scope.admission_mode);
         Self {
             cohort: named(spec.cohort_name.as_deref()),
             groups: or_defect(ResourceGroupInfo::parse_all(&spec.resource_groups), &mut defect),
             weight: weight(spec.fair_sharing.as_ref()),
             strict: spec.queueing_strategy == kueue::QueueingStrategy::StrictFifo,
-            by_past_usage: mode == Some(kueue::AdmissionMode::UsageBasedAdmissionFairSharing),
+            admission_fair_sharing: mode == Some(kueue::AdmissionMode::UsageBasedAdmissionFairSharing),
             namespaces: spec.namespace_selector.as_ref().map(Selector::from),
             fungibility: Fungibility::of(&spec.flavor_fungibility),
             preemption: PreemptionPolicies::of(&spec.preemption),
-            checks: rules.map(|rule| (Name::new(&rule.name), names(&rule.on_flavors))).collect(),
+            checks: rules.collect(),
             starvation_guard: or_defect(duration_in(&queue.metadata, annotation::STARVATION_GUARD), &mut defect),
             min_run_time: or_defect(duration_in(&queue.metadata, annotation::MIN_RUN_TIME), &mut defect),
             stop: spec.stop_policy,
@@ -200,17 +212,21 @@ impl ClusterQueueInfo {
     }
 
     pub fn flavors(&self) -> impl Iterator<Item = &Name> {
-        self.groups.iter().flat_map(|group| &group.flavors).map(|(flavor, _)| flavor)
+        self.groups.iter().flat_map(|group| &group.flavors).map(|flavor| &flavor.name)
+    }
+
+    pub fn flavor_name(&self, GroupFlavor { group, flavor }: GroupFlavor) -> &Name {
+        &self.groups[group].flavors[flavor].name
     }
 
     pub fn max_flavors(&self) -> usize {
         self.groups.iter().map(|group| group.flavors.len()).max().unwrap_or(0)
     }
 
-    /// The resource's group, and its position there.
-    pub fn find(&self, resource: &str) -> Option<(usize, usize)> {
-        let position = |group: &ResourceGroupInfo| group.resources.iter().position(|covered| covered == resource);
-        self.groups.iter().enumerate().find_map(|(index, group)| Some((index, position(group)?)))
+    pub fn find_resource(&self, name: &str) -> Option<GroupResource> {
+        self.groups.iter().enumerate().find_map(|(group, info)| {
+            Some(GroupResource { group, resource: info.resources.iter().position(|covered| covered == name)? })
+        })
     }
 }
 
@@ -225,7 +241,7 @@ impl Fungibility {
 }
 
 impl PreemptionPolicies {
-    pub fn evicts_to_borrow(&self, fair_sharing: bool) -> bool {
+    pub fn preempts_to_borrow(&self, fair_sharing: bool) -> bool {
         self.borrow_up_to_priority.is_some() || (fair_sharing && self.reclaim_within_cohort != PreemptionPolicy::Never)
     }
 
@@ -260,7 +276,7 @@ impl CohortInfo {
     }
 }
 
-/// A cohort that is only named.
+/// An implicit cohort: one that is named, but has no object.
 impl Default for CohortInfo {
     fn default() -> Self {
         Self { parent: None, groups: Vec::new(), weight: 1.0, defect: None }
@@ -276,23 +292,4 @@ impl LocalQueueInfo {
             weight: weight(spec.fair_sharing.as_ref()),
         }
     }
-}
-
-impl FlavorInfo {
-    pub fn of(flavor: &kueue::ResourceFlavor) -> Self {
-        let own: Vec<_> = flavor.spec.tolerations.iter().map(Toleration::from).collect();
-        let taints = flavor.spec.node_taints.iter().map(Taint::from);
-        Self {
-            labels: flavor.spec.node_labels.iter().collect(),
-            taints: taints.filter(|taint| taint.blocks_scheduling() && !taint.is_tolerated_by(&own)).collect(),
-            tolerations: own,
-            topology: named(flavor.spec.topology_name.as_deref()),
-        }
-    }
-}
-
-/// `None` for a Topology without levels, which the schema does not allow.
-pub fn levels_of(topology: &kueue::Topology) -> Option<Vec<Name>> {
-    let levels: Vec<_> = topology.spec.levels.iter().map(|level| Name::new(&level.node_label)).collect();
-    Some(levels).filter(|levels| !levels.is_empty())
 }

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::in_namespace;
 use crate::model::{Amount, Name, NamespacedName};
-use crate::queueing::WorkloadId;
+use crate::queueing::{ChangedStatuses, WorkloadId};
 
 /// A flavor and a resource.
 pub type FlavorResource = (Name, Name);
@@ -33,25 +34,29 @@ pub struct UsageEntry {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueueStats {
-    pub workloads: BTreeSet<WorkloadId>,
+    workloads: BTreeSet<WorkloadId>,
     counts: [usize; WorkloadStage::Finished as usize + 1],
-    /// By all that hold quota, and by those of them that are admitted. No entry is zero.
+    /// By all Workloads that hold quota, and by the admitted ones among them. No entry is zero.
     pub reserved: BTreeMap<FlavorResource, Amount>,
     pub admitted: BTreeMap<FlavorResource, Amount>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct QueueUsage {
-    pub queues: BTreeMap<Name, QueueStats>,
-    pub locals: BTreeMap<NamespacedName, QueueStats>,
+    queues: BTreeMap<Name, QueueStats>,
+    locals: BTreeMap<NamespacedName, QueueStats>,
     /// Admitted Workloads whose pods are not ready, in all queues.
-    pub starting: usize,
+    starting: usize,
 }
 
-pub static EMPTY: QueueStats =
+static EMPTY: QueueStats =
     QueueStats { workloads: BTreeSet::new(), counts: [0; _], reserved: BTreeMap::new(), admitted: BTreeMap::new() };
 
 impl QueueStats {
+    pub fn workloads(&self) -> impl Iterator<Item = WorkloadId> {
+        self.workloads.iter().copied()
+    }
+
     pub fn count(&self, stage: WorkloadStage) -> usize {
         self.counts[stage as usize]
     }
@@ -72,11 +77,11 @@ impl QueueStats {
         self.counts[entry.stage as usize] = self.count(entry.stage).saturating_add_signed(sign.into());
         let admitted = (entry.stage != WorkloadStage::Reserved).then_some(&mut self.admitted);
         for sums in admitted.into_iter().chain([&mut self.reserved]) {
-            for (pair, amount) in &entry.usage {
-                let sum = sums.entry(pair.clone()).or_default();
+            for (key, amount) in &entry.usage {
+                let sum = sums.entry(key.clone()).or_default();
                 *sum += amount.times(sign);
                 if sum.is_zero() {
-                    sums.remove(pair);
+                    sums.remove(key);
                 }
             }
         }
@@ -84,13 +89,13 @@ impl QueueStats {
 }
 
 impl QueueUsage {
-    /// Takes the old entry out, and puts the new one in.
-    pub fn update(&mut self, id: WorkloadId, old: Option<&UsageEntry>, new: Option<&UsageEntry>) {
-        post_under(&mut self.locals, id, [old, new].map(|entry| Some((&entry?.local, entry?))));
-        post_under(&mut self.queues, id, [old, new].map(|entry| Some((entry?.queue.as_ref()?, entry?))));
-        let starts =
-            |entry: Option<&UsageEntry>| usize::from(entry.is_some_and(|entry| entry.stage == WorkloadStage::Starting));
-        self.starting = (self.starting + starts(new)).saturating_sub(starts(old));
+    /// Takes the old entry out, puts the new one in, and notes the queues of both as changed.
+    pub fn update(&mut self, id: WorkloadId, entries: [Option<&UsageEntry>; 2], changed: &mut ChangedStatuses) {
+        update_stats(&mut self.locals, id, entries.map(|entry| Some((&entry?.local, entry?))), &mut changed.locals);
+        let by_queue = entries.map(|entry| Some((entry?.queue.as_ref()?, entry?)));
+        update_stats(&mut self.queues, id, by_queue, &mut changed.queues);
+        let [was, is] = entries.map(|entry| entry.is_some_and(|entry| entry.stage == WorkloadStage::Starting));
+        self.starting = (self.starting + usize::from(is)).saturating_sub(usize::from(was));
     }
 
     pub fn queue(&self, name: &Name) -> &QueueStats {
@@ -100,15 +105,30 @@ impl QueueUsage {
     pub fn local(&self, key: &NamespacedName) -> &QueueStats {
         self.locals.get(key).unwrap_or(&EMPTY)
     }
+
+    pub fn workloads_in(&self, namespace: &Name) -> impl Iterator<Item = WorkloadId> {
+        in_namespace(&self.locals, namespace).flat_map(|(_, stats)| stats.workloads())
+    }
+
+    pub fn has_starting_workloads(&self) -> bool {
+        self.starting > 0
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty()
+    }
 }
 
-fn post_under<K: Ord + Clone>(
-    tallies: &mut BTreeMap<K, QueueStats>,
+fn update_stats<K: Ord + Clone>(
+    by_queue: &mut BTreeMap<K, QueueStats>,
     id: WorkloadId,
     [old, new]: [Option<(&K, &UsageEntry)>; 2],
+    changed: &mut BTreeSet<K>,
 ) {
     if let Some((key, entry)) = new {
-        let stats = tallies.entry(key.clone()).or_default();
+        changed.insert(key.clone());
+        let stats = by_queue.entry(key.clone()).or_default();
         stats.update(entry, 1);
         if let Some((_, before)) = old.filter(|(old_key, _)| *old_key == key) {
             return stats.update(before, -1);
@@ -116,11 +136,12 @@ fn post_under<K: Ord + Clone>(
         stats.workloads.insert(id);
     }
     if let Some((key, entry)) = old
-        && let Some(stats) = tallies.get_mut(key)
+        && let Some(stats) = by_queue.get_mut(key)
     {
+        changed.insert(key.clone());
         stats.update(entry, -1);
         if stats.workloads.remove(&id) && stats.workloads.is_empty() {
-            tallies.remove(key);
+            by_queue.remove(key);
         }
     }
 }

@@ -1,15 +1,16 @@
-//! Admission fair sharing: what each LocalQueue has used lately, fading with a half-life.
+//! Admission fair sharing: what each LocalQueue has used lately, decaying with a half-life.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::QueueManager;
 use crate::api::config::AdmissionFairSharing;
 use crate::api::kueue::LocalQueue;
 use crate::model::{Amount, NamespacedName, Resources};
-use crate::queueing::QueueingCore;
-use crate::queueing::cache::usage::FlavorResourceAmounts;
+use crate::queueing::cache::{Cache, FlavorResourceAmounts};
+use crate::queueing::status::{ChangedStatuses, MessageBacklog};
 use crate::queueing::workload::{after, seconds_between};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -17,8 +18,8 @@ const MIN_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, Default)]
 pub struct UsageHistory {
     records: BTreeMap<NamespacedName, ConsumedResources>,
-    /// Whose scores in the trees are out of date.
-    touched: BTreeSet<NamespacedName>,
+    /// The LocalQueues whose scores in the pending queues are out of date.
+    stale: BTreeSet<NamespacedName>,
     next_sample: Option<Timestamp>,
 }
 
@@ -29,7 +30,7 @@ pub struct ConsumedResources {
 }
 
 /// The part of a figure that is left after this many seconds.
-fn fading(seconds: f64, settings: &AdmissionFairSharing) -> f64 {
+fn decay(seconds: f64, settings: &AdmissionFairSharing) -> f64 {
     0.5_f64.powf(seconds / settings.usage_half_life_time.as_secs_f64())
 }
 
@@ -53,37 +54,38 @@ impl ConsumedResources {
             return;
         }
         self.consumed.subtract(present);
-        let left = fading(seconds, settings);
+        let left = decay(seconds, settings);
         self.consumed = self.consumed.iter().map(|(name, distance)| (name.clone(), part_of(distance, left))).collect();
         self.consumed.add(present);
     }
 }
 
 impl UsageHistory {
-    /// A LocalQueue that is new to us goes on from what its status says.
-    pub fn adopt(&mut self, key: &NamespacedName, local: Option<&LocalQueue>) {
+    /// A LocalQueue that is seen for the first time goes on from what its status says.
+    pub fn set_local_queue(&mut self, key: &NamespacedName, local: Option<&LocalQueue>) {
         let Some(local) = local else { return drop(self.records.remove(key)) };
-        let stored = local.status.fair_sharing.as_ref().and_then(|it| it.admission_fair_sharing_status.as_ref());
+        let stored =
+            local.status.fair_sharing.as_ref().and_then(|status| status.admission_fair_sharing_status.as_ref());
         self.records.entry(key.clone()).or_insert_with(|| ConsumedResources {
-            consumed: stored.and_then(|it| Resources::parse(&it.consumed_resources).ok()).unwrap_or_default(),
-            sampled: stored.map(|it| it.last_update.0),
+            consumed: stored.and_then(|status| Resources::parse(&status.consumed_resources).ok()).unwrap_or_default(),
+            sampled: stored.map(|status| status.last_update.0),
         });
-        self.touch(key);
+        self.mark_stale(key);
     }
 
-    pub fn touch(&mut self, key: &NamespacedName) {
-        self.touched.insert(key.clone());
+    pub fn mark_stale(&mut self, key: &NamespacedName) {
+        self.stale.insert(key.clone());
     }
 
     /// Counts one sampling interval in advance, so that a burst from one LocalQueue does not all get in at once.
-    pub fn charge(&mut self, key: &NamespacedName, holdings: &FlavorResourceAmounts, settings: &AdmissionFairSharing) {
-        let part = 1.0 - fading(settings.usage_sampling_interval.as_secs_f64(), settings);
+    pub fn charge(&mut self, key: &NamespacedName, usage: &FlavorResourceAmounts, settings: &AdmissionFairSharing) {
+        let part = 1.0 - decay(settings.usage_sampling_interval.as_secs_f64(), settings);
         if let Some(record) = self.records.get_mut(key).filter(|_| !settings.usage_half_life_time.is_zero()) {
-            holdings
-                .iter()
-                .for_each(|((_, resource), amount)| *record.consumed.entry(resource) += part_of(*amount, part));
+            for ((_, resource), amount) in usage {
+                *record.consumed.entry(resource) += part_of(*amount, part);
+            }
         }
-        self.touch(key);
+        self.mark_stale(key);
     }
 
     pub fn record(&self, key: &NamespacedName) -> Option<&ConsumedResources> {
@@ -93,44 +95,44 @@ impl UsageHistory {
     pub fn next_sample(&self) -> Option<Timestamp> {
         self.next_sample
     }
-}
 
-impl QueueingCore {
-    pub(crate) fn sample_past_usage(&mut self, now: Timestamp) {
-        let is_due = self.fair_sharing.next_sample.is_none_or(|due| due <= now);
-        if let Some(settings) = self.config.admission_fair_sharing.as_ref().filter(|_| is_due) {
-            self.fair_sharing.next_sample = Some(after(now, settings.usage_sampling_interval.max(MIN_INTERVAL)));
-            for (key, record) in &mut self.fair_sharing.records {
-                let admitted = self.usage.local(key).admitted.iter();
-                record.sample(
-                    &admitted.map(|((_, resource), amount)| (resource.clone(), *amount)).collect(),
-                    settings,
-                    now,
-                );
-                self.fair_sharing.touched.insert(key.clone());
-            }
+    pub fn sample_if_due(&mut self, cache: &Cache, now: Timestamp) {
+        let Some(settings) = &cache.objects.config().admission_fair_sharing else { return };
+        if self.next_sample.is_some_and(|due| due > now) {
+            return;
         }
-        self.update_scores();
+        self.next_sample = Some(after(now, settings.usage_sampling_interval.max(MIN_INTERVAL)));
+        for (key, record) in &mut self.records {
+            let admitted = cache.usage.local(key).admitted.iter();
+            let present = admitted.map(|((_, resource), amount)| (resource.clone(), *amount)).collect();
+            record.sample(&present, settings, now);
+            self.stale.insert(key.clone());
+        }
     }
 
-    pub(crate) fn update_scores(&mut self) {
-        let touched = std::mem::take(&mut self.fair_sharing.touched);
-        let Some(settings) = &self.config.admission_fair_sharing else { return };
-        for key in touched {
-            let (Some(local), Some(record)) =
-                (self.objects.local_queues.get(&key), self.fair_sharing.records.get(&key))
-            else {
+    /// Brings the scores that order the pending queues up to date.
+    pub fn update_scores(
+        &mut self,
+        cache: &Cache,
+        queues: &mut QueueManager,
+        messages: &mut MessageBacklog,
+        changed: &mut ChangedStatuses,
+    ) {
+        let stale = std::mem::take(&mut self.stale);
+        let Some(settings) = &cache.objects.config().admission_fair_sharing else { return };
+        for key in stale {
+            let Some((local, record)) = cache.objects.local_queues().get(&key).zip(self.records.get(&key)) else {
                 continue;
             };
             let score = record.score(local.weight, settings).to_bits();
-            self.hierarchy.change(&local.queue, |tree, index| {
-                let queue = &mut tree.queues[index];
-                if queue.spec.by_past_usage && queue.scores.insert(key.clone(), score) != Some(score) {
-                    self.messages.front_changed(&local.queue, queue.spec.strict);
-                    tree.pending_changed(index);
-                }
-            });
-            self.changed.locals.insert(key);
+            if let Some((_, queue)) = cache.hierarchy.queue(&local.queue)
+                && queue.spec.admission_fair_sharing
+                && !queues.pending(queue).has_score(&key, score)
+            {
+                queues.change(queue.tree).pending_mut(queue.index).set_score(key.clone(), score);
+                messages.front_changed(queue);
+            }
+            changed.locals.insert(key);
         }
     }
 }

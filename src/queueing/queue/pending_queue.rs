@@ -1,4 +1,4 @@
-//! The line of one ClusterQueue: who is next, and who has been tried since anything changed.
+//! The pending Workloads of one ClusterQueue: which is next, and which are inadmissible until something changes.
 //!
 //! Workloads that would get the same answer form a class, and only the first of a class is ever tried. So the cost
 //! of an event follows the number of classes, not of Workloads.
@@ -12,9 +12,10 @@ use foldhash::HashMap;
 
 use crate::model::{Amount, NamespacedName};
 use crate::queueing::WorkloadId;
-use crate::queueing::workload::queue_requests::QueueRequests;
+use crate::queueing::cache::GroupResource;
+use crate::queueing::workload::QueueRequests;
 
-/// A place in line; the smallest goes first.
+/// A position in the queue; the smallest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueOrder {
     pub priority: Reverse<i32>,
@@ -23,7 +24,7 @@ pub struct QueueOrder {
     pub id: WorkloadId,
 }
 
-/// Everything but age that a decision on a waiting Workload depends on.
+/// Everything but age that a decision on a pending Workload depends on.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct EquivalenceClass {
     pub priority: i32,
@@ -31,7 +32,7 @@ pub struct EquivalenceClass {
     pub requests: QueueRequests,
 }
 
-/// A queue that orders by past usage has a lane for each LocalQueue. Any other has one, with no key.
+/// A queue under admission fair sharing has a sub-queue for each LocalQueue. Any other has one, with no key.
 pub type SubQueueKey = Option<NamespacedName>;
 
 #[derive(Clone, Debug)]
@@ -40,20 +41,31 @@ pub struct QueueEntry {
     pub class: Arc<EquivalenceClass>,
 }
 
-/// Weighted past usage by LocalQueue, as the bits of floats that are never negative.
-pub type UsageScores = BTreeMap<NamespacedName, u64>;
-
 #[derive(Clone, Debug, Default)]
 pub struct PendingQueue {
     classes: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
     sub_queues: BTreeMap<SubQueueKey, SubQueue>,
-    /// It has evicted others, so it goes first until it is admitted. The flag is false while it is set aside.
-    preemptor: Option<(QueueEntry, bool)>,
-    /// By resource group and resource: how many classes need it in their first pod set, and how many each amount.
-    needs: BTreeMap<(usize, usize), (usize, BTreeMap<Amount, usize>)>,
+    preemptor: Option<Preemptor>,
+    needs: BTreeMap<GroupResource, Needs>,
+    /// Weighted past usage by LocalQueue, as the bits of floats that are never negative.
+    scores: BTreeMap<NamespacedName, u64>,
 }
 
-/// Classes are to be tried if they rank after `tried_up_to` or are in `fresh`; the others are set aside.
+/// A Workload that has preempted others, and so goes first until it is admitted.
+#[derive(Clone, Debug)]
+struct Preemptor {
+    entry: QueueEntry,
+    inadmissible: bool,
+}
+
+/// How many classes need a resource in their first pod set, and how many need each amount.
+#[derive(Clone, Debug, Default)]
+struct Needs {
+    classes: usize,
+    by_amount: BTreeMap<Amount, usize>,
+}
+
+/// Classes are to be tried if they rank after `tried_up_to` or are in `fresh`; the others are inadmissible.
 #[derive(Clone, Debug, Default)]
 struct SubQueue {
     firsts: BTreeMap<QueueOrder, Arc<EquivalenceClass>>,
@@ -79,9 +91,9 @@ impl PendingQueue {
 
     pub fn push(&mut self, order: QueueOrder, class: EquivalenceClass) -> QueueEntry {
         let class = self.classes.get_key_value(&class).map_or_else(|| Arc::new(class), |(known, _)| known.clone());
-        let queues = self.classes.entry(class.clone()).or_default();
-        let first = queues.first().copied();
-        queues.insert(order);
+        let members = self.classes.entry(class.clone()).or_default();
+        let first = members.first().copied();
+        members.insert(order);
         if first.is_none() {
             self.count_needs(&class, 1);
         }
@@ -98,17 +110,17 @@ impl PendingQueue {
     }
 
     pub fn remove(&mut self, QueueEntry { order, class }: &QueueEntry) {
-        self.preemptor.take_if(|(entry, _)| entry.order == *order);
-        let (Some(queues), Some(sub_queue)) = (self.classes.get_mut(class), self.sub_queues.get_mut(&class.sub_queue))
+        self.preemptor.take_if(|preemptor| preemptor.entry.order == *order);
+        let (Some(members), Some(sub_queue)) = (self.classes.get_mut(class), self.sub_queues.get_mut(&class.sub_queue))
         else {
             return;
         };
-        queues.remove(order);
+        members.remove(order);
         if sub_queue.firsts.remove(order).is_none() {
             return;
         }
         let was_fresh = sub_queue.fresh.remove(order);
-        if let Some(next) = queues.first() {
+        if let Some(next) = members.first() {
             sub_queue.firsts.insert(*next, class.clone());
             sub_queue.fresh.extend(was_fresh.then_some(*next));
         } else {
@@ -121,40 +133,55 @@ impl PendingQueue {
     }
 
     fn count_needs(&mut self, class: &EquivalenceClass, change: isize) {
-        for part in class.requests.groups.iter().take_while(|part| part.set == 0) {
-            for (resource, amount) in part.amounts(class.requests.min_counts()) {
-                let (classes, amounts) = self.needs.entry((part.group, resource)).or_default();
-                *classes = classes.saturating_add_signed(change);
-                let count = amounts.remove(&amount).unwrap_or(0).saturating_add_signed(change);
-                amounts.extend((count > 0).then_some((amount, count)));
+        for request in class.requests.groups.iter().take_while(|request| request.set == 0) {
+            for (resource, amount) in request.amounts(class.requests.min_counts()) {
+                let needs = self.needs.entry(GroupResource { group: request.group, resource }).or_default();
+                needs.classes = needs.classes.saturating_add_signed(change);
+                let count = needs.by_amount.remove(&amount).unwrap_or(0).saturating_add_signed(change);
+                if count > 0 {
+                    needs.by_amount.insert(amount, count);
+                }
             }
         }
     }
 
-    /// What everybody in line needs at least, by resource group and resource.
-    pub fn common_needs(&self) -> impl Iterator<Item = (usize, usize, Amount)> {
-        let common = self.needs.iter().filter(|(_, (classes, _))| *classes == self.classes.len());
-        common.filter_map(|(&(group, resource), (_, amounts))| Some((group, resource, *amounts.first_key_value()?.0)))
+    /// What every Workload in the queue needs at least.
+    pub fn common_needs(&self) -> impl Iterator<Item = (GroupResource, Amount)> {
+        let common = self.needs.iter().filter(|(_, needs)| needs.classes == self.classes.len());
+        common.filter_map(|(resource, needs)| Some((*resource, *needs.by_amount.first_key_value()?.0)))
+    }
+
+    /// Under admission fair sharing, the sub-queue with the lowest score goes first.
+    pub fn score(&self, sub_queue: &SubQueueKey) -> u64 {
+        sub_queue.as_ref().and_then(|key| self.scores.get(key)).copied().unwrap_or_default()
+    }
+
+    pub fn has_score(&self, local: &NamespacedName, score: u64) -> bool {
+        self.scores.get(local) == Some(&score)
+    }
+
+    pub fn set_score(&mut self, local: NamespacedName, score: u64) {
+        self.scores.insert(local, score);
     }
 
     pub fn highest_priority(&self) -> Option<i32> {
         self.sub_queues.values().filter_map(|sub_queue| Some(sub_queue.firsts.first_key_value()?.0.priority.0)).max()
     }
 
-    /// Who is to be tried next.
-    pub fn head(&self, scores: &UsageScores) -> Option<QueueEntry> {
-        if let Some((entry, true)) = &self.preemptor {
+    /// The Workload to try next.
+    pub fn head(&self) -> Option<QueueEntry> {
+        if let Some(Preemptor { entry, inadmissible: false }) = &self.preemptor {
             return Some(entry.clone());
         }
         let heads = self.sub_queues.values().filter_map(|sub_queue| sub_queue.to_try().next());
-        let (order, class) = heads.min_by_key(|(order, class)| (score_of(&class.sub_queue, scores), **order))?;
+        let (order, class) = heads.min_by_key(|(order, class)| (self.score(&class.sub_queue), **order))?;
         Some(QueueEntry { order: *order, class: class.clone() })
     }
 
     /// Passes over the head and its class until the next [`Self::requeue_inadmissible`].
     pub fn mark_inadmissible(&mut self, QueueEntry { order, class }: &QueueEntry) {
-        if let Some((_, awake)) = self.preemptor.as_mut().filter(|(entry, _)| entry.order == *order) {
-            *awake = false;
+        if let Some(preemptor) = self.preemptor.as_mut().filter(|preemptor| preemptor.entry.order == *order) {
+            preemptor.inadmissible = true;
         }
         let Some(sub_queue) = self.sub_queues.get_mut(&class.sub_queue) else { return };
         sub_queue.fresh.remove(order);
@@ -164,7 +191,9 @@ impl PendingQueue {
     }
 
     pub fn mark_all_inadmissible(&mut self) {
-        self.preemptor.iter_mut().for_each(|(_, awake)| *awake = false);
+        if let Some(preemptor) = &mut self.preemptor {
+            preemptor.inadmissible = true;
+        }
         for sub_queue in self.sub_queues.values_mut() {
             sub_queue.tried_up_to = sub_queue.firsts.last_key_value().map(|(last, _)| *last);
             sub_queue.fresh.clear();
@@ -172,24 +201,27 @@ impl PendingQueue {
     }
 
     pub fn requeue_inadmissible(&mut self) {
-        self.preemptor.iter_mut().for_each(|(_, awake)| *awake = true);
-        self.sub_queues.values_mut().for_each(|sub_queue| sub_queue.tried_up_to = None);
+        if let Some(preemptor) = &mut self.preemptor {
+            preemptor.inadmissible = false;
+        }
+        for sub_queue in self.sub_queues.values_mut() {
+            sub_queue.tried_up_to = None;
+        }
     }
 
-    pub fn put_in_front(&mut self, preemptor: QueueEntry) {
-        self.preemptor = Some((preemptor, true));
+    pub fn put_in_front(&mut self, entry: QueueEntry) {
+        self.preemptor = Some(Preemptor { entry, inadmissible: false });
     }
 
     pub fn is_in_front(&self, id: WorkloadId) -> bool {
-        self.preemptor.as_ref().is_some_and(|(entry, _)| entry.order.id == id)
+        self.preemptor.as_ref().is_some_and(|preemptor| preemptor.entry.order.id == id)
     }
 
-    /// The first of each class that has not been set aside.
+    /// The first of each class that is not inadmissible.
     pub fn to_try(&self) -> impl Iterator<Item = (&QueueOrder, &Arc<EquivalenceClass>)> {
-        let preemptor = self.preemptor.iter().filter(|(_, awake)| *awake);
-        preemptor
-            .map(|(entry, _)| (&entry.order, &entry.class))
-            .chain(self.sub_queues.values().flat_map(SubQueue::to_try))
+        let preemptor = self.preemptor.iter().filter(|preemptor| !preemptor.inadmissible);
+        let preemptor = preemptor.map(|Preemptor { entry, .. }| (&entry.order, &entry.class));
+        preemptor.chain(self.sub_queues.values().flat_map(SubQueue::to_try))
     }
 
     /// The first of each class that ranks before this, by priority and age.
@@ -198,11 +230,11 @@ impl PendingQueue {
     }
 
     /// The first few Workloads, in order.
-    pub fn front(&self, count: usize, scores: &UsageScores) -> Vec<WorkloadId> {
+    pub fn front(&self, count: usize) -> Vec<WorkloadId> {
         let mut front = Vec::new();
         for class in self.sub_queues.values().flat_map(|sub_queue| sub_queue.firsts.values().take(count)) {
-            let queues = self.classes.get(class).into_iter().flatten().take(count);
-            front.extend(queues.map(|order| (score_of(&class.sub_queue, scores), *order)));
+            let members = self.classes.get(class).into_iter().flatten().take(count);
+            front.extend(members.map(|order| (self.score(&class.sub_queue), *order)));
         }
         front.sort_unstable();
         front.iter().take(count).map(|(_, order)| order.id).collect()
@@ -210,10 +242,6 @@ impl PendingQueue {
 
     /// Each class with its size, in no order.
     pub fn classes(&self) -> impl Iterator<Item = (&EquivalenceClass, usize)> {
-        self.classes.iter().map(|(class, queues)| (&**class, queues.len()))
+        self.classes.iter().map(|(class, members)| (&**class, members.len()))
     }
-}
-
-pub fn score_of(sub_queue: &SubQueueKey, scores: &UsageScores) -> u64 {
-    sub_queue.as_ref().and_then(|key| scores.get(key)).copied().unwrap_or_default()
 }

@@ -1,31 +1,36 @@
 //! The starvation guard: a Workload that has waited long enough is no longer overtaken on the flavor that it needs.
 
-use super::pending_queue::{PendingQueue, QueueOrder};
-use crate::queueing::WorkloadId;
-use crate::queueing::cache::cohort_tree::ClusterQueueState;
-use crate::queueing::cache::quota::QuotaTree;
+use jiff::Timestamp;
 
-/// How many classes at the front of a line the guard and the note on overtaking look at.
+use super::{PendingQueue, QueueOrder};
+use crate::queueing::WorkloadId;
+use crate::queueing::cache::{ClusterQueueState, GroupFlavor, QuotaTree};
+
+/// How many classes at the front of a queue the guard and the note on overtaking look at.
 pub const WATCHED_CLASSES: usize = 64;
 
-/// A flavor, by its resource group and its position there.
-pub type GuardedFlavor = (usize, usize);
+pub struct GuardedFlavor {
+    pub flavor: GroupFlavor,
+    pub held_for: WorkloadId,
+}
 
-/// The flavors that a Workload of this rank must leave alone, and for whom.
+/// The flavors that a Workload at this position in the queue must leave alone.
 pub fn guarded_flavors(
     pending: &PendingQueue,
     order: QueueOrder,
     queue: &ClusterQueueState,
     quota: &QuotaTree,
-    now: i64,
-) -> Vec<(WorkloadId, GuardedFlavor)> {
-    let Some(timeout) = queue.spec.starvation_guard.filter(|_| !pending.is_in_front(order.id)) else {
-        return Vec::new();
-    };
-    let latest = now.saturating_sub_unsigned(timeout.as_secs());
-    let starving = pending.ahead_of(order).take(WATCHED_CLASSES).filter(|(ahead, _)| ahead.queued_at <= latest);
-    let held = starving.flat_map(|(ahead, class)| {
-        class.requests.preferred_flavors(queue, quota).unwrap_or_default().into_iter().map(|flavor| (ahead.id, flavor))
-    });
-    held.collect()
+    now: Timestamp,
+) -> Vec<GuardedFlavor> {
+    let mut guarded = Vec::new();
+    if let Some(timeout) = queue.spec.starvation_guard.filter(|_| !pending.is_in_front(order.id)) {
+        let latest = now.as_second().saturating_sub_unsigned(timeout.as_secs());
+        for (ahead, class) in
+            pending.ahead_of(order).take(WATCHED_CLASSES).filter(|(ahead, _)| ahead.queued_at <= latest)
+        {
+            let flavors = class.requests.preferred_flavors(queue, quota).unwrap_or_default();
+            guarded.extend(flavors.into_iter().map(|flavor| GuardedFlavor { flavor, held_for: ahead.id }));
+        }
+    }
+    guarded
 }

@@ -1,308 +1,145 @@
-//! One cycle of a tree: every queue puts its head forward, and the heads take turns at the quota.
+//! One scheduling cycle of a cohort tree. Follows Kueue's `pkg/scheduler`.
+//!
+//! A cycle reads the cache and cannot change it. Its decisions are carried out afterwards, by `decisions`.
 
-pub mod entry_iterator;
-pub mod flavor_assigner;
+mod cycle_snapshot;
+mod decisions;
+mod entry_iterator;
+mod flavor_assigner;
 pub mod precheck;
-pub mod preemption;
+mod preemption;
 
-use std::collections::BTreeMap;
+use jiff::Timestamp;
 
-use self::entry_iterator::{CycleEntry, EntryIterator};
-use self::flavor_assigner::{Assignment, AssignmentMode, FlavorAssigner, FlavorIndexes, LastAssignment};
-use self::preemption::{PreemptionContext, PreemptionReason};
-use super::WorkloadId;
-use super::cache::cohort_tree::{AdmittedWorkload, ClusterQueueState, CohortTree, QueueIndex};
-use super::cache::quota::{QuotaTree, QuotaUsage};
-use super::cache::spec::PreemptionPolicy;
-use super::queue::pending_queue::{PendingQueue, QueueEntry};
-use super::queue::starvation_guard;
-use super::tas::requests::TopologyFitCheck;
-use super::workload::queue_requests::PodSetCounts;
+use self::cycle_snapshot::CycleSnapshot;
+pub use self::decisions::{AdmissionDecision, CycleResult, PreemptionDecision};
+use self::entry_iterator::EntryIterator;
+use self::flavor_assigner::{Assignment, AssignmentMode, FlavorAssigner};
+pub use self::flavor_assigner::{FlavorIndexes, LastAssignment};
+use self::preemption::PreemptionContext;
+pub use self::preemption::{PreemptionLoopGuard, PreemptionReason};
+use super::cache::{ClusterQueueState, CohortTree, QueueIndex, QuotaSnapshot, UsageOverlay};
+use super::queue::{CohortQueues, QueueEntry, starvation_guard};
 use crate::api::config::PreemptionStrategy;
-use crate::topology::{TasAssignment, TasCache, TasSnapshot};
+use crate::topology::TasCache;
 
-#[derive(Debug)]
-pub struct AdmissionDecision {
-    pub queue: QueueIndex,
-    pub entry: QueueEntry,
-    pub counts: PodSetCounts,
-    pub flavors: FlavorIndexes,
-    pub topology: Option<TasAssignment>,
+/// Keeps only the memory that the snapshots of all cycles reuse.
+#[derive(Clone, Default)]
+pub struct Scheduler {
+    overlays: [UsageOverlay; 2],
 }
 
-#[derive(Debug)]
-pub struct PreemptionDecision {
-    pub preemptor: WorkloadId,
-    pub victim: WorkloadId,
-    pub cause: PreemptionReason,
+/// What a cycle reads.
+pub struct CycleInput<'a> {
+    pub tree: &'a CohortTree,
+    pub topology: &'a TasCache,
+    /// Empty without fair sharing.
+    pub strategies: &'a [PreemptionStrategy],
+    pub now: Timestamp,
 }
 
-/// What a cycle decided. The tree is as it was until the caller files the Workloads anew.
-#[derive(Debug, Default)]
-pub struct CycleResult {
-    pub admissions: Vec<AdmissionDecision>,
-    pub preemptions: Vec<PreemptionDecision>,
-    /// Queues whose head found victims, but lost them or their room to an earlier head.
-    pub skipped_preemptors: Vec<QueueIndex>,
-    /// Heads that have begun to wait for their victims' minimum run time.
-    pub awaiting_min_run_time: Vec<WorkloadId>,
-    pub heads: usize,
-    /// Whether another cycle could decide something.
-    pub again: bool,
-    /// Whether a line has moved on.
-    moved: bool,
-    /// How many cycles a head may need to get through its flavors.
-    flavors_left: usize,
+/// The head of one ClusterQueue, with what it could get if it were alone.
+struct CycleEntry<'a> {
+    queue: &'a ClusterQueueState,
+    head: QueueEntry,
+    assignment: Assignment<'a>,
+    /// See [`PreemptionLoopGuard::goes_first`].
+    goes_first: bool,
 }
 
-/// What the heads that have had their turn mean for the next.
-struct CycleSnapshot<'a, 'f> {
-    topology: &'f TasCache,
-    /// `None` until room on the nodes has been booked.
-    nodes: Option<TasSnapshot<'f>>,
-    reserved: QuotaUsage,
-    /// The part of `booked` that is admitted in this cycle.
-    admitted: QuotaUsage,
-    victims: BTreeMap<WorkloadId, &'a AdmittedWorkload>,
-}
+impl Scheduler {
+    pub fn schedule(&mut self, input: &CycleInput, queues: &mut CohortQueues) -> CycleResult {
+        let fair_sharing = !input.strategies.is_empty();
 
-impl CohortTree {
-    pub fn cycle(&mut self, strategies: &[PreemptionStrategy], topology: &TasCache, now: i64) -> CycleResult {
-        if std::mem::take(&mut self.requeue_due) {
-            self.pending.iter_mut().for_each(PendingQueue::requeue_inadmissible);
-            self.with_heads.extend((0..self.pending.len()).filter(|queue| !self.pending[*queue].is_empty()));
+        // 1. Take the head of each ClusterQueue, unless no pending Workload can be admitted.
+        let precheck = |queues: &CohortQueues| precheck::is_worth_trying(input.tree, queues, fair_sharing);
+        let Some(heads) = queues.heads(input.tree, precheck) else { return CycleResult::default() };
+        let mut result = CycleResult { heads: heads.len(), ..CycleResult::default() };
+
+        // 2. Take a snapshot of quota and topology.
+        let mut snapshot = CycleSnapshot::new(input, &mut self.overlays);
+
+        // 3. Nominate: find flavors and victims for each head, as if it were alone.
+        let mut entries = Vec::with_capacity(heads.len());
+        for (queue, head) in heads {
+            entries.push(nominate(input, queues, snapshot.trial(), queue, head));
         }
-        self.changed = false;
-        if !self.passed_precheck && !self.is_worth_trying(!strategies.is_empty()) {
-            self.mark_all_inadmissible();
-            return CycleResult::default();
-        }
-        self.passed_precheck = true;
 
-        let mut result = CycleResult::default();
-        // Attempts refer to holders while the rest of the tree changes.
-        let queues = std::mem::take(&mut self.queues);
-        let mut entries = Vec::new();
-        for index in self.with_heads.clone() {
-            entries.extend(self.nominate(&queues, index, strategies, topology, now, &mut result));
-        }
-        result.heads = self.with_heads.len();
+        let mut successful = Vec::new();
         if entries.iter().any(|entry| entry.assignment.mode >= AssignmentMode::Preempt) {
-            let turns = EntryIterator::new(entries, &mut self.quota, !strategies.is_empty());
-            self.process_entries(turns, &queues, topology, &mut result);
-        } else {
-            drop(entries);
-        }
-        self.queues = queues;
+            // 4. Order the entries.
+            let mut ordered = EntryIterator::new(&entries, input.tree.quota(), snapshot.trial(), fair_sharing);
 
-        let moved = result.moved || !result.admissions.is_empty() || !result.preemptions.is_empty();
-        self.idle_cycles = if moved { 0 } else { self.idle_cycles + 1 };
-        result.again = self.idle_cycles <= result.flavors_left;
-        if !result.again {
-            self.last_assignments.clear();
-        }
-        result
-    }
-
-    /// Tries the head of one line as if it were alone, and sets it aside if that comes to nothing.
-    fn nominate<'a>(
-        &mut self,
-        queues: &'a [ClusterQueueState],
-        index: QueueIndex,
-        strategies: &[PreemptionStrategy],
-        topology: &TasCache,
-        now: i64,
-        result: &mut CycleResult,
-    ) -> Option<CycleEntry<'a>> {
-        let (queue, pending) = (&queues[index], &mut self.pending[index]);
-        let Some(entry) = pending.head(&queue.scores) else {
-            self.with_heads.remove(&index);
-            return None;
-        };
-        let (order, id) = (entry.order, entry.order.id);
-        let before = self.last_assignments.remove(&index).filter(|resume| resume.id == id);
-        let guarded = starvation_guard::guarded_flavors(pending, order, queue, &self.quota, now);
-        let start_from = before.as_ref().map_or(&[][..], |resume| &resume.from);
-        let context = PreemptionContext {
-            quota: &mut self.quota,
-            queues,
-            queue,
-            order,
-            loop_guard: &self.loop_guard,
-            ignore_min_run_time: false,
-            strategies,
-        };
-        let has_preempted = self.loop_guard.has_preempted(id);
-        let mut search = FlavorAssigner {
-            topology,
-            has_preempted,
-            preemption: context,
-            requests: &entry.class.requests,
-            start_from,
-            guarded: &guarded,
-        };
-        let mut assignment = search.assign();
-        if assignment.mode < AssignmentMode::Preempt && self.has_min_run_time {
-            search.preemption.ignore_min_run_time = true;
-            assignment = search.assign();
-        }
-        let was_patient = self.awaiting_min_run_time.remove(&index) == Some(id);
-        if assignment.awaits_min_run_time() {
-            self.awaiting_min_run_time.insert(index, id);
-            result.awaiting_min_run_time.extend((!was_patient).then_some(id));
-        }
-
-        let attempts = before.as_ref().map_or(1, |resume| resume.attempts + 1);
-        let goes_on = assignment.resume_from.iter().any(|from| *from > 0) && attempts <= queue.spec.max_flavors();
-        if goes_on {
-            self.last_assignments.insert(index, LastAssignment { id, from: assignment.resume_from.clone(), attempts });
-        } else if assignment.mode < AssignmentMode::Preempt && !queue.spec.strict {
-            pending.mark_inadmissible(&entry);
-            result.moved = true;
-        }
-        if goes_on || before.is_some() {
-            result.flavors_left = queue.spec.max_flavors().max(result.flavors_left);
-        }
-        let goes_first = self.loop_guard.goes_first(id);
-        (assignment.mode > AssignmentMode::NoFit).then_some(CycleEntry {
-            queue: index,
-            node: queue.node,
-            goes_first,
-            head: entry,
-            assignment,
-        })
-    }
-
-    fn process_entries(
-        &mut self,
-        mut turns: EntryIterator,
-        queues: &[ClusterQueueState],
-        topology: &TasCache,
-        result: &mut CycleResult,
-    ) {
-        let (booked, granted, victims) = Default::default();
-        let mut bookings = CycleSnapshot { topology, nodes: None, reserved: booked, admitted: granted, victims };
-        while let Some(entry) = turns.next(&mut self.quota) {
-            let queue = &queues[entry.queue];
-            if bookings.process_entry(&entry, queue, &mut self.quota, result) {
-                self.last_assignments.remove(&entry.queue);
-                if entry.assignment.mode == AssignmentMode::Preempt
-                    && !queue.spec.strict
-                    && !entry.assignment.awaits_min_run_time()
-                {
-                    self.pending[entry.queue].put_in_front(entry.head);
+            // 5. Admit or preempt for each entry that still fits beside the earlier ones.
+            while let Some(entry) = ordered.next(snapshot.trial()) {
+                if snapshot.admit_or_preempt(entry, &mut result) {
+                    successful.push(entry);
                 }
             }
         }
-        self.quota.remove_usage(&bookings.reserved);
-    }
 
-    /// Ends the search at once, with the result that trying every class would have.
-    fn mark_all_inadmissible(&mut self) {
-        self.awaiting_min_run_time.clear();
-        self.last_assignments.clear();
-        self.with_heads.retain(|&queue| {
-            let strict = self.queues[queue].spec.strict;
-            if !strict {
-                self.pending[queue].mark_all_inadmissible();
-            }
-            strict && !self.pending[queue].is_empty()
-        });
+        // 6. Requeue the heads.
+        requeue(&entries, &successful, queues, &mut result);
+        result
     }
 }
 
-impl<'a> CycleSnapshot<'a, '_> {
-    /// Returns whether the head gets its quota, now or once its victims have gone.
-    fn process_entry(
-        &mut self,
-        entry: &CycleEntry<'a>,
-        queue: &ClusterQueueState,
-        quota: &mut QuotaTree,
-        result: &mut CycleResult,
-    ) -> bool {
-        let assignment = &entry.assignment;
-        if assignment.mode == AssignmentMode::NoVictims {
-            // A queue that cannot be sure to get lent quota back does not lend what its head waits for.
-            if queue.spec.preemption.reclaim_within_cohort != PreemptionPolicy::Any {
-                let unused = |&(index, amount)| (index, quota.unused(index, assignment.height > 0).min(amount));
-                let held: QuotaUsage = assignment.usage.iter().map(unused).collect();
-                self.reserve_quota(&held, quota);
-            }
-            return false;
-        }
-        let Some(plan) = self.still_fits(assignment, quota).then(|| self.reserve_topology(assignment)).flatten() else {
-            result.skipped_preemptors.extend((assignment.mode == AssignmentMode::Preempt).then_some(entry.queue));
-            return false;
-        };
-        self.reserve_quota(&assignment.usage, quota);
-        let evicts = !assignment.awaits_min_run_time();
-        for victim in &assignment.victims {
-            self.victims.insert(victim.workload.id, victim.workload);
-            if evicts && !victim.workload.evicted {
-                let preemptor = entry.head.order.id;
-                result.preemptions.push(PreemptionDecision {
-                    preemptor,
-                    victim: victim.workload.id,
-                    cause: victim.reason,
-                });
-            }
-        }
-        if assignment.mode == AssignmentMode::Fit {
-            self.admitted.extend_from_slice(&assignment.usage);
-            let (counts, flavors) = (assignment.counts.clone(), assignment.flavors.clone());
-            result.admissions.push(AdmissionDecision {
-                queue: entry.queue,
-                entry: entry.head.clone(),
-                counts,
-                flavors,
-                topology: plan,
-            });
-        }
-        true
+fn nominate<'a>(
+    input: &CycleInput<'a>,
+    queues: &CohortQueues,
+    quota: QuotaSnapshot,
+    index: QueueIndex,
+    head: QueueEntry,
+) -> CycleEntry<'a> {
+    let CycleInput { tree, topology, strategies, now } = *input;
+    let queue = tree.queue(index);
+    let order = head.order;
+    let mut assigner = FlavorAssigner {
+        quota,
+        topology,
+        preemption: PreemptionContext { tree, queue, queues, order, strategies, ignore_min_run_time: false },
+        requests: &head.class.requests,
+        start_from: queues.last_assignment(index, order.id).map_or(&[], |last| &last.resume_from),
+        guarded: starvation_guard::guarded_flavors(queues.pending(index), order, queue, tree.quota(), now),
+    };
+    let mut assignment = assigner.assign();
+    if assignment.mode < AssignmentMode::Preempt && tree.has_min_run_time() {
+        assigner.preemption.ignore_min_run_time = true;
+        assignment = assigner.assign();
     }
+    drop(assigner);
+    CycleEntry { queue, head, assignment, goes_first: queues.loop_guard.goes_first(order.id) }
+}
 
-    /// The plan, if it needs one, made anew beside those of earlier heads. `None` if they have taken its room.
-    fn reserve_topology(&mut self, assignment: &Assignment) -> Option<Option<TasAssignment>> {
-        let Some((needs, first_plan)) = &assignment.topology else { return Some(None) };
-        let plan = match &self.nodes {
-            None => first_plan.clone(),
-            Some(nodes) if assignment.mode == AssignmentMode::Fit => nodes.find_assignment(needs)?,
-            Some(nodes) => {
-                let leaving =
-                    self.victims.values().copied().chain(assignment.victims.iter().map(|victim| victim.workload));
-                TopologyFitCheck { snapshot: nodes.clone().after_termination(), requests: needs.clone() }
-                    .assignment_without(leaving)?
-            }
-        };
-        self.nodes.get_or_insert_with(|| self.topology.snapshot()).assume(&plan);
-        Some(Some(plan))
-    }
-
-    fn still_fits(&self, assignment: &Assignment, quota: &mut QuotaTree) -> bool {
-        if assignment.victims.iter().any(|victim| self.victims.contains_key(&victim.workload.id)) {
-            return false;
+/// A head that came to nothing goes on with its next flavors, or else is inadmissible. A preemptor goes to the front.
+/// Admitted heads leave their queues when the decisions are carried out.
+fn requeue(entries: &[CycleEntry], successful: &[&CycleEntry], queues: &mut CohortQueues, result: &mut CycleResult) {
+    let mut made_progress = !result.admissions.is_empty() || !result.preemptions.is_empty();
+    let mut flavors_left = 0;
+    for CycleEntry { queue, head, assignment, .. } in entries {
+        let id = head.order.id;
+        if assignment.awaits_min_run_time() && !queues.awaits_min_run_time(queue.index, id) {
+            result.awaiting_min_run_time.push(id);
         }
-        let leaving = || self.victims.values().copied().chain(assignment.victims.iter().map(|victim| victim.workload));
-        leaving().for_each(|admitted| quota.remove_usage(&admitted.usage));
-        let fits = quota.fits(&assignment.usage);
-        leaving().for_each(|admitted| quota.add_usage(&admitted.usage));
-        fits && (assignment.mode != AssignmentMode::Fit
-            || self.victims.is_empty()
-            || self.fits_today(assignment, quota))
-    }
+        queues.set_awaiting_min_run_time(queue.index, assignment.awaits_min_run_time().then_some(id));
 
-    /// Victims hold their quota until they have stopped, so an admission must fit beside them and the earlier ones.
-    fn fits_today(&self, assignment: &Assignment, quota: &mut QuotaTree) -> bool {
-        quota.remove_usage(&self.reserved);
-        quota.add_usage(&self.admitted);
-        let fits = quota.fits(&assignment.usage);
-        quota.remove_usage(&self.admitted);
-        quota.add_usage(&self.reserved);
-        fits
+        let attempts = queues.last_assignment(queue.index, id).map_or(1, |last| last.attempts + 1);
+        let resumes = assignment.resume_from.iter().any(|from| *from > 0) && attempts <= queue.spec.max_flavors();
+        let last = resumes.then(|| LastAssignment { id, resume_from: assignment.resume_from.clone(), attempts });
+        queues.set_last_assignment(queue.index, last);
+        if resumes || attempts > 1 {
+            flavors_left = queue.spec.max_flavors().max(flavors_left);
+        }
+        if !resumes && assignment.mode < AssignmentMode::Preempt && !queue.spec.strict {
+            queues.mark_inadmissible(queue.index, head);
+            made_progress = true;
+        }
     }
-
-    fn reserve_quota(&mut self, usage: &QuotaUsage, quota: &mut QuotaTree) {
-        quota.add_usage(usage);
-        self.reserved.extend_from_slice(usage);
+    for CycleEntry { queue, head, assignment, .. } in successful {
+        queues.set_last_assignment(queue.index, None);
+        if assignment.mode == AssignmentMode::Preempt && !queue.spec.strict && !assignment.awaits_min_run_time() {
+            queues.pending_mut(queue.index).put_in_front(head.clone());
+        }
     }
+    result.again = queues.end_cycle(made_progress, flavors_left);
 }

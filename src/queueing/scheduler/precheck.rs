@@ -1,14 +1,14 @@
-//! A quick test that spares a tree the walk through its lines when nobody in them can start.
+//! A quick test that spares a tree the walk through its pending queues when no Workload in them can be admitted.
 //!
 //! It may say yes in vain, but never no wrongly.
 
 use crate::model::Amount;
-use crate::queueing::cache::cohort_tree::{ClusterQueueState, CohortTree};
-use crate::queueing::cache::quota::{QuotaIndex, QuotaTree, amount_in};
-use crate::queueing::cache::spec::PreemptionPolicy;
-use crate::queueing::queue::pending_queue::{EquivalenceClass, PendingQueue};
+use crate::queueing::cache::{
+    ClusterQueueState, CohortTree, GroupResource, PreemptionPolicy, QuotaIndex, QuotaTree, QuotaView, amount_in,
+};
+use crate::queueing::queue::{CohortQueues, EquivalenceClass, PendingQueue};
 
-/// What one queue could get, by waiting for nothing or by preemption.
+/// What one ClusterQueue could get, at once or by preemption.
 struct AdmissionPrecheck<'a> {
     queue: &'a ClusterQueueState,
     quota: &'a QuotaTree,
@@ -17,70 +17,57 @@ struct AdmissionPrecheck<'a> {
     preempts_to_borrow: bool,
 }
 
-fn lowest_priority(queue: &ClusterQueueState) -> Option<i32> {
-    queue.admitted.first_key_value().map(|(seniority, _)| seniority.priority)
-}
-
-impl CohortTree {
-    pub(crate) fn is_worth_trying(&self, fair_sharing: bool) -> bool {
-        let reclaims = self
-            .with_heads
-            .iter()
-            .any(|index| self.queues[*index].spec.preemption.reclaim_within_cohort != PreemptionPolicy::Never);
-        let borrowers = self.queues.iter().take_while(|_| reclaims).filter(|queue| self.quota.borrows(queue.node));
-        let lowest_borrower = borrowers.filter_map(lowest_priority).min();
-        self.with_heads.iter().any(|&index| {
-            let (queue, pending) = (&self.queues[index], &self.pending[index]);
-            let prospect = AdmissionPrecheck {
-                queue,
-                quota: &self.quota,
-                lowest_borrower,
-                preempts_to_borrow: queue.spec.preemption.evicts_to_borrow(fair_sharing),
-            };
-            if queue.spec.strict {
-                pending.head(&queue.scores).is_some_and(|head| prospect.is_open_to(&head.class))
-            } else {
-                prospect.is_open_to_any_in(pending) && pending.to_try().any(|(_, class)| prospect.is_open_to(class))
-            }
-        })
+pub fn is_worth_trying(tree: &CohortTree, queues: &CohortQueues, fair_sharing: bool) -> bool {
+    let quota = tree.quota();
+    let with_heads = || queues.with_heads().map(|index| tree.queue(index));
+    let mut lowest_borrower = None;
+    if with_heads().any(|queue| queue.spec.preemption.reclaim_within_cohort != PreemptionPolicy::Never) {
+        let borrowers = tree.queues().iter().filter(|queue| quota.borrows(queue.node));
+        lowest_borrower = borrowers.filter_map(|queue| Some(queue.admitted.first_key_value()?.0.priority)).min();
     }
+    with_heads().any(|queue| {
+        let pending = queues.pending(queue.index);
+        let preempts_to_borrow = queue.spec.preemption.preempts_to_borrow(fair_sharing);
+        let precheck = AdmissionPrecheck { queue, quota, lowest_borrower, preempts_to_borrow };
+        if queue.spec.strict {
+            pending.head().is_some_and(|head| precheck.might_admit(&head.class))
+        } else {
+            precheck.might_admit_any(pending) && pending.to_try().any(|(_, class)| precheck.might_admit(class))
+        }
+    })
 }
 
 impl AdmissionPrecheck<'_> {
-    /// Costs the same however long the line is.
-    fn is_open_to_any_in(&self, pending: &PendingQueue) -> bool {
-        pending.highest_priority().is_some_and(|priority| {
-            pending.common_needs().all(|(group, resource, amount)| {
-                self.queue.quotas[group].iter().any(|cells| self.might_get(cells[resource], amount, priority))
-            })
+    /// Costs the same however long the queue is.
+    fn might_admit_any(&self, pending: &PendingQueue) -> bool {
+        let Some(priority) = pending.highest_priority() else { return false };
+        pending.common_needs().all(|(GroupResource { group, resource }, amount)| {
+            self.queue.quotas[group].iter().any(|of_flavor| self.might_get(of_flavor[resource], amount, priority))
         })
     }
 
-    fn is_open_to(&self, class: &EquivalenceClass) -> bool {
-        class.requests.groups.iter().all(|part| {
-            part.allowed_flavors().any(|flavor| {
-                let mut usage = part.usage(self.queue, flavor, class.requests.min_counts());
+    fn might_admit(&self, class: &EquivalenceClass) -> bool {
+        class.requests.groups.iter().all(|request| {
+            request.allowed_flavors().any(|flavor| {
+                let mut usage = request.usage(self.queue, flavor, class.requests.min_counts());
                 usage.all(|(index, amount)| self.might_get(index, amount, class.priority))
             })
         })
     }
 
     fn might_get(&self, index: QuotaIndex, amount: Amount, priority: i32) -> bool {
-        let (policy, quota) = (&self.queue.spec.preemption, self.quota);
-        let available = quota.available(index);
+        let available = self.quota.available(index);
         if amount <= available {
             return true;
         }
-        let own = self
-            .queue
-            .admitted
-            .values()
-            .take_while(|it| policy.within_cluster_queue.allows(priority, it.preemption_order.priority));
-        let rest = amount.less(own.map(|admitted| amount_in(&admitted.usage, index)).sum());
+        let policy = &self.queue.spec.preemption;
+        let admitted = self.queue.admitted.iter();
+        let own = admitted.take_while(|(order, _)| policy.within_cluster_queue.allows(priority, order.priority));
+        let rest = amount.less(own.map(|(_, workload)| amount_in(&workload.usage, index)).sum());
         let reclaims = self.lowest_borrower.is_some_and(|lowest| policy.reclaim_within_cohort.allows(priority, lowest))
             && (self.preempts_to_borrow
-                || rest <= quota.unused(index, false)
-                || quota.is_covered_below_root(index, amount));
-        (rest <= available || reclaims) && quota.may_fit_with_preemption(index, amount, self.preempts_to_borrow)
+                || rest <= self.quota.unused(index, false)
+                || self.quota.is_covered_below_root(index, amount));
+        (rest <= available || reclaims) && self.quota.may_fit_with_preemption(index, amount, self.preempts_to_borrow)
     }
 }

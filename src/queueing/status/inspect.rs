@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
-use crate::model::{Amount, Name, NamespacedName, Resources};
-use crate::queueing::QueueingCore;
-use crate::queueing::cache::cohort_tree::CohortTree;
-use crate::queueing::cache::quota::{HierarchyIndex, ROOT};
+use crate::model::{Amount, Name, Resources};
+use crate::queueing::cache::{
+    ClusterQueueState, CohortHierarchy, CohortTree, FlavorResourceIndex, HierarchyIndex, QuotaView, ROOT,
+};
 
 /// A cohort or a ClusterQueue.
 pub struct HierarchyEntry {
@@ -30,82 +28,63 @@ pub struct QuotaBalance {
     pub ceiling: Amount,
 }
 
-impl QueueingCore {
-    /// Takes in all changes as `decide` does, but admits and preempts nothing, and reports no events. The writes that
-    /// have become due are left for a later `decide`, on this core or on a clone.
-    pub fn observe(&mut self, now: Timestamp) {
-        self.apply_changes(now);
-        let mut seen = foldhash::HashSet::default();
-        self.to_write.retain(|id| self.workloads.get(id).is_some_and(|it| !it.is_saved()) && seen.insert(*id));
-        self.events.clear();
-    }
-
-    /// The roots, by name.
-    pub fn hierarchy_roots(&self) -> Vec<HierarchyEntry> {
-        let mut roots: Vec<_> = self.hierarchy.trees().map(|tree| branch(tree, ROOT, &BTreeMap::new())).collect();
-        roots.sort_by(|a, b| (a.is_queue, &a.name).cmp(&(b.is_queue, &b.name)));
-        roots
-    }
-
-    /// What a ClusterQueue could take now, by resource group, flavor and resource.
-    pub fn free_quota(&self, queue: &Name) -> Vec<Vec<(Name, Resources)>> {
-        let Some((tree, index)) = self.hierarchy.queue(queue) else { return Vec::new() };
-        let member = &tree.queues[index];
-        let groups = member.spec.groups.iter().zip(&member.quotas).map(|(group, cells)| {
-            let flavors = group.flavors.iter().zip(cells).map(|((flavor, _), cells)| {
-                let free = cells.iter().map(|cell| tree.quota.available(*cell));
-                (flavor.clone(), group.resources.iter().cloned().zip(free).collect())
-            });
-            flavors.collect()
-        });
-        groups.collect()
-    }
-
-    /// What all of a Workload's pods count for, with defaults and transformations.
-    pub fn needs(&self, workload: &NamespacedName) -> Option<Resources> {
-        let requests = self.total_requests(self.workloads.get(self.ids.get(workload)?)?).ok()?;
-        let sets = requests.requests.iter().zip(&requests.counts);
-        let totals =
-            sets.flat_map(|(request, count)| request.per_pod.iter().map(|(name, it)| (name.clone(), it.times(*count))));
-        Some(totals.collect())
-    }
+pub(crate) fn hierarchy_roots(hierarchy: &CohortHierarchy) -> Vec<HierarchyEntry> {
+    sorted(hierarchy.trees().map(|tree| branch(tree, ROOT, &BTreeMap::new())))
 }
 
-/// `drawn` is, by pair, the part of what the node has idle that others use.
-fn branch(tree: &CohortTree, id: HierarchyIndex, drawn: &BTreeMap<usize, f64>) -> HierarchyEntry {
-    let (quota, node) = (&tree.quota, tree.quota.node(id));
-    let part = |amount: Amount, pair| {
-        let exact = amount.millis() as f64 * drawn.get(&pair).copied().unwrap_or_default();
-        Amount::from_millis(exact.round() as i128).min(amount)
-    };
-    let (mut requests, mut supply) = (BTreeMap::<usize, Amount>::new(), BTreeMap::<usize, Amount>::new());
-    for index in quota.quotas_of(id) {
-        *supply.entry(index.flavor_resource).or_default() += index.limits.nominal;
-        *requests.entry(index.flavor_resource).or_default() +=
-            part(index.subtree_quota.less(index.used.max(index.local_quota)), index.flavor_resource);
-    }
-    let lent = requests.clone();
-    for index in node.children.iter().flat_map(|child| quota.quotas_of(*child)) {
-        *supply.entry(index.flavor_resource).or_default() +=
-            index.subtree_quota.less(index.used.max(index.local_quota));
-        *requests.entry(index.flavor_resource).or_default() += index.used.less(index.subtree_quota);
-    }
-    let below = supply.iter().filter(|(_, all)| !all.is_zero());
-    let below = below.map(|(pair, all)| (*pair, (requests[pair].as_f64() / all.as_f64()).min(1.0))).collect();
-    let mut children: Vec<_> = node.children.iter().map(|child| branch(tree, *child, &below)).collect();
-    children.sort_by(|a, b| (a.is_queue, &a.name).cmp(&(b.is_queue, &b.name)));
+pub(crate) fn free_quota(tree: &CohortTree, queue: &ClusterQueueState) -> Vec<Vec<(Name, Resources)>> {
+    let groups = queue.spec.groups.iter().zip(&queue.quotas).map(|(group, quotas)| {
+        let flavors = group.flavors.iter().zip(quotas).map(|(flavor, quotas)| {
+            let free = quotas.iter().map(|index| tree.quota().available(*index));
+            (flavor.name.clone(), group.resources.iter().cloned().zip(free).collect())
+        });
+        flavors.collect()
+    });
+    groups.collect()
+}
 
-    let is_queue = id >= quota.nodes().len() - tree.queues.len();
+fn sorted(entries: impl Iterator<Item = HierarchyEntry>) -> Vec<HierarchyEntry> {
+    let mut entries: Vec<_> = entries.collect();
+    entries.sort_by(|a, b| (a.is_queue, &a.name).cmp(&(b.is_queue, &b.name)));
+    entries
+}
+
+/// `drawn` is the fraction of the node's idle quota that others use.
+fn branch(tree: &CohortTree, id: HierarchyIndex, drawn: &BTreeMap<FlavorResourceIndex, f64>) -> HierarchyEntry {
+    let quota = tree.quota();
+    let node = quota.node(id);
+    let key_of = |index| quota.resource_node(index).flavor_resource;
+    let borrowed = |index| quota.used(index).less(quota.resource_node(index).subtree_quota);
+    let idle = |index| {
+        let resource_node = quota.resource_node(index);
+        resource_node.subtree_quota.less(quota.used(index).max(resource_node.local_quota))
+    };
+    let lent = |index| {
+        let exact = idle(index).millis() as f64 * drawn.get(&key_of(index)).copied().unwrap_or_default();
+        Amount::from_millis(exact.round() as i128).min(idle(index))
+    };
+    let mut drawn_below = BTreeMap::new();
+    for index in quota.quotas_of(id) {
+        let of_children = || node.children.iter().filter_map(|child| quota.find(*child, key_of(index)));
+        let supply = quota.resource_node(index).limits.nominal + of_children().map(idle).sum();
+        let demand = lent(index) + of_children().map(borrowed).sum();
+        if !supply.is_zero() {
+            drawn_below.insert(key_of(index), (demand.as_f64() / supply.as_f64()).min(1.0));
+        }
+    }
+    let children = sorted(node.children.iter().map(|child| branch(tree, *child, &drawn_below)));
+
+    let is_queue = tree.queues().first().is_some_and(|first| id >= first.node);
     let quotas = quota.quotas_of(id).map(|index| {
-        let pair = quota.flavor_resource_of(index);
-        let key = (pair.flavor.clone(), pair.resource.clone());
-        let parts = || children.iter().filter_map(|child| child.quotas.get(&key));
+        let info = quota.flavor_resource_of(index);
+        let key = (info.flavor.clone(), info.resource.clone());
+        let of_children = || children.iter().filter_map(|child| child.quotas.get(&key));
         let balance = QuotaBalance {
-            nominal: index.limits.nominal + parts().map(|it| it.nominal).sum(),
-            used: if is_queue { index.used } else { parts().map(|it| it.used).sum() },
-            borrowed: if node.parent.is_some() { index.used.less(index.subtree_quota) } else { Amount::ZERO },
-            lent: lent[&index.flavor_resource],
-            ceiling: index.potential_available,
+            nominal: quota.resource_node(index).limits.nominal + of_children().map(|child| child.nominal).sum(),
+            used: if is_queue { quota.used(index) } else { of_children().map(|child| child.used).sum() },
+            borrowed: if node.parent.is_some() { borrowed(index) } else { Amount::ZERO },
+            lent: lent(index),
+            ceiling: quota.resource_node(index).potential_available,
         };
         (key, balance)
     });

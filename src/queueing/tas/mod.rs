@@ -1,6 +1,7 @@
-//! Keeps the fleet in step with the Workloads that have been promised room, and mends or ends a promise that fails.
+//! Topology-aware scheduling (TAS): keeps the TAS cache in step with the Workloads that have a topology assignment,
+//! and repairs an assignment whose capacity is gone, or evicts its Workload.
 
-pub mod requests;
+mod requests;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,289 +11,275 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use self::requests::TasPodSets;
-use super::queue::pending_queue::EquivalenceClass;
-use super::scheduler::flavor_assigner::FlavorIndexes;
-use super::workload::pod_set::count_of;
-use super::workload::{WorkloadState, admission_checks, after, lifecycle};
-use super::{QueueingCore, WorkloadEventKind, WorkloadId};
+pub use self::requests::*;
+use super::cache::{ClusterQueueState, QueueObjects};
+use super::queue::EquivalenceClass;
+use super::scheduler::FlavorIndexes;
+use super::workload::{
+    WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, admission_checks, after, lifecycle,
+};
 use crate::api::kueue::{
     Admission, Conditions, DelayedTopologyRequest, HOSTNAME_LABEL, Named, PodSetAssignment, condition, reason,
 };
 use crate::model::reason::{QueueReason, Shortfall};
-use crate::model::{Name, NamespacedName, ObjectId};
-use crate::placement::NodeDelta;
-use crate::topology::{DomainPath, Gang, GangPodSet, PodRequirements, TasAssignment, TasCache, TasRequest};
+use crate::model::{Name, NamespacedName};
+use crate::topology::{DomainPath, NodeDelta, TasAssignment, TasCache, TasUpdate};
 
-/// Changes on the nodes give waiting gangs another try no more often than this.
-const WAKE_SPACING: Duration = Duration::from_millis(500);
-/// How long room may be missing before a gang is replanned. One that has started rides out a kubelet's restart.
+/// Changes on the nodes requeue pending gangs no more often than this.
+const REQUEUE_SPACING: Duration = Duration::from_millis(500);
+/// How long capacity may be missing before a gang is repaired. One that has started rides out a kubelet's restart.
 const GRACE_BEFORE_START: Duration = Duration::from_secs(2);
 const GRACE_AFTER_START: Duration = Duration::from_secs(10);
 
-type Shortfalls = HashMap<(Name, Arc<EquivalenceClass>, FlavorIndexes), Option<Shortfall>>;
-
 #[derive(Clone, Default)]
 pub struct TasState {
-    pub cache: TasCache,
+    cache: TasCache,
+    /// Changes that `cache` does not have yet.
+    update: TasUpdate,
     has_nodes: bool,
-    /// Those that have a pod without a node.
+    /// The gangs that have a pod without a node.
     awaited: BTreeSet<NamespacedName>,
-    /// Whose promise has to be looked at.
+    /// The Workloads whose topology assignment has to be checked at once.
     to_check: BTreeSet<WorkloadId>,
-    /// Whose room is missing, with when to act on that.
+    /// The Workloads that lack capacity, with when to act on that.
     lost_capacity: BTreeMap<WorkloadId, Timestamp>,
     capacity_changed: bool,
     next_requeue: Timestamp,
-    /// Until the fleet changes.
-    pub shortfalls: RefCell<Shortfalls>,
+    /// Valid until the capacity in `cache` changes.
+    shortfalls: RefCell<HashMap<ShortfallKey, Option<Shortfall>>>,
 }
 
-impl TasState {
-    pub fn next_deadline(&self) -> Option<Timestamp> {
-        let at_once = (!self.to_check.is_empty()).then_some(Timestamp::MIN);
-        self.lost_capacity
-            .values()
-            .copied()
-            .chain(at_once)
-            .chain(self.capacity_changed.then_some(self.next_requeue))
-            .min()
-    }
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ShortfallKey {
+    queue: Name,
+    class: Arc<EquivalenceClass>,
+    flavors: FlavorIndexes,
 }
 
-pub fn key_of(object: &ObjectId) -> NamespacedName {
-    NamespacedName { namespace: object.namespace.clone(), name: object.name.clone() }
+/// What [`TasState::check`] has changed in a Workload's status.
+pub enum GangUpdate {
+    None,
+    Message,
+    UnhealthyNodes,
+    /// It has a new topology assignment, or else has been evicted.
+    Assignment(Option<TasAssignment>),
 }
 
 pub fn is_delayed(assignment: &PodSetAssignment) -> bool {
     assignment.delayed_topology_request == Some(DelayedTopologyRequest::Pending)
 }
 
-pub fn has_topology_reservation(admission: &Admission) -> bool {
+pub fn has_topology_assignment(admission: &Admission) -> bool {
     admission.pod_set_assignments.iter().any(|set| set.topology_assignment.is_some())
 }
 
-/// Writes the plan's pod sets into the admission.
-pub fn assign(admission: &mut Admission, plan: &TasAssignment) {
+/// Writes the topology assignment of each pod set that has one into the admission.
+pub fn assign(admission: &mut Admission, assignment: &TasAssignment) {
     for set in &mut admission.pod_set_assignments {
-        if let Some(assignment) = DomainPath::assignment(plan.domains(&set.name)) {
-            set.topology_assignment = Some(assignment);
+        if let Some(domains) = DomainPath::assignment(assignment.domains(&set.name)) {
+            set.topology_assignment = Some(domains);
         }
     }
 }
 
-fn flavors_of(assignment: &PodSetAssignment) -> BTreeSet<&str> {
-    assignment.flavors.values().map(String::as_str).collect()
-}
-
-/// What the admission checks have added to the pod set's template.
-fn add_updates(requirements: &mut PodRequirements, workload: &WorkloadState, set: &str) {
-    let updates = workload.status().admission_checks.iter().flat_map(|check| &check.pod_set_updates);
-    for update in updates.filter(|update| update.name == set) {
-        requirements.facts.node_requirement.also_select(&update.node_selector.iter().collect());
-        requirements.facts.tolerations.extend(update.tolerations.iter().map(Into::into));
+fn set_unhealthy_nodes(workload: &mut WorkloadState, nodes: Vec<Named>) -> GangUpdate {
+    if workload.status().unhealthy_nodes == nodes {
+        return GangUpdate::None;
     }
+    workload.edit().unhealthy_nodes = nodes;
+    GangUpdate::UnhealthyNodes
 }
 
-impl QueueingCore {
-    /// Whether decisions depend on the nodes. If so, pass on a survey before each `decide`.
-    pub fn needs_nodes(&self) -> bool {
-        self.tas.has_nodes || !self.objects.topologies.is_empty()
+impl TasState {
+    pub fn cache(&self) -> &TasCache {
+        &self.cache
+    }
+
+    pub fn has_nodes(&self) -> bool {
+        self.has_nodes
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let at_once = (!self.to_check.is_empty()).then_some(Timestamp::MIN);
+        let requeue = self.capacity_changed.then_some(self.next_requeue);
+        self.lost_capacity.values().copied().chain(at_once).chain(requeue).min()
     }
 
     pub fn apply_node_delta(&mut self, NodeDelta { nodes, awaited }: NodeDelta) {
-        let gangs = &mut self.tas;
-        gangs.has_nodes = true;
-        gangs.capacity_changed |= !nodes.is_empty();
-        nodes.into_iter().for_each(|(name, site)| gangs.cache.set_node(&name, site));
+        self.has_nodes = true;
+        self.capacity_changed |= !nodes.is_empty();
+        for (name, snapshot) in nodes {
+            self.update.set_node(name, snapshot);
+        }
         if let Some(awaited) = awaited {
-            gangs.awaited = awaited;
+            self.awaited = awaited;
         }
     }
 
-    /// Makes the fleet's promise to the Workload what its admission says.
-    pub(super) fn reserve_topology(&mut self, id: WorkloadId, plan: Option<&TasAssignment>) {
-        let Some(workload) = self.workloads.get(&id) else { return };
+    /// Makes the Workload's reservation what its admission says. The nodes of `assignment` are tried first.
+    pub fn reserve(&mut self, workload: &WorkloadState, objects: &QueueObjects, assignment: Option<&TasAssignment>) {
         if workload.admission().is_some_and(|admission| admission.pod_set_assignments.iter().any(is_delayed)) {
-            self.tas.to_check.insert(id);
+            self.to_check.insert(workload.id);
         }
-        match self.gang_of(workload) {
-            Some(gang) => self.tas.cache.set_gang(&key_of(&workload.spec.object), Some(gang), plan),
-            None => self.release_topology(&workload.spec.object.clone()),
-        }
-    }
-
-    pub(super) fn release_topology(&mut self, object: &ObjectId) {
-        if self.tas.cache.has_gangs() && self.tas.cache.domain_statuses(&key_of(object)).next().is_some() {
-            self.tas.cache.set_gang(&key_of(object), None, None);
-            self.tas.capacity_changed = true;
+        let key = NamespacedName::from(&workload.spec.object);
+        match gang_of(workload, objects) {
+            Some(gang) => self.update.set_gang(key, Some(gang), assignment),
+            None => self.release(key),
         }
     }
 
-    fn gang_of(&self, workload: &WorkloadState) -> Option<Gang> {
-        let admission = workload.admission().filter(|admission| has_topology_reservation(admission))?;
-        let (sets, flavors) = (workload.spec.sets.as_ref().ok()?, self.objects.queue_flavors(admission));
-        let tas = TasPodSets::of(sets, &self.defaults_for(workload), &workload.spec.object.namespace);
-        let promised = sets.iter().enumerate().filter_map(|(index, set)| {
-            let assignment = admission.pod_set_assignments.iter().find(|assignment| assignment.name == set.name)?;
-            let mut requirements = tas.requirements(index, &flavors_of(assignment), &flavors);
-            add_updates(&mut requirements, workload, &set.name);
-            Some(GangPodSet {
-                name: set.name.clone(),
-                domains: DomainPath::all_of(assignment.topology_assignment.as_ref()?),
-                requirements: Arc::new(requirements),
-                priority: workload.spec.priority,
-                remaining: set.remaining(&workload.status().reclaimable_pods),
-                group: set.topology.group.clone(),
-                spread_group: set.topology.spread_group.clone(),
-            })
-        });
-        Gang::new(promised.collect())
+    pub fn release(&mut self, key: NamespacedName) {
+        self.capacity_changed |= self.update.release_gang(&self.cache, key);
     }
 
-    /// For the pod sets of a Workload that holds quota.
-    fn needs_of(&self, workload: &WorkloadState, wanted: impl Fn(&PodSetAssignment) -> bool) -> Vec<TasRequest> {
-        let (Some(admission), Ok(sets)) = (workload.admission(), &workload.spec.sets) else { return Vec::new() };
-        let flavors = self.objects.queue_flavors(admission);
-        let tas = TasPodSets::of(sets, &self.defaults_for(workload), &workload.spec.object.namespace);
-        let needs = sets.iter().enumerate().filter_map(|(index, set)| {
-            let assignment = admission.pod_set_assignments.iter().find(|it| it.name == set.name && wanted(it))?;
-            let count = assignment.count.map_or(set.count, count_of);
-            let (mut need, _) = tas.request(index, &flavors_of(assignment), count, &flavors)?;
-            add_updates(Arc::make_mut(&mut need.requirements), workload, &set.name);
-            Some(need)
-        });
-        needs.collect()
-    }
-
-    pub(super) fn reserve_on_nodes(&mut self) {
-        let settled = self.tas.cache.reserve_on_nodes();
-        if !settled.nodes.is_empty() || self.tas.capacity_changed {
-            self.tas.shortfalls.get_mut().clear();
+    /// Applies the changes to nodes and reservations so far, and notes the gangs that they affect.
+    pub fn update_cache(&mut self, workloads: &WorkloadStore) {
+        let changes = self.cache.apply(std::mem::take(&mut self.update));
+        if !changes.nodes.is_empty() || self.capacity_changed {
+            self.shortfalls.get_mut().clear();
         }
-        let ids = settled
-            .gangs
-            .into_iter()
-            .filter_map(|NamespacedName { namespace, name }| self.ids.get(&NamespacedName { namespace, name }));
-        self.tas.to_check.extend(ids);
+        self.to_check.extend(changes.gangs.iter().filter_map(|key| Some(workloads.find(key)?.id)));
     }
 
-    pub(super) fn reconcile_gangs(&mut self, now: Timestamp) {
-        self.reserve_on_nodes();
-        let due = self.tas.lost_capacity.iter().filter(|(_, due)| **due <= now).map(|(id, _)| *id);
-        for id in due.chain(std::mem::take(&mut self.tas.to_check)).collect::<BTreeSet<_>>() {
-            let due = self.tas.lost_capacity.remove(&id);
-            let next = self.tend(id, due, now);
-            self.tas.lost_capacity.extend(next.map(|due| (id, due)));
+    /// Whether it is time to give pending gangs another try. True once for each such time.
+    pub fn take_requeue(&mut self, now: Timestamp) -> bool {
+        let is_due = self.capacity_changed && self.next_requeue <= now;
+        if is_due {
+            self.capacity_changed = false;
+            self.next_requeue = after(now, REQUEUE_SPACING);
         }
-        if self.tas.capacity_changed && self.tas.next_requeue <= now {
-            (self.tas.capacity_changed, self.tas.next_requeue) = (false, after(now, WAKE_SPACING));
-            for queue in self.hierarchy.requeue_tas_workloads() {
-                self.messages.watch(&queue);
-            }
-        }
+        is_due
     }
 
-    /// Returns when to look again, while something is wrong.
-    fn tend(&mut self, id: WorkloadId, due: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
-        let workload = self.workloads.get(&id).filter(|it| !it.is(condition::EVICTED))?;
-        workload.admission()?;
+    /// The Workloads to [check](Self::check) now.
+    pub fn take_due(&mut self, now: Timestamp) -> BTreeSet<WorkloadId> {
+        let mut ids = std::mem::take(&mut self.to_check);
+        ids.extend(self.lost_capacity.iter().filter(|(_, due)| **due <= now).map(|(id, _)| *id));
+        ids
+    }
+
+    /// Looks after one Workload's topology assignment, and plans the next check while something is wrong.
+    pub fn check(
+        &mut self,
+        id: WorkloadId,
+        workloads: &mut WorkloadStore,
+        objects: &QueueObjects,
+        now: Timestamp,
+    ) -> GangUpdate {
+        let due = self.lost_capacity.remove(&id);
+        let Some(workload) = workloads.get_mut(id) else { return GangUpdate::None };
+        if workload.is(condition::EVICTED) || workload.admission().is_none() {
+            return GangUpdate::None;
+        }
         if !workload.is_writable(now) {
-            return workload.refusal.as_ref().map(|refusal| refusal.until).filter(|until| *until > now);
+            let until = workload.write_backoff.as_ref().map(|backoff| backoff.until);
+            return self.check_again(id, until.filter(|until| *until > now));
         }
-        let admission = workload.status().admission.as_ref()?;
+        let Some(admission) = &workload.status().admission else { return GangUpdate::None };
         if admission.pod_set_assignments.iter().any(is_delayed) {
             return match due.filter(|due| *due > now) {
-                None if admission_checks::unready(workload).is_empty() => self.place_delayed(id, now),
-                pause => pause,
+                None if admission_checks::unready(workload).is_empty() => self.second_pass(workload, objects, now),
+                due => self.check_again(id, due),
             };
         }
-        let (key, topology) = (key_of(&workload.spec.object), &self.tas.cache);
-        if topology.domain_statuses(&key).all(|place| place.unreserved == 0) {
-            self.list_unhealthy(id, Vec::new(), now);
-            return None;
+        let key = NamespacedName::from(&workload.spec.object);
+        if self.cache.domain_statuses(&key).all(|domain| domain.unreserved == 0) {
+            return set_unhealthy_nodes(workload, Vec::new());
         }
-        let has_started = topology.domain_statuses(&key).any(|place| place.bound > 0)
-            || !workload.status().reclaimable_pods.is_empty();
-        let later = after(now, if has_started { GRACE_AFTER_START } else { GRACE_BEFORE_START });
+        let has_bound_pods = self.cache.domain_statuses(&key).any(|domain| domain.bound > 0);
+        let has_started = has_bound_pods || !workload.status().reclaimable_pods.is_empty();
         match due {
-            Some(due) if due <= now => (!self.replan(id, &key, has_started, now)?).then_some(later),
-            due => due.or(Some(later)),
+            Some(due) if due <= now => self.repair(workload, objects, has_started, now),
+            Some(due) => self.check_again(id, Some(due)),
+            None if has_started => self.check_again(id, Some(after(now, GRACE_AFTER_START))),
+            None => self.check_again(id, Some(after(now, GRACE_BEFORE_START))),
         }
     }
 
-    /// Returns whether that has settled the matter.
-    fn replan(&mut self, id: WorkloadId, key: &NamespacedName, has_started: bool, now: Timestamp) -> Option<bool> {
-        let needs = self.needs_of(self.workloads.get(&id)?, |assignment| assignment.topology_assignment.is_some());
-        let lost: Vec<_> = self.tas.cache.domain_statuses(key).filter(|place| place.unreserved > 0).collect();
-        let (pods, first) = (lost.iter().map(|place| u64::from(place.unreserved)).sum::<u64>(), lost.first()?.path);
-        let what = format!("The room for {pods} of its pods is gone, first in {first}");
-        let hosts = lost.iter().filter_map(|place| place.path.0.last()).filter(|(level, _)| level == HOSTNAME_LABEL);
-        let hosts: BTreeSet<_> = hosts.map(|(_, host)| host.to_string()).collect();
-        let is_whole = |plan: &TasAssignment| lost.iter().all(|place| !plan.domains(place.set).is_empty());
-        let plan = self.tas.cache.repair(key, &needs).filter(is_whole);
-        let workload = self.workloads.get_mut(&id)?;
-        match &plan {
-            Some(plan) => {
-                assign(workload.edit().admission.as_mut()?, plan);
-                workload.record_event(WorkloadEventKind::Warning {
-                    reason: "Replanned",
-                    message: format!("{what}; they have a new place"),
-                });
-            }
-            // No pod asks for that room, which may be that of one that is done.
-            None if has_started && !self.tas.awaited.contains(key) => {
-                self.list_unhealthy(id, hosts.into_iter().take(8).map(|name| Named { name }).collect(), now);
-                return Some(false);
-            }
-            None => {
-                let message = format!("{what}, and no other place meets its topology request, so it is queued again");
-                lifecycle::evict(workload, reason::NODE_FAILURES, "", &message, now);
-            }
+    fn check_again(&mut self, id: WorkloadId, due: Option<Timestamp>) -> GangUpdate {
+        self.lost_capacity.extend(due.map(|due| (id, due)));
+        GangUpdate::None
+    }
+
+    fn repair(
+        &mut self,
+        workload: &mut WorkloadState,
+        objects: &QueueObjects,
+        has_started: bool,
+        now: Timestamp,
+    ) -> GangUpdate {
+        let key = NamespacedName::from(&workload.spec.object);
+        let requests = admitted_requests(workload, objects, |set| set.topology_assignment.is_some());
+        let lost: Vec<_> = self.cache.domain_statuses(&key).filter(|domain| domain.unreserved > 0).collect();
+        let Some(first) = lost.first() else { return GangUpdate::None };
+        let pods: u64 = lost.iter().map(|domain| u64::from(domain.unreserved)).sum();
+        let what = format!("The room for {pods} of its pods is gone, first in {}", first.path);
+        let is_whole = |found: &TasAssignment| lost.iter().all(|domain| !found.domains(domain.set).is_empty());
+        let found = self.cache.repair(&key, &requests).filter(is_whole);
+        if let Some(found) = &found {
+            let Some(admission) = &mut workload.edit().admission else { return GangUpdate::None };
+            assign(admission, found);
+            let message = format!("{what}; they have a new place");
+            workload.record_event(WorkloadEventKind::Warning { reason: "Replanned", message });
+        } else if has_started && !self.awaited.contains(&key) {
+            // No pod waits for that capacity, which may be that of one that is done.
+            let hosts = lost.iter().filter_map(|domain| domain.path.0.last()).filter(|(key, _)| key == HOSTNAME_LABEL);
+            let hosts: BTreeSet<_> = hosts.map(|(_, host)| host.to_string()).collect();
+            self.lost_capacity.insert(workload.id, after(now, GRACE_AFTER_START));
+            return set_unhealthy_nodes(workload, hosts.into_iter().take(8).map(|name| Named { name }).collect());
+        } else {
+            let message = format!("{what}, and no other place meets its topology request, so it is queued again");
+            lifecycle::evict(workload, reason::NODE_FAILURES, "", &message, now);
         }
         workload.edit().unhealthy_nodes.clear();
-        self.assume_admitted(id, plan.as_ref(), now);
-        Some(true)
+        GangUpdate::Assignment(found)
     }
 
-    fn list_unhealthy(&mut self, id: WorkloadId, nodes: Vec<Named>, now: Timestamp) {
-        if let Some(workload) = self.workloads.get_mut(&id).filter(|it| it.status().unhealthy_nodes != nodes) {
-            workload.edit().unhealthy_nodes = nodes;
-            self.reconcile_workload(id, now);
+    /// Assigns the delayed pod sets, once the admission checks have provided nodes.
+    fn second_pass(&mut self, workload: &mut WorkloadState, objects: &QueueObjects, now: Timestamp) -> GangUpdate {
+        if let Some(found) = self.cache.snapshot().find_assignment(&admitted_requests(workload, objects, is_delayed)) {
+            let Some(admission) = &mut workload.edit().admission else { return GangUpdate::None };
+            assign(admission, &found);
+            for set in admission.pod_set_assignments.iter_mut().filter(|set| is_delayed(set)) {
+                set.delayed_topology_request = Some(DelayedTopologyRequest::Ready);
+            }
+            return GangUpdate::Assignment(Some(found));
         }
+        let why = self.delayed_shortfall(workload, objects, now);
+        let known = workload.status().conditions.of_type(condition::QUOTA_RESERVED);
+        let Some((why, known)) = why.zip(known) else { return GangUpdate::None };
+        self.lost_capacity.insert(workload.id, after(now, GRACE_BEFORE_START));
+        if known.message.starts_with(&format!("{why:#}")) {
+            return GangUpdate::None;
+        }
+        let message = why.to_string();
+        workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, now);
+        workload.record_event(WorkloadEventKind::Warning { reason: "SecondPassFailed", message });
+        GangUpdate::Message
     }
 
-    pub(super) fn assume_admitted(&mut self, id: WorkloadId, plan: Option<&TasAssignment>, now: Timestamp) {
-        self.reserve_topology(id, plan);
-        self.reconcile_workload(id, now);
-        self.reserve_on_nodes();
-    }
-
-    pub(super) fn delayed_shortfall(&self, workload: &WorkloadState, now: Timestamp) -> Option<QueueReason> {
-        let shortfall = Box::new(self.tas.cache.shortfall(&self.needs_of(workload, is_delayed))?);
+    /// What the nodes lack for the delayed pod sets of a Workload that holds quota.
+    pub fn delayed_shortfall(
+        &self,
+        workload: &WorkloadState,
+        objects: &QueueObjects,
+        now: Timestamp,
+    ) -> Option<QueueReason> {
+        let shortfall = Box::new(self.cache.shortfall(&admitted_requests(workload, objects, is_delayed))?);
         Some(QueueReason::NoRoom { shortfall, at: now })
     }
 
-    /// The second pass, once the checks have provided nodes.
-    fn place_delayed(&mut self, id: WorkloadId, now: Timestamp) -> Option<Timestamp> {
-        let workload = self.workloads.get(&id)?;
-        let Some(plan) = self.tas.cache.snapshot().find_assignment(&self.needs_of(workload, is_delayed)) else {
-            let (why, workload) = (self.delayed_shortfall(workload, now)?, self.workloads.get_mut(&id)?);
-            let known = workload.status().conditions.of_type(condition::QUOTA_RESERVED)?;
-            if !known.message.starts_with(&format!("{why:#}")) {
-                workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &why.to_string(), now);
-                workload
-                    .record_event(WorkloadEventKind::Warning { reason: "SecondPassFailed", message: why.to_string() });
-                self.to_write.push(id);
-            }
-            return Some(after(now, GRACE_BEFORE_START));
+    /// What the nodes lack for the pending Workloads of a class, with these flavors.
+    pub fn shortfall(
+        &self,
+        queue: &ClusterQueueState,
+        class: &Arc<EquivalenceClass>,
+        flavors: FlavorIndexes,
+    ) -> Option<Shortfall> {
+        let find = |key: &ShortfallKey| {
+            self.cache.shortfall(&class.requests.tas_requests(queue, class.requests.min_counts(), &key.flavors))
         };
-        let admission = self.workloads.get_mut(&id)?.edit().admission.as_mut()?;
-        assign(admission, &plan);
-        for set in admission.pod_set_assignments.iter_mut().filter(|set| is_delayed(set)) {
-            set.delayed_topology_request = Some(DelayedTopologyRequest::Ready);
-        }
-        self.assume_admitted(id, Some(&plan), now);
-        None
+        let key = ShortfallKey { queue: queue.name.clone(), class: class.clone(), flavors };
+        self.shortfalls.borrow_mut().entry(key).or_insert_with_key(find).clone()
     }
 }

@@ -3,13 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::api::kueue::PodSetAssignment;
 use crate::model::Name;
+use crate::model::flavor::FlavorInfo;
 use crate::model::reason::FlavorMismatch;
-use crate::queueing::cache::cohort_tree::AdmittedWorkload;
-use crate::queueing::cache::spec::FlavorInfo;
-use crate::queueing::workload::pod_requests::RequestDefaults;
-use crate::queueing::workload::pod_set::PodSetShape;
-use crate::topology::{FlavorTopology, PodRequirements, TasAssignment, TasRequest, TasSnapshot, TopologyConstraints};
+use crate::model::workload::pod_count;
+use crate::queueing::cache::{AdmittedWorkload, QueueObjects};
+use crate::queueing::workload::{PodSetShape, RequestDefaults, WorkloadState};
+use crate::topology::{
+    FlavorTopology, Gang, GangAdmission, PodRequirements, PodSetTemplate, TasAssignment, TasRequest, TasSnapshot,
+    TopologyConstraints,
+};
 
 /// One of a queue's flavors, with its Topology looked up.
 #[derive(Clone, Debug)]
@@ -29,32 +33,45 @@ pub struct TasFlavors(pub Vec<TasFlavor>);
 pub struct TasPodSets {
     /// Empty unless a spread depends on it, so that equal Workloads of different namespaces form one class.
     namespace: Name,
-    sets: Vec<(Name, PodRequirements, Arc<TopologyConstraints>)>,
+    sets: Vec<TasPodSet>,
 }
 
-/// Asks whether a gang has room once some holders of quota have gone.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct TasPodSet {
+    name: Name,
+    requirements: PodRequirements,
+    constraints: Arc<TopologyConstraints>,
+}
+
+pub struct PodSetTasRequest {
+    pub request: TasRequest,
+    /// Whether it has to wait for its nodes to be provisioned.
+    pub delayed: bool,
+}
+
+/// Finds out whether a gang has capacity once some admitted Workloads have gone.
 pub struct TopologyFitCheck<'a> {
     pub snapshot: TasSnapshot<'a>,
-    pub requests: Vec<TasRequest>,
+    pub requests: &'a [TasRequest],
 }
 
 impl TasFlavors {
-    fn find(&self, flavor: &str) -> Option<&TasFlavor> {
-        self.0.iter().find(|ground| ground.name == flavor)
+    fn find(&self, name: &str) -> Option<&TasFlavor> {
+        self.0.iter().find(|flavor| flavor.name == name)
     }
 
     pub fn has_topology(&self, flavor: &str) -> bool {
-        self.find(flavor).is_some_and(|ground| ground.flavor.topology.is_some())
+        self.find(flavor).is_some_and(|found| found.flavor.topology.is_some())
     }
 
-    /// Why the pod set cannot take this flavor out of a resource group. A group without any Topology serves everyone.
+    /// Why the pod set cannot take this flavor out of a resource group. A group without any Topology serves every pod set.
     pub fn mismatch(
         &self,
         constraints: &TopologyConstraints,
         flavor: &str,
         group_has_topology: bool,
     ) -> Option<FlavorMismatch> {
-        let is_mixed = || self.0.iter().any(|ground| ground.flavor.topology.is_none());
+        let is_mixed = || self.0.iter().any(|other| other.flavor.topology.is_none());
         match (self.has_topology(flavor), constraints.explicit) {
             (true, true) => constraints.mismatch(self.find(flavor)?.topology.as_ref()?),
             (true, false) => is_mixed().then_some(FlavorMismatch::NeedsTopologyRequest),
@@ -67,54 +84,91 @@ impl TasFlavors {
 impl TasPodSets {
     pub fn of(sets: &[PodSetShape], defaults: &RequestDefaults, namespace: &Name) -> Self {
         let is_spread = sets.iter().any(|set| set.topology.spread_group.is_some());
-        Self {
-            namespace: if is_spread { namespace.clone() } else { Name::default() },
-            sets: sets.iter().map(|set| (set.name.clone(), defaults.as_created(set), set.topology.clone())).collect(),
-        }
+        let sets = sets.iter().map(|set| TasPodSet {
+            name: set.name.clone(),
+            requirements: defaults.as_created(set),
+            constraints: set.topology.clone(),
+        });
+        Self { namespace: if is_spread { namespace.clone() } else { Name::default() }, sets: sets.collect() }
     }
 
-    /// The pod set's pods as they will be once they carry these flavors' labels and tolerations.
-    pub fn requirements(&self, set: usize, flavors: &BTreeSet<&str>, grounds: &TasFlavors) -> PodRequirements {
-        let mut requirements = self.sets[set].1.clone();
-        for ground in flavors.iter().filter_map(|flavor| grounds.find(flavor)) {
-            requirements.facts.node_requirement.also_select(&ground.flavor.labels);
-            requirements.facts.tolerations.extend_from_slice(&ground.flavor.tolerations);
-        }
-        requirements
-    }
-
-    /// With whether it has to wait for its nodes. `None` for a pod set that the topology does not place.
+    /// For a pod set with these flavors assigned. `None` for one that TAS does not place.
     pub fn request(
         &self,
         set: usize,
-        flavors: &BTreeSet<&str>,
+        assigned: &BTreeSet<&str>,
         count: u32,
-        grounds: &TasFlavors,
-    ) -> Option<(TasRequest, bool)> {
-        let (name, _, constraints) = &self.sets[set];
-        let assigned = || grounds.0.iter().filter(|flavor| flavors.contains(flavor.name.as_str()));
+        flavors: &TasFlavors,
+    ) -> Option<PodSetTasRequest> {
+        let TasPodSet { name, requirements, constraints } = &self.sets[set];
+        let own = || flavors.0.iter().filter(|flavor| assigned.contains(flavor.name.as_str()));
         // A pod set that requests nothing, such as a launcher, has no flavor of its own.
         let serves = |flavor: &&TasFlavor| {
-            flavor.topology.as_ref().is_some_and(|it| constraints.explicit && constraints.mismatch(it).is_none())
+            constraints.explicit
+                && flavor.topology.as_ref().is_some_and(|levels| constraints.mismatch(levels).is_none())
         };
-        let flavor = assigned().find(|flavor| flavor.topology.is_some()).or_else(|| grounds.0.iter().find(serves))?;
-        let (requirements, topology) = (Arc::new(self.requirements(set, flavors, grounds)), flavor.topology.clone()?);
-        let need = TasRequest {
+        let flavor = own().find(|flavor| flavor.topology.is_some()).or_else(|| flavors.0.iter().find(serves))?;
+        let mut requirements = requirements.clone();
+        for found in assigned.iter().filter_map(|name| flavors.find(name)) {
+            requirements.add_flavor(&found.flavor);
+        }
+        let request = TasRequest {
             name: name.clone(),
             namespace: self.namespace.clone(),
             count,
-            requirements,
+            requirements: Arc::new(requirements),
             constraints: constraints.clone(),
-            topology,
+            topology: flavor.topology.clone()?,
         };
-        Some((need, flavor.provisioned || assigned().any(|flavor| flavor.provisioned))).filter(|_| count > 0)
+        let delayed = flavor.provisioned || own().any(|flavor| flavor.provisioned);
+        (count > 0).then_some(PodSetTasRequest { request, delayed })
     }
 
     /// The earlier pod set of the same group, whose flavors this one shares.
     pub fn partner(&self, set: usize) -> Option<usize> {
-        let group = self.sets[set].2.group.as_ref()?;
-        self.sets[..set].iter().position(|(_, _, constraints)| constraints.group.as_ref() == Some(group))
+        let group = self.sets[set].constraints.group.as_ref()?;
+        self.sets[..set].iter().position(|other| other.constraints.group.as_ref() == Some(group))
     }
+}
+
+/// What a Workload's admission reserves on the nodes.
+pub(super) fn gang_of(workload: &WorkloadState, objects: &QueueObjects) -> Option<Gang> {
+    let gang_admission = GangAdmission::of(workload.admitted_status())?;
+    let flavors = objects.tas_flavors_of(workload.admission()?);
+    let defaults = objects.request_defaults(&workload.spec.object.namespace);
+    let templates = workload.spec.sets.as_ref().ok()?.iter().map(|set| PodSetTemplate {
+        name: set.name.clone(),
+        count: set.count,
+        requirements: defaults.as_created(set),
+        priority: workload.spec.priority,
+        group: set.topology.group.clone(),
+        spread_group: set.topology.spread_group.clone(),
+    });
+    gang_admission.gang(templates, |name| Some(&flavors.find(name)?.flavor))
+}
+
+/// For some pod sets of a Workload that holds quota, with what its admission checks have added to them.
+pub(super) fn admitted_requests(
+    workload: &WorkloadState,
+    objects: &QueueObjects,
+    is_wanted: impl Fn(&PodSetAssignment) -> bool,
+) -> Vec<TasRequest> {
+    let (Some(admission), Ok(sets)) = (workload.admission(), &workload.spec.sets) else { return Vec::new() };
+    let namespace = &workload.spec.object.namespace;
+    let tas = TasPodSets::of(sets, &objects.request_defaults(namespace), namespace);
+    let flavors = objects.tas_flavors_of(admission);
+    let requests = sets.iter().enumerate().filter_map(|(index, set)| {
+        let assignment = admission.pod_set_assignments.iter().find(|each| each.name == set.name && is_wanted(each))?;
+        let assigned = assignment.flavors.values().map(String::as_str).collect();
+        let mut request =
+            tas.request(index, &assigned, assignment.count.map_or(set.count, pod_count), &flavors)?.request;
+        let updates = workload.status().admission_checks.iter().flat_map(|check| &check.pod_set_updates);
+        for update in updates.filter(|update| update.name == set.name) {
+            Arc::make_mut(&mut request.requirements).add_update(update);
+        }
+        Some(request)
+    });
+    requests.collect()
 }
 
 impl TopologyFitCheck<'_> {
@@ -123,6 +177,6 @@ impl TopologyFitCheck<'_> {
         victims: impl Iterator<Item = &'h AdmittedWorkload>,
     ) -> Option<TasAssignment> {
         self.snapshot.set_removed_gangs(victims.filter_map(|admitted| admitted.gang.as_deref().cloned()).collect());
-        self.snapshot.find_assignment(&self.requests)
+        self.snapshot.find_assignment(self.requests)
     }
 }

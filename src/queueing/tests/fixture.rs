@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::api::config::Config;
 use super::api::kueue::{self, Conditions, Workload, condition, new_condition, reason};
 use super::api::meta;
-use super::model::{Name, ObjectId};
-use super::queueing::{NamespacedName, QueueingCore, WorkloadChange, WorkloadEvent, WorkloadWrite};
+use super::model::{Name, NamespacedName, ObjectId};
+use super::queueing::{QueueingCore, WorkloadChange, WorkloadEvent, WorkloadWrite};
 
 pub const NAMESPACE: &str = "team";
 /// Far more rounds than any test's input needs.

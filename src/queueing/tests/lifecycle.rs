@@ -175,7 +175,9 @@ fn finished_workloads_are_kept_for_the_configured_time() {
     fixture.wait(3599);
     assert_eq!(fixture.workloads.len(), 1);
     fixture.wait(1);
-    assert!(fixture.workloads.is_empty() && fixture.queues.shapes.is_empty() && fixture.queues.usage.queues.is_empty());
+    assert!(
+        fixture.workloads.is_empty() && !fixture.queues.workloads.has_shapes() && fixture.queues.cache.usage.is_empty()
+    );
 }
 
 #[test]

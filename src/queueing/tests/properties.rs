@@ -6,6 +6,8 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use super::fixture::Job;
+use super::queueing::cache::QuotaView;
+use super::queueing::scheduler::{CycleInput, precheck};
 use super::queueing::{WorkloadEventKind, WorkloadId};
 use super::{QueueingFixture, job, json};
 
@@ -158,14 +160,14 @@ fn usage_never_exceeds_what_the_tree_allows_in_any_order_of_writes() {
 /// Everything that decisions depend on, by name.
 fn digest(fixture: &QueueingFixture) -> String {
     let (queues, mut digest) = (&fixture.queues, String::new());
-    let name = |id: &WorkloadId| queues.workloads[id].spec.object.name.clone();
+    let name = |id: &WorkloadId| queues.workloads.get(*id).unwrap().spec.object.name.clone();
     for report in queues.queue_reports() {
-        let (tree, index) = queues.hierarchy.queue(report.name).unwrap();
-        let queue = &tree.queues[index];
-        let line: Vec<_> = tree.pending[index].front(usize::MAX, &queue.scores).iter().map(name).collect();
+        let (tree, queue) = queues.cache.hierarchy.queue(report.name).unwrap();
+        let line: Vec<_> = queues.queues.pending(queue).front(usize::MAX).iter().map(name).collect();
         let holders: BTreeMap<_, _> =
             queue.admitted.values().map(|it| (name(&it.id), (it.preemption_order.priority, it.evicted))).collect();
-        let room: Vec<_> = queue.quotas.iter().flatten().flatten().map(|cell| tree.quota.available(*cell)).collect();
+        let room: Vec<_> =
+            queue.quotas.iter().flatten().flatten().map(|index| tree.quota().available(*index)).collect();
         let cohorts: Vec<_> =
             report.cohorts().map(|cohort| (cohort, queues.cohort_report(cohort).unwrap().share)).collect();
         digest += &format!("{:?}\n{line:?}\n{holders:?}\n{room:?}\n{cohorts:?}\n", fixture.status(report.name));
@@ -193,7 +195,7 @@ fn the_incremental_state_equals_one_rebuilt_from_scratch() {
             fixture.stops_jobs = rng.bool();
             fixture.settle();
             let mut rebuilt = fixture.restarted();
-            rebuilt.queues.apply_changes(fixture.now);
+            rebuilt.queues.observe(fixture.now);
             assert_eq!(digest(&fixture), digest(&rebuilt), "seed {seed}, step {step}");
         }
     }
@@ -297,14 +299,18 @@ fn the_quick_test_passes_over_nobody_who_could_start() {
         for step in 0..STEPS {
             random_event(&mut rng, &mut fixture, step);
             let mut copy = fixture.restarted();
-            copy.queues.apply_changes(fixture.now);
+            copy.queues.observe(fixture.now);
             let strategies = fixture.config.fair_sharing.clone().unwrap_or_default().preemption_strategies;
-            let (_, tree) = copy.queues.hierarchy.next_busy(fixture.now).unwrap();
-            if !tree.is_worth_trying(!strategies.is_empty()) {
+            let core = &mut copy.queues;
+            let tree = core.cache.hierarchy.tree(core.queues.next_busy(fixture.now).unwrap()).unwrap();
+            let queues = core.queues.tree_mut(tree.id());
+            if !precheck::is_worth_trying(tree, queues, !strategies.is_empty()) {
                 hopeless += 1;
-                tree.passed_precheck = true;
-                let mut rounds =
-                    std::iter::repeat_with(|| tree.cycle(&strategies, &Default::default(), 0)).take(2 * STEPS);
+                // The cycles below skip a precheck that has passed once.
+                queues.heads(tree, |_| true);
+                let input =
+                    CycleInput { tree, topology: core.tas.cache(), strategies: &strategies, now: Default::default() };
+                let mut rounds = std::iter::repeat_with(|| core.scheduler.schedule(&input, queues)).take(2 * STEPS);
                 assert!(
                     rounds.all(|result| result.admissions.is_empty() && result.preemptions.is_empty()),
                     "seed {seed}, step {step}"

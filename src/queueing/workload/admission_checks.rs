@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{WorkloadState, after};
 use crate::api::kueue::{AdmissionCheckState, CheckState, whole_seconds};
 use crate::model::Name;
-use crate::queueing::cache::spec::ClusterQueueInfo;
+use crate::queueing::cache::ClusterQueueInfo;
 
 fn pending(name: &str, message: String, now: Timestamp) -> AdmissionCheckState {
     AdmissionCheckState {
@@ -35,8 +35,8 @@ pub fn sync(workload: &mut WorkloadState, queue: &ClusterQueueInfo, now: Timesta
     };
     let known = |name: &Name| status.admission_checks.iter().find(|check| check.name == *name);
     let retried = |name| status.admission.is_none() && known(name).is_some_and(|check| check.retry_count.is_some());
-    let due: Vec<&Name> =
-        queue.checks.iter().filter(|(name, on)| applies(on) || retried(name)).map(|(name, _)| name).collect();
+    let due = queue.checks.iter().filter(|rule| applies(&rule.on_flavors) || retried(&rule.name));
+    let due: Vec<&Name> = due.map(|rule| &rule.name).collect();
     if due.len() != status.admission_checks.len() || !due.iter().all(|name| known(name).is_some()) {
         let states = due.iter().map(|name| known(name).cloned().unwrap_or_else(|| pending(name, String::new(), now)));
         let mut states: Vec<_> = states.collect();

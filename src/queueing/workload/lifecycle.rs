@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{WorkloadState, admission_checks, after, seconds_between};
+use super::{WorkloadChange, WorkloadEventKind, WorkloadState, admission_checks, after, seconds_between};
 use crate::api::config::{Config, RequeuingStrategy};
 use crate::api::kueue::{
     Admission, CheckState, Conditions, EvictionCount, RequeueState, StopPolicy, condition, reason, whole_seconds,
 };
 use crate::model::reason::QueueReason;
-use crate::queueing::cache::spec::{ClusterQueueInfo, LocalQueueInfo};
+use crate::queueing::cache::{ClusterQueueInfo, LocalQueueInfo};
 use crate::queueing::tas;
-use crate::queueing::write::{WorkloadChange, WorkloadEventKind};
 
 pub struct LifecycleContext<'a> {
     pub config: &'a Config,
@@ -23,52 +22,52 @@ pub struct LifecycleContext<'a> {
 }
 
 /// Makes the changes that are due, and returns when to look again.
-pub fn reconcile(workload: &mut WorkloadState, around: &LifecycleContext) -> Option<Timestamp> {
-    if !workload.is_writable(around.now) {
-        return workload.refusal.as_ref().map(|refusal| refusal.until);
+pub fn reconcile(workload: &mut WorkloadState, context: &LifecycleContext) -> Option<Timestamp> {
+    if !workload.is_writable(context.now) {
+        return workload.write_backoff.as_ref().map(|backoff| backoff.until);
     }
     if workload.spec.deleting {
         return None;
     }
     if let Some(finished) = workload.since(condition::FINISHED) {
-        return expire(workload, finished, around);
+        return expire(workload, finished, context);
     }
-    release_if_alone(workload, around.now);
+    release_if_unowned(workload, context.now);
     if !workload.spec.active {
-        evict_deactivated(workload, around.now);
+        evict_deactivated(workload, context.now);
         return None;
     }
-    forget_cause_of_deactivation(workload, around.now);
+    forget_cause_of_deactivation(workload, context.now);
     if workload.is(condition::DEACTIVATION_TARGET) {
         workload.request(WorkloadChange::Deactivate);
         return None;
     }
-    if let Some(queue) = around.queue {
-        admission_checks::sync(workload, queue, around.now);
+    if let Some(queue) = context.queue {
+        admission_checks::sync(workload, queue, context.now);
     }
     if let Some(message) = admission_checks::describe(workload, CheckState::Rejected) {
-        deactivate(workload, reason::ADMISSION_CHECK, "AdmissionCheckRejected", message, around.now);
+        deactivate(workload, reason::ADMISSION_CHECK, "AdmissionCheckRejected", message, context.now);
         None
     } else if workload.admission().is_none() {
-        requeue(workload, around)
+        requeue(workload, context)
     } else if workload.status().admission.is_some() && !workload.is(condition::EVICTED) {
-        supervise(workload, around)
+        reconcile_reserved(workload, context)
     } else {
         None
     }
 }
 
-fn expire(workload: &mut WorkloadState, finished: Timestamp, around: &LifecycleContext) -> Option<Timestamp> {
+fn expire(workload: &mut WorkloadState, finished: Timestamp, context: &LifecycleContext) -> Option<Timestamp> {
     // Its job is not finished, and would get a new Workload that fails in the same way.
     let failed_to_start = workload.status().conditions.holding(condition::FINISHED)?.reason == reason::FAILED_TO_START;
     if failed_to_start && workload.spec.has_controller {
         return None;
     }
-    let due = after(finished, around.config.object_retention_policies.workloads.after_finished?);
-    if due <= around.now && workload.request(WorkloadChange::Delete) {
+    let due = after(finished, context.config.object_retention_policies.workloads.after_finished?);
+    if due <= context.now && workload.request(WorkloadChange::Delete) {
         workload.record_event(WorkloadEventKind::Expired);
     }
-    Some(due).filter(|due| *due > around.now)
+    Some(due).filter(|due| *due > context.now)
 }
 
 pub fn set_quota_reservation(
@@ -88,18 +87,18 @@ pub fn set_quota_reservation(
     }
     workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, now);
     for kind in [condition::EVICTED, condition::PREEMPTED] {
-        if let Some(past) = workload.status().conditions.holding(kind).map(|it| format!("Earlier: {}", it.message)) {
-            workload.set_condition(kind, false, reason::QUOTA_RESERVED, &past, now);
+        if let Some(past) = workload.status().conditions.holding(kind) {
+            workload.set_condition(kind, false, reason::QUOTA_RESERVED, &format!("Earlier: {}", past.message), now);
         }
     }
     workload.record_event(WorkloadEventKind::Reserved { waited: workload.seconds_queued(now), awaits_checks });
-    if is_cleared(workload) {
+    if is_ready_to_admit(workload) {
         admit(workload, None, now);
     }
 }
 
-/// Whether its checks have passed, and all its pods have their place.
-fn is_cleared(workload: &WorkloadState) -> bool {
+/// Whether its checks have passed, and no topology assignment is still delayed.
+fn is_ready_to_admit(workload: &WorkloadState) -> bool {
     let mut sets = workload.admission().into_iter().flat_map(|admission| &admission.pod_set_assignments);
     admission_checks::unready(workload).is_empty() && !sets.any(tas::is_delayed)
 }
@@ -126,21 +125,19 @@ pub fn evict(workload: &mut WorkloadState, why: &'static str, cause: &str, messa
         return;
     }
     let counts = &mut workload.edit().scheduling_stats.get_or_insert_default().evictions;
-    let known = counts.iter_mut().find(|it| it.reason == why && it.underlying_cause == cause);
-    let first_time = known.map(|it| it.count = it.count.saturating_add(1)).is_none();
-    counts.extend(first_time.then(|| EvictionCount { reason: why.into(), underlying_cause: cause.into(), count: 1 }));
+    let known = counts.iter_mut().find(|known| known.reason == why && known.underlying_cause == cause);
+    let first_time = known.is_none();
+    match known {
+        Some(known) => known.count = known.count.saturating_add(1),
+        None => counts.push(EvictionCount { reason: why.into(), underlying_cause: cause.into(), count: 1 }),
+    }
     let since_ready = workload.since(condition::PODS_READY).map(|ready| seconds_between(ready, now));
-    workload.record_event(WorkloadEventKind::Evicted {
-        reason: why,
-        cause: cause.into(),
-        message: message.into(),
-        first_time,
-        since_ready,
-    });
+    let (cause, message) = (cause.into(), message.into());
+    workload.record_event(WorkloadEventKind::Evicted { reason: why, cause, message, first_time, since_ready });
 }
 
 /// Step two of an eviction, for a Workload that has no job whose controller could take it.
-fn release_if_alone(workload: &mut WorkloadState, now: Timestamp) {
+fn release_if_unowned(workload: &mut WorkloadState, now: Timestamp) {
     let is_due = !workload.spec.has_controller && workload.is_saved() && workload.admission().is_some();
     let Some(evicted) = workload.status().conditions.holding(condition::EVICTED).filter(|_| is_due).cloned() else {
         return;
@@ -165,7 +162,7 @@ fn evict_deactivated(workload: &mut WorkloadState, now: Timestamp) {
     if let Some(target) = workload.status().conditions.holding(condition::DEACTIVATION_TARGET).cloned() {
         // Retention runs from the time in Evicted, which must not be that of an eviction long past.
         let past = |kind: &str| kind == condition::EVICTED && workload.admission().is_none();
-        let kept = workload.status().conditions.iter().filter(|it| it.type_ != target.type_ && !past(&it.type_));
+        let kept = workload.status().conditions.iter().filter(|kept| kept.type_ != target.type_ && !past(&kept.type_));
         workload.edit().conditions = kept.cloned().collect();
         let message = format!("{}. {}", target.message, QueueReason::Deactivated);
         evict(workload, reason::DEACTIVATED, &target.reason, &message, now);
@@ -177,7 +174,7 @@ fn evict_deactivated(workload: &mut WorkloadState, now: Timestamp) {
     }
     // Once it is reactivated, a job that ran out of time starts with its full allowance.
     let evicted = workload.status().conditions.holding(condition::EVICTED);
-    let ran_out = evicted.is_some_and(|it| it.reason.ends_with(reason::MAXIMUM_EXECUTION_TIME_EXCEEDED));
+    let ran_out = evicted.is_some_and(|evicted| evicted.reason.ends_with(reason::MAXIMUM_EXECUTION_TIME_EXCEEDED));
     if ran_out && workload.status().accumulated_past_execution_time_seconds.is_some() {
         workload.edit().accumulated_past_execution_time_seconds = None;
     }
@@ -192,33 +189,31 @@ fn forget_cause_of_deactivation(workload: &mut WorkloadState, now: Timestamp) {
 }
 
 /// Lets an evicted Workload back into the queue once what kept it out is over.
-fn requeue(workload: &mut WorkloadState, around: &LifecycleContext) -> Option<Timestamp> {
+fn requeue(workload: &mut WorkloadState, context: &LifecycleContext) -> Option<Timestamp> {
     if workload.is(condition::ADMITTED) {
-        release(workload, reason::PENDING, "Its admission was removed", around.now);
+        release(workload, reason::PENDING, "Its admission was removed", context.now);
     }
     if let Some(until) = backoff_end(workload) {
-        if until > around.now {
+        if until > context.now {
             return Some(until);
         }
         let state = &mut workload.edit().requeue_state;
-        *state = state
-            .take()
-            .and_then(|state| state.count)
-            .map(|count| RequeueState { count: Some(count), requeue_at: None });
+        let count = state.as_ref().and_then(|state| state.count);
+        *state = count.map(|count| RequeueState { count: Some(count), requeue_at: None });
     }
-    let held = workload.status().conditions.of_type(condition::REQUEUED).filter(|it| it.status == "False")?;
+    let held = workload.status().conditions.of_type(condition::REQUEUED).filter(|held| held.status == "False")?;
     let (why, message) = match held.reason.as_str() {
         why if why.starts_with(reason::DEACTIVATED) => (reason::REACTIVATED, "The Workload is active again"),
         reason::PODS_READY_TIMEOUT | reason::ADMISSION_CHECK => (reason::BACKOFF_FINISHED, "The back-off is over"),
-        reason::LOCAL_QUEUE_STOPPED if around.local?.stop == StopPolicy::None => {
+        reason::LOCAL_QUEUE_STOPPED if context.local?.stop == StopPolicy::None => {
             (reason::LOCAL_QUEUE_RESTARTED, "The LocalQueue is no longer stopped")
         }
-        reason::CLUSTER_QUEUE_STOPPED if around.queue?.stop == StopPolicy::None => {
+        reason::CLUSTER_QUEUE_STOPPED if context.queue?.stop == StopPolicy::None => {
             (reason::CLUSTER_QUEUE_RESTARTED, "The ClusterQueue is no longer stopped")
         }
         _ => return None,
     };
-    workload.set_condition(condition::REQUEUED, true, why, message, around.now);
+    workload.set_condition(condition::REQUEUED, true, why, message, context.now);
     None
 }
 
@@ -232,8 +227,8 @@ fn back_off(workload: &mut WorkloadState, until: Timestamp) {
 }
 
 /// Looks after a Workload that holds quota and has not been evicted.
-fn supervise(workload: &mut WorkloadState, around: &LifecycleContext) -> Option<Timestamp> {
-    let now = around.now;
+fn reconcile_reserved(workload: &mut WorkloadState, context: &LifecycleContext) -> Option<Timestamp> {
+    let now = context.now;
     if let Some(message) = admission_checks::describe(workload, CheckState::Retry) {
         if let Some(until) = admission_checks::retry_time(workload).filter(|until| *until > now) {
             back_off(workload, until);
@@ -242,46 +237,41 @@ fn supervise(workload: &mut WorkloadState, around: &LifecycleContext) -> Option<
         return None;
     }
     if !workload.is(condition::ADMITTED) {
-        admit_or_cancel(workload, around);
+        admit_or_cancel(workload, context);
     }
     let admitted = workload.since(condition::ADMITTED)?;
-    if around.local.is_some_and(|local| local.stop == StopPolicy::HoldAndDrain) {
+    if context.local.is_some_and(|local| local.stop == StopPolicy::HoldAndDrain) {
         evict(workload, reason::LOCAL_QUEUE_STOPPED, "", "The LocalQueue is being drained", now);
         return None;
     }
-    if around.queue.is_some_and(|queue| queue.stop == StopPolicy::HoldAndDrain) {
+    if context.queue.is_some_and(|queue| queue.stop == StopPolicy::HoldAndDrain) {
         evict(workload, reason::CLUSTER_QUEUE_STOPPED, "", "The ClusterQueue is being drained", now);
         return None;
     }
-    let (out_of_time, unready) =
-        (run_deadline(workload, admitted), readiness_deadline(workload, admitted, around.config));
+    let out_of_time = run_deadline(workload, admitted);
+    let unready = readiness_deadline(workload, admitted, context.config);
     if out_of_time.is_some_and(|deadline| deadline <= now) {
         let (cause, limit) = (reason::MAXIMUM_EXECUTION_TIME_EXCEEDED, workload.spec.max_run_seconds?);
         deactivate(workload, cause, cause, format!("The job has used up its maximum execution time of {limit}s"), now);
     } else if let Some((_, cause)) = unready.filter(|(deadline, _)| *deadline <= now) {
-        time_out(workload, cause, &around.config.wait_for_pods_ready.requeuing_strategy, now);
+        time_out(workload, cause, &context.config.wait_for_pods_ready.requeuing_strategy, now);
     }
-    let deadlines = [out_of_time, unready.map(|(deadline, _)| deadline), protected_until(workload, around.queue)];
+    let deadlines = [out_of_time, unready.map(|(deadline, _)| deadline), protected_until(workload, context.queue)];
     deadlines.into_iter().flatten().filter(|deadline| *deadline > now).min()
 }
 
 /// A reservation that waits for checks ends when they pass, or when one of its queues stops or goes.
-fn admit_or_cancel(workload: &mut WorkloadState, around: &LifecycleContext) {
-    let local_open = around.local.is_some_and(|local| local.stop == StopPolicy::None);
-    if !local_open || around.queue.is_none_or(|queue| queue.terminating || queue.stop != StopPolicy::None) {
-        admission_checks::reset(workload, around.now);
-        release(
-            workload,
-            reason::INADMISSIBLE,
-            "Its queue was stopped or deleted before the checks passed",
-            around.now,
-        );
-    } else if let Some(admission) = workload.admission().filter(|_| is_cleared(workload)) {
+fn admit_or_cancel(workload: &mut WorkloadState, context: &LifecycleContext) {
+    let local_open = context.local.is_some_and(|local| local.stop == StopPolicy::None);
+    if !local_open || context.queue.is_none_or(|queue| queue.terminating || queue.stop != StopPolicy::None) {
+        admission_checks::reset(workload, context.now);
+        let message = "Its queue was stopped or deleted before the checks passed";
+        release(workload, reason::INADMISSIBLE, message, context.now);
+    } else if let Some(admission) = workload.admission().filter(|_| is_ready_to_admit(workload)) {
         let message = reservation_message(admission);
-        let for_checks =
-            workload.since(condition::QUOTA_RESERVED).map(|reserved| seconds_between(reserved, around.now));
-        workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, around.now);
-        admit(workload, for_checks, around.now);
+        let for_checks = workload.since(condition::QUOTA_RESERVED).map(|since| seconds_between(since, context.now));
+        workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, context.now);
+        admit(workload, for_checks, context.now);
     }
 }
 
@@ -304,7 +294,7 @@ fn readiness_deadline(
     let settings = &config.wait_for_pods_ready;
     match workload.status().conditions.of_type(condition::PODS_READY) {
         Some(ready) if ready.status == "True" => None,
-        // Nobody reports on its pods, and nobody has asked for a timeout.
+        // No controller reports on its pods, and the configuration sets no timeout.
         None if !workload.spec.has_controller && !settings.is_configured => None,
         Some(lost) if lost.reason == reason::WAIT_FOR_RECOVERY => {
             Some((after(lost.last_transition_time.0, settings.recovery_timeout()?), reason::WAIT_FOR_RECOVERY))

@@ -2,30 +2,43 @@
 
 pub mod admission_checks;
 pub mod lifecycle;
-pub mod pod_requests;
-pub mod pod_set;
-pub mod queue_requests;
+mod pending;
+mod pod_requests;
+mod pod_set;
+mod queue_requests;
+mod reconciler;
+mod store;
+mod write;
 
+use std::cmp::Reverse;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use self::pod_set::{PodSetShape, count_of};
-use self::queue_requests::JOBS;
-use super::WorkloadId;
-use super::cache::cohort_tree::PreemptionOrder;
-use super::cache::quota::LARGEST;
-use super::cache::usage::{FlavorResourceAmounts, UsageEntry};
-use super::queue::pending_queue::QueueEntry;
-use super::write::{WorkloadChange, WorkloadEvent, WorkloadEventKind, WorkloadWrite};
-use crate::api::config::RequeuingTimestamp;
+pub use self::pending::PendingWorkload;
+pub use self::pod_requests::{LimitRangeItem, RequestDefaults, core_amounts};
+pub use self::pod_set::PodSetShape;
+pub use self::queue_requests::*;
+pub use self::reconciler::WorkloadReconciler;
+pub use self::store::WorkloadStore;
+pub use self::write::*;
+use super::cache::{
+    ClusterQueueInfo, FlavorResourceAmounts, MAX_QUANTITY, PreemptionOrder, QueueObjects, UsageEntry, WorkloadStage,
+};
+use super::queue::{QueueEntry, QueueOrder, SubQueueKey};
+use crate::api::config::{Config, RequeuingTimestamp};
 use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
 use crate::api::meta;
 use crate::model::reason::QueueReason;
+use crate::model::workload::{held_admission, pod_count, remaining_pods};
 use crate::model::{Amount, Name, NamespacedName, ObjectId};
 
-const MAX_PAUSE: Duration = Duration::from_secs(60);
+const MAX_WRITE_BACKOFF: Duration = Duration::from_secs(60);
+
+/// Numbers Workloads in the order in which they were first seen, which settles ties in age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkloadId(u64);
 
 pub type ParsedPodSets = Result<Arc<[PodSetShape]>, Box<QueueReason>>;
 
@@ -39,6 +52,7 @@ pub struct WorkloadSpecInfo {
     pub priority: i32,
     pub priority_class: Name,
     pub max_run_seconds: Option<i32>,
+    /// Its admission gates.
     pub gates: Option<Name>,
     pub sets: ParsedPodSets,
     pub active: bool,
@@ -50,21 +64,22 @@ pub struct WorkloadSpecInfo {
 
 #[derive(Clone, Debug)]
 pub struct WorkloadState {
+    pub id: WorkloadId,
     pub spec: WorkloadSpecInfo,
-    pub version: Name,
+    version: Name,
     /// With our own changes, which are assumed until the watch shows them or something else in their place.
     /// `resourceRequests` is large and never read, so it is here only from an edit until the write is made.
     status: Arc<WorkloadStatus>,
     unsaved: Option<Box<PendingWrite>>,
-    pub refusal: Option<Box<WriteBackoff>>,
-    pub location: WorkloadLocation,
-    pub entry: Option<UsageEntry>,
-    pub timer: Option<Timestamp>,
+    pub write_backoff: Option<Box<WriteBackoff>>,
+    location: WorkloadLocation,
+    usage_entry: Option<UsageEntry>,
+    timer: Option<Timestamp>,
     pub overtaken_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub enum WorkloadLocation {
+enum WorkloadLocation {
     #[default]
     Unqueued,
     Pending(Name, QueueEntry),
@@ -97,8 +112,8 @@ pub fn seconds_between(from: Timestamp, to: Timestamp) -> f64 {
     to.duration_since(from).as_secs_f64().max(0.0)
 }
 
-/// Without `resourceRequests`. Most Workloads of a long line have no status yet, and share one.
-fn kept(status: &WorkloadStatus) -> Arc<WorkloadStatus> {
+/// Without `resourceRequests`. Most Workloads of a long queue have no status yet, and share one.
+fn compact(status: &WorkloadStatus) -> Arc<WorkloadStatus> {
     static BLANK: LazyLock<Arc<WorkloadStatus>> = LazyLock::new(Arc::default);
     if *status == **BLANK {
         return BLANK.clone();
@@ -106,14 +121,10 @@ fn kept(status: &WorkloadStatus) -> Arc<WorkloadStatus> {
     Arc::new(WorkloadStatus { resource_requests: Vec::new(), ..status.clone() })
 }
 
-fn held_admission(status: &WorkloadStatus) -> Option<&Admission> {
-    let holds = status.conditions.is_true(condition::QUOTA_RESERVED) && !status.conditions.is_true(condition::FINISHED);
-    status.admission.as_ref().filter(|_| holds)
-}
-
 impl WorkloadSpecInfo {
     pub fn of(workload: &kueue::Workload, sets: ParsedPodSets, read_only: bool) -> Self {
-        let (metadata, spec, object) = (&workload.metadata, &workload.spec, ObjectId::of(&workload.metadata));
+        let kueue::Workload { metadata, spec, .. } = workload;
+        let object = ObjectId::of(metadata);
         let class = spec.priority_class_ref.as_ref();
         Self {
             local: NamespacedName { namespace: object.namespace.clone(), name: Name::new(&spec.queue_name) },
@@ -134,42 +145,44 @@ impl WorkloadSpecInfo {
 }
 
 impl WorkloadState {
-    pub fn new(facts: WorkloadSpecInfo, version: Name, status: &WorkloadStatus) -> Self {
-        let (unsaved, refusal, place, entry, timer, overtaken_since) = Default::default();
+    fn new(id: WorkloadId, spec: WorkloadSpecInfo, version: Name, status: &WorkloadStatus) -> Self {
         Self {
-            spec: facts,
+            id,
+            spec,
             version,
-            status: kept(status),
-            unsaved,
-            refusal,
-            location: place,
-            entry,
-            timer,
-            overtaken_since,
+            status: compact(status),
+            unsaved: None,
+            write_backoff: None,
+            location: WorkloadLocation::Unqueued,
+            usage_entry: None,
+            timer: None,
+            overtaken_since: None,
         }
     }
 
     /// Every write names the version that it builds on, so the next version is either that write or its end.
-    /// Returns the facts that are replaced.
-    pub fn observe(&mut self, facts: WorkloadSpecInfo, version: Name, status: &WorkloadStatus) -> WorkloadSpecInfo {
+    /// Returns the spec that is replaced.
+    fn observe(&mut self, spec: WorkloadSpecInfo, version: Name, status: &WorkloadStatus) -> WorkloadSpecInfo {
         let sent = self.unsaved.as_ref().and_then(|unsaved| unsaved.sent.as_ref());
-        let status = sent.filter(|sent| ***sent == *status).map_or_else(|| kept(status), Arc::clone);
-        let is_ours = |unsaved: &PendingWrite| facts == self.spec && unsaved.sent.as_ref() == Some(&status);
+        let status = sent.filter(|sent| ***sent == *status).map_or_else(|| compact(status), Arc::clone);
+        let is_ours = |unsaved: &PendingWrite| spec == self.spec && unsaved.sent.as_ref() == Some(&status);
         match self.unsaved.take().filter(|unsaved| is_ours(unsaved)) {
             Some(unsaved) if self.status != status => {
                 self.unsaved = Some(Box::new(PendingWrite { stored: status, sent: None, ..*unsaved }));
             }
             _ => self.status = status,
         }
-        (self.version, self.refusal) = (version, None);
-        std::mem::replace(&mut self.spec, facts)
+        self.version = version;
+        self.write_backoff = None;
+        std::mem::replace(&mut self.spec, spec)
     }
 
     pub fn status(&self) -> &WorkloadStatus {
         &self.status
     }
 
-    pub fn stored(&self) -> &WorkloadStatus {
+    /// As the API server has it.
+    fn stored(&self) -> &WorkloadStatus {
         self.unsaved.as_ref().map_or(&self.status, |unsaved| &unsaved.stored)
     }
 
@@ -178,7 +191,7 @@ impl WorkloadState {
     }
 
     pub fn is_writable(&self, now: Timestamp) -> bool {
-        !self.spec.read_only && self.refusal.as_ref().is_none_or(|refusal| refusal.until <= now)
+        !self.spec.read_only && self.write_backoff.as_ref().is_none_or(|backoff| backoff.until <= now)
     }
 
     fn unsaved(&mut self) -> &mut PendingWrite {
@@ -194,10 +207,9 @@ impl WorkloadState {
     }
 
     pub fn set_condition(&mut self, kind: &str, holds: bool, why: &str, message: &str, now: Timestamp) {
-        let observed_generation = self.spec.generation;
-        self.edit()
-            .conditions
-            .set(kueue::Condition { observed_generation, ..new_condition(kind, holds, why, message, now) });
+        let mut condition = new_condition(kind, holds, why, message, now);
+        condition.observed_generation = self.spec.generation;
+        self.edit().conditions.set(condition);
     }
 
     /// Ignored, with a false result, while another change is unconfirmed.
@@ -209,17 +221,23 @@ impl WorkloadState {
         free
     }
 
-    pub fn event(&self, what: WorkloadEventKind) -> WorkloadEvent {
+    pub fn event(&self, kind: WorkloadEventKind) -> WorkloadEvent {
         let WorkloadSpecInfo { object, local, priority_class, .. } = &self.spec;
         let admission = self.status.admission.as_ref().or(self.stored().admission.as_ref());
-        let queue = admission.map(|it| Name::new(&it.cluster_queue)).or_else(|| self.entry.as_ref()?.queue.clone());
-        let (object, local, priority_class) = (object.clone(), local.clone(), priority_class.clone());
-        WorkloadEvent { object, local, queue: queue.unwrap_or_default(), priority_class, kind: what }
+        let queue = admission.map(|admission| Name::new(&admission.cluster_queue));
+        let queue = queue.or_else(|| self.usage_entry.as_ref()?.queue.clone()).unwrap_or_default();
+        WorkloadEvent {
+            object: object.clone(),
+            local: local.clone(),
+            queue,
+            priority_class: priority_class.clone(),
+            kind,
+        }
     }
 
     /// To be published if the next write succeeds.
-    pub fn record_event(&mut self, what: WorkloadEventKind) {
-        self.attach_event(self.event(what));
+    pub fn record_event(&mut self, kind: WorkloadEventKind) {
+        self.attach_event(self.event(kind));
     }
 
     pub fn attach_event(&mut self, event: WorkloadEvent) {
@@ -227,7 +245,7 @@ impl WorkloadState {
     }
 
     /// Nothing while a write is in flight.
-    pub fn take_write(&mut self, id: WorkloadId) -> Option<WorkloadWrite> {
+    pub fn take_write(&mut self) -> Option<WorkloadWrite> {
         let unsaved = self.unsaved.as_mut().filter(|unsaved| unsaved.sent.is_none())?;
         let change = match unsaved.request.take() {
             Some(request) => request,
@@ -238,19 +256,21 @@ impl WorkloadState {
             None => WorkloadChange::Status { stored: unsaved.stored.clone(), wanted: self.status.clone() },
         };
         if !self.status.resource_requests.is_empty() {
-            self.status = kept(&self.status);
+            self.status = compact(&self.status);
         }
         unsaved.sent = Some(self.status.clone());
         let events = std::mem::take(&mut unsaved.events);
-        Some(WorkloadWrite { id, object: self.spec.object.clone(), version: self.version.clone(), change, events })
+        let object = self.spec.object.clone();
+        Some(WorkloadWrite { id: self.id, object, version: self.version.clone(), change, events })
     }
 
-    pub fn refused(&mut self, error: String, now: Timestamp) {
+    fn write_refused(&mut self, error: String, now: Timestamp) {
         if let Some(unsaved) = self.unsaved.take() {
             self.status = unsaved.stored;
         }
-        let pause = self.refusal.as_ref().map_or(Duration::from_secs(1), |last| MAX_PAUSE.min(last.pause * 2));
-        self.refusal = Some(Box::new(WriteBackoff { error, until: after(now, pause), pause }));
+        let pause =
+            self.write_backoff.as_ref().map_or(Duration::from_secs(1), |last| MAX_WRITE_BACKOFF.min(last.pause * 2));
+        self.write_backoff = Some(Box::new(WriteBackoff { error, until: after(now, pause), pause }));
     }
 
     /// When the condition became true.
@@ -267,13 +287,43 @@ impl WorkloadState {
         held_admission(&self.status).or_else(|| held_admission(self.stored()))
     }
 
-    /// Where it stands in line, in seconds.
-    pub fn queued_at(&self, timestamp: RequeuingTimestamp) -> i64 {
+    /// The status that [`Self::admission`] comes from.
+    pub fn admitted_status(&self) -> &WorkloadStatus {
+        if held_admission(&self.status).is_some() { &self.status } else { self.stored() }
+    }
+
+    /// Whether the controller of its job has taken it out of the queue.
+    pub fn is_on_hold(&self) -> bool {
+        let reserved = self.status.conditions.of_type(condition::QUOTA_RESERVED);
+        reserved.is_some_and(|reserved| reserved.reason == "OnHold") || self.is("WaitingForReplacementPods")
+    }
+
+    pub fn stage(&self) -> Option<WorkloadStage> {
+        self.usage_entry.as_ref().map(|entry| entry.stage)
+    }
+
+    /// `None` unless it is in a pending queue.
+    pub fn queue_entry(&self) -> Option<&QueueEntry> {
+        if let WorkloadLocation::Pending(_, entry) = &self.location { Some(entry) } else { None }
+    }
+
+    pub fn queue_order(&self, config: &Config) -> QueueOrder {
+        let by_eviction = config.wait_for_pods_ready.requeuing_strategy.timestamp == RequeuingTimestamp::Eviction;
         let eviction = self.status.conditions.holding(condition::EVICTED).filter(|evicted| {
-            evicted.reason == reason::ADMISSION_CHECK
-                || (evicted.reason == reason::PODS_READY_TIMEOUT && timestamp == RequeuingTimestamp::Eviction)
+            evicted.reason == reason::ADMISSION_CHECK || (evicted.reason == reason::PODS_READY_TIMEOUT && by_eviction)
         });
-        eviction.map_or(self.spec.created, |evicted| evicted.last_transition_time.0).as_second()
+        let queued_at = eviction.map_or(self.spec.created, |evicted| evicted.last_transition_time.0).as_second();
+        QueueOrder { priority: Reverse(self.spec.priority), queued_at, id: self.id }
+    }
+
+    pub fn sub_queue(&self, queue: &ClusterQueueInfo) -> SubQueueKey {
+        queue.admission_fair_sharing.then(|| self.spec.local.clone())
+    }
+
+    /// `None` if its pod sets cannot be read, or break a limit.
+    pub fn total_requests(&self, objects: &QueueObjects) -> Option<TotalRequests<'_>> {
+        let defaults = objects.request_defaults(&self.spec.object.namespace);
+        TotalRequests::of(self.spec.sets.as_ref().ok()?, &self.status.reclaimable_pods, &defaults).ok()
     }
 
     /// Since it was created or last requeued.
@@ -283,20 +333,21 @@ impl WorkloadState {
 
     /// What its admission says, less the pods that are done. A figure that cannot be read counts as the largest.
     pub fn usage(&self) -> FlavorResourceAmounts {
-        let mut holdings = FlavorResourceAmounts::new();
+        let mut usage = FlavorResourceAmounts::new();
         for assignment in self.admission().iter().flat_map(|admission| &admission.pod_set_assignments) {
             let set = self.spec.sets.iter().flat_map(|sets| sets.iter()).find(|set| set.name == assignment.name);
-            let admitted = assignment.count.map(count_of).or(set.map(|set| set.count)).unwrap_or(0);
-            let remaining = set.map_or(admitted, |set| set.remaining(&self.status.reclaimable_pods));
+            let admitted = assignment.count.map(pod_count).or(set.map(|set| set.count)).unwrap_or(0);
+            let remaining =
+                set.map_or(admitted, |set| remaining_pods(&self.status.reclaimable_pods, &set.name, set.count));
             for (resource, quantity) in &assignment.resource_usage {
                 let Some(flavor) = assignment.flavors.get(resource.as_str()) else { continue };
-                let mut amount = Amount::parse(quantity).unwrap_or(LARGEST).max(Amount::ZERO);
+                let mut amount = Amount::parse(quantity).unwrap_or(MAX_QUANTITY).max(Amount::ZERO);
                 if remaining < admitted && resource != JOBS {
                     amount = Amount::from_millis(amount.millis() / i128::from(admitted)).times(remaining);
                 }
-                holdings.push(((Name::new(flavor), resource.clone()), amount));
+                usage.push(((Name::new(flavor), resource.clone()), amount));
             }
         }
-        holdings
+        usage
     }
 }

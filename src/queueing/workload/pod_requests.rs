@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::LimitRange;
 use k8s_openapi::apimachinery::pkg::api::resource;
 
-use super::pod_set::PodSetShape;
+use super::PodSetShape;
 use crate::api::config::{self, Transformation, TransformationStrategy};
 use crate::api::quantity::Quantity;
 use crate::model::pod::{ContainerShape, PodShape, peak};
@@ -84,23 +84,20 @@ impl PodRequests {
             request.fill_in(container, defaults)?;
         }
         let mut total = peak(&containers, |container| &container.requests);
-        set.pod_level
-            .limits
-            .iter()
-            .chain(set.pod_level.requests.iter())
-            .for_each(|(name, amount)| *total.entry(name) = amount);
+        for (name, amount) in set.pod_level.limits.iter().chain(set.pod_level.requests.iter()) {
+            *total.entry(name) = amount;
+        }
         total.add(&set.overhead);
         let class = set.runtime_class.as_ref().filter(|_| set.overhead.is_empty());
         if let Some((class, overhead)) = class.and_then(|class| defaults.overheads.get_key_value(class)) {
             total.add(overhead);
-            request
-                .origins
-                .extend(overhead.iter().map(|(name, _)| (name.clone(), RequestOrigin::RuntimeClass(class.clone()))));
+            let origin = RequestOrigin::RuntimeClass(class.clone());
+            request.origins.extend(overhead.iter().map(|(name, _)| (name.clone(), origin.clone())));
         }
         request.check_bounds(None, &total, defaults)?;
 
-        total
-            .retain(|name, _| !defaults.config.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        let excluded = &defaults.config.exclude_resource_prefixes;
+        total.retain(|name, _| !excluded.iter().any(|prefix| name.starts_with(prefix)));
         let total = request.transform(total, &defaults.config.transformations);
         let rounded =
             |name: &Name, amount: Amount| if name == CPU { amount } else { Amount::from_units(amount.units()) };
@@ -119,30 +116,23 @@ impl PodRequests {
         defaults: &RequestDefaults,
     ) -> Result<(), Box<LimitViolation>> {
         let own_limits = container.limits.clone();
+        let from_range = |range: &Name| RequestOrigin::LimitRange(range.clone());
         let rules = || defaults.limit_rules.iter().filter(|(_, rule)| !rule.for_pods);
         for (range, rule) in rules() {
             container.limits.fill_from(&rule.default_limits);
-            self.default_to(&mut container.requests, &rule.default_requests, || {
-                RequestOrigin::LimitRange((*range).clone())
-            });
+            self.default_to(&mut container.requests, &rule.default_requests, || from_range(range));
         }
         self.default_to(&mut container.requests, &own_limits, || RequestOrigin::Limit);
         for (range, rule) in rules() {
-            self.default_to(&mut container.requests, &rule.default_limits, || {
-                RequestOrigin::LimitRange((*range).clone())
-            });
+            self.default_to(&mut container.requests, &rule.default_limits, || from_range(range));
         }
         for (name, amount) in container.requests.iter() {
             if let Some(bound) = container.limits.find(name).filter(|limit| *limit < amount) {
                 let source = rules()
                     .find(|(_, rule)| own_limits.find(name).is_none() && rule.default_limits.find(name).is_some());
-                let (need, limit_range) = (self.need(name, amount), source.map(|(range, _)| (*range).clone()));
-                return Err(Box::new(LimitViolation {
-                    container: Some(container.name.clone()),
-                    need,
-                    bound,
-                    limit_range,
-                }));
+                let limit_range = source.map(|(range, _)| (*range).clone());
+                let container = Some(container.name.clone());
+                return Err(Box::new(LimitViolation { container, need: self.need(name, amount), bound, limit_range }));
             }
         }
         self.check_bounds(Some(&container.name), &container.requests, defaults)?;
@@ -189,7 +179,9 @@ impl PodRequests {
             }
             kept.retain(|name, _| name != rule.input || rule.strategy == TransformationStrategy::Retain);
         }
-        generated.iter().for_each(|(name, amount)| *kept.entry(name) += amount.max(Amount::ZERO));
+        for (name, amount) in generated.iter() {
+            *kept.entry(name) += amount.max(Amount::ZERO);
+        }
         kept
     }
 }

@@ -7,6 +7,7 @@ use crate::api::quantity::ResourceList;
 use crate::api::{kueue, meta};
 use crate::model::pod::{ContainerRole, ContainerShape, PodFacts, Requirements};
 use crate::model::reason::QueueReason;
+use crate::model::workload::pod_count;
 use crate::model::{Amount, Name, Resources};
 use crate::topology::{PodRequirements, TopologyConstraints};
 
@@ -50,8 +51,8 @@ impl PodSetShape {
             });
         Ok(Self {
             name: Name::new(&set.name),
-            count: count_of(set.count),
-            min_count: set.min_count.map(count_of),
+            count: pod_count(set.count),
+            min_count: set.min_count.map(pod_count),
             containers: containers.collect::<Result<_, String>>()?,
             pod_level: spec.resources.as_ref().map(requirements).transpose()?.unwrap_or_default(),
             overhead: amounts(&spec.overhead)?,
@@ -64,16 +65,6 @@ impl PodSetShape {
             topology: Arc::new(TopologyConstraints::of(set.topology_request.as_deref(), metadata.annotations.as_ref())),
         })
     }
-
-    /// The pods that still have to run.
-    pub fn remaining(&self, reclaimable: &[kueue::ReclaimablePods]) -> u32 {
-        let done = reclaimable.iter().find(|pods| pods.name == self.name);
-        self.count.saturating_sub(done.map_or(0, |pods| count_of(pods.count)))
-    }
-}
-
-pub fn count_of(count: i32) -> u32 {
-    count.try_into().unwrap_or(0)
 }
 
 fn requirements(view: &RequirementsView) -> Result<Requirements, String> {

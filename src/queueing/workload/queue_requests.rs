@@ -8,14 +8,17 @@ use super::pod_requests::{PodRequests, RequestDefaults};
 use super::pod_set::PodSetShape;
 use crate::api::config::QuotaCheckStrategy;
 use crate::api::kueue::{Admission, DelayedTopologyRequest, PodSetAssignment, ReclaimablePods};
+use crate::model::flavor::FlavorInfo;
 use crate::model::reason::{FlavorMismatch, QueueReason, ResourceNeed};
 use crate::model::resources::PODS;
-use crate::model::{Amount, Name};
-use crate::queueing::cache::cohort_tree::ClusterQueueState;
-use crate::queueing::cache::quota::{QuotaIndex, QuotaTree, QuotaUsage, add_to, amount_in};
-use crate::queueing::cache::spec::{ClusterQueueInfo, FlavorInfo};
-use crate::queueing::tas::requests::TasPodSets;
-use crate::topology;
+use crate::model::workload::remaining_pods;
+use crate::model::{Amount, Name, Resources};
+use crate::queueing::cache::{
+    ClusterQueueInfo, ClusterQueueState, GroupFlavor, GroupResource, QuotaIndex, QuotaTree, QuotaUsage, add_to,
+    amount_in,
+};
+use crate::queueing::tas::{PodSetTasRequest, TasPodSets};
+use crate::topology::TasRequest;
 
 /// Counts 1 for each Workload, in a queue that covers it.
 pub const JOBS: &str = "jobs";
@@ -53,9 +56,9 @@ struct ResourceRequest {
 
 /// The pod sets of a Workload with their requests, which also know their origins.
 pub struct TotalRequests<'a> {
-    pub sets: &'a [PodSetShape],
-    pub requests: Vec<PodRequests>,
-    pub counts: PodSetCounts,
+    sets: &'a [PodSetShape],
+    requests: Vec<PodRequests>,
+    counts: PodSetCounts,
     ignores_uncovered: bool,
 }
 
@@ -63,22 +66,26 @@ impl GroupRequest {
     /// By the resource's position in the group.
     pub fn amounts(&self, counts: &[u32]) -> impl Iterator<Item = (usize, Amount)> {
         let count = counts[self.set];
-        self.resources.iter().map(move |want| (want.resource, want.amount.times(if want.per_pod { count } else { 1 })))
+        self.resources.iter().map(move |each| (each.resource, each.amount.times(if each.per_pod { count } else { 1 })))
     }
 
     pub fn allowed_flavors(&self) -> impl Iterator<Item = usize> {
         (0..self.allowed.len()).filter(|flavor| self.allowed[*flavor])
     }
 
-    /// By the cells of one flavor.
+    pub fn flavor(&self, flavor: usize) -> GroupFlavor {
+        GroupFlavor { group: self.group, flavor }
+    }
+
+    /// In the quotas of one flavor.
     pub fn usage(
         &self,
         queue: &ClusterQueueState,
         flavor: usize,
         counts: &[u32],
     ) -> impl Iterator<Item = (QuotaIndex, Amount)> {
-        let cells = &queue.quotas[self.group][flavor];
-        self.amounts(counts).map(|(resource, amount)| (cells[resource], amount))
+        let quotas = &queue.quotas[self.group][flavor];
+        self.amounts(counts).map(|(resource, amount)| (quotas[resource], amount))
     }
 }
 
@@ -101,67 +108,66 @@ impl QueueRequests {
         &self.min_counts
     }
 
-    /// For each part, the flavor in which it stands the best chance: the first where the queue's own quota is
-    /// enough, else the first where borrowing can be. Or the part that cannot fit even if nothing else runs, with
-    /// what the earlier parts have no choice but to take.
+    pub fn allows(&self, GroupFlavor { group, flavor }: GroupFlavor) -> bool {
+        self.groups.iter().any(|request| request.group == group && request.allowed[flavor])
+    }
+
+    /// For each group request, the flavor in which it stands the best chance: the first where the queue's own quota is
+    /// enough, else the first where borrowing can be. Or the request that cannot fit even if nothing else runs, with
+    /// what the earlier ones have no choice but to take.
     pub fn preferred_flavors(
         &self,
         queue: &ClusterQueueState,
         quota: &QuotaTree,
-    ) -> Result<Vec<(usize, usize)>, (&GroupRequest, QuotaUsage)> {
-        let (mut homes, mut unavoidable) = (Vec::new(), QuotaUsage::new());
-        for part in &self.groups {
-            let within = |flavor: usize, nominal: bool| {
-                part.usage(queue, flavor, &self.min_counts).all(|(id, amount)| {
-                    let index = quota.resource_node(id);
-                    amount + amount_in(&unavoidable, id)
-                        <= if nominal { index.subtree_quota } else { index.potential_available }
+    ) -> Result<Vec<GroupFlavor>, (&GroupRequest, QuotaUsage)> {
+        let mut preferred = Vec::new();
+        let mut unavoidable = QuotaUsage::new();
+        for request in &self.groups {
+            let fits = |flavor: usize, nominal: bool| {
+                request.usage(queue, flavor, &self.min_counts).all(|(index, amount)| {
+                    let node = quota.resource_node(index);
+                    let limit = if nominal { node.subtree_quota } else { node.potential_available };
+                    amount + amount_in(&unavoidable, index) <= limit
                 })
             };
-            let possible: SmallVec<[usize; 4]> =
-                part.allowed_flavors().filter(|flavor| within(*flavor, false)).collect();
-            let Some(&home) = possible.iter().find(|flavor| within(**flavor, true)).or(possible.first()) else {
-                return Err((part, unavoidable));
+            let possible: SmallVec<[_; 4]> = request.allowed_flavors().filter(|flavor| fits(*flavor, false)).collect();
+            let Some(&flavor) = possible.iter().find(|flavor| fits(**flavor, true)).or(possible.first()) else {
+                return Err((request, unavoidable));
             };
-            homes.push((part.group, home));
+            preferred.push(request.flavor(flavor));
             if possible.len() == 1 {
-                part.usage(queue, home, &self.min_counts)
-                    .for_each(|(index, amount)| add_to(&mut unavoidable, index, amount));
+                for (index, amount) in request.usage(queue, flavor, &self.min_counts) {
+                    add_to(&mut unavoidable, index, amount);
+                }
             }
         }
-        Ok(homes)
+        Ok(preferred)
     }
 
-    /// What a pod set needs of the nodes with these flavors, and whether it has to wait for them to be made.
-    fn need(
+    fn tas_request(
         &self,
         set: usize,
         queue: &ClusterQueueState,
-        counts: &[u32],
+        count: u32,
         flavors: &[usize],
-    ) -> Option<(topology::TasRequest, bool)> {
+    ) -> Option<PodSetTasRequest> {
         let tas = self.tas.as_ref()?;
-        let own = self.groups.iter().zip(flavors).filter(|(part, _)| part.set == set);
+        let own = self.groups.iter().zip(flavors).filter(|(request, _)| request.set == set);
         let names: BTreeSet<_> =
-            own.map(|(part, flavor)| queue.spec.groups[part.group].flavors[*flavor].0.as_str()).collect();
-        tas.request(set, &names, counts[set], &queue.tas_flavors)
+            own.map(|(request, flavor)| queue.spec.flavor_name(request.flavor(*flavor)).as_str()).collect();
+        tas.request(set, &names, count, &queue.tas_flavors)
     }
 
-    /// For the pod sets that get their place together with their quota.
-    pub fn tas_requests(
-        &self,
-        queue: &ClusterQueueState,
-        counts: &[u32],
-        flavors: &[usize],
-    ) -> Vec<topology::TasRequest> {
-        let needs = (0..counts.len()).filter_map(|set| self.need(set, queue, counts, flavors));
-        needs.filter(|(_, delayed)| !delayed).map(|(need, _)| need).collect()
+    /// For the pod sets that get their topology assignment together with their quota.
+    pub fn tas_requests(&self, queue: &ClusterQueueState, counts: &[u32], flavors: &[usize]) -> Vec<TasRequest> {
+        let all = counts.iter().enumerate().filter_map(|(set, count)| self.tas_request(set, queue, *count, flavors));
+        all.filter(|set| !set.delayed).map(|set| set.request).collect()
     }
 
-    /// The flavor that a part must take, as an earlier pod set of its group has.
-    pub fn shared_flavor(&self, part: &GroupRequest, chosen: &[usize]) -> Option<usize> {
-        let partner = self.tas.as_ref()?.partner(part.set)?;
-        let theirs = self.groups.iter().position(|other| (other.set, other.group) == (partner, part.group))?;
+    /// The flavor that a request must take, as an earlier pod set of its pod set group has.
+    pub fn shared_flavor(&self, request: &GroupRequest, chosen: &[usize]) -> Option<usize> {
+        let partner = self.tas.as_ref()?.partner(request.set)?;
+        let theirs = self.groups.iter().position(|other| (other.set, other.group) == (partner, request.group))?;
         chosen.get(theirs).copied()
     }
 
@@ -175,15 +181,15 @@ impl QueueRequests {
         let assignments = sets.iter().zip(counts).enumerate().map(|(index, (set, count))| {
             let mut assignment =
                 PodSetAssignment { name: set.name.to_string(), count: (*count).try_into().ok(), ..Default::default() };
-            for (part, flavor) in self.groups.iter().zip(flavors).filter(|(part, _)| part.set == index) {
-                let group = &queue.spec.groups[part.group];
-                for (resource, amount) in part.amounts(counts) {
+            for (request, flavor) in self.groups.iter().zip(flavors).filter(|(request, _)| request.set == index) {
+                let group = &queue.spec.groups[request.group];
+                for (resource, amount) in request.amounts(counts) {
                     let resource = &group.resources[resource];
-                    assignment.flavors.insert(resource.to_string(), group.flavors[*flavor].0.to_string());
+                    assignment.flavors.insert(resource.to_string(), group.flavors[*flavor].name.to_string());
                     assignment.resource_usage.insert(resource.clone(), amount.to_quantity(resource));
                 }
             }
-            let delayed = self.need(index, queue, counts, flavors).is_some_and(|(_, delayed)| delayed);
+            let delayed = self.tas_request(index, queue, *count, flavors).is_some_and(|set| set.delayed);
             assignment.delayed_topology_request = delayed.then_some(DelayedTopologyRequest::Pending);
             assignment
         });
@@ -201,70 +207,71 @@ impl<'a> TotalRequests<'a> {
         Ok(Self {
             sets,
             requests: requests.map_err(QueueReason::OutOfBounds)?,
-            counts: sets.iter().map(|set| set.remaining(reclaimable)).collect(),
+            counts: sets.iter().map(|set| remaining_pods(reclaimable, &set.name, set.count)).collect(),
             ignores_uncovered: defaults.config.quota_check_strategy == QuotaCheckStrategy::IgnoreUndeclared,
+        })
+    }
+
+    /// What all the pods of each pod set count for.
+    pub fn by_pod_set(&self) -> impl Iterator<Item = (&Name, Resources)> {
+        self.sets.iter().zip(&self.requests).zip(&self.counts).map(|((set, requests), count)| {
+            (&set.name, requests.per_pod.iter().map(|(name, amount)| (name.clone(), amount.times(*count))).collect())
         })
     }
 
     pub fn in_queue(
         &self,
-        member: &ClusterQueueState,
+        queue: &ClusterQueueState,
         flavors: &BTreeMap<Name, FlavorInfo>,
         tas: Option<TasPodSets>,
     ) -> Result<QueueRequests, Box<QueueReason>> {
-        let (spec, mut parts) = (&member.spec, Vec::<GroupRequest>::new());
-        for (index, (set, request)) in self.sets.iter().zip(&self.requests).enumerate() {
-            self.check_wish(set, member)?;
-            let mut add = |(group, resource): (usize, usize), amount, per_pod| {
-                let want = ResourceRequest { resource, amount, per_pod };
-                match parts.iter_mut().find(|part| (part.set, part.group) == (index, group)) {
-                    Some(part) => part.resources.push(want),
-                    None => parts.push(GroupRequest {
-                        set: index,
-                        group,
-                        allowed: allowed(set, member, group, flavors),
-                        resources: [want].into(),
-                    }),
+        let mut groups = Vec::<GroupRequest>::new();
+        for (index, (set, requests)) in self.sets.iter().zip(&self.requests).enumerate() {
+            // A pod set with a topology request needs a flavor that offers it, even if it requests no resources.
+            let mismatch_of =
+                |name: &Name| Some((name.clone(), queue.tas_flavors.mismatch(&set.topology, name, true)?));
+            if set.topology.explicit
+                && let Some(all) = queue.spec.flavors().map(mismatch_of).collect()
+            {
+                return Err(Box::new(self.no_flavor_fits(set, queue, all)));
+            }
+            let mut add = |GroupResource { group, resource }, amount, per_pod| {
+                let request = ResourceRequest { resource, amount, per_pod };
+                if let Some(known) = groups.iter_mut().find(|known| (known.set, known.group) == (index, group)) {
+                    return known.resources.push(request);
                 }
+                let listed = queue.spec.groups[group].flavors.iter();
+                let allowed = listed.map(|flavor| mismatch(set, queue, group, &flavor.name, flavors).is_none());
+                groups.push(GroupRequest {
+                    set: index,
+                    group,
+                    allowed: allowed.collect(),
+                    resources: [request].into(),
+                });
             };
-            for (name, amount) in request.per_pod.iter().filter(|(name, _)| *name != PODS && *name != JOBS) {
+            for (name, amount) in requests.per_pod.iter().filter(|(name, _)| *name != PODS && *name != JOBS) {
                 let total = amount.times(self.counts[index]);
-                match spec.find(name) {
-                    Some(place) => add(place, amount, true),
-                    None if total.is_zero() || self.ignores_uncovered => {}
-                    None => {
-                        let (queue, need) = (member.name.clone(), request.need(name, total));
-                        return Err(Box::new(QueueReason::Uncovered { queue, need }));
-                    }
+                if let Some(resource) = queue.spec.find_resource(name) {
+                    add(resource, amount, true);
+                } else if !total.is_zero() && !self.ignores_uncovered {
+                    let need = requests.need(name, total);
+                    return Err(Box::new(QueueReason::Uncovered { queue: queue.name.clone(), need }));
                 }
             }
-            spec.find(PODS).into_iter().for_each(|place| add(place, Amount::from_units(1), true));
-            spec.find(JOBS)
-                .into_iter()
-                .filter(|_| index == 0)
-                .for_each(|place| add(place, Amount::from_units(1), false));
+            if let Some(pods) = queue.spec.find_resource(PODS) {
+                add(pods, Amount::from_units(1), true);
+            }
+            if let Some(jobs) = queue.spec.find_resource(JOBS).filter(|_| index == 0) {
+                add(jobs, Amount::from_units(1), false);
+            }
         }
-        parts.shrink_to_fit();
-        let min_counts =
-            self.sets.iter().zip(&self.counts).map(|(set, count)| set.min_count.unwrap_or(*count).min(*count));
-        Ok(QueueRequests {
-            counts: self.counts.clone(),
-            min_counts: min_counts.collect(),
-            groups: parts,
-            tas: tas.map(Box::new),
-        })
+        groups.shrink_to_fit();
+        let counts = self.counts.clone();
+        let min_counts = self.sets.iter().zip(&counts).map(|(set, &count)| set.min_count.unwrap_or(count).min(count));
+        Ok(QueueRequests { min_counts: min_counts.collect(), counts, groups, tas: tas.map(Box::new) })
     }
 
-    /// A pod set that asks for a place in the topology needs a flavor that offers it, even if it requests nothing.
-    fn check_wish(&self, set: &PodSetShape, queue: &ClusterQueueState) -> Result<(), Box<QueueReason>> {
-        let misfit = |flavor: &Name| Some((flavor.clone(), queue.tas_flavors.mismatch(&set.topology, flavor, true)?));
-        match set.topology.explicit.then(|| queue.spec.flavors().map(misfit).collect()).flatten() {
-            Some(flavors) => Err(Box::new(self.misfits(set, queue, flavors))),
-            None => Ok(()),
-        }
-    }
-
-    fn misfits(
+    fn no_flavor_fits(
         &self,
         set: &PodSetShape,
         queue: &ClusterQueueState,
@@ -277,12 +284,12 @@ impl<'a> TotalRequests<'a> {
     /// By resource, at the smallest size that the Workload accepts.
     pub fn needs(&self, requests: &QueueRequests, spec: &ClusterQueueInfo) -> Vec<ResourceNeed> {
         let mut needs = Vec::<ResourceNeed>::new();
-        for part in &requests.groups {
-            for (resource, amount) in part.amounts(&requests.min_counts).filter(|(_, amount)| !amount.is_zero()) {
-                let resource = &spec.groups[part.group].resources[resource];
+        for request in &requests.groups {
+            for (resource, amount) in request.amounts(&requests.min_counts).filter(|(_, amount)| !amount.is_zero()) {
+                let resource = &spec.groups[request.group].resources[resource];
                 match needs.iter_mut().find(|need| need.resource == *resource) {
                     Some(need) => need.amount += amount,
-                    None => needs.push(self.requests[part.set].need(resource, amount)),
+                    None => needs.push(self.requests[request.set].need(resource, amount)),
                 }
             }
         }
@@ -296,31 +303,22 @@ impl<'a> TotalRequests<'a> {
         quota: &QuotaTree,
         flavors: &BTreeMap<Name, FlavorInfo>,
     ) -> Option<QueueReason> {
-        let (part, unavoidable) = requests.preferred_flavors(queue, quota).err()?;
-        let (set, request) = (&self.sets[part.set], &self.requests[part.set]);
+        let (request, unavoidable) = requests.preferred_flavors(queue, quota).err()?;
+        let set = &self.sets[request.set];
         let too_large = |flavor| {
-            part.usage(queue, flavor, &requests.min_counts).find_map(|(id, amount)| {
-                let (cell, amount) = (quota.resource_node(id), amount + amount_in(&unavoidable, id));
-                let need = request.need(&quota.flavor_resource_of(cell).resource, amount);
-                (amount > cell.potential_available)
-                    .then_some(FlavorMismatch::TooLarge { need, ceiling: cell.potential_available })
+            request.usage(queue, flavor, &requests.min_counts).find_map(|(index, amount)| {
+                let amount = amount + amount_in(&unavoidable, index);
+                let need = self.requests[request.set].need(&quota.flavor_resource_of(index).resource, amount);
+                let ceiling = quota.resource_node(index).potential_available;
+                (amount > ceiling).then_some(FlavorMismatch::TooLarge { need, ceiling })
             })
         };
-        let misfits = queue.spec.groups[part.group].flavors.iter().enumerate().filter_map(|(index, (name, _))| {
-            Some((name.clone(), mismatch(set, queue, part.group, name, flavors).or_else(|| too_large(index))?))
+        let listed = queue.spec.groups[request.group].flavors.iter().map(|flavor| &flavor.name);
+        let mismatches = listed.enumerate().filter_map(|(position, name)| {
+            Some((name.clone(), mismatch(set, queue, request.group, name, flavors).or_else(|| too_large(position))?))
         });
-        Some(self.misfits(set, queue, misfits.collect()))
+        Some(self.no_flavor_fits(set, queue, mismatches.collect()))
     }
-}
-
-fn allowed(
-    set: &PodSetShape,
-    queue: &ClusterQueueState,
-    group: usize,
-    flavors: &BTreeMap<Name, FlavorInfo>,
-) -> SmallVec<[bool; 8]> {
-    let listed = queue.spec.groups[group].flavors.iter();
-    listed.map(|(name, _)| mismatch(set, queue, group, name, flavors).is_none()).collect()
 }
 
 /// A flavor that does not exist yet rules nothing out; its queue is inactive until it does.
@@ -331,10 +329,14 @@ fn mismatch(
     name: &Name,
     flavors: &BTreeMap<Name, FlavorInfo>,
 ) -> Option<FlavorMismatch> {
-    let (flavor, pod) = (flavors.get(name)?, &set.pod.facts);
-    let group_has_topology =
-        queue.spec.groups[group].flavors.iter().any(|(name, _)| queue.tas_flavors.has_topology(name));
-    (flavor.taints.iter().find(|taint| !taint.is_tolerated_by(&pod.tolerations)).cloned().map(FlavorMismatch::Taint))
-        .or_else(|| (!pod.node_requirement.allows_labels(&flavor.labels)).then_some(FlavorMismatch::NodeLabels))
-        .or_else(|| queue.tas_flavors.mismatch(&set.topology, name, group_has_topology))
+    let flavor = flavors.get(name)?;
+    if let Some(taint) = flavor.untolerated_taint(&set.pod.facts.tolerations) {
+        return Some(FlavorMismatch::Taint(taint.clone()));
+    }
+    if !set.pod.facts.node_requirement.allows_labels(&flavor.labels) {
+        return Some(FlavorMismatch::NodeLabels);
+    }
+    let listed = &queue.spec.groups[group].flavors;
+    let group_has_topology = listed.iter().any(|flavor| queue.tas_flavors.has_topology(&flavor.name));
+    queue.tas_flavors.mismatch(&set.topology, name, group_has_topology)
 }

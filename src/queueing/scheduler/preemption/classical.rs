@@ -1,12 +1,11 @@
-//! Preemption by priority and by whose quota it is.
+//! Preemption by priority and by whose quota it is. Follows Kueue's `pkg/scheduler/preemption/classical`.
 
 use smallvec::SmallVec;
 
-use super::{Candidate, FitsTopology, PreemptionContext, PreemptionReason, Victim};
-use crate::model::Amount;
-use crate::queueing::cache::quota::{FlavorResourceIndex, HierarchyIndex, QuotaIndex, QuotaTree, ROOT};
+use super::{Candidate, FitsTopology, PreemptionContext, PreemptionReason, QuotaRequest, Victim, minimize};
+use crate::queueing::cache::{ClusterQueueState, HierarchyIndex, QuotaSnapshot, QuotaView, ROOT};
 
-/// In the order in which they are evicted.
+/// In the order in which they are preempted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum CandidateKind {
     /// It borrows from a subtree whose own quota covers the preemptor.
@@ -17,121 +16,109 @@ enum CandidateKind {
 }
 
 struct ClassicalSearch<'a, 'c> {
-    candidates: Vec<(CandidateKind, Candidate<'a>)>,
+    context: &'c PreemptionContext<'a, 'c>,
+    request: QuotaRequest<'c>,
     /// From the preemptor's queue to the root.
     path: SmallVec<[HierarchyIndex; 4]>,
-    contested: &'c [FlavorResourceIndex],
-    usage: &'c [(QuotaIndex, Amount)],
+    candidates: Vec<(CandidateKind, Candidate<'a>)>,
 }
 
 pub(super) fn victims<'a>(
-    context: &mut PreemptionContext<'a, '_>,
+    context: &PreemptionContext<'a, '_>,
+    quota: &mut QuotaSnapshot,
+    request: QuotaRequest,
     candidates: Vec<Candidate<'a>>,
-    contested: &[FlavorResourceIndex],
-    usage: &[(QuotaIndex, Amount)],
-    has_room: FitsTopology,
-) -> Vec<Victim<'a>> {
-    let (quota, queue) = (&*context.quota, context.queue.node);
-    let mut trial = ClassicalSearch { candidates: Vec::new(), path: quota.path(queue).collect(), contested, usage };
-    let covered_at = quota.all_covered_at(queue, usage);
+    fits_topology: FitsTopology,
+) -> Option<Vec<Victim<'a>>> {
+    let path = quota.tree().path(context.queue.node).collect();
+    let mut search = ClassicalSearch { context, request, path, candidates: Vec::new() };
+    let covered_at = quota.all_covered_at(context.queue.node, request.usage);
     for of_queue in candidates.chunk_by(|a, b| a.workload.node == b.workload.node) {
-        let standing = of_queue.first().and_then(|first| trial.standing(quota, first.workload.node, covered_at));
-        trial.candidates.extend(of_queue.iter().filter_map(|candidate| Some((standing?, *candidate))));
+        if let Some(kind) = of_queue.first().and_then(|first| search.classify(quota, first.workload.node, covered_at)) {
+            search.candidates.extend(of_queue.iter().map(|candidate| (kind, *candidate)));
+        }
     }
-    trial.candidates.sort_by_key(|(standing, candidate)| (!candidate.workload.evicted, *standing, candidate.turn()));
-    let passes = trial.passes(context);
-    passes.iter().find_map(|borrowing| trial.pass(context, *borrowing, has_room)).unwrap_or_default()
+    search.candidates.sort_by_key(|(kind, candidate)| (!candidate.workload.evicted, *kind, candidate.order()));
+    search.passes(quota).iter().find_map(|may_borrow| search.pass(quota.trial(), *may_borrow, fits_topology))
 }
 
 pub(super) fn reaches_other_queues(
-    context: &PreemptionContext,
-    has_own: bool,
-    contested: &[FlavorResourceIndex],
-    usage: &[(QuotaIndex, Amount)],
+    queue: &ClusterQueueState,
+    quota: &QuotaSnapshot,
+    request: QuotaRequest,
+    has_own_candidates: bool,
 ) -> bool {
-    context.queue.spec.preemption.borrow_up_to_priority.is_some()
-        || context.quota.all_covered_at(context.queue.node, usage).is_some_and(|node| node != ROOT)
-        || (!is_at_nominal(context, contested) && (has_own || within_nominal(context.quota, usage)))
+    queue.spec.preemption.borrow_up_to_priority.is_some()
+        || quota.all_covered_at(queue.node, request.usage).is_some_and(|node| node != ROOT)
+        || (!is_at_nominal(queue, quota, request) && (has_own_candidates || fits_nominal(quota, request)))
 }
 
-fn is_at_nominal(context: &PreemptionContext, contested: &[FlavorResourceIndex]) -> bool {
-    context
-        .quota
-        .quotas_of(context.queue.node)
-        .any(|index| contested.contains(&index.flavor_resource) && index.used >= index.subtree_quota)
+fn is_at_nominal(queue: &ClusterQueueState, quota: &QuotaSnapshot, request: QuotaRequest) -> bool {
+    let mut contested = request.contested.iter().filter_map(|key| quota.tree().find(queue.node, *key));
+    contested.any(|index| quota.unused(index, false).is_zero())
 }
 
-fn within_nominal(quota: &QuotaTree, usage: &[(QuotaIndex, Amount)]) -> bool {
-    usage.iter().all(|(index, amount)| *amount <= quota.unused(*index, false))
+fn fits_nominal(quota: &QuotaSnapshot, request: QuotaRequest) -> bool {
+    request.usage.iter().all(|(index, amount)| *amount <= quota.unused(*index, false))
 }
 
 impl<'a> ClassicalSearch<'a, '_> {
-    fn standing(
+    fn classify(
         &self,
-        quota: &QuotaTree,
+        quota: &QuotaSnapshot,
         queue: HierarchyIndex,
         covered_at: Option<HierarchyIndex>,
     ) -> Option<CandidateKind> {
-        let common = quota.path(queue).find(|node| self.path.contains(node))?;
+        let common = quota.tree().path(queue).find(|node| self.path.contains(node))?;
         if common == queue {
             return Some(CandidateKind::SameQueue);
         }
         // Of two nodes on one path, the higher number is the lower node.
-        let standing = if covered_at.is_some_and(|node| node > common) {
-            CandidateKind::HierarchicalReclaim
-        } else {
-            CandidateKind::Borrowing
-        };
-        self.still_borrows(quota, queue).then_some(standing)
+        let is_reclaim = covered_at.is_some_and(|node| node > common);
+        let kind = if is_reclaim { CandidateKind::HierarchicalReclaim } else { CandidateKind::Borrowing };
+        self.still_borrows(quota, queue).then_some(kind)
     }
 
     /// Whether the queue, and each cohort between it and the preemptor's path, is over its own quota.
-    fn still_borrows(&self, quota: &QuotaTree, queue: HierarchyIndex) -> bool {
-        quota
-            .path(queue)
-            .take_while(|node| !self.path.contains(node))
-            .all(|node| quota.borrows_in(node, self.contested))
+    fn still_borrows(&self, quota: &QuotaSnapshot, queue: HierarchyIndex) -> bool {
+        let mut branch = quota.tree().path(queue).take_while(|node| !self.path.contains(node));
+        branch.all(|node| quota.borrows_in(node, self.request.contested))
     }
 
     /// For each pass, whether the preemptor may end up borrowing.
-    fn passes(&self, context: &PreemptionContext) -> &'static [bool] {
-        let has = |wanted| self.candidates.iter().any(|(standing, _)| *standing == wanted);
-        let evicts_to_borrow = context.queue.spec.preemption.borrow_up_to_priority.is_some();
+    fn passes(&self, quota: &QuotaSnapshot) -> &'static [bool] {
+        let has = |wanted| self.candidates.iter().any(|(kind, _)| *kind == wanted);
+        let preempts_to_borrow = self.context.queue.spec.preemption.borrow_up_to_priority.is_some();
         match (has(CandidateKind::HierarchicalReclaim), has(CandidateKind::Borrowing)) {
             (false, false) => &[true],
-            _ if !evicts_to_borrow && is_at_nominal(context, self.contested) => &[true],
-            (false, true) if !evicts_to_borrow => &[false, true],
+            _ if !preempts_to_borrow && is_at_nominal(self.context.queue, quota, self.request) => &[true],
+            (false, true) if !preempts_to_borrow => &[false, true],
             _ => &[true, false],
         }
     }
 
-    fn pass(
-        &self,
-        context: &mut PreemptionContext<'a, '_>,
-        borrowing: bool,
-        has_room: FitsTopology,
-    ) -> Option<Vec<Victim<'a>>> {
-        let fits = |quota: &QuotaTree| quota.fits(self.usage) && (borrowing || within_nominal(quota, self.usage));
-        let threshold = context.queue.spec.preemption.borrow_up_to_priority;
+    fn pass(&self, mut quota: QuotaSnapshot, may_borrow: bool, fits_topology: FitsTopology) -> Option<Vec<Victim<'a>>> {
+        let fits =
+            |quota: &QuotaSnapshot| quota.fits(self.request.usage) && (may_borrow || fits_nominal(quota, self.request));
+        let threshold = self.context.queue.spec.preemption.borrow_up_to_priority;
         let mut victims = Vec::new();
-        for (standing, Candidate { workload: admitted, .. }) in &self.candidates {
-            let priority = admitted.preemption_order.priority;
-            let yields_to_borrower = priority < context.order.priority.0 && threshold.is_some_and(|t| priority <= t);
-            let cause = match standing {
+        for (kind, Candidate { workload, .. }) in &self.candidates {
+            let priority = workload.preemption_order.priority;
+            let yields_to_borrower = priority < self.context.order.priority.0 && Some(priority) <= threshold;
+            let reason = match kind {
                 CandidateKind::SameQueue => PreemptionReason::InClusterQueue,
                 CandidateKind::Borrowing if yields_to_borrower => PreemptionReason::ReclaimWhileBorrowing,
-                CandidateKind::Borrowing if borrowing => continue,
+                CandidateKind::Borrowing if may_borrow => continue,
                 CandidateKind::Borrowing | CandidateKind::HierarchicalReclaim => PreemptionReason::Reclamation,
             };
-            if self.still_borrows(context.quota, admitted.node) {
-                context.quota.remove_usage(&admitted.usage);
-                victims.push(Victim { workload: admitted, reason: cause });
-                if fits(context.quota) && has_room(&victims) {
-                    return Some(context.spare_needless(victims, fits, has_room));
+            if self.still_borrows(&quota, workload.node) {
+                quota.remove_usage(&workload.usage);
+                victims.push(Victim { workload, reason });
+                if fits(&quota) && fits_topology(&victims) {
+                    return Some(minimize(victims, quota, fits, fits_topology));
                 }
             }
         }
-        context.restore(&victims);
         None
     }
 }

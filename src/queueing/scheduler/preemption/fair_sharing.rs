@@ -1,119 +1,120 @@
-//! Preemption under fair sharing: take from whoever borrows most for its weight, while that evens the shares.
+//! Preemption under fair sharing: take from the branch with the highest dominant resource share, while that evens
+//! the shares. Follows Kueue's `pkg/scheduler/preemption/fairsharing`.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
 use smallvec::SmallVec;
 
-use super::{Candidate, FitsTopology, PreemptionContext, PreemptionReason, Victim};
+use super::{Candidate, FitsTopology, PreemptionContext, PreemptionReason, QuotaRequest, Victim, minimize};
 use crate::api::config::PreemptionStrategy;
-use crate::model::Amount;
-use crate::queueing::cache::quota::{FlavorResourceIndex, HierarchyIndex, QuotaIndex, QuotaTree, ROOT};
+use crate::queueing::cache::{AdmittedWorkload, HierarchyIndex, QuotaSnapshot, QuotaView, ROOT};
 
-/// Candidates by queue, each queue's in the order of eviction. No list is empty.
+/// Each queue's candidates in the order of preemption. No list is empty.
 type CandidatesByQueue<'a> = BTreeMap<HierarchyIndex, VecDeque<Candidate<'a>>>;
 
-/// While it runs, the quota counts the preemptor in and the victims out.
-struct FairSharingSearch<'a, 'b, 'c> {
-    context: &'c mut PreemptionContext<'a, 'b>,
+struct FairSharingSearch<'a, 'c> {
+    /// With the preemptor, and without the victims.
+    quota: QuotaSnapshot<'c>,
+    queue: HierarchyIndex,
     /// From the preemptor's queue to the root.
     path: SmallVec<[HierarchyIndex; 4]>,
-    usage: &'c [(QuotaIndex, Amount)],
+    request: QuotaRequest<'c>,
     victims: Vec<Victim<'a>>,
     fits_topology: FitsTopology<'c>,
 }
 
 pub(super) fn victims<'a>(
-    context: &mut PreemptionContext<'a, '_>,
+    context: &PreemptionContext<'a, '_>,
+    mut quota: QuotaSnapshot,
+    request: QuotaRequest,
     candidates: Vec<Candidate<'a>>,
-    contested: &[FlavorResourceIndex],
-    usage: &[(QuotaIndex, Amount)],
-    has_room: FitsTopology,
-) -> Vec<Victim<'a>> {
-    let mut pool = CandidatesByQueue::new();
-    candidates.into_iter().for_each(|candidate| pool.entry(candidate.workload.node).or_default().push_back(candidate));
-    for of_queue in pool.values_mut() {
-        of_queue.make_contiguous().sort_by_key(|candidate| (!candidate.workload.evicted, candidate.turn()));
+    fits_topology: FitsTopology,
+) -> Option<Vec<Victim<'a>>> {
+    let mut by_queue = CandidatesByQueue::new();
+    for candidate in candidates {
+        by_queue.entry(candidate.workload.node).or_default().push_back(candidate);
     }
-    context.quota.add_usage(usage);
-    let entitled = !context.quota.borrows_in(context.queue.node, contested);
-    let path = context.quota.path(context.queue.node).collect();
-    let mut trial = FairSharingSearch { context, path, usage, victims: Vec::new(), fits_topology: has_room };
+    for of_queue in by_queue.values_mut() {
+        of_queue.make_contiguous().sort_by_key(|candidate| (!candidate.workload.evicted, candidate.order()));
+    }
+    quota.add_usage(request.usage);
+    let queue = context.queue.node;
+    let path = quota.tree().path(queue).collect();
+    let mut search = FairSharingSearch { quota, queue, path, request, victims: Vec::new(), fits_topology };
     let mut refused = CandidatesByQueue::new();
-    let fits = trial.first_round(pool, &mut refused, entitled) || trial.second_round(refused);
-    let victims = trial.victims;
-    context.quota.remove_usage(usage);
-    if fits {
-        return context.spare_needless(victims, |quota| quota.fits(usage), has_room);
+    if !search.run_first_strategy(*context.strategies.first()?, by_queue, &mut refused)
+        && !search.run_second_strategy(*context.strategies.get(1)?, refused)
+    {
+        return None;
     }
-    context.restore(&victims);
-    Vec::new()
+    search.quota.remove_usage(request.usage);
+    Some(minimize(search.victims, search.quota, |quota| quota.fits(request.usage), search.fits_topology))
 }
 
-/// No strategy evicts from a branch whose share is below ours, which is lowest with our `own` candidates gone.
+/// No strategy preempts from a branch whose share is below ours, which is lowest with our `own` candidates gone.
 pub(super) fn reaches_other_queues(
-    context: &mut PreemptionContext,
+    queue: HierarchyIndex,
+    mut quota: QuotaSnapshot,
+    request: QuotaRequest,
     own: &[Candidate],
-    contested: &[FlavorResourceIndex],
-    usage: &[(QuotaIndex, Amount)],
 ) -> bool {
-    context.quota.add_usage(usage);
-    let entitled = !context.quota.borrows_in(context.queue.node, contested);
-    own.iter().for_each(|candidate| context.quota.remove_usage(&candidate.workload.usage));
-    let quota = &*context.quota;
-    let has_richer_sibling = |ours: HierarchyIndex| {
-        let (share, siblings) = (
-            quota.dominant_resource_share(ours),
-            quota.node(ours).parent.iter().flat_map(|it| &quota.node(*it).children),
-        );
+    quota.add_usage(request.usage);
+    if !quota.borrows_in(queue, request.contested) {
+        return true;
+    }
+    for candidate in own {
+        quota.remove_usage(&candidate.workload.usage);
+    }
+    let tree = quota.tree();
+    tree.path(queue).any(|ours| {
+        let share = quota.dominant_resource_share(ours);
+        let mut siblings = tree.node(ours).parent.iter().flat_map(|parent| &tree.node(*parent).children);
         siblings
-            .filter(|theirs| **theirs != ours && quota.borrows(**theirs))
-            .any(|theirs| share <= quota.dominant_resource_share(*theirs))
-    };
-    let reaches = entitled || quota.path(context.queue.node).any(has_richer_sibling);
-    own.iter().for_each(|candidate| context.quota.add_usage(&candidate.workload.usage));
-    context.quota.remove_usage(usage);
-    reaches
+            .any(|&theirs| theirs != ours && quota.borrows(theirs) && share <= quota.dominant_resource_share(theirs))
+    })
 }
 
-impl<'a> FairSharingSearch<'a, '_, '_> {
-    /// A preemptor that is `entitled` stays within its nominal quota, and needs no comparison of shares.
-    fn first_round(
+impl<'a> FairSharingSearch<'a, '_> {
+    /// Returns whether the preemptor fits. If it stays within its nominal quota, no shares are compared.
+    fn run_first_strategy(
         &mut self,
-        mut pool: CandidatesByQueue<'a>,
+        strategy: PreemptionStrategy,
+        mut candidates: CandidatesByQueue<'a>,
         refused: &mut CandidatesByQueue<'a>,
-        entitled: bool,
     ) -> bool {
-        let Some(&strategy) = self.context.strategies.first() else { return false };
-        while let Some((queue, mut waiting)) = self.greediest(ROOT, &pool).and_then(|queue| pool.remove_entry(&queue)) {
-            while let Some(candidate) = waiting.pop_front() {
-                let cause = if queue == self.context.queue.node {
+        let within_nominal = !self.quota.borrows_in(self.queue, self.request.contested);
+        while let Some(queue) = self.next_target(ROOT, &candidates) {
+            let mut of_queue = candidates.remove(&queue).unwrap_or_default();
+            while let Some(candidate) = of_queue.pop_front() {
+                let reason = if queue == self.queue {
                     PreemptionReason::InClusterQueue
-                } else if entitled {
+                } else if within_nominal {
                     PreemptionReason::Reclamation
-                } else if self.evens_shares(strategy, candidate) {
+                } else if self.evens_shares(strategy, candidate.workload) {
                     PreemptionReason::FairSharing
                 } else {
                     refused.entry(queue).or_default().push_back(candidate);
                     continue;
                 };
-                if self.evict(candidate, cause) {
+                if self.add_victim(candidate.workload, reason) {
                     return true;
                 }
                 break;
             }
-            if !waiting.is_empty() {
-                pool.insert(queue, waiting);
+            if !of_queue.is_empty() {
+                candidates.insert(queue, of_queue);
             }
         }
         false
     }
 
-    /// Gives the second strategy one candidate of each queue.
-    fn second_round(&mut self, mut pool: CandidatesByQueue<'a>) -> bool {
-        let Some(&strategy) = self.context.strategies.get(1) else { return false };
-        while let Some(first) = self.greediest(ROOT, &pool).and_then(|queue| pool.remove(&queue)?.pop_front()) {
-            if self.evens_shares(strategy, first) && self.evict(first, PreemptionReason::FairSharing) {
+    /// Tries one candidate of each queue.
+    fn run_second_strategy(&mut self, strategy: PreemptionStrategy, mut candidates: CandidatesByQueue<'a>) -> bool {
+        while let Some(queue) = self.next_target(ROOT, &candidates)
+            && let Some(Candidate { workload, .. }) = candidates.remove(&queue).unwrap_or_default().pop_front()
+        {
+            if self.evens_shares(strategy, workload) && self.add_victim(workload, PreemptionReason::FairSharing) {
                 return true;
             }
         }
@@ -121,48 +122,46 @@ impl<'a> FairSharingSearch<'a, '_, '_> {
     }
 
     /// Returns whether the preemptor now fits.
-    fn evict(&mut self, Candidate { workload: admitted, .. }: Candidate<'a>, cause: PreemptionReason) -> bool {
-        let quota = &mut *self.context.quota;
-        self.victims.push(Victim { workload: admitted, reason: cause });
-        quota.remove_usage(&admitted.usage);
-        quota.remove_usage(self.usage);
-        let fits = quota.fits(self.usage);
-        quota.add_usage(self.usage);
-        fits && (self.fits_topology)(&self.victims)
+    fn add_victim(&mut self, workload: &'a AdmittedWorkload, reason: PreemptionReason) -> bool {
+        self.victims.push(Victim { workload, reason });
+        self.quota.remove_usage(&workload.usage);
+        let mut without_preemptor = self.quota.trial();
+        without_preemptor.remove_usage(self.request.usage);
+        without_preemptor.fits(self.request.usage) && (self.fits_topology)(&self.victims)
     }
 
     /// Compares the two branches below the lowest cohort that has both queues.
-    fn evens_shares(&mut self, strategy: PreemptionStrategy, Candidate { workload: admitted, .. }: Candidate) -> bool {
-        let quota = &mut *self.context.quota;
-        let Some(theirs) = quota.path(admitted.node).take_while(|node| !self.path.contains(node)).last() else {
+    fn evens_shares(&mut self, strategy: PreemptionStrategy, candidate: &AdmittedWorkload) -> bool {
+        let tree = self.quota.tree();
+        let Some(theirs) = tree.path(candidate.node).take_while(|node| !self.path.contains(node)).last() else {
             return false;
         };
-        let Some(ours) = self.path.iter().find(|node| quota.node(**node).parent == quota.node(theirs).parent) else {
+        let Some(ours) = self.path.iter().find(|node| tree.node(**node).parent == tree.node(theirs).parent) else {
             return false;
         };
-        let our_share = quota.dominant_resource_share(*ours);
+        let our_share = self.quota.dominant_resource_share(*ours);
         match strategy {
-            PreemptionStrategy::LessThanInitialShare => our_share < quota.dominant_resource_share(theirs),
+            PreemptionStrategy::LessThanInitialShare => our_share < self.quota.dominant_resource_share(theirs),
             PreemptionStrategy::LessThanOrEqualToFinalShare => {
-                quota.remove_usage(&admitted.usage);
-                let their_share = quota.dominant_resource_share(theirs);
-                quota.add_usage(&admitted.usage);
-                our_share <= their_share
+                let mut without_candidate = self.quota.trial();
+                without_candidate.remove_usage(&candidate.usage);
+                our_share <= without_candidate.dominant_resource_share(theirs)
             }
         }
     }
 
     /// Follows the highest share down to a queue that has candidates. On a tie a cohort goes before a queue.
-    fn greediest(&self, node: HierarchyIndex, pool: &CandidatesByQueue) -> Option<HierarchyIndex> {
-        let quota: &QuotaTree = self.context.quota;
-        if quota.node(node).children.is_empty() {
-            return pool.contains_key(&node).then_some(node);
+    fn next_target(&self, node: HierarchyIndex, candidates: &CandidatesByQueue) -> Option<HierarchyIndex> {
+        let children = &self.quota.tree().node(node).children;
+        if children.is_empty() {
+            return candidates.contains_key(&node).then_some(node);
         }
-        let branches = quota.node(node).children.iter().filter_map(|&child| {
-            let queue = self.greediest(child, pool).filter(|_| self.path.contains(&child) || quota.borrows(child))?;
-            let first = pool.get(&queue)?.front()?.workload;
-            let turn = (queue == child, !first.evicted, queue == self.context.queue.node, first.preemption_order);
-            Some((Reverse(quota.dominant_resource_share(child)), turn, queue))
+        let branches = children.iter().filter_map(|&child| {
+            let queue = self.next_target(child, candidates)?;
+            let first = candidates.get(&queue)?.front()?.workload;
+            let tie_break = (queue == child, !first.evicted, queue == self.queue, first.preemption_order);
+            let is_target = self.path.contains(&child) || self.quota.borrows(child);
+            is_target.then(|| (Reverse(self.quota.dominant_resource_share(child)), tie_break, queue))
         });
         branches.min().map(|(_, _, queue)| queue)
     }

@@ -11,13 +11,12 @@ use jiff::Timestamp;
 use crate::queueing::WorkloadId;
 use crate::queueing::workload::after;
 
-/// After evicting the same victim this often in vain, a preemptor goes first in every cycle.
 const IN_VAIN_TO_GO_FIRST: u8 = 2;
 /// Until a Workload of the tree ends, no Workload evicts another more often than this.
 const MAX_EVICTIONS: u8 = 3;
 /// Once one victim of several has stopped, the tree waits this long for the others, so that the outcome does not
 /// depend on which was quickest.
-const GATHERING: Duration = Duration::from_millis(750);
+const VICTIM_WAIT: Duration = Duration::from_millis(750);
 
 /// Counts are by preemptor and victim.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +26,7 @@ pub struct PreemptionLoopGuard {
     since_last_end: BTreeMap<(WorkloadId, WorkloadId), u8>,
     since_admission: BTreeMap<WorkloadId, BTreeMap<WorkloadId, u8>>,
     /// A preemptor one of whose victims has just stopped, and the end of the wait once that has begun.
-    gathering: Option<(WorkloadId, Option<Timestamp>)>,
+    victim_wait: Option<(WorkloadId, Option<Timestamp>)>,
 }
 
 impl PreemptionLoopGuard {
@@ -36,22 +35,21 @@ impl PreemptionLoopGuard {
         self.since_admission.entry(preemptor).or_default();
     }
 
-    /// The holder is not evicted, so any attempt to evict it has come to nothing.
-    pub fn stays(&mut self, admitted: WorkloadId) {
+    /// The admitted Workload is not evicted, so any attempt to evict it has come to nothing.
+    pub fn still_running(&mut self, admitted: WorkloadId) {
         self.under_way.remove(&admitted);
     }
 
     /// A Workload gave its quota back. `preempted` is false if anything else was the cause.
     pub fn released(&mut self, admitted: WorkloadId, preempted: bool) {
+        let increment = |count: &mut u8| *count = count.saturating_add(1);
         match self.under_way.remove(&admitted).filter(|_| preempted) {
             Some(preemptor) => {
-                self.gathering.get_or_insert((preemptor, None));
-                let in_vain =
-                    self.since_admission.get_mut(&preemptor).map(|counts| counts.entry(admitted).or_default());
-                for count in in_vain.into_iter().chain([self.since_last_end.entry((preemptor, admitted)).or_default()])
-                {
-                    *count = count.saturating_add(1);
+                self.victim_wait.get_or_insert((preemptor, None));
+                if let Some(counts) = self.since_admission.get_mut(&preemptor) {
+                    increment(counts.entry(admitted).or_default());
                 }
+                increment(self.since_last_end.entry((preemptor, admitted)).or_default());
             }
             None => self.since_last_end.clear(),
         }
@@ -61,7 +59,7 @@ impl PreemptionLoopGuard {
         self.since_admission.remove(&id);
     }
 
-    /// Since it last joined the line.
+    /// Whether the Workload has preempted others since it was last queued.
     pub fn has_preempted(&self, id: WorkloadId) -> bool {
         self.since_admission.contains_key(&id)
     }
@@ -72,12 +70,13 @@ impl PreemptionLoopGuard {
 
     /// Until when the next cycle should wait.
     pub fn pause(&mut self, now: Timestamp) -> Option<Timestamp> {
-        let (preemptor, until) = self.gathering.take()?;
-        let until = until.unwrap_or(after(now, GATHERING));
-        self.gathering = (until > now && self.awaits_victims(preemptor)).then_some((preemptor, Some(until)));
-        self.gathering.map(|_| until)
+        let (preemptor, until) = self.victim_wait.take()?;
+        let until = until.unwrap_or(after(now, VICTIM_WAIT));
+        self.victim_wait = (until > now && self.awaits_victims(preemptor)).then_some((preemptor, Some(until)));
+        self.victim_wait.map(|_| until)
     }
 
+    /// Whether the preemptor has evicted the same victim in vain so often that it goes first in every cycle.
     pub fn goes_first(&self, id: WorkloadId) -> bool {
         self.since_admission.get(&id).is_some_and(|counts| counts.values().any(|n| *n >= IN_VAIN_TO_GO_FIRST))
     }

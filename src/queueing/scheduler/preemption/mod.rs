@@ -1,4 +1,4 @@
-//! Finds the Workloads that have to go so that another fits.
+//! Finds the Workloads that have to go so that another fits. Follows Kueue's `pkg/scheduler/preemption`.
 
 mod classical;
 mod fair_sharing;
@@ -11,11 +11,12 @@ pub use loop_guard::PreemptionLoopGuard;
 use crate::api::config::PreemptionStrategy;
 use crate::api::kueue::reason;
 use crate::model::Amount;
-use crate::queueing::cache::cohort_tree::{AdmittedWorkload, ClusterQueueState, PreemptionOrder};
-use crate::queueing::cache::quota::{FlavorResourceIndex, QuotaIndex, QuotaTree};
-use crate::queueing::cache::spec::PreemptionPolicy;
-use crate::queueing::queue::pending_queue::{QueueOrder, score_of};
-use crate::queueing::tas::requests::TopologyFitCheck;
+use crate::queueing::cache::{
+    AdmittedWorkload, ClusterQueueState, CohortTree, FlavorResourceIndex, PreemptionOrder, PreemptionPolicy,
+    QuotaIndex, QuotaSnapshot, QuotaView,
+};
+use crate::queueing::queue::{CohortQueues, QueueOrder};
+use crate::queueing::tas::TopologyFitCheck;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PreemptionReason {
@@ -43,23 +44,29 @@ pub struct Victim<'a> {
     pub reason: PreemptionReason,
 }
 
-/// One waiting Workload against the holders of its tree. Trials change `quota`, and leave it as they found it.
+/// One pending Workload, the preemptor, against the admitted Workloads of its tree.
 pub struct PreemptionContext<'a, 'b> {
-    pub quota: &'b mut QuotaTree,
-    pub queues: &'a [ClusterQueueState],
+    pub tree: &'a CohortTree,
     pub queue: &'a ClusterQueueState,
+    pub queues: &'b CohortQueues,
     pub order: QueueOrder,
-    pub loop_guard: &'b PreemptionLoopGuard,
-    /// Whether holders that have not had their minimum run time count, as victims to wait for.
-    pub ignore_min_run_time: bool,
     /// Empty without fair sharing.
     pub strategies: &'b [PreemptionStrategy],
+    /// Whether Workloads that have not had their minimum run time count, as victims to wait for.
+    pub ignore_min_run_time: bool,
 }
 
-/// Whether the nodes have room for the preemptor without these victims.
+#[derive(Clone, Copy)]
+pub struct QuotaRequest<'r> {
+    pub usage: &'r [(QuotaIndex, Amount)],
+    /// The flavors and resources that need preemption.
+    pub contested: &'r [FlavorResourceIndex],
+}
+
+/// Whether the nodes have capacity for the preemptor without these victims.
 type FitsTopology<'r> = &'r mut dyn FnMut(&[Victim]) -> bool;
 
-/// A holder that the policies allow to evict.
+/// An admitted Workload that the policies allow to preempt.
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     workload: &'a AdmittedWorkload,
@@ -68,117 +75,94 @@ struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    fn turn(&self) -> (Reverse<u64>, PreemptionOrder) {
+    fn order(&self) -> (Reverse<u64>, PreemptionOrder) {
         (Reverse(self.score), self.workload.preemption_order)
     }
 }
 
 impl<'a> PreemptionContext<'a, '_> {
-    /// Victims that make room for `usage`, none of them needless; or nobody, if that cannot be done.
+    /// Victims without which the request fits, none of them needless. Empty if there are no such victims.
     pub fn victims(
-        &mut self,
-        contested: &[FlavorResourceIndex],
-        usage: &[(QuotaIndex, Amount)],
-        mut test: Option<&mut TopologyFitCheck>,
+        &self,
+        quota: &mut QuotaSnapshot,
+        request: QuotaRequest,
+        mut topology: Option<&mut TopologyFitCheck>,
     ) -> Vec<Victim<'a>> {
-        let needs_room = test.is_some();
-        let has_room: FitsTopology = &mut |victims| {
-            test.as_mut()
-                .is_none_or(|test| test.assignment_without(victims.iter().map(|victim| victim.workload)).is_some())
+        let candidates = self.candidates(quota, request);
+        let all = candidates.iter().map(|candidate| candidate.workload);
+        if candidates.is_empty() || topology.as_mut().is_some_and(|check| check.assignment_without(all).is_none()) {
+            return Vec::new();
+        }
+        let fits_topology: FitsTopology = &mut |victims| {
+            let victims = victims.iter().map(|victim| victim.workload);
+            topology.as_mut().is_none_or(|check| check.assignment_without(victims).is_some())
         };
-        let candidates = self.candidates(contested, usage);
-        let everyone = || {
-            candidates
-                .iter()
-                .map(|it| Victim { workload: it.workload, reason: PreemptionReason::InClusterQueue })
-                .collect::<Vec<_>>()
-        };
-        if candidates.is_empty() || (needs_room && !has_room(&everyone())) {
-            Vec::new()
-        } else if self.strategies.is_empty() {
-            classical::victims(self, candidates, contested, usage, has_room)
-        } else {
-            fair_sharing::victims(self, candidates, contested, usage, has_room)
+        match self.strategies {
+            [] => classical::victims(self, quota, request, candidates, fits_topology).unwrap_or_default(),
+            _ => fair_sharing::victims(self, quota.trial(), request, candidates, fits_topology).unwrap_or_default(),
         }
     }
 
-    fn candidates(&mut self, contested: &[FlavorResourceIndex], usage: &[(QuotaIndex, Amount)]) -> Vec<Candidate<'a>> {
+    fn candidates(&self, quota: &mut QuotaSnapshot, request: QuotaRequest) -> Vec<Candidate<'a>> {
         let policy = &self.queue.spec.preemption;
-        let mut candidates = Vec::new();
-        for admitted in self.allowed_in(self.queue, policy.within_cluster_queue, contested) {
-            candidates.push(Candidate { workload: admitted, score: score_of(&admitted.sub_queue, &self.queue.scores) });
-        }
-        if policy.reclaim_within_cohort != PreemptionPolicy::Never
-            && self.reaches_other_queues(&candidates, contested, usage)
-        {
-            let others = self.queues.iter().filter(|other| other.node != self.queue.node && other.inactive.is_none());
-            for other in others.filter(|other| self.quota.borrows_in(other.node, contested)) {
-                let holders = self.allowed_in(other, policy.reclaim_within_cohort, contested);
-                candidates.extend(holders.map(|admitted| Candidate { workload: admitted, score: 0 }));
+        let pending = self.queues.pending(self.queue.index);
+        let own = self.allowed_in(self.queue, policy.within_cluster_queue, request);
+        let mut candidates: Vec<_> =
+            own.map(|workload| Candidate { workload, score: pending.score(&workload.sub_queue) }).collect();
+        // False only if no Workload of another queue could be a victim, which saves looking at them all.
+        let reaches_other_queues = match self.strategies {
+            _ if policy.reclaim_within_cohort == PreemptionPolicy::Never => false,
+            [] => classical::reaches_other_queues(self.queue, quota, request, !candidates.is_empty()),
+            _ => fair_sharing::reaches_other_queues(self.queue.node, quota.trial(), request, &candidates),
+        };
+        if reaches_other_queues {
+            for other in self.tree.queues().iter().filter(|other| other.node != self.queue.node) {
+                if other.inactive.is_none() && quota.borrows_in(other.node, request.contested) {
+                    let allowed = self.allowed_in(other, policy.reclaim_within_cohort, request);
+                    candidates.extend(allowed.map(|workload| Candidate { workload, score: 0 }));
+                }
             }
         }
         candidates
-    }
-
-    /// False only if no holder in another queue could be a victim, which saves looking at them all.
-    fn reaches_other_queues(
-        &mut self,
-        own: &[Candidate],
-        contested: &[FlavorResourceIndex],
-        usage: &[(QuotaIndex, Amount)],
-    ) -> bool {
-        match self.strategies.is_empty() {
-            true => classical::reaches_other_queues(self, !own.is_empty(), contested, usage),
-            false => fair_sharing::reaches_other_queues(self, own, contested, usage),
-        }
     }
 
     fn allowed_in(
         &self,
         queue: &'a ClusterQueueState,
         policy: PreemptionPolicy,
-        contested: &[FlavorResourceIndex],
+        request: QuotaRequest,
     ) -> impl Iterator<Item = &'a AdmittedWorkload> {
         let QueueOrder { priority: Reverse(priority), queued_at, id } = self.order;
-        queue
-            .admitted
-            .values()
-            .take_while(move |admitted| policy.allows(priority, admitted.preemption_order.priority))
-            .filter(move |admitted| {
-                let spared_as_older = policy == PreemptionPolicy::LowerOrNewerEqualPriority
-                    && admitted.preemption_order.priority == priority
-                    && admitted.queued_at <= queued_at;
-                let in_the_way = admitted
-                    .usage
-                    .iter()
-                    .any(|(index, _)| contested.contains(&self.quota.resource_node(*index).flavor_resource));
-                let immune = admitted.unwritable
-                    || (admitted.protected && !self.ignore_min_run_time)
-                    || self.loop_guard.is_exhausted(id, admitted.id);
-                in_the_way && !spared_as_older && (admitted.evicted || !immune)
-            })
+        let is_contested =
+            move |index| request.contested.contains(&self.tree.quota().resource_node(index).flavor_resource);
+        let admitted = queue.admitted.values();
+        let by_priority = admitted.take_while(move |other| policy.allows(priority, other.preemption_order.priority));
+        by_priority.filter(move |other| {
+            let spared_as_older = policy == PreemptionPolicy::LowerOrNewerEqualPriority
+                && other.preemption_order.priority == priority
+                && other.queued_at <= queued_at;
+            let immune = other.unwritable
+                || (other.protected && !self.ignore_min_run_time)
+                || self.queues.loop_guard.is_exhausted(id, other.id);
+            other.usage.iter().any(|(index, _)| is_contested(*index)) && !spared_as_older && (other.evicted || !immune)
+        })
     }
+}
 
-    /// Given victims whose usage is out of `quota`, keeps those that `fits` needs, and puts all usage back.
-    fn spare_needless(
-        &mut self,
-        mut victims: Vec<Victim<'a>>,
-        fits: impl Fn(&QuotaTree) -> bool,
-        has_room: FitsTopology,
-    ) -> Vec<Victim<'a>> {
-        for index in (0..victims.len().saturating_sub(1)).rev() {
-            self.quota.add_usage(&victims[index].workload.usage);
-            if fits(self.quota) && has_room(&[&victims[..index], &victims[index + 1..]].concat()) {
-                victims.swap_remove(index);
-            } else {
-                self.quota.remove_usage(&victims[index].workload.usage);
-            }
+/// Keeps only the victims that are needed. `quota` is without the usage of all of them.
+fn minimize<'a>(
+    mut victims: Vec<Victim<'a>>,
+    mut quota: QuotaSnapshot,
+    fits: impl Fn(&QuotaSnapshot) -> bool,
+    fits_topology: FitsTopology,
+) -> Vec<Victim<'a>> {
+    for index in (0..victims.len().saturating_sub(1)).rev() {
+        let mut with_victim = quota.trial();
+        with_victim.add_usage(&victims[index].workload.usage);
+        if fits(&with_victim) && fits_topology(&[&victims[..index], &victims[index + 1..]].concat()) {
+            drop(with_victim);
+            quota.add_usage(&victims.swap_remove(index).workload.usage);
         }
-        self.restore(&victims);
-        victims
     }
-
-    fn restore(&mut self, victims: &[Victim]) {
-        victims.iter().for_each(|victim| self.quota.add_usage(&victim.workload.usage));
-    }
+    victims
 }

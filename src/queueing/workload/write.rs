@@ -1,14 +1,14 @@
-//! Decisions, as values.
+//! Writes to Workloads and events about them, as values.
 
 use std::sync::Arc;
 
 use super::WorkloadId;
-use super::scheduler::preemption::PreemptionReason;
 use crate::api::kueue::WorkloadStatus;
 use crate::model::{Name, NamespacedName, ObjectId};
+use crate::queueing::scheduler::PreemptionReason;
 
 /// A change to one Workload. The core acts as if it had been made, and makes no other to that Workload, until it
-/// sees the next version of the object or hears that the write was refused.
+/// sees the next version of the object or is told that the write was refused.
 #[derive(Clone, Debug)]
 pub struct WorkloadWrite {
     pub id: WorkloadId,
@@ -31,7 +31,7 @@ pub enum WorkloadChange {
     Delete,
 }
 
-/// Something for events and metrics.
+/// Becomes a Kubernetes Event, a metric, or both.
 #[derive(Clone, Debug)]
 pub struct WorkloadEvent {
     pub object: ObjectId,

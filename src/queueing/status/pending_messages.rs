@@ -1,0 +1,178 @@
+//! Keeps the reason why a Workload waits in its status, at a bounded rate of writes.
+//!
+//! A message is rewritten only when the reason changes. The figures of the moment in it carry their time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+use std::ops::Bound;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::pending_reasons::NEAR_HEAD;
+use crate::api::kueue::{Conditions, PodSetRequest, condition, reason};
+use crate::model::reason::QueueReason;
+use crate::model::{Name, NamespacedName, Resolvability};
+use crate::queueing::cache::{Cache, ClusterQueueState, CohortTree, QueueObjects};
+use crate::queueing::queue::QueueManager;
+use crate::queueing::workload::{WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, WorkloadWrite, after};
+
+/// 25 messages a second, after a burst of 250. Most Workloads of a long queue that moves never need theirs.
+const WRITE_SPACING: Duration = Duration::from_millis(40);
+/// Admissions are paid for from the same budget, down to this pace of messages.
+const MAX_SPACING: Duration = Duration::from_millis(200);
+const BURST: Duration = Duration::from_secs(10);
+/// So many Workloads of a queue with a starvation guard or a Topology are looked at again as things change.
+const WATCHED: usize = 256;
+const RECHECK_SPACING: Duration = Duration::from_secs(1);
+
+/// The Workloads whose message may be out of date.
+#[derive(Clone, Debug, Default)]
+pub struct MessageBacklog {
+    /// LocalQueues take turns, so that a flood in one does not leave the others without an answer.
+    stale: BTreeMap<NamespacedName, BTreeSet<WorkloadId>>,
+    last_served: NamespacedName,
+    /// ClusterQueues whose messages may be stale at the front of the queue, and in all of it.
+    stale_heads: BTreeSet<Name>,
+    stale_queues: BTreeSet<Name>,
+    /// The Workloads whose message is about something that any cycle can end.
+    transient: BTreeSet<WorkloadId>,
+    watched: BTreeSet<Name>,
+    cycle_ran: bool,
+    next_recheck: Timestamp,
+    /// Moves on with every write; writes stop while it is more than a burst ahead.
+    paid_until: Timestamp,
+    last_write: Timestamp,
+}
+
+impl MessageBacklog {
+    pub fn mark_stale(&mut self, workload: &WorkloadState) {
+        self.stale.entry(workload.spec.local.clone()).or_default().insert(workload.id);
+    }
+
+    pub fn front_changed(&mut self, queue: &ClusterQueueState) {
+        if queue.spec.strict {
+            self.stale_heads.insert(queue.name.clone());
+        }
+    }
+
+    pub fn quota_changed(&mut self, queue: &Name) {
+        self.stale_queues.insert(queue.clone());
+    }
+
+    pub fn watch(&mut self, queue: &Name) {
+        self.watched.insert(queue.clone());
+    }
+
+    pub fn cycle_ran(&mut self, tree: &CohortTree) {
+        self.watched.extend(tree.queues_with_volatile_reasons().iter().cloned());
+        self.cycle_ran = true;
+    }
+
+    pub fn make_way_for_admission(&mut self, now: Timestamp) {
+        let paid_until = after(self.paid_until.max(now), WRITE_SPACING);
+        self.paid_until = paid_until.min(after(self.last_write, BURST + MAX_SPACING)).max(self.paid_until);
+    }
+
+    pub fn pop(&mut self) -> Option<WorkloadId> {
+        let later = self.stale.range((Bound::Excluded(&self.last_served), Bound::Unbounded));
+        self.last_served = later.chain(&self.stale).next()?.0.clone();
+        let ids = self.stale.get_mut(&self.last_served)?;
+        let id = ids.pop_first();
+        if ids.is_empty() {
+            self.stale.remove(&self.last_served);
+        }
+        id
+    }
+
+    fn recheck_time(&self) -> Option<Timestamp> {
+        (self.cycle_ran && !(self.transient.is_empty() && self.watched.is_empty())).then_some(self.next_recheck)
+    }
+
+    fn next_write_time(&self) -> Timestamp {
+        self.paid_until.checked_sub(BURST).unwrap_or(Timestamp::MIN)
+    }
+
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let has_stale = !(self.stale.is_empty() && self.stale_heads.is_empty() && self.stale_queues.is_empty());
+        let due = if has_stale { Timestamp::MIN } else { self.recheck_time()? };
+        Some(due.max(self.next_write_time()))
+    }
+
+    /// Turns what is known about whole queues into single Workloads to [`Self::pop`].
+    pub fn collect_stale(&mut self, cache: &Cache, queues: &QueueManager, workloads: &WorkloadStore, now: Timestamp) {
+        let front =
+            |name: Name, count| cache.hierarchy.queue(&name).map(|(_, queue)| queues.pending(queue).front(count));
+        let mut ids = Vec::new();
+        if self.recheck_time().is_some_and(|due| due <= now) {
+            self.cycle_ran = false;
+            self.next_recheck = after(now, RECHECK_SPACING);
+            ids.extend(take(&mut self.transient));
+            ids.extend(take(&mut self.watched).into_iter().filter_map(|name| front(name, WATCHED)).flatten());
+        }
+        // Twice as many, for the Workloads that have been pushed back.
+        ids.extend(take(&mut self.stale_heads).into_iter().filter_map(|name| front(name, 2 * NEAR_HEAD)).flatten());
+        ids.extend(take(&mut self.stale_queues).iter().flat_map(|name| cache.usage.queue(name).workloads()));
+        for workload in ids.into_iter().filter_map(|id| workloads.get(id)) {
+            self.mark_stale(workload);
+        }
+    }
+
+    /// A Workload with a write in flight is marked stale again when that has ended.
+    pub fn may_write(workload: &WorkloadState, now: Timestamp) -> bool {
+        let waits = workload.admission().is_none() && !workload.spec.deleting && !workload.is_on_hold();
+        waits && workload.is_saved() && workload.is_writable(now)
+    }
+
+    /// `None` if the Workload's message gives this reason already.
+    pub fn write(
+        &mut self,
+        workload: &mut WorkloadState,
+        why: &QueueReason,
+        objects: &QueueObjects,
+        now: Timestamp,
+    ) -> Option<WorkloadWrite> {
+        use QueueReason::{AwaitingMinRunTime, AwaitingReadyPods, AwaitingVictims, Guarded};
+        if matches!(why, AwaitingVictims { .. } | AwaitingMinRunTime | AwaitingReadyPods | Guarded { .. }) {
+            self.transient.insert(workload.id);
+        }
+        let known = workload.status().conditions.of_type(condition::QUOTA_RESERVED);
+        // Only the start is compared, since a very long message is stored cut short.
+        let lasting = format!("{why:#}");
+        if known.is_some_and(|known| known.message.starts_with(&lasting[..lasting.floor_char_boundary(16_384)])) {
+            return None;
+        }
+        let mut requests = Vec::new();
+        for (name, total) in workload.total_requests(objects).iter().flat_map(|requests| requests.by_pod_set()) {
+            requests.push(PodSetRequest { name: name.to_string(), resources: total.to_list() });
+        }
+        let message = why.to_string();
+        workload.set_condition(condition::QUOTA_RESERVED, false, why.condition_reason(), &message, now);
+        workload.edit().resource_requests = requests;
+        let never = why.resolvability() == Resolvability::Never;
+        if never && why.condition_reason() == reason::PENDING && workload.spec.active {
+            workload.record_event(WorkloadEventKind::Warning { reason: reason::PENDING, message });
+        }
+        let write = workload.take_write()?;
+        self.paid_until = after(self.paid_until.max(now), WRITE_SPACING);
+        self.last_write = now;
+        Some(write)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn admissions_slow_the_messages_but_never_stop_them() {
+        let now = Timestamp::from_second(1000).unwrap();
+        let mut backlog = MessageBacklog { paid_until: now + BURST, last_write: now, ..MessageBacklog::default() };
+        backlog.make_way_for_admission(now);
+        assert_eq!(backlog.next_write_time(), now + WRITE_SPACING);
+        for _ in 0..1000 {
+            backlog.make_way_for_admission(now);
+        }
+        assert_eq!(backlog.next_write_time(), now + MAX_SPACING);
+    }
+}

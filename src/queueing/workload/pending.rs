@@ -1,0 +1,87 @@
+//! Whether an unfinished Workload without quota belongs in a pending queue, and if not, why.
+
+use jiff::Timestamp;
+
+use super::{TotalRequests, WorkloadState, admission_checks, lifecycle};
+use crate::api::kueue::{CheckState, Conditions, StopPolicy, condition};
+use crate::model::reason::QueueReason;
+use crate::model::{Name, NamespacedName};
+use crate::queueing::cache::{Cache, ClusterQueueState, CohortTree};
+use crate::queueing::queue::EquivalenceClass;
+use crate::queueing::tas::TasPodSets;
+
+pub struct PendingWorkload<'a> {
+    pub tree: &'a CohortTree,
+    pub queue: &'a ClusterQueueState,
+    pub requests: TotalRequests<'a>,
+    pub class: EquivalenceClass,
+}
+
+impl<'a> PendingWorkload<'a> {
+    pub fn of(workload: &'a WorkloadState, cache: &'a Cache, now: Timestamp) -> Result<Self, Box<QueueReason>> {
+        let spec = &workload.spec;
+        let sets = spec.sets.as_ref().map_err(Box::clone)?;
+        if !spec.active || workload.is(condition::DEACTIVATION_TARGET) {
+            return Err(QueueReason::Deactivated.into());
+        }
+        if let Some(by) = &spec.gates {
+            return Err(QueueReason::Gated { by: by.clone() }.into());
+        }
+        let (tree, queue) = open_queue(&spec.local, cache)?;
+        if let Some(reason) = held_back(workload, now) {
+            return Err(reason.into());
+        }
+        let defaults = cache.objects.request_defaults(&spec.object.namespace);
+        let requests = TotalRequests::of(sets, &workload.status().reclaimable_pods, &defaults)?;
+        let tas = queue.uses_tas().then(|| TasPodSets::of(sets, &defaults, &spec.object.namespace));
+        let class = EquivalenceClass {
+            priority: spec.priority,
+            sub_queue: workload.sub_queue(&queue.spec),
+            requests: requests.in_queue(queue, cache.objects.flavors(), tas)?,
+        };
+        Ok(Self { tree, queue, requests, class })
+    }
+}
+
+/// The ClusterQueue behind a LocalQueue, if both take Workloads from that namespace.
+fn open_queue<'a>(
+    key: &NamespacedName,
+    cache: &'a Cache,
+) -> Result<(&'a CohortTree, &'a ClusterQueueState), Box<QueueReason>> {
+    let name = match cache.objects.local_queues().get(key) {
+        None if key.name.is_empty() => return Err(QueueReason::NoQueueName.into()),
+        None => return Err(QueueReason::LocalQueueMissing { queue: key.name.clone() }.into()),
+        Some(local) if local.stop == StopPolicy::None => local.queue.clone(),
+        Some(_) => return Err(QueueReason::LocalQueueStopped { queue: key.name.clone() }.into()),
+    };
+    let Some((tree, queue)) = cache.hierarchy.queue(&name) else {
+        return Err(QueueReason::ClusterQueueMissing { queue: name }.into());
+    };
+    if let Some(cause) = queue.inactive.clone() {
+        return Err(QueueReason::ClusterQueueInactive { queue: name, cause }.into());
+    }
+    if !cache.objects.selects(&queue.spec, &key.namespace) {
+        let has_selector = queue.spec.namespaces.is_some();
+        return Err(
+            QueueReason::NamespaceNotSelected { queue: name, namespace: key.namespace.clone(), has_selector }.into()
+        );
+    }
+    Ok((tree, queue))
+}
+
+/// What keeps a Workload out of a queue that is open to it.
+fn held_back(workload: &WorkloadState, now: Timestamp) -> Option<QueueReason> {
+    if let Some(backoff) = workload.write_backoff.as_ref().filter(|backoff| backoff.until > now) {
+        return Some(QueueReason::WriteRefused { error: backoff.error.clone() });
+    }
+    if let Some(until) = lifecycle::backoff_end(workload).filter(|until| *until > now) {
+        return Some(QueueReason::BackingOff { until });
+    }
+    let requeued = workload.status().conditions.of_type(condition::REQUEUED);
+    if workload.spec.deleting || workload.is_on_hold() || requeued.is_some_and(|requeued| requeued.status == "False") {
+        return Some(QueueReason::OnHold);
+    }
+    let retrying = admission_checks::in_state(workload, CheckState::Retry);
+    let checks: Vec<_> = retrying.map(|check| Name::new(&check.name)).collect();
+    (!checks.is_empty()).then_some(QueueReason::AwaitingChecks { checks })
+}

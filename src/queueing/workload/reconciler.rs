@@ -1,0 +1,167 @@
+//! Derives from a Workload's state where it belongs: in a pending queue, in the cache as admitted, or in neither.
+//! Has the role of the Workload controller in Kueue's `pkg/controller/core`.
+
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+
+use super::lifecycle::{self, LifecycleContext};
+use super::{PendingWorkload, WorkloadLocation, WorkloadState};
+use crate::api::config::Config;
+use crate::api::kueue::{Conditions, StopPolicy, condition, reason};
+use crate::model::{Name, NamespacedName};
+use crate::queueing::cache::{
+    AdmittedWorkload, Cache, FlavorResourceAmounts, PreemptionOrder, UsageEntry, WorkloadStage,
+};
+use crate::queueing::queue::QueueManager;
+use crate::queueing::status::{ChangedStatuses, MessageBacklog};
+use crate::queueing::tas;
+
+/// One Workload, with the parts that follow its state. Only this type adds Workloads to them and removes them.
+pub struct WorkloadReconciler<'a> {
+    pub workload: &'a mut WorkloadState,
+    pub config: &'a Config,
+    pub cache: &'a mut Cache,
+    pub queues: &'a mut QueueManager,
+    pub messages: &'a mut MessageBacklog,
+    pub changed: &'a mut ChangedStatuses,
+}
+
+impl WorkloadReconciler<'_> {
+    /// Makes the changes to the Workload that are due, and moves it accordingly. Returns when to reconcile it again.
+    pub fn reconcile(&mut self, now: Timestamp) -> Option<Timestamp> {
+        let queue = self.cluster_queue().and_then(|name| self.cache.objects.queue(&name)).map(|spec| &**spec);
+        let local = self.cache.objects.local_queues().get(&self.workload.spec.local);
+        let due = lifecycle::reconcile(self.workload, &LifecycleContext { config: self.config, local, queue, now });
+
+        let queue = self.cluster_queue();
+        let usage = self.workload.usage();
+        let stage = if let Some(queue) = queue.as_ref().filter(|_| self.workload.admission().is_some()) {
+            self.add_admitted(queue, &usage, now);
+            match (self.workload.is(condition::ADMITTED), self.workload.is(condition::PODS_READY)) {
+                (false, _) => WorkloadStage::Reserved,
+                (true, false) => WorkloadStage::Starting,
+                (true, true) => WorkloadStage::Ready,
+            }
+        } else if self.workload.is(condition::FINISHED) {
+            self.remove_from_tree();
+            WorkloadStage::Finished
+        } else {
+            self.messages.mark_stale(self.workload);
+            self.add_pending(now)
+        };
+        self.set_usage(Some(UsageEntry { local: self.workload.spec.local.clone(), queue, stage, usage }));
+        due
+    }
+
+    /// The ClusterQueue in which the Workload has or had quota, or else the one that its LocalQueue names.
+    fn cluster_queue(&self) -> Option<Name> {
+        let workload = &*self.workload;
+        let finished = || workload.status().admission.as_ref().filter(|_| workload.is(condition::FINISHED));
+        match workload.admission().or_else(finished) {
+            Some(admission) => Some(Name::new(&admission.cluster_queue)),
+            None => Some(self.cache.objects.local_queues().get(&workload.spec.local)?.queue.clone()),
+        }
+    }
+
+    fn add_admitted(&mut self, name: &Name, usage: &FlavorResourceAmounts, now: Timestamp) {
+        let (before, reserved) = match &self.workload.location {
+            WorkloadLocation::Admitted(queue, order) if queue == name => (Some(*order), order.reserved),
+            _ => {
+                self.remove_from_tree();
+                let second = self.workload.since(condition::QUOTA_RESERVED).unwrap_or(now).as_second();
+                (None, Reverse((second, self.cache.hierarchy.next_reservation())))
+            }
+        };
+        let Some((tree, index)) = self.cache.hierarchy.queue_mut(name) else { return };
+        let workload = &mut *self.workload;
+        let usage = tree.resolve_usage(index, usage);
+        let queue = tree.queue(index);
+        let has_topology = workload.admission().is_some_and(tas::has_topology_assignment);
+        let admitted = AdmittedWorkload {
+            id: workload.id,
+            node: queue.node,
+            preemption_order: PreemptionOrder { priority: workload.spec.priority, reserved },
+            queued_at: workload.queue_order(self.config).queued_at,
+            sub_queue: workload.sub_queue(&queue.spec),
+            usage,
+            gang: has_topology.then(|| Box::new(NamespacedName::from(&workload.spec.object))),
+            evicted: workload.is(condition::EVICTED) || workload.spec.deleting || workload.status().admission.is_none(),
+            protected: lifecycle::protected_until(workload, Some(&queue.spec)).is_some_and(|until| until > now),
+            unwritable: !workload.is_writable(now),
+        };
+        if !admitted.evicted {
+            self.queues.tree_mut(tree.id()).loop_guard.still_running(workload.id);
+        }
+        workload.location = WorkloadLocation::Admitted(name.clone(), admitted.preemption_order);
+        self.queues.tree_changed(tree.id(), tree.add_workload(index, before, admitted));
+    }
+
+    fn add_pending(&mut self, now: Timestamp) -> WorkloadStage {
+        let Ok(PendingWorkload { queue, class, .. }) = PendingWorkload::of(self.workload, self.cache, now) else {
+            self.remove_from_tree();
+            let spec = &self.workload.spec;
+            let local = self.cache.objects.local_queues().get(&spec.local);
+            let is_open = local.is_some_and(|local| local.stop == StopPolicy::None);
+            let is_pending =
+                is_open && spec.active && spec.gates.is_none() && !spec.deleting && !self.workload.is_on_hold();
+            return if is_pending { WorkloadStage::Inadmissible } else { WorkloadStage::Idle };
+        };
+        let stage = if queue.spec.strict { WorkloadStage::BehindHead } else { WorkloadStage::Inadmissible };
+        let order = self.workload.queue_order(self.config);
+        if let WorkloadLocation::Pending(name, entry) = &self.workload.location
+            && (name, entry.order, &*entry.class) == (&queue.name, order, &class)
+        {
+            return stage;
+        }
+        self.messages.front_changed(queue);
+        let (name, tree, index) = (queue.name.clone(), queue.tree, queue.index);
+        self.remove_from_tree();
+        let entry = self.queues.change(tree).pending_mut(index).push(order, class);
+        self.workload.location = WorkloadLocation::Pending(name, entry);
+        stage
+    }
+
+    /// Takes the Workload out of its pending queue, or out of the admitted Workloads of its ClusterQueue.
+    pub fn remove_from_tree(&mut self) {
+        let id = self.workload.id;
+        match std::mem::take(&mut self.workload.location) {
+            WorkloadLocation::Unqueued => {}
+            WorkloadLocation::Admitted(name, order) => {
+                let Some((tree, index)) = self.cache.hierarchy.queue_mut(&name) else { return };
+                let evicted = self.workload.status().conditions.holding(condition::EVICTED);
+                let preempted = evicted.is_some_and(|evicted| evicted.reason == reason::PREEMPTED);
+                self.queues.tree_mut(tree.id()).loop_guard.released(id, preempted);
+                self.queues.tree_changed(tree.id(), tree.remove_workload(index, order));
+            }
+            WorkloadLocation::Pending(name, entry) => {
+                let Some((_, queue)) = self.cache.hierarchy.queue(&name) else { return };
+                self.messages.front_changed(queue);
+                let queues = self.queues.change(queue.tree);
+                queues.loop_guard.left_queue(id);
+                queues.pending_mut(queue.index).remove(&entry);
+                // Others may be inadmissible for the sake of this one.
+                if queue.spec.starvation_guard.is_some() || self.workload.admission().is_none() {
+                    queues.requeue_inadmissible();
+                }
+            }
+        }
+    }
+
+    /// For a Workload that has been deleted.
+    pub fn remove(&mut self) {
+        self.remove_from_tree();
+        self.set_usage(None);
+    }
+
+    fn set_usage(&mut self, entry: Option<UsageEntry>) {
+        if self.workload.usage_entry != entry {
+            self.cache.usage.update(
+                self.workload.id,
+                [self.workload.usage_entry.as_ref(), entry.as_ref()],
+                self.changed,
+            );
+            self.workload.usage_entry = entry;
+        }
+    }
+}
