@@ -104,7 +104,8 @@ impl Workspace {
 
     /// Polls until `poll` gives a value. Fails at once if `poll` does, or if a process dies.
     pub fn wait_for<T>(&self, what: &str, mut poll: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let start = Instant::now();
+        let mut pause = FIRST_PAUSE;
         loop {
             let context = || format!("while waiting for {what}");
             self.check().with_context(context)?;

@@ -96,7 +96,8 @@ fn invariants(job: &JobView) -> Problems {
 }
 
 fn min_parallelism(job: &JobView, problems: &mut Problems) {
-    let (key, pods) = (annotation::JOB_MIN_PARALLELISM, job.pod_count());
+    let key = annotation::JOB_MIN_PARALLELISM;
+    let pods = job.pod_count();
     if meta::annotation(&job.metadata, key).is_some() && job.min_parallelism().is_none_or(|minimum| minimum >= pods) {
         let message = format_args!("must be a whole number, at least 1 and below the Job's count of pods, {pods}");
         problems.add(annotation_field(key), message);

@@ -55,8 +55,8 @@ impl Node {
 
     /// Deletes a stored pod gracefully, and waits until the kubelet has released its resources.
     pub fn delete_pod(&self, pod: &Value) -> Result<()> {
-        let (path, metadata) = (objects::pod_path(pod), &pod["metadata"]);
-        let key = format!("{}/{}", text(&metadata["namespace"]), text(&metadata["name"]));
+        let path = objects::pod_path(pod);
+        let key = format!("{}/{}", text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
         self.cluster.delete(&path)?;
         self.cluster.wait_until(&format!("{path} to go"), || {
             Ok(self.cluster.find(&path)?.is_none() && self.pod_resources()?.get(&key).is_none())

@@ -1,7 +1,6 @@
 //! Passes connections from inside a kubelet's network namespace on to the same address outside it.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -11,7 +10,8 @@ use crate::sandbox::{Cluster, Task, forward};
 /// Relays only to the API server and to the cluster's own pods.
 pub(super) fn start(listener: std::net::TcpListener, cluster: &Cluster) -> std::io::Result<Task> {
     listener.set_nonblocking(true)?;
-    let (api_server, hosting) = (cluster.address(), cluster.hosting().map(Arc::clone));
+    let api_server = cluster.address();
+    let hosting = cluster.hosting().cloned();
     let allowed = move |target: &SocketAddr| match (target, &hosting) {
         (SocketAddr::V4(target), Some(hosting)) if hosting.contains(*target.ip()) => true,
         _ => *target == api_server,

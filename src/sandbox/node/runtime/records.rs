@@ -107,7 +107,8 @@ impl Records {
     }
 
     pub fn create_container(&mut self, request: NewContainer) -> Result<Id, Status> {
-        let (id, config) = (self.next_id(), request.config.unwrap_or_default());
+        let id = self.next_id();
+        let config = request.config.unwrap_or_default();
         let sandbox = self.sandboxes.get(&request.sandbox_id).ok_or_else(|| missing(&request.sandbox_id))?;
         let container = Container {
             // Never leave this empty: the kubelet deletes every file whose path starts with it.
