@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::objects::{self, EXIT_CODE, RUN_SECONDS, text};
 use super::{Cluster, NodeSpec, runtime};
 use crate::agent::publish::{ObservedReport, ReportPublisher};
-use crate::agent::summary::free_room;
+use crate::agent::summary::free_capacity;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::{ObjectId, annotation, label};
 use crate::api::node::NodeView;
@@ -78,7 +78,7 @@ impl SimulatedKubelet {
             // One pod's trouble must not hold up the rest.
             let _ = self.advance(pod, &objects::pod_path(object));
         }
-        self.report.free_summary = free_room(&self.report);
+        self.report.free_summary = free_capacity(&self.report);
         let observed = ObservedReport { report: self.report.clone(), ..ObservedReport::default() };
         self.publisher.as_mut().map_or(Ok(()), |publisher| runtime().block_on(publisher.publish(observed)))
     }

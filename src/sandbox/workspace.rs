@@ -59,10 +59,6 @@ impl Workspace {
         &self.directory
     }
 
-    pub(super) fn folder(&self) -> &Path {
-        self.directory()
-    }
-
     pub fn logs(&self) -> &Path {
         &self.logs
     }

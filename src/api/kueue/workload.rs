@@ -26,6 +26,7 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Reads only the condition, as validation must. Decisions use `model::workload::AdmissionState`.
     pub fn has_reservation(&self) -> bool {
         self.status.conditions.is_true(condition::QUOTA_RESERVED)
     }

@@ -14,7 +14,7 @@ use anyhow::Result;
 use super::hosting::PROBE_PORTS;
 
 pub(super) use container::{Container, Mount};
-pub(super) use kubelet::{NODE_DIR, NODE_DIR as NODE_FOLDER};
+pub(super) use kubelet::NODE_DIR;
 pub(super) use network::{NODE_ADDRESS, receive_listener};
 
 pub(super) const COMMAND: &str = "sandbox-exec";
