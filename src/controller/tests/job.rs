@@ -1,0 +1,122 @@
+use super::*;
+
+async fn cluster_with_job() -> Cluster {
+    let (mut cluster, mut manager) = Cluster::new();
+    crate::controller::job::start(&mut manager);
+    cluster.run(manager).await;
+    cluster.apply("jobs", job("a"));
+    cluster
+}
+
+fn job(name: &str) -> Value {
+    let labels = json!({"kueue.x-k8s.io/queue-name": "queue"});
+    let fields = json!({"metadata": {"labels": labels}, "spec": {"suspend": true, "template": template()}});
+    with(namespaced(name, fields), json!({"apiVersion": "batch/v1", "kind": "Job"}))
+}
+
+fn owner(creation: &FakeRequest) -> &Value {
+    &creation.body["metadata"]["ownerReferences"][0]["uid"]
+}
+
+async fn assert_no_more_writes(cluster: &mut Cluster) {
+    let write = cluster.serve_until(MINUTE, |request| request.method != "GET").await;
+    assert!(write.is_none(), "{write:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queued_job_gets_one_workload_and_starts_once_that_is_admitted() {
+    let mut cluster = cluster_with_job().await;
+    let creation = cluster.next("POST", "/namespaces/team/workloads").await;
+    assert_eq!(owner(&creation), "a");
+    assert_eq!(creation.body["spec"]["queueName"], "queue");
+    let name = creation.body["metadata"]["name"].as_str().unwrap().to_owned();
+    cluster.serve(creation);
+    assert_no_more_writes(&mut cluster).await;
+
+    let admission = json!({"clusterQueue": "main", "podSetAssignments": [{"name": "main"}]});
+    let status = json!({"admission": admission, "conditions": [condition("QuotaReserved"), condition("Admitted")]});
+    cluster.patch("workloads", &name, &json!({"status": status}));
+    cluster.settle().await;
+    assert_eq!(cluster.get("jobs", "a")["spec"]["suspend"], false);
+    assert_eq!(cluster.events("Started"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_of_a_pending_job_is_suspended_and_gets_no_workload() {
+    let mut cluster = cluster_with_job().await;
+    cluster.settle().await;
+    let parent = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "a", "uid": "a", "controller": true});
+    cluster.apply(
+        "jobs",
+        with(job("child"), json!({"metadata": {"ownerReferences": [parent]}, "spec": {"suspend": false}})),
+    );
+    assert!(cluster.serve_until(MINUTE, |request| request.method == "POST").await.is_none());
+    assert_eq!(cluster.get("jobs", "child")["spec"]["suspend"], true);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_conflict_leads_to_a_read_and_a_quiet_retry() {
+    let mut cluster = cluster_with_job().await;
+    cluster.next("POST", "/workloads").await.fail(409, "modified");
+    let read = cluster.server.expect("GET", "/jobs/a").await;
+    // The informer never shows this version.
+    let moved = json!({"metadata": {"resourceVersion": "99", "labels": {"kueue.x-k8s.io/queue-name": "other"}}});
+    read.respond(with(job("a"), moved));
+    assert_eq!(cluster.next("POST", "/workloads").await.body["spec"]["queueName"], "other");
+    assert_eq!(cluster.events("FailedRequest"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_timed_out_is_not_repeated_if_a_read_shows_its_effect() {
+    let mut cluster = cluster_with_job().await;
+    let creation = cluster.next("POST", "/workloads").await;
+    let created = with(creation.body.clone(), json!({"metadata": {"uid": "w", "resourceVersion": "99"}}));
+    let sent = Instant::now();
+    creation.hang();
+    let read = cluster.server.expect("GET", "/jobs/a").await;
+    assert!(sent.elapsed() >= crate::k8s::REQUEST_TIMEOUT);
+    cluster.serve(read);
+    cluster.server.expect("GET", created["metadata"]["name"].as_str().unwrap()).await.respond(created.clone());
+    assert_no_more_writes(&mut cluster).await;
+    assert_eq!(cluster.events("FailedRequest"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_back_off_grows_and_one_event_covers_all_equal_failures() {
+    let mut cluster = cluster_with_job().await;
+    let mut request = cluster.next("POST", "/workloads").await;
+    let mut delays = Vec::new();
+    for _ in 0..9 {
+        let failed = Instant::now();
+        request.fail(500, "etcd is down");
+        request = cluster.server.next_request().await;
+        delays.push(failed.elapsed());
+    }
+    // Jitter can make two delays in a row equal.
+    assert!(delays.windows(3).all(|three| three[0] < three[2]), "{delays:?}");
+    assert!(delays[0] < SECOND / 10 && delays[8] > 2 * SECOND, "{delays:?}");
+    assert_eq!(cluster.events("FailedRequest"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_whose_request_hangs_does_not_stall_another() {
+    let mut cluster = cluster_with_job().await;
+    cluster.next("POST", "/workloads").await.hang();
+    let since = Instant::now();
+    cluster.apply("jobs", job("b"));
+    assert_eq!(owner(&cluster.next("POST", "/workloads").await), "b");
+    assert!(since.elapsed() < SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn sixteen_requests_are_in_flight_at_most() {
+    let mut cluster = cluster_with_job().await;
+    for index in 0..20 {
+        cluster.apply("jobs", job(&format!("job-{index}")));
+    }
+    let mut open = Vec::new();
+    while let Some(request) = cluster.server.request_within(SECOND).await {
+        open.push(request);
+    }
+    assert_eq!(open.len(), 16);
+}

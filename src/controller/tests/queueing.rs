@@ -1,0 +1,109 @@
+use super::*;
+use crate::controller::queueing::PendingWorkloads;
+
+/// A queue with quota for one Workload, and the Workload `a`.
+async fn start(cluster: &mut Cluster, mut manager: Manager) -> PendingWorkloads {
+    let flavors = json!([{"name": "default", "resources": [{"name": "cpu", "nominalQuota": "1"}]}]);
+    let spec = json!({"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]});
+    cluster.apply("namespaces", object("team", json!({})));
+    cluster.apply("resourceflavors", object("default", json!({"spec": {}})));
+    cluster.apply("clusterqueues", object("main", json!({"spec": spec})));
+    cluster.apply("localqueues", namespaced("queue", json!({"spec": {"clusterQueue": "main"}})));
+    cluster.apply("workloads", workload("a"));
+    let readiness = leading(&manager).await;
+    let placement = crate::controller::placement::start(&mut manager, readiness);
+    let pending = crate::controller::queueing::start(&mut manager, placement);
+    cluster.run(manager).await;
+    pending
+}
+
+async fn cluster_with_workload() -> Cluster {
+    let (mut cluster, manager) = Cluster::new();
+    start(&mut cluster, manager).await;
+    cluster
+}
+
+async fn next_admission(cluster: &mut Cluster, workload: &str) -> FakeRequest {
+    let request = cluster.serve_until(MINUTE, |request| request.body["status"]["admission"].is_object()).await.unwrap();
+    assert!(request.path.ends_with(&format!("/workloads/{workload}/status")), "{request:?}");
+    request
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_decided_before_all_its_informers_have_synced() {
+    let (mut cluster, manager) = Cluster::new();
+    cluster.server.script_lists("limitranges");
+    let pending = start(&mut cluster, manager).await;
+    let list = cluster.server.expect("GET", "/limitranges").await;
+    assert!(cluster.server.request_within(20 * SECOND).await.is_none());
+    assert!(!pending.is_complete());
+    list.respond(json!({"metadata": {"resourceVersion": "1"}, "items": []}));
+    next_admission(&mut cluster, "a").await;
+    assert!(pending.is_complete());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_admission_is_written_for_one_resource_version_and_then_recorded() {
+    let mut cluster = cluster_with_workload().await;
+    let admission = next_admission(&mut cluster, "a").await;
+    let version = &cluster.get("workloads", "a")["metadata"]["resourceVersion"];
+    assert_eq!(&admission.body["metadata"]["resourceVersion"], version);
+    assert_eq!(admission.body["status"]["admission"]["clusterQueue"], "main");
+    assert_eq!(cluster.events("Admitted"), 0);
+    cluster.serve(admission);
+    cluster.settle().await;
+    assert_eq!(cluster.events("Admitted"), 1);
+    assert_eq!(cluster.get("clusterqueues", "main")["status"]["admittedWorkloads"], 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_write_frees_the_quota() {
+    let mut cluster = cluster_with_workload().await;
+    cluster.apply("workloads", workload("b"));
+    next_admission(&mut cluster, "a").await.fail(422, "denied by a policy");
+    let admission = next_admission(&mut cluster, "b").await;
+    cluster.serve(admission);
+    sleep(SECOND).await;
+    assert_eq!(cluster.events("WriteRefused"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_with_an_unknown_outcome_is_retried_and_keeps_the_quota() {
+    let mut cluster = cluster_with_workload().await;
+    cluster.apply("workloads", workload("b"));
+    let first = next_admission(&mut cluster, "a").await;
+    let (patch, failed) = (first.body.clone(), Instant::now());
+    drop(first);
+    // The first attempt may have been made, so a refusal counts only when the back-off is at its longest.
+    for _ in 0..7 {
+        let retry = next_admission(&mut cluster, "a").await;
+        assert_eq!(retry.body, patch);
+        assert_eq!(cluster.events("WriteRefused"), 0);
+        retry.fail(422, "denied by a policy");
+    }
+    next_admission(&mut cluster, "b").await;
+    assert!(failed.elapsed() > 10 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_workloads_next_write_waits_until_the_informer_shows_the_last() {
+    let mut cluster = cluster_with_workload().await;
+    let admission = next_admission(&mut cluster, "a").await;
+    cluster.patch("clusterqueues", "main", &json!({"spec": {"stopPolicy": "HoldAndDrain"}}));
+    let patch = admission.body.clone();
+    admission.respond(json!({"metadata": {"resourceVersion": "99"}}));
+    assert!(cluster.serve_until(MINUTE, |request| request.path.contains("/workloads/")).await.is_none());
+    let admitted = cluster.patch("workloads", "a", &patch);
+    let eviction = cluster.next("PATCH", "/workloads/a/status").await;
+    assert!(is_true(&eviction.body, "Evicted"), "{eviction:?}");
+    assert_eq!(eviction.body["metadata"]["resourceVersion"], admitted["metadata"]["resourceVersion"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_write_of_a_queues_status_is_retried_after_the_spacing() {
+    let mut cluster = cluster_with_workload().await;
+    cluster.next("PATCH", "/localqueues/queue/status").await.fail(500, "etcd is down");
+    let failed = Instant::now();
+    cluster.next("PATCH", "/localqueues/queue/status").await;
+    assert!((SECOND..2 * SECOND).contains(&failed.elapsed()), "{:?}", failed.elapsed());
+}
