@@ -6,7 +6,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use berth::api::kueue::{HOSTNAME_LABEL, TopologyRequest};
-use berth::topology::{FlavorTopology, PodRequirements, TasCache, TasRequest, TopologyConstraints};
+use berth::model::Name;
+use berth::topology::{
+    FlavorTopology, NodeSnapshot, PodRequirements, TasCache, TasRequest, TasUpdate, TopologyConstraints,
+};
 use fake_nodes::{FakeNode, NOW, parse, pinned, pod};
 use fastrand::Rng;
 use serde_json::{Value, from_value, json};
@@ -22,7 +25,9 @@ const RUNS: usize = 11;
 fn busy_node(index: usize, pods: &mut Vec<Value>, rng: &mut Rng) -> FakeNode {
     let mut node = FakeNode::new(index);
     let mut own: Vec<_> = (0..8).map(|gpu| pod(&format!("{index}-{gpu}"), &pinned(6, 1))).collect();
-    own.iter_mut().for_each(|pod| assert!(node.admit(pod)));
+    for pod in &mut own {
+        assert!(node.admit(pod));
+    }
     for pod in own {
         match rng.u8(..3) {
             0 => pods.push(pod),
@@ -32,7 +37,7 @@ fn busy_node(index: usize, pods: &mut Vec<Value>, rng: &mut Rng) -> FakeNode {
     node
 }
 
-fn need(count: u32, gpus: u32, request: &Value) -> [TasRequest; 1] {
+fn requests_for(count: u32, gpus: u32, request: &Value) -> [TasRequest; 1] {
     let levels = ["block", "rack", HOSTNAME_LABEL].map(Into::into).into();
     [TasRequest {
         name: "main".into(),
@@ -52,12 +57,22 @@ fn need(count: u32, gpus: u32, request: &Value) -> [TasRequest; 1] {
     }]
 }
 
+fn set_nodes<'a>(cache: &mut TasCache, nodes: impl IntoIterator<Item = &'a (Name, Option<Arc<NodeSnapshot>>)>) {
+    let mut update = TasUpdate::default();
+    for (name, snapshot) in nodes {
+        update.set_node(name.clone(), snapshot.clone());
+    }
+    cache.apply(update);
+}
+
 fn main() {
     let (mut pods, mut rng) = (Vec::new(), Rng::with_seed(1));
     let mut placement =
         fake_nodes::ledger(&(0..NODES).map(|index| busy_node(index, &mut pods, &mut rng)).collect::<Vec<_>>());
-    pods.iter().for_each(|pod| placement.set_pod(parse(pod), NOW));
-    let sites = placement.take_node_delta(NOW).nodes;
+    for pod in &pods {
+        placement.set_pod(parse(pod), NOW);
+    }
+    let nodes = placement.take_node_delta(NOW).nodes;
     println!("{PODS} pods of 2 GPUs and 12 CPUs on {NODES} nodes; the median of {RUNS} runs, in ms");
     println!("{:<40}{:>16}{:>16}{:>24}", "", "first placement", "a new shape", "50 nodes have changed");
     let sliced = json!({"preferred": "block", "podSetSliceRequiredTopology": "rack", "podSetSliceSize": 20});
@@ -69,23 +84,21 @@ fn main() {
     ] {
         let mut times = [const { Vec::new() }; 3];
         for _ in 0..RUNS {
-            let time = |fleet: &TasCache, needs: [TasRequest; 1]| {
+            let time = |cache: &TasCache, requests: [TasRequest; 1]| {
                 let start = Instant::now();
-                let plan = fleet.snapshot().find_assignment(&needs).expect("they fit");
-                assert_eq!(plan.domains("main").iter().map(|(_, pods)| pods).sum::<u32>(), PODS);
+                let assignment = cache.snapshot().find_assignment(&requests).expect("they fit");
+                assert_eq!(assignment.domains("main").iter().map(|(_, pods)| pods).sum::<u32>(), PODS);
                 start.elapsed().as_secs_f64() * 1000.0
             };
             let [mut cold, mut warm] = [TasCache::default(), TasCache::default()];
-            for fleet in [&mut cold, &mut warm] {
-                sites.iter().for_each(|(name, site)| fleet.set_node(name, site.clone()));
-                fleet.reserve_on_nodes();
+            for cache in [&mut cold, &mut warm] {
+                set_nodes(cache, &nodes);
             }
-            times[0].push(time(&cold, need(PODS, 2, &request)));
-            time(&warm, need(PODS, 1, &request));
-            times[1].push(time(&warm, need(PODS, 2, &request)));
-            rng.choose_multiple(&sites, 50).into_iter().for_each(|(name, site)| warm.set_node(name, site.clone()));
-            warm.reserve_on_nodes();
-            times[2].push(time(&warm, need(PODS, 2, &request)));
+            times[0].push(time(&cold, requests_for(PODS, 2, &request)));
+            time(&warm, requests_for(PODS, 1, &request));
+            times[1].push(time(&warm, requests_for(PODS, 2, &request)));
+            set_nodes(&mut warm, rng.choose_multiple(&nodes, 50));
+            times[2].push(time(&warm, requests_for(PODS, 2, &request)));
         }
         let [first, new, known] = times.map(|mut times| {
             times.sort_by(f64::total_cmp);

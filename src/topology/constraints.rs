@@ -1,4 +1,4 @@
-//! What a pod set asks of the topology.
+//! A pod set's topology request, as in Kueue's `PodSetTopologyRequest`, and the order in which pod sets are placed.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub enum LevelConstraint<L> {
 /// With levels by name, as users write it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TopologyConstraints {
-    /// Whether it asks for a place in the topology at all.
+    /// Whether the pod set has a topology request at all.
     pub explicit: bool,
     pub(super) level: LevelConstraint<Name>,
     /// Each layer's level and size, widest first.
@@ -31,7 +31,7 @@ pub struct TopologyConstraints {
     pub group: Option<Name>,
 }
 
-/// A wish in the terms of one Topology.
+/// [`TopologyConstraints`] with the levels of one Topology.
 #[derive(Clone, Debug, Default)]
 pub(super) struct ResolvedConstraints {
     pub level: LevelConstraint<Level>,
@@ -42,8 +42,8 @@ pub(super) struct ResolvedConstraints {
 impl TopologyConstraints {
     /// From a pod set's request, and the annotations of its template.
     pub fn of(request: Option<&TopologyRequest>, annotations: Option<&BTreeMap<String, String>>) -> Self {
-        let note = |key: &str| annotations?.get(key).map(Name::new);
-        let (spread, spread_group) = (note(annotation::SPREAD_TOPOLOGY), note(annotation::SPREAD_GROUP));
+        let annotated = |key: &str| annotations?.get(key).map(Name::new);
+        let (spread, spread_group) = (annotated(annotation::SPREAD_TOPOLOGY), annotated(annotation::SPREAD_GROUP));
         let nothing = TopologyRequest::default();
         let request = request.unwrap_or(&nothing);
         Self {
@@ -60,38 +60,34 @@ impl TopologyConstraints {
         }
     }
 
-    /// Why this Topology cannot serve it.
+    /// Why this Topology cannot meet them.
     pub fn mismatch(&self, topology: &FlavorTopology) -> Option<FlavorMismatch> {
         self.resolve(topology).err()
     }
 
     pub(super) fn resolve(&self, topology: &FlavorTopology) -> Result<ResolvedConstraints, FlavorMismatch> {
         let level = |name: &Name| {
-            let position = topology.levels.iter().position(|level| level == name);
-            position
-                .map(|index| index + 1)
-                .ok_or_else(|| FlavorMismatch::NoLevel { level: name.clone(), has: topology.levels.clone() })
+            let missing = || FlavorMismatch::NoLevel { level: name.clone(), has: topology.levels.clone() };
+            topology.levels.iter().position(|level| level == name).map(|index| index + 1).ok_or_else(missing)
         };
-        let closeness = match &self.level {
+        let constraint = match &self.level {
             LevelConstraint::Required(name) => LevelConstraint::Required(level(name)?),
             LevelConstraint::Preferred(name) => LevelConstraint::Preferred(level(name)?),
             LevelConstraint::Unconstrained => LevelConstraint::Unconstrained,
         };
         let spread = self.spread.as_ref().map(level).transpose()?;
-        let (mut above, mut slices) =
-            (closeness.level().max(spread).unwrap_or(0), SmallVec::<[(Level, u32); 3]>::new());
+        let mut above = constraint.level().max(spread).unwrap_or(0);
+        let mut slices = SmallVec::<[(Level, u32); 3]>::new();
         for (name, size) in &self.slices {
             let own = level(name)?;
             if own < above || slices.last().is_some_and(|(outer, whole)| *outer == own || whole % size != 0) {
-                return Err(FlavorMismatch::SliceOrder {
-                    slice: name.clone(),
-                    above: topology.levels[above - 1].clone(),
-                });
+                let above = topology.levels[above - 1].clone();
+                return Err(FlavorMismatch::SliceOrder { slice: name.clone(), above });
             }
             slices.push((own, *size));
             above = own;
         }
-        Ok(ResolvedConstraints { level: closeness, slices, spread })
+        Ok(ResolvedConstraints { level: constraint, slices, spread })
     }
 }
 
@@ -113,7 +109,8 @@ impl ResolvedConstraints {
 
 /// The order in which pod sets are placed, as each one's position and its leader's. A leader goes before its workers.
 pub(super) fn placement_order<'a>(sets: impl Iterator<Item = (Option<&'a Name>, u32)>) -> Vec<(Option<usize>, usize)> {
-    let (sets, mut units) = (sets.collect::<Vec<_>>(), Vec::<(Option<usize>, usize)>::new());
+    let sets: Vec<_> = sets.collect();
+    let mut units = Vec::<(Option<usize>, usize)>::new();
     for (index, (group, count)) in sets.iter().enumerate() {
         let partner = units.iter_mut().find(|(leader, other)| {
             leader.is_none() && group.is_some() && sets[*other].0 == *group && (*count == 1 || sets[*other].1 == 1)

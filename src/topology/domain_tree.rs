@@ -3,19 +3,26 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::cache::TasNodeIndex;
-use super::gang::DomainPath;
+use super::node_store::{NodeStore, TasNodeIndex};
+use super::{DomainPath, NodeSnapshot};
 use crate::api::kueue::HOSTNAME_LABEL;
 use crate::model::Name;
-use crate::model::node::NodeFacts;
 use crate::model::selector::Labels;
 
-/// 0 is the whole flavor, then come the Topology's levels, and last the nodes.
+/// A depth in the tree: 0 is the whole flavor, then come the Topology's levels, and last the nodes.
 pub(super) type Level = usize;
 
 /// A domain, by its level and its position there.
-pub(super) type DomainId = (Level, usize);
-pub(super) const EVERYWHERE: DomainId = (0, 0);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct DomainId {
+    pub level: Level,
+    pub index: usize,
+}
+
+impl DomainId {
+    /// The whole flavor.
+    pub const ROOT: Self = Self { level: 0, index: 0 };
+}
 
 /// A flavor's nodes, and the levels of its Topology.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,30 +53,23 @@ pub(super) struct DomainTree {
     pub flavor_nodes: u32,
 }
 
-impl FlavorTopology {
-    /// The levels that an assignment names: a host name says it all.
-    pub fn assigned_levels(&self) -> &[Name] {
-        let last = self.levels.len().saturating_sub(1);
-        if self.levels.last().is_some_and(|level| level == HOSTNAME_LABEL) {
-            &self.levels[last..]
-        } else {
-            &self.levels
-        }
-    }
-}
-
 impl DomainTree {
-    pub fn new<'a>(topology: &FlavorTopology, nodes: impl Iterator<Item = (TasNodeIndex, &'a NodeFacts)>) -> Self {
-        let (mut rows, mut unlabelled, mut flavor_nodes) = (Vec::new(), BTreeMap::new(), 0);
-        for (lot, node) in nodes.filter(|(_, node)| topology.labels.first_missing_from(&node.labels).is_none()) {
+    pub fn new(topology: &FlavorTopology, nodes: &NodeStore) -> Self {
+        let mut rows = Vec::new();
+        let mut unlabelled = BTreeMap::new();
+        let mut flavor_nodes = 0;
+        for (index, NodeSnapshot { facts: node, .. }) in nodes.snapshots() {
+            if topology.labels.first_missing_from(&node.labels).is_some() {
+                continue;
+            }
             flavor_nodes += 1;
             let values = topology.levels.iter().map(|level| node.labels.get(level));
-            match values.chain([Some(node.name.as_str())]).collect::<Option<Vec<_>>>() {
-                Some(path) => rows.push((path, lot)),
-                None => {
-                    let missing = topology.levels.iter().filter(|level| node.labels.get(level).is_none());
-                    missing.for_each(|level| *unlabelled.entry(level.clone()).or_default() += 1);
-                }
+            if let Some(path) = values.chain([Some(node.name.as_str())]).collect::<Option<Vec<_>>>() {
+                rows.push((path, index));
+                continue;
+            }
+            for level in topology.levels.iter().filter(|level| node.labels.get(level).is_none()) {
+                *unlabelled.entry(level.clone()).or_default() += 1;
             }
         }
         rows.sort_unstable();
@@ -86,9 +86,9 @@ impl DomainTree {
             }
             previous = path;
         }
-        let lots: Vec<_> = rows.iter().map(|(_, lot)| *lot).collect();
-        let positions = lots.iter().enumerate().map(|(position, lot)| (*lot, position)).collect();
-        Self { levels, nodes: lots, positions, unlabelled, flavor_nodes }
+        let nodes: Vec<_> = rows.iter().map(|(_, node)| *node).collect();
+        let positions = nodes.iter().enumerate().map(|(position, node)| (*node, position)).collect();
+        Self { levels, nodes, positions, unlabelled, flavor_nodes }
     }
 
     pub fn node_level(&self) -> Level {
@@ -100,31 +100,35 @@ impl DomainTree {
         self.levels.len() - 2
     }
 
-    pub fn position(&self, node: TasNodeIndex) -> Option<usize> {
-        self.positions.get(&node).copied()
+    /// The node as a domain of the last level.
+    pub fn domain_of(&self, node: TasNodeIndex) -> Option<DomainId> {
+        Some(DomainId { level: self.node_level(), index: *self.positions.get(&node)? })
     }
 
     /// The domains of a level that lie in the scope, which is not below that level.
-    pub fn within(&self, (from, index): DomainId, level: Level) -> Range<usize> {
-        (from..level).fold(index..index + 1, |range, above| match &self.levels[above][range] {
+    pub fn within(&self, scope: DomainId, level: Level) -> Range<usize> {
+        (scope.level..level).fold(scope.index..scope.index + 1, |range, above| match &self.levels[above][range] {
             [] => 0..0,
             domains => domains[0].children.start..domains[domains.len() - 1].children.end,
         })
     }
 
     /// The domain of a level that the scope lies in.
-    pub fn ancestor(&self, (from, index): DomainId, level: Level) -> usize {
-        (level + 1..=from).rev().fold(index, |index, below| self.levels[below][index].parent)
+    pub fn ancestor(&self, scope: DomainId, level: Level) -> DomainId {
+        let index = (level + 1..=scope.level).rev().fold(scope.index, |index, below| self.levels[below][index].parent);
+        DomainId { level, index }
     }
 
     /// The values of the domain's own level and of those above it.
     pub fn values(&self, scope: DomainId) -> impl Iterator<Item = &Name> {
-        (1..=scope.0).map(move |level| &self.levels[level][self.ancestor(scope, level)].value)
+        (1..=scope.level).map(move |level| &self.levels[level][self.ancestor(scope, level).index].value)
     }
 
-    /// As an assignment names this domain of the leaf level.
+    /// As an assignment names this domain of the leaf level: by its host name alone, if that is the last level.
     pub fn path(&self, topology: &FlavorTopology, leaf: usize) -> DomainPath {
-        let labels = topology.levels.iter().cloned().zip(self.values((self.leaf_level(), leaf)).cloned());
-        DomainPath(labels.skip(topology.levels.len() - topology.assigned_levels().len()).collect())
+        let values = self.values(DomainId { level: self.leaf_level(), index: leaf });
+        let ends_in_host = topology.levels.last().is_some_and(|level| level == HOSTNAME_LABEL);
+        let labels = topology.levels.iter().cloned().zip(values.cloned());
+        DomainPath(labels.skip(if ends_in_host { topology.levels.len() - 1 } else { 0 }).collect())
     }
 }

@@ -1,4 +1,4 @@
-//! What an admitted Workload has been promised.
+//! The pod sets of an admitted Workload, with the domains that are assigned to them.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use super::constraints::placement_order;
 use crate::api::kueue::{AssignedDomain, TopologyAssignment};
 use crate::model::Name;
 use crate::model::selector::Labels;
+use crate::model::workload::pod_count;
 
 /// The labels of a domain's nodes, widest level first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,7 +42,7 @@ impl DomainPath {
     pub fn all_of(assignment: &TopologyAssignment) -> Vec<(Self, u32)> {
         let levels: Vec<Name> = assignment.levels.iter().map(Name::new).collect();
         let domains = assignment.domains().map(|AssignedDomain { values, count }| {
-            (Self(levels.iter().cloned().zip(values.iter().map(Name::new)).collect()), count.try_into().unwrap_or(0))
+            (Self(levels.iter().cloned().zip(values.iter().map(Name::new)).collect()), pod_count(count))
         });
         domains.collect()
     }

@@ -1,20 +1,24 @@
-//! Where a gang's pods go, from the widest domain down to the NUMA node.
+//! Topology-aware scheduling (TAS): where a gang's pods go, from the widest domain down to the NUMA node.
 //!
-//! A [`TasCache`] has a [`NodeSnapshot`] for each node and the room that is promised to admitted gangs. A [`TasSnapshot`] asks it how
-//! many pods each node holds (`room`), and divides a pod set over the tree of domains (`layout`, `pack`). The queues
-//! use a fleet to admit gangs, and the ledger uses its own to keep other pods out of their room.
+//! Follows the TAS cache and flavor snapshot of Kueue's `pkg/cache/scheduler`. A [`TasCache`] has a [`NodeSnapshot`]
+//! for each node and the capacity that is reserved for admitted gangs. A [`TasSnapshot`] finds how many pods each node
+//! holds (`fit_counts`), and divides a pod set over the tree of domains (`domain_tree`, `pack`). Queueing uses one
+//! cache to admit gangs, and placement uses another to keep other pods out of the reserved capacity.
 
 mod admission;
+mod assignment;
 mod cache;
 mod constraints;
 mod domain_tree;
 mod fit_counts;
 mod gang;
+mod label_index;
 mod node;
+mod node_store;
 mod pack;
 mod repair;
 mod reservations;
-mod reserve_on_nodes;
+mod reserver;
 mod shortfall;
 mod snapshot;
 #[cfg(test)]
@@ -22,12 +26,14 @@ mod tests;
 mod update;
 
 pub use self::admission::{GangAdmission, PodSetTemplate};
-pub use self::cache::{NodeDelta, TasCache};
+pub use self::assignment::{TasAssignment, TasRequest};
+pub use self::cache::TasCache;
 pub use self::constraints::TopologyConstraints;
 pub use self::domain_tree::FlavorTopology;
 pub use self::gang::{DomainPath, Gang, GangPodSet};
 pub(crate) use self::node::{FreeCapacity, KubeletView};
 pub use self::node::{NodeSnapshot, PodRequirements};
-pub use self::snapshot::{TasAssignment, TasRequest, TasSnapshot};
-pub use self::update::{ReservationChanges, TasUpdate};
+pub use self::reservations::DomainStatus;
+pub use self::snapshot::TasSnapshot;
+pub use self::update::{NodeDelta, ReservationChanges, TasUpdate};
 pub use crate::model::NamespacedName;

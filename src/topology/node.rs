@@ -7,8 +7,7 @@ use foldhash::HashMap;
 use crate::api::kueue::PodSetUpdate;
 use crate::api::node_report::Report;
 use crate::api::pod::is_extended_resource;
-use crate::kubelet::predict_aligned;
-use crate::kubelet::{EquivalenceHash, Kubelet, check_node, depends_only_on_counts, might_pin};
+use crate::kubelet::{EquivalenceHash, Kubelet, check_node, depends_only_on_counts, might_pin, predict_aligned};
 use crate::model::flavor::FlavorInfo;
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::pod::PodFacts;
@@ -17,8 +16,9 @@ use crate::model::reason::Exclusion;
 use crate::model::resources::PODS;
 use crate::model::{Amount, Name, NamespacedName};
 
-/// More pods than any kubelet runs. It bounds the count for a pod that asks for nothing.
+/// More pods than any kubelet runs. It bounds the count for a pod that requests nothing.
 const MAX_PODS: u32 = 1024;
+const MAX_MEMO_ENTRIES: usize = 16_384;
 
 /// What placement depends on in each pod of a pod set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -31,7 +31,7 @@ pub struct PodRequirements {
 pub struct NodeSnapshot {
     pub facts: NodeFacts,
     pub(super) capacity: FreeCapacity,
-    /// If some pods are on their way out: the room once they have gone.
+    /// If some pods are terminating: the capacity once they have gone.
     pub(super) after_termination: Option<FreeCapacity>,
     /// Its pods that name a Workload.
     pub(super) gang_pods: Vec<Arc<PodInfo>>,
@@ -54,8 +54,27 @@ pub struct FreeCapacity {
     equivalence_hash: EquivalenceHash,
 }
 
-/// For one probe: what kubelets of a likeness hold, when counted up to a limit.
-pub(super) type CountsByKubelet = HashMap<(u64, u32), Result<u32, Exclusion>>;
+/// How many pods of one shape a kubelet holds, shared between kubelets that answer alike.
+#[derive(Clone)]
+pub(super) struct FitCountMemo {
+    requirements: Arc<PodRequirements>,
+    depends_only_on_counts: bool,
+    /// By the kubelet's equivalence hash, and the limit that the node's totals set.
+    counts: HashMap<(u64, u32), Result<u32, Exclusion>>,
+}
+
+impl FitCountMemo {
+    pub fn new(requirements: &Arc<PodRequirements>) -> Self {
+        let depends_only_on_counts = depends_only_on_counts(&requirements.facts.shape);
+        Self { requirements: requirements.clone(), depends_only_on_counts, counts: HashMap::default() }
+    }
+
+    pub fn trim(&mut self) {
+        if self.counts.len() > MAX_MEMO_ENTRIES {
+            self.counts.clear();
+        }
+    }
+}
 
 impl PodRequirements {
     /// Adds what a pod gets from its flavor when its job starts.
@@ -83,17 +102,22 @@ impl NodeSnapshot {
     pub(crate) fn new(
         facts: NodeFacts,
         capacity: FreeCapacity,
-        after_endings: Option<FreeCapacity>,
-        members: Vec<Arc<PodInfo>>,
+        after_termination: Option<FreeCapacity>,
+        gang_pods: Vec<Arc<PodInfo>>,
     ) -> Self {
-        Self { facts, capacity, after_termination: after_endings, gang_pods: members, empty_capacity: OnceLock::new() }
+        Self { facts, capacity, after_termination, gang_pods, empty_capacity: OnceLock::new() }
     }
 
     pub(crate) fn has_unreliable_report(&self) -> bool {
         matches!(self.capacity.kubelet, KubeletView::Unreliable(_))
     }
 
-    /// What keeps the pod away however much room there is. With `lasting`, only what will not pass by itself.
+    /// Whether the pod may go there now, given enough capacity.
+    pub(super) fn accepts(&self, requirements: &PodRequirements) -> bool {
+        self.excludes(requirements, false).is_none()
+    }
+
+    /// What keeps the pod away whatever the capacity. With `lasting`, only what will not pass by itself.
     pub(super) fn excludes(&self, requirements: &PodRequirements, lasting: bool) -> Option<Exclusion> {
         let (node, pod) = (&self.facts, &requirements.facts);
         if !lasting && (!node.ready || node.cordoned) {
@@ -109,46 +133,40 @@ impl NodeSnapshot {
     /// With no pod on it, and any doubt about its report gone.
     pub(super) fn empty_capacity(&self) -> &FreeCapacity {
         self.empty_capacity.get_or_init(|| {
-            let pins = if let KubeletView::Model(kubelet) = &self.capacity.kubelet {
-                KubeletView::Model(kubelet.without_pods())
-            } else {
-                KubeletView::Unreported
+            let kubelet = match &self.capacity.kubelet {
+                KubeletView::Model(kubelet) => KubeletView::Model(kubelet.without_pods()),
+                _ => KubeletView::Unreported,
             };
-            FreeCapacity::new(NodeUsage::default(), pins)
+            FreeCapacity::new(NodeUsage::default(), kubelet)
         })
     }
 
     pub(super) fn pods_of_gang(&self, gang: &NamespacedName) -> impl Iterator<Item = &Arc<PodInfo>> {
-        self.gang_pods
-            .iter()
-            .filter(|pod| pod.workload.as_ref() == Some(&gang.name) && pod.id.namespace == gang.namespace)
+        let in_namespace = self.gang_pods.iter().filter(|pod| pod.id.namespace == gang.namespace);
+        in_namespace.filter(|pod| pod.workload.as_ref() == Some(&gang.name))
     }
 }
 
 impl FreeCapacity {
-    pub fn new(usage: NodeUsage, pins: KubeletView) -> Self {
-        let mut capacity = Self { usage, kubelet: pins, equivalence_hash: EquivalenceHash::default() };
-        capacity.note_change();
+    pub fn new(usage: NodeUsage, kubelet: KubeletView) -> Self {
+        let mut capacity = Self { usage, kubelet, equivalence_hash: EquivalenceHash::default() };
+        capacity.rehash();
         capacity
     }
 
-    fn note_change(&mut self) {
+    fn rehash(&mut self) {
         if let KubeletView::Model(kubelet) = &self.kubelet {
             self.equivalence_hash = kubelet.equivalence_hash();
         }
     }
 
     /// At least 1, or why none.
-    pub(super) fn fit_count(
-        &self,
-        node: &NodeFacts,
-        requirements: &PodRequirements,
-        memo: &mut CountsByKubelet,
-    ) -> Result<u32, Exclusion> {
+    pub(super) fn fit_count(&self, node: &NodeFacts, memo: &mut FitCountMemo) -> Result<u32, Exclusion> {
+        let requirements = &*memo.requirements;
         let limit = self.by_totals(node, requirements)?;
         let Some(kubelet) = self.pinning_kubelet(requirements)? else { return Ok(limit) };
-        let equivalence_hash = self.equivalence_hash.get(depends_only_on_counts(&requirements.facts.shape));
-        let counted = memo.entry((equivalence_hash, limit)).or_insert_with(|| {
+        let equivalence_hash = self.equivalence_hash.get(memo.depends_only_on_counts);
+        let counted = memo.counts.entry((equivalence_hash, limit)).or_insert_with(|| {
             let first = predict_aligned(kubelet, &requirements.facts.shape, requirements.wants_one_numa_node);
             first.map_err(|reason| Exclusion::Kubelet(reason.summary()))?;
             Ok(self.clone().add_up_to(node, requirements, limit))
@@ -197,36 +215,40 @@ impl FreeCapacity {
 
     /// Adds up to `count` such pods, and returns how many fitted.
     pub fn add_up_to(&mut self, node: &NodeFacts, requirements: &PodRequirements, count: u32) -> u32 {
-        let Ok((limit, pinned)) =
-            self.by_totals(node, requirements).and_then(|it| Ok((it, self.pinning_kubelet(requirements)?.is_some())))
-        else {
-            return 0;
-        };
+        let Ok(limit) = self.by_totals(node, requirements) else { return 0 };
+        let Ok(pinned) = self.pinning_kubelet(requirements).map(|kubelet| kubelet.is_some()) else { return 0 };
         let mut taken = 0;
         while taken < count.min(limit) && (!pinned || self.pin(requirements)) {
             self.usage.add(&requirements.facts);
             taken += 1;
         }
         if pinned {
-            self.note_change();
+            self.rehash();
         }
         taken
+    }
+
+    /// Adds all `count` pods, or else leaves no capacity for anything.
+    pub(super) fn add_or_exhaust(&mut self, node: &NodeFacts, requirements: &PodRequirements, count: u32) {
+        if self.add_up_to(node, requirements, count) < count {
+            self.usage.pods = u32::MAX;
+        }
     }
 
     /// Adds a pod that goes there whether or not it seems to fit.
     pub fn add_pod(&mut self, requirements: &PodRequirements) {
         if self.pin(requirements) {
-            self.note_change();
+            self.rehash();
         }
         self.usage.add(&requirements.facts);
     }
 
     fn pin(&mut self, requirements: &PodRequirements) -> bool {
         let KubeletView::Model(kubelet) = &mut self.kubelet else { return false };
-        let Ok(pinning) = predict_aligned(kubelet, &requirements.facts.shape, requirements.wants_one_numa_node) else {
+        let Ok(numa) = predict_aligned(kubelet, &requirements.facts.shape, requirements.wants_one_numa_node) else {
             return false;
         };
-        kubelet.add_anonymous_pod(&pinning.allocation);
+        kubelet.add_anonymous_pod(&numa.allocation);
         true
     }
 
@@ -234,12 +256,7 @@ impl FreeCapacity {
         self.usage.remove(&pod.facts);
         if let KubeletView::Model(kubelet) = &mut self.kubelet {
             kubelet.remove_pod(pod.kubelet_uid());
-            self.note_change();
+            self.rehash();
         }
-    }
-
-    /// Leaves no room for anything.
-    pub(super) fn exhaust(&mut self) {
-        self.usage.pods = u32::MAX;
     }
 }

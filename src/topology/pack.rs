@@ -1,4 +1,6 @@
 //! Divides pods over a tree of domains, given only how many each node holds.
+//!
+//! Follows the `BestFit` and `LeastFreeCapacity` algorithms of Kueue's `pkg/cache/scheduler`. Spreading is berth's own.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
@@ -7,7 +9,7 @@ use super::constraints::{LevelConstraint, ResolvedConstraints};
 use super::domain_tree::{DomainId, DomainTree, Level};
 
 /// Pods by domain of one level.
-pub(super) type PodsPerDomain = Vec<(usize, u64)>;
+type PodsPerDomain = Vec<(usize, u64)>;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct DomainCapacity {
@@ -34,13 +36,13 @@ pub(super) struct SpreadCounts {
 }
 
 impl<'a> CapacityTree<'a> {
-    /// `holds` has an entry for each node of the layout.
-    pub fn new(tree: &'a DomainTree, shape: &'a ResolvedConstraints, holds: &[u32]) -> Self {
+    /// `fit_counts` has an entry for each node of the tree.
+    pub fn new(tree: &'a DomainTree, constraints: &'a ResolvedConstraints, fit_counts: &[u32]) -> Self {
         let mut capacities = vec![Vec::new(); tree.levels.len()];
         capacities[tree.node_level()] =
-            holds.iter().map(|pods| DomainCapacity { usable: (*pods).into(), raw: (*pods).into() }).collect();
+            fit_counts.iter().map(|pods| DomainCapacity { usable: (*pods).into(), raw: (*pods).into() }).collect();
         for level in (0..tree.node_level()).rev() {
-            let size = shape.slices.iter().find(|(own, _)| *own == level).map_or(1, |(_, size)| u64::from(*size));
+            let size = constraints.slices.iter().find(|(own, _)| *own == level).map_or(1, |(_, size)| u64::from(*size));
             let sums = tree.levels[level].iter().map(|domain| {
                 let children = capacities[level + 1][domain.children.clone()].iter();
                 let (usable, raw) = children.fold((0, 0), |sum, child| (sum.0 + child.usable, sum.1 + child.raw));
@@ -48,17 +50,17 @@ impl<'a> CapacityTree<'a> {
             });
             capacities[level] = sums.collect();
         }
-        Self { tree, constraints: shape, capacities }
+        Self { tree, constraints, capacities }
     }
 
-    pub fn capacity(&self, (level, index): DomainId) -> u64 {
+    pub fn capacity(&self, DomainId { level, index }: DomainId) -> u64 {
         self.capacities[level][index].usable
     }
 
-    /// Pods by node, in the layout's order. A last slice that is not full still needs the room of a whole one.
+    /// Pods by node, in the tree's order. A last slice that is not full still needs the capacity of a whole one.
     pub fn pack(&self, scope: DomainId, count: u32, peers: &SpreadCounts) -> Option<PodsPerDomain> {
         let whole = u64::from(count).next_multiple_of(self.constraints.slice_size().into());
-        let mut shares = match self.constraints.spread.filter(|level| *level > scope.0) {
+        let mut shares = match self.constraints.spread.filter(|level| *level > scope.level) {
             Some(level) => self.spread(scope, level, whole, peers)?,
             None => self.gather(scope, whole)?,
         };
@@ -72,28 +74,30 @@ impl<'a> CapacityTree<'a> {
         Some(shares)
     }
 
-    /// The single domains that satisfy the closeness and hold that many: the narrowest level first, and there the
-    /// tightest.
+    /// The single domains that meet the level constraint and hold that many: narrowest level first, then best fit.
     pub fn fitting_domains(&self, scope: DomainId, count: u64) -> impl Iterator<Item = DomainId> {
         let levels = match self.constraints.level {
-            LevelConstraint::Required(level) => level.max(scope.0)..=level.max(scope.0),
-            LevelConstraint::Preferred(level) => scope.0..=level.max(scope.0),
-            LevelConstraint::Unconstrained => scope.0..=scope.0,
+            LevelConstraint::Required(level) => level.max(scope.level)..=level.max(scope.level),
+            LevelConstraint::Preferred(level) => scope.level..=level.max(scope.level),
+            LevelConstraint::Unconstrained => scope.level..=scope.level,
         };
         levels.rev().flat_map(move |level| {
-            let mut roomy: Vec<_> =
-                self.tree.within(scope, level).filter(|it| self.capacity((level, *it)) >= count).collect();
-            roomy.sort_by_key(|index| self.capacities[level][*index]);
-            roomy.into_iter().map(move |index| (level, index))
+            let mut fitting: Vec<_> = self.domains(scope, level).filter(|id| self.capacity(*id) >= count).collect();
+            fitting.sort_by_key(|domain| self.capacities[level][domain.index]);
+            fitting
         })
     }
 
+    fn domains(&self, scope: DomainId, level: Level) -> impl Iterator<Item = DomainId> {
+        self.tree.within(scope, level).map(move |index| DomainId { level, index })
+    }
+
     fn gather(&self, scope: DomainId, count: u64) -> Option<PodsPerDomain> {
-        let (mut level, index) = self.fitting_domains(scope, count).next()?;
+        let domain @ DomainId { mut level, index } = self.fitting_domains(scope, count).next()?;
         let pooled_down_to = self.constraints.slices.first().map_or(self.tree.leaf_level(), |(level, _)| *level);
         let mut shares = vec![(index, count)];
         if self.constraints.level == LevelConstraint::Unconstrained && level < pooled_down_to {
-            shares = self.divide(pooled_down_to, self.tree.within((level, index), pooled_down_to), count);
+            shares = self.divide(pooled_down_to, self.tree.within(domain, pooled_down_to), count);
             level = pooled_down_to;
         }
         for above in level..self.tree.node_level() {
@@ -110,15 +114,16 @@ impl<'a> CapacityTree<'a> {
     fn divide(&self, level: Level, domains: impl Iterator<Item = usize>, mut count: u64) -> PodsPerDomain {
         let mut open: Vec<_> = domains.map(|index| (self.capacities[level][index], index)).collect();
         open.retain(|(capacity, _)| capacity.usable > 0);
-        let tightest =
-            |open: &[(DomainCapacity, usize)], count| open.iter().filter(|(it, _)| it.usable >= count).min().copied();
+        let tightest = |open: &[(DomainCapacity, usize)], count| {
+            open.iter().filter(|(free, _)| free.usable >= count).min().copied()
+        };
         if let Some((_, index)) = tightest(&open, count) {
             return vec![(index, count)];
         }
         let fills_gaps = self.constraints.level == LevelConstraint::Unconstrained;
         match fills_gaps {
             true => open.sort_unstable(),
-            false => open.sort_unstable_by_key(|(it, index)| (Reverse(it.usable), it.raw, *index)),
+            false => open.sort_unstable_by_key(|(free, index)| (Reverse(free.usable), free.raw, *index)),
         }
         let mut shares = PodsPerDomain::new();
         for (position, (capacity, index)) in open.iter().enumerate() {
@@ -133,22 +138,23 @@ impl<'a> CapacityTree<'a> {
         shares
     }
 
-    /// A closeness above the spread level picks where to spread. One at or below it packs each domain's share.
+    /// A level constraint above the spread level picks where to spread. Any other packs each domain's share.
     fn spread(&self, scope: DomainId, level: Level, count: u64, peers: &SpreadCounts) -> Option<PodsPerDomain> {
-        let evened = |home| self.even_out(home, level, count, peers);
-        let zones = match self.constraints.level.level().is_some_and(|close| close < level) {
+        let evened = |domain| self.even_out(domain, level, count, peers);
+        let zones = match self.constraints.level.level().is_some_and(|own| own < level) {
             true => self.fitting_domains(scope, count).filter_map(evened).min_by_key(|zones| Reverse(zones.len()))?,
             false => evened(scope)?,
         };
-        let packed = zones.into_iter().map(|(zone, pods)| self.gather((level, zone), pods));
+        let packed = zones.into_iter().map(|(index, pods)| self.gather(DomainId { level, index }, pods));
         Some(packed.collect::<Option<Vec<_>>>()?.concat())
     }
 
-    /// Each slice goes to the domain that has the fewest pods so far, and among those the most room.
+    /// Each slice goes to the domain that has the fewest pods so far, and among those the most capacity.
     fn even_out(&self, scope: DomainId, level: Level, count: u64, peers: &SpreadCounts) -> Option<PodsPerDomain> {
-        let (unit, mut shares) = (u64::from(self.constraints.slice_size()), BTreeMap::new());
-        let zones = self.tree.within(scope, level).map(|zone| {
-            (Reverse(peers.counts.get(&zone).copied().unwrap_or(0)), self.best((level, zone)).1, Reverse(zone))
+        let unit = u64::from(self.constraints.slice_size());
+        let mut shares = BTreeMap::new();
+        let zones = self.domains(scope, level).map(|zone| {
+            (Reverse(peers.counts.get(&zone.index).copied().unwrap_or(0)), self.best(zone).1, Reverse(zone.index))
         });
         let mut open: BinaryHeap<_> = zones.filter(|(_, capacity, _)| *capacity >= unit).collect();
         if open.iter().map(|(_, capacity, _)| capacity).sum::<u64>() < count {
@@ -165,11 +171,10 @@ impl<'a> CapacityTree<'a> {
         (!(has_others && is_alone && could_split)).then(|| shares.into_iter().collect())
     }
 
-    /// The domain in the scope that satisfies the closeness and holds the most, with that number.
+    /// The domain in the scope that meets the level constraint and holds the most, with that number.
     pub fn best(&self, scope: DomainId) -> (DomainId, u64) {
-        let level =
-            if let LevelConstraint::Required(level) = self.constraints.level { level.max(scope.0) } else { scope.0 };
-        let domains = self.tree.within(scope, level).map(|index| ((level, index), self.capacity((level, index))));
+        let required = if let LevelConstraint::Required(level) = self.constraints.level { level } else { 0 };
+        let domains = self.domains(scope, required.max(scope.level)).map(|domain| (domain, self.capacity(domain)));
         domains.min_by_key(|(_, pods)| Reverse(*pods)).unwrap_or((scope, 0))
     }
 }

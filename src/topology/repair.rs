@@ -1,146 +1,145 @@
-//! Finds new room for the pods of an admitted gang that have lost theirs, and leaves the others where they are.
+//! Finds new domains for the pods of an admitted gang that have lost their capacity, and leaves the others in place.
+//!
+//! Kueue's counterpart is the replacement of failed nodes in `pkg/cache/scheduler`.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::assignment::PodSetPlacement;
 use super::constraints::{LevelConstraint, ResolvedConstraints};
-use super::domain_tree::{DomainId, DomainTree, EVERYWHERE, Level};
+use super::domain_tree::{DomainId, DomainTree, Level};
+use super::node_store::TasNodeIndex;
 use super::pack::SpreadCounts;
-use super::snapshot::PodSetPlacement;
-use super::{DomainPath, TasAssignment, TasCache, TasRequest, TasSnapshot};
-use crate::model::NamespacedName;
+use super::{DomainPath, DomainStatus, TasAssignment, TasRequest, TasSnapshot};
 
-/// One pod set under repair.
-struct PodSetRepair<'a, 'f> {
-    snapshot: &'a mut TasSnapshot<'f>,
+/// One pod set under repair. Each step returns whether its pods fitted.
+struct PodSetRepair<'a, 'c> {
+    snapshot: &'a mut TasSnapshot<'c>,
     request: &'a TasRequest,
     tree: &'a DomainTree,
-    /// Each domain with a node of it, unless it has left the layout with pods still running there.
+    /// Each domain with one of its nodes, unless it has left the tree with pods still running there.
     domains: BTreeMap<DomainPath, (Option<DomainId>, u32)>,
-    added: Vec<(usize, u32)>,
+    nodes: Vec<(TasNodeIndex, u32)>,
     missing: u32,
 }
 
-impl TasCache {
-    /// The whole new assignment of each pod set that has stranded pods, or nothing if one of them finds no room.
-    pub fn repair(&self, gang: &NamespacedName, requests: &[TasRequest]) -> Option<TasAssignment> {
-        let (mut snapshot, mut assignment) = (self.snapshot(), TasAssignment::default());
-        for request in requests {
-            let places: Vec<_> = self.domain_statuses(gang).filter(|place| *place.set == request.name).collect();
-            let missing = places.iter().fold(0_u32, |sum, place| sum.saturating_add(place.unreserved));
-            if missing == 0 {
-                continue;
-            }
-            let (tree, shape) =
-                (self.domain_tree(&request.topology), request.constraints.resolve(&request.topology).ok()?);
-            let kept = places.iter().filter(|place| place.count > place.unreserved);
-            let domains = kept.map(|it| (it.path.clone(), (self.locate(it.path, &tree), it.count - it.unreserved)));
-            let partners = requests.iter().filter(|other| {
-                other.constraints.group.is_some() && other.constraints.group == request.constraints.group
-            });
-            let anchor = partners.filter(|other| other.name != request.name).find_map(|other| {
-                let mut theirs =
-                    self.domain_statuses(gang).filter(|it| *it.set == other.name && it.count > it.unreserved);
-                let replanned = assignment.sets.iter().filter(|set| set.name == other.name).flat_map(|set| &set.nodes);
-                let mut nodes = replanned.filter_map(|(node, _)| Some((tree.node_level(), tree.position(*node)?)));
-                theirs.find_map(|place| self.locate(place.path, &tree)).or_else(|| nodes.next())
-            });
-            let domains = domains.collect();
-            let mut mending =
-                PodSetRepair { snapshot: &mut snapshot, request, tree: &tree, domains, added: Vec::new(), missing };
-            mending.complete_slices(&shape)?;
-            mending.place_the_rest(&shape, anchor)?;
-            assignment.sets.push(mending.finish());
+pub(super) fn repair(mut snapshot: TasSnapshot, gang: &[DomainStatus], sets: &[TasRequest]) -> Option<TasAssignment> {
+    let mut assignment = TasAssignment::default();
+    let remaining_domains = || gang.iter().filter(|domain| domain.count > domain.unreserved);
+    for request in sets {
+        let own = gang.iter().filter(|domain| *domain.set == request.name);
+        let missing = own.fold(0_u32, |sum, domain| sum.saturating_add(domain.unreserved));
+        if missing == 0 {
+            continue;
         }
-        Some(assignment)
+        let tree = &*snapshot.domain_tree(request);
+        let constraints = request.constraints.resolve(&request.topology).ok()?;
+        let mut domains = BTreeMap::new();
+        for DomainStatus { path, count, unreserved, .. } in remaining_domains().filter(|own| *own.set == request.name) {
+            domains.insert((*path).clone(), (snapshot.any_node_in(path, tree), count - unreserved));
+        }
+        let group = &request.constraints.group;
+        let partners = sets.iter().filter(|other| group.is_some() && other.constraints.group == *group);
+        let partner_node = partners.filter(|other| other.name != request.name).find_map(|other| {
+            let mut remaining = remaining_domains().filter(|domain| *domain.set == other.name);
+            let mut repaired = assignment.sets.iter().filter(|set| set.name == other.name).flat_map(|set| &set.nodes);
+            let node = remaining.find_map(|domain| snapshot.any_node_in(domain.path, tree));
+            node.or_else(|| repaired.find_map(|(node, _)| tree.domain_of(*node)))
+        });
+        let mut repair = PodSetRepair { snapshot: &mut snapshot, request, tree, domains, nodes: Vec::new(), missing };
+        if !repair.complete_slices(&constraints) || !repair.place_the_rest(&constraints, partner_node) {
+            return None;
+        }
+        assignment.sets.push(repair.finish());
     }
+    Some(assignment)
 }
 
 impl PodSetRepair<'_, '_> {
     fn counts_at(&self, level: Level) -> BTreeMap<usize, u64> {
         let mut counts = BTreeMap::new();
         for (node, pods) in self.domains.values().filter_map(|(node, pods)| Some(((*node)?, *pods))) {
-            *counts.entry(self.tree.ancestor(node, level)).or_default() += u64::from(pods);
+            *counts.entry(self.tree.ancestor(node, level).index).or_default() += u64::from(pods);
         }
         counts
     }
 
     /// A slice that has lost some of its pods is filled up where it is, from the smallest slices outwards.
-    fn complete_slices(&mut self, shape: &ResolvedConstraints) -> Option<()> {
-        for (layer, &(level, size)) in shape.slices.iter().enumerate().rev() {
-            let slices = shape.slices[layer + 1..].into();
+    fn complete_slices(&mut self, constraints: &ResolvedConstraints) -> bool {
+        for (layer, &(level, size)) in constraints.slices.iter().enumerate().rev() {
+            let slices = constraints.slices[layer + 1..].into();
             let inner = ResolvedConstraints { level: LevelConstraint::Required(level), slices, spread: None };
-            for (domain, pods) in self.counts_at(level) {
+            for (index, pods) in self.counts_at(level) {
                 let lacking = (pods.next_multiple_of(size.into()) - pods) as u32;
-                self.add((level, domain), lacking.min(self.missing), &inner, &SpreadCounts::default())?;
+                if !self.add(DomainId { level, index }, lacking.min(self.missing), &inner, &SpreadCounts::default()) {
+                    return false;
+                }
             }
         }
-        Some(())
+        true
     }
 
-    /// As close to the pods that stay as the request demands, or prefers.
-    fn place_the_rest(&mut self, shape: &ResolvedConstraints, anchor: Option<DomainId>) -> Option<()> {
-        let mut peers = SpreadCounts { live: Default::default(), ..self.snapshot.spread_counts(self.request, shape) };
-        if let Some(level) = shape.spread.filter(|_| self.request.constraints.spread_group.is_none()) {
+    /// As close to the pods that stay, or else to those of the same pod set group, as the request requires or prefers.
+    fn place_the_rest(&mut self, constraints: &ResolvedConstraints, partner_node: Option<DomainId>) -> bool {
+        let mut peers = self.snapshot.spread_counts(self.request, constraints);
+        peers.live.clear();
+        if let Some(level) = constraints.spread.filter(|_| self.request.constraints.spread_group.is_none()) {
             peers.counts = self.counts_at(level);
         }
         let busiest = self.domains.values().filter(|(node, _)| node.is_some()).min_by_key(|(_, pods)| Reverse(*pods));
-        let Some(anchor) = busiest.and_then(|(node, _)| *node).or(anchor) else {
-            return self.add(EVERYWHERE, self.missing, shape, &peers);
+        let Some(anchor) = busiest.and_then(|(node, _)| *node).or(partner_node) else {
+            return self.add(DomainId::ROOT, self.missing, constraints, &peers);
         };
-        let levels = match (shape.level, shape.spread) {
-            (LevelConstraint::Required(close), Some(spread)) if close > spread => {
-                return self.join_shares(shape, close, spread);
+        let levels = match (constraints.level, constraints.spread) {
+            (LevelConstraint::Required(level), Some(spread)) if level > spread => {
+                return self.join_shares(constraints, level, spread);
             }
-            (LevelConstraint::Required(close), spread) if spread != Some(close) => close..=close,
-            (LevelConstraint::Preferred(close), spread) if spread.is_none_or(|spread| close < spread) => 0..=close,
+            (LevelConstraint::Required(level), spread) if spread != Some(level) => level..=level,
+            (LevelConstraint::Preferred(level), spread) if spread.is_none_or(|spread| level < spread) => 0..=level,
             _ => 0..=0,
         };
-        levels.rev().find_map(|level| self.add((level, self.tree.ancestor(anchor, level)), self.missing, shape, &peers))
+        levels.rev().any(|level| self.add(self.tree.ancestor(anchor, level), self.missing, constraints, &peers))
     }
 
     /// Each zone's share lies in one domain. New pods start a share in a zone that has none, or join the smallest.
-    fn join_shares(&mut self, shape: &ResolvedConstraints, close: Level, spread: Level) -> Option<()> {
-        let (unit, packed) = (shape.slice_size(), ResolvedConstraints { spread: None, ..shape.clone() });
+    fn join_shares(&mut self, constraints: &ResolvedConstraints, required: Level, spread: Level) -> bool {
+        let packed = ResolvedConstraints { spread: None, ..constraints.clone() };
         while self.missing > 0 {
-            let (zones, shares) = (self.counts_at(spread), self.counts_at(close));
+            let (zones, shares) = (self.counts_at(spread), self.counts_at(required));
             let unused = (0..self.tree.levels[spread].len()).filter(|zone| !zones.contains_key(zone));
-            let mut homes: Vec<_> = unused.map(|zone| (0, (spread, zone))).collect();
-            homes.extend(shares.into_iter().map(|(domain, pods)| (pods, (close, domain))));
-            homes.sort_unstable();
-            homes
-                .into_iter()
-                .find_map(|(_, home)| self.add(home, unit.min(self.missing), &packed, &SpreadCounts::default()))?;
+            let mut candidates: Vec<_> = unused.map(|index| (0, DomainId { level: spread, index })).collect();
+            candidates.extend(shares.into_iter().map(|(index, pods)| (pods, DomainId { level: required, index })));
+            candidates.sort_unstable();
+            let count = constraints.slice_size().min(self.missing);
+            if !candidates.into_iter().any(|(_, domain)| self.add(domain, count, &packed, &SpreadCounts::default())) {
+                return false;
+            }
         }
-        Some(())
+        true
     }
 
-    fn add(&mut self, scope: DomainId, count: u32, shape: &ResolvedConstraints, peers: &SpreadCounts) -> Option<()> {
+    fn add(&mut self, scope: DomainId, count: u32, constraints: &ResolvedConstraints, peers: &SpreadCounts) -> bool {
         if count == 0 {
-            return Some(());
+            return true;
         }
-        let placed = self.snapshot.place_within(scope, &TasRequest { count, ..self.request.clone() }, shape, peers)?;
+        let request = TasRequest { count, ..self.request.clone() };
+        let Some(placed) = self.snapshot.place_within(scope, &request, constraints, peers) else { return false };
         self.snapshot.assume_pod_set(&placed);
-        for (lot, pods) in &placed.nodes {
-            let node = (self.tree.node_level(), self.tree.position(*lot)?);
-            let path = self.tree.path(&self.request.topology, self.tree.ancestor(node, self.tree.leaf_level()));
+        for (node, pods) in &placed.nodes {
+            let Some(node) = self.tree.domain_of(*node) else { return false };
+            let path = self.tree.path(&request.topology, self.tree.ancestor(node, self.tree.leaf_level()).index);
             self.domains.entry(path).or_insert((Some(node), 0)).1 += pods;
         }
-        self.added.extend(placed.nodes);
+        self.nodes.extend(placed.nodes);
         self.missing -= count;
-        Some(())
+        true
     }
 
     fn finish(self) -> PodSetPlacement {
         let mut domains: Vec<_> = self.domains.into_iter().collect();
         domains.sort_by_key(|(_, (node, _))| *node);
         let domains = domains.into_iter().map(|(path, (_, pods))| (path, pods)).collect();
-        PodSetPlacement {
-            name: self.request.name.clone(),
-            requirements: self.request.requirements.clone(),
-            nodes: self.added,
-            domains,
-            spread_group: None,
-        }
+        let TasRequest { name, requirements, .. } = self.request.clone();
+        PodSetPlacement { name, requirements, nodes: self.nodes, domains, spread_group: None }
     }
 }

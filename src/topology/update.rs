@@ -6,10 +6,19 @@ use std::sync::Arc;
 use super::{Gang, NodeSnapshot, TasAssignment, TasCache};
 use crate::model::{Name, NamespacedName};
 
+/// What has changed on the nodes since placement last passed them to queueing.
+#[derive(Default)]
+pub struct NodeDelta {
+    /// `None` for a node that is gone.
+    pub nodes: Vec<(Name, Option<Arc<NodeSnapshot>>)>,
+    /// If it has changed: the gangs that have a pod without a node.
+    pub awaited: Option<BTreeSet<NamespacedName>>,
+}
+
 /// A batch for [`TasCache::apply`], which makes the changes in the order in which they were added.
 #[derive(Clone, Default)]
 pub struct TasUpdate {
-    changes: Vec<Change>,
+    pub(super) changes: Vec<Change>,
     /// For each gang in `changes`, whether it has a domain after them.
     has_domains: BTreeMap<NamespacedName, bool>,
 }
@@ -34,7 +43,7 @@ impl TasUpdate {
         self.changes.push(Change::Node { name, snapshot });
     }
 
-    /// Replaces the gang's reservation; `None` releases it. The nodes of the assignment that it came from are tried first.
+    /// Replaces the gang's reservation; `None` releases it. The nodes of its assignment are tried first.
     pub fn set_gang(&mut self, key: NamespacedName, gang: Option<Gang>, assignment: Option<&TasAssignment>) {
         let has_domains = gang.iter().flat_map(|gang| &gang.0).any(|set| !set.domains.is_empty());
         self.has_domains.insert(key.clone(), has_domains);
@@ -51,9 +60,5 @@ impl TasUpdate {
             self.set_gang(key, None, None);
         }
         is_reserved
-    }
-
-    pub(super) fn into_changes(self) -> Vec<Change> {
-        self.changes
     }
 }
