@@ -41,10 +41,10 @@ fn pod(cpus: u32, memory: &str, gpus: u32) -> PodShape {
 fn half_full(policy: &str, nodes: u32) -> Kubelet {
     let mut kubelet = Kubelet::from_report(&report(policy, nodes)).unwrap();
     for index in 0..nodes / 2 {
-        let AdmitResult::Admit(grant) = kubelet.predict(&pod(26, "40Gi", 1)) else {
-            panic!("the node should have room")
+        let AdmitResult::Admit(allocation) = kubelet.predict(&pod(26, "40Gi", 1)) else {
+            panic!("the node should have capacity")
         };
-        kubelet.add_pod(index.to_string().into(), &grant);
+        kubelet.add_pod(index.to_string().as_str().into(), &allocation);
     }
     kubelet
 }

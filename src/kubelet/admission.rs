@@ -1,7 +1,8 @@
-//! One course that an admission can take: container by container, without going back.
+//! One branch of an admission: container by container, as the scopes of `pkg/kubelet/cm/topologymanager` run it.
 
 use smallvec::SmallVec;
 
+use super::allocation::ContainerAllocation;
 use super::budget::{BudgetExhausted, StepBudget};
 use super::count_hints::CountHints;
 use super::cpu_manager::AvailableCpus;
@@ -14,46 +15,33 @@ use super::settings::TopologyPolicy;
 use super::state::AllocationState;
 use super::topology_manager::{HintProvider, TopologyHint};
 use crate::api::cpu_set::CpuSet;
-use crate::model::Name;
 use crate::model::numa::NumaMask;
 use crate::model::reason::Nondeterminism;
-
-/// What one container gets.
-#[derive(Clone, Debug)]
-pub(super) struct ContainerAllocation {
-    pub container: Name,
-    pub init: bool,
-    pub cpus: CpuSet,
-    /// An init container's blocks shrink by what later containers reuse.
-    pub memory: SmallVec<[Block; 2]>,
-    /// By the machine's pool.
-    pub devices: SmallVec<[(usize, DeviceSet); 1]>,
-}
 
 #[derive(Clone)]
 pub(super) struct PodAdmission<'a> {
     pub machine: &'a MachineInfo,
     pub request: &'a PodRequest<'a>,
-    /// What sets this course apart from the plain reading of the report.
-    pub chance: Nondeterminism,
+    /// What sets this branch apart from the plain reading of the report.
+    pub nondeterminism: Nondeterminism,
     /// Whether unhealthy devices that the agent never saw are taken to be where they matter.
     pub with_unseen: bool,
     pub cpus: AvailableCpus,
     pub memory: AvailableMemory,
-    /// For each of the demand's pools.
+    /// For each of the request's pools.
     pub devices: SmallVec<[AvailableDevices; 2]>,
     /// Under the pod scope, once it is made.
     pub pod_hint: Option<TopologyHint>,
     /// For the containers so far.
     pub allocations: Vec<ContainerAllocation>,
     /// The CPUs of a container that then failed on memory.
-    pub stranded: CpuSet,
+    pub leaked_cpus: CpuSet,
 }
 
 /// The hints of every resource that one request names.
 pub(super) struct ProviderHints<'a> {
     pub cpus: Option<CountHints<'a>>,
-    /// With their position in the demand's pools.
+    /// With their position in the request's pools.
     pub devices: SmallVec<[(usize, CountHints<'a>); 1]>,
     pub memory: Option<MemoryHints<'a>>,
 }
@@ -62,7 +50,7 @@ pub(super) struct ProviderHints<'a> {
 pub(super) struct PartialAllocation {
     pub hint: TopologyHint,
     /// For each of its device requests.
-    pub draws: SmallVec<[DeviceCandidates; 1]>,
+    pub candidates: SmallVec<[DeviceCandidates; 1]>,
 }
 
 impl ProviderHints<'_> {
@@ -75,7 +63,7 @@ impl ProviderHints<'_> {
         if let Some(cpus) = &self.cpus {
             resources.push(cpus);
         }
-        self.devices.iter().for_each(|(_, hints)| resources.push(hints));
+        resources.extend(self.devices.iter().map(|(_, hints)| hints as &dyn HintProvider));
         // Memory that fits nowhere has no say, and fails only when it is allocated.
         if let Some(memory) = self.memory.as_ref().filter(|memory| memory.has_any()) {
             resources.push(memory);
@@ -86,18 +74,16 @@ impl ProviderHints<'_> {
 
 impl<'a> PodAdmission<'a> {
     pub fn new(machine: &'a MachineInfo, state: &AllocationState, request: &'a PodRequest<'a>) -> Self {
-        let supply =
-            |pool: &usize| AvailableDevices { free: state.devices[*pool].clone(), reusable: DeviceSet::default() };
         Self {
             machine,
             request,
-            chance: Nondeterminism::DevicePick,
+            nondeterminism: Nondeterminism::DevicePick,
             with_unseen: false,
-            cpus: AvailableCpus { free: state.cpus.clone(), reusable: CpuSet::default() },
+            cpus: AvailableCpus::new(&state.cpus),
             memory: AvailableMemory::new(state.memory.clone()),
-            devices: request.pools.iter().map(supply).collect(),
+            devices: request.pools.iter().map(|pool| AvailableDevices::new(&state.devices[*pool])).collect(),
             pod_hint: None,
-            stranded: CpuSet::default(),
+            leaked_cpus: CpuSet::default(),
             allocations: Vec::with_capacity(request.requests.len()),
         }
     }
@@ -113,57 +99,59 @@ impl<'a> PodAdmission<'a> {
     pub fn provider_hints<'s>(&'s self, request: &'s ContainerRequest) -> ProviderHints<'s> {
         let cpus =
             self.machine.cpus.as_ref().filter(|_| request.cpus > 0).map(|cpus| cpus.hints(&self.cpus, request.cpus));
-        let mut offers = ProviderHints { cpus, devices: SmallVec::new(), memory: self.memory_hints(request) };
+        let mut all_hints = ProviderHints { cpus, devices: SmallVec::new(), memory: self.memory_hints(request) };
         for (slot, count) in &request.devices {
             let pool = self.pool(*slot);
-            if let Some(hints) =
-                pool.hints(&self.devices[*slot], *count, if self.with_unseen { pool.unseen } else { 0 })
-            {
-                offers.devices.push((*slot, hints));
-            }
+            let unseen = if self.with_unseen { pool.unseen } else { 0 };
+            all_hints.devices.extend(pool.hints(&self.devices[*slot], *count, unseen).map(|hints| (*slot, hints)));
         }
-        offers
+        all_hints
     }
 
     fn memory_hints<'s>(&'s self, request: &'s ContainerRequest) -> Option<MemoryHints<'s>> {
         let memory =
             self.machine.memory.as_ref().filter(|_| !request.memory.is_empty() && request.fractional.is_none())?;
-        Some(MemoryHints { banks: memory, supply: &self.memory, need: &request.memory, keep_groups: true })
+        Some(MemoryHints { topology: memory, available: &self.memory, need: &request.memory, keep_groups: true })
     }
 
     /// Places the next container, or changes nothing. The managers go in the kubelet's order, which decides the reason.
     pub fn allocate_next(&mut self, budget: &mut StepBudget) -> Result<PartialAllocation, AdmissionAbort> {
-        let (index, demand) = (self.allocations.len(), self.request);
-        let ask = &demand.requests[index];
-        let hint = self.choose(ask, budget)?;
-        let mut draws = SmallVec::new();
-        for (request, (slot, count)) in ask.devices.iter().enumerate() {
+        let index = self.allocations.len();
+        let pod = self.request;
+        let request = &pod.requests[index];
+        let hint = self.merge_hints(request, budget)?;
+        let mut candidates = SmallVec::new();
+        for (position, (slot, count)) in request.devices.iter().enumerate() {
             // Without a healthy device, even a limit of zero fails.
             let pool = Some(self.pool(*slot)).filter(|pool| !pool.healthy.is_empty());
-            let draw = pool.and_then(|pool| pool.candidates(&self.devices[*slot], *count, hint.nodes));
-            draws.push(draw.ok_or(AdmissionError::Devices { request })?);
+            let of_pool = pool.and_then(|pool| pool.candidates(&self.devices[*slot], *count, hint.nodes));
+            candidates.push(of_pool.ok_or(AdmissionError::Devices { request: position })?);
         }
         let cpus = match &self.machine.cpus {
-            Some(cpus) if ask.cpus > 0 => cpus.allocate(&self.cpus, ask.cpus, hint.nodes, budget)?,
+            Some(cpus) if request.cpus > 0 => cpus.allocate(&self.cpus, request.cpus, hint.nodes, budget)?,
             _ => CpuSet::default(),
         };
-        let nodes = self.place_memory(ask, hint, budget).inspect_err(|_| self.stranded = cpus.clone())?;
+        let nodes = self.place_memory(request, hint, budget).inspect_err(|_| self.leaked_cpus = cpus.clone())?;
 
-        let (container, init) = (demand.containers[index].name.clone(), demand.is_init(index));
+        let (container, init) = (pod.containers[index].name.clone(), pod.is_init(index));
         self.cpus.allocate(&cpus, init);
-        let memory = ask.memory.iter().map(|(kind, bytes)| self.hand_out_memory(*kind, *bytes, nodes, init)).collect();
+        let memory =
+            request.memory.iter().map(|(kind, bytes)| self.allocate_memory(*kind, *bytes, nodes, init)).collect();
         self.allocations.push(ContainerAllocation { container, init, cpus, memory, devices: SmallVec::new() });
-        Ok(PartialAllocation { hint, draws })
+        Ok(PartialAllocation { hint, candidates })
     }
 
-    fn choose(&mut self, request: &ContainerRequest, budget: &mut StepBudget) -> Result<TopologyHint, AdmissionAbort> {
+    fn merge_hints(
+        &mut self,
+        request: &ContainerRequest,
+        budget: &mut StepBudget,
+    ) -> Result<TopologyHint, AdmissionAbort> {
         if self.machine.settings.policy == TopologyPolicy::None {
             return Ok(TopologyHint::default());
         }
         let mut merge = |request: &ContainerRequest| {
-            self.provider_hints(request)
-                .merge(self.machine, budget)?
-                .ok_or(AdmissionAbort::from(AdmissionError::Topology))
+            let hint = self.provider_hints(request).merge(self.machine, budget)?;
+            hint.ok_or(AdmissionAbort::from(AdmissionError::Topology))
         };
         if !self.machine.settings.pod_scope {
             return merge(request);
@@ -184,21 +172,18 @@ impl<'a> PodAdmission<'a> {
         self.memory_hints(request).map_or(Ok(NumaMask::EMPTY), |hints| hints.place(hint, budget))
     }
 
-    fn hand_out_memory(&mut self, kind: usize, bytes: u64, nodes: NumaMask, init: bool) -> Block {
+    fn allocate_memory(&mut self, kind: usize, bytes: u64, nodes: NumaMask, init: bool) -> Block {
         let block = Block { kind, bytes, nodes };
         if let Some(memory) = &self.machine.memory {
             self.memory.allocate(memory, block, init);
         }
-        let earlier = self
-            .allocations
-            .iter_mut()
-            .filter(|allocation| allocation.init)
-            .flat_map(|allocation| &mut allocation.memory);
-        earlier.filter(|own| (own.kind, own.nodes) == (kind, nodes)).fold(bytes, |left, own| {
-            let reused = left.min(own.bytes);
-            own.bytes -= reused;
-            left - reused
-        });
+        let mut left = bytes;
+        let inits = self.allocations.iter_mut().filter(|allocation| allocation.init);
+        for earlier in inits.flat_map(|init| &mut init.memory).filter(|own| (own.kind, own.nodes) == (kind, nodes)) {
+            let reused = left.min(earlier.bytes);
+            earlier.bytes -= reused;
+            left -= reused;
+        }
         block
     }
 

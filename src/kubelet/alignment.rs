@@ -17,18 +17,18 @@ pub fn predict_aligned(
     shape: &PodShape,
     wants_one_numa_node: bool,
 ) -> Result<NumaAssignment, Reason> {
-    let grant = match kubelet.predict(shape) {
-        AdmitResult::Admit(grant) => grant,
+    let allocation = match kubelet.predict(shape) {
+        AdmitResult::Admit(allocation) => allocation,
         AdmitResult::Reject(reason) | AdmitResult::Uncertain(reason) => return Err(reason.into()),
     };
-    let numa_nodes = grant.numa_nodes();
+    let numa_nodes = allocation.numa_nodes();
     if !wants_one_numa_node || numa_nodes.count() == 1 {
-        return Ok(NumaAssignment { numa_nodes, allocation: grant });
+        return Ok(NumaAssignment { numa_nodes, allocation });
     }
     if numa_nodes.count() == 0 {
         return Err(PlacementReason::NotPinned.into());
     }
     let alone = kubelet.without_pods().predict(shape);
-    let ever = matches!(alone, AdmitResult::Admit(grant) if grant.numa_nodes().count() == 1);
+    let ever = matches!(alone, AdmitResult::Admit(allocation) if allocation.numa_nodes().count() == 1);
     Err(PlacementReason::NotAligned { numa_nodes: numa_nodes.to_string(), ever }.into())
 }

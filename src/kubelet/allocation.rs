@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use super::admission::ContainerAllocation;
+use smallvec::SmallVec;
+
+use super::device_manager::DeviceSet;
 use super::machine::MachineInfo;
+use super::memory_manager::Block;
 use super::outcomes::AdmittedOutcomes;
+use crate::api::cpu_set::CpuSet;
 use crate::api::node_report::{HeldPod, Holding, MemoryBlock};
 use crate::model::Name;
 use crate::model::numa::NumaMask;
@@ -31,12 +35,12 @@ impl PodAllocation {
         self.admitted.nodes
     }
 
-    /// How the pod's reported holdings differ from every outcome that was foreseen.
+    /// How the pod's reported holdings differ from every outcome that was predicted.
     pub fn contradicts(&self, actual: &HeldPod) -> Option<String> {
         let nothing = Holding::default();
-        let foreseen = |name: &Name| self.admitted.allocations.iter().any(|allocation| allocation.container == *name);
+        let predicted = |name: &Name| self.admitted.allocations.iter().any(|allocation| allocation.container == *name);
         let is_empty = |holding: &Holding| Holding { init: false, ..holding.clone() } == nothing;
-        if let Some((name, _)) = actual.containers.iter().find(|(name, holding)| !foreseen(name) && !is_empty(holding))
+        if let Some((name, _)) = actual.containers.iter().find(|(name, holding)| !predicted(name) && !is_empty(holding))
         {
             return Some(format!("container {name:?} holds something, and was not in the prediction"));
         }
@@ -51,7 +55,8 @@ impl PodAllocation {
 
     /// Whether an app container lacks a whole kind of what it was to get, as it does once it has exited.
     pub fn was_released(&self, actual: &HeldPod) -> bool {
-        let kinds = |it: &Holding| [!it.cpus.is_empty(), !it.memory.is_empty(), !it.devices.is_empty()];
+        let kinds =
+            |holding: &Holding| [!holding.cpus.is_empty(), !holding.memory.is_empty(), !holding.devices.is_empty()];
         self.holdings().filter(|(_, expected)| !expected.init).any(|(name, expected)| {
             let held = actual.containers.get(name).map(kinds).unwrap_or_default();
             kinds(&expected).into_iter().zip(held).any(|(expected, held)| expected && !held)
@@ -72,12 +77,10 @@ impl PodAllocation {
     fn other_memory(&self, expected: &Holding, actual: &Holding) -> Option<String> {
         let is_like = |a: &MemoryBlock, e: &MemoryBlock| {
             let nodes: NumaMask = a.numa.iter().copied().collect();
-            let placed = if self.is_exact() {
-                nodes == e.numa.iter().copied().collect()
-            } else {
-                self.numa_nodes().covers(nodes)
-            };
-            a.kind == e.kind && a.bytes == e.bytes && placed
+            let exact = nodes == e.numa.iter().copied().collect();
+            a.kind == e.kind
+                && a.bytes == e.bytes
+                && if self.is_exact() { exact } else { self.numa_nodes().covers(nodes) }
         };
         let is_same = expected.memory.len() == actual.memory.len()
             && expected.memory.iter().all(|e| actual.memory.iter().any(|a| is_like(a, e)));
@@ -89,8 +92,8 @@ impl PodAllocation {
             let ids = |holding: &Holding| holding.devices.get(resource).cloned().unwrap_or_default();
             let (count, ids) = (ids(expected).len(), ids(actual));
             let index = self.machine.pool(resource);
-            let foreseen = self.admitted.device_nodes.iter().find(|(pool, _)| Some(*pool) == index);
-            let nodes = foreseen.map(|(_, nodes)| *nodes).unwrap_or_default();
+            let predicted = self.admitted.device_nodes.iter().find(|(pool, _)| Some(*pool) == index);
+            let nodes = predicted.map(|(_, nodes)| *nodes).unwrap_or_default();
             let pool = index.map(|index| &self.machine.pools[index]);
             let within = pool.is_none_or(|pool| nodes.covers(pool.nodes_of(&pool.find(&ids), NumaMask::EMPTY)));
             (ids.len() != count || !within).then(|| format!("{resource} {ids:?}, not {count} on NUMA nodes {nodes:?}"))
@@ -104,12 +107,24 @@ impl std::fmt::Debug for PodAllocation {
     }
 }
 
+/// What one container gets.
+#[derive(Clone, Debug)]
+pub(super) struct ContainerAllocation {
+    pub container: Name,
+    pub init: bool,
+    pub cpus: CpuSet,
+    /// An init container's blocks shrink by what later containers reuse.
+    pub memory: SmallVec<[Block; 2]>,
+    /// By the machine's pool.
+    pub devices: SmallVec<[(usize, DeviceSet); 1]>,
+}
+
 impl ContainerAllocation {
-    pub fn to_holding(&self, machine: &MachineInfo) -> Holding {
+    fn to_holding(&self, machine: &MachineInfo) -> Holding {
         let devices = self.devices.iter().map(|(pool, devices)| (&machine.pools[*pool], devices));
-        let memory = machine.memory.iter().flat_map(|banks| {
+        let memory = machine.memory.iter().flat_map(|topology| {
             self.memory.iter().map(|block| MemoryBlock {
-                kind: banks.kinds[block.kind].clone(),
+                kind: topology.kinds[block.kind].clone(),
                 bytes: block.bytes,
                 numa: block.nodes.iter().collect(),
             })

@@ -1,9 +1,9 @@
-//! The device manager, whose choice among equally aligned devices is random.
+//! Models `pkg/kubelet/cm/devicemanager`, whose choice among equally aligned devices is random.
 
 use std::collections::BTreeMap;
 
 use super::budget::{BudgetExhausted, StepBudget};
-use super::count_hints::{AffinityGroup, CountHints};
+use super::count_hints::{AffinityGroup, Available, CountHints};
 use super::machine::inconsistent;
 use super::settings::{ManagerSettings, unmodelled};
 use crate::api::cpu_set::IdSet;
@@ -14,10 +14,11 @@ use crate::model::reason::KubeletCause;
 
 const MAX_DEVICES: u32 = 1 << 20;
 /// Real devices have about as many different affinities as the machine has NUMA nodes.
-const MAX_CLASSES: usize = 256;
+const MAX_GROUPS: usize = 256;
 
 /// Devices by position in their pool.
 pub(super) type DeviceSet = IdSet<MAX_DEVICES>;
+pub(super) type AvailableDevices = Available<MAX_DEVICES>;
 
 /// One resource's devices.
 #[derive(Debug)]
@@ -28,7 +29,7 @@ pub(super) struct ResourceDevices {
     pub healthy: DeviceSet,
     /// Devices that the kubelet cannot tell apart. Those with no NUMA affinity are in none.
     groups: Vec<DeviceGroup>,
-    unplaced: DeviceSet,
+    without_affinity: DeviceSet,
     hint_nodes: NumaMask,
     pub unseen: u32,
 }
@@ -41,15 +42,7 @@ struct DeviceGroup {
     size: u32,
 }
 
-/// The devices of one pool that the pod being admitted can draw on.
-#[derive(Clone, Debug)]
-pub(super) struct AvailableDevices {
-    pub free: DeviceSet,
-    /// Held by its init containers.
-    pub reusable: DeviceSet,
-}
-
-/// A container gets all of `sure`, and any `count` of `among`.
+/// A container gets all of `required`, and any `count` of `among`.
 #[derive(Default)]
 pub(super) struct DeviceCandidates {
     required: DeviceSet,
@@ -72,29 +65,28 @@ impl ResourceDevices {
         if let Some([twice, _]) = devices.array_windows().find(|[a, b]| a.id == b.id) {
             return Err(inconsistent(format_args!("it lists the {resource} {:?} twice", twice.id)));
         }
-        let (mut healthy, mut unplaced) = (DeviceSet::default(), DeviceSet::default());
-        let mut classes = BTreeMap::<NumaMask, DeviceSet>::new();
+        let (mut healthy, mut without_affinity) = (DeviceSet::default(), DeviceSet::default());
+        let mut groups = BTreeMap::<NumaMask, DeviceSet>::new();
         for (index, device) in (0..).zip(&devices) {
             let attached = nodes & device.numa.iter().copied().collect();
-            if device.numa.is_empty() { &mut unplaced } else { classes.entry(attached).or_default() }.insert(index);
+            let set = if device.numa.is_empty() { &mut without_affinity } else { groups.entry(attached).or_default() };
+            set.insert(index);
             if device.healthy {
                 healthy.insert(index);
             }
-            if classes.len() > MAX_CLASSES {
-                return Err(unmodelled(format_args!(
-                    "{resource} on more than {MAX_CLASSES} different sets of NUMA nodes"
-                )));
+            if groups.len() > MAX_GROUPS {
+                return Err(unmodelled(format!("{resource} on more than {MAX_GROUPS} different sets of NUMA nodes")));
             }
         }
-        let class = |(nodes, devices): (_, DeviceSet)| DeviceGroup { nodes, size: devices.len() as u32, devices };
+        let group = |(nodes, devices): (_, DeviceSet)| DeviceGroup { nodes, size: devices.len() as u32, devices };
         Ok(Self {
             resource: resource.clone(),
             ids: devices.iter().map(|device| device.id.clone()).collect(),
-            hint_nodes: if settings.hints_only_device_nodes { classes.keys().copied().collect() } else { nodes },
-            groups: classes.into_iter().map(class).collect(),
+            hint_nodes: if settings.hints_only_device_nodes { groups.keys().copied().collect() } else { nodes },
+            groups: groups.into_iter().map(group).collect(),
             unseen: pool.unseen,
             healthy,
-            unplaced,
+            without_affinity,
         })
     }
 
@@ -116,39 +108,30 @@ impl ResourceDevices {
     }
 
     pub fn count_on(&self, id: u32, devices: &DeviceSet) -> usize {
-        self.groups
-            .iter()
-            .filter(|class| class.nodes.contains(id))
-            .map(|class| class.devices.shared_with(devices))
-            .sum()
+        let on_node = self.groups.iter().filter(|group| group.nodes.contains(id));
+        on_node.map(|group| group.devices.shared_with(devices)).sum()
     }
 
     /// For each NUMA node. `None` unless each device is on exactly one, which makes those of a node interchangeable.
     pub fn counts(&self, devices: &DeviceSet) -> Option<Vec<usize>> {
-        let is_plain = self.unplaced.is_empty() && self.groups.iter().all(|class| class.nodes.count() == 1);
-        is_plain.then(|| self.groups.iter().map(|class| class.devices.shared_with(devices)).collect())
+        let is_plain = self.without_affinity.is_empty() && self.groups.iter().all(|group| group.nodes.count() == 1);
+        is_plain.then(|| self.groups.iter().map(|group| group.devices.shared_with(devices)).collect())
     }
 
     /// A device on several NUMA nodes is local to each, so it counts only for those in `near` if it has any.
     pub fn nodes_of(&self, devices: &DeviceSet, near: NumaMask) -> NumaMask {
-        let classes = self.groups.iter().filter(|class| class.devices.intersects(devices));
-        classes.map(|class| if class.nodes.touches(near) { class.nodes & near } else { class.nodes }).collect()
+        let groups = self.groups.iter().filter(|group| group.devices.intersects(devices));
+        groups.map(|group| if group.nodes.touches(near) { group.nodes & near } else { group.nodes }).collect()
     }
 
     /// `None` for a resource without NUMA affinity. `unseen` devices are taken to be wherever they are needed.
-    pub fn hints(&self, supply: &AvailableDevices, need: u64, unseen: u32) -> Option<CountHints<'static>> {
+    pub fn hints(&self, available: &AvailableDevices, need: u64, unseen: u32) -> Option<CountHints<'static>> {
         if !self.has_affinity() {
             return None;
         }
-        let (groups, ties) = Default::default();
-        let mut hints = CountHints { nodes: self.hint_nodes, need, groups, ties, sockets: &[] };
-        for class in &self.groups {
-            let reusable = class.devices.shared_with(&supply.reusable);
-            let usable = (class.devices.shared_with(&supply.free) + reusable) as u32;
-            hints.groups.push(AffinityGroup { nodes: class.nodes, total: class.size, usable });
-            if reusable > 0 {
-                hints.ties.push(class.nodes);
-            }
+        let mut hints = CountHints::new(self.hint_nodes, need, &[]);
+        for group in &self.groups {
+            hints.add_group(group.nodes, &group.devices, group.size, available);
         }
         if unseen > 0 {
             hints.groups.push(AffinityGroup { nodes: self.hint_nodes, total: unseen, usable: 0 });
@@ -159,38 +142,40 @@ impl ResourceDevices {
     /// Reusable devices first, then free ones on `nodes`, then any free ones. `None` if there are too few.
     pub fn candidates(
         &self,
-        supply: &AvailableDevices,
+        available: &AvailableDevices,
         need: u64,
         nodes: Option<NumaMask>,
     ) -> Option<DeviceCandidates> {
         let mut near = DeviceSet::default();
-        let classes = self.groups.iter().filter(|class| class.nodes.touches(nodes.unwrap_or_default()));
-        classes.for_each(|class| near.add(&class.devices));
-        let (mut sure, mut count) = (DeviceSet::default(), usize::try_from(need).ok()?);
-        for among in [&supply.reusable, &near.intersection(&supply.free), &supply.free] {
+        for group in self.groups.iter().filter(|group| group.nodes.touches(nodes.unwrap_or_default())) {
+            near.add(&group.devices);
+        }
+        let mut required = DeviceSet::default();
+        let mut count = usize::try_from(need).ok()?;
+        for among in [&available.reusable, &near.intersection(&available.free), &available.free] {
             if count == 0 {
                 break;
             }
-            let among = among.without(&sure);
+            let among = among.without(&required);
             if among.len() > count {
-                return Some(DeviceCandidates { required: sure, among, count });
+                return Some(DeviceCandidates { required, among, count });
             }
             count -= among.len();
-            sure.add(&among);
+            required.add(&among);
         }
-        (count == 0).then(|| DeviceCandidates { required: sure, ..DeviceCandidates::default() })
+        (count == 0).then(|| DeviceCandidates { required, ..DeviceCandidates::default() })
     }
 
-    /// One pick for each way to split the draw between classes.
+    /// One pick for each way to split the candidates between groups.
     pub fn distinct_picks(
         &self,
-        draw: &DeviceCandidates,
+        candidates: &DeviceCandidates,
         budget: &mut StepBudget,
     ) -> Result<Vec<DeviceSet>, BudgetExhausted> {
-        let mut picks = vec![(draw.required.clone(), draw.count)];
-        let mut later = draw.among.len();
-        for class in self.groups.iter().map(|class| &class.devices).chain([&self.unplaced]) {
-            let here = class.intersection(&draw.among);
+        let mut picks = vec![(candidates.required.clone(), candidates.count)];
+        let mut later = candidates.among.len();
+        for group in self.groups.iter().map(|group| &group.devices).chain([&self.without_affinity]) {
+            let here = group.intersection(&candidates.among);
             later -= here.len();
             for (pick, missing) in std::mem::take(&mut picks) {
                 for count in missing.saturating_sub(later)..=missing.min(here.len()) {
@@ -220,15 +205,8 @@ impl DeviceCandidates {
     }
 
     pub fn allows(&self, pick: &DeviceSet) -> bool {
-        let sure = self.required.len();
+        let required = self.required.len();
         (pick.len(), pick.shared_with(&self.required), pick.shared_with(&self.among))
-            == (sure + self.count, sure, self.count)
-    }
-}
-
-impl AvailableDevices {
-    pub fn allocate(&mut self, devices: &DeviceSet, to_init_container: bool) {
-        self.free.subtract(devices);
-        if to_init_container { self.reusable.add(devices) } else { self.reusable.subtract(devices) }
+            == (required + self.count, required, self.count)
     }
 }

@@ -5,11 +5,11 @@ use std::hash::BuildHasher;
 use foldhash::quality::FixedState;
 
 use super::request::exclusive_cpus;
-use super::{Kubelet, TopologyPolicy};
+use super::{AllocationState, MachineInfo, TopologyPolicy};
 use crate::api::pod::is_extended_resource;
 use crate::model::pod::{ContainerShape, PodShape};
 
-/// Whether no container's fate can turn on which CPUs or devices an earlier one was given.
+/// Whether no container's admission can depend on which CPUs or devices an earlier one was given.
 pub fn depends_only_on_counts(pod: &PodShape) -> bool {
     let at_most_one = |takes: fn(&&ContainerShape) -> bool| pod.containers.iter().filter(takes).count() <= 1;
     at_most_one(|container| exclusive_cpus(container) > 0)
@@ -29,19 +29,17 @@ impl EquivalenceHash {
     pub fn get(self, by_counts: bool) -> u64 {
         if by_counts { self.by_counts } else { self.exact }
     }
-}
 
-impl Kubelet {
-    pub fn equivalence_hash(&self) -> EquivalenceHash {
-        let (machine, state, hasher) = (&self.machine, &self.state, FixedState::default());
+    pub(super) fn of(machine: &MachineInfo, state: &AllocationState) -> Self {
+        let hasher = FixedState::default();
         let common = hasher.hash_one((machine.equivalence_hash, state.memory_key()));
         let exact = hasher.hash_one((common, &state.cpus, &state.devices));
         // Across NUMA nodes, it matters where the whole cores are.
         if machine.settings.policy != TopologyPolicy::SingleNumaNode {
-            return EquivalenceHash { exact, by_counts: exact };
+            return Self { exact, by_counts: exact };
         }
         let cpus = machine.cpus.as_ref().and_then(|cpus| cpus.counts(&state.cpus)).ok_or(&state.cpus);
         let devices = machine.pools.iter().zip(&state.devices).map(|(pool, free)| pool.counts(free).ok_or(free));
-        EquivalenceHash { exact, by_counts: hasher.hash_one((common, cpus, devices.collect::<Vec<_>>())) }
+        Self { exact, by_counts: hasher.hash_one((common, cpus, devices.collect::<Vec<_>>())) }
     }
 }

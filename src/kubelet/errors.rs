@@ -33,6 +33,7 @@ pub(super) enum AdmissionError {
 }
 
 impl AdmissionError {
+    /// As `pkg/kubelet/cm/admission` reports it.
     pub fn kubelet_reason(self) -> &'static str {
         match self {
             Self::Topology => "TopologyAffinityError",
@@ -43,8 +44,8 @@ impl AdmissionError {
 }
 
 impl From<AdmissionError> for AdmissionAbort {
-    fn from(failure: AdmissionError) -> Self {
-        Self::Rejected(failure)
+    fn from(error: AdmissionError) -> Self {
+        Self::Rejected(error)
     }
 }
 

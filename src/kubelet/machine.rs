@@ -40,15 +40,16 @@ impl MachineInfo {
             memory: settings.static_memory.then(|| MemoryTopology::parse(report, nodes)).transpose()?,
             pools: pools.collect::<Result<_, _>>()?,
             settings,
-            equivalence_hash: likeness(report),
+            equivalence_hash: equivalence_hash(report),
         })
     }
 
     pub fn without_managers() -> Self {
-        let rules = TopologyManager { policy: TopologyPolicy::None, nodes: NumaMask::single(0), distances: None };
+        let topology_manager =
+            TopologyManager { policy: TopologyPolicy::None, nodes: NumaMask::single(0), distances: None };
         Self {
             settings: ManagerSettings::default(),
-            topology_manager: rules,
+            topology_manager,
             cpus: None,
             memory: None,
             pools: Vec::new(),
@@ -65,16 +66,20 @@ impl MachineInfo {
     }
 }
 
-fn likeness(report: &Report) -> u64 {
+fn equivalence_hash(report: &Report) -> u64 {
     let mut hasher = foldhash::quality::FixedState::default().build_hasher();
     (&report.kubelet_version, &report.settings, &report.reserved_cpus).hash(&mut hasher);
     for node in &report.numa_nodes {
         (node.id, &node.distances, &node.cores, node.memory.len()).hash(&mut hasher);
-        node.memory.iter().for_each(|(kind, table)| (kind, table.allocatable).hash(&mut hasher));
+        for (kind, table) in &node.memory {
+            (kind, table.allocatable).hash(&mut hasher);
+        }
     }
     for (resource, pool) in &report.devices {
         (resource, pool.unseen, pool.devices.len()).hash(&mut hasher);
-        pool.devices.iter().for_each(|device| (&device.numa, device.healthy).hash(&mut hasher));
+        for device in &pool.devices {
+            (&device.numa, device.healthy).hash(&mut hasher);
+        }
     }
     hasher.finish()
 }

@@ -1,4 +1,4 @@
-//! The Memory Manager's Static policy.
+//! Models the Static policy of `pkg/kubelet/cm/memorymanager`.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -37,13 +37,13 @@ pub(super) struct Block {
     pub nodes: NumaMask,
 }
 
-/// The Memory Manager's books.
+/// The Memory Manager's `machineState`: what is free, and which group each NUMA node serves.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct MemoryMachineState {
     /// As [`MemoryTopology::allocatable`].
     free: SmallVec<[u64; 6]>,
     /// By NUMA node id.
-    uses: SmallVec<[NumaAssignments; 2]>,
+    assignments: SmallVec<[NumaAssignments; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,9 +64,8 @@ impl MemoryTopology {
         let ids = nodes.iter().last().map_or(0, |id| id as usize + 1);
         let mut memory = Self { allocatable: vec![0; kinds.len() * ids], kinds, nodes, ids };
         for node in &report.numa_nodes {
-            for (kind, table) in
-                memory.kinds.iter().enumerate().filter_map(|(i, kind)| Some((i, node.memory.get(kind)?)))
-            {
+            for (kind, name) in memory.kinds.iter().enumerate() {
+                let Some(table) = node.memory.get(name) else { continue };
                 // Sums over all NUMA nodes must not overflow.
                 if table.free > table.allocatable || table.allocatable > u64::MAX >> 7 {
                     return Err(inconsistent(format_args!("NUMA node {} has impossible amounts of memory", node.id)));
@@ -98,52 +97,59 @@ impl MemoryTopology {
     }
 
     pub fn empty_state(&self) -> MemoryMachineState {
-        let uses = (0..self.ids as u32).map(|id| NumaAssignments { group: NumaMask::single(id), blocks: 0 }).collect();
-        MemoryMachineState { free: SmallVec::from_slice(&self.allocatable), uses }
+        let assignments =
+            (0..self.ids as u32).map(|id| NumaAssignments { group: NumaMask::single(id), blocks: 0 }).collect();
+        MemoryMachineState { free: SmallVec::from_slice(&self.allocatable), assignments }
     }
 
-    /// The books as reported. The kubelet writes them and the pods' blocks in separate steps, so where they are
-    /// caught out of step, they are drawn up afresh from the blocks.
+    /// The state as reported. The kubelet writes it and the pods' blocks in separate steps, so where the two disagree,
+    /// it is rebuilt from the blocks.
     pub fn reported_state(&self, report: &Report, blocks: &[Block]) -> MemoryMachineState {
         let mut state = MemoryMachineState { free: smallvec![0; self.allocatable.len()], ..self.empty_state() };
         for node in &report.numa_nodes {
             let group = self.nodes & node.memory_group.iter().copied().chain([node.id]).collect();
-            state.uses[node.id as usize] =
+            state.assignments[node.id as usize] =
                 NumaAssignments { group, blocks: node.memory_assignments.try_into().unwrap_or(0) };
             for (kind, name) in self.kinds.iter().enumerate() {
                 state.free[self.place(kind, node.id)] = node.memory.get(name).map_or(0, |table| table.free);
             }
         }
-        let mut afresh = self.empty_state();
-        blocks.iter().for_each(|block| self.allocate_block(&mut afresh, *block));
-        let same_counts = state.uses.iter().zip(&afresh.uses).all(|(a, b)| a.blocks == b.blocks);
+        let mut from_blocks = self.empty_state();
+        self.allocate_blocks(&mut from_blocks, blocks);
+        let same_counts = state.assignments.iter().zip(&from_blocks.assignments).all(|(a, b)| a.blocks == b.blocks);
         // The kubelet can lose track of freed memory for good, so less free than the blocks explain is no fault.
-        let covered = |kind| self.free(&state, kind, self.nodes) <= self.free(&afresh, kind, self.nodes);
-        if same_counts && (0..self.kinds.len()).all(covered) { state } else { afresh }
+        let covered = |kind| self.free(&state, kind, self.nodes) <= self.free(&from_blocks, kind, self.nodes);
+        if same_counts && (0..self.kinds.len()).all(covered) { state } else { from_blocks }
     }
 
-    /// Fills the block's NUMA nodes in order of id.
-    pub fn allocate_block(&self, state: &mut MemoryMachineState, Block { kind, mut bytes, nodes }: Block) {
-        for id in nodes.iter() {
-            let node = &mut state.uses[id as usize];
-            *node = NumaAssignments { group: nodes, blocks: node.blocks + 1 };
-            let free = &mut state.free[self.place(kind, id)];
-            let part = bytes.min(*free);
-            (*free, bytes) = (*free - part, bytes - part);
+    /// Fills each block's NUMA nodes in order of id.
+    pub fn allocate_blocks(&self, state: &mut MemoryMachineState, blocks: &[Block]) {
+        for &Block { kind, mut bytes, nodes } in blocks {
+            for id in nodes.iter() {
+                let node = &mut state.assignments[id as usize];
+                *node = NumaAssignments { group: nodes, blocks: node.blocks + 1 };
+                let free = &mut state.free[self.place(kind, id)];
+                let part = bytes.min(*free);
+                *free -= part;
+                bytes -= part;
+            }
         }
     }
 
-    /// Refunds in order of id too, wherever the block was booked.
-    pub fn release_block(&self, state: &mut MemoryMachineState, Block { kind, mut bytes, nodes }: Block) {
-        for id in nodes.iter() {
-            let node = &mut state.uses[id as usize];
-            node.blocks = node.blocks.saturating_sub(1);
-            if node.blocks == 0 {
-                node.group = NumaMask::single(id);
+    /// Frees in order of id too, whichever NUMA nodes the bytes were taken from.
+    pub fn release_blocks(&self, state: &mut MemoryMachineState, blocks: impl IntoIterator<Item = Block>) {
+        for Block { kind, mut bytes, nodes } in blocks {
+            for id in nodes.iter() {
+                let node = &mut state.assignments[id as usize];
+                node.blocks = node.blocks.saturating_sub(1);
+                if node.blocks == 0 {
+                    node.group = NumaMask::single(id);
+                }
+                let place = self.place(kind, id);
+                let part = bytes.min(self.allocatable[place] - state.free[place]);
+                state.free[place] += part;
+                bytes -= part;
             }
-            let place = self.place(kind, id);
-            let part = bytes.min(self.allocatable[place] - state.free[place]);
-            (state.free[place], bytes) = (state.free[place] + part, bytes - part);
         }
     }
 
@@ -156,12 +162,12 @@ impl MemoryTopology {
 impl MemoryMachineState {
     /// The groups of the NUMA nodes that have blocks, once for each such node.
     pub fn groups(&self) -> impl Iterator<Item = NumaMask> {
-        self.uses.iter().filter(|node| node.blocks > 0).map(|node| node.group)
+        self.assignments.iter().filter(|node| node.blocks > 0).map(|node| node.group)
     }
 
     /// Whether every node of the mask is idle or in just this group.
     fn admits(&self, mask: NumaMask) -> bool {
-        mask.iter().map(|id| self.uses[id as usize]).all(|node| node.blocks == 0 || node.group == mask)
+        mask.iter().map(|id| self.assignments[id as usize]).all(|node| node.blocks == 0 || node.group == mask)
     }
 }
 
@@ -191,15 +197,15 @@ impl AvailableMemory {
             None if to_init_container => self.reusable.push(block),
             None => {}
         }
-        memory.allocate_block(&mut self.state, Block { bytes: block.bytes.saturating_sub(reused), ..block });
+        memory.allocate_blocks(&mut self.state, &[Block { bytes: block.bytes.saturating_sub(reused), ..block }]);
     }
 }
 
 /// One request for all its kinds together.
 #[derive(Clone, Copy)]
 pub(super) struct MemoryHints<'a> {
-    pub banks: &'a MemoryTopology,
-    pub supply: &'a AvailableMemory,
+    pub topology: &'a MemoryTopology,
+    pub available: &'a AvailableMemory,
     pub need: &'a [(usize, u64)],
     /// Off only to find out whether the group rule is what stands in the way.
     pub keep_groups: bool,
@@ -220,15 +226,12 @@ impl MemoryHints<'_> {
             }
         };
         // The kubelet checks the group rule here only for several nodes.
-        if nodes.count() == 1 || self.supply.state.admits(nodes) {
-            Ok(nodes)
-        } else {
-            Err(AdmissionError::Memory.into())
-        }
+        let is_allowed = nodes.count() == 1 || self.available.state.admits(nodes);
+        if is_allowed { Ok(nodes) } else { Err(AdmissionError::Memory.into()) }
     }
 
     fn free(&self, kind: usize, nodes: NumaMask) -> u64 {
-        self.banks.free(&self.supply.state, kind, nodes)
+        self.topology.free(&self.available.state, kind, nodes)
     }
 
     /// The narrowest hint that contains `core`.
@@ -250,27 +253,27 @@ impl MemoryHints<'_> {
 
 impl HintProvider for MemoryHints<'_> {
     fn nodes(&self) -> NumaMask {
-        self.banks.nodes
+        self.topology.nodes
     }
 
     fn offers(&self, mask: NumaMask) -> bool {
         let is_there = |(kind, bytes): &(usize, u64)| {
             let free = self.free(*kind, mask);
             free >= *bytes
-                || (free.saturating_add(self.supply.reusable(*kind, mask)) >= *bytes
-                    && self.banks.allocatable(*kind, mask) >= *bytes)
+                || (free.saturating_add(self.available.reusable(*kind, mask)) >= *bytes
+                    && self.topology.allocatable(*kind, mask) >= *bytes)
         };
-        (!self.keep_groups || self.supply.state.admits(mask)) && self.need.iter().all(is_there)
+        (!self.keep_groups || self.available.state.admits(mask)) && self.need.iter().all(is_there)
     }
 
     fn could_hold(&self, mask: NumaMask) -> bool {
-        self.need.iter().all(|(kind, bytes)| self.banks.allocatable(*kind, mask) >= *bytes)
+        self.need.iter().all(|(kind, bytes)| self.topology.allocatable(*kind, mask) >= *bytes)
     }
 
     /// A hint is a group that is in use, or lies within the idle nodes.
     fn has_any(&self) -> bool {
-        let state = &self.supply.state;
-        let is_open = |id: &u32| !self.keep_groups || state.uses[*id as usize].blocks == 0;
+        let state = &self.available.state;
+        let is_open = |id: &u32| !self.keep_groups || state.assignments[*id as usize].blocks == 0;
         let idle: NumaMask = self.nodes().iter().filter(is_open).collect();
         state.groups().chain([idle]).any(|mask| !mask.is_empty() && self.offers(mask))
     }

@@ -1,7 +1,8 @@
 //! A model of the kubelet's admission: would it take this pod now, and on what?
 //!
-//! `attempt` follows one admission as the kubelet runs it, over `merge` (the Topology Manager), `devices`, `cpu` and
-//! `memory`. `outcomes` follows every course that chance allows, and `explain` puts a rejection into numbers.
+//! `admission` follows one run of the admit handlers of `pkg/kubelet/cm`, through the Topology, device, CPU and
+//! memory managers. `outcomes` follows every branch that the kubelet's randomness allows, and `explain` puts a
+//! rejection into numbers. `predicates` has the checks of `pkg/kubelet/lifecycle`.
 
 mod admission;
 mod alignment;
@@ -37,9 +38,8 @@ pub use predicates::check_node;
 pub use scenario::snapshot;
 pub use settings::TopologyPolicy;
 
-use self::admission::PodAdmission;
-use self::errors::{AdmissionAbort, AdmissionError};
-use self::explain::explain;
+use self::errors::AdmissionError;
+use self::explain::{explain, explain_abort};
 use self::machine::MachineInfo;
 use self::outcomes::{Outcomes, explore};
 use self::request::{PodRequest, exclusive_cpus};
@@ -51,14 +51,14 @@ pub use crate::model::numa::NumaMask;
 use crate::model::pod::PodShape;
 use crate::model::reason::{KubeletCause, KubeletReason};
 use crate::model::resources::CPU;
-use crate::model::{Amount, Name, ObjectId, Resolvability, Resources};
+use crate::model::{Amount, Name, ObjectId, Resolvability, Resources, Uid};
 
 /// One kubelet's machine, settings and holdings. A clone shares them until it is changed.
 #[derive(Clone, Debug)]
 pub struct Kubelet {
     machine: Arc<MachineInfo>,
     state: Arc<AllocationState>,
-    /// What is rejected in this state is rejected for good.
+    /// With no pod and every device healthy. What is rejected in this state is rejected for good.
     ideal: Arc<AllocationState>,
 }
 
@@ -107,8 +107,8 @@ impl Kubelet {
         if let Some(name) = pod.sysctls.iter().find(is_forbidden) {
             return Err(KubeletCause::Sysctl { name: name.clone() }.into());
         }
-        let lacks_gate = pod.pod_level.is_some() && settings.pod_level == PodLevelResources::Rejects;
-        if lacks_gate { Err(KubeletCause::PodLevelResourcesOff.into()) } else { Ok(()) }
+        let lacks_feature_gate = pod.pod_level.is_some() && settings.pod_level == PodLevelResources::Rejects;
+        if lacks_feature_gate { Err(KubeletCause::PodLevelResourcesOff.into()) } else { Ok(()) }
     }
 
     /// The verdict of the Topology, CPU, memory and device managers. [`check_node`] has the kubelet's other checks.
@@ -121,10 +121,10 @@ impl Kubelet {
         let outcomes = explore(&self.machine, &self.state, &request);
         if let Err(reason) = self.check_settings(pod) {
             return AdmitResult::Reject(match outcomes {
-                Outcomes::Rejected(_, failure, rivals) => {
-                    reason.rejected_as(failure.kubelet_reason()).with_rivals(rivals)
+                Outcomes::Rejected { first, reasons_differ } => {
+                    reason.rejected_as(first.error.kubelet_reason()).with_other_reasons(reasons_differ)
                 }
-                Outcomes::Mixed(..) => reason.with_rivals(true),
+                Outcomes::Mixed(..) => reason.with_other_reasons(true),
                 _ => reason,
             });
         }
@@ -132,19 +132,19 @@ impl Kubelet {
             Outcomes::Admitted(admitted) => {
                 AdmitResult::Admit(PodAllocation { machine: self.machine.clone(), admitted })
             }
-            Outcomes::Rejected(admission, failure, rivals) => {
-                let reason = self.lasting_reason(&request).unwrap_or_else(|| explain(&admission, failure, &self.state));
-                AdmitResult::Reject(reason.rejected_as(failure.kubelet_reason()).with_rivals(rivals))
+            Outcomes::Rejected { first, reasons_differ } => {
+                let reason = self.lasting_reason(&request).unwrap_or_else(|| explain(&first, &self.state));
+                AdmitResult::Reject(reason.rejected_as(first.error.kubelet_reason()).with_other_reasons(reasons_differ))
             }
-            Outcomes::Mixed(admission, failure, chance) => {
-                AdmitResult::Uncertain(explain(&admission, failure, &self.state).by_chance(chance))
+            Outcomes::Mixed(rejection, cause) => {
+                AdmitResult::Uncertain(explain(&rejection, &self.state).by_chance(cause))
             }
-            Outcomes::Unknown(admission, stop) => AdmitResult::Uncertain(doubt(&admission, stop).into()),
+            Outcomes::Unknown(admission, abort) => AdmitResult::Uncertain(explain_abort(&admission, abort).into()),
         }
     }
 
     /// For a pod that would be admitted: the pods whose end would change that, by drawing an early container elsewhere.
-    pub fn rejected_if_terminated<'a>(&'a self, pod: &'a PodShape) -> impl Iterator<Item = &'a Name> {
+    pub fn rejected_if_terminated<'a>(&'a self, pod: &'a PodShape) -> impl Iterator<Item = &'a Uid> {
         self.state.pods.keys().filter(move |uid| {
             pod.containers.len() > 1 && {
                 let mut without = self.clone();
@@ -156,44 +156,48 @@ impl Kubelet {
 
     /// Why even an empty node would reject the pod, unless that can change without anyone changing the pod.
     fn lasting_reason(&self, request: &PodRequest) -> Option<KubeletReason> {
-        let Outcomes::Rejected(admission, failure, _) = explore(&self.machine, &self.ideal, request) else {
+        let Outcomes::Rejected { first, .. } = explore(&self.machine, &self.ideal, request) else {
             return None;
         };
-        let reason = explain(&admission, failure, &self.ideal);
+        let reason = explain(&first, &self.ideal);
         let has_unseen = request.pools.iter().any(|pool| self.machine.pools[*pool].unseen > 0);
         let may_pass = match reason.cause() {
             // On a fuller node the init container lands elsewhere.
             KubeletCause::NoNumaRoom { tie: Some(_), .. } | KubeletCause::NoHealthyDevice { .. } => true,
-            _ => failure == AdmissionError::Spread || (has_unseen && reason.resolvability() == Resolvability::NotNow),
+            _ => {
+                first.error == AdmissionError::Spread || (has_unseen && reason.resolvability() == Resolvability::NotNow)
+            }
         };
         (!may_pass).then(|| reason.even_when_empty())
     }
 
-    /// Adopts one of the grant's possible outcomes, in place of anything that the pod held.
-    pub fn add_pod(&mut self, uid: Name, allocation: &PodAllocation) {
+    /// Adopts one of the allocation's possible outcomes, in place of anything that the pod held.
+    pub fn add_pod(&mut self, uid: Uid, allocation: &PodAllocation) {
         let holdings: Vec<_> = allocation.holdings().map(|(_, holding)| holding).collect();
-        Arc::make_mut(&mut self.state).add_pod(&self.machine, ObjectId { uid, ..ObjectId::default() }, holdings.iter());
+        Arc::make_mut(&mut self.state).add_pod(&self.machine, ObjectId { uid, ..ObjectId::default() }, &holdings);
     }
 
     /// For a pod that does not exist yet, and is never released.
     pub fn add_anonymous_pod(&mut self, allocation: &PodAllocation) {
-        let unused = (self.state.pods.len()..)
-            .map(|number| smol_str::format_smolstr!("#{number}"))
-            .find(|uid| !self.has_pod(uid));
-        self.add_pod(unused.unwrap_or_default(), allocation);
+        let mut uids = (self.state.pods.len()..).map(|number| Uid::new(smol_str::format_smolstr!("#{number}")));
+        self.add_pod(uids.find(|uid| !self.has_pod(uid)).unwrap_or_default(), allocation);
+    }
+
+    pub fn equivalence_hash(&self) -> EquivalenceHash {
+        EquivalenceHash::of(&self.machine, &self.state)
     }
 
     pub fn numa_nodes(&self) -> NumaMask {
         self.machine.nodes()
     }
 
-    pub fn remove_pod(&mut self, uid: &str) {
+    pub fn remove_pod(&mut self, uid: &Uid) {
         if self.has_pod(uid) {
             Arc::make_mut(&mut self.state).remove_pod(&self.machine, uid);
         }
     }
 
-    pub fn has_pod(&self, uid: &str) -> bool {
+    pub fn has_pod(&self, uid: &Uid) -> bool {
         self.state.pods.contains_key(uid)
     }
 
@@ -205,8 +209,8 @@ impl Kubelet {
     /// In order of id, for the resources that this kubelet pins.
     pub fn numa_capacity(&self) -> Vec<NumaCapacity> {
         let empty = AllocationState::empty(&self.machine);
-        let room = |id| NumaCapacity { id, free: self.amounts(&self.state, id), allocatable: self.amounts(&empty, id) };
-        self.machine.nodes().iter().map(room).collect()
+        let on = |id| NumaCapacity { id, free: self.amounts(&self.state, id), allocatable: self.amounts(&empty, id) };
+        self.machine.nodes().iter().map(on).collect()
     }
 
     /// From 0 to 1, for each resource that the NUMA node has.
@@ -217,23 +221,21 @@ impl Kubelet {
     }
 
     fn amounts(&self, state: &AllocationState, id: u32) -> Resources {
-        let (machine, node) = (&*self.machine, NumaMask::single(id));
-        let cpus = machine.cpus.iter().map(|cpus| (Name::new_static(CPU), cpus.count_on(id, &state.cpus) as u64));
-        let memory = machine.memory.iter().flat_map(|banks| {
-            let kinds =
-                banks.kinds.iter().enumerate().filter(|(kind, _)| banks.allocatable(*kind, machine.nodes()) > 0);
-            kinds.map(move |(kind, name)| (name.clone(), banks.free(&state.memory, kind, node)))
-        });
-        let pools = machine.pools.iter().zip(&state.devices).filter(|(pool, _)| pool.has_affinity());
-        let devices = pools.map(|(pool, free)| (pool.resource.clone(), pool.count_on(id, free) as u64));
-        cpus.chain(memory).chain(devices).map(|(name, units)| (name, Amount::from_units(units))).collect()
-    }
-}
-
-fn doubt(admission: &PodAdmission, stop: AdmissionAbort) -> KubeletCause {
-    match (stop, admission.request.requests.get(admission.allocations.len())) {
-        (AdmissionAbort::KubeletHangs, Some(request)) => KubeletCause::SpreadHangs { cpus: request.cpus },
-        _ => KubeletCause::TooManyCases,
+        let mut amounts = Resources::default();
+        if let Some(cpus) = &self.machine.cpus {
+            *amounts.entry(&Name::new_static(CPU)) += Amount::from_units(cpus.count_on(id, &state.cpus) as u64);
+        }
+        if let Some(memory) = &self.machine.memory {
+            for (kind, name) in memory.kinds.iter().enumerate() {
+                if memory.allocatable(kind, self.machine.nodes()) > 0 {
+                    *amounts.entry(name) += Amount::from_units(memory.free(&state.memory, kind, NumaMask::single(id)));
+                }
+            }
+        }
+        for (pool, free) in self.machine.pools.iter().zip(&state.devices).filter(|(pool, _)| pool.has_affinity()) {
+            *amounts.entry(&pool.resource) += Amount::from_units(pool.count_on(id, free) as u64);
+        }
+        amounts
     }
 }
 

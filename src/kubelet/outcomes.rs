@@ -1,4 +1,4 @@
-//! Every course that an admission can take, where chance has a say.
+//! Every branch that an admission can take, where the kubelet is random or the report leaves something open.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -15,28 +15,36 @@ use crate::model::reason::Nondeterminism;
 
 /// Up to this many init containers with memory to give back, every combination of them is tried.
 const MAX_COMBINED_INITS: usize = 5;
-/// The effort of one container on one course, apart from its searches.
+/// The effort of one container on one branch, apart from its searches.
 const CONTAINER_STEPS: u64 = 64;
 
-/// What the courses that end in admission have in common.
+/// What the branches that end in admission have in common.
 #[derive(Clone, Debug, Default)]
 pub(super) struct AdmittedOutcomes {
-    /// Those of the first such course.
+    /// Those of the first such branch.
     pub allocations: Vec<ContainerAllocation>,
     /// Whether all give the same CPUs and memory.
     pub exact: bool,
-    /// Over all courses, for all resources.
+    /// Over all branches, for all resources.
     pub nodes: NumaMask,
-    /// Over all courses, for each of the machine's pools that the pod names.
+    /// Over all branches, for each of the machine's pools that the pod names.
     pub device_nodes: SmallVec<[(usize, NumaMask); 2]>,
+}
+
+pub(super) struct Rejection<'a> {
+    /// As it stood just before the container that failed.
+    pub admission: Box<PodAdmission<'a>>,
+    pub error: AdmissionError,
 }
 
 pub(super) enum Outcomes<'a> {
     Admitted(AdmittedOutcomes),
-    /// The first course, and whether the kubelet words the rejection of another differently.
-    Rejected(Box<PodAdmission<'a>>, AdmissionError, bool),
-    /// The rejected course, and what decides between it and admission.
-    Mixed(Box<PodAdmission<'a>>, AdmissionError, Nondeterminism),
+    Rejected {
+        first: Rejection<'a>,
+        reasons_differ: bool,
+    },
+    /// A rejected branch, and what decides between it and admission.
+    Mixed(Rejection<'a>, Nondeterminism),
     Unknown(Box<PodAdmission<'a>>, AdmissionAbort),
 }
 
@@ -55,18 +63,20 @@ pub(super) fn explore<'a>(
     let device_nodes = request.pools.iter().map(|pool| (*pool, NumaMask::EMPTY)).collect();
     let admitted = AdmittedOutcomes { exact: true, device_nodes, ..AdmittedOutcomes::default() };
     let mut explorer = Explorer { budget: StepBudget::full(), pending: other_starts(&admission, state), admitted };
-    let (mut admitting, mut rejected, mut has_rivals) = (None, None::<(_, AdmissionError)>, false);
+    let mut admitting = None;
+    let mut rejected: Option<Rejection> = None;
+    let mut reasons_differ = false;
     loop {
         match explorer.run(&mut admission) {
             Ok(()) => {
-                explorer.note_admission(&mut admission, admitting.is_none());
-                admitting.get_or_insert(admission.chance);
+                explorer.record_admission(&mut admission, admitting.is_none());
+                admitting.get_or_insert(admission.nondeterminism);
             }
-            Err(AdmissionAbort::Rejected(failure)) => match &rejected {
-                Some((_, first)) => has_rivals |= first.kubelet_reason() != failure.kubelet_reason(),
-                None => rejected = Some((Box::new(admission), failure)),
+            Err(AdmissionAbort::Rejected(error)) => match &rejected {
+                Some(first) => reasons_differ |= first.error.kubelet_reason() != error.kubelet_reason(),
+                None => rejected = Some(Rejection { admission: Box::new(admission), error }),
             },
-            Err(stop) => return Outcomes::Unknown(Box::new(admission), stop),
+            Err(abort) => return Outcomes::Unknown(Box::new(admission), abort),
         }
         match explorer.pending.pop() {
             Some(next) if admitting.is_none() || rejected.is_none() => admission = next,
@@ -75,41 +85,39 @@ pub(super) fn explore<'a>(
     }
     match (admitting, rejected) {
         (_, None) => Outcomes::Admitted(explorer.admitted),
-        (None, Some((admission, failure))) => Outcomes::Rejected(admission, failure, has_rivals),
-        (Some(admitting), Some((admission, failure))) => {
-            let chance = if admission.chance == Nondeterminism::DevicePick { admitting } else { admission.chance };
-            Outcomes::Mixed(admission, failure, chance)
-        }
+        (None, Some(first)) => Outcomes::Rejected { first, reasons_differ },
+        (Some(admitting), Some(rejection)) => match rejection.admission.nondeterminism {
+            Nondeterminism::DevicePick => Outcomes::Mixed(rejection, admitting),
+            other => Outcomes::Mixed(rejection, other),
+        },
     }
 }
 
 /// The other states that the kubelet may be in, given the same report.
-fn other_starts<'a>(plain: &PodAdmission<'a>, state: &AllocationState) -> Vec<PodAdmission<'a>> {
-    let (machine, request, mut starts) = (plain.machine, plain.request, Vec::new());
+fn other_starts<'a>(reported: &PodAdmission<'a>, state: &AllocationState) -> Vec<PodAdmission<'a>> {
+    let PodAdmission { machine, request, .. } = *reported;
+    let mut starts = Vec::new();
     if let Some(memory) = &machine.memory
-        && request.requests.iter().any(|ask| !ask.memory.is_empty())
+        && request.requests.iter().any(|container| !container.memory.is_empty())
     {
         for finished in combinations(&state.relevant_init_memory().collect::<Vec<_>>()) {
-            let mut start = PodAdmission { chance: Nondeterminism::InitMemory, ..plain.clone() };
-            finished.into_iter().flatten().for_each(|block| memory.release_block(&mut start.memory.state, *block));
+            let mut start = PodAdmission { nondeterminism: Nondeterminism::InitMemory, ..reported.clone() };
+            memory.release_blocks(&mut start.memory.state, finished.into_iter().flatten().copied());
             starts.push(start);
         }
-        for books in state.other_release_orders(memory) {
-            starts.push(PodAdmission {
-                chance: Nondeterminism::PurgeOrder,
-                memory: AvailableMemory::new(books),
-                ..plain.clone()
-            });
+        for released in state.other_release_orders(memory) {
+            let memory = AvailableMemory::new(released);
+            starts.push(PodAdmission { nondeterminism: Nondeterminism::PurgeOrder, memory, ..reported.clone() });
         }
     }
     let counts_totals = matches!(machine.settings.policy, TopologyPolicy::Restricted | TopologyPolicy::BestEffort);
     if counts_totals && request.pools.iter().any(|pool| machine.pools[*pool].unseen > 0) {
-        let with_unseen = |start: &PodAdmission<'a>| PodAdmission {
-            chance: Nondeterminism::UnseenDevices,
-            with_unseen: true,
-            ..start.clone()
-        };
-        starts.extend(starts.iter().chain([plain]).map(with_unseen).collect::<Vec<_>>());
+        let mut with_unseen: Vec<_> = starts.iter().chain([reported]).cloned().collect();
+        for start in &mut with_unseen {
+            start.nondeterminism = Nondeterminism::UnseenDevices;
+            start.with_unseen = true;
+        }
+        starts.extend(with_unseen);
     }
     starts
 }
@@ -128,7 +136,7 @@ impl<'a> Explorer<'a> {
         while !admission.is_complete() {
             self.budget.spend(CONTAINER_STEPS)?;
             let placed = admission.allocate_next(&mut self.budget)?;
-            if !placed.draws.is_empty() {
+            if !placed.candidates.is_empty() {
                 self.pick_devices(admission, &placed)?;
             }
         }
@@ -141,19 +149,24 @@ impl<'a> Explorer<'a> {
         admission: &mut PodAdmission<'a>,
         placed: &PartialAllocation,
     ) -> Result<(), AdmissionAbort> {
-        let (settings, asks) = (&admission.machine.settings, &admission.request.requests);
-        let (done, later) = asks.split_at(admission.allocations.len());
+        let settings = &admission.machine.settings;
+        let (done, later) = admission.request.requests.split_at(admission.allocations.len());
         let merges_again = !settings.pod_scope && settings.policy != TopologyPolicy::None;
         let first_other = self.pending.len();
-        for ((slot, _), draw) in done.last().into_iter().flat_map(|request| &request.devices).zip(&placed.draws) {
-            let (pool, possible) = (admission.pool(*slot), draw.possible());
+        for ((slot, _), candidates) in
+            done.last().into_iter().flat_map(|request| &request.devices).zip(&placed.candidates)
+        {
+            let (pool, possible) = (admission.pool(*slot), candidates.possible());
             self.admitted.nodes |= pool.nodes_of(&possible, placed.hint.nodes.unwrap_or_default());
             self.admitted.device_nodes[*slot].1 |= pool.nodes_of(&possible, NumaMask::EMPTY);
 
             let matters =
                 merges_again && later.iter().flat_map(|request| &request.devices).any(|(other, _)| other == slot);
-            let mut picks: SmallVec<[_; 1]> =
-                if matters { pool.distinct_picks(draw, &mut self.budget)?.into() } else { smallvec![draw.any_pick()] };
+            let mut picks: SmallVec<[_; 1]> = if matters {
+                pool.distinct_picks(candidates, &mut self.budget)?.into()
+            } else {
+                smallvec![candidates.any_pick()]
+            };
             let own = picks.pop().unwrap_or_default();
             let others = first_other..self.pending.len();
             for pick in picks {
@@ -164,13 +177,15 @@ impl<'a> Explorer<'a> {
                     self.pending.push(fork);
                 }
             }
-            self.pending[others].iter_mut().for_each(|other| other.allocate_devices(*slot, own.clone()));
+            for other in &mut self.pending[others] {
+                other.allocate_devices(*slot, own.clone());
+            }
             admission.allocate_devices(*slot, own);
         }
         Ok(())
     }
 
-    fn note_admission(&mut self, admission: &mut PodAdmission, first: bool) {
+    fn record_admission(&mut self, admission: &mut PodAdmission, first: bool) {
         let admitted = &mut self.admitted;
         for allocation in &admission.allocations {
             admitted.nodes |=

@@ -1,4 +1,6 @@
 //! The kubelet's checks that need no NodeReport: node totals, operating system, labels, ports and taints.
+//!
+//! Models the predicate admit handler of `pkg/kubelet/lifecycle`.
 
 use crate::api::pod::is_extended_resource;
 use crate::model::node::{NodeFacts, NodeUsage};

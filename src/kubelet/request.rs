@@ -1,4 +1,4 @@
-//! What a pod asks of one machine's managers.
+//! What a pod requests from one machine's managers.
 
 use smallvec::SmallVec;
 
@@ -16,7 +16,7 @@ pub(super) struct ContainerRequest {
     /// Exclusive ones.
     pub cpus: u64,
     pub memory: Bytes,
-    /// A kind of memory that is not asked for in whole bytes.
+    /// A kind of memory that is not requested in whole bytes.
     pub fractional: Option<usize>,
     /// Counts by position in [`PodRequest::pools`].
     pub devices: SmallVec<[(usize, u64); 2]>,
@@ -58,15 +58,15 @@ impl<'a> PodRequest<'a> {
         };
         let mut request = Self { containers: &pod.containers, requests: SmallVec::new(), pools: SmallVec::new() };
         for container in &pod.containers {
-            let mut ask = ContainerRequest::default();
+            let mut own = ContainerRequest::default();
             if exclusive {
-                ask.cpus = machine.cpus.as_ref().map_or(0, |_| exclusive_cpus(container));
-                ask.add_memory(machine, container)?;
+                own.cpus = machine.cpus.as_ref().map_or(0, |_| exclusive_cpus(container));
+                own.add_memory(machine, container)?;
             }
             if !machine.pools.is_empty() {
-                request.add_devices(&mut ask, machine, container);
+                request.add_devices(&mut own, machine, container);
             }
-            request.requests.push(ask);
+            request.requests.push(own);
         }
         Ok(request)
     }
@@ -97,7 +97,7 @@ impl<'a> PodRequest<'a> {
         total.devices =
             (0..self.pools.len()).map(|slot| (slot, self.peak(|request| find(&request.devices, slot)))).collect();
         total.fractional = self.requests.iter().find_map(|request| request.fractional);
-        // The kubelet overlooks kinds of memory that no app container asks for.
+        // The kubelet overlooks kinds of memory that no app container requests.
         let apps =
             self.requests.iter().zip(self.containers).filter(|(_, container)| container.role == ContainerRole::App);
         for (kind, _) in apps.flat_map(|(request, _)| &request.memory) {

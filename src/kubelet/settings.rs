@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::api::node_report::Report;
+use crate::api::version::minor_version;
 use crate::model::Name;
 use crate::model::reason::KubeletCause;
 
@@ -35,7 +36,7 @@ impl fmt::Display for TopologyPolicy {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct CpuOptions {
-    pub whole_cores: bool,
+    pub full_pcpus_only: bool,
     pub across_numa: bool,
     pub across_cores: bool,
     pub by_socket: bool,
@@ -70,7 +71,8 @@ pub(super) struct ManagerSettings {
 
 impl ManagerSettings {
     pub fn parse(report: &Report) -> Result<Self, KubeletCause> {
-        let (given, minor) = (&report.settings, minor_version(report));
+        let given = &report.settings;
+        let minor = kubelet_minor(report);
         if minor < OLDEST_MINOR {
             return Err(unmodelled(format_args!("version {}", report.kubelet_version)));
         }
@@ -94,7 +96,7 @@ impl CpuOptions {
         for (name, value) in &report.settings.cpu_options {
             let on = || flag("CPU Manager", name, value);
             match name.as_str() {
-                "full-pcpus-only" => options.whole_cores = on()?,
+                "full-pcpus-only" => options.full_pcpus_only = on()?,
                 "distribute-cpus-across-numa" => options.across_numa = on()?,
                 "distribute-cpus-across-cores" => options.across_cores = on()?,
                 "align-by-socket" => options.by_socket = on()?,
@@ -118,7 +120,7 @@ impl PodLevelResources {
     pub fn of(report: &Report) -> Self {
         let gates = &report.settings.feature_gates;
         let gate = |name: &str, group: &str| gates.get(name).or(gates.get(group)).copied();
-        let minor = minor_version(report);
+        let minor = kubelet_minor(report);
         if minor < 34 {
             Self::Unmodelled("pod-level resources before version 1.34")
         } else if gate("PodLevelResources", "AllBeta") == Some(false) {
@@ -144,17 +146,13 @@ fn prefers_closest(report: &Report) -> Result<bool, KubeletCause> {
     Ok(closest)
 }
 
-fn minor_version(report: &Report) -> u32 {
-    let minor = report.kubelet_version.trim_start_matches('v').strip_prefix("1.").and_then(|rest| {
-        let mut digits = rest.split(|c: char| !c.is_ascii_digit());
-        digits.next()?.parse().ok()
-    });
-    minor.unwrap_or(TESTED_MINOR)
+fn kubelet_minor(report: &Report) -> u32 {
+    minor_version(&report.kubelet_version).unwrap_or(TESTED_MINOR)
 }
 
 fn choose<T: Copy>(field: &str, value: &Name, known: &[(&str, T)]) -> Result<T, KubeletCause> {
     match known.iter().find(|(name, _)| name == value) {
-        Some((_, hint)) => Ok(*hint),
+        Some((_, choice)) => Ok(*choice),
         None if value.is_empty() => Err(KubeletCause::BadReport(format!(
             "it does not give the kubelet's {field}; point the agent's --kubelet-config at the kubelet's file"
         ))),

@@ -1,4 +1,4 @@
-//! What one kubelet has handed out, and to whom.
+//! What one kubelet has allocated, and to which pods: the state that the managers of `pkg/kubelet/cm` checkpoint.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use crate::api::cpu_set::CpuSet;
 use crate::api::node_report::{HeldState, Holding, MemoryBlock, Report};
 use crate::model::numa::NumaMask;
 use crate::model::reason::KubeletCause;
-use crate::model::{Name, ObjectId};
+use crate::model::{ObjectId, Uid};
 
 #[derive(Clone, Debug)]
 pub(super) struct AllocationState {
@@ -18,11 +18,10 @@ pub(super) struct AllocationState {
     pub memory: MemoryMachineState,
     /// Healthy and free, for each pool.
     pub devices: Vec<DeviceSet>,
-    /// By UID.
-    pub pods: BTreeMap<Name, Arc<PodAssignments>>,
+    pub pods: BTreeMap<Uid, Arc<PodAssignments>>,
     /// Memory that init containers hold and can give back at any moment: a pod's UID and one container's blocks.
-    pub init_memory: Vec<(Name, Vec<Block>)>,
-    /// The books at the last admission, and the blocks released since, which the kubelet refunds in random order.
+    pub init_memory: Vec<(Uid, Vec<Block>)>,
+    /// The memory state at the last admission, and the blocks released since, which the kubelet frees in random order.
     stale_memory: Option<(MemoryMachineState, Vec<Block>)>,
 }
 
@@ -57,9 +56,11 @@ impl AllocationState {
         let mut state = Self::empty(machine);
         let mut blocks = Vec::new();
         for (uid, pod) in &report.pods {
-            pod.containers.values().try_for_each(|holding| check(machine, uid, holding))?;
+            for holding in pod.containers.values() {
+                check(machine, uid, holding)?;
+            }
             let id = ObjectId { namespace: pod.namespace.clone(), name: pod.name.clone(), uid: uid.clone() };
-            blocks.extend(state.enter(machine, id, pod.containers.values()));
+            blocks.extend(state.record_holdings(machine, id, pod.containers.values()));
         }
         if let Some(cpus) = &machine.cpus {
             state.cpus.add(&report.shared_cpus.intersection(&cpus.allocatable()));
@@ -67,29 +68,31 @@ impl AllocationState {
         if let Some(memory) = &machine.memory {
             state.memory = memory.reported_state(report, &blocks);
         }
-        let purged = report.pods.iter().filter(|(_, pod)| pod.state != HeldState::Admitted);
-        purged.for_each(|(uid, _)| state.remove_pod(machine, uid));
+        for (uid, _) in report.pods.iter().filter(|(_, pod)| pod.state != HeldState::Admitted) {
+            state.remove_pod(machine, uid);
+        }
         Ok(state)
     }
 
     /// Holdings go in the order in which the kubelet handed them out. What the machine lacks is left out.
-    pub fn add_pod<'a>(&mut self, machine: &MachineInfo, id: ObjectId, holdings: impl Iterator<Item = &'a Holding>) {
+    pub fn add_pod(&mut self, machine: &MachineInfo, id: ObjectId, holdings: &[Holding]) {
         self.remove_pod(machine, &id.uid);
         self.stale_memory = None;
-        let blocks = self.enter(machine, id, holdings);
+        let blocks = self.record_holdings(machine, id, holdings.iter());
         if let Some(memory) = &machine.memory {
-            blocks.into_iter().for_each(|block| memory.allocate_block(&mut self.memory, block));
+            memory.allocate_blocks(&mut self.memory, &blocks);
         }
     }
 
-    /// Takes the pod's CPUs and devices, and returns its memory blocks for booking.
-    fn enter<'a>(
+    /// Takes the pod's CPUs and devices, and returns its memory blocks, which it does not take.
+    fn record_holdings<'a>(
         &mut self,
         machine: &MachineInfo,
         id: ObjectId,
         holdings: impl Iterator<Item = &'a Holding>,
     ) -> Vec<Block> {
-        let (mut held, mut all_blocks) = (PodAssignments { id, ..PodAssignments::default() }, Vec::new());
+        let mut held = PodAssignments { id, ..PodAssignments::default() };
+        let mut all_blocks = Vec::new();
         for holding in holdings {
             held.cpus.add(&holding.cpus);
             let pools = holding.devices.iter().filter_map(|(resource, ids)| Some((machine.pool(resource)?, ids)));
@@ -103,59 +106,62 @@ impl AllocationState {
             }
         }
         self.cpus.subtract(&held.cpus);
-        held.devices.iter().for_each(|(pool, devices)| self.devices[*pool].subtract(devices));
+        for (pool, devices) in &held.devices {
+            self.devices[*pool].subtract(devices);
+        }
         self.pods.insert(held.id.uid.clone(), Arc::new(held));
         all_blocks
     }
 
-    pub fn remove_pod(&mut self, machine: &MachineInfo, uid: &str) {
+    pub fn remove_pod(&mut self, machine: &MachineInfo, uid: &Uid) {
         let Some(held) = self.pods.remove(uid) else { return };
         if let Some(cpus) = &machine.cpus {
             self.cpus.add(&held.cpus.intersection(&cpus.allocatable()));
         }
         if let Some(memory) = &machine.memory {
-            let passing = self.init_memory.extract_if(.., |(holder, _)| holder == uid).flat_map(|(_, blocks)| blocks);
-            let (_, purged) = self.stale_memory.get_or_insert_with(|| (self.memory.clone(), Vec::new()));
-            for block in passing.chain(held.blocks.iter().copied()) {
-                memory.release_block(&mut self.memory, block);
-                purged.push(block);
-            }
+            let of_init = self.init_memory.extract_if(.., |(pod, _)| pod == uid).flat_map(|(_, blocks)| blocks);
+            let (_, released) = self.stale_memory.get_or_insert_with(|| (self.memory.clone(), Vec::new()));
+            let first = released.len();
+            released.extend(of_init.chain(held.blocks.iter().copied()));
+            memory.release_blocks(&mut self.memory, released[first..].iter().copied());
         }
         for (pool, devices) in &held.devices {
             let mut freed = devices.intersection(&machine.pools[*pool].healthy);
             // A checkpoint can still list an ended pod beside the one that has its devices now.
-            let others = self.pods.values().flat_map(|pod| &pod.devices).filter(|(other, _)| other == pool);
-            others.for_each(|(_, taken)| freed.subtract(taken));
+            for (_, taken) in self.pods.values().flat_map(|pod| &pod.devices).filter(|(other, _)| other == pool) {
+                freed.subtract(taken);
+            }
             self.devices[*pool].add(&freed);
         }
     }
 
-    pub fn finish_init_containers(&mut self, machine: &MachineInfo, uid: &str) {
+    pub fn finish_init_containers(&mut self, machine: &MachineInfo, uid: &Uid) {
         let Some(memory) = &machine.memory else { return };
-        let blocks = self.init_memory.extract_if(.., |(holder, _)| holder == uid).flat_map(|(_, blocks)| blocks);
-        blocks.for_each(|block| memory.release_block(&mut self.memory, block));
+        let blocks = self.init_memory.extract_if(.., |(pod, _)| pod == uid).flat_map(|(_, blocks)| blocks);
+        memory.release_blocks(&mut self.memory, blocks);
     }
 
-    /// The books after other orders of refund. Order matters only between blocks on overlapping, unequal groups.
+    /// The memory state after other orders of release. Order matters only between blocks on overlapping, unequal groups.
     pub fn other_release_orders(&self, memory: &MemoryTopology) -> Vec<MemoryMachineState> {
         let Some((before, blocks)) = &self.stale_memory else { return Vec::new() };
         let wide: NumaMask = blocks.iter().map(|block| block.nodes).filter(|nodes| nodes.count() > 1).collect();
         if !blocks.iter().any(|block| block.nodes.count() == 1 && wide.covers(block.nodes)) {
             return Vec::new();
         }
-        let refunded = |narrow_first: bool| {
+        let after_release = |narrow_first: bool| {
             let (mut state, mut blocks) = (before.clone(), blocks.clone());
             blocks.sort_by_key(|block| (block.nodes.count() == 1) != narrow_first);
-            blocks.into_iter().for_each(|block| memory.release_block(&mut state, block));
+            memory.release_blocks(&mut state, blocks);
             state
         };
-        [true, false].into_iter().map(refunded).filter(|state| *state != self.memory).collect()
+        [true, false].into_iter().map(after_release).filter(|state| *state != self.memory).collect()
     }
 
     /// The init containers whose memory makes a difference: it is not all reused, or lies on other NUMA nodes.
     pub fn relevant_init_memory(&self) -> impl Iterator<Item = &[Block]> {
-        let stays = |uid: &Name, nodes| self.pods.get(uid).is_some_and(|pod| pod.has_memory_on(nodes));
-        let matters = move |(uid, blocks): &&(Name, Vec<Block>)| {
+        let stays =
+            |uid: &Uid, nodes| self.pods.get(uid).is_some_and(|pod| pod.blocks.iter().any(|own| own.nodes == nodes));
+        let matters = move |(uid, blocks): &&(Uid, Vec<Block>)| {
             blocks.iter().any(|block| block.bytes > 0 || !stays(uid, block.nodes))
         };
         self.init_memory.iter().filter(matters).map(|(_, blocks)| blocks.as_slice())
@@ -166,19 +172,12 @@ impl AllocationState {
         (&self.memory, self.relevant_init_memory().collect::<Vec<_>>(), &self.stale_memory)
     }
 
-    pub fn holders_of(&self, group: NumaMask) -> Vec<ObjectId> {
-        let in_passing = |pod: &PodAssignments| {
-            let mut own = self.init_memory.iter().filter(|(uid, _)| *uid == pod.id.uid).flat_map(|(_, blocks)| blocks);
-            own.any(|block| block.nodes.touches(group))
+    pub fn pods_with_memory_on(&self, group: NumaMask) -> Vec<ObjectId> {
+        let has_memory = |pod: &PodAssignments| {
+            let of_init = self.init_memory.iter().filter(|(uid, _)| *uid == pod.id.uid).flat_map(|(_, blocks)| blocks);
+            pod.blocks.iter().chain(of_init).any(|block| block.nodes.touches(group))
         };
-        let holds = |pod: &PodAssignments| pod.blocks.iter().any(|block| block.nodes.touches(group)) || in_passing(pod);
-        self.pods.values().filter(|pod| holds(pod)).map(|pod| pod.id.clone()).collect()
-    }
-}
-
-impl PodAssignments {
-    fn has_memory_on(&self, nodes: NumaMask) -> bool {
-        self.blocks.iter().any(|block| block.nodes == nodes)
+        self.pods.values().filter(|pod| has_memory(pod)).map(|pod| pod.id.clone()).collect()
     }
 }
 
@@ -188,7 +187,7 @@ fn parse_block(machine: &MachineInfo, block: &MemoryBlock) -> Option<Block> {
     exists.then(|| Block { kind, bytes: block.bytes, nodes: block.numa.iter().copied().collect() })
 }
 
-pub(super) fn check(machine: &MachineInfo, uid: &str, holding: &Holding) -> Result<(), KubeletCause> {
+pub(super) fn check(machine: &MachineInfo, uid: &Uid, holding: &Holding) -> Result<(), KubeletCause> {
     if machine.cpus.as_ref().is_some_and(|cpus| !holding.cpus.without(&cpus.all).is_empty()) {
         return Err(inconsistent(format_args!("pod {uid} holds CPUs {}, which are not all online", holding.cpus)));
     }

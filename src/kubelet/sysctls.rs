@@ -1,4 +1,4 @@
-//! Which sysctls a kubelet lets a pod set.
+//! Which sysctls a kubelet lets a pod set. Models the allowlist of `pkg/kubelet/sysctl`.
 
 use crate::model::Name;
 

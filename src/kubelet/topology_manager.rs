@@ -1,4 +1,4 @@
-//! The Topology Manager's choice of NUMA nodes.
+//! The Topology Manager's choice of NUMA nodes. Models the policies of `pkg/kubelet/cm/topologymanager`.
 //!
 //! The kubelet lists every resource's hints and tries each combination of one hint per resource. The same winner is
 //! found here without the combinations: a preferred result is one mask that every resource prefers, and the others
@@ -145,7 +145,8 @@ impl TopologyManager {
         let resources: SmallVec<[&dyn HintProvider; 4]> =
             resources.iter().copied().filter(|hints| hints.has_any()).collect();
         let candidates = self.candidates(&resources);
-        let (mut target, mut reachable) = (0, None::<SubsetCounts>);
+        let mut target = 0;
+        let mut reachable: Option<SubsetCounts> = None;
         for hints in &resources {
             let (table, narrowest) = tabulate(*hints, candidates, budget)?;
             target = target.max(narrowest);
@@ -199,9 +200,13 @@ fn tabulate(
 fn intersect(mut left: SubsetCounts, mut right: SubsetCounts) -> SubsetCounts {
     over_supersets(&mut left, u32::wrapping_add);
     over_supersets(&mut right, u32::wrapping_add);
-    left.iter_mut().zip(&right).for_each(|(left, right)| *left = left.wrapping_mul(*right));
+    for (left, right) in left.iter_mut().zip(&right) {
+        *left = left.wrapping_mul(*right);
+    }
     over_supersets(&mut left, u32::wrapping_sub);
-    left.iter_mut().for_each(|ways| *ways = u32::from(*ways != 0));
+    for ways in &mut left {
+        *ways = u32::from(*ways != 0);
+    }
     left
 }
 
@@ -209,7 +214,9 @@ fn over_supersets(table: &mut [u32], combine: impl Fn(u32, u32) -> u32) {
     for bit in 0..table.len().trailing_zeros() {
         for block in table.chunks_exact_mut(2 << bit) {
             let (lacking, having) = block.split_at_mut(1 << bit);
-            lacking.iter_mut().zip(having).for_each(|(own, superset)| *own = combine(*own, *superset));
+            for (own, superset) in lacking.iter_mut().zip(having) {
+                *own = combine(*own, *superset);
+            }
         }
     }
 }

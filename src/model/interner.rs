@@ -44,11 +44,13 @@ mod tests {
 
     #[test]
     fn equal_values_are_shared_and_unused_ones_are_forgotten() {
-        let (mut shared, mut first, mut second) = (Interner::default(), Arc::new(0), Arc::new(0));
-        shared.intern(&mut first);
-        (1..10 * FIRST_SWEEP).for_each(|number| shared.intern(&mut Arc::new(number)));
-        shared.intern(&mut second);
+        let (mut interner, mut first, mut second) = (Interner::default(), Arc::new(0), Arc::new(0));
+        interner.intern(&mut first);
+        for number in 1..10 * FIRST_SWEEP {
+            interner.intern(&mut Arc::new(number));
+        }
+        interner.intern(&mut second);
         assert!(Arc::ptr_eq(&first, &second));
-        assert!(shared.values.len() <= FIRST_SWEEP);
+        assert!(interner.values.len() <= FIRST_SWEEP);
     }
 }

@@ -23,19 +23,16 @@ pub struct NodeFacts {
 
 impl NodeFacts {
     pub fn parse(node: &NodeView) -> Result<Self, BadAmount> {
+        let features = node.status.features.as_ref();
         Ok(Self {
             name: node.metadata.name.as_deref().unwrap_or_default().into(),
             labels: node.metadata.labels.iter().flatten().collect(),
             taints: node.spec.taints.iter().map(Taint::from).collect(),
             allocatable: Resources::parse(&node.status.allocatable)?,
             os: node.status.node_info.operating_system.clone(),
-            ready: node.status.conditions.iter().any(|it| it.kind == "Ready" && it.status == "True"),
+            ready: node.status.conditions.iter().any(|ready| ready.kind == "Ready" && ready.status == "True"),
             cordoned: node.spec.unschedulable,
-            strict_groups: node
-                .status
-                .features
-                .as_ref()
-                .is_some_and(|has| has.supplemental_groups_policy == Some(true)),
+            strict_groups: features.is_some_and(|features| features.supplemental_groups_policy == Some(true)),
         })
     }
 }

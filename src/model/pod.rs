@@ -1,4 +1,4 @@
-//! What a pod asks for, and where it may go.
+//! What a pod requests, and where it may go.
 
 use super::resources::{BadAmount, CPU, MEMORY, is_hugepages};
 use super::selector::NodeRequirement;
@@ -41,7 +41,7 @@ pub struct PodShape {
     pub guaranteed: bool,
     /// What the pod counts for on a node or in a quota, overhead included.
     pub total: Resources,
-    /// The names of those that the pod sets. A kubelet's settings decide which it allows.
+    /// The names of the sysctls that the pod sets. A kubelet's settings decide which it allows.
     pub sysctls: Vec<Name>,
 }
 
@@ -83,6 +83,17 @@ impl Requirements {
         };
         Ok(Self { requests: parse(&view.requests, "requests")?, limits: parse(&view.limits, "limits")? })
     }
+
+    /// As the API server does for a pod with pod-level limits: the containers' sum first, else the limit.
+    fn default_requests(&mut self, of_containers: &Resources) {
+        if !self.limits.is_empty() {
+            let mut sums = of_containers.clone();
+            sums.retain(|name, _| name == CPU || name == MEMORY);
+            self.requests.fill_from(&sums);
+            self.requests.fill_from(&self.limits);
+        }
+        self.requests.retain(|name, _| name == CPU || name == MEMORY || is_hugepages(name));
+    }
 }
 
 impl ContainerShape {
@@ -118,7 +129,9 @@ impl PodShape {
         let mut total = peak(&containers, |container| &container.requests);
         if let Some(pod) = &mut pod_level {
             pod.default_requests(&total);
-            pod.requests.iter().for_each(|(name, amount)| *total.entry(name) = amount);
+            for (name, amount) in pod.requests.iter() {
+                *total.entry(name) = amount;
+            }
         }
         let guaranteed = match &pod_level {
             Some(pod) => is_guaranteed(&pod.requests, &pod.limits),
@@ -126,19 +139,6 @@ impl PodShape {
         };
         total.add(overhead);
         Self { containers, pod_level, guaranteed, total, sysctls }
-    }
-}
-
-impl Requirements {
-    /// As the API server does for a pod with pod-level limits: the containers' sum first, else the limit.
-    fn default_requests(&mut self, of_containers: &Resources) {
-        if !self.limits.is_empty() {
-            let mut sums = of_containers.clone();
-            sums.retain(|name, _| name == CPU || name == MEMORY);
-            self.requests.fill_from(&sums);
-            self.requests.fill_from(&self.limits);
-        }
-        self.requests.retain(|name, _| name == CPU || name == MEMORY || is_hugepages(name));
     }
 }
 

@@ -4,16 +4,17 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use kube::api::ObjectMeta;
+
 use super::pod::{PodFacts, PodShape, peak};
 use super::reason::PlacementReason;
 use super::selector::Labels;
-use super::{Name, NamespacedName, ObjectId, Resources};
+use super::{Name, NamespacedName, ObjectId, Resources, Uid};
 use crate::api::kueue::{TOPOLOGY_GATE, annotation, label};
 use crate::api::meta;
 use crate::api::pod::{
     CRITICAL_PRIORITY_CLASSES, MIRROR_ANNOTATION, NUMA_ANNOTATION, NUMA_NODES_ANNOTATION, PodView, REFUSAL_PREFIX,
 };
-use kube::api::ObjectMeta;
 
 /// How the kubelet's message starts when its admission, and not a container, failed the pod.
 const REJECTION_PREFIX: &str = "Pod was rejected";
@@ -22,32 +23,32 @@ const REJECTION_PREFIX: &str = "Pod was rejected";
 pub struct PodInfo {
     pub id: ObjectId,
     pub facts: Arc<PodFacts>,
-    /// Why it can go nowhere, whatever the cluster holds.
+    /// Why the pod can go nowhere, whatever the cluster holds.
     pub(crate) unplaceable: Option<Box<PlacementReason>>,
     pub(crate) priority: i32,
     created: i64,
     pub(crate) owner: Option<Arc<ControllerRef>>,
     pub(crate) pod_set: Option<Name>,
-    /// The Workload that it says it belongs to.
+    /// The Workload that the pod's annotation names.
     pub(crate) workload: Option<Name>,
     pub(crate) labels: Arc<Labels>,
-    /// It waits to be given a topology domain.
+    /// Whether it has the topology scheduling gate, and so waits to be given a domain.
     pub(crate) gated: bool,
     pub(crate) rank_offset: i32,
     pub(crate) may_preempt: bool,
-    /// berth held it behind a scheduling gate.
+    /// Whether berth held it behind a scheduling gate.
     pub(crate) managed: bool,
     /// Whether some kubelet might pin it.
     pub(crate) pinnable: bool,
     pub(crate) wants_one_numa_node: bool,
     pub(crate) critical: bool,
     /// For the mirror of a static pod: the UID by which the kubelet knows it.
-    pub(crate) static_uid: Option<Name>,
+    pub(crate) static_uid: Option<Uid>,
     pub node: Option<Name>,
     pub(crate) nominated_node: Option<Name>,
     pub(crate) phase: KubeletPhase,
     pub(crate) deleting: bool,
-    /// The scheduler says that berth refused it.
+    /// Whether its PodScheduled condition says that berth refused it.
     pub(crate) refused_before: bool,
     pub(crate) annotated_numa_nodes: Option<Name>,
 }
@@ -62,12 +63,12 @@ pub(crate) enum KubeletPhase {
 }
 
 /// Sorts as the scheduler's queue does: by priority, then by age.
-pub(crate) type QueueSortKey = (Reverse<i32>, i64, Name);
+pub(crate) type QueueSortKey = (Reverse<i32>, i64, Uid);
 
 /// An object's controlling owner reference.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ControllerRef {
-    pub uid: Name,
+    pub uid: Uid,
     /// As [`meta::kind_key`] gives it.
     pub kind: Name,
     pub name: Name,
@@ -77,7 +78,7 @@ impl ControllerRef {
     pub fn of(metadata: &ObjectMeta) -> Option<Self> {
         let owner = meta::controller(metadata)?;
         let kind = meta::kind_key_of(&owner.api_version, &owner.kind);
-        Some(Self { uid: Name::new(&owner.uid), kind, name: Name::new(&owner.name) })
+        Some(Self { uid: Uid::new(&owner.uid), kind, name: Name::new(&owner.name) })
     }
 
     pub fn is_pod(&self) -> bool {
@@ -89,23 +90,22 @@ impl PodInfo {
     pub fn of(view: &PodView) -> Self {
         let (metadata, spec, status) = (&view.metadata, &view.spec, &view.status);
         let alignment = meta::annotation(metadata, NUMA_ANNOTATION);
-        let bad_alignment = alignment.filter(|value| *value != "single");
-        let (mut facts, flaw) = match PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os")) {
-            Ok(facts) => (
-                facts,
-                bad_alignment.map(|value| PlacementReason::BadAlignment { value: value.chars().take(63).collect() }),
-            ),
+        let bad_alignment = alignment.filter(|value| *value != "single").map(|value| value.chars().take(63).collect());
+        let (mut facts, unplaceable) = match PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os")) {
+            Ok(facts) => (facts, bad_alignment.map(|value| PlacementReason::BadAlignment { value })),
             Err(error) => (PodFacts::default(), Some(PlacementReason::UnreadablePod { error: error.to_string() })),
         };
         count_resizes(&mut facts.shape, view);
         let node = spec.node_name.clone().filter(|name| !name.is_empty());
         let scheduled = status.conditions.iter().find(|condition| condition.kind == "PodScheduled");
+        let scheduler_message = scheduled.and_then(|condition| condition.message.as_ref());
+        let rank_offset = meta::annotation(metadata, annotation::RANK_OFFSET).and_then(|offset| offset.parse().ok());
         Self {
             id: ObjectId::of(metadata),
             // A template has no status yet, so its class comes from its shape.
             pinnable: view.is_always_reported() || (status.qos_class.is_none() && facts.shape.guaranteed),
             facts: Arc::new(facts),
-            unplaceable: flaw.map(Box::new),
+            unplaceable: unplaceable.map(Box::new),
             priority: spec.priority.unwrap_or(0),
             created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             owner: ControllerRef::of(metadata).map(Arc::new),
@@ -113,33 +113,31 @@ impl PodInfo {
             workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
             labels: Arc::new(metadata.labels.iter().flatten().collect()),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE),
-            rank_offset: meta::annotation(metadata, annotation::RANK_OFFSET)
-                .and_then(|it| it.parse().ok())
-                .unwrap_or(0),
+            rank_offset: rank_offset.unwrap_or(0),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             managed: meta::label(metadata, label::MANAGED).is_some(),
             wants_one_numa_node: alignment == Some("single"),
             critical: spec.priority_class_name.as_deref().is_some_and(|name| CRITICAL_PRIORITY_CLASSES.contains(&name)),
-            static_uid: meta::annotation(metadata, MIRROR_ANNOTATION).filter(|_| node.is_some()).map(Name::new),
+            static_uid: meta::annotation(metadata, MIRROR_ANNOTATION).filter(|_| node.is_some()).map(Uid::new),
             node,
             nominated_node: status.nominated_node_name.clone().filter(|name| !name.is_empty()),
             phase: KubeletPhase::of(view),
             deleting: metadata.deletion_timestamp.is_some(),
-            refused_before: scheduled.and_then(|it| it.message.as_ref()).is_some_and(|it| it.contains(REFUSAL_PREFIX)),
+            refused_before: scheduler_message.is_some_and(|message| message.contains(REFUSAL_PREFIX)),
             annotated_numa_nodes: meta::annotation(metadata, NUMA_NODES_ANNOTATION).map(Name::new),
         }
     }
 
-    pub(crate) fn uid(&self) -> &Name {
+    pub(crate) fn uid(&self) -> &Uid {
         &self.id.uid
     }
 
-    /// Equal for pods that a node with nothing in transit cannot tell apart.
+    /// Equal for pods that a node with no pod in flight cannot tell apart.
     pub(crate) fn equivalence_hash(&self) -> u64 {
         foldhash::quality::FixedState::default().hash_one((&self.facts, self.pinnable, self.wants_one_numa_node))
     }
 
-    pub(crate) fn kubelet_uid(&self) -> &Name {
+    pub(crate) fn kubelet_uid(&self) -> &Uid {
         self.static_uid.as_ref().unwrap_or(&self.id.uid)
     }
 

@@ -67,11 +67,15 @@ impl Resources {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.iter().for_each(|(name, amount)| *self.entry(name) += amount);
+        for (name, amount) in other.iter() {
+            *self.entry(name) += amount;
+        }
     }
 
     pub fn subtract(&mut self, other: &Self) {
-        other.iter().for_each(|(name, amount)| *self.entry(name) -= amount);
+        for (name, amount) in other.iter() {
+            *self.entry(name) -= amount;
+        }
     }
 
     /// Each amount becomes the larger of the two.
@@ -96,7 +100,9 @@ impl Resources {
 impl FromIterator<(Name, Amount)> for Resources {
     fn from_iter<I: IntoIterator<Item = (Name, Amount)>>(entries: I) -> Self {
         let mut resources = Self::default();
-        entries.into_iter().for_each(|(name, amount)| *resources.entry(&name) += amount);
+        for (name, amount) in entries {
+            *resources.entry(&name) += amount;
+        }
         resources
     }
 }

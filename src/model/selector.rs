@@ -76,13 +76,9 @@ pub struct Selector {
 
 impl From<&LabelSelector> for Selector {
     fn from(selector: &LabelSelector) -> Self {
-        let expressions = selector.match_expressions.iter().flatten();
-        Self {
-            labels: selector.match_labels.iter().flatten().collect(),
-            expressions: expressions
-                .map(|e| SelectorRequirement::new(&e.key, &e.operator, e.values.as_deref()))
-                .collect(),
-        }
+        let rules = selector.match_expressions.iter().flatten();
+        let expressions = rules.map(|rule| SelectorRequirement::new(&rule.key, &rule.operator, rule.values.as_deref()));
+        Self { labels: selector.match_labels.iter().flatten().collect(), expressions: expressions.collect() }
     }
 }
 

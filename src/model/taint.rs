@@ -33,8 +33,8 @@ impl From<&core::Taint> for Taint {
 }
 
 impl From<&core::Toleration> for Toleration {
-    fn from(it: &core::Toleration) -> Self {
-        Self { key: text(&it.key), operator: text(&it.operator), value: text(&it.value), effect: text(&it.effect) }
+    fn from(core::Toleration { key, operator, value, effect, .. }: &core::Toleration) -> Self {
+        Self { key: text(key), operator: text(operator), value: text(value), effect: text(effect) }
     }
 }
 

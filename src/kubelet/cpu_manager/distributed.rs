@@ -1,4 +1,6 @@
 //! `distribute-cpus-across-numa`: equal shares from as few NUMA nodes as possible, chosen to leave the nodes level.
+//!
+//! Models `takeByTopologyNUMADistributed` in `pkg/kubelet/cm/cpumanager`.
 
 use smallvec::SmallVec;
 
@@ -17,16 +19,17 @@ pub(super) fn take(
     need: usize,
     budget: &mut StepBudget,
 ) -> Result<Option<CpuSet>, AdmissionAbort> {
-    let step = if cpus.options.whole_cores { cpus.threads_per_core } else { 1 };
+    let step = if cpus.options.full_pcpus_only { cpus.threads_per_core } else { 1 };
     if need == 0 || !need.is_multiple_of(step) || pool.len() < need {
         return Ok(None);
     }
-    let pools: SmallVec<[CpuSet; 2]> = cpus.node_order(pool).iter().map(|node| node.cpus.intersection(pool)).collect();
+    let nodes = packed::node_order(cpus, pool);
+    let pools: SmallVec<[CpuSet; 2]> = nodes.iter().map(|node| node.cpus.intersection(pool)).collect();
     let search = DistributionSearch { free: pools.iter().map(CpuSet::len).collect(), need, step };
     let steps_per_node = cpus.total.div_ceil(step).div_ceil(cpus.nodes.len());
     for size in (need / step).div_ceil(steps_per_node)..=pools.len().min(need / step) {
-        if let Some(plan) = search.best_plan(size, budget)? {
-            return plan.carry_out(cpus, pools, &search).map(Some);
+        if let Some(distribution) = search.best_distribution(size, budget)? {
+            return distribution.allocate(cpus, pools, &search).map(Some);
         }
     }
     Ok(None)
@@ -52,19 +55,20 @@ impl DistributionSearch {
         self.need / size / self.step * self.step
     }
 
-    fn best_plan(&self, size: usize, budget: &mut StepBudget) -> Result<Option<Distribution>, AdmissionAbort> {
-        let allocation = self.share(size);
+    fn best_distribution(&self, size: usize, budget: &mut StepBudget) -> Result<Option<Distribution>, AdmissionAbort> {
+        let share = self.share(size);
         let mut best = None::<(u64, Distribution)>;
         let mut combination = Combination::first(size, self.free.len());
         loop {
             budget.spend(2)?;
             let nodes = &combination.picks;
             let in_steps: usize = nodes.iter().map(|node| self.free[*node] / self.step * self.step).sum();
-            if in_steps >= self.need && nodes.iter().all(|node| self.free[*node] >= allocation) {
+            if in_steps >= self.need && nodes.iter().all(|node| self.free[*node] >= share) {
                 let mut left = self.free.clone();
-                nodes.iter().for_each(|node| left[*node] -= allocation);
-                if let Some((deviation, extra)) =
-                    self.best_extra(nodes, &left, self.need - allocation * size, budget)?
+                for node in nodes {
+                    left[*node] -= share;
+                }
+                if let Some((deviation, extra)) = self.best_extra(nodes, &left, self.need - share * size, budget)?
                     && best.as_ref().is_none_or(|(least, _)| deviation < *least)
                 {
                     let nodes = combination.as_remembered(deviation == 0);
@@ -72,7 +76,7 @@ impl DistributionSearch {
                 }
             }
             if matches!(best, Some((0, _))) || !combination.advance() {
-                return Ok(best.map(|(_, plan)| plan));
+                return Ok(best.map(|(_, distribution)| distribution));
             }
         }
     }
@@ -98,7 +102,13 @@ impl DistributionSearch {
                 let givers = resolve(&combination.picks);
                 if givers.iter().map(|node| left[*node]).sum::<usize>() >= remainder {
                     let mut after = left.clone();
-                    self.deal(remainder, &givers, |node| after[node].checked_sub(self.step).map(|n| after[node] = n))?;
+                    self.deal(remainder, &givers, |node| {
+                        let can_give = after[node] >= self.step;
+                        if can_give {
+                            after[node] -= self.step;
+                        }
+                        can_give
+                    })?;
                     let deviation = deviation(&after);
                     if best.as_ref().is_none_or(|(least, _)| deviation < *least) {
                         best = Some((deviation, resolve(&combination.as_remembered(false))));
@@ -117,12 +127,12 @@ impl DistributionSearch {
         &self,
         mut remainder: usize,
         nodes: &[usize],
-        mut give: impl FnMut(usize) -> Option<()>,
+        mut give: impl FnMut(usize) -> bool,
     ) -> Result<(), AdmissionAbort> {
         while remainder > 0 {
             let before = remainder;
             for node in nodes {
-                if remainder > 0 && give(*node).is_some() {
+                if remainder > 0 && give(*node) {
                     remainder -= self.step;
                 }
             }
@@ -135,24 +145,26 @@ impl DistributionSearch {
 }
 
 impl Distribution {
-    fn carry_out(
+    fn allocate(
         &self,
         cpus: &CpuTopology,
         mut pools: SmallVec<[CpuSet; 2]>,
         search: &DistributionSearch,
     ) -> Result<CpuSet, AdmissionAbort> {
-        let (allocation, mut taken, mut count) = (search.share(self.nodes.len()), CpuSet::default(), 0);
+        let share = search.share(self.nodes.len());
+        let mut taken = CpuSet::default();
+        let mut count = 0;
         let mut give = |node: usize, amount| {
-            let part = packed::take(cpus, &pools[node], amount)?;
+            let Some(part) = packed::take(cpus, &pools[node], amount) else { return false };
             pools[node].subtract(&part);
             taken.add(&part);
             count += part.len();
-            Some(())
+            true
         };
         for node in &self.nodes {
-            give(*node, allocation);
+            give(*node, share);
         }
-        search.deal(search.need - allocation * self.nodes.len(), &self.extra, |node| give(node, search.step))?;
+        search.deal(search.need - share * self.nodes.len(), &self.extra, |node| give(node, search.step))?;
         if count == search.need { Ok(taken) } else { Err(AdmissionError::Spread.into()) }
     }
 }
@@ -186,7 +198,9 @@ impl Combination {
             return false;
         };
         let start = self.picks[place] + 1;
-        self.picks[place..].iter_mut().zip(start..).for_each(|(pick, value)| *pick = value);
+        for (pick, value) in self.picks[place..].iter_mut().zip(start..) {
+            *pick = value;
+        }
         true
     }
 

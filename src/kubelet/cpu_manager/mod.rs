@@ -1,4 +1,4 @@
-//! The CPU Manager's static policy.
+//! Models the static policy of `pkg/kubelet/cm/cpumanager`.
 
 mod distributed;
 mod packed;
@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::budget::StepBudget;
-use super::count_hints::{AffinityGroup, CountHints};
+use super::count_hints::{Available, CountHints};
 use super::errors::{AdmissionAbort, AdmissionError};
 use super::machine::inconsistent;
 use super::settings::CpuOptions;
-use crate::api::cpu_set::CpuSet;
+use crate::api::cpu_set::{CpuSet, MAX_CPUS};
 use crate::api::node_report::{self, NumaNode, Report};
 use crate::model::numa::NumaMask;
 use crate::model::reason::KubeletCause;
@@ -29,7 +29,7 @@ struct CpuGroup {
 
 type Threads = SmallVec<[u32; 4]>;
 
-/// The processors, with units in order of id.
+/// The processors, with groups in order of id.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct CpuTopology {
     options: CpuOptions,
@@ -50,13 +50,7 @@ pub(super) struct CpuTopology {
     reserved_cores: CpuSet,
 }
 
-/// The CPUs that the pod being admitted can draw on.
-#[derive(Clone, Debug, Default)]
-pub(super) struct AvailableCpus {
-    pub free: CpuSet,
-    /// Held by its init containers.
-    pub reusable: CpuSet,
-}
+pub(super) type AvailableCpus = Available<MAX_CPUS>;
 
 impl CpuTopology {
     pub fn parse(report: &Report, options: CpuOptions) -> Result<Self, KubeletCause> {
@@ -75,7 +69,7 @@ impl CpuTopology {
         }
         let total = all.len();
         let threads_per_core = total.checked_div(cores.len()).ok_or_else(|| inconsistent("it lists no CPU"))?;
-        let (nodes, sockets) = (group(&cores, |node, _| node.id), group(&cores, |_, core| core.socket));
+        let (nodes, sockets) = (group_by(&cores, |node, _| node.id), group_by(&cores, |_, core| core.socket));
         Ok(Self {
             options,
             node_mask: nodes.iter().map(|node| node.nodes).collect(),
@@ -112,16 +106,10 @@ impl CpuTopology {
             .then(|| by_node.chain([free.shared_with(&self.reserved_cores)]).collect())
     }
 
-    pub fn hints(&self, supply: &AvailableCpus, need: u64) -> CountHints<'_> {
-        let (groups, ties) = Default::default();
-        let mut hints = CountHints { nodes: self.node_mask, need, groups, ties, sockets: &self.socket_masks };
+    pub fn hints(&self, available: &AvailableCpus, need: u64) -> CountHints<'_> {
+        let mut hints = CountHints::new(self.node_mask, need, &self.socket_masks);
         for node in &self.nodes {
-            let reusable = node.cpus.shared_with(&supply.reusable);
-            let usable = (node.cpus.shared_with(&supply.free) + reusable) as u32;
-            hints.groups.push(AffinityGroup { nodes: node.nodes, total: node.size as u32, usable });
-            if reusable > 0 {
-                hints.ties.push(node.nodes);
-            }
+            hints.add_group(node.nodes, &node.cpus, node.size as u32, available);
         }
         hints
     }
@@ -129,23 +117,25 @@ impl CpuTopology {
     /// As many as possible from `nodes`, and the rest from anywhere.
     pub fn allocate(
         &self,
-        supply: &AvailableCpus,
+        available: &AvailableCpus,
         need: u64,
         nodes: Option<NumaMask>,
         budget: &mut StepBudget,
     ) -> Result<CpuSet, AdmissionAbort> {
-        self.check_whole_cores(supply, need)?;
-        let mut pool = supply.free.clone();
-        pool.add(&supply.reusable);
+        self.check_whole_cores(available, need)?;
+        let mut pool = available.free.clone();
+        pool.add(&available.reusable);
         let free = pool.len() as u64;
         if free < need {
             return Err(AdmissionError::TooFewCpus { free }.into());
         }
         let need = need as usize;
         let Some(nodes) = nodes else { return self.take(&pool, need, budget) };
-        let units = if self.options.by_socket { &self.sockets } else { &self.nodes };
+        let groups = if self.options.by_socket { &self.sockets } else { &self.nodes };
         let mut near = CpuSet::default();
-        units.iter().filter(|unit| unit.nodes.touches(nodes)).for_each(|unit| near.add(&unit.cpus));
+        for group in groups.iter().filter(|group| group.nodes.touches(nodes)) {
+            near.add(&group.cpus);
+        }
         let aligned = near.intersection(&pool);
         let mut taken = self.take(&aligned, need.min(aligned.len()), budget)?;
         let rest = need.saturating_sub(taken.len());
@@ -155,13 +145,13 @@ impl CpuTopology {
         Ok(taken)
     }
 
-    fn check_whole_cores(&self, supply: &AvailableCpus, need: u64) -> Result<(), AdmissionError> {
-        if !self.options.whole_cores {
+    fn check_whole_cores(&self, available: &AvailableCpus, need: u64) -> Result<(), AdmissionError> {
+        if !self.options.full_pcpus_only {
             return Ok(());
         }
         let threads = self.threads_per_core as u64;
         // The kubelet does not count reusable CPUs here.
-        let free = (supply.free.len() - supply.free.shared_with(&self.reserved_cores)) as u64;
+        let free = (available.free.len() - available.free.shared_with(&self.reserved_cores)) as u64;
         match need {
             _ if !need.is_multiple_of(threads) => Err(AdmissionError::PartialCore { threads }),
             _ if need > free => Err(AdmissionError::TooFewCores { free }),
@@ -179,32 +169,27 @@ impl CpuTopology {
     }
 }
 
-impl AvailableCpus {
-    pub fn allocate(&mut self, cpus: &CpuSet, to_init_container: bool) {
-        self.free.subtract(cpus);
-        if to_init_container { self.reusable.add(cpus) } else { self.reusable.subtract(cpus) }
-    }
-}
-
 type PlacedCore<'a> = (&'a NumaNode, &'a node_report::Core);
 
-fn group(cores: &[PlacedCore], id: impl Fn(&NumaNode, &node_report::Core) -> u32) -> Vec<CpuGroup> {
-    let mut units = BTreeMap::<u32, CpuGroup>::new();
+fn group_by(cores: &[PlacedCore], id: impl Fn(&NumaNode, &node_report::Core) -> u32) -> Vec<CpuGroup> {
+    let mut groups = BTreeMap::<u32, CpuGroup>::new();
     for (node, core) in cores {
-        let unit = units.entry(id(node, core)).or_default();
-        unit.cpus.add(&core.cpus);
-        unit.size += core.cpus.len();
-        unit.nodes |= NumaMask::single(node.id);
-        unit.cores.push(core.cpus.iter().collect());
+        let group = groups.entry(id(node, core)).or_default();
+        group.cpus.add(&core.cpus);
+        group.size += core.cpus.len();
+        group.nodes |= NumaMask::single(node.id);
+        group.cores.push(core.cpus.iter().collect());
     }
-    units.into_values().collect()
+    groups.into_values().collect()
 }
 
 /// The kubelet does not see an L3 cache that is as large as its NUMA node, and goes by the socket's id instead.
 fn caches(cores: &[PlacedCore]) -> Vec<CpuGroup> {
     let mut sizes = BTreeMap::<Option<u32>, usize>::new();
-    cores.iter().for_each(|(_, core)| *sizes.entry(core.l3).or_default() += core.cpus.len());
-    group(cores, |node, core| {
+    for (_, core) in cores {
+        *sizes.entry(core.l3).or_default() += core.cpus.len();
+    }
+    group_by(cores, |node, core| {
         let node_wide = sizes.get(&core.l3) == Some(&(node.cores.len() * core.cpus.len()));
         core.l3.filter(|_| !node_wide).unwrap_or(core.socket)
     })

@@ -1,4 +1,6 @@
-//! Which CPUs the kubelet takes from a pool: the largest whole units that fit, from the fullest places first.
+//! Which CPUs the kubelet takes from a pool: the largest whole groups that fit, from the fullest places first.
+//!
+//! Models `takeByTopologyNUMAPacked` in `pkg/kubelet/cm/cpumanager`.
 
 use smallvec::SmallVec;
 
@@ -12,70 +14,68 @@ pub(super) fn take(cpus: &CpuTopology, pool: &CpuSet, need: usize) -> Option<Cpu
     if pool.len() < need {
         return None;
     }
-    let mut packer = CpuAccumulator { cpus, pool: pool.clone(), taken: CpuSet::default(), need };
-    if cpus.sockets_contain_nodes() {
-        packer.whole_sockets();
-        packer.whole_nodes();
+    let mut accumulator = CpuAccumulator { cpus, pool: pool.clone(), taken: CpuSet::default(), need };
+    if sockets_contain_nodes(cpus) {
+        accumulator.whole_sockets();
+        accumulator.whole_nodes();
     } else {
-        packer.whole_nodes();
-        packer.whole_sockets();
+        accumulator.whole_nodes();
+        accumulator.whole_sockets();
     }
     if cpus.options.by_cache && !cpus.options.across_numa {
-        packer.by_cache();
+        accumulator.by_cache();
     }
     if cpus.options.across_cores {
-        packer.threads_by_id();
+        accumulator.threads_by_id();
     } else {
-        packer.whole_cores();
-        packer.threads_by_core();
+        accumulator.whole_cores();
+        accumulator.threads_by_core();
     }
-    (packer.need == 0).then_some(packer.taken)
+    (accumulator.need == 0).then_some(accumulator.taken)
 }
 
-impl CpuTopology {
-    fn sockets_contain_nodes(&self) -> bool {
-        self.sockets.len() < self.nodes.len()
-    }
+fn sockets_contain_nodes(cpus: &CpuTopology) -> bool {
+    cpus.sockets.len() < cpus.nodes.len()
+}
 
-    pub(super) fn node_order(&self, pool: &CpuSet) -> SortedGroups<'_> {
-        self.order(pool, &self.nodes, self.sockets_contain_nodes().then_some(&self.sockets))
-    }
+pub(super) fn node_order<'a>(cpus: &'a CpuTopology, pool: &CpuSet) -> SortedGroups<'a> {
+    order(pool, &cpus.nodes, sockets_contain_nodes(cpus).then_some(&cpus.sockets))
+}
 
-    fn socket_order(&self, pool: &CpuSet) -> SortedGroups<'_> {
-        self.order(pool, &self.sockets, (!self.sockets_contain_nodes()).then_some(&self.nodes))
-    }
+fn socket_order<'a>(cpus: &'a CpuTopology, pool: &CpuSet) -> SortedGroups<'a> {
+    order(pool, &cpus.sockets, (!sockets_contain_nodes(cpus)).then_some(&cpus.nodes))
+}
 
-    /// The units that cores sit directly under.
-    fn core_parents(&self, pool: &CpuSet) -> SortedGroups<'_> {
-        if self.sockets_contain_nodes() { self.node_order(pool) } else { self.socket_order(pool) }
-    }
+/// The groups that cores sit directly under.
+fn core_parents<'a>(cpus: &'a CpuTopology, pool: &CpuSet) -> SortedGroups<'a> {
+    if sockets_contain_nodes(cpus) { node_order(cpus, pool) } else { socket_order(cpus, pool) }
+}
 
-    fn order<'a>(&self, pool: &CpuSet, units: &'a [CpuGroup], parents: Option<&Vec<CpuGroup>>) -> SortedGroups<'a> {
-        let own = fullest_first(units, pool);
-        match parents {
-            Some(parents) if own.len() > 1 => by_parent(&own, &fullest_first(parents, pool), pool),
-            _ => own,
-        }
+fn order<'a>(pool: &CpuSet, groups: &'a [CpuGroup], parents: Option<&Vec<CpuGroup>>) -> SortedGroups<'a> {
+    let own = fullest_first(groups, pool);
+    match parents {
+        Some(parents) if own.len() > 1 => by_parent(&own, &fullest_first(parents, pool), pool),
+        _ => own,
     }
 }
 
-/// The units with CPUs in the pool: the fewest first, then by id.
-fn fullest_first<'a>(units: &'a [CpuGroup], pool: &CpuSet) -> SortedGroups<'a> {
-    let mut order: SortedGroups = units.iter().filter(|unit| unit.cpus.intersects(pool)).collect();
-    order.sort_by_key(|unit| unit.cpus.shared_with(pool));
+/// The groups with CPUs in the pool: the fewest first, then by id.
+fn fullest_first<'a>(groups: &'a [CpuGroup], pool: &CpuSet) -> SortedGroups<'a> {
+    let mut order: SortedGroups = groups.iter().filter(|group| group.cpus.intersects(pool)).collect();
+    order.sort_by_key(|group| group.cpus.shared_with(pool));
     order
 }
 
-fn by_parent<'a>(units: &[&'a CpuGroup], parents: &[&CpuGroup], pool: &CpuSet) -> SortedGroups<'a> {
+fn by_parent<'a>(groups: &[&'a CpuGroup], parents: &[&CpuGroup], pool: &CpuSet) -> SortedGroups<'a> {
     let mut order = SortedGroups::new();
     for parent in parents {
         let within = parent.cpus.intersection(pool);
-        order.extend(units.iter().copied().filter(|unit| unit.cpus.intersects(&within)));
+        order.extend(groups.iter().copied().filter(|group| group.cpus.intersects(&within)));
     }
     order
 }
 
-/// Each stage goes by the pool as it was when the stage began, and ends with `settle`.
+/// Each stage goes by the pool as it was when the stage began, and ends with [`Self::end_stage`].
 struct CpuAccumulator<'a> {
     cpus: &'a CpuTopology,
     pool: CpuSet,
@@ -86,7 +86,7 @@ struct CpuAccumulator<'a> {
 impl CpuAccumulator<'_> {
     fn whole_nodes(&mut self) {
         if self.cpus.nodes.iter().any(|node| node.size <= self.need) {
-            self.whole(&self.cpus.node_order(&self.pool), |node| node.size);
+            self.whole(&node_order(self.cpus, &self.pool), |node| node.size);
         }
     }
 
@@ -94,23 +94,23 @@ impl CpuAccumulator<'_> {
     fn whole_sockets(&mut self) {
         if self.cpus.sockets.iter().any(|socket| socket.size <= self.need) {
             let mean = self.cpus.total / self.cpus.sockets.len();
-            self.whole(&self.cpus.socket_order(&self.pool), |_| mean);
+            self.whole(&socket_order(self.cpus, &self.pool), |_| mean);
         }
     }
 
     fn whole(&mut self, order: &[&CpuGroup], when_free: impl Fn(&CpuGroup) -> usize) {
-        for unit in order {
-            if unit.size <= self.need && unit.cpus.shared_with(&self.pool) == when_free(unit) {
-                self.taken.add(&unit.cpus);
-                self.need -= unit.size;
+        for group in order {
+            if group.size <= self.need && group.cpus.shared_with(&self.pool) == when_free(group) {
+                self.taken.add(&group.cpus);
+                self.need -= group.size;
             }
         }
-        self.settle();
+        self.end_stage();
     }
 
     fn by_cache(&mut self) {
         let cpus = self.cpus;
-        let order = by_parent(&fullest_first(&cpus.caches, &self.pool), &cpus.node_order(&self.pool), &self.pool);
+        let order = by_parent(&fullest_first(&cpus.caches, &self.pool), &node_order(cpus, &self.pool), &self.pool);
         if self.need >= cpus.total / cpus.caches.len() {
             self.whole(&order, |cache| cache.size);
         }
@@ -140,10 +140,12 @@ impl CpuAccumulator<'_> {
         if self.need < per_core {
             return;
         }
-        'parents: for parent in self.cpus.core_parents(&self.pool) {
+        'parents: for parent in core_parents(self.cpus, &self.pool) {
             for core in &parent.cores {
                 if core.len() <= self.need && self.free_threads(core) == per_core {
-                    core.iter().for_each(|cpu| self.taken.insert(*cpu));
+                    for cpu in core {
+                        self.taken.insert(*cpu);
+                    }
                     self.need -= core.len();
                     if self.need < per_core {
                         break 'parents;
@@ -151,14 +153,14 @@ impl CpuAccumulator<'_> {
                 }
             }
         }
-        self.settle();
+        self.end_stage();
     }
 
     fn threads_by_core(&mut self) {
         if self.need == 0 {
             return;
         }
-        for parent in self.cpus.core_parents(&self.pool) {
+        for parent in core_parents(self.cpus, &self.pool) {
             for free in 1..=self.cpus.max_threads {
                 for core in &parent.cores {
                     if self.free_threads(core) == free && self.threads(core.iter().copied()) {
@@ -170,7 +172,7 @@ impl CpuAccumulator<'_> {
     }
 
     fn threads_by_id(&mut self) {
-        for socket in self.cpus.socket_order(&self.pool) {
+        for socket in socket_order(self.cpus, &self.pool) {
             self.threads(socket.cpus.iter());
         }
     }
@@ -188,7 +190,7 @@ impl CpuAccumulator<'_> {
         core.iter().filter(|cpu| self.pool.contains(**cpu)).count()
     }
 
-    fn settle(&mut self) {
+    fn end_stage(&mut self) {
         self.pool.subtract(&self.taken);
     }
 }

@@ -1,4 +1,4 @@
-//! The JSON shapes of a scenario and of its answer.
+//! The JSON shapes of a scenario's steps and of its answer.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -9,73 +9,12 @@ use serde_json::Value;
 
 use crate::api::cpu_set::MAX_CPUS;
 use crate::api::meta::null_as_default;
-use crate::api::node_report::{HeldPod, Holding, MemoryBlock, Report};
+use crate::api::node_report::{HeldPod, Holding, MemoryBlock};
 use crate::api::pod::PodSpecView;
-use crate::api::quantity::ResourceList;
 use crate::kubelet::AdmitResult;
 use crate::model::pod::PodFacts;
 use crate::model::selector::NodeRequirement;
 use crate::model::{Name, Resolvability};
-
-/// The node is given either as `machine`, `kubelet` and `allocatable`, or as `report`.
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a scenario object")]
-pub struct Scenario {
-    pub id: Option<Value>,
-    pub(super) kubelet_version: Option<Name>,
-    pub(super) machine: Option<ScenarioMachine>,
-    pub(super) kubelet: Option<ScenarioKubelet>,
-    pub(super) allocatable: Option<ListedResources>,
-    pub(super) report: Option<Report>,
-    pub(super) node_allocatable: ResourceList,
-    pub steps: Vec<ScenarioStep>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct ScenarioMachine {
-    pub cpus: Vec<ScenarioCpu>,
-    pub numa_nodes: Vec<ScenarioNumaNode>,
-    #[serde(default, deserialize_with = "null_as_default")]
-    pub devices: Vec<ScenarioDevice>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct ScenarioCpu {
-    pub id: u32,
-    pub socket: u32,
-    pub numa: u32,
-    pub core: u32,
-    pub l3: Option<u32>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct ScenarioNumaNode {
-    pub id: u32,
-    #[serde(default, deserialize_with = "null_as_default")]
-    pub distances: Vec<u32>,
-}
-
-#[derive(Debug, Deserialize)]
-pub(super) struct ScenarioDevice {
-    pub resource: Name,
-    pub id: Name,
-    #[serde(default, deserialize_with = "null_as_default")]
-    pub numa: Vec<u32>,
-}
-
-/// The fields of a KubeletConfiguration that bear on admission.
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct ScenarioKubelet {
-    pub topology_manager_policy: Option<Name>,
-    pub topology_manager_scope: Option<Name>,
-    pub topology_manager_policy_options: Option<BTreeMap<Name, Name>>,
-    pub cpu_manager_policy: Option<Name>,
-    pub cpu_manager_policy_options: Option<BTreeMap<Name, Name>>,
-    pub memory_manager_policy: Option<Name>,
-    pub allowed_unsafe_sysctls: Option<Vec<Name>>,
-    pub feature_gates: Option<BTreeMap<Name, bool>>,
-}
 
 /// A holding as the pod-resources API lists it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -164,10 +103,7 @@ impl ScenarioStep {
         let all = inits.chain(assigned.iter().map(|(name, listed)| (name, listed, false)));
         let containers = all.map(|(name, ListedResources { cpus, devices, memory }, init)| {
             if let Some(cpu) = cpus.iter().find(|cpu| **cpu >= MAX_CPUS) {
-                return Err(BadScenario::new(
-                    format_args!("assigned.{name}.cpus"),
-                    format_args!("there is no CPU {cpu}"),
-                ));
+                return Err(BadScenario::new(format!("assigned.{name}.cpus"), format!("there is no CPU {cpu}")));
             }
             let cpus = cpus.iter().copied().collect();
             Ok((name.clone(), Holding { init, cpus, devices: devices.clone(), memory: memory.clone() }))

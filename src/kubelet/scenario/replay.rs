@@ -14,7 +14,7 @@ use crate::kubelet::{AdmitResult, Kubelet, NumaMask, PodAllocation, check_node, 
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::pod::{PodFacts, PodShape};
 use crate::model::reason::{KubeletCause, KubeletReason};
-use crate::model::{Name, ObjectId, Resources};
+use crate::model::{Name, ObjectId, Resources, Uid};
 
 pub struct Replay {
     kubelet: Kubelet,
@@ -22,7 +22,7 @@ pub struct Replay {
     used: NodeUsage,
     /// Every pod so far, with the facts of those that run.
     pods: BTreeMap<Name, Option<PodFacts>>,
-    /// Whether the memory books rest on a guess at the order of a purge.
+    /// Whether the memory state rests on a guess at the order in which ended pods' memory was freed.
     memory_state_uncertain: bool,
 }
 
@@ -52,7 +52,7 @@ impl Replay {
         check_node(&self.node, &self.used, pod).is_ok()
     }
 
-    /// With this node's totals, and another picture of its managers.
+    /// With this node's totals, and the managers of another model.
     pub fn ask_of(&self, kubelet: &Kubelet, pod: &PodFacts) -> AdmitResult {
         let comes_first =
             |reason: &KubeletReason| reason.kubelet_reason().as_deref() != Some("PodLevelResourcesNotSupported");
@@ -60,18 +60,22 @@ impl Replay {
             (AdmitResult::Reject(reason), _) if comes_first(&reason) => AdmitResult::Reject(reason),
             (verdict, Ok(())) => verdict,
             (verdict, Err(reason)) => {
-                AdmitResult::Reject(reason.with_rivals(matches!(verdict, AdmitResult::Uncertain(_))))
+                AdmitResult::Reject(reason.with_other_reasons(matches!(verdict, AdmitResult::Uncertain(_))))
             }
         }
     }
 
-    /// The step's word counts. Returns how the model, given the step's device picks, would have had it otherwise.
+    /// Adopts what the step says happened. Returns how the model, given the step's device picks, differs.
     pub fn apply(&mut self, step: &ScenarioStep) -> Result<Option<String>, BadScenario> {
+        // A scenario names its pods, so the name serves as the UID.
+        let uid = Uid::new(&step.pod);
         let known = self.pods.get_mut(&step.pod);
         if step.op == Op::Delete {
             let facts = known.ok_or_else(|| BadScenario::new("pod", "no earlier step adds this pod"))?.take();
-            facts.inspect(|facts| self.used.remove(facts));
-            self.kubelet.remove_pod(&step.pod);
+            if let Some(facts) = facts {
+                self.used.remove(&facts);
+            }
+            self.kubelet.remove_pod(&uid);
             return Ok(None);
         }
         if known.is_some_and(|facts| facts.is_some()) {
@@ -80,78 +84,81 @@ impl Replay {
         let (facts, seen) = (step.facts()?, step.seen()?);
         let admitted = step.admitted.ok_or_else(|| BadScenario::new("admitted", "every add but the last needs it"))?;
         for holding in seen.iter().flat_map(|seen| seen.containers.values()) {
-            state::check(&self.kubelet.machine, &step.pod, holding)
+            state::check(&self.kubelet.machine, &uid, holding)
                 .map_err(|_| BadScenario::new("assigned", "names CPUs or memory that the machine lacks"))?;
         }
         let difference = self.admit(&step.pod, &facts.shape, seen.as_ref());
         if !admitted {
-            // What the first containers of a rejected pod took can leave its mark on the managers' books.
-            self.kubelet.remove_pod(&step.pod);
+            // What the first containers of a rejected pod took can leave its mark on the managers' state.
+            self.kubelet.remove_pod(&uid);
             self.pods.insert(step.pod.clone(), None);
             return Ok(None);
         }
         self.used.add(&facts);
         self.pods.insert(step.pod.clone(), Some(facts));
         let Kubelet { machine, state, .. } = &mut self.kubelet;
-        Arc::make_mut(state).finish_init_containers(machine, &step.pod);
-        let was_in_doubt = self.memory_state_uncertain;
-        Ok(difference.or(self.adopt_free_memory(step)).filter(|_| !was_in_doubt))
+        Arc::make_mut(state).finish_init_containers(machine, &uid);
+        let was_uncertain = self.memory_state_uncertain;
+        Ok(difference.or(self.adopt_free_memory(step)).filter(|_| !was_uncertain))
     }
 
     fn admit(&mut self, name: &Name, pod: &PodShape, seen: Option<&HeldPod>) -> Option<String> {
-        let (followed, stranded) = self.follow(pod, seen);
+        let (followed, leaked) = self.follow(pod, seen);
         let difference = seen.and_then(|seen| followed.contradicts(seen).or_else(|| impossible_pick(&followed, seen)));
         let holdings: Vec<Holding> = match seen {
             Some(seen) if difference.is_some() => seen.containers.values().cloned().collect(),
-            _ => followed.holdings().map(|(_, holding)| holding).chain([stranded]).collect(),
+            _ => followed.holdings().map(|(_, holding)| holding).chain([leaked]).collect(),
         };
         let Kubelet { machine, state, .. } = &mut self.kubelet;
         self.memory_state_uncertain |=
             machine.memory.as_ref().is_some_and(|memory| !state.other_release_orders(memory).is_empty());
-        let id = ObjectId { name: name.clone(), uid: name.clone(), ..ObjectId::default() };
-        Arc::make_mut(state).add_pod(machine, id, holdings.iter());
+        let id = ObjectId { name: name.clone(), uid: Uid::new(name), ..ObjectId::default() };
+        Arc::make_mut(state).add_pod(machine, id, &holdings);
         difference
     }
 
-    /// The course that has the devices that were seen, as far as it goes, and what a container that fails has got.
+    /// The branch that has the devices that were seen, as far as it goes, and what a container that fails has got.
     fn follow(&self, pod: &PodShape, seen: Option<&HeldPod>) -> (PodAllocation, Holding) {
         let Kubelet { machine, state, .. } = &self.kubelet;
-        let (mut admitted, mut stranded) =
-            (AdmittedOutcomes { exact: true, ..AdmittedOutcomes::default() }, Holding::default());
+        let mut admitted = AdmittedOutcomes { exact: true, ..AdmittedOutcomes::default() };
+        let mut leaked = Holding::default();
         let forbidden =
-            self.kubelet.check_settings(pod).is_err_and(|why| matches!(why.cause(), KubeletCause::Sysctl { .. }));
+            self.kubelet.check_settings(pod).is_err_and(|reason| matches!(reason.cause(), KubeletCause::Sysctl { .. }));
         if let Ok(request) = PodRequest::of(machine, pod)
             && !forbidden
         {
-            let (mut admission, mut budget) = (PodAdmission::new(machine, state, &request), StepBudget::full());
-            for (container, ask) in request.containers.iter().zip(&request.requests) {
+            let mut admission = PodAdmission::new(machine, state, &request);
+            let mut budget = StepBudget::full();
+            for (container, own) in request.containers.iter().zip(&request.requests) {
                 let Ok(placed) = admission.allocate_next(&mut budget) else { break };
                 let holding = seen.and_then(|seen| seen.containers.get(&container.name));
-                for ((slot, _), draw) in ask.devices.iter().zip(&placed.draws) {
+                for ((slot, _), candidates) in own.devices.iter().zip(&placed.candidates) {
                     let pool = admission.pool(*slot);
                     let ids = holding.and_then(|holding| holding.devices.get(&pool.resource));
-                    let pick = ids.map(|ids| pool.find(ids)).filter(|pick| draw.allows(pick));
-                    admission.allocate_devices(*slot, pick.unwrap_or_else(|| draw.any_pick()));
+                    let pick = ids.map(|ids| pool.find(ids)).filter(|pick| candidates.allows(pick));
+                    admission.allocate_devices(*slot, pick.unwrap_or_else(|| candidates.any_pick()));
                 }
             }
             admitted.device_nodes = request.pools.iter().map(|pool| (*pool, machine.nodes())).collect();
-            (admitted.allocations, stranded.cpus) = (admission.allocations, admission.stranded);
+            admitted.allocations = admission.allocations;
+            leaked.cpus = admission.leaked_cpus;
         }
-        (PodAllocation { machine: machine.clone(), admitted }, stranded)
+        (PodAllocation { machine: machine.clone(), admitted }, leaked)
     }
 
     fn adopt_free_memory(&mut self, step: &ScenarioStep) -> Option<String> {
         let Kubelet { machine, state, .. } = &mut self.kubelet;
-        let (memory, books) = (machine.memory.as_ref()?, &mut Arc::make_mut(state).memory);
-        let (free_memory, mut difference) = (step.free_memory.as_ref()?, None);
+        let (memory, memory_state) = (machine.memory.as_ref()?, &mut Arc::make_mut(state).memory);
+        let free_memory = step.free_memory.as_ref()?;
+        let mut difference = None;
         self.memory_state_uncertain = false;
         for (name, figures) in free_memory {
             let Some(kind) = memory.kind(name) else { continue };
             for (id, bytes) in machine.nodes().iter().zip(figures) {
-                let expected = memory.free(books, kind, NumaMask::single(id));
+                let expected = memory.free(memory_state, kind, NumaMask::single(id));
                 if expected != *bytes {
                     difference = Some(format!("NUMA node {id} has {bytes} bytes of {name} free, not {expected}"));
-                    memory.set_free(books, kind, id, *bytes);
+                    memory.set_free(memory_state, kind, id, *bytes);
                 }
             }
         }
@@ -163,7 +170,9 @@ impl Replay {
 fn impossible_pick(followed: &PodAllocation, seen: &HeldPod) -> Option<String> {
     followed.holdings().find_map(|(name, holding)| {
         let mut devices = seen.containers.get(name)?.devices.clone();
-        devices.iter_mut().for_each(|(_, ids)| ids.sort());
+        for (_, ids) in devices.iter_mut() {
+            ids.sort();
+        }
         devices.retain(|_, ids| !ids.is_empty());
         (devices != holding.devices).then(|| format!("container {name:?} cannot have got {devices:?}"))
     })

@@ -1,65 +1,63 @@
-//! Turns a scenario's machine and settings into the report that an agent would write for the empty node.
+//! A scenario's machine and kubelet settings, and the parts of a NodeReport that an agent would make of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::format::{BadScenario, ListedResources, Scenario, ScenarioKubelet, ScenarioMachine};
+use serde::Deserialize;
+
+use super::format::{BadScenario, ListedResources};
 use crate::api::cpu_set::{CpuSet, MAX_CPUS};
-use crate::api::node_report::{Core, Device, DevicePool, KubeletSettings, MemoryTable, NumaNode, Report};
-use crate::model::resources::is_hugepages;
-use crate::model::{Name, Resources};
+use crate::api::meta::null_as_default;
+use crate::api::node_report::{Core, Device, DevicePool, KubeletSettings, NumaNode};
+use crate::model::Name;
 
-impl Scenario {
-    pub fn allocatable_totals(&self) -> Result<Resources, BadScenario> {
-        Resources::parse(&self.node_allocatable)
-            .map_err(|error| BadScenario::new(format_args!("node_allocatable.{}", error.resource), error.source))
-    }
+#[derive(Debug, Deserialize)]
+pub(super) struct ScenarioMachine {
+    cpus: Vec<ScenarioCpu>,
+    numa_nodes: Vec<ScenarioNumaNode>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    devices: Vec<ScenarioDevice>,
+}
 
-    pub fn to_report(&self) -> Result<Report, BadScenario> {
-        if let Some(report) = &self.report {
-            return Ok(report.clone());
-        }
-        let missing = |key| BadScenario::new(key, "missing; give machine, kubelet and allocatable, or else report");
-        let hardware = self.machine.as_ref().ok_or_else(|| missing("machine"))?;
-        let settings = self.kubelet.as_ref().ok_or_else(|| missing("kubelet"))?.to_settings();
-        let allocatable = self.allocatable.as_ref().ok_or_else(|| missing("allocatable"))?;
+#[derive(Debug, Deserialize)]
+struct ScenarioCpu {
+    id: u32,
+    socket: u32,
+    numa: u32,
+    core: u32,
+    l3: Option<u32>,
+}
 
-        let mut nodes = numa_nodes(hardware)?;
-        if settings.memory_policy == "Static" {
-            self.add_memory(&mut nodes, allocatable)?;
-        }
-        let all: CpuSet = hardware.cpus.iter().map(|cpu| cpu.id).collect();
-        Ok(Report {
-            kubelet_version: self.kubelet_version.clone().unwrap_or_default(),
-            settings,
-            numa_nodes: nodes.into_values().collect(),
-            reserved_cpus: all.without(&allocatable.cpus.iter().copied().collect()),
-            devices: pools(hardware, allocatable),
-            ..Report::default()
-        })
-    }
+#[derive(Debug, Deserialize)]
+struct ScenarioNumaNode {
+    id: u32,
+    #[serde(default, deserialize_with = "null_as_default")]
+    distances: Vec<u32>,
+}
 
-    fn add_memory(
-        &self,
-        nodes: &mut BTreeMap<u32, NumaNode>,
-        allocatable: &ListedResources,
-    ) -> Result<(), BadScenario> {
-        // Only the Node shows page sizes of which there is no page.
-        let page_sizes = self.node_allocatable.keys().filter(|name| is_hugepages(name));
-        let empty: BTreeMap<_, _> = page_sizes.map(|name| (name.clone(), MemoryTable::default())).collect();
-        nodes.values_mut().for_each(|node| node.memory = empty.clone());
-        for (index, block) in allocatable.memory.iter().enumerate() {
-            let node = block.numa.first().filter(|_| block.numa.len() == 1).and_then(|id| nodes.get_mut(id));
-            let node = node.ok_or_else(|| {
-                BadScenario::new(format_args!("allocatable.memory[{index}].numa"), "must be one of the NUMA nodes")
-            })?;
-            node.memory.insert(block.kind.clone(), MemoryTable { allocatable: block.bytes, free: block.bytes });
-        }
-        Ok(())
-    }
+#[derive(Debug, Deserialize)]
+struct ScenarioDevice {
+    resource: Name,
+    id: Name,
+    #[serde(default, deserialize_with = "null_as_default")]
+    numa: Vec<u32>,
+}
+
+/// The fields of a KubeletConfiguration that bear on admission.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ScenarioKubelet {
+    topology_manager_policy: Option<Name>,
+    topology_manager_scope: Option<Name>,
+    topology_manager_policy_options: Option<BTreeMap<Name, Name>>,
+    cpu_manager_policy: Option<Name>,
+    cpu_manager_policy_options: Option<BTreeMap<Name, Name>>,
+    memory_manager_policy: Option<Name>,
+    allowed_unsafe_sysctls: Option<Vec<Name>>,
+    feature_gates: Option<BTreeMap<Name, bool>>,
 }
 
 impl ScenarioKubelet {
-    fn to_settings(&self) -> KubeletSettings {
+    pub fn to_settings(&self) -> KubeletSettings {
         let or =
             |value: &Option<Name>, default| value.clone().filter(|text| !text.is_empty()).unwrap_or(Name::new(default));
         KubeletSettings {
@@ -75,42 +73,48 @@ impl ScenarioKubelet {
     }
 }
 
-fn numa_nodes(hardware: &ScenarioMachine) -> Result<BTreeMap<u32, NumaNode>, BadScenario> {
-    let mut nodes = BTreeMap::new();
-    for (index, node) in hardware.numa_nodes.iter().enumerate() {
-        let parsed = NumaNode { id: node.id, distances: node.distances.clone(), ..NumaNode::default() };
-        if nodes.insert(node.id, parsed).is_some() {
-            return Err(BadScenario::new(format_args!("machine.numa_nodes[{index}].id"), "is listed twice"));
-        }
+impl ScenarioMachine {
+    pub fn cpus(&self) -> CpuSet {
+        self.cpus.iter().map(|cpu| cpu.id).collect()
     }
-    let (mut cores, mut seen) = (BTreeMap::<_, Core>::new(), CpuSet::default());
-    for (index, cpu) in hardware.cpus.iter().enumerate() {
-        let bad = |key, problem: &str| Err(BadScenario::new(format_args!("machine.cpus[{index}].{key}"), problem));
-        if cpu.id >= MAX_CPUS || seen.contains(cpu.id) {
-            return bad("id", &format!("must be below {MAX_CPUS}, and listed once"));
-        }
-        if !nodes.contains_key(&cpu.numa) {
-            return bad("numa", "is not in machine.numa_nodes");
-        }
-        seen.insert(cpu.id);
-        let blank = || Core { socket: cpu.socket, l3: cpu.l3, cpus: CpuSet::default() };
-        cores.entry((cpu.numa, cpu.socket, cpu.core)).or_insert_with(blank).cpus.insert(cpu.id);
-    }
-    for (id, node) in &mut nodes {
-        node.cores = cores.iter().filter(|((numa, ..), _)| numa == id).map(|(_, core)| core.clone()).collect();
-    }
-    Ok(nodes)
-}
 
-/// A device of the machine that is not allocatable is unhealthy.
-fn pools(hardware: &ScenarioMachine, allocatable: &ListedResources) -> BTreeMap<Name, DevicePool> {
-    let healthy: BTreeSet<_> =
-        allocatable.devices.iter().flat_map(|(resource, ids)| ids.iter().map(move |id| (resource, id))).collect();
-    let mut pools = BTreeMap::<Name, DevicePool>::new();
-    for device in &hardware.devices {
-        let healthy = healthy.contains(&(&device.resource, &device.id));
-        let parsed = Device { id: device.id.clone(), numa: device.numa.clone(), healthy };
-        pools.entry(device.resource.clone()).or_default().devices.push(parsed);
+    pub fn numa_nodes(&self) -> Result<BTreeMap<u32, NumaNode>, BadScenario> {
+        let mut nodes = BTreeMap::new();
+        for (index, node) in self.numa_nodes.iter().enumerate() {
+            let parsed = NumaNode { id: node.id, distances: node.distances.clone(), ..NumaNode::default() };
+            if nodes.insert(node.id, parsed).is_some() {
+                return Err(BadScenario::new(format_args!("machine.numa_nodes[{index}].id"), "is listed twice"));
+            }
+        }
+        let (mut cores, mut seen) = (BTreeMap::<_, Core>::new(), CpuSet::default());
+        for (index, cpu) in self.cpus.iter().enumerate() {
+            let bad = |key, problem: &str| Err(BadScenario::new(format_args!("machine.cpus[{index}].{key}"), problem));
+            if cpu.id >= MAX_CPUS || seen.contains(cpu.id) {
+                return bad("id", &format!("must be below {MAX_CPUS}, and listed once"));
+            }
+            if !nodes.contains_key(&cpu.numa) {
+                return bad("numa", "is not in machine.numa_nodes");
+            }
+            seen.insert(cpu.id);
+            let blank = || Core { socket: cpu.socket, l3: cpu.l3, cpus: CpuSet::default() };
+            cores.entry((cpu.numa, cpu.socket, cpu.core)).or_insert_with(blank).cpus.insert(cpu.id);
+        }
+        for (id, node) in &mut nodes {
+            node.cores = cores.iter().filter(|((numa, ..), _)| numa == id).map(|(_, core)| core.clone()).collect();
+        }
+        Ok(nodes)
     }
-    pools
+
+    /// A device of the machine that is not allocatable is unhealthy.
+    pub fn pools(&self, allocatable: &ListedResources) -> BTreeMap<Name, DevicePool> {
+        let healthy: BTreeSet<_> =
+            allocatable.devices.iter().flat_map(|(resource, ids)| ids.iter().map(move |id| (resource, id))).collect();
+        let mut pools = BTreeMap::<Name, DevicePool>::new();
+        for device in &self.devices {
+            let healthy = healthy.contains(&(&device.resource, &device.id));
+            let parsed = Device { id: device.id.clone(), numa: device.numa.clone(), healthy };
+            pools.entry(device.resource.clone()).or_default().devices.push(parsed);
+        }
+        pools
+    }
 }

@@ -19,20 +19,20 @@ fn limits(rng: &mut Rng) -> Value {
 }
 
 /// Pods have come and gone, which scatters the free CPUs and devices.
-fn worn(node: &Node, rng: &mut Rng) -> Kubelet {
+fn fragmented(node: &Node, rng: &mut Rng) -> Kubelet {
     let mut kubelet = node.running(&[]);
     for step in 0..12 {
         if let AdmitResult::Admit(allocation) = kubelet.predict(&shape(&pod(limits(rng)))) {
-            kubelet.add_pod(format!("p{step}").into(), &allocation);
+            kubelet.add_pod(format!("p{step}").as_str().into(), &allocation);
         }
-        kubelet.remove_pod(&format!("p{}", rng.u32(..=step)));
+        kubelet.remove_pod(&format!("p{}", rng.u32(..=step)).as_str().into());
     }
     kubelet
 }
 
 #[test]
-fn kubelets_of_one_outline_answer_alike() {
-    let (mut rng, mut unlike_twins) = (Rng::with_seed(1), 0);
+fn kubelets_with_one_equivalence_hash_answer_alike() {
+    let (mut rng, mut stand_ins) = (Rng::with_seed(1), 0);
     for round in 0..12 {
         let policy = if round < 10 { "single-numa-node" } else { "restricted" };
         let mut node = Node::new(policy, 2, 4, 1 + round as u32 % 2).gpus(&[1, 2]);
@@ -41,7 +41,7 @@ fn kubelets_of_one_outline_answer_alike() {
         pods.retain(depends_only_on_counts);
         pods.extend((0..5).map(|_| shape(&pod(limits(&mut rng)))));
         let mut seen = BTreeMap::new();
-        for kubelet in std::iter::repeat_with(|| worn(&node, &mut rng)).take(150) {
+        for kubelet in std::iter::repeat_with(|| fragmented(&node, &mut rng)).take(150) {
             let answer = |pod| match kubelet.predict(pod) {
                 AdmitResult::Admit(allocation) => {
                     let mut after = kubelet.clone();
@@ -55,10 +55,10 @@ fn kubelets_of_one_outline_answer_alike() {
                 .entry(kubelet.equivalence_hash().by_counts)
                 .or_insert((kubelet.equivalence_hash(), answers.clone()));
             assert_eq!(answers, *expected, "under {:?}", node.0.settings);
-            unlike_twins += usize::from(*equivalence_hash != kubelet.equivalence_hash());
+            stand_ins += usize::from(*equivalence_hash != kubelet.equivalence_hash());
         }
     }
-    assert!(unlike_twins > 100, "only {unlike_twins} outlines stood for another kubelet");
+    assert!(stand_ins > 100, "only {stand_ins} hashes stood for another kubelet");
 }
 
 #[test]

@@ -24,12 +24,14 @@ fn hint_list(resource: &dyn HintProvider) -> Vec<TopologyHint> {
     if hints.is_empty() { vec![TopologyHint { nodes: None, preferred: false }] } else { hints }
 }
 
-fn enumerate(rules: &TopologyManager, resources: &[&dyn HintProvider]) -> Option<TopologyHint> {
-    let single = rules.policy == TopologyPolicy::SingleNumaNode;
+fn enumerate(manager: &TopologyManager, resources: &[&dyn HintProvider]) -> Option<TopologyHint> {
+    let single = manager.policy == TopologyPolicy::SingleNumaNode;
     let mut lists: Vec<_> = resources.iter().flat_map(|hints| vec![hint_list(*hints); hints.copies()]).collect();
     if single {
         let keep = |hint: &TopologyHint| hint.preferred && hint.nodes.is_none_or(|mask| mask.count() == 1);
-        lists.iter_mut().for_each(|list| list.retain(keep));
+        for list in &mut lists {
+            list.retain(keep);
+        }
     }
     let narrowest = |list: &Vec<TopologyHint>| list.iter().filter_map(|hint| hint.nodes).map(NumaMask::count).min();
     let target = lists.iter().filter_map(narrowest).max().unwrap_or(0);
@@ -42,20 +44,20 @@ fn enumerate(rules: &TopologyManager, resources: &[&dyn HintProvider]) -> Option
     let merged = combinations.iter().map(|hints| {
         let masks: Vec<_> = hints.iter().filter_map(|hint| hint.nodes).collect();
         let preferred = hints.iter().all(|hint| hint.preferred) && masks.iter().all(|mask| *mask == masks[0]);
-        (masks.iter().fold(rules.nodes, |all, mask| all & *mask), preferred)
+        (masks.iter().fold(manager.nodes, |all, mask| all & *mask), preferred)
     });
     let distance = |mask: NumaMask| {
         let pairs = mask.iter().flat_map(|a| mask.iter().map(move |b| (a as usize, b as usize)));
-        rules.distances.as_ref().map(|distances| pairs.map(|(a, b)| distances[a][b]).sum::<u32>())
+        manager.distances.as_ref().map(|distances| pairs.map(|(a, b)| distances[a][b]).sum::<u32>())
     };
     let best = merged.filter(|(mask, _)| !mask.is_empty()).min_by_key(|(mask, preferred)| {
         let size = mask.count();
         let by_size = if *preferred || size > target { (1, size) } else { (0, target - size) };
         (Reverse(*preferred), by_size, distance(*mask), *mask)
     });
-    let (mask, preferred) = best.unwrap_or((rules.nodes, false));
-    let choice = TopologyHint { nodes: (!single || mask != rules.nodes).then_some(mask), preferred };
-    (preferred || rules.policy == TopologyPolicy::BestEffort).then_some(choice)
+    let (mask, preferred) = best.unwrap_or((manager.nodes, false));
+    let choice = TopologyHint { nodes: (!single || mask != manager.nodes).then_some(mask), preferred };
+    (preferred || manager.policy == TopologyPolicy::BestEffort).then_some(choice)
 }
 
 fn some_of(rng: &mut Rng, nodes: NumaMask) -> NumaMask {
@@ -65,8 +67,7 @@ fn some_of(rng: &mut Rng, nodes: NumaMask) -> NumaMask {
 
 fn counted<'a>(rng: &mut Rng, all: NumaMask, sockets: &'a [NumaMask]) -> CountHints<'a> {
     let nodes = if rng.u8(..4) == 0 { some_of(rng, all) | some_of(rng, all) } else { all };
-    let mut hints =
-        CountHints { nodes, need: 0, groups: [].into_iter().collect(), ties: [].into_iter().collect(), sockets };
+    let mut hints = CountHints::new(nodes, 0, sockets);
     for id in nodes.iter() {
         let own = NumaMask::single(id) | if rng.u8(..8) == 0 { some_of(rng, nodes) } else { NumaMask::EMPTY };
         let total = rng.u32(1..=4);
@@ -82,13 +83,13 @@ fn memory(rng: &mut Rng, nodes: NumaMask) -> (MemoryTopology, AvailableMemory) {
         node.id = id;
         node.memory.insert("hugepages-1Gi".into(), node.memory["memory"]);
     }
-    let banks = MemoryTopology::parse(&report, nodes).unwrap();
-    let mut supply = AvailableMemory::new(banks.empty_state());
+    let topology = MemoryTopology::parse(&report, nodes).unwrap();
+    let mut available = AvailableMemory::new(topology.empty_state());
     for _ in 0..rng.u8(..3) {
         let block = Block { kind: rng.usize(..2), bytes: rng.u64(..5) << 30, nodes: some_of(rng, nodes) };
-        supply.allocate(&banks, block, rng.bool());
+        available.allocate(&topology, block, rng.bool());
     }
-    (banks, supply)
+    (topology, available)
 }
 
 #[test]
@@ -104,21 +105,21 @@ fn the_fast_merge_agrees_with_the_enumeration() {
             [rng.usize(..5) % 3];
         let single = policy == TopologyPolicy::SingleNumaNode;
         let distances = (0..count).map(|_| (0..count).map(|_| rng.u32(10..14)).collect()).collect();
-        let rules = TopologyManager { policy, nodes, distances: (closest && !single).then_some(distances) };
+        let manager = TopologyManager { policy, nodes, distances: (closest && !single).then_some(distances) };
 
         let pairs = (0..count.div_ceil(2)).map(|pair| nodes.iter().skip(2 * pair as usize).take(2).collect());
         let sockets: Vec<NumaMask> = if !single && rng.u8(..4) == 0 { pairs.collect() } else { Vec::new() };
         let (cpus, devices) = (counted(&mut rng, nodes, &sockets), counted(&mut rng, nodes, &[]));
-        let (banks, supply) = memory(&mut rng, nodes);
+        let (topology, available) = memory(&mut rng, nodes);
         let need = [(1, rng.u64(..10) << 30), (0, rng.u64(..6) << 30)];
         let need = &need[..if count < 4 { rng.usize(1..=2) } else { 1 }];
-        let memory = MemoryHints { banks: &banks, supply: &supply, need, keep_groups: true };
+        let memory = MemoryHints { topology: &topology, available: &available, need, keep_groups: true };
         let mut resources: Vec<&dyn HintProvider> = vec![&cpus, &devices, &memory];
         rng.shuffle(&mut resources);
         resources.truncate(rng.usize(..=if count > 4 { 2 } else { 4 }));
 
-        let expected = enumerate(&rules, &resources);
-        assert_eq!(rules.merge(&resources, &mut StepBudget::full()).unwrap(), expected, "seed {seed}");
+        let expected = enumerate(&manager, &resources);
+        assert_eq!(manager.merge(&resources, &mut StepBudget::full()).unwrap(), expected, "seed {seed}");
         kinds_seen[expected.map_or(0, |hint| 1 + usize::from(hint.preferred))] += 1;
     }
     assert!(kinds_seen.iter().all(|count| *count > 500), "{kinds_seen:?}");

@@ -4,6 +4,7 @@ mod equivalence;
 mod merge;
 mod nondeterminism;
 mod reasons;
+mod recorded_verdicts;
 mod reports;
 mod scenarios;
 
@@ -41,7 +42,9 @@ impl Node {
     fn memory(mut self, gibibytes: u64) -> Self {
         self.0.settings.memory_policy = "Static".into();
         let table = MemoryTable { allocatable: gibibytes << 30, free: gibibytes << 30 };
-        self.0.numa_nodes.iter_mut().for_each(|node| node.memory = [("memory".into(), table)].into());
+        for node in &mut self.0.numa_nodes {
+            node.memory = [("memory".into(), table)].into();
+        }
         self
     }
 
@@ -72,7 +75,7 @@ impl Node {
     fn running(&self, pods: &[Value]) -> Kubelet {
         let mut kubelet = Kubelet::from_report(&self.0).unwrap();
         for (index, spec) in pods.iter().enumerate() {
-            kubelet.add_pod(format!("p{index}").into(), &grant(&kubelet, spec));
+            kubelet.add_pod(format!("p{index}").as_str().into(), &admitted(&kubelet, spec));
         }
         kubelet
     }
@@ -102,7 +105,7 @@ fn shape(spec: &Value) -> PodShape {
 }
 
 #[track_caller]
-fn grant(kubelet: &Kubelet, spec: &Value) -> PodAllocation {
+fn admitted(kubelet: &Kubelet, spec: &Value) -> PodAllocation {
     match kubelet.predict(&shape(spec)) {
         AdmitResult::Admit(allocation) => allocation,
         other => panic!("{spec} got {other:?}"),
@@ -118,7 +121,7 @@ fn rejection(kubelet: &Kubelet, spec: &Value) -> KubeletReason {
 }
 
 #[track_caller]
-fn doubt(kubelet: &Kubelet, spec: &Value) -> KubeletReason {
+fn uncertainty(kubelet: &Kubelet, spec: &Value) -> KubeletReason {
     match kubelet.predict(&shape(spec)) {
         AdmitResult::Uncertain(reason) => reason,
         other => panic!("{spec} got {other:?}"),

@@ -25,8 +25,8 @@ fn enough_cpus_in_total_but_not_on_one_numa_node() {
                 a larger node";
     check(&rejection(&kubelet, &cpus(9)), TOPOLOGY, Never, text);
 
-    kubelet.remove_pod("p1");
-    assert_eq!(grant(&kubelet, &cpus(5)).holdings().next().unwrap().1.cpus.to_string(), "8-12");
+    kubelet.remove_pod(&"p1".into());
+    assert_eq!(admitted(&kubelet, &cpus(5)).holdings().next().unwrap().1.cpus.to_string(), "8-12");
 }
 
 #[test]
@@ -38,29 +38,29 @@ fn an_init_container_ties_later_ones_to_its_numa_node() {
                 fractional CPU request such as 500m, or the same requests as the rest of the pod";
     check(&rejection(&kubelet, &tied), TOPOLOGY, NotNow, text);
 
-    grant(&kubelet, &with_init(json!({"cpu": "500m"}), json!({"cpu": 6})));
-    grant(&Node::small().with(json!({"settings": {"topologyScope": "pod"}})).running(&[cpus(5)]), &tied);
+    admitted(&kubelet, &with_init(json!({"cpu": "500m"}), json!({"cpu": 6})));
+    admitted(&Node::small().with(json!({"settings": {"topologyScope": "pod"}})).running(&[cpus(5)]), &tied);
 }
 
 #[test]
 fn a_pod_that_only_a_fuller_node_takes_is_not_hopeless() {
     let tied = with_init(json!({"cpu": 1}), json!({"cpu": 8}));
     assert_eq!(rejection(&Node::small().running(&[]), &tied).resolvability(), NotNow);
-    grant(&Node::small().running(&[cpus(7)]), &tied);
+    admitted(&Node::small().running(&[cpus(7)]), &tied);
 }
 
 #[test]
-fn a_memory_group_names_its_holders_to_their_own_namespace() {
+fn a_memory_group_names_its_pods_to_their_own_namespace() {
     let (small, large) = (pod(json!({"memory": "2Gi"})), pod(json!({"memory": "20Gi"})));
     let node = Node::new("restricted", 2, 8, 1).memory(16);
     let block = json!({"type": "memory", "bytes": 2u64 << 30, "numa": [0]});
-    let holder =
+    let held =
         json!({"namespace": "lab", "name": "a", "state": "Admitted", "containers": {"app": {"memory": [block]}}});
-    let reason = rejection(&node.clone().with(json!({"pods": {"u": holder}})).running(&[]), &large);
-    let text = |holder| {
+    let reason = rejection(&node.clone().with(json!({"pods": {"u": held}})).running(&[]), &large);
+    let text = |held| {
         format!(
             "the pod needs 20Gi of memory on 2 NUMA nodes, but a NUMA node serves one memory group at a time, and the \
-             group of NUMA node 0 is held by {holder}; wait for the holders to end"
+             group of NUMA node 0 is held by {held}; wait for the holders to end"
         )
     };
     check(&reason.seen_from("lab"), UNEXPECTED, NotNow, &text("pod lab/a"));
@@ -69,8 +69,8 @@ fn a_memory_group_names_its_holders_to_their_own_namespace() {
     let mut kubelet = node.running(&[large]);
     let reason = rejection(&kubelet, &small);
     assert_eq!((reason.code(), reason.kubelet_reason().unwrap().as_str()), ("MemoryGroupInUse", TOPOLOGY));
-    kubelet.remove_pod("p0");
-    grant(&kubelet, &small);
+    kubelet.remove_pod(&"p0".into());
+    admitted(&kubelet, &small);
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn whole_cores_only() {
     check(&rejection(&kubelet, &cpus(3)), "SMTAlignmentError", Never, text);
     let burstable = json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": 3}}}]});
     for control in [cpus(4), pod(json!({"cpu": "2500m"})), burstable] {
-        grant(&kubelet, &control);
+        admitted(&kubelet, &control);
     }
 }
 
@@ -91,7 +91,7 @@ fn restricted_wants_one_span_for_all_resources() {
     let text = "the pod needs 2 NUMA nodes for 10 CPUs but one NUMA node for 1 example.com/gpu, and the restricted policy \
                 wants the same number for both; change one of the two requests to match";
     check(&rejection(&kubelet, &pod(json!({"cpu": 10, GPU: 1}))), TOPOLOGY, Never, text);
-    assert_eq!(grant(&kubelet, &pod(json!({"cpu": 10, GPU: 3}))).numa_nodes().to_string(), "0,1");
+    assert_eq!(admitted(&kubelet, &pod(json!({"cpu": 10, GPU: 3}))).numa_nodes().to_string(), "0,1");
 }
 
 #[test]
@@ -105,11 +105,13 @@ fn resources_that_are_free_on_different_numa_nodes() {
 #[test]
 fn a_stopped_device_plugin_holds_up_only_its_own_pods_and_only_for_now() {
     let mut listed = Node::small().gpus(&[1, 1]);
-    listed.0.devices.values_mut().flat_map(|pool| &mut pool.devices).for_each(|device| device.healthy = false);
+    for device in listed.0.devices.values_mut().flat_map(|pool| &mut pool.devices) {
+        device.healthy = false;
+    }
     let text = "the pod names example.com/gpu, and the node has no healthy one; check its device plugin";
     for (node, kubelet_reason) in [(listed, TOPOLOGY), (Node::small().gpus(&[]), UNEXPECTED)] {
         check(&rejection(&node.running(&[]), &pod(json!({GPU: 1}))), kubelet_reason, NotNow, text);
-        grant(&node.running(&[]), &cpus(2));
+        admitted(&node.running(&[]), &cpus(2));
     }
 }
 
@@ -135,16 +137,21 @@ fn node_totals_give_their_numbers() {
     let allocatable = facts(json!({"cpu": 4, "memory": "8Gi", "pods": 2, GPU: 0})).shape.total;
     let (node, mut used) = (NodeFacts { allocatable, ..NodeFacts::default() }, NodeUsage::default());
     used.add(&facts(json!({"cpu": "2500m"})));
-    let refusal = |used: &NodeUsage, limits| check_node(&node, used, &facts(limits)).unwrap_err();
+    let rejection_for = |used: &NodeUsage, limits| check_node(&node, used, &facts(limits)).unwrap_err();
 
     let text = "the pod needs 2 CPUs, and the node has 1500m of 4 left; wait for a pod there to end, or ask for less";
-    check(&refusal(&used, json!({"cpu": 2})), "OutOfcpu", NotNow, text);
+    check(&rejection_for(&used, json!({"cpu": 2})), "OutOfcpu", NotNow, text);
     let text = "the pod needs 9Gi of memory, and the node has 7Gi of 8Gi left; ask for less, or use a larger node";
-    check(&refusal(&used, json!({"memory": "9Gi"})), "OutOfmemory", Never, text);
-    assert_eq!(refusal(&used, json!({GPU: 1})).resolvability(), NotNow);
+    check(&rejection_for(&used, json!({"memory": "9Gi"})), "OutOfmemory", Never, text);
+    assert_eq!(rejection_for(&used, json!({GPU: 1})).resolvability(), NotNow);
     assert_eq!(check_node(&node, &used, &facts(json!({"cpu": "1500m", "example.com/licence": 1}))), Ok(()));
     used.add(&facts(json!({})));
-    check(&refusal(&used, json!({})), "OutOfpods", NotNow, "the node is at its limit of 2 pods; wait for one to end");
+    check(
+        &rejection_for(&used, json!({})),
+        "OutOfpods",
+        NotNow,
+        "the node is at its limit of 2 pods; wait for one to end",
+    );
 }
 
 #[test]
@@ -155,6 +162,6 @@ fn a_sysctl_is_refused_only_where_the_kubelet_is_known_to_forbid_it() {
     let text = "the kubelet forbids the sysctl \"net.core.somaxconn\"; drop it, or add it to the kubelet's \
                 allowedUnsafeSysctls";
     check(&rejection(&allowing(json!([])), &spec), "SysctlForbidden", Never, text);
-    grant(&allowing(json!(["net.core.*"])), &spec);
-    grant(&allowing(Value::Null), &spec);
+    admitted(&allowing(json!(["net.core.*"])), &spec);
+    admitted(&allowing(Value::Null), &spec);
 }

@@ -1,4 +1,4 @@
-//! Reading reports: what is refused, what is purged, and that nothing panics.
+//! Reading reports: what is refused, what is released, and that nothing panics.
 
 use fastrand::Rng;
 use serde_json::json;
@@ -8,7 +8,7 @@ use crate::kubelet::might_pin;
 use crate::model::Amount;
 
 fn free(kubelet: &Kubelet, resource: &str) -> Vec<i128> {
-    kubelet.numa_capacity().iter().map(|room| room.free.get(resource).units()).collect()
+    kubelet.numa_capacity().iter().map(|capacity| capacity.free.get(resource).units()).collect()
 }
 
 #[test]
@@ -72,20 +72,20 @@ fn from_1_36_device_hints_leave_out_numa_nodes_without_devices() {
     let node = Node::new("best-effort", 2, 8, 1).gpus(&[0, 1]).with(json!({"reservedCpus": "15"}));
     for (version, cpus) in [("v1.35.2", "0-7"), ("v1.36.2", "0,8-14")] {
         let kubelet = node.clone().with(json!({"kubeletVersion": version})).running(&[]);
-        let allocation = grant(&kubelet, &pod(json!({"cpu": 8, GPU: 1})));
+        let allocation = admitted(&kubelet, &pod(json!({"cpu": 8, GPU: 1})));
         assert_eq!(allocation.holdings().next().unwrap().1.cpus.to_string(), cpus);
     }
 }
 
 fn busy_node() -> Node {
-    let holder = |state, cpus, gpu, node| {
+    let held = |state, cpus, gpu, node| {
         let memory = json!([{"type": "memory", "bytes": 4u64 << 30, "numa": [node]}]);
         json!({"state": state, "containers": {"app": {"cpus": cpus, "devices": {GPU: [gpu]}, "memory": memory}}})
     };
     let mut node = Node::new("best-effort", 2, 8, 1).memory(16).gpus(&[2, 2]).with(json!({"pods": {
-        "live": holder("Admitted", "1-2", "g0-0", 0),
-        "ended": holder("Ended", "3-4", "g0-0", 0),
-        "halfway": holder("Admitting", "8-9", "g1-0", 1),
+        "live": held("Admitted", "1-2", "g0-0", 0),
+        "ended": held("Ended", "3-4", "g0-0", 0),
+        "halfway": held("Admitting", "8-9", "g1-0", 1),
     }}));
     for (numa, blocks) in node.0.numa_nodes.iter_mut().zip([2, 1]) {
         numa.memory_assignments = blocks;
@@ -97,19 +97,19 @@ fn busy_node() -> Node {
 #[test]
 fn only_admitted_pods_keep_their_holdings() {
     let mut kubelet = busy_node().running(&[]);
-    assert_eq!(["live", "ended", "halfway"].map(|uid| kubelet.has_pod(uid)), [true, false, false]);
+    assert_eq!(["live", "ended", "halfway"].map(|uid| kubelet.has_pod(&uid.into())), [true, false, false]);
     assert_eq!([free(&kubelet, "cpu"), free(&kubelet, GPU)], [[5, 8], [1, 2]]);
     assert_eq!(free(&kubelet, "memory"), [12 << 30, 16 << 30]);
     assert_eq!(kubelet.numa_capacity()[0].allocatable.get("cpu"), Amount::from_units(7));
 
     let before = kubelet.clone();
-    kubelet.remove_pod("live");
+    kubelet.remove_pod(&"live".into());
     assert_eq!(kubelet.numa_capacity(), before.without_pods().numa_capacity());
-    assert!(before.has_pod("live"));
+    assert!(before.has_pod(&"live".into()));
 }
 
 #[test]
-fn memory_books_that_are_caught_out_of_step_are_redrawn_but_lost_memory_stays_lost() {
+fn a_memory_state_that_disagrees_with_its_blocks_is_rebuilt_but_lost_memory_stays_lost() {
     let mut half_written = busy_node();
     half_written.0.pods.remove("halfway");
     assert_eq!(free(&half_written.running(&[]), "memory"), [12 << 30, 16 << 30]);
@@ -159,7 +159,9 @@ fn no_report_causes_a_panic() {
     for seed in 0..1500 {
         let mut rng = Rng::with_seed(seed);
         let mut report = json!(busy_node().cpu_option(rng.choice(options).unwrap()).0);
-        (0..rng.u8(1..8)).for_each(|_| damage(&mut rng, &mut report));
+        for _ in 0..rng.u8(1..8) {
+            damage(&mut rng, &mut report);
+        }
         let Some(mut kubelet) =
             serde_json::from_value(report).ok().and_then(|report| Kubelet::from_report(&report).ok())
         else {
@@ -171,7 +173,7 @@ fn no_report_causes_a_panic() {
                 AdmitResult::Admit(allocation) => kubelet.add_pod("new".into(), &allocation),
                 AdmitResult::Reject(reason) | AdmitResult::Uncertain(reason) => assert!(!reason.to_string().is_empty()),
             }
-            kubelet.remove_pod("live");
+            kubelet.remove_pod(&"live".into());
             assert!(!kubelet.numa_capacity().is_empty());
         }
     }

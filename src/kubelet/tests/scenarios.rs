@@ -87,8 +87,8 @@ fn a_bad_scenario_names_its_field() {
 
 #[test]
 fn a_snapshot_replays_the_prediction_without_the_pods_secrets() {
-    let holder = json!({"state": "Admitted", "containers": {"app": {"cpus": "1-5"}}});
-    let node = Node::small().with(json!({"pods": {"u": holder}}));
+    let held = json!({"state": "Admitted", "containers": {"app": {"cpus": "1-5"}}});
+    let node = Node::small().with(json!({"pods": {"u": held}}));
     let mut spec = with_init(json!({"cpu": 1}), json!({"cpu": 6}));
     spec["containers"][0]["env"] = json!([{"name": "PASSWORD", "value": "secret"}]);
     spec["initContainers"][0]["command"] = json!(["login", "secret"]);

@@ -17,12 +17,12 @@ struct KubeletReasonDetails {
     container: Option<Name>,
     /// Whether free amounts are those left by the pod's own earlier containers.
     after_others: bool,
-    outlook: Resolvability,
+    resolvability: Resolvability,
     /// Where it does not follow from the cause.
     kubelet_reason: Option<&'static str>,
     /// Whether other outcomes are rejected under another `kubelet_reason`.
-    has_rivals: bool,
-    chance: Option<Nondeterminism>,
+    has_other_reasons: bool,
+    nondeterminism: Option<Nondeterminism>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -129,7 +129,7 @@ pub struct InitTie {
 #[derive(Clone, Debug, PartialEq)]
 pub struct MemoryGroup {
     pub nodes: NumaMask,
-    /// A holder with an empty name is counted, not named.
+    /// The pods with memory there. One with an empty name is counted, not named.
     pub holders: Vec<ObjectId>,
 }
 
@@ -138,6 +138,7 @@ pub struct MemoryGroup {
 pub enum Nondeterminism {
     DevicePick,
     InitMemory,
+    /// The order in which the Memory Manager frees ended pods' memory.
     PurgeOrder,
     UnseenDevices,
 }
@@ -158,28 +159,28 @@ impl From<KubeletCause> for KubeletReason {
             OsLabel { .. } | Os { .. } | NodeAffinity | Unmodelled(_) => Resolvability::Never,
             _ => Resolvability::NotNow,
         };
-        let (container, chance) = (None, None);
         Self(Box::new(KubeletReasonDetails {
             cause,
-            container,
+            container: None,
             after_others: false,
-            outlook: resolvability,
+            resolvability,
             kubelet_reason: None,
-            has_rivals: false,
-            chance,
+            has_other_reasons: false,
+            nondeterminism: None,
         }))
     }
 }
 
 impl KubeletReason {
     pub fn of_container(mut self, name: &Name, after_others: bool) -> Self {
-        (self.0.container, self.0.after_others) = (Some(name.clone()), after_others);
+        self.0.container = Some(name.clone());
+        self.0.after_others = after_others;
         self
     }
 
     /// The numbers are those of a node without other pods.
     pub fn even_when_empty(mut self) -> Self {
-        self.0.outlook = Resolvability::Never;
+        self.0.resolvability = Resolvability::Never;
         self
     }
 
@@ -189,18 +190,19 @@ impl KubeletReason {
         self
     }
 
-    pub fn with_rivals(mut self, has_rivals: bool) -> Self {
-        self.0.has_rivals = has_rivals;
+    pub fn with_other_reasons(mut self, has_other_reasons: bool) -> Self {
+        self.0.has_other_reasons = has_other_reasons;
         self
     }
 
     /// False where every outcome is a rejection, but `kubelet_reason` is that of only some.
     pub fn is_kubelet_reason_sure(&self) -> bool {
-        !self.0.has_rivals
+        !self.0.has_other_reasons
     }
 
-    pub fn by_chance(mut self, chance: Nondeterminism) -> Self {
-        (self.0.chance, self.0.outlook) = (Some(chance), Resolvability::NotNow);
+    pub fn by_chance(mut self, nondeterminism: Nondeterminism) -> Self {
+        self.0.nondeterminism = Some(nondeterminism);
+        self.0.resolvability = Resolvability::NotNow;
         self
     }
 
@@ -208,8 +210,9 @@ impl KubeletReason {
     pub fn seen_from(&self, namespace: &str) -> Self {
         let mut reason = self.clone();
         if let KubeletCause::MemoryGroups { groups, .. } = &mut reason.0.cause {
-            let holders = groups.iter_mut().flat_map(|group| &mut group.holders);
-            holders.filter(|pod| pod.namespace != namespace).for_each(|pod| *pod = ObjectId::default());
+            for pod in groups.iter_mut().flat_map(|group| &mut group.holders).filter(|pod| pod.namespace != namespace) {
+                *pod = ObjectId::default();
+            }
         }
         reason
     }
@@ -231,7 +234,7 @@ impl KubeletReason {
         use KubeletCause::*;
         const UNCERTAIN: (&str, &str) = ("UncertainFit", "the kubelet might reject the pod");
         match &self.0.cause {
-            _ if self.0.chance.is_some() => UNCERTAIN,
+            _ if self.0.nondeterminism.is_some() => UNCERTAIN,
             TooManyCases => UNCERTAIN,
             NoNumaRoom { tie: None, .. } => ("NoNumaRoom", "not enough room on the same NUMA nodes"),
             NoNumaRoom { .. } => ("TiedByInitContainer", "an init container ties the pod to a NUMA node without room"),
@@ -254,7 +257,7 @@ impl KubeletReason {
     }
 
     pub fn resolvability(&self) -> Resolvability {
-        self.0.outlook
+        self.0.resolvability
     }
 
     /// What the kubelet would write into the pod's `status.reason`; `None` where berth cannot tell its verdict.

@@ -53,7 +53,7 @@ impl Reason {
         }
     }
 
-    /// Whether the node has the room in total, but not where the pod needs it.
+    /// Whether the node has the capacity in total, but not where the pod needs it.
     pub fn is_about_numa_room(&self) -> bool {
         match self {
             Self::Placement(reason) => matches!(reason, PlacementReason::NotAligned { ever: true, .. }),

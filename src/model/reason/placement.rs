@@ -16,7 +16,7 @@ pub enum PlacementReason {
     BadAlignment {
         value: Name,
     },
-    /// The watch has not shown this unbound pod, its Job or its node.
+    /// The informer has not shown this unbound pod, its Job or its node.
     NotSeen {
         kind: &'static str,
         name: Name,
@@ -58,7 +58,7 @@ pub enum PlacementReason {
         pods: usize,
         report_age_seconds: u64,
     },
-    /// The verdict depends on whether ending pods have let go.
+    /// The verdict depends on whether terminating pods have released their resources.
     PodsEnding {
         pods: usize,
         report_age_seconds: u64,
@@ -68,11 +68,11 @@ pub enum PlacementReason {
     OutsideDomain {
         workload: Name,
     },
-    /// It names a gang that its owners do not lead to.
+    /// The pod names a gang that its owners do not lead to.
     NotOfGang {
         workload: Name,
     },
-    /// The gate keeps allowing it, and it never gets bound.
+    /// The binding webhook keeps allowing the pod, and it never gets bound.
     BindingsFail {
         seconds: u64,
     },
@@ -139,7 +139,7 @@ impl PlacementReason {
         }
     }
 
-    /// Whether it usually passes within moments, so that the gate does better to hold its answer than to refuse.
+    /// Whether it usually passes within moments, so that the binding webhook should hold its answer and not refuse.
     pub fn is_transient(&self) -> bool {
         matches!(
             self,

@@ -13,8 +13,8 @@ const MAX_NAMED: usize = 3;
 
 impl Display for KubeletReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if let Some(chance) = self.0.chance {
-            f.write_str(match chance {
+        if let Some(nondeterminism) = self.0.nondeterminism {
+            f.write_str(match nondeterminism {
                 Nondeterminism::DevicePick => "the kubelet picks devices at random, and after some picks ",
                 Nondeterminism::InitMemory => {
                     "another pod's init container is about to give back memory, and it may be that "
@@ -138,7 +138,7 @@ impl KubeletReasonDetails {
     }
 
     fn when(&self) -> &'static str {
-        match (self.outlook, self.after_others) {
+        match (self.resolvability, self.after_others) {
             (Resolvability::NotNow, false) => "",
             (Resolvability::NotNow, true) => "after the pod's earlier containers ",
             (Resolvability::Never, false) => "even with no other pod ",
@@ -147,7 +147,7 @@ impl KubeletReasonDetails {
     }
 
     fn way_out(&self) -> &'static str {
-        match self.outlook {
+        match self.resolvability {
             Resolvability::NotNow => "wait for a pod there to end, or ask for less",
             Resolvability::Never => "ask for less, or use a larger node",
         }

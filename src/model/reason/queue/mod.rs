@@ -220,7 +220,7 @@ impl Display for QueueReason {
                 "ClusterQueue {queue} has no namespaceSelector, so it admits from no namespace. \
                  Set spec.namespaceSelector to {{}} to allow all."
             ),
-            Self::OutOfBounds(breach) => write!(f, "It can never start: {breach}."),
+            Self::OutOfBounds(violation) => write!(f, "It can never start: {violation}."),
             Self::Uncovered { queue, need } => write!(
                 f,
                 "It can never fit: it needs {need}, and ClusterQueue {queue} has no quota for {0}. \
@@ -229,8 +229,8 @@ impl Display for QueueReason {
             ),
             Self::NeverFits { queue, pod_set, flavors } => {
                 let subject = pod_set.as_ref().map_or("It".into(), |name| format!("Pod set {name}"));
-                let misfits: Vec<_> = flavors.iter().map(|(flavor, why)| format!("flavor {flavor} {why}")).collect();
-                write!(f, "{subject} can never fit in ClusterQueue {queue}: {}.", Joined(&misfits, "; "))
+                let mismatches: Vec<_> = flavors.iter().map(|(flavor, why)| format!("flavor {flavor} {why}")).collect();
+                write!(f, "{subject} can never fit in ClusterQueue {queue}: {}.", Joined(&mismatches, "; "))
             }
             Self::BackingOff { until } => write!(f, "It was evicted, and rejoins the queue at {until:.0}."),
             Self::WriteRefused { error } => {

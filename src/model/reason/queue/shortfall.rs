@@ -1,4 +1,4 @@
-//! Why a gang finds no room in its flavor's topology.
+//! Why a gang does not fit in its flavor's topology.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -35,7 +35,7 @@ pub struct Shortfall {
     pub spread: Option<Name>,
     /// Even empty nodes would not do, and the figures are theirs.
     pub never: bool,
-    /// Of the flavor.
+    /// How many nodes the flavor has.
     pub nodes: u32,
     /// Levels, with the number of nodes that lack that label.
     pub unlabelled: Vec<(Name, u32)>,
@@ -104,9 +104,15 @@ impl Shortfall {
         let subject = self.pod_set.as_ref().map_or("it".into(), |name| format!("pod set {name}"));
         write!(f, "{subject} needs {} pod{}", self.pods, if self.pods == 1 { "" } else { "s" })?;
         f.write_str(if self.with_leader { " and their leader" } else { "" })?;
-        self.within.iter().try_for_each(|level| write!(f, " in one {level}"))?;
-        self.slices.iter().try_for_each(|(level, size)| write!(f, ", in slices of {size} per {level}"))?;
-        self.spread.iter().try_for_each(|level| write!(f, ", spread over more than one {level}"))?;
+        if let Some(level) = &self.within {
+            write!(f, " in one {level}")?;
+        }
+        for (level, size) in &self.slices {
+            write!(f, ", in slices of {size} per {level}")?;
+        }
+        if let Some(level) = &self.spread {
+            write!(f, ", spread over more than one {level}")?;
+        }
         f.write_str(".")
     }
 
