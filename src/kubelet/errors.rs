@@ -11,24 +11,21 @@ pub(super) enum AdmissionAbort {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum AdmissionError {
+    /// The policy rejects every merged hint.
     Topology,
-    /// By position in the container's device requests.
-    Devices {
-        request: usize,
-    },
-    PartialCore {
-        threads: u64,
-    },
-    TooFewCores {
-        free: u64,
-    },
-    TooFewCpus {
-        free: u64,
-    },
+    /// Too few for one of the container's device requests, given by position.
+    Devices { request: usize },
+    /// Under `full-pcpus-only`, the request is no multiple of the threads in a core.
+    PartialCore { threads: u64 },
+    /// Under `full-pcpus-only`; `free` counts CPUs.
+    TooFewCores { free: u64 },
+    /// On the whole node.
+    TooFewCpus { free: u64 },
+    /// Under `distribute-cpus-across-numa`, the chosen NUMA nodes cannot give their share.
     Spread,
-    FractionalBytes {
-        kind: usize,
-    },
+    /// The Memory Manager takes only whole bytes.
+    FractionalBytes { kind: usize },
+    /// The Memory Manager finds no NUMA nodes that agree with the hint.
     Memory,
 }
 

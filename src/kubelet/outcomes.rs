@@ -2,7 +2,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::admission::{ContainerAllocation, PartialAllocation, PodAdmission};
+use super::admission::{PartialAllocation, PodAdmission};
+use super::allocation::ContainerAllocation;
 use super::budget::StepBudget;
 use super::errors::{AdmissionAbort, AdmissionError};
 use super::machine::MachineInfo;
@@ -38,13 +39,13 @@ pub(super) struct Rejection<'a> {
 }
 
 pub(super) enum Outcomes<'a> {
+    /// On every branch.
     Admitted(AdmittedOutcomes),
-    Rejected {
-        first: Rejection<'a>,
-        reasons_differ: bool,
-    },
+    /// On every branch, though the kubelet may give different reasons.
+    Rejected { first: Rejection<'a>, reasons_differ: bool },
     /// A rejected branch, and what decides between it and admission.
     Mixed(Rejection<'a>, Nondeterminism),
+    /// The search stopped at this point.
     Unknown(Box<PodAdmission<'a>>, AdmissionAbort),
 }
 

@@ -28,85 +28,50 @@ struct KubeletReasonDetails {
 #[derive(Clone, Debug, PartialEq)]
 pub enum KubeletCause {
     /// No `span` NUMA nodes have all of this free.
-    NoNumaRoom {
-        span: u32,
-        needs: Vec<NumaNeed>,
-        tie: Option<InitTie>,
-    },
+    NoNumaRoom { span: u32, needs: Vec<NumaNeed>, tie: Option<InitTie> },
     /// Under `restricted`, two resources need different numbers of NUMA nodes.
-    UnequalSpans {
-        narrow: (Vec<NumaNeed>, u32),
-        wide: (Vec<NumaNeed>, u32),
-    },
+    UnequalSpans { narrow: (Vec<NumaNeed>, u32), wide: (Vec<NumaNeed>, u32) },
     /// The memory is free, but on NUMA nodes that are in use in other groupings.
-    MemoryGroups {
-        span: u32,
-        needs: Vec<NumaNeed>,
-        groups: Vec<MemoryGroup>,
-    },
+    MemoryGroups { span: u32, needs: Vec<NumaNeed>, groups: Vec<MemoryGroup> },
     /// A manager has too little left on the whole node.
-    Exhausted {
-        resource: Name,
-        amount: Amount,
-        free: Amount,
-    },
-    NoHealthyDevice {
-        resource: Name,
-    },
-    PartialCore {
-        cpus: u64,
-        threads: u64,
-    },
-    TooFewCores {
-        cpus: u64,
-        free: u64,
-    },
+    Exhausted { resource: Name, amount: Amount, free: Amount },
+    /// The kubelet rejects even a limit of zero for such a resource.
+    NoHealthyDevice { resource: Name },
+    /// Under `full-pcpus-only`, the request is no multiple of the threads in a core.
+    PartialCore { cpus: u64, threads: u64 },
+    /// Under `full-pcpus-only`; `free` counts CPUs.
+    TooFewCores { cpus: u64, free: u64 },
     /// `distribute-cpus-across-numa` picks NUMA nodes that cannot give their share.
-    SpreadFails {
-        cpus: u64,
-    },
+    SpreadFails { cpus: u64 },
     /// As `SpreadFails`, but the kubelet would go on trying for ever.
-    SpreadHangs {
-        cpus: u64,
-    },
-    FractionalBytes {
-        resource: Name,
-    },
-    UnknownPageSize {
-        resource: Name,
-    },
+    SpreadHangs { cpus: u64 },
+    /// The Memory Manager takes only whole bytes.
+    FractionalBytes { resource: Name },
+    /// The Memory Manager has no table for this size of huge page.
+    UnknownPageSize { resource: Name },
+    /// The pod has `spec.resources`, and the feature gate is off.
     PodLevelResourcesOff,
-    Sysctl {
-        name: Name,
-    },
+    /// The sysctl is neither safe nor in `allowedUnsafeSysctls`.
+    Sysctl { name: Name },
+    /// The container runtime lacks `supplementalGroupsPolicy: Strict`.
     StrictGroups,
     /// Requests exceed what the node has left in total.
-    OutOf {
-        resource: Name,
-        amount: Amount,
-        free: Amount,
-        allocatable: Amount,
-    },
-    OsLabel {
-        wanted: Name,
-        actual: Name,
-    },
-    Os {
-        wanted: Name,
-        actual: Name,
-    },
+    OutOf { resource: Name, amount: Amount, free: Amount, allocatable: Amount },
+    /// The pod's own `kubernetes.io/os` label is not the node's.
+    OsLabel { wanted: Name, actual: Name },
+    /// The pod's `spec.os.name` is not the node's.
+    Os { wanted: Name, actual: Name },
+    /// Stands for the `nodeSelector` too.
     NodeAffinity,
-    HostPort {
-        port: i32,
-        protocol: Name,
-    },
-    Taint {
-        key: Name,
-    },
+    /// Another pod on the node has the port.
+    HostPort { port: i32, protocol: Name },
+    /// A `NoExecute` taint, the only effect that the kubelet checks.
+    Taint { key: Name },
     /// Names a kubelet setting.
     Unmodelled(String),
     /// What the node's report says is wrong, or what is wrong with it.
     BadReport(String),
+    /// The prediction ran out of its budget of steps.
     TooManyCases,
 }
 

@@ -10,80 +10,52 @@ use crate::model::taint::Taint;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PlacementReason {
-    UnreadablePod {
-        error: String,
-    },
-    BadAlignment {
-        value: Name,
-    },
+    /// The error starts with a field's path below `spec`.
+    UnreadablePod { error: String },
+    /// The pod's NUMA annotation is not `single`.
+    BadAlignment { value: Name },
     /// The informer has not shown this unbound pod, its Job or its node.
-    NotSeen {
-        kind: &'static str,
-        name: Name,
-    },
-    NotAdmitted {
-        workload: Option<Name>,
-    },
-    OverAdmittedCount {
-        workload: Name,
-        admitted: u32,
-    },
-    FlavorMissing {
-        flavor: Name,
-    },
-    FlavorLabel {
-        flavor: Name,
-        key: Name,
-        value: Name,
-    },
-    FlavorTaint {
-        flavor: Name,
-        taint: Taint,
-    },
-    NoReport {
-        required: bool,
-    },
+    NotSeen { kind: &'static str, name: Name },
+    /// `None` if the Job has no Workload to name.
+    NotAdmitted { workload: Option<Name> },
+    /// As many pods are placed as the Workload holds quota for.
+    OverAdmittedCount { workload: Name, admitted: u32 },
+    /// The assigned ResourceFlavor has been deleted.
+    FlavorMissing { flavor: Name },
+    /// The node lacks one of the assigned flavor's `nodeLabels`.
+    FlavorLabel { flavor: Name, key: Name, value: Name },
+    /// The pod does not tolerate one of the assigned flavor's `nodeTaints`.
+    FlavorTaint { flavor: Name, taint: Taint },
+    /// `required` if `berth.requireReport` matches the node; otherwise the node had a NodeReport before.
+    NoReport { required: bool },
+    /// The NodeReport is from an earlier boot or Node object.
     StaleReport,
-    ReportProblem {
-        message: String,
-    },
-    AgentSilent {
-        seconds: Option<u64>,
-    },
+    /// The agent lists a problem in the NodeReport.
+    ReportProblem { message: String },
+    /// With the time since the agent's last heartbeat; `None` if it has no Lease.
+    AgentSilent { seconds: Option<u64> },
     /// A leader ended without handing over, and what it allowed may still land.
-    Takeover {
-        seconds: u64,
-    },
-    InFlight {
-        pods: usize,
-        report_age_seconds: u64,
-    },
+    Takeover { seconds: u64 },
+    /// The verdict depends on earlier pods that the NodeReport does not show yet.
+    InFlight { pods: usize, report_age_seconds: u64 },
     /// The verdict depends on whether terminating pods have released their resources.
-    PodsEnding {
-        pods: usize,
-        report_age_seconds: u64,
-    },
+    PodsEnding { pods: usize, report_age_seconds: u64 },
+    /// The capacity is held for a nominated pod of the same or a higher priority.
     RoomNominated,
+    /// The capacity is reserved for an admitted gang.
     RoomPromised,
-    OutsideDomain {
-        workload: Name,
-    },
+    /// The node is outside the Workload's topology assignment.
+    OutsideDomain { workload: Name },
     /// The pod names a gang that its owners do not lead to.
-    NotOfGang {
-        workload: Name,
-    },
+    NotOfGang { workload: Name },
     /// The binding webhook keeps allowing the pod, and it never gets bound.
-    BindingsFail {
-        seconds: u64,
-    },
-    TooManyDirectPods {
-        limit: usize,
-    },
+    BindingsFail { seconds: u64 },
+    /// One user has too many pods in flight that were created with a `nodeName`.
+    TooManyDirectPods { limit: usize },
+    /// The pod wants a single NUMA node, and the kubelet would pin nothing of it.
     NotPinned,
-    NotAligned {
-        numa_nodes: String,
-        ever: bool,
-    },
+    /// The pod wants a single NUMA node, and may get several. `ever` if an empty node would give it one.
+    NotAligned { numa_nodes: String, ever: bool },
 }
 
 impl PlacementReason {

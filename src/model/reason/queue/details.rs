@@ -39,23 +39,20 @@ pub enum RequestOrigin {
 /// Why a flavor can never take a pod set.
 #[derive(Clone, Debug, PartialEq)]
 pub enum FlavorMismatch {
+    /// One of its `nodeTaints` is not tolerated.
     Taint(Taint),
+    /// The pod's `nodeSelector` or affinity rules out its `nodeLabels`.
     NodeLabels,
+    /// The pod set has a topology request, and the flavor no `topologyName`.
     NoTopology,
     /// In a queue that also has flavors without a Topology.
     NeedsTopologyRequest,
-    NoLevel {
-        level: Name,
-        has: Vec<Name>,
-    },
-    SliceOrder {
-        slice: Name,
-        above: Name,
-    },
-    TooLarge {
-        need: ResourceNeed,
-        ceiling: Amount,
-    },
+    /// The topology request names a level that the Topology lacks.
+    NoLevel { level: Name, has: Vec<Name> },
+    /// A slice layer does not nest in the level above it.
+    SliceOrder { slice: Name, above: Name },
+    /// The request exceeds the most that the queue can get of the flavor.
+    TooLarge { need: ResourceNeed, ceiling: Amount },
 }
 
 /// What a flavor lacks at the moment.
