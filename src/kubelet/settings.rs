@@ -30,7 +30,7 @@ const POLICIES: [(&str, TopologyPolicy); 4] = [
 
 impl fmt::Display for TopologyPolicy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        POLICIES.iter().filter(|(_, policy)| policy == self).try_for_each(|(name, _)| f.write_str(name))
+        f.write_str(POLICIES.iter().find(|(_, policy)| policy == self).map_or("", |(name, _)| name))
     }
 }
 
@@ -119,13 +119,13 @@ impl CpuOptions {
 impl PodLevelResources {
     pub fn of(report: &Report) -> Self {
         let gates = &report.settings.feature_gates;
-        let gate = |name: &str, group: &str| gates.get(name).or(gates.get(group)).copied();
+        let enabled = |name: &str, group: &str| gates.get(name).or(gates.get(group)).copied();
         let minor = kubelet_minor(report);
         if minor < 34 {
             Self::Unmodelled("pod-level resources before version 1.34")
-        } else if gate("PodLevelResources", "AllBeta") == Some(false) {
+        } else if enabled("PodLevelResources", "AllBeta") == Some(false) {
             Self::Rejects
-        } else if minor >= 36 && gate("PodLevelResourceManagers", "AllAlpha").unwrap_or(minor > 36) {
+        } else if minor >= 36 && enabled("PodLevelResourceManagers", "AllAlpha").unwrap_or(minor > 36) {
             Self::Unmodelled("the feature gate PodLevelResourceManagers")
         } else {
             Self::PinsOnlyDevices

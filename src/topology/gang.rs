@@ -61,8 +61,10 @@ impl DomainPath {
 /// As a label selector.
 impl fmt::Display for DomainPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut labels = self.0.iter().enumerate();
-        labels.try_for_each(|(index, (key, value))| write!(f, "{}{key}={value}", if index == 0 { "" } else { "," }))
+        for (index, (key, value)) in self.0.iter().enumerate() {
+            write!(f, "{}{key}={value}", if index == 0 { "" } else { "," })?;
+        }
+        Ok(())
     }
 }
 

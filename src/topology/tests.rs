@@ -251,7 +251,11 @@ fn placement_agrees_with_brute_force() {
         *outcomes.entry(assignment.is_some()).or_default() += 1;
         let Some(assignment) = assignment else { continue };
         let on = |node| {
-            assignment.domains("main").iter().find(|(path, _)| path.0[0].1 == format!("n{node}")).map_or(0, |it| it.1)
+            assignment
+                .domains("main")
+                .iter()
+                .find(|(path, _)| path.0[0].1 == format!("n{node}"))
+                .map_or(0, |(_, pods)| *pods)
         };
         let chosen: Vec<_> = (0..paths.len()).map(on).collect();
         assert!(valid.contains(&chosen), "seed {seed}: {chosen:?}");

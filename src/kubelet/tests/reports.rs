@@ -45,7 +45,7 @@ fn pins_and_might_pin_agree() {
     let no_cpus = Node::small().with(json!({"settings": {"cpuPolicy": "none"}}));
     let limits = json!({"cpu": 2, "memory": "1Gi"});
     let pod_level = json!({"resources": {"limits": limits}, "containers": [container("app", limits)]});
-    let gate = |version: &str, name: &str, on: bool| {
+    let with_feature = |version: &str, name: &str, on: bool| {
         Node::small().with(json!({"kubeletVersion": version, "settings": {"featureGates": {name: on}}}))
     };
     let cases = [
@@ -57,9 +57,9 @@ fn pins_and_might_pin_agree() {
         (no_cpus.clone(), cpus(1), false),
         (no_cpus.memory(16), pod(json!({})), true),
         (Node::small().memory(16), pod_level.clone(), false),
-        (gate("v1.34.3", "PodLevelResources", false), pod_level.clone(), true),
-        (gate("v1.36.0", "PodLevelResourceManagers", true), pod_level.clone(), true),
-        (gate("v1.36.0", "PodLevelResourceManagers", false), pod_level, false),
+        (with_feature("v1.34.3", "PodLevelResources", false), pod_level.clone(), true),
+        (with_feature("v1.36.0", "PodLevelResourceManagers", true), pod_level.clone(), true),
+        (with_feature("v1.36.0", "PodLevelResourceManagers", false), pod_level, false),
     ];
     for (node, spec, pins) in cases {
         assert_eq!([node.running(&[]).pins(&shape(&spec)), might_pin(&node.0, &shape(&spec))], [pins; 2], "{spec}");
