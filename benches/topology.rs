@@ -68,7 +68,7 @@ fn set_nodes<'a>(cache: &mut TasCache, nodes: impl IntoIterator<Item = &'a (Name
 fn main() {
     let (mut pods, mut rng) = (Vec::new(), Rng::with_seed(1));
     let mut placement =
-        fake_nodes::ledger(&(0..NODES).map(|index| busy_node(index, &mut pods, &mut rng)).collect::<Vec<_>>());
+        fake_nodes::placement_core(&(0..NODES).map(|index| busy_node(index, &mut pods, &mut rng)).collect::<Vec<_>>());
     for pod in &pods {
         placement.set_pod(parse(pod), NOW);
     }
