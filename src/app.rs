@@ -91,7 +91,7 @@ pub async fn run(
         unsettled_until = elector.acquire() => {
             tracing::info!("leading");
             if let Some(until) = unsettled_until {
-                placement.take_over(until.into());
+                placement.take_over(until);
                 if in_cluster {
                     tokio::time::sleep(FENCING_POLICY_DELAY).await;
                 }

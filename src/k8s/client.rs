@@ -1,125 +1,334 @@
-//! Single requests to the API server, for any kind and as JSON text.
+//! The one client for single requests to the API server. Watches are in [`informer`](super::informer).
+
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
-use hyper::{Method, Request, header};
-use kube::Client;
-use kube::core::ApiResource;
+use anyhow::Context;
+use http_body_util::BodyExt;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
+use kube::Resource;
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Status};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
+use super::ApiError;
 use crate::api::COMPONENT;
-use crate::api::lease::NOT_THE_HOLDER;
+use crate::api::json::{describe, text};
 
-pub const TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a controller's request may take.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
+const PAGE_SIZE: u32 = 500;
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    /// The object is not as the caller believed. That is routine, and a fresh read settles it.
-    #[error("{0}")]
-    Outdated(String),
-    /// The request has certainly had no effect.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{0}")]
-    Other(String),
+type HttpRequest = hyper::Request<Vec<u8>>;
+
+/// A [`kube::Client`] with a deadline for each request, and typed errors. Cheap to clone.
+#[derive(Clone)]
+pub struct ApiClient {
+    kube: kube::Client,
+    timeout: Duration,
+    /// How often to retry after 429 Too Many Requests.
+    retries: u32,
+    field_manager: Option<&'static str>,
 }
 
-/// The objects of one kind in one namespace, or of a cluster-scoped kind if `namespace` is empty.
-pub struct ResourceClient<'a> {
-    pub client: &'a Client,
-    pub kind: &'a ApiResource,
-    pub namespace: &'a str,
+impl ApiClient {
+    /// For controllers, which retry with fresh state: each request is sent once.
+    pub fn new(kube: kube::Client) -> Self {
+        Self { kube, timeout: REQUEST_TIMEOUT, retries: 0, field_manager: Some(COMPONENT) }
+    }
+
+    /// For commands and other callers without a work queue: waits longer, and retries after 429 Too Many Requests.
+    pub fn retrying(kube: kube::Client) -> Self {
+        Self { kube, timeout: Duration::from_secs(40), retries: 5, field_manager: None }
+    }
+
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// For watches and discovery.
+    pub fn kube(&self) -> &kube::Client {
+        &self.kube
+    }
+
+    /// `namespace` is empty for a cluster-scoped kind, or to list all namespaces.
+    pub fn resource<'a>(&'a self, resource: &ApiResource, namespace: &'a str) -> ResourceApi<'a> {
+        let path = DynamicObject::url_path(resource, Some(namespace).filter(|namespace| !namespace.is_empty()));
+        ResourceApi { client: self, resource: resource.clone(), namespace, urls: Request::new(path) }
+    }
+
+    /// [`Self::resource`] for a kind that has a type.
+    pub fn of<'a, T: Resource<DynamicType = ()>>(&'a self, namespace: &'a str) -> ResourceApi<'a> {
+        self.resource(&ApiResource::erase::<T>(&()), namespace)
+    }
+
+    /// Sends any request, and returns the body of the response.
+    pub async fn send(&self, request: HttpRequest) -> Result<String, ApiError> {
+        for retry in 1..=self.retries {
+            match self.send_once(request.clone()).await {
+                Err(ApiError::TooManyRequests(_)) => sleep(RETRY_DELAY * retry).await,
+                result => return result,
+            }
+        }
+        self.send_once(request).await
+    }
+
+    async fn send_once(&self, request: HttpRequest) -> Result<String, ApiError> {
+        let exchange = async {
+            let (head, body) = self.kube.send(request.map(Into::into)).await?.into_parts();
+            let body = String::from_utf8(body.collect().await?.to_bytes().into())
+                .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+            if head.status.as_u16() < 400 {
+                return Ok(body);
+            }
+            // A proxy, or a path that is not served, answers in plain text.
+            let status = serde_json::from_str(&body).ok().filter(|status: &Status| !status.message.is_empty());
+            Err(status.unwrap_or_else(|| Status::failure(body.trim(), "")).with_code(head.status.as_u16()).into())
+        };
+        tokio::time::timeout(self.timeout, exchange).await.map_err(|_| ApiError::Timeout(self.timeout))?
+    }
+
+    // The rest is for commands: objects are manifests in plain JSON, and an error says what could not be done.
+
+    /// Reads a path that names no object, such as `/version`.
+    pub async fn find(&self, path: &str) -> anyhow::Result<Option<Value>> {
+        let request = hyper::Request::get(path).body(Vec::new())?;
+        parse_found(self.send(request).await).with_context(|| format!("cannot read {path}"))
+    }
+
+    /// The stored form of an object.
+    pub async fn current(&self, object: &Value) -> anyhow::Result<Option<Value>> {
+        let stored = self.for_object(object).get(name_of(object)).await;
+        stored.with_context(|| format!("cannot read {}", path_of(object)))
+    }
+
+    pub async fn apply(&self, object: &Value, manager: &str) -> anyhow::Result<Value> {
+        let applied = self.for_object(object).apply(name_of(object), object, manager).await;
+        applied.and_then(|json| parse(&json)).with_context(|| format!("cannot apply the {}", describe(object)))
+    }
+
+    /// A merge patch. An object that is gone needs none.
+    pub async fn patch(&self, object: &Value, patch: &Value) -> anyhow::Result<()> {
+        let patched = self.for_object(object).patch(name_of(object), patch).await;
+        found(patched).map(drop).with_context(|| format!("cannot change the {}", describe(object)))
+    }
+
+    /// Makes a merge patch from the stored object, and again after each conflict.
+    pub async fn edit(&self, object: &Value, make_patch: impl Fn(&Value) -> Value) -> anyhow::Result<()> {
+        while let Some(stored) = self.current(object).await? {
+            let mut patch = make_patch(&stored);
+            patch["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
+            match self.patch(object, &patch).await {
+                Err(error) if matches!(error.downcast_ref(), Some(ApiError::Conflict(_))) => sleep(RETRY_DELAY).await,
+                result => return result,
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&self, object: &Value) -> anyhow::Result<()> {
+        let deleted = self.for_object(object).delete(name_of(object), None).await;
+        found(deleted).map(drop).with_context(|| format!("cannot delete the {}", describe(object)))
+    }
+
+    /// The API for a manifest's kind and namespace.
+    pub fn for_object<'a>(&'a self, object: &'a Value) -> ResourceApi<'a> {
+        let resource = guess_resource(text(&object["apiVersion"]), text(&object["kind"]));
+        self.resource(&resource, text(&object["metadata"]["namespace"]))
+    }
 }
 
-impl ResourceClient<'_> {
-    pub async fn get(&self, name: &str) -> Result<Option<String>, ApiError> {
-        match self.send(Method::GET, &self.path(name)?, None).await {
-            Err(ApiError::Outdated(_)) => Ok(None),
-            other => other.map(Some),
+/// The objects of one kind in one namespace. A write returns the stored object as JSON text, to [`parse`] if needed.
+pub struct ResourceApi<'a> {
+    client: &'a ApiClient,
+    resource: ApiResource,
+    namespace: &'a str,
+    urls: Request,
+}
+
+impl ResourceApi<'_> {
+    /// The path of the collection.
+    pub fn path(&self) -> &str {
+        &self.urls.url_path
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ApiError> {
+        self.get_text(name).await?.as_deref().map(parse).transpose()
+    }
+
+    pub async fn get_text(&self, name: &str) -> Result<Option<String>, ApiError> {
+        found(async { self.send(self.urls.get(self.checked(name)?, &GetParams::default())).await }.await)
+    }
+
+    /// One page of a list, or `None` if the cluster lacks the kind.
+    pub async fn list_page(&self, params: &ListParams) -> Result<Option<Value>, ApiError> {
+        parse_found(self.send(self.urls.list(params)).await)
+    }
+
+    /// Reads all pages, and keeps only what `keep` makes of each object.
+    pub async fn list<T>(
+        &self,
+        mut params: ListParams,
+        mut keep: impl FnMut(Value) -> Option<T>,
+    ) -> Result<Vec<T>, ApiError> {
+        let mut kept = Vec::new();
+        while let Some(mut page) = self.list_page(&params).await? {
+            if let Some(Value::Array(items)) = page.get_mut("items").map(Value::take) {
+                kept.extend(items.into_iter().filter_map(&mut keep));
+            }
+            match text(&page["metadata"]["continue"]) {
+                "" => break,
+                token => params.continue_token = Some(token.into()),
+            }
         }
+        Ok(kept)
     }
 
-    pub async fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, ApiError> {
-        self.get(name).await?.as_deref().map(parse).transpose()
+    /// For commands: the wanted objects as whole manifests. `labels` may be empty.
+    pub async fn manifests(&self, labels: &str, wanted: impl Fn(&Value) -> bool) -> anyhow::Result<Vec<Value>> {
+        let params = ListParams::default().labels(labels).limit(PAGE_SIZE);
+        let objects = self.list(params, |object| wanted(&object).then(|| self.with_type(object))).await;
+        objects.with_context(|| format!("cannot read {}", self.path()))
     }
 
-    pub async fn create(&self, mut object: Value) -> Result<String, ApiError> {
-        object["apiVersion"] = json!(self.kind.api_version);
-        object["kind"] = json!(self.kind.kind);
-        self.send(Method::POST, &format!("{}?fieldManager={COMPONENT}", self.collection()), Some(&object)).await
+    pub async fn create(&self, object: Value) -> Result<String, ApiError> {
+        self.send(self.urls.create(&self.post_params(), self.with_type(object).to_string().into())).await
     }
 
-    /// An object is a JSON merge patch, and a list a JSON patch.
-    pub async fn patch(&self, name: &str, status: bool, patch: &Value) -> Result<String, ApiError> {
-        let path = format!("{}{}?fieldManager={COMPONENT}", self.path(name)?, if status { "/status" } else { "" });
-        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
-        self.send_as(Method::PATCH, &path, format, Some(patch)).await
+    pub async fn create_subresource(&self, subresource: &str, name: &str, body: &Value) -> Result<String, ApiError> {
+        let (name, body) = (self.checked(name)?, body.to_string().into());
+        self.send(self.urls.create_subresource(subresource, name, &PostParams::default(), body)).await
     }
 
-    /// For Kubernetes' own kinds: a patch that adds to lists such as the conditions, and does not replace them.
-    pub async fn merge_status_by_keys(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
-        let path = format!("{}/status?fieldManager={COMPONENT}", self.path(name)?);
-        self.send_as(Method::PATCH, &path, "application/strategic-merge-patch+json", Some(patch)).await
+    /// What the object would be if it were created.
+    pub async fn dry_run(&self, object: &Value) -> Result<Value, ApiError> {
+        let params = PostParams { dry_run: true, ..self.post_params() };
+        parse(&self.send(self.urls.create(&params, object.to_string().into())).await?)
     }
 
-    /// `preconditions` holds a `uid`, a `resourceVersion` or both.
-    pub async fn delete(&self, name: &str, preconditions: Value) -> Result<(), ApiError> {
-        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
-        self.send(Method::DELETE, &self.path(name)?, Some(&options)).await.map(drop)
-    }
-
-    fn collection(&self) -> String {
-        let root = if self.kind.group.is_empty() { "api" } else { "apis" };
-        match self.namespace {
-            "" => format!("/{root}/{}/{}", self.kind.api_version, self.kind.plural),
-            namespace => format!("/{root}/{}/namespaces/{namespace}/{}", self.kind.api_version, self.kind.plural),
+    /// Replaces the object if it has a resourceVersion, and else creates it.
+    pub async fn store(&self, object: Value) -> Result<String, ApiError> {
+        if !object["metadata"]["resourceVersion"].is_string() {
+            return self.create(object).await;
         }
+        let object = self.with_type(object);
+        self.send(self.urls.replace(self.checked(name_of(&object))?, &self.post_params(), object.to_string().into()))
+            .await
+    }
+
+    /// Server-side apply, which takes over the fields that others have set differently.
+    pub async fn apply(&self, name: &str, object: &Value, manager: &str) -> Result<String, ApiError> {
+        let params = PatchParams::apply(manager).force();
+        self.send(self.urls.patch(self.checked(name)?, &params, &Patch::Apply(object))).await
+    }
+
+    /// An object is a JSON merge patch, and an array a JSON patch.
+    pub async fn patch(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
+        self.send_patch(name, None, Patch::Merge(patch)).await
+    }
+
+    pub async fn patch_status(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
+        self.send_patch(name, Some("status"), Patch::Merge(patch)).await
+    }
+
+    /// For Kubernetes' own kinds: a patch that merges lists, such as the conditions, by their keys.
+    pub async fn strategic_patch(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
+        self.send_patch(name, None, Patch::Strategic(patch)).await
+    }
+
+    pub async fn strategic_patch_status(&self, name: &str, patch: &Value) -> Result<String, ApiError> {
+        self.send_patch(name, Some("status"), Patch::Strategic(patch)).await
+    }
+
+    async fn send_patch(
+        &self,
+        name: &str,
+        subresource: Option<&str>,
+        patch: Patch<&Value>,
+    ) -> Result<String, ApiError> {
+        let params = PatchParams { field_manager: self.post_params().field_manager, ..PatchParams::default() };
+        let mut request = match subresource {
+            Some(subresource) => self.urls.patch_subresource(subresource, self.checked(name)?, &params, &patch),
+            None => self.urls.patch(self.checked(name)?, &params, &patch),
+        };
+        // kube takes a JSON patch only in a type of its own, which would cost a copy.
+        if let (Ok(request), Patch::Merge(Value::Array(_))) = (&mut request, patch) {
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
+        }
+        self.send(request).await
+    }
+
+    /// Dependents are deleted in the background.
+    pub async fn delete(&self, name: &str, preconditions: Option<Preconditions>) -> Result<(), ApiError> {
+        let params = DeleteParams { preconditions, ..DeleteParams::background() };
+        self.send(self.urls.delete(self.checked(name)?, &params)).await.map(drop)
     }
 
     /// Names come from users' labels and owner references, and must not reach into the rest of the URL.
-    fn path(&self, name: &str) -> Result<String, ApiError> {
-        let plain =
-            |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) && !text.starts_with('.');
-        match !name.is_empty() && plain(name) && plain(self.namespace) {
-            true => Ok(format!("{}/{name}", self.collection())),
-            false => Err(ApiError::Outdated(format!("no {} can have the name {name:?}", self.kind.kind))),
+    fn checked<'n>(&self, name: &'n str) -> Result<&'n str, ApiError> {
+        let is_plain = |text: &str| {
+            text.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c)) && !text.starts_with('.')
+        };
+        if name.is_empty() || !is_plain(name) || !is_plain(self.namespace) {
+            let message = format!("no {} can have the name {name:?}", self.resource.kind);
+            return Err(Status::failure(&message, "NotFound").with_code(404).into());
         }
+        Ok(name)
     }
 
-    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<String, ApiError> {
-        self.send_as(method, path, "application/json", body).await
+    fn with_type(&self, mut object: Value) -> Value {
+        object["apiVersion"] = json!(self.resource.api_version);
+        object["kind"] = json!(self.resource.kind);
+        object
     }
 
-    async fn send_as(
-        &self,
-        method: Method,
-        path: &str,
-        format: &str,
-        body: Option<&Value>,
-    ) -> Result<String, ApiError> {
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, format).body(body);
-        let request = request.map_err(|error| ApiError::Other(error.to_string()))?;
-        match tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await {
-            Ok(Ok(text)) => Ok(text),
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {
-                Err(ApiError::Outdated(status.message))
-            }
-            // No fault of the object's: the API server may hear of a new leader a moment late.
-            Ok(Err(kube::Error::Api(status))) if status.message.ends_with(NOT_THE_HOLDER) => {
-                Err(ApiError::Other(status.message))
-            }
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 400 | 403 | 413 | 422) => {
-                Err(ApiError::Refused(status.message))
-            }
-            Ok(Err(kube::Error::Api(status))) => Err(ApiError::Other(status.message)),
-            Ok(Err(error)) => Err(ApiError::Other(error.to_string())),
-            Err(_) => Err(ApiError::Other(format!("the API server did not answer within {TIMEOUT:?}"))),
-        }
+    fn post_params(&self) -> PostParams {
+        PostParams { dry_run: false, field_manager: self.client.field_manager.map(Into::into) }
+    }
+
+    async fn send(&self, request: Result<HttpRequest, kube::core::request::Error>) -> Result<String, ApiError> {
+        self.client.send(request.map_err(kube::Error::BuildRequest)?).await
     }
 }
 
+/// For a manifest, which does not say its plural.
+pub fn guess_resource(api_version: &str, kind: &str) -> ApiResource {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+}
+
+/// The path of a manifest's object, which is unique in a cluster.
+pub fn path_of(object: &Value) -> String {
+    let resource = guess_resource(text(&object["apiVersion"]), text(&object["kind"]));
+    let namespace = object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty());
+    format!("{}/{}", DynamicObject::url_path(&resource, namespace), name_of(object))
+}
+
+pub fn name_of(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+/// Just enough of a manifest to name an object.
+pub fn stub(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": namespace, "name": name}})
+}
+
 pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T, ApiError> {
-    serde_json::from_str(json).map_err(|error| ApiError::Other(format!("cannot read the stored object: {error}")))
+    serde_json::from_str(json).map_err(ApiError::Decode)
+}
+
+fn found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
+    match result {
+        Err(ApiError::NotFound(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn parse_found(result: Result<String, ApiError>) -> Result<Option<Value>, ApiError> {
+    found(result)?.as_deref().map(parse).transpose()
 }

@@ -1,10 +1,8 @@
 //! The one layer over the Kubernetes API: client, informers, work queue, events and leader election.
 
-mod api_client;
 mod backoff;
-pub mod client;
+mod client;
 pub mod connect;
-pub mod dynamic_client;
 mod error;
 pub mod events;
 #[cfg(test)]
@@ -14,6 +12,6 @@ pub mod informer;
 pub mod leader_election;
 pub mod workqueue;
 
-pub use self::api_client::{ApiClient, REQUEST_TIMEOUT, ResourceApi, guess_resource, name_of, parse, path_of, stub};
 pub use self::backoff::Backoff;
+pub use self::client::{ApiClient, REQUEST_TIMEOUT, ResourceApi, guess_resource, name_of, parse, path_of, stub};
 pub use self::error::ApiError;

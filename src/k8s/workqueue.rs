@@ -91,12 +91,6 @@ impl<K: Clone + Ord + Hash> WorkQueue<K> {
         }
     }
 
-    pub async fn wait_for_delayed(&mut self) {
-        let Some(at) = self.next_ready_at() else { return std::future::pending().await };
-        tokio::time::sleep_until(at).await;
-        self.add_ready();
-    }
-
     pub fn get(&mut self) -> Option<K> {
         loop {
             let key = self.high_priority.pop_front().or_else(|| self.low_priority.pop_front())?;

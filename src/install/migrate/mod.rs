@@ -33,15 +33,6 @@ pub async fn kueue_configuration(client: &ApiClient) -> Result<Value> {
     kueue_usage::configuration(client, &kueue_deployment(client).await?.context(NO_KUEUE)?).await
 }
 
-impl Installer<'_> {
-    pub async fn migrate(&self, values: Values, dir: Option<&Path>) -> Result<()> {
-        migrate(self, values, dir).await
-    }
-    pub async fn undo_migration(&self, dir: &Path) -> Result<()> {
-        undo_migration(self, dir).await
-    }
-}
-
 /// With no directory for the backup, it only checks. With that of an unfinished run, it carries on.
 pub async fn migrate(installer: &Installer<'_>, values: Values, dir: Option<&Path>) -> Result<()> {
     let deployment = kueue_deployment(&installer.client).await?.context(NO_KUEUE)?;

@@ -80,10 +80,6 @@ impl DynamicInformers {
         changes
     }
 
-    pub async fn probe(&mut self) -> Vec<(Name, Availability)> {
-        self.refresh().await
-    }
-
     async fn refresh_due(&mut self, changes: &mut Vec<(Name, Availability)>) -> anyhow::Result<()> {
         for entry in self.entries.values_mut() {
             // A watch that has panicked is started again.

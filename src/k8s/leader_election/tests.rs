@@ -13,14 +13,13 @@ const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/system/leases/berth
 
 fn candidate() -> (LeaderElector, FakeApiServer) {
     let (client, server) = FakeApiServer::new();
-    let mut config = Config::default();
-    config.namespace = "system".into();
-    config.leader_election = LeaderElection {
+    let leader_election = LeaderElection {
         lease_name: "berth".into(),
         lease_duration: LEASE_DURATION,
         renew_deadline: RENEW_DEADLINE,
         retry_period: RETRY_PERIOD,
     };
+    let config = Config { namespace: "system".into(), leader_election, ..Config::default() };
     (LeaderElector::new(client, &config, Some("10.0.0.1:9443".into())), server)
 }
 
