@@ -20,7 +20,6 @@ pub struct TasCache {
     nodes: NodeStore,
     reservations: ReservationStore,
     fit_counts: FitCountCache,
-    pending: TasUpdate,
 }
 
 impl TasCache {
@@ -138,21 +137,5 @@ impl TasCache {
             }
         }
         true
-    }
-}
-
-/// The calls from before [`TasCache::apply`].
-impl TasCache {
-    pub fn set_node(&mut self, name: &Name, snapshot: Option<Arc<NodeSnapshot>>) {
-        self.pending.set_node(name.clone(), snapshot);
-    }
-
-    pub fn set_gang(&mut self, key: &NamespacedName, gang: Option<super::Gang>, assignment: Option<&TasAssignment>) {
-        self.pending.set_gang(key.clone(), gang, assignment);
-    }
-
-    pub fn reserve_on_nodes(&mut self) -> ReservationChanges {
-        let update = std::mem::take(&mut self.pending);
-        self.apply(update)
     }
 }
