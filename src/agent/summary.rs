@@ -2,8 +2,6 @@
 
 use crate::api::node_report::{HeldState, Holding, NumaNode, Report};
 
-pub use free_capacity as free_room;
-
 /// Such as `0: 2 cpu, 1 gpu; 1: 3 cpu, 0 gpu`.
 pub fn free_capacity(report: &Report) -> String {
     let holdings = |ended: bool| -> Vec<&Holding> {
