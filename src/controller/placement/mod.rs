@@ -21,9 +21,8 @@ use self::metrics::PlacementMetrics;
 use super::{Manager, Readiness, run};
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, Uid};
-use crate::placement::{
-    BindRequest, CandidateNode, MonotonicTime, NodeDelta, PlacementCore, PlacementSettings, RefusalKind,
-};
+use crate::placement::{BindRequest, CandidateNode, MonotonicTime, PlacementCore, PlacementSettings, RefusalKind};
+use crate::topology::NodeDelta;
 
 /// How long a clean stop waits to see the Bindings that it has allowed.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
