@@ -139,7 +139,9 @@ impl Cluster {
             if writes.is_empty() && self.queues.next_deadline().is_none_or(|due| due > self.now) {
                 return;
             }
-            writes.into_iter().for_each(|write| self.perform(write));
+            for write in writes {
+                self.perform(write);
+            }
         }
     }
 
@@ -166,8 +168,12 @@ fn long_queues(name: &str) {
         _ => json!({}),
     };
     let mut cluster = Cluster::new(if name == "fair-sharing" { FAIR_SHARING } else { "" }, QUEUES, 20, &more);
-    for cohort in (0..QUEUES / 20).filter(|_| name == "one-tree") {
-        cluster.queues.set_cohort(&format!("c{cohort}").into(), Some(&read(json!({"spec": {"parentName": "root"}}))));
+    if name == "one-tree" {
+        for cohort in 0..QUEUES / 20 {
+            cluster
+                .queues
+                .set_cohort(&format!("c{cohort}").into(), Some(&read(json!({"spec": {"parentName": "root"}}))));
+        }
     }
     let mut rng = fastrand::Rng::with_seed(1);
     for index in 0..WAITING + 5 * QUEUES {
@@ -176,11 +182,16 @@ fn long_queues(name: &str) {
     cluster.settle();
     let start = std::mem::take(&mut cluster.in_core);
     cluster.explain_all();
-    let (waiting, mut times) = (cluster.jobs.len() - cluster.running.len(), Vec::new());
+    let waiting = cluster.jobs.len() - cluster.running.len();
+    let mut times = Vec::new();
     cluster.evictions = 0;
     let began = Instant::now();
-    for event in (0..MAX_EVENTS).take_while(|_| began.elapsed() < MAX_TIME) {
-        (cluster.now, cluster.in_core) = (cluster.now + Duration::from_millis(10), Duration::ZERO);
+    for event in 0..MAX_EVENTS {
+        if began.elapsed() >= MAX_TIME {
+            break;
+        }
+        cluster.now += Duration::from_millis(10);
+        cluster.in_core = Duration::ZERO;
         match rng.choice(cluster.running.keys()).filter(|_| event % 2 == 0) {
             Some(index) => cluster.finish(*index),
             None => cluster.submit(rng.usize(..QUEUES), rng.u32(1..=10), rng.i32(0..5)),
@@ -249,8 +260,10 @@ fn main() {
         Some(name) if CASES.contains(&name) => long_queues(name),
         Some(name) => panic!("there is no case {name}; choose from {CASES:?}"),
         // A process for each, so that each has its own peak of memory.
-        None => CASES.iter().for_each(|name| {
-            assert!(Command::new(std::env::current_exe().unwrap()).arg(name).status().unwrap().success());
-        }),
+        None => {
+            for name in CASES {
+                assert!(Command::new(std::env::current_exe().unwrap()).arg(name).status().unwrap().success());
+            }
+        }
     }
 }

@@ -94,9 +94,7 @@ impl CohortTree {
         let mut leaves = Vec::new();
         while let Some((key, parent)) = to_visit.pop() {
             match key {
-                HierarchyKey::Queue(name) => {
-                    leaves.extend(objects.queue(name).map(|spec| (name, spec)).zip(Some(parent)))
-                }
+                HierarchyKey::Queue(name) => leaves.push((name, parent)),
                 HierarchyKey::Cohort(name) => {
                     let spec = objects.cohort(name).unwrap_or(&implicit);
                     let node = builder.add_node(name, parent, spec.weight, &spec.groups);
@@ -105,7 +103,8 @@ impl CohortTree {
             }
         }
         let mut queues = Vec::with_capacity(leaves.len());
-        for ((name, spec), parent) in leaves {
+        for (name, parent) in leaves {
+            let Some(spec) = objects.queue(name) else { continue };
             queues.push(ClusterQueueState {
                 name: name.clone(),
                 tree: id,

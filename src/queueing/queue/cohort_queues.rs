@@ -31,6 +31,11 @@ pub struct CohortQueues {
     awaiting_min_run_time: BTreeMap<QueueIndex, WorkloadId>,
 }
 
+pub struct Head {
+    pub queue: QueueIndex,
+    pub entry: QueueEntry,
+}
+
 impl CohortQueues {
     pub fn new(pending: Vec<PendingQueue>) -> Self {
         Self { pending, requeue_due: true, ..Self::default() }
@@ -66,11 +71,7 @@ impl CohortQueues {
 
     /// The head of each queue, for a new cycle. `None` if the precheck shows that no Workload can be admitted, which
     /// leaves the queues as trying each would.
-    pub fn heads(
-        &mut self,
-        tree: &CohortTree,
-        precheck: impl Fn(&Self) -> bool,
-    ) -> Option<Vec<(QueueIndex, QueueEntry)>> {
+    pub fn heads(&mut self, tree: &CohortTree, precheck: impl Fn(&Self) -> bool) -> Option<Vec<Head>> {
         if self.requeue_due {
             self.requeue_due = false;
             for (index, pending) in self.pending.iter_mut().enumerate().filter(|(_, pending)| !pending.is_empty()) {
@@ -85,8 +86,8 @@ impl CohortQueues {
         }
         let mut heads = Vec::with_capacity(self.with_heads.len());
         self.with_heads.retain(|&queue| {
-            let Some(head) = self.pending[queue.0].head() else { return false };
-            heads.push((queue, head));
+            let Some(entry) = self.pending[queue.0].head() else { return false };
+            heads.push(Head { queue, entry });
             true
         });
         Some(heads)

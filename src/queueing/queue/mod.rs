@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 pub use self::admission_fair_sharing::UsageHistory;
-pub use self::cohort_queues::CohortQueues;
+pub use self::cohort_queues::{CohortQueues, Head};
 pub use self::pending_queue::*;
 use super::cache::{ClusterQueueState, CohortHierarchy, RebuiltTrees, TreeChange, TreeId};
 

@@ -18,8 +18,8 @@ use self::flavor_assigner::{Assignment, AssignmentMode, FlavorAssigner};
 pub use self::flavor_assigner::{FlavorIndexes, LastAssignment};
 use self::preemption::PreemptionContext;
 pub use self::preemption::{PreemptionLoopGuard, PreemptionReason};
-use super::cache::{ClusterQueueState, CohortTree, QueueIndex, QuotaSnapshot, UsageOverlay};
-use super::queue::{CohortQueues, QueueEntry, starvation_guard};
+use super::cache::{ClusterQueueState, CohortTree, QuotaSnapshot, UsageOverlay};
+use super::queue::{CohortQueues, Head, QueueEntry, starvation_guard};
 use crate::api::config::PreemptionStrategy;
 use crate::topology::TasCache;
 
@@ -61,8 +61,8 @@ impl Scheduler {
 
         // 3. Nominate: find flavors and victims for each head, as if it were alone.
         let mut entries = Vec::with_capacity(heads.len());
-        for (queue, head) in heads {
-            entries.push(nominate(input, queues, snapshot.trial(), queue, head));
+        for head in heads {
+            entries.push(nominate(input, queues, snapshot.trial(), head));
         }
 
         let mut successful = Vec::new();
@@ -84,14 +84,9 @@ impl Scheduler {
     }
 }
 
-fn nominate<'a>(
-    input: &CycleInput<'a>,
-    queues: &CohortQueues,
-    quota: QuotaSnapshot,
-    index: QueueIndex,
-    head: QueueEntry,
-) -> CycleEntry<'a> {
+fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, quota: QuotaSnapshot, head: Head) -> CycleEntry<'a> {
     let CycleInput { tree, topology, strategies, now } = *input;
+    let Head { queue: index, entry: head } = head;
     let queue = tree.queue(index);
     let order = head.order;
     let mut assigner = FlavorAssigner {

@@ -49,7 +49,8 @@ impl PendingReasons<'_> {
     ) -> QueueReason {
         let PendingWorkload { tree, queue, requests, class } = pending;
         let queues = self.queues.tree(queue.tree);
-        let (id, name) = (workload.id, queue.name.clone());
+        let id = workload.id;
+        let name = queue.name.clone();
         // One tenant never reads the names of another.
         let name_of = |other: WorkloadId| {
             let object = &self.workloads.get(other)?.spec.object;

@@ -17,7 +17,9 @@ fn a_head_that_does_not_fit_blocks_only_a_strict_queue() {
     for (name, running) in [("StrictFIFO", &["old"][..]), ("BestEffortFIFO", &["old", "y"])] {
         let mut fixture = QueueingFixture::new();
         fixture.queue("a", "f=10", strategy(name));
-        [job("old", "a", 6), job("x", "a", 6), job("y", "a", 3)].into_iter().for_each(|job| fixture.submit(job));
+        for job in [job("old", "a", 6), job("x", "a", 6), job("y", "a", 3)] {
+            fixture.submit(job);
+        }
         assert_eq!(fixture.running(), running, "{name}");
         fixture.finish("old");
         assert_eq!(fixture.running(), ["x", "y"], "{name}");
@@ -57,9 +59,9 @@ fn a_lending_limit_keeps_quota_back() {
     let mut fixture = QueueingFixture::new();
     fixture.queue("a", "f=6", json!({}));
     fixture.queue("b", "f=10-3", json!({}));
-    [job("a10", "a", 10), job("a9", "a", 9), job("b8", "b", 8), job("b7", "b", 7)]
-        .into_iter()
-        .for_each(|it| fixture.submit(it));
+    for job in [job("a10", "a", 10), job("a9", "a", 9), job("b8", "b", 8), job("b7", "b", 7)] {
+        fixture.submit(job);
+    }
     assert_eq!(fixture.running(), ["a9", "b7"]);
     assert!(fixture.message("a10").contains("gives at most 9"));
 }
@@ -72,9 +74,9 @@ fn cohorts_have_quota_and_limits_of_their_own() {
     fixture.queue("c", "f=4", json!({}));
     fixture.queue("a", "f=4", json!({"cohortName": "x"}));
     fixture.queue("b", "f=2", json!({"cohortName": "x"}));
-    [job("a9", "a", 9), job("c15", "c", 15), job("a6", "a", 6), job("a5", "a", 5)]
-        .into_iter()
-        .for_each(|it| fixture.submit(it));
+    for job in [job("a9", "a", 9), job("c15", "c", 15), job("a6", "a", 6), job("a5", "a", 5)] {
+        fixture.submit(job);
+    }
     assert_eq!(fixture.running(), ["a5", "c15"]);
     assert!(fixture.message("a9").contains("gives at most 8"));
 }
@@ -119,9 +121,9 @@ fn fungibility_chooses_between_borrowing_and_the_next_flavor() {
 #[test]
 fn a_head_that_does_not_borrow_goes_first() {
     let mut fixture = QueueingFixture::new();
-    [("a", "f=4"), ("b", "f=4"), ("c", "f=0")]
-        .into_iter()
-        .for_each(|(name, quota)| fixture.queue(name, quota, json!({})));
+    for (name, quota) in [("a", "f=4"), ("b", "f=4"), ("c", "f=0")] {
+        fixture.queue(name, quota, json!({}));
+    }
     fixture.add(job("y", "c", 6).priority(100));
     fixture.submit(job("x", "a", 4));
     assert_eq!(fixture.running(), ["x"]);
@@ -166,7 +168,9 @@ fn reclaimable_pods_free_their_quota_at_once() {
     fixture.submit(job("w", "a", 1).pod_set(json!({"count": 4})));
     fixture.submit(job("next", "a", 2));
     for (count, usage) in [(0, "4"), (1, "3"), (3, "3")] {
-        fixture.edit("w", |it| it.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count }]);
+        fixture.edit("w", |workload| {
+            workload.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count }]
+        });
         fixture.settle();
         assert_eq!(fixture.usage("a")[0], usage);
     }
@@ -195,7 +199,7 @@ fn each_resource_group_and_pod_set_gets_its_own_flavor() {
 }
 
 #[test]
-fn an_earlier_pod_set_moves_on_to_leave_room_for_a_later_one() {
+fn an_earlier_pod_set_moves_on_to_leave_quota_for_a_later_one() {
     let mut fixture = QueueingFixture::new();
     fixture.queue("a", "f1=4 f2=2", json!({}));
     let set = |name, cpus| json!({"name": name, "template": {"spec": {"containers": [{"resources": {"requests": {"cpu": cpus}}}]}}});
@@ -208,8 +212,12 @@ fn the_jobs_resource_counts_workloads_whatever_their_size() {
     let mut fixture = QueueingFixture::new();
     fixture.queue("a", "", json!({"resourceGroups": [group("jobs", "slots=5"), group("cpu", "f=100")]}));
     fixture.queue("b", "", json!({"resourceGroups": [group("jobs", "slots=1")]}));
-    (0..8).for_each(|index| fixture.submit(job(&format!("w{index}"), "a", 1).pod_set(json!({"count": 3}))));
-    fixture.edit("w0", |it| it.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count: 2 }]);
+    for index in 0..8 {
+        fixture.submit(job(&format!("w{index}"), "a", 1).pod_set(json!({"count": 3})));
+    }
+    fixture.edit("w0", |workload| {
+        workload.status.reclaimable_pods = vec![ReclaimablePods { name: "main".into(), count: 2 }]
+    });
     fixture.settle();
     assert_eq!((fixture.running().len(), fixture.usage("a")), (6, ["6".into(), "1".into()]));
 }
@@ -276,10 +284,12 @@ fn past_usage_puts_the_lighter_local_queue_first() {
     fixture.finish("heavy1");
     assert_eq!(fixture.running(), ["heavy2", "light2"]);
 
-    let key = super::queueing::NamespacedName { namespace: "team".into(), name: "a".into() };
+    let key = super::model::NamespacedName { namespace: "team".into(), name: "a".into() };
     let score = |fixture: &QueueingFixture| fixture.queues.local_report(&key).unwrap().past_usage.unwrap().0;
     assert!((1.0..1.1).contains(&score(&fixture)), "half of 2 CPUs after one half-life, not {}", score(&fixture));
-    ["heavy3", "heavy2", "light2"].into_iter().for_each(|name| fixture.finish(name));
+    for name in ["heavy3", "heavy2", "light2"] {
+        fixture.finish(name);
+    }
     fixture.wait(6 * 3600);
     assert_eq!(score(&fixture), 0.0);
 }
@@ -289,9 +299,9 @@ fn large_job_among_small_ones(queue: Value) -> QueueingFixture {
     let mut fixture = QueueingFixture::new();
     fixture.queue("q", "", json!({"resourceGroups": [group("example.com/gpu", "a=8 b=8")]}));
     fixture.apply("ClusterQueue", "q", queue);
-    ["a", "b"]
-        .into_iter()
-        .for_each(|name| fixture.apply("ResourceFlavor", name, json!({"spec": {"nodeLabels": {"pool": name}}})));
+    for name in ["a", "b"] {
+        fixture.apply("ResourceFlavor", name, json!({"spec": {"nodeLabels": {"pool": name}}}));
+    }
     let gpus = |name, count, pool| {
         job(name, "q", 0).requests(json!({"example.com/gpu": count})).pod(json!({"nodeSelector": {"pool": pool}}))
     };

@@ -27,7 +27,7 @@ pub struct QueueingFixture {
     pub setup: BTreeMap<(String, String), Value>,
     /// By name, which is unique over all namespaces here.
     pub workloads: BTreeMap<String, Workload>,
-    pub notices: Vec<WorkloadEvent>,
+    pub events: Vec<WorkloadEvent>,
     pub writes: usize,
     /// Whether `settle` takes the second step of evictions.
     pub stops_jobs: bool,
@@ -102,18 +102,16 @@ impl QueueingFixture {
     }
 
     fn empty(config: Arc<Config>) -> Self {
-        let (setup, workloads, events, stopping) = Default::default();
-        let (queues, now) = (QueueingCore::new(config.clone()), "2030-01-01T00:00:00Z".parse().unwrap());
         Self {
-            queues,
-            now,
+            queues: QueueingCore::new(config.clone()),
+            now: "2030-01-01T00:00:00Z".parse().unwrap(),
             config,
-            setup,
-            workloads,
-            notices: events,
+            setup: BTreeMap::new(),
+            workloads: BTreeMap::new(),
+            events: Vec::new(),
             writes: 0,
             stops_jobs: true,
-            stopping,
+            stopping: Vec::new(),
             version: 0,
         }
     }
@@ -121,8 +119,12 @@ impl QueueingFixture {
     /// The same objects, as a new process would find them.
     pub fn restarted(&self) -> Self {
         let mut fixture = Self { now: self.now, version: self.version, ..Self::empty(self.config.clone()) };
-        self.workloads.values().for_each(|workload| fixture.store(workload.clone()));
-        self.setup.iter().for_each(|((kind, name), object)| fixture.apply(kind, name, object.clone()));
+        for workload in self.workloads.values() {
+            fixture.store(workload.clone());
+        }
+        for ((kind, name), object) in &self.setup {
+            fixture.apply(kind, name, object.clone());
+        }
         fixture
     }
 
@@ -183,7 +185,7 @@ impl QueueingFixture {
         self.workloads.insert(name, workload);
     }
 
-    /// A change by somebody else. Nothing is decided yet.
+    /// A change by another client. Nothing is decided yet.
     pub fn edit(&mut self, name: &str, change: impl FnOnce(&mut Workload)) {
         let mut workload = self.workloads.remove(name).unwrap();
         change(&mut workload);
@@ -192,7 +194,9 @@ impl QueueingFixture {
 
     pub fn set_condition(&mut self, name: &str, kind: &str, holds: bool, why: &str) {
         let condition = new_condition(kind, holds, why, "", self.now);
-        self.edit(name, |workload| _ = workload.status.conditions.set(condition));
+        self.edit(name, |workload| {
+            workload.status.conditions.set(condition);
+        });
     }
 
     pub fn finish(&mut self, name: &str) {
@@ -206,7 +210,9 @@ impl QueueingFixture {
 
     pub fn perform(&mut self, write: WorkloadWrite) {
         let name = write.object.name.as_str();
-        if self.workloads.get(name).and_then(|it| it.metadata.resource_version.as_deref()) != Some(&write.version) {
+        if self.workloads.get(name).and_then(|stored| stored.metadata.resource_version.as_deref())
+            != Some(&write.version)
+        {
             return;
         }
         self.writes += 1;
@@ -217,13 +223,14 @@ impl QueueingFixture {
             WorkloadChange::Deactivate => self.edit(name, |workload| workload.spec.active = false),
             WorkloadChange::Delete => self.delete(name),
         }
-        self.notices.extend(write.events);
+        self.events.extend(write.events);
     }
 
     /// The second step of an eviction.
     pub fn stop(&mut self, name: &str) {
-        let workload = self.workloads.get(name).filter(|it| it.has_reservation() && !it.is_finished());
-        let Some(evicted) = workload.and_then(|it| it.status.conditions.holding(condition::EVICTED)).cloned() else {
+        let workload = self.workloads.get(name).filter(|stored| stored.has_reservation() && !stored.is_finished());
+        let Some(evicted) = workload.and_then(|stored| stored.status.conditions.holding(condition::EVICTED)).cloned()
+        else {
             return;
         };
         let requeued =
@@ -239,15 +246,19 @@ impl QueueingFixture {
     pub fn settle(&mut self) {
         for _ in 0..MAX_ROUNDS {
             let decisions = self.queues.decide(self.now);
-            self.notices.extend(decisions.events);
+            self.events.extend(decisions.events);
             let mut writes = decisions.writes;
             writes.extend(std::iter::from_fn(|| self.queues.next_explanation(self.now)));
             let stopping = if self.stops_jobs { std::mem::take(&mut self.stopping) } else { Vec::new() };
             if writes.is_empty() && stopping.is_empty() && self.next_deadline().is_none_or(|due| due > self.now) {
                 return;
             }
-            writes.into_iter().for_each(|write| self.perform(write));
-            stopping.iter().for_each(|name| self.stop(name));
+            for write in writes {
+                self.perform(write);
+            }
+            for name in &stopping {
+                self.stop(name);
+            }
         }
         panic!("the queues do not settle");
     }
@@ -269,7 +280,10 @@ impl QueueingFixture {
 
     /// The admitted Workloads that have neither finished nor been evicted, each with its first flavor.
     pub fn placed(&self) -> BTreeMap<&str, &str> {
-        let running = self.workloads.iter().filter(|(_, it)| it.is_admitted() && !it.is_finished() && !it.is_evicted());
+        let running = self
+            .workloads
+            .iter()
+            .filter(|(_, workload)| workload.is_admitted() && !workload.is_finished() && !workload.is_evicted());
         let flavors = running.map(|(name, workload)| {
             let flavors = &workload.status.admission.as_ref().unwrap().pod_set_assignments[0].flavors;
             (name.as_str(), flavors.values().next().map_or("", String::as_str))
@@ -284,7 +298,7 @@ impl QueueingFixture {
     /// As `status reason`, or empty if there is no such condition.
     pub fn condition(&self, name: &str, kind: &str) -> String {
         let condition = self.workloads[name].status.conditions.of_type(kind);
-        condition.map(|it| format!("{} {}", it.status, it.reason)).unwrap_or_default()
+        condition.map(|found| format!("{} {}", found.status, found.reason)).unwrap_or_default()
     }
 
     /// What its owner reads in the QuotaReserved condition.

@@ -90,7 +90,9 @@ fn a_timed_out_workload_requeues_by_the_configured_timestamp() {
     for (timestamp, next) in [("Eviction", "third"), ("Creation", "first")] {
         let mut fixture =
             one_queue(&format!("waitForPodsReady: {{timeout: 5m, requeuingStrategy: {{timestamp: {timestamp}}}}}"));
-        ["first", "second", "third"].into_iter().for_each(|name| fixture.submit(job(name, "a", 4)));
+        for name in ["first", "second", "third"] {
+            fixture.submit(job(name, "a", 4));
+        }
         fixture.wait(400);
         fixture.finish("second");
         assert_eq!(fixture.running(), [next]);
@@ -117,16 +119,20 @@ fn blocked_admission_starts_one_job_at_a_time() {
     let mut fixture = one_queue("waitForPodsReady: {timeout: 5m, blockAdmission: true}");
     fixture.queue("b", "f=4", json!({}));
     fixture.queue("c", "f=4", json!({"cohortName": null}));
-    ["a", "b", "c"].into_iter().for_each(|name| fixture.add(job(name, name, 1)));
+    for name in ["a", "b", "c"] {
+        fixture.add(job(name, name, 1));
+    }
     for count in 1..=3 {
         fixture.settle();
         let running: Vec<String> = fixture.running().into_iter().map(String::from).collect();
         assert_eq!(running.len(), count);
         assert_eq!(
-            ["a", "b", "c"].iter().filter(|it| fixture.condition(it, "QuotaReserved") == "False Waiting").count(),
+            ["a", "b", "c"].iter().filter(|name| fixture.condition(name, "QuotaReserved") == "False Waiting").count(),
             3 - count
         );
-        running.iter().for_each(|name| fixture.set_condition(name, "PodsReady", true, "Started"));
+        for name in &running {
+            fixture.set_condition(name, "PodsReady", true, "Started");
+        }
     }
 }
 
@@ -217,7 +223,9 @@ fn answer(fixture: &mut QueueingFixture, name: &str, check: usize, state: CheckS
 #[test]
 fn admission_waits_for_the_checks_of_the_assigned_flavor() {
     let mut fixture = with_checks();
-    ["on-f", "on-spot", "waiting"].into_iter().for_each(|name| fixture.submit(job(name, "a", 4)));
+    for name in ["on-f", "on-spot", "waiting"] {
+        fixture.submit(job(name, "a", 4));
+    }
     assert_eq!(
         ["on-f", "on-spot", "waiting"].map(|name| fixture.workloads[name].status.admission_checks.len()),
         [1, 2, 1]
@@ -262,7 +270,9 @@ fn a_check_can_ask_for_a_retry_or_reject() {
 #[test]
 fn a_check_of_one_flavor_counts_its_retries_over_all_reservations() {
     let mut fixture = with_checks();
-    ["on-f", "w"].into_iter().for_each(|name| fixture.submit(job(name, "a", 4)));
+    for name in ["on-f", "w"] {
+        fixture.submit(job(name, "a", 4));
+    }
     for count in [1, 2] {
         answer(&mut fixture, "w", 1, CheckState::Retry);
         fixture.wait(30);
@@ -282,7 +292,7 @@ fn only_a_fresh_deactivation_by_us_reads_as_one() {
     set_active(&mut fixture, "w", true);
     fixture.wait(3600);
     answer(&mut fixture, "w", 0, CheckState::Rejected);
-    let evicted = fixture.workloads["w"].status.conditions.iter().find(|it| it.type_ == "Evicted").unwrap();
+    let evicted = fixture.workloads["w"].status.conditions.iter().find(|found| found.type_ == "Evicted").unwrap();
     assert_eq!(
         (evicted.reason.as_str(), evicted.last_transition_time.0),
         ("DeactivatedDueToAdmissionCheck", fixture.now)
@@ -344,7 +354,9 @@ fn an_unreadable_queue_or_cohort_admits_nothing_and_stops_no_other() {
     fixture.queue("c", "f=4", json!({"cohortName": "third"}));
     fixture.queues.set_unreadable_cluster_queue(&"a".into(), "spec: bad");
     fixture.queues.set_unreadable_cohort(&"second".into(), "spec: bad");
-    ["a", "b", "c"].into_iter().for_each(|name| fixture.submit(job(name, name, 1)));
+    for name in ["a", "b", "c"] {
+        fixture.submit(job(name, name, 1));
+    }
     assert_eq!(fixture.running(), ["c"]);
     assert!(fixture.message("b").contains("Cohort second: it cannot be read (spec: bad)"));
 }

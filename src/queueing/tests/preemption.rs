@@ -16,7 +16,7 @@ fn reclaim(policy: &str) -> Value {
 
 /// Every preemption so far, as the victim and the reason.
 fn victims(fixture: &QueueingFixture) -> Vec<String> {
-    let preemptions = fixture.notices.iter().filter_map(|event| match &event.kind {
+    let preemptions = fixture.events.iter().filter_map(|event| match &event.kind {
         WorkloadEventKind::Preempted { cause, .. } => Some(format!("{} {}", event.object.name, cause.code())),
         _ => None,
     });
@@ -131,7 +131,7 @@ fn a_branch_reclaims_the_quota_of_its_cohort() {
     assert_eq!((fixture.running(), victims(&fixture)), (vec!["w"], vec!["v InCohortReclamation".into()]));
 }
 
-fn fair_world(strategies: &str, quota: &str) -> QueueingFixture {
+fn with_fair_sharing(strategies: &str, quota: &str) -> QueueingFixture {
     let mut fixture = QueueingFixture::with_config(&format!("fairSharing: {{preemptionStrategies: [{strategies}]}}"));
     fixture.apply("Cohort", "all", json!({"spec": {"resourceGroups": [group("cpu", quota)]}}));
     fixture.queue("a", "f=0", reclaim("Any"));
@@ -143,9 +143,13 @@ const BOTH: &str = "LessThanOrEqualToFinalShare, LessThanInitialShare";
 
 #[test]
 fn fair_sharing_evicts_until_the_shares_are_even() {
-    let mut fixture = fair_world(BOTH, "f=12");
-    (1..=4).for_each(|index| fixture.submit(job(&format!("b{index}"), "b", 3)));
-    (1..=3).for_each(|index| fixture.submit(job(&format!("a{index}"), "a", 3)));
+    let mut fixture = with_fair_sharing(BOTH, "f=12");
+    for index in 1..=4 {
+        fixture.submit(job(&format!("b{index}"), "b", 3));
+    }
+    for index in 1..=3 {
+        fixture.submit(job(&format!("a{index}"), "a", 3));
+    }
     assert_eq!(victims(&fixture), ["b3 InCohortFairSharing", "b4 InCohortFairSharing"]);
     assert_eq!(fixture.running(), ["a1", "a2", "b1", "b2"]);
 }
@@ -154,7 +158,7 @@ fn fair_sharing_evicts_until_the_shares_are_even() {
 fn the_second_strategy_evicts_one_large_workload() {
     for (strategies, running) in [("LessThanOrEqualToFinalShare", "large"), (BOTH, "w"), ("LessThanInitialShare", "w")]
     {
-        let mut fixture = fair_world(strategies, "f=10");
+        let mut fixture = with_fair_sharing(strategies, "f=10");
         fixture.submit(job("large", "b", 10));
         fixture.submit(job("w", "a", 4));
         assert_eq!(fixture.running(), [running], "{strategies}");
@@ -166,7 +170,9 @@ fn freed_quota_goes_to_the_preemptor_and_then_nothing_changes() {
     let mut fixture = QueueingFixture::new();
     fixture.queue("a", "f=6", reclaim("Any"));
     fixture.queue("b", "f=0", json!({}));
-    [job("borrower", "b", 2), job("nine", "a", 9), job("six", "a", 6)].into_iter().for_each(|job| fixture.submit(job));
+    for job in [job("borrower", "b", 2), job("nine", "a", 9), job("six", "a", 6)] {
+        fixture.submit(job);
+    }
     assert_eq!((fixture.running(), victims(&fixture)), (vec!["six"], vec!["borrower InCohortReclamation".into()]));
     assert!(
         fixture.message("nine").contains("can never fit")
@@ -182,9 +188,9 @@ fn quota_stays_held_until_each_victim_has_stopped() {
     let mut fixture = QueueingFixture::new();
     fixture.stops_jobs = false;
     fixture.queue("a", "f=4", within("LowerPriority"));
-    [job("v1", "a", 2), job("v2", "a", 2), job("w", "a", 4).priority(1)]
-        .into_iter()
-        .for_each(|job| fixture.submit(job));
+    for job in [job("v1", "a", 2), job("v2", "a", 2), job("w", "a", 4).priority(1)] {
+        fixture.submit(job);
+    }
     assert!(fixture.message("w").starts_with("It has preempted other jobs"));
     assert_eq!(
         [fixture.condition("v1", "Evicted"), fixture.condition("v2", "Preempted")],
@@ -210,9 +216,9 @@ fn a_tree_waits_a_moment_for_the_rest_of_the_victims() {
     fixture.stops_jobs = false;
     fixture.queue("a", "f=4", within("LowerPriority"));
     fixture.queue("b", "h=1", json!({}));
-    [job("v1", "a", 2), job("v2", "a", 2), job("w", "a", 4).priority(1)]
-        .into_iter()
-        .for_each(|job| fixture.submit(job));
+    for job in [job("v1", "a", 2), job("v2", "a", 2), job("w", "a", 4).priority(1)] {
+        fixture.submit(job);
+    }
     fixture.stop("v1");
     fixture.submit(job("elsewhere", "b", 1));
     assert_eq!(fixture.running(), ["elsewhere"]);
@@ -244,7 +250,9 @@ fn a_stream_of_young_jobs_does_not_starve_their_preemptor() {
         );
         fixture.queue("b", "f=0", json!({}));
         fixture.apply("ClusterQueue", queue, json!({"metadata": {"annotations": {"berth.dev/min-run-time": "10m"}}}));
-        ["v1", "v2", "v3"].into_iter().for_each(|name| fixture.submit(job(name, queue, 1)));
+        for name in ["v1", "v2", "v3"] {
+            fixture.submit(job(name, queue, 1));
+        }
         fixture.submit(job("w", "a", 2).priority(1));
         assert!(fixture.message("w").contains("have not had their berth.dev/min-run-time yet"));
         fixture.finish("v1");

@@ -51,14 +51,16 @@ fn random_queue(rng: &mut Rng, flavors: &[&str]) -> Value {
     })
 }
 
-fn random_world(rng: &mut Rng, flavors: &[&str]) -> QueueingFixture {
+fn random_cluster(rng: &mut Rng, flavors: &[&str]) -> QueueingFixture {
     let fair = "fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]}";
     let mut fixture = QueueingFixture::with_config(if rng.bool() { fair } else { "" });
     for (name, parent) in [("all", None), ("left", Some("all")), ("right", Some("all"))] {
         let groups = (rng.u8(..3) == 0).then(|| random_groups(rng, flavors, parent.is_some()));
         fixture.apply("Cohort", name, json!({"spec": {"parentName": parent, "resourceGroups": groups}}));
     }
-    QUEUES.iter().for_each(|name| fixture.queue(name, "", random_queue(rng, flavors)));
+    for name in QUEUES {
+        fixture.queue(name, "", random_queue(rng, flavors));
+    }
     for key in ["berth.dev/min-run-time", "berth.dev/starvation-guard"] {
         if flavors.len() > 1 && rng.u8(..4) == 0 {
             fixture.apply("ClusterQueue", pick(rng, &QUEUES), json!({"metadata": {"annotations": {key: "10s"}}}));
@@ -92,8 +94,8 @@ fn random_event(rng: &mut Rng, fixture: &mut QueueingFixture, step: usize) {
 /// From the stored objects alone.
 fn stored_usage(fixture: &QueueingFixture, counts: impl Fn(&str) -> bool) -> Usage {
     let mut usage = Usage::new();
-    let holders = fixture.workloads.iter().filter(|(name, workload)| !workload.is_finished() && counts(name));
-    for admission in holders.filter_map(|(_, workload)| workload.status.admission.as_ref()) {
+    let admitted = fixture.workloads.iter().filter(|(name, workload)| !workload.is_finished() && counts(name));
+    for admission in admitted.filter_map(|(_, workload)| workload.status.admission.as_ref()) {
         let set = &admission.pod_set_assignments[0];
         for (resource, flavor) in &set.flavors {
             let key = [admission.cluster_queue.clone(), flavor.clone(), resource.clone()];
@@ -116,8 +118,8 @@ fn balance(
     let quota = flavors
         .into_iter()
         .flatten()
-        .find(|it| it["name"] == flavor)
-        .map_or(&Value::Null, |it| &it["resources"][resource]);
+        .find(|entry| entry["name"] == flavor)
+        .map_or(&Value::Null, |entry| &entry["resources"][resource]);
     let mut left = quota["nominalQuota"].as_i64().unwrap_or(0);
     left -= usage.get(&[name, flavor, RESOURCES[resource]].map(String::from)).unwrap_or(&0);
     for ((kind, child), object) in &fixture.setup {
@@ -139,7 +141,7 @@ fn usage_never_exceeds_what_the_tree_allows_in_any_order_of_writes() {
     let mut most_running = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let (mut fixture, mut in_flight) = (random_world(&mut rng, &["f", "g"]), Vec::new());
+        let (mut fixture, mut in_flight) = (random_cluster(&mut rng, &["f", "g"]), Vec::new());
         for step in 0..2 * STEPS {
             random_event(&mut rng, &mut fixture, step);
             in_flight.extend(fixture.queues.decide(fixture.now).writes);
@@ -150,7 +152,9 @@ fn usage_never_exceeds_what_the_tree_allows_in_any_order_of_writes() {
                 assert!(is_allowed(&fixture, &stored_usage(&fixture, |_| true)), "seed {seed}, step {step}");
             }
             let stopping: Vec<_> = fixture.workloads.keys().filter(|_| rng.u8(..3) == 0).cloned().collect();
-            stopping.iter().for_each(|name| fixture.stop(name));
+            for name in &stopping {
+                fixture.stop(name);
+            }
         }
         most_running = fixture.running().len().max(most_running);
     }
@@ -163,14 +167,18 @@ fn digest(fixture: &QueueingFixture) -> String {
     let name = |id: &WorkloadId| queues.workloads.get(*id).unwrap().spec.object.name.clone();
     for report in queues.queue_reports() {
         let (tree, queue) = queues.cache.hierarchy.queue(report.name).unwrap();
-        let line: Vec<_> = queues.queues.pending(queue).front(usize::MAX).iter().map(name).collect();
-        let holders: BTreeMap<_, _> =
-            queue.admitted.values().map(|it| (name(&it.id), (it.preemption_order.priority, it.evicted))).collect();
-        let room: Vec<_> =
+        let pending: Vec<_> = queues.queues.pending(queue).front(usize::MAX).iter().map(name).collect();
+        let admitted: BTreeMap<_, _> = queue
+            .admitted
+            .values()
+            .map(|each| (name(&each.id), (each.preemption_order.priority, each.evicted)))
+            .collect();
+        let available: Vec<_> =
             queue.quotas.iter().flatten().flatten().map(|index| tree.quota().available(*index)).collect();
         let cohorts: Vec<_> =
             report.cohorts().map(|cohort| (cohort, queues.cohort_report(cohort).unwrap().share)).collect();
-        digest += &format!("{:?}\n{line:?}\n{holders:?}\n{room:?}\n{cohorts:?}\n", fixture.status(report.name));
+        digest +=
+            &format!("{:?}\n{pending:?}\n{admitted:?}\n{available:?}\n{cohorts:?}\n", fixture.status(report.name));
     }
     digest
 }
@@ -179,7 +187,7 @@ fn digest(fixture: &QueueingFixture) -> String {
 fn the_incremental_state_equals_one_rebuilt_from_scratch() {
     for seed in 0..SEEDS / 2 {
         let mut rng = Rng::with_seed(seed);
-        let mut fixture = random_world(&mut rng, &["f", "g"]);
+        let mut fixture = random_cluster(&mut rng, &["f", "g"]);
         for step in 0..STEPS {
             random_event(&mut rng, &mut fixture, step);
             let (queue, cohort) = (pick(&mut rng, &QUEUES), pick(&mut rng, &["all", "left", "right"]));
@@ -202,37 +210,71 @@ fn the_incremental_state_equals_one_rebuilt_from_scratch() {
 }
 
 #[test]
+fn a_clone_of_an_observed_core_decides_as_a_fresh_one() {
+    let mut writes = 0;
+    for seed in 0..SEEDS / 4 {
+        let mut rng = Rng::with_seed(seed);
+        let mut fixture = random_cluster(&mut rng, &["f", "g"]);
+        for step in 0..STEPS {
+            random_event(&mut rng, &mut fixture, step);
+            // A deactivation is written by the reconciliation that `observe` runs, and not by a cycle.
+            if let Some(name) = rng.choice(fixture.workloads.keys()).filter(|_| step % 5 == 0).cloned() {
+                fixture.edit(&name, |workload| workload.spec.active = false);
+            }
+            let mut fresh = fixture.restarted().queues;
+            let mut observed = fresh.clone();
+            observed.observe(fixture.now);
+            let expected = fresh.decide(fixture.now);
+            writes += expected.writes.len();
+            for mut core in [observed.clone(), observed] {
+                assert_eq!(
+                    format!("{:?}", core.decide(fixture.now)),
+                    format!("{expected:?}"),
+                    "seed {seed}, step {step}"
+                );
+            }
+            fixture.settle();
+        }
+    }
+    assert!(writes > 100, "only {writes} writes were compared");
+}
+
+#[test]
 fn no_victim_is_evicted_needlessly() {
     let mut checked = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let mut fixture = random_world(&mut rng, &["f"]);
+        let mut fixture = random_cluster(&mut rng, &["f"]);
         for step in 0..STEPS {
             let job = random_job(&mut rng, step);
             fixture.add(job.clone());
             let writes = fixture.queues.decide(fixture.now).writes;
             let by_newcomer = |write: &super::queueing::WorkloadWrite| {
                 let mut events = write.events.iter();
-                events.any(|it| {
-                    matches!(it.kind, WorkloadEventKind::Preempting { .. }) && it.object.name == format!("w{step}")
+                events.any(|event| {
+                    matches!(event.kind, WorkloadEventKind::Preempting { .. })
+                        && event.object.name == format!("w{step}")
                 })
             };
             if !writes.is_empty() && writes.iter().all(by_newcomer) {
                 let victims: Vec<_> = writes.iter().map(|write| write.object.name.as_str()).collect();
                 assert!(
-                    room_for(&fixture, &job, |name| !victims.contains(&name)).0,
+                    fits_beside(&fixture, &job, |name| !victims.contains(&name)).0,
                     "seed {seed}, step {step}: in vain"
                 );
                 for spared in &victims {
-                    let (fits, borrows) = room_for(&fixture, &job, |name| name == *spared || !victims.contains(&name));
+                    let (fits, borrows) =
+                        fits_beside(&fixture, &job, |name| name == *spared || !victims.contains(&name));
                     // Some victims may be evicted only by a Workload that then stays within its nominal quota.
                     let keeps_it_from_borrowing =
-                        borrows && !room_for(&fixture, &job, |name| !victims.contains(&name)).1;
+                        borrows && !fits_beside(&fixture, &job, |name| !victims.contains(&name)).1;
                     assert!(!fits || keeps_it_from_borrowing, "seed {seed}, step {step}: {spared} of {victims:?}");
                     checked += 1;
                 }
             }
-            writes.into_iter().for_each(|write| fixture.perform(write));
+            for write in writes {
+                fixture.perform(write);
+            }
             fixture.settle();
         }
     }
@@ -240,7 +282,7 @@ fn no_victim_is_evicted_needlessly() {
 }
 
 /// Whether the job fits beside those that stay, and whether its queue then borrows.
-fn room_for(fixture: &QueueingFixture, job: &Job, stays: impl Fn(&str) -> bool) -> (bool, bool) {
+fn fits_beside(fixture: &QueueingFixture, job: &Job, stays: impl Fn(&str) -> bool) -> (bool, bool) {
     let (mut usage, mut borrows) = (stored_usage(fixture, stays), false);
     let (queue, set) = (job.0["spec"]["queueName"].as_str().unwrap(), &job.0["spec"]["podSets"][0]);
     let quotas =
@@ -259,16 +301,18 @@ fn every_run_settles_with_a_reason_for_all_that_wait() {
     let mut repeated = 0;
     for seed in 0..SEEDS {
         let mut rng = Rng::with_seed(seed);
-        let mut fixture = random_world(&mut rng, &["f", "g"][..1 + seed as usize % 2]);
+        let mut fixture = random_cluster(&mut rng, &["f", "g"][..1 + seed as usize % 2]);
         for step in 0..STEPS {
             random_event(&mut rng, &mut fixture, step);
-            fixture.notices.clear();
+            fixture.events.clear();
             fixture.wait(2);
             let evictions = |name: &String| {
                 fixture
-                    .notices
+                    .events
                     .iter()
-                    .filter(|it| it.object.name == *name && matches!(it.kind, WorkloadEventKind::Preempted { .. }))
+                    .filter(|event| {
+                        event.object.name == *name && matches!(event.kind, WorkloadEventKind::Preempted { .. })
+                    })
                     .count()
             };
             repeated += fixture.workloads.keys().filter(|name| evictions(name) > 1).count();
@@ -277,7 +321,9 @@ fn every_run_settles_with_a_reason_for_all_that_wait() {
         let writes = fixture.writes;
         fixture.wait(1000);
         assert_eq!(fixture.writes, writes, "seed {seed}");
-        for (name, workload) in fixture.workloads.iter().filter(|(_, it)| !it.is_admitted() && !it.is_finished()) {
+        for (name, workload) in
+            fixture.workloads.iter().filter(|(_, workload)| !workload.is_admitted() && !workload.is_finished())
+        {
             let why =
                 fixture.queues.why(&(&super::model::ObjectId::of(&workload.metadata)).into(), fixture.now).unwrap();
             assert!(
@@ -291,11 +337,11 @@ fn every_run_settles_with_a_reason_for_all_that_wait() {
 }
 
 #[test]
-fn the_quick_test_passes_over_nobody_who_could_start() {
-    let mut hopeless = 0;
+fn the_precheck_passes_over_no_workload_that_could_be_admitted() {
+    let mut rejected = 0;
     for seed in 0..SEEDS / 2 {
         let mut rng = Rng::with_seed(seed);
-        let mut fixture = random_world(&mut rng, &["f", "g"]);
+        let mut fixture = random_cluster(&mut rng, &["f", "g"]);
         for step in 0..STEPS {
             random_event(&mut rng, &mut fixture, step);
             let mut copy = fixture.restarted();
@@ -305,7 +351,7 @@ fn the_quick_test_passes_over_nobody_who_could_start() {
             let tree = core.cache.hierarchy.tree(core.queues.next_busy(fixture.now).unwrap()).unwrap();
             let queues = core.queues.tree_mut(tree.id());
             if !precheck::is_worth_trying(tree, queues, !strategies.is_empty()) {
-                hopeless += 1;
+                rejected += 1;
                 // The cycles below skip a precheck that has passed once.
                 queues.heads(tree, |_| true);
                 let input =
@@ -319,5 +365,5 @@ fn the_quick_test_passes_over_nobody_who_could_start() {
             fixture.settle();
         }
     }
-    assert!(hopeless > 100, "the quick test said no only {hopeless} times");
+    assert!(rejected > 100, "the precheck said no only {rejected} times");
 }

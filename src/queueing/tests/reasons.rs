@@ -1,10 +1,11 @@
-//! What waiting Workloads are told, and that doing what it says helps.
+//! The messages of pending Workloads, and that doing what they say helps.
 
 use serde_json::Value;
 
 use super::fixture::{Job, group};
+use super::model::NamespacedName;
 use super::model::Resolvability::{Never, NotNow};
-use super::queueing::{FeasibilityChecker, NamespacedName};
+use super::queueing::FeasibilityChecker;
 use super::{QueueingFixture, job, json};
 
 /// A change to the set-up: the kind, the name and a patch.
@@ -151,9 +152,9 @@ fn each_fault_in_the_workload_is_named() {
 fn a_shortage_has_dated_figures_that_alone_cause_no_write() {
     let mut fixture = QueueingFixture::new();
     fixture.queue("a", "f=4 g=2", json!({}));
-    [job("one", "a", 1), job("two", "a", 2), job("on-g", "a", 2), job("w", "a", 3)]
-        .into_iter()
-        .for_each(|it| fixture.submit(it));
+    for job in [job("one", "a", 1), job("two", "a", 2), job("on-g", "a", 2), job("w", "a", 3)] {
+        fixture.submit(job);
+    }
     let message = "Waiting for quota in ClusterQueue a: it needs 3 cpu. It starts when enough is freed, or the quota \
                    is raised. As of 2030-01-01T00:00:04Z, flavor f had 1 of the 3 cpu free; \
                    flavor g had 0 of the 3 cpu free.";
@@ -176,8 +177,8 @@ fn one_tenant_never_reads_the_names_of_another() {
         fixture.apply("LocalQueue", "secret-team/secret-queue", json!({"spec": {"clusterQueue": "a"}}));
         fixture.submit(theirs("secret-job", 4).priority(5));
         fixture.submit(job("w", "a", 1));
-        let notices: Vec<_> = fixture.notices.iter().filter(|event| event.object.namespace == "team").collect();
-        let seen = format!("{:?} {:?} {notices:?}", fixture.workloads["running"], fixture.workloads["w"]);
+        let events: Vec<_> = fixture.events.iter().filter(|event| event.object.namespace == "team").collect();
+        let seen = format!("{:?} {:?} {events:?}", fixture.workloads["running"], fixture.workloads["w"]);
         assert!(seen.contains("a job of another namespace") && !seen.contains("secret"), "{seen}");
     }
 }
@@ -185,7 +186,9 @@ fn one_tenant_never_reads_the_names_of_another() {
 #[test]
 fn the_front_of_a_strict_queue_follows_its_head() {
     let mut fixture = waiting_with(queue(json!({"queueingStrategy": "StrictFIFO"})), job("running", "a", 4));
-    (0..12).for_each(|index| fixture.submit(job(&format!("w{index}"), "a", 4)));
+    for index in 0..12 {
+        fixture.submit(job(&format!("w{index}"), "a", 4));
+    }
     assert!(fixture.message("w11").ends_with("As of 2030-01-01T00:00:13Z, first in line was Workload w0."));
     fixture.finish("running");
     assert!(fixture.message("w1").starts_with("Waiting for quota"));
@@ -195,7 +198,9 @@ fn the_front_of_a_strict_queue_follows_its_head() {
 #[test]
 fn a_flood_is_explained_at_a_bounded_rate_and_not_at_the_cost_of_others() {
     let mut fixture = QueueingFixture::new();
-    (0..600).for_each(|index| fixture.add(job(&format!("flood{index}"), "missing", 1)));
+    for index in 0..600 {
+        fixture.add(job(&format!("flood{index}"), "missing", 1));
+    }
     fixture.submit(job("w", "other", 1));
     assert!(fixture.writes <= 251 && fixture.message("w").starts_with("LocalQueue other does not exist"));
     fixture.wait(15);
@@ -203,7 +208,7 @@ fn a_flood_is_explained_at_a_bounded_rate_and_not_at_the_cost_of_others() {
 }
 
 #[test]
-fn the_advisor_tells_never_from_not_now() {
+fn the_feasibility_check_rejects_only_what_can_never_fit() {
     let mut fixture = QueueingFixture::new();
     fixture.queue("a", "f=4", json!({}));
     fixture.queue("b", "f=4-1", json!({}));
@@ -212,14 +217,14 @@ fn the_advisor_tells_never_from_not_now() {
         object["metadata"] = json!({"name": name});
         serde_json::from_value(object).unwrap()
     });
-    let advisor = FeasibilityChecker::new(&fixture.config, &queues, [], [], []);
-    let advice = |queue, job: Job| {
+    let checker = FeasibilityChecker::new(&fixture.config, &queues, [], [], []);
+    let verdict = |queue, job: Job| {
         let sets: Vec<_> = serde_json::from_str(&job.0["spec"]["podSets"].to_string()).unwrap();
-        advisor.never_fits(queue, &sets).map(|reason| reason.code())
+        checker.never_fits(queue, &sets).map(|reason| reason.code())
     };
-    assert_eq!(advice("a", job("w", "", 5)), None);
-    assert_eq!(advice("a", job("w", "", 1).pod_set(json!({"count": 9, "minCount": 5}))), None);
-    assert_eq!(advice("a", job("w", "", 6)), Some("NeverFits"));
-    assert_eq!(advice("a", job("w", "", 1).requests(json!({"memory": "1Gi"}))), Some("ResourceNotCovered"));
-    assert_eq!(advice("missing", job("w", "", 6)), None);
+    assert_eq!(verdict("a", job("w", "", 5)), None);
+    assert_eq!(verdict("a", job("w", "", 1).pod_set(json!({"count": 9, "minCount": 5}))), None);
+    assert_eq!(verdict("a", job("w", "", 6)), Some("NeverFits"));
+    assert_eq!(verdict("a", job("w", "", 1).requests(json!({"memory": "1Gi"}))), Some("ResourceNotCovered"));
+    assert_eq!(verdict("missing", job("w", "", 6)), None);
 }

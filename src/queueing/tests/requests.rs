@@ -23,7 +23,8 @@ fn outcome(mut fixture: QueueingFixture, pod: Value) -> Value {
     fixture.queue("a", "", json!({"resourceGroups": groups}));
     fixture.submit(job("w", "a", 0).pod(pod).pod_set(json!({"count": 3})));
     let admission = fixture.workloads["w"].status.admission.as_ref();
-    admission.map_or_else(|| json!(fixture.message("w")), |it| json!(it.pod_set_assignments[0].resource_usage))
+    admission
+        .map_or_else(|| json!(fixture.message("w")), |admission| json!(admission.pod_set_assignments[0].resource_usage))
 }
 
 #[test]

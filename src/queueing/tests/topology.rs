@@ -1,4 +1,4 @@
-//! Gangs in virtual time, on nodes that a ledger surveys.
+//! Gangs in virtual time, on nodes that come from a placement core.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +12,8 @@ use crate::model::pod_info::PodInfo;
 use crate::placement::{NodeObject, PlacementCore, PlacementSettings};
 
 struct Racks {
-    world: QueueingFixture,
-    ledger: PlacementCore,
+    fixture: QueueingFixture,
+    placement: PlacementCore,
 }
 
 const NOW: Duration = Duration::from_secs(100_000);
@@ -25,10 +25,10 @@ fn gang(name: &str, pods: u32, cpus: u32) -> Job {
 impl Racks {
     /// Queue `a` with ample quota, and nodes of 8 CPUs whose rack is their first letter.
     fn new(nodes: &str, queue: Value) -> Self {
-        Self::in_world(QueueingFixture::new(), nodes, queue)
+        Self::with_fixture(QueueingFixture::new(), nodes, queue)
     }
 
-    fn in_world(mut fixture: QueueingFixture, nodes: &str, queue: Value) -> Self {
+    fn with_fixture(mut fixture: QueueingFixture, nodes: &str, queue: Value) -> Self {
         fixture.queue("a", "f=1000", queue);
         fixture.apply(
             "Topology",
@@ -36,8 +36,10 @@ impl Racks {
             json!({"spec": {"levels": [{"nodeLabel": "rack"}, {"nodeLabel": HOSTNAME_LABEL}]}}),
         );
         fixture.apply("ResourceFlavor", "f", json!({"spec": {"topologyName": "t", "nodeLabels": {"pool": "p"}}}));
-        let mut racks = Self { ledger: PlacementCore::new(PlacementSettings::new(&fixture.config)), world: fixture };
-        nodes.split_whitespace().for_each(|name| racks.node(name, json!({})));
+        let mut racks = Self { placement: PlacementCore::new(PlacementSettings::new(&fixture.config)), fixture };
+        for name in nodes.split_whitespace() {
+            racks.node(name, json!({}));
+        }
         racks
     }
 
@@ -48,59 +50,63 @@ impl Racks {
         let mut node = json!({"metadata": {"name": name, "labels": labels}, "status": status});
         json_patch::merge(&mut node, &changes);
         let update = (!node.is_null()).then(|| NodeObject::of(&serde_json::from_value(node).unwrap()).unwrap());
-        self.ledger.set_node(&name.into(), update);
-        self.pass(0);
+        self.placement.set_node(&name.into(), update);
+        self.wait(0);
     }
 
     /// A pod on a node, of the Workload that its name starts with if there is one.
     fn pod(&mut self, name: &str, node: &str, cpus: u32, changes: Value) {
-        let workload = name.split('-').next().filter(|workload| self.world.workloads.contains_key(*workload));
+        let workload = name.split('-').next().filter(|workload| self.fixture.workloads.contains_key(*workload));
         let mut pod = json!({
             "metadata": {"namespace": "team", "name": name, "uid": name, "labels": {"kueue.x-k8s.io/podset": "main"}},
             "spec": {"nodeName": node, "containers": [{"resources": {"requests": {"cpu": cpus}}}]},
         });
         json_patch::merge(&mut pod, &json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": workload}}}));
         json_patch::merge(&mut pod, &changes);
-        self.ledger.set_pod(PodInfo::of(&serde_json::from_value(pod).unwrap()), NOW);
+        self.placement.set_pod(PodInfo::of(&serde_json::from_value(pod).unwrap()), NOW);
     }
 
-    fn pass(&mut self, seconds: u64) {
-        self.world.workloads.values().for_each(|workload| self.ledger.set_workload(workload));
-        self.world.queues.apply_node_delta(self.ledger.take_node_delta(NOW));
-        self.world.wait(seconds);
+    fn wait(&mut self, seconds: u64) {
+        for workload in self.fixture.workloads.values() {
+            self.placement.set_workload(workload);
+        }
+        self.fixture.queues.apply_node_delta(self.placement.take_node_delta(NOW));
+        self.fixture.wait(seconds);
     }
 
     fn submit(&mut self, job: Job) -> String {
         let name = job.0["metadata"]["name"].as_str().unwrap().to_owned();
-        self.world.add(job);
-        self.pass(2);
-        self.place(&name)
+        self.fixture.add(job);
+        self.wait(2);
+        self.assignment(&name)
     }
 
-    fn place(&self, name: &str) -> String {
-        let sets = self.world.workloads[name].status.admission.iter().flat_map(|it| &it.pod_set_assignments);
-        let domains = sets.filter_map(|set| set.topology_assignment.as_ref()).flat_map(|it| it.domains());
+    fn assignment(&self, name: &str) -> String {
+        let sets =
+            self.fixture.workloads[name].status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
+        let domains =
+            sets.filter_map(|set| set.topology_assignment.as_ref()).flat_map(|assignment| assignment.domains());
         domains.map(|domain| format!("{}={}", domain.values.join("/"), domain.count)).collect::<Vec<_>>().join(" ")
     }
 }
 
 #[test]
-fn a_gang_without_room_holds_no_quota_and_starts_when_a_pod_ends() {
+fn a_gang_without_capacity_holds_no_quota_and_starts_when_a_pod_ends() {
     let mut racks = Racks::new("a1 a2 b1 b2 b3", json!({}));
     racks.node("b2", json!({"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}}));
     racks.node("b3", json!({"spec": {"unschedulable": true}}));
-    racks.pod("stranger", "a1", 5, json!({}));
+    racks.pod("unqueued", "a1", 5, json!({}));
     assert_eq!(racks.submit(gang("w", 3, 4)), "");
     assert_eq!(
-        racks.world.message("w"),
+        racks.fixture.message("w"),
         "Waiting for room on the nodes of flavor f: it needs 3 pods in one rack. It starts when enough is freed. \
          As of 2030-01-01T00:00:01Z, the best domain, a, had room for 2. \
          3 of 5 nodes were excluded: cordoned (1); untolerated taint repair (1); too little cpu (1)."
     );
-    assert_eq!(racks.world.usage("a")[0], "0");
-    racks.ledger.remove_pod(&"stranger".into());
-    racks.pass(1);
-    assert_eq!(racks.place("w"), "a1=2 a2=1");
+    assert_eq!(racks.fixture.usage("a")[0], "0");
+    racks.placement.remove_pod(&"unqueued".into());
+    racks.wait(1);
+    assert_eq!(racks.assignment("w"), "a1=2 a2=1");
 }
 
 #[test]
@@ -112,12 +118,12 @@ fn a_gang_that_fits_by_totals_but_not_by_numa_goes_to_the_next_rack() {
     };
     let settings = json!({"topologyPolicy": "single-numa-node", "topologyScope": "pod", "cpuPolicy": "static", "memoryPolicy": "None"});
     let report = json!({"settings": settings, "numaNodes": [numa_node(0), numa_node(1)], "reservedCpus": "0,1"});
-    racks.ledger.set_report(&"a1".into(), Some(Arc::new(serde_json::from_value(report).unwrap())), NOW);
-    racks.ledger.set_heartbeat(&"a1".into(), Some(NOW), NOW);
+    racks.placement.set_report(&"a1".into(), Some(Arc::new(serde_json::from_value(report).unwrap())), NOW);
+    racks.placement.set_heartbeat(&"a1".into(), Some(NOW), NOW);
     let limits = json!({"containers": [{"name": "app", "resources": {"limits": {"cpu": 3, "memory": "1Gi"}}}]});
     let config = json!({"spec": {"resourceGroups": [super::fixture::group("cpu", "f=99"), super::fixture::group("memory", "m=9Gi")]}});
-    racks.world.apply("ResourceFlavor", "m", json!({}));
-    racks.world.apply("ClusterQueue", "a", config);
+    racks.fixture.apply("ResourceFlavor", "m", json!({}));
+    racks.fixture.apply("ClusterQueue", "a", config);
     assert_eq!(racks.submit(gang("pinned", 2, 0).pod(limits)), "b1=2");
     assert_eq!(racks.submit(gang("shared", 2, 3)), "a1=2");
 }
@@ -125,24 +131,26 @@ fn a_gang_that_fits_by_totals_but_not_by_numa_goes_to_the_next_rack() {
 #[test]
 fn a_missing_level_is_named_with_the_way_out() {
     let mut racks = Racks::new("", json!({}));
-    ["a1", "a2"].into_iter().for_each(|name| racks.node(name, json!({"metadata": {"labels": {"rack": null}}})));
+    for name in ["a1", "a2"] {
+        racks.node(name, json!({"metadata": {"labels": {"rack": null}}}));
+    }
     racks.submit(gang("w", 2, 1));
     assert_eq!(
-        racks.world.message("w"),
+        racks.fixture.message("w"),
         "It can never fit on the present nodes of flavor f: it needs 2 pods in one rack. In this flavor, the label rack, \
          a level of Topology t, is missing on 2 of 2 nodes, so no job is placed there; label them, or use a Topology \
          without that level."
     );
     racks.node("a2", json!({}));
-    racks.pass(1);
-    assert_eq!(racks.place("w"), "a2=2");
+    racks.wait(1);
+    assert_eq!(racks.assignment("w"), "a2=2");
 }
 
 #[test]
 fn a_request_and_a_flavor_must_agree() {
     let mut racks = Racks::new("a1", json!({}));
     assert_eq!(racks.submit(job("implied", "a", 1)), "a1=1");
-    racks.world.queue("a", "f=1000 plain=1", json!({}));
+    racks.fixture.queue("a", "f=1000 plain=1", json!({}));
     let slices = json!({"required": HOSTNAME_LABEL, "podSetSliceRequiredTopology": "rack", "podSetSliceSize": 1});
     for (name, request, words) in [
         ("none", json!(null), "flavor f has a topologyName, so ask for it with an annotation"),
@@ -154,122 +162,132 @@ fn a_request_and_a_flavor_must_agree() {
         ("order", slices, "flavor f has rack no lower than kubernetes.io/hostname"),
     ] {
         racks.submit(job(name, "a", 2).pod_set(json!({"topologyRequest": request})));
-        assert!(racks.world.message(name).contains(words), "{}", racks.world.message(name));
+        assert!(racks.fixture.message(name).contains(words), "{}", racks.fixture.message(name));
     }
 }
 
 #[test]
-fn queues_that_decide_together_do_not_promise_the_same_room() {
+fn queues_that_decide_together_do_not_reserve_the_same_capacity() {
     let mut racks = Racks::new("a1 b1", json!({}));
-    racks.world.queue("b", "f=1000", json!({}));
-    racks.world.queue("c", "f=1000", json!({"cohortName": "apart"}));
+    racks.fixture.queue("b", "f=1000", json!({}));
+    racks.fixture.queue("c", "f=1000", json!({"cohortName": "apart"}));
     for queue in ["a", "b", "c"] {
-        racks.world.add(gang(queue, 2, 3).with(json!({"spec": {"queueName": queue}})));
+        racks.fixture.add(gang(queue, 2, 3).with(json!({"spec": {"queueName": queue}})));
     }
-    racks.pass(1);
-    let mut places = ["a", "b", "c"].map(|name| racks.place(name));
-    places.sort();
-    assert_eq!(places, ["", "a1=2", "b1=2"]);
+    racks.wait(1);
+    let mut assignments = ["a", "b", "c"].map(|name| racks.assignment(name));
+    assignments.sort();
+    assert_eq!(assignments, ["", "a1=2", "b1=2"]);
 }
 
 #[test]
 fn preemption_clears_one_rack_and_waits_for_its_pods_to_go() {
     for config in ["", "fairSharing: {preemptionStrategies: [LessThanInitialShare]}"] {
         let queue = json!({"preemption": {"withinClusterQueue": "LowerPriority"}});
-        let mut racks = Racks::in_world(QueueingFixture::with_config(config), "a1 a2 b1 b2", queue);
+        let mut racks = Racks::with_fixture(QueueingFixture::with_config(config), "a1 a2 b1 b2", queue);
         for (name, priority, node) in [("p", 1, "a1"), ("q", 3, "a2"), ("r", 2, "b1"), ("s", 9, "b2")] {
             assert_eq!(racks.submit(gang(name, 1, 8).priority(priority)), format!("{node}=1"));
             racks.pod(&format!("{name}-0"), node, 8, json!({}));
         }
         racks.submit(gang("huge", 3, 8).priority(5));
-        assert_eq!(racks.world.running(), ["p", "q", "r", "s"], "no rack could ever hold it");
+        assert_eq!(racks.fixture.running(), ["p", "q", "r", "s"], "no rack could ever hold it");
 
-        racks.world.stops_jobs = false;
+        racks.fixture.stops_jobs = false;
         racks.submit(gang("w", 2, 8).priority(5));
-        assert_eq!(racks.world.running(), ["r", "s"]);
+        assert_eq!(racks.fixture.running(), ["r", "s"]);
         let deleting = json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}});
-        [("p-0", "a1"), ("q-0", "a2")].into_iter().for_each(|(pod, node)| racks.pod(pod, node, 8, deleting.clone()));
-        racks.world.stops_jobs = true;
-        racks.pass(5);
-        assert_eq!(racks.world.running(), ["r", "s"], "nobody else goes while the victims' pods end");
-        ["p-0", "q-0"].into_iter().for_each(|pod| racks.ledger.remove_pod(&pod.into()));
-        racks.pass(1);
-        assert_eq!(racks.place("w"), "a1=1 a2=1");
+        for (pod, node) in [("p-0", "a1"), ("q-0", "a2")] {
+            racks.pod(pod, node, 8, deleting.clone());
+        }
+        racks.fixture.stops_jobs = true;
+        racks.wait(5);
+        assert_eq!(racks.fixture.running(), ["r", "s"], "nobody else goes while the victims' pods end");
+        for pod in ["p-0", "q-0"] {
+            racks.placement.remove_pod(&pod.into());
+        }
+        racks.wait(1);
+        assert_eq!(racks.assignment("w"), "a1=1 a2=1");
     }
 }
 
 #[test]
-fn lost_room_is_replanned_in_the_same_rack_or_the_gang_is_requeued() {
+fn lost_capacity_is_replaced_in_the_same_rack_or_the_gang_is_requeued() {
     let mut racks = Racks::new("a1 a2 a3 b1 b2 b3", json!({}));
     assert_eq!(racks.submit(gang("w", 2, 8)), "a1=1 a2=1");
-    [("w-0", "a1"), ("w-1", "a2")].into_iter().for_each(|(pod, node)| racks.pod(pod, node, 8, json!({})));
+    for (pod, node) in [("w-0", "a1"), ("w-1", "a2")] {
+        racks.pod(pod, node, 8, json!({}));
+    }
     racks.node("a1", json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
-    racks.pass(60);
-    assert_eq!(racks.place("w"), "a1=1 a2=1", "its pod may still be running");
+    racks.wait(60);
+    assert_eq!(racks.assignment("w"), "a1=1 a2=1", "its pod may still be running");
     racks.pod("w-0", "a1", 8, json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
-    racks.pass(11);
-    assert_eq!(racks.place("w"), "a2=1 a3=1");
+    racks.wait(11);
+    assert_eq!(racks.assignment("w"), "a2=1 a3=1");
 
     racks.node("a3", json!(null));
-    racks.pass(11);
-    let unhealthy = &racks.world.workloads["w"].status.unhealthy_nodes;
+    racks.wait(11);
+    let unhealthy = &racks.fixture.workloads["w"].status.unhealthy_nodes;
     assert_eq!(
-        (racks.place("w").as_str(), unhealthy[0].name.as_str()),
+        (racks.assignment("w").as_str(), unhealthy[0].name.as_str()),
         ("a2=1 a3=1", "a3"),
         "no pod asks for that room"
     );
     racks.pod("w-2", "", 8, json!({}));
-    racks.world.stops_jobs = false;
-    racks.pass(11);
-    assert_eq!(racks.world.condition("w", condition::EVICTED), "True NodeFailures");
+    racks.fixture.stops_jobs = false;
+    racks.wait(11);
+    assert_eq!(racks.fixture.condition("w", condition::EVICTED), "True NodeFailures");
 }
 
 #[test]
 fn with_a_provisioning_check_pods_are_placed_once_their_nodes_exist() {
     let mut racks = Racks::new("a1 a2", json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "c"}]}}));
-    let active = super::api::kueue::new_condition("Active", true, "Active", "", racks.world.now);
+    let active = super::api::kueue::new_condition("Active", true, "Active", "", racks.fixture.now);
     let check =
         json!({"spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}, "status": {"conditions": [active]}});
-    racks.world.apply("AdmissionCheck", "c", check);
+    racks.fixture.apply("AdmissionCheck", "c", check);
     assert_eq!(racks.submit(gang("w", 2, 8)), "");
-    assert!(racks.world.workloads["w"].has_reservation());
-    racks.world.edit("w", |workload| {
+    assert!(racks.fixture.workloads["w"].has_reservation());
+    racks.fixture.edit("w", |workload| {
         let check = &mut workload.status.admission_checks[0];
         check.state = CheckState::Ready;
         check.pod_set_updates =
             serde_json::from_value(json!([{"name": "main", "nodeSelector": {"rack": "b"}}])).unwrap();
     });
-    racks.pass(5);
-    assert!(racks.world.running().is_empty() && racks.world.message("w").contains("needs 2 pods in one rack"));
-    ["b1", "b2"].into_iter().for_each(|name| racks.node(name, json!({})));
-    racks.pass(3);
-    assert_eq!((racks.place("w").as_str(), racks.world.running()), ("b1=1 b2=1", vec!["w"]));
+    racks.wait(5);
+    assert!(racks.fixture.running().is_empty() && racks.fixture.message("w").contains("needs 2 pods in one rack"));
+    for name in ["b1", "b2"] {
+        racks.node(name, json!({}));
+    }
+    racks.wait(3);
+    assert_eq!((racks.assignment("w").as_str(), racks.fixture.running()), ("b1=1 b2=1", vec!["w"]));
 }
 
 #[test]
 fn never_is_said_only_when_no_flavor_could_do() {
     let mut racks = Racks::new("a1", json!({}));
-    racks.world.queue("a", "f=1000 g=1000", json!({}));
-    racks.world.apply("ResourceFlavor", "g", json!({"spec": {"topologyName": "t", "nodeLabels": {"pool": "q"}}}));
-    ["b1", "b2"].into_iter().for_each(|name| racks.node(name, json!({"metadata": {"labels": {"pool": "q"}}})));
-    racks.pod("stranger", "b1", 8, json!({}));
+    racks.fixture.queue("a", "f=1000 g=1000", json!({}));
+    racks.fixture.apply("ResourceFlavor", "g", json!({"spec": {"topologyName": "t", "nodeLabels": {"pool": "q"}}}));
+    for name in ["b1", "b2"] {
+        racks.node(name, json!({"metadata": {"labels": {"pool": "q"}}}));
+    }
+    racks.pod("unqueued", "b1", 8, json!({}));
     racks.submit(gang("w", 2, 8));
     assert!(
-        racks.world.message("w").starts_with("Waiting for room on the nodes of flavor g"),
+        racks.fixture.message("w").starts_with("Waiting for room on the nodes of flavor g"),
         "{}",
-        racks.world.message("w")
+        racks.fixture.message("w")
     );
 }
 
 #[test]
-fn nobody_is_evicted_for_room_that_goes_to_a_replacement() {
+fn nothing_is_preempted_for_capacity_that_goes_to_a_replacement() {
     let mut racks = Racks::new("a1", json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
     for (name, priority) in [("high", 9), ("low", 1)] {
         racks.submit(gang(name, 1, 4).priority(priority));
     }
     racks.pod("high-0", "a1", 4, json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}));
     racks.submit(gang("w", 1, 8).priority(5));
-    assert_eq!(racks.world.running(), ["high", "low"]);
+    assert_eq!(racks.fixture.running(), ["high", "low"]);
 }
 
 #[test]
@@ -277,9 +295,9 @@ fn a_refused_write_only_delays_the_repair() {
     let mut racks = Racks::new("a1 a2", json!({}));
     racks.submit(gang("w", 1, 8));
     racks.node("a1", json!(null));
-    racks.world.now += Duration::from_secs(2);
-    let write = racks.world.queues.decide(racks.world.now).writes.remove(0);
-    racks.world.queues.write_refused(&write, "no".into(), racks.world.now);
-    racks.world.wait(5);
-    assert_eq!(racks.place("w"), "a2=1");
+    racks.fixture.now += Duration::from_secs(2);
+    let write = racks.fixture.queues.decide(racks.fixture.now).writes.remove(0);
+    racks.fixture.queues.write_refused(&write, "no".into(), racks.fixture.now);
+    racks.fixture.wait(5);
+    assert_eq!(racks.assignment("w"), "a2=1");
 }

@@ -62,9 +62,8 @@ fn open_queue<'a>(
     }
     if !cache.objects.selects(&queue.spec, &key.namespace) {
         let has_selector = queue.spec.namespaces.is_some();
-        return Err(
-            QueueReason::NamespaceNotSelected { queue: name, namespace: key.namespace.clone(), has_selector }.into()
-        );
+        let namespace = key.namespace.clone();
+        return Err(QueueReason::NamespaceNotSelected { queue: name, namespace, has_selector }.into());
     }
     Ok((tree, queue))
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
-use super::pod_requests::{PodRequests, RequestDefaults};
-use super::pod_set::PodSetShape;
+use super::pod_requests::PodRequests;
+use super::{PodSetShape, RequestDefaults};
 use crate::api::config::QuotaCheckStrategy;
 use crate::api::kueue::{Admission, DelayedTopologyRequest, PodSetAssignment, ReclaimablePods};
 use crate::model::flavor::FlavorInfo;

@@ -11,7 +11,7 @@ use crate::api::config::Config;
 use crate::api::kueue::{Conditions, StopPolicy, condition, reason};
 use crate::model::{Name, NamespacedName};
 use crate::queueing::cache::{
-    AdmittedWorkload, Cache, FlavorResourceAmounts, PreemptionOrder, UsageEntry, WorkloadStage,
+    AdmittedWorkload, Cache, ClusterQueueState, FlavorResourceAmounts, PreemptionOrder, UsageEntry, WorkloadStage,
 };
 use crate::queueing::queue::QueueManager;
 use crate::queueing::status::{ChangedStatuses, MessageBacklog};
@@ -115,7 +115,8 @@ impl WorkloadReconciler<'_> {
             return stage;
         }
         self.messages.front_changed(queue);
-        let (name, tree, index) = (queue.name.clone(), queue.tree, queue.index);
+        let ClusterQueueState { tree, index, .. } = *queue;
+        let name = queue.name.clone();
         self.remove_from_tree();
         let entry = self.queues.change(tree).pending_mut(index).push(order, class);
         self.workload.location = WorkloadLocation::Pending(name, entry);
@@ -156,11 +157,8 @@ impl WorkloadReconciler<'_> {
 
     fn set_usage(&mut self, entry: Option<UsageEntry>) {
         if self.workload.usage_entry != entry {
-            self.cache.usage.update(
-                self.workload.id,
-                [self.workload.usage_entry.as_ref(), entry.as_ref()],
-                self.changed,
-            );
+            let entries = [self.workload.usage_entry.as_ref(), entry.as_ref()];
+            self.cache.usage.update(self.workload.id, entries, self.changed);
             self.workload.usage_entry = entry;
         }
     }
