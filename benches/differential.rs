@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use berth::sandbox::{Cluster, ClusterOptions};
 use clap::Parser;
-use differential::Plan;
+use differential::DifferentialPlan;
 
 const ADDS_PER_SCENARIO: u64 = 50;
 
@@ -41,7 +41,7 @@ fn main() -> Result<()> {
     let logs = Some(Path::new(&out).join("logs"));
     let cluster = Cluster::start(&ClusterOptions { logs, ..ClusterOptions::new(berth) })?;
     let (adds, record) = (ADDS_PER_SCENARIO, out.join("verdicts.jsonl"));
-    let plan = Plan { seed, scenarios: verdicts.div_ceil(adds), adds, jobs, agent_every, record };
+    let plan = DifferentialPlan { seed, scenarios: verdicts.div_ceil(adds), adds, jobs, agent_every, record };
 
     let start = Instant::now();
     let tally = differential::run(&cluster, &plan)?;

@@ -77,7 +77,7 @@ pub async fn run(
     let routes = routes.merge(health::routes(health, client, std::mem::take(&mut leader.metrics)));
     let stop_serving = CancellationToken::new();
     let serving =
-        tokio::spawn(Server::new(certs, routes, ConnectionLimits::USUAL)?.serve(listener, stop_serving.clone()));
+        tokio::spawn(Server::new(certs, routes, ConnectionLimits::DEFAULT)?.serve(listener, stop_serving.clone()));
 
     let mut replica_tasks = replica.run();
     let mut ending = pin!(async {

@@ -5,7 +5,8 @@
 
 #[doc(hidden)]
 pub mod agent;
-mod analysis;
+#[doc(hidden)]
+pub mod analysis;
 #[doc(hidden)]
 pub mod api;
 mod app;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth::api::config::Config;
-use berth::api::node_report::{HeldPod, HeldState, Report};
+use berth::api::node_report::{Report, ReportedPod, ReportedPodState};
 use berth::kubelet::{AdmitResult, Kubelet};
 use berth::model::pod::PodShape;
 use berth::model::pod_info::PodInfo;
@@ -90,10 +90,12 @@ impl FakeNode {
             let AdmitResult::Admit(allocation) = Kubelet::from_report(&self.report).unwrap().predict(&shape) else {
                 return false;
             };
-            let [namespace, name, uid] =
-                ["namespace", "name", "uid"].map(|key| pod["metadata"][key].as_str().unwrap().into());
+            let text = |key: &str| pod["metadata"][key].as_str().unwrap();
+            let (namespace, name, uid) = (text("namespace").into(), text("name").into(), text("uid").into());
             let containers = allocation.holdings().map(|(name, holding)| (name.clone(), holding)).collect();
-            self.report.pods.insert(uid, HeldPod { namespace, name, state: HeldState::Admitted, containers });
+            self.report
+                .pods
+                .insert(uid, ReportedPod { namespace, name, state: ReportedPodState::Admitted, containers });
         }
         pod["spec"]["nodeName"] = json!(self.name);
         pod["status"]["startTime"] = json!("2030-01-01T00:00:00Z");

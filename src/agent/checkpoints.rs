@@ -11,11 +11,11 @@ use super::files::{self, Paths};
 use super::problems;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::null_as_default;
-use crate::api::node_report::{Holding, MemoryBlock, MemoryTable, NumaNode, Problem};
+use crate::api::node_report::{MemoryBlock, MemoryTable, NumaNode, ReportProblem, ReportedAllocation};
 use crate::api::{Name, Uid};
 
 /// By container name.
-pub type ContainerHoldings = LiteMap<Name, Holding>;
+pub type ContainerHoldings = LiteMap<Name, ReportedAllocation>;
 
 pub struct Checkpoints {
     pub cpu: Checkpoint<CpuState>,
@@ -26,7 +26,7 @@ pub struct Checkpoints {
 pub struct Checkpoint<T> {
     pub path: PathBuf,
     /// `None` if there is no such file.
-    content: Result<Option<T>, Problem>,
+    content: Result<Option<T>, ReportProblem>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -109,7 +109,7 @@ impl<T: DeserializeOwned> Checkpoint<T> {
     }
 }
 
-fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, Problem> {
+fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, ReportProblem> {
     serde_json::from_slice(bytes).map_err(|error| problems::corrupt_checkpoint(path, &error))
 }
 
@@ -123,7 +123,7 @@ impl Checkpoints {
     }
 
     /// A problem for each file that cannot be used.
-    pub fn problems(&self) -> impl Iterator<Item = Problem> {
+    pub fn problems(&self) -> impl Iterator<Item = ReportProblem> {
         let errors =
             [self.cpu.content.as_ref().err(), self.memory.content.as_ref().err(), self.devices.content.as_ref().err()];
         errors.into_iter().flatten().cloned()
@@ -131,7 +131,11 @@ impl Checkpoints {
 
     /// Pods that have ended stay in the files for a while.
     pub fn holdings(&self) -> BTreeMap<Uid, ContainerHoldings> {
-        fn slot<'a>(pods: &'a mut BTreeMap<Uid, ContainerHoldings>, pod: &Uid, container: &Name) -> &'a mut Holding {
+        fn slot<'a>(
+            pods: &'a mut BTreeMap<Uid, ContainerHoldings>,
+            pod: &Uid,
+            container: &Name,
+        ) -> &'a mut ReportedAllocation {
             pods.entry(pod.clone()).or_default().entry(container.clone()).or_default()
         }
         let mut pods = BTreeMap::new();
@@ -225,7 +229,7 @@ pub(super) mod tests {
             r#"{"policyName":"static","defaultCpuSet":"0-99999999"}"#,
         ];
         for text in ["", "\0\0\0", "{", "null", "{}", r#"{"policyName":5}"#, &nested].into_iter().chain(cpu_cases) {
-            let found: Vec<Problem> = checkpoints(text, "absent", text).problems().collect();
+            let found: Vec<ReportProblem> = checkpoints(text, "absent", text).problems().collect();
             assert_eq!(
                 found.iter().map(|problem| &problem.reason).collect::<Vec<_>>(),
                 ["CorruptCheckpoint"; 2],

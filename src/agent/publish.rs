@@ -112,7 +112,7 @@ impl ReportPublisher {
             return Ok(());
         }
         self.unsure = true;
-        let written = reports.store(self.object_for(&observed)).await.and_then(|json| parse(&json));
+        let written = reports.create_or_replace(self.object_for(&observed)).await.and_then(|json| parse(&json));
         self.stored = Some(StoredReport::of(written.context("writing the NodeReport")?));
         self.unsure = false;
         ensure!(

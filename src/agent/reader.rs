@@ -12,7 +12,7 @@ use super::publish::ObservedReport;
 use super::stores::{NodeIdentity, Store};
 use super::{problems, settings, summary, topology};
 use crate::api::cpu_set::CpuSet;
-use crate::api::node_report::{HeldState, KubeletSettings, NumaNode, Problem, Report};
+use crate::api::node_report::{KubeletSettings, NumaNode, Report, ReportProblem, ReportedPodState};
 use crate::api::version::minor_version;
 
 /// The kubelet answers before its managers have started, and purges nothing until it has fetched its pods.
@@ -23,7 +23,7 @@ pub(super) struct NodeReader {
     kubelet: KubeletClient,
     current: KubeletProcessState,
     inventory: Option<DeviceInventory>,
-    logged: Vec<Problem>,
+    logged: Vec<ReportProblem>,
 }
 
 /// What holds for the latest run of the kubelet, which reads its settings and the machine only when it starts.
@@ -106,7 +106,7 @@ impl NodeReader {
         report.pods = self.current.tracker.update(&sources, Instant::now());
 
         let is_young = snapshot.process.age() < START_UP;
-        let has_leftovers = report.pods.values().any(|pod| pod.state == HeldState::Ended);
+        let has_leftovers = report.pods.values().any(|pod| pod.state == ReportedPodState::Ended);
         self.current.is_past_start |= !is_young || !has_leftovers && self.current.tracker.has_caught_up();
         let disagreement = disagreement(report, snapshot, checkpoints);
         if !self.current.tracker.has_caught_up() || !self.current.is_past_start || is_young && disagreement.is_some() {
@@ -139,7 +139,11 @@ impl NodeReader {
         }
     }
 
-    fn settings(&mut self, run: &KubeletProcess, earlier: Option<&ObservedReport>) -> Result<KubeletSettings, Problem> {
+    fn settings(
+        &mut self,
+        run: &KubeletProcess,
+        earlier: Option<&ObservedReport>,
+    ) -> Result<KubeletSettings, ReportProblem> {
         if let Some(settings) = &self.current.settings {
             return Ok(settings.clone());
         }
@@ -180,7 +184,7 @@ impl NodeReader {
         }
     }
 
-    fn log(&mut self, problems: &[Problem]) {
+    fn log(&mut self, problems: &[ReportProblem]) {
         for problem in problems.iter().filter(|problem| !self.logged.contains(problem)) {
             tracing::warn!(reason = %problem.reason, "{}", problem.message);
         }
@@ -192,7 +196,7 @@ impl NodeReader {
 }
 
 /// Where the checkpoints of a running kubelet do not go with the settings.
-fn disagreement(report: &Report, snapshot: &PodResourcesSnapshot, checkpoints: &Checkpoints) -> Option<Problem> {
+fn disagreement(report: &Report, snapshot: &PodResourcesSnapshot, checkpoints: &Checkpoints) -> Option<ReportProblem> {
     let (settings, Checkpoints { cpu, memory, .. }) = (&report.settings, checkpoints);
     if settings.cpu_policy.is_empty() {
         return None;
@@ -213,8 +217,8 @@ fn disagreement(report: &Report, snapshot: &PodResourcesSnapshot, checkpoints: &
 fn policy_conflict(
     settings: &KubeletSettings,
     Checkpoints { cpu, memory, .. }: &Checkpoints,
-    describe: fn(path: &Path, written: &str, configured: &str) -> Problem,
-) -> Option<Problem> {
+    describe: fn(path: &Path, written: &str, configured: &str) -> ReportProblem,
+) -> Option<ReportProblem> {
     let check = |path: &Path, written: &str, configured: &str| {
         (written != configured).then(|| describe(path, written, configured))
     };

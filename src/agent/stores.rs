@@ -161,9 +161,10 @@ fn inform<K: Watchable, T: Clone + Default + PartialEq + Send + Sync + 'static>(
 ) -> StoreReceiver<T> {
     let (sender, receiver) = watch::channel(Arc::new(Store::default()));
     let health = sender.clone();
-    let reflector = Reflector::new(client.clone(), ApiResource::erase::<K>(&()), scope)
-        .page_size(PAGE_SIZE)
-        .on_health(move |is_current| health.send_modify(|store| Arc::make_mut(store).watch_is_current = is_current));
+    let reflector =
+        Reflector::new(client.clone(), ApiResource::erase::<K>(&()), scope).page_size(PAGE_SIZE).relist_on_error(
+            move |is_current| health.send_modify(|store| Arc::make_mut(store).watch_is_current = is_current),
+        );
     informers.spawn(reflector.run(move |event: WatchEvent<K>| {
         sender.send_if_modified(|store| match event {
             WatchEvent::Applied(object) => {

@@ -1,11 +1,11 @@
 //! Free capacity per NUMA node, in a line for `kubectl get nodereports`.
 
-use crate::api::node_report::{HeldState, Holding, NumaNode, Report};
+use crate::api::node_report::{NumaNode, Report, ReportedAllocation, ReportedPodState};
 
 /// Such as `0: 2 cpu, 1 gpu; 1: 3 cpu, 0 gpu`.
 pub fn free_capacity(report: &Report) -> String {
-    let holdings = |ended: bool| -> Vec<&Holding> {
-        let pods = report.pods.values().filter(|pod| (pod.state == HeldState::Ended) == ended);
+    let holdings = |ended: bool| -> Vec<&ReportedAllocation> {
+        let pods = report.pods.values().filter(|pod| (pod.state == ReportedPodState::Ended) == ended);
         pods.flat_map(|pod| pod.containers.values()).collect()
     };
     let (held, released) = (holdings(false), holdings(true));
@@ -17,13 +17,13 @@ pub fn free_capacity(report: &Report) -> String {
     nodes.collect::<Vec<_>>().join("; ")
 }
 
-fn cpus(report: &Report, node: &NumaNode, held: &[&Holding]) -> Option<String> {
+fn cpus(report: &Report, node: &NumaNode, held: &[&ReportedAllocation]) -> Option<String> {
     let is_free = |cpu: &u32| !report.reserved_cpus.contains(*cpu) && !held.iter().any(|held| held.cpus.contains(*cpu));
     let free = node.cores.iter().flat_map(|core| core.cpus.iter()).filter(is_free);
     (report.settings.cpu_policy == "static").then(|| format!("{} cpu", free.count()))
 }
 
-fn memory<'a>(node: &'a NumaNode, released: &'a [&Holding]) -> impl Iterator<Item = String> + 'a {
+fn memory<'a>(node: &'a NumaNode, released: &'a [&ReportedAllocation]) -> impl Iterator<Item = String> + 'a {
     node.memory.iter().filter(|(_, table)| table.allocatable > 0).map(|(kind, table)| {
         let blocks = released.iter().flat_map(|holding| &holding.memory);
         let refunds = blocks.filter(|block| block.kind == *kind && block.numa.contains(&node.id));
@@ -32,7 +32,11 @@ fn memory<'a>(node: &'a NumaNode, released: &'a [&Holding]) -> impl Iterator<Ite
     })
 }
 
-fn devices<'a>(report: &'a Report, node: &'a NumaNode, held: &'a [&Holding]) -> impl Iterator<Item = String> + 'a {
+fn devices<'a>(
+    report: &'a Report,
+    node: &'a NumaNode,
+    held: &'a [&ReportedAllocation],
+) -> impl Iterator<Item = String> + 'a {
     let placed = report.devices.iter().filter(|(_, pool)| pool.devices.iter().any(|device| !device.numa.is_empty()));
     placed.map(|(resource, pool)| {
         let taken = |id| held.iter().any(|held| held.devices.get(resource).is_some_and(|ids| ids.contains(id)));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::manifest::{Diagnostic, Severity};
-use super::{ClusterState, ManifestKey, RawManifest, ReadPermissions, ResourceKind};
+use super::{ClusterModel, ManifestKey, RawManifest, ReadPermissions, ResourceKind};
 use crate::api::config::{Config, ConfigError};
 use crate::api::json::{items, text};
 use crate::api::kueue::{condition, new_condition, reason};
@@ -15,7 +15,7 @@ use crate::api::kueue::{condition, new_condition, reason};
 const CONFIG_GROUP: &str = "config.kueue.x-k8s.io";
 
 pub struct SimulationInput {
-    pub cluster: ClusterState,
+    pub cluster: ClusterModel,
     /// Objects that may be jobs, in the order of the files. A Workload or Pod is here if no API server has stored it.
     pub jobs: Vec<RawManifest>,
     /// About a Configuration among the objects.
@@ -25,7 +25,7 @@ pub struct SimulationInput {
 }
 
 /// The first object that `berth snapshot` writes.
-pub fn snapshot_head(cluster: &ClusterState) -> Value {
+pub fn snapshot_head(cluster: &ClusterModel) -> Value {
     let unseen = cluster.permissions().gaps();
     json!({"apiVersion": "berth.dev/v1", "kind": "Snapshot", "takenAt": cluster.now(), "unseen": unseen})
 }
@@ -73,7 +73,7 @@ impl SimulationInput {
         let permissions = ReadPermissions { lacks_config: config.is_none() && !has_snapshot, ..Default::default() };
         let has_leases = has_snapshot && stored.keys().any(|key| key.resource_kind() == Some(ResourceKind::Lease));
         let config = Arc::new(config.unwrap_or_default());
-        let mut cluster = ClusterState::new(config, now, permissions).reading_leases(has_leases);
+        let mut cluster = ClusterModel::new(config, now, permissions).reading_leases(has_leases);
         cluster.put_all(stored.into_values().collect());
         Self { cluster, jobs, diagnostics, has_snapshot }
     }

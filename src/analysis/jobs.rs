@@ -6,14 +6,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::cluster::NAMESPACE_LABEL;
-use super::{ClusterState, RawManifest, ResourceKind};
+use super::{ClusterModel, RawManifest, ResourceKind};
 use crate::api::job_kind::JobKind;
 use crate::api::json::text;
 use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Workload, label};
 use crate::api::validate::{self, Problem};
 use crate::api::{Name, Uid, job, meta};
 use crate::jobs::construct_workload::hashed_name;
-use crate::jobs::{self, Integration, Integrations, OfflineJobs};
+use crate::jobs::{self, Integration, IntegrationRegistry, OfflineJobs};
 use crate::model::selector::Labels;
 
 /// Each replica of a Deployment has a Workload of its own.
@@ -29,21 +29,21 @@ pub(super) enum SubmitResult {
 }
 
 struct JobSubmitter<'a> {
-    cluster: &'a ClusterState,
-    enabled: Integrations,
+    cluster: &'a ClusterModel,
+    enabled: IntegrationRegistry,
     /// All integrations, whether or not the configuration enables them.
-    known: Integrations,
+    known: IntegrationRegistry,
     /// What jobs may draw on: runtimes, and the pods of groups.
     shared: Vec<Value>,
 }
 
 /// Objects that are no jobs are left out, and so are jobs whose Workload the cluster has already.
 pub(super) fn submissions<'a>(
-    cluster: &ClusterState,
+    cluster: &ClusterModel,
     objects: &'a [RawManifest],
 ) -> Vec<(&'a RawManifest, SubmitResult)> {
     let (config, store) = (cluster.config(), cluster.store());
-    let (mut enabled, mut known) = (Integrations::enabled(config), Integrations::built_in(|_| true));
+    let (mut enabled, mut known) = (IntegrationRegistry::enabled(config), IntegrationRegistry::built_in(|_| true));
     let job_kinds = store.read_all::<JobKind>(ResourceKind::JobKind);
     for integration in job_kinds.filter_map(|kind| Integration::from_job_kind(&kind, config).ok()).map(Arc::new) {
         enabled.insert(integration.clone());

@@ -22,7 +22,7 @@ mod summary;
 #[cfg(test)]
 mod tests;
 
-pub use self::cluster::{ClusterSnapshot, ClusterState, ObjectStore};
+pub use self::cluster::{ClusterModel, ClusterSnapshot, ObjectStore};
 pub use self::input::{SimulationInput, snapshot_head};
 pub use self::object::{ManifestKey, RawManifest, ResourceKind};
 pub use self::permissions::ReadPermissions;

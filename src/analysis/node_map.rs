@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{ClusterSnapshot, ObjectStore, ResourceKind, format_resources};
 use crate::api::cpu_set::CpuSet;
 use crate::api::kueue::{HOSTNAME_LABEL, Topology};
-use crate::api::node_report::{HeldState, Report};
+use crate::api::node_report::{Report, ReportedPodState};
 use crate::api::pod::{PodView, is_extended_resource};
 use crate::model::pod_info::PodInfo;
 use crate::model::resources::{CPU, MEMORY};
@@ -90,7 +90,7 @@ pub fn node_rows(snapshot: &mut ClusterSnapshot) -> Vec<NodeRow> {
     }
     let (placement, now) = (snapshot.placement(), snapshot.monotonic_now());
     let topologies = topology_levels(snapshot.store());
-    let mut gauges: BTreeMap<_, _> = placement.gauges(now).into_iter().map(|it| (it.node, it.room)).collect();
+    let mut gauges: BTreeMap<_, _> = placement.gauges(now).into_iter().map(|it| (it.node, it.numa_capacity)).collect();
     let mut rows = Vec::new();
     for node in placement.node_summaries(now) {
         let gauges = gauges.remove(&node.facts.name).unwrap_or_default();
@@ -169,7 +169,7 @@ pub fn allocations(snapshot: &ClusterSnapshot, node: &str) -> Option<NodeAllocat
     let labels = node.facts.labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect();
     let Some(report) = node.report else { return Some(NodeAllocations { labels, ..NodeAllocations::default() }) };
     let (mut holders, mut units) = (Vec::new(), units(report));
-    for pod in report.pods.values().filter(|pod| pod.state != HeldState::Ended) {
+    for pod in report.pods.values().filter(|pod| pod.state != ReportedPodState::Ended) {
         let (mut cpus, mut devices) = (CpuSet::default(), BTreeSet::new());
         for container in pod.containers.values() {
             cpus.add(&container.cpus);

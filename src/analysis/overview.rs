@@ -102,7 +102,7 @@ fn queue_row(snapshot: &ClusterSnapshot, entry: HierarchyEntry) -> QueueRow {
     let (running, waiting) = report.map_or((0, 0), |report| (report.stats.reserving(), report.stats.pending()));
     let quotas = quotas.into_iter().map(|((flavor, resource), it)| {
         let [nominal, used, borrowed, lent, ceiling] =
-            [it.nominal, it.used, it.borrowed, it.lent, it.ceiling].map(Amount::as_f64);
+            [it.nominal, it.used, it.borrowed, it.lent, it.potential_available].map(Amount::as_f64);
         QuotaRow { flavor, resource, nominal: Some(nominal), used, borrowed, lent, ceiling: Some(ceiling) }
     });
     QueueRow {
@@ -202,7 +202,7 @@ fn workload_row(snapshot: &ClusterSnapshot, ListEntry { key, queue, position, ..
         place: position,
         priority: summary.priority,
         created: summary.created,
-        needs: snapshot.queueing().needs(key).as_ref().map(format_resources).unwrap_or_default(),
+        needs: snapshot.queueing().total_requests(key).as_ref().map(format_resources).unwrap_or_default(),
         never: reason.as_ref().is_some_and(|reason| reason.resolvability == Resolvability::Never),
         reason: reason.as_ref().map(|reason| reason.code),
         message: reason.map(|reason| reason.message).unwrap_or_default(),

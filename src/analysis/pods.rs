@@ -113,7 +113,11 @@ fn nearness(reason: &Reason) -> (f64, Option<Name>) {
     let cpu = || Some(Name::new_static(crate::model::resources::CPU));
     let Reason::Kubelet(kubelet) = reason else {
         let is_transient = matches!(reason, Reason::Placement(reason) if reason.is_transient());
-        return if reason.is_about_numa_room() { (0.9, cpu()) } else { (if is_transient { 0.99 } else { 0.0 }, None) };
+        return if reason.is_about_numa_capacity() {
+            (0.9, cpu())
+        } else {
+            (if is_transient { 0.99 } else { 0.0 }, None)
+        };
     };
     match kubelet.cause() {
         KubeletCause::NoNumaRoom { needs, span, .. } | KubeletCause::MemoryGroups { needs, span, .. } => {

@@ -227,7 +227,7 @@ fn place_pods(simulation: &mut Simulation) -> Placements {
             };
             let mut pod = pod.clone();
             if !snapshot.store().pods().contains_key(&NamespacedName::from(&pod.id)) {
-                pod.id.uid = Uid::new(format!("simulated-{number}-{index}"));
+                pod.id.uid = Uid::new(&format!("simulated-{number}-{index}"));
             }
             simulation.bind(pod, &node);
             let numa_nodes = numa.iter().collect();

@@ -127,7 +127,7 @@ pub fn pod_group_size(metadata: &ObjectMeta) -> Option<i32> {
 }
 
 /// Whether a pod says that its group gets no replacement pods.
-pub fn is_last_try(metadata: &ObjectMeta) -> bool {
+pub fn is_not_retriable(metadata: &ObjectMeta) -> bool {
     meta::annotation(metadata, annotation::RETRIABLE_IN_GROUP) == Some("false")
 }
 

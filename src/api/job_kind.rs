@@ -47,7 +47,7 @@ pub struct JobKindSpec {
     /// Jobs that cannot be queued.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16))]
-    pub refuse: Vec<Refusal>,
+    pub refuse: Vec<RefuseRule>,
 }
 
 /// The field that tells the kind's controller to run no pods.
@@ -119,7 +119,7 @@ pub struct PodSetRule {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Refusal {
+pub struct RefuseRule {
     /// Whether to refuse the job.
     pub when: String,
     /// The field to name.

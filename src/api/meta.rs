@@ -33,7 +33,8 @@ impl From<&ObjectId> for NamespacedName {
 impl ObjectId {
     pub fn of(metadata: &ObjectMeta) -> Self {
         let text = |field: &Option<String>| field.as_deref().map(interned).unwrap_or_default();
-        Self { namespace: text(&metadata.namespace), name: text(&metadata.name), uid: text(&metadata.uid) }
+        let uid = Uid::new(metadata.uid.as_deref().unwrap_or_default());
+        Self { namespace: text(&metadata.namespace), name: text(&metadata.name), uid }
     }
 }
 

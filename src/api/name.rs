@@ -1,15 +1,55 @@
 //! Names and UIDs. Several controllers keep those of each object, and so share one copy.
 
+use std::borrow::Borrow;
+use std::fmt;
 use std::hash::BuildHasher;
+use std::ops::Deref;
 
 use foldhash::fast::FixedState;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// A short, immutable string that is cheap to clone: inline up to 23 bytes, shared beyond.
 pub type Name = smol_str::SmolStr;
 
-/// The UID of an object.
-pub type Uid = Name;
+/// The UID of an object. It is a type of its own so that it cannot be mistaken for the object's name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline, description = "")]
+pub struct Uid(Name);
+
+impl Uid {
+    pub fn new(text: &str) -> Self {
+        Self(interned(text))
+    }
+}
+
+impl From<&str> for Uid {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl Deref for Uid {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Uid {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
 
 const MAX_INLINE: usize = 23;
 /// Several pages of a list, since one controller may be that far behind another.

@@ -62,10 +62,10 @@ pub struct Report {
     /// By the UID that the kubelet uses: every pod that holds something in a checkpoint, and every admitted, live
     /// pod that is Guaranteed or has a limit on an extended resource.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub pods: BTreeMap<Uid, HeldPod>,
+    pub pods: BTreeMap<Uid, ReportedPod>,
     /// Why this report cannot be relied on. While there is one, the node takes no pod that it might pin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub problems: Vec<Problem>,
+    pub problems: Vec<ReportProblem>,
     /// Free room per NUMA node, for people. Nothing is decided from it.
     #[serde(default)]
     pub free_summary: String,
@@ -155,24 +155,24 @@ pub struct Device {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct HeldPod {
+pub struct ReportedPod {
     /// Empty where the agent does not know it.
     #[serde(default)]
     pub namespace: Name,
     #[serde(default)]
     pub name: Name,
-    pub state: HeldState,
+    pub state: ReportedPodState,
     /// By container name, init containers included, as in the checkpoints. What a later container reused from an init
     /// container is listed under both.
     #[serde(default, skip_serializing_if = "LiteMap::is_empty")]
-    #[schemars(with = "BTreeMap<Name, Holding>")]
-    pub containers: LiteMap<Name, Holding>,
+    #[schemars(with = "BTreeMap<Name, ReportedAllocation>")]
+    pub containers: LiteMap<Name, ReportedAllocation>,
 }
 
 /// `Admitting`: the kubelet may be halfway through this pod. `Admitted`: read after its admission had finished.
 /// `Ended`: no longer active, so the kubelet frees its holdings before the next admission.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum HeldState {
+pub enum ReportedPodState {
     Admitting,
     #[default]
     Admitted,
@@ -180,7 +180,7 @@ pub enum HeldState {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Holding {
+pub struct ReportedAllocation {
     /// Whether this is an init container other than a sidecar. Its memory is given back when the next container starts.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub init: bool,
@@ -203,7 +203,7 @@ pub struct MemoryBlock {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Problem {
+pub struct ReportProblem {
     /// A CamelCase word, such as `CorruptCheckpoint` or `KubeletDown`.
     pub reason: Name,
     /// What is wrong, and the way out.

@@ -8,7 +8,8 @@ use hyper::Uri;
 use super::common::{https_origin, prepare_outside, print};
 use super::settings::SettingsArgs;
 use crate::api::json::text;
-use crate::manifests::chart::{self, LOCAL_IMAGE, TESTED_KUBERNETES};
+use crate::api::version::TESTED_KUBERNETES;
+use crate::manifests::chart::{self, LOCAL_IMAGE};
 use crate::manifests::{self, Endpoint};
 use crate::pki::cert_dir::CA_CERTIFICATE;
 

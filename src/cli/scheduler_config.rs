@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 async fn fetch(client: &ApiClient, namespace: &str, certs: &CertDir) -> Result<SocketAddr> {
     let read = async |kind, name| {
         let wanted = stub("v1", kind, namespace, name);
-        let found = client.current(&wanted).await?;
+        let found = client.get_stored(&wanted).await?;
         found.with_context(|| format!("there is no {}; install berth, or correct --namespace", describe(&wanted)))
     };
     let (service, mut files) = (read("Service", SERVER).await?, files_in(&read("Secret", SCHEDULER_SECRET).await?));

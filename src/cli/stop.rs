@@ -47,7 +47,7 @@ async fn queue(loader: &ClusterLoader, verb: Verb, kind: ResourceKind, name: &st
     };
     let key = kind.key(&loader.namespace, name);
     let object = stub(kueue::API_VERSION, kind.kind(), &key.namespace, name);
-    let Some(stored) = loader.client.current(&object).await? else { bail!("there is no {key}") };
+    let Some(stored) = loader.client.get_stored(&object).await? else { bail!("there is no {key}") };
     let is_unchanged = stored["spec"]["stopPolicy"] == policy;
     if !is_unchanged {
         loader.client.patch(&object, &json!({"spec": {"stopPolicy": policy}})).await?;
@@ -71,7 +71,7 @@ async fn workloads(loader: &ClusterLoader, verb: Verb, subject: &ObjectRef) -> R
         let object = stub(kueue::API_VERSION, "Workload", &key.namespace, &key.name);
         if verb == Verb::Hold {
             // So that one that is admitted in this instant is not evicted.
-            let stored = loader.client.current(&object).await?.unwrap_or_default();
+            let stored = loader.client.get_stored(&object).await?.unwrap_or_default();
             let is_pending = stored["status"]["admission"].is_null();
             ensure!(is_pending, "Workload {} has just got its quota; `berth drain` stops it", key.name);
             patch["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();

@@ -19,6 +19,7 @@ use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::jobs::reconcile::Definitions;
 use crate::k8s::informer::Watchable;
 use crate::model::Name;
+use crate::model::NamespacedName;
 use crate::model::selector::Labels;
 use crate::queueing::FeasibilityChecker;
 
@@ -37,7 +38,7 @@ pub struct CachedObjects {
     cohorts: BTreeMap<Name, Cohort>,
     topologies: BTreeMap<Name, Arc<Topology>>,
     /// By namespace and name: the ClusterQueue.
-    pub local_queues: BTreeMap<(Name, Name), Name>,
+    pub local_queues: BTreeMap<NamespacedName, Name>,
     /// Built on first use, and dropped when quota changes.
     feasibility: OnceLock<FeasibilityChecker>,
 }
@@ -105,7 +106,7 @@ impl ObjectCache {
         });
         cache.watch::<LocalQueue>(manager, drop, |cached, id, queue| {
             let cluster_queue = queue.map(|queue| Name::new(&queue.spec.cluster_queue));
-            store(&mut cached.local_queues, (id.namespace, id.name), cluster_queue).then_some(CacheUpdate::Other)
+            store(&mut cached.local_queues, (&id).into(), cluster_queue).then_some(CacheUpdate::Other)
         });
         cache
     }

@@ -18,6 +18,7 @@ pub(super) const SYNC_POLL: Duration = Duration::from_millis(10);
 
 pub(super) trait Controller: Send + 'static {
     /// All that can happen to the controller: events from informers, and the results of its requests.
+    /// Inputs hold users' pod templates, so they are never logged.
     type Input: Debug + Send + 'static;
     /// The most inputs that are handled between two calls of [`Self::reconcile`].
     const BATCH: usize;
@@ -87,7 +88,7 @@ async fn run<C: Controller>(controller: Arc<Mutex<C>>, mut inputs: UnboundedRece
     loop {
         let synced = controller.lock().has_synced();
         while let Ok(input) = inputs.try_recv() {
-            handle(&mut *controller.lock(), input, &mut requests);
+            controller.lock().handle(input, &mut requests);
         }
         if synced {
             break;
@@ -99,7 +100,7 @@ async fn run<C: Controller>(controller: Arc<Mutex<C>>, mut inputs: UnboundedRece
         let requeue = {
             let mut controller = controller.lock();
             for input in batch.drain(..) {
-                handle(&mut *controller, input, &mut requests);
+                controller.handle(input, &mut requests);
             }
             controller.reconcile(&mut requests)
         };
@@ -117,11 +118,6 @@ async fn run<C: Controller>(controller: Arc<Mutex<C>>, mut inputs: UnboundedRece
             () = deadline => {}
         }
     }
-}
-
-fn handle<C: Controller>(controller: &mut C, input: C::Input, requests: &mut Requests<C::Input>) {
-    tracing::trace!(controller = std::any::type_name::<C>(), ?input);
-    controller.handle(input, requests);
 }
 
 /// The wall clock of all controllers. In tests it follows tokio's paused clock.

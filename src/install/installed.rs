@@ -37,15 +37,16 @@ pub struct Installed {
 
 impl Installed {
     pub async fn find(client: &ApiClient, namespace: Option<&str>) -> Result<Self> {
-        let binding = client.current(&stub("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", SERVER)).await?;
-        let workloads = client.current(&crd("workloads")).await?.unwrap_or_default();
+        let binding =
+            client.get_stored(&stub("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", SERVER)).await?;
+        let workloads = client.get_stored(&crd("workloads")).await?.unwrap_or_default();
         let converter = &workloads["spec"]["conversion"]["webhook"]["clientConfig"]["service"]["namespace"];
         let of_binding = binding.as_ref().and_then(|binding| binding["subjects"][0]["namespace"].as_str());
         let of_converter = converter.as_str().filter(|_| is_ours(&workloads));
         let namespace = namespace.or(of_binding).or(of_converter).unwrap_or(DEFAULT_NAMESPACE);
-        let config = client.current(&stub("v1", "ConfigMap", namespace, SERVER)).await?.unwrap_or_default();
+        let config = client.get_stored(&stub("v1", "ConfigMap", namespace, SERVER)).await?.unwrap_or_default();
         Ok(Self {
-            server: client.current(&deployment(namespace, SERVER)).await?,
+            server: client.get_stored(&deployment(namespace, SERVER)).await?,
             document: serde_json::from_str(text(&config["data"]["config.json"])).unwrap_or_default(),
             queueing: is_ours(&workloads),
             namespace: namespace.to_owned(),
@@ -68,7 +69,7 @@ impl Installed {
 
     pub async fn lease(&self, client: &ApiClient) -> Result<Value> {
         let lease = stub("coordination.k8s.io/v1", "Lease", &self.namespace, &self.config().leader_election.lease_name);
-        Ok(client.current(&lease).await?.unwrap_or_default())
+        Ok(client.get_stored(&lease).await?.unwrap_or_default())
     }
 }
 
@@ -127,7 +128,7 @@ pub(crate) async fn pods_of(client: &ApiClient, deployment: &Value) -> Result<Ve
 pub(crate) async fn rolled_out(client: &ApiClient, namespace: &str, name: &str) -> Result<()> {
     let wanted = deployment(namespace, name);
     let described = describe(&wanted);
-    let deployment = client.current(&wanted).await?.with_context(|| format!("the {described} does not exist"))?;
+    let deployment = client.get_stored(&wanted).await?.with_context(|| format!("the {described} does not exist"))?;
     let (status, replicas) = (&deployment["status"], deployment["spec"]["replicas"].as_u64().unwrap_or(1));
     ensure!(replicas > 0, "the {described} is scaled to 0");
     let complete = ["replicas", "updatedReplicas", "readyReplicas"].iter().all(|count| status[count] == replicas);

@@ -44,7 +44,7 @@ impl Installer<'_> {
             if let Some(kueue) = running_kueue(&self.client).await? {
                 bail!("Kueue runs here as the {}; {ways}", describe(&kueue));
             }
-            let foreign = self.client.current(&crd("workloads")).await?.is_some_and(|crd| !is_ours(&crd));
+            let foreign = self.client.get_stored(&crd("workloads")).await?.is_some_and(|crd| !is_ours(&crd));
             ensure!(!foreign, "Kueue's CRDs are installed; {ways}");
         } else if installed.queueing && installed.server.is_some() {
             bail!(
@@ -79,7 +79,7 @@ impl Installer<'_> {
         }
         for object in chart::left_out(values).iter().rev().filter(|object| object["kind"] != "CustomResourceDefinition")
         {
-            if self.client.current(object).await?.is_some_and(|stored| is_ours(&stored)) {
+            if self.client.get_stored(object).await?.is_some_and(|stored| is_ours(&stored)) {
                 self.client.delete(object).await?;
             }
         }

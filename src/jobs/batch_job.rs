@@ -10,15 +10,15 @@ pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 
 /// A JSON merge patch that holds nothing but the change.
 pub fn patch(job: &GenericJob, edit: &JobEdit) -> Value {
-    let (targets, run) = match edit {
+    let (targets, unsuspend) = match edit {
         JobEdit::Suspend => {
             return json!({"metadata": {"annotations": {annotation::STOPPING: "true"}}, "spec": {"suspend": true}});
         }
         JobEdit::SuspendChild => return json!({"spec": {"suspend": true}}),
         JobEdit::ResetStartTime => return json!({"status": {"startTime": null}}),
-        JobEdit::UpdatePodSets { pod_sets, run } => (pod_sets, run),
+        JobEdit::UpdatePodSets { pod_sets, unsuspend } => (pod_sets, unsuspend),
     };
-    let mut patch = json!({"spec": {"suspend": !run}});
+    let mut patch = json!({"spec": {"suspend": !unsuspend}});
     if job.stopping {
         patch["metadata"] = json!({"annotations": {annotation::STOPPING: null}});
     }

@@ -86,8 +86,8 @@ fn metadata(job: &GenericJob, of_job: &ObjectMeta, context: &ReconcileContext) -
     labels.insert(label::JOB_UID.into(), job.id.uid.to_string());
     let mut annotations = of_job.annotations.clone().unwrap_or_default();
     annotations.retain(|key, _| key.starts_with(annotation::PROVISIONING_PREFIX) || key == ADMISSION_GATED_BY);
-    let resource = &context.kind.resource;
-    if context.kind.framework.is_none() {
+    let resource = &context.integration.resource;
+    if context.integration.framework.is_none() {
         annotations.insert(annotation::JOB_KIND.into(), format!("{}.{}", resource.plural, resource.group));
     }
     ObjectMeta {

@@ -119,30 +119,30 @@ impl Integration {
             IntegrationType::Pod => pod::add_gate(object),
             IntegrationType::Serving(serving) => serving.mark_templates(object),
             IntegrationType::Custom(custom) if custom.ignores(object) => {}
-            IntegrationType::Custom(custom) => custom.suspend(object, true),
+            IntegrationType::Custom(custom) => custom.set_suspended(object, true),
         }
     }
 
     /// Whether objects of this kind have Workloads that their descendants run on.
-    pub fn covers_descendants(&self) -> bool {
+    pub fn has_workloads_for_descendants(&self) -> bool {
         !matches!(self.integration_type, IntegrationType::Pod | IntegrationType::Serving(ServingKind::Deployment))
     }
 
     /// Whether this object needs such a Workload, unless an ancestor has one.
-    pub fn covers(&self, object: &Value, config: &Config) -> bool {
+    pub fn needs_workload(&self, object: &Value, config: &Config) -> bool {
         is_queued(&metadata_of(object), config)
             && match &self.integration_type {
                 IntegrationType::Custom(custom) => !custom.ignores(object),
-                IntegrationType::Serving(serving) => self.covers_descendants() && serving.is_marked(object),
-                IntegrationType::Job | IntegrationType::Pod => self.covers_descendants(),
+                IntegrationType::Serving(serving) => self.has_workloads_for_descendants() && serving.is_marked(object),
+                IntegrationType::Job | IntegrationType::Pod => self.has_workloads_for_descendants(),
             }
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Integrations(BTreeMap<Name, Arc<Integration>>);
+pub struct IntegrationRegistry(BTreeMap<Name, Arc<Integration>>);
 
-impl Integrations {
+impl IntegrationRegistry {
     /// The built-in kinds that the configuration switches on.
     pub fn enabled(config: &Config) -> Self {
         Self::built_in(|known| config.integrations.enables(known.name))
@@ -170,19 +170,21 @@ impl Integrations {
     }
 
     /// Whether an owner is of a kind that has Workloads, from berth or from its own controller.
-    pub fn may_cover(&self, owner: &OwnerReference, config: &Config) -> bool {
+    pub fn may_have_workload(&self, owner: &OwnerReference, config: &Config) -> bool {
         let key = kind_key_of(&owner.api_version, &owner.kind);
-        self.get(&key).is_some_and(|kind| kind.covers_descendants()) || config.integrations.external(&key).is_some()
+        self.get(&key).is_some_and(|kind| kind.has_workloads_for_descendants())
+            || config.integrations.external(&key).is_some()
     }
 
     /// Whether an owner [may have a Workload](Self::may_cover), or descend from an object that does.
-    pub fn may_lead_to_cover(&self, owner: &OwnerReference, config: &Config) -> bool {
+    pub fn may_have_queued_ancestor(&self, owner: &OwnerReference, config: &Config) -> bool {
         let key = kind_key_of(&owner.api_version, &owner.kind);
-        self.may_cover(owner, config) || (self.nest(config) && intermediary(&key).is_some())
+        self.may_have_workload(owner, config)
+            || (self.may_have_deep_owner_chains(config) && intermediary(&key).is_some())
     }
 
     /// Whether a queued object may be more than one step above its pods, with anything but a Job in between.
-    pub fn nest(&self, config: &Config) -> bool {
+    pub fn may_have_deep_owner_chains(&self, config: &Config) -> bool {
         use IntegrationType::{Custom, Serving};
         let nests = |kind: &IntegrationType| matches!(kind, Custom(_) | Serving(ServingKind::LeaderWorkerSet));
         !config.integrations.external_frameworks.is_empty() || self.iter().any(|kind| nests(&kind.integration_type))

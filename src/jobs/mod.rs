@@ -21,7 +21,7 @@ pub mod workload;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::Value;
 
-pub use self::integrations::{Integration, IntegrationType, Integrations, REPLICA_SET, intermediary};
+pub use self::integrations::{Integration, IntegrationRegistry, IntegrationType, REPLICA_SET, intermediary};
 pub use self::offline::OfflineJobs;
 pub use self::pod_set_info::{PodSetInfo, started_template};
 pub use self::template::TemplateHash;
@@ -44,7 +44,7 @@ pub enum JobEdit {
     /// Makes the templates of a suspended job writable again. This patch goes to the status.
     ResetStartTime,
     /// Sets the pod sets, in order, and clears the annotation left by [`Self::Suspend`].
-    UpdatePodSets { pod_sets: Vec<PodSetTarget>, run: bool },
+    UpdatePodSets { pod_sets: Vec<PodSetTarget>, unsuspend: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +57,7 @@ pub struct PodSetTarget {
 #[derive(Clone, Debug, Default)]
 pub struct GenericJob {
     pub id: ObjectId,
-    pub version: Name,
+    pub resource_version: Name,
     pub deleting: bool,
     pub parent: Option<Box<OwnerReference>>,
     pub queue: Option<Name>,
@@ -157,7 +157,7 @@ impl GenericJob {
     fn from_metadata(metadata: &ObjectMeta) -> Self {
         Self {
             id: ObjectId::of(metadata),
-            version: metadata.resource_version.as_deref().unwrap_or_default().into(),
+            resource_version: metadata.resource_version.as_deref().unwrap_or_default().into(),
             deleting: metadata.deletion_timestamp.is_some(),
             parent: meta::controller(metadata).cloned().map(Box::new),
             queue: job::queue_name(metadata).map(Name::new),

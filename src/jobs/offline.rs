@@ -8,7 +8,7 @@ use super::pod::{GatedPod, PodMembership};
 use super::reconcile::{self, Definitions, ReconcileContext};
 use super::serving::ServingKind;
 use super::validation::validate_create;
-use super::{Integration, IntegrationType, Integrations, Replicas, construct_workload, is_queued, metadata_of};
+use super::{Integration, IntegrationRegistry, IntegrationType, Replicas, construct_workload, is_queued, metadata_of};
 use crate::api::config::Config;
 use crate::api::kueue::{Workload, framework};
 use crate::api::validate::Problems;
@@ -16,7 +16,7 @@ use crate::api::validate::Problems;
 /// A set of manifests, and what a cluster would add to them.
 pub struct OfflineJobs<'a> {
     /// [`Integrations::enabled`], and an [`Integration::from_job_kind`] for each JobKind.
-    pub integrations: &'a Integrations,
+    pub integrations: &'a IntegrationRegistry,
     pub config: &'a Config,
     /// Everything that an object may draw on: a TrainJob's runtime, and the other pods of a group.
     pub objects: &'a [Value],
@@ -34,7 +34,7 @@ impl OfflineJobs<'_> {
     pub fn workloads(&self, object: &Value, definitions: &dyn Definitions) -> Result<Vec<Workload>, String> {
         let Some((integration, object)) = self.queued(object) else { return Ok(Vec::new()) };
         let now = Timestamp::UNIX_EPOCH;
-        let context = ReconcileContext { kind: integration, config: self.config, definitions, now, fresh: true };
+        let context = ReconcileContext { integration: integration, config: self.config, definitions, now, fresh: true };
         let job = integration.read(&object, self.referenced(integration, &object));
         if let Some(error) = &job.error {
             return Err(error.to_string());
@@ -43,12 +43,12 @@ impl OfflineJobs<'_> {
         match (&integration.integration_type, job.replicas) {
             (IntegrationType::Pod, _) => Ok(vec![reconcile::workload_of_pods(&self.group_of(&object)?, &context)?]),
             (IntegrationType::Serving(ServingKind::Deployment), Some(Replicas::Groups(count))) => {
-                let context = ReconcileContext { kind: &Integration::built_in(&framework::POD), ..context };
+                let context = ReconcileContext { integration: &Integration::built_in(&framework::POD), ..context };
                 let replica = |index| {
                     let mut pod = object["spec"]["template"].clone();
                     let identity = json!({"name": format!("{}-{index}", job.id.name), "namespace": job.id.namespace});
                     field_path::merge(&mut pod, &json!({"metadata": identity}));
-                    context.kind.suspend(&mut pod);
+                    context.integration.suspend(&mut pod);
                     reconcile::workload_of_pods(&[GatedPod::read(&pod)?], &context)
                 };
                 (0..count).map(replica).collect()

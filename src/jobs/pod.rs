@@ -88,7 +88,7 @@ impl GatedPod {
             managed: is_managed(metadata),
             finalizers: metadata.finalizers.clone().filter(|_| has_finalizer(metadata)),
             stopped,
-            not_retriable: job::is_last_try(metadata),
+            not_retriable: job::is_not_retriable(metadata),
             given_up_at: deleted_at.and_then(|time| time.0.checked_add(KILL_MARGIN).ok()),
         }
     }

@@ -40,7 +40,7 @@ pub fn validate_update(
         };
     }
     let (before, now) = (integration.read(old, referenced), integration.read(new, referenced));
-    let mut problems = common_rules(&now, new, referenced).since(&common_rules(&before, old, referenced));
+    let mut problems = common_rules(&now, new, referenced).without_preexisting(&common_rules(&before, old, referenced));
     let (new_metadata, old_metadata) = (metadata_of(new), metadata_of(old));
     // A Deployment or the like may join the queues at any time. Its pods then do so as they are replaced.
     let joins = matches!(integration.integration_type, IntegrationType::Serving(_)) && before.queue.is_none();

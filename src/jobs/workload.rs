@@ -16,7 +16,7 @@ use crate::model::{Name, ObjectId, Uid};
 #[derive(Clone, Debug)]
 pub struct JobWorkload {
     pub id: ObjectId,
-    pub version: Name,
+    pub resource_version: Name,
     pub owner: WorkloadOwner,
     pub deleting: bool,
     pub has_finalizer: bool,
@@ -75,7 +75,7 @@ impl WorkloadPodSet {
     }
 
     /// Whether a started pod set stays within its admission.
-    pub fn covers(&self, set: &JobPodSet) -> bool {
+    pub fn fits_admission(&self, set: &JobPodSet) -> bool {
         set.count == self.admitted_count || set.count == self.size_for(set)
     }
 
@@ -88,7 +88,7 @@ impl WorkloadPodSet {
 impl JobWorkload {
     pub fn of(workload: Arc<Workload>) -> Self {
         let Workload { metadata, spec, status } = &*workload;
-        let eviction = status.conditions.holding(condition::EVICTED);
+        let eviction = status.conditions.find_true(condition::EVICTED);
         let deactivation = eviction.filter(|why| !spec.active && why.reason.starts_with(reason::DEACTIVATED_DUE_TO));
         let class =
             spec.priority_class_ref.as_ref().filter(|class| class.kind == PriorityClassKind::WorkloadPriorityClass);
@@ -98,7 +98,7 @@ impl JobWorkload {
         let component = meta::annotation(metadata, annotation::COMPONENT_WORKLOAD_INDEX);
         Self {
             id: ObjectId::of(metadata),
-            version: metadata.resource_version.as_deref().unwrap_or_default().into(),
+            resource_version: metadata.resource_version.as_deref().unwrap_or_default().into(),
             owner,
             deleting: metadata.deletion_timestamp.is_some(),
             has_finalizer: metadata.finalizers.iter().flatten().any(|name| name == finalizer::RESOURCE_IN_USE),
@@ -164,7 +164,7 @@ fn owner(workload: &Workload) -> WorkloadOwner {
         Some(owner) => WorkloadOwner::Controller {
             kind: meta::kind_key_of(&owner.api_version, &owner.kind),
             name: interned(&owner.name),
-            uid: interned(&owner.uid),
+            uid: Uid::new(&owner.uid),
         },
         None if owners.is_empty() && has_job_uid => WorkloadOwner::Orphaned,
         None if is_group => {

@@ -102,7 +102,7 @@ impl ApiClient {
     }
 
     /// The stored form of an object.
-    pub async fn current(&self, object: &Value) -> anyhow::Result<Option<Value>> {
+    pub async fn get_stored(&self, object: &Value) -> anyhow::Result<Option<Value>> {
         let stored = self.for_object(object).get(name_of(object)).await;
         stored.with_context(|| format!("cannot read {}", path_of(object)))
     }
@@ -120,7 +120,7 @@ impl ApiClient {
 
     /// Makes a merge patch from the stored object, and again after each conflict.
     pub async fn edit(&self, object: &Value, make_patch: impl Fn(&Value) -> Value) -> anyhow::Result<()> {
-        while let Some(stored) = self.current(object).await? {
+        while let Some(stored) = self.get_stored(object).await? {
             let mut patch = make_patch(&stored);
             patch["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
             match self.patch(object, &patch).await {
@@ -212,7 +212,7 @@ impl ResourceApi<'_> {
     }
 
     /// Replaces the object if it has a resourceVersion, and else creates it.
-    pub async fn store(&self, object: Value) -> Result<String, ApiError> {
+    pub async fn create_or_replace(&self, object: Value) -> Result<String, ApiError> {
         if !object["metadata"]["resourceVersion"].is_string() {
             return self.create(object).await;
         }

@@ -1,7 +1,7 @@
 //! The client through which the leader writes. Without a valid Lease it sends nothing but reads.
 //!
 //! A write that had already left when its sender was deposed is refused by the API server, under the fencing policy.
-//! That is made by `manifests::policies::deposed_leader`, and written with the webhooks by `server::certs`.
+//! That is made by `manifests::policies::previous_leader_fence`, and written with the webhooks by `server::certs`.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::informer::{WatchEvent, WatchScope, watch};
 use super::{ApiClient, ApiError, parse};
 use crate::api::config::{Config, LeaderElection};
-use crate::api::lease::{ADDRESS, DEPOSED, LAST_EXTENDER_CALL, OPEN_BINDINGS, witness_name};
+use crate::api::lease::{ADDRESS, LAST_EXTENDER_CALL, OPEN_BINDINGS, PREVIOUS_LEADER, has_led_lease_name};
 use crate::api::meta::annotation;
 
 /// The longest wait between reads of a Lease whose watch shows no change.
@@ -161,14 +161,14 @@ impl LeaderElector {
     pub async fn renew_until_lost(&mut self) -> LeadershipLost {
         let mut witnessed = false;
         loop {
-            witnessed = witnessed || self.create_witness().await;
+            witnessed = witnessed || self.create_has_led_lease().await;
             sleep(self.settings.retry_period).await;
             let Some(lease) = self.held.clone() else { continue };
             let Err(error) = self.acquire_or_renew(lease).await else { continue };
             self.log_failure("renew", error);
             match self.read(&self.settings.lease_name).await {
                 Ok(Some(lease)) if holder(&lease) == self.identity => self.held = Some(lease),
-                // Someone deleted it. The others wait that out, so nobody can have led since.
+                // Someone deleted it. Other replicas wait out a deleted Lease, so we still lead.
                 Ok(None) if self.guard.is_valid() => self.held = Some(new_lease(&self.settings.lease_name)),
                 Ok(other) => {
                     self.guard.give_up();
@@ -206,9 +206,10 @@ impl LeaderElector {
         let ours = before.holder_identity.as_ref() == Some(&self.identity);
         let annotations = lease.annotations_mut();
         let last = before.holder_identity.as_deref().filter(|_| !ours).and_then(pod_of).map(str::to_owned);
-        let deposed = last.or(annotations.remove(DEPOSED)).filter(|pod| Some(pod.as_str()) != pod_of(&self.identity));
+        let deposed =
+            last.or(annotations.remove(PREVIOUS_LEADER)).filter(|pod| Some(pod.as_str()) != pod_of(&self.identity));
         annotations.retain(|key, _| key != OPEN_BINDINGS && key != ADDRESS);
-        annotations.extend(deposed.clone().map(|pod| (DEPOSED.into(), pod)));
+        annotations.extend(deposed.clone().map(|pod| (PREVIOUS_LEADER.into(), pod)));
         annotations.extend(self.address.clone().map(|address| (ADDRESS.into(), address)));
         let last_call = self.guard.0.lock().last_extender_call;
         annotations.extend(last_call.map(|time| (LAST_EXTENDER_CALL.into(), format!("{time:.0}"))));
@@ -236,7 +237,7 @@ impl LeaderElector {
             Some(lease) => lease,
             None => {
                 let holder_identity =
-                    self.read(&witness_name(name)).await?.map(|_| "unknown, as it was deleted".into());
+                    self.read(&has_led_lease_name(name)).await?.map(|_| "unknown, as it was deleted".into());
                 Lease { spec: Some(LeaseSpec { holder_identity, ..LeaseSpec::default() }), ..new_lease(name) }
             }
         };
@@ -248,8 +249,8 @@ impl LeaderElector {
         Ok(lease)
     }
 
-    async fn create_witness(&self) -> bool {
-        let written = self.write(&new_lease(&witness_name(&self.settings.lease_name))).await;
+    async fn create_has_led_lease(&self) -> bool {
+        let written = self.write(&new_lease(&has_led_lease_name(&self.settings.lease_name))).await;
         matches!(written, Ok(_) | Err(ApiError::Conflict(_)))
     }
 
@@ -259,7 +260,7 @@ impl LeaderElector {
 
     /// The resourceVersion in the Lease makes this fail if anyone else has written since.
     async fn write(&self, lease: &Lease) -> Result<Lease, ApiError> {
-        parse(&self.client.of::<Lease>(&self.namespace).store(json!(lease)).await?)
+        parse(&self.client.of::<Lease>(&self.namespace).create_or_replace(json!(lease)).await?)
     }
 
     fn duration_of(&self, lease: &Lease) -> Duration {

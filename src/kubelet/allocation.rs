@@ -9,7 +9,7 @@ use super::machine::MachineInfo;
 use super::memory_manager::Block;
 use super::outcomes::AdmittedOutcomes;
 use crate::api::cpu_set::CpuSet;
-use crate::api::node_report::{HeldPod, Holding, MemoryBlock};
+use crate::api::node_report::{MemoryBlock, ReportedAllocation, ReportedPod};
 use crate::model::Name;
 use crate::model::numa::NumaMask;
 
@@ -21,7 +21,7 @@ pub struct PodAllocation {
 
 impl PodAllocation {
     /// One possible outcome, by container name, in the kubelet's order.
-    pub fn holdings(&self) -> impl Iterator<Item = (&Name, Holding)> {
+    pub fn holdings(&self) -> impl Iterator<Item = (&Name, ReportedAllocation)> {
         self.admitted.allocations.iter().map(|allocation| (&allocation.container, allocation.to_holding(&self.machine)))
     }
 
@@ -36,10 +36,10 @@ impl PodAllocation {
     }
 
     /// How the pod's reported holdings differ from every outcome that was predicted.
-    pub fn contradicts(&self, actual: &HeldPod) -> Option<String> {
-        let nothing = Holding::default();
+    pub fn contradicts(&self, actual: &ReportedPod) -> Option<String> {
+        let nothing = ReportedAllocation::default();
         let predicted = |name: &Name| self.admitted.allocations.iter().any(|allocation| allocation.container == *name);
-        let is_empty = |holding: &Holding| Holding { init: false, ..holding.clone() } == nothing;
+        let is_empty = |holding: &ReportedAllocation| ReportedAllocation { init: false, ..holding.clone() } == nothing;
         if let Some((name, _)) = actual.containers.iter().find(|(name, holding)| !predicted(name) && !is_empty(holding))
         {
             return Some(format!("container {name:?} holds something, and was not in the prediction"));
@@ -54,16 +54,17 @@ impl PodAllocation {
     }
 
     /// Whether an app container lacks a whole kind of what it was to get, as it does once it has exited.
-    pub fn was_released(&self, actual: &HeldPod) -> bool {
-        let kinds =
-            |holding: &Holding| [!holding.cpus.is_empty(), !holding.memory.is_empty(), !holding.devices.is_empty()];
+    pub fn was_released(&self, actual: &ReportedPod) -> bool {
+        let kinds = |holding: &ReportedAllocation| {
+            [!holding.cpus.is_empty(), !holding.memory.is_empty(), !holding.devices.is_empty()]
+        };
         self.holdings().filter(|(_, expected)| !expected.init).any(|(name, expected)| {
             let held = actual.containers.get(name).map(kinds).unwrap_or_default();
             kinds(&expected).into_iter().zip(held).any(|(expected, held)| expected && !held)
         })
     }
 
-    fn other_cpus(&self, expected: &Holding, actual: &Holding) -> Option<String> {
+    fn other_cpus(&self, expected: &ReportedAllocation, actual: &ReportedAllocation) -> Option<String> {
         let (expected, actual, nodes) = (&expected.cpus, &actual.cpus, self.numa_nodes());
         if self.is_exact() {
             return (actual != expected).then(|| format!("CPUs {actual:?}, not {expected:?}"));
@@ -74,7 +75,7 @@ impl PodAllocation {
     }
 
     /// An init container's memory may be given back by the time of the report.
-    fn other_memory(&self, expected: &Holding, actual: &Holding) -> Option<String> {
+    fn other_memory(&self, expected: &ReportedAllocation, actual: &ReportedAllocation) -> Option<String> {
         let is_like = |a: &MemoryBlock, e: &MemoryBlock| {
             let nodes: NumaMask = a.numa.iter().copied().collect();
             let exact = nodes == e.numa.iter().copied().collect();
@@ -87,9 +88,9 @@ impl PodAllocation {
         (!is_same && !expected.init).then(|| format!("{}, not {}", blocks(actual), blocks(expected)))
     }
 
-    fn other_devices(&self, expected: &Holding, actual: &Holding) -> Option<String> {
+    fn other_devices(&self, expected: &ReportedAllocation, actual: &ReportedAllocation) -> Option<String> {
         expected.devices.keys().chain(actual.devices.keys()).find_map(|resource| {
-            let ids = |holding: &Holding| holding.devices.get(resource).cloned().unwrap_or_default();
+            let ids = |holding: &ReportedAllocation| holding.devices.get(resource).cloned().unwrap_or_default();
             let (count, ids) = (ids(expected).len(), ids(actual));
             let index = self.machine.pool(resource);
             let predicted = self.admitted.device_nodes.iter().find(|(pool, _)| Some(*pool) == index);
@@ -120,7 +121,7 @@ pub(super) struct ContainerAllocation {
 }
 
 impl ContainerAllocation {
-    fn to_holding(&self, machine: &MachineInfo) -> Holding {
+    fn to_holding(&self, machine: &MachineInfo) -> ReportedAllocation {
         let devices = self.devices.iter().map(|(pool, devices)| (&machine.pools[*pool], devices));
         let memory = machine.memory.iter().flat_map(|topology| {
             self.memory.iter().map(|block| MemoryBlock {
@@ -129,7 +130,7 @@ impl ContainerAllocation {
                 numa: block.nodes.iter().collect(),
             })
         });
-        Holding {
+        ReportedAllocation {
             init: self.init,
             cpus: self.cpus.clone(),
             devices: devices.map(|(pool, devices)| (pool.resource.clone(), pool.ids_of(devices))).collect(),
@@ -138,7 +139,7 @@ impl ContainerAllocation {
     }
 }
 
-fn blocks(holding: &Holding) -> String {
+fn blocks(holding: &ReportedAllocation) -> String {
     let block = |block: &MemoryBlock| format!("{} bytes of {} on NUMA nodes {:?}", block.bytes, block.kind, block.numa);
     let blocks: Vec<_> = holding.memory.iter().map(block).collect();
     if blocks.is_empty() { "no pinned memory".into() } else { blocks.join(" and ") }

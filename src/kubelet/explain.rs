@@ -175,8 +175,7 @@ impl RejectionAnalysis<'_> {
         if groups.is_empty() {
             return KubeletCause::NoNumaRoom { span, needs, tie: None };
         }
-        let groups =
-            groups.into_iter().map(|nodes| MemoryGroup { nodes, holders: self.state.pods_with_memory_on(nodes) });
+        let groups = groups.into_iter().map(|nodes| MemoryGroup { nodes, pods: self.state.pods_with_memory_on(nodes) });
         KubeletCause::MemoryGroups { span, needs, groups: groups.collect() }
     }
 

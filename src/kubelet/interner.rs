@@ -16,7 +16,7 @@ pub struct HardwareInterner {
 
 impl HardwareInterner {
     /// As [`Kubelet::from_report`].
-    pub fn model(&mut self, report: &mut Arc<Report>) -> Result<Kubelet, KubeletReason> {
+    pub fn kubelet_from_report(&mut self, report: &mut Arc<Report>) -> Result<Kubelet, KubeletReason> {
         for node in Arc::get_mut(report).into_iter().flat_map(|report| &mut report.numa_nodes) {
             self.cores.intern(&mut node.cores);
         }

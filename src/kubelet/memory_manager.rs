@@ -43,11 +43,11 @@ pub(super) struct MemoryMachineState {
     /// As [`MemoryTopology::allocatable`].
     free: SmallVec<[u64; 6]>,
     /// By NUMA node id.
-    assignments: SmallVec<[NumaAssignments; 2]>,
+    assignments: SmallVec<[NumaNodeMemoryState; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct NumaAssignments {
+struct NumaNodeMemoryState {
     /// The NUMA nodes of the latest block here, or this one alone if there is no block.
     group: NumaMask,
     blocks: u64,
@@ -98,7 +98,7 @@ impl MemoryTopology {
 
     pub fn empty_state(&self) -> MemoryMachineState {
         let assignments =
-            (0..self.ids as u32).map(|id| NumaAssignments { group: NumaMask::single(id), blocks: 0 }).collect();
+            (0..self.ids as u32).map(|id| NumaNodeMemoryState { group: NumaMask::single(id), blocks: 0 }).collect();
         MemoryMachineState { free: SmallVec::from_slice(&self.allocatable), assignments }
     }
 
@@ -109,7 +109,7 @@ impl MemoryTopology {
         for node in &report.numa_nodes {
             let group = self.nodes & node.memory_group.iter().copied().chain([node.id]).collect();
             state.assignments[node.id as usize] =
-                NumaAssignments { group, blocks: node.memory_assignments.try_into().unwrap_or(0) };
+                NumaNodeMemoryState { group, blocks: node.memory_assignments.try_into().unwrap_or(0) };
             for (kind, name) in self.kinds.iter().enumerate() {
                 state.free[self.place(kind, node.id)] = node.memory.get(name).map_or(0, |table| table.free);
             }
@@ -127,7 +127,7 @@ impl MemoryTopology {
         for &Block { kind, mut bytes, nodes } in blocks {
             for id in nodes.iter() {
                 let node = &mut state.assignments[id as usize];
-                *node = NumaAssignments { group: nodes, blocks: node.blocks + 1 };
+                *node = NumaNodeMemoryState { group: nodes, blocks: node.blocks + 1 };
                 let free = &mut state.free[self.place(kind, id)];
                 let part = bytes.min(*free);
                 *free -= part;

@@ -90,10 +90,6 @@ impl Kubelet {
         Ok(Self { machine: Arc::new(machine), state: Arc::new(state), ideal: Arc::new(ideal) })
     }
 
-    pub fn policy(&self) -> TopologyPolicy {
-        self.machine.settings.policy
-    }
-
     /// Whether the CPU, memory or device manager would act on the pod.
     pub fn pins(&self, pod: &PodShape) -> bool {
         !PodRequest::of(&self.machine, pod).is_ok_and(|request| request.is_empty())
@@ -137,7 +133,7 @@ impl Kubelet {
                 AdmitResult::Reject(reason.rejected_as(first.error.kubelet_reason()).with_other_reasons(reasons_differ))
             }
             Outcomes::Mixed(rejection, cause) => {
-                AdmitResult::Uncertain(explain(&rejection, &self.state).by_chance(cause))
+                AdmitResult::Uncertain(explain(&rejection, &self.state).with_nondeterminism(cause))
             }
             Outcomes::Unknown(admission, abort) => AdmitResult::Uncertain(explain_abort(&admission, abort).into()),
         }
@@ -179,7 +175,7 @@ impl Kubelet {
 
     /// For a pod that does not exist yet, and is never released.
     pub fn add_anonymous_pod(&mut self, allocation: &PodAllocation) {
-        let mut uids = (self.state.pods.len()..).map(|number| Uid::new(smol_str::format_smolstr!("#{number}")));
+        let mut uids = (self.state.pods.len()..).map(|number| Uid::new(&smol_str::format_smolstr!("#{number}")));
         self.add_pod(uids.find(|uid| !self.has_pod(uid)).unwrap_or_default(), allocation);
     }
 

@@ -108,7 +108,7 @@ fn other_starts<'a>(reported: &PodAdmission<'a>, state: &AllocationState) -> Vec
         }
         for released in state.other_release_orders(memory) {
             let memory = AvailableMemory::new(released);
-            starts.push(PodAdmission { nondeterminism: Nondeterminism::PurgeOrder, memory, ..reported.clone() });
+            starts.push(PodAdmission { nondeterminism: Nondeterminism::ReleaseOrder, memory, ..reported.clone() });
         }
     }
     let counts_totals = matches!(machine.settings.policy, TopologyPolicy::Restricted | TopologyPolicy::BestEffort);

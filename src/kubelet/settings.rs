@@ -10,7 +10,7 @@ use crate::model::reason::KubeletCause;
 /// The Memory Manager's group rule changed in 1.32.
 const OLDEST_MINOR: u32 = 32;
 /// Assumed where the version is unknown.
-const TESTED_MINOR: u32 = 34;
+const ASSUMED_MINOR: u32 = 34;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TopologyPolicy {
@@ -147,7 +147,7 @@ fn prefers_closest(report: &Report) -> Result<bool, KubeletCause> {
 }
 
 fn kubelet_minor(report: &Report) -> u32 {
-    minor_version(&report.kubelet_version).unwrap_or(TESTED_MINOR)
+    minor_version(&report.kubelet_version).unwrap_or(ASSUMED_MINOR)
 }
 
 fn choose<T: Copy>(field: &str, value: &Name, known: &[(&str, T)]) -> Result<T, KubeletCause> {

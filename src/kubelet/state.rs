@@ -7,7 +7,7 @@ use super::device_manager::DeviceSet;
 use super::machine::{MachineInfo, inconsistent};
 use super::memory_manager::{Block, MemoryMachineState, MemoryTopology};
 use crate::api::cpu_set::CpuSet;
-use crate::api::node_report::{HeldState, Holding, MemoryBlock, Report};
+use crate::api::node_report::{MemoryBlock, Report, ReportedAllocation, ReportedPodState};
 use crate::model::numa::NumaMask;
 use crate::model::reason::KubeletCause;
 use crate::model::{ObjectId, Uid};
@@ -68,14 +68,14 @@ impl AllocationState {
         if let Some(memory) = &machine.memory {
             state.memory = memory.reported_state(report, &blocks);
         }
-        for (uid, _) in report.pods.iter().filter(|(_, pod)| pod.state != HeldState::Admitted) {
+        for (uid, _) in report.pods.iter().filter(|(_, pod)| pod.state != ReportedPodState::Admitted) {
             state.remove_pod(machine, uid);
         }
         Ok(state)
     }
 
     /// Holdings go in the order in which the kubelet handed them out. What the machine lacks is left out.
-    pub fn add_pod(&mut self, machine: &MachineInfo, id: ObjectId, holdings: &[Holding]) {
+    pub fn add_pod(&mut self, machine: &MachineInfo, id: ObjectId, holdings: &[ReportedAllocation]) {
         self.remove_pod(machine, &id.uid);
         self.stale_memory = None;
         let blocks = self.record_holdings(machine, id, holdings.iter());
@@ -89,7 +89,7 @@ impl AllocationState {
         &mut self,
         machine: &MachineInfo,
         id: ObjectId,
-        holdings: impl Iterator<Item = &'a Holding>,
+        holdings: impl Iterator<Item = &'a ReportedAllocation>,
     ) -> Vec<Block> {
         let mut held = PodAssignments { id, ..PodAssignments::default() };
         let mut all_blocks = Vec::new();
@@ -187,7 +187,7 @@ fn parse_block(machine: &MachineInfo, block: &MemoryBlock) -> Option<Block> {
     exists.then(|| Block { kind, bytes: block.bytes, nodes: block.numa.iter().copied().collect() })
 }
 
-pub(super) fn check(machine: &MachineInfo, uid: &Uid, holding: &Holding) -> Result<(), KubeletCause> {
+pub(super) fn check(machine: &MachineInfo, uid: &Uid, holding: &ReportedAllocation) -> Result<(), KubeletCause> {
     if machine.cpus.as_ref().is_some_and(|cpus| !holding.cpus.without(&cpus.all).is_empty()) {
         return Err(inconsistent(format_args!("pod {uid} holds CPUs {}, which are not all online", holding.cpus)));
     }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::analysis::explain::{Explanation, QueuePosition};
-use crate::analysis::{ClusterState, RawManifest, ReadPermissions, ResourceKind, slim};
+use crate::analysis::{ClusterModel, RawManifest, ReadPermissions, ResourceKind, slim};
 use crate::api::config::{Config, only_document};
 use crate::api::install_names::{SERVER, VISIBILITY_GROUP};
 use crate::api::json::{items, text};
@@ -39,7 +39,7 @@ pub struct ClusterLoader {
 
 /// An empty state, and where its objects can be listed.
 pub(super) struct ListPlan {
-    pub cluster: ClusterState,
+    pub cluster: ClusterModel,
     pub scopes: Vec<(ResourceKind, WatchScope)>,
     pub config_file: Option<Value>,
 }
@@ -95,7 +95,7 @@ impl ClusterLoader {
             }
             scopes.extend(scope.map(|scope| (*kind, scope)));
         }
-        let cluster = ClusterState::new(Arc::new(config), Timestamp::now(), permissions);
+        let cluster = ClusterModel::new(Arc::new(config), Timestamp::now(), permissions);
         Ok(ListPlan { cluster, scopes, config_file: file.and_then(|file| only_document(file).ok()) })
     }
 
@@ -128,13 +128,13 @@ impl ClusterLoader {
     }
 
     /// Also gives berth's configuration file, if the cluster has one.
-    pub async fn load(&self) -> Result<(ClusterState, Option<Value>)> {
+    pub async fn load(&self) -> Result<(ClusterModel, Option<Value>)> {
         let plan = self.plan_lists().await?;
         Ok((self.fill(plan.cluster, &plan.scopes).await?, plan.config_file))
     }
 
     /// Only these kinds, and only the one namespace.
-    pub async fn load_namespace(&self, kinds: &[ResourceKind]) -> Result<ClusterState> {
+    pub async fn load_namespace(&self, kinds: &[ResourceKind]) -> Result<ClusterModel> {
         let ListPlan { cluster, mut scopes, .. } = self.plan_lists().await?;
         scopes.retain(|(kind, _)| kinds.contains(kind));
         for (kind, scope) in &mut scopes {
@@ -143,7 +143,7 @@ impl ClusterLoader {
         self.fill(cluster, &scopes).await
     }
 
-    async fn fill(&self, mut cluster: ClusterState, scopes: &[(ResourceKind, WatchScope)]) -> Result<ClusterState> {
+    async fn fill(&self, mut cluster: ClusterModel, scopes: &[(ResourceKind, WatchScope)]) -> Result<ClusterModel> {
         let mut objects = Vec::new();
         // Reports and Leases age fastest, so they are read last.
         let (last, first): (Vec<_>, Vec<_>) = scopes.iter().partition(|(kind, _)| *kind > ResourceKind::Pod);

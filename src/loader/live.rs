@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::ClusterLoader;
 use super::cluster::ListPlan;
-use crate::analysis::{ClusterSnapshot, ClusterState, ManifestKey, RawManifest, ResourceKind, slim};
+use crate::analysis::{ClusterModel, ClusterSnapshot, ManifestKey, RawManifest, ResourceKind, slim};
 use crate::api::meta::without_managed_fields;
 use crate::k8s::informer::{WatchEvent, watch_as};
 
@@ -25,7 +25,7 @@ const BATCH: usize = 2000;
 pub struct LiveSnapshot(Arc<Mutex<LiveState>>);
 
 struct LiveState {
-    cluster: ClusterState,
+    cluster: ClusterModel,
     /// False for files, whose time stands still.
     is_watching: bool,
     /// How many watches have yet to finish their first list.
@@ -63,7 +63,7 @@ fn live_event(kind: ResourceKind, event: WatchEvent<AnyObject>) -> Option<LiveEv
 }
 
 impl LiveSnapshot {
-    pub fn fixed(cluster: ClusterState) -> Self {
+    pub fn fixed(cluster: ClusterModel) -> Self {
         Self(Arc::new(Mutex::new(LiveState { cluster, is_watching: false, unsynced: 0, outage: None })))
     }
 

@@ -10,7 +10,7 @@ use super::ClusterLoader;
 use super::cluster::Fetched;
 use crate::analysis::explain::{Explanation, WhatIf, explain, explain_without_workload};
 use crate::analysis::lookup::workloads_of;
-use crate::analysis::{ClusterState, ManifestKey, ObjectStore, ResourceKind, closest, slim};
+use crate::analysis::{ClusterModel, ManifestKey, ObjectStore, ResourceKind, closest, slim};
 use crate::api::job_kind::JobKind;
 use crate::api::kueue::FRAMEWORKS;
 use crate::api::meta;
@@ -84,7 +84,7 @@ impl ObjectRef {
         })
     }
 
-    pub async fn resolve(&self, loader: &ClusterLoader, cluster: &mut ClusterState) -> Result<ResolvedObject> {
+    pub async fn resolve(&self, loader: &ClusterLoader, cluster: &mut ClusterModel) -> Result<ResolvedObject> {
         let (namespace, name) = (&loader.namespace, &self.name);
         let resource = self.resource(cluster.store())?;
         let key = ManifestKey::new(&resource.api_version, &resource.kind, namespace, name);

@@ -54,7 +54,7 @@ pub fn own_node_only(namespace: &str) -> [Value; 2] {
 ///
 /// The Lease cannot be the policy's parameter: once such a policy has been deleted, the API server no longer follows
 /// that built-in kind for the next one, which would refuse every leader.
-pub fn deposed_leader(namespace: &str, pod: &str) -> [Value; 2] {
+pub fn previous_leader_fence(namespace: &str, pod: &str) -> [Value; 2] {
     let spec = json!({
         "failurePolicy": "Ignore",
         "matchConstraints": {"resourceRules": [rule(kueue::GROUP, &["workloads/status"], &["UPDATE"])]},

@@ -4,7 +4,6 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::owner_graph::{OwnerEvent, OwnerGraph, PodSetHint};
-use crate::api::interned;
 use crate::api::kueue::{PodSetAssignment, Workload};
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
@@ -144,7 +143,7 @@ impl AdmittedWorkloads {
         self.remove_workload(&id.uid);
         let mut owners = SmallVec::new();
         for reference in workload.metadata.owner_references.iter().flatten() {
-            let owner: Uid = interned(&reference.uid);
+            let owner = Uid::new(&reference.uid);
             self.by_owner.entry(owner.clone()).or_default().push(id.uid.clone());
             owners.push((owner, reference.kind == "Pod"));
         }

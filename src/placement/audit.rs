@@ -8,7 +8,7 @@ use super::PlacementAction;
 use super::node_cache::NodeCache;
 use super::node_info::{AssignedPod, NodeInfo};
 use super::terminating_pods::{MAX_TERMINATING_PODS, subsets};
-use crate::api::node_report::{HeldPod, HeldState, Report};
+use crate::api::node_report::{Report, ReportedPod, ReportedPodState};
 use crate::kubelet::{AdmitResult, Kubelet, NumaAssignment, NumaMask, snapshot};
 use crate::model::pod::{ContainerRole, PodShape};
 use crate::model::pod_info::{KubeletPhase, PodInfo};
@@ -123,7 +123,9 @@ fn classify_rejection(AssignedPod { pod, predicted, .. }: &AssignedPod, reason: 
         _ if !modelled => RejectionCause::Unmodelled,
         PredictedOutcome::Unchecked => RejectionCause::Unchecked,
         PredictedOutcome::ShadowAllowed => RejectionCause::Preventable,
-        PredictedOutcome::Passed { prediction: Some(prediction), .. } if prediction.was_upset(pod, node) => {
+        PredictedOutcome::Passed { prediction: Some(prediction), .. }
+            if prediction.was_invalidated_by_termination(pod, node) =>
+        {
             RejectionCause::UnannouncedEnd
         }
         PredictedOutcome::Passed { prediction, .. } => {
@@ -137,22 +139,25 @@ fn classify_rejection(AssignedPod { pod, predicted, .. }: &AssignedPod, reason: 
 
 /// Notes that a report shows the pod. `None` if there is nothing to compare, now or because too much else has changed.
 pub(super) fn audit_report(assigned: &mut AssignedPod, report: &Report) -> Option<AuditResult> {
-    let held = report.pods.get(assigned.pod.kubelet_uid()).filter(|held| held.state == HeldState::Admitted)?;
+    let held = report.pods.get(assigned.pod.kubelet_uid()).filter(|held| held.state == ReportedPodState::Admitted)?;
     assigned.reported = true;
     let PredictedOutcome::Passed { prediction, .. } = &mut assigned.predicted else { return None };
     prediction.take()?.compare(&assigned.pod, held, report)
 }
 
 impl PredictionInput {
-    fn was_upset(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
+    fn was_invalidated_by_termination(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
         let has_ended =
             |uid: &Uid| node.in_flight.terminating.contains(uid) || node.model().is_some_and(|now| !now.has_pod(uid));
         self.kubelet.rejected_if_terminated(&pod.facts.shape).any(has_ended)
     }
 
-    fn compare(&self, pod: &PodInfo, held: &HeldPod, after: &Report) -> Option<AuditResult> {
+    fn compare(&self, pod: &PodInfo, held: &ReportedPod, after: &Report) -> Option<AuditResult> {
         let holds = |report: &Report, uid: &Uid| {
-            report.pods.get(uid).is_some_and(|pod| pod.state == HeldState::Admitted && !pod.containers.is_empty())
+            report
+                .pods
+                .get(uid)
+                .is_some_and(|pod| pod.state == ReportedPodState::Admitted && !pod.containers.is_empty())
         };
         let before = &*self.report;
         let departed: Vec<_> = before.pods.keys().filter(|uid| holds(before, uid) && !holds(after, uid)).collect();

@@ -136,5 +136,5 @@ fn check(
     if !backoff.is_zero() {
         return Err(PlacementReason::BindingsFail { seconds: backoff.as_secs() }.into());
     }
-    PodFilter::new(cluster, pod, cluster.context(now, None))?.check(&cluster.nodes[index])
+    PodFilter::pre_filter(cluster, pod, cluster.context(now, None))?.check(&cluster.nodes[index])
 }

@@ -53,7 +53,7 @@ impl Extender {
         now: MonotonicTime,
     ) -> FilterResult {
         let indexes = indexes_of(&cluster.nodes, candidates);
-        let filter = match PodFilter::new(cluster, pod, cluster.context(now, Some(Expectation::PassedFilter))) {
+        let filter = match PodFilter::pre_filter(cluster, pod, cluster.context(now, Some(Expectation::PassedFilter))) {
             Ok(filter) => filter,
             Err(reason) => {
                 let refusals = vec![Some(Reason::from(reason).into()); candidates.len()];
@@ -179,7 +179,7 @@ fn expect_on(nodes: &mut NodeCache, pod: &Arc<PodInfo>, index: Option<NodeIndex>
     }
 }
 
-/// In a pass of its own, so that the processor can wait for many lookups at once.
+/// Looks up all node names first, so that the CPU's cache misses overlap.
 fn indexes_of(nodes: &NodeCache, candidates: &[CandidateNode]) -> Vec<Option<NodeIndex>> {
     candidates.iter().map(|candidate| nodes.index_of(&candidate.name)).collect()
 }

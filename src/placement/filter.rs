@@ -1,6 +1,6 @@
 //! Whether a node takes a pod: the one list of checks behind the extender, the binding webhook and the tools.
 //!
-//! As with kube-scheduler's PreFilter and Filter, [`PodFilter::new`] runs the checks that hold on every node, and
+//! As with kube-scheduler's PreFilter and Filter, [`PodFilter::pre_filter`] runs the checks that hold on every node, and
 //! [`PodFilter::check`] the rest. The first check that fails gives the reason.
 
 use std::borrow::Cow;
@@ -27,7 +27,7 @@ pub(super) struct FilterContext<'a> {
     pub settings: &'a PlacementSettings,
     pub now: MonotonicTime,
     pub takeover_ends: MonotonicTime,
-    /// A node's expected pods count from this certainty up. `None` takes the node as it is, for a Binding.
+    /// Counts the node's expected pods whose `Expectation` is at least this. `None` counts none, for a Binding.
     pub min_expectation: Option<Expectation>,
 }
 
@@ -45,7 +45,7 @@ pub(super) struct PodFilter<'a> {
 }
 
 impl<'a> PodFilter<'a> {
-    pub fn new(
+    pub fn pre_filter(
         cluster: &'a ClusterState,
         pod: &'a PodInfo,
         context: FilterContext<'a>,
@@ -70,7 +70,7 @@ impl<'a> PodFilter<'a> {
     }
 
     /// The checks on one node, in order. The NUMA check is passed in so that its result can come from a cache.
-    fn run<T>(
+    fn run_node_checks<T>(
         &self,
         node: &NodeInfo,
         gangs: Option<&TasCache>,
@@ -94,12 +94,12 @@ impl<'a> PodFilter<'a> {
 
     /// The NUMA assignment is `None` if the kubelet would pin nothing of the pod.
     pub fn check(&self, node: &NodeInfo) -> Result<Option<NumaAssignment>, Reason> {
-        self.run(node, self.gangs, || self.numa_fit(node).check())
+        self.run_node_checks(node, self.gangs, || self.numa_fit(node).check())
     }
 
     /// For a node that has a [`Self::cacheable_generation`], where no gang has a say.
     pub fn check_cacheable<T>(&self, node: &NodeInfo, cached_numa: impl FnOnce() -> T) -> Result<T, Reason> {
-        self.run(node, None, || Ok(cached_numa()))
+        self.run_node_checks(node, None, || Ok(cached_numa()))
     }
 
     /// Treats the pod as one of no Workload: it has no flavors, and stays out of every gang's reservation.

@@ -25,7 +25,7 @@ pub struct RefusalKind {
 
 impl From<Reason> for RefusalKind {
     fn from(reason: Reason) -> Self {
-        Self { code: reason.code(), summary: reason.summary(), is_about_numa_capacity: reason.is_about_numa_room() }
+        Self { code: reason.code(), summary: reason.summary(), is_about_numa_capacity: reason.is_about_numa_capacity() }
     }
 }
 

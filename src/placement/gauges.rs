@@ -16,7 +16,7 @@ pub struct NodeGauges {
     pub node: Name,
     pub report_age: Duration,
     pub in_flight: usize,
-    pub room: Vec<NumaGauge>,
+    pub numa_capacity: Vec<NumaGauge>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -48,7 +48,12 @@ pub(super) fn node_gauges(nodes: &NodeCache, unschedulable: &UnschedulablePods, 
             }
         }
         let in_flight = node.in_flight.arriving.len();
-        gauges.push(NodeGauges { node: node.name.clone(), report_age: node.report_age(now), in_flight, room });
+        gauges.push(NodeGauges {
+            node: node.name.clone(),
+            report_age: node.report_age(now),
+            in_flight,
+            numa_capacity: room,
+        });
     }
     gauges
 }

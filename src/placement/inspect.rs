@@ -56,7 +56,7 @@ pub(super) fn fits<'a>(
     let context = cluster.context(now, Some(Expectation::BindingHeld));
     // Tools know no jobs, and ask about pods that are yet to be admitted. Such a pod counts as one of no Workload,
     // unless it names a gang: then its selector holds its domain, and the capacity reserved there is its own.
-    let filter = PodFilter::new(cluster, pod, context).or_else(|reason| match reason {
+    let filter = PodFilter::pre_filter(cluster, pod, context).or_else(|reason| match reason {
         NotSeen { .. } | NotAdmitted { .. } | NotOfGang { .. } if cluster.gangs.names_a_gang(pod) => {
             Ok(PodFilter::kubelet_only(cluster, pod, context))
         }
@@ -122,7 +122,11 @@ pub(super) fn never_fits_warning(cluster: &ClusterState, pod: &PodInfo) -> Optio
     let (node, reason) = reasons
         .iter()
         .min_by_key(|(node, _)| (!node.facts().is_some_and(selects), node.reported.is_none(), &node.name))?;
-    Some(format!("no present node can ever hold this pod; on {}, {}", node.name, reason.seen_from(&pod.id.namespace)))
+    Some(format!(
+        "no present node can ever hold this pod; on {}, {}",
+        node.name,
+        reason.redacted_for(&pod.id.namespace)
+    ))
 }
 
 /// Why the node could not take the pod even if it were empty.

@@ -82,7 +82,7 @@ impl PlacementCore {
     }
 
     /// Whether the next leader can start without waiting.
-    pub fn is_settled(&self, now: MonotonicTime) -> bool {
+    pub fn is_safe_to_hand_over(&self, now: MonotonicTime) -> bool {
         !self.cluster.pods.has_reservations() && now >= self.cluster.takeover_ends
     }
 
@@ -178,7 +178,7 @@ impl PlacementCore {
     }
 
     /// What a PodDisruptionBudget selects, and how many disruptions it allows.
-    pub fn set_budget(&mut self, id: &ObjectId, budget: Option<(Selector, i32)>) {
+    pub fn set_disruption_budget(&mut self, id: &ObjectId, budget: Option<(Selector, i32)>) {
         self.preemptor.set_budget(id.into(), budget, &mut self.unschedulable);
     }
 
@@ -293,7 +293,7 @@ impl PlacementCore {
 
     // Metrics and tools.
 
-    pub fn waiting_pods(&self) -> usize {
+    pub fn unschedulable_count(&self) -> usize {
         self.unschedulable.len()
     }
 
@@ -302,7 +302,7 @@ impl PlacementCore {
     }
 
     /// Why no node that is present could take the pod, even if it were empty.
-    pub fn warning(&self, pod: &PodInfo) -> Option<String> {
+    pub fn never_fits_warning(&self, pod: &PodInfo) -> Option<String> {
         inspect::never_fits_warning(&self.cluster, pod)
     }
 
@@ -354,7 +354,7 @@ impl PlacementCore {
     }
 
     /// For a core that is never polled.
-    pub fn discard_effects(&mut self) {
+    pub fn discard_actions(&mut self) {
         self.actions.clear();
     }
 }

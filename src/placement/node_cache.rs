@@ -13,15 +13,13 @@ use super::filter_cache::NodeGeneration;
 use super::node_info::{AssignedPod, Expectation, NodeInfo, NodeObject, ReportedKubelet};
 use super::{MonotonicTime, PlacementAction, PlacementSettings};
 use crate::api::node_report::Report;
-use crate::api::version::minor_version;
+use crate::api::version::{TESTED_MINOR, minor_version};
 use crate::kubelet::HardwareInterner;
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, Uid};
 
 /// How long an expected pod counts on a node without a Binding. It covers the scheduler's longest back-off.
 const EXPECTATION_LIFETIME: Duration = Duration::from_secs(11);
-/// The newest minor version of Kubernetes whose kubelet the model has been run against.
-const NEWEST_TESTED_MINOR: u32 = 34;
 
 /// A node's position in the [`NodeCache`], and its bit in a set of nodes. Reused once nothing names the node.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -118,7 +116,7 @@ impl NodeCache {
         if self.get(name).and_then(|node| node.object.as_ref()) != object.as_ref() {
             let index = self.index_for(name);
             self.edit_and_invalidate(index, |node| node.set_object(object));
-            actions.extend(self.edit(index, NodeInfo::request_mark));
+            actions.extend(self.edit(index, NodeInfo::request_reported_annotation));
         }
     }
 
@@ -136,7 +134,7 @@ impl NodeCache {
         let reported = report.map(|report| ReportedKubelet::new(report, &mut self.hardware, now));
         self.edit_and_invalidate(index, |node| node.set_report(reported, actions));
         actions.extend(untested.map(|version| PlacementAction::UntestedKubelet(self[index].reported_id(), version)));
-        actions.extend(self.edit(index, NodeInfo::request_mark));
+        actions.extend(self.edit(index, NodeInfo::request_reported_annotation));
     }
 
     pub fn set_heartbeat(
@@ -248,5 +246,5 @@ impl NodeCache {
 }
 
 fn is_untested(version: &str) -> bool {
-    !version.is_empty() && minor_version(version).is_none_or(|minor| minor > NEWEST_TESTED_MINOR)
+    !version.is_empty() && minor_version(version).is_none_or(|minor| minor > TESTED_MINOR)
 }

@@ -9,7 +9,7 @@ use super::numa_fit::predict;
 use super::{MonotonicTime, PlacementAction, PlacementSettings};
 use crate::api::meta;
 use crate::api::node::NodeView;
-use crate::api::node_report::{HeldPod, HeldState, REPORTED_ANNOTATION, Report};
+use crate::api::node_report::{REPORTED_ANNOTATION, Report, ReportedPod, ReportedPodState};
 use crate::kubelet::{EquivalenceHash, HardwareInterner, Kubelet};
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::pod_info::{KubeletPhase, PodInfo};
@@ -77,7 +77,7 @@ pub(super) struct ReportedKubelet {
 
 impl ReportedKubelet {
     pub fn new(mut report: Arc<Report>, hardware: &mut HardwareInterner, now: MonotonicTime) -> Self {
-        let model = hardware.model(&mut report);
+        let model = hardware.kubelet_from_report(&mut report);
         Self { equivalence_hash: model.as_ref().ok().map(Kubelet::equivalence_hash), report, model, received_at: now }
     }
 }
@@ -149,7 +149,7 @@ impl NodeInfo {
         self.reported.as_ref()?.model.as_ref().ok()
     }
 
-    /// The model's, if the report is current.
+    /// The kubelet model's equivalence hash, if the report is current.
     pub fn equivalence_hash(&self) -> Option<EquivalenceHash> {
         self.reported.as_ref()?.equivalence_hash.filter(|_| self.report_is_current)
     }
@@ -231,8 +231,8 @@ impl NodeInfo {
         self.update_derived();
     }
 
-    /// Once, for a Node that has a report and no mark.
-    pub fn request_mark(&mut self) -> Option<PlacementAction> {
+    /// Returns, once only, the action that annotates the Node as having had a report.
+    pub fn request_reported_annotation(&mut self) -> Option<PlacementAction> {
         let object = self.object.as_ref()?;
         if self.report()?.node_uid != object.uid || object.marked || self.mark_requested {
             return None;
@@ -280,7 +280,7 @@ impl NodeInfo {
         }
         if let Some(ReportedKubelet { report, model: Ok(kubelet), equivalence_hash, .. }) = &mut self.reported {
             let held_pods = &mut Arc::make_mut(report).pods;
-            held_pods.retain(|_, held| held.state == HeldState::Admitted);
+            held_pods.retain(|_, held| held.state == ReportedPodState::Admitted);
             for uid in &self.in_flight.terminating {
                 kubelet.remove_pod(uid);
                 held_pods.remove(uid);
@@ -290,7 +290,7 @@ impl NodeInfo {
                 kubelet.add_pod(pod.kubelet_uid().clone(), &assignment.allocation);
                 let containers = assignment.allocation.holdings().map(|(name, held)| (name.clone(), held)).collect();
                 let ObjectId { namespace, name, .. } = pod.id.clone();
-                let held = HeldPod { namespace, name, state: HeldState::Admitted, containers };
+                let held = ReportedPod { namespace, name, state: ReportedPodState::Admitted, containers };
                 held_pods.insert(pod.kubelet_uid().clone(), held);
             }
             *equivalence_hash = Some(kubelet.equivalence_hash());
@@ -313,7 +313,7 @@ impl NodeInfo {
             }
             let pins = model.as_ref().map_or(true, |kubelet| kubelet.pins(&pod.facts.shape));
             let arriving = match report.pods.get(pod.kubelet_uid()) {
-                Some(held) => held.state == HeldState::Admitting,
+                Some(held) => held.state == ReportedPodState::Admitting,
                 // A mirror pod appears only after its static pod was admitted.
                 None => !reported && pod.static_uid.is_none(),
             };
@@ -324,8 +324,8 @@ impl NodeInfo {
         self.in_flight.arriving.sort_by_key(|(since, _)| *since);
         for (uid, held) in report.pods.iter().filter(|(_, held)| !held.containers.is_empty()) {
             match held.state {
-                HeldState::Admitting if !known.contains(uid) => self.in_flight.unknown_arrivals += 1,
-                HeldState::Admitted if !staying.contains(uid) => self.in_flight.terminating.push(uid.clone()),
+                ReportedPodState::Admitting if !known.contains(uid) => self.in_flight.unknown_arrivals += 1,
+                ReportedPodState::Admitted if !staying.contains(uid) => self.in_flight.terminating.push(uid.clone()),
                 _ => {}
             }
         }

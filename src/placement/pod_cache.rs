@@ -23,7 +23,7 @@ use crate::model::{Name, NamespacedName, Uid};
 
 /// How soon an overdue reservation is verified again, if the read failed or showed the pod bound.
 const VERIFY_INTERVAL: Duration = Duration::from_secs(5);
-/// How long a pod whose Bindings keep failing backs off, in bind deadlines. The first lets its reservations end.
+/// How long a pod whose Bindings keep failing backs off, in bind deadlines. Its reservations end during the first.
 const BACKOFF_DEADLINES: u32 = 5;
 
 #[derive(Clone, Default)]
@@ -44,7 +44,7 @@ struct PodState {
     nodes: SmallVec<[NodeIndex; 1]>,
     /// False for a pod that the binding webhook allowed to be created, until the informer shows it.
     exists: bool,
-    /// Since when its Bindings have been allowed as a pinning pod's, time after time, without its being bound.
+    /// For a pinning pod: the start of its current run of allowed Bindings, none of which has bound it.
     allowed_since: Option<MonotonicTime>,
     backoff_until: MonotonicTime,
 }

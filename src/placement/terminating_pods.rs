@@ -2,7 +2,7 @@
 //! Since more free capacity can turn an admission into a rejection, a pod must pass however that goes.
 
 use super::numa_fit::{NumaFit, predict};
-use crate::api::node_report::{Core, Holding, Report};
+use crate::api::node_report::{Core, Report, ReportedAllocation};
 use crate::kubelet::{Kubelet, NumaAssignment, NumaMask, PodAllocation};
 use crate::model::reason::PlacementReason;
 use crate::model::{Reason, Uid};
@@ -43,7 +43,7 @@ pub(super) fn predict_for_every_release(fit: NumaFit<'_>, kubelet: &Kubelet) -> 
     Ok(assignment)
 }
 
-fn numa_nodes_of(holding: &Holding, report: &Report) -> NumaMask {
+fn numa_nodes_of(holding: &ReportedAllocation, report: &Report) -> NumaMask {
     let has_cpu = |cores: &[Core]| cores.iter().any(|core| core.cpus.iter().any(|cpu| holding.cpus.contains(cpu)));
     let of_cpus = report.numa_nodes.iter().filter(|node| has_cpu(&node.cores)).map(|node| node.id);
     let pools = holding.devices.iter().filter_map(|(resource, ids)| Some((report.devices.get(resource)?, ids)));

@@ -187,7 +187,7 @@ impl UnschedulablePod {
         if let Some(current) = cluster.pods.get(self.pod.uid()) {
             self.pod = current.clone();
         }
-        let filter = PodFilter::new(cluster, &self.pod, cluster.context(now, Some(Expectation::Activated)));
+        let filter = PodFilter::pre_filter(cluster, &self.pod, cluster.context(now, Some(Expectation::Activated)));
         self.has_quota = filter.is_ok();
         let filter = filter.ok()?;
         let fits = |index: &NodeIndex| {
@@ -198,10 +198,11 @@ impl UnschedulablePod {
     }
 
     fn explanation(&self, cluster: &ClusterState, preemptor: &PodPreemptor, now: MonotonicTime) -> Option<String> {
-        let filter = match PodFilter::new(cluster, &self.pod, cluster.context(now, Some(Expectation::PassedFilter))) {
-            Ok(filter) => filter,
-            Err(reason) => return Some(format!("No node can take this pod: {reason}.")),
-        };
+        let filter =
+            match PodFilter::pre_filter(cluster, &self.pod, cluster.context(now, Some(Expectation::PassedFilter))) {
+                Ok(filter) => filter,
+                Err(reason) => return Some(format!("No node can take this pod: {reason}.")),
+            };
         if let Some((index, victims)) = preemptor.nomination_of(self.pod.uid()) {
             let node = &cluster.nodes[index].name;
             return Some(format!(
@@ -226,7 +227,7 @@ fn describe(mut refusals: Vec<(&Name, Reason)>, namespace: &str) -> Option<Strin
     let (in_full, rest) = refusals.split_at(refusals.len().min(NODES_IN_FULL));
     for alike in in_full.chunk_by(|(_, one), (_, next)| one == next) {
         let nodes: Vec<_> = alike.iter().map(|(node, _)| node.as_str()).collect();
-        let _ = write!(message, " On {}: {}.", nodes.join(", "), alike[0].1.seen_from(namespace));
+        let _ = write!(message, " On {}: {}.", nodes.join(", "), alike[0].1.redacted_for(namespace));
     }
     let mut causes = BTreeMap::<&str, usize>::new();
     for (_, reason) in rest {

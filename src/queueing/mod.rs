@@ -191,7 +191,7 @@ impl QueueingCore {
         let mut decisions = Decisions { events: self.workloads.take_events(), ..Decisions::default() };
         let mut heads = 0;
         while heads < HEADS_PER_CALL && !self.cache.is_admission_blocked() {
-            let Some(tree) = self.queues.next_busy(now) else { break };
+            let Some(tree) = self.queues.next_tree_to_schedule(now) else { break };
             heads += self.run_cycle(tree, &mut decisions, now);
         }
         Decisions { writes: self.workloads.take_writes(), tried: heads > 0, ..decisions }
@@ -199,7 +199,7 @@ impl QueueingCore {
 
     /// Reconciles as `decide` does, but admits and preempts nothing, and reports no events. The writes that have
     /// become due are left for a later `decide`, on this core or on a clone.
-    pub fn observe(&mut self, now: Timestamp) {
+    pub fn reconcile_without_scheduling(&mut self, now: Timestamp) {
         self.reconcile(now);
         self.workloads.take_events();
         self.workloads.compact_writes();
@@ -275,7 +275,7 @@ impl QueueingCore {
     fn reconcile_gangs(&mut self, now: Timestamp) {
         self.tas.update_cache(&self.workloads);
         for id in self.tas.take_due(now) {
-            match self.tas.check(id, &mut self.workloads, &self.cache.objects, now) {
+            match self.tas.reconcile_assignment(id, &mut self.workloads, &self.cache.objects, now) {
                 GangUpdate::None => {}
                 GangUpdate::Message => self.workloads.enqueue_write(id),
                 GangUpdate::UnhealthyNodes => self.reconcile_workload(id, now),
@@ -286,7 +286,7 @@ impl QueueingCore {
             for queue in self.cache.hierarchy.trees().flat_map(CohortTree::queues) {
                 if queue.uses_tas() && !self.queues.pending(queue).is_empty() {
                     self.queues.change(queue.tree).requeue_inadmissible();
-                    self.messages.watch(&queue.name);
+                    self.messages.recheck_after_cycle(&queue.name);
                 }
             }
         }
@@ -299,7 +299,7 @@ impl QueueingCore {
         let input = CycleInput { tree, topology: self.tas.cache(), strategies, now };
         let result = self.scheduler.schedule(&input, self.queues.tree_mut(id));
         if result.again {
-            self.queues.mark_busy(id);
+            self.queues.request_cycle(id);
         }
         self.messages.cycle_ran(tree);
         for workload in result.awaiting_min_run_time.iter().filter_map(|id| self.workloads.get(*id)) {
@@ -338,7 +338,7 @@ impl QueueingCore {
         decision.mark_overtaken(self.queues.pending(queue), &mut self.workloads, &mut self.messages, now);
         self.assume(id, decision.topology.as_ref(), now);
         self.usage_history.update_scores(&self.cache, &mut self.queues, &mut self.messages, &mut self.changed);
-        self.messages.make_way_for_admission(now);
+        self.messages.charge_admission_write(now);
     }
 
     /// Counts a new or changed admission in the cache and on the nodes, before its write is confirmed.
@@ -370,7 +370,7 @@ impl QueueingCore {
 
     /// When `next_explanation` may have something. It may be in the past.
     pub fn next_explanation_time(&self) -> Option<Timestamp> {
-        let has_cycles_to_run = self.queues.has_busy() && !self.cache.is_admission_blocked();
+        let has_cycles_to_run = self.queues.has_cycle_due() && !self.cache.is_admission_blocked();
         self.messages.next_deadline().filter(|_| !has_cycles_to_run)
     }
 }
@@ -392,7 +392,7 @@ impl QueueingCore {
     }
 
     /// What all of a Workload's pods count for, with defaults and transformations.
-    pub fn needs(&self, workload: &NamespacedName) -> Option<Resources> {
+    pub fn total_requests(&self, workload: &NamespacedName) -> Option<Resources> {
         let mut total = Resources::default();
         for (_, requests) in self.workloads.find(workload)?.total_requests(&self.cache.objects)?.by_pod_set() {
             total.add(&requests);

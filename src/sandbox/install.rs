@@ -17,7 +17,7 @@ use super::workspace::Workspace;
 /// Programs that are installed together.
 pub struct Bundle {
     pub title: &'static str,
-    /// Its folder in the cache. Rename it whenever `packages` changes.
+    /// Its directory in the cache. Rename it whenever `packages` changes.
     pub cache_entry: &'static str,
     pub packages: &'static [&'static str],
     pub programs: &'static [&'static str],
@@ -42,9 +42,9 @@ impl Bundle {
         find_program(program, &search_path()).map_or_else(|| Ok(self.ensure_installed(berth)?.join(program)), Ok)
     }
 
-    /// Returns the folder that holds the programs. It appears in one step, so it is never seen half filled.
+    /// Returns the directory that holds the programs. It appears in one step, so it is never seen half filled.
     pub(super) fn ensure_installed(&self, berth: &Path) -> Result<PathBuf> {
-        let (title, cache) = (self.title, cache_folder()?);
+        let (title, cache) = (self.title, cache_directory()?);
         let installed = cache.join(self.cache_entry);
         if installed.exists() {
             return Ok(installed);
@@ -85,10 +85,10 @@ impl Bundle {
     }
 }
 
-fn cache_folder() -> Result<PathBuf> {
+fn cache_directory() -> Result<PathBuf> {
     let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     let base = configured.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(base.context("there is no home folder to keep programs in; set XDG_CACHE_HOME")?.join("berth"))
+    Ok(base.context("there is no home directory to keep programs in; set XDG_CACHE_HOME")?.join("berth"))
 }
 
 /// The commands that fill `prefix`: micromamba if there is one, and else rattler in a Python environment of its own.
@@ -125,8 +125,8 @@ fn run_with_progress(workspace: &Workspace, command: Command, bar: &ProgressBar)
 }
 
 /// Counts a file with several names once, and leaves out the package index, whose size varies widely.
-fn bytes_under(folder: &Path, seen: &mut HashSet<u64>) -> u64 {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+fn bytes_under(directory: &Path, seen: &mut HashSet<u64>) -> u64 {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     let sizes = entries.map(|entry| match entry.metadata() {
         _ if entry.file_name() == "cache" => 0,
         Ok(metadata) if metadata.is_dir() => bytes_under(&entry.path(), seen),

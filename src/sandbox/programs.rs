@@ -36,9 +36,9 @@ impl Programs {
         if let Some(programs) = Self::find_in(search_path()) {
             return Ok(programs);
         }
-        let folder = KUBERNETES.ensure_installed(berth)?;
-        Self::find_in(vec![folder.clone()])
-            .with_context(|| format!("programs are missing from {}; delete it to install again", folder.display()))
+        let directory = KUBERNETES.ensure_installed(berth)?;
+        Self::find_in(vec![directory.clone()])
+            .with_context(|| format!("programs are missing from {}; delete it to install again", directory.display()))
     }
 
     /// Such as 34 for Kubernetes 1.34.3.
@@ -49,15 +49,15 @@ impl Programs {
     }
 
     /// The directory of our kubectl, unless PATH already leads to it.
-    pub(super) fn folder_to_put_on_path(&self) -> Option<&Path> {
+    pub(super) fn directory_to_put_on_path(&self) -> Option<&Path> {
         self.kubectl.parent().filter(|_| find_program("kubectl", &search_path()).as_ref() != Some(&self.kubectl))
     }
 
-    fn find_in(mut folders: Vec<PathBuf>) -> Option<Self> {
-        let api_server = find_program("kube-apiserver", &folders)?;
+    fn find_in(mut directories: Vec<PathBuf>) -> Option<Self> {
+        let api_server = find_program("kube-apiserver", &directories)?;
         // A kubectl or kubelet elsewhere on PATH may be of any version.
-        folders.insert(0, api_server.parent()?.to_owned());
-        let find = |name| find_program(name, &folders);
+        directories.insert(0, api_server.parent()?.to_owned());
+        let find = |name| find_program(name, &directories);
         Some(Self {
             api_server,
             etcd: find("etcd")?,
@@ -73,9 +73,13 @@ pub(super) fn search_path() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect()
 }
 
-pub(super) fn find_program(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+pub(super) fn find_program(name: &str, directories: &[PathBuf]) -> Option<PathBuf> {
     let runnable = |path: &PathBuf| path.metadata().is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0);
-    folders.iter().map(|folder| folder.join(name)).find(runnable).and_then(|path| std::path::absolute(path).ok())
+    directories
+        .iter()
+        .map(|directory| directory.join(name))
+        .find(runnable)
+        .and_then(|path| std::path::absolute(path).ok())
 }
 
 #[cfg(test)]
@@ -84,19 +88,20 @@ mod tests {
 
     use super::*;
 
-    fn folder_with(names: &[&str]) -> tempfile::TempDir {
-        let folder = tempfile::tempdir().unwrap();
+    fn directory_with(names: &[&str]) -> tempfile::TempDir {
+        let directory = tempfile::tempdir().unwrap();
         for name in names {
-            fs::write(folder.path().join(name), "").unwrap();
-            fs::set_permissions(folder.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
+            fs::write(directory.path().join(name), "").unwrap();
+            fs::set_permissions(directory.path().join(name), fs::Permissions::from_mode(0o755)).unwrap();
         }
-        folder
+        directory
     }
 
     #[test]
     fn prefers_the_programs_beside_the_api_server_and_needs_them_all() {
-        let stray = folder_with(&["kubectl", "etcd"]);
-        let set = folder_with(&["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"]);
+        let stray = directory_with(&["kubectl", "etcd"]);
+        let set =
+            directory_with(&["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"]);
         let programs = Programs::find_in(vec![stray.path().into(), set.path().into()]).unwrap();
         assert_eq!(programs.kubectl, set.path().join("kubectl"));
         assert_eq!(programs.etcd, stray.path().join("etcd"));

@@ -18,7 +18,7 @@ use crate::agent::summary::free_capacity;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::{ObjectId, annotation, label};
 use crate::api::node::NodeView;
-use crate::api::node_report::{HeldPod, HeldState, Report};
+use crate::api::node_report::{Report, ReportedPod, ReportedPodState};
 use crate::api::pod::PodView;
 use crate::api::{DEFAULT_NAMESPACE, Name, Uid};
 use crate::kubelet::scenario::Scenario;
@@ -124,7 +124,9 @@ impl SimulatedKubelet {
         let ObjectId { namespace, name, uid } = ObjectId::of(&pod.metadata);
         if pod.is_always_reported() {
             let containers = allocation.holdings().map(|(name, holding)| (name.clone(), holding)).collect();
-            self.report.pods.insert(uid.clone(), HeldPod { namespace, name, state: HeldState::Admitted, containers });
+            self.report
+                .pods
+                .insert(uid.clone(), ReportedPod { namespace, name, state: ReportedPodState::Admitted, containers });
         }
         self.running.insert(uid, (facts, Instant::now()));
         Ok(())

@@ -72,19 +72,19 @@ fn pod_in(request: &AdmissionRequest, mut view: PodView) -> PodInfo {
 }
 
 /// `Ok` allows, with the NUMA nodes to annotate, if any. `Err` is the message of a denial.
-async fn decide(
+async fn handle_review(
     placement: &PlacementController,
     request: &AdmissionRequest,
     phase: WebhookPhase,
 ) -> Result<Option<String>, String> {
     match bind_request(request).map_err(|error| format!("berth cannot read the object: {error}"))? {
-        Some(binding) => placement.decide_binding(&binding, phase).await,
+        Some(binding) => placement.respond_to_binding(&binding, phase).await,
         None => Ok(None),
     }
 }
 
 async fn check(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
-    match decide(&placement, &request, WebhookPhase::Validating).await {
+    match handle_review(&placement, &request, WebhookPhase::Validating).await {
         Ok(_) => request.allow(),
         Err(message) => request.deny(message),
     }
@@ -95,7 +95,7 @@ async fn annotate(State(placement): Placement, request: AdmissionRequest) -> Adm
     if placement.is_shadow() {
         return request.allow();
     }
-    let numa_nodes = match decide(&placement, &request, WebhookPhase::Mutating).await {
+    let numa_nodes = match handle_review(&placement, &request, WebhookPhase::Mutating).await {
         Ok(Some(numa_nodes)) => numa_nodes,
         Ok(None) => return request.allow(),
         Err(message) => return request.deny(message),
@@ -109,7 +109,9 @@ async fn annotate(State(placement): Placement, request: AdmissionRequest) -> Adm
 /// Counts an exempt pod, and never refuses.
 async fn observe(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
     if let Ok(Some(binding)) = bind_request(&request) {
-        _ = placement.decide_binding(&BindRequest { observe_only: true, ..binding }, WebhookPhase::Validating).await;
+        _ = placement
+            .respond_to_binding(&BindRequest { observe_only: true, ..binding }, WebhookPhase::Validating)
+            .await;
     }
     request.allow()
 }
@@ -129,6 +131,6 @@ async fn warn(State(placement): Placement, request: AdmissionRequest) -> Admissi
         let template = request.object::<PodController>().map(|controller| controller.spec.template);
         template.map(|PodTemplateView { metadata, spec }| PodView { metadata, spec, ..PodView::default() })
     };
-    let warning = view.ok().and_then(|view| placement.warning(&pod_in(&request, view)));
+    let warning = view.ok().and_then(|view| placement.never_fits_warning(&pod_in(&request, view)));
     request.allow().with_warnings(warning.map(|warning| format!("berth: {warning}")))
 }

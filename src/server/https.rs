@@ -41,7 +41,7 @@ pub struct ConnectionLimits {
 impl ConnectionLimits {
     /// An API server has at most 600 requests under way by default, and Go's clients drop an idle connection after
     /// 90 s, so they never race with the idle timeout.
-    pub const USUAL: Self = Self {
+    pub const DEFAULT: Self = Self {
         connections: 4096,
         per_address: 1024,
         handshake: Duration::from_secs(10),
@@ -205,7 +205,7 @@ mod tests {
 
     #[tokio::test]
     async fn one_address_cannot_take_every_connection() {
-        let server = start(ConnectionLimits { connections: 3, per_address: 2, ..ConnectionLimits::USUAL }).await;
+        let server = start(ConnectionLimits { connections: 3, per_address: 2, ..ConnectionLimits::DEFAULT }).await;
         let mut held = Vec::new();
         for from in [1, 1, 1, 2, 3] {
             held.push(connect(&server, from).await.ok());
@@ -219,14 +219,14 @@ mod tests {
     #[tokio::test]
     async fn a_client_that_stalls_at_any_stage_is_closed() {
         let short = Duration::from_millis(100);
-        let deadline = ConnectionLimits::USUAL.handshake / 2;
+        let deadline = ConnectionLimits::DEFAULT.handshake / 2;
         let mut silent =
-            TcpStream::connect(start(ConnectionLimits { handshake: short, ..ConnectionLimits::USUAL }).await.0)
+            TcpStream::connect(start(ConnectionLimits { handshake: short, ..ConnectionLimits::DEFAULT }).await.0)
                 .await
                 .unwrap();
         assert!(timeout(deadline, silent.read_to_end(&mut Vec::new())).await.is_ok());
 
-        let server = start(ConnectionLimits { idle: short, ..ConnectionLimits::USUAL }).await;
+        let server = start(ConnectionLimits { idle: short, ..ConnectionLimits::DEFAULT }).await;
         for sent in ["", "PRI * HTTP/2.0", "POST / HTTP/1.1\r\nhost: be", "GET / HTTP/1.1\r\nhost: berth\r\n\r\n"] {
             let mut stream = connect(&server, 1).await.unwrap();
             stream.write_all(sent.as_bytes()).await.unwrap();

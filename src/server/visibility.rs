@@ -120,7 +120,7 @@ impl FrontProxy {
     async fn recognises(&self, chain: &[Certificate]) -> bool {
         let mut cached = self.cached.lock().await;
         if cached.as_ref().is_none_or(|config| config.read_at.elapsed() > CACHE_TTL) {
-            match self.client.current(&stub("v1", "ConfigMap", "kube-system", AUTHENTICATION)).await {
+            match self.client.get_stored(&stub("v1", "ConfigMap", "kube-system", AUTHENTICATION)).await {
                 Ok(found) => {
                     let data = &found.unwrap_or_default()["data"];
                     let names = serde_json::from_str(text(&data["requestheader-allowed-names"])).unwrap_or_default();

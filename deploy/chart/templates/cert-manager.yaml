@@ -1,5 +1,5 @@
 {{- if eq .Values.certificates "cert-manager" }}
-# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped
+# Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:

@@ -1,4 +1,4 @@
-# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped
+# Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

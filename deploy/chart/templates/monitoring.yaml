@@ -1,5 +1,5 @@
 {{- if .Values.monitoring.enabled }}
-# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped
+# Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:

@@ -1,5 +1,5 @@
 {{- if (dig "berth" "queueing" true .Values.config) }}
-# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped
+# Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -14,7 +14,7 @@ use super::pod_resources::{Container, Pod, Topology};
 use super::stores::Store;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::{ObjectId, annotation};
-use crate::api::node_report::{HeldPod, HeldState, Holding, MemoryBlock};
+use crate::api::node_report::{MemoryBlock, ReportedAllocation, ReportedPod, ReportedPodState};
 use crate::api::pod::{MIRROR_ANNOTATION, PodView};
 use crate::api::{Name, Uid};
 
@@ -56,11 +56,11 @@ impl LocalPod {
         self.id.name == listed.name && self.id.namespace == listed.namespace
     }
 
-    fn held(&self, state: HeldState, mut containers: ContainerHoldings) -> HeldPod {
+    fn held(&self, state: ReportedPodState, mut containers: ContainerHoldings) -> ReportedPod {
         for (name, holding) in &mut containers {
             holding.init = self.plain_init_containers.contains(name);
         }
-        HeldPod { namespace: self.id.namespace.clone(), name: self.id.name.clone(), state, containers }
+        ReportedPod { namespace: self.id.namespace.clone(), name: self.id.name.clone(), state, containers }
     }
 }
 
@@ -91,7 +91,7 @@ struct UnknownPod {
 }
 
 impl PodTracker {
-    pub fn update(&mut self, sources: &PodSources, now: Instant) -> BTreeMap<Uid, HeldPod> {
+    pub fn update(&mut self, sources: &PodSources, now: Instant) -> BTreeMap<Uid, ReportedPod> {
         self.note_listed(sources);
         let mut pods = BTreeMap::new();
         // A static pod whose mirror was replaced is both present and deleted.
@@ -102,7 +102,7 @@ impl PodTracker {
                 continue;
             }
             let state = self.state(pod, deleted, sources);
-            if holdings.is_some() || state == HeldState::Admitted && !pod.terminal {
+            if holdings.is_some() || state == ReportedPodState::Admitted && !pod.terminal {
                 pods.insert(pod.id.uid.clone(), pod.held(state, holdings.cloned().unwrap_or_default()));
             }
         }
@@ -124,7 +124,7 @@ impl PodTracker {
         self.caught_up |= running().all(|pod| pod.is_mirror || self.once_listed.contains(&pod.id.uid));
     }
 
-    fn state(&self, pod: &LocalPod, deleted: bool, sources: &PodSources) -> HeldState {
+    fn state(&self, pod: &LocalPod, deleted: bool, sources: &PodSources) -> ReportedPodState {
         let entry = sources.entry_of(pod);
         let active = if deleted || pod.terminal {
             // Only the kubelet knows when it lets go: the phase may be someone else's work, and its watch may lag.
@@ -135,9 +135,9 @@ impl PodTracker {
             entry.is_some() || !self.once_listed.contains(&pod.id.uid)
         };
         match (active, pod.started) {
-            (false, _) => HeldState::Ended,
-            (true, false) => HeldState::Admitting,
-            (true, true) => HeldState::Admitted,
+            (false, _) => ReportedPodState::Ended,
+            (true, false) => ReportedPodState::Admitting,
+            (true, true) => ReportedPodState::Admitted,
         }
     }
 
@@ -187,12 +187,13 @@ impl PodSources<'_> {
 
 impl UnknownPod {
     /// An unknown pod is a static pod without a mirror, a pod that our watch has yet to show, or a leftover.
-    fn held(&self, sources: &PodSources, now: Instant) -> HeldPod {
-        let mut pod = HeldPod { state: HeldState::Ended, containers: self.holdings.clone(), ..HeldPod::default() };
+    fn held(&self, sources: &PodSources, now: Instant) -> ReportedPod {
+        let mut pod =
+            ReportedPod { state: ReportedPodState::Ended, containers: self.holdings.clone(), ..ReportedPod::default() };
         let settled = now.duration_since(self.unchanged_since) >= MAX_ADMISSION_STEP;
         if let Some(entry) = sources.unexplained().find(|entry| self.shows_in(entry) && self.fits(entry)) {
             (pod.namespace, pod.name) = (entry.namespace.as_str().into(), entry.name.as_str().into());
-            pod.state = if settled { HeldState::Admitted } else { HeldState::Admitting };
+            pod.state = if settled { ReportedPodState::Admitted } else { ReportedPodState::Admitting };
             for (name, holding) in &mut pod.containers {
                 holding.init = entry.containers.iter().all(|container| *name != container.name);
             }
@@ -200,7 +201,7 @@ impl UnknownPod {
             // So far only an init container may hold something, and the list does not show those.
             let is_open = |entry: &&Pod| !self.inherited || sources.owner_of(entry).is_none();
             if sources.unexplained().filter(is_open).any(|entry| self.fits(entry)) {
-                pod.state = HeldState::Admitting;
+                pod.state = ReportedPodState::Admitting;
             }
         }
         pod
@@ -218,7 +219,7 @@ impl UnknownPod {
 }
 
 fn covers(holdings: &ContainerHoldings, entry: &Pod) -> bool {
-    let nothing = Holding::default();
+    let nothing = ReportedAllocation::default();
     entry.containers.iter().all(|listed| same(holdings.get(listed.name.as_str()).unwrap_or(&nothing), listed))
 }
 
@@ -226,7 +227,7 @@ fn holds_something(container: &Container) -> bool {
     !(container.cpus.is_empty() && container.devices.is_empty() && container.memory.is_empty())
 }
 
-fn within(held: &Holding, listed: &Container) -> bool {
+fn within(held: &ReportedAllocation, listed: &Container) -> bool {
     let cpus: CpuSet = listed.cpus.iter().filter_map(|cpu| u32::try_from(*cpu).ok()).collect();
     let has_device = |resource: &Name, id: &Name| {
         listed.devices.iter().any(|entry| *resource == entry.resource && entry.ids.iter().any(|listed| id == listed))
@@ -242,7 +243,7 @@ fn within(held: &Holding, listed: &Container) -> bool {
         && held.memory.iter().all(has_block)
 }
 
-fn same(held: &Holding, listed: &Container) -> bool {
+fn same(held: &ReportedAllocation, listed: &Container) -> bool {
     within(held, listed)
         && held.cpus.len() == listed.cpus.len()
         && held.memory.len() == listed.memory.len()

@@ -31,7 +31,7 @@ fn with_sources<T>(read: Read, use_them: impl FnOnce(&PodSources) -> T) -> T {
     }
     let mut checkpoints: BTreeMap<Uid, ContainerHoldings> = BTreeMap::new();
     for [uid, container, cpus] in read.held.iter().map(|text| parts(text)) {
-        let holding = Holding { cpus: cpus.parse().unwrap(), ..Holding::default() };
+        let holding = ReportedAllocation { cpus: cpus.parse().unwrap(), ..ReportedAllocation::default() };
         checkpoints.entry(uid.into()).or_default().insert(container.into(), holding);
     }
     let entry = |[name, cpus]: [&str; 2]| {

@@ -16,7 +16,7 @@ use self::flags::Flags;
 use super::files::{self, DEFAULT_KUBELET_DIR, Paths};
 use super::problems;
 use crate::api::Name;
-use crate::api::node_report::{KubeletSettings, Problem};
+use crate::api::node_report::{KubeletSettings, ReportProblem};
 
 /// Where installers put the config file, besides `config.yaml` in the kubelet's root directory.
 const WELL_KNOWN_FILES: [&str; 7] = [
@@ -51,7 +51,7 @@ struct KubeletConfigFields {
 }
 
 /// `arguments` are the running kubelet's, where the agent can see them.
-pub(super) fn load(paths: &Paths, arguments: Option<&[String]>) -> Result<LoadedSettings, Problem> {
+pub(super) fn load(paths: &Paths, arguments: Option<&[String]>) -> Result<LoadedSettings, ReportProblem> {
     let mut loader = SettingsLoader { paths, flags: Flags::default(), config: Value::Object(Map::new()), newest: None };
     loader.flags = match arguments {
         Some(arguments) => Flags::parse(arguments),
@@ -78,7 +78,7 @@ struct SettingsLoader<'a> {
 }
 
 impl SettingsLoader<'_> {
-    fn kubeadm_flags(&mut self) -> Result<Flags, Problem> {
+    fn kubeadm_flags(&mut self) -> Result<Flags, ReportProblem> {
         let path = self.paths.kubelet_dir.join(KUBEADM_FLAGS);
         let bytes = files::read(&path).map_err(|error| problems::unreadable(&path, &error))?;
         self.note_change(&path);
@@ -94,14 +94,14 @@ impl SettingsLoader<'_> {
         })
     }
 
-    fn merge_file(&mut self, path: &Path) -> Result<(), Problem> {
+    fn merge_file(&mut self, path: &Path) -> Result<(), ReportProblem> {
         json_patch::merge(&mut self.config, &read_config(path)?);
         self.note_change(path);
         Ok(())
     }
 
     /// Every `*.conf` below the directory, in the order of their names.
-    fn merge_dir(&mut self, dir: &Path, depth: usize) -> Result<(), Problem> {
+    fn merge_dir(&mut self, dir: &Path, depth: usize) -> Result<(), ReportProblem> {
         let entries = fs::read_dir(dir).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let mut entries = entries.map_err(|error| problems::unreadable(dir, &error))?;
         entries.sort_by_key(fs::DirEntry::file_name);
@@ -123,7 +123,7 @@ impl SettingsLoader<'_> {
         self.newest = self.newest.take().max(changed.map(|time| (time, path.to_owned())));
     }
 
-    fn finish(mut self) -> Result<LoadedSettings, Problem> {
+    fn finish(mut self) -> Result<LoadedSettings, ReportProblem> {
         if let Some(config) = self.config.as_object_mut() {
             self.flags.apply(config);
         }
@@ -145,7 +145,7 @@ impl SettingsLoader<'_> {
 }
 
 /// Installers leave unused files behind, so more than one is as bad as none.
-fn well_known_file(paths: &Paths) -> Result<PathBuf, Problem> {
+fn well_known_file(paths: &Paths) -> Result<PathBuf, ReportProblem> {
     let elsewhere = WELL_KNOWN_FILES.map(|path| paths.on_host(Path::new(path)));
     let candidates = std::iter::once(paths.kubelet_dir.join("config.yaml")).chain(elsewhere);
     // Most installers keep a kubeconfig in kubelet.conf, which is no fault.
@@ -161,7 +161,7 @@ fn well_known_file(paths: &Paths) -> Result<PathBuf, Problem> {
     }
 }
 
-fn read_config(path: &Path) -> Result<Value, Problem> {
+fn read_config(path: &Path) -> Result<Value, ReportProblem> {
     let bytes = files::read(path).map_err(|error| problems::unreadable(path, &error))?;
     let bytes = bytes.ok_or_else(|| problems::unreadable(path, &"there is no such file"))?;
     let invalid = |cause: &dyn std::fmt::Display| problems::settings_invalid(&path.display(), cause);

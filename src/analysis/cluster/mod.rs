@@ -30,7 +30,7 @@ pub(super) const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// Takes any number of changes. The cores can be read only through [`Self::snapshot`], which brings them up to date.
 #[derive(Clone)]
-pub struct ClusterState {
+pub struct ClusterModel {
     config: Arc<Config>,
     now: Timestamp,
     permissions: ReadPermissions,
@@ -45,7 +45,7 @@ pub struct ClusterState {
     is_stale: bool,
 }
 
-impl ClusterState {
+impl ClusterModel {
     pub fn new(config: Arc<Config>, now: Timestamp, permissions: ReadPermissions) -> Self {
         Self {
             store: ObjectStore::default(),
@@ -101,9 +101,9 @@ impl ClusterState {
     pub fn snapshot(&mut self) -> ClusterSnapshot<'_> {
         if self.is_stale {
             self.assume_agents_alive();
-            self.placement.discard_effects();
+            self.placement.discard_actions();
             self.sync_topology_nodes();
-            self.queueing.observe(self.now);
+            self.queueing.reconcile_without_scheduling(self.now);
             self.is_stale = false;
         }
         ClusterSnapshot(self)

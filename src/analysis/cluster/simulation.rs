@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::ClusterState;
+use super::ClusterModel;
 use crate::analysis::summary::admission_state;
 use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadPhase};
 use crate::api::kueue::{self, Conditions, Workload, condition, new_condition, reason};
@@ -20,7 +20,7 @@ const MAX_ROUNDS: usize = 10_000;
 
 #[derive(Clone)]
 pub struct Simulation {
-    pub cluster: ClusterState,
+    pub cluster: ClusterModel,
     pub log: SimulationLog,
     written: BTreeSet<NamespacedName>,
     /// Evicted Workloads whose jobs stop in the next round.
@@ -44,7 +44,7 @@ pub struct Eviction {
 }
 
 impl Simulation {
-    pub fn new(mut cluster: ClusterState) -> Self {
+    pub fn new(mut cluster: ClusterModel) -> Self {
         cluster.assume_agents_alive();
         cluster.placement.assume_in_flight_pods_admitted();
         let stopping = cluster.store.workloads().iter().filter(|(_, it)| it.phase == WorkloadPhase::Stopping);
@@ -84,7 +84,7 @@ impl Simulation {
             if writes.is_empty() && stopping.is_empty() {
                 match self.cluster.queueing.next_deadline().filter(|due| *due <= end) {
                     Some(due) => self.clock = self.clock.max(due),
-                    None => return self.cluster.placement.discard_effects(),
+                    None => return self.cluster.placement.discard_actions(),
                 }
             }
             for write in writes {
@@ -142,7 +142,7 @@ impl Simulation {
     fn stop_job(&mut self, key: &NamespacedName) {
         let workload = self.cluster.store.workload(key).filter(|it| WorkloadPhase::of(it) == WorkloadPhase::Stopping);
         let Some(mut workload) = workload else { return };
-        let Some(evicted) = workload.status.conditions.holding(condition::EVICTED).cloned() else { return };
+        let Some(evicted) = workload.status.conditions.find_true(condition::EVICTED).cloned() else { return };
         let now = self.cluster.now;
         let is_requeued = matches!(&*evicted.reason, reason::PREEMPTED | reason::NODE_FAILURES);
         let requeued = new_condition(condition::REQUEUED, is_requeued, &evicted.reason, &evicted.message, now);

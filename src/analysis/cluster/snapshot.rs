@@ -2,19 +2,19 @@
 
 use std::ops::Deref;
 
-use super::ClusterState;
+use super::ClusterModel;
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, NamespacedName};
 use crate::placement::PlacementCore;
 use crate::queueing::{QueueRef, QueueingCore};
 
 /// A [`ClusterState`] whose cores are up to date. No object can change while the snapshot borrows it.
-pub struct ClusterSnapshot<'a>(pub(super) &'a mut ClusterState);
+pub struct ClusterSnapshot<'a>(pub(super) &'a mut ClusterModel);
 
 impl Deref for ClusterSnapshot<'_> {
-    type Target = ClusterState;
+    type Target = ClusterModel;
 
-    fn deref(&self) -> &ClusterState {
+    fn deref(&self) -> &ClusterModel {
         self.0
     }
 }

@@ -91,7 +91,7 @@ pub fn explain(snapshot: &ClusterSnapshot, key: &NamespacedName, pod: Option<&Na
         ..Explanation::default()
     };
     let describe = |kind| {
-        let condition = workload.status.conditions.holding(kind);
+        let condition = workload.status.conditions.find_true(kind);
         condition.map(|it| format!("{}: {}", it.reason, it.message)).unwrap_or_default()
     };
     match (&reason, summary.phase) {

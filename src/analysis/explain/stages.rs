@@ -38,7 +38,7 @@ pub(super) fn explain_stages(
     workload: &Workload,
     reason: Option<&PendingReason>,
 ) {
-    let needs = snapshot.queueing().needs(key).unwrap_or_default();
+    let needs = snapshot.queueing().total_requests(key).unwrap_or_default();
     let row = explanation.cluster_queue.as_ref().and_then(|queue| find_queue(queue_tree(snapshot), queue));
     if let Some(row) = row.filter(|row| row.kind == "ClusterQueue") {
         explanation.quotas = row.quotas.into_iter().filter(|quota| needs.find(&quota.resource).is_some()).collect();

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::suggestion::{CommandTarget, SuggestedChange, Suggestion, largest_request, other_queues, steps_of};
 use crate::analysis::cluster::Simulation;
-use crate::analysis::{ClusterSnapshot, ClusterState, ObjectStore, RawManifest, ResourceKind, WorkloadPhase, count};
+use crate::analysis::{ClusterModel, ClusterSnapshot, ObjectStore, RawManifest, ResourceKind, WorkloadPhase, count};
 use crate::api::kueue::{ClusterQueue, PriorityClassKind, Workload};
 use crate::jobs::reconcile::Definitions;
 use crate::model::reason::{FlavorMismatch, InactiveReason, QueueReason};
@@ -22,7 +22,7 @@ const MAX_CHOICES: usize = 4;
 /// The objects that bear on one Workload. It borrows nothing, so the cluster's state can move on during the trials.
 pub struct WhatIf {
     key: NamespacedName,
-    empty: ClusterState,
+    empty: ClusterModel,
     objects: Vec<RawManifest>,
 }
 
@@ -92,7 +92,7 @@ impl WhatIf {
                 steps.push(step);
                 continue;
             }
-            let needs = snapshot.queueing().needs(&key).unwrap_or_default();
+            let needs = snapshot.queueing().total_requests(&key).unwrap_or_default();
             let queue = snapshot.queue_of(&key);
             let free_quota = queue.as_ref().map(|queue| snapshot.queueing().free_quota(queue)).unwrap_or_default();
             // Only the base and one clone are in memory at a time.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::analysis::jobs::{SubmitResult, submissions};
 use crate::analysis::manifest::{Diagnostic, Severity};
 use crate::analysis::pods::{pod_for, pod_info};
-use crate::analysis::{ClusterState, ObjectStore, RawManifest, ResourceKind, closest};
+use crate::analysis::{ClusterModel, ObjectStore, RawManifest, ResourceKind, closest};
 use crate::api::json::{items, text};
 use crate::api::kueue::{Workload, label};
 use crate::api::validate::label_field;
@@ -21,7 +21,7 @@ struct ReferenceChecker<'a> {
     diagnostics: Vec<Diagnostic>,
 }
 
-pub fn check(mut cluster: ClusterState, jobs: &[RawManifest], has_snapshot: bool) -> Vec<Diagnostic> {
+pub fn check(mut cluster: ClusterModel, jobs: &[RawManifest], has_snapshot: bool) -> Vec<Diagnostic> {
     let snapshot = cluster.snapshot();
     let mut checker = ReferenceChecker { store: snapshot.store(), has_snapshot, diagnostics: Vec::new() };
     checker.check_queues(snapshot.queueing());
@@ -55,14 +55,14 @@ fn misplaced_label(job: &Value) -> Option<String> {
 }
 
 /// What `berth why` would say of the job, where it has not been said of its queue.
-fn never_runs(cluster: &mut ClusterState, job: &RawManifest, workload: &Workload) -> Option<Diagnostic> {
+fn never_runs(cluster: &mut ClusterModel, job: &RawManifest, workload: &Workload) -> Option<Diagnostic> {
     let object = RawManifest::of_workload(workload);
     cluster.put(object.clone());
     let snapshot = cluster.snapshot();
     let why = snapshot.queueing().why(&object.key.namespaced_name(), snapshot.now());
     let why = why.filter(|why| why.resolvability() == Resolvability::Never);
     let has_nodes = snapshot.store().has(ResourceKind::Node);
-    let warning = |set| snapshot.placement().warning(&pod_info(&pod_for(&snapshot, workload, set))?);
+    let warning = |set| snapshot.placement().never_fits_warning(&pod_info(&pod_for(&snapshot, workload, set))?);
     let unplaceable = if has_nodes { workload.spec.pod_sets.iter().find_map(warning) } else { None };
     cluster.remove(&object.key);
     let knows_namespace = cluster.store().get(ResourceKind::Namespace, "", &object.key.namespace).is_some();

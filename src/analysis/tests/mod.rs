@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::cluster::Simulation;
 use super::jobs::{SubmitResult, submissions};
 use super::manifest::Manifests;
-use super::{ClusterState, SimulationInput};
+use super::{ClusterModel, SimulationInput};
 use crate::api::kueue::API_VERSION;
 use crate::model::NamespacedName;
 
@@ -26,7 +26,7 @@ fn input(objects: &[Value]) -> SimulationInput {
 }
 
 /// The cluster once the jobs among the objects have been submitted.
-fn settled(objects: &[Value]) -> ClusterState {
+fn settled(objects: &[Value]) -> ClusterModel {
     let SimulationInput { cluster, jobs, .. } = input(objects);
     let submitted = submissions(&cluster, &jobs);
     let mut simulation = Simulation::new(cluster);
@@ -42,7 +42,7 @@ fn settled(objects: &[Value]) -> ClusterState {
     reloaded
 }
 
-fn workload_of(cluster: &ClusterState, job: &str) -> NamespacedName {
+fn workload_of(cluster: &ClusterModel, job: &str) -> NamespacedName {
     cluster.store().workloads().iter().find(|(_, it)| it.owners[0].key.name == job).unwrap().0.clone()
 }
 

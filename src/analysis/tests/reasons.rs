@@ -202,8 +202,8 @@ fn every_reason_of_the_kubelet() {
     let needs = |resource, amount| {
         vec![NumaNeed { resource: n(resource), amount: units(amount), free: vec![units(2), units(3)] }]
     };
-    let pod = ObjectId { namespace: n("red"), name: n("p"), uid: n("u") };
-    let group = MemoryGroup { nodes: [0, 1].into_iter().collect(), holders: vec![pod] };
+    let pod = ObjectId { namespace: n("red"), name: n("p"), uid: "u".into() };
+    let group = MemoryGroup { nodes: [0, 1].into_iter().collect(), pods: vec![pod] };
     let tie = InitTie { container: n("setup"), resource: n("cpu"), nodes: [0].into_iter().collect() };
     let out_of = |resource, amount| KubeletCause::OutOf {
         resource: n(resource),
@@ -239,10 +239,10 @@ fn every_reason_of_the_kubelet() {
         BadReport("it lists no CPU".into()) => NotNow, "cannot be used: it lists no CPU";
         TooManyCases => NotNow, "too many ways to place the pod";
     });
-    check(cases! { Nondeterminism, |chance| KubeletReason::from(out_of("cpu", 5)).by_chance(chance).into();
+    check(cases! { Nondeterminism, |chance| KubeletReason::from(out_of("cpu", 5)).with_nondeterminism(chance).into();
         DevicePick => NotNow, "picks devices at random, and after some picks the pod needs 5 CPUs";
         InitMemory => NotNow, "about to give back memory, and it may be that the pod needs 5 CPUs";
-        PurgeOrder => NotNow, "in random order, and it may be that the pod needs 5 CPUs";
+        ReleaseOrder => NotNow, "in random order, and it may be that the pod needs 5 CPUs";
         UnseenDevices => NotNow, "where its unhealthy devices are, and it may be that the pod needs 5 CPUs";
     });
 }

@@ -7,9 +7,9 @@ use crate::analysis::explain::{
     Explanation, JobState, StageStatus, SuggestedChange, WhatIf, explain, explain_without_workload,
 };
 use crate::analysis::node_map::{allocations, node_rows};
-use crate::analysis::{ClusterState, RawManifest, ReadPermissions, ResourceKind, WorkloadPhase};
+use crate::analysis::{ClusterModel, RawManifest, ReadPermissions, ResourceKind, WorkloadPhase};
 
-fn why(cluster: &ClusterState, job: &str) -> Explanation {
+fn why(cluster: &ClusterModel, job: &str) -> Explanation {
     let key = workload_of(cluster, job);
     let mut cluster = cluster.clone();
     let snapshot = cluster.snapshot();
@@ -131,7 +131,7 @@ fn a_tenant_gets_the_published_reason_and_what_it_suggests() {
     let own = |kind: &ResourceKind| {
         (*kind, matches!(kind, ResourceKind::LocalQueue | ResourceKind::Workload).then(|| "team".into()))
     };
-    let mut cluster = ClusterState::new(
+    let mut cluster = ClusterModel::new(
         whole.config().clone(),
         whole.now(),
         ReadPermissions { limited: ResourceKind::ALL.iter().map(own).collect(), lacks_config: true },

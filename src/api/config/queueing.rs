@@ -71,7 +71,7 @@ pub enum RequeuingTimestamp {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct FairSharing {
+pub struct FairSharingConfig {
     pub preemption_strategies: Vec<PreemptionStrategy>,
 }
 
@@ -105,7 +105,7 @@ impl Default for AdmissionFairSharing {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Resources {
+pub struct ResourcesConfig {
     pub quota_check_strategy: QuotaCheckStrategy,
     pub exclude_resource_prefixes: Vec<String>,
     pub transformations: Vec<Transformation>,

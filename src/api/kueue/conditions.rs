@@ -31,12 +31,12 @@ pub trait Conditions {
     fn set(&mut self, condition: Condition) -> bool;
 
     /// The condition, if its status is `True`.
-    fn holding(&self, kind: &str) -> Option<&Condition> {
+    fn find_true(&self, kind: &str) -> Option<&Condition> {
         self.of_type(kind).filter(|condition| condition.status == "True")
     }
 
     fn is_true(&self, kind: &str) -> bool {
-        self.holding(kind).is_some()
+        self.find_true(kind).is_some()
     }
 }
 

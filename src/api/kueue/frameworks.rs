@@ -89,13 +89,13 @@ impl Framework {
 /// One rule of a ClusterRole.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Right {
+pub struct RbacRule {
     pub api_groups: [String; 1],
     pub resources: Vec<String>,
     pub verbs: &'static [&'static str],
 }
 
-impl Right {
+impl RbacRule {
     fn new(group: &str, resource: &str, verbs: &'static [&'static str]) -> Self {
         Self { api_groups: [group.into()], resources: vec![resource.into()], verbs }
     }

@@ -27,11 +27,11 @@ pub struct Workload {
 
 impl Workload {
     /// Reads only the condition, as validation must. Decisions use `model::workload::AdmissionState`.
-    pub fn has_reservation(&self) -> bool {
+    pub fn has_quota_reserved_condition(&self) -> bool {
         self.status.conditions.is_true(condition::QUOTA_RESERVED)
     }
 
-    pub fn is_admitted(&self) -> bool {
+    pub fn has_admitted_condition(&self) -> bool {
         self.status.conditions.is_true(condition::ADMITTED)
     }
 

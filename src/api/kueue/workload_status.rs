@@ -69,7 +69,7 @@ impl WorkloadStatus {
         };
         self.admission = None;
         self.conditions.set(untrue(condition::QUOTA_RESERVED, why, message));
-        if let Some(admitted) = self.conditions.holding(condition::ADMITTED) {
+        if let Some(admitted) = self.conditions.find_true(condition::ADMITTED) {
             let ran = now.as_second().saturating_sub(admitted.last_transition_time.0.as_second()).max(0);
             let past = self.accumulated_past_execution_time_seconds.unwrap_or(0);
             self.accumulated_past_execution_time_seconds =

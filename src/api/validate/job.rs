@@ -27,7 +27,7 @@ pub fn job(job: &JobView) -> Problems {
 }
 
 pub fn job_update(job: &JobView, old: &JobView, has_default_queue: bool) -> Problems {
-    let mut problems = invariants(job).since(&invariants(old));
+    let mut problems = invariants(job).without_preexisting(&invariants(old));
     let minimum = |job: &JobView| meta::annotation(&job.metadata, annotation::JOB_MIN_PARALLELISM).map(str::to_owned);
     // A partly admitted Job may run with just its minimum, so the rule holds only when that is set.
     if minimum(job) != minimum(old) {

@@ -76,7 +76,7 @@ impl Problems {
     }
 
     /// Drops the problems that the object had before an update, so that it can still be repaired or deleted.
-    pub fn since(mut self, before: &Self) -> Self {
+    pub fn without_preexisting(mut self, before: &Self) -> Self {
         let before: BTreeSet<_> = before.0.iter().collect();
         self.0.retain(|problem| !before.contains(problem));
         self

@@ -50,7 +50,7 @@ pub fn pod_metadata_update(new: &ObjectMeta, old: &ObjectMeta) -> Problems {
             problems.add(annotation_field(key), FIXED);
         }
     }
-    if job::is_last_try(old) && !job::is_last_try(new) {
+    if job::is_not_retriable(old) && !job::is_not_retriable(new) {
         problems.add(annotation_field(annotation::RETRIABLE_IN_GROUP), "cannot change once it is \"false\"");
     }
     problems

@@ -89,7 +89,7 @@ pub fn resource_flavor(flavor: &ResourceFlavor) -> Problems {
 }
 
 pub fn resource_flavor_update(new: &ResourceFlavor, old: &ResourceFlavor) -> Problems {
-    let mut problems = resource_flavor(new).since(&resource_flavor(old));
+    let mut problems = resource_flavor(new).without_preexisting(&resource_flavor(old));
     let (new, old) = (&new.spec, &old.spec);
     // Admitted jobs have been placed by these fields.
     for (field, same) in [

@@ -25,7 +25,7 @@ pub fn topology(topology: &Topology) -> Problems {
 }
 
 pub fn topology_update(new: &Topology, old: &Topology) -> Problems {
-    let mut problems = topology(new).since(&topology(old));
+    let mut problems = topology(new).without_preexisting(&topology(old));
     if new.spec != old.spec {
         problems.add("spec.levels", "cannot change, as admitted jobs refer to them; create another Topology");
     }

@@ -22,8 +22,8 @@ pub fn workload(workload: &Workload) -> Problems {
         }
     }
     match &status.admission {
-        Some(held) if workload.has_reservation() => admission(workload, held, &mut problems),
-        None if workload.has_reservation() => {
+        Some(held) if workload.has_quota_reserved_condition() => admission(workload, held, &mut problems),
+        None if workload.has_quota_reserved_condition() => {
             problems.add("status.admission", "must be set while QuotaReserved is True")
         }
         _ => {}
@@ -104,20 +104,20 @@ fn pod_set_updates(workload: &Workload, problems: &mut Problems) {
 }
 
 pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
-    let mut problems = workload(new).since(&workload(old));
+    let mut problems = workload(new).without_preexisting(&workload(old));
     job::no_new_admission_gates(&new.metadata, &old.metadata, &mut problems);
-    if old.has_reservation() {
+    if old.has_quota_reserved_condition() {
         reserved_spec(new, old, &mut problems);
     }
-    if old.has_reservation() && new.has_reservation() {
+    if old.has_quota_reserved_condition() && new.has_quota_reserved_condition() {
         let now = |name: &str| new.status.reclaimable_pods.iter().find(|pods| pods.name == name).map(|pods| pods.count);
         for pods in old.status.reclaimable_pods.iter().filter(|pods| now(&pods.name).unwrap_or(0) < pods.count) {
             let message = format_args!("the quota has been given back; keep {:?} at {} or more", pods.name, pods.count);
             problems.add("status.reclaimablePods", message);
         }
     }
-    if new.is_admitted()
-        && old.is_admitted()
+    if new.has_admitted_condition()
+        && old.has_admitted_condition()
         && new.spec.maximum_execution_time_seconds != old.spec.maximum_execution_time_seconds
     {
         problems.add("spec.maximumExecutionTimeSeconds", HOLDS_QUOTA);
@@ -165,7 +165,7 @@ fn reserved_spec(new: &Workload, old: &Workload, problems: &mut Problems) {
             problems.add(format_args!("spec.podSets[{index}]"), HOLDS_QUOTA);
         }
     }
-    if new.has_reservation() && now.queue_name != before.queue_name {
+    if new.has_quota_reserved_condition() && now.queue_name != before.queue_name {
         problems.add("spec.queueName", HOLDS_QUOTA);
     }
     let renamed_class = [now, before].iter().all(|spec| {

@@ -50,7 +50,12 @@ impl JobCache {
 
     /// Returns whether the copy was taken.
     pub fn put_job(&mut self, key: JobKey, job: Box<GenericJob>, source: CopySource) -> bool {
-        let taken = self.is_current(&job.id, &job.version, self.job(&key).map(|cached| &cached.version), source);
+        let taken = self.is_current(
+            &job.id,
+            &job.resource_version,
+            self.job(&key).map(|cached| &cached.resource_version),
+            source,
+        );
         if taken {
             self.jobs.insert(key, job);
         }
@@ -64,7 +69,7 @@ impl JobCache {
 
     pub fn accepts_pod(&self, GatedPod { job, .. }: &GatedPod, source: CopySource) -> bool {
         let cached = self.pods.get(&NamespacedName::from(&job.id));
-        self.is_current(&job.id, &job.version, cached.map(|cached| &cached.job.version), source)
+        self.is_current(&job.id, &job.resource_version, cached.map(|cached| &cached.job.resource_version), source)
     }
 
     /// Returns the copy that it replaces.
@@ -93,7 +98,7 @@ impl JobCache {
 
     pub fn accepts_workload(&self, workload: &JobWorkload, source: CopySource) -> bool {
         let cached = self.workload(&NamespacedName::from(&workload.id));
-        self.is_current(&workload.id, &workload.version, cached.map(|cached| &cached.version), source)
+        self.is_current(&workload.id, &workload.resource_version, cached.map(|cached| &cached.resource_version), source)
     }
 
     /// Returns the copy that it replaces.
@@ -203,7 +208,7 @@ mod tests {
 
     fn job(uid: &str, version: &str) -> Box<GenericJob> {
         let id = ObjectId { namespace: "team".into(), name: "train".into(), uid: uid.into() };
-        Box::new(GenericJob { id, version: version.into(), ..GenericJob::default() })
+        Box::new(GenericJob { id, resource_version: version.into(), ..GenericJob::default() })
     }
 
     #[test]

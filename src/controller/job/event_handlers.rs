@@ -15,7 +15,7 @@ use super::executor::ObjectEvent;
 use super::job_kinds::{self, CurrentIntegrations};
 use crate::api::job::JobView;
 use crate::api::job_kind::{JobKind, JobKindStatus};
-use crate::api::kueue::{Conditions, Right, Workload, condition, framework, new_condition, reason};
+use crate::api::kueue::{Conditions, RbacRule, Workload, condition, framework, new_condition, reason};
 use crate::api::pod::PodView;
 use crate::controller::Manager;
 use crate::controller::object_change::ObjectChange;
@@ -23,7 +23,7 @@ use crate::controller::run::{self, InputSender};
 use crate::jobs::pod::GatedPod;
 use crate::jobs::serving::ServingKind;
 use crate::jobs::workload::JobWorkload;
-use crate::jobs::{Integration, IntegrationType, Integrations, batch_job, is_queued};
+use crate::jobs::{Integration, IntegrationRegistry, IntegrationType, batch_job, is_queued};
 use crate::k8s::ApiClient;
 use crate::k8s::informer::dynamic::{Availability, DynamicInformers, WatchedKind};
 use crate::k8s::informer::{SyncState, WatchEvent};
@@ -104,7 +104,7 @@ async fn other_kinds(
         tokio::time::sleep(run::SYNC_POLL).await;
     }
     let mut informers = DynamicInformers::new(client.kube().clone());
-    let mut watched = Arc::new(Integrations::default());
+    let mut watched = Arc::new(IntegrationRegistry::default());
     loop {
         let CurrentIntegrations { integrations, job_kinds } = current.borrow_and_update().clone();
         let changed = job_kinds::differences(&watched, &integrations);
@@ -142,8 +142,8 @@ fn watched_kind(kind: &Arc<Integration>, inputs: &Inputs) -> Option<WatchedKind>
     let rights = match kind.integration_type {
         // The first two have shared informers, and a Deployment matters only through its pods.
         IntegrationType::Job | IntegrationType::Pod | IntegrationType::Serving(ServingKind::Deployment) => return None,
-        IntegrationType::Serving(_) => vec![Right::to_read(group, plural)],
-        IntegrationType::Custom(_) => Right::to_queue(group, plural).into(),
+        IntegrationType::Serving(_) => vec![RbacRule::to_read(group, plural)],
+        IntegrationType::Custom(_) => RbacRule::to_queue(group, plural).into(),
     };
     let (resource, kind, inputs) = (kind.resource.clone(), kind.clone(), inputs.clone());
     let deliver = move |event: WatchEvent<Box<RawValue>>| {

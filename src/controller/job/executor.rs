@@ -59,7 +59,7 @@ impl JobExecutor {
         let stored =
             if status { jobs.patch_status(&id.name, &patch).await } else { jobs.patch(&id.name, &patch).await };
         let job = parse_batch_job(&stored?)?;
-        check_effect(&patch, &job.version)?;
+        check_effect(&patch, &job.resource_version)?;
         Ok(vec![ObjectEvent::Job(framework::JOB.key(), job)])
     }
 
@@ -111,7 +111,7 @@ impl JobExecutor {
         if workload.deleting && patch["metadata"]["finalizers"] == json!([]) {
             return Ok(vec![ObjectEvent::WorkloadDeleted(id)]);
         }
-        check_effect(&patch, &workload.version)?;
+        check_effect(&patch, &workload.resource_version)?;
         Ok(vec![ObjectEvent::Workload(workload)])
     }
 
@@ -136,7 +136,7 @@ impl JobExecutor {
                 Ok(json) if patch["metadata"].get("finalizers").is_none() => {
                     let view: PodView = parse(&json)?;
                     let pod = Box::new(GatedPod::of(&view));
-                    check_effect(patch, &pod.job.version)?;
+                    check_effect(patch, &pod.job.resource_version)?;
                     let is_ours = GatedPod::is_relevant(&view);
                     return Ok(vec![if is_ours { ObjectEvent::Pod(pod) } else { ObjectEvent::PodDeleted(id.clone()) }]);
                 }

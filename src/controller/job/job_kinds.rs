@@ -9,7 +9,7 @@ use crate::api::config::Config;
 use crate::api::job_kind::JobKind;
 use crate::controller::Manager;
 use crate::controller::object_change::ObjectChange;
-use crate::jobs::{Integration, Integrations};
+use crate::jobs::{Integration, IntegrationRegistry};
 use crate::k8s::informer::WatchEvent;
 use crate::model::Name;
 
@@ -18,7 +18,7 @@ type JobKinds = BTreeMap<Name, (Arc<JobKind>, Result<Arc<Integration>, String>)>
 
 #[derive(Clone)]
 pub struct CurrentIntegrations {
-    pub integrations: Arc<Integrations>,
+    pub integrations: Arc<IntegrationRegistry>,
     pub job_kinds: JobKinds,
 }
 
@@ -46,7 +46,7 @@ pub fn subscribe(manager: &mut Manager) -> watch::Receiver<CurrentIntegrations> 
 }
 
 fn resolve(config: &Config, mut job_kinds: JobKinds) -> CurrentIntegrations {
-    let mut kinds = Integrations::enabled(config);
+    let mut kinds = IntegrationRegistry::enabled(config);
     let mut by_age: Vec<_> = job_kinds.values_mut().collect();
     by_age.sort_by_key(|(object, _)| object.metadata.creation_timestamp.clone());
     for (_, compiled) in by_age {
@@ -60,7 +60,7 @@ fn resolve(config: &Config, mut job_kinds: JobKinds) -> CurrentIntegrations {
 }
 
 /// The keys of the kinds that were added, removed or described anew.
-pub fn differences(before: &Integrations, after: &Integrations) -> Vec<Name> {
+pub fn differences(before: &IntegrationRegistry, after: &IntegrationRegistry) -> Vec<Name> {
     let changed = after.iter().filter(|kind| before.get(&kind.key).is_none_or(|old| !Arc::ptr_eq(old, kind)));
     changed.chain(before.iter().filter(|kind| after.get(&kind.key).is_none())).map(|kind| kind.key.clone()).collect()
 }

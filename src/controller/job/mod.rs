@@ -31,7 +31,7 @@ use super::Manager;
 use super::object_cache::{CacheUpdate, ObjectCache};
 use super::run::{self, Controller, Requests, Requeue};
 use crate::jobs::reconcile::{JobAction, JobEvent, ReconcileResult};
-use crate::jobs::{Integration, IntegrationType, Integrations, JobEdit, batch_job};
+use crate::jobs::{Integration, IntegrationRegistry, IntegrationType, JobEdit, batch_job};
 use crate::k8s::ApiError;
 use crate::k8s::events::EventRecorder;
 use crate::k8s::informer::SyncState;
@@ -46,7 +46,7 @@ type Latency = Family<[(&'static str, String); 2], Histogram, fn() -> Histogram>
 enum JobInput {
     Object(ObjectEvent),
     Cache(CacheUpdate),
-    Integrations(Arc<Integrations>),
+    Integrations(Arc<IntegrationRegistry>),
     RequestEnded(ReconcileKey, RequestResult),
 }
 
@@ -164,14 +164,14 @@ impl JobController {
             }
             (JobAction::EditJob(edit), Some((kind, job))) if matches!(kind.integration_type, IntegrationType::Job) => {
                 let mut patch = batch_job::patch(job, &edit);
-                patch["metadata"]["resourceVersion"] = json!(job.version);
+                patch["metadata"]["resourceVersion"] = json!(job.resource_version);
                 executor.patch_batch_job(job.id.clone(), edit == JobEdit::ResetStartTime, patch).boxed()
             }
             (JobAction::EditJob(edit), Some((kind, job))) => {
-                executor.edit_custom_job(kind, job.id.clone(), job.version.clone(), edit).boxed()
+                executor.edit_custom_job(kind, job.id.clone(), job.resource_version.clone(), edit).boxed()
             }
             (JobAction::DeleteJob, Some((kind, job))) => {
-                executor.delete_job(kind, job.id.clone(), job.version.clone()).boxed()
+                executor.delete_job(kind, job.id.clone(), job.resource_version.clone()).boxed()
             }
             (JobAction::EditPods(edits), _) => executor.edit_pods(edits).boxed(),
             (JobAction::CreateWorkload(workload), job) => {

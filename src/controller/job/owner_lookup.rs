@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::api::config::Config;
 use crate::api::meta::{ObjectId, kind_key_of};
 use crate::jobs::reconcile::{Ancestor, JobKey};
-use crate::jobs::{Integrations, intermediary, is_queued, metadata_of, pod};
+use crate::jobs::{IntegrationRegistry, intermediary, is_queued, metadata_of, pod};
 use crate::k8s::{ApiClient, ApiError};
 use crate::model::owners::{MAX_DEPTH, OwnerWalk};
 
@@ -16,11 +16,11 @@ use crate::model::owners::{MAX_DEPTH, OwnerWalk};
 pub async fn find_ancestor(
     client: &ApiClient,
     config: &Config,
-    kinds: &Integrations,
+    kinds: &IntegrationRegistry,
     namespace: &str,
     parent: Option<&OwnerReference>,
 ) -> Result<Option<Ancestor>, ApiError> {
-    let may_be_queued = |owner: &OwnerReference| kinds.may_lead_to_cover(owner, config);
+    let may_be_queued = |owner: &OwnerReference| kinds.may_have_queued_ancestor(owner, config);
     let mut walk = OwnerWalk::new(parent.cloned());
     let mut topmost = None;
     while let Some(owner) = walk.next_owner().filter(may_be_queued) {
@@ -35,7 +35,7 @@ pub async fn find_ancestor(
             return Ok(Some(Ancestor::Terminating));
         }
         let is_external = || config.integrations.external(&key).is_some() && is_queued(&metadata, config);
-        if kinds.get(&key).map_or_else(is_external, |kind| kind.covers(&object, config)) {
+        if kinds.get(&key).map_or_else(is_external, |kind| kind.needs_workload(&object, config)) {
             let id = ObjectId::of(&metadata);
             topmost = Some(Ancestor::Queued(JobKey::new(key, &id), id.uid));
         }
@@ -51,7 +51,7 @@ async fn resource_of(
     client: &Client,
     key: &str,
     config: &Config,
-    kinds: &Integrations,
+    kinds: &IntegrationRegistry,
 ) -> Result<ApiResource, ApiError> {
     let unknown = |why: &dyn std::fmt::Display| ApiError::Other(format!("cannot find the kind {key}: {why}"));
     if let Some(resource) = kinds.get(key).map(|kind| kind.resource.clone()).or_else(|| intermediary(key)) {

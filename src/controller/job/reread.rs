@@ -9,7 +9,7 @@ use super::cache::JobCache;
 use super::state::ReconcileKey;
 use crate::jobs::construct_workload::workload_name;
 use crate::jobs::reconcile::{self, JobKey, JobLister, JobScope, POD_GROUP};
-use crate::jobs::{Integration, IntegrationType, Integrations};
+use crate::jobs::{Integration, IntegrationRegistry, IntegrationType};
 use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
 /// One more than a Workload may have pod sets.
@@ -20,7 +20,7 @@ const MAX_SAMPLES: usize = 19;
 pub(super) struct ObjectsToRead {
     pub job: Option<(Arc<Integration>, ObjectId)>,
     /// To find the job's queued ancestor from.
-    pub parent: Option<(Box<OwnerReference>, Arc<Integrations>)>,
+    pub parent: Option<(Box<OwnerReference>, Arc<IntegrationRegistry>)>,
     pub pods: Vec<ObjectId>,
     pub workloads: Vec<ObjectId>,
     /// The job's ancestor is not known yet, so the ancestor's Workloads may be missing here.
@@ -45,7 +45,8 @@ impl ObjectsToRead {
         let mut workloads = BTreeSet::new();
         if key.kind == POD_GROUP {
             workloads.insert(key.object.name.clone());
-            objects.pods = reconcile::samples(&pods).values().take(MAX_SAMPLES).map(|pod| pod.job.id.clone()).collect();
+            objects.pods =
+                reconcile::template_pods(&pods).values().take(MAX_SAMPLES).map(|pod| pod.job.id.clone()).collect();
         } else if job.replicas.is_some() {
             // A parent's Workloads may be many, and only one that is missing could do harm.
             let started = pods.iter().filter_map(|pod| pod.pod_set().info.started_under()).map(Name::new);

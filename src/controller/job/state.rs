@@ -14,7 +14,7 @@ use crate::controller::run;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::reconcile::{JobAction, JobKey, JobLister, JobScope, POD_GROUP, ReconcileResult, Reconciler};
 use crate::jobs::workload::JobWorkload;
-use crate::jobs::{GenericJob, Integrations};
+use crate::jobs::{GenericJob, IntegrationRegistry};
 use crate::k8s::workqueue::WorkQueue;
 use crate::model::{Name, NamespacedName};
 
@@ -42,7 +42,7 @@ impl JobControllerState {
         Self {
             cache: JobCache::default(),
             queue: WorkQueue::new(),
-            scope: JobScope { integrations: Arc::new(Integrations::enabled(&config)), config },
+            scope: JobScope { integrations: Arc::new(IntegrationRegistry::enabled(&config)), config },
             objects,
             stale_priorities: HashSet::default(),
             dependents: HashMap::default(),
@@ -124,7 +124,7 @@ impl JobControllerState {
     }
 
     /// Drops the jobs of each kind whose description has changed: its new informer lists them again.
-    pub fn set_integrations(&mut self, integrations: Arc<Integrations>) {
+    pub fn set_integrations(&mut self, integrations: Arc<IntegrationRegistry>) {
         if Arc::ptr_eq(&self.scope.integrations, &integrations) {
             return;
         }

@@ -35,7 +35,7 @@ impl Drop for HeldBinding<'_> {
     }
 }
 
-pub(super) async fn decide(
+pub(super) async fn respond(
     placement: &PlacementController,
     request: &BindRequest,
     phase: WebhookPhase,
@@ -46,7 +46,7 @@ pub(super) async fn decide(
             shared.metrics.count_decision(result);
         }
     };
-    let (reason, is_shadowed) = match final_decision(placement, request).await {
+    let (reason, is_shadowed) = match wait_for_decision(placement, request).await {
         Err(_) if shared.fail_open || shared.settings.is_exempt(request) => return Ok(None),
         Err(unready) => return Err(format!("{unready}; try again")),
         Ok(BindDecision::Allow(numa_nodes)) => {
@@ -66,11 +66,14 @@ pub(super) async fn decide(
     if is_shadowed {
         return Ok(None);
     }
-    Err(format!("pod {pod} cannot go to node {}: {}", request.node, reason.seen_from(&pod.namespace)))
+    Err(format!("pod {pod} cannot go to node {}: {}", request.node, reason.redacted_for(&pod.namespace)))
 }
 
 /// A `Hold` here is one that has run out of time.
-async fn final_decision(placement: &PlacementController, request: &BindRequest) -> Result<BindDecision, &'static str> {
+async fn wait_for_decision(
+    placement: &PlacementController,
+    request: &BindRequest,
+) -> Result<BindDecision, &'static str> {
     let shared = &placement.0;
     let began = Instant::now();
     let mut held = None;

@@ -11,7 +11,7 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use super::{PlacementController, owner_informers};
 use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node::NodeView;
-use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Problem, Report, lease_name};
+use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Report, ReportProblem, lease_name};
 use crate::api::pod::PodView;
 use crate::controller::Manager;
 use crate::controller::object_cache::NamespaceView;
@@ -86,7 +86,10 @@ fn node_report(placement: &PlacementController, event: WatchEvent<NodeReport>) {
     let mut report = object.map(|object| Arc::unwrap_or_clone(object).spec);
     if let Some(bad) = unreadable {
         let message = format!("berth cannot read it ({}); delete it, and the agent writes a new one", bad.error);
-        report = Some(Report { problems: vec![Problem { reason: "Unreadable".into(), message }], ..Report::default() });
+        report = Some(Report {
+            problems: vec![ReportProblem { reason: "Unreadable".into(), message }],
+            ..Report::default()
+        });
     }
     placement.edit(|core, now| core.set_report(&id.name, report.map(Arc::new), now));
 }
@@ -107,7 +110,7 @@ fn disruption_budget(placement: &PlacementController, change: ObjectChange<PodDi
         let allowed = budget.status.as_ref().and_then(|status| status.disruptions_allowed).unwrap_or(0);
         Some((Selector::from(budget.spec.as_ref()?.selector.as_ref()?), allowed))
     });
-    placement.edit(|core, _| core.set_budget(&change.id, budget));
+    placement.edit(|core, _| core.set_disruption_budget(&change.id, budget));
 }
 
 struct Heartbeats {

@@ -102,7 +102,7 @@ impl Collector for NodeCollector {
         let shared = &self.0.0;
         let (waiting, nodes) = {
             let core = shared.core.lock();
-            (core.waiting_pods(), core.gauges(shared.clock.now()))
+            (core.unschedulable_count(), core.gauges(shared.clock.now()))
         };
         let mut gauge = |name, help, samples: Vec<(Vec<(&str, String)>, f64)>| {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
@@ -112,7 +112,7 @@ impl Collector for NodeCollector {
             nodes.iter().map(|node| (vec![("node", node.node.to_string())], value(node))).collect()
         };
         let per_numa_node = |value: fn(&NumaGauge) -> f64| {
-            let all = nodes.iter().flat_map(|node| node.room.iter().map(move |numa| (&node.node, numa)));
+            let all = nodes.iter().flat_map(|node| node.numa_capacity.iter().map(move |numa| (&node.node, numa)));
             all.map(|(node, numa)| (numa_labels(node, numa), value(numa))).collect()
         };
         gauge("waiting_pods", "Pods that the extender refused on every node.", vec![(Vec::new(), waiting as f64)])?;

@@ -118,8 +118,12 @@ impl PlacementController {
     }
 
     /// The predicted NUMA nodes of an allowed pod that pins, or the message of a refusal.
-    pub async fn decide_binding(&self, request: &BindRequest, phase: WebhookPhase) -> Result<Option<String>, String> {
-        binding::decide(self, request, phase).await
+    pub async fn respond_to_binding(
+        &self,
+        request: &BindRequest,
+        phase: WebhookPhase,
+    ) -> Result<Option<String>, String> {
+        binding::respond(self, request, phase).await
     }
 
     pub fn is_shadow(&self) -> bool {
@@ -138,9 +142,9 @@ impl PlacementController {
     }
 
     /// The warning for someone who creates such a pod.
-    pub fn warning(&self, pod: &PodInfo) -> Option<String> {
+    pub fn never_fits_warning(&self, pod: &PodInfo) -> Option<String> {
         self.0.readiness.check().ok()?;
-        self.0.core.lock().warning(pod)
+        self.0.core.lock().never_fits_warning(pod)
     }
 
     /// Until then, Bindings that the last leader allowed may still land.
@@ -152,7 +156,7 @@ impl PlacementController {
 
     /// Once the Lease is given up: whether every Binding that we allowed has been seen.
     pub async fn drain_reservations(&self) -> bool {
-        let open = |core: &PlacementCore, now| (!core.is_settled(now)).then_some(SETTLE_TIMEOUT);
+        let open = |core: &PlacementCore, now| (!core.is_safe_to_hand_over(now)).then_some(SETTLE_TIMEOUT);
         timeout(SETTLE_TIMEOUT, self.wait_while(open)).await.is_ok()
     }
 

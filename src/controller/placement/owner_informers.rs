@@ -11,13 +11,13 @@ use tokio::sync::watch::Receiver;
 use super::PlacementController;
 use crate::api::config::Config;
 use crate::api::job::JobView;
-use crate::api::kueue::{FRAMEWORKS, Right, framework, label};
+use crate::api::kueue::{FRAMEWORKS, RbacRule, framework, label};
 use crate::api::meta;
 use crate::api::pod::PodView;
 use crate::controller::Manager;
 use crate::controller::job::job_kinds::{self, CurrentIntegrations};
 use crate::controller::object_change::ObjectChange;
-use crate::jobs::{Integrations, REPLICA_SET, intermediary, is_queued, metadata_of, pod};
+use crate::jobs::{IntegrationRegistry, REPLICA_SET, intermediary, is_queued, metadata_of, pod};
 use crate::k8s::informer::WatchEvent;
 use crate::k8s::informer::dynamic::{Availability, DynamicInformers, WatchedKind};
 use crate::model::{Name, Uid};
@@ -48,7 +48,8 @@ impl OwnerHandler {
     /// A child may run on the quota of an ancestor, and then never gets a Workload.
     fn send_job(&self, metadata: &ObjectMeta, wants_workload: bool) {
         let kinds = self.current.borrow().integrations.clone();
-        let is_child = meta::controller(metadata).is_some_and(|owner| kinds.may_lead_to_cover(owner, &self.config));
+        let is_child =
+            meta::controller(metadata).is_some_and(|owner| kinds.may_have_queued_ancestor(owner, &self.config));
         self.send(OwnerEvent::of(metadata, self.config.berth.queueing && wants_workload && !is_child));
     }
 
@@ -79,12 +80,12 @@ impl OwnerHandler {
     }
 
     async fn watch_other_kinds(mut self, mut informers: DynamicInformers) {
-        let mut watched = Arc::new(Integrations::default());
+        let mut watched = Arc::new(IntegrationRegistry::default());
         let mut was_nested = false;
         loop {
             let kinds = self.current.borrow_and_update().integrations.clone();
             let mut keys = job_kinds::differences(&watched, &kinds);
-            let nested = kinds.nest(&self.config);
+            let nested = kinds.may_have_deep_owner_chains(&self.config);
             if nested != was_nested {
                 keys.extend(FRAMEWORKS.iter().map(|known| known.key()).chain([REPLICA_SET.into()]));
             }
@@ -108,13 +109,13 @@ impl OwnerHandler {
         let deliver = move |event: WatchEvent<Box<RawValue>>| match event {
             WatchEvent::Applied(json) => {
                 let Ok(object) = serde_json::from_str::<Value>(json.get()) else { return };
-                let covers = kind.as_ref().is_some_and(|kind| kind.covers(&object, &handler.config));
+                let covers = kind.as_ref().is_some_and(|kind| kind.needs_workload(&object, &handler.config));
                 handler.send_job(&metadata_of(&object), covers);
             }
             WatchEvent::Deleted(id) => handler.send(OwnerEvent::Deleted(id.uid)),
             WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
         };
-        let rights = vec![Right::to_read(&resource.group, &resource.plural)];
+        let rights = vec![RbacRule::to_read(&resource.group, &resource.plural)];
         Some(WatchedKind { resource, rights, deliver: Arc::new(deliver) })
     }
 }

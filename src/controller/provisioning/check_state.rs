@@ -32,11 +32,12 @@ pub(super) fn check_state(
     let conditions = &request.status.conditions;
     let to = |state, message: &str| AdmissionCheckState { state, message: message.into(), ..check.clone() };
     // Running pods hold their nodes without a booking.
-    let expired = conditions.holding("BookingExpired").filter(|_| !AdmissionState::of(&workload.status).is_admitted());
-    if let Some(revoked) = conditions.holding("CapacityRevoked") {
+    let expired =
+        conditions.find_true("BookingExpired").filter(|_| !AdmissionState::of(&workload.status).is_admitted());
+    if let Some(revoked) = conditions.find_true("CapacityRevoked") {
         return to(CheckState::Rejected, &revoked.message);
     }
-    if let Some(failure) = conditions.holding("Failed").or(expired) {
+    if let Some(failure) = conditions.find_true("Failed").or(expired) {
         let retry = config.retry_strategy;
         if attempt(check) > retry.backoff_limit_count {
             return to(CheckState::Rejected, &failure.message);

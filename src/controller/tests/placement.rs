@@ -130,7 +130,7 @@ async fn an_overdue_reservation_ends_only_if_a_read_shows_the_pod_unbound() {
         let id = create(&mut cluster, pod("p", 0, 2)).await.id;
         let binding = BindRequest { pod: BindPod::Existing(id), node: "n".into(), dry_run: false, observe_only: false };
         let allowed = Instant::now();
-        placement.decide_binding(&binding, WebhookPhase::Validating).await.unwrap();
+        placement.respond_to_binding(&binding, WebhookPhase::Validating).await.unwrap();
         let read = cluster.serve_until(10 * MINUTE, |request| request.path.ends_with("/pods/p")).await.unwrap();
         assert!(read.method == "GET" && allowed.elapsed() >= Config::default().berth.bind_deadline);
         assert!(!placement.drain_reservations().await);

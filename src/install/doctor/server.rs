@@ -63,7 +63,7 @@ pub(super) async fn certificates(
     let (mut results, namespace) = (CheckResults::default(), installed.namespace.as_str());
     let see_logs = logs(installed, SERVER);
     let read = async |name| -> Result<Result<Keys>> {
-        let secret = client.current(&stub("v1", "Secret", namespace, name)).await?;
+        let secret = client.get_stored(&stub("v1", "Secret", namespace, name)).await?;
         let keys = secret.context("it does not exist").and_then(|secret| Keys::parse(files_in(&secret)));
         Ok(keys.with_context(|| format!("the Secret {namespace}/{name}")))
     };
@@ -131,7 +131,7 @@ pub(super) async fn webhooks(client: &ApiClient, installed: &Installed) -> Resul
     let names = [Some(PLACEMENT_WEBHOOKS), installed.queueing.then_some(QUEUEING_WEBHOOKS)];
     for wanted in names.into_iter().flatten().flat_map(|name| WEBHOOK_KINDS.map(|kind| stub(ADMISSION, kind, "", name)))
     {
-        match client.current(&wanted).await? {
+        match client.get_stored(&wanted).await? {
             None => results.fail(format!("the {} does not exist", describe(&wanted)), REINSTALL),
             Some(found) if items(&found["webhooks"]).is_empty() => {
                 results.fail(format!("the leader has not filled the {}", describe(&wanted)), logs(installed, SERVER));
@@ -164,7 +164,7 @@ pub(super) async fn scheduler(client: &ApiClient, installed: &Installed) -> Resu
         if let Err(why) = rolled_out(client, namespace, SCHEDULER).await {
             results.fail(why.to_string(), logs(installed, SCHEDULER));
         }
-        let deployment = client.current(&deployment(namespace, SCHEDULER)).await?.unwrap_or_default();
+        let deployment = client.get_stored(&deployment(namespace, SCHEDULER)).await?.unwrap_or_default();
         let image = text(&deployment["spec"]["template"]["spec"]["containers"][0]["image"]);
         let cluster = kubernetes_version(client).await?;
         let tag = image.rsplit('/').next().and_then(|name| name.split([':', '@']).nth(1));

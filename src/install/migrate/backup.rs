@@ -44,7 +44,7 @@ impl Backup {
             webhooks.extend(client.resource(&guess_resource(ADMISSION, kind), "").manifests("", is_kueues).await?);
         }
         for object in chart::objects(&values).iter().filter(|object| name_of(object).contains("kueue")) {
-            shared.extend(client.current(object).await?.filter(|stored| !is_ours(stored)));
+            shared.extend(client.get_stored(object).await?.filter(|stored| !is_ours(stored)));
         }
         if let Some(release) = helm_release(&deployment) {
             let annotated = deployment["metadata"]["annotations"]["meta.helm.sh/release-namespace"].as_str();

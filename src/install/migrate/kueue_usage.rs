@@ -20,7 +20,7 @@ pub(super) async fn configuration(client: &ApiClient, deployment: &Value) -> Res
     let (namespace, pod) = (text(&deployment["metadata"]["namespace"]), &deployment["spec"]["template"]["spec"]);
     let mut file = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"});
     for name in items(&pod["volumes"]).iter().filter_map(|volume| volume["configMap"]["name"].as_str()) {
-        let config_map = client.current(&stub("v1", "ConfigMap", namespace, name)).await?.unwrap_or_default();
+        let config_map = client.get_stored(&stub("v1", "ConfigMap", namespace, name)).await?.unwrap_or_default();
         if let Some(yaml) = config_map["data"][CONFIG_KEY].as_str() {
             file = only_document(yaml).with_context(|| format!("cannot use the ConfigMap {namespace}/{name}"))?;
         }
@@ -45,7 +45,7 @@ pub(super) struct KueueUsage {
 
 pub(super) async fn usage(client: &ApiClient, config: &Config) -> Result<KueueUsage> {
     let (mut queues, mut obstacles) = (Vec::new(), Vec::new());
-    let versions = client.current(&crd("workloads")).await?.unwrap_or_default()["spec"]["versions"].take();
+    let versions = client.get_stored(&crd("workloads")).await?.unwrap_or_default()["spec"]["versions"].take();
     if !items(&versions).iter().any(|version| version["name"] == kueue::VERSION) {
         obstacles.push(format!("this Kueue does not serve {}; upgrade it to 0.19 first", kueue::VERSION));
     }

@@ -117,7 +117,7 @@ async fn take_over(installer: &Installer<'_>, backup: &Backup, begun: bool) -> R
     installer.await_placement(values).await?;
     let filled = async || {
         for kind in WEBHOOK_KINDS {
-            let stored = client.current(&stub(ADMISSION, kind, "", QUEUEING_WEBHOOKS)).await?.unwrap_or_default();
+            let stored = client.get_stored(&stub(ADMISSION, kind, "", QUEUEING_WEBHOOKS)).await?.unwrap_or_default();
             ensure!(!items(&stored["webhooks"]).is_empty(), "the {kind} {QUEUEING_WEBHOOKS} is empty");
         }
         Ok(())
@@ -135,7 +135,7 @@ pub async fn undo_migration(installer: &Installer<'_>, dir: &Path) -> Result<()>
         .with_context(|| format!("{} holds no backup of a migration that is in effect", dir.display()))?;
     let (client, deployment) = (&installer.client, &backup.deployment);
     ensure!(
-        client.current(deployment).await?.is_some_and(|stored| same_uid(&stored, deployment)),
+        client.get_stored(deployment).await?.is_some_and(|stored| same_uid(&stored, deployment)),
         "the {} is gone, or this is another cluster; run `berth uninstall`, then install Kueue over the CRDs that stay",
         describe(deployment)
     );
@@ -169,10 +169,10 @@ pub async fn undo_migration(installer: &Installer<'_>, dir: &Path) -> Result<()>
 async fn restore(installer: &Installer<'_>, mut saved: Value) -> Result<()> {
     json_patch::merge(&mut saved, &json!({"metadata": {"uid": null, "creationTimestamp": null}, "status": null}));
     let store = async || {
-        let stored = installer.client.current(&saved).await?.unwrap_or_default();
+        let stored = installer.client.get_stored(&saved).await?.unwrap_or_default();
         let mut object = saved.clone();
         object["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
-        let written = installer.client.for_object(&saved).store(object).await;
+        let written = installer.client.for_object(&saved).create_or_replace(object).await;
         written.map(drop).with_context(|| format!("cannot write the {}", describe(&saved)))
     };
     installer.poll(&format!("the {} to be restored", describe(&saved)), store).await

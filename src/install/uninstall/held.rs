@@ -16,7 +16,7 @@ use crate::k8s::{ApiClient, path_of, stub};
 const SUSPEND_FIELDS: [&str; 3] = ["/spec/suspend", "/spec/runPolicy/suspend", "/spec/rayClusterConfig/suspend"];
 
 #[derive(Default)]
-pub(super) struct HeldObjects {
+pub(super) struct LeftoverObjects {
     /// Suspended jobs and gated pods.
     pub waiting: Vec<Value>,
     /// Jobs whose Workload was deactivated, or whose kind we cannot resume.
@@ -44,7 +44,7 @@ fn suspend_field(job: &Value) -> Option<&'static str> {
     SUSPEND_FIELDS.into_iter().find(|field| job.pointer(field).is_some_and(|value| value == true))
 }
 
-impl HeldObjects {
+impl LeftoverObjects {
     /// Without `queueing`, Kueue's objects are somebody else's.
     pub async fn find(client: &ApiClient, queueing: bool) -> Result<Self> {
         let is_unscheduled =
@@ -87,7 +87,7 @@ impl HeldObjects {
         let reference = stub(text(&owner["apiVersion"]), text(&owner["kind"]), namespace, text(&owner["name"]));
         let job = match jobs.remove(&path_of(&reference)) {
             Some(job) => job,
-            None => client.current(&reference).await?.unwrap_or(reference),
+            None => client.get_stored(&reference).await?.unwrap_or(reference),
         };
         match (suspend_field(&job), workload["spec"]["active"] != false) {
             (Some(_), true) => drop(jobs.insert(path_of(&job), job)),

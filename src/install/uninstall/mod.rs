@@ -8,15 +8,16 @@ use k8s_openapi::api::core::v1::{Node, Secret};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde_json::{Value, json};
 
-use self::held::HeldObjects;
+use self::held::LeftoverObjects;
 use super::installed::{ADMISSION, Installed, QUEUE_KINDS, is_ours, kueue_objects, own_labels, pods_of, running_kueue};
 use super::rollout::Installer;
 use crate::api::install_names::SCHEDULER;
 use crate::api::json::{describe, items, text};
-use crate::api::lease::witness_name;
+use crate::api::lease::has_led_lease_name;
 use crate::api::node_report::{AGENT_LEASE_LABEL, REPORTED_ANNOTATION};
+use crate::api::version::TESTED_KUBERNETES;
 use crate::k8s::{ApiClient, guess_resource, name_of, stub};
-use crate::manifests::chart::{self, TESTED_KUBERNETES, Values};
+use crate::manifests::chart::{self, Values};
 
 const NODE_REPORTS: &str = "nodereports.berth.dev";
 
@@ -32,7 +33,7 @@ pub struct UninstallPlan {
     /// Webhooks and policies first, so that nothing waits for a berth that is going.
     objects: Vec<Value>,
     crds: Vec<Value>,
-    held: HeldObjects,
+    held: LeftoverObjects,
 }
 
 impl UninstallPlan {
@@ -51,7 +52,7 @@ impl UninstallPlan {
         }
         for wanted in chart::objects(&values).into_iter().chain(chart::left_out(&values)) {
             let listed = text(&wanted["kind"]).starts_with("ValidatingAdmissionPolicy");
-            objects.extend(client.current(&wanted).await?.filter(|found| is_ours(found) && !listed));
+            objects.extend(client.get_stored(&wanted).await?.filter(|found| is_ours(found) && !listed));
         }
         objects.sort_by_key(|object| {
             (object["apiVersion"] != ADMISSION, object["kind"] != "APIService", object["apiVersion"] != "apps/v1")
@@ -59,7 +60,7 @@ impl UninstallPlan {
         objects.extend(client.of::<Secret>(namespace).manifests(&own_labels(), |_| true).await?);
         let mut crds: Vec<_> = objects.extract_if(.., |object| object["kind"] == "CustomResourceDefinition").collect();
         crds.retain(|crd| options.delete_queues || name_of(crd) == NODE_REPORTS);
-        let held = HeldObjects::find(client, installed.queueing).await?;
+        let held = LeftoverObjects::find(client, installed.queueing).await?;
         Ok(Self { installed, options, objects, crds, held })
     }
 
@@ -129,7 +130,7 @@ impl UninstallPlan {
             };
             installer.wait("berth to stop", stopped).await?;
         }
-        self.held = HeldObjects::find(client, self.installed.queueing).await?;
+        self.held = LeftoverObjects::find(client, self.installed.queueing).await?;
         for object in &self.held.with_finalizer {
             held::remove_finalizers(client, object).await?;
         }
@@ -146,7 +147,7 @@ impl UninstallPlan {
         }
         let mut leases = client.of::<Lease>(&namespace).manifests(AGENT_LEASE_LABEL, |_| true).await?;
         let own = self.installed.config().leader_election.lease_name;
-        let names = [witness_name(&own), own.into(), SCHEDULER.into()];
+        let names = [has_led_lease_name(&own), own.into(), SCHEDULER.into()];
         leases.extend(names.map(|name| stub("coordination.k8s.io/v1", "Lease", &namespace, &name)));
         for lease in &leases {
             client.delete(lease).await?;

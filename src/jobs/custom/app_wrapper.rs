@@ -16,9 +16,9 @@ const RANK_PREFIX: &str = "workload.codeflare.dev.appwrapper/tas-";
 /// The longest DNS label, less a pod set's number.
 const MAX_STEM: usize = 60;
 
-pub struct Components;
+pub struct AppWrapperPodSets;
 
-impl PodSetSource for Components {
+impl PodSetSource for AppWrapperPodSets {
     fn find(&self, job: &Value, _: Option<&Value>) -> Result<Vec<FoundPodSet>, Problem> {
         let name = job["metadata"]["name"].as_str().filter(|name| !name.is_empty()).unwrap_or("unnamed");
         let stem = name[..name.floor_char_boundary(MAX_STEM)].replace('.', "-");

@@ -124,9 +124,9 @@ impl CustomKind {
         let spec = DESCRIPTIONS.iter().find(|spec| spec.kind == known.kind);
         let described = spec.and_then(|spec| Self::compile(spec).ok()).expect("a test compiles every built-in kind");
         let pod_sets: Box<dyn PodSetSource> = match known {
-            _ if *known == framework::APP_WRAPPER => Box::new(app_wrapper::Components),
-            _ if *known == framework::SPARK_APPLICATION => Box::new(spark::Roles),
-            _ if *known == framework::TRAIN_JOB => Box::new(train_job::Runtime),
+            _ if *known == framework::APP_WRAPPER => Box::new(app_wrapper::AppWrapperPodSets),
+            _ if *known == framework::SPARK_APPLICATION => Box::new(spark::SparkPodSets),
+            _ if *known == framework::TRAIN_JOB => Box::new(train_job::TrainJobPodSets),
             _ => described.pod_sets,
         };
         Self { pod_sets, ..described }
@@ -180,21 +180,21 @@ impl CustomKind {
         Ok(())
     }
 
-    pub fn suspend(&self, job: &mut Value, suspended: bool) {
+    pub fn set_suspended(&self, job: &mut Value, suspended: bool) {
         self.suspend.set(job, if suspended { &self.suspended_value } else { &self.running_value }.clone());
     }
 
     pub fn edit(&self, job: &mut Value, referenced: Option<&Value>, edit: &JobEdit) -> Result<(), Problem> {
         let stopping = FieldPath::of(&["metadata", "annotations", annotation::STOPPING]);
-        let JobEdit::UpdatePodSets { pod_sets: targets, run } = edit else {
+        let JobEdit::UpdatePodSets { pod_sets: targets, unsuspend } = edit else {
             if *edit == JobEdit::Suspend {
                 stopping.set(job, "true");
             }
-            self.suspend(job, true);
+            self.set_suspended(job, true);
             return Ok(());
         };
         stopping.remove(job);
-        self.suspend(job, !run);
+        self.set_suspended(job, !unsuspend);
         let keeps_info_apart = self.pod_sets.clear(job);
         if targets.is_empty() {
             return Ok(());

@@ -13,9 +13,9 @@ const ROLES: [(&str, &str); 2] = [("driver", "spark-kubernetes-driver"), ("execu
 const ROLE_FIELDS: [(&str, &str); 4] =
     [("metadata", "labels"), ("metadata", "annotations"), ("spec", "nodeSelector"), ("spec", "tolerations")];
 
-pub struct Roles;
+pub struct SparkPodSets;
 
-impl PodSetSource for Roles {
+impl PodSetSource for SparkPodSets {
     fn find(&self, job: &Value, _: Option<&Value>) -> Result<Vec<FoundPodSet>, Problem> {
         let states = job["status"]["executorState"].as_object().into_iter().flat_map(|states| states.values());
         let ready = states.filter(|state| *state == "RUNNING" || *state == "COMPLETED").count();

@@ -4,7 +4,7 @@ use super::expression::{Activation, CelExpression};
 use crate::api::config::Config;
 use crate::api::kueue::{FRAMEWORKS, Framework, framework};
 use crate::jobs::validation::{validate_create, validate_update};
-use crate::jobs::{Integration, IntegrationType, Integrations, JobEdit, PodSetTarget};
+use crate::jobs::{Integration, IntegrationRegistry, IntegrationType, JobEdit, PodSetTarget};
 
 fn yaml(text: &str) -> Value {
     serde_saphyr::from_str(text).unwrap()
@@ -103,7 +103,7 @@ fn a_job_kind_is_refused_with_the_field_at_fault() {
 
 #[test]
 fn every_built_in_kind_takes_any_shape_of_object() {
-    assert_eq!(Integrations::built_in(|_| true).iter().count(), FRAMEWORKS.len());
+    assert_eq!(IntegrationRegistry::built_in(|_| true).iter().count(), FRAMEWORKS.len());
     for spec in super::DESCRIPTIONS.iter() {
         assert!(FRAMEWORKS.iter().any(|known| known.resource() == spec.resource()), "{}", spec.kind);
     }
@@ -114,7 +114,7 @@ fn every_built_in_kind_takes_any_shape_of_object() {
     {
         let inner: Value = fields.iter().map(|field| (*field, odd.clone())).collect();
         for mut object in [odd.clone(), json!({"spec": odd, "status": odd}), json!({"spec": inner, "status": inner})] {
-            for integration in Integrations::built_in(|_| true).iter() {
+            for integration in IntegrationRegistry::built_in(|_| true).iter() {
                 integration.suspend(&mut object);
                 let job = integration.read(&object, Some(&json!({"spec": {"template": {"spec": inner}}})));
                 assert!(job.outcome.is_none(), "{}: {object}", integration.key);
@@ -146,11 +146,13 @@ fn started(known: &'static Framework, job: &Value, referenced: Option<&Value>) -
         info.node_selector = selector.chain([("pool", "a")]).collect();
     }
     let mut edited = job.clone();
-    custom.edit(&mut edited, referenced, &JobEdit::UpdatePodSets { pod_sets: running.clone(), run: true }).unwrap();
+    custom
+        .edit(&mut edited, referenced, &JobEdit::UpdatePodSets { pod_sets: running.clone(), unsuspend: true })
+        .unwrap();
     let read = integration.read(&edited, referenced).pod_sets;
     assert!(read.iter().map(|set| &set.info).eq(running.iter().map(|set| &set.info)), "{edited}");
     let mut restored = edited.clone();
-    custom.edit(&mut restored, referenced, &JobEdit::UpdatePodSets { pod_sets: queued, run: false }).unwrap();
+    custom.edit(&mut restored, referenced, &JobEdit::UpdatePodSets { pod_sets: queued, unsuspend: false }).unwrap();
     assert_eq!(pod_sets(known, &restored, referenced), pod_sets(known, job, referenced));
     edited
 }

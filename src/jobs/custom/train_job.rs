@@ -16,9 +16,9 @@ const STEP_LABEL: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 /// The name of the training container, and of the job for MPI's workers.
 const NODE: &str = "node";
 
-pub struct Runtime;
+pub struct TrainJobPodSets;
 
-impl PodSetSource for Runtime {
+impl PodSetSource for TrainJobPodSets {
     fn reference(&self, job: &Value) -> Option<Reference> {
         let named = &job["spec"]["runtimeRef"];
         let namespaced = named["kind"] == "TrainingRuntime";

@@ -15,7 +15,7 @@ pub(super) fn delete_workload(workload: &JobWorkload, why: &str) -> ReconcileRes
     if workload.deleting {
         return if workload.has_finalizer { remove_finalizer(workload) } else { JobAction::Nothing.into() };
     }
-    let delete = JobAction::DeleteWorkload { id: workload.id.clone(), version: workload.version.clone() };
+    let delete = JobAction::DeleteWorkload { id: workload.id.clone(), version: workload.resource_version.clone() };
     delete.with_event("DeletedWorkload", format!("{why}; deleted {}", workload.id.name))
 }
 
@@ -145,7 +145,7 @@ pub(super) fn adopt(job: &GenericJob, workload: &JobWorkload, context: &Reconcil
     }
     Some(with_object(workload, |object| {
         let mut owners = object.metadata.owner_references.clone().unwrap_or_default();
-        owners.push(construct_workload::owner_reference(&context.kind.resource, &job.id));
+        owners.push(construct_workload::owner_reference(&context.integration.resource, &job.id));
         patch(workload, json!({"metadata": {"ownerReferences": owners, "labels": {label::JOB_UID: job.id.uid}}}))
     }))
 }

@@ -99,7 +99,7 @@ fn with_workload(job: &GenericJob, workload: &JobWorkload, context: &ReconcileCo
     }
     // A missing priority class must not keep an admitted job from starting.
     let running = match (workload.may_run(), job.suspended) {
-        (true, true) => Some(with_object(workload, |object| start(job, workload, object, context))),
+        (true, true) => Some(with_object(workload, |object| unsuspend(job, workload, object, context))),
         (true, false) if !was_started(job, &workload.id.name) && resumed_early(job, workload, context) => {
             let why = "The job was resumed by hand before it had its flavor; it will start again";
             Some(suspend(why))
@@ -107,7 +107,7 @@ fn with_workload(job: &GenericJob, workload: &JobWorkload, context: &ReconcileCo
         (true, false) if job.error.is_none() => status::pods_ready(job, workload, context.now),
         _ => None,
     };
-    running.or_else(|| sync_labels(job, workload, context)).unwrap_or_else(|| wait(workload, context))
+    running.or_else(|| sync_labels(job, workload, context)).unwrap_or_else(|| reconcile_waiting(workload, context))
 }
 
 /// Whether the job runs without something that admission adds. Early versions of Kueue left no mark of their own.
@@ -131,7 +131,7 @@ fn matches(job: &GenericJob, workload: &JobWorkload) -> bool {
             && set.min_count == queued.min_count
             // A job that starts over needs the quota that it gave back.
             && !(workload.may_run() && queued.reclaimable > 0 && set.still_needed.is_none())
-            && if has_started { queued.covers(set) } else { set.count == queued.count }
+            && if has_started { queued.fits_admission(set) } else { set.count == queued.count }
             && queued.has_template_of(set, compare_placement)
     });
     let sets_match = sets_match && job.pod_sets.len() == workload.pod_sets.len();
@@ -154,7 +154,7 @@ fn restore(job: &GenericJob, workload: Option<&JobWorkload>, context: &Reconcile
     }
     let has_started = match workload {
         Some(workload) => was_started(job, &workload.id.name),
-        None => was_started(job, &construct_workload::workload_name(&context.kind.resource, &job.id)),
+        None => was_started(job, &construct_workload::workload_name(&context.integration.resource, &job.id)),
     };
     if !has_started && !job.stopping {
         return None;
@@ -190,12 +190,18 @@ fn changes_templates(job: &GenericJob, targets: &[PodSetTarget]) -> bool {
     job.pod_sets.iter().zip(targets).any(|(set, target)| set.info != target.info)
 }
 
-fn update_pod_sets(job: &GenericJob, pod_sets: Vec<PodSetTarget>, run: bool) -> ReconcileResult {
+fn update_pod_sets(job: &GenericJob, pod_sets: Vec<PodSetTarget>, unsuspend: bool) -> ReconcileResult {
     let reset = job.needs_start_time_reset && changes_templates(job, &pod_sets);
-    JobAction::EditJob(if reset { JobEdit::ResetStartTime } else { JobEdit::UpdatePodSets { pod_sets, run } }).into()
+    JobAction::EditJob(if reset { JobEdit::ResetStartTime } else { JobEdit::UpdatePodSets { pod_sets, unsuspend } })
+        .into()
 }
 
-fn start(job: &GenericJob, workload: &JobWorkload, object: &Workload, context: &ReconcileContext) -> ReconcileResult {
+fn unsuspend(
+    job: &GenericJob,
+    workload: &JobWorkload,
+    object: &Workload,
+    context: &ReconcileContext,
+) -> ReconcileResult {
     if let Some(error) = &job.error {
         return blocked(format!("The job cannot start: {error}"), context);
     }
@@ -209,14 +215,14 @@ fn start(job: &GenericJob, workload: &JobWorkload, object: &Workload, context: &
             Err(error) => return start_failed(error, workload, context),
         }
     }
-    let run = !job.resume_separately || !changes_templates(job, &targets);
-    match update_pod_sets(job, targets, run) {
-        result if !run || result.action == JobAction::EditJob(JobEdit::ResetStartTime) => result,
+    let unsuspend = !job.resume_separately || !changes_templates(job, &targets);
+    match update_pod_sets(job, targets, unsuspend) {
+        result if !unsuspend || result.action == JobAction::EditJob(JobEdit::ResetStartTime) => result,
         result => started(result, object),
     }
 }
 
-fn wait(workload: &JobWorkload, context: &ReconcileContext) -> ReconcileResult {
+fn reconcile_waiting(workload: &JobWorkload, context: &ReconcileContext) -> ReconcileResult {
     let retention = context.config.object_retention_policies.workloads.after_deactivated_by_kueue;
     if let Some(end) = workload.deactivated_at.zip(retention).and_then(|(since, kept)| since.checked_add(kept).ok()) {
         if end > context.now {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 pub use self::job::{QueueMembership, reconcile_job};
 pub use self::lister::{Ancestor, JobKey, JobLister, POD_GROUP};
 pub use self::pods::{
-    PodEdit, reconcile_parent, reconcile_pods, release_pods, samples, workload_of_pods, workloads_of_parent,
+    PodEdit, reconcile_parent, reconcile_pods, release_pods, template_pods, workload_of_pods, workloads_of_parent,
 };
 pub use self::reconciler::{JobScope, Reconciler};
 use super::workload::JobWorkload;
@@ -32,7 +32,7 @@ pub trait Definitions {
 
 #[derive(Clone, Copy)]
 pub struct ReconcileContext<'a> {
-    pub kind: &'a Integration,
+    pub integration: &'a Integration,
     pub config: &'a Config,
     pub definitions: &'a dyn Definitions,
     pub now: Timestamp,
@@ -164,7 +164,7 @@ pub fn reconcile_workload(
 }
 
 fn patch(workload: &JobWorkload, mut patch: Value) -> ReconcileResult {
-    patch["metadata"]["resourceVersion"] = json!(workload.version);
+    patch["metadata"]["resourceVersion"] = json!(workload.resource_version);
     JobAction::PatchWorkload { id: workload.id.clone(), status: patch.get("status").is_some(), patch }.into()
 }
 

@@ -13,7 +13,7 @@ use crate::api::config::Config;
 use crate::api::kueue::framework;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::workload::{JobWorkload, WorkloadOwner};
-use crate::jobs::{GenericJob, Integration, IntegrationType, Integrations, manages_namespace};
+use crate::jobs::{GenericJob, Integration, IntegrationRegistry, IntegrationType, manages_namespace};
 use crate::model::selector::Labels;
 use crate::model::{Name, NamespacedName};
 
@@ -23,7 +23,7 @@ const REFERENCE_POLL: SignedDuration = SignedDuration::from_secs(10);
 /// Which jobs are berth's concern.
 pub struct JobScope {
     pub config: Arc<Config>,
-    pub integrations: Arc<Integrations>,
+    pub integrations: Arc<IntegrationRegistry>,
 }
 
 impl JobScope {
@@ -32,7 +32,7 @@ impl JobScope {
     }
 
     pub fn may_have_ancestor(&self, job: &GenericJob) -> bool {
-        job.parent.as_ref().is_some_and(|parent| self.integrations.may_lead_to_cover(parent, &self.config))
+        job.parent.as_ref().is_some_and(|parent| self.integrations.may_have_queued_ancestor(parent, &self.config))
     }
 
     /// Batch Jobs and pods are reconciled even where they are not queued.
@@ -75,7 +75,7 @@ impl<L: JobLister> Reconciler<'_, L> {
 
     fn context<'a>(&'a self, kind: &'a Integration) -> ReconcileContext<'a> {
         let Self { scope, definitions, now, fresh, .. } = *self;
-        ReconcileContext { kind, config: &scope.config, definitions, now, fresh }
+        ReconcileContext { integration: kind, config: &scope.config, definitions, now, fresh }
     }
 
     fn job_object(

@@ -29,7 +29,7 @@ pub(super) fn finish_with(workload: &JobWorkload, outcome: &JobOutcome, now: Tim
 }
 
 pub(super) fn eviction(workload: &JobWorkload) -> Option<&Condition> {
-    workload.object.as_ref()?.status.conditions.holding(condition::EVICTED)
+    workload.object.as_ref()?.status.conditions.find_true(condition::EVICTED)
 }
 
 /// The second step of an eviction, once the job has stopped.

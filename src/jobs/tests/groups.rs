@@ -9,7 +9,7 @@ use crate::api::kueue::framework;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::reconcile::{JobAction, PodEdit, ReconcileContext, reconcile_pods};
 use crate::jobs::workload::JobWorkload;
-use crate::jobs::{Integration, Integrations, OfflineJobs};
+use crate::jobs::{Integration, IntegrationRegistry, OfflineJobs};
 
 const NOW: &str = "2026-01-01T00:01:00Z";
 
@@ -33,7 +33,7 @@ fn manifest(name: &str) -> Value {
 fn next(changes: &[Value], status: &Value) -> String {
     let (fixture, kind) = (JobsFixture::new(json!({})), Integration::built_in(&framework::POD));
     let context = ReconcileContext {
-        kind: &kind,
+        integration: &kind,
         config: &fixture.config,
         definitions: &fixture,
         now: NOW.parse().unwrap(),
@@ -100,7 +100,7 @@ fn a_group_starts_only_the_pods_that_its_workload_has_quota_for() {
 
 #[test]
 fn manifests_give_their_workloads_without_a_cluster() {
-    let (fixture, integrations) = (JobsFixture::new(json!({})), Integrations::built_in(|_| true));
+    let (fixture, integrations) = (JobsFixture::new(json!({})), IntegrationRegistry::built_in(|_| true));
     let spread = json!({"metadata": {"annotations": {"berth.dev/spread-topology": "zone"}}, "spec": {}});
     let object = |api_version, kind, spec| {
         let metadata = json!({"name": "x", "labels": {"kueue.x-k8s.io/queue-name": "q"}});

@@ -72,7 +72,8 @@ impl JobsFixture {
         let workload =
             self.workload.clone().map(|json| JobWorkload::of(Arc::new(serde_json::from_value(json).unwrap())));
         let now = "2026-01-01T00:01:40Z".parse::<Timestamp>().unwrap();
-        let context = ReconcileContext { kind: &kind, config: &self.config, definitions: self, now, fresh: true };
+        let context =
+            ReconcileContext { integration: &kind, config: &self.config, definitions: self, now, fresh: true };
         let owned: Vec<_> = workload.iter().filter(|workload| workload.is_owned_by(&job.id.uid)).collect();
         let action = match (reconcile_job(&job, self.membership, &owned, workload.as_ref(), &context).action, &workload)
         {
@@ -90,8 +91,8 @@ impl JobsFixture {
                 match edit {
                     JobEdit::Suspend | JobEdit::SuspendChild => "suspend",
                     JobEdit::ResetStartTime => "thaw",
-                    JobEdit::UpdatePodSets { run: true, .. } => "start",
-                    JobEdit::UpdatePodSets { run: false, .. } => "restore",
+                    JobEdit::UpdatePodSets { unsuspend: true, .. } => "start",
+                    JobEdit::UpdatePodSets { unsuspend: false, .. } => "restore",
                 }
             }
             JobAction::DeleteJob => {

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::{Reflector, WatchEvent, WatchScope};
 use crate::api::Name;
-use crate::api::kueue::Right;
+use crate::api::kueue::RbacRule;
 use crate::k8s::{ApiClient, ApiError, REQUEST_TIMEOUT, parse};
 
 /// How often to call [`DynamicInformers::refresh`].
@@ -25,7 +25,7 @@ const RECHECK: Duration = Duration::from_secs(60);
 
 pub(crate) struct WatchedKind {
     pub resource: ApiResource,
-    pub rights: Vec<Right>,
+    pub rights: Vec<RbacRule>,
     pub deliver: Arc<dyn Fn(WatchEvent<Box<RawValue>>) + Send + Sync>,
 }
 
@@ -126,10 +126,10 @@ impl DynamicInformers {
     }
 }
 
-async fn missing_rights(client: &ApiClient, rights: &[Right]) -> Result<Vec<String>, ApiError> {
+async fn missing_rights(client: &ApiClient, rights: &[RbacRule]) -> Result<Vec<String>, ApiError> {
     let reviews = client.of::<SelfSubjectAccessReview>("");
     let mut missing = Vec::new();
-    for Right { api_groups: [group], resources, verbs } in rights {
+    for RbacRule { api_groups: [group], resources, verbs } in rights {
         for name in resources {
             let (resource, subresource) = name.split_once('/').unwrap_or((name, ""));
             for verb in *verbs {

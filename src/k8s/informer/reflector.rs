@@ -51,7 +51,7 @@ impl Reflector {
 
     /// Calls `handler` with false when the watch breaks, and with true when all that was delivered is current again.
     /// Every failure then costs a new list, because a resumed watch does not show when it has caught up.
-    pub fn on_health(self, handler: impl FnMut(bool) + Send + 'static) -> Self {
+    pub fn relist_on_error(self, handler: impl FnMut(bool) + Send + 'static) -> Self {
         Self { on_health: Some(Box::new(handler)), ..self }
     }
 
@@ -75,7 +75,7 @@ impl Reflector {
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
-                    // Init precedes every attempt, so it is no sign of health. Nor is a list, if every attempt has one.
+                    // Init precedes every attempt, so it is no sign of health. Nor is a list, when every retry relists.
                     if !matches!(event, Event::Init) && self.on_health.is_none() {
                         backoff.reset();
                     }

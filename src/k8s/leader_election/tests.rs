@@ -96,7 +96,7 @@ async fn a_holder_is_waited_out_from_its_last_change_by_our_own_clock() {
         let update = server.expect("PUT", LEASE).await;
         assert!((LEASE_DURATION..=LEASE_DURATION + MAX_POLL_PERIOD).contains(&last_renewal.elapsed()));
         assert_eq!(update.body["metadata"]["resourceVersion"], "last");
-        assert_eq!(accept(update)["metadata"]["annotations"][DEPOSED], "other-pod");
+        assert_eq!(accept(update)["metadata"]["annotations"][PREVIOUS_LEADER], "other-pod");
         last_renewal
     });
     assert!(unsettled_until.unwrap() >= last_renewal + RENEW_DEADLINE + bind_deadline);

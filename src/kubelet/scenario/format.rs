@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::api::cpu_set::MAX_CPUS;
 use crate::api::meta::null_as_default;
-use crate::api::node_report::{HeldPod, Holding, MemoryBlock};
+use crate::api::node_report::{MemoryBlock, ReportedAllocation, ReportedPod};
 use crate::api::pod::PodSpecView;
 use crate::kubelet::AdmitResult;
 use crate::model::pod::PodFacts;
@@ -97,7 +97,7 @@ impl ScenarioStep {
     }
 
     /// What the pod was seen to hold, if the step says.
-    pub fn seen(&self) -> Result<Option<HeldPod>, BadScenario> {
+    pub fn seen(&self) -> Result<Option<ReportedPod>, BadScenario> {
         let Some(assigned) = &self.assigned else { return Ok(None) };
         let inits = self.init_assigned.iter().flatten().map(|(name, listed)| (name, listed, true));
         let all = inits.chain(assigned.iter().map(|(name, listed)| (name, listed, false)));
@@ -106,14 +106,14 @@ impl ScenarioStep {
                 return Err(BadScenario::new(format!("assigned.{name}.cpus"), format!("there is no CPU {cpu}")));
             }
             let cpus = cpus.iter().copied().collect();
-            Ok((name.clone(), Holding { init, cpus, devices: devices.clone(), memory: memory.clone() }))
+            Ok((name.clone(), ReportedAllocation { init, cpus, devices: devices.clone(), memory: memory.clone() }))
         });
-        Ok(Some(HeldPod { containers: containers.collect::<Result<_, _>>()?, ..HeldPod::default() }))
+        Ok(Some(ReportedPod { containers: containers.collect::<Result<_, _>>()?, ..ReportedPod::default() }))
     }
 }
 
-impl From<Holding> for ListedResources {
-    fn from(Holding { cpus, devices, memory, .. }: Holding) -> Self {
+impl From<ReportedAllocation> for ListedResources {
+    fn from(ReportedAllocation { cpus, devices, memory, .. }: ReportedAllocation) -> Self {
         Self { cpus: cpus.iter().collect(), devices, memory }
     }
 }

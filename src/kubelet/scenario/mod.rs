@@ -54,7 +54,7 @@ impl Scenario {
         for (index, step) in history.iter().enumerate() {
             replay.apply(step).map_err(|error| error.in_step(index))?;
         }
-        Ok(ScenarioResult::new(self.id.clone(), &replay.ask(&pod)))
+        Ok(ScenarioResult::new(self.id.clone(), &replay.predict(&pod)))
     }
 
     pub fn allocatable_totals(&self) -> Result<Resources, BadScenario> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::format::{BadScenario, Op, ScenarioStep};
-use crate::api::node_report::{HeldPod, Holding, Report};
+use crate::api::node_report::{Report, ReportedAllocation, ReportedPod};
 use crate::kubelet::admission::PodAdmission;
 use crate::kubelet::budget::StepBudget;
 use crate::kubelet::machine::MachineInfo;
@@ -44,8 +44,8 @@ impl Replay {
         &self.kubelet
     }
 
-    pub fn ask(&self, pod: &PodFacts) -> AdmitResult {
-        self.ask_of(&self.kubelet, pod)
+    pub fn predict(&self, pod: &PodFacts) -> AdmitResult {
+        self.predict_with(&self.kubelet, pod)
     }
 
     pub fn fits_totals(&self, pod: &PodFacts) -> bool {
@@ -53,7 +53,7 @@ impl Replay {
     }
 
     /// With this node's totals, and the managers of another model.
-    pub fn ask_of(&self, kubelet: &Kubelet, pod: &PodFacts) -> AdmitResult {
+    pub fn predict_with(&self, kubelet: &Kubelet, pod: &PodFacts) -> AdmitResult {
         let comes_first =
             |reason: &KubeletReason| reason.kubelet_reason().as_deref() != Some("PodLevelResourcesNotSupported");
         match (kubelet.predict(&pod.shape), check_node(&self.node, &self.used, pod)) {
@@ -102,10 +102,10 @@ impl Replay {
         Ok(difference.or(self.adopt_free_memory(step)).filter(|_| !was_uncertain))
     }
 
-    fn admit(&mut self, name: &Name, pod: &PodShape, seen: Option<&HeldPod>) -> Option<String> {
+    fn admit(&mut self, name: &Name, pod: &PodShape, seen: Option<&ReportedPod>) -> Option<String> {
         let (followed, leaked) = self.follow(pod, seen);
         let difference = seen.and_then(|seen| followed.contradicts(seen).or_else(|| impossible_pick(&followed, seen)));
-        let holdings: Vec<Holding> = match seen {
+        let holdings: Vec<ReportedAllocation> = match seen {
             Some(seen) if difference.is_some() => seen.containers.values().cloned().collect(),
             _ => followed.holdings().map(|(_, holding)| holding).chain([leaked]).collect(),
         };
@@ -118,10 +118,10 @@ impl Replay {
     }
 
     /// The branch that has the devices that were seen, as far as it goes, and what a container that fails has got.
-    fn follow(&self, pod: &PodShape, seen: Option<&HeldPod>) -> (PodAllocation, Holding) {
+    fn follow(&self, pod: &PodShape, seen: Option<&ReportedPod>) -> (PodAllocation, ReportedAllocation) {
         let Kubelet { machine, state, .. } = &self.kubelet;
         let mut admitted = AdmittedOutcomes { exact: true, ..AdmittedOutcomes::default() };
-        let mut leaked = Holding::default();
+        let mut leaked = ReportedAllocation::default();
         let forbidden =
             self.kubelet.check_settings(pod).is_err_and(|reason| matches!(reason.cause(), KubeletCause::Sysctl { .. }));
         if let Ok(request) = PodRequest::of(machine, pod)
@@ -167,7 +167,7 @@ impl Replay {
 }
 
 /// `follow` takes over every pick that the model allows, so any other is one that it rules out.
-fn impossible_pick(followed: &PodAllocation, seen: &HeldPod) -> Option<String> {
+fn impossible_pick(followed: &PodAllocation, seen: &ReportedPod) -> Option<String> {
     followed.holdings().find_map(|(name, holding)| {
         let mut devices = seen.containers.get(name)?.devices.clone();
         for (_, ids) in devices.iter_mut() {

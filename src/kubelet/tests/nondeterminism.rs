@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::*;
-use crate::api::node_report::HeldPod;
+use crate::api::node_report::ReportedPod;
 
 fn two(first: Value, second: Value) -> Value {
     json!({"containers": [container("a", first), container("b", second)]})
 }
 
-fn held(containers: Value) -> HeldPod {
+fn held(containers: Value) -> ReportedPod {
     serde_json::from_value(json!({"state": "Admitted", "containers": containers})).unwrap()
 }
 

@@ -63,8 +63,8 @@ fn a_memory_group_names_its_pods_to_their_own_namespace() {
              group of NUMA node 0 is held by {held}; wait for the holders to end"
         )
     };
-    check(&reason.seen_from("lab"), UNEXPECTED, NotNow, &text("pod lab/a"));
-    check(&reason.seen_from("other"), UNEXPECTED, NotNow, &text("another pod"));
+    check(&reason.redacted_for("lab"), UNEXPECTED, NotNow, &text("pod lab/a"));
+    check(&reason.redacted_for("other"), UNEXPECTED, NotNow, &text("another pod"));
 
     let mut kubelet = node.running(&[large]);
     let reason = rejection(&kubelet, &small);

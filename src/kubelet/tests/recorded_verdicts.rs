@@ -44,7 +44,7 @@ fn replay_all(gzipped: &[u8], kubelet_version: &str) -> Tally {
 fn check_verdict(replay: &Replay, step: &ScenarioStep, rejection: Option<&str>, tally: &mut Tally, context: &str) {
     assert_eq!(step.admitted, Some(rejection.is_none()), "{context}");
     *tally.verdicts.entry(rejection.unwrap_or("admitted").into()).or_default() += 1;
-    match (replay.ask(&step.facts().unwrap()), rejection) {
+    match (replay.predict(&step.facts().unwrap()), rejection) {
         (AdmitResult::Admit(allocation), None) => {
             assert_eq!(allocation.contradicts(&step.seen().unwrap().unwrap()), None, "{context}");
         }

@@ -7,12 +7,13 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::values::{SCHEDULER_REPOSITORY, schema};
-use super::{ChartTemplate, PartCondition, TESTED_KUBERNETES, ValueSource, Values, addons, objects, rbac, templates};
+use super::{ChartTemplate, PartCondition, ValueSource, Values, addons, objects, rbac, templates};
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::install_names::{APP_LABEL, SERVER};
+use crate::api::version::TESTED_KUBERNETES;
 use crate::manifests::labelled;
 
-const HEADER: &str = "# Generated from src/install. To refresh: BERTH_BLESS=1 cargo test --lib shipped\n";
+const HEADER: &str = "# Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped\n";
 const OPEN: &str = "HELM_";
 const CLOSE: &str = "_HELM";
 

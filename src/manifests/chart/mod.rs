@@ -14,7 +14,7 @@ mod workloads;
 
 use serde_json::{Value, json};
 
-pub use self::values::{LOCAL_IMAGE, TESTED_KUBERNETES, Values, spelling};
+pub use self::values::{LOCAL_IMAGE, Values, spelling};
 use super::{Endpoint, admission_registration, crds, labelled, policies};
 use crate::api::config::Config;
 use crate::api::install_names::{

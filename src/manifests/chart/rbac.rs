@@ -8,8 +8,8 @@ use crate::api::install_names::{
     AGENT, GATE_SECRET, PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_SECRET, SERVER, SERVER_SECRET,
 };
 use crate::api::json::text;
-use crate::api::kueue::{self, FRAMEWORKS, Right, framework};
-use crate::manifests::policies::deposed_leader;
+use crate::api::kueue::{self, FRAMEWORKS, RbacRule, framework};
+use crate::manifests::policies::previous_leader_fence;
 use crate::manifests::{Endpoint, Wiring, admission, ca_bundles, crds};
 
 pub(super) const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -72,9 +72,9 @@ fn queueing_rules() -> Vec<Value> {
     ];
     for known in FRAMEWORKS {
         let needed = if known.uses_scheduling_gate() && *known != framework::POD {
-            [Right::to_read(known.group, known.plural), Right::to_own(known.group, known.plural)]
+            [RbacRule::to_read(known.group, known.plural), RbacRule::to_own(known.group, known.plural)]
         } else {
-            Right::to_queue(known.group, known.plural)
+            RbacRule::to_queue(known.group, known.plural)
         };
         rules.extend(needed.map(|rule| json!(rule)));
     }
@@ -122,7 +122,7 @@ pub(super) fn queueing_in_cluster(namespace: &str) -> Vec<Value> {
             .collect()
     };
     let [_, mut admission] = admission(&endpoint, &config, Wiring::OwnScheduler, "");
-    admission.extend(deposed_leader(namespace, ""));
+    admission.extend(previous_leader_fence(namespace, ""));
     let policies = names(&admission, &|object| object["kind"] == "ValidatingAdmissionPolicy");
     let converted = names(&crds::crds(&endpoint, &config), &|crd| crd["spec"]["conversion"]["strategy"] == "Webhook");
     let group = "admissionregistration.k8s.io";

@@ -12,14 +12,13 @@ use super::{PartCondition, ValueSource};
 use crate::api::config::Config;
 use crate::api::json::text;
 use crate::api::validate::{Problems, syntax};
+use crate::api::version::TESTED_KUBERNETES;
 use crate::manifests::{Issuer, Wiring};
 use crate::pki::hex;
 
 /// The name that an image has once it is built as the install guide says, before it is pushed.
 pub const LOCAL_IMAGE: &str = concat!("localhost/berth:", env!("CARGO_PKG_VERSION"));
 pub(super) const SCHEDULER_REPOSITORY: &str = "registry.k8s.io/kube-scheduler";
-/// For a manifest that is made with no cluster at hand.
-pub const TESTED_KUBERNETES: &str = "v1.34.3";
 /// Maps that hold whatever the user likes.
 const FREE_FORM: [&str; 4] = ["config", "resources", "nodeSelector", "labels"];
 

@@ -95,7 +95,7 @@ pub struct InitTie {
 pub struct MemoryGroup {
     pub nodes: NumaMask,
     /// The pods with memory there. One with an empty name is counted, not named.
-    pub holders: Vec<ObjectId>,
+    pub pods: Vec<ObjectId>,
 }
 
 /// What decides a verdict that can go either way.
@@ -104,7 +104,7 @@ pub enum Nondeterminism {
     DevicePick,
     InitMemory,
     /// The order in which the Memory Manager frees ended pods' memory.
-    PurgeOrder,
+    ReleaseOrder,
     UnseenDevices,
 }
 
@@ -165,17 +165,17 @@ impl KubeletReason {
         !self.0.has_other_reasons
     }
 
-    pub fn by_chance(mut self, nondeterminism: Nondeterminism) -> Self {
+    pub fn with_nondeterminism(mut self, nondeterminism: Nondeterminism) -> Self {
         self.0.nondeterminism = Some(nondeterminism);
         self.0.resolvability = Resolvability::NotNow;
         self
     }
 
     /// The same reason, without the names of pods in other namespaces.
-    pub fn seen_from(&self, namespace: &str) -> Self {
+    pub fn redacted_for(&self, namespace: &str) -> Self {
         let mut reason = self.clone();
         if let KubeletCause::MemoryGroups { groups, .. } = &mut reason.0.cause {
-            for pod in groups.iter_mut().flat_map(|group| &mut group.holders).filter(|pod| pod.namespace != namespace) {
+            for pod in groups.iter_mut().flat_map(|group| &mut group.pods).filter(|pod| pod.namespace != namespace) {
                 *pod = ObjectId::default();
             }
         }

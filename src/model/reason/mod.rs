@@ -54,7 +54,7 @@ impl Reason {
     }
 
     /// Whether the node has the capacity in total, but not where the pod needs it.
-    pub fn is_about_numa_room(&self) -> bool {
+    pub fn is_about_numa_capacity(&self) -> bool {
         match self {
             Self::Placement(reason) => matches!(reason, PlacementReason::NotAligned { ever: true, .. }),
             Self::Kubelet(reason) if reason.resolvability() == Resolvability::NotNow => {
@@ -65,9 +65,9 @@ impl Reason {
     }
 
     /// The message, without the names of other namespaces' objects.
-    pub fn seen_from(&self, namespace: &str) -> String {
+    pub fn redacted_for(&self, namespace: &str) -> String {
         match self {
-            Self::Kubelet(reason) => reason.seen_from(namespace).to_string(),
+            Self::Kubelet(reason) => reason.redacted_for(namespace).to_string(),
             _ => self.to_string(),
         }
     }

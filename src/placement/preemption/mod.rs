@@ -92,7 +92,7 @@ impl PodPreemptor {
         pod: &'a PodInfo,
         now: MonotonicTime,
     ) -> Option<Evaluator<'a>> {
-        let filter = PodFilter::new(cluster, pod, cluster.context(now, None)).ok()?;
+        let filter = PodFilter::pre_filter(cluster, pod, cluster.context(now, None)).ok()?;
         Some(Evaluator { preemptor: self, cluster, filter })
     }
 

@@ -54,9 +54,9 @@ fn a_reservation_ends_on_evidence_and_never_on_a_timer() {
     fixture.advance(600);
     assert_eq!(fixture.poll(), [PlacementAction::Verify(parse(&lost).id)]);
     assert_eq!(fixture.bind(&next, "a"), "hold InFlight");
-    assert!(!fixture.core.is_settled(fixture.now));
+    assert!(!fixture.core.is_safe_to_hand_over(fixture.now));
     fixture.core.found_unbound(&"lost".into(), fixture.now);
-    assert!(fixture.core.is_settled(fixture.now));
+    assert!(fixture.core.is_safe_to_hand_over(fixture.now));
     assert_eq!(fixture.bind(&next, "a"), "allow on 0");
 }
 
@@ -99,7 +99,7 @@ fn only_a_real_unbound_pod_reserves() {
         assert_eq!(fixture.bind(&pod, "a"), "hold NotSeen");
     }
     assert_eq!(fixture.decide(&BindRequest { dry_run: true, ..binding(&real, "a") }), "allow on 0");
-    assert!(fixture.core.is_settled(fixture.now));
+    assert!(fixture.core.is_safe_to_hand_over(fixture.now));
     assert_eq!(fixture.bind(&with(real, json!({"metadata": {"uid": null}})), "a"), "allow on 0");
 }
 

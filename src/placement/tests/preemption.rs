@@ -39,7 +39,7 @@ impl PlacementFixture {
 
     fn budget(&mut self, app: &str, allowed: i32) {
         let selector = Selector::from(&serde_json::from_value(json!({"matchLabels": {"app": app}})).unwrap());
-        self.core.set_budget(
+        self.core.set_disruption_budget(
             &ObjectId { namespace: "team".into(), name: app.into(), uid: app.into() },
             Some((selector, allowed)),
         );

@@ -78,7 +78,7 @@ fn a_new_leader_waits_out_the_last_one() {
     let [pinned, shared] = [("pinned", "1"), ("shared", "500m")].map(|(name, cpus)| fixture.set_pod(&pod(name, cpus)));
     assert_eq!(fixture.filter(&pinned, &["a"]), ["Takeover"]);
     assert_eq!(fixture.filter(&shared, &["a"]), ["ok"]);
-    assert!(!fixture.core.is_settled(fixture.now));
+    assert!(!fixture.core.is_safe_to_hand_over(fixture.now));
     fixture.advance(30);
     assert_eq!(fixture.activated(), ["pinned"]);
 }
@@ -86,16 +86,16 @@ fn a_new_leader_waits_out_the_last_one() {
 #[test]
 fn only_a_pod_that_no_node_could_ever_hold_gets_a_warning() {
     let mut fixture = PlacementFixture::new(&[]);
-    assert_eq!(fixture.core.warning(&parse(&pod("p", 99))), None, "an autoscaler may bring nodes");
+    assert_eq!(fixture.core.never_fits_warning(&parse(&pod("p", 99))), None, "an autoscaler may bring nodes");
     fixture = PlacementFixture::new(&["a"]);
     fixture.run("full", "a", "1-7");
     fixture.run("fuller", "a", "8-15");
-    assert_eq!(fixture.core.warning(&parse(&pod("p", 8))), None);
-    let warning = fixture.core.warning(&parse(&pod("p", 9))).unwrap();
+    assert_eq!(fixture.core.never_fits_warning(&parse(&pod("p", 8))), None);
+    let warning = fixture.core.never_fits_warning(&parse(&pod("p", 9))).unwrap();
     assert!(
         warning.contains("on a, the pod needs 9 CPUs on one NUMA node") && warning.contains("ask for less"),
         "{warning}"
     );
     fixture.set_node(&node("ordinary"));
-    assert_eq!(fixture.core.warning(&parse(&pod("p", 9))), None);
+    assert_eq!(fixture.core.never_fits_warning(&parse(&pod("p", 9))), None);
 }

@@ -80,7 +80,7 @@ fn capacity_is_stranded_while_a_pod_fits_only_by_totals() {
     let mut fixture = fragmented();
     let capacity = |fixture: &PlacementFixture| {
         let node = fixture.core.gauges(fixture.now).remove(0);
-        node.room.iter().map(|gauge| (gauge.free, gauge.stranded)).collect::<Vec<_>>()
+        node.numa_capacity.iter().map(|gauge| (gauge.free, gauge.stranded)).collect::<Vec<_>>()
     };
     let expected = |stranded| [2, 3].map(|cpus| (Amount::from_units(cpus), stranded));
     assert_eq!(capacity(&fixture), expected(false));

@@ -202,7 +202,7 @@ impl CohortTree {
     }
 
     /// Adds the Workloads that a ClusterQueue had in the tree that this one replaces.
-    pub fn take_over(&mut self, queue: QueueIndex, old_queue: &ClusterQueueState, old_quota: &QuotaTree) {
+    pub fn inherit_workloads(&mut self, queue: QueueIndex, old_queue: &ClusterQueueState, old_quota: &QuotaTree) {
         for mut workload in old_queue.admitted.values().cloned() {
             workload.node = self.queues[queue.0].node;
             for (index, _) in &mut workload.usage {

@@ -86,7 +86,7 @@ impl CohortHierarchy {
             for index in (0..tree.queues().len()).map(QueueIndex) {
                 self.queues.insert(tree.queue(index).name.clone(), (id, index));
                 if let Some((old_queue, old_quota)) = old_queues.remove(&tree.queue(index).name) {
-                    tree.take_over(index, old_queue, old_quota);
+                    tree.inherit_workloads(index, old_queue, old_quota);
                 }
             }
             self.trees.insert(id, tree);

@@ -76,13 +76,13 @@ impl Drop for QuotaSnapshot<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::queueing::cache::{FlavorQuotas, QuotaLimits, QuotaTreeBuilder, ResourceGroupInfo};
+    use crate::queueing::cache::{FlavorQuotasInfo, QuotaLimits, QuotaTreeBuilder, ResourceGroupInfo};
 
     #[test]
     fn a_snapshot_agrees_with_a_changed_tree_and_a_dropped_trial_leaves_nothing() {
         let units = |count: i32| Amount::from_units(count);
         let limits = QuotaLimits { nominal: units(4), borrowing: None, lending: Some(units(3)) };
-        let flavors = vec![FlavorQuotas { name: "f".into(), limits: vec![limits] }];
+        let flavors = vec![FlavorQuotasInfo { name: "f".into(), limits: vec![limits] }];
         let groups = [ResourceGroupInfo { resources: vec!["cpu".into()], flavors }];
         let mut builder = QuotaTreeBuilder::default();
         let cohort = builder.add_node(&"all".into(), None, 1.0, &[]);

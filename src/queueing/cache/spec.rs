@@ -22,11 +22,11 @@ pub struct QuotaLimits {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResourceGroupInfo {
     pub resources: Vec<Name>,
-    pub flavors: Vec<FlavorQuotas>,
+    pub flavors: Vec<FlavorQuotasInfo>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct FlavorQuotas {
+pub struct FlavorQuotasInfo {
     pub name: Name,
     /// One entry for each of the group's resources, in the same order.
     pub limits: Vec<QuotaLimits>,
@@ -47,7 +47,7 @@ pub struct GroupResource {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct AdmissionCheckRule {
+pub struct AdmissionCheckRuleInfo {
     pub name: Name,
     /// Empty means all.
     pub on_flavors: Vec<Name>,
@@ -64,7 +64,7 @@ pub struct ClusterQueueInfo {
     pub namespaces: Option<Selector>,
     pub fungibility: Fungibility,
     pub preemption: PreemptionPolicies,
-    pub checks: Vec<AdmissionCheckRule>,
+    pub checks: Vec<AdmissionCheckRuleInfo>,
     pub starvation_guard: Option<Duration>,
     pub min_run_time: Option<Duration>,
     pub stop: StopPolicy,
@@ -148,7 +148,7 @@ impl ResourceGroupInfo {
         };
         let flavors = group.flavors.iter().map(|flavor| {
             let limits = group.covered_resources.iter().map(|resource| limits(flavor, resource));
-            Ok(FlavorQuotas { name: Name::new(&flavor.name), limits: limits.collect::<Result<_, String>>()? })
+            Ok(FlavorQuotasInfo { name: Name::new(&flavor.name), limits: limits.collect::<Result<_, String>>()? })
         });
         Ok(Self { resources: names(&group.covered_resources), flavors: flavors.collect::<Result<_, String>>()? })
     }
@@ -190,8 +190,8 @@ impl ClusterQueueInfo {
         let unsupported = "berth does not offer concurrent admission; remove spec.concurrentAdmissionPolicy";
         let mut defect = spec.concurrent_admission_policy.is_some().then(|| unsupported.to_owned());
         let rules = spec.admission_checks_strategy.iter().flat_map(|strategy| &strategy.admission_checks);
-        let rules =
-            rules.map(|rule| AdmissionCheckRule { name: Name::new(&rule.name), on_flavors: names(&rule.on_flavors) });
+        let rules = rules
+            .map(|rule| AdmissionCheckRuleInfo { name: Name::new(&rule.name), on_flavors: names(&rule.on_flavors) });
         let mode = spec.admission_scope.as_ref().map(|scope| scope.admission_mode);
         Self {
             cohort: named(spec.cohort_name.as_deref()),

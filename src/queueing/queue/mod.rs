@@ -44,7 +44,7 @@ impl QueueManager {
 
     /// The tree gets a cycle, which assumes nothing from earlier ones.
     pub fn change(&mut self, id: TreeId) -> &mut CohortQueues {
-        self.mark_busy(id);
+        self.request_cycle(id);
         let queues = self.tree_mut(id);
         queues.reset_progress();
         queues
@@ -70,25 +70,25 @@ impl QueueManager {
         for tree in rebuilt.new.iter().filter_map(|id| hierarchy.tree(*id)) {
             let pending = tree.queues().iter().map(|queue| moving.remove(&queue.name).unwrap_or_default());
             self.trees.insert(tree.id(), CohortQueues::new(pending.collect()));
-            self.mark_busy(tree.id());
+            self.request_cycle(tree.id());
         }
     }
 
-    pub fn mark_busy(&mut self, id: TreeId) {
+    pub fn request_cycle(&mut self, id: TreeId) {
         if self.is_busy.insert(id) {
             self.busy.push_back(id);
         }
     }
 
-    pub fn has_busy(&self) -> bool {
+    pub fn has_cycle_due(&self) -> bool {
         !self.busy.is_empty()
     }
 
     /// The next tree to run a cycle for.
-    pub fn next_busy(&mut self, now: Timestamp) -> Option<TreeId> {
+    pub fn next_tree_to_schedule(&mut self, now: Timestamp) -> Option<TreeId> {
         while let Some(&(until, id)) = self.paused.first().filter(|(until, _)| *until <= now) {
             self.paused.remove(&(until, id));
-            self.mark_busy(id);
+            self.request_cycle(id);
         }
         loop {
             let id = self.busy.pop_front()?;
@@ -102,6 +102,6 @@ impl QueueManager {
 
     /// When a tree needs its next cycle. It may be in the past.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        if self.has_busy() { Some(Timestamp::MIN) } else { self.paused.first().map(|(until, _)| *until) }
+        if self.has_cycle_due() { Some(Timestamp::MIN) } else { self.paused.first().map(|(until, _)| *until) }
     }
 }

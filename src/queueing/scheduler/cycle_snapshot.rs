@@ -36,7 +36,7 @@ impl<'a> CycleSnapshot<'a> {
     pub(super) fn admit_or_preempt(&mut self, entry: &CycleEntry<'a>, result: &mut CycleResult) -> bool {
         let CycleEntry { queue, head, assignment, .. } = entry;
         if assignment.mode == AssignmentMode::NoVictims {
-            // A queue that cannot be sure to get lent quota back does not lend what its head waits for.
+            // If this ClusterQueue cannot always reclaim, reserve its head's quota, so that no other borrows it now.
             if queue.spec.preemption.reclaim_within_cohort != PreemptionPolicy::Any {
                 let unused = |&(index, amount)| (index, self.quota.unused(index, assignment.height > 0).min(amount));
                 let kept: QuotaUsage = assignment.usage.iter().map(unused).collect();

@@ -25,7 +25,7 @@ pub struct QuotaBalance {
     /// Borrowers draw on a common pool, so each lender is given a part in proportion to what it has idle.
     pub lent: Amount,
     /// The most that it could use if nothing else ran.
-    pub ceiling: Amount,
+    pub potential_available: Amount,
 }
 
 pub(crate) fn hierarchy_roots(hierarchy: &CohortHierarchy) -> Vec<HierarchyEntry> {
@@ -84,7 +84,7 @@ fn branch(tree: &CohortTree, id: HierarchyIndex, drawn: &BTreeMap<FlavorResource
             used: if is_queue { quota.used(index) } else { of_children().map(|child| child.used).sum() },
             borrowed: if node.parent.is_some() { borrowed(index) } else { Amount::ZERO },
             lent: lent(index),
-            ceiling: quota.resource_node(index).potential_available,
+            potential_available: quota.resource_node(index).potential_available,
         };
         (key, balance)
     });

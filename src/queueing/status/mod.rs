@@ -11,8 +11,8 @@ use jiff::Timestamp;
 pub(super) use self::pending_messages::MessageBacklog;
 pub(super) use self::pending_reasons::PendingReasons;
 use super::cache::{
-    Cache, ClusterQueueInfo, ClusterQueueState, FlavorQuotas, FlavorResource, HierarchyIndex, MAX_QUANTITY, QueueStats,
-    QuotaLimits, QuotaTree, QuotaView, ROOT,
+    Cache, ClusterQueueInfo, ClusterQueueState, FlavorQuotasInfo, FlavorResource, HierarchyIndex, MAX_QUANTITY,
+    QueueStats, QuotaLimits, QuotaTree, QuotaView, ROOT,
 };
 use super::queue::{PendingQueue, QueueManager, UsageHistory};
 use crate::api::kueue::{
@@ -225,7 +225,7 @@ fn flavor_usage(
 ) -> Vec<FlavorUsage> {
     let mut flavors = Vec::new();
     for group in spec.iter().flat_map(|spec| &spec.groups) {
-        for FlavorQuotas { name: flavor, limits } in &group.flavors {
+        for FlavorQuotasInfo { name: flavor, limits } in &group.flavors {
             let resources = group.resources.iter().zip(limits).map(|(resource, limits)| {
                 let total =
                     sums.get(&(flavor.clone(), resource.clone())).map_or(Amount::ZERO, |sum| MAX_QUANTITY.min(*sum));

@@ -19,7 +19,7 @@ use crate::queueing::workload::{WorkloadEventKind, WorkloadId, WorkloadState, Wo
 
 /// 25 messages a second, after a burst of 250. Most Workloads of a long queue that moves never need theirs.
 const WRITE_SPACING: Duration = Duration::from_millis(40);
-/// Admissions are paid for from the same budget, down to this pace of messages.
+/// Admission writes share the rate limit, but never space messages further apart than this.
 const MAX_SPACING: Duration = Duration::from_millis(200);
 const BURST: Duration = Duration::from_secs(10);
 /// So many Workloads of a queue with a starvation guard or a Topology are looked at again as things change.
@@ -40,7 +40,7 @@ pub struct MessageBacklog {
     watched: BTreeSet<Name>,
     cycle_ran: bool,
     next_recheck: Timestamp,
-    /// Moves on with every write; writes stop while it is more than a burst ahead.
+    /// The rate limiter's clock. Each write advances it, and writing pauses while it is more than a burst ahead of now.
     paid_until: Timestamp,
     last_write: Timestamp,
 }
@@ -60,7 +60,7 @@ impl MessageBacklog {
         self.stale_queues.insert(queue.clone());
     }
 
-    pub fn watch(&mut self, queue: &Name) {
+    pub fn recheck_after_cycle(&mut self, queue: &Name) {
         self.watched.insert(queue.clone());
     }
 
@@ -69,7 +69,7 @@ impl MessageBacklog {
         self.cycle_ran = true;
     }
 
-    pub fn make_way_for_admission(&mut self, now: Timestamp) {
+    pub fn charge_admission_write(&mut self, now: Timestamp) {
         let paid_until = after(self.paid_until.max(now), WRITE_SPACING);
         self.paid_until = paid_until.min(after(self.last_write, BURST + MAX_SPACING)).max(self.paid_until);
     }
@@ -168,10 +168,10 @@ mod tests {
     fn admissions_slow_the_messages_but_never_stop_them() {
         let now = Timestamp::from_second(1000).unwrap();
         let mut backlog = MessageBacklog { paid_until: now + BURST, last_write: now, ..MessageBacklog::default() };
-        backlog.make_way_for_admission(now);
+        backlog.charge_admission_write(now);
         assert_eq!(backlog.next_write_time(), now + WRITE_SPACING);
         for _ in 0..1000 {
-            backlog.make_way_for_admission(now);
+            backlog.charge_admission_write(now);
         }
         assert_eq!(backlog.next_write_time(), now + MAX_SPACING);
     }

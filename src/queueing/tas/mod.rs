@@ -159,7 +159,7 @@ impl TasState {
     }
 
     /// Looks after one Workload's topology assignment, and plans the next check while something is wrong.
-    pub fn check(
+    pub fn reconcile_assignment(
         &mut self,
         id: WorkloadId,
         workloads: &mut WorkloadStore,

@@ -179,7 +179,10 @@ impl QueueingFixture {
         workload.metadata.resource_version = Some(self.version.to_string());
         self.queues.set_workload(&workload, self.now);
         let name = workload.metadata.name.clone().unwrap();
-        if workload.is_evicted() && workload.has_reservation() && meta::controller(&workload.metadata).is_some() {
+        if workload.is_evicted()
+            && workload.has_quota_reserved_condition()
+            && meta::controller(&workload.metadata).is_some()
+        {
             self.stopping.push(name.clone());
         }
         self.workloads.insert(name, workload);
@@ -228,8 +231,9 @@ impl QueueingFixture {
 
     /// The second step of an eviction.
     pub fn stop(&mut self, name: &str) {
-        let workload = self.workloads.get(name).filter(|stored| stored.has_reservation() && !stored.is_finished());
-        let Some(evicted) = workload.and_then(|stored| stored.status.conditions.holding(condition::EVICTED)).cloned()
+        let workload =
+            self.workloads.get(name).filter(|stored| stored.has_quota_reserved_condition() && !stored.is_finished());
+        let Some(evicted) = workload.and_then(|stored| stored.status.conditions.find_true(condition::EVICTED)).cloned()
         else {
             return;
         };
@@ -280,10 +284,9 @@ impl QueueingFixture {
 
     /// The admitted Workloads that have neither finished nor been evicted, each with its first flavor.
     pub fn placed(&self) -> BTreeMap<&str, &str> {
-        let running = self
-            .workloads
-            .iter()
-            .filter(|(_, workload)| workload.is_admitted() && !workload.is_finished() && !workload.is_evicted());
+        let running = self.workloads.iter().filter(|(_, workload)| {
+            workload.has_admitted_condition() && !workload.is_finished() && !workload.is_evicted()
+        });
         let flavors = running.map(|(name, workload)| {
             let flavors = &workload.status.admission.as_ref().unwrap().pod_set_assignments[0].flavors;
             (name.as_str(), flavors.values().next().map_or("", String::as_str))

@@ -203,7 +203,7 @@ fn the_incremental_state_equals_one_rebuilt_from_scratch() {
             fixture.stops_jobs = rng.bool();
             fixture.settle();
             let mut rebuilt = fixture.restarted();
-            rebuilt.queues.observe(fixture.now);
+            rebuilt.queues.reconcile_without_scheduling(fixture.now);
             assert_eq!(digest(&fixture), digest(&rebuilt), "seed {seed}, step {step}");
         }
     }
@@ -223,7 +223,7 @@ fn a_clone_of_an_observed_core_decides_as_a_fresh_one() {
             }
             let mut fresh = fixture.restarted().queues;
             let mut observed = fresh.clone();
-            observed.observe(fixture.now);
+            observed.reconcile_without_scheduling(fixture.now);
             let expected = fresh.decide(fixture.now);
             writes += expected.writes.len();
             for mut core in [observed.clone(), observed] {
@@ -321,8 +321,10 @@ fn every_run_settles_with_a_reason_for_all_that_wait() {
         let writes = fixture.writes;
         fixture.wait(1000);
         assert_eq!(fixture.writes, writes, "seed {seed}");
-        for (name, workload) in
-            fixture.workloads.iter().filter(|(_, workload)| !workload.is_admitted() && !workload.is_finished())
+        for (name, workload) in fixture
+            .workloads
+            .iter()
+            .filter(|(_, workload)| !workload.has_admitted_condition() && !workload.is_finished())
         {
             let why =
                 fixture.queues.why(&(&super::model::ObjectId::of(&workload.metadata)).into(), fixture.now).unwrap();
@@ -345,10 +347,10 @@ fn the_precheck_passes_over_no_workload_that_could_be_admitted() {
         for step in 0..STEPS {
             random_event(&mut rng, &mut fixture, step);
             let mut copy = fixture.restarted();
-            copy.queues.observe(fixture.now);
+            copy.queues.reconcile_without_scheduling(fixture.now);
             let strategies = fixture.config.fair_sharing.clone().unwrap_or_default().preemption_strategies;
             let core = &mut copy.queues;
-            let tree = core.cache.hierarchy.tree(core.queues.next_busy(fixture.now).unwrap()).unwrap();
+            let tree = core.cache.hierarchy.tree(core.queues.next_tree_to_schedule(fixture.now).unwrap()).unwrap();
             let queues = core.queues.tree_mut(tree.id());
             if !precheck::is_worth_trying(tree, queues, !strategies.is_empty()) {
                 rejected += 1;

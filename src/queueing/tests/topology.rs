@@ -246,7 +246,7 @@ fn with_a_provisioning_check_pods_are_placed_once_their_nodes_exist() {
         json!({"spec": {"controllerName": "kueue.x-k8s.io/provisioning-request"}, "status": {"conditions": [active]}});
     racks.fixture.apply("AdmissionCheck", "c", check);
     assert_eq!(racks.submit(gang("w", 2, 8)), "");
-    assert!(racks.fixture.workloads["w"].has_reservation());
+    assert!(racks.fixture.workloads["w"].has_quota_reserved_condition());
     racks.fixture.edit("w", |workload| {
         let check = &mut workload.status.admission_checks[0];
         check.state = CheckState::Ready;

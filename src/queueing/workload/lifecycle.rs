@@ -59,7 +59,8 @@ pub fn reconcile(workload: &mut WorkloadState, context: &LifecycleContext) -> Op
 
 fn expire(workload: &mut WorkloadState, finished: Timestamp, context: &LifecycleContext) -> Option<Timestamp> {
     // Its job is not finished, and would get a new Workload that fails in the same way.
-    let failed_to_start = workload.status().conditions.holding(condition::FINISHED)?.reason == reason::FAILED_TO_START;
+    let failed_to_start =
+        workload.status().conditions.find_true(condition::FINISHED)?.reason == reason::FAILED_TO_START;
     if failed_to_start && workload.spec.has_controller {
         return None;
     }
@@ -87,7 +88,7 @@ pub fn set_quota_reservation(
     }
     workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, now);
     for kind in [condition::EVICTED, condition::PREEMPTED] {
-        if let Some(past) = workload.status().conditions.holding(kind) {
+        if let Some(past) = workload.status().conditions.find_true(kind) {
             workload.set_condition(kind, false, reason::QUOTA_RESERVED, &format!("Earlier: {}", past.message), now);
         }
     }
@@ -139,7 +140,7 @@ pub fn evict(workload: &mut WorkloadState, why: &'static str, cause: &str, messa
 /// Step two of an eviction, for a Workload that has no job whose controller could take it.
 fn release_if_unowned(workload: &mut WorkloadState, now: Timestamp) {
     let is_due = !workload.spec.has_controller && workload.is_saved() && workload.admission().is_some();
-    let Some(evicted) = workload.status().conditions.holding(condition::EVICTED).filter(|_| is_due).cloned() else {
+    let Some(evicted) = workload.status().conditions.find_true(condition::EVICTED).filter(|_| is_due).cloned() else {
         return;
     };
     release(workload, reason::PENDING, &evicted.message, now);
@@ -159,7 +160,7 @@ fn deactivate(workload: &mut WorkloadState, cause: &str, event: &'static str, me
 }
 
 fn evict_deactivated(workload: &mut WorkloadState, now: Timestamp) {
-    if let Some(target) = workload.status().conditions.holding(condition::DEACTIVATION_TARGET).cloned() {
+    if let Some(target) = workload.status().conditions.find_true(condition::DEACTIVATION_TARGET).cloned() {
         // Retention runs from the time in Evicted, which must not be that of an eviction long past.
         let past = |kind: &str| kind == condition::EVICTED && workload.admission().is_none();
         let kept = workload.status().conditions.iter().filter(|kept| kept.type_ != target.type_ && !past(&kept.type_));
@@ -173,7 +174,7 @@ fn evict_deactivated(workload: &mut WorkloadState, now: Timestamp) {
         workload.edit().requeue_state = None;
     }
     // Once it is reactivated, a job that ran out of time starts with its full allowance.
-    let evicted = workload.status().conditions.holding(condition::EVICTED);
+    let evicted = workload.status().conditions.find_true(condition::EVICTED);
     let ran_out = evicted.is_some_and(|evicted| evicted.reason.ends_with(reason::MAXIMUM_EXECUTION_TIME_EXCEEDED));
     if ran_out && workload.status().accumulated_past_execution_time_seconds.is_some() {
         workload.edit().accumulated_past_execution_time_seconds = None;
@@ -182,7 +183,7 @@ fn evict_deactivated(workload: &mut WorkloadState, now: Timestamp) {
 
 /// A job that we deactivated may be deleted for it. One that was reactivated and then paused by its owner must not be.
 fn forget_cause_of_deactivation(workload: &mut WorkloadState, now: Timestamp) {
-    let evicted = workload.status().conditions.holding(condition::EVICTED);
+    let evicted = workload.status().conditions.find_true(condition::EVICTED);
     if evicted.is_some_and(|evicted| evicted.reason.starts_with(reason::DEACTIVATED_DUE_TO)) {
         workload.set_condition(condition::EVICTED, true, reason::DEACTIVATED, "The Workload was deactivated", now);
     }

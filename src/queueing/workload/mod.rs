@@ -70,7 +70,7 @@ pub struct WorkloadState {
     /// With our own changes, which are assumed until the watch shows them or something else in their place.
     /// `resourceRequests` is large and never read, so it is here only from an edit until the write is made.
     status: Arc<WorkloadStatus>,
-    unsaved: Option<Box<PendingWrite>>,
+    unsaved: Option<Box<UnconfirmedChanges>>,
     pub write_backoff: Option<Box<WriteBackoff>>,
     location: WorkloadLocation,
     usage_entry: Option<UsageEntry>,
@@ -87,7 +87,7 @@ enum WorkloadLocation {
 }
 
 #[derive(Clone, Debug)]
-struct PendingWrite {
+struct UnconfirmedChanges {
     stored: Arc<WorkloadStatus>,
     /// A change other than to the status.
     request: Option<WorkloadChange>,
@@ -160,15 +160,15 @@ impl WorkloadState {
         }
     }
 
-    /// Every write names the version that it builds on, so the next version is either that write or its end.
+    /// Every write names the version that it builds on, so the next version is either that write or one that makes it conflict.
     /// Returns the spec that is replaced.
     fn observe(&mut self, spec: WorkloadSpecInfo, version: Name, status: &WorkloadStatus) -> WorkloadSpecInfo {
         let sent = self.unsaved.as_ref().and_then(|unsaved| unsaved.sent.as_ref());
         let status = sent.filter(|sent| ***sent == *status).map_or_else(|| compact(status), Arc::clone);
-        let is_ours = |unsaved: &PendingWrite| spec == self.spec && unsaved.sent.as_ref() == Some(&status);
+        let is_ours = |unsaved: &UnconfirmedChanges| spec == self.spec && unsaved.sent.as_ref() == Some(&status);
         match self.unsaved.take().filter(|unsaved| is_ours(unsaved)) {
             Some(unsaved) if self.status != status => {
-                self.unsaved = Some(Box::new(PendingWrite { stored: status, sent: None, ..*unsaved }));
+                self.unsaved = Some(Box::new(UnconfirmedChanges { stored: status, sent: None, ..*unsaved }));
             }
             _ => self.status = status,
         }
@@ -194,10 +194,10 @@ impl WorkloadState {
         !self.spec.read_only && self.write_backoff.as_ref().is_none_or(|backoff| backoff.until <= now)
     }
 
-    fn unsaved(&mut self) -> &mut PendingWrite {
+    fn unsaved(&mut self) -> &mut UnconfirmedChanges {
         let stored = &self.status;
         self.unsaved.get_or_insert_with(|| {
-            Box::new(PendingWrite { stored: stored.clone(), request: None, sent: None, events: vec![] })
+            Box::new(UnconfirmedChanges { stored: stored.clone(), request: None, sent: None, events: vec![] })
         })
     }
 
@@ -275,7 +275,7 @@ impl WorkloadState {
 
     /// When the condition became true.
     pub fn since(&self, kind: &str) -> Option<Timestamp> {
-        self.status.conditions.holding(kind).map(|condition| condition.last_transition_time.0)
+        self.status.conditions.find_true(kind).map(|condition| condition.last_transition_time.0)
     }
 
     pub fn is(&self, kind: &str) -> bool {
@@ -309,7 +309,7 @@ impl WorkloadState {
 
     pub fn queue_order(&self, config: &Config) -> QueueOrder {
         let by_eviction = config.wait_for_pods_ready.requeuing_strategy.timestamp == RequeuingTimestamp::Eviction;
-        let eviction = self.status.conditions.holding(condition::EVICTED).filter(|evicted| {
+        let eviction = self.status.conditions.find_true(condition::EVICTED).filter(|evicted| {
             evicted.reason == reason::ADMISSION_CHECK || (evicted.reason == reason::PODS_READY_TIMEOUT && by_eviction)
         });
         let queued_at = eviction.map_or(self.spec.created, |evicted| evicted.last_transition_time.0).as_second();

@@ -29,7 +29,7 @@ pub struct LimitRangeItem {
 pub struct RequestDefaults<'a> {
     pub limit_rules: Vec<(&'a Name, &'a LimitRangeItem)>,
     pub overheads: &'a BTreeMap<Name, Resources>,
-    pub config: &'a config::Resources,
+    pub config: &'a config::ResourcesConfig,
 }
 
 #[derive(Debug, Default)]

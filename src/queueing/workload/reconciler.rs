@@ -130,7 +130,7 @@ impl WorkloadReconciler<'_> {
             WorkloadLocation::Unqueued => {}
             WorkloadLocation::Admitted(name, order) => {
                 let Some((tree, index)) = self.cache.hierarchy.queue_mut(&name) else { return };
-                let evicted = self.workload.status().conditions.holding(condition::EVICTED);
+                let evicted = self.workload.status().conditions.find_true(condition::EVICTED);
                 let preempted = evicted.is_some_and(|evicted| evicted.reason == reason::PREEMPTED);
                 self.queues.tree_mut(tree.id()).loop_guard.released(id, preempted);
                 self.queues.tree_changed(tree.id(), tree.remove_workload(index, order));

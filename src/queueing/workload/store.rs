@@ -183,7 +183,7 @@ impl WorkloadStore {
 fn changes_by_others(workload: &WorkloadState, new: &WorkloadStatus, now: Timestamp) -> Vec<WorkloadEventKind> {
     let old = workload.stored();
     let mut events = Vec::new();
-    let began = |kind| new.conditions.holding(kind).filter(|_| !old.conditions.is_true(kind));
+    let began = |kind| new.conditions.find_true(kind).filter(|_| !old.conditions.is_true(kind));
     if began(condition::FINISHED).is_some() {
         events.push(WorkloadEventKind::Finished);
     }
@@ -192,7 +192,7 @@ fn changes_by_others(workload: &WorkloadState, new: &WorkloadStatus, now: Timest
         events.push(WorkloadEventKind::Ready { waited: workload.seconds_queued(now), since_admission });
     }
     let released = old.admission.is_some() && new.admission.is_none();
-    if released && let Some(evicted) = new.conditions.holding(condition::EVICTED) {
+    if released && let Some(evicted) = new.conditions.find_true(condition::EVICTED) {
         let took = seconds_between(evicted.last_transition_time.0, now);
         events.push(WorkloadEventKind::Released { reason: evicted.reason.clone(), took });
     }

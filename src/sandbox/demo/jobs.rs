@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::api::COMPONENT;
 use crate::api::cpu_set::CpuSet;
 use crate::api::json::{items, text};
-use crate::api::node_report::{HeldState, Report};
+use crate::api::node_report::{Report, ReportedPodState};
 use crate::sandbox::{Cluster, objects};
 
 const NAMESPACE: &str = "default";
@@ -90,8 +90,10 @@ impl DemoObjects {
     fn pinned(&self, pod: &Value) -> Option<(String, CpuSet)> {
         let object = self.reports.iter().find(|report| report["metadata"]["name"] == pod["spec"]["nodeName"])?;
         let report = Report::deserialize(&object["spec"]).ok()?;
-        let held =
-            report.pods.get(pod["metadata"]["uid"].as_str()?).filter(|held| held.state == HeldState::Admitted)?;
+        let held = report
+            .pods
+            .get(pod["metadata"]["uid"].as_str()?)
+            .filter(|held| held.state == ReportedPodState::Admitted)?;
         let cpus: CpuSet = held.containers.values().flat_map(|holding| holding.cpus.iter()).collect();
         let used = report.numa_nodes.iter().filter(|node| node.cores.iter().any(|core| core.cpus.intersects(&cpus)));
         Some((used.map(|node| node.id.to_string()).collect::<Vec<_>>().join(","), cpus))

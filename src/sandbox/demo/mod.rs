@@ -99,7 +99,7 @@ impl Demo {
     fn explain_kubectl(&self, cluster: &Cluster) {
         print("\nThe cluster stays up until you press Ctrl-C. In another terminal:\n");
         print(&format!("  export KUBECONFIG={}", quoted(cluster.kubeconfig())));
-        if let Some(directory) = cluster.programs().folder_to_put_on_path() {
+        if let Some(directory) = cluster.programs().directory_to_put_on_path() {
             print(&format!("  export PATH={}:\"$PATH\"", quoted(directory)));
         }
         let kinds = if self.with_berth { "workloads,nodereports" } else { "jobs" };

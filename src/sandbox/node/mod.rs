@@ -33,7 +33,7 @@ use super::{Task, grpc, objects};
 /// A node's files, as seen from outside its namespaces.
 #[derive(Clone, Debug)]
 pub struct NodePaths {
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     /// Stands for /var/lib/kubelet.
     pub kubelet_dir: PathBuf,
     /// Stands for /sys.
@@ -91,23 +91,24 @@ impl Cluster {
 impl Node {
     fn prepare(cluster: &Cluster, spec: NodeSpec) -> Result<Self> {
         let nodes = cluster.workspace().directory().join("nodes");
-        let folder = nodes.join(&spec.name);
+        let directory = nodes.join(&spec.name);
         fs::create_dir_all(nodes)?;
-        fs::create_dir(&folder).with_context(|| format!("cannot make the node {}; is the name taken?", spec.name))?;
+        fs::create_dir(&directory)
+            .with_context(|| format!("cannot make the node {}; is the name taken?", spec.name))?;
         let paths = NodePaths {
-            kubelet_dir: folder.join("kubelet"),
-            sysfs: folder.join("host/sys"),
-            config_file: folder.join("kubelet.json"),
-            drop_ins: folder.join("kubelet/config.d"),
-            static_pods: folder.join("manifests"),
-            folder,
+            kubelet_dir: directory.join("kubelet"),
+            sysfs: directory.join("host/sys"),
+            config_file: directory.join("kubelet.json"),
+            drop_ins: directory.join("kubelet/config.d"),
+            static_pods: directory.join("manifests"),
+            directory,
         };
         write_files(cluster, &spec, &paths)?;
         let kubelet = cluster.workspace().process(&format!("kubelet-{}", spec.name));
         let hosted = cluster.hosting().map(|hosting| Hosted::new(hosting.clone(), kubelet.clone()));
         let containers = Arc::new(ContainerRuntime::new((**cluster).clone(), hosted));
         Ok(Self {
-            _runtime_server: grpc::serve(&paths.folder.join("cri.sock"), containers.clone())?,
+            _runtime_server: grpc::serve(&paths.directory.join("cri.sock"), containers.clone())?,
             kubelet,
             paths,
             spec,
@@ -167,7 +168,7 @@ impl Node {
         self.spawn_kubelet()?;
         self.cluster.wait_until(&format!("the node {}", self.name()), || {
             // After a restart the Node object is still Ready, so ask the kubelet too.
-            if !socket.exists() || UnixStream::connect(self.plugin_folder().join("kubelet.sock")).is_err() {
+            if !socket.exists() || UnixStream::connect(self.plugin_directory().join("kubelet.sock")).is_err() {
                 return Ok(false);
             }
             let node = self.cluster.find(&objects::node(self.name()))?.unwrap_or_default();
@@ -217,7 +218,7 @@ impl Node {
     fn spawn_kubelet(&self) -> Result<()> {
         let (workspace, (ours, theirs)) = (self.cluster.workspace(), UnixStream::pair()?);
         let mut command = workspace.local_command(workspace.berth());
-        command.args([helper::COMMAND, "kubelet"]).arg(&self.paths.folder).arg(self.cluster.address().to_string());
+        command.args([helper::COMMAND, "kubelet"]).arg(&self.paths.directory).arg(self.cluster.address().to_string());
         let probe_ports = self.cluster.hosting().map_or(&[][..], |_| &PROBE_PORTS);
         command.args(self.cluster.hosting().map(|_| "--hosting"));
         command.arg(&self.cluster.programs().kubelet).arg("--").stdin(OwnedFd::from(theirs));
@@ -243,7 +244,7 @@ impl Node {
         let devices: Vec<Device> = self.devices(resource).cloned().collect();
         ensure!(!devices.is_empty(), "the machine has no {resource}");
         let plugin = DevicePlugin { devices, unhealthy: self.unhealthy.subscribe() };
-        let server = plugin.start(&self.plugin_folder(), resource)?;
+        let server = plugin.start(&self.plugin_directory(), resource)?;
         self.plugins.lock().insert(resource.to_owned(), server);
         Ok(())
     }
@@ -261,7 +262,7 @@ impl Node {
         self.machine().devices.iter().filter(move |device| device.resource == resource)
     }
 
-    fn plugin_folder(&self) -> PathBuf {
+    fn plugin_directory(&self) -> PathBuf {
         self.paths.kubelet_dir.join("device-plugins")
     }
 
@@ -273,7 +274,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         self.kill_kubelet();
-        let _ = fs::remove_dir_all(&self.paths.folder);
+        let _ = fs::remove_dir_all(&self.paths.directory);
         let _ = self.cluster.delete(&objects::node(self.name()));
         let pods = self.cluster.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", self.name()));
         for pod in pods.unwrap_or_default() {
@@ -285,15 +286,15 @@ impl Drop for Node {
 fn write_files(cluster: &Cluster, spec: &NodeSpec, paths: &NodePaths) -> Result<()> {
     fs::create_dir_all(&paths.drop_ins)?;
     fs::create_dir(&paths.static_pods)?;
-    sysfs::write(&spec.machine, &paths.folder.join("host"))?;
+    sysfs::write(&spec.machine, &paths.directory.join("host"))?;
     let config = spec.kubelet_config(cluster.programs().kubelet_minor_version()?);
     fs::write(&paths.config_file, format!("{config:#}"))?;
-    let copy = |source: &Path, name| fs::copy(source, paths.folder.join(name));
+    let copy = |source: &Path, name| fs::copy(source, paths.directory.join(name));
     copy(cluster.kubeconfig(), "kubeconfig")?;
     copy(&cluster.pki().certificate, "serving.crt")?;
     copy(&cluster.pki().key, "serving.key")?;
     if cluster.hosting().is_some() {
-        fs::hard_link(cluster.workspace().directory().join(HOSTS_FILE), paths.folder.join(HOSTS_FILE))?;
+        fs::hard_link(cluster.workspace().directory().join(HOSTS_FILE), paths.directory.join(HOSTS_FILE))?;
     }
     if !spec.labels.is_empty() {
         // A kubelet may not give itself every label, but it adopts a Node that is already there.

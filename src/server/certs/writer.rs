@@ -15,7 +15,7 @@ use crate::api::config::Config;
 use crate::api::install_names::{SCHEDULER_SECRET, SERVER_SECRET, hosts};
 use crate::api::json::{describe, text};
 use crate::k8s::ApiClient;
-use crate::manifests::policies::deposed_leader;
+use crate::manifests::policies::previous_leader_fence;
 use crate::manifests::{Endpoint, Issuer, admission, ca_bundles};
 use crate::pki::ca;
 use crate::pki::cert_dir::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertFiles, SERVER_CERTIFICATE, SERVER_KEY};
@@ -70,7 +70,7 @@ impl InstallWriter {
                 }
             }
             let [placement, mut queueing] = self.groups.clone();
-            let fencing_policy = deposed_leader(&self.namespace, &deposed.unwrap_or_default());
+            let fencing_policy = previous_leader_fence(&self.namespace, &deposed.unwrap_or_default());
             queueing.extend(fencing_policy);
             for group in [placement, queueing] {
                 outcomes.extend(self.apply_group(group, seen, &bundle).await);
@@ -109,7 +109,7 @@ impl InstallWriter {
         let mut secret = secret_object(name, files);
         secret["metadata"]["resourceVersion"] =
             json!(seen.secrets.get(name).and_then(|stored| stored.version.as_ref()));
-        let stored = self.client.of::<Secret>(&self.namespace).store(secret).await;
+        let stored = self.client.of::<Secret>(&self.namespace).create_or_replace(secret).await;
         stored.with_context(|| format!("cannot write the Secret {}/{name}", self.namespace))?;
         tracing::info!(secret = name, "stored new certificates");
         Ok(())

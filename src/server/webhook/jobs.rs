@@ -91,7 +91,8 @@ async fn set_defaults(
     }
     let ancestor = owner_lookup::find_ancestor(&context.client, &context.config, &integrations, namespace, parent);
     let is_child = exemption.is_none() && ancestor.await?.is_some();
-    let follows_parent = is_child || parent.is_some_and(|parent| integrations.may_cover(parent, &context.config));
+    let follows_parent =
+        is_child || parent.is_some_and(|parent| integrations.may_have_workload(parent, &context.config));
     match exemption.as_deref().or(follows_parent.then_some("its parent decides about its queue")) {
         Some(why) if joins => FieldPath::of(&["metadata", "annotations", annotation::UNQUEUED]).set(object, why),
         None if joins => FieldPath::of(&["metadata", "labels", label::QUEUE_NAME]).set(object, DEFAULT_LOCAL_QUEUE),

@@ -33,7 +33,7 @@ fn validated<T: DeserializeOwned>(
     check: fn(&T) -> Problems,
 ) -> Result<T, AdmissionResponse> {
     let (new, old) = objects::<T>(request)?;
-    deny_problems(request, &check(&new).since(&old.as_ref().map(check).unwrap_or_default()))?;
+    deny_problems(request, &check(&new).without_preexisting(&old.as_ref().map(check).unwrap_or_default()))?;
     Ok(new)
 }
 

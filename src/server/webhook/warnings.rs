@@ -14,6 +14,7 @@ use crate::api::kueue::{
 use crate::jobs::reconcile::Definitions;
 use crate::jobs::{GenericJob, construct_workload};
 use crate::model::Name;
+use crate::model::NamespacedName;
 use crate::server::admission_review::AdmissionRequest;
 
 const TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -102,7 +103,8 @@ pub(super) async fn queueing(
     if queue.is_empty() {
         return vec![format!("no queue is named, so this will wait; a job names one in the label {QUEUE_NAME}")];
     }
-    let cached = context.objects.read().local_queues.get(&(namespace.into(), queue.into())).cloned();
+    let key = NamespacedName { namespace: namespace.into(), name: queue.into() };
+    let cached = context.objects.read().local_queues.get(&key).cloned();
     let cluster_queue = match cached {
         Some(name) => name,
         None => match context.look_up::<LocalQueue>(namespace, queue).await {

@@ -1,7 +1,7 @@
 //! Rules that random scenarios seldom reach. Each step must go as written here, and as the model predicts.
 
 use super::CLUSTER;
-use super::differential::Tally;
+use super::differential::DifferentialResults;
 use super::differential::run::DifferentialRun;
 use crate::harness::*;
 use berth::sandbox::Numbering;
@@ -21,7 +21,7 @@ enum Step {
 use Step::*;
 
 fn check(spec: NodeSpec, steps: &[Step]) -> Result<()> {
-    let (settings, tally) = (spec.settings.clone(), Mutex::new(Tally::default()));
+    let (settings, tally) = (spec.settings.clone(), Mutex::new(DifferentialResults::default()));
     let node = CLUSTER.start_node(spec)?;
     let mut run = DifferentialRun::new(&node, &settings, None, &tally)?;
     for (index, step) in steps.iter().enumerate() {

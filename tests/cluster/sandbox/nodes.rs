@@ -33,9 +33,9 @@ fn a_kubelet_pins_rejects_and_survives_a_restart() -> Result<()> {
     node.delete_pod(&first)?;
     assert_eq!(node.pod_resources()?, json!({}));
 
-    let (folder, pid) = (node.paths.folder.clone(), node.kubelet().pid()?);
+    let (directory, pid) = (node.paths.directory.clone(), node.kubelet().pid()?);
     drop(node);
-    assert!(!folder.exists() && !Path::new(&format!("/proc/{pid}")).exists());
+    assert!(!directory.exists() && !Path::new(&format!("/proc/{pid}")).exists());
     assert_eq!(CLUSTER.find(&objects::node("pins"))?, None);
     Ok(())
 }

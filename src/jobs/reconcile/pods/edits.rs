@@ -29,7 +29,7 @@ fn batch(edits: impl Iterator<Item = PodEdit>) -> Option<ReconcileResult> {
 }
 
 fn patch(pod: &GatedPod, mut patch: Value) -> PodEdit {
-    patch["metadata"]["resourceVersion"] = json!(pod.job.version);
+    patch["metadata"]["resourceVersion"] = json!(pod.job.resource_version);
     PodEdit::Patch { id: pod.job.id.clone(), patch }
 }
 

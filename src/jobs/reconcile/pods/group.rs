@@ -51,7 +51,7 @@ pub(super) fn in_order<'a>(pods: &[&'a GatedPod]) -> Vec<&'a GatedPod> {
 }
 
 /// For each role, the pod that its template is taken from. A gated one has nothing from an earlier admission.
-pub fn samples<'a>(pods: &[&'a GatedPod]) -> BTreeMap<&'a Name, &'a GatedPod> {
+pub fn template_pods<'a>(pods: &[&'a GatedPod]) -> BTreeMap<&'a Name, &'a GatedPod> {
     let mut usable = in_order(pods);
     usable.retain(|pod| pod.is_active() || pod.has_succeeded());
     usable.sort_by_key(|pod| !pod.job.suspended);
@@ -67,7 +67,7 @@ impl<'a> PodGroup<'a> {
             if job.deleting && job.outcome.is_none() && !first.occupies(context.now) {
                 job.outcome = Some(JobOutcome { succeeded: false, message: "The pod was deleted".into() });
             }
-            let name = construct_workload::workload_name(&context.kind.resource, &job.id).into();
+            let name = construct_workload::workload_name(&context.integration.resource, &job.id).into();
             return Some(Self { job, name, pods, kind: GroupKind::Single, shortfall: None });
         };
         let mut group = Self { job, name, pods, kind: GroupKind::Named { total, fast, serving }, shortfall: None };
@@ -115,7 +115,7 @@ impl<'a> PodGroup<'a> {
             let odd = odd.map(|name| format!(", and {name} names another queue or total count")).unwrap_or_default();
             self.shortfall = Some(format!("its group has {} of its {total} pods{odd}", present.len()));
         }
-        let samples = samples(&self.pods);
+        let samples = template_pods(&self.pods);
         let roles = counts.iter().take(MAX_POD_SETS + 1).filter_map(|(role, n)| Some((*samples.get(role)?, *n)));
         let pod_set = |pod: &GatedPod, count| JobPodSet { name: pod.role.clone(), count, ..pod.pod_set().clone() };
         self.job.pod_sets = roles.clone().map(|(sample, count)| pod_set(sample, count)).collect();
@@ -201,7 +201,7 @@ impl<'a> PodGroup<'a> {
     /// The pods that own a group's Workload. None is its controller.
     pub fn owners(&self, partition: &PodPartition, context: &ReconcileContext) -> Vec<OwnerReference> {
         let pods = self.succeeded().chain(partition.counted.iter().map(|(pod, _)| *pod));
-        let owners = pods.map(|pod| construct_workload::owner_reference(&context.kind.resource, &pod.job.id));
+        let owners = pods.map(|pod| construct_workload::owner_reference(&context.integration.resource, &pod.job.id));
         owners.map(|owner| OwnerReference { controller: None, block_owner_deletion: None, ..owner }).collect()
     }
 

@@ -9,7 +9,7 @@ mod parent;
 use serde_json::json;
 
 pub use self::edits::{PodEdit, release_pods};
-pub use self::group::samples;
+pub use self::group::template_pods;
 use self::group::{GroupKind, PodGroup, PodPartition};
 pub use self::parent::{reconcile_parent, workloads_of_parent};
 use super::common::{

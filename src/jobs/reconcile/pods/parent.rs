@@ -82,7 +82,7 @@ fn components<'a>(
     for pod in pods {
         // A StatefulSet's pods may be those of an earlier one with the same name.
         let is_own = matches!(job.replicas, Some(Replicas::Groups(_)))
-            || pod.job.parent.as_ref().is_some_and(|owner| owner.uid == job.id.uid);
+            || pod.job.parent.as_ref().is_some_and(|owner| owner.uid == *job.id.uid);
         if let (PodMembership::Parent { index, .. }, true) = (&pod.membership, is_own) {
             by_index.entry(index.saturating_sub(first)).or_default().push(pod);
         }
@@ -91,7 +91,7 @@ fn components<'a>(
         let pods = by_index.range(index..index.saturating_add(length)).flat_map(|(_, pods)| pods.clone());
         let pods = in_order(&pods.collect::<Vec<_>>());
         let id = ObjectId { name: name.into(), ..job.id.clone() };
-        let name = construct_workload::workload_name(&context.kind.resource, &id).into();
+        let name = construct_workload::workload_name(&context.integration.resource, &id).into();
         PodGroup { job: job.clone(), name, pods, kind: GroupKind::Component(index), shortfall: None }
     };
     let mut groups = Vec::new();

@@ -20,7 +20,7 @@ impl Log {
         let mut reflector = Reflector::new(client, ApiResource::erase::<PodView>(&()), WatchScope::default());
         if with_health {
             let sender = sender.clone();
-            reflector = reflector.on_health(move |is_current| drop(sender.send(format!("current={is_current}"))));
+            reflector = reflector.relist_on_error(move |is_current| drop(sender.send(format!("current={is_current}"))));
         }
         tokio::spawn(reflector.run(move |event: WatchEvent<PodView>| {
             let _ = sender.send(match event {

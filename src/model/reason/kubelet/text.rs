@@ -19,7 +19,7 @@ impl Display for KubeletReason {
                 Nondeterminism::InitMemory => {
                     "another pod's init container is about to give back memory, and it may be that "
                 }
-                Nondeterminism::PurgeOrder => {
+                Nondeterminism::ReleaseOrder => {
                     "the kubelet frees ended pods' memory in random order, and it may be that "
                 }
                 Nondeterminism::UnseenDevices => {
@@ -54,7 +54,7 @@ impl KubeletReasonDetails {
                 wanted(needs),
                 nodes(*span),
                 held_groups(groups),
-                if groups.iter().any(|group| group.holders.is_empty()) {
+                if groups.iter().any(|group| group.pods.is_empty()) {
                     "ask for memory on the same number of NUMA nodes in every container"
                 } else {
                     "wait for the holders to end"
@@ -171,7 +171,7 @@ fn held_groups(groups: &[MemoryGroup]) -> String {
     groups.iter().take(MAX_NAMED).map(held_group).chain(more).collect::<Vec<_>>().join("; ")
 }
 
-fn held_group(MemoryGroup { nodes, holders }: &MemoryGroup) -> String {
+fn held_group(MemoryGroup { nodes, pods: holders }: &MemoryGroup) -> String {
     let known = holders.iter().filter(|pod| !pod.name.is_empty()).take(MAX_NAMED);
     let mut names: Vec<_> = known.map(|pod| format!("pod {pod}")).collect();
     match holders.len() - names.len() {

@@ -1,7 +1,7 @@
 //! Ends preemption loops.
 //!
 //! The policies alone allow two: a victim takes the freed quota back before its preemptor does, and Workloads evict
-//! each other in turn. Neither rule here acts before a pair has met twice, so ordinary decisions are untouched.
+//! each other in turn. Neither rule here acts before one preemptor has evicted one victim twice, so ordinary decisions are untouched.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -19,7 +19,7 @@ use kube::CustomResourceExt;
 use parking_lot::Mutex;
 use serde_json::json;
 
-pub struct Plan {
+pub struct DifferentialPlan {
     pub seed: u64,
     pub scenarios: u64,
     /// Verdicts in each scenario.
@@ -33,7 +33,7 @@ pub struct Plan {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct DifferentialResults {
     /// By `admitted`, or the kubelet's reason.
     pub verdicts: BTreeMap<String, u64>,
     /// Verdicts that the model said could go either way.
@@ -45,18 +45,18 @@ pub struct Tally {
     pub failures: Vec<String>,
 }
 
-impl Tally {
+impl DifferentialResults {
     pub fn total(&self) -> u64 {
         self.verdicts.values().sum()
     }
 }
 
-pub fn run(cluster: &Cluster, plan: &Plan) -> Result<Tally> {
+pub fn run(cluster: &Cluster, plan: &DifferentialPlan) -> Result<DifferentialResults> {
     cluster.apply(&json!(objects::namespace(berth::api::DEFAULT_NAMESPACE)).to_string())?;
     cluster.apply(&json!(NodeReport::crd()).to_string())?;
     cluster.wait_until("the CRD", || Ok(cluster.list("/apis/berth.dev/v1/nodereports").is_ok()))?;
     let (next, tally, record) =
-        (AtomicU64::new(0), Mutex::new(Tally::default()), Mutex::new(File::create(&plan.record)?));
+        (AtomicU64::new(0), Mutex::new(DifferentialResults::default()), Mutex::new(File::create(&plan.record)?));
     let work = || {
         for index in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|i| *i < plan.scenarios)
         {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pods::PodSource;
-use super::{Plan, Tally, chance, oracle, setups};
+use super::{DifferentialPlan, DifferentialResults, chance, oracle, setups};
 use anyhow::{Context, Result, anyhow};
-use berth::api::node_report::{HeldState, Report};
+use berth::api::node_report::{Report, ReportedPodState};
 use berth::api::pod::PodView;
 use berth::kubelet::scenario::{Replay, Scenario, ScenarioStep};
 use berth::kubelet::{AdmitResult, Kubelet};
@@ -26,11 +26,16 @@ pub struct DifferentialRun<'a> {
     running: BTreeMap<String, Value>,
     scenario: Value,
     steps: Vec<Value>,
-    tally: &'a Mutex<Tally>,
+    tally: &'a Mutex<DifferentialResults>,
 }
 
 /// Returns the scenario as it was played.
-pub fn play(cluster: &Cluster, plan: &Plan, index: u64, tally: &Mutex<Tally>) -> Result<Value> {
+pub fn play(
+    cluster: &Cluster,
+    plan: &DifferentialPlan,
+    index: u64,
+    tally: &Mutex<DifferentialResults>,
+) -> Result<Value> {
     let mut rng = Rng::with_seed(plan.seed << 32 | index);
     let spec = setups::draw(&mut rng, index, &format!("s{}-{index}", plan.seed));
     let (source, settings) = (PodSource::new(&spec), spec.settings.clone());
@@ -64,7 +69,12 @@ fn break_devices(rng: &mut Rng, node: &Node) -> Result<()> {
 }
 
 impl<'a> DifferentialRun<'a> {
-    pub fn new(node: &'a Node, settings: &Value, agent: Option<Agent>, tally: &'a Mutex<Tally>) -> Result<Self> {
+    pub fn new(
+        node: &'a Node,
+        settings: &Value,
+        agent: Option<Agent>,
+        tally: &'a Mutex<DifferentialResults>,
+    ) -> Result<Self> {
         let scenario = oracle::describe(node, settings)?;
         let parsed = Scenario::deserialize(&scenario)?;
         let model = Replay::new(&parsed.to_report()?, parsed.allocatable_totals()?).map_err(|why| anyhow!("{why}"))?;
@@ -112,10 +122,10 @@ impl<'a> DifferentialRun<'a> {
     /// Returns the step, which tells what the kubelet did.
     pub fn add(&mut self, name: &str, spec: &Value) -> Result<Value> {
         let pod = facts(spec)?;
-        let predicted = self.model.ask(&pod);
+        let predicted = self.model.predict(&pod);
         let from_report = self.settled_report()?.map(|report| {
             Kubelet::from_report(&report)
-                .map(|kubelet| self.model.ask_of(&kubelet, &pod))
+                .map(|kubelet| self.model.predict_with(&kubelet, &pod))
                 .map_err(|why| anyhow!("{why}"))
         });
         let from_report = from_report.transpose()?;
@@ -164,9 +174,9 @@ impl<'a> DifferentialRun<'a> {
         let working = self.node.allocatable()?["devices"].take();
         let report = self.node.cluster().wait_for(&format!("the report of {}", self.node.name()), || {
             let report = Report::deserialize(&agent.report()?["spec"])?;
-            let live = report.pods.iter().filter(|(_, pod)| pod.state != HeldState::Ended);
-            let settled = live.clone().all(|(_, pod)| pod.state == HeldState::Admitted)
-                && live.map(|(uid, _)| uid.as_str()).eq(expected.iter().copied())
+            let live = report.pods.iter().filter(|(_, pod)| pod.state != ReportedPodState::Ended);
+            let settled = live.clone().all(|(_, pod)| pod.state == ReportedPodState::Admitted)
+                && live.map(|(uid, _)| &**uid).eq(expected.iter().copied())
                 && report.problems.is_empty()
                 && report.devices.iter().all(|(resource, pool)| {
                     let healthy = pool.devices.iter().filter(|device| device.healthy).count();
