@@ -11,8 +11,7 @@ const METADATA: &str = "name namespace uid resourceVersion creationTimestamp del
 const POD_SPEC: &str = "containers initContainers resources overhead runtimeClassName nodeName nodeSelector affinity \
     tolerations priority priorityClassName preemptionPolicy hostNetwork os securityContext resourceClaims schedulingGates \
     schedulerName restartPolicy";
-const POD_STATUS: &str =
-    "phase qosClass startTime nominatedNodeName conditions containerStatuses initContainerStatuses";
+const POD_STATUS: &str = "phase qosClass startTime nominatedNodeName conditions containerStatuses initContainerStatuses allocatedResources resources";
 
 /// Without environment, commands, images, volumes, and annotations other than Kueue's and berth's.
 pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
@@ -90,11 +89,12 @@ fn pod(pod: &mut Value) {
         keep(status, &if is_rejection { format!("{POD_STATUS} reason message") } else { POD_STATUS.into() });
         within(status, "conditions", |conditions| {
             if let Value::Array(conditions) = conditions {
-                conditions.retain(|condition| condition["type"] == "PodScheduled");
+                conditions
+                    .retain(|condition| condition["type"] == "PodScheduled" || condition["type"] == "PodResizePending");
             }
         });
         for list in ["containerStatuses", "initContainerStatuses"] {
-            each(status, list, |container| keep(container, "name allocatedResources"));
+            each(status, list, |container| keep(container, "name allocatedResources resources"));
         }
     });
 }

@@ -148,6 +148,10 @@ pub struct PodStatusView {
     pub init_container_statuses: Vec<ContainerStatusView>,
     #[serde(deserialize_with = "null_as_default")]
     pub container_statuses: Vec<ContainerStatusView>,
+    /// As in [`ContainerStatusView`], for pod-level resources.
+    #[serde(deserialize_with = "null_as_default")]
+    pub allocated_resources: ResourceList,
+    pub resources: Option<RequestsView>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -156,6 +160,7 @@ pub struct ConditionView {
     #[serde(rename = "type")]
     pub kind: Name,
     pub status: Name,
+    pub reason: Option<Name>,
     pub message: Option<String>,
 }
 
@@ -166,6 +171,15 @@ pub struct ContainerStatusView {
     /// What the kubelet has set aside, which differs from the spec during an in-place resize.
     #[serde(deserialize_with = "null_as_default")]
     pub allocated_resources: ResourceList,
+    /// What the container runtime has been told, which follows the allocation.
+    pub resources: Option<RequestsView>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct RequestsView {
+    #[serde(deserialize_with = "null_as_default")]
+    pub requests: ResourceList,
 }
 
 impl PodView {

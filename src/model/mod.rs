@@ -9,6 +9,7 @@ pub mod owners;
 pub mod pod;
 pub mod pod_info;
 pub mod reason;
+mod resize;
 pub mod resources;
 pub mod selector;
 pub mod taint;

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 
-use super::pod::{PodFacts, PodShape, peak};
+use super::pod::PodFacts;
 use super::reason::PlacementReason;
+use super::resize::requests_on_node;
 use super::selector::Labels;
-use super::{Name, NamespacedName, ObjectId, Resources, Uid};
+use super::{Name, NamespacedName, ObjectId, Uid};
 use crate::api::kueue::{TOPOLOGY_GATE, annotation, label};
 use crate::api::meta;
 use crate::api::pod::{
@@ -95,7 +96,9 @@ impl PodInfo {
             Ok(facts) => (facts, bad_alignment.map(|value| PlacementReason::BadAlignment { value })),
             Err(error) => (PodFacts::default(), Some(PlacementReason::UnreadablePod { error: error.to_string() })),
         };
-        count_resizes(&mut facts.shape, view);
+        if let Some(requests) = requests_on_node(&facts.shape, view) {
+            facts.shape.total = requests;
+        }
         let node = spec.node_name.clone().filter(|name| !name.is_empty());
         let scheduled = status.conditions.iter().find(|condition| condition.kind == "PodScheduled");
         let scheduler_message = scheduled.and_then(|condition| condition.message.as_ref());
@@ -166,25 +169,4 @@ impl KubeletPhase {
             (false, false) => Self::BeforeAdmission,
         }
     }
-}
-
-/// While a pod shrinks in place, the kubelet still counts what it had set aside.
-fn count_resizes(shape: &mut PodShape, view: &PodView) {
-    let statuses = view.status.init_container_statuses.iter().chain(&view.status.container_statuses);
-    let allocations: Vec<_> = statuses
-        .filter_map(|status| Some((&status.name, Resources::parse(&status.allocated_resources).ok()?)))
-        .filter(|(_, allocated)| !allocated.is_empty())
-        .collect();
-    if allocations.is_empty() {
-        return;
-    }
-    let mut containers = shape.containers.clone();
-    for container in &mut containers {
-        if let Some((_, allocated)) = allocations.iter().find(|(name, _)| **name == container.name) {
-            container.requests.raise_to(allocated);
-        }
-    }
-    let mut total = peak(&containers, |container| &container.requests);
-    total.add(&Resources::parse(&view.spec.overhead).unwrap_or_default());
-    shape.total.raise_to(&total);
 }

@@ -137,3 +137,24 @@ fn the_scheduler_follows_berth_to_the_tightest_fit() -> Result<()> {
     assert_eq!(fixture.run("second", objects::guaranteed(4))?["spec"]["nodeName"], "tight-used");
     Ok(())
 }
+
+#[test]
+fn a_resize_that_the_kubelet_finds_infeasible_takes_nothing_from_other_pods() -> Result<()> {
+    let node = NodeSpec::small("resized").settings(json!({"featureGates": {"InPlacePodVerticalScaling": true}}));
+    let fixture = ClusterFixture::shared("resized", [node])?;
+    let burstable = |cpus: &str| json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": cpus}}}]});
+    let pod = fixture.run("growing", burstable("1"))?;
+    let resize = json!([{"op": "replace", "path": "/spec/containers/0/resources/requests/cpu", "value": "1000"}]);
+    fixture.patch(&format!("{}/resize", objects::pod_path(&pod)), &resize)?;
+    fixture.wait_until("the kubelet to decline the resize", || {
+        let pod = fixture.get(&objects::pod_path(&pod))?;
+        Ok(objects::condition(&pod, "PodResizePending").is_some_and(|pending| pending["reason"] == "Infeasible"))
+    })?;
+
+    fixture.run("ordinary", burstable("10"))?;
+    fixture.run("pinned", json!({"containers": [cpus("app", "4")]}))?;
+    // The resized pod still counts for the CPU that it has, which is the node's last.
+    let too_many = fixture.nodes[0].create_pod("resized", objects::pod("too-many", burstable("1")));
+    assert!(format!("{:#}", too_many.expect_err("berth allowed it")).contains("cannot go to node resized"));
+    Ok(())
+}
