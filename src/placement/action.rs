@@ -27,3 +27,40 @@ pub enum PlacementAction {
     /// A prediction has been compared with what the kubelet did.
     Audited { pod: ObjectId, node: Name, finding: AuditResult },
 }
+
+impl PlacementAction {
+    /// The pod or the Node that the action is for. For `Evict`, that is the preemptor.
+    pub fn object(&self) -> &ObjectId {
+        match self {
+            Self::Activate(object)
+            | Self::Explain(object, _)
+            | Self::Verify(object)
+            | Self::Annotate(object, _)
+            | Self::Ungate(object, _)
+            | Self::EvictForReplacement(object)
+            | Self::Evict { preemptor: object, .. }
+            | Self::MarkReported(object)
+            | Self::UntestedKubelet(object, _)
+            | Self::Audited { pod: object, .. } => object,
+        }
+    }
+
+    /// Whether it only tells people something, and changes no pod or node.
+    pub fn is_report(&self) -> bool {
+        matches!(self, Self::Explain(..) | Self::UntestedKubelet(..) | Self::Audited { .. })
+    }
+
+    /// Completes the sentence "berth cannot ...".
+    pub fn purpose(&self) -> &'static str {
+        match self {
+            Self::Activate(_) => "annotate the pod so that the scheduler tries it again",
+            Self::Verify(_) => "read the pod to check its reservation",
+            Self::Annotate(..) => "annotate the pod with its NUMA nodes",
+            Self::Ungate(..) => "give the pod its topology domain",
+            Self::EvictForReplacement(_) => "evict the pod, whose topology domain is gone",
+            Self::Evict { .. } => "evict other pods for the pod",
+            Self::MarkReported(_) => "annotate the node as having had a report",
+            Self::Explain(..) | Self::UntestedKubelet(..) | Self::Audited { .. } => "record an event",
+        }
+    }
+}

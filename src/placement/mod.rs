@@ -245,6 +245,12 @@ impl PlacementCore {
         self.preemptor.review_victims(&self.cluster, pod, proposals, now)
     }
 
+    /// Whether the pod still waits for the victims of its [`PlacementAction::Evict`] on this node.
+    pub fn is_preempting(&self, preemptor: &Uid, node: &str) -> bool {
+        self.preemptor.nomination_of(preemptor).is_some_and(|(index, _)| self.cluster.nodes[index].name == node)
+            && self.cluster.pods.get(preemptor).is_some_and(|pod| !pod.deleting)
+    }
+
     /// The scheduler has moved on from the extender's last result for this pod.
     fn forget_filter_result(&mut self, pod: &PodInfo) {
         self.cluster.nodes.unexpect(pod.uid());

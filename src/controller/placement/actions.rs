@@ -1,45 +1,61 @@
-//! Polls the placement core for actions, and runs them in order, a limited number at a time.
+//! Polls the placement core for actions, sends them, and decides what a failure leads to.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use foldhash::HashMap;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::PlacementController;
+use super::action_queue::{ActionQueue, QueueKey, QueuedAction};
 use super::executor::ActionExecutor;
+use crate::api::node::NodeView;
+use crate::api::pod::PodView;
 use crate::controller::Manager;
 use crate::controller::run::{self, Controller, Requests, Requeue};
+use crate::k8s::events::EventRecorder;
+use crate::k8s::{ApiError, Backoff};
 use crate::model::Uid;
-use crate::placement::{MonotonicTime, PlacementAction};
+use crate::placement::PlacementAction;
 
 /// Changes that come closer together than this share one poll.
 const POLL_PAUSE: Duration = Duration::from_millis(10);
 const IDLE_POLL: Duration = Duration::from_secs(1);
-const PARALLEL_ACTIONS: usize = 32;
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const MAX_RETRY: Duration = Duration::from_secs(60);
+/// Enough to ride out a restart of the API server.
+const POD_ANNOTATION_ATTEMPTS: u32 = 12;
+/// The API server drops events after an hour, so a refusal that lasts is reported again.
+const REPORT_INTERVAL: Duration = Duration::from_hours(1);
 
 /// Informer events are not among these: their handlers write to the core directly.
 #[derive(Debug)]
-pub(super) enum PlacementInput {
+enum PlacementInput {
     PollDue,
-    ActionEnded,
-    /// A `Verify` action has ended, and found the pod unbound or gone.
-    FoundUnbound {
-        pod: Uid,
-        read_at: MonotonicTime,
-    },
+    Ended(QueuedAction, Result<(), ApiError>),
+    RetryDue(QueuedAction),
+    /// An action that only reports something, and so is not queued, has ended.
+    Reported,
 }
 
 struct ActionController {
     placement: PlacementController,
     executor: ActionExecutor,
+    events: EventRecorder,
     is_poll_due: bool,
-    queue: VecDeque<PlacementAction>,
-    in_flight: usize,
+    queue: ActionQueue,
+    /// When a refused write was last reported on each object.
+    refusals: HashMap<Uid, Instant>,
 }
 
 pub(super) fn start(placement: PlacementController, manager: &mut Manager) {
-    let executor = ActionExecutor::new(placement.clone(), manager);
-    let controller = ActionController { placement, executor, is_poll_due: true, queue: VecDeque::new(), in_flight: 0 };
+    let controller = ActionController {
+        executor: ActionExecutor::new(placement.clone(), manager),
+        events: manager.events.clone(),
+        placement,
+        is_poll_due: true,
+        queue: ActionQueue::default(),
+        refusals: HashMap::default(),
+    };
     run::spawn(manager, controller, run::channel().1);
 }
 
@@ -52,37 +68,107 @@ impl Controller for ActionController {
         true
     }
 
-    fn handle(&mut self, input: PlacementInput, _: &mut Requests<PlacementInput>) {
+    fn handle(&mut self, input: PlacementInput, requests: &mut Requests<PlacementInput>) {
         match input {
             PlacementInput::PollDue => self.is_poll_due = true,
-            PlacementInput::ActionEnded => self.in_flight -= 1,
-            PlacementInput::FoundUnbound { pod, read_at } => {
-                self.in_flight -= 1;
-                self.placement.edit(|core, _| core.found_unbound(&pod, read_at));
+            PlacementInput::Ended(queued, result) => {
+                self.queue.done(&QueueKey::of(&queued.action));
+                if let Err(error) = result {
+                    self.failed(queued, &error, requests);
+                }
             }
+            PlacementInput::RetryDue(queued) => self.queue.add(queued),
+            PlacementInput::Reported => {}
         }
     }
 
     fn reconcile(&mut self, requests: &mut Requests<PlacementInput>) -> Requeue {
         if self.is_poll_due {
             self.is_poll_due = false;
-            let shared = self.placement.0.clone();
-            if shared.readiness.check().is_ok() {
-                let actions = shared.core.lock().poll(shared.clock.now());
-                self.queue.extend(actions);
-            }
+            self.poll(requests);
+        }
+        for queued in self.queue.start() {
+            let executor = self.executor.clone();
             requests.start(async move {
-                sleep(POLL_PAUSE).await;
-                _ = timeout(IDLE_POLL, shared.needs_poll.notified()).await;
-                PlacementInput::PollDue
+                let result = executor.execute(&queued.action).await;
+                PlacementInput::Ended(queued, result)
             });
         }
-        while self.in_flight < PARALLEL_ACTIONS
-            && let Some(action) = self.queue.pop_front()
-        {
-            self.in_flight += 1;
-            requests.start(self.executor.clone().execute(action));
-        }
         Requeue::Never
+    }
+}
+
+impl ActionController {
+    fn poll(&mut self, requests: &mut Requests<PlacementInput>) {
+        let shared = self.placement.0.clone();
+        let is_ready = shared.readiness.check().is_ok();
+        let actions = if is_ready { shared.core.lock().poll(shared.clock.now()) } else { Vec::new() };
+        for action in actions {
+            if !action.is_report() {
+                self.queue.add(QueuedAction { action, backoff: None });
+                continue;
+            }
+            let executor = self.executor.clone();
+            requests.start(async move {
+                // A report goes to the event recorder or the log, and cannot fail.
+                _ = executor.execute(&action).await;
+                PlacementInput::Reported
+            });
+        }
+        requests.start(async move {
+            sleep(POLL_PAUSE).await;
+            _ = timeout(IDLE_POLL, shared.needs_poll.notified()).await;
+            PlacementInput::PollDue
+        });
+    }
+
+    /// A retry waits outside the queue, so that it keeps no other action from being sent.
+    fn failed(&mut self, mut queued: QueuedAction, error: &ApiError, requests: &mut Requests<PlacementInput>) {
+        let action = &queued.action;
+        if error.is_outdated() || matches!(error, ApiError::UidMismatch(_)) {
+            return;
+        }
+        if error.is_rejected() {
+            self.report_refusal(action, error);
+        } else {
+            tracing::warn!(object = %action.object(), %error, "cannot {}", action.purpose());
+        }
+        let backoff = queued.backoff.get_or_insert_with(|| Backoff::new(FIRST_RETRY, MAX_RETRY));
+        let delay = backoff.next_delay();
+        let retries = match action {
+            // Without the mark, the node would count as ordinary once its report is deleted and berth restarts.
+            PlacementAction::MarkReported(_) => true,
+            PlacementAction::Activate(_) | PlacementAction::Annotate(..) => {
+                !error.is_rejected() && backoff.failures() < POD_ANNOTATION_ATTEMPTS
+            }
+            // The core repeats the others for as long as they are needed.
+            _ => false,
+        };
+        if retries {
+            requests.start(async move {
+                sleep(delay).await;
+                PlacementInput::RetryDue(queued)
+            });
+        }
+    }
+
+    fn report_refusal(&mut self, action: &PlacementAction, error: &ApiError) {
+        let object = action.object();
+        if self.refusals.get(&object.uid).is_some_and(|reported| reported.elapsed() < REPORT_INTERVAL) {
+            return;
+        }
+        if self.refusals.len() == self.refusals.capacity() {
+            self.refusals.retain(|_, reported| reported.elapsed() < REPORT_INTERVAL);
+        }
+        self.refusals.insert(object.uid.clone(), Instant::now());
+        let message = format!(
+            "berth cannot {}, because the API server refused: {error}. Allow berth's ServiceAccount to make that request",
+            action.purpose()
+        );
+        tracing::warn!(%object, message);
+        match action {
+            PlacementAction::MarkReported(_) => self.events.warning::<NodeView>(object, "WriteRefused", message),
+            _ => self.events.warning::<PodView>(object, "WriteRefused", message),
+        }
     }
 }

@@ -1,27 +1,22 @@
 //! The requests and Events that carry out a [`PlacementAction`].
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
 use serde_json::json;
 
 use super::PlacementController;
-use super::actions::PlacementInput;
 use crate::api::kueue::TOPOLOGY_GATE;
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
 use crate::controller::{Manager, run};
 use crate::k8s::events::EventRecorder;
-use crate::k8s::{ApiClient, ApiError, Backoff};
+use crate::k8s::{ApiClient, ApiError};
 use crate::model::{Name, ObjectId};
 use crate::placement::{AuditResult, PlacementAction};
 use crate::topology::DomainPath;
-
-/// With delays that double from 0.2 s to 12.8 s, this rides out a restart of the API server.
-const ANNOTATE_ATTEMPTS: u32 = 12;
 
 #[derive(Clone)]
 pub(super) struct ActionExecutor {
@@ -37,83 +32,76 @@ impl ActionExecutor {
         Self { placement, client: api.clone(), events: events.clone(), namespace: config.namespace.clone() }
     }
 
-    pub async fn execute(self, action: PlacementAction) -> PlacementInput {
+    /// Makes one attempt.
+    pub async fn execute(&self, action: &PlacementAction) -> Result<(), ApiError> {
         match action {
             PlacementAction::Activate(pod) => {
+                self.annotate::<PodView>(pod, WAKE_ANNOTATION, &run::now().to_string()).await?;
                 self.placement.0.metrics.activations.inc();
-                self.annotate::<PodView>(&pod, WAKE_ANNOTATION, &run::now().to_string()).await;
             }
-            PlacementAction::Annotate(pod, numa) => self.annotate::<PodView>(&pod, NUMA_NODES_ANNOTATION, &numa).await,
+            PlacementAction::Annotate(pod, numa) => self.annotate::<PodView>(pod, NUMA_NODES_ANNOTATION, numa).await?,
             PlacementAction::MarkReported(node) => {
-                self.annotate::<NodeView>(&node, REPORTED_ANNOTATION, &node.uid).await
+                self.annotate::<NodeView>(node, REPORTED_ANNOTATION, &node.uid).await?
             }
-            PlacementAction::Explain(pod, message) => self.events.warning::<PodView>(&pod, "FailedPlacement", message),
-            PlacementAction::Ungate(pod, path) => self.ungate(&pod, &path).await,
-            PlacementAction::EvictForReplacement(pod) => self.evict_for_replacement(&pod).await,
-            PlacementAction::Evict { victims, preemptor, node } => self.preempt(&victims, &preemptor, &node).await,
-            PlacementAction::Verify(pod) => return self.verify(pod).await,
+            PlacementAction::Explain(pod, message) => {
+                self.events.warning::<PodView>(pod, "FailedPlacement", message.clone())
+            }
+            PlacementAction::Ungate(pod, path) => self.ungate(pod, path).await?,
+            PlacementAction::EvictForReplacement(pod) => {
+                self.evict(pod, false).await?;
+                let message = "Evicted, as its job's pods have a new place and this one could not follow".into();
+                self.events.normal::<PodView>(pod, "Displaced", message);
+            }
+            PlacementAction::Evict { victims, preemptor, node } => self.preempt(victims, preemptor, node).await,
+            PlacementAction::Verify(pod) => self.verify(pod).await?,
             PlacementAction::UntestedKubelet(node, version) => {
                 let message = format!(
                     "kubelet {version} is newer than berth was tested with; \
                      watch berth_predictions_total{{result=\"wrong\"}}, and upgrade berth"
                 );
                 tracing::warn!(%node, message);
-                self.events.warning::<NodeView>(&node, "UntestedKubelet", message);
+                self.events.warning::<NodeView>(node, "UntestedKubelet", message);
             }
-            PlacementAction::Audited { pod, node, finding } => self.report_audit(&pod, &node, finding).await,
+            PlacementAction::Audited { pod, node, finding } => self.report_audit(pod, node, finding.clone()).await,
         }
-        PlacementInput::ActionEnded
+        Ok(())
     }
 
-    async fn annotate<T: Resource<DynamicType = ()>>(&self, object: &ObjectId, key: &str, value: &str) {
+    async fn annotate<T: Resource<DynamicType = ()>>(
+        &self,
+        object: &ObjectId,
+        key: &str,
+        value: &str,
+    ) -> Result<(), ApiError> {
         // The UID makes the patch fail on another object of the same name.
         let patch = json!({"metadata": {"uid": object.uid, "annotations": {key: value}}});
-        let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_millis(12_800));
-        while backoff.failures() < ANNOTATE_ATTEMPTS {
-            match self.client.of::<T>(&object.namespace).patch(&object.name, &patch).await {
-                Ok(_) | Err(ApiError::NotFound(_) | ApiError::Conflict(_) | ApiError::UidMismatch(_)) => return,
-                Err(error) => tracing::warn!(kind = &*T::kind(&()), %object, key, %error, "cannot set an annotation"),
-            }
-            backoff.sleep().await;
-        }
+        self.client.of::<T>(&object.namespace).patch(&object.name, &patch).await.map(drop)
     }
 
-    /// A failure needs no retry here: the core repeats the action.
-    async fn ungate(&self, pod: &ObjectId, DomainPath(labels): &DomainPath) {
+    async fn ungate(&self, pod: &ObjectId, DomainPath(labels): &DomainPath) -> Result<(), ApiError> {
         let selector: BTreeMap<_, _> = labels.iter().cloned().collect();
         let gates = json!([{"name": TOPOLOGY_GATE, "$patch": "delete"}]);
         let patch = json!({"metadata": {"uid": pod.uid}, "spec": {"nodeSelector": selector, "schedulingGates": gates}});
-        match self.client.of::<PodView>(&pod.namespace).strategic_patch(&pod.name, &patch).await {
-            Ok(_) | Err(ApiError::NotFound(_)) => {}
-            Err(error) => tracing::warn!(%pod, %error, "cannot give a pod its topology domain"),
-        }
+        self.client.of::<PodView>(&pod.namespace).strategic_patch(&pod.name, &patch).await.map(drop)
     }
 
-    /// A failed read needs no retry here: the core repeats the action.
-    async fn verify(&self, pod: ObjectId) -> PlacementInput {
+    async fn verify(&self, pod: &ObjectId) -> Result<(), ApiError> {
         let read_at = self.placement.0.clock.now();
-        match self.client.of::<PodView>(&pod.namespace).get::<PodView>(&pod.name).await {
-            Ok(Some(found)) if ObjectId::of(&found.metadata) == pod && found.spec.node_name.is_some() => {}
-            Ok(_) => return PlacementInput::FoundUnbound { pod: pod.uid, read_at },
-            Err(error) => tracing::warn!(%pod, %error, "cannot check a reservation"),
+        let found = self.client.of::<PodView>(&pod.namespace).get::<PodView>(&pod.name).await?;
+        if !found.is_some_and(|found| ObjectId::of(&found.metadata) == *pod && found.spec.node_name.is_some()) {
+            self.placement.edit(|core, _| core.found_unbound(&pod.uid, read_at));
         }
-        PlacementInput::ActionEnded
-    }
-
-    async fn evict_for_replacement(&self, pod: &ObjectId) {
-        match self.evict(pod, false).await {
-            Ok(()) => {
-                let message = "Evicted, as its job's pods have a new place and this one could not follow".into();
-                self.events.normal::<PodView>(pod, "Displaced", message);
-            }
-            Err(error) => tracing::warn!(%pod, %error, "cannot evict a pod whose topology domain is gone"),
-        }
+        Ok(())
     }
 
     /// All evictions have a dry run first, so that no pod goes in vain because a later eviction is refused.
     async fn preempt(&self, victims: &[ObjectId], preemptor: &ObjectId, node: &Name) {
         for dry_run in [true, false] {
             for victim in victims {
+                // The preemptor may have been bound or deleted since the victims were chosen.
+                if !self.placement.0.core.lock().is_preempting(&preemptor.uid, node) {
+                    return;
+                }
                 if let Err(error) = self.evict(victim, dry_run).await {
                     tracing::warn!(%victim, %preemptor, %error, "cannot evict a pod to make room");
                     let message = format!("An eviction on {node} was refused, so berth tries again later");

@@ -1,6 +1,7 @@
 //! Owns the placement core: keeps it current, answers the extender and the binding webhook from it, and carries out
 //! its actions.
 
+mod action_queue;
 mod actions;
 mod binding;
 mod event_handlers;

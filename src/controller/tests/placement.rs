@@ -68,18 +68,76 @@ async fn an_annotation_is_retried_until_it_is_set() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_annotation_is_tried_twelve_times_and_never_on_another_object() {
-    let causes = json!([{"field": "metadata.uid", "reason": "FieldValueInvalid", "message": "field is immutable"}]);
-    for (code, details, expected) in [(500, json!({}), 12), (404, json!({}), 1), (422, json!({"causes": causes}), 1)] {
+async fn a_node_is_marked_however_long_that_fails() {
+    for (code, events) in [(500, 0), (403, 1)] {
         let (mut cluster, _) = start(&[]).await;
+        for _ in 0..20 {
+            cluster.server.request_within(2 * MINUTE).await.unwrap().fail(code, "no");
+        }
+        let last = cluster.server.request_within(2 * MINUTE).await.unwrap();
+        cluster.serve(last);
+        assert!(cluster.server.request_within(10 * MINUTE).await.is_none());
+        assert_eq!(cluster.events("WriteRefused"), events);
+    }
+}
+
+/// Has the extender refuse a pod in each of these namespaces, and then frees the CPUs that they wait for.
+async fn activate_pods_in(namespaces: &[&str]) -> Cluster {
+    let (mut cluster, placement) = start(&[]).await;
+    let mark = cluster.next("PATCH", "/nodes/n").await;
+    cluster.serve(mark);
+    let full =
+        json!({"spec": {"nodeName": "n", "containers": [{"name": "app", "resources": {"requests": {"cpu": 15}}}]}});
+    create(&mut cluster, namespaced("full", full)).await;
+    for (number, namespace) in namespaces.iter().enumerate() {
+        let spec = json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "100m"}}}]});
+        let pod = object(&format!("p{number:03}"), json!({"metadata": {"namespace": namespace}, "spec": spec}));
+        let pod = create(&mut cluster, pod).await;
+        assert!(placement.filter(pod, &[CandidateNode { name: "n".into(), object: None }]).await.unwrap()[0].is_some());
+    }
+    cluster.server.delete("pods", cluster.get("pods", "full").clone());
+    cluster
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_annotation_is_tried_twelve_times_but_once_if_refused_or_on_another_object() {
+    let other_uid =
+        json!({"causes": [{"field": "metadata.uid", "reason": "FieldValueInvalid", "message": "field is immutable"}]});
+    for (code, details, expected) in
+        [(500, json!({}), 12), (403, json!({}), 1), (404, json!({}), 1), (422, other_uid, 1)]
+    {
+        let mut cluster = activate_pods_in(&["team"]).await;
         let mut attempts = 0;
-        while let Some(request) = cluster.server.request_within(MINUTE).await {
+        while let Some(request) = cluster.server.request_within(2 * MINUTE).await {
             attempts += 1;
             let status = crate::k8s::fake_api_server::status(code, "no");
             request.respond_with(code, with(status, json!({"details": details})));
             assert!(attempts <= expected, "{code}");
         }
-        assert_eq!(attempts, expected, "{code}");
+        assert_eq!((attempts, cluster.events("WriteRefused")), (expected, usize::from(code == 403)), "{code}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namespace_whose_updates_are_denied_or_hang_delays_no_other() {
+    for is_denied in [true, false] {
+        let mut cluster = activate_pods_in(&[&["locked"; 40][..], &["open"]].concat()).await;
+        let mut activated = false;
+        while let Some(request) = cluster.server.request_within(SECOND / 10).await {
+            if request.path.contains("/open/") {
+                activated = true;
+                cluster.serve(request);
+            } else if is_denied {
+                request.fail(403, "denied by a policy");
+            } else {
+                request.hang();
+            }
+        }
+        assert!(activated);
+        if is_denied {
+            assert!(cluster.server.request_within(10 * MINUTE).await.is_none());
+            assert_eq!(cluster.events("WriteRefused"), 40);
+        }
     }
 }
 
@@ -121,6 +179,17 @@ async fn no_pod_is_evicted_if_one_dry_run_is_refused() {
     cluster.next("POST", "/eviction").await.fail(429, "it would violate the pod's disruption budget");
     assert!(cluster.serve_until(SECOND, |request| request.path.ends_with("/eviction")).await.is_none());
     assert_eq!((cluster.events("FailedPreemption"), cluster.events("Preempted")), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_pod_is_evicted_for_a_preemptor_that_has_gone() {
+    let mut cluster = cluster_with_preemptor().await;
+    cluster.next("POST", "/eviction").await.respond(json!({}));
+    let last_dry_run = cluster.next("POST", "/eviction").await;
+    cluster.server.delete("pods", cluster.get("pods", "urgent").clone());
+    sleep(SECOND).await;
+    last_dry_run.respond(json!({}));
+    assert!(cluster.serve_until(MINUTE, |request| request.path.ends_with("/eviction")).await.is_none());
 }
 
 #[tokio::test(start_paused = true)]
