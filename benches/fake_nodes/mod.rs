@@ -1,6 +1,6 @@
 //! GPU nodes that exist only in memory, with berth's model in place of a kubelet. Good for timing, not for judging it.
 
-#![allow(dead_code, unused_imports, reason = "each benchmark uses a part")]
+#![allow(dead_code, reason = "each benchmark uses a part")]
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,8 +51,6 @@ pub fn placement_core(nodes: &[FakeNode]) -> PlacementCore {
     }
     placement
 }
-
-pub use placement_core as ledger;
 
 impl FakeNode {
     /// In racks of 20 and blocks of 500.

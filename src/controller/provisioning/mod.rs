@@ -18,7 +18,7 @@ use kube::core::ApiResource;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
-use self::reconcile::{CheckConfig, Reconciler};
+use self::reconcile::{CheckConfig, ProvisioningReconciler};
 use self::request::ProvisioningRequest;
 use super::Manager;
 use super::object_cache::ObjectCache;
@@ -53,7 +53,7 @@ enum ProvisioningKey {
 }
 
 struct ProvisioningController {
-    reconciler: Reconciler,
+    reconciler: ProvisioningReconciler,
     informers: SyncState,
     queue: WorkQueue<ProvisioningKey>,
     /// Notified when a provisioning check is seen.
@@ -81,7 +81,7 @@ pub fn start(manager: &mut Manager) {
     manager.spawn(watch_requests(DynamicInformers::new(manager.client.clone()), needs_crd.clone(), sender));
     let objects = ObjectCache::of_definitions(manager, drop);
     let controller = ProvisioningController {
-        reconciler: Reconciler { client: manager.api.clone(), events: manager.events.clone(), objects },
+        reconciler: ProvisioningReconciler { client: manager.api.clone(), events: manager.events.clone(), objects },
         informers: manager.informers.sync_state(),
         queue: WorkQueue::new(),
         needs_crd,

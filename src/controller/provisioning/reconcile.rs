@@ -26,13 +26,13 @@ use crate::model::{Name, NamespacedName};
 pub(super) type CheckConfig = Result<ProvisioningRequestConfigSpec, (&'static str, String)>;
 
 #[derive(Clone)]
-pub(super) struct Reconciler {
+pub(super) struct ProvisioningReconciler {
     pub client: ApiClient,
     pub events: EventRecorder,
     pub objects: ObjectCache,
 }
 
-impl Reconciler {
+impl ProvisioningReconciler {
     pub async fn check(self, check: Arc<AdmissionCheck>, config: CheckConfig) -> Result<(), ApiError> {
         let (why, message) = match &config {
             Ok(_) => (reason::ACTIVE, "berth asks the cluster autoscaler for nodes"),

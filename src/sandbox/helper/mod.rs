@@ -21,15 +21,15 @@ pub(super) const COMMAND: &str = "sandbox-exec";
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Helper {
-    /// Prints a process group; when standard input closes, kills that group and removes the folder.
-    Janitor { folder: PathBuf },
+    /// Prints a process group; when standard input closes, kills that group and removes the directory.
+    Janitor { directory: PathBuf },
     /// Exits at once.
     Anchor,
     /// Fails, with the reason, unless a kubelet's namespaces can be made.
     Probe,
-    /// Becomes a kubelet that sees the machine described in the node's folder.
+    /// Becomes a kubelet that sees the machine described in the node's directory.
     Kubelet {
-        folder: PathBuf,
+        directory: PathBuf,
         api_server: SocketAddr,
         program: PathBuf,
         /// For a kubelet whose pods really run
@@ -45,17 +45,17 @@ pub enum Helper {
 impl Helper {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Janitor { folder } => janitor::run(&folder),
+            Self::Janitor { directory } => janitor::run(&directory),
             Self::Anchor => Ok(()),
             Self::Probe => kubelet::isolate(),
-            Self::Kubelet { folder, api_server, program, hosting, arguments } => {
+            Self::Kubelet { directory, api_server, program, hosting, arguments } => {
                 kubelet::isolate()?;
                 network::send_listener(api_server)?;
                 if hosting {
                     PROBE_PORTS.into_iter().try_for_each(|port| network::send_listener(([0, 0, 0, 0], port).into()))?;
                     kubelet::ignore_chown()?;
                 }
-                kubelet::become_kubelet(&folder, &program, &arguments)
+                kubelet::become_kubelet(&directory, &program, &arguments)
             }
             Self::Container { description } => serde_json::from_str::<Container>(&description)?.run(),
         }

@@ -103,7 +103,7 @@ fn a_leader_that_cannot_renew_admits_and_allows_nothing_until_it_can() -> Result
     cluster.wait_until("the Workload to wait", || Ok(objects::condition(&workload()?, "QuotaReserved").is_some()))?;
 
     set_lease_permission(&cluster, false)?;
-    cluster.wait_until("the mandate to lapse", || Ok(!leads(&berth)?))?;
+    cluster.wait_until("the Lease to lapse", || Ok(!leads(&berth)?))?;
     cluster.apply(&tenant_manifests("team", 1))?;
     cluster.wait_until("the admission to be held back", || {
         Ok(berth
