@@ -1,6 +1,6 @@
 //! What the tools report: why a job waits, what is wrong in a file, and what would happen. Pure: no I/O, async or clock.
 //!
-//! Objects from files ([`manifest`]) or a cluster go into a [`ClusterState`], which stores them and passes them to the
+//! Objects from files ([`manifest`]) or a cluster go into a [`ClusterModel`], which stores them and passes them to the
 //! same queueing and placement cores that the server runs. The other modules query its [`ObjectStore`], a
 //! [`ClusterSnapshot`] of it, or a simulation.
 

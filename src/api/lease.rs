@@ -9,7 +9,7 @@ pub const LAST_EXTENDER_CALL: &str = "berth.dev/last-extender-call";
 /// On a released Lease: the last leader left Bindings that it had allowed but not yet seen committed.
 pub const OPEN_BINDINGS: &str = "berth.dev/open-bindings";
 
-/// The message with which the admission policy refuses a write from the pod in [`DEPOSED`].
+/// The message with which the admission policy refuses a write from the pod in [`PREVIOUS_LEADER`].
 pub const NOT_THE_HOLDER: &str = "this replica of berth does not hold the Lease";
 
 /// A second Lease, which nobody holds. It shows that berth has led here, should the first one be deleted.

@@ -15,7 +15,7 @@ use crate::api::validate::Problems;
 
 /// A set of manifests, and what a cluster would add to them.
 pub struct OfflineJobs<'a> {
-    /// [`Integrations::enabled`], and an [`Integration::from_job_kind`] for each JobKind.
+    /// [`IntegrationRegistry::enabled`], and an [`Integration::from_job_kind`] for each JobKind.
     pub integrations: &'a IntegrationRegistry,
     pub config: &'a Config,
     /// Everything that an object may draw on: a TrainJob's runtime, and the other pods of a group.
@@ -34,7 +34,7 @@ impl OfflineJobs<'_> {
     pub fn workloads(&self, object: &Value, definitions: &dyn Definitions) -> Result<Vec<Workload>, String> {
         let Some((integration, object)) = self.queued(object) else { return Ok(Vec::new()) };
         let now = Timestamp::UNIX_EPOCH;
-        let context = ReconcileContext { integration: integration, config: self.config, definitions, now, fresh: true };
+        let context = ReconcileContext { integration, config: self.config, definitions, now, fresh: true };
         let job = integration.read(&object, self.referenced(integration, &object));
         if let Some(error) = &job.error {
             return Err(error.to_string());

@@ -375,7 +375,7 @@ impl QueueingCore {
     }
 }
 
-/// Questions. The answers are as of the last `decide` or `observe`.
+/// Questions. The answers are as of the last `decide` or `reconcile_without_scheduling`.
 impl QueueingCore {
     fn pending_reasons(&self) -> PendingReasons<'_> {
         PendingReasons { cache: &self.cache, queues: &self.queues, workloads: &self.workloads, tas: &self.tas }

@@ -8,7 +8,7 @@ use crate::model::{Name, NamespacedName};
 use crate::placement::PlacementCore;
 use crate::queueing::{QueueRef, QueueingCore};
 
-/// A [`ClusterState`] whose cores are up to date. No object can change while the snapshot borrows it.
+/// A [`ClusterModel`] whose cores are up to date. No object can change while the snapshot borrows it.
 pub struct ClusterSnapshot<'a>(pub(super) &'a mut ClusterModel);
 
 impl Deref for ClusterSnapshot<'_> {

@@ -6,7 +6,7 @@ use super::Resolvability;
 use crate::model::numa::NumaMask;
 use crate::model::{Amount, Name, ObjectId};
 
-/// `Display` gives the numbers and the way out. It names other pods: see [`Self::seen_from`].
+/// `Display` gives the numbers and the way out. It names other pods: see [`Self::redacted_for`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct KubeletReason(Box<KubeletReasonDetails>);
 

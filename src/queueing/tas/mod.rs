@@ -56,7 +56,7 @@ struct ShortfallKey {
     flavors: FlavorIndexes,
 }
 
-/// What [`TasState::check`] has changed in a Workload's status.
+/// What [`TasState::reconcile_assignment`] has changed in a Workload's status.
 pub enum GangUpdate {
     None,
     Message,

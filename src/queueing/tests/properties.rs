@@ -217,7 +217,7 @@ fn a_clone_of_an_observed_core_decides_as_a_fresh_one() {
         let mut fixture = random_cluster(&mut rng, &["f", "g"]);
         for step in 0..STEPS {
             random_event(&mut rng, &mut fixture, step);
-            // A deactivation is written by the reconciliation that `observe` runs, and not by a cycle.
+            // A deactivation is written by the reconciliation that `reconcile_without_scheduling` runs, and not by a cycle.
             if let Some(name) = rng.choice(fixture.workloads.keys()).filter(|_| step % 5 == 0).cloned() {
                 fixture.edit(&name, |workload| workload.spec.active = false);
             }
