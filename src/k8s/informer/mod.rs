@@ -3,6 +3,7 @@
 //! Every watch is a [`Reflector`], which restarts it, and reports a bad object without stalling the rest.
 
 pub mod dynamic;
+pub(super) mod freshness;
 mod reflector;
 
 use std::any::{Any, TypeId};
@@ -10,13 +11,17 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use kube::api::{ApiResource, ObjectMeta};
 use kube::{Client, Resource};
+use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use self::freshness::Freshness;
+pub use self::freshness::StaleWatch;
 pub use self::reflector::Reflector;
 use crate::api::meta::ObjectId;
 
@@ -50,32 +55,66 @@ type EventHandler<T> = Box<dyn FnMut(WatchEvent<T>) + Send>;
 /// The cluster-wide watches of a server.
 pub struct Informers {
     client: Client,
-    shared: BTreeMap<TypeId, Box<dyn SharedInformer>>,
+    shared: BTreeMap<TypeId, (Reflector, Box<dyn SharedInformer>)>,
     scoped: Vec<BoxFuture<'static, ()>>,
-    unsynced: Arc<AtomicUsize>,
+    state: SyncState,
 }
 
-/// Whether every watch has delivered its first list.
-#[derive(Clone)]
-pub struct SyncState(Arc<AtomicUsize>);
+/// Whether the watches of one [`Informers`] have delivered their first lists, and are still current.
+///
+/// Kinds that are watched [dynamically](dynamic) do not count, so that one broken CRD holds up only its own jobs.
+#[derive(Clone, Default)]
+pub struct SyncState {
+    unsynced: Arc<AtomicUsize>,
+    watches: Arc<RwLock<Vec<Arc<Freshness>>>>,
+}
 
 impl SyncState {
+    /// Once true, it stays so.
     pub fn is_synced(&self) -> bool {
-        self.0.load(Ordering::Acquire) == 0
+        self.unsynced.load(Ordering::Acquire) == 0
+    }
+
+    /// `None` while every watch is fresh.
+    pub fn stale_for(&self) -> Option<Duration> {
+        self.watches.read().iter().filter_map(|watch| watch.stale_for()).max()
+    }
+
+    /// The watch that has been stale for longest.
+    pub fn stalest(&self) -> Option<StaleWatch> {
+        let watches = self.watches.read();
+        let stale = watches.iter().filter_map(|watch| Some((watch.stale_for()?, &watch.kind)));
+        stale.max().map(|(stale_for, kind)| StaleWatch { kind: kind.clone(), stale_for })
+    }
+
+    /// For a caller that knows of a change that the watch of `kind` should have delivered by now. If that watch is
+    /// silent, it is reopened without waiting for its deadline. A false alarm costs one request.
+    pub fn report_missed_event(&self, kind: &str) {
+        for watch in self.watches.read().iter().filter(|watch| watch.kind == kind) {
+            watch.missed_event.notify_waiters();
+        }
+    }
+
+    /// A reflector that counts for this state.
+    fn reflector<T: Watchable>(&self, client: &Client, scope: WatchScope) -> Reflector {
+        let reflector = Reflector::new(client.clone(), ApiResource::erase::<T>(&()), scope);
+        self.unsynced.fetch_add(1, Ordering::AcqRel);
+        self.watches.write().push(reflector.freshness());
+        reflector
     }
 }
 
 impl Informers {
     pub fn new(client: Client) -> Self {
-        Self { client, shared: BTreeMap::new(), scoped: Vec::new(), unsynced: Arc::default() }
+        Self { client, shared: BTreeMap::new(), scoped: Vec::new(), state: SyncState::default() }
     }
 
     /// Handlers of the same type share one watch, and are called in turn on its task: they must be quick.
     pub fn add_handler<T: Watchable>(&mut self, handler: impl FnMut(WatchEvent<T>) + Send + 'static) {
-        let informer: &mut dyn Any = &mut **self.shared.entry(TypeId::of::<T>()).or_insert_with(|| {
-            self.unsynced.fetch_add(1, Ordering::AcqRel);
-            Box::new(Vec::<EventHandler<T>>::new())
+        let (_, informer) = self.shared.entry(TypeId::of::<T>()).or_insert_with(|| {
+            (self.state.reflector::<T>(&self.client, WatchScope::default()), Box::new(Vec::<EventHandler<T>>::new()))
         });
+        let informer: &mut dyn Any = &mut **informer;
         if let Some(handlers) = informer.downcast_mut::<Vec<EventHandler<T>>>() {
             handlers.push(Box::new(handler));
         }
@@ -87,34 +126,33 @@ impl Informers {
         scope: WatchScope,
         handler: impl FnMut(WatchEvent<T>) + Send + 'static,
     ) {
-        self.unsynced.fetch_add(1, Ordering::AcqRel);
-        self.scoped.push(watch(self.client.clone(), scope, counting_sync(self.sync_state(), handler)));
+        let reflector = self.state.reflector::<T>(&self.client, scope);
+        self.scoped.push(reflector.run(counting_sync(self.sync_state(), handler)));
     }
 
     pub fn sync_state(&self) -> SyncState {
-        SyncState(self.unsynced.clone())
+        self.state.clone()
     }
 
     pub(crate) fn into_tasks(self) -> Vec<BoxFuture<'static, ()>> {
-        let sync_state = self.sync_state();
-        let shared = self.shared.into_values().map(|informer| informer.run(self.client.clone(), sync_state.clone()));
+        let shared = self.shared.into_values().map(|(reflector, informer)| informer.run(reflector, self.state.clone()));
         shared.chain(self.scoped).collect()
     }
 }
 
 /// The handlers of one kind, with its type erased.
 trait SharedInformer: Any + Send {
-    fn run(self: Box<Self>, client: Client, sync_state: SyncState) -> BoxFuture<'static, ()>;
+    fn run(self: Box<Self>, reflector: Reflector, sync_state: SyncState) -> BoxFuture<'static, ()>;
 }
 
 impl<T: Watchable> SharedInformer for Vec<EventHandler<T>> {
-    fn run(mut self: Box<Self>, client: Client, sync_state: SyncState) -> BoxFuture<'static, ()> {
+    fn run(mut self: Box<Self>, reflector: Reflector, sync_state: SyncState) -> BoxFuture<'static, ()> {
         let dispatch = move |event: WatchEvent<T>| {
             for handler in self.iter_mut() {
                 handler(event.clone());
             }
         };
-        watch(client, WatchScope::default(), counting_sync(sync_state, dispatch))
+        reflector.run(counting_sync(sync_state, dispatch))
     }
 }
 
@@ -124,7 +162,7 @@ fn counting_sync<T>(state: SyncState, mut handler: impl FnMut(WatchEvent<T>)) ->
         let is_synced = matches!(event, WatchEvent::Synced);
         handler(event);
         if is_synced {
-            state.0.fetch_sub(1, Ordering::AcqRel);
+            state.unsynced.fetch_sub(1, Ordering::AcqRel);
         }
     }
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{Unreadable, WatchEvent, WatchScope, Watchable};
+use super::{Freshness, Unreadable, WatchEvent, WatchScope, Watchable};
 use crate::api::Uid;
 use crate::api::meta::{NamespacedName, ObjectId, without_managed_fields};
 use crate::k8s::Backoff;
@@ -29,7 +29,7 @@ const MAX_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Reflector {
     api: Api<RawObject>,
-    kind: String,
+    freshness: Arc<Freshness>,
     config: watcher::Config,
     on_health: Option<Box<dyn FnMut(bool) + Send>>,
 }
@@ -42,7 +42,11 @@ impl Reflector {
         };
         let config =
             watcher::Config { label_selector: scope.labels, field_selector: scope.fields, ..Default::default() };
-        Self { api, kind: resource.kind, config, on_health: None }
+        Self { api, freshness: Arc::new(Freshness::new(&resource.kind)), config, on_health: None }
+    }
+
+    pub(super) fn freshness(&self) -> Arc<Freshness> {
+        self.freshness.clone()
     }
 
     pub fn page_size(self, objects: u32) -> Self {
@@ -80,13 +84,21 @@ impl Reflector {
                         backoff.reset();
                     }
                     let is_listed = matches!(event, Event::InitDone);
+                    let is_current = !matches!(event, Event::Init | Event::InitApply(_));
                     known.handle(event);
+                    if is_current {
+                        self.freshness.mark_fresh();
+                    }
                     if is_listed && let Some(on_health) = &mut self.on_health {
                         on_health(true);
                     }
                 }
                 Err(error) => {
-                    tracing::warn!(kind = self.kind, %error, "watch failed; retrying");
+                    tracing::warn!(kind = self.freshness.kind, %error, "watch failed; retrying");
+                    // A resumed watch of a quiet kind would never show that it has recovered.
+                    if matches!(&error, watcher::Error::InitialListFailed(_)) {
+                        self.freshness.mark_stale();
+                    }
                     if let Some(on_health) = &mut self.on_health {
                         on_health(false);
                         events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
