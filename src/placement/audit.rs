@@ -194,7 +194,7 @@ impl PredictionInput {
 }
 
 /// As much of a pod's spec as decides what the kubelet pins.
-fn spec_of(shape: &PodShape) -> Value {
+pub(super) fn spec_of(shape: &PodShape) -> Value {
     let resources =
         |requests: &Resources, limits: &Resources| json!({"requests": requests.to_list(), "limits": limits.to_list()});
     let list = |apps: bool| -> Vec<Value> {

@@ -14,6 +14,7 @@ mod filter;
 mod filter_cache;
 mod gangs;
 mod gauges;
+mod handover;
 pub mod inspect;
 mod node_cache;
 mod node_info;
@@ -41,6 +42,7 @@ pub use self::extender::CandidateNode;
 use self::extender::Extender;
 pub use self::filter_cache::RefusalKind;
 pub use self::gauges::{NodeGauges, NumaGauge};
+pub use self::handover::OpenReservations;
 use self::inspect::{NodeRejection, NodeSummary};
 pub use self::node_info::NodeObject;
 pub use self::owner_graph::OwnerEvent;
@@ -84,6 +86,40 @@ impl PlacementCore {
     /// Whether the next leader can start without waiting.
     pub fn is_safe_to_hand_over(&self, now: MonotonicTime) -> bool {
         !self.cluster.pods.has_reservations() && now >= self.cluster.takeover_ends
+    }
+
+    pub fn export_reservations(&self, now: MonotonicTime) -> OpenReservations {
+        handover::export(&self.cluster, now)
+    }
+
+    /// In place of [`Self::take_over`], once the pods are as current as the last leader's were.
+    pub fn adopt_reservations(&mut self, open: &OpenReservations, received_at: MonotonicTime) {
+        handover::adopt(&mut self.cluster, open, received_at);
+    }
+
+    /// Whether the standbys must learn of this allowed Binding before the API server does.
+    pub fn must_reach_standbys(&self, request: &BindRequest) -> bool {
+        let settings = &self.cluster.settings;
+        let pod = self.cluster.pods.resolve(&request.pod).filter(|_| !request.dry_run && !request.observe_only);
+        pod.is_some_and(|pod| !settings.skips_extender(&pod) && handover::must_reach_standbys(&pod))
+    }
+
+    /// A standby's [`Self::poll`]. It keeps only the actions that are asked for once and are still needed.
+    pub fn stand_by(&mut self, now: MonotonicTime) {
+        let Self { cluster, actions, .. } = self;
+        cluster.advance_to(now);
+        cluster.nodes.clear_changes();
+        let is_unmarked = |name: &Name| cluster.nodes.get(name).is_some_and(|node| node.mark_requested);
+        actions.retain(|action| matches!(action, PlacementAction::MarkReported(node) if is_unmarked(&node.name)));
+    }
+
+    /// Makes the next [`Self::poll`] look at every pod that an earlier leader refused.
+    pub fn promote(&mut self) {
+        for pod in self.cluster.pods.unbound().filter(|pod| pod.refused_before) {
+            self.unschedulable.add_refused_earlier(pod);
+        }
+        self.cluster.nodes.mark_all_changed();
+        self.cluster.admitted.mark_changed();
     }
 
     /// The background work, due after changes and about once a second. Its cost is up to that of filtering every

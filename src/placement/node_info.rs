@@ -48,7 +48,7 @@ pub(super) struct NodeInfo {
     pub object: Option<NodeObject>,
     pub reported: Option<ReportedKubelet>,
     /// The Node is to be marked as reported, and has not yet been seen so.
-    mark_requested: bool,
+    pub mark_requested: bool,
     /// When the agent last renewed its Lease.
     pub last_heartbeat: Option<MonotonicTime>,
     /// Assumed and bound pods.

@@ -233,6 +233,17 @@ impl PodCache {
         !self.reservations.is_empty()
     }
 
+    pub fn reservations(&self) -> impl Iterator<Item = (&PodInfo, NodeIndex, &BindReservation)> {
+        self.reservations
+            .iter()
+            .filter_map(|((uid, index), reservation)| Some((&**self.get(uid)?, *index, reservation)))
+    }
+
+    /// In no particular order.
+    pub fn unbound(&self) -> impl Iterator<Item = &Arc<PodInfo>> {
+        self.unbound.values().filter_map(|uid| self.get(uid))
+    }
+
     pub fn reservations_by(&self, creator: &Name) -> usize {
         self.reservations.values().filter(|reservation| reservation.creator.as_ref() == Some(creator)).count()
     }

@@ -126,6 +126,14 @@ impl QueueingCore {
         }
     }
 
+    /// For a standby, which admits nothing and so cannot work out past usage: takes it from the leader's status.
+    pub fn adopt_past_usage(&mut self, key: &NamespacedName, local: &kueue::LocalQueue) {
+        if local.status.fair_sharing.as_ref().is_some_and(|status| status.admission_fair_sharing_status.is_some()) {
+            self.usage_history.set_local_queue(key, None);
+            self.usage_history.set_local_queue(key, Some(local));
+        }
+    }
+
     pub fn set_namespace(&mut self, name: &Name, namespace: Option<&Namespace>) {
         if self.cache.objects.set_namespace(name, namespace) {
             self.workloads.enqueue(self.cache.usage.workloads_in(name));
@@ -203,6 +211,15 @@ impl QueueingCore {
         self.reconcile(now);
         self.workloads.take_events();
         self.workloads.compact_writes();
+    }
+
+    /// For a standby. Undoes the changes that `reconcile_without_scheduling` has left to be written, as their cause may
+    /// have passed since. Those that are still due are made again.
+    pub fn discard_writes(&mut self) {
+        for id in self.workloads.discard_writes() {
+            self.tas.check_soon(id);
+        }
+        self.messages.retain(|id| self.workloads.get(id).is_some());
     }
 
     /// When `decide` has something to do even if nothing changes. It may be in the past.

@@ -2,6 +2,7 @@
 
 mod audit;
 mod gangs;
+mod handover;
 mod in_flight;
 mod interleavings;
 mod preemption;

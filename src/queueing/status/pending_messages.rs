@@ -50,6 +50,14 @@ impl MessageBacklog {
         self.stale.entry(workload.spec.local.clone()).or_default().insert(workload.id);
     }
 
+    /// For a caller that never [pops](Self::pop), to drop the Workloads that are gone.
+    pub fn retain(&mut self, exists: impl Fn(WorkloadId) -> bool) {
+        self.stale.retain(|_, ids| {
+            ids.retain(|id| exists(*id));
+            !ids.is_empty()
+        });
+    }
+
     pub fn front_changed(&mut self, queue: &ClusterQueueState) {
         if queue.spec.strict {
             self.stale_heads.insert(queue.name.clone());

@@ -196,6 +196,10 @@ impl TasState {
         }
     }
 
+    pub fn check_soon(&mut self, id: WorkloadId) {
+        self.to_check.insert(id);
+    }
+
     fn check_again(&mut self, id: WorkloadId, due: Option<Timestamp>) -> GangUpdate {
         self.lost_capacity.extend(due.map(|due| (id, due)));
         GangUpdate::None

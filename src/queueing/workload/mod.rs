@@ -264,10 +264,15 @@ impl WorkloadState {
         Some(WorkloadWrite { id: self.id, object, version: self.version.clone(), change, events })
     }
 
+    /// Returns whether there were any.
+    fn discard_changes(&mut self) -> bool {
+        let Some(unsaved) = self.unsaved.take() else { return false };
+        self.status = unsaved.stored;
+        true
+    }
+
     fn write_refused(&mut self, error: String, now: Timestamp) {
-        if let Some(unsaved) = self.unsaved.take() {
-            self.status = unsaved.stored;
-        }
+        self.discard_changes();
         let pause =
             self.write_backoff.as_ref().map_or(Duration::from_secs(1), |last| MAX_WRITE_BACKOFF.min(last.pause * 2));
         self.write_backoff = Some(Box::new(WriteBackoff { error, until: after(now, pause), pause }));

@@ -164,6 +164,14 @@ impl WorkloadStore {
             .retain(|id| self.workloads.get(id).is_some_and(|workload| !workload.is_saved()) && seen.insert(*id));
     }
 
+    /// Returns the Workloads that had changes, which are to be reconciled again.
+    pub fn discard_writes(&mut self) -> Vec<WorkloadId> {
+        let mut ids = std::mem::take(&mut self.to_write);
+        ids.retain(|id| self.workloads.get_mut(id).is_some_and(|workload| workload.discard_changes()));
+        self.to_reconcile.extend(&ids);
+        ids
+    }
+
     pub fn take_events(&mut self) -> Vec<WorkloadEvent> {
         std::mem::take(&mut self.events)
     }
