@@ -1,6 +1,7 @@
 //! The controllers: informer events in, requests out. They own the state and leave the decisions to the pure modules.
 
 pub mod job;
+mod lock;
 pub mod object_cache;
 mod object_change;
 pub mod placement;

@@ -11,6 +11,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::PlacementController;
+use crate::controller::lock;
 use crate::placement::{AuditResult, NodeGauges, NumaGauge, RejectionCause};
 
 type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
@@ -76,6 +77,7 @@ impl PlacementMetrics {
 
 pub(super) fn register(placement: &PlacementController, registry: &mut Registry) {
     let metrics = &placement.0.metrics;
+    lock::register_metrics(registry);
     let registry = registry.sub_registry_with_prefix("berth");
     let help = "Attempts that found no place, by stage and reason";
     registry.register("placement_refusals", help, metrics.refusals.clone());

@@ -13,12 +13,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout};
 
 pub use self::binding::WebhookPhase;
 use self::metrics::PlacementMetrics;
+use super::lock::StateLock;
 use super::{Manager, Readiness, run};
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, Uid};
@@ -34,7 +34,7 @@ const VICTIMS_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct PlacementController(Arc<PlacementShared>);
 
 struct PlacementShared {
-    core: Mutex<PlacementCore>,
+    core: StateLock<PlacementCore>,
     settings: PlacementSettings,
     fail_open: bool,
     clock: Clock,
@@ -66,7 +66,7 @@ impl Clock {
 pub fn start(manager: &mut Manager, readiness: Readiness) -> PlacementController {
     let settings = PlacementSettings::new(&manager.config);
     let placement = PlacementController(Arc::new(PlacementShared {
-        core: Mutex::new(PlacementCore::new(settings.clone())),
+        core: StateLock::new("placement", PlacementCore::new(settings.clone())),
         settings,
         fail_open: manager.config.berth.gate_fail_open || manager.config.berth.shadow,
         clock: Clock { started: Instant::now(), origin: run::now().as_duration().try_into().unwrap_or_default() },
