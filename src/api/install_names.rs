@@ -26,6 +26,8 @@ pub const PROBE_LABEL: &str = "berth.dev/probe";
 pub const PROBE_PATH: &str = "/probe";
 pub const PROBE_ANSWER: &str = "berth answers";
 pub const ROUTE_PATH: &str = "/route-pod";
+/// Of the binding webhook, for a pod that is queued or may be pinned. Twice the longest hold.
+pub const BINDING_TIMEOUT_SECONDS: u32 = 10;
 
 pub const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
 pub const VISIBILITY_VERSIONS: [&str; 2] = ["v1beta1", "v1beta2"];

@@ -14,6 +14,8 @@ use super::quantity::ResourceList;
 pub const NUMA_ANNOTATION: &str = "berth.dev/numa";
 /// Set by berth at binding: the NUMA nodes that the kubelet is expected to pick.
 pub const NUMA_NODES_ANNOTATION: &str = "berth.dev/numa-nodes";
+/// Set by berth on another scheduler's Binding, to have the API server send it to the validating webhook too.
+pub const RECHECK_ANNOTATION: &str = "berth.dev/recheck";
 /// Changed by berth to make the scheduler try a refused pod again.
 pub const WAKE_ANNOTATION: &str = "berth.dev/wake";
 /// Starts each of the extender's refusals, which the scheduler copies into the pod's `PodScheduled` condition.

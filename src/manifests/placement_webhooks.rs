@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 use super::admission_registration::{condition, has_annotation, hook, is_critical_pod, webhook_configurations};
 use super::{Endpoint, Wiring, with};
 use crate::api::config::Config;
-use crate::api::install_names::{PLACEMENT_WEBHOOKS, PROBE_LABEL, PROBE_PATH, ROUTE_PATH, SCHEDULER, account_user};
+use crate::api::install_names::{
+    BINDING_TIMEOUT_SECONDS, PLACEMENT_WEBHOOKS, PROBE_LABEL, PROBE_PATH, ROUTE_PATH, SCHEDULER, account_user,
+};
 use crate::api::kueue::label;
-use crate::api::pod::{MIRROR_ANNOTATION, NUMA_ANNOTATION};
+use crate::api::pod::{MIRROR_ANNOTATION, NUMA_ANNOTATION, RECHECK_ANNOTATION};
 
-/// Twice the longest time for which the binding webhook holds back an answer.
-const BINDING_TIMEOUT_SECONDS: u32 = 10;
 /// For calls whose failure must cost little.
 const SHORT_TIMEOUT_SECONDS: u32 = 2;
 
@@ -45,14 +45,18 @@ pub fn placement_webhooks(endpoint: &Endpoint, config: &Config, wiring: Wiring, 
     let not_critical = condition("not-critical", &format!("!({critical})"));
     let critical_pods = [names_its_node(), condition("critical", &critical)];
     let check = |name, rules: &Value, fields| hook(name, &path("check"), rules.clone(), fields);
+    let annotate = |name, fields| hook(name, &path("annotate"), bindings.clone(), fields);
+    let briefly = |conditions: &[Value]| json!({"matchConditions": conditions});
 
-    let annotate = json!({"timeoutSeconds": BINDING_TIMEOUT_SECONDS});
-    let mut mutating = vec![hook("annotate", &path("annotate"), bindings.clone(), annotate)];
+    let mut mutating = Vec::new();
     let mut validating = match wiring {
-        Wiring::ClusterScheduler => vec![
-            check("gate", &bindings, enforcing(failure_policy, &[])),
-            check("pods.gate", &pods, enforcing(failure_policy, &[names_its_node(), not_critical])),
-        ],
+        Wiring::ClusterScheduler => {
+            mutating.push(annotate("annotate", enforcing("Ignore", &[])));
+            vec![
+                check("gate", &bindings, enforcing(failure_policy, &[])),
+                check("pods.gate", &pods, enforcing(failure_policy, &[names_its_node(), not_critical])),
+            ]
+        }
         Wiring::OwnScheduler => {
             let unplaced = "object.spec.?nodeName.orValue('') == '' && object.spec.?schedulerName.orValue('') in ['', 'default-scheduler']";
             let routed = [condition("unplaced", unplaced), not_critical.clone(), concerns_berth("")];
@@ -62,16 +66,26 @@ pub fn placement_webhooks(endpoint: &Endpoint, config: &Config, wiring: Wiring, 
                 "sideEffects": "None",
                 "matchConditions": routed,
             });
-            mutating.push(hook("route", ROUTE_PATH, pods.clone(), route));
             let scheduler = account_user(&config.namespace, SCHEDULER);
             let bound_by =
-                |operator| [condition("scheduler", &format!("request.userInfo.username {operator} '{scheduler}'"))];
+                |operator| condition("scheduler", &format!("request.userInfo.username {operator} '{scheduler}'"));
+            mutating.push(annotate("annotate", enforcing("Ignore", &[bound_by("==")])));
+            // A Binding shows nothing of its pod, so the answer to one short call decides whether another scheduler's
+            // Binding gets a second. A client that sets the annotation itself only has its Binding checked twice.
+            let others = if config.berth.shadow {
+                // Shadow mode annotates nothing, and so has no use for the first call.
+                briefly(&[bound_by("!=")])
+            } else {
+                mutating.push(annotate("others.annotate", briefly(&[bound_by("!=")])));
+                enforcing("Ignore", &[bound_by("!="), condition("asked-for", &has_annotation(RECHECK_ANNOTATION))])
+            };
+            mutating.push(hook("route", ROUTE_PATH, pods.clone(), route));
             let direct = |not| [names_its_node(), not_critical.clone(), concerns_berth(not)];
             vec![
-                check("gate", &bindings, enforcing(failure_policy, &bound_by("=="))),
-                check("others.gate", &bindings, enforcing("Ignore", &bound_by("!="))),
+                check("gate", &bindings, enforcing(failure_policy, &[bound_by("==")])),
+                check("others.gate", &bindings, others),
                 check("pods.gate", &pods, enforcing(failure_policy, &direct(""))),
-                check("other-pods.gate", &pods, enforcing("Ignore", &direct("!"))),
+                check("other-pods.gate", &pods, briefly(&direct("!"))),
             ]
         }
     };

@@ -6,17 +6,19 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Path, Request, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use axum::middleware::map_request_with_state;
 use axum::routing::post;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
 use subtle::ConstantTimeEq;
+use tokio::time::timeout;
 
 use super::admission_review::{AdmissionRequest, AdmissionResponse, add};
+use super::call_timeout::CallTimeout;
 use crate::api::meta::{ObjectId, without_managed_fields};
-use crate::api::pod::{NUMA_NODES_ANNOTATION, Named, PodTemplateView, PodView};
+use crate::api::pod::{NUMA_NODES_ANNOTATION, Named, PodTemplateView, PodView, RECHECK_ANNOTATION};
 use crate::controller::placement::{PlacementController, WebhookPhase};
 use crate::model::pod_info::PodInfo;
 use crate::placement::{BindPod, BindRequest};
@@ -83,26 +85,41 @@ async fn handle_review(
     }
 }
 
-async fn check(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
-    match handle_review(&placement, &request, WebhookPhase::Validating).await {
-        Ok(_) => request.allow(),
-        Err(message) => request.deny(message),
+async fn check(State(placement): Placement, uri: Uri, request: AdmissionRequest) -> AdmissionResponse {
+    let (call, review) = (CallTimeout::of(&uri), handle_review(&placement, &request, WebhookPhase::Validating));
+    match if call.is_short() { timeout(call.hold_limit(), review).await } else { Ok(review.await) } {
+        Ok(Ok(_)) => request.allow(),
+        Ok(Err(message)) => request.deny(message),
+        Err(_) => request.deny("berth cannot place the pod yet; try again"),
     }
 }
 
-/// A Binding's annotations land on the pod in the same write as its node.
-async fn annotate(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
+async fn annotate(State(placement): Placement, uri: Uri, request: AdmissionRequest) -> AdmissionResponse {
     if placement.is_shadow() {
         return request.allow();
     }
-    let numa_nodes = match handle_review(&placement, &request, WebhookPhase::Mutating).await {
-        Ok(Some(numa_nodes)) => numa_nodes,
-        Ok(None) => return request.allow(),
-        Err(message) => return request.deny(message),
-    };
+    let (call, review) = (CallTimeout::of(&uri), handle_review(&placement, &request, WebhookPhase::Mutating));
+    match if call.is_short() { timeout(call.hold_limit(), review).await } else { Ok(review.await) } {
+        Ok(Ok(numa_nodes)) => allow_annotated(&request, numa_nodes, call.is_short()),
+        Ok(Err(message)) => request.deny(message),
+        Err(_) => ask_for_check(&request),
+    }
+}
+
+/// The mutating webhook's answer that leaves the decision to the validating one.
+pub(super) fn ask_for_check(request: &AdmissionRequest) -> AdmissionResponse {
+    allow_annotated(request, None, true)
+}
+
+/// A Binding's annotations land on the pod in the same write as its node.
+fn allow_annotated(request: &AdmissionRequest, numa_nodes: Option<String>, recheck: bool) -> AdmissionResponse {
+    if numa_nodes.is_none() && !recheck {
+        return request.allow();
+    }
     let existing = request.object::<Binding>().ok().and_then(|binding| binding.metadata.annotations);
     let mut annotations = existing.unwrap_or_default();
-    annotations.insert(NUMA_NODES_ANNOTATION.into(), numa_nodes);
+    annotations.extend(numa_nodes.map(|numa_nodes| (NUMA_NODES_ANNOTATION.into(), numa_nodes)));
+    annotations.extend(recheck.then(|| (RECHECK_ANNOTATION.into(), "true".into())));
     request.allow().with_patch(vec![add(&["metadata", "annotations"], json!(annotations))])
 }
 

@@ -3,6 +3,7 @@
 pub mod admission_review;
 pub(crate) mod binding_webhook;
 pub mod body;
+pub(crate) mod call_timeout;
 pub(crate) mod certs;
 pub(crate) mod extender;
 pub(crate) mod forward;
