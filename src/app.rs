@@ -9,17 +9,21 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::config::Config;
-use crate::controller::{Manager, Readiness, job, placement, provisioning, queueing};
+use crate::controller::handover::{self, Handover};
+use crate::controller::{Manager, job, provisioning, queueing};
 use crate::k8s::fence::WriteFence;
-use crate::k8s::leader_election::LeaderElector;
+use crate::k8s::informer::SyncState;
+use crate::k8s::leader_election::{LeaderElector, Takeover};
 use crate::server::certs::CertRotator;
 pub use crate::server::certs::CertSource;
 use crate::server::forward::Forwarder;
 use crate::server::health::Health;
 use crate::server::https::{ConnectionLimits, Server};
-use crate::server::{binding_webhook, certs, extender, health, scheduler_name_webhook, timing, visibility, webhook};
+use crate::server::{
+    binding_webhook, certs, extender, health, scheduler_name_webhook, standby, timing, visibility, webhook,
+};
 
-/// For the API server to load the fencing policy. Writes of the last leader from before then are in our lists.
+/// For the API server to load the fencing policy. We catch up with the last leader's writes from before then.
 const FENCING_POLICY_DELAY: Duration = Duration::from_secs(2);
 
 pub struct ServeOptions {
@@ -52,17 +56,18 @@ pub async fn run(
     let mut elector = LeaderElector::new(client.clone(), &config, address);
     let (lease, certs) = (elector.guard(), rotator.certs());
     let fence = WriteFence::new(client.clone(), lease.clone());
-    let mut leader = Manager::new(fence.client.clone(), config.clone());
+    let mut leader = Manager::standing_by(fence.client.clone(), config.clone());
     let mut replica = Manager::new(client.clone(), config.clone());
     rotator.start(&mut replica, fence.client.clone(), lease.clone(), &gate_token);
 
-    let readiness = Readiness::new(lease.clone(), leader.informers.sync_state());
-    let forwarder = Forwarder::new(readiness.clone(), lease.clone(), certs.clone());
-    let placement = placement::start(&mut leader, readiness);
+    let handover = handover::start(&mut leader, lease.clone());
+    let forwarder = Forwarder::new(handover.readiness.clone(), lease.clone(), certs.clone());
+    let placement = handover.placement.clone();
     let placement_routes =
-        extender::routes(placement.clone()).merge(binding_webhook::routes(placement.clone(), gate_token));
+        extender::routes(placement.clone()).merge(binding_webhook::routes(placement.clone(), gate_token.clone()));
     let mut routes = forwarder
         .wrap(timing::timed(placement_routes, &mut leader.metrics))
+        .merge(standby::routes(handover.clone(), &gate_token))
         .merge(scheduler_name_webhook::routes())
         .merge(webhook::conversion_routes());
     if config.berth.queueing {
@@ -76,40 +81,29 @@ pub async fn run(
         Health { certs: certs.clone(), lease: lease.clone(), forwarder, informers: replica.informers.sync_state() };
     let routes = routes.merge(health::routes(health, client, std::mem::take(&mut leader.metrics)));
     let stop_serving = CancellationToken::new();
-    let serving =
-        tokio::spawn(Server::new(certs, routes, ConnectionLimits::DEFAULT)?.serve(listener, stop_serving.clone()));
+    let serving = tokio::spawn(
+        Server::new(certs.clone(), routes, ConnectionLimits::DEFAULT)?.serve(listener, stop_serving.clone()),
+    );
 
-    let mut replica_tasks = replica.run();
+    let informers = leader.informers.sync_state();
+    let (mut replica_tasks, mut controller_tasks) = (replica.run(), leader.run());
     let mut ending = pin!(async {
         tokio::select! {
             () = shutdown => Ok(()),
             ended = replica_tasks.join_next() => Err(anyhow!("a task stopped: {ended:?}")),
+            ended = controller_tasks.join_next() => Err(anyhow!("a controller stopped: {ended:?}")),
         }
     });
     let outcome = tokio::select! {
         outcome = &mut ending => outcome,
-        unsettled_until = elector.acquire() => {
-            tracing::info!("leading");
-            if let Some(until) = unsettled_until {
-                placement.take_over(until);
-                if in_cluster {
-                    tokio::time::sleep(FENCING_POLICY_DELAY).await;
-                }
-            }
-            let mut tasks = leader.run();
+        () = standby::follow_leader(&handover, &lease, &certs, &gate_token) => Err(anyhow!("the standby stopped")),
+        takeover = elector.acquire() => {
+            let fencing = if in_cluster { FENCING_POLICY_DELAY } else { Duration::ZERO };
             let outcome = tokio::select! {
                 outcome = ending => outcome,
-                deposed = elector.renew_until_lost() => Err(deposed.into()),
-                ended = tasks.join_next() => Err(anyhow!("a controller stopped: {ended:?}")),
+                error = lead(&mut elector, &handover, &takeover, &informers, fencing) => Err(error),
             };
-            tracing::info!("handing over");
-            lease.give_up();
-            let (settled, drained) = tokio::join!(placement.drain_reservations(), fence.drain());
-            tasks.shutdown().await;
-            // With a write still open, the next leader had better wait for the Lease to run out.
-            if drained {
-                elector.release(settled).await;
-            }
+            hand_over(elector, &handover, &takeover, &fence).await;
             outcome
         }
     };
@@ -117,4 +111,34 @@ pub async fn run(
     serving.await?;
     tracing::info!("stopped");
     outcome
+}
+
+/// Returns why this replica can lead no longer.
+async fn lead(
+    elector: &mut LeaderElector,
+    handover: &Handover,
+    takeover: &Takeover,
+    informers: &SyncState,
+    fencing: Duration,
+) -> anyhow::Error {
+    tracing::info!("leading");
+    let lease = elector.guard();
+    let until_stale = async {
+        handover.promote(takeover, fencing).await;
+        lease.should_step_down(informers).await
+    };
+    tokio::select! {
+        deposed = elector.renew_until_lost() => deposed.into(),
+        stale = until_stale => anyhow!("{stale}; stopping, so that a standby with current watches takes over"),
+    }
+}
+
+async fn hand_over(elector: LeaderElector, handover: &Handover, takeover: &Takeover, fence: &WriteFence) {
+    tracing::info!("handing over");
+    elector.guard().give_up();
+    let (settled, drained) = tokio::join!(handover.settle(takeover), fence.drain());
+    // With a write still open, the next leader had better wait for the Lease to run out.
+    if drained {
+        elector.release(settled, handover.versions(fence.newest_workload_write())).await;
+    }
 }

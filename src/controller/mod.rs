@@ -1,5 +1,6 @@
 //! The controllers: informer events in, requests out. They own the state and leave the decisions to the pure modules.
 
+pub mod handover;
 pub mod job;
 mod lock;
 pub mod object_cache;
@@ -7,23 +8,29 @@ mod object_change;
 pub mod placement;
 pub mod provisioning;
 pub mod queueing;
+mod role;
 mod run;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 
+use self::role::{CurrentRole, Role};
 use crate::api::config::Config;
 use crate::k8s::ApiClient;
 use crate::k8s::events::EventRecorder;
 use crate::k8s::informer::{Informers, SyncState};
 use crate::k8s::leader_election::LeaseGuard;
 
-/// What each controller's `start` is given, as in controller-runtime. A server has two: one runs while it leads, and
-/// the other, for the webhooks, all the time.
+/// A watch that was only reset is fresh again sooner than this.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+
+/// What each controller's `start` is given, as in controller-runtime. A server has two: one for the controllers, which
+/// act only while it leads, and one for the webhooks.
 pub struct Manager {
     /// For informers.
     pub client: kube::Client,
@@ -34,15 +41,31 @@ pub struct Manager {
     pub informers: Informers,
     /// Served at `/metrics`.
     pub metrics: Registry,
+    role: CurrentRole,
     tasks: Vec<futures::future::BoxFuture<'static, ()>>,
 }
 
 impl Manager {
     pub fn new(client: kube::Client, config: Arc<Config>) -> Self {
+        Self::with_role(client, config, Role::Leader)
+    }
+
+    /// Its informers run from the start, but nothing is written until [`handover::Handover::promote`].
+    pub fn standing_by(client: kube::Client, config: Arc<Config>) -> Self {
+        Self::with_role(client, config, Role::Standby)
+    }
+
+    fn with_role(client: kube::Client, config: Arc<Config>, role: Role) -> Self {
         let (events, writer) = EventRecorder::new(client.clone());
         let informers = Informers::new(client.clone());
         let api = ApiClient::new(client.clone());
-        Self { client, api, config, events, informers, metrics: Registry::default(), tasks: vec![Box::pin(writer)] }
+        let role = CurrentRole::new(role);
+        let for_writer = role.clone();
+        let writer = Box::pin(async move {
+            for_writer.reaches(Role::CatchingUp).await;
+            writer.await;
+        });
+        Self { client, api, config, events, informers, metrics: Registry::default(), role, tasks: vec![writer] }
     }
 
     /// Adds a task that runs for as long as the server does. If it returns or panics, the server exits.
@@ -61,15 +84,22 @@ impl Manager {
 pub struct Readiness {
     lease: LeaseGuard,
     informers: SyncState,
+    role: CurrentRole,
 }
 
 impl Readiness {
+    #[cfg(test)]
     pub fn new(lease: LeaseGuard, informers: SyncState) -> Self {
-        Self { lease, informers }
+        Self { lease, informers, role: CurrentRole::new(Role::Leader) }
+    }
+
+    /// Whether its state is complete and current, so that it could lead at once.
+    pub fn is_warm(&self) -> bool {
+        self.informers.is_synced() && self.informers.stale_for().is_none_or(|stale_for| stale_for < STALE_AFTER)
     }
 
     pub fn check(&self) -> Result<(), &'static str> {
-        match (self.lease.is_valid(), self.informers.is_synced()) {
+        match (self.lease.is_valid(), self.informers.is_synced() && !self.role.is_standby()) {
             (false, _) => Err("berth does not hold its Lease"),
             (true, false) => Err("berth is still reading the cluster"),
             (true, true) => Ok(()),

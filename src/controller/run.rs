@@ -1,4 +1,5 @@
-//! The loop that every controller runs on: handle a batch of inputs, reconcile, and wait for more.
+//! The loop that every controller runs on: handle a batch of inputs, reconcile, and wait for more. On a standby it
+//! handles the same inputs, and starts no request.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -8,13 +9,17 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep_until};
 
-use super::Manager;
+use super::lock::StateLock;
+use super::{CurrentRole, Manager, Role};
 
 pub(super) const SYNC_POLL: Duration = Duration::from_millis(10);
+/// A promotion first has to reconcile the changes of at most this long.
+const STAND_BY_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) trait Controller: Send + 'static {
     /// All that can happen to the controller: events from informers, and the results of its requests.
@@ -22,10 +27,19 @@ pub(super) trait Controller: Send + 'static {
     type Input: Debug + Send + 'static;
     /// The most inputs that are handled between two calls of [`Self::reconcile`].
     const BATCH: usize;
+    /// Labels the time under its lock.
+    const NAME: &'static str;
+    /// It stands by until the replica has this role.
+    const ACTS_AS: Role = Role::Leader;
 
     /// The first reconcile comes once this is true, and all inputs that were sent until then have been handled.
     fn has_synced(&self) -> bool;
     fn handle(&mut self, input: Self::Input, requests: &mut Requests<Self::Input>);
+    /// A standby's reconcile. It does what would delay a promotion, and drops the work that would otherwise pile up.
+    /// Returns whether more is due.
+    fn stand_by(&mut self) -> bool;
+    /// Comes just before the first reconcile, and queues all that is due.
+    fn promote(&mut self);
     /// Starts the requests that the state calls for.
     fn reconcile(&mut self, requests: &mut Requests<Self::Input>) -> Requeue;
 }
@@ -36,6 +50,16 @@ pub(super) enum Requeue {
     /// As soon as other tasks have had a turn.
     Now,
     At(Instant),
+}
+
+impl Requeue {
+    async fn wait(self) {
+        match self {
+            Self::Never => std::future::pending().await,
+            Self::Now => tokio::task::yield_now().await,
+            Self::At(instant) => sleep_until(instant).await,
+        }
+    }
 }
 
 /// The requests and timers under way. They belong to the controller's task, so none outlives our leadership.
@@ -77,25 +101,62 @@ pub(super) fn spawn<C: Controller>(
     manager: &mut Manager,
     controller: C,
     inputs: UnboundedReceiver<C::Input>,
-) -> Arc<Mutex<C>> {
-    let controller = Arc::new(Mutex::new(controller));
-    manager.spawn(run(controller.clone(), inputs));
+) -> Arc<StateLock<C>> {
+    let controller = Arc::new(StateLock::new(C::NAME, controller));
+    manager.spawn(on_own_thread(run(controller.clone(), inputs, manager.role.clone())));
     controller
 }
 
-async fn run<C: Controller>(controller: Arc<Mutex<C>>, mut inputs: UnboundedReceiver<C::Input>) {
+/// Keeps a long reconcile off the workers that answer requests. The task still uses their timers and connections, so
+/// none of those waits for it either. It ends when the returned future is dropped.
+async fn on_own_thread(task: impl Future<Output = ()> + Send + 'static) {
+    let runtime = Handle::current();
+    // Only tests have such a runtime, and a paused clock stands still while a blocking task runs.
+    if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+        return task.await;
+    }
+    let (_alive, dropped) = oneshot::channel::<()>();
+    let until_dropped = async {
+        tokio::select! {
+            biased;
+            _ = dropped => {}
+            () = task => {}
+        }
+    };
+    if let Err(error) = tokio::task::spawn_blocking(move || runtime.block_on(until_dropped)).await {
+        tracing::error!(%error, "a controller has failed");
+    }
+}
+
+async fn run<C: Controller>(controller: Arc<StateLock<C>>, mut inputs: UnboundedReceiver<C::Input>, role: CurrentRole) {
     let mut requests = Requests(FuturesUnordered::new());
+    let mut batch = Vec::new();
+    let mut stand_by_at = Instant::now();
     loop {
-        let synced = controller.lock().has_synced();
-        while let Ok(input) = inputs.try_recv() {
+        // Both are read first, so that every input that was sent before they came true is handled below.
+        let (is_promoted, has_synced) = (role.get() >= C::ACTS_AS, controller.lock().has_synced());
+        let waiting = inputs.len();
+        for input in batch.drain(..).chain(std::iter::from_fn(|| inputs.try_recv().ok()).take(waiting)) {
             controller.lock().handle(input, &mut requests);
         }
-        if synced {
+        if is_promoted && has_synced {
             break;
         }
-        sleep(SYNC_POLL).await;
+        if stand_by_at <= Instant::now() {
+            let pause = match has_synced {
+                false => SYNC_POLL,
+                true if controller.lock().stand_by() => Duration::ZERO,
+                true => STAND_BY_PERIOD,
+            };
+            stand_by_at = Instant::now() + pause;
+        }
+        tokio::select! {
+            1.. = inputs.recv_many(&mut batch, C::BATCH) => {}
+            () = role.reaches(C::ACTS_AS), if !is_promoted => {}
+            () = sleep_until(stand_by_at) => {}
+        }
     }
-    let mut batch = Vec::new();
+    controller.lock().promote();
     loop {
         let requeue = {
             let mut controller = controller.lock();
@@ -104,18 +165,11 @@ async fn run<C: Controller>(controller: Arc<Mutex<C>>, mut inputs: UnboundedRece
             }
             controller.reconcile(&mut requests)
         };
-        let deadline = async {
-            match requeue {
-                Requeue::Never => std::future::pending().await,
-                Requeue::Now => tokio::task::yield_now().await,
-                Requeue::At(instant) => sleep_until(instant).await,
-            }
-        };
         tokio::select! {
             // A count of 0 means that no sender is left.
             1.. = inputs.recv_many(&mut batch, C::BATCH) => {}
             Some(result) = requests.0.next() => batch.push(result),
-            () = deadline => {}
+            () = requeue.wait() => {}
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Only this process's own clock is ever compared.
 
+mod standbys;
 #[cfg(test)]
 mod tests;
 
@@ -17,14 +18,20 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::informer::{WatchEvent, WatchScope, watch};
+pub use self::standbys::{LONG_POLL, Standbys};
+use super::informer::{StaleWatch, SyncState, WatchEvent, WatchScope, watch};
 use super::{ApiClient, ApiError, parse};
 use crate::api::config::{Config, LeaderElection};
-use crate::api::lease::{ADDRESS, LAST_EXTENDER_CALL, OPEN_BINDINGS, PREVIOUS_LEADER, has_led_lease_name};
+use crate::api::lease::{
+    ADDRESS, LAST_EXTENDER_CALL, OPEN_BINDINGS, PREVIOUS_LEADER, ResourceVersions, SUCCESSION, Succession,
+    has_led_lease_name,
+};
 use crate::api::meta::annotation;
 
 /// The longest wait between reads of a Lease whose watch shows no change.
 const MAX_POLL_PERIOD: Duration = Duration::from_secs(1);
+/// How long a leader stays stale beside a fresh standby before it steps down. A new list of a large kind takes less.
+const STEP_DOWN_AFTER: Duration = Duration::from_secs(45);
 
 /// Whether this process may act as the leader right now, and which other does.
 #[derive(Clone, Default)]
@@ -32,6 +39,8 @@ pub struct LeaseGuard(Arc<Mutex<LeaseState>>);
 
 #[derive(Default)]
 struct LeaseState {
+    identity: String,
+    standbys: Standbys,
     valid_until: Option<Instant>,
     /// Until when our last response from the API server counts as recent.
     in_contact_until: Option<Instant>,
@@ -41,6 +50,15 @@ struct LeaseState {
 }
 
 impl LeaseGuard {
+    /// This process's name on the Lease. A restart gets a new one.
+    pub fn identity(&self) -> String {
+        self.0.lock().identity.clone()
+    }
+
+    pub fn standbys(&self) -> Standbys {
+        self.0.lock().standbys.clone()
+    }
+
     pub fn is_valid(&self) -> bool {
         self.0.lock().valid_until.is_some_and(|until| Instant::now() < until)
     }
@@ -54,7 +72,7 @@ impl LeaseGuard {
         self.0.lock().leader.clone()
     }
 
-    /// See [`DEPOSED`].
+    /// See [`PREVIOUS_LEADER`].
     pub fn deposed_leader(&self) -> Option<String> {
         self.0.lock().deposed_leader.clone()
     }
@@ -66,6 +84,30 @@ impl LeaseGuard {
     pub fn give_up(&self) {
         self.0.lock().valid_until = None;
     }
+
+    /// Resolves when a stale leader had better hand over. Only a fresh standby stays in sync, so this never resolves
+    /// for a lone replica, nor while the API server is down for all.
+    pub async fn should_step_down(&self, informers: &SyncState) -> StaleWatch {
+        let mut since = Instant::now();
+        loop {
+            sleep(MAX_POLL_PERIOD).await;
+            match informers.stalest().filter(|_| self.is_valid() && !self.standbys().in_sync().is_empty()) {
+                Some(watch) if since.elapsed() >= STEP_DOWN_AFTER => return watch,
+                Some(_) => {}
+                None => since = Instant::now(),
+            }
+        }
+    }
+}
+
+/// What the Lease said of the last leader when we took it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Takeover {
+    /// Until when Bindings that it allowed may still land.
+    pub unsettled_until: Option<Instant>,
+    /// Its identity, if it named us as knowing all its reservations.
+    pub named_by: Option<String>,
+    pub versions: ResourceVersions,
 }
 
 pub struct LeaderElector {
@@ -91,14 +133,18 @@ pub struct LeadershipLost {
 impl LeaderElector {
     pub fn new(client: Client, config: &Config, address: Option<String>) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "berth".into());
+        let identity = format!("{host}_{}_{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
+        let guard = LeaseGuard::default();
+        guard.0.lock().identity = identity.clone();
         Self {
-            client: ApiClient::new(client).with_timeout(config.leader_election.renew_deadline),
+            // One request that hangs must leave time for another.
+            client: ApiClient::new(client).with_timeout(config.leader_election.renew_deadline / 2),
             namespace: config.namespace.to_string(),
             settings: config.leader_election.clone(),
             bind_deadline: config.berth.bind_deadline,
-            identity: format!("{host}_{}_{:x}", std::process::id(), jiff::Timestamp::now().as_nanosecond()),
+            identity,
             address,
-            guard: LeaseGuard::default(),
+            guard,
             held: None,
         }
     }
@@ -107,38 +153,38 @@ impl LeaderElector {
         self.guard.clone()
     }
 
-    /// Waits for the Lease. Returns the time until which Bindings that the last leader allowed may still land.
-    pub async fn acquire(&mut self) -> Option<Instant> {
+    /// Waits for the Lease.
+    pub async fn acquire(&mut self) -> Takeover {
         let changed = Arc::new(Notify::new());
         let scope = WatchScope::named(Some(&self.namespace), &self.settings.lease_name);
         let notify = changed.clone();
         let watching = watch(self.client.kube().clone(), scope, move |_: WatchEvent<Lease>| notify.notify_one());
         tokio::select! {
-            unsettled_until = self.poll_until_acquired(&changed) => unsettled_until,
-            () = watching => None,
+            takeover = self.poll_until_acquired(&changed) => takeover,
+            () = watching => unreachable!("a watch never ends"),
         }
     }
 
-    async fn poll_until_acquired(&mut self, changed: &Notify) -> Option<Instant> {
+    async fn poll_until_acquired(&mut self, changed: &Notify) -> Takeover {
         let mut observed: Option<(Option<String>, Instant)> = None;
-        let mut unsettled_until = None;
+        let mut takeover = Takeover::default();
         loop {
+            let mut pause = self.settings.retry_period.min(MAX_POLL_PERIOD);
             let acquirable = match self.observe().await {
                 // Our own write, whose answer was lost.
                 Ok(lease) if holder(&lease) == self.identity => Some(lease),
-                Ok(lease) if holder(&lease).is_empty() => {
-                    let open = annotation(&lease.metadata, OPEN_BINDINGS).is_some();
-                    unsettled_until = open.then(|| Instant::now() + self.bind_deadline);
-                    Some(lease)
-                }
                 Ok(lease) => {
-                    if observed.is_none() {
+                    if observed.is_none() && !holder(&lease).is_empty() {
                         tracing::info!(holder = holder(&lease), "waiting for the Lease");
                     }
                     observed.take_if(|(version, _)| *version != lease.metadata.resource_version);
-                    let (_, seen) = observed.get_or_insert_with(|| (lease.resource_version(), Instant::now()));
-                    unsettled_until = Some(*seen + self.settings.renew_deadline + self.bind_deadline);
-                    (seen.elapsed() >= self.duration_of(&lease)).then_some(lease)
+                    let (_, seen) = *observed.get_or_insert_with(|| (lease.resource_version(), Instant::now()));
+                    takeover = self.takeover_of(&lease, seen);
+                    let left = self.wait_for(&lease).saturating_sub(seen.elapsed());
+                    if !left.is_zero() {
+                        pause = pause.min(left);
+                    }
+                    left.is_zero().then_some(lease)
                 }
                 Err(error) => {
                     self.log_failure("read", error);
@@ -147,14 +193,36 @@ impl LeaderElector {
             };
             if let Some(lease) = acquirable {
                 match self.acquire_or_renew(lease).await {
-                    Ok(()) => return unsettled_until,
+                    Ok(()) => return takeover,
                     // Another replica was quicker.
                     Err(ApiError::Conflict(_)) => {}
                     Err(error) => self.log_failure("take", error),
                 }
             }
-            let _ = timeout(self.settings.retry_period.min(MAX_POLL_PERIOD), changed.notified()).await;
+            let _ = timeout(pause, changed.notified()).await;
         }
+    }
+
+    /// How long a version of the Lease must stand before we take it. The standbys that it names go first.
+    fn wait_for(&self, lease: &Lease) -> Duration {
+        let held = if holder(lease).is_empty() { Duration::ZERO } else { self.duration_of(lease) };
+        let standbys = succession(lease).standbys;
+        if standbys.is_empty() || standbys.contains(&self.identity) { held } else { held + self.settings.retry_period }
+    }
+
+    /// `seen` is when we first saw this version of the Lease.
+    fn takeover_of(&self, lease: &Lease, seen: Instant) -> Takeover {
+        let Succession { leader, standbys, resource_versions, .. } = succession(lease);
+        let named_by = standbys.contains(&self.identity).then_some(leader);
+        let (unsettled_until, versions) = if !holder(lease).is_empty() {
+            (Some(seen + self.settings.renew_deadline + self.bind_deadline), ResourceVersions::default())
+        } else if lease.resource_version().is_none() {
+            // Nobody has led here, so there is nothing to catch up with.
+            (None, ResourceVersions { pods: Some(0), workloads: Some(0) })
+        } else {
+            (annotation(&lease.metadata, OPEN_BINDINGS).map(|_| seen + self.bind_deadline), resource_versions)
+        };
+        Takeover { unsettled_until, named_by, versions }
     }
 
     /// Renews until another process has the Lease. While renewals fail, the guard lapses by itself.
@@ -162,7 +230,7 @@ impl LeaderElector {
         let mut witnessed = false;
         loop {
             witnessed = witnessed || self.create_has_led_lease().await;
-            sleep(self.settings.retry_period).await;
+            _ = timeout(self.settings.retry_period, self.guard.standbys().lease_outdated.notified()).await;
             let Some(lease) = self.held.clone() else { continue };
             let Err(error) = self.acquire_or_renew(lease).await else { continue };
             self.log_failure("renew", error);
@@ -181,7 +249,7 @@ impl LeaderElector {
     }
 
     /// Lets the next leader start at once. `settled` says that no allowed Binding is still open.
-    pub async fn release(self, settled: bool) {
+    pub async fn release(self, settled: bool, versions: ResourceVersions) {
         self.guard.give_up();
         let result = async {
             // Read again: a renewal may have been cut off between its write and its answer.
@@ -192,6 +260,7 @@ impl LeaderElector {
             if !settled {
                 lease.annotations_mut().insert(OPEN_BINDINGS.into(), "true".into());
             }
+            self.set_succession(&mut lease, versions);
             self.write(&lease).await.map(drop)
         };
         if let Err(error) = result.await {
@@ -221,13 +290,27 @@ impl LeaderElector {
             lease_transitions: Some(before.lease_transitions.unwrap_or(0).saturating_add((!ours).into())),
             ..LeaseSpec::default()
         });
+        let standbys = self.guard.standbys();
+        let lagging = standbys.lagging();
+        self.set_succession(&mut lease, ResourceVersions::default());
         self.held = Some(self.write(&lease).await?);
+        standbys.written(&lagging);
         let mut state = self.guard.0.lock();
         state.valid_until = valid_until;
         state.in_contact_until = valid_until;
         state.leader = None;
         state.deposed_leader = deposed;
         Ok(())
+    }
+
+    fn set_succession(&self, lease: &mut Lease, resource_versions: ResourceVersions) {
+        let standbys = self.guard.standbys().in_sync();
+        lease.annotations_mut().remove(SUCCESSION);
+        if !standbys.is_empty() || resource_versions != ResourceVersions::default() {
+            let (leader, lease_transitions) = (self.identity.clone(), transitions(lease));
+            let succession = Succession { leader, lease_transitions, standbys, resource_versions };
+            lease.annotations_mut().insert(SUCCESSION.into(), json!(succession).to_string());
+        }
     }
 
     /// A missing Lease is free only where berth has never led, and else counts as held.
@@ -281,6 +364,20 @@ fn new_lease(name: &str) -> Lease {
 
 fn holder(lease: &Lease) -> &str {
     lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+}
+
+fn transitions(lease: &Lease) -> i32 {
+    lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0)
+}
+
+/// Empty unless the Lease's last holder wrote it.
+fn succession(lease: &Lease) -> Succession {
+    let written =
+        annotation(&lease.metadata, SUCCESSION).and_then(|json| serde_json::from_str::<Succession>(json).ok());
+    let is_current = |succession: &Succession| {
+        succession.lease_transitions == transitions(lease) && ["", &succession.leader].contains(&holder(lease))
+    };
+    written.filter(is_current).unwrap_or_default()
 }
 
 fn pod_of(identity: &str) -> Option<&str> {

@@ -56,6 +56,12 @@ struct NewPod {
     workload: Option<Name>,
 }
 
+impl OpenReservations {
+    pub fn count(&self) -> usize {
+        self.reservations.len()
+    }
+}
+
 pub(super) fn export(cluster: &ClusterState, now: MonotonicTime) -> OpenReservations {
     let reservations = cluster.pods.reservations().map(|(pod, index, reservation)| OpenReservation {
         uid: pod.uid().clone(),

@@ -11,6 +11,7 @@ pub(crate) mod health;
 pub(crate) mod https;
 mod metrics_auth;
 pub(crate) mod scheduler_name_webhook;
+pub(crate) mod standby;
 pub(crate) mod timing;
 pub(crate) mod visibility;
 pub mod webhook;

@@ -17,9 +17,9 @@ use crate::api::job::JobView;
 use crate::api::job_kind::{JobKind, JobKindStatus};
 use crate::api::kueue::{Conditions, RbacRule, Workload, condition, framework, new_condition, reason};
 use crate::api::pod::PodView;
-use crate::controller::Manager;
 use crate::controller::object_change::ObjectChange;
 use crate::controller::run::{self, InputSender};
+use crate::controller::{CurrentRole, Manager};
 use crate::jobs::pod::GatedPod;
 use crate::jobs::serving::ServingKind;
 use crate::jobs::workload::JobWorkload;
@@ -42,7 +42,14 @@ pub(super) fn subscribe(manager: &mut Manager, inputs: &Inputs) -> Receiver<Curr
     let help = "Whether berth watches a kind that it is to queue: 0 while its CRD or a right is missing";
     manager.metrics.register("berth_job_kind_active", help, active.clone());
     let synced = manager.informers.sync_state();
-    manager.spawn(other_kinds(manager.api.clone(), current.clone(), synced, inputs.clone(), active));
+    manager.spawn(other_kinds(
+        manager.api.clone(),
+        current.clone(),
+        synced,
+        manager.role.clone(),
+        inputs.clone(),
+        active,
+    ));
     current
 }
 
@@ -97,6 +104,7 @@ async fn other_kinds(
     client: ApiClient,
     mut current: Receiver<CurrentIntegrations>,
     shared: SyncState,
+    role: CurrentRole,
     inputs: Inputs,
     active: ActiveKinds,
 ) {
@@ -128,7 +136,7 @@ async fn other_kinds(
                 }
             }
         }
-        for (object, kind) in job_kinds.values() {
+        for (object, kind) in job_kinds.values().filter(|_| !role.is_standby()) {
             if let Some(state) = kind.as_ref().map(|kind| informers.state(&kind.key)).transpose() {
                 write_job_kind_status(&client, object, state).await;
             }

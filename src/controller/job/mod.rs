@@ -63,6 +63,10 @@ struct JobController {
     needs_read: HashSet<ReconcileKey>,
     /// A hash of the last Event about a state that lasts, so that it is recorded once.
     last_events: HashMap<ReconcileKey, u64>,
+    /// On a standby: the keys for which the leader has something to do.
+    left_to_leader: HashMap<ReconcileKey, u64>,
+    /// Orders those keys, so that jobs get their Workloads in the order in which they came.
+    steps_skipped: u64,
 }
 
 /// What is left to do once a step has succeeded.
@@ -93,6 +97,8 @@ pub fn start(manager: &mut Manager) {
         in_flight: HashMap::default(),
         needs_read: HashSet::default(),
         last_events: HashMap::default(),
+        left_to_leader: HashMap::default(),
+        steps_skipped: 0,
     };
     run::spawn(manager, controller, inputs);
 }
@@ -101,6 +107,7 @@ impl Controller for JobController {
     type Input = JobInput;
     /// Also how many keys are reconciled before informers and responses get their turn.
     const BATCH: usize = 256;
+    const NAME: &str = "job";
 
     fn has_synced(&self) -> bool {
         self.informers.is_synced()
@@ -123,13 +130,34 @@ impl Controller for JobController {
         }
     }
 
-    fn reconcile(&mut self, requests: &mut Requests<JobInput>) -> Requeue {
-        // Before any step, or the Workloads of a JobKind's jobs would look abandoned.
-        self.follow_initial_integrations();
-        if self.initial_integrations.take().is_some() {
-            // A class may have changed while berth was down.
-            self.state.sync_priorities(|_| true);
+    fn stand_by(&mut self) -> bool {
+        self.finish_start();
+        for _ in 0..Self::BATCH {
+            let Some(key) = self.state.queue.get() else { return false };
+            if let ReconcileResult { action: JobAction::Nothing, event: None } = self.state.reconcile(&key, false) {
+                self.left_to_leader.remove(&key);
+            } else {
+                self.steps_skipped += 1;
+                self.left_to_leader.entry(key).or_insert(self.steps_skipped);
+            }
         }
+        true
+    }
+
+    fn promote(&mut self) {
+        self.finish_start();
+        let mut due = Vec::from_iter(std::mem::take(&mut self.left_to_leader));
+        due.sort_unstable_by_key(|(_, since)| *since);
+        let newest: Vec<_> = std::iter::from_fn(|| self.state.queue.get()).collect();
+        for key in due.into_iter().map(|(key, _)| key).chain(newest) {
+            match key {
+                ReconcileKey::Job(job) => self.state.enqueue_job(job),
+                workload => self.state.queue.add(workload),
+            }
+        }
+    }
+
+    fn reconcile(&mut self, requests: &mut Requests<JobInput>) -> Requeue {
         self.state.queue.add_ready();
         for _ in 0..Self::BATCH {
             let next = if requests.count() < PARALLEL_REQUESTS { self.state.queue.get() } else { None };
@@ -141,6 +169,15 @@ impl Controller for JobController {
 }
 
 impl JobController {
+    /// Before any step, or the Workloads of a JobKind's jobs would look abandoned.
+    fn finish_start(&mut self) {
+        self.follow_initial_integrations();
+        if self.initial_integrations.take().is_some() {
+            // A class may have changed while berth was down.
+            self.state.sync_priorities(|_| true);
+        }
+    }
+
     fn follow_initial_integrations(&mut self) {
         if let Some(current) = &self.initial_integrations {
             self.state.set_integrations(current.borrow().integrations.clone());

@@ -170,7 +170,7 @@ impl JobControllerState {
     }
 
     /// A flood of new jobs must not hold up starting, stopping and finishing.
-    fn enqueue_job(&mut self, key: JobKey) {
+    pub fn enqueue_job(&mut self, key: JobKey) {
         let has_workload = self.cache.workloads_of(&key).next().is_some();
         let key = ReconcileKey::Job(key);
         if has_workload { self.queue.add(key) } else { self.queue.add_low_priority(key) }

@@ -10,8 +10,8 @@ use super::action_queue::{ActionQueue, QueueKey, QueuedAction};
 use super::executor::ActionExecutor;
 use crate::api::node::NodeView;
 use crate::api::pod::PodView;
-use crate::controller::Manager;
 use crate::controller::run::{self, Controller, Requests, Requeue};
+use crate::controller::{Manager, Role};
 use crate::k8s::events::EventRecorder;
 use crate::k8s::{ApiError, Backoff};
 use crate::model::Uid;
@@ -62,10 +62,20 @@ pub(super) fn start(placement: PlacementController, manager: &mut Manager) {
 impl Controller for ActionController {
     type Input = PlacementInput;
     const BATCH: usize = 1;
+    const NAME: &str = "placement_actions";
+    const ACTS_AS: Role = Role::CatchingUp;
 
-    /// Readiness is checked before each poll instead, as it can end.
     fn has_synced(&self) -> bool {
-        true
+        self.placement.0.readiness.informers.is_synced()
+    }
+
+    fn stand_by(&mut self) -> bool {
+        self.placement.edit(|core, now| core.stand_by(now));
+        false
+    }
+
+    fn promote(&mut self) {
+        self.placement.edit(|core, _| core.promote());
     }
 
     fn handle(&mut self, input: PlacementInput, requests: &mut Requests<PlacementInput>) {

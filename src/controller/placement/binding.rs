@@ -79,14 +79,17 @@ async fn wait_for_decision(
     let mut held = None;
     loop {
         let changed = shared.changed.notified();
-        let decision = {
+        let (decision, must_reach_standbys) = {
             let mut core = shared.core.lock();
             // Under the lock, so that nothing is reserved after a handover has looked at the reservations.
             shared.readiness.check()?;
-            core.decide_binding(request, shared.clock.now())
+            (core.decide_binding(request, shared.clock.now()), core.must_reach_standbys(request))
         };
         if !matches!(decision, BindDecision::Hold(_)) {
             placement.notify_changed();
+            if must_reach_standbys && matches!(decision, BindDecision::Allow(_)) {
+                shared.readiness.lease.standbys().replicate().await?;
+            }
             return Ok(decision);
         }
         if held.is_none() {

@@ -102,6 +102,10 @@ impl fmt::Debug for NodeCollector {
 impl Collector for NodeCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let shared = &self.0.0;
+        // A sum over all replicas must count each node once.
+        if shared.readiness.role.is_standby() {
+            return Ok(());
+        }
         let (waiting, nodes) = {
             let core = shared.core.lock();
             (core.unschedulable_count(), core.gauges(shared.clock.now()))

@@ -22,7 +22,9 @@ use super::lock::StateLock;
 use super::{Manager, Readiness, run};
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, Uid};
-use crate::placement::{BindRequest, CandidateNode, MonotonicTime, PlacementCore, PlacementSettings, RefusalKind};
+use crate::placement::{
+    BindRequest, CandidateNode, MonotonicTime, OpenReservations, PlacementCore, PlacementSettings, RefusalKind,
+};
 use crate::topology::NodeDelta;
 
 /// How long a clean stop waits to see the Bindings that it has allowed.
@@ -133,8 +135,8 @@ impl PlacementController {
 
     /// `None` until the informers have synced.
     pub fn take_node_delta(&self) -> Option<NodeDelta> {
-        self.0.readiness.check().ok()?;
-        Some(self.0.core.lock().take_node_delta(self.0.clock.now()))
+        let is_synced = self.0.readiness.informers.is_synced();
+        is_synced.then(|| self.0.core.lock().take_node_delta(self.0.clock.now()))
     }
 
     /// Resolves after the next change to the core.
@@ -155,10 +157,24 @@ impl PlacementController {
         self.edit(|core, _| core.take_over(self.0.clock.at(until)));
     }
 
+    pub fn export_reservations(&self) -> OpenReservations {
+        self.0.core.lock().export_reservations(self.0.clock.now())
+    }
+
+    pub fn adopt_reservations(&self, open: &OpenReservations, received: Instant) {
+        tracing::info!(count = open.count(), "adopting the last leader's reservations");
+        self.edit(|core, _| core.adopt_reservations(open, self.0.clock.at(received)));
+    }
+
     /// Once the Lease is given up: whether every Binding that we allowed has been seen.
     pub async fn drain_reservations(&self) -> bool {
         let open = |core: &PlacementCore, now| (!core.is_safe_to_hand_over(now)).then_some(SETTLE_TIMEOUT);
         timeout(SETTLE_TIMEOUT, self.wait_while(open)).await.is_ok()
+    }
+
+    #[cfg(test)]
+    pub fn panic_under_lock(&self) {
+        self.edit(|_, _| panic!("on purpose"))
     }
 
     fn edit<T>(&self, edit: impl FnOnce(&mut PlacementCore, MonotonicTime) -> T) -> T {

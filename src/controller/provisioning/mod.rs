@@ -136,6 +136,7 @@ async fn watch_requests(
 impl Controller for ProvisioningController {
     type Input = ProvisioningInput;
     const BATCH: usize = usize::MAX;
+    const NAME: &str = "provisioning";
 
     fn has_synced(&self) -> bool {
         self.informers.is_synced()
@@ -186,6 +187,20 @@ impl Controller for ProvisioningController {
                 }
                 self.queue.add_rate_limited(key);
             }
+        }
+    }
+
+    fn stand_by(&mut self) -> bool {
+        while self.queue.get().is_some() {}
+        false
+    }
+
+    fn promote(&mut self) {
+        self.enqueue_all();
+        // A Workload that has lost its quota may have requests left to delete.
+        for (request, (owner, _)) in &self.owned {
+            let key = NamespacedName { namespace: request.namespace.clone(), name: owner.clone() };
+            self.queue.add(ProvisioningKey::Workload(key));
         }
     }
 

@@ -92,6 +92,7 @@ impl Controller for QueueingController {
     type Input = QueueingInput;
     /// Bounds how long the controller stays locked.
     const BATCH: usize = 1024;
+    const NAME: &str = "queueing";
 
     fn has_synced(&self) -> bool {
         self.unsynced_informers.load(Ordering::Acquire) == 0
@@ -124,6 +125,9 @@ impl Controller for QueueingController {
             QueueingInput::LocalQueue(change) => {
                 let key = NamespacedName::from(&change.id);
                 core.set_local_queue(&key, change.object.as_deref());
+                if let Some(local) = change.object.as_deref().filter(|_| !self.has_reconciled) {
+                    core.adopt_past_usage(&key, local);
+                }
                 metrics.observe_local_queue(&key, change.object.as_deref());
                 statuses
                     .observe(StatusKind::LocalQueue, &change, |queue| StoredStatus::LocalQueue(queue.status.clone()));
@@ -163,6 +167,20 @@ impl Controller for QueueingController {
         }
     }
 
+    fn stand_by(&mut self) -> bool {
+        if self.take_in_nodes() {
+            self.core.reconcile_without_scheduling(run::now());
+            self.core.discard_writes();
+            self.core.take_changed();
+        }
+        self.statuses.clear_queue();
+        false
+    }
+
+    fn promote(&mut self) {
+        self.statuses.enqueue_all();
+    }
+
     fn reconcile(&mut self, requests: &mut Requests<QueueingInput>) -> Requeue {
         self.has_reconciled = true;
         // Subscribed to before the nodes are read, so that no change is missed.
@@ -183,9 +201,8 @@ impl QueueingController {
     /// Returns when to come back at the latest.
     fn decide_and_write(&mut self, requests: &mut Requests<QueueingInput>) -> Option<Timestamp> {
         let (began, now) = (Instant::now(), run::now());
-        if self.core.needs_nodes() {
-            let Some(delta) = self.placement.take_node_delta() else { return Some(now + NODE_DELTA_INTERVAL) };
-            self.core.apply_node_delta(delta);
+        if !self.take_in_nodes() {
+            return Some(now + NODE_DELTA_INTERVAL);
         }
         let decisions = self.core.decide(now);
         self.metrics.decided(&decisions, began.elapsed());
@@ -194,6 +211,15 @@ impl QueueingController {
         let next_explanation = self.workloads.send(&mut self.core, now, requests);
         let next_status = self.statuses.send(&mut self.core, now, requests);
         [self.core.next_deadline(), next_explanation, next_status].into_iter().flatten().min()
+    }
+
+    /// False while the core needs the nodes, and placement has yet to read them.
+    fn take_in_nodes(&mut self) -> bool {
+        if self.core.needs_nodes() {
+            let Some(delta) = self.placement.take_node_delta() else { return false };
+            self.core.apply_node_delta(delta);
+        }
+        true
     }
 
     fn record_events(&mut self, events: &[WorkloadEvent]) {

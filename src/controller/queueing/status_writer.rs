@@ -167,6 +167,21 @@ impl StatusWriter {
         }
     }
 
+    pub fn enqueue_all(&mut self) {
+        let now = run::now();
+        for key in self.objects.keys().cloned().collect::<Vec<_>>() {
+            self.enqueue(key, now);
+        }
+    }
+
+    pub fn clear_queue(&mut self) {
+        for (_, key) in std::mem::take(&mut self.due) {
+            if let Some(object) = self.objects.get_mut(&key) {
+                object.is_queued = false;
+            }
+        }
+    }
+
     /// Returns when the next object is due, if there is capacity for it.
     pub fn send(
         &mut self,

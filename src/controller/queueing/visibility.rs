@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::QueueingController;
 use crate::api::kueue::{Workload, whole_seconds};
+use crate::controller::lock::StateLock;
 use crate::controller::object_change::ObjectChange;
 use crate::k8s::informer::{Informers, WatchEvent};
 use crate::model::workload::AdmissionState;
@@ -24,15 +25,16 @@ struct Owner {
     uid: Uid,
 }
 
+/// Its methods wait for a queueing cycle to end, so they must not be called on a worker.
 #[derive(Clone)]
 pub struct PendingWorkloads {
-    controller: Arc<Mutex<QueueingController>>,
+    controller: Arc<StateLock<QueueingController>>,
     /// For Workloads without quota. No decision needs the owners, so the core does not keep them.
     owners: Arc<Mutex<HashMap<Uid, Box<[Owner]>>>>,
 }
 
 impl PendingWorkloads {
-    pub(super) fn new(controller: Arc<Mutex<QueueingController>>, informers: &mut Informers) -> Self {
+    pub(super) fn new(controller: Arc<StateLock<QueueingController>>, informers: &mut Informers) -> Self {
         let pending = Self { controller, owners: Arc::default() };
         let owners = pending.owners.clone();
         informers.add_handler(move |event: WatchEvent<Workload>| {
@@ -58,10 +60,11 @@ impl PendingWorkloads {
 
     /// PendingWorkload objects, or `None` if there is no such queue.
     pub fn list(&self, queue: &QueueRef, offset: usize, limit: usize) -> Option<Vec<Value>> {
-        let (controller, owners) = (self.controller.lock(), self.owners.lock());
+        let controller = self.controller.lock();
         let item = |pending: PendingPosition| {
             let ObjectId { namespace, name, uid } = pending.object;
-            let owners: &[Owner] = owners.get(uid).map_or(&[], Box::as_ref);
+            // Locked for one Workload at a time, as the informer waits for it on a worker.
+            let owners = json!(self.owners.lock().get(uid).map_or(&[][..], Box::as_ref));
             json!({
                 "metadata": {"namespace": namespace, "name": name, "creationTimestamp": whole_seconds(pending.created), "ownerReferences": owners},
                 "priority": pending.priority,

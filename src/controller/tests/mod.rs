@@ -4,6 +4,8 @@ mod job;
 mod placement;
 mod provisioning;
 mod queueing;
+mod run;
+mod standby;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};

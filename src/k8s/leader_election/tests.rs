@@ -2,13 +2,16 @@ use serde_json::Value;
 use tokio::join;
 use tokio::task::JoinHandle;
 
+use super::standbys::{ABSENCE, ACKNOWLEDGE_TIMEOUT, REMOVAL_TIMEOUT};
 use super::*;
 use crate::k8s::fake_api_server::{FakeApiServer, FakeRequest, status};
 use crate::k8s::fence::WriteFence;
+use crate::k8s::informer::Informers;
 
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
+const VERSIONS: ResourceVersions = ResourceVersions { pods: Some(7), workloads: Some(9) };
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/system/leases/berth";
 
 fn candidate() -> (LeaderElector, FakeApiServer) {
@@ -58,7 +61,7 @@ async fn start_renewing(mut elector: LeaderElector, server: &mut FakeApiServer) 
 async fn the_first_lease_of_a_cluster_is_acquired_at_once() {
     let (mut elector, mut server) = candidate();
     let (guard, start) = (elector.guard(), Instant::now());
-    let (unsettled_until, stored) = join!(elector.acquire(), async {
+    let (Takeover { unsettled_until, .. }, stored) = join!(elector.acquire(), async {
         server.expect("GET", LEASE).await.fail(404, "not found");
         server.expect("GET", "/berth.has-led").await.fail(404, "not found");
         let create = server.expect("POST", "/leases").await;
@@ -84,7 +87,7 @@ async fn a_deleted_lease_is_waited_out_where_berth_has_led() {
 async fn a_holder_is_waited_out_from_its_last_change_by_our_own_clock() {
     let (mut elector, mut server) = candidate();
     let (guard, bind_deadline) = (elector.guard(), elector.bind_deadline);
-    let (unsettled_until, last_renewal) = join!(elector.acquire(), async {
+    let (Takeover { unsettled_until, .. }, last_renewal) = join!(elector.acquire(), async {
         for version in 0..5 {
             server.serve("GET", LEASE, 200, lease("other-pod_1_a", &version.to_string()));
             assert!(server.request_within(Duration::from_millis(9900)).await.is_none());
@@ -166,7 +169,7 @@ async fn a_released_lease_is_free_and_says_whether_bindings_are_open() {
     for settled in [true, false] {
         let (elector, mut server, stored) = leader().await;
         let guard = elector.guard();
-        let ((), released) = join!(elector.release(settled), async {
+        let ((), released) = join!(elector.release(settled, VERSIONS), async {
             server.expect("GET", LEASE).await.respond(stored);
             assert!(!guard.is_valid());
             accept(server.expect("PUT", LEASE).await)
@@ -176,8 +179,10 @@ async fn a_released_lease_is_free_and_says_whether_bindings_are_open() {
         let (mut next, mut server) = candidate();
         server.serve("GET", LEASE, 200, released);
         let start = Instant::now();
-        let (unsettled_until, _) = join!(next.acquire(), async { accept(server.expect("PUT", LEASE).await) });
+        let (Takeover { unsettled_until, versions, .. }, _) =
+            join!(next.acquire(), async { accept(server.expect("PUT", LEASE).await) });
         assert_eq!(unsettled_until, (!settled).then(|| start + next.bind_deadline));
+        assert_eq!(versions, VERSIONS);
     }
 }
 
@@ -197,4 +202,158 @@ async fn the_fence_passes_writes_only_while_the_guard_is_valid_and_drains_those_
     sleep(RENEW_DEADLINE).await;
     assert!(matches!(leases.delete("a", None).await, Err(ApiError::Transport(_))));
     assert!(server.request_within(RETRY_PERIOD).await.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_fence_knows_the_newest_write_to_a_workload_unless_one_has_no_outcome() {
+    let (elector, mut server, _) = leader().await;
+    let fence = WriteFence::new(elector.client.kube().clone(), elector.guard());
+    let client = ApiClient::new(fence.client.clone());
+    let (workloads, patch) = (client.of::<crate::api::kueue::Workload>("team"), json!({}));
+    let stored = |version| move |write: FakeRequest| write.respond(json!({"metadata": {"resourceVersion": version}}));
+    let outcomes: [(&dyn Fn(FakeRequest), _); 4] = [
+        (&stored("12"), Some(12)),
+        (&stored("11"), Some(12)),
+        (&|write| write.fail(409, "modified"), Some(12)),
+        (&|write| write.fail(504, "timed out"), None),
+    ];
+    for (outcome, expected) in outcomes {
+        _ = join!(workloads.patch_status("a", &patch), async { outcome(server.expect("PATCH", "/a/status").await) });
+        assert_eq!(fence.newest_workload_write(), expected);
+    }
+    sleep(Duration::from_secs(120)).await;
+    assert_eq!(fence.newest_workload_write(), Some(12));
+}
+
+fn named(lease: &Value) -> Vec<String> {
+    succession(&serde_json::from_value(lease.clone()).unwrap()).standbys
+}
+
+/// Polls, and acknowledges each answer at once.
+fn follow(standbys: &Standbys, identity: &'static str) -> JoinHandle<()> {
+    let standbys = standbys.clone();
+    tokio::spawn(async move {
+        let mut sequence = 0;
+        while let Some(next) = standbys.poll(identity, sequence).await {
+            sequence = next;
+        }
+    })
+}
+
+/// A leader whose Lease names these standbys.
+async fn leader_of(names: &[&'static str]) -> (Standbys, FakeApiServer, Vec<JoinHandle<()>>) {
+    let (elector, mut server, _) = leader().await;
+    let standbys = elector.guard().standbys();
+    start_renewing(elector, &mut server).await;
+    let followers = names.iter().map(|name| follow(&standbys, name)).collect();
+    while named(&accept(server.expect("PUT", LEASE).await)) != names {}
+    (standbys, server, followers)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reservation_waits_for_every_named_standby_until_the_laggard_is_off_the_stored_lease() {
+    let (standbys, mut server, followers) = leader_of(&["a", "b"]).await;
+    let start = Instant::now();
+    assert_eq!(standbys.replicate().await, Ok(()));
+    assert!(start.elapsed().is_zero());
+
+    followers[1].abort();
+    let replicating = tokio::spawn({
+        let standbys = standbys.clone();
+        async move { standbys.replicate().await }
+    });
+    let mut removal = server.expect("PUT", LEASE).await;
+    while named(&removal.body) != ["a"] {
+        accept(removal);
+        removal = server.expect("PUT", LEASE).await;
+    }
+    assert_eq!(start.elapsed(), ACKNOWLEDGE_TIMEOUT);
+    sleep(Duration::from_secs(1)).await;
+    assert!(!replicating.is_finished());
+    accept(removal);
+    assert_eq!(replicating.await.unwrap(), Ok(()));
+
+    assert_eq!(standbys.poll("b", 1).await, None);
+    sleep(ABSENCE).await;
+    assert!(standbys.poll("b", 1).await.is_some());
+    assert_eq!(standbys.in_sync(), ["a"], "an acknowledgement from before it was dropped does not count");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reservation_fails_if_a_laggard_cannot_be_taken_off_the_lease() {
+    let (standbys, _server, followers) = leader_of(&["a"]).await;
+    followers[0].abort();
+    let start = Instant::now();
+    assert!(standbys.replicate().await.is_err());
+    assert_eq!(start.elapsed(), ACKNOWLEDGE_TIMEOUT + REMOVAL_TIMEOUT);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_stops_polling_leaves_the_lease_with_no_binding_waiting_for_it() {
+    let (standbys, mut server, followers) = leader_of(&["a"]).await;
+    followers[0].abort();
+    let stopped = Instant::now();
+    while !named(&accept(server.expect("PUT", LEASE).await)).is_empty() {}
+    let removed = Instant::now();
+    assert!(removed - stopped <= ABSENCE + RETRY_PERIOD);
+    assert!(standbys.replicate().await.is_ok() && removed.elapsed().is_zero());
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_last_holders_word_names_a_standby_and_others_let_that_one_go_first() {
+    // The holder, the Lease's transitions, whether the annotation names us; then whether it counts, and our wait.
+    let cases = [
+        ("old", 3, true, true, LEASE_DURATION),
+        ("", 3, true, true, Duration::ZERO),
+        ("old", 3, false, false, LEASE_DURATION + RETRY_PERIOD),
+        ("", 3, false, false, RETRY_PERIOD),
+        // A leader of an older version has come in between.
+        ("older-version", 4, true, false, LEASE_DURATION),
+        ("", 4, true, false, Duration::ZERO),
+    ];
+    for (holder, transitions, names_us, counts, wait) in cases {
+        let (mut elector, mut server) = candidate();
+        let standby = if names_us { elector.identity.as_str() } else { "another" };
+        let mut stored = lease(holder, "1");
+        stored["spec"]["leaseTransitions"] = transitions.into();
+        stored["metadata"]["annotations"][SUCCESSION] =
+            json!({"leader": "old", "leaseTransitions": 3, "standbys": [standby]}).to_string().into();
+        server.serve("GET", LEASE, 200, stored);
+        let start = Instant::now();
+        let (takeover, written) = join!(elector.acquire(), async { accept(server.expect("PUT", LEASE).await) });
+        assert_eq!((takeover.named_by.is_some(), start.elapsed()), (counts, wait), "{holder:?} {transitions}");
+        assert!(written["metadata"]["annotations"][SUCCESSION].is_null());
+    }
+}
+
+/// Informers whose every list fails.
+async fn stale_informers() -> SyncState {
+    let (client, server) = FakeApiServer::new();
+    server.serve("GET", "/apis/coordination.k8s.io/v1/leases", 500, status(500, "down"));
+    let mut informers = Informers::new(client);
+    informers.add_handler(|_: WatchEvent<Lease>| ());
+    let state = informers.sync_state();
+    tokio::spawn(futures::future::join_all(informers.into_tasks()));
+    sleep(RETRY_PERIOD).await;
+    state
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_leader_steps_down_only_for_a_standby_that_is_in_sync() {
+    let stale = stale_informers().await;
+    let (elector, mut server, _) = leader().await;
+    let guard = elector.guard();
+    start_renewing(elector, &mut server).await;
+    tokio::spawn(async move {
+        loop {
+            accept(server.next_request().await);
+        }
+    });
+    let long = 10 * STEP_DOWN_AFTER;
+    assert!(timeout(long, guard.should_step_down(&stale)).await.is_err());
+    follow(&guard.standbys(), "a");
+    assert!(timeout(long, guard.should_step_down(&SyncState::default())).await.is_err());
+    let start = Instant::now();
+    assert_eq!(guard.should_step_down(&stale).await.kind, "Lease");
+    assert_eq!(start.elapsed(), STEP_DOWN_AFTER);
 }

@@ -8,7 +8,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 
@@ -16,6 +15,7 @@ use self::series::{Metric, MetricKind, MetricLabels, Series, label};
 use super::QueueingController;
 use crate::api::kueue::LocalQueue;
 use crate::api::{Name, config};
+use crate::controller::lock::StateLock;
 use crate::model::NamespacedName;
 use crate::model::selector::Selector;
 use crate::queueing::{Decisions, QueueingCore, WorkloadEvent, WorkloadEventKind};
@@ -53,7 +53,7 @@ pub(super) struct QueueMetrics {
     preemption_skips: BTreeMap<Name, usize>,
 }
 
-pub(super) struct QueueCollector(pub Arc<Mutex<QueueingController>>);
+pub(super) struct QueueCollector(pub Arc<StateLock<QueueingController>>);
 
 fn queue_labels(queue: &Name) -> MetricLabels {
     vec![label("cluster_queue", queue)]
