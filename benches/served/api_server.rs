@@ -1,19 +1,22 @@
 //! Just enough of an API server to give berth a cluster that no small machine could run: lists, watches and a Lease.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 const PAGE: usize = 500;
+const RECENT_EVENTS: usize = 100_000;
 
 #[derive(Clone, Default)]
 pub struct ApiServer(Arc<Mutex<Store>>);
@@ -23,6 +26,8 @@ struct Store {
     /// By plural.
     listed: BTreeMap<String, Vec<String>>,
     watchers: BTreeMap<String, Vec<UnboundedSender<Result<String, Infallible>>>>,
+    /// The last events with their resourceVersions, for a watch that resumes.
+    recent: BTreeMap<String, VecDeque<(u64, String)>>,
     /// What berth has written, by name.
     written: BTreeMap<String, Value>,
     version: u64,
@@ -58,6 +63,12 @@ impl ApiServer {
         // The type comes first, as from a real one.
         let line = format!("{{\"type\":\"{kind}\",\"object\":{}}}\n", store.stamp(object));
         store.watchers.entry(plural.into()).or_default().retain(|watcher| watcher.send(Ok(line.clone())).is_ok());
+        let version = store.version;
+        let recent = store.recent.entry(plural.into()).or_default();
+        recent.push_back((version, line));
+        if recent.len() > RECENT_EVENTS {
+            recent.pop_front();
+        }
     }
 }
 
@@ -80,8 +91,13 @@ async fn answer(
     }
     if query.contains_key("watch") {
         let (sender, receiver) = unbounded_channel();
+        let since: u64 = query["resourceVersion"].parse().unwrap();
+        for (_, line) in store.recent.get(last).into_iter().flatten().filter(|(version, _)| *version > since) {
+            _ = sender.send(Ok(line.clone()));
+        }
         store.watchers.entry(last.into()).or_default().push(sender);
-        return Body::from_stream(UnboundedReceiverStream::new(receiver)).into_response();
+        let timeout = tokio::time::sleep(Duration::from_secs(query["timeoutSeconds"].parse().unwrap()));
+        return Body::from_stream(UnboundedReceiverStream::new(receiver).take_until(timeout)).into_response();
     }
     if query.contains_key("limit") {
         let from = query.get("continue").map_or(0, |token| token.parse().unwrap());

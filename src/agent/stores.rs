@@ -161,10 +161,12 @@ fn inform<K: Watchable, T: Clone + Default + PartialEq + Send + Sync + 'static>(
 ) -> StoreReceiver<T> {
     let (sender, receiver) = watch::channel(Arc::new(Store::default()));
     let health = sender.clone();
-    let reflector =
-        Reflector::new(client.clone(), ApiResource::erase::<K>(&()), scope).page_size(PAGE_SIZE).relist_on_error(
-            move |is_current| health.send_modify(|store| Arc::make_mut(store).watch_is_current = is_current),
-        );
+    let reflector = Reflector::new(client.clone(), ApiResource::erase::<K>(&()), scope)
+        .on_every_node()
+        .page_size(PAGE_SIZE)
+        .relist_on_error(move |is_current| {
+            health.send_modify(|store| Arc::make_mut(store).watch_is_current = is_current)
+        });
     informers.spawn(reflector.run(move |event: WatchEvent<K>| {
         sender.send_if_modified(|store| match event {
             WatchEvent::Applied(object) => {
@@ -227,5 +229,13 @@ mod tests {
         assert_eq!(pod_counts(&mut stores).await, None);
         server.apply("pods", pod("b", json!(1)));
         assert_eq!(pod_counts(&mut stores).await, Some((1, 1)));
+
+        server.freeze();
+        server.apply("pods", pod("c", json!(1)));
+        sleep(Duration::from_secs(26)).await;
+        assert_eq!(pod_counts(&mut stores).await, None);
+        server.thaw();
+        sleep(Duration::from_secs(26)).await;
+        assert_eq!(pod_counts(&mut stores).await, Some((2, 1)));
     }
 }

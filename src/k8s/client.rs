@@ -10,6 +10,7 @@ use http_body_util::BodyExt;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use kube::Resource;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::client::Body;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Status};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -79,18 +80,20 @@ impl ApiClient {
     }
 
     async fn send_once(&self, request: HttpRequest) -> Result<String, ApiError> {
-        let exchange = async {
-            let (head, body) = self.kube.send(request.map(Into::into)).await?.into_parts();
-            let body = String::from_utf8(body.collect().await?.to_bytes().into())
-                .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-            if head.status.as_u16() < 400 {
-                return Ok(body);
-            }
-            // A proxy, or a path that is not served, answers in plain text.
-            let status = serde_json::from_str(&body).ok().filter(|status: &Status| !status.message.is_empty());
-            Err(status.unwrap_or_else(|| Status::failure(body.trim(), "")).with_code(head.status.as_u16()).into())
-        };
+        let exchange = async { read_text(self.open(request).await?).await };
         tokio::time::timeout(self.timeout, exchange).await.map_err(|_| ApiError::Timeout(self.timeout))?
+    }
+
+    /// The unread body of a successful response. The deadline is the caller's.
+    pub(super) async fn open(&self, request: HttpRequest) -> Result<Body, ApiError> {
+        let (head, body) = self.kube.send(request.map(Into::into)).await?.into_parts();
+        if head.status.as_u16() < 400 {
+            return Ok(body);
+        }
+        let body = read_text(body).await?;
+        // A proxy, or a path that is not served, answers in plain text.
+        let status = serde_json::from_str(&body).ok().filter(|status: &Status| !status.message.is_empty());
+        Err(status.unwrap_or_else(|| Status::failure(body.trim(), "")).with_code(head.status.as_u16()).into())
     }
 
     // The rest is for commands: objects are manifests in plain JSON, and an error says what could not be done.
@@ -320,6 +323,11 @@ pub fn stub(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value
 
 pub fn parse<T: DeserializeOwned>(json: &str) -> Result<T, ApiError> {
     serde_json::from_str(json).map_err(ApiError::Decode)
+}
+
+async fn read_text(body: Body) -> Result<String, ApiError> {
+    let text = String::from_utf8(body.collect().await?.to_bytes().into());
+    Ok(text.unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }
 
 fn found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {

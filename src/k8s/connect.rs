@@ -15,6 +15,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tower::ServiceBuilder;
 
+use super::transport;
 use crate::pki::cert_dir::crypto;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -22,6 +23,11 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 pub fn connect(mut config: kube::Config) -> Result<kube::Client> {
     // Callers retry with fresh state; a hidden retry would send a stale write minutes later.
     config.default_retry = false;
+    transport::reconnecting(move || new_client(config.clone()))
+}
+
+/// A client with a pool of connections of its own.
+fn new_client(config: kube::Config) -> Result<kube::Client> {
     let plain = config.root_cert_file.is_none() && config.proxy_url.is_none() && !config.accept_invalid_certs;
     let Some(roots) = config.root_cert.as_ref().filter(|_| plain) else { return Ok(config.try_into()?) };
 

@@ -1,8 +1,8 @@
 //! A scripted API server behind a real [`kube::Client`]. It has no sockets, so it works on a paused clock.
 //!
 //! Lists and watches are served from what the test has [applied](FakeApiServer::apply), by plural and without regard
-//! to namespaces or selectors. Events are recorded. Every other request waits in
-//! [`next_request`](FakeApiServer::next_request) for the test to answer.
+//! to namespaces or selectors. A watch ends after its `timeoutSeconds`. Events are recorded. Every other request waits
+//! in [`next_request`](FakeApiServer::next_request) for the test to answer.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -36,6 +36,9 @@ struct State {
     /// Responses by method and path.
     fixed: BTreeMap<(String, String), (u16, Value)>,
     events: Vec<Value>,
+    scripted_events: bool,
+    /// While set, no new request is ever answered.
+    frozen: bool,
 }
 
 #[derive(Default)]
@@ -44,7 +47,11 @@ struct Kind {
     objects: BTreeMap<String, Value>,
     /// Watch events with their resourceVersions, for a watch that starts in the past.
     history: Vec<(u64, String)>,
-    watches: Vec<UnboundedSender<Chunk>>,
+    /// The only strong references, so that removing a watch ends its response.
+    watches: Vec<Arc<UnboundedSender<Chunk>>>,
+    /// Watches that stay open, and get neither events nor an end.
+    stalled: Vec<UnboundedSender<Chunk>>,
+    lists_served: usize,
 }
 
 /// A request that waits for its response. Dropping it breaks the connection.
@@ -81,7 +88,7 @@ impl FakeApiServer {
                     body: serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default(),
                     response,
                 };
-                let unanswered = state.lock().answer(request);
+                let unanswered = state.lock().answer(request, &state);
                 if let Some(request) = unanswered {
                     sender.send(request).map_err(|_| "the server is gone")?;
                 }
@@ -138,15 +145,50 @@ impl FakeApiServer {
         }
     }
 
+    /// The open watches of a kind stay open, and get nothing more, as behind a proxy that has stopped relaying.
+    pub fn stall_watches(&self, plural: &str) {
+        self.state.lock().kinds.entry(plural.into()).or_default().stall();
+    }
+
+    /// Stalls every open watch, and every request that comes before [`Self::thaw`], for good.
+    pub fn freeze(&self) {
+        let mut state = self.state.lock();
+        state.frozen = true;
+        state.kinds.values_mut().for_each(Kind::stall);
+    }
+
+    pub fn thaw(&self) {
+        self.state.lock().frozen = false;
+    }
+
+    pub fn lists_served(&self, plural: &str) -> usize {
+        self.state.lock().kinds.get(plural).map_or(0, |kind| kind.lists_served)
+    }
+
+    /// Passes the creation of Events to [`Self::next_request`].
+    pub fn script_events(&self) {
+        self.state.lock().scripted_events = true;
+    }
+
     /// The Events that were created so far.
     pub fn events(&self) -> Vec<Value> {
         self.state.lock().events.clone()
     }
 }
 
+impl Kind {
+    fn stall(&mut self) {
+        self.stalled.extend(self.watches.drain(..).map(Arc::unwrap_or_clone));
+    }
+}
+
 impl State {
     /// Returns the request if the test has to answer it.
-    fn answer(&mut self, request: FakeRequest) -> Option<FakeRequest> {
+    fn answer(&mut self, request: FakeRequest, shared: &Arc<Mutex<Self>>) -> Option<FakeRequest> {
+        if self.frozen {
+            request.hang();
+            return None;
+        }
         if let Some((code, body)) = self.fixed.get(&(request.method.clone(), request.path.clone())) {
             request.respond_with(*code, body.clone());
             return None;
@@ -156,20 +198,32 @@ impl State {
         let (["namespaces", _, plural] | [plural]) = segments[..] else { return Some(request) };
         let kind = self.kinds.entry(plural.into()).or_default();
         match request.method.as_str() {
-            "POST" if plural == "events" => {
+            "POST" if plural == "events" && !self.scripted_events => {
                 let event = request.body.clone();
                 self.events.push(event.clone());
                 request.respond(event);
             }
             "GET" if request.query.contains_key("watch") => {
                 let since: u64 = request.query["resourceVersion"].parse().unwrap_or(0);
-                let watch = request.open(200);
+                let lifetime = Duration::from_secs(request.query["timeoutSeconds"].parse().unwrap());
+                let plural = plural.to_owned();
+                let watch = Arc::new(request.open(200));
+                let (state, this) = (Arc::downgrade(shared), Arc::downgrade(&watch));
+                tokio::spawn(async move {
+                    tokio::time::sleep(lifetime).await;
+                    if let Some(state) = state.upgrade() {
+                        let mut state = state.lock();
+                        let watches = &mut state.kinds.entry(plural).or_default().watches;
+                        watches.retain(|watch| Arc::as_ptr(watch) != this.as_ptr());
+                    }
+                });
                 for (_, event) in kind.history.iter().filter(|(version, _)| *version > since) {
                     write_line(&watch, event);
                 }
                 kind.watches.push(watch);
             }
             "GET" if !self.scripted_lists.contains(plural) => {
+                kind.lists_served += 1;
                 let items: Vec<_> = kind.objects.values().collect();
                 let metadata = json!({"resourceVersion": self.resource_version.to_string()});
                 request.respond(json!({"metadata": metadata, "items": items}));

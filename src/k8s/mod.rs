@@ -10,6 +10,8 @@ pub mod fake_api_server;
 pub mod fence;
 pub mod informer;
 pub mod leader_election;
+pub mod metrics;
+mod transport;
 pub mod workqueue;
 
 pub use self::backoff::Backoff;

@@ -15,7 +15,7 @@ use super::ClusterLoader;
 use super::cluster::ListPlan;
 use crate::analysis::{ClusterModel, ClusterSnapshot, ManifestKey, RawManifest, ResourceKind, slim};
 use crate::api::meta::without_managed_fields;
-use crate::k8s::informer::{WatchEvent, watch_as};
+use crate::k8s::informer::{Reflector, SyncState, WatchEvent};
 
 const PING: Duration = Duration::from_secs(3);
 /// Readers get the lock after this many events.
@@ -73,6 +73,7 @@ impl LiveSnapshot {
         let live =
             Self(Arc::new(Mutex::new(LiveState { cluster, is_watching: true, unsynced: scopes.len(), outage: None })));
         let (sender, receiver) = mpsc::channel();
+        let watches = SyncState::default();
         for (kind, scope) in scopes {
             let sender = sender.clone();
             let handler = move |event| {
@@ -80,7 +81,9 @@ impl LiveSnapshot {
                     _ = sender.send(event);
                 }
             };
-            tokio::spawn(watch_as(loader.client.kube().clone(), kind.resource(), scope, handler));
+            let reflector = Reflector::new(loader.client.kube().clone(), kind.resource(), scope);
+            watches.track(&reflector);
+            tokio::spawn(reflector.run(handler));
         }
         let (for_events, for_pings, client) = (live.clone(), live.clone(), loader.client.clone());
         std::thread::spawn(move || {
@@ -97,13 +100,15 @@ impl LiveSnapshot {
                 parking_lot::MutexGuard::unlock_fair(state);
             }
         });
-        // A watch retries in silence, so this is what tells a quiet cluster from a lost one.
+        // This notices a lost cluster sooner than a watch does, and can say why.
         tokio::spawn(async move {
             loop {
                 let outage = match tokio::time::timeout(PING * 2, client.find("/api")).await {
                     Ok(result) => result.err().map(|error| error.root_cause().to_string()),
                     Err(_) => Some("it does not answer".into()),
                 };
+                let stale = watches.stalest().filter(|watch| watch.stale_for >= PING);
+                let outage = outage.or(stale.map(|watch| format!("the {} watch is stale", watch.kind)));
                 let live = for_pings.clone();
                 _ = tokio::task::spawn_blocking(move || live.0.lock().outage = outage).await;
                 tokio::time::sleep(PING).await;

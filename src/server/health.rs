@@ -45,6 +45,7 @@ impl Health {
 
 pub fn routes(health: Health, client: kube::Client, mut metrics: Registry) -> Router {
     metrics.register_collector(Box::new(health.clone()));
+    crate::k8s::metrics::register(&mut metrics);
     let metrics = Arc::new(metrics);
     // A denial shows the caller that the leader was reached, which an allowed request cannot.
     let probe = post(async |request: AdmissionRequest| request.deny(PROBE_ANSWER)).get(async || "ok");

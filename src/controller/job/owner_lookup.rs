@@ -9,7 +9,7 @@ use crate::api::config::Config;
 use crate::api::meta::{ObjectId, kind_key_of};
 use crate::jobs::reconcile::{Ancestor, JobKey};
 use crate::jobs::{IntegrationRegistry, intermediary, is_queued, metadata_of, pod};
-use crate::k8s::{ApiClient, ApiError};
+use crate::k8s::{ApiClient, ApiError, REQUEST_TIMEOUT};
 use crate::model::owners::{MAX_DEPTH, OwnerWalk};
 
 /// The topmost queued object above `parent`, itself included.
@@ -59,5 +59,9 @@ async fn resource_of(
     }
     let external = config.integrations.external(key).ok_or_else(|| unknown(&"it is not configured"))?;
     let kind = GroupVersionKind::gvk(&external.group, &external.version, &external.kind);
-    kube::discovery::pinned_kind(client, &kind).await.map(|(resource, _)| resource).map_err(|error| unknown(&error))
+    let found = tokio::time::timeout(REQUEST_TIMEOUT, kube::discovery::pinned_kind(client, &kind)).await;
+    found
+        .map_err(|_| ApiError::Timeout(REQUEST_TIMEOUT))?
+        .map(|(resource, _)| resource)
+        .map_err(|error| unknown(&error))
 }

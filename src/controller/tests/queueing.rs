@@ -35,7 +35,7 @@ async fn nothing_is_decided_before_all_its_informers_have_synced() {
     cluster.server.script_lists("limitranges");
     let pending = start(&mut cluster, manager).await;
     let list = cluster.server.expect("GET", "/limitranges").await;
-    assert!(cluster.server.request_within(20 * SECOND).await.is_none());
+    assert!(cluster.server.request_within(12 * SECOND).await.is_none());
     assert!(!pending.is_complete());
     list.respond(json!({"metadata": {"resourceVersion": "1"}, "items": []}));
     next_admission(&mut cluster, "a").await;

@@ -4,6 +4,9 @@
 
 pub mod dynamic;
 pub(super) mod freshness;
+mod known_objects;
+mod list_watch;
+mod raw_object;
 mod reflector;
 
 use std::any::{Any, TypeId};
@@ -87,19 +90,31 @@ impl SyncState {
         stale.max().map(|(stale_for, kind)| StaleWatch { kind: kind.clone(), stale_for })
     }
 
-    /// For a caller that knows of a change that the watch of `kind` should have delivered by now. If that watch is
-    /// silent, it is reopened without waiting for its deadline. A false alarm costs one request.
+    /// Up to where the handlers of every watch of `kind` have seen its changes; 0 if that is unknown.
+    pub fn resource_version(&self, kind: &str) -> u64 {
+        let watches = self.watches.read();
+        let of_kind = watches.iter().filter(|watch| watch.kind == kind);
+        of_kind.map(|watch| watch.resource_version.load(Ordering::Acquire)).min().unwrap_or(0)
+    }
+
+    /// For a caller that knows of a change that the watch of `kind` should have delivered by now. If that watch stays
+    /// silent for 2 s more, it is reopened without waiting for its deadline. A false alarm costs some new connections.
     pub fn report_missed_event(&self, kind: &str) {
         for watch in self.watches.read().iter().filter(|watch| watch.kind == kind) {
             watch.missed_event.notify_waiters();
         }
     }
 
+    /// Makes a reflector count for staleness, but not for [`Self::is_synced`].
+    pub fn track(&self, reflector: &Reflector) {
+        self.watches.write().push(reflector.freshness());
+    }
+
     /// A reflector that counts for this state.
     fn reflector<T: Watchable>(&self, client: &Client, scope: WatchScope) -> Reflector {
         let reflector = Reflector::new(client.clone(), ApiResource::erase::<T>(&()), scope);
         self.unsynced.fetch_add(1, Ordering::AcqRel);
-        self.watches.write().push(reflector.freshness());
+        self.track(&reflector);
         reflector
     }
 }

@@ -1,60 +1,78 @@
 //! Lists and watches one kind, and restarts the watch when it fails. Follows client-go's `tools/cache` Reflector.
+//!
+//! Silence does not tell a quiet kind from a connection that has stalled, and bookmarks come once a minute or not at
+//! all. So each watch asks the API server to end it after a few seconds, and the next one goes on from its
+//! resourceVersion. An end that arrives shows that all before it has. One that does not is a stall.
 
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
+use std::hash::{BuildHasher, RandomState};
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use futures::StreamExt;
 use futures::future::BoxFuture;
-use kube::api::{ApiResource, ObjectMeta};
-use kube::core::DynamicResourceScope;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource};
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use kube::Client;
+use kube::api::ApiResource;
 use serde_json::value::RawValue;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
-use super::{Freshness, Unreadable, WatchEvent, WatchScope, Watchable};
-use crate::api::Uid;
-use crate::api::meta::{NamespacedName, ObjectId, without_managed_fields};
-use crate::k8s::Backoff;
+use super::known_objects::{KnownObjects, RawEvent};
+use super::list_watch::{Change, ListWatch};
+use super::raw_object::RawObject;
+use super::{Freshness, WatchEvent, WatchScope, Watchable};
+use crate::k8s::transport::STALL_SILENCE;
+use crate::k8s::{ApiError, Backoff, metrics};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(5);
+/// How late the start or the end of a watch may be.
+const WATCH_MARGIN: Duration = Duration::from_secs(5);
+/// The length of a watch after a failure, so that its end soon shows that it has caught up.
+const CATCH_UP_SECONDS: u32 = 1;
+/// A watch that ends sooner may not have delivered what was waiting for it.
+const MIN_WATCH: Duration = Duration::from_millis(900);
+/// Timeouts in a row double the deadline this often, so that a server that is merely slow can still be read.
+const MAX_DOUBLINGS: u32 = 2;
 
 pub struct Reflector {
-    api: Api<RawObject>,
+    source: ListWatch,
     freshness: Arc<Freshness>,
-    config: watcher::Config,
+    /// The longest watch. Each is up to a fifth shorter, so that they do not all end together.
+    watch_seconds: u32,
+    page_timeout: Duration,
     on_health: Option<Box<dyn FnMut(bool) + Send>>,
 }
 
 impl Reflector {
     pub fn new(client: Client, resource: ApiResource, scope: WatchScope) -> Self {
-        let api = match &scope.namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &resource),
-            None => Api::all_with(client, &resource),
-        };
-        let config =
-            watcher::Config { label_selector: scope.labels, field_selector: scope.fields, ..Default::default() };
-        Self { api, freshness: Arc::new(Freshness::new(&resource.kind)), config, on_health: None }
+        Self {
+            source: ListWatch::new(client, &resource, scope),
+            freshness: Arc::new(Freshness::new(&resource.kind)),
+            watch_seconds: 10,
+            page_timeout: Duration::from_secs(15),
+            on_health: None,
+        }
     }
 
     pub(super) fn freshness(&self) -> Arc<Freshness> {
         self.freshness.clone()
     }
 
-    pub fn page_size(self, objects: u32) -> Self {
-        Self { config: self.config.page_size(objects), ..self }
+    pub fn page_size(mut self, objects: u32) -> Self {
+        self.source.page_size = objects;
+        self
+    }
+
+    /// For a few objects that thousands of processes watch: half as many requests, and a stall still ends within 30 s.
+    pub fn on_every_node(self) -> Self {
+        Self { watch_seconds: 20, page_timeout: Duration::from_secs(5), ..self }
     }
 
     /// Calls `handler` with false when the watch breaks, and with true when all that was delivered is current again.
-    /// Every failure then costs a new list, because a resumed watch does not show when it has caught up.
+    /// Every failure then costs a new list.
     pub fn relist_on_error(self, handler: impl FnMut(bool) + Send + 'static) -> Self {
         Self { on_health: Some(Box::new(handler)), ..self }
     }
@@ -71,182 +89,203 @@ impl Reflector {
     }
 
     /// Every watch of berth's is started and restarted here. Not generic, so that it is compiled once for all kinds.
-    async fn list_and_watch(mut self, handler: Box<dyn FnMut(RawEvent) + Send>) {
-        let mut known = KnownObjects { handler, objects: HashMap::default(), list_number: 0, synced: false };
-        let mut backoff = Backoff::new(FIRST_RETRY, MAX_RETRY);
-        let mut events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
-        let mut started = Instant::now();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(event) => {
-                    // Init precedes every attempt, so it is no sign of health. Nor is a list, when every retry relists.
-                    if !matches!(event, Event::Init) && self.on_health.is_none() {
-                        backoff.reset();
-                    }
-                    let is_listed = matches!(event, Event::InitDone);
-                    let is_current = !matches!(event, Event::Init | Event::InitApply(_));
-                    known.handle(event);
-                    if is_current {
-                        self.freshness.mark_fresh();
-                    }
-                    if is_listed && let Some(on_health) = &mut self.on_health {
-                        on_health(true);
-                    }
-                }
-                Err(error) => {
-                    tracing::warn!(kind = self.freshness.kind, %error, "watch failed; retrying");
-                    // A resumed watch of a quiet kind would never show that it has recovered.
-                    if matches!(&error, watcher::Error::InitialListFailed(_)) {
-                        self.freshness.mark_stale();
-                    }
-                    if let Some(on_health) = &mut self.on_health {
-                        on_health(false);
-                        events = watcher::watcher(self.api.clone(), self.config.clone()).boxed();
-                        if started.elapsed() > MAX_RETRY {
-                            backoff.reset();
-                        }
-                    }
-                    backoff.sleep().await;
-                    started = Instant::now();
-                }
-            }
-        }
-    }
-}
-
-#[expect(clippy::large_enum_variant, reason = "it only passes through one call")]
-enum RawEvent {
-    Applied(RawObject),
-    Deleted(ObjectId),
-    Synced,
-}
-
-impl RawEvent {
-    fn into_event<T>(self, parse: impl Fn(RawObject) -> WatchEvent<T>) -> WatchEvent<T> {
-        match self {
-            Self::Applied(object) => parse(object),
-            Self::Deleted(id) => WatchEvent::Deleted(id),
-            Self::Synced => WatchEvent::Synced,
-        }
-    }
-}
-
-/// Remembers which objects exist, to turn a fresh list into deletions.
-struct KnownObjects {
-    handler: Box<dyn FnMut(RawEvent) + Send>,
-    /// Each object's UID, and the number of the last list that had it.
-    objects: HashMap<NamespacedName, (Uid, u32)>,
-    list_number: u32,
-    synced: bool,
-}
-
-impl KnownObjects {
-    fn handle(&mut self, event: Event<RawObject>) {
-        match event {
-            Event::Init => self.list_number = self.list_number.wrapping_add(1),
-            Event::Apply(object) | Event::InitApply(object) => {
-                let id = ObjectId::of(&object.metadata);
-                let before = self.objects.insert((&id).into(), (id.uid.clone(), self.list_number));
-                if let Some((uid, _)) = before.filter(|(uid, _)| *uid != id.uid) {
-                    (self.handler)(RawEvent::Deleted(ObjectId { uid, ..id }));
-                }
-                (self.handler)(RawEvent::Applied(object));
-            }
-            Event::Delete(object) => {
-                let id = ObjectId::of(&object.metadata);
-                self.objects.remove(&NamespacedName::from(&id));
-                (self.handler)(RawEvent::Deleted(id));
-            }
-            Event::InitDone => {
-                for (key, (uid, _)) in self.objects.extract_if(|_, (_, listed_in)| *listed_in != self.list_number) {
-                    (self.handler)(RawEvent::Deleted(ObjectId { namespace: key.namespace, name: key.name, uid }));
-                }
-                if !std::mem::replace(&mut self.synced, true) {
-                    (self.handler)(RawEvent::Synced);
-                }
-            }
-        }
-    }
-}
-
-/// An object's JSON, with just the metadata that a watch needs.
-#[derive(Clone, Debug)]
-struct RawObject {
-    metadata: ObjectMeta,
-    json: Box<RawValue>,
-}
-
-impl RawObject {
-    fn parse<T: Watchable>(self) -> WatchEvent<T> {
-        #[derive(Deserialize)]
-        struct Object {
-            #[serde(deserialize_with = "without_managed_fields")]
-            metadata: ObjectMeta,
-        }
-        let Self { metadata, json } = self;
-        let error = match serde_json::from_str::<T>(json.get()) {
-            Ok(mut object) => {
-                object.meta_mut().managed_fields = None;
-                return WatchEvent::Applied(Arc::new(object));
-            }
-            Err(error) => error.to_string(),
+    async fn list_and_watch(self, handler: Box<dyn FnMut(RawEvent) + Send>) {
+        // A counter that first appears with the value 1 shows no increase to alert on.
+        metrics::watch_failures(&self.freshness.kind, "stalled");
+        let mut running = Running {
+            reflector: self,
+            known: KnownObjects::new(handler),
+            version: None,
+            backoff: Backoff::new(FIRST_RETRY, MAX_RETRY),
+            timeouts: 0,
+            last_end: WatchEnd::Complete,
+            logged_refusal: None,
         };
-        // Tracking the path is slow, so it is done only once we know that it is needed.
-        let with_path = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json.get()));
-        let error = with_path.err().map_or(error, |error| error.to_string());
-        let object = ObjectId::of(&metadata);
-        tracing::warn!(kind = %T::kind(&()), %object, error, "cannot read a stored object; fix or delete it");
-        let metadata = serde_json::from_str::<Object>(json.get()).map_or(metadata, |object| object.metadata);
-        WatchEvent::Unreadable(Arc::new(Unreadable { metadata, error, json }))
+        loop {
+            let result = match running.version.clone() {
+                None => running.list().await,
+                Some(version) => running.watch(&version).await,
+            };
+            if let Err(error) = result {
+                running.failed(error);
+                running.backoff.sleep().await;
+            }
+        }
     }
 }
 
-impl<'de> Deserialize<'de> for RawObject {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Identity,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity {
-            namespace: Option<String>,
-            name: Option<String>,
-            uid: Option<String>,
-            resource_version: Option<String>,
-        }
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Identity { namespace, name, uid, resource_version } =
-            serde_json::from_str::<Object>(json.get()).map_err(D::Error::custom)?.metadata;
-        Ok(Self { metadata: ObjectMeta { namespace, name, uid, resource_version, ..ObjectMeta::default() }, json })
-    }
+struct Running {
+    reflector: Reflector,
+    known: KnownObjects,
+    /// Where the next watch starts. `None` calls for a list.
+    version: Option<String>,
+    backoff: Backoff,
+    /// How many requests in a row got no answer in time.
+    timeouts: u32,
+    last_end: WatchEnd,
+    /// The status code of the refusal that was last logged, while the watch is stale.
+    logged_refusal: Option<u16>,
 }
 
-impl Resource for RawObject {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
+#[derive(Clone, Copy, PartialEq)]
+enum WatchEnd {
+    Complete,
+    /// It ended at once, with nothing.
+    Empty,
+    /// We ended it, because it stayed silent after somebody reported a missed event.
+    Suspected,
+}
 
-    fn kind(resource: &ApiResource) -> Cow<'_, str> {
-        resource.kind.as_str().into()
+impl Running {
+    async fn list(&mut self) -> Result<(), ApiError> {
+        self.known.begin_list();
+        let mut continue_token = None;
+        let version = loop {
+            let timeout = self.lengthened(self.reflector.page_timeout);
+            let page = self.reflector.source.page(continue_token, timeout).await?;
+            self.reflector.freshness.export();
+            for object in page.items.unwrap_or_default() {
+                self.known.apply(object);
+            }
+            continue_token = page.metadata.continue_token.filter(|token| !token.is_empty());
+            if continue_token.is_none() {
+                break page.metadata.resource_version;
+            }
+        };
+        if version.is_empty() {
+            return Err(ApiError::Other("the list has no resourceVersion, so the kind cannot be watched".into()));
+        }
+        self.timeouts = 0;
+        self.known.end_list();
+        self.advance(Some(version));
+        self.caught_up();
+        if let Some(on_health) = &mut self.reflector.on_health {
+            on_health(true);
+        }
+        Ok(())
     }
 
-    fn group(resource: &ApiResource) -> Cow<'_, str> {
-        resource.group.as_str().into()
+    async fn watch(&mut self, version: &str) -> Result<(), ApiError> {
+        let freshness = self.reflector.freshness();
+        let is_fresh = freshness.stale_for().is_none();
+        let longest = self.reflector.watch_seconds;
+        let jitter = RandomState::new().hash_one(()) as u32 % (longest / 5 + 1);
+        let last_end = std::mem::replace(&mut self.last_end, WatchEnd::Complete);
+        let is_trusted = is_fresh && last_end != WatchEnd::Suspected;
+        let seconds = if is_trusted { longest - jitter } else { CATCH_UP_SECONDS };
+        let mut missed_event = pin!(freshness.missed_event.notified());
+
+        let (sent, timeout) = (Instant::now(), self.lengthened(WATCH_MARGIN));
+        let mut stream = self.reflector.source.watch(version, seconds, timeout).await?;
+        self.timeouts = 0;
+        let (opened, limit) = (Instant::now(), Duration::from_secs(seconds.into()) + WATCH_MARGIN);
+        let mut deadline = opened + limit;
+        let mut is_empty = true;
+        let outcome = loop {
+            let next = tokio::select! {
+                next = timeout_at(deadline, stream.next()) => next,
+                () = &mut missed_event, if is_trusted => {
+                    missed_event.set(freshness.missed_event.notified());
+                    deadline = deadline.min(Instant::now() + STALL_SILENCE);
+                    continue;
+                }
+            };
+            let change = match next {
+                Ok(Ok(Some(change))) => change,
+                Ok(Ok(None)) => break Ok(()),
+                Ok(Err(error)) => break Err(error),
+                Err(_) if deadline < opened + limit => {
+                    self.last_end = WatchEnd::Suspected;
+                    return Ok(());
+                }
+                Err(_) => break Err(ApiError::Timeout(limit)),
+            };
+            deadline = opened + limit;
+            // Only a change that was waiting for the new watch tells a stall from a false alarm.
+            if std::mem::take(&mut is_empty) && last_end == WatchEnd::Suspected && opened.elapsed() < MIN_WATCH {
+                metrics::watch_failures(&freshness.kind, "stalled").inc();
+                tracing::warn!(kind = freshness.kind, "a watch had stalled; it has caught up on a new connection");
+            }
+            self.deliver(change);
+            if is_fresh {
+                freshness.mark_fresh();
+            }
+        };
+
+        let has_lasted = sent.elapsed() >= MIN_WATCH;
+        if has_lasted {
+            self.backoff.reset();
+        }
+        outcome?;
+        if has_lasted {
+            self.caught_up();
+        } else if is_empty {
+            self.last_end = WatchEnd::Empty;
+            // One is routine: the API server ends the watches of a CRD that changes.
+            if last_end == WatchEnd::Empty {
+                return Err(ApiError::Other("watches end at once; a proxy may be cutting them short".into()));
+            }
+        }
+        Ok(())
     }
 
-    fn version(resource: &ApiResource) -> Cow<'_, str> {
-        resource.version.as_str().into()
+    fn deliver(&mut self, change: Change) {
+        let version = change.resource_version().map(str::to_owned);
+        match change {
+            Change::Applied(object) => self.known.apply(object),
+            Change::Deleted(object) => self.known.delete(&object),
+            Change::Bookmark(_) => {}
+        }
+        self.advance(version);
     }
 
-    fn plural(resource: &ApiResource) -> Cow<'_, str> {
-        resource.plural.as_str().into()
+    /// Call it once the handlers have seen everything up to that resourceVersion.
+    fn advance(&mut self, version: Option<String>) {
+        let number = version.as_deref().and_then(|version| version.parse().ok());
+        self.reflector.freshness.resource_version.store(number.unwrap_or(0), Ordering::Release);
+        self.version = version;
     }
 
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
+    fn lengthened(&self, timeout: Duration) -> Duration {
+        timeout * (1 << self.timeouts.min(MAX_DOUBLINGS))
     }
 
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+    fn caught_up(&mut self) {
+        self.logged_refusal = None;
+        if let Some(stale_for) = self.reflector.freshness.mark_fresh() {
+            tracing::info!(kind = self.reflector.freshness.kind, ?stale_for, "a stale watch has caught up");
+        }
+    }
+
+    fn failed(&mut self, error: ApiError) {
+        let freshness = &self.reflector.freshness;
+        let code = error.status().map(|status| status.code);
+        let reason = match (&error, code) {
+            (ApiError::Timeout(_), _) => "stalled",
+            (_, Some(410)) => "expired",
+            _ => "error",
+        };
+        self.timeouts = if reason == "stalled" { self.timeouts.saturating_add(1) } else { 0 };
+        // The kind may be another controller's, and not installed. That is nothing to alert on.
+        if code != Some(404) {
+            freshness.export();
+            metrics::watch_failures(&freshness.kind, reason).inc();
+        }
+        // A line that cannot be read would come again from the same resourceVersion.
+        if code == Some(410) || matches!(error, ApiError::Decode(_)) || self.reflector.on_health.is_some() {
+            self.version = None;
+        }
+        // Somebody has to act on a refusal, so an earlier failure must not hide it.
+        let refusal = code.filter(|code| matches!(code, 401 | 403 | 404));
+        let is_new_refusal = refusal.is_some() && std::mem::replace(&mut self.logged_refusal, refusal) != refusal;
+        let error = format!("{:#}", anyhow::Error::from(error));
+        if freshness.mark_stale() || is_new_refusal {
+            tracing::warn!(kind = freshness.kind, reason, error, "a watch is stale; retrying until it catches up");
+        } else {
+            tracing::debug!(kind = freshness.kind, reason, error, "a watch is still stale");
+        }
+        if let Some(on_health) = &mut self.reflector.on_health {
+            on_health(false);
+        }
     }
 }

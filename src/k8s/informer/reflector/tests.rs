@@ -4,23 +4,36 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::*;
+use crate::api::meta::ObjectId;
 use crate::api::pod::PodView;
 use crate::k8s::fake_api_server::FakeApiServer;
+use crate::k8s::guess_resource;
+use crate::k8s::informer::SyncState;
 
 fn pod(name: &str, uid: &str, priority: Value) -> Value {
     json!({"metadata": {"name": name, "uid": uid}, "spec": {"priority": priority}})
 }
 
 /// What a reflector of pods has delivered.
-struct Log(mpsc::Receiver<String>);
+struct Log(mpsc::Receiver<String>, SyncState);
 
 impl Log {
     fn start(client: Client, with_health: bool) -> Self {
+        Self::start_as("Pod", client, with_health)
+    }
+
+    /// Metrics are the process's, so a test that reads them names a kind of its own.
+    fn start_as(kind: &str, client: Client, with_health: bool) -> Self {
         let (sender, receiver) = mpsc::channel();
-        let mut reflector = Reflector::new(client, ApiResource::erase::<PodView>(&()), WatchScope::default());
+        let resource = ApiResource { kind: kind.into(), ..guess_resource("v1", "Pod") };
+        let mut reflector = Reflector::new(client, resource, WatchScope::default());
+        let state = SyncState::default();
+        state.track(&reflector);
         if with_health {
             let sender = sender.clone();
-            reflector = reflector.relist_on_error(move |is_current| drop(sender.send(format!("current={is_current}"))));
+            reflector = reflector
+                .on_every_node()
+                .relist_on_error(move |is_current| drop(sender.send(format!("current={is_current}"))));
         }
         tokio::spawn(reflector.run(move |event: WatchEvent<PodView>| {
             let _ = sender.send(match event {
@@ -30,7 +43,16 @@ impl Log {
                 WatchEvent::Synced => "synced".to_owned(),
             });
         }));
-        Self(receiver)
+        Self(receiver, state)
+    }
+
+    /// How long it takes until this is delivered.
+    async fn time_until(&self, entry: &str) -> Duration {
+        time_until(|| self.0.try_iter().any(|delivered| delivered == entry)).await
+    }
+
+    fn is_stale(&self) -> bool {
+        self.1.stale_for().is_some()
     }
 
     async fn after_a_second(&self) -> Vec<String> {
@@ -54,6 +76,7 @@ async fn a_second_list_shows_what_went_and_a_bad_object_stops_nothing() {
     server.apply("pods", pod("d", "d1", json!("high")));
     server.delete("pods", pod("c", "c1", json!(1)));
     assert_eq!(log.after_a_second().await, ["spec.priority", "-c1"]);
+    assert_eq!((log.1.resource_version("Pod"), log.1.resource_version("Node")), (7, 0));
 }
 
 #[tokio::test(start_paused = true)]
@@ -106,4 +129,147 @@ async fn a_watch_that_fails_after_every_list_does_not_relist_at_full_speed() {
         server.fail_watches("pods", 403);
     }
     assert!(start.elapsed() > MAX_RETRY, "{:?}", start.elapsed());
+}
+
+async fn time_until(condition: impl Fn() -> bool) -> Duration {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(600), "it never happened");
+        sleep(Duration::from_millis(50)).await;
+    }
+    start.elapsed()
+}
+
+fn metric(name: &str, labels: &str) -> f64 {
+    metrics::sample(&format!("berth_watch_{name}{{{labels}}}")).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_is_never_stale_and_never_lists_again() {
+    let (client, server) = FakeApiServer::new();
+    let log = Log::start_as("Quiet", client, false);
+    for _ in 0..1000 {
+        sleep(Duration::from_millis(700)).await;
+        assert!(!log.is_stale());
+    }
+    assert!(metric("age_seconds", r#"kind="Quiet""#) <= 10.0);
+    assert_eq!(metric("stale_seconds", r#"kind="Quiet""#), 0.0);
+    assert_eq!(metric("failures_total", r#"kind="Quiet",reason="stalled""#), 0.0);
+    assert_eq!(server.lists_served("pods"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_watch_resumes_within_its_deadline_wherever_the_stall_begins() {
+    for (with_health, limit) in [(false, 16), (true, 26)] {
+        for began in (1..25_000).step_by(997) {
+            let (client, server) = FakeApiServer::new();
+            let log = Log::start(client, with_health);
+            sleep(Duration::from_millis(began)).await;
+            server.stall_watches("pods");
+            server.apply("pods", pod("a", "a1", json!(1)));
+            assert!(log.time_until("+a1").await < Duration::from_secs(limit), "from {began} ms");
+            assert_eq!(log.is_stale(), !with_health, "only a list or a watch's end shows that it has caught up");
+            assert!(time_until(|| !log.is_stale()).await < Duration::from_secs(2));
+            assert_eq!(server.lists_served("pods"), if with_health { 2 } else { 1 });
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_stays_stale_for_as_long_as_every_connection_stalls_and_resumes_within_30_s() {
+    for (kind, with_health) in [("FrozenForServer", false), ("FrozenForAgent", true)] {
+        for seconds in [40, 47, 61, 300] {
+            let (client, server) = FakeApiServer::new();
+            let log = Log::start_as(kind, client, with_health);
+            log.time_until("synced").await;
+            server.freeze();
+            server.apply("pods", pod("a", "a1", json!(1)));
+            sleep(Duration::from_secs(seconds)).await;
+            let stale = log.1.stalest().unwrap();
+            assert!(stale.kind == kind && stale.stale_for.as_secs() >= seconds - 26, "{stale}");
+            assert!(metric("age_seconds", &format!("kind=\"{kind}\"")) >= seconds as f64);
+            assert!(metric("stale_seconds", &format!("kind=\"{kind}\"")) >= (seconds - 26) as f64);
+            assert!(metric("failures_total", &format!("kind=\"{kind}\",reason=\"stalled\"")) >= 1.0);
+            server.thaw();
+            assert!(log.time_until("+a1").await + time_until(|| !log.is_stale()).await < Duration::from_secs(30));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_opens_and_then_stalls_each_time_does_not_count_as_recovered() {
+    let (client, server) = FakeApiServer::new();
+    let log = Log::start(client, false);
+    for _ in 0..600 {
+        sleep(Duration::from_millis(100)).await;
+        server.stall_watches("pods");
+        log.1.report_missed_event("Pod");
+    }
+    assert!(log.1.stale_for() >= Some(Duration::from_secs(44)), "{:?}", log.1.stale_for());
+}
+
+#[tokio::test(start_paused = true)]
+async fn watches_that_end_at_once_count_as_stale_and_are_reopened_with_a_back_off() {
+    let (client, server) = FakeApiServer::new();
+    let log = Log::start_as("CutShort", client, false);
+    for _ in 0..3000 {
+        sleep(Duration::from_millis(10)).await;
+        server.end_watches("pods");
+    }
+    assert!(log.1.stale_for() >= Some(Duration::from_secs(29)));
+    assert!(metric("failures_total", r#"kind="CutShort",reason="error""#) < 20.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missed_event_reopens_a_silent_watch_and_a_false_alarm_leaves_no_trace() {
+    let (client, server) = FakeApiServer::new();
+    let log = Log::start_as("Missed", client, false);
+    let stalls = || metric("failures_total", r#"kind="Missed",reason="stalled""#);
+    log.time_until("synced").await;
+    log.1.report_missed_event("Missed");
+    for _ in 0..100 {
+        sleep(Duration::from_millis(50)).await;
+        assert!(!log.is_stale());
+    }
+    assert_eq!(stalls(), 0.0);
+
+    server.stall_watches("pods");
+    server.apply("pods", pod("a", "a1", json!(1)));
+    log.1.report_missed_event("Missed");
+    assert!(log.time_until("+a1").await < Duration::from_millis(2200));
+    assert_eq!((stalls(), server.lists_served("pods")), (1.0, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_page_of_a_list_has_a_deadline_which_grows_for_a_slow_server() {
+    let (client, mut server) = FakeApiServer::new();
+    server.script_lists("pods");
+    let log = Log::start(client, false);
+    let page = |token: &str, uid| json!({"metadata": {"resourceVersion": "1", "continue": token}, "items": [pod(uid, uid, json!(1))]});
+    let mut first = server.expect("GET", "/pods").await;
+    for deadline in [15, 30, 60, 60] {
+        first.respond(page("more", "a"));
+        let second = server.expect("GET", "/pods").await;
+        assert_eq!(second.query["continue"], "more");
+        let sent = Instant::now();
+        second.hang();
+        first = server.expect("GET", "/pods").await;
+        assert!((deadline..=deadline + 2).contains(&sent.elapsed().as_secs()), "{:?}", sent.elapsed());
+        assert!(log.is_stale() && !first.query.contains_key("continue"));
+    }
+    first.respond(page("", "b"));
+    assert_eq!(log.after_a_second().await, ["+a", "+a", "+a", "+a", "+b", "-a", "synced"]);
+    assert!(!log.is_stale());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kind_that_was_never_installed_has_no_metrics_to_alert_on() {
+    let (client, server) = FakeApiServer::new();
+    server.serve("GET", "/api/v1/pods", 404, json!({}));
+    let _log = Log::start_as("Absent", client, false);
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(metrics::sample(r#"berth_watch_stale_seconds{kind="Absent"}"#), None);
+    server.serve("GET", "/api/v1/pods", 403, json!({}));
+    sleep(Duration::from_secs(10)).await;
+    assert!(metric("stale_seconds", r#"kind="Absent""#) > 0.0);
 }
