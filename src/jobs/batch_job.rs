@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{GenericJob, JobEdit, JobOutcome, JobPodSet, JobSource, PodIndexLabels, SourceTemplate, template};
-use crate::api::job::JobView;
+use crate::api::job::{JobConditionView, JobView};
 use crate::api::kueue::{MAIN_POD_SET, annotation};
 
 pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
@@ -52,14 +52,13 @@ pub fn summarize(view: &JobView, with_source: bool) -> Result<GenericJob, String
         still_needed: still_needed(view),
         first_index: 0,
         hash,
+        declared_requests: None,
         info,
     };
-    let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len());
-    let ready = i64::from(status.ready.unwrap_or(0)) + i64::from(status.succeeded) + uncounted as i64;
     Ok(GenericJob {
         needs_start_time_reset: status.start_time.is_some(),
         has_active_pods: status.active > 0,
-        pods_ready: ready >= count.into(),
+        pods_ready: pods_ready(view),
         work_follows_count: view.completions_follow_parallelism(),
         pod_sets: Box::new([pod_set]),
         source: with_source.then(|| source(view)),
@@ -77,6 +76,21 @@ fn outcome(view: &JobView) -> Option<JobOutcome> {
     let mut conditions = view.status.conditions.iter().filter(|condition| condition.status == "True");
     let end = conditions.find(|condition| condition.kind == "Complete" || condition.kind == "Failed")?;
     Some(JobOutcome { succeeded: end.kind == "Complete", message: end.message.clone() })
+}
+
+/// Whether no pod is awaited. One that the Job controller will never make is not.
+fn pods_ready(view: &JobView) -> bool {
+    let JobView { spec, status, .. } = view;
+    let uncounted = status.uncounted_terminated_pods.as_ref().map_or(0, |pods| pods.succeeded.len());
+    let ready = i64::from(status.ready.unwrap_or(0)) + uncounted as i64;
+    let is_ending = |condition: &JobConditionView| {
+        condition.status == "True" && (condition.kind == "SuccessCriteriaMet" || condition.kind == "FailureTarget")
+    };
+    // Without completions, the first success ends the replacing of pods.
+    let only_active = (spec.completions.is_none() && status.succeeded > 0).then_some(status.active);
+    ready + i64::from(status.succeeded) >= view.pod_count().into()
+        || only_active.or_else(|| still_needed(view)).is_some_and(|awaited| ready >= awaited.into())
+        || status.conditions.iter().any(is_ending)
 }
 
 fn still_needed(view: &JobView) -> Option<i32> {

@@ -115,6 +115,9 @@ pub struct JobPodSet {
     /// The value of the index label on the first pod.
     pub first_index: i32,
     pub hash: TemplateHash,
+    /// The hash of the requests as Kueue counts them, where that is less exact. A job that was started under such a
+    /// Workload, by Kueue or an earlier berth, goes on running.
+    pub declared_requests: Option<u64>,
     pub info: PodSetInfo,
 }
 

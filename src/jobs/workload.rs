@@ -81,7 +81,8 @@ impl WorkloadPodSet {
 
     /// The placement is compared only with `placement`, because admission changes it.
     pub fn has_template_of(&self, set: &JobPodSet, placement: bool) -> bool {
-        self.hash.is_some_and(|hash| if placement { hash == set.hash } else { hash.requests == set.hash.requests })
+        let has_requests = |requests| requests == set.hash.requests || Some(requests) == set.declared_requests;
+        self.hash.is_some_and(|hash| if placement { hash == set.hash } else { has_requests(hash.requests) })
     }
 }
 

@@ -91,7 +91,15 @@ fn of_component(component: &Value) -> Result<Vec<FoundPodSet>, Problem> {
     // The operator has no entry for a RayJob's submitter, but its pod needs quota too.
     let (submitter, implied): (Vec<_>, Vec<_>) = implied.partition(|set| set.default_template.is_some());
     let declared = items(&component["podSets"]).iter().enumerate().map(|(index, set)| declared(component, index, set));
-    let declared = declared.collect::<Result<Vec<_>, _>>()?;
+    let mut declared = declared.collect::<Result<Vec<_>, _>>()?;
+    // The operator insists on its own reading, which knows nothing of Ray's minReplicas, numOfHosts or added containers.
+    for set in &mut declared {
+        if let Some(real) = implied.iter().find(|real| real.path == set.path) {
+            set.count = set.count.max(real.count);
+            set.declared_template = Some(set.template.clone());
+            set.template["spec"] = real.template["spec"].clone();
+        }
+    }
     let mut sets = if declared.is_empty() { implied } else { declared };
     for (index, set) in sets.iter_mut().enumerate() {
         set.info_path = Some(FieldPath::of(&["podSetInfos"]).index(index));

@@ -15,9 +15,16 @@
       done: >-
         self.status.replicatedJobsStatus.filter(jobs, jobs.name == item.name)[0].succeeded
         * min(item.template.spec.?parallelism.orValue(1), item.template.spec.?completions.orValue(2147483647))
+      # Jobs that wait for their turn are not awaited. Nor does the operator call a Job ready that has lost an index for
+      # good, so one that may lose some counts once it has pods.
       ready: >-
-        item.?replicas.orValue(1) == 0 || self.status.replicatedJobsStatus.exists(jobs, jobs.name == item.name
-        && jobs.?ready.orValue(0) + jobs.?succeeded.orValue(0) >= item.?replicas.orValue(1))
+        item.?replicas.orValue(1) == 0
+        || self.status.replicatedJobsStatus.exists(jobs, jobs.name == item.name && jobs.?succeeded.orValue(0)
+        + (has(item.template.spec.backoffLimitPerIndex) ? jobs.?active.orValue(0) : jobs.?ready.orValue(0))
+        >= item.?replicas.orValue(1))
+        || item.dependsOn.exists(on, self.status.replicatedJobsStatus.exists(jobs, jobs.name == on.name
+        && jobs.?succeeded.orValue(0) + (on.status == 'Ready' ? jobs.?ready.orValue(0) : 0)
+        < self.spec.replicatedJobs.filter(other, other.name == on.name)[0].?replicas.orValue(1)))
       podIndexLabel: batch.kubernetes.io/job-completion-index
       subGroupIndexLabel: jobset.sigs.k8s.io/job-index
       subGroupCount: item.?replicas.orValue(1)
@@ -69,6 +76,8 @@
   podSets:
     - <<: *replicas
       forEach: spec.mpiReplicaSpecs
+      # One launcher and no workers by default.
+      count: "item.?replicas.orValue(item == self.spec.mpiReplicaSpecs.?Launcher.orValue({}) ? 1 : 0)"
       # A launcher that also works takes the index 0.
       firstIndex: "self.spec.runLauncherAsWorker && item != self.spec.mpiReplicaSpecs.Launcher ? 1 : 0"
 
@@ -89,12 +98,21 @@
   plural: rayclusters
   suspend: {path: spec.suspend}
   podSets:
-    - {name: head, template: spec.headGroupSpec.template}
+    - name: head
+      template: spec.headGroupSpec.template
+      addedContainers: &collector >-
+        [self.spec.?rayClusterSpec.or(self.spec.?rayClusterConfig).orValue(self.spec).historyServerOptions.collectorOptions]
+        .map(options, {'name': 'collector', 'resources': options.?resources.orValue(
+        {'requests': {'cpu': '50m', 'memory': '64Mi'}, 'limits': {'cpu': '200m', 'memory': '256Mi'}})})
     - &workers
       forEach: spec.workerGroupSpecs
       namePath: groupName
       template: template
-      count: item.?replicas.orValue(1) * max(item.?numOfHosts.orValue(1), 1)
+      addedContainers: *collector
+      count: >-
+        item.?suspend.orValue(false) ? 0
+        : max(item.?minReplicas.orValue(0), min(item.?replicas.orValue(0), item.?maxReplicas.orValue(2147483647)))
+        * max(item.?numOfHosts.orValue(1), 1)
   active: self.status.state == 'ready'
   ready: self.status.state == 'ready'
   refuse:
@@ -113,8 +131,11 @@
     - name: head
       template: spec.rayClusterSpec.headGroupSpec.template
       addedContainers: >-
-        self.spec.submissionMode != 'SidecarMode' ? [] : [{'name': 'ray-job-submitter', 'resources':
-        {'requests': {'cpu': '500m', 'memory': '200Mi'}, 'limits': {'cpu': '1', 'memory': '1Gi'}}}]
+        (self.spec.?submissionMode.orValue('') != 'SidecarMode' ? [] : [{'name': 'ray-job-submitter', 'resources':
+        {'requests': {'cpu': '500m', 'memory': '200Mi'}, 'limits': {'cpu': '1', 'memory': '1Gi'}}}])
+        + [self.spec.rayClusterSpec.?historyServerOptions.orValue({})].filter(server, has(server.collectorOptions))
+        .map(server, {'name': 'collector', 'resources': server.collectorOptions.?resources.orValue(
+        {'requests': {'cpu': '50m', 'memory': '64Mi'}, 'limits': {'cpu': '200m', 'memory': '256Mi'}})})
     - {<<: *workers, forEach: spec.rayClusterSpec.workerGroupSpecs}
     - name: submitter
       when: "!has(self.spec.submissionMode) || self.spec.submissionMode == 'K8sJobMode'"
@@ -148,7 +169,7 @@
   plural: rayservices
   suspend: {path: spec.rayClusterConfig.suspend}
   podSets:
-    - {name: head, template: spec.rayClusterConfig.headGroupSpec.template}
+    - {name: head, template: spec.rayClusterConfig.headGroupSpec.template, addedContainers: *collector}
     - {<<: *workers, forEach: spec.rayClusterConfig.workerGroupSpecs}
   active: &serving self.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')
   ready: *serving
@@ -176,13 +197,21 @@
   kind: SparkApplication
   plural: sparkapplications
   suspend: {path: spec.suspend}
-  active: self.status.applicationState.state in ['SUBMITTED', 'RUNNING', 'SUSPENDING']
+  active: "!(self.status.applicationState.state in ['', 'SUSPENDED'])"
   ready: self.status.applicationState.state == 'RUNNING'
   succeeded: self.status.applicationState.state == 'COMPLETED'
-  failed: self.status.applicationState.state in ['FAILED', 'SUBMISSION_FAILED']
+  # From SUBMISSION_FAILED the operator either tries again or goes on to this.
+  failed: self.status.applicationState.state == 'FAILED'
   message: self.status.applicationState.errorMessage
   refuse:
     - {when: self.spec.mode != 'cluster', field: spec.mode, message: only the mode cluster can be queued}
-    - when: self.spec.dynamicAllocation.enabled
+    - &dynamic
+      when: self.spec.dynamicAllocation.enabled
       field: spec.dynamicAllocation.enabled
       message: berth does not offer elastic jobs; remove this, and set spec.executor.instances
+    - <<: *dynamic
+      when: "!(self.spec.sparkConf['spark.dynamicAllocation.enabled'] in ['false', 'False', 'FALSE'])"
+      field: spec.sparkConf[spark.dynamicAllocation.enabled]
+    - <<: *dynamic
+      when: "!(self.spec.sparkConf['spark.streaming.dynamicAllocation.enabled'] in ['false', 'False', 'FALSE'])"
+      field: spec.sparkConf[spark.streaming.dynamicAllocation.enabled]

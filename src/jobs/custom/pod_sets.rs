@@ -46,6 +46,8 @@ pub struct FoundPodSet {
     /// The template's path in the job.
     pub path: FieldPath,
     pub template: Value,
+    /// Where `template` has resources that the kind's controller works out: the template without them.
+    pub declared_template: Option<Value>,
     /// The template that the kind's controller uses if there is none at `path`.
     pub default_template: Option<Value>,
     /// Where admission's additions go, if not into the template.
@@ -63,7 +65,10 @@ impl FoundPodSet {
         let template = PodTemplate::new(&self.template);
         let (hash, info) = template::read(&template).map_err(|error| Problem::new(&path, error))?;
         let still_needed = (done > 0).then(|| (count - done).max(0));
-        let set = JobPodSet { name: name.into(), count, min_count: None, still_needed, first_index, hash, info };
+        let declared = self.declared_template.and_then(|declared| template::read(&PodTemplate::new(&declared)).ok());
+        let declared_requests = declared.map(|(hash, _)| hash.requests);
+        let name = name.into();
+        let set = JobPodSet { name, count, min_count: None, still_needed, first_index, hash, declared_requests, info };
         Ok((set, SourceTemplate { field: path.to_string().into(), template, indexes }))
     }
 }

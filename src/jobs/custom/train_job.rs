@@ -31,20 +31,26 @@ impl PodSetSource for TrainJobPodSets {
         let missing = || Problem::new("spec.runtimeRef", "this runtime does not exist; create it");
         let runtime = &runtime.ok_or_else(missing)?["spec"];
         let mut jobs = items(&runtime["template"]["spec"]["replicatedJobs"]).to_vec();
+        let mut declared = Vec::new();
         for replicated in &mut jobs {
             let changes = items(&job["spec"]["runtimePatches"]).iter().flat_map(patched_jobs);
             let name = replicated["name"].clone();
             for change in changes.filter(|change| change["name"] == name) {
                 overlay(replicated, change);
             }
-            resize(replicated, &job["spec"]["trainer"], &runtime["mlPolicy"]);
+            declared.push(resize(replicated, &job["spec"]["trainer"], &runtime["mlPolicy"]));
         }
         let job_set =
             json!({"spec": {"replicatedJobs": jobs}, "status": {"replicatedJobsStatus": job["status"]["jobsStatus"]}});
         let inside = FieldPath::of(&["spec", "runtimeRef", "template"]);
         let sets = inner_pod_sets(&JOB_SET, &job_set)
             .map_err(|problem| Problem::new("spec.runtimeRef", format_args!("in this runtime, {problem}")))?;
-        Ok(sets.into_iter().map(|set| FoundPodSet { path: inside.join(&set.path), ..set }).collect())
+        let complete = |(set, declared_template): (FoundPodSet, _)| FoundPodSet {
+            path: inside.join(&set.path),
+            declared_template,
+            ..set
+        };
+        Ok(sets.into_iter().zip(declared).map(complete).collect())
     }
 
     fn clear(&self, job: &mut Value) -> bool {
@@ -95,7 +101,8 @@ fn overlay(replicated: &mut Value, change: &Value) {
     field_path::merge(template, &additions(&placement));
 }
 
-fn resize(replicated: &mut Value, trainer: &Value, policy: &Value) {
+/// If that changes resources, returns the pod template with the TrainJob's alone, as Trainer had it before 2.3.
+fn resize(replicated: &mut Value, trainer: &Value, policy: &Value) -> Option<Value> {
     let is_trainer = replicated["template"]["metadata"]["labels"][STEP_LABEL] == "trainer";
     let is_node = replicated["name"] == NODE;
     let is_mpi = policy["mpi"].is_object();
@@ -112,9 +119,12 @@ fn resize(replicated: &mut Value, trainer: &Value, policy: &Value) {
     }
     let resources = &trainer["resourcesPerNode"];
     let is_set = ["requests", "limits"].iter().any(|part| resources[part].is_object());
-    let containers = FieldPath::of(&["template", "spec", "template", "spec", "containers"]);
-    let position = items(containers.get(replicated).unwrap_or_default()).iter().position(|found| found["name"] == NODE);
-    if let Some(position) = position.filter(|_| is_set && (is_trainer || (is_node && launcher_trains))) {
-        containers.index(position).field("resources").set(replicated, resources.clone());
-    }
+    let template = FieldPath::of(&["template", "spec", "template"]).make(replicated);
+    let position = items(&template["spec"]["containers"]).iter().position(|found| found["name"] == NODE);
+    let position = position.filter(|_| is_set && (is_trainer || (is_node && launcher_trains)))?;
+    let of_node = FieldPath::of(&["spec", "containers"]).index(position).field("resources");
+    let mut replaced = template.clone();
+    of_node.set(&mut replaced, resources.clone());
+    field_path::merge(of_node.make(template), resources);
+    Some(replaced)
 }

@@ -237,6 +237,31 @@ fn readiness_is_reported_once_reached_lost_and_regained() {
 }
 
 #[test]
+fn readiness_awaits_no_pod_that_will_never_come() {
+    let ending = |kind| json!({"conditions": [{"type": kind, "status": "True"}]});
+    for (completions, status, expected) in [
+        (Some(3), json!({"ready": 2, "failedIndexes": "1"}), true),
+        (Some(3), json!({"ready": 1, "failedIndexes": "1"}), false),
+        (Some(3), json!({"ready": 1, "succeeded": 1, "failedIndexes": "1"}), true),
+        // Another index takes the place of the one that failed.
+        (Some(9), json!({"ready": 2, "failedIndexes": "1"}), false),
+        (Some(9), json!({"ready": 3, "failedIndexes": "1"}), true),
+        (Some(3), json!({"ready": 1, "active": 1, "succeeded": 1}), false),
+        (None, json!({"ready": 1, "active": 1, "succeeded": 1}), true),
+        (None, json!({"ready": 0, "active": 1, "succeeded": 1}), false),
+        (None, json!({"ready": 2, "active": 2}), false),
+        (Some(3), ending("SuccessCriteriaMet"), true),
+        (Some(3), ending("FailureTarget"), true),
+        (Some(3), ending("Suspended"), false),
+    ] {
+        let mut fixture = JobsFixture::running(json!({"spec": {"parallelism": 3, "completions": completions}}), 3);
+        fixture.edit_job(json!({"status": status}));
+        fixture.settle();
+        assert_eq!(fixture.condition("PodsReady") == "True Started", expected, "{completions:?} {status}");
+    }
+}
+
+#[test]
 fn edits_of_a_waiting_job_reach_its_workload() {
     let label = |key: &str, value| json!({"metadata": {"labels": {format!("kueue.x-k8s.io/{key}"): value}}});
     let selector = json!({"spec": {"template": {"spec": {"nodeSelector": {"zone": "a"}}}}});

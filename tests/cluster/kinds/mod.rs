@@ -7,5 +7,6 @@ mod fixture;
 mod groups;
 mod guide;
 mod operators;
+mod readiness;
 mod serving;
 mod topology;

@@ -133,9 +133,11 @@ impl<'a> PodGroup<'a> {
             set.still_needed = (finished > 0).then(|| (set.count - finished).max(0));
         }
         let ready = self.running().filter(|pod| pod.job.pods_ready).count();
-        self.job.pods_ready = ready + done.len() >= total as usize;
-        let given_up = self.pods.iter().any(|pod| pod.not_retriable && !pod.job.suspended)
-            && self.pods.iter().all(|pod| !pod.is_active() && !pod.occupies(now));
+        let is_last_try = self.pods.iter().any(|pod| pod.not_retriable && !pod.job.suspended);
+        // Such a group gets no replacements, so only the pods that it still has are awaited.
+        let left = self.pods.iter().filter(|pod| pod.is_active()).count();
+        self.job.pods_ready = ready + done.len() >= total as usize || (is_last_try && ready > 0 && ready == left);
+        let given_up = is_last_try && self.pods.iter().all(|pod| !pod.is_active() && !pod.occupies(now));
         self.job.outcome = (!serving && (done.len() >= total as usize || given_up)).then(|| JobOutcome {
             succeeded: true,
             message: format!("{} of {total} pods succeeded", done.len()).into(),

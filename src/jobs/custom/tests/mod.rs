@@ -1,3 +1,5 @@
+mod operators;
+
 use serde_json::{Value, json};
 
 use super::expression::{Activation, CelExpression};
@@ -76,7 +78,7 @@ fn no_expression_outruns_the_cost_limit() {
 
 #[test]
 fn a_job_kind_is_refused_with_the_field_at_fault() {
-    let example = include_str!("../../../examples/job-kind/job-kind.yaml");
+    let example = include_str!("../../../../examples/job-kind/job-kind.yaml");
     let set = |fields| json!({"podSets": [with(json!({"template": "spec.t"}), fields)]});
     for (spec, expected) in [
         (json!({"ready": null}), ""),
@@ -132,7 +134,7 @@ fn pod_sets(known: &'static Framework, job: &Value, referenced: Option<&Value>) 
     job.pod_sets.iter().zip(templates).map(|(set, template)| (set.name.to_string(), set.count, template)).collect()
 }
 
-/// Starts the job with a scheduling gate and a node selector, and checks that a stop brings back the same pod sets.
+/// Starts the job with a scheduling gate, a toleration and a selector, and checks that a stop brings back its pod sets.
 fn started(known: &'static Framework, job: &Value, referenced: Option<&Value>) -> Value {
     let integration = Integration::built_in(known);
     let IntegrationType::Custom(custom) = &integration.integration_type else { panic!() };
@@ -141,6 +143,7 @@ fn started(known: &'static Framework, job: &Value, referenced: Option<&Value>) -
     let mut running = queued.clone();
     for PodSetTarget { info, .. } in &mut running {
         info.scheduling_gates.push("gate".into());
+        info.tolerations.push(r#"{"key":"flavor"}"#.into());
         info.annotations = [("kueue.x-k8s.io/workload", "w")].into_iter().collect();
         let selector = info.node_selector.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         info.node_selector = selector.chain([("pool", "a")]).collect();
@@ -167,8 +170,9 @@ fn spark_roles_become_pod_templates() {
     );
     let sets = pod_sets(&framework::SPARK_APPLICATION, &job, None);
     let resources = |index: usize| sets[index].2["spec"]["containers"][0]["resources"].clone();
-    assert_eq!(resources(0), json!({"requests": {"cpu": 2, "memory": "512Mi"}}));
-    assert_eq!(resources(1), json!({"requests": {"cpu": "500m", "memory": "2Gi"}, "limits": {"example.com/gpu": "1"}}));
+    assert_eq!(resources(0), json!({"requests": {"cpu": "2", "memory": "896Mi"}, "limits": {"memory": "896Mi"}}));
+    let limits = json!({"example.com/gpu": "1", "memory": "2432Mi"});
+    assert_eq!(resources(1), json!({"requests": {"cpu": "500m", "memory": "2432Mi"}, "limits": limits}));
     assert_eq!((sets[0].2["spec"]["containers"][1]["name"].as_str(), sets[1].1), (Some("logs"), 3));
     let spec = started(&framework::SPARK_APPLICATION, &job, None)["spec"].take();
     assert_eq!(
