@@ -85,6 +85,8 @@ pub struct GenericJob {
     pub error: Option<Box<Problem>>,
     /// For a kind that has several Workloads.
     pub replicas: Option<Replicas>,
+    /// For a kind whose operator passes a change on to a child only by making a new one.
+    pub recreated_children: Option<Box<RecreatedChildren>>,
     /// May be empty once the job has an outcome.
     pub pod_sets: Box<[JobPodSet]>,
     /// The controller keeps the source only until the Workload is written.
@@ -97,6 +99,12 @@ pub enum Replicas {
     Ordinals { first: i32 },
     /// This many copies of the pod sets.
     Groups(i32),
+}
+
+#[derive(Clone, Debug)]
+pub struct RecreatedChildren {
+    /// The name of the child that another is about to take over from.
+    pub superseded: Option<Name>,
 }
 
 #[derive(Clone, Debug)]

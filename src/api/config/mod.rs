@@ -157,6 +157,7 @@ impl Integrations {
         listed(name)
             || (name == framework::JOB.name && self.frameworks.is_empty())
             || (name == framework::POD.name && needs_pods())
+            || (name == framework::RAY_CLUSTER.name && listed(framework::RAY_SERVICE.name))
     }
 
     /// `key` is as [`super::meta::kind_key`] gives it.

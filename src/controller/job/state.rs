@@ -106,7 +106,14 @@ impl JobControllerState {
             self.cache.ancestors.remove(&job.id.uid);
         }
         let deleting = job.deleting;
+        // Children are filed under their topmost ancestor.
+        let above_children = job.recreated_children.as_ref().map(|_| {
+            ReconcileKey::Job(self.cache.queued_ancestor(&job).map_or(&key, |(ancestor, _)| ancestor).clone())
+        });
         if is_relevant && self.cache.put_job(key.clone(), job, source) {
+            for child in above_children.and_then(|top| self.dependents.remove(&top)).unwrap_or_default() {
+                self.queue.add(ReconcileKey::Job(child));
+            }
             if deleting {
                 self.enqueue_workloads_of(&key);
             }

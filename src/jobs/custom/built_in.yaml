@@ -171,8 +171,11 @@
   podSets:
     - {name: head, template: spec.rayClusterConfig.headGroupSpec.template, addedContainers: *collector}
     - {<<: *workers, forEach: spec.rayClusterConfig.workerGroupSpecs}
-  active: &serving self.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')
-  ready: *serving
+  # Once its cluster is gone, the operator names the next one, and then writes no status until that has a head.
+  active: >-
+    self.status.activeServiceStatus.rayClusterName != ''
+    && self.status.?pendingServiceStatus.?rayClusterName.orValue('') == ''
+  ready: self.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')
   refuse:
     - *multikueue
     - <<: *autoscaling

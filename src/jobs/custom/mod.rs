@@ -3,6 +3,7 @@
 mod app_wrapper;
 mod expression;
 mod pod_sets;
+mod ray_service;
 mod spark;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,7 @@ use self::expression::{Activation, CelExpression};
 use self::pod_sets::{CompiledPodSetRule, PodSetSource};
 pub use self::pod_sets::{FoundPodSet, Reference};
 use super::field_path::{self, FieldPath};
-use super::{GenericJob, JobEdit, JobOutcome, JobSource, metadata_of};
+use super::{GenericJob, JobEdit, JobOutcome, JobSource, RecreatedChildren, metadata_of};
 use crate::api::job_kind::{JobKindSpec, PodSetRule};
 use crate::api::kueue::{Framework, annotation, framework};
 use crate::api::validate::{Problem, Problems};
@@ -31,6 +32,7 @@ pub struct CustomKind {
     running_value: Value,
     resume_separately: bool,
     pod_sets: Box<dyn PodSetSource>,
+    recreated_children: Option<fn(&Value) -> RecreatedChildren>,
     active: Option<CelExpression>,
     ready: Option<CelExpression>,
     succeeded: Option<CelExpression>,
@@ -109,6 +111,7 @@ impl CustomKind {
             running_value: suspend.running_value.as_ref().map_or(json!(false), |value| json!(value)),
             resume_separately: suspend.resume_separately,
             pod_sets: Box::new(compiler.pod_sets(&spec.pod_sets)),
+            recreated_children: None,
             active: compiler.condition("spec.active", &spec.active),
             ready: compiler.condition("spec.ready", &spec.ready),
             succeeded: compiler.condition("spec.succeeded", &spec.succeeded),
@@ -129,7 +132,8 @@ impl CustomKind {
             _ if *known == framework::TRAIN_JOB => Box::new(train_job::TrainJobPodSets),
             _ => described.pod_sets,
         };
-        Self { pod_sets, ..described }
+        let recreated_children = (*known == framework::RAY_SERVICE).then_some(ray_service::clusters as _);
+        Self { pod_sets, recreated_children, ..described }
     }
 
     pub fn reference(&self, job: &Value) -> Option<Reference> {
@@ -145,6 +149,7 @@ impl CustomKind {
             suspended: self.suspend.get(object) == Some(&self.suspended_value),
             resume_separately: self.resume_separately,
             has_reference: self.reference(object).is_some(),
+            recreated_children: self.recreated_children.map(|read| Box::new(read(object))),
             ..GenericJob::from_metadata(&metadata_of(object))
         };
         job.error = self.read_into(&mut job, object, referenced).err().map(Box::new);

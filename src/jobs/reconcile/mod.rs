@@ -5,6 +5,7 @@ mod job;
 mod lister;
 mod pods;
 mod reconciler;
+mod recreated_child;
 mod status;
 
 use jiff::Timestamp;

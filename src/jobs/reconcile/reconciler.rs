@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::recreated_child::reconcile_recreated_child;
 use super::{
     Ancestor, Definitions, JobAction, JobKey, JobLister, OwnerState, POD_GROUP, QueueMembership, ReconcileContext,
     ReconcileResult, reconcile_job, reconcile_parent, reconcile_pods, reconcile_workload, release_pods,
 };
 use crate::api::config::Config;
 use crate::api::kueue::framework;
+use crate::api::meta::kind_key_of;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::workload::{JobWorkload, WorkloadOwner};
 use crate::jobs::{GenericJob, Integration, IntegrationRegistry, IntegrationType, manages_namespace};
@@ -96,6 +98,11 @@ impl<L: JobLister> Reconciler<'_, L> {
             return Err(JobAction::Reread);
         }
         let membership = self.queue_membership(&key.kind, job)?;
+        if matches!(membership, QueueMembership::Child { .. })
+            && let Some(result) = self.parent(key, job).and_then(|parent| reconcile_recreated_child(job, parent))
+        {
+            return Ok(result);
+        }
         let owned: Vec<_> =
             self.lister.workloads_of(key).filter(|workload| workload.is_owned_by(&job.id.uid)).collect();
         let mut result = match job.replicas {
@@ -130,6 +137,12 @@ impl<L: JobLister> Reconciler<'_, L> {
             owned.max_by_key(|workload| workload.state.is_admitted()).or_else(|| self.prebuilt(key, first))
         };
         Ok(reconcile_pods(&queued, workload, context))
+    }
+
+    fn parent(&self, key: &JobKey, job: &GenericJob) -> Option<&GenericJob> {
+        let owner = job.parent.as_ref()?;
+        let kind = kind_key_of(&owner.api_version, &owner.kind);
+        self.lister.job(&JobKey { kind, object: key.sibling(Name::new(&owner.name)) })
     }
 
     fn prebuilt(&self, key: &JobKey, job: &GenericJob) -> Option<&JobWorkload> {

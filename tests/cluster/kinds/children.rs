@@ -54,6 +54,49 @@ fn a_wrapped_deployment_runs_on_its_wrappers_quota() -> Result<()> {
     one_too_many(&tenant, 2)
 }
 
+/// KubeRay never changes a cluster's `suspend`, and makes a cluster again if it is gone.
+#[test]
+fn a_ray_services_cluster_is_deleted_to_start_upgrade_or_stop_it() -> Result<()> {
+    let tenant = FIXTURE.tenant("ray-upgrade", 0)?;
+    let service = tenant.create(&sample("RayService"))?;
+    let make_cluster = |name: &str| {
+        let spec = tenant.cluster.get(&tenant.url(&service))?["spec"]["rayClusterConfig"].take();
+        tenant
+            .create(&owned_by(with(sample("RayCluster"), json!({"metadata": {"name": name}, "spec": spec})), &service))
+    };
+    let exists = |cluster: &Value| anyhow::Ok(tenant.cluster.find(&tenant.url(cluster))?.is_some());
+    let goes = |cluster: &Value, why: &str| {
+        tenant.cluster.wait_until("the cluster to go", || Ok(!exists(cluster)?))?;
+        assert!(tenant.event(name_of(cluster), "Deleted")?.contains(why));
+        anyhow::Ok(())
+    };
+    let set_clusters = |active: &str, pending: &str| {
+        let [active, pending] = [active, pending].map(|name| json!({"rayClusterName": name}));
+        tenant.set_status(&service, &json!({"activeServiceStatus": active, "pendingServiceStatus": pending}))
+    };
+
+    let suspended = make_cluster("suspended")?;
+    tenant.waiting("sample")?;
+    assert!(exists(&suspended)?);
+    tenant.set_quota(1)?;
+    goes(&suspended, "was started")?;
+
+    let old = make_cluster("old")?;
+    set_clusters("old", "")?;
+    let new = make_cluster("new")?;
+    assert!(exists(&old)?);
+    set_clusters("old", "new")?;
+    goes(&old, "is upgraded")?;
+    set_clusters("new", "")?;
+    assert!(exists(&new)?);
+
+    tenant.set_active("sample", false)?;
+    goes(&new, "was stopped")?;
+    tenant.uses("300m")?;
+    set_clusters("new", "next")?;
+    tenant.uses("0")
+}
+
 #[test]
 fn what_a_kind_cannot_have_in_a_queue_is_refused_by_name() -> Result<()> {
     let tenant = FIXTURE.tenant("unfit", 1)?;

@@ -56,7 +56,7 @@ RayJob:
 RayService:
   spec: {rayClusterConfig: *ray}
   podSets: head=1 small=2
-  running: {conditions: [{type: Ready, status: "True"}]}
+  running: {activeServiceStatus: {rayClusterName: a}, conditions: [{type: Ready, status: "True"}]}
 
 AppWrapper:
   spec:
