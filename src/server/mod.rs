@@ -2,6 +2,7 @@
 
 pub mod admission_review;
 pub(crate) mod binding_webhook;
+mod blocking;
 pub mod body;
 pub(crate) mod call_timeout;
 pub(crate) mod certs;

@@ -7,12 +7,14 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::map_request_with_state;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use super::blocking::BlockingQueue;
 use super::forward::Forwarder;
 use super::https::{ShownCertificate, TrustedClient};
 use crate::api::install_names::{VISIBILITY_GROUP, VISIBILITY_VERSIONS};
@@ -43,12 +45,12 @@ pub fn routes(pending: PendingWorkloads, forwarder: &Forwarder, client: kube::Cl
     let (mut lists, mut discovery) = (Router::new(), Router::new());
     for version in VISIBILITY_VERSIONS {
         let root = format!("/apis/{VISIBILITY_GROUP}/{version}");
-        let cluster = async move |State(pending), Path(name): Path<String>, page| {
-            list(&pending, version, QueueRef::Cluster(name.into()), page)
+        let cluster = async move |State(state), Path(name): Path<String>, page| {
+            respond(state, version, QueueRef::Cluster(name.into()), page).await
         };
-        let local = async move |State(pending), Path((namespace, name)): Path<(String, String)>, page| {
+        let local = async move |State(state), Path((namespace, name)): Path<(String, String)>, page| {
             let key = NamespacedName { namespace: namespace.into(), name: name.into() };
-            list(&pending, version, QueueRef::Local(key), page)
+            respond(state, version, QueueRef::Local(key), page).await
         };
         lists = lists
             .route(&format!("{root}/clusterqueues/{{name}}/pendingworkloads"), get(cluster))
@@ -57,7 +59,7 @@ pub fn routes(pending: PendingWorkloads, forwarder: &Forwarder, client: kube::Cl
     }
     let proxy = Arc::new(FrontProxy { client: ApiClient::retrying(client), cached: Mutex::default() });
     forwarder
-        .wrap(lists.with_state(pending))
+        .wrap(lists.with_state((pending, BlockingQueue::default())))
         .route_layer(map_request_with_state(proxy, require_api_server))
         .merge(discovery)
 }
@@ -78,6 +80,16 @@ fn resources(version: &str) -> Value {
     };
     let resources = [both("clusterqueues", "ClusterQueue", false), both("localqueues", "LocalQueue", true)].concat();
     json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": format!("{VISIBILITY_GROUP}/{version}"), "resources": resources})
+}
+
+async fn respond(
+    (pending, lists): (PendingWorkloads, BlockingQueue),
+    version: &'static str,
+    queue: QueueRef,
+    page: Result<Query<PageOptions>, QueryRejection>,
+) -> Result<Response, StatusError> {
+    let response = lists.run(move || list(&pending, version, queue, page).into_response()).await;
+    response.map_err(|_| failure(StatusCode::INTERNAL_SERVER_ERROR, "berth has failed; try again".into()))
 }
 
 fn list(

@@ -9,6 +9,7 @@ mod helm_release;
 mod invariants;
 mod migration;
 mod replicas;
+mod standby;
 
 use crate::harness::Result;
 

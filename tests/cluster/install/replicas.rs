@@ -7,18 +7,18 @@ use super::fixture::{assert_fails, is_true, tenant_manifests};
 use crate::harness::{self, *};
 use berth::pki::cert_dir::CertDir;
 
-const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth";
-const QUICK: &str = "leaderElection: {leaseDuration: 5s, renewDeadline: 4s, retryPeriod: 500ms}";
+pub const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/berth-system/leases/berth";
+pub const QUICK: &str = "leaderElection: {leaseDuration: 5s, renewDeadline: 4s, retryPeriod: 500ms}";
 
-/// Two replicas. The second is not started. The webhooks lead to the first.
-fn pair(cluster: &Cluster) -> Result<(Berth, Berth)> {
-    let (first, mut second) = (cluster.start_berth(QUICK)?, cluster.prepare_berth(QUICK)?);
+/// Another replica, which is not started. The webhooks lead to the first.
+pub fn second_replica(cluster: &Cluster, first: &Berth) -> Result<Berth> {
+    let mut second = cluster.prepare_berth(QUICK)?;
     for file in std::fs::read_dir(&first.cert_dir)? {
         let file = file?;
         std::fs::copy(file.path(), second.cert_dir.join(file.file_name()))?;
     }
     second.api = connect(&second)?;
-    Ok((first, second))
+    Ok(second)
 }
 
 fn connect(berth: &Berth) -> Result<Api> {
@@ -37,7 +37,8 @@ fn leads(berth: &Berth) -> Result<bool> {
 #[test]
 fn a_handover_fails_no_request_and_a_deleted_lease_is_waited_out() -> Result<()> {
     let cluster = harness::control_plane()?;
-    let (first, second) = pair(&cluster)?;
+    let first = cluster.start_berth(QUICK)?;
+    let second = second_replica(&cluster, &first)?;
     second.start()?;
     assert!(leads(&first)? && !leads(&second)?);
     let stopped = AtomicBool::new(false);
