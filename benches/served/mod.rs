@@ -16,6 +16,7 @@ use tokio::runtime::Runtime;
 
 pub struct Served {
     pub api: Api,
+    pub address: std::net::SocketAddr,
     pub process: Arc<Process>,
     /// The path under which the binding webhook answers.
     pub binding_path: String,
@@ -45,6 +46,14 @@ impl Served {
         process.spawn(serve)?;
         workspace.wait_until("berth to be ready", || Ok(api.text("/readyz").is_ok()))?;
         let binding_path = format!("/gate/{}", std::fs::read_to_string(file("gate.token"))?.trim());
-        Ok(Self { api, process, binding_path, ready_after: began.elapsed(), workspace, _runtime: runtime })
+        Ok(Self {
+            api,
+            address: port.address,
+            process,
+            binding_path,
+            ready_after: began.elapsed(),
+            workspace,
+            _runtime: runtime,
+        })
     }
 }

@@ -88,7 +88,7 @@ impl AdmissionRequest {
     }
 
     pub fn deny(&self, message: impl Into<String>) -> AdmissionResponse {
-        AdmissionResponse { denial: Some(message.into()), ..self.allow() }
+        AdmissionResponse { denial: Some(body::shortened(message.into())), ..self.allow() }
     }
 }
 

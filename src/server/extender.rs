@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -14,7 +15,8 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::body::{self, BodyError, JsonBody, LIST_LIMIT};
+use super::body::json_shape::JsonShape;
+use super::body::{self, BodyError, Items, JsonBody, RawBody, bad_request};
 use super::https::TrustedClient;
 use crate::api::meta::{ObjectId, null_as_default};
 use crate::api::node::NodeView;
@@ -23,6 +25,9 @@ use crate::api::{Name, Uid};
 use crate::controller::placement::PlacementController;
 use crate::model::pod_info::PodInfo;
 use crate::placement::{CandidateNode, NodeObject};
+
+/// A body that is estimated at less is charged as a whole, which spares the usual call a second pass.
+const CHEAP_TO_PARSE: usize = 8 << 20;
 
 pub fn routes(placement: PlacementController) -> Router {
     Router::new()
@@ -43,26 +48,34 @@ async fn require_certificate(request: Request) -> Result<Request, (StatusCode, &
 /// Names if the extender is `nodeCacheCapable`, and whole Nodes if not.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct ExtenderArgs {
+struct ExtenderArgs<'a> {
     #[serde(alias = "pod")]
     pod: PodView,
-    #[serde(alias = "nodes")]
-    nodes: Option<NodeList>,
+    #[serde(borrow, alias = "nodes")]
+    nodes: Option<NodeList<'a>>,
     #[serde(alias = "nodenames", alias = "nodeNames")]
     node_names: Option<Vec<Name>>,
 }
 
+#[derive(Deserialize)]
+struct OnlyNodes<'a> {
+    #[serde(borrow, rename = "Nodes", alias = "nodes")]
+    nodes: Option<NodeList<'a>>,
+}
+
 /// Raw, so that they go back exactly as they came.
-#[derive(Deserialize, Serialize)]
-struct NodeList {
-    #[serde(default, deserialize_with = "null_as_default")]
-    items: Vec<Box<RawValue>>,
+#[derive(Deserialize)]
+struct NodeList<'a> {
+    #[serde(borrow)]
+    items: Option<&'a RawValue>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct ExtenderFilterResult<'a> {
-    nodes: Option<NodeList>,
+    /// Null. Whole Nodes are spliced into the text instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nodes: Option<()>,
     node_names: Option<Vec<&'a str>>,
     /// Unresolvable, since the scheduler's preemption is blind to what berth filters on.
     #[serde(serialize_with = "as_messages")]
@@ -86,33 +99,60 @@ struct HostPriority<'a> {
     score: u8,
 }
 
-impl ExtenderArgs {
-    fn candidates(&mut self) -> Result<Vec<CandidateNode>, BodyError> {
-        if let Some(names) = self.node_names.take() {
-            self.nodes = None;
-            return Ok(names.into_iter().map(|name| CandidateNode { name, object: None }).collect());
+/// A call to filter or to score.
+struct ExtenderCall {
+    pod: PodInfo,
+    candidates: Vec<CandidateNode>,
+    /// The text of each candidate, if they came as whole Nodes.
+    nodes: Option<Items>,
+}
+
+impl ExtenderCall {
+    async fn read(body: RawBody) -> Result<Self, BodyError> {
+        let mut size = body.shape.parsed_size();
+        if size > CHEAP_TO_PARSE
+            && let Some(NodeList { items: Some(items) }) = body.parse::<OnlyNodes>()?.nodes
+        {
+            size = size.saturating_sub(JsonShape::of(items.get().as_bytes()).parsed_size());
         }
-        let mut candidates = Vec::new();
-        for (index, json) in self.nodes.iter().flat_map(|list| &list.items).enumerate() {
-            let unreadable = |error| (StatusCode::BAD_REQUEST, format!("cannot read Nodes.items[{index}]: {error}"));
-            let node: NodeView = body::parse(json.get()).map_err(unreadable)?;
+        body.charge.add(size).await?;
+        let args: ExtenderArgs = body.parse()?;
+        let pod = PodInfo::of(&args.pod);
+        if let Some(names) = args.node_names {
+            let candidates = names.into_iter().map(|name| CandidateNode { name, object: None }).collect();
+            return Ok(Self { pod, candidates, nodes: None });
+        }
+        let listed = |list: NodeList| list.items.map_or(Ok(Items::default()), |items| body.items(items, "Nodes.items"));
+        let nodes = args.nodes.map(listed).transpose()?;
+        let (mut candidates, mut kept) = (Vec::new(), body.charge.held());
+        for (index, json) in nodes.clone().unwrap_or_default().enumerate() {
+            body.charge.grow_to(kept.saturating_add(JsonShape::of(&json).parsed_size())).await?;
+            let unreadable = |error| bad_request(format!("cannot read Nodes.items[{index}]: {error}"));
+            let node: NodeView = body::parse(&String::from_utf8_lossy(&json)).map_err(unreadable)?;
+            kept += kept_size(&node);
             let object = NodeObject::of(&node).ok().map(Box::new);
             candidates.push(CandidateNode { name: ObjectId::of(&node.metadata).name, object });
         }
-        Ok(candidates)
+        Ok(Self { pod, candidates, nodes })
     }
+}
+
+/// About what a candidate keeps of its Node, with its part of the response.
+fn kept_size(node: &NodeView) -> usize {
+    let labels = node.metadata.labels.iter().flatten().map(|(key, value)| key.len() + value.len());
+    let taints = node.spec.taints.iter().map(|taint| taint.key.len() + taint.value.as_ref().map_or(0, String::len));
+    let resources = node.status.allocatable.keys().map(|name| name.len());
+    let name = node.metadata.name.as_ref().map_or(0, String::len);
+    1024 + 3 * name + labels.chain(taints).chain(resources).map(|bytes| 64 + bytes).sum::<usize>()
 }
 
 fn unavailable(why: &str) -> BodyError {
     (StatusCode::SERVICE_UNAVAILABLE, why.to_owned())
 }
 
-async fn filter(
-    State(placement): State<PlacementController>,
-    JsonBody(mut args): JsonBody<ExtenderArgs, LIST_LIMIT>,
-) -> Result<Response, BodyError> {
-    let candidates = args.candidates()?;
-    let refusals = placement.filter(PodInfo::of(&args.pod), &candidates).await.map_err(unavailable)?;
+async fn filter(State(placement): State<PlacementController>, body: RawBody) -> Result<Response, BodyError> {
+    let ExtenderCall { pod, candidates, nodes } = ExtenderCall::read(body).await?;
+    let refusals = placement.filter(pod, &candidates).await.map_err(unavailable)?;
     let (mut passed, mut failed) = (Vec::new(), Vec::new());
     for (candidate, refusal) in candidates.iter().zip(&refusals) {
         match refusal {
@@ -120,20 +160,23 @@ async fn filter(
             Some(refusal) => failed.push((candidate.name.as_str(), refusal.summary)),
         }
     }
-    let nodes = args.nodes.map(|list| {
-        let kept = list.items.into_iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
-        NodeList { items: kept.map(|(node, _)| node).collect() }
-    });
-    let node_names = nodes.is_none().then_some(passed);
-    Ok(Json(ExtenderFilterResult { nodes, node_names, failed_and_unresolvable_nodes: failed }).into_response())
+    let Some(nodes) = nodes else {
+        let result =
+            ExtenderFilterResult { nodes: Some(()), node_names: Some(passed), failed_and_unresolvable_nodes: failed };
+        return Ok(Json(result).into_response());
+    };
+    // The Nodes go out as slices of the request, so that they are never in memory twice.
+    let rest = ExtenderFilterResult { nodes: None, node_names: None, failed_and_unresolvable_nodes: failed };
+    let rest = serde_json::to_string(&rest).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let kept = nodes.zip(refusals).filter(|(_, refusal)| refusal.is_none()).enumerate();
+    let kept = kept.flat_map(|(index, (node, _))| (index > 0).then(|| Bytes::from(",")).into_iter().chain([node]));
+    let (opening, closing) = (r#"{"Nodes":{"items":["#.into(), format!("]}},{}", &rest[1..]).into());
+    Ok(body::streamed(futures::stream::iter(std::iter::once(opening).chain(kept).chain([closing]))))
 }
 
-async fn prioritize(
-    State(placement): State<PlacementController>,
-    JsonBody(mut args): JsonBody<ExtenderArgs, LIST_LIMIT>,
-) -> Result<Response, BodyError> {
-    let candidates = args.candidates()?;
-    let scores = placement.prioritize(PodInfo::of(&args.pod), &candidates).map_err(unavailable)?;
+async fn prioritize(State(placement): State<PlacementController>, body: RawBody) -> Result<Response, BodyError> {
+    let ExtenderCall { pod, candidates, .. } = ExtenderCall::read(body).await?;
+    let scores = placement.prioritize(pod, &candidates).map_err(unavailable)?;
     // A node that is left out counts as 0, and costs the scheduler nothing to read.
     let scored = candidates.iter().zip(scores).filter(|(_, score)| *score > 0);
     let priorities: Vec<_> = scored.map(|(node, score)| HostPriority { host: &node.name, score }).collect();
@@ -168,7 +211,7 @@ struct MetaPod {
 
 async fn preempt(
     State(placement): State<PlacementController>,
-    JsonBody(args): JsonBody<ExtenderPreemptionArgs, LIST_LIMIT>,
+    JsonBody(args): JsonBody<ExtenderPreemptionArgs>,
 ) -> Result<Response, BodyError> {
     let whole = args.node_name_to_victims.into_iter().map(|(node, Victims { pods, violations })| {
         ((node, pods.iter().flatten().map(|pod| ObjectId::of(&pod.metadata).uid).collect()), violations)

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use futures::{FutureExt, TryFutureExt};
+use axum::body::Body;
+use futures::FutureExt;
 use hyper::StatusCode;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -19,15 +20,22 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
+use super::body::intake;
+use super::body::memory_budget::{MemoryBudget, Phase};
 use super::certs::CertStore;
 use crate::pki::keys::Certificate;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a refusal to reach the client before its connection is closed.
 const REFUSAL_GRACE: Duration = Duration::from_secs(1);
+const NO_MEMORY: &str = "no memory is free for requests";
 const STREAMS_PER_CONNECTION: u32 = 250;
+/// What a connection is charged for the buffers of TLS and HTTP, each of which is limited to `BUFFER_BYTES`.
+const CONNECTION_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 32 << 10;
+/// How much an HTTP/2 client may send ahead of what has been read and charged.
+const STREAM_WINDOW: u32 = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub struct ConnectionLimits {
@@ -42,7 +50,7 @@ impl ConnectionLimits {
     /// An API server has at most 600 requests under way by default, and Go's clients drop an idle connection after
     /// 90 s, so they never race with the idle timeout.
     pub const DEFAULT: Self = Self {
-        connections: 4096,
+        connections: 2048,
         per_address: 1024,
         handshake: Duration::from_secs(10),
         idle: Duration::from_secs(120),
@@ -63,6 +71,7 @@ pub struct Server {
     routes: Router,
     limits: ConnectionLimits,
     open: Mutex<OpenConnections>,
+    budget: Arc<MemoryBudget>,
 }
 
 #[derive(Default)]
@@ -76,7 +85,14 @@ struct ConnectionGuard(Arc<Server>, IpAddr);
 
 impl Server {
     pub fn new(certs: CertStore, routes: Router, limits: ConnectionLimits) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { tls: certs.acceptor()?, certs, routes, limits, open: Mutex::default() }))
+        Ok(Arc::new(Self {
+            tls: certs.acceptor()?,
+            certs,
+            routes,
+            limits,
+            open: Mutex::default(),
+            budget: Arc::default(),
+        }))
     }
 
     /// Serves until `stop`, then lets the requests under way finish.
@@ -122,14 +138,17 @@ impl Server {
 
     async fn serve_connection(&self, stream: TcpStream, watcher: Watcher) -> Result<(), axum::BoxError> {
         stream.set_nodelay(true)?;
-        let stream = timeout(self.limits.handshake, self.tls.accept(stream)).await??;
+        let (budget, evicted) = (self.budget.clone(), CancellationToken::new());
+        let _buffers = budget.open(CONNECTION_BYTES, Phase::Connected, false, evicted.clone()).ok_or(NO_MEMORY)?;
+        let handshake = self.tls.accept_with(stream, |session| session.set_buffer_limit(Some(BUFFER_BYTES)));
+        let stream = timeout(self.limits.handshake, handshake).await??;
         let shown = stream.get_ref().1.peer_certificates().map(|chain| ShownCertificate(chain.into()));
         let (certs, routes) = (self.certs.clone(), self.routes.clone());
         let trusted = AtomicBool::new(false);
         let active = Arc::new(Notify::new());
         let activity = active.clone();
         let refused = CancellationToken::new();
-        let refusal = refused.clone();
+        let (refusal, eviction) = (refused.clone(), evicted.clone());
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             activity.notify_one();
             if let Some(shown) = &shown {
@@ -140,18 +159,29 @@ impl Server {
                 }
                 request.extensions_mut().insert(shown.clone());
             }
-            let refusal = (shown.is_some() && !trusted.load(Ordering::Relaxed)).then(|| refusal.clone());
-            routes.clone().oneshot(request).inspect_ok(move |response| {
+            let is_trusted = trusted.load(Ordering::Relaxed);
+            let refusal = (shown.is_some() && !is_trusted).then(|| refusal.clone());
+            let (routes, (head, body)) = (routes.clone(), request.into_parts());
+            let charge = budget.open(intake::head_size(&head), Phase::Transferring, is_trusted, eviction.clone());
+            async move {
+                let response = intake::respond(routes, head, Body::new(body), charge.ok_or(NO_MEMORY)?).await;
                 if let (Some(refusal), StatusCode::FORBIDDEN) = (refusal, response.status()) {
                     refusal.cancel();
                 }
-            })
+                Ok::<_, &str>(response)
+            }
         });
         let mut http = Builder::new(TokioExecutor::new());
-        http.http2().max_concurrent_streams(STREAMS_PER_CONNECTION);
+        http.http1().max_buf_size(BUFFER_BYTES);
+        http.http2()
+            .max_concurrent_streams(STREAMS_PER_CONNECTION)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(2 * STREAM_WINDOW)
+            .max_send_buf_size(2 * BUFFER_BYTES);
         tokio::select! {
             outcome = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => outcome,
             () = async { while timeout(self.limits.idle, active.notified()).await.is_ok() {} } => Ok(()),
+            () = evicted.cancelled() => Err(NO_MEMORY.into()),
             // A client shows a renewed certificate only on a new connection, and its retries would keep this one open.
             () = refused.cancelled().then(|()| sleep(REFUSAL_GRACE)) => Ok(()),
         }
@@ -170,67 +200,4 @@ impl Drop for ConnectionGuard {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::net::SocketAddr;
-
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::net::TcpSocket;
-    use tokio_rustls::TlsConnector;
-    use tokio_rustls::client::TlsStream;
-
-    use super::*;
-    use crate::pki::cert_dir::{CA_CERTIFICATE, CertDir, crypto};
-    use crate::pki::keys::{certificates, roots};
-    use crate::server::certs::{CertRotator, CertSource};
-
-    async fn start(limits: ConnectionLimits) -> (SocketAddr, TlsConnector) {
-        let directory = tempfile::tempdir().unwrap();
-        let certs = CertDir::new(directory.path());
-        certs.fill("localhost").unwrap();
-        let client =
-            rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().unwrap();
-        let client = client.with_root_certificates(roots(&certificates(&certs.read(CA_CERTIFICATE).unwrap())));
-        let store = CertRotator::new(CertSource::Directory(certs), Arc::default()).unwrap().certs();
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        tokio::spawn(Server::new(store, Router::new(), limits).unwrap().serve(listener, CancellationToken::new()));
-        (address, Arc::new(client.with_no_client_auth()).into())
-    }
-
-    async fn connect((server, tls): &(SocketAddr, TlsConnector), from: u8) -> std::io::Result<TlsStream<TcpStream>> {
-        let socket = TcpSocket::new_v4()?;
-        socket.bind(([127, 0, 0, from], 0).into())?;
-        tls.connect("localhost".try_into().unwrap(), socket.connect(*server).await?).await
-    }
-
-    #[tokio::test]
-    async fn one_address_cannot_take_every_connection() {
-        let server = start(ConnectionLimits { connections: 3, per_address: 2, ..ConnectionLimits::DEFAULT }).await;
-        let mut held = Vec::new();
-        for from in [1, 1, 1, 2, 3] {
-            held.push(connect(&server, from).await.ok());
-        }
-        assert_eq!(held.iter().map(Option::is_some).collect::<Vec<_>>(), [true, true, false, true, false]);
-        held.clear();
-        let again = async { while connect(&server, 1).await.is_err() {} };
-        timeout(Duration::from_secs(60), again).await.expect("closed connections must stop counting");
-    }
-
-    #[tokio::test]
-    async fn a_client_that_stalls_at_any_stage_is_closed() {
-        let short = Duration::from_millis(100);
-        let deadline = ConnectionLimits::DEFAULT.handshake / 2;
-        let mut silent =
-            TcpStream::connect(start(ConnectionLimits { handshake: short, ..ConnectionLimits::DEFAULT }).await.0)
-                .await
-                .unwrap();
-        assert!(timeout(deadline, silent.read_to_end(&mut Vec::new())).await.is_ok());
-
-        let server = start(ConnectionLimits { idle: short, ..ConnectionLimits::DEFAULT }).await;
-        for sent in ["", "PRI * HTTP/2.0", "POST / HTTP/1.1\r\nhost: be", "GET / HTTP/1.1\r\nhost: berth\r\n\r\n"] {
-            let mut stream = connect(&server, 1).await.unwrap();
-            stream.write_all(sent.as_bytes()).await.unwrap();
-            assert!(timeout(deadline, stream.read_to_end(&mut Vec::new())).await.is_ok(), "{sent:?}");
-        }
-    }
-}
+mod tests;

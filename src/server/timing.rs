@@ -15,7 +15,7 @@ const BOUNDS_IN_MILLISECONDS: [f64; 16] =
 
 type Timings = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
 
-/// Times the routes of the extender and the binding webhook, from the request's head to the finished response.
+/// Times the routes of the extender and the binding webhook, from the arrival of the body to the finished response.
 pub fn timed(routes: Router, registry: &mut Registry) -> Router {
     let timings = Timings::new_with_constructor(|| Histogram::new(BOUNDS_IN_MILLISECONDS.map(|bound| bound / 1000.0)));
     registry.register("berth_placement_seconds", "How long the extender and the gate took to answer", timings.clone());

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use super::{WebhookContext, WebhookResult, WebhookState, deny_problems, objects, warnings};
 use crate::api::job;
@@ -19,6 +21,7 @@ use crate::jobs::validation::{validate_create, validate_update};
 use crate::jobs::{self, Integration, IntegrationType, metadata_of};
 use crate::k8s::ApiError;
 use crate::server::admission_review::{AdmissionRequest, AdmissionResponse};
+use crate::server::body::memory_budget::Charge;
 
 fn deny_unsure(request: &AdmissionRequest, error: &ApiError) -> AdmissionResponse {
     request.deny(format!("berth cannot tell whether to queue this: {error}"))
@@ -192,14 +195,29 @@ fn no_effect(why: &str) -> String {
     format!("the label {} has no effect, so this runs outside any quota: {why}", label::QUEUE_NAME)
 }
 
-pub(super) async fn job_kind(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
+/// The syntax tree of a CEL expression takes far more memory than its text, and each parser has a large stack.
+const COMPILED_BYTES_PER_BYTE: usize = 256;
+static COMPILERS: Semaphore = Semaphore::const_new(1);
+
+pub(super) async fn job_kind(
+    context: WebhookState,
+    Extension(charge): Extension<Charge>,
+    request: AdmissionRequest,
+) -> WebhookResult {
     let (new, old) = objects::<JobKind>(&request)?;
     if old.is_some_and(|old| old.spec == new.spec) {
         return Ok(request.allow());
     }
+    let unchecked = |why: String| request.deny(format!("berth cannot check this JobKind: {why}"));
+    let turn = COMPILERS.acquire().await;
+    let compiled = COMPILED_BYTES_PER_BYTE.saturating_mul(serde_json::json!(new.spec).to_string().len());
+    charge.add(compiled).await.map_err(|(_, why)| unchecked(why))?;
     let config = context.config.clone();
-    match tokio::task::spawn_blocking(move || Integration::from_job_kind(&new, &config).err()).await {
-        Ok(problems) => deny_problems(&request, &problems.unwrap_or_default()).map(|()| request.allow()),
-        Err(error) => Err(request.deny(format!("berth cannot check this JobKind: {error}"))),
-    }
+    let compile = move || {
+        // The thread goes on even if the request is dropped.
+        let _held = (turn, charge);
+        Integration::from_job_kind(&new, &config).err()
+    };
+    let problems = tokio::task::spawn_blocking(compile).await.map_err(|error| unchecked(error.to_string()))?;
+    deny_problems(&request, &problems.unwrap_or_default()).map(|()| request.allow())
 }
