@@ -10,8 +10,8 @@ use super::fit_counts::{FitCountCache, Occupancy};
 use super::node::FitCountMemo;
 use super::node_store::{NodeEntry, NodeStore, TasNodeIndex};
 use super::pack::{CapacityTree, SpreadCounts};
-use super::reservations::{DomainReservation, ReservationStore};
-use super::{DomainPath, FreeCapacity, PodRequirements, TasAssignment, TasRequest};
+use super::reservations::ReservationStore;
+use super::{DomainPath, FreeCapacity, NodeSnapshot, PodRequirements, TasAssignment, TasRequest};
 use crate::model::NamespacedName;
 use crate::model::reason::Exclusion;
 
@@ -57,12 +57,7 @@ impl<'a> TasSnapshot<'a> {
 
     /// From now on, these gangs and no others count as gone.
     pub fn set_removed_gangs(&mut self, gangs: BTreeSet<NamespacedName>) {
-        let mut nodes = BTreeSet::new();
-        for gang in gangs.symmetric_difference(&self.removed_gangs) {
-            for DomainReservation { bound, reserved, .. } in self.reservations.of_gang(gang) {
-                nodes.extend(bound.by_node.keys().chain(reserved.by_node.keys()));
-            }
-        }
+        let nodes = gangs.symmetric_difference(&self.removed_gangs).flat_map(|gang| self.nodes_of(gang)).collect();
         self.removed_gangs = gangs;
         self.recompute_capacities(&nodes);
     }
@@ -76,31 +71,45 @@ impl<'a> TasSnapshot<'a> {
 
     fn recompute_capacities(&mut self, nodes: &BTreeSet<TasNodeIndex>) {
         for &index in nodes {
-            let Some(NodeEntry { snapshot: node, reserved, .. }) = self.nodes.get(index) else { continue };
-            let mut capacity = match &node.after_termination {
-                Some(capacity) if self.after_termination => capacity.clone(),
-                _ => node.capacity.clone(),
-            };
-            for pod in &node.gang_pods {
-                let is_removed = pod.gang().is_some_and(|gang| self.removed_gangs.contains(&gang));
-                match (pod.deleting && self.after_termination, is_removed) {
-                    (false, true) => capacity.remove_pod(pod),
-                    (true, false) if self.reservations.has_successor(pod) => {
-                        capacity.add_pod(&PodRequirements::of(pod))
-                    }
-                    _ => {}
-                }
-            }
-            for &(id, pods) in reserved {
-                if !self.removed_gangs.contains(&self.reservations[id].gang) {
-                    capacity.add_or_exhaust(&node.facts, &self.reservations[id].requirements, pods);
-                }
-            }
-            for (requirements, pods) in self.assumed.get(&index).into_iter().flatten() {
-                capacity.add_or_exhaust(&node.facts, requirements, *pods);
-            }
+            let Some((_, capacity)) = self.capacity_without(index, &self.removed_gangs) else { continue };
             self.capacities.insert(index, capacity);
         }
+    }
+
+    /// With these gangs, and no others, gone.
+    pub(super) fn capacity_without(
+        &self,
+        index: TasNodeIndex,
+        gangs: &BTreeSet<NamespacedName>,
+    ) -> Option<(&'a NodeSnapshot, FreeCapacity)> {
+        let NodeEntry { snapshot: node, reserved, .. } = self.nodes.get(index)?;
+        let mut capacity = match &node.after_termination {
+            Some(capacity) if self.after_termination => capacity.clone(),
+            _ => node.capacity.clone(),
+        };
+        for pod in &node.gang_pods {
+            let is_removed = pod.gang().is_some_and(|gang| gangs.contains(&gang));
+            match (pod.deleting && self.after_termination, is_removed) {
+                (false, true) => capacity.remove_pod(pod),
+                (true, false) if self.reservations.has_successor(pod) => capacity.add_pod(&PodRequirements::of(pod)),
+                _ => {}
+            }
+        }
+        for &(id, pods) in reserved {
+            if !gangs.contains(&self.reservations[id].gang) {
+                capacity.add_or_exhaust(&node.facts, &self.reservations[id].requirements, pods);
+            }
+        }
+        for (requirements, pods) in self.assumed.get(&index).into_iter().flatten() {
+            capacity.add_or_exhaust(&node.facts, requirements, *pods);
+        }
+        Some((node, capacity))
+    }
+
+    /// Where the gang has pods, bound or reserved.
+    pub(super) fn nodes_of(&self, gang: &NamespacedName) -> BTreeSet<TasNodeIndex> {
+        let pods = self.reservations.of_gang(gang).flat_map(|domain| [&domain.bound, &domain.reserved]);
+        pods.flat_map(|pods| pods.by_node.keys().copied()).collect()
     }
 
     /// Its capacity counts as taken from now on. A node that lacks it until its victims have gone takes nothing else.

@@ -59,7 +59,7 @@ pub(super) fn pending_reason(snapshot: &ClusterSnapshot, key: &NamespacedName) -
         _ => snapshot.is_complete(),
     };
     match snapshot.queueing().why(key, snapshot.now()) {
-        Some(shortage @ QueueReason::Shortage { .. }) if is_certain(&shortage) => {
+        Some(shortage @ (QueueReason::Shortage { .. } | QueueReason::NoRoom { .. })) if is_certain(&shortage) => {
             // Only a search for victims shows these, and the server has made one.
             let published = store.workload(key).as_ref().and_then(published_reason);
             let published = published.filter(|it| ["AwaitingVictims", "AwaitingMinRunTime"].contains(&it.code));

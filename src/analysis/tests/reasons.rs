@@ -98,11 +98,13 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         BehindHead { queue: n("q"), head: Some(n("big")), lasting: true, at } => NotNow, "behind Workload big in ClusterQueue q, which is StrictFIFO";
         BehindHead { queue: n("q"), head: None, lasting: false, at } => NotNow, "00:00:00Z, first in line was a job of another namespace.";
         Guarded { queue: n("q"), flavor: n("f"), held_for: Some(n("big")) } => NotNow, "ClusterQueue q holds flavor f for Workload big";
-        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![shortage], at } => NotNow, "flavor spot had 3 of the 8 cpu free.";
-        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: Some(at), gaps: vec![], at } => NotNow, "overtaking it since 1970-01-01T00:00:00Z";
-        NoRoom { shortfall: Box::new(shortfall()), at } => NotNow, "it needs 8 pods in one rack. It starts when enough is freed. As of 1970-01-01T00:00:00Z, the best domain, r7, had room for 6.";
-        NoRoom { shortfall: Box::new(Shortfall { never: true, ..shortfall() }), at } => Never, "with nothing running, the best domain, r7, had room for 6.";
-        NoRoom { shortfall: Box::new(Shortfall { never: true, nodes: 0, ..shortfall() }), at } => Never, "Flavor gpu has no nodes.";
+        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![shortage], lacks_room: false, at } => NotNow, "flavor spot had 3 of the 8 cpu free.";
+        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: Some(at), gaps: vec![], lacks_room: false, at } => NotNow, "overtaking it since 1970-01-01T00:00:00Z";
+        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![], lacks_room: true, at } => NotNow, "no room for it either. It starts when enough is freed. As of";
+        NoRoom { shortfall: Box::new(shortfall()), quota_is_lent: true, at } => NotNow, "has enough quota, but has lent it out.";
+        NoRoom { shortfall: Box::new(shortfall()), quota_is_lent: false, at } => NotNow, "it needs 8 pods in one rack. It starts when enough is freed. As of 1970-01-01T00:00:00Z, the best domain, r7, had room for 6.";
+        NoRoom { shortfall: Box::new(Shortfall { never: true, ..shortfall() }), quota_is_lent: false, at } => Never, "with nothing running, the best domain, r7, had room for 6.";
+        NoRoom { shortfall: Box::new(Shortfall { never: true, nodes: 0, ..shortfall() }), quota_is_lent: false, at } => Never, "Flavor gpu has no nodes.";
     };
     let inactive = cases! { InactiveReason, |cause| QueueReason::ClusterQueueInactive { queue: n("q"), cause };
         Terminating => Never, "it is being deleted; use another queue";
@@ -131,6 +133,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
     };
     let no_room = |cause| QueueReason::NoRoom {
         shortfall: Box::new(Shortfall { excluded: vec![(cause, 3)], ..shortfall() }),
+        quota_is_lent: false,
         at,
     };
     let exclusions = cases! { Exclusion, no_room;

@@ -16,7 +16,7 @@ pub struct HierarchyIndex(usize);
 pub struct FlavorResourceIndex(usize);
 
 /// A [`ResourceNode`] in its tree. Parents have lower numbers than their children.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QuotaIndex(pub(super) usize);
 
 /// Amounts of one ClusterQueue's quotas.

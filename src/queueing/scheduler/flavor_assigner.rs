@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::preemption::{PreemptionContext, QuotaRequest, Victim};
-use crate::model::Amount;
+use crate::model::{Amount, Name};
 use crate::queueing::WorkloadId;
 use crate::queueing::cache::{
     AdmittedWorkload, FlavorResourceIndex, QuotaIndex, QuotaSnapshot, QuotaUsage, QuotaView, add_to, amount_in,
@@ -118,12 +118,29 @@ impl<'a> FlavorAssigner<'a, '_> {
         best
     }
 
+    /// Flavors are rated by quota alone. If the best has no victims that make room on its nodes, another may have.
     fn assign_flavors(&mut self, counts: PodSetCounts) -> Assignment<'a> {
+        let mut without_room = Vec::new();
+        let first = self.assign_flavors_except(counts, &mut without_room);
+        // A search that stopped early goes on in the next cycle.
+        let mut tried = if first.resume_from.iter().all(|from| *from == 0) { 0 } else { without_room.len() };
+        while tried < without_room.len() {
+            tried = without_room.len();
+            let other = self.assign_flavors_except(first.counts.clone(), &mut without_room);
+            if other.mode >= AssignmentMode::Preempt {
+                return other;
+            }
+        }
+        first
+    }
+
+    /// Adds to `without_room` a flavor whose nodes turn out to have none.
+    fn assign_flavors_except(&mut self, counts: PodSetCounts, without_room: &mut Vec<Name>) -> Assignment<'a> {
         let mut assignment = Assignment { counts, ..Assignment::default() };
         let mut contested = Contested::new();
         for (position, request) in self.requests.groups.iter().enumerate() {
-            let start = self.start_from.get(position).copied().unwrap_or(0);
-            let Some((candidate, next)) = self.find_flavor(request, start, &assignment) else {
+            let start = self.start_from.get(position).copied().filter(|_| without_room.is_empty()).unwrap_or(0);
+            let Some((candidate, next)) = self.find_flavor(request, start, &assignment, without_room) else {
                 // Another flavor for an earlier pod set may leave quota for this one.
                 assignment.resume_from.truncate(self.requests.groups.partition_point(|other| other.set < request.set));
                 assignment.mode = AssignmentMode::NoFit;
@@ -139,13 +156,17 @@ impl<'a> FlavorAssigner<'a, '_> {
             assignment.victims = candidate.victims;
         }
         let tas_requests = self.requests.tas_requests(self.preemption.queue, &assignment.counts, &assignment.flavors);
-        if !tas_requests.is_empty() {
+        if let Some(largest) = tas_requests.iter().max_by_key(|request| request.count) {
+            let flavor = largest.topology.flavor.clone();
             self.assign_topology(&mut assignment, contested, tas_requests);
+            if assignment.mode < AssignmentMode::Preempt && !without_room.contains(&flavor) {
+                without_room.push(flavor);
+            }
         } else if !contested.is_empty() {
             // For a single amount, the rating has found the victims already.
             if assignment.usage.len() > 1 || self.requests.groups.len() > 1 {
                 let request = QuotaRequest { contested: &contested, usage: &assignment.usage };
-                assignment.victims = self.preemption.victims(&mut self.quota, request, None);
+                assignment.victims = self.preemption.victims(&mut self.quota, request);
             }
             assignment.mode =
                 if assignment.victims.is_empty() { AssignmentMode::NoVictims } else { AssignmentMode::Preempt };
@@ -181,7 +202,7 @@ impl<'a> FlavorAssigner<'a, '_> {
                     }
                 }
                 let request = QuotaRequest { contested: &contested, usage: &assignment.usage };
-                assignment.victims = self.preemption.victims(&mut self.quota, request, Some(&mut check));
+                assignment.victims = self.preemption.victims_by_domain(&mut self.quota, request, &check);
                 if assignment.victims.is_empty() {
                     None
                 } else {
@@ -199,10 +220,15 @@ impl<'a> FlavorAssigner<'a, '_> {
         request: &GroupRequest,
         start: usize,
         so_far: &Assignment,
+        without_room: &[Name],
     ) -> Option<(FlavorCandidate<'a>, usize)> {
-        let fungibility = self.preemption.queue.spec.fungibility;
+        let spec = &*self.preemption.queue.spec;
+        let fungibility = spec.fungibility;
         let shared = self.requests.shared_flavor(request, &so_far.flavors);
-        let is_due = |flavor: &usize| shared.map_or(*flavor >= start, |shared| *flavor == shared);
+        let is_due = |flavor: &usize| {
+            shared.map_or(*flavor >= start, |shared| *flavor == shared)
+                && !without_room.iter().any(|name| name == spec.flavor_name(request.flavor(*flavor)))
+        };
         let mut best: Option<FlavorCandidate> = None;
         for flavor in request.allowed_flavors().filter(is_due) {
             let Some(candidate) = self.rate_flavor(request, flavor, so_far) else { continue };
@@ -260,7 +286,7 @@ impl<'a> FlavorAssigner<'a, '_> {
         let contested = self.quota.tree().resource_node(index).flavor_resource;
         let request = QuotaRequest { contested: &[contested], usage: &[(index, amount)] };
         candidate.contested.push(contested);
-        candidate.victims = self.preemption.victims(&mut self.quota, request, None);
+        candidate.victims = self.preemption.victims(&mut self.quota, request);
         let mut without_victims = self.quota.trial();
         for victim in &candidate.victims {
             without_victims.remove_usage(&victim.workload.usage);

@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 
 use crate::api::kueue::condition;
+use crate::model::Amount;
 use crate::model::reason::{QueueReason, QuotaShortage, Shortfall};
-use crate::queueing::cache::{Cache, QuotaUsage, QuotaView, add_to, amount_in};
+use crate::queueing::cache::{Cache, QuotaIndex, QuotaUsage, QuotaView, add_to, amount_in};
 use crate::queueing::queue::{QueueEntry, QueueManager, starvation_guard};
 use crate::queueing::scheduler::FlavorIndexes;
 use crate::queueing::tas::TasState;
@@ -56,10 +57,12 @@ impl PendingReasons<'_> {
             let object = &self.workloads.get(other)?.spec.object;
             (object.namespace == workload.spec.object.namespace).then(|| object.name.clone())
         };
-        let shortage = |gaps| {
+        let shortage = |gaps, lacks_room| {
             let (needs, overtaken_since) = (requests.needs(&class.requests, &queue.spec), workload.overtaken_since);
-            QueueReason::Shortage { queue: queue.name.clone(), needs, overtaken_since, gaps, at: now }
+            QueueReason::Shortage { queue: queue.name.clone(), needs, overtaken_since, gaps, lacks_room, at: now }
         };
+        let no_room =
+            |shortfall, quota_is_lent| QueueReason::NoRoom { shortfall: Box::new(shortfall), quota_is_lent, at: now };
         if let Some(never) = requests.never_fits(&class.requests, queue, tree.quota(), self.cache.objects.flavors()) {
             return never;
         }
@@ -75,7 +78,17 @@ impl PendingReasons<'_> {
         }
         let shortfall = match self.topology_shortfall(pending, entry) {
             Ok(shortfall) => shortfall,
-            Err(gaps) => return shortage(gaps),
+            Err(gaps) => {
+                let own = |index| tree.quota().unused(index, false);
+                return match self.shortfall_of_all(pending, entry, |_| Amount::MAX) {
+                    None => shortage(gaps, false),
+                    Some(shortfall) if shortfall.never => no_room(shortfall, false),
+                    Some(_) => match self.shortfall_of_all(pending, entry, own).filter(|it| !it.never) {
+                        Some(shortfall) => no_room(shortfall, true),
+                        None => shortage(gaps, true),
+                    },
+                };
+            }
         };
         let guarded =
             starvation_guard::guarded_flavors(queues.pending(queue.index), entry.order, queue, tree.quota(), now);
@@ -84,9 +97,9 @@ impl PendingReasons<'_> {
             return QueueReason::Guarded { queue: name, flavor, held_for: name_of(guarded.held_for) };
         }
         match shortfall {
-            Some(shortfall) => QueueReason::NoRoom { shortfall: Box::new(shortfall), at: now },
+            Some(shortfall) => no_room(shortfall, false),
             None if self.cache.is_admission_blocked() => QueueReason::AwaitingReadyPods,
-            None => shortage(Vec::new()),
+            None => shortage(Vec::new(), false),
         }
     }
 
@@ -100,7 +113,8 @@ impl PendingReasons<'_> {
         let mut never = Vec::<Shortfall>::new();
         loop {
             let is_possible = |flavor: &str| never.iter().all(|shortfall| shortfall.flavor != flavor);
-            let flavors = match flavors_with_quota(pending, is_possible) {
+            let flavors = match flavors_with_quota(pending, is_possible, |index| pending.tree.quota().available(index))
+            {
                 Ok(flavors) if pending.class.requests.tas.is_some() => flavors,
                 Err(gaps) if !gaps.is_empty() => return Err(gaps),
                 _ => return Ok(never.into_iter().next()),
@@ -111,12 +125,33 @@ impl PendingReasons<'_> {
             }
         }
     }
+
+    /// What the nodes would lack if this much quota were `free`, unless some flavor would then have room.
+    fn shortfall_of_all(
+        &self,
+        pending: &PendingWorkload,
+        entry: &QueueEntry,
+        free: impl Fn(QuotaIndex) -> Amount,
+    ) -> Option<Shortfall> {
+        pending.class.requests.tas.as_ref()?;
+        let mut full = Vec::<Shortfall>::new();
+        while let Ok(flavors) = flavors_with_quota(pending, |flavor| full.iter().all(|it| it.flavor != flavor), &free) {
+            let shortfall = self.tas.shortfall(pending.queue, &entry.class, flavors)?;
+            // A pod set that requests nothing gets the same flavor again.
+            if full.iter().any(|known| known.flavor == shortfall.flavor) {
+                break;
+            }
+            full.push(shortfall);
+        }
+        full.into_iter().min_by_key(|shortfall| shortfall.never)
+    }
 }
 
 /// For each group request, the first flavor with enough quota; or what each flavor lacks for the first that has none.
 fn flavors_with_quota(
     PendingWorkload { tree, queue, class, .. }: &PendingWorkload,
     is_possible: impl Fn(&str) -> bool,
+    free: impl Fn(QuotaIndex) -> Amount,
 ) -> Result<FlavorIndexes, Vec<QuotaShortage>> {
     let counts = class.requests.min_counts();
     let mut taken = QuotaUsage::new();
@@ -124,7 +159,7 @@ fn flavors_with_quota(
     for request in &class.requests.groups {
         let shortage_in = |flavor| {
             request.usage(queue, flavor, counts).find_map(|(index, amount)| {
-                let (free, needed) = (tree.quota().available(index), amount + amount_in(&taken, index));
+                let (free, needed) = (free(index), amount + amount_in(&taken, index));
                 let info = tree.quota().flavor_resource_of(index);
                 (needed > free).then(|| QuotaShortage {
                     flavor: info.flavor.clone(),

@@ -270,7 +270,7 @@ impl TasState {
         now: Timestamp,
     ) -> Option<QueueReason> {
         let shortfall = Box::new(self.cache.shortfall(&admitted_requests(workload, objects, is_delayed))?);
-        Some(QueueReason::NoRoom { shortfall, at: now })
+        Some(QueueReason::NoRoom { shortfall, quota_is_lent: false, at: now })
     }
 
     /// What the nodes lack for the pending Workloads of a class, with these flavors.

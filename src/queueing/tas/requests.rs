@@ -50,6 +50,7 @@ pub struct PodSetTasRequest {
 }
 
 /// Finds out whether a gang has capacity once some admitted Workloads have gone.
+#[derive(Clone)]
 pub struct TopologyFitCheck<'a> {
     pub snapshot: TasSnapshot<'a>,
     pub requests: &'a [TasRequest],

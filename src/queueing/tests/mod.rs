@@ -9,6 +9,7 @@ mod reasons;
 mod recorded_verdicts;
 mod requests;
 mod topology;
+mod victims_by_domain;
 
 use serde_json::json;
 

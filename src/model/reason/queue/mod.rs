@@ -96,10 +96,14 @@ pub enum QueueReason {
         needs: Vec<ResourceNeed>,
         overtaken_since: Option<Timestamp>,
         gaps: Vec<QuotaShortage>,
+        /// The nodes of its Topology have no room for it either, so more quota would not start it.
+        lacks_room: bool,
         at: Timestamp,
     },
     NoRoom {
         shortfall: Box<Shortfall>,
+        /// Its quota is not free either, but only because other queues borrow it.
+        quota_is_lent: bool,
         at: Timestamp,
     },
 }
@@ -175,7 +179,7 @@ impl QueueReason {
                 write!(f, " As of {at:.0}, enough was free, but held for a job whose turn comes first.")
             }
             Self::Shortage { gaps, at, .. } => write!(f, " As of {at:.0}, {}.", Joined(gaps, "; ")),
-            Self::NoRoom { shortfall, at } => shortfall.write_figures(f, *at),
+            Self::NoRoom { shortfall, at, .. } => shortfall.write_figures(f, *at),
             _ => Ok(()),
         }
     }
@@ -269,10 +273,20 @@ impl Display for QueueReason {
                  It is tried again once that one starts.",
                 OtherWorkload(held_for)
             ),
-            Self::NoRoom { shortfall, .. } => shortfall.write_cause(f),
-            Self::Shortage { queue, needs, overtaken_since, .. } => {
+            Self::NoRoom { shortfall, quota_is_lent: false, .. } => shortfall.write_cause(f),
+            Self::NoRoom { shortfall, .. } => {
+                shortfall.write_cause(f)?;
+                write!(
+                    f,
+                    " Its queue has enough quota, but has lent it out. Borrowers are preempted only if the queue's policies allow enough of them to make this room."
+                )
+            }
+            Self::Shortage { queue, needs, overtaken_since, lacks_room, .. } => {
                 write!(f, "Waiting for quota in ClusterQueue {queue}: it needs {}. ", Joined(needs, " and "))?;
-                write!(f, "It starts when enough is freed, or the quota is raised.")?;
+                match lacks_room {
+                    true => write!(f, "The nodes have no room for it either. It starts when enough is freed.")?,
+                    false => write!(f, "It starts when enough is freed, or the quota is raised.")?,
+                }
                 overtaken_since.map_or(Ok(()), |since| {
                     write!(
                         f,

@@ -2,8 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::{Candidate, FitsTopology, PreemptionContext, PreemptionReason, QuotaRequest, Victim, minimize};
-use crate::queueing::cache::{ClusterQueueState, HierarchyIndex, QuotaSnapshot, QuotaView, ROOT};
+use super::by_domain::{Policy, may_go_in_some_order};
+use super::{Candidate, DomainSearch, PreemptionContext, PreemptionReason, QuotaRequest, Victim, minimize};
+use crate::queueing::cache::{AdmittedWorkload, ClusterQueueState, HierarchyIndex, QuotaSnapshot, QuotaView, ROOT};
 
 /// In the order in which they are preempted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,23 +24,33 @@ struct ClassicalSearch<'a, 'c> {
     candidates: Vec<(CandidateKind, Candidate<'a>)>,
 }
 
+/// One try at the candidates.
+struct Pass<'a, 'c> {
+    search: &'c ClassicalSearch<'a, 'c>,
+    /// Whether the preemptor may end up borrowing.
+    may_borrow: bool,
+}
+
 pub(super) fn victims<'a>(
     context: &PreemptionContext<'a, '_>,
     quota: &mut QuotaSnapshot,
     request: QuotaRequest,
     candidates: Vec<Candidate<'a>>,
-    fits_topology: FitsTopology,
 ) -> Option<Vec<Victim<'a>>> {
-    let path = quota.tree().path(context.queue.node).collect();
-    let mut search = ClassicalSearch { context, request, path, candidates: Vec::new() };
-    let covered_at = quota.all_covered_at(context.queue.node, request.usage);
-    for of_queue in candidates.chunk_by(|a, b| a.workload.node == b.workload.node) {
-        if let Some(kind) = of_queue.first().and_then(|first| search.classify(quota, first.workload.node, covered_at)) {
-            search.candidates.extend(of_queue.iter().map(|candidate| (kind, *candidate)));
-        }
-    }
-    search.candidates.sort_by_key(|(kind, candidate)| (!candidate.workload.evicted, *kind, candidate.order()));
-    search.passes(quota).iter().find_map(|may_borrow| search.pass(quota.trial(), *may_borrow, fits_topology))
+    let search = &ClassicalSearch::new(context, quota, request, &candidates);
+    search.passes(quota).iter().find_map(|&may_borrow| Pass { search, may_borrow }.take_in_order(quota.trial()))
+}
+
+pub(super) fn victims_by_domain<'a>(
+    context: &PreemptionContext<'a, '_>,
+    quota: &mut QuotaSnapshot,
+    request: QuotaRequest,
+    candidates: Vec<Candidate<'a>>,
+    by_domain: DomainSearch<'_, 'a>,
+) -> Option<Vec<Victim<'a>>> {
+    let search = &ClassicalSearch::new(context, quota, request, &candidates);
+    let mut passes = search.passes(quota).iter().map(|&may_borrow| Pass { search, may_borrow });
+    passes.find_map(|pass| by_domain(&pass, quota, pass.candidates().collect()))
 }
 
 pub(super) fn reaches_other_queues(
@@ -62,7 +73,27 @@ fn fits_nominal(quota: &QuotaSnapshot, request: QuotaRequest) -> bool {
     request.usage.iter().all(|(index, amount)| *amount <= quota.unused(*index, false))
 }
 
-impl<'a> ClassicalSearch<'a, '_> {
+impl<'a, 'c> ClassicalSearch<'a, 'c> {
+    fn new(
+        context: &'c PreemptionContext<'a, 'c>,
+        quota: &QuotaSnapshot,
+        request: QuotaRequest<'c>,
+        candidates: &[Candidate<'a>],
+    ) -> Self {
+        let path = quota.tree().path(context.queue.node).collect();
+        let mut search = Self { context, request, path, candidates: Vec::new() };
+        let covered_at = quota.all_covered_at(context.queue.node, request.usage);
+        for of_queue in candidates.chunk_by(|a, b| a.workload.node == b.workload.node) {
+            if let Some(kind) =
+                of_queue.first().and_then(|first| search.classify(quota, first.workload.node, covered_at))
+            {
+                search.candidates.extend(of_queue.iter().map(|candidate| (kind, *candidate)));
+            }
+        }
+        search.candidates.sort_by_key(|(kind, candidate)| (!candidate.workload.evicted, *kind, candidate.order()));
+        search
+    }
+
     fn classify(
         &self,
         quota: &QuotaSnapshot,
@@ -96,29 +127,49 @@ impl<'a> ClassicalSearch<'a, '_> {
             _ => &[true, false],
         }
     }
+}
 
-    fn pass(&self, mut quota: QuotaSnapshot, may_borrow: bool, fits_topology: FitsTopology) -> Option<Vec<Victim<'a>>> {
-        let fits =
-            |quota: &QuotaSnapshot| quota.fits(self.request.usage) && (may_borrow || fits_nominal(quota, self.request));
-        let threshold = self.context.queue.spec.preemption.borrow_up_to_priority;
-        let mut victims = Vec::new();
-        for (kind, Candidate { workload, .. }) in &self.candidates {
+impl<'a> Pass<'a, '_> {
+    fn candidates(&self) -> impl Iterator<Item = Victim<'a>> {
+        let context = self.search.context;
+        let threshold = context.queue.spec.preemption.borrow_up_to_priority;
+        self.search.candidates.iter().filter_map(move |(kind, Candidate { workload, .. })| {
             let priority = workload.preemption_order.priority;
-            let yields_to_borrower = priority < self.context.order.priority.0 && Some(priority) <= threshold;
+            let yields_to_borrower = priority < context.order.priority.0 && Some(priority) <= threshold;
             let reason = match kind {
                 CandidateKind::SameQueue => PreemptionReason::InClusterQueue,
                 CandidateKind::Borrowing if yields_to_borrower => PreemptionReason::ReclaimWhileBorrowing,
-                CandidateKind::Borrowing if may_borrow => continue,
+                CandidateKind::Borrowing if self.may_borrow => return None,
                 CandidateKind::Borrowing | CandidateKind::HierarchicalReclaim => PreemptionReason::Reclamation,
             };
-            if self.still_borrows(&quota, workload.node) {
-                quota.remove_usage(&workload.usage);
-                victims.push(Victim { workload, reason });
-                if fits(&quota) && fits_topology(&victims) {
-                    return Some(minimize(victims, quota, fits, fits_topology));
+            Some(Victim { workload, reason })
+        })
+    }
+
+    fn take_in_order(&self, mut quota: QuotaSnapshot) -> Option<Vec<Victim<'a>>> {
+        let mut victims = Vec::new();
+        for victim in self.candidates() {
+            if self.search.still_borrows(&quota, victim.workload.node) {
+                quota.remove_usage(&victim.workload.usage);
+                victims.push(victim);
+                if self.fits(&quota) {
+                    return Some(minimize(victims, quota, |quota| self.fits(quota)));
                 }
             }
         }
         None
+    }
+}
+
+impl Policy for Pass<'_, '_> {
+    fn fits(&self, quota: &QuotaSnapshot) -> bool {
+        quota.fits(self.search.request.usage) && (self.may_borrow || fits_nominal(quota, self.search.request))
+    }
+
+    fn allows(&self, mut quota: QuotaSnapshot, victims: Vec<&AdmittedWorkload>) -> bool {
+        for victim in &victims {
+            quota.remove_usage(&victim.usage);
+        }
+        may_go_in_some_order(quota, victims, |quota, victim| self.search.still_borrows(quota, victim.node))
     }
 }

@@ -6,9 +6,12 @@ use std::collections::{BTreeMap, VecDeque};
 
 use smallvec::SmallVec;
 
-use super::{Candidate, FitsTopology, PreemptionContext, PreemptionReason, QuotaRequest, Victim, minimize};
+use super::by_domain::{Policy, may_go_in_some_order};
+use super::{Candidate, DomainSearch, PreemptionContext, PreemptionReason, QuotaRequest, Victim, minimize};
 use crate::api::config::PreemptionStrategy;
-use crate::queueing::cache::{AdmittedWorkload, HierarchyIndex, QuotaSnapshot, QuotaView, ROOT};
+use crate::queueing::cache::{
+    AdmittedWorkload, DominantResourceShare, HierarchyIndex, QuotaSnapshot, QuotaUsage, QuotaView, ROOT, add_to,
+};
 
 /// Each queue's candidates in the order of preemption. No list is empty.
 type CandidatesByQueue<'a> = BTreeMap<HierarchyIndex, VecDeque<Candidate<'a>>>;
@@ -21,27 +24,35 @@ struct FairSharingSearch<'a, 'c> {
     path: SmallVec<[HierarchyIndex; 4]>,
     request: QuotaRequest<'c>,
     victims: Vec<Victim<'a>>,
-    fits_topology: FitsTopology<'c>,
 }
+
+/// The same rules as [`FairSharingSearch`] follows, as a test of a whole set of victims.
+struct FairSharingPolicy<'c> {
+    request: QuotaRequest<'c>,
+    /// From the preemptor's queue to the root.
+    path: SmallVec<[HierarchyIndex; 4]>,
+    /// Empty if the preemptor stays within its nominal quota, so that no shares are compared.
+    strategies: &'c [PreemptionStrategy],
+    /// Of the running candidates in the preemptor's queue. Kueue takes those first while our share is the higher one,
+    /// and later spares the needless, so they never count towards our share.
+    own_usage: QuotaUsage,
+    /// Along the path, with all candidates gone.
+    lowest_shares: Shares,
+}
+
+type Shares = SmallVec<[DominantResourceShare; 4]>;
 
 pub(super) fn victims<'a>(
     context: &PreemptionContext<'a, '_>,
     mut quota: QuotaSnapshot,
     request: QuotaRequest,
     candidates: Vec<Candidate<'a>>,
-    fits_topology: FitsTopology,
 ) -> Option<Vec<Victim<'a>>> {
-    let mut by_queue = CandidatesByQueue::new();
-    for candidate in candidates {
-        by_queue.entry(candidate.workload.node).or_default().push_back(candidate);
-    }
-    for of_queue in by_queue.values_mut() {
-        of_queue.make_contiguous().sort_by_key(|candidate| (!candidate.workload.evicted, candidate.order()));
-    }
+    let by_queue = by_queue(candidates);
     quota.add_usage(request.usage);
     let queue = context.queue.node;
     let path = quota.tree().path(queue).collect();
-    let mut search = FairSharingSearch { quota, queue, path, request, victims: Vec::new(), fits_topology };
+    let mut search = FairSharingSearch { quota, queue, path, request, victims: Vec::new() };
     let mut refused = CandidatesByQueue::new();
     if !search.run_first_strategy(*context.strategies.first()?, by_queue, &mut refused)
         && !search.run_second_strategy(*context.strategies.get(1)?, refused)
@@ -49,7 +60,150 @@ pub(super) fn victims<'a>(
         return None;
     }
     search.quota.remove_usage(request.usage);
-    Some(minimize(search.victims, search.quota, |quota| quota.fits(request.usage), search.fits_topology))
+    Some(minimize(search.victims, search.quota, |quota| quota.fits(request.usage)))
+}
+
+pub(super) fn victims_by_domain<'a>(
+    context: &PreemptionContext<'a, '_>,
+    quota: &mut QuotaSnapshot,
+    request: QuotaRequest,
+    candidates: Vec<Candidate<'a>>,
+    by_domain: DomainSearch<'_, 'a>,
+) -> Option<Vec<Victim<'a>>> {
+    let queue = context.queue.node;
+    let mut trial = quota.trial();
+    trial.add_usage(request.usage);
+    let within_nominal = !trial.borrows_in(queue, request.contested);
+    let mut ordered = take_by_share(&mut trial, ROOT, queue, &mut by_queue(candidates));
+    ordered.sort_by_key(|candidate| !candidate.workload.evicted);
+    let path: SmallVec<_> = trial.tree().path(queue).collect();
+    let lowest_shares = path.iter().map(|node| trial.dominant_resource_share(*node)).collect();
+    drop(trial);
+
+    let mut own_usage = QuotaUsage::new();
+    let mut victims = Vec::new();
+    for Candidate { workload, .. } in ordered {
+        let reason = match workload.node == queue {
+            true => PreemptionReason::InClusterQueue,
+            false if within_nominal => PreemptionReason::Reclamation,
+            false => PreemptionReason::FairSharing,
+        };
+        for (index, amount) in workload.usage.iter().filter(|_| workload.node == queue && !workload.evicted) {
+            add_to(&mut own_usage, *index, *amount);
+        }
+        victims.push(Victim { workload, reason });
+    }
+    let mut policy = FairSharingPolicy { request, path, strategies: &[], own_usage, lowest_shares };
+    if within_nominal {
+        return by_domain(&policy, quota, victims);
+    }
+    (1..=context.strategies.len()).find_map(|count| {
+        policy.strategies = &context.strategies[..count];
+        by_domain(&policy, quota, victims.clone())
+    })
+}
+
+fn by_queue(candidates: Vec<Candidate<'_>>) -> CandidatesByQueue<'_> {
+    let mut by_queue = CandidatesByQueue::new();
+    for candidate in candidates {
+        by_queue.entry(candidate.workload.node).or_default().push_back(candidate);
+    }
+    for of_queue in by_queue.values_mut() {
+        of_queue.make_contiguous().sort_by_key(|candidate| (!candidate.workload.evicted, candidate.order()));
+    }
+    by_queue
+}
+
+/// Takes all candidates below the node out of `quota`, and returns them in the order in which their branches have the
+/// highest share. A branch's share depends on its own usage alone, so each is ordered by itself.
+fn take_by_share<'a>(
+    quota: &mut QuotaSnapshot,
+    node: HierarchyIndex,
+    own_queue: HierarchyIndex,
+    candidates: &mut CandidatesByQueue<'a>,
+) -> Vec<Candidate<'a>> {
+    let mut ranked = Vec::new();
+    if let Some(of_queue) = candidates.remove(&node) {
+        ranked.extend(of_queue.into_iter().map(|candidate| (None, candidate)));
+    }
+    for child in quota.tree().node(node).children.clone() {
+        let of_branch = take_by_share(&mut quota.trial(), child, own_queue, candidates);
+        let mut trial = quota.trial();
+        for candidate in of_branch {
+            let share = Reverse(trial.dominant_resource_share(child));
+            let tie_break = (candidate.workload.node == child, candidate.workload.node == own_queue, candidate.order());
+            ranked.push((Some((share, tie_break)), candidate));
+            trial.remove_usage(&candidate.workload.usage);
+        }
+    }
+    ranked.sort_by_key(|(rank, _)| *rank);
+    for (_, candidate) in &ranked {
+        quota.remove_usage(&candidate.workload.usage);
+    }
+    ranked.into_iter().map(|(_, candidate)| candidate).collect()
+}
+
+impl FairSharingPolicy<'_> {
+    /// `shares` are ours along the path; without them, those once the victims have gone.
+    fn allows_with(
+        &self,
+        shares: Option<&Shares>,
+        mut quota: QuotaSnapshot,
+        mut victims: Vec<&AdmittedWorkload>,
+    ) -> bool {
+        victims.retain(|victim| !self.path.contains(&victim.node));
+        quota.add_usage(self.request.usage);
+        for usage in victims.iter().map(|victim| &victim.usage).chain([&self.own_usage]) {
+            quota.remove_usage(usage);
+        }
+        // Nearer victims can go first, and only they change our share beside a farther one.
+        let shares_now = || self.path.iter().map(|node| quota.dominant_resource_share(*node)).collect();
+        let shares = shares.cloned().unwrap_or_else(shares_now);
+        may_go_in_some_order(quota, victims, |quota, victim| {
+            let branch: SmallVec<[_; 4]> =
+                quota.tree().path(victim.node).take_while(|it| !self.path.contains(it)).collect();
+            let Some(&theirs) = branch.last().filter(|_| branch.iter().all(|node| quota.borrows(*node))) else {
+                return false;
+            };
+            let is_sibling =
+                |node: &HierarchyIndex| quota.tree().node(*node).parent == quota.tree().node(theirs).parent;
+            let Some(ours) = self.path.iter().position(is_sibling) else { return false };
+            self.strategies.is_empty()
+                || self.strategies.iter().any(|strategy| evens_shares(*strategy, quota, shares[ours], theirs, victim))
+        })
+    }
+}
+
+impl Policy for FairSharingPolicy<'_> {
+    fn fits(&self, quota: &QuotaSnapshot) -> bool {
+        quota.fits(self.request.usage)
+    }
+
+    fn allows(&self, quota: QuotaSnapshot, victims: Vec<&AdmittedWorkload>) -> bool {
+        self.allows_with(None, quota, victims)
+    }
+
+    fn may_allow(&self, quota: QuotaSnapshot, victims: Vec<&AdmittedWorkload>) -> bool {
+        self.allows_with(Some(&self.lowest_shares), quota, victims)
+    }
+}
+
+/// `theirs` is the candidate's branch below the lowest cohort that has both queues.
+fn evens_shares(
+    strategy: PreemptionStrategy,
+    quota: &mut QuotaSnapshot,
+    our_share: DominantResourceShare,
+    theirs: HierarchyIndex,
+    candidate: &AdmittedWorkload,
+) -> bool {
+    match strategy {
+        PreemptionStrategy::LessThanInitialShare => our_share < quota.dominant_resource_share(theirs),
+        PreemptionStrategy::LessThanOrEqualToFinalShare => {
+            let mut without_candidate = quota.trial();
+            without_candidate.remove_usage(&candidate.usage);
+            our_share <= without_candidate.dominant_resource_share(theirs)
+        }
+    }
 }
 
 /// No strategy preempts from a branch whose share is below ours, which is lowest with our `own` candidates gone.
@@ -127,7 +281,7 @@ impl<'a> FairSharingSearch<'a, '_> {
         self.quota.remove_usage(&workload.usage);
         let mut without_preemptor = self.quota.trial();
         without_preemptor.remove_usage(self.request.usage);
-        without_preemptor.fits(self.request.usage) && (self.fits_topology)(&self.victims)
+        without_preemptor.fits(self.request.usage)
     }
 
     /// Compares the two branches below the lowest cohort that has both queues.
@@ -140,14 +294,7 @@ impl<'a> FairSharingSearch<'a, '_> {
             return false;
         };
         let our_share = self.quota.dominant_resource_share(*ours);
-        match strategy {
-            PreemptionStrategy::LessThanInitialShare => our_share < self.quota.dominant_resource_share(theirs),
-            PreemptionStrategy::LessThanOrEqualToFinalShare => {
-                let mut without_candidate = self.quota.trial();
-                without_candidate.remove_usage(&candidate.usage);
-                our_share <= without_candidate.dominant_resource_share(theirs)
-            }
-        }
+        evens_shares(strategy, &mut self.quota, our_share, theirs, candidate)
     }
 
     /// Follows the highest share down to a queue that has candidates. On a tie a cohort goes before a queue.

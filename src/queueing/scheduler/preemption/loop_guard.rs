@@ -68,6 +68,10 @@ impl PreemptionLoopGuard {
         self.has_preempted(preemptor) && self.under_way.values().any(|by| *by == preemptor)
     }
 
+    pub(super) fn preemptor_of(&self, victim: WorkloadId) -> Option<WorkloadId> {
+        self.under_way.get(&victim).copied()
+    }
+
     /// Until when the next cycle should wait.
     pub fn pause(&mut self, now: Timestamp) -> Option<Timestamp> {
         let (preemptor, until) = self.victim_wait.take()?;

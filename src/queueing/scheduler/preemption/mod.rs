@@ -1,16 +1,21 @@
 //! Finds the Workloads that have to go so that another fits. Follows Kueue's `pkg/scheduler/preemption`.
 
+mod by_domain;
 mod classical;
 mod fair_sharing;
 mod loop_guard;
+mod minimal_set;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 pub use loop_guard::PreemptionLoopGuard;
 
+use self::by_domain::Policy;
 use crate::api::config::PreemptionStrategy;
 use crate::api::kueue::reason;
 use crate::model::Amount;
+use crate::queueing::WorkloadId;
 use crate::queueing::cache::{
     AdmittedWorkload, ClusterQueueState, CohortTree, FlavorResourceIndex, PreemptionOrder, PreemptionPolicy,
     QuotaIndex, QuotaSnapshot, QuotaView,
@@ -63,8 +68,8 @@ pub struct QuotaRequest<'r> {
     pub contested: &'r [FlavorResourceIndex],
 }
 
-/// Whether the nodes have capacity for the preemptor without these victims.
-type FitsTopology<'r> = &'r mut dyn FnMut(&[Victim]) -> bool;
+/// Searches by domain among candidates in Kueue's order, under one policy.
+type DomainSearch<'r, 'a> = &'r dyn Fn(&dyn Policy, &mut QuotaSnapshot, Vec<Victim<'a>>) -> Option<Vec<Victim<'a>>>;
 
 /// An admitted Workload that the policies allow to preempt.
 #[derive(Clone, Copy)]
@@ -82,25 +87,60 @@ impl Candidate<'_> {
 
 impl<'a> PreemptionContext<'a, '_> {
     /// Victims without which the request fits, none of them needless. Empty if there are no such victims.
-    pub fn victims(
+    pub fn victims(&self, quota: &mut QuotaSnapshot, request: QuotaRequest) -> Vec<Victim<'a>> {
+        let candidates = self.candidates(quota, request);
+        match self.strategies {
+            _ if candidates.is_empty() => Vec::new(),
+            [] => classical::victims(self, quota, request, candidates).unwrap_or_default(),
+            _ => fair_sharing::victims(self, quota.trial(), request, candidates).unwrap_or_default(),
+        }
+    }
+
+    /// As [`Self::victims`], for a request that has to fit on the nodes too.
+    pub fn victims_by_domain(
         &self,
         quota: &mut QuotaSnapshot,
         request: QuotaRequest,
-        mut topology: Option<&mut TopologyFitCheck>,
+        topology: &TopologyFitCheck,
     ) -> Vec<Victim<'a>> {
-        let candidates = self.candidates(quota, request);
-        let all = candidates.iter().map(|candidate| candidate.workload);
-        if candidates.is_empty() || topology.as_mut().is_some_and(|check| check.assignment_without(all).is_none()) {
+        let stopping = self.stopping_victims();
+        // The reason of a victim that is evicted already is never read.
+        let stopping_victims =
+            || stopping.values().map(|workload| Victim { workload, reason: PreemptionReason::Reclamation });
+        if !stopping.is_empty() {
+            let mut afterwards = quota.trial();
+            stopping.values().for_each(|victim| afterwards.remove_usage(&victim.usage));
+            if afterwards.fits(request.usage)
+                && topology.clone().assignment_without(stopping.values().copied()).is_some()
+            {
+                return stopping_victims().collect();
+            }
+        }
+        let mut candidates = self.candidates(quota, request);
+        candidates.retain(|candidate| !stopping.contains_key(&candidate.workload.id));
+        let all = candidates.iter().map(|candidate| candidate.workload).chain(stopping.values().copied());
+        if all.clone().next().is_none() || topology.clone().assignment_without(all).is_none() {
             return Vec::new();
         }
-        let fits_topology: FitsTopology = &mut |victims| {
-            let victims = victims.iter().map(|victim| victim.workload);
-            topology.as_mut().is_none_or(|check| check.assignment_without(victims).is_some())
+        let search = |policy: &dyn Policy, quota: &mut QuotaSnapshot, candidates: Vec<Victim<'a>>| {
+            by_domain::victims(policy, &stopping_victims().chain(candidates).collect::<Vec<_>>(), quota, topology)
         };
         match self.strategies {
-            [] => classical::victims(self, quota, request, candidates, fits_topology).unwrap_or_default(),
-            _ => fair_sharing::victims(self, quota.trial(), request, candidates, fits_topology).unwrap_or_default(),
+            [] => classical::victims_by_domain(self, quota, request, candidates, &search).unwrap_or_default(),
+            _ => fair_sharing::victims_by_domain(self, quota, request, candidates, &search).unwrap_or_default(),
         }
+    }
+
+    /// The preemptor's earlier victims that still hold quota. Their queue may have ceased to borrow when the first of
+    /// them stopped, and others must not go in their place.
+    fn stopping_victims(&self) -> BTreeMap<WorkloadId, &'a AdmittedWorkload> {
+        let guard = &self.queues.loop_guard;
+        if !guard.awaits_victims(self.order.id) {
+            return BTreeMap::new();
+        }
+        let admitted = self.tree.queues().iter().flat_map(|queue| queue.admitted.values());
+        let stopping = admitted.filter(|other| other.evicted && guard.preemptor_of(other.id) == Some(self.order.id));
+        stopping.map(|victim| (victim.id, victim)).collect()
     }
 
     fn candidates(&self, quota: &mut QuotaSnapshot, request: QuotaRequest) -> Vec<Candidate<'a>> {
@@ -154,12 +194,11 @@ fn minimize<'a>(
     mut victims: Vec<Victim<'a>>,
     mut quota: QuotaSnapshot,
     fits: impl Fn(&QuotaSnapshot) -> bool,
-    fits_topology: FitsTopology,
 ) -> Vec<Victim<'a>> {
     for index in (0..victims.len().saturating_sub(1)).rev() {
         let mut with_victim = quota.trial();
         with_victim.add_usage(&victims[index].workload.usage);
-        if fits(&with_victim) && fits_topology(&[&victims[..index], &victims[index + 1..]].concat()) {
+        if fits(&with_victim) {
             drop(with_victim);
             quota.add_usage(&victims.swap_remove(index).workload.usage);
         }
