@@ -51,6 +51,8 @@ pub struct PodInfo {
     pub(crate) deleting: bool,
     /// Whether its PodScheduled condition says that berth refused it.
     pub(crate) refused_before: bool,
+    /// Whether that condition says that an admission check other than berth's turned its Binding down.
+    pub(crate) binding_denied: bool,
     pub(crate) annotated_numa_nodes: Option<Name>,
 }
 
@@ -127,6 +129,7 @@ impl PodInfo {
             phase: KubeletPhase::of(view),
             deleting: metadata.deletion_timestamp.is_some(),
             refused_before: scheduler_message.is_some_and(|message| message.contains(REFUSAL_PREFIX)),
+            binding_denied: scheduler_message.is_some_and(|message| is_denial_by_another(message)),
             annotated_numa_nodes: meta::annotation(metadata, NUMA_NODES_ANNOTATION).map(Name::new),
         }
     }
@@ -155,6 +158,13 @@ impl PodInfo {
     pub(crate) fn is_terminal(&self) -> bool {
         matches!(self.phase, KubeletPhase::Rejected(_) | KubeletPhase::Ended)
     }
+}
+
+/// Goes by the API server's words for a webhook's denial, a policy's denial and a webhook's failure.
+fn is_denial_by_another(message: &str) -> bool {
+    let is_denial =
+        ["denied the request", "denied request", "failed calling webhook"].iter().any(|it| message.contains(it));
+    is_denial && !message.contains(".berth.dev\"")
 }
 
 impl KubeletPhase {

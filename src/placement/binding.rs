@@ -2,13 +2,14 @@
 //! until the informer shows the pod bound, or a read shows that the Binding has failed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::audit::PredictedOutcome;
 use super::cluster_state::ClusterState;
 use super::filter::PodFilter;
 use super::node_cache::NodeIndex;
 use super::node_info::{AssignedPod, Expectation};
-use super::{MonotonicTime, PlacementSettings};
+use super::{MonotonicTime, PlacementSettings, ordinary};
 use crate::kubelet::NumaAssignment;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
@@ -16,7 +17,10 @@ use crate::model::{Name, ObjectId, Reason};
 
 /// Open reservations for pods that one user creates with a nodeName. Each normally lasts milliseconds.
 const MAX_DIRECT_PODS: usize = 64;
+/// A creation that has not shown by then has most likely failed, so it is worth a read to find the cause.
+const CREATION_TIME: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct BindRequest {
     pub pod: BindPod,
     pub node: Name,
@@ -25,9 +29,12 @@ pub struct BindRequest {
     pub observe_only: bool,
 }
 
+#[derive(Clone)]
 pub enum BindPod {
     /// A Binding, whose UID may be empty.
     Existing(ObjectId),
+    /// A Binding whose pod the informer has not shown, with that pod as a read gave it.
+    Read(Arc<PodInfo>),
     /// A pod that is being created with a nodeName.
     New { pod: Arc<PodInfo>, creator: Name },
 }
@@ -36,7 +43,7 @@ impl BindPod {
     pub fn id(&self) -> &ObjectId {
         match self {
             Self::Existing(id) => id,
-            Self::New { pod, .. } => &pod.id,
+            Self::New { pod, .. } | Self::Read(pod) => &pod.id,
         }
     }
 
@@ -83,7 +90,9 @@ pub(super) fn decide(
 ) -> (BindDecision, BindEffect) {
     let reserve = |predicted| {
         let deadline = now + cluster.settings.bind_deadline;
-        let reservation = BindReservation { deadline, verify_at: deadline, creator: request.pod.creator().cloned() };
+        let creator = request.pod.creator().cloned();
+        let verify_at = if creator.is_some() { deadline.min(now + CREATION_TIME) } else { deadline };
+        let reservation = BindReservation { deadline, verify_at, creator };
         BindEffect::Reserve(AssignedPod::new(pod, predicted, now), reservation)
     };
     if request.observe_only || cluster.settings.exempts(pod) {
@@ -121,7 +130,7 @@ pub(super) fn decide_unseen_pod(settings: &PlacementSettings, request: &BindRequ
     BindDecision::Hold(PlacementReason::NotSeen { kind: "unbound Pod", name: request.pod.id().name.clone() }.into())
 }
 
-/// Two limits on reservations, and then the filter, which never uses cached results here.
+/// Unless the pod is ordinary: two limits on reservations, and then the filter, which never uses cached results here.
 fn check(
     cluster: &ClusterState,
     request: &BindRequest,
@@ -129,6 +138,9 @@ fn check(
     index: NodeIndex,
     now: MonotonicTime,
 ) -> Result<Option<NumaAssignment>, Reason> {
+    if ordinary::is_ordinary(cluster, pod) {
+        return ordinary::check(&cluster.nodes[index], pod).map(|()| None);
+    }
     if request.pod.creator().is_some_and(|creator| cluster.pods.reservations_by(creator) >= MAX_DIRECT_PODS) {
         return Err(PlacementReason::TooManyDirectPods { limit: MAX_DIRECT_PODS }.into());
     }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 
 use super::MonotonicTime;
-use super::node_cache::NodeCache;
+use super::node_cache::NodeIndex;
+use super::node_info::NodeInfo;
 use super::unschedulable::UnschedulablePods;
 use crate::model::resources::{CPU, MEMORY};
 use crate::model::{Amount, Name};
@@ -28,15 +29,28 @@ pub struct NumaGauge {
     pub stranded: bool,
 }
 
-pub(super) fn node_gauges(nodes: &NodeCache, unschedulable: &UnschedulablePods, now: MonotonicTime) -> Vec<NodeGauges> {
-    let mut fragmented = BTreeMap::<&Name, FixedBitSet>::new();
-    for (pod, nodes) in unschedulable.fragmented_nodes() {
-        for (resource, _) in pod.facts.shape.total.iter().filter(|(_, amount)| !amount.is_zero()) {
-            fragmented.entry(resource).or_default().union_with(nodes);
+/// For each resource: the nodes on which an unschedulable pod that wants it fits only by totals.
+pub struct FragmentedNodes(BTreeMap<Name, FixedBitSet>);
+
+impl FragmentedNodes {
+    pub(super) fn of(unschedulable: &UnschedulablePods) -> Self {
+        let mut fragmented = BTreeMap::<Name, FixedBitSet>::new();
+        for (pod, nodes) in unschedulable.fragmented_nodes() {
+            for (resource, _) in pod.facts.shape.total.iter().filter(|(_, amount)| !amount.is_zero()) {
+                fragmented.entry(resource.clone()).or_default().union_with(nodes);
+            }
         }
+        Self(fragmented)
     }
+}
+
+pub(super) fn node_gauges<'a>(
+    nodes: impl Iterator<Item = (NodeIndex, &'a NodeInfo)>,
+    FragmentedNodes(fragmented): &FragmentedNodes,
+    now: MonotonicTime,
+) -> Vec<NodeGauges> {
     let mut gauges = Vec::new();
-    for (index, node) in nodes.iter().filter(|(_, node)| node.reported.is_some()) {
+    for (index, node) in nodes.filter(|(_, node)| node.reported.is_some()) {
         let mut room = Vec::new();
         for numa in node.model().map(|kubelet| kubelet.numa_capacity()).unwrap_or_default() {
             let exhausted =

@@ -107,26 +107,42 @@ fn scheduler_rejection(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection>
     refused(KubeletCause::OutOf { resource: resource.clone(), amount, free: Amount::ZERO, allocatable: Amount::ZERO })
 }
 
-pub(super) fn never_fits_warning(cluster: &ClusterState, pod: &PodInfo) -> Option<String> {
-    if cluster.settings.exempts(pod) {
-        return None;
+/// Why a node could never hold a pod. The least one says the most.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct NeverFits {
+    is_not_selected: bool,
+    has_no_report: bool,
+    node: Name,
+    pub warning: String,
+}
+
+/// Some node could hold the pod.
+pub struct MayFit;
+
+/// `Ok(None)` if none of these nodes counts for the pod.
+pub(super) fn never_fits_on<'a>(
+    nodes: impl Iterator<Item = &'a NodeInfo>,
+    settings: &PlacementSettings,
+    pod: &PodInfo,
+) -> Result<Option<NeverFits>, MayFit> {
+    if settings.exempts(pod) {
+        return Err(MayFit);
     }
     if let Some(reason) = &pod.unplaceable {
-        return Some(reason.to_string());
+        let warning = reason.to_string();
+        return Ok(Some(NeverFits { is_not_selected: false, has_no_report: false, node: Name::default(), warning }));
     }
-    let nodes = cluster.nodes.iter().map(|(_, node)| node).filter(|node| node.object.is_some());
-    let candidates = nodes.filter(|node| pod.node.as_ref().is_none_or(|name| *name == node.name));
-    let reasons: Vec<_> = candidates.map(|node| Some((node, never_fits(node, pod)?))).collect::<Option<_>>()?;
-    // A node that the pod selects says more than one that it does not.
     let selects = |facts: &NodeFacts| pod.facts.node_requirement.matches_node(&facts.name, &facts.labels);
-    let (node, reason) = reasons
-        .iter()
-        .min_by_key(|(node, _)| (!node.facts().is_some_and(selects), node.reported.is_none(), &node.name))?;
-    Some(format!(
-        "no present node can ever hold this pod; on {}, {}",
-        node.name,
-        reason.redacted_for(&pod.id.namespace)
-    ))
+    let order = |node: &'a NodeInfo| (!node.facts().is_some_and(selects), node.reported.is_none(), &node.name);
+    let candidates =
+        nodes.filter(|node| node.object.is_some() && pod.node.as_ref().is_none_or(|name| *name == node.name));
+    let reasons: Option<Vec<_>> = candidates.map(|node| Some((order(node), never_fits(node, pod)?))).collect();
+    let least = reasons.ok_or(MayFit)?.into_iter().min_by_key(|(order, _)| *order);
+    Ok(least.map(|((is_not_selected, has_no_report, node), reason)| {
+        let reason = reason.redacted_for(&pod.id.namespace);
+        let warning = format!("no present node can ever hold this pod; on {node}, {reason}");
+        NeverFits { is_not_selected, has_no_report, node: node.clone(), warning }
+    }))
 }
 
 /// Why the node could not take the pod even if it were empty.

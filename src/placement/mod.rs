@@ -8,6 +8,7 @@ mod action;
 mod admitted_workloads;
 mod audit;
 mod binding;
+mod binding_backoff;
 mod cluster_state;
 mod extender;
 mod filter;
@@ -20,6 +21,7 @@ mod node_cache;
 mod node_info;
 mod node_snapshot;
 mod numa_fit;
+mod ordinary;
 mod owner_graph;
 mod pod_cache;
 mod preemption;
@@ -28,9 +30,11 @@ mod settings;
 mod terminating_pods;
 #[cfg(test)]
 mod tests;
+mod time_slice;
 mod ungater;
 mod unschedulable;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::action::PlacementAction;
@@ -41,15 +45,17 @@ use self::cluster_state::ClusterState;
 pub use self::extender::CandidateNode;
 use self::extender::Extender;
 pub use self::filter_cache::RefusalKind;
-pub use self::gauges::{NodeGauges, NumaGauge};
+pub use self::gauges::{FragmentedNodes, NodeGauges, NumaGauge};
 pub use self::handover::OpenReservations;
-use self::inspect::{NodeRejection, NodeSummary};
+use self::inspect::{MayFit, NeverFits, NodeRejection, NodeSummary};
 pub use self::node_info::NodeObject;
+pub use self::ordinary::NodeRead;
 pub use self::owner_graph::OwnerEvent;
 use self::preemption::PodPreemptor;
 pub use self::settings::PlacementSettings;
+use self::time_slice::{Stopwatch, TimeSlice};
 use self::ungater::Ungater;
-use self::unschedulable::UnschedulablePods;
+use self::unschedulable::{Activator, Explainer, UnschedulablePods};
 use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node_report::Report;
 use crate::model::flavor::FlavorInfo;
@@ -67,6 +73,8 @@ pub struct PlacementCore {
     cluster: ClusterState,
     extender: Extender,
     unschedulable: UnschedulablePods,
+    activator: Activator,
+    explainer: Explainer,
     preemptor: PodPreemptor,
     ungater: Ungater,
     /// What the next [`Self::poll`] returns.
@@ -122,17 +130,26 @@ impl PlacementCore {
         self.cluster.admitted.mark_changed();
     }
 
-    /// The background work, due after changes and about once a second. Its cost is up to that of filtering every
-    /// unschedulable pod on every node.
+    /// The background work, all at once.
     pub fn poll(&mut self, now: MonotonicTime) -> Vec<PlacementAction> {
-        let Self { cluster, unschedulable, preemptor, ungater, actions, .. } = self;
+        self.poll_slice(now, &|| now)
+    }
+
+    /// Whether [`Self::poll_slice`] ran out of time.
+    pub fn has_unfinished_poll(&self) -> bool {
+        self.activator.is_unfinished() || self.preemptor.is_unfinished() || self.explainer.is_unfinished()
+    }
+
+    /// A slice each of activating, preempting and explaining. It is due after changes, and about once a second.
+    pub fn poll_slice(&mut self, now: MonotonicTime, stopwatch: Stopwatch) -> Vec<PlacementAction> {
+        let Self { cluster, unschedulable, activator, explainer, preemptor, ungater, actions, .. } = self;
         cluster.advance_to(now);
         cluster.pods.verify_overdue_reservations(now, actions);
         ungater.ungate(cluster, now, actions);
-        unschedulable.activate_fitting(cluster, now, actions);
+        actions.extend(activator.run(unschedulable, cluster, preemptor, now, TimeSlice::start(stopwatch)));
         preemptor.expire_nominations(&mut cluster.nodes, now);
-        actions.extend(preemptor.preempt(cluster, unschedulable, now));
-        unschedulable.explain(cluster, preemptor, now, actions);
+        actions.extend(preemptor.preempt(cluster, unschedulable, now, TimeSlice::start(stopwatch)));
+        actions.extend(explainer.run(unschedulable, cluster, preemptor, now, TimeSlice::start(stopwatch)));
         cluster.nodes.clear_changes();
         cluster.admitted.clear_changes();
         std::mem::take(actions)
@@ -153,6 +170,7 @@ impl PlacementCore {
         gangs.update_pod(old.as_deref(), Some(&pod));
         let Some(node) = &pod.node else {
             self.preemptor.renew_nomination(nodes, &pod);
+            pods.note_failed_binding(&pod, old.as_deref(), nodes, now);
             if old.is_none() && pod.refused_before {
                 self.unschedulable.add_refused_earlier(&pod);
                 admitted.mark_changed();
@@ -240,6 +258,14 @@ impl PlacementCore {
         self.cluster.nodes.unexpect(pod.uid());
         self.cluster.refresh_gangs(now);
         let result = self.extender.filter(&self.cluster, pod, candidates, now);
+        if !result.refusals.contains(&None) && self.is_ordinary(pod) {
+            // Nominations, gangs and the pods that the scheduler does not know of only steer such a pod.
+            let refusals = ordinary::filter(&self.cluster.nodes, pod, candidates);
+            if refusals.contains(&None) {
+                self.forget_filter_result(pod);
+                return refusals;
+            }
+        }
         let is_bound = self.cluster.pods.get(pod.uid()).is_some_and(|known| known.node.is_some());
         if !is_bound && result.refusals.contains(&None) {
             self.forget_filter_result(pod);
@@ -248,6 +274,11 @@ impl PlacementCore {
             self.unschedulable.add(pod, &result, now);
         }
         result.refusals
+    }
+
+    /// Whether the pod is not queued, and either exempt or of a kind that no kubelet pins.
+    pub fn is_ordinary(&self, pod: &PodInfo) -> bool {
+        ordinary::is_ordinary(&self.cluster, pod)
     }
 
     /// A score from 0 to 10 for each candidate.
@@ -264,7 +295,7 @@ impl PlacementCore {
     /// Whether the pod's nominated node is a candidate, and is held back only by victims that its report still shows.
     /// A refusal then would make the scheduler drop the nomination and preempt a second time.
     pub fn awaits_victims(&self, pod: &PodInfo, candidates: &[CandidateNode], now: MonotonicTime) -> bool {
-        extender::awaits_victims(&self.cluster, pod, candidates, now)
+        extender::awaits_victims(&self.cluster, pod, candidates, now) && !self.is_ordinary(pod)
     }
 
     /// For each node on which the scheduler has picked victims: victims that really free enough, or `None`.
@@ -274,7 +305,7 @@ impl PlacementCore {
         proposals: &[(Name, Vec<Uid>)],
         now: MonotonicTime,
     ) -> Vec<Option<Vec<Uid>>> {
-        if self.cluster.settings.skips_extender(pod) {
+        if self.cluster.settings.skips_extender(pod) || self.is_ordinary(pod) {
             return proposals.iter().map(|(_, victims)| Some(victims.clone())).collect();
         }
         self.cluster.refresh_gangs(now);
@@ -321,6 +352,30 @@ impl PlacementCore {
         decision
     }
 
+    pub fn knows(&self, pod: &BindPod) -> bool {
+        self.cluster.pods.resolve(pod).is_some()
+    }
+
+    pub fn binds_ordinary_pod(&self, request: &BindRequest) -> bool {
+        self.cluster.pods.resolve(&request.pod).is_some_and(|pod| self.is_ordinary(&pod))
+    }
+
+    /// For an ordinary pod that [`Self::decide_binding`] refused. The refusal stands only if `read` bears it out.
+    pub fn recheck_binding(
+        &mut self,
+        request: &BindRequest,
+        read: Option<&NodeRead>,
+        now: MonotonicTime,
+    ) -> BindDecision {
+        let index = self.cluster.nodes.index_for(&request.node);
+        if let Some((pod, read)) = self.cluster.pods.resolve(&request.pod).zip(read)
+            && let Err(reason) = ordinary::check_read(&self.cluster.nodes[index], read, &pod, now)
+        {
+            return BindDecision::Refuse(reason);
+        }
+        self.decide_binding(&BindRequest { observe_only: true, ..request.clone() }, now)
+    }
+
     /// Ends a hold that ran out of time, or whose caller has left.
     pub fn cancel_hold(&mut self, request: &BindRequest) {
         if let Some(pod) = self.cluster.pods.resolve(&request.pod).filter(|_| !request.dry_run) {
@@ -333,6 +388,18 @@ impl PlacementCore {
         self.cluster.pods.end_due_reservations(uid, read_at, &mut self.cluster.nodes, &mut self.cluster.admitted);
     }
 
+    /// The pod, if the binding webhook allowed it to be created with a nodeName and the informer has not shown it.
+    pub fn pod_being_created(&self, uid: &Uid) -> Option<Arc<PodInfo>> {
+        self.cluster.pods.being_created(uid).cloned()
+    }
+
+    /// A read showed that the API server has turned the creation down.
+    pub fn creation_failed(&mut self, uid: &Uid) {
+        if self.pod_being_created(uid).is_some() {
+            self.found_unbound(uid, MonotonicTime::MAX);
+        }
+    }
+
     // Metrics and tools.
 
     pub fn unschedulable_count(&self) -> usize {
@@ -340,12 +407,32 @@ impl PlacementCore {
     }
 
     pub fn gauges(&self, now: MonotonicTime) -> Vec<NodeGauges> {
-        gauges::node_gauges(&self.cluster.nodes, &self.unschedulable, now)
+        gauges::node_gauges(self.cluster.nodes.iter(), &self.fragmented_nodes(), now)
+    }
+
+    /// Ranges of at most `size` that cover all nodes, for a caller that lets go of the lock between them.
+    pub fn node_ranges(&self, size: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let end = self.cluster.nodes.indexes().len();
+        // With no nodes, there is one empty range.
+        (0..end.max(1)).step_by(size).map(move |start| start..end.min(start + size))
+    }
+
+    pub fn fragmented_nodes(&self) -> FragmentedNodes {
+        FragmentedNodes::of(&self.unschedulable)
+    }
+
+    pub fn gauges_of(&self, nodes: Range<usize>, fragmented: &FragmentedNodes, now: MonotonicTime) -> Vec<NodeGauges> {
+        gauges::node_gauges(self.cluster.nodes.iter().take(nodes.end).skip(nodes.start), fragmented, now)
     }
 
     /// Why no node that is present could take the pod, even if it were empty.
     pub fn never_fits_warning(&self, pod: &PodInfo) -> Option<String> {
-        inspect::never_fits_warning(&self.cluster, pod)
+        Some(self.never_fits_on(0..usize::MAX, pod).ok()??.warning)
+    }
+
+    pub fn never_fits_on(&self, nodes: Range<usize>, pod: &PodInfo) -> Result<Option<NeverFits>, MayFit> {
+        let nodes = self.cluster.nodes.iter().take(nodes.end).skip(nodes.start).map(|(_, node)| node);
+        inspect::never_fits_on(nodes, &self.cluster.settings, pod)
     }
 
     pub fn node_summaries(&self, now: MonotonicTime) -> impl Iterator<Item = NodeSummary<'_>> {

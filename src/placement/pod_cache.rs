@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::admitted_workloads::AdmittedWorkloads;
 use super::audit::{PredictedOutcome, audit_report};
 use super::binding::BindReservation;
+use super::binding_backoff::BindingBackoff;
 use super::node_cache::{NodeCache, NodeIndex};
 use super::node_info::AssignedPod;
 use super::{BindPod, MonotonicTime, PlacementAction};
@@ -23,8 +24,8 @@ use crate::model::{Name, NamespacedName, Uid};
 
 /// How soon an overdue reservation is verified again, if the read failed or showed the pod bound.
 const VERIFY_INTERVAL: Duration = Duration::from_secs(5);
-/// How long a pod whose Bindings keep failing backs off, in bind deadlines. Its reservations end during the first.
-const BACKOFF_DEADLINES: u32 = 5;
+/// Between a Binding's denial and the read that ends its reservation, in case the denial was of an earlier Binding.
+const DENIAL_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
 pub(super) struct PodCache {
@@ -42,11 +43,9 @@ pub(super) struct PodCache {
 struct PodState {
     pod: Arc<PodInfo>,
     nodes: SmallVec<[NodeIndex; 1]>,
-    /// False for a pod that the binding webhook allowed to be created, until the informer shows it.
+    /// False for a pod that only the binding webhook has seen, until the informer shows it.
     exists: bool,
-    /// For a pinning pod: the start of its current run of allowed Bindings, none of which has bound it.
-    allowed_since: Option<MonotonicTime>,
-    backoff_until: MonotonicTime,
+    backoff: BindingBackoff,
 }
 
 impl PodCache {
@@ -66,7 +65,7 @@ impl PodCache {
     /// Finds a Binding's pod by name, since that is all that the API server is sure to go by.
     pub fn resolve(&self, target: &BindPod) -> Option<Arc<PodInfo>> {
         let id = match target {
-            BindPod::New { pod, .. } => return Some(pod.clone()),
+            BindPod::New { pod, .. } | BindPod::Read(pod) => return Some(pod.clone()),
             BindPod::Existing(id) => id,
         };
         let uid = self.unbound.get(&NamespacedName::from(id)).filter(|uid| id.uid.is_empty() || id.uid == **uid)?;
@@ -78,8 +77,7 @@ impl PodCache {
             pod: pod.clone(),
             nodes: SmallVec::new(),
             exists: false,
-            allowed_since: None,
-            backoff_until: MonotonicTime::ZERO,
+            backoff: BindingBackoff::default(),
         })
     }
 
@@ -201,7 +199,7 @@ impl PodCache {
         if state.nodes.is_empty() {
             admitted.set_placed(&assigned.pod, false);
             admitted.mark_changed();
-            state.allowed_since = None;
+            state.backoff.reservations_ended();
             if !state.exists {
                 self.pods.remove(uid);
             }
@@ -221,7 +219,7 @@ impl PodCache {
         self.reservations.insert((assigned.pod.uid().clone(), index), reservation);
         match (&assigned.predicted, self.pods.get_mut(assigned.pod.uid())) {
             (PredictedOutcome::Passed { prediction: Some(_), .. }, Some(state)) => {
-                state.allowed_since.get_or_insert(assigned.since);
+                state.backoff.allowed(assigned.since);
             }
             (PredictedOutcome::Passed { .. }, _) => {}
             (not_passed, _) => nodes.invalidate_predictions(index, not_passed),
@@ -271,17 +269,40 @@ impl PodCache {
         }
     }
 
-    /// Each retry renews a reservation, so a pod whose Bindings something else denies would block a node for good.
+    pub fn being_created(&self, uid: &Uid) -> Option<&Arc<PodInfo>> {
+        self.pods.get(uid).filter(|state| !state.exists && state.pod.node.is_some()).map(|state| &state.pod)
+    }
+
+    /// Brings the deadlines of an unbound pod's reservations forward, if its new version shows that they are in vain.
+    pub fn note_failed_binding(&mut self, pod: &PodInfo, old: Option<&PodInfo>, nodes: &NodeCache, now: MonotonicTime) {
+        let Some(state) = self.pods.get_mut(pod.uid()) else { return };
+        let was_denied = pod.binding_denied && old.is_some_and(|old| !old.binding_denied);
+        if was_denied {
+            state.backoff.denied();
+        }
+        for index in &state.nodes {
+            let is_only_attempt = |assigned: &AssignedPod| state.backoff.is_first_attempt(assigned.since);
+            let has_failed = was_denied
+                && state.nodes.len() == 1
+                && nodes[*index].assigned_pod(pod.uid()).is_some_and(is_only_attempt);
+            // The API server binds no pod that is being deleted.
+            if let Some(reservation) = self.reservations.get_mut(&(pod.uid().clone(), *index))
+                && (has_failed || pod.deleting)
+            {
+                reservation.deadline = reservation.deadline.min(now + DENIAL_DELAY);
+                reservation.verify_at = reservation.verify_at.min(reservation.deadline);
+            }
+        }
+    }
+
     pub fn back_off_if_failing(&mut self, uid: &Uid, bind_deadline: Duration, now: MonotonicTime) {
-        if let Some(state) = self.pods.get_mut(uid)
-            && state.allowed_since.take_if(|since| now > *since + bind_deadline).is_some()
-        {
-            state.backoff_until = now + bind_deadline * BACKOFF_DEADLINES;
+        if let Some(state) = self.pods.get_mut(uid) {
+            state.backoff.attempt(bind_deadline, now);
         }
     }
 
     pub fn remaining_backoff(&self, uid: &Uid, now: MonotonicTime) -> Duration {
-        self.pods.get(uid).map_or(Duration::ZERO, |state| state.backoff_until.saturating_sub(now))
+        self.pods.get(uid).map_or(Duration::ZERO, |state| state.backoff.remaining(now))
     }
 
     #[cfg(test)]

@@ -17,6 +17,7 @@ pub struct PlacementSettings {
     pub(super) shadow: bool,
     /// False beside another queueing controller, which removes the topology scheduling gates itself.
     pub(super) ungates: bool,
+    pub(super) queues_unlabelled_jobs: bool,
 }
 
 impl Default for PlacementSettings {
@@ -34,6 +35,7 @@ impl PlacementSettings {
             bind_deadline: config.berth.bind_deadline,
             shadow: config.berth.shadow,
             ungates: config.berth.queueing,
+            queues_unlabelled_jobs: config.manage_jobs_without_queue_name,
         }
     }
 
@@ -46,7 +48,7 @@ impl PlacementSettings {
         match &request.pod {
             _ if request.observe_only => true,
             BindPod::Existing(pod) => self.exempts_namespace(&pod.namespace),
-            BindPod::New { pod, .. } => self.exempts(pod),
+            BindPod::New { pod, .. } | BindPod::Read(pod) => self.exempts(pod),
         }
     }
 

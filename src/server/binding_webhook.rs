@@ -3,6 +3,7 @@
 //! Its paths, flags and metrics call it the gate.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, Request, State};
@@ -13,13 +14,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::json;
 use subtle::ConstantTimeEq;
-use tokio::time::timeout;
 
 use super::admission_review::{AdmissionRequest, AdmissionResponse, add};
+use super::body::BodyError;
 use super::call_timeout::CallTimeout;
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::api::pod::{NUMA_NODES_ANNOTATION, Named, PodTemplateView, PodView, RECHECK_ANNOTATION};
-use crate::controller::placement::{PlacementController, WebhookPhase};
+use crate::controller::placement::{BindingAnswer, PlacementController, WebhookPhase};
 use crate::model::pod_info::PodInfo;
 use crate::placement::{BindPod, BindRequest};
 
@@ -73,42 +74,54 @@ fn pod_in(request: &AdmissionRequest, mut view: PodView) -> PodInfo {
     PodInfo::of(&view)
 }
 
-/// `Ok` allows, with the NUMA nodes to annotate, if any. `Err` is the message of a denial.
-async fn handle_review(
+/// An error status leaves the pod to the webhook's failure policy.
+async fn review(
     placement: &PlacementController,
     request: &AdmissionRequest,
     phase: WebhookPhase,
-) -> Result<Option<String>, String> {
-    match bind_request(request).map_err(|error| format!("berth cannot read the object: {error}"))? {
-        Some(binding) => placement.respond_to_binding(&binding, phase).await,
-        None => Ok(None),
+    call: CallTimeout,
+) -> Result<AdmissionResponse, BodyError> {
+    let binding = match bind_request(request) {
+        Ok(Some(binding)) => binding,
+        Ok(None) => return Ok(request.allow()),
+        Err(error) => return Ok(request.deny(format!("berth cannot read the object: {error}"))),
+    };
+    let unavailable = |message| Err((StatusCode::SERVICE_UNAVAILABLE, message));
+    match placement.answer_binding(&binding, phase, call.hold_limit()).await {
+        BindingAnswer::AllowOrdinary => Ok(request.allow()),
+        BindingAnswer::Allow(_) if phase == WebhookPhase::Validating => Ok(request.allow()),
+        BindingAnswer::Allow(numa_nodes) => Ok(allow_annotated(request, numa_nodes, call.is_short())),
+        BindingAnswer::Deferred => Ok(allow_annotated(request, None, true)),
+        BindingAnswer::Refuse(message) => Ok(request.deny(message)),
+        BindingAnswer::Unavailable(message) => unavailable(message),
+        BindingAnswer::UnknownPod => unavailable(format!("berth cannot read pod {}; try again", binding.pod.id())),
     }
 }
 
-async fn check(State(placement): Placement, uri: Uri, request: AdmissionRequest) -> AdmissionResponse {
-    let (call, review) = (CallTimeout::of(&uri), handle_review(&placement, &request, WebhookPhase::Validating));
-    match if call.is_short() { timeout(call.hold_limit(), review).await } else { Ok(review.await) } {
-        Ok(Ok(_)) => request.allow(),
-        Ok(Err(message)) => request.deny(message),
-        Err(_) => request.deny("berth cannot place the pod yet; try again"),
-    }
+async fn check(
+    State(placement): Placement,
+    uri: Uri,
+    request: AdmissionRequest,
+) -> Result<AdmissionResponse, BodyError> {
+    review(&placement, &request, WebhookPhase::Validating, CallTimeout::of(&uri)).await
 }
 
-async fn annotate(State(placement): Placement, uri: Uri, request: AdmissionRequest) -> AdmissionResponse {
+async fn annotate(
+    State(placement): Placement,
+    uri: Uri,
+    request: AdmissionRequest,
+) -> Result<AdmissionResponse, BodyError> {
+    let call = CallTimeout::of(&uri);
     if placement.is_shadow() {
-        return request.allow();
+        return Ok(request.allow());
     }
-    let (call, review) = (CallTimeout::of(&uri), handle_review(&placement, &request, WebhookPhase::Mutating));
-    match if call.is_short() { timeout(call.hold_limit(), review).await } else { Ok(review.await) } {
-        Ok(Ok(numa_nodes)) => allow_annotated(&request, numa_nodes, call.is_short()),
-        Ok(Err(message)) => request.deny(message),
-        Err(_) => ask_for_check(&request),
-    }
-}
-
-/// The mutating webhook's answer that leaves the decision to the validating one.
-pub(super) fn ask_for_check(request: &AdmissionRequest) -> AdmissionResponse {
-    allow_annotated(request, None, true)
+    review(
+        &placement,
+        &request,
+        if call.is_short() { WebhookPhase::ShortMutating } else { WebhookPhase::Mutating },
+        call,
+    )
+    .await
 }
 
 /// A Binding's annotations land on the pod in the same write as its node.
@@ -127,7 +140,7 @@ fn allow_annotated(request: &AdmissionRequest, numa_nodes: Option<String>, reche
 async fn observe(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
     if let Ok(Some(binding)) = bind_request(&request) {
         _ = placement
-            .respond_to_binding(&BindRequest { observe_only: true, ..binding }, WebhookPhase::Validating)
+            .answer_binding(&BindRequest { observe_only: true, ..binding }, WebhookPhase::Validating, Duration::ZERO)
             .await;
     }
     request.allow()
@@ -148,6 +161,7 @@ async fn warn(State(placement): Placement, request: AdmissionRequest) -> Admissi
         let template = request.object::<PodController>().map(|controller| controller.spec.template);
         template.map(|PodTemplateView { metadata, spec }| PodView { metadata, spec, ..PodView::default() })
     };
-    let warning = view.ok().and_then(|view| placement.never_fits_warning(&pod_in(&request, view)));
+    let Ok(view) = view else { return request.allow() };
+    let warning = placement.never_fits_warning(&pod_in(&request, view)).await;
     request.allow().with_warnings(warning.map(|warning| format!("berth: {warning}")))
 }

@@ -15,6 +15,7 @@ use http_body_util::BodyExt;
 use tokio::time::{sleep, timeout};
 
 use super::body::{self, BodyError, LIST_LIMIT, REVIEW_LIMIT};
+use super::call_timeout::CallTimeout;
 use super::certs::CertStore;
 use super::https::TrustedClient;
 use crate::api::install_names::PROBE_PATH;
@@ -27,6 +28,8 @@ const FORWARDED: &str = "berth-forwarded-for";
 const LEADER_WAIT: Duration = Duration::from_secs(3);
 /// Just below the binding webhook's timeout.
 const RESPONSE_TIMEOUT: Duration = Duration::from_millis(9500);
+/// How long an ordinary pod waits for the leader's answer before it gets this replica's.
+const ORDINARY_POD_WAIT: Duration = Duration::from_millis(200);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
@@ -87,9 +90,9 @@ impl Forwarder {
     }
 }
 
-/// With no leader the answer is 503, so that each webhook's failure policy decides.
+/// With no leader, and for any but an ordinary pod, the answer is 503, so that each webhook's failure policy decides.
 async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next) -> Result<Response, BodyError> {
-    let (mut head, mut body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let trusted = head.extensions.get::<TrustedClient>().is_some();
     let forwarded = head.headers.remove(FORWARDED);
     match &forwarded {
@@ -100,30 +103,48 @@ async fn route(State(forwarder): State<Forwarder>, request: Request, next: Next)
     let path = head.uri.path();
     let from_scheduler = path.starts_with("/extender/") && head.extensions.get::<TrustedClient>().is_some();
     // These two webhooks never deny, and are on the path of pods that must not wait for berth.
-    let timeout = if path.ends_with("/observe") || path.ends_with("/warn") { Duration::ZERO } else { LEADER_WAIT };
+    let never_denies = path.ends_with("/observe") || path.ends_with("/warn");
+    let timeout = if never_denies { Duration::ZERO } else { LEADER_WAIT.min(CallTimeout::of(&head.uri).hold_limit()) };
     let limit = if trusted { LIST_LIMIT } else { REVIEW_LIMIT };
-    let start = Instant::now();
-    let mut buffered = None;
-    loop {
-        let Err(why) = forwarder.readiness.check() else {
-            if from_scheduler {
-                forwarder.lease.note_extender_call();
-            }
-            return Ok(next.run(Request::from_parts(head, buffered.map_or(body, Body::from))).await);
-        };
-        if forwarded.is_none() && forwarder.lease.leader().is_some() {
-            let bytes: Bytes = match buffered.take() {
-                Some(bytes) => bytes,
-                None => body::read(&head.headers, std::mem::take(&mut body), limit).await?,
-            };
-            if let Some(response) = forwarder.send_to_leader(&head, buffered.insert(bytes).clone()).await {
-                return Ok(response);
-            }
+    let is_placement = path.starts_with("/extender/") || path.starts_with("/gate/");
+    let answer_as_leader = |request| {
+        if from_scheduler {
+            forwarder.lease.note_extender_call();
         }
+        next.clone().run(request)
+    };
+    let unavailable = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, format!("{why}; try again")).into_response();
+    match forwarder.readiness.check() {
+        Ok(()) => return Ok(answer_as_leader(Request::from_parts(head, body)).await),
         // The replica that forwarded does the waiting.
-        if forwarded.is_some() || start.elapsed() >= timeout {
-            return Ok((StatusCode::SERVICE_UNAVAILABLE, format!("{why}; try again")).into_response());
-        }
-        sleep(POLL_INTERVAL).await;
+        Err(why) if forwarded.is_some() => return Ok(unavailable(why)),
+        Err(_) => {}
     }
+    let start = Instant::now();
+    let body: Bytes = body::read(&head.headers, body, limit).await?;
+    let request = || Request::from_parts(head.clone(), Body::from(body.clone()));
+    let from_leader = async {
+        loop {
+            let Err(why) = forwarder.readiness.check() else { return answer_as_leader(request()).await };
+            if let Some(response) = forwarder.send_to_leader(&head, body.clone()).await {
+                return response;
+            }
+            if start.elapsed() >= timeout {
+                return unavailable(why);
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    let for_ordinary_pod = async {
+        if forwarder.lease.leader().is_some() {
+            sleep(ORDINARY_POD_WAIT).await;
+        }
+        // A replica that is not ready answers only where nothing depends on the leader's reservations.
+        Some(next.clone().run(request()).await).filter(|response| response.status().is_success())
+    };
+    Ok(tokio::select! {
+        biased;
+        Some(response) = for_ordinary_pod, if is_placement => response,
+        response = from_leader => response,
+    })
 }

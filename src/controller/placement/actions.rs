@@ -19,6 +19,8 @@ use crate::placement::PlacementAction;
 
 /// Changes that come closer together than this share one poll.
 const POLL_PAUSE: Duration = Duration::from_millis(10);
+/// Between the slices of one poll, so that Bindings get the lock.
+const SLICE_PAUSE: Duration = Duration::from_millis(1);
 const IDLE_POLL: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const MAX_RETRY: Duration = Duration::from_secs(60);
@@ -111,8 +113,13 @@ impl Controller for ActionController {
 impl ActionController {
     fn poll(&mut self, requests: &mut Requests<PlacementInput>) {
         let shared = self.placement.0.clone();
-        let is_ready = shared.readiness.check().is_ok();
-        let actions = if is_ready { shared.core.lock().poll(shared.clock.now()) } else { Vec::new() };
+        let (mut actions, mut is_unfinished) = (Vec::new(), false);
+        // What a stale watch has missed could make an eviction needless.
+        if shared.readiness.check().is_ok() && shared.readiness.informers.stale_for().is_none() {
+            let mut core = shared.core.lock();
+            actions = core.poll_slice(shared.clock.now(), &|| shared.clock.now());
+            is_unfinished = core.has_unfinished_poll();
+        }
         for action in actions {
             if !action.is_report() {
                 self.queue.add(QueuedAction { action, backoff: None });
@@ -126,8 +133,12 @@ impl ActionController {
             });
         }
         requests.start(async move {
-            sleep(POLL_PAUSE).await;
-            _ = timeout(IDLE_POLL, shared.needs_poll.notified()).await;
+            if is_unfinished {
+                sleep(SLICE_PAUSE).await;
+            } else {
+                sleep(POLL_PAUSE).await;
+                _ = timeout(IDLE_POLL, shared.needs_poll.notified()).await;
+            }
             PlacementInput::PollDue
         });
     }

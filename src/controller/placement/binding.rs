@@ -6,10 +6,12 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 
 use super::PlacementController;
+use super::ordinary_binding::{self, UnknownPod};
+use crate::k8s::informer::StaleWatch;
 use crate::placement::{BindDecision, BindRequest};
 
-/// Half of the webhook's timeout.
-const MAX_HOLD: Duration = Duration::from_secs(5);
+/// Nothing signals that a watch has caught up, if it has no events.
+const STALE_POLL: Duration = Duration::from_millis(100);
 /// Each held Binding takes one of the scheduler's API Priority and Fairness seats, of which it has about 100.
 pub(super) const MAX_HELD_BINDINGS: usize = 64;
 
@@ -17,7 +19,30 @@ pub(super) const MAX_HELD_BINDINGS: usize = 64;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WebhookPhase {
     Mutating,
+    /// A mutating call that is the last for an ordinary pod, and leaves any hold that runs out to the validating one.
+    ShortMutating,
     Validating,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum BindingAnswer {
+    /// The pod is ordinary, so no other call need be made for it.
+    AllowOrdinary,
+    /// With the predicted NUMA nodes, for a pod that pins.
+    Allow(Option<String>),
+    Refuse(String),
+    /// The validating call, which has more time, is to decide.
+    Deferred,
+    /// This replica cannot say, so the webhook's failure policy must.
+    Unavailable(String),
+    /// Nor can it say whether the pod is ordinary.
+    UnknownPod,
+}
+
+/// Why the core's decision cannot be had.
+enum Undecided {
+    NotReady(&'static str),
+    Stale(StaleWatch),
 }
 
 /// Removes the pod from the node's expected pods however the wait ends, a dropped request included.
@@ -39,71 +64,100 @@ pub(super) async fn respond(
     placement: &PlacementController,
     request: &BindRequest,
     phase: WebhookPhase,
-) -> Result<Option<String>, String> {
+    max_hold: Duration,
+) -> BindingAnswer {
     let shared = &placement.0;
+    let (pod, deadline) = (request.pod.id(), Instant::now() + max_hold);
+    let is_never_refused = shared.settings.is_shadow() || shared.settings.is_exempt(request);
+    let ordinary = match is_never_refused {
+        true => Ok(None),
+        false => ordinary_binding::decide(placement, request, deadline).await,
+    };
+    let (decision, is_ordinary) = match ordinary {
+        Err(UnknownPod) => return BindingAnswer::UnknownPod,
+        Ok(Some(decision)) => (Ok(decision), true),
+        Ok(None) => (wait_for_decision(placement, request, deadline).await, false),
+    };
     let count = |result| {
-        if !request.dry_run && (phase == WebhookPhase::Validating || result == "refused") {
+        let is_last_call = phase == WebhookPhase::Validating || (phase == WebhookPhase::ShortMutating && is_ordinary);
+        if !request.dry_run && (is_last_call || result == "refused") {
             shared.metrics.count_decision(result);
         }
     };
-    let (reason, is_shadowed) = match wait_for_decision(placement, request).await {
-        Err(_) if shared.fail_open || shared.settings.is_exempt(request) => return Ok(None),
-        Err(unready) => return Err(format!("{unready}; try again")),
+    let refuse = |result, stage, code, reason: &dyn std::fmt::Display| {
+        tracing::debug!(%pod, node = %request.node, %reason, "{result}");
+        count(result);
+        if !request.dry_run {
+            shared.metrics.count_refusal(stage, code);
+        }
+        format!("pod {pod} cannot go to node {}: {reason}", request.node)
+    };
+    match decision {
+        Err(_) if is_never_refused => BindingAnswer::Allow(None),
+        Err(_) | Ok(BindDecision::Hold(_)) if phase == WebhookPhase::ShortMutating => BindingAnswer::Deferred,
+        Err(Undecided::NotReady(why)) => BindingAnswer::Unavailable(format!("{why}; try again")),
+        Err(Undecided::Stale(watch)) => {
+            BindingAnswer::Refuse(refuse("refused", "gate", "StaleWatch", &format!("{watch}; try again")))
+        }
         Ok(BindDecision::Allow(numa_nodes)) => {
             count("allowed");
-            return Ok(numa_nodes);
+            if is_ordinary { BindingAnswer::AllowOrdinary } else { BindingAnswer::Allow(numa_nodes) }
         }
-        Ok(BindDecision::ShadowAllow(reason)) => (reason, true),
-        Ok(BindDecision::Hold(reason) | BindDecision::Refuse(reason)) => (reason, false),
-    };
-    let (result, stage) = if is_shadowed { ("shadowed", "shadow") } else { ("refused", "gate") };
-    let pod = request.pod.id();
-    tracing::debug!(%pod, node = %request.node, %reason, "{result}");
-    count(result);
-    if !request.dry_run {
-        shared.metrics.count_refusal(stage, reason.code());
+        Ok(BindDecision::ShadowAllow(reason)) => {
+            refuse("shadowed", "shadow", reason.code(), &reason);
+            BindingAnswer::Allow(None)
+        }
+        Ok(BindDecision::Hold(reason) | BindDecision::Refuse(reason)) => {
+            BindingAnswer::Refuse(refuse("refused", "gate", reason.code(), &reason.redacted_for(&pod.namespace)))
+        }
     }
-    if is_shadowed {
-        return Ok(None);
-    }
-    Err(format!("pod {pod} cannot go to node {}: {}", request.node, reason.redacted_for(&pod.namespace)))
 }
 
 /// A `Hold` here is one that has run out of time.
 async fn wait_for_decision(
     placement: &PlacementController,
     request: &BindRequest,
-) -> Result<BindDecision, &'static str> {
+    deadline: Instant,
+) -> Result<BindDecision, Undecided> {
     let shared = &placement.0;
     let began = Instant::now();
+    let waits_for_watches = !shared.fail_open && !shared.settings.is_exempt(request);
     let mut held = None;
     loop {
         let changed = shared.changed.notified();
         let (decision, must_reach_standbys) = {
             let mut core = shared.core.lock();
             // Under the lock, so that nothing is reserved after a handover has looked at the reservations.
-            shared.readiness.check()?;
-            (core.decide_binding(request, shared.clock.now()), core.must_reach_standbys(request))
-        };
-        if !matches!(decision, BindDecision::Hold(_)) {
-            placement.notify_changed();
-            if must_reach_standbys && matches!(decision, BindDecision::Allow(_)) {
-                shared.readiness.lease.standbys().replicate().await?;
+            shared.readiness.check().map_err(Undecided::NotReady)?;
+            match shared.readiness.informers.stalest().filter(|_| waits_for_watches) {
+                Some(watch) => (Err(Undecided::Stale(watch)), false),
+                None => (Ok(core.decide_binding(request, shared.clock.now())), core.must_reach_standbys(request)),
             }
-            return Ok(decision);
-        }
+        };
+        let retry_at = match decision {
+            Ok(BindDecision::Hold(_)) => deadline,
+            Err(_) => deadline.min(Instant::now() + STALE_POLL),
+            Ok(_) => {
+                placement.notify_changed();
+                if must_reach_standbys && matches!(decision, Ok(BindDecision::Allow(_))) {
+                    shared.readiness.lease.standbys().replicate().await.map_err(Undecided::NotReady)?;
+                }
+                return decision;
+            }
+        };
         if held.is_none() {
             let permit = shared.held_bindings.try_acquire().ok();
             let full = permit.is_none();
             held = Some(HeldBinding { placement, request, began, _permit: permit });
             if full {
-                return Ok(decision);
+                return decision;
             }
             // Only the first time: held Bindings that notified each other on every try would never rest.
             placement.notify_changed();
         }
-        if began.elapsed() >= MAX_HOLD || timeout_at(began + MAX_HOLD, changed).await.is_err() {
-            return Ok(decision);
+        if Instant::now() >= deadline {
+            return decision;
         }
+        _ = timeout_at(retry_at, changed).await;
     }
 }

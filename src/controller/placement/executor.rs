@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
 use serde_json::json;
 
-use super::PlacementController;
+use super::{PlacementController, resource_quota};
 use crate::api::kueue::TOPOLOGY_GATE;
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
@@ -88,8 +88,19 @@ impl ActionExecutor {
     async fn verify(&self, pod: &ObjectId) -> Result<(), ApiError> {
         let read_at = self.placement.0.clock.now();
         let found = self.client.of::<PodView>(&pod.namespace).get::<PodView>(&pod.name).await?;
-        if !found.is_some_and(|found| ObjectId::of(&found.metadata) == *pod && found.spec.node_name.is_some()) {
-            self.placement.edit(|core, _| core.found_unbound(&pod.uid, read_at));
+        let is_same = |found: &PodView| ObjectId::of(&found.metadata) == *pod;
+        if found.as_ref().is_some_and(|found| is_same(found) && found.spec.node_name.is_some()) {
+            return Ok(());
+        }
+        let Some(created) = self.placement.edit(|core, _| {
+            core.found_unbound(&pod.uid, read_at);
+            core.pod_being_created(&pod.uid)
+        }) else {
+            return Ok(());
+        };
+        // Either another pod has the name, or the check that follows the webhooks has no room for this one.
+        if found.is_some() || resource_quota::denies(&self.client, &created).await {
+            self.placement.edit(|core, _| core.creation_failed(&pod.uid));
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Placement's metrics. Gauges are read from the core at each scrape, so they cannot drift.
 
 use std::fmt;
+use std::time::Duration;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
@@ -10,7 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use super::PlacementController;
+use super::{NODES_PER_LOCK, PlacementController};
 use crate::controller::lock;
 use crate::placement::{AuditResult, NodeGauges, NumaGauge, RejectionCause};
 
@@ -106,10 +107,16 @@ impl Collector for NodeCollector {
         if shared.readiness.role.is_standby() {
             return Ok(());
         }
-        let (waiting, nodes) = {
+        let (waiting, fragmented, ranges) = {
             let core = shared.core.lock();
-            (core.unschedulable_count(), core.gauges(shared.clock.now()))
+            (core.unschedulable_count(), core.fragmented_nodes(), core.node_ranges(NODES_PER_LOCK))
         };
+        let mut nodes = Vec::new();
+        for range in ranges {
+            // A scrape has a thread of its own. Without a pause it would win the lock again before a Binding does.
+            std::thread::sleep(Duration::from_micros(100));
+            nodes.extend(shared.core.lock().gauges_of(range, &fragmented, shared.clock.now()));
+        }
         let mut gauge = |name, help, samples: Vec<(Vec<(&str, String)>, f64)>| {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             samples.iter().try_for_each(|(labels, value)| family.encode_family(labels)?.encode_gauge(value))

@@ -4,19 +4,23 @@
 mod action_queue;
 mod actions;
 mod binding;
+mod direct_reads;
 mod event_handlers;
 mod executor;
 mod metrics;
+mod ordinary_binding;
 mod owner_informers;
+mod resource_quota;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-pub use self::binding::WebhookPhase;
+pub use self::binding::{BindingAnswer, WebhookPhase};
+use self::direct_reads::DirectReads;
 use self::metrics::PlacementMetrics;
 use super::lock::StateLock;
 use super::{Manager, Readiness, run};
@@ -31,6 +35,8 @@ use crate::topology::NodeDelta;
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How far our view of a preemption may trail the scheduler's.
 const VICTIMS_TIMEOUT: Duration = Duration::from_secs(1);
+/// For work on every node that no Binding should wait for.
+const NODES_PER_LOCK: usize = 128;
 
 #[derive(Clone)]
 pub struct PlacementController(Arc<PlacementShared>);
@@ -41,6 +47,7 @@ struct PlacementShared {
     fail_open: bool,
     clock: Clock,
     readiness: Readiness,
+    direct_reads: DirectReads,
     /// Wakes all that wait for a change to the core.
     changed: Arc<Notify>,
     /// The same for [`actions`], which must not miss a change that comes between its waits.
@@ -73,6 +80,7 @@ pub fn start(manager: &mut Manager, readiness: Readiness) -> PlacementController
         fail_open: manager.config.berth.gate_fail_open || manager.config.berth.shadow,
         clock: Clock { started: Instant::now(), origin: run::now().as_duration().try_into().unwrap_or_default() },
         readiness,
+        direct_reads: DirectReads::new(manager.api.clone()),
         changed: Arc::default(),
         needs_poll: Notify::new(),
         held_bindings: Semaphore::new(binding::MAX_HELD_BINDINGS),
@@ -91,7 +99,9 @@ impl PlacementController {
         pod: PodInfo,
         nodes: &[CandidateNode],
     ) -> Result<Vec<Option<RefusalKind>>, &'static str> {
-        self.0.readiness.check()?;
+        if self.lets_pass_unchecked(&pod)? {
+            return Ok(vec![None; nodes.len()]);
+        }
         let undecided = |core: &PlacementCore, now| core.undecided_until(&pod, now).map(|until| until - now);
         self.wait_while(undecided).await;
         let victims = |core: &PlacementCore, now| core.awaits_victims(&pod, nodes, now).then_some(VICTIMS_TIMEOUT);
@@ -106,7 +116,9 @@ impl PlacementController {
     }
 
     pub fn prioritize(&self, pod: PodInfo, nodes: &[CandidateNode]) -> Result<Vec<u8>, &'static str> {
-        self.0.readiness.check()?;
+        if self.lets_pass_unchecked(&pod)? {
+            return Ok(vec![0; nodes.len()]);
+        }
         Ok(self.edit(|core, now| core.prioritize(&Arc::new(pod), nodes, now)))
     }
 
@@ -116,17 +128,27 @@ impl PlacementController {
         pod: &PodInfo,
         proposals: &[(Name, Vec<Uid>)],
     ) -> Result<Vec<Option<Vec<Uid>>>, &'static str> {
-        self.0.readiness.check()?;
+        if self.lets_pass_unchecked(pod)? {
+            return Ok(proposals.iter().map(|(_, victims)| Some(victims.clone())).collect());
+        }
         Ok(self.edit(|core, now| core.review_victims(pod, proposals, now)))
     }
 
-    /// The predicted NUMA nodes of an allowed pod that pins, or the message of a refusal.
-    pub async fn respond_to_binding(
+    /// An ordinary pod passes while this replica is not ready or a watch is stale. Any other needs readiness.
+    fn lets_pass_unchecked(&self, pod: &PodInfo) -> Result<bool, &'static str> {
+        let ready = self.0.readiness.check();
+        let is_unsure = ready.is_err() || self.0.readiness.informers.stale_for().is_some();
+        if is_unsure && self.0.core.lock().is_ordinary(pod) { Ok(true) } else { ready.map(|()| false) }
+    }
+
+    /// Comes within about `max_hold`.
+    pub async fn answer_binding(
         &self,
         request: &BindRequest,
         phase: WebhookPhase,
-    ) -> Result<Option<String>, String> {
-        binding::respond(self, request, phase).await
+        max_hold: Duration,
+    ) -> BindingAnswer {
+        binding::respond(self, request, phase, max_hold).await
     }
 
     pub fn is_shadow(&self) -> bool {
@@ -145,9 +167,14 @@ impl PlacementController {
     }
 
     /// The warning for someone who creates such a pod.
-    pub fn never_fits_warning(&self, pod: &PodInfo) -> Option<String> {
+    pub async fn never_fits_warning(&self, pod: &PodInfo) -> Option<String> {
         self.0.readiness.check().ok()?;
-        self.0.core.lock().never_fits_warning(pod)
+        let (ranges, mut refusals) = (self.0.core.lock().node_ranges(NODES_PER_LOCK), Vec::new());
+        for range in ranges {
+            refusals.extend(self.0.core.lock().never_fits_on(range, pod).ok()?);
+            sleep(Duration::from_millis(1)).await;
+        }
+        Some(refusals.into_iter().min()?.warning)
     }
 
     /// Until then, Bindings that the last leader allowed may still land.

@@ -1,3 +1,5 @@
+mod ordinary;
+
 use super::*;
 use crate::api::node_report::{REPORTED_ANNOTATION, lease_name};
 use crate::controller::placement::{PlacementController, WebhookPhase};
@@ -91,7 +93,8 @@ async fn activate_pods_in(namespaces: &[&str]) -> Cluster {
     create(&mut cluster, namespaced("full", full)).await;
     for (number, namespace) in namespaces.iter().enumerate() {
         let spec = json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": "100m"}}}]});
-        let pod = object(&format!("p{number:03}"), json!({"metadata": {"namespace": namespace}, "spec": spec}));
+        let fields = json!({"metadata": {"namespace": namespace}, "spec": spec, "status": {"qosClass": "Guaranteed"}});
+        let pod = object(&format!("p{number:03}"), fields);
         let pod = create(&mut cluster, pod).await;
         assert!(placement.filter(pod, &[CandidateNode { name: "n".into(), object: None }]).await.unwrap()[0].is_some());
     }
@@ -199,11 +202,31 @@ async fn an_overdue_reservation_ends_only_if_a_read_shows_the_pod_unbound() {
         let id = create(&mut cluster, pod("p", 0, 2)).await.id;
         let binding = BindRequest { pod: BindPod::Existing(id), node: "n".into(), dry_run: false, observe_only: false };
         let allowed = Instant::now();
-        placement.respond_to_binding(&binding, WebhookPhase::Validating).await.unwrap();
+        placement.answer_binding(&binding, WebhookPhase::Validating, SECOND).await;
         let read = cluster.serve_until(10 * MINUTE, |request| request.path.ends_with("/pods/p")).await.unwrap();
         assert!(read.method == "GET" && allowed.elapsed() >= Config::default().berth.bind_deadline);
         assert!(!placement.drain_reservations().await);
         read.respond(with(pod("p", 0, 2), json!({"spec": {"nodeName": node_name}})));
+        assert_eq!(placement.drain_reservations().await, released);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_creation_frees_its_node_early_if_a_read_shows_the_cause() {
+    for (name_is_taken, pods_used, released) in [(true, "0", true), (false, "1", true), (false, "0", false)] {
+        let (mut cluster, placement) = start(&[]).await;
+        let status = json!({"hard": {"pods": "1"}, "used": {"pods": pods_used}});
+        cluster.apply("resourcequotas", namespaced("quota", json!({"status": status})));
+        let direct = with(pod("p", 0, 2), json!({"spec": {"nodeName": "n"}}));
+        let pod = Arc::new(PodInfo::of(&serde_json::from_value(direct.clone()).unwrap()));
+        let pod = BindPod::New { pod, creator: "user".into() };
+        let request = BindRequest { pod, node: "n".into(), dry_run: false, observe_only: false };
+        placement.answer_binding(&request, WebhookPhase::Validating, SECOND).await;
+        let read = cluster.serve_until(4 * SECOND, |request| request.path.ends_with("/pods/p")).await.unwrap();
+        match name_is_taken {
+            true => read.respond(with(direct, json!({"metadata": {"uid": "another"}}))),
+            false => read.fail(404, "not found"),
+        }
         assert_eq!(placement.drain_reservations().await, released);
     }
 }

@@ -4,6 +4,7 @@ use super::*;
 use crate::api::lease::ResourceVersions;
 use crate::api::node_report::lease_name;
 use crate::controller::handover::{self, Handover};
+use crate::controller::placement::BindingAnswer;
 use crate::controller::placement::WebhookPhase;
 use crate::k8s::leader_election::Takeover;
 use crate::model::ObjectId;
@@ -99,7 +100,11 @@ async fn follow(standby: &Handover, leader: &Handover) -> JoinSet<()> {
 async fn bind(replica: &Handover, pod: &str, node: &str) -> Result<(), String> {
     let pod = BindPod::Existing(ObjectId { namespace: "team".into(), name: pod.into(), uid: pod.into() });
     let request = BindRequest { pod, node: node.into(), dry_run: false, observe_only: false };
-    replica.placement.respond_to_binding(&request, WebhookPhase::Validating).await.map(drop)
+    match replica.placement.answer_binding(&request, WebhookPhase::Validating, 5 * SECOND).await {
+        BindingAnswer::Refuse(why) | BindingAnswer::Unavailable(why) => Err(why),
+        BindingAnswer::Allow(_) | BindingAnswer::AllowOrdinary => Ok(()),
+        other => panic!("{other:?}"),
+    }
 }
 
 fn job(name: &str) -> Value {

@@ -15,6 +15,7 @@ use super::filter::PodFilter;
 use super::node_cache::{NodeCache, NodeIndex};
 use super::node_info::NodeInfo;
 use super::node_snapshot::capacity_after_termination;
+use super::time_slice::TimeSlice;
 use super::unschedulable::UnschedulablePods;
 use super::{MonotonicTime, PlacementAction};
 use crate::kubelet::check_node;
@@ -27,7 +28,7 @@ use crate::topology::{FreeCapacity, PodRequirements};
 pub(super) const PREEMPTION_DELAY: Duration = Duration::from_secs(1);
 /// How long a nomination lasts after the last sign of progress.
 const NOMINATION_LIFETIME: Duration = Duration::from_secs(30);
-/// These bound how long one search holds the placement lock.
+/// These bound one search.
 const MAX_TRIES: u32 = 2048;
 const MAX_NODES: usize = 100;
 
@@ -36,6 +37,17 @@ pub(super) struct PodPreemptor {
     budgets: DisruptionBudgets,
     /// berth's own, by preemptor. The scheduler drops a nomination on a node that berth refuses, so none is on the pod.
     nominations: BTreeMap<Uid, Nomination>,
+    search: Option<NodeSearch>,
+}
+
+/// The search for the node with one pod's cheapest victims, which may take several slices.
+#[derive(Clone)]
+struct NodeSearch {
+    pod: Uid,
+    nodes: std::vec::IntoIter<NodeIndex>,
+    tries: u32,
+    /// With the generation that the node had then.
+    best: Option<(NodeIndex, u32, VictimPods)>,
 }
 
 #[derive(Clone)]
@@ -54,23 +66,27 @@ impl PodPreemptor {
         self.budgets.extend(budget.map(|budget| (name, budget)));
     }
 
+    pub fn is_unfinished(&self) -> bool {
+        self.search.is_some()
+    }
+
     /// Looks for victims for the first unschedulable pod that is due, and nominates it to their node.
     pub fn preempt(
         &mut self,
         cluster: &mut ClusterState,
         unschedulable: &mut UnschedulablePods,
         now: MonotonicTime,
+        slice: TimeSlice,
     ) -> Option<PlacementAction> {
-        let lowest = LazyCell::new(|| cluster.nodes.iter().filter_map(|(_, node)| node.lowest_priority).min());
-        let can_preempt = |pod: &&Arc<PodInfo>| {
-            let outranks_any = lowest.is_some_and(|lowest| lowest < pod.priority);
-            pod.may_preempt && !pod.deleting && outranks_any && !self.nominations.contains_key(pod.uid())
-        };
-        let pod =
-            unschedulable.pop_due_preemptors(now).filter_map(|uid| cluster.pods.get(uid)).find(can_preempt)?.clone();
-        let found = unschedulable
-            .candidates(&pod)
-            .and_then(|nodes| self.evaluator(cluster, &pod, now)?.cheapest_victims(nodes));
+        let mut search = self.search.take().or_else(|| self.start_search(cluster, unschedulable, now))?;
+        let still_waits = |pod: &&Arc<PodInfo>| !pod.deleting && unschedulable.candidates(pod).is_some();
+        let pod = cluster.pods.get(&search.pod).filter(still_waits)?.clone();
+        self.evaluator(cluster, &pod, now)?.advance(&mut search, &slice);
+        if search.nodes.len() > 0 {
+            self.search = Some(search);
+            return None;
+        }
+        let found = self.evaluator(cluster, &pod, now)?.conclude(search);
         let Some((node, VictimPods(victims))) = found.filter(|(_, victims)| !victims.0.is_empty()) else {
             if cluster.nodes.indexes().len() > MAX_NODES {
                 // The next search takes other nodes.
@@ -84,6 +100,22 @@ impl PodPreemptor {
         cluster.nodes.nominate(node, &pod);
         let victims = victims.iter().map(|victim| victim.id.clone()).collect();
         Some(PlacementAction::Evict { victims, preemptor: pod.id.clone(), node: cluster.nodes[node].name.clone() })
+    }
+
+    fn start_search(
+        &self,
+        cluster: &ClusterState,
+        unschedulable: &mut UnschedulablePods,
+        now: MonotonicTime,
+    ) -> Option<NodeSearch> {
+        let lowest = LazyCell::new(|| cluster.nodes.iter().filter_map(|(_, node)| node.lowest_priority).min());
+        let can_preempt = |pod: &&Arc<PodInfo>| {
+            let outranks_any = lowest.is_some_and(|lowest| lowest < pod.priority);
+            pod.may_preempt && !pod.deleting && outranks_any && !self.nominations.contains_key(pod.uid())
+        };
+        let pod = unschedulable.pop_due_preemptors(now).filter_map(|uid| cluster.pods.get(uid)).find(can_preempt)?;
+        let nodes = nodes_to_search(cluster, pod, unschedulable.candidates(pod)?, now).into_iter();
+        Some(NodeSearch { pod: pod.uid().clone(), nodes, tries: MAX_TRIES, best: None })
     }
 
     fn evaluator<'a>(
@@ -138,6 +170,35 @@ impl PodPreemptor {
     }
 }
 
+fn nodes_to_search(
+    cluster: &ClusterState,
+    pod: &PodInfo,
+    candidates: &FixedBitSet,
+    now: MonotonicTime,
+) -> Vec<NodeIndex> {
+    let nominated = pod.nominated_node.as_ref().and_then(|name| cluster.nodes.get(name));
+    let has_victims =
+        nominated.is_some_and(|node| node.pods().any(|other| other.deleting && other.priority < pod.priority));
+    if has_victims || now < cluster.takeover_ends {
+        return Vec::new();
+    }
+    let (mut busy, mut others) = (Vec::new(), Vec::new());
+    for index in candidates.ones().map(NodeIndex) {
+        let NodeInfo { in_flight, expected_pods, lowest_priority, .. } = &cluster.nodes[index];
+        // A node that is only busy may need no victim at all.
+        if !(in_flight.terminating.is_empty() && in_flight.arriving.is_empty() && expected_pods.is_empty()) {
+            busy.push(index);
+        } else if lowest_priority.is_some_and(|lowest| lowest < pod.priority) {
+            others.push(index);
+        }
+    }
+    if others.len() > MAX_NODES {
+        let start = now.as_secs() as usize * MAX_NODES % others.len();
+        others.rotate_left(start);
+    }
+    busy.into_iter().chain(others).take(MAX_NODES).collect()
+}
+
 /// The search for one pod's victims. It changes nothing.
 struct Evaluator<'a> {
     preemptor: &'a PodPreemptor,
@@ -146,33 +207,28 @@ struct Evaluator<'a> {
 }
 
 impl Evaluator<'_> {
-    fn cheapest_victims(&self, candidates: &FixedBitSet) -> Option<(NodeIndex, VictimPods)> {
-        let Self { cluster, filter, .. } = self;
-        let pod = filter.pod;
-        let now = filter.context.now;
-        let nominated = pod.nominated_node.as_ref().and_then(|name| cluster.nodes.get(name));
-        let has_victims =
-            nominated.is_some_and(|node| node.pods().any(|other| other.deleting && other.priority < pod.priority));
-        if has_victims || now < cluster.takeover_ends {
-            return None;
-        }
-        let (mut busy, mut others) = (Vec::new(), Vec::new());
-        for index in candidates.ones().map(NodeIndex) {
-            let NodeInfo { in_flight, expected_pods, lowest_priority, .. } = &cluster.nodes[index];
-            // A node that is only busy may need no victim at all.
-            if !(in_flight.terminating.is_empty() && in_flight.arriving.is_empty() && expected_pods.is_empty()) {
-                busy.push(index);
-            } else if lowest_priority.is_some_and(|lowest| lowest < pod.priority) {
-                others.push(index);
+    fn advance(&self, search: &mut NodeSearch, slice: &TimeSlice) {
+        for index in search.nodes.by_ref() {
+            let node = &self.cluster.nodes[index];
+            if let Some(victims) = self.victims_on(node, &[], &mut search.tries)
+                && search.best.as_ref().is_none_or(|(.., best)| victims.cost() < best.cost())
+            {
+                search.best = Some((index, node.generation, victims));
+            }
+            if slice.is_over() {
+                return;
             }
         }
-        if others.len() > MAX_NODES {
-            let start = now.as_secs() as usize * MAX_NODES % others.len();
-            others.rotate_left(start);
-        }
-        let mut tries = MAX_TRIES;
-        let search = |index| Some((index, self.victims_on(&cluster.nodes[index], &[], &mut tries)?));
-        busy.into_iter().chain(others).take(MAX_NODES).filter_map(search).min_by_key(|(_, victims)| victims.cost())
+    }
+
+    /// Chooses the victims again if their node has changed since.
+    fn conclude(&self, mut search: NodeSearch) -> Option<(NodeIndex, VictimPods)> {
+        let (index, generation, victims) = search.best?;
+        let node = &self.cluster.nodes[index];
+        Some((
+            index,
+            if node.generation == generation { victims } else { self.victims_on(node, &[], &mut search.tries)? },
+        ))
     }
 
     /// The pods that have to go besides `certain`.

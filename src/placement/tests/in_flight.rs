@@ -248,3 +248,53 @@ fn scores_prefer_aligned_fits_and_then_tight_ones() {
     assert_eq!(fixture.filter(&annotated("single", "2500m"), &["empty"]), ["NotPinned"]);
     assert_eq!(fixture.filter(&annotated("Single", "5"), &["empty"]), ["BadAlignment"]);
 }
+
+fn with_scheduler_error(pod: &Value, message: &str) -> Value {
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulerError", "message": message});
+    with(pod.clone(), json!({"status": {"conditions": [condition]}}))
+}
+
+const DENIAL: &str = r#"admission webhook "policy.example.com" denied the request: no"#;
+
+#[test]
+fn a_reservation_ends_early_once_its_only_binding_is_known_to_have_failed() {
+    let failing = pod("failing", 5);
+    let deleting = with(failing.clone(), json!({"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}}));
+    for (later, attempts, ends_early) in [
+        (with_scheduler_error(&failing, DENIAL), 1, true),
+        (with_scheduler_error(&failing, "ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no"), 1, true),
+        (deleting, 2, true),
+        (with_scheduler_error(&failing, DENIAL), 2, false),
+        (with_scheduler_error(&failing, "context deadline exceeded"), 1, false),
+        (with_scheduler_error(&failing, r#"admission webhook "gate.berth.dev" denied the request: x"#), 1, false),
+    ] {
+        let mut fixture = PlacementFixture::new(&["a"]);
+        fixture.set_pod(&failing);
+        for _ in 0..attempts {
+            fixture.advance(1);
+            assert_eq!(fixture.bind(&failing, "a"), "allow on 0");
+        }
+        fixture.set_pod(&later);
+        fixture.advance(1);
+        assert_eq!(fixture.poll().contains(&PlacementAction::Verify(parse(&failing).id)), ends_early, "{later}");
+        fixture.core.found_unbound(&"failing".into(), fixture.now);
+        assert_eq!(fixture.core.is_safe_to_hand_over(fixture.now), ends_early, "{later}");
+    }
+}
+
+#[test]
+fn a_pod_backs_off_for_longer_after_each_denial() {
+    let mut fixture = PlacementFixture::new(&["a"]);
+    let denied = pod("denied", 5);
+    for seconds in [2, 12, 72, 175, 175] {
+        fixture.set_pod(&denied);
+        assert_eq!(fixture.bind(&denied, "a"), "allow on 0");
+        fixture.set_pod(&with_scheduler_error(&denied, DENIAL));
+        fixture.advance(10);
+        fixture.core.found_unbound(&"denied".into(), fixture.now);
+        assert_eq!(fixture.bind(&denied, "a"), "refuse BindingsFail");
+        fixture.advance(seconds - 1);
+        assert_eq!(fixture.bind(&denied, "a"), "refuse BindingsFail");
+        fixture.advance(1);
+    }
+}

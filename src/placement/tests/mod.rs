@@ -5,6 +5,7 @@ mod gangs;
 mod handover;
 mod in_flight;
 mod interleavings;
+mod ordinary;
 mod preemption;
 mod quota;
 mod reports;

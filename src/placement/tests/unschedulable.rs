@@ -90,3 +90,93 @@ fn capacity_is_stranded_while_a_pod_fits_only_by_totals() {
     fixture.poll();
     assert_eq!(capacity(&fixture), expected(false), "a pod that the informer never shows is forgotten");
 }
+
+/// Nodes that are fragmented at random, and more waiting pods than a slice can look at, in few shapes.
+fn crowded(rng: &mut fastrand::Rng, nodes: &[&str]) -> PlacementFixture {
+    let mut fixture = PlacementFixture::new(nodes);
+    for node in nodes {
+        fixture.run(&format!("{node}-left"), node, &format!("1-{}", rng.u32(4..8)));
+        fixture.run(&format!("{node}-right"), node, &format!("8-{}", rng.u32(12..16)));
+    }
+    fixture.poll();
+    for number in 0..40 {
+        let fields = json!({"spec": {"priority": rng.i32(0..2), "preemptionPolicy": "Never"}});
+        let waiting = fixture.set_pod(&with(pod(&format!("p{number}"), rng.u32(4..7)), fields));
+        fixture.filter(&waiting, if number % 4 == 0 { &nodes[1..] } else { nodes });
+    }
+    fixture
+}
+
+/// Polls with a stopwatch on which each reading takes 100 µs. Returns the actions and the number of slices.
+fn poll_in_slices(core: &mut PlacementCore, now: MonotonicTime) -> (Vec<PlacementAction>, usize) {
+    let (readings, mut actions) = (std::cell::Cell::new(0), Vec::new());
+    let stopwatch = || Duration::from_micros(100 * readings.replace(readings.get() + 1));
+    for slices in 1..10_000 {
+        let before = readings.get();
+        actions.extend(core.poll_slice(now, &stopwatch));
+        assert!(readings.get() - before <= 3 * 7, "a slice went on after its time");
+        if !core.has_unfinished_poll() {
+            return (actions, slices);
+        }
+    }
+    panic!("the poll never finishes");
+}
+
+#[test]
+fn slices_add_up_to_the_whole_poll() {
+    let nodes = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut fixture = crowded(&mut rng, &nodes);
+        let (sliced, slices) = poll_in_slices(&mut fixture.core.clone(), fixture.now);
+        assert_eq!((sliced.len(), slices > 8), (40, true), "seed {seed}");
+        assert_eq!(sliced, fixture.poll(), "seed {seed}");
+
+        for node in rng.choose_multiple(nodes, 3) {
+            fixture.core.remove_pod(&format!("{node}-right").as_str().into());
+            fixture.report_gone(node, &format!("{node}-right"));
+        }
+        let (sliced, _) = poll_in_slices(&mut fixture.core.clone(), fixture.now);
+        assert!(sliced.len() >= 3, "seed {seed}");
+        assert_eq!(sliced, fixture.poll(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_change_during_a_pass_reaches_the_pods_that_it_has_left_behind() {
+    let mut fixture = crowded(&mut fastrand::Rng::with_seed(1), &["a", "b"]);
+    let first = fixture.set_pod(&with(pod("first", 8), json!({"spec": {"priority": 9, "preemptionPolicy": "Never"}})));
+    fixture.filter(&first, &["a"]);
+    fixture.poll();
+    fixture.report("a", json!({}));
+    let readings = std::cell::Cell::new(0);
+    fixture.core.poll_slice(fixture.now, &|| Duration::from_micros(100 * readings.replace(readings.get() + 1)));
+    assert!(fixture.core.has_unfinished_poll());
+    fixture.core.remove_pod(&"a-right".into());
+    fixture.report_gone("a", "a-right");
+    fixture.core.poll(fixture.now);
+    assert!(fixture.core.has_unfinished_poll());
+    fixture.advance(12);
+    assert!(fixture.activated().contains(&"first".to_owned()));
+}
+
+#[test]
+fn a_victim_search_in_slices_finds_the_same_victims_and_none_for_a_pod_that_has_gone() {
+    let nodes: Vec<_> = (0..20).map(|number| format!("n{number}")).collect();
+    let nodes: Vec<_> = nodes.iter().map(String::as_str).collect();
+    let mut fixture = crowded(&mut fastrand::Rng::with_seed(1), &nodes);
+    let urgent = fixture.set_pod(&with(pod("urgent", 8), json!({"spec": {"priority": 9}})));
+    fixture.filter(&urgent, &nodes);
+    fixture.poll();
+    fixture.advance(2);
+    let (mut whole, mut abandoned) = (fixture.core.clone(), fixture.core.clone());
+    let (sliced, _) = poll_in_slices(&mut fixture.core, fixture.now);
+    assert!(matches!(sliced[..], [PlacementAction::Evict { .. }]), "{sliced:?}");
+    assert_eq!(sliced, whole.poll(fixture.now));
+
+    let readings = std::cell::Cell::new(0);
+    let stopwatch = || Duration::from_micros(100 * readings.replace(readings.get() + 1));
+    assert_eq!(abandoned.poll_slice(fixture.now, &stopwatch), []);
+    abandoned.remove_pod(&"urgent".into());
+    assert_eq!(abandoned.poll(fixture.now), []);
+}
