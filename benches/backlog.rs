@@ -1,18 +1,23 @@
 //! A real `berth serve` that starts with 100,000 Workloads waiting in 2,000 full queues: `cargo bench --bench backlog`.
+//!
+//! With `--handover`, a standby then takes over from it.
 
 mod served;
 
 use std::path::PathBuf;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use berth::api::kueue::new_condition;
-use clap::Parser;
+use berth::sandbox::{Api, Port, Process, Workspace};
+use clap::{Parser, ValueEnum};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use served::{ApiServer, Served};
 
 const QUEUE_CPUS: u32 = 20;
+const CHURN_BATCH: usize = 500;
 /// A pending message, as long as a real one.
 const WHY: &str = "Waiting for quota in ClusterQueue research: it needs 2 cpu and 1Gi memory. It starts when enough is \
     freed, or the quota is raised. As of 2030-01-01T00:00:00Z, flavor standard had 0 of the 2 cpu free.";
@@ -23,11 +28,23 @@ struct Args {
     workloads: usize,
     #[arg(long, default_value_t = 2000)]
     queues: usize,
+    /// Start a standby, and end the leader in this way
+    #[arg(long)]
+    handover: Option<Handover>,
+    /// Before that, create and delete this many Workloads, Jobs and pods, and show the standby's memory
+    #[arg(long, default_value_t = 0, requires = "handover")]
+    churn: usize,
     #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_berth"))]
     berth: PathBuf,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Handover {
+    Stop,
+    Kill,
 }
 
 fn metadata(namespace: &str, name: &str, number: usize) -> Value {
@@ -89,5 +106,83 @@ fn main() -> Result<()> {
         ready.elapsed(),
         berth.process.peak_mib()?
     );
+    args.handover.map_or(Ok(()), |handover| hand_over(&args, handover, &server, &berth))
+}
+
+fn hand_over(args: &Args, handover: Handover, server: &ApiServer, leader: &Served) -> Result<()> {
+    let (api, standby) = start_replica(&leader.workspace, "standby", &Port::reserve()?)?;
+    let mut numbers = args.queues + args.workloads..;
+    // The only Workloads that can be admitted, as they need no quota.
+    let mut admit_one = || {
+        let free = workload("q0", numbers.next().unwrap(), 0, 100);
+        server.send("workloads", "ADDED", free.clone());
+        poll(|| server.get(free["metadata"]["name"].as_str().unwrap())["status"]["admission"].is_object())
+    };
+    for (round, first) in (0..args.churn).step_by(CHURN_BATCH).enumerate() {
+        (first..first + CHURN_BATCH).for_each(|number| churn(server, usize::MAX / 2 + number));
+        admit_one()?;
+        if (round + 1) % (args.churn / CHURN_BATCH / 10).max(1) == 0 {
+            println!("after {} of each kind, the standby has {:.0} MiB", first + CHURN_BATCH, standby.private_mib()?);
+        }
+    }
+    // A standby reconciles once a second, and no handover comes in its first.
+    std::thread::sleep(Duration::from_secs(3));
+    let id = format!("_{}_", standby.pid()?);
+    let is_on_lease = |path| server.get("berth").pointer(path).is_some_and(|field| field.to_string().contains(&id));
+    poll(|| is_on_lease("/metadata/annotations/berth.dev~1succession"))?;
+
+    std::thread::scope(|scope| {
+        let signalled = Instant::now();
+        if handover == Handover::Kill {
+            leader.process.kill();
+        }
+        let stopping = scope.spawn(|| if handover == Handover::Stop { leader.process.stop() } else { Ok(()) });
+        poll(|| is_on_lease("/spec/holderIdentity"))?;
+        let passed = signalled.elapsed();
+        poll(|| api.create("/extender/filter", &json!({"Pod": {}, "NodeNames": []})).is_ok())?;
+        let answered = signalled.elapsed();
+        admit_one()?;
+        println!(
+            "from the signal: the Lease passed after {passed:.0?}, the extender answered after {answered:.0?}, and a \
+             new Workload was admitted after {:.0?}; peak memory of the standby {:.0} MiB",
+            signalled.elapsed(),
+            standby.peak_mib()?
+        );
+        ensure!(!standby.log_text().contains("did not hand over"), "the standby makes pinning pods wait");
+        stopping.join().unwrap()
+    })
+}
+
+fn churn(server: &ApiServer, number: usize) {
+    let mut job = json!({"metadata": metadata("q0", &format!("job-{number}"), number + usize::MAX / 8)});
+    job["metadata"]["labels"] = json!({"kueue.x-k8s.io/queue-name": "q0"});
+    job["spec"] = json!({"suspend": true, "template": template(1)});
+    let mut pod = template(1);
+    pod["metadata"] = metadata("q0", &format!("pod-{number}"), number + usize::MAX / 4);
+    for (plural, object) in [("workloads", workload("q0", number, 1, 0)), ("jobs", job), ("pods", pod)] {
+        server.send(plural, "ADDED", object.clone());
+        server.send(plural, "DELETED", object);
+    }
+}
+
+/// Looks every millisecond, so as to add little to the times.
+fn poll(is_done: impl Fn() -> bool) -> Result<()> {
+    let began = Instant::now();
+    while !is_done() {
+        ensure!(began.elapsed() < Duration::from_secs(120), "nothing happened for 2 minutes; see the logs");
+        std::thread::sleep(Duration::from_millis(1));
+    }
     Ok(())
+}
+
+/// Returns once it is ready.
+fn start_replica(workspace: &Workspace, name: &str, port: &Port) -> Result<(Api, Arc<Process>)> {
+    let (address, file) = (port.address.to_string(), |name: &str| workspace.directory().join(name));
+    let (process, mut serve) = (workspace.process(name), workspace.local_command(workspace.berth()));
+    serve.args(["serve", "--listen", &address, "--cert-dir", ".", "--kubeconfig", "kubeconfig"]);
+    let user = json!({"client-certificate": file("client.crt"), "client-key": file("client.key")});
+    let api = Api::new(&format!("https://{address}"), &std::fs::read_to_string(file("ca.crt"))?, user)?;
+    process.spawn(serve)?;
+    workspace.wait_until("berth to be ready", || Ok(api.text("/readyz").is_ok()))?;
+    Ok((api, process))
 }

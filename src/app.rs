@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use futures::FutureExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -77,17 +78,22 @@ pub async fn run(
         routes = routes.merge(visibility::routes(pending, &forwarder, client.clone()));
         provisioning::start(&mut leader);
     }
-    let health =
-        Health { certs: certs.clone(), lease: lease.clone(), forwarder, informers: replica.informers.sync_state() };
+    let informers = leader.informers.sync_state();
+    let health = Health {
+        certs: certs.clone(),
+        lease: lease.clone(),
+        forwarder,
+        informers: replica.informers.sync_state(),
+        controller_informers: informers.clone(),
+    };
     let routes = routes.merge(health::routes(health, client, std::mem::take(&mut leader.metrics)));
     let stop_serving = CancellationToken::new();
     let serving = tokio::spawn(
         Server::new(certs.clone(), routes, ConnectionLimits::DEFAULT)?.serve(listener, stop_serving.clone()),
     );
 
-    let informers = leader.informers.sync_state();
     let (mut replica_tasks, mut controller_tasks) = (replica.run(), leader.run());
-    let mut ending = pin!(async {
+    let mut ending = Box::pin(async {
         tokio::select! {
             () = shutdown => Ok(()),
             ended = replica_tasks.join_next() => Err(anyhow!("a task stopped: {ended:?}")),
@@ -100,13 +106,15 @@ pub async fn run(
         takeover = elector.acquire() => {
             let fencing = if in_cluster { FENCING_POLICY_DELAY } else { Duration::ZERO };
             let outcome = tokio::select! {
-                outcome = ending => outcome,
+                outcome = &mut ending => outcome,
                 error = lead(&mut elector, &handover, &takeover, &informers, fencing) => Err(error),
             };
             hand_over(elector, &handover, &takeover, &fence).await;
             outcome
         }
     };
+    drop(ending);
+    drop(controller_tasks);
     stop_serving.cancel();
     serving.await?;
     tracing::info!("stopped");
@@ -123,13 +131,11 @@ async fn lead(
 ) -> anyhow::Error {
     tracing::info!("leading");
     let lease = elector.guard();
-    let until_stale = async {
-        handover.promote(takeover, fencing).await;
-        lease.should_step_down(informers).await
-    };
+    let promotion = handover.promote(takeover, fencing).then(|()| std::future::pending());
     tokio::select! {
         deposed = elector.renew_until_lost() => deposed.into(),
-        stale = until_stale => anyhow!("{stale}; stopping, so that a standby with current watches takes over"),
+        never = promotion => never,
+        stale = lease.should_step_down(informers) => anyhow!("{stale}; stopping, so that a standby with current watches takes over"),
     }
 }
 

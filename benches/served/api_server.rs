@@ -30,7 +30,11 @@ struct Store {
     recent: BTreeMap<String, VecDeque<(u64, String)>>,
     /// What berth has written, by name.
     written: BTreeMap<String, Value>,
+    /// By name, as JSON.
+    workloads: BTreeMap<String, String>,
     version: u64,
+    /// The version of the initial lists.
+    listed_at: u64,
 }
 
 impl Store {
@@ -38,6 +42,48 @@ impl Store {
         self.version += 1;
         object["metadata"]["resourceVersion"] = json!(self.version.to_string());
         object
+    }
+
+    fn keep(&mut self, plural: &str, kind: &str, object: &Value) {
+        let name = || object["metadata"]["name"].as_str().unwrap().to_owned();
+        match (plural, kind) {
+            ("workloads", "DELETED") => drop(self.workloads.remove(&name())),
+            ("workloads", _) => drop(self.workloads.insert(name(), object.to_string())),
+            _ => {}
+        }
+    }
+
+    fn workload(&self, name: &str) -> Option<Value> {
+        serde_json::from_str(self.workloads.get(name)?).ok()
+    }
+
+    fn send(&mut self, plural: &str, kind: &str, object: Value) -> Value {
+        let object = self.stamp(object);
+        self.keep(plural, kind, &object);
+        // The type comes first, as from a real one.
+        let line = format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n");
+        self.watchers.entry(plural.into()).or_default().retain(|watcher| watcher.send(Ok(line.clone())).is_ok());
+        let recent = self.recent.entry(plural.into()).or_default();
+        recent.push_back((self.version, line));
+        if recent.len() > RECENT_EVENTS {
+            recent.pop_front();
+        }
+        object
+    }
+
+    /// Only Leases and the status of Workloads are stored. `None` stands for 404.
+    fn write(&mut self, path: &str, body: Value) -> Option<Value> {
+        if let ["status", name, "workloads", ..] = path.rsplit('/').collect::<Vec<_>>()[..] {
+            let mut workload = self.workload(name)?;
+            json_patch::merge(&mut workload, &body);
+            return Some(self.send("workloads", "MODIFIED", workload));
+        }
+        if body["kind"] != "Lease" {
+            return Some(self.stamp(body));
+        }
+        let lease = self.send("other-leases", "MODIFIED", body);
+        self.written.insert(lease["metadata"]["name"].as_str().unwrap().into(), lease.clone());
+        Some(lease)
     }
 }
 
@@ -54,21 +100,20 @@ impl ApiServer {
     /// Adds an object to the initial list.
     pub fn add(&self, plural: &str, object: Value) {
         let mut store = self.0.lock();
-        let text = store.stamp(object).to_string();
-        store.listed.entry(plural.into()).or_default().push(text);
+        let object = store.stamp(object);
+        store.keep(plural, "ADDED", &object);
+        store.listed.entry(plural.into()).or_default().push(object.to_string());
+        store.listed_at = store.version;
     }
 
     pub fn send(&self, plural: &str, kind: &str, object: Value) {
-        let mut store = self.0.lock();
-        // The type comes first, as from a real one.
-        let line = format!("{{\"type\":\"{kind}\",\"object\":{}}}\n", store.stamp(object));
-        store.watchers.entry(plural.into()).or_default().retain(|watcher| watcher.send(Ok(line.clone())).is_ok());
-        let version = store.version;
-        let recent = store.recent.entry(plural.into()).or_default();
-        recent.push_back((version, line));
-        if recent.len() > RECENT_EVENTS {
-            recent.pop_front();
-        }
+        self.0.lock().send(plural, kind, object);
+    }
+
+    /// A Workload, or a Lease that berth has written.
+    pub fn get(&self, name: &str) -> Value {
+        let store = self.0.lock();
+        store.workload(name).or_else(|| store.written.get(name).cloned()).unwrap_or_default()
     }
 }
 
@@ -83,11 +128,7 @@ async fn answer(
     // Only the agents' Leases are here.
     let last = if last == "leases" && !query.contains_key("labelSelector") { "other-leases" } else { last };
     if method != Method::GET {
-        let object = store.stamp(serde_json::from_str(&body).unwrap_or(json!({})));
-        if object["kind"] == "Lease" {
-            store.written.insert(object["metadata"]["name"].as_str().unwrap().into(), object.clone());
-        }
-        return object.to_string().into_response();
+        return found(store.write(uri.path(), serde_json::from_str(&body).unwrap_or(json!({}))).as_ref());
     }
     if query.contains_key("watch") {
         let (sender, receiver) = unbounded_channel();
@@ -102,12 +143,15 @@ async fn answer(
     if query.contains_key("limit") {
         let from = query.get("continue").map_or(0, |token| token.parse().unwrap());
         let rest = store.listed.get(last).map_or(&[][..], |all| &all[from..]);
-        let metadata =
-            json!({"resourceVersion": "1", "continue": (rest.len() > PAGE).then(|| (from + PAGE).to_string())});
+        let metadata = json!({"resourceVersion": store.listed_at.to_string(), "continue": (rest.len() > PAGE).then(|| (from + PAGE).to_string())});
         return format!(r#"{{"metadata": {metadata}, "items": [{}]}}"#, rest[..rest.len().min(PAGE)].join(","))
             .into_response();
     }
-    match store.written.get(last) {
+    found(store.written.get(last))
+}
+
+fn found(object: Option<&Value>) -> Response {
+    match object {
         Some(object) => object.to_string().into_response(),
         None => (StatusCode::NOT_FOUND, json!({"status": "Failure", "code": 404, "reason": "NotFound"}).to_string())
             .into_response(),

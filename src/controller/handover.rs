@@ -101,6 +101,7 @@ impl Handover {
     }
 
     pub async fn answer(&self, poll: StandbyPoll) -> Result<LeaderSnapshot, &'static str> {
+        self.lease.standbys().note_poll();
         // Not the Lease's validity: the Bindings that are under way when we hand over still need their acknowledgement.
         if self.role.is_standby() {
             return Err("this replica does not lead yet");
@@ -184,17 +185,10 @@ impl Handover {
         }
     }
 
-    /// A list that is under way shows new objects before it has shown all older changes.
-    fn reached(&self, kind: &str) -> u64 {
-        let newest = if kind == "Pod" { Some(&self.newest_pod) } else { self.newest_workload.as_ref() };
-        let is_current = self.informers.stalest().is_none_or(|watch| watch.kind != kind);
-        newest.filter(|_| is_current).map_or(0, |newest| newest.load(Ordering::Acquire))
-    }
-
     async fn reaches_soon<T: Watchable>(&self, version: u64) -> bool {
         let kind = T::kind(&());
         let reached = async {
-            while self.reached(&kind) < version {
+            while self.informers.resource_version(&kind) < version {
                 sleep(CATCH_UP_POLL).await;
             }
         };
@@ -220,7 +214,7 @@ impl Handover {
             let request = Request::new(T::url_path(&(), None)).list_metadata(&params);
             let page: Listed = parse(&self.api.send(request.map_err(kube::Error::BuildRequest)?).await?)?;
             newest = page.items.iter().flatten().map(version).fold(newest, u64::max);
-            let is_passed = self.reached(&T::kind(&())) >= version(&page);
+            let is_passed = self.informers.resource_version(&T::kind(&())) >= version(&page);
             params.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
             if is_passed || params.continue_token.is_none() {
                 return Ok(newest);

@@ -56,16 +56,22 @@ impl Manager {
     }
 
     fn with_role(client: kube::Client, config: Arc<Config>, role: Role) -> Self {
-        let (events, writer) = EventRecorder::new(client.clone());
+        let role = CurrentRole::new(role);
+        let for_events = role.clone();
+        let (events, writer) =
+            EventRecorder::new(client.clone(), async move { for_events.reaches(Role::CatchingUp).await });
         let informers = Informers::new(client.clone());
         let api = ApiClient::new(client.clone());
-        let role = CurrentRole::new(role);
-        let for_writer = role.clone();
-        let writer = Box::pin(async move {
-            for_writer.reaches(Role::CatchingUp).await;
-            writer.await;
-        });
-        Self { client, api, config, events, informers, metrics: Registry::default(), role, tasks: vec![writer] }
+        Self {
+            client,
+            api,
+            config,
+            events,
+            informers,
+            metrics: Registry::default(),
+            role,
+            tasks: vec![Box::pin(writer)],
+        }
     }
 
     /// Adds a task that runs for as long as the server does. If it returns or panics, the server exits.

@@ -1,6 +1,7 @@
 //! Records Kubernetes Events in the background, like client-go's `tools/record`, so that no decision waits for one.
 
 use std::fmt::Display;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::stream::BoxStream;
@@ -27,6 +28,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
 /// By default, the API server would have deleted the event by now.
 const EVENT_TTL: Duration = Duration::from_hours(1);
+/// A standby keeps an event this long, in case it is about to lead. An older one has been the leader's to write.
+const STANDBY_TTL: Duration = Duration::from_secs(60);
 /// The limit of the events API.
 const MAX_MESSAGE_BYTES: usize = 1024;
 
@@ -55,10 +58,24 @@ struct Event {
 }
 
 impl EventRecorder {
-    /// The recorder, and the task that writes its events.
-    pub(crate) fn new(client: Client) -> (Self, impl Future<Output = ()> + Send + 'static) {
+    /// The recorder, and the task that writes its events once `promoted` has resolved.
+    pub(crate) fn new(
+        client: Client,
+        promoted: impl Future<Output = ()> + Send + 'static,
+    ) -> (Self, impl Future<Output = ()> + Send + 'static) {
         let (recorder, new) = Self::with_queue();
         let writer = async move {
+            let mut new = pin!(new.peekable());
+            let expire = async {
+                while let Some(oldest) = new.as_mut().peek().await {
+                    sleep_until(oldest.queued + STANDBY_TTL).await;
+                    new.next().await;
+                }
+            };
+            tokio::select! {
+                () = promoted => {}
+                () = expire => {}
+            }
             let client = &ApiClient::new(client);
             let (retries, failed) = Self::with_queue();
             let retries = &retries;
@@ -183,13 +200,27 @@ mod tests {
     fn start() -> (impl Fn(&str), FakeApiServer) {
         let (client, server) = FakeApiServer::new();
         server.script_events();
-        let (recorder, writer) = EventRecorder::new(client);
+        let (recorder, writer) = EventRecorder::new(client, async {});
         tokio::spawn(writer);
         let record = move |namespace: &str| {
             let pod = ObjectId { namespace: namespace.into(), name: "pod".into(), uid: Default::default() };
             recorder.normal::<v1::Pod>(&pod, "Tested", String::new());
         };
         (record, server)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_promoted_standby_writes_only_its_recent_events() {
+        let (client, server) = FakeApiServer::new();
+        let (recorder, writer) = EventRecorder::new(client, sleep(3 * STANDBY_TTL));
+        tokio::spawn(writer);
+        for (reason, wait) in [("Old", STANDBY_TTL * 5 / 2), ("Recent", STANDBY_TTL / 4)] {
+            recorder.normal::<v1::Pod>(&ObjectId::default(), reason, String::new());
+            sleep(wait).await;
+            assert!(server.events().is_empty());
+        }
+        sleep(STANDBY_TTL).await;
+        assert_eq!(Vec::from_iter(server.events().iter().map(|event| &event["reason"])), ["Recent"]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -85,13 +85,13 @@ impl LeaseGuard {
         self.0.lock().valid_until = None;
     }
 
-    /// Resolves when a stale leader had better hand over. Only a fresh standby stays in sync, so this never resolves
-    /// for a lone replica, nor while the API server is down for all.
+    /// Resolves when a stale leader had better hand over: never for a lone replica, nor while the API server is down
+    /// for all.
     pub async fn should_step_down(&self, informers: &SyncState) -> StaleWatch {
         let mut since = Instant::now();
         loop {
             sleep(MAX_POLL_PERIOD).await;
-            match informers.stalest().filter(|_| self.is_valid() && !self.standbys().in_sync().is_empty()) {
+            match informers.stalest().filter(|_| self.is_valid() && self.standbys().is_any_polling()) {
                 Some(watch) if since.elapsed() >= STEP_DOWN_AFTER => return watch,
                 Some(_) => {}
                 None => since = Instant::now(),

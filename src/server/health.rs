@@ -14,6 +14,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::admission_review::AdmissionRequest;
+use super::blocking::BlockingQueue;
 use super::certs::CertStore;
 use super::forward::Forwarder;
 use super::metrics_auth::{TokenReviewer, require_reader};
@@ -29,13 +30,15 @@ pub struct Health {
     pub certs: CertStore,
     pub lease: LeaseGuard,
     pub forwarder: Forwarder,
-    /// The informers that run on every replica.
+    /// The webhooks' informers.
     pub informers: SyncState,
+    /// A rolling update must not stop the leader before its successor has read the cluster.
+    pub controller_informers: SyncState,
 }
 
 impl Health {
     async fn check(&self) -> Result<(), &'static str> {
-        match (self.certs.is_established(), self.informers.is_synced()) {
+        match (self.certs.is_established(), self.informers.is_synced() && self.controller_informers.is_synced()) {
             (false, _) => Err("the webhook configurations do not trust berth's certificate yet"),
             (true, false) => Err("berth is still reading the cluster"),
             (true, true) => self.forwarder.check().await,
@@ -54,9 +57,13 @@ pub fn routes(health: Health, client: kube::Client, mut metrics: Registry) -> Ro
         Ok(()) => (StatusCode::OK, "ok"),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
     };
+    let scrapes = BlockingQueue::default();
     let scrape = async move || {
-        let mut text = String::new();
-        encode(&mut text, &metrics).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        let encoded = scrapes.run(move || {
+            let mut text = String::new();
+            encode(&mut text, &metrics).map(|()| text)
+        });
+        let text = encoded.await.ok().and_then(Result::ok).ok_or(StatusCode::INTERNAL_SERVER_ERROR)?;
         Ok::<_, StatusCode>(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
     };
     let scrape = get(scrape).route_layer(map_request_with_state(TokenReviewer::new(client), require_reader));
@@ -83,6 +90,8 @@ impl Collector for Health {
         gauge("kueue_build_info", "Always 1. The labels give berth's version.", vec![(build, 1)])?;
         let leads = vec![(Vec::new(), self.lease.is_valid().into())];
         gauge("berth_leader", "Whether this replica holds the Lease.", leads)?;
+        let standbys = vec![(Vec::new(), self.lease.standbys().in_sync().len() as i64)];
+        gauge("berth_standbys_in_sync", "Standbys that know all of this replica's reservations.", standbys)?;
         let expiry = Vec::from_iter(self.certs.expiry().map(|time| (Vec::new(), time.as_second())));
         gauge("berth_certificate_expiry_timestamp_seconds", "When the serving certificate ends.", expiry)?;
         let bundles = self.certs.callers().into_iter();

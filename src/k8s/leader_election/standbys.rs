@@ -35,6 +35,8 @@ struct Members {
     /// Grows with each reservation to replicate, and with each standby that joins.
     sequence: u64,
     by_identity: BTreeMap<String, Member>,
+    /// By any standby, whether or not it got an answer.
+    last_poll: Option<Instant>,
 }
 
 struct Member {
@@ -61,6 +63,15 @@ impl Member {
 }
 
 impl Standbys {
+    pub fn note_poll(&self) {
+        self.state.send_modify(|members| members.last_poll = Some(Instant::now()));
+    }
+
+    /// Only a replica whose watches are current polls.
+    pub(super) fn is_any_polling(&self) -> bool {
+        self.state.borrow().last_poll.is_some_and(|last| last.elapsed() < ABSENCE)
+    }
+
     /// Takes a standby's acknowledgement, and waits for news. Returns the sequence number for a snapshot that is taken
     /// after this returns, or `None` if the standby may not join now.
     pub async fn poll(&self, identity: &str, acknowledged: u64) -> Option<u64> {
@@ -77,7 +88,7 @@ impl Standbys {
     }
 
     fn acknowledge(&self, members: &mut Members, identity: &str, acknowledged: u64) -> bool {
-        let Members { sequence, by_identity } = members;
+        let Members { sequence, by_identity, .. } = members;
         let now = Instant::now();
         by_identity.retain(|_, member| !matches!(member.state, MemberState::Dropped(at) if now >= at + ABSENCE));
         let Some(member) = by_identity.get_mut(identity) else {

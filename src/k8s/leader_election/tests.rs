@@ -339,7 +339,7 @@ async fn stale_informers() -> SyncState {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stale_leader_steps_down_only_for_a_standby_that_is_in_sync() {
+async fn a_stale_leader_steps_down_only_while_a_standby_polls() {
     let stale = stale_informers().await;
     let (elector, mut server, _) = leader().await;
     let guard = elector.guard();
@@ -350,8 +350,15 @@ async fn a_stale_leader_steps_down_only_for_a_standby_that_is_in_sync() {
         }
     });
     let long = 10 * STEP_DOWN_AFTER;
+    let standbys = guard.standbys();
+    standbys.note_poll();
     assert!(timeout(long, guard.should_step_down(&stale)).await.is_err());
-    follow(&guard.standbys(), "a");
+    tokio::spawn(async move {
+        loop {
+            standbys.note_poll();
+            sleep(LONG_POLL).await;
+        }
+    });
     assert!(timeout(long, guard.should_step_down(&SyncState::default())).await.is_err());
     let start = Instant::now();
     assert_eq!(guard.should_step_down(&stale).await.kind, "Lease");

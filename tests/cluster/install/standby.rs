@@ -55,6 +55,7 @@ fn a_standby_takes_over_a_killed_leaders_open_reservation_and_places_other_pods_
     // By the time that this one runs, the API server has the leader's answer for the other.
     fixture.run("unpinned", json!({"containers": [{"name": "app"}]}))?;
     await_on_lease(&fixture, standby)?;
+    assert_eq!(metric(&leader, "berth_standbys_in_sync", "")?, 1.0);
     assert!(!standby.api.text("/metrics")?.contains("berth_numa_free"));
     leader.kill();
 
