@@ -71,6 +71,7 @@ fn a_group_starts_only_the_pods_that_its_workload_has_quota_for() {
     let deleted = |pod: Value, at| with(pod, &json!({"metadata": {"deletionTimestamp": at}}));
     let no_finalizer = json!({"metadata": {"finalizers": []}});
     let larger = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "9"}}}]}});
+    let started = json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": "group"}}});
     let not_retriable = json!({"metadata": {"annotations": {"kueue.x-k8s.io/retriable-in-group": "false"}}});
     let stopped = json!({"status": {"conditions": [{"type": "TerminationTarget", "status": "True"}]}});
     let reserved = true_condition("QuotaReserved", "QuotaReserved");
@@ -84,6 +85,7 @@ fn a_group_starts_only_the_pods_that_its_workload_has_quota_for() {
         (vec![running.clone(), ended("Failed"), gated.clone()], &admitted, r#""uid":"c""#),
         (vec![running.clone(), ended("Failed"), larger.clone()], &short, "The pod c differs from its group"),
         (vec![running.clone(), with(running.clone(), &larger)], &admitted, "stop b"),
+        (vec![running.clone(), with(with(running.clone(), &larger), &started)], &admitted, "Nothing"),
         (vec![running.clone(), ended("Succeeded")], &admitted, "reclaimablePods"),
         (vec![ended("Succeeded"), deleted(ended("Succeeded"), NOW)], &admitted, "2 of 2 pods succeeded"),
         (vec![ended("Succeeded"), with(ended("Failed"), &not_retriable)], &admitted, "1 of 2 pods succeeded"),

@@ -44,6 +44,11 @@ pub(super) struct PodPartition<'a> {
     pub mismatched: Vec<&'a GatedPod>,
 }
 
+/// A pod that was started may be resized in place. That is no reason to stop it: placement charges what it asks for.
+fn is_started(pod: &GenericJob) -> bool {
+    !pod.suspended && pod.pod_sets.iter().all(|set| set.info.started_under().is_some())
+}
+
 pub(super) fn in_order<'a>(pods: &[&'a GatedPod]) -> Vec<&'a GatedPod> {
     let mut pods = pods.to_vec();
     pods.sort_by_key(|&pod| (!pod.has_succeeded(), !pod.is_active(), pod.job.suspended, pod.created, &pod.job.id.name));
@@ -162,7 +167,8 @@ impl<'a> PodGroup<'a> {
             let is_own = |set: &JobPodSet| match self.kind {
                 // Anyone can copy a role's name.
                 GroupKind::Named { .. } => {
-                    set.name == pod.role && set.hash.requests == pod.pod_set().hash.requests && self.agrees(pod)
+                    let has_size = is_started(&pod.job) || set.hash.requests == pod.pod_set().hash.requests;
+                    set.name == pod.role && has_size && self.agrees(pod)
                 }
                 GroupKind::Single | GroupKind::Component(_) => sets.len() == 1 || set.name == pod.role,
             };
@@ -192,10 +198,11 @@ impl<'a> PodGroup<'a> {
         // Pods that run carry what admission added, and which pod stands for its role changes.
         let compare_placement = job.prebuilt.is_none() && !reserved && !matches!(self.kind, GroupKind::Named { .. });
         let may_shrink = reserved && job.replicas.is_some() && job.pod_sets.len() == 1;
+        let may_be_resized = reserved && self.kind == GroupKind::Single && is_started(job);
         let sets_match = job.pod_sets.iter().zip(&workload.pod_sets).all(|(set, queued)| {
             (set.name == queued.name || job.prebuilt.is_some())
                 && (set.count == queued.count || (may_shrink && set.count < queued.count))
-                && queued.has_template_of(set, compare_placement)
+                && (may_be_resized || queued.has_template_of(set, compare_placement))
         });
         sets_match && job.pod_sets.len() == workload.pod_sets.len() && workload.matches_labels_of(job)
     }

@@ -1,0 +1,137 @@
+//! Counts what pods take beyond the quota of their Workloads, as placement reports it.
+//!
+//! While a Workload holds quota, its pods' excess is part of its usage, and comes back if it is preempted. Pods that
+//! outlive that quota stand in their ClusterQueue like a Workload of their own. A preemptor waits for them if they are
+//! terminating, and else has them deleted.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::cache::{AdmittedWorkload, PreemptionOrder, QuotaView, UsageEntry, WorkloadStage};
+use super::{QueueingCore, WorkloadId};
+use crate::model::charge::{AccountKey, Excess, FlavorAmounts, LeftoverPods, QuotaReply};
+use crate::model::{Name, NamespacedName};
+
+#[derive(Clone, Default)]
+pub(super) struct Leftovers {
+    entries: BTreeMap<AccountKey, Leftover>,
+    accounts: BTreeMap<WorkloadId, AccountKey>,
+    /// For the next reply to placement.
+    preempted: Vec<AccountKey>,
+}
+
+#[derive(Clone)]
+struct Leftover {
+    /// No Workload has it.
+    id: WorkloadId,
+    order: PreemptionOrder,
+    pods: LeftoverPods,
+    usage: UsageEntry,
+}
+
+impl QueueingCore {
+    /// Call it before each `decide`.
+    pub fn apply_excesses(&mut self, excesses: BTreeMap<AccountKey, Option<Excess>>) {
+        for (key, excess) in excesses {
+            let (of_workload, leftover) = match excess {
+                Some(Excess { usage, leftover: Some(pods) }) => (None, Some((usage, pods))),
+                other => (other.map(|excess| excess.usage), None),
+            };
+            let old = match of_workload {
+                Some(usage) => self.cache.excesses.insert(key.clone(), usage),
+                None => self.cache.excesses.remove(&key),
+            };
+            if old.as_ref() != self.cache.excesses.get(&key) {
+                self.workloads.enqueue(self.workloads.find(&key.workload).map(|workload| workload.id));
+            }
+            match leftover {
+                Some((usage, pods)) => self.set_leftover(key, usage, pods),
+                None => self.remove_leftover(&key),
+            }
+        }
+    }
+
+    fn set_leftover(&mut self, key: AccountKey, usage: FlavorAmounts, pods: LeftoverPods) {
+        let old = self.leftovers.entries.remove(&key);
+        let (id, order) = old.as_ref().map(|old| (old.id, old.order)).unwrap_or_else(|| {
+            // They have no job left that could lose work, so they go first among the victims of their priority.
+            let reserved = Reverse((i64::MAX, self.cache.hierarchy.next_reservation()));
+            (self.workloads.new_id(), PreemptionOrder { priority: pods.priority, reserved })
+        });
+        let usage = UsageEntry {
+            local: NamespacedName { namespace: key.workload.namespace.clone(), name: pods.local_queue.clone() },
+            queue: Some(key.queue.clone()),
+            stage: WorkloadStage::Idle,
+            usage: usage.into_iter().collect(),
+        };
+        self.cache.usage.update(id, [old.as_ref().map(|old| &old.usage), Some(&usage)], &mut self.changed);
+        self.leftovers.accounts.insert(id, key.clone());
+        self.leftovers.entries.insert(key, Leftover { id, order, pods, usage });
+        self.add_leftover_to_tree(id);
+    }
+
+    fn remove_leftover(&mut self, key: &AccountKey) {
+        let Some(Leftover { id, order, usage, .. }) = self.leftovers.entries.remove(key) else { return };
+        self.leftovers.accounts.remove(&id);
+        self.cache.usage.update(id, [Some(&usage), None], &mut self.changed);
+        if let Some((tree, index)) = self.cache.hierarchy.queue_mut(&key.queue) {
+            self.queues.tree_changed(tree.id(), tree.remove_workload(index, order));
+        }
+    }
+
+    /// Does nothing for the id of a Workload. A ClusterQueue that changes has all of its ids reconciled.
+    pub(super) fn add_leftover_to_tree(&mut self, id: WorkloadId) {
+        let Some(key) = self.leftovers.accounts.get(&id) else { return };
+        let Some(Leftover { order, pods, usage, .. }) = self.leftovers.entries.get(key) else { return };
+        let Some((tree, index)) = self.cache.hierarchy.queue_mut(&key.queue) else { return };
+        let admitted = AdmittedWorkload {
+            id,
+            usage: tree.resolve_usage(index, &usage.usage),
+            node: tree.queue(index).node,
+            preemption_order: *order,
+            queued_at: pods.created,
+            sub_queue: tree.queue(index).spec.admission_fair_sharing.then(|| usage.local.clone()),
+            gang: None,
+            evicted: pods.stopping,
+            protected: false,
+            unwritable: false,
+        };
+        self.queues.tree_changed(tree.id(), tree.add_workload(index, Some(*order), admitted));
+    }
+
+    /// Does nothing for the id of a Workload.
+    pub(super) fn preempt_leftover(&mut self, id: WorkloadId) {
+        let Some(key) = self.leftovers.accounts.get(&id) else { return };
+        let Some(leftover) = self.leftovers.entries.get_mut(key) else { return };
+        leftover.pods.stopping = true;
+        self.leftovers.preempted.push(key.clone());
+        self.add_leftover_to_tree(id);
+    }
+
+    /// Call it after each `decide`. A ClusterQueue that admits nothing has nothing free.
+    pub fn quota_reply(&mut self, asked: Vec<Name>) -> QuotaReply {
+        let free_in = |name: &Name| {
+            let active = self.cache.hierarchy.queue(name).filter(|(_, queue)| queue.inactive.is_none());
+            let amounts = active.into_iter().flat_map(|(tree, queue)| {
+                queue.quotas.iter().flatten().flatten().map(|index| {
+                    let info = tree.quota().flavor_resource_of(*index);
+                    ((info.flavor.clone(), info.resource.clone()), tree.quota().available(*index))
+                })
+            });
+            amounts.collect::<FlavorAmounts>()
+        };
+        let free = asked.iter().map(|name| (name.clone(), free_in(name))).collect();
+        QuotaReply { free, preempted: std::mem::take(&mut self.leftovers.preempted) }
+    }
+
+    /// What the pods of a Workload that holds quota take beyond it.
+    pub fn excess_of(&self, key: &AccountKey) -> Option<&FlavorAmounts> {
+        self.cache.excesses.get(key)
+    }
+
+    /// The pods in a ClusterQueue that outlive their Workload's quota, by that Workload, and what they take.
+    pub fn leftovers_in(&self, queue: &Name) -> impl Iterator<Item = (&NamespacedName, &LeftoverPods, FlavorAmounts)> {
+        let entries = self.leftovers.entries.iter().filter(move |(key, _)| key.queue == *queue);
+        entries.map(|(key, it)| (&key.workload, &it.pods, it.usage.usage.iter().cloned().collect()))
+    }
+}
