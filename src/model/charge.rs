@@ -41,7 +41,8 @@ impl ChargeRecord {
     /// A record counts only on the pod that it names. No one can know a UID before the pod exists, and a policy keeps
     /// tenants from changing the annotation afterwards.
     pub fn of(metadata: &ObjectMeta) -> Option<Self> {
-        let Annotation { pod, record } = serde_json::from_str(meta::annotation(metadata, CHARGED_TO_ANNOTATION)?).ok()?;
+        let Annotation { pod, record } =
+            serde_json::from_str(meta::annotation(metadata, CHARGED_TO_ANNOTATION)?).ok()?;
         (metadata.uid.as_deref() == Some(&*pod)).then_some(record)
     }
 

@@ -9,6 +9,7 @@
 //! on queues and explains why Workloads wait. This file only calls those parts in order.
 
 mod cache;
+mod charges;
 mod feasibility;
 mod queue;
 mod scheduler;
@@ -28,6 +29,7 @@ use serde_json::Value;
 
 use self::cache::{Cache, ClusterQueueInfo, CohortInfo, CohortTree, HierarchyKey, QueueObjects, TreeId};
 pub use self::cache::{QueueStats, WorkloadStage};
+use self::charges::Leftovers;
 pub use self::feasibility::FeasibilityChecker;
 pub use self::queue::visibility::{PendingPosition, QueueRef};
 use self::queue::{QueueManager, UsageHistory, visibility};
@@ -55,6 +57,7 @@ pub struct QueueingCore {
     config: Arc<Config>,
     workloads: WorkloadStore,
     cache: Cache,
+    leftovers: Leftovers,
     queues: QueueManager,
     scheduler: Scheduler,
     tas: TasState,
@@ -282,7 +285,7 @@ impl QueueingCore {
     fn reconcile_workload(&mut self, id: WorkloadId, now: Timestamp) {
         let due = self.reconciler(id).and_then(|mut reconciler| reconciler.reconcile(now));
         self.workloads.set_timer(id, due);
-        let Some(workload) = self.workloads.get(id) else { return };
+        let Some(workload) = self.workloads.get(id) else { return self.add_leftover_to_tree(id) };
         self.tas.reserve(workload, &self.cache.objects, None);
         if !workload.is_saved() {
             self.workloads.enqueue_write(id);
@@ -336,6 +339,7 @@ impl QueueingCore {
     }
 
     fn preempt(&mut self, tree: TreeId, decision: &PreemptionDecision, now: Timestamp) {
+        self.preempt_leftover(decision.victim);
         if let [Some(preemptor), Some(victim)] = self.workloads.get_two_mut(decision.preemptor, decision.victim) {
             decision.evict(preemptor, victim, now);
             self.messages.mark_stale(preemptor);

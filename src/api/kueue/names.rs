@@ -77,6 +77,9 @@ pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 /// The scheduling gate that stays on a pod until it has been given its topology domain.
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
 
+/// Set by berth on a bound pod: the queue that the pod is charged to until it is gone.
+pub const CHARGED_TO_ANNOTATION: &str = "berth.dev/charged-to";
+
 pub mod finalizer {
     keys! { RESOURCE_IN_USE = "resource-in-use", MANAGED = "managed" }
 }

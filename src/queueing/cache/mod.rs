@@ -9,6 +9,8 @@ mod snapshot;
 mod spec;
 mod usage;
 
+use std::collections::BTreeMap;
+
 pub use self::cohort_tree::*;
 pub use self::hierarchy::*;
 pub use self::objects::*;
@@ -17,6 +19,7 @@ pub use self::quota_view::*;
 pub use self::snapshot::*;
 pub use self::spec::*;
 pub use self::usage::*;
+use crate::model::charge::{AccountKey, FlavorAmounts};
 
 #[derive(Clone, Default)]
 pub struct Cache {
@@ -24,6 +27,8 @@ pub struct Cache {
     /// Built from `objects`.
     pub hierarchy: CohortHierarchy,
     pub usage: QueueUsage,
+    /// What the pods of a Workload that holds quota take beyond it.
+    pub excesses: BTreeMap<AccountKey, FlavorAmounts>,
 }
 
 impl Cache {

@@ -6,11 +6,11 @@ use k8s_openapi::api::core::v1::LimitRange;
 use k8s_openapi::apimachinery::pkg::api::resource;
 
 use super::PodSetShape;
-use crate::api::config::{self, Transformation, TransformationStrategy};
+use crate::api::config;
 use crate::api::quantity::Quantity;
+use crate::model::charge::quota_requests;
 use crate::model::pod::{ContainerShape, PodShape, peak};
 use crate::model::reason::{LimitViolation, RequestOrigin, ResourceNeed};
-use crate::model::resources::CPU;
 use crate::model::{Amount, Name, Resources};
 use crate::topology::PodRequirements;
 
@@ -96,12 +96,9 @@ impl PodRequests {
         }
         request.check_bounds(None, &total, defaults)?;
 
-        let excluded = &defaults.config.exclude_resource_prefixes;
-        total.retain(|name, _| !excluded.iter().any(|prefix| name.starts_with(prefix)));
-        let total = request.transform(total, &defaults.config.transformations);
-        let rounded =
-            |name: &Name, amount: Amount| if name == CPU { amount } else { Amount::from_units(amount.units()) };
-        request.per_pod = total.iter().map(|(name, amount)| (name.clone(), rounded(name, amount))).collect();
+        request.per_pod = quota_requests(total, defaults.config, |input, output| {
+            request.origins.push((output.clone(), RequestOrigin::Transformation(Name::new(input))));
+        });
         Ok(request)
     }
 
@@ -165,29 +162,4 @@ impl PodRequests {
         }
         Ok(())
     }
-
-    /// One pass: outputs are never inputs.
-    fn transform(&mut self, inputs: Resources, transformations: &[Transformation]) -> Resources {
-        let (mut kept, mut generated) = (inputs.clone(), Resources::default());
-        for rule in transformations {
-            let Some(input) = inputs.find(&rule.input) else { continue };
-            let multiplier = rule.multiply_by.as_ref().and_then(|name| inputs.find(name));
-            let input = multiplier.map_or(input, |multiplier| scale(input, multiplier.millis(), 1000));
-            for (output, factor) in &rule.outputs {
-                *generated.entry(output) += scale(input, factor.nanos().unwrap_or_default(), 1_000_000_000);
-                self.origins.push((output.clone(), RequestOrigin::Transformation(Name::new(&rule.input))));
-            }
-            kept.retain(|name, _| name != rule.input || rule.strategy == TransformationStrategy::Retain);
-        }
-        for (name, amount) in generated.iter() {
-            *kept.entry(name) += amount.max(Amount::ZERO);
-        }
-        kept
-    }
-}
-
-/// Rounds up, and saturates.
-fn scale(amount: Amount, numerator: i128, denominator: i128) -> Amount {
-    let product = amount.millis().saturating_mul(numerator);
-    Amount::from_millis(product.saturating_add(denominator - 1).div_euclid(denominator))
 }

@@ -9,6 +9,7 @@ use super::lifecycle::{self, LifecycleContext};
 use super::{PendingWorkload, WorkloadLocation, WorkloadState};
 use crate::api::config::Config;
 use crate::api::kueue::{Conditions, StopPolicy, condition, reason};
+use crate::model::charge::AccountKey;
 use crate::model::{Name, NamespacedName};
 use crate::queueing::cache::{
     AdmittedWorkload, Cache, ClusterQueueState, FlavorResourceAmounts, PreemptionOrder, UsageEntry, WorkloadStage,
@@ -35,8 +36,10 @@ impl WorkloadReconciler<'_> {
         let due = lifecycle::reconcile(self.workload, &LifecycleContext { config: self.config, local, queue, now });
 
         let queue = self.cluster_queue();
-        let usage = self.workload.usage();
+        let mut usage = self.workload.usage();
         let stage = if let Some(queue) = queue.as_ref().filter(|_| self.workload.admission().is_some()) {
+            let account = AccountKey { workload: (&self.workload.spec.object).into(), queue: queue.clone() };
+            usage.extend(self.cache.excesses.get(&account).cloned().into_iter().flatten());
             self.add_admitted(queue, &usage, now);
             match (self.workload.is(condition::ADMITTED), self.workload.is(condition::PODS_READY)) {
                 (false, _) => WorkloadStage::Reserved,

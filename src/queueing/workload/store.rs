@@ -51,6 +51,12 @@ impl WorkloadStore {
         self.get(*self.ids.get(key)?)
     }
 
+    /// An id that no Workload has or will have.
+    pub fn new_id(&mut self) -> WorkloadId {
+        self.last_id += 1;
+        WorkloadId(self.last_id)
+    }
+
     pub fn set(&mut self, object: &kueue::Workload, now: Timestamp) {
         let generation = object.metadata.generation;
         let sets = match self.find(&NamespacedName::from(&ObjectId::of(&object.metadata))).map(|known| &known.spec) {
