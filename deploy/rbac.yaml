@@ -624,6 +624,50 @@ subjects:
   name: berth
   namespace: berth-system
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-outside-webhooks
+rules:
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - berth-placement
+  - berth-queueing
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  verbs:
+  - patch
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - berth-default-queue
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  verbs:
+  - get
+  - create
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-outside-webhooks
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-outside-webhooks
+subjects:
+- kind: ServiceAccount
+  name: berth
+  namespace: berth-system
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -487,7 +487,9 @@ rules:
   resources:
   - apiservices
   verbs:
+  - create
   - patch
+  - delete
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -70,7 +70,8 @@ fn template(source: ChartTemplate) -> String {
 fn files() -> BTreeMap<String, String> {
     let values = Values::new(&json!({}), DEFAULT_NAMESPACE, TESTED_KUBERNETES).unwrap();
     let manifest = |objects: Vec<Value>| format!("{HEADER}{}", documents(&objects));
-    let outside = [rbac::server, rbac::queueing, rbac::agent].map(|rules| rules(DEFAULT_NAMESPACE)).concat();
+    let outside =
+        [rbac::server, rbac::queueing, rbac::outside, rbac::agent].map(|rules| rules(DEFAULT_NAMESPACE)).concat();
     let chart = json!({
         "apiVersion": "v2",
         "name": "berth",

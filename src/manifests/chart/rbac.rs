@@ -126,16 +126,32 @@ pub(super) fn queueing_in_cluster(namespace: &str) -> Vec<Value> {
     let policies = names(&admission, &|object| object["kind"] == "ValidatingAdmissionPolicy");
     let converted = names(&crds::crds(&endpoint, &config), &|crd| crd["spec"]["conversion"]["strategy"] == "Webhook");
     let group = "admissionregistration.k8s.io";
+    let api_services = rule("apiregistration.k8s.io", "apiservices", "create patch delete");
     let rules = vec![
         named(&[QUEUEING_WEBHOOKS], rule(group, WEBHOOKS, "patch")),
         named(&policies, rule(group, POLICIES, "get create patch")),
         named(&converted, rule("apiextensions.k8s.io", "customresourcedefinitions", "patch")),
-        named(&names(&super::visibility(namespace), &|_| true), rule("apiregistration.k8s.io", "apiservices", "patch")),
+        named(&names(&super::visibility(namespace), &|_| true), api_services),
     ];
     let account = Account { namespace, name: SERVER };
     let mut objects = Vec::from(account.grant("", "berth-queueing-webhooks", rules));
     objects.push(account.reads_authentication());
     objects
+}
+
+/// A berth outside the cluster keeps its webhooks and policies in step with its configuration.
+#[cfg(test)]
+pub(super) fn outside(namespace: &str) -> Vec<Value> {
+    let endpoint = Endpoint::Service { namespace: namespace.into() };
+    let objects = admission(&endpoint, &Config::default(), Wiring::ClusterScheduler, "").concat();
+    let policies = objects.iter().filter(|object| object["kind"] == "ValidatingAdmissionPolicy");
+    let policies: Vec<_> = policies.map(|policy| &policy["metadata"]["name"]).collect();
+    let group = "admissionregistration.k8s.io";
+    let rules = vec![
+        named(&[PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS], rule(group, WEBHOOKS, "patch")),
+        named(&policies, rule(group, POLICIES, "get create patch")),
+    ];
+    Account { namespace, name: SERVER }.grant("", "berth-outside-webhooks", rules).into()
 }
 
 pub(super) fn agent(namespace: &str) -> Vec<Value> {
