@@ -4080,9 +4080,16 @@ rules:
   resources:
   - nodes
   verbs:
+  - get
   - list
   - watch
   - patch
+- apiGroups:
+  - ""
+  resources:
+  - resourcequotas
+  verbs:
+  - list
 - apiGroups:
   - policy
   resources:

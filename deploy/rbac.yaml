@@ -53,9 +53,16 @@ rules:
   resources:
   - nodes
   verbs:
+  - get
   - list
   - watch
   - patch
+- apiGroups:
+  - ""
+  resources:
+  - resourcequotas
+  verbs:
+  - list
 - apiGroups:
   - policy
   resources:

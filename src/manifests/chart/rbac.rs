@@ -33,7 +33,9 @@ fn placement_rules() -> Vec<Value> {
         rule("", "pods", "get list watch patch"),
         rule("", "pods/status", "patch"),
         rule("", "pods/eviction events", "create"),
-        rule("", "nodes", "list watch patch"),
+        rule("", "nodes", "get list watch patch"),
+        // To learn that a pod with a nodeName was not created.
+        rule("", "resourcequotas", "list"),
         rule("policy", "poddisruptionbudgets", "list watch"),
         rule("berth.dev", "nodereports", "list watch"),
         rule("batch", "jobs", "list watch"),
