@@ -59,6 +59,8 @@ kinds! {
     Cohort "kueue.x-k8s.io" "v1beta2" "cohorts" false;
     ClusterQueue "kueue.x-k8s.io" "v1beta2" "clusterqueues" false;
     LocalQueue "kueue.x-k8s.io" "v1beta2" "localqueues" true;
+    PersistentVolume "" "v1" "persistentvolumes" false;
+    PersistentVolumeClaim "" "v1" "persistentvolumeclaims" true;
     Workload "kueue.x-k8s.io" "v1beta2" "workloads" true;
     Node "" "v1" "nodes" false;
     Pod "" "v1" "pods" true;

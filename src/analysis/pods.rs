@@ -11,7 +11,7 @@ use crate::jobs;
 use crate::jobs::reconcile::Definitions;
 use crate::model::numa::NumaMask;
 use crate::model::pod_info::PodInfo;
-use crate::model::reason::KubeletCause;
+use crate::model::reason::{Exclusion, KubeletCause};
 use crate::model::{Amount, Name, NamespacedName, ObjectId, Reason, Resolvability};
 use crate::placement::inspect::NodeRejection;
 
@@ -41,6 +41,14 @@ impl NodeFit {
                 let text = format!("the node has the taint {taint}; tolerate it, or wait for it to go");
                 let never = !taint.key.starts_with("node.kubernetes.io/");
                 Self { fits: false, nearness: 0.0, never, summary: "a taint is not tolerated", text, ..fit }
+            }
+            Err(NodeRejection::Rule(rule)) => {
+                let (never, summary, way_out) = match rule {
+                    Exclusion::Volume(_) => (true, "a volume is elsewhere", "use a claim that it can reach"),
+                    Exclusion::SpreadLabel(_) => (true, "a spread constraint's label is missing", "label the node"),
+                    _ => (false, "a rule between pods is not met", "change the rule, or wait for those pods"),
+                };
+                Self { fits: false, nearness: 0.0, never, summary, text: format!("{rule}; {way_out}"), ..fit }
             }
             Err(NodeRejection::Refused(reason)) => {
                 let (nearness, lacking) = nearness(&reason);

@@ -10,10 +10,10 @@ const METADATA: &str = "name namespace uid resourceVersion creationTimestamp del
     ownerReferences";
 const POD_SPEC: &str = "containers initContainers resources overhead runtimeClassName nodeName nodeSelector affinity \
     tolerations priority priorityClassName preemptionPolicy hostNetwork os securityContext resourceClaims schedulingGates \
-    schedulerName restartPolicy";
+    schedulerName restartPolicy topologySpreadConstraints volumes";
 const POD_STATUS: &str = "phase qosClass startTime nominatedNodeName conditions containerStatuses initContainerStatuses allocatedResources resources";
 
-/// Without environment, commands, images, volumes, and annotations other than Kueue's and berth's.
+/// Without environment, commands, images, volumes other than claims, and annotations other than Kueue's and berth's.
 pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
     let resource = kind.resource();
     match kind {
@@ -24,6 +24,10 @@ pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
             within(&mut object, "status", |status| keep(status, "allocatable nodeInfo features conditions"));
             within(&mut object, "status/nodeInfo", |info| keep(info, "bootID kubeletVersion operatingSystem"));
             each(&mut object, "status/conditions", |condition| keep(condition, "type status lastTransitionTime"));
+        }
+        ResourceKind::PersistentVolume | ResourceKind::PersistentVolumeClaim => {
+            keep(&mut object, "metadata spec");
+            within(&mut object, "spec", |spec| keep(spec, "nodeAffinity volumeName"));
         }
         ResourceKind::Namespace => keep(&mut object, "metadata"),
         _ => {}
@@ -103,6 +107,16 @@ fn pod_spec(spec: &mut Value) {
     keep(spec, POD_SPEC);
     for list in ["containers", "initContainers"] {
         each(spec, list, |container| keep(container, "name resources restartPolicy ports"));
+    }
+    if let Some(Value::Array(volumes)) = spec.get_mut("volumes") {
+        volumes.retain(|volume| volume["persistentVolumeClaim"].is_object() || volume["ephemeral"].is_object());
+    }
+    each(spec, "volumes", |volume| {
+        keep(volume, "name persistentVolumeClaim ephemeral");
+        within(volume, "ephemeral", |source| keep(source, ""));
+    });
+    if spec["volumes"].as_array().is_some_and(Vec::is_empty) {
+        retain(spec, |key| key != "volumes");
     }
     within(spec, "securityContext", |context| keep(context, "sysctls supplementalGroupsPolicy"));
     each(spec, "securityContext/sysctls", |sysctl| keep(sysctl, "name"));

@@ -19,6 +19,7 @@ mod schema;
 mod tests;
 pub mod validate;
 pub mod version;
+pub mod volume;
 
 pub use self::name::{Name, Uid, interned};
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{NodeSelector, Pod, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelector, Pod, PodAffinityTerm, Toleration, TopologySpreadConstraint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::Name;
 use super::meta::{null_as_default, without_managed_fields};
@@ -75,6 +76,25 @@ pub struct PodSpecView {
     pub resource_claims: Vec<Named>,
     #[serde(deserialize_with = "null_as_default")]
     pub scheduling_gates: Vec<Named>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub volumes: Vec<PodVolumeView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodVolumeView {
+    pub name: Name,
+    pub persistent_volume_claim: Option<ClaimSourceView>,
+    /// Its claim is named after the pod and the volume.
+    pub ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClaimSourceView {
+    pub claim_name: Name,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -125,6 +145,15 @@ pub struct PortView {
 #[serde(default, rename_all = "camelCase")]
 pub struct AffinityView {
     pub node_affinity: Option<NodeAffinityView>,
+    pub pod_affinity: Option<PodAffinityView>,
+    pub pod_anti_affinity: Option<PodAffinityView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PodAffinityView {
+    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", deserialize_with = "null_as_default")]
+    pub required: Vec<PodAffinityTerm>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -12,6 +12,7 @@ use crate::api::kueue::{
 };
 use crate::api::validate;
 use crate::model::ObjectId;
+use crate::model::pod::volumes::ClaimTemplates;
 
 /// The longest object name, less the hash suffix.
 pub const MAX_STEM: usize = 247;
@@ -85,7 +86,8 @@ fn metadata(job: &GenericJob, of_job: &ObjectMeta, context: &ReconcileContext) -
     labels.retain(|key, _| context.config.integrations.label_keys_to_copy.contains(key));
     labels.insert(label::JOB_UID.into(), job.id.uid.to_string());
     let mut annotations = of_job.annotations.clone().unwrap_or_default();
-    annotations.retain(|key, _| key.starts_with(annotation::PROVISIONING_PREFIX) || key == ADMISSION_GATED_BY);
+    let copied = [ADMISSION_GATED_BY, ClaimTemplates::ANNOTATION];
+    annotations.retain(|key, _| key.starts_with(annotation::PROVISIONING_PREFIX) || copied.contains(&key.as_str()));
     let resource = &context.integration.resource;
     if context.integration.framework.is_none() {
         annotations.insert(annotation::JOB_KIND.into(), format!("{}.{}", resource.plural, resource.group));

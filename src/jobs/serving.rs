@@ -8,6 +8,7 @@ use super::{GenericJob, JobPodSet, JobSource, Replicas, SourceTemplate, metadata
 use crate::api::kueue::{Framework, MAIN_POD_SET, annotation, framework, label};
 use crate::api::validate::{Problem, Problems, annotation_field, label_field};
 use crate::api::{job, meta};
+use crate::model::pod::volumes::ClaimTemplates;
 
 pub const LEADER: &str = "leader";
 pub const WORKER: &str = "worker";
@@ -93,6 +94,13 @@ impl ServingKind {
         match read.collect::<Result<(Vec<_>, _), _>>() {
             Ok((sets, templates)) => {
                 let unsupported = self.unsupported(object);
+                let mut metadata = metadata;
+                if let Some(claims) = ClaimTemplates::of_stateful_set(object).filter(|_| self == Self::StatefulSet) {
+                    metadata
+                        .annotations
+                        .get_or_insert_default()
+                        .insert(ClaimTemplates::ANNOTATION.into(), claims.to_string());
+                }
                 let source = JobSource { metadata, templates, priority_class: None, unsupported };
                 GenericJob { pod_sets: sets.into(), source: Some(Box::new(source)), ..job }
             }

@@ -1,5 +1,8 @@
 //! What a pod requests, and where it may go.
 
+pub mod rules;
+pub mod volumes;
+
 use super::resources::{BadAmount, CPU, MEMORY, is_hugepages};
 use super::selector::NodeRequirement;
 use super::taint::Toleration;

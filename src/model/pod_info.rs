@@ -7,6 +7,7 @@ use std::sync::Arc;
 use kube::api::ObjectMeta;
 
 use super::pod::PodFacts;
+use super::pod::rules::PodRules;
 use super::reason::PlacementReason;
 use super::resize::requests_on_node;
 use super::selector::Labels;
@@ -14,11 +15,14 @@ use super::{Name, NamespacedName, ObjectId, Uid};
 use crate::api::kueue::{TOPOLOGY_GATE, annotation, label};
 use crate::api::meta;
 use crate::api::pod::{
-    CRITICAL_PRIORITY_CLASSES, MIRROR_ANNOTATION, NUMA_ANNOTATION, NUMA_NODES_ANNOTATION, PodView, REFUSAL_PREFIX,
+    CRITICAL_PRIORITY_CLASSES, ConditionView, MIRROR_ANNOTATION, NUMA_ANNOTATION, NUMA_NODES_ANNOTATION, PodView,
+    REFUSAL_PREFIX,
 };
 
 /// How the kubelet's message starts when its admission, and not a container, failed the pod.
 const REJECTION_PREFIX: &str = "Pod was rejected";
+/// In characters. The scheduler's message goes into a condition and an event.
+const MAX_REFUSAL_LENGTH: usize = 768;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodInfo {
@@ -54,6 +58,17 @@ pub struct PodInfo {
     /// Whether that condition says that an admission check other than berth's turned its Binding down.
     pub(crate) binding_denied: bool,
     pub(crate) annotated_numa_nodes: Option<Name>,
+    pub(crate) rules: Option<Arc<PodRules>>,
+    /// Only for an unbound pod that names a Workload.
+    pub(crate) refusal: Option<Box<SchedulerRefusal>>,
+}
+
+/// What a PodScheduled condition says after an attempt that failed.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SchedulerRefusal {
+    /// Otherwise the attempt ended in an error.
+    pub is_unschedulable: bool,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,8 +120,12 @@ impl PodInfo {
         let scheduled = status.conditions.iter().find(|condition| condition.kind == "PodScheduled");
         let scheduler_message = scheduled.and_then(|condition| condition.message.as_ref());
         let rank_offset = meta::annotation(metadata, annotation::RANK_OFFSET).and_then(|offset| offset.parse().ok());
+        let labels = metadata.labels.iter().flatten().collect();
+        let is_waiting = node.is_none() && meta::annotation(metadata, annotation::WORKLOAD).is_some();
         Self {
             id: ObjectId::of(metadata),
+            rules: PodRules::of_pod(view, &labels, node.is_some()).map(Arc::new),
+            refusal: scheduled.filter(|_| is_waiting).and_then(SchedulerRefusal::of).map(Box::new),
             // A template has no status yet, so its class comes from its shape.
             pinnable: view.is_always_reported() || (status.qos_class.is_none() && facts.shape.guaranteed),
             facts: Arc::new(facts),
@@ -116,7 +135,7 @@ impl PodInfo {
             owner: ControllerRef::of(metadata).map(Arc::new),
             pod_set: meta::label(metadata, label::POD_SET).map(Name::new),
             workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
-            labels: Arc::new(metadata.labels.iter().flatten().collect()),
+            labels: Arc::new(labels),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE),
             rank_offset: rank_offset.unwrap_or(0),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
@@ -165,6 +184,14 @@ fn is_denial_by_another(message: &str) -> bool {
     let is_denial =
         ["denied the request", "denied request", "failed calling webhook"].iter().any(|it| message.contains(it));
     is_denial && !message.contains(".berth.dev\"")
+}
+
+impl SchedulerRefusal {
+    fn of(condition: &ConditionView) -> Option<Self> {
+        let reason = condition.reason.as_deref().filter(|_| condition.status == "False")?;
+        let message = condition.message.as_deref().unwrap_or_default().chars().take(MAX_REFUSAL_LENGTH).collect();
+        (reason != "SchedulingGated").then_some(Self { is_unschedulable: reason == "Unschedulable", message })
+    }
 }
 
 impl KubeletPhase {

@@ -1,6 +1,6 @@
 //! Labels, and the selectors that match them.
 
-use k8s_openapi::api::core::v1::NodeSelectorRequirement;
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::Name;
@@ -83,6 +83,18 @@ impl From<&LabelSelector> for Selector {
 }
 
 impl Selector {
+    pub fn keys(&self) -> impl Iterator<Item = &Name> {
+        self.labels.iter().map(|(key, _)| key).chain(self.expressions.iter().map(|expression| &expression.key))
+    }
+
+    /// Adds an expression with one value, unless it has that one.
+    pub fn require(&mut self, key: &str, operator: &str, value: &str) {
+        let expression = SelectorRequirement { key: key.into(), operator: operator.into(), values: vec![value.into()] };
+        if !self.expressions.contains(&expression) {
+            self.expressions.push(expression);
+        }
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.labels.first_missing_from(labels).is_none()
             && self.expressions.iter().all(|expression| expression.matches(labels.get(&expression.key)))
@@ -106,14 +118,23 @@ pub struct NodeRequirement {
 
 impl NodeRequirement {
     pub fn of(spec: &PodSpecView) -> Self {
-        let terms = spec.required_node_affinity().map(|affinity| {
+        Self { selector: spec.node_selector.iter().collect(), ..Self::of_affinity(spec.required_node_affinity()) }
+    }
+
+    pub fn of_affinity(required: Option<&NodeSelector>) -> Self {
+        let terms = required.map(|affinity| {
             let terms = affinity.node_selector_terms.iter().map(|term| NodeSelectorTerm {
                 on_labels: SelectorRequirement::all_of(term.match_expressions.as_deref()),
                 on_name: SelectorRequirement::all_of(term.match_fields.as_deref()),
             });
             terms.collect()
         });
-        Self { selector: spec.node_selector.iter().collect(), terms }
+        Self { selector: Labels::default(), terms }
+    }
+
+    /// Takes these keys out of the `nodeSelector`.
+    pub fn unselect(&mut self, is_dropped: impl Fn(&Name) -> bool) {
+        self.selector.0.retain(|(key, _)| !is_dropped(key));
     }
 
     /// A key that is selected with two values matches no node.

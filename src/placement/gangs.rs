@@ -6,24 +6,25 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::admitted_workloads::AdmittedWorkloads;
+use super::gang_pod_set::AssignedPodSet;
+use super::heartbeat_timers::HeartbeatTimers;
 use super::node_cache::NodeCache;
 use super::node_snapshot::snapshot;
-use super::ungater::RankLabels;
+use super::ungater::GangProgress;
+use super::volumes::VolumeCache;
 use super::{MonotonicTime, PlacementSettings};
-use crate::api::kueue::{PodSet, PriorityClassKind, Workload};
-use crate::api::meta;
-use crate::api::pod::NUMA_ANNOTATION;
+use crate::api::kueue::Workload;
+use crate::api::volume::ClaimView;
 use crate::model::flavor::FlavorInfo;
-use crate::model::pod::PodFacts;
+use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
-use crate::model::workload::{AdmissionState, pod_count, remaining_pods};
+use crate::model::workload::AdmissionState;
 use crate::model::{Name, NamespacedName, ObjectId, Uid};
-use crate::topology::{GangAdmission, NodeDelta, PodRequirements, PodSetTemplate, TasCache, TasUpdate};
+use crate::topology::{DomainPath, GangAdmission, GangReport, NodeDelta, TasCache, TasUpdate};
 
 /// A pod's gang, and its pod set.
 pub(super) type GangMember<'a> = (&'a NamespacedName, &'a Name);
-pub(super) type PodsByUid = BTreeMap<Uid, Arc<PodInfo>>;
 
 #[derive(Clone, Default)]
 pub(super) struct GangTracker {
@@ -31,14 +32,36 @@ pub(super) struct GangTracker {
     workloads: BTreeMap<NamespacedName, GangWorkload>,
     names: HashMap<Uid, NamespacedName>,
     /// The pods that have no node, by the Workload that they name.
-    unbound: BTreeMap<NamespacedName, PodsByUid>,
+    unbound: BTreeMap<NamespacedName, UnboundPods>,
+    volumes: VolumeCache,
+    heartbeats: HeartbeatTimers,
     /// False until there is a gang or a [`NodeDelta`], so that a cluster without TAS pays nothing.
     is_active: bool,
-    /// The gangs that `tas_cache` does not have as they are now.
+    /// The gangs and the claims that `tas_cache` does not have as they are now.
     stale: BTreeSet<NamespacedName>,
-    /// The nodes for the next [`NodeDelta`]. `None` until the first one.
-    unsent_nodes: Option<BTreeSet<Name>>,
-    unbound_changed: bool,
+    stale_claims: BTreeSet<NamespacedName>,
+    /// For the ungater: the gangs that need a pass, and the pods that the scheduler has refused. Both name only what
+    /// exists, so they stay small on a standby, which never takes them.
+    changed: BTreeSet<NamespacedName>,
+    refused_pods: BTreeSet<Uid>,
+    /// `None` until the first [`NodeDelta`].
+    unsent: Option<UnsentChanges>,
+}
+
+#[derive(Clone, Default)]
+struct UnboundPods {
+    pods: BTreeMap<Uid, Arc<PodInfo>>,
+    gated: usize,
+}
+
+/// What goes into the next [`NodeDelta`].
+#[derive(Clone, Default)]
+struct UnsentChanges {
+    nodes: BTreeSet<Name>,
+    claims: BTreeSet<NamespacedName>,
+    gangs: BTreeSet<NamespacedName>,
+    /// Whether the ungater has found something, for which no informer event wakes queueing.
+    has_review: bool,
 }
 
 #[derive(Clone)]
@@ -47,18 +70,9 @@ pub(super) struct GangWorkload {
     is_admitted: bool,
     /// Whether its owners are of kinds whose pods can always be traced back to them.
     traceable: bool,
-    pub admission: GangAdmission,
+    admission: Arc<GangAdmission>,
     pub pod_sets: Vec<AssignedPodSet>,
-}
-
-#[derive(Clone)]
-pub(super) struct AssignedPodSet {
-    pub template: PodSetTemplate,
-    /// How many of its pods still have to run.
-    pub remaining: u32,
-    pub rank_labels: RankLabels,
-    /// One of its real pods, which has been through defaults and webhooks.
-    sample: Option<Arc<PodInfo>>,
+    pub progress: GangProgress,
 }
 
 impl GangTracker {
@@ -66,14 +80,28 @@ impl GangTracker {
         &self.tas_cache
     }
 
+    pub fn volumes(&self) -> &VolumeCache {
+        &self.volumes
+    }
+
     pub fn names_a_gang(&self, pod: &PodInfo) -> bool {
         pod.gang().is_some_and(|gang| self.workloads.contains_key(&gang))
     }
 
-    /// The admitted gangs that have unbound pods, and those pods.
-    pub fn starting(&self) -> impl Iterator<Item = (&NamespacedName, &GangWorkload, &PodsByUid)> {
-        let admitted = self.workloads.iter().filter(|(_, workload)| workload.is_admitted);
-        admitted.filter_map(|(name, workload)| Some((name, workload, self.unbound.get(name)?)))
+    pub fn admitted_workload(&self, gang: &NamespacedName) -> Option<&GangWorkload> {
+        self.workloads.get(gang).filter(|workload| workload.is_admitted)
+    }
+
+    /// The pods without a node that name the gang, be they its own or not.
+    pub fn unbound_pods(&self, gang: &NamespacedName) -> impl Iterator<Item = &Arc<PodInfo>> + use<'_> {
+        self.unbound.get(gang).into_iter().flat_map(|unbound| unbound.pods.values())
+    }
+
+    /// The domain that an ungated pod's node selector has.
+    pub fn domain_of(&self, (gang, set): GangMember, pod: &PodInfo) -> Option<DomainPath> {
+        let (levels, _) = self.workloads.get(gang)?.admission.domains(set)?.first()?;
+        let selected = |level: &Name| Some((level.clone(), pod.facts.node_requirement.selects(level)?.into()));
+        levels.0.iter().map(|(level, _)| selected(level)).collect::<Option<_>>().map(DomainPath)
     }
 
     /// Goes by the pod's owners. Only where those cannot be traced does its annotation count, and then only for
@@ -114,80 +142,152 @@ impl GangTracker {
             return self.remove_workload(&uid);
         }
         let name = NamespacedName { namespace, name };
+        let mut progress = GangProgress::default();
         if let Some(old) = self.workloads.remove(&name).filter(|old| old.uid == uid) {
             for (set, old) in pod_sets.iter_mut().zip(old.pod_sets) {
                 set.sample = old.sample;
             }
+            progress.has_ungated = old.progress.has_ungated;
+            if admission.has_domains_of(&old.admission) {
+                progress = old.progress;
+            }
+        } else {
+            let refused = self.unbound.get(&name).into_iter().flat_map(|unbound| unbound.pods.values());
+            self.refused_pods.extend(refused.filter(|pod| pod.refusal.is_some()).map(|pod| pod.uid().clone()));
         }
         let owners = workload.metadata.owner_references.as_deref().unwrap_or_default();
         let traceable = !owners.is_empty() && owners.iter().all(|owner| ["Job", "Pod"].contains(&owner.kind.as_str()));
+        let (is_admitted, admission) = (state.is_admitted(), Arc::new(admission));
         self.names.insert(uid.clone(), name.clone());
-        self.stale.insert(name.clone());
         self.workloads
-            .insert(name, GangWorkload { uid, is_admitted: state.is_admitted(), traceable, admission, pod_sets });
-        self.unbound_changed = true;
+            .insert(name.clone(), GangWorkload { uid, is_admitted, traceable, admission, pod_sets, progress });
+        self.resample(name);
         self.activate();
     }
 
     pub fn remove_workload(&mut self, uid: &Uid) {
         if let Some(name) = self.names.remove(uid) {
             self.workloads.remove(&name);
+            self.changed.remove(&name);
             self.stale.insert(name);
         }
     }
 
     pub fn activate(&mut self) {
-        self.is_active = true;
+        if !std::mem::replace(&mut self.is_active, true) {
+            self.stale_claims.extend(self.volumes.restricted_claims().cloned());
+        }
     }
 
     pub fn mark_all_stale(&mut self) {
         self.stale.extend(self.workloads.keys().cloned());
     }
 
-    /// `old` is `None` for a new pod, and `new` for one that is gone.
-    pub fn update_pod(&mut self, old: Option<&PodInfo>, new: Option<&Arc<PodInfo>>) {
-        if let Some(old) = old {
-            self.set_unbound(old, None);
-        }
-        if let Some(new) = new {
-            self.set_unbound(new, Some(new).filter(|pod| !pod.deleting));
+    /// Has the gang's pods looked at anew, by the next refresh and then by the ungater.
+    pub fn resample(&mut self, gang: NamespacedName) {
+        if self.workloads.contains_key(&gang) {
+            self.stale.insert(gang.clone());
+            self.changed.insert(gang);
         }
     }
 
-    fn set_unbound(&mut self, pod: &PodInfo, entry: Option<&Arc<PodInfo>>) {
-        let Some(name) = pod.gang().filter(|_| pod.node.is_none()) else { return };
-        let pods = self.unbound.entry(name.clone()).or_default();
-        match entry {
-            Some(entry) => pods.insert(pod.uid().clone(), entry.clone()),
-            None => pods.remove(pod.uid()),
+    /// For a change that matters to the ungater only while it holds pods or has reported some.
+    fn touch(&mut self, gang: NamespacedName) {
+        let Some(workload) = self.workloads.get(&gang) else { return };
+        let has_gated_pods = self.unbound.get(&gang).is_some_and(|unbound| unbound.gated > 0);
+        if has_gated_pods || workload.progress.held_since.is_some() || *workload.progress.review != Default::default() {
+            self.changed.insert(gang);
+        }
+    }
+
+    pub fn take_changed(&mut self) -> BTreeSet<NamespacedName> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn take_refused_pods(&mut self) -> BTreeSet<Uid> {
+        std::mem::take(&mut self.refused_pods)
+    }
+
+    pub fn set_progress(&mut self, gang: NamespacedName, progress: GangProgress) {
+        let Some(workload) = self.workloads.get_mut(&gang) else { return };
+        let old = std::mem::replace(&mut workload.progress, progress);
+        if let Some(unsent) = &mut self.unsent
+            && (old.has_ungated, &old.review) != (workload.progress.has_ungated, &workload.progress.review)
+        {
+            unsent.has_review = true;
+            unsent.gangs.insert(gang);
+        }
+    }
+
+    pub fn has_unsent_review(&self) -> bool {
+        self.unsent.as_ref().is_some_and(|unsent| unsent.has_review)
+    }
+
+    /// `old` is `None` for a new pod, and `new` for one that is gone.
+    pub fn update_pod(&mut self, old: Option<&PodInfo>, new: Option<&Arc<PodInfo>>) {
+        if let Some(old) = old.filter(|pod| pod.node.is_none()) {
+            self.remove_unbound(old);
+        }
+        if let Some(new) = new.filter(|pod| pod.node.is_none() && !pod.deleting) {
+            self.add_unbound(new);
+        }
+    }
+
+    fn remove_unbound(&mut self, pod: &PodInfo) {
+        let Some((gang, unbound)) = pod.gang().and_then(|gang| Some((gang.clone(), self.unbound.get_mut(&gang)?)))
+        else {
+            return;
         };
-        if pods.is_empty() {
-            self.unbound.remove(&name);
+        let Some(old) = unbound.pods.remove(pod.uid()) else { return };
+        unbound.gated -= usize::from(old.gated);
+        if unbound.pods.is_empty() {
+            self.unbound.remove(&gang);
         }
-        let Some(workload) = self.workloads.get(&name) else { return };
-        self.unbound_changed = true;
-        if workload.pod_sets.iter().any(|set| set.sample.is_none()) {
-            self.stale.insert(name);
+        self.refused_pods.remove(pod.uid());
+        if self.workloads.contains_key(&gang) {
+            self.report(&gang);
+            self.touch(gang);
         }
+    }
+
+    fn add_unbound(&mut self, pod: &Arc<PodInfo>) {
+        let Some(gang) = pod.gang() else { return };
+        let unbound = self.unbound.entry(gang.clone()).or_default();
+        let replaced = unbound.pods.insert(pod.uid().clone(), pod.clone());
+        unbound.gated = unbound.gated + usize::from(pod.gated) - usize::from(replaced.is_some_and(|old| old.gated));
+        let Some(workload) = self.workloads.get(&gang) else { return };
+        let may_be_in = |set: &&AssignedPodSet| pod.pod_set.as_ref().is_none_or(|name| *name == set.template.name);
+        if workload.pod_sets.iter().filter(may_be_in).any(|set| set.wants_sample(pod)) {
+            self.stale.insert(gang.clone());
+        }
+        self.refused_pods.extend(pod.refusal.is_some().then(|| pod.uid().clone()));
+        self.report(&gang);
+        self.changed.insert(gang);
+    }
+
+    fn report(&mut self, gang: &NamespacedName) {
+        if let Some(unsent) = &mut self.unsent {
+            unsent.gangs.insert(gang.clone());
+        }
+    }
+
+    pub fn set_claim(&mut self, key: NamespacedName, claim: Option<&ClaimView>) {
+        if self.volumes.set_claim(&key, claim) && self.is_active {
+            self.stale_claims.insert(key);
+        }
+    }
+
+    pub fn set_volume(&mut self, name: &Name, affinity: Option<VolumeAffinity>) {
+        let claims = self.volumes.set_volume(name, affinity);
+        self.stale_claims.extend(claims.into_iter().filter(|_| self.is_active));
     }
 
     /// Outdates the snapshots that still trust the report of an agent that has fallen silent.
-    pub fn check_heartbeats(&self, nodes: &mut NodeCache, settings: &PlacementSettings, now: MonotonicTime) {
-        if !self.is_active {
-            return;
-        }
-        for index in nodes.indexes() {
-            let node = &nodes[index];
-            if node.reported.is_some()
-                && settings.is_heartbeat_overdue(node.last_heartbeat, now)
-                && self.tas_cache.node_snapshot(&node.name).is_some_and(|snapshot| !snapshot.has_unreliable_report())
-            {
-                nodes.mark_snapshot_stale(index);
-            }
-        }
+    pub fn check_heartbeats(&mut self, nodes: &mut NodeCache, settings: &PlacementSettings, now: MonotonicTime) {
+        self.heartbeats.expire(nodes, settings, now);
     }
 
-    /// Brings the TAS cache up to date with the nodes and the Workloads.
+    /// Brings the TAS cache up to date with the nodes, the volumes and the Workloads.
     pub fn refresh(
         &mut self,
         nodes: &mut NodeCache,
@@ -201,80 +301,101 @@ impl GangTracker {
         }
         let mut update = TasUpdate::default();
         for name in nodes.take_stale_snapshots() {
+            let node = nodes.get(&name);
+            if let Some(node) = node {
+                self.heartbeats.start(node, settings, now);
+            }
             // A gang's pod has its capacity reserved already.
-            let snapshot =
-                nodes.get(&name).and_then(|node| snapshot(node, settings, now, |pod| !self.names_a_gang(pod)));
+            let snapshot = node.and_then(|node| snapshot(node, settings, now, |pod| !self.names_a_gang(pod)));
             update.set_node(name.clone(), snapshot.map(Arc::new));
-            if let Some(unsent) = &mut self.unsent_nodes {
-                unsent.insert(name);
+            if let Some(unsent) = &mut self.unsent {
+                unsent.nodes.insert(name);
             }
         }
+        self.refresh_claims(&mut update);
         for name in std::mem::take(&mut self.stale) {
-            self.sample_pods(admitted, &name);
+            self.sample_pods(admitted, flavors, &name);
             let gang = self.workloads.get(&name).and_then(|workload| {
                 let templates = workload.pod_sets.iter().map(AssignedPodSet::sampled_template);
                 workload.admission.gang(templates, |flavor| flavors.get(flavor))
             });
+            self.report(&name);
             update.set_gang(name, gang, None);
         }
-        for name in self.tas_cache.apply(update).nodes {
-            if let Some(index) = nodes.index_of(&name) {
-                nodes.mark_changed(index);
+        let changes = self.tas_cache.apply(update);
+        for index in changes.nodes.iter().filter_map(|name| nodes.index_of(name)).collect::<Vec<_>>() {
+            nodes.mark_changed(index);
+        }
+        for gang in changes.gangs {
+            self.touch(gang);
+        }
+    }
+
+    fn refresh_claims(&mut self, update: &mut TasUpdate) {
+        let claims = std::mem::take(&mut self.stale_claims);
+        for namespace in claims.iter().map(|claim| &claim.namespace).collect::<BTreeSet<_>>() {
+            let first = NamespacedName { namespace: namespace.clone(), name: Name::default() };
+            let gangs =
+                self.unbound.range(first..).map(|(gang, _)| gang).take_while(|gang| gang.namespace == *namespace);
+            for gang in gangs.cloned().collect::<Vec<_>>() {
+                self.touch(gang);
+            }
+        }
+        for claim in claims {
+            update.set_claim(claim.clone(), self.volumes.affinity(&claim).cloned());
+            if let Some(unsent) = &mut self.unsent {
+                unsent.claims.insert(claim);
             }
         }
     }
 
-    fn sample_pods(&mut self, admitted: &AdmittedWorkloads, gang: &NamespacedName) {
-        let pods = self.unbound.get(gang).into_iter().flat_map(BTreeMap::values);
-        let members = pods.filter_map(|pod| Some((self.membership(admitted, pod).ok()??.1.clone(), pod.clone())));
-        let samples: BTreeMap<_, _> = members.collect();
-        let pod_sets = self.workloads.get_mut(gang).into_iter().flat_map(|workload| &mut workload.pod_sets);
-        for set in pod_sets.filter(|set| set.sample.is_none()) {
-            set.sample = samples.get(&set.template.name).cloned();
+    fn sample_pods(
+        &mut self,
+        admitted: &AdmittedWorkloads,
+        flavors: &HashMap<Name, FlavorInfo>,
+        gang: &NamespacedName,
+    ) {
+        let members = self.unbound_pods(gang).filter_map(|pod| {
+            let (_, set) = self.membership(admitted, pod).ok()?.filter(|(own, _)| *own == gang)?;
+            Some((set.clone(), pod.clone()))
+        });
+        let members: Vec<_> = members.collect();
+        let Some(GangWorkload { admission, pod_sets, .. }) = self.workloads.get_mut(gang) else { return };
+        for (name, pod) in members {
+            if let Some(set) = pod_sets.iter_mut().find(|set| set.template.name == name && set.wants_sample(&pod)) {
+                set.take_sample(&pod, &admission.added_labels(&name, |flavor| flavors.get(flavor)));
+            }
         }
     }
 
     pub fn take_node_delta(&mut self, nodes: &NodeCache) -> NodeDelta {
-        let unsent = self.unsent_nodes.replace(BTreeSet::new());
-        let with_unbound_pods = self.unbound.keys().filter(|name| self.workloads.contains_key(name));
-        let awaited = (unsent.is_none() || self.unbound_changed).then(|| with_unbound_pods.cloned().collect());
-        self.unbound_changed = false;
-        let names = unsent.unwrap_or_else(|| nodes.names());
-        let nodes = names.iter().map(|name| (name.clone(), self.tas_cache.node_snapshot(name).cloned())).collect();
-        NodeDelta { nodes, awaited }
-    }
-}
-
-impl AssignedPodSet {
-    fn of(workload: &Workload, pod_set: &PodSet) -> Option<Self> {
-        let view = pod_set.template.view().ok()?;
-        let request = pod_set.topology_request.as_deref();
-        let class = workload.spec.priority_class_ref.as_ref();
-        let is_pod_priority = class.is_some_and(|class| class.kind == PriorityClassKind::PriorityClass);
-        let template = PodSetTemplate {
-            name: Name::new(&pod_set.name),
-            count: pod_count(pod_set.count),
-            requirements: PodRequirements {
-                facts: PodFacts::parse(&view.spec, None).ok()?,
-                wants_one_numa_node: meta::annotation(&view.metadata, NUMA_ANNOTATION) == Some("single"),
-            },
-            priority: workload.spec.priority.filter(|_| is_pod_priority).unwrap_or(0),
-            group: request.and_then(|request| request.pod_set_group_name.as_deref()).map(Name::new),
-            spread_group: None,
-        };
-        let remaining = remaining_pods(&workload.status.reclaimable_pods, &template.name, template.count);
-        Some(Self { template, remaining, rank_labels: RankLabels::of(request, pod_set.count), sample: None })
-    }
-
-    /// The template, with the requests and the priority of a real pod once there is one.
-    fn sampled_template(&self) -> PodSetTemplate {
-        let mut template = self.template.clone();
-        if let Some(pod) = &self.sample {
-            template.priority = pod.priority;
-            template.requirements = PodRequirements::of(pod);
-            // A pod that has been ungated selects only its own domain.
-            template.requirements.facts.node_requirement = self.template.requirements.facts.node_requirement.clone();
+        let unsent = self.unsent.replace(UnsentChanges::default()).unwrap_or_else(|| UnsentChanges {
+            nodes: nodes.names(),
+            claims: self.volumes.restricted_claims().cloned().collect(),
+            gangs: self.workloads.keys().cloned().collect(),
+            has_review: false,
+        });
+        NodeDelta {
+            nodes: unsent
+                .nodes
+                .iter()
+                .map(|name| (name.clone(), self.tas_cache.node_snapshot(name).cloned()))
+                .collect(),
+            claims: unsent.claims.iter().map(|claim| (claim.clone(), self.volumes.affinity(claim).cloned())).collect(),
+            gangs: unsent.gangs.iter().map(|gang| (gang.clone(), self.report_on(gang).map(Arc::new))).collect(),
         }
-        template
+    }
+
+    fn report_on(&self, gang: &NamespacedName) -> Option<GangReport> {
+        let GangWorkload { admission, pod_sets, progress, .. } = self.workloads.get(gang)?;
+        let unbound = self.unbound.get(gang);
+        let samples = pod_sets.iter().filter_map(|set| Some((set.template.name.clone(), set.sample.as_ref()?)));
+        Some(GangReport {
+            admission: admission.clone(),
+            is_awaited: unbound.is_some(),
+            has_ungated: progress.has_ungated || unbound.is_some_and(|unbound| unbound.gated < unbound.pods.len()),
+            requirements: samples.map(|(name, sample)| (name, sample.requirements.clone())).collect(),
+            review: progress.review.clone(),
+        })
     }
 }

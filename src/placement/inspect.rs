@@ -14,7 +14,7 @@ use crate::kubelet::{NumaCapacity, check_node};
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::numa::NumaMask;
 use crate::model::pod_info::PodInfo;
-use crate::model::reason::{KubeletCause, KubeletReason, PlacementReason};
+use crate::model::reason::{Exclusion, KubeletCause, KubeletReason, PlacementReason};
 use crate::model::taint::Taint;
 use crate::model::{Amount, Name, Reason, Resolvability};
 
@@ -30,6 +30,8 @@ pub struct NodeSummary<'a> {
 pub enum NodeRejection {
     /// A taint that the scheduler itself heeds.
     Taint(Taint),
+    /// A volume, or a rule between pods, that it heeds too. Judged only in a cluster that has a Topology.
+    Rule(Exclusion),
     Refused(Reason),
 }
 
@@ -65,8 +67,10 @@ pub(super) fn fits<'a>(
         }
         _ => Err(reason),
     });
+    let exclusions = cluster.gangs.tas_cache().exclusions_of(pod);
     cluster.nodes.iter().filter_map(move |(_, node)| {
-        let fit = match (&filter, scheduler_rejection(node.facts()?, pod)) {
+        let by_rule = || exclusions.get(&node.name).cloned().map(NodeRejection::Rule);
+        let fit = match (&filter, scheduler_rejection(node.facts()?, pod).or_else(by_rule)) {
             (Err(reason), _) => Err(NodeRejection::Refused(reason.clone().into())),
             (_, Some(rejection)) => Err(rejection),
             (Ok(filter), None) => filter.check(node).map_err(NodeRejection::Refused),

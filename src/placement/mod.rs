@@ -13,9 +13,11 @@ mod cluster_state;
 mod extender;
 mod filter;
 mod filter_cache;
+mod gang_pod_set;
 mod gangs;
 mod gauges;
 mod handover;
+mod heartbeat_timers;
 pub mod inspect;
 mod node_cache;
 mod node_info;
@@ -27,12 +29,15 @@ mod pod_cache;
 mod preemption;
 mod score;
 mod settings;
+mod stuck_pods;
 mod terminating_pods;
 #[cfg(test)]
 mod tests;
 mod time_slice;
 mod ungater;
 mod unschedulable;
+mod vacancies;
+mod volumes;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -58,8 +63,10 @@ use self::ungater::Ungater;
 use self::unschedulable::{Activator, Explainer, UnschedulablePods};
 use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node_report::Report;
+use crate::api::volume::ClaimView;
 use crate::model::flavor::FlavorInfo;
 use crate::model::numa::NumaMask;
+use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::selector::Selector;
 use crate::model::{Name, ObjectId, Uid};
@@ -231,6 +238,15 @@ impl PlacementCore {
         self.cluster.set_flavor(name, flavor.map(FlavorInfo::of));
     }
 
+    pub fn set_claim(&mut self, id: &ObjectId, claim: Option<&ClaimView>) {
+        self.cluster.gangs.set_claim(id.into(), claim);
+    }
+
+    /// Also `None` for a PersistentVolume that every node can use.
+    pub fn set_volume(&mut self, name: &Name, affinity: Option<VolumeAffinity>) {
+        self.cluster.gangs.set_volume(name, affinity);
+    }
+
     /// What a PodDisruptionBudget selects, and how many disruptions it allows.
     pub fn set_disruption_budget(&mut self, id: &ObjectId, budget: Option<(Selector, i32)>) {
         self.preemptor.set_budget(id.into(), budget, &mut self.unschedulable);
@@ -241,6 +257,11 @@ impl PlacementCore {
         self.cluster.gangs.activate();
         self.cluster.refresh_gangs(now);
         self.cluster.gangs.take_node_delta(&self.cluster.nodes)
+    }
+
+    /// Whether a poll has found something for the next [`Self::take_node_delta`].
+    pub fn has_news_for_queueing(&self) -> bool {
+        self.cluster.gangs.has_unsent_review()
     }
 
     // The scheduler extender.

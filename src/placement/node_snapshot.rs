@@ -25,8 +25,7 @@ pub(super) fn snapshot(
     let capacity = hold(FreeCapacity::new(node.usage.clone(), kubelet_view(node, settings, now)));
     let has_terminating_pods = !node.in_flight.terminating.is_empty() || node.pods().any(|pod| pod.deleting);
     let after_termination = has_terminating_pods.then(|| hold(capacity_after_termination(node, settings, now)));
-    let gang_pods = node.pods().filter(|pod| pod.workload.is_some()).cloned().collect();
-    Some(NodeSnapshot::new(facts, capacity, after_termination, gang_pods))
+    Some(NodeSnapshot::new(facts, capacity, after_termination, node.pods().cloned().collect()))
 }
 
 pub(super) fn capacity_after_termination(

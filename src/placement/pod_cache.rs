@@ -18,6 +18,7 @@ use super::node_info::AssignedPod;
 use super::{BindPod, MonotonicTime, PlacementAction};
 use crate::model::interner::Interner;
 use crate::model::pod::PodFacts;
+use crate::model::pod::rules::PodRules;
 use crate::model::pod_info::{ControllerRef, PodInfo};
 use crate::model::selector::Labels;
 use crate::model::{Name, NamespacedName, Uid};
@@ -36,6 +37,7 @@ pub(super) struct PodCache {
     reservations: BTreeMap<(Uid, NodeIndex), BindReservation>,
     facts: Interner<PodFacts>,
     labels: Interner<Labels>,
+    rules: Interner<PodRules>,
     owners: Interner<ControllerRef>,
 }
 
@@ -90,6 +92,9 @@ impl PodCache {
     ) -> (Arc<PodInfo>, Option<Arc<PodInfo>>) {
         self.facts.intern(&mut pod.facts);
         self.labels.intern(&mut pod.labels);
+        if let Some(rules) = &mut pod.rules {
+            self.rules.intern(rules);
+        }
         if let Some(owner) = &mut pod.owner {
             self.owners.intern(owner);
         }

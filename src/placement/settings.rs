@@ -66,6 +66,11 @@ impl PlacementSettings {
         self.shadow || self.exempts(pod)
     }
 
+    /// The last moment at which a heartbeat of this time is not overdue.
+    pub(super) fn heartbeat_deadline(&self, renewed_at: MonotonicTime) -> MonotonicTime {
+        renewed_at.saturating_add(self.report_timeout)
+    }
+
     pub(super) fn is_heartbeat_overdue(&self, renewed_at: Option<MonotonicTime>, now: MonotonicTime) -> bool {
         renewed_at.is_none_or(|renewed_at| now.saturating_sub(renewed_at) > self.report_timeout)
     }

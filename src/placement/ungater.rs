@@ -1,202 +1,266 @@
-//! Gives each of a gang's pods its domain, once the capacity there is reserved. Follows the topology ungater in Kueue's
-//! `pkg/controller/tas`.
+//! Gives each of a gang's pods its domain, once the capacity there is reserved and nothing rules it out. Follows the
+//! topology ungater in Kueue's `pkg/controller/tas`.
+//!
+//! It makes a pass over a gang only when something about that gang has changed. What it finds wrong with the
+//! assignment goes to queueing, which owns that, as a [`GangReview`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::cluster_state::ClusterState;
-use super::gangs::{AssignedPodSet, GangWorkload, PodsByUid};
+use super::gang_pod_set::AssignedPodSet;
+use super::gangs::GangWorkload;
+use super::stuck_pods::StuckPods;
+use super::vacancies::{PinnedPod, PodChange, Vacancies};
 use super::{MonotonicTime, PlacementAction};
-use crate::api::kueue::TopologyRequest;
 use crate::model::pod_info::PodInfo;
+use crate::model::reason::Exclusion;
 use crate::model::{Name, NamespacedName, Uid};
-use crate::topology::DomainPath;
+use crate::topology::{DomainPath, GangReview, Misplaced, MisplacedCause, PodClaims, ReviewScope};
 
 /// A change to a pod that the informer has not shown by then is requested again.
 const RESEND_AFTER: Duration = Duration::from_secs(10);
-/// Queueing replaces lost capacity well within this. After it pods are ungated regardless, to learn why they wait.
+/// Queueing mends an assignment well within this. After it pods are ungated regardless, to learn why they wait.
 const MAX_GATING: Duration = Duration::from_secs(30);
-
-/// A pod and the domain to ungate it into, or `None` to evict it.
-type PodChange<'a> = (&'a Arc<PodInfo>, Option<DomainPath>);
+/// A pass costs what the gang has of unbound pods and domains. Each full batch of those earns a pause before the next,
+/// so that a large gang whose pods come one by one takes a small share of the time.
+const PASS_BATCH: usize = 256;
+const PAUSE_PER_BATCH: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Default)]
 pub(super) struct Ungater {
-    /// The domain that each pod has been sent to, or `None` if it is being evicted; and when.
-    sent: BTreeMap<Uid, (Option<DomainPath>, MonotonicTime)>,
-    /// Since when each gang has had a pod that could not be given a domain.
-    held_since: BTreeMap<NamespacedName, MonotonicTime>,
+    /// The domain that each pod has been sent to, or `None` if it is being evicted.
+    sent: BTreeMap<Uid, Option<DomainPath>>,
+    /// One for each of `sent`, in order.
+    resends: VecDeque<(MonotonicTime, Uid)>,
+    /// Passes that are due even if nothing changes.
+    timers: BTreeSet<(MonotonicTime, NamespacedName)>,
+    /// The gangs that are named by a pod whose owners do not lead to them, or not yet.
+    with_strangers: BTreeSet<NamespacedName>,
+    stuck: StuckPods,
 }
 
-/// How a pod set's pods are numbered.
-#[derive(Clone)]
-pub(super) struct RankLabels {
-    index_label: Option<Name>,
-    /// With the size of each group.
-    group_label: Option<(Name, i64)>,
+/// What the last pass over a gang came to.
+#[derive(Clone, Default)]
+pub(super) struct GangProgress {
+    /// Since when a pod that the assignment covers has been kept gated.
+    pub held_since: Option<MonotonicTime>,
+    next_pass: MonotonicTime,
+    pub has_ungated: bool,
+    pub review: Arc<GangReview>,
 }
 
-/// One domain of a pod set.
-struct DomainVacancy<'a> {
-    path: &'a DomainPath,
-    /// The rank after the domain's last.
-    ranks_end: i64,
-    /// How many more pods may be sent there. Negative if too many have been.
-    open: i64,
-    /// The same, going by the assignment alone.
-    unfilled: i64,
-}
-
-impl RankLabels {
-    pub fn of(request: Option<&TopologyRequest>, count: i32) -> Self {
-        let label = request.and_then(|request| request.sub_group_index_label.as_ref());
-        let groups = request.and_then(|request| request.sub_group_count).filter(|groups| *groups > 0);
-        Self {
-            index_label: request.and_then(|request| request.pod_index_label.as_deref()).map(Name::new),
-            group_label: label.zip(groups).map(|(label, groups)| (Name::new(label), (count / groups).into())),
-        }
-    }
-
-    fn rank(&self, pod: &PodInfo) -> Option<i64> {
-        let number = |label: &Name| pod.labels.get(label)?.parse::<i32>().ok().map(i64::from);
-        let before = self.group_label.as_ref().map_or(Some(0), |(label, size)| Some(number(label)? * size))?;
-        Some(before + number(self.index_label.as_ref()?)? - i64::from(pod.rank_offset)).filter(|rank| *rank >= 0)
-    }
+/// One pass over the unbound pods of one gang.
+struct GangPass<'a> {
+    cluster: &'a ClusterState,
+    gang: &'a NamespacedName,
+    workload: &'a GangWorkload,
+    is_overdue: bool,
+    ungating: Vec<PodChange<'a>>,
+    evicting: Vec<PodChange<'a>>,
+    /// The gated pods that the assignment covers.
+    waiting: usize,
+    awaits_volume: bool,
+    review: GangReview,
 }
 
 impl Ungater {
-    pub fn ungate(&mut self, cluster: &ClusterState, now: MonotonicTime, actions: &mut Vec<PlacementAction>) {
+    pub fn ungate(&mut self, cluster: &mut ClusterState, now: MonotonicTime, actions: &mut Vec<PlacementAction>) {
         if !cluster.settings.ungates {
             return;
         }
-        let mut changes = Vec::new();
-        let mut held_since = BTreeMap::new();
-        for (gang, workload, pods) in cluster.gangs.starting() {
-            let since = self.held_since.get(gang).copied().unwrap_or(now);
-            if self.plan_gang(cluster, gang, workload, pods, now >= since + MAX_GATING, &mut changes) {
-                held_since.insert(gang.clone(), since);
+        if cluster.admitted.has_changed() && !self.with_strangers.is_empty() {
+            for gang in std::mem::take(&mut self.with_strangers) {
+                cluster.gangs.resample(gang);
+            }
+            cluster.refresh_gangs(now);
+        }
+        for uid in cluster.gangs.take_refused_pods() {
+            self.stuck.watch(uid, now);
+        }
+        let mut due = cluster.gangs.take_changed();
+        due.extend(self.stuck.check(cluster, now));
+        while self.timers.first().is_some_and(|(time, _)| *time <= now) {
+            due.extend(self.timers.pop_first().map(|(_, gang)| gang));
+        }
+        while let Some((_, uid)) = self.resends.pop_front_if(|(time, _)| *time <= now) {
+            let path = self.sent.remove(&uid).flatten();
+            match cluster.pods.get(&uid).filter(|pod| pod.node.is_none() && !pod.deleting) {
+                // The first request may still land, so the second must say the same.
+                Some(pod) if pod.gated && path.is_some() => self.send((pod, path), now, actions),
+                Some(pod) if path.is_none() => due.extend(pod.gang()),
+                _ => {}
             }
         }
-        self.held_since = held_since;
-        // The first request may still land, so the second must say the same.
-        for (uid, (path, _)) in self.sent.extract_if(.., |_, (_, sent_at)| now >= *sent_at + RESEND_AFTER) {
-            if let Some(pod) = cluster.pods.get(&uid).filter(|pod| pod.gated && !pod.deleting && path.is_some()) {
-                changes.push((pod, path));
+        for gang in due {
+            if let Some(progress) = self.pass(cluster, &gang, now, actions) {
+                cluster.gangs.set_progress(gang, progress);
             }
-        }
-        for (pod, path) in changes {
-            self.sent.insert(pod.uid().clone(), (path.clone(), now));
-            actions.push(match path {
-                Some(path) => PlacementAction::Ungate(pod.id.clone(), path),
-                None => PlacementAction::EvictForReplacement(pod.id.clone()),
-            });
         }
     }
 
-    /// Adds the changes for one gang's unbound pods. Returns whether any pod stays gated.
-    fn plan_gang<'a>(
-        &self,
+    fn send(&mut self, (pod, path): PodChange, now: MonotonicTime, actions: &mut Vec<PlacementAction>) {
+        if self.sent.insert(pod.uid().clone(), path.clone()).is_none() {
+            self.resends.push_back((now + RESEND_AFTER, pod.uid().clone()));
+        }
+        actions.push(match path {
+            Some(path) => PlacementAction::Ungate(pod.id.clone(), path),
+            None => PlacementAction::EvictForReplacement(pod.id.clone()),
+        });
+    }
+
+    /// `None` if it is not the time for one.
+    fn pass(
+        &mut self,
         cluster: &ClusterState,
         gang: &NamespacedName,
-        workload: &GangWorkload,
-        pods: &'a PodsByUid,
-        is_overdue: bool,
-        changes: &mut Vec<PodChange<'a>>,
-    ) -> bool {
-        let domains = || cluster.gangs.tas_cache().domain_statuses(gang);
-        let has_started = domains().any(|domain| domain.bound > 0) || !pods.values().all(|pod| self.awaits_domain(pod));
-        // A gang starts whole or not at all.
-        let is_short = !has_started && domains().any(|domain| domain.unreserved > 0);
-        let mut is_held = false;
-        for set in &workload.pod_sets {
-            let name = &set.template.name;
-            let mut vacancies: Vec<DomainVacancy> = Vec::new();
-            for domain in domains().filter(|domain| domain.set == name) {
-                let open = match (is_overdue, is_short) {
-                    (true, _) => domain.reserved + domain.unreserved,
-                    (false, true) => 0,
-                    (false, false) => domain.reserved,
-                };
-                let ranks_end = vacancies.last().map_or(0, |last| last.ranks_end) + i64::from(domain.count);
-                let unfilled = i64::from(domain.count) - i64::from(domain.bound);
-                vacancies.push(DomainVacancy { path: domain.path, ranks_end, open: open.into(), unfilled });
-            }
-            let is_member = |pod: &PodInfo| cluster.gangs.membership(&cluster.admitted, pod) == Ok(Some((gang, name)));
-            let members = pods.values().filter(|pod| is_member(pod) && !cluster.pods.is_assigned(pod.uid()));
-            let (gated, ungated): (Vec<_>, Vec<_>) = members.partition(|pod| self.awaits_domain(pod));
-            let assigned = workload.admission.domains(name).unwrap_or_default();
-            if let Some((levels, _)) = assigned.first() {
-                self.count_ungated(&ungated, levels, &mut vacancies, changes);
-            }
-            let is_reduced = u64::from(set.remaining) < assigned.iter().map(|(_, pods)| u64::from(*pods)).sum();
-            let ungating = assign_domains(set, is_reduced, &gated, &mut vacancies);
-            is_held |= ungating.len() < gated.len();
-            changes.extend(ungating);
+        now: MonotonicTime,
+        actions: &mut Vec<PlacementAction>,
+    ) -> Option<GangProgress> {
+        self.with_strangers.remove(gang);
+        let workload = cluster.gangs.admitted_workload(gang)?;
+        let last = &workload.progress;
+        if now < last.next_pass {
+            self.timers.insert((last.next_pass, gang.clone()));
+            return None;
         }
-        is_held
+        let domains = || cluster.gangs.tas_cache().domain_statuses(gang);
+        let pods = || cluster.gangs.unbound_pods(gang);
+        let has_started = domains().any(|domain| domain.bound > 0) || !pods().all(|pod| self.awaits_domain(pod));
+        let mut members = BTreeMap::<&Name, Vec<_>>::new();
+        for pod in pods().filter(|pod| !cluster.pods.is_assigned(pod.uid())) {
+            match cluster.gangs.membership(&cluster.admitted, pod) {
+                Ok(Some((own, set))) if own == gang => members.entry(set).or_default().push(pod),
+                _ => _ = self.with_strangers.insert(gang.clone()),
+            }
+        }
+        let is_overdue = last.held_since.is_some_and(|since| now >= since + MAX_GATING);
+        let (ungating, evicting, waiting, awaits_volume, review) = Default::default();
+        let mut pass =
+            GangPass { cluster, gang, workload, is_overdue, ungating, evicting, waiting, awaits_volume, review };
+        for set in &workload.pod_sets {
+            if let Some(pods) = members.remove(&set.template.name) {
+                pass.add_pod_set(self, set, pods);
+            }
+        }
+        // A gang starts whole or not at all.
+        let is_short = domains().any(|domain| domain.unreserved > 0);
+        if !has_started && !is_overdue && (is_short || pass.awaits_volume || !pass.review.misplaced.is_empty()) {
+            pass.ungating.clear();
+        }
+        let held_since = (pass.ungating.len() < pass.waiting).then(|| last.held_since.unwrap_or(now));
+        self.timers.extend(held_since.filter(|_| !is_overdue).map(|since| (since + MAX_GATING, gang.clone())));
+        let batches = (pods().count() + domains().count()) / PASS_BATCH;
+        let next_pass = now + PAUSE_PER_BATCH * batches as u32;
+        let has_ungated = has_started || !pass.ungating.is_empty();
+        for change in pass.evicting.into_iter().chain(pass.ungating) {
+            self.send(change, now, actions);
+        }
+        Some(GangProgress { held_since, next_pass, has_ungated, review: Arc::new(pass.review) })
     }
 
     fn awaits_domain(&self, pod: &PodInfo) -> bool {
         pod.gated && !self.sent.contains_key(pod.uid())
     }
+}
 
-    /// Counts the pods that have a domain already, and evicts those whose domain a new assignment has dropped.
-    fn count_ungated<'a>(
-        &self,
-        pods: &[&'a Arc<PodInfo>],
-        levels: &DomainPath,
-        vacancies: &mut [DomainVacancy],
-        changes: &mut Vec<PodChange<'a>>,
-    ) {
-        let mut by_path: BTreeMap<_, _> = vacancies.iter_mut().map(|vacancy| (vacancy.path, vacancy)).collect();
-        for &pod in pods {
-            let selected = |level: &Name| Some((level.clone(), pod.facts.node_requirement.selects(level)?.into()));
-            let path = match self.sent.get(pod.uid()) {
-                Some((path, _)) if pod.gated || path.is_none() => path.clone(),
-                _ => levels.0.iter().map(|(level, _)| selected(level)).collect::<Option<_>>().map(DomainPath),
+impl<'a> GangPass<'a> {
+    fn add_pod_set(&mut self, ungater: &Ungater, set: &'a AssignedPodSet, pods: Vec<&'a Arc<PodInfo>>) {
+        let name = &set.template.name;
+        let domains = || self.cluster.gangs.tas_cache().domain_statuses(self.gang).filter(|domain| domain.set == name);
+        let outstanding: usize = domains().map(|domain| (domain.reserved + domain.unreserved) as usize).sum();
+        let is_reduced = u64::from(set.remaining) < domains().map(|domain| u64::from(domain.count)).sum();
+        let mut vacancies = Vacancies::new(domains(), &set.rank_labels, self.is_overdue);
+        for pod in &pods {
+            let claims = Some(set.own_claims_of(pod)).filter(|claims| !claims.is_empty());
+            self.review.claims.extend(claims.map(|claims| PodClaims {
+                set: name.clone(),
+                pod: pod.id.name.clone(),
+                claims,
+            }));
+        }
+        let (mut gated, ungated): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| ungater.awaits_domain(pod));
+        let sent = self.count_ungated(ungater, name, ungated, &mut vacancies);
+        self.waiting += gated.len().min(outstanding.saturating_sub(sent));
+        let mut unplaced = Vec::new();
+        if !self.is_overdue && !gated.is_empty() {
+            self.close_ruled_out(name, &mut vacancies);
+            let pinned = self.take_pinned(set, &mut gated);
+            unplaced = vacancies.assign_pinned(pinned, self.cluster.gangs.tas_cache(), &mut self.ungating);
+        }
+        vacancies.assign_by_rank(&gated, is_reduced, &mut self.ungating);
+        for PinnedPod { pod, claim, .. } in unplaced {
+            let Some(path) = vacancies.close_for(pod) else { break };
+            self.report(name, path.clone(), 1, Some(pod), MisplacedCause::Rule(Exclusion::Volume(claim)));
+        }
+    }
+
+    fn report(&mut self, set: &Name, path: DomainPath, pods: u32, pod: Option<&PodInfo>, cause: MisplacedCause) {
+        let pod = pod.map(|pod| pod.id.name.clone());
+        self.review.misplaced.push(Misplaced { set: set.clone(), path, pods, pod, cause });
+    }
+
+    /// Evicts the pods whose domain a new assignment has dropped, and reports those that are stuck in theirs. Returns
+    /// how many keep their domain.
+    fn count_ungated(
+        &mut self,
+        ungater: &Ungater,
+        set: &Name,
+        mut pods: Vec<&'a Arc<PodInfo>>,
+        vacancies: &mut Vacancies,
+    ) -> usize {
+        // Where a domain has lost some of its places, the pods that are stuck there go.
+        pods.sort_by_key(|pod| ungater.stuck.is_stuck(pod));
+        let mut kept = 0;
+        for pod in pods {
+            let path = match ungater.sent.get(pod.uid()) {
+                Some(path) if pod.gated || path.is_none() => path.clone(),
+                _ => self.cluster.gangs.domain_of((self.gang, set), pod),
             };
             let Some(path) = path else { continue };
-            if !by_path.get_mut(&path).is_some_and(|vacancy| vacancy.fill()) {
-                changes.push((pod, None));
+            if !vacancies.fill(&path) {
+                self.evicting.push((pod, None));
+                continue;
+            }
+            kept += 1;
+            if let Some(refusal) = pod.refusal.as_ref().filter(|_| ungater.stuck.is_stuck(pod)) {
+                let cause = MisplacedCause::Refused { message: refusal.message.clone(), is_managed: pod.managed };
+                self.report(set, path, 1, Some(pod), cause);
+            }
+        }
+        kept
+    }
+
+    /// Sends no pod where the rules that all of the set's pods share would keep it pending.
+    fn close_ruled_out(&mut self, set: &Name, vacancies: &mut Vacancies) {
+        let knows_all_pod_sets = self.workload.pod_sets.iter().all(|set| set.sample.is_some());
+        let scope = ReviewScope { after_termination: true, knows_all_pod_sets };
+        for (path, (pods, rule)) in self.cluster.gangs.tas_cache().ruled_out((self.gang, set), scope) {
+            if let pods @ 1.. = vacancies.close(path, pods) {
+                self.report(set, path.clone(), pods, None, MisplacedCause::Rule(rule));
             }
         }
     }
-}
 
-impl DomainVacancy<'_> {
-    /// Counts one more pod, and returns whether the assignment covers it.
-    fn fill(&mut self) -> bool {
-        self.open -= 1;
-        self.unfilled -= 1;
-        self.unfilled >= 0
-    }
-}
-
-/// Ranks fill the domains in order. A pod without a rank, or whose domain is full, gets the first vacancy. Once some
-/// pods are done (`is_reduced`), the capacity that stays reserved is not tied to ranks.
-fn assign_domains<'a>(
-    set: &AssignedPodSet,
-    is_reduced: bool,
-    pods: &[&'a Arc<PodInfo>],
-    vacancies: &mut [DomainVacancy],
-) -> Vec<PodChange<'a>> {
-    let mut ranked: Vec<_> = pods.iter().map(|pod| (set.rank_labels.rank(pod), *pod)).collect();
-    ranked.sort_by_key(|(rank, pod)| (*rank, &pod.id.name));
-    let (mut changes, mut rest) = (Vec::new(), Vec::new());
-    for (rank, pod) in ranked {
-        let position = rank.map(|rank| vacancies.partition_point(|vacancy| vacancy.ranks_end <= rank));
-        match position.and_then(|position| vacancies.get_mut(position)) {
-            Some(vacancy) if vacancy.unfilled > 0 && (vacancy.open > 0 || !is_reduced) => {
-                if vacancy.open > 0 {
-                    changes.push((pod, Some(vacancy.path.clone())));
-                }
-                vacancy.fill();
+    /// Takes out the pods whose own volumes limit their choice, and drops those that wait for a volume to be made.
+    fn take_pinned(&mut self, set: &AssignedPodSet, pods: &mut Vec<&'a Arc<PodInfo>>) -> Vec<PinnedPod<'a>> {
+        let (volumes, mut pinned) = (self.cluster.gangs.volumes(), Vec::new());
+        let key = |claim: &Name| NamespacedName { namespace: self.gang.namespace.clone(), name: claim.clone() };
+        pods.retain(|&pod| {
+            if pod.rules.iter().flat_map(|rules| &rules.claims).any(|claim| volumes.is_provisioning(&key(claim))) {
+                self.awaits_volume = true;
+                return false;
             }
-            _ => rest.push(pod),
-        }
+            let own = set
+                .own_claims_of(pod)
+                .into_iter()
+                .filter_map(|claim| Some((&**volumes.affinity(&key(&claim))?, claim)));
+            let (volumes, claims): (Vec<_>, Vec<_>) = own.unzip();
+            let Some(claim) = claims.into_iter().next() else { return true };
+            pinned.push(PinnedPod { pod, claim, volumes });
+            false
+        });
+        pinned
     }
-    let open = vacancies.iter().flat_map(|vacancy| (0..vacancy.open).map(|_| Some(vacancy.path.clone())));
-    changes.extend(rest.into_iter().zip(open));
-    changes
 }

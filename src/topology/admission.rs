@@ -7,6 +7,7 @@
 //!   nodes until they have stopped. Placement stops at the eviction, after which no more pods will come.
 //! - Queueing works out a pod's requests from the template, its LimitRanges and its RuntimeClass, and ranks by the
 //!   Workload's priority. Placement ranks pods as the scheduler does, and takes both from a real pod once there is one.
+//!   Queueing has that pod's requests a moment later, from a [`super::GangReport`].
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -66,6 +67,22 @@ impl GangAdmission {
     /// The pod set's domains in the order in which ranks fill them; `None` if it has no topology assignment.
     pub fn domains(&self, pod_set: &str) -> Option<&[(DomainPath, u32)]> {
         self.pod_set(pod_set).map(|set| &set.domains[..])
+    }
+
+    pub fn has_domains_of(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| it.pod_sets.iter().map(|set| (&set.name, &set.domains)));
+        own.eq(others)
+    }
+
+    /// The keys that the pod set's pods get in their node selector: from flavors, admission checks and their domain.
+    pub fn added_labels<'a>(&self, pod_set: &str, flavor: impl Fn(&str) -> Option<&'a FlavorInfo>) -> BTreeSet<Name> {
+        let Some(set) = self.pod_set(pod_set) else { return BTreeSet::new() };
+        let flavors = set.flavors.iter().filter_map(|name| flavor(name));
+        let mut keys: BTreeSet<_> = flavors.flat_map(|it| it.labels.iter().map(|(key, _)| key.clone())).collect();
+        let updates = self.updates.iter().filter(|update| update.name == pod_set);
+        keys.extend(updates.flat_map(|update| update.node_selector.keys().map(Name::new)));
+        keys.extend(set.domains.iter().take(1).flat_map(|(path, _)| path.0.iter().map(|(level, _)| level.clone())));
+        keys
     }
 
     /// Takes the templates in the Workload's order, and leaves out those without a topology assignment.

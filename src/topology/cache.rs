@@ -7,8 +7,9 @@ use super::fit_counts::FitCountCache;
 use super::node_store::NodeStore;
 use super::reservations::{DomainReservation, ReservationStore};
 use super::reserver::Reserver;
+use super::rules::ClaimAffinities;
 use super::update::Change;
-use super::{DomainStatus, FreeCapacity, NodeSnapshot, PodRequirements, ReservationChanges};
+use super::{DomainStatus, FreeCapacity, Misplaced, NodeSnapshot, PodRequirements, ReservationChanges};
 use super::{TasAssignment, TasRequest, TasSnapshot, TasUpdate, repair, shortfall};
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::Shortfall;
@@ -20,6 +21,7 @@ pub struct TasCache {
     nodes: NodeStore,
     reservations: ReservationStore,
     fit_counts: FitCountCache,
+    claims: ClaimAffinities,
 }
 
 impl TasCache {
@@ -30,6 +32,8 @@ impl TasCache {
         for change in update.changes {
             match change {
                 Change::Node { name, snapshot } => labels_changed |= reserver.set_node(name, snapshot),
+                Change::Claim { key, affinity: Some(affinity) } => _ = self.claims.insert(key, affinity),
+                Change::Claim { key, affinity: None } => _ = self.claims.remove(&key),
                 Change::Gang { key, gang, assignment } => reserver.set_gang(&key, gang, assignment),
             }
         }
@@ -40,7 +44,7 @@ impl TasCache {
     }
 
     pub fn snapshot(&self) -> TasSnapshot<'_> {
-        TasSnapshot::new(&self.nodes, &self.reservations, &self.fit_counts)
+        TasSnapshot::new(&self.nodes, &self.reservations, &self.fit_counts, &self.claims)
     }
 
     /// Whether the pod sets would fit if nothing else ran.
@@ -56,7 +60,35 @@ impl TasCache {
 
     /// The whole new assignment of each pod set that has unreserved pods, or nothing if one of those does not fit.
     pub fn repair(&self, gang: &NamespacedName, requests: &[TasRequest]) -> Option<TasAssignment> {
-        repair::repair(self.snapshot(), &self.domain_statuses(gang).collect::<Vec<_>>(), requests)
+        self.repair_misplaced(gang, requests, &[])
+    }
+
+    /// As [`Self::repair`], and these pods count as unreserved too.
+    pub fn repair_misplaced(
+        &self,
+        gang: &NamespacedName,
+        requests: &[TasRequest],
+        misplaced: &[Misplaced],
+    ) -> Option<TasAssignment> {
+        let mut moving = BTreeMap::<_, u32>::new();
+        for Misplaced { set, path, pods, .. } in misplaced {
+            *moving.entry((set, path)).or_default() += pods;
+        }
+        let (mut snapshot, mut domains) = (self.snapshot(), self.domain_statuses(gang).collect::<Vec<_>>());
+        for (id, domain) in self.reservations.pod_sets(gang).flat_map(|(_, ids)| ids).zip(&mut domains) {
+            let pods = moving.get(&(domain.set, domain.path)).map_or(0, |pods| domain.reserved.min(*pods));
+            (domain.reserved, domain.unreserved) = (domain.reserved - pods, domain.unreserved + pods);
+            snapshot.release(id, pods);
+        }
+        snapshot.recompute_released();
+        repair::repair(snapshot, &domains, requests)
+    }
+
+    /// A new assignment for the whole gang, which may use the capacity that is reserved for it now.
+    pub fn reassign(&self, gang: &NamespacedName, requests: &[TasRequest]) -> Option<TasAssignment> {
+        let mut snapshot = self.snapshot();
+        snapshot.set_removed_gangs([gang.clone()].into());
+        snapshot.find_assignment(requests)
     }
 
     pub fn node_snapshot(&self, node: &str) -> Option<&Arc<NodeSnapshot>> {

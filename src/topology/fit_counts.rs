@@ -71,6 +71,9 @@ impl FitCountCache {
         read: impl Fn(&Result<u32, Exclusion>) -> T,
     ) -> Vec<T> {
         let tree = self.domain_tree(nodes, topology);
+        // Rules are applied afterwards, so pod sets that differ only in those share their counts.
+        let without_rules = || Arc::new(PodRequirements { rules: None, ..PodRequirements::clone(requirements) });
+        let requirements = &requirements.rules.as_ref().map_or_else(|| requirements.clone(), |_| without_rules());
         let mut counts = self.counts.borrow_mut();
         if counts.len() > MAX_SHAPES {
             counts.clear();

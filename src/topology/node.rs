@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
+use super::PodSetRules;
 use crate::api::kueue::PodSetUpdate;
 use crate::api::node_report::Report;
 use crate::api::pod::is_extended_resource;
@@ -25,6 +26,8 @@ const MAX_MEMO_ENTRIES: usize = 16_384;
 pub struct PodRequirements {
     pub facts: PodFacts,
     pub wants_one_numa_node: bool,
+    /// `None` for pods that no volume and no other pod keeps off a node.
+    pub rules: Option<Arc<PodSetRules>>,
 }
 
 /// A node at one moment.
@@ -33,7 +36,8 @@ pub struct NodeSnapshot {
     pub(super) capacity: FreeCapacity,
     /// If some pods are terminating: the capacity once they have gone.
     pub(super) after_termination: Option<FreeCapacity>,
-    /// Its pods that name a Workload.
+    pub(super) pods: Vec<Arc<PodInfo>>,
+    /// Those of them that name a Workload.
     pub(super) gang_pods: Vec<Arc<PodInfo>>,
     empty_capacity: OnceLock<FreeCapacity>,
 }
@@ -90,7 +94,7 @@ impl PodRequirements {
     }
 
     pub fn of(pod: &PodInfo) -> Self {
-        Self { facts: PodFacts::clone(&pod.facts), wants_one_numa_node: pod.wants_one_numa_node }
+        Self { facts: PodFacts::clone(&pod.facts), wants_one_numa_node: pod.wants_one_numa_node, rules: None }
     }
 
     fn wants_devices(&self) -> bool {
@@ -103,13 +107,10 @@ impl NodeSnapshot {
         facts: NodeFacts,
         capacity: FreeCapacity,
         after_termination: Option<FreeCapacity>,
-        gang_pods: Vec<Arc<PodInfo>>,
+        pods: Vec<Arc<PodInfo>>,
     ) -> Self {
-        Self { facts, capacity, after_termination, gang_pods, empty_capacity: OnceLock::new() }
-    }
-
-    pub(crate) fn has_unreliable_report(&self) -> bool {
-        matches!(self.capacity.kubelet, KubeletView::Unreliable(_))
+        let gang_pods = pods.iter().filter(|pod| pod.workload.is_some()).cloned().collect();
+        Self { facts, capacity, after_termination, pods, gang_pods, empty_capacity: OnceLock::new() }
     }
 
     /// Whether the pod may go there now, given enough capacity.

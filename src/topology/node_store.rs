@@ -7,6 +7,7 @@ use foldhash::HashMap;
 
 use super::label_index::LabelIndex;
 use super::reservations::DomainReservationId;
+use super::rules::PeerIndex;
 use super::{DomainPath, FreeCapacity, NodeSnapshot};
 use crate::model::Name;
 
@@ -21,6 +22,7 @@ pub(super) struct NodeStore {
     with_terminating_pods: BTreeSet<TasNodeIndex>,
     /// Only for the keys that have ended a reservation's path.
     by_label: BTreeMap<Name, LabelIndex<TasNodeIndex>>,
+    pub peers: PeerIndex,
 }
 
 #[derive(Clone)]
@@ -88,6 +90,7 @@ impl NodeStore {
                 by_value.insert(value, index);
             }
         }
+        self.peers.add_node(index, &snapshot);
         if snapshot.after_termination.is_some() {
             self.with_terminating_pods.insert(index);
         }
@@ -100,6 +103,7 @@ impl NodeStore {
         self.free_indexes.push(index);
         self.with_terminating_pods.remove(&index);
         let snapshot = self.entries[index.0].take()?.snapshot;
+        self.peers.remove_node(index, &snapshot);
         for (key, by_value) in &mut self.by_label {
             by_value.remove(snapshot.facts.labels.get(key).unwrap_or_default(), index);
         }

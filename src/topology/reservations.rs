@@ -1,6 +1,6 @@
 //! What admitted gangs have reserved, domain by domain.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, Range};
 use std::sync::Arc;
 
@@ -22,6 +22,7 @@ pub(super) struct ReservationStore {
     next_id: DomainReservationId,
     /// By the last label of the path.
     by_label: BTreeMap<Name, LabelIndex<DomainReservationId>>,
+    with_anti_affinity: BTreeSet<DomainReservationId>,
 }
 
 /// One pod set's pods in one domain.
@@ -125,6 +126,14 @@ impl ReservationStore {
         sets.flat_map(|ids| self.domains.range(ids.clone())).map(|(_, reservation)| reservation)
     }
 
+    pub fn with_reserved_pods(&self) -> impl Iterator<Item = DomainReservationId> {
+        self.domains.iter().filter(|(_, reservation)| reservation.reserved.total > 0).map(|(id, _)| *id)
+    }
+
+    pub fn with_anti_affinity(&self) -> impl Iterator<Item = DomainReservationId> {
+        self.with_anti_affinity.iter().copied()
+    }
+
     /// The reservations whose domain has this node.
     pub fn covering(&self, node: &NodeSnapshot) -> Vec<DomainReservationId> {
         let labels = &node.facts.labels;
@@ -163,6 +172,9 @@ impl ReservationStore {
                 for (index, node) in nodes.in_domain(path) {
                     reservation.count_bound(index, &node.snapshot);
                 }
+                if set.requirements.rules.as_ref().is_some_and(|rules| !rules.shared.anti_affinity.is_empty()) {
+                    self.with_anti_affinity.insert(self.next_id);
+                }
                 self.domains.insert(self.next_id, reservation);
                 self.next_id.0 += 1;
             }
@@ -180,6 +192,7 @@ impl ReservationStore {
                 if let Some((label, value)) = reservation.path.0.pop() {
                     self.by_label.entry(label).or_default().remove(&value, id);
                 }
+                self.with_anti_affinity.remove(&id);
                 removed.push(id);
             }
         }

@@ -13,7 +13,9 @@ use crate::model::reason::Shortfall;
 /// `None` if the pod sets fit.
 pub(super) fn explain(snapshot: &TasSnapshot, requests: &[TasRequest]) -> Option<Shortfall> {
     let (request @ TasRequest { topology, constraints, .. }, draft) = snapshot.try_assignment(requests).err()?;
-    let counts = draft.as_deref().unwrap_or(snapshot).explained_fit_counts(request);
+    let draft = draft.as_deref().unwrap_or(snapshot);
+    let mut counts = draft.explained_fit_counts(request);
+    draft.explain_rules(request, &mut counts);
     let mut excluded = BTreeMap::new();
     for cause in counts.iter().filter_map(|count| count.clone().err()) {
         *excluded.entry(cause).or_default() += 1;
@@ -36,6 +38,7 @@ pub(super) fn explain(snapshot: &TasSnapshot, requests: &[TasRequest]) -> Option
         within: if let LevelConstraint::Required(level) = &constraints.level { Some(level.clone()) } else { None },
         slices: constraints.slices.clone(),
         spread: constraints.spread.clone(),
+        rules: snapshot.joint_rules(request),
         never: snapshot.is_emptied(),
         nodes: tree.flavor_nodes,
         unlabelled: tree.unlabelled.iter().map(|(label, nodes)| (label.clone(), *nodes)).collect(),

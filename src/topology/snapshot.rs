@@ -10,34 +10,53 @@ use super::fit_counts::{FitCountCache, Occupancy};
 use super::node::FitCountMemo;
 use super::node_store::{NodeEntry, NodeStore, TasNodeIndex};
 use super::pack::{CapacityTree, SpreadCounts};
-use super::reservations::ReservationStore;
+use super::reservations::{DomainReservationId, ReservationStore};
+use super::rules::{ClaimAffinities, PodSetRules};
 use super::{DomainPath, FreeCapacity, NodeSnapshot, PodRequirements, TasAssignment, TasRequest};
 use crate::model::NamespacedName;
 use crate::model::reason::Exclusion;
 
 #[derive(Clone)]
 pub struct TasSnapshot<'a> {
-    nodes: &'a NodeStore,
-    reservations: &'a ReservationStore,
+    pub(super) nodes: &'a NodeStore,
+    pub(super) reservations: &'a ReservationStore,
+    pub(super) claims: &'a ClaimAffinities,
     fit_counts: &'a FitCountCache,
     occupancy: Occupancy,
     /// Whether terminating pods count as gone.
-    after_termination: bool,
-    removed_gangs: BTreeSet<NamespacedName>,
-    assumed: BTreeMap<TasNodeIndex, Vec<(Arc<PodRequirements>, u32)>>,
+    pub(super) after_termination: bool,
+    pub(super) removed_gangs: BTreeSet<NamespacedName>,
+    /// Reserved pods that count as gone.
+    released: BTreeMap<(DomainReservationId, TasNodeIndex), u32>,
+    pub(super) assumed: BTreeMap<TasNodeIndex, Vec<(Arc<PodRequirements>, u32)>>,
     /// The assumed pods of each spread group.
     spread: Vec<(NamespacedName, (TasNodeIndex, u32))>,
     /// For the nodes to which the fields above make a difference.
     capacities: BTreeMap<TasNodeIndex, FreeCapacity>,
+    /// For pod sets with rules: whether they may go where the scheduler has refused them, and where else they may not.
+    pub(super) ignores_refusals: bool,
+    pub(super) avoided: Vec<DomainPath>,
 }
 
+/// The pod set that does not fit, and the snapshot with the earlier pod sets assumed, if there are any.
+pub(super) type Unplaced<'r, 'a> = (&'r TasRequest, Option<Box<TasSnapshot<'a>>>);
+
 impl<'a> TasSnapshot<'a> {
-    pub(super) fn new(nodes: &'a NodeStore, reservations: &'a ReservationStore, fit_counts: &'a FitCountCache) -> Self {
+    pub(super) fn new(
+        nodes: &'a NodeStore,
+        reservations: &'a ReservationStore,
+        fit_counts: &'a FitCountCache,
+        claims: &'a ClaimAffinities,
+    ) -> Self {
         Self {
             nodes,
             reservations,
             fit_counts,
+            claims,
             occupancy: Occupancy::Current,
+            released: BTreeMap::new(),
+            ignores_refusals: false,
+            avoided: Vec::new(),
             after_termination: false,
             removed_gangs: BTreeSet::new(),
             assumed: BTreeMap::new(),
@@ -48,7 +67,7 @@ impl<'a> TasSnapshot<'a> {
 
     /// The same nodes with nothing on them.
     pub(super) fn emptied(&self) -> Self {
-        Self { occupancy: Occupancy::Empty, ..Self::new(self.nodes, self.reservations, self.fit_counts) }
+        Self { occupancy: Occupancy::Empty, ..Self::new(self.nodes, self.reservations, self.fit_counts, self.claims) }
     }
 
     pub(super) fn is_emptied(&self) -> bool {
@@ -60,6 +79,23 @@ impl<'a> TasSnapshot<'a> {
         let nodes = gangs.symmetric_difference(&self.removed_gangs).flat_map(|gang| self.nodes_of(gang)).collect();
         self.removed_gangs = gangs;
         self.recompute_capacities(&nodes);
+    }
+
+    /// Up to that many of the reservation's pods count as gone: for rules at once, and for capacity after
+    /// [`Self::recompute_released`].
+    pub(super) fn release(&mut self, id: DomainReservationId, mut pods: u32) {
+        for (&node, &reserved) in &self.reservations[id].reserved.by_node {
+            self.released.extend((pods > 0).then_some(((id, node), reserved.min(pods))));
+            pods = pods.saturating_sub(reserved);
+        }
+    }
+
+    pub(super) fn recompute_released(&mut self) {
+        self.recompute_capacities(&self.released.keys().map(|(_, node)| *node).collect());
+    }
+
+    pub(super) fn still_reserved(&self, id: DomainReservationId, node: TasNodeIndex, pods: u32) -> u32 {
+        pods.saturating_sub(self.released.get(&(id, node)).copied().unwrap_or(0))
     }
 
     /// The same snapshot, once the terminating pods have gone.
@@ -97,7 +133,11 @@ impl<'a> TasSnapshot<'a> {
         }
         for &(id, pods) in reserved {
             if !gangs.contains(&self.reservations[id].gang) {
-                capacity.add_or_exhaust(&node.facts, &self.reservations[id].requirements, pods);
+                capacity.add_or_exhaust(
+                    &node.facts,
+                    &self.reservations[id].requirements,
+                    self.still_reserved(id, index, pods),
+                );
             }
         }
         for (requirements, pods) in self.assumed.get(&index).into_iter().flatten() {
@@ -140,12 +180,19 @@ impl<'a> TasSnapshot<'a> {
         self.try_assignment(requests).ok()
     }
 
-    /// An error has the pod set that does not fit, and the snapshot with the earlier pod sets assumed, if there are any.
-    pub(super) fn try_assignment<'r>(
-        &self,
-        requests: &'r [TasRequest],
-    ) -> Result<TasAssignment, (&'r TasRequest, Option<Box<Self>>)> {
-        let requests: Vec<_> = requests.iter().filter(|request| request.count > 0).collect();
+    pub(super) fn try_assignment<'r>(&self, requests: &'r [TasRequest]) -> Result<TasAssignment, Unplaced<'r, 'a>> {
+        match self.try_in_order(requests) {
+            Err(unplaced) if requests.iter().any(|request| request.requirements.rules.is_some()) => {
+                self.retry_by_rules(requests, unplaced)
+            }
+            result => result,
+        }
+    }
+
+    pub(super) fn try_in_order<'r>(&self, requests: &'r [TasRequest]) -> Result<TasAssignment, Unplaced<'r, 'a>> {
+        let mut requests: Vec<_> = requests.iter().filter(|request| request.count > 0).collect();
+        requests
+            .sort_by_key(|request| request.requirements.rules.as_deref().is_some_and(PodSetRules::follows_other_pods));
         let order = placement_order(requests.iter().map(|request| (request.constraints.group.as_ref(), request.count)));
         let mut assignment = TasAssignment::default();
         let mut draft: Option<Box<Self>> = None;
@@ -179,8 +226,12 @@ impl<'a> TasSnapshot<'a> {
         peers: &SpreadCounts,
     ) -> Option<PodSetPlacement> {
         let tree = self.domain_tree(request);
-        let capacities = CapacityTree::new(&tree, constraints, &self.fit_counts(request));
-        Some(PodSetPlacement::new(request, &tree, &capacities.pack(scope, request.count, peers)?))
+        let counts = self.counts_by_capacity(request);
+        let shares = match request.requirements.rules {
+            None => CapacityTree::new(&tree, constraints, &counts).pack(scope, request.count, peers),
+            Some(_) => self.pack_by_rules(scope, request, constraints, peers, counts),
+        };
+        Some(PodSetPlacement::new(request, &tree, &shares?))
     }
 
     pub(super) fn domain_tree(&self, request: &TasRequest) -> Arc<DomainTree> {
@@ -189,11 +240,17 @@ impl<'a> TasSnapshot<'a> {
 
     /// By node, in the tree's order.
     fn fit_counts(&self, request: &TasRequest) -> Vec<u32> {
+        let mut counts = self.counts_by_capacity(request);
+        self.apply_rules(request, &mut counts);
+        counts
+    }
+
+    fn counts_by_capacity(&self, request: &TasRequest) -> Vec<u32> {
         let or_zero = |count: &Result<u32, Exclusion>| *count.as_ref().unwrap_or(&0);
         self.fit_counts.count(self.nodes, request, self.occupancy, &self.capacities, or_zero)
     }
 
-    /// As [`Self::fit_counts`], with the reason in place of each zero.
+    /// As [`Self::counts_by_capacity`], with the reason in place of each zero.
     pub(super) fn explained_fit_counts(&self, request: &TasRequest) -> Vec<Result<u32, Exclusion>> {
         self.fit_counts.count(self.nodes, request, self.occupancy, &self.capacities, Clone::clone)
     }

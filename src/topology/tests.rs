@@ -62,7 +62,7 @@ fn request(name: &str, count: u32, cpus: u32, constraints: &Value) -> TasRequest
         name: name.into(),
         namespace: "team".into(),
         count,
-        requirements: Arc::new(PodRequirements { facts, wants_one_numa_node: false }),
+        requirements: Arc::new(PodRequirements { facts, ..PodRequirements::default() }),
         constraints: Arc::new(TopologyConstraints::of(Some(&request), Some(&annotations.collect()))),
         topology: Arc::new(FlavorTopology {
             flavor: "f".into(),

@@ -3,16 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Gang, NodeSnapshot, TasAssignment, TasCache};
+use super::{Gang, GangReport, NodeSnapshot, TasAssignment, TasCache};
+use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::{Name, NamespacedName};
 
-/// What has changed on the nodes since placement last passed them to queueing.
+/// What has changed on the nodes, and for the pods that are to go there, since placement last told queueing.
 #[derive(Default)]
 pub struct NodeDelta {
     /// `None` for a node that is gone.
     pub nodes: Vec<(Name, Option<Arc<NodeSnapshot>>)>,
-    /// If it has changed: the gangs that have a pod without a node.
-    pub awaited: Option<BTreeSet<NamespacedName>>,
+    /// `None` for a claim that every node can use, as far as is known.
+    pub claims: Vec<(NamespacedName, Option<Arc<VolumeAffinity>>)>,
+    /// `None` for a gang that expects no more pods.
+    pub gangs: Vec<(NamespacedName, Option<Arc<GangReport>>)>,
 }
 
 /// A batch for [`TasCache::apply`], which makes the changes in the order in which they were added.
@@ -26,6 +29,7 @@ pub struct TasUpdate {
 #[derive(Clone)]
 pub(super) enum Change {
     Node { name: Name, snapshot: Option<Arc<NodeSnapshot>> },
+    Claim { key: NamespacedName, affinity: Option<Arc<VolumeAffinity>> },
     Gang { key: NamespacedName, gang: Option<Gang>, assignment: Option<TasAssignment> },
 }
 
@@ -41,6 +45,11 @@ impl TasUpdate {
     /// `None` for a node that is gone.
     pub fn set_node(&mut self, name: Name, snapshot: Option<Arc<NodeSnapshot>>) {
         self.changes.push(Change::Node { name, snapshot });
+    }
+
+    /// `None` for a claim that every node can use.
+    pub fn set_claim(&mut self, key: NamespacedName, affinity: Option<Arc<VolumeAffinity>>) {
+        self.changes.push(Change::Claim { key, affinity });
     }
 
     /// Replaces the gang's reservation; `None` releases it. The nodes of its assignment are tried first.

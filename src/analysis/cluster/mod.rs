@@ -21,6 +21,8 @@ use crate::api::kueue::Workload;
 use crate::api::node::NodeView;
 use crate::api::node_report::{NodeReport, lease_name};
 use crate::api::pod::PodView;
+use crate::api::volume::VolumeView;
+use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, NamespacedName, ObjectId};
 use crate::placement::{MonotonicTime, NodeObject, PlacementCore, PlacementSettings};
@@ -188,6 +190,14 @@ impl ClusterModel {
             Some(ResourceKind::Node) => {
                 let node = self.store.parse::<NodeView>(object).and_then(|node| NodeObject::of(&node).ok());
                 self.placement.set_node(name, node);
+            }
+            Some(ResourceKind::PersistentVolume) => {
+                let affinity = self.store.parse::<VolumeView>(object).and_then(|volume| VolumeAffinity::of(&volume));
+                self.placement.set_volume(name, affinity);
+            }
+            Some(ResourceKind::PersistentVolumeClaim) => {
+                let id = ObjectId { namespace: key.namespace.clone(), name: name.clone(), ..ObjectId::default() };
+                self.placement.set_claim(&id, self.store.parse(object).as_ref());
             }
             Some(ResourceKind::NodeReport) => {
                 let report = self.store.parse::<NodeReport>(object).map(|report| Arc::new(report.spec));

@@ -62,6 +62,11 @@ pub(super) fn pending_reason(snapshot: &ClusterSnapshot, key: &NamespacedName) -
         Some(shortage @ (QueueReason::Shortage { .. } | QueueReason::NoRoom { .. })) if is_certain(&shortage) => {
             // Only a search for victims shows these, and the server has made one.
             let published = store.workload(key).as_ref().and_then(published_reason);
+            // Nor does anything but the server know what the pods needed before they were evicted, or see every volume.
+            let has_quota = matches!(&shortage, QueueReason::Shortage { gaps, .. } if gaps.is_empty());
+            if has_quota && published.as_ref().is_some_and(|it| it.code == "NoRoom") && may_hide_needs(snapshot, key) {
+                return published;
+            }
             let published = published.filter(|it| ["AwaitingVictims", "AwaitingMinRunTime"].contains(&it.code));
             published.or(Some(shortage.into()))
         }
@@ -74,6 +79,13 @@ pub(super) fn pending_reason(snapshot: &ClusterSnapshot, key: &NamespacedName) -
             })
         }
     }
+}
+
+fn may_hide_needs(snapshot: &ClusterSnapshot, key: &NamespacedName) -> bool {
+    let permissions = snapshot.permissions();
+    !permissions.has_all(&[ResourceKind::PersistentVolume])
+        || !permissions.has(ResourceKind::PersistentVolumeClaim, &key.namespace)
+        || snapshot.store().workload(key).is_some_and(|it| it.status.conditions.is_true(condition::EVICTED))
 }
 
 /// `pod` is the one that the user named, if any.

@@ -57,6 +57,7 @@ fn shortfall() -> Shortfall {
         within,
         slices,
         spread,
+        rules: Vec::new(),
         never,
         nodes: 40,
         unlabelled,
@@ -89,7 +90,8 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         OutOfBounds(violation(3, Some(n("caps")))) => Never, "3 cpu, below the 4 that LimitRange caps demands; ask for more";
         Uncovered { queue: n("q"), need: cpus(2) } => Never, "it needs 2 cpu, and ClusterQueue q has no quota for cpu. Drop";
         NeverFits { queue: n("q"), pod_set: Some(n("worker")), flavors: vec![(n("f"), FlavorMismatch::NodeLabels); 11] } => Never, "relax those and 3 more.";
-        BackingOff { until: at } => NotNow, "rejoins the queue at 1970-01-01T00:00:00Z.";
+        BackingOff { until: at, cause: Some("It has no place".into()) } => NotNow, "00Z. It has no place.";
+        BackingOff { until: at, cause: None } => NotNow, "rejoins the queue at 1970-01-01T00:00:00Z.";
         WriteRefused { error: "denied".into() } => NotNow, "will be tried again: denied";
         AwaitingChecks { checks: vec![n("a"), n("b")] } => NotNow, "admission checks: a, b. Their messages";
         AwaitingVictims { queue: n("q") } => NotNow, "quota in ClusterQueue q, and starts once they stop";
@@ -145,6 +147,10 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         Kubelet("no healthy device") => NotNow, "no healthy device (3)";
         UnreliableReport => NotNow, "no usable NodeReport (3)";
         Unpinned => NotNow, "would not pin the pod to a NUMA node (3)";
+        Volume(n("data")) => NotNow, "cannot reach the volume of claim data (3)";
+        PodAffinity => NotNow, "ruled out by pod affinity (3)";
+        PodAntiAffinity => NotNow, "ruled out by pod anti-affinity (3)";
+        SpreadLabel(n("zone")) => NotNow, "no label zone, which a spread constraint needs (3)";
     };
     [plain, inactive, mismatches, origins, exclusions].concat()
 }

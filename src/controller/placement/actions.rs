@@ -119,6 +119,9 @@ impl ActionController {
             let mut core = shared.core.lock();
             actions = core.poll_slice(shared.clock.now(), &|| shared.clock.now());
             is_unfinished = core.has_unfinished_poll();
+            if core.has_news_for_queueing() {
+                shared.changed.notify_waiters();
+            }
         }
         for action in actions {
             if !action.is_report() {

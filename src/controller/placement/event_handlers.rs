@@ -13,11 +13,13 @@ use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node::NodeView;
 use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Report, ReportProblem, lease_name};
 use crate::api::pod::PodView;
+use crate::api::volume::{ClaimView, VolumeView};
 use crate::controller::Manager;
 use crate::controller::object_cache::NamespaceView;
 use crate::controller::object_change::ObjectChange;
 use crate::jobs::manages_namespace;
 use crate::k8s::informer::{WatchEvent, WatchScope, Watchable, watch};
+use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::selector::Selector;
 use crate::model::{Name, ObjectId};
@@ -40,6 +42,8 @@ pub fn subscribe(placement: &PlacementController, manager: &mut Manager) {
     if manager.config.berth.queueing {
         manager.informers.add_handler(handler(placement, workload));
         manager.informers.add_handler(handler(placement, flavor));
+        manager.informers.add_handler(handler(placement, claim));
+        manager.informers.add_handler(handler(placement, volume));
         let config = manager.config.clone();
         manager.informers.add_handler(handler(placement, move |placement, change: ObjectChange<NamespaceView>| {
             let name = change.id.name;
@@ -103,6 +107,15 @@ fn workload(placement: &PlacementController, change: ObjectChange<Workload>) {
 
 fn flavor(placement: &PlacementController, change: ObjectChange<ResourceFlavor>) {
     placement.edit(|core, _| core.set_flavor(change.id.name, change.object.as_deref()));
+}
+
+fn claim(placement: &PlacementController, change: ObjectChange<ClaimView>) {
+    placement.edit(|core, _| core.set_claim(&change.id, change.object.as_deref()));
+}
+
+fn volume(placement: &PlacementController, change: ObjectChange<VolumeView>) {
+    let affinity = change.object.and_then(|volume| VolumeAffinity::of(&volume));
+    placement.edit(|core, _| core.set_volume(&change.id.name, affinity));
 }
 
 fn disruption_budget(placement: &PlacementController, change: ObjectChange<PodDisruptionBudget>) {

@@ -53,6 +53,8 @@ fn queueing_rules() -> Vec<Value> {
     let statuses = "admissionchecks/status clusterqueues/status cohorts/status localqueues/status workloads/status";
     let mut rules = vec![
         rule("", "namespaces limitranges", read),
+        // To place the pods of a gang where their volumes are.
+        rule("", "persistentvolumeclaims persistentvolumes", "list watch"),
         rule("node.k8s.io", "runtimeclasses", read),
         rule("scheduling.k8s.io", "priorityclasses", read),
         rule(kueue::GROUP, "cohorts localqueues provisioningrequestconfigs workloadpriorityclasses", read),

@@ -1,6 +1,8 @@
 //! Topology-aware scheduling (TAS): keeps the TAS cache in step with the Workloads that have a topology assignment,
-//! and repairs an assignment whose capacity is gone, or evicts its Workload.
+//! and repairs an assignment in which pods cannot run, or evicts its Workload.
 
+mod observed;
+mod replan;
 mod requests;
 
 use std::cell::RefCell;
@@ -11,19 +13,17 @@ use std::time::Duration;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
+use self::observed::Expiry;
+pub use self::observed::ObservedPods;
 pub use self::requests::*;
 use super::cache::{ClusterQueueState, QueueObjects};
 use super::queue::EquivalenceClass;
 use super::scheduler::FlavorIndexes;
-use super::workload::{
-    WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, admission_checks, after, lifecycle,
-};
-use crate::api::kueue::{
-    Admission, Conditions, DelayedTopologyRequest, HOSTNAME_LABEL, Named, PodSetAssignment, condition, reason,
-};
+use super::workload::{WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, admission_checks, after};
+use crate::api::kueue::{Admission, Conditions, DelayedTopologyRequest, Named, PodSetAssignment, condition, reason};
 use crate::model::reason::{QueueReason, Shortfall};
 use crate::model::{Name, NamespacedName};
-use crate::topology::{DomainPath, NodeDelta, TasAssignment, TasCache, TasUpdate};
+use crate::topology::{DomainPath, GangReport, NodeDelta, TasAssignment, TasCache, TasUpdate};
 
 /// Changes on the nodes requeue pending gangs no more often than this.
 const REQUEUE_SPACING: Duration = Duration::from_millis(500);
@@ -37,11 +37,13 @@ pub struct TasState {
     /// Changes that `cache` does not have yet.
     update: TasUpdate,
     has_nodes: bool,
-    /// The gangs that have a pod without a node.
-    awaited: BTreeSet<NamespacedName>,
+    /// What placement last said about each gang.
+    reports: HashMap<NamespacedName, Arc<GangReport>>,
+    /// The gangs whose report is new since the last [`Self::update_cache`].
+    reported: Vec<NamespacedName>,
     /// The Workloads whose topology assignment has to be checked at once.
     to_check: BTreeSet<WorkloadId>,
-    /// The Workloads that lack capacity, with when to act on that.
+    /// When to act on the Workloads that lack capacity or have misplaced pods, or to forget the pods of an evicted one.
     lost_capacity: BTreeMap<WorkloadId, Timestamp>,
     capacity_changed: bool,
     next_requeue: Timestamp,
@@ -105,20 +107,30 @@ impl TasState {
         self.lost_capacity.values().copied().chain(at_once).chain(requeue).min()
     }
 
-    pub fn apply_node_delta(&mut self, NodeDelta { nodes, awaited }: NodeDelta) {
+    pub fn apply_node_delta(&mut self, NodeDelta { nodes, claims, gangs }: NodeDelta) {
         self.has_nodes = true;
-        self.capacity_changed |= !nodes.is_empty();
+        self.capacity_changed |= !nodes.is_empty() || !claims.is_empty();
         for (name, snapshot) in nodes {
             self.update.set_node(name, snapshot);
         }
-        if let Some(awaited) = awaited {
-            self.awaited = awaited;
+        for (key, affinity) in claims {
+            self.update.set_claim(key, affinity);
+        }
+        for (key, report) in gangs {
+            match report {
+                Some(report) => self.reports.insert(key.clone(), report),
+                None => self.reports.remove(&key),
+            };
+            self.reported.push(key);
         }
     }
 
     /// Makes the Workload's reservation what its admission says. The nodes of `assignment` are tried first.
     pub fn reserve(&mut self, workload: &WorkloadState, objects: &QueueObjects, assignment: Option<&TasAssignment>) {
         if workload.admission().is_some_and(|admission| admission.pod_set_assignments.iter().any(is_delayed)) {
+            self.to_check.insert(workload.id);
+        }
+        if workload.observed.as_ref().is_some_and(|observed| observed.needs_timer(workload.admission().is_some())) {
             self.to_check.insert(workload.id);
         }
         let key = NamespacedName::from(&workload.spec.object);
@@ -138,7 +150,8 @@ impl TasState {
         if !changes.nodes.is_empty() || self.capacity_changed {
             self.shortfalls.get_mut().clear();
         }
-        self.to_check.extend(changes.gangs.iter().filter_map(|key| Some(workloads.find(key)?.id)));
+        let gangs = changes.gangs.into_iter().chain(self.reported.drain(..));
+        self.to_check.extend(gangs.filter_map(|key| Some(workloads.find(&key)?.id)));
     }
 
     /// Whether it is time to give pending gangs another try. True once for each such time.
@@ -166,10 +179,21 @@ impl TasState {
         objects: &QueueObjects,
         now: Timestamp,
     ) -> GangUpdate {
-        let due = self.lost_capacity.remove(&id);
+        let mut due = self.lost_capacity.remove(&id);
         let Some(workload) = workloads.get_mut(id) else { return GangUpdate::None };
-        if workload.is(condition::EVICTED) || workload.admission().is_none() {
-            return GangUpdate::None;
+        let has_quota = workload.admission().is_some();
+        match workload.observed.as_mut().map(|observed| observed.expire(has_quota, now)) {
+            Some(Expiry::Forgotten) => return GangUpdate::UnhealthyNodes,
+            Some(Expiry::At(due)) => return self.check_again(id, Some(due)),
+            _ if !has_quota || workload.is(condition::EVICTED) => return GangUpdate::None,
+            Some(Expiry::Kept) => due = None,
+            Some(Expiry::None) | None => {}
+        }
+        if self.learn_from_report(workload) {
+            // It is checked again once the cache has its new requirements.
+            self.check_soon(id);
+            self.check_again(id, due);
+            return GangUpdate::UnhealthyNodes;
         }
         if !workload.is_writable(now) {
             let until = workload.write_backoff.as_ref().map(|backoff| backoff.until);
@@ -183,17 +207,26 @@ impl TasState {
             };
         }
         let key = NamespacedName::from(&workload.spec.object);
-        if self.cache.domain_statuses(&key).all(|domain| domain.unreserved == 0) {
+        let misplaced = self.misplaced(workload);
+        // Placement has given the scheduler its time already.
+        let due = if misplaced.iter().any(replan::is_refusal) { Some(now) } else { due };
+        if misplaced.is_empty() && self.cache.domain_statuses(&key).all(|domain| domain.unreserved == 0) {
             return set_unhealthy_nodes(workload, Vec::new());
         }
         let has_bound_pods = self.cache.domain_statuses(&key).any(|domain| domain.bound > 0);
         let has_started = has_bound_pods || !workload.status().reclaimable_pods.is_empty();
         match due {
-            Some(due) if due <= now => self.repair(workload, objects, has_started, now),
+            Some(due) if due <= now => self.replan(workload, objects, has_started, now),
             Some(due) => self.check_again(id, Some(due)),
             None if has_started => self.check_again(id, Some(after(now, GRACE_AFTER_START))),
             None => self.check_again(id, Some(after(now, GRACE_BEFORE_START))),
         }
+    }
+
+    fn learn_from_report(&self, workload: &mut WorkloadState) -> bool {
+        let Some(report) = self.reports.get(&NamespacedName::from(&workload.spec.object)) else { return false };
+        let pods = workload.spec.sets.iter().flat_map(|sets| sets.iter()).map(|set| set.count as usize).sum();
+        !report.requirements.is_empty() && workload.observed.get_or_insert_default().learn(report, pods)
     }
 
     pub fn check_soon(&mut self, id: WorkloadId) {
@@ -203,40 +236,6 @@ impl TasState {
     fn check_again(&mut self, id: WorkloadId, due: Option<Timestamp>) -> GangUpdate {
         self.lost_capacity.extend(due.map(|due| (id, due)));
         GangUpdate::None
-    }
-
-    fn repair(
-        &mut self,
-        workload: &mut WorkloadState,
-        objects: &QueueObjects,
-        has_started: bool,
-        now: Timestamp,
-    ) -> GangUpdate {
-        let key = NamespacedName::from(&workload.spec.object);
-        let requests = admitted_requests(workload, objects, |set| set.topology_assignment.is_some());
-        let lost: Vec<_> = self.cache.domain_statuses(&key).filter(|domain| domain.unreserved > 0).collect();
-        let Some(first) = lost.first() else { return GangUpdate::None };
-        let pods: u64 = lost.iter().map(|domain| u64::from(domain.unreserved)).sum();
-        let what = format!("The room for {pods} of its pods is gone, first in {}", first.path);
-        let is_whole = |found: &TasAssignment| lost.iter().all(|domain| !found.domains(domain.set).is_empty());
-        let found = self.cache.repair(&key, &requests).filter(is_whole);
-        if let Some(found) = &found {
-            let Some(admission) = &mut workload.edit().admission else { return GangUpdate::None };
-            assign(admission, found);
-            let message = format!("{what}; they have a new place");
-            workload.record_event(WorkloadEventKind::Warning { reason: "Replanned", message });
-        } else if has_started && !self.awaited.contains(&key) {
-            // No pod waits for that capacity, which may be that of one that is done.
-            let hosts = lost.iter().filter_map(|domain| domain.path.0.last()).filter(|(key, _)| key == HOSTNAME_LABEL);
-            let hosts: BTreeSet<_> = hosts.map(|(_, host)| host.to_string()).collect();
-            self.lost_capacity.insert(workload.id, after(now, GRACE_AFTER_START));
-            return set_unhealthy_nodes(workload, hosts.into_iter().take(8).map(|name| Named { name }).collect());
-        } else {
-            let message = format!("{what}, and no other place meets its topology request, so it is queued again");
-            lifecycle::evict(workload, reason::NODE_FAILURES, "", &message, now);
-        }
-        workload.edit().unhealthy_nodes.clear();
-        GangUpdate::Assignment(found)
     }
 
     /// Assigns the delayed pod sets, once the admission checks have provided nodes.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::observed::planned_requirements;
 use crate::api::kueue::PodSetAssignment;
 use crate::model::Name;
 use crate::model::flavor::FlavorInfo;
@@ -83,11 +84,12 @@ impl TasFlavors {
 }
 
 impl TasPodSets {
-    pub fn of(sets: &[PodSetShape], defaults: &RequestDefaults, namespace: &Name) -> Self {
+    pub fn of(workload: &WorkloadState, sets: &[PodSetShape], defaults: &RequestDefaults) -> Self {
+        let namespace = &workload.spec.object.namespace;
         let is_spread = sets.iter().any(|set| set.topology.spread_group.is_some());
         let sets = sets.iter().map(|set| TasPodSet {
             name: set.name.clone(),
-            requirements: defaults.as_created(set),
+            requirements: planned_requirements(workload, set, defaults),
             constraints: set.topology.clone(),
         });
         Self { namespace: if is_spread { namespace.clone() } else { Name::default() }, sets: sets.collect() }
@@ -140,7 +142,7 @@ pub(super) fn gang_of(workload: &WorkloadState, objects: &QueueObjects) -> Optio
     let templates = workload.spec.sets.as_ref().ok()?.iter().map(|set| PodSetTemplate {
         name: set.name.clone(),
         count: set.count,
-        requirements: defaults.as_created(set),
+        requirements: planned_requirements(workload, set, &defaults),
         priority: workload.spec.priority,
         group: set.topology.group.clone(),
         spread_group: set.topology.spread_group.clone(),
@@ -156,7 +158,7 @@ pub(super) fn admitted_requests(
 ) -> Vec<TasRequest> {
     let (Some(admission), Ok(sets)) = (workload.admission(), &workload.spec.sets) else { return Vec::new() };
     let namespace = &workload.spec.object.namespace;
-    let tas = TasPodSets::of(sets, &objects.request_defaults(namespace), namespace);
+    let tas = TasPodSets::of(workload, sets, &objects.request_defaults(namespace));
     let flavors = objects.tas_flavors_of(admission);
     let requests = sets.iter().enumerate().filter_map(|(index, set)| {
         let assignment = admission.pod_set_assignments.iter().find(|each| each.name == set.name && is_wanted(each))?;

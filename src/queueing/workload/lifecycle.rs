@@ -222,7 +222,7 @@ pub fn backoff_end(workload: &WorkloadState) -> Option<Timestamp> {
     Some(workload.status().requeue_state.as_ref()?.requeue_at.as_ref()?.0)
 }
 
-fn back_off(workload: &mut WorkloadState, until: Timestamp) {
+pub fn back_off(workload: &mut WorkloadState, until: Timestamp) {
     let until = backoff_end(workload).map_or(until, |known| known.max(until));
     workload.edit().requeue_state.get_or_insert_default().requeue_at = Some(whole_seconds(until));
 }

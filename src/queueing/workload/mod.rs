@@ -27,9 +27,11 @@ use super::cache::{
     ClusterQueueInfo, FlavorResourceAmounts, MAX_QUANTITY, PreemptionOrder, QueueObjects, UsageEntry, WorkloadStage,
 };
 use super::queue::{QueueEntry, QueueOrder, SubQueueKey};
+use super::tas::ObservedPods;
 use crate::api::config::{Config, RequeuingTimestamp};
 use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
 use crate::api::meta;
+use crate::model::pod::volumes::ClaimTemplates;
 use crate::model::reason::QueueReason;
 use crate::model::workload::{held_admission, pod_count, remaining_pods};
 use crate::model::{Amount, Name, NamespacedName, ObjectId};
@@ -55,6 +57,8 @@ pub struct WorkloadSpecInfo {
     /// Its admission gates.
     pub gates: Option<Name>,
     pub sets: ParsedPodSets,
+    /// For the pods of a StatefulSet.
+    pub claim_templates: Option<Box<ClaimTemplates>>,
     pub active: bool,
     pub has_controller: bool,
     pub deleting: bool,
@@ -76,6 +80,7 @@ pub struct WorkloadState {
     usage_entry: Option<UsageEntry>,
     timer: Option<Timestamp>,
     pub overtaken_since: Option<Timestamp>,
+    pub observed: Option<Box<ObservedPods>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -136,6 +141,7 @@ impl WorkloadSpecInfo {
             max_run_seconds: spec.maximum_execution_time_seconds,
             gates: workload.admission_gates().map(Name::new),
             sets,
+            claim_templates: ClaimTemplates::of(metadata).map(Box::new),
             active: spec.active,
             has_controller: meta::controller(metadata).is_some() || workload.is_for_pod_group(),
             deleting: metadata.deletion_timestamp.is_some(),
@@ -157,6 +163,7 @@ impl WorkloadState {
             usage_entry: None,
             timer: None,
             overtaken_since: None,
+            observed: None,
         }
     }
 
@@ -173,6 +180,9 @@ impl WorkloadState {
             _ => self.status = status,
         }
         self.version = version;
+        if spec.sets != self.spec.sets && self.admission().is_none() {
+            self.observed = None;
+        }
         self.write_backoff = None;
         std::mem::replace(&mut self.spec, spec)
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{TotalRequests, WorkloadState, admission_checks, lifecycle};
-use crate::api::kueue::{CheckState, Conditions, StopPolicy, condition};
+use crate::api::kueue::{CheckState, Conditions, StopPolicy, condition, reason};
 use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName};
 use crate::queueing::cache::{Cache, ClusterQueueState, CohortTree};
@@ -33,7 +33,7 @@ impl<'a> PendingWorkload<'a> {
         }
         let defaults = cache.objects.request_defaults(&spec.object.namespace);
         let requests = TotalRequests::of(sets, &workload.status().reclaimable_pods, &defaults)?;
-        let tas = queue.uses_tas().then(|| TasPodSets::of(sets, &defaults, &spec.object.namespace));
+        let tas = queue.uses_tas().then(|| TasPodSets::of(workload, sets, &defaults));
         let class = EquivalenceClass {
             priority: spec.priority,
             sub_queue: workload.sub_queue(&queue.spec),
@@ -74,7 +74,9 @@ fn held_back(workload: &WorkloadState, now: Timestamp) -> Option<QueueReason> {
         return Some(QueueReason::WriteRefused { error: backoff.error.clone() });
     }
     if let Some(until) = lifecycle::backoff_end(workload).filter(|until| *until > now) {
-        return Some(QueueReason::BackingOff { until });
+        let evicted = workload.status().conditions.find_true(condition::EVICTED);
+        let cause = evicted.filter(|evicted| evicted.reason == reason::NODE_FAILURES).map(|it| it.message.clone());
+        return Some(QueueReason::BackingOff { until, cause });
     }
     let requeued = workload.status().conditions.of_type(condition::REQUEUED);
     if workload.spec.deleting || workload.is_on_hold() || requeued.is_some_and(|requeued| requeued.status == "False") {

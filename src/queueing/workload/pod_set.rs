@@ -9,7 +9,7 @@ use crate::model::pod::{ContainerRole, ContainerShape, PodFacts, Requirements};
 use crate::model::reason::QueueReason;
 use crate::model::workload::pod_count;
 use crate::model::{Amount, Name, Resources};
-use crate::topology::{PodRequirements, TopologyConstraints};
+use crate::topology::{PodRequirements, PodSetRules, TopologyConstraints};
 
 /// As written: no request has been defaulted, since the namespace's LimitRanges can still change.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,14 @@ pub struct PodSetShape {
 
 impl PodSetShape {
     pub fn parse_all(sets: &[kueue::PodSet]) -> Result<Vec<Self>, Box<QueueReason>> {
-        sets.iter().map(Self::parse).collect()
+        let mut sets = sets.iter().map(Self::parse).collect::<Result<Vec<_>, _>>()?;
+        // One pod set's rules may be about the pods of another.
+        let keeps_labels =
+            sets.iter().filter_map(|set| set.pod.rules.as_ref()).any(|it| it.shared.concern_other_pods());
+        for set in &mut sets {
+            set.pod.rules = set.pod.rules.take().and_then(|rules| Arc::unwrap_or_clone(rules).finish(keeps_labels));
+        }
+        Ok(sets)
     }
 
     fn parse(set: &kueue::PodSet) -> Result<Self, Box<QueueReason>> {
@@ -41,7 +48,8 @@ impl PodSetShape {
         Ok(Self::of(set, &template).map_err(unreadable)?)
     }
 
-    fn of(set: &kueue::PodSet, PodTemplateView { metadata, spec }: &PodTemplateView) -> Result<Self, String> {
+    fn of(set: &kueue::PodSet, template: &PodTemplateView) -> Result<Self, String> {
+        let PodTemplateView { metadata, spec } = template;
         let role = |init: &ContainerView| if init.is_sidecar() { ContainerRole::Sidecar } else { ContainerRole::Init };
         let inits = spec.init_containers.iter().map(|view| (view, role(view)));
         let containers =
@@ -61,6 +69,7 @@ impl PodSetShape {
                 facts: PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os"))
                     .map_err(|error| error.to_string())?,
                 wants_one_numa_node: meta::annotation(metadata, NUMA_ANNOTATION) == Some("single"),
+                rules: Some(Arc::new(PodSetRules::of_template(template, pod_count(set.count)))),
             },
             topology: Arc::new(TopologyConstraints::of(set.topology_request.as_deref(), metadata.annotations.as_ref())),
         })

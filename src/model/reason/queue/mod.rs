@@ -67,6 +67,8 @@ pub enum QueueReason {
     },
     BackingOff {
         until: Timestamp,
+        /// The message of the eviction, if it was for pods that could not be placed.
+        cause: Option<String>,
     },
     WriteRefused {
         error: String,
@@ -236,7 +238,10 @@ impl Display for QueueReason {
                 let mismatches: Vec<_> = flavors.iter().map(|(flavor, why)| format!("flavor {flavor} {why}")).collect();
                 write!(f, "{subject} can never fit in ClusterQueue {queue}: {}.", Joined(&mismatches, "; "))
             }
-            Self::BackingOff { until } => write!(f, "It was evicted, and rejoins the queue at {until:.0}."),
+            Self::BackingOff { until, cause } => {
+                write!(f, "It was evicted, and rejoins the queue at {until:.0}.")?;
+                cause.iter().try_for_each(|cause| write!(f, " {cause}."))
+            }
             Self::WriteRefused { error } => {
                 write!(f, "The API server refused a change to the Workload, which will be tried again: {error}")
             }

@@ -19,6 +19,12 @@ pub enum Exclusion {
     Kubelet(&'static str),
     UnreliableReport,
     Unpinned,
+    /// With the name of the claim.
+    Volume(Name),
+    PodAffinity,
+    PodAntiAffinity,
+    /// The node lacks this topology key of a spread constraint.
+    SpreadLabel(Name),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +39,8 @@ pub struct Shortfall {
     pub within: Option<Name>,
     pub slices: Vec<(Name, u32)>,
     pub spread: Option<Name>,
+    /// The kinds of the pods' own rules that can keep them out of a domain with enough room.
+    pub rules: Vec<&'static str>,
     /// Even empty nodes would not do, and the figures are theirs.
     pub never: bool,
     /// How many nodes the flavor has.
@@ -75,6 +83,10 @@ impl Display for Exclusion {
             Self::Kubelet(summary) => f.write_str(summary),
             Self::UnreliableReport => f.write_str("no usable NodeReport"),
             Self::Unpinned => f.write_str("would not pin the pod to a NUMA node"),
+            Self::Volume(claim) => write!(f, "cannot reach the volume of claim {claim}"),
+            Self::PodAffinity => f.write_str("ruled out by pod affinity"),
+            Self::PodAntiAffinity => f.write_str("ruled out by pod anti-affinity"),
+            Self::SpreadLabel(key) => write!(f, "no label {key}, which a spread constraint needs"),
         }
     }
 }
@@ -112,6 +124,9 @@ impl Shortfall {
         }
         if let Some(level) = &self.spread {
             write!(f, ", spread over more than one {level}")?;
+        }
+        if !self.rules.is_empty() {
+            write!(f, ", within the limits of its {}", self.rules.join(" and "))?;
         }
         f.write_str(".")
     }
