@@ -88,6 +88,9 @@ pub struct BerthSettings {
     /// How long a node's agent may be silent before its report is no longer trusted.
     #[serde(rename = "reportTimeoutSeconds", deserialize_with = "duration::seconds")]
     pub report_timeout: Duration,
+    /// How long a change must last before it takes queued work out of the queues.
+    #[serde(rename = "releaseDelaySeconds", deserialize_with = "duration::seconds")]
+    pub release_delay: Duration,
     /// How long after the binding webhook's answer the API server may still commit a Binding.
     #[serde(rename = "bindDeadlineSeconds", deserialize_with = "duration::seconds")]
     pub bind_deadline: Duration,
@@ -109,6 +112,7 @@ impl Default for BerthSettings {
             shadow: false,
             gate_fail_open: false,
             report_timeout: Duration::from_secs(30),
+            release_delay: Duration::from_mins(15),
             bind_deadline: Duration::from_secs(35),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
-use kube::api::Preconditions;
+use kube::api::{ListParams, Preconditions};
 use serde_json::{Value, json};
 
 use super::owner_lookup;
@@ -28,6 +28,8 @@ const PARALLEL_POD_EDITS: usize = 8;
 pub(super) enum ObjectEvent {
     Job(Name, Box<GenericJob>),
     JobDeleted(Name, ObjectId),
+    /// Whether the API server knows the kind, as a read of a job that it did not return has shown.
+    KindServed(Name, bool),
     Pod(Box<GatedPod>),
     /// The pod is deleted, or no longer berth's.
     PodDeleted(ObjectId),
@@ -184,7 +186,8 @@ impl JobExecutor {
     }
 
     async fn read_job(&self, kind: &Integration, id: ObjectId) -> RequestResult {
-        let found = match self.client.resource(&kind.resource, &id.namespace).get_text(&id.name).await? {
+        let jobs = self.client.resource(&kind.resource, &id.namespace);
+        let found = match jobs.get_text(&id.name).await? {
             Some(json) if matches!(kind.integration_type, IntegrationType::Job) => {
                 Some(ObjectEvent::Job(kind.key.clone(), parse_batch_job(&json)?))
             }
@@ -195,7 +198,19 @@ impl JobExecutor {
             }
             None => None,
         };
-        Ok(read_events(id, found, |id| ObjectEvent::JobDeleted(kind.key.clone(), id)))
+        let mut events = Vec::new();
+        // A CRD that stops serving a version gives the same 404 as a deleted job. A list tells the two apart.
+        if found.is_none() && kind.resource.group.contains('.') {
+            let page = jobs.list_page(&ListParams::default().fields(&format!("metadata.name={}", id.name))).await?;
+            events.push(ObjectEvent::KindServed(kind.key.clone(), page.is_some()));
+            match page {
+                None => return Ok(events),
+                Some(page) if page["items"][0].is_null() => {}
+                Some(_) => return Err(ApiError::outdated("the job has come back")),
+            }
+        }
+        events.extend(read_events(id, found, |id| ObjectEvent::JobDeleted(kind.key.clone(), id)));
+        Ok(events)
     }
 
     async fn read_pod(&self, id: ObjectId) -> RequestResult {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use jiff::Timestamp;
 
 use super::cache::{CopySource, JobCache};
 use super::executor::ObjectEvent;
@@ -35,6 +36,8 @@ pub(super) struct JobControllerState {
     dependents: HashMap<ReconcileKey, BTreeSet<JobKey>>,
     /// Keys that wait for a flavor or a priority class.
     blocked: HashSet<ReconcileKey>,
+    /// Keys that a change has put outside the queues, with when that was first seen.
+    out_of_scope_since: HashMap<ReconcileKey, Timestamp>,
 }
 
 impl JobControllerState {
@@ -42,17 +45,22 @@ impl JobControllerState {
         Self {
             cache: JobCache::default(),
             queue: WorkQueue::new(),
-            scope: JobScope { integrations: Arc::new(IntegrationRegistry::enabled(&config)), config },
+            scope: JobScope::new(config),
             objects,
             stale_priorities: HashSet::default(),
             dependents: HashMap::default(),
             blocked: HashSet::default(),
+            out_of_scope_since: HashMap::default(),
         }
     }
 
     pub fn apply(&mut self, event: ObjectEvent, source: CopySource) {
         match event {
-            ObjectEvent::Job(kind, job) => self.apply_job(JobKey::new(kind, &job.id), job, source),
+            ObjectEvent::Job(kind, job) => {
+                self.set_served(kind.clone(), true);
+                self.apply_job(JobKey::new(kind, &job.id), job, source);
+            }
+            ObjectEvent::KindServed(kind, is_served) => self.set_served(kind, is_served),
             ObjectEvent::JobDeleted(kind, id) => {
                 let key = JobKey::new(kind, &id);
                 if let Some(job) = self.cache.remove_job(&key, &id) {
@@ -136,11 +144,32 @@ impl JobControllerState {
             return;
         }
         let changed = job_kinds::differences(&self.scope.integrations, &integrations);
+        for kind in &changed {
+            self.scope.not_served.remove(kind);
+            if self.scope.integrations.get(kind).is_some() {
+                self.scope.redescribed_at.insert(kind.clone(), run::now());
+            }
+        }
         self.scope.integrations = integrations;
         if changed.is_empty() {
             return;
         }
         self.cache.jobs.retain(|key, _| !changed.contains(&key.kind));
+        self.kinds_changed(&changed);
+    }
+
+    fn set_served(&mut self, kind: Name, is_served: bool) {
+        if !is_served {
+            self.scope.not_served.insert(kind);
+        } else if self.scope.not_served.remove(&kind) {
+            for key in self.cache.job_keys().filter(|key| key.kind == kind) {
+                self.queue.add_low_priority(ReconcileKey::Job(key.clone()));
+            }
+            self.kinds_changed(&[kind]);
+        }
+    }
+
+    fn kinds_changed(&mut self, changed: &[Name]) {
         self.cache.ancestors.clear();
         for (child, _) in self.cache.jobs.iter().filter(|(_, job)| job.parent.is_some()) {
             self.queue.add_low_priority(ReconcileKey::Job(child.clone()));
@@ -227,9 +256,25 @@ impl JobControllerState {
             now: run::now(),
             fresh,
         };
-        let result = match key {
-            ReconcileKey::Job(job) => reconciler.job(job),
-            ReconcileKey::Workload(workload) => reconciler.workload(workload, self.stale_priorities.contains(workload)),
+        let change = match key {
+            ReconcileKey::Job(job) => reconciler.scope_change_of_job(job),
+            ReconcileKey::Workload(workload) => reconciler.scope_change_of_workload(workload),
+        };
+        if change.is_none() {
+            self.out_of_scope_since.remove(key);
+        }
+        let delay = change.and_then(|change| {
+            let until = self.scope.release_time(*self.out_of_scope_since.entry(key.clone()).or_insert(reconciler.now));
+            (reconciler.now < until).then_some((change, until))
+        });
+        let sync_priority = |workload| self.stale_priorities.contains(workload);
+        let result = match (key, delay) {
+            (ReconcileKey::Job(job), None) => reconciler.job(job),
+            (ReconcileKey::Job(job), Some((change, until))) => reconciler.job_before_release(job, change, until),
+            (ReconcileKey::Workload(key), None) => reconciler.workload(key, sync_priority(key)),
+            (ReconcileKey::Workload(key), Some((change, until))) => {
+                reconciler.workload_before_release(key, sync_priority(key), change, until)
+            }
         };
         if let ReconcileKey::Job(key) = key
             && let Some((_, job)) = self.cache.job_or_first_pod(key, &self.scope)

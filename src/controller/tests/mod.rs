@@ -4,6 +4,7 @@ mod job;
 mod placement;
 mod provisioning;
 mod queueing;
+mod release_delay;
 mod run;
 mod standby;
 

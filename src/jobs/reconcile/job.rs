@@ -121,7 +121,7 @@ fn resumed_early(job: &GenericJob, workload: &JobWorkload, context: &ReconcileCo
 }
 
 /// Whether the Workload still describes the job.
-fn matches(job: &GenericJob, workload: &JobWorkload) -> bool {
+pub(super) fn matches(job: &GenericJob, workload: &JobWorkload) -> bool {
     let has_started = !job.suspended || was_started(job, &workload.id.name);
     // Whoever prebuilt a Workload chose its placement, and a started job carries what admission added.
     let compare_placement = job.prebuilt.is_none() && !has_started;

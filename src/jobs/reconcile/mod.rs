@@ -6,6 +6,7 @@ mod lister;
 mod pods;
 mod reconciler;
 mod recreated_child;
+mod release_delay;
 mod status;
 
 use jiff::Timestamp;
@@ -17,6 +18,7 @@ pub use self::pods::{
     PodEdit, reconcile_parent, reconcile_pods, release_pods, template_pods, workload_of_pods, workloads_of_parent,
 };
 pub use self::reconciler::{JobScope, Reconciler};
+pub use self::release_delay::ScopeChange;
 use super::workload::JobWorkload;
 use super::{Integration, JobEdit};
 use crate::api::config::Config;

@@ -1,6 +1,6 @@
 //! Where a reconcile starts: whether a job is queued, whether a Workload has an owner, and which rules then apply.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -26,9 +26,23 @@ const REFERENCE_POLL: SignedDuration = SignedDuration::from_secs(10);
 pub struct JobScope {
     pub config: Arc<Config>,
     pub integrations: Arc<IntegrationRegistry>,
+    /// The kinds that the API server did not know at the last request.
+    pub not_served: BTreeSet<Name>,
+    /// When the description of each JobKind was last replaced by another.
+    pub redescribed_at: BTreeMap<Name, Timestamp>,
 }
 
 impl JobScope {
+    pub fn new(config: Arc<Config>) -> Self {
+        let integrations = Arc::new(IntegrationRegistry::enabled(&config));
+        Self { config, integrations, not_served: BTreeSet::new(), redescribed_at: BTreeMap::new() }
+    }
+
+    /// When a change that was first seen at this time acts on work that was queued before it.
+    pub fn release_time(&self, seen: Timestamp) -> Timestamp {
+        seen.checked_add(self.config.berth.release_delay).unwrap_or(Timestamp::MAX)
+    }
+
     pub fn wants_queue(&self, job: &GenericJob) -> bool {
         job.queue.is_some() || self.config.manage_jobs_without_queue_name
     }
@@ -60,17 +74,37 @@ pub struct Reconciler<'a, L> {
 
 impl<L: JobLister> Reconciler<'_, L> {
     pub fn workload(&self, key: &NamespacedName, sync_priority: bool) -> ReconcileResult {
+        self.workload_with(key, sync_priority, None)
+    }
+
+    pub(super) fn workload_with(
+        &self,
+        key: &NamespacedName,
+        sync_priority: bool,
+        owner: Option<OwnerState>,
+    ) -> ReconcileResult {
         let Some(workload) = self.lister.workload(key) else { return JobAction::Nothing.into() };
         let any_kind = Integration::built_in(&framework::POD);
-        reconcile_workload(workload, self.owner_state(workload), sync_priority, &self.context(&any_kind))
+        reconcile_workload(
+            workload,
+            owner.unwrap_or_else(|| self.owner_state(workload)),
+            sync_priority,
+            &self.context(&any_kind),
+        )
     }
 
     pub fn job(&self, key: &JobKey) -> ReconcileResult {
+        self.job_with(key, false)
+    }
+
+    /// With `stays_queued`, the job is queued whatever the configuration says of its kind, namespace and labels.
+    pub(super) fn job_with(&self, key: &JobKey, stays_queued: bool) -> ReconcileResult {
         let pods: Vec<_> = self.lister.pods_of(key).collect();
-        let Some(kind) = self.scope.integration(&key.kind) else { return release_pods(&pods, false) };
+        let kind = self.scope.integration(&key.kind).filter(|_| !self.scope.not_served.contains(&key.kind));
+        let Some(kind) = kind else { return release_pods(&pods, false) };
         let result = match kind.integration_type {
-            IntegrationType::Pod => self.plain_pods(key, &pods, &self.context(&kind)),
-            _ => self.job_object(key, &pods, &self.context(&kind)),
+            IntegrationType::Pod => self.plain_pods(key, &pods, stays_queued, &self.context(&kind)),
+            _ => self.job_object(key, &pods, stays_queued, &self.context(&kind)),
         };
         result.unwrap_or_else(ReconcileResult::from)
     }
@@ -84,6 +118,7 @@ impl<L: JobLister> Reconciler<'_, L> {
         &self,
         key: &JobKey,
         pods: &[&GatedPod],
+        stays_queued: bool,
         context: &ReconcileContext,
     ) -> Result<ReconcileResult, JobAction> {
         let Some(job) = self.lister.job(key) else {
@@ -97,7 +132,7 @@ impl<L: JobLister> Reconciler<'_, L> {
         if lacks_reference && !self.fresh {
             return Err(JobAction::Reread);
         }
-        let membership = self.queue_membership(&key.kind, job)?;
+        let membership = self.queue_membership(&key.kind, job, stays_queued)?;
         if matches!(membership, QueueMembership::Child { .. })
             && let Some(result) = self.parent(key, job).and_then(|parent| reconcile_recreated_child(job, parent))
         {
@@ -120,12 +155,13 @@ impl<L: JobLister> Reconciler<'_, L> {
         &self,
         key: &JobKey,
         pods: &[&GatedPod],
+        stays_queued: bool,
         context: &ReconcileContext,
     ) -> Result<ReconcileResult, JobAction> {
         let first = &pods.first().ok_or(JobAction::Nothing)?.job;
         let managed = self.manages(&framework::POD.key(), first)?;
         let (queued, others): (Vec<_>, Vec<_>) =
-            pods.iter().partition(|pod| managed && self.scope.wants_queue(&pod.job));
+            pods.iter().partition(|pod| stays_queued || (managed && self.scope.wants_queue(&pod.job)));
         let release = release_pods(&others, false);
         if release.action != JobAction::Nothing {
             return Ok(release);
@@ -150,14 +186,19 @@ impl<L: JobLister> Reconciler<'_, L> {
     }
 
     /// Whether this kind is queued in the job's namespace.
-    fn manages(&self, kind: &Name, job: &GenericJob) -> Result<bool, JobAction> {
+    pub(super) fn manages(&self, kind: &Name, job: &GenericJob) -> Result<bool, JobAction> {
         let namespace = &job.id.namespace;
         let managed = manages_namespace(&self.scope.config, namespace, self.namespace_labels.get(namespace));
         Ok(managed.ok_or(JobAction::Blocked)? && self.scope.integrations.get(kind).is_some())
     }
 
-    fn queue_membership(&self, kind: &Name, job: &GenericJob) -> Result<QueueMembership, JobAction> {
-        if !self.manages(kind, job)? || job.ignored {
+    pub(super) fn queue_membership(
+        &self,
+        kind: &Name,
+        job: &GenericJob,
+        stays_queued: bool,
+    ) -> Result<QueueMembership, JobAction> {
+        if !(stays_queued || self.manages(kind, job)?) || job.ignored {
             return Ok(QueueMembership::Unqueued);
         }
         match self.lister.ancestor(job) {
@@ -168,12 +209,12 @@ impl<L: JobLister> Reconciler<'_, L> {
                     owned.any(|workload| workload.state.is_admitted() && !workload.state.is_finished());
                 Ok(QueueMembership::Child { parent_may_run })
             }
-            None | Some(None) if self.scope.wants_queue(job) => Ok(QueueMembership::Queued),
+            None | Some(None) if stays_queued || self.scope.wants_queue(job) => Ok(QueueMembership::Queued),
             _ => Ok(QueueMembership::Unqueued),
         }
     }
 
-    fn owner_state(&self, workload: &JobWorkload) -> OwnerState {
+    pub(super) fn owner_state(&self, workload: &JobWorkload) -> OwnerState {
         let is_present = match (&workload.owner, &JobKey::of_workload(workload)) {
             (WorkloadOwner::Orphaned, _) => false,
             // A group's Workload that was made by hand may be older than its pods.
@@ -186,6 +227,7 @@ impl<L: JobLister> Reconciler<'_, L> {
             (WorkloadOwner::Controller { kind, uid, .. }, Some(key)) => {
                 match self.scope.integration(kind).as_ref().map(|kind| &kind.integration_type) {
                     Some(IntegrationType::Pod) => self.lister.pods_of(key).any(|pod| pod.job.id.uid == *uid),
+                    Some(_) if self.scope.not_served.contains(kind) => false,
                     Some(_) => self.lister.job(key).is_some_and(|job| job.id.uid == *uid && !job.deleting),
                     None if workload.is_generated => return OwnerState::KindNotQueued,
                     None => return OwnerState::Unmanaged,

@@ -64,7 +64,7 @@ fn a_restart_an_outage_and_a_new_configuration_leave_nothing_behind() -> Result<
     tenant.change(&web, json!({"spec": {"template": annotated(json!({}), "note", "edited")}}))?;
     tenant.cluster.wait_until("the Deployment's pods", || Ok(tenant.pods()?.len() >= 4))?;
 
-    fixture.berth.set_config(crate::placement::fixture::QUICK_TAKEOVER)?;
+    fixture.berth.set_config(&quick_release())?;
     fixture.berth.start()?;
     assert!(tenant.settled(4, 0)?.iter().all(|pod| pod["metadata"]["finalizers"].is_null()));
     tenant

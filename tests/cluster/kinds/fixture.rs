@@ -22,11 +22,15 @@ pub struct KindsFixture {
 pub static FIXTURE: LazyLock<KindsFixture> = LazyLock::new(|| KindsFixture::start(4).unwrap());
 
 impl KindsFixture {
-    /// berth has only the permissions of `deploy/rbac.yaml`, and starts before any custom kind is installed.
     pub fn start(nodes: usize) -> Result<Self> {
-        let cluster = harness::control_plane()?;
         let frameworks = json!(FRAMEWORKS.map(|known| known.name));
-        let berth = cluster.prepare_berth(&format!("{QUICK_TAKEOVER}integrations: {{frameworks: {frameworks}}}"))?;
+        Self::with_config(nodes, &format!("{}integrations: {{frameworks: {frameworks}}}", quick_release()))
+    }
+
+    /// berth has only the permissions of `deploy/rbac.yaml`, and starts before any custom kind is installed.
+    pub fn with_config(nodes: usize, config: &str) -> Result<Self> {
+        let cluster = harness::control_plane()?;
+        let berth = cluster.prepare_berth(config)?;
         berth.install(&berth.manifests()?)?;
         cluster.apply(include_str!("../../../deploy/rbac.yaml"))?;
         berth.set_kubeconfig(kubeconfig_of(&cluster, "berth")?);
@@ -52,6 +56,11 @@ impl KindsFixture {
         namespace.edit_queue(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}))?;
         Ok(Tenant(namespace))
     }
+}
+
+/// A configuration under which a test can wait for work to leave the queues.
+pub fn quick_release() -> String {
+    QUICK_TAKEOVER.replace("berth: {", "berth: {releaseDelaySeconds: 1, ")
 }
 
 /// A CRD without a schema.
