@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::lock::StateLock;
 use super::{CurrentRole, Manager, Role};
+use crate::k8s::metrics;
 
 pub(super) const SYNC_POLL: Duration = Duration::from_millis(10);
 /// A promotion first has to reconcile the changes of at most this long.
@@ -27,7 +28,7 @@ pub(super) trait Controller: Send + 'static {
     type Input: Debug + Send + 'static;
     /// The most inputs that are handled between two calls of [`Self::reconcile`].
     const BATCH: usize;
-    /// Labels the time under its lock.
+    /// Labels the time under its lock, and the depth of its queue.
     const NAME: &'static str;
     /// It stands by until the replica has this role.
     const ACTS_AS: Role = Role::Leader;
@@ -42,6 +43,10 @@ pub(super) trait Controller: Send + 'static {
     fn promote(&mut self);
     /// Starts the requests that the state calls for.
     fn reconcile(&mut self, requests: &mut Requests<Self::Input>) -> Requeue;
+    /// How much work is due, and waits for its turn. Inputs that wait are counted besides.
+    fn queue_depth(&self) -> usize {
+        0
+    }
 }
 
 /// When to reconcile again if no input comes first.
@@ -157,13 +162,16 @@ async fn run<C: Controller>(controller: Arc<StateLock<C>>, mut inputs: Unbounded
         }
     }
     controller.lock().promote();
+    let depth = metrics::queue_depth(C::NAME);
     loop {
         let requeue = {
             let mut controller = controller.lock();
             for input in batch.drain(..) {
                 controller.handle(input, &mut requests);
             }
-            controller.reconcile(&mut requests)
+            let requeue = controller.reconcile(&mut requests);
+            depth.set((controller.queue_depth() + inputs.len()) as i64);
+            requeue
         };
         tokio::select! {
             // A count of 0 means that no sender is left.

@@ -91,6 +91,11 @@ impl<K: Clone + Ord + Hash> WorkQueue<K> {
         }
     }
 
+    /// How many keys are due.
+    pub fn depth(&self) -> usize {
+        self.queued.len()
+    }
+
     pub fn get(&mut self) -> Option<K> {
         loop {
             let key = self.high_priority.pop_front().or_else(|| self.low_priority.pop_front())?;
@@ -131,6 +136,7 @@ mod tests {
         queue.add_low_priority(1);
         queue.start_processing(2);
         [2, 3, 3, 1].into_iter().for_each(|key| queue.add(key));
+        assert_eq!(queue.depth(), 3);
         assert_eq!(std::iter::from_fn(|| queue.get()).collect::<Vec<_>>(), [3, 1]);
         queue.done(&2);
         assert_eq!(queue.get(), Some(2));

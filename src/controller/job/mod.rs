@@ -157,6 +157,10 @@ impl Controller for JobController {
         }
     }
 
+    fn queue_depth(&self) -> usize {
+        self.state.queue.depth()
+    }
+
     fn reconcile(&mut self, requests: &mut Requests<JobInput>) -> Requeue {
         self.state.queue.add_ready();
         for _ in 0..Self::BATCH {

@@ -204,6 +204,10 @@ impl Controller for ProvisioningController {
         }
     }
 
+    fn queue_depth(&self) -> usize {
+        self.queue.depth()
+    }
+
     fn reconcile(&mut self, requests: &mut Requests<ProvisioningInput>) -> Requeue {
         self.queue.add_ready();
         while requests.count() < PARALLEL_RECONCILES

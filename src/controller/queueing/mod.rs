@@ -181,6 +181,10 @@ impl Controller for QueueingController {
         self.statuses.enqueue_all();
     }
 
+    fn queue_depth(&self) -> usize {
+        self.workloads.depth()
+    }
+
     fn reconcile(&mut self, requests: &mut Requests<QueueingInput>) -> Requeue {
         self.has_reconciled = true;
         // Subscribed to before the nodes are read, so that no change is missed.

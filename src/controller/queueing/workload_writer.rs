@@ -47,6 +47,10 @@ impl WorkloadWriter {
         self.queue.extend(writes.into_iter().map(PendingWrite::new));
     }
 
+    pub fn depth(&self) -> usize {
+        self.queue.len()
+    }
+
     pub fn retry(&mut self, pending: PendingWrite) {
         self.queue.push_front(pending);
     }
