@@ -18,6 +18,7 @@ mod pki;
 mod port;
 mod process;
 mod programs;
+mod proxy;
 mod simulated;
 mod workspace;
 
@@ -37,6 +38,7 @@ pub use node::{KubeletVerdict, Node, NodePaths, NodeSpec};
 pub use port::Port;
 pub use process::Process;
 pub use programs::Programs;
+pub use proxy::Proxy;
 pub use workspace::Workspace;
 
 fn runtime() -> &'static Runtime {

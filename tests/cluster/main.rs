@@ -10,5 +10,6 @@ mod kubelet;
 mod placement;
 mod queues;
 mod sandbox;
+mod stalls;
 mod tools;
 mod webhooks;

@@ -27,6 +27,8 @@ pub struct Hosting {
     /// The first of 1024 addresses: 256 for Services, 512 for pods, and the rest for pods that name their own.
     network: u32,
     api_server: SocketAddr,
+    /// Where berth's own containers find the API server.
+    api_server_for_berth: Mutex<SocketAddr>,
     workspace: Arc<Workspace>,
     /// By the last part of an image's name, without its tag.
     programs: Mutex<BTreeMap<String, PathBuf>>,
@@ -42,12 +44,26 @@ impl Hosting {
         // No other sandbox has that port, so none has these addresses.
         let network = Ipv4Addr::new(127, 1, 0, 0).to_bits() + u32::from(api_server.port() % 12_000) * 1024;
         let (programs, processes, router) = Default::default();
-        Ok(Self { network, api_server, workspace, programs, pods_started: AtomicU32::new(0), processes, router })
+        Ok(Self {
+            network,
+            api_server,
+            api_server_for_berth: Mutex::new(api_server),
+            workspace,
+            programs,
+            pods_started: AtomicU32::new(0),
+            processes,
+            router,
+        })
     }
 
     /// Containers of an image with this name, in any registry and with any tag, run this program.
     pub fn provide(&self, image: &str, program: &Path) {
         self.programs.lock().insert(image.to_owned(), program.to_owned());
+    }
+
+    /// berth's containers that start from now on reach the API server through this address, such as a proxy's.
+    pub fn connect_berth_to(&self, address: SocketAddr) {
+        *self.api_server_for_berth.lock() = address;
     }
 
     /// The process of a pod's container, while the kubelet knows it.
@@ -88,9 +104,11 @@ impl Hosting {
 
     /// Starts a container. The kubelet handles its exit, so the workspace does not watch for that.
     pub(super) fn launch(&self, pod: &str, mut container: Container) -> Result<Arc<Process>> {
+        let is_berth = container.program == self.workspace.berth();
+        let api_server = if is_berth { *self.api_server_for_berth.lock() } else { self.api_server };
         // The API server's own Service has a port that only root could listen on.
-        container.environment.push(("KUBERNETES_SERVICE_HOST".into(), self.api_server.ip().to_string()));
-        container.environment.push(("KUBERNETES_SERVICE_PORT".into(), self.api_server.port().to_string()));
+        container.environment.push(("KUBERNETES_SERVICE_HOST".into(), api_server.ip().to_string()));
+        container.environment.push(("KUBERNETES_SERVICE_PORT".into(), api_server.port().to_string()));
         let mut command = self.workspace.command(self.workspace.berth());
         command.args([helper::COMMAND, "container"]).arg(serde_json::to_string(&container)?);
         let process = Arc::new(Process::new(pod, self.workspace.logs().join(format!("pod-{pod}.log"))));

@@ -66,13 +66,18 @@ pub fn is_true(object: &Value, condition: &str) -> bool {
 impl InstallFixture {
     /// The nodes are `n0`, `n1` and so on.
     pub fn start(nodes: usize) -> Result<Self> {
+        Self::start_with(nodes, json!({}))
+    }
+
+    /// `settings` holds fields of each kubelet's configuration.
+    pub fn start_with(nodes: usize, settings: Value) -> Result<Self> {
         let logs = harness::new_log_directory();
         eprintln!("the cluster's logs are in {}", logs.display());
         let cluster =
             Cluster::start(&ClusterOptions { logs: Some(logs), hosting: true, ..ClusterOptions::new(BERTH) })?;
         cluster.start_controller_manager()?;
         cluster.start_scheduler("")?;
-        let quiet = json!({"nodeStatusUpdateFrequency": "10s", "eventRecordQPS": 2});
+        let quiet = with(json!({"nodeStatusUpdateFrequency": "10s", "eventRecordQPS": 2}), settings);
         let nodes = cluster
             .start_nodes((0..nodes).map(|index| NodeSpec::small(&format!("n{index}")).settings(quiet.clone())))?;
         Ok(Self { nodes, cluster, namespace: "berth-system".into() })
