@@ -83,21 +83,21 @@ fn cases() -> Vec<Case> {
     vec![
         four("32 MiB of empty objects", "/convert", || conversion(&list("{}", 32 * MIB / 3))),
         four("32 MiB of tiny objects in one", "/convert", || one_workload(&list(r#"{"a":0}"#, 4 * MIB))),
-        one("120 MiB of Workloads", "/convert", || workloads(30_500)),
+        four("120 MiB of Workloads", "/convert", || workloads(30_500)),
         four("120 MiB in one misplaced string", "/convert", || format!(r#"{{"request":"{}"}}"#, "a".repeat(120 * MIB))),
-        four("a Workload of maps", "/convert", || one_workload(&list(r#"{"a":0}"#, 56_000))),
-        four("a Workload of lists", "/convert", || one_workload(&list("[0]", 200_000))),
-        four("a Workload of numbers", "/convert", || one_workload(&list("0", 600_000))),
-        four("a Job of maps", "/mutate-batch-v1-job", || job(&format!(r#"{{"x":{}}}"#, list(r#"{"a":0}"#, 56_000)))),
+        four("a Workload of maps", "/convert", || one_workload(&list(r#"{"a":0}"#, 54_000))),
+        four("a Workload of lists", "/convert", || one_workload(&list("[0]", 185_000))),
+        four("a Workload of numbers", "/convert", || one_workload(&list("0", 480_000))),
+        four("a Job of maps", "/mutate-batch-v1-job", || job(&format!(r#"{{"x":{}}}"#, list(r#"{"a":0}"#, 54_000)))),
         four("a Job of containers", "/validate-batch-v1-job", || {
-            job(&format!(r#"{{"containers":{}}}"#, list("{}", 56_000)))
+            job(&format!(r#"{{"containers":{}}}"#, list("{}", 54_000)))
         }),
         four("a ClusterQueue of bad names", "/validate-kueue-x-k8s-io-v1beta2-clusterqueue", || {
-            let group = format!(r#"{{"coveredResources":{},"flavors":[]}}"#, list(r#""""#, 580_000));
+            let group = format!(r#"{{"coveredResources":{},"flavors":[]}}"#, list(r#""""#, 470_000));
             review(&format!(r#"{{"metadata":{{"name":"q"}},"spec":{{"resourceGroups":[{group}]}}}}"#))
         }),
         four("a pod of containers", "/gate/warn", || {
-            review(&format!(r#"{{"spec":{{"containers":{}}}}}"#, list("{}", 56_000)))
+            review(&format!(r#"{{"spec":{{"containers":{}}}}}"#, list("{}", 54_000)))
         }),
         one("100 MiB of whole Nodes", "/extender/filter", || {
             let node = format!(

@@ -11,8 +11,9 @@ use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt};
 use http_body_util::BodyExt;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use self::json_shape::{JsonShape, MAX_DEPTH};
 use self::memory_budget::Charge;
@@ -21,6 +22,8 @@ use self::memory_budget::Charge;
 pub const REVIEW_LIMIT: usize = 8 << 20;
 /// For lists: whole Nodes from the scheduler, or a page of objects to convert.
 pub const LIST_LIMIT: usize = 128 << 20;
+/// Going through this much takes some milliseconds.
+const LONG_TEXT: usize = 1 << 20;
 /// Of a message that may quote what the client sent.
 const MAX_MESSAGE: usize = 32 << 10;
 
@@ -64,9 +67,11 @@ impl<S: Sync> FromRequest<S> for RawBody {
 
 impl RawBody {
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T, BodyError> {
-        let text =
-            str::from_utf8(&self.bytes).map_err(|error| bad_request(format!("the body is not UTF-8: {error}")))?;
-        parse(text).map_err(|error| bad_request(format!("cannot read the body: {error}")))
+        off_the_workers(self.bytes.len(), || {
+            let text =
+                str::from_utf8(&self.bytes).map_err(|error| bad_request(format!("the body is not UTF-8: {error}")))?;
+            parse(text).map_err(|error| bad_request(format!("cannot read the body: {error}")))
+        })
     }
 
     /// `list` was borrowed from this body, as its `field`.
@@ -86,13 +91,25 @@ impl Iterator for Items {
 
     fn next(&mut self) -> Option<Bytes> {
         let rest = self.0.trim_ascii_start();
-        let rest = rest.strip_prefix(b",").unwrap_or(rest);
-        let mut values = serde_json::Deserializer::from_slice(rest).into_iter::<&RawValue>();
-        // The closing bracket is no value.
-        let item = self.0.slice_ref(values.next()?.ok()?.get().as_bytes());
-        self.0 = self.0.slice_ref(&rest[values.byte_offset()..]);
+        let rest = rest.strip_prefix(b",").unwrap_or(rest).trim_ascii_start();
+        // The closing bracket is no value. A value that ends with the text may be a number that was cut short.
+        let length_in = |text: &[u8]| {
+            let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+            values.next()?.ok().map(|_| values.byte_offset()).filter(|length| *length < text.len())
+        };
+        let length = length_in(&rest[..rest.len().min(LONG_TEXT)])
+            .or_else(|| off_the_workers(rest.len(), || length_in(rest)))?;
+        let (item, rest) = (self.0.slice_ref(&rest[..length]), self.0.slice_ref(&rest[length..]));
+        self.0 = rest;
         Some(item)
     }
+}
+
+/// Hands this thread's other tasks to another while it goes through a long text, so that no Binding waits for that.
+fn off_the_workers<T>(length: usize, work: impl FnOnce() -> T) -> T {
+    let has_workers =
+        || Handle::try_current().is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::MultiThread);
+    if length > LONG_TEXT && has_workers() { tokio::task::block_in_place(work) } else { work() }
 }
 
 /// A JSON response that is made while it is sent.
@@ -144,15 +161,18 @@ mod tests {
 
     #[test]
     fn the_items_of_a_list_come_as_they_were_written() {
-        let cases: [(&str, &[&str]); 4] = [
+        let long = "1".repeat(LONG_TEXT + 1);
+        let cases: [(&str, &[&str]); 5] = [
+            (&format!("[{long},2]"), &[&long, "2"]),
             ("[]", &[]),
             ("[ \n]", &[]),
             ("[1,true,null,-2e3]", &["1", "true", "null", "-2e3"]),
             (r#"[ {"a": [1, {}]} ,"],\"" , [] ]"#, &[r#"{"a": [1, {}]}"#, r#""],\"""#, "[]"]),
         ];
         for (list, expected) in cases {
-            let body = RawBody { bytes: list.into(), shape: JsonShape::default(), charge: Charge::default() };
-            assert_eq!(body.items(body.parse().unwrap(), "list").unwrap().collect::<Vec<_>>(), expected, "{list}");
+            let body =
+                RawBody { bytes: list.to_owned().into(), shape: JsonShape::default(), charge: Charge::default() };
+            assert_eq!(body.items(body.parse().unwrap(), "list").unwrap().collect::<Vec<_>>(), expected, "{list:.50}");
         }
     }
 }

@@ -130,6 +130,7 @@ impl ExtenderCall {
             let unreadable = |error| bad_request(format!("cannot read Nodes.items[{index}]: {error}"));
             let node: NodeView = body::parse(&String::from_utf8_lossy(&json)).map_err(unreadable)?;
             kept += kept_size(&node);
+            tokio::task::consume_budget().await;
             let object = NodeObject::of(&node).ok().map(Box::new);
             candidates.push(CandidateNode { name: ObjectId::of(&node.metadata).name, object });
         }

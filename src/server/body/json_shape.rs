@@ -9,7 +9,7 @@ pub const MAX_DEPTH: usize = 100;
 /// A map's first node in each copy, or a struct as large as a container's.
 const PER_OBJECT: usize = 2560;
 const PER_ARRAY: usize = 512;
-const PER_VALUE: usize = 256;
+const PER_VALUE: usize = 320;
 const PER_BYTE: usize = 6;
 /// A parse error quotes a misplaced string in full, with escapes, and is then copied.
 const PER_BYTE_IN_AN_ERROR: usize = 16;
@@ -38,6 +38,10 @@ impl JsonShape {
                 return Self { bytes: json.len(), objects, arrays, commas: count(b','), ..Self::default() };
             }
         }
+        super::off_the_workers(json.len(), || Self::scan(json))
+    }
+
+    fn scan(json: &[u8]) -> Self {
         let mut shape = Self { bytes: json.len(), ..Self::default() };
         let (mut depth, mut index, mut previous) = (0_usize, 0, b' ');
         while index < json.len() {

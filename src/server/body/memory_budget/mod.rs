@@ -6,7 +6,7 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,17 +24,21 @@ const TRANSFER_GRACE: Duration = Duration::from_millis(250);
 const SLOWEST_BYTES_PER_SECOND: f64 = (16 << 20) as f64;
 /// Added for a client with a certificate, and for a request that waits for berth, as a held Binding does.
 const LONG_GRACE: Duration = Duration::from_secs(10);
+/// The allocator keeps freed pages for a second, and a huge block seldom fits where another has been.
+const PURGE_DELAY: Duration = Duration::from_millis(1200);
 const MAX_WAIT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// By all that a request holds. Each leaves a part of the budget to those before it.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum SizeClass {
     /// A connection, a request's head, or a Binding. It never waits.
     Tiny,
     /// A job, or the names of some thousand nodes.
     Small,
     Large,
+    /// It waits until memory has really been given back.
+    Huge,
 }
 
 impl SizeClass {
@@ -42,7 +46,8 @@ impl SizeClass {
         match bytes {
             _ if bytes <= 256 << 10 => Self::Tiny,
             _ if bytes <= 2 << 20 => Self::Small,
-            _ => Self::Large,
+            _ if bytes <= 8 << 20 => Self::Large,
+            _ => Self::Huge,
         }
     }
 
@@ -51,7 +56,7 @@ impl SizeClass {
         match self {
             Self::Tiny => TOTAL,
             Self::Small => TOTAL - (16 << 20),
-            Self::Large => TOTAL - (32 << 20),
+            Self::Large | Self::Huge => TOTAL - (32 << 20),
         }
     }
 }
@@ -76,6 +81,8 @@ pub struct MemoryBudget {
 struct Holders {
     used: usize,
     next_id: u64,
+    /// Huge amounts that were freed within [`PURGE_DELAY`], and when.
+    unpurged: VecDeque<(Instant, usize)>,
     by_id: BTreeMap<u64, Holder>,
 }
 
@@ -96,7 +103,7 @@ impl Holder {
 
     /// A large body may be in the middle of being parsed, which nothing interrupts.
     fn ends_with_its_connection(&self) -> bool {
-        self.phase != Phase::Working || SizeClass::of(self.bytes) != SizeClass::Large
+        self.phase != Phase::Working || SizeClass::of(self.bytes) < SizeClass::Large
     }
 }
 
@@ -108,8 +115,21 @@ impl Holders {
         }
     }
 
+    fn release(&mut self, bytes: usize) {
+        self.used -= bytes;
+        if SizeClass::of(bytes) == SizeClass::Huge {
+            self.unpurged.push_back((Instant::now(), bytes));
+        }
+    }
+
+    fn unpurged_bytes(&mut self) -> usize {
+        self.unpurged.retain(|(freed, _)| freed.elapsed() < PURGE_DELAY);
+        self.unpurged.iter().map(|(_, bytes)| bytes).sum()
+    }
+
     fn take_if_free(&mut self, id: u64, bytes: usize, class: SizeClass) -> bool {
-        let fits = self.used + bytes <= class.ceiling();
+        let fits = self.used + bytes <= class.ceiling()
+            && (class != SizeClass::Huge || self.used + self.unpurged_bytes() + bytes <= TOTAL);
         if fits {
             self.take(id, bytes);
         }
@@ -146,6 +166,9 @@ impl Holders {
             tracing::debug!(bytes = victim.bytes, "memory for requests is short; closing a slow client's connection");
             victim.close.cancel();
             lacking = lacking.saturating_sub(victim.bytes);
+        }
+        if class == SizeClass::Huge {
+            return self.take_if_free(id, bytes, class);
         }
         self.take(id, bytes);
         true
@@ -190,7 +213,8 @@ struct Entry {
 impl Drop for Entry {
     fn drop(&mut self) {
         let mut holders = self.budget.holders.lock();
-        holders.used -= holders.by_id.remove(&self.id).map_or(0, |holder| holder.bytes);
+        let bytes = holders.by_id.remove(&self.id).map_or(0, |holder| holder.bytes);
+        holders.release(bytes);
     }
 }
 
@@ -207,8 +231,10 @@ impl Charge {
     pub fn set(&self, bytes: usize) {
         let Some(entry) = &self.0 else { return };
         let mut holders = entry.budget.holders.lock();
-        holders.used -= holders.by_id.get_mut(&entry.id).map_or(0, |holder| std::mem::take(&mut holder.bytes));
-        holders.take(entry.id, bytes);
+        let Some(holder) = holders.by_id.get_mut(&entry.id) else { return };
+        let before = std::mem::replace(&mut holder.bytes, bytes);
+        holders.used += bytes.saturating_sub(before);
+        holders.release(before.saturating_sub(bytes));
     }
 
     /// Call it before allocating. It fails with 413 for what can never fit, and with 429 for what does not fit now.
@@ -231,7 +257,7 @@ impl Charge {
         }
         let began = Instant::now();
         let wait = async {
-            let _turn = budget.turns[if trusted { 2 } else { usize::from(class == SizeClass::Large) }].lock().await;
+            let _turn = budget.turns[if trusted { 2 } else { usize::from(class >= SizeClass::Large) }].lock().await;
             loop {
                 // In a burst of real calls, room comes by itself. Two large bodies must not evict each other.
                 let now = Instant::now();

@@ -1,3 +1,5 @@
+use futures::FutureExt;
+
 use super::*;
 
 const MIB: usize = 1 << 20;
@@ -53,15 +55,22 @@ async fn a_tiny_request_evicts_the_longest_transfer_at_once_and_spares_a_held_bi
 #[tokio::test(start_paused = true)]
 async fn a_large_transfer_yields_only_once_it_is_overdue_or_to_a_trusted_client() {
     let budget = Arc::default();
-    let list = holding(&budget, 128 * MIB, Phase::Transferring, false);
-    assert_eq!((ask(&budget, 64 * MIB, false).await, list.close.is_cancelled()), (Err(429), false));
-    sleep(Duration::from_secs(6)).await;
-    assert_eq!((ask(&budget, 64 * MIB, false).await, list.close.is_cancelled()), (Ok(()), true));
+    let transfer = |trusted| {
+        let Client { charge, close } = holding(&budget, 128 * MIB, Phase::Transferring, trusted);
+        tokio::spawn(close.clone().cancelled_owned().map(|()| drop(charge)));
+        close
+    };
+    let list = transfer(false);
+    assert_eq!((ask(&budget, 100 * MIB, false).await, list.is_cancelled()), (Err(429), false));
+    sleep(Duration::from_secs(7)).await;
+    let began = Instant::now();
+    assert_eq!((ask(&budget, 100 * MIB, false).await, list.is_cancelled()), (Ok(()), true));
+    assert!(began.elapsed() >= PURGE_DELAY);
 
     for is_trusted in [false, true] {
-        let list = holding(&budget, 128 * MIB, Phase::Transferring, is_trusted);
-        assert_eq!(ask(&budget, 64 * MIB, true).await.is_ok(), !is_trusted);
-        assert_eq!(list.close.is_cancelled(), !is_trusted);
+        let list = transfer(is_trusted);
+        assert_eq!(ask(&budget, 100 * MIB, true).await.is_ok(), !is_trusted);
+        assert_eq!(list.is_cancelled(), !is_trusted);
     }
 }
 
