@@ -6,10 +6,16 @@ use serde_json::{Value, json};
 
 use crate::api::DEFAULT_NAMESPACE;
 use crate::api::config::Config;
-use crate::api::install_names::{APP_LABEL, PLACEMENT_WEBHOOKS, PROBE_ANSWER, PROBE_LABEL, SERVER};
+use crate::api::install_names::{APP_LABEL, SERVER};
 use crate::api::json::{describe, items, text};
 use crate::api::kueue::{self, convert, finalizer};
 use crate::k8s::{ApiClient, guess_resource, name_of, stub};
+use crate::manifests::stored_webhooks;
+
+pub(crate) const WEBHOOKS_OFF: &str =
+    "the API server cannot reach berth, so its webhooks are off, and it neither queues nor checks anything";
+pub(crate) const OPEN_THE_PORT: &str =
+    "let the control plane reach port 9443 of berth's pods through firewalls and network policies";
 
 pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 pub(crate) const WEBHOOK_KINDS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
@@ -150,15 +156,15 @@ pub(crate) fn why_not_running(pod: &Value) -> Option<String> {
     Some(format!("{} shows {}", name_of(pod), words.join(" ").trim()))
 }
 
-/// Makes the API server call the leader's placement webhook, with a dry run. The webhook always denies it.
-pub(crate) async fn probe_placement(client: &ApiClient, namespace: &str) -> Result<()> {
-    let mut probe = stub("v1", "ConfigMap", namespace, "berth-probe");
-    probe["metadata"]["labels"] = json!({PROBE_LABEL: "true"});
-    match client.for_object(&probe).dry_run(&probe).await {
-        Err(error) if error.to_string().ends_with(PROBE_ANSWER) => Ok(()),
-        Err(error) => Err(error.into()),
-        Ok(_) => bail!("the API server has no webhooks in {PLACEMENT_WEBHOOKS} to call"),
+/// Whether the leader has turned on the webhooks of these two configurations.
+pub(crate) async fn webhooks_are_on(client: &ApiClient, name: &str) -> Result<bool> {
+    for kind in WEBHOOK_KINDS {
+        let stored = client.get_stored(&stub(ADMISSION, kind, "", name)).await?.unwrap_or_default();
+        if !stored_webhooks::are_on(&stored["webhooks"]) {
+            return Ok(false);
+        }
     }
+    Ok(true)
 }
 
 /// Makes the API server call the defaulting and conversion webhooks, whether berth or Kueue serves them.

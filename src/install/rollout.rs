@@ -5,10 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
-use super::installed::{Installed, crd, is_ours, pods_of, probe_placement, probe_queueing, rolled_out, running_kueue};
-use crate::api::install_names::{SCHEDULER, SERVER};
+use super::installed::{
+    Installed, OPEN_THE_PORT, WEBHOOKS_OFF, crd, is_ours, pods_of, probe_queueing, rolled_out, running_kueue,
+    webhooks_are_on,
+};
+use crate::api::install_names::{PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SERVER};
 use crate::api::json::{describe, text};
 use crate::api::version::minor_version;
+use crate::k8s::probe::probe_placement;
 use crate::k8s::{ApiClient, name_of};
 use crate::manifests::chart::{self, PartCondition, Values};
 
@@ -100,8 +104,20 @@ impl Installer<'_> {
             Ok(())
         };
         self.wait("a leader", current_leader).await?;
-        let reachable = async || repeatedly(async || probe_placement(client, namespace).await).await;
-        self.wait("the API server to reach berth", reachable).await?;
+        let reachable = async || repeatedly(async || probe_placement(client, namespace).await.map(drop)).await;
+        if let Err(error) = self.wait("the API server to reach berth", reachable).await {
+            let is_off = webhooks_are_on(client, PLACEMENT_WEBHOOKS).await.is_ok_and(|are_on| !are_on);
+            let advice = format!("{WEBHOOKS_OFF}; {OPEN_THE_PORT}, and it turns them on by itself");
+            return Err(if is_off { error.context(advice) } else { error });
+        }
+        let turned_on = async || {
+            let names = [Some(PLACEMENT_WEBHOOKS), values.meets(PartCondition::Queueing).then_some(QUEUEING_WEBHOOKS)];
+            for name in names.into_iter().flatten() {
+                ensure!(webhooks_are_on(client, name).await?, "those of {name} are off; see the leader's log");
+            }
+            Ok(())
+        };
+        self.wait("the leader to turn on its webhooks", turned_on).await?;
         if values.meets(PartCondition::OwnScheduler) {
             self.wait("berth's scheduler", async || rolled_out(client, namespace, SCHEDULER).await).await?;
         }

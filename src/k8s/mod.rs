@@ -11,6 +11,7 @@ pub mod fence;
 pub mod informer;
 pub mod leader_election;
 pub mod metrics;
+pub mod probe;
 mod transport;
 pub mod workqueue;
 

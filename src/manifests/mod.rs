@@ -9,6 +9,7 @@ mod kueue_webhooks;
 mod placement_webhooks;
 pub mod policies;
 pub mod scheduler_config;
+pub mod stored_webhooks;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};

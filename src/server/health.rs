@@ -18,9 +18,10 @@ use super::blocking::BlockingQueue;
 use super::certs::CertStore;
 use super::forward::Forwarder;
 use super::metrics_auth::{TokenReviewer, require_reader};
-use crate::api::install_names::{PROBE_ANSWER, PROBE_PATH};
+use crate::api::install_names::PROBE_PATH;
 use crate::k8s::informer::SyncState;
 use crate::k8s::leader_election::LeaseGuard;
+use crate::k8s::probe;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -50,8 +51,10 @@ pub fn routes(health: Health, client: kube::Client, mut metrics: Registry) -> Ro
     metrics.register_collector(Box::new(health.clone()));
     crate::k8s::metrics::register(&mut metrics);
     let metrics = Arc::new(metrics);
+    let certs = health.certs.clone();
     // A denial shows the caller that the leader was reached, which an allowed request cannot.
-    let probe = post(async |request: AdmissionRequest| request.deny(PROBE_ANSWER)).get(async || "ok");
+    let probe = post(async move |request: AdmissionRequest| request.deny(probe::answer(&certs.outdated_webhooks())))
+        .get(async || "ok");
     let probe = health.forwarder.wrap(Router::new().route(PROBE_PATH, probe));
     let ready = async move || match health.check().await {
         Ok(()) => (StatusCode::OK, "ok"),

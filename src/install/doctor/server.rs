@@ -13,12 +13,13 @@ use crate::api::json::{describe, items, text};
 use crate::api::lease::LAST_EXTENDER_CALL;
 use crate::api::version::minor_version;
 use crate::install::installed::{
-    ADMISSION, Installed, WEBHOOK_KINDS, deployment, own_labels, probe_placement, probe_queueing, rolled_out,
-    running_kueue,
+    ADMISSION, Installed, OPEN_THE_PORT, WEBHOOK_KINDS, WEBHOOKS_OFF, deployment, own_labels, probe_queueing,
+    rolled_out, running_kueue,
 };
 use crate::install::rollout::kubernetes_version;
+use crate::k8s::probe::probe_placement;
 use crate::k8s::{ApiClient, name_of, stub};
-use crate::manifests::ca_bundles;
+use crate::manifests::{ca_bundles, stored_webhooks};
 use crate::pki::cert_dir::{CertDir, files_in};
 use crate::pki::keys::{Keys, is_client_of};
 
@@ -128,19 +129,33 @@ pub(super) async fn certificates(
 
 pub(super) async fn webhooks(client: &ApiClient, installed: &Installed) -> Result<CheckResults> {
     let mut results = CheckResults::default();
+    let placement = stub(ADMISSION, "ValidatingWebhookConfiguration", "", PLACEMENT_WEBHOOKS);
+    let hooks = client.get_stored(&placement).await?.unwrap_or_default()["webhooks"].take();
+    let has_only_probe = !items(&hooks).is_empty() && !stored_webhooks::are_on(&hooks);
+    let probed = probe_placement(client, &installed.namespace).await;
+    if has_only_probe && let Err(why) = &probed {
+        let fix = format!("Put right the other findings. If there are none, {OPEN_THE_PORT}");
+        results.fail(format!("{WEBHOOKS_OFF}: {why:#}"), fix);
+        return Ok(results);
+    }
     let names = [Some(PLACEMENT_WEBHOOKS), installed.queueing.then_some(QUEUEING_WEBHOOKS)];
     for wanted in names.into_iter().flatten().flat_map(|name| WEBHOOK_KINDS.map(|kind| stub(ADMISSION, kind, "", name)))
     {
         match client.get_stored(&wanted).await? {
             None => results.fail(format!("the {} does not exist", describe(&wanted)), REINSTALL),
-            Some(found) if items(&found["webhooks"]).is_empty() => {
+            Some(found) if !stored_webhooks::are_on(&found["webhooks"]) => {
                 results.fail(format!("the leader has not filled the {}", describe(&wanted)), logs(installed, SERVER));
             }
             Some(_) => {}
         }
     }
     if results.0.is_empty() {
-        let mut called = probe_placement(client, &installed.namespace).await;
+        for object in probed.iter().flatten() {
+            let fix = "Apply deploy/rbac.yaml, so that berth can update it, or apply `berth manifests` with the server's --config";
+            results
+                .fail(format!("the {object} does not match berth's configuration, so jobs may run outside quota"), fix);
+        }
+        let mut called = probed.map(drop);
         if called.is_ok() && installed.queueing {
             called = probe_queueing(client).await;
         }

@@ -13,12 +13,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use self::backup::Backup;
-use super::installed::{ADMISSION, WEBHOOK_KINDS, is_condition_true, kueue_deployment, pods_of, rolled_out};
+use super::installed::{is_condition_true, kueue_deployment, pods_of, rolled_out};
 use super::rollout::{Installer, MANAGER};
-use crate::api::install_names::QUEUEING_WEBHOOKS;
 use crate::api::json::{describe, items, text};
 use crate::api::{COMPONENT, kueue};
-use crate::k8s::{ApiClient, name_of, stub};
+use crate::k8s::{ApiClient, name_of};
 use crate::manifests::chart::{self, Values};
 use crate::manifests::{labelled, policies};
 
@@ -115,14 +114,6 @@ async fn take_over(installer: &Installer<'_>, backup: &Backup, begun: bool) -> R
         client.edit(object, adopt_patch).await?;
     }
     installer.await_placement(values).await?;
-    let filled = async || {
-        for kind in WEBHOOK_KINDS {
-            let stored = client.get_stored(&stub(ADMISSION, kind, "", QUEUEING_WEBHOOKS)).await?.unwrap_or_default();
-            ensure!(!items(&stored["webhooks"]).is_empty(), "the {kind} {QUEUEING_WEBHOOKS} is empty");
-        }
-        Ok(())
-    };
-    installer.wait("berth to write its webhooks", filled).await?;
     for configuration in &backup.webhooks {
         client.delete(configuration).await?;
     }

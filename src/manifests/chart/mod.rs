@@ -120,7 +120,8 @@ fn empty_webhooks(name: &str) -> [Value; 2] {
         .map(|kind| admission_registration::object(kind, name, json!({})))
 }
 
-fn visibility(namespace: &str) -> [Value; 2] {
+/// The APIServices of the visibility API.
+pub fn visibility(namespace: &str) -> [Value; 2] {
     VISIBILITY_VERSIONS.map(|version| {
         let spec = json!({
             "group": VISIBILITY_GROUP,

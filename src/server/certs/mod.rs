@@ -1,9 +1,11 @@
 //! The certificates in use. They change while the server runs, and never before the callers are ready for that.
 
+mod reachability;
 mod rotation;
 mod rotator;
 mod sources;
 mod tls;
+mod webhook_sync;
 mod writer;
 
 use std::sync::Arc;
@@ -30,6 +32,8 @@ struct CurrentCerts {
     peers: Option<PeerClient>,
     /// Each object with a `caBundle`, and whether it accepts the certificate that we serve.
     callers: Vec<(String, bool)>,
+    /// Outside the cluster: the webhook configurations and policies that differ from what the leader would write.
+    outdated: Vec<String>,
     /// Whether the API server has ever been able to call us.
     established: bool,
 }
@@ -50,6 +54,10 @@ impl CertStore {
 
     pub fn expiry(&self) -> Option<jiff::Timestamp> {
         self.0.read().serving.as_ref().map(|keys| keys.expires)
+    }
+
+    pub fn outdated_webhooks(&self) -> Vec<String> {
+        self.0.read().outdated.clone()
     }
 
     pub fn callers(&self) -> Vec<(String, bool)> {

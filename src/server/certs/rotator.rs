@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::rotation::{Rotation, SETTLE_TIME};
 use super::sources::{self, CertSource, ObservedObjects, ObservedUpdate};
+use super::webhook_sync::WebhookSync;
 use super::writer::InstallWriter;
 use super::{CertStore, tls};
 use crate::api::config::Config;
@@ -32,6 +33,12 @@ pub struct CertRotator {
     files: Option<CertFiles>,
     /// Since when every caller has accepted the certificate that we serve.
     accepted_since: Option<Instant>,
+}
+
+/// What writes the webhooks while this replica leads.
+enum Writer {
+    InCluster(Box<InstallWriter>),
+    Outside(Box<WebhookSync>),
 }
 
 impl CertRotator {
@@ -65,9 +72,16 @@ impl CertRotator {
 
     /// `leader` is the fenced client, which writes only while the Lease is held.
     pub fn start(mut self, manager: &mut Manager, leader: kube::Client, lease: LeaseGuard, gate_token: &str) {
-        let writer = InstallWriter::new(leader, &self.config, &self.source, gate_token);
+        let writer = match self.source {
+            CertSource::Secret { issuer, wiring } => {
+                Writer::InCluster(Box::new(InstallWriter::new(leader, &self.config, issuer, wiring, gate_token)))
+            }
+            CertSource::Directory(_) => {
+                Writer::Outside(Box::new(WebhookSync::new(leader, self.config.clone(), gate_token)))
+            }
+        };
         let (sender, updates) = mpsc::unbounded_channel();
-        let namespace = writer.as_ref().map(|_| self.config.namespace.as_str());
+        let namespace = matches!(writer, Writer::InCluster(_)).then_some(self.config.namespace.as_str());
         let informers = sources::watches(&manager.client, namespace, &sender);
         self.observed.unsynced = informers.len();
         for informer in informers {
@@ -76,12 +90,7 @@ impl CertRotator {
         manager.spawn(self.run(updates, writer, lease));
     }
 
-    async fn run(
-        mut self,
-        mut updates: UnboundedReceiver<ObservedUpdate>,
-        mut writer: Option<InstallWriter>,
-        lease: LeaseGuard,
-    ) {
+    async fn run(mut self, mut updates: UnboundedReceiver<ObservedUpdate>, mut writer: Writer, lease: LeaseGuard) {
         let mut batch = Vec::new();
         let mut checked = Instant::now();
         let mut dirty = true;
@@ -110,11 +119,17 @@ impl CertRotator {
                 self.certs.0.write().established = true;
             }
             let may_write = self.observed.unsynced == 0 && lease.is_valid();
-            if dirty
-                && may_write
-                && let Some(writer) = &mut writer
-            {
-                dirty = !writer.reconcile(&self.observed, &self.rotation, lease.deposed_leader()).await;
+            if dirty && may_write {
+                dirty = !match &mut writer {
+                    Writer::InCluster(writer) => {
+                        writer.reconcile(&self.observed, &self.rotation, lease.deposed_leader()).await
+                    }
+                    Writer::Outside(sync) => {
+                        let is_done = sync.reconcile(&self.observed).await;
+                        self.certs.0.write().outdated = sync.outdated_names(&self.observed);
+                        is_done
+                    }
+                };
             }
         }
     }

@@ -25,7 +25,7 @@ use crate::pki::keys::Certificate;
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 pub enum CertSource {
-    /// Outside the cluster. Someone else applies the webhooks.
+    /// Outside the cluster. Someone else applies the webhooks, and the leader keeps them current.
     Directory(CertDir),
     /// In the cluster, where the leader writes the webhooks.
     Secret { issuer: Issuer, wiring: Wiring },
@@ -35,7 +35,9 @@ pub enum CertSource {
 pub(super) struct CaBundleObject {
     pub kind: ApiResource,
     pub id: ObjectId,
-    pub generation: Option<i64>,
+    pub metadata: ObjectMeta,
+    /// Null for another kind.
+    pub webhooks: Value,
     pub bundles: Vec<Vec<Certificate>>,
 }
 
@@ -104,7 +106,8 @@ impl ObservedObjects {
                 } else {
                     let key = format!("{} {}", kind.kind, id.name);
                     let bundles = ca_bundles::bundles(rest, namespace);
-                    self.callers.insert(key, CaBundleObject { kind, id, generation: metadata.generation, bundles });
+                    let (metadata, webhooks) = (metadata.clone(), rest["webhooks"].clone());
+                    self.callers.insert(key, CaBundleObject { kind, id, metadata, webhooks, bundles });
                 }
             }
             WatchEvent::Deleted(id) if is_secret => drop(self.secrets.remove(id.name.as_str())),

@@ -10,6 +10,7 @@ mod invariants;
 mod migration;
 mod replicas;
 mod standby;
+mod webhooks;
 
 use crate::harness::Result;
 
