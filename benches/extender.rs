@@ -1,4 +1,4 @@
-//! A real `berth serve` with 5,000 nodes and 100,000 pods, under churn: `cargo bench --bench extender`.
+//! A real `berth serve` with 5,000 nodes, 100,000 pods and 5,000 that wait, under churn: `cargo bench --bench extender`.
 //!
 //! This program plays the API server, the scheduler and the agents. Times are berth's own, from its metrics.
 
@@ -27,6 +27,9 @@ struct Args {
     nodes: usize,
     #[arg(long, default_value_t = 100_000)]
     pods: usize,
+    /// Pods that fit no NUMA node, and outrank most of the others
+    #[arg(long, default_value_t = 5000)]
+    waiting: usize,
     /// How many pods to schedule, and to delete, at 50 a second
     #[arg(long, default_value_t = 3000)]
     churn: usize,
@@ -43,6 +46,8 @@ struct FakeCluster {
     /// The number and the node of each pod.
     running: Vec<(usize, usize)>,
     rng: Rng,
+    /// As the caller saw them.
+    gate_times: Vec<Duration>,
 }
 
 /// One pod in five is pinned, in one of 24 shapes. The others come in 40.
@@ -65,6 +70,17 @@ fn pod(number: usize) -> Value {
     pod
 }
 
+fn with_priority(mut spec: Value, priority: i32) -> Value {
+    spec["priority"] = priority.into();
+    spec
+}
+
+/// In 36 shapes, of 18 CPUs or more.
+fn waiting_pod(number: usize) -> Value {
+    let shape = number as u32 % 36;
+    fake_nodes::pod(&format!("waiting-{number}"), &with_priority(pinned(18 + shape / 4, shape % 4), 100))
+}
+
 fn report_of(node: &FakeNode) -> Value {
     json!({"apiVersion": "berth.dev/v1alpha1", "kind": "NodeReport", "metadata": {"name": node.name, "uid": node.name}, "spec": node.report})
 }
@@ -78,7 +94,16 @@ fn lease_of(node: &FakeNode) -> Value {
 impl FakeCluster {
     fn new(args: &Args) -> Self {
         let nodes = (0..args.nodes).map(FakeNode::new).collect();
-        let mut cluster = Self { server: ApiServer::default(), nodes, running: Vec::new(), rng: Rng::with_seed(1) };
+        let (running, gate_times) = Default::default();
+        let mut cluster = Self { server: ApiServer::default(), nodes, running, rng: Rng::with_seed(1), gate_times };
+        // These leave 14 and 17 CPUs, and cannot be preempted.
+        for node in cluster.nodes.iter_mut().filter(|_| args.waiting > 0) {
+            for cpus in [17, 15] {
+                let mut pod = fake_nodes::pod(&format!("{}-{cpus}", node.name), &with_priority(pinned(cpus, 0), 1000));
+                node.admit(&mut pod);
+                cluster.server.add("pods", pod);
+            }
+        }
         for number in 0..args.pods {
             let mut pod = pod(number);
             let node = std::iter::repeat_with(|| cluster.rng.usize(..args.nodes))
@@ -92,6 +117,14 @@ impl FakeCluster {
             cluster.server.add("leases", lease_of(node));
         }
         cluster
+    }
+
+    fn add_waiting_pod(&self, number: usize, berth: &Api) -> Result<()> {
+        let (pod, names) = (waiting_pod(number), self.nodes.iter().map(|node| &node.name).collect::<Vec<_>>());
+        self.server.send("pods", "ADDED", pod.clone());
+        let answer = berth.create("/extender/filter", &json!({"Pod": pod, "NodeNames": names}))?;
+        ensure!(answer["NodeNames"] == json!([]), "a pod that was to wait has passed");
+        Ok(())
     }
 
     /// Sends every node to the filter, which is more than the scheduler's own filters would leave.
@@ -112,7 +145,9 @@ impl FakeCluster {
             "object": binding,
         });
         for stage in ["annotate", "check"] {
+            let began = Instant::now();
             let answer = berth.create(&format!("{binding_path}/{stage}"), &json!({"request": request}))?;
+            self.gate_times.push(began.elapsed());
             ensure!(answer["response"]["allowed"] == true, "{answer}");
         }
         let node = names.iter().position(|known| name == *known).context("an unknown node")?;
@@ -164,7 +199,14 @@ fn main() -> Result<()> {
         &Served::start(&args.berth, &cluster.server, "extender")?;
     println!("{} nodes and {} pods: ready after {ready_after:.1?}", args.nodes, args.pods);
 
-    cluster.nodes.iter().for_each(|node| cluster.server.send("leases", "MODIFIED", lease_of(node)));
+    let renew = |node| cluster.server.send("leases", "MODIFIED", lease_of(node));
+    for number in 0..args.waiting {
+        if number.is_multiple_of(500) {
+            cluster.nodes.iter().for_each(renew);
+        }
+        cluster.add_waiting_pod(number, berth)?;
+    }
+    cluster.nodes.iter().for_each(renew);
     let (began, cpu_before, mut renewals) = (Instant::now(), process.cpu_seconds()?, 0);
     let (mut halfway, mut unscraped) = (String::new(), 0.0);
     for step in 0..args.churn {
@@ -186,11 +228,17 @@ fn main() -> Result<()> {
         began.elapsed()
     );
     let metrics = berth.text("/metrics")?;
+    let waiting = metrics.lines().find(|line| line.starts_with("berth_waiting_pods"));
+    let waiting = waiting.and_then(|line| line.rsplit(' ').next()?.parse().ok());
+    ensure!(waiting == Some(args.waiting as f64), "{waiting:?} pods wait");
     for (title, span) in [("from the start", ["", &metrics]), ("the second half", [&halfway, &metrics])] {
         for verb in ["filter", "prioritize", "gate"] {
-            let [median, p99] = [0.5, 0.99].map(|share| quantile(span, verb, share).unwrap_or(f64::NAN));
-            println!("{title:<18}{verb:<12}median at most {median} ms, p99 at most {p99} ms");
+            let [median, p99, most] = [0.5, 0.99, 1.0].map(|share| quantile(span, verb, share).unwrap_or(f64::NAN));
+            println!("{title:<18}{verb:<12}median at most {median} ms, p99 {p99} ms, all {most} ms");
         }
     }
+    cluster.gate_times.sort();
+    let [p99, slowest] = [99, 100].map(|percent| cluster.gate_times[(cluster.gate_times.len() - 1) * percent / 100]);
+    println!("the gate as its caller saw it, with {} pods waiting: p99 {p99:.1?}, slowest {slowest:.1?}", args.waiting);
     Ok(())
 }
