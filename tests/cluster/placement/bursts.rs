@@ -113,3 +113,64 @@ fn a_binding_is_held_until_the_kubelets_order_cannot_matter() -> Result<()> {
     fixture.nodes[0].restart_kubelet()?;
     fixture.await_counts(3, 0, "").map(drop)
 }
+
+/// If berth did not learn the outcome, each of these would hold the node for an hour.
+#[test]
+fn a_denied_binding_or_a_failed_creation_holds_its_node_only_briefly() -> Result<()> {
+    let stack = Stack::start("berth: {bindDeadlineSeconds: 3600}")?;
+    let fixture = ClusterFixture::on(stack, "denied", [NodeSpec::small("denied")])?;
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
+    let rules = json!({"resourceRules": [rule]});
+    let policy =
+        json!({"matchConstraints": rules, "validations": [{"expression": "object.metadata.name != 'denied'"}]});
+    for (plural, spec) in [
+        ("validatingadmissionpolicies", policy),
+        ("validatingadmissionpolicybindings", json!({"policyName": "deny", "validationActions": ["Deny"]})),
+    ] {
+        let object = json!({"metadata": {"name": "deny"}, "spec": spec});
+        fixture.create(&format!("/apis/admissionregistration.k8s.io/v1/{plural}"), &object)?;
+    }
+    let gated = with(objects::guaranteed(1), json!({"schedulingGates": [{"name": "example.com/wait"}]}));
+    let denied = objects::pod_path(&fixture.submit("denied", gated)?);
+    fixture.wait_until("the policy to apply", || {
+        let outcome = fixture.create(&format!("{denied}/binding?dryRun=All"), &objects::binding("denied", "denied"));
+        Ok(outcome.is_err_and(|error| format!("{error:#}").contains("ValidatingAdmissionPolicy")))
+    })?;
+    fixture.patch(&denied, &json!({"spec": {"schedulingGates": null}}))?;
+    let refusals = || metric(fixture.berth(), "berth_placement_refusals_total", "BindingsFail");
+    fixture.wait_until("the denied pod to back off", || Ok(refusals()? > 0.0))?;
+    fixture.run("after-denial", objects::guaranteed(1))?;
+    fixture.delete(&denied)?;
+
+    let fails_with = |name: &str, words: &str| {
+        fixture.wait_until(words, || {
+            let outcome = fixture.nodes[0].create_pod("denied", objects::guaranteed_pod(name, 1));
+            Ok(format!("{:#}", outcome.expect_err("it was created")).contains(words))
+        })
+    };
+    fails_with("after-denial", "already exists")?;
+    fixture.run("after-conflict", objects::guaranteed(1))?;
+
+    let quota = json!({"metadata": {"name": "quota"}, "spec": {"hard": {"pods": "0"}}});
+    fixture.create("/api/v1/namespaces/denied/resourcequotas", &quota)?;
+    fixture.wait_until("the quota to apply", || {
+        let outcome =
+            fixture.create(&format!("{}?dryRun=All", objects::pods("denied")), &objects::guaranteed_pod("p", 1));
+        Ok(outcome.is_err_and(|error| format!("{error:#}").contains("exceeded quota")))
+    })?;
+    fails_with("over-quota", "exceeded quota")?;
+    fixture
+        .wait_until("the node to be free", || Ok(metric(fixture.berth(), "berth_node_pods_in_flight", "")? == 0.0))?;
+
+    // With the permissions that berth ships with, it can read the node, and so refuses what the kubelet would reject.
+    fixture.create("/api/v1/namespaces", &objects::namespace("ordinary"))?;
+    let large = objects::pod("large", json!({"containers": [objects::container("app", json!({"cpu": "14"}))]}));
+    fixture.wait_until("a refusal", || {
+        let outcome = fixture.nodes[0].create_pod("ordinary", large.clone());
+        if let Ok(pod) = &outcome {
+            fixture.nodes[0].delete_pod(pod)?;
+        }
+        Ok(outcome.is_err_and(|error| format!("{error:#}").contains("cannot go to node denied")))
+    })
+}
