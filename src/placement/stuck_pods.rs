@@ -11,7 +11,7 @@ use super::node_info::NodeInfo;
 use super::node_snapshot::capacity_after_termination;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
-use crate::model::{Name, NamespacedName, Reason, Uid};
+use crate::model::{Name, NamespacedName, Reason, Resolvability, Uid};
 use crate::topology::{DomainPath, PodRequirements, ReviewScope};
 
 /// How long a refusal must last once nothing explains it. The scheduler tries a pod again within 10 s of a change.
@@ -81,13 +81,16 @@ impl StuckPods {
 }
 
 impl<'a> Excuses<'a> {
-    /// Whether the pod waits for something that passes by itself, or that another domain would not mend.
+    /// Whether the pod waits for something that should pass by itself.
     fn has_one(&mut self, cluster: &'a ClusterState, pod: &PodInfo, now: MonotonicTime) -> bool {
         let is_error = pod.refusal.as_ref().is_some_and(|refusal| !refusal.is_unschedulable);
         if is_error || pod.nominated_node.is_some() || cluster.pods.is_assigned(pod.uid()) {
             return true;
         }
-        let Ok(filter) = PodFilter::pre_filter(cluster, pod, cluster.context(now, None)) else { return true };
+        let filter = match PodFilter::pre_filter(cluster, pod, cluster.context(now, None)) {
+            Ok(filter) => filter,
+            Err(reason) => return reason.resolvability() == Resolvability::NotNow,
+        };
         let Ok(Some(member)) = cluster.gangs.membership(&cluster.admitted, pod) else { return false };
         let Some(path) = cluster.gangs.domain_of(member, pod) else { return false };
         let tas_cache = cluster.gangs.tas_cache();

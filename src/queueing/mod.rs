@@ -298,7 +298,7 @@ impl QueueingCore {
             match self.tas.reconcile_assignment(id, &mut self.workloads, &self.cache.objects, now) {
                 GangUpdate::None => {}
                 GangUpdate::Message => self.workloads.enqueue_write(id),
-                GangUpdate::UnhealthyNodes => self.reconcile_workload(id, now),
+                GangUpdate::State => self.reconcile_workload(id, now),
                 GangUpdate::Assignment(assignment) => self.assume(id, assignment.as_ref(), now),
             }
         }

@@ -2,6 +2,7 @@ mod files;
 mod lint;
 mod reasons;
 mod simulate;
+mod volumes;
 mod why;
 
 use serde_json::{Value, json};

@@ -136,3 +136,47 @@ fn pods_larger_than_their_template_go_to_the_scheduler_in_the_end() {
     fixture.advance(30);
     assert_eq!(fixture.ungater_actions(), ["p=a1"]);
 }
+
+#[test]
+fn berths_own_hold_does_not_count_as_a_refusal_by_the_scheduler() {
+    let mut fixture = PlacementFixture::new(&["a1"]);
+    fixture.admit_gang(HOST, &[("a1", 1)]);
+    fixture.core.take_over(fixture.now + Duration::from_secs(60));
+    let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no"});
+    fixture.set_pod(&with(ungated(member("p", None), "a1"), json!({"status": {"conditions": [refused]}})));
+    let reported_after = (0..100).find(|_| {
+        fixture.poll();
+        let gangs = fixture.core.take_node_delta(fixture.now).gangs;
+        fixture.advance(1);
+        gangs.iter().any(|(_, report)| !report.as_ref().unwrap().review.misplaced.is_empty())
+    });
+    assert_eq!(reported_after, Some(72), "15 s after the last check that found the hold");
+}
+
+#[test]
+fn a_gangs_node_stops_counting_when_its_agent_falls_silent() {
+    let mut fixture = PlacementFixture::new(&["a1", "a2"]);
+    fixture.core.take_node_delta(fixture.now);
+    for (renewing, outdated) in
+        [(&["a1", "a2"][..], &[][..]), (&["a1"], &[]), (&["a1"], &["a2"]), (&[], &[]), (&[], &["a1"])]
+    {
+        fixture.advance(2000);
+        renewing.iter().for_each(|node| fixture.heartbeat(node));
+        fixture.poll();
+        let nodes = fixture.core.take_node_delta(fixture.now).nodes;
+        assert_eq!(nodes.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), outdated);
+    }
+}
+
+#[test]
+fn a_large_gang_gets_a_pause_between_passes_and_loses_no_pod_by_it() {
+    let names: Vec<_> = (0..300).map(|node| format!("a{node}")).collect();
+    let mut fixture = PlacementFixture::new(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    fixture.admit_gang(HOST, &names.iter().map(|name| (name.as_str(), 1)).collect::<Vec<_>>());
+    fixture.set_pod(&member("p", Some("0")));
+    assert_eq!(fixture.ungater_actions(), ["p=a0"]);
+    fixture.set_pod(&member("q", Some("299")));
+    assert_eq!(fixture.ungater_actions(), [""; 0]);
+    fixture.now += Duration::from_millis(10);
+    assert_eq!(fixture.ungater_actions(), ["q=a299"]);
+}

@@ -3,6 +3,7 @@
 
 mod observed;
 mod replan;
+mod replica_sets;
 mod requests;
 
 use std::cell::RefCell;
@@ -15,6 +16,7 @@ use jiff::Timestamp;
 
 use self::observed::Expiry;
 pub use self::observed::ObservedPods;
+use self::replica_sets::RefusedReplicaSets;
 pub use self::requests::*;
 use super::cache::{ClusterQueueState, QueueObjects};
 use super::queue::EquivalenceClass;
@@ -41,6 +43,7 @@ pub struct TasState {
     reports: HashMap<NamespacedName, Arc<GangReport>>,
     /// The gangs whose report is new since the last [`Self::update_cache`].
     reported: Vec<NamespacedName>,
+    replica_sets: RefusedReplicaSets,
     /// The Workloads whose topology assignment has to be checked at once.
     to_check: BTreeSet<WorkloadId>,
     /// When to act on the Workloads that lack capacity or have misplaced pods, or to forget the pods of an evicted one.
@@ -58,11 +61,12 @@ struct ShortfallKey {
     flavors: FlavorIndexes,
 }
 
-/// What [`TasState::reconcile_assignment`] has changed in a Workload's status.
+/// What [`TasState::reconcile_assignment`] has changed in a Workload.
 pub enum GangUpdate {
     None,
     Message,
-    UnhealthyNodes,
+    /// Its unhealthy nodes, its back-off, or what its pods are taken to need.
+    State,
     /// It has a new topology assignment, or else has been evicted.
     Assignment(Option<TasAssignment>),
 }
@@ -89,7 +93,7 @@ fn set_unhealthy_nodes(workload: &mut WorkloadState, nodes: Vec<Named>) -> GangU
         return GangUpdate::None;
     }
     workload.edit().unhealthy_nodes = nodes;
-    GangUpdate::UnhealthyNodes
+    GangUpdate::State
 }
 
 impl TasState {
@@ -130,7 +134,9 @@ impl TasState {
         if workload.admission().is_some_and(|admission| admission.pod_set_assignments.iter().any(is_delayed)) {
             self.to_check.insert(workload.id);
         }
-        if workload.observed.as_ref().is_some_and(|observed| observed.needs_timer(workload.admission().is_some())) {
+        if workload.observed.as_ref().is_some_and(|observed| observed.needs_timer(workload.admission().is_some()))
+            || self.replica_sets.concern(workload)
+        {
             self.to_check.insert(workload.id);
         }
         let key = NamespacedName::from(&workload.spec.object);
@@ -181,9 +187,13 @@ impl TasState {
     ) -> GangUpdate {
         let mut due = self.lost_capacity.remove(&id);
         let Some(workload) = workloads.get_mut(id) else { return GangUpdate::None };
+        if self.replica_sets.pass_on(workload, now) {
+            self.check_again(id, due);
+            return GangUpdate::State;
+        }
         let has_quota = workload.admission().is_some();
         match workload.observed.as_mut().map(|observed| observed.expire(has_quota, now)) {
-            Some(Expiry::Forgotten) => return GangUpdate::UnhealthyNodes,
+            Some(Expiry::Forgotten) => return GangUpdate::State,
             Some(Expiry::At(due)) => return self.check_again(id, Some(due)),
             _ if !has_quota || workload.is(condition::EVICTED) => return GangUpdate::None,
             Some(Expiry::Kept) => due = None,
@@ -193,7 +203,7 @@ impl TasState {
             // It is checked again once the cache has its new requirements.
             self.check_soon(id);
             self.check_again(id, due);
-            return GangUpdate::UnhealthyNodes;
+            return GangUpdate::State;
         }
         if !workload.is_writable(now) {
             let until = workload.write_backoff.as_ref().map(|backoff| backoff.until);

@@ -15,7 +15,7 @@ use crate::topology::{DomainPath, GangReport, Misplaced, MisplacedCause, PodRequ
 /// A Workload without quota has no pods that could show that a webhook has changed, so its templates get another try.
 const FORGET_PODS_AFTER: Duration = Duration::from_secs(10 * 60);
 /// Longer than any back-off, so that successive tries go to different domains.
-const FORGET_REFUSALS_AFTER: Duration = Duration::from_hours(1);
+pub(super) const FORGET_REFUSALS_AFTER: Duration = Duration::from_hours(1);
 const MAX_REFUSED_DOMAINS: usize = 256;
 
 #[derive(Clone, Debug, Default)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::replica_sets::replica_set_of;
 use super::{GRACE_AFTER_START, GangUpdate, TasState, admitted_requests, assign, set_unhealthy_nodes};
 use crate::api::kueue::{Conditions, HOSTNAME_LABEL, Named, condition, reason};
 use crate::model::NamespacedName;
@@ -90,7 +91,9 @@ impl TasState {
             };
             if !misplaced.is_empty() {
                 let has_choice = !is_refused || self.has_untried_place(&key, &requests);
-                back_off(workload, if has_choice { FIRST_BACKOFF } else { FIRST_BACKOFF_WITHOUT_CHOICE }, now);
+                let first = if has_choice { FIRST_BACKOFF } else { FIRST_BACKOFF_WITHOUT_CHOICE };
+                back_off(workload, first, now);
+                self.replica_sets.record(workload, misplaced, first, &message, now);
             }
             let cause = if misplaced.is_empty() { "" } else { UNSCHEDULABLE };
             lifecycle::evict(workload, reason::NODE_FAILURES, cause, &message, now);
@@ -174,24 +177,30 @@ impl TasState {
 }
 
 /// Moving a pod means evicting it, which a Job counts as a failure. Suspending it does not, and loses little at its start.
+/// The Workload of a ReplicaSet's pod would end with that pod.
 fn must_requeue(workload: &WorkloadState, misplaced: &[Misplaced]) -> bool {
     let ready = workload.status().conditions.of_type(condition::PODS_READY);
     let has_run = ready.is_some_and(|ready| ready.status == "True" || ready.reason == reason::WAIT_FOR_RECOVERY);
     let can_be_suspended =
         misplaced.iter().any(|it| matches!(it.cause, MisplacedCause::Refused { is_managed: false, .. }));
-    (can_be_suspended && !has_run) || workload.observed.as_ref().is_some_and(|observed| observed.moves >= MAX_MOVES)
+    (can_be_suspended && !has_run)
+        || replica_set_of(workload).is_some()
+        || workload.observed.as_ref().is_some_and(|observed| observed.moves >= MAX_MOVES)
 }
 
 fn differs(found: &TasAssignment, report: &GangReport) -> bool {
     report.review.misplaced.iter().any(|it| report.admission.domains(&it.set) != Some(found.domains(&it.set)))
 }
 
+pub(super) fn backoff_after(earlier: u32, first: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(earlier)).min(MAX_BACKOFF)
+}
+
 /// The count of earlier evictions is in the status, so the back-off keeps growing under a new leader.
 fn back_off(workload: &mut WorkloadState, first: Duration, now: Timestamp) {
     let counts = workload.status().scheduling_stats.iter().flat_map(|stats| &stats.evictions);
     let earlier = counts.filter(|it| it.underlying_cause == UNSCHEDULABLE).map(|it| it.count).max().unwrap_or(0);
-    let doubled = first.saturating_mul(2_u32.saturating_pow(earlier.max(0).unsigned_abs()));
-    lifecycle::back_off(workload, after(now, doubled.min(MAX_BACKOFF)));
+    lifecycle::back_off(workload, after(now, backoff_after(earlier.max(0).unsigned_abs(), first)));
     if let Some(observed) = &mut workload.observed {
         observed.moves = 0;
     }

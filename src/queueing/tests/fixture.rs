@@ -237,8 +237,8 @@ impl QueueingFixture {
         else {
             return;
         };
-        let requeued =
-            new_condition(condition::REQUEUED, evicted.reason == reason::PREEMPTED, &evicted.reason, "", self.now);
+        let at_once = [reason::PREEMPTED, reason::NODE_FAILURES].contains(&evicted.reason.as_str());
+        let requeued = new_condition(condition::REQUEUED, at_once, &evicted.reason, "", self.now);
         let now = self.now;
         self.edit(name, |workload| {
             workload.status.release_quota(reason::PENDING, &evicted.message, None, now);

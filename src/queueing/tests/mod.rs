@@ -7,6 +7,7 @@ mod preemption;
 mod properties;
 mod reasons;
 mod recorded_verdicts;
+mod replanning;
 mod requests;
 mod topology;
 mod victims_by_domain;

@@ -28,9 +28,9 @@ pub struct PodSetShape {
 impl PodSetShape {
     pub fn parse_all(sets: &[kueue::PodSet]) -> Result<Vec<Self>, Box<QueueReason>> {
         let mut sets = sets.iter().map(Self::parse).collect::<Result<Vec<_>, _>>()?;
-        // One pod set's rules may be about the pods of another.
-        let keeps_labels =
-            sets.iter().filter_map(|set| set.pod.rules.as_ref()).any(|it| it.shared.concern_other_pods());
+        // One pod set's rules may be about the pods of another. A ReplicaSet's pods share their labels anyway.
+        let mut rules = sets.iter().filter_map(|set| set.pod.rules.as_ref());
+        let keeps_labels = rules.any(|it| it.shared.concern_other_pods() || it.pod_template_hash().is_some());
         for set in &mut sets {
             set.pod.rules = set.pod.rules.take().and_then(|rules| Arc::unwrap_or_clone(rules).finish(keeps_labels));
         }

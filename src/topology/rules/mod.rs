@@ -8,6 +8,8 @@ mod pack;
 mod peer_index;
 mod review;
 mod skew;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
@@ -57,6 +59,11 @@ impl PodSetRules {
         let has_own = is_copy_of_pod && count > 1 && !shared.claims.is_empty();
         let own_claims = Vec::from_iter(has_own.then(|| std::mem::take(&mut shared.claims)));
         Self { labels: Some(Arc::new(labels)), shared, own_claims, ..Self::default() }
+    }
+
+    /// For the copy of a pod that belongs to a ReplicaSet.
+    pub fn pod_template_hash(&self) -> Option<&str> {
+        self.labels.as_ref().filter(|labels| labels.get(label::MANAGED).is_some())?.get("pod-template-hash")
     }
 
     /// The same pod set, as one of its real pods shows it.

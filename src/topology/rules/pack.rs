@@ -314,30 +314,22 @@ impl<'a> RulePacker<'a> {
     }
 
     /// Adds one pod after another where the spread constraints allow it, on as few nodes as that leaves.
-    fn spread_out(&self, nodes: &[usize], mut pods: u32, attempt: &mut Attempt<'a>) -> Option<()> {
+    fn spread_out(&self, nodes: &[usize], pods: u32, attempt: &mut Attempt<'a>) -> Option<()> {
         let mut open = nodes.to_vec();
         match self.constraints.level {
             LevelConstraint::Unconstrained => open.sort_by_key(|node| self.counts[*node]),
             _ => open.sort_by_key(|node| Reverse(self.counts[*node])),
         }
-        let is_open = |attempt: &Attempt, node: usize| {
-            self.room(attempt, node) > 0 && self.check.conflict(&attempt.own, self.facts[node]).is_none()
-        };
-        while pods > 0 {
-            let before = pods;
-            for &node in &open {
-                while pods > 0
-                    && attempt.skews.iter().all(|skew| skew.allows(self.facts[node]))
-                    && is_open(attempt, node)
-                {
-                    self.add(attempt, node);
-                    pods -= 1;
-                }
+        for _ in 0..pods {
+            let is_allowed = |node: &NodeFacts| {
+                attempt.skews.iter().all(|skew| skew.allows(node)) && self.check.conflict(&attempt.own, node).is_none()
+            };
+            let position =
+                open.iter().position(|node| self.room(attempt, *node) > 0 && is_allowed(self.facts[*node]))?;
+            self.add(attempt, open[position]);
+            if self.room(attempt, open[position]) == 0 {
+                open.remove(position);
             }
-            if pods == before {
-                return None;
-            }
-            open.retain(|node| is_open(attempt, *node));
         }
         Some(())
     }
