@@ -4844,6 +4844,7 @@ rules:
   - admissionregistration.k8s.io
   resourceNames:
   - berth-default-queue
+  - berth-charged-to
   - berth-deposed-leader
   resources:
   - validatingadmissionpolicies

@@ -660,6 +660,7 @@ rules:
   - admissionregistration.k8s.io
   resourceNames:
   - berth-default-queue
+  - berth-charged-to
   resources:
   - validatingadmissionpolicies
   - validatingadmissionpolicybindings

@@ -60,9 +60,13 @@ pub fn is_critical_pod() -> String {
 
 /// Anyone can use the name of berth's field manager, so this also checks the permission to admit Workloads.
 pub fn not_from_berth() -> String {
+    format!("request.options.?fieldManager.orValue('') != '{COMPONENT}' || !{}", may_admit_workloads())
+}
+
+pub fn may_admit_workloads() -> String {
     format!(
-        "request.options.?fieldManager.orValue('') != '{COMPONENT}' || !authorizer.group('{}').resource('workloads')\
-         .subresource('status').namespace(request.namespace).check('patch').allowed()",
+        "authorizer.group('{}').resource('workloads').subresource('status').namespace(request.namespace)\
+         .check('patch').allowed()",
         kueue::GROUP
     )
 }

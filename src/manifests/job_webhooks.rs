@@ -67,11 +67,10 @@ impl JobWebhooks<'_> {
     /// A StatefulSet's pods carry only an annotation, which no object selector can see.
     fn pod_defaults(&self) -> Vec<Value> {
         let names_queue = format!("{} || {}", is_labelled("object"), has_annotation(annotation::POD_SUSPENDING_PARENT));
-        let critical = is_critical_pod();
         let of_job =
             "object.metadata.?ownerReferences.orValue([]).exists(o, o.apiVersion == 'batch/v1' && o.kind == 'Job')";
         let follows_job = if self.config.integrations.enables(framework::JOB.name) { of_job } else { "false" };
-        let may_join = format!("!({}) && !({critical}) && !({follows_job})", has_annotation(MIRROR_ANNOTATION));
+        let may_join = format!("!({}) && !({follows_job})", has_annotation(MIRROR_ANNOTATION));
         let queued = if self.config.manage_jobs_without_queue_name {
             format!("{names_queue} || {may_join}")
         } else {

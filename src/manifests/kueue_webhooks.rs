@@ -2,14 +2,18 @@
 
 use serde_json::{Value, json};
 
-use super::admission_registration::{CREATE, WRITE, condition, hook, not_from_berth, rule, webhook_configurations};
+use super::admission_registration::{
+    CREATE, WRITE, condition, hook, may_admit_workloads, not_from_berth, rule, webhook_configurations,
+};
 use super::job_webhooks::JobWebhooks;
+use super::policies::policy;
 use super::{Endpoint, with};
 use crate::api::config::Config;
 use crate::api::install_names::QUEUEING_WEBHOOKS;
-use crate::api::kueue;
+use crate::api::kueue::{self, CHARGED_TO_ANNOTATION};
 
-/// The two webhook configurations, and the policy that covers default queues while berth is down.
+/// The two webhook configurations, the policy that covers default queues while berth is down, and the one that
+/// protects the record of a pod's charge.
 pub fn kueue_webhooks(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
     let for_kind = |verb, kind, plural| kueue_hook(endpoint, verb, kind, plural);
     let mut mutating = vec![
@@ -31,7 +35,24 @@ pub fn kueue_webhooks(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
     validating.extend(jobs.validating());
     let mut objects = webhook_configurations(QUEUEING_WEBHOOKS, &mutating, &validating);
     objects.extend(jobs.default_queue_policy());
+    objects.extend(charge_policy());
     objects
+}
+
+/// A pod's record is all that a restarted berth has to go by. Those who may admit Workloads may change it.
+fn charge_policy() -> [Value; 2] {
+    let record = |object| format!("{object}.metadata.?annotations[?'{CHARGED_TO_ANNOTATION}']");
+    let spec = json!({
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": [rule("", "v1", &["pods"], &["UPDATE"])]},
+        "matchConditions": [condition("changed", &format!("{} != {}", record("object"), record("oldObject")))],
+        "validations": [{
+            "expression": may_admit_workloads(),
+            "reason": "Forbidden",
+            "message": format!("berth sets the annotation {CHARGED_TO_ANNOTATION}; leave it as it is"),
+        }],
+    });
+    policy("berth-charged-to", spec, json!({}))
 }
 
 fn kueue_hook(endpoint: &Endpoint, verb: &str, kind: &str, plural: &str) -> Value {

@@ -8,7 +8,7 @@ use crate::api::config::Config;
 use crate::api::install_names::{
     BINDING_TIMEOUT_SECONDS, PLACEMENT_WEBHOOKS, PROBE_LABEL, PROBE_PATH, ROUTE_PATH, SCHEDULER, account_user,
 };
-use crate::api::kueue::label;
+use crate::api::kueue::{CHARGED_TO_ANNOTATION, label};
 use crate::api::pod::{MIRROR_ANNOTATION, NUMA_ANNOTATION, RECHECK_ANNOTATION};
 
 /// For calls whose failure must cost little.
@@ -41,7 +41,8 @@ pub fn placement_webhooks(endpoint: &Endpoint, config: &Config, wiring: Wiring, 
     let enforcing = |policy: &str, conditions: &[Value]| json!({"failurePolicy": policy, "timeoutSeconds": BINDING_TIMEOUT_SECONDS, "matchConditions": conditions});
     let in_exempt_namespaces =
         |conditions: &[Value]| json!({"namespaceSelector": namespaces("In"), "matchConditions": conditions});
-    let critical = is_critical_pod();
+    // Priority does not exempt a queued pod, whose quota must be checked.
+    let critical = format!("{} && !{}", is_critical_pod(), has_queue_labels());
     let not_critical = condition("not-critical", &format!("!({critical})"));
     let critical_pods = [names_its_node(), condition("critical", &critical)];
     let check = |name, rules: &Value, fields| hook(name, &path("check"), rules.clone(), fields);
@@ -98,18 +99,26 @@ pub fn placement_webhooks(endpoint: &Endpoint, config: &Config, wiring: Wiring, 
     validating.extend([
         hook("observe", &path("observe"), bindings, in_exempt_namespaces(&[])),
         hook("pods.observe", &path("observe"), pods.clone(), in_exempt_namespaces(&[names_its_node()])),
-        hook("critical.observe", &path("observe"), pods, json!({"matchConditions": critical_pods})),
+        check("critical.gate", &pods, briefly(&critical_pods)),
         hook("warn", &path("warn"), workloads, json!({"sideEffects": "None", "matchConditions": [not_a_controller()]})),
         hook("probe", PROBE_PATH, json!([creations("", &["configmaps"])]), probe),
     ]);
+    if config.berth.queueing {
+        let resizes = json!([with(creations("", &["pods/resize"]), json!({"operations": ["UPDATE"]}))]);
+        let resize = |name, fields| hook(name, &path("resize"), resizes.clone(), fields);
+        let charged = has_annotation(CHARGED_TO_ANNOTATION);
+        validating.extend([
+            resize("resize", enforcing(failure_policy, &[condition("charged", &charged)])),
+            // A pod has no record before it is bound, nor in the moment after it was created with a nodeName.
+            resize("others.resize", briefly(&[condition("not-charged", &format!("!({charged})"))])),
+        ]);
+    }
     webhook_configurations(PLACEMENT_WEBHOOKS, &mutating, &validating)
 }
 
 /// Matches a pod that is queued, or that some kubelet might pin. `not` is `!` or empty.
 fn concerns_berth(not: &str) -> Value {
-    let labels = json!([label::POD_SET, label::QUEUE_NAME]);
-    let wants_numa = has_annotation(NUMA_ANNOTATION);
-    let queued = format!("{labels}.exists(key, key in object.metadata.?labels.orValue({{}})) || {wants_numa}");
+    let queued = format!("{} || {}", has_queue_labels(), has_annotation(NUMA_ANNOTATION));
     let containers = "(object.spec.?initContainers.orValue([]) + object.spec.?containers.orValue([]))";
     // A missing request has been given its limit by now.
     let guaranteed = "has(c.resources) && has(c.resources.limits) && has(c.resources.requests) && ['cpu', 'memory'].all(r, \
@@ -120,6 +129,11 @@ fn concerns_berth(not: &str) -> Value {
         "{containers}.all(c, {guaranteed}) || [object.spec].all(c, {guaranteed}) || {containers}.exists(c, {devices})"
     );
     condition("queued-or-pinned", &format!("{not}({queued} || {pinned})"))
+}
+
+fn has_queue_labels() -> String {
+    let labels = json!([label::POD_SET, label::QUEUE_NAME]);
+    format!("{labels}.exists(key, key in object.metadata.?labels.orValue({{}}))")
 }
 
 fn creations(group: &str, resources: &[&str]) -> Value {

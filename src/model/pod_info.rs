@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 
+use super::charge::ChargeRecord;
 use super::pod::PodFacts;
 use super::pod::rules::PodRules;
 use super::reason::PlacementReason;
@@ -53,6 +54,10 @@ pub struct PodInfo {
     pub(crate) nominated_node: Option<Name>,
     pub(crate) phase: KubeletPhase,
     pub(crate) deleting: bool,
+    /// For a pod that is being deleted: the second in which its grace period ends.
+    pub(crate) grace_ends: Option<i64>,
+    /// Where its annotation says that it is charged.
+    pub(crate) charge: Option<Arc<ChargeRecord>>,
     /// Whether its PodScheduled condition says that berth refused it.
     pub(crate) refused_before: bool,
     /// Whether that condition says that an admission check other than berth's turned its Binding down.
@@ -143,6 +148,8 @@ impl PodInfo {
             wants_one_numa_node: alignment == Some("single"),
             critical: spec.priority_class_name.as_deref().is_some_and(|name| CRITICAL_PRIORITY_CLASSES.contains(&name)),
             static_uid: meta::annotation(metadata, MIRROR_ANNOTATION).filter(|_| node.is_some()).map(Uid::new),
+            grace_ends: metadata.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
+            charge: ChargeRecord::of(metadata).filter(|_| node.is_some()).map(Arc::new),
             node,
             nominated_node: status.nominated_node_name.clone().filter(|name| !name.is_empty()),
             phase: KubeletPhase::of(view),

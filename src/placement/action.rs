@@ -14,6 +14,10 @@ pub enum PlacementAction {
     Verify(ObjectId),
     /// Put the predicted NUMA nodes on the pod.
     Annotate(ObjectId, String),
+    /// Put on the pod the annotation that says where it is charged.
+    RecordCharge(ObjectId, String),
+    /// Delete a pod that has outlived its Workload, and whose quota a preemptor needs.
+    DeleteLeftover(ObjectId),
     /// Add the domain to the pod's node selector, and remove its topology scheduling gate.
     Ungate(ObjectId, DomainPath),
     /// Evict a pod that waits for a domain which its gang no longer has, so that its controller makes another.
@@ -36,6 +40,8 @@ impl PlacementAction {
             | Self::Explain(object, _)
             | Self::Verify(object)
             | Self::Annotate(object, _)
+            | Self::RecordCharge(object, _)
+            | Self::DeleteLeftover(object)
             | Self::Ungate(object, _)
             | Self::EvictForReplacement(object)
             | Self::Evict { preemptor: object, .. }
@@ -56,6 +62,8 @@ impl PlacementAction {
             Self::Activate(_) => "annotate the pod so that the scheduler tries it again",
             Self::Verify(_) => "read the pod to check its reservation",
             Self::Annotate(..) => "annotate the pod with its NUMA nodes",
+            Self::RecordCharge(..) => "annotate the pod with the queue that it is charged to",
+            Self::DeleteLeftover(_) => "delete the pod, which has outlived its Workload and is preempted",
             Self::Ungate(..) => "give the pod its topology domain",
             Self::EvictForReplacement(_) => "evict the pod, whose topology domain is gone",
             Self::Evict { .. } => "evict other pods for the pod",

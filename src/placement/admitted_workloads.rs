@@ -1,26 +1,43 @@
 //! What queueing has admitted: which Workload a pod belongs to, whether it may run, and on which flavors.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
+use super::charges::{Charges, Demand, Voucher, pod_counts};
 use super::owner_graph::{OwnerEvent, OwnerGraph, PodSetHint};
+use super::{MonotonicTime, PlacementSettings};
 use crate::api::kueue::{PodSetAssignment, Workload};
-use crate::model::pod_info::PodInfo;
+use crate::model::pod_info::{KubeletPhase, PodInfo};
 use crate::model::reason::PlacementReason;
-use crate::model::workload::{AdmissionState, pod_count, remaining_pods};
+use crate::model::workload::AdmissionState;
 use crate::model::{Name, ObjectId, Uid};
 
 #[derive(Clone, Default)]
 pub(super) struct AdmittedWorkloads {
+    settings: PlacementSettings,
     /// Boxed, because a hash table is up to half empty.
     workloads: HashMap<Uid, Box<OwnedWorkload>>,
     /// From an owner to its Workloads.
     by_owner: HashMap<Uid, SmallVec<[Uid; 1]>>,
     owners: OwnerGraph,
-    /// Where a job runs outside quota even if it names a queue.
-    unmanaged_namespaces: HashSet<Name>,
+    /// Whether each namespace's jobs can be queued. Elsewhere a job runs outside quota even if it names a queue.
+    namespaces: HashMap<Name, bool>,
+    pub charges: Charges,
+    /// Bound pods that have no record, and may have been listed before their Workloads.
+    seen_early: HashMap<Uid, Arc<PodInfo>>,
     /// Whether a pod that lacked quota at the last poll may have it now.
     changed: bool,
+}
+
+/// What a pod's owners lead to.
+enum Ownership<'a> {
+    /// Quota is no concern of the pod.
+    Unqueued,
+    Workload(&'a OwnedWorkload),
+    /// With the LocalQueue of the deleted job.
+    Cleanup(Option<Name>),
 }
 
 #[derive(Clone)]
@@ -40,9 +57,34 @@ struct AdmittedPodSet {
 }
 
 impl AdmittedWorkloads {
+    pub fn new(settings: &PlacementSettings) -> Self {
+        let charges = settings.quota.as_deref().map(Charges::new).unwrap_or_default();
+        Self { settings: settings.clone(), charges, ..Self::default() }
+    }
+
+    /// False only for a pod that [`Self::check_quota`] passes whatever the queues hold.
+    pub fn concerns_quota(&self, pod: &PodInfo) -> bool {
+        !matches!(self.ownership(pod), Ok(Ownership::Unqueued))
+    }
+
     /// Returns the flavors that the pod must run on.
     pub fn check_quota(&self, pod: &PodInfo) -> Result<SmallVec<[&Name; 2]>, PlacementReason> {
-        let Some(workload) = self.find_workload(pod)? else { return Ok(SmallVec::new()) };
+        let ownership = self.ownership(pod)?;
+        let mut flavors = match ownership {
+            Ownership::Workload(workload) => self.check_count(workload, pod)?,
+            Ownership::Unqueued | Ownership::Cleanup(_) => SmallVec::new(),
+        };
+        if let Some(demand) = self.demand_under(&ownership, pod) {
+            flavors.extend(self.charges.check(&demand)?);
+        }
+        Ok(flavors)
+    }
+
+    fn check_count<'a>(
+        &self,
+        workload: &'a OwnedWorkload,
+        pod: &PodInfo,
+    ) -> Result<SmallVec<[&'a Name; 2]>, PlacementReason> {
         let Some(first) = workload.pod_sets.first() else {
             return Err(PlacementReason::NotAdmitted { workload: Some(workload.id.name.clone()) });
         };
@@ -55,44 +97,72 @@ impl AdmittedWorkloads {
         Ok(pod_set.unwrap_or(first).flavors.iter().filter(|flavor| pod_set.is_some() || is_shared(flavor)).collect())
     }
 
+    /// What placing the pod would add to its queue's usage. `None` if it is charged already, or never will be.
+    pub fn demand_of(&self, pod: &PodInfo) -> Option<Demand> {
+        self.demand_under(&self.ownership(pod).ok()?, pod)
+    }
+
+    fn demand_under(&self, ownership: &Ownership, pod: &PodInfo) -> Option<Demand> {
+        let voucher = ownership.voucher()?;
+        if !self.settings.charges(pod) || self.charges.record_of(pod.uid()).is_some() {
+            return None;
+        }
+        Some(self.charges.demand_of_pod(pod, self.charges.new_record(pod, voucher)?))
+    }
+
     /// The admitted Workload that the pod belongs to, and its pod set.
     pub fn workload_of(&self, pod: &PodInfo) -> Option<(&Uid, &Name)> {
-        let workload = self.find_workload(pod).ok()??;
+        let Ok(Ownership::Workload(workload)) = self.ownership(pod) else { return None };
         Some((&workload.id.uid, &workload.pod_set(&pod.pod_set).or(workload.pod_sets.first())?.name))
     }
 
     /// By owners' UIDs only: anyone can copy a label. The pod's annotation merely chooses among one owner's Workloads.
-    fn find_workload(&self, pod: &PodInfo) -> Result<Option<&OwnedWorkload>, PlacementReason> {
+    fn ownership(&self, pod: &PodInfo) -> Result<Ownership<'_>, PlacementReason> {
         let choose = |owner: &Uid| {
             let owned = self.owned_by(owner).filter(|workload| workload.id.namespace == pod.id.namespace);
             owned
                 .min_by_key(|workload| (pod.workload.as_ref() != Some(&workload.id.name), workload.pod_sets.is_empty()))
         };
         let mut found = choose(pod.uid());
-        let mut unseen = None;
         let mut queued = self.owners.get(pod.uid()).is_some_and(|node| node.queued);
+        let (mut unseen, mut local_queue) = (None, None);
+        let (mut cleans_up, mut queued_child, mut is_traced) = (false, false, true);
         for (depth, (owner, node)) in self.owners.ancestors(pod).enumerate().filter(|(_, (owner, _))| !owner.is_pod()) {
             // What an object makes while it is being deleted cleans up after it.
-            if depth > 0 && found.is_none() && !queued && node.is_some_and(|node| node.deleting) {
-                return Ok(None);
-            }
-            if found.is_none_or(|workload| workload.pod_sets.is_empty()) {
+            cleans_up |= depth > 0 && found.is_none() && !queued && node.is_some_and(|node| node.deleting);
+            if !cleans_up && found.is_none_or(|workload| workload.pod_sets.is_empty()) {
                 found =
                     choose(&owner.uid).filter(|workload| found.is_none() || !workload.pod_sets.is_empty()).or(found);
             }
             queued |= node.is_some_and(|node| node.queued);
+            queued_child |= node.is_some_and(|node| node.queued_child);
+            local_queue = node.and_then(|node| node.local_queue.as_ref()).or(local_queue);
+            is_traced = node.is_some() || owner.kind == "Job.batch" || self.owners.is_watched(&owner.kind);
             // Other pods must not wait for an informer that is only there for queued ones.
             let is_job = depth == 0 && owner.kind == "Job.batch";
-            let is_due =
-                is_job || (pod.pod_set.is_some() && (owner.kind == "Job.batch" || self.owners.is_watched(&owner.kind)));
+            let is_due = is_job || (pod.pod_set.is_some() && is_traced);
             unseen = (node.is_none() && is_due).then_some((if is_job { "Job" } else { "owner" }, &owner.name));
         }
+        let namespace = &pod.id.namespace;
+        let is_managed = self.namespaces.get(namespace).copied();
+        let must_be_queued = self.settings.queues_every_pod && self.settings.charges(pod);
         match (found, unseen) {
-            (Some(workload), _) => Ok(Some(workload)),
-            _ if self.unmanaged_namespaces.contains(&pod.id.namespace) => Ok(None),
+            (Some(workload), _) => Ok(Ownership::Workload(workload)),
+            _ if is_managed == Some(false) => Ok(Ownership::Unqueued),
+            _ if cleans_up && (queued || queued_child || must_be_queued) => {
+                Ok(Ownership::Cleanup(local_queue.cloned()))
+            }
+            _ if cleans_up => Ok(Ownership::Unqueued),
             _ if queued => Err(PlacementReason::NotAdmitted { workload: None }),
             (None, Some((kind, name))) => Err(PlacementReason::NotSeen { kind, name: name.clone() }),
-            (None, None) => Ok(None),
+            // The kinds of external frameworks are not watched, so an owner among them may be being deleted.
+            _ if queued_child && !is_traced => Ok(Ownership::Cleanup(local_queue.cloned())),
+            _ if queued_child => Err(PlacementReason::NotAdmitted { workload: None }),
+            _ if must_be_queued && is_managed.is_none() => {
+                Err(PlacementReason::NotSeen { kind: "Namespace", name: namespace.clone() })
+            }
+            _ if must_be_queued => Err(PlacementReason::NotQueued),
+            (None, None) => Ok(Ownership::Unqueued),
         }
     }
 
@@ -130,8 +200,41 @@ impl AdmittedWorkloads {
         of_set.or((in_all >= total as usize).then_some(total))
     }
 
-    pub fn set_placed(&mut self, pod: &PodInfo, placed: bool) {
+    pub fn set_placed(&mut self, pod: &Arc<PodInfo>, placed: bool) {
         self.owners.set_placed(pod, placed);
+        if !placed {
+            self.seen_early.remove(pod.uid());
+            self.charges.release_later(pod.uid());
+        } else if self.settings.charges(pod)
+            && !self.charge(pod)
+            && (pod.managed || pod.pod_set.is_some() || pod.owner.as_ref().is_some_and(|it| it.kind == "Job.batch"))
+        {
+            self.seen_early.insert(pod.uid().clone(), pod.clone());
+        }
+    }
+
+    /// Where the pod is charged already, or else where its record says, or else where its owners lead.
+    fn charge(&mut self, pod: &Arc<PodInfo>) -> bool {
+        let by_owners = || match self.ownership(pod).ok()? {
+            // A pod that ran before berth saw it was not made to clean up.
+            Ownership::Cleanup(_) if pod.phase != KubeletPhase::BeforeAdmission => None,
+            ownership => self.charges.new_record(pod, ownership.voucher()?),
+        };
+        let known = self.charges.record_of(pod.uid()).or(pod.charge.as_ref()).cloned();
+        known.or_else(by_owners).map(|record| self.charges.charge(pod, record)).is_some()
+    }
+
+    /// Once the informers have synced.
+    pub fn charge_pods_seen_early(&mut self) {
+        let mut pods: Vec<_> = std::mem::take(&mut self.seen_early).into_values().collect();
+        pods.sort_by_key(|pod| pod.sort_key());
+        for pod in &pods {
+            self.charge(pod);
+        }
+    }
+
+    pub fn advance_to(&mut self, now: MonotonicTime) {
+        self.changed |= self.charges.advance_to(now);
     }
 
     pub fn apply_owner_event(&mut self, event: OwnerEvent) {
@@ -140,7 +243,10 @@ impl AdmittedWorkloads {
 
     pub fn set_workload(&mut self, workload: &Workload) {
         let id = ObjectId::of(&workload.metadata);
-        self.remove_workload(&id.uid);
+        self.unindex(&id.uid);
+        if self.settings.quota.is_some() {
+            self.charges.set_workload(workload);
+        }
         let mut owners = SmallVec::new();
         for reference in workload.metadata.owner_references.iter().flatten() {
             let owner = Uid::new(&reference.uid);
@@ -154,6 +260,13 @@ impl AdmittedWorkloads {
     }
 
     pub fn remove_workload(&mut self, uid: &Uid) {
+        if let Some(workload) = self.workloads.get(uid) {
+            self.charges.remove_workload(&workload.id);
+        }
+        self.unindex(uid);
+    }
+
+    fn unindex(&mut self, uid: &Uid) {
         self.changed = true;
         for (owner, _) in self.workloads.remove(uid).into_iter().flat_map(|workload| workload.owners) {
             let Some(workloads) = self.by_owner.get_mut(&owner) else { continue };
@@ -164,13 +277,12 @@ impl AdmittedWorkloads {
         }
     }
 
-    pub fn set_namespace(&mut self, name: Name, managed: bool) {
+    pub fn set_namespace(&mut self, name: Name, managed: Option<bool>) {
         self.changed = true;
-        if managed {
-            self.unmanaged_namespaces.remove(&name);
-        } else {
-            self.unmanaged_namespaces.insert(name);
-        }
+        match managed {
+            Some(managed) => self.namespaces.insert(name, managed),
+            None => self.namespaces.remove(&name),
+        };
     }
 
     pub fn has_changed(&self) -> bool {
@@ -186,6 +298,16 @@ impl AdmittedWorkloads {
     }
 }
 
+impl Ownership<'_> {
+    fn voucher(&self) -> Option<Voucher<'_>> {
+        match self {
+            Self::Unqueued => None,
+            Self::Workload(workload) => Some(Voucher::Workload(&workload.id)),
+            Self::Cleanup(local_queue) => Some(Voucher::DeletedJob(local_queue.as_ref())),
+        }
+    }
+}
+
 impl OwnedWorkload {
     fn pod_set(&self, name: &Option<Name>) -> Option<&AdmittedPodSet> {
         match &self.pod_sets[..] {
@@ -197,13 +319,10 @@ impl OwnedWorkload {
 
 impl AdmittedPodSet {
     fn of(workload: &Workload, assignment: &PodSetAssignment) -> Self {
-        let spec = workload.spec.pod_sets.iter().find(|set| set.name == assignment.name);
-        let requested = spec.map_or(0, |set| pod_count(set.count));
-        let remaining = remaining_pods(&workload.status.reclaimable_pods, &assignment.name, requested);
         let mut flavors: Vec<Name> = assignment.flavors.values().map(Name::new).collect();
         flavors.sort();
         flavors.dedup();
-        let count = assignment.count.map_or(requested, pod_count).min(remaining);
+        let (_, count) = pod_counts(workload, assignment);
         Self { name: Name::new(&assignment.name), count, flavors }
     }
 }

@@ -48,6 +48,7 @@ impl ClusterState {
             self.nodes.mark_all_changed();
         }
         self.nodes.expire_expectations(now);
+        self.admitted.advance_to(now);
         self.gangs.check_heartbeats(&mut self.nodes, &self.settings, now);
         self.refresh_gangs(now);
     }

@@ -9,6 +9,7 @@ mod admitted_workloads;
 mod audit;
 mod binding;
 mod binding_backoff;
+mod charges;
 mod cluster_state;
 mod extender;
 mod filter;
@@ -27,6 +28,7 @@ mod ordinary;
 mod owner_graph;
 mod pod_cache;
 mod preemption;
+mod quota;
 mod score;
 mod settings;
 mod stuck_pods;
@@ -43,6 +45,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use self::action::PlacementAction;
+use self::admitted_workloads::AdmittedWorkloads;
 pub use self::audit::{AuditResult, RejectionCause};
 use self::binding::BindEffect;
 pub use self::binding::{BindDecision, BindPod, BindRequest};
@@ -90,7 +93,8 @@ pub struct PlacementCore {
 
 impl PlacementCore {
     pub fn new(settings: PlacementSettings) -> Self {
-        Self { cluster: ClusterState { settings, ..ClusterState::default() }, ..Self::default() }
+        let admitted = AdmittedWorkloads::new(&settings);
+        Self { cluster: ClusterState { settings, admitted, ..ClusterState::default() }, ..Self::default() }
     }
 
     /// Until then, Bindings that an earlier leader allowed may still land, so no pinning pod is placed.
@@ -116,7 +120,11 @@ impl PlacementCore {
     pub fn must_reach_standbys(&self, request: &BindRequest) -> bool {
         let settings = &self.cluster.settings;
         let pod = self.cluster.pods.resolve(&request.pod).filter(|_| !request.dry_run && !request.observe_only);
-        pod.is_some_and(|pod| !settings.skips_extender(&pod) && handover::must_reach_standbys(&pod))
+        let is_charged =
+            |pod: &PodInfo| !settings.shadow && self.cluster.admitted.charges.record_of(pod.uid()).is_some();
+        pod.is_some_and(|pod| {
+            is_charged(&pod) || (!settings.skips_extender(&pod) && handover::must_reach_standbys(&pod))
+        })
     }
 
     /// A standby's [`Self::poll`]. It keeps only the actions that are asked for once and are still needed.
@@ -149,6 +157,7 @@ impl PlacementCore {
 
     /// A slice each of activating, preempting and explaining. It is due after changes, and about once a second.
     pub fn poll_slice(&mut self, now: MonotonicTime, stopwatch: Stopwatch) -> Vec<PlacementAction> {
+        self.record_charges();
         let Self { cluster, unschedulable, activator, explainer, preemptor, ungater, actions, .. } = self;
         cluster.advance_to(now);
         cluster.pods.verify_overdue_reservations(now, actions);
@@ -197,6 +206,7 @@ impl PlacementCore {
     pub fn remove_pod(&mut self, uid: &Uid) {
         let ClusterState { nodes, pods, admitted, gangs, .. } = &mut self.cluster;
         let Some(pod) = pods.remove(uid, nodes, admitted) else { return };
+        admitted.charges.release(uid);
         gangs.update_pod(Some(&pod), None);
         self.preemptor.end_nomination(nodes, uid);
         self.forget_filter_result(&pod);
@@ -229,8 +239,8 @@ impl PlacementCore {
         self.cluster.admitted.apply_owner_event(event);
     }
 
-    /// Whether the namespace's Jobs can be queued at all.
-    pub fn set_namespace(&mut self, name: Name, managed: bool) {
+    /// Whether the namespace's Jobs can be queued at all; `None` once it is gone.
+    pub fn set_namespace(&mut self, name: Name, managed: Option<bool>) {
         self.cluster.admitted.set_namespace(name, managed);
     }
 
@@ -273,7 +283,7 @@ impl PlacementCore {
         candidates: &[CandidateNode],
         now: MonotonicTime,
     ) -> Vec<Option<RefusalKind>> {
-        if self.cluster.settings.skips_extender(pod) {
+        if self.passes_everywhere(pod) {
             return vec![None; candidates.len()];
         }
         self.cluster.nodes.unexpect(pod.uid());
@@ -353,6 +363,9 @@ impl PlacementCore {
         let Some(pod) = self.cluster.pods.resolve(&request.pod) else {
             return binding::decide_unseen_pod(&self.cluster.settings, request);
         };
+        if let Some(decision) = self.decide_quota(request, &pod) {
+            return decision;
+        }
         let index = self.cluster.nodes.index_for(&request.node);
         self.cluster.pods.back_off_if_failing(pod.uid(), self.cluster.settings.bind_deadline, now);
         self.cluster.refresh_gangs(now);

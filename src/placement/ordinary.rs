@@ -33,7 +33,7 @@ fn may_be_queued(cluster: &ClusterState, pod: &PodInfo) -> bool {
         return true;
     }
     match cluster.admitted.check_quota(pod) {
-        Ok(_) => cluster.admitted.workload_of(pod).is_some(),
+        Ok(_) => cluster.admitted.concerns_quota(pod),
         // The pods of an admitted Job are labelled, and where queueing is by choice there is no quota to dodge.
         Err(PlacementReason::NotSeen { .. }) => cluster.settings.queues_unlabelled_jobs,
         Err(_) => true,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use crate::api::job;
 use crate::model::owners::{MAX_DEPTH, OwnerWalk};
 use crate::model::pod_info::{ControllerRef, PodInfo};
 use crate::model::{Name, ObjectId, Uid};
@@ -22,14 +23,31 @@ pub enum OwnerEvent {
 pub struct OwnerNode {
     /// The object needs a Workload, so its pods wait even before there is one.
     pub(super) queued: bool,
+    /// It would need one, but may run on the quota of an ancestor.
+    pub(super) queued_child: bool,
+    pub(super) local_queue: Option<Name>,
     pub(super) deleting: bool,
     pub(super) parent: Option<ControllerRef>,
 }
 
 impl OwnerEvent {
     pub fn of(metadata: &ObjectMeta, queued: bool) -> Self {
-        let node =
-            OwnerNode { queued, deleting: metadata.deletion_timestamp.is_some(), parent: ControllerRef::of(metadata) };
+        Self::applied(metadata, queued, false)
+    }
+
+    /// For an object that needs a Workload unless an ancestor has one.
+    pub fn of_queued_child(metadata: &ObjectMeta) -> Self {
+        Self::applied(metadata, false, true)
+    }
+
+    fn applied(metadata: &ObjectMeta, queued: bool, queued_child: bool) -> Self {
+        let node = OwnerNode {
+            queued,
+            queued_child,
+            local_queue: job::queue_name(metadata).map(Name::new),
+            deleting: metadata.deletion_timestamp.is_some(),
+            parent: ControllerRef::of(metadata),
+        };
         Self::Applied(ObjectId::of(metadata).uid, node)
     }
 }

@@ -1,5 +1,6 @@
 //! The settings that placement depends on.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{BindPod, BindRequest, MonotonicTime};
@@ -17,6 +18,9 @@ pub struct PlacementSettings {
     pub(super) shadow: bool,
     /// False beside another queueing controller, which removes the topology scheduling gates itself.
     pub(super) ungates: bool,
+    /// What pods are charged by. `None` beside another queueing controller, which knows nothing of such charges.
+    pub(super) quota: Option<Arc<Config>>,
+    pub(super) queues_every_pod: bool,
     pub(super) queues_unlabelled_jobs: bool,
 }
 
@@ -35,8 +39,15 @@ impl PlacementSettings {
             bind_deadline: config.berth.bind_deadline,
             shadow: config.berth.shadow,
             ungates: config.berth.queueing,
+            quota: config.berth.queueing.then(|| Arc::new(config.clone())),
+            queues_every_pod: config.queues_every_pod(),
             queues_unlabelled_jobs: config.manage_jobs_without_queue_name,
         }
+    }
+
+    /// For the tools, which read no jobs and so cannot tell that a pod has none.
+    pub fn without_jobs(self) -> Self {
+        Self { queues_every_pod: false, ..self }
     }
 
     pub fn is_shadow(&self) -> bool {
@@ -48,7 +59,9 @@ impl PlacementSettings {
         match &request.pod {
             _ if request.observe_only => true,
             BindPod::Existing(pod) => self.exempts_namespace(&pod.namespace),
-            BindPod::New { pod, .. } | BindPod::Read(pod) => self.exempts(pod),
+            BindPod::New { pod, .. } | BindPod::Read(pod) => {
+                self.exempts_from_quota(pod) || (pod.critical && pod.pod_set.is_none())
+            }
         }
     }
 
@@ -56,9 +69,19 @@ impl PlacementSettings {
         self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
     }
 
-    /// Exempt pods are counted, but never held or refused.
+    /// Only an administrator decides that. A kubelet runs no mirror pod that it has not made itself.
+    pub(super) fn exempts_from_quota(&self, pod: &PodInfo) -> bool {
+        pod.static_uid.is_some() || self.exempts_namespace(&pod.id.namespace)
+    }
+
+    /// Whether the pod is charged if it has a queue.
+    pub(super) fn charges(&self, pod: &PodInfo) -> bool {
+        self.quota.is_some() && !self.exempts_from_quota(pod)
+    }
+
+    /// Exempt pods are counted, but never held or refused, except a critical pod for its quota.
     pub(super) fn exempts(&self, pod: &PodInfo) -> bool {
-        pod.critical || pod.static_uid.is_some() || self.exempts_namespace(&pod.id.namespace)
+        pod.critical || self.exempts_from_quota(pod)
     }
 
     /// Whether the extender lets the pod go anywhere.

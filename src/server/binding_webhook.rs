@@ -18,6 +18,7 @@ use subtle::ConstantTimeEq;
 use super::admission_review::{AdmissionRequest, AdmissionResponse, add};
 use super::body::BodyError;
 use super::call_timeout::CallTimeout;
+use crate::api::kueue::CHARGED_TO_ANNOTATION;
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::api::pod::{NUMA_NODES_ANNOTATION, Named, PodTemplateView, PodView, RECHECK_ANNOTATION};
 use crate::controller::placement::{BindingAnswer, PlacementController, WebhookPhase};
@@ -31,6 +32,7 @@ pub fn routes(placement: PlacementController, token: String) -> Router {
         .route("/gate/{token}/annotate", post(annotate))
         .route("/gate/{token}/check", post(check))
         .route("/gate/{token}/observe", post(observe))
+        .route("/gate/{token}/resize", post(resize))
         .route("/gate/{token}/warn", post(warn))
         .route_layer(map_request_with_state(Arc::from(token), require_token))
         .with_state(placement)
@@ -90,8 +92,10 @@ async fn review(
     match placement.answer_binding(&binding, phase, call.hold_limit()).await {
         BindingAnswer::AllowOrdinary => Ok(request.allow()),
         BindingAnswer::Allow(_) if phase == WebhookPhase::Validating => Ok(request.allow()),
-        BindingAnswer::Allow(numa_nodes) => Ok(allow_annotated(request, numa_nodes, call.is_short())),
-        BindingAnswer::Deferred => Ok(allow_annotated(request, None, true)),
+        BindingAnswer::Allow(numa_nodes) => {
+            Ok(allow_annotated(request, numa_nodes, placement.charge_annotation(&binding.pod), call.is_short()))
+        }
+        BindingAnswer::Deferred => Ok(allow_annotated(request, None, None, true)),
         BindingAnswer::Refuse(message) => Ok(request.deny(message)),
         BindingAnswer::Unavailable(message) => unavailable(message),
         BindingAnswer::UnknownPod => unavailable(format!("berth cannot read pod {}; try again", binding.pod.id())),
@@ -125,13 +129,19 @@ async fn annotate(
 }
 
 /// A Binding's annotations land on the pod in the same write as its node.
-fn allow_annotated(request: &AdmissionRequest, numa_nodes: Option<String>, recheck: bool) -> AdmissionResponse {
-    if numa_nodes.is_none() && !recheck {
+fn allow_annotated(
+    request: &AdmissionRequest,
+    numa_nodes: Option<String>,
+    charge: Option<String>,
+    recheck: bool,
+) -> AdmissionResponse {
+    if numa_nodes.is_none() && charge.is_none() && !recheck {
         return request.allow();
     }
     let existing = request.object::<Binding>().ok().and_then(|binding| binding.metadata.annotations);
     let mut annotations = existing.unwrap_or_default();
     annotations.extend(numa_nodes.map(|numa_nodes| (NUMA_NODES_ANNOTATION.into(), numa_nodes)));
+    annotations.extend(charge.map(|charge| (CHARGED_TO_ANNOTATION.into(), charge)));
     annotations.extend(recheck.then(|| (RECHECK_ANNOTATION.into(), "true".into())));
     request.allow().with_patch(vec![add(&["metadata", "annotations"], json!(annotations))])
 }
@@ -144,6 +154,19 @@ async fn observe(State(placement): Placement, request: AdmissionRequest) -> Admi
             .await;
     }
     request.allow()
+}
+
+/// The status still describes the pod before the resize, so only the spec counts.
+async fn resize(State(placement): Placement, uri: Uri, request: AdmissionRequest) -> AdmissionResponse {
+    let resized = match request.object() {
+        Ok(view) => pod_in(&request, PodView { status: Default::default(), ..view }),
+        Err(error) => return request.deny(format!("berth cannot read the object: {error}")),
+    };
+    let (dry_run, max_hold) = (request.dry_run == Some(true), CallTimeout::of(&uri).hold_limit());
+    match placement.respond_to_resize(&resized, dry_run, max_hold).await {
+        Ok(()) => request.allow(),
+        Err(message) => request.deny(message),
+    }
 }
 
 async fn warn(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {

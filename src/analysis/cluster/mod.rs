@@ -52,7 +52,7 @@ impl ClusterModel {
         Self {
             store: ObjectStore::default(),
             queueing: QueueingCore::new(config.clone()),
-            placement: PlacementCore::new(PlacementSettings::new(&config)),
+            placement: PlacementCore::new(PlacementSettings::new(&config).without_jobs()),
             reads_leases: permissions.has_all(&[ResourceKind::Lease]),
             version: 0,
             is_stale: true,
@@ -105,7 +105,12 @@ impl ClusterModel {
             self.assume_agents_alive();
             self.placement.discard_actions();
             self.sync_topology_nodes();
+            self.sync_charges();
             self.queueing.reconcile_without_scheduling(self.now);
+            if self.permissions.has_quota() {
+                let queues = self.queueing.queue_reports().map(|queue| queue.name.clone()).collect();
+                self.placement.apply_quota_reply(self.queueing.quota_reply(queues));
+            }
             self.is_stale = false;
         }
         ClusterSnapshot(self)
@@ -124,6 +129,10 @@ impl ClusterModel {
         if self.queueing.needs_nodes() {
             self.queueing.apply_node_delta(self.placement.take_node_delta(self.monotonic_now()));
         }
+    }
+
+    fn sync_charges(&mut self) {
+        self.queueing.apply_excesses(self.placement.take_charges(self.monotonic_now()).excesses);
     }
 
     pub fn set_time(&mut self, now: Timestamp) {
@@ -166,7 +175,10 @@ impl ClusterModel {
             }};
         }
         match key.resource_kind() {
-            Some(ResourceKind::ClusterQueue) => set!(set_cluster_queue, name, set_unreadable_cluster_queue),
+            Some(ResourceKind::ClusterQueue) => {
+                set!(set_cluster_queue, name, set_unreadable_cluster_queue);
+                self.placement.set_cluster_queue(name, self.store.parse(object).as_ref());
+            }
             Some(ResourceKind::Cohort) => set!(set_cohort, name, set_unreadable_cohort),
             Some(ResourceKind::AdmissionCheck) => set!(set_admission_check, name),
             Some(ResourceKind::Topology) => set!(set_topology, name),

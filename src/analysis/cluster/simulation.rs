@@ -9,6 +9,7 @@ use super::ClusterModel;
 use crate::analysis::summary::admission_state;
 use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadPhase};
 use crate::api::kueue::{self, Conditions, Workload, condition, new_condition, reason};
+use crate::model::charge::AccountKey;
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, NamespacedName};
 use crate::queueing::{WorkloadChange, WorkloadEventKind, WorkloadWrite};
@@ -78,10 +79,12 @@ impl Simulation {
         let end = self.clock.checked_add(HORIZON).unwrap_or(self.clock);
         for _ in 0..MAX_ROUNDS {
             self.cluster.sync_topology_nodes();
+            self.cluster.sync_charges();
             let writes = self.cluster.queueing.decide(self.clock).writes;
+            let leftovers = self.cluster.queueing.quota_reply(Vec::new()).preempted;
             self.cluster.is_stale = false;
             let stopping = std::mem::take(&mut self.stopping);
-            if writes.is_empty() && stopping.is_empty() {
+            if writes.is_empty() && stopping.is_empty() && leftovers.is_empty() {
                 match self.cluster.queueing.next_deadline().filter(|due| *due <= end) {
                     Some(due) => self.clock = self.clock.max(due),
                     None => return self.cluster.placement.discard_actions(),
@@ -92,6 +95,9 @@ impl Simulation {
             }
             for key in &stopping {
                 self.stop_job(key);
+            }
+            for account in &leftovers {
+                self.delete_leftovers(account);
             }
         }
         self.log.did_not_converge = true;
@@ -150,6 +156,13 @@ impl Simulation {
         workload.status.release_quota(reason::PENDING, &evicted.message, None, now);
         workload.status.conditions.set(requeued);
         self.save(&workload);
+    }
+
+    fn delete_leftovers(&mut self, account: &AccountKey) {
+        for pod in self.cluster.placement.running_pods_of(account) {
+            self.cluster.remove(&ResourceKind::Pod.key(&pod.namespace, &pod.name));
+        }
+        self.cluster.placement.assume_in_flight_pods_admitted();
     }
 
     fn delete_pods(&mut self, workload: &NamespacedName) {

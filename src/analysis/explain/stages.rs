@@ -7,7 +7,8 @@ use crate::analysis::overview::{find_queue, queue_tree};
 use crate::analysis::summary::admission_state;
 use crate::analysis::{ClusterSnapshot, count, format_amount, format_resources};
 use crate::api::kueue::{CheckState, Workload};
-use crate::model::{NamespacedName, Resolvability, Resources};
+use crate::model::charge::{AccountKey, FlavorAmounts, LeftoverPods};
+use crate::model::{Name, NamespacedName, ObjectId, Resolvability, Resources};
 
 const STAGES: [&str; 5] = ["Queue", "Flavor", "Quota", "Topology", "Checks"];
 const MAX_LISTED: usize = 6;
@@ -90,7 +91,15 @@ fn quota(snapshot: &ClusterSnapshot, explanation: &Explanation, workload: &Workl
         for assignment in &admission.pod_set_assignments {
             held.add(&Resources::parse(&assignment.resource_usage).unwrap_or_default());
         }
-        return (format!("holds {}", or_nothing(format_resources(&held))), Vec::new());
+        let workload = NamespacedName::from(&ObjectId::of(&workload.metadata));
+        let excess =
+            snapshot.queueing().excess_of(&AccountKey { workload, queue: Name::new(&admission.cluster_queue) });
+        let charged = excess.map(|excess| {
+            let mut charged = held.clone();
+            charged.add(&by_resource(excess));
+            format!("its pods differ from that, so it is charged {}", or_nothing(format_resources(&charged)))
+        });
+        return (format!("holds {}", or_nothing(format_resources(&held))), Vec::from_iter(charged));
     }
     let queue = explanation.cluster_queue.as_ref().filter(|_| snapshot.permissions().has_quota());
     let flavors = queue.map(|queue| snapshot.queueing().free_quota(queue).concat()).unwrap_or_default();
@@ -99,8 +108,31 @@ fn quota(snapshot: &ClusterSnapshot, explanation: &Explanation, workload: &Workl
         let amounts: Vec<_> = amounts.map(|(resource, amount)| format_amount(resource, amount)).collect();
         (!amounts.is_empty()).then(|| format!("free in flavor {flavor}: {}", amounts.join(", ")))
     });
+    let leftovers = queue.into_iter().flat_map(|queue| snapshot.queueing().leftovers_in(queue));
+    let leftovers = leftovers.map(|(key, pods, usage)| describe_leftovers(&explanation.namespace, key, pods, &usage));
+    let details = [listed(free), listed(leftovers)].concat();
     let pods: i64 = workload.spec.pod_sets.iter().map(|set| i64::from(set.count)).sum();
-    (format!("needs {} for {}", or_nothing(format_resources(needs)), count(pods, "pod")), listed(free))
+    (format!("needs {} for {}", or_nothing(format_resources(needs)), count(pods, "pod")), details)
+}
+
+/// One tenant never reads the names of another.
+fn describe_leftovers(
+    namespace: &str,
+    workload: &NamespacedName,
+    pods: &LeftoverPods,
+    usage: &FlavorAmounts,
+) -> String {
+    let whose = match workload {
+        _ if workload.name.is_empty() => "that clean up after deleted jobs".into(),
+        _ if workload.namespace == namespace => format!("that outlive the quota of Workload {}", workload.name),
+        _ => "that outlive the quota of a job in another namespace".into(),
+    };
+    let kind = if pods.stopping { "terminating pods" } else { "pods" };
+    format!("{} is charged to {kind} {whose}", format_resources(&by_resource(usage)))
+}
+
+fn by_resource(amounts: &FlavorAmounts) -> Resources {
+    amounts.iter().map(|((_, resource), amount)| (resource.clone(), *amount)).collect()
 }
 
 fn or_nothing(text: String) -> String {

@@ -1,3 +1,4 @@
+mod charges;
 mod files;
 mod lint;
 mod reasons;

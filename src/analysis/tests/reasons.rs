@@ -182,6 +182,12 @@ fn every_reason_of_placement() {
         NotAdmitted { workload: Some(n("w")) } => NotNow, "its Workload is not admitted";
         NotAdmitted { workload: None } => NotNow, "has no admitted Workload yet";
         OverAdmittedCount { workload: n("w"), admitted: 3 } => NotNow, "Workload w holds quota for 3 pods, and that many are placed";
+        NotQueued => Never, "it belongs to no queued job; create it anew";
+        BeyondQuota { queue: n("q"), resource: n("cpu"), amount: units(49), margin: units(1), free: units(2) } => NotNow, "49 cpu beyond the quota that its job holds for it, of which berth.podMargin allows 1, and ClusterQueue q has 2 free";
+        BeyondQuota { queue: n("q"), resource: n("cpu"), amount: units(6), margin: units(0), free: units(2) } => NotNow, "6 cpu beyond the quota that its job holds for it, and ClusterQueue q has 2 free";
+        NoQuotaFor { queue: n("q"), resource: n("a.io/gpu"), amount: units(2) } => Never, "2 a.io/gpu, which its job was not admitted with and ClusterQueue q does not cover";
+        CleanupBeyondMargin { resource: n("cpu"), amount: units(3), margin: units(1) } => NotNow, "3 cpu to clean up after a job that is in no queue, and such pods have 1 of";
+        QuotaPending { queue: n("q") } => NotNow, "free quota of ClusterQueue q, which berth is still working out";
         FlavorMissing { flavor: n("f") } => Never, "ResourceFlavor f is gone; create it again";
         FlavorLabel { flavor: n("f"), key: n("pool"), value: n("a") } => Never, "flavor f is for nodes labelled pool=a";
         FlavorTaint { flavor: n("f"), taint: spot() } => Never, "the taint spot=yes:NoSchedule of its assigned flavor f; add a toleration";

@@ -16,6 +16,7 @@ pub use self::duration::parse_duration;
 pub use self::queueing::*;
 pub use self::read::{ConfigError, decode, only_document, read_document, syntax_hint};
 use super::kueue::{FRAMEWORKS, framework};
+use super::quantity::{Quantity, ResourceList};
 use super::{DEFAULT_NAMESPACE, Name};
 
 /// The settings that berth acts on, with defaults filled in. See [`Config::load`].
@@ -65,6 +66,11 @@ impl Config {
         self.unmanaged_namespaces().into_iter().chain(self.berth.exempt_namespaces.iter().map(Name::as_str))
     }
 
+    /// Whether every pod of a managed namespace needs a Workload, its own or an owner's.
+    pub fn queues_every_pod(&self) -> bool {
+        self.berth.queueing && self.manage_jobs_without_queue_name && self.integrations.enables(framework::POD.name)
+    }
+
     /// Namespaces whose jobs are never queued, whatever the selector says.
     pub fn unmanaged_namespaces(&self) -> [&str; 2] {
         ["kube-system", &self.namespace]
@@ -94,6 +100,8 @@ pub struct BerthSettings {
     /// How long after the binding webhook's answer the API server may still commit a Binding.
     #[serde(rename = "bindDeadlineSeconds", deserialize_with = "duration::seconds")]
     pub bind_deadline: Duration,
+    /// How much a pod may ask beyond its pod set even on a full queue, as injected sidecars do. It is still charged.
+    pub pod_margin: ResourceList,
 }
 
 impl BerthSettings {
@@ -114,6 +122,7 @@ impl Default for BerthSettings {
             report_timeout: Duration::from_secs(30),
             release_delay: Duration::from_mins(15),
             bind_deadline: Duration::from_secs(35),
+            pod_margin: [("cpu".into(), Quantity::new("1")), ("memory".into(), Quantity::new("1Gi"))].into(),
         }
     }
 }

@@ -114,6 +114,13 @@ impl Config {
         {
             problems.add("resources.excludeResourcePrefixes", "does not combine with IgnoreUndeclared; remove one");
         }
+        for (name, quantity) in &self.berth.pod_margin {
+            let path = format!("berth.podMargin[{}]", syntax::shortened(name));
+            problems.check(&path, syntax::qualified_name(name));
+            if problems.check_quantity(&path, quantity).is_some_and(|nanos| nanos < 0) {
+                problems.add(path, "must be 0 or more");
+            }
+        }
         let mut inputs = BTreeSet::new();
         for (index, transformation) in resources.transformations.iter().enumerate() {
             problems

@@ -46,7 +46,10 @@ struct NamespaceQueue {
 
 impl QueueKey {
     pub fn of(action: &PlacementAction) -> Self {
-        let can_wait = matches!(action, PlacementAction::Annotate(..) | PlacementAction::MarkReported(_));
+        let can_wait = matches!(
+            action,
+            PlacementAction::Annotate(..) | PlacementAction::RecordCharge(..) | PlacementAction::MarkReported(_)
+        );
         Self { can_wait, namespace: action.object().namespace.clone() }
     }
 }

@@ -9,7 +9,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
 use super::{PlacementController, owner_informers};
-use crate::api::kueue::{ResourceFlavor, Workload};
+use crate::api::kueue::{ClusterQueue, LocalQueue, ResourceFlavor, Workload};
 use crate::api::node::NodeView;
 use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Report, ReportProblem, lease_name};
 use crate::api::pod::PodView;
@@ -44,11 +44,13 @@ pub fn subscribe(placement: &PlacementController, manager: &mut Manager) {
         manager.informers.add_handler(handler(placement, flavor));
         manager.informers.add_handler(handler(placement, claim));
         manager.informers.add_handler(handler(placement, volume));
+        manager.informers.add_handler(handler(placement, cluster_queue));
+        manager.informers.add_handler(handler(placement, local_queue));
         let config = manager.config.clone();
         manager.informers.add_handler(handler(placement, move |placement, change: ObjectChange<NamespaceView>| {
             let name = change.id.name;
             let managed = change.object.and_then(|view| manages_namespace(&config, &name, Some(&view.labels())));
-            placement.edit(|core, _| core.set_namespace(name, managed != Some(false)));
+            placement.edit(|core, _| core.set_namespace(name, managed));
         }));
     } else {
         // These kinds are another controller's, and may not be installed, so readiness does not wait for them.
@@ -116,6 +118,15 @@ fn claim(placement: &PlacementController, change: ObjectChange<ClaimView>) {
 fn volume(placement: &PlacementController, change: ObjectChange<VolumeView>) {
     let affinity = change.object.and_then(|volume| VolumeAffinity::of(&volume));
     placement.edit(|core, _| core.set_volume(&change.id.name, affinity));
+}
+
+fn cluster_queue(placement: &PlacementController, change: ObjectChange<ClusterQueue>) {
+    placement.edit(|core, _| core.set_cluster_queue(&change.id.name, change.object.as_deref()));
+}
+
+fn local_queue(placement: &PlacementController, change: ObjectChange<LocalQueue>) {
+    let cluster_queue = change.object.map(|local| Name::new(&local.spec.cluster_queue));
+    placement.edit(|core, _| core.set_local_queue((&change.id).into(), cluster_queue));
 }
 
 fn disruption_budget(placement: &PlacementController, change: ObjectChange<PodDisruptionBudget>) {

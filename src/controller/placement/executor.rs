@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
+use kube::api::Preconditions;
 use serde_json::json;
 
 use super::{PlacementController, resource_quota};
-use crate::api::kueue::TOPOLOGY_GATE;
+use crate::api::kueue::{CHARGED_TO_ANNOTATION, TOPOLOGY_GATE};
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
@@ -45,6 +46,16 @@ impl ActionExecutor {
             }
             PlacementAction::Explain(pod, message) => {
                 self.events.warning::<PodView>(pod, "FailedPlacement", message.clone())
+            }
+            PlacementAction::RecordCharge(pod, record) => {
+                self.annotate::<PodView>(pod, CHARGED_TO_ANNOTATION, record).await?
+            }
+            PlacementAction::DeleteLeftover(pod) => {
+                // As in any preemption for quota, a PodDisruptionBudget has no say.
+                let preconditions = Preconditions { uid: Some(pod.uid.to_string()), resource_version: None };
+                self.client.of::<PodView>(&pod.namespace).delete(&pod.name, Some(preconditions)).await?;
+                let message = "Deleted, as it runs without an admitted Workload and another job may preempt it".into();
+                self.events.normal::<PodView>(pod, "Preempted", message);
             }
             PlacementAction::Ungate(pod, path) => self.ungate(pod, path).await?,
             PlacementAction::EvictForReplacement(pod) => {

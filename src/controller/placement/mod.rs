@@ -10,6 +10,7 @@ mod executor;
 mod metrics;
 mod ordinary_binding;
 mod owner_informers;
+mod quota;
 mod resource_quota;
 
 use std::collections::BTreeSet;

@@ -50,7 +50,12 @@ impl OwnerHandler {
         let kinds = self.current.borrow().integrations.clone();
         let is_child =
             meta::controller(metadata).is_some_and(|owner| kinds.may_have_queued_ancestor(owner, &self.config));
-        self.send(OwnerEvent::of(metadata, self.config.berth.queueing && wants_workload && !is_child));
+        let queued = self.config.berth.queueing && wants_workload;
+        self.send(if queued && is_child {
+            OwnerEvent::of_queued_child(metadata)
+        } else {
+            OwnerEvent::of(metadata, queued)
+        });
     }
 
     fn batch_job(&self, event: WatchEvent<JobView>) {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace};
 use k8s_openapi::api::node::v1::RuntimeClass;
@@ -28,7 +29,7 @@ use super::run::{self, Controller, Requests, Requeue};
 use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload};
 use crate::k8s::ApiError;
 use crate::k8s::events::EventRecorder;
-use crate::model::NamespacedName;
+use crate::model::{Name, NamespacedName};
 use crate::queueing::{QueueingCore, WorkloadEvent};
 
 /// Deadlines are on the wall clock, which can be set while we sleep.
@@ -49,6 +50,7 @@ enum QueueingInput {
     LimitRange(ObjectChange<LimitRange>),
     RuntimeClass(ObjectChange<RuntimeClass>),
     NodesChanged,
+    ChargesChanged,
     WorkloadWriteEnded(Box<PendingWrite>, Result<(), ApiError>),
     /// The write's back-off is over.
     WorkloadRetryDue(Box<PendingWrite>),
@@ -68,6 +70,8 @@ struct QueueingController {
     has_reconciled: bool,
     /// A [`QueueingInput::NodesChanged`] is still to come.
     awaits_nodes: bool,
+    /// The same for a [`QueueingInput::ChargesChanged`].
+    awaits_charges: bool,
 }
 
 pub fn start(manager: &mut Manager, placement: PlacementController) -> PendingWorkloads {
@@ -82,6 +86,7 @@ pub fn start(manager: &mut Manager, placement: PlacementController) -> PendingWo
         unsynced_informers: event_handlers::subscribe(manager, sender),
         has_reconciled: false,
         awaits_nodes: false,
+        awaits_charges: false,
     };
     let controller = run::spawn(manager, controller, inputs);
     manager.metrics.register_collector(Box::new(metrics::QueueCollector(controller.clone())));
@@ -158,6 +163,7 @@ impl Controller for QueueingController {
             QueueingInput::LimitRange(change) => core.set_limit_range(&(&change.id).into(), change.object.as_deref()),
             QueueingInput::RuntimeClass(change) => core.set_runtime_class(&change.id.name, change.object.as_deref()),
             QueueingInput::NodesChanged => self.awaits_nodes = false,
+            QueueingInput::ChargesChanged => self.awaits_charges = false,
             QueueingInput::WorkloadWriteEnded(pending, result) => {
                 let events = self.workloads.write_ended(*pending, result, core, &self.events, requests);
                 self.record_events(&events);
@@ -168,7 +174,7 @@ impl Controller for QueueingController {
     }
 
     fn stand_by(&mut self) -> bool {
-        if self.take_in_nodes() {
+        if self.catch_up_with_placement().is_some() {
             self.core.reconcile_without_scheduling(run::now());
             self.core.discard_writes();
             self.core.take_changed();
@@ -197,6 +203,9 @@ impl Controller for QueueingController {
                 QueueingInput::NodesChanged
             });
         }
+        if !std::mem::replace(&mut self.awaits_charges, true) {
+            requests.start(self.placement.clone().charges_changed().map(|()| QueueingInput::ChargesChanged));
+        }
         Requeue::At(Instant::now() + deadline.map_or(MAX_SLEEP, run::time_until).min(MAX_SLEEP))
     }
 }
@@ -205,10 +214,9 @@ impl QueueingController {
     /// Returns when to come back at the latest.
     fn decide_and_write(&mut self, requests: &mut Requests<QueueingInput>) -> Option<Timestamp> {
         let (began, now) = (Instant::now(), run::now());
-        if !self.take_in_nodes() {
-            return Some(now + NODE_DELTA_INTERVAL);
-        }
+        let Some(asked) = self.catch_up_with_placement() else { return Some(now + NODE_DELTA_INTERVAL) };
         let decisions = self.core.decide(now);
+        self.placement.apply_quota_reply(self.core.quota_reply(asked));
         self.metrics.decided(&decisions, began.elapsed());
         self.record_events(&decisions.events);
         self.workloads.enqueue(decisions.writes);
@@ -217,13 +225,15 @@ impl QueueingController {
         [self.core.next_deadline(), next_explanation, next_status].into_iter().flatten().min()
     }
 
-    /// False while the core needs the nodes, and placement has yet to read them.
-    fn take_in_nodes(&mut self) -> bool {
+    /// Takes in the nodes and the pods' charges, and returns the queues whose free quota placement asks for.
+    /// `None` while placement has yet to read the cluster.
+    fn catch_up_with_placement(&mut self) -> Option<Vec<Name>> {
         if self.core.needs_nodes() {
-            let Some(delta) = self.placement.take_node_delta() else { return false };
-            self.core.apply_node_delta(delta);
+            self.core.apply_node_delta(self.placement.take_node_delta()?);
         }
-        true
+        let charges = self.placement.take_charges()?;
+        self.core.apply_excesses(charges.excesses);
+        Some(charges.asked)
     }
 
     fn record_events(&mut self, events: &[WorkloadEvent]) {

@@ -5,8 +5,8 @@ use std::fmt;
 use super::Resolvability;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::NUMA_ANNOTATION;
-use crate::model::Name;
 use crate::model::taint::Taint;
+use crate::model::{Amount, Name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PlacementReason {
@@ -20,6 +20,16 @@ pub enum PlacementReason {
     NotAdmitted { workload: Option<Name> },
     /// As many pods are placed as the Workload holds quota for.
     OverAdmittedCount { workload: Name, admitted: u32 },
+    /// Every pod of its namespace needs a Workload, and neither the pod nor an owner is queued.
+    NotQueued,
+    /// The pod needs `amount` more than its Workload holds for it, which exceeds its margin and the free quota together.
+    BeyondQuota { queue: Name, resource: Name, amount: Amount, margin: Amount, free: Amount },
+    /// The pod asks for a resource that its pod set did not, and that its queue does not cover.
+    NoQuotaFor { queue: Name, resource: Name, amount: Amount },
+    /// The pod cleans up after a job that is in no queue, and `margin` is what such pods have left.
+    CleanupBeyondMargin { resource: Name, amount: Amount, margin: Amount },
+    /// The pod needs free quota, which queueing may be spending at this moment.
+    QuotaPending { queue: Name },
     /// The assigned ResourceFlavor has been deleted.
     FlavorMissing { flavor: Name },
     /// The node lacks one of the assigned flavor's `nodeLabels`.
@@ -67,6 +77,11 @@ impl PlacementReason {
             Self::NotSeen { .. } => ("NotSeen", "still catching up with the API server"),
             Self::NotAdmitted { .. } => ("NotAdmitted", "the pod's Workload is not admitted"),
             Self::OverAdmittedCount { .. } => ("OverAdmittedCount", "the pod is beyond its Workload's admitted count"),
+            Self::NotQueued => ("NotQueued", "the pod belongs to no queued job"),
+            Self::BeyondQuota { .. } => ("BeyondQuota", "the pod needs more quota than is free"),
+            Self::NoQuotaFor { .. } => ("NoQuotaFor", "the pod asks for a resource that its queue does not cover"),
+            Self::CleanupBeyondMargin { .. } => ("CleanupBeyondMargin", "the pod is too large to run without a queue"),
+            Self::QuotaPending { .. } => ("QuotaPending", "still working out the free quota"),
             Self::FlavorMissing { .. } => ("FlavorMissing", "the assigned flavor does not exist"),
             Self::FlavorLabel { .. } => ("FlavorLabel", "the node is not of the assigned flavor"),
             Self::FlavorTaint { .. } => ("FlavorTaint", "the pod does not tolerate the assigned flavor"),
@@ -100,6 +115,8 @@ impl PlacementReason {
         match self {
             Self::UnreadablePod { .. }
             | Self::BadAlignment { .. }
+            | Self::NotQueued
+            | Self::NoQuotaFor { .. }
             | Self::FlavorMissing { .. }
             | Self::FlavorLabel { .. }
             | Self::FlavorTaint { .. }
@@ -115,7 +132,11 @@ impl PlacementReason {
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
-            Self::NotSeen { .. } | Self::InFlight { .. } | Self::PodsEnding { .. } | Self::TooManyDirectPods { .. }
+            Self::NotSeen { .. }
+                | Self::QuotaPending { .. }
+                | Self::InFlight { .. }
+                | Self::PodsEnding { .. }
+                | Self::TooManyDirectPods { .. }
         )
     }
 }
@@ -137,6 +158,33 @@ impl fmt::Display for PlacementReason {
                 "Workload {workload} holds quota for {}, and that many are placed; it starts when one of them ends",
                 count(*admitted as usize, "pod")
             ),
+            Self::NotQueued => f.write_str(
+                "every pod in its namespace needs quota, and it belongs to no queued job; create it anew, without an owner",
+            ),
+            Self::BeyondQuota { queue, resource, amount, margin, free } => {
+                let [amount, free] = [amount, free].map(|amount| amount.to_quantity(resource));
+                write!(f, "it needs {amount} {resource} beyond the quota that its job holds for it")?;
+                if !margin.is_zero() {
+                    write!(f, ", of which berth.podMargin allows {}", margin.to_quantity(resource))?;
+                }
+                write!(f, ", and ClusterQueue {queue} has {free} free; ask for less, or wait for other pods to end")
+            }
+            Self::NoQuotaFor { queue, resource, amount } => write!(
+                f,
+                "it asks for {} {resource}, which its job was not admitted with and ClusterQueue {queue} does not cover; \
+                 remove the request, or have it covered or listed in berth.podMargin",
+                amount.to_quantity(resource)
+            ),
+            Self::CleanupBeyondMargin { resource, amount, margin } => write!(
+                f,
+                "it needs {} {resource} to clean up after a job that is in no queue, and such pods have {} of \
+                 berth.podMargin left; ask for less, or wait for the others to end",
+                amount.to_quantity(resource),
+                margin.to_quantity(resource)
+            ),
+            Self::QuotaPending { queue } => {
+                write!(f, "it needs free quota of ClusterQueue {queue}, which berth is still working out; try again")
+            }
             Self::FlavorMissing { flavor } => {
                 write!(f, "its assigned ResourceFlavor {flavor} is gone; create it again")
             }

@@ -1,6 +1,7 @@
 //! The placement core, given its events by hand. Whether the kubelet model is right is for real kubelets to say.
 
 mod audit;
+mod charges;
 mod gangs;
 mod handover;
 mod in_flight;

@@ -98,7 +98,7 @@ fn a_pod_belongs_to_a_workload_by_its_owners_alone() {
     fixture.admit(json!({}));
     let elsewhere = with(job_pod("p"), json!({"metadata": {"namespace": "other"}}));
     assert_eq!(fixture.filter(&elsewhere, &["a"]), ["NotAdmitted"]);
-    fixture.core.set_namespace("other".into(), false);
+    fixture.core.set_namespace("other".into(), Some(false));
     assert_eq!(fixture.filter(&elsewhere, &["a"]), ["ok"]);
 }
 

@@ -1,0 +1,338 @@
+//! The pods that are charged to a queue, from their Binding until they are gone.
+//!
+//! A pod joins the account of the Workload that it is bound under, and stays there whatever happens to that Workload
+//! or to its own metadata. What an account's pods take beyond their Workload's quota goes to queueing as an `Excess`.
+
+mod demand;
+mod pod_set;
+mod queues;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+pub(super) use self::demand::{Demand, Voucher};
+pub(super) use self::pod_set::pod_counts;
+use self::pod_set::{PodSetQuota, PodSizes, is_same_pod_set};
+use self::queues::QueueQuotas;
+use super::MonotonicTime;
+use crate::api::config::{Config, ResourcesConfig};
+use crate::api::kueue::{ClusterQueue, Workload};
+use crate::model::charge::{
+    AccountKey, ChargeDelta, ChargeRecord, Excess, FlavorAmounts, LeftoverPods, quota_requests,
+};
+use crate::model::pod_info::PodInfo;
+use crate::model::resources::PODS;
+use crate::model::{Amount, Name, NamespacedName, ObjectId, Resources, Uid};
+
+/// Time for a kubelet to report a pod that it killed at the end of its grace period. A pod that is still there after
+/// that is on a dead node, and may never go.
+const KILL_MARGIN: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
+pub(super) struct Charges {
+    resources: ResourcesConfig,
+    margin: Resources,
+    queues: QueueQuotas,
+    /// For each Workload that holds quota: its UID, and its pod sets.
+    held: HashMap<NamespacedName, (Uid, Vec<PodSetQuota>)>,
+    pods: HashMap<Uid, Box<ChargedPod>>,
+    accounts: BTreeMap<AccountKey, Account>,
+    /// Pods that have left their node, unless they are placed again before the next [`Self::advance_to`].
+    leaving: HashSet<Uid>,
+    /// When each terminating pod counts as gone.
+    ends: BTreeSet<(MonotonicTime, Uid)>,
+    /// Resizes that were allowed and have not been seen: the new requests, and until when they can land.
+    resizes: HashMap<Uid, (Resources, MonotonicTime)>,
+    /// Bound pods whose annotation is not their record.
+    unrecorded: BTreeSet<Uid>,
+    /// The excesses that queueing has, and those that differ from them now.
+    taken: BTreeMap<AccountKey, Excess>,
+    untaken: BTreeMap<AccountKey, Option<Excess>>,
+}
+
+#[derive(Clone)]
+struct ChargedPod {
+    pod: Arc<PodInfo>,
+    record: Arc<ChargeRecord>,
+    size: Resources,
+}
+
+#[derive(Clone, Default)]
+struct Account {
+    /// Each pod set, with the record of one of its pods.
+    pod_sets: Vec<(Arc<ChargeRecord>, PodSizes)>,
+    pods: BTreeSet<Uid>,
+    terminating: usize,
+    newest: i64,
+}
+
+fn end_of(pod: &PodInfo) -> Option<(MonotonicTime, Uid)> {
+    let grace_ends = Duration::from_secs(pod.grace_ends?.try_into().unwrap_or(0));
+    Some((grace_ends.saturating_add(KILL_MARGIN), pod.uid().clone()))
+}
+
+impl Charges {
+    pub fn new(config: &Config) -> Self {
+        let margin = Resources::parse(&config.berth.pod_margin).unwrap_or_default();
+        let margin = quota_requests(margin, &config.resources, |_, _| ());
+        Self { resources: config.resources.clone(), margin, ..Self::default() }
+    }
+
+    pub fn set_cluster_queue(&mut self, name: &Name, queue: Option<&ClusterQueue>) {
+        if self.queues.set_cluster_queue(name, queue) {
+            for key in self.accounts.keys().filter(|key| key.queue == *name).cloned().collect::<Vec<_>>() {
+                self.update_excess(&key);
+            }
+        }
+    }
+
+    pub fn set_local_queue(&mut self, key: NamespacedName, cluster_queue: Option<Name>) {
+        self.queues.set_local_queue(key, cluster_queue);
+    }
+
+    pub fn set_workload(&mut self, workload: &Workload) {
+        let id = ObjectId::of(&workload.metadata);
+        let (key, sets) = (NamespacedName::from(&id), PodSetQuota::all_of(workload));
+        let held = (!sets.is_empty()).then_some((id.uid, sets));
+        if self.held.get(&key) != held.as_ref() {
+            self.set_held(key, held);
+        }
+    }
+
+    pub fn remove_workload(&mut self, id: &ObjectId) {
+        let key = NamespacedName::from(id);
+        if self.held.get(&key).is_some_and(|(uid, _)| *uid == id.uid) {
+            self.set_held(key, None);
+        }
+    }
+
+    fn set_held(&mut self, workload: NamespacedName, held: Option<(Uid, Vec<PodSetQuota>)>) {
+        let first = AccountKey { workload: workload.clone(), queue: Name::default() };
+        let accounts = self.accounts.range(first..).map(|(key, _)| key).take_while(|key| key.workload == workload);
+        let accounts: Vec<_> = accounts.cloned().collect();
+        match held {
+            Some(held) => self.held.insert(workload, held),
+            None => self.held.remove(&workload),
+        };
+        for key in &accounts {
+            self.update_excess(key);
+        }
+    }
+
+    pub fn record_of(&self, pod: &Uid) -> Option<&Arc<ChargeRecord>> {
+        self.pods.get(pod).map(|charged| &charged.record)
+    }
+
+    /// For a pod that is reserved or bound, each time that it changes.
+    pub fn charge(&mut self, pod: &Arc<PodInfo>, record: Arc<ChargeRecord>) {
+        let uid = pod.uid();
+        self.leaving.remove(uid);
+        let is_seen = |requests: &Resources| requests.iter().all(|(name, it)| it <= pod.facts.shape.total.get(name));
+        if self.resizes.get(uid).is_some_and(|(requests, _)| is_seen(requests)) {
+            self.resizes.remove(uid);
+        }
+        let size = self.size_of(pod, &record, None);
+        let is_same = |known: &ChargedPod| known.size == size && known.pod.grace_ends == pod.grace_ends;
+        if let Some(known) = self.pods.get_mut(uid).filter(|known| is_same(known)) {
+            known.pod = pod.clone();
+        } else {
+            self.take_out(uid);
+            let key = record.account(&pod.id.namespace);
+            self.accounts.entry(key.clone()).or_default().add(pod, &record, &size);
+            self.ends.extend(end_of(pod));
+            self.pods.insert(uid.clone(), Box::new(ChargedPod { pod: pod.clone(), record: record.clone(), size }));
+            self.update_excess(&key);
+        }
+        if pod.node.is_some() && pod.charge.as_ref() != Some(&record) {
+            self.unrecorded.insert(uid.clone());
+        } else {
+            self.unrecorded.remove(uid);
+        }
+    }
+
+    /// The pod cache takes a pod off its node for each update, so this waits to see whether the pod comes back.
+    pub fn release_later(&mut self, pod: &Uid) {
+        if self.pods.contains_key(pod) {
+            self.leaving.insert(pod.clone());
+        }
+    }
+
+    pub fn release(&mut self, pod: &Uid) {
+        if let Some(key) = self.take_out(pod) {
+            self.update_excess(&key);
+        }
+    }
+
+    fn take_out(&mut self, uid: &Uid) -> Option<AccountKey> {
+        let ChargedPod { pod, record, size } = *self.pods.remove(uid)?;
+        self.leaving.remove(uid);
+        self.unrecorded.remove(uid);
+        if let Some(end) = end_of(&pod) {
+            self.ends.remove(&end);
+        }
+        let key = record.account(&pod.id.namespace);
+        let account = self.accounts.get_mut(&key)?;
+        account.remove(&pod, &record, &size);
+        if account.pods.is_empty() {
+            self.accounts.remove(&key);
+        }
+        Some(key)
+    }
+
+    /// Until the informer shows these requests, or until `deadline`, the pod counts for at least as much.
+    pub fn expect_resize(&mut self, pod: &Uid, requests: &Resources, deadline: MonotonicTime) {
+        let (expected, until) = self.resizes.entry(pod.clone()).or_default();
+        expected.raise_to(requests);
+        *until = deadline;
+        self.recharge(pod);
+    }
+
+    fn recharge(&mut self, uid: &Uid) {
+        let charged = self.pods.get(uid).filter(|_| !self.leaving.contains(uid));
+        if let Some(ChargedPod { pod, record, .. }) = charged.map(|charged| ChargedPod::clone(charged)) {
+            self.charge(&pod, record);
+        }
+    }
+
+    /// Returns whether any pod counts for less now.
+    pub fn advance_to(&mut self, now: MonotonicTime) -> bool {
+        let ended = self.ends.iter().take_while(|(end, _)| *end <= now).map(|(_, uid)| uid.clone());
+        let gone: Vec<_> = ended.chain(std::mem::take(&mut self.leaving)).collect();
+        for uid in &gone {
+            self.release(uid);
+        }
+        let failed: Vec<_> = self.resizes.extract_if(|_, (_, until)| *until <= now).map(|(uid, _)| uid).collect();
+        for uid in &failed {
+            self.recharge(uid);
+        }
+        !gone.is_empty() || !failed.is_empty()
+    }
+
+    /// What the pod counts for under quota, or would if it were resized to `requests`.
+    fn size_of(&self, pod: &PodInfo, record: &ChargeRecord, requests: Option<&Resources>) -> Resources {
+        let mut total = pod.facts.shape.total.clone();
+        for other in self.resizes.get(pod.uid()).map(|(expected, _)| expected).into_iter().chain(requests) {
+            total.raise_to(other);
+        }
+        let (mut size, pods) = (quota_requests(total, &self.resources, |_, _| ()), Name::new_static(PODS));
+        if record.flavors.contains_key(PODS) {
+            *size.entry(&pods) = Amount::from_units(1);
+        }
+        size
+    }
+
+    fn quota_of(&self, key: &AccountKey, record: &ChargeRecord) -> Option<&PodSetQuota> {
+        self.held.get(&key.workload)?.1.iter().find(|set| is_same_pod_set(&set.record, record))
+    }
+
+    fn excess_of(&self, key: &AccountKey) -> Option<Excess> {
+        let account = self.accounts.get(key)?;
+        let mut usage = FlavorAmounts::new();
+        for (record, sizes) in &account.pod_sets {
+            for (resource, amount) in sizes.excess(self.quota_of(key, record), &[]).iter() {
+                if let Some(flavor) = self.queues.flavor(record, resource) {
+                    *usage.entry((flavor.clone(), resource.clone())).or_default() += amount;
+                }
+            }
+        }
+        usage.retain(|_, amount| !amount.is_zero());
+        let mut held = self.held.get(&key.workload).into_iter().flat_map(|(_, sets)| sets);
+        let (record, _) = account.pod_sets.first()?;
+        let leftover = (!held.any(|set| set.record.cluster_queue == key.queue)).then(|| LeftoverPods {
+            local_queue: record.local_queue.clone(),
+            priority: record.priority,
+            created: account.newest,
+            stopping: account.terminating == account.pods.len(),
+        });
+        (!usage.is_empty()).then_some(Excess { usage, leftover })
+    }
+
+    fn update_excess(&mut self, key: &AccountKey) {
+        let (new, taken) = (self.excess_of(key), self.taken.get(key));
+        let old = self.untaken.get(key).map_or(taken, Option::as_ref);
+        let amount_in = |excess: Option<&Excess>, name| excess.and_then(|it| it.usage.get(name).copied());
+        let names: BTreeSet<_> = new.iter().chain(old).flat_map(|excess| excess.usage.keys()).collect();
+        for name in names {
+            let [before, after] = [old, new.as_ref()].map(|excess| amount_in(excess, name).unwrap_or_default());
+            self.queues.note_rise(name, after.less(before));
+        }
+        if new.as_ref() == taken {
+            self.untaken.remove(key);
+        } else {
+            self.untaken.insert(key.clone(), new);
+        }
+    }
+
+    /// Whether queueing should call [`Self::take_delta`] soon.
+    pub fn has_news(&self) -> bool {
+        !self.untaken.is_empty() || self.queues.is_awaited()
+    }
+
+    pub fn take_delta(&mut self) -> ChargeDelta {
+        let excesses = std::mem::take(&mut self.untaken);
+        for (key, excess) in &excesses {
+            match excess {
+                Some(excess) => self.taken.insert(key.clone(), excess.clone()),
+                None => self.taken.remove(key),
+            };
+        }
+        ChargeDelta { excesses, asked: self.queues.withdraw() }
+    }
+
+    pub fn ask_for_free_quota(&mut self, queue: &Name) {
+        self.queues.ask(queue);
+    }
+
+    /// Returns whether any pod may get another answer now.
+    pub fn set_free_quota(&mut self, free: BTreeMap<Name, FlavorAmounts>) -> bool {
+        self.queues.set_free(free)
+    }
+
+    pub fn pods_of(&self, key: &AccountKey) -> impl Iterator<Item = &PodInfo> + use<'_> {
+        let uids = self.accounts.get(key).into_iter().flat_map(|account| &account.pods);
+        uids.filter_map(|uid| Some(&*self.pods.get(uid)?.pod))
+    }
+
+    /// A pod comes up again with its next change, unless that is the annotation.
+    pub fn pop_unrecorded(&mut self) -> Option<(&PodInfo, &ChargeRecord)> {
+        let charged = self.pods.get(&self.unrecorded.pop_first()?)?;
+        Some((&charged.pod, &charged.record))
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.pods.is_empty() && self.accounts.is_empty() && self.ends.is_empty() && self.taken.is_empty()
+    }
+}
+
+impl Account {
+    fn sizes(&self, record: &ChargeRecord) -> Option<&PodSizes> {
+        self.pod_sets.iter().find(|(own, _)| is_same_pod_set(own, record)).map(|(_, sizes)| sizes)
+    }
+
+    fn add(&mut self, pod: &PodInfo, record: &Arc<ChargeRecord>, size: &Resources) {
+        if self.sizes(record).is_none() {
+            self.pod_sets.push((record.clone(), PodSizes::default()));
+        }
+        for (_, sizes) in self.pod_sets.iter_mut().filter(|(own, _)| is_same_pod_set(own, record)) {
+            sizes.add(size);
+        }
+        self.pods.insert(pod.uid().clone());
+        self.terminating += usize::from(pod.grace_ends.is_some());
+        self.newest = self.newest.max(pod.sort_key().1);
+    }
+
+    fn remove(&mut self, pod: &PodInfo, record: &ChargeRecord, size: &Resources) {
+        self.pod_sets.retain_mut(|(own, sizes)| {
+            if is_same_pod_set(own, record) {
+                sizes.remove(size);
+            }
+            sizes.pods() > 0
+        });
+        self.pods.remove(pod.uid());
+        self.terminating -= usize::from(pod.grace_ends.is_some());
+    }
+}
