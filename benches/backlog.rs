@@ -5,12 +5,11 @@
 mod served;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use berth::api::kueue::new_condition;
-use berth::sandbox::{Api, Port, Process, Workspace};
+use berth::sandbox::Port;
 use clap::{Parser, ValueEnum};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -110,7 +109,7 @@ fn main() -> Result<()> {
 }
 
 fn hand_over(args: &Args, handover: Handover, server: &ApiServer, leader: &Served) -> Result<()> {
-    let (api, standby) = start_replica(&leader.workspace, "standby", &Port::reserve()?)?;
+    let (api, standby) = served::start_replica(&leader.workspace, "standby", &Port::reserve()?)?;
     let mut numbers = args.queues + args.workloads..;
     // The only Workloads that can be admitted, as they need no quota.
     let mut admit_one = || {
@@ -173,16 +172,4 @@ fn poll(is_done: impl Fn() -> bool) -> Result<()> {
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(())
-}
-
-/// Returns once it is ready.
-fn start_replica(workspace: &Workspace, name: &str, port: &Port) -> Result<(Api, Arc<Process>)> {
-    let (address, file) = (port.address.to_string(), |name: &str| workspace.directory().join(name));
-    let (process, mut serve) = (workspace.process(name), workspace.local_command(workspace.berth()));
-    serve.args(["serve", "--listen", &address, "--cert-dir", ".", "--kubeconfig", "kubeconfig"]);
-    let user = json!({"client-certificate": file("client.crt"), "client-key": file("client.key")});
-    let api = Api::new(&format!("https://{address}"), &std::fs::read_to_string(file("ca.crt"))?, user)?;
-    process.spawn(serve)?;
-    workspace.wait_until("berth to be ready", || Ok(api.text("/readyz").is_ok()))?;
-    Ok((api, process))
 }

@@ -39,12 +39,8 @@ impl Served {
         let contexts = json!([{"name": "c", "context": {"cluster": "c"}}]);
         let kubeconfig = json!({"clusters": [cluster], "contexts": contexts, "current-context": "c"});
         std::fs::write(file("kubeconfig"), kubeconfig.to_string())?;
-        let (process, mut serve) = (workspace.process("berth"), workspace.local_command(program));
-        serve.args(["serve", "--listen", &port.address.to_string(), "--cert-dir", ".", "--kubeconfig", "kubeconfig"]);
-        let user = json!({"client-certificate": file("client.crt"), "client-key": file("client.key")});
-        let (api, began) = (Api::new(&url, &std::fs::read_to_string(file("ca.crt"))?, user)?, Instant::now());
-        process.spawn(serve)?;
-        workspace.wait_until("berth to be ready", || Ok(api.text("/readyz").is_ok()))?;
+        let began = Instant::now();
+        let (api, process) = start_replica(&workspace, "berth", &port)?;
         let binding_path = format!("/gate/{}", std::fs::read_to_string(file("gate.token"))?.trim());
         Ok(Self {
             api,
@@ -56,4 +52,16 @@ impl Served {
             _runtime: runtime,
         })
     }
+}
+
+/// Returns once it is ready.
+pub fn start_replica(workspace: &Workspace, name: &str, port: &Port) -> Result<(Api, Arc<Process>)> {
+    let (address, file) = (port.address.to_string(), |name: &str| workspace.directory().join(name));
+    let (process, mut serve) = (workspace.process(name), workspace.local_command(workspace.berth()));
+    serve.args(["serve", "--listen", &address, "--cert-dir", ".", "--kubeconfig", "kubeconfig"]);
+    let user = json!({"client-certificate": file("client.crt"), "client-key": file("client.key")});
+    let api = Api::new(&format!("https://{address}"), &std::fs::read_to_string(file("ca.crt"))?, user)?;
+    process.spawn(serve)?;
+    workspace.wait_until("berth to be ready", || Ok(api.text("/readyz").is_ok()))?;
+    Ok((api, process))
 }
