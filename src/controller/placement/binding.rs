@@ -55,6 +55,10 @@ struct HeldBinding<'a> {
 
 impl Drop for HeldBinding<'_> {
     fn drop(&mut self) {
+        // The lock may be poisoned, and a second panic would end the process without a handover.
+        if std::thread::panicking() {
+            return;
+        }
         self.placement.edit(|core, _| core.cancel_hold(self.request));
         self.placement.0.metrics.hold_seconds.observe(self.began.elapsed().as_secs_f64());
     }

@@ -100,7 +100,11 @@ impl ActionExecutor {
         let read_at = self.placement.0.clock.now();
         let found = self.client.of::<PodView>(&pod.namespace).get::<PodView>(&pod.name).await?;
         let is_same = |found: &PodView| ObjectId::of(&found.metadata) == *pod;
-        if found.as_ref().is_some_and(|found| is_same(found) && found.spec.node_name.is_some()) {
+        if let Some(bound) = found.as_ref().filter(|found| is_same(found) && found.spec.node_name.is_some()) {
+            // A reservation from the last leader may be for a pod whose end the informer has shown already.
+            if bound.is_terminal() {
+                self.placement.edit(|core, _| core.remove_pod(&pod.uid));
+            }
             return Ok(());
         }
         let Some(created) = self.placement.edit(|core, _| {

@@ -10,6 +10,7 @@ mod executor;
 mod metrics;
 mod ordinary_binding;
 mod owner_informers;
+mod passed_pods;
 mod quota;
 mod resource_quota;
 
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::binding::{BindingAnswer, WebhookPhase};
 use self::direct_reads::DirectReads;
 use self::metrics::PlacementMetrics;
+use self::passed_pods::PassedPods;
 use super::lock::StateLock;
 use super::{Manager, Readiness, run};
 use crate::model::pod_info::PodInfo;
@@ -49,6 +51,7 @@ struct PlacementShared {
     clock: Clock,
     readiness: Readiness,
     direct_reads: DirectReads,
+    passed_pods: PassedPods,
     /// Wakes all that wait for a change to the core.
     changed: Arc<Notify>,
     /// The same for [`actions`], which must not miss a change that comes between its waits.
@@ -81,6 +84,7 @@ pub fn start(manager: &mut Manager, readiness: Readiness) -> PlacementController
         fail_open: manager.config.berth.gate_fail_open || manager.config.berth.shadow,
         clock: Clock { started: Instant::now(), origin: run::now().as_duration().try_into().unwrap_or_default() },
         readiness,
+        passed_pods: PassedPods::default(),
         direct_reads: DirectReads::new(manager.api.clone()),
         changed: Arc::default(),
         needs_poll: Notify::new(),
@@ -100,6 +104,10 @@ impl PlacementController {
         pod: PodInfo,
         nodes: &[CandidateNode],
     ) -> Result<Vec<Option<RefusalKind>>, &'static str> {
+        let pod = Arc::new(pod);
+        if self.0.core.lock().is_ordinary(&pod) {
+            self.0.passed_pods.add(pod.clone());
+        }
         if self.lets_pass_unchecked(&pod)? {
             return Ok(vec![None; nodes.len()]);
         }
@@ -107,7 +115,7 @@ impl PlacementController {
         self.wait_while(undecided).await;
         let victims = |core: &PlacementCore, now| core.awaits_victims(&pod, nodes, now).then_some(VICTIMS_TIMEOUT);
         let _ = timeout(VICTIMS_TIMEOUT, self.wait_while(victims)).await;
-        let refusals = self.edit(|core, now| core.filter(&Arc::new(pod), nodes, now));
+        let refusals = self.edit(|core, now| core.filter(&pod, nodes, now));
         // Reasons count only if every node is refused.
         let reasons: Option<BTreeSet<_>> = refusals.iter().map(|refusal| refusal.map(|refusal| refusal.code)).collect();
         for reason in reasons.unwrap_or_default() {

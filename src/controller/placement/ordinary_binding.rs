@@ -33,12 +33,16 @@ pub(super) async fn decide(
     Ok(if_ordinary(placement, request, |core, now| core.recheck_binding(request, node.as_ref(), now)))
 }
 
-/// The request with its pod as the API server has it, if the informer does not show the pod first.
+/// The request with its pod as the scheduler sent it or the API server has it, if the informer does not show the pod first.
 async fn read_if_unseen(placement: &PlacementController, request: &BindRequest) -> Option<BindRequest> {
     let shared = &placement.0;
     let read = async {
         sleep(INFORMER_LAG).await;
-        shared.direct_reads.pod(request.pod.id()).await
+        shared.readiness.informers.report_missed_event("Pod");
+        match shared.passed_pods.get(&request.pod.id().uid).filter(|pod| pod.id == *request.pod.id()) {
+            Some(pod) => Some(pod),
+            None => shared.direct_reads.pod(request.pod.id()).await.map(Arc::new),
+        }
     };
     let pod = tokio::select! {
         biased;
@@ -47,11 +51,8 @@ async fn read_if_unseen(placement: &PlacementController, request: &BindRequest) 
     };
     // The API server turns down a second Binding by itself.
     let is_bound = pod.node.is_some();
-    if !is_bound {
-        shared.readiness.informers.report_missed_event("Pod");
-    }
     Some(BindRequest {
-        pod: BindPod::Read(Arc::new(pod)),
+        pod: BindPod::Read(pod),
         node: request.node.clone(),
         dry_run: request.dry_run || is_bound,
         observe_only: request.observe_only || is_bound,

@@ -42,6 +42,11 @@ async fn a_pod_that_the_informer_has_not_shown_is_read_and_waits_only_if_it_is_n
 
     let (answer, _) = bind(&mut cluster, &placement, "unknown", FakeRequest::hang).await;
     assert_eq!(answer, BindingAnswer::UnknownPod);
+
+    let sent = PodInfo::of(&serde_json::from_value(ordinary("sent", 1)).unwrap());
+    placement.filter(sent, &[CandidateNode { name: "n".into(), object: None }]).await.unwrap();
+    let (answer, took) = bind(&mut cluster, &placement, "sent", FakeRequest::hang).await;
+    assert_eq!((answer, took < SECOND / 10), (BindingAnswer::AllowOrdinary, true), "the extender has seen it");
 }
 
 #[tokio::test(start_paused = true)]
