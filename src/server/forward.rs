@@ -50,16 +50,16 @@ impl Forwarder {
     }
 
     /// Passes once a leader has been ready. From then on it ignores changes of leader, during which requests wait
-    /// and the other webhooks still work, and fails only while the API server is out of reach.
+    /// and the other webhooks still work.
     pub async fn check(&self) -> Result<(), &'static str> {
         let own = self.readiness.check();
         if own.is_ok() || (!self.has_served.load(Ordering::Relaxed) && self.reaches_leader().await) {
             self.has_served.store(true, Ordering::Relaxed);
         }
-        if self.has_served.load(Ordering::Relaxed) && self.lease.is_in_contact() { Ok(()) } else { own }
+        if self.has_served.load(Ordering::Relaxed) { Ok(()) } else { own }
     }
 
-    async fn reaches_leader(&self) -> bool {
+    pub async fn reaches_leader(&self) -> bool {
         let Ok(request) = Request::get(PROBE_PATH).body(()) else { return false };
         let response = timeout(LEADER_WAIT, self.send_to_leader(&request.into_parts().0, Bytes::new())).await;
         response.ok().flatten().is_some_and(|response| response.status().is_success())

@@ -18,6 +18,7 @@ use super::blocking::BlockingQueue;
 use super::certs::CertStore;
 use super::forward::Forwarder;
 use super::metrics_auth::{TokenReviewer, require_reader};
+use super::service_membership::{ServiceMembership, Trouble};
 use crate::api::install_names::PROBE_PATH;
 use crate::k8s::informer::SyncState;
 use crate::k8s::leader_election::LeaseGuard;
@@ -45,6 +46,32 @@ impl Health {
             (true, true) => self.forwarder.check().await,
         }
     }
+
+    /// A replica that stays in the Service in spite of some trouble says so after its "ok".
+    async fn readiness(&self, membership: &ServiceMembership) -> (StatusCode, String) {
+        if let Err(why) = self.check().await {
+            return (StatusCode::SERVICE_UNAVAILABLE, why.into());
+        }
+        if !self.lease.standbys().in_sync().is_empty() {
+            membership.note_standby();
+        }
+        let stale = [&self.informers, &self.controller_informers].into_iter().filter_map(SyncState::stalest);
+        let why = match self.lease.is_in_contact() {
+            true => stale.max_by_key(|watch| watch.stale_for).map(|watch| watch.to_string()),
+            false => Some("berth cannot read or renew its Lease".into()),
+        };
+        let trouble = match (self.lease.is_valid(), self.lease.leader()) {
+            (true, _) => Trouble::StaleLeader,
+            (false, None) if !self.lease.is_in_contact() => Trouble::CutOffLeader,
+            (false, _) => Trouble::StaleOrCutOffStandby,
+        };
+        let stays = membership.stays(why.is_some().then_some(trouble), self.forwarder.reaches_leader()).await;
+        match why {
+            None => (StatusCode::OK, "ok".into()),
+            Some(why) if stays => (StatusCode::OK, format!("ok, but {why}")),
+            Some(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
+        }
+    }
 }
 
 pub fn routes(health: Health, client: kube::Client, mut metrics: Registry) -> Router {
@@ -56,10 +83,8 @@ pub fn routes(health: Health, client: kube::Client, mut metrics: Registry) -> Ro
     let probe = post(async move |request: AdmissionRequest| request.deny(probe::answer(&certs.outdated_webhooks())))
         .get(async || "ok");
     let probe = health.forwarder.wrap(Router::new().route(PROBE_PATH, probe));
-    let ready = async move || match health.check().await {
-        Ok(()) => (StatusCode::OK, "ok"),
-        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
-    };
+    let membership = Arc::new(ServiceMembership::default());
+    let ready = async move || health.readiness(&membership).await;
     let scrapes = BlockingQueue::default();
     let scrape = async move || {
         let encoded = scrapes.run(move || {

@@ -12,6 +12,7 @@ pub(crate) mod health;
 pub(crate) mod https;
 mod metrics_auth;
 pub(crate) mod scheduler_name_webhook;
+mod service_membership;
 pub(crate) mod standby;
 pub(crate) mod timing;
 pub(crate) mod visibility;
