@@ -102,4 +102,64 @@ spec:
       for: 30m
       labels:
         severity: warning
+    - alert: BerthWatchStale
+      annotations:
+        description: >-
+          The {{ "{{" }} $labels.kind }} watch of {{ "{{" }} $labels.instance }} is stale, so queued and
+          pinning pods may wait. Its log has the error.
+      expr: berth_watch_stale_seconds > 60
+      for: 1m
+      labels:
+        severity: critical
+    - alert: BerthWatchStalled
+      annotations:
+        description: >-
+          A watch of {{ "{{" }} $labels.instance }} went silent and had to be reopened. Check the
+          API server, and any proxy or load balancer before it.
+      expr: >-
+        sum by (instance) (increase(berth_watch_failures_total{reason="stalled"}[15m]))
+        > 0
+      for: 0m
+      labels:
+        severity: warning
+    - alert: BerthApiRequestsFail
+      annotations:
+        description: >-
+          Over a tenth of the requests of {{ "{{" }} $labels.instance }} to the API server fail.
+          The code label of berth_api_requests_total says how.
+      expr: >-
+        sum by (instance)
+        (rate(berth_api_requests_total{code=~"5..|401|429|error|timeout"}[5m])) > 0.1 * sum by (instance) (rate(berth_api_requests_total[5m]))
+      for: 10m
+      labels:
+        severity: warning
+    - alert: BerthWorkQueueBacklog
+      annotations:
+        description: >-
+          The {{ "{{" }} $labels.name }} work queue has not drained. See whether the API server
+          throttles berth, or berth lacks CPU.
+      expr: berth_workqueue_depth > 100
+      for: 15m
+      labels:
+        severity: warning
+    - alert: BerthPlacementLockHeldLong
+      annotations:
+        description: >-
+          The placement lock is often held for over 100 ms, and Bindings wait for it.
+          Give berth more CPU, or remove its CPU limit.
+      expr: >-
+        increase(berth_lock_held_seconds_count{lock="placement"}[5m]) - ignoring (le)
+        increase(berth_lock_held_seconds_bucket{lock="placement",le="0.1"}[5m]) > 5
+      for: 10m
+      labels:
+        severity: warning
+    - alert: BerthLockSaturated
+      annotations:
+        description: >-
+          The {{ "{{" }} $labels.lock }} lock is held nearly all the time, so that controller
+          falls behind. Give berth more CPU.
+      expr: rate(berth_lock_held_seconds_sum[5m]) > 0.9
+      for: 15m
+      labels:
+        severity: warning
 {{- end }}

@@ -67,6 +67,10 @@ impl ActionQueue {
         }
     }
 
+    pub fn depth(&self) -> usize {
+        self.actions.len()
+    }
+
     /// The actions that may be sent now. Each counts as in flight until [`Self::done`].
     pub fn start(&mut self) -> Vec<QueuedAction> {
         let mut started = Vec::new();

@@ -94,6 +94,10 @@ impl Controller for ActionController {
         }
     }
 
+    fn queue_depth(&self) -> usize {
+        self.queue.depth()
+    }
+
     fn reconcile(&mut self, requests: &mut Requests<PlacementInput>) -> Requeue {
         if self.is_poll_due {
             self.is_poll_due = false;

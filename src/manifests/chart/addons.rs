@@ -35,7 +35,7 @@ struct Alert {
     description: &'static str,
 }
 
-const ALERTS: [Alert; 8] = [
+const ALERTS: [Alert; 14] = [
     Alert {
         name: "BerthHasNoLeader",
         duration: "2m",
@@ -91,6 +91,48 @@ const ALERTS: [Alert; 8] = [
         severity: "warning",
         expr: r#"kueue_cluster_queue_status{status="pending"} == 1"#,
         description: "The ClusterQueue {{ $labels.cluster_queue }} admits nothing. Its Active condition says why.",
+    },
+    Alert {
+        name: "BerthWatchStale",
+        duration: "1m",
+        severity: "critical",
+        expr: "berth_watch_stale_seconds > 60",
+        description: "The {{ $labels.kind }} watch of {{ $labels.instance }} is stale, so queued and pinning pods may wait. Its log has the error.",
+    },
+    Alert {
+        name: "BerthWatchStalled",
+        duration: "0m",
+        severity: "warning",
+        expr: r#"sum by (instance) (increase(berth_watch_failures_total{reason="stalled"}[15m])) > 0"#,
+        description: "A watch of {{ $labels.instance }} went silent and had to be reopened. Check the API server, and any proxy or load balancer before it.",
+    },
+    Alert {
+        name: "BerthApiRequestsFail",
+        duration: "10m",
+        severity: "warning",
+        expr: r#"sum by (instance) (rate(berth_api_requests_total{code=~"5..|401|429|error|timeout"}[5m])) > 0.1 * sum by (instance) (rate(berth_api_requests_total[5m]))"#,
+        description: "Over a tenth of the requests of {{ $labels.instance }} to the API server fail. The code label of berth_api_requests_total says how.",
+    },
+    Alert {
+        name: "BerthWorkQueueBacklog",
+        duration: "15m",
+        severity: "warning",
+        expr: "berth_workqueue_depth > 100",
+        description: "The {{ $labels.name }} work queue has not drained. See whether the API server throttles berth, or berth lacks CPU.",
+    },
+    Alert {
+        name: "BerthPlacementLockHeldLong",
+        duration: "10m",
+        severity: "warning",
+        expr: r#"increase(berth_lock_held_seconds_count{lock="placement"}[5m]) - ignoring (le) increase(berth_lock_held_seconds_bucket{lock="placement",le="0.1"}[5m]) > 5"#,
+        description: "The placement lock is often held for over 100 ms, and Bindings wait for it. Give berth more CPU, or remove its CPU limit.",
+    },
+    Alert {
+        name: "BerthLockSaturated",
+        duration: "15m",
+        severity: "warning",
+        expr: "rate(berth_lock_held_seconds_sum[5m]) > 0.9",
+        description: "The {{ $labels.lock }} lock is held nearly all the time, so that controller falls behind. Give berth more CPU.",
     },
 ];
 
