@@ -68,7 +68,8 @@ async fn receive(head: &Parts, mut body: Body, charge: &Charge) -> Result<Bytes,
             // A declared length costs a client nothing, so it is believed only once an eighth has come.
             let capacity = match declared {
                 Some(length) if needed >= length / 8 => length.max(needed),
-                _ => needed.next_power_of_two().min(limit),
+                // Few steps, as the allocator keeps each outgrown buffer for a while.
+                _ => (1_usize << needed.next_power_of_two().ilog2().next_multiple_of(3)).min(limit),
             };
             // The old buffer lives until it has been copied.
             charge.add(capacity).await?;
