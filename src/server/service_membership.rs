@@ -59,3 +59,54 @@ impl ServiceMembership {
         !leaves
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::future::ready;
+
+    use super::Trouble::*;
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_replica_leaves_only_for_a_better_one() {
+        let standby = Some(StaleOrCutOffStandby);
+        // Each step: seconds since the last, the trouble, whether a leader answers, and whether the replica stays.
+        type Step = (u64, Option<Trouble>, bool, bool);
+        let cases: [(&str, bool, &[Step]); 6] = [
+            ("an outage for all, as a standby", false, &[(0, standby, true, true), (600, standby, false, true)]),
+            ("a lone leader", false, &[(0, Some(CutOffLeader), false, true), (600, Some(CutOffLeader), false, true)]),
+            ("a leader with a standby", true, &[(0, Some(CutOffLeader), false, false), (1, None, false, true)]),
+            ("a stale leader", true, &[(0, Some(StaleLeader), false, true), (600, Some(StaleLeader), false, true)]),
+            (
+                "only the standby, whose leader is then replaced",
+                false,
+                &[
+                    (0, standby, true, true),
+                    (30, standby, true, false),
+                    (9, standby, false, false),
+                    (1, None, false, true),
+                ],
+            ),
+            (
+                "two short stalls",
+                false,
+                &[
+                    (0, standby, true, true),
+                    (20, None, true, true),
+                    (5, standby, true, true),
+                    (20, standby, true, true),
+                ],
+            ),
+        ];
+        for (name, has_standby, steps) in cases {
+            let membership = ServiceMembership::default();
+            if has_standby {
+                membership.note_standby();
+            }
+            for (index, (seconds, trouble, leader_answers, stays)) in steps.iter().enumerate() {
+                tokio::time::advance(Duration::from_secs(*seconds)).await;
+                assert_eq!(membership.stays(*trouble, ready(*leader_answers)).await, *stays, "{name}, step {index}");
+            }
+        }
+    }
+}

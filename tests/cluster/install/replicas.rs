@@ -113,6 +113,8 @@ fn a_leader_that_cannot_renew_admits_and_allows_nothing_until_it_can() -> Result
             .any(|line| line.contains("could not update a Workload") && line.contains("not sent")))
     })?;
     assert!(!is_true(&workload()?, "QuotaReserved"));
+    // With no other replica, an empty Service would help nobody.
+    assert_eq!(berth.api.text("/readyz")?, "ok, but berth cannot read or renew its Lease");
     let direct = objects::pod("direct", with(objects::guaranteed(1), json!({"nodeName": "any"})));
     assert_fails(cluster.create(&objects::pods("team"), &direct), "pods.gate.berth.dev");
 
