@@ -196,8 +196,10 @@ async fn no_pod_is_evicted_for_a_preemptor_that_has_gone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_overdue_reservation_ends_only_if_a_read_shows_the_pod_unbound() {
-    for (node_name, released) in [(None, true), (Some("n"), false)] {
+async fn an_overdue_reservation_ends_only_if_a_read_shows_the_pod_unbound_or_ended() {
+    for (node_name, phase, released) in
+        [(None, "Pending", true), (Some("n"), "Pending", false), (Some("n"), "Failed", true)]
+    {
         let (mut cluster, placement) = start(&[]).await;
         let id = create(&mut cluster, pod("p", 0, 2)).await.id;
         let binding = BindRequest { pod: BindPod::Existing(id), node: "n".into(), dry_run: false, observe_only: false };
@@ -206,7 +208,7 @@ async fn an_overdue_reservation_ends_only_if_a_read_shows_the_pod_unbound() {
         let read = cluster.serve_until(10 * MINUTE, |request| request.path.ends_with("/pods/p")).await.unwrap();
         assert!(read.method == "GET" && allowed.elapsed() >= Config::default().berth.bind_deadline);
         assert!(!placement.drain_reservations().await);
-        read.respond(with(pod("p", 0, 2), json!({"spec": {"nodeName": node_name}})));
+        read.respond(with(pod("p", 0, 2), json!({"spec": {"nodeName": node_name}, "status": {"phase": phase}})));
         assert_eq!(placement.drain_reservations().await, released);
     }
 }
