@@ -70,7 +70,8 @@ impl JobWebhooks<'_> {
         let of_job =
             "object.metadata.?ownerReferences.orValue([]).exists(o, o.apiVersion == 'batch/v1' && o.kind == 'Job')";
         let follows_job = if self.config.integrations.enables(framework::JOB.name) { of_job } else { "false" };
-        let may_join = format!("!({}) && !({follows_job})", has_annotation(MIRROR_ANNOTATION));
+        let exempt = self.in_exempt_namespace();
+        let may_join = format!("!({}) && !({exempt}) && !({follows_job})", has_annotation(MIRROR_ANNOTATION));
         let queued = if self.config.manage_jobs_without_queue_name {
             format!("{names_queue} || {may_join}")
         } else {
@@ -145,9 +146,10 @@ impl JobWebhooks<'_> {
         let covered = |known: &&Framework| **known == framework::JOB || self.config.integrations.enables(known.name);
         let rules: Vec<_> = FRAMEWORKS.into_iter().filter(covered).map(|known| rule_for(known, CREATE)).collect();
         let unqueued = has_annotation(annotation::UNQUEUED);
-        let critical = is_critical_pod();
-        let is_replica =
-            format!("request.resource.resource == 'pods' && (has(object.metadata.ownerReferences) || {critical})");
+        let (critical, exempt) = (is_critical_pod(), self.in_exempt_namespace());
+        let is_replica = format!(
+            "request.resource.resource == 'pods' && (has(object.metadata.ownerReferences) || {critical} || {exempt})"
+        );
         let constraints = json!({"resourceRules": rules, "namespaceSelector": self.managed_namespaces()});
         let policy = json!({
             "failurePolicy": "Ignore",
@@ -195,6 +197,11 @@ impl JobWebhooks<'_> {
             kueue::GROUP,
             json!(built_in.chain(external).collect::<Vec<_>>())
         )
+    }
+
+    /// The cluster may depend on the pods there, so they are queued only if they ask for it.
+    fn in_exempt_namespace(&self) -> String {
+        format!("request.namespace in {}", json!(self.config.exempt_namespaces().collect::<Vec<_>>()))
     }
 
     fn managed_namespaces(&self) -> Value {

@@ -103,6 +103,19 @@ pub fn placement_webhooks(endpoint: &Endpoint, config: &Config, wiring: Wiring, 
         hook("warn", &path("warn"), workloads, json!({"sideEffects": "None", "matchConditions": [not_a_controller()]})),
         hook("probe", PROBE_PATH, json!([creations("", &["configmaps"])]), probe),
     ]);
+    if config.queues_every_pod() {
+        // No pod is ordinary in a managed namespace, so a critical one must not pass while berth is down.
+        let selector = config.managed_jobs_namespace_selector.clone().unwrap_or_default();
+        let mut terms = vec![namespaces("NotIn")["matchExpressions"][0].clone()];
+        terms.extend(selector.match_expressions.iter().flatten().map(|term| json!(term)));
+        let managed = json!({"namespaceSelector": with(json!(selector), json!({"matchExpressions": terms}))});
+        let pods = json!([creations("", &["pods"])]);
+        validating.push(check(
+            "managed-critical.gate",
+            &pods,
+            with(enforcing(failure_policy, &critical_pods), managed),
+        ));
+    }
     if config.berth.queueing {
         let resizes = json!([with(creations("", &["pods/resize"]), json!({"operations": ["UPDATE"]}))]);
         let resize = |name, fields| hook(name, &path("resize"), resizes.clone(), fields);

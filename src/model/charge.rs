@@ -66,10 +66,10 @@ pub struct AccountKey {
 /// What the pods of an account are charged beyond the quota that their Workload holds.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Excess {
-    /// Negative for a lone pod that has shrunk. No entry is zero.
+    /// By the pods whose pod set holds quota. Negative for a lone pod that has shrunk. No entry is zero.
     pub usage: FlavorAmounts,
-    /// Set if the Workload holds no quota in the queue, or is gone.
-    pub leftover: Option<LeftoverPods>,
+    /// By the others: their Workload is gone, holds no quota in the queue, or has other flavors now.
+    pub leftover: Option<(FlavorAmounts, LeftoverPods)>,
 }
 
 /// Pods that outlive their Workload's quota.

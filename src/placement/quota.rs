@@ -49,9 +49,16 @@ impl PlacementCore {
         is_news || !reply.preempted.is_empty()
     }
 
-    /// The pods of an account that are not being deleted.
+    /// The leftover pods of an account that are not being deleted.
     pub fn running_pods_of(&self, key: &AccountKey) -> Vec<ObjectId> {
-        self.cluster.admitted.charges.pods_of(key).filter(|pod| !pod.deleting).map(|pod| pod.id.clone()).collect()
+        self.cluster
+            .admitted
+            .charges
+            .leftover_pods(key)
+            .into_iter()
+            .filter(|pod| !pod.deleting)
+            .map(|pod| pod.id.clone())
+            .collect()
     }
 
     /// The annotation that records where a pod is charged whose Binding has been allowed.

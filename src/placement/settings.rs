@@ -60,7 +60,7 @@ impl PlacementSettings {
             _ if request.observe_only => true,
             BindPod::Existing(pod) => self.exempts_namespace(&pod.namespace),
             BindPod::New { pod, .. } | BindPod::Read(pod) => {
-                self.exempts_from_quota(pod) || (pod.critical && pod.pod_set.is_none())
+                self.exempts_from_quota(pod) || (pod.critical && pod.pod_set.is_none() && !self.queues_every_pod)
             }
         }
     }

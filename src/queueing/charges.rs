@@ -33,11 +33,8 @@ impl QueueingCore {
     /// Call it before each `decide`.
     pub fn apply_excesses(&mut self, excesses: BTreeMap<AccountKey, Option<Excess>>) {
         for (key, excess) in excesses {
-            let (of_workload, leftover) = match excess {
-                Some(Excess { usage, leftover: Some(pods) }) => (None, Some((usage, pods))),
-                other => (other.map(|excess| excess.usage), None),
-            };
-            let old = match of_workload {
+            let (of_workload, leftover) = excess.map_or((None, None), |excess| (Some(excess.usage), excess.leftover));
+            let old = match of_workload.filter(|usage| !usage.is_empty()) {
                 Some(usage) => self.cache.excesses.insert(key.clone(), usage),
                 None => self.cache.excesses.remove(&key),
             };
@@ -82,8 +79,11 @@ impl QueueingCore {
     /// Does nothing for the id of a Workload. A ClusterQueue that changes has all of its ids reconciled.
     pub(super) fn add_leftover_to_tree(&mut self, id: WorkloadId) {
         let Some(key) = self.leftovers.accounts.get(&id) else { return };
-        let Some(Leftover { order, pods, usage, .. }) = self.leftovers.entries.get(key) else { return };
+        let Some(Leftover { order, pods, usage, .. }) = self.leftovers.entries.get_mut(key) else { return };
         let Some((tree, index)) = self.cache.hierarchy.queue_mut(&key.queue) else { return };
+        // Quota that is coming back anyway is any preemptor's to wait for, so that it evicts no job in its place.
+        let before = *order;
+        order.priority = if pods.stopping { i32::MIN } else { pods.priority };
         let admitted = AdmittedWorkload {
             id,
             usage: tree.resolve_usage(index, &usage.usage),
@@ -96,7 +96,7 @@ impl QueueingCore {
             protected: false,
             unwritable: false,
         };
-        self.queues.tree_changed(tree.id(), tree.add_workload(index, Some(*order), admitted));
+        self.queues.tree_changed(tree.id(), tree.add_workload(index, Some(before), admitted));
     }
 
     /// Does nothing for the id of a Workload.

@@ -166,8 +166,9 @@ impl ActionController {
         let retries = match action {
             // Without the mark, the node would count as ordinary once its report is deleted and berth restarts.
             PlacementAction::MarkReported(_) => true,
-            // Each is asked for once, and quota depends on it.
-            PlacementAction::RecordCharge(..) | PlacementAction::DeleteLeftover(_) => !error.is_rejected(),
+            // It is asked for once, and a preemptor waits for it.
+            PlacementAction::DeleteLeftover(_) => true,
+            PlacementAction::RecordCharge(..) => !error.is_rejected(),
             PlacementAction::Activate(_) | PlacementAction::Annotate(..) => {
                 !error.is_rejected() && backoff.failures() < POD_ANNOTATION_ATTEMPTS
             }

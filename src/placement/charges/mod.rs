@@ -62,11 +62,18 @@ struct ChargedPod {
 
 #[derive(Clone, Default)]
 struct Account {
-    /// Each pod set, with the record of one of its pods.
-    pod_sets: Vec<(Arc<ChargeRecord>, PodSizes)>,
+    pod_sets: Vec<PodSetPods>,
     pods: BTreeSet<Uid>,
-    terminating: usize,
     newest: i64,
+}
+
+#[derive(Clone)]
+struct PodSetPods {
+    /// That of one of the pods.
+    record: Arc<ChargeRecord>,
+    sizes: PodSizes,
+    /// How many are not being deleted.
+    running: usize,
 }
 
 fn end_of(pod: &PodInfo) -> Option<(MonotonicTime, Uid)> {
@@ -230,34 +237,38 @@ impl Charges {
 
     fn excess_of(&self, key: &AccountKey) -> Option<Excess> {
         let account = self.accounts.get(key)?;
-        let mut usage = FlavorAmounts::new();
-        for (record, sizes) in &account.pod_sets {
-            for (resource, amount) in sizes.excess(self.quota_of(key, record), &[]).iter() {
+        let (mut usage, mut left_over) = (FlavorAmounts::new(), FlavorAmounts::new());
+        let mut pods = None::<LeftoverPods>;
+        for PodSetPods { record, sizes, running } in &account.pod_sets {
+            let quota = self.quota_of(key, record);
+            let sums = if quota.is_some() { &mut usage } else { &mut left_over };
+            for (resource, amount) in sizes.excess(quota, &[]).iter() {
                 if let Some(flavor) = self.queues.flavor(record, resource) {
-                    *usage.entry((flavor.clone(), resource.clone())).or_default() += amount;
+                    *sums.entry((flavor.clone(), resource.clone())).or_default() += amount;
                 }
+            }
+            if quota.is_none() {
+                let (local_queue, priority) = (record.local_queue.clone(), record.priority);
+                let first = LeftoverPods { local_queue, priority, created: account.newest, stopping: true };
+                pods.get_or_insert(first).stopping &= *running == 0;
             }
         }
         usage.retain(|_, amount| !amount.is_zero());
-        let mut held = self.held.get(&key.workload).into_iter().flat_map(|(_, sets)| sets);
-        let (record, _) = account.pod_sets.first()?;
-        let leftover = (!held.any(|set| set.record.cluster_queue == key.queue)).then(|| LeftoverPods {
-            local_queue: record.local_queue.clone(),
-            priority: record.priority,
-            created: account.newest,
-            stopping: account.terminating == account.pods.len(),
-        });
-        (!usage.is_empty()).then_some(Excess { usage, leftover })
+        let leftover = pods.filter(|_| !left_over.is_empty()).map(|pods| (left_over, pods));
+        (!usage.is_empty() || leftover.is_some()).then_some(Excess { usage, leftover })
     }
 
     fn update_excess(&mut self, key: &AccountKey) {
         let (new, taken) = (self.excess_of(key), self.taken.get(key));
         let old = self.untaken.get(key).map_or(taken, Option::as_ref);
-        let amount_in = |excess: Option<&Excess>, name| excess.and_then(|it| it.usage.get(name).copied());
-        let names: BTreeSet<_> = new.iter().chain(old).flat_map(|excess| excess.usage.keys()).collect();
-        for name in names {
-            let [before, after] = [old, new.as_ref()].map(|excess| amount_in(excess, name).unwrap_or_default());
-            self.queues.note_rise(name, after.less(before));
+        let mut rises = FlavorAmounts::new();
+        for (excess, sign) in new.iter().map(|new| (new, 1)).chain(old.map(|old| (old, -1))) {
+            for (name, amount) in excess.usage.iter().chain(excess.leftover.iter().flat_map(|(usage, _)| usage)) {
+                *rises.entry(name.clone()).or_default() += amount.times(sign);
+            }
+        }
+        for (name, rise) in rises {
+            self.queues.note_rise(&name, rise.max(Amount::ZERO));
         }
         if new.as_ref() == taken {
             self.untaken.remove(key);
@@ -291,9 +302,11 @@ impl Charges {
         self.queues.set_free(free)
     }
 
-    pub fn pods_of(&self, key: &AccountKey) -> impl Iterator<Item = &PodInfo> + use<'_> {
+    /// The pods of an account whose pod set holds no quota.
+    pub fn leftover_pods(&self, key: &AccountKey) -> Vec<&PodInfo> {
         let uids = self.accounts.get(key).into_iter().flat_map(|account| &account.pods);
-        uids.filter_map(|uid| Some(&*self.pods.get(uid)?.pod))
+        let pods = uids.filter_map(|uid| self.pods.get(uid));
+        pods.filter(|charged| self.quota_of(key, &charged.record).is_none()).map(|charged| &*charged.pod).collect()
     }
 
     /// A pod comes up again with its next change, unless that is the annotation.
@@ -310,29 +323,29 @@ impl Charges {
 
 impl Account {
     fn sizes(&self, record: &ChargeRecord) -> Option<&PodSizes> {
-        self.pod_sets.iter().find(|(own, _)| is_same_pod_set(own, record)).map(|(_, sizes)| sizes)
+        self.pod_sets.iter().find(|set| is_same_pod_set(&set.record, record)).map(|set| &set.sizes)
     }
 
     fn add(&mut self, pod: &PodInfo, record: &Arc<ChargeRecord>, size: &Resources) {
         if self.sizes(record).is_none() {
-            self.pod_sets.push((record.clone(), PodSizes::default()));
+            self.pod_sets.push(PodSetPods { record: record.clone(), sizes: PodSizes::default(), running: 0 });
         }
-        for (_, sizes) in self.pod_sets.iter_mut().filter(|(own, _)| is_same_pod_set(own, record)) {
-            sizes.add(size);
+        for set in self.pod_sets.iter_mut().filter(|set| is_same_pod_set(&set.record, record)) {
+            set.sizes.add(size);
+            set.running += usize::from(pod.grace_ends.is_none());
         }
         self.pods.insert(pod.uid().clone());
-        self.terminating += usize::from(pod.grace_ends.is_some());
         self.newest = self.newest.max(pod.sort_key().1);
     }
 
     fn remove(&mut self, pod: &PodInfo, record: &ChargeRecord, size: &Resources) {
-        self.pod_sets.retain_mut(|(own, sizes)| {
-            if is_same_pod_set(own, record) {
-                sizes.remove(size);
+        self.pod_sets.retain_mut(|set| {
+            if is_same_pod_set(&set.record, record) {
+                set.sizes.remove(size);
+                set.running -= usize::from(pod.grace_ends.is_none());
             }
-            sizes.pods() > 0
+            set.sizes.pods() > 0
         });
         self.pods.remove(pod.uid());
-        self.terminating -= usize::from(pod.grace_ends.is_some());
     }
 }
