@@ -42,8 +42,9 @@ pub fn subscribe(placement: &PlacementController, manager: &mut Manager) {
     if manager.config.berth.queueing {
         manager.informers.add_handler(handler(placement, workload));
         manager.informers.add_handler(handler(placement, flavor));
-        manager.informers.add_handler(handler(placement, claim));
-        manager.informers.add_handler(handler(placement, volume));
+        // Readiness does not wait for these, as an older role forbids them. The scheduler's refusals then stand in.
+        manager.spawn(watch(manager.client.clone(), WatchScope::default(), handler(placement, claim)));
+        manager.spawn(watch(manager.client.clone(), WatchScope::default(), handler(placement, volume)));
         manager.informers.add_handler(handler(placement, cluster_queue));
         manager.informers.add_handler(handler(placement, local_queue));
         let config = manager.config.clone();

@@ -7,6 +7,7 @@ mod queueing;
 mod release_delay;
 mod run;
 mod standby;
+mod volumes;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
