@@ -1,5 +1,6 @@
 //! The extender and the binding webhook, between a real scheduler and real kubelets.
 
+mod assignments;
 mod bursts;
 mod feedback;
 mod fit;
@@ -8,3 +9,4 @@ mod gangs;
 mod outages;
 mod preemption;
 mod rules;
+pub mod sidecar_webhook;
