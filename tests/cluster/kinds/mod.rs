@@ -8,5 +8,6 @@ mod groups;
 mod guide;
 mod operators;
 mod readiness;
+mod scope_changes;
 mod serving;
 mod topology;

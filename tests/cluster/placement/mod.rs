@@ -8,5 +8,6 @@ pub mod fixture;
 mod gangs;
 mod outages;
 mod preemption;
+mod reclaim;
 mod rules;
 pub mod sidecar_webhook;
