@@ -9,6 +9,7 @@ mod kinds;
 mod kubelet;
 mod placement;
 mod queues;
+mod quota;
 mod sandbox;
 mod stalls;
 mod tools;
