@@ -10,6 +10,8 @@ pub enum PlacementAction {
     Activate(ObjectId),
     /// Record an event that says why the pod is unschedulable.
     Explain(ObjectId, String),
+    /// Record an event on a job that has more pods than it was admitted for.
+    OverAdmittedCount { api_version: Name, kind: Name, job: ObjectId, message: String },
     /// Read the pod, and call [`super::PlacementCore::found_unbound`] if it is unbound or gone.
     Verify(ObjectId),
     /// Put the predicted NUMA nodes on the pod.
@@ -33,11 +35,12 @@ pub enum PlacementAction {
 }
 
 impl PlacementAction {
-    /// The pod or the Node that the action is for. For `Evict`, that is the preemptor.
+    /// The pod, job or Node that the action is for. For `Evict`, that is the preemptor.
     pub fn object(&self) -> &ObjectId {
         match self {
             Self::Activate(object)
             | Self::Explain(object, _)
+            | Self::OverAdmittedCount { job: object, .. }
             | Self::Verify(object)
             | Self::Annotate(object, _)
             | Self::RecordCharge(object, _)
@@ -53,7 +56,10 @@ impl PlacementAction {
 
     /// Whether it only tells people something, and changes no pod or node.
     pub fn is_report(&self) -> bool {
-        matches!(self, Self::Explain(..) | Self::UntestedKubelet(..) | Self::Audited { .. })
+        matches!(
+            self,
+            Self::Explain(..) | Self::OverAdmittedCount { .. } | Self::UntestedKubelet(..) | Self::Audited { .. }
+        )
     }
 
     /// Completes the sentence "berth cannot ...".
@@ -68,7 +74,9 @@ impl PlacementAction {
             Self::EvictForReplacement(_) => "evict the pod, whose topology domain is gone",
             Self::Evict { .. } => "evict other pods for the pod",
             Self::MarkReported(_) => "annotate the node as having had a report",
-            Self::Explain(..) | Self::UntestedKubelet(..) | Self::Audited { .. } => "record an event",
+            Self::Explain(..) | Self::OverAdmittedCount { .. } | Self::UntestedKubelet(..) | Self::Audited { .. } => {
+                "record an event"
+            }
         }
     }
 }

@@ -32,6 +32,7 @@ mod quota;
 mod score;
 mod settings;
 mod stuck_pods;
+mod surplus_pods;
 mod terminating_pods;
 #[cfg(test)]
 mod tests;
@@ -61,6 +62,8 @@ pub use self::ordinary::NodeRead;
 pub use self::owner_graph::OwnerEvent;
 use self::preemption::PodPreemptor;
 pub use self::settings::PlacementSettings;
+use self::surplus_pods::SurplusPods;
+pub use self::surplus_pods::surplus_message;
 use self::time_slice::{Stopwatch, TimeSlice};
 use self::ungater::Ungater;
 use self::unschedulable::{Activator, Explainer, UnschedulablePods};
@@ -87,6 +90,7 @@ pub struct PlacementCore {
     explainer: Explainer,
     preemptor: PodPreemptor,
     ungater: Ungater,
+    surplus: SurplusPods,
     /// What the next [`Self::poll`] returns.
     actions: Vec<PlacementAction>,
 }
@@ -158,7 +162,7 @@ impl PlacementCore {
     /// A slice each of activating, preempting and explaining. It is due after changes, and about once a second.
     pub fn poll_slice(&mut self, now: MonotonicTime, stopwatch: Stopwatch) -> Vec<PlacementAction> {
         self.record_charges();
-        let Self { cluster, unschedulable, activator, explainer, preemptor, ungater, actions, .. } = self;
+        let Self { cluster, unschedulable, activator, explainer, preemptor, ungater, surplus, actions, .. } = self;
         cluster.advance_to(now);
         cluster.pods.verify_overdue_reservations(now, actions);
         ungater.ungate(cluster, now, actions);
@@ -166,6 +170,7 @@ impl PlacementCore {
         preemptor.expire_nominations(&mut cluster.nodes, now);
         actions.extend(preemptor.preempt(cluster, unschedulable, now, TimeSlice::start(stopwatch)));
         actions.extend(explainer.run(unschedulable, cluster, preemptor, now, TimeSlice::start(stopwatch)));
+        surplus.report(cluster, now, actions);
         cluster.nodes.clear_changes();
         cluster.admitted.clear_changes();
         std::mem::take(actions)
@@ -228,11 +233,13 @@ impl PlacementCore {
     pub fn set_workload(&mut self, workload: &Workload) {
         self.cluster.admitted.set_workload(workload);
         self.cluster.gangs.set_workload(workload);
+        self.surplus.set_workload(workload);
     }
 
     pub fn remove_workload(&mut self, uid: &Uid) {
         self.cluster.admitted.remove_workload(uid);
         self.cluster.gangs.remove_workload(uid);
+        self.surplus.remove_workload(uid);
     }
 
     pub fn apply_owner_event(&mut self, event: OwnerEvent) {
@@ -303,6 +310,9 @@ impl PlacementCore {
             self.extender.expect_passed_pod(&mut self.cluster.nodes, pod, &result, now);
         } else if !is_bound {
             self.unschedulable.add(pod, &result, now);
+            if !result.has_quota {
+                self.surplus.note_refusal(pod.uid(), now);
+            }
         }
         result.refusals
     }
@@ -381,7 +391,10 @@ impl PlacementCore {
                 self.extender.mark_decided(pod.uid());
                 self.cluster.nodes.expect(&pod, index, expectation, now);
             }
-            BindEffect::Forget => self.forget_filter_result(&pod),
+            BindEffect::Forget => {
+                self.forget_filter_result(&pod);
+                self.surplus.note_refusal(pod.uid(), now);
+            }
         }
         decision
     }

@@ -5,6 +5,7 @@ mod nodes;
 pub(super) mod published;
 mod stages;
 mod suggestion;
+mod surplus;
 mod untried;
 mod what_if;
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::suggestion::{SuggestedChange, Suggestion, largest_request, steps_of};
+use super::surplus::over_count;
 use super::what_if::largest_that_works;
 use super::{ExplainStage, Explanation, JobState, StageStatus};
 use crate::analysis::pods::{NodeFit, node_fits, pod_info, representative_pod};
@@ -14,6 +15,7 @@ use crate::api::meta;
 use crate::api::pod::{NUMA_ANNOTATION, NUMA_NODES_ANNOTATION};
 use crate::jobs::metadata_of;
 use crate::model::NamespacedName;
+use crate::placement::surplus_message;
 
 /// A pod waits for a node, and the nodes cannot be seen.
 pub const UNSCHEDULED: &str = "Unscheduled";
@@ -46,7 +48,12 @@ pub(super) fn explain_nodes(
     match (pending, &pods[..]) {
         _ if explanation.state != JobState::Running => explanation.nodes = look_ahead(snapshot, &mut stage, workload),
         (Some((key, pod)), _) => {
-            explain_pod(snapshot, explanation, &mut stage, &value(key), pod.gated);
+            match workload.and_then(|workload| over_count(snapshot, workload, key)) {
+                Some(reason) => {
+                    explanation.conclude(JobState::NotNow, Some(reason.code()), surplus_message(&key.name, &reason));
+                }
+                None => explain_pod(snapshot, explanation, &mut stage, &value(key), pod.gated),
+            }
             stage.mark = if explanation.state == JobState::Never { StageStatus::Blocked } else { StageStatus::Waiting };
         }
         (None, [(key, pod)]) if pod.ended => {

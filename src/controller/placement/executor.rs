@@ -57,6 +57,9 @@ impl ActionExecutor {
                 let message = "Deleted, as it runs without an admitted Workload and another job may preempt it".into();
                 self.events.normal::<PodView>(pod, "Preempted", message);
             }
+            PlacementAction::OverAdmittedCount { api_version, kind, job, message } => {
+                self.events.publish(api_version, kind, job, "Warning", "OverAdmittedCount", message.clone())
+            }
             PlacementAction::Ungate(pod, path) => self.ungate(pod, path).await?,
             PlacementAction::EvictForReplacement(pod) => {
                 self.evict(pod, false).await?;

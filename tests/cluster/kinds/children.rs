@@ -38,6 +38,11 @@ fn the_jobs_of_a_train_jobs_job_set_share_its_count() -> Result<()> {
         tenant.submit(&owned_by(queued(job), &set))?;
     }
     one_too_many(&tenant, 3)?;
+    assert!(tenant.event("sample", "OverAdmittedCount")?.contains("holds quota for 3 pods"));
+    let mut why = tenant.cluster.workspace().local_command(BERTH);
+    why.args(["why", "trainjob/sample", "-n", "nested", "--kubeconfig"]).arg(tenant.cluster.kubeconfig());
+    let said = String::from_utf8(why.output()?.stdout)?.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(said.contains("is one more than the job was admitted for"), "{said}");
     tenant.set_active("sample", false)?;
     tenant.settled(0, 0).map(drop)
 }
