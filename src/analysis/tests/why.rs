@@ -244,3 +244,38 @@ fn conditions_without_an_admission_are_taken_at_their_word() {
     let workload = with(kueue("Workload", "w", json!({"podSets": []})), json!({"status": {"conditions": conditions}}));
     assert_eq!(WorkloadPhase::of(&serde_json::from_value(workload).unwrap()), WorkloadPhase::Admitted);
 }
+
+#[test]
+fn a_pod_beyond_the_admitted_count_is_named_even_if_its_owner_is_unknown() {
+    let admitted = settled(&[queue("main", 20, json!({})), vec![job("mine", "main", 2, 1)]].concat());
+    let workload = workload_of(&admitted, "mine").name;
+    let pod = |name: &str, change: Value| {
+        let (labels, annotations) =
+            (json!({"kueue.x-k8s.io/podset": "main"}), json!({"kueue.x-k8s.io/workload": workload}));
+        let metadata =
+            json!({"namespace": "team", "name": name, "uid": name, "labels": labels, "annotations": annotations});
+        RawManifest::of(&with(
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(1)}),
+            change,
+        ))
+    };
+    let owners = admitted.store().workload(&workload_of(&admitted, "mine")).unwrap().metadata.owner_references;
+    let bound = json!({"spec": {"nodeName": "n"}});
+    for (second, is_surplus) in [
+        (json!({}), true),
+        (json!({"metadata": {"labels": null}}), true),
+        (json!({"status": {"phase": "Failed"}}), false),
+        (json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": "other"}, "ownerReferences": owners}}), false),
+        (json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}), false),
+    ] {
+        let mut cluster = admitted.clone();
+        cluster.put_all(vec![
+            pod("a", bound.clone()),
+            pod("b", with(bound.clone(), second.clone())),
+            pod("c", json!({})),
+        ]);
+        let Explanation { reason, message, .. } = why(&cluster, "mine");
+        assert_eq!(reason == Some("OverAdmittedCount"), is_surplus, "{second}: {message}");
+        assert_eq!(message.starts_with("Pod c is one more") && message.contains("quota for 2 pods"), is_surplus);
+    }
+}

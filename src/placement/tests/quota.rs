@@ -236,3 +236,51 @@ fn a_started_pod_waits_for_its_owners_to_be_seen_unless_it_cleans_up() {
     fixture.core.apply_owner_event(OwnerEvent::of(&crate::jobs::metadata_of(&deleted), true));
     assert_eq!(fixture.try_pod("b", ("Job", "cleanup"), "w", "head"), "allow");
 }
+
+impl PlacementFixture {
+    /// What jobs are told once a refusal has had time to pass.
+    fn job_warnings(&mut self) -> Vec<String> {
+        self.advance(5);
+        let warnings = self.poll().into_iter().filter_map(|action| match action {
+            PlacementAction::OverAdmittedCount { kind, job, message, .. } => {
+                Some(format!("{kind}/{}: {message}", job.name))
+            }
+            _ => None,
+        });
+        warnings.collect()
+    }
+}
+
+#[test]
+fn a_job_is_told_once_for_each_admission_of_a_pod_that_stays_beyond_its_count() {
+    let mut fixture = PlacementFixture::new(&["a"]);
+    fixture.flavor(json!({}));
+    fixture.admit(json!({}));
+    let [first, second, third, fourth, fifth] =
+        ["first", "second", "third", "fourth", "fifth"].map(|name| fixture.set_pod(&job_pod(name)));
+    fixture.set_pod(&on("a", &first));
+    fixture.set_pod(&on("a", &second));
+
+    fixture.filter(&third, &["a"]);
+    assert!(!fixture.poll().iter().any(|action| matches!(action, PlacementAction::OverAdmittedCount { .. })));
+    fixture.core.remove_pod(&"first".into());
+    fixture.set_pod(&on("a", &third));
+    assert_eq!(fixture.job_warnings(), [""; 0], "it was a replacement");
+
+    fixture.filter(&fourth, &["a"]);
+    fixture.filter(&fifth, &["a"]);
+    let [warning] = &fixture.job_warnings()[..] else { panic!("not one warning") };
+    assert!(
+        warning.starts_with("Job/job: Pod fourth is one more") && warning.contains("quota for 2 pods"),
+        "{warning}"
+    );
+    fixture.admit(json!({}));
+    fixture.filter(&fifth, &["a"]);
+    assert_eq!(fixture.job_warnings(), [""; 0]);
+
+    // Another scheduler's pod meets only the binding webhook.
+    fixture.admit(conditions(&[]));
+    fixture.admit(json!({}));
+    assert_eq!(fixture.bind(&fifth, "a"), FULL);
+    assert_eq!(fixture.job_warnings().len(), 1);
+}
