@@ -14,7 +14,7 @@ struct Rack(ClusterFixture);
 
 impl Rack {
     fn new(name: &str) -> Result<Self> {
-        const CONFIG: &str = "integrations: {frameworks: [batch/job, statefulset]}";
+        const CONFIG: &str = "integrations: {frameworks: [batch/job, statefulset, deployment]}";
         static SHARED: LazyLock<Arc<Stack>> = LazyLock::new(|| Stack::start(CONFIG).unwrap());
         let node = |node| {
             NodeSpec::small(&format!("{name}-{node}"))
@@ -142,7 +142,13 @@ fn a_rule_that_berth_does_not_model_leads_to_a_requeue_with_the_schedulers_reaso
     rack.0.patch("/api/v1/namespaces/refused", &json!({"metadata": {"labels": {"tier": "gold"}}}))?;
     rack.tighten_a()?;
     let by_namespace = json!({"namespaceSelector": {"matchLabels": {"tier": "gold"}}});
-    rack.submit("moves", 1, 1, rule("podAntiAffinity", "other", by_namespace))?;
+    let unmodelled = rule("podAntiAffinity", "other", by_namespace);
+    rack.submit("moves", 1, 1, unmodelled.clone())?;
+    let pod = with(with(objects::guaranteed(1), unmodelled), json!({"restartPolicy": "Always"}));
+    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": Rack::template("web", pod)});
+    let deployment =
+        json!({"metadata": {"name": "web", "labels": {"kueue.x-k8s.io/queue-name": "main"}}, "spec": spec});
+    rack.0.create("/apis/apps/v1/namespaces/refused/deployments", &deployment)?;
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]);
     rack.submit("waits", 1, 1, json!({"volumes": volumes, "nodeSelector": {HOST: "refused-a"}}))?;
 
@@ -153,7 +159,7 @@ fn a_rule_that_berth_does_not_model_leads_to_a_requeue_with_the_schedulers_reaso
             message.contains("rejoins the queue") && message.contains(r#"persistentvolumeclaim "missing" not found"#);
         Ok(says_why && workload["status"]["admission"].is_null())
     })?;
-    assert_eq!(rack.runs("moves", 1)?, "b");
+    assert_eq!([rack.runs("moves", 1)?, rack.runs("web", 1)?], ["b", "b"]);
     assert_eq!(
         rack.evictions("moves")?,
         [json!({"reason": "NodeFailures", "underlyingCause": "Unschedulable", "count": 1})]
