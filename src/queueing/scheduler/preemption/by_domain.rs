@@ -14,8 +14,9 @@ use crate::queueing::tas::TopologyFitCheck;
 use crate::topology::RemovalTrial;
 
 /// The work of one round, in the steps of [`RemovalTrial`]. It is checked before each branch.
-const BASE_STEPS: usize = 100_000;
-const STEPS_PER_CANDIDATE: usize = 24;
+const BASE_STEPS: usize = 50_000;
+/// Enough for the first round to look at every domain.
+const STEPS_PER_CANDIDATE: usize = 40;
 /// So many entries of a list are copied or filtered in one step.
 const ENTRIES_PER_STEP: usize = 16;
 /// Bounds the stack. Each queue that runs out of borrowed quota on the way takes one level.
@@ -25,7 +26,7 @@ const MAX_BRANCHES: usize = 4096;
 /// The order of candidates, and the branches for each domain. A round takes the domains that the earlier ones left
 /// undecided, so that a hard domain does not hide an easy one.
 const ROUNDS: [(Order, usize); 4] =
-    [(Order::Kueue, 2), (Order::Kueue, 32), (Order::FewestPerPod, 32), (Order::Kueue, MAX_BRANCHES)];
+    [(Order::Kueue, 1), (Order::Kueue, 32), (Order::FewestPerPod, 32), (Order::Kueue, MAX_BRANCHES)];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Order {
@@ -134,7 +135,7 @@ pub(super) fn victims<'a>(
         search.quota.remove_usage(&candidates[victim].workload.usage);
         search.nodes.set_removed(victim, true);
     }
-    let mut found = search.run(topology.requests.len() > 1)?.victims;
+    let mut found = search.run(topology.requests.len() > 1 || has_rules(topology))?.victims;
     found.sort_unstable();
 
     let quota = QuotaTrial { policy, candidates, quota: search.quota.trial() };
@@ -151,12 +152,17 @@ pub(super) fn victims<'a>(
     }
 }
 
+/// Whether the preemptor's place depends on more than capacity, such as on the pods of other nodes.
+pub(super) fn has_rules(topology: &TopologyFitCheck) -> bool {
+    topology.requests.iter().any(|request| request.requirements.rules.is_some())
+}
+
 impl DomainSearch<'_> {
-    fn run(&mut self, has_several_pod_sets: bool) -> Option<Found> {
+    fn run(&mut self, looks_beyond_domains: bool) -> Option<Found> {
         self.start_round();
         self.search(Goal::QuotaAlone, &self.running.clone(), MAX_BRANCHES)?;
 
-        let mut domains = self.candidates_by_domain(has_several_pod_sets);
+        let mut domains = self.candidates_by_domain(looks_beyond_domains);
         let mut best: Option<Found> = None;
         for (round, (order, branches)) in ROUNDS.into_iter().enumerate() {
             // The costly rounds are there to find a set, not a better one.
@@ -171,6 +177,7 @@ impl DomainSearch<'_> {
                     Some(_) => return false,
                     None if self.is_out_of_steps() => return true,
                     None if order == Order::Kueue => domain,
+                    None if self.is_one_node(domain) => return true,
                     None => &self.fewest_per_pod_first(domain),
                 };
                 if let Some(found) = self.search(Goal::Nodes, open, branches) {
@@ -191,7 +198,7 @@ impl DomainSearch<'_> {
     }
 
     /// In the order of their first candidates. The empty list stands for the room that needs no further victim.
-    fn candidates_by_domain(&self, has_several_pod_sets: bool) -> Vec<Vec<usize>> {
+    fn candidates_by_domain(&self, looks_beyond_domains: bool) -> Vec<Vec<usize>> {
         let mut by_domain = BTreeMap::<_, Vec<_>>::new();
         for &candidate in &self.running {
             for domain in self.nodes.domains(candidate).collect::<BTreeSet<_>>() {
@@ -201,11 +208,16 @@ impl DomainSearch<'_> {
         let mut domains: Vec<_> = by_domain.into_values().chain([Vec::new()]).collect();
         domains.sort();
         domains.dedup();
-        // The other pod sets may need victims outside the domain of the largest.
-        if has_several_pod_sets && !domains.contains(&self.running) {
+        // Other pod sets, and rules between pods, may need victims outside the domain of the largest pod set.
+        if looks_beyond_domains && !domains.contains(&self.running) {
             domains.push(self.running.clone());
         }
         domains
+    }
+
+    fn is_one_node(&self, candidates: &[usize]) -> bool {
+        let mut nodes = candidates.iter().flat_map(|candidate| self.nodes.nodes(*candidate));
+        nodes.next().is_none_or(|first| nodes.all(|node| node == first))
     }
 
     fn fewest_per_pod_first(&mut self, candidates: &[usize]) -> Vec<usize> {
@@ -285,6 +297,8 @@ impl DomainSearch<'_> {
         if self.needed_for_quota(&victims, &[]).is_none() {
             others.extend(self.running.iter().filter(|candidate| !taken.contains(candidate)));
         }
+        // This goes on with the same branch.
+        self.branches_left += 1;
         let all = self.branch(Goal::Quota, &victims, &others, depth + 1)?.victims;
         // A kubelet may place pods worse when more is free.
         let still_fits = all.len() == victims.len() || self.needed_for_nodes(&all, &[]).is_some();

@@ -119,7 +119,9 @@ impl<'a> PreemptionContext<'a, '_> {
         let mut candidates = self.candidates(quota, request);
         candidates.retain(|candidate| !stopping.contains_key(&candidate.workload.id));
         let all = candidates.iter().map(|candidate| candidate.workload).chain(stopping.values().copied());
-        if all.clone().next().is_none() || topology.clone().assignment_without(all).is_none() {
+        // With an affinity to other pods, it may fit only while some candidates stay.
+        let may_fit = || by_domain::has_rules(topology) || topology.clone().assignment_without(all.clone()).is_some();
+        if all.clone().next().is_none() || !may_fit() {
             return Vec::new();
         }
         let search = |policy: &dyn Policy, quota: &mut QuotaSnapshot, candidates: Vec<Victim<'a>>| {

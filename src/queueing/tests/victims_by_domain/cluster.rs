@@ -79,7 +79,7 @@ impl GpuCluster {
             assert_eq!(free.take(gpus as usize).map(|holder| *holder = Some(pod.clone())).count(), gpus as usize);
             let metadata = json!({
                 "namespace": "team", "name": pod, "uid": pod,
-                "labels": {"kueue.x-k8s.io/podset": "main"}, "annotations": {"kueue.x-k8s.io/workload": name},
+                "labels": {"kueue.x-k8s.io/podset": "main", "job": name}, "annotations": {"kueue.x-k8s.io/workload": name},
             });
             let spec = json!({"nodeName": node_name(node), "containers": containers(gpus)});
             let pod = json!({"metadata": metadata, "spec": spec, "status": {"startTime": "2030-01-01T00:00:00Z"}});

@@ -110,6 +110,24 @@ fn a_second_flavor_is_tried_if_no_victims_make_room_in_the_first() {
 }
 
 #[test]
+fn rules_between_pods_count_in_the_choice() {
+    for (rule, key, victims) in
+        [("podAntiAffinity", "rack", &["far", "marked"][..]), ("podAffinity", HOSTNAME_LABEL, &["near"])]
+    {
+        let mut cluster = GpuCluster::new("", 2);
+        cluster.queue("a", 16, json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+        cluster.run("high", "a", 9, 3, &[0, 2]);
+        cluster.run("marked", "a", 0, 1, &[0]);
+        cluster.run("near", "a", if rule == "podAffinity" { 0 } else { 9 }, 4, &[1]);
+        cluster.run("far", "a", 0, 4, &[3]);
+        let term = json!({"labelSelector": {"matchLabels": {"job": "marked"}}, "topologyKey": key});
+        let affinity = json!({"affinity": {rule: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
+        cluster.submit(gpu_job("w", "a", 1, 4).priority(5).pod(affinity));
+        assert_eq!(cluster.evicted(), victims, "{rule}");
+    }
+}
+
+#[test]
 fn more_quota_is_not_advised_while_the_nodes_have_no_room() {
     let mut cluster = GpuCluster::new("", 1);
     cluster.queue("a", 4, json!({"preemption": {"reclaimWithinCohort": "LowerPriority"}}));
