@@ -107,3 +107,25 @@ async fn a_failed_write_of_a_queues_status_is_retried_after_the_spacing() {
     cluster.next("PATCH", "/localqueues/queue/status").await;
     assert!((SECOND..2 * SECOND).contains(&failed.elapsed()), "{:?}", failed.elapsed());
 }
+
+/// Queueing's own informers have synced long before, and show a queue that is empty.
+#[tokio::test(start_paused = true)]
+async fn nothing_is_admitted_into_the_quota_of_a_pod_that_has_outlived_its_workload() {
+    let (mut cluster, manager) = Cluster::new();
+    cluster.server.script_lists("pods");
+    start(&mut cluster, manager).await;
+    let list = cluster.server.expect("GET", "/pods").await;
+    assert!(cluster.server.request_within(12 * SECOND).await.is_none());
+    let record = json!({"pod": "orphan", "clusterQueue": "main", "workload": "gone", "flavors": {"cpu": "default"}});
+    let metadata = json!({"resourceVersion": "1", "annotations": {"berth.dev/charged-to": record.to_string()}});
+    let orphan = with(namespaced("orphan", template()), json!({"metadata": metadata, "spec": {"nodeName": "n"}}));
+    list.respond(json!({"metadata": {"resourceVersion": "1"}, "items": [orphan]}));
+    cluster.settle().await;
+    assert!(!is_true(cluster.get("workloads", "a"), "QuotaReserved"));
+    assert_eq!(cluster.get("clusterqueues", "main")["status"]["flavorsUsage"][0]["resources"][0]["total"], "1");
+
+    let ended = Instant::now();
+    cluster.apply("pods", with(orphan, json!({"status": {"phase": "Succeeded"}})));
+    next_admission(&mut cluster, "a").await;
+    assert!(ended.elapsed() < SECOND / 10);
+}

@@ -113,6 +113,17 @@ fn what_a_deleted_job_makes_shares_one_margin_and_then_needs_free_quota() {
 }
 
 #[test]
+fn a_pod_that_no_job_vouches_for_goes_nowhere() {
+    let mut tenant = Tenant::new(2, "");
+    tenant.put_job(object("child", Some(("Job", "invented"))));
+    assert_eq!(tenant.start("of-child", "child", sized(1)), "refuse NotAdmitted");
+    tenant.edit_pod("of-child", owned_by(None));
+    assert_eq!(tenant.bind("of-child", "a"), "refuse NotQueued");
+    tenant.placement.core.set_namespace("team".into(), Some(false));
+    assert_eq!(tenant.bind("of-child", "a"), "allow");
+}
+
+#[test]
 fn priority_does_not_exempt_from_quota_and_an_administrator_does() {
     let mut tenant = Tenant::new(2, "");
     tenant.submit("Job", "waiting", 1, 20, 0);
@@ -199,6 +210,34 @@ fn a_preemptor_waits_for_its_victims_pods_and_evicts_no_one_else() {
     assert_eq!((states(&tenant), tenant.usage()), ([false, false], 4.0));
     tenant.edit_pod("victim", json!({"status": {"phase": "Failed"}}));
     assert_eq!((states(&tenant), tenant.usage()), ([true, false], 4.0));
+}
+
+#[test]
+fn a_job_that_is_submitted_again_waits_for_its_old_pods_and_evicts_no_one() {
+    let mut tenant = Tenant::new(4, "");
+    tenant.submit("Job", "low", 1, 2, 0);
+    tenant.submit("Job", "high", 1, 2, 9);
+    assert_eq!(tenant.start("old", "high", sized(2)), "allow");
+    tenant.edit_pod("old", deleted_at(MUCH_LATER));
+    tenant.delete_workload("high");
+    tenant.submit("Job", "again", 1, 2, 9);
+    tenant.remove_pod("old");
+    assert!(tenant.is("again", condition::ADMITTED) && !tenant.is("low", condition::EVICTED));
+}
+
+#[test]
+fn pods_that_end_in_a_jobs_old_flavor_are_no_reason_to_evict_it_again() {
+    let mut tenant = Tenant::new(2, "");
+    tenant.submit("Job", "moved", 1, 2, 0);
+    assert_eq!(tenant.start("old", "moved", sized(2)), "allow");
+    tenant.edit_pod("old", deleted_at(MUCH_LATER));
+    let mut workload = tenant.workloads["moved"].clone();
+    workload.status.admission.as_mut().unwrap().pod_set_assignments[0].flavors.insert("cpu".into(), "spot".into());
+    tenant.put_workload(workload);
+    tenant.submit("Job", "urgent", 1, 2, 9);
+    assert_eq!((tenant.usage(), tenant.usage_of("spot", "cpu")), (2.0, 2.0));
+    tenant.remove_pod("old");
+    assert!(tenant.is("urgent", condition::ADMITTED) && !tenant.is("moved", condition::EVICTED));
 }
 
 #[test]
