@@ -59,7 +59,10 @@ fn bad_requests_get_a_quick_refusal_and_the_server_carries_on() -> Result<()> {
         let (status, message) = exchange(&berth, &format!("POST {path} HTTP/1.1\r\ncontent-length: 0"), b"")?;
         assert!(status == 403 && message.contains(words), "{path}: {status} {message}");
     }
-    let huge = json!({"spec": {"containers": [objects::container("app", json!({"cpu": "1e999"}))]}});
+    let huge = json!({
+        "spec": {"containers": [objects::container("app", json!({"cpu": "1e999"}))]},
+        "status": {"qosClass": "Guaranteed"},
+    });
     let answer = berth.api.create("/extender/filter", &json!({"Pod": huge, "NodeNames": ["any"]}))?;
     assert_eq!(answer["FailedAndUnresolvableNodes"]["any"], "refused by berth: the pod cannot be read");
     assert_eq!(exchange(&berth, "GET /readyz HTTP/1.1", b"")?, (200, "ok".into()));
@@ -67,15 +70,17 @@ fn bad_requests_get_a_quick_refusal_and_the_server_carries_on() -> Result<()> {
 }
 
 #[test]
-fn only_the_leader_answers() -> Result<()> {
+fn only_the_leader_answers_for_a_pinning_pod() -> Result<()> {
     let cluster = harness::control_plane()?;
     let config = "leaderElection: {leaseDuration: 4s, renewDeadline: 3s, retryPeriod: 500ms}";
     let first = cluster.start_berth(config)?;
     let second = cluster.prepare_berth(config)?;
     second.spawn()?;
     cluster.wait_until("the second to wait", || Ok(second.log_text().contains("waiting for the Lease")))?;
-    let args = json!({"Pod": {}, "NodeNames": []});
+    let args = json!({"Pod": objects::guaranteed_pod("pinned", 1), "NodeNames": []});
     assert_eq!(second.api.text("/healthz")?, "ok");
+    let ordinary = second.api.create("/extender/filter", &json!({"Pod": {}, "NodeNames": ["any"]}))?;
+    assert_eq!(ordinary["NodeNames"], json!(["any"]));
     assert!(format!("{:#}", second.api.create("/extender/filter", &args).unwrap_err()).contains("503"));
 
     first.stop()?;

@@ -23,6 +23,7 @@ pub struct Observations {
     pub max_cpus: u64,
     /// By Job: how often it was seen to get quota, or to hold it since a new time.
     pub admissions: BTreeMap<String, (usize, String)>,
+    /// By Job: its bound pods. Kubernetes' Job controller may create a pod twice when the API server dies under it.
     pub pods: BTreeMap<String, BTreeSet<String>>,
     pub failed_pods: BTreeMap<String, String>,
     pub finished: BTreeSet<String>,
@@ -100,7 +101,9 @@ impl Observations {
 
     fn pod(&mut self, event: Event<DynamicObject>) {
         let (Event::Apply(pod) | Event::InitApply(pod) | Event::Delete(pod)) = event else { return };
-        self.pods.entry(job_of(&pod)).or_default().insert(pod.metadata.uid.clone().unwrap_or_default());
+        if pod.data["spec"]["nodeName"].is_string() {
+            self.pods.entry(job_of(&pod)).or_default().insert(pod.metadata.uid.clone().unwrap_or_default());
+        }
         if pod.data["status"]["phase"] == "Failed" {
             self.failed_pods.insert(job_of(&pod), text(&pod.data["status"]["message"]).to_owned());
         }
