@@ -1,6 +1,7 @@
 //! Watches every change of a namespace's Workloads and pods, for what must never happen.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -23,8 +24,10 @@ pub struct Observations {
     pub max_cpus: u64,
     /// By Job: how often it was seen to get quota, or to hold it since a new time.
     pub admissions: BTreeMap<String, (usize, String)>,
-    /// By Job: its bound pods. Kubernetes' Job controller may create a pod twice when the API server dies under it.
-    pub pods: BTreeMap<String, BTreeSet<String>>,
+    /// By Job and UID: the second in which each pod was created.
+    pub pods: BTreeMap<String, BTreeMap<String, i64>>,
+    /// The seconds in which the API server may have carried out a request and lost the response.
+    pub outages: Vec<RangeInclusive<i64>>,
     pub failed_pods: BTreeMap<String, String>,
     pub finished: BTreeSet<String>,
 }
@@ -74,6 +77,12 @@ fn job_of(object: &DynamicObject) -> String {
 }
 
 impl Observations {
+    /// Kubernetes' Job controller creates a pod again if it never learns that the first was created.
+    pub fn has_unexplained_pods(&self, job: &str) -> bool {
+        let is_in_outage = |created: &&i64| self.outages.iter().any(|outage| outage.contains(created));
+        self.pods.get(job).is_some_and(|pods| pods.values().filter(|created| !is_in_outage(created)).count() > 1)
+    }
+
     fn workload(&mut self, event: Event<DynamicObject>) {
         match event {
             Event::Init => self.listing = true,
@@ -101,10 +110,12 @@ impl Observations {
 
     fn pod(&mut self, event: Event<DynamicObject>) {
         let (Event::Apply(pod) | Event::InitApply(pod) | Event::Delete(pod)) = event else { return };
-        if pod.data["spec"]["nodeName"].is_string() {
-            self.pods.entry(job_of(&pod)).or_default().insert(pod.metadata.uid.clone().unwrap_or_default());
-        }
-        if pod.data["status"]["phase"] == "Failed" {
+        let pods = self.pods.entry(job_of(&pod)).or_default();
+        let created = pod.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+        pods.insert(pod.metadata.uid.clone().unwrap_or_default(), created);
+        // The Job controller deletes a pod that is one too many. Whether there may be one is checked by itself.
+        let is_surplus = pods.len() > 1 && pod.metadata.deletion_timestamp.is_some();
+        if pod.data["status"]["phase"] == "Failed" && !is_surplus {
             self.failed_pods.insert(job_of(&pod), text(&pod.data["status"]["message"]).to_owned());
         }
     }

@@ -18,6 +18,8 @@ use super::invariants::InvariantChecker;
 use crate::harness::*;
 
 const TENANT: &str = "faults";
+/// The longest that creating a pod takes on a busy machine.
+const REQUEST_SECONDS: i64 = 5;
 
 pub struct Size {
     /// In each round.
@@ -110,7 +112,7 @@ pub fn run_for(size: &Size, duration: Option<Duration>) -> Result<String> {
     let memory = memory.map(|memory| memory.check(&fixture.leader()?));
     ensure!(max_cpus <= quota.into(), "{max_cpus} CPUs were held of a quota of {quota}");
     let jobs = format!(
-        "{submitted} Jobs completed in {seconds} s, each with one pod; {seen} were seen holding quota, each once; at most {max_cpus} of {quota} CPUs were held; no pod failed"
+        "{submitted} Jobs completed in {seconds} s; {seen} were seen holding quota, each once; at most {max_cpus} of {quota} CPUs were held; no pod failed"
     );
     let lines: Vec<_> = [jobs, bindings.check()?].into_iter().chain(memory.transpose()?).collect();
     Ok(lines.join("\n"))
@@ -136,10 +138,15 @@ impl Run<'_> {
                 self.finished(),
                 numbers.end
             );
+            let began = jiff::Timestamp::now().as_second();
             std::thread::scope(|scope| {
                 let arriving = scope.spawn(|| late.iter().try_for_each(|job| submit(self.fixture, job)));
                 fault(self).context(*name).and(arriving.join().unwrap())
             })?;
+            if name.ends_with("the API server") || name.ends_with("etcd") {
+                let outage = began - REQUEST_SECONDS..=jiff::Timestamp::now().as_second();
+                self.checker.observed.lock().outages.push(outage);
+            }
         }
         self.await_finished(numbers.end)?;
         self.check_jobs(numbers.len())
@@ -168,10 +175,10 @@ impl Run<'_> {
         let twice: Vec<_> = observed
             .admissions
             .iter()
-            .filter(|(job, (count, _))| *count != 1 || observed.pods.get(*job).is_some_and(|it| it.len() > 1))
+            .filter(|(job, (count, _))| *count != 1 || observed.has_unexplained_pods(job))
             .collect();
         ensure!(twice.is_empty(), "admitted or started more than once: {twice:?}");
-        ensure!(pods.len() == count && !observed.admissions.is_empty(), "not one pod for each Job");
+        ensure!(pods.len() >= count && !observed.admissions.is_empty(), "not a pod for each Job");
         Ok(())
     }
 }
