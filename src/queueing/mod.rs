@@ -322,7 +322,7 @@ impl QueueingCore {
             self.queues.request_cycle(id);
         }
         self.messages.cycle_ran(tree);
-        for workload in result.awaiting_min_run_time.iter().filter_map(|id| self.workloads.get(*id)) {
+        for workload in result.new_reasons.iter().filter_map(|id| self.workloads.get(*id)) {
             self.messages.mark_stale(workload);
         }
         for preemption in &result.preemptions {

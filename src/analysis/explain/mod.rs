@@ -68,7 +68,8 @@ pub(super) fn pending_reason(snapshot: &ClusterSnapshot, key: &NamespacedName) -
             if has_quota && published.as_ref().is_some_and(|it| it.code == "NoRoom") && may_hide_needs(snapshot, key) {
                 return published;
             }
-            let published = published.filter(|it| ["AwaitingVictims", "AwaitingMinRunTime"].contains(&it.code));
+            let published =
+                published.filter(|it| ["AwaitingVictims", "AwaitingMinRunTime", "PreemptionGated"].contains(&it.code));
             published.or(Some(shortage.into()))
         }
         Some(reason) if is_certain(&reason) => Some(reason.into()),

@@ -30,6 +30,7 @@ const MARKERS: &[(&str, &str, Resolvability)] = &[
     ("Waiting for admission checks", "AwaitingChecks", NotNow),
     ("It has preempted other jobs", "AwaitingVictims", NotNow),
     ("The jobs that it would preempt", "AwaitingMinRunTime", NotNow),
+    ("these preemption gates are closed", "PreemptionGated", NotNow),
     ("Waiting until the pods of all admitted jobs", "AwaitingReadyPods", NotNow),
     ("Waiting behind", "BehindHead", NotNow),
     ("The starvation guard of", "StarvationGuard", NotNow),

@@ -16,7 +16,8 @@ const MAX_LISTED: usize = 6;
 fn stage_of(reason: &PendingReason) -> &'static str {
     match reason.code {
         "NeverFits" if !reason.message.contains("gives at most") => "Flavor",
-        "NeverFits" | "ResourceNotCovered" | "AwaitingQuota" | "AwaitingVictims" | "AwaitingMinRunTime" => "Quota",
+        "NeverFits" | "ResourceNotCovered" | "AwaitingQuota" | "AwaitingVictims" | "AwaitingMinRunTime"
+        | "PreemptionGated" => "Quota",
         "AwaitingChecks" => "Checks",
         "NoRoom" => "Topology",
         _ => "Queue",

@@ -96,6 +96,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         AwaitingChecks { checks: vec![n("a"), n("b")] } => NotNow, "admission checks: a, b. Their messages";
         AwaitingVictims { queue: n("q") } => NotNow, "quota in ClusterQueue q, and starts once they stop";
         AwaitingMinRunTime => NotNow, "have not had their berth.dev/min-run-time yet";
+        PreemptionGated { gates: vec![n("a"), n("b")] } => NotNow, "gates are closed: a, b. It starts when their controller opens them";
         AwaitingReadyPods => NotNow, "(waitForPodsReady.blockAdmission)";
         BehindHead { queue: n("q"), head: Some(n("big")), lasting: true, at } => NotNow, "behind Workload big in ClusterQueue q, which is StrictFIFO";
         BehindHead { queue: n("q"), head: None, lasting: false, at } => NotNow, "00:00:00Z, first in line was a job of another namespace.";

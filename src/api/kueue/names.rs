@@ -103,6 +103,7 @@ pub mod condition {
         FINISHED = "Finished",
         WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods",
         TERMINATION_TARGET = "TerminationTarget",
+        BLOCKED_ON_PREEMPTION_GATES = "BlockedOnPreemptionGates",
     }
 }
 
@@ -139,6 +140,8 @@ pub mod reason {
         IN_COHORT_FAIR_SHARING = "InCohortFairSharing",
         IN_COHORT_RECLAIM_WHILE_BORROWING = "InCohortReclaimWhileBorrowing",
     }
+    // BlockedOnPreemptionGates.
+    words! { PREEMPTION_GATED = "PreemptionGated" }
     // Requeued.
     words! {
         BACKOFF_FINISHED = "BackoffFinished",

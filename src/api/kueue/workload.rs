@@ -81,7 +81,7 @@ pub struct WorkloadSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub maximum_execution_time_seconds: Option<i32>,
-    /// For MultiKueue, which berth refuses.
+    /// The Workload preempts nothing until status.preemptionGates has each of these open.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 8), transform = schema::by_name)]
     pub preemption_gates: Vec<Named>,

@@ -53,10 +53,26 @@ pub struct WorkloadStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 20))]
     pub nominated_cluster_names: Vec<String>,
-    /// For MultiKueue, which berth refuses.
+    /// The gates of spec.preemptionGates. One that is not listed is closed, and an eviction closes all.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(with = "Vec<schema::Untouched>", length(max = 8))]
-    pub preemption_gates: Vec<serde_json::Value>,
+    #[schemars(length(max = 8), transform = schema::by_name)]
+    pub preemption_gates: Vec<PreemptionGateState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PreemptionGateState {
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    pub position: GatePosition,
+    #[schemars(with = "schema::DateTime")]
+    pub last_transition_time: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum GatePosition {
+    Closed,
+    Open,
 }
 
 impl WorkloadStatus {

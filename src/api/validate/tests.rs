@@ -162,7 +162,21 @@ fn workloads() {
     let set =
         |change| json!({"spec": {"podSets": [read::<Value>(&admitted_workload()["spec"]["podSets"][0], &change)]}});
     let assign = |assignments| json!({"status": {"admission": {"podSetAssignments": assignments}}});
+    // No QuotaReserved condition is needed for these to be checked.
+    let slice = |values: Value, counts: Value| {
+        let slices = [json!({"domainCount": 2, "valuesPerLevel": values, "podCounts": counts})];
+        let sets = [json!({"topologyAssignment": {"levels": ["rack"], "slices": slices}})];
+        json!({"status": {"conditions": [], "admission": {"podSetAssignments": sets}}})
+    };
+    let racks = |roots: &[&str]| json!([{"individual": {"roots": roots}}]);
     let rows = json!([
+        [slice(racks(&["a", "b"]), json!({"individual": [1, 3]})), ""],
+        [slice(json!([{"universal": "a"}, {"universal": "b"}]), json!({"universal": 2})), "one entry for each of the 1 levels"],
+        [slice(racks(&["a"]), json!({"universal": 2})), "valuesPerLevel[0].individual.roots: must have domainCount entries, 2"],
+        [slice(racks(&["a", "b"]), json!({"individual": [4]})), "podCounts.individual: must have domainCount entries"],
+        [slice(racks(&["a", "b"]), json!({})), "podCounts: must have either universal or individual"],
+        [slice(json!([{}]), json!({"universal": 2})), "valuesPerLevel[0]: must have either"],
+        [{"spec": {"preemptionGates": [{"name": "kueue.x-k8s.io/multikueue"}]}}, ""],
         [set(json!({"minCount": 5})), "minCount: must be at most count, 4"],
         [set(json!({"template": template(json!({"pods": 1}))})), "requests[pods]"],
         [set(json!({"template": template(json!({"cpu": "-1"}))})), "is negative"],

@@ -2,7 +2,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{MULTI_KUEUE, Problems, job, syntax, template, topology_requests};
-use crate::api::kueue::{Admission, AdmissionCheckState, CheckState, PodSet, PriorityClassKind, Workload};
+use crate::api::kueue::{
+    Admission, AdmissionCheckState, CheckState, PodSet, PriorityClassKind, TopologyAssignment, Workload,
+};
 use crate::api::quantity::Quantity;
 
 const HOLDS_QUOTA: &str = "cannot change while the Workload holds quota; set spec.active to false first";
@@ -13,7 +15,6 @@ pub fn workload(workload: &Workload) -> Problems {
     job::shared_annotations(&workload.metadata, &mut problems);
     let status = &workload.status;
     for (field, used) in [
-        ("spec.preemptionGates", !workload.spec.preemption_gates.is_empty()),
         ("status.clusterName", status.cluster_name.is_some()),
         ("status.nominatedClusterNames", !status.nominated_cluster_names.is_empty()),
     ] {
@@ -27,6 +28,12 @@ pub fn workload(workload: &Workload) -> Problems {
             problems.add("status.admission", "must be set while QuotaReserved is True")
         }
         _ => {}
+    }
+    for (index, set) in status.admission.iter().flat_map(|held| &held.pod_set_assignments).enumerate() {
+        if let Some(assignment) = &set.topology_assignment {
+            let field = format!("status.admission.podSetAssignments[{index}].topologyAssignment");
+            topology_assignment(&field, assignment, &mut problems);
+        }
     }
     for (index, pods) in status.reclaimable_pods.iter().enumerate() {
         let field = format!("status.reclaimablePods[{index}]");
@@ -83,6 +90,36 @@ fn admission(workload: &Workload, admission: &Admission, problems: &mut Problems
                 && !units.is_multiple_of(count.unsigned_abs().into())
             {
                 problems.add(field, format_args!("must be a multiple of count, {count}"));
+            }
+        }
+    }
+}
+
+/// The packed lists must agree with each other, or they would unpack to other domains than were meant.
+fn topology_assignment(field: &str, assignment: &TopologyAssignment, problems: &mut Problems) {
+    for (index, slice) in assignment.slices.iter().enumerate() {
+        let field = format!("{field}.slices[{index}]");
+        let (levels, domains) = (assignment.levels.len(), slice.domain_count);
+        if slice.values_per_level.len() != levels {
+            problems.add(
+                format_args!("{field}.valuesPerLevel"),
+                format_args!("must have one entry for each of the {levels} levels"),
+            );
+        }
+        let counts = Some(slice.pod_counts.individual.len()).filter(|listed| *listed > 0);
+        let counts = ("podCounts".to_owned(), "individual", slice.pod_counts.universal.is_some(), counts);
+        let values = slice.values_per_level.iter().enumerate().map(|(level, values)| {
+            let listed = values.individual.as_ref().map(|individual| individual.roots.len());
+            (format!("valuesPerLevel[{level}]"), "individual.roots", values.universal.is_some(), listed)
+        });
+        for (part, list, is_universal, listed) in values.chain([counts]) {
+            if is_universal == listed.is_some() {
+                problems.add(format_args!("{field}.{part}"), "must have either universal or individual");
+            } else if listed.is_some_and(|listed| Ok(listed) != domains.try_into()) {
+                problems.add(
+                    format_args!("{field}.{part}.{list}"),
+                    format_args!("must have domainCount entries, {domains}"),
+                );
             }
         }
     }

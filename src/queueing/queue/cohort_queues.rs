@@ -98,6 +98,7 @@ impl CohortQueues {
         self.last_assignments.clear();
         self.with_heads.retain(|&queue| {
             let strict = tree.queue(queue).spec.strict;
+            self.pending[queue.0].clear_gated();
             if !strict {
                 self.pending[queue.0].mark_all_inadmissible();
             }

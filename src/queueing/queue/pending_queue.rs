@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::model::{Amount, NamespacedName};
 use crate::queueing::WorkloadId;
@@ -28,6 +28,8 @@ pub struct QueueOrder {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct EquivalenceClass {
     pub priority: i32,
+    /// False while a preemption gate is closed.
+    pub may_preempt: bool,
     pub sub_queue: SubQueueKey,
     pub requests: QueueRequests,
 }
@@ -46,6 +48,8 @@ pub struct PendingQueue {
     classes: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
     sub_queues: BTreeMap<SubQueueKey, SubQueue>,
     preemptor: Option<Preemptor>,
+    /// The classes that would have preempted when they were last tried, but for a closed gate.
+    gated: HashSet<Arc<EquivalenceClass>>,
     needs: BTreeMap<GroupResource, Needs>,
     /// Weighted past usage by LocalQueue, as the bits of floats that are never negative.
     scores: BTreeMap<NamespacedName, u64>,
@@ -125,6 +129,7 @@ impl PendingQueue {
             sub_queue.fresh.extend(was_fresh.then_some(*next));
         } else {
             self.classes.remove(class);
+            self.gated.remove(class);
             if sub_queue.firsts.is_empty() {
                 self.sub_queues.remove(&class.sub_queue);
             }
@@ -206,6 +211,26 @@ impl PendingQueue {
         }
         for sub_queue in self.sub_queues.values_mut() {
             sub_queue.tried_up_to = None;
+        }
+    }
+
+    /// Returns the members of the class, if this is news.
+    pub fn set_gated(&mut self, class: &Arc<EquivalenceClass>, is_gated: bool) -> impl Iterator<Item = WorkloadId> {
+        let is_news = if is_gated { self.gated.insert(class.clone()) } else { self.gated.remove(class) };
+        is_news.then(|| self.classes.get(class)).flatten().into_iter().flatten().map(|order| order.id)
+    }
+
+    pub fn is_gated(&self, class: &EquivalenceClass) -> bool {
+        self.gated.contains(class)
+    }
+
+    /// For when none of the classes that are to be tried could find victims.
+    pub fn clear_gated(&mut self) {
+        if !self.gated.is_empty() {
+            let to_try: Vec<_> = self.to_try().map(|(_, class)| class.clone()).collect();
+            for class in &to_try {
+                self.gated.remove(class);
+            }
         }
     }
 

@@ -19,8 +19,8 @@ pub struct CycleResult {
     pub preemptions: Vec<PreemptionDecision>,
     /// ClusterQueues whose head found victims, but lost them or their capacity to an earlier entry.
     pub skipped_preemptors: Vec<Name>,
-    /// Heads that have begun to wait for their victims' minimum run time.
-    pub awaiting_min_run_time: Vec<WorkloadId>,
+    /// Workloads that have begun to wait for their victims' minimum run time, or for a preemption gate.
+    pub new_reasons: Vec<WorkloadId>,
     /// How many heads were nominated.
     pub heads: usize,
     /// Whether another cycle could decide something.

@@ -45,6 +45,8 @@ struct CycleEntry<'a> {
     assignment: Assignment<'a>,
     /// See [`PreemptionLoopGuard::goes_first`].
     goes_first: bool,
+    /// It found victims, but a preemption gate is closed. So its assignment is `NoFit`, and it reserves nothing.
+    is_gated: bool,
 }
 
 impl Scheduler {
@@ -103,7 +105,14 @@ fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, quota: QuotaSnaps
         assignment = assigner.assign();
     }
     drop(assigner);
-    CycleEntry { queue, head, assignment, goes_first: queues.loop_guard.goes_first(order.id) }
+    // To wait for victims that are stopping anyway preempts nothing.
+    let is_gated = !head.class.may_preempt
+        && assignment.mode == AssignmentMode::Preempt
+        && assignment.victim_workloads().any(|victim| !victim.evicted);
+    if is_gated {
+        assignment = Assignment { mode: AssignmentMode::NoFit, ..Assignment::default() };
+    }
+    CycleEntry { queue, head, assignment, goes_first: queues.loop_guard.goes_first(order.id), is_gated }
 }
 
 /// A head that came to nothing goes on with its next flavors, or else is inadmissible. A preemptor goes to the front.
@@ -111,10 +120,13 @@ fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, quota: QuotaSnaps
 fn requeue(entries: &[CycleEntry], successful: &[&CycleEntry], queues: &mut CohortQueues, result: &mut CycleResult) {
     let mut made_progress = !result.admissions.is_empty() || !result.preemptions.is_empty();
     let mut flavors_left = 0;
-    for CycleEntry { queue, head, assignment, .. } in entries {
+    for CycleEntry { queue, head, assignment, is_gated, .. } in entries {
         let id = head.order.id;
+        if !head.class.may_preempt {
+            result.new_reasons.extend(queues.pending_mut(queue.index).set_gated(&head.class, *is_gated));
+        }
         if assignment.awaits_min_run_time() && !queues.awaits_min_run_time(queue.index, id) {
-            result.awaiting_min_run_time.push(id);
+            result.new_reasons.push(id);
         }
         queues.set_awaiting_min_run_time(queue.index, assignment.awaits_min_run_time().then_some(id));
 

@@ -140,14 +140,17 @@ impl MessageBacklog {
         objects: &QueueObjects,
         now: Timestamp,
     ) -> Option<WorkloadWrite> {
-        use QueueReason::{AwaitingMinRunTime, AwaitingReadyPods, AwaitingVictims, Guarded};
-        if matches!(why, AwaitingVictims { .. } | AwaitingMinRunTime | AwaitingReadyPods | Guarded { .. }) {
+        use QueueReason::{AwaitingMinRunTime, AwaitingReadyPods, AwaitingVictims, Guarded, PreemptionGated};
+        let is_gated = matches!(why, PreemptionGated { .. });
+        if is_gated || matches!(why, AwaitingVictims { .. } | AwaitingMinRunTime | AwaitingReadyPods | Guarded { .. }) {
             self.transient.insert(workload.id);
         }
         let known = workload.status().conditions.of_type(condition::QUOTA_RESERVED);
         // Only the start is compared, since a very long message is stored cut short.
         let lasting = format!("{why:#}");
-        if known.is_some_and(|known| known.message.starts_with(&lasting[..lasting.floor_char_boundary(16_384)])) {
+        let is_known =
+            known.is_some_and(|known| known.message.starts_with(&lasting[..lasting.floor_char_boundary(16_384)]));
+        if is_known && (!is_gated || workload.is(condition::BLOCKED_ON_PREEMPTION_GATES)) {
             return None;
         }
         let mut requests = Vec::new();
@@ -156,6 +159,15 @@ impl MessageBacklog {
         }
         let message = why.to_string();
         workload.set_condition(condition::QUOTA_RESERVED, false, why.condition_reason(), &message, now);
+        if is_gated {
+            workload.set_condition(
+                condition::BLOCKED_ON_PREEMPTION_GATES,
+                true,
+                reason::PREEMPTION_GATED,
+                &message,
+                now,
+            );
+        }
         workload.edit().resource_requests = requests;
         let never = why.resolvability() == Resolvability::Never;
         if never && why.condition_reason() == reason::PENDING && workload.spec.active {

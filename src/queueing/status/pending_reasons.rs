@@ -9,7 +9,9 @@ use crate::queueing::cache::{Cache, QuotaIndex, QuotaUsage, QuotaView, add_to, a
 use crate::queueing::queue::{QueueEntry, QueueManager, starvation_guard};
 use crate::queueing::scheduler::FlavorIndexes;
 use crate::queueing::tas::TasState;
-use crate::queueing::workload::{PendingWorkload, WorkloadId, WorkloadState, WorkloadStore, admission_checks};
+use crate::queueing::workload::{
+    PendingWorkload, WorkloadId, WorkloadState, WorkloadStore, admission_checks, preemption_gates,
+};
 
 /// The messages of so many Workloads at the front of a StrictFIFO queue follow each new head.
 pub const NEAR_HEAD: usize = 8;
@@ -75,6 +77,9 @@ impl PendingReasons<'_> {
         }
         if queues.awaits_min_run_time(queue.index, id) {
             return QueueReason::AwaitingMinRunTime;
+        }
+        if queues.pending(queue.index).is_gated(class) {
+            return QueueReason::PreemptionGated { gates: preemption_gates::closed(workload).cloned().collect() };
         }
         let shortfall = match self.topology_shortfall(pending, entry) {
             Ok(shortfall) => shortfall,

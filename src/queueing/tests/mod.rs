@@ -4,6 +4,7 @@ mod admission;
 mod fixture;
 mod lifecycle;
 mod preemption;
+mod preemption_gates;
 mod properties;
 mod reasons;
 mod recorded_verdicts;

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{WorkloadChange, WorkloadEventKind, WorkloadState, admission_checks, after, seconds_between};
+use super::{
+    WorkloadChange, WorkloadEventKind, WorkloadState, admission_checks, after, preemption_gates, seconds_between,
+};
 use crate::api::config::{Config, RequeuingStrategy};
 use crate::api::kueue::{
     Admission, CheckState, Conditions, EvictionCount, RequeueState, StopPolicy, condition, reason, whole_seconds,
@@ -33,6 +35,7 @@ pub fn reconcile(workload: &mut WorkloadState, context: &LifecycleContext) -> Op
         return expire(workload, finished, context);
     }
     release_if_unowned(workload, context.now);
+    preemption_gates::sync(workload, context.now);
     if !workload.spec.active {
         evict_deactivated(workload, context.now);
         return None;
@@ -87,7 +90,7 @@ pub fn set_quota_reservation(
         message = format!("{message}. {}", QueueReason::AwaitingChecks { checks });
     }
     workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, now);
-    for kind in [condition::EVICTED, condition::PREEMPTED] {
+    for kind in [condition::EVICTED, condition::PREEMPTED, condition::BLOCKED_ON_PREEMPTION_GATES] {
         if let Some(past) = workload.status().conditions.find_true(kind) {
             workload.set_condition(kind, false, reason::QUOTA_RESERVED, &format!("Earlier: {}", past.message), now);
         }
@@ -122,6 +125,8 @@ pub fn evict(workload: &mut WorkloadState, why: &'static str, cause: &str, messa
     let still_stopping = workload.is(condition::EVICTED);
     workload.set_condition(condition::EVICTED, true, &full_reason, message, now);
     admission_checks::reset(workload, now);
+    preemption_gates::close_all(workload, &full_reason, message, now);
+    workload.edit().unhealthy_nodes.clear();
     if workload.admission().is_none() || still_stopping {
         return;
     }

@@ -5,6 +5,7 @@ pub mod lifecycle;
 mod pending;
 mod pod_requests;
 mod pod_set;
+pub mod preemption_gates;
 mod queue_requests;
 mod reconciler;
 mod store;
@@ -56,6 +57,7 @@ pub struct WorkloadSpecInfo {
     pub max_run_seconds: Option<i32>,
     /// Its admission gates.
     pub gates: Option<Name>,
+    pub preemption_gates: Box<[Name]>,
     pub sets: ParsedPodSets,
     /// For the pods of a StatefulSet.
     pub claim_templates: Option<Box<ClaimTemplates>>,
@@ -140,6 +142,7 @@ impl WorkloadSpecInfo {
             priority_class: class.map(|class| Name::new(&class.name)).unwrap_or_default(),
             max_run_seconds: spec.maximum_execution_time_seconds,
             gates: workload.admission_gates().map(Name::new),
+            preemption_gates: spec.preemption_gates.iter().map(|gate| Name::new(&gate.name)).collect(),
             sets,
             claim_templates: ClaimTemplates::of(metadata).map(Box::new),
             active: spec.active,

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{TotalRequests, WorkloadState, admission_checks, lifecycle};
+use super::{TotalRequests, WorkloadState, admission_checks, lifecycle, preemption_gates};
 use crate::api::kueue::{CheckState, Conditions, StopPolicy, condition, reason};
 use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName};
@@ -36,6 +36,7 @@ impl<'a> PendingWorkload<'a> {
         let tas = queue.uses_tas().then(|| TasPodSets::of(workload, sets, &defaults));
         let class = EquivalenceClass {
             priority: spec.priority,
+            may_preempt: preemption_gates::closed(workload).next().is_none(),
             sub_queue: workload.sub_queue(&queue.spec),
             requests: requests.in_queue(queue, cache.objects.flavors(), tas)?,
         };

@@ -80,6 +80,10 @@ pub enum QueueReason {
         queue: Name,
     },
     AwaitingMinRunTime,
+    /// It has found victims, and these of its preemption gates are closed.
+    PreemptionGated {
+        gates: Vec<Name>,
+    },
     AwaitingReadyPods,
     /// `lasting` says that the message will be kept true when the head changes.
     BehindHead {
@@ -131,6 +135,7 @@ impl QueueReason {
             Self::AwaitingChecks { .. } => "AwaitingChecks",
             Self::AwaitingVictims { .. } => "AwaitingVictims",
             Self::AwaitingMinRunTime => "AwaitingMinRunTime",
+            Self::PreemptionGated { .. } => "PreemptionGated",
             Self::AwaitingReadyPods => "AwaitingReadyPods",
             Self::BehindHead { .. } => "BehindHead",
             Self::Guarded { .. } => "StarvationGuard",
@@ -149,6 +154,7 @@ impl QueueReason {
             | Self::AwaitingChecks { .. }
             | Self::AwaitingVictims { .. }
             | Self::AwaitingMinRunTime
+            | Self::PreemptionGated { .. }
             | Self::AwaitingReadyPods
             | Self::BehindHead { .. }
             | Self::Guarded { .. }
@@ -260,6 +266,12 @@ impl Display for QueueReason {
                 f,
                 "The jobs that it would preempt have not had their {} yet. It starts when they have, or have ended.",
                 annotation::MIN_RUN_TIME
+            ),
+            Self::PreemptionGated { gates } => write!(
+                f,
+                "It fits only by preempting other jobs, and these preemption gates are closed: {}. \
+                 It starts when their controller opens them in status.preemptionGates, or when enough is freed.",
+                Joined(gates, ", ")
             ),
             Self::AwaitingReadyPods => {
                 write!(f, "Waiting until the pods of all admitted jobs are ready (waitForPodsReady.blockAdmission).")
