@@ -9,8 +9,8 @@ use super::cluster::NAMESPACE_LABEL;
 use super::{ClusterModel, RawManifest, ResourceKind};
 use crate::api::job_kind::JobKind;
 use crate::api::json::text;
-use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Workload, label};
-use crate::api::validate::{self, Problem};
+use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Workload, framework, label};
+use crate::api::validate::{self, Problem, Problems};
 use crate::api::{Name, Uid, job, meta};
 use crate::jobs::construct_workload::hashed_name;
 use crate::jobs::{self, Integration, IntegrationRegistry, OfflineJobs};
@@ -69,7 +69,10 @@ pub(super) fn submissions<'a>(
         if has_workload || meta::controller(&metadata).is_some() || is_idle {
             return None;
         }
-        submitter.submit_job(object, &value, job::queue_name(&metadata).is_some())
+        match submitter.submit_job(object, &value, job::queue_name(&metadata).is_some())? {
+            unqueued @ SubmitResult::Unqueued(_) => submitter.submit_pods(object, &value).or(Some(unqueued)),
+            result => Some(result),
+        }
     };
     objects.iter().filter_map(|object| Some((object, submit(object)?))).collect()
 }
@@ -87,6 +90,16 @@ fn submit_workload(object: &RawManifest) -> SubmitResult {
     }
 }
 
+/// `prefix` leads from the manifest to the object that has the problems.
+fn refused(prefix: &str, problems: Problems) -> SubmitResult {
+    let problems = problems.into_iter().map(|it| Problem::new(format!("{prefix}{}", it.field), it.message));
+    SubmitResult::Refused(problems.collect())
+}
+
+fn too_many_replicas() -> SubmitResult {
+    SubmitResult::Stuck(format!("it has more than the {MAX_REPLICAS} replicas that are worked out offline"))
+}
+
 impl JobSubmitter<'_> {
     /// The job as it would be stored: with a UID, and in its namespace's default queue if it names none.
     fn defaulted(&self, object: &RawManifest) -> Value {
@@ -95,13 +108,59 @@ impl JobSubmitter<'_> {
             return value;
         }
         value["metadata"]["uid"] = hashed_name("new", &key.to_string()).into();
-        if self.cluster.store().get(ResourceKind::LocalQueue, &key.namespace, DEFAULT_LOCAL_QUEUE).is_some()
-            && self.enabled.of_object(&value).is_some()
-            && job::queue_name(&jobs::metadata_of(&value)).is_none()
+        let is_cron_job = key.group == "batch" && key.kind == "CronJob";
+        let kind = meta::kind_key(&key.group, if is_cron_job { "Job" } else { &key.kind });
+        let job = if is_cron_job { value.pointer_mut("/spec/jobTemplate") } else { Some(&mut value) };
+        if let Some(job) = job.filter(|job| job::queue_name(&jobs::metadata_of(job)).is_none())
+            && self.cluster.store().get(ResourceKind::LocalQueue, &key.namespace, DEFAULT_LOCAL_QUEUE).is_some()
+            && self.enabled.get(&kind).is_some()
         {
-            json_patch::merge(&mut value, &json!({"metadata": {"labels": {label::QUEUE_NAME: DEFAULT_LOCAL_QUEUE}}}));
+            json_patch::merge(job, &json!({"metadata": {"labels": {label::QUEUE_NAME: DEFAULT_LOCAL_QUEUE}}}));
         }
         value
+    }
+
+    /// An object that no queue manages may still make pods that the pod webhook queues.
+    fn submit_pods(&self, object: &RawManifest, value: &Value) -> Option<SubmitResult> {
+        let (config, key) = (&**self.cluster.config(), &object.key);
+        let (path, count) = match (key.group.as_str(), key.kind.as_str()) {
+            ("apps", _) => ("spec.", "replicas"),
+            ("batch", "CronJob") => ("spec.jobTemplate.spec.", "parallelism"),
+            ("batch", _) => ("spec.", "parallelism"),
+            _ => return None,
+        };
+        // On a Job's pods, the label is most often a slip.
+        let is_assumed = self.cluster.permissions().lacks_config && key.group == "apps";
+        if !(config.integrations.enables(framework::POD.name) || is_assumed) || !self.manages(&key.namespace) {
+            return None;
+        }
+        let spec = path.split_terminator('.').fold(value, |value, field| &value[field]);
+        let count = spec[count].as_u64().unwrap_or(1).min(spec["completions"].as_u64().unwrap_or(u64::MAX));
+        if count > MAX_REPLICAS {
+            return Some(too_many_replicas());
+        }
+        let pod = |index| {
+            let mut pod = spec["template"].clone();
+            let identity = json!({"name": format!("{}-{index}", key.name), "namespace": key.namespace});
+            json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": identity}));
+            // A pod follows a parent whose kind has Workloads, and so does not join the default queue.
+            let follows =
+                key.group == "batch" || (key.kind == "StatefulSet" && self.enabled.of_object(value).is_some());
+            if follows { pod } else { self.defaulted(&RawManifest::of(&pod)) }
+        };
+        let pods: Vec<_> = (0..count).map(pod).collect();
+        let offline = OfflineJobs { integrations: &self.known, config, objects: &pods };
+        let problems = offline.problems(pods.first()?);
+        if !problems.is_empty() {
+            return Some(refused(&format!("{path}template."), problems));
+        }
+        // Each pod of a group gives the group's Workload.
+        let is_group = spec["template"]["metadata"].to_string().contains(label::POD_GROUP_NAME);
+        let jobs = if is_group { &pods[..1] } else { &pods[..] };
+        match jobs.iter().map(|pod| offline.workloads(pod, self.cluster.store())).collect::<Result<Vec<_>, _>>() {
+            Ok(workloads) => Some(workloads.concat()).filter(|all| !all.is_empty()).map(SubmitResult::Queued),
+            Err(why) => Some(SubmitResult::Stuck(why)),
+        }
     }
 
     fn manages(&self, namespace: &Name) -> bool {
@@ -126,8 +185,7 @@ impl JobSubmitter<'_> {
         let problems = offline.problems(value);
         if !problems.is_empty() {
             let prefix = if key.kind == "CronJob" { "spec.jobTemplate." } else { "" };
-            let problems = problems.into_iter().map(|it| Problem::new(format!("{prefix}{}", it.field), it.message));
-            return Some(SubmitResult::Refused(problems.collect()));
+            return Some(refused(prefix, problems));
         }
         if let Some(framework) = self.known.of_object(value).and_then(|kind| kind.framework)
             && self.enabled.of_object(value).is_none()
@@ -136,8 +194,7 @@ impl JobSubmitter<'_> {
             return unqueued(format!("integrations.frameworks does not list {}", framework.name));
         }
         if value["spec"]["replicas"].as_u64().is_some_and(|replicas| replicas > MAX_REPLICAS) {
-            let why = format!("it has more than the {MAX_REPLICAS} replicas that are worked out offline");
-            return Some(SubmitResult::Stuck(why));
+            return Some(too_many_replicas());
         }
         match offline.workloads(value, self.cluster.store()) {
             Ok(workloads) if workloads.is_empty() => None,

@@ -11,8 +11,9 @@ use super::jobs::{SubmitResult, submissions};
 use super::manifest::Diagnostic;
 use super::overview::{QueueRow, queue_tree};
 use super::pods::{node_fits, pod_for, pod_info};
-use super::{ClusterSnapshot, ManifestKey, ResourceKind, SimulationInput, WorkloadPhase};
+use super::{ClusterSnapshot, ManifestKey, ObjectStore, ResourceKind, SimulationInput, WorkloadPhase};
 use crate::api::kueue::Workload;
+use crate::model::reason::QueueReason;
 use crate::model::workload::pod_count;
 use crate::model::{Name, NamespacedName, ObjectId, Resolvability, Uid};
 
@@ -29,6 +30,8 @@ pub enum SimulatedState {
     Evicted,
     Waiting,
     Never,
+    /// The files lack what the answer depends on.
+    Unknown,
     /// No queue manages it.
     #[default]
     Unqueued,
@@ -183,11 +186,13 @@ fn workload_row(snapshot: &ClusterSnapshot, log: &SimulationLog, key: &Namespace
     let (workload, summary) = (store.workload(key)?, store.workloads().get(key)?);
     let eviction = log.evictions.get(key);
     let why = snapshot.queueing().why(key, snapshot.now());
+    let lacking = why.as_ref().and_then(|why| lacking_objects(store, why));
     let verdict = match (summary.phase, eviction) {
         (WorkloadPhase::Admitted | WorkloadPhase::Finished, _) => SimulatedState::Admitted,
         (WorkloadPhase::Reserved, _) => SimulatedState::Reserved,
         (_, Some(eviction)) if eviction.preemptor.is_some() => SimulatedState::Preempted,
         (_, Some(_)) => SimulatedState::Evicted,
+        _ if lacking.is_some() => SimulatedState::Unknown,
         _ if why.as_ref().is_some_and(|why| why.resolvability() == Resolvability::Never) => SimulatedState::Never,
         _ => SimulatedState::Waiting,
     };
@@ -199,9 +204,31 @@ fn workload_row(snapshot: &ClusterSnapshot, log: &SimulationLog, key: &Namespace
         cluster_queue: snapshot.queue_of(key),
         flavors: assignments.flat_map(|assignment| assignment.flavors.values().cloned()).collect(),
         preempted_by: eviction.and_then(|eviction| store.describe_job(eviction.preemptor.as_ref()?)),
-        message: eviction.map(|it| format!("{}.", it.message)).or(why.map(|why| why.to_string())).unwrap_or_default(),
+        message: eviction
+            .map(|it| format!("{}.", it.message))
+            .or(lacking)
+            .or(why.map(|why| why.to_string()))
+            .unwrap_or_default(),
         ..SimulatedJob::default()
     })
+}
+
+/// What to add to the files, if the job waits only because they describe no whole cluster.
+fn lacking_objects(store: &ObjectStore, why: &QueueReason) -> Option<String> {
+    let lack = match why {
+        QueueReason::NoRoom { .. } if !store.has(ResourceKind::Node) => {
+            "Its flavor has a Topology, and the files have no Nodes".into()
+        }
+        QueueReason::NamespaceNotSelected { queue, namespace, has_selector: true }
+            if store.get(ResourceKind::Namespace, "", namespace).is_none() =>
+        {
+            format!(
+                "ClusterQueue {queue} selects namespaces by their labels, and the files have no Namespace {namespace}"
+            )
+        }
+        _ => return None,
+    };
+    Some(format!("{lack}. Add what is missing, or the output of `berth snapshot`."))
 }
 
 fn place_pods(simulation: &mut Simulation) -> Placements {

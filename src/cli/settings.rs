@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::common::{ConfigArgs, namespace};
 use crate::api::DEFAULT_NAMESPACE;
-use crate::api::config::read_document;
+use crate::api::config::{read_configuration, read_document};
 use crate::manifests::chart::{Values, spelling};
 use crate::manifests::{Issuer, Wiring};
 
@@ -48,7 +48,7 @@ impl SettingsArgs {
             ("image", self.image.clone().map(Value::from)),
             ("wiring", self.wiring.map(|it| spelling(&it).into())),
             ("certificates", self.certificates.map(|it| spelling(&it).into())),
-            ("config", self.config.config.as_ref().map(read).transpose()?),
+            ("config", self.config.config.as_deref().map(read_configuration).transpose()?),
         ];
         for (key, value) in flags {
             if let Some(value) = value {

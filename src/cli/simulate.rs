@@ -44,6 +44,7 @@ fn print_report(terminal: &mut Terminal, report: &SimulationReport) {
             SimulatedState::Evicted => (Style::Bad, "evicted"),
             SimulatedState::Waiting => (Style::Wait, "waits"),
             SimulatedState::Never => (Style::Bad, "never"),
+            SimulatedState::Unknown => (Style::Wait, "unknown"),
             SimulatedState::Unqueued => (Style::Dim, "unqueued"),
         };
         terminal.put(style, format_args!("{verdict:<10}")).put(Style::Bold, &row.job);

@@ -1,5 +1,6 @@
 //! What the API server and berth's webhooks would refuse in some manifests, and what would never run.
 
+mod kinds;
 mod references;
 mod schema;
 
@@ -83,6 +84,9 @@ pub fn one_by_one(objects: &[RawManifest], input: &SimulationInput) -> (Vec<Diag
         let is_job = Framework::with_key(&kind).is_some() || kind == "CronJob.batch" || described.contains(&kind);
         let is_kueues = key.group.ends_with(kueue::GROUP);
         if !(is_job || is_kueues || key.group == "berth.dev" || key.resource_kind().is_some()) {
+            let slip = kinds::misspelt(key);
+            checked += usize::from(slip.is_some());
+            diagnostics.extend(slip.map(|problem| Diagnostic::of_problem(object, &problem)));
             continue;
         }
         checked += 1;
@@ -114,6 +118,7 @@ pub fn one_by_one(objects: &[RawManifest], input: &SimulationInput) -> (Vec<Diag
 
 fn check_structure(validator: &SchemaValidator, object: &RawManifest, value: &Value, is_job: bool) -> Problems {
     let (key, mut problems) = (&object.key, Problems::default());
+    let is_built_in = ["", "batch", "apps"].contains(&&*key.group);
     match SCHEMAS.kinds.get(&(object.api_version.to_string(), key.kind.to_string())) {
         Some(schema) => validator.check("", value, schema, &mut problems),
         None if key.group == kueue::GROUP || key.group == "berth.dev" => {
@@ -128,10 +133,15 @@ fn check_structure(validator: &SchemaValidator, object: &RawManifest, value: &Va
                 None => problems.add("kind", "berth does not offer this kind; remove the object"),
             }
         }
-        None => validator.check("metadata", &value["metadata"], &SCHEMAS.metadata, &mut problems),
+        None => match SCHEMAS.kinds.keys().find(|(_, kind)| is_built_in && *kind == key.kind) {
+            Some((version, kind)) => problems.add("apiVersion", format_args!("must be {version} for a {kind}")),
+            None => validator.check("metadata", &value["metadata"], &SCHEMAS.metadata, &mut problems),
+        },
     }
-    if key.resource_kind() == Some(ResourceKind::Workload) || (is_job && !["", "batch", "apps"].contains(&&*key.group))
-    {
+    if is_job && is_built_in && problems.is_empty() {
+        check_containers(&key.kind, value, &mut problems);
+    }
+    if key.resource_kind() == Some(ResourceKind::Workload) || (is_job && !is_built_in) {
         check_templates(validator, "spec", &value["spec"], &mut problems);
     }
     match key.name.as_str() {
@@ -140,6 +150,18 @@ fn check_structure(validator: &SchemaValidator, object: &RawManifest, value: &Va
         name => problems.check("metadata.name", syntax::subdomain(name)),
     }
     problems
+}
+
+/// The API server demands them, though its schema does not.
+fn check_containers(kind: &str, value: &Value, problems: &mut Problems) {
+    let field = match kind {
+        "Pod" => "spec.containers",
+        "CronJob" => "spec.jobTemplate.spec.template.spec.containers",
+        _ => "spec.template.spec.containers",
+    };
+    if items(field.split('.').fold(value, |value, key| &value[key])).is_empty() {
+        problems.add(field, "a pod needs at least one container; add one");
+    }
 }
 
 /// The pod templates of kinds whose own schema is not known.

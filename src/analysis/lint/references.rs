@@ -44,14 +44,14 @@ fn label_at<'a>(job: &'a Value, path: &str, key: &str) -> &'a Value {
     &path.split_terminator('.').fold(job, |value, field| &value[field])["metadata"]["labels"][key]
 }
 
-fn misplaced_label(job: &Value) -> Option<String> {
+/// Where a queue label is written that the job's author may have taken for the job's own.
+fn stray_labels(job: &Value) -> impl Iterator<Item = (&'static str, &str)> {
     let paths: &[&str] = match text(&job["kind"]) {
-        "Job" => &["spec.template."],
-        "CronJob" => &["", "spec.jobTemplate.spec.template."],
+        "Job" | "Deployment" | "StatefulSet" => &["spec.template."],
+        "CronJob" => &["spec.jobTemplate.spec.template.", ""],
         _ => &[],
     };
-    let path = paths.iter().find(|path| !label_at(job, path, label::QUEUE_NAME).is_null());
-    path.map(|path| format!("{path}{}", label_field(label::QUEUE_NAME)))
+    paths.iter().filter_map(|path| Some((*path, label_at(job, path, label::QUEUE_NAME).as_str()?)))
 }
 
 /// What `berth why` would say of the job, where it has not been said of its queue.
@@ -116,16 +116,24 @@ impl ReferenceChecker<'_> {
         let has_class = label(label::PRIORITY_CLASS)
             .is_none_or(|(field, class)| self.check_reference(job, &field, ResourceKind::WorkloadPriorityClass, class));
         let in_spec = value["spec"]["queueName"].as_str().map(|name| ("spec.queueName".into(), name));
-        match (result, label(label::QUEUE_NAME).or(in_spec)) {
+        let mut queue = label(label::QUEUE_NAME).or(in_spec);
+        for (at, name) in stray_labels(&value).filter(|_| label(label::QUEUE_NAME).is_none()) {
+            let field = format!("{at}{}", label_field(label::QUEUE_NAME));
+            let is_obeyed = |workload: &Workload| workload.spec.queue_name == name;
+            match result {
+                SubmitResult::Queued(workloads) if workloads.iter().all(is_obeyed) => queue = Some((field, name)),
+                SubmitResult::Refused(_) | SubmitResult::Stuck(_) => {}
+                _ => {
+                    let advice = format!("put it on the job itself, under {path}metadata.labels");
+                    self.warn(job, &field, format!("has no effect here; {advice}"));
+                }
+            }
+        }
+        match (result, queue) {
             (SubmitResult::Refused(problems), _) => {
                 self.diagnostics.extend(problems.iter().map(|problem| Diagnostic::of_problem(job, problem)));
             }
             (SubmitResult::Unqueued(why), Some((field, _))) => self.warn(job, &field, why),
-            (SubmitResult::Unqueued(_), None) => {
-                if let Some(field) = misplaced_label(&value) {
-                    self.warn(job, &field, "has no effect here; put it on the job itself");
-                }
-            }
             (SubmitResult::Stuck(why), _) if has_class => {
                 self.warn(job, "", format!("with only these files, it cannot be queued: {why}"));
             }

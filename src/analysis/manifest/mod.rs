@@ -1,8 +1,8 @@
 //! From the text of a file to its objects, each of which knows its lines.
 
+mod source;
 mod yaml;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub(super) use self::source::SourceFile;
 use super::{ManifestKey, RawManifest};
+use crate::api::config::{embedded_configuration, may_embed_configuration, only_document};
 use crate::api::validate::Problem;
 use crate::model::Name;
 
@@ -73,53 +75,6 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// A file as JSON.
-#[derive(Debug)]
-pub(super) struct SourceFile {
-    file: Name,
-    pub json: String,
-    /// Offsets in `json`, in order, each with the line of the file that begins there.
-    lines: Vec<(u32, u32)>,
-}
-
-impl SourceFile {
-    pub fn unlocated(json: String) -> Self {
-        Self { file: Name::default(), json, lines: Vec::new() }
-    }
-
-    fn offset_of(&self, part: &str) -> usize {
-        part.as_ptr().addr() - self.json.as_ptr().addr()
-    }
-
-    fn line_at(&self, offset: usize) -> usize {
-        let after = self.lines.partition_point(|(start, _)| *start as usize <= offset);
-        after.checked_sub(1).map_or(1, |index| self.lines[index].1 as usize)
-    }
-
-    pub fn locate(&self, object: Range<usize>, mut field: &str) -> Location {
-        let (mut offset, mut here) = (object.start, &self.json[object]);
-        while !field.is_empty() {
-            // Keys may have dots in them, so the longest one that the path goes on with is taken.
-            let rest = field.strip_prefix(['.', '[']).unwrap_or(field);
-            let follows = |key: &str| {
-                rest.strip_prefix(key).is_some_and(|end| end.is_empty() || end.starts_with(['.', '[', ']']))
-            };
-            let child = match serde_json::from_str::<BTreeMap<String, &RawValue>>(here) {
-                Ok(map) => map.into_iter().rfind(|(key, _)| !key.is_empty() && follows(key)),
-                Err(_) => serde_json::from_str::<Vec<&RawValue>>(here).ok().and_then(|items| {
-                    let index = rest.split(']').next()?;
-                    Some((index.to_owned(), *items.get(index.parse::<usize>().ok()?)?))
-                }),
-            };
-            let Some((key, child)) = child else { break };
-            // The byte before a key's value is still on the key's line.
-            offset = self.offset_of(child.get()) - usize::from(here.starts_with('{'));
-            (here, field) = (child.get(), rest[key.len()..].trim_start_matches(']'));
-        }
-        Location { file: self.file.clone(), line: self.line_at(offset) }
-    }
-}
-
 /// What some files hold, in their order.
 #[derive(Debug)]
 pub struct Manifests {
@@ -164,7 +119,8 @@ impl Manifests {
         let (source, documents) = match json_values(&content) {
             Some(documents) => {
                 let starts = content.match_indices('\n').map(|(offset, _)| offset as u32 + 1);
-                (SourceFile { file: file.into(), lines: starts.zip(2..).collect(), json: content }, documents)
+                let lines = starts.zip(2..).collect();
+                (SourceFile::new(file, content, lines), documents)
             }
             None => yaml::convert(file, &{ content }, &mut self.diagnostics),
         };
@@ -198,6 +154,9 @@ impl Manifests {
             let implied = (if item_kind.is_empty() { "" } else { api_version }, item_kind);
             return self.add_value(source, items.get(), implied, lists + 1);
         }
+        if ["", "ConfigMap"].contains(&kind) && may_embed_configuration(json) && self.add_embedded(source, json) {
+            return;
+        }
         if api_version.is_empty() || kind.is_empty() {
             // Anything else is not meant for a cluster: Helm values, say.
             if head.metadata.is_some() && (head.spec.is_some() || api_version != kind) {
@@ -219,6 +178,23 @@ impl Manifests {
         let key = ManifestKey::new(api_version, kind, namespace, &name);
         let range = start..start + json.len();
         self.objects.push(RawManifest { key, api_version: api_version.into(), source: source.clone(), range });
+    }
+
+    /// Returns whether the document holds a Configuration. All of that is located at the field that holds it.
+    fn add_embedded(&mut self, source: &SourceFile, json: &str) -> bool {
+        let document = serde_json::from_str(json).unwrap_or_default();
+        let Some((field, text)) = embedded_configuration(&document) else { return false };
+        let start = source.offset_of(json);
+        let Location { file, line } = source.locate(start..start + json.len(), &field);
+        match only_document(text) {
+            Ok(configuration) => {
+                let mut object = RawManifest::of(&configuration);
+                object.source = Arc::new(SourceFile::new(&file, object.json().into(), vec![(0, line as u32)]));
+                self.objects.push(object);
+            }
+            Err(error) => self.diagnostics.push(Diagnostic::error(&file, line, format!("{field}: {error}"))),
+        }
+        true
     }
 }
 

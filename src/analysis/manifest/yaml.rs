@@ -51,7 +51,7 @@ pub(super) fn convert(file: &str, yaml: &str, diagnostics: &mut Vec<Diagnostic>)
     converter.json.shrink_to_fit();
     let json = String::from_utf8(converter.json).unwrap_or_default();
     documents.retain(|range| range.end <= json.len());
-    (SourceFile { file: file.into(), json, lines: converter.lines }, documents)
+    (SourceFile::new(file, json, converter.lines), documents)
 }
 
 impl<'a> Converter<'a> {

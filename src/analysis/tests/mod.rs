@@ -1,6 +1,7 @@
 mod charges;
 mod files;
 mod lint;
+mod manifests_as_written;
 mod reasons;
 mod simulate;
 mod volumes;

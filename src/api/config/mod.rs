@@ -1,6 +1,7 @@
 //! Kueue's Configuration file, with berth's own settings under the key `berth`.
 
 mod duration;
+mod embedded;
 mod queueing;
 mod read;
 #[cfg(test)]
@@ -13,8 +14,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
 pub use self::duration::parse_duration;
+pub use self::embedded::{embedded_configuration, may_embed_configuration};
 pub use self::queueing::*;
-pub use self::read::{ConfigError, decode, only_document, read_document, syntax_hint};
+pub use self::read::{ConfigError, decode, only_document, read_configuration, read_document, syntax_hint};
 use super::kueue::{FRAMEWORKS, framework};
 use super::quantity::{Quantity, ResourceList};
 use super::{DEFAULT_NAMESPACE, Name};

@@ -41,7 +41,7 @@ pub enum ConfigError {
 impl Config {
     /// Reads a file in either API version. The error does not name the file.
     pub fn load(path: &Path) -> Result<(Self, Vec<String>), ConfigError> {
-        Self::from_document(read_document(path)?)
+        Self::from_document(read_configuration(path)?)
     }
 
     /// The settings, and a notice for each one that is accepted but has no effect on berth.
@@ -160,6 +160,15 @@ impl Config {
     }
 }
 
+/// The document in a file, or the Configuration inside it if it is a ConfigMap or Kueue's Helm values.
+pub fn read_configuration(path: &Path) -> Result<Value, ConfigError> {
+    let document = read_document(path)?;
+    match super::embedded_configuration(&document) {
+        Some((_, text)) => only_document(text),
+        None => Ok(document),
+    }
+}
+
 /// The one YAML or JSON document in a file.
 pub fn read_document(path: &Path) -> Result<Value, ConfigError> {
     let mut bytes = Vec::new();
@@ -212,7 +221,9 @@ pub(super) fn take(file: &mut Value, path: &str) -> Option<Value> {
 fn take_header(file: &mut Value, problems: &mut Problems) -> bool {
     match take(file, "kind") {
         Some(kind) if kind == "Configuration" => {}
-        Some(kind) if kind == "ConfigMap" => problems.add("kind", "this is a ConfigMap; pass the file that it holds"),
+        Some(kind) if kind == "ConfigMap" => {
+            problems.add("kind", "this ConfigMap holds no Configuration; pass Kueue's or berth's")
+        }
         _ => problems.add("kind", "must be Configuration"),
     }
     let version = take(file, "apiVersion").unwrap_or_default();
