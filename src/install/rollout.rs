@@ -11,13 +11,12 @@ use super::installed::{
 };
 use crate::api::install_names::{PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SERVER};
 use crate::api::json::{describe, text};
-use crate::api::version::minor_version;
+use crate::api::version::{OLDEST_MINOR, minor_version};
 use crate::k8s::probe::probe_placement;
 use crate::k8s::{ApiClient, name_of};
 use crate::manifests::chart::{self, PartCondition, Values};
 
 pub(crate) const MANAGER: &str = "berth-install";
-const OLDEST_MINOR: u32 = 33;
 /// Calls are spread over replicas and API servers, so one success says little.
 const PROBES: usize = 5;
 const POLL_PERIOD: Duration = Duration::from_millis(250);

@@ -15,6 +15,7 @@ use super::settings::TopologyPolicy;
 use super::state::AllocationState;
 use super::topology_manager::{HintProvider, TopologyHint};
 use crate::api::cpu_set::CpuSet;
+use crate::api::version::Behavior;
 use crate::model::numa::NumaMask;
 use crate::model::reason::Nondeterminism;
 
@@ -26,6 +27,8 @@ pub(super) struct PodAdmission<'a> {
     pub nondeterminism: Nondeterminism,
     /// Whether unhealthy devices that the agent never saw are taken to be where they matter.
     pub with_unseen: bool,
+    /// Whether the kubelet is taken to have the newer rule for device hints, which its version leaves open.
+    pub with_newer_hints: bool,
     pub cpus: AvailableCpus,
     pub memory: AvailableMemory,
     /// For each of the request's pools.
@@ -79,6 +82,7 @@ impl<'a> PodAdmission<'a> {
             request,
             nondeterminism: Nondeterminism::DevicePick,
             with_unseen: false,
+            with_newer_hints: false,
             cpus: AvailableCpus::new(&state.cpus),
             memory: AvailableMemory::new(state.memory.clone()),
             devices: request.pools.iter().map(|pool| AvailableDevices::new(&state.devices[*pool])).collect(),
@@ -86,6 +90,15 @@ impl<'a> PodAdmission<'a> {
             leaked_cpus: CpuSet::default(),
             allocations: Vec::with_capacity(request.requests.len()),
         }
+    }
+
+    /// Whether the other rule for device hints may be this kubelet's, and may matter to this pod.
+    pub fn may_have_newer_hints(&self) -> bool {
+        let settings = &self.machine.settings;
+        let skips_a_node = |pool: &ResourceDevices| pool.has_affinity() && pool.device_nodes() != self.machine.nodes();
+        Behavior::SomeHintOnlyDeviceNodes.is_in(settings.minor)
+            && settings.policy != TopologyPolicy::None
+            && (0..self.request.pools.len()).any(|slot| skips_a_node(self.pool(slot)))
     }
 
     pub fn is_complete(&self) -> bool {
@@ -103,7 +116,9 @@ impl<'a> PodAdmission<'a> {
         for (slot, count) in &request.devices {
             let pool = self.pool(*slot);
             let unseen = if self.with_unseen { pool.unseen } else { 0 };
-            all_hints.devices.extend(pool.hints(&self.devices[*slot], *count, unseen).map(|hints| (*slot, hints)));
+            all_hints.devices.extend(
+                pool.hints(&self.devices[*slot], *count, unseen, self.with_newer_hints).map(|hints| (*slot, hints)),
+            );
         }
         all_hints
     }

@@ -94,6 +94,11 @@ impl ResourceDevices {
         !self.groups.is_empty()
     }
 
+    /// The NUMA nodes that have such a device.
+    pub fn device_nodes(&self) -> NumaMask {
+        self.groups.iter().map(|group| group.nodes).collect()
+    }
+
     pub fn all(&self) -> DeviceSet {
         (0..self.ids.len() as u32).collect()
     }
@@ -125,16 +130,23 @@ impl ResourceDevices {
     }
 
     /// `None` for a resource without NUMA affinity. `unseen` devices are taken to be wherever they are needed.
-    pub fn hints(&self, available: &AvailableDevices, need: u64, unseen: u32) -> Option<CountHints<'static>> {
+    pub fn hints(
+        &self,
+        available: &AvailableDevices,
+        need: u64,
+        unseen: u32,
+        only_device_nodes: bool,
+    ) -> Option<CountHints<'static>> {
         if !self.has_affinity() {
             return None;
         }
-        let mut hints = CountHints::new(self.hint_nodes, need, &[]);
+        let nodes = if only_device_nodes { self.device_nodes() } else { self.hint_nodes };
+        let mut hints = CountHints::new(nodes, need, &[]);
         for group in &self.groups {
             hints.add_group(group.nodes, &group.devices, group.size, available);
         }
         if unseen > 0 {
-            hints.groups.push(AffinityGroup { nodes: self.hint_nodes, total: unseen, usable: 0 });
+            hints.groups.push(AffinityGroup { nodes, total: unseen, usable: 0 });
         }
         Some(hints)
     }

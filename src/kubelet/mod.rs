@@ -47,6 +47,7 @@ use self::settings::PodLevelResources;
 use self::state::AllocationState;
 use crate::api::node_report::Report;
 use crate::api::pod::is_extended_resource;
+use crate::api::version::minor_or_assumed;
 pub use crate::model::numa::NumaMask;
 use crate::model::pod::PodShape;
 use crate::model::reason::{KubeletCause, KubeletReason};
@@ -98,8 +99,9 @@ impl Kubelet {
     /// What this kubelet's settings rule out, even for a pod that it does not pin. `predict` includes it.
     pub fn check_settings(&self, pod: &PodShape) -> Result<(), KubeletReason> {
         let settings = &self.machine.settings;
-        let is_forbidden =
-            |name: &&Name| settings.unsafe_sysctls.as_ref().is_some_and(|list| !sysctls::is_allowed(name, list));
+        let is_forbidden = |name: &&Name| {
+            settings.unsafe_sysctls.as_ref().is_some_and(|list| !sysctls::is_allowed(name, list, settings.minor))
+        };
         if let Some(name) = pod.sysctls.iter().find(is_forbidden) {
             return Err(KubeletCause::Sysctl { name: name.clone() }.into());
         }
@@ -244,7 +246,8 @@ pub fn might_pin(report: &Report, pod: &PodShape) -> bool {
         Some(PodLevelResources::PinsOnlyDevices) => false,
         Some(PodLevelResources::Unmodelled(_)) => cpu || memory,
         None | Some(PodLevelResources::Rejects) => {
-            pod.guaranteed && (memory || (cpu && pod.containers.iter().any(|each| exclusive_cpus(each) > 0)))
+            pod.is_guaranteed_in(minor_or_assumed(&report.kubelet_version))
+                && (memory || (cpu && pod.containers.iter().any(|each| exclusive_cpus(each) > 0)))
         }
     };
     by_policy || pod.containers.iter().any(|container| container.limits.iter().any(|(name, _)| is_device(name)))

@@ -120,6 +120,15 @@ fn other_starts<'a>(reported: &PodAdmission<'a>, state: &AllocationState) -> Vec
         }
         starts.extend(with_unseen);
     }
+    if reported.may_have_newer_hints() {
+        let newer = |start: &PodAdmission<'a>| PodAdmission {
+            nondeterminism: Nondeterminism::DeviceHintRule,
+            with_newer_hints: true,
+            ..start.clone()
+        };
+        let with_newer_hints: Vec<_> = starts.iter().chain([reported]).map(newer).collect();
+        starts.extend(with_newer_hints);
+    }
     starts
 }
 

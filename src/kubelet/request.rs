@@ -53,7 +53,7 @@ impl<'a> PodRequest<'a> {
         let pins_any = machine.cpus.is_some() || machine.memory.is_some();
         let exclusive = match pod.pod_level.as_ref().map(|_| machine.settings.pod_level) {
             Some(PodLevelResources::Unmodelled(setting)) if pins_any => return Err(unmodelled(setting)),
-            None | Some(PodLevelResources::Rejects) => pod.guaranteed,
+            None | Some(PodLevelResources::Rejects) => pod.is_guaranteed_in(machine.settings.minor),
             Some(_) => false,
         };
         let mut request = Self { containers: &pod.containers, requests: SmallVec::new(), pools: SmallVec::new() };

@@ -3,14 +3,9 @@
 use std::fmt;
 
 use crate::api::node_report::Report;
-use crate::api::version::minor_version;
+use crate::api::version::{Behavior, FeatureGate, minor_or_assumed};
 use crate::model::Name;
 use crate::model::reason::KubeletCause;
-
-/// The Memory Manager's group rule changed in 1.32.
-const OLDEST_MINOR: u32 = 32;
-/// Assumed where the version is unknown.
-const ASSUMED_MINOR: u32 = 34;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TopologyPolicy {
@@ -65,15 +60,17 @@ pub(super) struct ManagerSettings {
     pub pod_level: PodLevelResources,
     /// `None` if unknown.
     pub unsafe_sysctls: Option<Vec<Name>>,
-    /// From 1.36, device hints leave out NUMA nodes that have no such device.
+    /// Whether device hints are sure to leave out NUMA nodes that have no such device.
     pub hints_only_device_nodes: bool,
+    /// The kubelet's minor version, to look a [`Behavior`] up by.
+    pub minor: u32,
 }
 
 impl ManagerSettings {
     pub fn parse(report: &Report) -> Result<Self, KubeletCause> {
         let given = &report.settings;
         let minor = kubelet_minor(report);
-        if minor < OLDEST_MINOR {
+        if !Behavior::MemoryGroupRule.is_in(minor) {
             return Err(unmodelled(format_args!("version {}", report.kubelet_version)));
         }
         let static_cpu = choose("cpuManagerPolicy", &given.cpu_policy, &[("none", false), ("static", true)])?;
@@ -85,7 +82,8 @@ impl ManagerSettings {
             static_memory: choose("memoryManagerPolicy", &given.memory_policy, &[("None", false), ("Static", true)])?,
             pod_level: PodLevelResources::of(report),
             unsafe_sysctls: given.allowed_unsafe_sysctls.clone(),
-            hints_only_device_nodes: minor >= 36,
+            hints_only_device_nodes: Behavior::HintsOnlyDeviceNodes.is_in(minor),
+            minor,
         })
     }
 }
@@ -106,29 +104,47 @@ impl CpuOptions {
                 _ => return Err(unmodelled(format_args!("the CPU Manager option {name}"))),
             }
         }
-        if options.by_cache && minor < 34 {
-            return Err(unmodelled("prefer-align-cpus-by-uncorecache before version 1.34"));
-        }
-        if options.by_socket && options.across_numa && minor > 35 {
-            return Err(unmodelled("both align-by-socket and distribute-cpus-across-numa after version 1.35"));
-        }
+        options.check_version(report, minor)?;
         Ok(options)
+    }
+
+    /// Refuses the options that this version carries out by other rules than the model's.
+    fn check_version(self, report: &Report, minor: u32) -> Result<(), KubeletCause> {
+        use Behavior::*;
+        if self.by_cache && !UncoreCacheAlignment.is_in(minor) {
+            let since = UncoreCacheAlignment.since();
+            return Err(unmodelled(format_args!("prefer-align-cpus-by-uncorecache before version 1.{since}")));
+        }
+        let resizes = FeatureGate::InPlacePodVerticalScalingExclusiveCPUs.is_on(minor, &report.settings.feature_gates);
+        let changed = [
+            (self.across_numa, ReworkedCpuDistribution, "distribute-cpus-across-numa"),
+            (self.across_cores, ReworkedCpuDistribution, "distribute-cpus-across-cores"),
+            (
+                self.by_socket && self.across_numa,
+                NumaSpreadPrefersOneSocket,
+                "both align-by-socket and distribute-cpus-across-numa",
+            ),
+            (resizes == Some(true), ExclusiveCpusResize, "the feature gate InPlacePodVerticalScalingExclusiveCPUs"),
+        ];
+        match changed.into_iter().find(|(is_set, change, _)| *is_set && change.is_in(minor)) {
+            Some((_, change, setting)) => Err(unmodelled(format_args!("{setting} from version 1.{}", change.since()))),
+            None => Ok(()),
+        }
     }
 }
 
 impl PodLevelResources {
     pub fn of(report: &Report) -> Self {
-        let gates = &report.settings.feature_gates;
-        let enabled = |name: &str, group: &str| gates.get(name).or(gates.get(group)).copied();
         let minor = kubelet_minor(report);
-        if minor < 34 {
-            Self::Unmodelled("pod-level resources before version 1.34")
-        } else if enabled("PodLevelResources", "AllBeta") == Some(false) {
-            Self::Rejects
-        } else if minor >= 36 && enabled("PodLevelResourceManagers", "AllAlpha").unwrap_or(minor > 36) {
-            Self::Unmodelled("the feature gate PodLevelResourceManagers")
-        } else {
-            Self::PinsOnlyDevices
+        let is_on = |gate: FeatureGate| gate.is_on(minor, &report.settings.feature_gates);
+        if !Behavior::ManagersSkipPodLevelResources.is_in(minor) {
+            return Self::Unmodelled("pod-level resources before version 1.34");
+        }
+        match (is_on(FeatureGate::PodLevelResources), is_on(FeatureGate::PodLevelResourceManagers)) {
+            (Some(false), _) => Self::Rejects,
+            (_, Some(false)) => Self::PinsOnlyDevices,
+            (_, Some(true)) => Self::Unmodelled("the feature gate PodLevelResourceManagers"),
+            (_, None) => Self::Unmodelled("a newer version that does not set PodLevelResourceManagers to false"),
         }
     }
 }
@@ -147,7 +163,7 @@ fn prefers_closest(report: &Report) -> Result<bool, KubeletCause> {
 }
 
 fn kubelet_minor(report: &Report) -> u32 {
-    minor_version(&report.kubelet_version).unwrap_or(ASSUMED_MINOR)
+    minor_or_assumed(&report.kubelet_version)
 }
 
 fn choose<T: Copy>(field: &str, value: &Name, known: &[(&str, T)]) -> Result<T, KubeletCause> {

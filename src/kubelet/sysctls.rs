@@ -1,5 +1,6 @@
 //! Which sysctls a kubelet lets a pod set. Models the allowlist of `pkg/kubelet/sysctl`.
 
+use crate::api::version::Behavior;
 use crate::model::Name;
 
 /// Allowed everywhere, given Linux 4.15 or later.
@@ -17,13 +18,17 @@ const SAFE: [&str; 12] = [
     "net.ipv4.tcp_syncookies",
     "net.ipv4.tcp_wmem",
 ];
+/// The same, from [`Behavior::MoreSafeTcpSysctls`].
+const MORE_SAFE: [&str; 2] = ["net.ipv4.tcp_notsent_lowat", "net.ipv4.tcp_slow_start_after_idle"];
 
 /// `patterns` are the kubelet's `allowedUnsafeSysctls`.
-pub(super) fn is_allowed(sysctl: &str, patterns: &[Name]) -> bool {
+pub(super) fn is_allowed(sysctl: &str, patterns: &[Name], minor: u32) -> bool {
     let sysctl = dotted(sysctl);
     let matches =
         |pattern: String| pattern.strip_suffix('*').map_or(pattern == sysctl, |start| sysctl.starts_with(start));
-    SAFE.contains(&sysctl.as_str()) || patterns.iter().map(|pattern| dotted(pattern)).any(matches)
+    SAFE.contains(&sysctl.as_str())
+        || (MORE_SAFE.contains(&sysctl.as_str()) && Behavior::MoreSafeTcpSysctls.is_in(minor))
+        || patterns.iter().map(|pattern| dotted(pattern)).any(matches)
 }
 
 /// A name may be written as a path, in which case dots and slashes have changed places.

@@ -8,6 +8,7 @@ use super::selector::NodeRequirement;
 use super::taint::Toleration;
 use super::{Name, Resources};
 use crate::api::pod::{ContainerView, PodSpecView, RequirementsView};
+use crate::api::version::Behavior;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ContainerRole {
@@ -40,8 +41,10 @@ pub struct PodShape {
     pub containers: Vec<ContainerShape>,
     /// `spec.resources`, if it names anything.
     pub pod_level: Option<Requirements>,
-    /// Whether the QoS class is Guaranteed.
+    /// Whether the QoS class is Guaranteed. See [`Self::is_guaranteed_in`].
     pub guaranteed: bool,
+    /// The pod has `spec.resources: {}`, and no API server has given it a class yet.
+    pub has_empty_resources: bool,
     /// What the pod counts for on a node or in a quota, overhead included.
     pub total: Resources,
     /// The names of the sysctls that the pod sets. A kubelet's settings decide which it allows.
@@ -120,7 +123,8 @@ impl PodShape {
         let overhead =
             Resources::parse(&spec.overhead).map_err(|source| BadShape { field: "overhead".into(), source })?;
         let sysctls = spec.security_context.sysctls.iter().map(|sysctl| sysctl.name.clone()).collect();
-        Ok(Self::new(containers, pod_level, &overhead, sysctls))
+        let has_empty_resources = spec.resources.is_some() && pod_level.is_none();
+        Ok(Self { has_empty_resources, ..Self::new(containers, pod_level, &overhead, sysctls) })
     }
 
     pub fn new(
@@ -141,7 +145,19 @@ impl PodShape {
             None => !containers.is_empty() && containers.iter().all(|c| is_guaranteed(&c.requests, &c.limits)),
         };
         total.add(overhead);
-        Self { containers, pod_level, guaranteed, total, sysctls }
+        Self { containers, pod_level, guaranteed, has_empty_resources: false, total, sysctls }
+    }
+
+    /// The class of a template, in a cluster of this minor version.
+    pub fn is_guaranteed_in(&self, minor: u32) -> bool {
+        self.guaranteed && !(self.has_empty_resources && Behavior::EmptyResourcesMeanBestEffort.is_in(minor))
+    }
+
+    /// The kubelet goes by the class that the API server has stored, whatever its own version would work out.
+    pub fn set_qos_class(&mut self, class: &str) {
+        if std::mem::take(&mut self.has_empty_resources) {
+            self.guaranteed = class == "Guaranteed";
+        }
     }
 }
 
@@ -239,10 +255,22 @@ mod tests {
             (json!({"containers": [full], "initContainers": [requesting("1")]}), false),
             (json!({"containers": [{"resources": {"limits": {"cpu": "1", "memory": "0"}}}]}), false),
             (json!({"containers": [{}], "resources": {"limits": {"cpu": "1", "memory": "1Gi"}}}), true),
-            (json!({"containers": [full], "resources": {}}), true),
         ];
         for (spec, guaranteed) in cases {
             assert_eq!(shape(spec.clone()).unwrap().guaranteed, guaranteed, "{spec}");
+        }
+    }
+
+    #[test]
+    fn an_empty_resources_field_takes_the_class_that_the_version_or_the_status_gives() {
+        let full = json!({"resources": {"limits": {"cpu": "1", "memory": "1Gi"}}});
+        let template = shape(json!({"containers": [full], "resources": {}})).unwrap();
+        let by_version = |shape: &PodShape| [33, 34, 36, 37].map(|minor| shape.is_guaranteed_in(minor));
+        assert_eq!(by_version(&template), [true, false, false, true]);
+        for (class, expected) in [("BestEffort", false), ("Guaranteed", true)] {
+            let mut stored = template.clone();
+            stored.set_qos_class(class);
+            assert_eq!(by_version(&stored), [expected; 4]);
         }
     }
 

@@ -118,6 +118,9 @@ impl PodInfo {
             Ok(facts) => (facts, bad_alignment.map(|value| PlacementReason::BadAlignment { value })),
             Err(error) => (PodFacts::default(), Some(PlacementReason::UnreadablePod { error: error.to_string() })),
         };
+        if let Some(class) = &status.qos_class {
+            facts.shape.set_qos_class(class);
+        }
         if let Some(requests) = requests_on_node(&facts.shape, view) {
             facts.shape.total = requests;
         }

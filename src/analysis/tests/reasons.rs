@@ -259,6 +259,7 @@ fn every_reason_of_the_kubelet() {
         DevicePick => NotNow, "picks devices at random, and after some picks the pod needs 5 CPUs";
         InitMemory => NotNow, "about to give back memory, and it may be that the pod needs 5 CPUs";
         ReleaseOrder => NotNow, "in random order, and it may be that the pod needs 5 CPUs";
+        DeviceHintRule => NotNow, "two different rules, and under one of them the pod needs 5 CPUs";
         UnseenDevices => NotNow, "where its unhealthy devices are, and it may be that the pod needs 5 CPUs";
     });
 }

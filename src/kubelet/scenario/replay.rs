@@ -103,8 +103,16 @@ impl Replay {
     }
 
     fn admit(&mut self, name: &Name, pod: &PodShape, seen: Option<&ReportedPod>) -> Option<String> {
-        let (followed, leaked) = self.follow(pod, seen);
-        let difference = seen.and_then(|seen| followed.contradicts(seen).or_else(|| impossible_pick(&followed, seen)));
+        let attempt = |with_newer_hints| {
+            let (followed, leaked) = self.follow(pod, seen, with_newer_hints);
+            let difference =
+                seen.and_then(|seen| followed.contradicts(seen).or_else(|| impossible_pick(&followed, seen)));
+            (followed, leaked, difference)
+        };
+        let (followed, leaked, difference) = match attempt(false) {
+            (.., Some(_)) if let newer @ (.., None) = attempt(true) => newer,
+            by_version => by_version,
+        };
         let holdings: Vec<ReportedAllocation> = match seen {
             Some(seen) if difference.is_some() => seen.containers.values().cloned().collect(),
             _ => followed.holdings().map(|(_, holding)| holding).chain([leaked]).collect(),
@@ -118,7 +126,12 @@ impl Replay {
     }
 
     /// The branch that has the devices that were seen, as far as it goes, and what a container that fails has got.
-    fn follow(&self, pod: &PodShape, seen: Option<&ReportedPod>) -> (PodAllocation, ReportedAllocation) {
+    fn follow(
+        &self,
+        pod: &PodShape,
+        seen: Option<&ReportedPod>,
+        with_newer_hints: bool,
+    ) -> (PodAllocation, ReportedAllocation) {
         let Kubelet { machine, state, .. } = &self.kubelet;
         let mut admitted = AdmittedOutcomes { exact: true, ..AdmittedOutcomes::default() };
         let mut leaked = ReportedAllocation::default();
@@ -128,6 +141,7 @@ impl Replay {
             && !forbidden
         {
             let mut admission = PodAdmission::new(machine, state, &request);
+            admission.with_newer_hints = with_newer_hints && admission.may_have_newer_hints();
             let mut budget = StepBudget::full();
             for (container, own) in request.containers.iter().zip(&request.requests) {
                 let Ok(placed) = admission.allocate_next(&mut budget) else { break };

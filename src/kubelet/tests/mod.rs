@@ -7,6 +7,7 @@ mod reasons;
 mod recorded_verdicts;
 mod reports;
 mod scenarios;
+mod versions;
 
 use serde_json::{Value, json};
 

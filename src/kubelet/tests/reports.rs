@@ -66,17 +66,6 @@ fn pins_and_might_pin_agree() {
     }
 }
 
-#[test]
-fn from_1_36_device_hints_leave_out_numa_nodes_without_devices() {
-    // Only NUMA node 0 has 8 CPUs free, and only node 1 has the GPU.
-    let node = Node::new("best-effort", 2, 8, 1).gpus(&[0, 1]).with(json!({"reservedCpus": "15"}));
-    for (version, cpus) in [("v1.35.2", "0-7"), ("v1.36.2", "0,8-14")] {
-        let kubelet = node.clone().with(json!({"kubeletVersion": version})).running(&[]);
-        let allocation = admitted(&kubelet, &pod(json!({"cpu": 8, GPU: 1})));
-        assert_eq!(allocation.holdings().next().unwrap().1.cpus.to_string(), cpus);
-    }
-}
-
 fn busy_node() -> Node {
     let held = |state, cpus, gpu, node| {
         let memory = json!([{"type": "memory", "bytes": 4u64 << 30, "numa": [node]}]);

@@ -106,6 +106,8 @@ pub enum Nondeterminism {
     /// The order in which the Memory Manager frees ended pods' memory.
     ReleaseOrder,
     UnseenDevices,
+    /// Kubelets of one version make device hints by two rules.
+    DeviceHintRule,
 }
 
 impl From<KubeletCause> for KubeletReason {

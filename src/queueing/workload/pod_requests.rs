@@ -63,7 +63,7 @@ impl RequestDefaults<'_> {
     /// One of the set's pods as the API server will store it, which is what a kubelet goes by.
     pub fn as_created(&self, set: &PodSetShape) -> PodRequirements {
         let mut pod = set.pod.clone();
-        let PodShape { mut containers, pod_level, sysctls, .. } = pod.facts.shape;
+        let PodShape { mut containers, pod_level, sysctls, has_empty_resources, .. } = pod.facts.shape;
         for (_, rule) in self.limit_rules.iter().filter(|(_, rule)| !rule.for_pods) {
             for container in &mut containers {
                 container.limits.fill_from(&rule.default_limits);
@@ -71,7 +71,8 @@ impl RequestDefaults<'_> {
             }
         }
         let of_class = set.runtime_class.as_ref().and_then(|class| self.overheads.get(class));
-        pod.facts.shape = PodShape::new(containers, pod_level, of_class.unwrap_or(&set.overhead), sysctls);
+        let shape = PodShape::new(containers, pod_level, of_class.unwrap_or(&set.overhead), sysctls);
+        pod.facts.shape = PodShape { has_empty_resources, ..shape };
         pod
     }
 }

@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use crate::api::version::FeatureGate;
 use crate::sandbox::helper::NODE_DIR;
 use crate::sandbox::machine::Machine;
-
-/// The feature gates that the sandbox sets, each with the minor version from which it is locked.
-const LOCKED_GATES: [(&str, u32); 1] = [("InPlacePodVerticalScaling", 35)];
 
 #[derive(Clone, Debug)]
 pub struct NodeSpec {
@@ -89,15 +87,21 @@ impl NodeSpec {
         });
         json_patch::merge(&mut config, &self.settings);
         if let Some(gates) = config["featureGates"].as_object_mut() {
-            gates.retain(|gate, _| !is_locked_gate(gate, minor_version));
+            adapt_gates(gates, minor_version);
         }
         config
     }
 }
 
-/// Whether a kubelet of this version has the feature gate on for good. It panics if told to turn such a gate off.
-fn is_locked_gate(gate: &str, minor_version: u32) -> bool {
-    LOCKED_GATES.iter().any(|(locked, since)| *locked == gate && minor_version >= *since)
+/// A kubelet does not start if a locked gate is turned off, or a gate that another one depends on.
+fn adapt_gates(gates: &mut Map<String, Value>, minor: u32) {
+    for locked in FeatureGate::ALL.iter().filter(|gate| gate.is_locked_in(minor)) {
+        gates.remove(locked.name());
+    }
+    let dependent = FeatureGate::InPlacePodLevelResourcesVerticalScaling;
+    if gates.get(FeatureGate::PodLevelResources.name()) == Some(&json!(false)) && dependent.exists_in(minor) {
+        gates.insert(dependent.name().into(), false.into());
+    }
 }
 
 #[cfg(test)]

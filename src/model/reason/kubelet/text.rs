@@ -22,6 +22,9 @@ impl Display for KubeletReason {
                 Nondeterminism::ReleaseOrder => {
                     "the kubelet frees ended pods' memory in random order, and it may be that "
                 }
+                Nondeterminism::DeviceHintRule => {
+                    "kubelets of this version align devices by two different rules, and under one of them "
+                }
                 Nondeterminism::UnseenDevices => {
                     "the kubelet does not say where its unhealthy devices are, and it may be that "
                 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{chance, pick};
+use berth::api::version::FeatureGate;
 use berth::sandbox::{NodeSpec, objects};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -17,6 +18,8 @@ pub struct PodSource {
     cpu_step: u64,
     max_aligned: usize,
     static_memory: bool,
+    /// Otherwise the API server drops `spec.resources`.
+    has_pod_level: bool,
 }
 
 struct Plan<'a> {
@@ -26,7 +29,7 @@ struct Plan<'a> {
 }
 
 impl PodSource {
-    pub fn new(NodeSpec { machine, settings, .. }: &NodeSpec) -> Self {
+    pub fn new(NodeSpec { machine, settings, .. }: &NodeSpec, minor: u32) -> Self {
         let nodes = machine.numa_nodes.len();
         let mut per_node = BTreeMap::<String, f64>::new();
         let mut add =
@@ -46,6 +49,7 @@ impl PodSource {
             cpu_step: if whole_cores { threads as u64 } else { 1 },
             max_aligned: if combines { MAX_COMBINATION_BITS / nodes } else { usize::MAX },
             static_memory: settings["memoryManagerPolicy"] == "Static",
+            has_pod_level: FeatureGate::PodLevelResources.is_on(minor, &BTreeMap::new()) == Some(true),
         }
     }
 
@@ -73,7 +77,7 @@ impl PodSource {
         let apps = pick(rng, &[1, 1, 1, 1, 2, 2, 3]);
         spec["containers"] =
             (0..apps).map(|index| self.container(rng, &plan, &format!("app{index}"), size / f64::from(apps))).collect();
-        add_oddity(rng, &mut spec);
+        add_oddity(rng, &mut spec, self.has_pod_level);
         spec
     }
 
@@ -116,7 +120,7 @@ impl PodSource {
     }
 }
 
-fn add_oddity(rng: &mut Rng, spec: &mut Value) {
+fn add_oddity(rng: &mut Rng, spec: &mut Value, has_pod_level: bool) {
     let app = &spec["containers"][0];
     let alone = spec["initContainers"] == json!([]) && spec["containers"][1].is_null();
     match rng.u32(0..100) {
@@ -124,11 +128,12 @@ fn add_oddity(rng: &mut Rng, spec: &mut Value) {
             .iter()
             .for_each(|part| spec["containers"][0]["resources"][part]["memory"] = json!("1.1Gi")),
         1..=2 => spec["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 8080}]),
-        3..=10 if alone && !app.to_string().contains("hugepages") => {
+        3..=10 if has_pod_level && alone && !app.to_string().contains("hugepages") => {
             let limits = &app["resources"]["limits"];
             let own = json!({"cpu": limits["cpu"], "memory": limits["memory"]});
             spec["resources"] = json!({"requests": own, "limits": own});
         }
+        11..=12 => spec["resources"] = json!({}),
         _ => {}
     }
 }

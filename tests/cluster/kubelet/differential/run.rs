@@ -37,8 +37,10 @@ pub fn play(
     tally: &Mutex<DifferentialResults>,
 ) -> Result<Value> {
     let mut rng = Rng::with_seed(plan.seed << 32 | index);
+    let minor = cluster.programs().kubelet_minor_version()?;
     let spec = setups::draw(&mut rng, index, &format!("s{}-{index}", plan.seed));
-    let (source, settings) = (PodSource::new(&spec), spec.settings.clone());
+    let spec = setups::modelled_in(minor, spec);
+    let (source, settings) = (PodSource::new(&spec, minor), spec.settings.clone());
     let node = cluster.start_node(spec)?;
     // An agent that starts after devices have failed never learns where they are.
     let (with_agent, agent_first) = (index.checked_rem(plan.agent_every) == Some(0), rng.bool());

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{chance, pick};
 use berth::api::cpu_set::CpuSet;
+use berth::api::version::Behavior;
 use berth::sandbox::{Machine, NodeSpec, Numbering};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -70,6 +71,16 @@ pub fn draw(rng: &mut Rng, index: u64, name: &str) -> NodeSpec {
         add_memory_settings(rng, &machine, &mut settings);
     }
     NodeSpec::new(name, machine).settings(settings)
+}
+
+/// Without the option that the model refuses by name on an older kubelet.
+pub fn modelled_in(minor: u32, mut spec: NodeSpec) -> NodeSpec {
+    if let Some(Value::Object(options)) = spec.settings.get_mut("cpuManagerPolicyOptions")
+        && !Behavior::UncoreCacheAlignment.is_in(minor)
+    {
+        options.remove("prefer-align-cpus-by-uncorecache");
+    }
+    spec
 }
 
 fn machine(rng: &mut Rng) -> Machine {
