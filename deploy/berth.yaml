@@ -3023,7 +3023,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               preemptionGates:
-                description: For MultiKueue, which berth refuses.
+                description: >-
+                  The Workload preempts nothing until status.preemptionGates has each of these
+                  open.
                 items:
                   properties:
                     name:
@@ -3278,13 +3280,33 @@ spec:
                 maxItems: 20
                 type: array
               preemptionGates:
-                description: For MultiKueue, which berth refuses.
+                description: >-
+                  The gates of spec.preemptionGates. One that is not listed is closed, and an
+                  eviction closes all.
                 items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    name:
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    position:
+                      enum:
+                      - Closed
+                      - Open
+                      type: string
+                  required:
+                  - name
+                  - position
+                  - lastTransitionTime
                   type: object
-                  x-kubernetes-map-type: atomic
-                  x-kubernetes-preserve-unknown-fields: true
                 maxItems: 8
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               reclaimablePods:
                 description: Pods that are done and will not be replaced. Their quota is free.
                 items:
@@ -3516,7 +3538,9 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               preemptionGates:
-                description: For MultiKueue, which berth refuses.
+                description: >-
+                  The Workload preempts nothing until status.preemptionGates has each of these
+                  open.
                 items:
                   properties:
                     name:
@@ -3826,13 +3850,33 @@ spec:
                 maxItems: 20
                 type: array
               preemptionGates:
-                description: For MultiKueue, which berth refuses.
+                description: >-
+                  The gates of spec.preemptionGates. One that is not listed is closed, and an
+                  eviction closes all.
                 items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    name:
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    position:
+                      enum:
+                      - Closed
+                      - Open
+                      type: string
+                  required:
+                  - name
+                  - position
+                  - lastTransitionTime
                   type: object
-                  x-kubernetes-map-type: atomic
-                  x-kubernetes-preserve-unknown-fields: true
                 maxItems: 8
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               reclaimablePods:
                 description: Pods that are done and will not be replaced. Their quota is free.
                 items:
