@@ -149,7 +149,7 @@ impl Soak {
         for pod in pods.iter().filter(|pod| pod["status"]["startTime"].is_string()) {
             if self.counted.insert(objects::pod_path(pod)) {
                 self.tally.bound += 1;
-                if pod["status"]["phase"] == "Failed" {
+                if objects::has_failed(pod) {
                     let reason = pod["status"]["reason"].as_str().unwrap_or_default();
                     *self.tally.rejected.entry(reason.to_owned()).or_default() += 1;
                 }

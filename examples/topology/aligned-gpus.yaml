@@ -21,4 +21,4 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
-            limits: {cpu: 4, memory: 64Mi, example.com/gpu: 1}
+            limits: {cpu: 4, memory: 64Mi, nvidia.com/gpu: 1}

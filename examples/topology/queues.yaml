@@ -1,4 +1,5 @@
-# Nodes need the label example.com/pool=training, a zone, and an example.com/block.
+# Nodes need the label example.com/pool=training, a zone, and an example.com/block, as those of
+# `berth dev --profile gpu` have.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: Topology
 metadata:
@@ -25,13 +26,13 @@ metadata:
 spec:
   namespaceSelector: {}
   resourceGroups:
-    - coveredResources: [cpu, memory, example.com/gpu]
+    - coveredResources: [cpu, memory, nvidia.com/gpu]
       flavors:
         - name: training
           resources:
             - {name: cpu, nominalQuota: 100}
             - {name: memory, nominalQuota: 100Gi}
-            - {name: example.com/gpu, nominalQuota: 16}
+            - {name: nvidia.com/gpu, nominalQuota: 16}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue

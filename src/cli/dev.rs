@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use super::common::shutdown_signal;
-use crate::sandbox::demo::Demo;
+use super::common::{ConfigArgs, shutdown_signal};
+use crate::api::config::read_configuration;
+use crate::sandbox::demo::{Demo, Profile};
 use crate::sandbox::helper::Helper;
 use crate::sandbox::{Programs, Workspace};
 
@@ -15,11 +16,16 @@ const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The nodes, queues and Jobs to start with
+    #[arg(long, default_value = "numa")]
+    profile: Profile,
+    #[command(flatten)]
+    config: ConfigArgs,
     /// Exit after the demonstration
     #[arg(long)]
     once: bool,
     /// Leave berth out, and show the kubelets rejecting the same pods
-    #[arg(long)]
+    #[arg(long, conflicts_with = "config")]
     without_berth: bool,
     /// Keep every program's log in this folder [default: they go away with the cluster]
     #[arg(long, value_name = "DIR")]
@@ -27,9 +33,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(args.profile == Profile::Numa || !args.without_berth, "--without-berth works only with the profile numa");
+    args.config.load()?;
+    let config = args.config.config.as_deref().map(read_configuration).transpose()?;
     let berth = std::env::current_exe().context("cannot find berth's own binary")?;
     let programs = Programs::find_or_install(&berth)?;
-    let demo = Demo { with_berth: !args.without_berth, stay_up: !args.once };
+    let demo = Demo { profile: args.profile, with_berth: !args.without_berth, stay_up: !args.once, config };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let interrupted = shutdown_signal()?;
         let workspace = Workspace::create(&berth, &std::env::temp_dir(), args.logs.as_deref())?;

@@ -1,6 +1,7 @@
 //! berth's own programs, run against a sandbox as a user would run them outside a cluster.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
@@ -77,6 +78,10 @@ impl Cluster {
 }
 
 impl Berth {
+    pub fn address(&self) -> SocketAddr {
+        self.port.address
+    }
+
     /// Takes effect at the next start.
     pub fn set_config(&self, config: &str) -> Result<()> {
         let mut complete = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"});

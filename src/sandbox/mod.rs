@@ -20,6 +20,7 @@ mod process;
 mod programs;
 mod proxy;
 mod simulated;
+mod user_access;
 mod workspace;
 
 use std::net::SocketAddr;

@@ -47,6 +47,12 @@ pub fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == kind)
 }
 
+/// Whether a pod was rejected or failed by itself. One that is deleted while it runs ends as Failed too.
+pub fn has_failed(pod: &Value) -> bool {
+    let status = &pod["status"];
+    status["phase"] == "Failed" && (pod["metadata"]["deletionTimestamp"].is_null() || status["reason"].is_string())
+}
+
 pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }

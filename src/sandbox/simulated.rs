@@ -90,7 +90,7 @@ impl SimulatedKubelet {
         let status = if pod.is_terminal() {
             return if deleted { self.cluster.force_delete(path).map(drop) } else { Ok(()) };
         } else if deleted {
-            json!({"phase": "Succeeded"})
+            json!({"phase": "Failed"})
         } else if pod.status.start_time.is_none() {
             match if self.running.contains_key(&uid) { Ok(()) } else { self.admit(pod) } {
                 Ok(()) => running_status(pod, json!(now)),

@@ -140,6 +140,7 @@ fn the_examples_have_no_errors_and_the_install_has_none() {
         "examples/queueing/job-cap",
         "examples/queueing/reclaim",
         "examples/demo",
+        "examples/gpu",
         "examples/topology",
         "examples/job-kind",
         "deploy/berth.yaml",

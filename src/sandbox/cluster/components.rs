@@ -28,8 +28,13 @@ pub(super) struct Component {
 impl Cluster {
     /// Call this after installing CRDs: its garbage collector looks for new kinds only every 30 s.
     pub fn start_controller_manager(&self) -> Result<()> {
+        self.start_controller_manager_with(&[])
+    }
+
+    pub fn start_controller_manager_with(&self, more_controllers: &[&str]) -> Result<()> {
+        let controllers = [&[CONTROLLERS], more_controllers].concat().join(",");
         let mut command = self.workspace().local_command(&self.programs().controller_manager);
-        command.arg("--kubeconfig").arg(self.kubeconfig()).arg(format!("--controllers={CONTROLLERS}"));
+        command.arg("--kubeconfig").arg(self.kubeconfig()).arg(format!("--controllers={controllers}"));
         command.arg("--root-ca-file").arg(&self.pki().ca);
         command.args(["--leader-elect=false", "--kube-api-qps=500", "--kube-api-burst=1000"]);
         self.start_with_port("kube-controller-manager", command, "/healthz")
@@ -90,15 +95,13 @@ impl Cluster {
             // It relies on a controller that is not running.
             "--disable-admission-plugins=TaintNodesByCondition",
         ]);
+        command.arg("--proxy-client-cert-file").arg(&pki.proxy).arg("--proxy-client-key-file").arg(&pki.proxy);
+        command.arg("--requestheader-client-ca-file").arg(&pki.ca);
+        command.args(["--requestheader-allowed-names", PROXY_NAME]);
+        command
+            .args(["--requestheader-username-headers=X-Remote-User", "--requestheader-group-headers=X-Remote-Group"]);
         if let Some(hosting) = self.hosting() {
             command.arg(format!("--service-cluster-ip-range={}", hosting.service_range()));
-            command.arg("--proxy-client-cert-file").arg(&pki.proxy).arg("--proxy-client-key-file").arg(&pki.proxy);
-            command.arg("--requestheader-client-ca-file").arg(&pki.ca);
-            command.args(["--requestheader-allowed-names", PROXY_NAME]);
-            command.args([
-                "--requestheader-username-headers=X-Remote-User",
-                "--requestheader-group-headers=X-Remote-Group",
-            ]);
         } else {
             command.args(["--service-cluster-ip-range=10.96.0.0/16", "--disable-admission-plugins=ServiceAccount"]);
         }

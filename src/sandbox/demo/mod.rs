@@ -1,29 +1,48 @@
 //! What `berth dev` does: start a cluster, submit the example Jobs, and show what becomes of them.
 
+mod gpu;
 mod jobs;
+mod numa;
 
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
+use serde_json::Value;
 
-use self::jobs::{DemoJobState, JobRow};
 use super::simulated::SimulatedNode;
 use super::{Agent, Berth, Cluster, ClusterOptions, Node, NodeSpec, Process, Programs, Workspace, objects};
+use crate::api::DEFAULT_NAMESPACE;
 
-const QUEUES: &str = include_str!("../../../examples/demo/queues.yaml");
-const JOBS: &str = include_str!("../../../examples/demo/jobs.yaml");
-const OVER_QUOTA: &str = include_str!("../../../examples/demo/over-quota.yaml");
-const NODES: [&str; 2] = ["node-a", "node-b"];
-const JOB_COUNT: usize = 6;
-/// One for each NUMA node.
-const JOBS_THAT_FIT: usize = 4;
+/// They taint a node that is cordoned or silent, and evict its pods.
+const NODE_CONTROLLERS: &[&str] = &["node-lifecycle-controller", "taint-eviction-controller"];
+const CLUSTER_QUEUE_CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/clusterqueues.kueue.x-k8s.io";
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Profile {
+    /// Two small nodes, and Jobs that fit their totals but not their NUMA nodes
+    Numa,
+    /// Two racks of GPU nodes, two teams, and a tenant's kubeconfig
+    Gpu,
+}
+
+impl Profile {
+    fn nodes(self) -> Vec<NodeSpec> {
+        match self {
+            Self::Numa => numa::nodes(),
+            Self::Gpu => gpu::nodes(),
+        }
+    }
+}
 
 pub struct Demo {
+    pub profile: Profile,
     pub with_berth: bool,
     pub stay_up: bool,
+    /// A Configuration that has been checked. The demonstration counts on the defaults, so it is then left out.
+    pub config: Option<Value>,
 }
 
 /// The parts of the cluster that stop when they are dropped.
@@ -50,23 +69,38 @@ impl Demo {
     fn start(&self, cluster: &Cluster, running: &mut Running) -> Result<()> {
         if self.with_berth {
             print("Starting berth");
-            running.berth = Some(cluster.start_berth("")?);
+            let config = self.config.clone().map(|mut config| {
+                // The sandbox's agents and tools look for berth there.
+                config["namespace"] = DEFAULT_NAMESPACE.into();
+                config.to_string()
+            });
+            let berth = running.berth.insert(cluster.start_berth(&config.unwrap_or_default())?);
+            cluster.install_user_access(berth)?;
         }
+        self.start_nodes(cluster, running)?;
         print("Starting kube-controller-manager and kube-scheduler");
-        cluster.start_controller_manager()?;
-        cluster
-            .start_scheduler(&running.berth.as_ref().map(Berth::scheduler_config).transpose()?.unwrap_or_default())?;
+        // Simulated nodes send no heartbeats.
+        cluster.start_controller_manager_with(if running.simulated.is_empty() { NODE_CONTROLLERS } else { &[] })?;
+        cluster.start_scheduler(&running.berth.as_ref().map(Berth::scheduler_config).transpose()?.unwrap_or_default())
+    }
 
-        print(&format!("Starting the nodes {}", NODES.join(" and ")));
-        match cluster.check_kubelets_can_run().and_then(|()| cluster.start_nodes(NODES.map(NodeSpec::small))) {
+    fn start_nodes(&self, cluster: &Cluster, running: &mut Running) -> Result<()> {
+        let specs = self.profile.nodes();
+        let names: Vec<_> = specs.iter().map(|spec| spec.name.as_str()).collect();
+        print(&format!("Starting the nodes {}", names.join(", ")));
+        match cluster.check_kubelets_can_run().and_then(|()| cluster.start_nodes(specs.clone())) {
             Ok(nodes) => running.nodes = nodes,
             Err(error) => {
                 cluster.workspace().check()?;
+                ensure!(
+                    self.profile == Profile::Numa,
+                    "this profile needs real kubelets, which need Linux with user namespaces allowed: {error:#}"
+                );
                 print(&format!("\nNOTE: a real kubelet cannot run on this machine: {error:#}"));
                 print("These nodes are SIMULATED: their verdicts come from berth's own model of the kubelet, so they");
                 print("illustrate berth and prove nothing. Real kubelets need Linux with user namespaces allowed.");
-                for name in NODES {
-                    running.simulated.push(SimulatedNode::start(cluster, &NodeSpec::small(name), self.with_berth)?);
+                for spec in &specs {
+                    running.simulated.push(SimulatedNode::start(cluster, spec, self.with_berth)?);
                 }
             }
         }
@@ -80,15 +114,33 @@ impl Demo {
         let version = objects::text(&cluster.get("/version")?["gitVersion"]).to_owned();
         let kind = if running.simulated.is_empty() { "real kubelets on made-up machines" } else { "simulated nodes" };
         print(&format!("\nKubernetes {version} is up, with {kind}; no container really runs."));
-        print("Each node has two NUMA nodes, with 7 and 8 CPUs to give, and the policy single-numa-node.");
-        if self.with_berth { show_with_berth(cluster) } else { show_without_berth(cluster) }?;
+        let (description, queues, demonstrate, waiting_job): (_, _, fn(&Cluster) -> Result<()>, _) = match self.profile
+        {
+            Profile::Numa => (numa::DESCRIPTION, numa::QUEUES, numa::show_with_berth, "job/train-6"),
+            Profile::Gpu => (gpu::DESCRIPTION, gpu::QUEUES, gpu::show, "-n vision job/ablation"),
+        };
+        print(description);
+        let has_queues = cluster.find(CLUSTER_QUEUE_CRD)?.is_some();
+        if has_queues {
+            cluster.apply(queues)?;
+        }
+        match (self.with_berth, &self.config) {
+            (false, _) => numa::show_without_berth(cluster)?,
+            (true, None) => demonstrate(cluster)?,
+            (true, Some(_)) => print("berth runs with your configuration. No Job was submitted."),
+        }
         if !self.stay_up {
             return Ok(());
         }
+        let tenant = (self.profile == Profile::Gpu && has_queues).then(|| gpu::add_tenant(cluster)).transpose()?;
         let dashboard = self.with_berth.then(|| start_dashboard(cluster)).transpose()?;
         self.explain_kubectl(cluster);
+        if let Some(kubeconfig) = tenant {
+            print(&format!("To act as a member of the team vision, use KUBECONFIG={}", quoted(&kubeconfig)));
+        }
         if let Some((_, address)) = &dashboard {
-            print(&format!("Try `berth status` and `berth why job/train-6` there, or open the dashboard: {address}"));
+            let why = if self.config.is_none() { format!(" and `berth why {waiting_job}`") } else { String::new() };
+            print(&format!("Try `berth status`{why} there, or open the dashboard: {address}"));
         }
         loop {
             cluster.workspace().check()?;
@@ -117,58 +169,6 @@ fn start_dashboard(cluster: &Cluster) -> Result<(Arc<Process>, String)> {
     let printed = || Some(process.log_text().split_inclusive('\n').find(|line| line.ends_with("/\n"))?.trim().into());
     let address = cluster.wait_for("the dashboard", || Ok(printed()))?;
     Ok((process, address))
-}
-
-fn show_with_berth(cluster: &Cluster) -> Result<()> {
-    print("\nSubmitting six Jobs of 5 CPUs, then one of 2, to a queue with a quota of 30 CPUs\n");
-    cluster.apply(QUEUES)?;
-    cluster.apply(JOBS)?;
-    let admitted = |rows: &[JobRow]| rows.iter().filter(|row| row.has_pod).count();
-    await_rows(cluster, "the Jobs to get quota", |rows| admitted(rows) == JOB_COUNT)?;
-    cluster.apply(OVER_QUOTA)?;
-    let rows = await_rows(cluster, "every Job to run or to say why not", |rows| is_settled(rows, JOBS_THAT_FIT))?;
-    print(&jobs::table(&rows));
-
-    let first = rows.iter().find(|row| row.state == DemoJobState::Running).context("no Job is running")?;
-    print(&format!("\nDeleting {}, which frees its NUMA node and its quota\n", first.name));
-    cluster.delete(&format!("{}/{}", objects::jobs("default"), first.name))?;
-    let rows = await_rows(cluster, "waiting Jobs to start", |rows| is_settled(rows, JOBS_THAT_FIT + 1))?;
-    print(&jobs::table(&rows));
-    print(&format!("\nPods rejected by a kubelet: {}. Compare with: berth dev --without-berth", rejected(&rows)));
-    Ok(())
-}
-
-fn show_without_berth(cluster: &Cluster) -> Result<()> {
-    print("\nSubmitting six Jobs of 5 CPUs, without berth\n");
-    cluster.apply(JOBS)?;
-    let decided = |row: &JobRow| matches!(row.state, DemoJobState::Running | DemoJobState::Rejected);
-    let rows = await_rows(cluster, "the kubelets' verdicts", |rows| rows.iter().all(decided))?;
-    print(&jobs::table(&rows));
-    print(&format!("\nPods rejected by a kubelet: {}. The scheduler counted only each node's total.", rejected(&rows)));
-    Ok(())
-}
-
-fn await_rows(cluster: &Cluster, what: &str, is_done: impl Fn(&[JobRow]) -> bool) -> Result<Vec<JobRow>> {
-    let mut rows = Vec::new();
-    let outcome = cluster.wait_until(what, || {
-        rows = jobs::read(cluster)?;
-        Ok(is_done(&rows))
-    });
-    outcome.with_context(|| format!("the demonstration stopped here:\n{}\n", jobs::table(&rows))).map(|()| rows)
-}
-
-fn is_settled(rows: &[JobRow], running: usize) -> bool {
-    let is_explained = |row: &JobRow| match row.state {
-        DemoJobState::Running => !row.cpus.is_empty(),
-        // Its first event may only say that the nodes are busy admitting other pods.
-        DemoJobState::Pending => row.why.contains("NUMA"),
-        DemoJobState::Queued | DemoJobState::Rejected => !row.why.is_empty(),
-    };
-    rows.iter().filter(|row| row.state == DemoJobState::Running).count() == running && rows.iter().all(is_explained)
-}
-
-fn rejected(rows: &[JobRow]) -> usize {
-    rows.iter().map(|row| row.rejected_pods).sum()
 }
 
 /// Quotes a path as one word for a shell.

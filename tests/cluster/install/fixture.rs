@@ -226,7 +226,7 @@ impl InstallFixture {
     /// The tenant's pods in that phase. A failed pod is an error.
     pub fn pods_in(&self, tenant: &str, phase: &str) -> Result<Vec<Value>> {
         let pods = self.list(&objects::pods(tenant))?;
-        ensure!(pods.iter().all(|pod| pod["status"]["phase"] != "Failed"), "a pod failed: {pods:?}");
+        ensure!(!pods.iter().any(objects::has_failed), "a pod failed: {pods:?}");
         Ok(pods.into_iter().filter(|pod| pod["status"]["phase"] == phase).collect())
     }
 

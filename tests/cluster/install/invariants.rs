@@ -115,7 +115,7 @@ impl Observations {
         pods.insert(pod.metadata.uid.clone().unwrap_or_default(), created);
         // The Job controller deletes a pod that is one too many. Whether there may be one is checked by itself.
         let is_surplus = pods.len() > 1 && pod.metadata.deletion_timestamp.is_some();
-        if pod.data["status"]["phase"] == "Failed" && !is_surplus {
+        if objects::has_failed(&json!(pod)) && !is_surplus {
             self.failed_pods.insert(job_of(&pod), text(&pod.data["status"]["message"]).to_owned());
         }
     }

@@ -4,7 +4,7 @@ mod certificates;
 mod chart;
 mod commands;
 mod faults;
-mod fixture;
+pub mod fixture;
 mod helm_release;
 mod invariants;
 mod migration;

@@ -112,7 +112,7 @@ impl ClusterFixture {
     /// The namespace's pods. A failed pod is an error.
     pub fn pods(&self) -> Result<Vec<Value>> {
         let pods = self.list(&objects::pods(&self.name))?;
-        match pods.iter().find(|pod| pod["status"]["phase"] == "Failed") {
+        match pods.iter().find(|pod| objects::has_failed(pod)) {
             Some(failed) => anyhow::bail!("{} failed: {}", name_of(failed), failed["status"]["message"]),
             None => Ok(pods),
         }

@@ -130,7 +130,7 @@ fn without_a_host_level_pods_get_their_rack_and_a_missing_level_is_named() -> Re
 #[test]
 fn the_examples_pack_spread_and_align() -> Result<()> {
     let machine =
-        Machine::builder().sockets(2).cores_per_numa(8).threads_per_core(1).devices("example.com/gpu", &[1, 1]);
+        Machine::builder().sockets(2).cores_per_numa(8).threads_per_core(1).devices("nvidia.com/gpu", &[1, 1]);
     let gpus = NodeSpec::small("example-b1")
         .machine(machine.build())
         .settings(json!({"topologyManagerPolicy": "best-effort"}));
@@ -158,7 +158,7 @@ fn the_examples_pack_spread_and_align() -> Result<()> {
     for pod in &aligned {
         let own = &held[format!("example/{}", name_of(pod))]["main"];
         let numa_nodes: Vec<_> = own["cpus"].as_array().unwrap().iter().map(|cpu| cpu.as_u64().unwrap() / 8).collect();
-        by_gpu.insert(own["devices"]["example.com/gpu"][0].to_string(), numa_nodes);
+        by_gpu.insert(own["devices"]["nvidia.com/gpu"][0].to_string(), numa_nodes);
     }
     assert_eq!(by_gpu.into_values().collect::<Vec<_>>(), [[0; 4], [1; 4]], "{held}");
     Ok(())

@@ -15,14 +15,14 @@ use tempfile::TempDir;
 use crate::harness::*;
 
 /// One run, with a temporary directory of its own by which its processes and files can be recognised.
-struct Dev {
+pub(super) struct Dev {
     child: Child,
     temporary: TempDir,
-    output: String,
+    pub output: String,
 }
 
 impl Dev {
-    fn start(words: &[&str]) -> Result<Self> {
+    pub fn start(words: &[&str]) -> Result<Self> {
         let temporary = tempfile::tempdir()?;
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).arg("--logs").arg(new_log_directory()).env("TMPDIR", temporary.path());
@@ -30,7 +30,7 @@ impl Dev {
     }
 
     /// Reads up to a line that has the text, and returns that line.
-    fn read_until(&mut self, wanted: &str) -> Result<String> {
+    pub fn read_until(&mut self, wanted: &str) -> Result<String> {
         for line in BufReader::with_capacity(1, self.child.stdout.as_mut().unwrap()).lines() {
             let line = line?;
             self.output += &format!("{line}\n");
@@ -51,7 +51,7 @@ impl Dev {
     }
 
     /// As a terminal does, to the whole group.
-    fn signal(&self, signal: Signal) -> Result<()> {
+    pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(killpg(Pid::from_raw(self.child.id().try_into()?), signal)?)
     }
 
@@ -64,7 +64,7 @@ impl Dev {
         Ok(paths("/proc".as_ref())?.filter(has_mark).chain(paths(self.temporary.path())?).collect())
     }
 
-    fn expect_clean_exit(mut self) -> Result<()> {
+    pub fn expect_clean_exit(mut self) -> Result<()> {
         assert!(self.child.wait()?.success(), "{}", self.output);
         assert_eq!(self.leftovers()?, Vec::<PathBuf>::new());
         Ok(())
@@ -115,8 +115,19 @@ fn without_berth_pods_are_rejected_and_ctrl_c_leaves_nothing() -> Result<()> {
 }
 
 #[test]
-fn it_prints_the_address_of_a_dashboard_of_its_cluster() -> Result<()> {
-    let mut dev = Dev::start(&[BERTH, "dev"])?;
+fn it_takes_a_configuration_and_prints_the_address_of_a_dashboard() -> Result<()> {
+    let config = tempfile::NamedTempFile::new()?;
+    let words = [BERTH, "dev", "--config", config.path().to_str().unwrap()];
+    let head = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\nnamespace: kueue-system\n";
+    fs::write(&config, format!("{head}manageJobs: true"))?;
+    assert!(String::from_utf8(Command::new(BERTH).args(&words[1..]).output()?.stderr)?.contains("manageJobs"));
+
+    fs::write(&config, format!("{head}manageJobsWithoutQueueName: true"))?;
+    let mut dev = Dev::start(&words)?;
+    let line = dev.read_until("export KUBECONFIG=")?;
+    let api = Api::from_kubeconfig(line.split_once('=').unwrap().1.as_ref())?;
+    let job = api.create(&objects::jobs("default"), &objects::job("unlabelled", "", objects::guaranteed(1)))?;
+    assert_eq!(job["spec"]["suspend"], true);
     let line = dev.read_until("open the dashboard: ")?;
     let queues = format!("{}api/queues", line.split_whitespace().last().unwrap_or_default());
     let deadline = Instant::now() + Duration::from_secs(60);

@@ -1,4 +1,5 @@
 //! The sandbox itself, and `berth dev`.
 
 mod dev;
+mod gpu_profile;
 mod nodes;

@@ -15,6 +15,7 @@ const NOT_READY: i32 = 1;
 const CREATED: i32 = 0;
 const RUNNING: i32 = 1;
 const EXITED: i32 = 2;
+const ENDED_BY_SIGTERM: i32 = 143;
 
 #[derive(Default)]
 pub struct Records {
@@ -259,7 +260,7 @@ impl Container {
 
     fn stop(&mut self) {
         if self.state() != EXITED {
-            self.end = Some((now(), 0));
+            self.end = Some((now(), ENDED_BY_SIGTERM));
         }
     }
 }
