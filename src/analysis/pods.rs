@@ -9,7 +9,7 @@ use crate::api::kueue::{PodSet, Workload, annotation, label};
 use crate::api::pod::PodView;
 use crate::jobs;
 use crate::jobs::reconcile::Definitions;
-use crate::model::numa::NumaMask;
+use crate::model::numa::NumaIds;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::{Exclusion, KubeletCause};
 use crate::model::{Amount, Name, NamespacedName, ObjectId, Reason, Resolvability};
@@ -31,7 +31,7 @@ pub struct NodeFit {
 }
 
 impl NodeFit {
-    fn new(node: &Name, result: Result<NumaMask, NodeRejection>) -> Self {
+    fn new(node: &Name, result: Result<NumaIds, NodeRejection>) -> Self {
         let (node, summary) = (node.clone(), "it fits");
         let fit = Self { node, fits: true, nearness: 1.0, never: false, summary, text: summary.into(), lacking: None };
         match result {

@@ -16,6 +16,11 @@ pub const AGENT_LEASE_LABEL: &str = "berth.dev/agent";
 /// The value is the Node's UID: a copy on another Node means nothing.
 pub const REPORTED_ANNOTATION: &str = "berth.dev/reported";
 
+/// On a report whose settings come from a file that was written after the kubelet started. The value is its path.
+pub const NEWER_SETTINGS_ANNOTATION: &str = "berth.dev/newer-settings";
+/// The problem of a report that was read without fault, and from which the kubelet model cannot predict.
+pub const UNUSABLE: &str = "Unusable";
+
 const LEASE_PREFIX: &str = "agent.";
 
 /// The Lease, in berth's namespace, by which a node's agent shows that it lives. `holderIdentity` is the node's name.
@@ -69,6 +74,13 @@ pub struct Report {
     /// Free room per NUMA node, for people. Nothing is decided from it.
     #[serde(default)]
     pub free_summary: String,
+}
+
+impl Report {
+    /// Leaves out what the agent's own model made of the report: the reader's may be of another version.
+    pub fn first_read_problem(&self) -> Option<&ReportProblem> {
+        self.problems.iter().find(|problem| problem.reason != UNUSABLE)
+    }
 }
 
 /// In the kubelet's own spellings, with its defaults filled in. Empty where the agent could not tell.

@@ -8,6 +8,7 @@ use super::count_hints::CountHints;
 use super::cpu_manager::AvailableCpus;
 use super::device_manager::{AvailableDevices, DeviceCandidates, DeviceSet, ResourceDevices};
 use super::errors::{AdmissionAbort, AdmissionError};
+use super::hint_cost::HintCost;
 use super::machine::MachineInfo;
 use super::memory_manager::{AvailableMemory, Block, MemoryHints};
 use super::request::{ContainerRequest, PodRequest};
@@ -39,6 +40,7 @@ pub(super) struct PodAdmission<'a> {
     pub allocations: Vec<ContainerAllocation>,
     /// The CPUs of a container that then failed on memory.
     pub leaked_cpus: CpuSet,
+    pub hint_cost: HintCost,
 }
 
 /// The hints of every resource that one request names.
@@ -88,6 +90,7 @@ impl<'a> PodAdmission<'a> {
             devices: request.pools.iter().map(|pool| AvailableDevices::new(&state.devices[*pool])).collect(),
             pod_hint: None,
             leaked_cpus: CpuSet::default(),
+            hint_cost: HintCost::default(),
             allocations: Vec::with_capacity(request.requests.len()),
         }
     }
@@ -164,19 +167,30 @@ impl<'a> PodAdmission<'a> {
         if self.machine.settings.policy == TopologyPolicy::None {
             return Ok(TopologyHint::default());
         }
-        let mut merge = |request: &ContainerRequest| {
-            let hint = self.provider_hints(request).merge(self.machine, budget)?;
-            hint.ok_or(AdmissionAbort::from(AdmissionError::Topology))
-        };
         if !self.machine.settings.pod_scope {
-            return merge(request);
+            return self.merge_for(request, budget);
         }
-        let hint = self.pod_hint.map_or_else(|| merge(&self.request.total()), Ok)?;
+        let hint = self.pod_hint.map_or_else(|| self.merge_for(&self.request.total(), budget), Ok)?;
         Ok(*self.pod_hint.insert(hint))
     }
 
+    fn merge_for(
+        &mut self,
+        request: &ContainerRequest,
+        budget: &mut StepBudget,
+    ) -> Result<TopologyHint, AdmissionAbort> {
+        let mut cost = self.hint_cost;
+        let merged = {
+            let hints = self.provider_hints(request);
+            cost.add_merge(self, &hints);
+            (!cost.is_too_high()).then(|| hints.merge(self.machine, budget))
+        };
+        self.hint_cost = cost;
+        Ok(merged.ok_or(AdmissionAbort::SlowHintSearch)??.ok_or(AdmissionError::Topology)?)
+    }
+
     fn place_memory(
-        &self,
+        &mut self,
         request: &ContainerRequest,
         hint: TopologyHint,
         budget: &mut StepBudget,
@@ -184,7 +198,14 @@ impl<'a> PodAdmission<'a> {
         if let Some(kind) = request.fractional {
             return Err(AdmissionError::FractionalBytes { kind }.into());
         }
-        self.memory_hints(request).map_or(Ok(NumaMask::EMPTY), |hints| hints.place(hint, budget))
+        let Some(hints) = self.memory_hints(request) else { return Ok(NumaMask::EMPTY) };
+        let mut cost = self.hint_cost;
+        if hint.nodes.is_none_or(|nodes| !hints.is_free(nodes)) {
+            cost.add_memory_search(&hints);
+        }
+        let nodes = if cost.is_too_high() { Err(AdmissionAbort::SlowHintSearch) } else { hints.place(hint, budget) };
+        self.hint_cost = cost;
+        nodes
     }
 
     fn allocate_memory(&mut self, kind: usize, bytes: u64, nodes: NumaMask, init: bool) -> Block {

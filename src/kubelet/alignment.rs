@@ -1,6 +1,6 @@
 //! The kubelet's verdict together with a pod's own request for a single NUMA node.
 
-use super::{AdmitResult, Kubelet, NumaMask, PodAllocation};
+use super::{AdmitResult, Kubelet, NumaIds, PodAllocation};
 use crate::model::Reason;
 use crate::model::pod::PodShape;
 use crate::model::reason::PlacementReason;
@@ -8,7 +8,7 @@ use crate::model::reason::PlacementReason;
 /// For a pod that the kubelet will pin.
 pub struct NumaAssignment {
     /// Every NUMA node that it may get.
-    pub numa_nodes: NumaMask,
+    pub numa_nodes: NumaIds,
     pub allocation: PodAllocation,
 }
 

@@ -11,7 +11,7 @@ use super::outcomes::AdmittedOutcomes;
 use crate::api::cpu_set::CpuSet;
 use crate::api::node_report::{MemoryBlock, ReportedAllocation, ReportedPod};
 use crate::model::Name;
-use crate::model::numa::NumaMask;
+use crate::model::numa::{NumaIds, NumaMask};
 
 #[derive(Clone)]
 pub struct PodAllocation {
@@ -31,8 +31,8 @@ impl PodAllocation {
     }
 
     /// Every NUMA node that a pinned resource may come from, in any outcome. Empty if none has a NUMA node.
-    pub fn numa_nodes(&self) -> NumaMask {
-        self.admitted.nodes
+    pub fn numa_nodes(&self) -> NumaIds {
+        self.machine.numbering.ids(self.admitted.nodes)
     }
 
     /// How the pod's reported holdings differ from every outcome that was predicted.
@@ -65,13 +65,13 @@ impl PodAllocation {
     }
 
     fn other_cpus(&self, expected: &ReportedAllocation, actual: &ReportedAllocation) -> Option<String> {
-        let (expected, actual, nodes) = (&expected.cpus, &actual.cpus, self.numa_nodes());
+        let (expected, actual, nodes) = (&expected.cpus, &actual.cpus, self.admitted.nodes);
         if self.is_exact() {
             return (actual != expected).then(|| format!("CPUs {actual:?}, not {expected:?}"));
         }
         let within = self.machine.cpus.as_ref().is_none_or(|cpus| nodes.covers(cpus.nodes_of(actual)));
         (actual.len() != expected.len() || !within)
-            .then(|| format!("CPUs {actual:?}, not {} on NUMA nodes {nodes}", expected.len()))
+            .then(|| format!("CPUs {actual:?}, not {} on NUMA nodes {}", expected.len(), self.numa_nodes()))
     }
 
     /// An init container's memory may be given back by the time of the report.
@@ -81,7 +81,7 @@ impl PodAllocation {
             let exact = nodes == e.numa.iter().copied().collect();
             a.kind == e.kind
                 && a.bytes == e.bytes
-                && if self.is_exact() { exact } else { self.numa_nodes().covers(nodes) }
+                && if self.is_exact() { exact } else { self.admitted.nodes.covers(nodes) }
         };
         let is_same = expected.memory.len() == actual.memory.len()
             && expected.memory.iter().all(|e| actual.memory.iter().any(|a| is_like(a, e)));
@@ -97,6 +97,7 @@ impl PodAllocation {
             let nodes = predicted.map(|(_, nodes)| *nodes).unwrap_or_default();
             let pool = index.map(|index| &self.machine.pools[index]);
             let within = pool.is_none_or(|pool| nodes.covers(pool.nodes_of(&pool.find(&ids), NumaMask::EMPTY)));
+            let nodes = self.machine.numbering.ids(nodes);
             (ids.len() != count || !within).then(|| format!("{resource} {ids:?}, not {count} on NUMA nodes {nodes:?}"))
         })
     }

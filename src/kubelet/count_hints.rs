@@ -65,6 +65,10 @@ impl<'a> CountHints<'a> {
         self.sum(mask, |group| group.usable)
     }
 
+    pub fn total(&self) -> u64 {
+        self.groups.iter().map(|group| u64::from(group.total)).sum()
+    }
+
     fn sum(&self, mask: NumaMask, count: impl Fn(&AffinityGroup) -> u32) -> u64 {
         self.groups.iter().map(|group| if group.nodes.touches(mask) { u64::from(count(group)) } else { 0 }).sum()
     }

@@ -6,6 +6,7 @@ use super::budget::BudgetExhausted;
 pub(super) enum AdmissionAbort {
     Rejected(AdmissionError),
     KubeletHangs,
+    SlowHintSearch,
     TooManyCases,
 }
 

@@ -4,6 +4,7 @@ use super::admission::{PodAdmission, ProviderHints};
 use super::budget::StepBudget;
 use super::count_hints::{Available, CountHints};
 use super::errors::{AdmissionAbort, AdmissionError};
+use super::hint_cost;
 use super::memory_manager::MemoryHints;
 use super::outcomes::Rejection;
 use super::request::ContainerRequest;
@@ -31,6 +32,7 @@ pub(super) fn explain(rejection: &Rejection, state: &AllocationState) -> Kubelet
 pub(super) fn explain_abort(admission: &PodAdmission, abort: AdmissionAbort) -> KubeletCause {
     match (abort, admission.request.requests.get(admission.allocations.len())) {
         (AdmissionAbort::KubeletHangs, Some(request)) => KubeletCause::SpreadHangs { cpus: request.cpus },
+        (AdmissionAbort::SlowHintSearch, _) => hint_cost::explain(admission),
         _ => KubeletCause::TooManyCases,
     }
 }

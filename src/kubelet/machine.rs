@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::cpu_manager::CpuTopology;
 use super::device_manager::ResourceDevices;
 use super::memory_manager::MemoryTopology;
+use super::numa_ids::NumaNumbering;
 use super::settings::{ManagerSettings, TopologyPolicy, unmodelled};
 use super::topology_manager::TopologyManager;
 use crate::api::node_report::Report;
@@ -15,6 +16,7 @@ use crate::model::reason::KubeletCause;
 #[derive(Debug)]
 pub(super) struct MachineInfo {
     pub settings: ManagerSettings,
+    pub numbering: NumaNumbering,
     pub topology_manager: TopologyManager,
     /// `None` unless the CPU policy is `static`.
     pub cpus: Option<Arc<CpuTopology>>,
@@ -29,7 +31,9 @@ pub(super) struct MachineInfo {
 impl MachineInfo {
     pub fn parse(report: &Report) -> Result<Self, KubeletCause> {
         let settings = ManagerSettings::parse(report)?;
-        let nodes = numa_nodes(report)?;
+        let (numbering, equivalence_hash) = (NumaNumbering::of(report, &settings)?, equivalence_hash(report));
+        let report = &*numbering.apply(report);
+        let nodes: NumaMask = report.numa_nodes.iter().map(|node| node.id).collect();
         let compares_distance = settings.prefer_closest
             && matches!(settings.policy, TopologyPolicy::BestEffort | TopologyPolicy::Restricted);
         let distances = compares_distance.then(|| distances(report, nodes)).transpose()?;
@@ -40,7 +44,8 @@ impl MachineInfo {
             memory: settings.static_memory.then(|| MemoryTopology::parse(report, nodes)).transpose()?,
             pools: pools.collect::<Result<_, _>>()?,
             settings,
-            equivalence_hash: equivalence_hash(report),
+            numbering,
+            equivalence_hash,
         })
     }
 
@@ -49,6 +54,7 @@ impl MachineInfo {
             TopologyManager { policy: TopologyPolicy::None, nodes: NumaMask::single(0), distances: None };
         Self {
             settings: ManagerSettings::default(),
+            numbering: NumaNumbering::default(),
             topology_manager,
             cpus: None,
             memory: None,
@@ -82,17 +88,6 @@ fn equivalence_hash(report: &Report) -> u64 {
         }
     }
     hasher.finish()
-}
-
-fn numa_nodes(report: &Report) -> Result<NumaMask, KubeletCause> {
-    let ids = report.numa_nodes.iter().map(|node| node.id);
-    if let Some(id) = ids.clone().find(|id| NumaMask::single(*id).is_empty()) {
-        return Err(unmodelled(format_args!("NUMA node {id} (ids end at 63)")));
-    }
-    if report.numa_nodes.is_empty() || !ids.clone().is_sorted_by(|a, b| a < b) {
-        return Err(inconsistent("numaNodes must list each NUMA node once, in order of id"));
-    }
-    Ok(ids.collect())
 }
 
 fn distances(report: &Report, nodes: NumaMask) -> Result<Vec<Vec<u32>>, KubeletCause> {

@@ -214,9 +214,8 @@ pub(super) struct MemoryHints<'a> {
 impl MemoryHints<'_> {
     /// The NUMA nodes that the Memory Manager uses, given the Topology Manager's choice.
     pub fn place(&self, hint: TopologyHint, budget: &mut StepBudget) -> Result<NumaMask, AdmissionAbort> {
-        let is_free = |nodes| self.need.iter().all(|(kind, bytes)| self.free(*kind, nodes) >= *bytes);
         let nodes = match hint.nodes {
-            Some(nodes) if is_free(nodes) => nodes,
+            Some(nodes) if self.is_free(nodes) => nodes,
             nodes => {
                 let own = self.best_around(nodes.unwrap_or_default(), budget)?.ok_or(AdmissionError::Memory)?;
                 if hint.preferred && self.narrowest(budget)? != Some(own.count()) {
@@ -228,6 +227,10 @@ impl MemoryHints<'_> {
         // The kubelet checks the group rule here only for several nodes.
         let is_allowed = nodes.count() == 1 || self.available.state.admits(nodes);
         if is_allowed { Ok(nodes) } else { Err(AdmissionError::Memory.into()) }
+    }
+
+    pub fn is_free(&self, nodes: NumaMask) -> bool {
+        self.need.iter().all(|(kind, bytes)| self.free(*kind, nodes) >= *bytes)
     }
 
     fn free(&self, kind: usize, nodes: NumaMask) -> u64 {

@@ -14,9 +14,11 @@ mod device_manager;
 mod equivalence;
 mod errors;
 mod explain;
+mod hint_cost;
 mod interner;
 mod machine;
 mod memory_manager;
+mod numa_ids;
 mod outcomes;
 mod predicates;
 mod request;
@@ -38,6 +40,8 @@ pub use predicates::check_node;
 pub use scenario::snapshot;
 pub use settings::TopologyPolicy;
 
+use self::admission::PodAdmission;
+use self::budget::StepBudget;
 use self::errors::AdmissionError;
 use self::explain::{explain, explain_abort};
 use self::machine::MachineInfo;
@@ -48,7 +52,7 @@ use self::state::AllocationState;
 use crate::api::node_report::Report;
 use crate::api::pod::is_extended_resource;
 use crate::api::version::minor_or_assumed;
-pub use crate::model::numa::NumaMask;
+pub use crate::model::numa::{NumaIds, NumaMask};
 use crate::model::pod::PodShape;
 use crate::model::reason::{KubeletCause, KubeletReason};
 use crate::model::resources::CPU;
@@ -82,7 +86,7 @@ pub struct NumaCapacity {
 impl Kubelet {
     /// Holds the report's admitted pods. The others are released, as the kubelet does before its next admission.
     pub fn from_report(report: &Report) -> Result<Self, KubeletReason> {
-        if let Some(problem) = report.problems.first() {
+        if let Some(problem) = report.first_read_problem() {
             return Err(KubeletCause::BadReport(problem.message.clone()).into());
         }
         let machine = MachineInfo::parse(report)?;
@@ -141,6 +145,19 @@ impl Kubelet {
         }
     }
 
+    /// About how long the kubelet would spend on the pod's topology hints. The count stops once it is too long.
+    pub fn hint_search_seconds(&self, pod: &PodShape) -> f64 {
+        let Ok(request) = PodRequest::of(&self.machine, pod) else { return 0.0 };
+        let (mut admission, mut budget) = (PodAdmission::new(&self.machine, &self.state, &request), StepBudget::full());
+        for container in &request.requests {
+            let Ok(placed) = admission.allocate_next(&mut budget) else { break };
+            for ((slot, _), candidates) in container.devices.iter().zip(&placed.candidates) {
+                admission.allocate_devices(*slot, candidates.any_pick());
+            }
+        }
+        admission.hint_cost.seconds
+    }
+
     /// For a pod that would be admitted: the pods whose end would change that, by drawing an early container elsewhere.
     pub fn rejected_if_terminated<'a>(&'a self, pod: &'a PodShape) -> impl Iterator<Item = &'a Uid> {
         self.state.pods.keys().filter(move |uid| {
@@ -185,8 +202,8 @@ impl Kubelet {
         EquivalenceHash::of(&self.machine, &self.state)
     }
 
-    pub fn numa_nodes(&self) -> NumaMask {
-        self.machine.nodes()
+    pub fn numa_nodes(&self) -> NumaIds {
+        self.machine.numbering.ids(self.machine.nodes())
     }
 
     pub fn remove_pod(&mut self, uid: &Uid) {
@@ -207,12 +224,17 @@ impl Kubelet {
     /// In order of id, for the resources that this kubelet pins.
     pub fn numa_capacity(&self) -> Vec<NumaCapacity> {
         let empty = AllocationState::empty(&self.machine);
-        let on = |id| NumaCapacity { id, free: self.amounts(&self.state, id), allocatable: self.amounts(&empty, id) };
+        let on = |id| NumaCapacity {
+            id: self.machine.numbering.to_machine(id),
+            free: self.amounts(&self.state, id),
+            allocatable: self.amounts(&empty, id),
+        };
         self.machine.nodes().iter().map(on).collect()
     }
 
     /// From 0 to 1, for each resource that the NUMA node has.
     pub fn free_shares(&self, id: u32) -> Vec<f32> {
+        let id = self.machine.numbering.to_model(id);
         let (free, all) = (self.amounts(&self.state, id), self.amounts(&self.ideal, id));
         let present = all.iter().filter(|(_, all)| !all.is_zero());
         present.map(|(name, all)| (free.get(name).as_f64() / all.as_f64()) as f32).collect()
@@ -240,8 +262,9 @@ impl Kubelet {
 /// As [`Kubelet::pins`] for any report, even one that `from_report` refuses. What it leaves open counts as yes.
 pub fn might_pin(report: &Report, pod: &PodShape) -> bool {
     let (cpu, memory) = (report.settings.cpu_policy != "none", report.settings.memory_policy != "None");
-    let is_device =
-        |name: &Name| report.devices.contains_key(name) || (!report.problems.is_empty() && is_extended_resource(name));
+    let is_device = |name: &Name| {
+        report.devices.contains_key(name) || (report.first_read_problem().is_some() && is_extended_resource(name))
+    };
     let by_policy = match pod.pod_level.as_ref().map(|_| PodLevelResources::of(report)) {
         Some(PodLevelResources::PinsOnlyDevices) => false,
         Some(PodLevelResources::Unmodelled(_)) => cpu || memory,

@@ -12,7 +12,7 @@ pub struct NumaMask(u64);
 impl NumaMask {
     pub const EMPTY: Self = Self(0);
 
-    /// Empty for an id above 63, which no kubelet supports.
+    /// Empty for an id above 63, as the kubelet has no mask for one.
     pub fn single(id: u32) -> Self {
         Self(1u64.checked_shl(id).unwrap_or(0))
     }
@@ -101,8 +101,58 @@ impl FromIterator<NumaMask> for NumaMask {
     }
 }
 
-/// As `0,1`.
 impl fmt::Display for NumaMask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&NumaIds([self.0, 0, 0, 0]), f)
+    }
+}
+
+/// NUMA nodes by the machine's own ids, which can be too high for a [`NumaMask`].
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NumaIds([u64; 4]);
+
+impl NumaIds {
+    pub const MAX: u32 = 255;
+
+    pub fn count(self) -> u32 {
+        self.0.iter().map(|word| word.count_ones()).sum()
+    }
+
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    /// In ascending order.
+    pub fn iter(self) -> impl Iterator<Item = u32> + Clone {
+        self.0.into_iter().zip(0..).flat_map(|(word, index)| set_bits(word).map(move |bit| index * u64::BITS + bit))
+    }
+}
+
+impl BitOrAssign for NumaIds {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own |= other);
+    }
+}
+
+/// Leaves out ids above [`NumaIds::MAX`].
+impl FromIterator<u32> for NumaIds {
+    fn from_iter<I: IntoIterator<Item = u32>>(ids: I) -> Self {
+        let mut words = [0; 4];
+        for id in ids.into_iter().filter(|id| *id <= Self::MAX) {
+            words[(id / u64::BITS) as usize] |= 1 << (id % u64::BITS);
+        }
+        Self(words)
+    }
+}
+
+impl fmt::Debug for NumaIds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{{{self}}}")
+    }
+}
+
+/// As `0,1`.
+impl fmt::Display for NumaIds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.iter().enumerate().try_for_each(|(index, id)| write!(f, "{}{id}", if index == 0 { "" } else { "," }))
     }

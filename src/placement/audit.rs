@@ -9,7 +9,7 @@ use super::node_cache::NodeCache;
 use super::node_info::{AssignedPod, NodeInfo};
 use super::terminating_pods::{MAX_TERMINATING_PODS, subsets};
 use crate::api::node_report::{Report, ReportedPod, ReportedPodState};
-use crate::kubelet::{AdmitResult, Kubelet, NumaAssignment, NumaMask, snapshot};
+use crate::kubelet::{AdmitResult, Kubelet, NumaAssignment, NumaIds, snapshot};
 use crate::model::pod::{ContainerRole, PodShape};
 use crate::model::pod_info::{KubeletPhase, PodInfo};
 use crate::model::{Name, Resources, Uid};
@@ -36,7 +36,7 @@ pub(super) enum PredictedOutcome {
     /// The binding webhook would have stopped the pod, but for shadow mode.
     ShadowAllowed,
     /// The pod passed the filter. If it pins, the prediction is kept until a report shows the pod.
-    Passed { numa_nodes: NumaMask, prediction: Option<Box<PredictionInput>> },
+    Passed { numa_nodes: NumaIds, prediction: Option<Box<PredictionInput>> },
 }
 
 impl PredictedOutcome {

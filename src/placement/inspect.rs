@@ -12,7 +12,7 @@ use super::{CandidateNode, MonotonicTime, PlacementSettings};
 use crate::api::node_report::Report;
 use crate::kubelet::{NumaCapacity, check_node};
 use crate::model::node::{NodeFacts, NodeUsage};
-use crate::model::numa::NumaMask;
+use crate::model::numa::NumaIds;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::{Exclusion, KubeletCause, KubeletReason, PlacementReason};
 use crate::model::taint::Taint;
@@ -53,7 +53,7 @@ pub(super) fn fits<'a>(
     cluster: &'a ClusterState,
     pod: &'a PodInfo,
     now: MonotonicTime,
-) -> impl Iterator<Item = (&'a NodeInfo, Result<NumaMask, NodeRejection>)> {
+) -> impl Iterator<Item = (&'a NodeInfo, Result<NumaIds, NodeRejection>)> {
     use PlacementReason::{NotAdmitted, NotOfGang, NotSeen};
     let context = cluster.context(now, Some(Expectation::BindingHeld));
     // Tools know no jobs, and ask about pods that are yet to be admitted. Such a pod counts as one of no Workload,
@@ -79,7 +79,7 @@ pub(super) fn fits<'a>(
     })
 }
 
-pub(super) fn best_node(cluster: &ClusterState, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaMask)> {
+pub(super) fn best_node(cluster: &ClusterState, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaIds)> {
     let passed: Vec<_> = fits(cluster, pod, now).filter_map(|(node, fit)| Some((node, fit.ok()?))).collect();
     let filter = PodFilter::kubelet_only(cluster, pod, cluster.context(now, Some(Expectation::BindingHeld)));
     let scores = normalize(&passed.iter().map(|(node, _)| fit_score(&filter, node)).collect::<Vec<_>>());

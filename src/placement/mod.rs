@@ -71,7 +71,7 @@ use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node_report::Report;
 use crate::api::volume::ClaimView;
 use crate::model::flavor::FlavorInfo;
-use crate::model::numa::NumaMask;
+use crate::model::numa::NumaIds;
 use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::selector::Selector;
@@ -495,12 +495,12 @@ impl PlacementCore {
         &'a self,
         pod: &'a PodInfo,
         now: MonotonicTime,
-    ) -> impl Iterator<Item = (&'a Name, Result<NumaMask, NodeRejection>)> {
+    ) -> impl Iterator<Item = (&'a Name, Result<NumaIds, NodeRejection>)> {
         inspect::fits(&self.cluster, pod, now).map(|(node, fit)| (&node.name, fit))
     }
 
     /// The node with the best score. Among equals, the one with the fewest pods, as the scheduler tends to choose.
-    pub fn best_node(&self, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaMask)> {
+    pub fn best_node(&self, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaIds)> {
         inspect::best_node(&self.cluster, pod, now)
     }
 

@@ -50,7 +50,7 @@ impl<'a> NumaFit<'a> {
             return node.missing_report(context.settings).map_or(Ok(None), |reason| Err(reason.into()));
         };
         let problem =
-            report.problems.first().map(|first| PlacementReason::ReportProblem { message: first.message.clone() });
+            report.first_read_problem().map(|first| PlacementReason::ReportProblem { message: first.message.clone() });
         if !node.report_is_current {
             return Err(problem.unwrap_or(PlacementReason::StaleReport).into());
         }

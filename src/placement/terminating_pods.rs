@@ -3,7 +3,7 @@
 
 use super::numa_fit::{NumaFit, predict};
 use crate::api::node_report::{Core, Report, ReportedAllocation};
-use crate::kubelet::{Kubelet, NumaAssignment, NumaMask, PodAllocation};
+use crate::kubelet::{Kubelet, NumaAssignment, NumaIds, PodAllocation};
 use crate::model::reason::PlacementReason;
 use crate::model::{Reason, Uid};
 
@@ -32,7 +32,7 @@ pub(super) fn predict_for_every_release(fit: NumaFit<'_>, kubelet: &Kubelet) -> 
     // Each case releases its pods before the first container. That covers a release in between only if the
     // containers up to there land alike either way. The last one needs no cover, unless its NUMA node matters.
     let compared = containers.saturating_sub(if pod.wants_one_numa_node { 1 } else { 2 });
-    let landing = |allocation: &PodAllocation| -> Vec<NumaMask> {
+    let landing = |allocation: &PodAllocation| -> Vec<NumaIds> {
         allocation.holdings().take(compared).map(|(_, holding)| numa_nodes_of(&holding, report)).collect()
     };
     let expected = landing(&assignment.allocation);
@@ -43,7 +43,7 @@ pub(super) fn predict_for_every_release(fit: NumaFit<'_>, kubelet: &Kubelet) -> 
     Ok(assignment)
 }
 
-fn numa_nodes_of(holding: &ReportedAllocation, report: &Report) -> NumaMask {
+fn numa_nodes_of(holding: &ReportedAllocation, report: &Report) -> NumaIds {
     let has_cpu = |cores: &[Core]| cores.iter().any(|core| core.cpus.iter().any(|cpu| holding.cpus.contains(cpu)));
     let of_cpus = report.numa_nodes.iter().filter(|node| has_cpu(&node.cores)).map(|node| node.id);
     let pools = holding.devices.iter().filter_map(|(resource, ids)| Some((report.devices.get(resource)?, ids)));

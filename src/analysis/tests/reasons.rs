@@ -238,6 +238,7 @@ fn every_reason_of_the_kubelet() {
         TooFewCores { cpus: 6, free: 4 } => NotNow, "needs 6 CPUs in whole cores (full-pcpus-only), and 4 are free";
         SpreadFails { cpus: 9 } => NotNow, "cannot spread 9 CPUs";
         SpreadHangs { cpus: 7 } => NotNow, "cannot spread 7 CPUs";
+        SlowHintSearch { seconds: 7500, search: HintSearch::Memory { nodes: 34 } } => Never, "hang the kubelet for about 2 hours";
         FractionalBytes { resource: n("memory") } => Never, "memory that is not a whole number of bytes";
         UnknownPageSize { resource: n("hugepages-1Gi") } => Never, "names hugepages-1Gi, a page size that the node lacks";
         PodLevelResourcesOff => Never, "PodLevelResources feature gate off; move spec.resources";

@@ -1,5 +1,6 @@
 //! Checks an install, and says how to put right what is wrong. It changes nothing.
 
+mod hint_search;
 mod nodes;
 mod server;
 

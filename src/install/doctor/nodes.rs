@@ -8,10 +8,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::Value;
 
-use super::{CheckResults, some_of};
+use super::{CheckResults, hint_search, some_of};
 use crate::api::install_names::COMPONENT_LABEL;
 use crate::api::json::{items, text};
-use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, REPORTED_ANNOTATION};
+use crate::api::node_report::{AGENT_LEASE_LABEL, NEWER_SETTINGS_ANNOTATION, NodeReport, REPORTED_ANNOTATION};
 use crate::install::installed::{Installed, kueue_objects, own_labels, why_not_running};
 use crate::k8s::{ApiClient, name_of};
 
@@ -93,12 +93,26 @@ pub(super) async fn kubelets(client: &ApiClient) -> Result<CheckResults> {
         "Set cpuManagerPolicy: static and reservedSystemCPUs; drain the node and delete cpu_manager_state first",
     );
     check(
-        |settings| !aligns(settings) && (settings["cpuPolicy"] == "static" || settings["memoryPolicy"] == "Static"),
+        |settings| {
+            settings["topologyPolicy"] == "none"
+                && (settings["cpuPolicy"] == "static" || settings["memoryPolicy"] == "Static")
+        },
         "pins CPUs or memory on several NUMA nodes without aligning them",
         "Set topologyManagerPolicy to single-numa-node, restricted or best-effort",
     );
     let is_unknown = |settings: &Value| settings["topologyPolicy"] == "";
     check(is_unknown, "has settings that its agent could not read", "See `kubectl get nodereports`");
+    hint_search::check(&reports, &mut results)?;
+    let has_newer_file = |report: &&Value| report["metadata"]["annotations"][NEWER_SETTINGS_ANNOTATION].is_string();
+    let newer: Vec<_> = reports.iter().filter(has_newer_file).map(name_of).collect();
+    if !newer.is_empty() {
+        let message =
+            format!("a config file of {} is newer than its kubelet, and is taken to be unchanged", some_of(&newer));
+        results.warn(
+            message,
+            "If a Topology Manager setting, a policy option or a feature gate did change, restart the kubelet",
+        );
+    }
     results.or_ok(format!("the settings of {} kubelets fit together", reports.len()))
 }
 

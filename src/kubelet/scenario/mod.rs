@@ -43,7 +43,9 @@ impl Scenario {
         let report = self.to_report()?;
         let mut replay = match Replay::new(&report, self.allocatable_totals()?) {
             Ok(replay) => replay,
-            Err(reason) if matches!(reason.cause(), KubeletCause::BadReport(_)) && report.problems.is_empty() => {
+            Err(reason)
+                if matches!(reason.cause(), KubeletCause::BadReport(_)) && report.first_read_problem().is_none() =>
+            {
                 return Err(BadScenario::new(if self.report.is_some() { "report" } else { "machine" }, reason));
             }
             Err(reason) if might_pin(&report, &pod.shape) => {

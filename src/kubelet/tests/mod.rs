@@ -1,6 +1,7 @@
 //! Table and property tests. What they expect of the kubelet is checked on real ones in `tests/cluster/kubelet`.
 
 mod equivalence;
+mod large_machines;
 mod merge;
 mod nondeterminism;
 mod reasons;

@@ -45,6 +45,8 @@ pub enum KubeletCause {
     SpreadFails { cpus: u64 },
     /// As `SpreadFails`, but the kubelet would go on trying for ever.
     SpreadHangs { cpus: u64 },
+    /// The kubelet would spend this long on topology hints, and on no other pod.
+    SlowHintSearch { seconds: u64, search: HintSearch },
     /// The Memory Manager takes only whole bytes.
     FractionalBytes { resource: Name },
     /// The Memory Manager has no table for this size of huge page.
@@ -73,6 +75,28 @@ pub enum KubeletCause {
     BadReport(String),
     /// The prediction ran out of its budget of steps.
     TooManyCases,
+}
+
+/// The step that takes the kubelet longest. It tries every set of `nodes` NUMA nodes.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HintSearch {
+    Cpus {
+        nodes: u32,
+    },
+    Memory {
+        nodes: u32,
+    },
+    /// `with_devices` of the NUMA nodes have such a device.
+    Devices {
+        resource: Name,
+        nodes: u32,
+        with_devices: u32,
+    },
+    /// Every combination of one hint for each resource.
+    Merge {
+        resources: Vec<Name>,
+        is_single_numa_node: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -124,6 +148,7 @@ impl From<KubeletCause> for KubeletReason {
             }
             PodLevelResourcesOff | Sysctl { .. } | StrictGroups => Resolvability::Never,
             OsLabel { .. } | Os { .. } | NodeAffinity | Unmodelled(_) => Resolvability::Never,
+            SlowHintSearch { .. } => Resolvability::Never,
             _ => Resolvability::NotNow,
         };
         Self(Box::new(KubeletReasonDetails {
@@ -211,6 +236,7 @@ impl KubeletReason {
             NoHealthyDevice { .. } => ("NoHealthyDevice", "no healthy device"),
             PartialCore { .. } | TooFewCores { .. } => ("WholeCoresOnly", "the CPUs cannot be given as whole cores"),
             SpreadFails { .. } | SpreadHangs { .. } => ("CpuSpreadFails", "the CPUs cannot be spread over NUMA nodes"),
+            SlowHintSearch { .. } => ("KubeletWouldHang", "the pod would hang the kubelet's search for NUMA nodes"),
             FractionalBytes { .. } => ("FractionalBytes", "memory is not a whole number of bytes"),
             PodLevelResourcesOff | Sysctl { .. } | StrictGroups | OsLabel { .. } | Os { .. } => {
                 ("UnsupportedPod", "the kubelet does not support the pod")

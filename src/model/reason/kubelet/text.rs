@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{InitTie, KubeletCause, KubeletReason, KubeletReasonDetails, MemoryGroup, Nondeterminism, NumaNeed};
+use super::{
+    HintSearch, InitTie, KubeletCause, KubeletReason, KubeletReasonDetails, MemoryGroup, Nondeterminism, NumaNeed,
+};
 use crate::model::numa::NumaMask;
 use crate::model::resources::{CPU, MEMORY, PODS, is_hugepages};
 use crate::model::{Amount, Resolvability};
@@ -90,6 +92,11 @@ impl KubeletReasonDetails {
                 "the kubelet's distribute-cpus-across-numa option cannot spread {cpus} CPUs for {who} over what is \
                  free; ask for another number, or wait for the node's pods to change"
             ),
+            SlowHintSearch { seconds, search } => format!(
+                "the pod would hang the kubelet for about {}, in which no pod starts or stops there: it tries {}",
+                rough_time(*seconds),
+                hint_search(search),
+            ),
             FractionalBytes { resource } => format!(
                 "{who} asks for {resource} that is not a whole number of bytes, which the kubelet's Memory Manager \
                  rejects; write it in whole Mi"
@@ -155,6 +162,37 @@ impl KubeletReasonDetails {
             Resolvability::Never => "ask for less, or use a larger node",
         }
     }
+}
+
+fn hint_search(search: &HintSearch) -> String {
+    const UNALIGNED: &str = "set its topologyManagerPolicy to none";
+    let sets = |nodes, what: &str, way_out: &str| format!("every set of {nodes} NUMA nodes for {what}; {way_out}");
+    match search {
+        HintSearch::Cpus { nodes } => {
+            sets(nodes, "CPUs", &format!("ask for a fractional number of CPUs, or {UNALIGNED}"))
+        }
+        HintSearch::Memory { nodes } => {
+            sets(nodes, MEMORY, "make the pod Burstable, or set the kubelet's memoryManagerPolicy to None")
+        }
+        HintSearch::Devices { resource, nodes, with_devices } if (1..*nodes).contains(with_devices) => {
+            let upgrade = format!("upgrade the kubelet to 1.36, which tries only the {with_devices} that have one");
+            sets(nodes, resource, &format!("{upgrade}, or {UNALIGNED}"))
+        }
+        HintSearch::Devices { resource, nodes, .. } => {
+            sets(nodes, resource, &format!("use another node, or {UNALIGNED}"))
+        }
+        HintSearch::Merge { resources, is_single_numa_node } => format!(
+            "every combination of NUMA nodes for {}; ask for fewer of them, or set its topologyManagerPolicy to {}",
+            list(resources.iter().map(ToString::to_string)),
+            if *is_single_numa_node { "none" } else { "single-numa-node" },
+        ),
+    }
+}
+
+fn rough_time(seconds: u64) -> String {
+    let units = [(365 * 86_400, "years"), (86_400, "days"), (3600, "hours"), (60, "minutes")];
+    let (length, unit) = units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, "seconds"));
+    format!("{} {unit}", seconds / length)
 }
 
 fn tied(InitTie { container, resource, nodes }: &InitTie) -> String {
