@@ -11,6 +11,7 @@ mod offline;
 pub mod pod;
 mod pod_set_info;
 pub mod reconcile;
+mod role_hash;
 pub mod serving;
 mod template;
 #[cfg(test)]
@@ -30,7 +31,7 @@ use crate::api::kueue::{PodTemplate, annotation};
 use crate::api::validate::{Problem, Problems};
 use crate::api::{job, meta};
 use crate::model::selector::{Labels, Selector};
-use crate::model::{Name, ObjectId};
+use crate::model::{Name, ObjectId, Uid};
 
 /// The most pod sets that a Workload can have.
 const MAX_POD_SETS: usize = 18;
@@ -63,6 +64,8 @@ pub struct GenericJob {
     pub queue: Option<Name>,
     pub priority_class: Option<Name>,
     pub prebuilt: Option<Name>,
+    /// For a StatefulSet or a LeaderWorkerSet that a MultiKueue manager copied here: the UID of the original.
+    pub origin_uid: Option<Uid>,
     pub admission_gates: Option<Name>,
     pub max_seconds: Option<i32>,
     pub suspended: bool,

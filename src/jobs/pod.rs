@@ -4,13 +4,14 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::field_path::{self, FieldPath};
 use super::serving::{LEADER, WORKER};
-use super::{GenericJob, JobOutcome, JobPodSet, JobSource, PodIndexLabels, SourceTemplate, metadata_of, template};
+use super::{
+    GenericJob, JobOutcome, JobPodSet, JobSource, PodIndexLabels, SourceTemplate, metadata_of, role_hash, template,
+};
 use crate::api::json::items;
 use crate::api::kueue::{
     ADMISSION_GATE, MAIN_POD_SET, PodTemplate, TOPOLOGY_GATE, annotation, condition, finalizer, framework, label,
@@ -106,7 +107,7 @@ impl GatedPod {
         field_path::merge(&mut template, &change);
         let index_label = meta::annotation(&metadata, annotation::POD_GROUP_POD_INDEX_LABEL);
         let index_label = index_label.unwrap_or(label::POD_GROUP_POD_INDEX).to_owned();
-        let indexes = PodIndexLabels { index_label: job::pod_group(&metadata).map(|_| index_label), sub_groups: None };
+        let indexes = PodIndexLabels { index_label: Some(index_label), sub_groups: None };
         let templates = vec![SourceTemplate { field: Name::default(), template: PodTemplate::new(&template), indexes }];
         let unsupported = validate::pod_metadata(&metadata);
         gated.job.source = Some(Box::new(JobSource { metadata, templates, priority_class: None, unsupported }));
@@ -200,33 +201,16 @@ pub(super) fn add_gate(pod: &mut Value) {
     if meta::label(&metadata, label::MANAGED).is_none() {
         FieldPath::of(&["metadata", "labels", label::MANAGED]).set(pod, "true");
     }
-    let PodMembership::Group { serving, .. } = membership_of(&metadata).0 else { return };
-    // Only a group that can finish has to remember its pods.
-    if !serving {
-        append(pod, &["metadata", "finalizers"], finalizer::MANAGED.into());
+    match membership_of(&metadata).0 {
+        PodMembership::Parent { .. } => return,
+        // Only a group that can finish has to remember its pods.
+        PodMembership::Group { serving: false, .. } => {
+            append(pod, &["metadata", "finalizers"], finalizer::MANAGED.into());
+        }
+        PodMembership::Group { .. } | PodMembership::Alone => {}
     }
     if meta::annotation(&metadata, annotation::ROLE_HASH).is_none() {
-        let role = role_hash(&pod["spec"]);
+        let role = role_hash::of(&pod["spec"]);
         FieldPath::of(&["metadata", "annotations", annotation::ROLE_HASH]).set(pod, role);
     }
-}
-
-/// Pods with the same hash have the same requirements of a node.
-fn role_hash(spec: &Value) -> String {
-    let containers = ["initContainers", "containers"].map(|list| {
-        let needs = |container: &Value| json!([container["resources"], container["ports"], container["restartPolicy"]]);
-        items(&spec[list]).iter().map(needs).collect::<Value>()
-    });
-    let pod_fields = [
-        "resources",
-        "nodeSelector",
-        "affinity",
-        "tolerations",
-        "runtimeClassName",
-        "priority",
-        "topologySpreadConstraints",
-        "overhead",
-    ];
-    let hash = digest(&SHA256, json!([containers, pod_fields.map(|field| &spec[field])]).to_string().as_bytes());
-    hash.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect()
 }

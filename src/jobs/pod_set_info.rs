@@ -8,11 +8,13 @@ use serde_json::{Value, json};
 use super::reconcile::Definitions;
 use super::{field_path, template};
 use crate::api::kueue::{ADMISSION_GATE, TOPOLOGY_GATE, Workload, annotation, label};
+use crate::api::meta;
 use crate::api::validate::syntax;
 use crate::model::Name;
 use crate::model::selector::Labels;
 
-const OWN_LABELS: [&str; 3] = [label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME];
+const OWN_LABELS: [&str; 4] =
+    [label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME, label::MULTI_KUEUE_WORKER_POD];
 
 /// The fields of a template that admission adds to, and eviction restores.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -73,6 +75,9 @@ impl PodSetInfo {
         }
         if syntax::dns_label(&admission.cluster_queue).is_ok() {
             own.insert(label::CLUSTER_QUEUE_NAME.into(), admission.cluster_queue.clone());
+        }
+        if meta::label(&workload.metadata, label::MULTI_KUEUE_ORIGIN).is_some() {
+            own.insert(label::MULTI_KUEUE_WORKER_POD.into(), "true".into());
         }
         merge(&mut info.labels, &own, "label", "berth")?;
         let own =

@@ -80,7 +80,10 @@ impl ServingKind {
     pub fn read(self, object: &Value) -> GenericJob {
         let metadata = metadata_of(object);
         let first = field_path::number(&object["spec"]["ordinals"]["start"]).unwrap_or(0);
+        let is_copy = meta::label(&metadata, label::MULTI_KUEUE_ORIGIN).is_some();
+        let origin_uid = meta::annotation(&metadata, annotation::MULTI_KUEUE_ORIGIN_UID).filter(|_| is_copy);
         let job = GenericJob {
+            origin_uid: origin_uid.map(Into::into),
             ignored: !self.is_marked(object),
             // Only for validation: the object is never suspended, but may change queues while it serves nothing.
             suspended: field_path::number(&object["status"]["readyReplicas"]).unwrap_or(0) == 0,
@@ -122,7 +125,7 @@ impl ServingKind {
     fn unsupported(self, object: &Value) -> Problems {
         let metadata = metadata_of(object);
         let mut problems = Problems::default();
-        if job::prebuilt_workload(&metadata).is_some() {
+        if self != Self::StatefulSet && job::prebuilt_workload(&metadata).is_some() {
             problems.add(label_field(label::PREBUILT_WORKLOAD_NAME), "this kind has no single Workload; remove this");
         }
         let per_pod = "each pod of a Deployment is a job of its own; move this to the pod template";

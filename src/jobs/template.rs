@@ -25,6 +25,10 @@ static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 pub struct TemplateHash {
     /// Of all that decides how much quota a pod takes.
     pub requests: u64,
+    /// As `requests`, without the limits. The pods of one role may differ in those.
+    pub quota: u64,
+    /// Of the requests, the limits, the ports and what selects nodes.
+    pub role: u64,
     /// Of the [`PodSetInfo`], except the scheduling gates, and the required node affinity.
     pub placement: u64,
 }
@@ -50,9 +54,13 @@ fn summarize(metadata: &ObjectMeta, spec: &PodSpecView, tolerations: Vec<Name>) 
         scheduling_gates: Vec::new(),
     };
     let affinity = spec.required_node_affinity().map(|affinity| json!(affinity).to_string());
-    let placement = HASHER.hash_one((&info, affinity));
+    let placement = HASHER.hash_one((&info, &affinity));
+    let (requests, quota) = (requests_hash(spec, true), requests_hash(spec, false));
+    let ports = spec.containers.iter().flat_map(|container| &container.ports);
+    let ports: Vec<_> = ports.map(|port| (port.container_port, port.host_port)).collect();
+    let role = HASHER.hash_one((requests, ports, &info.node_selector, &info.tolerations, affinity));
     info.scheduling_gates = spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect();
-    (TemplateHash { requests: requests_hash(spec), placement }, info)
+    (TemplateHash { requests, quota, role, placement }, info)
 }
 
 fn whole_tolerations(template: &PodTemplate) -> serde_json::Result<Vec<Name>> {
@@ -67,7 +75,7 @@ fn whole_tolerations(template: &PodTemplate) -> serde_json::Result<Vec<Name>> {
     Ok(template.parse::<Template>()?.spec.tolerations.iter().map(|fields| json!(fields).to_string().into()).collect())
 }
 
-fn requests_hash(spec: &PodSpecView) -> u64 {
+fn requests_hash(spec: &PodSpecView, with_limits: bool) -> u64 {
     let amounts = |list: &ResourceList| {
         let values = list.iter().map(|(name, amount)| (name.clone(), amount.millis().map_err(|_| amount.clone())));
         values.collect::<Vec<_>>()
@@ -75,7 +83,7 @@ fn requests_hash(spec: &PodSpecView) -> u64 {
     // A pod has its missing requests filled in from its limits, and a template does not.
     let effective = |resources: &RequirementsView| {
         let requests = resources.limits.clone().into_iter().chain(resources.requests.clone()).collect();
-        (amounts(&requests), amounts(&resources.limits))
+        (amounts(&requests), with_limits.then(|| amounts(&resources.limits)))
     };
     let containers = [&spec.init_containers, &spec.containers].map(|list| {
         list.iter().map(|container| (container.is_sidecar(), effective(&container.resources))).collect::<Vec<_>>()

@@ -21,7 +21,13 @@ pub struct JobWorkload {
     pub deleting: bool,
     pub has_finalizer: bool,
     pub state: AdmissionState,
-    pub waits_for_replacement_pods: bool,
+    pub created: Option<Timestamp>,
+    /// It may not run, and is deactivated or has had to back off. A new Workload in its place would know neither.
+    pub is_held_back: bool,
+    /// Its job's controller has taken it out of the queue.
+    pub is_on_hold: bool,
+    /// A MultiKueue manager made it, and replaces it if its spec changes.
+    pub is_copy: bool,
     /// Whether the Workload is for gated pods, other than a single pod.
     pub is_group: bool,
     /// Which component of a StatefulSet or a LeaderWorkerSet the Workload is for.
@@ -94,6 +100,7 @@ impl JobWorkload {
         let class =
             spec.priority_class_ref.as_ref().filter(|class| class.kind == PriorityClassKind::WorkloadPriorityClass);
         let state = AdmissionState::of(status);
+        let reserved = status.conditions.of_type(condition::QUOTA_RESERVED);
         let owner = owner(&workload);
         let built_in = matches!(&owner, WorkloadOwner::Controller { kind, .. } if Framework::with_key(kind).is_some());
         let component = meta::annotation(metadata, annotation::COMPONENT_WORKLOAD_INDEX);
@@ -104,7 +111,10 @@ impl JobWorkload {
             deleting: metadata.deletion_timestamp.is_some(),
             has_finalizer: metadata.finalizers.iter().flatten().any(|name| name == finalizer::RESOURCE_IN_USE),
             state,
-            waits_for_replacement_pods: status.conditions.is_true(condition::WAITING_FOR_REPLACEMENT_PODS),
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0),
+            is_held_back: !state.may_run() && (!spec.active || status.requeue_state.is_some()),
+            is_on_hold: reserved.is_some_and(|reserved| reserved.reason == reason::ON_HOLD),
+            is_copy: meta::label(metadata, label::MULTI_KUEUE_ORIGIN).is_some(),
             is_group: workload.is_for_pod_group(),
             component: component.and_then(|index| index.parse().ok()).unwrap_or(0),
             is_generated: meta::annotation(metadata, annotation::JOB_KIND).is_some()
@@ -127,6 +137,11 @@ impl JobWorkload {
     pub fn is_owned_by_pods(&self) -> bool {
         matches!(&self.owner, WorkloadOwner::Group(_))
             || matches!(&self.owner, WorkloadOwner::Controller { kind, .. } if kind == "Pod")
+    }
+
+    /// Whether it is for gated pods, and neither they nor their parent own it.
+    pub fn is_detached(&self) -> bool {
+        matches!(&self.owner, WorkloadOwner::Group(pods) if pods.is_empty())
     }
 
     pub fn has_group_member(&self, pod: &Uid) -> bool {

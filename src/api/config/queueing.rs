@@ -15,6 +15,9 @@ pub struct WaitForPodsReady {
     /// Whether the file has this section at all.
     #[serde(skip, default = "crate::api::meta::default_true")]
     pub is_configured: bool,
+    /// The feature gate `DisableWaitForPodsReady`: no `PodsReady` condition is written, and no job times out.
+    #[serde(skip)]
+    pub is_disabled: bool,
     #[serde(deserialize_with = "duration::required")]
     pub timeout: Duration,
     #[serde(deserialize_with = "duration::optional")]
@@ -34,6 +37,7 @@ impl Default for WaitForPodsReady {
     fn default() -> Self {
         Self {
             is_configured: false,
+            is_disabled: false,
             timeout: Duration::from_mins(30),
             recovery_timeout: None,
             block_admission: false,

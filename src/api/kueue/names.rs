@@ -21,6 +21,8 @@ pub mod label {
         POD_SET = "podset",
         LOCAL_QUEUE_NAME = "local-queue-name",
         CLUSTER_QUEUE_NAME = "cluster-queue-name",
+        MULTI_KUEUE_ORIGIN = "multikueue-origin",
+        MULTI_KUEUE_WORKER_POD = "multikueue-worker-workload-pod",
     }
 }
 
@@ -43,6 +45,9 @@ pub mod annotation {
         POD_SUSPENDING_PARENT = "pod-suspending-parent",
         IS_GROUP_WORKLOAD = "is-group-workload",
         COMPONENT_WORKLOAD_INDEX = "component-workload-index",
+        JOB_OWNER_GVK = "job-owner-gvk",
+        JOB_OWNER_NAME = "job-owner-name",
+        MULTI_KUEUE_ORIGIN_UID = "multikueue-origin-uid",
         REQUIRED_TOPOLOGY = "podset-required-topology",
         PREFERRED_TOPOLOGY = "podset-preferred-topology",
         UNCONSTRAINED_TOPOLOGY = "podset-unconstrained-topology",
@@ -116,6 +121,7 @@ pub mod reason {
         INADMISSIBLE = "Inadmissible",
         WAITING = "Waiting",
         ADMISSION_GATED = "AdmissionGated",
+        ON_HOLD = "OnHold",
         ADMITTED = "Admitted",
         NO_RESERVATION = "NoReservation",
         NO_RESERVATION_UNSATISFIED_CHECKS = "NoReservationUnsatisfiedChecks",

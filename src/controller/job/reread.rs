@@ -51,6 +51,7 @@ impl ObjectsToRead {
             // A parent's Workloads may be many, and only one that is missing could do harm.
             let started = pods.iter().filter_map(|pod| pod.pod_set().info.started_under()).map(Name::new);
             workloads.extend(started.filter(|name| cache.workload(&key.sibling(name.clone())).is_none()));
+            workloads.extend(job.prebuilt.clone());
         } else {
             for owner in [key].into_iter().chain(cache.queued_ancestor(job).map(|(ancestor, _)| ancestor)) {
                 workloads.extend(cache.workloads_of(owner).map(|workload| workload.id.name.clone()));

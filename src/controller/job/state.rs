@@ -221,7 +221,10 @@ impl JobControllerState {
     fn enqueue_related(&mut self, workload: &JobWorkload) {
         // A pod group may be waiting for a Workload of its name to come, or to go.
         let group = Some(JobKey::new(POD_GROUP, &workload.id)).filter(|group| self.cache.has_pods(group));
-        let jobs = [JobKey::of_workload(workload), group].into_iter().flatten().map(ReconcileKey::Job);
+        let jobs = [JobKey::of_workload(workload), JobKey::of_named_parent(workload), group]
+            .into_iter()
+            .flatten()
+            .map(ReconcileKey::Job);
         for key in [ReconcileKey::Workload((&workload.id).into())].into_iter().chain(jobs) {
             for dependent in self.dependents.remove(&key).unwrap_or_default() {
                 self.queue.add(ReconcileKey::Job(dependent));

@@ -127,6 +127,21 @@ pub(super) fn sync_labels(
     }
 }
 
+/// For a Workload that berth has deactivated, if those are kept for a limited time: waits for that, and then deletes.
+pub(super) fn after_retention(
+    workload: &JobWorkload,
+    context: &ReconcileContext,
+    delete: impl FnOnce(&str) -> ReconcileResult,
+) -> Option<ReconcileResult> {
+    let kept = context.config.object_retention_policies.workloads.after_deactivated_by_kueue?;
+    let end = workload.deactivated_at?.checked_add(kept).ok()?;
+    Some(if end > context.now {
+        JobAction::RequeueAt(end).into()
+    } else {
+        delete("The job was deactivated, and its retention is over")
+    })
+}
+
 /// No action, but an event with the messages of the pending admission checks.
 pub(super) fn admission_check_event(workload: &JobWorkload) -> ReconcileResult {
     let object = workload.object.iter().filter(|_| workload.state.has_quota_reservation());
@@ -140,13 +155,19 @@ pub(super) fn admission_check_event(workload: &JobWorkload) -> ReconcileResult {
 
 /// Makes the job the controller of the prebuilt Workload that it names, unless that is taken.
 pub(super) fn adopt(job: &GenericJob, workload: &JobWorkload, context: &ReconcileContext) -> Option<ReconcileResult> {
-    if workload.deleting || matches!(workload.owner, WorkloadOwner::Controller { .. } | WorkloadOwner::Group(_)) {
+    let is_parent = job.replicas.is_some();
+    let is_taken = matches!(workload.owner, WorkloadOwner::Controller { .. } | WorkloadOwner::Group(_));
+    if workload.deleting || (is_taken && !(is_parent && workload.is_detached())) {
         return None;
     }
     Some(with_object(workload, |object| {
         let mut owners = object.metadata.owner_references.clone().unwrap_or_default();
         owners.push(construct_workload::owner_reference(&context.integration.resource, &job.id));
-        patch(workload, json!({"metadata": {"ownerReferences": owners, "labels": {label::JOB_UID: job.id.uid}}}))
+        let mut metadata = json!({"ownerReferences": owners, "labels": {label::JOB_UID: job.id.uid}});
+        if is_parent {
+            metadata["annotations"] = json!({annotation::IS_GROUP_WORKLOAD: "true"});
+        }
+        patch(workload, json!({"metadata": metadata}))
     }))
 }
 

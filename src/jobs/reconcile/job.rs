@@ -1,8 +1,10 @@
 //! Reconciles a job that can be suspended with its Workload. Follows Kueue's `pkg/controller/jobframework`.
 
+use std::cmp::Reverse;
+
 use super::common::{
-    admission_check_event, adopt, after_stop, blocked, delete_workload, prebuilt_missing, start_failed, started,
-    stop_reason, sync_labels, with_new_workload,
+    admission_check_event, adopt, after_retention, after_stop, blocked, delete_workload, prebuilt_missing,
+    start_failed, started, stop_reason, sync_labels, with_new_workload,
 };
 use super::{JobAction, ReconcileContext, ReconcileResult, remove_finalizer, status, with_object};
 use crate::api::kueue::Workload;
@@ -41,7 +43,7 @@ pub fn reconcile_job(
         };
     }
     let named = owned.iter().filter(|workload| job.prebuilt.as_ref().is_none_or(|name| workload.id.name == *name));
-    let current = named.max_by_key(|workload| workload.state.is_admitted()).or(owned.first()).copied();
+    let current = named.max_by_key(|workload| preference(job, workload)).or(owned.first()).copied();
     if let Some(extra) = owned.iter().find(|workload| current.is_some_and(|current| current.id != workload.id)) {
         return delete_workload(extra, "The job has another Workload");
     }
@@ -60,6 +62,12 @@ pub fn reconcile_job(
         }
         (_, None) => JobAction::Nothing.into(),
     }
+}
+
+/// Of several Workloads, a job keeps the one that it runs under, or else one that describes it, or else the oldest.
+fn preference(job: &GenericJob, workload: &JobWorkload) -> impl Ord + use<> {
+    let JobWorkload { id, state, created, .. } = workload;
+    (was_started(job, &id.name), matches(job, workload), state.is_admitted(), Reverse(*created))
 }
 
 fn without_workload(job: &GenericJob, prebuilt: Option<&JobWorkload>, context: &ReconcileContext) -> ReconcileResult {
@@ -104,7 +112,7 @@ fn with_workload(job: &GenericJob, workload: &JobWorkload, context: &ReconcileCo
             let why = "The job was resumed by hand before it had its flavor; it will start again";
             Some(suspend(why))
         }
-        (true, false) if job.error.is_none() => status::pods_ready(job, workload, context.now),
+        (true, false) if job.error.is_none() => status::pods_ready(job, workload, context),
         _ => None,
     };
     running.or_else(|| sync_labels(job, workload, context)).unwrap_or_else(|| reconcile_waiting(workload, context))
@@ -223,13 +231,7 @@ fn unsuspend(
 }
 
 fn reconcile_waiting(workload: &JobWorkload, context: &ReconcileContext) -> ReconcileResult {
-    let retention = context.config.object_retention_policies.workloads.after_deactivated_by_kueue;
-    if let Some(end) = workload.deactivated_at.zip(retention).and_then(|(since, kept)| since.checked_add(kept).ok()) {
-        if end > context.now {
-            return JobAction::RequeueAt(end).into();
-        }
-        let action = if context.fresh { JobAction::DeleteJob } else { JobAction::Reread };
-        return action.with_event("Deleted", "The job was deactivated, and its retention is over");
-    }
-    admission_check_event(workload)
+    let action = if context.fresh { JobAction::DeleteJob } else { JobAction::Reread };
+    after_retention(workload, context, |why| action.with_event("Deleted", why))
+        .unwrap_or_else(|| admission_check_event(workload))
 }

@@ -1,6 +1,7 @@
 //! How a reconcile finds the cached jobs, pods and Workloads that belong together.
 
-use crate::api::kueue::framework;
+use crate::api::kueue::{annotation, framework};
+use crate::api::meta;
 use crate::jobs::GenericJob;
 use crate::jobs::pod::{GatedPod, PodMembership};
 use crate::jobs::workload::{JobWorkload, WorkloadOwner};
@@ -28,6 +29,14 @@ impl JobKey {
             WorkloadOwner::Group(_) => Some(Self::new(POD_GROUP, &workload.id)),
             _ => None,
         }
+    }
+
+    /// The parent that a MultiKueue manager names on a Workload, which has no owner until that parent takes it.
+    pub fn of_named_parent(workload: &JobWorkload) -> Option<Self> {
+        let metadata = &workload.object.as_ref().filter(|_| workload.is_detached())?.metadata;
+        let (api_version, kind) = meta::annotation(metadata, annotation::JOB_OWNER_GVK)?.split_once(", Kind=")?;
+        let name = meta::annotation(metadata, annotation::JOB_OWNER_NAME)?;
+        Some(Self::beside(&workload.id, meta::kind_key_of(api_version, kind), &name.into()))
     }
 
     pub fn of_pod(pod: &GatedPod) -> Self {

@@ -148,6 +148,9 @@ pub fn reconcile_workload(
     if finished || workload.deleting {
         return JobAction::Nothing.into();
     }
+    if orphaned && workload.is_held_back && workload.is_detached() {
+        return pods::reconcile_detached(workload, context);
+    }
     // The Workload's pods may live on outside the queues, and a Workload that they own would keep them from every node.
     if orphaned && workload.is_owned_by_pods() {
         return common::delete_workload(workload, "");
@@ -159,7 +162,7 @@ pub fn reconcile_workload(
     if owner == OwnerState::KindNotQueued && !workload.may_run() {
         return common::delete_workload(workload, "");
     }
-    let class = workload.priority_class.as_ref().filter(|_| sync_priority);
+    let class = workload.priority_class.as_ref().filter(|_| sync_priority && !workload.is_copy);
     match class.and_then(|name| context.definitions.priority(PriorityClassKind::WorkloadPriorityClass, name)) {
         Some(value) if workload.priority != Some(value) => patch(workload, json!({"spec": {"priority": value}})),
         _ => JobAction::Nothing.into(),

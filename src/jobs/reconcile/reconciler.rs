@@ -1,10 +1,13 @@
 //! Where a reconcile starts: whether a job is queued, whether a Workload has an owner, and which rules then apply.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::common::delete_workload;
+use super::pods::adopt_components;
 use super::recreated_child::reconcile_recreated_child;
 use super::{
     Ancestor, Definitions, JobAction, JobKey, JobLister, OwnerState, POD_GROUP, QueueMembership, ReconcileContext,
@@ -13,6 +16,7 @@ use super::{
 use crate::api::config::Config;
 use crate::api::kueue::framework;
 use crate::api::meta::kind_key_of;
+use crate::jobs::construct_workload::workload_name;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::workload::{JobWorkload, WorkloadOwner};
 use crate::jobs::{GenericJob, Integration, IntegrationRegistry, IntegrationType, manages_namespace};
@@ -138,6 +142,12 @@ impl<L: JobLister> Reconciler<'_, L> {
         {
             return Ok(result);
         }
+        if membership == QueueMembership::Queued
+            && !job.deleting
+            && let Some(result) = adopt_components(job, |name| self.lister.workload(&key.sibling(name)), context)
+        {
+            return Ok(result);
+        }
         let owned: Vec<_> =
             self.lister.workloads_of(key).filter(|workload| workload.is_owned_by(&job.id.uid)).collect();
         let mut result = match job.replicas {
@@ -169,8 +179,18 @@ impl<L: JobLister> Reconciler<'_, L> {
         let workload = if key.kind == POD_GROUP {
             self.lister.workload(&key.object)
         } else {
-            let owned = self.lister.workloads_of(key).filter(|workload| workload.is_owned_by(&first.id.uid));
-            owned.max_by_key(|workload| workload.state.is_admitted()).or_else(|| self.prebuilt(key, first))
+            let mut owned: Vec<_> = self.lister.workloads_of(key).filter(|it| it.is_owned_by(&first.id.uid)).collect();
+            let generated = || workload_name(&context.integration.resource, &first.id).into();
+            owned.sort_by_cached_key(|workload| {
+                let is_named = workload.id.name == first.prebuilt.clone().unwrap_or_else(generated);
+                Reverse((is_named, workload.state.is_admitted()))
+            });
+            let mut deletions =
+                owned.iter().skip(1).map(|extra| delete_workload(extra, "The pod has another Workload"));
+            if let Some(result) = deletions.find(|result| result.action != JobAction::Nothing) {
+                return Ok(result);
+            }
+            owned.first().copied().or_else(|| self.prebuilt(key, first))
         };
         Ok(reconcile_pods(&queued, workload, context))
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{ReconcileResult, patch, with_object};
+use super::{ReconcileContext, ReconcileResult, patch, with_object};
 use crate::api::kueue::{Condition, Conditions, Workload, condition, new_condition, reason};
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{GenericJob, JobOutcome};
@@ -38,8 +38,8 @@ pub(super) fn release_quota(job: &GenericJob, workload: &JobWorkload, now: Times
         let (why, message) = eviction(workload).map_or((reason::PREEMPTED, ""), |why| (&why.reason, &why.message));
         let mut status = object.status.clone();
         status.release_quota(reason::PENDING, message, object.metadata.generation, now);
-        // Any other cause has to pass before the Workload returns to the queue.
-        let requeued = matches!(why, reason::PREEMPTED | reason::NODE_FAILURES);
+        // Any other cause has to pass before the Workload returns to the queue. A single pod that was stopped is over.
+        let requeued = matches!(why, reason::PREEMPTED | reason::NODE_FAILURES) && job.outcome.is_none();
         status.conditions.set(with_generation(object, new_condition(condition::REQUEUED, requeued, why, message, now)));
         // A Workload that used up its time starts from zero if it is activated again.
         let spent = status.accumulated_past_execution_time_seconds;
@@ -54,10 +54,31 @@ pub(super) fn release_quota(job: &GenericJob, workload: &JobWorkload, now: Times
     })
 }
 
-/// An absent condition means that the pods are starting, which saves a write for every job.
-pub(super) fn pods_ready(job: &GenericJob, workload: &JobWorkload, now: Timestamp) -> Option<ReconcileResult> {
-    let conditions = &workload.object.as_ref()?.status.conditions;
-    if job.pods_ready == conditions.is_true(condition::PODS_READY) {
+/// Frees the quota of a Workload whose job wants no pods for now, and keeps it out of the queue.
+pub(super) fn hold(workload: &JobWorkload, message: &str, now: Timestamp) -> ReconcileResult {
+    with_object(workload, |object| {
+        let mut status = object.status.clone();
+        status.release_quota(reason::ON_HOLD, message, object.metadata.generation, now);
+        let spent = status.accumulated_past_execution_time_seconds;
+        let status =
+            json!({"admission": null, "conditions": status.conditions, "accumulatedPastExecutionTimeSeconds": spent});
+        patch(workload, json!({"status": status}))
+    })
+}
+
+pub(super) fn end_hold(workload: &JobWorkload, now: Timestamp) -> ReconcileResult {
+    let message = "The job wants pods again";
+    set_condition(workload, new_condition(condition::QUOTA_RESERVED, false, reason::PENDING, message, now))
+}
+
+/// Queueing writes `WaitForStart` along with its own changes, which saves a write for every job.
+pub(super) fn pods_ready(
+    job: &GenericJob,
+    workload: &JobWorkload,
+    context: &ReconcileContext,
+) -> Option<ReconcileResult> {
+    let (conditions, now) = (&workload.object.as_ref()?.status.conditions, context.now);
+    if job.pods_ready == conditions.is_true(condition::PODS_READY) || context.config.wait_for_pods_ready.is_disabled {
         return None;
     }
     let recovering =
@@ -72,13 +93,16 @@ pub(super) fn pods_ready(job: &GenericJob, workload: &JobWorkload, now: Timestam
 
 /// While this condition holds, the Workload stays out of the queue.
 pub(super) fn await_replacements(workload: &JobWorkload, missing: usize, now: Timestamp) -> Option<ReconcileResult> {
-    let cause = eviction(workload).map_or(reason::PODS_FAILED, |why| &why.reason);
-    let (why, message) = match missing {
-        0 => (reason::PODS_READY, "The group has all of its pods"),
-        _ => (cause, "The group waits for replacement pods"),
+    let known = workload.object.as_ref()?.status.conditions.find_true(condition::WAITING_FOR_REPLACEMENT_PODS);
+    let (why, message) = match (missing, known, eviction(workload)) {
+        (0, None, _) | (1.., Some(_), None) => return None,
+        (0, Some(_), _) => (reason::PODS_READY, "The group has all of its pods"),
+        (_, Some(known), Some(cause)) if known.reason == cause.reason => return None,
+        (_, _, Some(cause)) => (cause.reason.as_str(), cause.message.as_str()),
+        (_, None, None) => (reason::PODS_FAILED, "The group waits for replacement pods"),
     };
     let condition = new_condition(condition::WAITING_FOR_REPLACEMENT_PODS, missing > 0, why, message, now);
-    (workload.waits_for_replacement_pods != (missing > 0)).then(|| set_condition(workload, condition))
+    Some(set_condition(workload, condition))
 }
 
 pub(super) fn reclaimable_pods(job: &GenericJob, workload: &JobWorkload) -> Option<ReconcileResult> {

@@ -89,7 +89,7 @@ fn a_group_starts_only_the_pods_that_its_workload_has_quota_for() {
         (vec![running.clone(), ended("Succeeded")], &admitted, "reclaimablePods"),
         (vec![ended("Succeeded"), deleted(ended("Succeeded"), NOW)], &admitted, "2 of 2 pods succeeded"),
         (vec![ended("Succeeded"), with(ended("Failed"), &not_retriable)], &admitted, "1 of 2 pods succeeded"),
-        (vec![ended("Succeeded"), with(deleted(ended("Succeeded"), NOW), &stopped)], &admitted, "free b"),
+        (vec![ended("Succeeded"), with(deleted(ended("Succeeded"), NOW), &stopped)], &short, "reclaimablePods"),
         (vec![running.clone(), deleted(running.clone(), NOW)], &admitted, "free b"),
         (vec![running.clone(), gated.clone()], &evicted, "stop a"),
         (vec![with(deleted(running.clone(), NOW), &no_finalizer)], &stopping, "RequeueAt(2026-01-01T00:01:10Z)"),

@@ -1,8 +1,11 @@
 //! Runs the reconcilers against JSON objects that stand for the API server's.
 
+mod cluster;
+mod eviction;
 mod groups;
 mod parents;
 mod random;
+mod roles;
 mod sizes;
 mod topology;
 

@@ -49,6 +49,7 @@ fn next(known: &'static Framework, before: Value, after: Value, ordinals: &[i32]
         JobAction::CreateWorkload(new) => {
             format!("create {} of {}", stem(&new.metadata.name.unwrap()), new.spec.pod_sets[0].count)
         }
+        JobAction::PatchWorkload { status: true, patch, .. } => patch["status"]["conditions"][0]["reason"].to_string(),
         JobAction::PatchWorkload { patch, .. } => format!("resize to {}", patch["spec"]["podSets"][0]["count"]),
         JobAction::DeleteWorkload { id, .. } => format!("delete {}", stem(&id.name)),
         JobAction::EditPods(edits) => format!("start {}", edits.iter().map(name).collect::<Vec<_>>().join(" ")),
@@ -69,7 +70,7 @@ fn a_stateful_set_grows_by_a_second_workload_unless_it_must_stay_together() {
         (plain(2), plain(5), &[0, 1, 2], "start set-0 set-1"),
         (plain(2), plain(5), &[2], "create statefulset-set-2 of 3"),
         (plain(5), plain(2), &[], "resize to 2"),
-        (plain(2), plain(0), &[], "delete statefulset-set"),
+        (plain(2), plain(0), &[], r#""OnHold""#),
         (racked(2), racked(5), &[], "delete statefulset-set"),
         (from_seven(), from_seven(), &[0, 7, 8, 9], "start set-7 set-8"),
         (plain(2), plain(i32::MAX), &[i32::MAX], "create statefulset-set-2 of 2147483645"),

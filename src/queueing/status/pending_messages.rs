@@ -15,7 +15,9 @@ use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName, Resolvability};
 use crate::queueing::cache::{Cache, ClusterQueueState, CohortTree, QueueObjects};
 use crate::queueing::queue::QueueManager;
-use crate::queueing::workload::{WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, WorkloadWrite, after};
+use crate::queueing::workload::{
+    WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, WorkloadWrite, after, pods_ready,
+};
 
 /// 25 messages a second, after a burst of 250. Most Workloads of a long queue that moves never need theirs.
 const WRITE_SPACING: Duration = Duration::from_millis(40);
@@ -169,6 +171,7 @@ impl MessageBacklog {
             );
         }
         workload.edit().resource_requests = requests;
+        pods_ready::add_if_absent(workload, objects.config(), now);
         let never = why.resolvability() == Resolvability::Never;
         if never && why.condition_reason() == reason::PENDING && workload.spec.active {
             workload.record_event(WorkloadEventKind::Warning { reason: reason::PENDING, message });

@@ -3,6 +3,7 @@
 mod admission;
 mod fixture;
 mod lifecycle;
+mod pods_ready;
 mod preemption;
 mod preemption_gates;
 mod properties;

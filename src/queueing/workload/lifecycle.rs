@@ -5,7 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    WorkloadChange, WorkloadEventKind, WorkloadState, admission_checks, after, preemption_gates, seconds_between,
+    WorkloadChange, WorkloadEventKind, WorkloadState, admission_checks, after, pods_ready, preemption_gates,
+    seconds_between,
 };
 use crate::api::config::{Config, RequeuingStrategy};
 use crate::api::kueue::{
@@ -34,6 +35,7 @@ pub fn reconcile(workload: &mut WorkloadState, context: &LifecycleContext) -> Op
     if let Some(finished) = workload.since(condition::FINISHED) {
         return expire(workload, finished, context);
     }
+    pods_ready::sync(workload, context.config, context.now);
     release_if_unowned(workload, context.now);
     preemption_gates::sync(workload, context.now);
     if !workload.spec.active {
@@ -299,6 +301,7 @@ fn readiness_deadline(
 ) -> Option<(Timestamp, &'static str)> {
     let settings = &config.wait_for_pods_ready;
     match workload.status().conditions.of_type(condition::PODS_READY) {
+        _ if settings.is_disabled => None,
         Some(ready) if ready.status == "True" => None,
         // No controller reports on its pods, and the configuration sets no timeout.
         None if !workload.spec.has_controller && !settings.is_configured => None,

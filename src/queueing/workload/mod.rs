@@ -5,6 +5,7 @@ pub mod lifecycle;
 mod pending;
 mod pod_requests;
 mod pod_set;
+pub mod pods_ready;
 pub mod preemption_gates;
 mod queue_requests;
 mod reconciler;
@@ -63,6 +64,8 @@ pub struct WorkloadSpecInfo {
     pub claim_templates: Option<Box<ClaimTemplates>>,
     pub active: bool,
     pub has_controller: bool,
+    /// It was made for a job, whose controller says when the pods are ready.
+    pub reports_pods: bool,
     pub deleting: bool,
     /// Only parts of the object could be read, so a write could destroy the rest.
     pub read_only: bool,
@@ -147,6 +150,7 @@ impl WorkloadSpecInfo {
             claim_templates: ClaimTemplates::of(metadata).map(Box::new),
             active: spec.active,
             has_controller: meta::controller(metadata).is_some() || workload.is_for_pod_group(),
+            reports_pods: meta::label(metadata, kueue::label::JOB_UID).is_some() || workload.is_for_pod_group(),
             deleting: metadata.deletion_timestamp.is_some(),
             read_only,
         }
@@ -313,7 +317,7 @@ impl WorkloadState {
     /// Whether the controller of its job has taken it out of the queue.
     pub fn is_on_hold(&self) -> bool {
         let reserved = self.status.conditions.of_type(condition::QUOTA_RESERVED);
-        reserved.is_some_and(|reserved| reserved.reason == "OnHold") || self.is("WaitingForReplacementPods")
+        reserved.is_some_and(|reserved| reserved.reason == reason::ON_HOLD) || self.is("WaitingForReplacementPods")
     }
 
     pub fn stage(&self) -> Option<WorkloadStage> {

@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{WebhookResult, WebhookState, deny_problems, objects, topology_levels, warnings};
-use crate::api::kueue::{Workload, finalizer};
-use crate::api::meta::without_managed_fields;
+use crate::api::kueue::{Workload, annotation, finalizer};
+use crate::api::meta::{self, without_managed_fields};
 use crate::api::validate::{self, Problems};
 use crate::server::admission_review::{AdmissionRequest, AdmissionResponse, add};
 
@@ -19,7 +19,10 @@ pub(super) async fn add_finalizer(request: AdmissionRequest) -> WebhookResult {
         metadata: ObjectMeta,
     }
     let (Object { metadata }, _) = objects(&request)?;
+    // With the finalizer, a group's Workload that comes before its pods would look like one that they have left.
+    let is_group = meta::annotation(&metadata, annotation::IS_GROUP_WORKLOAD) == Some("true");
     let patch = match &metadata.finalizers {
+        _ if is_group && metadata.owner_references.as_ref().is_none_or(Vec::is_empty) => Vec::new(),
         Some(names) if names.iter().any(|name| name == finalizer::RESOURCE_IN_USE) => Vec::new(),
         Some(_) => vec![add(&["metadata", "finalizers", "-"], finalizer::RESOURCE_IN_USE.into())],
         None => vec![add(&["metadata", "finalizers"], json!([finalizer::RESOURCE_IN_USE]))],

@@ -223,16 +223,21 @@ impl JobUnderTest for Gated<'_> {
 /// The test makes short-lived pods in place of those that were stopped.
 fn plain_pods(tenant: &Tenant, pods: &[Value], expected: &dyn Fn(&[Value]) -> String) -> Result<()> {
     let created = pods.iter().map(|pod| tenant.create(pod)).collect::<Result<Vec<_>>>()?;
-    let reconcile = |tenant: &Tenant| match tenant.pods()?.is_empty() {
-        true => {
-            pods.iter().try_for_each(|pod| tenant.create(&annotated(pod.clone(), objects::RUN_SECONDS, "1")).map(drop))
-        }
+    // A stopped pod of a group stays until it is replaced.
+    let renamed = |pod: &Value| with(pod.clone(), json!({"metadata": {"name": format!("{}-again", name_of(pod))}}));
+    let replacements: Vec<_> = pods.iter().map(|pod| annotated(renamed(pod), objects::RUN_SECONDS, "1")).collect();
+    let reconcile = |tenant: &Tenant| match tenant
+        .pods()?
+        .iter()
+        .all(|pod| pod["status"]["phase"] != "Running" && pod["metadata"]["deletionTimestamp"].is_string())
+    {
+        true => replacements.iter().try_for_each(|pod| tenant.create(pod).map(drop)),
         false => Ok(()),
     };
     conforms(
         tenant,
         &Gated { pods: pods.len(), workloads: vec![expected(&created)], can_finish: true, reconcile: &reconcile },
-        pods,
+        &replacements,
     )
 }
 

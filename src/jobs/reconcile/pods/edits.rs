@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::group::{PodGroup, PodPartition};
+use super::retention;
 use crate::api::kueue::{finalizer, label};
 use crate::jobs::PodSetInfo;
 use crate::jobs::pod::GatedPod;
@@ -14,13 +15,14 @@ use crate::model::ObjectId;
 
 /// Between actions, the reconciler gets to see an eviction.
 const MAX_PER_ACTION: usize = 64;
+pub(super) const EXCESS: &str = "ExcessPodDeleted";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodEdit {
     /// A merge patch, which holds the version that it was computed from.
     Patch { id: ObjectId, patch: Value },
     /// Says why in the pod's conditions, and deletes it.
-    Stop { id: ObjectId, reason: &'static str, message: String },
+    Stop { id: ObjectId, reason: String, message: String },
 }
 
 fn batch(edits: impl Iterator<Item = PodEdit>) -> Option<ReconcileResult> {
@@ -37,13 +39,9 @@ fn without_finalizer(pod: &GatedPod) -> Option<Vec<&String>> {
     Some(pod.finalizers.as_ref()?.iter().filter(|name| *name != finalizer::MANAGED).collect())
 }
 
-pub(super) fn stop<'a>(
-    pods: impl Iterator<Item = &'a GatedPod>,
-    reason: &'static str,
-    why: &str,
-) -> Option<ReconcileResult> {
-    let edits = pods.map(|pod| PodEdit::Stop { id: pod.job.id.clone(), reason, message: why.into() });
-    Some(batch(edits)?.with_event(if reason == "ExcessPodDeleted" { reason } else { "Stopped" }, why))
+pub(super) fn stop<'a>(pods: impl Iterator<Item = &'a GatedPod>, reason: &str, why: &str) -> Option<ReconcileResult> {
+    let edits = pods.map(|pod| PodEdit::Stop { id: pod.job.id.clone(), reason: reason.into(), message: why.into() });
+    Some(batch(edits)?.with_event(if reason == EXCESS { EXCESS } else { "Stopped" }, why))
 }
 
 /// Removes the scheduling gate from the counted pods, and adds what their admission says. `None` if none is gated.
@@ -73,12 +71,18 @@ pub(super) fn ungate(
     }))
 }
 
-/// The finalizer keeps a deleted pod only while the group's outcome rests on it.
-pub(super) fn drop_finalizers(group: &PodGroup, is_over: bool) -> Option<ReconcileResult> {
-    let goes_on = !is_over && group.pods.iter().any(|pod| !pod.job.deleting);
-    let is_needed = |pod: &GatedPod| match pod.job.deleting {
-        false => !is_over || pod.is_active(),
-        true => goes_on && !pod.stopped && (pod.has_succeeded() || pod.not_retriable),
+/// The finalizer stays on a pod only while the group's outcome or its Workload rests on it.
+pub(super) fn drop_finalizers(
+    group: &PodGroup,
+    workload: Option<&JobWorkload>,
+    is_over: bool,
+) -> Option<ReconcileResult> {
+    let open = workload.filter(|workload| !is_over && !workload.deleting);
+    let unreplaced = open.map(|workload| retention::unreplaced(group, workload)).unwrap_or_default();
+    let goes_on = !is_over && (!unreplaced.is_empty() || group.pods.iter().any(|pod| !pod.job.deleting));
+    let is_needed = |pod: &GatedPod| {
+        let decides_outcome = goes_on && !pod.stopped && (pod.has_succeeded() || pod.not_retriable);
+        pod.is_active() || decides_outcome || unreplaced.contains(&pod.job.id.uid)
     };
     let free = group.pods.iter().filter(|pod| !group.can_finish() || !is_needed(pod));
     batch(free.filter_map(|pod| Some(patch(pod, json!({"metadata": {"finalizers": without_finalizer(pod)?}})))))

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
+use super::roles::renamed_roles;
 use crate::api::kueue::{Workload, annotation, label};
 use crate::jobs::pod::{GatedPod, PodMembership};
 use crate::jobs::reconcile::{JobAction, ReconcileContext, ReconcileResult};
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{GenericJob, JobOutcome, JobPodSet, JobSource, MAX_POD_SETS, construct_workload};
-use crate::model::Name;
+use crate::model::{Name, Uid};
 
 pub(super) struct PodGroup<'a> {
     /// The job that the group's Workload should describe.
@@ -22,6 +23,8 @@ pub(super) struct PodGroup<'a> {
     pub kind: GroupKind,
     /// Why it is too early for a Workload.
     pub shortfall: Option<String>,
+    /// The pod set of each pod whose role does not name it.
+    renamed: BTreeMap<Uid, Name>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +67,10 @@ pub fn template_pods<'a>(pods: &[&'a GatedPod]) -> BTreeMap<&'a Name, &'a GatedP
 }
 
 impl<'a> PodGroup<'a> {
+    pub fn new(job: GenericJob, name: Name, pods: Vec<&'a GatedPod>, kind: GroupKind) -> Self {
+        Self { job, name, pods, kind, shortfall: None, renamed: BTreeMap::new() }
+    }
+
     pub fn of(pods: &[&'a GatedPod], workload: Option<&JobWorkload>, context: &ReconcileContext) -> Option<Self> {
         let pods = in_order(pods);
         let first = *pods.iter().find(|pod| pod.is_active()).or(pods.first())?;
@@ -73,12 +80,13 @@ impl<'a> PodGroup<'a> {
                 job.outcome = Some(JobOutcome { succeeded: false, message: "The pod was deleted".into() });
             }
             let name = construct_workload::workload_name(&context.integration.resource, &job.id).into();
-            return Some(Self { job, name, pods, kind: GroupKind::Single, shortfall: None });
+            return Some(Self::new(job, name, pods, GroupKind::Single));
         };
-        let mut group = Self { job, name, pods, kind: GroupKind::Named { total, fast, serving }, shortfall: None };
+        let mut group = Self::new(job, name, pods, GroupKind::Named { total, fast, serving });
         group.count_roles(total, fast);
+        group.renamed = workload.map(|workload| renamed_roles(&group.pods, workload)).unwrap_or_default();
         // In these cases the Workload says what the pod sets are, and the pods have to fit it.
-        let keeps_pod_sets = group.shortfall.is_some() || group.job.prebuilt.is_some();
+        let keeps_pod_sets = group.shortfall.is_some() || group.job.prebuilt.is_some() || !group.renamed.is_empty();
         if let Some(workload) = workload.filter(|workload| keeps_pod_sets || workload.state.has_quota_reservation()) {
             let sets = workload.pod_sets.iter().map(|set| JobPodSet {
                 name: set.name.clone(),
@@ -91,6 +99,10 @@ impl<'a> PodGroup<'a> {
         }
         group.count_progress(total, serving, context.now);
         Some(group)
+    }
+
+    pub fn role_of<'b>(&'b self, pod: &'b GatedPod) -> &'b Name {
+        self.renamed.get(&pod.job.id.uid).unwrap_or(&pod.role)
     }
 
     pub fn can_finish(&self) -> bool {
@@ -132,9 +144,9 @@ impl<'a> PodGroup<'a> {
     }
 
     fn count_progress(&mut self, total: i32, serving: bool, now: Timestamp) {
-        let done: Vec<_> = self.succeeded().collect();
+        let done: Vec<_> = self.succeeded().map(|pod| self.role_of(pod).clone()).collect();
         for set in &mut self.job.pod_sets {
-            let finished = done.iter().filter(|pod| pod.role == set.name).count() as i32;
+            let finished = done.iter().filter(|role| **role == set.name).count() as i32;
             set.still_needed = (finished > 0).then(|| (set.count - finished).max(0));
         }
         let ready = self.running().filter(|pod| pod.job.pods_ready).count();
@@ -167,8 +179,8 @@ impl<'a> PodGroup<'a> {
             let is_own = |set: &JobPodSet| match self.kind {
                 // Anyone can copy a role's name.
                 GroupKind::Named { .. } => {
-                    let has_size = is_started(&pod.job) || set.hash.requests == pod.pod_set().hash.requests;
-                    set.name == pod.role && has_size && self.agrees(pod)
+                    let has_size = is_started(&pod.job) || set.hash.quota == pod.pod_set().hash.quota;
+                    set.name == *self.role_of(pod) && has_size && self.agrees(pod)
                 }
                 GroupKind::Single | GroupKind::Component(_) => sets.len() == 1 || set.name == pod.role,
             };
@@ -228,7 +240,12 @@ impl<'a> PodGroup<'a> {
         if let GroupKind::Component(index) = self.kind {
             annotations.insert(annotation::COMPONENT_WORKLOAD_INDEX.into(), index.to_string());
         } else {
-            metadata.labels.get_or_insert_default().remove(label::JOB_UID);
+            let labels = metadata.labels.get_or_insert_default();
+            labels.remove(label::JOB_UID);
+            for key in &context.config.integrations.label_keys_to_copy {
+                let value = self.pods.iter().find_map(|pod| pod.pod_set().info.labels.get(key));
+                labels.extend(value.map(|value| (key.clone(), value.to_owned())));
+            }
             metadata.owner_references = Some(self.owners(&self.partition(), context));
         }
         Ok(Some(workload))

@@ -5,6 +5,9 @@
 mod edits;
 mod group;
 mod parent;
+mod prebuilt;
+mod retention;
+mod roles;
 
 use serde_json::json;
 
@@ -12,11 +15,13 @@ pub use self::edits::{PodEdit, release_pods};
 pub use self::group::template_pods;
 use self::group::{GroupKind, PodGroup, PodPartition};
 pub use self::parent::{reconcile_parent, workloads_of_parent};
+pub(super) use self::prebuilt::adopt_components;
+pub(super) use self::retention::reconcile_detached;
 use super::common::{
     admission_check_event, adopt, after_stop, cannot_queue, delete_workload, prebuilt_missing, stop_reason, sync_labels,
 };
 use super::{JobAction, ReconcileContext, ReconcileResult, patch, status, with_object};
-use crate::api::kueue::{Workload, annotation};
+use crate::api::kueue::{Workload, annotation, reason};
 use crate::jobs::pod::GatedPod;
 use crate::jobs::workload::{JobWorkload, WorkloadOwner};
 
@@ -40,7 +45,8 @@ pub fn reconcile_pods(
         return adopt(&group.job, workload, context).unwrap_or_else(|| reconcile_group(&group, None, context));
     }
     let message = format!("The Workload {:?} belongs to something else; rename the group", workload.id.name);
-    edits::drop_finalizers(&group, false).unwrap_or(JobAction::Nothing.with_warning("WorkloadNameConflict", message))
+    edits::drop_finalizers(&group, None, false)
+        .unwrap_or(JobAction::Nothing.with_warning("WorkloadNameConflict", message))
 }
 
 /// The Workload that these pods would get. Each needs its source.
@@ -57,9 +63,14 @@ fn reconcile_group(group: &PodGroup, workload: Option<&JobWorkload>, context: &R
     let is_finished = workload.is_some_and(|workload| workload.state.is_finished());
     // The Workload first: until it is finished, the pods are the only record of how they ended.
     if let Some((outcome, workload)) = outcome.zip(workload.filter(|workload| !is_finished && !workload.deleting)) {
-        return status::finish_with(workload, outcome, context.now);
+        return match group.pods[..] {
+            [pod] if group.kind == GroupKind::Single && (pod.stopped || pod.job.outcome.is_none()) => {
+                after_deletion(group, workload, context)
+            }
+            _ => status::finish_with(workload, outcome, context.now),
+        };
     }
-    if let Some(result) = edits::drop_finalizers(group, outcome.is_some() || is_finished) {
+    if let Some(result) = edits::drop_finalizers(group, workload, outcome.is_some() || is_finished) {
         return result;
     }
     match (outcome, workload) {
@@ -69,6 +80,16 @@ fn reconcile_group(group: &PodGroup, workload: Option<&JobWorkload>, context: &R
         (Some(_), _) if group.pods.iter().any(|pod| pod.is_active()) => JobAction::Nothing
             .with_warning("ErrWorkloadCompose", "The pod group has finished; delete its old pods, or use another name"),
         (Some(_), _) => JobAction::Nothing.into(),
+    }
+}
+
+/// For a single pod that was deleted or stopped before it could end by itself.
+fn after_deletion(group: &PodGroup, workload: &JobWorkload, context: &ReconcileContext) -> ReconcileResult {
+    match workload.state.is_evicted() {
+        true if workload.state.holds_quota() => status::release_quota(&group.job, workload, context.now),
+        // The manager sends an evicted pod out again, unless it takes it for finished.
+        true if workload.is_copy => JobAction::Nothing.into(),
+        _ => status::finish(workload, reason::OWNER_NOT_FOUND, "The pod was deleted", context.now),
     }
 }
 
@@ -99,10 +120,7 @@ fn with_workload(group: &PodGroup, workload: &JobWorkload, context: &ReconcileCo
     let job = &group.job;
     let matches = group.matches(workload);
     let may_run = matches && workload.may_run();
-    let is_foreign = |pod: &GatedPod| pod.pod_set().info.started_under().is_some_and(|name| name != workload.id.name);
-    let why = if may_run { "The pod was started under another Workload" } else { stop_reason(workload, matches) };
-    let to_stop = group.running().filter(|pod| !may_run || is_foreign(pod));
-    if let Some(result) = edits::stop(to_stop, pod_stop_reason(workload), why) {
+    if let Some(result) = retention::detach(group, workload).or_else(|| stop_pods(group, workload, matches)) {
         return result;
     }
     let partition = group.partition();
@@ -122,23 +140,42 @@ fn with_workload(group: &PodGroup, workload: &JobWorkload, context: &ReconcileCo
     if let Some(result) = after_stop(job, workload, matches, context) {
         return result;
     }
+    let is_component = matches!(group.kind, GroupKind::Component(_));
+    if is_component && workload.is_on_hold {
+        return status::end_hold(workload, context.now);
+    }
     let start = || edits::ungate(group, &partition, workload, context);
     shrink(group, workload)
         .or_else(|| status::reclaimable_pods(job, workload))
-        .or_else(|| if may_run { start().or_else(|| status::pods_ready(job, workload, context.now)) } else { None })
+        .or_else(|| if may_run { start().or_else(|| status::pods_ready(job, workload, context)) } else { None })
         .or_else(|| sync_labels(job, workload, context))
         .or_else(|| group.await_termination(context.now))
+        .or_else(|| retention::delete_when_expired(workload, context).filter(|_| !is_component))
         .or_else(|| partition.mismatched.first().map(|pod| mismatch_warning(pod)))
         .unwrap_or_else(|| admission_check_event(workload))
 }
 
-fn pod_stop_reason(workload: &JobWorkload) -> &'static str {
-    match workload.state {
-        _ if workload.deleting => "WorkloadDeleted",
-        state if state.is_evicted() => "WorkloadEvicted",
-        state if state.is_admitted() => "NoMatchingWorkload",
-        _ => "NotAdmitted",
-    }
+/// Stops the pods that run although they may not, and those that wait for a Workload that somebody has deleted.
+fn stop_pods(group: &PodGroup, workload: &JobWorkload, matches: bool) -> Option<ReconcileResult> {
+    let may_run = matches && workload.may_run();
+    let is_foreign = |pod: &GatedPod| pod.pod_set().info.started_under().is_some_and(|name| name != workload.id.name);
+    // berth itself deletes only a Workload that is finished or no longer matches, and then makes another.
+    let is_cancelled = workload.deleting && matches && !workload.state.is_finished();
+    let is_due = |pod: &&GatedPod| match pod.job.suspended {
+        false => !may_run || is_foreign(pod),
+        true => is_cancelled && (group.kind == GroupKind::Single || workload.has_group_member(&pod.job.id.uid)),
+    };
+    let mut due = group.pods.iter().copied().filter(|pod| pod.is_active()).filter(is_due).peekable();
+    due.peek()?;
+    let cause = match (workload.state, status::eviction(workload)) {
+        _ if workload.deleting => "WorkloadDeleted".into(),
+        (_, Some(eviction)) => format!("WorkloadEvictedDueTo{}", eviction.reason),
+        (state, None) if state.is_evicted() => return Some(JobAction::Reread.into()),
+        (state, None) if state.is_admitted() => "NoMatchingWorkload".into(),
+        (_, None) => "NotAdmitted".into(),
+    };
+    let why = if may_run { "The pod was started under another Workload" } else { stop_reason(workload, matches) };
+    edits::stop(due, &cause, why)
 }
 
 /// Deletes excess pods, and keeps the Workload owned by the counted pods and out of the queue while some are missing.
@@ -153,7 +190,7 @@ fn sync_members(
     let unowned = partition.excess.iter().filter(|pod| pod.job.parent.is_none());
     let running = partition.excess.iter().chain(&partition.mismatched).filter(|pod| pod.is_running());
     let unwanted = unowned.chain(running).copied();
-    if let Some(result) = edits::stop(unwanted, "ExcessPodDeleted", "The pod's group has no place for it") {
+    if let Some(result) = edits::stop(unwanted, edits::EXCESS, "The pod's group has no place for it") {
         return Some(result);
     }
     if partition.counted.iter().any(|(pod, _)| !workload.has_group_member(&pod.job.id.uid)) {
@@ -167,10 +204,10 @@ fn sync_members(
     status::await_replacements(workload, group.missing(partition), context.now)
 }
 
-/// A StatefulSet that was scaled down gives quota back in place.
+/// A StatefulSet that was scaled down gives quota back in place, unless the spec is somebody else's.
 fn shrink(group: &PodGroup, workload: &JobWorkload) -> Option<ReconcileResult> {
     let count = group.job.pod_sets.first()?.count;
-    if count >= workload.pod_sets.first()?.count {
+    if count >= workload.pod_sets.first()?.count || group.job.prebuilt.is_some() {
         return None;
     }
     Some(with_object(workload, |object| {

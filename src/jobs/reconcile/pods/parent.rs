@@ -1,13 +1,15 @@
 //! Splits a StatefulSet or a LeaderWorkerSet into components with one Workload each.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::group::{GroupKind, PodGroup, in_order};
+use super::prebuilt::prebuilt_name;
 use super::{reconcile_group, release_pods};
 use crate::api::kueue::{Workload, annotation};
 use crate::jobs::pod::{GatedPod, PodMembership};
-use crate::jobs::reconcile::common::{cannot_queue, delete_workload};
-use crate::jobs::reconcile::{JobAction, QueueMembership, ReconcileContext, ReconcileResult};
+use crate::jobs::reconcile::common::{cannot_queue, delete_workload, sync_labels};
+use crate::jobs::reconcile::{JobAction, QueueMembership, ReconcileContext, ReconcileResult, status};
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{GenericJob, Replicas, construct_workload};
 use crate::model::ObjectId;
@@ -37,19 +39,26 @@ pub fn reconcile_parent(
     if let Some(error) = &job.error {
         return cannot_queue(error, context);
     }
-    // Of two Workloads for one component, the one with quota is kept.
+    // Of two Workloads for one component, the one with quota is kept, or else the older.
     let mut sorted = owned.to_vec();
-    sorted.sort_by_key(|&workload| (workload.state.has_quota_reservation(), &workload.id.name));
+    sorted.sort_by_key(|&workload| {
+        (workload.state.has_quota_reservation(), Reverse(workload.created), &workload.id.name)
+    });
     let workloads: WorkloadsByIndex = sorted.into_iter().map(|workload| (workload.component, workload)).collect();
     let groups = components(job, pods, &workloads, context);
     let workload_of = |group: &PodGroup| match group.kind {
         GroupKind::Component(index) => workloads.get(&index).copied(),
         _ => None,
     };
-    let used: BTreeSet<_> = groups.iter().filter_map(workload_of).map(|workload| &workload.id.name).collect();
+    let is_empty = groups.is_empty() && matches!(job.replicas, Some(Replicas::Ordinals { .. }));
+    let parked = workloads.get(&0).copied().filter(|it| is_empty && !it.deleting && !it.state.is_finished());
+    let used: BTreeSet<_> =
+        groups.iter().filter_map(workload_of).chain(parked).map(|workload| &workload.id.name).collect();
     let unused = owned.iter().filter(|workload| !used.contains(&workload.id.name));
     let deletions = unused.map(|workload| delete_workload(workload, "It has no pods left"));
-    let results = deletions.chain(groups.iter().map(|group| reconcile_group(group, workload_of(group), context)));
+    let parking = parked.and_then(|workload| park(job, workload, context));
+    let results =
+        deletions.chain(parking).chain(groups.iter().map(|group| reconcile_group(group, workload_of(group), context)));
     // The first write wins. Without one: the earliest requeue, then a block, then an event.
     let mut idle = release_pods(pods, true);
     for result in results {
@@ -63,6 +72,17 @@ pub fn reconcile_parent(
         };
     }
     idle
+}
+
+/// A StatefulSet without replicas keeps its first Workload, and with it a deactivation or a back-off.
+fn park(job: &GenericJob, workload: &JobWorkload, context: &ReconcileContext) -> Option<ReconcileResult> {
+    if workload.state.is_evicted() && workload.state.holds_quota() {
+        Some(status::release_quota(job, workload, context.now))
+    } else if workload.is_on_hold {
+        sync_labels(job, workload, context)
+    } else {
+        Some(status::hold(workload, "The StatefulSet is scaled to 0", context.now))
+    }
 }
 
 /// The Workloads of a parent that has none yet.
@@ -92,7 +112,8 @@ fn components<'a>(
         let pods = in_order(&pods.collect::<Vec<_>>());
         let id = ObjectId { name: name.into(), ..job.id.clone() };
         let name = construct_workload::workload_name(&context.integration.resource, &id).into();
-        PodGroup { job: job.clone(), name, pods, kind: GroupKind::Component(index), shortfall: None }
+        let job = GenericJob { prebuilt: prebuilt_name(job, index, context), ..job.clone() };
+        PodGroup::new(job, name, pods, GroupKind::Component(index))
     };
     let mut groups = Vec::new();
     if let Some(Replicas::Groups(count)) = job.replicas {
@@ -121,7 +142,8 @@ fn components<'a>(
 }
 
 /// The first ordinal and the length of each component of a StatefulSet. One that holds quota does not grow, so that
-/// scaling up queues only the new pods. A set that must stay within one domain cannot be split.
+/// scaling up queues only the new pods. One that is held back is not merged into another, which would let its pods run.
+/// A set that must stay within one domain, or whose Workload is prebuilt, cannot be split.
 fn ranges(
     job: &GenericJob,
     pods: &PodsByIndex,
@@ -132,7 +154,8 @@ fn ranges(
     let occupied = pods.iter().rev().find(|(_, pods)| pods.iter().any(|pod| pod.occupies(context.now)));
     let end = set.count.max(occupied.map_or(0, |(index, _)| index.saturating_add(1)));
     let together = [annotation::REQUIRED_TOPOLOGY, annotation::SLICE_TOPOLOGY, annotation::SLICE_CONSTRAINTS];
-    let may_split = together.iter().all(|key| set.info.annotations.get(key).is_none());
+    let may_split =
+        together.iter().all(|key| set.info.annotations.get(key).is_none()) && prebuilt_name(job, 0, context).is_none();
     let fixed_length = |workload: &JobWorkload| {
         workload
             .pod_sets
@@ -143,7 +166,8 @@ fn ranges(
     let mut ranges = Vec::new();
     let mut start = 0;
     while start < end {
-        let next_fixed = workloads.range(start + 1..end).find(|(_, workload)| fixed_length(workload).is_some());
+        let stays = |workload: &JobWorkload| fixed_length(workload).is_some() || (workload.is_held_back && may_split);
+        let next_fixed = workloads.range(start + 1..end).find(|(_, workload)| stays(workload));
         let space = next_fixed.map_or(end, |(index, _)| *index) - start;
         let length = workloads.get(&start).and_then(|workload| fixed_length(workload)).unwrap_or(space).min(space);
         ranges.push((start, length));
