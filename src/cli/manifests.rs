@@ -9,7 +9,7 @@ use super::common::{https_origin, prepare_outside, print};
 use super::settings::SettingsArgs;
 use crate::api::json::text;
 use crate::api::version::TESTED_KUBERNETES;
-use crate::manifests::chart::{self, LOCAL_IMAGE};
+use crate::manifests::chart::{self, LOCAL_IMAGE, PartCondition};
 use crate::manifests::{self, Endpoint};
 use crate::pki::cert_dir::CA_CERTIFICATE;
 
@@ -23,16 +23,16 @@ pub struct Args {
     /// With --url: the folder of certificates; an empty one is filled
     #[arg(long, value_name = "DIR", requires = "url")]
     cert_dir: Option<PathBuf>,
-    /// The cluster's version, which berth's own scheduler must match
-    #[arg(long, value_name = "VERSION", default_value = TESTED_KUBERNETES)]
-    kubernetes_version: String,
+    /// The cluster's version, which berth's own scheduler must match; without it, a note says which is assumed
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<String>,
     #[command(flatten)]
     settings: SettingsArgs,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let given = args.settings.given()?;
-    let values = args.settings.values(&given, &args.kubernetes_version)?;
+    let values = args.settings.values(&given, args.kubernetes_version.as_deref().unwrap_or(TESTED_KUBERNETES))?;
     let objects = match args.url.zip(args.cert_dir) {
         Some((url, directory)) => {
             let (url, certs) = prepare_outside(&url, &directory)?;
@@ -43,6 +43,14 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             if text(&given["image"]).is_empty() {
                 eprintln!(
                     "note: the pods use {LOCAL_IMAGE}, which must be loaded on every node; --image names another"
+                );
+            }
+            let has_default_scheduler =
+                values.meets(PartCondition::OwnScheduler) && text(&given["scheduler"]["image"]).is_empty();
+            if has_default_scheduler && args.kubernetes_version.is_none() {
+                eprintln!(
+                    "note: berth's scheduler will be that of Kubernetes {TESTED_KUBERNETES}, and must match the cluster's \
+                     minor version; pass --kubernetes-version with the server's version from `kubectl version`"
                 );
             }
             chart::objects(&values)

@@ -60,7 +60,8 @@ pub fn placement_webhooks(endpoint: &Endpoint, config: &Config, wiring: Wiring, 
         }
         Wiring::OwnScheduler => {
             let unplaced = "object.spec.?nodeName.orValue('') == '' && object.spec.?schedulerName.orValue('') in ['', 'default-scheduler']";
-            let routed = [condition("unplaced", unplaced), not_critical.clone(), concerns_berth("")];
+            let routed =
+                [condition("unplaced", unplaced), not_critical.clone(), concerns_berth(""), keeps_pod_groups_whole()];
             let route = json!({
                 "failurePolicy": failure_policy,
                 "timeoutSeconds": BINDING_TIMEOUT_SECONDS,
@@ -142,6 +143,13 @@ fn concerns_berth(not: &str) -> Value {
         "{containers}.all(c, {guaranteed}) || [object.spec].all(c, {guaranteed}) || {containers}.exists(c, {devices})"
     );
     condition("queued-or-pinned", &format!("{not}({queued} || {pinned})"))
+}
+
+/// The pods of a PodGroup must share a scheduler, and one that has Kubernetes' gang scheduling on. That of berth may not,
+/// so they stay with the cluster's. A queued job's pods are all routed, as their quota must hold while berth is down.
+fn keeps_pod_groups_whole() -> Value {
+    let is_in_group = "has(object.spec.schedulingGroup) || has(object.spec.workloadRef)";
+    condition("no-pod-group", &format!("!({is_in_group}) || {}", has_queue_labels()))
 }
 
 fn has_queue_labels() -> String {
