@@ -13,10 +13,16 @@ pub fn object(kind: &str, name: &str, fields: Value) -> Value {
     with(fields, json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}}))
 }
 
+/// One without webhooks. Without the annotation, AKS would change each webhook's selector after every write of
+/// berth's, and berth would write again.
+pub fn webhook_configuration(kind: &str, name: &str) -> Value {
+    object(kind, name, json!({"metadata": {"annotations": {"admissions.enforcer/disabled": "true"}}}))
+}
+
 pub fn webhook_configurations(name: &str, mutating: &[Value], validating: &[Value]) -> Vec<Value> {
     vec![
-        object("MutatingWebhookConfiguration", name, json!({"webhooks": mutating})),
-        object("ValidatingWebhookConfiguration", name, json!({"webhooks": validating})),
+        with(webhook_configuration("MutatingWebhookConfiguration", name), json!({"webhooks": mutating})),
+        with(webhook_configuration("ValidatingWebhookConfiguration", name), json!({"webhooks": validating})),
     ]
 }
 

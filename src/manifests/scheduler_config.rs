@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::api::install_names::{PORT, SCHEDULER, SCHEDULER_NAME, SERVER, host};
+use crate::api::install_names::{PORT, SCHEDULER, SERVER, host};
 use crate::pki::cert_dir::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertDir, SERVER_CERTIFICATE, SERVER_KEY};
 
 /// An aligned fit outweighs the scheduler's preference for empty nodes; a tight one yields to a preferred affinity.
@@ -20,15 +20,13 @@ pub fn scheduler_configuration(url: &str, certs: &CertDir, server_name: Option<&
     configuration(url, tls, true.into())
 }
 
-/// For berth's own scheduler, which has its client Secret in `directory`.
+/// For berth's own scheduler, which has its client Secret in `directory`. The chart adds the profile.
 pub(super) fn own_configuration(namespace: &str, directory: &str, ignorable: Value) -> Value {
     let [ca, certificate, key] =
         [CA_CERTIFICATE, SERVER_CERTIFICATE, SERVER_KEY].map(|file| format!("{directory}/{file}"));
     let tls = json!({"caFile": ca, "certFile": certificate, "keyFile": key});
     let mut configuration = configuration(&format!("https://{}:{PORT}", host(SERVER, namespace)), tls, ignorable);
-    configuration["profiles"] = json!([{"schedulerName": SCHEDULER_NAME}]);
     configuration["leaderElection"] = json!({"resourceNamespace": namespace, "resourceName": SCHEDULER});
-    configuration["clientConnection"] = json!({"qps": 300, "burst": 500});
     configuration
 }
 

@@ -6,72 +6,64 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::values::{SCHEDULER_REPOSITORY, schema};
-use super::{ChartTemplate, PartCondition, ValueSource, Values, addons, objects, rbac, templates};
+use super::placeholders::Placeholders;
+use super::schema::schema;
+use super::values::DEFAULTS;
+use super::{ChartTemplate, Values, addons, objects, rbac, templates};
 use crate::api::DEFAULT_NAMESPACE;
-use crate::api::install_names::{APP_LABEL, SERVER};
+use crate::api::kueue::FRAMEWORKS;
 use crate::api::version::TESTED_KUBERNETES;
 use crate::manifests::labelled;
 
 const HEADER: &str = "# Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped\n";
-const OPEN: &str = "HELM_";
-const CLOSE: &str = "_HELM";
+const WRITTEN_BY_HAND: [&str; 3] = ["NOTES.txt", "checks.yaml", "_kubernetes-version.tpl"];
 
-/// Gives placeholders that YAML needs no quotes for, and that become template actions afterwards.
-struct Placeholders;
-
-impl ValueSource for Placeholders {
-    fn get(&self, key: &str) -> Value {
-        format!("{OPEN}{key}{CLOSE}").into()
-    }
-}
-
-fn expression(key: &str) -> String {
-    let setting = |name, default| format!(r#"(dig "berth" "{name}" {default} .Values.config)"#);
-    match key {
-        "namespace" => ".Release.Namespace".into(),
-        "configText" => "(toPrettyJson .Values.config)".into(),
-        "configDigest" => "(toPrettyJson .Values.config | sha256sum)".into(),
-        "failsOpen" => format!("(or {} {})", setting("shadow", false), setting("gateFailOpen", false)),
-        "monitoring.labels" => format!(r#"(merge (dict "{APP_LABEL}" "{SERVER}") .Values.monitoring.labels)"#),
-        "queueing" => setting("queueing", true),
-        "image" => r#"(required "set image to the one that you built from deploy/Dockerfile" .Values.image)"#.into(),
-        "scheduler.image" => format!(
-            r#"(.Values.scheduler.image | default (print "{SCHEDULER_REPOSITORY}:" (regexFind "^v[0-9.]+" .Capabilities.KubeVersion.Version)))"#
-        ),
-        _ => format!(".Values.{key}"),
-    }
-}
+/// Fills in the settings that are missing, as `Values::get` does.
+const FILL_IN: &str = r#"{{- range $name, $default := $defaults }}
+{{- if kindIs "invalid" (index $.Values $name) }}
+{{- $_ := set $.Values $name $default }}
+{{- else if kindIs "map" $default }}
+{{- range $field, $value := $default }}
+{{- if kindIs "invalid" (index $.Values $name $field) }}
+{{- $_ := set (index $.Values $name) $field $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+"#;
 
 fn documents(objects: &[Value]) -> String {
     objects.iter().map(|object| serde_saphyr::to_string(object).unwrap()).collect::<Vec<_>>().join("---\n")
 }
 
-fn template(source: ChartTemplate) -> String {
-    let yaml = documents(&source.objects).replace("{{", r#"{{ "{{" }}"#);
-    let mut pieces = yaml.split(OPEN);
-    let mut template = pieces.next().unwrap().to_owned();
-    for piece in pieces {
-        let (key, rest) = piece.split_once(CLOSE).unwrap();
-        let whole_value = (template.ends_with(": ") || template.ends_with("- ")) && rest.starts_with('\n');
-        let expression = expression(key);
-        template += &format!("{{{{ {}{expression} }}}}{rest}", if whole_value { "toJson " } else { "" });
+fn template(source: &Placeholders, template: &ChartTemplate) -> String {
+    let (mut opening, mut closing) = ("{{- include \"berth.defaults\" . -}}\n".to_owned(), String::new());
+    for condition in template.conditions {
+        opening += &format!("{{{{- if {} }}}}\n", source.expression(&condition.value(source)));
+        closing += "{{- end }}\n";
     }
-    let condition = match source.condition {
-        PartCondition::Always => return format!("{HEADER}{template}"),
-        PartCondition::Queueing => expression("queueing"),
-        PartCondition::OwnScheduler => r#"eq .Values.wiring "own-scheduler""#.into(),
-        PartCondition::CertManager => r#"eq .Values.certificates "cert-manager""#.into(),
-        PartCondition::Monitoring => ".Values.monitoring.enabled".into(),
-    };
-    format!("{{{{- if {condition} }}}}\n{HEADER}{template}{{{{- end }}}}\n")
+    format!("{opening}{HEADER}{}{closing}", source.template(&documents(&template.objects)))
+}
+
+fn defaults_template() -> String {
+    let why = "`helm upgrade --reuse-values` puts the last release's defaults in the place of this chart's.";
+    let defaults = format!("{{{{- $defaults := fromJson `{:#}` }}}}", *DEFAULTS);
+    format!("{HEADER}# {why}\n{{{{- define \"berth.defaults\" }}}}\n{defaults}\n{FILL_IN}{{{{- end }}}}\n")
 }
 
 fn files() -> BTreeMap<String, String> {
     let values = Values::new(&json!({}), DEFAULT_NAMESPACE, TESTED_KUBERNETES).unwrap();
     let manifest = |objects: Vec<Value>| format!("{HEADER}{}", documents(&objects));
-    let outside =
-        [rbac::server, rbac::queueing, rbac::outside, rbac::agent].map(|rules| rules(DEFAULT_NAMESPACE)).concat();
+    // A berth outside the cluster has its configuration elsewhere.
+    let every_kind = json!({"config": {"integrations": {"frameworks": FRAMEWORKS.map(|known| known.name)[..]}}});
+    let every_kind = &Values::new(&every_kind, DEFAULT_NAMESPACE, TESTED_KUBERNETES).unwrap();
+    let outside = [
+        rbac::server(every_kind),
+        rbac::queueing(every_kind),
+        rbac::outside(DEFAULT_NAMESPACE),
+        rbac::agent(every_kind),
+    ]
+    .concat();
     let chart = json!({
         "apiVersion": "v2",
         "name": "berth",
@@ -85,14 +77,16 @@ fn files() -> BTreeMap<String, String> {
         ("deploy/rbac.yaml", manifest(outside.into_iter().map(labelled).collect())),
         ("deploy/chart/Chart.yaml", manifest(vec![chart])),
         ("deploy/chart/values.schema.json", format!("{:#}\n", schema())),
+        ("deploy/chart/templates/_defaults.tpl", defaults_template()),
         (
             "certs/cert-manager.yaml",
             manifest(addons::cert_manager(DEFAULT_NAMESPACE).into_iter().map(labelled).collect()),
         ),
     ];
-    let rendered = templates(&Placeholders)
+    let source = Placeholders::default();
+    let rendered = templates(&source)
         .into_iter()
-        .map(|source| (format!("deploy/chart/templates/{}.yaml", source.name), template(source)));
+        .map(|it| (format!("deploy/chart/templates/{}.yaml", it.name), template(&source, &it)));
     fixed.into_iter().map(|(path, text)| (path.to_owned(), text)).chain(rendered).collect()
 }
 
@@ -107,7 +101,8 @@ fn the_shipped_files_are_current() {
     }
     for entry in fs::read_dir(root.join("deploy/chart/templates")).unwrap() {
         let path = format!("deploy/chart/templates/{}", entry.unwrap().file_name().display());
-        assert!(files.contains_key(&path) || path.ends_with("NOTES.txt"), "{path} is left over; delete it");
+        let is_by_hand = WRITTEN_BY_HAND.iter().any(|name| path.ends_with(name));
+        assert!(files.contains_key(&path) || is_by_hand, "{path} is left over; delete it");
     }
 }
 

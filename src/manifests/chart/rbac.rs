@@ -1,14 +1,15 @@
-//! The ServiceAccounts, roles and bindings of berth's programs.
+//! The ServiceAccounts, roles and bindings of berth's programs. docs/security.md gives the reason for each rule.
 
 use serde_json::{Value, json};
 
-use super::object;
+use super::source::Function;
+use super::{ValueSource, kind_rights, object};
 use crate::api::config::Config;
 use crate::api::install_names::{
     AGENT, GATE_SECRET, PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_SECRET, SERVER, SERVER_SECRET,
 };
 use crate::api::json::text;
-use crate::api::kueue::{self, FRAMEWORKS, RbacRule, framework};
+use crate::api::kueue;
 use crate::manifests::policies::previous_leader_fence;
 use crate::manifests::{Endpoint, Wiring, admission, ca_bundles, crds};
 
@@ -48,7 +49,7 @@ fn placement_rules() -> Vec<Value> {
     rules
 }
 
-fn queueing_rules() -> Vec<Value> {
+fn queueing_rules(source: &dyn ValueSource) -> Vec<Value> {
     let read = "get list watch";
     let statuses = "admissionchecks/status clusterqueues/status cohorts/status localqueues/status workloads/status";
     let mut rules = vec![
@@ -68,29 +69,28 @@ fn queueing_rules() -> Vec<Value> {
         // Jobs. Users grant the rules for a JobKind's own kind and for external frameworks.
         rule("berth.dev", "jobkinds", read),
         rule("berth.dev", "jobkinds/status", "patch"),
-        rule("batch", "jobs/status", "patch"),
-        rule("", "pods/status", "patch"),
-        // A ReplicaSet may stand between a pod and its queued ancestor.
-        rule("apps", "replicasets", read),
-        rule(framework::TRAIN_JOB.group, "trainingruntimes clustertrainingruntimes", "get"),
+        // To stop queued pods, and those that have outlived their Workload.
+        rule("", "pods", "delete"),
     ];
-    for known in FRAMEWORKS {
-        let needed = if known.uses_scheduling_gate() && *known != framework::POD {
-            [RbacRule::to_read(known.group, known.plural), RbacRule::to_own(known.group, known.plural)]
-        } else {
-            RbacRule::to_queue(known.group, known.plural)
-        };
-        rules.extend(needed.map(|rule| json!(rule)));
-    }
+    rules.extend(kind_rights::rules(source));
     rules
 }
 
-pub(super) fn server(namespace: &str) -> Vec<Value> {
-    let namespaced = vec![
+/// On OpenShift, the right to run pods under these SecurityContextConstraints.
+fn constraints(source: &dyn ValueSource, name: Value) -> Vec<Value> {
+    let rule = named(&[name], rule("security.openshift.io", "securitycontextconstraints", "use"));
+    source.when(source.get("openshift.enabled"), vec![rule])
+}
+
+pub(super) fn server(source: &dyn ValueSource) -> Vec<Value> {
+    let namespace = &source.text("namespace");
+    let mut namespaced = vec![
         rule("coordination.k8s.io", "leases", "get list watch create update"),
         // Snapshots of wrong predictions.
         rule("", "configmaps", "create patch"),
     ];
+    let choice = ["hostnetwork-v2".into(), "nonroot-v2".into(), source.get("server.hostNetwork")];
+    namespaced.extend(constraints(source, source.call(Function::Ternary, &choice)));
     let account = Account { namespace, name: SERVER };
     let metrics = json!({"rules": [{"nonResourceURLs": ["/metrics"], "verbs": ["get"]}]});
     let mut objects = vec![account.object(), object(RBAC, "ClusterRole", "", "berth-metrics-reader", metrics)];
@@ -99,8 +99,9 @@ pub(super) fn server(namespace: &str) -> Vec<Value> {
     objects
 }
 
-pub(super) fn queueing(namespace: &str) -> Vec<Value> {
-    Account { namespace, name: SERVER }.grant("", "berth-queueing", queueing_rules()).into()
+pub(super) fn queueing(source: &dyn ValueSource) -> Vec<Value> {
+    let namespace = &source.text("namespace");
+    Account { namespace, name: SERVER }.grant("", "berth-queueing", queueing_rules(source)).into()
 }
 
 /// A berth in the cluster manages its own certificates and webhooks.
@@ -158,17 +159,20 @@ pub(super) fn outside(namespace: &str) -> Vec<Value> {
     Account { namespace, name: SERVER }.grant("", "berth-outside-webhooks", rules).into()
 }
 
-pub(super) fn agent(namespace: &str) -> Vec<Value> {
+pub(super) fn agent(source: &dyn ValueSource) -> Vec<Value> {
+    let namespace = &source.text("namespace");
     let account = Account { namespace, name: AGENT };
     let rules =
         vec![rule("", "nodes pods", "list watch"), rule("berth.dev", "nodereports", "get list watch create update")];
     let mut objects = vec![account.object()];
     objects.extend(account.grant("", AGENT, rules));
-    objects.extend(account.grant(namespace, AGENT, vec![rule("coordination.k8s.io", "leases", "create patch delete")]));
+    let lease = rule("coordination.k8s.io", "leases", "create patch delete");
+    objects.extend(account.grant(namespace, AGENT, [vec![lease], constraints(source, "privileged".into())].concat()));
     objects
 }
 
-pub(super) fn scheduler(namespace: &str) -> Vec<Value> {
+pub(super) fn scheduler(source: &dyn ValueSource) -> Vec<Value> {
+    let namespace = &source.text("namespace");
     let account = Account { namespace, name: SCHEDULER };
     let mut objects = vec![
         account.object(),
@@ -177,7 +181,11 @@ pub(super) fn scheduler(namespace: &str) -> Vec<Value> {
         account.reads_authentication(),
     ];
     let lease = named(&[SCHEDULER], rule("coordination.k8s.io", "leases", "get update"));
-    objects.extend(account.grant(namespace, SCHEDULER, vec![lease]));
+    objects.extend(account.grant(
+        namespace,
+        SCHEDULER,
+        [vec![lease], constraints(source, "nonroot-v2".into())].concat(),
+    ));
     objects
 }
 
