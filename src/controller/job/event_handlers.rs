@@ -165,7 +165,7 @@ fn watched_kind(kind: &Arc<Integration>, inputs: &Inputs) -> Option<WatchedKind>
         };
         inputs.send(JobInput::Object(event));
     };
-    Some(WatchedKind { resource, rights, deliver: Arc::new(deliver) })
+    Some(WatchedKind { resource, rights, is_optional: false, deliver: Arc::new(deliver) })
 }
 
 async fn write_job_kind_status(client: &ApiClient, object: &JobKind, state: Result<&Availability, &String>) {

@@ -26,7 +26,13 @@ pub async fn find_ancestor(
     while let Some(owner) = walk.next_owner().filter(may_be_queued) {
         let key = kind_key_of(&owner.api_version, &owner.kind);
         let kind = resource_of(client.kube(), &key, config, kinds).await?;
-        let Some(object) = client.resource(&kind, namespace).get::<Value>(&owner.name).await? else { break };
+        let is_on = kinds.get(&key).is_some() || config.integrations.external(&key).is_some();
+        let object = match client.resource(&kind, namespace).get::<Value>(&owner.name).await {
+            // The chart grants no right on a kind that is off, unless one that is on creates it.
+            Err(ApiError::Forbidden(_)) if !is_on => None,
+            read => read?,
+        };
+        let Some(object) = object else { break };
         let metadata = metadata_of(&object);
         if !walk.visit(&owner, &metadata) || (key == "Pod" && !pod::passes_quota_on(&metadata)) {
             return Ok(topmost);

@@ -101,6 +101,9 @@ impl OwnerHandler {
             }
             (watched, was_nested) = (kinds, nested);
             for (key, availability) in informers.refresh().await {
+                if let Availability::Forbidden(rights) = &availability {
+                    tracing::info!(kind = %key, ?rights, "berth needs these rights if a queued job creates this kind");
+                }
                 self.send(OwnerEvent::KindWatched(key, availability == Availability::Watched));
             }
             job_kinds::wait_for_change(&mut self.current).await;
@@ -110,7 +113,7 @@ impl OwnerHandler {
     fn watched_kind(&self, key: &Name) -> Option<WatchedKind> {
         let kind = self.current.borrow().integrations.get(key).cloned();
         let resource = kind.as_ref().map(|kind| kind.resource.clone()).or_else(|| intermediary(key))?;
-        let handler = self.clone();
+        let (handler, is_optional) = (self.clone(), kind.is_none());
         let deliver = move |event: WatchEvent<Box<RawValue>>| match event {
             WatchEvent::Applied(json) => {
                 let Ok(object) = serde_json::from_str::<Value>(json.get()) else { return };
@@ -121,6 +124,6 @@ impl OwnerHandler {
             WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
         };
         let rights = vec![RbacRule::to_read(&resource.group, &resource.plural)];
-        Some(WatchedKind { resource, rights, deliver: Arc::new(deliver) })
+        Some(WatchedKind { resource, rights, is_optional, deliver: Arc::new(deliver) })
     }
 }

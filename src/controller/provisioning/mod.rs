@@ -123,8 +123,10 @@ async fn watch_requests(
         WatchEvent::Unreadable(_) | WatchEvent::Synced => {}
     };
     let resource = ApiResource::erase::<ProvisioningRequest>(&());
-    informers
-        .set(Name::new(&resource.kind), Some(WatchedKind { resource, rights: Vec::new(), deliver: Arc::new(deliver) }));
+    informers.set(
+        Name::new(&resource.kind),
+        Some(WatchedKind { resource, rights: Vec::new(), is_optional: false, deliver: Arc::new(deliver) }),
+    );
     loop {
         for (_, availability) in informers.refresh().await {
             inputs.send(ProvisioningInput::CrdServed(availability == Availability::Watched));

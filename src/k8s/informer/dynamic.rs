@@ -26,6 +26,8 @@ const RECHECK: Duration = Duration::from_secs(60);
 pub(crate) struct WatchedKind {
     pub resource: ApiResource,
     pub rights: Vec<RbacRule>,
+    /// Most installs lack those rights for good, so it is seldom worth asking again.
+    pub is_optional: bool,
     pub deliver: Arc<dyn Fn(WatchEvent<Box<RawValue>>) + Send + Sync>,
 }
 
@@ -85,7 +87,10 @@ impl DynamicInformers {
             // A watch that has panicked is started again.
             entry.watch.try_join_next();
         }
-        let is_due = |entry: &KindEntry| entry.watch.is_empty() || entry.checked.elapsed() > RECHECK;
+        let is_due = |entry: &KindEntry| {
+            let is_settled = entry.wanted.is_optional && matches!(entry.state, Some(Availability::Forbidden(_)));
+            (entry.watch.is_empty() && !is_settled) || entry.checked.elapsed() > RECHECK
+        };
         if !self.entries.values().any(is_due) {
             return Ok(());
         }
@@ -93,7 +98,7 @@ impl DynamicInformers {
         let mut served: BTreeMap<_, Option<Vec<APIResource>>> =
             versions.map(|version| (version.group_version, None)).collect();
         for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| is_due(entry)) {
-            let WatchedKind { resource, rights, deliver } = &entry.wanted;
+            let WatchedKind { resource, rights, deliver, .. } = &entry.wanted;
             if let Some(resources @ None) = served.get_mut(&resource.api_version) {
                 // One broken API group must not keep the others from being looked at.
                 let Ok(list) = self.client.kube().list_api_group_resources(&resource.api_version).await else {

@@ -72,8 +72,11 @@ fn files() -> BTreeMap<String, String> {
         "appVersion": env!("CARGO_PKG_VERSION"),
         "kubeVersion": ">=1.33.0-0",
     });
+    let note = format!(
+        "# Its scheduler is for Kubernetes {TESTED_KUBERNETES}. For another: berth manifests --kubernetes-version VERSION\n"
+    );
     let fixed = [
-        ("deploy/berth.yaml", manifest(objects(&values))),
+        ("deploy/berth.yaml", note + &manifest(objects(&values))),
         ("deploy/rbac.yaml", manifest(outside.into_iter().map(labelled).collect())),
         ("deploy/chart/Chart.yaml", manifest(vec![chart])),
         ("deploy/chart/values.schema.json", format!("{:#}\n", schema())),
