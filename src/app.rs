@@ -89,7 +89,8 @@ pub async fn run(
     let routes = routes.merge(health::routes(health, client, std::mem::take(&mut leader.metrics)));
     let stop_serving = CancellationToken::new();
     let serving = tokio::spawn(
-        Server::new(certs.clone(), routes, ConnectionLimits::DEFAULT)?.serve(listener, stop_serving.clone()),
+        Server::new(certs.clone(), &config.tls, routes, ConnectionLimits::DEFAULT)?
+            .serve(listener, stop_serving.clone()),
     );
 
     let (mut replica_tasks, mut controller_tasks) = (replica.run(), leader.run());

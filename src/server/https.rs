@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use super::body::intake;
 use super::body::memory_budget::{MemoryBudget, Phase};
 use super::certs::CertStore;
+use crate::api::config::TlsSettings;
 use crate::pki::keys::Certificate;
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -84,9 +85,14 @@ struct OpenConnections {
 struct ConnectionGuard(Arc<Server>, IpAddr);
 
 impl Server {
-    pub fn new(certs: CertStore, routes: Router, limits: ConnectionLimits) -> anyhow::Result<Arc<Self>> {
+    pub fn new(
+        certs: CertStore,
+        tls: &TlsSettings,
+        routes: Router,
+        limits: ConnectionLimits,
+    ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            tls: certs.acceptor()?,
+            tls: certs.acceptor(tls)?,
             certs,
             routes,
             limits,

@@ -2,10 +2,12 @@
 
 mod duration;
 mod embedded;
+mod feature_gates;
 mod queueing;
 mod read;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod unsupported;
 
 use std::time::Duration;
@@ -15,8 +17,10 @@ use serde::Deserialize;
 
 pub use self::duration::parse_duration;
 pub use self::embedded::{embedded_configuration, may_embed_configuration};
+pub use self::feature_gates::Features;
 pub use self::queueing::*;
 pub use self::read::{ConfigError, decode, only_document, read_configuration, read_document, syntax_hint};
+pub use self::tls::{TlsSettings, TlsVersion};
 use super::kueue::{FRAMEWORKS, framework};
 use super::quantity::{Quantity, ResourceList};
 use super::{DEFAULT_NAMESPACE, Name};
@@ -40,6 +44,10 @@ pub struct Config {
     pub object_retention_policies: RetentionPolicies,
     pub metrics: Metrics,
     pub leader_election: LeaderElection,
+    pub tls: TlsSettings,
+    /// From `featureGates`.
+    #[serde(skip)]
+    pub features: Features,
     pub berth: BerthSettings,
 }
 
@@ -57,6 +65,8 @@ impl Default for Config {
             object_retention_policies: RetentionPolicies::default(),
             metrics: Metrics::default(),
             leader_election: LeaderElection::default(),
+            tls: TlsSettings::default(),
+            features: Features::default(),
             berth: BerthSettings::default(),
         }
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::PreemptionStrategy::{LessThanInitialShare, LessThanOrEqualToFinalShare};
-use super::{Config, QuotaCheckStrategy, unsupported};
+use super::{Config, QuotaCheckStrategy, feature_gates, unsupported};
 use crate::api::kueue::FRAMEWORKS;
 use crate::api::meta::drop_nulls;
 use crate::api::validate::{Problems, syntax};
@@ -59,7 +59,9 @@ impl Config {
         if v1beta1 {
             upgrade(&mut file);
         }
-        let notices = unsupported::remove_unsupported(&mut file, v1beta1, &mut problems);
+        let mut notices = unsupported::remove_unsupported(&mut file, v1beta1, &mut problems);
+        let gates = take(&mut file, "featureGates").unwrap_or_else(|| json!({}));
+        let features = feature_gates::read(&gates, &mut notices, &mut problems);
         let mut config: Self = match serde_path_to_error::deserialize(file) {
             Ok(config) => config,
             Err(error) => {
@@ -67,6 +69,8 @@ impl Config {
                 return Err(ConfigError::Invalid(problems));
             }
         };
+        config.features = features;
+        config.tls.check(&mut notices, &mut problems);
         config.check_queueing(&mut problems);
         config.check_resources(&mut problems);
         config.check_integrations(&mut problems);

@@ -55,11 +55,13 @@ fn ignored_settings_load_with_a_notice_each() {
         "{HEADER}{}",
         "webhook: {port: 9443}\nmetrics: {bindAddress: ':8443', enableClusterQueueResources: true}\n\
          integrations: {frameworks: [batch/job, pod]}\nfeatureGates: {PartialAdmission: true, MultiKueue: false, \
-         TopologyAwareScheduling: true, TASFailedNodeReplacement: true, TASBalancedPlacement: false}",
+         TopologyAwareScheduling: true, TASFailedNodeReplacement: true, TASBalancedPlacement: false, \
+         WorkloadPriorityClassDefaulting: false}\ntls: {cipherSuites: [TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256]}",
     ))
     .unwrap();
     let subjects: Vec<_> = notices.iter().filter_map(|notice| notice.split([' ', ':']).next()).collect();
-    assert_eq!(subjects, ["webhook", "metrics.bindAddress"]);
+    assert_eq!(subjects, ["webhook", "metrics.bindAddress", "tls.cipherSuites"]);
+    assert_eq!(config.features, Features { default_priority_class: false, ..Features::default() });
     assert!(config.metrics.enable_cluster_queue_resources);
 }
 
@@ -82,8 +84,15 @@ fn every_refusal_names_its_field() {
         ("featureGates: {PartialAdmission: false}", "featureGates.PartialAdmission"),
         ("featureGates: {TopologyAwareScheduling: false}", "featureGates.TopologyAwareScheduling"),
         ("featureGates: {TASBalancedPlacement: true}", "featureGates.TASBalancedPlacement"),
-        ("featureGates: {MultiKueue: true}", "featureGates.MultiKueue"),
-        ("tls: {minVersion: VersionTLS13}", "tls.minVersion"),
+        ("featureGates: {MultiKueue: 1}", "featureGates.MultiKueue: must be true or false"),
+        ("featureGates: [MultiKueue]", "featureGates: must map"),
+        ("features: {}", "unknown field `features`"),
+        ("waitForPodsReady: {unscheduledTimeout: 1m}", "waitForPodsReady.unscheduledTimeout: berth has one"),
+        ("tls: {minVersion: VersionTLS11}", "tls.minVersion"),
+        ("tls: {minversion: VersionTLS13}", "tls.minversion"),
+        ("tls: {cipherSuites: [TLS_AES_128_GCM_SHA256, TLS_RSA_WITH_RC4_128_SHA]}", "cipherSuites[1]: berth does not"),
+        ("tls: {minVersion: VersionTLS13, cipherSuites: [TLS_AES_128_GCM_SHA256]}", "minVersion rules out"),
+        ("tls: {curvePreferences: [29, 4588]}", "tls.curvePreferences[1]: berth does not have the group 4588"),
         ("integrations: {frameworks: [batch/jobs]}", "integrations.frameworks[0]"),
         ("integrations: {externalFrameworks: [Foo]}", "Kind.version.group"),
         ("integrations: {frameworks: [deployment], externalFrameworks: [Deployment.v1.apps]}", "keep one of the two"),

@@ -30,63 +30,11 @@ const IGNORED_IN_V1BETA1: &[(&str, &[&str], &str)] =
 
 /// Settings that would change behaviour in a way berth cannot follow. Empty ones are let through.
 const REFUSED: &[(&str, &str)] = &[
-    ("multiKueue", "berth does not offer MultiKueue"),
+    ("multiKueue", "berth does not offer MultiKueue as a manager, and a worker needs no settings"),
     ("resources.deviceClassMappings", "berth does not offer DRA quota"),
     ("metrics.customLabels", "berth does not offer custom metric labels"),
     ("integrations.podOptions", "managedJobsNamespaceSelector chooses the namespaces for every kind"),
-    ("tls.cipherSuites", "berth's cipher suites are fixed: AEAD with forward secrecy only"),
-    ("tls.curvePreferences", "berth's curves are fixed: X25519, P-256 and P-384"),
-];
-
-/// Kueue's feature gates for behaviour that berth always has.
-const FEATURES_ON: &[&str] = &[
-    "AdmissionFairSharing",
-    "AdmissionGatedBy",
-    "AssignQueueLabelsForPods",
-    "CleanupProvisioningRequestsOnEviction",
-    "FairSharingPreemptWithinNominal",
-    "FairSharingPrioritizeNonBorrowing",
-    "FinishOrphanedWorkloads",
-    "FlavorFungibility",
-    "HierarchicalCohorts",
-    "LWSImmutableGroupSize",
-    "LocalQueueMetrics",
-    "ManagedJobsNamespaceSelectorAlwaysRespected",
-    "MetricForWorkloadCreationLatency",
-    "MetricsForCohorts",
-    "ObjectRetentionPolicies",
-    "PartialAdmission",
-    "PrioritySortingWithinCohort",
-    "PropagateBatchJobLabelsToWorkload",
-    "QuotaCheckStrategy",
-    "ReclaimablePods",
-    "SkipFinalizersForPodsSuspendedByParent",
-    "SparkApplicationIntegration",
-    "TASFailedNodeReplacement",
-    "TASFailedNodeReplacementFailFast",
-    "TASHandleOverlappingFlavors",
-    "TASMultiLayerTopology",
-    "TASProfileMixed",
-    "TASReplaceNodeOnNodeTaints",
-    "TASReplaceNodeOnPodTermination",
-    "TopologyAwareScheduling",
-    "VisibilityOnDemand",
-];
-
-/// Prefixes of Kueue's feature gates for behaviour that berth never has.
-const FEATURES_OFF: &[&str] = &[
-    "ConcurrentAdmission",
-    "CustomMetricLabels",
-    "DisableWaitForPodsReady",
-    "ElasticJobs",
-    "FailureRecoveryPolicy",
-    "KueueDRA",
-    "MultiKueue",
-    "PriorityBoost",
-    "ShortWorkloadNames",
-    "TASBalancedPlacement",
-    "TASRespectNodeAffinityPreferred",
-    "WorkloadPriorityClassDefaulting",
+    ("waitForPodsReady.unscheduledTimeout", "berth has one timeout for all pods that are not ready"),
 ];
 
 /// Removes these settings from `file`, and returns the notices.
@@ -109,42 +57,9 @@ pub(super) fn remove_unsupported(file: &mut Value, v1beta1: bool, problems: &mut
     if take(file, "leaderElection.leaderElect").is_some_and(|elect| elect != true) {
         notices.push("leaderElection.leaderElect has no effect: berth always takes its Lease".into());
     }
-    take_tls(file, problems);
-    take_feature_gates(file, problems);
     notices
 }
 
 fn is_empty(setting: &Value) -> bool {
     setting.as_array().is_some_and(Vec::is_empty) || setting.as_object().is_some_and(|map| map.is_empty())
-}
-
-fn take_tls(file: &mut Value, problems: &mut Problems) {
-    if take(file, "tls.minVersion").is_some_and(|version| version != "VersionTLS12") {
-        problems.add("tls.minVersion", "berth accepts TLS 1.2 and 1.3; use VersionTLS12 or remove this setting");
-    }
-    if let Some(rest) = take(file, "tls").filter(|rest| !is_empty(rest)) {
-        problems.add("tls", format!("unknown fields in {rest}; check their spelling and indentation"));
-    }
-}
-
-fn take_feature_gates(file: &mut Value, problems: &mut Problems) {
-    let Some(gates) = take(file, "featureGates") else { return };
-    let Some(gates) = gates.as_object() else {
-        return problems.add("featureGates", "must map gate names to true or false");
-    };
-    for (name, on) in gates {
-        let agrees = match on.as_bool() {
-            Some(true) => FEATURES_ON.contains(&name.as_str()),
-            Some(false) => FEATURES_OFF.iter().any(|prefix| name.starts_with(prefix)),
-            None => false,
-        };
-        let remedy = match name.as_str() {
-            "DisableWaitForPodsReady" => "set a long waitForPodsReady.timeout instead",
-            _ => "remove it",
-        };
-        if !agrees {
-            let message = format!("berth has no feature gates and cannot honour {on}; {remedy}");
-            problems.add(format!("featureGates.{name}"), message);
-        }
-    }
 }

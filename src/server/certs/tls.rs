@@ -18,6 +18,7 @@ use rustls::{ClientConfig, DigitallySignedStruct, DistinguishedName, Error, Serv
 use tokio_rustls::TlsAcceptor;
 
 use super::{CertStore, PeerClient};
+use crate::api::config::{TlsSettings, TlsVersion};
 use crate::pki::cert_dir::crypto;
 use crate::pki::keys::{Certificate, Keys, roots};
 
@@ -26,9 +27,16 @@ const PEER_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const PEER_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl CertStore {
-    pub fn acceptor(&self) -> Result<TlsAcceptor> {
-        let mut config = ServerConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()?
+    pub fn acceptor(&self, settings: &TlsSettings) -> Result<TlsAcceptor> {
+        let mut provider = Arc::unwrap_or_clone(crypto());
+        provider.cipher_suites.retain(|suite| suite.tls13().is_some() || settings.allows_suite(suite.suite().into()));
+        provider.kx_groups.retain(|group| settings.allows_curve(group.name().into()));
+        let versions = match settings.min_version {
+            TlsVersion::Tls12 => rustls::ALL_VERSIONS,
+            TlsVersion::Tls13 => &[&rustls::version::TLS13][..],
+        };
+        let mut config = ServerConfig::builder_with_provider(provider.into())
+            .with_protocol_versions(versions)?
             .with_client_cert_verifier(Arc::new(KeyPossessionVerifier(crypto().signature_verification_algorithms)))
             .with_cert_resolver(Arc::new(self.clone()));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];

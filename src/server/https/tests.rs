@@ -4,6 +4,7 @@ use axum::body::Bytes;
 use futures::{StreamExt, stream};
 use http_body_util::BodyExt;
 use hyper::client::conn::http2::{self, SendRequest};
+use rustls::crypto::CryptoProvider;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
@@ -23,15 +24,24 @@ async fn start(limits: ConnectionLimits) -> (SocketAddr, TlsConnector) {
 }
 
 async fn start_with_budget(limits: ConnectionLimits) -> ((SocketAddr, TlsConnector), Arc<MemoryBudget>) {
+    start_with_tls(limits, &TlsSettings::default(), crypto()).await
+}
+
+/// `offered` is what the client offers.
+async fn start_with_tls(
+    limits: ConnectionLimits,
+    tls: &TlsSettings,
+    offered: Arc<CryptoProvider>,
+) -> ((SocketAddr, TlsConnector), Arc<MemoryBudget>) {
     let directory = tempfile::tempdir().unwrap();
     let certs = CertDir::new(directory.path());
     certs.fill("localhost").unwrap();
-    let client = rustls::ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions().unwrap();
+    let client = rustls::ClientConfig::builder_with_provider(offered).with_safe_default_protocol_versions().unwrap();
     let client = client.with_root_certificates(roots(&certificates(&certs.read(CA_CERTIFICATE).unwrap())));
     let store = CertRotator::new(CertSource::Directory(certs), Arc::default()).unwrap().certs();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    let server = Server::new(store, conversion_routes().merge(scheduler_name_webhook::routes()), limits).unwrap();
+    let server = Server::new(store, tls, conversion_routes().merge(scheduler_name_webhook::routes()), limits).unwrap();
     let budget = server.budget.clone();
     tokio::spawn(server.serve(listener, CancellationToken::new()));
     ((address, Arc::new(client.with_no_client_auth()).into()), budget)
@@ -41,6 +51,33 @@ async fn connect((server, tls): &(SocketAddr, TlsConnector), from: u8) -> std::i
     let socket = TcpSocket::new_v4()?;
     socket.bind(([127, 0, 0, from], 0).into())?;
     tls.connect("localhost".try_into().unwrap(), socket.connect(*server).await?).await
+}
+
+#[tokio::test]
+async fn a_handshake_succeeds_only_with_the_version_suites_and_curves_that_the_settings_allow() {
+    // A client's one suite and one curve: TLS 1.3, then TLS 1.2 with AES-128, AES-256 and ChaCha20.
+    let clients = [(0x1301, 29), (0x1302, 24), (0xc02b, 23), (0xc02c, 29), (0xcca9, 29)];
+    let only = |suite: &str| json!({"cipherSuites": [suite]});
+    for (settings, expected) in [
+        (json!({"minVersion": ""}), [true; 5]),
+        (json!({"minVersion": "VersionTLS13"}), [true, true, false, false, false]),
+        (only("TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"), [true, true, true, false, false]),
+        (only("TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"), [true, true, false, true, false]),
+        (only("TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305"), [true, true, false, false, true]),
+        (only("TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256"), [true, true, false, false, false]),
+        (only("TLS_AES_128_GCM_SHA256"), [true, true, false, false, false]),
+        (json!({"curvePreferences": [24, 23]}), [false, true, true, false, false]),
+    ] {
+        let (tls, mut outcomes) = (serde_json::from_value(settings.clone()).unwrap(), Vec::new());
+        for (suite, curve) in clients {
+            let mut offered = Arc::unwrap_or_clone(crypto());
+            offered.cipher_suites.retain(|known| u16::from(known.suite()) == suite);
+            offered.kx_groups.retain(|known| u16::from(known.name()) == curve);
+            let (server, _) = start_with_tls(ConnectionLimits::DEFAULT, &tls, offered.into()).await;
+            outcomes.push(connect(&server, 1).await.is_ok());
+        }
+        assert_eq!(outcomes, expected, "{settings}");
+    }
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ fn pose_as_kueue(cluster: &Cluster) -> Result<()> {
     cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all", "--timeout=120s"])?;
     let labels = json!({"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"});
     let pod = json!({
-        "containers": [{"name": "manager", "image": "nothing:1", "args": ["--feature-gates", "MultiKueue=true"]}],
+        "containers": [{"name": "manager", "image": "nothing:1", "args": ["--feature-gates", "PriorityBoost=true"]}],
         "volumes": [{"name": "config", "configMap": {"name": "kueue"}}],
     });
     let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
@@ -38,7 +38,7 @@ fn a_migration_names_what_stands_in_its_way_and_stops_kueue_only_once_berth_answ
     };
     let migrate = |directory| berth(&["migrate", "--image", IMAGE, "--timeout", "1s", "--backup", directory]);
     assert_fails(berth(&["install", "--image", IMAGE]), "Kueue runs here as the Deployment default/kueue");
-    assert_fails(migrate("backup"), "featureGates.MultiKueue");
+    assert_fails(migrate("backup"), "featureGates.PriorityBoost");
     cluster.patch(DEPLOYMENT, &json!([{"op": "remove", "path": "/spec/template/spec/containers/0/args"}]))?;
 
     let check =
