@@ -1,3 +1,4 @@
+# Its scheduler is for Kubernetes v1.34.3. For another: berth manifests --kubernetes-version VERSION
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: v1
 kind: Namespace
@@ -10,7 +11,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: nodereports.berth.dev
@@ -330,7 +333,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: jobkinds.berth.dev
@@ -603,7 +608,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: admissionchecks.kueue.x-k8s.io
@@ -824,7 +831,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: clusterqueues.kueue.x-k8s.io
@@ -1687,7 +1696,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: cohorts.kueue.x-k8s.io
@@ -1945,7 +1956,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: localqueues.kueue.x-k8s.io
@@ -2382,7 +2395,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: provisioningrequestconfigs.kueue.x-k8s.io
@@ -2602,7 +2617,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: resourceflavors.kueue.x-k8s.io
@@ -2772,7 +2789,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: topologies.kueue.x-k8s.io
@@ -2868,7 +2887,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: workloads.kueue.x-k8s.io
@@ -3990,7 +4011,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
   name: workloadpriorityclasses.kueue.x-k8s.io
@@ -4149,6 +4172,13 @@ rules:
   - list
   - watch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  verbs:
+  - list
+  - watch
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -4260,88 +4290,6 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: berth
-  namespace: berth-system
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-  name: berth-agent
-  namespace: berth-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-  name: berth-agent
-rules:
-- apiGroups:
-  - ""
-  resources:
-  - nodes
-  - pods
-  verbs:
-  - list
-  - watch
-- apiGroups:
-  - berth.dev
-  resources:
-  - nodereports
-  verbs:
-  - get
-  - list
-  - watch
-  - create
-  - update
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-  name: berth-agent
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: berth-agent
-subjects:
-- kind: ServiceAccount
-  name: berth-agent
-  namespace: berth-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-  name: berth-agent
-  namespace: berth-system
-rules:
-- apiGroups:
-  - coordination.k8s.io
-  resources:
-  - leases
-  verbs:
-  - create
-  - patch
-  - delete
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  labels:
-    app.kubernetes.io/name: berth
-  name: berth-agent
-  namespace: berth-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: berth-agent
-subjects:
-- kind: ServiceAccount
-  name: berth-agent
   namespace: berth-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -4544,32 +4492,11 @@ rules:
   verbs:
   - patch
 - apiGroups:
-  - batch
-  resources:
-  - jobs/status
-  verbs:
-  - patch
-- apiGroups:
   - ""
   resources:
-  - pods/status
+  - pods
   verbs:
-  - patch
-- apiGroups:
-  - apps
-  resources:
-  - replicasets
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - trainer.kubeflow.org
-  resources:
-  - trainingruntimes
-  - clustertrainingruntimes
-  verbs:
-  - get
+  - delete
 - apiGroups:
   - batch
   resources:
@@ -4587,271 +4514,11 @@ rules:
   verbs:
   - update
 - apiGroups:
-  - ""
+  - batch
   resources:
-  - pods
+  - jobs/status
   verbs:
-  - get
-  - list
-  - watch
   - patch
-  - delete
-- apiGroups:
-  - ""
-  resources:
-  - pods/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - apps
-  resources:
-  - deployments
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - apps
-  resources:
-  - deployments/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - apps
-  resources:
-  - statefulsets
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - apps
-  resources:
-  - statefulsets/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - leaderworkerset.x-k8s.io
-  resources:
-  - leaderworkersets
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - leaderworkerset.x-k8s.io
-  resources:
-  - leaderworkersets/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - jobset.x-k8s.io
-  resources:
-  - jobsets/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - mpijobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - mpijobs/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - jaxjobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - jaxjobs/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - paddlejobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - paddlejobs/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - pytorchjobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - pytorchjobs/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - tfjobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - tfjobs/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - xgboostjobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - kubeflow.org
-  resources:
-  - xgboostjobs/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - trainer.kubeflow.org
-  resources:
-  - trainjobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - trainer.kubeflow.org
-  resources:
-  - trainjobs/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - ray.io
-  resources:
-  - rayclusters
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - ray.io
-  resources:
-  - rayclusters/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - ray.io
-  resources:
-  - rayjobs
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - ray.io
-  resources:
-  - rayjobs/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - ray.io
-  resources:
-  - rayservices
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - ray.io
-  resources:
-  - rayservices/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - workload.codeflare.dev
-  resources:
-  - appwrappers
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - workload.codeflare.dev
-  resources:
-  - appwrappers/finalizers
-  verbs:
-  - update
-- apiGroups:
-  - sparkoperator.k8s.io
-  resources:
-  - sparkapplications
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-  - delete
-- apiGroups:
-  - sparkoperator.k8s.io
-  resources:
-  - sparkapplications/finalizers
-  verbs:
-  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -6249,6 +5916,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   labels:
     app.kubernetes.io/name: berth
   name: berth-placement
@@ -6256,6 +5925,8 @@ metadata:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   labels:
     app.kubernetes.io/name: berth
   name: berth-placement
@@ -6327,6 +5998,8 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   labels:
     app.kubernetes.io/name: berth
   name: berth-queueing
@@ -6334,6 +6007,8 @@ metadata:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   labels:
     app.kubernetes.io/name: berth
   name: berth-queueing
@@ -6536,7 +6211,6 @@ spec:
         - mountPath: /etc/berth
           name: config
           readOnly: true
-      imagePullSecrets: []
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-cluster-critical
@@ -6569,6 +6243,88 @@ spec:
       app.kubernetes.io/component: server
       app.kubernetes.io/name: berth
   unhealthyPodEvictionPolicy: AlwaysAllow
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  - pods
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - nodereports
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-agent
+subjects:
+- kind: ServiceAccount
+  name: berth-agent
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+  namespace: berth-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+  - patch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-agent
+  namespace: berth-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: berth-agent
+subjects:
+- kind: ServiceAccount
+  name: berth-agent
+  namespace: berth-system
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -6622,7 +6378,6 @@ spec:
           name: host
           readOnly: true
       hostPID: true
-      imagePullSecrets: []
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-node-critical
@@ -6788,6 +6543,7 @@ spec:
     metadata:
       annotations:
         berth.dev/config-digest: 0a2b5c86bebe4568805634d60b0d7acf0aa210d6a3a3506a3f09bc74c43599e4
+        berth.dev/scheduler-config-digest: 498baf5b6c92a1f6a1ade5a77601e0d56bb9d3acd34e3438b88940083211ccba
       labels:
         app.kubernetes.io/component: scheduler
         app.kubernetes.io/name: berth
@@ -6803,10 +6559,11 @@ spec:
               topologyKey: kubernetes.io/hostname
             weight: 100
       containers:
-      - command:
-        - kube-scheduler
+      - args:
         - --config=/etc/berth/scheduler.yaml
         - --bind-address=$(POD_IP)
+        command:
+        - kube-scheduler
         env:
         - name: POD_IP
           valueFrom:
@@ -6850,7 +6607,6 @@ spec:
         - mountPath: /etc/berth-tls
           name: tls
           readOnly: true
-      imagePullSecrets: []
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-cluster-critical

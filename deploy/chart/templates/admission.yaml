@@ -1,30 +1,30 @@
+{{- include "berth.defaults" . -}}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  annotations:
+    admissions.enforcer/disabled: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-placement
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  annotations:
+    admissions.enforcer/disabled: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-placement
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-agent-own-node
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: >-
-      request.userInfo.username ==
-      'system:serviceaccount:{{ .Release.Namespace }}:berth-agent'
+  - expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:berth-agent'
     name: account
   matchConstraints:
     matchPolicy: Equivalent
@@ -71,8 +71,7 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-agent-own-node
 spec:
   policyName: berth-agent-own-node

@@ -1,10 +1,10 @@
-{{- if eq .Values.certificates "cert-manager" }}
+{{- include "berth.defaults" . -}}
+{{- if (eq .Values.certificates "cert-manager") }}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-self-signed
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -13,8 +13,7 @@ spec:
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-ca
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -31,8 +30,7 @@ spec:
 apiVersion: cert-manager.io/v1
 kind: Issuer
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-ca
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -42,8 +40,7 @@ spec:
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-tls
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -64,8 +61,7 @@ spec:
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler-tls
   namespace: {{ toJson .Release.Namespace }}
 spec:

@@ -1,11 +1,14 @@
+{{- include "berth.defaults" . -}}
+{{- if .Values.crds.enabled }}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: nodereports.berth.dev
 spec:
   group: berth.dev
@@ -323,9 +326,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: jobkinds.berth.dev
 spec:
   group: berth.dev
@@ -591,3 +595,4 @@ spec:
     storage: true
     subresources:
       status: {}
+{{- end }}

@@ -1,9 +1,9 @@
+{{- include "berth.defaults" . -}}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
 spec:
   limited:
@@ -20,8 +20,7 @@ spec:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
 spec:
   limited:
@@ -38,8 +37,7 @@ spec:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-leases
 spec:
   distinguisherMethod:
@@ -71,8 +69,7 @@ spec:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-agent
 spec:
   distinguisherMethod:
@@ -100,8 +97,7 @@ spec:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
 spec:
   distinguisherMethod:
@@ -129,8 +125,7 @@ spec:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
 spec:
   distinguisherMethod:

@@ -1,9 +1,10 @@
+{{- include "berth.defaults" . -}}
 {{- if .Values.monitoring.enabled }}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  labels: {{ toJson (merge (dict "app.kubernetes.io/name" "berth") .Values.monitoring.labels) }}
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) .Values.monitoring.labels (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -27,7 +28,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  labels: {{ toJson (merge (dict "app.kubernetes.io/name" "berth") .Values.monitoring.labels) }}
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) .Values.monitoring.labels (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
   namespace: {{ toJson .Release.Namespace }}
 spec:

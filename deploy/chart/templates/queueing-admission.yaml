@@ -1,24 +1,26 @@
-{{- if (dig "berth" "queueing" true .Values.config) }}
+{{- include "berth.defaults" . -}}
+{{- if (ne (.Values.config.berth).queueing false) }}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  annotations:
+    admissions.enforcer/disabled: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-queueing
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  annotations:
+    admissions.enforcer/disabled: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-queueing
 ---
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: v1beta1.visibility.kueue.x-k8s.io
 spec:
   group: visibility.kueue.x-k8s.io
@@ -33,8 +35,7 @@ spec:
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: v1beta2.visibility.kueue.x-k8s.io
 spec:
   group: visibility.kueue.x-k8s.io

@@ -1,12 +1,15 @@
-{{- if (dig "berth" "queueing" true .Values.config) }}
+{{- include "berth.defaults" . -}}
+{{- if .Values.crds.enabled }}
+{{- if (ne (.Values.config.berth).queueing false) }}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: admissionchecks.kueue.x-k8s.io
 spec:
   conversion:
@@ -225,9 +228,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: clusterqueues.kueue.x-k8s.io
 spec:
   conversion:
@@ -1088,9 +1092,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: cohorts.kueue.x-k8s.io
 spec:
   conversion:
@@ -1346,9 +1351,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: localqueues.kueue.x-k8s.io
 spec:
   conversion:
@@ -1783,9 +1789,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: provisioningrequestconfigs.kueue.x-k8s.io
 spec:
   conversion:
@@ -2003,9 +2010,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: resourceflavors.kueue.x-k8s.io
 spec:
   conversion:
@@ -2173,9 +2181,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: topologies.kueue.x-k8s.io
 spec:
   conversion:
@@ -2269,9 +2278,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: workloads.kueue.x-k8s.io
 spec:
   conversion:
@@ -3391,9 +3401,10 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
-  labels:
-    app.kubernetes.io/name: berth
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: workloadpriorityclasses.kueue.x-k8s.io
 spec:
   conversion:
@@ -3470,4 +3481,5 @@ spec:
         type: object
     served: true
     storage: true
+{{- end }}
 {{- end }}

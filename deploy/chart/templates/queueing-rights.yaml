@@ -1,10 +1,10 @@
-{{- if (dig "berth" "queueing" true .Values.config) }}
+{{- include "berth.defaults" . -}}
+{{- if (ne (.Values.config.berth).queueing false) }}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-queueing
 rules:
 - apiGroups:
@@ -124,32 +124,12 @@ rules:
   verbs:
   - patch
 - apiGroups:
-  - batch
-  resources:
-  - jobs/status
-  verbs:
-  - patch
-- apiGroups:
   - ""
   resources:
-  - pods/status
+  - pods
   verbs:
-  - patch
-- apiGroups:
-  - apps
-  resources:
-  - replicasets
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - trainer.kubeflow.org
-  resources:
-  - trainingruntimes
-  - clustertrainingruntimes
-  verbs:
-  - get
+  - delete
+{{- if (or (has "batch/job" (.Values.config.integrations).frameworks) (not (.Values.config.integrations).frameworks)) }}
 - apiGroups:
   - batch
   resources:
@@ -167,6 +147,14 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - batch
+  resources:
+  - jobs/status
+  verbs:
+  - patch
+{{- end }}
+{{- if (or (has "pod" (.Values.config.integrations).frameworks) (has "deployment" (.Values.config.integrations).frameworks) (has "statefulset" (.Values.config.integrations).frameworks) (has "leaderworkerset.x-k8s.io/leaderworkerset" (.Values.config.integrations).frameworks)) }}
+- apiGroups:
   - ""
   resources:
   - pods
@@ -174,14 +162,14 @@ rules:
   - get
   - list
   - watch
-  - patch
-  - delete
 - apiGroups:
   - ""
   resources:
   - pods/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "deployment" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - apps
   resources:
@@ -199,6 +187,16 @@ rules:
 - apiGroups:
   - apps
   resources:
+  - replicasets
+  verbs:
+  - get
+  - list
+  - watch
+{{- end }}
+{{- if (has "statefulset" (.Values.config.integrations).frameworks) }}
+- apiGroups:
+  - apps
+  resources:
   - statefulsets
   verbs:
   - get
@@ -210,6 +208,8 @@ rules:
   - statefulsets/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "leaderworkerset.x-k8s.io/leaderworkerset" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - leaderworkerset.x-k8s.io
   resources:
@@ -224,6 +224,16 @@ rules:
   - leaderworkersets/finalizers
   verbs:
   - update
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+{{- end }}
+{{- if (has "jobset.x-k8s.io/jobset" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - jobset.x-k8s.io
   resources:
@@ -240,6 +250,8 @@ rules:
   - jobsets/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "kubeflow.org/mpijob" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - kubeflow.org
   resources:
@@ -256,6 +268,8 @@ rules:
   - mpijobs/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "kubeflow.org/jaxjob" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - kubeflow.org
   resources:
@@ -272,6 +286,8 @@ rules:
   - jaxjobs/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "kubeflow.org/paddlejob" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - kubeflow.org
   resources:
@@ -288,6 +304,8 @@ rules:
   - paddlejobs/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "kubeflow.org/pytorchjob" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - kubeflow.org
   resources:
@@ -304,6 +322,8 @@ rules:
   - pytorchjobs/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "kubeflow.org/tfjob" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - kubeflow.org
   resources:
@@ -320,6 +340,8 @@ rules:
   - tfjobs/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "kubeflow.org/xgboostjob" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - kubeflow.org
   resources:
@@ -336,6 +358,8 @@ rules:
   - xgboostjobs/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "trainer.kubeflow.org/trainjob" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - trainer.kubeflow.org
   resources:
@@ -353,6 +377,23 @@ rules:
   verbs:
   - update
 - apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  - clustertrainingruntimes
+  verbs:
+  - get
+{{- end }}
+{{- if (or (has "ray.io/raycluster" (.Values.config.integrations).frameworks) (has "ray.io/rayservice" (.Values.config.integrations).frameworks)) }}
+- apiGroups:
   - ray.io
   resources:
   - rayclusters
@@ -368,6 +409,8 @@ rules:
   - rayclusters/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "ray.io/rayjob" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - ray.io
   resources:
@@ -387,6 +430,16 @@ rules:
 - apiGroups:
   - ray.io
   resources:
+  - rayclusters
+  verbs:
+  - get
+  - list
+  - watch
+{{- end }}
+{{- if (has "ray.io/rayservice" (.Values.config.integrations).frameworks) }}
+- apiGroups:
+  - ray.io
+  resources:
   - rayservices
   verbs:
   - get
@@ -400,6 +453,8 @@ rules:
   - rayservices/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "workload.codeflare.dev/appwrapper" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - workload.codeflare.dev
   resources:
@@ -416,6 +471,8 @@ rules:
   - appwrappers/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (has "sparkoperator.k8s.io/sparkapplication" (.Values.config.integrations).frameworks) }}
 - apiGroups:
   - sparkoperator.k8s.io
   resources:
@@ -432,12 +489,150 @@ rules:
   - sparkapplications/finalizers
   verbs:
   - update
+{{- end }}
+{{- if (or (has "workload.codeflare.dev/appwrapper" (.Values.config.integrations).frameworks) (.Values.config.integrations).externalFrameworks) }}
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - mpijobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - paddlejobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - tfjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - xgboostjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ray.io
+  resources:
+  - rayjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ray.io
+  resources:
+  - rayservices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - replicasets
+  verbs:
+  - get
+  - list
+  - watch
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-queueing
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -451,8 +646,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-queueing-webhooks
 rules:
 - apiGroups:
@@ -503,8 +697,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-queueing-webhooks
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -518,8 +711,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-authentication
   namespace: kube-system
 roleRef:

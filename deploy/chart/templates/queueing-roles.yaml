@@ -1,4 +1,5 @@
-{{- if (dig "berth" "queueing" true .Values.config) }}
+{{- include "berth.defaults" . -}}
+{{- if (ne (.Values.config.berth).queueing false) }}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 aggregationRule:
   clusterRoleSelectors:
@@ -7,8 +8,7 @@ aggregationRule:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-batch-admin-role
 ---
 aggregationRule:
@@ -18,16 +18,13 @@ aggregationRule:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-batch-user-role
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-clusterqueue-editor-role
 rules:
 - apiGroups:
@@ -52,9 +49,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-clusterqueue-viewer-role
 rules:
 - apiGroups:
@@ -75,9 +70,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-cohort-editor-role
 rules:
 - apiGroups:
@@ -102,9 +95,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-cohort-viewer-role
 rules:
 - apiGroups:
@@ -125,9 +116,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-localqueue-editor-role
 rules:
 - apiGroups:
@@ -152,10 +141,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-localqueue-viewer-role
 rules:
 - apiGroups:
@@ -176,9 +162,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-resourceflavor-editor-role
 rules:
 - apiGroups:
@@ -203,9 +187,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-resourceflavor-viewer-role
 rules:
 - apiGroups:
@@ -226,9 +208,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-topology-editor-role
 rules:
 - apiGroups:
@@ -253,9 +233,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-topology-viewer-role
 rules:
 - apiGroups:
@@ -276,9 +254,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-workload-editor-role
 rules:
 - apiGroups:
@@ -303,10 +279,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-workload-viewer-role
 rules:
 - apiGroups:
@@ -327,10 +300,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-job-editor-role
 rules:
 - apiGroups:
@@ -355,10 +325,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-job-viewer-role
 rules:
 - apiGroups:
@@ -379,10 +346,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-leaderworkerset-editor-role
 rules:
 - apiGroups:
@@ -407,10 +371,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-leaderworkerset-viewer-role
 rules:
 - apiGroups:
@@ -431,10 +392,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-jobset-editor-role
 rules:
 - apiGroups:
@@ -459,10 +417,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-jobset-viewer-role
 rules:
 - apiGroups:
@@ -483,10 +438,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-mpijob-editor-role
 rules:
 - apiGroups:
@@ -511,10 +463,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-mpijob-viewer-role
 rules:
 - apiGroups:
@@ -535,10 +484,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-jaxjob-editor-role
 rules:
 - apiGroups:
@@ -563,10 +509,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-jaxjob-viewer-role
 rules:
 - apiGroups:
@@ -587,10 +530,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-paddlejob-editor-role
 rules:
 - apiGroups:
@@ -615,10 +555,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-paddlejob-viewer-role
 rules:
 - apiGroups:
@@ -639,10 +576,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-pytorchjob-editor-role
 rules:
 - apiGroups:
@@ -667,10 +601,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-pytorchjob-viewer-role
 rules:
 - apiGroups:
@@ -691,10 +622,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-tfjob-editor-role
 rules:
 - apiGroups:
@@ -719,10 +647,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-tfjob-viewer-role
 rules:
 - apiGroups:
@@ -743,10 +668,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-xgboostjob-editor-role
 rules:
 - apiGroups:
@@ -771,10 +693,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-xgboostjob-viewer-role
 rules:
 - apiGroups:
@@ -795,10 +714,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-trainjob-editor-role
 rules:
 - apiGroups:
@@ -823,10 +739,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-trainjob-viewer-role
 rules:
 - apiGroups:
@@ -847,10 +760,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-raycluster-editor-role
 rules:
 - apiGroups:
@@ -875,10 +785,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-raycluster-viewer-role
 rules:
 - apiGroups:
@@ -899,10 +806,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-rayjob-editor-role
 rules:
 - apiGroups:
@@ -927,10 +831,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-rayjob-viewer-role
 rules:
 - apiGroups:
@@ -951,10 +852,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-rayservice-editor-role
 rules:
 - apiGroups:
@@ -979,10 +877,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-rayservice-viewer-role
 rules:
 - apiGroups:
@@ -1003,10 +898,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-appwrapper-editor-role
 rules:
 - apiGroups:
@@ -1031,10 +923,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-appwrapper-viewer-role
 rules:
 - apiGroups:
@@ -1055,10 +944,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-sparkapplication-editor-role
 rules:
 - apiGroups:
@@ -1083,10 +969,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-sparkapplication-viewer-role
 rules:
 - apiGroups:
@@ -1107,9 +990,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-pending-workloads-cq-viewer-role
 rules:
 - apiGroups:
@@ -1124,10 +1005,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
-    rbac.kueue.x-k8s.io/batch-admin: "true"
-    rbac.kueue.x-k8s.io/batch-user: "true"
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-pending-workloads-lq-viewer-role
 rules:
 - apiGroups:

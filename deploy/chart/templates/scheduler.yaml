@@ -1,18 +1,17 @@
-{{- if eq .Values.wiring "own-scheduler" }}
+{{- include "berth.defaults" . -}}
+{{- if (eq .Values.wiring "own-scheduler") }}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
   namespace: {{ toJson .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -26,8 +25,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-volume-scheduler
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -41,8 +39,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler-authentication
   namespace: kube-system
 roleRef:
@@ -57,8 +54,7 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
   namespace: {{ toJson .Release.Namespace }}
 rules:
@@ -71,12 +67,21 @@ rules:
   verbs:
   - get
   - update
+{{- if .Values.openshift.enabled }}
+- apiGroups:
+  - security.openshift.io
+  resourceNames:
+  - nonroot-v2
+  resources:
+  - securitycontextconstraints
+  verbs:
+  - use
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
   namespace: {{ toJson .Release.Namespace }}
 roleRef:
@@ -91,14 +96,17 @@ subjects:
 apiVersion: v1
 data:
   scheduler.yaml: |
+    {{- range $key, $value := (omit .Values.scheduler.config "featureGates" "apiVersion" "extenders" "kind" "leaderElection" "percentageOfNodesToScore" "profiles") }}
+    {{ toJson $key }}: {{ toJson $value }}
+    {{- end }}
     apiVersion: kubescheduler.config.k8s.io/v1
-    clientConnection:
-      burst: 500
-      qps: 300
     extenders:
+    {{- range $key, $value := (.Values.scheduler.config).extenders }}
+    - {{ toJson $value }}
+    {{- end }}
     - enableHTTPS: true
       filterVerb: filter
-      ignorable: {{ toJson (or (dig "berth" "shadow" false .Values.config) (dig "berth" "gateFailOpen" false .Values.config)) }}
+      ignorable: {{ toJson (or (.Values.config.berth).shadow (.Values.config.berth).gateFailOpen false) }}
       nodeCacheCapable: true
       preemptVerb: preempt
       prioritizeVerb: prioritize
@@ -110,23 +118,26 @@ data:
       weight: 3
     kind: KubeSchedulerConfiguration
     leaderElection:
+      {{- range $key, $value := (or (.Values.scheduler.config).leaderElection (dict)) }}
+      {{ toJson $key }}: {{ toJson $value }}
+      {{- end }}
       resourceName: berth-scheduler
       resourceNamespace: {{ toJson .Release.Namespace }}
     percentageOfNodesToScore: 100
     profiles:
-    - schedulerName: berth
+    {{- range $key, $value := (or (.Values.scheduler.config).profiles (list (dict))) }}
+    - {{ toJson (mergeOverwrite (deepCopy $value) (dict "schedulerName" "berth")) }}
+    {{- end }}
 kind: ConfigMap
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
   namespace: {{ toJson .Release.Namespace }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -142,34 +153,36 @@ spec:
     type: RollingUpdate
   template:
     metadata:
-      annotations:
-        berth.dev/config-digest: {{ toJson (toPrettyJson .Values.config | sha256sum) }}
-      labels:
-        app.kubernetes.io/component: scheduler
-        app.kubernetes.io/name: berth
+      {{- with (mergeOverwrite (deepCopy .Values.scheduler.podAnnotations) (dict "berth.dev/config-digest" (sha256sum (toPrettyJson .Values.config)) "berth.dev/scheduler-config-digest" (sha256sum (toPrettyJson .Values.scheduler.config)))) }}
+      annotations: {{ toJson . }}
+      {{- end }}
+      labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) .Values.scheduler.podLabels (dict "app.kubernetes.io/component" "scheduler" "app.kubernetes.io/name" "berth")) }}
     spec:
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-          - podAffinityTerm:
-              labelSelector:
-                matchLabels:
-                  app.kubernetes.io/component: scheduler
-                  app.kubernetes.io/name: berth
-              topologyKey: kubernetes.io/hostname
-            weight: 100
+      {{- with .Values.scheduler.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       containers:
-      - command:
-        - kube-scheduler
+      - args:
         - --config=/etc/berth/scheduler.yaml
         - --bind-address=$(POD_IP)
+        {{- range $key, $value := (.Values.scheduler.config).featureGates }}
+        - {{ toJson (printf "%v%v%v%v" "--feature-gates=" $key "=" $value) }}
+        {{- end }}
+        {{- range $key, $value := .Values.scheduler.extraArgs }}
+        - {{ toJson $value }}
+        {{- end }}
+        command:
+        - kube-scheduler
         env:
         - name: POD_IP
           valueFrom:
             fieldRef:
               apiVersion: v1
               fieldPath: status.podIP
-        image: {{ toJson (.Values.scheduler.image | default (print "registry.k8s.io/kube-scheduler:" (regexFind "^v[0-9.]+" .Capabilities.KubeVersion.Version))) }}
+        {{- range $key, $value := .Values.scheduler.env }}
+        - {{ toJson $value }}
+        {{- end }}
+        image: {{ toJson (or .Values.scheduler.image (printf "%v%v" "registry.k8s.io/kube-scheduler:" (or .Values.scheduler.version (include "berth.kubernetesVersion" .)))) }}
         imagePullPolicy: {{ toJson .Values.imagePullPolicy }}
         livenessProbe:
           failureThreshold: 6
@@ -189,12 +202,7 @@ spec:
           periodSeconds: 2
           timeoutSeconds: 5
         resources: {{ toJson .Values.scheduler.resources }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          capabilities:
-            drop:
-            - ALL
-          readOnlyRootFilesystem: true
+        securityContext: {{ toJson .Values.scheduler.securityContext }}
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - mountPath: /etc/berth
@@ -203,17 +211,23 @@ spec:
         - mountPath: /etc/berth-tls
           name: tls
           readOnly: true
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.server.nodeSelector }}
-      priorityClassName: system-cluster-critical
-      securityContext:
-        runAsGroup: 65532
-        runAsNonRoot: true
-        runAsUser: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with (or .Values.scheduler.nodeSelector .Values.server.nodeSelector) }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.scheduler.priorityClassName }}
+      priorityClassName: {{ toJson . }}
+      {{- end }}
+      securityContext: {{ toJson .Values.scheduler.podSecurityContext }}
       serviceAccountName: berth-scheduler
-      tolerations: {{ toJson .Values.server.tolerations }}
+      {{- with (or .Values.scheduler.tolerations .Values.server.tolerations) }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.scheduler.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson . }}
+      {{- end }}
       volumes:
       - configMap:
           name: berth-scheduler
@@ -225,8 +239,7 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-scheduler
   namespace: {{ toJson .Release.Namespace }}
 spec:

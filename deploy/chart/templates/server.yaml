@@ -1,9 +1,9 @@
+{{- include "berth.defaults" . -}}
 # Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped
 apiVersion: v1
 kind: ResourceQuota
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-critical-pods
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -22,17 +22,14 @@ data:
   config.json: {{ toJson (toPrettyJson .Values.config) }}
 kind: ConfigMap
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
   namespace: {{ toJson .Release.Namespace }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  labels:
-    app.kubernetes.io/component: server
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/component" "server" "app.kubernetes.io/name" "berth") (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -48,9 +45,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  labels:
-    app.kubernetes.io/component: conversion
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/component" "conversion" "app.kubernetes.io/name" "berth") (dict "app.kubernetes.io/name" "berth")) }}
   name: berth-conversion
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -67,8 +62,7 @@ spec:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
   namespace: {{ toJson .Release.Namespace }}
 spec:
@@ -80,34 +74,29 @@ spec:
   strategy:
     rollingUpdate:
       maxSurge: 1
-      maxUnavailable: 0
+      maxUnavailable: {{ toJson (ternary 1 0 .Values.server.hostNetwork) }}
     type: RollingUpdate
   template:
     metadata:
-      annotations:
-        berth.dev/config-digest: {{ toJson (toPrettyJson .Values.config | sha256sum) }}
-      labels:
-        app.kubernetes.io/component: server
-        app.kubernetes.io/name: berth
+      {{- with (mergeOverwrite (deepCopy .Values.server.podAnnotations) (dict "berth.dev/config-digest" (sha256sum (toPrettyJson .Values.config)))) }}
+      annotations: {{ toJson . }}
+      {{- end }}
+      labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) .Values.server.podLabels (dict "app.kubernetes.io/component" "server" "app.kubernetes.io/name" "berth")) }}
     spec:
-      affinity:
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-          - podAffinityTerm:
-              labelSelector:
-                matchLabels:
-                  app.kubernetes.io/component: server
-                  app.kubernetes.io/name: berth
-              topologyKey: kubernetes.io/hostname
-            weight: 100
+      {{- with .Values.server.affinity }}
+      affinity: {{ toJson . }}
+      {{- end }}
       containers:
       - args:
         - serve
-        - --listen=[$(POD_IP)]:9443
+        - {{ toJson (printf "%v%v" "--listen=[$(POD_IP)]:" .Values.server.port) }}
         - --namespace={{ .Release.Namespace }}
         - --certificates={{ .Values.certificates }}
         - --wiring={{ .Values.wiring }}
         - --config=/etc/berth/config.json
+        {{- range $key, $value := .Values.server.extraArgs }}
+        - {{ toJson $value }}
+        {{- end }}
         env:
         - name: POD_IP
           valueFrom:
@@ -119,6 +108,9 @@ spec:
             fieldRef:
               apiVersion: v1
               fieldPath: metadata.name
+        {{- range $key, $value := .Values.server.env }}
+        - {{ toJson $value }}
+        {{- end }}
         image: {{ toJson (required "set image to the one that you built from deploy/Dockerfile" .Values.image) }}
         imagePullPolicy: {{ toJson .Values.imagePullPolicy }}
         lifecycle:
@@ -129,46 +121,50 @@ spec:
           failureThreshold: 6
           httpGet:
             path: /healthz
-            port: 9443
+            port: {{ toJson .Values.server.port }}
             scheme: HTTPS
           periodSeconds: 10
           timeoutSeconds: 5
         name: server
         ports:
-        - containerPort: 9443
+        - containerPort: {{ toJson .Values.server.port }}
           name: https
           protocol: TCP
         readinessProbe:
           failureThreshold: 5
           httpGet:
             path: /readyz
-            port: 9443
+            port: {{ toJson .Values.server.port }}
             scheme: HTTPS
           periodSeconds: 2
           timeoutSeconds: 5
         resources: {{ toJson .Values.server.resources }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          capabilities:
-            drop:
-            - ALL
-          readOnlyRootFilesystem: true
+        securityContext: {{ toJson .Values.server.securityContext }}
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - mountPath: /etc/berth
           name: config
           readOnly: true
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.server.nodeSelector }}
-      priorityClassName: system-cluster-critical
-      securityContext:
-        runAsGroup: 65532
-        runAsNonRoot: true
-        runAsUser: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      {{- with .Values.server.hostNetwork }}
+      hostNetwork: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.server.nodeSelector }}
+      nodeSelector: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.server.priorityClassName }}
+      priorityClassName: {{ toJson . }}
+      {{- end }}
+      securityContext: {{ toJson (ternary (ternary (omit .Values.server.podSecurityContext "runAsUser" "runAsGroup") .Values.server.podSecurityContext .Values.server.hostNetwork) .Values.server.podSecurityContext .Values.openshift.enabled) }}
       serviceAccountName: berth
-      tolerations: {{ toJson .Values.server.tolerations }}
+      {{- with .Values.server.tolerations }}
+      tolerations: {{ toJson . }}
+      {{- end }}
+      {{- with .Values.server.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson . }}
+      {{- end }}
       volumes:
       - configMap:
           name: berth
@@ -177,8 +173,7 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  labels:
-    app.kubernetes.io/name: berth
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
   namespace: {{ toJson .Release.Namespace }}
 spec:
