@@ -57,7 +57,7 @@ fn template(cpus: u32) -> Value {
 
 fn workload(queue: &str, number: usize, cpus: u32, priority: i32) -> Value {
     let spec = json!({"queueName": queue, "priority": priority, "podSets": [{"name": "main", "count": 1, "template": template(cpus)}]});
-    let waits = new_condition("QuotaReserved", false, "Pending", WHY, jiff::Timestamp::now());
+    let waits = new_condition("QuotaReserved", false, "WaitingForQuota", WHY, jiff::Timestamp::now());
     let name = format!("job-training-run-with-a-long-name-{number}");
     json!({"metadata": metadata(queue, &name, number), "spec": spec, "status": {"conditions": [waits]}})
 }

@@ -1,5 +1,6 @@
 //! The controllers: informer events in, requests out. They own the state and leave the decisions to the pure modules.
 
+mod gate_removals;
 pub mod handover;
 pub mod job;
 mod lock;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 
+use self::gate_removals::GateRemovals;
 use self::role::{CurrentRole, Role};
 use crate::api::config::Config;
 use crate::k8s::ApiClient;
@@ -41,6 +43,7 @@ pub struct Manager {
     pub informers: Informers,
     /// Served at `/metrics`.
     pub metrics: Registry,
+    gate_removals: GateRemovals,
     role: CurrentRole,
     tasks: Vec<futures::future::BoxFuture<'static, ()>>,
 }
@@ -69,6 +72,7 @@ impl Manager {
             events,
             informers,
             metrics: Registry::default(),
+            gate_removals: GateRemovals::default(),
             role,
             tasks: vec![Box::pin(writer)],
         }

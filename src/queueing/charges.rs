@@ -59,6 +59,7 @@ impl QueueingCore {
             local: NamespacedName { namespace: key.workload.namespace.clone(), name: pods.local_queue.clone() },
             queue: Some(key.queue.clone()),
             stage: WorkloadStage::Idle,
+            unadmitted: None,
             usage: usage.into_iter().collect(),
         };
         self.cache.usage.update(id, [old.as_ref().map(|old| &old.usage), Some(&usage)], &mut self.changed);

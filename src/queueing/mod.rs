@@ -35,7 +35,7 @@ pub use self::queue::visibility::{PendingPosition, QueueRef};
 use self::queue::{QueueManager, UsageHistory, visibility};
 use self::scheduler::{AdmissionDecision, CycleInput, PreemptionDecision, Scheduler};
 use self::status::inspect::{self, HierarchyEntry};
-pub use self::status::{ChangedStatuses, ClusterQueueReport, CohortReport, LocalQueueReport};
+pub use self::status::{ChangedStatuses, ClusterQueueReport, CohortReport, LocalQueueReport, Unadmitted};
 use self::status::{MessageBacklog, PendingReasons};
 use self::tas::{GangUpdate, TasState};
 pub use self::workload::{WorkloadChange, WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadWrite};
@@ -297,7 +297,12 @@ impl QueueingCore {
         for id in self.tas.take_due(now) {
             match self.tas.reconcile_assignment(id, &mut self.workloads, &self.cache.objects, now) {
                 GangUpdate::None => {}
-                GangUpdate::Message => self.workloads.enqueue_write(id),
+                GangUpdate::Message(warning) => {
+                    self.workloads.enqueue_write(id);
+                    if let Some(warning) = warning {
+                        self.workloads.record_event(warning);
+                    }
+                }
                 GangUpdate::State => self.reconcile_workload(id, now),
                 GangUpdate::Assignment(assignment) => self.assume(id, assignment.as_ref(), now),
             }
@@ -325,8 +330,11 @@ impl QueueingCore {
         for workload in result.new_reasons.iter().filter_map(|id| self.workloads.get(*id)) {
             self.messages.mark_stale(workload);
         }
-        for preemption in &result.preemptions {
-            self.preempt(id, preemption, now);
+        for of_preemptor in result.preemptions.chunk_by(|a, b| a.preemptor == b.preemptor) {
+            let mut summary = PreemptionDecision::summary(of_preemptor, &self.workloads);
+            for preemption in of_preemptor {
+                self.preempt(id, preemption, &mut summary, now);
+            }
         }
         for admission in &result.admissions {
             if !self.cache.is_admission_blocked() {
@@ -338,10 +346,11 @@ impl QueueingCore {
         result.heads
     }
 
-    fn preempt(&mut self, tree: TreeId, decision: &PreemptionDecision, now: Timestamp) {
+    /// The first victim that is a Workload takes the `summary` of them all.
+    fn preempt(&mut self, tree: TreeId, decision: &PreemptionDecision, summary: &mut Option<String>, now: Timestamp) {
         self.preempt_leftover(decision.victim);
         if let [Some(preemptor), Some(victim)] = self.workloads.get_two_mut(decision.preemptor, decision.victim) {
-            decision.evict(preemptor, victim, now);
+            decision.evict(preemptor, victim, summary.take(), now);
             self.messages.mark_stale(preemptor);
             self.queues.tree_mut(tree).loop_guard.evicting(decision.preemptor, decision.victim);
             self.reconcile_workload(decision.victim, now);

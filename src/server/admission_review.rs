@@ -84,11 +84,22 @@ impl AdmissionRequest {
     }
 
     pub fn allow(&self) -> AdmissionResponse {
-        AdmissionResponse { uid: self.uid.clone(), denial: None, patch: Vec::new(), warnings: Vec::new() }
+        AdmissionResponse {
+            uid: self.uid.clone(),
+            denial: None,
+            is_invalid: false,
+            patch: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 
     pub fn deny(&self, message: impl Into<String>) -> AdmissionResponse {
         AdmissionResponse { denial: Some(body::shortened(message.into())), ..self.allow() }
+    }
+
+    /// Denies with the status that the API server gives an object which breaks its schema.
+    pub fn deny_as_invalid(&self, message: impl Into<String>) -> AdmissionResponse {
+        AdmissionResponse { is_invalid: true, ..self.deny(message) }
     }
 }
 
@@ -96,6 +107,7 @@ impl AdmissionRequest {
 pub struct AdmissionResponse {
     uid: Uid,
     denial: Option<String>,
+    is_invalid: bool,
     patch: Vec<PatchOperation>,
     warnings: Vec<String>,
 }
@@ -117,7 +129,8 @@ impl IntoResponse for AdmissionResponse {
     fn into_response(self) -> Response {
         let mut response = json!({"uid": self.uid, "allowed": self.denial.is_none()});
         if let Some(message) = self.denial {
-            response["status"] = json!({"code": 403, "reason": "Forbidden", "message": message});
+            let (code, reason) = if self.is_invalid { (422, "Invalid") } else { (403, "Forbidden") };
+            response["status"] = json!({"code": code, "reason": reason, "message": message});
         } else if !self.patch.is_empty() {
             response["patch"] = BASE64_STANDARD.encode(json!(self.patch).to_string()).into();
             response["patchType"] = "JSONPatch".into();

@@ -1,6 +1,6 @@
 //! The nodes, and the capacity on them that is reserved for gangs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::fit_counts::FitCountCache;
@@ -11,8 +11,9 @@ use super::rules::ClaimAffinities;
 use super::update::Change;
 use super::{DomainStatus, FreeCapacity, Misplaced, NodeSnapshot, PodRequirements, ReservationChanges};
 use super::{TasAssignment, TasRequest, TasSnapshot, TasUpdate, repair, shortfall};
+use crate::api::kueue::HOSTNAME_LABEL;
 use crate::model::pod_info::PodInfo;
-use crate::model::reason::Shortfall;
+use crate::model::reason::{Exclusion, Shortfall};
 use crate::model::{Name, NamespacedName};
 
 /// Changes only through [`Self::apply`].
@@ -109,6 +110,18 @@ impl TasCache {
             reserved: reservation.reserved.total,
             unreserved: reservation.unreserved(),
         })
+    }
+
+    /// The hosts that lack room for one of the gang's pods because they are gone, not ready, cordoned or tainted.
+    pub fn failed_hosts(&self, gang: &NamespacedName) -> BTreeSet<&Name> {
+        let has_failed = |lost: &&DomainReservation| {
+            let mut exclusions =
+                self.nodes.in_domain(&lost.path).map(|(_, node)| node.snapshot.excludes(&lost.requirements, false));
+            exclusions.all(|exclusion| exclusion.is_some_and(|exclusion| exclusion != Exclusion::Selector))
+        };
+        let failed = self.reservations.of_gang(gang).filter(|domain| domain.unreserved() > 0).filter(has_failed);
+        let last_levels = failed.filter_map(|domain| domain.path.0.last());
+        last_levels.filter(|(level, _)| level == HOSTNAME_LABEL).map(|(_, host)| host).collect()
     }
 
     /// Whether the node lies in one of the domains of this gang's pod set.

@@ -117,10 +117,13 @@ impl<'a> CapacityTree<'a> {
         let tightest = |open: &[(DomainCapacity, usize)], count| {
             open.iter().filter(|(free, _)| free.usable >= count).min().copied()
         };
-        if let Some((_, index)) = tightest(&open, count) {
+        // The pods of a slice are close enough anywhere in its domain, which leaves the emptiest hosts to others.
+        let is_inside_slice =
+            self.constraints.slices.first().is_some_and(|(own, _)| *own < level && level <= self.tree.leaf_level());
+        if !is_inside_slice && let Some((_, index)) = tightest(&open, count) {
             return vec![(index, count)];
         }
-        let fills_gaps = self.constraints.level == LevelConstraint::Unconstrained;
+        let fills_gaps = is_inside_slice || self.constraints.level == LevelConstraint::Unconstrained;
         match fills_gaps {
             true => open.sort_unstable(),
             false => open.sort_unstable_by_key(|(free, index)| (Reverse(free.usable), free.raw, *index)),

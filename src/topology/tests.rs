@@ -138,6 +138,15 @@ fn each_mode_picks_the_domains_that_kueue_does() {
 }
 
 #[test]
+fn inside_a_slice_the_fullest_hosts_are_filled_first() {
+    let cache = cache_of("a/r1/n1=6 a/r1/n2=8 a/r2/n3=2 a/r2/n4=8");
+    let layers = json!([{"topology": "rack", "size": 8}, {"topology": HOSTNAME_LABEL, "size": 4}]);
+    assert_eq!(place(&cache, 16, &sliced(json!({"required": "zone"}), "rack", 8)), "n1=6 n2=2 n3=2 n4=6");
+    let layered = json!({"required": "zone", "podsetSliceRequiredTopologyConstraints": layers});
+    assert_eq!(place(&cache, 16, &layered), "n1=4 n2=4 n4=8");
+}
+
+#[test]
 fn a_spread_is_even_and_packed_inside_each_domain() {
     let cache = cache_of("a/r1/n1=2 a/r2/n2=2 a/r2/n3=2 b/r3/n4=4 c/r4/n5=1");
     for (count, constraints, expected) in [

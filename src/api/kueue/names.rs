@@ -126,6 +126,20 @@ pub mod reason {
         NO_RESERVATION = "NoReservation",
         NO_RESERVATION_UNSATISFIED_CHECKS = "NoReservationUnsatisfiedChecks",
     }
+    // The finer ones of Kueue 0.20.
+    words! {
+        PENDING_EVALUATION = "PendingEvaluation",
+        MISCONFIGURED = "Misconfigured",
+        SUSPENDED = "Suspended",
+        NO_MATCHING_FLAVOR = "NoMatchingFlavor",
+        EXCEEDS_MAX_QUOTA = "ExceedsMaxQuota",
+        WAITING_FOR_QUOTA = "WaitingForQuota",
+        WAITING_FOR_PREEMPTED_WORKLOADS = "WaitingForPreemptedWorkloads",
+        WAITING_FOR_PODS_READY = "WaitingForPodsReady",
+        TOPOLOGY_PLACEMENT_FAILED = "TopologyPlacementFailed",
+        UNSATISFIED_ADMISSION_CHECKS = "UnsatisfiedAdmissionChecks",
+        PENDING_DELAYED_TOPOLOGY_REQUESTS = "PendingDelayedTopologyRequests",
+    }
     // Evicted, and what follows `DEACTIVATED_DUE_TO`.
     words! {
         PREEMPTED = "Preempted",

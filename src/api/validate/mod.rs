@@ -49,11 +49,27 @@ impl Display for Problem {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Problems(Vec<Problem>);
+pub struct Problems {
+    all: Vec<Problem>,
+    /// Those that Kueue's CRDs refuse, and not its webhooks. Clients tell the two apart by the status code.
+    of_schema: BTreeSet<Problem>,
+}
 
 impl Problems {
     pub fn add(&mut self, field: impl Display, message: impl Display) {
-        self.0.push(Problem::new(field, message));
+        self.all.push(Problem::new(field, message));
+    }
+
+    /// For a rule that is part of Kueue's CRDs.
+    fn add_invalid(&mut self, field: impl Display, message: impl Display) {
+        let problem = Problem::new(field, message);
+        self.of_schema.insert(problem.clone());
+        self.all.push(problem);
+    }
+
+    /// Whether Kueue's CRDs would have refused the object.
+    pub fn breaks_schema(&self) -> bool {
+        self.all.iter().any(|problem| self.of_schema.contains(problem))
     }
 
     pub fn check(&mut self, field: impl Display, result: Result<(), String>) {
@@ -63,7 +79,7 @@ impl Problems {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all.is_empty()
     }
 
     /// Refuses the use of something that Kueue offers and berth does not.
@@ -72,13 +88,14 @@ impl Problems {
     }
 
     pub fn extend(&mut self, more: Self) {
-        self.0.extend(more.0);
+        self.all.extend(more.all);
+        self.of_schema.extend(more.of_schema);
     }
 
     /// Drops the problems that the object had before an update, so that it can still be repaired or deleted.
     pub fn without_preexisting(mut self, before: &Self) -> Self {
-        let before: BTreeSet<_> = before.0.iter().collect();
-        self.0.retain(|problem| !before.contains(problem));
+        let before: BTreeSet<_> = before.all.iter().collect();
+        self.all.retain(|problem| !before.contains(problem));
         self
     }
 
@@ -127,16 +144,16 @@ impl IntoIterator for Problems {
     type IntoIter = std::vec::IntoIter<Problem>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
+        self.all.into_iter()
     }
 }
 
 impl Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, problem) in self.0.iter().take(MAX_SHOWN).enumerate() {
+        for (index, problem) in self.all.iter().take(MAX_SHOWN).enumerate() {
             write!(f, "{}{problem}", if index == 0 { "" } else { "\n" })?;
         }
-        match self.0.len().saturating_sub(MAX_SHOWN) {
+        match self.all.len().saturating_sub(MAX_SHOWN) {
             0 => Ok(()),
             more => write!(f, "\nand {more} more"),
         }

@@ -19,15 +19,15 @@ const MAX_PAIRS_PER_GROUP: usize = 512;
 struct QuotaOwner {
     /// The field that names the cohort above, if it is unset.
     missing_parent: Option<&'static str>,
-    /// A Cohort may lend what its members hold, too.
-    lends_own_quota_only: bool,
+    /// Otherwise a Cohort, which may lend what its members hold too.
+    is_queue: bool,
 }
 
 pub fn cluster_queue(queue: &ClusterQueue) -> Problems {
     let spec = &queue.spec;
     let mut problems = Problems::default();
     let missing_parent = spec.cohort_name.is_none().then_some("spec.cohortName (spec.cohort in v1beta1)");
-    let owner = QuotaOwner { missing_parent, lends_own_quota_only: true };
+    let owner = QuotaOwner { missing_parent, is_queue: true };
     resource_groups(&spec.resource_groups, owner, &mut problems);
     weight(spec.fair_sharing.as_ref(), &mut problems);
     policies(spec, &mut problems);
@@ -55,7 +55,7 @@ pub fn cohort(cohort: &Cohort) -> Problems {
     let spec = &cohort.spec;
     let mut problems = Problems::default();
     let missing_parent = spec.parent_name.is_none().then_some("spec.parentName");
-    let owner = QuotaOwner { missing_parent, lends_own_quota_only: false };
+    let owner = QuotaOwner { missing_parent, is_queue: false };
     resource_groups(&spec.resource_groups, owner, &mut problems);
     weight(spec.fair_sharing.as_ref(), &mut problems);
     problems
@@ -83,23 +83,16 @@ pub fn resource_flavor(flavor: &ResourceFlavor) -> Problems {
     }
     template::tolerations("spec.tolerations", &spec.tolerations, &mut problems);
     if spec.topology_name.is_some() && spec.node_labels.is_empty() {
-        problems.add("spec.nodeLabels", "topologyName needs at least one label that selects the flavor's nodes");
+        problems
+            .add_invalid("spec.nodeLabels", "topologyName needs at least one label that selects the flavor's nodes");
     }
     problems
 }
 
 pub fn resource_flavor_update(new: &ResourceFlavor, old: &ResourceFlavor) -> Problems {
     let mut problems = resource_flavor(new).without_preexisting(&resource_flavor(old));
-    let (new, old) = (&new.spec, &old.spec);
-    // Admitted jobs have been placed by these fields.
-    for (field, same) in [
-        ("topologyName", new.topology_name == old.topology_name),
-        ("nodeLabels", new.node_labels == old.node_labels),
-        ("tolerations", new.tolerations == old.tolerations),
-    ] {
-        if !same && old.topology_name.is_some() {
-            problems.add(format_args!("spec.{field}"), "cannot change once topologyName is set; create another flavor");
-        }
+    if old.spec.topology_name.is_some() && new.spec.topology_name != old.spec.topology_name {
+        problems.add_invalid("spec.topologyName", "cannot change once it is set; create another flavor");
     }
     problems
 }
@@ -161,9 +154,13 @@ fn resource_quota(field: &str, quota: &ResourceQuota, owner: QuotaOwner, problem
         let field = format_args!("{field}.{name}");
         let limit = template::amount(field, limit, problems);
         if let Some(parent) = owner.missing_parent {
-            problems.add(field, format_args!("needs a cohort to share with; set {parent}, or remove the limit"));
+            let message = format!("needs a cohort to share with; set {parent}, or remove the limit");
+            match name == "borrowingLimit" && owner.is_queue {
+                true => problems.add_invalid(field, message),
+                false => problems.add(field, message),
+            }
         }
-        if name == "lendingLimit" && owner.lends_own_quota_only && nominal.is_some() && limit > nominal {
+        if name == "lendingLimit" && owner.is_queue && nominal.is_some() && limit > nominal {
             problems.add(field, format_args!("is more than there is to lend; use at most {}", quota.nominal_quota));
         }
     }
@@ -181,15 +178,17 @@ fn policies(spec: &ClusterQueueSpec, problems: &mut Problems) {
     if spec.preemption.borrow_within_cohort.policy != BorrowWithinCohortPolicy::Never
         && spec.preemption.reclaim_within_cohort == ReclaimWithinCohort::Never
     {
-        problems
-            .add("spec.preemption.borrowWithinCohort.policy", "needs reclaimWithinCohort set to LowerPriority or Any");
+        problems.add_invalid(
+            "spec.preemption.borrowWithinCohort.policy",
+            "needs reclaimWithinCohort set to LowerPriority or Any",
+        );
     }
     let search = &spec.flavor_fungibility;
     if search.preference.is_some()
         && [search.when_can_borrow, search.when_can_preempt] != [FlavorSearch::TryNextFlavor; 2]
     {
         let message = "needs whenCanBorrow and whenCanPreempt both set to TryNextFlavor";
-        problems.add("spec.flavorFungibility.preference", message);
+        problems.add_invalid("spec.flavorFungibility.preference", message);
     }
 }
 

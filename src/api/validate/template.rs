@@ -89,17 +89,19 @@ pub(super) fn tolerations(field: impl Display, tolerations: &[Toleration], probl
             problems.check(field("key"), syntax::qualified_name(key));
         }
         match operator {
-            "Exists" if !value.is_empty() => problems.add(field("value"), "remove it, or use the operator Equal"),
+            "Exists" if !value.is_empty() => {
+                problems.add_invalid(field("value"), "remove it, or use the operator Equal")
+            }
             "Exists" => {}
-            "Equal" | "" if key.is_empty() => problems.add(field("key"), "set it, or use the operator Exists"),
+            "Equal" | "" if key.is_empty() => problems.add_invalid(field("key"), "set it, or use the operator Exists"),
             "Equal" | "" => problems.check(field("value"), syntax::label_value(value)),
-            _ => problems.add(field("operator"), "must be Equal or Exists"),
+            _ => problems.add_invalid(field("operator"), "must be Equal or Exists"),
         }
-        if !effect.is_empty() {
-            problems.check(field("effect"), taint_effect(effect));
+        if let Some(Err(message)) = (!effect.is_empty()).then(|| taint_effect(effect)) {
+            problems.add_invalid(field("effect"), message);
         }
         if toleration.toleration_seconds.is_some() && effect != "NoExecute" {
-            problems.add(field("tolerationSeconds"), "remove it, or use the effect NoExecute");
+            problems.add_invalid(field("tolerationSeconds"), "remove it, or use the effect NoExecute");
         }
     }
 }

@@ -77,6 +77,14 @@ fn flavors() {
         [{"spec": {"topologyName": "racks"}}, "spec.nodeLabels: topologyName needs"],
     ]);
     check(&json!({}), rows, resource_flavor);
+
+    let in_racks = json!({"spec": {"topologyName": "racks", "nodeLabels": {"pool": "a"}}});
+    let rows = json!([
+        [{"spec": {"nodeLabels": {"pool": "b"}, "tolerations": [{"operator": "Exists"}]}}, ""],
+        [{"spec": {"topologyName": "rows"}}, "spec.topologyName: cannot change"],
+        [{"spec": {"topologyName": null}}, "spec.topologyName: cannot change"],
+    ]);
+    check(&in_racks, rows, |new| resource_flavor_update(new, &read(&in_racks, &json!({}))));
 }
 
 fn template(requests: Value) -> Value {

@@ -14,11 +14,13 @@ pub fn topology(topology: &Topology) -> Problems {
     let mut seen = BTreeSet::new();
     for (index, level) in levels.iter().enumerate() {
         let field = format_args!("spec.levels[{index}].nodeLabel");
-        problems.check(field, syntax::qualified_name(&level.node_label));
+        if let Err(message) = syntax::qualified_name(&level.node_label) {
+            problems.add_invalid(field, message);
+        }
         if !seen.insert(&level.node_label) {
-            problems.add(field, "an earlier level has the same label; keep one");
+            problems.add_invalid(field, "an earlier level has the same label; keep one");
         } else if level.node_label == HOSTNAME_LABEL && index + 1 < levels.len() {
-            problems.add(field, format_args!("nothing is smaller than a node; list {HOSTNAME_LABEL} last"));
+            problems.add_invalid(field, format_args!("nothing is smaller than a node; list {HOSTNAME_LABEL} last"));
         }
     }
     problems
@@ -26,8 +28,12 @@ pub fn topology(topology: &Topology) -> Problems {
 
 pub fn topology_update(new: &Topology, old: &Topology) -> Problems {
     let mut problems = topology(new).without_preexisting(&topology(old));
-    if new.spec != old.spec {
-        problems.add("spec.levels", "cannot change, as admitted jobs refer to them; create another Topology");
+    // An assignment then names hosts alone, and so stays valid.
+    let ends_with_host = |it: &Topology| it.spec.levels.last().is_some_and(|level| level.node_label == HOSTNAME_LABEL);
+    if new.spec != old.spec && !(ends_with_host(new) && ends_with_host(old)) {
+        let message =
+            format_args!("cannot change unless {HOSTNAME_LABEL} is and stays the last; create another Topology");
+        problems.add_invalid("spec.levels", message);
     }
     problems
 }
@@ -192,6 +198,14 @@ mod tests {
         assert!(topology(&with(&["rack", HOSTNAME_LABEL])).is_empty());
         assert!(topology(&with(&["rack", "rack"])).to_string().starts_with("spec.levels[1].nodeLabel: an earlier"));
         assert!(topology(&with(&[HOSTNAME_LABEL, "rack"])).to_string().ends_with("last"));
-        assert!(topology_update(&with(&["a"]), &with(&["b"])).to_string().contains("cannot change"));
+        for (new, old, is_allowed) in [
+            (&["a"][..], &["b"][..], false),
+            (&["a", HOSTNAME_LABEL], &["a"], false),
+            (&["a"], &["a", HOSTNAME_LABEL], false),
+            (&["b", "c", HOSTNAME_LABEL], &["a", HOSTNAME_LABEL], true),
+        ] {
+            let problems = topology_update(&with(new), &with(old));
+            assert_eq!((problems.is_empty(), problems.breaks_schema()), (is_allowed, !is_allowed), "{new:?} {old:?}");
+        }
     }
 }

@@ -52,7 +52,8 @@ pub fn pod_sets(sets: &[PodSet]) -> Problems {
         let field = format!("spec.podSets[{index}]");
         template::pod_template(&format!("{field}.template"), &set.template, &mut problems);
         if set.min_count.is_some_and(|minimum| minimum > set.count) {
-            problems.add(format_args!("{field}.minCount"), format_args!("must be at most count, {}", set.count));
+            problems
+                .add_invalid(format_args!("{field}.minCount"), format_args!("must be at most count, {}", set.count));
         }
     }
     problems.extend(topology_requests(sets, |index| format!("spec.podSets[{index}].topologyRequest")));
@@ -76,7 +77,7 @@ fn pod_set<'a>(workload: &'a Workload, field: &str, name: &str, problems: &mut P
 fn admission(workload: &Workload, admission: &Admission, problems: &mut Problems) {
     const FIELD: &str = "status.admission.podSetAssignments";
     if admission.pod_set_assignments.len() != workload.spec.pod_sets.len() {
-        problems.add(FIELD, "must have one entry for each pod set");
+        problems.add_invalid(FIELD, "must have one entry for each pod set");
     }
     for (index, assignment) in admission.pod_set_assignments.iter().enumerate() {
         let field = format!("{FIELD}[{index}]");
@@ -101,7 +102,7 @@ fn topology_assignment(field: &str, assignment: &TopologyAssignment, problems: &
         let field = format!("{field}.slices[{index}]");
         let (levels, domains) = (assignment.levels.len(), slice.domain_count);
         if slice.values_per_level.len() != levels {
-            problems.add(
+            problems.add_invalid(
                 format_args!("{field}.valuesPerLevel"),
                 format_args!("must have one entry for each of the {levels} levels"),
             );
@@ -114,9 +115,9 @@ fn topology_assignment(field: &str, assignment: &TopologyAssignment, problems: &
         });
         for (part, list, is_universal, listed) in values.chain([counts]) {
             if is_universal == listed.is_some() {
-                problems.add(format_args!("{field}.{part}"), "must have either universal or individual");
+                problems.add_invalid(format_args!("{field}.{part}"), "must have either universal or individual");
             } else if listed.is_some_and(|listed| Ok(listed) != domains.try_into()) {
-                problems.add(
+                problems.add_invalid(
                     format_args!("{field}.{part}.{list}"),
                     format_args!("must have domainCount entries, {domains}"),
                 );
@@ -157,7 +158,7 @@ pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
         && old.has_admitted_condition()
         && new.spec.maximum_execution_time_seconds != old.spec.maximum_execution_time_seconds
     {
-        problems.add("spec.maximumExecutionTimeSeconds", HOLDS_QUOTA);
+        problems.add_invalid("spec.maximumExecutionTimeSeconds", HOLDS_QUOTA);
     }
     if let (Some(new), Some(old)) = (&new.status.admission, &old.status.admission)
         && normalized_admission(new) != normalized_admission(old)
@@ -203,13 +204,13 @@ fn reserved_spec(new: &Workload, old: &Workload, problems: &mut Problems) {
         }
     }
     if new.has_quota_reserved_condition() && now.queue_name != before.queue_name {
-        problems.add("spec.queueName", HOLDS_QUOTA);
+        problems.add_invalid("spec.queueName", HOLDS_QUOTA);
     }
     let renamed_class = [now, before].iter().all(|spec| {
         spec.priority_class_ref.as_ref().is_some_and(|class| class.kind == PriorityClassKind::WorkloadPriorityClass)
     });
     if now.priority_class_ref != before.priority_class_ref && !renamed_class {
-        problems.add("spec.priorityClassRef", HOLDS_QUOTA);
+        problems.add_invalid("spec.priorityClassRef", HOLDS_QUOTA);
     }
 }
 

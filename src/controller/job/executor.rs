@@ -10,8 +10,9 @@ use super::owner_lookup;
 use super::reread::ObjectsToRead;
 use crate::api::config::Config;
 use crate::api::job::JobView;
-use crate::api::kueue::{Workload, condition, framework, whole_seconds};
+use crate::api::kueue::{ADMISSION_GATE, Workload, condition, framework, whole_seconds};
 use crate::api::pod::PodView;
+use crate::controller::gate_removals::GateRemovals;
 use crate::controller::run;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::reconcile::{Ancestor, PodEdit};
@@ -53,6 +54,7 @@ pub(super) type RequestResult = Result<Vec<ObjectEvent>, ApiError>;
 pub(super) struct JobExecutor {
     pub client: ApiClient,
     pub config: Arc<Config>,
+    pub gate_removals: GateRemovals,
 }
 
 impl JobExecutor {
@@ -139,6 +141,9 @@ impl JobExecutor {
                     let view: PodView = parse(&json)?;
                     let pod = Box::new(GatedPod::of(&view));
                     check_effect(patch, &pod.job.resource_version)?;
+                    if patch["spec"].get("schedulingGates").is_some() {
+                        self.gate_removals.record(ADMISSION_GATE, &json);
+                    }
                     let is_ours = GatedPod::is_relevant(&view);
                     return Ok(vec![if is_ours { ObjectEvent::Pod(pod) } else { ObjectEvent::PodDeleted(id.clone()) }]);
                 }

@@ -89,7 +89,11 @@ pub fn start(manager: &mut Manager) {
     manager.metrics.register("kueue_workload_creation_latency_seconds", help, latency.clone());
     let controller = JobController {
         state: JobControllerState::new(manager.config.clone(), objects),
-        executor: JobExecutor { client: manager.api.clone(), config: manager.config.clone() },
+        executor: JobExecutor {
+            client: manager.api.clone(),
+            config: manager.config.clone(),
+            gate_removals: manager.gate_removals.clone(),
+        },
         events: manager.events.clone(),
         latency,
         informers: manager.informers.sync_state(),

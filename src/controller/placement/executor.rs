@@ -12,6 +12,7 @@ use crate::api::kueue::{CHARGED_TO_ANNOTATION, TOPOLOGY_GATE};
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
+use crate::controller::gate_removals::GateRemovals;
 use crate::controller::{Manager, run};
 use crate::k8s::events::EventRecorder;
 use crate::k8s::{ApiClient, ApiError};
@@ -24,13 +25,20 @@ pub(super) struct ActionExecutor {
     placement: PlacementController,
     client: ApiClient,
     events: EventRecorder,
+    gate_removals: GateRemovals,
     /// berth's own namespace.
     namespace: Name,
 }
 
 impl ActionExecutor {
-    pub fn new(placement: PlacementController, Manager { api, events, config, .. }: &Manager) -> Self {
-        Self { placement, client: api.clone(), events: events.clone(), namespace: config.namespace.clone() }
+    pub fn new(placement: PlacementController, Manager { api, events, config, gate_removals, .. }: &Manager) -> Self {
+        Self {
+            placement,
+            client: api.clone(),
+            events: events.clone(),
+            gate_removals: gate_removals.clone(),
+            namespace: config.namespace.clone(),
+        }
     }
 
     /// Makes one attempt.
@@ -96,7 +104,9 @@ impl ActionExecutor {
         let selector: BTreeMap<_, _> = labels.iter().cloned().collect();
         let gates = json!([{"name": TOPOLOGY_GATE, "$patch": "delete"}]);
         let patch = json!({"metadata": {"uid": pod.uid}, "spec": {"nodeSelector": selector, "schedulingGates": gates}});
-        self.client.of::<PodView>(&pod.namespace).strategic_patch(&pod.name, &patch).await.map(drop)
+        let stored = self.client.of::<PodView>(&pod.namespace).strategic_patch(&pod.name, &patch).await?;
+        self.gate_removals.record(TOPOLOGY_GATE, &stored);
+        Ok(())
     }
 
     async fn verify(&self, pod: &ObjectId) -> Result<(), ApiError> {

@@ -19,10 +19,7 @@ pub(super) fn record(WorkloadEvent { object, queue, kind, .. }: &WorkloadEvent, 
         }
         WorkloadEventKind::Evicted { reason, message, .. } => (format!("EvictedDueTo{reason}"), message.clone()),
         WorkloadEventKind::Preempted { message, .. } => (reason::PREEMPTED.into(), message.clone()),
-        WorkloadEventKind::Preempting { victim } => {
-            let victim = victim.as_ref().map_or("a job of another namespace".into(), |name| format!("Workload {name}"));
-            ("PreemptedWorkload".into(), format!("Preempted {victim}"))
-        }
+        WorkloadEventKind::Preempting { summary: Some(summary) } => ("PreemptedWorkload".into(), summary.clone()),
         WorkloadEventKind::Expired => {
             ("Deleted".into(), "Deleted, since it finished longer ago than Workloads are kept".into())
         }
@@ -30,6 +27,7 @@ pub(super) fn record(WorkloadEvent { object, queue, kind, .. }: &WorkloadEvent, 
             return events.warning::<Workload>(object, reason, message.clone());
         }
         WorkloadEventKind::Reserved { .. }
+        | WorkloadEventKind::Preempting { summary: None }
         | WorkloadEventKind::Ready { .. }
         | WorkloadEventKind::Released { .. }
         | WorkloadEventKind::Finished => return,

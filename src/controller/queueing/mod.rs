@@ -81,7 +81,7 @@ pub fn start(manager: &mut Manager, placement: PlacementController) -> PendingWo
         placement,
         workloads: WorkloadWriter::new(manager.api.clone()),
         statuses: StatusWriter::new(manager.api.clone()),
-        metrics: QueueMetrics::new(&manager.config.metrics),
+        metrics: QueueMetrics::new(&manager.config.metrics, manager.gate_removals.clone()),
         events: manager.events.clone(),
         unsynced_informers: event_handlers::subscribe(manager, sender),
         has_reconciled: false,
@@ -106,6 +106,8 @@ impl Controller for QueueingController {
     /// An unreadable object counts as missing, except for the kinds that hold or use quota.
     fn handle(&mut self, input: QueueingInput, requests: &mut Requests<QueueingInput>) {
         let Self { core, statuses, metrics, .. } = self;
+        metrics.time_gate_removals(core);
+        metrics.hierarchy_changed |= matches!(input, QueueingInput::ClusterQueue(_) | QueueingInput::Cohort(_));
         match input {
             QueueingInput::Workload(change) => match (change.object, change.unreadable) {
                 (Some(workload), _) => core.set_workload(&workload, run::now()),
@@ -217,7 +219,7 @@ impl QueueingController {
         let Some(asked) = self.catch_up_with_placement() else { return Some(now + NODE_DELTA_INTERVAL) };
         let decisions = self.core.decide(now);
         self.placement.apply_quota_reply(self.core.quota_reply(asked));
-        self.metrics.decided(&decisions, began.elapsed());
+        self.metrics.decided(&decisions, began.elapsed(), &self.core);
         self.record_events(&decisions.events);
         self.workloads.enqueue(decisions.writes);
         let next_explanation = self.workloads.send(&mut self.core, now, requests);

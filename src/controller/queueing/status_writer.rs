@@ -91,7 +91,7 @@ impl TrackedObject {
                 replacement(stored, &core.local_report(key)?.status(stored, self.generation, now))
             }
             StoredStatus::Cohort(stored) => {
-                let share = core.cohort_report(&key.name)?.share;
+                let share = core.cohort_report(&key.name)?.share.map(|share| share.rounded());
                 let fair_sharing = share.map(|weighted_share| kueue::FairSharingStatus { weighted_share });
                 replacement(stored, &kueue::CohortStatus { fair_sharing })
             }

@@ -14,7 +14,12 @@ pub struct DominantResourceShare {
 }
 
 impl DominantResourceShare {
-    /// As status and metrics give it.
+    /// As metrics give it.
+    pub fn exact(self) -> f64 {
+        if self.weightless { f64::INFINITY } else { f64::from_bits(self.bits) }
+    }
+
+    /// As a status gives it.
     pub fn rounded(self) -> i64 {
         if self.weightless { i64::MAX } else { f64::from_bits(self.bits).ceil() as i64 }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::in_namespace;
 use crate::model::{Amount, Name, NamespacedName};
-use crate::queueing::{ChangedStatuses, WorkloadId};
+use crate::queueing::{ChangedStatuses, Unadmitted, WorkloadId};
 
 /// A flavor and a resource.
 pub type FlavorResource = (Name, Name);
@@ -29,6 +29,7 @@ pub struct UsageEntry {
     pub local: NamespacedName,
     pub queue: Option<Name>,
     pub stage: WorkloadStage,
+    pub unadmitted: Option<Unadmitted>,
     pub usage: FlavorResourceAmounts,
 }
 
@@ -39,6 +40,8 @@ pub struct QueueStats {
     /// By all Workloads that hold quota, and by the admitted ones among them. No entry is zero.
     pub reserved: BTreeMap<FlavorResource, Amount>,
     pub admitted: BTreeMap<FlavorResource, Amount>,
+    /// No count is zero.
+    pub unadmitted: BTreeMap<Unadmitted, usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,8 +52,13 @@ pub struct QueueUsage {
     starting: usize,
 }
 
-static EMPTY: QueueStats =
-    QueueStats { workloads: BTreeSet::new(), counts: [0; _], reserved: BTreeMap::new(), admitted: BTreeMap::new() };
+static EMPTY: QueueStats = QueueStats {
+    workloads: BTreeSet::new(),
+    counts: [0; _],
+    reserved: BTreeMap::new(),
+    admitted: BTreeMap::new(),
+    unadmitted: BTreeMap::new(),
+};
 
 impl QueueStats {
     pub fn workloads(&self) -> impl Iterator<Item = WorkloadId> {
@@ -75,6 +83,10 @@ impl QueueStats {
 
     fn update(&mut self, entry: &UsageEntry, sign: i8) {
         self.counts[entry.stage as usize] = self.count(entry.stage).saturating_add_signed(sign.into());
+        if let Some(why) = &entry.unadmitted {
+            let count = self.unadmitted.remove(why).unwrap_or(0).saturating_add_signed(sign.into());
+            self.unadmitted.extend((count > 0).then(|| (why.clone(), count)));
+        }
         let admitted = (entry.stage != WorkloadStage::Reserved).then_some(&mut self.admitted);
         for sums in admitted.into_iter().chain([&mut self.reserved]) {
             for (key, amount) in &entry.usage {

@@ -98,13 +98,19 @@ impl UsageHistory {
 
     pub fn sample_if_due(&mut self, cache: &Cache, now: Timestamp) {
         let Some(settings) = &cache.objects.config().admission_fair_sharing else { return };
+        // A new LocalQueue has a status at once.
+        for key in &self.stale {
+            if let Some(record) = self.records.get_mut(key) {
+                record.sampled.get_or_insert(now);
+            }
+        }
         if self.next_sample.is_some_and(|due| due > now) {
             return;
         }
         self.next_sample = Some(after(now, settings.usage_sampling_interval.max(MIN_INTERVAL)));
         for (key, record) in &mut self.records {
-            let admitted = cache.usage.local(key).admitted.iter();
-            let present = admitted.map(|((_, resource), amount)| (resource.clone(), *amount)).collect();
+            let reserved = cache.usage.local(key).reserved.iter();
+            let present = reserved.map(|((_, resource), amount)| (resource.clone(), *amount)).collect();
             record.sample(&present, settings, now);
             self.stale.insert(key.clone());
         }

@@ -106,6 +106,11 @@ impl CohortQueues {
         });
     }
 
+    /// The Workloads of the queue that are not inadmissible.
+    pub fn untried(&self, queue: QueueIndex) -> Vec<WorkloadId> {
+        self.pending(queue).untried(self.requeue_due)
+    }
+
     pub fn mark_inadmissible(&mut self, queue: QueueIndex, head: &QueueEntry) {
         self.pending[queue.0].mark_inadmissible(head);
     }

@@ -249,6 +249,13 @@ impl PendingQueue {
         preemptor.chain(self.sub_queues.values().flat_map(SubQueue::to_try))
     }
 
+    /// The members of those classes, in no order; or of all, if they are about to be requeued.
+    pub fn untried(&self, is_requeued: bool) -> Vec<WorkloadId> {
+        let to_try: HashSet<_> = self.to_try().map(|(_, class)| Arc::as_ptr(class)).collect();
+        let classes = self.classes.iter().filter(|(class, _)| is_requeued || to_try.contains(&Arc::as_ptr(class)));
+        classes.flat_map(|(_, members)| members).map(|order| order.id).collect()
+    }
+
     /// The first of each class that ranks before this, by priority and age.
     pub fn ahead_of(&self, order: QueueOrder) -> impl Iterator<Item = (&QueueOrder, &Arc<EquivalenceClass>)> {
         self.sub_queues.values().flat_map(move |sub_queue| sub_queue.firsts.range(..order))

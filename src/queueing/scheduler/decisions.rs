@@ -13,6 +13,8 @@ use crate::queueing::workload::{PodSetCounts, WorkloadState, WorkloadStore, life
 use crate::queueing::{WorkloadEventKind, WorkloadId, tas};
 use crate::topology::TasAssignment;
 
+const MAX_NAMED_VICTIMS: usize = 8;
+
 #[derive(Debug, Default)]
 pub struct CycleResult {
     pub admissions: Vec<AdmissionDecision>,
@@ -76,7 +78,28 @@ impl AdmissionDecision {
 }
 
 impl PreemptionDecision {
-    pub fn evict(&self, preemptor: &WorkloadState, victim: &mut WorkloadState, now: Timestamp) {
+    /// For the one event that a preemptor gets for all of its victims. It names those of the same namespace.
+    pub fn summary(decisions: &[Self], workloads: &WorkloadStore) -> Option<String> {
+        let namespace = &workloads.get(decisions.first()?.preemptor)?.spec.object.namespace;
+        let victims: Vec<_> = decisions.iter().filter_map(|it| Some(&workloads.get(it.victim)?.spec.object)).collect();
+        let own = victims.iter().filter(|victim| victim.namespace == *namespace);
+        let named: Vec<_> = own.take(MAX_NAMED_VICTIMS).map(|victim| victim.name.as_str()).collect();
+        Some(match (victims.len(), &named[..]) {
+            (1, []) => "Preempted a job of another namespace".into(),
+            (1, [name]) => format!("Preempted Workload {name}"),
+            (count, []) => format!("Preempted {count} jobs of other namespaces"),
+            (count, _) if count == named.len() => format!("Preempted Workloads {}", named.join(", ")),
+            (count, _) => format!("Preempted {count} jobs, among them Workloads {}", named.join(", ")),
+        })
+    }
+
+    pub fn evict(
+        &self,
+        preemptor: &WorkloadState,
+        victim: &mut WorkloadState,
+        summary: Option<String>,
+        now: Timestamp,
+    ) {
         let same_namespace = preemptor.spec.object.namespace == victim.spec.object.namespace;
         let who = match same_namespace {
             true => format!("Workload {}", preemptor.spec.object.name),
@@ -96,7 +119,6 @@ impl PreemptionDecision {
             by_queue: self.by_queue.clone(),
             message,
         });
-        let victim_name = same_namespace.then(|| victim.spec.object.name.clone());
-        victim.attach_event(preemptor.event(WorkloadEventKind::Preempting { victim: victim_name }));
+        victim.attach_event(preemptor.event(WorkloadEventKind::Preempting { summary }));
     }
 }

@@ -1,5 +1,6 @@
 //! The state of queues and cohorts, for their status and for metrics.
 
+mod backlog;
 pub mod inspect;
 mod pending_messages;
 mod pending_reasons;
@@ -8,11 +9,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+pub use self::backlog::{Unadmitted, UntriedWorkloads};
 pub(super) use self::pending_messages::MessageBacklog;
 pub(super) use self::pending_reasons::PendingReasons;
 use super::cache::{
-    Cache, ClusterQueueInfo, ClusterQueueState, FlavorQuotasInfo, FlavorResource, HierarchyIndex, MAX_QUANTITY,
-    QueueStats, QuotaLimits, QuotaTree, QuotaView, ROOT,
+    Cache, ClusterQueueInfo, ClusterQueueState, DominantResourceShare, FlavorQuotasInfo, FlavorResource,
+    HierarchyIndex, MAX_QUANTITY, QueueStats, QuotaLimits, QuotaTree, QuotaView, ROOT,
 };
 use super::queue::{PendingQueue, QueueManager, UsageHistory};
 use crate::api::kueue::{
@@ -36,7 +38,7 @@ pub struct ClusterQueueReport<'a> {
     pub stats: &'a QueueStats,
     pub inactive: Option<&'a InactiveReason>,
     /// Under fair sharing.
-    pub share: Option<i64>,
+    pub share: Option<DominantResourceShare>,
     quota: &'a QuotaTree,
     queue: &'a ClusterQueueState,
     pending: &'a PendingQueue,
@@ -47,20 +49,20 @@ pub struct LocalQueueReport<'a> {
     pub stats: &'a QueueStats,
     /// The reason of its Active condition, if that is false, and the explanation.
     pub inactive: Option<(&'static str, QueueReason)>,
-    /// Under admission fair sharing: the score, and what it comes from.
+    /// If admission fair sharing is configured: the score, and what it comes from.
     pub past_usage: Option<(f64, AdmissionFairSharingStatus)>,
     spec: Option<&'a ClusterQueueInfo>,
 }
 
 pub struct CohortReport<'a> {
     pub name: &'a Name,
-    pub share: Option<i64>,
+    pub share: Option<DominantResourceShare>,
     quota: &'a QuotaTree,
     node: HierarchyIndex,
 }
 
-fn weighted_share(cache: &Cache, quota: &QuotaTree, node: HierarchyIndex) -> Option<i64> {
-    cache.objects.config().fair_sharing.as_ref().map(|_| quota.dominant_resource_share(node).rounded())
+fn weighted_share(cache: &Cache, quota: &QuotaTree, node: HierarchyIndex) -> Option<DominantResourceShare> {
+    cache.objects.config().fair_sharing.as_ref().map(|_| quota.dominant_resource_share(node))
 }
 
 impl<'a> ClusterQueueReport<'a> {
@@ -88,8 +90,8 @@ impl<'a> ClusterQueueReport<'a> {
         self.queue.spec.groups.iter().flat_map(|group| group.entries())
     }
 
-    /// What its pending Workloads request, by covered resource.
-    pub fn pending_resources(&self) -> Resources {
+    /// What the Workloads in its pending queue request, by covered resource, and how many they are.
+    fn requests_in_line(&self) -> (Resources, usize) {
         let groups = &self.queue.spec.groups;
         let mut sums: Resources =
             groups.iter().flat_map(|group| &group.resources).map(|name| (name.clone(), Amount::ZERO)).collect();
@@ -101,7 +103,7 @@ impl<'a> ClusterQueueReport<'a> {
                 }
             }
         }
-        sums
+        (sums, self.pending.classes().map(|(_, size)| size).sum())
     }
 
     pub fn status(&self, stored: &ClusterQueueStatus, generation: Option<i64>, now: Timestamp) -> ClusterQueueStatus {
@@ -116,7 +118,7 @@ impl<'a> ClusterQueueReport<'a> {
             pending_workloads: as_i32(self.stats.pending()),
             reserving_workloads: as_i32(self.stats.reserving()),
             admitted_workloads: as_i32(self.stats.running()),
-            fair_sharing: self.share.map(|weighted_share| FairSharingStatus { weighted_share }),
+            fair_sharing: self.share.map(|share| FairSharingStatus { weighted_share: share.rounded() }),
         }
     }
 }
@@ -137,10 +139,12 @@ impl<'a> LocalQueueReport<'a> {
             Some(None) => None,
         };
         let spec = state.map(|state| &*state.spec);
-        let record = history.record(key).filter(|_| spec.is_some_and(|spec| spec.admission_fair_sharing));
         let settings = cache.objects.config().admission_fair_sharing.as_ref();
-        let past_usage = settings.zip(record).and_then(|(settings, record)| {
-            let (consumed_resources, last_update) = (record.consumed.to_list(), whole_seconds(record.sampled?));
+        let past_usage = settings.zip(history.record(key)).and_then(|(settings, record)| {
+            let (mut consumed_resources, last_update) = (record.consumed.to_list(), whole_seconds(record.sampled?));
+            for resource in spec.iter().flat_map(|spec| &spec.groups).flat_map(|group| &group.resources) {
+                consumed_resources.entry(resource.clone()).or_insert_with(|| Amount::ZERO.to_quantity(resource));
+            }
             Some((record.score(local.weight, settings), AdmissionFairSharingStatus { consumed_resources, last_update }))
         });
         Some(Self { queue: &local.queue, stats: cache.usage.local(key), inactive, past_usage, spec })

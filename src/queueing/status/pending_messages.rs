@@ -150,8 +150,10 @@ impl MessageBacklog {
         let known = workload.status().conditions.of_type(condition::QUOTA_RESERVED);
         // Only the start is compared, since a very long message is stored cut short.
         let lasting = format!("{why:#}");
-        let is_known =
-            known.is_some_and(|known| known.message.starts_with(&lasting[..lasting.floor_char_boundary(16_384)]));
+        let code = why.finer_condition_reason();
+        let is_known = known.is_some_and(|known| {
+            known.reason == code && known.message.starts_with(&lasting[..lasting.floor_char_boundary(16_384)])
+        });
         if is_known && (!is_gated || workload.is(condition::BLOCKED_ON_PREEMPTION_GATES)) {
             return None;
         }
@@ -160,7 +162,7 @@ impl MessageBacklog {
             requests.push(PodSetRequest { name: name.to_string(), resources: total.to_list() });
         }
         let message = why.to_string();
-        workload.set_condition(condition::QUOTA_RESERVED, false, why.condition_reason(), &message, now);
+        workload.set_condition(condition::QUOTA_RESERVED, false, code, &message, now);
         if is_gated {
             workload.set_condition(
                 condition::BLOCKED_ON_PREEMPTION_GATES,

@@ -21,7 +21,9 @@ pub use self::requests::*;
 use super::cache::{ClusterQueueState, QueueObjects};
 use super::queue::EquivalenceClass;
 use super::scheduler::FlavorIndexes;
-use super::workload::{WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, admission_checks, after};
+use super::workload::{
+    WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, admission_checks, after,
+};
 use crate::api::kueue::{Admission, Conditions, DelayedTopologyRequest, Named, PodSetAssignment, condition, reason};
 use crate::model::reason::{QueueReason, Shortfall};
 use crate::model::{Name, NamespacedName};
@@ -32,6 +34,10 @@ const REQUEUE_SPACING: Duration = Duration::from_millis(500);
 /// How long capacity may be missing before a gang is repaired. One that has started rides out a kubelet's restart.
 const GRACE_BEFORE_START: Duration = Duration::from_secs(2);
 const GRACE_AFTER_START: Duration = Duration::from_secs(10);
+/// As in the Workload's schema.
+const MAX_UNHEALTHY_NODES: usize = 8;
+/// The API server drops an event after an hour.
+const MAX_WARNING_SPACING: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Default)]
 pub struct TasState {
@@ -48,6 +54,8 @@ pub struct TasState {
     to_check: BTreeSet<WorkloadId>,
     /// When to act on the Workloads that lack capacity or have misplaced pods, or to forget the pods of an evicted one.
     lost_capacity: BTreeMap<WorkloadId, Timestamp>,
+    /// The Workloads whose second pass fails: when to warn of that again, and the pause before it.
+    second_pass_warnings: BTreeMap<WorkloadId, (Timestamp, Duration)>,
     capacity_changed: bool,
     next_requeue: Timestamp,
     /// Valid until the capacity in `cache` changes.
@@ -64,7 +72,8 @@ struct ShortfallKey {
 /// What [`TasState::reconcile_assignment`] has changed in a Workload.
 pub enum GangUpdate {
     None,
-    Message,
+    /// Its second pass has failed. Its message may have changed, and a warning may be due.
+    Message(Option<WorkloadEvent>),
     /// Its unhealthy nodes, its back-off, or what its pods are taken to need.
     State,
     /// It has a new topology assignment, or else has been evicted.
@@ -86,14 +95,6 @@ pub fn assign(admission: &mut Admission, assignment: &TasAssignment) {
             set.topology_assignment = Some(domains);
         }
     }
-}
-
-fn set_unhealthy_nodes(workload: &mut WorkloadState, nodes: Vec<Named>) -> GangUpdate {
-    if workload.status().unhealthy_nodes == nodes {
-        return GangUpdate::None;
-    }
-    workload.edit().unhealthy_nodes = nodes;
-    GangUpdate::State
 }
 
 impl TasState {
@@ -186,6 +187,11 @@ impl TasState {
         now: Timestamp,
     ) -> GangUpdate {
         let mut due = self.lost_capacity.remove(&id);
+        let mut sets =
+            workloads.get(id).and_then(WorkloadState::admission).into_iter().flat_map(|it| &it.pod_set_assignments);
+        if !sets.any(is_delayed) {
+            self.second_pass_warnings.remove(&id);
+        }
         let Some(workload) = workloads.get_mut(id) else { return GangUpdate::None };
         if self.replica_sets.pass_on(workload, now) {
             self.check_again(id, due);
@@ -221,16 +227,27 @@ impl TasState {
         // Placement has given the scheduler its time already.
         let due = if misplaced.iter().any(replan::is_refusal) { Some(now) } else { due };
         if misplaced.is_empty() && self.cache.domain_statuses(&key).all(|domain| domain.unreserved == 0) {
-            return set_unhealthy_nodes(workload, Vec::new());
+            return self.list_unhealthy_nodes(workload);
         }
         let has_bound_pods = self.cache.domain_statuses(&key).any(|domain| domain.bound > 0);
         let has_started = has_bound_pods || !workload.status().reclaimable_pods.is_empty();
-        match due {
-            Some(due) if due <= now => self.replan(workload, objects, has_started, now),
-            Some(due) => self.check_again(id, Some(due)),
-            None if has_started => self.check_again(id, Some(after(now, GRACE_AFTER_START))),
-            None => self.check_again(id, Some(after(now, GRACE_BEFORE_START))),
+        let due = due.unwrap_or(after(now, if has_started { GRACE_AFTER_START } else { GRACE_BEFORE_START }));
+        if due <= now {
+            return self.replan(workload, objects, has_started, now);
         }
+        self.check_again(id, Some(due));
+        self.list_unhealthy_nodes(workload)
+    }
+
+    fn list_unhealthy_nodes(&self, workload: &mut WorkloadState) -> GangUpdate {
+        let hosts = self.cache.failed_hosts(&NamespacedName::from(&workload.spec.object));
+        let nodes: Vec<_> =
+            hosts.iter().take(MAX_UNHEALTHY_NODES).map(|host| Named { name: host.to_string() }).collect();
+        if workload.status().unhealthy_nodes == nodes {
+            return GangUpdate::None;
+        }
+        workload.edit().unhealthy_nodes = nodes;
+        GangUpdate::State
     }
 
     fn learn_from_report(&self, workload: &mut WorkloadState) -> bool {
@@ -262,13 +279,17 @@ impl TasState {
         let known = workload.status().conditions.of_type(condition::QUOTA_RESERVED);
         let Some((why, known)) = why.zip(known) else { return GangUpdate::None };
         self.lost_capacity.insert(workload.id, after(now, GRACE_BEFORE_START));
-        if known.message.starts_with(&format!("{why:#}")) {
-            return GangUpdate::None;
-        }
         let message = why.to_string();
-        workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, now);
-        workload.record_event(WorkloadEventKind::Warning { reason: "SecondPassFailed", message });
-        GangUpdate::Message
+        if !known.message.starts_with(&format!("{why:#}")) {
+            workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, now);
+        }
+        let (due, pause) = self.second_pass_warnings.entry(workload.id).or_insert((now, GRACE_BEFORE_START / 2));
+        if *due > now {
+            return GangUpdate::Message(None);
+        }
+        *pause = MAX_WARNING_SPACING.min(*pause * 2);
+        *due = after(now, *pause);
+        GangUpdate::Message(Some(workload.event(WorkloadEventKind::Warning { reason: "SecondPassFailed", message })))
     }
 
     /// What the nodes lack for the delayed pod sets of a Workload that holds quota.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::replica_sets::replica_set_of;
-use super::{GRACE_AFTER_START, GangUpdate, TasState, admitted_requests, assign, set_unhealthy_nodes};
-use crate::api::kueue::{Conditions, HOSTNAME_LABEL, Named, condition, reason};
+use super::{GRACE_AFTER_START, GangUpdate, TasState, admitted_requests, assign};
+use crate::api::kueue::{Conditions, condition, reason};
 use crate::model::NamespacedName;
 use crate::queueing::cache::QueueObjects;
 use crate::queueing::workload::{WorkloadEventKind, WorkloadState, after, lifecycle};
@@ -79,11 +79,8 @@ impl TasState {
             workload.record_event(WorkloadEventKind::Warning { reason: "Replanned", message });
         } else if has_started && !self.reports.get(&key).is_some_and(|report| report.is_awaited) {
             // No pod waits for that capacity, which may be that of one that is done.
-            let lost = self.cache.domain_statuses(&key).filter(|domain| domain.unreserved > 0);
-            let hosts = lost.filter_map(|domain| domain.path.0.last()).filter(|(key, _)| key == HOSTNAME_LABEL);
-            let hosts: BTreeSet<_> = hosts.map(|(_, host)| host.to_string()).collect();
             self.lost_capacity.insert(workload.id, after(now, GRACE_AFTER_START));
-            return set_unhealthy_nodes(workload, hosts.into_iter().take(8).map(|name| Named { name }).collect());
+            return self.list_unhealthy_nodes(workload);
         } else {
             let message = match is_refused {
                 true => what,

@@ -27,7 +27,7 @@ fn stop_policies_hold_and_drain() {
         fixture.submit(job("new", "a", 1));
         assert_eq!(
             (fixture.running(), fixture.condition("new", "QuotaReserved")),
-            (vec!["old"], "False Inadmissible".into())
+            (vec!["old"], "False Suspended".into())
         );
         stop(&mut fixture, "HoldAndDrain");
         assert_eq!(

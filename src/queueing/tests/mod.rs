@@ -1,6 +1,7 @@
 //! The core as a whole, in virtual time.
 
 mod admission;
+mod backlog;
 mod fixture;
 mod lifecycle;
 mod pods_ready;

@@ -263,7 +263,7 @@ fn a_stream_of_young_jobs_does_not_starve_their_preemptor() {
 }
 
 #[test]
-fn a_workload_without_a_controller_gives_its_quota_back_by_itself() {
+fn a_workload_without_a_controller_holds_its_quota_until_it_is_cleared_or_deactivated() {
     for owners in [json!(null), json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "uid": "c"}])] {
         let mut fixture = QueueingFixture::new();
         fixture.queue("a", "f=4", within("LowerPriority"));
@@ -271,6 +271,14 @@ fn a_workload_without_a_controller_gives_its_quota_back_by_itself() {
         fixture.wait(7200);
         assert_eq!(fixture.condition("v", "Evicted"), "", "nobody reports on its pods, so it has no default timeout");
         fixture.submit(job("w", "a", 4).priority(1));
-        assert_eq!((fixture.running(), fixture.condition("v", "Requeued")), (vec!["w"], "True Preempted".into()));
+        fixture.wait(60);
+        assert_eq!((fixture.running(), fixture.condition("v", "Evicted")), (vec![], "True Preempted".into()));
+        let mut deactivated = fixture.restarted();
+        deactivated.edit("v", |workload| workload.spec.active = false);
+        fixture.stop("v");
+        for mut fixture in [fixture, deactivated] {
+            fixture.wait(1);
+            assert_eq!(fixture.running(), ["w"]);
+        }
     }
 }

@@ -239,6 +239,57 @@ fn lost_capacity_is_replaced_in_the_same_rack_or_the_gang_is_requeued() {
 }
 
 #[test]
+fn a_failed_host_is_listed_at_once_and_until_it_recovers_or_is_replaced() {
+    let unhealthy = |racks: &Racks| json!(racks.fixture.workloads["w"].status.unhealthy_nodes);
+    for failure in [
+        json!(null),
+        json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}}),
+        json!({"spec": {"taints": [{"key": "repair", "effect": "NoExecute"}]}}),
+    ] {
+        let mut racks = Racks::new("a1 a2", json!({}));
+        assert_eq!(racks.submit(gang("w", 1, 8)), "a1=1");
+        racks.node("a1", failure.clone());
+        assert_eq!(unhealthy(&racks), json!([{"name": "a1"}]), "{failure}");
+        racks.node("a1", json!({}));
+        assert_eq!(unhealthy(&racks), json!([]));
+        racks.node("a1", failure);
+        racks.wait(2);
+        assert_eq!((unhealthy(&racks), racks.assignment("w").as_str()), (json!([]), "a2=1"));
+        racks.pod("intruder", "a2", 8, json!({}));
+        racks.wait(1);
+        assert_eq!(unhealthy(&racks), json!([]), "a host that is merely full is healthy");
+    }
+}
+
+#[test]
+fn edits_to_the_levels_and_the_flavor_keep_what_is_admitted_and_requeue_the_rest() {
+    let mut racks = Racks::new("a1 a2", json!({}));
+    racks.node("a2", json!({"metadata": {"labels": {"row": "r"}}}));
+    racks.node("b1", json!({"metadata": {"labels": {"row": "r", "pool": "q"}}, "spec": {"taints": [{"key": "t", "effect": "NoSchedule"}]}}));
+    let in_row = |name| job(name, "a", 8).pod_set(json!({"topologyRequest": {"required": "row"}}));
+    assert_eq!(racks.submit(gang("w", 1, 8)), "a1=1");
+    racks.pod("w-0", "a1", 8, json!({}));
+    assert_eq!([racks.submit(in_row("x")), racks.submit(in_row("y"))], ["", ""]);
+
+    let levels = json!([{"nodeLabel": "row"}, {"nodeLabel": HOSTNAME_LABEL}]);
+    racks.fixture.apply("Topology", "t", json!({"spec": {"levels": levels}}));
+    racks.wait(20);
+    assert_eq!(["w", "x", "y"].map(|name| racks.assignment(name)), ["a1=1", "a2=1", ""]);
+
+    racks.pod("x-0", "a2", 8, json!({}));
+    let spec = json!({"nodeLabels": {"pool": "q"}, "tolerations": [{"key": "t", "operator": "Exists"}]});
+    racks.fixture.apply("ResourceFlavor", "f", json!({"spec": spec}));
+    racks.wait(20);
+    assert_eq!(["w", "x", "y"].map(|name| racks.assignment(name)), ["a1=1", "a2=1", "b1=1"]);
+
+    // A pod that has to be replaced has no place under a level that is gone.
+    racks.placement.remove_pod(&"w-0".into());
+    racks.wait(20);
+    assert_eq!(racks.fixture.condition("w", condition::EVICTED), "True NodeFailures");
+    assert!(racks.fixture.message("w").contains("has no level rack"), "{}", racks.fixture.message("w"));
+}
+
+#[test]
 fn with_a_provisioning_check_pods_are_placed_once_their_nodes_exist() {
     let mut racks = Racks::new("a1 a2", json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "c"}]}}));
     let active = super::api::kueue::new_condition("Active", true, "Active", "", racks.fixture.now);
@@ -253,8 +304,11 @@ fn with_a_provisioning_check_pods_are_placed_once_their_nodes_exist() {
         check.pod_set_updates =
             serde_json::from_value(json!([{"name": "main", "nodeSelector": {"rack": "b"}}])).unwrap();
     });
-    racks.wait(5);
+    let writes = racks.fixture.writes;
+    racks.wait(13);
     assert!(racks.fixture.running().is_empty() && racks.fixture.message("w").contains("needs 2 pods in one rack"));
+    let warnings = racks.fixture.events.iter().filter(|event| format!("{event:?}").contains("SecondPassFailed"));
+    assert_eq!((warnings.count(), racks.fixture.writes - writes), (3, 1), "after 0, 2 and 6 s");
     for name in ["b1", "b2"] {
         racks.node(name, json!({}));
     }

@@ -36,9 +36,9 @@ pub fn reconcile(workload: &mut WorkloadState, context: &LifecycleContext) -> Op
         return expire(workload, finished, context);
     }
     pods_ready::sync(workload, context.config, context.now);
-    release_if_unowned(workload, context.now);
     preemption_gates::sync(workload, context.now);
     if !workload.spec.active {
+        release_if_unowned(workload, context.now);
         evict_deactivated(workload, context.now);
         return None;
     }
@@ -125,6 +125,13 @@ pub fn evict(workload: &mut WorkloadState, why: &'static str, cause: &str, messa
         _ => why.to_owned(),
     };
     let still_stopping = workload.is(condition::EVICTED);
+    let awaits_its_maker = !workload.spec.has_controller && workload.spec.active && workload.admission().is_some();
+    let message = &match awaits_its_maker {
+        true => format!(
+            "{message}. No job controls it, so it holds its quota until its admission is cleared or it is deactivated"
+        ),
+        false => message.to_owned(),
+    };
     workload.set_condition(condition::EVICTED, true, &full_reason, message, now);
     admission_checks::reset(workload, now);
     preemption_gates::close_all(workload, &full_reason, message, now);
@@ -144,7 +151,8 @@ pub fn evict(workload: &mut WorkloadState, why: &'static str, cause: &str, messa
     workload.record_event(WorkloadEventKind::Evicted { reason: why, cause, message, first_time, since_ready });
 }
 
-/// Step two of an eviction, for a Workload that has no job whose controller could take it.
+/// Step two of a deactivation, for a Workload that has no job whose controller could take it. After any other eviction
+/// that step is for whoever made the Workload, who alone knows when its work has stopped.
 fn release_if_unowned(workload: &mut WorkloadState, now: Timestamp) {
     let is_due = !workload.spec.has_controller && workload.is_saved() && workload.admission().is_some();
     let Some(evicted) = workload.status().conditions.find_true(condition::EVICTED).filter(|_| is_due).cloned() else {

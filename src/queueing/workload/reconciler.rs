@@ -15,7 +15,7 @@ use crate::queueing::cache::{
     AdmittedWorkload, Cache, ClusterQueueState, FlavorResourceAmounts, PreemptionOrder, UsageEntry, WorkloadStage,
 };
 use crate::queueing::queue::QueueManager;
-use crate::queueing::status::{ChangedStatuses, MessageBacklog};
+use crate::queueing::status::{ChangedStatuses, MessageBacklog, Unadmitted};
 use crate::queueing::tas;
 
 /// One Workload, with the parts that follow its state. Only this type adds Workloads to them and removes them.
@@ -53,7 +53,8 @@ impl WorkloadReconciler<'_> {
             self.messages.mark_stale(self.workload);
             self.add_pending(now)
         };
-        self.set_usage(Some(UsageEntry { local: self.workload.spec.local.clone(), queue, stage, usage }));
+        let (local, unadmitted) = (self.workload.spec.local.clone(), Unadmitted::of(self.workload));
+        self.set_usage(Some(UsageEntry { local, queue, stage, unadmitted, usage }));
         due
     }
 

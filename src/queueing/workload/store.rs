@@ -29,7 +29,7 @@ pub struct WorkloadStore {
     to_reconcile: BTreeSet<WorkloadId>,
     /// In the order of the decisions. It may repeat a Workload, or have one with nothing left to write.
     to_write: Vec<WorkloadId>,
-    /// What others did to Workloads.
+    /// What others did to Workloads, and warnings that need no write.
     events: Vec<WorkloadEvent>,
 }
 
@@ -176,6 +176,11 @@ impl WorkloadStore {
         ids.retain(|id| self.workloads.get_mut(id).is_some_and(|workload| workload.discard_changes()));
         self.to_reconcile.extend(&ids);
         ids
+    }
+
+    /// For an event that no write goes with.
+    pub fn record_event(&mut self, event: WorkloadEvent) {
+        self.events.push(event);
     }
 
     pub fn take_events(&mut self) -> Vec<WorkloadEvent> {

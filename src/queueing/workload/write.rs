@@ -69,9 +69,9 @@ pub enum WorkloadEventKind {
         by_queue: Name,
         message: String,
     },
-    /// The victim is named only if it is in the same namespace.
+    /// On the preemptor, once for each victim. One of those that were chosen together has the message for all.
     Preempting {
-        victim: Option<Name>,
+        summary: Option<String>,
     },
     /// The quota of an evicted Workload came back.
     Released {

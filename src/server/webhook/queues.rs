@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{WebhookResult, WebhookState, deny_problems, objects, topology_levels, warnings};
+use super::{WebhookResult, WebhookState, objects, topology_levels, warnings};
 use crate::api::kueue::{Workload, annotation, finalizer};
 use crate::api::meta::{self, without_managed_fields};
 use crate::api::validate::{self, Problems};
@@ -28,6 +28,14 @@ pub(super) async fn add_finalizer(request: AdmissionRequest) -> WebhookResult {
         None => vec![add(&["metadata", "finalizers"], json!([finalizer::RESOURCE_IN_USE]))],
     };
     Ok(request.allow().with_patch(patch))
+}
+
+/// With Kueue's status codes: 422 where its CRDs refuse the object, and 403 where its webhooks do.
+fn deny_problems(request: &AdmissionRequest, problems: &Problems) -> Result<(), AdmissionResponse> {
+    match problems.breaks_schema() {
+        true => Err(request.deny_as_invalid(problems.to_string())),
+        false => super::deny_problems(request, problems),
+    }
 }
 
 /// Returns the new object, unless the request adds a problem to it.

@@ -71,6 +71,11 @@ fn prometheus_reads_the_names_that_dashboards_for_kueue_use() -> Result<()> {
     };
     let expected = [
         (r#"kueue_pending_workloads{cluster_queue="small",status="inadmissible",replica_role="leader"}"#, "2"),
+        (
+            r#"kueue_unadmitted_workloads{cluster_queue="small",reason="NoReservation",underlying_cause="ExceedsMaxQuota"}"#,
+            "1",
+        ),
+        (r#"kueue_local_queue_unadmitted_workloads{name="small",underlying_cause="WaitingForQuota"}"#, "1"),
         (r#"kueue_admitted_active_workloads{cluster_queue="small"}"#, "1"),
         (r#"kueue_admitted_workloads_total{cluster_queue="small",priority_class=""}"#, "3"),
         (r#"kueue_local_queue_quota_reserved_workloads_total{name="small",namespace="small"}"#, "3"),
@@ -97,6 +102,10 @@ fn prometheus_reads_the_names_that_dashboards_for_kueue_use() -> Result<()> {
 
     cluster.delete(&format!("{KUEUE}/namespaces/twin/localqueues/twin"))?;
     expect(r#"absent({namespace="twin"})"#, "1")?;
+    for name in ["huge", "twin"] {
+        cluster.patch(&format!("{KUEUE}/clusterqueues/{name}"), &json!({"spec": {"cohortName": null}}))?;
+    }
+    expect(r#"absent({cohort="giants"})"#, "1")?;
     prometheus.kill();
     Ok(())
 }

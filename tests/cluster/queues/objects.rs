@@ -23,8 +23,14 @@ fn workloads_made_by_hand_are_admitted_preempted_and_expired() -> Result<()> {
     let low = tenant.create_workload("low", "4", 0)?;
     await_condition(cluster, &low, "Admitted", "True Admitted")?;
     let high = tenant.create_workload("high", "3", 1)?;
+    await_condition(cluster, &low, "Evicted", "True Preempted")?;
+    await_condition(cluster, &high, "QuotaReserved", "False WaitingForPreemptedWorkloads")?;
+    // Its maker says that it has stopped.
+    let mut stopped = cluster.get(&low)?;
+    stopped["status"]["admission"] = Value::Null;
+    stopped["status"]["conditions"].as_array_mut().context("no conditions")?.retain(|it| it["type"] != "QuotaReserved");
+    cluster.replace(&format!("{low}/status"), &stopped)?;
     await_condition(cluster, &high, "Admitted", "True Admitted")?;
-    await_condition(cluster, &low, "Requeued", "True Preempted")?;
     await_events(&tenant, "low", &["Admitted", "Preempted", "EvictedDueToPreempted"])?;
     await_events(&tenant, "high", &["Admitted", "PreemptedWorkload"])?;
     let local = format!("{KUEUE}/namespaces/by-hand/localqueues/by-hand");

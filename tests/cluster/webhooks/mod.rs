@@ -86,6 +86,30 @@ fn every_kind_is_validated() -> Result<()> {
 }
 
 #[test]
+fn refusals_have_the_status_codes_of_kueue() {
+    let limited = |limit: &str| {
+        let mut groups = quota("plain", 1);
+        groups[0]["flavors"][0]["resources"][0][limit] = 1.into();
+        json!({"resourceGroups": groups})
+    };
+    let levels = json!({"levels": [{"nodeLabel": "rack"}, {"nodeLabel": "rack"}]});
+    let too_few = json!({"podSets": [{"template": {}, "count": 1, "minCount": 2}]});
+    for (path, kind, spec, code) in [
+        ("clusterqueues", "ClusterQueue", limited("borrowingLimit"), "422"),
+        ("clusterqueues", "ClusterQueue", limited("lendingLimit"), "403"),
+        ("cohorts", "Cohort", limited("borrowingLimit"), "403"),
+        ("resourceflavors", "ResourceFlavor", json!({"tolerations": [{"value": "a"}]}), "422"),
+        ("resourceflavors", "ResourceFlavor", json!({"nodeLabels": {"a b": "c"}}), "403"),
+        ("topologies", "Topology", levels, "422"),
+        ("namespaces/default/workloads", "Workload", too_few, "422"),
+    ] {
+        let error = SHARED.0.create(&format!("{KUEUE}/{path}"), &kueue_object(kind, "bad", spec)).unwrap_err();
+        let error = format!("{error:#}");
+        assert!(error.contains(code) && error.contains("denied the request"), "{kind}: {code}, not {error}");
+    }
+}
+
+#[test]
 fn applying_warns_of_what_will_wait_for_ever() -> Result<()> {
     let namespace = shared_namespace("warn", 4)?;
     let requesting = |limits| objects::job("job", "main", json!({"containers": [objects::container("app", limits)]}));

@@ -14,6 +14,8 @@ const fn gauge(name: &'static str, help: &'static str) -> Metric {
 }
 
 const PENDING: Metric = gauge("pending_workloads", "Waiting Workloads: for their turn (active), or for a change");
+const UNADMITTED: Metric =
+    gauge("unadmitted_workloads", "Workloads that are not admitted, by what their conditions say");
 const RESERVING: Metric = gauge("reserving_active_workloads", "Unfinished Workloads that hold quota");
 const RUNNING: Metric = gauge("admitted_active_workloads", "Unfinished Workloads that are admitted");
 const FINISHED: Metric = gauge("finished_workloads", "Finished Workloads that still exist");
@@ -23,7 +25,7 @@ const QUEUE_INFO: Metric = gauge("cluster_queue_info", "The ClusterQueue's place
 const QUEUE_SHARE: Metric = gauge("cluster_queue_weighted_share", "Thousandths borrowed, divided by the weight");
 const QUEUE_RESERVED: Metric = gauge("cluster_queue_resource_reservation", "Held by all Workloads with quota");
 const QUEUE_USED: Metric = gauge("cluster_queue_resource_usage", "Held by admitted Workloads");
-const QUEUE_PENDING: Metric = gauge("cluster_queue_resource_pending", "Asked for by the Workloads in line");
+const QUEUE_PENDING: Metric = gauge("cluster_queue_resource_pending", "Asked for by the pending Workloads");
 const NOMINAL: Metric = gauge("cluster_queue_nominal_quota", "The queue's own quota");
 const BORROWING: Metric = gauge("cluster_queue_borrowing_limit", "The most that the queue may borrow");
 const LENDING: Metric = gauge("cluster_queue_lending_limit", "The most that the queue lends");
@@ -42,16 +44,23 @@ pub(super) fn read(core: &QueueingCore, metrics: &QueueMetrics) -> Series {
     for cohort in core.cohort_reports() {
         of_cohort(&mut series, &cohort);
     }
+    let untried = core.untried_workloads();
     for queue in core.queue_reports() {
-        of_queue(&mut series, &queue);
+        of_queue(&mut series, &queue, untried.queues.get(queue.name).copied().unwrap_or(0));
         let skips = metrics.preemption_skips.get(queue.name).copied().unwrap_or(0);
         series.add(SKIPS, queue_labels(queue.name), skips as f64);
         if metrics.settings.enable_cluster_queue_resources {
-            of_queue_resources(&mut series, &queue);
+            of_queue_resources(&mut series, &queue, core);
         }
     }
     for (key, local) in metrics.locals.iter().filter_map(|key| Some((key, core.local_report(key)?))) {
-        of_local(&mut series, key, &local);
+        of_local(&mut series, key, &local, untried.locals.get(key).copied().unwrap_or(0));
+        of_unadmitted(
+            &mut series,
+            UNADMITTED.local(),
+            &with(&local_labels(key), &[("cluster_queue", local.queue)]),
+            local.stats,
+        );
     }
     series
 }
@@ -65,18 +74,33 @@ fn amount_of(sums: &BTreeMap<(Name, Name), Amount>, flavor: &Name, resource: &Na
 }
 
 /// `variant` picks the metric for ClusterQueues or its twin for LocalQueues.
-fn of_stats(series: &mut Series, variant: fn(Metric) -> Metric, labels: &MetricLabels, stats: &QueueStats) {
-    for (status, stage) in [("active", WorkloadStage::BehindHead), ("inadmissible", WorkloadStage::Inadmissible)] {
-        series.add(variant(PENDING), with(labels, &[("status", status)]), stats.count(stage) as f64);
+fn of_stats(
+    series: &mut Series,
+    variant: fn(Metric) -> Metric,
+    labels: &MetricLabels,
+    stats: &QueueStats,
+    untried: usize,
+) {
+    let active = stats.count(WorkloadStage::BehindHead) + untried;
+    for (status, count) in [("active", active), ("inadmissible", stats.pending().saturating_sub(active))] {
+        series.add(variant(PENDING), with(labels, &[("status", status)]), count as f64);
     }
     series.add(variant(RESERVING), labels.clone(), stats.reserving() as f64);
     series.add(variant(RUNNING), labels.clone(), stats.running() as f64);
     series.add(variant(FINISHED), labels.clone(), stats.count(WorkloadStage::Finished) as f64);
 }
 
-fn of_queue(series: &mut Series, queue: &ClusterQueueReport) {
+fn of_unadmitted(series: &mut Series, metric: Metric, labels: &MetricLabels, stats: &QueueStats) {
+    for (why, count) in &stats.unadmitted {
+        let (reason, cause) = why.labels();
+        series.add(metric, with(labels, &[("reason", reason), ("underlying_cause", cause)]), *count as f64);
+    }
+}
+
+fn of_queue(series: &mut Series, queue: &ClusterQueueReport, untried: usize) {
     let labels = queue_labels(queue.name);
-    of_stats(series, |metric| metric, &labels, queue.stats);
+    of_stats(series, |metric| metric, &labels, queue.stats, untried);
+    of_unadmitted(series, UNADMITTED, &labels, queue.stats);
     let state = match queue.inactive {
         None => "active",
         Some(InactiveReason::Terminating) => "terminating",
@@ -88,7 +112,9 @@ fn of_queue(series: &mut Series, queue: &ClusterQueueReport) {
     let [parent, root] = [queue.cohorts().next(), queue.cohorts().last()].map(|name| name.map_or("", Name::as_str));
     series.add(QUEUE_INFO, with(&labels, &[("parent_cohort", parent), ("root_cohort", root)]), 1.0);
     if let Some(share) = queue.share {
-        series.add(QUEUE_SHARE, with(&labels, &[("cohort", parent)]), share as f64);
+        // Kueue has NaN for a queue of weight 0 that borrows, and infinity for such a cohort.
+        let share = Some(share.exact()).filter(|share| share.is_finite()).unwrap_or(f64::NAN);
+        series.add(QUEUE_SHARE, with(&labels, &[("cohort", parent)]), share);
     }
     for labels in queue.cohorts().map(|cohort| vec![label("cohort", cohort)]) {
         for ((flavor, resource), amount) in &queue.stats.reserved {
@@ -98,7 +124,7 @@ fn of_queue(series: &mut Series, queue: &ClusterQueueReport) {
     }
 }
 
-fn of_queue_resources(series: &mut Series, queue: &ClusterQueueReport) {
+fn of_queue_resources(series: &mut Series, queue: &ClusterQueueReport, core: &QueueingCore) {
     let (labels, cohort) = (queue_labels(queue.name), queue.cohorts().next().map_or("", Name::as_str));
     for (flavor, resource, limits) in queue.quotas() {
         let labels = with(&labels, &[("cohort", cohort), ("flavor", flavor), ("resource", resource)]);
@@ -109,14 +135,14 @@ fn of_queue_resources(series: &mut Series, queue: &ClusterQueueReport) {
         series.add(BORROWING, labels.clone(), limit(limits.borrowing));
         series.add(LENDING, labels, limit(limits.lending));
     }
-    for (resource, amount) in queue.pending_resources().iter() {
+    for (resource, amount) in core.pending_resources(queue).iter() {
         series.add(QUEUE_PENDING, with(&labels, &[("resource", resource)]), amount.as_f64());
     }
 }
 
-fn of_local(series: &mut Series, key: &NamespacedName, local: &LocalQueueReport) {
+fn of_local(series: &mut Series, key: &NamespacedName, local: &LocalQueueReport, untried: usize) {
     let labels = local_labels(key);
-    of_stats(series, Metric::local, &labels, local.stats);
+    of_stats(series, Metric::local, &labels, local.stats, untried);
     let state = if local.inactive.is_none() { "True" } else { "False" };
     for active in ["True", "False", "Unknown"] {
         series.add(LOCAL_STATUS.local(), with(&labels, &[("active", active)]), f64::from(active == state));
@@ -140,6 +166,6 @@ fn of_cohort(series: &mut Series, cohort: &CohortReport) {
         series.add(COHORT_RESERVED, labels, 0.0);
     }
     if let Some(share) = cohort.share {
-        series.add(COHORT_SHARE, labels, share as f64);
+        series.add(COHORT_SHARE, labels, share.exact());
     }
 }

@@ -15,6 +15,7 @@ use self::series::{Metric, MetricKind, MetricLabels, Series, label};
 use super::QueueingController;
 use crate::api::kueue::LocalQueue;
 use crate::api::{Name, config};
+use crate::controller::gate_removals::{GateRemoval, GateRemovals};
 use crate::controller::lock::StateLock;
 use crate::model::NamespacedName;
 use crate::model::selector::Selector;
@@ -42,9 +43,17 @@ const START_WAIT: Metric = Metric::new("admitted_until_ready_wait_time_seconds",
 const READY_TO_EVICTED: Metric = Metric::new("pods_ready_to_evicted_time_seconds", WAIT, "From ready pods to eviction");
 const EVICTION_TIME: Metric =
     Metric::new("workload_eviction_latency_seconds", WAIT, "From eviction until quota is free");
+const GATE_REMOVAL_TIME: Metric = Metric::new(
+    "pod_scheduling_gate_removal_seconds",
+    MetricKind::Latency,
+    "From admission until a pod's gate is removed",
+);
 
 #[derive(Default)]
 pub(super) struct QueueMetrics {
+    gate_removals: GateRemovals,
+    /// Whether a ClusterQueue or a Cohort has changed, which can end a cohort that has no object.
+    pub hierarchy_changed: bool,
     settings: config::Metrics,
     series: Series,
     /// The LocalQueues that have series of their own.
@@ -64,8 +73,8 @@ fn local_labels(key: &NamespacedName) -> MetricLabels {
 }
 
 impl QueueMetrics {
-    pub fn new(settings: &config::Metrics) -> Self {
-        Self { settings: settings.clone(), ..Self::default() }
+    pub fn new(settings: &config::Metrics, gate_removals: GateRemovals) -> Self {
+        Self { settings: settings.clone(), gate_removals, ..Self::default() }
     }
 
     pub fn observe_local_queue(&mut self, key: &NamespacedName, local: Option<&LocalQueue>) {
@@ -87,7 +96,22 @@ impl QueueMetrics {
         self.series.forget(&[label("cohort", name)]);
     }
 
-    pub fn decided(&mut self, decisions: &Decisions, took: Duration) {
+    /// Call it before the core sees a change to a Workload, which may end its admission.
+    pub fn time_gate_removals(&mut self, core: &QueueingCore) {
+        for GateRemoval { gate, workload, is_group, at } in self.gate_removals.take() {
+            let Some((queue, admitted)) = core.admission_of(&workload) else { continue };
+            let more = [label("name", gate), label("is_group", &is_group.to_string())];
+            let took = at.duration_since(admitted).as_secs_f64().max(0.0);
+            self.series.add(GATE_REMOVAL_TIME, [&queue_labels(&queue), &more[..]].concat(), took);
+        }
+    }
+
+    pub fn decided(&mut self, decisions: &Decisions, took: Duration, core: &QueueingCore) {
+        self.time_gate_removals(core);
+        if std::mem::take(&mut self.hierarchy_changed) {
+            self.series
+                .retain(IN_COHORT, |labels| labels.first().is_some_and(|(_, name)| core.cohort_report(name).is_some()));
+        }
         if decisions.tried {
             let result = vec![label("result", if decisions.admitted { "success" } else { "inadmissible" })];
             self.series.add(ATTEMPTS, result.clone(), 1.0);
@@ -151,8 +175,9 @@ impl QueueMetrics {
 
 impl Collector for QueueCollector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let controller = self.0.lock();
-        let QueueingController { core, metrics, has_reconciled, .. } = &*controller;
+        let mut controller = self.0.lock();
+        let QueueingController { core, metrics, has_reconciled, .. } = &mut *controller;
+        metrics.time_gate_removals(core);
         let gauges = if *has_reconciled { gauges::read(core, metrics) } else { Series::default() };
         metrics.series.encode(&mut encoder)?;
         drop(controller);

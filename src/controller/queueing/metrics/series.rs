@@ -81,6 +81,12 @@ impl Series {
         }
     }
 
+    pub fn retain(&mut self, metric: Metric, keep: impl Fn(&MetricLabels) -> bool) {
+        if let Some(family) = self.0.get_mut(&metric) {
+            family.retain(|labels, _| keep(labels));
+        }
+    }
+
     pub fn encode(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         for (Metric { name, kind, help, for_local_queues }, family) in &self.0 {
             let name = format!("kueue_{}{name}", if *for_local_queues { "local_queue_" } else { "" });

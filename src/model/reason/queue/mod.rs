@@ -3,6 +3,7 @@
 //! A message names only what its reader owns or may list: objects of its own namespace, and its own ClusterQueue
 //! with that queue's flavors, checks and cohort.
 
+mod condition;
 mod details;
 mod shortfall;
 
@@ -164,7 +165,7 @@ impl QueueReason {
         }
     }
 
-    /// The reason of a false QuotaReserved condition.
+    /// The reason of a false QuotaReserved condition, as Kueue 0.19 has it.
     pub fn condition_reason(&self) -> &'static str {
         match self {
             Self::Gated { .. } => reason::ADMISSION_GATED,

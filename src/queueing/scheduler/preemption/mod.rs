@@ -75,13 +75,13 @@ type DomainSearch<'r, 'a> = &'r dyn Fn(&dyn Policy, &mut QuotaSnapshot, Vec<Vict
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     workload: &'a AdmittedWorkload,
-    /// The past usage of its LocalQueue, which counts inside the preemptor's own queue.
-    score: u64,
+    /// Its own, or under admission fair sharing that of another candidate of its queue.
+    place: PreemptionOrder,
 }
 
 impl Candidate<'_> {
-    fn order(&self) -> (Reverse<u64>, PreemptionOrder) {
-        (Reverse(self.score), self.workload.preemption_order)
+    fn order(&self) -> PreemptionOrder {
+        self.place
     }
 }
 
@@ -147,10 +147,7 @@ impl<'a> PreemptionContext<'a, '_> {
 
     fn candidates(&self, quota: &mut QuotaSnapshot, request: QuotaRequest) -> Vec<Candidate<'a>> {
         let policy = &self.queue.spec.preemption;
-        let pending = self.queues.pending(self.queue.index);
-        let own = self.allowed_in(self.queue, policy.within_cluster_queue, request);
-        let mut candidates: Vec<_> =
-            own.map(|workload| Candidate { workload, score: pending.score(&workload.sub_queue) }).collect();
+        let mut candidates = self.candidates_in(self.queue, policy.within_cluster_queue, request);
         // False only if no Workload of another queue could be a victim, which saves looking at them all.
         let reaches_other_queues = match self.strategies {
             _ if policy.reclaim_within_cohort == PreemptionPolicy::Never => false,
@@ -160,9 +157,29 @@ impl<'a> PreemptionContext<'a, '_> {
         if reaches_other_queues {
             for other in self.tree.queues().iter().filter(|other| other.node != self.queue.node) {
                 if other.inactive.is_none() && quota.borrows_in(other.node, request.contested) {
-                    let allowed = self.allowed_in(other, policy.reclaim_within_cohort, request);
-                    candidates.extend(allowed.map(|workload| Candidate { workload, score: 0 }));
+                    candidates.extend(self.candidates_in(other, policy.reclaim_within_cohort, request));
                 }
+            }
+        }
+        candidates
+    }
+
+    /// Past usage comes before priority, but only within one queue. So its candidates trade places among themselves.
+    fn candidates_in(
+        &self,
+        queue: &'a ClusterQueueState,
+        policy: PreemptionPolicy,
+        request: QuotaRequest,
+    ) -> Vec<Candidate<'a>> {
+        let allowed = self.allowed_in(queue, policy, request);
+        let mut candidates: Vec<_> =
+            allowed.map(|workload| Candidate { workload, place: workload.preemption_order }).collect();
+        if queue.spec.admission_fair_sharing {
+            let places: Vec<_> = candidates.iter().map(Candidate::order).collect();
+            let pending = self.queues.pending(queue.index);
+            candidates.sort_by_key(|candidate| Reverse(pending.score(&candidate.workload.sub_queue)));
+            for (candidate, place) in candidates.iter_mut().zip(places) {
+                candidate.place = place;
             }
         }
         candidates
