@@ -7,12 +7,15 @@ use litemap::LiteMap;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::files::{self, Paths};
+use super::files::Paths;
 use super::problems;
 use crate::api::cpu_set::CpuSet;
 use crate::api::meta::null_as_default;
-use crate::api::node_report::{MemoryBlock, MemoryTable, NumaNode, ReportProblem, ReportedAllocation};
+use crate::api::node_report::{MemoryBlock, MemoryTable, NumaNode, ReportProblem, ReportedAllocation, ReportedPod};
 use crate::api::{Name, Uid};
+
+/// What a pod holds as a whole goes under this name, which no container can have.
+const POD_POOL: &str = "(pod)";
 
 /// By container name.
 pub type ContainerHoldings = LiteMap<Name, ReportedAllocation>;
@@ -36,6 +39,8 @@ pub struct CpuState {
     pub default_cpu_set: CpuSet,
     #[serde(default, deserialize_with = "null_as_default")]
     entries: BTreeMap<Uid, BTreeMap<Name, CpuSet>>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pod_entries: BTreeMap<Uid, PodEntry>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -46,6 +51,17 @@ pub struct MemoryState {
     machine_state: BTreeMap<u32, NumaState>,
     #[serde(default, deserialize_with = "null_as_default")]
     entries: BTreeMap<Uid, BTreeMap<Name, Option<Vec<CheckpointBlock>>>>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pod_entries: BTreeMap<Uid, PodEntry>,
+}
+
+/// What a pod that is pinned by its pod-level resources holds. Its containers have parts of that.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodEntry {
+    cpu_set: CpuSet,
+    #[serde(deserialize_with = "null_as_default")]
+    memory_blocks: Vec<CheckpointBlock>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -95,8 +111,8 @@ pub struct DeviceEntry {
 }
 
 impl<T: DeserializeOwned> Checkpoint<T> {
-    fn read(path: PathBuf) -> Self {
-        let content = files::read(&path).map_err(|error| problems::unreadable(&path, &error));
+    fn read(paths: &Paths, path: PathBuf) -> Self {
+        let content = paths.read(&path).map_err(|error| problems::unreadable(&path, &error));
         Self { content: content.and_then(|bytes| bytes.map(|bytes| parse(&path, &bytes)).transpose()), path }
     }
 
@@ -110,15 +126,23 @@ impl<T: DeserializeOwned> Checkpoint<T> {
 }
 
 fn parse<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T, ReportProblem> {
-    serde_json::from_slice(bytes).map_err(|error| problems::corrupt_checkpoint(path, &error))
+    /// Newer kubelets keep the state as JSON in a string. What stands beside it is for downgrades, and may be partial.
+    #[derive(Deserialize)]
+    struct Envelope {
+        data: Option<String>,
+    }
+    let state = serde_json::from_slice(bytes).and_then(|Envelope { data }| {
+        serde_json::from_slice(data.as_ref().filter(|data| !data.is_empty()).map_or(bytes, String::as_bytes))
+    });
+    state.map_err(|error| problems::corrupt_checkpoint(path, &error))
 }
 
 impl Checkpoints {
     pub fn read(paths: &Paths) -> Self {
         Self {
-            cpu: Checkpoint::read(paths.kubelet_dir.join("cpu_manager_state")),
-            memory: Checkpoint::read(paths.kubelet_dir.join("memory_manager_state")),
-            devices: Checkpoint::read(paths.device_plugins().join("kubelet_internal_checkpoint")),
+            cpu: Checkpoint::read(paths, paths.kubelet_dir.join("cpu_manager_state")),
+            memory: Checkpoint::read(paths, paths.kubelet_dir.join("memory_manager_state")),
+            devices: Checkpoint::read(paths, paths.device_plugins().join("kubelet_internal_checkpoint")),
         }
     }
 
@@ -155,7 +179,26 @@ impl Checkpoints {
             ids.dedup();
             slot(&mut pods, &entry.pod_uid, &entry.container_name).devices.insert(entry.resource_name.clone(), ids);
         }
+        let of_cpus = self.cpu.state().into_iter().flat_map(|state| state.pod_entries.keys());
+        for pod in of_cpus.chain(self.memory.state().into_iter().flat_map(|state| state.pod_entries.keys())) {
+            pods.entry(pod.clone()).or_default();
+        }
         pods
+    }
+
+    /// Not part of [`Self::holdings`], which must match what the kubelet lists for each container.
+    pub fn add_pod_pools(&self, pods: &mut BTreeMap<Uid, ReportedPod>) {
+        for (uid, pod) in pods {
+            if let Some(entry) = self.cpu.state().and_then(|state| state.pod_entries.get(uid)) {
+                pod.containers.entry(POD_POOL.into()).or_default().cpus = entry.cpu_set.clone();
+            }
+            if let Some(entry) = self.memory.state().and_then(|state| state.pod_entries.get(uid)) {
+                // The Memory Manager counts only the pod's blocks against the NUMA nodes.
+                pod.containers.iter_mut().for_each(|(_, holding)| holding.memory.clear());
+                let blocks = entry.memory_blocks.iter().map(CheckpointBlock::reported);
+                pod.containers.entry(POD_POOL.into()).or_default().memory = blocks.collect();
+            }
+        }
     }
 }
 
@@ -210,6 +253,32 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn a_pods_own_pool_counts_in_either_form_of_checkpoint() {
+        let block = |size| json!([{"numaAffinity": [1], "type": "memory", "size": size}]);
+        let cpu = json!({"policyName": "static", "defaultCpuSet": "0-3", "entries": {"p": {"app": "4-5"}},
+            "podEntries": {"p": {"cpuSet": "4-7"}}, "baselines": {"p": {"app": {"baseline": "4"}}}});
+        let memory = json!({"policyName": "Static", "machineState": {}, "entries": {"p": {"app": block(2)}},
+            "podEntries": {"p": {"memoryBlocks": block(8)}, "q": {"memoryBlocks": block(1)}}});
+        let forms: [fn(&serde_json::Value) -> String; 3] = [
+            |state| state.to_string(),
+            |state| json!({"data": state.to_string(), "dataChecksum": 1}).to_string(),
+            |state| json!({"policyName": "old", "defaultCpuSet": "0-7", "data": state.to_string()}).to_string(),
+        ];
+        for form in forms {
+            let read = checkpoints(&form(&cpu), &form(&memory), "absent");
+            assert_eq!(read.problems().collect::<Vec<_>>(), []);
+            assert_eq!(read.cpu.state().unwrap().default_cpu_set.to_string(), "0-3");
+            let pod = |(uid, containers)| (uid, ReportedPod { containers, ..ReportedPod::default() });
+            let mut pods = read.holdings().into_iter().map(pod).collect();
+            read.add_pod_pools(&mut pods);
+            let (pods, held) = (json!(pods), |bytes| json!([{"type": "memory", "bytes": bytes, "numa": [1]}]));
+            let expected = json!({"(pod)": {"cpus": "4-7", "memory": held(8)}, "app": {"cpus": "4-5"}});
+            assert_eq!(pods["p"]["containers"], expected);
+            assert_eq!(pods["q"]["containers"], json!({"(pod)": {"memory": held(1)}}));
+        }
+    }
+
+    #[test]
     fn idle_and_absent_files_are_no_problem() {
         let idle = checkpoints(
             r#"{"policyName":"none","defaultCpuSet":"","checksum":1}"#,
@@ -227,6 +296,7 @@ pub(super) mod tests {
         let cpu_cases = [
             r#"{"policyName":"static","defaultCpuSet":"7-0"}"#,
             r#"{"policyName":"static","defaultCpuSet":"0-99999999"}"#,
+            r#"{"policyName":"static","defaultCpuSet":"0","data":"{"}"#,
         ];
         for text in ["", "\0\0\0", "{", "null", "{}", r#"{"policyName":5}"#, &nested].into_iter().chain(cpu_cases) {
             let found: Vec<ReportProblem> = checkpoints(text, "absent", text).problems().collect();

@@ -19,6 +19,7 @@ impl FileWatcher {
             tracing::warn!(%error, "no inotify, so reports may lag by a second; raise fs.inotify.max_user_instances");
         }
         let directories = [paths.kubelet_dir.clone(), paths.kubelet_dir.join("pod-resources"), paths.device_plugins()];
+        let directories = directories.map(|directory| paths.resolve(&directory).unwrap_or(directory));
         Self { directories, events: events.ok() }
     }
 

@@ -14,8 +14,8 @@ use crate::api::Name;
 pub(super) struct KubeletProcess {
     /// When it made its socket, which it does soon after reading its settings.
     pub started: SystemTime,
-    /// Its arguments, if the agent can see the node's processes.
-    pub arguments: Option<Vec<String>>,
+    /// Of the program that serves the socket. Empty unless the agent can see the node's processes.
+    pub command_line: Vec<String>,
 }
 
 pub(super) struct PodResourcesSnapshot {
@@ -71,25 +71,8 @@ impl KubeletClient {
         let client = PodResources::connect(&self.socket).await?;
         let started = fs::metadata(&self.socket).and_then(|socket| socket.modified()).context("its socket is gone")?;
         let command_line = client.0.server_pid.and_then(|pid| fs::read(format!("/proc/{pid}/cmdline")).ok());
-        Ok((client, KubeletProcess { started, arguments: command_line.and_then(|bytes| kubelet_arguments(&bytes)) }))
-    }
-}
-
-/// `None` for a program that only embeds a kubelet, as k3s does: its arguments are not the kubelet's.
-fn kubelet_arguments(command_line: &[u8]) -> Option<Vec<String>> {
-    let text = String::from_utf8_lossy(command_line);
-    let mut words = text.split_terminator('\0');
-    (Path::new(words.next()?).file_name()? == "kubelet").then(|| words.map(str::to_owned).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_kubelets_own_command_line_counts() {
-        assert_eq!(kubelet_arguments(b"/usr/bin/kubelet\0--v\x002\0"), Some(vec!["--v".into(), "2".into()]));
-        assert_eq!(kubelet_arguments(b"/usr/local/bin/k3s\0agent\0"), None);
-        assert_eq!(kubelet_arguments(b""), None);
+        let command_line = String::from_utf8_lossy(&command_line.unwrap_or_default()).into_owned();
+        let command_line = command_line.split_terminator('\0').map(str::to_owned).collect();
+        Ok((client, KubeletProcess { started, command_line }))
     }
 }

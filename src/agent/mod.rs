@@ -16,9 +16,10 @@ mod stores;
 pub mod summary;
 pub mod topology;
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kube::Client;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -43,11 +44,14 @@ pub struct AgentOptions {
     /// Where the Lease lives.
     pub namespace: String,
     pub paths: Paths,
+    /// A mount of a single file keeps showing the old file once that is replaced, and only a new container sees the new.
+    pub restart_with_kubelet: bool,
 }
 
 /// Keeps the node's report current until `shutdown` resolves.
 pub async fn run(client: Client, options: AgentOptions, shutdown: impl Future<Output = ()>) -> Result<()> {
-    let AgentOptions { node_name, namespace, paths } = options;
+    let AgentOptions { node_name, namespace, mut paths, restart_with_kubelet } = options;
+    paths.kubelet_dir = paths.resolve(&paths.kubelet_dir).context("--kubelet-dir")?;
     let dirs = [(&paths.kubelet_dir, "--kubelet-dir"), (&paths.sysfs, "--sysfs"), (&paths.host_root, "--host-root")];
     for (dir, flag) in dirs {
         ensure!(dir.is_dir(), "{} is not a folder; mount it, or correct {flag}", dir.display());
@@ -58,6 +62,7 @@ pub async fn run(client: Client, options: AgentOptions, shutdown: impl Future<Ou
         publisher: ReportPublisher::new(client, &node_name, &namespace),
         files: FileWatcher::new(&paths),
         reader: NodeReader::new(paths),
+        restart_with_kubelet,
     };
     tokio::select! {
         () = agent.sync_loop() => {}
@@ -73,6 +78,7 @@ struct Agent {
     files: FileWatcher,
     reader: NodeReader,
     publisher: ReportPublisher,
+    restart_with_kubelet: bool,
 }
 
 impl Agent {
@@ -82,12 +88,15 @@ impl Agent {
         loop {
             let started = Instant::now();
             self.files.reset();
-            if let Err(error) = self.sync().await {
-                tracing::warn!(error = format!("{error:#}"), "cannot publish the report; retrying");
-                backoff.sleep().await;
-                continue;
+            match self.sync().await {
+                Ok(ControlFlow::Continue(())) => backoff.reset(),
+                Ok(ControlFlow::Break(())) => return,
+                Err(error) => {
+                    tracing::warn!(error = format!("{error:#}"), "cannot publish the report; retrying");
+                    backoff.sleep().await;
+                    continue;
+                }
             }
-            backoff.reset();
             recheck = tokio::select! {
                 () = self.stores.changed() => FIRST_RECHECK,
                 () = self.files.next() => FIRST_RECHECK,
@@ -98,14 +107,18 @@ impl Agent {
         }
     }
 
-    async fn sync(&mut self) -> Result<()> {
+    async fn sync(&mut self) -> Result<ControlFlow<()>> {
         // Taken before the node is read: a pod that had started by now is whole in whatever is read next.
-        let Some(snapshot) = self.stores.snapshot() else { return Ok(()) };
+        let Some(snapshot) = self.stores.snapshot() else { return Ok(ControlFlow::Continue(())) };
         if let Some(stored) = snapshot.changed_report {
             self.publisher.observe(stored);
         }
         let earlier = self.publisher.stored().filter(|earlier| earlier.report.node_uid == snapshot.node.uid);
         let observed = self.reader.read(&snapshot.node, &snapshot.pods, earlier).await;
-        self.publisher.publish(observed).await
+        if self.restart_with_kubelet && self.reader.has_seen_a_restart() {
+            tracing::info!("the kubelet has restarted; exiting, so that its config is mounted afresh");
+            return Ok(ControlFlow::Break(()));
+        }
+        self.publisher.publish(observed).await.map(ControlFlow::Continue)
     }
 }

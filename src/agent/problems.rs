@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use crate::api::node_report::ReportProblem;
+use crate::api::node_report::{ReportProblem, UNUSABLE};
 
 /// Parsers quote what they choke on, and that can be long.
 const MAX_CAUSE: usize = 200;
@@ -53,8 +53,14 @@ pub(super) fn incomplete_checkpoint(pod: &str) -> ReportProblem {
     problem("IncompleteCheckpoint", format!("{what}; drain the node and restart the kubelet"))
 }
 
+pub(super) fn settings_not_mounted(path: &Path) -> ReportProblem {
+    let way_out = "set the chart's agent.platform, which `berth doctor` names, or its agent.kubeletConfig";
+    problem("Unreadable", format!("the agent does not find the kubelet's {}; {way_out}", path.display()))
+}
+
 pub(super) fn settings_unknown(why: &str) -> ReportProblem {
-    problem("SettingsUnknown", format!("{why}; give the agent the kubelet's config file with --kubelet-config"))
+    let way_out = "set the chart's agent.platform or agent.kubeletConfig, or the agent's --kubelet-config";
+    problem("SettingsUnknown", format!("{why}; {way_out}"))
 }
 
 pub(super) fn settings_invalid(source: &dyn Display, cause: &dyn Display) -> ReportProblem {
@@ -72,6 +78,10 @@ pub(super) fn settings_mismatch(path: &Path, running: &str, configured: &str) ->
         path.display()
     );
     problem("SettingsMismatch", format!("{what}; correct --kubelet-config, or use hostPID so that it sees the flags"))
+}
+
+pub(super) fn unusable(why: &dyn Display) -> ReportProblem {
+    problem(UNUSABLE, why.to_string())
 }
 
 pub(super) fn topology_changed() -> ReportProblem {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use crate::api::meta::annotation;
-use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Report, lease_name};
+use crate::api::node_report::{AGENT_LEASE_LABEL, NEWER_SETTINGS_ANNOTATION, NodeReport, Report, lease_name};
 use crate::api::{COMPONENT, Name, Uid};
 use crate::k8s::{ApiClient, parse};
 
@@ -28,6 +28,8 @@ pub struct ObservedReport {
     pub report: Report,
     /// Names the run of the kubelet that the settings hold for. Empty if they are not known.
     pub kubelet_run: Name,
+    /// A config file that was written after that run began, and that is taken to have stayed the same.
+    pub newer_settings: Option<String>,
 }
 
 pub struct ReportPublisher {
@@ -128,6 +130,8 @@ impl ReportPublisher {
         metadata.owner_references = Some(vec![self.owner(&observed.report.node_uid)]);
         let annotations = metadata.annotations.get_or_insert_default();
         annotations.insert(KUBELET_RUN_ANNOTATION.into(), observed.kubelet_run.to_string());
+        annotations.remove(NEWER_SETTINGS_ANNOTATION);
+        annotations.extend(observed.newer_settings.clone().map(|path| (NEWER_SETTINGS_ANNOTATION.into(), path)));
         // One empty entry turns field tracking off, which would double the size of every update.
         metadata.managed_fields = Some(vec![Default::default()]);
         json!({"metadata": metadata, "spec": observed.report})
@@ -158,6 +162,9 @@ impl ReportPublisher {
 impl StoredReport {
     fn of(ReportView { metadata, spec }: ReportView) -> Self {
         let kubelet_run = annotation(&metadata, KUBELET_RUN_ANNOTATION).unwrap_or_default().into();
-        Self { metadata, observed: Report::deserialize(spec).ok().map(|report| ObservedReport { report, kubelet_run }) }
+        let newer_settings = annotation(&metadata, NEWER_SETTINGS_ANNOTATION).map(str::to_owned);
+        let observed =
+            Report::deserialize(spec).ok().map(|report| ObservedReport { report, kubelet_run, newer_settings });
+        Self { metadata, observed }
     }
 }

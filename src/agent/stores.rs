@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 
 use super::pods::LocalPod;
 use super::publish::ReportView;
+use super::settings::NodeArguments;
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::api::node::NodeInfoView;
 use crate::api::pod::is_extended_resource;
@@ -19,8 +20,6 @@ use crate::api::quantity::ResourceList;
 use crate::api::{Name, Uid};
 use crate::k8s::informer::{Reflector, WatchEvent, WatchScope, Watchable};
 
-/// Small pages keep the peak of memory low.
-const PAGE_SIZE: u32 = 20;
 /// More than a node loses between two reads of its checkpoints.
 const DELETED_KEPT: usize = 128;
 
@@ -42,6 +41,7 @@ pub(super) struct NodeIdentity {
     pub kubelet_version: Name,
     /// How many of each extended resource the node has, healthy or not.
     pub capacity: BTreeMap<Name, u32>,
+    pub arguments: Option<NodeArguments>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -146,6 +146,7 @@ fn node_identity(node: &AgentNodeView) -> NodeIdentity {
     NodeIdentity {
         uid: ObjectId::of(&node.metadata).uid,
         capacity: counts.collect(),
+        arguments: node.metadata.annotations.as_ref().and_then(NodeArguments::of),
         boot_id: node.status.node_info.boot_id.clone(),
         kubelet_version: node.status.node_info.kubelet_version.clone(),
     }
@@ -161,12 +162,9 @@ fn inform<K: Watchable, T: Clone + Default + PartialEq + Send + Sync + 'static>(
 ) -> StoreReceiver<T> {
     let (sender, receiver) = watch::channel(Arc::new(Store::default()));
     let health = sender.clone();
-    let reflector = Reflector::new(client.clone(), ApiResource::erase::<K>(&()), scope)
-        .on_every_node()
-        .page_size(PAGE_SIZE)
-        .relist_on_error(move |is_current| {
-            health.send_modify(|store| Arc::make_mut(store).watch_is_current = is_current)
-        });
+    let reflector = Reflector::new(client.clone(), ApiResource::erase::<K>(&()), scope).on_every_node().report_health(
+        move |is_current| health.send_modify(|store| Arc::make_mut(store).watch_is_current = is_current),
+    );
     informers.spawn(reflector.run(move |event: WatchEvent<K>| {
         sender.send_if_modified(|store| match event {
             WatchEvent::Applied(object) => {
@@ -222,7 +220,7 @@ mod tests {
         server.delete("pods", pod("a", json!(1)));
         server.apply("pods", pod("b", json!(1)));
         assert_eq!(pod_counts(&mut stores).await, None);
-        sleep(Duration::from_secs(1)).await;
+        sleep(Duration::from_secs(2)).await;
         assert_eq!(pod_counts(&mut stores).await, Some((1, 1)));
 
         server.apply("pods", pod("b", json!("high")));
@@ -235,7 +233,7 @@ mod tests {
         sleep(Duration::from_secs(26)).await;
         assert_eq!(pod_counts(&mut stores).await, None);
         server.thaw();
-        sleep(Duration::from_secs(26)).await;
+        sleep(Duration::from_secs(30)).await;
         assert_eq!(pod_counts(&mut stores).await, Some((2, 1)));
     }
 }

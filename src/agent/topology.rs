@@ -16,8 +16,8 @@ pub fn read(sysfs: &Path) -> Result<Vec<NumaNode>> {
     let mut nodes = Vec::new();
     for id in numbered(&system.join("node"), "node") {
         let dir = system.join(format!("node/node{id}"));
-        let cpus = value::<CpuSet>(&dir.join("cpulist"))?;
-        let cores = cores(&system, cpus.iter().filter(|cpu| online.contains(*cpu)))?;
+        // The kubelet goes by these links. Under `numa=fake`, each node's `cpulist` has every CPU.
+        let cores = cores(&system, numbered(&dir, "cpu").into_iter().filter(|cpu| online.contains(*cpu)))?;
         let distances = value::<String>(&dir.join("distance")).unwrap_or_default();
         let distances = distances.split_whitespace().map(str::parse).collect::<Result<_, _>>();
         let distances = distances.with_context(|| format!("node{id}/distance is not a list of numbers"))?;
@@ -74,7 +74,12 @@ fn numbered(dir: &Path, prefix: &str) -> Vec<u32> {
 
 fn value<T: FromStr>(path: &Path) -> Result<T> {
     let text = fs::read_to_string(path).with_context(|| path.display().to_string())?;
-    text.trim().parse().ok().with_context(|| format!("{} holds an unexpected value", path.display()))
+    // Some kernels end a list with a NUL byte.
+    text.trim_end_matches('\0')
+        .trim()
+        .parse()
+        .ok()
+        .with_context(|| format!("{} holds an unexpected value", path.display()))
 }
 
 #[cfg(test)]
@@ -95,16 +100,19 @@ mod tests {
             put(&format!("cpu/cpu{cpu}/topology/core_id"), &core.to_string());
         }
         files.iter().for_each(|(path, text)| put(path, text));
+        if root.path().join("devices/system/node/node0").exists() {
+            (0..cpus.len()).for_each(|cpu| put(&format!("node/node0/cpu{cpu}"), "stands for a link"));
+        }
         Ok(read(root.path())?.into_iter().map(|node| json!([node.id, node.distances, node.cores])).collect())
     }
 
     #[test]
-    fn groups_online_threads_into_cores_on_sparse_nodes() {
+    fn groups_the_online_threads_that_a_node_links_to_whatever_its_list_says() {
         let files = [
             ("cpu/online", "0-3,5"),
-            ("node/node0/cpulist", "0-5"),
+            ("node/node0/cpulist", "0-5\n\0"),
             ("node/node0/distance", "10 80"),
-            ("node/node10/cpulist", ""),
+            ("node/node10/cpulist", "0-5"),
             ("node/node10/distance", "80 10"),
             ("node/possible", "0,10"),
             ("cpu/cpu1/cache/index0/level", "1"),

@@ -30,6 +30,9 @@ pub struct Args {
     /// Stands for the node's / when the agent looks for the kubelet's config
     #[arg(long, value_name = "DIR", default_value = "/")]
     host_root: PathBuf,
+    /// Exit when the kubelet restarts, for a container that has the kubelet's config file mounted on its own
+    #[arg(long)]
+    restart_with_kubelet: bool,
     /// berth's namespace, which holds the agent's Lease
     #[arg(long, short, value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = namespace)]
     namespace: String,
@@ -38,14 +41,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { node_name, kubelet_dir, sysfs, kubelet_config, kubelet_config_dir, host_root, namespace, cluster } =
-        args;
+    let Args {
+        node_name, kubelet_dir, sysfs, kubelet_config, kubelet_config_dir, host_root, namespace, cluster, ..
+    } = args;
     let paths = Paths { kubelet_dir, sysfs, host_root, kubelet_config, kubelet_config_dir };
+    let options = AgentOptions { node_name, namespace, paths, restart_with_kubelet: args.restart_with_kubelet };
     start_logging();
     // One thread is plenty for one node, and keeps the agent small.
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let shutdown = shutdown_signal()?;
-        agent::run(cluster.client().await?, AgentOptions { node_name, namespace, paths }, shutdown).await
+        agent::run(cluster.client().await?, options, shutdown).await
     })?;
     Ok(ExitCode::SUCCESS)
 }

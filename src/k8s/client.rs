@@ -93,7 +93,12 @@ impl ApiClient {
         let body = read_text(body).await?;
         // A proxy, or a path that is not served, answers in plain text.
         let status = serde_json::from_str(&body).ok().filter(|status: &Status| !status.message.is_empty());
-        Err(status.unwrap_or_else(|| Status::failure(body.trim(), "")).with_code(head.status.as_u16()).into())
+        let mut status = status.unwrap_or_else(|| Status::failure(body.trim(), "")).with_code(head.status.as_u16());
+        // API Priority and Fairness gives this in the header alone.
+        let seconds = head.headers.get(hyper::header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse::<u32>().ok());
+        let from_header = || serde_json::from_value(serde_json::json!({"retryAfterSeconds": seconds?})).ok();
+        status.details = status.details.or_else(from_header);
+        Err(status.into())
     }
 
     // The rest is for commands: objects are manifests in plain JSON, and an error says what could not be done.

@@ -63,6 +63,12 @@ impl ApiError {
         matches!(self, Self::Forbidden(_) | Self::Invalid(_) | Self::UidMismatch(_))
     }
 
+    /// How long the API server asks its client to wait.
+    pub fn retry_after(&self) -> Duration {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds).into())
+    }
+
     pub fn status(&self) -> Option<&Status> {
         match self {
             Self::NotFound(status)

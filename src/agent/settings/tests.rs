@@ -1,4 +1,5 @@
 use super::*;
+use crate::agent::files::tests::write_node;
 
 const KUBEADM: &str = "var/lib/kubelet/config.yaml";
 const EKS: &str = "etc/kubernetes/kubelet/config.json";
@@ -13,19 +14,13 @@ type Files<'a> = &'a [(&'a str, &'a str)];
 /// The settings in a line, or the problem's reason. `arguments` is `None` where the kubelet's process is hidden.
 fn outcome(files: Files, arguments: Option<&str>) -> String {
     let root = tempfile::tempdir().unwrap();
-    for (path, text) in files {
-        let path = root.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();
-    }
-    let paths = Paths {
-        kubelet_dir: root.path().join("var/lib/kubelet"),
-        sysfs: PathBuf::new(),
-        host_root: root.path().to_owned(),
-        kubelet_config: None,
-        kubelet_config_dir: None,
-    };
-    let arguments: Option<Vec<String>> = arguments.map(|line| line.split_whitespace().map(str::to_owned).collect());
-    match load(&paths, arguments.as_deref()) {
+    let words = arguments.into_iter().flat_map(|line| ["/usr/bin/kubelet"].into_iter().chain(line.split_whitespace()));
+    let command_line: Vec<String> = words.map(str::to_owned).collect();
+    describe(&write_node(root.path(), files), Launch { command_line: &command_line, node_arguments: None })
+}
+
+pub(super) fn describe(paths: &Paths, launch: Launch) -> String {
+    match load(paths, launch, None) {
         Err(problem) => problem.reason.to_string(),
         Ok(LoadedSettings { settings: s, .. }) => {
             let maps = format!("{:?} {:?}", s.cpu_options, s.feature_gates).replace('"', "");
@@ -50,6 +45,18 @@ fn finds_the_file_that_the_kubelet_uses() {
             "in a moved directory",
             &[(KUBEADM, RESTRICTED)],
             Some("--root-dir=/data --config=/data/config.yaml"),
+            restricted,
+        ),
+        (
+            "behind absolute links",
+            &[("var/lib/kubelet", "-> /data"), ("data/config.yaml", "-> /opt/k.yaml"), ("opt/k.yaml", RESTRICTED)],
+            None,
+            restricted,
+        ),
+        (
+            "drop-ins behind absolute links",
+            &[("etc/k.d", "-> /data"), ("data/1.conf", "-> /opt/k.yaml"), ("opt/k.yaml", RESTRICTED)],
+            Some("--config-dir=/etc/k.d"),
             restricted,
         ),
         ("not used", &[(KUBEADM, RESTRICTED)], Some("--v=2"), "none container none None {} {}"),

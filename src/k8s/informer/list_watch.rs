@@ -16,11 +16,13 @@ use super::WatchScope;
 use super::raw_object::RawObject;
 use crate::k8s::{ApiClient, ApiError, parse};
 
+/// A node's pods fit in one page. Before Kubernetes 1.34, each later page makes etcd scan the whole kind.
+const PAGE_SIZE: u32 = 500;
+
 pub(super) struct ListWatch {
     client: ApiClient,
     urls: Request,
     scope: WatchScope,
-    pub page_size: u32,
 }
 
 #[derive(Deserialize)]
@@ -54,14 +56,14 @@ pub(super) struct WatchStream {
 impl ListWatch {
     pub fn new(client: Client, resource: &ApiResource, scope: WatchScope) -> Self {
         let urls = Request::new(DynamicObject::url_path(resource, scope.namespace.as_deref()));
-        Self { client: ApiClient::new(client), urls, scope, page_size: 500 }
+        Self { client: ApiClient::new(client), urls, scope }
     }
 
     pub async fn page(&self, continue_token: Option<String>, timeout: Duration) -> Result<Page, ApiError> {
         let params = ListParams {
             label_selector: self.scope.labels.clone(),
             field_selector: self.scope.fields.clone(),
-            limit: Some(self.page_size),
+            limit: Some(PAGE_SIZE),
             continue_token,
             ..ListParams::default()
         };

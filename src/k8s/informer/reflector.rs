@@ -28,6 +28,8 @@ use crate::k8s::{ApiError, Backoff, metrics};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(5);
+/// The most of a `Retry-After` that is heeded.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 /// How late the start or the end of a watch may be.
 const WATCH_MARGIN: Duration = Duration::from_secs(5);
 /// The length of a watch after a failure, so that its end soon shows that it has caught up.
@@ -61,19 +63,13 @@ impl Reflector {
         self.freshness.clone()
     }
 
-    pub fn page_size(mut self, objects: u32) -> Self {
-        self.source.page_size = objects;
-        self
-    }
-
     /// For a few objects that thousands of processes watch: half as many requests, and a stall still ends within 30 s.
     pub fn on_every_node(self) -> Self {
         Self { watch_seconds: 20, page_timeout: Duration::from_secs(5), ..self }
     }
 
     /// Calls `handler` with false when the watch breaks, and with true when all that was delivered is current again.
-    /// Every failure then costs a new list.
-    pub fn relist_on_error(self, handler: impl FnMut(bool) + Send + 'static) -> Self {
+    pub fn report_health(self, handler: impl FnMut(bool) + Send + 'static) -> Self {
         Self { on_health: Some(Box::new(handler)), ..self }
     }
 
@@ -107,7 +103,10 @@ impl Reflector {
                 Some(version) => running.watch(&version).await,
             };
             if let Err(error) = result {
+                let asked_for = error.retry_after().min(MAX_RETRY_AFTER);
                 running.failed(error);
+                // On top of the back-off, whose jitter keeps the clients that were all told the same apart.
+                tokio::time::sleep(asked_for).await;
                 running.backoff.sleep().await;
             }
         }
@@ -219,6 +218,9 @@ impl Running {
         outcome?;
         if has_lasted {
             self.caught_up();
+            if let Some(on_health) = self.reflector.on_health.as_mut().filter(|_| !is_fresh) {
+                on_health(true);
+            }
         } else if is_empty {
             self.last_end = WatchEnd::Empty;
             // One is routine: the API server ends the watches of a CRD that changes.
@@ -272,7 +274,7 @@ impl Running {
             metrics::watch_failures(&freshness.kind, reason).inc();
         }
         // A line that cannot be read would come again from the same resourceVersion.
-        if code == Some(410) || matches!(error, ApiError::Decode(_)) || self.reflector.on_health.is_some() {
+        if code == Some(410) || matches!(error, ApiError::Decode(_)) {
             self.version = None;
         }
         // Somebody has to act on a refusal, so an earlier failure must not hide it.

@@ -1,6 +1,7 @@
 //! A real kubelet that believes it runs on a made-up machine.
 
 mod device_plugin;
+mod dump;
 mod pods;
 mod relay;
 mod runtime;
@@ -98,7 +99,7 @@ impl Node {
         let paths = NodePaths {
             kubelet_dir: directory.join("kubelet"),
             sysfs: directory.join("host/sys"),
-            config_file: directory.join("kubelet.json"),
+            config_file: directory.join("kubelet/config.yaml"),
             drop_ins: directory.join("kubelet/config.d"),
             static_pods: directory.join("manifests"),
             directory,
@@ -223,7 +224,7 @@ impl Node {
         command.args(self.cluster.hosting().map(|_| "--hosting"));
         command.arg(&self.cluster.programs().kubelet).arg("--").stdin(OwnedFd::from(theirs));
         command.args([
-            format!("--config={NODE_DIR}/kubelet.json"),
+            "--config=/var/lib/kubelet/config.yaml".into(),
             format!("--kubeconfig={NODE_DIR}/kubeconfig"),
             format!("--hostname-override={}", self.name()),
             format!("--node-ip={NODE_ADDRESS}"),
@@ -286,7 +287,12 @@ impl Drop for Node {
 fn write_files(cluster: &Cluster, spec: &NodeSpec, paths: &NodePaths) -> Result<()> {
     fs::create_dir_all(&paths.drop_ins)?;
     fs::create_dir(&paths.static_pods)?;
-    sysfs::write(&spec.machine, &paths.directory.join("host"))?;
+    // As kubeadm leaves it. The agent's pod covers this folder.
+    fs::create_dir(paths.kubelet_dir.join("pki"))?;
+    match &spec.archive {
+        Some(archive) => dump::write(archive, &spec.machine, &paths.directory.join("host"))?,
+        None => sysfs::write(&spec.machine, &paths.directory.join("host"))?,
+    }
     let config = spec.kubelet_config(cluster.programs().kubelet_minor_version()?);
     fs::write(&paths.config_file, format!("{config:#}"))?;
     let copy = |source: &Path, name| fs::copy(source, paths.directory.join(name));

@@ -1,6 +1,7 @@
 //! What a node is to be: its machine and its kubelet's settings.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
@@ -12,6 +13,8 @@ use crate::sandbox::machine::Machine;
 pub struct NodeSpec {
     pub name: String,
     pub machine: Machine,
+    /// Where [`Machine::from_archive`] read the machine from. The kubelet then sees that archive's own files.
+    pub archive: Option<PathBuf>,
     /// KubeletConfiguration fields. Nothing is set aside for eviction, so `reservedMemory` must add up to
     /// `kubeReserved` plus `systemReserved`.
     pub settings: Value,
@@ -22,7 +25,14 @@ pub struct NodeSpec {
 impl NodeSpec {
     /// A node whose kubelet has its default policies.
     pub fn new(name: &str, machine: Machine) -> Self {
-        Self { name: name.to_owned(), machine, settings: json!({}), labels: BTreeMap::new(), flags: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            machine,
+            archive: None,
+            settings: json!({}),
+            labels: BTreeMap::new(),
+            flags: Vec::new(),
+        }
     }
 
     /// [`Machine::small`] with CPU 0 reserved, the static CPU policy and `single-numa-node`.

@@ -14,7 +14,7 @@ use crate::sandbox::machine::{Cpu, Machine, NumaNode};
 /// What [`write`] makes below its root. Each is mounted over the real path of the same name.
 pub const REPLACED: [&str; 5] =
     ["proc/cpuinfo", "proc/meminfo", "sys/devices/system/cpu", "sys/devices/system/node", "sys/kernel/mm"];
-const PAGE_KIB: [(&str, u64); 2] = [("hugepages-2Mi", 2 << 10), ("hugepages-1Gi", 1 << 20)];
+pub(super) const PAGE_KIB: [(&str, u64); 2] = [("hugepages-2Mi", 2 << 10), ("hugepages-1Gi", 1 << 20)];
 
 pub fn write(machine: &Machine, root: &Path) -> Result<()> {
     let system = root.join("sys/devices/system");
@@ -25,16 +25,27 @@ pub fn write(machine: &Machine, root: &Path) -> Result<()> {
         put(&system.join("node"), name, list(machine.numa_nodes.iter().map(|node| node.id)))?;
     }
     put(&system.join("node"), "has_cpu", list(machine.cpus.iter().map(|cpu| cpu.numa)))?;
-    let mut pages = BTreeMap::new();
     for node in &machine.numa_nodes {
         write_numa_node(machine, node, &system.join(format!("node/node{}", node.id)))?;
-        for (name, count) in &node.hugepages {
-            *pages.entry(name.clone()).or_default() += count;
-        }
     }
     machine.cpus.iter().try_for_each(|cpu| write_cpu(machine, cpu, &system))?;
-    write_hugepages(&pages, &root.join("sys/kernel/mm"))?;
-    write_proc(machine, &root.join("proc"))
+    fill_gaps(machine, root)
+}
+
+/// Writes what a kubelet needs besides the CPUs and NUMA nodes, where it is missing.
+pub(super) fn fill_gaps(machine: &Machine, root: &Path) -> Result<()> {
+    if !root.join("sys/kernel/mm/hugepages").exists() {
+        let mut pages = BTreeMap::new();
+        for (name, count) in machine.numa_nodes.iter().flat_map(|node| &node.hugepages) {
+            *pages.entry(name.clone()).or_default() += count;
+        }
+        write_hugepages(&pages, &root.join("sys/kernel/mm"))?;
+    }
+    if !root.join("proc/cpuinfo").exists() || !root.join("proc/meminfo").exists() {
+        return write_proc(machine, &root.join("proc"));
+    }
+    // An x86 kubelet finds no clock speed in the cpuinfo of another architecture.
+    put(&root.join("sys/devices/system/cpu/cpu0/cpufreq"), "cpuinfo_max_freq", 2_000_000)
 }
 
 fn write_numa_node(machine: &Machine, node: &NumaNode, directory: &Path) -> Result<()> {

@@ -3,6 +3,7 @@
 mod pods;
 mod publishing;
 mod restarts;
+mod settings;
 
 use std::sync::LazyLock;
 

@@ -3,6 +3,7 @@
 mod differential;
 mod edge_cases;
 mod node_checks;
+mod odd_machines;
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -17,7 +18,8 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| harness::control_plane().un
 #[test]
 fn random_scenarios_go_as_predicted() -> Result<()> {
     let record = Path::new(env!("CARGO_TARGET_TMPDIR")).join("kubelet-verdicts.jsonl");
-    let plan = DifferentialPlan { seed: 1, scenarios: 16, adds: 20, jobs: 8, agent_every: 3, record };
+    let plan =
+        DifferentialPlan { seed: 1, scenarios: 16, adds: 20, jobs: 8, agent_every: 3, record, nodes: Vec::new() };
     let tally = differential::run(&CLUSTER, &plan)?;
     assert!(tally.disagreements.is_empty() && tally.failures.is_empty(), "{tally:#?}\nsee {}", plan.record.display());
     // A model that is never sure, or pods that all fit, would agree too.

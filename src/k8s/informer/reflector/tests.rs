@@ -33,7 +33,7 @@ impl Log {
             let sender = sender.clone();
             reflector = reflector
                 .on_every_node()
-                .relist_on_error(move |is_current| drop(sender.send(format!("current={is_current}"))));
+                .report_health(move |is_current| drop(sender.send(format!("current={is_current}"))));
         }
         tokio::spawn(reflector.run(move |event: WatchEvent<PodView>| {
             let _ = sender.send(match event {
@@ -80,9 +80,9 @@ async fn a_second_list_shows_what_went_and_a_bad_object_stops_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_watch_resumes_without_a_list_unless_its_health_is_reported() {
+async fn a_failed_watch_resumes_without_a_list() {
     let resumed = ["+b1"].as_slice();
-    for (with_health, expected) in [(false, resumed), (true, &["current=false", "+a1", "+b1", "current=true"])] {
+    for (with_health, expected) in [(false, resumed), (true, &["current=false", "+b1", "current=true"])] {
         let (client, server) = FakeApiServer::new();
         server.apply("pods", pod("a", "a1", json!(1)));
         let log = Log::start(client, with_health);
@@ -91,8 +91,23 @@ async fn a_failed_watch_resumes_without_a_list_unless_its_health_is_reported() {
         assert!(log.after_a_second().await.is_empty(), "a watch that times out is not broken");
         server.fail_watches("pods", 500);
         server.apply("pods", pod("b", "b1", json!(1)));
-        assert_eq!(log.after_a_second().await, expected);
+        assert_eq!([log.after_a_second().await, log.after_a_second().await].concat(), expected);
+        assert_eq!(server.lists_served("pods"), 1);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overloaded_server_is_left_alone_for_as_long_as_it_asks() {
+    let (sender, requests) = mpsc::channel();
+    let server = tower::service_fn(move |_: hyper::Request<kube::client::Body>| {
+        let _ = sender.send(Instant::now());
+        let response = hyper::Response::builder().status(429).header("Retry-After", "4");
+        std::future::ready(response.body(kube::client::Body::from(b"Too many requests".to_vec())))
+    });
+    let _log = Log::start_as("Overloaded", Client::new(server, "default"), true);
+    sleep(Duration::from_secs(6)).await;
+    let [first, second] = requests.try_iter().collect::<Vec<_>>()[..] else { panic!("not two requests") };
+    assert!(second - first > Duration::from_secs(4));
 }
 
 #[tokio::test(start_paused = true)]
@@ -126,7 +141,7 @@ async fn a_watch_that_fails_after_every_list_does_not_relist_at_full_speed() {
         let list = server.expect("GET", "/pods").await;
         list.respond(json!({"metadata": {"resourceVersion": "1"}, "items": []}));
         sleep(Duration::from_millis(1)).await;
-        server.fail_watches("pods", 403);
+        server.fail_watches("pods", 410);
     }
     assert!(start.elapsed() > MAX_RETRY, "{:?}", start.elapsed());
 }
@@ -168,9 +183,9 @@ async fn a_stalled_watch_resumes_within_its_deadline_wherever_the_stall_begins()
             server.stall_watches("pods");
             server.apply("pods", pod("a", "a1", json!(1)));
             assert!(log.time_until("+a1").await < Duration::from_secs(limit), "from {began} ms");
-            assert_eq!(log.is_stale(), !with_health, "only a list or a watch's end shows that it has caught up");
+            assert!(log.is_stale(), "only a watch's end shows that it has caught up");
             assert!(time_until(|| !log.is_stale()).await < Duration::from_secs(2));
-            assert_eq!(server.lists_served("pods"), if with_health { 2 } else { 1 });
+            assert_eq!(server.lists_served("pods"), 1);
         }
     }
 }

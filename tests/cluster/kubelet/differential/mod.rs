@@ -1,6 +1,7 @@
 //! Plays seeded random scenarios on real kubelets, and compares each verdict with the model's prediction.
 
-mod oracle;
+pub mod archives;
+pub mod oracle;
 mod pods;
 pub mod run;
 mod setups;
@@ -13,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use berth::api::node_report::NodeReport;
-use berth::sandbox::{Cluster, objects};
+use berth::sandbox::{Cluster, NodeSpec, objects};
 use fastrand::Rng;
 use kube::CustomResourceExt;
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub struct DifferentialPlan {
     pub agent_every: u64,
     /// Gets every scenario as played, in the format of `berth predict`.
     pub record: PathBuf,
+    /// Those of the first scenarios. The rest are random.
+    pub nodes: Vec<NodeSpec>,
 }
 
 #[derive(Debug, Default)]
@@ -40,6 +43,8 @@ pub struct DifferentialResults {
     pub uncertain: u64,
     /// Verdicts that were also predicted from an agent's report.
     pub from_reports: u64,
+    /// Pods that were drawn and not sent, because the model says that they would hang the kubelet.
+    pub would_hang: u64,
     pub disagreements: Vec<String>,
     /// Scenarios that broke off.
     pub failures: Vec<String>,
@@ -62,8 +67,9 @@ pub fn run(cluster: &Cluster, plan: &DifferentialPlan) -> Result<DifferentialRes
         {
             let played = run::play(cluster, plan, index, &tally);
             if let Err(error) = played.and_then(|scenario| Ok(writeln!(record.lock(), "{scenario}")?)) {
-                eprintln!("scenario {index} broke off: {error:#}");
-                tally.lock().failures.push(format!("scenario {index}: {error:#}"));
+                let name = plan.nodes.get(index as usize).map_or(index.to_string(), |node| node.name.clone());
+                eprintln!("scenario {name} broke off: {error:#}");
+                tally.lock().failures.push(format!("scenario {name}: {error:#}"));
             }
             let tally = tally.lock();
             eprintln!("{} verdicts, {} disagreements", tally.total(), tally.disagreements.len());

@@ -47,7 +47,7 @@ impl PodSource {
             per_node,
             nodes,
             cpu_step: if whole_cores { threads as u64 } else { 1 },
-            max_aligned: if combines { MAX_COMBINATION_BITS / nodes } else { usize::MAX },
+            max_aligned: if combines { (MAX_COMBINATION_BITS / nodes).max(1) } else { usize::MAX },
             static_memory: settings["memoryManagerPolicy"] == "Static",
             has_pod_level: FeatureGate::PodLevelResources.is_on(minor, &BTreeMap::new()) == Some(true),
         }

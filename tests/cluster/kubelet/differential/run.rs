@@ -17,6 +17,9 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+/// No pod is sent that would keep the kubelet busy for longer.
+const MAX_SEARCH_SECONDS: f64 = 1.0;
+
 pub struct DifferentialRun<'a> {
     node: &'a Node,
     agent: Option<Agent>,
@@ -38,7 +41,8 @@ pub fn play(
 ) -> Result<Value> {
     let mut rng = Rng::with_seed(plan.seed << 32 | index);
     let minor = cluster.programs().kubelet_minor_version()?;
-    let spec = setups::draw(&mut rng, index, &format!("s{}-{index}", plan.seed));
+    let given = plan.nodes.get(index as usize).cloned();
+    let spec = given.unwrap_or_else(|| setups::draw(&mut rng, index, &format!("s{}-{index}", plan.seed)));
     let spec = setups::modelled_in(minor, spec);
     let (source, settings) = (PodSource::new(&spec, minor), spec.settings.clone());
     let node = cluster.start_node(spec)?;
@@ -97,8 +101,13 @@ impl<'a> DifferentialRun<'a> {
                 let spec = source.draw(rng);
                 let pod = facts(&spec)?;
                 let by_managers = self.model.kubelet().predict(&pod.shape);
-                if matches!(&by_managers, AdmitResult::Uncertain(why) if matches!(why.cause(), KubeletCause::SpreadHangs { .. }))
+                if let AdmitResult::Uncertain(why) = &by_managers
+                    && matches!(why.cause(), KubeletCause::SpreadHangs { .. } | KubeletCause::SlowHintSearch { .. })
                 {
+                    self.tally.lock().would_hang += 1;
+                    continue;
+                }
+                if self.model.kubelet().hint_search_seconds(&pod.shape) > MAX_SEARCH_SECONDS {
                     continue;
                 }
                 let admitted = matches!(by_managers, AdmitResult::Admit(_));
