@@ -63,6 +63,7 @@ async fn values(args: &Args, client: &ApiClient) -> Result<Values> {
         args.settings.values(&given, &version)?.meets(PartCondition::Queueing),
         "a migration is for berth to do the queueing; to stay beside Kueue, use `berth install`"
     );
+    ensure!(given["crds"]["enabled"] != false, "a migration must replace Kueue's CRDs; leave crds.enabled on for it");
     if given["config"].is_object() {
         return args.settings.values(&given, &version);
     }

@@ -15,7 +15,7 @@ use crate::manifests::stored_webhooks;
 pub(crate) const WEBHOOKS_OFF: &str =
     "the API server cannot reach berth, so its webhooks are off, and it neither queues nor checks anything";
 pub(crate) const OPEN_THE_PORT: &str =
-    "let the control plane reach port 9443 of berth's pods through firewalls and network policies";
+    "let the control plane reach berth's pods on server.port, 9443 by default, through firewalls and network policies";
 
 pub(crate) const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 pub(crate) const WEBHOOK_KINDS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];

@@ -54,6 +54,12 @@ impl Installer<'_> {
                 "berth does the queueing here, and would stop; run `berth migrate --undo`, or `berth uninstall` first"
             );
         }
+        if !values.meets(PartCondition::Crds) {
+            for crd in chart::crds_of(values) {
+                let exists = self.client.get_stored(&crd).await?.is_some();
+                ensure!(exists, "crds.enabled is false, and the {} does not exist; apply it first", describe(&crd));
+            }
+        }
         self.roll_out(values).await
     }
 

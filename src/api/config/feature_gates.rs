@@ -1,6 +1,6 @@
 //! Kueue's feature gates. A few switch something in berth. Any other is accepted at the value that describes berth.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::validate::{Problems, syntax};
 
@@ -22,14 +22,17 @@ impl Default for Features {
 }
 
 impl Features {
+    fn switches(&mut self) -> Vec<(&'static str, &mut bool)> {
+        vec![
+            ("ElasticJobsViaWorkloadSlices", &mut self.elastic_jobs),
+            ("ElasticJobsViaWorkloadSlicesWithTAS", &mut self.elastic_topology),
+            ("UnadmittedWorkloadsObservability", &mut self.finer_reasons),
+            ("WorkloadPriorityClassDefaulting", &mut self.default_priority_class),
+        ]
+    }
+
     fn switch(&mut self, gate: &str) -> Option<&mut bool> {
-        match gate {
-            "ElasticJobsViaWorkloadSlices" => Some(&mut self.elastic_jobs),
-            "ElasticJobsViaWorkloadSlicesWithTAS" => Some(&mut self.elastic_topology),
-            "UnadmittedWorkloadsObservability" => Some(&mut self.finer_reasons),
-            "WorkloadPriorityClassDefaulting" => Some(&mut self.default_priority_class),
-            _ => None,
-        }
+        self.switches().into_iter().find_map(|(name, switch)| (name == gate).then_some(switch))
     }
 }
 
@@ -186,10 +189,25 @@ fn check(name: &str, on: bool) -> Result<Option<&'static str>, &'static str> {
     }
 }
 
+/// Each gate with the values that [`read`] accepts. A family's gates are known only by their prefix.
+pub(super) fn json_schema() -> Value {
+    let mut features = Features::default();
+    let switched = features.switches().into_iter().map(|(name, _)| (name, json!({"type": ["boolean", "null"]})));
+    let fixed = [ALWAYS_ON, ALWAYS_OFF, INTERNAL].concat().into_iter().map(|name| {
+        let values =
+            [Some(true), Some(false), None].into_iter().filter(|on| on.is_none_or(|on| check(name, on).is_ok()));
+        (name, json!({"enum": values.collect::<Vec<_>>()}))
+    });
+    json!({
+        "type": ["object", "null"],
+        "properties": switched.chain(fixed).collect::<Value>(),
+        "patternProperties": {format!("^(MultiKueue|{})", FAMILIES_OFF.join("|")): {"type": ["boolean", "null"]}},
+        "additionalProperties": false,
+    })
+}
+
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn outcome(gate: &str, on: bool) -> &'static str {

@@ -5,6 +5,7 @@ mod embedded;
 mod feature_gates;
 mod queueing;
 mod read;
+mod schema;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -20,6 +21,7 @@ pub use self::embedded::{embedded_configuration, may_embed_configuration};
 pub use self::feature_gates::Features;
 pub use self::queueing::*;
 pub use self::read::{ConfigError, decode, only_document, read_configuration, read_document, syntax_hint};
+pub use self::schema::json_schema;
 pub use self::tls::{TlsSettings, TlsVersion};
 use super::kueue::{FRAMEWORKS, framework};
 use super::quantity::{Quantity, ResourceList};

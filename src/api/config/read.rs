@@ -16,8 +16,8 @@ use crate::api::kueue::FRAMEWORKS;
 use crate::api::meta::drop_nulls;
 use crate::api::validate::{Problems, syntax};
 
-const V1BETA1: &str = "config.kueue.x-k8s.io/v1beta1";
-const V1BETA2: &str = "config.kueue.x-k8s.io/v1beta2";
+pub(super) const V1BETA1: &str = "config.kueue.x-k8s.io/v1beta1";
+pub(super) const V1BETA2: &str = "config.kueue.x-k8s.io/v1beta2";
 
 /// The size limit of a ConfigMap.
 const MAX_BYTES: u64 = 1 << 20;

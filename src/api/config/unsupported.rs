@@ -8,7 +8,7 @@ use crate::api::validate::Problems;
 const ONE_PORT: &str = "berth serves everything on the address given by --listen";
 
 /// Settings about how Kueue's own process runs: the path, the keys it may have, and why berth ignores it.
-const IGNORED: &[(&str, &[&str], &str)] = &[
+pub(super) const IGNORED: &[(&str, &[&str], &str)] = &[
     ("webhook", &["port", "host", "certDir"], "berth takes its address and its keys from flags"),
     ("health", &["healthProbeBindAddress", "readinessEndpointName", "livenessEndpointName"], ONE_PORT),
     ("metrics.bindAddress", &[], ONE_PORT),
@@ -25,11 +25,11 @@ const IGNORED: &[(&str, &[&str], &str)] = &[
     ("visibilityServer", &["bindAddress", "bindPort"], ONE_PORT),
 ];
 
-const IGNORED_IN_V1BETA1: &[(&str, &[&str], &str)] =
+pub(super) const IGNORED_IN_V1BETA1: &[(&str, &[&str], &str)] =
     &[("queueVisibility", &["clusterQueues", "updateIntervalSeconds"], "the visibility API lists pending Workloads")];
 
 /// Settings that would change behaviour in a way berth cannot follow. Empty ones are let through.
-const REFUSED: &[(&str, &str)] = &[
+pub(super) const REFUSED: &[(&str, &str)] = &[
     ("multiKueue", "berth does not offer MultiKueue as a manager, and a worker needs no settings"),
     ("resources.deviceClassMappings", "berth does not offer DRA quota"),
     ("metrics.customLabels", "berth does not offer custom metric labels"),

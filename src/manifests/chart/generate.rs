@@ -10,9 +10,9 @@ use super::placeholders::Placeholders;
 use super::schema::schema;
 use super::values::DEFAULTS;
 use super::{ChartTemplate, Values, addons, objects, rbac, templates};
-use crate::api::DEFAULT_NAMESPACE;
 use crate::api::kueue::FRAMEWORKS;
 use crate::api::version::TESTED_KUBERNETES;
+use crate::api::{DEFAULT_NAMESPACE, config};
 use crate::manifests::labelled;
 
 const HEADER: &str = "# Generated from src/manifests. To refresh: BERTH_BLESS=1 cargo test --lib shipped\n";
@@ -75,11 +75,13 @@ fn files() -> BTreeMap<String, String> {
     let note = format!(
         "# Its scheduler is for Kubernetes {TESTED_KUBERNETES}. For another: berth manifests --kubernetes-version VERSION\n"
     );
+    let mut schema = schema();
+    schema["properties"]["config"] = config::json_schema();
     let fixed = [
         ("deploy/berth.yaml", note + &manifest(objects(&values))),
         ("deploy/rbac.yaml", manifest(outside.into_iter().map(labelled).collect())),
         ("deploy/chart/Chart.yaml", manifest(vec![chart])),
-        ("deploy/chart/values.schema.json", format!("{:#}\n", schema())),
+        ("deploy/chart/values.schema.json", format!("{schema:#}\n")),
         ("deploy/chart/templates/_defaults.tpl", defaults_template()),
         (
             "certs/cert-manager.yaml",

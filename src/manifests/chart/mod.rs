@@ -15,6 +15,8 @@ mod placeholders;
 mod pods;
 mod rbac;
 mod schema;
+#[cfg(test)]
+mod security_page;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -83,6 +85,15 @@ pub fn objects(values: &Values) -> Vec<Value> {
 /// What an install with other values may have left behind.
 pub fn left_out(values: &Values) -> Vec<Value> {
     chosen(values, false).collect()
+}
+
+/// The CRDs that an install needs, whoever applies them.
+pub fn crds_of(values: &Values) -> Vec<Value> {
+    let is_needed = |template: &ChartTemplate| match template.conditions {
+        [PartCondition::Crds, others @ ..] => others.iter().all(|condition| values.meets(*condition)),
+        _ => false,
+    };
+    templates(values).into_iter().filter(is_needed).flat_map(|template| template.objects).collect()
 }
 
 /// The objects of the templates whose conditions are `met`, or are not.

@@ -14,6 +14,9 @@ fn an_install_is_checked_applied_again_and_removed() -> Result<()> {
     assert_fails(fixture.berth(&["doctor"]), "Run `berth install`");
     assert_fails(fixture.berth(&["install"]), "deploy/Dockerfile");
     assert_fails(fixture.berth(&["migrate", "--dry-run"]), "found no Deployment of Kueue");
+    let without_crds = fixture.values(json!({"crds": {"enabled": false}}))?;
+    assert_fails(fixture.berth(&["install", "-f", &without_crds]), "crds.enabled is false, and the");
+    assert_fails(fixture.berth(&["migrate", "--dry-run", "-f", &without_crds]), "leave crds.enabled on");
     let values = fixture.values(json!({"certificates": "own-ca", "wiring": "cluster-scheduler"}))?;
     assert_fails(fixture.berth(&["install", "-f", &values, "--timeout", "1s"]), "0 of 2 replicas");
     assert_fails(fixture.berth(&["doctor"]), "the Secret berth-system/berth-tls: it does not exist");

@@ -5,11 +5,14 @@ mod chart;
 mod commands;
 mod faults;
 pub mod fixture;
+mod gitops;
 mod helm_release;
 mod invariants;
 mod migration;
+mod release;
 mod replicas;
 mod standby;
+mod upgrade;
 mod webhooks;
 
 use crate::harness::Result;
