@@ -103,8 +103,11 @@ scheduler:
 agent:
   # Without agents, berth checks nodes by their totals only, and a kubelet may reject a pod that it has passed.
   enabled: true
-  # Paths on the node: the kubelet's --root-dir, and its --config and --config-dir if the agent cannot find them.
-  kubeletDir: /var/lib/kubelet
+  # Decides which of the node's files are mounted: kubeadm, generic, aks, eks, gke, k0s, k3s, microk8s, openshift, rke2 or
+  # talos. Empty goes by the cluster's version and openshift.enabled, or else means kubeadm. `berth doctor` names yours.
+  platform: ""
+  # Paths on the node, where they are not the platform's: the kubelet's --root-dir, --config and --config-dir.
+  kubeletDir: ""
   kubeletConfig: ""
   kubeletConfigDir: ""
   resources:

@@ -7,6 +7,7 @@ pub mod crds;
 pub mod job_webhooks;
 mod kueue_webhooks;
 mod placement_webhooks;
+pub mod platforms;
 pub mod policies;
 pub mod scheduler_config;
 pub mod stored_webhooks;

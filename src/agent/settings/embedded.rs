@@ -26,18 +26,22 @@ impl NodeArguments {
 
     /// The program copies the user's config file and drop-ins into a folder of its own, and passes only that on.
     pub(super) fn kubelet_flags(&self) -> Flags {
-        let values = |names: &'static [&str]| {
-            self.words.array_windows().filter(move |[name, _]| names.contains(&name.as_str())).map(|[_, value]| value)
-        };
-        let flag = |argument: &String| {
-            let (name, value) = argument.trim_start_matches('-').split_once('=')?;
+        let is_named = |index: &usize, names: &[&str]| names.contains(&self.words[*index].as_str());
+        let word = |index: usize| self.words.get(index).map(String::as_str);
+        let flag = |index: usize| {
+            let argument = word(index + 1)?;
+            // The annotation splits each word that looks like a flag, a kubelet's too, at its first `=`.
+            let apart = || Some((argument.strip_prefix("--")?, word(index + 2).filter(|it| !it.starts_with('-'))?));
+            let (name, value) = argument.split_once('=').or_else(apart)?;
             // `+=` and `-=` add to the program's own value, and it has none for a flag that matters here.
-            let name = name.trim_end_matches(['+', '-']);
+            let name = name.trim_start_matches('-').trim_end_matches(['+', '-']);
             (name != "config").then(|| format!("--{name}={value}"))
         };
-        let mut words: Vec<_> = values(&["--kubelet-arg"]).filter_map(flag).collect();
-        let data = values(&["--data-dir", "-d"]).next_back().cloned();
-        let data = data.unwrap_or_else(|| format!("/var/lib/rancher/{}", self.program));
+        let indexes = 0..self.words.len();
+        let mut words: Vec<_> =
+            indexes.clone().filter(|it| is_named(it, &["--kubelet-arg"])).filter_map(flag).collect();
+        let data = indexes.rev().find(|it| is_named(it, &["--data-dir", "-d"])).and_then(|it| word(it + 1));
+        let data = data.map_or_else(|| format!("/var/lib/rancher/{}", self.program), str::to_owned);
         words.push(format!("--config-dir={data}/agent/etc/kubelet.conf.d"));
         Flags::parse(&words)
     }

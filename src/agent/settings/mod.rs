@@ -3,6 +3,8 @@
 mod embedded;
 mod flags;
 #[cfg(test)]
+mod platform_tests;
+#[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;

@@ -2,6 +2,7 @@
 
 mod hint_search;
 mod nodes;
+mod platforms;
 mod server;
 
 use anyhow::Result;

@@ -8,7 +8,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use serde_json::Value;
 
-use super::{CheckResults, hint_search, some_of};
+use super::{CheckResults, hint_search, platforms, some_of};
 use crate::api::install_names::COMPONENT_LABEL;
 use crate::api::json::{items, text};
 use crate::api::node_report::{AGENT_LEASE_LABEL, NEWER_SETTINGS_ANNOTATION, NodeReport, REPORTED_ANNOTATION};
@@ -59,6 +59,7 @@ pub(super) async fn agents(client: &ApiClient, installed: &Installed) -> Result<
         None => "Start an agent there: check the DaemonSet's nodeSelector, and the log of its pod".into(),
     };
     let mut results = CheckResults::default();
+    platforms::check(&nodes, &pods, &mut results);
     if !never.is_empty() {
         let effect = "berth cannot tell what the kubelet would reject";
         results.warn(format!("no agent has reported for {}, so {effect}", some_of(&never)), fix(&never));

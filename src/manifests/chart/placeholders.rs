@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use serde_json::{Value, json};
 
 use super::source::{Function, ValueSource};
+use crate::manifests::platforms::VENDORS;
 
 const OPEN: &str = "HELM_";
 const CLOSE: &str = "_HELM";
@@ -99,6 +100,7 @@ impl ValueSource for Placeholders {
         self.value(match key {
             "namespace" => ".Release.Namespace".into(),
             "kubernetesVersion" => r#"(include "berth.kubernetesVersion" .)"#.into(),
+            "kubernetesVendor" => format!("(regexFind {:?} .Capabilities.KubeVersion.Version)", VENDORS.join("|")),
             "image" => {
                 r#"(required "set image to the one that you built from deploy/Dockerfile" .Values.image)"#.into()
             }

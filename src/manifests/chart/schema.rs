@@ -8,6 +8,7 @@ use super::values::{DEFAULTS, spelling};
 use crate::api::install_names::SCHEDULER_NAME;
 use crate::api::json::{items, text};
 use crate::api::validate::Problems;
+use crate::manifests::platforms::PLATFORMS;
 use crate::manifests::{Issuer, Wiring};
 
 /// Maps that are passed on as they are, for the API server to check.
@@ -39,8 +40,10 @@ fn of(path: &str, default: &Value) -> Value {
         // The server is not root.
         ("port", _) => port(1024),
         ("version", _) => matching(r"|v1\.[0-9]+\.[0-9]+"),
-        ("kubeletDir", _) => matching(NODE_PATH),
-        ("kubeletConfig" | "kubeletConfigDir", _) => matching(&format!("|{NODE_PATH}")),
+        ("platform", _) => {
+            json!({"type": "string", "enum": std::iter::once("").chain(PLATFORMS.map(|it| it.name)).collect::<Value>()})
+        }
+        ("kubeletDir" | "kubeletConfig" | "kubeletConfigDir", _) => matching(&format!("|{NODE_PATH}")),
         (name, Value::Object(fields)) if !FREE_FORM.contains(&name) => {
             only(fields.iter().map(|(name, default)| (name, of(&format!("{path}.{name}"), default))).collect())
         }

@@ -63,7 +63,7 @@ pub(super) fn is_set(value: &Value) -> bool {
 }
 
 pub(super) trait ValueSource {
-    /// By its path in the chart's values. `namespace` and `kubernetesVersion` are those of the install.
+    /// By its path in the chart's values. `namespace`, `kubernetesVersion` and `kubernetesVendor` are the install's.
     fn get(&self, key: &str) -> Value;
 
     fn call(&self, function: Function, arguments: &[Value]) -> Value;

@@ -14,6 +14,7 @@ use crate::api::config::Config;
 use crate::api::json::{items, text};
 use crate::api::validate::{Problems, syntax};
 use crate::api::version::TESTED_KUBERNETES;
+use crate::manifests::platforms::vendor_in;
 
 /// The name that an image has once it is built as the install guide says, before it is pushed.
 pub const LOCAL_IMAGE: &str = concat!("localhost/berth:", env!("CARGO_PKG_VERSION"));
@@ -27,6 +28,9 @@ pub(super) static DEFAULTS: LazyLock<Value> = LazyLock::new(|| {
 pub struct Values {
     pub namespace: String,
     kubernetes: String,
+    /// The platform that the version named.
+    #[serde(default)]
+    vendor: String,
     tree: Value,
 }
 
@@ -42,6 +46,7 @@ impl Values {
         if text(&tree["image"]).is_empty() {
             tree["image"] = LOCAL_IMAGE.into();
         }
+        let vendor = vendor_in(kubernetes).to_owned();
         // Vendors add a suffix that the image does not have.
         let kubernetes =
             format!("v{}", kubernetes.trim_start_matches('v').split(['-', '+']).next().unwrap_or_default());
@@ -50,7 +55,7 @@ impl Values {
             numbers.is_ok_and(|numbers| numbers.len() == 3),
             "write the Kubernetes version as in {TESTED_KUBERNETES}, not {kubernetes}"
         );
-        let values = Self { namespace: namespace.to_owned(), kubernetes, tree };
+        let values = Self { namespace: namespace.to_owned(), kubernetes, vendor, tree };
         ensure!(
             values.get("server.hostNetwork") == false || values.get("server.port") != KUBELET_PORT,
             "server.port: with server.hostNetwork, port {KUBELET_PORT} is the kubelet's; choose another"
@@ -84,6 +89,7 @@ impl ValueSource for Values {
         match key {
             "namespace" => self.namespace.as_str().into(),
             "kubernetesVersion" => self.kubernetes.as_str().into(),
+            "kubernetesVendor" => self.vendor.as_str().into(),
             // A setting is missing if it was given as null, or if an older berth saved these values in a backup.
             _ => {
                 let (setting, inside) = fields.split_at(fields.len().min(2));
