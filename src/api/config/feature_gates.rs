@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::api::validate::{Problems, syntax};
 
-/// What the feature gates switch. Everything is on by default.
+/// What the feature gates switch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {
     /// A waiting Workload's conditions have reasons such as `WaitingForQuota`, in place of `Pending`.
@@ -13,17 +13,26 @@ pub struct Features {
     pub default_priority_class: bool,
     pub elastic_jobs: bool,
     pub elastic_topology: bool,
+    /// Workloads get no condition `PodsReady`, and never time out without it.
+    pub ignore_pods_ready: bool,
 }
 
 impl Default for Features {
     fn default() -> Self {
-        Self { finer_reasons: true, default_priority_class: true, elastic_jobs: true, elastic_topology: true }
+        Self {
+            finer_reasons: true,
+            default_priority_class: true,
+            elastic_jobs: true,
+            elastic_topology: true,
+            ignore_pods_ready: false,
+        }
     }
 }
 
 impl Features {
     fn switches(&mut self) -> Vec<(&'static str, &mut bool)> {
         vec![
+            ("DisableWaitForPodsReady", &mut self.ignore_pods_ready),
             ("ElasticJobsViaWorkloadSlices", &mut self.elastic_jobs),
             ("ElasticJobsViaWorkloadSlicesWithTAS", &mut self.elastic_topology),
             ("UnadmittedWorkloadsObservability", &mut self.finer_reasons),
@@ -94,7 +103,6 @@ const ALWAYS_OFF: &[&str] = &[
     "ConfigurablePreemptions",
     "CustomMetricLabels",
     "DeploymentJobUIDLabel",
-    "DisableWaitForPodsReady",
     "DynamicQuotaOrchestration",
     "EnforceProvisioningPodTemplateContents",
     "FailureRecoveryPolicy",
@@ -182,7 +190,6 @@ fn check(name: &str, on: bool) -> Result<Option<&'static str>, &'static str> {
         // These are on in any Kueue. What would put them to use, an AdmissionCheck, is refused by name.
         true if is_multi_kueue => Ok(Some("berth can be a MultiKueue worker, but not a manager")),
         _ if INTERNAL.contains(&name) => Ok(Some("it concerns how Kueue's own process works")),
-        true if name == "DisableWaitForPodsReady" => Err("set a long waitForPodsReady.timeout instead"),
         true if is_off => Err("berth does not offer this; remove it, or set it to false"),
         false if is_on => Err("berth always has this on; remove it, or set it to true"),
         _ => Err("berth knows no such gate of Kueue 0.19 or 0.20; check its spelling, or remove it"),
@@ -232,7 +239,7 @@ mod tests {
             ("ElasticJobsViaWorkloadSlicesForProvisioningRequests", "refused", "agrees"),
             ("WorkloadIdentifierAnnotations", "agrees", "refused"),
             ("PriorityBoost", "refused", "agrees"),
-            ("DisableWaitForPodsReady", "refused", "agrees"),
+            ("DisableWaitForPodsReady", "switched", "agrees"),
             ("KueueDRAIntegration", "refused", "agrees"),
             ("KueueDRARejectWorkloadsWhenDRADisabled", "agrees", "notice"),
             ("MultiKueue", "notice", "agrees"),

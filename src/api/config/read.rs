@@ -80,6 +80,10 @@ impl Config {
     }
 
     fn check_queueing(&mut self, problems: &mut Problems) {
+        if self.features.ignore_pods_ready {
+            self.wait_for_pods_ready = super::WaitForPodsReady::default();
+            self.wait_for_pods_ready.is_disabled = true;
+        }
         // Kueue reads a zero in these two as "not set".
         if self.wait_for_pods_ready.timeout.is_zero() {
             self.wait_for_pods_ready.timeout = super::WaitForPodsReady::default().timeout;

@@ -40,6 +40,13 @@ fn the_recovery_timeout_follows_the_timeout_unless_set() {
 }
 
 #[test]
+fn the_gate_that_disables_waiting_for_pods_overrides_its_section() {
+    let config =
+        parse("featureGates: {DisableWaitForPodsReady: true}\nwaitForPodsReady: {blockAdmission: true}").unwrap();
+    assert!(config.wait_for_pods_ready.is_disabled && !config.wait_for_pods_ready.block_admission);
+}
+
+#[test]
 fn v1beta1_has_its_own_switches_and_defaults() {
     let on = parse_v1beta1("waitForPodsReady: {enable: true}\nfairSharing: {enable: true}\n");
     assert_eq!(on.wait_for_pods_ready.timeout, Duration::from_mins(5));
