@@ -15,6 +15,7 @@ pub mod node_report;
 pub mod pod;
 pub mod quantity;
 mod schema;
+pub mod shell;
 #[cfg(test)]
 mod tests;
 pub mod validate;

@@ -10,7 +10,7 @@ use super::common::{ClusterArgs, WaitArgs, print};
 use super::settings::{NEEDS_IMAGE, SettingsArgs};
 use crate::api::json::text;
 use crate::install::installed::Installed;
-use crate::install::migrate::{kueue_configuration, migrate, undo_migration};
+use crate::install::migrate::{Leftover, Leftovers, kueue_configuration, migrate, undo_migration};
 use crate::install::rollout::kubernetes_version;
 use crate::k8s::ApiClient;
 use crate::manifests::chart::{PartCondition, Values};
@@ -43,15 +43,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return print("Kueue does the queueing again, with berth beside it. `berth uninstall` removes berth.\n");
         }
         migrate(&installer, values(&args, &installer.client).await?, args.backup.as_deref()).await?;
-        match &args.backup {
-            None => Ok(()),
-            Some(directory) => print(&format!(
-                "berth does the queueing now, and Kueue is scaled to 0.\nWhile Kueue is installed, this goes back: berth migrate --undo {}\n",
-                directory.display()
-            )),
-        }
+        let Some(directory) = &args.backup else { return Ok(()) };
+        print(&format!(
+            "berth does the queueing now, and Kueue is scaled to 0.\nWhile Kueue is installed, this goes back: berth migrate --undo {}\n",
+            directory.display()
+        ))?;
+        print_leftovers(&installer.client).await
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+async fn print_leftovers(client: &ApiClient) -> Result<()> {
+    let Leftovers { found, unread } = Leftovers::find(client, &Installed::find(client, None).await?).await;
+    let found = found.iter().flat_map(|Leftover { what, command, .. }| [format!("- {what}"), format!("    {command}")]);
+    let lines = found.chain(unread.iter().map(|why| format!("- Perhaps more: {why}")));
+    let lines: String = lines.map(|line| line.replace(char::is_control, " ") + "\n").collect();
+    print(&format!("Once you will not go back, clear what is left. `berth doctor` lists it again.\n{lines}"))
 }
 
 /// Unless the user gives a configuration, it is Kueue's, with the settings of a berth that runs beside it.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::kueue_usage::KueueUsage;
+use super::leftovers::calls_kueue;
 use crate::api::json::{items, text};
 use crate::install::installed::{ADMISSION, WEBHOOK_KINDS, helm_release, is_ours};
 use crate::k8s::{ApiClient, guess_resource, name_of};
@@ -34,12 +35,10 @@ pub(super) struct Backup {
 impl Backup {
     pub async fn gather(client: &ApiClient, deployment: Value, values: Values) -> Result<Self> {
         let namespace = text(&deployment["metadata"]["namespace"]);
-        let calls_kueue = |hook: &Value| {
-            let service = &hook["clientConfig"]["service"];
-            service["namespace"] == namespace && text(&service["path"]).contains("kueue-x-k8s-io")
-        };
+        let calls_this_kueue =
+            |hook: &Value| hook["clientConfig"]["service"]["namespace"] == namespace && calls_kueue(hook);
         let (mut webhooks, mut shared, mut releases) = (Vec::new(), Vec::new(), Vec::new());
-        let is_kueues = |object: &Value| !is_ours(object) && items(&object["webhooks"]).iter().any(calls_kueue);
+        let is_kueues = |object: &Value| !is_ours(object) && items(&object["webhooks"]).iter().any(calls_this_kueue);
         for kind in WEBHOOK_KINDS {
             webhooks.extend(client.resource(&guess_resource(ADMISSION, kind), "").manifests("", is_kueues).await?);
         }

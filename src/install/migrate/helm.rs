@@ -16,16 +16,31 @@ use crate::api::json::text;
 const MAX_RELEASE: u64 = 256 << 20;
 const SEPARATOR: &str = "---\n# Source: ";
 
-/// The merge patch for a release's Secret after which it no longer lists these objects.
-pub(super) fn without(secret: &Value, objects: &[Value]) -> Result<Value> {
+/// The release that one of Helm's Secrets records.
+pub(super) fn decode(secret: &Value) -> Result<Value> {
     // Helm encodes the release, and the Secret encodes that.
     let packed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(text(&secret["data"]["release"]))?)?;
     let mut json = Vec::new();
     GzDecoder::new(&packed[..]).take(MAX_RELEASE).read_to_end(&mut json)?;
-    let mut release: Value = serde_json::from_slice(&json)?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+/// Whether `helm uninstall` would delete the object.
+pub(super) fn lists(release: &Value, object: &Value) -> bool {
+    text(&release["manifest"]).split(SEPARATOR).any(|document| describes(document, object))
+}
+
+/// The merge patch for a release's Secret after which it no longer lists these objects.
+pub(super) fn without(secret: &Value, objects: &[Value]) -> Result<Value> {
+    let mut release = decode(secret)?;
     let manifest = release["manifest"].as_str().context("it has no manifest")?;
     let is_kept = |document: &&str| !objects.iter().any(|object| describes(document, object));
     release["manifest"] = manifest.split(SEPARATOR).filter(is_kept).collect::<Vec<_>>().join(SEPARATOR).into();
+    encode(&release)
+}
+
+/// The data of the Secret that records a release.
+pub(super) fn encode(release: &Value) -> Result<Value> {
     let mut packer = GzEncoder::new(Vec::new(), Compression::default());
     packer.write_all(release.to_string().as_bytes())?;
     Ok(json!({"data": {"release": BASE64_STANDARD.encode(BASE64_STANDARD.encode(packer.finish()?))}}))

@@ -6,6 +6,7 @@
 mod backup;
 mod helm;
 mod kueue_usage;
+mod leftovers;
 
 use std::path::Path;
 
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
 use self::backup::Backup;
+pub use self::leftovers::{Leftover, Leftovers};
 use super::installed::{is_condition_true, kueue_deployment, pods_of, rolled_out};
 use super::rollout::{Installer, MANAGER};
 use crate::api::json::{describe, items, text};

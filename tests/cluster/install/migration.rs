@@ -73,3 +73,73 @@ fn a_migration_names_what_stands_in_its_way_and_stops_kueue_only_once_berth_answ
     berth(&["uninstall", "--yes"])?;
     cluster.get(&format!("{KUEUE}/clusterqueues/team")).map(drop)
 }
+
+/// An object of Kueue's, as its chart or manifest has it.
+fn kueues(version: &str, kind: &str, name: &str, fields: Value) -> Value {
+    let (namespace, name) = name.split_once('/').map_or((None, name), |(namespace, name)| (Some(namespace), name));
+    let metadata = json!({"name": name, "namespace": namespace, "labels": {"app.kubernetes.io/name": "kueue"}});
+    with(json!({"apiVersion": version, "kind": kind, "metadata": metadata}), fields)
+}
+
+#[test]
+fn the_doctor_names_what_kueue_has_left_with_commands_that_clear_just_that() -> Result<()> {
+    let cluster = harness::control_plane()?;
+    let ours = json!({"metadata": {"labels": {"app.kubernetes.io/name": "berth"}}, "spec": {"conversion": null}});
+    let all = crds(&Endpoint::Service { namespace: "default".into() }, &Default::default());
+    let workloads = all.into_iter().find(|crd| name_of(crd) == "workloads.kueue.x-k8s.io").unwrap();
+    cluster.apply(&with(workloads, ours).to_string())?;
+    let crd = |kind: &str| {
+        let plural = format!("{}s", kind.to_lowercase());
+        let schema = json!({"openAPIV3Schema": {"type": "object"}});
+        let spec = json!({
+            "group": "kueue.x-k8s.io", "scope": "Cluster", "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v1beta2", "served": true, "storage": true, "schema": schema}],
+        });
+        let name = format!("{plural}.kueue.x-k8s.io");
+        kueues("apiextensions.k8s.io/v1", "CustomResourceDefinition", &name, json!({"spec": spec}))
+    };
+    let service = json!({"namespace": "default", "name": "kueue", "path": "/validate-kueue-x-k8s-io-v1beta2-cohort"});
+    let webhook = json!({
+        "name": "vcohort.kb.io", "clientConfig": {"service": service}, "sideEffects": "None", "admissionReviewVersions": ["v1"],
+    });
+    let (rbac, unlabelled) = ("rbac.authorization.k8s.io/v1", json!({"metadata": {"labels": null}}));
+    let webhooks = json!({"metadata": {"labels": null}, "webhooks": [webhook]});
+    let left = [
+        kueues("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "kueue-validating", webhooks),
+        kueues("v1", "Secret", "default/kueue-webhook-server-cert", json!({})),
+        kueues("coordination.k8s.io/v1", "Lease", "default/c1f6bfd2.kueue.x-k8s.io", unlabelled),
+        kueues(rbac, "Role", "kube-system/kueue-reader", json!({})),
+        kueues(rbac, "ClusterRole", "kueue's manager; $HOME", json!({})),
+        crd("MultiKueueConfig"),
+    ];
+    let another = json!({"metadata": {"labels": {"app.kubernetes.io/name": "other"}}});
+    let kept = [crd("Cohort"), kueues(rbac, "ClusterRole", "kueue-of-my-own", another)];
+    for object in left.iter().chain(&kept) {
+        cluster.apply(&object.to_string())?;
+    }
+
+    let findings = || -> Result<Vec<Value>> {
+        let mut doctor = cluster.workspace().local_command(BERTH);
+        let printed = doctor.args(["doctor", "-o", "json"]).env("KUBECONFIG", cluster.kubeconfig()).output()?.stdout;
+        let report: Value = serde_json::from_slice(&printed)?;
+        Ok(items(&report["findings"]).iter().filter(|finding| finding["check"] == "kueue").cloned().collect())
+    };
+    let before = findings()?;
+    let levels: Vec<_> = before.iter().map(|finding| &finding["level"]).collect();
+    assert_eq!(levels, ["error", "warning", "warning", "warning", "warning"], "{before:#?}");
+    for finding in &before {
+        let command = finding["fix"].as_str().and_then(|fix| fix.split('`').nth(1)?.strip_prefix("kubectl")).unwrap();
+        let mut shell = cluster.workspace().local_command("/bin/sh");
+        shell.args(["-c", &format!("\"$0\" {command}")]).arg(&cluster.programs().kubectl);
+        let cache = cluster.workspace().directory().join("kubectl");
+        output(shell.env("KUBECONFIG", cluster.kubeconfig()).env("KUBECACHEDIR", cache))?;
+    }
+    for (objects, exists) in [(&left[..], false), (&kept[..], true)] {
+        for object in objects {
+            let path = berth::k8s::path_of(object).replace(' ', "%20");
+            assert_eq!(cluster.find(&path)?.is_some(), exists, "{path}");
+        }
+    }
+    assert_eq!(findings()?.iter().map(|finding| &finding["level"]).collect::<Vec<_>>(), ["ok"]);
+    Ok(())
+}
