@@ -9,7 +9,7 @@ use super::cluster::NAMESPACE_LABEL;
 use super::{ClusterModel, RawManifest, ResourceKind};
 use crate::api::job_kind::JobKind;
 use crate::api::json::text;
-use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Workload, framework, label};
+use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, DEFAULT_PRIORITY_CLASS, Workload, framework, label};
 use crate::api::validate::{self, Problem, Problems};
 use crate::api::{Name, Uid, job, meta};
 use crate::jobs::construct_workload::hashed_name;
@@ -116,6 +116,16 @@ impl JobSubmitter<'_> {
             && self.enabled.get(&kind).is_some()
         {
             json_patch::merge(job, &json!({"metadata": {"labels": {label::QUEUE_NAME: DEFAULT_LOCAL_QUEUE}}}));
+        }
+        let job = if is_cron_job { value.pointer_mut("/spec/jobTemplate") } else { Some(&mut value) };
+        let takes_default = |job: &&mut Value| {
+            let (metadata, config) = (jobs::metadata_of(job), self.cluster.config());
+            jobs::is_queued(&metadata, config) && jobs::takes_default_class(&metadata, config)
+        };
+        if self.cluster.store().get(ResourceKind::WorkloadPriorityClass, "", DEFAULT_PRIORITY_CLASS).is_some()
+            && let Some(job) = job.filter(takes_default)
+        {
+            json_patch::merge(job, &json!({"metadata": {"labels": {label::PRIORITY_CLASS: DEFAULT_PRIORITY_CLASS}}}));
         }
         value
     }

@@ -195,6 +195,13 @@ pub fn is_queued(metadata: &ObjectMeta, config: &Config) -> bool {
     config.manage_jobs_without_queue_name || job::queue_name(metadata).is_some()
 }
 
+/// Whether a new, queued job gets the default WorkloadPriorityClass, if there is one. A prebuilt Workload has its own.
+pub fn takes_default_class(metadata: &ObjectMeta, config: &Config) -> bool {
+    config.features.default_priority_class
+        && job::priority_class(metadata).is_none()
+        && job::prebuilt_workload(metadata).is_none()
+}
+
 /// Whether jobs in a namespace are queued. `None` if that depends on its labels, and they are not known.
 pub fn manages_namespace(config: &Config, name: &str, labels: Option<&Labels>) -> Option<bool> {
     match &config.managed_jobs_namespace_selector {

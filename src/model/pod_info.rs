@@ -40,6 +40,8 @@ pub struct PodInfo {
     pub(crate) labels: Arc<Labels>,
     /// Whether it has the topology scheduling gate, and so waits to be given a domain.
     pub(crate) gated: bool,
+    /// Whether it has one of Kueue's annotations for a topology request.
+    pub(crate) asks_for_topology: bool,
     pub(crate) rank_offset: i32,
     pub(crate) may_preempt: bool,
     /// Whether berth held it behind a scheduling gate.
@@ -145,6 +147,11 @@ impl PodInfo {
             workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
             labels: Arc::new(labels),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE),
+            asks_for_topology: metadata
+                .annotations
+                .iter()
+                .flatten()
+                .any(|(key, _)| key.starts_with(annotation::TOPOLOGY_PREFIX)),
             rank_offset: rank_offset.unwrap_or(0),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             managed: meta::label(metadata, label::MANAGED).is_some(),

@@ -24,6 +24,9 @@ pub enum PlacementAction {
     Ungate(ObjectId, DomainPath),
     /// Evict a pod that waits for a domain which its gang no longer has, so that its controller makes another.
     EvictForReplacement(ObjectId),
+    /// Mark as failed a pod that waits for a place which its Workload does not have. With `if_pending`, only if a read
+    /// shows that Workload to be waiting for its first admission.
+    Fail { pod: ObjectId, if_pending: Option<Name> },
     /// Evict all of these pods, or none.
     Evict { victims: Vec<ObjectId>, preemptor: ObjectId, node: Name },
     /// Record on the Node that it has had a report.
@@ -47,6 +50,7 @@ impl PlacementAction {
             | Self::DeleteLeftover(object)
             | Self::Ungate(object, _)
             | Self::EvictForReplacement(object)
+            | Self::Fail { pod: object, .. }
             | Self::Evict { preemptor: object, .. }
             | Self::MarkReported(object)
             | Self::UntestedKubelet(object, _)
@@ -72,6 +76,7 @@ impl PlacementAction {
             Self::DeleteLeftover(_) => "delete the pod, which has outlived its Workload and is preempted",
             Self::Ungate(..) => "give the pod its topology domain",
             Self::EvictForReplacement(_) => "evict the pod, whose topology domain is gone",
+            Self::Fail { .. } => "mark the pod as failed, as its Workload has no place where it waits",
             Self::Evict { .. } => "evict other pods for the pod",
             Self::MarkReported(_) => "annotate the node as having had a report",
             Self::Explain(..) | Self::OverAdmittedCount { .. } | Self::UntestedKubelet(..) | Self::Audited { .. } => {

@@ -16,6 +16,7 @@ use super::{MonotonicTime, PlacementSettings};
 use crate::api::kueue::Workload;
 use crate::api::volume::ClaimView;
 use crate::model::flavor::FlavorInfo;
+use crate::model::node::NodeFacts;
 use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
@@ -33,6 +34,10 @@ pub(super) struct GangTracker {
     names: HashMap<Uid, NamespacedName>,
     /// The pods that have no node, by the Workload that they name.
     unbound: BTreeMap<NamespacedName, UnboundPods>,
+    /// The nodes that have a pod which may be that of a [bare](GangWorkload::is_bare) Workload, and whether one of
+    /// those Workloads has changed since their snapshots.
+    with_unlabelled: BTreeSet<Name>,
+    bare_changed: bool,
     volumes: VolumeCache,
     heartbeats: HeartbeatTimers,
     /// False until there is a gang or a [`NodeDelta`], so that a cluster without TAS pays nothing.
@@ -44,6 +49,8 @@ pub(super) struct GangTracker {
     /// exists, so they stay small on a standby, which never takes them.
     changed: BTreeSet<NamespacedName>,
     refused_pods: BTreeSet<Uid>,
+    /// Likewise, the unbound pods that ask for a topology and name a Workload which is no gang.
+    without_gang: BTreeSet<Uid>,
     /// `None` until the first [`NodeDelta`].
     unsent: Option<UnsentChanges>,
 }
@@ -70,9 +77,22 @@ pub(super) struct GangWorkload {
     is_admitted: bool,
     /// Whether its owners are of kinds whose pods can always be traced back to them.
     traceable: bool,
+    /// Whether it has no owner and one pod set. Its pods are made by hand, and need no label for that pod set.
+    is_bare: bool,
     admission: Arc<GangAdmission>,
     pub pod_sets: Vec<AssignedPodSet>,
     pub progress: GangProgress,
+}
+
+impl GangWorkload {
+    fn bare_pod_set(&self) -> Option<&AssignedPodSet> {
+        self.pod_sets.first().filter(|_| self.is_bare)
+    }
+}
+
+/// Whether only its annotations could tie it to a gang. No pod of a job that berth has started is so.
+fn is_unlabelled(pod: &PodInfo) -> bool {
+    pod.pod_set.is_none() && !pod.managed && (pod.workload.is_some() || (pod.asks_for_topology && pod.owner.is_none()))
 }
 
 impl GangTracker {
@@ -117,7 +137,11 @@ impl GangTracker {
         let named = pod.gang().and_then(|name| self.workloads.get_key_value(&name));
         let (gang, pod_set) = match admitted.workload_of(pod) {
             Some((uid, set)) => (self.names.get(uid).and_then(|name| self.workloads.get_key_value(name)), Some(set)),
-            None => (named.filter(|(_, workload)| !workload.traceable), pod.pod_set.as_ref()),
+            None => {
+                let only_set = named.and_then(|(_, workload)| workload.bare_pod_set()).filter(|_| is_unlabelled(pod));
+                let pod_set = pod.pod_set.as_ref().or(only_set.map(|set| &set.template.name));
+                (named.filter(|(_, workload)| !workload.traceable), pod_set)
+            }
         };
         if let Some((named, _)) = named
             && pod.pod_set.is_some()
@@ -128,6 +152,30 @@ impl GangTracker {
         let Some((name, workload)) = gang else { return Ok(None) };
         let mut pod_sets = workload.pod_sets.iter().map(|set| &set.template.name);
         Ok(pod_sets.find(|set| Some(*set) == pod_set).map(|set| (name, set)))
+    }
+
+    /// A pod on a node, as gangs count it. One that names no Workload stands for a pod of a bare one only if it is
+    /// of that namespace, size and domain. That gives it no right to the room: it was let in as a stranger.
+    fn as_member(&self, pod: &Arc<PodInfo>, node: &NodeFacts) -> Arc<PodInfo> {
+        if !is_unlabelled(pod) {
+            return pod.clone();
+        }
+        let first = pod.gang().unwrap_or(NamespacedName { namespace: pod.id.namespace.clone(), name: Name::default() });
+        let may_be_its = |gang: &NamespacedName| {
+            gang.namespace == pod.id.namespace && pod.workload.as_ref().is_none_or(|name| *name == gang.name)
+        };
+        let mut gangs = self.workloads.range(first..).take_while(|(gang, _)| may_be_its(gang));
+        let member = gangs.find_map(|(gang, workload)| {
+            let set = &workload.bare_pod_set()?.template;
+            let is_alike = set.requirements.facts.shape.total == pod.facts.shape.total
+                && workload.admission.domains(&set.name)?.iter().any(|(path, _)| path.covers(&node.labels));
+            (pod.workload.is_some() || is_alike).then(|| {
+                let mut member = PodInfo::clone(pod);
+                (member.workload, member.pod_set) = (Some(gang.name.clone()), Some(set.name.clone()));
+                member
+            })
+        });
+        member.map_or_else(|| pod.clone(), Arc::new)
     }
 
     pub fn set_workload(&mut self, workload: &Workload) {
@@ -144,6 +192,7 @@ impl GangTracker {
         let name = NamespacedName { namespace, name };
         let mut progress = GangProgress::default();
         if let Some(old) = self.workloads.remove(&name).filter(|old| old.uid == uid) {
+            self.bare_changed |= old.is_bare;
             for (set, old) in pod_sets.iter_mut().zip(old.pod_sets) {
                 set.sample = old.sample;
             }
@@ -157,17 +206,19 @@ impl GangTracker {
         }
         let owners = workload.metadata.owner_references.as_deref().unwrap_or_default();
         let traceable = !owners.is_empty() && owners.iter().all(|owner| ["Job", "Pod"].contains(&owner.kind.as_str()));
+        let is_bare = owners.is_empty() && workload.spec.pod_sets.len() == 1;
+        self.bare_changed |= is_bare;
         let (is_admitted, admission) = (state.is_admitted(), Arc::new(admission));
         self.names.insert(uid.clone(), name.clone());
         self.workloads
-            .insert(name.clone(), GangWorkload { uid, is_admitted, traceable, admission, pod_sets, progress });
+            .insert(name.clone(), GangWorkload { uid, is_admitted, traceable, is_bare, admission, pod_sets, progress });
         self.resample(name);
         self.activate();
     }
 
     pub fn remove_workload(&mut self, uid: &Uid) {
         if let Some(name) = self.names.remove(uid) {
-            self.workloads.remove(&name);
+            self.bare_changed |= self.workloads.remove(&name).is_some_and(|old| old.is_bare);
             self.changed.remove(&name);
             self.stale.insert(name);
         }
@@ -208,6 +259,10 @@ impl GangTracker {
         std::mem::take(&mut self.refused_pods)
     }
 
+    pub fn take_without_gang(&mut self) -> BTreeSet<Uid> {
+        std::mem::take(&mut self.without_gang)
+    }
+
     pub fn set_progress(&mut self, gang: NamespacedName, progress: GangProgress) {
         let Some(workload) = self.workloads.get_mut(&gang) else { return };
         let old = std::mem::replace(&mut workload.progress, progress);
@@ -244,6 +299,7 @@ impl GangTracker {
             self.unbound.remove(&gang);
         }
         self.refused_pods.remove(pod.uid());
+        self.without_gang.remove(pod.uid());
         if self.workloads.contains_key(&gang) {
             self.report(&gang);
             self.touch(gang);
@@ -255,7 +311,9 @@ impl GangTracker {
         let unbound = self.unbound.entry(gang.clone()).or_default();
         let replaced = unbound.pods.insert(pod.uid().clone(), pod.clone());
         unbound.gated = unbound.gated + usize::from(pod.gated) - usize::from(replaced.is_some_and(|old| old.gated));
-        let Some(workload) = self.workloads.get(&gang) else { return };
+        let Some(workload) = self.workloads.get(&gang) else {
+            return self.without_gang.extend(pod.asks_for_topology.then(|| pod.uid().clone()));
+        };
         let may_be_in = |set: &&AssignedPodSet| pod.pod_set.as_ref().is_none_or(|name| *name == set.template.name);
         if workload.pod_sets.iter().filter(may_be_in).any(|set| set.wants_sample(pod)) {
             self.stale.insert(gang.clone());
@@ -300,13 +358,24 @@ impl GangTracker {
             return;
         }
         let mut update = TasUpdate::default();
-        for name in nodes.take_stale_snapshots() {
+        let mut stale = nodes.take_stale_snapshots();
+        if std::mem::take(&mut self.bare_changed) {
+            stale.extend(self.with_unlabelled.iter().cloned());
+        }
+        for name in stale {
             let node = nodes.get(&name);
+            match node.is_some_and(|node| node.pods().any(|pod| is_unlabelled(pod))) {
+                true => self.with_unlabelled.insert(name.clone()),
+                false => self.with_unlabelled.remove(&name),
+            };
             if let Some(node) = node {
                 self.heartbeats.start(node, settings, now);
             }
             // A gang's pod has its capacity reserved already.
-            let snapshot = node.and_then(|node| snapshot(node, settings, now, |pod| !self.names_a_gang(pod)));
+            let snapshot = node.and_then(|node| {
+                let facts = node.facts()?;
+                snapshot(node, settings, now, |pod| !self.names_a_gang(pod), |pod| self.as_member(pod, facts))
+            });
             update.set_node(name.clone(), snapshot.map(Arc::new));
             if let Some(unsent) = &mut self.unsent {
                 unsent.nodes.insert(name);

@@ -1,6 +1,7 @@
 //! A node in the form on which TAS and preemption try things out.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::node_info::{NodeInfo, ReportedKubelet};
 use super::numa_fit::admit;
@@ -8,12 +9,14 @@ use super::{MonotonicTime, PlacementSettings};
 use crate::model::pod_info::PodInfo;
 use crate::topology::{FreeCapacity, KubeletView, NodeSnapshot, PodRequirements};
 
-/// Capacity is held for the nominated pods that `is_held` picks.
+/// Capacity is held for the nominated pods that `is_held` picks. `as_member` gives each pod the gang and the pod set
+/// that it counts for.
 pub(super) fn snapshot(
     node: &NodeInfo,
     settings: &PlacementSettings,
     now: MonotonicTime,
     is_held: impl Fn(&PodInfo) -> bool,
+    as_member: impl Fn(&Arc<PodInfo>) -> Arc<PodInfo>,
 ) -> Option<NodeSnapshot> {
     let facts = node.facts()?.clone();
     let hold = |mut capacity: FreeCapacity| {
@@ -25,7 +28,7 @@ pub(super) fn snapshot(
     let capacity = hold(FreeCapacity::new(node.usage.clone(), kubelet_view(node, settings, now)));
     let has_terminating_pods = !node.in_flight.terminating.is_empty() || node.pods().any(|pod| pod.deleting);
     let after_termination = has_terminating_pods.then(|| hold(capacity_after_termination(node, settings, now)));
-    Some(NodeSnapshot::new(facts, capacity, after_termination, node.pods().cloned().collect()))
+    Some(NodeSnapshot::new(facts, capacity, after_termination, node.pods().map(as_member).collect()))
 }
 
 pub(super) fn capacity_after_termination(

@@ -4,10 +4,13 @@
 //! It makes a pass over a gang only when something about that gang has changed. What it finds wrong with the
 //! assignment goes to queueing, which owns that, as a [`GangReview`].
 
+mod stray_pods;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::stray_pods::StrayPods;
 use super::cluster_state::ClusterState;
 use super::gang_pod_set::AssignedPodSet;
 use super::gangs::GangWorkload;
@@ -39,6 +42,7 @@ pub(super) struct Ungater {
     /// The gangs that are named by a pod whose owners do not lead to them, or not yet.
     with_strangers: BTreeSet<NamespacedName>,
     stuck: StuckPods,
+    strays: StrayPods,
 }
 
 /// What the last pass over a gang came to.
@@ -79,6 +83,7 @@ impl Ungater {
         for uid in cluster.gangs.take_refused_pods() {
             self.stuck.watch(uid, now);
         }
+        self.strays.check(cluster, now, actions);
         let mut due = cluster.gangs.take_changed();
         due.extend(self.stuck.check(cluster, now));
         while self.timers.first().is_some_and(|(time, _)| *time <= now) {
@@ -106,7 +111,9 @@ impl Ungater {
         }
         actions.push(match path {
             Some(path) => PlacementAction::Ungate(pod.id.clone(), path),
-            None => PlacementAction::EvictForReplacement(pod.id.clone()),
+            None if pod.owner.is_some() => PlacementAction::EvictForReplacement(pod.id.clone()),
+            // Nothing would make another, so it stays to say what became of it.
+            None => PlacementAction::Fail { pod: pod.id.clone(), if_pending: None },
         });
     }
 

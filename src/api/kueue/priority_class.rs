@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 
+/// A queued job that names no class gets the one of this name, if it exists.
+pub const DEFAULT_PRIORITY_CLASS: &str = "default";
+
 /// A named priority for queueing and preemption. It leaves the pods' own priority alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkloadPriorityClass {

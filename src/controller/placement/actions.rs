@@ -168,7 +168,9 @@ impl ActionController {
             PlacementAction::MarkReported(_) => true,
             // It is asked for once, and a preemptor waits for it.
             PlacementAction::DeleteLeftover(_) => true,
-            PlacementAction::RecordCharge(..) => !error.is_rejected(),
+            PlacementAction::RecordCharge(..) | PlacementAction::Fail { if_pending: Some(_), .. } => {
+                !error.is_rejected()
+            }
             PlacementAction::Activate(_) | PlacementAction::Annotate(..) => {
                 !error.is_rejected() && backoff.failures() < POD_ANNOTATION_ATTEMPTS
             }

@@ -8,7 +8,7 @@ use kube::api::Preconditions;
 use serde_json::json;
 
 use super::{PlacementController, resource_quota};
-use crate::api::kueue::{CHARGED_TO_ANNOTATION, TOPOLOGY_GATE};
+use crate::api::kueue::{CHARGED_TO_ANNOTATION, TOPOLOGY_GATE, Workload, whole_seconds};
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
@@ -74,6 +74,7 @@ impl ActionExecutor {
                 let message = "Evicted, as its job's pods have a new place and this one could not follow".into();
                 self.events.normal::<PodView>(pod, "Displaced", message);
             }
+            PlacementAction::Fail { pod, if_pending } => self.fail(pod, if_pending.as_ref()).await?,
             PlacementAction::Evict { victims, preemptor, node } => self.preempt(victims, preemptor, node).await,
             PlacementAction::Verify(pod) => self.verify(pod).await?,
             PlacementAction::UntestedKubelet(node, version) => {
@@ -106,6 +107,35 @@ impl ActionExecutor {
         let patch = json!({"metadata": {"uid": pod.uid}, "spec": {"nodeSelector": selector, "schedulingGates": gates}});
         let stored = self.client.of::<PodView>(&pod.namespace).strategic_patch(&pod.name, &patch).await?;
         self.gate_removals.record(TOPOLOGY_GATE, &stored);
+        Ok(())
+    }
+
+    /// With the condition and the event that Kueue gives such a pod.
+    async fn fail(&self, pod: &ObjectId, if_pending: Option<&Name>) -> Result<(), ApiError> {
+        if let Some(name) = if_pending {
+            let workload = self.client.of::<Workload>(&pod.namespace).get::<Workload>(name).await?;
+            if workload.is_none_or(|it| it.status.admission.is_some() || it.is_evicted() || it.is_finished()) {
+                return Ok(());
+            }
+        }
+        let pods = self.client.of::<PodView>(&pod.namespace);
+        let is_waiting = |found: &PodView| {
+            ObjectId::of(&found.metadata) == *pod && found.spec.node_name.is_none() && !found.is_terminal()
+        };
+        let Some(found) = pods.get::<PodView>(&pod.name).await?.filter(is_waiting) else { return Ok(()) };
+        let message = "Its Workload has no place for it on the nodes that it selects";
+        let condition = json!({
+            "type": "TerminatedByKueue",
+            "status": "True",
+            "reason": "UnschedulableOnAssignedNode",
+            "message": message,
+            "lastTransitionTime": whole_seconds(run::now()),
+        });
+        // The version keeps this from a pod that has been bound since.
+        let metadata = json!({"resourceVersion": found.metadata.resource_version});
+        let patch = json!({"metadata": metadata, "status": {"phase": "Failed", "conditions": [condition]}});
+        pods.strategic_patch_status(&pod.name, &patch).await?;
+        self.events.normal::<PodView>(pod, "PodTerminatedByKueue", message.into());
         Ok(())
     }
 

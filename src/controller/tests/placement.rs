@@ -58,6 +58,24 @@ async fn create(cluster: &mut Cluster, pod: Value) -> PodInfo {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stray_pod_is_failed_only_while_its_workload_has_never_been_admitted() {
+    let (mut cluster, _) = start(&[]).await;
+    cluster.apply("workloads", workload("waiting"));
+    cluster.apply("workloads", with(workload("evicted"), json!({"status": {"conditions": [condition("Evicted")]}})));
+    let names = ["waiting", "evicted", "missing"];
+    for name in names {
+        let annotations = json!({"kueue.x-k8s.io/workload": name, "kueue.x-k8s.io/podset-required-topology": "rack"});
+        let sent = json!({"metadata": {"annotations": annotations}, "spec": {"nodeSelector": {"kubernetes.io/hostname": "n"}}});
+        cluster.apply("pods", with(pod(name, 0, 1), sent));
+    }
+    cluster.settle().await;
+    let phases = names.map(|name| cluster.get("pods", name)["status"]["phase"].as_str());
+    assert_eq!(phases, [Some("Failed"), None, None]);
+    assert!(is_true(cluster.get("pods", "waiting"), "TerminatedByKueue"));
+    assert_eq!(cluster.events("PodTerminatedByKueue"), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_annotation_is_retried_until_it_is_set() {
     let (mut cluster, _) = start(&[]).await;
     cluster.next("PATCH", "/nodes/n").await.fail(500, "etcd is down");

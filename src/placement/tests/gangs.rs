@@ -12,6 +12,14 @@ impl PlacementFixture {
 
     /// With more fields in the Workload's status.
     fn admit_gang_with(&mut self, level: &str, domains: &[(&str, i32)], status: Value) {
+        self.admit_gang_as(level, domains, json!({"status": status}));
+    }
+
+    fn admit_bare_gang(&mut self, domains: &[(&str, i32)]) {
+        self.admit_gang_as(HOST, domains, json!({"metadata": {"ownerReferences": null}}));
+    }
+
+    fn admit_gang_as(&mut self, level: &str, domains: &[(&str, i32)], fields: Value) {
         let (roots, counts): (Vec<_>, Vec<i32>) = domains.iter().copied().unzip();
         let values = json!([{"individual": {"roots": roots}}]);
         let slice =
@@ -24,14 +32,15 @@ impl PlacementFixture {
             "spec": {"podSets": [set]},
             "status": {"conditions": [holds("QuotaReserved"), holds("Admitted")], "admission": {"podSetAssignments": [assignment]}},
         });
-        self.core.set_workload(&serde_json::from_str(&with(workload, json!({"status": status})).to_string()).unwrap());
+        self.core.set_workload(&serde_json::from_str(&with(workload, fields).to_string()).unwrap());
     }
 
-    /// As `pod=domain`, or `-pod` for one that is evicted.
+    /// As `pod=domain`, `-pod` for one that is evicted, or `!pod` for one that is failed.
     fn ungater_actions(&mut self) -> Vec<String> {
         let text = |action| match action {
             PlacementAction::Ungate(pod, path) => Some(format!("{}={}", pod.name, path.0[0].1)),
             PlacementAction::EvictForReplacement(pod) => Some(format!("-{}", pod.name)),
+            PlacementAction::Fail { pod, .. } => Some(format!("!{}", pod.name)),
             _ => None,
         };
         self.poll().into_iter().filter_map(text).collect()
@@ -71,6 +80,87 @@ fn reserved_capacity_is_for_the_gang_and_for_higher_priorities() {
     assert_eq!([fixture.bind(&own, "a1"), fixture.bind(&own, "a1")], ["allow on 0", "allow on 0"]);
     let forged = fixture.set_pod(&with(member("forged", None), json!({"metadata": {"ownerReferences": null}})));
     assert_eq!(fixture.bind(&forged, "a1"), "refuse NotOfGang");
+}
+
+/// With no owner and no label, and shared CPUs.
+fn by_hand(name: &str, cpus: u32, workload: Option<&str>) -> Value {
+    let annotations =
+        json!({"kueue.x-k8s.io/workload": workload, "kueue.x-k8s.io/podset-unconstrained-topology": "true"});
+    let requests = json!({"cpu": cpus, "memory": "1Gi"});
+    let spec = json!({"containers": [{"name": "app", "resources": {"requests": requests}}]});
+    with(
+        pod(name, cpus),
+        json!({"metadata": {"annotations": annotations}, "spec": spec, "status": {"qosClass": "Burstable"}}),
+    )
+}
+
+#[test]
+fn an_annotation_gives_a_pod_the_room_of_an_ownerless_workload_in_its_namespace_and_no_other() {
+    for (is_bare, namespace, workload, expected) in [
+        (true, "team", Some("gang"), "allow"),
+        (false, "team", Some("gang"), "refuse RoomPromised"),
+        (true, "other", Some("gang"), "refuse RoomPromised"),
+        (true, "team", Some("another"), "refuse RoomPromised"),
+    ] {
+        let mut fixture = PlacementFixture::new(&["a1"]);
+        if is_bare {
+            fixture.admit_bare_gang(&[("a1", 2)])
+        } else {
+            fixture.admit_gang(HOST, &[("a1", 2)])
+        }
+        let pod = fixture.set_pod(&with(by_hand("p", 6, workload), json!({"metadata": {"namespace": namespace}})));
+        assert_eq!(fixture.bind(&pod, "a1"), expected, "{is_bare} {namespace} {workload:?}");
+    }
+}
+
+#[test]
+fn an_annotation_does_not_stand_in_for_a_queue() {
+    let text = "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration, manageJobsWithoutQueueName: true, \
+                integrations: {frameworks: [batch/job, pod]}}";
+    let mut fixture = PlacementFixture::configured(&["a1"], |config| *config = Config::parse(text).unwrap().0);
+    fixture.core.set_namespace("team".into(), Some(true));
+    fixture.admit_bare_gang(&[("a1", 1)]);
+    let pod = fixture.set_pod(&by_hand("p", 5, Some("gang")));
+    assert_eq!(fixture.bind(&pod, "a1"), "refuse NotQueued");
+}
+
+#[test]
+fn a_bound_pod_of_an_ownerless_workload_is_counted_once() {
+    for (is_bare, cpus, workload, fills_its_place) in [
+        (true, 5, Some("gang"), true),
+        (true, 5, None, true),
+        (true, 1, None, false),
+        (false, 5, Some("gang"), false),
+        (false, 5, None, false),
+    ] {
+        let mut fixture = PlacementFixture::new(&["a1"]);
+        // The pod may be listed first.
+        fixture.core.take_node_delta(fixture.now);
+        fixture.set_pod(&on("a1", &by_hand("p", cpus, workload)));
+        fixture.poll();
+        if is_bare {
+            fixture.admit_bare_gang(&[("a1", 1)])
+        } else {
+            fixture.admit_gang(HOST, &[("a1", 1)])
+        }
+        fixture.poll();
+        let is_reserved = fixture.core.cluster.gangs.tas_cache().has_reserved_pods("a1");
+        assert_eq!(is_reserved, !fills_its_place, "{is_bare} {cpus} {workload:?}");
+    }
+}
+
+#[test]
+fn a_stray_pod_that_nothing_would_replace_is_failed() {
+    let mut fixture = PlacementFixture::new(&["a1", "a2"]);
+    fixture.admit_bare_gang(&[("a1", 1)]);
+    fixture.set_pod(&ungated(by_hand("placed", 5, Some("gang")), "a1"));
+    fixture.set_pod(&ungated(by_hand("late", 5, Some("gang")), "a2"));
+    fixture.set_pod(&ungated(by_hand("early", 5, Some("waiting")), "a2"));
+    fixture.set_pod(&ungated(by_hand("nameless", 5, None), "a2"));
+    fixture.set_pod(&by_hand("anywhere", 5, Some("waiting")));
+    assert_eq!(fixture.ungater_actions(), ["!late"]);
+    fixture.advance(3);
+    assert_eq!(fixture.ungater_actions(), ["!early"]);
 }
 
 #[test]

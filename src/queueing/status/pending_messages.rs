@@ -150,7 +150,8 @@ impl MessageBacklog {
         let known = workload.status().conditions.of_type(condition::QUOTA_RESERVED);
         // Only the start is compared, since a very long message is stored cut short.
         let lasting = format!("{why:#}");
-        let code = why.finer_condition_reason();
+        let code =
+            if objects.config().features.finer_reasons { why.finer_condition_reason() } else { why.condition_reason() };
         let is_known = known.is_some_and(|known| {
             known.reason == code && known.message.starts_with(&lasting[..lasting.floor_char_boundary(16_384)])
         });

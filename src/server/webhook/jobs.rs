@@ -10,13 +10,17 @@ use super::{WebhookContext, WebhookResult, WebhookState, deny_problems, objects,
 use crate::api::job;
 use crate::api::job_kind::JobKind;
 use crate::api::json::text;
-use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, Framework, LocalQueue, annotation, framework, label};
+use crate::api::kueue::{
+    DEFAULT_LOCAL_QUEUE, DEFAULT_PRIORITY_CLASS, Framework, LocalQueue, PriorityClassKind, WorkloadPriorityClass,
+    annotation, framework, label,
+};
 use crate::api::meta::{self, kind_key_of};
 use crate::api::pod::MIRROR_ANNOTATION;
 use crate::controller::job::{owner_lookup, referenced_object};
 use crate::controller::object_cache::NamespaceView;
 use crate::jobs::field_path::FieldPath;
 use crate::jobs::pod::{PodMembership, membership_of};
+use crate::jobs::reconcile::Definitions;
 use crate::jobs::validation::{validate_create, validate_update};
 use crate::jobs::{self, Integration, IntegrationType, metadata_of};
 use crate::k8s::ApiError;
@@ -66,13 +70,23 @@ async fn has_default_queue(context: &WebhookContext, namespace: &str) -> Result<
     Ok(context.look_up::<LocalQueue>(namespace, DEFAULT_LOCAL_QUEUE).await?.is_some())
 }
 
+/// From the cache once that has synced, as a read would add a request to every job.
+async fn has_default_class(context: &WebhookContext) -> Result<bool, ApiError> {
+    if context.informers.is_synced() {
+        let objects = context.objects.read();
+        return Ok(objects.priority(PriorityClassKind::WorkloadPriorityClass, DEFAULT_PRIORITY_CLASS).is_some());
+    }
+    Ok(context.look_up::<WorkloadPriorityClass>("", DEFAULT_PRIORITY_CLASS).await?.is_some())
+}
+
 async fn set_defaults(
     context: &WebhookContext,
     integration: &Integration,
     object: &mut Value,
     namespace: &str,
-    may_join: bool,
+    old: Option<&Value>,
 ) -> Result<(), ApiError> {
+    let may_join = old.is_none_or(is_labelled);
     let metadata = metadata_of(object);
     let is_pod = matches!(integration.integration_type, IntegrationType::Pod);
     let parent = meta::controller(&metadata);
@@ -102,6 +116,14 @@ async fn set_defaults(
         _ => {}
     }
     if exemption.is_none() && !is_child && jobs::is_queued(&metadata_of(object), &context.config) {
+        // An update keeps the default that it had. A new label would restart the pods of a Deployment.
+        let had_default = old.map(|old| job::priority_class(&metadata_of(old)) == Some(DEFAULT_PRIORITY_CLASS));
+        if !follows_parent
+            && jobs::takes_default_class(&metadata, &context.config)
+            && (had_default == Some(true) || (had_default.is_none() && has_default_class(context).await?))
+        {
+            FieldPath::of(&["metadata", "labels", label::PRIORITY_CLASS]).set(object, DEFAULT_PRIORITY_CLASS);
+        }
         integration.suspend(object);
     } else if is_pod {
         // A copy of a queued pod's manifest has this label.
@@ -131,8 +153,7 @@ async fn mutate_as(context: &WebhookContext, request: &AdmissionRequest, integra
         return Ok(request.allow());
     }
     let mut after = before.clone();
-    let may_join = old.as_ref().is_none_or(is_labelled);
-    match set_defaults(context, integration, &mut after, &request.namespace, may_join).await {
+    match set_defaults(context, integration, &mut after, &request.namespace, old.as_ref()).await {
         Ok(()) => Ok(request.allow().with_patch(json_patch::diff(&before, &after).0)),
         // Like an outage, this must not stop what no queue manages. The policy covers default queues.
         Err(error) if !jobs::is_queued(&metadata_of(&before), &context.config) => {

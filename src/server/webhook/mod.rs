@@ -19,6 +19,7 @@ use crate::api::validate::Problems;
 use crate::controller::Manager;
 use crate::controller::job::job_kinds::{self, CurrentIntegrations};
 use crate::controller::object_cache::ObjectCache;
+use crate::k8s::informer::SyncState;
 use crate::k8s::{ApiClient, ApiError};
 use crate::manifests::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, VALIDATE_PATH};
 
@@ -27,6 +28,7 @@ struct WebhookContext {
     config: Arc<Config>,
     /// The cache is always a little behind, so an object that it lacks is looked up before it counts as missing.
     objects: ObjectCache,
+    informers: SyncState,
     integrations: tokio::sync::watch::Receiver<CurrentIntegrations>,
 }
 
@@ -54,6 +56,7 @@ pub fn routes(manager: &mut Manager) -> Router {
         client: ApiClient::new(manager.client.clone()),
         config: manager.config.clone(),
         objects: ObjectCache::with_queues(manager),
+        informers: manager.informers.sync_state(),
         integrations: job_kinds::subscribe(manager),
     };
     Router::new()

@@ -3,7 +3,7 @@
 mod children;
 mod conformance;
 mod finalizers;
-mod fixture;
+pub mod fixture;
 mod groups;
 mod guide;
 mod operators;

@@ -1,5 +1,6 @@
 //! Defaulting, validation and conversion, through a real API server. The rules themselves have table tests in `api`.
 
+mod default_class;
 mod versions;
 
 use std::io::Write;
