@@ -63,6 +63,7 @@ impl SimulationInput {
                             continue;
                         }
                         _ if kind == ResourceKind::AdmissionCheck => activated(object, now),
+                        _ if kind == ResourceKind::Node => assumed_ready(object),
                         _ => object.clone(),
                     };
                     stored.insert(key, object);
@@ -73,7 +74,11 @@ impl SimulationInput {
         let permissions = ReadPermissions { lacks_config: config.is_none() && !has_snapshot, ..Default::default() };
         let has_leases = has_snapshot && stored.keys().any(|key| key.resource_kind() == Some(ResourceKind::Lease));
         let config = Arc::new(config.unwrap_or_default());
-        let mut cluster = ClusterModel::new(config, now, permissions).reading_leases(has_leases);
+        let is_on_nodes =
+            |key: &&ManifestKey| matches!(key.resource_kind(), Some(ResourceKind::Node | ResourceKind::Pod));
+        let lacks_nodes = !stored.keys().any(is_on_nodes);
+        let mut cluster =
+            ClusterModel::new(config, now, permissions).reading_leases(has_leases).lacking_nodes(lacks_nodes);
         cluster.put_all(stored.into_values().collect());
         Self { cluster, jobs, diagnostics, has_snapshot }
     }
@@ -113,6 +118,21 @@ fn activated(check: &RawManifest, now: Timestamp) -> RawManifest {
         return check.clone();
     }
     value["status"] = json!({"conditions": [new_condition(condition::ACTIVE, true, reason::READY, "", now)]});
+    RawManifest::of(&value)
+}
+
+/// Whether a Node has neither been stored by an API server, nor says if it is ready.
+pub(super) fn lacks_readiness(node: &RawManifest) -> bool {
+    let is_silent = |node: Value| items(&node["status"]["conditions"]).iter().all(|it| it["type"] != "Ready");
+    node.server_metadata().resource_version.is_empty() && is_silent(node.value())
+}
+
+fn assumed_ready(node: &RawManifest) -> RawManifest {
+    if !lacks_readiness(node) {
+        return node.clone();
+    }
+    let mut value = node.value();
+    json_patch::merge(&mut value, &json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}}));
     RawManifest::of(&value)
 }
 

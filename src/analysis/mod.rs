@@ -6,7 +6,9 @@
 
 mod cluster;
 pub mod explain;
+mod flavors;
 mod input;
+mod job_status;
 mod jobs;
 pub mod lint;
 pub mod lookup;
@@ -24,6 +26,7 @@ mod tests;
 
 pub use self::cluster::{ClusterModel, ClusterSnapshot, ObjectStore};
 pub use self::input::{SimulationInput, snapshot_head};
+pub use self::job_status::JobStatus;
 pub use self::object::{ManifestKey, RawManifest, ResourceKind};
 pub use self::permissions::ReadPermissions;
 pub use self::slim::slim;

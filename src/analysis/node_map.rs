@@ -9,6 +9,7 @@ use crate::api::cpu_set::CpuSet;
 use crate::api::kueue::{HOSTNAME_LABEL, Topology};
 use crate::api::node_report::{Report, ReportedPodState};
 use crate::api::pod::{PodView, is_extended_resource};
+use crate::model::node::NodeFacts;
 use crate::model::pod_info::PodInfo;
 use crate::model::resources::{CPU, MEMORY};
 use crate::model::selector::Labels;
@@ -28,6 +29,10 @@ pub struct NodeRow {
     pub rack: String,
     /// Why the node takes no pods, or none that its kubelet might pin.
     pub trouble: Option<String>,
+    pub cordoned: bool,
+    pub ready: bool,
+    /// Those that keep away the pods that do not tolerate them.
+    pub taints: Vec<String>,
     /// By requests, over the whole node.
     pub totals: Vec<ResourceRow>,
     pub numa_nodes: Vec<NumaRow>,
@@ -48,6 +53,8 @@ pub struct ResourceRow {
     pub resource: Name,
     pub allocatable: f64,
     pub free: f64,
+    /// The part of a NUMA node's `free` that no pod can get, as pods that are not pinned have requested it of the node.
+    pub unpinned: f64,
     pub stranded: bool,
 }
 
@@ -82,6 +89,29 @@ pub struct AllocatedUnit {
     pub unusable: bool,
 }
 
+#[derive(Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeCounts {
+    pub all: usize,
+    pub cordoned: usize,
+    pub not_ready: usize,
+    /// With a taint that keeps pods away, other than those that Kubernetes sets for a node's state.
+    pub tainted: usize,
+}
+
+/// `None` if the user may not list nodes.
+pub fn node_counts(snapshot: &ClusterSnapshot) -> Option<NodeCounts> {
+    let mut counts = NodeCounts::default();
+    for node in snapshot.placement().all_node_facts() {
+        counts.all += 1;
+        counts.cordoned += usize::from(node.cordoned);
+        counts.not_ready += usize::from(!node.ready);
+        counts.tainted +=
+            usize::from(node.taints.iter().any(|it| it.blocks_scheduling() && !it.is_of_node_condition()));
+    }
+    snapshot.permissions().has_all(&[ResourceKind::Node]).then_some(counts)
+}
+
 /// By zone, rack and name.
 pub fn node_rows(snapshot: &mut ClusterSnapshot) -> Vec<NodeRow> {
     // Placement knows stranded capacity by the pods that the extender has refused.
@@ -97,7 +127,12 @@ pub fn node_rows(snapshot: &mut ClusterSnapshot) -> Vec<NodeRow> {
         let is_stranded = |numa, resource: &Name| {
             gauges.iter().any(|gauge| gauge.stranded && gauge.numa_node == numa && gauge.resource == *resource)
         };
-        rows.push(node_row(node, is_stranded, &topologies));
+        let mut row = node_row(node, is_stranded, &topologies);
+        // Without every pod, a node would seem emptier than it is.
+        if !snapshot.permissions().has_all(&[ResourceKind::Pod]) {
+            row.totals.clear();
+        }
+        rows.push(row);
     }
     rows.sort_by(|a, b| (&a.zone, &a.rack, &a.name).cmp(&(&b.zone, &b.rack, &b.name)));
     rows
@@ -108,26 +143,49 @@ fn node_row(node: NodeSummary, is_stranded: impl Fn(u32, &Name) -> bool, topolog
         resource: resource.clone(),
         allocatable: allocatable.as_f64(),
         free: free.as_f64(),
-        stranded,
+        unpinned: 0.0,
+        stranded: stranded && node.facts.ready && !node.facts.cordoned,
     };
+    let free_by_totals = |resource: &Name| node.facts.allocatable.get(resource).less(node.usage.requests.get(resource));
     let mut numa_nodes = Vec::new();
     for numa in &node.numa_nodes {
         let resources = numa.allocatable.iter().map(|(resource, allocatable)| {
             let free = numa.free.get(resource);
-            row(resource, allocatable, free, !free.is_zero() && is_stranded(numa.id, resource))
+            // Unpinned pods run anywhere, so each NUMA node is given a part in proportion to what it has free.
+            let pinnable: Amount = node.numa_nodes.iter().map(|numa| numa.free.get(resource)).sum();
+            let taken = pinnable.less(free_by_totals(resource));
+            let unpinned = if taken.is_zero() { 0.0 } else { free.as_f64() * taken.as_f64() / pinnable.as_f64() };
+            let is_stranded = !free.is_zero() && taken < pinnable && is_stranded(numa.id, resource);
+            ResourceRow { unpinned, ..row(resource, allocatable, free, is_stranded) }
         });
         numa_nodes.push(NumaRow { id: numa.id, room: resources.collect() });
     }
     let mut totals = Vec::new();
     for (resource, allocatable) in node.facts.allocatable.iter() {
         if [CPU, MEMORY].contains(&resource.as_str()) || is_extended_resource(resource) {
-            totals.push(row(resource, allocatable, allocatable.less(node.usage.requests.get(resource)), false));
+            totals.push(row(resource, allocatable, free_by_totals(resource), false));
         }
     }
-    let taint = node.facts.taints.iter().find(|it| it.blocks_scheduling() && it.key.starts_with("node.kubernetes.io/"));
-    let trouble = taint.map(|taint| format!("it has the taint {taint}")).or(node.report_problem);
-    let (zone, rack) = zone_and_rack(&node.facts.labels, topologies);
-    NodeRow { name: node.facts.name.clone(), zone, rack, trouble, totals, numa_nodes }
+    let NodeFacts { name, labels, cordoned, ready, .. } = node.facts;
+    let taints = || node.facts.taints.iter().filter(|taint| taint.blocks_scheduling());
+    let trouble = match (ready, cordoned) {
+        (false, true) => Some("it is not ready, and cordoned".into()),
+        (false, false) => Some("it is not ready".into()),
+        (true, true) => Some("it is cordoned".into()),
+        (true, false) => taints().find(|it| it.is_of_node_condition()).map(|taint| format!("it has the taint {taint}")),
+    };
+    let (zone, rack) = zone_and_rack(labels, topologies);
+    NodeRow {
+        name: name.clone(),
+        zone,
+        rack,
+        trouble: trouble.or(node.report_problem),
+        cordoned: *cordoned,
+        ready: *ready,
+        taints: taints().map(ToString::to_string).collect(),
+        totals,
+        numa_nodes,
+    }
 }
 
 fn sample_pending_pods(store: &ObjectStore) -> Vec<PodInfo> {

@@ -6,11 +6,14 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Serialize;
 
-use super::explain::pending_reason;
-use super::{ClusterSnapshot, ResourceKind, WorkloadPhase, WorkloadSummary, format_resources};
+use super::explain::job_reason;
+use super::{ClusterSnapshot, JobStatus, ResourceKind, WorkloadPhase, WorkloadSummary, format_resources};
 use crate::api::kueue::{ClusterQueue, Conditions, LocalQueue, condition};
 use crate::model::{Amount, Name, NamespacedName, ObjectId, Resolvability};
 use crate::queueing::status::inspect::HierarchyEntry;
+
+/// One list tries pods on this many nodes in all. For the rest of its pods it gives what the scheduler has said.
+const MAX_FIT_CHECKS: usize = 250_000;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +24,8 @@ pub struct QueueRow {
     /// Why it admits nothing.
     pub inactive: Option<String>,
     pub running: usize,
+    /// The jobs that hold quota and do not run. Where that is unknown, `running` counts all that hold quota.
+    pub not_running: Option<usize>,
     pub waiting: usize,
     pub quotas: Vec<QuotaRow>,
     pub children: Vec<QueueRow>,
@@ -32,11 +37,11 @@ pub struct QueueRow {
 pub struct QuotaRow {
     pub flavor: Name,
     pub resource: Name,
-    /// Unknown for a LocalQueue.
-    pub nominal: Option<f64>,
     pub used: f64,
-    pub borrowed: f64,
-    pub lent: f64,
+    /// This and what follows is unknown for a LocalQueue.
+    pub nominal: Option<f64>,
+    pub borrowed: Option<f64>,
+    pub lent: Option<f64>,
     pub ceiling: Option<f64>,
 }
 
@@ -47,6 +52,7 @@ pub struct WorkloadRow {
     pub workload: Name,
     pub job: String,
     pub phase: WorkloadPhase,
+    pub status: JobStatus,
     pub local_queue: Name,
     pub cluster_queue: Option<Name>,
     /// Its position among its ClusterQueue's pending Workloads, from 1.
@@ -72,13 +78,37 @@ pub struct WorkloadFilter<'a> {
     pub namespace: &'a str,
     pub words: &'a str,
     pub phases: &'a [WorkloadPhase],
+    pub statuses: &'a [JobStatus],
 }
 
 pub fn queue_tree(snapshot: &ClusterSnapshot) -> Vec<QueueRow> {
-    if !snapshot.permissions().has_quota() {
-        return snapshot.store().read_all(ResourceKind::LocalQueue).map(local_queue_row).collect();
+    let (mut by_cluster_queue, mut by_local_queue) = (BTreeMap::new(), BTreeMap::<_, [usize; 2]>::new());
+    for (key, summary) in snapshot.store().workloads().iter().filter(|(_, it)| it.phase.holds_quota()) {
+        let is_idle = usize::from(JobStatus::of(snapshot, key, summary) != JobStatus::Running);
+        *by_cluster_queue.entry(summary.reserved_in.clone().unwrap_or_default()).or_default() += is_idle;
+        by_local_queue.entry(summary.local_queue_key(key)).or_default()[is_idle] += 1;
     }
-    snapshot.queueing().hierarchy_roots().into_iter().map(|root| queue_row(snapshot, root)).collect()
+    if snapshot.permissions().has_quota() {
+        let roots = snapshot.queueing().hierarchy_roots().into_iter();
+        return roots.map(|root| queue_row(snapshot, root, &by_cluster_queue)).collect();
+    }
+    let rows = snapshot.store().read_all::<LocalQueue>(ResourceKind::LocalQueue).map(|queue| {
+        let (key, row) = (NamespacedName::from(&ObjectId::of(&queue.metadata)), local_queue_row(queue));
+        match by_local_queue.get(&key).copied().unwrap_or_default() {
+            _ if !snapshot.permissions().has(ResourceKind::Workload, &key.namespace) => row,
+            [running, not_running] => QueueRow { running, not_running: Some(not_running), ..row },
+        }
+    });
+    rows.collect()
+}
+
+/// How many of the jobs that the user may see are in each state.
+pub fn status_counts(snapshot: &ClusterSnapshot) -> BTreeMap<JobStatus, usize> {
+    let mut counts = BTreeMap::new();
+    for (key, summary) in snapshot.store().workloads() {
+        *counts.entry(JobStatus::of(snapshot, key, summary)).or_default() += 1;
+    }
+    counts
 }
 
 /// The row of a ClusterQueue or LocalQueue.
@@ -87,9 +117,9 @@ pub fn find_queue(tree: Vec<QueueRow>, name: &str) -> Option<QueueRow> {
     tree.into_iter().find_map(|row| if is_wanted(&row) { Some(row) } else { find_queue(row.children, name) })
 }
 
-fn queue_row(snapshot: &ClusterSnapshot, entry: HierarchyEntry) -> QueueRow {
+fn queue_row(snapshot: &ClusterSnapshot, entry: HierarchyEntry, not_running: &BTreeMap<Name, usize>) -> QueueRow {
     let HierarchyEntry { name, is_queue, quotas, children } = entry;
-    let children: Vec<_> = children.into_iter().map(|child| queue_row(snapshot, child)).collect();
+    let children: Vec<_> = children.into_iter().map(|child| queue_row(snapshot, child, not_running)).collect();
     let report = snapshot.queueing().queue_report(&name).filter(|_| is_queue);
     let inactive = match &report {
         None => None,
@@ -99,17 +129,19 @@ fn queue_row(snapshot: &ClusterSnapshot, entry: HierarchyEntry) -> QueueRow {
             queue.and_then(|queue| inactive_message(queue.status.conditions))
         }
     };
-    let (running, waiting) = report.map_or((0, 0), |report| (report.stats.reserving(), report.stats.pending()));
+    let (reserving, waiting) = report.map_or((0, 0), |report| (report.stats.reserving(), report.stats.pending()));
+    let not_running = not_running.get(&name).copied().filter(|_| is_queue).unwrap_or(0);
     let quotas = quotas.into_iter().map(|((flavor, resource), it)| {
-        let [nominal, used, borrowed, lent, ceiling] =
-            [it.nominal, it.used, it.borrowed, it.lent, it.potential_available].map(Amount::as_f64);
-        QuotaRow { flavor, resource, nominal: Some(nominal), used, borrowed, lent, ceiling: Some(ceiling) }
+        let [nominal, borrowed, lent, ceiling] =
+            [it.nominal, it.borrowed, it.lent, it.potential_available].map(|amount| Some(amount.as_f64()));
+        QuotaRow { flavor, resource, used: it.used.as_f64(), nominal, borrowed, lent, ceiling }
     });
     QueueRow {
         kind: if is_queue { "ClusterQueue" } else { "Cohort" },
         name: name.into(),
         inactive,
-        running: running + children.iter().map(|child| child.running).sum::<usize>(),
+        running: reserving.saturating_sub(not_running) + children.iter().map(|child| child.running).sum::<usize>(),
+        not_running: Some(not_running + children.iter().filter_map(|child| child.not_running).sum::<usize>()),
         waiting: waiting + children.iter().map(|child| child.waiting).sum::<usize>(),
         quotas: quotas.collect(),
         children,
@@ -130,6 +162,7 @@ fn local_queue_row(LocalQueue { metadata, status, .. }: LocalQueue) -> QueueRow 
         kind: "LocalQueue",
         name: ObjectId::of(&metadata).to_string(),
         running: status.reserving_workloads.try_into().unwrap_or(0),
+        not_running: None,
         waiting: status.pending_workloads.try_into().unwrap_or(0),
         quotas: quotas.collect(),
         inactive: inactive_message(status.conditions),
@@ -144,15 +177,18 @@ fn inactive_message(conditions: Vec<Condition>) -> Option<String> {
 /// The fields are in the order by which a list is sorted.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct ListEntry<'a> {
+    /// False for an admitted job that does not run.
+    is_in_order: bool,
     phase: WorkloadPhase,
     lacks_position: bool,
     position: Option<usize>,
     created: Timestamp,
     key: &'a NamespacedName,
     queue: Option<&'a Name>,
+    status: JobStatus,
 }
 
-/// Pending Workloads first, by their position in the queue, and then the others by age.
+/// First the admitted jobs that do not run, then pending Workloads by their position, and then the others by age.
 pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip: usize, take: usize) -> WorkloadPage {
     let words: Vec<_> = filter.words.to_lowercase().split_whitespace().map(String::from).collect();
     let cluster_queues: BTreeMap<_, _> = snapshot.local_queues().collect();
@@ -162,6 +198,10 @@ pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip:
         let WorkloadSummary { phase, created, .. } = *summary;
         let is_in_phase = filter.phases.is_empty() || filter.phases.contains(&phase);
         if !is_in_phase || !["", &key.namespace].contains(&filter.namespace) {
+            continue;
+        }
+        let status = JobStatus::of(snapshot, key, summary);
+        if !filter.statuses.is_empty() && !filter.statuses.contains(&status) {
             continue;
         }
         let local = summary.local_queue_key(key);
@@ -177,7 +217,8 @@ pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip:
                 let numbered = || snapshot.pending_in(queue).into_iter().zip(1..).collect();
                 positions.entry(queue).or_insert_with(numbered).get(key).copied()
             });
-            found.push(ListEntry { phase, lacks_position: position.is_none(), position, created, key, queue });
+            let (is_in_order, lacks_position) = (status != JobStatus::NotRunning, position.is_none());
+            found.push(ListEntry { is_in_order, phase, lacks_position, position, created, key, queue, status });
         }
     }
     let (total, end) = (found.len(), skip.saturating_add(take));
@@ -186,17 +227,21 @@ pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip:
         found.truncate(end);
     }
     found.sort_unstable();
-    WorkloadPage { total, rows: found.into_iter().skip(skip).map(|entry| workload_row(snapshot, entry)).collect() }
+    let tried = MAX_FIT_CHECKS / snapshot.placement().all_node_facts().count().max(1);
+    let rows = found.into_iter().skip(skip).enumerate().map(|(index, it)| workload_row(snapshot, it, index < tried));
+    WorkloadPage { total, rows: rows.collect() }
 }
 
-fn workload_row(snapshot: &ClusterSnapshot, ListEntry { key, queue, position, .. }: ListEntry) -> WorkloadRow {
+fn workload_row(snapshot: &ClusterSnapshot, entry: ListEntry, tries_nodes: bool) -> WorkloadRow {
+    let ListEntry { key, queue, position, status, .. } = entry;
     let summary = &snapshot.store().workloads()[key];
-    let reason = pending_reason(snapshot, key);
+    let reason = job_reason(snapshot, key, status, tries_nodes);
     WorkloadRow {
         namespace: key.namespace.clone(),
         workload: key.name.clone(),
         job: summary.title(key),
         phase: summary.phase,
+        status,
         local_queue: summary.local_queue.clone(),
         cluster_queue: queue.cloned(),
         place: position,

@@ -23,6 +23,11 @@ impl ReadPermissions {
         self.limited.get(&kind).is_none_or(|only| only.as_deref() == Some(namespace))
     }
 
+    /// Whether it can be listed in some namespace.
+    pub fn has_any(&self, kind: ResourceKind) -> bool {
+        self.limited.get(&kind).is_none_or(Option::is_some)
+    }
+
     /// Whether usage and the order of pending Workloads can be worked out.
     pub fn has_quota(&self) -> bool {
         use ResourceKind::{ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload};

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::ClusterSnapshot;
+use super::flavors::FlavorChoices;
 use crate::api::json::items;
 use crate::api::kueue::{PodSet, Workload, annotation, label};
 use crate::api::pod::PodView;
@@ -31,15 +32,23 @@ pub struct NodeFit {
 }
 
 impl NodeFit {
-    fn new(node: &Name, result: Result<NumaIds, NodeRejection>) -> Self {
+    pub(super) fn new(node: &Name, result: Result<NumaIds, NodeRejection>) -> Self {
         let (node, summary) = (node.clone(), "it fits");
         let fit = Self { node, fits: true, nearness: 1.0, never: false, summary, text: summary.into(), lacking: None };
         match result {
             Ok(numa) if numa.count() == 0 => fit,
             Ok(numa) => Self { text: format!("it fits on NUMA node {numa}"), ..fit },
+            Err(NodeRejection::Cordoned) => {
+                let text = format!("the node is cordoned; wait, or run `kubectl uncordon {}`", fit.node);
+                Self { fits: false, nearness: 0.0, summary: "the node is cordoned", text, ..fit }
+            }
+            Err(NodeRejection::NotReady) => {
+                let text = "the node is not ready; wait for it to come back".into();
+                Self { fits: false, nearness: 0.0, summary: "the node is not ready", text, ..fit }
+            }
             Err(NodeRejection::Taint(taint)) => {
                 let text = format!("the node has the taint {taint}; tolerate it, or wait for it to go");
-                let never = !taint.key.starts_with("node.kubernetes.io/");
+                let never = !taint.is_of_node_condition();
                 Self { fits: false, nearness: 0.0, never, summary: "a taint is not tolerated", text, ..fit }
             }
             Err(NodeRejection::Rule(rule)) => {
@@ -84,20 +93,15 @@ pub(super) fn pod_for(snapshot: &ClusterSnapshot, workload: &Workload, set: &Pod
     pod
 }
 
-/// The pod that a Workload waits to have placed: a real one, or else one of its largest pod set.
-pub(super) fn representative_pod(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Option<Value> {
-    if let Some((pod, _)) = snapshot.store().pods_of(key).find(|(_, pod)| pod.awaits_node()) {
-        return snapshot.store().pod(pod);
-    }
-    let workload = snapshot.store().workload(key)?;
-    Some(pod_for(snapshot, &workload, workload.spec.pod_sets.iter().max_by_key(|set| set.count)?))
-}
-
 /// Every node, the nearest first.
 pub(super) fn node_fits(snapshot: &ClusterSnapshot, pod: &Value) -> Vec<NodeFit> {
     let Some(pod) = pod_info(pod) else { return Vec::new() };
     let results = snapshot.placement().fits(&pod, snapshot.monotonic_now());
-    let mut fits: Vec<_> = results.map(|(node, result)| NodeFit::new(node, result)).collect();
+    nearest_first(results.map(|(node, result)| NodeFit::new(node, result)))
+}
+
+pub(super) fn nearest_first(fits: impl Iterator<Item = NodeFit>) -> Vec<NodeFit> {
+    let mut fits: Vec<_> = fits.collect();
     fits.sort_by(|a, b| {
         let class = (!a.fits, a.never).cmp(&(!b.fits, b.never));
         class.then(b.nearness.total_cmp(&a.nearness)).then_with(|| a.node.cmp(&b.node))
@@ -105,10 +109,24 @@ pub(super) fn node_fits(snapshot: &ClusterSnapshot, pod: &Value) -> Vec<NodeFit>
     fits
 }
 
-/// How a pending Workload's pod would fare on each node; or else the Pod of this name.
+/// How a Workload's pod would fare on each node: one that waits for a node, or else one of its largest pod set. For
+/// a name that no Workload has, it is the Pod of that name.
 pub fn fits_of(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Vec<NodeFit> {
-    let pod = representative_pod(snapshot, key).or_else(|| snapshot.store().pod(key));
-    pod.map(|pod| node_fits(snapshot, &pod)).unwrap_or_default()
+    let store = snapshot.store();
+    let pending = store.pods_of(key).find(|(_, pod)| pod.awaits_node()).map(|(pod, _)| pod);
+    let Some(workload) = store.workload(key).filter(|_| pending.is_none()) else {
+        return store.pod(pending.unwrap_or(key)).map(|pod| node_fits(snapshot, &pod)).unwrap_or_default();
+    };
+    let Some(set) = workload.spec.pod_sets.iter().max_by_key(|set| set.count) else { return Vec::new() };
+    let pod = pod_for(snapshot, &workload, set);
+    let flavors = pod_info(&pod).map(|pod| FlavorChoices::of(snapshot, &workload, &pod)).unwrap_or_default();
+    nearest_first(node_fits(snapshot, &pod).into_iter().map(|fit| {
+        if flavors.lead_to(snapshot, &fit.node) {
+            return fit;
+        }
+        let summary = "the node is of no flavor that the job can have";
+        NodeFit { fits: false, nearness: 0.0, never: true, summary, text: summary.into(), lacking: None, ..fit }
+    }))
 }
 
 pub(super) fn pod_info(pod: &Value) -> Option<PodInfo> {

@@ -1,24 +1,20 @@
 //! What `simulate` reports: what is admitted, where its pods go, and what is preempted.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde::Serialize;
-use serde_json::{Value, json};
 
-use super::cluster::{Simulation, SimulationLog};
+pub use super::cluster::SimulatedPods;
+use super::cluster::{Placements, Simulation, SimulationLog};
+use super::explain::pod_reasons::{node_outlook, with_node_outlook};
 use super::jobs::{SubmitResult, submissions};
 use super::manifest::Diagnostic;
 use super::overview::{QueueRow, queue_tree};
-use super::pods::{node_fits, pod_for, pod_info};
-use super::{ClusterSnapshot, ManifestKey, ObjectStore, ResourceKind, SimulationInput, WorkloadPhase};
+use super::{ClusterSnapshot, JobStatus, ManifestKey, ObjectStore, ResourceKind, SimulationInput, WorkloadPhase};
 use crate::api::kueue::Workload;
 use crate::model::reason::QueueReason;
-use crate::model::workload::pod_count;
-use crate::model::{Name, NamespacedName, ObjectId, Resolvability, Uid};
-
-/// Each pod is checked on every node. Beyond this many checks, pods are counted and not placed.
-const MAX_FIT_CHECKS: usize = 2_000_000;
+use crate::model::{Name, NamespacedName, ObjectId, Resolvability};
+use crate::placement::inspect::NodeChoice;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,22 +43,15 @@ pub struct SimulatedJob {
     /// Whether the files submit it, as against a Workload that was there.
     pub is_new: bool,
     pub verdict: SimulatedState,
+    /// For a job that has a Workload. One that is admitted runs only if its pods get nodes.
+    pub status: Option<JobStatus>,
+    /// Whether no waiting would let it run, be it admitted or not.
+    pub never: bool,
     pub cluster_queue: Option<Name>,
     pub flavors: BTreeSet<String>,
     pub preempted_by: Option<String>,
     pub message: String,
     pub pods: Vec<SimulatedPods>,
-}
-
-/// Some pods that fare alike.
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct SimulatedPods {
-    pub count: usize,
-    pub node: Option<Name>,
-    pub numa_nodes: Vec<u32>,
-    /// Why they have no node.
-    pub why: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -71,6 +60,8 @@ pub struct SimulationReport {
     /// The new jobs in the order of the files, then what changes for the others.
     pub jobs: Vec<SimulatedJob>,
     pub still_running: usize,
+    /// They hold quota, and do not run.
+    pub still_not_running: usize,
     pub still_waiting: usize,
     pub tree: Vec<QueueRow>,
     pub complaints: Vec<Diagnostic>,
@@ -81,16 +72,6 @@ pub struct SimulationReport {
 enum NewJob {
     Queued(NamespacedName),
     WithoutWorkload(SimulatedState, String),
-}
-
-/// By the Workload, or by the Pod if it has none.
-type Placements = BTreeMap<NamespacedName, Vec<SimulatedPods>>;
-
-/// Pods to place that are all alike.
-struct PodBatch {
-    owner: NamespacedName,
-    pod: Value,
-    count: usize,
 }
 
 /// First the cluster as the files leave it, then each job in turn, as `kubectl apply` would create them.
@@ -130,10 +111,10 @@ pub fn simulate(SimulationInput { cluster, jobs, mut diagnostics, .. }: Simulati
         }
     }
     let has_nodes = simulation.cluster.store().has(ResourceKind::Node);
-    let placements = if has_nodes { place_pods(&mut simulation) } else { Placements::new() };
+    let placements = if has_nodes { simulation.start_pods(NodeChoice::BestScore, None) } else { Placements::new() };
     let mut notes = Vec::new();
     if !has_nodes {
-        notes.push("The files have no Nodes, so no pod was placed.".into());
+        notes.push("The files have no Nodes, so no pod was placed, and admitted jobs count as running.".into());
     }
     if simulation.log.did_not_converge {
         notes.push("The queues did not come to rest: they keep preempting each other.".into());
@@ -141,9 +122,11 @@ pub fn simulate(SimulationInput { cluster, jobs, mut diagnostics, .. }: Simulati
     let snapshot = simulation.cluster.snapshot();
     let (jobs, reported) = job_rows(&snapshot, &simulation.log, new_jobs, placements);
     let others = || snapshot.store().workloads().iter().filter(|(key, _)| !reported.contains(*key));
-    let still_running = others().filter(|(_, workload)| workload.phase.holds_quota()).count();
+    let still_running = others().filter(|(key, it)| JobStatus::of(&snapshot, key, it) == JobStatus::Running).count();
+    let still_not_running = others().filter(|(_, workload)| workload.phase.holds_quota()).count() - still_running;
     let still_waiting = others().filter(|(_, workload)| workload.phase < WorkloadPhase::Reserved).count();
-    SimulationReport { jobs, still_running, still_waiting, tree: queue_tree(&snapshot), complaints: diagnostics, notes }
+    let tree = queue_tree(&snapshot);
+    SimulationReport { jobs, still_running, still_not_running, still_waiting, tree, complaints: diagnostics, notes }
 }
 
 /// Also gives the Workloads and Pods that the rows are about.
@@ -159,7 +142,8 @@ fn job_rows(
             NewJob::Queued(key) if reported.insert(key.clone()) => (key.clone(), workload_row(snapshot, log, &key)),
             NewJob::Queued(_) => continue,
             NewJob::WithoutWorkload(verdict, message) => {
-                (job.namespaced_name(), Some(SimulatedJob { verdict, message, ..SimulatedJob::default() }))
+                let never = verdict == SimulatedState::Never;
+                (job.namespaced_name(), Some(SimulatedJob { verdict, never, message, ..SimulatedJob::default() }))
             }
         };
         let pods = placements.remove(&key).unwrap_or_default();
@@ -187,13 +171,20 @@ fn workload_row(snapshot: &ClusterSnapshot, log: &SimulationLog, key: &Namespace
     let eviction = log.evictions.get(key);
     let why = snapshot.queueing().why(key, snapshot.now());
     let lacking = why.as_ref().and_then(|why| lacking_objects(store, why));
+    let status = JobStatus::of(snapshot, key, summary);
+    let why = match why {
+        Some(why) => Some(with_node_outlook(snapshot, &workload, why.into())),
+        None if status == JobStatus::NotRunning => node_outlook(snapshot, &workload),
+        None => None,
+    };
+    let never = lacking.is_none() && why.as_ref().is_some_and(|why| why.resolvability == Resolvability::Never);
     let verdict = match (summary.phase, eviction) {
         (WorkloadPhase::Admitted | WorkloadPhase::Finished, _) => SimulatedState::Admitted,
         (WorkloadPhase::Reserved, _) => SimulatedState::Reserved,
         (_, Some(eviction)) if eviction.preemptor.is_some() => SimulatedState::Preempted,
         (_, Some(_)) => SimulatedState::Evicted,
         _ if lacking.is_some() => SimulatedState::Unknown,
-        _ if why.as_ref().is_some_and(|why| why.resolvability() == Resolvability::Never) => SimulatedState::Never,
+        _ if never => SimulatedState::Never,
         _ => SimulatedState::Waiting,
     };
     let assignments = workload.status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
@@ -201,13 +192,15 @@ fn workload_row(snapshot: &ClusterSnapshot, log: &SimulationLog, key: &Namespace
         job: summary.title(key),
         workload: Some(key.name.clone()),
         verdict,
+        status: Some(status),
+        never,
         cluster_queue: snapshot.queue_of(key),
         flavors: assignments.flat_map(|assignment| assignment.flavors.values().cloned()).collect(),
         preempted_by: eviction.and_then(|eviction| store.describe_job(eviction.preemptor.as_ref()?)),
         message: eviction
             .map(|it| format!("{}.", it.message))
             .or(lacking)
-            .or(why.map(|why| why.to_string()))
+            .or(why.map(|why| why.message))
             .unwrap_or_default(),
         ..SimulatedJob::default()
     })
@@ -229,81 +222,4 @@ fn lacking_objects(store: &ObjectStore, why: &QueueReason) -> Option<String> {
         _ => return None,
     };
     Some(format!("{lack}. Add what is missing, or the output of `berth snapshot`."))
-}
-
-fn place_pods(simulation: &mut Simulation) -> Placements {
-    let now = simulation.cluster.monotonic_now();
-    let checks_per_pod = simulation.cluster.store().all(ResourceKind::Node).count().max(20);
-    let mut pods_left = MAX_FIT_CHECKS / checks_per_pod;
-    let mut placements = Placements::new();
-    for (number, batch) in pods_to_place(&simulation.cluster.snapshot(), &simulation.log).into_iter().enumerate() {
-        let groups = placements.entry(batch.owner).or_default();
-        let Some(pod) = pod_info(&batch.pod) else { continue };
-        for index in 0..batch.count {
-            let unplaced = |why| SimulatedPods { count: batch.count - index, node: None, numa_nodes: Vec::new(), why };
-            if pods_left == 0 {
-                add_pods(groups, unplaced(Some("not simulated: there are too many pods for this many nodes".into())));
-                break;
-            }
-            pods_left -= 1;
-            let snapshot = simulation.cluster.snapshot();
-            let Some((node, numa)) = snapshot.placement().best_node(&pod, now) else {
-                let why = node_fits(&snapshot, &batch.pod).first().map(|fit| format!("on {}, {}", fit.node, fit.text));
-                add_pods(groups, unplaced(Some(why.unwrap_or_default())));
-                break;
-            };
-            let mut pod = pod.clone();
-            if !snapshot.store().pods().contains_key(&NamespacedName::from(&pod.id)) {
-                pod.id.uid = Uid::new(&format!("simulated-{number}-{index}"));
-            }
-            simulation.bind(pod, &node);
-            let numa_nodes = numa.iter().collect();
-            add_pods(groups, SimulatedPods { count: 1, node: Some(node), numa_nodes, why: None });
-        }
-    }
-    placements
-}
-
-fn add_pods(groups: &mut Vec<SimulatedPods>, pods: SimulatedPods) {
-    match groups.iter_mut().find(|it| it.node == pods.node && it.numa_nodes == pods.numa_nodes && it.why == pods.why) {
-        Some(alike) => alike.count += pods.count,
-        None => groups.push(pods),
-    }
-}
-
-/// Pods that were pending go first, in the scheduler's order. Then come those of each Workload as it was admitted: a
-/// batch for each pod set, or for each domain of its topology assignment.
-fn pods_to_place(snapshot: &ClusterSnapshot, log: &SimulationLog) -> Vec<PodBatch> {
-    let store = snapshot.store();
-    let is_admitted = |key: &NamespacedName| store.workloads()[key].phase == WorkloadPhase::Admitted;
-    let mut batches = Vec::new();
-    let mut pending: Vec<_> = store.pods().iter().filter(|(_, pod)| pod.awaits_node()).collect();
-    pending.sort_by_key(|(_, pod)| (Reverse(pod.priority), pod.created));
-    for (key, summary) in pending {
-        let (Some(mut pod), workload) = (store.pod(key), store.workload_of_pod(key)) else { continue };
-        pod["metadata"]["uid"] = json!(summary.uid);
-        if workload.as_ref().is_none_or(is_admitted) {
-            batches.push(PodBatch { owner: workload.unwrap_or(key.clone()), pod, count: 1 });
-        }
-    }
-    for (key, before) in &log.written {
-        let is_new = *before != WorkloadPhase::Admitted || log.evictions.contains_key(key);
-        let Some(workload) = store.workload(key).filter(|_| is_new && is_admitted(key)) else { continue };
-        let mut add = |pod, count| batches.push(PodBatch { owner: key.clone(), pod, count: pod_count(count) as usize });
-        for assignment in workload.status.admission.iter().flat_map(|admission| &admission.pod_set_assignments) {
-            let Some(set) = workload.spec.pod_sets.iter().find(|set| set.name == assignment.name) else { continue };
-            let pod = pod_for(snapshot, &workload, set);
-            let Some(topology) = &assignment.topology_assignment else {
-                add(pod, assignment.count.unwrap_or(set.count));
-                continue;
-            };
-            for domain in topology.domains() {
-                let labels: BTreeMap<_, _> = topology.levels.iter().zip(&domain.values).collect();
-                let mut pod = pod.clone();
-                json_patch::merge(&mut pod, &json!({"spec": {"nodeSelector": labels}}));
-                add(pod, domain.count);
-            }
-        }
-    }
-    batches
 }

@@ -98,7 +98,11 @@ fn pod(pod: &mut Value) {
             }
         });
         for list in ["containerStatuses", "initContainerStatuses"] {
-            each(status, list, |container| keep(container, "name allocatedResources resources"));
+            each(status, list, |container| {
+                keep(container, "name allocatedResources resources state");
+                within(container, "state", |state| keep(state, "waiting"));
+                within(container, "state/waiting", |waiting| keep(waiting, "reason"));
+            });
         }
     });
 }

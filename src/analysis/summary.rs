@@ -3,12 +3,14 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::Serialize;
+use serde_json::Value;
 
-use super::ManifestKey;
-use crate::api::kueue::{Admission, Conditions, Workload, WorkloadStatus, annotation, condition};
+use super::{JobStatus, ManifestKey, RawManifest};
+use crate::api::json::items;
+use crate::api::kueue::{Admission, Conditions, PodSetAssignment, Workload, WorkloadStatus, annotation, condition};
 use crate::api::meta;
 use crate::api::pod::PodView;
-use crate::model::workload::AdmissionState;
+use crate::model::workload::{AdmissionState, pod_count, remaining_pods};
 use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -36,6 +38,10 @@ pub struct WorkloadSummary {
     pub priority: i32,
     pub created: Timestamp,
     pub phase: WorkloadPhase,
+    /// [`JobStatus::of`] also looks at its pods.
+    pub published_status: JobStatus,
+    /// How many pods it holds quota for.
+    pub admitted_pods: u32,
     pub has_topology: bool,
 }
 
@@ -75,6 +81,12 @@ impl WorkloadSummary {
     pub(super) fn of(workload: &Workload) -> Self {
         let admission = workload.status.admission.as_ref();
         let mut assignments = admission.iter().flat_map(|it| &it.pod_set_assignments);
+        let admitted = |assignment: &PodSetAssignment| {
+            let set = workload.spec.pod_sets.iter().find(|set| set.name == assignment.name);
+            let requested = set.map_or(0, |set| pod_count(set.count));
+            let remaining = remaining_pods(&workload.status.reclaimable_pods, &assignment.name, requested);
+            assignment.count.map_or(requested, pod_count).min(remaining)
+        };
         Self {
             uid: ObjectId::of(&workload.metadata).uid,
             owners: owners(&workload.metadata),
@@ -83,6 +95,8 @@ impl WorkloadSummary {
             priority: workload.spec.priority.unwrap_or(0),
             created: created(&workload.metadata),
             phase: WorkloadPhase::of(workload),
+            published_status: JobStatus::published(workload),
+            admitted_pods: assignments.clone().map(admitted).fold(0, u32::saturating_add),
             has_topology: assignments.any(|it| it.topology_assignment.is_some()),
         }
     }
@@ -110,18 +124,26 @@ pub struct PodSummary {
     pub workload: Option<Name>,
     pub node: Option<Name>,
     pub gated: bool,
+    /// It has a node, and none of its containers waits to be started.
+    pub running: bool,
+    pub deleting: bool,
     pub ended: bool,
     pub priority: i32,
     pub created: Timestamp,
 }
 
 impl PodSummary {
-    pub(super) fn of(pod: &PodView) -> Self {
+    pub(super) fn of(pod: &PodView, object: &RawManifest) -> Self {
+        let node = pod.spec.node_name.clone().filter(|name| !name.is_empty());
+        let has_started = pod.status.phase.as_ref().is_none_or(|phase| phase == "Running");
+        let waits = || object.json().contains("\"waiting\"") && waiting_container(&object.value()).is_some();
         Self {
             uid: ObjectId::of(&pod.metadata).uid,
             controller: meta::controller(&pod.metadata).map(|owner| Uid::new(&owner.uid)),
             workload: meta::annotation(&pod.metadata, annotation::WORKLOAD).map(Name::new),
-            node: pod.spec.node_name.clone().filter(|name| !name.is_empty()),
+            running: node.is_some() && has_started && !waits(),
+            node,
+            deleting: pod.metadata.deletion_timestamp.is_some(),
             gated: !pod.spec.scheduling_gates.is_empty(),
             ended: pod.is_terminal(),
             priority: pod.spec.priority.unwrap_or(0),
@@ -131,13 +153,28 @@ impl PodSummary {
 
     /// Whether the scheduler is free to place it.
     pub fn awaits_node(&self) -> bool {
-        self.node.is_none() && !self.gated && !self.ended
+        self.node.is_none() && !self.gated && self.is_live()
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.ended && !self.deleting
+    }
+
+    /// The name of its Workload and the UID of its controller.
+    pub(super) fn links(&self) -> impl Iterator<Item = Name> {
+        self.workload.clone().into_iter().chain(self.controller.as_deref().map(Name::new))
     }
 
     pub fn belongs_to(&self, name: &str, workload: &WorkloadSummary) -> bool {
         let owned = workload.owners.iter().any(|it| it.uid == self.uid || Some(&it.uid) == self.controller.as_ref());
         owned || self.workload.as_deref() == Some(name)
     }
+}
+
+/// The first container that has yet to be started, or started again, and the kubelet's word for why.
+pub(super) fn waiting_container(pod: &Value) -> Option<(&str, &str)> {
+    let statuses = ["initContainerStatuses", "containerStatuses"].into_iter().flat_map(|it| items(&pod["status"][it]));
+    statuses.filter_map(|it| Some((it["name"].as_str()?, it["state"]["waiting"]["reason"].as_str()?))).next()
 }
 
 fn created(metadata: &ObjectMeta) -> Timestamp {

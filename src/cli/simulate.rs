@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::report::{FileArgs, NEVER, NOT_NOW, OutputArgs, Style, Terminal, input_of, refuse_errors};
 use super::{lint, status};
-use crate::analysis::count;
 use crate::analysis::simulate::{SimulatedJob, SimulatedPods, SimulatedState, SimulationReport, simulate};
+use crate::analysis::{JobStatus, count};
 
 const MAX_PLACEMENTS: usize = 8;
 
@@ -27,7 +27,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     refuse_errors(&report.complaints)?;
     args.output.show(&report, print_report)?;
     let code = |row: &SimulatedJob| match row.verdict {
-        SimulatedState::Never => NEVER,
+        _ if row.never => NEVER,
         SimulatedState::Admitted | SimulatedState::Unqueued if row.pods.iter().all(|group| group.node.is_some()) => 0,
         _ => NOT_NOW,
     };
@@ -37,7 +37,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn print_report(terminal: &mut Terminal, report: &SimulationReport) {
     lint::print_diagnostics(terminal, &report.complaints);
     for row in &report.jobs {
+        let is_stuck = row.status == Some(JobStatus::NotRunning);
         let (style, verdict) = match row.verdict {
+            SimulatedState::Admitted if is_stuck => (Style::Wait, "admitted"),
             SimulatedState::Admitted => (Style::Good, "admitted"),
             SimulatedState::Reserved => (Style::Wait, "reserved"),
             SimulatedState::Preempted => (Style::Bad, "preempted"),
@@ -52,6 +54,7 @@ fn print_report(terminal: &mut Terminal, report: &SimulationReport) {
         facts.extend(row.cluster_queue.iter().map(|queue| format!("ClusterQueue {queue}")));
         facts.extend(row.flavors.iter().map(|flavor| format!("flavor {flavor}")));
         facts.extend(row.preempted_by.iter().map(|job| format!("makes way for {job}")));
+        facts.extend(is_stuck.then(|| "but does not run".into()));
         terminal.line(Style::Plain, facts.join(", "));
         let (placed, unplaced): (Vec<_>, Vec<_>) = row.pods.iter().partition(|pods| pods.node.is_some());
         let more: usize = placed.iter().skip(MAX_PLACEMENTS).map(|pods| pods.count).sum();
@@ -62,8 +65,9 @@ fn print_report(terminal: &mut Terminal, report: &SimulationReport) {
         terminal.lines(Style::Dim, 10, details);
     }
     let lead = if report.jobs.is_empty() { "Nothing changes" } else { "Unchanged" };
-    let SimulationReport { still_running, still_waiting, .. } = report;
-    terminal.line(Style::Plain, format_args!("{lead}: {still_running} running and {still_waiting} waiting."));
+    let SimulationReport { still_running, still_not_running: idle, still_waiting, .. } = report;
+    let idle = if *idle > 0 { format!(", {idle} with quota but not running,") } else { String::new() };
+    terminal.line(Style::Plain, format_args!("{lead}: {still_running} running{idle} and {still_waiting} waiting."));
     terminal.lines(Style::Dim, 0, &report.notes);
     terminal.heading("Afterwards");
     status::print_tree(terminal, &report.tree);

@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::common::{print, shutdown_signal};
 use super::report::{Cell, Format, OutputArgs, ReadArgs, Style, Terminal, age, figure};
-use crate::analysis::node_map::{NodeRow, ResourceRow, node_rows};
+use crate::analysis::node_map::{NodeCounts, NodeRow, ResourceRow, node_counts, node_rows};
 use crate::analysis::overview::{QueueRow, WorkloadFilter, WorkloadPage, WorkloadRow, list_workloads, queue_tree};
-use crate::analysis::{ClusterSnapshot, WorkloadPhase};
+use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind};
 use crate::loader::{ClusterLoader, LiveSnapshot};
 
 const REFRESH: Duration = Duration::from_secs(1);
@@ -40,10 +40,16 @@ struct Status {
     at: Timestamp,
     tree: Vec<QueueRow>,
     waiting: WorkloadPage,
-    node_count: usize,
+    /// This and the next are unknown to a user who may not list nodes.
+    node_count: Option<usize>,
+    node_counts: Option<NodeCounts>,
     nodes: Vec<NodeRow>,
     unseen: Vec<String>,
     outage: Option<String>,
+    #[serde(skip)]
+    sees_queues: bool,
+    #[serde(skip)]
+    sees_jobs: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -58,19 +64,30 @@ impl Args {
     fn status(&self, snapshot: &mut ClusterSnapshot) -> Status {
         let limit = if self.limit == 0 { usize::MAX } else { self.limit };
         let [queue, namespace] = [&self.queue, &self.read.namespace].map(|it| it.as_deref().unwrap_or_default());
-        let phases = &[WorkloadPhase::Waiting, WorkloadPhase::Held, WorkloadPhase::Reserved];
-        let waiting = list_workloads(snapshot, &WorkloadFilter { queue, namespace, words: "", phases }, 0, limit);
+        let statuses: Vec<_> = JobStatus::ALL.into_iter().filter(|status| status.waits()).collect();
+        let filter = WorkloadFilter { queue, namespace, statuses: &statuses, ..WorkloadFilter::default() };
+        let waiting = list_workloads(snapshot, &filter, 0, limit);
         let mut nodes = node_rows(snapshot);
-        let node_count = nodes.len();
-        if node_count > limit {
+        if nodes.len() > limit {
             let is_plain = |node: &NodeRow| {
                 node.trouble.is_none() && node.numa_nodes.iter().flat_map(|it| &it.room).all(|it| !it.stranded)
             };
             nodes.sort_by_key(is_plain);
             nodes.truncate(limit);
         }
-        let unseen = snapshot.permissions().gaps();
-        Status { at: snapshot.now(), tree: queue_tree(snapshot), waiting, node_count, nodes, unseen, outage: None }
+        let (permissions, node_counts) = (snapshot.permissions(), node_counts(snapshot));
+        Status {
+            at: snapshot.now(),
+            tree: queue_tree(snapshot),
+            waiting,
+            node_count: node_counts.as_ref().map(|counts| counts.all),
+            node_counts,
+            nodes,
+            unseen: permissions.gaps(),
+            outage: None,
+            sees_queues: permissions.has_any(ResourceKind::LocalQueue),
+            sees_jobs: permissions.has_any(ResourceKind::Workload),
+        }
     }
 
     /// A terminal is redrawn. Anywhere else each new state is added, in JSON as one line.
@@ -83,7 +100,7 @@ impl Args {
             if let Some(status) = live.read(|snapshot| self.status(snapshot)) {
                 let status = Status { outage: live.outage(), ..status };
                 let rows: Vec<_> =
-                    status.waiting.rows.iter().map(|it| (&it.workload, it.phase, it.reason, it.place)).collect();
+                    status.waiting.rows.iter().map(|it| (&it.workload, it.status, it.reason, it.place)).collect();
                 let shown = (&status.tree, rows, status.waiting.total, &status.nodes, &status.outage);
                 let fingerprint = Some(serde_json::to_string(&shown)?);
                 if redraws || fingerprint != last {
@@ -113,17 +130,25 @@ fn print_status(terminal: &mut Terminal, status: &Status) {
     if let Some(why) = &status.outage {
         terminal.line(Style::Bad, format_args!("This may be out of date, as the cluster cannot be reached: {why}"));
     }
-    print_tree(terminal, &status.tree);
+    match status.sees_queues {
+        true => print_tree(terminal, &status.tree),
+        false => terminal.line(Style::Plain, "You may not list the queues here; -n names another namespace."),
+    }
     let of = |shown: usize, all: usize| {
         if shown < all { format!("{shown} of {all}; --limit 0 lists all") } else { all.to_string() }
     };
-    terminal.heading(format_args!("Waiting jobs ({})", of(status.waiting.rows.len(), status.waiting.total)));
+    let jobs = if status.sees_jobs { of(status.waiting.rows.len(), status.waiting.total) } else { "unknown".into() };
+    terminal.heading(format_args!("Waiting jobs ({jobs})"));
     if status.waiting.total > 0 {
         let rows: Vec<_> = status.waiting.rows.iter().map(|row| workload_cells(row, status.at)).collect();
         terminal.table(&["QUEUE", "PLACE", "NAMESPACE", "JOB", "PRIORITY", "AGE", "NEEDS", "WHY"], &rows);
     }
-    if status.node_count > 0 {
-        terminal.heading(format_args!("Nodes ({})", of(status.nodes.len(), status.node_count)));
+    if let Some(counts) = status.node_counts.as_ref().filter(|counts| counts.all > 0) {
+        let states = [(counts.cordoned, "cordoned"), (counts.not_ready, "not ready"), (counts.tainted, "tainted")];
+        let states: Vec<_> =
+            states.iter().filter(|it| it.0 > 0).map(|(nodes, state)| format!("{nodes} {state}")).collect();
+        let colon = if states.is_empty() { "" } else { ": " };
+        terminal.heading(format_args!("Nodes ({}){colon}{}", of(status.nodes.len(), counts.all), states.join(", ")));
         let rows: Vec<_> = status.nodes.iter().flat_map(node_cells).collect();
         terminal.table(&["NODE", "PLACE", "NUMA", "FREE OF ALLOCATABLE", "NOTE"], &rows);
     }
@@ -141,7 +166,17 @@ fn workload_cells(row: &WorkloadRow, now: Timestamp) -> Vec<Cell> {
     let queue = plain(row.cluster_queue.as_ref().unwrap_or(&row.local_queue));
     let position = row.place.map_or(plain("-"), plain);
     let reason = row.reason.unwrap_or_default();
-    let why = if row.never { (Style::Bad, format!("never: {reason}")) } else { (Style::Wait, reason.into()) };
+    let before = match row.status {
+        JobStatus::NotRunning => "admitted, not running; ",
+        JobStatus::Preempted => "preempted; ",
+        JobStatus::Evicted => "evicted; ",
+        _ => "",
+    };
+    let why = if row.never {
+        (Style::Bad, format!("{before}never: {reason}"))
+    } else {
+        (Style::Wait, format!("{before}{reason}"))
+    };
     let age = plain(age(row.created, now));
     vec![queue, position, plain(&row.namespace), plain(&row.job), plain(row.priority), age, plain(&row.needs), why]
 }
@@ -154,8 +189,9 @@ pub fn print_tree(terminal: &mut Terminal, tree: &[QueueRow]) {
     for root in tree {
         add_queue_rows(root, ("", ""), &mut rows, &mut notes);
     }
-    terminal
-        .table(&["QUEUE", "RUNNING", "WAITING", "FLAVOR", "RESOURCE", "USED", "NOMINAL", "BORROWED", "LENT"], &rows);
+    let heads =
+        ["QUEUE", "RUNNING", "NOT RUNNING", "WAITING", "FLAVOR", "RESOURCE", "USED", "NOMINAL", "BORROWED", "LENT"];
+    terminal.table(&heads, &rows);
     terminal.lines(Style::Bad, 0, notes);
 }
 
@@ -168,12 +204,20 @@ fn add_queue_rows(queue: &QueueRow, indent: (&str, &str), rows: &mut Vec<Vec<Cel
     };
     notes.extend(queue.inactive.iter().map(|why| format!("{} {}: {why}", queue.kind, queue.name)));
     let name = (style, format!("{}{}{suffix}", indent.0, queue.name));
-    let mut lead = vec![name, plain(queue.running), plain(queue.waiting)];
+    let (running, not_running) = match queue.not_running {
+        Some(idle) => (plain(queue.running), (if idle > 0 { Style::Wait } else { Style::Plain }, idle.to_string())),
+        None => (plain(format!("up to {}", queue.running)), plain("?")),
+    };
+    let mut lead = vec![name, running, not_running, plain(queue.waiting)];
     let below = format!("{}{}", indent.1, if queue.children.is_empty() { "" } else { "│" });
     for quota in &queue.quotas {
         let shown = |amount: f64| figure(&quota.resource, amount);
-        let shared = |style, amount: f64| if amount > 0.0 { (style, shown(amount)) } else { (Style::Dim, "-".into()) };
-        let mut row = std::mem::replace(&mut lead, vec![plain(&below), plain(""), plain("")]);
+        let shared = |style, amount: Option<f64>| match amount {
+            Some(amount) if amount > 0.0 => (style, shown(amount)),
+            Some(_) => (Style::Dim, "-".into()),
+            None => plain("?"),
+        };
+        let mut row = std::mem::replace(&mut lead, vec![plain(&below), plain(""), plain(""), plain("")]);
         let nominal = quota.nominal.map_or("?".into(), shown);
         row.extend([plain(&quota.flavor), plain(&quota.resource), plain(shown(quota.used)), plain(nominal)]);
         row.extend([shared(Style::Wait, quota.borrowed), shared(Style::Good, quota.lent)]);
@@ -190,9 +234,15 @@ fn add_queue_rows(queue: &QueueRow, indent: (&str, &str), rows: &mut Vec<Vec<Cel
 fn node_cells(node: &NodeRow) -> Vec<Vec<Cell>> {
     let location: Vec<_> = [&*node.zone, &node.rack].into_iter().filter(|part| !part.is_empty()).collect();
     let (free, stranded) = capacity_cells(&node.totals);
-    let note = node.trouble.clone().map_or(stranded, |trouble| (Style::Bad, trouble));
+    let is_closed = node.cordoned || !node.ready;
+    let free = if is_closed { (Style::Dim, "none: it takes no new pods".into()) } else { free };
+    let note = match &node.trouble {
+        Some(trouble) => (Style::Bad, trouble.clone()),
+        None if node.taints.is_empty() => stranded,
+        None => (Style::Wait, format!("tainted {}  {}", node.taints.join(", "), stranded.1)),
+    };
     let mut rows = vec![vec![plain(&node.name), plain(location.join(" / ")), plain("all"), free, note]];
-    for numa in node.numa_nodes.iter().filter(|numa| !numa.room.is_empty()) {
+    for numa in node.numa_nodes.iter().filter(|numa| !numa.room.is_empty() && !is_closed) {
         let (free, stranded) = capacity_cells(&numa.room);
         rows.push(vec![plain(""), plain(""), plain(numa.id), free, stranded]);
     }
@@ -203,7 +253,7 @@ fn node_cells(node: &NodeRow) -> Vec<Vec<Cell>> {
 fn capacity_cells(resources: &[ResourceRow]) -> (Cell, Cell) {
     let (mut all, mut stranded) = (Vec::new(), Vec::new());
     for row @ ResourceRow { resource, .. } in resources {
-        let free = figure(resource, row.free);
+        let free = figure(resource, (row.free - row.unpinned).max(0.0));
         all.push(format!("{resource} {free}/{}", figure(resource, row.allocatable)));
         stranded.extend(row.stranded.then(|| format!("{free} {resource}")));
     }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::report::{NEVER, NOT_NOW, OutputArgs, ReadArgs, Style, Terminal, age};
-use crate::analysis::count;
 use crate::analysis::explain::{Explanation, JobState, StageStatus};
+use crate::analysis::{JobStatus, count};
 use crate::loader::ObjectRef;
 
 const MAX_EVENTS: usize = 5;
@@ -38,13 +38,22 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn print_explanation(terminal: &mut Terminal, explanation: &Explanation) {
     let (style, verdict) = match explanation.state {
+        JobState::Finished if explanation.status == Some(JobStatus::Succeeded) => (Style::Good, "succeeded"),
+        JobState::Finished if explanation.status == Some(JobStatus::Failed) => (Style::Bad, "failed"),
         JobState::Running => (Style::Good, "running"),
         JobState::Finished => (Style::Dim, "finished"),
         JobState::Unqueued => (Style::Dim, "not queued"),
         JobState::NotNow => (Style::Wait, "not now"),
         JobState::Never => (Style::Bad, "never, as things are"),
     };
-    terminal.put(Style::Bold, format_args!("{} in {}: ", explanation.job, explanation.namespace)).line(style, verdict);
+    let before = match explanation.status.filter(|_| explanation.state != JobState::Running) {
+        Some(JobStatus::NotRunning) => "admitted, but not running; ",
+        Some(JobStatus::Preempted) => "preempted; ",
+        Some(JobStatus::Evicted) => "evicted; ",
+        _ => "",
+    };
+    terminal.put(Style::Bold, format_args!("{} in {}: ", explanation.job, explanation.namespace));
+    terminal.line(style, format_args!("{before}{verdict}"));
     terminal.line(Style::Plain, &explanation.message);
     if let Some(place) = &explanation.place {
         let of = place.of.map(|all| format!(" of {all}")).unwrap_or_default();
@@ -79,13 +88,17 @@ fn print_explanation(terminal: &mut Terminal, explanation: &Explanation) {
         terminal.lines(Style::Dim, 6, &suggestion.commands);
     }
     let events: Vec<_> = explanation.history.iter().filter(|entry| !entry.about.is_empty()).collect();
+    // A controller records one event for each pod that it makes or deletes.
+    let events: Vec<_> = events.chunk_by(|a, b| (&a.about, &a.reason) == (&b.about, &b.reason)).collect();
     if !events.is_empty() {
         terminal.heading("Latest events");
     }
-    for event in &events[events.len().saturating_sub(MAX_EVENTS)..] {
+    for alike in &events[events.len().saturating_sub(MAX_EVENTS)..] {
+        let Some((event, earlier)) = alike.split_last() else { continue };
+        let more = if earlier.is_empty() { String::new() } else { format!(" (and {} more like it)", earlier.len()) };
         let age = age(event.at, Timestamp::now());
         terminal.put(Style::Dim, format_args!("  {age:>4} ago  {} {}  ", event.about, event.reason));
-        terminal.line(Style::Plain, &event.message);
+        terminal.line(Style::Plain, format_args!("{}{more}", event.message));
     }
     if !explanation.unseen.is_empty() {
         let unseen = explanation.unseen.join(", ");

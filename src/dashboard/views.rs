@@ -12,10 +12,10 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use crate::analysis::explain::{WhatIf, explain, explain_without_workload};
-use crate::analysis::node_map::{NodeRow, ResourceRow, allocations, node_rows};
-use crate::analysis::overview::{WorkloadFilter, find_queue, list_workloads, queue_tree};
+use crate::analysis::node_map::{NodeRow, ResourceRow, allocations, node_counts, node_rows};
+use crate::analysis::overview::{WorkloadFilter, find_queue, list_workloads, queue_tree, status_counts};
 use crate::analysis::pods::fits_of;
-use crate::analysis::{ClusterSnapshot, ResourceKind, WorkloadPhase};
+use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind, WorkloadPhase};
 use crate::loader::{ClusterLoader, LiveSnapshot};
 use crate::model::{Name, NamespacedName};
 
@@ -123,19 +123,25 @@ fn queues(snapshot: &mut ClusterSnapshot) -> Value {
     for workload in snapshot.store().workloads().values() {
         *phases.entry(workload.phase).or_default() += 1;
     }
-    let nodes = snapshot.store().all(ResourceKind::Node).count();
+    let (permissions, node_counts) = (snapshot.permissions(), node_counts(snapshot));
     let unplaced = snapshot.store().pods().values().filter(|pod| pod.awaits_node()).count();
-    json!({"tree": queue_tree(snapshot), "phases": phases, "nodes": nodes, "unplaced": unplaced})
+    json!({
+        "tree": queue_tree(snapshot), "phases": phases,
+        "statuses": permissions.has_any(ResourceKind::Workload).then(|| status_counts(snapshot)),
+        "nodes": node_counts.as_ref().map(|counts| counts.all), "nodeCounts": node_counts,
+        "unplaced": permissions.has_any(ResourceKind::Pod).then_some(unplaced),
+    })
 }
 
 fn jobs(snapshot: &ClusterSnapshot, query: &ViewQuery) -> Value {
     let phases: &[WorkloadPhase] = match query.phase.as_str() {
-        "waiting" => &[WorkloadPhase::Waiting, WorkloadPhase::Held],
         "admitted" => &[WorkloadPhase::Reserved, WorkloadPhase::Admitted, WorkloadPhase::Stopping],
         "finished" => &[WorkloadPhase::Finished],
         _ => &[],
     };
-    let filter = WorkloadFilter { queue: &query.queue, namespace: "", words: &query.search, phases };
+    let statuses: Vec<_> = JobStatus::ALL.into_iter().filter(|it| query.phase == "waiting" && it.waits()).collect();
+    let filter =
+        WorkloadFilter { queue: &query.queue, namespace: "", words: &query.search, phases, statuses: &statuses };
     let page = list_workloads(snapshot, &filter, query.page.saturating_mul(PAGE), PAGE);
     let queue = if query.queue.is_empty() { None } else { find_queue(queue_tree(snapshot), &query.queue) };
     json!({"total": page.total, "rows": page.rows, "pageSize": PAGE, "queue": queue})
@@ -164,7 +170,7 @@ fn nodes(snapshot: &mut ClusterSnapshot, query: &ViewQuery) -> Value {
         stranded += shown.iter().filter(|capacity| capacity.stranded).map(|capacity| capacity.free).sum::<f64>();
         let taken = |capacity: &ResourceRow| {
             if capacity.allocatable > 0.0 {
-                (100.0 - 100.0 * capacity.free / capacity.allocatable).round() as u8
+                (100.0 - 100.0 * (capacity.free - capacity.unpinned) / capacity.allocatable).round() as u8
             } else {
                 100
             }

@@ -49,6 +49,11 @@ impl Taint {
         self.effect == "NoExecute"
     }
 
+    /// Whether Kubernetes sets it for a state of the node, such as a cordon, and takes it off again.
+    pub fn is_of_node_condition(&self) -> bool {
+        self.key.starts_with("node.kubernetes.io/")
+    }
+
     pub fn is_tolerated_by<'a>(&self, tolerations: impl IntoIterator<Item = &'a Toleration>) -> bool {
         tolerations.into_iter().any(|toleration| toleration.tolerates(self))
     }

@@ -8,15 +8,16 @@ use super::node_cache::NodeCache;
 use super::node_info::{Expectation, NodeInfo};
 use super::numa_fit::{check_unpinned, predict};
 use super::score::{fit_score, normalize};
-use super::{CandidateNode, MonotonicTime, PlacementSettings};
+use super::{CandidateNode, MonotonicTime, PlacementCore, PlacementSettings};
 use crate::api::node_report::Report;
 use crate::kubelet::{NumaCapacity, check_node};
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::numa::NumaIds;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::{Exclusion, KubeletCause, KubeletReason, PlacementReason};
+use crate::model::resources::CPU;
 use crate::model::taint::Taint;
-use crate::model::{Amount, Name, Reason, Resolvability};
+use crate::model::{Amount, Name, Reason, Resolvability, Uid};
 
 pub struct NodeSummary<'a> {
     pub facts: &'a NodeFacts,
@@ -28,11 +29,69 @@ pub struct NodeSummary<'a> {
 }
 
 pub enum NodeRejection {
+    Cordoned,
+    NotReady,
     /// A taint that the scheduler itself heeds.
     Taint(Taint),
-    /// A volume, or a rule between pods, that it heeds too. Judged only in a cluster that has a Topology.
+    /// A volume, or a rule between pods, that it heeds too. See [`PlacementCore::track_scheduler_rules`].
     Rule(Exclusion),
     Refused(Reason),
+}
+
+/// How a simulation picks among the nodes that take a pod.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NodeChoice {
+    /// The best score. Among equals, the node with the fewest pods, as the scheduler tends to choose.
+    BestScore,
+    /// The node with the most CPUs free, to which the scheduler's own scores lean.
+    Emptiest,
+}
+
+impl PlacementCore {
+    /// For each node: the NUMA nodes that the pod would be pinned to, or why it cannot go there. A cause that lasts is
+    /// given before one that passes.
+    pub fn fits<'a>(
+        &'a self,
+        pod: &'a PodInfo,
+        now: MonotonicTime,
+    ) -> impl Iterator<Item = (&'a Name, Result<NumaIds, NodeRejection>)> {
+        let fits = fits(&self.cluster, pod, now);
+        fits.map(move |(node, fit)| (&node.name, fit.map_err(|why| lasting_rejection(node, pod).unwrap_or(why))))
+    }
+
+    /// Why the node would not take the pod even if it were empty, ready and uncordoned.
+    pub fn lasting_rejection(&self, node: &str, pod: &PodInfo) -> Option<NodeRejection> {
+        lasting_rejection(self.cluster.nodes.get(node)?, pod)
+    }
+
+    pub fn choose_node(&self, pod: &PodInfo, choice: NodeChoice, now: MonotonicTime) -> Option<(Name, NumaIds)> {
+        if choice == NodeChoice::BestScore {
+            return best_node(&self.cluster, pod, now);
+        }
+        let free = |node: &NodeInfo| node.facts().map(|it| it.allocatable.get(CPU).less(node.usage.requests.get(CPU)));
+        let passed = fits(&self.cluster, pod, now).filter_map(|(node, fit)| Some((node, fit.ok()?)));
+        passed.max_by_key(|(node, _)| (free(node), &node.name)).map(|(node, numa)| (node.name.clone(), numa))
+    }
+
+    /// Whether as many other pods are placed as the pod's Workload holds quota for.
+    pub fn over_admitted_count(&self, pod: &Uid) -> Option<PlacementReason> {
+        let refusal = self.cluster.admitted.check_quota(self.cluster.pods.get(pod)?).err();
+        refusal.filter(|reason| matches!(reason, PlacementReason::OverAdmittedCount { .. }))
+    }
+
+    pub fn node_facts(&self, name: &str) -> Option<&NodeFacts> {
+        self.cluster.nodes.get(name)?.facts()
+    }
+
+    pub fn all_node_facts(&self) -> impl Iterator<Item = &NodeFacts> {
+        self.cluster.nodes.iter().filter_map(|(_, node)| node.facts())
+    }
+
+    /// Makes [`Self::fits`] heed volumes and rules between pods, which the server tracks only where there is a Topology.
+    pub fn track_scheduler_rules(&mut self, now: MonotonicTime) {
+        self.cluster.gangs.activate();
+        self.cluster.refresh_gangs(now);
+    }
 }
 
 impl<'a> NodeSummary<'a> {
@@ -49,7 +108,7 @@ impl<'a> NodeSummary<'a> {
 }
 
 /// The scheduler's own filters, and then berth's.
-pub(super) fn fits<'a>(
+fn fits<'a>(
     cluster: &'a ClusterState,
     pod: &'a PodInfo,
     now: MonotonicTime,
@@ -79,7 +138,7 @@ pub(super) fn fits<'a>(
     })
 }
 
-pub(super) fn best_node(cluster: &ClusterState, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaIds)> {
+fn best_node(cluster: &ClusterState, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaIds)> {
     let passed: Vec<_> = fits(cluster, pod, now).filter_map(|(node, fit)| Some((node, fit.ok()?))).collect();
     let filter = PodFilter::kubelet_only(cluster, pod, cluster.context(now, Some(Expectation::BindingHeld)));
     let scores = normalize(&passed.iter().map(|(node, _)| fit_score(&filter, node)).collect::<Vec<_>>());
@@ -97,18 +156,42 @@ pub(super) fn candidates(nodes: &NodeCache, pod: &PodInfo) -> Vec<CandidateNode>
 
 /// Why the scheduler would not even send the node to the extender.
 fn scheduler_rejection(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
-    let refused = |cause| Some(NodeRejection::Refused(KubeletReason::from(cause).into()));
+    // A cordon counts before its taint has been set, and a node that is not ready soon has one.
+    let tolerates = |key: &str| {
+        let taint = Taint { key: key.into(), value: Name::default(), effect: "NoSchedule".into() };
+        taint.is_tolerated_by(&pod.facts.tolerations)
+    };
+    unsuited(node, pod).or_else(|| match node {
+        NodeFacts { ready: false, .. } if !tolerates("node.kubernetes.io/not-ready") => Some(NodeRejection::NotReady),
+        NodeFacts { cordoned: true, .. } if !tolerates("node.kubernetes.io/unschedulable") => {
+            Some(NodeRejection::Cordoned)
+        }
+        _ => untolerated_taints(node, pod).next().cloned().map(NodeRejection::Taint),
+    })
+}
+
+fn untolerated_taints<'a>(node: &'a NodeFacts, pod: &'a PodInfo) -> impl Iterator<Item = &'a Taint> {
+    node.taints.iter().filter(|taint| taint.blocks_scheduling() && !taint.is_tolerated_by(&pod.facts.tolerations))
+}
+
+/// Those of the scheduler's filters that no waiting gets past.
+fn unsuited(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
+    let refused = |cause| Some(NodeRejection::Refused(KubeletReason::from(cause).even_when_empty().into()));
     if !pod.facts.node_requirement.matches_node(&node.name, &node.labels) {
         return refused(KubeletCause::NodeAffinity);
     }
-    let mut taints = node.taints.iter().filter(|taint| taint.blocks_scheduling());
-    if let Some(taint) = taints.find(|taint| !taint.is_tolerated_by(&pod.facts.tolerations)) {
+    if let Some(taint) = untolerated_taints(node, pod).find(|taint| !taint.is_of_node_condition()) {
         return Some(NodeRejection::Taint(taint.clone()));
     }
-    let mut requests = pod.facts.shape.total.iter();
+    // A node that is starting has yet to list its devices. A device plugin that restarts leaves them listed, as zero.
+    let mut requests = pod.facts.shape.total.iter().filter(|_| node.ready);
     let (resource, amount) =
         requests.find(|(name, amount)| !amount.is_zero() && node.allocatable.find(name).is_none())?;
     refused(KubeletCause::OutOf { resource: resource.clone(), amount, free: Amount::ZERO, allocatable: Amount::ZERO })
+}
+
+fn lasting_rejection(node: &NodeInfo, pod: &PodInfo) -> Option<NodeRejection> {
+    unsuited(node.facts()?, pod).or_else(|| never_fits(node, pod).map(NodeRejection::Refused))
 }
 
 /// Why a node could never hold a pod. The least one says the most.

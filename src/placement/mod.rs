@@ -56,7 +56,7 @@ use self::extender::Extender;
 pub use self::filter_cache::RefusalKind;
 pub use self::gauges::{FragmentedNodes, NodeGauges, NumaGauge};
 pub use self::handover::OpenReservations;
-use self::inspect::{MayFit, NeverFits, NodeRejection, NodeSummary};
+use self::inspect::{MayFit, NeverFits, NodeSummary};
 pub use self::node_info::NodeObject;
 pub use self::ordinary::NodeRead;
 pub use self::owner_graph::OwnerEvent;
@@ -71,7 +71,6 @@ use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node_report::Report;
 use crate::api::volume::ClaimView;
 use crate::model::flavor::FlavorInfo;
-use crate::model::numa::NumaIds;
 use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::selector::Selector;
@@ -488,20 +487,6 @@ impl PlacementCore {
 
     pub fn node_summary(&self, name: &str, now: MonotonicTime) -> Option<NodeSummary<'_>> {
         NodeSummary::of(self.cluster.nodes.get(name)?, &self.cluster.settings, now)
-    }
-
-    /// For each node: the NUMA nodes that the pod would be pinned to, or why it cannot go there.
-    pub fn fits<'a>(
-        &'a self,
-        pod: &'a PodInfo,
-        now: MonotonicTime,
-    ) -> impl Iterator<Item = (&'a Name, Result<NumaIds, NodeRejection>)> {
-        inspect::fits(&self.cluster, pod, now).map(|(node, fit)| (&node.name, fit))
-    }
-
-    /// The node with the best score. Among equals, the one with the fewest pods, as the scheduler tends to choose.
-    pub fn best_node(&self, pod: &PodInfo, now: MonotonicTime) -> Option<(Name, NumaIds)> {
-        inspect::best_node(&self.cluster, pod, now)
     }
 
     /// Filters a pod, whatever its Workload, so that [`Self::gauges`] shows the capacity that it cannot use.

@@ -1,5 +1,7 @@
 //! A cluster as far as it is known: its objects, and the server's two cores with those objects applied.
 
+mod owners;
+mod scheduling;
 mod simulation;
 mod snapshot;
 mod store;
@@ -11,6 +13,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 
+pub(super) use self::scheduling::Placements;
+pub use self::scheduling::SimulatedPods;
 pub(super) use self::simulation::{Simulation, SimulationLog};
 pub use self::snapshot::ClusterSnapshot;
 pub use self::store::ObjectStore;
@@ -41,7 +45,9 @@ pub struct ClusterModel {
     placement: PlacementCore,
     /// Whether agents' Leases are read. Otherwise every agent counts as alive.
     reads_leases: bool,
-    /// The last resourceVersion given to a Workload.
+    /// For files that have neither Nodes nor Pods, and so say nothing of them.
+    lacks_nodes: bool,
+    /// The last resourceVersion given to a Workload, or number to a simulated pod.
     version: u64,
     /// Whether the cores have changes that they have not reconciled.
     is_stale: bool,
@@ -54,6 +60,7 @@ impl ClusterModel {
             queueing: QueueingCore::new(config.clone()),
             placement: PlacementCore::new(PlacementSettings::new(&config).without_jobs()),
             reads_leases: permissions.has_all(&[ResourceKind::Lease]),
+            lacks_nodes: false,
             version: 0,
             is_stale: true,
             config,
@@ -66,9 +73,23 @@ impl ClusterModel {
         Self { reads_leases, ..self }
     }
 
+    pub(super) fn lacking_nodes(self, lacks_nodes: bool) -> Self {
+        Self { lacks_nodes, ..self }
+    }
+
+    /// Whether it can be told which nodes there are, and what runs on them.
+    pub(super) fn knows_nodes(&self) -> bool {
+        self.permissions.has_nodes() && !self.lacks_nodes
+    }
+
+    pub(super) fn assumes_pods_run(&self) -> bool {
+        self.lacks_nodes
+    }
+
     /// The same settings and time, and no objects.
     pub(super) fn emptied(&self) -> Self {
-        Self::new(self.config.clone(), self.now, self.permissions.clone()).reading_leases(self.reads_leases)
+        let empty = Self::new(self.config.clone(), self.now, self.permissions.clone());
+        empty.reading_leases(self.reads_leases).lacking_nodes(self.lacks_nodes)
     }
 
     pub fn config(&self) -> &Arc<Config> {
@@ -128,6 +149,8 @@ impl ClusterModel {
     fn sync_topology_nodes(&mut self) {
         if self.queueing.needs_nodes() {
             self.queueing.apply_node_delta(self.placement.take_node_delta(self.monotonic_now()));
+        } else {
+            self.placement.track_scheduler_rules(self.monotonic_now());
         }
     }
 
@@ -256,21 +279,29 @@ impl ClusterModel {
         } else {
             self.placement.remove_workload(&ObjectId::of(&workload.metadata).uid);
         }
-        self.store.set_workload(key, Some(WorkloadSummary::of(&workload)));
+        self.store.set_workload(key.clone(), Some(WorkloadSummary::of(&workload)));
+        self.link_controllers_of(&key);
     }
 
     fn apply_pod(&mut self, key: NamespacedName, object: Option<&RawManifest>) {
         let pod = self.store.parse::<PodView>(object);
-        let summary = pod.as_ref().map(PodSummary::of);
+        let summary = pod.as_ref().zip(object).map(|(pod, object)| PodSummary::of(pod, object));
         if let Some(old) = self.store.pods().get(&key)
             && summary.as_ref().is_none_or(|new| new.uid != old.uid)
         {
             self.placement.remove_pod(&old.uid);
         }
+        if let Some(PodSummary { controller: Some(controller), workload: Some(name), .. }) = &summary {
+            self.link_controller(controller, &NamespacedName { namespace: key.namespace.clone(), name: name.clone() });
+        }
         if let Some(pod) = pod {
             self.placement.set_pod(PodInfo::of(&pod), self.monotonic_now());
         }
-        self.store.set_pod(key, summary);
+        let old_controller = self.store.pods().get(&key).and_then(|old| old.controller.clone());
+        self.store.set_pod(key.clone(), summary);
+        if let Some(controller) = old_controller {
+            self.unlink_if_unused(&key.namespace, controller);
+        }
     }
 
     /// A renewal that we watch happen is timed by our clock, as the server does.

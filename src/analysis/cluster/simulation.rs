@@ -9,9 +9,8 @@ use super::ClusterModel;
 use crate::analysis::summary::admission_state;
 use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadPhase};
 use crate::api::kueue::{self, Conditions, Workload, condition, new_condition, reason};
+use crate::model::NamespacedName;
 use crate::model::charge::AccountKey;
-use crate::model::pod_info::PodInfo;
-use crate::model::{Name, NamespacedName};
 use crate::queueing::{WorkloadChange, WorkloadEventKind, WorkloadWrite};
 
 /// The core pauses for moments after a fruitless search. Timeouts and back-offs, which are longer, do not run out.
@@ -26,6 +25,8 @@ pub struct Simulation {
     written: BTreeSet<NamespacedName>,
     /// Evicted Workloads whose jobs stop in the next round.
     stopping: Vec<NamespacedName>,
+    /// Admitted Workloads whose pods have yet to be made.
+    pub(super) unstarted: Vec<NamespacedName>,
     /// The core's time, which runs ahead of the cluster's by the core's pauses.
     clock: Timestamp,
 }
@@ -50,7 +51,8 @@ impl Simulation {
         cluster.placement.assume_in_flight_pods_admitted();
         let stopping = cluster.store.workloads().iter().filter(|(_, it)| it.phase == WorkloadPhase::Stopping);
         let stopping = stopping.map(|(key, _)| key.clone()).collect();
-        Self { clock: cluster.now, cluster, log: SimulationLog::default(), written: BTreeSet::new(), stopping }
+        let (log, written, unstarted) = Default::default();
+        Self { clock: cluster.now, cluster, log, written, stopping, unstarted }
     }
 
     /// Creates a Workload now.
@@ -66,11 +68,6 @@ impl Simulation {
         for key in own.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
             self.delete(&key);
         }
-    }
-
-    /// Stands in for the scheduler's Binding and the kubelet's admission.
-    pub fn bind(&mut self, pod: PodInfo, node: &Name) {
-        self.cluster.placement.assume_bound(pod, node, self.cluster.monotonic_now());
     }
 
     /// Decides and writes until nothing more follows.
@@ -119,6 +116,7 @@ impl Simulation {
                 self.log.evictions.insert(key.clone(), Eviction { message: message.clone(), preemptor });
             }
         }
+        let was_admitted = WorkloadPhase::of(&workload) == WorkloadPhase::Admitted;
         let had_quota = admission_state(&workload).has_quota_reservation();
         match write.change {
             WorkloadChange::Status { wanted, .. } => workload.status.clone_from(&wanted),
@@ -127,6 +125,9 @@ impl Simulation {
         }
         if had_quota && !admission_state(&workload).has_quota_reservation() {
             self.delete_pods(&key);
+        }
+        if !was_admitted && WorkloadPhase::of(&workload) == WorkloadPhase::Admitted {
+            self.unstarted.push(key);
         }
         self.save(&workload);
     }
@@ -165,7 +166,7 @@ impl Simulation {
         self.cluster.placement.assume_in_flight_pods_admitted();
     }
 
-    fn delete_pods(&mut self, workload: &NamespacedName) {
+    pub fn delete_pods(&mut self, workload: &NamespacedName) {
         let pods: Vec<_> = self.cluster.store.pods_of(workload).map(|(pod, _)| pod.clone()).collect();
         for pod in &pods {
             self.cluster.remove(&ResourceKind::Pod.key(&pod.namespace, &pod.name));

@@ -1,6 +1,6 @@
 //! A cluster's objects as JSON text, with summaries of its Workloads and Pods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::Resource;
@@ -20,6 +20,8 @@ pub struct ObjectStore {
     unreadable: BTreeMap<ManifestKey, Problem>,
     workloads: BTreeMap<NamespacedName, WorkloadSummary>,
     pods: BTreeMap<NamespacedName, PodSummary>,
+    /// A namespace, one of a pod's [links](PodSummary::links), and the pod's name.
+    pod_links: BTreeSet<(Name, Name, Name)>,
     flavors: BTreeMap<Name, ResourceFlavor>,
 }
 
@@ -83,9 +85,26 @@ impl ObjectStore {
         in_namespace(&self.pods, namespace.clone())
     }
 
-    pub fn pods_of(&self, key: &NamespacedName) -> impl Iterator<Item = (&NamespacedName, &PodSummary)> {
-        let workload = self.workloads.get(key);
-        self.pods_in(&key.namespace).filter(move |(_, pod)| workload.is_some_and(|it| pod.belongs_to(&key.name, it)))
+    pub(super) fn pods_linked_to(&self, namespace: &Name, link: &str) -> impl Iterator<Item = &Name> + use<'_> {
+        let first = (namespace.clone(), Name::new(link), Name::default());
+        let entries = self.pod_links.range(first.clone()..);
+        entries.take_while(move |it| it.0 == first.0 && it.1 == first.1).map(|(.., pod)| pod)
+    }
+
+    /// By name. One owner can have several Workloads, so a pod that names another is left out.
+    pub fn pods_of(&self, key: &NamespacedName) -> impl Iterator<Item = (&NamespacedName, &PodSummary)> + use<'_> {
+        let Some(workload) = self.workloads.get(key) else { return Vec::new().into_iter() };
+        let sibling = |name: &Name| NamespacedName { namespace: key.namespace.clone(), name: name.clone() };
+        let mut names: BTreeSet<_> = self.pods_linked_to(&key.namespace, &key.name).collect();
+        for owner in &workload.owners {
+            names.extend(self.pods_linked_to(&key.namespace, &owner.uid));
+            names.extend((owner.key.kind == "Pod").then_some(&owner.key.name));
+        }
+        let is_other = |name: &Name| *name != key.name && self.workloads.contains_key(&sibling(name));
+        let pods = names.into_iter().filter_map(|name| self.pods.get_key_value(&sibling(name)));
+        let own =
+            pods.filter(|(_, it)| it.belongs_to(&key.name, workload) && !it.workload.as_ref().is_some_and(is_other));
+        own.collect::<Vec<_>>().into_iter()
     }
 
     pub fn workload_of_pod(&self, key: &NamespacedName) -> Option<NamespacedName> {
@@ -123,6 +142,11 @@ impl ObjectStore {
     }
 
     pub(super) fn set_pod(&mut self, key: NamespacedName, summary: Option<PodSummary>) {
+        let entry = |link| (key.namespace.clone(), link, key.name.clone());
+        for link in self.pods.get(&key).into_iter().flat_map(PodSummary::links) {
+            self.pod_links.remove(&entry(link));
+        }
+        self.pod_links.extend(summary.iter().flat_map(PodSummary::links).map(entry));
         set(&mut self.pods, key, summary);
     }
 

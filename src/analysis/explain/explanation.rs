@@ -4,12 +4,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::nodes::UNSCHEDULED;
-use super::{Suggestion, Suggestions};
+use super::pod_reasons::{POD_NOT_STARTED, PODS_MISSING, UNSCHEDULED};
+use super::{Eviction, PendingReason, Suggestion, Suggestions};
+use crate::analysis::JobStatus;
 use crate::analysis::overview::QuotaRow;
 use crate::analysis::pods::NodeFit;
 use crate::api::json::text;
-use crate::model::Name;
+use crate::api::kueue::condition;
+use crate::model::{Name, Resolvability};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,6 +59,8 @@ pub struct HistoryEntry {
     pub about: String,
     pub reason: String,
     pub message: String,
+    #[serde(skip)]
+    pub is_warning: bool,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -71,6 +75,10 @@ pub struct Explanation {
     pub local_queue: Option<Name>,
     pub cluster_queue: Option<Name>,
     pub state: JobState,
+    /// For a job that has a Workload.
+    pub status: Option<JobStatus>,
+    /// Until the job gets quota again.
+    pub eviction: Option<Eviction>,
     /// A CamelCase word.
     pub reason: Option<&'static str>,
     pub message: String,
@@ -107,13 +115,34 @@ impl Explanation {
             }
             self.message = entry.message.clone();
         }
+        self.add_latest_warning();
+    }
+
+    /// Only events say why a controller makes no pods, or why a kubelet does not start one.
+    fn add_latest_warning(&mut self) {
+        let admitted = self.history.iter().rfind(|it| it.about.is_empty() && it.reason == condition::ADMITTED);
+        let is_news = |it: &&HistoryEntry| it.is_warning && admitted.is_none_or(|admitted| it.at >= admitted.at);
+        let warning = self.history.iter().filter(is_news).rfind(|entry| match self.reason {
+            Some(PODS_MISSING) => entry.reason.starts_with("FailedCreate"),
+            Some(POD_NOT_STARTED) => entry.about == "Pod" && entry.reason != "FailedScheduling",
+            _ => false,
+        });
+        if let Some(HistoryEntry { about, reason, message, .. }) = warning {
+            self.message += &format!(" The {about} has the event {reason}: {message}");
+        }
     }
 
     pub fn add_suggestions(&mut self, suggestions: Suggestions) {
         self.remedies.extend(suggestions.remedies);
         if let Some(message) = suggestions.imminent {
+            let message = self.eviction.as_ref().map_or(message.clone(), |eviction| eviction.before(&message));
             self.conclude(JobState::NotNow, Some("Imminent"), message);
         }
+    }
+
+    pub(super) fn conclude_with(&mut self, reason: &PendingReason) {
+        let state = if reason.resolvability == Resolvability::Never { JobState::Never } else { JobState::NotNow };
+        self.conclude(state, Some(reason.code), &reason.message);
     }
 
     pub(super) fn conclude(&mut self, state: JobState, reason: Option<&'static str>, message: impl Into<String>) {
@@ -130,5 +159,6 @@ fn history_entry(event: &Value) -> Option<HistoryEntry> {
         about: text(&event["involvedObject"]["kind"]).into(),
         reason: text(&event["reason"]).into(),
         message: text(&event["message"]).into(),
+        is_warning: event["type"] == "Warning",
     })
 }

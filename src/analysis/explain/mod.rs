@@ -1,11 +1,12 @@
 //! One job's way through queue, flavor, quota, topology, admission checks and nodes.
 
+mod eviction;
 mod explanation;
 mod nodes;
+pub(super) mod pod_reasons;
 pub(super) mod published;
 mod stages;
 mod suggestion;
-mod surplus;
 mod untried;
 mod what_if;
 
@@ -13,13 +14,14 @@ use std::cmp::Reverse;
 
 use serde_json::Value;
 
+pub use self::eviction::Eviction;
 pub use self::explanation::{ExplainStage, Explanation, HistoryEntry, JobState, QueuePosition, StageStatus};
 #[cfg(test)]
 pub(super) use self::suggestion::SuggestedChange;
 pub use self::suggestion::Suggestion;
 pub use self::what_if::{Suggestions, WhatIf};
 use super::jobs::{SubmitResult, submissions};
-use super::{ClusterSnapshot, ManifestKey, RawManifest, ResourceKind, WorkloadPhase, WorkloadSummary};
+use super::{ClusterSnapshot, JobStatus, ManifestKey, RawManifest, ResourceKind, WorkloadPhase, WorkloadSummary};
 use crate::api::job;
 use crate::api::json::items;
 use crate::api::kueue::{Conditions, Workload, condition, label};
@@ -27,6 +29,7 @@ use crate::jobs::metadata_of;
 use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName, Resolvability};
 
+#[derive(Clone)]
 pub(super) struct PendingReason {
     pub code: &'static str,
     pub resolvability: Resolvability,
@@ -46,7 +49,7 @@ fn published_reason(workload: &Workload) -> Option<PendingReason> {
 }
 
 /// Why a Workload is not admitted: worked out where enough is known, and else as the server has published it.
-pub(super) fn pending_reason(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Option<PendingReason> {
+fn pending_reason(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Option<PendingReason> {
     use QueueReason::{AwaitingChecks, Deactivated, Gated, LocalQueueMissing, LocalQueueStopped, NoQueueName};
     let (store, permissions) = (snapshot.store(), snapshot.permissions());
     if store.workloads().get(key)?.phase >= WorkloadPhase::Admitted {
@@ -83,6 +86,38 @@ pub(super) fn pending_reason(snapshot: &ClusterSnapshot, key: &NamespacedName) -
     }
 }
 
+/// Why a job does not run, be it admitted or not. See [`pod_reasons::of_job`] for `tries_nodes`.
+pub(super) fn job_reason(
+    snapshot: &ClusterSnapshot,
+    key: &NamespacedName,
+    status: JobStatus,
+    tries_nodes: bool,
+) -> Option<PendingReason> {
+    match status {
+        JobStatus::NotRunning => Some(pod_reasons::of_job(snapshot, key, tries_nodes).reason),
+        _ if !status.waits() => None,
+        _ => whole_reason(snapshot, &snapshot.store().workload(key).unwrap_or_default(), pending_reason(snapshot, key)),
+    }
+}
+
+/// The queue's reason, between what stopped the job and what awaits it on the nodes.
+fn whole_reason(
+    snapshot: &ClusterSnapshot,
+    workload: &Workload,
+    of_queue: Option<PendingReason>,
+) -> Option<PendingReason> {
+    let eviction = Eviction::of(snapshot.store(), workload);
+    let reason = match of_queue {
+        Some(reason) => pod_reasons::with_node_outlook(snapshot, workload, reason),
+        None if WorkloadPhase::of(workload) == WorkloadPhase::Stopping => {
+            let message = "It is stopping, and holds its quota until its pods are gone.".into();
+            PendingReason { code: "Evicted", resolvability: Resolvability::NotNow, message }
+        }
+        None => return None,
+    };
+    Some(PendingReason { message: eviction.map_or(reason.message.clone(), |it| it.before(&reason.message)), ..reason })
+}
+
 fn may_hide_needs(snapshot: &ClusterSnapshot, key: &NamespacedName) -> bool {
     let permissions = snapshot.permissions();
     !permissions.has_all(&[ResourceKind::PersistentVolume])
@@ -101,28 +136,23 @@ pub fn explain(snapshot: &ClusterSnapshot, key: &NamespacedName, pod: Option<&Na
         workload: Some(key.name.clone()),
         local_queue: Some(summary.local_queue.clone()).filter(|name| !name.is_empty()),
         cluster_queue: snapshot.queue_of(key),
+        status: Some(JobStatus::of(snapshot, key, summary)),
+        eviction: Eviction::of(snapshot.store(), &workload),
         history: condition_history(&workload),
         ..Explanation::default()
     };
-    let describe = |kind| {
-        let condition = workload.status.conditions.find_true(kind);
-        condition.map(|it| format!("{}: {}", it.reason, it.message)).unwrap_or_default()
-    };
-    match (&reason, summary.phase) {
-        (Some(reason), _) => {
-            let state = if reason.resolvability == Resolvability::Never { JobState::Never } else { JobState::NotNow };
-            explanation.conclude(state, Some(reason.code), &reason.message);
-        }
-        (_, WorkloadPhase::Finished) => {
-            let message = format!("It has finished. {}", describe(condition::FINISHED).trim_end_matches([':', ' ']));
-            explanation.conclude(JobState::Finished, None, message);
-            return Some(explanation);
-        }
-        (_, WorkloadPhase::Stopping) => {
-            let message = format!("It was evicted, and is stopping. {}.", describe(condition::EVICTED));
-            explanation.conclude(JobState::NotNow, Some("Evicted"), message);
-        }
-        _ => explanation.conclude(JobState::Running, None, "It is admitted."),
+    if let Some(finished) = workload.status.conditions.find_true(condition::FINISHED) {
+        let how = match explanation.status {
+            Some(JobStatus::Succeeded) => "succeeded".into(),
+            Some(JobStatus::Failed) if finished.reason == "Failed" => "failed".into(),
+            _ => format!("finished, with the reason {}", finished.reason),
+        };
+        explanation.conclude(JobState::Finished, None, format!("It has {how}. {}", finished.message).trim_end());
+        return Some(explanation);
+    }
+    match whole_reason(snapshot, &workload, reason.clone()) {
+        Some(reason) => explanation.conclude_with(&reason),
+        None => explanation.conclude(JobState::Running, None, "It runs."),
     }
     if summary.phase == WorkloadPhase::Waiting {
         explanation.place = queue_position(snapshot, key, &explanation);
@@ -145,7 +175,13 @@ fn unseen(snapshot: &ClusterSnapshot) -> Vec<String> {
 }
 
 fn condition_history(workload: &Workload) -> Vec<HistoryEntry> {
-    let entry = |at, reason: &str, message| HistoryEntry { at, about: String::new(), reason: reason.into(), message };
+    let entry = |at, reason: &str, message| HistoryEntry {
+        at,
+        about: String::new(),
+        reason: reason.into(),
+        message,
+        is_warning: false,
+    };
     let created = workload.metadata.creation_timestamp.as_ref();
     let mut history = Vec::from_iter(created.map(|time| entry(time.0, "Created", String::new())));
     for it in

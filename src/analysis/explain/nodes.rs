@@ -4,21 +4,18 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::pod_reasons::{self, NO_NODE, PodFinding};
 use super::suggestion::{SuggestedChange, Suggestion, largest_request, steps_of};
-use super::surplus::over_count;
 use super::what_if::largest_that_works;
 use super::{ExplainStage, Explanation, JobState, StageStatus};
-use crate::analysis::pods::{NodeFit, node_fits, pod_info, representative_pod};
-use crate::analysis::{ClusterSnapshot, ResourceKind, count};
-use crate::api::json::{items, text};
+use crate::analysis::pods::{NodeFit, fits_of, pod_info};
+use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind, count};
+use crate::api::json::text;
 use crate::api::meta;
 use crate::api::pod::{NUMA_ANNOTATION, NUMA_NODES_ANNOTATION};
 use crate::jobs::metadata_of;
 use crate::model::NamespacedName;
-use crate::placement::surplus_message;
 
-/// A pod waits for a node, and the nodes cannot be seen.
-pub const UNSCHEDULED: &str = "Unscheduled";
 const NODES_IN_FULL: usize = 3;
 const PODS_IN_FULL: usize = 4;
 
@@ -30,7 +27,8 @@ pub(super) fn explain_nodes(
     named_pod: Option<&NamespacedName>,
 ) {
     let store = snapshot.store();
-    let pods: Vec<_> = match named_pod.and_then(|key| store.pods().get_key_value(key)) {
+    let named_pod = named_pod.and_then(|key| store.pods().get_key_value(key));
+    let pods: Vec<_> = match named_pod {
         Some(pod) => vec![pod],
         None => workload.into_iter().flat_map(|key| store.pods_of(key)).filter(|(_, pod)| !pod.ended).collect(),
     };
@@ -39,40 +37,50 @@ pub(super) fn explain_nodes(
     let mut stage = ExplainStage {
         name: "Nodes",
         mark: StageStatus::Open,
-        text: format!("{} of {} placed", bound.len(), count(pods.len(), "pod")),
+        text: match pods.len() {
+            0 if !snapshot.permissions().has(ResourceKind::Pod, &explanation.namespace) => {
+                "you may not list its pods".into()
+            }
+            0 => "it has no pods".into(),
+            all => format!("{} of {} placed", bound.len(), count(all, "pod")),
+        },
         details: bound.iter().take(PODS_IN_FULL).map(|(key, _)| describe_bound_pod(&value(key))).collect(),
     };
-    let unbound = pods.iter().find(|(_, pod)| pod.node.is_none() && !pod.ended);
-    let pending = pods.iter().find(|(_, pod)| pod.awaits_node()).or(unbound);
-    explanation.pod = pending.or(pods.first()).map(|(key, _)| key.name.clone());
-    match (pending, &pods[..]) {
-        _ if explanation.state != JobState::Running => explanation.nodes = look_ahead(snapshot, &mut stage, workload),
-        (Some((key, pod)), _) => {
-            match workload.and_then(|workload| over_count(snapshot, workload, key)) {
-                Some(reason) => {
-                    explanation.conclude(JobState::NotNow, Some(reason.code()), surplus_message(&key.name, &reason));
-                }
-                None => explain_pod(snapshot, explanation, &mut stage, &value(key), pod.gated),
+    explanation.pod = pods.first().map(|(key, _)| key.name.clone());
+    let finding = match workload.filter(|_| named_pod.is_none()) {
+        _ if explanation.state != JobState::Running => None,
+        Some(key) if explanation.status == Some(JobStatus::NotRunning) => {
+            Some(pod_reasons::of_job(snapshot, key, true))
+        }
+        // A job that runs can still have a pod too many.
+        _ => pods.iter().filter(|(_, pod)| !pod.deleting).find_map(|(pod, _)| pod_reasons::of_pod(snapshot, pod, true)),
+    };
+    match (finding, &pods[..]) {
+        _ if explanation.state != JobState::Running => {
+            explanation.nodes = look_ahead(snapshot, &mut stage, workload);
+            if explanation.reason == Some(NO_NODE) {
+                stage.mark = StageStatus::Blocked;
             }
+        }
+        (Some(PodFinding { reason, pod, fits }), _) => {
+            explanation.conclude_with(&reason);
             stage.mark = if explanation.state == JobState::Never { StageStatus::Blocked } else { StageStatus::Waiting };
+            if let Some(pod) = pod.as_ref().filter(|_| reason.code == NO_NODE) {
+                stage.details.extend(describe_rejections(&fits));
+                explanation.remedies.extend(smaller_pods(snapshot, &value(pod), &fits));
+            }
+            explanation.pod = pod.map(|pod| pod.name).or(explanation.pod.take());
+            explanation.nodes = fits;
         }
         (None, [(key, pod)]) if pod.ended => {
             let status = &value(key)["status"];
             let words = ["phase", "reason", "message"].map(|field| text(&status[field]));
             explanation.conclude(JobState::Finished, None, format!("It has ended: {}", words.join(" ").trim()));
         }
-        (None, []) if !snapshot.permissions().has(ResourceKind::Pod, &explanation.namespace) => {
-            stage.text = "you may not list its pods".into();
-        }
-        (None, []) => {
-            stage.text = "it has no pods".into();
-            explanation.message =
-                "It is admitted, and has no pods. If this lasts, the job's events say why its controller makes none."
-                    .into();
-        }
+        (None, []) => {}
         (None, _) => {
             stage.mark = StageStatus::Passed;
-            let message = workload.map_or("It has its node.", |_| "It is admitted, and its pods have their nodes.");
+            let message = workload.map_or("It runs on its node.", |_| "It runs, and its pods have their nodes.");
             explanation.message = message.into();
         }
     }
@@ -86,8 +94,7 @@ fn look_ahead(snapshot: &ClusterSnapshot, stage: &mut ExplainStage, workload: Op
         stage.text = "you may not list the nodes".into();
         return Vec::new();
     }
-    let pod = workload.and_then(|key| representative_pod(snapshot, key));
-    let fits = pod.map(|pod| node_fits(snapshot, &pod)).unwrap_or_default();
+    let fits = workload.map(|key| fits_of(snapshot, key)).unwrap_or_default();
     let fitting = fits.iter().filter(|fit| fit.fits).count();
     stage.text = match fits.first() {
         None => "there are no nodes".into(),
@@ -95,44 +102,8 @@ fn look_ahead(snapshot: &ClusterSnapshot, stage: &mut ExplainStage, workload: Op
         Some(best) if best.never => "no present node could ever take one of its pods".into(),
         Some(_) => "no node could take one of its pods now".into(),
     };
-    if fitting == 0 {
-        stage.details.extend(describe_rejections(&fits));
-    }
+    stage.details.extend(if fitting == 0 { describe_rejections(&fits) } else { by_cause(&fits[fitting..]) });
     fits
-}
-
-fn explain_pod(snapshot: &ClusterSnapshot, out: &mut Explanation, stage: &mut ExplainStage, pod: &Value, gated: bool) {
-    let name = text(&pod["metadata"]["name"]);
-    let mut messages = items(&pod["status"]["conditions"]).iter().map(|condition| text(&condition["message"]));
-    let by_scheduler = messages.find(|message| !message.is_empty());
-    let fits = if snapshot.permissions().has_nodes() && !gated { node_fits(snapshot, pod) } else { Vec::new() };
-    let mut state = JobState::NotNow;
-    let (reason, message) = match fits.first() {
-        _ if gated => {
-            let gates: Vec<_> = items(&pod["spec"]["schedulingGates"]).iter().map(|gate| text(&gate["name"])).collect();
-            let message = format!("Pod {name} waits for its scheduling gates to be lifted: {}.", gates.join(", "));
-            ("SchedulingGated", message)
-        }
-        None => {
-            let said = by_scheduler.unwrap_or("The scheduler has not tried it.");
-            (UNSCHEDULED, format!("Pod {name} has no node yet. {said}"))
-        }
-        Some(NodeFit { fits: true, node, .. }) => {
-            let said = by_scheduler.map(|message| format!("It last said: {message}"));
-            let said = said.unwrap_or("It has not tried the pod; check that it runs.".into());
-            let message = format!("berth would let pod {name} go on {node}, so it is up to the scheduler. {said}");
-            ("AwaitingScheduler", message)
-        }
-        Some(best) => {
-            state = if best.never { JobState::Never } else { JobState::NotNow };
-            out.remedies.extend(smaller_pods(snapshot, pod, &fits));
-            stage.details.extend(describe_rejections(&fits));
-            let when = if best.never { "as it is" } else { "now" };
-            ("NoNode", format!("No node can take pod {name} {when}. On {}, {}.", best.node, best.text))
-        }
-    };
-    out.conclude(state, Some(reason), message);
-    out.nodes = fits;
 }
 
 /// Changes to a pod after which placement has a node for it.
@@ -165,17 +136,21 @@ fn smaller_pods(snapshot: &ClusterSnapshot, pod: &Value, fits: &[NodeFit]) -> Ve
     tried.map(|(node, change)| Suggestion::new(vec![change], None, true, format!(" It then fits on {node}."))).collect()
 }
 
-/// The nearest nodes in full, and the rest by cause, the commonest first.
+/// The nearest nodes in full, and the rest by cause.
 fn describe_rejections(fits: &[NodeFit]) -> Vec<String> {
     let (in_full, rest) = fits.split_at(fits.len().min(NODES_IN_FULL));
+    in_full.iter().map(|fit| format!("{}: {}", fit.node, fit.text)).chain(by_cause(rest)).collect()
+}
+
+/// The commonest cause first.
+fn by_cause(fits: &[NodeFit]) -> Vec<String> {
     let mut causes = BTreeMap::<&str, usize>::new();
-    for fit in rest {
+    for fit in fits {
         *causes.entry(fit.summary).or_default() += 1;
     }
     let mut causes = Vec::from_iter(causes);
     causes.sort_by_key(|(_, nodes)| std::cmp::Reverse(*nodes));
-    let rest = causes.into_iter().map(|(cause, nodes)| format!("{}: {cause}", count(nodes, "other node")));
-    in_full.iter().map(|fit| format!("{}: {}", fit.node, fit.text)).chain(rest).collect()
+    causes.into_iter().map(|(cause, nodes)| format!("{}: {cause}", count(nodes, "other node"))).collect()
 }
 
 fn describe_bound_pod(pod: &Value) -> String {

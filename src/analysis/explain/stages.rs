@@ -66,7 +66,15 @@ pub(super) fn explain_stages(
             None => StageStatus::Passed,
         };
         if text.is_empty() {
-            text = if admission_state(workload).has_quota_reservation() { "none" } else { "not decided yet" }.into();
+            text = match (mark, name) {
+                (StageStatus::Open, _) if admission_state(workload).has_quota_reservation() => "none",
+                (StageStatus::Open, _) => "not decided yet",
+                (StageStatus::Blocked, "Topology") => "the nodes of its flavor could never hold all of its pods",
+                (_, "Topology") => "the nodes of its flavor cannot take all of its pods now",
+                (_, "Flavor") => "no flavor of its queue suits it",
+                _ => "it waits for them to be tried again",
+            }
+            .into();
         }
         explanation.stages.push(ExplainStage { name, mark, text, details });
     }

@@ -107,7 +107,14 @@ fn what_is_borrowed_is_lent_through_the_tree_in_proportion() {
     let tree = queue_tree(&cluster.snapshot());
     fn rows(row: &QueueRow) -> Vec<String> {
         let cpu = &row.quotas[0];
-        let own = format!("{} {}/{} +{} -{}", row.name, cpu.used, cpu.nominal.unwrap(), cpu.borrowed, cpu.lent);
+        let own = format!(
+            "{} {}/{} +{} -{}",
+            row.name,
+            cpu.used,
+            cpu.nominal.unwrap(),
+            cpu.borrowed.unwrap(),
+            cpu.lent.unwrap()
+        );
         [own].into_iter().chain(row.children.iter().flat_map(rows)).collect()
     }
     let expected = [

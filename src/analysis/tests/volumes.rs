@@ -73,6 +73,6 @@ fn why_goes_by_the_server_for_an_evicted_job_whose_pods_needed_more_than_their_t
         let waiting = with(stored.clone(), json!({"status": {"admission": null, "conditions": conditions}}));
         cluster.put(slim(ResourceKind::Workload, waiting));
         let message = explain(&cluster.snapshot(), &key, None).unwrap().message;
-        assert_eq!(message == published, is_believed, "{message}");
+        assert_eq!(message.ends_with(published), is_believed, "{message}");
     }
 }

@@ -252,20 +252,23 @@ fn a_pod_beyond_the_admitted_count_is_named_even_if_its_owner_is_unknown() {
     let pod = |name: &str, change: Value| {
         let (labels, annotations) =
             (json!({"kueue.x-k8s.io/podset": "main"}), json!({"kueue.x-k8s.io/workload": workload}));
-        let metadata =
-            json!({"namespace": "team", "name": name, "uid": name, "labels": labels, "annotations": annotations});
+        let owner =
+            json!({"apiVersion": "batch/v1", "kind": "Job", "name": "child", "uid": "child", "controller": true});
+        let metadata = json!({
+            "namespace": "team", "name": name, "uid": name, "labels": labels, "annotations": annotations,
+            "ownerReferences": [owner],
+        });
         RawManifest::of(&with(
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec(1)}),
             change,
         ))
     };
-    let owners = admitted.store().workload(&workload_of(&admitted, "mine")).unwrap().metadata.owner_references;
     let bound = json!({"spec": {"nodeName": "n"}});
     for (second, is_surplus) in [
         (json!({}), true),
         (json!({"metadata": {"labels": null}}), true),
         (json!({"status": {"phase": "Failed"}}), false),
-        (json!({"metadata": {"annotations": {"kueue.x-k8s.io/workload": "other"}, "ownerReferences": owners}}), false),
+        (json!({"metadata": {"annotations": null, "ownerReferences": null}}), false),
         (json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}}), false),
     ] {
         let mut cluster = admitted.clone();

@@ -60,7 +60,7 @@ function jobRow(row, now) {
     {},
     h("td.number", {}, row.place && whole(row.place)),
     h("td.job", {}, h("a.stop", { href: link("story", { namespace, name: row.workload }) }, row.job), h("small", {}, namespace)),
-    h("td", {}, pill(row.never && row.phase === "waiting" ? "never" : row.phase)),
+    h("td", {}, pill(row.never && row.status === "waiting" ? "never" : row.status)),
     h("td", {}, clusterQueue ? h("a", { href: link("jobs", { queue: clusterQueue }) }, clusterQueue) : row.localQueue),
     h("td", {}, row.needs),
     h("td.number", {}, row.priority),

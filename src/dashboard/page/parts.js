@@ -39,7 +39,8 @@ export function bar(parts, all) {
 
 /** @param {Quota[]} quotas */
 export function quotaBars(quotas) {
-  const rows = quotas.map(({ flavor, resource, nominal, used, borrowed, lent }) => {
+  const rows = quotas.map(({ flavor, resource, nominal, used, ...shared }) => {
+    const [borrowed, lent] = [shared.borrowed ?? 0, shared.lent ?? 0];
     const show = (/** @type {number} */ amount) => figure(resource, amount);
     const own = used - borrowed;
     const idle = Math.max(0, (nominal ?? 0) - own - lent);
@@ -71,9 +72,12 @@ const STATES = {
   never: ["bad", "Never"],
   held: ["quiet", "Held"],
   reserved: ["wait", "In checks"],
-  admitted: ["good", "Admitted"],
+  notRunning: ["wait", "Admitted, not running"],
+  preempted: ["wait", "Preempted"],
+  evicted: ["wait", "Evicted"],
   running: ["good", "Running"],
-  stopping: ["wait", "Stopping"],
+  succeeded: ["quiet", "Succeeded"],
+  failed: ["bad", "Failed"],
   finished: ["quiet", "Finished"],
   unqueued: ["quiet", "Not queued"],
 };

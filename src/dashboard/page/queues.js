@@ -6,21 +6,23 @@ import { empty, legend, quotaBars, whole } from "./parts.js";
 /** More would make the page slow, and the search finds the rest. */
 const MAX_ROWS = 300;
 
-/** @type {(number: number, text: string, href: string) => HTMLElement} */
-const total = (number, text, href) => h("a.total", { href }, h("b", {}, whole(number)), text);
+/** @type {(number: number | null, text: string, href: string) => HTMLElement} */
+const total = (number, text, href) => h("a.total", { href }, h("b", {}, number === null ? "?" : whole(number)), text);
 
 /**
  * @param {Queues} data
  * @param {Query} query
  */
-export function queues({ tree, phases, nodes, unplaced }, query) {
+export function queues({ tree, statuses, nodes, unplaced }, query) {
+  /** @param {Status[]} wanted */
+  const jobs = (...wanted) => statuses && wanted.reduce((sum, status) => sum + (statuses[status] ?? 0), 0);
   const rows = tree.flatMap((root) => flatten(root, 0, (query.search ?? "").trim().toLowerCase()));
   return [
     h(
       "section.totals",
       { "aria-label": "Totals" },
-      total((phases.admitted ?? 0) + (phases.reserved ?? 0) + (phases.stopping ?? 0), "jobs hold quota", link("jobs", { phase: "admitted" })),
-      total((phases.waiting ?? 0) + (phases.held ?? 0), "jobs wait", link("jobs", { phase: "waiting" })),
+      total(jobs("running"), "jobs run", link("jobs", { phase: "admitted" })),
+      total(jobs("notRunning", "waiting", "preempted", "evicted", "held", "reserved"), "jobs wait", link("jobs", { phase: "waiting" })),
       total(unplaced, unplaced === 1 ? "pod waits for a node" : "pods wait for a node", link("nodes")),
       total(nodes, "nodes", link("nodes")),
     ),
@@ -52,7 +54,7 @@ function flatten(row, depth, search) {
  * @param {QueueRow} row
  * @param {number} depth
  */
-export function queueRow({ kind, name, inactive, running, waiting, quotas }, depth) {
+export function queueRow({ kind, name, inactive, running, notRunning, waiting, quotas }, depth) {
   const isCohort = kind === "Cohort";
   return h(
     isCohort ? "div.branch.cohort" : "div.branch",
@@ -62,7 +64,13 @@ export function queueRow({ kind, name, inactive, running, waiting, quotas }, dep
       {},
       isCohort ? h("b", {}, name) : h("a.stop", { href: link("jobs", { queue: name }) }, name),
       isCohort && h("small", {}, " cohort"),
-      h("p", {}, `${whole(running)} running`, waiting > 0 && h("span.pill.wait", {}, `${whole(waiting)} waiting`)),
+      h(
+        "p",
+        {},
+        `${whole(running)} ${notRunning === null ? "with quota" : "running"}`,
+        notRunning !== null && notRunning > 0 && h("span.pill.wait", {}, `${whole(notRunning)} not running`),
+        waiting > 0 && h("span.pill.wait", {}, `${whole(waiting)} waiting`),
+      ),
       inactive && h("p.fault", {}, inactive),
     ),
     quotaBars(quotas),

@@ -27,7 +27,7 @@ export function explanation(data, query, now, suggestions) {
     h(
       `section.card.verdict.${data.state}`,
       {},
-      h("div.head", {}, h("h1", {}, data.job, " ", h("small", {}, `in ${namespace}`)), pill(data.state)),
+      h("div.head", {}, h("h1", {}, data.job, " ", h("small", {}, `in ${namespace}`)), pill(data.status && !["waiting", "held", "reserved", "running"].includes(data.status) && data.state !== "never" ? data.status : data.state)),
       h("p.message", {}, (waits && suggestions?.imminent) || data.message),
       place &&
         h(

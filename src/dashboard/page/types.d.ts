@@ -2,6 +2,7 @@
 
 type Query = Record<string, string>;
 type Phase = "waiting" | "held" | "reserved" | "admitted" | "stopping" | "finished";
+type Status = "notRunning" | "waiting" | "preempted" | "evicted" | "held" | "reserved" | "running" | "succeeded" | "failed" | "finished";
 
 interface ViewResponse<Data> {
   ready: boolean;
@@ -17,8 +18,8 @@ interface Quota {
   resource: string;
   nominal: number | null;
   used: number;
-  borrowed: number;
-  lent: number;
+  borrowed: number | null;
+  lent: number | null;
   ceiling: number | null;
 }
 
@@ -27,6 +28,7 @@ interface QueueRow {
   name: string;
   inactive: string | null;
   running: number;
+  notRunning: number | null;
   waiting: number;
   quotas: Quota[];
   children: QueueRow[];
@@ -35,8 +37,10 @@ interface QueueRow {
 interface Queues {
   tree: QueueRow[];
   phases: Partial<Record<Phase, number>>;
-  nodes: number;
-  unplaced: number;
+  statuses: Partial<Record<Status, number>> | null;
+  nodes: number | null;
+  nodeCounts: { all: number; cordoned: number; notReady: number; tainted: number } | null;
+  unplaced: number | null;
 }
 
 interface JobRow {
@@ -44,6 +48,7 @@ interface JobRow {
   workload: string;
   job: string;
   phase: Phase;
+  status: Status;
   localQueue: string;
   clusterQueue: string | null;
   place: number | null;
@@ -86,6 +91,7 @@ interface Explanation {
   workload: string | null;
   clusterQueue: string | null;
   state: "running" | "finished" | "unqueued" | "notNow" | "never";
+  status: Status | null;
   message: string;
   place: { position: number; of: number | null; line: string } | null;
   stages: { name: string; mark: "passed" | "waiting" | "blocked" | "open"; text: string; details: string[] }[];
@@ -100,6 +106,7 @@ interface ResourceRow {
   resource: string;
   allocatable: number;
   free: number;
+  unpinned: number;
   stranded: boolean;
 }
 
@@ -124,6 +131,9 @@ interface Chosen {
     zone: string;
     rack: string;
     trouble: string | null;
+    cordoned: boolean;
+    ready: boolean;
+    taints: string[];
     totals: ResourceRow[];
     numaNodes: { id: number; room: ResourceRow[] }[];
   };

@@ -71,7 +71,7 @@ fn a_job_is_followed_from_its_queue_to_a_numa_node() -> Result<()> {
     assert_eq!(explanation["remedies"][0]["text"], "Ask for 3 cpu in container app. It then fits on why-1.");
     await_why(&fixture, tenant, &format!("pod/{}", text(&explanation["pod"])), fragments)?;
     let status = run(&fixture, &["status", "--limit", "0"])?.split_whitespace().collect::<Vec<_>>().join(" ");
-    for words in ["why 2 0 why cpu 15 15 - -", "0 cpu 2/7 stranded: 2 cpu 1 cpu 3/8 stranded: 3 cpu"] {
+    for words in ["why 1 1 0 why cpu 15 15 - -", "0 cpu 2/7 stranded: 2 cpu 1 cpu 3/8 stranded: 3 cpu"] {
         assert!(status.contains(words) && !status.contains('\x1b'), "no {words:?} in {status}");
     }
 

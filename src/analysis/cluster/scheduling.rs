@@ -1,0 +1,146 @@
+//! Stands in for the jobs' controllers, the scheduler and the kubelets: gives admitted jobs their pods, and pods their nodes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Simulation;
+use crate::analysis::pods::{node_fits, pod_for, pod_info};
+use crate::analysis::summary::PodSummary;
+use crate::analysis::{RawManifest, ResourceKind, WorkloadPhase};
+use crate::model::pod_info::PodInfo;
+use crate::model::workload::pod_count;
+use crate::model::{Name, NamespacedName, Uid};
+use crate::placement::inspect::NodeChoice;
+
+/// Each pod is checked on every node. Beyond this many checks, pods are counted and not placed.
+const MAX_FIT_CHECKS: usize = 2_000_000;
+
+/// Some pods that fare alike.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SimulatedPods {
+    pub count: usize,
+    pub node: Option<Name>,
+    pub numa_nodes: Vec<u32>,
+    /// Why they have no node.
+    pub why: Option<String>,
+}
+
+/// By the Workload, or by the Pod if it has none.
+pub type Placements = BTreeMap<NamespacedName, Vec<SimulatedPods>>;
+
+/// Pods to place that are all alike.
+struct PodBatch {
+    owner: NamespacedName,
+    pod: Value,
+    count: usize,
+}
+
+impl Simulation {
+    /// Places the pending pods, and those of the jobs that have been admitted since the last call. The pods of `last`
+    /// go after all others, as the scheduler may well have it.
+    pub fn start_pods(&mut self, choice: NodeChoice, last: Option<&NamespacedName>) -> Placements {
+        let now = self.cluster.monotonic_now();
+        let mut pods_left = MAX_FIT_CHECKS / self.cluster.store.all(ResourceKind::Node).count().max(20);
+        let new_pods = self.new_pods();
+        let mut batches = self.pending_pods();
+        batches.extend(new_pods);
+        batches.sort_by_key(|batch| Some(&batch.owner) == last);
+        let mut placements = Placements::new();
+        for batch in batches {
+            let groups = placements.entry(batch.owner).or_default();
+            let Some(pod) = pod_info(&batch.pod) else { continue };
+            for left in (1..=batch.count).rev() {
+                let unplaced = |why| SimulatedPods { count: left, node: None, numa_nodes: Vec::new(), why: Some(why) };
+                if pods_left == 0 {
+                    add_pods(groups, unplaced("not simulated: there are too many pods for this many nodes".into()));
+                    break;
+                }
+                pods_left -= 1;
+                let snapshot = self.cluster.snapshot();
+                let Some((node, numa)) = snapshot.placement().choose_node(&pod, choice, now) else {
+                    let why = node_fits(&snapshot, &batch.pod).first().map(|it| format!("on {}, {}", it.node, it.text));
+                    add_pods(groups, unplaced(why.unwrap_or_default()));
+                    break;
+                };
+                self.bind(batch.pod.clone(), pod.clone(), &node);
+                let numa_nodes = numa.iter().collect();
+                add_pods(groups, SimulatedPods { count: 1, node: Some(node), numa_nodes, why: None });
+            }
+        }
+        placements
+    }
+
+    /// The pod is then stored as one that runs.
+    fn bind(&mut self, mut value: Value, mut pod: PodInfo, node: &Name) {
+        let cluster = &mut self.cluster;
+        if !cluster.store.pods().contains_key(&NamespacedName::from(&pod.id)) {
+            cluster.version += 1;
+            pod.id.name = format!("{}-{}", pod.id.name, cluster.version).into();
+            pod.id.uid = Uid::new(&format!("simulated-{}", cluster.version));
+        }
+        let (metadata, status) = (json!({"name": pod.id.name, "uid": pod.id.uid}), json!({"phase": "Running"}));
+        json_patch::merge(&mut value, &json!({"metadata": metadata, "spec": {"nodeName": node}, "status": status}));
+        cluster.placement.assume_bound(pod, node, cluster.monotonic_now());
+        let object = RawManifest::of(&value);
+        let summary = object.read().ok().map(|view| PodSummary::of(&view, &object));
+        cluster.store.set_pod(object.key.namespaced_name(), summary);
+        cluster.store.insert(object);
+    }
+
+    /// In the scheduler's order.
+    fn pending_pods(&self) -> Vec<PodBatch> {
+        let store = &self.cluster.store;
+        let mut pending: Vec<_> = store.pods().iter().filter(|(_, pod)| pod.awaits_node()).collect();
+        pending.sort_by_key(|(_, pod)| (Reverse(pod.priority), pod.created));
+        let batches = pending.into_iter().filter_map(|(key, summary)| {
+            let (mut pod, workload) = (store.pod(key)?, store.workload_of_pod(key));
+            pod["metadata"]["uid"] = json!(summary.uid);
+            let may_run = workload.as_ref().is_none_or(|it| store.workloads()[it].phase == WorkloadPhase::Admitted);
+            may_run.then(|| PodBatch { owner: workload.unwrap_or(key.clone()), pod, count: 1 })
+        });
+        batches.collect()
+    }
+
+    /// In the order of admission: a batch for each pod set, or for each domain of its topology assignment.
+    fn new_pods(&mut self) -> Vec<PodBatch> {
+        let mut admitted = std::mem::take(&mut self.unstarted);
+        let (workloads, mut seen) = (self.cluster.store.workloads(), BTreeSet::new());
+        admitted.retain(|key| workloads.get(key).is_some_and(|it| it.phase == WorkloadPhase::Admitted));
+        admitted.retain(|key| seen.insert(key.clone()));
+        // The new pods stand in for those that wait behind their gates.
+        for key in &admitted {
+            self.delete_pods(key);
+        }
+        let (snapshot, mut batches) = (self.cluster.snapshot(), Vec::new());
+        for (key, workload) in admitted.iter().filter_map(|key| Some((key, snapshot.store().workload(key)?))) {
+            let mut add =
+                |pod, count| batches.push(PodBatch { owner: key.clone(), pod, count: pod_count(count) as usize });
+            for assignment in workload.status.admission.iter().flat_map(|admission| &admission.pod_set_assignments) {
+                let Some(set) = workload.spec.pod_sets.iter().find(|it| it.name == assignment.name) else { continue };
+                let pod = pod_for(&snapshot, &workload, set);
+                let Some(topology) = &assignment.topology_assignment else {
+                    add(pod, assignment.count.unwrap_or(set.count));
+                    continue;
+                };
+                for domain in topology.domains() {
+                    let labels: BTreeMap<_, _> = topology.levels.iter().zip(&domain.values).collect();
+                    let mut pod = pod.clone();
+                    json_patch::merge(&mut pod, &json!({"spec": {"nodeSelector": labels}}));
+                    add(pod, domain.count);
+                }
+            }
+        }
+        batches
+    }
+}
+
+fn add_pods(groups: &mut Vec<SimulatedPods>, pods: SimulatedPods) {
+    match groups.iter_mut().find(|it| it.node == pods.node && it.numa_nodes == pods.numa_nodes && it.why == pods.why) {
+        Some(alike) => alike.count += pods.count,
+        None => groups.push(pods),
+    }
+}
