@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::added_nodes::{self, lacks_readiness};
 use super::manifest::{Diagnostic, Severity};
 use super::{ClusterModel, ManifestKey, RawManifest, ReadPermissions, ResourceKind};
 use crate::api::config::{Config, ConfigError};
@@ -22,6 +23,8 @@ pub struct SimulationInput {
     pub diagnostics: Vec<Diagnostic>,
     /// Whether the files include the output of `berth snapshot`.
     pub has_snapshot: bool,
+    /// On what a simulation has to assume about hand-written Nodes.
+    pub node_warnings: Vec<Diagnostic>,
 }
 
 /// The first object that `berth snapshot` writes.
@@ -38,6 +41,7 @@ impl SimulationInput {
         let (mut jobs, mut diagnostics) = (Vec::new(), Vec::new());
         let mut config_in_files = None;
         let mut has_snapshot = false;
+        let mut new_nodes = Vec::new();
         for object in objects {
             let key = &object.key;
             match (key.group.as_str(), key.kind.as_str(), key.resource_kind()) {
@@ -63,7 +67,10 @@ impl SimulationInput {
                             continue;
                         }
                         _ if kind == ResourceKind::AdmissionCheck => activated(object, now),
-                        _ if kind == ResourceKind::Node => assumed_ready(object),
+                        _ if kind == ResourceKind::Node => {
+                            new_nodes.push(object);
+                            assumed_ready(object)
+                        }
                         _ => object.clone(),
                     };
                     stored.insert(key, object);
@@ -71,7 +78,11 @@ impl SimulationInput {
             }
         }
         let config = config.or(config_in_files);
-        let permissions = ReadPermissions { lacks_config: config.is_none() && !has_snapshot, ..Default::default() };
+        let permissions = ReadPermissions {
+            lacks_config: config.is_none() && !has_snapshot,
+            knows_config: config.is_some(),
+            ..Default::default()
+        };
         let has_leases = has_snapshot && stored.keys().any(|key| key.resource_kind() == Some(ResourceKind::Lease));
         let config = Arc::new(config.unwrap_or_default());
         let is_on_nodes =
@@ -80,7 +91,8 @@ impl SimulationInput {
         let mut cluster =
             ClusterModel::new(config, now, permissions).reading_leases(has_leases).lacking_nodes(lacks_nodes);
         cluster.put_all(stored.into_values().collect());
-        Self { cluster, jobs, diagnostics, has_snapshot }
+        let node_warnings = new_nodes.into_iter().flat_map(|node| added_nodes::warnings(&cluster, node)).collect();
+        Self { cluster, jobs, diagnostics, has_snapshot, node_warnings }
     }
 }
 
@@ -119,12 +131,6 @@ fn activated(check: &RawManifest, now: Timestamp) -> RawManifest {
     }
     value["status"] = json!({"conditions": [new_condition(condition::ACTIVE, true, reason::READY, "", now)]});
     RawManifest::of(&value)
-}
-
-/// Whether a Node has neither been stored by an API server, nor says if it is ready.
-pub(super) fn lacks_readiness(node: &RawManifest) -> bool {
-    let is_silent = |node: Value| items(&node["status"]["conditions"]).iter().all(|it| it["type"] != "Ready");
-    node.server_metadata().resource_version.is_empty() && is_silent(node.value())
 }
 
 fn assumed_ready(node: &RawManifest) -> RawManifest {

@@ -4,6 +4,7 @@
 //! same queueing and placement cores that the server runs. The other modules query its [`ObjectStore`], a
 //! [`ClusterSnapshot`] of it, or a simulation.
 
+pub mod added_nodes;
 mod cluster;
 pub mod explain;
 mod flavors;
@@ -17,6 +18,7 @@ pub mod node_map;
 mod object;
 pub mod overview;
 mod permissions;
+mod pod_defaults;
 pub mod pods;
 pub mod simulate;
 mod slim;

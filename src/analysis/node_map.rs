@@ -118,6 +118,7 @@ pub fn node_rows(snapshot: &mut ClusterSnapshot) -> Vec<NodeRow> {
     for pod in sample_pending_pods(snapshot.store()) {
         snapshot.note_refusals(pod);
     }
+    let by_gangs = snapshot.note_waiting_gangs();
     let (placement, now) = (snapshot.placement(), snapshot.monotonic_now());
     let topologies = topology_levels(snapshot.store());
     let mut gauges: BTreeMap<_, _> = placement.gauges(now).into_iter().map(|it| (it.node, it.numa_capacity)).collect();
@@ -128,6 +129,11 @@ pub fn node_rows(snapshot: &mut ClusterSnapshot) -> Vec<NodeRow> {
             gauges.iter().any(|gauge| gauge.stranded && gauge.numa_node == numa && gauge.resource == *resource)
         };
         let mut row = node_row(node, is_stranded, &topologies);
+        // What the kubelet does not pin is stranded on the node as a whole.
+        for total in &mut row.totals {
+            let is_pinned = row.numa_nodes.iter().flat_map(|numa| &numa.room).any(|it| it.resource == total.resource);
+            total.stranded = !is_pinned && by_gangs.get(&total.resource).is_some_and(|nodes| nodes.contains(&row.name));
+        }
         // Without every pod, a node would seem emptier than it is.
         if !snapshot.permissions().has_all(&[ResourceKind::Pod]) {
             row.totals.clear();

@@ -12,6 +12,8 @@ pub struct ReadPermissions {
     pub limited: BTreeMap<ResourceKind, Option<Name>>,
     /// Without berth's configuration the defaults apply, except that every kind of job counts as queued if it names a queue.
     pub lacks_config: bool,
+    /// Whether a configuration was found or given. The defaults may apply without it being forbidden to read one.
+    pub knows_config: bool,
 }
 
 impl ReadPermissions {
@@ -32,6 +34,10 @@ impl ReadPermissions {
     pub fn has_quota(&self) -> bool {
         use ResourceKind::{ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Workload};
         self.has_all(&[ClusterQueue, Cohort, ResourceFlavor, LocalQueue, Workload])
+    }
+
+    pub fn has_priority_classes(&self) -> bool {
+        self.has_all(&[ResourceKind::WorkloadPriorityClass, ResourceKind::PriorityClass])
     }
 
     pub fn has_nodes(&self) -> bool {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::ClusterSnapshot;
 use super::flavors::FlavorChoices;
+use super::pod_defaults::add_defaults;
 use crate::api::json::items;
 use crate::api::kueue::{PodSet, Workload, annotation, label};
 use crate::api::pod::PodView;
@@ -76,6 +77,7 @@ pub(super) fn pod_for(snapshot: &ClusterSnapshot, workload: &Workload, set: &Pod
     let template = template.unwrap_or_default();
     let part = |name: &str| Some(template[name].clone()).filter(Value::is_object).unwrap_or(json!({}));
     let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": part("metadata"), "spec": part("spec")});
+    add_defaults(store, &id.namespace, &mut pod);
     let mut tolerations = items(&pod["spec"]["tolerations"]).to_vec();
     if let Some(queue) = snapshot.queue_of(&(&id).into()).filter(|_| workload.status.admission.is_none()) {
         let flavors = snapshot.queueing().free_quota(&queue).concat();

@@ -75,7 +75,10 @@ enum NewJob {
 }
 
 /// First the cluster as the files leave it, then each job in turn, as `kubectl apply` would create them.
-pub fn simulate(SimulationInput { cluster, jobs, mut diagnostics, .. }: SimulationInput) -> SimulationReport {
+pub fn simulate(
+    SimulationInput { cluster, jobs, mut diagnostics, node_warnings, .. }: SimulationInput,
+) -> SimulationReport {
+    diagnostics.extend(node_warnings);
     diagnostics.extend(cluster.store().unreadable().map(|(object, problem)| Diagnostic::of_problem(object, problem)));
     let submitted = submissions(&cluster, &jobs);
     let mut simulation = Simulation::new(cluster);
@@ -198,12 +201,18 @@ fn workload_row(snapshot: &ClusterSnapshot, log: &SimulationLog, key: &Namespace
         flavors: assignments.flat_map(|assignment| assignment.flavors.values().cloned()).collect(),
         preempted_by: eviction.and_then(|eviction| store.describe_job(eviction.preemptor.as_ref()?)),
         message: eviction
-            .map(|it| format!("{}.", it.message))
+            .map(|it| format!("{}.", without_uid(&it.message)))
             .or(lacking)
             .or(why.map(|why| why.message))
             .unwrap_or_default(),
         ..SimulatedJob::default()
     })
+}
+
+/// The row names the preemptor, whose UID may be made up.
+fn without_uid(message: &str) -> String {
+    let parts = message.split_once(" (UID: ").and_then(|(before, rest)| Some((before, rest.split_once(')')?.1)));
+    parts.map_or(message.into(), |(before, after)| format!("{before}{after}"))
 }
 
 /// What to add to the files, if the job waits only because they describe no whole cluster.

@@ -94,6 +94,19 @@ impl JobView {
     }
 }
 
+/// For a CronJob whose queue label is where its Jobs do not get it: the queue, and a warning.
+pub fn stray_cron_job_queue(cron_job: &serde_json::Value) -> Option<(&str, String)> {
+    let queue = &cron_job["metadata"]["labels"][label::QUEUE_NAME];
+    let of_jobs = &cron_job["spec"]["jobTemplate"]["metadata"]["labels"][label::QUEUE_NAME];
+    let fate = match of_jobs.as_str() {
+        Some(other) => format!("its Jobs go to the LocalQueue {other:?}"),
+        None => "its Jobs do not get it, and run outside any quota unless the namespace has a default queue".into(),
+    };
+    let warning =
+        format!("the label {} has no effect: {fate}; put it under spec.jobTemplate.metadata.labels", label::QUEUE_NAME);
+    Some((queue.as_str().filter(|_| queue != of_jobs)?, warning))
+}
+
 // What users write on a job of any kind. An empty value counts as none.
 
 pub fn queue_name(metadata: &ObjectMeta) -> Option<&str> {

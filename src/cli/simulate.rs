@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::report::{FileArgs, NEVER, NOT_NOW, OutputArgs, Style, Terminal, input_of, refuse_errors};
 use super::{lint, status};
+use crate::analysis::added_nodes::add_nodes_like;
 use crate::analysis::simulate::{SimulatedJob, SimulatedPods, SimulatedState, SimulationReport, simulate};
 use crate::analysis::{JobStatus, count};
 
@@ -15,6 +16,12 @@ const MAX_PLACEMENTS: usize = 8;
 pub struct Args {
     #[command(flatten)]
     files: FileArgs,
+    /// Add this many empty nodes first, each like the one that --like names
+    #[arg(long, value_name = "COUNT", requires = "like", value_parser = clap::value_parser!(u16).range(1..=5000))]
+    add_nodes: Option<u16>,
+    /// The node to copy, with its labels, its kubelet's settings and its DaemonSets' pods
+    #[arg(long, value_name = "NODE", requires = "add_nodes")]
+    like: Option<String>,
     /// Exit with 3 if a job of the files would wait, and with 4 if one could never run
     #[arg(long)]
     exit_code: bool,
@@ -23,7 +30,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let report = simulate(input_of(args.files.read()?)?);
+    let mut input = input_of(args.files.read()?)?;
+    let added =
+        args.add_nodes.zip(args.like).map(|(copies, like)| add_nodes_like(&mut input.cluster, copies.into(), &like));
+    let note = added.transpose().map_err(anyhow::Error::msg)?;
+    let mut report = simulate(input);
+    report.notes.extend(note);
     refuse_errors(&report.complaints)?;
     args.output.show(&report, print_report)?;
     let code = |row: &SimulatedJob| match row.verdict {

@@ -14,7 +14,7 @@ const MAX_EVENTS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A job of any kind, a Workload or a Pod, such as job/train
+    /// A job of any kind, a CronJob, a Workload or a Pod, such as job/train
     #[arg(value_name = "KIND/NAME")]
     subject: ObjectRef,
     /// Exit with 3 if it waits, and with 4 if it can never run as it is
@@ -42,6 +42,7 @@ fn print_explanation(terminal: &mut Terminal, explanation: &Explanation) {
         JobState::Finished if explanation.status == Some(JobStatus::Failed) => (Style::Bad, "failed"),
         JobState::Running => (Style::Good, "running"),
         JobState::Finished => (Style::Dim, "finished"),
+        JobState::Idle => (Style::Dim, "between jobs"),
         JobState::Unqueued => (Style::Dim, "not queued"),
         JobState::NotNow => (Style::Wait, "not now"),
         JobState::Never => (Style::Bad, "never, as things are"),
@@ -55,6 +56,8 @@ fn print_explanation(terminal: &mut Terminal, explanation: &Explanation) {
     terminal.put(Style::Bold, format_args!("{} in {}: ", explanation.job, explanation.namespace));
     terminal.line(style, format_args!("{before}{verdict}"));
     terminal.line(Style::Plain, &explanation.message);
+    terminal.lines(Style::Wait, 0, &explanation.leaving_queues);
+    terminal.lines(Style::Plain, 0, &explanation.notes);
     if let Some(place) = &explanation.place {
         let of = place.of.map(|all| format!(" of {all}")).unwrap_or_default();
         terminal.line(Style::Plain, format_args!("It is number {}{of} in the line of {}.", place.position, place.line));
@@ -77,15 +80,15 @@ fn print_explanation(terminal: &mut Terminal, explanation: &Explanation) {
         terminal.line(Style::Plain, &stage.text);
         terminal.lines(Style::Dim, 18, &stage.details);
     }
-    match explanation.remedies.first() {
-        Some(suggestion) if !suggestion.tried => terminal.heading("What may help"),
-        Some(_) if explanation.remedies.len() == 1 => terminal.heading("This would let it run"),
-        Some(_) => terminal.heading("Any one of these would let it run"),
-        None => {}
-    }
-    for suggestion in &explanation.remedies {
-        terminal.line(Style::Plain, format_args!("  * {}", suggestion.text));
-        terminal.lines(Style::Dim, 6, &suggestion.commands);
+    let (tried, untried): (Vec<_>, Vec<_>) = explanation.remedies.iter().partition(|suggestion| suggestion.tried);
+    let sure = if tried.len() == 1 { "This would let it run" } else { "Any one of these would let it run" };
+    for (heading, suggestions) in [(sure, tried), ("What may help", untried)].into_iter().filter(|it| !it.1.is_empty())
+    {
+        terminal.heading(heading);
+        for suggestion in suggestions {
+            terminal.line(Style::Plain, format_args!("  * {}", suggestion.text));
+            terminal.lines(Style::Dim, 6, &suggestion.commands);
+        }
     }
     let events: Vec<_> = explanation.history.iter().filter(|entry| !entry.about.is_empty()).collect();
     // A controller records one event for each pod that it makes or deletes.

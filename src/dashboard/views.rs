@@ -16,7 +16,7 @@ use crate::analysis::node_map::{NodeRow, ResourceRow, allocations, node_counts, 
 use crate::analysis::overview::{WorkloadFilter, find_queue, list_workloads, queue_tree, status_counts};
 use crate::analysis::pods::fits_of;
 use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind, WorkloadPhase};
-use crate::loader::{ClusterLoader, LiveSnapshot};
+use crate::loader::{ClusterLoader, LiveSnapshot, owner_to_read};
 use crate::model::{Name, NamespacedName};
 
 const PAGE: usize = 50;
@@ -112,7 +112,13 @@ impl Views {
     /// The trials run without the lock. They keep the permit even if the client goes away.
     async fn suggestions(&self, query: ViewQuery) -> Option<Value> {
         let permit = self.what_ifs.clone().acquire_owned().await.ok()?;
-        let what_if = self.read(move |snapshot| WhatIf::new(snapshot, &query.key())).await?;
+        let (what_if, owner) = self
+            .read(move |snapshot| (WhatIf::new(snapshot, &query.key()), owner_to_read(snapshot.store(), &query.key())))
+            .await?;
+        let what_if = match (what_if, &self.loader) {
+            (Some(what_if), Some(loader)) => Some(what_if.knowing(loader.read_owner(owner).await)),
+            (what_if, _) => what_if,
+        };
         let trials = tokio::task::spawn_blocking(move || (what_if.map(WhatIf::suggest).unwrap_or_default(), permit).0);
         Some(json!(trials.await.ok()?))
     }

@@ -188,8 +188,9 @@ impl RejectionAnalysis<'_> {
     }
 
     fn need(&self, resource: &str, amount: u64, free: impl Fn(NumaMask) -> u64) -> NumaNeed {
-        let free = self.admission.machine.nodes().iter().map(|id| Amount::from_units(free(NumaMask::single(id))));
-        NumaNeed { resource: Name::new(resource), amount: Amount::from_units(amount), free: free.collect() }
+        let numa_nodes = self.admission.machine.nodes();
+        let free = numa_nodes.iter().map(|id| Amount::from_units(free(NumaMask::single(id)))).collect();
+        NumaNeed { resource: Name::new(resource), amount: Amount::from_units(amount), numa_nodes, free }
     }
 }
 

@@ -18,6 +18,7 @@ use crate::analysis::{ClusterModel, RawManifest, ReadPermissions, ResourceKind, 
 use crate::api::config::{Config, only_document};
 use crate::api::install_names::{SERVER, VISIBILITY_GROUP};
 use crate::api::json::{items, text};
+use crate::api::kueue::framework;
 use crate::api::node_report::AGENT_LEASE_LABEL;
 use crate::api::validate::syntax;
 use crate::k8s::informer::WatchScope;
@@ -83,8 +84,9 @@ impl ClusterLoader {
         let config_map = config_map.found().filter(|_| self.config.is_none()).unwrap_or_default();
         let file = config_map["data"]["config.json"].as_str();
         let stored = file.map(Config::parse).transpose().context("cannot use berth's ConfigMap; pass --config")?;
-        let config = self.config.clone().or(stored.map(|(config, _)| config)).unwrap_or_default();
-        let mut permissions = ReadPermissions { lacks_config, ..ReadPermissions::default() };
+        let config = self.config.clone().or(stored.map(|(config, _)| config));
+        let (knows_config, config) = (config.is_some(), config.unwrap_or_default());
+        let mut permissions = ReadPermissions { lacks_config, knows_config, ..ReadPermissions::default() };
         let mut scopes = Vec::new();
         let access = try_join_all(ResourceKind::ALL.iter().map(|kind| self.check_access(*kind, &config))).await?;
         for (kind, (sees_all, scope)) in ResourceKind::ALL.iter().zip(access) {
@@ -156,6 +158,18 @@ impl ClusterLoader {
         Ok(cluster)
     }
 
+    /// `None` if the user may not list them.
+    pub(super) async fn jobs_owned_by(&self, owner: &Value) -> Result<Option<Vec<Value>>> {
+        let api = self.client.resource(&framework::JOB.resource(), &self.namespace);
+        let is_own = |job: &Value| {
+            items(&job["metadata"]["ownerReferences"]).iter().any(|it| it["uid"] == owner["metadata"]["uid"])
+        };
+        match api.list(ListParams::default().limit(PAGE), |job| Some(job).filter(is_own)).await {
+            Err(ApiError::Forbidden(_)) => Ok(None),
+            jobs => jobs.map(Some).with_context(|| format!("cannot read {}", api.path())),
+        }
+    }
+
     /// Adds what only the API server has: Events, and the position in a ClusterQueue that the user may not list.
     pub async fn complete(&self, explanation: &mut Explanation) {
         let mut objects = BTreeSet::from([explanation.job.split_once('/').unwrap_or_default()]);
@@ -172,7 +186,7 @@ impl ClusterLoader {
                 explanation.unseen.push("events".into());
             }
         }
-        explanation.add_events(&events);
+        explanation.add_events(&events, Timestamp::now());
         if let Some(position) = self.position_in_cluster_queue(explanation).await {
             explanation.place = Some(position);
         }

@@ -8,4 +8,4 @@ mod object_ref;
 pub use self::cluster::ClusterLoader;
 pub use self::files::read_files;
 pub use self::live::LiveSnapshot;
-pub use self::object_ref::ObjectRef;
+pub use self::object_ref::{ObjectRef, owner_to_read};

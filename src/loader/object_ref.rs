@@ -3,26 +3,31 @@
 use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail};
+use k8s_openapi::api::batch::v1::CronJob;
 use kube::core::{ApiResource, GroupVersion};
 use serde_json::Value;
 
 use super::ClusterLoader;
 use super::cluster::Fetched;
-use crate::analysis::explain::{Explanation, WhatIf, explain, explain_without_workload};
+use crate::analysis::explain::{
+    Explanation, WhatIf, deployment_of, explain, explain_cron_job, explain_without_workload, latest_job,
+};
 use crate::analysis::lookup::workloads_of;
-use crate::analysis::{ClusterModel, ManifestKey, ObjectStore, ResourceKind, closest, slim};
+use crate::analysis::{ClusterModel, ManifestKey, ObjectStore, RawManifest, ResourceKind, closest, slim};
 use crate::api::job_kind::JobKind;
-use crate::api::kueue::FRAMEWORKS;
+use crate::api::json::text;
+use crate::api::kueue::{FRAMEWORKS, framework};
 use crate::api::meta;
 use crate::api::validate::syntax;
 use crate::jobs::metadata_of;
 use crate::model::NamespacedName;
 use crate::model::owners::OwnerWalk;
 
-const SHORT_NAMES: [(&str, &str); 9] = [
+const SHORT_NAMES: [(&str, &str); 10] = [
     ("wl", "workload"),
     ("kwl", "workload"),
     ("po", "pod"),
+    ("cj", "cronjob"),
     ("deploy", "deployment"),
     ("sts", "statefulset"),
     ("lws", "leaderworkerset"),
@@ -123,8 +128,39 @@ impl ObjectRef {
 
     /// The whole answer of `berth why`.
     pub async fn explain(&self, loader: &ClusterLoader) -> Result<Explanation> {
-        let (mut cluster, _) = loader.load().await?;
+        let (cluster, _) = loader.load().await?;
+        let cron_jobs = ApiResource::erase::<CronJob>(&());
+        if !self.is(&cron_jobs) {
+            return self.explain_job(loader, cluster).await;
+        }
+        let (namespace, name) = (&loader.namespace, &self.name);
+        let cron_job = match loader.get(&cron_jobs, namespace, name).await? {
+            Fetched::Found(cron_job) => cron_job,
+            Fetched::NotFound => bail!("the namespace {namespace} has no CronJob {name}"),
+            Fetched::Forbidden => {
+                bail!("you may not read cronjobs in the namespace {namespace}; ask about one of its Jobs")
+            }
+        };
+        let Some(jobs) = loader.jobs_owned_by(&cron_job).await? else {
+            bail!("you may not list jobs in the namespace {namespace}")
+        };
+        let (mut cluster, of_job) = match latest_job(jobs) {
+            Some(job) => {
+                let job = Self { kind: "job".into(), name: text(&job["metadata"]["name"]).into() };
+                (cluster.emptied(), Some(job.explain_job(loader, cluster).await?))
+            }
+            None => (cluster, None),
+        };
+        let key = ManifestKey::new(&cron_jobs.api_version, &cron_jobs.kind, namespace, name);
+        Ok(explain_cron_job(&cluster.snapshot(), &key, &cron_job, of_job))
+    }
+
+    async fn explain_job(&self, loader: &ClusterLoader, mut cluster: ClusterModel) -> Result<Explanation> {
         let ResolvedObject { key, object, workloads } = self.resolve(loader, &mut cluster).await?;
+        if let Some(workload) = workloads.first() {
+            let owner = loader.read_owner(owner_to_read(cluster.store(), workload)).await;
+            cluster.put_all(Vec::from_iter(owner));
+        }
         let snapshot = cluster.snapshot();
         let pod = (key.resource_kind() == Some(ResourceKind::Pod)).then(|| key.namespaced_name());
         let explanation = workloads.first().and_then(|workload| explain(&snapshot, workload, pod.as_ref()));
@@ -138,6 +174,22 @@ impl ObjectRef {
             explanation.add_suggestions(what_if.suggest());
         }
         Ok(explanation)
+    }
+}
+
+/// A Job says whether it can run with fewer pods, and a Deployment how it rolls.
+pub fn owner_to_read(store: &ObjectStore, workload: &NamespacedName) -> Option<ManifestKey> {
+    let job = store.workloads().get(workload)?.job().filter(|job| job.group == "batch" && job.kind == "Job");
+    job.cloned().or_else(|| Some(deployment_of(store, workload)?.0))
+}
+
+impl ClusterLoader {
+    /// Suggestions can do without it, so any failure gives `None`.
+    pub async fn read_owner(&self, owner: Option<ManifestKey>) -> Option<RawManifest> {
+        let owner = owner?;
+        let kind = if owner.kind == "Job" { &framework::JOB } else { &framework::DEPLOYMENT };
+        let object = self.get(&kind.resource(), &owner.namespace, &owner.name).await.ok()?.found()?;
+        Some(RawManifest::of(&object))
     }
 }
 

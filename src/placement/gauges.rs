@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
 
-use super::MonotonicTime;
-use super::node_cache::NodeIndex;
+use super::node_cache::{NodeCache, NodeIndex};
 use super::node_info::NodeInfo;
 use super::unschedulable::UnschedulablePods;
+use super::{MonotonicTime, StrandedNodes};
 use crate::model::resources::{CPU, MEMORY};
 use crate::model::{Amount, Name};
 
@@ -25,16 +25,21 @@ pub struct NumaGauge {
     pub numa_node: u32,
     pub resource: Name,
     pub free: Amount,
-    /// The NUMA node is out of CPU or memory, or an unschedulable pod that wants this resource fits only by totals.
+    /// The NUMA node is out of CPU or memory, or a waiting pod or gang that wants this resource cannot use it.
     pub stranded: bool,
 }
 
-/// For each resource: the nodes on which an unschedulable pod that wants it fits only by totals.
+/// For each resource: the nodes on which an unschedulable pod that wants it fits only by totals, or on which
+/// it is stranded for a gang.
 pub struct FragmentedNodes(BTreeMap<Name, FixedBitSet>);
 
 impl FragmentedNodes {
-    pub(super) fn of(unschedulable: &UnschedulablePods) -> Self {
+    pub(super) fn of(unschedulable: &UnschedulablePods, by_gangs: &StrandedNodes, nodes: &NodeCache) -> Self {
         let mut fragmented = BTreeMap::<Name, FixedBitSet>::new();
+        for (resource, names) in by_gangs {
+            fragmented
+                .insert(resource.clone(), names.iter().filter_map(|name| Some(nodes.index_of(name)?.0)).collect());
+        }
         for (pod, nodes) in unschedulable.fragmented_nodes() {
             for (resource, _) in pod.facts.shape.total.iter().filter(|(_, amount)| !amount.is_zero()) {
                 fragmented.entry(resource.clone()).or_default().union_with(nodes);

@@ -155,7 +155,7 @@ pub(super) fn candidates(nodes: &NodeCache, pod: &PodInfo) -> Vec<CandidateNode>
 }
 
 /// Why the scheduler would not even send the node to the extender.
-fn scheduler_rejection(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
+pub(super) fn scheduler_rejection(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
     // A cordon counts before its taint has been set, and a node that is not ready soon has one.
     let tolerates = |key: &str| {
         let taint = Taint { key: key.into(), value: Name::default(), effect: "NoSchedule".into() };
@@ -190,7 +190,7 @@ fn unsuited(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
     refused(KubeletCause::OutOf { resource: resource.clone(), amount, free: Amount::ZERO, allocatable: Amount::ZERO })
 }
 
-fn lasting_rejection(node: &NodeInfo, pod: &PodInfo) -> Option<NodeRejection> {
+pub(super) fn lasting_rejection(node: &NodeInfo, pod: &PodInfo) -> Option<NodeRejection> {
     unsuited(node.facts()?, pod).or_else(|| never_fits(node, pod).map(NodeRejection::Refused))
 }
 

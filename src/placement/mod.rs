@@ -29,6 +29,7 @@ mod owner_graph;
 mod pod_cache;
 mod preemption;
 mod quota;
+mod room;
 mod score;
 mod settings;
 mod stuck_pods;
@@ -61,6 +62,7 @@ pub use self::node_info::NodeObject;
 pub use self::ordinary::NodeRead;
 pub use self::owner_graph::OwnerEvent;
 use self::preemption::PodPreemptor;
+pub use self::room::NodeRoom;
 pub use self::settings::PlacementSettings;
 use self::surplus_pods::SurplusPods;
 pub use self::surplus_pods::surplus_message;
@@ -75,7 +77,7 @@ use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::selector::Selector;
 use crate::model::{Name, ObjectId, Uid};
-pub use crate::topology::NodeDelta;
+pub use crate::topology::{NodeDelta, StrandedNodes};
 
 /// A point in time, on a clock that never jumps.
 pub type MonotonicTime = std::time::Duration;
@@ -90,6 +92,8 @@ pub struct PlacementCore {
     preemptor: PodPreemptor,
     ungater: Ungater,
     surplus: SurplusPods,
+    /// As queueing has found it. A gang that waits there has no pods yet.
+    stranded_by_gangs: StrandedNodes,
     /// What the next [`Self::poll`] returns.
     actions: Vec<PlacementAction>,
 }
@@ -464,7 +468,11 @@ impl PlacementCore {
     }
 
     pub fn fragmented_nodes(&self) -> FragmentedNodes {
-        FragmentedNodes::of(&self.unschedulable)
+        FragmentedNodes::of(&self.unschedulable, &self.stranded_by_gangs, &self.cluster.nodes)
+    }
+
+    pub fn set_stranded_by_gangs(&mut self, stranded: StrandedNodes) {
+        self.stranded_by_gangs = stranded;
     }
 
     pub fn gauges_of(&self, nodes: Range<usize>, fragmented: &FragmentedNodes, now: MonotonicTime) -> Vec<NodeGauges> {

@@ -44,7 +44,7 @@ use crate::api::config::Config;
 use crate::api::kueue;
 use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName, ObjectId, Resources};
-use crate::topology::{NodeDelta, TasAssignment};
+use crate::topology::{NodeDelta, StrandedNodes, TasAssignment};
 
 /// How many heads one `decide` tries, so that writes go out and events come in during a long search.
 const HEADS_PER_CALL: usize = 4096;
@@ -414,6 +414,10 @@ impl QueueingCore {
     /// Why the Workload is not admitted; `None` if it is, has finished or does not exist.
     pub fn why(&self, workload: &NamespacedName, now: Timestamp) -> Option<QueueReason> {
         self.pending_reasons().explain(self.workloads.find(workload)?, now)
+    }
+
+    pub fn stranded_nodes(&self, now: Timestamp) -> StrandedNodes {
+        self.pending_reasons().stranded_nodes(now)
     }
 
     /// `None` if there is no such queue. Workloads that something holds back are listed by their rank too.

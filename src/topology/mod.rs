@@ -24,6 +24,7 @@ mod reserver;
 mod rules;
 mod shortfall;
 mod snapshot;
+mod stranded;
 #[cfg(test)]
 mod tests;
 mod update;
@@ -41,5 +42,6 @@ pub use self::removal_trial::RemovalTrial;
 pub use self::reservations::DomainStatus;
 pub use self::rules::{PodSetRules, ReviewScope};
 pub use self::snapshot::TasSnapshot;
+pub use self::stranded::StrandedNodes;
 pub use self::update::{NodeDelta, ReservationChanges, TasUpdate};
 pub use crate::model::NamespacedName;

@@ -161,6 +161,11 @@ impl FreeCapacity {
         }
     }
 
+    /// By the node's totals.
+    pub fn free(&self, node: &NodeFacts, resource: &str) -> Amount {
+        node.allocatable.get(resource).less(self.usage.requests.get(resource))
+    }
+
     /// At least 1, or why none.
     pub(super) fn fit_count(&self, node: &NodeFacts, memo: &mut FitCountMemo) -> Result<u32, Exclusion> {
         let requirements = &*memo.requirements;
@@ -183,7 +188,7 @@ impl FreeCapacity {
             return Err(Exclusion::Short(Name::new_static(PODS)));
         }
         for (name, amount) in pod.shape.total.iter().filter(|(_, amount)| *amount > Amount::ZERO) {
-            let free = node.allocatable.get(name).less(self.usage.requests.get(name));
+            let free = self.free(node, name);
             if free < amount {
                 return Err(Exclusion::Short(name.clone()));
             }

@@ -7,8 +7,9 @@ use super::constraints::LevelConstraint;
 use super::domain_tree::DomainId;
 use super::pack::CapacityTree;
 use super::{TasRequest, TasSnapshot};
+use crate::api::pod::is_extended_resource;
 use crate::model::Name;
-use crate::model::reason::Shortfall;
+use crate::model::reason::{Exclusion, ResourceNeed, Shortfall};
 
 /// `None` if the pod sets fit.
 pub(super) fn explain(snapshot: &TasSnapshot, requests: &[TasRequest]) -> Option<Shortfall> {
@@ -23,6 +24,13 @@ pub(super) fn explain(snapshot: &TasSnapshot, requests: &[TasRequest]) -> Option
     let mut excluded: Vec<_> = excluded.into_iter().collect();
     excluded.sort_by_key(|(_, nodes)| Reverse(*nodes));
 
+    let wanted = request.requirements.facts.shape.total.iter().filter(|(_, amount)| !amount.is_zero());
+    let mut needs: Vec<_> =
+        wanted.map(|(name, amount)| ResourceNeed { resource: name.clone(), amount, origin: None }).collect();
+    let short =
+        excluded.iter().find_map(|(cause, _)| if let Exclusion::Short(name) = cause { Some(name) } else { None });
+    needs.sort_by_key(|need| (Some(&need.resource) != short, !is_extended_resource(&need.resource)));
+
     let tree = snapshot.domain_tree(request);
     let resolved = constraints.resolve(topology).unwrap_or_default();
     let counts: Vec<_> = counts.into_iter().map(|count| count.unwrap_or(0)).collect();
@@ -30,9 +38,11 @@ pub(super) fn explain(snapshot: &TasSnapshot, requests: &[TasRequest]) -> Option
     let names: Vec<_> = tree.values(best).map(Name::as_str).collect();
     Some(Shortfall {
         flavor: topology.flavor.clone(),
+        node_labels: topology.labels.iter().map(|(key, value)| format!("{key}={value}")).collect(),
         topology: topology.topology.clone(),
         pod_set: (requests.len() > 1).then(|| request.name.clone()),
         pods: request.count,
+        requests: needs,
         with_leader: constraints.group.is_some()
             && requests.iter().filter(|other| other.constraints.group == constraints.group).count() > 1,
         within: if let LevelConstraint::Required(level) = &constraints.level { Some(level.clone()) } else { None },

@@ -13,9 +13,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 
-pub(super) use self::scheduling::Placements;
 pub use self::scheduling::SimulatedPods;
-pub(super) use self::simulation::{Simulation, SimulationLog};
+pub(super) use self::scheduling::{NOT_SIMULATED, Placements};
+pub(super) use self::simulation::{Eviction, Simulation, SimulationLog};
 pub use self::snapshot::ClusterSnapshot;
 pub use self::store::ObjectStore;
 use super::summary::{PodSummary, admission_state};
@@ -87,7 +87,7 @@ impl ClusterModel {
     }
 
     /// The same settings and time, and no objects.
-    pub(super) fn emptied(&self) -> Self {
+    pub fn emptied(&self) -> Self {
         let empty = Self::new(self.config.clone(), self.now, self.permissions.clone());
         empty.reading_leases(self.reads_leases).lacking_nodes(self.lacks_nodes)
     }

@@ -18,6 +18,8 @@ use crate::placement::inspect::NodeChoice;
 /// Each pod is checked on every node. Beyond this many checks, pods are counted and not placed.
 const MAX_FIT_CHECKS: usize = 2_000_000;
 
+pub const NOT_SIMULATED: &str = "not simulated: there are too many pods for this many nodes";
+
 /// Some pods that fare alike.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,8 +35,9 @@ pub struct SimulatedPods {
 pub type Placements = BTreeMap<NamespacedName, Vec<SimulatedPods>>;
 
 /// Pods to place that are all alike.
-struct PodBatch {
-    owner: NamespacedName,
+#[derive(Clone)]
+pub(super) struct PodBatch {
+    pub owner: NamespacedName,
     pod: Value,
     count: usize,
 }
@@ -44,26 +47,32 @@ impl Simulation {
     /// go after all others, as the scheduler may well have it.
     pub fn start_pods(&mut self, choice: NodeChoice, last: Option<&NamespacedName>) -> Placements {
         let now = self.cluster.monotonic_now();
-        let mut pods_left = MAX_FIT_CHECKS / self.cluster.store.all(ResourceKind::Node).count().max(20);
+        let nodes = self.cluster.store.all(ResourceKind::Node).count();
+        let mut pods_left = MAX_FIT_CHECKS / nodes.max(20);
         let new_pods = self.new_pods();
         let mut batches = self.pending_pods();
+        batches.append(&mut self.unplaced);
         batches.extend(new_pods);
         batches.sort_by_key(|batch| Some(&batch.owner) == last);
         let mut placements = Placements::new();
         for batch in batches {
-            let groups = placements.entry(batch.owner).or_default();
+            let groups = placements.entry(batch.owner.clone()).or_default();
             let Some(pod) = pod_info(&batch.pod) else { continue };
             for left in (1..=batch.count).rev() {
                 let unplaced = |why| SimulatedPods { count: left, node: None, numa_nodes: Vec::new(), why: Some(why) };
                 if pods_left == 0 {
-                    add_pods(groups, unplaced("not simulated: there are too many pods for this many nodes".into()));
+                    add_pods(groups, unplaced(NOT_SIMULATED.into()));
                     break;
                 }
                 pods_left -= 1;
+                self.fit_checks += nodes;
                 let snapshot = self.cluster.snapshot();
                 let Some((node, numa)) = snapshot.placement().choose_node(&pod, choice, now) else {
                     let why = node_fits(&snapshot, &batch.pod).first().map(|it| format!("on {}, {}", it.node, it.text));
                     add_pods(groups, unplaced(why.unwrap_or_default()));
+                    if !self.cluster.store.pods().contains_key(&NamespacedName::from(&pod.id)) {
+                        self.unplaced.push(PodBatch { count: left, ..batch });
+                    }
                     break;
                 };
                 self.bind(batch.pod.clone(), pod.clone(), &node);
@@ -72,6 +81,13 @@ impl Simulation {
             }
         }
         placements
+    }
+
+    pub fn has_pods_to_start_besides(&self, workload: &NamespacedName) -> bool {
+        let store = &self.cluster.store;
+        let pending = store.pods().values().filter(|pod| pod.awaits_node()).count();
+        self.unstarted.iter().any(|other| other != workload)
+            || pending > store.pods_of(workload).filter(|(_, pod)| pod.awaits_node()).count()
     }
 
     /// The pod is then stored as one that runs.

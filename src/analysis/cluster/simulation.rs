@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::ClusterModel;
+use super::scheduling::PodBatch;
 use crate::analysis::summary::admission_state;
 use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadPhase};
 use crate::api::kueue::{self, Conditions, Workload, condition, new_condition, reason};
@@ -27,6 +28,10 @@ pub struct Simulation {
     stopping: Vec<NamespacedName>,
     /// Admitted Workloads whose pods have yet to be made.
     pub(super) unstarted: Vec<NamespacedName>,
+    /// Pods that were made up, and have found no node.
+    pub(super) unplaced: Vec<PodBatch>,
+    /// How often a pod has been tried on a node.
+    pub fit_checks: usize,
     /// The core's time, which runs ahead of the cluster's by the core's pauses.
     clock: Timestamp,
 }
@@ -51,8 +56,8 @@ impl Simulation {
         cluster.placement.assume_in_flight_pods_admitted();
         let stopping = cluster.store.workloads().iter().filter(|(_, it)| it.phase == WorkloadPhase::Stopping);
         let stopping = stopping.map(|(key, _)| key.clone()).collect();
-        let (log, written, unstarted) = Default::default();
-        Self { clock: cluster.now, cluster, log, written, stopping, unstarted }
+        let (log, written, unstarted, unplaced, fit_checks) = Default::default();
+        Self { clock: cluster.now, cluster, log, written, stopping, unstarted, unplaced, fit_checks }
     }
 
     /// Creates a Workload now.
@@ -140,7 +145,7 @@ impl Simulation {
         self.cluster.put(object);
     }
 
-    fn delete(&mut self, key: &NamespacedName) {
+    pub fn delete(&mut self, key: &NamespacedName) {
         self.delete_pods(key);
         self.cluster.remove(&ResourceKind::Workload.key(&key.namespace, &key.name));
     }
@@ -166,7 +171,13 @@ impl Simulation {
         self.cluster.placement.assume_in_flight_pods_admitted();
     }
 
-    pub fn delete_pods(&mut self, workload: &NamespacedName) {
+    pub fn delete_pod(&mut self, pod: &NamespacedName) {
+        self.cluster.remove(&ResourceKind::Pod.key(&pod.namespace, &pod.name));
+        self.cluster.placement.assume_in_flight_pods_admitted();
+    }
+
+    pub(super) fn delete_pods(&mut self, workload: &NamespacedName) {
+        self.unplaced.retain(|batch| batch.owner != *workload);
         let pods: Vec<_> = self.cluster.store.pods_of(workload).map(|(pod, _)| pod.clone()).collect();
         for pod in &pods {
             self.cluster.remove(&ResourceKind::Pod.key(&pod.namespace, &pod.name));

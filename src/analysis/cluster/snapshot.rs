@@ -5,7 +5,7 @@ use std::ops::Deref;
 use super::ClusterModel;
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, NamespacedName};
-use crate::placement::PlacementCore;
+use crate::placement::{PlacementCore, StrandedNodes};
 use crate::queueing::{QueueRef, QueueingCore};
 
 /// A [`ClusterModel`] whose cores are up to date. No object can change while the snapshot borrows it.
@@ -31,6 +31,13 @@ impl ClusterSnapshot<'_> {
     /// Filters the pod as the extender would, so that placement's gauges show the capacity that it cannot use.
     pub fn note_refusals(&mut self, pod: PodInfo) {
         self.0.placement.note_refusals(pod, self.0.monotonic_now());
+    }
+
+    /// Does the same for the gangs that wait for room, and returns what they cannot use.
+    pub fn note_waiting_gangs(&mut self) -> StrandedNodes {
+        let stranded = self.queueing.stranded_nodes(self.now);
+        self.0.placement.set_stranded_by_gangs(stranded.clone());
+        stranded
     }
 
     /// The ClusterQueue in which a Workload has quota, or waits for it.

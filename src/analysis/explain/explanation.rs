@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::pod_reasons::{POD_NOT_STARTED, PODS_MISSING, UNSCHEDULED};
+use super::release_delay::Scope;
 use super::{Eviction, PendingReason, Suggestion, Suggestions};
 use crate::analysis::JobStatus;
 use crate::analysis::overview::QuotaRow;
@@ -20,6 +21,8 @@ pub enum JobState {
     Finished,
     /// No queue manages it.
     Unqueued,
+    /// A CronJob between two of its Jobs.
+    Idle,
     #[default]
     NotNow,
     Never,
@@ -82,6 +85,13 @@ pub struct Explanation {
     /// A CamelCase word.
     pub reason: Option<&'static str>,
     pub message: String,
+    /// What else bears on it, in sentences.
+    pub notes: Vec<String>,
+    /// A sentence, if an administrator's change is about to take it out of the queues.
+    pub leaving_queues: Option<String>,
+    pub leaves_queues_at: Option<Timestamp>,
+    #[serde(skip)]
+    pub(super) scope: Scope,
     pub place: Option<QueuePosition>,
     pub stages: Vec<ExplainStage>,
     /// The ClusterQueue's quotas for the resources that the job needs.
@@ -98,7 +108,7 @@ pub struct Explanation {
 
 impl Explanation {
     /// For a user who cannot see the nodes, berth's last Event on a pending pod is the best explanation there is.
-    pub fn add_events(&mut self, events: &[Value]) {
+    pub fn add_events(&mut self, events: &[Value], now: Timestamp) {
         let is_new = |entry: &HistoryEntry| self.history.iter().all(|known| known.message != entry.message);
         let entries: Vec<_> = events.iter().filter_map(history_entry).filter(is_new).collect();
         self.history.extend(entries);
@@ -116,6 +126,12 @@ impl Explanation {
             self.message = entry.message.clone();
         }
         self.add_latest_warning();
+        self.note_release(now);
+    }
+
+    pub(super) fn note_release(&mut self, now: Timestamp) {
+        let (note, due) = self.scope.note(&self.history, now).unzip();
+        (self.leaving_queues, self.leaves_queues_at) = (note, due.flatten());
     }
 
     /// Only events say why a controller makes no pods, or why a kubelet does not start one.
@@ -134,7 +150,8 @@ impl Explanation {
 
     pub fn add_suggestions(&mut self, suggestions: Suggestions) {
         self.remedies.extend(suggestions.remedies);
-        if let Some(message) = suggestions.imminent {
+        self.notes.extend(suggestions.notes);
+        if let Some(message) = suggestions.imminent.filter(|_| self.state != JobState::Never) {
             let message = self.eviction.as_ref().map_or(message.clone(), |eviction| eviction.before(&message));
             self.conclude(JobState::NotNow, Some("Imminent"), message);
         }

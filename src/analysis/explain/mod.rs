@@ -1,12 +1,19 @@
 //! One job's way through queue, flavor, quota, topology, admission checks and nodes.
 
+mod cron_job;
 mod eviction;
 mod explanation;
+mod moves;
 mod nodes;
 pub(super) mod pod_reasons;
+mod priority_class;
 pub(super) mod published;
+mod release_delay;
+mod rollout;
+mod search;
 mod stages;
 mod suggestion;
+mod trials;
 mod untried;
 mod what_if;
 
@@ -14,10 +21,10 @@ use std::cmp::Reverse;
 
 use serde_json::Value;
 
+pub use self::cron_job::{explain_cron_job, latest_job};
 pub use self::eviction::Eviction;
 pub use self::explanation::{ExplainStage, Explanation, HistoryEntry, JobState, QueuePosition, StageStatus};
-#[cfg(test)]
-pub(super) use self::suggestion::SuggestedChange;
+pub use self::rollout::deployment_of;
 pub use self::suggestion::Suggestion;
 pub use self::what_if::{Suggestions, WhatIf};
 use super::jobs::{SubmitResult, submissions};
@@ -154,6 +161,8 @@ pub fn explain(snapshot: &ClusterSnapshot, key: &NamespacedName, pod: Option<&Na
         Some(reason) => explanation.conclude_with(&reason),
         None => explanation.conclude(JobState::Running, None, "It runs."),
     }
+    explanation.scope = release_delay::Scope::of(snapshot, &key.namespace, summary);
+    explanation.note_release(snapshot.now());
     if summary.phase == WorkloadPhase::Waiting {
         explanation.place = queue_position(snapshot, key, &explanation);
     }
@@ -211,7 +220,7 @@ fn queue_position(snapshot: &ClusterSnapshot, key: &NamespacedName, about: &Expl
 
 /// For a job or a pod that has no Workload.
 pub fn explain_without_workload(snapshot: &ClusterSnapshot, key: &ManifestKey, object: &Value) -> Explanation {
-    use ResourceKind::{Pod, PriorityClass, WorkloadPriorityClass};
+    use ResourceKind::Pod;
     let mut explanation = Explanation {
         namespace: key.namespace.clone(),
         job: format!("{}/{}", key.kind, key.name),
@@ -227,15 +236,23 @@ pub fn explain_without_workload(snapshot: &ClusterSnapshot, key: &ManifestKey, o
         let message = "You may not list Workloads here, so only its events can tell.";
         explanation.conclude(JobState::NotNow, Some("Unseen"), message);
     } else {
-        let sees_classes = snapshot.permissions().has_all(&[WorkloadPriorityClass, PriorityClass]);
+        let sees_classes = snapshot.permissions().has_priority_classes();
         let (state, message) = match submissions(snapshot, &[RawManifest::of(object)]).pop().map(|(_, result)| result) {
             Some(SubmitResult::Unqueued(why)) => (JobState::Unqueued, why),
+            None if is_pod && let Some(class) = priority_class::unknown_class(snapshot, &key.namespace, object) => {
+                class
+            }
             None if explanation.local_queue.is_none() => {
                 (JobState::Unqueued, format!("It runs outside any quota: it has no label {}.", label::QUEUE_NAME))
             }
             None => (JobState::Finished, "It needs no Workload: it has finished, or has no pods to run.".into()),
             Some(SubmitResult::Refused(problems)) => {
                 (JobState::Never, format!("It cannot be queued: {}.", problems[0]))
+            }
+            Some(SubmitResult::Stuck(_))
+                if let Some(class) = priority_class::unknown_class(snapshot, &key.namespace, object) =>
+            {
+                class
             }
             Some(SubmitResult::Stuck(why)) if !is_pod && sees_classes && key.kind != "TrainJob" => {
                 (JobState::Never, format!("It cannot be queued: {why}."))

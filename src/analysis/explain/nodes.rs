@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::pod_reasons::{self, NO_NODE, PodFinding};
+use super::search::largest_that_works;
 use super::suggestion::{SuggestedChange, Suggestion, largest_request, steps_of};
-use super::what_if::largest_that_works;
 use super::{ExplainStage, Explanation, JobState, StageStatus};
 use crate::analysis::pods::{NodeFit, fits_of, pod_info};
 use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind, count};
@@ -67,7 +67,11 @@ pub(super) fn explain_nodes(
             stage.mark = if explanation.state == JobState::Never { StageStatus::Blocked } else { StageStatus::Waiting };
             if let Some(pod) = pod.as_ref().filter(|_| reason.code == NO_NODE) {
                 stage.details.extend(describe_rejections(&fits));
-                explanation.remedies.extend(smaller_pods(snapshot, &value(pod), &fits));
+                // A job's changes are tried as a whole, where enough is known for that.
+                if workload.is_none() || !snapshot.is_complete() {
+                    let found = smaller_pods(snapshot, &value(pod), &fits).into_iter();
+                    explanation.remedies.extend(found.map(|it| Suggestion { tried: workload.is_none(), ..it }));
+                }
             }
             explanation.pod = pod.map(|pod| pod.name).or(explanation.pod.take());
             explanation.nodes = fits;

@@ -36,7 +36,9 @@ const MARKERS: &[(&str, &str, Resolvability)] = &[
     ("The starvation guard of", "StarvationGuard", NotNow),
     ("Waiting for room on the nodes", "NoRoom", NotNow),
     ("can never fit on the present nodes", "NoRoom", Never),
-    ("has no nodes. Add some", "NoRoom", Never),
+    ("Waiting for nodes: ", "NoRoom", NotNow),
+    // As version 0.1 put it.
+    ("has no nodes. Add some", "NoRoom", NotNow),
     ("Waiting for quota", "AwaitingQuota", NotNow),
 ];
 

@@ -1,35 +1,104 @@
 //! Changes that can let a job run: in words, as a command, and as an edit for a trial.
 
-use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::analysis::cluster::Simulation;
 use crate::analysis::{ManifestKey, ObjectStore, RawManifest, ResourceKind, closest, count};
+use crate::api::job::JobView;
 use crate::api::json::{items, text};
-use crate::api::kueue::{self, annotation, label};
+use crate::api::kueue::{self, PodSet, annotation, label};
 use crate::api::pod::NUMA_ANNOTATION;
 use crate::api::quantity::Quantity;
 use crate::model::{Amount, Name, NamespacedName};
 
-/// `Request` sets the request and the limit in every container of that name, and zero drops them. The `path` of `Quota`
-/// leads to the nominal quota in the ClusterQueue.
+/// `Request` sets the request and the limit in every container of that name, and zero drops them. A `path` leads to the
+/// field in the ClusterQueue.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "change", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum SuggestedChange {
     Activate,
     Ungate,
-    Requeue { local_queue: Name },
-    Priority { class: Name, value: i32 },
-    Pods { pod_set: Name, count: i32 },
-    Request { container: Name, resource: Name, amount: Quantity },
-    Tolerate { key: Name, effect: Name },
+    Requeue {
+        local_queue: Name,
+    },
+    Priority {
+        class: Name,
+        value: i32,
+    },
+    Pods {
+        pod_set: Name,
+        count: i32,
+    },
+    Request {
+        container: Name,
+        resource: Name,
+        amount: Quantity,
+    },
+    Tolerate {
+        key: Name,
+        effect: Name,
+    },
     PreferTopology,
     Unalign,
-    ResumeLocalQueue { name: Name },
-    ResumeClusterQueue { name: Name },
-    CreateFlavor { name: Name },
-    OpenToAllNamespaces { cluster_queue: Name },
-    Quota { cluster_queue: Name, flavor: Name, resource: Name, nominal: Quantity, path: String },
+    ResumeLocalQueue {
+        name: Name,
+    },
+    ResumeClusterQueue {
+        name: Name,
+    },
+    CreateFlavor {
+        name: Name,
+    },
+    OpenToAllNamespaces {
+        cluster_queue: Name,
+    },
+    Quota {
+        cluster_queue: Name,
+        flavor: Name,
+        resource: Name,
+        nominal: Quantity,
+        path: String,
+    },
+    BorrowingLimit {
+        cluster_queue: Name,
+        flavor: Name,
+        resource: Name,
+        limit: Quantity,
+        path: String,
+    },
+    Reclaim {
+        cluster_queue: Name,
+    },
+    MaxUnavailable {
+        deployment: Name,
+        pods: usize,
+        /// The Workloads of the old pods that end for it.
+        #[serde(skip)]
+        ended: Vec<NamespacedName>,
+    },
+    Move {
+        jobs: Vec<MovedJob>,
+    },
+    LabelJobTemplate {
+        cron_job: Name,
+        local_queue: Name,
+    },
+}
+
+/// A job that is stopped until the waiting one has its nodes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MovedJob {
+    /// As `Job/train in team`.
+    pub job: String,
+    pub namespace: Name,
+    /// `None` for a pod that no command can start again.
+    pub workload: Option<Name>,
+    /// Its pods that are in the way, as `train-0 on node-a`.
+    pub pods: Vec<String>,
+    /// Nodes that then take its pods. The scheduler may pick others.
+    pub to: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -38,7 +107,7 @@ pub struct Suggestion {
     pub changes: Vec<SuggestedChange>,
     /// For a shell. Empty unless commands make all of the changes.
     pub commands: Vec<String>,
-    /// Whether the decision code has admitted or placed the job with these changes.
+    /// Whether, with these changes, the decision code has admitted the job and found a node for each of its pods.
     pub tried: bool,
 }
 
@@ -46,27 +115,87 @@ pub struct Suggestion {
 pub(super) struct CommandTarget<'a> {
     pub workload: &'a NamespacedName,
     pub job: Option<&'a ManifestKey>,
+    /// Whether it is a Job whose completions must equal its parallelism.
+    pub completions_follow: bool,
 }
 
 impl<'a> CommandTarget<'a> {
     pub fn of(store: &'a ObjectStore, workload: &'a NamespacedName) -> Self {
-        Self { workload, job: store.workloads().get(workload).and_then(|summary| summary.job()) }
+        let completions_follow = batch_job(store, workload).is_some_and(|job| job.completions_follow_parallelism());
+        Self { workload, job: store.workloads().get(workload).and_then(|summary| summary.job()), completions_follow }
     }
+}
+
+/// The Workload's Job, if it has been read.
+fn batch_job(store: &ObjectStore, workload: &NamespacedName) -> Option<JobView> {
+    let job = store.workloads().get(workload)?.job().filter(|job| job.group == "batch" && job.kind == "Job")?;
+    store.objects().get(job)?.parse().ok()
+}
+
+/// `None` for a gang that does not allow partial admission. Only the pods of a Job without indexes and without a
+/// topology are known not to need each other.
+pub(super) fn fewest_pods_allowed(
+    store: &ObjectStore,
+    workload: &NamespacedName,
+    set: &PodSet,
+    has_topology: bool,
+) -> Option<i32> {
+    let has_topology = has_topology || set.topology_request.as_ref().is_some_and(|it| it.constrains_placement());
+    let job = batch_job(store, workload).filter(|job| job.spec.completion_mode.as_deref() != Some("Indexed"));
+    set.min_count.or(job.filter(|_| !has_topology).map(|_| 1))
 }
 
 impl Suggestion {
     pub(super) fn new(changes: Vec<SuggestedChange>, target: Option<&CommandTarget>, tried: bool, end: String) -> Self {
         let words = changes.iter().map(SuggestedChange::words).collect::<Vec<_>>().join(", and ");
-        // Quotas rise in one step, or other jobs could take what comes first.
-        let is_quota = |change: &SuggestedChange| matches!(change, SuggestedChange::Quota { .. });
-        let steps = changes.chunk_by(|a, b| is_quota(a) && is_quota(b));
-        let commands = steps.map(|step| step[0].command(step, target?)).collect::<Option<_>>().unwrap_or_default();
+        let commands = SuggestedChange::steps(&changes).map(|step| step[0].commands(step, target?));
+        let commands = commands.collect::<Option<Vec<_>>>().unwrap_or_default().concat();
         let (first, rest) = words.split_at_checked(1).unwrap_or_default();
-        Self { text: format!("{}{rest}.{end}", first.to_uppercase()), changes, commands, tried }
+        let mut text = format!("{}{rest}.", first.to_uppercase());
+        text.extend(changes.iter().filter_map(SuggestedChange::aftermath));
+        if changes.iter().any(SuggestedChange::concerns_pods) {
+            text += match target {
+                Some(_) => " For that the job must be submitted again, and goes to the end of the line.",
+                None => " For that the pod must be created again.",
+            };
+        }
+        Self { text: text + &end, changes, commands, tried }
     }
 }
 
 impl SuggestedChange {
+    /// Those that are made at once. Quotas rise together, or other jobs could take what comes first.
+    pub(super) fn steps(changes: &[Self]) -> impl Iterator<Item = &[Self]> {
+        changes.chunk_by(|a, b| a.quota_patch().is_some() && b.quota_patch().is_some())
+    }
+
+    fn quota_patch(&self) -> Option<(&String, &Quantity)> {
+        match self {
+            Self::Quota { path, nominal: value, .. } | Self::BorrowingLimit { path, limit: value, .. } => {
+                Some((path, value))
+            }
+            _ => None,
+        }
+    }
+
+    /// A job's pod templates cannot be edited.
+    fn concerns_pods(&self) -> bool {
+        matches!(self, Self::Request { .. } | Self::Tolerate { .. } | Self::Unalign | Self::PreferTopology)
+    }
+
+    fn aftermath(&self) -> Option<String> {
+        match self {
+            Self::MaxUnavailable { .. } => {
+                Some(" Its old pods hold what the new one needs, and then end first.".into())
+            }
+            Self::Move { jobs } => {
+                let fate = |it: &MovedJob| format!(" {} is stopped, and then fits on {}.", it.job, few(&it.to));
+                Some(jobs.iter().map(fate).collect())
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn request(container: &Name, resource: &Name, amount: Amount) -> Self {
         Self::Request { container: container.clone(), resource: resource.clone(), amount: amount.to_quantity(resource) }
     }
@@ -101,10 +230,48 @@ impl SuggestedChange {
             Self::Quota { cluster_queue, flavor, resource, nominal, .. } => {
                 format!("raise the {resource} quota of flavor {flavor} in ClusterQueue {cluster_queue} to {nominal}")
             }
+            Self::BorrowingLimit { cluster_queue, flavor, resource, limit, .. } => {
+                format!(
+                    "raise the {resource} borrowingLimit of flavor {flavor} in ClusterQueue {cluster_queue} to {limit}"
+                )
+            }
+            Self::Reclaim { cluster_queue } => {
+                format!("set reclaimWithinCohort of ClusterQueue {cluster_queue} to Any")
+            }
+            Self::MaxUnavailable { deployment, pods, .. } => {
+                format!("set maxUnavailable of Deployment {deployment} to {pods}")
+            }
+            Self::Move { jobs } => {
+                let jobs: Vec<_> = jobs.iter().map(|it| format!("{} (pod {})", it.job, few(&it.pods))).collect();
+                format!("move {} out of the way", jobs.join(" and "))
+            }
+            Self::LabelJobTemplate { .. } => {
+                format!("put the label {} on the CronJob's jobTemplate", label::QUEUE_NAME)
+            }
         }
     }
 
-    fn command(&self, step: &[Self], CommandTarget { workload, job }: &CommandTarget) -> Option<String> {
+    /// This change is the first of `step`.
+    fn commands(&self, step: &[Self], target: &CommandTarget) -> Option<Vec<String>> {
+        let Self::Move { jobs } = self else { return Some(vec![self.command(step, target)?]) };
+        let berth = |verb, MovedJob { namespace, workload, .. }: &MovedJob| {
+            Some(format!(
+                "berth {verb} -n {} {}",
+                quoted(namespace),
+                quoted(&format!("workload/{}", workload.as_ref()?))
+            ))
+        };
+        let own = quoted(&format!("workloads.{}/{}", kueue::GROUP, target.workload.name));
+        let wait = format!(
+            "kubectl wait -n {} {own} --for=condition=PodsReady --timeout=10m",
+            quoted(&target.workload.namespace)
+        );
+        let (drain, resume) = (jobs.iter().map(|it| berth("drain", it)), jobs.iter().map(|it| berth("resume", it)));
+        drain.chain([Some(wait)]).chain(resume).collect()
+    }
+
+    fn command(&self, step: &[Self], target: &CommandTarget) -> Option<String> {
+        let CommandTarget { workload, job, completions_follow } = target;
         let within = format!("-n {}", quoted(&workload.namespace));
         let object = match job {
             Some(job) if job.group.is_empty() => format!("{}/{}", job.kind.to_lowercase(), job.name),
@@ -124,6 +291,9 @@ impl SuggestedChange {
             Self::Requeue { local_queue } => merge(&object, json!({"spec": {"queueName": local_queue}})),
             Self::Priority { class, .. } if job.is_some() => relabel(label::PRIORITY_CLASS, class),
             Self::Priority { value, .. } => merge(&object, json!({"spec": {"priority": value}})),
+            Self::Pods { count, .. } if *completions_follow => {
+                merge(&object, json!({"spec": {"parallelism": count, "completions": count}}))
+            }
             Self::Pods { count, .. } if job.is_some_and(|job| job.group == "batch") => {
                 merge(&object, json!({"spec": {"parallelism": count}}))
             }
@@ -134,20 +304,26 @@ impl SuggestedChange {
             Self::OpenToAllNamespaces { cluster_queue } => {
                 merge(&format!("clusterqueue {}", quoted(cluster_queue)), json!({"spec": {"namespaceSelector": {}}}))
             }
-            Self::Quota { cluster_queue, .. } => {
-                let operation = |change: &Self| match change {
-                    Self::Quota { nominal, path, .. } => Some(json!({"op": "replace", "path": path, "value": nominal})),
-                    _ => None,
-                };
-                let patch = step.iter().filter_map(operation).collect::<Value>().to_string();
+            Self::Reclaim { cluster_queue } => merge(&format!("clusterqueue {}", quoted(cluster_queue)), reclaiming()),
+            Self::MaxUnavailable { deployment, pods, .. } => merge(
+                &format!("{within} deployment {}", quoted(deployment)),
+                json!({"spec": {"strategy": {"rollingUpdate": {"maxUnavailable": pods}}}}),
+            ),
+            Self::LabelJobTemplate { cron_job, local_queue } => merge(
+                &format!("{within} cronjob {}", quoted(cron_job)),
+                json!({"spec": {"jobTemplate": {"metadata": {"labels": {label::QUEUE_NAME: local_queue}}}}}),
+            ),
+            Self::Quota { cluster_queue, .. } | Self::BorrowingLimit { cluster_queue, .. } => {
+                let operation = |(path, value)| json!({"op": "replace", "path": path, "value": value});
+                let patch = step.iter().filter_map(Self::quota_patch).map(operation).collect::<Value>().to_string();
                 format!("kubectl patch clusterqueue {} --type json -p {}", quoted(cluster_queue), quoted(&patch))
             }
             _ => return None,
         })
     }
 
-    /// Edits a pod or a pod template. Returns whether this change concerns pods, and so takes a new job.
-    pub(super) fn edit_pod(&self, pod: &mut Value) -> bool {
+    /// Edits a pod or a pod template.
+    pub(super) fn edit_pod(&self, pod: &mut Value) {
         match self {
             Self::Request { container, resource, amount } => {
                 for list in ["/spec/containers", "/spec/initContainers"] {
@@ -168,20 +344,36 @@ impl SuggestedChange {
                 json_patch::merge(pod, &json!({"spec": {"tolerations": all}}));
             }
             Self::Unalign => json_patch::merge(pod, &json!({"metadata": {"annotations": {NUMA_ANNOTATION: null}}})),
-            Self::PreferTopology => {}
-            _ => return false,
+            _ => {}
         }
-        true
+    }
+
+    /// Makes the change in a trial. A job that has to be submitted again first gives up its place and its quota.
+    pub(super) fn apply(&self, trial: &mut Simulation, workload: &NamespacedName) {
+        if let Self::MaxUnavailable { ended, .. } = self {
+            return ended.iter().for_each(|old| trial.delete(old));
+        }
+        let mut value = self.edited(trial.cluster.store(), workload);
+        if self.concerns_pods() {
+            trial.delete(workload);
+            trial.run_until_stable();
+            let now = trial.cluster.now();
+            let later = kueue::whole_seconds(now.checked_add(std::time::Duration::from_secs(1)).unwrap_or(now));
+            json_patch::merge(&mut value, &json!({"metadata": {"creationTimestamp": later}, "status": null}));
+        }
+        trial.cluster.put(RawManifest::of(&value));
     }
 
     /// The object that the change is about, with the change made.
-    pub(super) fn edited(&self, store: &ObjectStore, workload: &NamespacedName, now: Timestamp) -> RawManifest {
+    fn edited(&self, store: &ObjectStore, workload: &NamespacedName) -> Value {
         use ResourceKind::{ClusterQueue, LocalQueue, ResourceFlavor};
         let key = match self {
             Self::ResumeLocalQueue { name } => LocalQueue.key(&workload.namespace, name),
             Self::CreateFlavor { name } => ResourceFlavor.key("", name),
             Self::ResumeClusterQueue { name }
             | Self::OpenToAllNamespaces { cluster_queue: name }
+            | Self::Reclaim { cluster_queue: name }
+            | Self::BorrowingLimit { cluster_queue: name, .. }
             | Self::Quota { cluster_queue: name, .. } => ClusterQueue.key("", name),
             _ => ResourceKind::Workload.key(&workload.namespace, &workload.name),
         };
@@ -191,6 +383,7 @@ impl SuggestedChange {
                 json!({"apiVersion": kueue::API_VERSION, "kind": "ResourceFlavor", "metadata": {"name": name}})
             }
             Self::OpenToAllNamespaces { .. } => json!({"spec": {"namespaceSelector": {}}}),
+            Self::Reclaim { .. } => reclaiming(),
             Self::Activate => json!({"spec": {"active": true}}),
             Self::Ungate => json!({"metadata": {"annotations": {annotation::ADMISSION_GATED_BY: null}}}),
             Self::Requeue { local_queue } => json!({"spec": {"queueName": local_queue}}),
@@ -199,14 +392,13 @@ impl SuggestedChange {
         };
         let mut value = store.objects().get(&key).map(RawManifest::value).unwrap_or_default();
         json_patch::merge(&mut value, &patch);
-        if let Self::Quota { nominal, path, .. } = self
+        if let Some((path, amount)) = self.quota_patch()
             && let Some(quota) = value.pointer_mut(path)
         {
-            *quota = json!(nominal);
+            *quota = json!(amount);
         }
-        let mut is_new_job = false;
         for set in value.pointer_mut("/spec/podSets").and_then(Value::as_array_mut).into_iter().flatten() {
-            is_new_job |= set.get_mut("template").is_some_and(|template| self.edit_pod(template));
+            set.get_mut("template").into_iter().for_each(|template| self.edit_pod(template));
             let name = set["name"].as_str().unwrap_or(kueue::MAIN_POD_SET);
             let required = &set["topologyRequest"]["required"];
             let patch = match self {
@@ -220,12 +412,19 @@ impl SuggestedChange {
             };
             json_patch::merge(set, &patch);
         }
-        if is_new_job {
-            let later = kueue::whole_seconds(now.checked_add(std::time::Duration::from_secs(1)).unwrap_or(now));
-            json_patch::merge(&mut value, &json!({"metadata": {"creationTimestamp": later}, "status": null}));
-        }
-        RawManifest::of(&value)
+        value
     }
+}
+
+fn reclaiming() -> Value {
+    json!({"spec": {"preemption": {"reclaimWithinCohort": "Any"}}})
+}
+
+/// The first few, and how many more there are.
+fn few(items: &[impl AsRef<str>]) -> String {
+    let (named, more) = items.split_at(items.len().min(3));
+    let named = named.iter().map(AsRef::as_ref).collect::<Vec<&str>>().join(", ");
+    if more.is_empty() { named } else { format!("{named} and {} more", more.len()) }
 }
 
 /// As one word for a shell.

@@ -1,7 +1,10 @@
 //! What a published reason suggests, where the queues cannot be seen and so nothing can be tried.
 
-use super::suggestion::{CommandTarget, SuggestedChange, Suggestion, largest_request, other_queues, steps_of};
-use super::{Explanation, published};
+use super::rollout::Rollout;
+use super::suggestion::{
+    CommandTarget, SuggestedChange, Suggestion, fewest_pods_allowed, largest_request, other_queues, steps_of,
+};
+use super::{Explanation, JobState, published};
 use crate::analysis::ObjectStore;
 use crate::api::kueue::Workload;
 use crate::model::{Amount, Name, NamespacedName};
@@ -12,7 +15,9 @@ pub(super) fn suggestion(
     workload: &Workload,
     explanation: &Explanation,
 ) -> Option<Suggestion> {
+    let rollout = || Rollout::of(store, key)?.replacing(1);
     let change = match explanation.reason? {
+        "AwaitingQuota" | "NoRoom" if explanation.state != JobState::Never && rollout().is_some() => rollout()?,
         "Deactivated" => SuggestedChange::Activate,
         "AdmissionGated" => SuggestedChange::Ungate,
         "LocalQueueStopped" => SuggestedChange::ResumeLocalQueue { name: explanation.local_queue.clone()? },
@@ -21,8 +26,11 @@ pub(super) fn suggestion(
             let (resource, available, needed) = published::figures(&explanation.message)?;
             let [set] = &workload.spec.pod_sets[..] else { return None };
             let per_pod = needed.millis() / i128::from(set.count.max(1));
+            let fewest = fewest_pods_allowed(store, key, set, false);
             match available.millis().checked_div(per_pod)?.try_into().ok()? {
-                count @ 1.. => SuggestedChange::Pods { pod_set: Name::new(&set.name), count },
+                count @ 1.. if fewest.is_some_and(|fewest| count >= fewest) => {
+                    SuggestedChange::Pods { pod_set: Name::new(&set.name), count }
+                }
                 _ => {
                     let (container, amount) = largest_request(&set.template.parse().ok()?, &resource)?;
                     let share = Amount::from_millis(available.millis() / i128::from(set.count.max(1)));

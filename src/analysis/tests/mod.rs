@@ -1,11 +1,14 @@
+mod answers;
 mod charges;
 mod files;
 mod lint;
 mod manifests_as_written;
 mod reasons;
 mod simulate;
+mod suggestions;
 mod volumes;
 mod why;
+mod world;
 
 use serde_json::{Value, json};
 

@@ -50,9 +50,11 @@ fn shortfall() -> Shortfall {
     let (flavor, topology, within, best) = (n("gpu"), n("racks"), Some(n("rack")), ("r7".into(), 6));
     Shortfall {
         flavor,
+        node_labels: vec!["pool=a".into()],
         topology,
         pod_set,
         pods: 8,
+        requests: vec![ResourceNeed { resource: n("a.io/gpu"), ..cpus(4) }, cpus(2)],
         with_leader,
         within,
         slices,
@@ -71,7 +73,8 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
     let violation = |asked, limit_range| {
         Box::new(LimitViolation { container: Some(n("app")), need: cpus(asked), bound: units(4), limit_range })
     };
-    let shortage = QuotaShortage { flavor: n("spot"), resource: n("cpu"), free: units(3), needed: units(8) };
+    let shortage =
+        QuotaShortage { flavor: n("spot"), resource: n("cpu"), free: units(3), needed: units(8), cause: None };
     let plain = cases! { QueueReason, |reason| reason;
         Unreadable { error: "spec.priority: not a number".into() } => Never, "cannot be read: spec.priority: not a number. Fix or delete it.";
         Unsupported { feature: "elastic jobs", field: "the annotation" } => Never, "does not offer elastic jobs. Remove the annotation.";
@@ -101,13 +104,13 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         BehindHead { queue: n("q"), head: Some(n("big")), lasting: true, at } => NotNow, "behind Workload big in ClusterQueue q, which is StrictFIFO";
         BehindHead { queue: n("q"), head: None, lasting: false, at } => NotNow, "00:00:00Z, first in line was a job of another namespace.";
         Guarded { queue: n("q"), flavor: n("f"), held_for: Some(n("big")) } => NotNow, "ClusterQueue q holds flavor f for Workload big";
-        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![shortage], lacks_room: false, at } => NotNow, "flavor spot had 3 of the 8 cpu free.";
+        Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![shortage.clone()], lacks_room: false, at } => NotNow, "flavor spot had 3 of the 8 cpu free.";
         Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: Some(at), gaps: vec![], lacks_room: false, at } => NotNow, "overtaking it since 1970-01-01T00:00:00Z";
         Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![], lacks_room: true, at } => NotNow, "no room for it either. It starts when enough is freed. As of";
         NoRoom { shortfall: Box::new(shortfall()), quota_is_lent: true, at } => NotNow, "has enough quota, but has lent it out.";
-        NoRoom { shortfall: Box::new(shortfall()), quota_is_lent: false, at } => NotNow, "it needs 8 pods in one rack. It starts when enough is freed. As of 1970-01-01T00:00:00Z, the best domain, r7, had room for 6.";
-        NoRoom { shortfall: Box::new(Shortfall { never: true, ..shortfall() }), quota_is_lent: false, at } => Never, "with nothing running, the best domain, r7, had room for 6.";
-        NoRoom { shortfall: Box::new(Shortfall { never: true, nodes: 0, ..shortfall() }), quota_is_lent: false, at } => Never, "Flavor gpu has no nodes.";
+        NoRoom { shortfall: Box::new(shortfall()), quota_is_lent: false, at } => NotNow, "it needs 8 pods in one rack, each with 4 a.io/gpu and 2 cpu. It starts when enough is freed. As of 1970-01-01T00:00:00Z, the best domain, r7, had room for 6 of its pods.";
+        NoRoom { shortfall: Box::new(Shortfall { never: true, ..shortfall() }), quota_is_lent: false, at } => Never, "with nothing running, the best domain, r7, had room for 6 of its pods.";
+        NoRoom { shortfall: Box::new(Shortfall { never: true, nodes: 0, ..shortfall() }), quota_is_lent: false, at } => NotNow, "flavor gpu has none now, as no node is labelled pool=a.";
     };
     let inactive = cases! { InactiveReason, |cause| QueueReason::ClusterQueueInactive { queue: n("q"), cause };
         Terminating => Never, "it is being deleted; use another queue";
@@ -126,10 +129,11 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         NeedsTopologyRequest => Never, "an annotation such as kueue.x-k8s.io/podset-preferred-topology";
         NoLevel { level: n("row"), has: vec![n("zone"), n("rack")] } => Never, "has no level row, so use one of zone, rack";
         SliceOrder { slice: n("zone"), above: n("rack") } => Never, "has zone no lower than rack";
-        TooLarge { need: cpus(9), ceiling: units(8) } => Never, "gives at most 8 and it needs 9 cpu, so ask for less";
+        TooLarge { need: cpus(9), ceiling: units(8), borrowing_limit: None } => Never, "gives at most 8 and it needs 9 cpu, so ask for less or raise the quota.";
+        TooLarge { need: cpus(9), ceiling: units(8), borrowing_limit: Some(units(2)) } => Never, "raise the quota, or the queue's borrowingLimit of 2.";
     };
     let origins = cases! { RequestOrigin, |origin| QueueReason::Uncovered { queue: n("q"), need: ResourceNeed { origin: Some(origin), ..cpus(2) } };
-        Limit => Never, "2 cpu (its limit)";
+        Limit => Never, "2 cpu (taken from resources.limits)";
         LimitRange(n("caps")) => Never, "2 cpu (with the default from LimitRange caps)";
         RuntimeClass(n("vm")) => Never, "2 cpu (with the overhead of RuntimeClass vm)";
         Transformation(n("gpu")) => Never, "2 cpu (derived from gpu by a resource transformation)";
@@ -153,7 +157,21 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         PodAntiAffinity => NotNow, "ruled out by pod anti-affinity (3)";
         SpreadLabel(n("zone")) => NotNow, "no label zone, which a spread constraint needs (3)";
     };
-    [plain, inactive, mismatches, origins, exclusions].concat()
+    let short_by = |cause| QueueReason::Shortage {
+        queue: n("q"),
+        needs: vec![cpus(8)],
+        overtaken_since: None,
+        gaps: vec![QuotaShortage { cause: Some(cause), ..shortage.clone() }],
+        lacks_room: false,
+        at,
+    };
+    let causes = cases! { QuotaCause, short_by;
+        BorrowingLimit { cohort: None, limit: units(2) } => NotNow, "take the queue past its borrowingLimit of 2 cpu in flavor spot.";
+        BorrowingLimit { cohort: Some(n("lab")), limit: units(2) } => NotNow, "take Cohort lab past its borrowingLimit of 2 cpu";
+        Lent { reclaims: "Never" } => NotNow, "lent it to other queues. Its spec.preemption.reclaimWithinCohort is Never, so the job starts when";
+        Lent { reclaims: "LowerPriority" } => NotNow, "is LowerPriority, so only borrowers of a lower priority are preempted";
+    };
+    [plain, causes, inactive, mismatches, origins, exclusions].concat()
 }
 
 #[test]
@@ -170,7 +188,8 @@ fn a_published_message_gives_back_its_code_resolvability_and_figures() {
     for (reason, resolvability, _) in queue_cases() {
         assert_eq!(recognise(&reason.to_string()), Some((reason.code(), resolvability)), "{reason}");
     }
-    let found: Vec<_> = queue_cases().iter().filter_map(|(reason, ..)| figures(&reason.to_string())).collect();
+    let mut found: Vec<_> = queue_cases().iter().filter_map(|(reason, ..)| figures(&reason.to_string())).collect();
+    found.dedup();
     assert_eq!(found, [(n("cpu"), units(3), units(8)), (n("cpu"), units(8), units(9))]);
 }
 
@@ -205,7 +224,7 @@ fn every_reason_of_placement() {
         RoomPromised => NotNow, "promised to an admitted job";
         OutsideDomain { workload: n("w") } => Never, "outside the topology assignment in the status of Workload w";
         NotOfGang { workload: n("w") } => Never, "names Workload w, which is not that of its owner";
-        BindingsFail { seconds: 20 } => NotNow, "it sits out 20 s";
+        BindingsFail { seconds: 20 } => NotNow, "it is not tried for 20 s";
         TooManyDirectPods { limit: 16 } => NotNow, "has 16 pods with a nodeName on their way";
         NotPinned => Never, "nothing of it would be pinned here; make it Guaranteed";
         NotAligned { numa_nodes: "0,1".into(), ever: true } => NotNow, "NUMA nodes 0,1; it waits for room on one";
@@ -216,7 +235,12 @@ fn every_reason_of_placement() {
 #[test]
 fn every_reason_of_the_kubelet() {
     let needs = |resource, amount| {
-        vec![NumaNeed { resource: n(resource), amount: units(amount), free: vec![units(2), units(3)] }]
+        vec![NumaNeed {
+            resource: n(resource),
+            amount: units(amount),
+            numa_nodes: [0, 2].into_iter().collect(),
+            free: vec![units(2), units(3)],
+        }]
     };
     let pod = ObjectId { namespace: n("red"), name: n("p"), uid: "u".into() };
     let group = MemoryGroup { nodes: [0, 1].into_iter().collect(), pods: vec![pod] };
@@ -228,7 +252,7 @@ fn every_reason_of_the_kubelet() {
         allocatable: units(8),
     };
     check(cases! { KubeletCause, |cause| KubeletReason::from(cause).into();
-        NoNumaRoom { span: 1, needs: needs("cpu", 5), tie: None } => NotNow, "needs 5 CPUs on one NUMA node, and 2 and 3 are free; wait";
+        NoNumaRoom { span: 1, needs: needs("cpu", 5), tie: None } => NotNow, "needs 5 CPUs on one NUMA node, and 2 and 3 are free on NUMA nodes 0 and 2; wait";
         NoNumaRoom { span: 1, needs: needs("cpu", 3), tie: Some(tie) } => NotNow, "init container \"setup\" gets its CPUs on NUMA node 0";
         UnequalSpans { narrow: (needs("a.io/gpu", 1), 1), wide: (needs("cpu", 9), 2) } => Never, "2 NUMA nodes for 9 CPUs but one NUMA node for 1 a.io/gpu";
         MemoryGroups { span: 1, needs: needs("memory", 1 << 30), groups: vec![group] } => NotNow, "the group of NUMA nodes 0 and 1 is held by pod red/p";
@@ -245,7 +269,7 @@ fn every_reason_of_the_kubelet() {
         Sysctl { name: n("kernel.sem") } => Never, "forbids the sysctl \"kernel.sem\"";
         StrictGroups => Never, "lacks supplementalGroupsPolicy: Strict";
         OutOf { resource: n("cpu"), amount: units(5), free: units(2), allocatable: units(8) } => NotNow, "needs 5 CPUs, and the node has 2 of 8 left; wait";
-        OutOf { resource: n("cpu"), amount: units(9), free: units(2), allocatable: units(8) } => Never, "ask for less, or use a larger node";
+        OutOf { resource: n("cpu"), amount: units(9), free: units(2), allocatable: units(8) } => Never, "needs 9 CPUs, and the node has only 8; ask for less, or use a larger node";
         OutOf { resource: n("pods"), amount: units(1), free: units(0), allocatable: units(110) } => NotNow, "at its limit of 110 pods";
         OsLabel { wanted: n("windows"), actual: n("linux") } => Never, "kubernetes.io/os is \"windows\", and the node runs linux";
         Os { wanted: n("windows"), actual: n("linux") } => Never, "spec.os is \"windows\", and the node runs linux";

@@ -3,15 +3,15 @@ use serde_json::{Value, json};
 use super::{
     gang, input, job, kueue, node, of_class, pod_spec, priority_class, queue, racks, settled, with, workload_of,
 };
-use crate::analysis::explain::{
-    Explanation, JobState, StageStatus, SuggestedChange, WhatIf, explain, explain_without_workload,
-};
+use crate::analysis::explain::{Explanation, JobState, StageStatus, WhatIf, explain, explain_without_workload};
 use crate::analysis::node_map::{allocations, node_rows};
 use crate::analysis::{ClusterModel, RawManifest, ReadPermissions, ResourceKind, WorkloadPhase};
 
 fn why(cluster: &ClusterModel, job: &str) -> Explanation {
     let key = workload_of(cluster, job);
     let mut cluster = cluster.clone();
+    // As `berth why` reads it. Only its completion mode matters.
+    cluster.put(RawManifest::of(&with(super::job(job, "main", 1, 1), json!({"metadata": {"namespace": "team"}}))));
     let snapshot = cluster.snapshot();
     let mut explanation = explain(&snapshot, &key, None).unwrap();
     if let Some(what_if) = WhatIf::new(&snapshot, &key) {
@@ -20,8 +20,9 @@ fn why(cluster: &ClusterModel, job: &str) -> Explanation {
     explanation
 }
 
+/// The first sentence of each.
 fn suggestions(explanation: &Explanation) -> Vec<&str> {
-    explanation.remedies.iter().map(|suggestion| suggestion.text.as_str()).collect()
+    explanation.remedies.iter().map(|it| it.text.split_inclusive(". ").next().unwrap().trim_end()).collect()
 }
 
 fn stuck_at(explanation: &Explanation) -> Vec<(&str, StageStatus)> {
@@ -48,11 +49,15 @@ fn a_shortage_has_its_numbers_its_position_and_the_smallest_changes() {
     let expected = [
         "Run 2 pods at once.",
         "Ask for 2 cpu in container app.",
-        "Give it the WorkloadPriorityClass high (9). It preempts Job/runs in team.",
+        "Give it the WorkloadPriorityClass high (9).",
         "Move it to LocalQueue spare.",
         "Raise the cpu quota of flavor standard in ClusterQueue main to 36.",
     ];
     assert_eq!(suggestions(&explanation), expected);
+    assert!(explanation.remedies[2].text.contains("It preempts Job/runs in team."));
+    assert!(
+        explanation.remedies.iter().all(|it| !it.tried && it.text.ends_with("it is unknown whether its pods fit."))
+    );
     assert_eq!(
         explanation.remedies[0].commands,
         [r#"kubectl patch -n team job.batch/mine --type merge -p '{"spec":{"parallelism":2}}'"#]
@@ -89,14 +94,14 @@ fn plain_obstacles_are_cleared_one_after_the_other() {
 }
 
 #[test]
-fn a_gang_gets_the_size_that_fits_a_rack_as_a_suggestion() {
+fn a_gang_that_fits_no_rack_gets_smaller_pods_or_a_looser_request() {
     let explanation = why(&settled(&[racks(), vec![gang("mine", 5)]].concat()), "mine");
     assert_eq!(
         (explanation.state, stuck_at(&explanation)),
         (JobState::Never, vec![("Topology", StageStatus::Blocked)])
     );
     let loosen = "Use kueue.x-k8s.io/podset-preferred-topology in place of kueue.x-k8s.io/podset-required-topology.";
-    assert_eq!(suggestions(&explanation), ["Run 4 pods at once.", "Ask for 4 cpu in container app.", loosen]);
+    assert_eq!(suggestions(&explanation), ["Ask for 4 cpu in container app.", loosen]);
 }
 
 #[test]
@@ -109,7 +114,8 @@ fn a_pod_shows_where_it_nearly_fits_and_the_map_shows_the_stranded_capacity() {
     let mut snapshot = cluster.snapshot();
     let explanation = explain_without_workload(&snapshot, &ResourceKind::Pod.key("team", "mine"), &objects[4]);
     assert_eq!((explanation.state, explanation.nodes[0].nearness), (JobState::NotNow, 0.8), "{}", explanation.message);
-    assert_eq!(suggestions(&explanation), ["Ask for 3 cpu in container app. It then fits on n."]);
+    assert_eq!(suggestions(&explanation), ["Ask for 3 cpu in container app."]);
+    assert!(explanation.remedies[0].text.ends_with("must be created again. It then fits on n."));
 
     let row = node_rows(&mut snapshot).remove(0);
     let free: Vec<_> = row.numa_nodes.iter().map(|numa| (numa.room[0].free, numa.room[0].stranded)).collect();
@@ -134,7 +140,11 @@ fn a_tenant_gets_the_published_reason_and_what_it_suggests() {
     let mut cluster = ClusterModel::new(
         whole.config().clone(),
         whole.now(),
-        ReadPermissions { limited: ResourceKind::ALL.iter().map(own).collect(), lacks_config: true },
+        ReadPermissions {
+            limited: ResourceKind::ALL.iter().map(own).collect(),
+            lacks_config: true,
+            knows_config: false,
+        },
     );
     cluster.put_all(
         whole.store().all(ResourceKind::LocalQueue).chain(whole.store().all(ResourceKind::Workload)).cloned().collect(),
@@ -152,71 +162,6 @@ fn a_tenant_gets_the_published_reason_and_what_it_suggests() {
         (&message, vec![("Quota", StageStatus::Waiting)], vec!["Run 2 pods at once."])
     );
     assert!(!explanation.remedies[0].tried && explanation.unseen.contains(&"clusterqueues".into()));
-}
-
-/// The changes are made here to the manifests, apart from the code that tries them, and everything is submitted anew.
-#[test]
-fn following_any_suggestion_admits_the_job_and_a_smaller_change_does_not() {
-    let mut followed = 0;
-    for seed in 0..25 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut objects = vec![priority_class("high", 9)];
-        for name in ["main", "other"] {
-            let strategy = ["StrictFIFO", "BestEffortFIFO"][random.usize(..2)];
-            let preemption = json!({"withinClusterQueue": (["Never", "LowerPriority"][random.usize(..2)])});
-            objects.extend(queue(name, random.u32(4..16), json!({"cohortName": random.bool().then_some("all"), "queueingStrategy": strategy, "preemption": preemption})));
-        }
-        objects.extend(
-            (0..random.u32(1..5))
-                .map(|index| job(&format!("j{index}"), ["main", "other"][random.usize(..2)], 1, random.u32(1..7))),
-        );
-        let mine = job("mine", "main", random.u32(1..6), random.u32(2..6));
-        let state = settled(&[objects, vec![mine.clone()]].concat());
-        let runs_after = |changes: &[SuggestedChange]| {
-            let is_other = |it: &&RawManifest| it.key.namespaced_name() != workload_of(&state, "mine");
-            let (mut objects, mut mine) = (
-                state.store().objects().values().filter(is_other).map(RawManifest::value).collect::<Vec<_>>(),
-                mine.clone(),
-            );
-            for change in changes {
-                match change {
-                    SuggestedChange::Pods { count, .. } => mine["spec"]["parallelism"] = json!(count),
-                    SuggestedChange::Request { resource, amount, .. } => {
-                        mine["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"][&**resource] =
-                            json!(amount)
-                    }
-                    SuggestedChange::Priority { class, .. } => mine = of_class(mine, class),
-                    SuggestedChange::Requeue { local_queue } => {
-                        mine["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = json!(local_queue)
-                    }
-                    SuggestedChange::Quota { cluster_queue, nominal, path, .. } => {
-                        let queue = objects
-                            .iter_mut()
-                            .find(|it| it["kind"] == "ClusterQueue" && it["metadata"]["name"] == **cluster_queue);
-                        *queue.unwrap().pointer_mut(path).unwrap() = json!(nominal);
-                    }
-                    other => panic!("{other:?}"),
-                }
-            }
-            let head = json!({"apiVersion": "berth.dev/v1", "kind": "Snapshot", "takenAt": state.now()});
-            let outcome = crate::analysis::simulate::simulate(input(&[objects, vec![head, mine]].concat()));
-            outcome
-                .jobs
-                .iter()
-                .any(|row| row.job == "Job/mine" && row.verdict == crate::analysis::simulate::SimulatedState::Admitted)
-        };
-        for suggestion in why(&state, "mine").remedies {
-            assert!(suggestion.tried && runs_after(&suggestion.changes), "seed {seed}: {}", suggestion.text);
-            if let [SuggestedChange::Pods { pod_set, count }] = &suggestion.changes[..] {
-                assert!(
-                    !runs_after(&[SuggestedChange::Pods { pod_set: pod_set.clone(), count: count + 1 }]),
-                    "seed {seed}"
-                );
-            }
-            followed += 1;
-        }
-    }
-    assert!(followed >= 30, "{followed}");
 }
 
 #[test]

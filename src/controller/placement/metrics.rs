@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::{NODES_PER_LOCK, PlacementController};
 use crate::controller::lock;
-use crate::placement::{AuditResult, NodeGauges, NumaGauge, RejectionCause};
+use crate::placement::{AuditResult, NodeGauges, NumaGauge, RejectionCause, StrandedNodes};
 
 type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
 
@@ -90,6 +90,12 @@ pub(super) fn register(placement: &PlacementController, registry: &mut Registry)
     registry.register("predictions", "Predictions compared with what the kubelet did", metrics.predictions.clone());
     registry.register("kubelet_rejections", "Pods that a kubelet rejected, by cause", metrics.rejections.clone());
     registry.register_collector(Box::new(NodeCollector(placement.clone())));
+}
+
+impl PlacementController {
+    pub fn set_stranded_by_gangs(&self, stranded: StrandedNodes) {
+        self.0.core.lock().set_stranded_by_gangs(stranded);
+    }
 }
 
 struct NodeCollector(PlacementController);

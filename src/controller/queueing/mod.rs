@@ -36,6 +36,8 @@ use crate::queueing::{QueueingCore, WorkloadEvent};
 const MAX_SLEEP: Duration = Duration::from_secs(10);
 /// Changes on the nodes alone cause a reconcile no more often than this.
 const NODE_DELTA_INTERVAL: Duration = Duration::from_millis(50);
+/// The capacity that waiting gangs cannot use is worked out no more often than this.
+const STRANDED_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 enum QueueingInput {
@@ -72,6 +74,7 @@ struct QueueingController {
     awaits_nodes: bool,
     /// The same for a [`QueueingInput::ChargesChanged`].
     awaits_charges: bool,
+    next_stranded: Timestamp,
 }
 
 pub fn start(manager: &mut Manager, placement: PlacementController) -> PendingWorkloads {
@@ -87,6 +90,7 @@ pub fn start(manager: &mut Manager, placement: PlacementController) -> PendingWo
         has_reconciled: false,
         awaits_nodes: false,
         awaits_charges: false,
+        next_stranded: Timestamp::MIN,
     };
     let controller = run::spawn(manager, controller, inputs);
     manager.metrics.register_collector(Box::new(metrics::QueueCollector(controller.clone())));
@@ -224,7 +228,24 @@ impl QueueingController {
         self.workloads.enqueue(decisions.writes);
         let next_explanation = self.workloads.send(&mut self.core, now, requests);
         let next_status = self.statuses.send(&mut self.core, now, requests);
-        [self.core.next_deadline(), next_explanation, next_status].into_iter().flatten().min()
+        [self.core.next_deadline(), next_explanation, next_status, self.report_stranded(now)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// For placement's gauges. If it is too soon, returns when to try again.
+    fn report_stranded(&mut self, now: Timestamp) -> Option<Timestamp> {
+        if !self.core.needs_nodes() {
+            return None;
+        }
+        // The clock may have been set back.
+        if now < self.next_stranded && self.next_stranded <= now + STRANDED_INTERVAL {
+            return Some(self.next_stranded);
+        }
+        self.next_stranded = now + STRANDED_INTERVAL;
+        self.placement.set_stranded_by_gangs(self.core.stranded_nodes(now));
+        None
     }
 
     /// Takes in the nodes and the pods' charges, and returns the queues whose free quota placement asks for.

@@ -28,7 +28,8 @@ export function explanation(data, query, now, suggestions) {
       `section.card.verdict.${data.state}`,
       {},
       h("div.head", {}, h("h1", {}, data.job, " ", h("small", {}, `in ${namespace}`)), pill(data.status && !["waiting", "held", "reserved", "running"].includes(data.status) && data.state !== "never" ? data.status : data.state)),
-      h("p.message", {}, (waits && suggestions?.imminent) || data.message),
+      h("p.message", {}, (data.state === "notNow" && suggestions?.imminent) || data.message),
+      [data.leavingQueues, ...data.notes, ...(waits ? (suggestions?.notes ?? []) : [])].map((note) => note && h("p.message", {}, note)),
       place &&
         h(
           "p.message",

@@ -82,6 +82,7 @@ interface Suggestion {
 
 interface Suggestions {
   imminent: string | null;
+  notes: string[];
   remedies: Suggestion[];
 }
 
@@ -92,6 +93,8 @@ interface Explanation {
   clusterQueue: string | null;
   state: "running" | "finished" | "unqueued" | "notNow" | "never";
   status: Status | null;
+  notes: string[];
+  leavingQueues: string | null;
   message: string;
   place: { position: number; of: number | null; line: string } | null;
   stages: { name: string; mark: "passed" | "waiting" | "blocked" | "open"; text: string; details: string[] }[];

@@ -18,10 +18,9 @@ fn check(reason: &KubeletReason, kubelet_reason: &str, resolvability: Resolvabil
 #[test]
 fn enough_cpus_in_total_but_not_on_one_numa_node() {
     let mut kubelet = Node::small().running(&[cpus(5), cpus(5)]);
-    let text =
-        "the pod needs 5 CPUs on one NUMA node, and 2 and 3 are free; wait for a pod there to end, or ask for less";
+    let text = "the pod needs 5 CPUs on one NUMA node, and 2 and 3 are free on NUMA nodes 0 and 1; wait for a pod there to end, or ask for less";
     check(&rejection(&kubelet, &cpus(5)), TOPOLOGY, NotNow, text);
-    let text = "the pod needs 9 CPUs on one NUMA node, and even with no other pod 7 and 8 are free; ask for less, or use \
+    let text = "the pod needs 9 CPUs on one NUMA node, and even with no other pod 7 and 8 are free on NUMA nodes 0 and 1; ask for less, or use \
                 a larger node";
     check(&rejection(&kubelet, &cpus(9)), TOPOLOGY, Never, text);
 
@@ -33,7 +32,7 @@ fn enough_cpus_in_total_but_not_on_one_numa_node() {
 fn an_init_container_ties_later_ones_to_its_numa_node() {
     let kubelet = Node::small().running(&[cpus(5)]);
     let tied = with_init(json!({"cpu": 1}), json!({"cpu": 6}));
-    let text = "container \"app\" needs 6 CPUs on one NUMA node, and 2 and 8 are free, but init container \"setup\" gets \
+    let text = "container \"app\" needs 6 CPUs on one NUMA node, and 2 and 8 are free on NUMA nodes 0 and 1, but init container \"setup\" gets \
                 its CPUs on NUMA node 0, and the kubelet ties later containers to that; give the init container a \
                 fractional CPU request such as 500m, or the same requests as the rest of the pod";
     check(&rejection(&kubelet, &tied), TOPOLOGY, NotNow, text);
@@ -97,7 +96,7 @@ fn restricted_wants_one_span_for_all_resources() {
 #[test]
 fn resources_that_are_free_on_different_numa_nodes() {
     let kubelet = Node::small().gpus(&[1, 1]).running(&[pod(json!({GPU: 1})), cpus(8)]);
-    let text = "the pod needs 2 CPUs and 1 example.com/gpu on one NUMA node, and that is not free together (by NUMA node, \
+    let text = "the pod needs 2 CPUs and 1 example.com/gpu on one NUMA node, and that is not free together (on NUMA nodes 0 and 1, \
                 cpu: 7 and 0; example.com/gpu: 0 and 1); wait for a pod there to end, or ask for less";
     check(&rejection(&kubelet, &pod(json!({"cpu": 2, GPU: 1}))), TOPOLOGY, NotNow, text);
 }
@@ -141,7 +140,7 @@ fn node_totals_give_their_numbers() {
 
     let text = "the pod needs 2 CPUs, and the node has 1500m of 4 left; wait for a pod there to end, or ask for less";
     check(&rejection_for(&used, json!({"cpu": 2})), "OutOfcpu", NotNow, text);
-    let text = "the pod needs 9Gi of memory, and the node has 7Gi of 8Gi left; ask for less, or use a larger node";
+    let text = "the pod needs 9Gi of memory, and the node has only 8Gi; ask for less, or use a larger node";
     check(&rejection_for(&used, json!({"memory": "9Gi"})), "OutOfmemory", Never, text);
     assert_eq!(rejection_for(&used, json!({GPU: 1})).resolvability(), NotNow);
     assert_eq!(check_node(&node, &used, &facts(json!({"cpu": "1500m", "example.com/licence": 1}))), Ok(()));

@@ -103,7 +103,8 @@ pub enum HintSearch {
 pub struct NumaNeed {
     pub resource: Name,
     pub amount: Amount,
-    /// On each NUMA node, in order of id.
+    pub numa_nodes: NumaMask,
+    /// On each of them, in order of id.
     pub free: Vec<Amount>,
 }
 

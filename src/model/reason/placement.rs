@@ -244,7 +244,7 @@ impl fmt::Display for PlacementReason {
             ),
             Self::BindingsFail { seconds } => write!(
                 f,
-                "its Bindings keep failing after berth allows them, which blocks other pods, so it sits out {seconds} s; \
+                "its Bindings keep failing after berth allows them, which blocks other pods, so it is not tried for {seconds} s; \
                  its earlier events show what denies them"
             ),
             Self::TooManyDirectPods { limit } => {

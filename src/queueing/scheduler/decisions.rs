@@ -101,9 +101,14 @@ impl PreemptionDecision {
         now: Timestamp,
     ) {
         let same_namespace = preemptor.spec.object.namespace == victim.spec.object.namespace;
+        let queue = match self.reason {
+            PreemptionReason::InClusterQueue => String::new(),
+            _ => format!(" in ClusterQueue {}", self.by_queue),
+        };
+        // The UID tells a tenant nothing, and leads `berth why` to the job for those who may see it.
         let who = match same_namespace {
-            true => format!("Workload {}", preemptor.spec.object.name),
-            false => "a job of another namespace".into(),
+            true => format!("Workload {}{queue}", preemptor.spec.object.name),
+            false => format!("a job of another namespace{queue} (UID: {})", &*preemptor.spec.object.uid),
         };
         let why = match self.reason {
             PreemptionReason::InClusterQueue => "which ranks higher in the same ClusterQueue",

@@ -4,6 +4,8 @@ mod backlog;
 pub mod inspect;
 mod pending_messages;
 mod pending_reasons;
+mod quota_shortage;
+mod stranded;
 
 use std::collections::{BTreeMap, BTreeSet};
 

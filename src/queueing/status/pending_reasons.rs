@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use super::quota_shortage::scarcest;
 use crate::api::kueue::condition;
 use crate::model::Amount;
 use crate::model::reason::{QueueReason, QuotaShortage, Shortfall};
@@ -59,8 +60,9 @@ impl PendingReasons<'_> {
             let object = &self.workloads.get(other)?.spec.object;
             (object.namespace == workload.spec.object.namespace).then(|| object.name.clone())
         };
-        let shortage = |gaps, lacks_room| {
-            let (needs, overtaken_since) = (requests.needs(&class.requests, &queue.spec), workload.overtaken_since);
+        let shortage = |gaps: Vec<QuotaShortage>, lacks_room| {
+            let (mut needs, overtaken_since) = (requests.needs(&class.requests, &queue.spec), workload.overtaken_since);
+            needs.retain(|need| gaps.is_empty() || gaps.iter().any(|gap| gap.resource == need.resource));
             QueueReason::Shortage { queue: queue.name.clone(), needs, overtaken_since, gaps, lacks_room, at: now }
         };
         let no_room =
@@ -153,7 +155,7 @@ impl PendingReasons<'_> {
 }
 
 /// For each group request, the first flavor with enough quota; or what each flavor lacks for the first that has none.
-fn flavors_with_quota(
+pub(super) fn flavors_with_quota(
     PendingWorkload { tree, queue, class, .. }: &PendingWorkload,
     is_possible: impl Fn(&str) -> bool,
     free: impl Fn(QuotaIndex) -> Amount,
@@ -163,16 +165,9 @@ fn flavors_with_quota(
     let mut flavors = FlavorIndexes::new();
     for request in &class.requests.groups {
         let shortage_in = |flavor| {
-            request.usage(queue, flavor, counts).find_map(|(index, amount)| {
-                let (free, needed) = (free(index), amount + amount_in(&taken, index));
-                let info = tree.quota().flavor_resource_of(index);
-                (needed > free).then(|| QuotaShortage {
-                    flavor: info.flavor.clone(),
-                    resource: info.resource.clone(),
-                    free,
-                    needed,
-                })
-            })
+            let needs =
+                request.usage(queue, flavor, counts).map(|(index, amount)| (index, amount + amount_in(&taken, index)));
+            scarcest(tree.quota(), queue, needs, &free)
         };
         let name = |flavor: &usize| queue.spec.flavor_name(request.flavor(*flavor));
         let possible = || request.allowed_flavors().filter(|flavor| is_possible(name(flavor)));

@@ -167,8 +167,27 @@ fn a_shortage_has_dated_figures_that_alone_cause_no_write() {
 }
 
 #[test]
+fn a_loan_is_named_for_as_long_as_it_is_the_cause() {
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=4", json!({}));
+    fixture.queue("b", "f=0", json!({}));
+    for job in [job("borrower", "b", 3), job("w", "a", 3)] {
+        fixture.submit(job);
+    }
+    let words = "has lent it to other queues. Its spec.preemption.reclaimWithinCohort is Never";
+    assert!(fixture.message("w").contains(words), "{}", fixture.message("w"));
+    fixture.submit(job("own", "a", 3).priority(9));
+    fixture.finish("borrower");
+    fixture.wait(11);
+    assert_eq!(fixture.running(), ["own"]);
+    assert!(fixture.message("w").contains("or the quota is raised") && !fixture.message("w").contains("lent"));
+}
+
+#[test]
 fn one_tenant_never_reads_the_names_of_another() {
-    let theirs = |name, cpus| job(name, "secret-queue", cpus).with(json!({"metadata": {"namespace": "secret-team"}}));
+    let theirs = |name, cpus| {
+        job(name, "secret-queue", cpus).with(json!({"metadata": {"namespace": "secret-team", "uid": "0f3a"}}))
+    };
     let guard = json!({"metadata": {"annotations": {"berth.dev/starvation-guard": "1s"}}});
     let strict = json!({"spec": {"queueingStrategy": "StrictFIFO"}});
     let preempting = json!({"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}});

@@ -99,14 +99,43 @@ fn a_gang_without_capacity_holds_no_quota_and_starts_when_a_pod_ends() {
     assert_eq!(racks.submit(gang("w", 3, 4)), "");
     assert_eq!(
         racks.fixture.message("w"),
-        "Waiting for room on the nodes of flavor f: it needs 3 pods in one rack. It starts when enough is freed. \
-         As of 2030-01-01T00:00:01Z, the best domain, a, had room for 2. \
+        "Waiting for room on the nodes of flavor f: it needs 3 pods in one rack, each with 4 cpu. \
+         Some nodes are closed to it: cordoned; untolerated taint repair. \
+         It starts when that changes, or enough is freed on the others. \
+         As of 2030-01-01T00:00:01Z, the best domain, a, had room for 2 of its pods. \
          3 of 5 nodes were excluded: cordoned (1); untolerated taint repair (1); too little cpu (1)."
     );
     assert_eq!(racks.fixture.usage("a")[0], "0");
     racks.placement.remove_pod(&"unqueued".into());
     racks.wait(1);
     assert_eq!(racks.assignment("w"), "a1=2 a2=1");
+}
+
+#[test]
+fn a_stored_message_follows_its_cause_however_far_back_the_workload_is() {
+    let mut racks = Racks::new("a1 a2 a3", json!({}));
+    racks.node("a3", json!({"metadata": {"labels": {"disk": "fast"}}}));
+    racks.node("a1", json!({"metadata": {"labels": {"disk": "fast"}}, "spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}}));
+    racks.pod("unqueued", "a3", 7, json!({}));
+    for index in 0..300 {
+        racks.fixture.add(gang(&format!("w{index:03}"), 1, 2).pod(json!({"nodeSelector": {"disk": "fast"}})));
+    }
+    let saying = |racks: &Racks, words| {
+        racks.fixture.workloads.keys().filter(|it| racks.fixture.message(it).contains(words)).count()
+    };
+    racks.wait(30);
+    assert_eq!(saying(&racks, "untolerated taint repair"), 300);
+
+    racks.node("a1", json!({"metadata": {"labels": {"disk": "fast"}}, "spec": {"unschedulable": true}}));
+    racks.wait(2);
+    assert!(racks.fixture.message("w000").contains("closed to it: cordoned; ruled out by the node selector"));
+    racks.wait(30);
+    assert_eq!((saying(&racks, "taint"), saying(&racks, "cordoned (1)")), (0, 300));
+
+    let writes = racks.fixture.writes;
+    racks.pod("another", "a3", 1, json!({}));
+    racks.wait(60);
+    assert_eq!(racks.fixture.writes, writes, "the figures alone caused a write");
 }
 
 #[test]
@@ -137,7 +166,8 @@ fn a_missing_level_is_named_with_the_way_out() {
     racks.submit(gang("w", 2, 1));
     assert_eq!(
         racks.fixture.message("w"),
-        "It can never fit on the present nodes of flavor f: it needs 2 pods in one rack. In this flavor, the label rack, \
+        "It can never fit on the present nodes of flavor f: it needs 2 pods in one rack, each with 1 cpu. \
+         In this flavor, the label rack, \
          a level of Topology t, is missing on 2 of 2 nodes, so no job is placed there; label them, or use a Topology \
          without that level."
     );

@@ -309,8 +309,11 @@ impl<'a> TotalRequests<'a> {
             request.usage(queue, flavor, &requests.min_counts).find_map(|(index, amount)| {
                 let amount = amount + amount_in(&unavoidable, index);
                 let need = self.requests[request.set].need(&quota.flavor_resource_of(index).resource, amount);
-                let ceiling = quota.resource_node(index).potential_available;
-                (amount > ceiling).then_some(FlavorMismatch::TooLarge { need, ceiling })
+                let node = quota.resource_node(index);
+                let ceiling = node.potential_available;
+                let is_binding = |limit: &Amount| node.parent.is_some() && node.subtree_quota + *limit == ceiling;
+                let borrowing_limit = node.limits.borrowing.filter(is_binding);
+                (amount > ceiling).then_some(FlavorMismatch::TooLarge { need, ceiling, borrowing_limit })
             })
         };
         let listed = queue.spec.groups[request.group].flavors.iter().map(|flavor| &flavor.name);

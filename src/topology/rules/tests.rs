@@ -222,7 +222,10 @@ fn a_shortfall_names_the_rule() {
         at: Default::default(),
     };
     let message = reason.to_string();
-    assert!(message.contains("9 pods in one rack, within the limits of its pod anti-affinity."), "{message}");
+    assert!(
+        message.contains("9 pods in one rack, ") && message.contains(", within the limits of its pod anti-affinity."),
+        "{message}"
+    );
     assert!(message.ends_with("3 of 6 nodes were excluded: ruled out by pod anti-affinity (3)."), "{message}");
 }
 

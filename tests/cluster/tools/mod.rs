@@ -1,5 +1,6 @@
 //! The tools for people, run as people run them.
 
+mod answers;
 pub mod browser;
 mod dashboard;
 mod grafana;

@@ -6,7 +6,7 @@ use super::*;
 use crate::harness::objects::text;
 
 /// The permissions of `kueue-batch-user-role`, and the permission to read pods and events, in one namespace.
-fn tenant(fixture: &ClusterFixture) -> Result<PathBuf> {
+pub fn tenant(fixture: &ClusterFixture) -> Result<PathBuf> {
     let rule =
         |group, resources| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list", "watch"]});
     let rules = [
@@ -25,7 +25,7 @@ fn tenant(fixture: &ClusterFixture) -> Result<PathBuf> {
 }
 
 /// Runs the commands of the suggestion that starts with these words, as if pasted into a shell.
-fn run_suggestion(fixture: &ClusterFixture, explanation: &Value, words: &str) -> Result<()> {
+pub fn run_suggestion(fixture: &ClusterFixture, explanation: &Value, words: &str) -> Result<()> {
     let suggestion = explanation["remedies"].as_array().unwrap().iter().find(|it| text(&it["text"]).starts_with(words));
     let commands =
         suggestion.with_context(|| format!("no {words:?} in {explanation:#}"))?["commands"].as_array().unwrap();
@@ -56,8 +56,8 @@ fn a_job_is_followed_from_its_queue_to_a_numa_node() -> Result<()> {
     );
     let for_tenant = await_why(&fixture, tenant, "job/second", "flavor why had 2 of the 5 cpu free")?;
     assert_eq!(
-        (&for_tenant["place"]["position"], &for_tenant["remedies"][0]["text"]),
-        (&json!(1), &json!("Ask for 2 cpu in container app."))
+        (&for_tenant["place"]["position"], &for_tenant["remedies"][0]["changes"][0]["amount"]),
+        (&json!(1), &json!("2"))
     );
     assert!(
         for_tenant["unseen"].to_string().contains("clusterqueues") && !for_tenant.to_string().contains("why-1"),
@@ -65,10 +65,14 @@ fn a_job_is_followed_from_its_queue_to_a_numa_node() -> Result<()> {
     );
     assert_eq!(berth(&fixture, tenant, &["why", "job/second", "--exit-code"]).output()?.status.code(), Some(3));
 
-    run_suggestion(&fixture, &explanation, "Raise the cpu quota of flavor why in ClusterQueue why to 15")?;
+    assert!(
+        !explanation["remedies"].to_string().contains("Raise") && explanation["notes"][0].is_string(),
+        "{explanation:#}"
+    );
+    fixture.apply(&list(&queue(&fixture, "why", 15, json!({}))))?;
     let fragments = "needs 5 CPUs on one NUMA node, and 2 and 3 are free";
-    let explanation = await_why(&fixture, admin, "job/second", fragments)?;
-    assert_eq!(explanation["remedies"][0]["text"], "Ask for 3 cpu in container app. It then fits on why-1.");
+    let explanation = await_why(&fixture, admin, "job/second", &format!("now. On why-1, the pod {fragments}"))?;
+    assert!(text(&explanation["remedies"][0]["text"]).starts_with("Ask for 3 cpu in container app. For that the job"));
     await_why(&fixture, tenant, &format!("pod/{}", text(&explanation["pod"])), fragments)?;
     let status = run(&fixture, &["status", "--limit", "0"])?.split_whitespace().collect::<Vec<_>>().join(" ");
     for words in ["why 1 1 0 why cpu 15 15 - -", "0 cpu 2/7 stranded: 2 cpu 1 cpu 3/8 stranded: 3 cpu"] {

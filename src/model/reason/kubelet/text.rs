@@ -119,6 +119,15 @@ impl KubeletReasonDetails {
             OutOf { resource, allocatable, .. } if resource == PODS => {
                 format!("the node is at its limit of {} pods; wait for one to end", allocatable.units())
             }
+            OutOf { resource, amount, allocatable, .. } if self.resolvability == Resolvability::Never => format!(
+                "the pod needs {}, and the node has {}; {way_out}",
+                amount_of(*amount, resource),
+                if allocatable.is_zero() {
+                    "none".into()
+                } else {
+                    format!("only {}", free_figure(*allocatable, resource))
+                },
+            ),
             OutOf { resource, amount, free, allocatable } => format!(
                 "the pod needs {}, and the node has {} of {} left; {way_out}",
                 amount_of(*amount, resource),
@@ -230,11 +239,12 @@ fn wanted(needs: &[NumaNeed]) -> String {
 
 fn free(needs: &[NumaNeed]) -> String {
     let figures = |need: &NumaNeed| list(need.free.iter().map(|free| free_figure(*free, &need.resource)));
+    let on = named(needs.first().map(|need| need.numa_nodes).unwrap_or_default());
     match needs {
-        [only] => format!("{} {} free", figures(only), if only.free.len() == 1 { "is" } else { "are" }),
+        [only] => format!("{} {} free on {on}", figures(only), if only.free.len() == 1 { "is" } else { "are" }),
         _ => {
             let each: Vec<_> = needs.iter().map(|need| format!("{}: {}", need.resource, figures(need))).collect();
-            format!("that is not free together (by NUMA node, {})", each.join("; "))
+            format!("that is not free together (on {on}, {})", each.join("; "))
         }
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use crate::api::kueue::annotation::PREFERRED_TOPOLOGY;
 use crate::api::kueue::reason;
+use crate::api::pod::is_extended_resource;
 use crate::model::taint::Taint;
 use crate::model::{Amount, Name};
 
@@ -51,8 +52,8 @@ pub enum FlavorMismatch {
     NoLevel { level: Name, has: Vec<Name> },
     /// A slice layer does not nest in the level above it.
     SliceOrder { slice: Name, above: Name },
-    /// The request exceeds the most that the queue can get of the flavor.
-    TooLarge { need: ResourceNeed, ceiling: Amount },
+    /// The request exceeds the most that the queue can get of the flavor. The limit is given if it sets that ceiling.
+    TooLarge { need: ResourceNeed, ceiling: Amount, borrowing_limit: Option<Amount> },
 }
 
 /// What a flavor lacks at the moment.
@@ -62,6 +63,16 @@ pub struct QuotaShortage {
     pub resource: Name,
     pub free: Amount,
     pub needed: Amount,
+    pub cause: Option<QuotaCause>,
+}
+
+/// Why quota is short, where it is more than that all of it is in use.
+#[derive(Clone, Debug, PartialEq)]
+pub enum QuotaCause {
+    /// That of the queue itself, or of a cohort above it.
+    BorrowingLimit { cohort: Option<Name>, limit: Amount },
+    /// The queue's own quota would do, but others borrow it. With the value of its `reclaimWithinCohort`.
+    Lent { reclaims: &'static str },
 }
 
 /// A request or limit beyond a bound, so that the API server would refuse the pods.
@@ -115,7 +126,9 @@ impl Display for ResourceNeed {
         write!(f, "{} {}", self.amount.to_quantity(&self.resource), self.resource)?;
         match &self.origin {
             None => Ok(()),
-            Some(RequestOrigin::Limit) => write!(f, " (its limit)"),
+            // That is the usual way to ask for devices.
+            Some(RequestOrigin::Limit) if is_extended_resource(&self.resource) => Ok(()),
+            Some(RequestOrigin::Limit) => write!(f, " (taken from resources.limits)"),
             Some(RequestOrigin::LimitRange(name)) => write!(f, " (with the default from LimitRange {name})"),
             Some(RequestOrigin::RuntimeClass(name)) => write!(f, " (with the overhead of RuntimeClass {name})"),
             Some(RequestOrigin::Transformation(input)) => {
@@ -138,12 +151,37 @@ impl Display for FlavorMismatch {
             Self::SliceOrder { slice, above } => {
                 write!(f, "has {slice} no lower than {above}, so slice by a lower level")
             }
-            Self::TooLarge { need, ceiling } => write!(
-                f,
-                "gives at most {} and it needs {need}, so ask for less or raise the quota",
-                ceiling.to_quantity(&need.resource)
-            ),
+            Self::TooLarge { need, ceiling, borrowing_limit } => {
+                let ceiling = ceiling.to_quantity(&need.resource);
+                write!(f, "gives at most {ceiling} and it needs {need}, so ask for less or raise the quota")?;
+                let limit = borrowing_limit.map(|limit| limit.to_quantity(&need.resource));
+                limit.map_or(Ok(()), |limit| write!(f, ", or the queue's borrowingLimit of {limit}"))
+            }
         }
+    }
+}
+
+impl QuotaShortage {
+    /// The cause and the way out, as sentences that hold for as long as the cause does.
+    pub(super) fn explain_cause(&self) -> Option<String> {
+        let Self { flavor, resource, .. } = self;
+        Some(match self.cause.as_ref()? {
+            QuotaCause::BorrowingLimit { cohort, limit } => format!(
+                "That would take {} past its borrowingLimit of {} {resource} in flavor {flavor}. It starts when enough \
+                 of its jobs have ended; to borrow more, that limit must be raised.",
+                cohort.as_ref().map_or("the queue".into(), |name| format!("Cohort {name}")),
+                limit.to_quantity(resource),
+            ),
+            QuotaCause::Lent { reclaims } => format!(
+                "The queue has enough quota of flavor {flavor}, but has lent it to other queues. Its \
+                 spec.preemption.reclaimWithinCohort is {reclaims}, so {}.",
+                match *reclaims {
+                    "Never" => "the job starts when the borrowers end; Any would preempt them",
+                    "Any" => "the job starts as soon as enough borrowers can be preempted",
+                    _ => "only borrowers of a lower priority are preempted; Any would preempt the others too",
+                }
+            ),
+        })
     }
 }
 

@@ -11,7 +11,9 @@ use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 
-pub use self::details::{FlavorMismatch, InactiveReason, LimitViolation, QuotaShortage, RequestOrigin, ResourceNeed};
+pub use self::details::{
+    FlavorMismatch, InactiveReason, LimitViolation, QuotaCause, QuotaShortage, RequestOrigin, ResourceNeed,
+};
 pub use self::shortfall::{Exclusion, MissingLevel, Shortfall};
 use super::Resolvability;
 use crate::api::kueue::{annotation, label, reason};
@@ -100,6 +102,7 @@ pub enum QueueReason {
     },
     Shortage {
         queue: Name,
+        /// Of the resources that are short, or else of all.
         needs: Vec<ResourceNeed>,
         overtaken_since: Option<Timestamp>,
         gaps: Vec<QuotaShortage>,
@@ -160,7 +163,7 @@ impl QueueReason {
             | Self::BehindHead { .. }
             | Self::Guarded { .. }
             | Self::Shortage { .. } => Resolvability::NotNow,
-            Self::NoRoom { shortfall, .. } if !shortfall.never => Resolvability::NotNow,
+            Self::NoRoom { shortfall, .. } if !shortfall.never || shortfall.nodes == 0 => Resolvability::NotNow,
             _ => Resolvability::Never,
         }
     }
@@ -201,7 +204,10 @@ impl Display for QueueReason {
             Self::Unsupported { feature, field } => {
                 write!(f, "It can never start, because berth does not offer {feature}. Remove {field}.")
             }
-            Self::Deactivated => write!(f, "The Workload is deactivated. Set its spec.active to true to queue it."),
+            Self::Deactivated => write!(
+                f,
+                "The Workload is deactivated. Set its spec.active to true to queue it, as `berth resume` does."
+            ),
             Self::Gated { by } => write!(
                 f,
                 "Admission is gated by {by}. It is queued once the annotation {} is removed.",
@@ -281,7 +287,7 @@ impl Display for QueueReason {
                 let ahead = if *lasting { OtherWorkload(head).to_string() } else { "other jobs".into() };
                 write!(
                     f,
-                    "Waiting behind {ahead} in ClusterQueue {queue}, which is StrictFIFO. \
+                    "Waiting behind {ahead} in ClusterQueue {queue}, which is StrictFIFO: no job passes another. \
                      It starts in its turn; a higher priority moves it up."
                 )
             }
@@ -296,14 +302,17 @@ impl Display for QueueReason {
                 shortfall.write_cause(f)?;
                 write!(
                     f,
-                    " Its queue has enough quota, but has lent it out. Borrowers are preempted only if the queue's policies allow enough of them to make this room."
+                    " Its queue has enough quota, but has lent it out. Borrowers are preempted only if its \
+                     spec.preemption.reclaimWithinCohort allows enough of them to make this room."
                 )
             }
-            Self::Shortage { queue, needs, overtaken_since, lacks_room, .. } => {
+            Self::Shortage { queue, needs, overtaken_since, gaps, lacks_room, .. } => {
                 write!(f, "Waiting for quota in ClusterQueue {queue}: it needs {}. ", Joined(needs, " and "))?;
-                match lacks_room {
-                    true => write!(f, "The nodes have no room for it either. It starts when enough is freed.")?,
-                    false => write!(f, "It starts when enough is freed, or the quota is raised.")?,
+                match (gaps.iter().find_map(QuotaShortage::explain_cause), lacks_room) {
+                    (Some(cause), true) => write!(f, "{cause} The nodes have no room for it either.")?,
+                    (Some(cause), false) => f.write_str(&cause)?,
+                    (None, true) => write!(f, "The nodes have no room for it either. It starts when enough is freed.")?,
+                    (None, false) => write!(f, "It starts when enough is freed, or the quota is raised.")?,
                 }
                 overtaken_since.map_or(Ok(()), |since| {
                     write!(

@@ -1,10 +1,11 @@
 //! Why a gang does not fit in its flavor's topology.
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 
-use super::Joined;
+use super::{Joined, ResourceNeed};
 use crate::model::Name;
 
 /// Why a node takes none of a pod set's pods.
@@ -30,10 +31,14 @@ pub enum Exclusion {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Shortfall {
     pub flavor: Name,
+    /// The flavor's `nodeLabels`, as `key=value`.
+    pub node_labels: Vec<String>,
     pub topology: Name,
     /// If the Workload has several.
     pub pod_set: Option<Name>,
     pub pods: u32,
+    /// Of each pod. What most nodes lack comes first, and then devices.
+    pub requests: Vec<ResourceNeed>,
     pub with_leader: bool,
     /// The required level.
     pub within: Option<Name>,
@@ -72,6 +77,12 @@ impl Display for MissingLevel<'_> {
     }
 }
 
+impl Exclusion {
+    fn depends_on_other_pods(&self) -> bool {
+        matches!(self, Self::Short(_) | Self::Kubelet(_) | Self::PodAffinity | Self::PodAntiAffinity)
+    }
+}
+
 impl Display for Exclusion {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
@@ -96,7 +107,14 @@ impl Shortfall {
     pub(super) fn write_cause(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let flavor = &self.flavor;
         match (self.never, self.nodes) {
-            (_, 0) => return write!(f, "Flavor {flavor} has no nodes. Add some, or correct its nodeLabels."),
+            (_, 0) => {
+                return write!(
+                    f,
+                    "Waiting for nodes: flavor {flavor} has none now, as no node is labelled {}. It starts when some \
+                     join. Under a Topology, an autoscaler adds them only if a provisioning check asks it to.",
+                    Joined(&self.node_labels, ",")
+                );
+            }
             (true, _) => write!(f, "It can never fit on the present nodes of flavor {flavor}: ")?,
             (false, _) => write!(f, "Waiting for room on the nodes of flavor {flavor}: ")?,
         }
@@ -105,11 +123,26 @@ impl Shortfall {
             let (lacking, nodes) = (*lacking as usize, self.nodes as usize);
             write!(f, " In this flavor, {}.", MissingLevel { label, topology: &self.topology, lacking, nodes })?;
         }
-        match self.never {
-            true if self.unlabelled.iter().any(|(_, lacking)| *lacking == self.nodes) => Ok(()),
-            true => f.write_str(" Ask for fewer or smaller pods, loosen the topology request, or add nodes."),
-            false => f.write_str(" It starts when enough is freed."),
+        // Named here too, and without their counts, so that the message is rewritten when one comes or goes.
+        let closed = || self.excluded.iter().filter(|(cause, _)| !cause.depends_on_other_pods());
+        let causes = Vec::from_iter(closed().map(|(cause, _)| cause).collect::<BTreeSet<_>>());
+        let all_are_closed = closed().map(|(_, nodes)| nodes).sum::<u32>() == self.nodes;
+        if !causes.is_empty() {
+            write!(
+                f,
+                " {} nodes are closed to it: {}.",
+                if all_are_closed { "All" } else { "Some" },
+                Joined(&causes, "; ")
+            )?;
         }
+        f.write_str(match self.never {
+            true if self.unlabelled.iter().any(|(_, lacking)| *lacking == self.nodes) => "",
+            true if all_are_closed => " Change that on the job or on the nodes.",
+            true => " Ask for less, loosen the topology request, or add nodes.",
+            false if all_are_closed => " It starts when that changes.",
+            false if causes.is_empty() => " It starts when enough is freed.",
+            false => " It starts when that changes, or enough is freed on the others.",
+        })
     }
 
     fn write_need(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -125,6 +158,10 @@ impl Shortfall {
         if let Some(level) = &self.spread {
             write!(f, ", spread over more than one {level}")?;
         }
+        if let Some((last, others)) = self.requests.split_last() {
+            let and = if others.is_empty() { "" } else { " and " };
+            write!(f, ", {}with {}{and}{last}", if self.pods == 1 { "" } else { "each " }, Joined(others, ", "))?;
+        }
         if !self.rules.is_empty() {
             write!(f, ", within the limits of its {}", self.rules.join(" and "))?;
         }
@@ -138,8 +175,8 @@ impl Shortfall {
         }
         write!(f, " As of {at:.0}, {}", if self.never { "with nothing running, " } else { "" })?;
         match domain.as_str() {
-            "" => write!(f, "all nodes together had room for {pods}.")?,
-            _ => write!(f, "the best domain, {domain}, had room for {pods}.")?,
+            "" => write!(f, "all nodes together had room for {pods} of its pods.")?,
+            _ => write!(f, "the best domain, {domain}, had room for {pods} of its pods.")?,
         }
         let causes: Vec<_> = self.excluded.iter().map(|(cause, nodes)| format!("{cause} ({nodes})")).collect();
         let excluded: u32 = self.excluded.iter().map(|(_, nodes)| nodes).sum();

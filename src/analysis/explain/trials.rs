@@ -1,0 +1,185 @@
+//! Tries changes on clones of the cluster, as far as the job's pods having their nodes.
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use super::pod_reasons::node_outlook;
+use super::suggestion::SuggestedChange;
+use crate::analysis::cluster::{NOT_SIMULATED, Placements, Simulation};
+use crate::analysis::pods::pod_for;
+use crate::analysis::{ClusterModel, ClusterSnapshot, ObjectStore, RawManifest, ResourceKind, WorkloadPhase, count};
+use crate::api::json::{items, text};
+use crate::api::kueue::Workload;
+use crate::model::{NamespacedName, Resolvability};
+use crate::placement::inspect::NodeChoice;
+
+/// The trials on one base together clone and reconcile this many objects. A search then ends with what it has.
+const MAX_OBJECTS: usize = 400_000;
+const MAX_TRIALS: usize = 200;
+/// Trying a pod on so many nodes costs as much as one object.
+const FIT_CHECKS_PER_OBJECT: usize = 20;
+/// With more nodes and pods than this, a change is first tried without them.
+const MANY_ON_NODES: usize = 2000;
+
+pub(super) struct Trials<'a> {
+    pub key: &'a NamespacedName,
+    whole: Base,
+    /// Without nodes and pods. It rules out cheaply what does not even get the job admitted.
+    queues_only: Option<Base>,
+}
+
+struct Base {
+    /// Parsed once, and never reconciled. Reconciling would act on what a change may undo, such as a stop policy.
+    simulation: Simulation,
+    /// In objects.
+    budget: Cell<usize>,
+}
+
+pub(super) enum Outcome {
+    Waits,
+    /// It gets its quota, and some pod gets no node.
+    Unplaced,
+    Admitted(Success),
+}
+
+pub(super) struct Success {
+    /// Sentences on what else happens.
+    pub effects: String,
+    /// A sentence on why it is not sure that its pods get nodes.
+    pub doubt: Option<String>,
+}
+
+impl Base {
+    fn new(mut cluster: ClusterModel, objects: Vec<RawManifest>, least_trials: usize) -> Self {
+        let size = objects.len().max(1);
+        // Small clusters are cheap, and are given enough to place their pods too.
+        let trials = (MAX_OBJECTS / size).clamp(least_trials, MAX_TRIALS);
+        cluster.put_all(objects);
+        Self { simulation: Simulation::new(cluster), budget: Cell::new(size * trials) }
+    }
+
+    fn run(&self, changes: &[SuggestedChange], key: &NamespacedName) -> Option<Simulation> {
+        self.budget.set(self.budget.get().checked_sub(self.simulation.cluster.store().objects().len())?);
+        let mut trial = self.simulation.clone();
+        for step in SuggestedChange::steps(changes) {
+            step.iter().for_each(|change| change.apply(&mut trial, key));
+            trial.run_until_stable();
+        }
+        if changes.is_empty() {
+            trial.run_until_stable();
+        }
+        Some(trial)
+    }
+}
+
+impl<'a> Trials<'a> {
+    pub fn new(key: &'a NamespacedName, empty: ClusterModel, objects: Vec<RawManifest>) -> Self {
+        use ResourceKind::{Lease, Node, NodeReport, Pod, Topology};
+        let of_queues =
+            || objects.iter().filter(|it| !matches!(it.key.resource_kind(), Some(Node | Pod | NodeReport | Lease)));
+        let has_topology = objects.iter().any(|it| it.key.resource_kind() == Some(Topology));
+        let is_worth_it = !has_topology && objects.len() - of_queues().count() > MANY_ON_NODES;
+        let queues_only = is_worth_it.then(|| Base::new(empty.clone(), of_queues().cloned().collect(), 3));
+        Self { key, whole: Base::new(empty, objects, if is_worth_it { 8 } else { 3 }), queues_only }
+    }
+
+    pub fn store(&self) -> &ObjectStore {
+        self.whole.simulation.cluster.store()
+    }
+
+    /// The cluster once the queues have come to rest. `None` once the budget is spent.
+    pub fn run(&self, changes: &[SuggestedChange]) -> Option<Simulation> {
+        self.whole.run(changes, self.key)
+    }
+
+    /// Whether the job gets its quota, wherever its pods may go.
+    pub fn admits(&self, changes: &[SuggestedChange]) -> bool {
+        let trial = self.queues_only.as_ref().unwrap_or(&self.whole).run(changes, self.key);
+        trial.is_some_and(|trial| has_quota(&trial, self.key))
+    }
+
+    pub fn outcome(&self, changes: &[SuggestedChange]) -> Outcome {
+        let is_hopeless = self.queues_only.is_some() && !self.admits(changes);
+        if is_hopeless { None } else { self.run(changes) }.map_or(Outcome::Waits, |trial| self.judge(trial))
+    }
+
+    /// Where other pods go decides what is left, so both of the scheduler's leanings must leave enough.
+    pub fn judge(&self, mut trial: Simulation) -> Outcome {
+        let key = self.key;
+        let Some(workload) = trial.cluster.store().workload(key).filter(|_| has_quota(&trial, key)) else {
+            return Outcome::Waits;
+        };
+        let effects = victims(&trial, key);
+        let with_doubt = |doubt| Outcome::Admitted(Success { effects: effects.clone(), doubt });
+        if WorkloadPhase::of(&workload) == WorkloadPhase::Reserved {
+            return with_doubt(Some("It then waits for its admission checks.".into()));
+        }
+        if !trial.cluster.knows_nodes() {
+            return with_doubt(Some("That admits it; without the nodes, it is unknown whether its pods fit.".into()));
+        }
+        let snapshot = trial.cluster.snapshot();
+        match node_outlook(&snapshot, &workload) {
+            Some(never) if never.resolvability == Resolvability::Never => return Outcome::Unplaced,
+            Some(empty_pool) => return with_doubt(Some(empty_pool.message)),
+            None => {}
+        }
+        let mut doubt = unjudged(&snapshot, &workload);
+        let second = (trial.has_pods_to_start_besides(key) || workload.spec.pod_sets.len() > 1).then(|| trial.clone());
+        let runs = [(Some(trial), NodeChoice::BestScore), (second, NodeChoice::Emptiest)];
+        for (mut trial, choice) in runs.into_iter().filter_map(|(trial, choice)| Some((trial?, choice))) {
+            let placements = self.start_pods(&mut trial, choice);
+            match placements.get(key).into_iter().flatten().find(|pods| pods.node.is_none()) {
+                Some(pods) if pods.why.as_deref() == Some(NOT_SIMULATED) => {
+                    doubt = Some("That admits it; there are too many pods to try them all on the nodes.".into());
+                }
+                Some(_) => return Outcome::Unplaced,
+                None => {}
+            }
+        }
+        with_doubt(doubt)
+    }
+
+    /// With the job's own pods last.
+    pub fn start_pods(&self, trial: &mut Simulation, choice: NodeChoice) -> Placements {
+        let placements = trial.start_pods(choice, Some(self.key));
+        let cost = std::mem::take(&mut trial.fit_checks) / FIT_CHECKS_PER_OBJECT;
+        self.whole.budget.set(self.whole.budget.get().saturating_sub(cost));
+        placements
+    }
+}
+
+fn has_quota(trial: &Simulation, key: &NamespacedName) -> bool {
+    let phase = trial.cluster.store().workloads().get(key).map(|it| it.phase);
+    matches!(phase, Some(WorkloadPhase::Reserved | WorkloadPhase::Admitted))
+}
+
+/// A sentence on whom the Workload has preempted, or an empty text.
+pub(super) fn victims(trial: &Simulation, key: &NamespacedName) -> String {
+    let victims = trial.log.evictions.iter().filter(|(_, eviction)| eviction.preemptor.as_ref() == Some(key));
+    let names: Vec<_> = victims.filter_map(|(victim, _)| trial.cluster.store().describe_job(victim)).collect();
+    match names.len() {
+        0 => String::new(),
+        1..=3 => format!(" It preempts {}.", names.join(" and ")),
+        many => format!(" It preempts {}.", count(many, "job")),
+    }
+}
+
+/// What the scheduler would also look at, and a simulation does not.
+pub(super) fn unjudged(snapshot: &ClusterSnapshot, workload: &Workload) -> Option<String> {
+    let namespace = workload.metadata.namespace.as_deref().unwrap_or_default();
+    let assignments = workload.status.admission.iter().flat_map(|it| &it.pod_set_assignments);
+    let planned: BTreeSet<_> = assignments.filter(|it| it.topology_assignment.is_some()).map(|it| &it.name).collect();
+    workload.spec.pod_sets.iter().find_map(|set| {
+        let spec = &pod_for(snapshot, workload, set)["spec"];
+        let is_hard =
+            items(&spec["topologySpreadConstraints"]).iter().any(|it| it["whenUnsatisfiable"] == "DoNotSchedule");
+        if is_hard && !planned.contains(&set.name) {
+            return Some("Its pods' topologySpreadConstraints were not tried.".into());
+        }
+        let mut claims = items(&spec["volumes"]).iter().map(|it| text(&it["persistentVolumeClaim"]["claimName"]));
+        let is_known =
+            |claim: &str| snapshot.store().get(ResourceKind::PersistentVolumeClaim, namespace, claim).is_some();
+        let claim = claims.find(|claim| !claim.is_empty() && !is_known(claim))?;
+        Some(format!("Its pods also need the PersistentVolumeClaim {claim}, which was not found."))
+    })
+}
