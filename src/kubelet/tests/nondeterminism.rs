@@ -116,13 +116,12 @@ fn unhealthy_devices_that_were_never_seen_can_narrow_the_preferred_span() {
 fn work_is_bounded_on_the_largest_machine() {
     let large = |policy| Node::new(policy, 64, 4, 1).memory(16).gpus(&[4; 64]);
     let half = pod(json!({"cpu": 128, "memory": "512Gi", GPU: 128}));
-    assert_eq!(uncertainty(&large("best-effort").running(&[]), &half).kubelet_reason(), None);
-    uncertainty(&large("none").cpu_option("distribute-cpus-across-numa").running(&[]), &cpus(128));
-    rejection(&large("single-numa-node").running(&[]), &half);
-    assert_eq!(
-        admitted(&large("restricted").running(&[]), &pod(json!({"cpu": 4, GPU: 4}))).numa_nodes().to_string(),
-        "1"
-    );
+    for policy in ["none", "best-effort", "restricted", "single-numa-node"] {
+        assert_eq!(uncertainty(&large(policy).running(&[]), &half).code(), "KubeletWouldHang");
+    }
+    let spreading = Node::new("none", 64, 4, 1).cpu_option("distribute-cpus-across-numa").running(&[]);
+    let reason = uncertainty(&spreading, &cpus(128));
+    assert_eq!((reason.code(), reason.kubelet_reason()), ("UncertainFit", None));
 }
 
 #[test]

@@ -25,14 +25,18 @@ fn parse(yaml: &str) -> Result<BTreeMap<String, Value>> {
 }
 
 fn both(values: &Value, namespace: &str) -> Result<[Result<String>; 2]> {
+    both_at("v1.35.2-vendor.1", values, namespace)
+}
+
+fn both_at(version: &str, values: &Value, namespace: &str) -> Result<[Result<String>; 2]> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, values.to_string())?;
     let run = |mut command: Command, arguments: &[&str]| {
         output(command.args(arguments).args(["--namespace", namespace, "--values"]).arg(file.path()))
     };
     Ok([
-        run(helm()?, &["template", "any-name", CHART, "--kube-version", "v1.35.2-vendor.1"]),
-        run(Command::new(BERTH), &["manifests", "--kubernetes-version", "v1.35.2-vendor.1"]),
+        run(helm()?, &["template", "any-name", CHART, "--kube-version", version]),
+        run(Command::new(BERTH), &["manifests", "--kubernetes-version", version]),
     ])
 }
 
@@ -211,6 +215,26 @@ fn the_templates_need_no_cluster_and_none_of_the_newer_defaults() -> Result<()> 
             let varies = ["lookup", "now", "uuidv4", ".Release.Revision", ".Release.IsUpgrade"].contains(&word);
             assert!(!varies && !word.starts_with("rand") && !word.starts_with("gen"), "a template uses {word}");
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn both_choose_the_agents_mounts_by_the_version_or_the_value() -> Result<()> {
+    let cases = [
+        ("v1.34.1+k0s", json!({}), "/host/var/lib/k0s/kubelet/pki"),
+        ("v1.34.1-gke.1829001", json!({}), "/host/home/kubernetes/kubelet-config.yaml"),
+        ("v1.34.1", json!({"openshift": {"enabled": true}}), "/host/var/lib/kubelet/config.json"),
+        ("v1.34.1+k3s1", json!({"agent": {"platform": "microk8s"}}), "/host/var/snap/microk8s/current/args"),
+    ];
+    for (version, values, path) in cases {
+        let agent = |rendered: Result<String>| {
+            parse(&rendered?)?.into_values().find(|object| object["kind"] == "DaemonSet").context("no agent")
+        };
+        let [chart, manifest] = both_at(version, &with(values, json!({"image": IMAGE})), "berth")?.map(agent);
+        let (chart, manifest) = (chart?, manifest?);
+        assert_eq!(chart, manifest, "{version}");
+        assert!(chart.to_string().contains(&format!("\"mountPath\":\"{path}\"")), "{chart}");
     }
     Ok(())
 }
