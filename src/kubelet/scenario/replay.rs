@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::format::{BadScenario, Op, ScenarioStep};
 use crate::api::node_report::{Report, ReportedAllocation, ReportedPod};
+use crate::api::version::Behavior;
 use crate::kubelet::admission::PodAdmission;
 use crate::kubelet::budget::StepBudget;
 use crate::kubelet::machine::MachineInfo;
@@ -16,6 +17,7 @@ use crate::model::pod::{PodFacts, PodShape};
 use crate::model::reason::{KubeletCause, KubeletReason};
 use crate::model::{Name, ObjectId, Resources, Uid};
 
+#[derive(Clone)]
 pub struct Replay {
     kubelet: Kubelet,
     node: NodeFacts,
@@ -24,6 +26,8 @@ pub struct Replay {
     pods: BTreeMap<Name, Option<PodFacts>>,
     /// Whether the memory state rests on a guess at the order in which ended pods' memory was freed.
     memory_state_uncertain: bool,
+    /// Where the version leaves the rule for device hints open: whether a step has shown it to be the newer one.
+    has_newer_hints: bool,
 }
 
 impl Replay {
@@ -37,7 +41,14 @@ impl Replay {
         let state = Arc::new(state::AllocationState::empty(&machine));
         let kubelet = Kubelet { machine: Arc::new(machine), ideal: state.clone(), state };
         let node = NodeFacts { allocatable, ..NodeFacts::default() };
-        Self { kubelet, node, used: NodeUsage::default(), pods: BTreeMap::new(), memory_state_uncertain: false }
+        Self {
+            kubelet,
+            node,
+            used: NodeUsage::default(),
+            pods: BTreeMap::new(),
+            memory_state_uncertain: false,
+            has_newer_hints: false,
+        }
     }
 
     pub fn kubelet(&self) -> &Kubelet {
@@ -67,6 +78,19 @@ impl Replay {
 
     /// Adopts what the step says happened. Returns how the model, given the step's device picks, differs.
     pub fn apply(&mut self, step: &ScenarioStep) -> Result<Option<String>, BadScenario> {
+        let is_rule_open = Behavior::SomeHintOnlyDeviceNodes.is_in(self.kubelet.machine.settings.minor);
+        let newer = (is_rule_open && !self.has_newer_hints).then(|| Self { has_newer_hints: true, ..self.clone() });
+        let difference = self.apply_by_rule(step)?;
+        if let Some(mut newer) = newer.filter(|_| difference.is_some())
+            && newer.apply_by_rule(step)?.is_none()
+        {
+            *self = newer;
+            return Ok(None);
+        }
+        Ok(difference)
+    }
+
+    fn apply_by_rule(&mut self, step: &ScenarioStep) -> Result<Option<String>, BadScenario> {
         // A scenario names its pods, so the name serves as the UID.
         let uid = Uid::new(&step.pod);
         let known = self.pods.get_mut(&step.pod);
@@ -103,16 +127,8 @@ impl Replay {
     }
 
     fn admit(&mut self, name: &Name, pod: &PodShape, seen: Option<&ReportedPod>) -> Option<String> {
-        let attempt = |with_newer_hints| {
-            let (followed, leaked) = self.follow(pod, seen, with_newer_hints);
-            let difference =
-                seen.and_then(|seen| followed.contradicts(seen).or_else(|| impossible_pick(&followed, seen)));
-            (followed, leaked, difference)
-        };
-        let (followed, leaked, difference) = match attempt(false) {
-            (.., Some(_)) if let newer @ (.., None) = attempt(true) => newer,
-            by_version => by_version,
-        };
+        let (followed, leaked) = self.follow(pod, seen);
+        let difference = seen.and_then(|seen| followed.contradicts(seen).or_else(|| impossible_pick(&followed, seen)));
         let holdings: Vec<ReportedAllocation> = match seen {
             Some(seen) if difference.is_some() => seen.containers.values().cloned().collect(),
             _ => followed.holdings().map(|(_, holding)| holding).chain([leaked]).collect(),
@@ -126,12 +142,7 @@ impl Replay {
     }
 
     /// The branch that has the devices that were seen, as far as it goes, and what a container that fails has got.
-    fn follow(
-        &self,
-        pod: &PodShape,
-        seen: Option<&ReportedPod>,
-        with_newer_hints: bool,
-    ) -> (PodAllocation, ReportedAllocation) {
+    fn follow(&self, pod: &PodShape, seen: Option<&ReportedPod>) -> (PodAllocation, ReportedAllocation) {
         let Kubelet { machine, state, .. } = &self.kubelet;
         let mut admitted = AdmittedOutcomes { exact: true, ..AdmittedOutcomes::default() };
         let mut leaked = ReportedAllocation::default();
@@ -141,7 +152,7 @@ impl Replay {
             && !forbidden
         {
             let mut admission = PodAdmission::new(machine, state, &request);
-            admission.with_newer_hints = with_newer_hints && admission.may_have_newer_hints();
+            admission.with_newer_hints = self.has_newer_hints && admission.may_have_newer_hints();
             let mut budget = StepBudget::full();
             for (container, own) in request.containers.iter().zip(&request.requests) {
                 let Ok(placed) = admission.allocate_next(&mut budget) else { break };

@@ -92,8 +92,13 @@ impl NodeSpec {
             "nodeStatusUpdateFrequency": "1s",
             "kubeAPIQPS": 500,
             "kubeAPIBurst": 1000,
-            // Without pod cgroups, the resize code can crash when a new pod is force-deleted.
-            "featureGates": {"KubeletInUserNamespace": true, "InPlacePodVerticalScaling": false},
+            // Without pod cgroups, the resize code can crash when a new pod is force-deleted, and that
+            // for pod-level resources crashes on any pod that has them.
+            "featureGates": {
+                "KubeletInUserNamespace": true,
+                "InPlacePodVerticalScaling": false,
+                "InPlacePodLevelResourcesVerticalScaling": false,
+            },
         });
         json_patch::merge(&mut config, &self.settings);
         if let Some(gates) = config["featureGates"].as_object_mut() {
@@ -103,14 +108,10 @@ impl NodeSpec {
     }
 }
 
-/// A kubelet does not start if a locked gate is turned off, or a gate that another one depends on.
+/// A kubelet does not start if it is told of a gate that it lacks, or to turn off one that is locked.
 fn adapt_gates(gates: &mut Map<String, Value>, minor: u32) {
-    for locked in FeatureGate::ALL.iter().filter(|gate| gate.is_locked_in(minor)) {
-        gates.remove(locked.name());
-    }
-    let dependent = FeatureGate::InPlacePodLevelResourcesVerticalScaling;
-    if gates.get(FeatureGate::PodLevelResources.name()) == Some(&json!(false)) && dependent.exists_in(minor) {
-        gates.insert(dependent.name().into(), false.into());
+    for gate in FeatureGate::ALL.iter().filter(|gate| !gate.exists_in(minor) || gate.is_locked_in(minor)) {
+        gates.remove(gate.name());
     }
 }
 
@@ -119,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_feature_gate_is_left_alone_from_the_version_that_locks_it() {
+    fn a_feature_gate_is_set_only_where_it_exists_and_is_not_locked() {
         let by_default = NodeSpec::small("n");
         let by_a_test = NodeSpec::small("n").settings(json!({"featureGates": {"InPlacePodVerticalScaling": false}}));
         for spec in [by_default, by_a_test] {
@@ -131,7 +132,10 @@ mod tests {
                 );
             }
             for minor_version in [35, 36] {
-                assert_eq!(gates(minor_version), json!({"KubeletInUserNamespace": true}));
+                assert_eq!(
+                    gates(minor_version),
+                    json!({"KubeletInUserNamespace": true, "InPlacePodLevelResourcesVerticalScaling": false})
+                );
             }
         }
     }
