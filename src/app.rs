@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::config::Config;
 use crate::controller::handover::{self, Handover};
-use crate::controller::{Manager, job, provisioning, queueing};
+use crate::controller::{Manager, job, provisioning, queueing, scheduler_version};
 use crate::k8s::fence::WriteFence;
 use crate::k8s::informer::SyncState;
 use crate::k8s::leader_election::{LeaderElector, Takeover};
@@ -78,6 +78,7 @@ pub async fn run(
         routes = routes.merge(visibility::routes(pending, &forwarder, client.clone()));
         provisioning::start(&mut leader);
     }
+    scheduler_version::start(&mut leader);
     let informers = leader.informers.sync_state();
     let health = Health {
         certs: certs.clone(),

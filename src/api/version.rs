@@ -149,6 +149,12 @@ pub fn minor_version(git_version: &str) -> Option<u32> {
     rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
+/// By the tag of an image such as `registry.k8s.io/kube-scheduler:v1.34.3`.
+pub fn minor_of_image(image: &str) -> Option<u32> {
+    let name = image.split('@').next()?.rsplit('/').next()?;
+    minor_version(name.split_once(':')?.1)
+}
+
 /// That of [`TESTED_KUBERNETES`] if the version is missing or unreadable.
 pub fn minor_or_assumed(git_version: &str) -> u32 {
     minor_version(git_version).unwrap_or(ASSUMED_MINOR)
@@ -172,6 +178,19 @@ mod tests {
             ("", None),
         ] {
             assert_eq!(minor_version(text), minor, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_image_has_a_version_only_by_its_tag() {
+        for (image, minor) in [
+            ("example.com:5000/kube-scheduler:v1.35.2-eks-1", Some(35)),
+            ("kube-scheduler:v1.33.0@sha256:1f", Some(33)),
+            ("example.com:1.34/kube-scheduler", None),
+            ("kube-scheduler@sha256:1.34", None),
+            ("kube-scheduler:latest", None),
+        ] {
+            assert_eq!(minor_of_image(image), minor, "{image}");
         }
     }
 

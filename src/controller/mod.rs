@@ -11,6 +11,7 @@ pub mod provisioning;
 pub mod queueing;
 mod role;
 mod run;
+pub mod scheduler_version;
 #[cfg(test)]
 mod tests;
 

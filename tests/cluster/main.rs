@@ -13,4 +13,5 @@ mod quota;
 mod sandbox;
 mod stalls;
 mod tools;
+mod versions;
 mod webhooks;

@@ -6,6 +6,7 @@ mod provisioning;
 mod queueing;
 mod release_delay;
 mod run;
+mod scheduler_version;
 mod standby;
 mod volumes;
 

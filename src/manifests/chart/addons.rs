@@ -35,7 +35,7 @@ struct Alert {
     description: &'static str,
 }
 
-const ALERTS: [Alert; 14] = [
+const ALERTS: [Alert; 15] = [
     Alert {
         name: "BerthHasNoLeader",
         duration: "2m",
@@ -84,6 +84,13 @@ const ALERTS: [Alert; 14] = [
         severity: "critical",
         expr: "berth_certificate_untrusted > 0",
         description: "{{ $labels.object }} does not trust the certificate that berth serves. Run berth doctor.",
+    },
+    Alert {
+        name: "BerthSchedulerVersionSkew",
+        duration: "15m",
+        severity: "warning",
+        expr: r#"min(berth_kubernetes_minor_version{component="scheduler"}) != max(berth_kubernetes_minor_version{component="apiserver"})"#,
+        description: "berth's own scheduler is for Kubernetes 1.{{ $value }}, which the cluster does not run. Install or upgrade berth again.",
     },
     Alert {
         name: "BerthQueueInactive",

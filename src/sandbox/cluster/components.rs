@@ -41,7 +41,7 @@ impl Cluster {
     }
 
     /// Starts the scheduler, in place of one that runs. `config` is a KubeSchedulerConfiguration, or empty for the
-    /// stock one; its connection is filled in.
+    /// stock one; its connection is filled in. It gets the API server's feature gates.
     pub fn start_scheduler(&self, config: &str) -> Result<()> {
         let mut complete =
             json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"});
@@ -52,6 +52,7 @@ impl Cluster {
         fs::write(&file, complete.to_string())?;
         let mut command = self.workspace().local_command(&self.programs().scheduler);
         command.arg("--config").arg(file);
+        command.args(self.0.api_server_flags.iter().filter(|flag| flag.starts_with("--feature-gates=")));
         self.start_with_port("kube-scheduler", command, "/readyz")
     }
 

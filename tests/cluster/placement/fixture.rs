@@ -20,7 +20,10 @@ pub struct Stack {
 
 impl Stack {
     pub fn start(config: &str) -> Result<Arc<Self>> {
-        let cluster = harness::control_plane()?;
+        Self::start_on(harness::control_plane()?, config)
+    }
+
+    pub fn start_on(cluster: Cluster, config: &str) -> Result<Arc<Self>> {
         let berth = cluster.prepare_berth(config)?;
         berth.install(&berth.manifests()?)?;
         cluster.apply(include_str!("../../../deploy/rbac.yaml"))?;

@@ -17,7 +17,7 @@ pub const PROMETHEUS: Bundle = Bundle {
 };
 
 /// The first value of an instant query; empty while there is none.
-fn query(address: SocketAddr, query: &str) -> Result<String> {
+pub fn query(address: SocketAddr, query: &str) -> Result<String> {
     let Ok(mut stream) = TcpStream::connect(address) else { return Ok(String::new()) };
     let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
     stream.write_all(format!("GET /api/v1/query?query={encoded} HTTP/1.0\r\n\r\n").as_bytes())?;

@@ -1,0 +1,3 @@
+//! What differs between Kubernetes versions.
+
+mod alert;
