@@ -58,7 +58,12 @@ impl ProvisioningReconciler {
         let workload = workload.filter(|workload| AdmissionState::of(&workload.status).expects_pods());
         let mut in_use = Vec::new();
         if let Some(workload) = &workload {
-            in_use.extend(workload.status.admission_checks.iter().map(|check| current_request(workload, check)));
+            // Nodes are not to be provided, and paid for, for a check that cannot pass.
+            let is_stuck = |check: &AdmissionCheckState| {
+                check.state == CheckState::Pending && matches!(checks.get(check.name.as_str()), Some(Err(_)))
+            };
+            let live = workload.status.admission_checks.iter().filter(|check| !is_stuck(check));
+            in_use.extend(live.map(|check| current_request(workload, check)));
         }
         for request in owned {
             if request.metadata.name.as_ref().is_none_or(|name| !in_use.contains(name)) {
@@ -75,7 +80,14 @@ impl ProvisioningReconciler {
         let mut states = workload.status.admission_checks.clone();
         let mut outcome = Ok(());
         for state in states.iter_mut().filter(|state| matches!(state.state, CheckState::Pending | CheckState::Ready)) {
-            let Some(Ok(config)) = checks.get(state.name.as_str()) else { continue };
+            let config = match checks.get(state.name.as_str()) {
+                Some(Ok(config)) => config,
+                Some(Err((_, why))) if state.state == CheckState::Pending => {
+                    state.message = format!("The check is inactive. {why}");
+                    continue;
+                }
+                _ => continue,
+            };
             match self.sync_check(workload, state, config).await {
                 Ok(new) if new.state == state.state => *state = new,
                 Ok(new) => *state = AdmissionCheckState { last_transition_time: whole_seconds(run::now()), ..new },

@@ -93,5 +93,12 @@ fn a_job_starts_once_the_autoscaler_has_provided_its_nodes() -> Result<()> {
     namespace.submit(&objects::job("light", "main", light))?;
     namespace.started("light")?;
     assert!(cluster.list(REQUESTS)?.is_empty());
-    Ok(())
+
+    namespace.submit(&job("late", json!({})))?;
+    cluster.wait_until("a request for the last job", || Ok(!cluster.list(REQUESTS)?.is_empty()))?;
+    cluster.delete(&format!("{KUEUE}/provisioningrequestconfigs/nodes"))?;
+    namespace.workload("late", "to hear that its check is inactive", |workload| {
+        text(workload, "/status/admissionChecks/0/message").contains("inactive. The ProvisioningRequestConfig")
+    })?;
+    cluster.wait_until("the request of an inactive check to go", || Ok(cluster.list(REQUESTS)?.is_empty()))
 }
