@@ -37,6 +37,7 @@ pub struct JobStatusView {
     pub active: i32,
     pub ready: Option<i32>,
     pub succeeded: i32,
+    pub completed_indexes: Option<String>,
     pub failed_indexes: Option<String>,
     pub uncounted_terminated_pods: Option<UncountedPods>,
     #[serde(deserialize_with = "null_as_default")]
@@ -120,6 +121,10 @@ pub fn priority_class(metadata: &ObjectMeta) -> Option<&str> {
 pub fn prebuilt_workload(metadata: &ObjectMeta) -> Option<&str> {
     non_empty(meta::annotation(metadata, annotation::PREBUILT_WORKLOAD_NAME))
         .or_else(|| non_empty(meta::label(metadata, label::PREBUILT_WORKLOAD_NAME)))
+}
+
+pub fn is_elastic(metadata: &ObjectMeta) -> bool {
+    meta::annotation(metadata, annotation::ELASTIC_JOB) == Some("true")
 }
 
 pub fn admission_gates(metadata: &ObjectMeta) -> Option<&str> {

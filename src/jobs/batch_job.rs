@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::elastic::ElasticJob;
 use super::{GenericJob, JobEdit, JobOutcome, JobPodSet, JobSource, PodIndexLabels, SourceTemplate, template};
-use crate::api::job::{JobConditionView, JobView};
+use crate::api::job::{JobConditionView, JobView, is_elastic};
 use crate::api::kueue::{MAIN_POD_SET, annotation};
 
 pub const INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
@@ -60,6 +61,7 @@ pub fn summarize(view: &JobView, with_source: bool) -> Result<GenericJob, String
         has_active_pods: status.active > 0,
         pods_ready: pods_ready(view),
         work_follows_count: view.completions_follow_parallelism(),
+        elastic: ElasticJob::of_batch_job(view),
         pod_sets: Box::new([pod_set]),
         source: with_source.then(|| source(view)),
         ..job
@@ -94,17 +96,25 @@ fn pods_ready(view: &JobView) -> bool {
 }
 
 fn still_needed(view: &JobView) -> Option<i32> {
-    let failed = view.status.failed_indexes.as_deref().map_or(0, count_indexes);
-    let done = view.status.succeeded.saturating_add(failed);
-    let work = view.spec.completions.unwrap_or(view.parallelism());
+    let JobView { metadata, spec, status, .. } = view;
+    let work = spec.completions.unwrap_or(view.parallelism());
+    // Once a Job has shrunk, its status counts indexes that it no longer has, until the Job controller catches up.
+    let end = Some(work).filter(|_| is_elastic(metadata));
+    let count = |list: &String| count_indexes(list, end);
+    let succeeded = status.completed_indexes.as_ref().filter(|_| end.is_some()).map_or(status.succeeded, count);
+    let done = succeeded.saturating_add(status.failed_indexes.as_ref().map_or(0, count));
     (done > 0).then(|| work.saturating_sub(done).max(0))
 }
 
-/// Counts a list such as `1,3-5`.
-fn count_indexes(list: &str) -> i32 {
+/// Counts a list such as `1,3-5`, below `end`.
+fn count_indexes(list: &str, end: Option<i32>) -> i32 {
     let length = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        last.parse::<i32>().ok()?.checked_sub(first.parse().ok()?)?.checked_add(1)
+        last.parse::<i32>()
+            .ok()?
+            .min(end.map_or(i32::MAX, |end| end.saturating_sub(1)))
+            .checked_sub(first.parse().ok()?)?
+            .checked_add(1)
     };
     list.split(',').filter_map(length).fold(0, |sum, length| sum.saturating_add(length.max(0)))
 }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::custom::{CustomKind, Reference};
+use super::elastic::ElasticJob;
 use super::field_path::FieldPath;
 use super::serving::ServingKind;
 use super::{GenericJob, batch_job, is_queued, metadata_of, pod};
@@ -99,7 +100,10 @@ impl Integration {
     /// Reads the job with its source. A part that cannot be read sets [`GenericJob::error`].
     pub fn read(&self, object: &Value, referenced: Option<&Value>) -> GenericJob {
         let read = match &self.integration_type {
-            IntegrationType::Custom(custom) => return custom.read(object, referenced),
+            IntegrationType::Custom(custom) => {
+                let elastic = ElasticJob::of_custom_job(self.framework, object);
+                return GenericJob { elastic, ..custom.read(object, referenced) };
+            }
             IntegrationType::Serving(serving) => return serving.read(object),
             IntegrationType::Pod => pod::GatedPod::read(object).map(|pod| pod.job),
             IntegrationType::Job => JobView::deserialize(object)

@@ -5,6 +5,7 @@
 pub mod batch_job;
 pub mod construct_workload;
 pub mod custom;
+pub mod elastic;
 pub mod field_path;
 mod integrations;
 mod offline;
@@ -90,6 +91,8 @@ pub struct GenericJob {
     pub replicas: Option<Replicas>,
     /// For a kind whose operator passes a change on to a child only by making a new one.
     pub recreated_children: Option<Box<RecreatedChildren>>,
+    /// For a job that grows and shrinks while it runs.
+    pub elastic: Option<Box<elastic::ElasticJob>>,
     /// May be empty once the job has an outcome.
     pub pod_sets: Box<[JobPodSet]>,
     /// The controller keeps the source only until the Workload is written.

@@ -7,14 +7,16 @@ use serde_json::{Value, json};
 
 use super::reconcile::Definitions;
 use super::{field_path, template};
-use crate::api::kueue::{ADMISSION_GATE, TOPOLOGY_GATE, Workload, annotation, label};
-use crate::api::meta;
+use crate::api::kueue::{ADMISSION_GATE, ELASTIC_JOB_GATE, TOPOLOGY_GATE, Workload, annotation, label};
 use crate::api::validate::syntax;
+use crate::api::{job, meta};
 use crate::model::Name;
 use crate::model::selector::Labels;
+use crate::model::slice::name_on_pods;
 
 const OWN_LABELS: [&str; 4] =
     [label::POD_SET, label::LOCAL_QUEUE_NAME, label::CLUSTER_QUEUE_NAME, label::MULTI_KUEUE_WORKER_POD];
+const OWN_ANNOTATIONS: [&str; 2] = [annotation::WORKLOAD, annotation::WORKLOAD_SLICE_NAME];
 
 /// The fields of a template that admission adds to, and eviction restores.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -42,14 +44,20 @@ impl PodSetInfo {
         self.annotations.get(annotation::WORKLOAD)
     }
 
-    /// Without berth's own labels, annotation and scheduling gates. A copy of a running job's manifest has stale ones.
+    /// As [`Self::started_under`], but the same for all slices of an elastic job.
+    pub fn name_on_pods(&self) -> Option<&str> {
+        self.started_under().map(|workload| self.annotations.get(annotation::WORKLOAD_SLICE_NAME).unwrap_or(workload))
+    }
+
+    /// Without berth's own labels, annotations and scheduling gates. A copy of a running job's manifest has stale ones.
     pub fn without_own_keys(&self) -> Self {
         let mut info = Self {
             labels: self.labels.iter().filter(|(key, _)| !OWN_LABELS.contains(&key.as_str())).collect(),
-            annotations: self.annotations.iter().filter(|(key, _)| *key != annotation::WORKLOAD).collect(),
+            annotations: self.annotations.iter().filter(|(key, _)| !OWN_ANNOTATIONS.contains(&key.as_str())).collect(),
             ..self.clone()
         };
-        info.scheduling_gates.retain(|gate| gate != ADMISSION_GATE && gate != TOPOLOGY_GATE);
+        info.scheduling_gates
+            .retain(|gate| ![ADMISSION_GATE, TOPOLOGY_GATE, ELASTIC_JOB_GATE].contains(&gate.as_str()));
         info
     }
 
@@ -80,8 +88,12 @@ impl PodSetInfo {
             own.insert(label::MULTI_KUEUE_WORKER_POD.into(), "true".into());
         }
         merge(&mut info.labels, &own, "label", "berth")?;
-        let own =
+        let mut own =
             BTreeMap::from([(annotation::WORKLOAD.to_owned(), workload.metadata.name.clone().unwrap_or_default())]);
+        if job::is_elastic(&workload.metadata) {
+            own.insert(annotation::WORKLOAD_SLICE_NAME.into(), name_on_pods(&workload.metadata).into());
+            info.scheduling_gates.push(ELASTIC_JOB_GATE.into());
+        }
         merge(&mut info.annotations, &own, "annotation", "berth")?;
         if assignments.clone().any(|assignment| assignment.topology_assignment.is_some()) {
             info.scheduling_gates.push(TOPOLOGY_GATE.into());

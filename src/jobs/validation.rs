@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::pod::{self, PodMembership};
 use super::{GenericJob, Integration, IntegrationType, JobSource, MAX_POD_SETS, construct_workload, metadata_of};
-use crate::api::job::JobView;
+use crate::api::job::{JobView, is_elastic};
 use crate::api::json::text;
 use crate::api::kueue::annotation;
 use crate::api::meta;
@@ -85,6 +85,10 @@ fn view(object: &Value) -> Result<JobView, Problems> {
 /// The problems name the job's own fields, not the Workload's.
 pub(super) fn pod_sets(job: &GenericJob, source: &JobSource) -> Problems {
     let mut problems = Problems::default();
+    if is_elastic(&source.metadata) && job.elastic.is_none() {
+        let message = "only a batch Job, RayJob, RayCluster or RayService can be an elastic job; remove this";
+        problems.add(annotation_field(annotation::ELASTIC_JOB), message);
+    }
     let count = job.pod_sets.len();
     if !(1..=MAX_POD_SETS).contains(&count) {
         problems.add("spec", format!("a queued job needs from 1 to {MAX_POD_SETS} pod sets, and this has {count}"));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::elastic::JobSlice;
 use super::template::{self, TemplateHash};
 use super::{GenericJob, JobPodSet};
 use crate::api::kueue::{
@@ -43,6 +44,7 @@ pub struct JobWorkload {
     pub admission_gates: Option<Name>,
     pub max_seconds: Option<i32>,
     pub pod_sets: Box<[WorkloadPodSet]>,
+    pub slice: Option<Box<JobSlice>>,
     /// The whole object. Worth its memory only while the Workload holds quota.
     pub object: Option<Arc<Workload>>,
 }
@@ -126,6 +128,7 @@ impl JobWorkload {
             admission_gates: workload.admission_gates().map(Name::new),
             max_seconds: spec.maximum_execution_time_seconds,
             pod_sets: pod_sets(&workload),
+            slice: JobSlice::of(&workload),
             object: Some(workload),
         }
     }

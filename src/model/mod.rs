@@ -13,6 +13,7 @@ pub mod reason;
 mod resize;
 pub mod resources;
 pub mod selector;
+pub mod slice;
 pub mod taint;
 pub mod workload;
 

@@ -13,7 +13,7 @@ use super::reason::PlacementReason;
 use super::resize::requests_on_node;
 use super::selector::Labels;
 use super::{Name, NamespacedName, ObjectId, Uid};
-use crate::api::kueue::{TOPOLOGY_GATE, annotation, label};
+use crate::api::kueue::{ELASTIC_JOB_GATE, TOPOLOGY_GATE, annotation, label};
 use crate::api::meta;
 use crate::api::pod::{
     CRITICAL_PRIORITY_CLASSES, ConditionView, MIRROR_ANNOTATION, NUMA_ANNOTATION, NUMA_NODES_ANNOTATION, PodView,
@@ -35,13 +35,15 @@ pub struct PodInfo {
     created: i64,
     pub(crate) owner: Option<Arc<ControllerRef>>,
     pub(crate) pod_set: Option<Name>,
-    /// The Workload that the pod's annotation names.
+    /// The Workload that the pod's annotation names. For a pod of an elastic job, its slice name.
     pub(crate) workload: Option<Name>,
     pub(crate) labels: Arc<Labels>,
     /// Whether it has the topology scheduling gate, and so waits to be given a domain.
     pub(crate) gated: bool,
     /// Whether it has one of Kueue's annotations for a topology request.
     pub(crate) asks_for_topology: bool,
+    /// `None` unless it is a pod of an elastic job.
+    pub(crate) elastic: Option<ElasticGate>,
     pub(crate) rank_offset: i32,
     pub(crate) may_preempt: bool,
     /// Whether berth held it behind a scheduling gate.
@@ -68,6 +70,13 @@ pub struct PodInfo {
     pub(crate) rules: Option<Arc<PodRules>>,
     /// Only for an unbound pod that names a Workload.
     pub(crate) refusal: Option<Box<SchedulerRefusal>>,
+}
+
+/// Whether a pod still has the scheduling gate of elastic jobs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ElasticGate {
+    Closed,
+    Lifted,
 }
 
 /// What a PodScheduled condition says after an attempt that failed.
@@ -131,6 +140,8 @@ impl PodInfo {
         let scheduler_message = scheduled.and_then(|condition| condition.message.as_ref());
         let rank_offset = meta::annotation(metadata, annotation::RANK_OFFSET).and_then(|offset| offset.parse().ok());
         let labels = metadata.labels.iter().flatten().collect();
+        let slice_name = meta::annotation(metadata, annotation::WORKLOAD_SLICE_NAME);
+        let awaits_slice = spec.scheduling_gates.iter().any(|gate| gate.name == ELASTIC_JOB_GATE);
         let is_waiting = node.is_none() && meta::annotation(metadata, annotation::WORKLOAD).is_some();
         Self {
             id: ObjectId::of(metadata),
@@ -144,7 +155,7 @@ impl PodInfo {
             created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             owner: ControllerRef::of(metadata).map(Arc::new),
             pod_set: meta::label(metadata, label::POD_SET).map(Name::new),
-            workload: meta::annotation(metadata, annotation::WORKLOAD).map(Name::new),
+            workload: slice_name.or(meta::annotation(metadata, annotation::WORKLOAD)).map(Name::new),
             labels: Arc::new(labels),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE),
             asks_for_topology: metadata
@@ -152,6 +163,7 @@ impl PodInfo {
                 .iter()
                 .flatten()
                 .any(|(key, _)| key.starts_with(annotation::TOPOLOGY_PREFIX)),
+            elastic: if awaits_slice { Some(ElasticGate::Closed) } else { slice_name.map(|_| ElasticGate::Lifted) },
             rank_offset: rank_offset.unwrap_or(0),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             managed: meta::label(metadata, label::MANAGED).is_some(),

@@ -22,6 +22,8 @@ pub enum PlacementAction {
     DeleteLeftover(ObjectId),
     /// Add the domain to the pod's node selector, and remove its topology scheduling gate.
     Ungate(ObjectId, DomainPath),
+    /// Remove the scheduling gate of elastic jobs.
+    UngateElastic(ObjectId),
     /// Evict a pod that waits for a domain which its gang no longer has, so that its controller makes another.
     EvictForReplacement(ObjectId),
     /// Mark as failed a pod that waits for a place which its Workload does not have. With `if_pending`, only if a read
@@ -49,6 +51,7 @@ impl PlacementAction {
             | Self::RecordCharge(object, _)
             | Self::DeleteLeftover(object)
             | Self::Ungate(object, _)
+            | Self::UngateElastic(object)
             | Self::EvictForReplacement(object)
             | Self::Fail { pod: object, .. }
             | Self::Evict { preemptor: object, .. }
@@ -75,6 +78,7 @@ impl PlacementAction {
             Self::RecordCharge(..) => "annotate the pod with the queue that it is charged to",
             Self::DeleteLeftover(_) => "delete the pod, which has outlived its Workload and is preempted",
             Self::Ungate(..) => "give the pod its topology domain",
+            Self::UngateElastic(_) => "remove the pod's scheduling gate, now that its job is admitted for it",
             Self::EvictForReplacement(_) => "evict the pod, whose topology domain is gone",
             Self::Fail { .. } => "mark the pod as failed, as its Workload has no place where it waits",
             Self::Evict { .. } => "evict other pods for the pod",

@@ -116,6 +116,11 @@ impl AdmittedWorkloads {
         Some((&workload.id.uid, &workload.pod_set(&pod.pod_set).or(workload.pod_sets.first())?.name))
     }
 
+    /// The pod set of that Workload which the pod names, and how many of its pods may run now.
+    pub fn admitted_count(&self, workload: &Uid, pod: &PodInfo) -> Option<(&Name, u32)> {
+        self.workloads.get(workload)?.pod_set(&pod.pod_set).map(|set| (&set.name, set.count))
+    }
+
     /// By owners' UIDs only: anyone can copy a label. The pod's annotation merely chooses among one owner's Workloads.
     fn ownership(&self, pod: &PodInfo) -> Result<Ownership<'_>, PlacementReason> {
         let choose = |owner: &Uid| {

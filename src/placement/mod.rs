@@ -11,6 +11,7 @@ mod binding;
 mod binding_backoff;
 mod charges;
 mod cluster_state;
+mod elastic_ungater;
 mod extender;
 mod filter;
 mod filter_cache;
@@ -32,6 +33,7 @@ mod quota;
 mod room;
 mod score;
 mod settings;
+mod slices;
 mod stuck_pods;
 mod surplus_pods;
 mod terminating_pods;
@@ -52,6 +54,7 @@ pub use self::audit::{AuditResult, RejectionCause};
 use self::binding::BindEffect;
 pub use self::binding::{BindDecision, BindPod, BindRequest};
 use self::cluster_state::ClusterState;
+use self::elastic_ungater::ElasticUngater;
 pub use self::extender::CandidateNode;
 use self::extender::Extender;
 pub use self::filter_cache::RefusalKind;
@@ -64,6 +67,7 @@ pub use self::owner_graph::OwnerEvent;
 use self::preemption::PodPreemptor;
 pub use self::room::NodeRoom;
 pub use self::settings::PlacementSettings;
+use self::slices::WorkloadSlices;
 use self::surplus_pods::SurplusPods;
 pub use self::surplus_pods::surplus_message;
 use self::time_slice::{Stopwatch, TimeSlice};
@@ -76,7 +80,7 @@ use crate::model::flavor::FlavorInfo;
 use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::selector::Selector;
-use crate::model::{Name, ObjectId, Uid};
+use crate::model::{Name, NamespacedName, ObjectId, Uid};
 pub use crate::topology::{NodeDelta, StrandedNodes};
 
 /// A point in time, on a clock that never jumps.
@@ -91,6 +95,8 @@ pub struct PlacementCore {
     explainer: Explainer,
     preemptor: PodPreemptor,
     ungater: Ungater,
+    slices: WorkloadSlices,
+    elastic: ElasticUngater,
     surplus: SurplusPods,
     /// As queueing has found it. A gang that waits there has no pods yet.
     stranded_by_gangs: StrandedNodes,
@@ -169,6 +175,9 @@ impl PlacementCore {
         cluster.advance_to(now);
         cluster.pods.verify_overdue_reservations(now, actions);
         ungater.ungate(cluster, now, actions);
+        if cluster.settings.ungates {
+            self.elastic.ungate(&cluster.admitted, now, actions);
+        }
         actions.extend(activator.run(unschedulable, cluster, preemptor, now, TimeSlice::start(stopwatch)));
         preemptor.expire_nominations(&mut cluster.nodes, now);
         actions.extend(preemptor.preempt(cluster, unschedulable, now, TimeSlice::start(stopwatch)));
@@ -192,6 +201,7 @@ impl PlacementCore {
         }
         let (pod, old) = pods.update(pod, nodes, admitted);
         gangs.update_pod(old.as_deref(), Some(&pod));
+        self.elastic.update_pod(old.as_deref(), Some(&pod));
         let Some(node) = &pod.node else {
             self.preemptor.renew_nomination(nodes, &pod);
             pods.note_failed_binding(&pod, old.as_deref(), nodes, now);
@@ -216,6 +226,7 @@ impl PlacementCore {
         let Some(pod) = pods.remove(uid, nodes, admitted) else { return };
         admitted.charges.release(uid);
         gangs.update_pod(Some(&pod), None);
+        self.elastic.update_pod(Some(&pod), None);
         self.preemptor.end_nomination(nodes, uid);
         self.forget_filter_result(&pod);
     }
@@ -234,12 +245,38 @@ impl PlacementCore {
     }
 
     pub fn set_workload(&mut self, workload: &Workload) {
+        let uid = Uid::new(workload.metadata.uid.as_deref().unwrap_or_default());
+        let (before, now) = (self.slices.remove(&uid), self.slices.insert(workload));
+        if let Some(before) = before.filter(|before| Some(before) != now.as_ref()) {
+            self.slices_changed(&before);
+        }
+        let Some(key) = now else { return self.track_workload(workload) };
+        self.untrack_workload(&uid);
+        self.slices_changed(&key);
+    }
+
+    pub fn remove_workload(&mut self, uid: &Uid) {
+        match self.slices.remove(uid) {
+            Some(key) => self.slices_changed(&key),
+            None => self.untrack_workload(uid),
+        }
+    }
+
+    fn slices_changed(&mut self, key: &NamespacedName) {
+        match self.slices.current(key) {
+            Some(current) => self.track_workload(&current),
+            None => self.untrack_workload(&slices::shared_uid(key)),
+        }
+        self.elastic.slices_changed(key);
+    }
+
+    fn track_workload(&mut self, workload: &Workload) {
         self.cluster.admitted.set_workload(workload);
         self.cluster.gangs.set_workload(workload);
         self.surplus.set_workload(workload);
     }
 
-    pub fn remove_workload(&mut self, uid: &Uid) {
+    fn untrack_workload(&mut self, uid: &Uid) {
         self.cluster.admitted.remove_workload(uid);
         self.cluster.gangs.remove_workload(uid);
         self.surplus.remove_workload(uid);

@@ -23,13 +23,13 @@ use crate::model::{Name, NamespacedName, Uid};
 use crate::topology::{DomainPath, GangReview, Misplaced, MisplacedCause, PodClaims, ReviewScope};
 
 /// A change to a pod that the informer has not shown by then is requested again.
-const RESEND_AFTER: Duration = Duration::from_secs(10);
+pub(super) const RESEND_AFTER: Duration = Duration::from_secs(10);
 /// Queueing mends an assignment well within this. After it pods are ungated regardless, to learn why they wait.
 const MAX_GATING: Duration = Duration::from_secs(30);
 /// A pass costs what the gang has of unbound pods and domains. Each full batch of those earns a pause before the next,
 /// so that a large gang whose pods come one by one takes a small share of the time.
-const PASS_BATCH: usize = 256;
-const PAUSE_PER_BATCH: Duration = Duration::from_millis(10);
+pub(super) const PASS_BATCH: usize = 256;
+pub(super) const PAUSE_PER_BATCH: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Default)]
 pub(super) struct Ungater {

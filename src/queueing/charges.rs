@@ -39,7 +39,7 @@ impl QueueingCore {
                 None => self.cache.excesses.remove(&key),
             };
             if old.as_ref() != self.cache.excesses.get(&key) {
-                self.workloads.enqueue(self.workloads.find(&key.workload).map(|workload| workload.id));
+                self.workloads.enqueue(Vec::from_iter(self.workloads.named(&key.workload).map(|workload| workload.id)));
             }
             match leftover {
                 Some((usage, pods)) => self.set_leftover(key, usage, pods),

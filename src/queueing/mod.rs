@@ -170,8 +170,13 @@ impl QueueingCore {
         if let Some(mut reconciler) = self.reconciler(id) {
             reconciler.remove();
         }
-        self.tas.release(key);
+        let Some(workload) = self.workloads.get(id) else { return };
+        let (gang, slices) = (workload.pods_key(), self.workloads.related_slices(workload));
         self.workloads.remove(id);
+        if self.workloads.gang_holder(&gang).is_none() {
+            self.tas.release(gang);
+        }
+        self.workloads.enqueue(slices);
     }
 
     /// Whether decisions depend on the nodes. If so, call [`Self::apply_node_delta`] before each `decide`.
@@ -283,12 +288,32 @@ impl QueueingCore {
     }
 
     fn reconcile_workload(&mut self, id: WorkloadId, now: Timestamp) {
+        self.workloads.link_slices(id);
         let due = self.reconciler(id).and_then(|mut reconciler| reconciler.reconcile(now));
         self.workloads.set_timer(id, due);
         let Some(workload) = self.workloads.get(id) else { return self.add_leftover_to_tree(id) };
-        self.tas.reserve(workload, &self.cache.objects, None);
-        if !workload.is_saved() {
+        let (is_saved, slices) = (workload.is_saved(), self.workloads.related_slices(workload));
+        self.reserve_gang(id, None);
+        if !is_saved {
             self.workloads.enqueue_write(id);
+        }
+        // At once, so that no cycle sees the quota of two slices together, or of neither.
+        for slice in slices {
+            if self.workloads.has_stale_links(slice) {
+                self.reconcile_workload(slice, now);
+            }
+        }
+    }
+
+    /// The slices of one job share a gang.
+    fn reserve_gang(&mut self, id: WorkloadId, topology: Option<&TasAssignment>) {
+        let Some(workload) = self.workloads.get(id) else { return };
+        match self.workloads.gang_holder(&workload.pods_key()).filter(|holder| holder.id != id) {
+            Some(holder) => {
+                self.tas.reserve(holder, &self.cache.objects, None);
+                self.tas.check_soon(id);
+            }
+            None => self.tas.reserve(workload, &self.cache.objects, topology),
         }
     }
 
@@ -360,10 +385,11 @@ impl QueueingCore {
     fn admit(&mut self, decision: &AdmissionDecision, now: Timestamp) {
         let id = decision.entry.order.id;
         let Some((_, queue)) = self.cache.hierarchy.queue(&decision.queue) else { return };
-        let Some(workload) = self.workloads.get_mut(id) else { return };
+        // The same cycle may have preempted the slice whose quota this one counts on.
+        let Some(workload) = self.workloads.get_mut(id).filter(|it| it.slice_obstacle().is_none()) else { return };
         decision.reserve_quota(workload, queue, now);
         if let (Some(local), Some(settings)) = (&decision.entry.class.sub_queue, &self.config.admission_fair_sharing) {
-            self.usage_history.charge(local, &workload.usage(), settings);
+            self.usage_history.charge(local, &workload.added_usage(), settings);
         }
         decision.mark_overtaken(self.queues.pending(queue), &mut self.workloads, &mut self.messages, now);
         self.assume(id, decision.topology.as_ref(), now);
@@ -373,9 +399,7 @@ impl QueueingCore {
 
     /// Counts a new or changed admission in the cache and on the nodes, before its write is confirmed.
     fn assume(&mut self, id: WorkloadId, topology: Option<&TasAssignment>, now: Timestamp) {
-        if let Some(workload) = self.workloads.get(id) {
-            self.tas.reserve(workload, &self.cache.objects, topology);
-        }
+        self.reserve_gang(id, topology);
         self.reconcile_workload(id, now);
         self.tas.update_cache(&self.workloads);
     }

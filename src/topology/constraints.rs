@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::domain_tree::{FlavorTopology, Level};
 use crate::api::kueue::{TopologyRequest, annotation};
-use crate::model::Name;
 use crate::model::reason::FlavorMismatch;
+use crate::model::{Name, NamespacedName};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum LevelConstraint<L> {
@@ -29,6 +29,8 @@ pub struct TopologyConstraints {
     pub spread_group: Option<Name>,
     /// Ties a leader to its workers.
     pub group: Option<Name>,
+    /// The gang whose pods keep their places, if the pod set is a larger copy of one of that gang's.
+    pub grows: Option<NamespacedName>,
 }
 
 /// [`TopologyConstraints`] with the levels of one Topology.
@@ -57,7 +59,12 @@ impl TopologyConstraints {
             spread,
             spread_group,
             group: request.pod_set_group_name.as_deref().map(Name::new),
+            grows: None,
         }
+    }
+
+    pub fn growing(&self, gang: NamespacedName) -> Self {
+        Self { grows: Some(gang), ..self.clone() }
     }
 
     /// Why this Topology cannot meet them.

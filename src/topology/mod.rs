@@ -13,6 +13,7 @@ mod domain_tree;
 mod fit_counts;
 mod gang;
 mod gang_report;
+mod growth;
 mod label_index;
 mod node;
 mod node_store;

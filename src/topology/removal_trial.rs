@@ -12,7 +12,7 @@ use super::constraints::{LevelConstraint, placement_order};
 use super::domain_tree::{DomainId, DomainTree, Level};
 use super::node::FitCountMemo;
 use super::node_store::TasNodeIndex;
-use super::{TasRequest, TasSnapshot};
+use super::{TasRequest, TasSnapshot, TopologyConstraints};
 use crate::model::NamespacedName;
 
 /// What it costs to count one node anew, in steps. A step is about as much work as a look-up in a map.
@@ -64,13 +64,15 @@ impl<'a> RemovalTrial<'a> {
             let workers = &requests[workers];
             counts.push(DomainCounts::new(&snapshot, workers.clone()));
             if let Some(leader) = leader {
-                let (topology, constraints) = (workers.topology.clone(), Arc::default());
+                let (topology, grows) = (workers.topology.clone(), workers.constraints.grows.clone());
+                let constraints = Arc::new(TopologyConstraints { grows, ..Default::default() });
                 counts.push(DomainCounts::new(
                     &snapshot,
                     TasRequest { topology, constraints, ..requests[leader].clone() },
                 ));
             }
         }
+        counts.retain(|counts| counts.request.count > 0);
         counts.sort_by_key(|counts| std::cmp::Reverse(counts.request.count));
         Self {
             nodes_of: gangs.iter().map(|gang| gang.map(|gang| snapshot.nodes_of(gang)).unwrap_or_default()).collect(),
@@ -161,9 +163,14 @@ impl<'a> RemovalTrial<'a> {
 }
 
 impl DomainCounts {
-    fn new(snapshot: &TasSnapshot, request: TasRequest) -> Self {
+    fn new(snapshot: &TasSnapshot, mut request: TasRequest) -> Self {
         let tree = snapshot.domain_tree(&request);
-        let constraints = request.constraints.resolve(&request.topology).unwrap_or_default();
+        let mut constraints = request.constraints.resolve(&request.topology).unwrap_or_default();
+        // A pod set that grows needs room only for its new pods, which may fill up a slice.
+        if let kept @ 1.. = snapshot.kept_places(&request).pods() {
+            request.count -= kept;
+            constraints.slices.clear();
+        }
         let level = match constraints.level {
             _ if request.count == 1 && constraints.slices.is_empty() => tree.node_level(),
             LevelConstraint::Required(level) if constraints.spread.is_none_or(|spread| level < spread) => level,

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::constraints::LevelConstraint;
-use super::domain_tree::DomainId;
 use super::pack::CapacityTree;
 use super::{TasRequest, TasSnapshot};
 use crate::api::pod::is_extended_resource;
@@ -34,7 +33,7 @@ pub(super) fn explain(snapshot: &TasSnapshot, requests: &[TasRequest]) -> Option
     let tree = snapshot.domain_tree(request);
     let resolved = constraints.resolve(topology).unwrap_or_default();
     let counts: Vec<_> = counts.into_iter().map(|count| count.unwrap_or(0)).collect();
-    let (best, pods) = CapacityTree::new(&tree, &resolved, &counts).best(DomainId::ROOT);
+    let (best, pods) = CapacityTree::new(&tree, &resolved, &counts).best(snapshot.growth_scope(request));
     let names: Vec<_> = tree.values(best).map(Name::as_str).collect();
     Some(Shortfall {
         flavor: topology.flavor.clone(),
@@ -42,6 +41,7 @@ pub(super) fn explain(snapshot: &TasSnapshot, requests: &[TasRequest]) -> Option
         topology: topology.topology.clone(),
         pod_set: (requests.len() > 1).then(|| request.name.clone()),
         pods: request.count,
+        kept: snapshot.kept_places(request).pods(),
         requests: needs,
         with_leader: constraints.group.is_some()
             && requests.iter().filter(|other| other.constraints.group == constraints.group).count() > 1,

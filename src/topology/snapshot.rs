@@ -181,6 +181,9 @@ impl<'a> TasSnapshot<'a> {
     }
 
     pub(super) fn try_assignment<'r>(&self, requests: &'r [TasRequest]) -> Result<TasAssignment, Unplaced<'r, 'a>> {
+        if let Some(grown) = self.try_growth(requests) {
+            return grown;
+        }
         match self.try_in_order(requests) {
             Err(unplaced) if requests.iter().any(|request| request.requirements.rules.is_some()) => {
                 self.retry_by_rules(requests, unplaced)

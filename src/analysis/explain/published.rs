@@ -16,6 +16,8 @@ const MARKERS: &[(&str, &str, Resolvability)] = &[
     ("The Workload is deactivated", "Deactivated", Never),
     ("Admission is gated by", "AdmissionGated", NotNow),
     ("keeps it out of the queue", "OnHold", NotNow),
+    ("It waits to replace Workload", "AwaitingSlice", NotNow),
+    ("It cannot replace Workload", "InvalidSlice", Never),
     ("It names no LocalQueue", "LocalQueueMissing", Never),
     ("does not exist in this namespace", "LocalQueueMissing", Never),
     ("is not active; see that its controller runs", "ClusterQueueInactive", NotNow),

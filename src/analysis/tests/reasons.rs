@@ -54,6 +54,7 @@ fn shortfall() -> Shortfall {
         topology,
         pod_set,
         pods: 8,
+        kept: 0,
         requests: vec![ResourceNeed { resource: n("a.io/gpu"), ..cpus(4) }, cpus(2)],
         with_leader,
         within,
@@ -77,7 +78,12 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         QuotaShortage { flavor: n("spot"), resource: n("cpu"), free: units(3), needed: units(8), cause: None };
     let plain = cases! { QueueReason, |reason| reason;
         Unreadable { error: "spec.priority: not a number".into() } => Never, "cannot be read: spec.priority: not a number. Fix or delete it.";
-        Unsupported { feature: "elastic jobs", field: "the annotation" } => Never, "does not offer elastic jobs. Remove the annotation.";
+        Unsupported { feature: "DRA quota", field: "the claims" } => Never, "does not offer DRA quota. Remove the claims.";
+        Slice { replaced: n("a"), obstacle: SliceObstacle::NotRunning } => NotNow, "until that one runs or has finished.";
+        Slice { replaced: n("a"), obstacle: SliceObstacle::Rival } => NotNow, "another slice goes first.";
+        Slice { replaced: n("a"), obstacle: SliceObstacle::Unrelated } => Never, "slices need the same owner";
+        Slice { replaced: n("a"), obstacle: SliceObstacle::OtherFlavors } => Never, "deactivating and activating a.";
+        NoRoom { shortfall: Box::new(Shortfall { kept: 3, ..shortfall() }), quota_is_lent: false, at } => NotNow, "its domain, r7, had room for 6 beside its 3.";
         Deactivated => Never, "Set its spec.active to true";
         Gated { by: n("example.com/budget") } => NotNow, "gated by example.com/budget. It is queued once the annotation kueue.x-k8s.io/admission-gated-by";
         OnHold => NotNow, "keeps it out of the queue, and will put it back";

@@ -33,6 +33,8 @@ pub mod annotation {
         JOB_MIN_PARALLELISM = "job-min-parallelism",
         JOB_COMPLETIONS_EQUAL_PARALLELISM = "job-completions-equal-parallelism",
         ELASTIC_JOB = "elastic-job",
+        WORKLOAD_SLICE_NAME = "workload-slice-name",
+        WORKLOAD_SLICE_REPLACEMENT_FOR = "workload-slice-replacement-for",
         ADMISSION_GATED_BY = "admission-gated-by",
         STOPPING = "stopping",
         POD_GROUP_NAME = "pod-group-name",
@@ -69,6 +71,9 @@ pub mod annotation {
     pub const UNQUEUED: &str = "berth.dev/unqueued";
     /// Set by berth on the Workload of a job that a JobKind describes.
     pub const JOB_KIND: &str = "berth.dev/job-kind";
+    /// Set by berth on a slice that has just shrunk, until its `reclaimablePods` fit the new counts: how many pods of
+    /// each pod set it held quota for, separated by commas.
+    pub const PODS_LEFT: &str = "berth.dev/pods-left";
     /// Set by berth: what an object said in v1beta1 that v1beta2 cannot express.
     pub const V1BETA1_SPEC: &str = "berth.dev/v1beta1-spec";
     /// A job's annotations with this prefix become parameters of its ProvisioningRequest.
@@ -81,6 +86,8 @@ pub mod annotation {
 pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 /// The scheduling gate that stays on a pod until it has been given its topology domain.
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+/// The scheduling gate that stays on a pod of an elastic job until the job is admitted for that many pods.
+pub const ELASTIC_JOB_GATE: &str = "kueue.x-k8s.io/elastic-job";
 
 /// Set by berth on a bound pod: the queue that the pod is charged to until it is gone.
 pub const CHARGED_TO_ANNOTATION: &str = "berth.dev/charged-to";
@@ -185,6 +192,7 @@ pub mod reason {
         FAILED_TO_START = "FailedToStart",
         OUT_OF_SYNC = "OutOfSync",
         OWNER_NOT_FOUND = "OwnerNotFound",
+        WORKLOAD_SLICE_REPLACED = "WorkloadSliceReplaced",
     }
     // Active, on queues and admission checks.
     words! {

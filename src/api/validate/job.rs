@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{MULTI_KUEUE, Problems, syntax, template, topology_requests};
+use super::{MULTI_KUEUE, Problems, elastic, syntax, template, topology_requests};
 use crate::api::job::{self, JobView};
 use crate::api::kueue::{annotation, controller, label};
 use crate::api::meta;
@@ -58,7 +58,9 @@ pub fn job_metadata_update(
         let message = "cannot be removed, as this namespace has a default queue; set it to \"default\" instead";
         problems.add(label_field(label::QUEUE_NAME), message);
     }
-    if runs && job::prebuilt_workload(new) != job::prebuilt_workload(old) {
+    elastic::stays_elastic(new, old, &mut problems);
+    // A MultiKueue manager names each new slice in the job.
+    if runs && !job::is_elastic(old) && job::prebuilt_workload(new) != job::prebuilt_workload(old) {
         problems.add(label_field(label::PREBUILT_WORKLOAD_NAME), SUSPEND_FIRST);
     }
     if (was_running || runs) && job::max_execution_seconds(new) != job::max_execution_seconds(old) {
@@ -80,6 +82,9 @@ fn invariants(job: &JobView) -> Problems {
     problems.extend(topology_requests(&[job.pod_set()], |_| "spec.template.metadata.annotations".into()));
     if job.spec.managed_by.as_deref() == Some(controller::MULTI_KUEUE) {
         problems.unsupported("spec.managedBy", MULTI_KUEUE);
+    }
+    if job::is_elastic(&job.metadata) && meta::annotation(&job.metadata, annotation::JOB_MIN_PARALLELISM).is_some() {
+        problems.add(annotation_field(annotation::JOB_MIN_PARALLELISM), elastic::NOT_PARTIAL);
     }
     let key = annotation::JOB_COMPLETIONS_EQUAL_PARALLELISM;
     // Partial admission leaves the completions of a partly done Job alone.
@@ -122,9 +127,6 @@ pub fn job_metadata(metadata: &ObjectMeta) -> Problems {
 
 /// The annotations that a job passes on to its Workload.
 pub(super) fn shared_annotations(metadata: &ObjectMeta, problems: &mut Problems) {
-    if meta::annotation(metadata, annotation::ELASTIC_JOB) == Some("true") {
-        problems.unsupported(annotation_field(annotation::ELASTIC_JOB), "elastic jobs");
-    }
     let mut seen = BTreeSet::new();
     for gate in admission_gates(metadata) {
         let named = gate.split_once('/').is_some_and(|(domain, name)| {

@@ -1,5 +1,6 @@
 //! What is wrong with an object, as pure functions that need no cluster.
 
+mod elastic;
 mod job;
 mod pod;
 mod queue;

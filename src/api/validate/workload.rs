@@ -1,7 +1,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{MULTI_KUEUE, Problems, job, syntax, template, topology_requests};
+use super::{MULTI_KUEUE, Problems, elastic, job, syntax, template, topology_requests};
+use crate::api::job::is_elastic;
 use crate::api::kueue::{
     Admission, AdmissionCheckState, CheckState, PodSet, PriorityClassKind, TopologyAssignment, Workload,
 };
@@ -13,6 +14,10 @@ const HOLDS_QUOTA: &str = "cannot change while the Workload holds quota; set spe
 pub fn workload(workload: &Workload) -> Problems {
     let mut problems = pod_sets(&workload.spec.pod_sets);
     job::shared_annotations(&workload.metadata, &mut problems);
+    let is_slice = is_elastic(&workload.metadata);
+    for (index, _) in workload.spec.pod_sets.iter().enumerate().filter(|(_, set)| is_slice && set.min_count.is_some()) {
+        problems.add(format_args!("spec.podSets[{index}].minCount"), elastic::NOT_PARTIAL);
+    }
     let status = &workload.status;
     for (field, used) in [
         ("status.clusterName", status.cluster_name.is_some()),
@@ -37,7 +42,9 @@ pub fn workload(workload: &Workload) -> Problems {
     }
     for (index, pods) in status.reclaimable_pods.iter().enumerate() {
         let field = format!("status.reclaimablePods[{index}]");
-        if let Some(set) = pod_set(workload, &field, &pods.name, &mut problems).filter(|set| pods.count > set.count) {
+        // A slice shrinks before its reclaimable pods can follow.
+        let set = pod_set(workload, &field, &pods.name, &mut problems).filter(|_| !is_slice);
+        if let Some(set) = set.filter(|set| pods.count > set.count) {
             problems
                 .add(format_args!("{field}.count"), format_args!("must be at most the pod set's count, {}", set.count));
         }
@@ -143,13 +150,15 @@ fn pod_set_updates(workload: &Workload, problems: &mut Problems) {
 
 pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
     let mut problems = workload(new).without_preexisting(&workload(old));
+    elastic::slice_update(&new.metadata, &old.metadata, &mut problems);
     job::no_new_admission_gates(&new.metadata, &old.metadata, &mut problems);
     if old.has_quota_reserved_condition() {
         reserved_spec(new, old, &mut problems);
     }
     if old.has_quota_reserved_condition() && new.has_quota_reserved_condition() {
         let now = |name: &str| new.status.reclaimable_pods.iter().find(|pods| pods.name == name).map(|pods| pods.count);
-        for pods in old.status.reclaimable_pods.iter().filter(|pods| now(&pods.name).unwrap_or(0) < pods.count) {
+        let fewer = old.status.reclaimable_pods.iter().filter(|pods| now(&pods.name).unwrap_or(0) < pods.count);
+        for pods in fewer.filter(|pods| !elastic::may_reclaim_fewer(new, pods, now(&pods.name).unwrap_or(0))) {
             let message = format_args!("the quota has been given back; keep {:?} at {} or more", pods.name, pods.count);
             problems.add("status.reclaimablePods", message);
         }

@@ -9,7 +9,7 @@ use super::cache::JobCache;
 use super::state::ReconcileKey;
 use crate::jobs::construct_workload::workload_name;
 use crate::jobs::reconcile::{self, JobKey, JobLister, JobScope, POD_GROUP};
-use crate::jobs::{Integration, IntegrationRegistry, IntegrationType};
+use crate::jobs::{Integration, IntegrationRegistry, IntegrationType, elastic};
 use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
 /// One more than a Workload may have pod sets.
@@ -42,7 +42,7 @@ impl ObjectsToRead {
         let Some((kind, job)) = cache.job_or_first_pod(key, scope) else { return Self::default() };
         let mut objects = Self::job_alone(key, cache, scope);
         let pods: Vec<_> = cache.pods_of(key).collect();
-        let mut workloads = BTreeSet::new();
+        let (mut workloads, mut slices) = (BTreeSet::new(), Vec::new());
         if key.kind == POD_GROUP {
             workloads.insert(key.object.name.clone());
             objects.pods =
@@ -54,11 +54,14 @@ impl ObjectsToRead {
             workloads.extend(job.prebuilt.clone());
         } else {
             for owner in [key].into_iter().chain(cache.queued_ancestor(job).map(|(ancestor, _)| ancestor)) {
-                workloads.extend(cache.workloads_of(owner).map(|workload| workload.id.name.clone()));
+                let owned: Vec<_> = cache.workloads_of(owner).collect();
+                workloads.extend(owned.iter().filter(|it| it.slice.is_none()).map(|it| it.id.name.clone()));
+                slices.extend(elastic::slices_to_read(&owned));
             }
             workloads.insert(job.prebuilt.clone().unwrap_or_else(|| workload_name(&kind.resource, &job.id).into()));
         }
-        objects.workloads = workloads.into_iter().map(|name| workload_id(key.sibling(name))).collect();
+        workloads.retain(|name| !slices.contains(name));
+        objects.workloads = slices.into_iter().chain(workloads).map(|name| workload_id(key.sibling(name))).collect();
         if !matches!(kind.integration_type, IntegrationType::Pod) && scope.may_have_ancestor(job) {
             objects.parent = job.parent.clone().map(|parent| (parent, scope.integrations.clone()));
             objects.partial = cache.ancestor(job).is_none();

@@ -10,6 +10,7 @@ use super::cache::{CopySource, JobCache};
 use super::executor::ObjectEvent;
 use super::job_kinds;
 use crate::api::config::Config;
+use crate::api::meta::kind_key_of;
 use crate::controller::object_cache::{CacheUpdate, ObjectCache};
 use crate::controller::run;
 use crate::jobs::pod::GatedPod;
@@ -114,6 +115,12 @@ impl JobControllerState {
             self.cache.ancestors.remove(&job.id.uid);
         }
         let deleting = job.deleting;
+        // An elastic job may take its size from its child.
+        let parent = job.parent.as_ref().map(|owner| JobKey {
+            kind: kind_key_of(&owner.api_version, &owner.kind),
+            object: key.sibling(Name::new(&owner.name)),
+        });
+        let elastic_parent = parent.filter(|parent| self.cache.job(parent).is_some_and(|it| it.elastic.is_some()));
         // Children are filed under their topmost ancestor.
         let above_children = job.recreated_children.as_ref().map(|_| {
             ReconcileKey::Job(self.cache.queued_ancestor(&job).map_or(&key, |(ancestor, _)| ancestor).clone())
@@ -124,6 +131,9 @@ impl JobControllerState {
             }
             if deleting {
                 self.enqueue_workloads_of(&key);
+            }
+            if let Some(parent) = elastic_parent {
+                self.enqueue_job(parent);
             }
             self.enqueue_job(key);
         }

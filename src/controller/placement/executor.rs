@@ -8,7 +8,7 @@ use kube::api::Preconditions;
 use serde_json::json;
 
 use super::{PlacementController, resource_quota};
-use crate::api::kueue::{CHARGED_TO_ANNOTATION, TOPOLOGY_GATE, Workload, whole_seconds};
+use crate::api::kueue::{CHARGED_TO_ANNOTATION, ELASTIC_JOB_GATE, TOPOLOGY_GATE, Workload, whole_seconds};
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
@@ -69,6 +69,12 @@ impl ActionExecutor {
                 self.events.publish(api_version, kind, job, "Warning", "OverAdmittedCount", message.clone())
             }
             PlacementAction::Ungate(pod, path) => self.ungate(pod, path).await?,
+            PlacementAction::UngateElastic(pod) => {
+                let gates = json!([{"name": ELASTIC_JOB_GATE, "$patch": "delete"}]);
+                let patch = json!({"metadata": {"uid": pod.uid}, "spec": {"schedulingGates": gates}});
+                let stored = self.client.of::<PodView>(&pod.namespace).strategic_patch(&pod.name, &patch).await?;
+                self.gate_removals.record(ELASTIC_JOB_GATE, &stored);
+            }
             PlacementAction::EvictForReplacement(pod) => {
                 self.evict(pod, false).await?;
                 let message = "Evicted, as its job's pods have a new place and this one could not follow".into();

@@ -20,6 +20,7 @@ pub(super) fn record(WorkloadEvent { object, queue, kind, .. }: &WorkloadEvent, 
         WorkloadEventKind::Evicted { reason, message, .. } => (format!("EvictedDueTo{reason}"), message.clone()),
         WorkloadEventKind::Preempted { message, .. } => (reason::PREEMPTED.into(), message.clone()),
         WorkloadEventKind::Preempting { summary: Some(summary) } => ("PreemptedWorkload".into(), summary.clone()),
+        WorkloadEventKind::Replaced { message } => (reason::WORKLOAD_SLICE_REPLACED.into(), message.clone()),
         WorkloadEventKind::Expired => {
             ("Deleted".into(), "Deleted, since it finished longer ago than Workloads are kept".into())
         }

@@ -1,5 +1,6 @@
 //! The controllers against a scripted API server, on a paused clock.
 
+mod elastic;
 mod job;
 mod placement;
 mod provisioning;

@@ -100,15 +100,22 @@
   podSets:
     - name: head
       template: spec.headGroupSpec.template
-      addedContainers: &collector >-
-        [self.spec.?rayClusterSpec.or(self.spec.?rayClusterConfig).orValue(self.spec).historyServerOptions.collectorOptions]
-        .map(options, {'name': 'collector', 'resources': options.?resources.orValue(
+      addedContainers: &sidecars >-
+        [self.spec.?rayClusterConfig.orValue(self.spec)].filter(cluster, cluster.?enableInTreeAutoscaling.orValue(false))
+        .map(cluster, {'name': 'autoscaler', 'resources': cluster.?autoscalerOptions.?resources.orValue(
+        {'requests': {'cpu': '500m', 'memory': '512Mi'}, 'limits': {'cpu': '500m', 'memory': '512Mi'}})})
+        + [self.spec.?rayClusterConfig.orValue(self.spec).?historyServerOptions.orValue({})]
+        .filter(server, has(server.collectorOptions))
+        .map(server, {'name': 'collector', 'resources': server.collectorOptions.?resources.orValue(
         {'requests': {'cpu': '50m', 'memory': '64Mi'}, 'limits': {'cpu': '200m', 'memory': '256Mi'}})})
     - &workers
       forEach: spec.workerGroupSpecs
       namePath: groupName
       template: template
-      addedContainers: *collector
+      addedContainers: >-
+        [self.spec.?rayClusterSpec.or(self.spec.?rayClusterConfig).orValue(self.spec).historyServerOptions.collectorOptions]
+        .map(options, {'name': 'collector', 'resources': options.?resources.orValue(
+        {'requests': {'cpu': '50m', 'memory': '64Mi'}, 'limits': {'cpu': '200m', 'memory': '256Mi'}})})
       count: >-
         item.?suspend.orValue(false) ? 0
         : max(item.?minReplicas.orValue(0), min(item.?replicas.orValue(0), item.?maxReplicas.orValue(2147483647)))
@@ -118,9 +125,11 @@
   refuse:
     - *multikueue
     - &autoscaling
-      when: self.spec.enableInTreeAutoscaling
+      when: >-
+        self.spec.?rayClusterSpec.or(self.spec.?rayClusterConfig).orValue(self.spec).enableInTreeAutoscaling
+        && self.?metadata.?annotations.orValue({})[?'kueue.x-k8s.io/elastic-job'].orValue('') != 'true'
       field: spec.enableInTreeAutoscaling
-      message: berth does not offer elastic jobs; remove this, and set the replicas that the cluster needs
+      message: 'only an elastic job can change its size; add the annotation kueue.x-k8s.io/elastic-job: "true"'
 
 - group: ray.io
   version: v1
@@ -131,7 +140,10 @@
     - name: head
       template: spec.rayClusterSpec.headGroupSpec.template
       addedContainers: >-
-        (self.spec.?submissionMode.orValue('') != 'SidecarMode' ? [] : [{'name': 'ray-job-submitter', 'resources':
+        [self.spec.rayClusterSpec].filter(cluster, cluster.?enableInTreeAutoscaling.orValue(false))
+        .map(cluster, {'name': 'autoscaler', 'resources': cluster.?autoscalerOptions.?resources.orValue(
+        {'requests': {'cpu': '500m', 'memory': '512Mi'}, 'limits': {'cpu': '500m', 'memory': '512Mi'}})})
+        + (self.spec.?submissionMode.orValue('') != 'SidecarMode' ? [] : [{'name': 'ray-job-submitter', 'resources':
         {'requests': {'cpu': '500m', 'memory': '200Mi'}, 'limits': {'cpu': '1', 'memory': '1Gi'}}}])
         + [self.spec.rayClusterSpec.?historyServerOptions.orValue({})].filter(server, has(server.collectorOptions))
         .map(server, {'name': 'collector', 'resources': server.collectorOptions.?resources.orValue(
@@ -153,9 +165,7 @@
   message: self.status.message
   refuse:
     - *multikueue
-    - <<: *autoscaling
-      when: self.spec.rayClusterSpec.enableInTreeAutoscaling
-      field: spec.rayClusterSpec.enableInTreeAutoscaling
+    - {<<: *autoscaling, field: spec.rayClusterSpec.enableInTreeAutoscaling}
     - when: "!has(self.spec.shutdownAfterJobFinishes) || !self.spec.shutdownAfterJobFinishes"
       field: spec.shutdownAfterJobFinishes
       message: set it to true, or the cluster would outlive its quota
@@ -169,7 +179,7 @@
   plural: rayservices
   suspend: {path: spec.rayClusterConfig.suspend}
   podSets:
-    - {name: head, template: spec.rayClusterConfig.headGroupSpec.template, addedContainers: *collector}
+    - {name: head, template: spec.rayClusterConfig.headGroupSpec.template, addedContainers: *sidecars}
     - {<<: *workers, forEach: spec.rayClusterConfig.workerGroupSpecs}
   # Once its cluster is gone, the operator names the next one, and then writes no status until that has a head.
   active: >-
@@ -178,9 +188,7 @@
   ready: self.status.conditions.exists(c, c.type == 'Ready' && c.status == 'True')
   refuse:
     - *multikueue
-    - <<: *autoscaling
-      when: self.spec.rayClusterConfig.enableInTreeAutoscaling
-      field: spec.rayClusterConfig.enableInTreeAutoscaling
+    - {<<: *autoscaling, field: spec.rayClusterConfig.enableInTreeAutoscaling}
 
 - group: workload.codeflare.dev
   version: v1beta2
@@ -211,7 +219,7 @@
     - &dynamic
       when: self.spec.dynamicAllocation.enabled
       field: spec.dynamicAllocation.enabled
-      message: berth does not offer elastic jobs; remove this, and set spec.executor.instances
+      message: a SparkApplication cannot be an elastic job; remove this, and set spec.executor.instances
     - <<: *dynamic
       when: "!(self.spec.sparkConf['spark.dynamicAllocation.enabled'] in ['false', 'False', 'FALSE'])"
       field: spec.sparkConf[spark.dynamicAllocation.enabled]

@@ -1,12 +1,14 @@
 //! The next step for a job, or for a Workload on its own. Every step is one request, and its result is planned anew.
 
 mod common;
+mod elastic;
 mod job;
 mod lister;
 mod pods;
 mod reconciler;
 mod recreated_child;
 mod release_delay;
+mod slices;
 mod status;
 
 use jiff::Timestamp;

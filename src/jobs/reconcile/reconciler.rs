@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::common::delete_workload;
 use super::pods::adopt_components;
 use super::recreated_child::reconcile_recreated_child;
+use super::slices::has_slices;
 use super::{
     Ancestor, Definitions, JobAction, JobKey, JobLister, OwnerState, POD_GROUP, QueueMembership, ReconcileContext,
     ReconcileResult, reconcile_job, reconcile_parent, reconcile_pods, reconcile_workload, release_pods,
@@ -88,6 +89,9 @@ impl<L: JobLister> Reconciler<'_, L> {
         owner: Option<OwnerState>,
     ) -> ReconcileResult {
         let Some(workload) = self.lister.workload(key) else { return JobAction::Nothing.into() };
+        if let Some(result) = self.adopt_slice(workload) {
+            return result;
+        }
         let any_kind = Integration::built_in(&framework::POD);
         reconcile_workload(
             workload,
@@ -113,7 +117,7 @@ impl<L: JobLister> Reconciler<'_, L> {
         result.unwrap_or_else(ReconcileResult::from)
     }
 
-    fn context<'a>(&'a self, kind: &'a Integration) -> ReconcileContext<'a> {
+    pub(super) fn context<'a>(&'a self, kind: &'a Integration) -> ReconcileContext<'a> {
         let Self { scope, definitions, now, fresh, .. } = *self;
         ReconcileContext { integration: kind, config: &scope.config, definitions, now, fresh }
     }
@@ -152,6 +156,7 @@ impl<L: JobLister> Reconciler<'_, L> {
             self.lister.workloads_of(key).filter(|workload| workload.is_owned_by(&job.id.uid)).collect();
         let mut result = match job.replicas {
             Some(_) => reconcile_parent(job, membership, pods, &owned, context),
+            None if has_slices(job, &owned) => self.elastic_job(key, job, membership, &owned, context),
             None => reconcile_job(job, membership, &owned, self.prebuilt(key, job), context),
         };
         if lacks_reference && result.action == JobAction::Blocked {

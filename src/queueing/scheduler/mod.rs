@@ -90,11 +90,11 @@ fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, quota: QuotaSnaps
     let CycleInput { tree, topology, strategies, now } = *input;
     let Head { queue: index, entry: head } = head;
     let queue = tree.queue(index);
-    let order = head.order;
+    let (order, replaces) = (head.order, head.class.requests.replaces);
     let mut assigner = FlavorAssigner {
         quota,
         topology,
-        preemption: PreemptionContext { tree, queue, queues, order, strategies, ignore_min_run_time: false },
+        preemption: PreemptionContext { tree, queue, queues, order, replaces, strategies, ignore_min_run_time: false },
         requests: &head.class.requests,
         start_from: queues.last_assignment(index, order.id).map_or(&[], |last| &last.resume_from),
         guarded: starvation_guard::guarded_flavors(queues.pending(index), order, queue, tree.quota(), now),

@@ -140,7 +140,7 @@ impl TasState {
         {
             self.to_check.insert(workload.id);
         }
-        let key = NamespacedName::from(&workload.spec.object);
+        let key = workload.pods_key();
         match gang_of(workload, objects) {
             Some(gang) => self.update.set_gang(key, Some(gang), assignment),
             None => self.release(key),
@@ -158,7 +158,8 @@ impl TasState {
             self.shortfalls.get_mut().clear();
         }
         let gangs = changes.gangs.into_iter().chain(self.reported.drain(..));
-        self.to_check.extend(gangs.filter_map(|key| Some(workloads.find(&key)?.id)));
+        self.to_check
+            .extend(gangs.filter_map(|key| Some(workloads.gang_holder(&key).or_else(|| workloads.find(&key))?.id)));
     }
 
     /// Whether it is time to give pending gangs another try. True once for each such time.
@@ -192,7 +193,11 @@ impl TasState {
         if !sets.any(is_delayed) {
             self.second_pass_warnings.remove(&id);
         }
+        let yields_gang = workloads.yields_gang(id);
         let Some(workload) = workloads.get_mut(id) else { return GangUpdate::None };
+        if yields_gang && workload.admission().is_none_or(|it| !it.pod_set_assignments.iter().any(is_delayed)) {
+            return GangUpdate::None;
+        }
         if self.replica_sets.pass_on(workload, now) {
             self.check_again(id, due);
             return GangUpdate::State;
@@ -222,7 +227,7 @@ impl TasState {
                 due => self.check_again(id, due),
             };
         }
-        let key = NamespacedName::from(&workload.spec.object);
+        let key = workload.pods_key();
         let misplaced = self.misplaced(workload);
         // Placement has given the scheduler its time already.
         let due = if misplaced.iter().any(replan::is_refusal) { Some(now) } else { due };
@@ -240,7 +245,7 @@ impl TasState {
     }
 
     fn list_unhealthy_nodes(&self, workload: &mut WorkloadState) -> GangUpdate {
-        let hosts = self.cache.failed_hosts(&NamespacedName::from(&workload.spec.object));
+        let hosts = self.cache.failed_hosts(&workload.pods_key());
         let nodes: Vec<_> =
             hosts.iter().take(MAX_UNHEALTHY_NODES).map(|host| Named { name: host.to_string() }).collect();
         if workload.status().unhealthy_nodes == nodes {
@@ -251,7 +256,7 @@ impl TasState {
     }
 
     fn learn_from_report(&self, workload: &mut WorkloadState) -> bool {
-        let Some(report) = self.reports.get(&NamespacedName::from(&workload.spec.object)) else { return false };
+        let Some(report) = self.reports.get(&workload.pods_key()) else { return false };
         let pods = workload.spec.sets.iter().flat_map(|sets| sets.iter()).map(|set| set.count as usize).sum();
         !report.requirements.is_empty() && workload.observed.get_or_insert_default().learn(report, pods)
     }

@@ -30,12 +30,12 @@ pub(super) fn is_refusal(misplaced: &Misplaced) -> bool {
 impl TasState {
     /// What placement has said about the Workload's present assignment.
     fn current_report(&self, workload: &WorkloadState) -> Option<&Arc<GangReport>> {
-        let report = self.reports.get(&NamespacedName::from(&workload.spec.object))?;
+        let report = self.reports.get(&workload.pods_key())?;
         GangAdmission::of(workload.status())?.has_domains_of(&report.admission).then_some(report)
     }
 
     pub(super) fn misplaced(&self, workload: &WorkloadState) -> &[Misplaced] {
-        let report = self.reports.get(&NamespacedName::from(&workload.spec.object));
+        let report = self.reports.get(&workload.pods_key());
         let report = report.filter(|it| !it.review.misplaced.is_empty()).and_then(|_| self.current_report(workload));
         report.map_or(&[], |report| &report.review.misplaced)
     }
@@ -47,7 +47,7 @@ impl TasState {
         has_started: bool,
         now: Timestamp,
     ) -> GangUpdate {
-        let key = NamespacedName::from(&workload.spec.object);
+        let key = workload.pods_key();
         let report = self.current_report(workload).cloned();
         let misplaced = report.as_ref().map_or(&[][..], |report| &report.review.misplaced);
         let is_refused = misplaced.iter().any(is_refusal);
@@ -77,8 +77,9 @@ impl TasState {
                 false => format!("{what}; they have a new place"),
             };
             workload.record_event(WorkloadEventKind::Warning { reason: "Replanned", message });
-        } else if has_started && !self.reports.get(&key).is_some_and(|report| report.is_awaited) {
-            // No pod waits for that capacity, which may be that of one that is done.
+        } else if has_started && (workload.is_growing() || !self.reports.get(&key).is_some_and(|it| it.is_awaited)) {
+            // No pod waits for that capacity, which may be that of one that is done. Or the pods that wait are new ones,
+            // for which those that run are not stopped.
             self.lost_capacity.insert(workload.id, after(now, GRACE_AFTER_START));
             return self.list_unhealthy_nodes(workload);
         } else {
@@ -121,7 +122,7 @@ impl TasState {
                 }
             });
         }
-        let key = NamespacedName::from(&workload.spec.object);
+        let key = workload.pods_key();
         let lost: Vec<_> = self.cache.domain_statuses(&key).filter(|domain| domain.unreserved > 0).collect();
         let (first, pods) = (lost.first()?, lost.iter().map(|domain| u64::from(domain.unreserved)).sum::<u64>());
         let set = workload.spec.sets.iter().flat_map(|sets| sets.iter()).find(|set| set.name == *first.set);
@@ -177,7 +178,8 @@ impl TasState {
 /// The Workload of a ReplicaSet's pod would end with that pod.
 fn must_requeue(workload: &WorkloadState, misplaced: &[Misplaced]) -> bool {
     let ready = workload.status().conditions.of_type(condition::PODS_READY);
-    let has_run = ready.is_some_and(|ready| ready.status == "True" || ready.reason == reason::WAIT_FOR_RECOVERY);
+    let has_run = workload.continues_a_run()
+        || ready.is_some_and(|ready| ready.status == "True" || ready.reason == reason::WAIT_FOR_RECOVERY);
     let can_be_suspended =
         misplaced.iter().any(|it| matches!(it.cause, MisplacedCause::Refused { is_managed: false, .. }));
     (can_be_suspended && !has_run)

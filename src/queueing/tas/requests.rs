@@ -90,7 +90,10 @@ impl TasPodSets {
         let sets = sets.iter().map(|set| TasPodSet {
             name: set.name.clone(),
             requirements: planned_requirements(workload, set, defaults),
-            constraints: set.topology.clone(),
+            constraints: match workload.previous_slice() {
+                Some(previous) => Arc::new(set.topology.growing(previous.pods_key.clone())),
+                None => set.topology.clone(),
+            },
         });
         Self { namespace: if is_spread { namespace.clone() } else { Name::default() }, sets: sets.collect() }
     }

@@ -293,7 +293,10 @@ fn admit_or_cancel(workload: &mut WorkloadState, context: &LifecycleContext) {
 
 /// The end of its minimum run time.
 pub fn protected_until(workload: &WorkloadState, queue: Option<&ClusterQueueInfo>) -> Option<Timestamp> {
-    Some(after(workload.since(condition::ADMITTED)?, queue?.min_run_time?))
+    // Otherwise a job could stay protected by growing.
+    let earlier = workload.status().accumulated_past_execution_time_seconds.filter(|_| workload.continues_a_run());
+    let earlier = Duration::from_secs(earlier.unwrap_or(0).try_into().unwrap_or(0));
+    Some(after(workload.since(condition::ADMITTED)?, queue?.min_run_time?.saturating_sub(earlier)))
 }
 
 fn run_deadline(workload: &WorkloadState, admitted: Timestamp) -> Option<Timestamp> {

@@ -9,6 +9,7 @@ pub mod pods_ready;
 pub mod preemption_gates;
 mod queue_requests;
 mod reconciler;
+mod slices;
 mod store;
 mod write;
 
@@ -23,6 +24,7 @@ pub use self::pod_requests::{LimitRangeItem, RequestDefaults, core_amounts};
 pub use self::pod_set::PodSetShape;
 pub use self::queue_requests::*;
 pub use self::reconciler::WorkloadReconciler;
+pub use self::slices::PreviousSlice;
 pub use self::store::WorkloadStore;
 pub use self::write::*;
 use super::cache::{
@@ -35,6 +37,7 @@ use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, 
 use crate::api::meta;
 use crate::model::pod::volumes::ClaimTemplates;
 use crate::model::reason::QueueReason;
+use crate::model::slice::SliceInfo;
 use crate::model::workload::{held_admission, pod_count, remaining_pods};
 use crate::model::{Amount, Name, NamespacedName, ObjectId};
 
@@ -62,7 +65,9 @@ pub struct WorkloadSpecInfo {
     pub sets: ParsedPodSets,
     /// For the pods of a StatefulSet.
     pub claim_templates: Option<Box<ClaimTemplates>>,
+    pub slice: Option<Box<SliceInfo>>,
     pub active: bool,
+    pub has_owners: bool,
     pub has_controller: bool,
     /// It was made for a job, whose controller says when the pods are ready.
     pub reports_pods: bool,
@@ -86,6 +91,7 @@ pub struct WorkloadState {
     timer: Option<Timestamp>,
     pub overtaken_since: Option<Timestamp>,
     pub observed: Option<Box<ObservedPods>>,
+    slices: Option<Box<slices::SliceLinks>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -148,7 +154,9 @@ impl WorkloadSpecInfo {
             preemption_gates: spec.preemption_gates.iter().map(|gate| Name::new(&gate.name)).collect(),
             sets,
             claim_templates: ClaimTemplates::of(metadata).map(Box::new),
+            slice: SliceInfo::of(metadata).map(Box::new),
             active: spec.active,
+            has_owners: metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty()),
             has_controller: meta::controller(metadata).is_some() || workload.is_for_pod_group(),
             reports_pods: meta::label(metadata, kueue::label::JOB_UID).is_some() || workload.is_for_pod_group(),
             deleting: metadata.deletion_timestamp.is_some(),
@@ -171,6 +179,7 @@ impl WorkloadState {
             timer: None,
             overtaken_since: None,
             observed: None,
+            slices: None,
         }
     }
 

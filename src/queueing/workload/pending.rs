@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{TotalRequests, WorkloadState, admission_checks, lifecycle, preemption_gates};
 use crate::api::kueue::{CheckState, Conditions, StopPolicy, condition, reason};
-use crate::model::reason::QueueReason;
+use crate::model::reason::{QueueReason, SliceObstacle};
 use crate::model::{Name, NamespacedName};
 use crate::queueing::cache::{Cache, ClusterQueueState, CohortTree};
 use crate::queueing::queue::EquivalenceClass;
@@ -28,18 +28,21 @@ impl<'a> PendingWorkload<'a> {
             return Err(QueueReason::Gated { by: by.clone() }.into());
         }
         let (tree, queue) = open_queue(&spec.local, cache)?;
-        if let Some(reason) = held_back(workload, now) {
+        if let Some(reason) = held_back(workload, now).or_else(|| workload.slice_obstacle()) {
             return Err(reason.into());
         }
         let defaults = cache.objects.request_defaults(&spec.object.namespace);
         let requests = TotalRequests::of(sets, &workload.status().reclaimable_pods, &defaults)?;
         let tas = queue.uses_tas().then(|| TasPodSets::of(workload, sets, &defaults));
-        let class = EquivalenceClass {
+        let mut class = EquivalenceClass {
             priority: spec.priority,
             may_preempt: preemption_gates::closed(workload).next().is_none(),
             sub_queue: workload.sub_queue(&queue.spec),
             requests: requests.in_queue(queue, cache.objects.flavors(), tas)?,
         };
+        if workload.previous_slice().is_some_and(|previous| !class.requests.replace(previous, queue)) {
+            return Err(workload.cannot_replace(SliceObstacle::OtherFlavors).into());
+        }
         Ok(Self { tree, queue, requests, class })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use smallvec::SmallVec;
 
 use super::pod_requests::PodRequests;
-use super::{PodSetShape, RequestDefaults};
+use super::{PodSetShape, PreviousSlice, RequestDefaults, WorkloadId, slices};
 use crate::api::config::QuotaCheckStrategy;
 use crate::api::kueue::{Admission, DelayedTopologyRequest, PodSetAssignment, ReclaimablePods};
 use crate::model::flavor::FlavorInfo;
@@ -34,6 +34,8 @@ pub struct QueueRequests {
     pub groups: Vec<GroupRequest>,
     /// In a queue that has flavors with a Topology.
     pub tas: Option<Box<TasPodSets>>,
+    /// The slice whose quota the Workload takes over.
+    pub replaces: Option<WorkloadId>,
 }
 
 /// What one pod set needs of one resource group, and so of one flavor.
@@ -52,6 +54,8 @@ struct ResourceRequest {
     resource: usize,
     amount: Amount,
     per_pod: bool,
+    /// What the slice that it replaces holds of the total.
+    held: Amount,
 }
 
 /// The pod sets of a Workload with their requests, which also know their origins.
@@ -63,8 +67,13 @@ pub struct TotalRequests<'a> {
 }
 
 impl GroupRequest {
-    /// By the resource's position in the group.
+    /// What has to be free, by the resource's position in the group.
     pub fn amounts(&self, counts: &[u32]) -> impl Iterator<Item = (usize, Amount)> {
+        self.totals(counts).zip(&self.resources).map(|((resource, total), each)| (resource, total.less(each.held)))
+    }
+
+    /// With what the Workload takes over from another slice.
+    fn totals(&self, counts: &[u32]) -> impl Iterator<Item = (usize, Amount)> {
         let count = counts[self.set];
         self.resources.iter().map(move |each| (each.resource, each.amount.times(if each.per_pod { count } else { 1 })))
     }
@@ -87,9 +96,46 @@ impl GroupRequest {
         let quotas = &queue.quotas[self.group][flavor];
         self.amounts(counts).map(|(resource, amount)| (quotas[resource], amount))
     }
+
+    fn total_usage(
+        &self,
+        queue: &ClusterQueueState,
+        flavor: usize,
+        counts: &[u32],
+    ) -> impl Iterator<Item = (QuotaIndex, Amount)> {
+        let quotas = &queue.quotas[self.group][flavor];
+        self.totals(counts).map(|(resource, amount)| (quotas[resource], amount))
+    }
 }
 
 impl QueueRequests {
+    /// Keeps to the flavors of that slice, and asks only for what it does not hold. Returns false if the queue would
+    /// not give exactly those, as the job's pods would then be charged under two different admissions.
+    pub fn replace(&mut self, previous: &PreviousSlice, queue: &ClusterQueueState) -> bool {
+        let Some(admission) = previous.status.admission.as_ref().filter(|it| it.cluster_queue == queue.name) else {
+            return false;
+        };
+        let (mut held, mut matched) = (slices::totals(&previous.usage), 0);
+        for request in &mut self.groups {
+            let group = &queue.spec.groups[request.group];
+            let assignment = admission.pod_set_assignments.iter().find(|it| previous.sets[request.set].name == it.name);
+            for each in &mut request.resources {
+                let resource = &group.resources[each.resource];
+                let Some(flavor) = assignment.and_then(|it| it.flavors.get(resource.as_str())) else { return false };
+                for (allowed, listed) in request.allowed.iter_mut().zip(&group.flavors) {
+                    *allowed &= listed.name == *flavor;
+                }
+                let left = held.entry((Name::new(flavor), resource.clone())).or_default();
+                each.held = each.amount.times(if each.per_pod { self.counts[request.set] } else { 1 }).min(*left);
+                *left = left.less(each.held);
+                matched += 1;
+            }
+        }
+        self.replaces = Some(previous.id);
+        matched == admission.pod_set_assignments.iter().map(|set| set.flavors.len()).sum::<usize>()
+            && self.groups.iter().all(|request| request.allowed.contains(&true))
+    }
+
     /// How many pods partial admission may leave out.
     pub fn spare_pods(&self) -> u64 {
         self.counts.iter().zip(&self.min_counts).map(|(count, min)| u64::from(count - min)).sum()
@@ -124,7 +170,7 @@ impl QueueRequests {
         let mut unavoidable = QuotaUsage::new();
         for request in &self.groups {
             let fits = |flavor: usize, nominal: bool| {
-                request.usage(queue, flavor, &self.min_counts).all(|(index, amount)| {
+                request.total_usage(queue, flavor, &self.min_counts).all(|(index, amount)| {
                     let node = quota.resource_node(index);
                     let limit = if nominal { node.subtree_quota } else { node.potential_available };
                     amount + amount_in(&unavoidable, index) <= limit
@@ -136,7 +182,7 @@ impl QueueRequests {
             };
             preferred.push(request.flavor(flavor));
             if possible.len() == 1 {
-                for (index, amount) in request.usage(queue, flavor, &self.min_counts) {
+                for (index, amount) in request.total_usage(queue, flavor, &self.min_counts) {
                     add_to(&mut unavoidable, index, amount);
                 }
             }
@@ -183,7 +229,7 @@ impl QueueRequests {
                 PodSetAssignment { name: set.name.to_string(), count: (*count).try_into().ok(), ..Default::default() };
             for (request, flavor) in self.groups.iter().zip(flavors).filter(|(request, _)| request.set == index) {
                 let group = &queue.spec.groups[request.group];
-                for (resource, amount) in request.amounts(counts) {
+                for (resource, amount) in request.totals(counts) {
                     let resource = &group.resources[resource];
                     assignment.flavors.insert(resource.to_string(), group.flavors[*flavor].name.to_string());
                     assignment.resource_usage.insert(resource.clone(), amount.to_quantity(resource));
@@ -236,7 +282,7 @@ impl<'a> TotalRequests<'a> {
                 return Err(Box::new(self.no_flavor_fits(set, queue, all)));
             }
             let mut add = |GroupResource { group, resource }, amount, per_pod| {
-                let request = ResourceRequest { resource, amount, per_pod };
+                let request = ResourceRequest { resource, amount, per_pod, held: Amount::ZERO };
                 if let Some(known) = groups.iter_mut().find(|known| (known.set, known.group) == (index, group)) {
                     return known.resources.push(request);
                 }
@@ -268,7 +314,7 @@ impl<'a> TotalRequests<'a> {
         groups.shrink_to_fit();
         let counts = self.counts.clone();
         let min_counts = self.sets.iter().zip(&counts).map(|(set, &count)| set.min_count.unwrap_or(count).min(count));
-        Ok(QueueRequests { min_counts: min_counts.collect(), counts, groups, tas: tas.map(Box::new) })
+        Ok(QueueRequests { min_counts: min_counts.collect(), counts, groups, tas: tas.map(Box::new), replaces: None })
     }
 
     fn no_flavor_fits(
@@ -306,7 +352,7 @@ impl<'a> TotalRequests<'a> {
         let (request, unavoidable) = requests.preferred_flavors(queue, quota).err()?;
         let set = &self.sets[request.set];
         let too_large = |flavor| {
-            request.usage(queue, flavor, &requests.min_counts).find_map(|(index, amount)| {
+            request.total_usage(queue, flavor, &requests.min_counts).find_map(|(index, amount)| {
                 let amount = amount + amount_in(&unavoidable, index);
                 let need = self.requests[request.set].need(&quota.flavor_resource_of(index).resource, amount);
                 let node = quota.resource_node(index);

@@ -6,11 +6,11 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::lifecycle::{self, LifecycleContext};
-use super::{PendingWorkload, WorkloadLocation, WorkloadState};
+use super::{PendingWorkload, WorkloadLocation, WorkloadState, slices};
 use crate::api::config::Config;
 use crate::api::kueue::{Conditions, StopPolicy, condition, reason};
 use crate::model::charge::AccountKey;
-use crate::model::{Name, NamespacedName};
+use crate::model::{Amount, Name};
 use crate::queueing::cache::{
     AdmittedWorkload, Cache, ClusterQueueState, FlavorResourceAmounts, PreemptionOrder, UsageEntry, WorkloadStage,
 };
@@ -33,13 +33,16 @@ impl WorkloadReconciler<'_> {
     pub fn reconcile(&mut self, now: Timestamp) -> Option<Timestamp> {
         let queue = self.cluster_queue().and_then(|name| self.cache.objects.queue(&name)).map(|spec| &**spec);
         let local = self.cache.objects.local_queues().get(&self.workload.spec.local);
-        let due = lifecycle::reconcile(self.workload, &LifecycleContext { config: self.config, local, queue, now });
+        let due = slices::reconcile(self.workload, &LifecycleContext { config: self.config, local, queue, now });
 
         let queue = self.cluster_queue();
-        let mut usage = self.workload.usage();
+        let mut usage = self.workload.counted_usage();
         let stage = if let Some(queue) = queue.as_ref().filter(|_| self.workload.admission().is_some()) {
-            let account = AccountKey { workload: (&self.workload.spec.object).into(), queue: queue.clone() };
-            usage.extend(self.cache.excesses.get(&account).cloned().into_iter().flatten());
+            let account = AccountKey { workload: self.workload.pods_key(), queue: queue.clone() };
+            let excess = self.cache.excesses.get(&account).filter(|_| self.workload.has_the_pods()).cloned();
+            // Only a lone pod takes less than its quota, and a slice that bears its name must not profit by that.
+            let is_slice = self.workload.spec.slice.is_some();
+            usage.extend(excess.into_iter().flatten().filter(|(_, amount)| !is_slice || *amount > Amount::ZERO));
             self.add_admitted(queue, &usage, now);
             match (self.workload.is(condition::ADMITTED), self.workload.is(condition::PODS_READY)) {
                 (false, _) => WorkloadStage::Reserved,
@@ -89,10 +92,10 @@ impl WorkloadReconciler<'_> {
             queued_at: workload.queue_order(self.config).queued_at,
             sub_queue: workload.sub_queue(&queue.spec),
             usage,
-            gang: has_topology.then(|| Box::new(NamespacedName::from(&workload.spec.object))),
+            gang: (has_topology && workload.has_the_pods()).then(|| Box::new(workload.pods_key())),
             evicted: workload.is(condition::EVICTED) || workload.spec.deleting || workload.status().admission.is_none(),
             protected: lifecycle::protected_until(workload, Some(&queue.spec)).is_some_and(|until| until > now),
-            unwritable: !workload.is_writable(now),
+            unwritable: !workload.is_writable(now) || workload.is_replaced(),
         };
         if !admitted.evicted {
             self.queues.tree_mut(tree.id()).loop_guard.still_running(workload.id);

@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::slices::SliceIndex;
 use super::{
     ParsedPodSets, PodSetShape, WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadSpecInfo, WorkloadState,
     WorkloadWrite, seconds_between,
@@ -31,6 +32,7 @@ pub struct WorkloadStore {
     to_write: Vec<WorkloadId>,
     /// What others did to Workloads, and warnings that need no write.
     events: Vec<WorkloadEvent>,
+    pub(super) slices: SliceIndex,
 }
 
 impl WorkloadStore {
@@ -80,6 +82,9 @@ impl WorkloadStore {
             self.last_id += 1;
             WorkloadId(self.last_id)
         });
+        if let Some(known) = self.get(id).filter(|known| known.spec.slice != spec.slice) {
+            self.enqueue(self.related_slices(known));
+        }
         match self.workloads.get_mut(&id) {
             // A fresh list repeats versions that we know, and says nothing about the write in flight.
             Some(workload) if workload.version == version => return,
@@ -93,11 +98,15 @@ impl WorkloadStore {
                 self.workloads.insert(id, Box::new(WorkloadState::new(id, spec, version, &object.status)));
             }
         }
+        if let Some(workload) = self.workloads.get(&id) {
+            self.slices.set(workload);
+        }
         self.to_reconcile.insert(id);
     }
 
     pub fn remove(&mut self, id: WorkloadId) {
         self.set_timer(id, None);
+        self.slices.remove(id);
         if let Some(workload) = self.workloads.remove(&id) {
             self.ids.remove(&NamespacedName::from(&workload.spec.object));
             self.release_shape(workload.spec.sets);

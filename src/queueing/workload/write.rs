@@ -82,6 +82,10 @@ pub enum WorkloadEventKind {
         reason: &'static str,
         message: String,
     },
+    /// A larger slice has taken over.
+    Replaced {
+        message: String,
+    },
     Finished,
     Expired,
 }

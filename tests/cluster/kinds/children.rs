@@ -106,7 +106,7 @@ fn a_ray_services_cluster_is_deleted_to_start_upgrade_or_stop_it() -> Result<()>
 fn what_a_kind_cannot_have_in_a_queue_is_refused_by_name() -> Result<()> {
     let tenant = FIXTURE.tenant("unfit", 1)?;
     for (kind, change, expected) in [
-        ("RayJob", annotated(json!({}), "kueue.x-k8s.io/elastic-job", "true"), "elastic jobs"),
+        ("MPIJob", annotated(json!({}), "kueue.x-k8s.io/elastic-job", "true"), "can be an elastic job"),
         ("RayCluster", json!({"spec": {"enableInTreeAutoscaling": true}}), "spec.enableInTreeAutoscaling"),
         ("MPIJob", json!({"spec": {"mpiReplicaSpecs": {"Worker": {"template": null}}}}), "Worker.template"),
     ] {

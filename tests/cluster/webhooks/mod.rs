@@ -74,11 +74,10 @@ fn every_kind_is_validated() -> Result<()> {
         "create another LocalQueue",
     );
     let elastic = json!({"metadata": {"annotations": {"kueue.x-k8s.io/elastic-job": "true"}}});
-    assert_refused(namespace.submit(&job("elastic", elastic.clone())), "elastic jobs");
 
     namespace.submit(&job("job", json!({})))?;
     namespace.started("job")?;
-    assert_refused(namespace.edit("job", elastic), "elastic jobs");
+    assert_refused(namespace.edit("job", elastic), "can be set only at creation");
     let workload = namespace.workload_path(&namespace.workloads()?[0]);
     assert_refused(namespace.cluster.patch(&workload, &json!({"spec": {"queueName": "other"}})), "holds quota");
     let move_quota = json!({"status": {"admission": {"clusterQueue": "other"}}});

@@ -33,6 +33,7 @@ const FINISHED: Metric = Metric::new("finished_workloads_total", MetricKind::Unt
 const EVICTED: Metric = Metric::new("evicted_workloads", COUNTER, "Evictions");
 const EVICTED_ONCE: Metric = Metric::new("evicted_workloads_once", COUNTER, "Workloads evicted at least once");
 const PREEMPTED: Metric = Metric::new("preempted_workloads", COUNTER, "Preemptions, by the preemptor's queue");
+const REPLACED: Metric = Metric::new("replaced_workload_slices", COUNTER, "Slices that a larger one replaced");
 const IN_COHORT: Metric = Metric::new("cohort_subtree_admitted_workloads", COUNTER, "Admissions below the cohort");
 const RESERVED_WAIT: Metric = Metric::new("quota_reserved_wait_time_seconds", WAIT, "From queueing to getting quota");
 const ADMISSION_WAIT: Metric =
@@ -157,6 +158,7 @@ impl QueueMetrics {
             WorkloadEventKind::Released { reason, took } => {
                 self.series.add(EVICTION_TIME, of_queue(&[label("reason", reason)]), *took);
             }
+            WorkloadEventKind::Replaced { .. } => self.series.add(REPLACED, of_queue(&[]), 1.0),
             WorkloadEventKind::Finished => self.add_for_queues(event, &class, &[(FINISHED, 1.0)]),
             WorkloadEventKind::Preempting { .. } | WorkloadEventKind::Warning { .. } | WorkloadEventKind::Expired => {}
         }

@@ -6,6 +6,7 @@
 mod condition;
 mod details;
 mod shortfall;
+mod slice;
 
 use std::fmt::{self, Display, Formatter};
 
@@ -15,6 +16,7 @@ pub use self::details::{
     FlavorMismatch, InactiveReason, LimitViolation, QuotaCause, QuotaShortage, RequestOrigin, ResourceNeed,
 };
 pub use self::shortfall::{Exclusion, MissingLevel, Shortfall};
+pub use self::slice::SliceObstacle;
 use super::Resolvability;
 use crate::api::kueue::{annotation, label, reason};
 use crate::model::Name;
@@ -39,6 +41,11 @@ pub enum QueueReason {
     },
     /// The job's own controller keeps it out of the queue.
     OnHold,
+    /// It names a Workload that it cannot replace, or not now.
+    Slice {
+        replaced: Name,
+        obstacle: SliceObstacle,
+    },
     NoQueueName,
     LocalQueueMissing {
         queue: Name,
@@ -126,6 +133,8 @@ impl QueueReason {
             Self::Deactivated => "Deactivated",
             Self::Gated { .. } => "AdmissionGated",
             Self::OnHold => "OnHold",
+            Self::Slice { obstacle, .. } if obstacle.passes() => "AwaitingSlice",
+            Self::Slice { .. } => "InvalidSlice",
             Self::NoQueueName | Self::LocalQueueMissing { .. } => "LocalQueueMissing",
             Self::LocalQueueStopped { .. } => "LocalQueueStopped",
             Self::ClusterQueueMissing { .. } => "ClusterQueueMissing",
@@ -163,6 +172,7 @@ impl QueueReason {
             | Self::BehindHead { .. }
             | Self::Guarded { .. }
             | Self::Shortage { .. } => Resolvability::NotNow,
+            Self::Slice { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
             Self::NoRoom { shortfall, .. } if !shortfall.never || shortfall.nodes == 0 => Resolvability::NotNow,
             _ => Resolvability::Never,
         }
@@ -214,6 +224,7 @@ impl Display for QueueReason {
                 annotation::ADMISSION_GATED_BY
             ),
             Self::OnHold => write!(f, "The job's controller keeps it out of the queue, and will put it back."),
+            Self::Slice { replaced, obstacle } => obstacle.write(f, replaced),
             Self::NoQueueName => {
                 write!(f, "It names no LocalQueue. Label the job with {}, or set spec.queueName.", label::QUEUE_NAME)
             }

@@ -39,6 +39,8 @@ pub struct Shortfall {
     pub pods: u32,
     /// Of each pod. What most nodes lack comes first, and then devices.
     pub requests: Vec<ResourceNeed>,
+    /// How many of them have their places from the slice that the Workload replaces.
+    pub kept: u32,
     pub with_leader: bool,
     /// The required level.
     pub within: Option<Name>,
@@ -165,7 +167,7 @@ impl Shortfall {
         if !self.rules.is_empty() {
             write!(f, ", within the limits of its {}", self.rules.join(" and "))?;
         }
-        f.write_str(".")
+        f.write_str(if self.kept > 0 { ", and the pods that it has keep their places." } else { "." })
     }
 
     pub(super) fn write_figures(&self, f: &mut Formatter<'_>, at: Timestamp) -> fmt::Result {
@@ -174,8 +176,11 @@ impl Shortfall {
             return Ok(());
         }
         write!(f, " As of {at:.0}, {}", if self.never { "with nothing running, " } else { "" })?;
+        let beside =
+            if self.kept > 0 && !self.never { format!(" beside its {}", self.kept) } else { " of its pods".into() };
         match domain.as_str() {
-            "" => write!(f, "all nodes together had room for {pods} of its pods.")?,
+            "" => write!(f, "all nodes together had room for {pods}{beside}.")?,
+            _ if self.kept > 0 => write!(f, "its domain, {domain}, had room for {pods}{beside}.")?,
             _ => write!(f, "the best domain, {domain}, had room for {pods} of its pods.")?,
         }
         let causes: Vec<_> = self.excluded.iter().map(|(cause, nodes)| format!("{cause} ({nodes})")).collect();

@@ -55,6 +55,8 @@ pub struct PreemptionContext<'a, 'b> {
     pub queue: &'a ClusterQueueState,
     pub queues: &'b CohortQueues,
     pub order: QueueOrder,
+    /// The preemptor's own earlier slice.
+    pub replaces: Option<WorkloadId>,
     /// Empty without fair sharing.
     pub strategies: &'b [PreemptionStrategy],
     /// Whether Workloads that have not had their minimum run time count, as victims to wait for.
@@ -201,6 +203,7 @@ impl<'a> PreemptionContext<'a, '_> {
                 && other.preemption_order.priority == priority
                 && other.queued_at <= queued_at;
             let immune = other.unwritable
+                || self.replaces == Some(other.id)
                 || (other.protected && !self.ignore_min_run_time)
                 || self.queues.loop_guard.is_exhausted(id, other.id);
             other.usage.iter().any(|(index, _)| is_contested(*index)) && !spared_as_older && (other.evicted || !immune)
