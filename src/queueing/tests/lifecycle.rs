@@ -163,6 +163,16 @@ fn a_workload_that_nobody_reports_on_times_out_only_if_the_file_asks() {
 }
 
 #[test]
+fn a_reservation_that_awaits_no_check_is_admitted_even_without_its_local_queue() {
+    let mut fixture = one_queue("");
+    fixture.submit(job("w", "a", 4));
+    fixture.apply("LocalQueue", "a", json!(null));
+    fixture.edit("w", |workload| workload.status.conditions.retain(|condition| condition.type_ != "Admitted"));
+    fixture.settle();
+    assert_eq!(fixture.running(), ["w"]);
+}
+
+#[test]
 fn a_workload_whose_admission_is_removed_starts_over() {
     let mut fixture = one_queue("waitForPodsReady: {timeout: 5m}");
     fixture.submit(job("w", "a", 4));

@@ -279,15 +279,15 @@ fn reconcile_reserved(workload: &mut WorkloadState, context: &LifecycleContext) 
 /// A reservation that waits for checks ends when they pass, or when one of its queues stops or goes.
 fn admit_or_cancel(workload: &mut WorkloadState, context: &LifecycleContext) {
     let local_open = context.local.is_some_and(|local| local.stop == StopPolicy::None);
-    if !local_open || context.queue.is_none_or(|queue| queue.terminating || queue.stop != StopPolicy::None) {
-        admission_checks::reset(workload, context.now);
-        let message = "Its queue was stopped or deleted before the checks passed";
-        release(workload, reason::INADMISSIBLE, message, context.now);
-    } else if let Some(admission) = workload.admission().filter(|_| is_ready_to_admit(workload)) {
+    if let Some(admission) = workload.admission().filter(|_| is_ready_to_admit(workload)) {
         let message = reservation_message(admission);
         let for_checks = workload.since(condition::QUOTA_RESERVED).map(|since| seconds_between(since, context.now));
         workload.set_condition(condition::QUOTA_RESERVED, true, reason::QUOTA_RESERVED, &message, context.now);
         admit(workload, for_checks, context.now);
+    } else if !local_open || context.queue.is_none_or(|queue| queue.terminating || queue.stop != StopPolicy::None) {
+        admission_checks::reset(workload, context.now);
+        let message = "Its queue was stopped or deleted before the checks passed";
+        release(workload, reason::INADMISSIBLE, message, context.now);
     }
 }
 
