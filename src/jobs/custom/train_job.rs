@@ -110,8 +110,9 @@ fn resize(replicated: &mut Value, trainer: &Value, policy: &Value) -> Option<Val
     let count = match field_path::number(&trainer["numNodes"]) {
         Some(nodes) if is_mpi && is_node && launcher_trains => (nodes - 1).max(1),
         Some(nodes) if (is_mpi && is_node) || (!is_mpi && is_trainer) => nodes,
-        _ if is_trainer && policy.is_object() => field_path::number(&policy["numNodes"]).unwrap_or(1),
-        _ => field_path::number(&replicated["template"]["spec"]["parallelism"]).unwrap_or(1),
+        // Trainer reads a runtime's 0 as 1.
+        _ if is_trainer && policy.is_object() => field_path::number(&policy["numNodes"]).unwrap_or(1).max(1),
+        _ => field_path::number(&replicated["template"]["spec"]["parallelism"]).unwrap_or(1).max(1),
     };
     field_path::merge(replicated, &json!({"template": {"spec": {"parallelism": count, "completions": count}}}));
     if is_trainer {

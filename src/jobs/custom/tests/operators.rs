@@ -141,6 +141,24 @@ fn a_train_job_keeps_the_resources_of_its_runtime_that_it_does_not_name() {
 }
 
 #[test]
+fn a_runtime_that_asks_for_no_pods_counts_the_one_that_trainer_runs() {
+    let runtime = yaml(
+        "spec:
+          mlPolicy: {numNodes: 0}
+          template:
+            spec:
+              replicatedJobs:
+                - name: node
+                  template:
+                    metadata: {labels: {trainer.kubeflow.org/trainjob-ancestor-step: trainer}}
+                    spec: &pods {parallelism: 0, completions: 0, template: {spec: {containers: [{name: node}]}}}
+                - {name: other, template: {spec: *pods}}",
+    );
+    let sets = pod_sets(&TRAIN_JOB, &json!({"spec": {}}), Some(&runtime));
+    assert_eq!(sets.iter().map(|(_, count, _)| *count).collect::<Vec<_>>(), [1, 1]);
+}
+
+#[test]
 fn spark_takes_the_number_of_executors_from_either_place() {
     for (spec, expected) in [
         ("{sparkConf: {spark.executor.instances: '5'}}", 5),
