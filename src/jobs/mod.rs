@@ -76,6 +76,8 @@ pub struct GenericJob {
     pub needs_start_time_reset: bool,
     /// Whether its templates have to be written before it is resumed.
     pub resume_separately: bool,
+    /// Whether its templates can be restored in the write that suspends it.
+    pub stops_in_one_write: bool,
     pub has_active_pods: bool,
     pub pods_ready: bool,
     /// Whether a change of a pod set's count also changes the amount of work.

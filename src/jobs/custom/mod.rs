@@ -31,6 +31,7 @@ pub struct CustomKind {
     suspended_value: Value,
     running_value: Value,
     resume_separately: bool,
+    stops_in_one_write: bool,
     pod_sets: Box<dyn PodSetSource>,
     recreated_children: Option<fn(&Value) -> RecreatedChildren>,
     active: Option<CelExpression>,
@@ -110,6 +111,7 @@ impl CustomKind {
             suspended_value: suspend.suspended_value.as_ref().map_or(json!(true), |value| json!(value)),
             running_value: suspend.running_value.as_ref().map_or(json!(false), |value| json!(value)),
             resume_separately: suspend.resume_separately,
+            stops_in_one_write: false,
             pod_sets: Box::new(compiler.pod_sets(&spec.pod_sets)),
             recreated_children: None,
             active: compiler.condition("spec.active", &spec.active),
@@ -133,7 +135,9 @@ impl CustomKind {
             _ => described.pod_sets,
         };
         let recreated_children = (*known == framework::RAY_SERVICE).then_some(ray_service::clusters as _);
-        Self { pod_sets, recreated_children, ..described }
+        // Trainer takes patches only on a suspended job, and Spark's operator reruns one whose spec changes otherwise.
+        let stops_in_one_write = ![framework::TRAIN_JOB, framework::SPARK_APPLICATION].contains(known);
+        Self { pod_sets, stops_in_one_write, recreated_children, ..described }
     }
 
     pub fn reference(&self, job: &Value) -> Option<Reference> {
@@ -148,6 +152,7 @@ impl CustomKind {
         let mut job = GenericJob {
             suspended: self.suspend.get(object) == Some(&self.suspended_value),
             resume_separately: self.resume_separately,
+            stops_in_one_write: self.stops_in_one_write,
             has_reference: self.reference(object).is_some(),
             recreated_children: self.recreated_children.map(|read| Box::new(read(object))),
             ..GenericJob::from_metadata(&metadata_of(object))

@@ -75,7 +75,11 @@ fn without_workload(job: &GenericJob, prebuilt: Option<&JobWorkload>, context: &
         return result;
     }
     if !job.suspended {
-        return if context.fresh { suspend("The job has no Workload") } else { JobAction::Reread.into() };
+        return if context.fresh {
+            stop(job, None, "The job has no Workload", context)
+        } else {
+            JobAction::Reread.into()
+        };
     }
     if let Some(result) = restore(job, None, context) {
         return result;
@@ -90,7 +94,9 @@ fn with_workload(job: &GenericJob, workload: &JobWorkload, context: &ReconcileCo
     let matches = matches(job, workload);
     let may_run = matches && workload.may_run();
     if !may_run && !job.suspended {
-        return suspend(stop_reason(workload, matches));
+        // An edit may have made the old templates invalid for this job, and nothing must keep it from stopping.
+        let why = stop_reason(workload, matches);
+        return if matches { stop(job, Some(workload), why, context) } else { suspend(why) };
     }
     let must_restore = job.suspended && (!may_run || job.stopping);
     if must_restore && let Some(result) = restore(job, Some(workload), context) {
@@ -154,22 +160,45 @@ fn suspend(why: &str) -> ReconcileResult {
     JobAction::EditJob(JobEdit::Suspend).with_event("Stopped", why)
 }
 
+/// Suspends a job, and restores its templates in the same write if its kind allows that.
+fn stop(job: &GenericJob, workload: Option<&JobWorkload>, why: &str, context: &ReconcileContext) -> ReconcileResult {
+    if !job.stops_in_one_write || job.error.is_some() {
+        return suspend(why);
+    }
+    match queued_pod_sets(job, workload, has_started(job, workload, context)) {
+        Some(targets) => update_pod_sets(job, targets, false).action.with_event("Stopped", why),
+        None if context.fresh => suspend(why),
+        None => JobAction::Reread.into(),
+    }
+}
+
 /// Waits for the pods of a suspended job to go, and then takes out of its templates what admission added.
 /// `None` once the job is as its owner wrote it.
 fn restore(job: &GenericJob, workload: Option<&JobWorkload>, context: &ReconcileContext) -> Option<ReconcileResult> {
     if job.has_active_pods {
         return Some(JobAction::Nothing.into());
     }
-    let has_started = match workload {
-        Some(workload) => was_started(job, &workload.id.name),
-        None => was_started(job, &construct_workload::workload_name(&context.integration.resource, &job.id)),
-    };
+    let has_started = has_started(job, workload, context);
     if !has_started && !job.stopping {
         return None;
     }
+    let Some(targets) = queued_pod_sets(job, workload, has_started) else { return Some(JobAction::Reread.into()) };
+    let resized = job.pod_sets.iter().zip(&targets).any(|(set, target)| set.count != target.count);
+    (job.stopping || resized || changes_templates(job, &targets)).then(|| update_pod_sets(job, targets, false))
+}
+
+fn has_started(job: &GenericJob, workload: Option<&JobWorkload>, context: &ReconcileContext) -> bool {
+    match workload {
+        Some(workload) => was_started(job, &workload.id.name),
+        None => was_started(job, &construct_workload::workload_name(&context.integration.resource, &job.id)),
+    }
+}
+
+/// The pod sets without what admission added. `None` if that takes the whole Workload, which has not been read.
+fn queued_pod_sets(job: &GenericJob, workload: Option<&JobWorkload>, has_started: bool) -> Option<Vec<PodSetTarget>> {
     let started_under = workload.filter(|_| has_started);
     if started_under.is_some_and(|workload| workload.object.is_none()) {
-        return Some(JobAction::Reread.into());
+        return None;
     }
     let mut targets = Vec::new();
     for (index, set) in job.pod_sets.iter().enumerate() {
@@ -177,8 +206,7 @@ fn restore(job: &GenericJob, workload: Option<&JobWorkload>, context: &Reconcile
         let info = || if has_started { set.info.without_own_keys() } else { set.info.clone() };
         targets.push(queued.unwrap_or_else(|| PodSetTarget { count: set.count, info: info() }));
     }
-    let resized = job.pod_sets.iter().zip(&targets).any(|(set, target)| set.count != target.count);
-    (job.stopping || resized || changes_templates(job, &targets)).then(|| update_pod_sets(job, targets, false))
+    Some(targets)
 }
 
 /// A pod set as it was before admission.

@@ -22,6 +22,7 @@ use super::*;
 use crate::api::kueue::{PriorityClassKind, ResourceFlavor, framework};
 
 struct JobsFixture {
+    kind: Integration,
     job: Value,
     workload: Option<Value>,
     membership: QueueMembership,
@@ -59,7 +60,8 @@ impl JobsFixture {
         json_patch::merge(&mut job, &change);
         let flavor = json!({"spec": {"nodeLabels": {"pool": "spot"}, "tolerations": [{"key": "spot"}]}});
         let flavor = serde_json::from_value(flavor).unwrap();
-        Self { job, workload: None, membership: QueueMembership::Queued, config: Config::default(), flavor }
+        let kind = Integration::built_in(&framework::JOB);
+        Self { kind, job, workload: None, membership: QueueMembership::Queued, config: Config::default(), flavor }
     }
 
     /// Takes steps until there are none, and names them.
@@ -70,13 +72,12 @@ impl JobsFixture {
     }
 
     fn step(&mut self) -> Option<&'static str> {
-        let kind = Integration::built_in(&framework::JOB);
-        let job = kind.read(&self.job, None);
+        let job = self.kind.read(&self.job, None);
         let workload =
             self.workload.clone().map(|json| JobWorkload::of(Arc::new(serde_json::from_value(json).unwrap())));
         let now = "2026-01-01T00:01:40Z".parse::<Timestamp>().unwrap();
         let context =
-            ReconcileContext { integration: &kind, config: &self.config, definitions: self, now, fresh: true };
+            ReconcileContext { integration: &self.kind, config: &self.config, definitions: self, now, fresh: true };
         let owned: Vec<_> = workload.iter().filter(|workload| workload.is_owned_by(&job.id.uid)).collect();
         let action = match (reconcile_job(&job, self.membership, &owned, workload.as_ref(), &context).action, &workload)
         {
@@ -90,7 +91,10 @@ impl JobsFixture {
             JobAction::Nothing | JobAction::RequeueAt(_) | JobAction::Blocked => return None,
             JobAction::Reread | JobAction::EditPods(_) => panic!("{action:?}"),
             JobAction::EditJob(edit) => {
-                self.edit_job(batch_job::patch(&job, &edit));
+                match &self.kind.integration_type {
+                    IntegrationType::Custom(custom) => custom.edit(&mut self.job, None, &edit).unwrap(),
+                    _ => self.edit_job(batch_job::patch(&job, &edit)),
+                }
                 match edit {
                     JobEdit::Suspend | JobEdit::SuspendChild => "suspend",
                     JobEdit::ResetStartTime => "thaw",
@@ -209,6 +213,33 @@ fn quota_is_held_until_the_pods_are_gone_and_the_job_is_as_it_was() {
         ["False Pending", "True Preempted"]
     );
     assert_eq!(fixture.at("/status/accumulatedPastExecutionTimeSeconds"), 100);
+}
+
+#[test]
+fn an_operators_job_is_suspended_and_restored_in_one_write_unless_it_was_edited() {
+    let running = || {
+        let mut fixture = JobsFixture::new(json!({}));
+        let worker = json!({"template": fixture.job["spec"]["template"]});
+        fixture.kind = Integration::built_in(&framework::TF_JOB);
+        fixture.job["spec"] = json!({"runPolicy": {"suspend": false}, "tfReplicaSpecs": {"Worker": worker}});
+        assert_eq!(fixture.settle(), ["restore", "create"]);
+        fixture.admit(1);
+        assert_eq!(fixture.settle(), ["start"]);
+        fixture.edit_job(json!({"status": {"replicaStatuses": {"Worker": {"active": 1}}}}));
+        fixture
+    };
+    let mut evicted = running();
+    assert!(evicted.job.to_string().contains("spot"));
+    evicted.evict("Preempted");
+    assert_eq!(evicted.settle(), ["restore"]);
+    assert!(evicted.job["spec"]["runPolicy"]["suspend"] == true && !evicted.job.to_string().contains("spot"));
+    assert_eq!(evicted.condition("QuotaReserved"), "True QuotaReserved");
+    evicted.edit_job(json!({"status": null}));
+    assert_eq!(evicted.settle(), ["status"]);
+
+    let mut edited = running();
+    edited.edit_job(json!({"spec": {"tfReplicaSpecs": {"Worker": {"replicas": 2}}}}));
+    assert_eq!(edited.settle(), ["suspend"]);
 }
 
 #[test]
