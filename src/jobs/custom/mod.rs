@@ -136,7 +136,7 @@ impl CustomKind {
         };
         let recreated_children = (*known == framework::RAY_SERVICE).then_some(ray_service::clusters as _);
         // Trainer takes patches only on a suspended job, and Spark's operator reruns one whose spec changes otherwise.
-        let stops_in_one_write = ![framework::TRAIN_JOB, framework::SPARK_APPLICATION].contains(known);
+        let stops_in_one_write = ![&framework::TRAIN_JOB, &framework::SPARK_APPLICATION].contains(&known);
         Self { pod_sets, stops_in_one_write, recreated_children, ..described }
     }
 

@@ -22,7 +22,7 @@ use super::*;
 use crate::api::kueue::{PriorityClassKind, ResourceFlavor, framework};
 
 struct JobsFixture {
-    kind: Integration,
+    kind: Arc<Integration>,
     job: Value,
     workload: Option<Value>,
     membership: QueueMembership,
