@@ -57,7 +57,7 @@ fn check_verdict(replay: &Replay, step: &ScenarioStep, rejection: Option<&str>, 
     }
 }
 
-fn verdicts(counts: [(&str, u32); 5]) -> BTreeMap<String, u32> {
+fn verdicts<const N: usize>(counts: [(&str, u32); N]) -> BTreeMap<String, u32> {
     counts.into_iter().map(|(verdict, count)| (verdict.into(), count)).collect()
 }
 
@@ -85,4 +85,32 @@ fn the_model_agrees_with_kubelet_1_36() {
         ("OutOfcpu", 3),
     ]);
     assert_eq!(tally, Tally { scenarios: 18, verdicts, uncertain: 0, unsure_reasons: 0 });
+}
+
+#[test]
+fn the_model_agrees_with_kubelet_1_33() {
+    let tally = replay_all(include_bytes!("../../../tests/data/kubelet-verdicts/verdicts-1.33.jsonl.gz"), "v1.33.4");
+    let verdicts = verdicts([
+        ("admitted", 432),
+        ("TopologyAffinityError", 91),
+        ("UnexpectedAdmissionError", 59),
+        ("SMTAlignmentError", 13),
+        ("OutOfcpu", 3),
+        ("OutOfmemory", 2),
+    ]);
+    assert_eq!(tally, Tally { scenarios: 12, verdicts, uncertain: 0, unsure_reasons: 0 });
+}
+
+#[test]
+fn the_model_agrees_with_kubelet_1_35() {
+    let tally = replay_all(include_bytes!("../../../tests/data/kubelet-verdicts/verdicts-1.35.jsonl.gz"), "v1.35.6");
+    let verdicts = verdicts([
+        ("admitted", 279),
+        ("TopologyAffinityError", 36),
+        ("UnexpectedAdmissionError", 27),
+        ("OutOfcpu", 4),
+        ("SMTAlignmentError", 3),
+        ("OutOfmemory", 1),
+    ]);
+    assert_eq!(tally, Tally { scenarios: 7, verdicts, uncertain: 0, unsure_reasons: 0 });
 }
