@@ -59,6 +59,7 @@ kinds! {
     Cohort "kueue.x-k8s.io" "v1beta2" "cohorts" false;
     ClusterQueue "kueue.x-k8s.io" "v1beta2" "clusterqueues" false;
     LocalQueue "kueue.x-k8s.io" "v1beta2" "localqueues" true;
+    DeviceClass "resource.k8s.io" "v1" "deviceclasses" false;
     PersistentVolume "" "v1" "persistentvolumes" false;
     PersistentVolumeClaim "" "v1" "persistentvolumeclaims" true;
     Workload "kueue.x-k8s.io" "v1beta2" "workloads" true;

@@ -10,8 +10,9 @@ const METADATA: &str = "name namespace uid resourceVersion creationTimestamp del
     ownerReferences";
 const POD_SPEC: &str = "containers initContainers resources overhead runtimeClassName nodeName nodeSelector affinity \
     tolerations priority priorityClassName preemptionPolicy hostNetwork os securityContext resourceClaims schedulingGates \
-    schedulerName restartPolicy topologySpreadConstraints volumes";
-const POD_STATUS: &str = "phase qosClass startTime nominatedNodeName conditions containerStatuses initContainerStatuses allocatedResources resources";
+    schedulerName restartPolicy topologySpreadConstraints volumes hostUsers";
+const POD_STATUS: &str = "phase qosClass startTime nominatedNodeName conditions containerStatuses initContainerStatuses \
+    allocatedResources resources extendedResourceClaimStatus";
 
 /// Without environment, commands, images, volumes other than claims, and annotations other than Kueue's and berth's.
 pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
@@ -21,7 +22,9 @@ pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
         ResourceKind::Workload => workload(&mut object),
         ResourceKind::Node => {
             within(&mut object, "spec", |spec| keep(spec, "taints unschedulable"));
-            within(&mut object, "status", |status| keep(status, "allocatable nodeInfo features conditions"));
+            within(&mut object, "status", |status| {
+                keep(status, "allocatable nodeInfo features declaredFeatures conditions")
+            });
             within(&mut object, "status/nodeInfo", |info| keep(info, "bootID kubeletVersion operatingSystem"));
             each(&mut object, "status/conditions", |condition| keep(condition, "type status lastTransitionTime"));
         }
@@ -29,6 +32,7 @@ pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
             keep(&mut object, "metadata spec");
             within(&mut object, "spec", |spec| keep(spec, "nodeAffinity volumeName"));
         }
+        ResourceKind::DeviceClass => within(&mut object, "spec", |spec| keep(spec, "extendedResourceName")),
         ResourceKind::Namespace => keep(&mut object, "metadata"),
         _ => {}
     }
@@ -110,7 +114,7 @@ fn pod(pod: &mut Value) {
 fn pod_spec(spec: &mut Value) {
     keep(spec, POD_SPEC);
     for list in ["containers", "initContainers"] {
-        each(spec, list, |container| keep(container, "name resources restartPolicy ports"));
+        each(spec, list, |container| keep(container, "name resources restartPolicy restartPolicyRules ports"));
     }
     if let Some(Value::Array(volumes)) = spec.get_mut("volumes") {
         volumes.retain(|volume| volume["persistentVolumeClaim"].is_object() || volume["ephemeral"].is_object());

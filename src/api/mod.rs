@@ -2,6 +2,7 @@
 
 pub mod config;
 pub mod cpu_set;
+pub mod device_class;
 pub mod install_names;
 pub mod job;
 pub mod job_kind;

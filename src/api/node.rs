@@ -31,6 +31,7 @@ pub struct NodeStatusView {
     pub allocatable: ResourceList,
     pub node_info: NodeInfoView,
     pub features: Option<NodeFeatures>,
+    pub declared_features: Vec<Name>,
     pub conditions: Vec<NodeConditionView>,
 }
 

@@ -69,6 +69,7 @@ pub struct PodSpecView {
     pub priority_class_name: Option<Name>,
     pub preemption_policy: Option<Name>,
     pub host_network: Option<bool>,
+    pub host_users: Option<bool>,
     pub os: Option<Named>,
     #[serde(deserialize_with = "null_as_default")]
     pub security_context: SecurityContextView,
@@ -80,6 +81,16 @@ pub struct PodSpecView {
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
     #[serde(deserialize_with = "null_as_default")]
     pub volumes: Vec<PodVolumeView>,
+    /// Its PodGroup, for Kubernetes' own gang scheduling.
+    pub scheduling_group: Option<SchedulingGroupView>,
+    /// What came before `schedulingGroup`.
+    pub workload_ref: Option<Named>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SchedulingGroupView {
+    pub pod_group_name: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -120,6 +131,14 @@ pub struct ContainerView {
     pub restart_policy: Option<Name>,
     #[serde(deserialize_with = "null_as_default")]
     pub ports: Vec<PortView>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub restart_policy_rules: Vec<RestartRuleView>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct RestartRuleView {
+    pub action: Name,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -183,6 +202,23 @@ pub struct PodStatusView {
     #[serde(deserialize_with = "null_as_default")]
     pub allocated_resources: ResourceList,
     pub resources: Option<RequestsView>,
+    /// Written by the scheduler before the Binding.
+    #[serde(deserialize_with = "null_as_default")]
+    pub extended_resource_claim_status: ExtendedResourceClaimView,
+}
+
+/// The extended resources that a pod gets from a DRA claim.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExtendedResourceClaimView {
+    #[serde(deserialize_with = "null_as_default")]
+    pub request_mappings: Vec<RequestMappingView>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RequestMappingView {
+    pub resource_name: Name,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -228,6 +264,11 @@ impl PodView {
 }
 
 impl PodSpecView {
+    pub fn pod_group(&self) -> Option<&Name> {
+        let named = self.scheduling_group.as_ref().and_then(|group| group.pod_group_name.as_ref());
+        named.or(self.workload_ref.as_ref().map(|workload| &workload.name))
+    }
+
     pub fn required_node_affinity(&self) -> Option<&NodeSelector> {
         self.affinity.as_ref()?.node_affinity.as_ref()?.required.as_ref()
     }

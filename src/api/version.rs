@@ -30,6 +30,9 @@ pub enum Behavior {
     HintsOnlyDeviceNodes,
     /// OpenShift's kubelet has [`Self::HintsOnlyDeviceNodes`] and others do not. Their versions look the same.
     SomeHintOnlyDeviceNodes,
+    /// The kubelet leaves a resource that a DRA claim serves out of the node's totals. Before, it does so only for an
+    /// extended resource that the Node does not list.
+    TotalsSkipDraResources,
     /// berth knows which pods need each feature that a node declares. A node stops declaring a feature some releases
     /// after it has become stable, so the range must end.
     KnownDeclaredFeatures,
@@ -51,7 +54,7 @@ impl Behavior {
             Self::EmptyResourcesMeanBestEffort => 34..=36,
             Self::KnownDeclaredFeatures => 0..=38,
             Self::SomeHintOnlyDeviceNodes => 35..=35,
-            Self::HintsOnlyDeviceNodes => 36..=LATER,
+            Self::HintsOnlyDeviceNodes | Self::TotalsSkipDraResources => 36..=LATER,
             Self::MoreSafeTcpSysctls | Self::NumaSpreadPrefersOneSocket | Self::ExclusiveCpusResize => 37..=LATER,
             Self::ReworkedCpuDistribution => 38..=LATER,
         }

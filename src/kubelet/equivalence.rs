@@ -30,9 +30,9 @@ impl EquivalenceHash {
         if by_counts { self.by_counts } else { self.exact }
     }
 
-    pub(super) fn of(machine: &MachineInfo, state: &AllocationState) -> Self {
+    pub(super) fn of(machine: &MachineInfo, state: &AllocationState, dra_pools: &[usize]) -> Self {
         let hasher = FixedState::default();
-        let common = hasher.hash_one((machine.equivalence_hash, state.memory_key()));
+        let common = hasher.hash_one((machine.equivalence_hash, state.memory_key(), dra_pools));
         let exact = hasher.hash_one((common, &state.cpus, &state.devices));
         // Across NUMA nodes, it matters where the whole cores are.
         if machine.settings.policy != TopologyPolicy::SingleNumaNode {

@@ -11,6 +11,7 @@ mod budget;
 mod count_hints;
 mod cpu_manager;
 mod device_manager;
+mod dra_resources;
 mod equivalence;
 mod errors;
 mod explain;
@@ -65,6 +66,8 @@ pub struct Kubelet {
     state: Arc<AllocationState>,
     /// With no pod and every device healthy. What is rejected in this state is rejected for good.
     ideal: Arc<AllocationState>,
+    /// The machine's device pools whose resource now comes from DRA.
+    dra_pools: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -92,12 +95,13 @@ impl Kubelet {
         let machine = MachineInfo::parse(report)?;
         let state = AllocationState::reported(&machine, report)?;
         let ideal = AllocationState::ideal(&machine);
-        Ok(Self { machine: Arc::new(machine), state: Arc::new(state), ideal: Arc::new(ideal) })
+        Ok(Self { machine: Arc::new(machine), state: Arc::new(state), ideal: Arc::new(ideal), dra_pools: Vec::new() })
     }
 
     /// Whether the CPU, memory or device manager would act on the pod.
     pub fn pins(&self, pod: &PodShape) -> bool {
-        !PodRequest::of(&self.machine, pod).is_ok_and(|request| request.is_empty())
+        let is_idle = |pod: &PodShape| PodRequest::of(&self.machine, pod).is_ok_and(|request| request.is_empty());
+        !self.without_dra_requests(pod).is_ok_and(|pod| is_idle(&pod))
     }
 
     /// What this kubelet's settings rule out, even for a pod that it does not pin. `predict` includes it.
@@ -115,6 +119,10 @@ impl Kubelet {
 
     /// The verdict of the Topology, CPU, memory and device managers. [`check_node`] has the kubelet's other checks.
     pub fn predict(&self, pod: &PodShape) -> AdmitResult {
+        let pod = &*match self.without_dra_requests(pod) {
+            Ok(pod) => pod,
+            Err(cause) => return AdmitResult::Uncertain(cause.into()),
+        };
         let request = match PodRequest::of(&self.machine, pod) {
             Ok(request) => request,
             Err(cause @ KubeletCause::Unmodelled(_)) => return AdmitResult::Uncertain(cause.into()),
@@ -199,7 +207,7 @@ impl Kubelet {
     }
 
     pub fn equivalence_hash(&self) -> EquivalenceHash {
-        EquivalenceHash::of(&self.machine, &self.state)
+        EquivalenceHash::of(&self.machine, &self.state, &self.dra_pools)
     }
 
     pub fn numa_nodes(&self) -> NumaIds {

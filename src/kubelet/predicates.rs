@@ -1,7 +1,8 @@
-//! The kubelet's checks that need no NodeReport: node totals, operating system, labels, ports and taints.
+//! The kubelet's checks that need no NodeReport: node totals, operating system, labels, ports, taints and features.
 //!
 //! Models the predicate admit handler of `pkg/kubelet/lifecycle`.
 
+use crate::api::device_class::DEVICE_CLASS_PREFIX;
 use crate::api::pod::is_extended_resource;
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::pod::PodFacts;
@@ -16,7 +17,7 @@ const FIRST: [&str; 3] = [CPU, MEMORY, "ephemeral-storage"];
 pub fn check_node(node: &NodeFacts, used: &NodeUsage, pod: &PodFacts) -> Result<(), KubeletReason> {
     let cause = (other_os(node, pod))
         .or_else(|| (pod.strict_groups && !node.strict_groups).then_some(KubeletCause::StrictGroups))
-        .or_else(|| out_of(&node.allocatable, used, &pod.shape.total))
+        .or_else(|| out_of(node, used, &pod.shape.total))
         .or_else(|| {
             (!pod.node_requirement.matches_node(&node.name, &node.labels)).then_some(KubeletCause::NodeAffinity)
         })
@@ -26,8 +27,15 @@ pub fn check_node(node: &NodeFacts, used: &NodeUsage, pod: &PodFacts) -> Result<
             Some(KubeletCause::HostPort { port: port.port, protocol: port.protocol.clone() })
         })
         .or_else(|| {
-            let taint = node.taints.iter().find(|taint| taint.evicts() && !taint.is_tolerated_by(&pod.tolerations))?;
+            let heeded = || {
+                pod.tolerations.iter().filter(|it| !(it.is_numeric() && node.features.ignores_numeric_tolerations()))
+            };
+            let taint = node.taints.iter().find(|taint| taint.evicts() && !taint.is_tolerated_by(heeded()))?;
             Some(KubeletCause::Taint { key: taint.key.clone() })
+        })
+        .or_else(|| {
+            let feature = node.features.undeclared(&pod.needed_features)?;
+            node.features.is_checked_by_kubelet().then_some(KubeletCause::UndeclaredFeature { feature })
         });
     cause.map_or(Ok(()), |cause| Err(cause.into()))
 }
@@ -38,12 +46,17 @@ fn other_os(node: &NodeFacts, pod: &PodFacts) -> Option<KubeletCause> {
     label.or_else(|| differing(&pod.os).map(|wanted| KubeletCause::Os { wanted, actual: node.os.clone() }))
 }
 
-fn out_of(allocatable: &Resources, used: &NodeUsage, requests: &Resources) -> Option<KubeletCause> {
+/// A resource that comes from DRA is the scheduler's to count.
+fn out_of(node: &NodeFacts, used: &NodeUsage, requests: &Resources) -> Option<KubeletCause> {
+    let allocatable = &node.allocatable;
     let short = |resource: &str, amount: Amount, used: Amount| {
         // An extended resource that the node does not list may be one of the whole cluster.
         let allocatable = allocatable.find(resource).or((!is_extended_resource(resource)).then_some(Amount::ZERO))?;
         let free = allocatable.less(used);
-        (amount > free).then(|| KubeletCause::OutOf { resource: Name::new(resource), amount, free, allocatable })
+        (amount > free && !node.is_served_by_dra(resource)).then(|| match Name::new(resource) {
+            resource if resource.starts_with(DEVICE_CLASS_PREFIX) => KubeletCause::DeviceClassUnsupported { resource },
+            resource => KubeletCause::OutOf { resource, amount, free, allocatable },
+        })
     };
     let pods = allocatable.find(PODS).and_then(|_| short(PODS, Amount::from_units(1), Amount::from_units(used.pods)));
     let others = requests.iter().map(|(name, _)| name.as_str()).filter(|name| !FIRST.contains(name));

@@ -5,6 +5,7 @@ pub mod charge;
 pub mod flavor;
 pub mod interner;
 pub mod node;
+pub mod node_features;
 pub mod numa;
 pub mod owners;
 pub mod pod;

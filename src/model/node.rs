@@ -1,5 +1,6 @@
 //! What a node offers, and what its pods use of it.
 
+use super::node_features::NodeFeatures;
 use super::pod::{HostPort, PodFacts};
 use super::resources::BadAmount;
 use super::selector::Labels;
@@ -19,6 +20,7 @@ pub struct NodeFacts {
     pub strict_groups: bool,
     pub ready: bool,
     pub cordoned: bool,
+    pub features: NodeFeatures,
 }
 
 impl NodeFacts {
@@ -33,7 +35,19 @@ impl NodeFacts {
             ready: node.status.conditions.iter().any(|ready| ready.kind == "Ready" && ready.status == "True"),
             cordoned: node.spec.unschedulable,
             strict_groups: features.is_some_and(|features| features.supplemental_groups_policy == Some(true)),
+            features: NodeFeatures::of(&node.status),
         })
+    }
+
+    /// Whether the scheduler gives a pod this resource here through a DRA claim, which it alone counts.
+    pub fn is_served_by_dra(&self, resource: &str) -> bool {
+        self.features.is_served_by_dra(resource, || self.allocatable.find(resource))
+    }
+
+    /// Those of the pod's requests that [`Self::is_served_by_dra`].
+    pub fn dra_requests<'a>(&'a self, pod: &'a PodFacts) -> impl Iterator<Item = &'a Name> {
+        let served = pod.shape.total.iter().filter(|(name, amount)| !amount.is_zero() && self.is_served_by_dra(name));
+        served.map(|(name, _)| name)
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod rules;
 pub mod volumes;
 
+use super::node_features::DeclaredFeature;
 use super::resources::{BadAmount, CPU, MEMORY, is_hugepages};
 use super::selector::NodeRequirement;
 use super::taint::Toleration;
@@ -64,6 +65,7 @@ pub struct PodFacts {
     pub os_label: Option<Name>,
     /// `supplementalGroupsPolicy: Strict`.
     pub strict_groups: bool,
+    pub needed_features: Vec<DeclaredFeature>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -191,6 +193,7 @@ impl PodFacts {
             os: spec.os.as_ref().map(|os| os.name.clone()),
             os_label: os_label.map(Name::new),
             strict_groups: spec.security_context.supplemental_groups_policy.as_deref() == Some("Strict"),
+            needed_features: DeclaredFeature::needed_by(spec),
         })
     }
 }

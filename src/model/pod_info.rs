@@ -67,6 +67,10 @@ pub struct PodInfo {
     /// Whether that condition says that an admission check other than berth's turned its Binding down.
     pub(crate) binding_denied: bool,
     pub(crate) annotated_numa_nodes: Option<Name>,
+    /// The extended resources that its status maps to a DRA claim.
+    pub(crate) claimed_resources: Box<[Name]>,
+    /// Its PodGroup in Kubernetes' own gang scheduling, while it is unbound.
+    pod_group: Option<Box<Name>>,
     pub(crate) rules: Option<Arc<PodRules>>,
     /// Only for an unbound pod that names a Workload.
     pub(crate) refusal: Option<Box<SchedulerRefusal>>,
@@ -142,9 +146,12 @@ impl PodInfo {
         let labels = metadata.labels.iter().flatten().collect();
         let slice_name = meta::annotation(metadata, annotation::WORKLOAD_SLICE_NAME);
         let awaits_slice = spec.scheduling_gates.iter().any(|gate| gate.name == ELASTIC_JOB_GATE);
+        let claimed = &status.extended_resource_claim_status.request_mappings;
         let is_waiting = node.is_none() && meta::annotation(metadata, annotation::WORKLOAD).is_some();
         Self {
             id: ObjectId::of(metadata),
+            claimed_resources: claimed.iter().map(|mapping| mapping.resource_name.clone()).collect(),
+            pod_group: spec.pod_group().filter(|_| node.is_none()).cloned().map(Box::new),
             rules: PodRules::of_pod(view, &labels, node.is_some()).map(Arc::new),
             refusal: scheduled.filter(|_| is_waiting).and_then(SchedulerRefusal::of).map(Box::new),
             // A template has no status yet, so its class comes from its shape.
@@ -197,6 +204,15 @@ impl PodInfo {
 
     pub(crate) fn gang(&self) -> Option<NamespacedName> {
         Some(NamespacedName { namespace: self.id.namespace.clone(), name: self.workload.clone()? })
+    }
+
+    /// Whether the scheduler filters every pod of its group before it binds any.
+    pub(crate) fn has_pod_group(&self) -> bool {
+        self.pod_group.is_some()
+    }
+
+    pub(crate) fn shares_pod_group(&self, other: &Self) -> bool {
+        self.has_pod_group() && (&self.id.namespace, &self.pod_group) == (&other.id.namespace, &other.pod_group)
     }
 
     pub(crate) fn sort_key(&self) -> QueueSortKey {

@@ -60,6 +60,10 @@ impl Taint {
 }
 
 impl Toleration {
+    pub fn is_numeric(&self) -> bool {
+        matches!(self.operator.as_str(), "Gt" | "Lt")
+    }
+
     fn tolerates(&self, taint: &Taint) -> bool {
         let order = || Some(taint.value.parse::<i64>().ok()?.cmp(&self.value.parse().ok()?));
         let value_matches = match self.operator.as_str() {

@@ -15,7 +15,8 @@ use crate::model::pod_info::{KubeletPhase, PodInfo};
 use crate::model::{Name, Resources, Uid};
 
 /// The kubelet's reasons that berth sets out to prevent, beside `OutOf...`.
-const MODELLED_REASONS: [&str; 11] = [
+const MODELLED_REASONS: [&str; 12] = [
+    "PodFeatureUnsupported",
     "PodLevelResourcesNotSupported",
     "SupplementalGroupsPolicyNotSupported",
     "SysctlForbidden",

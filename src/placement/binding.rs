@@ -9,7 +9,7 @@ use super::cluster_state::ClusterState;
 use super::filter::PodFilter;
 use super::node_cache::NodeIndex;
 use super::node_info::{AssignedPod, Expectation};
-use super::{MonotonicTime, PlacementSettings, ordinary};
+use super::{MonotonicTime, PlacementSettings, dra, ordinary};
 use crate::kubelet::NumaAssignment;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
@@ -148,5 +148,8 @@ fn check(
     if !backoff.is_zero() {
         return Err(PlacementReason::BindingsFail { seconds: backoff.as_secs() }.into());
     }
-    PodFilter::pre_filter(cluster, pod, cluster.context(now, None))?.check(&cluster.nodes[index])
+    let node = &cluster.nodes[index];
+    let assignment = PodFilter::pre_filter(cluster, pod, cluster.context(now, None))?.check(node)?;
+    node.facts().map_or(Ok(()), |facts| dra::check_claims(facts, pod))?;
+    Ok(assignment)
 }

@@ -32,6 +32,8 @@ pub(super) struct Extender {
     scores: FilterCache<FitScore>,
     /// The last pod that passed on several nodes, until its Binding shows which one the scheduler chose.
     undecided: Option<(Uid, MonotonicTime)>,
+    /// A pod of a PodGroup that was refused on every node, until the scheduler has moved on from that group.
+    refused_member: Option<Arc<PodInfo>>,
 }
 
 pub(super) struct FilterResult {
@@ -101,7 +103,20 @@ impl Extender {
         let mut passed = result.indexes.iter().zip(&result.refusals).filter(|(_, refusal)| refusal.is_none());
         if let Some((first, _)) = passed.next().filter(|_| result.pins) {
             expect_on(nodes, pod, *first, now);
-            self.undecided = passed.next().map(|_| (pod.uid().clone(), now + DECISION_WAIT));
+            // No pod of a PodGroup is bound before all have been filtered, so there is no Binding to wait for.
+            let is_undecided = passed.next().is_some() && !pod.has_pod_group();
+            self.undecided = is_undecided.then(|| (pod.uid().clone(), now + DECISION_WAIT));
+        }
+    }
+
+    pub fn note_refusal(&mut self, pod: &Arc<PodInfo>) {
+        self.refused_member = pod.has_pod_group().then(|| pod.clone());
+    }
+
+    /// The scheduler drops a PodGroup's placements without a word if too few of its pods fit.
+    pub fn forget_refused_group(&mut self, nodes: &mut NodeCache, next: &PodInfo) {
+        if let Some(member) = self.refused_member.take_if(|member| !member.shares_pod_group(next)) {
+            nodes.unexpect_pod_group(&member);
         }
     }
 

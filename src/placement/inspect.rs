@@ -9,6 +9,7 @@ use super::node_info::{Expectation, NodeInfo};
 use super::numa_fit::{check_unpinned, predict};
 use super::score::{fit_score, normalize};
 use super::{CandidateNode, MonotonicTime, PlacementCore, PlacementSettings};
+use crate::api::device_class::DEVICE_CLASS_PREFIX;
 use crate::api::node_report::Report;
 use crate::kubelet::{NumaCapacity, check_node};
 use crate::model::node::{NodeFacts, NodeUsage};
@@ -183,8 +184,13 @@ fn unsuited(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
     if let Some(taint) = untolerated_taints(node, pod).find(|taint| !taint.is_of_node_condition()) {
         return Some(NodeRejection::Taint(taint.clone()));
     }
+    if let Some(feature) = node.features.undeclared(&pod.facts.needed_features) {
+        return refused(KubeletCause::UndeclaredFeature { feature });
+    }
+    // Whether a DRA driver has enough devices, only the scheduler knows.
+    let is_counted = |name: &Name| !node.is_served_by_dra(name) && !name.starts_with(DEVICE_CLASS_PREFIX);
     // A node that is starting has yet to list its devices. A device plugin that restarts leaves them listed, as zero.
-    let mut requests = pod.facts.shape.total.iter().filter(|_| node.ready);
+    let mut requests = pod.facts.shape.total.iter().filter(|(name, _)| node.ready && is_counted(name));
     let (resource, amount) =
         requests.find(|(name, amount)| !amount.is_zero() && node.allocatable.find(name).is_none())?;
     refused(KubeletCause::OutOf { resource: resource.clone(), amount, free: Amount::ZERO, allocatable: Amount::ZERO })

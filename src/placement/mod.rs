@@ -11,6 +11,7 @@ mod binding;
 mod binding_backoff;
 mod charges;
 mod cluster_state;
+mod dra;
 mod elastic_ungater;
 mod extender;
 mod filter;
@@ -73,6 +74,7 @@ pub use self::surplus_pods::surplus_message;
 use self::time_slice::{Stopwatch, TimeSlice};
 use self::ungater::Ungater;
 use self::unschedulable::{Activator, Explainer, UnschedulablePods};
+use crate::api::device_class::DeviceClassView;
 use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node_report::Report;
 use crate::api::volume::ClaimView;
@@ -235,6 +237,10 @@ impl PlacementCore {
         self.cluster.nodes.set_object(name, object, &mut self.actions);
     }
 
+    pub fn set_device_class(&mut self, name: &Name, class: Option<&DeviceClassView>) {
+        self.cluster.nodes.set_device_class(name, class);
+    }
+
     pub fn set_report(&mut self, name: &Name, report: Option<Arc<Report>>, now: MonotonicTime) {
         self.cluster.nodes.set_report(name, report, now, &mut self.actions);
     }
@@ -330,9 +336,11 @@ impl PlacementCore {
         candidates: &[CandidateNode],
         now: MonotonicTime,
     ) -> Vec<Option<RefusalKind>> {
-        if self.passes_everywhere(pod) {
+        // The scheduler asks about a pod that has a node only to make room for its resize, which is no admission.
+        if self.passes_everywhere(pod) || pod.node.is_some() {
             return vec![None; candidates.len()];
         }
+        self.extender.forget_refused_group(&mut self.cluster.nodes, pod);
         self.cluster.nodes.unexpect(pod.uid());
         self.cluster.refresh_gangs(now);
         let result = self.extender.filter(&self.cluster, pod, candidates, now);
@@ -350,6 +358,7 @@ impl PlacementCore {
             self.extender.expect_passed_pod(&mut self.cluster.nodes, pod, &result, now);
         } else if !is_bound {
             self.unschedulable.add(pod, &result, now);
+            self.extender.note_refusal(pod);
             if !result.has_quota {
                 self.surplus.note_refusal(pod.uid(), now);
             }
@@ -386,7 +395,7 @@ impl PlacementCore {
         proposals: &[(Name, Vec<Uid>)],
         now: MonotonicTime,
     ) -> Vec<Option<Vec<Uid>>> {
-        if self.cluster.settings.skips_extender(pod) || self.is_ordinary(pod) {
+        if self.cluster.settings.skips_extender(pod) || self.is_ordinary(pod) || pod.node.is_some() {
             return proposals.iter().map(|(_, victims)| Some(victims.clone())).collect();
         }
         self.cluster.refresh_gangs(now);

@@ -9,9 +9,11 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
 use super::audit::PredictedOutcome;
+use super::dra::DeviceClasses;
 use super::filter_cache::NodeGeneration;
 use super::node_info::{AssignedPod, Expectation, NodeInfo, NodeObject, ReportedKubelet};
 use super::{MonotonicTime, PlacementAction, PlacementSettings};
+use crate::api::device_class::DeviceClassView;
 use crate::api::node_report::Report;
 use crate::api::version::{TESTED_MINOR, minor_version};
 use crate::kubelet::HardwareInterner;
@@ -41,6 +43,7 @@ pub(super) struct NodeCache {
     /// The nodes whose TAS snapshot is out of date. `None` until snapshots are first taken.
     stale_snapshots: Option<BTreeSet<Name>>,
     hardware: HardwareInterner,
+    device_classes: DeviceClasses,
 }
 
 impl std::ops::Index<NodeIndex> for NodeCache {
@@ -112,7 +115,22 @@ impl NodeCache {
         })
     }
 
-    pub fn set_object(&mut self, name: &Name, object: Option<NodeObject>, actions: &mut Vec<PlacementAction>) {
+    pub fn set_device_class(&mut self, name: &Name, class: Option<&DeviceClassView>) {
+        if self.device_classes.set(name, class) {
+            for index in self.indexes() {
+                if let Some(mut object) = self[index].object.clone() {
+                    self[index].complete_features(&mut object.facts, self.device_classes.resources.clone());
+                    self.edit_and_invalidate(index, |node| node.set_object(Some(object)));
+                }
+            }
+        }
+    }
+
+    pub fn set_object(&mut self, name: &Name, mut object: Option<NodeObject>, actions: &mut Vec<PlacementAction>) {
+        if let Some(object) = &mut object {
+            let index = self.index_for(name);
+            self[index].complete_features(&mut object.facts, self.device_classes.resources.clone());
+        }
         if self.get(name).and_then(|node| node.object.as_ref()) != object.as_ref() {
             let index = self.index_for(name);
             self.edit_and_invalidate(index, |node| node.set_object(object));
@@ -195,6 +213,15 @@ impl NodeCache {
         if let Some((index, _)) = self.expected.remove(uid) {
             self.edit(index, |node| node.expected_pods.retain(|expected| expected.pod.uid() != uid));
             self.mark_changed(index);
+        }
+    }
+
+    pub fn unexpect_pod_group(&mut self, member: &PodInfo) {
+        let nodes: BTreeSet<_> = self.expected.values().map(|(index, _)| *index).collect();
+        let expected = nodes.into_iter().flat_map(|index| &self[index].expected_pods).map(|expected| &expected.pod);
+        let members: Vec<_> = expected.filter(|pod| pod.shares_pod_group(member)).cloned().collect();
+        for pod in members {
+            self.unexpect(pod.uid());
         }
     }
 

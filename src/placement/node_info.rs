@@ -12,6 +12,7 @@ use crate::api::node::NodeView;
 use crate::api::node_report::{REPORTED_ANNOTATION, Report, ReportedPod, ReportedPodState};
 use crate::kubelet::{EquivalenceHash, HardwareInterner, Kubelet};
 use crate::model::node::{NodeFacts, NodeUsage};
+use crate::model::node_features::DraResources;
 use crate::model::pod_info::{KubeletPhase, PodInfo};
 use crate::model::reason::{KubeletReason, PlacementReason};
 use crate::model::resources::BadAmount;
@@ -209,9 +210,17 @@ impl NodeInfo {
             && (self.assigned_pods.is_empty() && self.expected_pods.is_empty() && self.nominated_pods.is_empty())
     }
 
+    /// Adds what the Node itself does not say.
+    pub fn complete_features(&self, facts: &mut NodeFacts, dra_resources: DraResources) {
+        facts.features.dra_resources = dra_resources;
+        facts.features.set_report(self.report().map(|report| &**report));
+    }
+
+    /// The object has been through [`Self::complete_features`].
     pub fn set_object(&mut self, object: Option<NodeObject>) {
         self.mark_requested &= object.as_ref().is_some_and(|object| !object.marked);
         self.object = object;
+        self.update_features();
         self.update_derived();
     }
 
@@ -228,6 +237,7 @@ impl NodeInfo {
             }
         }
         self.reported = reported;
+        self.update_features();
         self.update_derived();
     }
 
@@ -296,6 +306,17 @@ impl NodeInfo {
             *equivalence_hash = Some(kubelet.equivalence_hash());
         }
         self.update_derived();
+    }
+
+    /// The report has the kubelet's feature gates, and the Node says which of the report's devices DRA has replaced.
+    fn update_features(&mut self) {
+        let Some(NodeObject { facts, .. }) = &mut self.object else { return };
+        facts.features.set_report(self.reported.as_ref().map(|reported| &*reported.report));
+        if let Some(ReportedKubelet { model: Ok(kubelet), equivalence_hash, .. }) = &mut self.reported
+            && kubelet.set_dra_resources(|resource| facts.is_served_by_dra(resource))
+        {
+            *equivalence_hash = Some(kubelet.equivalence_hash());
+        }
     }
 
     fn update_derived(&mut self) {

@@ -75,7 +75,9 @@ impl<'a> NumaFit<'a> {
         let mut pods = arriving.clone().count() + node.in_flight.unknown_arrivals;
         let blocked = if context.min_expectation.is_some() {
             let stuck = arriving.next().is_some_and(|(since, _)| context.now.saturating_sub(*since) > STUCK_AFTER);
-            pods += node.expected_ahead(pod, context.min_expectation).filter(|other| other.pinnable).count();
+            // A PodGroup may need more pods than the limit on one node before the scheduler binds any.
+            let counts = |other: &&PodInfo| other.pinnable && !other.shares_pod_group(pod);
+            pods += node.expected_ahead(pod, context.min_expectation).filter(counts).count();
             stuck || node.in_flight.unknown_arrivals > 0 || pods >= MAX_PODS_AHEAD
         } else {
             if node.assigned_pod(pod.uid()).is_none() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::cluster_state::ClusterState;
 use super::node_cache::NodeCache;
 use super::node_info::{NodeInfo, NodeObject};
-use super::{CandidateNode, MonotonicTime, RefusalKind};
+use super::{CandidateNode, MonotonicTime, RefusalKind, dra};
 use crate::kubelet::check_node;
 use crate::model::Reason;
 use crate::model::node::{NodeFacts, NodeUsage};
@@ -63,7 +63,12 @@ pub(super) fn check_read(node: &NodeInfo, read: &NodeRead, pod: &PodInfo, now: M
     for other in read.pods.iter().chain(arriving).filter(|other| other.uid() != pod.uid() && !other.is_terminal()) {
         usage.add(&other.facts);
     }
-    check_kubelet(node, Some(&read.node.facts), &usage, pod)
+    let mut facts = read.node.facts.clone();
+    node.complete_features(
+        &mut facts,
+        node.facts().map(|cached| &cached.features.dra_resources).cloned().unwrap_or_default(),
+    );
+    check_kubelet(node, Some(&facts), &usage, pod)
 }
 
 fn check_kubelet(node: &NodeInfo, facts: Option<&NodeFacts>, usage: &NodeUsage, pod: &PodInfo) -> Result<(), Reason> {
@@ -73,6 +78,10 @@ fn check_kubelet(node: &NodeInfo, facts: Option<&NodeFacts>, usage: &NodeUsage, 
     }
     if let Some(facts) = facts.filter(|facts| !facts.allocatable.is_empty()) {
         check_node(facts, usage, &pod.facts)?;
+        // A pod that a scheduler binds does not wait for the watch to show its claim.
+        if pod.node.is_some() {
+            dra::check_claims(facts, pod)?;
+        }
     }
     match node.model().filter(|_| node.report_is_current) {
         Some(kubelet) => Ok(kubelet.check_settings(&pod.facts.shape)?),

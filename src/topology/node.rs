@@ -124,6 +124,13 @@ impl NodeSnapshot {
         if !lasting && (!node.ready || node.cordoned) {
             return Some(if node.ready { Exclusion::Cordoned } else { Exclusion::NotReady });
         }
+        if let Some(feature) = node.features.undeclared(&pod.needed_features) {
+            return Some(Exclusion::Feature(feature.name()));
+        }
+        // berth does not count DRA devices, so it cannot reserve them for a gang.
+        if let Some(resource) = node.dra_requests(pod).next() {
+            return Some(Exclusion::Dra(resource.clone()));
+        }
         let taints = node.taints.iter().filter(|taint| !(lasting && taint.key.starts_with("node.kubernetes.io/")));
         match taints.filter(|taint| taint.blocks_scheduling()).find(|taint| !taint.is_tolerated_by(&pod.tolerations)) {
             Some(taint) => Some(Exclusion::Taint(taint.key.clone())),
@@ -187,7 +194,9 @@ impl FreeCapacity {
         if pods <= 0 {
             return Err(Exclusion::Short(Name::new_static(PODS)));
         }
-        for (name, amount) in pod.shape.total.iter().filter(|(_, amount)| *amount > Amount::ZERO) {
+        for (name, amount) in
+            pod.shape.total.iter().filter(|(name, amount)| *amount > Amount::ZERO && !node.is_served_by_dra(name))
+        {
             let free = self.free(node, name);
             if free < amount {
                 return Err(Exclusion::Short(name.clone()));

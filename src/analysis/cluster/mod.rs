@@ -226,6 +226,7 @@ impl ClusterModel {
                 let node = self.store.parse::<NodeView>(object).and_then(|node| NodeObject::of(&node).ok());
                 self.placement.set_node(name, node);
             }
+            Some(ResourceKind::DeviceClass) => self.placement.set_device_class(name, self.store.parse(object).as_ref()),
             Some(ResourceKind::PersistentVolume) => {
                 let affinity = self.store.parse::<VolumeView>(object).and_then(|volume| VolumeAffinity::of(&volume));
                 self.placement.set_volume(name, affinity);

@@ -6,6 +6,7 @@ mod manifests_as_written;
 mod reasons;
 mod simulate;
 mod suggestions;
+mod versions;
 mod volumes;
 mod why;
 mod world;

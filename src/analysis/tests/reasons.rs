@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use crate::analysis::explain::published::{figures, recognise};
 use crate::model::Resolvability::{self, Never, NotNow};
+use crate::model::node_features::DeclaredFeature;
 use crate::model::reason::*;
 use crate::model::taint::Taint;
 use crate::model::{Amount, Name, ObjectId};
@@ -273,6 +274,10 @@ fn every_reason_of_the_kubelet() {
         UnknownPageSize { resource: n("hugepages-1Gi") } => Never, "names hugepages-1Gi, a page size that the node lacks";
         PodLevelResourcesOff => Never, "PodLevelResources feature gate off; move spec.resources";
         Sysctl { name: n("kernel.sem") } => Never, "forbids the sysctl \"kernel.sem\"";
+        UndeclaredFeature { feature: DeclaredFeature::RestartAllContainers } => Never, "does not declare the feature RestartAllContainersOnContainerExits; drop";
+        DeviceClassUnsupported { resource: n("d") } => Never, "asks for d, which needs a kubelet of version 1.36 or later";
+        NoDraClaim { resource: n("a.io/gpu") } => Never, "gets a.io/gpu from a DRA driver, whose devices only a scheduler allocates";
+        StoppedPlugin { resource: n("a.io/gpu") } => NotNow, "still goes by the device plugin; remove the plugin, and wait 5 minutes";
         StrictGroups => Never, "lacks supplementalGroupsPolicy: Strict";
         OutOf { resource: n("cpu"), amount: units(5), free: units(2), allocatable: units(8) } => NotNow, "needs 5 CPUs, and the node has 2 of 8 left; wait";
         OutOf { resource: n("cpu"), amount: units(9), free: units(2), allocatable: units(8) } => Never, "needs 9 CPUs, and the node has only 8; ask for less, or use a larger node";

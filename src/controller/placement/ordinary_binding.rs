@@ -16,13 +16,17 @@ const RECHECK_TIMEOUT: Duration = Duration::from_millis(500);
 /// Neither the informer nor a read has shown the pod in time.
 pub(super) struct UnknownPod;
 
-/// `None` if the pod is not ordinary.
+/// `None` if the pod is neither ordinary nor bound already.
 pub(super) async fn decide(
     placement: &PlacementController,
     request: &BindRequest,
     deadline: Instant,
 ) -> Result<Option<BindDecision>, UnknownPod> {
     let read = timeout_at(deadline, read_if_unseen(placement, request)).await.map_err(|_| UnknownPod)?;
+    // A scheduler repeats a Binding whose answer it did not get. The UID makes sure that this one cannot bind anything.
+    if read.as_ref().is_some_and(|read| is_bound(&read.pod)) && !request.pod.id().uid.is_empty() {
+        return Ok(Some(BindDecision::Allow(None)));
+    }
     let request = read.as_ref().unwrap_or(request);
     let by_cache = if_ordinary(placement, request, |core, now| core.decide_binding(request, now));
     if !matches!(by_cache, Some(BindDecision::Refuse(_))) {
@@ -31,6 +35,10 @@ pub(super) async fn decide(
     let deadline = deadline.min(Instant::now() + RECHECK_TIMEOUT);
     let node = timeout_at(deadline, placement.0.direct_reads.node(&request.node)).await.ok().flatten();
     Ok(if_ordinary(placement, request, |core, now| core.recheck_binding(request, node.as_ref(), now)))
+}
+
+fn is_bound(pod: &BindPod) -> bool {
+    matches!(pod, BindPod::Read(pod) if pod.node.is_some())
 }
 
 /// The request with its pod as the scheduler sent it or the API server has it, if the informer does not show the pod first.

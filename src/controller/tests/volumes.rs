@@ -1,11 +1,11 @@
-//! The watches on volumes, which placement can do without.
+//! The watches on volumes and DeviceClasses, which placement can do without.
 
 use super::*;
 
 #[tokio::test(start_paused = true)]
-async fn placement_gets_ready_without_the_right_to_list_volumes() {
+async fn placement_gets_ready_without_the_right_to_list_volumes_or_device_classes() {
     let (mut cluster, mut manager) = Cluster::new();
-    let kinds = ["persistentvolumeclaims", "persistentvolumes"];
+    let kinds = ["persistentvolumeclaims", "persistentvolumes", "deviceclasses"];
     kinds.iter().for_each(|plural| cluster.server.script_lists(plural));
     let readiness = leading(&manager).await;
     crate::controller::placement::start(&mut manager, readiness.clone());

@@ -93,7 +93,8 @@ impl ScenarioStep {
         let facts = PodFacts::parse(spec, None).map_err(|error| {
             BadScenario::new(format_args!("spec.{}.{}", error.field, error.source.resource), error.source.source)
         })?;
-        Ok(PodFacts { node_requirement: NodeRequirement::of(&PodSpecView::default()), strict_groups: false, ..facts })
+        let node_requirement = NodeRequirement::of(&PodSpecView::default());
+        Ok(PodFacts { node_requirement, strict_groups: false, needed_features: Vec::new(), ..facts })
     }
 
     /// What the pod was seen to hold, if the step says.

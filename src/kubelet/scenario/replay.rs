@@ -39,7 +39,7 @@ impl Replay {
     pub(super) fn of_totals(allocatable: Resources) -> Self {
         let machine = MachineInfo::without_managers();
         let state = Arc::new(state::AllocationState::empty(&machine));
-        let kubelet = Kubelet { machine: Arc::new(machine), ideal: state.clone(), state };
+        let kubelet = Kubelet { machine: Arc::new(machine), ideal: state.clone(), state, dra_pools: Vec::new() };
         let node = NodeFacts { allocatable, ..NodeFacts::default() };
         Self {
             kubelet,

@@ -3,6 +3,7 @@
 mod text;
 
 use super::Resolvability;
+use crate::model::node_features::DeclaredFeature;
 use crate::model::numa::NumaMask;
 use crate::model::{Amount, Name, ObjectId};
 
@@ -57,6 +58,14 @@ pub enum KubeletCause {
     Sysctl { name: Name },
     /// The container runtime lacks `supplementalGroupsPolicy: Strict`.
     StrictGroups,
+    /// The pod needs a feature that the node does not declare.
+    UndeclaredFeature { feature: DeclaredFeature },
+    /// The pod asks for a DeviceClass as a resource, which this kubelet takes for one that the node lacks.
+    DeviceClassUnsupported { resource: Name },
+    /// The resource comes from DRA, and no scheduler has made a claim for it.
+    NoDraClaim { resource: Name },
+    /// The resource comes from DRA, and the Topology Manager still asks about the devices of its stopped plugin.
+    StoppedPlugin { resource: Name },
     /// Requests exceed what the node has left in total.
     OutOf { resource: Name, amount: Amount, free: Amount, allocatable: Amount },
     /// The pod's own `kubernetes.io/os` label is not the node's.
@@ -148,6 +157,7 @@ impl From<KubeletCause> for KubeletReason {
                 Resolvability::Never
             }
             PodLevelResourcesOff | Sysctl { .. } | StrictGroups => Resolvability::Never,
+            UndeclaredFeature { .. } | DeviceClassUnsupported { .. } | NoDraClaim { .. } => Resolvability::Never,
             OsLabel { .. } | Os { .. } | NodeAffinity | Unmodelled(_) => Resolvability::Never,
             SlowHintSearch { .. } => Resolvability::Never,
             _ => Resolvability::NotNow,
@@ -239,9 +249,15 @@ impl KubeletReason {
             SpreadFails { .. } | SpreadHangs { .. } => ("CpuSpreadFails", "the CPUs cannot be spread over NUMA nodes"),
             SlowHintSearch { .. } => ("KubeletWouldHang", "the pod would hang the kubelet's search for NUMA nodes"),
             FractionalBytes { .. } => ("FractionalBytes", "memory is not a whole number of bytes"),
-            PodLevelResourcesOff | Sysctl { .. } | StrictGroups | OsLabel { .. } | Os { .. } => {
-                ("UnsupportedPod", "the kubelet does not support the pod")
-            }
+            PodLevelResourcesOff
+            | Sysctl { .. }
+            | StrictGroups
+            | OsLabel { .. }
+            | Os { .. }
+            | UndeclaredFeature { .. }
+            | DeviceClassUnsupported { .. } => ("UnsupportedPod", "the kubelet does not support the pod"),
+            NoDraClaim { .. } => ("NoDraClaim", "only a scheduler can give the pod its DRA devices"),
+            StoppedPlugin { .. } => ("StoppedDevicePlugin", "the kubelet has yet to forget a stopped device plugin"),
             NodeAffinity => ("NodeAffinity", "the node does not match the pod's selector or affinity"),
             HostPort { .. } => ("HostPortInUse", "a host port is in use"),
             Taint { .. } => ("UntoleratedTaint", "a taint is not tolerated"),
@@ -258,10 +274,14 @@ impl KubeletReason {
     pub fn kubelet_reason(&self) -> Option<Name> {
         use KubeletCause::*;
         Some(Name::new_static(match &self.0.cause {
-            OutOf { resource, .. } | UnknownPageSize { resource } => return Some(format!("OutOf{resource}").into()),
+            OutOf { resource, .. }
+            | UnknownPageSize { resource }
+            | DeviceClassUnsupported { resource }
+            | NoDraClaim { resource } => return Some(format!("OutOf{resource}").into()),
             OsLabel { .. } => "PodOSSelectorNodeLabelDoesNotMatch",
             Os { .. } => "PodOSNotSupported",
             Sysctl { .. } => "SysctlForbidden",
+            UndeclaredFeature { .. } => "PodFeatureUnsupported",
             StrictGroups => "SupplementalGroupsPolicyNotSupported",
             PodLevelResourcesOff => self.0.kubelet_reason.unwrap_or("PodLevelResourcesNotSupported"),
             NodeAffinity => "NodeAffinity",

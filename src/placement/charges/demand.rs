@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::Charges;
 use super::pod_set::{PodSetQuota, PodSizes};
 use crate::api::config::QuotaCheckStrategy;
+use crate::api::device_class::DEVICE_CLASS_PREFIX;
 use crate::api::pod::is_extended_resource;
 use crate::model::charge::ChargeRecord;
 use crate::model::pod_info::PodInfo;
@@ -115,7 +116,8 @@ impl Charges {
             if let Some(free) = free.filter(|free| amount > margin + *free) {
                 return Err(PlacementReason::BeyondQuota { queue: queue.clone(), resource, amount, margin, free });
             }
-            if is_extended_resource(&resource) && !record.flavors.contains_key(&resource) {
+            let is_device = is_extended_resource(&resource) || resource.starts_with(DEVICE_CLASS_PREFIX);
+            if is_device && !record.flavors.contains_key(&resource) {
                 device_flavors.extend(self.queues.unassigned_flavor(record, &resource));
             }
         }

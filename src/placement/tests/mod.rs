@@ -11,6 +11,7 @@ mod preemption;
 mod quota;
 mod reports;
 mod unschedulable;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

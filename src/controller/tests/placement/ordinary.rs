@@ -50,6 +50,15 @@ async fn a_pod_that_the_informer_has_not_shown_is_read_and_waits_only_if_it_is_n
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_repeated_binding_of_a_bound_pod_is_left_to_the_api_server_at_once() {
+    let (mut cluster, placement) = start(&[("pinned", 0, "1-7")]).await;
+    let stored = cluster.get("pods", "pinned").clone();
+    let (answer, took) = bind(&mut cluster, &placement, "pinned", |read| read.respond(stored.clone())).await;
+    assert_eq!((answer, took < SECOND / 10), (BindingAnswer::AllowOrdinary, true));
+    assert!(placement.drain_reservations().await, "it reserves nothing");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_ordinary_pod_is_refused_only_after_a_read_of_its_node() {
     let (mut cluster, placement) = start(&[]).await;
     create(&mut cluster, with(ordinary("full", 15), json!({"spec": {"nodeName": "n"}}))).await;

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::{
     HintSearch, InitTie, KubeletCause, KubeletReason, KubeletReasonDetails, MemoryGroup, Nondeterminism, NumaNeed,
 };
+use crate::api::version::Behavior;
 use crate::model::numa::NumaMask;
 use crate::model::resources::{CPU, MEMORY, PODS, is_hugepages};
 use crate::model::{Amount, Resolvability};
@@ -116,6 +117,24 @@ impl KubeletReasonDetails {
                 "the node's container runtime lacks supplementalGroupsPolicy: Strict; drop it, or upgrade the runtime"
                     .into()
             }
+            UndeclaredFeature { feature } => format!(
+                "the pod has {}, and the node does not declare the feature {}; drop that, or use a node that does",
+                feature.needed_for(),
+                feature.name(),
+            ),
+            DeviceClassUnsupported { resource } => format!(
+                "the pod asks for {resource}, which needs a kubelet of version 1.{} or later with the feature gate \
+                 DRAExtendedResource on; use such a node",
+                Behavior::TotalsSkipDraResources.since(),
+            ),
+            NoDraClaim { resource } => format!(
+                "the node gets {resource} from a DRA driver, whose devices only a scheduler allocates; select the node \
+                 by affinity in place of nodeName"
+            ),
+            StoppedPlugin { resource } => format!(
+                "the node gets {resource} from a DRA driver, but its Topology Manager still goes by the device plugin; \
+                 remove the plugin, and wait 5 minutes and for the pods that have its devices to end"
+            ),
             OutOf { resource, allocatable, .. } if resource == PODS => {
                 format!("the node is at its limit of {} pods; wait for one to end", allocatable.units())
             }

@@ -16,6 +16,10 @@ pub enum Exclusion {
     Taint(Name),
     Selector,
     Short(Name),
+    /// The node gets this resource from DRA.
+    Dra(Name),
+    /// With the name of a feature that the node does not declare.
+    Feature(&'static str),
     /// With the summary of the kubelet's reason.
     Kubelet(&'static str),
     UnreliableReport,
@@ -93,6 +97,10 @@ impl Display for Exclusion {
             Self::Taint(key) => write!(f, "untolerated taint {key}"),
             Self::Selector => f.write_str("ruled out by the node selector or affinity"),
             Self::Short(resource) => write!(f, "too little {resource}"),
+            Self::Dra(resource) => {
+                write!(f, "{resource} comes from DRA, which only a flavor without a Topology can use")
+            }
+            Self::Feature(name) => write!(f, "does not declare the feature {name}"),
             Self::Kubelet(summary) => f.write_str(summary),
             Self::UnreliableReport => f.write_str("no usable NodeReport"),
             Self::Unpinned => f.write_str("would not pin the pod to a NUMA node"),
