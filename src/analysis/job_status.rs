@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::{ClusterModel, WorkloadPhase, WorkloadSummary};
 use crate::api::kueue::{Conditions, Workload, condition, reason};
 use crate::model::NamespacedName;
+use crate::model::slice::is_past_slice;
 
 const FAILURES: [&str; 3] = [reason::FAILED, reason::FAILED_TO_START, reason::OUT_OF_SYNC];
 
@@ -40,6 +41,7 @@ impl JobStatus {
         let has_reason = |kind, reason: &str| conditions.find_true(kind).is_some_and(|it| it.reason == reason);
         match WorkloadPhase::of(workload) {
             WorkloadPhase::Finished if has_reason(condition::FINISHED, reason::SUCCEEDED) => Self::Succeeded,
+            WorkloadPhase::Finished if is_past_slice(workload) => Self::Finished,
             WorkloadPhase::Finished if FAILURES.iter().any(|it| has_reason(condition::FINISHED, it)) => Self::Failed,
             WorkloadPhase::Finished => Self::Finished,
             WorkloadPhase::Admitted if conditions.is_true(condition::PODS_READY) => Self::Running,

@@ -43,5 +43,8 @@ pub fn workloads_of(store: &ObjectStore, chain: &[ManifestKey], object: Option<&
         (store.workloads()[key].phase, !store.pods_of(key).any(|(_, pod)| pod.awaits_node()), key.clone())
     });
     found.dedup();
+    if found.iter().any(|key| !store.workloads()[key].is_past_slice) {
+        found.retain(|key| !store.workloads()[key].is_past_slice);
+    }
     found
 }

@@ -105,7 +105,7 @@ pub fn queue_tree(snapshot: &ClusterSnapshot) -> Vec<QueueRow> {
 /// How many of the jobs that the user may see are in each state.
 pub fn status_counts(snapshot: &ClusterSnapshot) -> BTreeMap<JobStatus, usize> {
     let mut counts = BTreeMap::new();
-    for (key, summary) in snapshot.store().workloads() {
+    for (key, summary) in snapshot.store().workloads().iter().filter(|(_, it)| !it.is_past_slice) {
         *counts.entry(JobStatus::of(snapshot, key, summary)).or_default() += 1;
     }
     counts
@@ -197,7 +197,7 @@ pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip:
     for (key, summary) in snapshot.store().workloads() {
         let WorkloadSummary { phase, created, .. } = *summary;
         let is_in_phase = filter.phases.is_empty() || filter.phases.contains(&phase);
-        if !is_in_phase || !["", &key.namespace].contains(&filter.namespace) {
+        if !is_in_phase || summary.is_past_slice || !["", &key.namespace].contains(&filter.namespace) {
             continue;
         }
         let status = JobStatus::of(snapshot, key, summary);

@@ -103,6 +103,10 @@ pub fn simulate(
             // Every pod of a group gives the group's Workload.
             SubmitResult::Queued(workloads) if workloads.iter().all(|it| created.contains(&key_of(it))) => {}
             SubmitResult::Queued(workloads) => {
+                if let Some(slice) = workloads.first().and_then(|wanted| simulation.resize_job(&job.key, wanted)) {
+                    new_jobs.push((&job.key, NewJob::Queued(slice)));
+                    continue;
+                }
                 // A manifest takes the place of a job of its name.
                 simulation.delete_job(&job.key);
                 for workload in workloads {
@@ -154,7 +158,8 @@ fn job_rows(
         rows.extend(row.map(|row| SimulatedJob { namespace: key.namespace, job: title, is_new: true, pods, ..row }));
     }
     let changed = log.written.iter().filter(|(key, before)| {
-        log.evictions.contains_key(key) || snapshot.store().workloads().get(key).is_some_and(|now| now.phase != *before)
+        log.evictions.contains_key(key)
+            || snapshot.store().workloads().get(key).is_some_and(|now| now.phase != *before && !now.is_past_slice)
     });
     let placed = placements.iter().filter(|(_, pods)| pods.iter().any(|pods| pods.node.is_some()));
     let keys: Vec<_> = changed.map(|(key, _)| key).chain(placed.map(|(key, _)| key)).cloned().collect();

@@ -7,9 +7,12 @@ use serde_json::Value;
 
 use super::{JobStatus, ManifestKey, RawManifest};
 use crate::api::json::items;
-use crate::api::kueue::{Admission, Conditions, PodSetAssignment, Workload, WorkloadStatus, annotation, condition};
+use crate::api::kueue::{
+    Admission, Conditions, ELASTIC_JOB_GATE, PodSetAssignment, Workload, WorkloadStatus, condition,
+};
 use crate::api::meta;
 use crate::api::pod::PodView;
+use crate::model::slice::{SliceInfo, is_past_slice, named_by_pod};
 use crate::model::workload::{AdmissionState, pod_count, remaining_pods};
 use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
@@ -43,6 +46,10 @@ pub struct WorkloadSummary {
     /// How many pods it holds quota for.
     pub admitted_pods: u32,
     pub has_topology: bool,
+    /// For a Workload of an elastic job.
+    pub slice: Option<Box<SliceInfo>>,
+    /// It is a slice that has made way for another, so its end says nothing about its job.
+    pub is_past_slice: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +104,8 @@ impl WorkloadSummary {
             phase: WorkloadPhase::of(workload),
             published_status: JobStatus::published(workload),
             admitted_pods: assignments.clone().map(admitted).fold(0, u32::saturating_add),
+            slice: SliceInfo::of(&workload.metadata).filter(|slice| slice.is_elastic).map(Box::new),
+            is_past_slice: is_past_slice(workload),
             has_topology: assignments.any(|it| it.topology_assignment.is_some()),
         }
     }
@@ -120,10 +129,12 @@ impl WorkloadSummary {
 pub struct PodSummary {
     pub uid: Uid,
     pub controller: Option<Uid>,
-    /// The Workload that its annotation names.
+    /// The Workload that its annotation names. For a pod of an elastic job, its slice name.
     pub workload: Option<Name>,
     pub node: Option<Name>,
     pub gated: bool,
+    /// It has the scheduling gate of elastic jobs.
+    pub awaits_slice: bool,
     /// It has a node, and none of its containers waits to be started.
     pub running: bool,
     pub deleting: bool,
@@ -140,7 +151,8 @@ impl PodSummary {
         Self {
             uid: ObjectId::of(&pod.metadata).uid,
             controller: meta::controller(&pod.metadata).map(|owner| Uid::new(&owner.uid)),
-            workload: meta::annotation(&pod.metadata, annotation::WORKLOAD).map(Name::new),
+            workload: named_by_pod(&pod.metadata).map(Name::new),
+            awaits_slice: pod.spec.scheduling_gates.iter().any(|gate| gate.name == ELASTIC_JOB_GATE),
             running: node.is_some() && has_started && !waits(),
             node,
             deleting: pod.metadata.deletion_timestamp.is_some(),

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::run;
 use crate::api::kueue::{annotation, label};
 use crate::api::meta::{self, ObjectId, without_managed_fields};
+use crate::model::slice::named_by_pod;
 use crate::model::{Name, NamespacedName};
 
 /// Queueing takes them at least every 10 s.
@@ -32,7 +33,7 @@ impl GateRemovals {
             metadata: ObjectMeta,
         }
         let Ok(Pod { metadata }) = serde_json::from_str(pod) else { return };
-        let Some(name) = meta::annotation(&metadata, annotation::WORKLOAD) else { return };
+        let Some(name) = named_by_pod(&metadata) else { return };
         let workload = NamespacedName { namespace: ObjectId::of(&metadata).namespace, name: Name::new(name) };
         let group = meta::annotation(&metadata, annotation::POD_GROUP_NAME);
         let is_group = group.or(meta::label(&metadata, label::POD_GROUP_NAME)).is_some();

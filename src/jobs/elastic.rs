@@ -9,10 +9,10 @@ use super::workload::JobWorkload;
 use super::{GenericJob, metadata_of};
 use crate::api::job::{self, JobView};
 use crate::api::json::{items, text};
-use crate::api::kueue::{Conditions, Framework, Workload, annotation, condition, finalizer, framework, reason};
+use crate::api::kueue::{Framework, Workload, annotation, finalizer, framework};
 use crate::api::meta;
 use crate::model::Name;
-use crate::model::slice::SliceInfo;
+use crate::model::slice::{SliceInfo, is_past_slice};
 
 #[derive(Clone, Debug, Default)]
 pub struct ElasticJob {
@@ -73,15 +73,14 @@ impl ElasticJob {
 
 impl JobSlice {
     pub(super) fn of(workload: &Workload) -> Option<Box<Self>> {
-        let Workload { metadata, spec, status } = workload;
+        let Workload { metadata, spec, .. } = workload;
         let SliceInfo { slice_name, replaces, .. } = SliceInfo::of(metadata).filter(|slice| slice.is_elastic)?;
-        let end = status.conditions.find_true(condition::FINISHED).map(|end| end.reason.as_str());
         let pods_left = meta::annotation(metadata, annotation::PODS_LEFT);
         Some(Box::new(Self {
             slice_name,
             replaces,
             active: spec.active,
-            is_history: matches!(end, Some(reason::WORKLOAD_SLICE_REPLACED | reason::OUT_OF_SYNC)),
+            is_history: is_past_slice(workload),
             pods_left: pods_left.map(|list| list.split(',').map(|pods| pods.parse().unwrap_or(0)).collect()),
         }))
     }

@@ -7,7 +7,7 @@ use super::field_path::{self, FieldPath};
 use super::pod::{GatedPod, PodMembership};
 use super::reconcile::{self, Definitions, ReconcileContext};
 use super::serving::ServingKind;
-use super::validation::validate_create;
+use super::validation::{unavailable, validate_create};
 use super::{Integration, IntegrationRegistry, IntegrationType, Replicas, construct_workload, is_queued, metadata_of};
 use crate::api::config::Config;
 use crate::api::kueue::{Workload, framework};
@@ -26,7 +26,9 @@ impl OfflineJobs<'_> {
     /// What berth's webhook would refuse in the object. A CronJob stands for its Job. Nothing, if it is not queued.
     pub fn problems(&self, object: &Value) -> Problems {
         let Some((integration, object)) = self.queued(object) else { return Problems::default() };
-        validate_create(integration, &object, self.referenced(integration, &object))
+        let mut problems = validate_create(integration, &object, self.referenced(integration, &object));
+        problems.extend(unavailable(&object, self.config));
+        problems
     }
 
     /// The Workloads that the object would get: none if it is not queued, and one for each replica of a Deployment or
@@ -54,7 +56,13 @@ impl OfflineJobs<'_> {
                 (0..count).map(replica).collect()
             }
             (IntegrationType::Serving(_), _) => reconcile::workloads_of_parent(&job, &context),
-            _ => Ok(vec![construct_workload::workload(&job, source, &context)?]),
+            _ => {
+                let mut workload = construct_workload::workload(&job, source, &context)?;
+                if job.elastic.is_some() {
+                    super::elastic::make_first_slice(&mut workload, &job, &integration.resource, &[]);
+                }
+                Ok(vec![workload])
+            }
         }
     }
 

@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use super::pod::{self, PodMembership};
 use super::{GenericJob, Integration, IntegrationType, JobSource, MAX_POD_SETS, construct_workload, metadata_of};
+use crate::api::config::{Config, Features};
 use crate::api::job::{JobView, is_elastic};
 use crate::api::json::text;
-use crate::api::kueue::annotation;
+use crate::api::kueue::{annotation, framework};
 use crate::api::meta;
 use crate::api::validate::{self, Problems, annotation_field, syntax};
 
@@ -21,6 +22,29 @@ pub fn validate_create(integration: &Integration, object: &Value, referenced: Op
     if matches!(integration.integration_type, IntegrationType::Pod) && !text(&object["spec"]["nodeName"]).is_empty() {
         problems.add("spec.nodeName", "a queued pod cannot choose its node; use a nodeSelector");
     }
+    problems
+}
+
+/// Why the configuration rules out a new elastic job. One that exists already stays elastic.
+pub fn unavailable(object: &Value, config: &Config) -> Problems {
+    let mut problems = Problems::default();
+    let why = match config.features {
+        _ if !is_elastic(&metadata_of(object)) => return problems,
+        Features { elastic_jobs: false, .. } => "the feature gate ElasticJobsViaWorkloadSlices is off",
+        Features { elastic_topology: false, .. }
+            if object["spec"].to_string().contains(annotation::TOPOLOGY_PREFIX) =>
+        {
+            "the job has a topology request, and the feature gate ElasticJobsViaWorkloadSlicesWithTAS is off"
+        }
+        _ if object["kind"] == framework::RAY_JOB.kind && !config.integrations.enables(framework::RAY_CLUSTER.name) => {
+            "the job takes its size from its RayCluster, and integrations.frameworks does not list ray.io/raycluster"
+        }
+        _ => return problems,
+    };
+    problems.add(
+        annotation_field(annotation::ELASTIC_JOB),
+        format_args!("{why}; change berth's configuration, or remove this"),
+    );
     problems
 }
 

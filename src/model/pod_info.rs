@@ -12,6 +12,7 @@ use super::pod::rules::PodRules;
 use super::reason::PlacementReason;
 use super::resize::requests_on_node;
 use super::selector::Labels;
+use super::slice::named_by_pod;
 use super::{Name, NamespacedName, ObjectId, Uid};
 use crate::api::kueue::{ELASTIC_JOB_GATE, TOPOLOGY_GATE, annotation, label};
 use crate::api::meta;
@@ -162,7 +163,7 @@ impl PodInfo {
             created: metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second()),
             owner: ControllerRef::of(metadata).map(Arc::new),
             pod_set: meta::label(metadata, label::POD_SET).map(Name::new),
-            workload: slice_name.or(meta::annotation(metadata, annotation::WORKLOAD)).map(Name::new),
+            workload: named_by_pod(metadata).map(Name::new),
             labels: Arc::new(labels),
             gated: spec.scheduling_gates.iter().any(|gate| gate.name == TOPOLOGY_GATE),
             asks_for_topology: metadata

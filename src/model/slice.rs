@@ -6,7 +6,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::{Name, Uid};
-use crate::api::kueue::annotation;
+use crate::api::kueue::{Conditions, Workload, annotation, condition, reason};
 use crate::api::{job, meta};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +38,17 @@ pub fn name_on_pods(metadata: &ObjectMeta) -> &str {
     let shared = meta::annotation(metadata, annotation::WORKLOAD_SLICE_NAME);
     let shared = shared.filter(|name| !name.is_empty() && job::is_elastic(metadata));
     shared.or(metadata.name.as_deref()).unwrap_or_default()
+}
+
+/// The counterpart of [`name_on_pods`], from a pod's metadata.
+pub fn named_by_pod(metadata: &ObjectMeta) -> Option<&str> {
+    meta::annotation(metadata, annotation::WORKLOAD_SLICE_NAME).or(meta::annotation(metadata, annotation::WORKLOAD))
+}
+
+/// Whether it was finished because its job has, or will get, another slice.
+pub fn is_past_slice(workload: &Workload) -> bool {
+    let end = workload.status.conditions.find_true(condition::FINISHED).map(|end| end.reason.as_str());
+    job::is_elastic(&workload.metadata) && matches!(end, Some(reason::WORKLOAD_SLICE_REPLACED | reason::OUT_OF_SYNC))
 }
 
 /// A reference to another namespace counts for nothing, and so tells nothing about that namespace.

@@ -3,6 +3,7 @@
 mod owners;
 mod scheduling;
 mod simulation;
+mod slices;
 mod snapshot;
 mod store;
 

@@ -10,6 +10,7 @@ use super::Simulation;
 use crate::analysis::pods::{node_fits, pod_for, pod_info};
 use crate::analysis::summary::PodSummary;
 use crate::analysis::{RawManifest, ResourceKind, WorkloadPhase};
+use crate::api::kueue::label;
 use crate::model::pod_info::PodInfo;
 use crate::model::workload::pod_count;
 use crate::model::{Name, NamespacedName, Uid};
@@ -127,14 +128,27 @@ impl Simulation {
         let (workloads, mut seen) = (self.cluster.store.workloads(), BTreeSet::new());
         admitted.retain(|key| workloads.get(key).is_some_and(|it| it.phase == WorkloadPhase::Admitted));
         admitted.retain(|key| seen.insert(key.clone()));
-        // The new pods stand in for those that wait behind their gates.
+        // The new pods stand in for those that wait behind their gates. An elastic job keeps those that have a node.
         for key in &admitted {
-            self.delete_pods(key);
+            let store = &self.cluster.store;
+            if store.workloads()[key].slice.is_none() {
+                self.delete_pods(key);
+                continue;
+            }
+            let unbound = store.pods_of(key).filter(|(_, pod)| pod.node.is_none()).map(|(pod, _)| pod.clone());
+            for pod in unbound.collect::<Vec<_>>() {
+                self.delete_pod(&pod);
+            }
         }
         let (snapshot, mut batches) = (self.cluster.snapshot(), Vec::new());
         for (key, workload) in admitted.iter().filter_map(|key| Some((key, snapshot.store().workload(key)?))) {
-            let mut add =
-                |pod, count| batches.push(PodBatch { owner: key.clone(), pod, count: pod_count(count) as usize });
+            let kept = snapshot.store().pods_of(key).filter(|(_, pod)| pod.is_live());
+            let kept: Vec<_> = kept.filter_map(|(pod, _)| snapshot.store().pod(pod)).collect();
+            let mut add = |pod: Value, count| {
+                let count =
+                    (pod_count(count) as usize).saturating_sub(kept.iter().filter(|it| fills(it, &pod)).count());
+                batches.push(PodBatch { owner: key.clone(), pod, count });
+            };
             for assignment in workload.status.admission.iter().flat_map(|admission| &admission.pod_set_assignments) {
                 let Some(set) = workload.spec.pod_sets.iter().find(|it| it.name == assignment.name) else { continue };
                 let pod = pod_for(&snapshot, &workload, set);
@@ -152,6 +166,13 @@ impl Simulation {
         }
         batches
     }
+}
+
+/// Whether a pod has a place that is meant for pods like `new`: in the same pod set, and in the same domain.
+fn fills(pod: &Value, new: &Value) -> bool {
+    let mut selector = new["spec"]["nodeSelector"].as_object().into_iter().flatten();
+    pod["metadata"]["labels"][label::POD_SET] == new["metadata"]["labels"][label::POD_SET]
+        && selector.all(|(key, value)| pod["spec"]["nodeSelector"][key] == *value)
 }
 
 fn add_pods(groups: &mut Vec<SimulatedPods>, pods: SimulatedPods) {

@@ -137,7 +137,7 @@ impl Simulation {
         self.save(&workload);
     }
 
-    fn save(&mut self, workload: &Workload) {
+    pub(super) fn save(&mut self, workload: &Workload) {
         let object = RawManifest::of_workload(workload);
         if WorkloadPhase::of(workload) == WorkloadPhase::Stopping {
             self.stopping.push(object.key.namespaced_name());

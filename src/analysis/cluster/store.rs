@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::analysis::summary::PodSummary;
-use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadSummary};
+use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadPhase, WorkloadSummary};
 use crate::api::kueue::{PriorityClassKind, ResourceFlavor, Workload, WorkloadPriorityClass};
 use crate::api::validate::Problem;
 use crate::jobs::reconcile::Definitions;
@@ -22,6 +22,8 @@ pub struct ObjectStore {
     pods: BTreeMap<NamespacedName, PodSummary>,
     /// A namespace, one of a pod's [links](PodSummary::links), and the pod's name.
     pod_links: BTreeSet<(Name, Name, Name)>,
+    /// A namespace, a slice name, and an unfinished slice that has it.
+    slices: BTreeSet<(Name, Name, Name)>,
     flavors: BTreeMap<Name, ResourceFlavor>,
 }
 
@@ -95,6 +97,12 @@ impl ObjectStore {
     pub fn pods_of(&self, key: &NamespacedName) -> impl Iterator<Item = (&NamespacedName, &PodSummary)> + use<'_> {
         let Some(workload) = self.workloads.get(key) else { return Vec::new().into_iter() };
         let sibling = |name: &Name| NamespacedName { namespace: key.namespace.clone(), name: name.clone() };
+        if let Some(slice) = &workload.slice {
+            let names = self.pods_linked_to(&key.namespace, &slice.slice_name);
+            let pods = names.filter_map(|name| self.pods.get_key_value(&sibling(name)));
+            return Vec::from_iter(pods.filter(|(_, pod)| self.slice_of_pod(&key.namespace, pod) == Some(key)))
+                .into_iter();
+        }
         let mut names: BTreeSet<_> = self.pods_linked_to(&key.namespace, &key.name).collect();
         for owner in &workload.owners {
             names.extend(self.pods_linked_to(&key.namespace, &owner.uid));
@@ -109,6 +117,9 @@ impl ObjectStore {
 
     pub fn workload_of_pod(&self, key: &NamespacedName) -> Option<NamespacedName> {
         let pod = self.pods.get(key)?;
+        if let Some(slice) = self.slice_of_pod(&key.namespace, pod) {
+            return Some(slice.clone());
+        }
         let named = pod.workload.clone().map(|name| NamespacedName { namespace: key.namespace.clone(), name });
         named.filter(|named| self.workloads.contains_key(named)).or_else(|| {
             let own = self.workloads_in(&key.namespace).find(|(key, workload)| pod.belongs_to(&key.name, workload));
@@ -138,7 +149,27 @@ impl ObjectStore {
     }
 
     pub(super) fn set_workload(&mut self, key: NamespacedName, summary: Option<WorkloadSummary>) {
+        let entry = |it: &WorkloadSummary| {
+            let slice = it.slice.as_ref().filter(|_| it.phase != WorkloadPhase::Finished)?;
+            Some((key.namespace.clone(), slice.slice_name.clone(), key.name.clone()))
+        };
+        if let Some(old) = self.workloads.get(&key).and_then(entry) {
+            self.slices.remove(&old);
+        }
+        self.slices.extend(summary.as_ref().and_then(entry));
         set(&mut self.workloads, key, summary);
+    }
+
+    pub(super) fn unfinished_slices(
+        &self,
+        namespace: &Name,
+        slice_name: &Name,
+    ) -> impl Iterator<Item = (&NamespacedName, &WorkloadSummary)> + use<'_> {
+        let first = (namespace.clone(), slice_name.clone(), Name::default());
+        let entries = self.slices.range(first.clone()..).take_while(move |it| it.0 == first.0 && it.1 == first.1);
+        entries.filter_map(|it| {
+            self.workloads.get_key_value(&NamespacedName { namespace: it.0.clone(), name: it.2.clone() })
+        })
     }
 
     pub(super) fn set_pod(&mut self, key: NamespacedName, summary: Option<PodSummary>) {

@@ -34,7 +34,7 @@ use crate::api::json::items;
 use crate::api::kueue::{Conditions, Workload, condition, label};
 use crate::jobs::metadata_of;
 use crate::model::reason::QueueReason;
-use crate::model::{Name, NamespacedName, Resolvability};
+use crate::model::{Name, NamespacedName, ObjectId, Resolvability};
 
 #[derive(Clone)]
 pub(super) struct PendingReason {
@@ -122,7 +122,11 @@ fn whole_reason(
         }
         None => return None,
     };
-    Some(PendingReason { message: eviction.map_or(reason.message.clone(), |it| it.before(&reason.message)), ..reason })
+    let message = match snapshot.store().describe_growth(&NamespacedName::from(&ObjectId::of(&workload.metadata))) {
+        Some(growth) => format!("{growth} {}", reason.message),
+        None => eviction.map_or(reason.message.clone(), |it| it.before(&reason.message)),
+    };
+    Some(PendingReason { message, ..reason })
 }
 
 fn may_hide_needs(snapshot: &ClusterSnapshot, key: &NamespacedName) -> bool {

@@ -8,7 +8,9 @@ use crate::analysis::summary::admission_state;
 use crate::analysis::{ClusterSnapshot, count, format_amount, format_resources};
 use crate::api::kueue::{CheckState, Workload};
 use crate::model::charge::{AccountKey, FlavorAmounts, LeftoverPods};
-use crate::model::{Name, NamespacedName, ObjectId, Resolvability, Resources};
+use crate::model::slice::name_on_pods;
+use crate::model::workload::{pod_count, remaining_pods};
+use crate::model::{Amount, Name, NamespacedName, ObjectId, Resolvability, Resources};
 
 const STAGES: [&str; 5] = ["Queue", "Flavor", "Quota", "Topology", "Checks"];
 const MAX_LISTED: usize = 6;
@@ -98,9 +100,18 @@ fn quota(snapshot: &ClusterSnapshot, explanation: &Explanation, workload: &Workl
     if let Some(admission) = &workload.status.admission {
         let mut held = Resources::default();
         for assignment in &admission.pod_set_assignments {
-            held.add(&Resources::parse(&assignment.resource_usage).unwrap_or_default());
+            let set = workload.spec.pod_sets.iter().find(|set| set.name == assignment.name);
+            let requested = set.map_or(0, |set| pod_count(set.count));
+            let admitted = assignment.count.map_or(requested, pod_count);
+            let left = remaining_pods(&workload.status.reclaimable_pods, &assignment.name, requested);
+            for (resource, amount) in Resources::parse(&assignment.resource_usage).unwrap_or_default().iter() {
+                let per_pod = || Amount::from_millis(amount.millis() / i128::from(admitted));
+                *held.entry(resource) +=
+                    if left < admitted && resource != "jobs" { per_pod().times(left) } else { amount };
+            }
         }
-        let workload = NamespacedName::from(&ObjectId::of(&workload.metadata));
+        let namespace = ObjectId::of(&workload.metadata).namespace;
+        let workload = NamespacedName { namespace, name: name_on_pods(&workload.metadata).into() };
         let excess =
             snapshot.queueing().excess_of(&AccountKey { workload, queue: Name::new(&admission.cluster_queue) });
         let charged = excess.map(|excess| {

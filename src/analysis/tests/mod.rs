@@ -1,5 +1,6 @@
 mod answers;
 mod charges;
+mod elastic;
 mod files;
 mod lint;
 mod manifests_as_written;

@@ -88,7 +88,9 @@ impl QueueingCore {
 
     /// The ClusterQueue that admitted the Workload, and when.
     pub fn admission_of(&self, workload: &NamespacedName) -> Option<(Name, Timestamp)> {
-        let workload = self.workloads.find(workload)?;
+        let mut slices = self.workloads.named(workload);
+        let workload =
+            slices.find(|it| it.admission().is_some() && it.has_the_pods()).or(self.workloads.find(workload))?;
         Some((Name::new(&workload.status().admission.as_ref()?.cluster_queue), workload.since(condition::ADMITTED)?))
     }
 }

@@ -21,7 +21,7 @@ use crate::controller::object_cache::NamespaceView;
 use crate::jobs::field_path::FieldPath;
 use crate::jobs::pod::{PodMembership, membership_of};
 use crate::jobs::reconcile::Definitions;
-use crate::jobs::validation::{validate_create, validate_update};
+use crate::jobs::validation::{unavailable, validate_create, validate_update};
 use crate::jobs::{self, Integration, IntegrationType, metadata_of};
 use crate::k8s::ApiError;
 use crate::server::admission_review::{AdmissionRequest, AdmissionResponse};
@@ -194,6 +194,7 @@ pub(super) async fn validate(context: WebhookState, request: AdmissionRequest) -
     let referenced = referenced_object(&context.client, &integration, &object, namespace).await.map_err(deny_unsure)?;
     let Some(old) = old else {
         deny_problems(&request, &validate_create(&integration, &object, referenced.as_ref()))?;
+        deny_problems(&request, &unavailable(&object, &context.config))?;
         // Nobody reads the warnings about a controller's pods.
         if is_gated && (meta::controller(&metadata).is_some() || membership_of(&metadata).0 != PodMembership::Alone) {
             return Ok(request.allow());

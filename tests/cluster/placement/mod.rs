@@ -2,6 +2,7 @@
 
 mod assignments;
 mod bursts;
+mod elastic;
 mod feedback;
 mod fit;
 pub mod fixture;
