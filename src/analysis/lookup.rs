@@ -3,11 +3,21 @@
 use serde_json::Value;
 
 use super::summary::Owner;
-use super::{ManifestKey, ObjectStore, ResourceKind};
+use super::{ManifestKey, ObjectStore, ResourceKind, WorkloadPhase, WorkloadSummary};
 use crate::api::json::text;
 use crate::jobs::metadata_of;
 use crate::model::NamespacedName;
 use crate::model::selector::{Labels, Selector};
+
+/// The Workload that now stands for a job such as `Job/train`. `last` is kept while it has not finished.
+pub fn current_workload(store: &ObjectStore, job: &str, last: &NamespacedName) -> Option<NamespacedName> {
+    let is_current = |workload: &WorkloadSummary| workload.phase != WorkloadPhase::Finished;
+    if store.workloads().get(last).is_some_and(is_current) {
+        return Some(last.clone());
+    }
+    let own = store.workloads_in(&last.namespace).filter(|(key, workload)| *key == last || workload.title(key) == job);
+    own.max_by_key(|(_, workload)| (is_current(workload), workload.created)).map(|(key, _)| key.clone())
+}
 
 /// The Workloads of an object, the pending ones first. `chain` is the object and then its controllers.
 pub fn workloads_of(store: &ObjectStore, chain: &[ManifestKey], object: Option<&Value>) -> Vec<NamespacedName> {

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::Serialize;
 
 use super::explain::job_reason;
+use super::search::Search;
 use super::{ClusterSnapshot, JobStatus, ResourceKind, WorkloadPhase, WorkloadSummary, format_resources};
 use crate::api::kueue::{ClusterQueue, Conditions, LocalQueue, condition};
 use crate::model::{Amount, Name, NamespacedName, ObjectId, Resolvability};
@@ -102,10 +103,11 @@ pub fn queue_tree(snapshot: &ClusterSnapshot) -> Vec<QueueRow> {
     rows.collect()
 }
 
-/// How many of the jobs that the user may see are in each state.
-pub fn status_counts(snapshot: &ClusterSnapshot) -> BTreeMap<JobStatus, usize> {
+/// How many of the jobs that the user may see are in each state. An empty namespace stands for all.
+pub fn status_counts(snapshot: &ClusterSnapshot, namespace: &str) -> BTreeMap<JobStatus, usize> {
     let mut counts = BTreeMap::new();
-    for (key, summary) in snapshot.store().workloads().iter().filter(|(_, it)| !it.is_past_slice) {
+    let workloads = snapshot.store().workloads().iter().filter(|(key, _)| ["", &key.namespace].contains(&namespace));
+    for (key, summary) in workloads.filter(|(_, it)| !it.is_past_slice) {
         *counts.entry(JobStatus::of(snapshot, key, summary)).or_default() += 1;
     }
     counts
@@ -177,6 +179,8 @@ fn inactive_message(conditions: Vec<Condition>) -> Option<String> {
 /// The fields are in the order by which a list is sorted.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct ListEntry<'a> {
+    /// False for a job whose whole name was searched for.
+    is_inexact: bool,
     /// False for an admitted job that does not run.
     is_in_order: bool,
     phase: WorkloadPhase,
@@ -190,7 +194,7 @@ struct ListEntry<'a> {
 
 /// First the admitted jobs that do not run, then pending Workloads by their position, and then the others by age.
 pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip: usize, take: usize) -> WorkloadPage {
-    let words: Vec<_> = filter.words.to_lowercase().split_whitespace().map(String::from).collect();
+    let search = Search::new(filter.words);
     let cluster_queues: BTreeMap<_, _> = snapshot.local_queues().collect();
     let mut positions = BTreeMap::<&Name, foldhash::HashMap<NamespacedName, usize>>::new();
     let mut found = Vec::new();
@@ -210,15 +214,24 @@ pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip:
             Some((namespace, name)) => local.namespace == namespace && local.name == name,
             None => filter.queue.is_empty() || queue.is_some_and(|queue| queue == filter.queue),
         };
-        let owner = summary.owners.first().map(|owner| &owner.key.name);
-        let names = [Some(&key.namespace), Some(&key.name), Some(&local.name), queue, owner];
-        if is_in_queue && words.iter().all(|word| names.iter().flatten().any(|name| name.contains(word))) {
+        if is_in_queue && search.finds_job(snapshot.store(), key, summary, queue) {
             let position = queue.filter(|_| phase == WorkloadPhase::Waiting).and_then(|queue| {
                 let numbered = || snapshot.pending_in(queue).into_iter().zip(1..).collect();
                 positions.entry(queue).or_insert_with(numbered).get(key).copied()
             });
             let (is_in_order, lacks_position) = (status != JobStatus::NotRunning, position.is_none());
-            found.push(ListEntry { is_in_order, phase, lacks_position, position, created, key, queue, status });
+            let is_inexact = !search.names(summary);
+            found.push(ListEntry {
+                is_inexact,
+                is_in_order,
+                phase,
+                lacks_position,
+                position,
+                created,
+                key,
+                queue,
+                status,
+            });
         }
     }
     let (total, end) = (found.len(), skip.saturating_add(take));

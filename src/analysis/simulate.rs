@@ -10,7 +10,9 @@ use super::explain::pod_reasons::{node_outlook, with_node_outlook};
 use super::jobs::{SubmitResult, submissions};
 use super::manifest::Diagnostic;
 use super::overview::{QueueRow, queue_tree};
-use super::{ClusterSnapshot, JobStatus, ManifestKey, ObjectStore, ResourceKind, SimulationInput, WorkloadPhase};
+use super::{
+    ClusterModel, ClusterSnapshot, JobStatus, ManifestKey, ObjectStore, ResourceKind, SimulationInput, WorkloadPhase,
+};
 use crate::api::kueue::Workload;
 use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName, ObjectId, Resolvability};
@@ -75,9 +77,14 @@ enum NewJob {
 }
 
 /// First the cluster as the files leave it, then each job in turn, as `kubectl apply` would create them.
-pub fn simulate(
+pub fn simulate(input: SimulationInput) -> SimulationReport {
+    simulate_with_cluster(input).0
+}
+
+/// Also gives the cluster as it is afterwards.
+pub fn simulate_with_cluster(
     SimulationInput { cluster, jobs, mut diagnostics, node_warnings, .. }: SimulationInput,
-) -> SimulationReport {
+) -> (SimulationReport, ClusterModel) {
     diagnostics.extend(node_warnings);
     diagnostics.extend(cluster.store().unreadable().map(|(object, problem)| Diagnostic::of_problem(object, problem)));
     let submitted = submissions(&cluster, &jobs);
@@ -133,7 +140,16 @@ pub fn simulate(
     let still_not_running = others().filter(|(_, workload)| workload.phase.holds_quota()).count() - still_running;
     let still_waiting = others().filter(|(_, workload)| workload.phase < WorkloadPhase::Reserved).count();
     let tree = queue_tree(&snapshot);
-    SimulationReport { jobs, still_running, still_not_running, still_waiting, tree, complaints: diagnostics, notes }
+    let report = SimulationReport {
+        jobs,
+        still_running,
+        still_not_running,
+        still_waiting,
+        tree,
+        complaints: diagnostics,
+        notes,
+    };
+    (report, simulation.cluster)
 }
 
 /// Also gives the Workloads and Pods that the rows are about.

@@ -7,13 +7,15 @@ use std::process::{Command, ExitCode, Stdio};
 use anyhow::Result;
 
 use super::common::{print, shutdown_signal};
-use super::report::{ReadArgs, given, input_of};
+use super::report::{ReadArgs, Style, Terminal, given, input_of, refuse_errors};
+use crate::analysis::simulate::simulate_with_cluster;
+use crate::analysis::{ClusterModel, SimulationInput};
 use crate::dashboard::Dashboard;
 use crate::loader::{ClusterLoader, LiveSnapshot, read_files};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show a snapshot in place of the cluster
+    /// Show a snapshot or manifests in place of the cluster
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The port on 127.0.0.1 [default: a free one]
@@ -31,14 +33,31 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return args.read.run(async |loader| args.serve(LiveSnapshot::watch(&loader).await?, Some(loader)).await);
     }
     let manifests = read_files(&args.files, args.read.namespace.as_deref().unwrap_or("default"))?;
-    let live = LiveSnapshot::fixed(input_of((manifests, given(&args.read.config)?))?.cluster);
+    let live = LiveSnapshot::fixed(with_jobs_submitted(input_of((manifests, given(&args.read.config)?))?)?);
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(args.serve(live, None))
+}
+
+/// A snapshot is shown as it was taken. Jobs beside it are submitted, as by `berth simulate`.
+fn with_jobs_submitted(input: SimulationInput) -> Result<ClusterModel> {
+    if input.jobs.is_empty() {
+        return Ok(input.cluster);
+    }
+    let (report, cluster) = simulate_with_cluster(input);
+    refuse_errors(&report.complaints)?;
+    let mut notes = Terminal::new();
+    notes.line(Style::Plain, "The jobs in the files were submitted to a simulated cluster.");
+    notes.lines(Style::Plain, 0, &report.notes);
+    for job in report.jobs.iter().filter(|job| job.is_new && job.workload.is_none()) {
+        notes.line(Style::Plain, format_args!("{} in {} is not shown. {}", job.job, job.namespace, job.message));
+    }
+    eprint!("{}", notes.text);
+    Ok(cluster)
 }
 
 impl Args {
     async fn serve(&self, live: LiveSnapshot, loader: Option<ClusterLoader>) -> Result<ExitCode> {
         let interrupted = shutdown_signal()?;
-        let dashboard = Dashboard::bind(self.port, live, loader).await?;
+        let dashboard = Dashboard::bind(self.port, live, loader, self.read.namespace.clone()).await?;
         print(&format!("{}\n", dashboard.address()))?;
         eprintln!("Whoever has this address sees what you may see. Press Ctrl-C to stop.");
         if !self.no_browser && std::io::stdout().is_terminal() {

@@ -61,12 +61,20 @@ fn random_word() -> Result<String> {
 }
 
 impl Dashboard {
-    /// `loader` reads Events; there is none for files.
-    pub async fn bind(port: u16, live: LiveSnapshot, loader: Option<ClusterLoader>) -> Result<Self> {
+    /// `loader` reads Events; there is none for files. `namespace` narrows the jobs.
+    pub async fn bind(
+        port: u16,
+        live: LiveSnapshot,
+        loader: Option<ClusterLoader>,
+        namespace: Option<String>,
+    ) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-        let state =
-            DashboardState { secret: random_word()?, ticket: Mutex::default(), views: Views::new(live, loader) };
+        let state = DashboardState {
+            secret: random_word()?,
+            ticket: Mutex::default(),
+            views: Views::new(live, loader, namespace),
+        };
         Ok(Self { origin: format!("http://{}", listener.local_addr()?), listener, state: Arc::new(state) })
     }
 

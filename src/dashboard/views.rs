@@ -12,9 +12,13 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use crate::analysis::explain::{WhatIf, explain, explain_without_workload};
-use crate::analysis::node_map::{NodeRow, ResourceRow, allocations, node_counts, node_rows};
-use crate::analysis::overview::{WorkloadFilter, find_queue, list_workloads, queue_tree, status_counts};
+use crate::analysis::lookup::current_workload;
+use crate::analysis::node_map::{ResourceRow, allocations, node_counts, node_rows};
+use crate::analysis::overview::{
+    QueueRow, WorkloadFilter, WorkloadPage, find_queue, list_workloads, queue_tree, status_counts,
+};
 use crate::analysis::pods::fits_of;
+use crate::analysis::search::Search;
 use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind, WorkloadPhase};
 use crate::loader::{ClusterLoader, LiveSnapshot, owner_to_read};
 use crate::model::{Name, NamespacedName};
@@ -25,6 +29,8 @@ const NEAREST_NODES: usize = 8;
 pub struct Views {
     live: LiveSnapshot,
     loader: Option<ClusterLoader>,
+    /// Only its jobs are listed and counted, unless it is empty.
+    namespace: String,
     /// Trials copy the cluster, so they take turns.
     what_ifs: Arc<Semaphore>,
 }
@@ -33,7 +39,10 @@ pub struct Views {
 #[serde(default)]
 struct ViewQuery {
     namespace: String,
+    /// Of a Workload or a pod.
     name: String,
+    /// As `Job/train`. It outlasts the name of its Workload, which changes when the job is submitted again.
+    job: String,
     queue: String,
     phase: String,
     search: String,
@@ -50,20 +59,23 @@ struct NodeTile<'a> {
     cells: Vec<(u8, bool)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trouble: Option<&'a String>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    taints: &'a [String],
     /// For the job that the query names: fits, near, far or never.
     #[serde(skip_serializing_if = "Option::is_none")]
     fit: Option<&'static str>,
 }
 
 impl ViewQuery {
-    fn key(&self) -> NamespacedName {
-        NamespacedName { namespace: Name::new(&self.namespace), name: Name::new(&self.name) }
+    fn key(&self, snapshot: &ClusterSnapshot) -> NamespacedName {
+        let named = NamespacedName { namespace: Name::new(&self.namespace), name: Name::new(&self.name) };
+        current_workload(snapshot.store(), &self.job, &named).unwrap_or(named)
     }
 }
 
 impl Views {
-    pub fn new(live: LiveSnapshot, loader: Option<ClusterLoader>) -> Self {
-        Self { live, loader, what_ifs: Arc::new(Semaphore::new(1)) }
+    pub fn new(live: LiveSnapshot, loader: Option<ClusterLoader>, namespace: Option<String>) -> Self {
+        Self { live, loader, namespace: namespace.unwrap_or_default(), what_ifs: Arc::new(Semaphore::new(1)) }
     }
 
     async fn read<T: Send + 'static>(
@@ -79,31 +91,65 @@ impl Views {
             Ok(Query(query)) => query,
             Err(error) => return error.into_response(),
         };
+        let namespace = self.namespace.clone();
         let data = match view {
-            "queues" => self.read(queues).await,
-            "jobs" => self.read(move |snapshot| jobs(snapshot, &query)).await,
+            "queues" => self.read(move |snapshot| queues(snapshot, &namespace)).await,
+            "jobs" => self.jobs(query).await,
             "nodes" => self.read(move |snapshot| nodes(snapshot, &query)).await,
             "story" => self.explanation(query).await,
             "advice" => self.suggestions(query).await,
             _ => return StatusCode::NOT_FOUND.into_response(),
         };
-        let live = self.live.clone();
-        let frame = move || (live.read(|snapshot| (snapshot.now(), snapshot.permissions().gaps())), live.outage());
-        let (known, outage) = tokio::task::spawn_blocking(frame).await.unwrap_or_default();
-        let (at, unseen) = known.unzip();
-        let mut body = json!({"ready": data.is_some(), "live": self.loader.is_some(), "at": at, "unseen": unseen.unwrap_or_default(), "outage": outage});
-        body["data"] = data.into();
+        let mut body = self.frame().await;
+        (body["ready"], body["data"]) = (data.is_some().into(), data.into());
         Json(body).into_response()
+    }
+
+    /// What every view says of the state that it shows.
+    async fn frame(&self) -> Value {
+        let live = self.live.clone();
+        let read = move || {
+            let known = live.read(|snapshot| (snapshot.now(), snapshot.permissions().clone()));
+            (known, live.outage(), live.confirmed_at())
+        };
+        let (known, outage, confirmed_at) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
+        let (at, permissions) = known.unzip();
+        let permissions = permissions.unwrap_or_default();
+        let forbidden = self.loader.as_ref().filter(|_| !permissions.has_any(ResourceKind::Workload));
+        json!({
+            "live": self.loader.is_some(), "at": at, "confirmedAt": confirmed_at, "outage": outage,
+            "unseen": permissions.gaps(), "namespace": self.namespace,
+            "forbiddenNamespace": forbidden.map(|loader| &loader.namespace),
+        })
+    }
+
+    /// While the cluster is lost, the last state is shown without waiting for requests that would fail.
+    async fn reachable_loader(&self) -> Option<&ClusterLoader> {
+        let live = self.live.clone();
+        let outage = tokio::task::spawn_blocking(move || live.outage()).await.ok()?;
+        self.loader.as_ref().filter(|_| outage.is_none())
+    }
+
+    async fn jobs(&self, query: ViewQuery) -> Option<Value> {
+        let namespace = self.namespace.clone();
+        let read = move |snapshot: &mut ClusterSnapshot| {
+            (job_page(snapshot, &query, &namespace), snapshot.permissions().has_quota())
+        };
+        let ((mut page, queue), knows_places) = self.read(read).await?;
+        if let Some(loader) = self.reachable_loader().await.filter(|_| !knows_places) {
+            loader.add_places(&mut page.rows).await;
+        }
+        Some(json!({"total": page.total, "rows": page.rows, "pageSize": PAGE, "queue": queue}))
     }
 
     async fn explanation(&self, query: ViewQuery) -> Option<Value> {
         let of_workload_or_pod = move |snapshot: &mut ClusterSnapshot| {
-            let (key, pod) = (query.key(), ResourceKind::Pod.key(&query.namespace, &query.name));
+            let (key, pod) = (query.key(snapshot), ResourceKind::Pod.key(&query.namespace, &query.name));
             let of_pod = || Some(explain_without_workload(snapshot, &pod, &snapshot.store().pod(&key)?));
             explain(snapshot, &key, None).or_else(of_pod)
         };
         let mut explanation = self.read(of_workload_or_pod).await?;
-        if let Some((loader, explanation)) = self.loader.as_ref().zip(explanation.as_mut()) {
+        if let Some((loader, explanation)) = self.reachable_loader().await.zip(explanation.as_mut()) {
             loader.complete(explanation).await;
         }
         Some(json!(explanation))
@@ -113,9 +159,12 @@ impl Views {
     async fn suggestions(&self, query: ViewQuery) -> Option<Value> {
         let permit = self.what_ifs.clone().acquire_owned().await.ok()?;
         let (what_if, owner) = self
-            .read(move |snapshot| (WhatIf::new(snapshot, &query.key()), owner_to_read(snapshot.store(), &query.key())))
+            .read(move |snapshot| {
+                let key = query.key(snapshot);
+                (WhatIf::new(snapshot, &key), owner_to_read(snapshot.store(), &key))
+            })
             .await?;
-        let what_if = match (what_if, &self.loader) {
+        let what_if = match (what_if, self.reachable_loader().await) {
             (Some(what_if), Some(loader)) => Some(what_if.knowing(loader.read_owner(owner).await)),
             (what_if, _) => what_if,
         };
@@ -124,50 +173,47 @@ impl Views {
     }
 }
 
-fn queues(snapshot: &mut ClusterSnapshot) -> Value {
+fn queues(snapshot: &mut ClusterSnapshot, namespace: &str) -> Value {
     let mut phases = BTreeMap::<WorkloadPhase, usize>::new();
     for workload in snapshot.store().workloads().values() {
         *phases.entry(workload.phase).or_default() += 1;
     }
     let (permissions, node_counts) = (snapshot.permissions(), node_counts(snapshot));
-    let unplaced = snapshot.store().pods().values().filter(|pod| pod.awaits_node()).count();
+    let pods = snapshot.store().pods().iter().filter(|(key, _)| ["", &key.namespace].contains(&namespace));
+    let unplaced = pods.filter(|(_, pod)| pod.awaits_node()).count();
     json!({
         "tree": queue_tree(snapshot), "phases": phases,
-        "statuses": permissions.has_any(ResourceKind::Workload).then(|| status_counts(snapshot)),
+        "statuses": permissions.has_any(ResourceKind::Workload).then(|| status_counts(snapshot, namespace)),
         "nodes": node_counts.as_ref().map(|counts| counts.all), "nodeCounts": node_counts,
         "unplaced": permissions.has_any(ResourceKind::Pod).then_some(unplaced),
     })
 }
 
-fn jobs(snapshot: &ClusterSnapshot, query: &ViewQuery) -> Value {
+fn job_page(snapshot: &ClusterSnapshot, query: &ViewQuery, namespace: &str) -> (WorkloadPage, Option<QueueRow>) {
     let phases: &[WorkloadPhase] = match query.phase.as_str() {
         "admitted" => &[WorkloadPhase::Reserved, WorkloadPhase::Admitted, WorkloadPhase::Stopping],
         "finished" => &[WorkloadPhase::Finished],
         _ => &[],
     };
     let statuses: Vec<_> = JobStatus::ALL.into_iter().filter(|it| query.phase == "waiting" && it.waits()).collect();
-    let filter =
-        WorkloadFilter { queue: &query.queue, namespace: "", words: &query.search, phases, statuses: &statuses };
+    let filter = WorkloadFilter { queue: &query.queue, namespace, words: &query.search, phases, statuses: &statuses };
     let page = list_workloads(snapshot, &filter, query.page.saturating_mul(PAGE), PAGE);
     let queue = if query.queue.is_empty() { None } else { find_queue(queue_tree(snapshot), &query.queue) };
-    json!({"total": page.total, "rows": page.rows, "pageSize": PAGE, "queue": queue})
+    (page, queue)
 }
 
 fn nodes(snapshot: &mut ClusterSnapshot, query: &ViewQuery) -> Value {
     let rows = node_rows(snapshot);
-    let fits = if query.name.is_empty() { Vec::new() } else { fits_of(snapshot, &query.key()) };
+    let fits = if query.name.is_empty() { Vec::new() } else { fits_of(snapshot, &query.key(snapshot)) };
     let resources: BTreeSet<_> =
         rows.iter().flat_map(|row| &row.totals).map(|capacity| capacity.resource.as_str()).collect();
     let resource = if resources.contains(query.resource.as_str()) { &query.resource } else { "cpu" };
     let fit_on: foldhash::HashMap<_, _> = fits.iter().map(|fit| (&fit.node, fit)).collect();
     let mut zones = BTreeMap::<&str, BTreeMap<&str, Vec<NodeTile>>>::new();
     let mut stranded = 0.0;
-    let search = query.search.to_lowercase();
-    let is_sought = |row: &&NodeRow| {
-        let names = [&*row.name, &row.zone, &row.rack];
-        search.split_whitespace().all(|word| names.iter().any(|name| name.to_lowercase().contains(word)))
-    };
-    for row in rows.iter().filter(is_sought) {
+    let search = Search::new(&query.search);
+    let is_sought = search.of_nodes(snapshot.store());
+    for row in rows.iter().filter(|row| is_sought(&row.name, [&row.zone, &row.rack])) {
         let is_shown = |capacity: &&ResourceRow| capacity.resource == resource;
         let mut shown: Vec<_> = row.numa_nodes.iter().filter_map(|numa| numa.room.iter().find(is_shown)).collect();
         if shown.is_empty() {
@@ -188,7 +234,7 @@ fn nodes(snapshot: &mut ClusterSnapshot, query: &ViewQuery) -> Value {
             _ => "far",
         });
         let cells = shown.into_iter().map(|capacity| (taken(capacity), capacity.stranded)).collect();
-        let tile = NodeTile { name: &row.name, cells, trouble: row.trouble.as_ref(), fit };
+        let tile = NodeTile { name: &row.name, cells, trouble: row.trouble.as_ref(), taints: &row.taints, fit };
         zones.entry(&row.zone).or_default().entry(&row.rack).or_default().push(tile);
     }
     let chosen = rows.iter().find(|row| row.name == query.node);

@@ -13,20 +13,19 @@ use kube::core::ApiResource;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::analysis::explain::{Explanation, QueuePosition};
+use crate::analysis::explain::Explanation;
 use crate::analysis::{ClusterModel, RawManifest, ReadPermissions, ResourceKind, slim};
 use crate::api::config::{Config, only_document};
-use crate::api::install_names::{SERVER, VISIBILITY_GROUP};
-use crate::api::json::{items, text};
+use crate::api::install_names::SERVER;
+use crate::api::json::items;
 use crate::api::kueue::framework;
 use crate::api::node_report::AGENT_LEASE_LABEL;
-use crate::api::validate::syntax;
 use crate::k8s::informer::WatchScope;
 use crate::k8s::{ApiClient, ApiError, guess_resource};
 
-const PAGE: u32 = 1000;
+pub(super) const PAGE: u32 = 1000;
 /// For requests that only add to an explanation.
-const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const OPTIONAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct ClusterLoader {
@@ -190,20 +189,5 @@ impl ClusterLoader {
         if let Some(position) = self.position_in_cluster_queue(explanation).await {
             explanation.place = Some(position);
         }
-    }
-
-    /// From the visibility API, for a Workload whose position is known only in its LocalQueue.
-    async fn position_in_cluster_queue(&self, explanation: &Explanation) -> Option<QueuePosition> {
-        let known = explanation.place.as_ref().filter(|place| place.line.starts_with("LocalQueue"))?;
-        let local = explanation.local_queue.as_ref().filter(|name| syntax::subdomain(name).is_ok())?;
-        let line = format!("ClusterQueue {}", explanation.cluster_queue.as_ref()?);
-        let resource = guess_resource(&format!("{VISIBILITY_GROUP}/v1beta2"), "LocalQueue");
-        let api = self.client.resource(&resource, &explanation.namespace);
-        let offset = known.position.saturating_sub(PAGE as usize / 2);
-        let path = format!("{}/{local}/pendingworkloads?offset={offset}&limit={PAGE}", api.path());
-        let pending = timeout(OPTIONAL_TIMEOUT, self.client.find(&path)).await.ok()?.ok()??;
-        let name = explanation.workload.as_deref()?;
-        let own = items(&pending["items"]).iter().find(|item| text(&item["metadata"]["name"]) == name)?;
-        Some(QueuePosition { position: own["positionInClusterQueue"].as_u64()? as usize + 1, of: None, line })
     }
 }

@@ -18,6 +18,8 @@ use crate::api::meta::without_managed_fields;
 use crate::k8s::informer::{Reflector, SyncState, WatchEvent};
 
 const PING: Duration = Duration::from_secs(3);
+/// How far the state's time runs past the last contact. Beyond that, the agents' Leases would seem to have run out.
+const MAX_UNCONFIRMED: Duration = Duration::from_secs(10);
 /// Readers get the lock after this many events.
 const BATCH: usize = 2000;
 
@@ -26,11 +28,19 @@ pub struct LiveSnapshot(Arc<Mutex<LiveState>>);
 
 struct LiveState {
     cluster: ClusterModel,
-    /// False for files, whose time stands still.
-    is_watching: bool,
+    /// When the state was last known to be current. `None` for files, whose time stands still.
+    confirmed_at: Option<Timestamp>,
     /// How many watches have yet to finish their first list.
     unsynced: usize,
     outage: Option<String>,
+}
+
+impl LiveState {
+    fn advance_to(&mut self, now: Timestamp) {
+        if let Some(confirmed_at) = self.confirmed_at {
+            self.cluster.set_time(now.min(confirmed_at.checked_add(MAX_UNCONFIRMED).unwrap_or(now)));
+        }
+    }
 }
 
 /// Fits every kind. The watch is given the real one.
@@ -64,14 +74,18 @@ fn live_event(kind: ResourceKind, event: WatchEvent<AnyObject>) -> Option<LiveEv
 
 impl LiveSnapshot {
     pub fn fixed(cluster: ClusterModel) -> Self {
-        Self(Arc::new(Mutex::new(LiveState { cluster, is_watching: false, unsynced: 0, outage: None })))
+        Self(Arc::new(Mutex::new(LiveState { cluster, confirmed_at: None, unsynced: 0, outage: None })))
     }
 
     /// The watches run on the current runtime for as long as that does.
     pub async fn watch(loader: &ClusterLoader) -> Result<Self> {
         let ListPlan { cluster, scopes, .. } = loader.plan_lists().await?;
-        let live =
-            Self(Arc::new(Mutex::new(LiveState { cluster, is_watching: true, unsynced: scopes.len(), outage: None })));
+        let live = Self(Arc::new(Mutex::new(LiveState {
+            cluster,
+            confirmed_at: Some(Timestamp::now()),
+            unsynced: scopes.len(),
+            outage: None,
+        })));
         let (sender, receiver) = mpsc::channel();
         let watches = SyncState::default();
         for (kind, scope) in scopes {
@@ -89,7 +103,7 @@ impl LiveSnapshot {
         std::thread::spawn(move || {
             while let Ok(first) = receiver.recv() {
                 let mut state = for_events.0.lock();
-                state.cluster.set_time(Timestamp::now());
+                state.advance_to(Timestamp::now());
                 for event in std::iter::once(first).chain(receiver.try_iter().take(BATCH)) {
                     match event {
                         LiveEvent::Applied(object) => state.cluster.put(object),
@@ -110,7 +124,14 @@ impl LiveSnapshot {
                 let stale = watches.stalest().filter(|watch| watch.stale_for >= PING);
                 let outage = outage.or(stale.map(|watch| format!("the {} watch is stale", watch.kind)));
                 let live = for_pings.clone();
-                _ = tokio::task::spawn_blocking(move || live.0.lock().outage = outage).await;
+                let note = move || {
+                    let mut state = live.0.lock();
+                    if outage.is_none() {
+                        state.confirmed_at = Some(Timestamp::now());
+                    }
+                    state.outage = outage;
+                };
+                _ = tokio::task::spawn_blocking(note).await;
                 tokio::time::sleep(PING).await;
             }
         });
@@ -120,14 +141,33 @@ impl LiveSnapshot {
     /// Blocks, and holds the lock during `query`. `None` until every kind has been listed.
     pub fn read<T>(&self, query: impl FnOnce(&mut ClusterSnapshot) -> T) -> Option<T> {
         let mut state = self.0.lock();
-        if state.is_watching {
-            state.cluster.set_time(Timestamp::now());
-        }
+        state.advance_to(Timestamp::now());
         (state.unsynced == 0).then(|| query(&mut state.cluster.snapshot()))
     }
 
     /// Why the state may be out of date.
     pub fn outage(&self) -> Option<String> {
         self.0.lock().outage.clone()
+    }
+
+    /// When the state was last known to be current. `None` for files.
+    pub fn confirmed_at(&self) -> Option<Timestamp> {
+        self.0.lock().confirmed_at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_state_stops_ageing_soon_after_the_cluster_is_lost() {
+        let at = |seconds| Timestamp::from_second(seconds).unwrap();
+        let cluster = ClusterModel::new(Arc::default(), at(0), Default::default());
+        let mut state = LiveState { cluster, confirmed_at: Some(at(100)), unsynced: 0, outage: None };
+        for (now, shown) in [(103, 103), (110, 110), (5000, 110)] {
+            state.advance_to(at(now));
+            assert_eq!(state.cluster.now(), at(shown));
+        }
     }
 }

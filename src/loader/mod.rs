@@ -4,6 +4,7 @@ mod cluster;
 mod files;
 mod live;
 mod object_ref;
+mod visibility;
 
 pub use self::cluster::ClusterLoader;
 pub use self::files::read_files;

@@ -31,7 +31,7 @@ export function jobs({ total, rows, pageSize, queue }, query, now) {
       {},
       h("div.head", {}, h("h1", {}, query.queue ? `Jobs in ${query.queue}` : "Jobs"), h("nav.tabs", { "aria-label": "State" }, tabs)),
       rows.length === 0
-        ? empty("No job matches.")
+        ? empty(total > 0 ? "There are not that many pages." : "No job matches.")
         : h(
             "table",
             {},
@@ -41,7 +41,7 @@ export function jobs({ total, rows, pageSize, queue }, query, now) {
       h(
         "nav.pages",
         { "aria-label": "Pages" },
-        page > 0 && h("a", { href: link("jobs", { ...query, page: page - 1 }) }, "Previous"),
+        page > 0 && total > 0 && h("a", { href: link("jobs", { ...query, page: Math.min(page, Math.ceil(total / pageSize)) - 1 }) }, "Previous"),
         rows.length > 0 && h("span", {}, `${whole(first + 1)} to ${whole(first + rows.length)} of ${whole(total)}`),
         first + pageSize < total && h("a", { href: link("jobs", { ...query, page: page + 1 }) }, "Next"),
       ),
@@ -59,7 +59,7 @@ function jobRow(row, now) {
     "tr",
     {},
     h("td.number", {}, row.place && whole(row.place)),
-    h("td.job", {}, h("a.stop", { href: link("story", { namespace, name: row.workload }) }, row.job), h("small", {}, namespace)),
+    h("td.job", {}, h("a.stop", { href: link("story", { namespace, job: row.job, name: row.workload }) }, row.job), h("small", {}, namespace)),
     h("td", {}, pill(row.never && row.status === "waiting" ? "never" : row.status)),
     h("td", {}, clusterQueue ? h("a", { href: link("jobs", { queue: clusterQueue }) }, clusterQueue) : row.localQueue),
     h("td", {}, row.needs),

@@ -5,6 +5,8 @@ import { bar, empty, figure, legend, nearestNodes, whole } from "./parts.js";
 
 /** Up to this many nodes get a tile with their name. */
 const MAX_NAMED = 150;
+const LABEL_LENGTH = 12;
+const MAX_NAME_LENGTH = 253;
 const FITS = { fits: "the pod fits", near: "the pod nearly fits", far: "too little room", never: "the pod can never fit" };
 
 /**
@@ -12,11 +14,13 @@ const FITS = { fits: "the pod fits", near: "the pod nearly fits", far: "too litt
  * @param {Query} query
  */
 export function nodes({ zones, count, resources, resource, stranded, nearest, chosen }, query) {
-  const shown = zones.flatMap(([, racks]) => racks).reduce((sum, [, tiles]) => sum + tiles.length, 0);
+  const names = zones.flatMap(([, racks]) => racks).flatMap(([, tiles]) => tiles.map((it) => it.name));
+  const shown = names.length;
+  const shorten = shown <= MAX_NAMED ? shortener(names) : null;
   const tabs = resources.map((it) => h("a", { href: link("nodes", { ...query, resource: it }), "aria-current": it === resource && "true" }, it));
   const stem = link("nodes", { ...query, node: "" });
   /** @param {Tile} it */
-  const tile = (it) => nodeTile(it, `${stem}${stem.includes("?") ? "&" : "?"}node=${encodeURIComponent(it.name)}`, shown <= MAX_NAMED, it.name === query.node);
+  const tile = (it) => nodeTile(it, `${stem}${stem.includes("?") ? "&" : "?"}node=${encodeURIComponent(it.name)}`, shorten?.(it.name), it.name === query.node);
   const map = zones.map(([zone, racks]) =>
     h(
       "section.zone",
@@ -46,7 +50,7 @@ export function nodes({ zones, count, resources, resource, stranded, nearest, ch
           ),
           h("nav.tabs", { "aria-label": "Resource" }, tabs),
         ),
-        h("div.body", {}, legend([["used", "taken, by NUMA node"], ["stranded", "stranded"], ["idle", "free"], ["trouble", "in trouble"], ...fitKeys]), map),
+        h("div.body", {}, legend([["used", "taken, by NUMA node"], ["stranded", "stranded"], ["idle", "free"], ["trouble", "in trouble"], ["tainted", "tainted"], ...fitKeys]), map),
         shown === 0 && empty(count ? "No node matches." : "There are no nodes that you may see."),
       ),
       isBeside &&
@@ -58,7 +62,7 @@ export function nodes({ zones, count, resources, resource, stranded, nearest, ch
             h(
               "section.card",
               {},
-              h("div.head", {}, h("h2", {}, "Nearest for ", h("a", { href: link("story", { namespace: query.namespace, name: query.name }) }, query.name))),
+              h("div.head", {}, h("h2", {}, "Nearest for ", h("a", { href: link("story", { namespace: query.namespace, job: query.job, name: query.name }) }, query.job ?? query.name))),
               h("div.body", {}, nearestNodes(nearest, query)),
             ),
         ),
@@ -67,19 +71,35 @@ export function nodes({ zones, count, resources, resource, stranded, nearest, ch
 }
 
 /**
+ * The names of one cluster's nodes tend to start alike and to share a domain, so the end of the first part is kept.
+ * @param {string[]} names
+ * @returns {(name: string) => string} It gives each of them a different text.
+ */
+function shortener(names) {
+  const areDistinct = (/** @type {(name: string) => string} */ shorten) => new Set(names.map(shorten)).size === names.length;
+  const withoutDomain = (/** @type {string} */ name) => (name.length > LABEL_LENGTH ? name.replace(/\.[a-z].*/, "") : name);
+  const hostOf = areDistinct(withoutDomain) ? withoutDomain : String;
+  for (let length = LABEL_LENGTH; length < MAX_NAME_LENGTH; length++) {
+    const shorten = (/** @type {string} */ name) => (hostOf(name).length > length ? `…${hostOf(name).slice(1 - length)}` : hostOf(name));
+    if (areDistinct(shorten)) return shorten;
+  }
+  return String;
+}
+
+/**
  * @param {Tile} tile
  * @param {string} href
- * @param {boolean} isNamed
+ * @param {string | undefined} label
  * @param {boolean} isChosen
  */
-function nodeTile({ name, cells, trouble, fit }, href, isNamed, isChosen) {
+function nodeTile({ name, cells, trouble, taints, fit }, href, label, isChosen) {
   const taken = cells.map(([share, stranded]) => `${share}% taken${stranded ? ", the rest stranded" : ""}`);
-  const title = [name, ...taken, trouble, fit && FITS[fit]].filter(Boolean).join("\n");
+  const title = [name, ...taken, trouble, taints && `tainted: ${taints.join(", ")}`, fit && FITS[fit]].filter(Boolean).join("\n");
   return h(
-    `a.stop.tile.${fit ?? ""}.${trouble ? "trouble" : ""}`,
+    `a.stop.tile.${fit ?? ""}.${trouble ? "trouble" : taints ? "tainted" : ""}`,
     // With thousands of tiles, Tab passes over them; j and k go through them.
-    { href, title, tabindex: !isNamed && !isChosen && -1, "aria-current": isChosen && "true" },
-    isNamed && h("span", {}, name),
+    { href, title, tabindex: !label && !isChosen && -1, "aria-current": isChosen && "true" },
+    label && h("span", {}, label),
     cells.map(([share, stranded]) => h(stranded ? "i.strands" : "i", { "--width": `${share}%` })),
   );
 }
@@ -114,7 +134,8 @@ function nodeCard({ row, holdings, fit }, query) {
       "div.body",
       {},
       row.trouble && h("p.fault", {}, row.trouble),
-      fit && h("p", {}, `For ${query.name ?? ""}: ${fit.text}.`),
+      row.taints.length > 0 && h("p.labels", {}, "Taints: ", row.taints.map((taint) => h("code", {}, taint))),
+      fit && h("p", {}, `For ${query.job ?? query.name ?? ""}: ${fit.text}.`),
       h("h3", {}, "Requests on the whole node"),
       row.totals.map(resourceRow),
       units(null),
@@ -127,7 +148,8 @@ function nodeCard({ row, holdings, fit }, query) {
 }
 
 /** @param {ResourceRow} row */
-function resourceRow({ resource, allocatable, free, stranded }) {
+function resourceRow({ resource, allocatable, stranded, ...room }) {
+  const free = room.free - room.unpinned;
   return h(
     "div.room",
     {},

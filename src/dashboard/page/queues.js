@@ -13,9 +13,11 @@ const total = (number, text, href) => h("a.total", { href }, h("b", {}, number =
  * @param {Queues} data
  * @param {Query} query
  */
-export function queues({ tree, statuses, nodes, unplaced }, query) {
+export function queues({ tree, statuses, nodeCounts, unplaced }, query) {
   /** @param {Status[]} wanted */
   const jobs = (...wanted) => statuses && wanted.reduce((sum, status) => sum + (statuses[status] ?? 0), 0);
+  const states = { cordoned: nodeCounts?.cordoned, "not ready": nodeCounts?.notReady, tainted: nodeCounts?.tainted };
+  const impaired = Object.entries(states).flatMap(([state, count]) => (count ? [`${whole(count)} ${state}`] : []));
   const rows = tree.flatMap((root) => flatten(root, 0, (query.search ?? "").trim().toLowerCase()));
   return [
     h(
@@ -24,7 +26,7 @@ export function queues({ tree, statuses, nodes, unplaced }, query) {
       total(jobs("running"), "jobs run", link("jobs", { phase: "admitted" })),
       total(jobs("notRunning", "waiting", "preempted", "evicted", "held", "reserved"), "jobs wait", link("jobs", { phase: "waiting" })),
       total(unplaced, unplaced === 1 ? "pod waits for a node" : "pods wait for a node", link("nodes")),
-      total(nodes, "nodes", link("nodes")),
+      total(nodeCounts && nodeCounts.all, ["nodes", ...impaired].join(", "), link("nodes")),
     ),
     h(
       "section.card",
@@ -32,7 +34,7 @@ export function queues({ tree, statuses, nodes, unplaced }, query) {
       h("div.head", {}, h("h1", {}, "Queues"), legend([["used", "used"], ["borrowed", "borrowed"], ["lent", "lent to others"], ["idle", "idle"]])),
       rows.slice(0, MAX_ROWS).map(([row, depth]) => queueRow(row, depth)),
       rows.length > MAX_ROWS && empty(`Search to see the other ${whole(rows.length - MAX_ROWS)}.`),
-      rows.length === 0 && empty(tree.length ? "No queue matches." : "There are no queues yet."),
+      rows.length === 0 && empty(tree.length ? "No queue matches." : statuses ? "There are no queues yet." : "There are no queues that you may see."),
     ),
   ];
 }

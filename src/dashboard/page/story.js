@@ -12,11 +12,14 @@ const STAGE_STATUSES = { passed: "Passed", waiting: "Waits here", blocked: "Stop
  * @param {Suggestions | null} suggestions Null while changes are being tried.
  */
 export function explanation(data, query, now, suggestions) {
-  if (!data) return [h("section.card", {}, empty(`There is no Workload ${query.name ?? ""} in ${query.namespace ?? ""} any more.`))];
+  if (!data) {
+    const gone = `No queue has ${query.job ?? query.name ?? ""} in ${query.namespace ?? ""} any more.`;
+    return [h("section.card", {}, empty(query.job ? `${gone} If it is submitted again, it shows here.` : gone))];
+  }
   const { namespace, place, clusterQueue } = data;
   const waits = data.state === "notNow" || data.state === "never";
   const remedies = [...data.remedies, ...(waits ? (suggestions?.remedies ?? []) : [])];
-  const map = { namespace, name: query.name ?? "" };
+  const map = { namespace, job: data.job, name: data.workload ?? query.name ?? "" };
   const stages = data.stages.map(({ name, mark, text, details }) =>
     h(`li.${mark}`, {}, h("i", { role: "img", "aria-label": STAGE_STATUSES[mark] }), h("b", {}, name), h("div", {}, text, details.map((it) => h("p", {}, it)))),
   );

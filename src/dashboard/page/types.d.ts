@@ -10,6 +10,9 @@ interface ViewResponse<Data> {
   at: string | null;
   unseen: string[];
   outage: string | null;
+  confirmedAt: string | null;
+  namespace: string;
+  forbiddenNamespace: string | null;
   data: Data;
 }
 
@@ -93,6 +96,7 @@ interface Explanation {
   clusterQueue: string | null;
   state: "running" | "finished" | "unqueued" | "notNow" | "never";
   status: Status | null;
+  reason: string | null;
   notes: string[];
   leavingQueues: string | null;
   message: string;
@@ -117,6 +121,7 @@ interface Tile {
   name: string;
   cells: [taken: number, stranded: boolean][];
   trouble?: string;
+  taints?: string[];
   fit?: "fits" | "near" | "far" | "never";
 }
 

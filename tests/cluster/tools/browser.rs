@@ -150,8 +150,8 @@ pub fn start_dashboard(workspace: &Workspace, command: Command) -> Result<(Arc<P
     let process = workspace.process("dashboard");
     process.spawn(command)?;
     let address = workspace.wait_for("the dashboard's address", || {
-        Ok(process.log_text().split_once('\n').map(|(first, _)| first.to_owned()))
+        let is_address = |line: &&str| line.starts_with("http://127.0.0.1:") && line.ends_with("/\n");
+        Ok(process.log_text().split_inclusive('\n').find(is_address).map(|line| line.trim_end().to_owned()))
     })?;
-    ensure!(address.starts_with("http://127.0.0.1:"), "{address}");
     Ok((process, address))
 }

@@ -6,11 +6,11 @@ use berth::sandbox::Workspace;
 
 const MARKUP: &str = "<img src=x onerror=alert(1)><b id=planted>\"'&amp;</b>";
 
-fn workspace() -> Result<Arc<Workspace>> {
+pub fn workspace() -> Result<Arc<Workspace>> {
     Workspace::create(BERTH.as_ref(), &std::env::temp_dir(), Some(&new_log_directory()))
 }
 
-fn show(workspace: &Workspace, objects: &[Value]) -> Result<(Arc<berth::sandbox::Process>, String)> {
+pub fn show(workspace: &Workspace, objects: &[Value]) -> Result<(Arc<berth::sandbox::Process>, String)> {
     std::fs::write(workspace.directory().join("snapshot.json"), list(objects))?;
     let mut command = workspace.local_command(BERTH);
     command.args(["dashboard", "snapshot.json"]);

@@ -3,6 +3,7 @@
 mod answers;
 pub mod browser;
 mod dashboard;
+mod dashboard_states;
 mod grafana;
 mod large_cluster;
 mod offline;
