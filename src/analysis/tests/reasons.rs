@@ -162,6 +162,8 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         Volume(n("data")) => NotNow, "cannot reach the volume of claim data (3)";
         PodAffinity => NotNow, "ruled out by pod affinity (3)";
         PodAntiAffinity => NotNow, "ruled out by pod anti-affinity (3)";
+        Dra(n("a.io/gpu")) => NotNow, "a.io/gpu comes from DRA, which only a flavor without a Topology can use (3)";
+        Feature("F") => NotNow, "does not declare the feature F (3)";
         SpreadLabel(n("zone")) => NotNow, "no label zone, which a spread constraint needs (3)";
     };
     let short_by = |cause| QueueReason::Shortage {
