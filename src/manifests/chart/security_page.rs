@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::tests::{install, rights_in};
+use super::{Values, agent, workloads};
 use crate::api::json::{items, text};
 use crate::api::kueue::FRAMEWORKS;
+use crate::manifests::platforms::PLATFORMS;
 
 const PAGE: &str = include_str!("../../../docs/security.md");
+const PLATFORMS_PAGE: &str = include_str!("../../../docs/platforms.md");
 const BY_NAME: &str = ", by name";
 
 fn with_everything_on() -> Vec<Value> {
@@ -65,16 +68,29 @@ fn the_page_gives_a_reason_for_each_right_and_lists_no_other() {
 #[test]
 fn the_page_names_each_mount_and_each_use_of_the_hosts_namespaces() {
     let listed: Vec<_> = section("Mounts").flat_map(code_spans).collect();
-    let mut used = Vec::new();
-    for object in install(json!({"server": {"hostNetwork": true}})) {
-        let pod = &object["spec"]["template"]["spec"];
-        let mounts = items(&pod["containers"]).iter().flat_map(|container| items(&container["volumeMounts"]));
-        // The page gives the agent's mounts as the node's paths.
-        let paths = mounts.map(|mount| text(&mount["mountPath"]));
-        used.extend(paths.map(|path| path.strip_prefix("/host/").map_or(path.to_owned(), |rest| format!("/{rest}"))));
-        used.extend(["hostPID", "hostIPC", "hostNetwork"].into_iter().filter(|it| pod[it] == true).map(String::from));
+    let mut missing = BTreeSet::new();
+    for platform in &PLATFORMS {
+        let given =
+            json!({"server": {"hostNetwork": true}, "agent": {"platform": platform.name, "kubeletDir": "/kubelet"}});
+        let values = &Values::new(&given, "ns", "1.34.0").unwrap();
+        let on_platforms_page = |path: &str| PLATFORMS_PAGE.contains(&format!("`{path}`"));
+        for object in
+            [workloads::server(values), workloads::scheduler(values), vec![agent::daemon_set(values)]].concat()
+        {
+            let pod = &object["spec"]["template"]["spec"];
+            let mounts = items(&pod["containers"]).iter().flat_map(|container| items(&container["volumeMounts"]));
+            // The page gives the node's paths, and those in the kubelet's folder by their names.
+            let mounts = mounts.map(|mount| match text(&mount["mountPath"]).trim_start_matches("/host") {
+                "/kubelet" => "/var/lib/kubelet",
+                path => path.trim_start_matches("/kubelet/"),
+            });
+            let namespaces = ["hostPID", "hostIPC", "hostNetwork"].into_iter().filter(|name| pod[name] == true);
+            let is_listed = |name: &str| {
+                listed.contains(&name)
+                    || (platform.settings_paths().any(|path| path == name) && on_platforms_page(name))
+            };
+            missing.extend(mounts.chain(namespaces).filter(|name| !is_listed(name)).map(str::to_owned));
+        }
     }
-    assert!(used.len() > 3);
-    used.retain(|name| !listed.contains(&name.as_str()));
-    assert!(used.is_empty(), "the section Mounts of docs/security.md lacks {used:?}");
+    assert!(missing.is_empty(), "the section Mounts of docs/security.md lacks {missing:?}");
 }

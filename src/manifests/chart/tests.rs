@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{ValueSource, Values, left_out, objects};
+use super::{ValueSource, Values, agent, left_out, objects, rbac, workloads};
 use crate::api::config::Config;
 use crate::api::json::{describe, items, text};
 use crate::api::kueue::FRAMEWORKS;
@@ -25,7 +25,11 @@ fn find(given: Value, name: &str) -> Value {
 }
 
 fn pod(given: Value, name: &str) -> Value {
-    find(given, name)["spec"]["template"].take()
+    // The whole install is slow to make, for its CRDs.
+    let values = &Values::new(&given, "ns", "1.34.0").unwrap();
+    let mut objects =
+        [workloads::server(values), workloads::scheduler(values), vec![agent::daemon_set(values)]].concat();
+    objects.iter_mut().find(|object| describe(object) == name).unwrap()["spec"]["template"].take()
 }
 
 #[test]
@@ -186,8 +190,8 @@ fn a_switch_leaves_out_its_objects_and_no_others() {
 
 /// Each right of the server's ClusterRole for queueing, such as `patch jobs.batch`.
 fn queueing_rights(integrations: Value) -> BTreeSet<String> {
-    let role = find(json!({"config": {"integrations": integrations}}), "ClusterRole berth-queueing");
-    items(&role["rules"]).iter().flat_map(rights_in).collect()
+    let values = Values::new(&json!({"config": {"integrations": integrations}}), "ns", "1.34.0").unwrap();
+    items(&rbac::queueing(&values)[0]["rules"]).iter().flat_map(rights_in).collect()
 }
 
 pub(super) fn rights_in(rule: &Value) -> Vec<String> {
