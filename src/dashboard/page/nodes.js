@@ -70,6 +70,8 @@ export function nodes({ zones, count, resources, resource, stranded, nearest, ch
   ];
 }
 
+const withoutDomain = (/** @type {string} */ name) => (name.length > LABEL_LENGTH ? name.replace(/\.[a-z].*/, "") : name);
+
 /**
  * The names of one cluster's nodes tend to start alike and to share a domain, so the end of the first part is kept.
  * @param {string[]} names
@@ -77,7 +79,6 @@ export function nodes({ zones, count, resources, resource, stranded, nearest, ch
  */
 function shortener(names) {
   const areDistinct = (/** @type {(name: string) => string} */ shorten) => new Set(names.map(shorten)).size === names.length;
-  const withoutDomain = (/** @type {string} */ name) => (name.length > LABEL_LENGTH ? name.replace(/\.[a-z].*/, "") : name);
   const hostOf = areDistinct(withoutDomain) ? withoutDomain : String;
   for (let length = LABEL_LENGTH; length < MAX_NAME_LENGTH; length++) {
     const shorten = (/** @type {string} */ name) => (hostOf(name).length > length ? `…${hostOf(name).slice(1 - length)}` : hostOf(name));
