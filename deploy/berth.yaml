@@ -6373,9 +6373,24 @@ spec:
           readOnlyRootFilesystem: true
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
-        - mountPath: /host
+        - mountPath: /host/sys/devices/system
+          name: sysfs
+          readOnly: true
+        - mountPath: /host/var/lib/kubelet
           mountPropagation: HostToContainer
-          name: host
+          name: kubelet
+          readOnly: true
+        - mountPath: /host/var/lib/kubelet/device-plugins
+          name: device-plugins
+          readOnly: true
+        - mountPath: /host/var/lib/kubelet/pods
+          name: no-pods
+          readOnly: true
+        - mountPath: /host/var/lib/kubelet/plugins
+          name: no-plugins
+          readOnly: true
+        - mountPath: /host/var/lib/kubelet/pki
+          name: no-pki
           readOnly: true
       hostPID: true
       nodeSelector:
@@ -6392,8 +6407,23 @@ spec:
       - operator: Exists
       volumes:
       - hostPath:
-          path: /
-        name: host
+          path: /sys/devices/system
+          type: Directory
+        name: sysfs
+      - hostPath:
+          path: /var/lib/kubelet
+          type: Directory
+        name: kubelet
+      - hostPath:
+          path: /var/lib/kubelet/device-plugins
+          type: Directory
+        name: device-plugins
+      - emptyDir: {}
+        name: no-pods
+      - emptyDir: {}
+        name: no-plugins
+      - emptyDir: {}
+        name: no-pki
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%

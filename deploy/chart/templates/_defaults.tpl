@@ -9,10 +9,11 @@
     "extraArgs": [],
     "kubeletConfig": "",
     "kubeletConfigDir": "",
-    "kubeletDir": "/var/lib/kubelet",
+    "kubeletDir": "",
     "nodeSelector": {
       "kubernetes.io/os": "linux"
     },
+    "platform": "",
     "podAnnotations": {},
     "podLabels": {},
     "podSecurityContext": {

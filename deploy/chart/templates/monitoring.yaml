@@ -94,6 +94,17 @@ spec:
       for: 5m
       labels:
         severity: critical
+    - alert: BerthSchedulerVersionSkew
+      annotations:
+        description: >-
+          berth's own scheduler is for Kubernetes 1.{{ "{{" }} $value }}, which the cluster does
+          not run. Install or upgrade berth again.
+      expr: >-
+        min(berth_kubernetes_minor_version{component="scheduler"}) !=
+        max(berth_kubernetes_minor_version{component="apiserver"})
+      for: 15m
+      labels:
+        severity: warning
     - alert: BerthQueueInactive
       annotations:
         description: >-
