@@ -71,6 +71,8 @@ fn queueing_rules(source: &dyn ValueSource) -> Vec<Value> {
         // Jobs. Users grant the rules for a JobKind's own kind and for external frameworks.
         rule("berth.dev", "jobkinds", read),
         rule("berth.dev", "jobkinds/status", "patch"),
+        // Many kinds run their pods through Jobs. Placement may list those already.
+        rule("batch", "jobs", "get"),
         // To stop queued pods, and those that have outlived their Workload.
         rule("", "pods", "delete"),
     ];

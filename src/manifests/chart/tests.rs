@@ -228,6 +228,7 @@ fn the_server_has_rights_only_on_the_kinds_that_are_on_and_reads_what_they_creat
         assert_eq!(on_jobs(integrations.clone(), "patch"), written);
         assert!(on_jobs(integrations, "watch").contains("deployments statefulsets leaderworkersets jobsets"));
     }
+    assert!(queueing_rights(json!({"frameworks": ["jobset.x-k8s.io/jobset"]})).contains("get jobs.batch"));
     assert!(queueing_rights(json!({"frameworks": ["deployment"]})).contains("update pods/finalizers"));
     assert!(!queueing_rights(json!({})).iter().any(|right| right.ends_with(".apps") || right.contains("pods/fin")));
 }
