@@ -46,6 +46,14 @@ fn a_job_and_a_quota_change_are_tried_on_a_snapshot() {
 }
 
 #[test]
+fn a_new_job_gets_the_default_priority_class() {
+    let preempts = json!({"preemption": {"withinClusterQueue": "LowerPriority"}});
+    let before = snapshot(&[queue("main", 10, preempts), vec![job("old", "main", 1, 6)]].concat());
+    let report = simulate(input(&[before, vec![priority_class("default", 9), job("new", "main", 1, 6)]].concat()));
+    assert_eq!(verdicts(&report), [("Job/new", SimulatedState::Admitted), ("Job/old", SimulatedState::Preempted)]);
+}
+
+#[test]
 fn pods_get_numa_nodes_until_only_fragments_are_left() {
     let report =
         simulate(input(&[queue("main", 30, json!({})), node("n", "r"), vec![job("a", "main", 3, 5)]].concat()));

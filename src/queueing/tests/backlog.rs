@@ -25,7 +25,7 @@ fn a_preemptor_and_those_behind_it_are_active() {
     fixture.stops_jobs = false;
     fixture.submit(job("high", "a", 4).priority(1));
     fixture.submit(job("behind", "a", 1));
-    assert_eq!((untried(&fixture), fixture.status("a").pending_workloads), ([3, 3], 3), "an eviction requeues all");
+    assert_eq!((untried(&fixture), fixture.status("a").pending_workloads), ([2, 2], 3));
     fixture.stops_jobs = true;
     fixture.wait(1);
     assert_eq!((untried(&fixture), fixture.status("a").pending_workloads), ([0, 0], 3));

@@ -127,7 +127,10 @@ fn blocked_admission_starts_one_job_at_a_time() {
         let running: Vec<String> = fixture.running().into_iter().map(String::from).collect();
         assert_eq!(running.len(), count);
         assert_eq!(
-            ["a", "b", "c"].iter().filter(|name| fixture.condition(name, "QuotaReserved") == "False Waiting").count(),
+            ["a", "b", "c"]
+                .iter()
+                .filter(|name| fixture.condition(name, "QuotaReserved") == "False WaitingForPodsReady")
+                .count(),
             3 - count
         );
         for name in &running {
