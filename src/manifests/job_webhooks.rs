@@ -129,6 +129,7 @@ impl JobWebhooks<'_> {
         let is_off = |known: &&Framework| **known != framework::JOB && !self.config.integrations.enables(known.name);
         let mut rules: Vec<_> = FRAMEWORKS.into_iter().filter(is_off).map(|known| rule_for(known, WRITE)).collect();
         rules.extend(queues_pods.then(|| rule_for(&framework::POD, &["UPDATE"])));
+        rules.push(rule("batch", "v1", &["cronjobs"], WRITE));
         let names_queue = format!(
             "!has(object.metadata.ownerReferences) && (request.operation == 'CREATE' || !{})",
             is_labelled("oldObject")

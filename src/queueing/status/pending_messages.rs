@@ -27,6 +27,9 @@ const BURST: Duration = Duration::from_secs(10);
 /// So many Workloads of a queue with a starvation guard or a Topology are looked at again as things change.
 const WATCHED: usize = 256;
 const RECHECK_SPACING: Duration = Duration::from_secs(1);
+/// While things change, all other messages are looked at this often, or less so if there are very many.
+const SWEEP_SPACING: Duration = Duration::from_secs(10);
+const SWEEP_SPACING_PER_WORKLOAD: Duration = Duration::from_millis(10);
 
 /// The Workloads whose message may be out of date.
 #[derive(Clone, Debug, Default)]
@@ -42,6 +45,9 @@ pub struct MessageBacklog {
     watched: BTreeSet<Name>,
     cycle_ran: bool,
     next_recheck: Timestamp,
+    /// Whether a cycle has run since the last sweep.
+    needs_sweep: bool,
+    next_sweep: Timestamp,
     /// The rate limiter's clock. Each write advances it, and writing pauses while it is more than a burst ahead of now.
     paid_until: Timestamp,
     last_write: Timestamp,
@@ -77,6 +83,7 @@ impl MessageBacklog {
     pub fn cycle_ran(&mut self, tree: &CohortTree) {
         self.watched.extend(tree.queues_with_volatile_reasons().iter().cloned());
         self.cycle_ran = true;
+        self.needs_sweep = true;
     }
 
     pub fn charge_admission_write(&mut self, now: Timestamp) {
@@ -105,7 +112,8 @@ impl MessageBacklog {
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let has_stale = !(self.stale.is_empty() && self.stale_heads.is_empty() && self.stale_queues.is_empty());
-        let due = if has_stale { Timestamp::MIN } else { self.recheck_time()? };
+        let later = self.recheck_time().into_iter().chain(self.needs_sweep.then_some(self.next_sweep)).min();
+        let due = if has_stale { Timestamp::MIN } else { later? };
         Some(due.max(self.next_write_time()))
     }
 
@@ -119,6 +127,12 @@ impl MessageBacklog {
             self.next_recheck = after(now, RECHECK_SPACING);
             ids.extend(take(&mut self.transient));
             ids.extend(take(&mut self.watched).into_iter().filter_map(|name| front(name, WATCHED)).flatten());
+        }
+        if self.needs_sweep && self.next_sweep <= now {
+            let all = cache.objects.queue_names().flat_map(|name| cache.usage.queue(name).workloads());
+            ids.extend(all.filter(|id| workloads.get(*id).is_some_and(|it| it.admission().is_none())));
+            let spacing = SWEEP_SPACING_PER_WORKLOAD.saturating_mul(ids.len().try_into().unwrap_or(u32::MAX));
+            (self.needs_sweep, self.next_sweep) = (false, after(now, spacing.max(SWEEP_SPACING)));
         }
         // Twice as many, for the Workloads that have been pushed back.
         ids.extend(take(&mut self.stale_heads).into_iter().filter_map(|name| front(name, 2 * NEAR_HEAD)).flatten());

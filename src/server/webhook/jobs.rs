@@ -166,6 +166,9 @@ async fn mutate_as(context: &WebhookContext, request: &AdmissionRequest, integra
 
 pub(super) async fn validate(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
     let (object, old) = objects::<Value>(&request)?;
+    if object["apiVersion"] == "batch/v1" && object["kind"] == "CronJob" {
+        return Ok(request.allow().with_warnings(job::stray_cron_job_queue(&object).map(|(_, warning)| warning)));
+    }
     let namespace = &request.namespace;
     let metadata = metadata_of(&object);
     let either = |test: &dyn Fn(&Value) -> bool| test(&object) || old.as_ref().is_some_and(test);
