@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::summary::eviction;
 use super::{ClusterModel, WorkloadPhase, WorkloadSummary};
 use crate::api::kueue::{Conditions, Workload, condition, reason};
 use crate::model::NamespacedName;
@@ -49,7 +50,7 @@ impl JobStatus {
             WorkloadPhase::Reserved => Self::Reserved,
             WorkloadPhase::Held => Self::Held,
             _ if has_reason(condition::EVICTED, reason::PREEMPTED) => Self::Preempted,
-            _ if conditions.is_true(condition::EVICTED) => Self::Evicted,
+            _ if eviction(workload).is_some() => Self::Evicted,
             _ => Self::Waiting,
         }
     }

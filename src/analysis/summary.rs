@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{JobStatus, ManifestKey, RawManifest};
 use crate::api::json::items;
 use crate::api::kueue::{
-    Admission, Conditions, ELASTIC_JOB_GATE, PodSetAssignment, Workload, WorkloadStatus, condition,
+    Admission, Condition, Conditions, ELASTIC_JOB_GATE, PodSetAssignment, Workload, WorkloadStatus, condition,
 };
 use crate::api::meta;
 use crate::api::pod::PodView;
@@ -64,6 +64,16 @@ pub(super) fn admission_state(Workload { status, .. }: &Workload) -> AdmissionSt
         return AdmissionState::of(&WorkloadStatus { admission: Some(Admission::default()), ..status.clone() });
     }
     AdmissionState::of(status)
+}
+
+/// The Evicted condition, unless the Workload was only deactivated while it waited.
+pub(super) fn eviction(Workload { status, .. }: &Workload) -> Option<&Condition> {
+    let mut counts = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
+    let was_stopped = counts.any(|count| count.reason == reason::DEACTIVATED);
+    status
+        .conditions
+        .find_true(condition::EVICTED)
+        .filter(|evicted| evicted.reason != reason::DEACTIVATED || was_stopped)
 }
 
 impl WorkloadPhase {

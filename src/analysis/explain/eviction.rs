@@ -8,7 +8,8 @@ use regex_lite::Regex;
 use serde::Serialize;
 
 use crate::analysis::ObjectStore;
-use crate::api::kueue::{Conditions, Workload, condition, reason};
+use crate::analysis::summary::eviction;
+use crate::api::kueue::{Workload, reason};
 use crate::model::{Name, NamespacedName, ObjectId};
 
 /// Older versions name neither the queue nor the UID.
@@ -36,7 +37,7 @@ impl Eviction {
     /// `None` unless the Workload has been evicted since it last got quota.
     pub(in crate::analysis) fn of(store: &ObjectStore, workload: &Workload) -> Option<Self> {
         static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PREEMPTED).ok());
-        let evicted = workload.status.conditions.find_true(condition::EVICTED)?;
+        let evicted = eviction(workload)?;
         let parts = PATTERN.as_ref()?.captures(&evicted.message);
         let part = |index| Some(parts.as_ref()?.get(index)?.as_str());
         let namespace = ObjectId::of(&workload.metadata).namespace;

@@ -104,11 +104,11 @@ impl<'a> ChangeSearch<'a> {
         let (store, key) = (self.trials.store(), self.trials.key);
         let mut flavors = self.free_quota.iter().flatten().filter_map(|(name, _)| store.flavor(name));
         let has_topology = flavors.any(|flavor| flavor.spec.topology_name.is_some());
-        // A job that has started would be stopped for it.
-        store.workloads().get(key).filter(|it| !it.phase.holds_quota())?;
+        let has_started = self.workload.status.admission.is_some();
         let set = self.workload.spec.pod_sets.iter().max_by_key(|set| set.count)?;
         let fewest = fewest_pods_allowed(store, key, set, has_topology)?;
-        let fewer = |count: i64| SuggestedChange::Pods { pod_set: Name::new(&set.name), count: count as i32 };
+        let fewer =
+            |count: i64| SuggestedChange::Pods { pod_set: Name::new(&set.name), count: count as i32, has_started };
         largest_that_works(fewest.into(), i64::from(set.count) - 1, |count| self.attempt([fewer(count)]))
     }
 

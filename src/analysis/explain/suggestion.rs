@@ -29,6 +29,9 @@ pub enum SuggestedChange {
     Pods {
         pod_set: Name,
         count: i32,
+        /// The count of a job that has started cannot be changed in place.
+        #[serde(skip)]
+        has_started: bool,
     },
     Request {
         container: Name,
@@ -153,7 +156,7 @@ impl Suggestion {
         let (first, rest) = words.split_at_checked(1).unwrap_or_default();
         let mut text = format!("{}{rest}.", first.to_uppercase());
         text.extend(changes.iter().filter_map(SuggestedChange::aftermath));
-        if changes.iter().any(SuggestedChange::concerns_pods) {
+        if changes.iter().any(SuggestedChange::takes_new_job) {
             text += match target {
                 Some(_) => " For that the job must be submitted again, and goes to the end of the line.",
                 None => " For that the pod must be created again.",
@@ -179,8 +182,9 @@ impl SuggestedChange {
     }
 
     /// A job's pod templates cannot be edited.
-    fn concerns_pods(&self) -> bool {
+    fn takes_new_job(&self) -> bool {
         matches!(self, Self::Request { .. } | Self::Tolerate { .. } | Self::Unalign | Self::PreferTopology)
+            || matches!(self, Self::Pods { has_started: true, .. })
     }
 
     fn aftermath(&self) -> Option<String> {
@@ -206,10 +210,10 @@ impl SuggestedChange {
             Self::Ungate => format!("remove the annotation {}", annotation::ADMISSION_GATED_BY),
             Self::Requeue { local_queue } => format!("move it to LocalQueue {local_queue}"),
             Self::Priority { class, value } => format!("give it the WorkloadPriorityClass {class} ({value})"),
-            Self::Pods { pod_set, count: pods } if pod_set == kueue::MAIN_POD_SET => {
+            Self::Pods { pod_set, count: pods, .. } if pod_set == kueue::MAIN_POD_SET => {
                 format!("run {} at once", count(pods, "pod"))
             }
-            Self::Pods { pod_set, count: pods } => format!("run {} in {pod_set}", count(pods, "pod")),
+            Self::Pods { pod_set, count: pods, .. } => format!("run {} in {pod_set}", count(pods, "pod")),
             Self::Request { container, resource, amount } if amount.as_str() == "0" => {
                 format!("drop {resource} from container {container}")
             }
@@ -291,6 +295,7 @@ impl SuggestedChange {
             Self::Requeue { local_queue } => merge(&object, json!({"spec": {"queueName": local_queue}})),
             Self::Priority { class, .. } if job.is_some() => relabel(label::PRIORITY_CLASS, class),
             Self::Priority { value, .. } => merge(&object, json!({"spec": {"priority": value}})),
+            Self::Pods { has_started: true, .. } => return None,
             Self::Pods { count, .. } if *completions_follow => {
                 merge(&object, json!({"spec": {"parallelism": count, "completions": count}}))
             }
@@ -354,7 +359,7 @@ impl SuggestedChange {
             return ended.iter().for_each(|old| trial.delete(old));
         }
         let mut value = self.edited(trial.cluster.store(), workload);
-        if self.concerns_pods() {
+        if self.takes_new_job() {
             trial.delete(workload);
             trial.run_until_stable();
             let now = trial.cluster.now();
@@ -402,7 +407,7 @@ impl SuggestedChange {
             let name = set["name"].as_str().unwrap_or(kueue::MAIN_POD_SET);
             let required = &set["topologyRequest"]["required"];
             let patch = match self {
-                Self::Pods { pod_set, count } if pod_set == name => {
+                Self::Pods { pod_set, count, .. } if pod_set == name => {
                     json!({"count": count, "minCount": set["minCount"].as_i64().filter(|min| *min < i64::from(*count))})
                 }
                 Self::PreferTopology if !required.is_null() => {

@@ -29,7 +29,7 @@ pub(super) fn suggestion(
             let fewest = fewest_pods_allowed(store, key, set, false);
             match available.millis().checked_div(per_pod)?.try_into().ok()? {
                 count @ 1.. if fewest.is_some_and(|fewest| count >= fewest) => {
-                    SuggestedChange::Pods { pod_set: Name::new(&set.name), count }
+                    SuggestedChange::Pods { pod_set: Name::new(&set.name), count, has_started: false }
                 }
                 _ => {
                     let (container, amount) = largest_request(&set.template.parse().ok()?, &resource)?;

@@ -74,6 +74,22 @@ fn a_preempted_job_is_told_when_why_and_for_whom() {
 }
 
 #[test]
+fn a_job_that_was_held_while_it_waited_was_not_evicted() {
+    let mut world = one_node(false, 2);
+    world.submit(gpu_job("ran", "main", 1, 2));
+    world.submit(gpu_job("next", "main", 1, 2));
+    world.submit(gpu_job("waited", "main", 1, 2));
+    for (job, status) in [("waited", JobStatus::Waiting), ("ran", JobStatus::Evicted)] {
+        for is_active in [false, true] {
+            let workload = workload_of(&world.cluster, job).name;
+            world.patch(ResourceKind::Workload, &workload, json!({"spec": {"active": is_active}}));
+        }
+        let explanation = world.why(job);
+        assert_eq!((explanation.status, explanation.eviction.is_some()), (Some(status), job == "ran"));
+    }
+}
+
+#[test]
 fn a_tenant_understands_what_version_0_1_has_stored() {
     use JobState::{Never, NotNow};
     let cases = [

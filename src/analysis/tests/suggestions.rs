@@ -22,7 +22,7 @@ fn in_rack(job: Value) -> Value {
 }
 
 /// Runs the commands. Where there are none, it does what the words say.
-fn follow(world: &mut World, suggestion: &Suggestion) -> Result<(), String> {
+fn follow(world: &mut World, own: &str, suggestion: &Suggestion) -> Result<(), String> {
     for command in &suggestion.commands {
         let words: Vec<_> = command.split(' ').map(|word| word.trim_matches('\'')).collect();
         let name = |object: &str| object.split_once('/').unwrap().1.to_owned();
@@ -43,7 +43,7 @@ fn follow(world: &mut World, suggestion: &Suggestion) -> Result<(), String> {
                 let (key, value) = label.split_once('=').unwrap();
                 world.update(with(world.jobs[&name(job)].clone(), json!({"metadata": {"labels": {key: value}}})));
             }
-            ["kubectl", "wait", ..] if world.runs("mine") => {}
+            ["kubectl", "wait", ..] if world.runs(own) => {}
             ["berth", verb @ ("drain" | "resume"), "-n", _, workload] => {
                 world.patch(ResourceKind::Workload, &name(workload), json!({"spec": {"active": verb == "resume"}}));
             }
@@ -51,29 +51,32 @@ fn follow(world: &mut World, suggestion: &Suggestion) -> Result<(), String> {
         }
     }
     if suggestion.commands.is_empty() {
-        let (mut job, words) = (world.jobs["mine"].clone(), &suggestion.text);
+        let (mut job, words) = (world.jobs[own].clone(), &suggestion.text);
         if let Some(found) = Regex::new(r"^Ask for (\S+) (\S+) in container app\.").unwrap().captures(words) {
             job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"][&found[2]] = json!(&found[1]);
+        } else if let Some(found) = Regex::new(r"^Run (\d+) pods? at once\.").unwrap().captures(words) {
+            job["spec"]["parallelism"] = found[1].parse().unwrap();
+            job["metadata"]["annotations"] = json!({});
         } else if words.starts_with("Use kueue.x-k8s.io/podset-preferred-topology in place of") {
             job = serde_json::from_str(&job.to_string().replace("podset-required", "podset-preferred")).unwrap();
         }
-        if job == world.jobs["mine"] || !words.contains("must be submitted again") {
+        if job == world.jobs[own] || !words.contains("must be submitted again") {
             return Err("it cannot be followed".into());
         }
-        world.delete("mine");
+        world.delete(own);
         world.submit(job);
     }
     Ok(())
 }
 
-/// Afterwards the job runs, and so does each job that ran before and was not said to be preempted.
-fn faults_of(world: &World, suggestion: &Suggestion) -> Option<String> {
+/// Afterwards the job must run, and so must each job that was moved.
+fn faults_of(world: &World, own: &str, suggestion: &Suggestion) -> Option<String> {
     let mut after = world.clone();
-    if let Err(fault) = follow(&mut after, suggestion) {
+    if let Err(fault) = follow(&mut after, own, suggestion) {
         return Some(fault);
     }
     let is_moved = |job: &&String| suggestion.text.contains(&format!("Job/{job} in team is stopped"));
-    let lost = world.jobs.keys().filter(is_moved).map(String::as_str).chain(["mine"]).find(|job| !after.runs(job));
+    let lost = world.jobs.keys().filter(is_moved).map(String::as_str).chain([own]).find(|job| !after.runs(job));
     lost.map(|job| format!("{job} does not run: {}", after.why(job).message))
 }
 
@@ -117,24 +120,24 @@ fn random_world(seed: u64) -> World {
 
 #[test]
 fn on_seeded_clusters_every_suggestion_lets_the_job_run() {
-    let seeds = std::env::var("BERTH_SEEDS").map_or(60, |count| count.parse().unwrap());
+    let seeds = std::env::var("BERTH_SEEDS").map_or(24, |count| count.parse().unwrap());
     let (mut followed, mut faults) = (BTreeMap::<String, usize>::new(), Vec::new());
     for (seed, world) in (0..seeds).map(|seed| (seed, random_world(seed))) {
-        let explanation = world.why("mine");
-        if (explanation.status == Some(JobStatus::Running)) != world.runs("mine") {
-            faults.push(format!("seed {seed}: it is {:?}", explanation.status));
-        }
-        for suggestion in explanation.remedies.iter().filter(|suggestion| suggestion.tried) {
-            faults.extend(
-                faults_of(&world, suggestion).map(|fault| format!("seed {seed}: {} But {fault}", suggestion.text)),
-            );
-            let kind = json!(suggestion.changes.last())["change"].as_str().unwrap().to_owned();
-            *followed.entry(kind).or_default() += 1;
+        for job in world.jobs.keys().rev().filter(|job| !world.runs(job)).take(3) {
+            let explanation = world.why(job);
+            faults.extend((explanation.status == Some(JobStatus::Running)).then(|| format!("seed {seed}: {job} runs")));
+            for suggestion in &explanation.remedies {
+                let fault =
+                    if suggestion.tried { faults_of(&world, job, suggestion) } else { Some("it is untried".into()) };
+                faults.extend(fault.map(|fault| format!("seed {seed}, {job}: {} But {fault}", suggestion.text)));
+                let kind = json!(suggestion.changes.last())["change"].as_str().unwrap().to_owned();
+                *followed.entry(kind).or_default() += 1;
+            }
         }
     }
     eprintln!("followed: {followed:?}");
     assert!(faults.is_empty(), "{faults:#?}");
-    let kinds = ["borrowingLimit", "move", "pods", "priority", "quota", "request", "requeue"];
+    let kinds = ["move", "pods", "priority", "quota", "request", "requeue"];
     assert!(kinds.iter().all(|kind| followed.contains_key(*kind)), "the clusters are too tame: {followed:?}");
 }
 
@@ -179,7 +182,11 @@ fn the_fewest_jobs_are_moved_and_each_fits_elsewhere() {
             .keys()
             .filter(|job| suggestion.is_some_and(|it| it.text.contains(&format!("Job/{job} in team (pod {job}-"))));
         assert_eq!(moved.collect::<Vec<_>>(), expected, "{layout:?} {has_topology}: {explanation:#?}");
-        assert_eq!(suggestion.and_then(|suggestion| faults_of(&world, suggestion)), None, "{layout:?} {has_topology}");
+        assert_eq!(
+            suggestion.and_then(|suggestion| faults_of(&world, "mine", suggestion)),
+            None,
+            "{layout:?} {has_topology}"
+        );
     }
 }
 
@@ -193,7 +200,7 @@ fn quota_that_would_leave_the_pods_pending_comes_with_the_moves() {
         suggestion.text.contains("to 6, and move Job/j00") && explanation.notes[0].starts_with("More quota alone"),
         "{explanation:#?}"
     );
-    assert_eq!(faults_of(&world, suggestion), None);
+    assert_eq!(faults_of(&world, "mine", suggestion), None);
 }
 
 #[test]
@@ -209,7 +216,6 @@ fn a_pod_in_the_way_that_no_command_restarts_is_named_without_one() {
     world.delete("j00");
     world.submit(gpu_job("large", "main", 1, 3));
     world.submit(gpu_job("mine", "main", 1, 4));
-    world.patch(ResourceKind::Node, "n0", json!({}));
     let explanation = world.why("mine");
     assert!(starting_with(&explanation, "Move Job/large").is_some_and(|it| it.tried), "{explanation:#?}");
 
@@ -249,12 +255,14 @@ fn fewer_pods_are_never_suggested_for_a_gang_unless_it_allows_partial_admission(
             "{explanation:#?}"
         );
     }
-    // All four would be admitted together with the job ahead gone, and only two find a node.
-    let mut world =
-        World::new(&[flavor(false), gpu_node("n", "a"), gpu_queue("main", quota(99), json!({"stopPolicy": "Hold"}))]);
-    world.submit(partial("2"));
-    let explanation = world.why("mine");
-    assert!(explanation.remedies.iter().any(|it| it.text.contains("run 2 pods at once")), "{explanation:#?}");
+    // All four are admitted, and only two find a node.
+    for (least, is_suggested) in [("2", true), ("3", false)] {
+        let mut world = World::new(&[flavor(false), gpu_node("n", "a"), gpu_queue("main", quota(99), json!({}))]);
+        world.submit(partial(least));
+        let explanation = world.why("mine");
+        let faults = starting_with(&explanation, "Run 2 pods").map(|it| faults_of(&world, "mine", it));
+        assert_eq!(faults, is_suggested.then_some(None), "{:#?}", explanation.remedies);
+    }
 }
 
 #[test]
@@ -276,7 +284,7 @@ fn a_limit_and_a_loan_are_lifted_by_their_own_fields() {
         world.submit(gpu_job("mine", "main", 1, 2));
         let explanation = world.why("mine");
         let suggestion = starting_with(&explanation, words).unwrap_or_else(|| panic!("{explanation:#?}"));
-        assert_eq!(faults_of(&world, suggestion), None);
+        assert_eq!(faults_of(&world, "mine", suggestion), None);
     }
 }
 

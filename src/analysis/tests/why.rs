@@ -219,7 +219,7 @@ fn a_pod_beyond_the_admitted_count_is_named_even_if_its_owner_is_unknown() {
         let mut cluster = admitted.clone();
         cluster.put_all(vec![
             pod("a", bound.clone()),
-            pod("b", with(bound.clone(), second.clone())),
+            RawManifest::of(&with(pod("b", bound.clone()).value(), second.clone())),
             pod("c", json!({})),
         ]);
         let Explanation { reason, message, .. } = why(&cluster, "mine");
