@@ -90,7 +90,7 @@ fn needed(set: &JobPodSet, count: i32) -> i32 {
 
 /// The job as it would be if it had been started under this slice, at this slice's size.
 fn as_ordinary_job(job: &GenericJob, slice: Option<&JobWorkload>, context: &ReconcileContext) -> GenericJob {
-    let mut view = GenericJob { elastic: None, stops_in_one_write: false, ..job.clone() };
+    let mut view = GenericJob { stops_in_one_write: false, ..job.clone() };
     let started_under = match slice {
         Some(slice) => was_started(job, slice).then(|| slice.id.name.to_string()),
         None => Some(construct_workload::workload_name(&context.integration.resource, &job.id)),
