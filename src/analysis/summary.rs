@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{JobStatus, ManifestKey, RawManifest};
 use crate::api::json::items;
 use crate::api::kueue::{
-    Admission, Condition, Conditions, ELASTIC_JOB_GATE, PodSetAssignment, Workload, WorkloadStatus, condition,
+    Admission, Condition, Conditions, ELASTIC_JOB_GATE, PodSetAssignment, Workload, WorkloadStatus, condition, reason,
 };
 use crate::api::meta;
 use crate::api::pod::PodView;
