@@ -25,15 +25,15 @@ fn cpu_set_nanos(cpus: f64, nodes: f64) -> f64 {
 }
 
 fn device_set_nanos(devices: f64) -> f64 {
-    400.0 + 130.0 * devices
+    1500.0 + 105.0 * devices
 }
 
 fn memory_set_nanos(kinds: f64, nodes: f64) -> f64 {
-    500.0 + 60.0 * kinds * nodes
+    1000.0 + nodes * (80.0 + 70.0 * kinds)
 }
 
 fn combination_nanos(lists: f64) -> f64 {
-    100.0 + 70.0 * lists
+    120.0 + 45.0 * lists
 }
 
 /// What the kubelet has spent on one pod so far.
@@ -139,7 +139,7 @@ pub(super) fn explain(admission: &PodAdmission) -> KubeletCause {
         Step::Memory => HintSearch::Memory { nodes: machine.nodes().count() },
         Step::Devices(nodes, slot) => {
             let pool = admission.pool(slot);
-            let with_devices = pool.nodes_of(&pool.all(), NumaMask::EMPTY).count();
+            let with_devices = pool.device_nodes().count();
             HintSearch::Devices { resource: pool.resource.clone(), nodes: nodes.count(), with_devices }
         }
         Step::Merge => HintSearch::Merge {

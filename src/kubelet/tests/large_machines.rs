@@ -88,6 +88,25 @@ fn a_pod_that_would_hang_the_hint_search_is_refused_with_the_way_out() {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
+/// The seconds are a real kubelet's, 1.34.3, from `cargo bench --bench differential -- --hint-search`.
+#[test]
+fn the_estimate_is_near_what_was_measured() {
+    let (single, gpu) = ("single-numa-node", json!({GPU: 1}));
+    let cases = [
+        (Node::new(single, 16, 2, 1), json!({"cpu": 1}), 0.51),
+        (Node::new(single, 14, 16, 1), json!({"cpu": 1}), 0.78),
+        (Node::new(single, 19, 1, 1).memory(32), json!({}), 2.18),
+        (Node::new("none", 19, 1, 1).memory(32), json!({}), 1.73),
+        (Node::new(single, 18, 1, 1).gpus(&[1; 4]), gpu.clone(), 0.51),
+        (Node::new(single, 17, 1, 1).gpus(&[4; 17]), gpu, 1.18),
+        (Node::new("restricted", 11, 2, 1).memory(32), json!({"cpu": 1}), 0.73),
+        (Node::new("best-effort", 8, 2, 1).memory(32).gpus(&[1; 8]), json!({"cpu": 1, GPU: 1}), 5.16),
+    ];
+    let ratios =
+        cases.map(|(node, limits, measured)| node.running(&[]).hint_search_seconds(&shape(&pod(limits))) / measured);
+    assert!(ratios.iter().all(|ratio| (0.7..1.4).contains(ratio)), "{ratios:?}");
+}
+
 #[test]
 fn a_kubelet_without_enough_devices_does_not_search() {
     let reason = rejection(&superchip("restricted").running(&[]), &pod(json!({GPU: 5})));

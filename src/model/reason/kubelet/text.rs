@@ -203,7 +203,9 @@ fn hint_search(search: &HintSearch) -> String {
             sets(nodes, MEMORY, "make the pod Burstable, or set the kubelet's memoryManagerPolicy to None")
         }
         HintSearch::Devices { resource, nodes, with_devices } if (1..*nodes).contains(with_devices) => {
-            let upgrade = format!("upgrade the kubelet to 1.36, which tries only the {with_devices} that have one");
+            let minor = Behavior::HintsOnlyDeviceNodes.since();
+            let upgrade =
+                format!("upgrade the kubelet to 1.{minor}, which tries only the {with_devices} that have one");
             sets(nodes, resource, &format!("{upgrade}, or {UNALIGNED}"))
         }
         HintSearch::Devices { resource, nodes, .. } => {
