@@ -4492,6 +4492,12 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+- apiGroups:
   - ""
   resources:
   - pods

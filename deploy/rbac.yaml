@@ -322,6 +322,12 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+- apiGroups:
   - ""
   resources:
   - pods

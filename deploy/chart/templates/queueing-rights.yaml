@@ -124,6 +124,12 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+- apiGroups:
   - ""
   resources:
   - pods
