@@ -72,10 +72,13 @@ impl PodSetInfo {
         let mut info = self.without_own_keys();
         let Some(admission) = &workload.status.admission else { return Ok(info) };
         let assignments = admission.pod_set_assignments.iter().filter(|assignment| assignment.name == pod_set);
+        let mut has_topology = assignments.clone().any(|assignment| assignment.topology_assignment.is_some());
         for name in assignments.clone().flat_map(|assignment| assignment.flavors.values()).collect::<BTreeSet<_>>() {
             let flavor = definitions.flavor(name).ok_or_else(|| StartError::MissingFlavor(name.clone()))?;
             merge(&mut info.node_selector, &flavor.spec.node_labels, "nodeSelector", &format!("the flavor {name:?}"))?;
             info.tolerate(&flavor.spec.tolerations);
+            // A pod set without pods has no assignment, and its template cannot change once the job runs.
+            has_topology |= flavor.spec.topology_name.is_some() && job::is_elastic(&workload.metadata);
         }
         let mut own = BTreeMap::from([(label::POD_SET.to_owned(), pod_set.to_owned())]);
         if syntax::label_value(&workload.spec.queue_name).is_ok() {
@@ -95,7 +98,7 @@ impl PodSetInfo {
             info.scheduling_gates.push(ELASTIC_JOB_GATE.into());
         }
         merge(&mut info.annotations, &own, "annotation", "berth")?;
-        if assignments.clone().any(|assignment| assignment.topology_assignment.is_some()) {
+        if has_topology {
             info.scheduling_gates.push(TOPOLOGY_GATE.into());
             if first_index != 0 && info.annotations.get(annotation::RANK_OFFSET).is_none() {
                 let offset = BTreeMap::from([(annotation::RANK_OFFSET.to_owned(), first_index.to_string())]);

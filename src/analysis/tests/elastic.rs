@@ -21,7 +21,9 @@ fn elastic(job: Value) -> Value {
 /// The cluster after each of these manifests of one job has been applied.
 fn resized(setup: &[Value], sizes: impl IntoIterator<Item = Value>) -> ClusterModel {
     let mut simulation = Simulation::new(input(setup).cluster);
-    for manifest in sizes {
+    for (uid, manifest) in sizes.into_iter().enumerate() {
+        // A manifest with the UID of a job that has a Workload is taken for that job as it is.
+        let manifest = with(manifest, json!({"metadata": {"uid": uid.to_string()}}));
         let jobs = input(&[elastic(manifest)]).jobs;
         let Some((job, SubmitResult::Queued(workloads))) = submissions(&simulation.cluster, &jobs).pop() else {
             panic!()

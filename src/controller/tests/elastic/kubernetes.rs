@@ -96,6 +96,7 @@ impl World {
         self.actions.extend(self.placement.poll(self.uptime()));
         let Some(action) = self.actions.pop_front() else { return false };
         let Some(pod) = self.pods.get(action.object().name.as_str()).cloned() else { return true };
+        self.log.push(format!("{action:?}"));
         match action {
             PlacementAction::UngateElastic(_) => self.put_pod(without_gate(&pod, ELASTIC_JOB_GATE)),
             PlacementAction::Ungate(_, path) => {

@@ -434,7 +434,7 @@ impl World {
     }
 
     fn story(&self) -> String {
-        format!("{:?}\n{}", self.setup, self.log[self.log.len().saturating_sub(40)..].join("\n"))
+        format!("{:?}\n{}", self.setup, self.log[self.log.len().saturating_sub(120)..].join("\n"))
     }
 }
 

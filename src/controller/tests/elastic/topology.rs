@@ -43,6 +43,14 @@ fn new_pods_join_the_required_rack_or_their_slice_waits_and_says_why() {
 }
 
 #[test]
+fn a_job_that_starts_without_pods_gets_its_places_when_it_grows() {
+    let mut world = racks();
+    world.submit(in_rack("required", job("j", 0, 1)));
+    world.scale("j", 4);
+    assert_eq!(nodes(&world, "j"), "a1 a1 a1 a2");
+}
+
+#[test]
 fn a_preferred_rack_is_left_only_once_it_is_full() {
     let mut world = racks();
     world.submit(in_rack("preferred", job("j", 2, 1)));
