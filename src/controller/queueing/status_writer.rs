@@ -144,6 +144,8 @@ impl StatusWriter {
         let before = self.objects.remove(&key);
         let Some(object) = &change.object else { return };
         let metadata = object.meta();
+        // A deletion does not wait for the spacing: until the finalizer is gone, the name is taken and the quota is lent.
+        let before = before.filter(|before| before.terminating || metadata.deletion_timestamp.is_none());
         let tracked = TrackedObject {
             version: metadata.resource_version.clone().unwrap_or_default(),
             generation: metadata.generation,

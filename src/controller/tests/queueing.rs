@@ -108,6 +108,19 @@ async fn a_failed_write_of_a_queues_status_is_retried_after_the_spacing() {
     assert!((SECOND..2 * SECOND).contains(&failed.elapsed()), "{:?}", failed.elapsed());
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_idle_queue_loses_its_finalizer_at_once_even_just_after_a_write() {
+    let mut cluster = cluster_with_workload().await;
+    cluster.apply("clusterqueues", object("idle", json!({"spec": {}})));
+    let status = cluster.next("PATCH", "/clusterqueues/idle/status").await;
+    cluster.serve(status);
+    cluster.patch("clusterqueues", "idle", &json!({"metadata": {"deletionTimestamp": "2020-01-01T00:00:00Z"}}));
+    let deleted = Instant::now();
+    let removal = cluster.next("PATCH", "/clusterqueues/idle").await;
+    assert_eq!(removal.body["metadata"]["finalizers"], json!([]));
+    assert!(deleted.elapsed() < SECOND / 2, "{:?}", deleted.elapsed());
+}
+
 /// Queueing's own informers have synced long before, and show a queue that is empty.
 #[tokio::test(start_paused = true)]
 async fn nothing_is_admitted_into_the_quota_of_a_pod_that_has_outlived_its_workload() {
