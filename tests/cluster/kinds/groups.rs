@@ -37,6 +37,36 @@ fn a_group_keeps_quota_for_a_replacement_and_frees_that_of_a_pod_that_succeeded(
 }
 
 #[test]
+fn a_deactivated_group_stays_stopped_when_all_its_pods_are_made_again() -> Result<()> {
+    for (namespace, serving, kept) in [("paused", "false", 2), ("paused-serving", "true", 0)] {
+        let tenant = FIXTURE.tenant(namespace, 1)?;
+        let add = |name| {
+            tenant.create(&annotated(in_group(pod(name), "group", 2), "kueue.x-k8s.io/pod-group-serving", serving))
+        };
+        let path = tenant.path("workloads/group");
+        let set_active = |active| tenant.cluster.patch(&path, &json!({"spec": {"active": active}}));
+        add("a").and(add("b"))?;
+        tenant.settled(2, 0)?;
+        let before = set_active(false)?;
+        tenant.uses("0")?;
+        tenant.cluster.wait_until("the pods to end", || {
+            let pods = tenant.pods()?;
+            Ok(pods.len() == kept && pods.iter().all(|pod| pod["status"]["phase"] == "Failed"))
+        })?;
+
+        add("c").and(add("d"))?;
+        tenant.settled(0, 2)?;
+        let is_complete =
+            |it: &Value| objects::condition(it, "WaitingForReplacementPods").is_some_and(|it| it["status"] == "False");
+        let after = tenant.all_workloads("the group to be complete", |all| all.iter().any(is_complete))?.remove(0);
+        assert_eq!([&after["metadata"]["uid"], &after["spec"]], [&before["metadata"]["uid"], &before["spec"]]);
+        set_active(true)?;
+        tenant.settled(2, 0)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_pod_cannot_slip_out_of_its_queue() -> Result<()> {
     let tenant = FIXTURE.tenant("slip", 0)?;
     let held = tenant.create(&pod("held"))?;
