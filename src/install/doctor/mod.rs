@@ -4,6 +4,7 @@ mod hint_search;
 mod kueue;
 mod nodes;
 mod platforms;
+mod pod_groups;
 mod server;
 
 use anyhow::Result;

@@ -5,13 +5,13 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 
-use super::CheckResults;
+use super::{CheckResults, pod_groups};
 use crate::api::install_names::{
     PLACEMENT_WEBHOOKS, QUEUEING_WEBHOOKS, SCHEDULER, SCHEDULER_NAME, SCHEDULER_SECRET, SERVER, SERVER_SECRET, hosts,
 };
 use crate::api::json::{describe, items, text};
 use crate::api::lease::LAST_EXTENDER_CALL;
-use crate::api::version::minor_version;
+use crate::api::version::{minor_of_image, minor_version};
 use crate::install::installed::{
     ADMISSION, Installed, OPEN_THE_PORT, WEBHOOK_KINDS, WEBHOOKS_OFF, deployment, own_labels, probe_queueing,
     rolled_out, running_kueue,
@@ -182,10 +182,10 @@ pub(super) async fn scheduler(client: &ApiClient, installed: &Installed) -> Resu
         let deployment = client.get_stored(&deployment(namespace, SCHEDULER)).await?.unwrap_or_default();
         let image = text(&deployment["spec"]["template"]["spec"]["containers"][0]["image"]);
         let cluster = kubernetes_version(client).await?;
-        let tag = image.rsplit('/').next().and_then(|name| name.split([':', '@']).nth(1));
-        if tag.and_then(minor_version).is_some_and(|minor| Some(minor) != minor_version(&cluster)) {
+        if minor_of_image(image).is_some_and(|minor| Some(minor) != minor_version(&cluster)) {
             results.warn(format!("berth's scheduler is {image}, and the cluster is {cluster}"), REINSTALL);
         }
+        pod_groups::check(client, &deployment["spec"]["template"]["spec"]["containers"][0], &mut results).await?;
         if items(&pending["items"]).iter().any(|pod| pod["status"]["conditions"].to_string().contains("x509:")) {
             let fix = format!(
                 "It reads its CA only at start: `kubectl -n {namespace} rollout restart deployment/{SCHEDULER}`"
