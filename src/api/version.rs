@@ -8,7 +8,7 @@ use super::Name;
 /// The oldest control plane that berth can be installed on.
 pub const OLDEST_MINOR: u32 = 33;
 /// The newest Kubernetes on which berth has been tested.
-pub const TESTED_MINOR: u32 = 34;
+pub const TESTED_MINOR: u32 = 36;
 /// The version that the sandbox installs, and that is assumed where none is given.
 pub const TESTED_KUBERNETES: &str = "v1.34.3";
 const ASSUMED_MINOR: u32 = 34;

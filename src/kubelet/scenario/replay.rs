@@ -26,13 +26,19 @@ pub struct Replay {
     pods: BTreeMap<Name, Option<PodFacts>>,
     /// Whether the memory state rests on a guess at the order in which ended pods' memory was freed.
     memory_state_uncertain: bool,
-    /// Where the version leaves the rule for device hints open: whether a step has shown it to be the newer one.
+    /// Where the version leaves the rule for device hints open: whether this replay goes by the newer one.
     has_newer_hints: bool,
+    /// The same steps by the newer rule, until one tells the two apart. That may be well after they have parted.
+    by_newer_hints: Option<Box<Self>>,
 }
 
 impl Replay {
     pub fn new(report: &Report, allocatable: Resources) -> Result<Self, KubeletReason> {
-        Ok(Self { kubelet: Kubelet::from_report(report)?, ..Self::of_totals(allocatable) })
+        let mut replay = Self { kubelet: Kubelet::from_report(report)?, ..Self::of_totals(allocatable) };
+        if Behavior::SomeHintOnlyDeviceNodes.is_in(replay.kubelet.machine.settings.minor) {
+            replay.by_newer_hints = Some(Box::new(Self { has_newer_hints: true, ..replay.clone() }));
+        }
+        Ok(replay)
     }
 
     /// For a pod that no manager acts on.
@@ -48,6 +54,7 @@ impl Replay {
             pods: BTreeMap::new(),
             memory_state_uncertain: false,
             has_newer_hints: false,
+            by_newer_hints: None,
         }
     }
 
@@ -78,14 +85,15 @@ impl Replay {
 
     /// Adopts what the step says happened. Returns how the model, given the step's device picks, differs.
     pub fn apply(&mut self, step: &ScenarioStep) -> Result<Option<String>, BadScenario> {
-        let is_rule_open = Behavior::SomeHintOnlyDeviceNodes.is_in(self.kubelet.machine.settings.minor);
-        let newer = (is_rule_open && !self.has_newer_hints).then(|| Self { has_newer_hints: true, ..self.clone() });
         let difference = self.apply_by_rule(step)?;
-        if let Some(mut newer) = newer.filter(|_| difference.is_some())
+        if let Some(mut newer) = self.by_newer_hints.take()
             && newer.apply_by_rule(step)?.is_none()
         {
-            *self = newer;
-            return Ok(None);
+            if difference.is_some() {
+                *self = *newer;
+                return Ok(None);
+            }
+            self.by_newer_hints = Some(newer);
         }
         Ok(difference)
     }

@@ -194,7 +194,7 @@ fn a_pod_group_is_filtered_without_a_wait_and_may_fill_a_node() {
         let member = fixture.set_pod(&in_group(&format!("p{number}"), 1));
         assert_eq!(fixture.filter(&member, &["a"]), ["ok"], "{number}");
     }
-    assert_eq!(fixture.filter(&in_group("p15", 1), &["a"]), ["NodeFull"]);
+    assert_eq!(fixture.filter(&in_group("p15", 1), &["a"]), ["NoNumaRoom"]);
 }
 
 #[test]
