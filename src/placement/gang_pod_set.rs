@@ -61,6 +61,17 @@ impl AssignedPodSet {
         self.template.requirements.rules.as_ref().map(|rules| rules.own_claims_of(pod)).unwrap_or_default()
     }
 
+    /// Whether the pod requests no less of anything than the template does.
+    pub fn is_covered_by(&self, pod: &PodInfo) -> bool {
+        self.template
+            .requirements
+            .facts
+            .shape
+            .total
+            .iter()
+            .all(|(name, amount)| pod.facts.shape.total.get(name) >= amount)
+    }
+
     /// Whether [`Self::take_sample`] would learn anything from this pod.
     pub fn wants_sample(&self, pod: &PodInfo) -> bool {
         self.sample.as_ref().is_none_or(|it| is_larger(pod, &it.pod) || (!it.is_mixed && differ(pod, &it.pod)))

@@ -431,7 +431,10 @@ impl GangTracker {
         let members: Vec<_> = members.collect();
         let Some(GangWorkload { admission, pod_sets, .. }) = self.workloads.get_mut(gang) else { return };
         for (name, pod) in members {
-            if let Some(set) = pod_sets.iter_mut().find(|set| set.template.name == name && set.wants_sample(&pod)) {
+            // A pod that only its annotation ties to the gang cannot make the gang's room smaller.
+            if let Some(set) = pod_sets.iter_mut().find(|set| set.template.name == name && set.wants_sample(&pod))
+                && (!is_unlabelled(&pod) || set.is_covered_by(&pod))
+            {
                 set.take_sample(&pod, &admission.added_labels(&name, |flavor| flavors.get(flavor)));
             }
         }

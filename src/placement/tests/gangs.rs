@@ -114,6 +114,14 @@ fn an_annotation_gives_a_pod_the_room_of_an_ownerless_workload_in_its_namespace_
 }
 
 #[test]
+fn a_small_pod_that_names_an_ownerless_workload_frees_none_of_its_room() {
+    let mut fixture = PlacementFixture::new(&["a1"]);
+    fixture.admit_bare_gang(&[("a1", 2)]);
+    fixture.set_pod(&by_hand("small", 1, Some("gang")));
+    assert_eq!(fixture.filter(&pod("stranger", 6), &["a1"]), ["RoomPromised"]);
+}
+
+#[test]
 fn an_annotation_does_not_stand_in_for_a_queue() {
     let text = "{apiVersion: config.kueue.x-k8s.io/v1beta2, kind: Configuration, manageJobsWithoutQueueName: true, \
                 integrations: {frameworks: [batch/job, pod]}}";
