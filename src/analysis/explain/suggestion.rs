@@ -10,6 +10,7 @@ use crate::api::json::{items, text};
 use crate::api::kueue::{self, PodSet, annotation, label};
 use crate::api::pod::NUMA_ANNOTATION;
 use crate::api::quantity::Quantity;
+use crate::api::shell::quoted;
 use crate::model::{Amount, Name, NamespacedName};
 
 /// `Request` sets the request and the limit in every container of that name, and zero drops them. A `path` leads to the
@@ -430,12 +431,6 @@ fn few(items: &[impl AsRef<str>]) -> String {
     let (named, more) = items.split_at(items.len().min(3));
     let named = named.iter().map(AsRef::as_ref).collect::<Vec<&str>>().join(", ");
     if more.is_empty() { named } else { format!("{named} and {} more", more.len()) }
-}
-
-/// As one word for a shell.
-fn quoted(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-=".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// The container that requests the most of a resource, and how much.

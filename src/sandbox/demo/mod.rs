@@ -173,9 +173,7 @@ fn start_dashboard(cluster: &Cluster) -> Result<(Arc<Process>, String)> {
 
 /// Quotes a path as one word for a shell.
 fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    crate::api::shell::quoted(&path.to_string_lossy())
 }
 
 /// Unlike `println!`, this does not stop the cluster when standard output is closed.
