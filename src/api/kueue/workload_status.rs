@@ -76,6 +76,12 @@ pub enum GatePosition {
 }
 
 impl WorkloadStatus {
+    /// Kueue's libraries end an eviction by server-side apply, which cannot remove an admission that berth wrote.
+    pub fn has_stale_admission(&self) -> bool {
+        self.admission.is_some()
+            && self.conditions.of_type(condition::QUOTA_RESERVED).is_some_and(|it| it.status == "False")
+    }
+
     /// Releases the quota: clears the admission, adds up the time spent admitted, and turns
     /// `QuotaReserved`, `Admitted` and `PodsReady` false.
     pub fn release_quota(&mut self, why: &str, message: &str, generation: Option<i64>, now: Timestamp) {

@@ -169,7 +169,8 @@ pub fn workload_update(new: &Workload, old: &Workload) -> Problems {
     {
         problems.add_invalid("spec.maximumExecutionTimeSeconds", HOLDS_QUOTA);
     }
-    if let (Some(new), Some(old)) = (&new.status.admission, &old.status.admission)
+    if !old.status.has_stale_admission()
+        && let (Some(new), Some(old)) = (&new.status.admission, &old.status.admission)
         && normalized_admission(new) != normalized_admission(old)
     {
         problems.add("status.admission", "can be set and cleared, but not edited");

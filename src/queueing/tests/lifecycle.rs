@@ -176,6 +176,33 @@ fn a_reservation_that_awaits_no_check_is_admitted_even_without_its_local_queue()
 }
 
 #[test]
+fn an_eviction_that_is_ended_by_its_conditions_alone_lets_the_workload_start_on_another_flavor() {
+    for (flavors, expected) in [("f=4 g=4", Some("g")), ("f=4", None)] {
+        let mut fixture = QueueingFixture::new();
+        let fungibility = json!({"whenCanPreempt": "MayStopSearch"});
+        fixture.queue(
+            "a",
+            flavors,
+            json!({"preemption": {"withinClusterQueue": "LowerPriority"}, "flavorFungibility": fungibility}),
+        );
+        fixture.stops_jobs = false;
+        fixture.submit(job("v", "a", 4));
+        fixture.submit(job("w", "a", 4).priority(1));
+        for kind in ["QuotaReserved", "Admitted"] {
+            fixture.set_condition("v", kind, false, "Pending");
+        }
+        let stale = fixture.workloads["v"].clone();
+        fixture.wait(1);
+        let now = &fixture.workloads["v"];
+        assert_eq!(
+            (fixture.placed().get("v").copied(), now.status.admission.is_some()),
+            (expected, expected.is_some())
+        );
+        assert_eq!(crate::api::validate::workload_update(now, &stale).to_string(), "");
+    }
+}
+
+#[test]
 fn a_workload_whose_admission_is_removed_starts_over() {
     let mut fixture = one_queue("waitForPodsReady: {timeout: 5m}");
     fixture.submit(job("w", "a", 4));

@@ -208,6 +208,8 @@ fn forget_cause_of_deactivation(workload: &mut WorkloadState, now: Timestamp) {
 fn requeue(workload: &mut WorkloadState, context: &LifecycleContext) -> Option<Timestamp> {
     if workload.is(condition::ADMITTED) {
         release(workload, reason::PENDING, "Its admission was removed", context.now);
+    } else if workload.status().has_stale_admission() {
+        workload.edit().admission = None;
     }
     if let Some(until) = backoff_end(workload) {
         if until > context.now {

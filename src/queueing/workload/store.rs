@@ -219,7 +219,8 @@ fn changes_by_others(workload: &WorkloadState, new: &WorkloadStatus, now: Timest
         let since_admission = seconds_between(workload.since(condition::ADMITTED).unwrap_or(now), now);
         events.push(WorkloadEventKind::Ready { waited: workload.seconds_queued(now), since_admission });
     }
-    let released = old.admission.is_some() && new.admission.is_none();
+    let is_reserved = |status: &WorkloadStatus| status.admission.is_some() && !status.has_stale_admission();
+    let released = is_reserved(old) && !is_reserved(new);
     if released && let Some(evicted) = new.conditions.find_true(condition::EVICTED) {
         let took = seconds_between(evicted.last_transition_time.0, now);
         events.push(WorkloadEventKind::Released { reason: evicted.reason.clone(), took });
