@@ -113,6 +113,8 @@ pub enum Replicas {
 pub struct RecreatedChildren {
     /// The name of the child that another is about to take over from.
     pub superseded: Option<Name>,
+    /// The child that the job reports as serving.
+    pub active: Option<Name>,
 }
 
 #[derive(Clone, Debug)]

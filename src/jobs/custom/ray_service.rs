@@ -7,5 +7,6 @@ use crate::jobs::RecreatedChildren;
 
 pub(super) fn clusters(service: &Value) -> RecreatedChildren {
     let name = |state: &str| Some(text(&service["status"][state]["rayClusterName"])).filter(|name| !name.is_empty());
-    RecreatedChildren { superseded: name("pendingServiceStatus").and(name("activeServiceStatus")).map(Into::into) }
+    let active = name("activeServiceStatus").map(Into::into);
+    RecreatedChildren { superseded: name("pendingServiceStatus").and(active.clone()), active }
 }
