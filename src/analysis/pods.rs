@@ -115,7 +115,7 @@ pub(super) fn nearest_first(fits: impl Iterator<Item = NodeFit>) -> Vec<NodeFit>
 /// a name that no Workload has, it is the Pod of that name.
 pub fn fits_of(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Vec<NodeFit> {
     let store = snapshot.store();
-    let pending = store.pods_of(key).find(|(_, pod)| pod.awaits_node()).map(|(pod, _)| pod);
+    let pending = store.pods_of(key).find(|(_, pod)| pod.awaits_node() && !pod.awaits_slice).map(|(pod, _)| pod);
     let Some(workload) = store.workload(key).filter(|_| pending.is_none()) else {
         return store.pod(pending.unwrap_or(key)).map(|pod| node_fits(snapshot, &pod)).unwrap_or_default();
     };

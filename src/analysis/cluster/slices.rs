@@ -37,11 +37,16 @@ impl ObjectStore {
         Some(waiting.filter(|_| pod.awaits_slice).unwrap_or(current).0)
     }
 
+    /// For a slice that waits while its job runs: the one that the job runs under.
+    pub fn replaced_slice(&self, key: &NamespacedName) -> Option<Slice<'_>> {
+        let slice = self.workloads().get(key)?.slice.as_ref()?;
+        let (current, waiting) = self.job_slices(&key.namespace, &slice.slice_name)?;
+        waiting.filter(|(waiting, _)| *waiting == key && current.1.phase == WorkloadPhase::Admitted).map(|_| current)
+    }
+
     /// For a slice that waits while its job runs: what to say before its own reason.
     pub fn describe_growth(&self, key: &NamespacedName) -> Option<String> {
-        let slice = self.workloads().get(key)?.slice.as_ref()?;
-        let ((name, current), waiting) = self.job_slices(&key.namespace, &slice.slice_name)?;
-        waiting.filter(|(waiting, _)| *waiting == key && current.phase == WorkloadPhase::Admitted)?;
+        let (name, current) = self.replaced_slice(key)?;
         let wanted: i64 = self.workload(key)?.spec.pod_sets.iter().map(|set| i64::from(set.count)).sum();
         let admitted = count(current.admitted_pods, "pod");
         Some(format!("The job is admitted for {admitted} under Workload {}, and waits to grow to {wanted}.", name.name))

@@ -53,7 +53,10 @@ pub(super) fn largest_that_works<T>(mut low: i64, mut high: i64, attempt: impl F
 impl<'a> ChangeSearch<'a> {
     pub fn new(trials: &'a Trials<'a>, steps: Vec<SuggestedChange>, snapshot: &ClusterSnapshot) -> Option<Self> {
         let (workload, queue) = (snapshot.store().workload(trials.key)?, snapshot.queue_of(trials.key));
-        let needs = snapshot.queueing().total_requests(trials.key).unwrap_or_default();
+        let mut needs = snapshot.queueing().total_requests(trials.key).unwrap_or_default();
+        if let Some((running, _)) = snapshot.store().replaced_slice(trials.key) {
+            needs.subtract(&snapshot.queueing().total_requests(running).unwrap_or_default());
+        }
         let free_quota = queue.as_ref().map(|queue| snapshot.queueing().free_quota(queue)).unwrap_or_default();
         Some(Self { trials, steps, workload, needs, queue, free_quota })
     }

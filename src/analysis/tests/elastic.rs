@@ -50,6 +50,8 @@ fn a_job_that_waits_to_grow_is_shown_as_running_and_as_waiting_and_its_past_slic
     let found = workloads_of(snapshot.store(), &[ManifestKey::new("batch/v1", "Job", "team", "j")], None);
     let [waiting, running] = <[_; 2]>::try_from(found).unwrap().map(|key| explain(&snapshot, &key, None).unwrap());
     assert_eq!(waiting.message, rows[0].message);
+    let suggestions = Vec::from_iter(waiting.remedies.iter().map(|it| it.text.as_str())).join(" ");
+    assert!(suggestions.contains("in ClusterQueue main to 12."), "{suggestions}");
     let text = |name| running.stages.iter().find(|stage| stage.name == name).unwrap().text.as_str();
     assert_eq!([text("Quota"), text("Nodes")], ["holds 3 cpu, 3Gi memory", "3 of 3 pods placed"]);
 }

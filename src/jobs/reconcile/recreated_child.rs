@@ -34,9 +34,11 @@ mod tests {
     fn a_stopped_service_loses_its_active_cluster_even_if_the_operator_has_suspended_that() {
         let status = json!({"activeServiceStatus": {"rayClusterName": "old"}});
         let spec = json!({"suspend": true, "headGroupSpec": {"template": {"spec": {"containers": [{"name": "ray"}]}}}});
-        let service = json!({"metadata": {"name": "s", "uid": "s"}, "spec": {"rayClusterConfig": spec}, "status": status});
+        let service =
+            json!({"metadata": {"name": "s", "uid": "s"}, "spec": {"rayClusterConfig": spec}, "status": status});
         let service = Integration::built_in(&framework::RAY_SERVICE).read(&service, None);
-        let owner = json!({"apiVersion": "ray.io/v1", "kind": "RayService", "name": "s", "uid": "s", "controller": true});
+        let owner =
+            json!({"apiVersion": "ray.io/v1", "kind": "RayService", "name": "s", "uid": "s", "controller": true});
         for (name, expected) in [("old", Some(JobAction::DeleteJob)), ("new", None)] {
             let cluster = json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec});
             let cluster = Integration::built_in(&framework::RAY_CLUSTER).read(&cluster, None);
