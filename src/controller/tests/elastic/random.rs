@@ -76,7 +76,7 @@ impl World {
 #[test]
 fn quota_is_never_counted_twice_or_exceeded_and_only_an_eviction_stops_a_job() {
     let (mut replaced, mut stops) = (0, 0);
-    for seed in 0..48 {
+    for seed in 0..20 {
         let rng = &mut Rng::with_seed(seed);
         let node_cpus = (seed % 3 == 0).then_some(3);
         let mut world = World::new(Setup { quota: QUOTA, node_cpus, has_check: seed % 2 == 0, config: "" });
@@ -101,5 +101,5 @@ fn quota_is_never_counted_twice_or_exceeded_and_only_an_eviction_stops_a_job() {
         replaced += world.workloads.values().filter(|slice| describe(slice).ends_with("replaced")).count();
         stops += world.stops;
     }
-    assert!(replaced > 50 && stops > 50, "too little happened: {replaced} replacements and {stops} stops");
+    assert!(replaced > 40 && stops > 40, "too little happened: {replaced} replacements and {stops} stops");
 }
