@@ -16,7 +16,7 @@ pub struct Topology {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TopologySpec {
-    /// Widest first. They cannot change.
+    /// Widest first. They can change only if the host is and stays the last.
     #[schemars(length(min = 1, max = 16))]
     pub levels: Vec<TopologyLevel>,
 }

@@ -16,6 +16,17 @@ fn await_gone(cluster: &Cluster, path: &str) -> Result<()> {
     cluster.wait_until(&format!("{path} to go"), || Ok(cluster.find(path)?.is_none()))
 }
 
+/// As Kueue's libraries do it for whoever made the Workload.
+fn end_eviction(cluster: &Cluster, path: &str) -> Result<()> {
+    let mut workload = cluster.get(path)?;
+    for condition in workload["status"]["conditions"].as_array_mut().context("no conditions")? {
+        if condition["type"] == "QuotaReserved" || condition["type"] == "Admitted" {
+            condition["status"] = "False".into();
+        }
+    }
+    cluster.replace(&format!("{path}/status"), &workload).map(drop)
+}
+
 #[test]
 fn workloads_made_by_hand_are_admitted_preempted_and_expired() -> Result<()> {
     let cluster = &SHARED.0;
@@ -25,11 +36,7 @@ fn workloads_made_by_hand_are_admitted_preempted_and_expired() -> Result<()> {
     let high = tenant.create_workload("high", "3", 1)?;
     await_condition(cluster, &low, "Evicted", "True Preempted")?;
     await_condition(cluster, &high, "QuotaReserved", "False WaitingForPreemptedWorkloads")?;
-    // Its maker says that it has stopped.
-    let mut stopped = cluster.get(&low)?;
-    stopped["status"]["admission"] = Value::Null;
-    stopped["status"]["conditions"].as_array_mut().context("no conditions")?.retain(|it| it["type"] != "QuotaReserved");
-    cluster.replace(&format!("{low}/status"), &stopped)?;
+    end_eviction(cluster, &low)?;
     await_condition(cluster, &high, "Admitted", "True Admitted")?;
     await_events(&tenant, "low", &["Admitted", "Preempted", "EvictedDueToPreempted"])?;
     await_events(&tenant, "high", &["Admitted", "PreemptedWorkload"])?;
@@ -87,6 +94,9 @@ fn an_outside_check_decides_and_what_is_in_use_outlives_its_deletion() -> Result
         cluster.patch(&format!("{workload}/status"), &json!({"status": {"admissionChecks": checks}}))
     };
     answer("Retry", Value::Null)?;
+    await_condition(cluster, &workload, "Evicted", "True AdmissionCheck")?;
+    end_eviction(cluster, &workload)?;
+    await_condition(cluster, &workload, "Evicted", "False QuotaReserved")?;
     answer("Ready", json!(1))?;
     await_events(&tenant, "w", &["QuotaReserved", "EvictedDueToAdmissionCheck", "Admitted"])?;
 
