@@ -59,7 +59,7 @@ fn a_job_that_waits_to_grow_is_shown_as_running_and_as_waiting_and_its_past_slic
 #[test]
 fn simulate_resizes_an_elastic_job_and_places_only_its_new_pods() {
     let cluster = resized(&racks(), [gang("j", 3)]);
-    let stored = |it: &crate::analysis::RawManifest| with(it.value(), json!({"metadata": {"uid": it.key.to_string()}}));
+    let stored = |it: &crate::analysis::RawManifest| with(json!({"metadata": {"uid": it.key.to_string()}}), it.value());
     let before: Vec<_> = cluster.store().objects().values().map(stored).collect();
     for (pods, verdict, placed) in
         [(4, SimulatedState::Admitted, 1), (5, SimulatedState::Never, 0), (2, SimulatedState::Admitted, 0)]
