@@ -2824,7 +2824,7 @@ spec:
           spec:
             properties:
               levels:
-                description: Widest first. They cannot change.
+                description: Widest first. They can change only if the host is and stays the last.
                 items:
                   properties:
                     nodeLabel:
@@ -2860,7 +2860,7 @@ spec:
           spec:
             properties:
               levels:
-                description: Widest first. They cannot change.
+                description: Widest first. They can change only if the host is and stays the last.
                 items:
                   properties:
                     nodeLabel:

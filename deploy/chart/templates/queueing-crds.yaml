@@ -2215,7 +2215,7 @@ spec:
           spec:
             properties:
               levels:
-                description: Widest first. They cannot change.
+                description: Widest first. They can change only if the host is and stays the last.
                 items:
                   properties:
                     nodeLabel:
@@ -2251,7 +2251,7 @@ spec:
           spec:
             properties:
               levels:
-                description: Widest first. They cannot change.
+                description: Widest first. They can change only if the host is and stays the last.
                 items:
                   properties:
                     nodeLabel:
