@@ -18,7 +18,7 @@ pub(super) fn check(nodes: &[Value], agents: &BTreeMap<&str, &Value>, results: &
             Some(platform) if !is_mounted(platform, agent) => {
                 by_platform.entry(platform.name).or_default().push(name_of(node));
             }
-            _ if agent["status"]["containerStatuses"].to_string().contains("/pki") => without_pki.push(name_of(node)),
+            _ if fails_on_pki(agent) => without_pki.push(name_of(node)),
             _ => {}
         }
     }
@@ -41,6 +41,13 @@ pub(super) fn check(nodes: &[Value], agents: &BTreeMap<&str, &Value>, results: &
     }
 }
 
+/// The status of a healthy container names that folder too, among its mounts.
+fn fails_on_pki(agent: &Value) -> bool {
+    let status = &agent["status"]["containerStatuses"][0];
+    status["state"]["running"].is_null()
+        && ["state", "lastState"].iter().any(|it| status[it].to_string().contains("/pki"))
+}
+
 fn is_mounted(platform: &Platform, agent: &Value) -> bool {
     let is_given =
         items(&agent["spec"]["containers"][0]["args"]).iter().any(|it| text(it).starts_with("--kubelet-config"));
@@ -59,6 +66,7 @@ mod tests {
         let talos = json!({"metadata": {"name": "n"}, "status": {"nodeInfo": {"osImage": "Talos (v1.11.2)"}}});
         let mounting = |path| json!({"spec": {"volumes": [{"hostPath": {"path": path}}]}});
         let failed = json!({"lastState": {"terminated": {"message": "mkdir /host/var/lib/kubelet/pki: read-only"}}});
+        let healthy = json!({"state": {"running": {}}, "volumeMounts": [{"mountPath": "/host/var/lib/kubelet/pki"}]});
         let plain = json!({"metadata": {"name": "n"}});
         let cases = [
             (&talos, mounting("/var/lib/kubelet"), Some("agent.platform=talos")),
@@ -66,6 +74,7 @@ mod tests {
             (&talos, mounting("/"), None),
             (&talos, json!({"spec": {"containers": [{"args": ["--kubelet-config=/host/k"]}]}}), None),
             (&plain, mounting("/var/lib/kubelet"), None),
+            (&plain, json!({"status": {"containerStatuses": [healthy]}}), None),
             (&plain, json!({"status": {"containerStatuses": [failed]}}), Some("agent.platform=generic")),
         ];
         for (node, agent, value) in cases {
