@@ -88,9 +88,9 @@ fn a_cron_job_with_its_label_on_top_is_warned_and_explained() -> Result<()> {
     let job = job(&fixture, "nightly", "cron", 1, 1);
     let spec = json!({"schedule": "0 0 29 2 *", "jobTemplate": {"spec": job["spec"]}});
     let cron_job = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": job["metadata"], "spec": spec});
-    std::fs::write(fixture.workspace().directory().join("cron.json"), cron_job.to_string())?;
-    let mut kubectl = fixture.workspace().local_command(&fixture.programs().kubectl);
-    let applied = kubectl.env("KUBECONFIG", fixture.kubeconfig()).args(["apply", "-f", "cron.json"]).output()?;
+    let file = fixture.workspace().directory().join("cron.json");
+    std::fs::write(&file, cron_job.to_string())?;
+    let applied = fixture.kubectl_command().args(["apply", "-f"]).arg(file).output()?;
     let warning = String::from_utf8(applied.stderr)?;
     assert!(applied.status.success() && warning.contains("put it under spec.jobTemplate.metadata.labels"), "{warning}");
 
@@ -98,11 +98,12 @@ fn a_cron_job_with_its_label_on_top_is_warned_and_explained() -> Result<()> {
     run_suggestion(&fixture, &await_why(&fixture, admin, "cronjob/nightly", "outside any quota")?, "Put the label")?;
     assert_eq!(await_why(&fixture, admin, "cj/nightly", "Its next Job goes to LocalQueue cron")?["notes"], json!([]));
 
-    // Its pod names a ServiceAccount that does not exist, and so cannot be made.
-    let account = json!({"spec": {"jobTemplate": {"spec": {"template": {"spec": {"serviceAccountName": "nobody"}}}}}});
-    fixture.patch("/apis/batch/v1/namespaces/cron/cronjobs/nightly", &account)?;
+    fixture.kubectl(&["-n", "cron", "create", "quota", "no-pods", "--hard=pods=0"])?;
+    fixture.wait_until("the ResourceQuota to count", || {
+        Ok(fixture.get("/api/v1/namespaces/cron/resourcequotas/no-pods")?["status"]["hard"].is_object())
+    })?;
     fixture.kubectl(&["-n", "cron", "create", "job", "by-hand", "--from=cronjob/nightly"])?;
-    let explanation = await_why(&fixture, admin, "cronjob/nightly", "serviceaccount \"nobody\" not found")?;
+    let explanation = await_why(&fixture, admin, "cronjob/nightly", "exceeded quota: no-pods")?;
     let workload = fixture.get(&format!("{KUEUE}/namespaces/cron/workloads/{}", text(&explanation["workload"])))?;
     assert!(explanation["status"] == "notRunning" && condition(&workload, "Admitted").is_some(), "{explanation:#}");
     assert!(run(&fixture, &["status"])?.contains("admitted, not running; PodsMissing"));
