@@ -146,7 +146,8 @@ pub(super) fn matches(job: &GenericJob, workload: &JobWorkload) -> bool {
             // A job that starts over needs the quota that it gave back.
             && !(workload.may_run() && queued.reclaimable > 0 && set.still_needed.is_none())
             && if has_started { queued.fits_admission(set) } else { set.count == queued.count }
-            && queued.has_template_of(set, compare_placement)
+            // A manager counts some kinds in its own way. Placement charges each pod what it asks for.
+            && (workload.is_copy || queued.has_template_of(set, compare_placement))
     });
     let sets_match = sets_match && job.pod_sets.len() == workload.pod_sets.len();
     (sets_match || job.error.is_some()) && workload.matches_labels_of(job)

@@ -3,6 +3,7 @@
 mod cluster;
 mod eviction;
 mod groups;
+mod multi_kueue;
 mod parents;
 mod random;
 mod roles;

@@ -21,6 +21,12 @@ fn the_role_hash_is_kueues() {
     }
 }
 
+#[test]
+fn so_is_that_of_a_pod_with_affinities_ports_and_spread_constraints() {
+    let recorded: Value = serde_json::from_str(include_str!("../../../tests/data/multikueue/role-hash.json")).unwrap();
+    assert_eq!(role_hash::of(&recorded["spec"]), recorded["roleHash"]);
+}
+
 fn limited(name: &str, total: u32, cpus: &str) -> Value {
     let resources = json!({"requests": {"cpu": "1"}, "limits": {"cpu": cpus}});
     with(member(name, total), json!({"spec": {"containers": [{"name": "app", "resources": resources}]}}))

@@ -6,6 +6,7 @@ mod finalizers;
 pub mod fixture;
 mod groups;
 mod guide;
+mod multi_kueue;
 mod operators;
 mod readiness;
 mod scope_changes;
