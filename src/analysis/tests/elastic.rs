@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{gang, input, job, queue, racks, with};
 use crate::analysis::cluster::Simulation;
-use crate::analysis::explain::explain;
+use crate::analysis::explain::{WhatIf, explain};
 use crate::analysis::jobs::{SubmitResult, submissions};
 use crate::analysis::lookup::workloads_of;
 use crate::analysis::overview::{WorkloadFilter, list_workloads};
@@ -12,6 +12,7 @@ use crate::analysis::simulate::{SimulatedState, simulate};
 use crate::analysis::{ClusterModel, JobStatus, ManifestKey};
 use crate::api::config::Config;
 use crate::jobs::validation::unavailable;
+use crate::model::NamespacedName;
 use crate::placement::inspect::NodeChoice;
 
 fn elastic(job: Value) -> Value {
@@ -48,8 +49,10 @@ fn a_job_that_waits_to_grow_is_shown_as_running_and_as_waiting_and_its_past_slic
     assert!(rows[0].message.starts_with(&start), "{}", rows[0].message);
 
     let found = workloads_of(snapshot.store(), &[ManifestKey::new("batch/v1", "Job", "team", "j")], None);
-    let [waiting, running] = <[_; 2]>::try_from(found).unwrap().map(|key| explain(&snapshot, &key, None).unwrap());
+    let [mut waiting, running] = <[_; 2]>::try_from(found).unwrap().map(|key| explain(&snapshot, &key, None).unwrap());
     assert_eq!(waiting.message, rows[0].message);
+    let key = NamespacedName { namespace: "team".into(), name: rows[0].workload.clone() };
+    waiting.add_suggestions(WhatIf::new(&snapshot, &key).unwrap().suggest());
     let suggestions = Vec::from_iter(waiting.remedies.iter().map(|it| it.text.as_str())).join(" ");
     assert!(suggestions.contains("in ClusterQueue main to 12."), "{suggestions}");
     let text = |name| running.stages.iter().find(|stage| stage.name == name).unwrap().text.as_str();
