@@ -96,10 +96,22 @@ impl<'a> Reserver<'a> {
 
     /// Returns the nodes whose free capacity may have changed, and the gangs whose reserved capacity may have.
     pub fn finish(mut self) -> (BTreeSet<TasNodeIndex>, BTreeSet<NamespacedName>) {
+        let mut gangs = self.reserve_dirty();
+        // A reduced pod set gives back what it does not need only at the end of a pass.
+        let dirty = || self.dirty_reservations.iter().copied();
+        if dirty().any(|id| self.reservations[id].unreserved() > 0) && dirty().any(|id| self.is_reduced(id)) {
+            gangs.append(&mut self.reserve_dirty());
+        }
+        (self.dirty_nodes, gangs)
+    }
+
+    fn reserve_dirty(&mut self) -> BTreeSet<NamespacedName> {
         self.reserve_preferred();
         let short = self.dirty_reservations.iter().copied().filter(|id| self.reservations[*id].unreserved() > 0);
-        let (with_choice, without_choice): (Vec<_>, Vec<_>) = short.partition(|id| self.has_choice_of_nodes(*id));
-        for id in without_choice.into_iter().chain(with_choice) {
+        let mut short: Vec<_> = short.collect();
+        // Other gangs may have been given the places that a reduced pod set no longer needs.
+        short.sort_by_cached_key(|id| (self.is_reduced(*id), self.has_choice_of_nodes(*id)));
+        for id in short {
             self.reserve_in_domain(id, u32::MAX, PackingOrder::BestFit);
         }
         let gangs: BTreeSet<_> = self.dirty_reservations.iter().map(|id| self.reservations[*id].gang.clone()).collect();
@@ -108,7 +120,14 @@ impl<'a> Reserver<'a> {
             self.release_reclaimable(gang);
         }
         self.reserve_preferred();
-        (self.dirty_nodes, gangs)
+        gangs
+    }
+
+    /// Whether its pod set needs fewer pods than it was assigned.
+    fn is_reduced(&self, id: DomainReservationId) -> bool {
+        let reservation = &self.reservations[id];
+        let mut sets = self.reservations.pod_sets(&reservation.gang);
+        sets.any(|(set, _)| set.name == reservation.set && set.remaining < set.count())
     }
 
     fn has_choice_of_nodes(&self, id: DomainReservationId) -> bool {

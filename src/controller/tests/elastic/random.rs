@@ -8,6 +8,7 @@ use super::kubernetes::is_bound;
 use super::topology::in_rack;
 use super::*;
 
+const SEEDS: u64 = 25;
 const QUOTA: u32 = 8;
 const JOBS: [(&str, i32); 3] = [("j", 1), ("k", 1), ("high", 2)];
 
@@ -76,7 +77,7 @@ impl World {
 #[test]
 fn quota_is_never_counted_twice_or_exceeded_and_only_an_eviction_stops_a_job() {
     let (mut replaced, mut stops) = (0, 0);
-    for seed in 0..20 {
+    for seed in 0..SEEDS {
         let rng = &mut Rng::with_seed(seed);
         let node_cpus = (seed % 3 == 0).then_some(3);
         let mut world = World::new(Setup { quota: QUOTA, node_cpus, has_check: seed % 2 == 0, config: "" });

@@ -51,6 +51,20 @@ fn a_job_that_starts_without_pods_gets_its_places_when_it_grows() {
 }
 
 #[test]
+fn places_that_a_job_gave_up_stay_with_their_new_owner_after_a_restart() {
+    let mut world = racks();
+    world.submit(in_rack("required", job("j", 3, 1)));
+    world.scale("j", 0);
+    world.put_job(in_rack("required", job("k", 3, 1)));
+    while !world.open_slices("k").iter().any(|slice| slice.status.admission.is_some()) {
+        assert!([world.reconcile_jobs(0), world.decide(), world.send_write(0)].contains(&true), "{}", world.story());
+    }
+    world.crash();
+    world.settle();
+    assert_eq!(nodes(&world, "k"), "a1 a1 a1");
+}
+
+#[test]
 fn a_preferred_rack_is_left_only_once_it_is_full() {
     let mut world = racks();
     world.submit(in_rack("preferred", job("j", 2, 1)));
