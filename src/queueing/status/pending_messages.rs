@@ -178,6 +178,15 @@ impl MessageBacklog {
         }
         let message = why.to_string();
         workload.set_condition(condition::QUOTA_RESERVED, false, code, &message, now);
+        if objects.config().features.finer_reasons && !workload.is(condition::ADMITTED) {
+            workload.set_condition(
+                condition::ADMITTED,
+                false,
+                reason::NO_RESERVATION,
+                "The Workload holds no quota",
+                now,
+            );
+        }
         if is_gated {
             workload.set_condition(
                 condition::BLOCKED_ON_PREEMPTION_GATES,

@@ -133,6 +133,7 @@ fn conditions_and_metrics_give_the_finer_reasons_unless_they_are_turned_off() {
             let found = fixture.condition(workload.0["metadata"]["name"].as_str().unwrap(), condition::QUOTA_RESERVED);
             assert_eq!(found, format!("False {}", if is_finer { finer } else { plain }));
         }
+        assert_eq!(fixture.condition("huge", condition::ADMITTED), if is_finer { "False NoReservation" } else { "" });
         fixture.finish("running");
         let counts = &fixture.queues.queue_report(&"a".into()).unwrap().stats.unadmitted;
         let counts: Vec<_> = counts.iter().map(|(why, count)| format!("{} {count}", why.labels().1)).collect();

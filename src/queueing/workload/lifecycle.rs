@@ -100,6 +100,14 @@ pub fn set_quota_reservation(
     workload.record_event(WorkloadEventKind::Reserved { waited: workload.seconds_queued(now), awaits_checks });
     if is_ready_to_admit(workload) {
         admit(workload, None, now);
+    } else if workload.status().conditions.of_type(condition::ADMITTED).is_some() {
+        // It must not go on saying that there is no reservation.
+        let why = if awaits_checks {
+            reason::UNSATISFIED_ADMISSION_CHECKS
+        } else {
+            reason::PENDING_DELAYED_TOPOLOGY_REQUESTS
+        };
+        workload.set_condition(condition::ADMITTED, false, why, "The Workload holds quota, and may not run yet", now);
     }
 }
 
