@@ -216,8 +216,11 @@ fn as_queued(job: &GenericJob, index: usize, workload: &JobWorkload) -> Option<P
     let by_name = workload.pod_sets.iter().position(|queued| queued.name == set.name);
     let index = if job.prebuilt.is_some() { Some(index) } else { by_name }?;
     let queued = workload.pod_sets.get(index)?;
-    // Any other size is the job owner's choice.
-    let reduced = queued.min_count.is_some() && set.count == queued.admitted_count;
+    // Any other size is the job owner's choice. Once somebody has cleared the admission, its size is no longer known.
+    let is_cleared = workload.object.as_ref()?.status.admission.is_none();
+    let reduced = queued.min_count.is_some_and(|min| {
+        set.count == queued.admitted_count || (is_cleared && (min..queued.count).contains(&set.count))
+    });
     let mut info = template::read(&workload.object.as_ref()?.spec.pod_sets.get(index)?.template).ok()?.1;
     info.scheduling_gates = set.info.without_own_keys().scheduling_gates;
     Some(PodSetTarget { count: if reduced { queued.count } else { set.count }, info })

@@ -217,6 +217,16 @@ fn quota_is_held_until_the_pods_are_gone_and_the_job_is_as_it_was() {
 }
 
 #[test]
+fn a_partly_admitted_job_gets_its_size_back_when_somebody_else_clears_its_admission() {
+    let annotations = json!({"kueue.x-k8s.io/job-min-parallelism": "1"});
+    let change = json!({"metadata": {"annotations": annotations}, "spec": {"parallelism": 5}});
+    let mut fixture = JobsFixture::running(change, 2);
+    fixture.edit_workload(json!({"status": {"admission": null, "conditions": []}}));
+    assert_eq!(fixture.settle(), ["suspend", "thaw", "restore"]);
+    assert_eq!([fixture.job["spec"]["parallelism"].clone(), fixture.at("/spec/podSets/0/count")], [5, 5]);
+}
+
+#[test]
 fn an_operators_job_is_suspended_and_restored_in_one_write_unless_it_was_edited() {
     let running = || {
         let mut fixture = JobsFixture::new(json!({}));
