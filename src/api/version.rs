@@ -24,6 +24,8 @@ pub enum Behavior {
     UncoreCacheAlignment,
     /// The CPU and memory managers pass over a pod that has pod-level resources.
     ManagersSkipPodLevelResources,
+    /// They do so even with the gate for those off, and the kubelet then rejects the pod for that gate.
+    ManagersAlwaysSkipPodLevelResources,
     /// `spec.resources: {}` makes a pod BestEffort, whatever its containers ask for.
     EmptyResourcesMeanBestEffort,
     /// Device hints leave out NUMA nodes that have no such device.
@@ -56,6 +58,7 @@ impl Behavior {
             Self::SomeHintOnlyDeviceNodes => 35..=35,
             Self::HintsOnlyDeviceNodes | Self::TotalsSkipDraResources => 36..=LATER,
             Self::MoreSafeTcpSysctls | Self::NumaSpreadPrefersOneSocket | Self::ExclusiveCpusResize => 37..=LATER,
+            Self::ManagersAlwaysSkipPodLevelResources => 36..=LATER,
             Self::ReworkedCpuDistribution => 38..=LATER,
         }
     }

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::machine::MachineInfo;
 use super::memory_manager::Bytes;
 use super::settings::{PodLevelResources, unmodelled};
+use crate::api::version::Behavior;
 use crate::model::Amount;
 use crate::model::pod::{ContainerRole, ContainerShape, PodShape};
 use crate::model::reason::KubeletCause;
@@ -53,6 +54,7 @@ impl<'a> PodRequest<'a> {
         let pins_any = machine.cpus.is_some() || machine.memory.is_some();
         let exclusive = match pod.pod_level.as_ref().map(|_| machine.settings.pod_level) {
             Some(PodLevelResources::Unmodelled(setting)) if pins_any => return Err(unmodelled(setting)),
+            Some(_) if Behavior::ManagersAlwaysSkipPodLevelResources.is_in(machine.settings.minor) => false,
             None | Some(PodLevelResources::Rejects) => pod.is_guaranteed_in(machine.settings.minor),
             Some(_) => false,
         };

@@ -62,6 +62,16 @@ fn pod_level_resources_are_uncertain_only_where_the_managers_may_pin_by_them() {
 }
 
 #[test]
+fn with_pod_level_resources_off_the_managers_go_first_only_before_1_36() {
+    let limits = json!({"cpu": 9, "memory": "1Gi"});
+    let spec = json!({"resources": {"limits": limits}, "containers": [container("app", limits)]});
+    let node = Node::small().with(json!({"settings": {"featureGates": {"PodLevelResources": false}}}));
+    for (minor, reason) in [(35, "TopologyAffinityError"), (36, "PodLevelResourcesNotSupported")] {
+        assert_eq!(rejection(&at(minor, &node).running(&[]), &spec).kubelet_reason().unwrap(), reason);
+    }
+}
+
+#[test]
 fn two_more_sysctls_are_safe_from_1_37() {
     let node = Node::small().with(json!({"settings": {"allowedUnsafeSysctls": []}}));
     for name in ["net.ipv4.tcp_slow_start_after_idle", "net/ipv4/tcp_notsent_lowat"] {

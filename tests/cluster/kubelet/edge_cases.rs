@@ -4,6 +4,7 @@ use super::CLUSTER;
 use super::differential::DifferentialResults;
 use super::differential::run::DifferentialRun;
 use crate::harness::*;
+use berth::api::version::Behavior;
 use berth::sandbox::Numbering;
 use parking_lot::Mutex;
 
@@ -158,8 +159,9 @@ fn a_missing_feature_gate_is_the_last_thing_that_the_kubelet_finds() -> Result<(
         let limits = json!({"cpu": cpu, "memory": "1Gi"});
         json!({"resources": {"requests": limits, "limits": limits}, "containers": [container("app", limits)]})
     };
+    let is_skipped = Behavior::ManagersAlwaysSkipPodLevelResources.is_in(CLUSTER.programs().kubelet_minor_version()?);
     let steps = [
-        Fails(at_pod_level("9"), TOPOLOGY),
+        Fails(at_pod_level("9"), if is_skipped { "PodLevelResourcesNotSupported" } else { TOPOLOGY }),
         Fails(at_pod_level("15500m"), "OutOfcpu"),
         Fails(at_pod_level("8"), "PodLevelResourcesNotSupported"),
     ];
