@@ -115,3 +115,17 @@ fn the_model_agrees_with_kubelet_1_35() {
     // The uncertain ones depend on the rule for device hints, which the version does not tell.
     assert_eq!(tally, Tally { scenarios: 7, verdicts, uncertain: 8, unsure_reasons: 0 });
 }
+
+#[test]
+fn the_model_agrees_with_kubelet_1_36_3() {
+    let tally = replay_all(include_bytes!("../../../tests/data/kubelet-verdicts/verdicts-1.36.3.jsonl.gz"), "v1.36.3");
+    let verdicts = verdicts([
+        ("admitted", 208),
+        ("TopologyAffinityError", 45),
+        ("UnexpectedAdmissionError", 40),
+        ("SMTAlignmentError", 4),
+        ("OutOfcpu", 3),
+    ]);
+    assert!(tally.uncertain + tally.unsure_reasons < 8, "{tally:?}");
+    assert_eq!((tally.scenarios, tally.verdicts), (6, verdicts));
+}
