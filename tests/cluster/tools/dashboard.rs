@@ -50,7 +50,8 @@ fn a_snapshot_is_explored_by_keyboard_and_by_links() -> Result<()> {
     browser.press("\n\n")?;
     browser.await_text("Jobs in vision")?;
     browser.await_text("For quota: flavor standard had 4 of the")?;
-    browser.press("jjjk\n")?;
+    // Past the queue, and the admitted job that does not run.
+    browser.press("jjjjk\n")?;
     browser.await_text("It is number 1 of")?;
     browser.await_text("Raise the cpu quota of flavor standard in ClusterQueue vision")?;
 

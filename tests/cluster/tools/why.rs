@@ -130,12 +130,13 @@ fn the_suggested_commands_admit_the_job() -> Result<()> {
 
     let watch = fixture.workspace().process("status-watch");
     watch.spawn(berth(&fixture, fixture.kubeconfig(), &["status", "--watch", "-o", "json"]))?;
+    // There is no node, so the admitted jobs do not run.
     let shows = |is_idle: bool| {
         fixture.wait_until("status --watch to follow", || {
             let last: Value =
                 watch.log_text().lines().last().and_then(|line| serde_json::from_str(line).ok()).unwrap_or_default();
             let own = last["tree"].as_array().into_iter().flatten().find(|it| it["name"] == "remedies");
-            Ok(own.is_some_and(|it| (it["running"] == 0) == is_idle))
+            Ok(own.is_some_and(|it| (it["notRunning"] == 0) == is_idle))
         })
     };
     shows(false)?;
