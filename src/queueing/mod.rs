@@ -325,7 +325,7 @@ impl QueueingCore {
                 GangUpdate::Message(warning) => {
                     self.workloads.enqueue_write(id);
                     if let Some(warning) = warning {
-                        self.workloads.record_event(warning);
+                        self.workloads.record_event(*warning);
                     }
                 }
                 GangUpdate::State => self.reconcile_workload(id, now),

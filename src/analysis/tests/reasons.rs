@@ -136,8 +136,8 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         NeedsTopologyRequest => Never, "an annotation such as kueue.x-k8s.io/podset-preferred-topology";
         NoLevel { level: n("row"), has: vec![n("zone"), n("rack")] } => Never, "has no level row, so use one of zone, rack";
         SliceOrder { slice: n("zone"), above: n("rack") } => Never, "has zone no lower than rack";
-        TooLarge { need: cpus(9), ceiling: units(8), borrowing_limit: None } => Never, "gives at most 8 and it needs 9 cpu, so ask for less or raise the quota.";
-        TooLarge { need: cpus(9), ceiling: units(8), borrowing_limit: Some(units(2)) } => Never, "raise the quota, or the queue's borrowingLimit of 2.";
+        TooLarge { need: cpus(9).into(), ceiling: units(8), borrowing_limit: None } => Never, "gives at most 8 and it needs 9 cpu, so ask for less or raise the quota.";
+        TooLarge { need: cpus(9).into(), ceiling: units(8), borrowing_limit: Some(units(2)) } => Never, "raise the quota, or the queue's borrowingLimit of 2.";
     };
     let origins = cases! { RequestOrigin, |origin| QueueReason::Uncovered { queue: n("q"), need: ResourceNeed { origin: Some(origin), ..cpus(2) } };
         Limit => Never, "2 cpu (taken from resources.limits)";

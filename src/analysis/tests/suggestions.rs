@@ -165,7 +165,8 @@ fn fragmented(has_topology: bool, gpus: u32, numa_nodes: &[&[u32]]) -> World {
 
 #[test]
 fn the_fewest_jobs_are_moved_and_each_fits_elsewhere() {
-    let cases: [(&[&[u32]], u32, &[&str]); 4] = [
+    type Case = (&'static [&'static [u32]], u32, &'static [&'static str]);
+    let cases: [Case; 4] = [
         (&[&[1, 1, 0, 0], &[2, 0, 0]], 1, &["j10"]),
         // The one job of the second NUMA node would fit nowhere else.
         (&[&[1, 1, 0, 0], &[3, 0], &[3, 0], &[4]], 1, &["j00", "j01"]),

@@ -174,11 +174,9 @@ impl World {
         let workload = self.cluster.store().workload(&workload_of(&self.cluster, job)).unwrap();
         let assignment = &workload.status.admission.as_ref().unwrap().pod_set_assignments[0];
         let hosts: Vec<_> = match &assignment.topology_assignment {
-            Some(topology) => topology
-                .domains()
-                .into_iter()
-                .flat_map(|it| vec![it.values.last().cloned(); it.count as usize])
-                .collect(),
+            Some(topology) => {
+                topology.domains().flat_map(|it| vec![it.values.last().cloned(); it.count as usize]).collect()
+            }
             None => vec![None; assignment.count.unwrap() as usize],
         };
         for host in hosts {

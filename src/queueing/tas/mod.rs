@@ -73,7 +73,7 @@ struct ShortfallKey {
 pub enum GangUpdate {
     None,
     /// Its second pass has failed. Its message may have changed, and a warning may be due.
-    Message(Option<WorkloadEvent>),
+    Message(Option<Box<WorkloadEvent>>),
     /// Its unhealthy nodes, its back-off, or what its pods are taken to need.
     State,
     /// It has a new topology assignment, or else has been evicted.
@@ -294,7 +294,9 @@ impl TasState {
         }
         *pause = MAX_WARNING_SPACING.min(*pause * 2);
         *due = after(now, *pause);
-        GangUpdate::Message(Some(workload.event(WorkloadEventKind::Warning { reason: "SecondPassFailed", message })))
+        GangUpdate::Message(Some(
+            workload.event(WorkloadEventKind::Warning { reason: "SecondPassFailed", message }).into(),
+        ))
     }
 
     /// What the nodes lack for the delayed pod sets of a Workload that holds quota.

@@ -359,7 +359,7 @@ impl<'a> TotalRequests<'a> {
                 let ceiling = node.potential_available;
                 let is_binding = |limit: &Amount| node.parent.is_some() && node.subtree_quota + *limit == ceiling;
                 let borrowing_limit = node.limits.borrowing.filter(is_binding);
-                (amount > ceiling).then_some(FlavorMismatch::TooLarge { need, ceiling, borrowing_limit })
+                (amount > ceiling).then(|| FlavorMismatch::TooLarge { need: Box::new(need), ceiling, borrowing_limit })
             })
         };
         let listed = queue.spec.groups[request.group].flavors.iter().map(|flavor| &flavor.name);

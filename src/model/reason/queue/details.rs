@@ -53,7 +53,7 @@ pub enum FlavorMismatch {
     /// A slice layer does not nest in the level above it.
     SliceOrder { slice: Name, above: Name },
     /// The request exceeds the most that the queue can get of the flavor. The limit is given if it sets that ceiling.
-    TooLarge { need: ResourceNeed, ceiling: Amount, borrowing_limit: Option<Amount> },
+    TooLarge { need: Box<ResourceNeed>, ceiling: Amount, borrowing_limit: Option<Amount> },
 }
 
 /// What a flavor lacks at the moment.
