@@ -143,8 +143,10 @@ fn a_resize_that_the_kubelet_finds_infeasible_takes_nothing_from_other_pods() ->
     let node = NodeSpec::small("resized").settings(json!({"featureGates": {"InPlacePodVerticalScaling": true}}));
     let fixture = ClusterFixture::shared("resized", [node])?;
     let burstable = |cpus: &str| json!({"containers": [{"name": "app", "resources": {"requests": {"cpu": cpus}}}]});
-    let pod = fixture.run("growing", burstable("1"))?;
-    let resize = json!([{"op": "replace", "path": "/spec/containers/0/resources/requests/cpu", "value": "1000"}]);
+    // The static policy resizes no Guaranteed pod. A newer API server itself refuses more than the node's 15 CPUs.
+    let pod = fixture.run("growing", json!({"containers": [cpus("app", "1")]}))?;
+    let resize =
+        json!([{"op": "replace", "path": "/spec/containers/0/resources", "value": cpus("app", "15")["resources"]}]);
     fixture.patch(&format!("{}/resize", objects::pod_path(&pod)), &resize)?;
     fixture.wait_until("the kubelet to decline the resize", || {
         let pod = fixture.get(&objects::pod_path(&pod))?;
