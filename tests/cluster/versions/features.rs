@@ -1,5 +1,6 @@
 //! DRA-backed extended resources and declared features: the gate allows just the pods that the kubelet admits.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use berth::api::config::Config;
 use berth::api::json::{items, text};
 use berth::model::pod_info::PodInfo;
 use berth::placement::{BindDecision, BindPod, BindRequest, NodeObject, PlacementCore, PlacementSettings};
+use flate2::read::GzDecoder;
 use serde::Deserialize;
 
 use super::*;
@@ -131,5 +133,14 @@ fn the_gate_agrees_with_this_kubelet() -> Result<()> {
     std::fs::write(Path::new(env!("CARGO_TARGET_TMPDIR")).join("kubelet-features.jsonl"), lines.concat())?;
     let rejected = compare(&cases)?;
     assert!(rejected >= 8 && cases.len() - rejected >= 8, "{rejected} of {} were rejected", cases.len());
+    Ok(())
+}
+
+#[test]
+fn the_gate_agrees_with_a_recording_of_kubelet_1_36() -> Result<()> {
+    let recording = include_bytes!("../../data/kubelet-features/1.36.3.jsonl.gz");
+    let lines = BufReader::new(GzDecoder::new(&recording[..])).lines();
+    let cases = lines.map(|line| Ok(serde_json::from_str(&line?)?)).collect::<Result<Vec<Value>>>()?;
+    assert_eq!((cases.len(), compare(&cases)?), (36, 16));
     Ok(())
 }
