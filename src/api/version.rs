@@ -32,8 +32,8 @@ pub enum Behavior {
     HintsOnlyDeviceNodes,
     /// OpenShift's kubelet has [`Self::HintsOnlyDeviceNodes`] and others do not. Their versions look the same.
     SomeHintOnlyDeviceNodes,
-    /// The kubelet leaves a resource that a DRA claim serves out of the node's totals. Before, it does so only for an
-    /// extended resource that the Node does not list.
+    /// The kubelet leaves a resource that a DRA claim serves out of the node's totals. Before, it does so only for a
+    /// resource that the Node does not list.
     TotalsSkipDraResources,
     /// berth knows which pods need each feature that a node declares. A node stops declaring a feature some releases
     /// after it has become stable, so the range must end.

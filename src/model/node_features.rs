@@ -117,14 +117,15 @@ impl NodeFeatures {
         self.kubelet.ignores_numeric_tolerations
     }
 
+    /// Whether the kubelet reads in a pod's status which resources a DRA claim serves.
+    pub fn reads_dra_claims(&self) -> bool {
+        self.kubelet.totals_skip_dra_resources
+    }
+
     /// `listed` is the Node's allocatable amount. A device plugin that offers any goes first.
     pub(super) fn is_served_by_dra(&self, resource: &str, listed: impl FnOnce() -> Option<Amount>) -> bool {
-        let has_prefix = || resource.starts_with(DEVICE_CLASS_PREFIX);
         self.kubelet.takes_dra_resources
-            && (has_prefix() || self.dra_resources.contains(resource))
-            && match listed() {
-                None => self.kubelet.totals_skip_dra_resources || !has_prefix(),
-                Some(amount) => self.kubelet.totals_skip_dra_resources && amount.is_zero(),
-            }
+            && (resource.starts_with(DEVICE_CLASS_PREFIX) || self.dra_resources.contains(resource))
+            && listed().is_none_or(|amount| self.kubelet.totals_skip_dra_resources && amount.is_zero())
     }
 }

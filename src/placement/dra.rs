@@ -37,7 +37,7 @@ impl DeviceClasses {
 pub(super) fn check_claims(node: &NodeFacts, pod: &PodInfo) -> Result<(), Reason> {
     let is_counted = |name: &Name| node.allocatable.find(name).is_some() || !is_extended_resource(name);
     let mut unclaimed = node.dra_requests(&pod.facts).filter(|name| !pod.claimed_resources.contains(name));
-    match unclaimed.find(|name| is_counted(name)).cloned() {
+    match unclaimed.find(|name| node.features.reads_dra_claims() && is_counted(name)).cloned() {
         None => Ok(()),
         Some(resource) if pod.node.is_some() => Err(KubeletReason::from(KubeletCause::NoDraClaim { resource }).into()),
         // The Binding has overtaken the Pod watch.

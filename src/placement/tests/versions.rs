@@ -58,7 +58,8 @@ fn a_resource_is_left_to_dra_only_where_a_class_names_it_and_the_kubelet_goes_al
         (36, off.clone(), GPU, true, "NodeFull"),
         (36, off, BY_CLASS, false, "UnsupportedPod"),
         (35, on.clone(), GPU, true, "NodeFull"),
-        (35, on, BY_CLASS, false, "UnsupportedPod"),
+        (34, on, BY_CLASS, false, "ok"),
+        (34, json!({}), BY_CLASS, false, "UnsupportedPod"),
     ];
     for case @ (minor, set, resource, is_named, expected) in &cases {
         let mut fixture = PlacementFixture::at(*minor, json!({"allocatable": {GPU: 0}}), gates(set.clone()));
