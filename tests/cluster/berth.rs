@@ -65,8 +65,9 @@ fn bad_requests_get_a_quick_refusal_and_the_server_carries_on() -> Result<()> {
     });
     let answer = berth.api.create("/extender/filter", &json!({"Pod": huge, "NodeNames": ["any"]}))?;
     assert_eq!(answer["FailedAndUnresolvableNodes"]["any"], "refused by berth: the pod cannot be read");
-    assert_eq!(exchange(&berth, "GET /readyz HTTP/1.1", b"")?, (200, "ok".into()));
-    Ok(())
+    // The API server refuses the first watch of a new CRD, which the answer mentions until the retry.
+    let is_ready = || Ok(exchange(&berth, "GET /readyz HTTP/1.1", b"")? == (200, "ok".into()));
+    cluster.wait_until("a plain answer of readiness", is_ready)
 }
 
 #[test]
