@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::cluster::NAMESPACE_LABEL;
-use super::{ClusterModel, RawManifest, ResourceKind};
+use super::{ClusterModel, ManifestKey, RawManifest, ResourceKind};
 use crate::api::job_kind::JobKind;
 use crate::api::json::text;
 use crate::api::kueue::{DEFAULT_LOCAL_QUEUE, DEFAULT_PRIORITY_CLASS, Workload, framework, label};
@@ -59,10 +59,9 @@ pub(super) fn submissions<'a>(
         if object.key.resource_kind() == Some(ResourceKind::Workload) {
             return Some(submit_workload(object));
         }
-        let is_cron_job = object.key.group == "batch" && object.key.kind == "CronJob";
-        submitter.known.get(&meta::kind_key(&object.key.group, if is_cron_job { "Job" } else { &object.key.kind }))?;
+        submitter.known.get(&kind_of_job(&object.key))?;
         let value = submitter.defaulted(object);
-        let metadata = jobs::metadata_of(if is_cron_job { &value["spec"]["jobTemplate"] } else { &value });
+        let metadata = jobs::metadata_of(if is_cron_job(&object.key) { &value["spec"]["jobTemplate"] } else { &value });
         // Nothing is to be reported of a job that has a Workload or a parent, or is stored and names no queue.
         let has_workload = owners.contains(&Uid::new(text(&value["metadata"]["uid"])));
         let is_idle = value.pointer("/metadata/resourceVersion").is_some() && !jobs::is_queued(&metadata, config);
@@ -90,6 +89,19 @@ fn submit_workload(object: &RawManifest) -> SubmitResult {
     }
 }
 
+fn is_cron_job(key: &ManifestKey) -> bool {
+    key.group == "batch" && key.kind == "CronJob"
+}
+
+/// Such as `Job.batch`. A CronJob stands for its Job.
+fn kind_of_job(key: &ManifestKey) -> Name {
+    meta::kind_key(&key.group, if is_cron_job(key) { "Job" } else { &key.kind })
+}
+
+fn job_in<'a>(key: &ManifestKey, manifest: &'a mut Value) -> Option<&'a mut Value> {
+    if is_cron_job(key) { manifest.pointer_mut("/spec/jobTemplate") } else { Some(manifest) }
+}
+
 /// `prefix` leads from the manifest to the object that has the problems.
 fn refused(prefix: &str, problems: Problems) -> SubmitResult {
     let problems = problems.into_iter().map(|it| Problem::new(format!("{prefix}{}", it.field), it.message));
@@ -108,16 +120,14 @@ impl JobSubmitter<'_> {
             return value;
         }
         value["metadata"]["uid"] = hashed_name("new", &key.to_string()).into();
-        let is_cron_job = key.group == "batch" && key.kind == "CronJob";
-        let kind = meta::kind_key(&key.group, if is_cron_job { "Job" } else { &key.kind });
-        let job = if is_cron_job { value.pointer_mut("/spec/jobTemplate") } else { Some(&mut value) };
+        let job = job_in(key, &mut value);
         if let Some(job) = job.filter(|job| job::queue_name(&jobs::metadata_of(job)).is_none())
             && self.cluster.store().get(ResourceKind::LocalQueue, &key.namespace, DEFAULT_LOCAL_QUEUE).is_some()
-            && self.enabled.get(&kind).is_some()
+            && self.enabled.get(&kind_of_job(key)).is_some()
         {
             json_patch::merge(job, &json!({"metadata": {"labels": {label::QUEUE_NAME: DEFAULT_LOCAL_QUEUE}}}));
         }
-        let job = if is_cron_job { value.pointer_mut("/spec/jobTemplate") } else { Some(&mut value) };
+        let job = job_in(key, &mut value);
         let takes_default = |job: &&mut Value| {
             let (metadata, config) = (jobs::metadata_of(job), self.cluster.config());
             jobs::is_queued(&metadata, config) && jobs::takes_default_class(&metadata, config)
@@ -194,7 +204,7 @@ impl JobSubmitter<'_> {
         let offline = OfflineJobs { integrations: &self.known, config, objects: &self.shared };
         let problems = offline.problems(value);
         if !problems.is_empty() {
-            let prefix = if key.kind == "CronJob" { "spec.jobTemplate." } else { "" };
+            let prefix = if is_cron_job(key) { "spec.jobTemplate." } else { "" };
             return Some(refused(prefix, problems));
         }
         if let Some(framework) = self.known.of_object(value).and_then(|kind| kind.framework)
