@@ -277,7 +277,7 @@ fn every_reason_of_the_kubelet() {
         PodLevelResourcesOff => Never, "PodLevelResources feature gate off; move spec.resources";
         Sysctl { name: n("kernel.sem") } => Never, "forbids the sysctl \"kernel.sem\"";
         UndeclaredFeature { feature: DeclaredFeature::RestartAllContainers } => Never, "does not declare the feature RestartAllContainersOnContainerExits; drop";
-        DeviceClassUnsupported { resource: n("d") } => Never, "asks for d, which needs a kubelet of version 1.36 or later";
+        DeviceClassUnsupported { resource: n("d") } => Never, "asks for d, which needs a kubelet with the feature gate DRAExtendedResource on, as it is by default from version 1.36";
         NoDraClaim { resource: n("a.io/gpu") } => Never, "gets a.io/gpu from a DRA driver, whose devices only a scheduler allocates";
         StoppedPlugin { resource: n("a.io/gpu") } => NotNow, "still goes by the device plugin; remove the plugin, and wait 5 minutes";
         StrictGroups => Never, "lacks supplementalGroupsPolicy: Strict";

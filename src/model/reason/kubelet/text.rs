@@ -123,8 +123,8 @@ impl KubeletReasonDetails {
                 feature.name(),
             ),
             DeviceClassUnsupported { resource } => format!(
-                "the pod asks for {resource}, which needs a kubelet of version 1.{} or later with the feature gate \
-                 DRAExtendedResource on; use such a node",
+                "the pod asks for {resource}, which needs a kubelet with the feature gate DRAExtendedResource on, as \
+                 it is by default from version 1.{}; use such a node",
                 Behavior::TotalsSkipDraResources.since(),
             ),
             NoDraClaim { resource } => format!(
