@@ -20,6 +20,7 @@ pub mod overview;
 mod permissions;
 mod pod_defaults;
 pub mod pods;
+pub mod replay;
 pub mod search;
 pub mod simulate;
 mod slim;

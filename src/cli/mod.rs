@@ -11,6 +11,7 @@ mod lint;
 mod manifests;
 mod migrate;
 mod predict;
+mod replay;
 mod report;
 mod scheduler_config;
 mod serve;
@@ -66,6 +67,8 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Say what would be admitted, where, and who would be preempted, offline
     Simulate(simulate::Args),
+    /// Say how long the jobs of a trace would have waited in some queues, offline
+    Replay(replay::Args),
     /// Run the webhooks, the queues, the scheduler extender and the gate
     Serve(serve::Args),
     /// Publish one node's NodeReport
@@ -110,6 +113,7 @@ fn dispatch() -> anyhow::Result<ExitCode> {
         Command::Lint(args) => lint::run(args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Simulate(args) => simulate::run(args),
+        Command::Replay(args) => replay::run(args),
         Command::Completions(args) => shell::completions(args, Cli::command()),
         Command::KubectlPlugin(args) => shell::link_plugin(args),
         #[cfg(feature = "sandbox")]

@@ -80,6 +80,10 @@ pub struct FileArgs {
 }
 
 impl FileArgs {
+    pub fn has_stdin(&self) -> bool {
+        self.files.iter().any(|file| file.as_os_str() == "-")
+    }
+
     pub fn read(&self) -> Result<(Manifests, Option<Config>)> {
         let config = given(&self.config)?;
         Ok((read_files(&self.files, &self.namespace)?, config))

@@ -29,7 +29,7 @@ fn manifests(text: &str) -> Manifests {
     manifests
 }
 
-fn input(objects: &[Value]) -> SimulationInput {
+pub(super) fn input(objects: &[Value]) -> SimulationInput {
     SimulationInput::new(&manifests(&json!(objects).to_string()).objects, None, NOW.parse().unwrap())
 }
 
@@ -54,21 +54,21 @@ fn workload_of(cluster: &ClusterModel, job: &str) -> NamespacedName {
     cluster.store().workloads().iter().find(|(_, it)| it.owners[0].key.name == job).unwrap().0.clone()
 }
 
-fn with(mut object: Value, patch: Value) -> Value {
+pub(super) fn with(mut object: Value, patch: Value) -> Value {
     json_patch::merge(&mut object, &patch);
     object
 }
 
-fn kueue(kind: &str, name: &str, spec: Value) -> Value {
+pub(super) fn kueue(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-fn priority_class(name: &str, value: i32) -> Value {
+pub(super) fn priority_class(name: &str, value: i32) -> Value {
     with(kueue("WorkloadPriorityClass", name, Value::Null), json!({"spec": null, "value": value}))
 }
 
 /// The flavor `standard`, and a ClusterQueue and a LocalQueue of one name.
-fn queue(name: &str, cpus: u32, more: Value) -> Vec<Value> {
+pub(super) fn queue(name: &str, cpus: u32, more: Value) -> Vec<Value> {
     let resources = json!([{"name": "cpu", "nominalQuota": cpus}, {"name": "memory", "nominalQuota": "100Gi"}]);
     let group =
         json!({"coveredResources": ["cpu", "memory"], "flavors": [{"name": "standard", "resources": resources}]});
@@ -97,7 +97,7 @@ fn of_class(job: Value, class: &str) -> Value {
 }
 
 /// A Node and its report: two NUMA nodes with 7 and 8 CPUs to give, under single-numa-node.
-fn node(name: &str, rack: &str) -> Vec<Value> {
+pub(super) fn node(name: &str, rack: &str) -> Vec<Value> {
     let labels =
         json!({"kubernetes.io/hostname": name, "topology.kubernetes.io/zone": "east", "example.com/rack": rack});
     let status = json!({"allocatable": {"cpu": 15, "memory": "64Gi", "pods": 110}, "conditions": [{"type": "Ready", "status": "True"}]});
@@ -114,7 +114,7 @@ fn node(name: &str, rack: &str) -> Vec<Value> {
 }
 
 /// A queue whose flavor has racks, with two nodes in one and one in another.
-fn racks() -> Vec<Value> {
+pub(super) fn racks() -> Vec<Value> {
     let levels = json!({"levels": [{"nodeLabel": "example.com/rack"}, {"nodeLabel": "kubernetes.io/hostname"}]});
     let flavor = json!({"topologyName": "racks", "nodeLabels": {"topology.kubernetes.io/zone": "east"}});
     let setup = vec![kueue("Topology", "racks", levels), kueue("ResourceFlavor", "standard", flavor)];

@@ -27,8 +27,8 @@ const SCENARIOS: [(&str, &[Step]); 6] = [
     ("queueing/job-cap", &[("job", 8, 12)]),
     ("queueing/reclaim", &[("experiment", 7, 60), ("production", 1, 70)]),
 ];
-/// The rest of `examples`. `predict.jsonl` needs no cluster.
-const OTHERS: [&str; 4] = ["gpu", "job-kind", "predict.jsonl", "queueing"];
+/// The rest of `examples`. `predict.jsonl` and `replay` need no cluster.
+const OTHERS: [&str; 5] = ["gpu", "job-kind", "predict.jsonl", "queueing", "replay"];
 
 struct User {
     kubeconfig: PathBuf,

@@ -7,6 +7,7 @@ mod dashboard_states;
 mod grafana;
 mod large_cluster;
 mod offline;
+mod replay;
 mod simulate;
 mod why;
 
