@@ -1,11 +1,15 @@
 //! Reads one node and publishes its NodeReport.
 
+mod anchor;
 pub mod checkpoints;
+pub mod device_plugin;
 mod devices;
 mod file_watcher;
 mod files;
 pub mod grpc;
+pub mod grpc_server;
 mod kubelet;
+mod pci;
 pub mod pod_resources;
 mod pods;
 mod problems;
@@ -17,14 +21,17 @@ pub mod summary;
 pub mod topology;
 
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use kube::Client;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use self::anchor::Anchor;
 use self::file_watcher::FileWatcher;
 pub use self::files::{DEFAULT_KUBELET_DIR, Paths};
+use self::pci::PciReader;
 use self::publish::ReportPublisher;
 use self::reader::NodeReader;
 use self::stores::Stores;
@@ -38,6 +45,8 @@ const FIRST_RECHECK: Duration = Duration::from_millis(50);
 const MIN_READ_INTERVAL: Duration = Duration::from_millis(30);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(5);
+/// After the Lease is deleted, for a pod that the server had just allowed to get its anchor.
+const ANCHOR_LINGER: Duration = Duration::from_secs(3);
 
 pub struct AgentOptions {
     pub node_name: String,
@@ -46,11 +55,14 @@ pub struct AgentOptions {
     pub paths: Paths,
     /// A mount of a single file keeps showing the old file once that is replaced, and only a new container sees the new.
     pub restart_with_kubelet: bool,
+    /// A sysfs that shows the PCI devices.
+    pub pci_sysfs: PathBuf,
+    pub steer_kubelet: bool,
 }
 
 /// Keeps the node's report current until `shutdown` resolves.
 pub async fn run(client: Client, options: AgentOptions, shutdown: impl Future<Output = ()>) -> Result<()> {
-    let AgentOptions { node_name, namespace, mut paths, restart_with_kubelet } = options;
+    let AgentOptions { node_name, namespace, mut paths, restart_with_kubelet, pci_sysfs, steer_kubelet } = options;
     paths.kubelet_dir = paths.resolve(&paths.kubelet_dir).context("--kubelet-dir")?;
     let dirs = [(&paths.kubelet_dir, "--kubelet-dir"), (&paths.sysfs, "--sysfs"), (&paths.host_root, "--host-root")];
     for (dir, flag) in dirs {
@@ -61,6 +73,8 @@ pub async fn run(client: Client, options: AgentOptions, shutdown: impl Future<Ou
         stores: Stores::start(&client, &node_name),
         publisher: ReportPublisher::new(client, &node_name, &namespace),
         files: FileWatcher::new(&paths),
+        pci: PciReader::new(pci_sysfs),
+        anchor: steer_kubelet.then(|| paths.resolve(&paths.device_plugins())).transpose()?.map(Anchor::new),
         reader: NodeReader::new(paths),
         restart_with_kubelet,
     };
@@ -69,6 +83,9 @@ pub async fn run(client: Client, options: AgentOptions, shutdown: impl Future<Ou
         () = shutdown => {}
     }
     agent.publisher.delete_lease().await;
+    if steer_kubelet {
+        sleep(ANCHOR_LINGER).await;
+    }
     tracing::info!("agent stopped");
     Ok(())
 }
@@ -77,6 +94,8 @@ struct Agent {
     stores: Stores,
     files: FileWatcher,
     reader: NodeReader,
+    pci: PciReader,
+    anchor: Option<Anchor>,
     publisher: ReportPublisher,
     restart_with_kubelet: bool,
 }
@@ -114,10 +133,16 @@ impl Agent {
             self.publisher.observe(stored);
         }
         let earlier = self.publisher.stored().filter(|earlier| earlier.report.node_uid == snapshot.node.uid);
-        let observed = self.reader.read(&snapshot.node, &snapshot.pods, earlier).await;
+        let mut observed = self.reader.read(&snapshot.node, &snapshot.pods, earlier).await;
         if self.restart_with_kubelet && self.reader.has_seen_a_restart() {
             tracing::info!("the kubelet has restarted; exiting, so that its config is mounted afresh");
             return Ok(ControlFlow::Break(()));
+        }
+        if observed.report.numa_nodes.len() > 1 {
+            observed.report.pci_buses = self.pci.buses();
+        }
+        if let Some(anchor) = &mut self.anchor {
+            anchor.sync(&snapshot.node.anchor_request, &mut observed.report).await;
         }
         self.publisher.publish(observed).await.map(ControlFlow::Continue)
     }

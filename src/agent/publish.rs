@@ -39,6 +39,8 @@ pub struct ReportPublisher {
     stored: Option<StoredReport>,
     /// After a failed write, only a read can show what is stored.
     unsure: bool,
+    /// The CRD is from before `pciBuses`, which only DRA devices need.
+    omits_pci_buses: bool,
     /// When the Lease was last renewed, and the UID of the Node that then owned it.
     renewed: Option<(Instant, Uid)>,
 }
@@ -67,6 +69,7 @@ impl ReportPublisher {
             namespace: namespace.into(),
             stored: None,
             unsure: false,
+            omits_pci_buses: false,
             renewed: None,
         }
     }
@@ -104,7 +107,10 @@ impl ReportPublisher {
         }
     }
 
-    async fn store(&mut self, observed: ObservedReport) -> Result<()> {
+    async fn store(&mut self, mut observed: ObservedReport) -> Result<()> {
+        if self.omits_pci_buses {
+            observed.report.pci_buses = Default::default();
+        }
         let reports = self.client.of::<NodeReport>("");
         if self.unsure {
             self.stored = reports.get(&self.node_name).await.context("reading the NodeReport")?.map(StoredReport::of);
@@ -117,6 +123,14 @@ impl ReportPublisher {
         let written = reports.create_or_replace(self.object_for(&observed)).await.and_then(|json| parse(&json));
         self.stored = Some(StoredReport::of(written.context("writing the NodeReport")?));
         self.unsure = false;
+        let lacks_pci_buses = self.stored().is_some_and(|stored| stored.report.pci_buses.is_empty());
+        if lacks_pci_buses && !std::mem::take(&mut observed.report.pci_buses).is_empty() {
+            self.omits_pci_buses = true;
+            tracing::warn!(
+                "the NodeReport CRD drops pciBuses, so DRA devices cannot be located by their address; \
+                 apply the manifests of this version, and restart the agent"
+            );
+        }
         ensure!(
             self.stored() == Some(&observed),
             "the NodeReport CRD drops fields; apply the manifests of this version"

@@ -13,7 +13,8 @@ use tokio::task::JoinSet;
 use super::pods::LocalPod;
 use super::publish::ReportView;
 use super::settings::NodeArguments;
-use crate::api::meta::{ObjectId, without_managed_fields};
+use crate::api::anchor::ANCHOR_ANNOTATION;
+use crate::api::meta::{ObjectId, annotation, without_managed_fields};
 use crate::api::node::NodeInfoView;
 use crate::api::pod::is_extended_resource;
 use crate::api::quantity::ResourceList;
@@ -42,6 +43,7 @@ pub(super) struct NodeIdentity {
     /// How many of each extended resource the node has, healthy or not.
     pub capacity: BTreeMap<Name, u32>,
     pub arguments: Option<NodeArguments>,
+    pub anchor_request: Name,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -147,6 +149,7 @@ fn node_identity(node: &AgentNodeView) -> NodeIdentity {
         uid: ObjectId::of(&node.metadata).uid,
         capacity: counts.collect(),
         arguments: node.metadata.annotations.as_ref().and_then(NodeArguments::of),
+        anchor_request: annotation(&node.metadata, ANCHOR_ANNOTATION).unwrap_or_default().into(),
         boot_id: node.status.node_info.boot_id.clone(),
         kubelet_version: node.status.node_info.kubelet_version.clone(),
     }

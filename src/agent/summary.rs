@@ -1,5 +1,6 @@
 //! Free capacity per NUMA node, in a line for `kubectl get nodereports`.
 
+use crate::api::anchor::NUMA_ANCHOR;
 use crate::api::node_report::{NumaNode, Report, ReportedAllocation, ReportedPodState};
 
 /// Such as `0: 2 cpu, 1 gpu; 1: 3 cpu, 0 gpu`.
@@ -37,7 +38,11 @@ fn devices<'a>(
     node: &'a NumaNode,
     held: &'a [&ReportedAllocation],
 ) -> impl Iterator<Item = String> + 'a {
-    let placed = report.devices.iter().filter(|(_, pool)| pool.devices.iter().any(|device| !device.numa.is_empty()));
+    let placed = report
+        .devices
+        .iter()
+        .filter(|(resource, _)| *resource != NUMA_ANCHOR)
+        .filter(|(_, pool)| pool.devices.iter().any(|device| !device.numa.is_empty()));
     placed.map(|(resource, pool)| {
         let taken = |id| held.iter().any(|held| held.devices.get(resource).is_some_and(|ids| ids.contains(id)));
         let free =

@@ -1,5 +1,6 @@
 //! Object types as they are on the wire, with their conversion, defaults and validation.
 
+pub mod anchor;
 pub mod config;
 pub mod cpu_set;
 pub mod device_class;
@@ -13,6 +14,7 @@ pub mod meta;
 mod name;
 pub mod node;
 pub mod node_report;
+pub mod pci;
 pub mod pod;
 pub mod quantity;
 mod schema;

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::cpu_set::CpuSet;
+use super::pci::PciBuses;
 use super::{Name, Uid};
 
 /// On an agent's Lease, with the value `true`.
@@ -64,6 +65,14 @@ pub struct Report {
     /// By resource name: every resource that a device plugin serves or has served here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub devices: BTreeMap<Name, DevicePool>,
+    /// On a machine with several NUMA nodes: that of each PCI bus, or -1. An entry also covers the higher buses of its
+    /// domain, up to the next entry.
+    #[serde(default, skip_serializing_if = "PciBuses::is_empty")]
+    #[schemars(with = "BTreeMap<Name, i32>")]
+    pub pci_buses: PciBuses,
+    /// The Node's annotation `berth.dev/anchor`, once the kubelet has followed it.
+    #[serde(default, skip_serializing_if = "Name::is_empty")]
+    pub anchor_request: Name,
     /// By the UID that the kubelet uses: every pod that holds something in a checkpoint, and every admitted, live
     /// pod that is Guaranteed or has a limit on an extended resource.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -33,6 +33,12 @@ pub struct Args {
     /// Exit when the kubelet restarts, for a container that has the kubelet's config file mounted on its own
     #[arg(long)]
     restart_with_kubelet: bool,
+    /// A sysfs that shows the node's PCI devices [default: that of --sysfs]
+    #[arg(long, value_name = "DIR")]
+    pci_sysfs: Option<PathBuf>,
+    /// Serve the device plugin that berth.steerKubelet needs
+    #[arg(long)]
+    steer_kubelet: bool,
     /// berth's namespace, which holds the agent's Lease
     #[arg(long, short, value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = namespace)]
     namespace: String,
@@ -44,8 +50,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let Args {
         node_name, kubelet_dir, sysfs, kubelet_config, kubelet_config_dir, host_root, namespace, cluster, ..
     } = args;
+    let pci_sysfs = args.pci_sysfs.unwrap_or_else(|| sysfs.clone());
     let paths = Paths { kubelet_dir, sysfs, host_root, kubelet_config, kubelet_config_dir };
-    let options = AgentOptions { node_name, namespace, paths, restart_with_kubelet: args.restart_with_kubelet };
+    let options = AgentOptions {
+        node_name,
+        namespace,
+        paths,
+        restart_with_kubelet: args.restart_with_kubelet,
+        pci_sysfs,
+        steer_kubelet: args.steer_kubelet,
+    };
     start_logging();
     // One thread is plenty for one node, and keeps the agent small.
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

@@ -6,6 +6,7 @@ use super::budget::{BudgetExhausted, StepBudget};
 use super::count_hints::{AffinityGroup, Available, CountHints};
 use super::machine::inconsistent;
 use super::settings::{ManagerSettings, unmodelled};
+use crate::api::anchor::NUMA_ANCHOR;
 use crate::api::cpu_set::IdSet;
 use crate::api::node_report::DevicePool;
 use crate::model::Name;
@@ -21,7 +22,7 @@ pub(super) type DeviceSet = IdSet<MAX_DEVICES>;
 pub(super) type AvailableDevices = Available<MAX_DEVICES>;
 
 /// One resource's devices.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct ResourceDevices {
     pub resource: Name,
     /// Sorted.
@@ -34,7 +35,7 @@ pub(super) struct ResourceDevices {
     pub unseen: u32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct DeviceGroup {
     /// Empty if the plugin names only NUMA nodes that do not exist.
     nodes: NumaMask,
@@ -69,7 +70,8 @@ impl ResourceDevices {
         let mut groups = BTreeMap::<NumaMask, DeviceSet>::new();
         for (index, device) in (0..).zip(&devices) {
             let attached = nodes & device.numa.iter().copied().collect();
-            let set = if device.numa.is_empty() { &mut without_affinity } else { groups.entry(attached).or_default() };
+            let is_nowhere = device.numa.is_empty() || resource == NUMA_ANCHOR;
+            let set = if is_nowhere { &mut without_affinity } else { groups.entry(attached).or_default() };
             set.insert(index);
             if device.healthy {
                 healthy.insert(index);
@@ -88,6 +90,15 @@ impl ResourceDevices {
             healthy,
             without_affinity,
         })
+    }
+
+    /// As if the plugin listed every device on `node`.
+    pub fn move_to(&mut self, node: NumaMask, hints_only_device_nodes: bool) {
+        self.groups = vec![DeviceGroup { nodes: node, devices: self.all(), size: self.ids.len() as u32 }];
+        self.without_affinity = DeviceSet::default();
+        if hints_only_device_nodes {
+            self.hint_nodes = node;
+        }
     }
 
     pub fn has_affinity(&self) -> bool {
@@ -119,6 +130,9 @@ impl ResourceDevices {
 
     /// For each NUMA node. `None` unless each device is on exactly one, which makes those of a node interchangeable.
     pub fn counts(&self, devices: &DeviceSet) -> Option<Vec<usize>> {
+        if self.resource == NUMA_ANCHOR {
+            return Some(vec![devices.len()]);
+        }
         let is_plain = self.without_affinity.is_empty() && self.groups.iter().all(|group| group.nodes.count() == 1);
         is_plain.then(|| self.groups.iter().map(|group| group.devices.shared_with(devices)).collect())
     }

@@ -9,11 +9,12 @@ use super::memory_manager::MemoryTopology;
 use super::numa_ids::NumaNumbering;
 use super::settings::{ManagerSettings, TopologyPolicy, unmodelled};
 use super::topology_manager::TopologyManager;
+use crate::api::anchor::NUMA_ANCHOR;
 use crate::api::node_report::Report;
 use crate::model::numa::NumaMask;
 use crate::model::reason::KubeletCause;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct MachineInfo {
     pub settings: ManagerSettings,
     pub numbering: NumaNumbering,
@@ -84,7 +85,7 @@ fn equivalence_hash(report: &Report) -> u64 {
     for (resource, pool) in &report.devices {
         (resource, pool.unseen, pool.devices.len()).hash(&mut hasher);
         for device in &pool.devices {
-            (&device.numa, device.healthy).hash(&mut hasher);
+            ((resource != NUMA_ANCHOR).then_some(&device.numa), device.healthy).hash(&mut hasher);
         }
     }
     hasher.finish()

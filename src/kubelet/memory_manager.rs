@@ -19,7 +19,7 @@ const MAX_KINDS: usize = 16;
 pub(super) type Bytes = SmallVec<[(usize, u64); 3]>;
 
 /// What memory the machine has.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct MemoryTopology {
     /// `memory` and the page sizes, sorted.
     pub kinds: Vec<Name>,

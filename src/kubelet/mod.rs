@@ -7,6 +7,7 @@
 mod admission;
 mod alignment;
 mod allocation;
+mod anchor;
 mod budget;
 mod count_hints;
 mod cpu_manager;

@@ -12,7 +12,7 @@ use crate::model::numa::{NumaIds, NumaMask};
 use crate::model::reason::KubeletCause;
 
 /// The machine's ids, by the model's. Empty where they are the same.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct NumaNumbering(Vec<u32>);
 
 impl NumaNumbering {

@@ -61,7 +61,7 @@ pub(super) struct TopologyHint {
     pub preferred: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct TopologyManager {
     pub policy: TopologyPolicy,
     pub nodes: NumaMask,

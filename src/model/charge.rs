@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::resources::CPU;
 use super::{Amount, Name, NamespacedName, Resources, Uid};
+use crate::api::anchor::NUMA_ANCHOR;
 use crate::api::config::{ResourcesConfig, TransformationStrategy};
 use crate::api::kueue::CHARGED_TO_ANNOTATION;
 use crate::api::meta;
@@ -108,6 +109,7 @@ pub fn quota_requests(
     config: &ResourcesConfig,
     mut transformed: impl FnMut(&str, &Name),
 ) -> Resources {
+    inputs.retain(|name, _| name != NUMA_ANCHOR);
     inputs.retain(|name, _| !config.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix)));
     let (mut kept, mut generated) = (inputs.clone(), Resources::default());
     for rule in &config.transformations {

@@ -8,6 +8,7 @@ use super::resources::{BadAmount, CPU, MEMORY, is_hugepages};
 use super::selector::NodeRequirement;
 use super::taint::Toleration;
 use super::{Name, Resources};
+use crate::api::anchor::NUMA_ANCHOR;
 use crate::api::pod::{ContainerView, PodSpecView, RequirementsView};
 use crate::api::version::Behavior;
 
@@ -110,6 +111,8 @@ impl ContainerShape {
         let Requirements { mut requests, limits } =
             Requirements::parse(&view.resources, || format!("{list}[{}].resources", view.name))?;
         requests.fill_from(&limits);
+        // Only the device manager, which goes by limits, is to see it: it takes no quota and no room.
+        requests.retain(|name, _| name != NUMA_ANCHOR);
         Ok(Self { name: view.name.clone(), role, requests, limits })
     }
 }
@@ -148,6 +151,10 @@ impl PodShape {
         };
         total.add(overhead);
         Self { containers, pod_level, guaranteed, has_empty_resources: false, total, sysctls }
+    }
+
+    pub fn has_anchor(&self) -> bool {
+        self.containers.iter().any(|container| !container.limits.get(NUMA_ANCHOR).is_zero())
     }
 
     /// The class of a template, in a cluster of this minor version.

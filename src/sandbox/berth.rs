@@ -37,6 +37,7 @@ pub struct Berth {
 pub struct Agent {
     node: String,
     paths: NodePaths,
+    flags: Vec<String>,
     kubeconfig: Mutex<PathBuf>,
     process: Arc<Process>,
     cluster: Cluster,
@@ -151,6 +152,7 @@ impl Node {
         Agent {
             node: self.name().to_owned(),
             paths: self.paths.clone(),
+            flags: Vec::new(),
             kubeconfig: Mutex::new(self.cluster().kubeconfig().to_owned()),
             process: self.cluster().workspace().process(&format!("agent-{}", self.name())),
             cluster: self.cluster().clone(),
@@ -159,6 +161,12 @@ impl Node {
 }
 
 impl Agent {
+    /// Adds to its command line.
+    pub fn flag(mut self, flag: &str) -> Self {
+        self.flags.push(flag.to_owned());
+        self
+    }
+
     /// Takes effect at the next start.
     pub fn set_kubeconfig(&self, kubeconfig: PathBuf) {
         *self.kubeconfig.lock() = kubeconfig;
@@ -180,6 +188,7 @@ impl Agent {
         let mut command = self.cluster.workspace().berth_command();
         command.args(["agent", "--node-name", &self.node]).arg("--kubelet-dir").arg(&self.paths.kubelet_dir);
         command.arg("--sysfs").arg(&self.paths.sysfs).arg("--kubelet-config").arg(&self.paths.config_file);
+        command.args(&self.flags);
         command.arg("--kubeconfig").arg(&*self.kubeconfig.lock());
         self.process.spawn(command)
     }

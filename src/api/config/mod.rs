@@ -116,6 +116,10 @@ pub struct BerthSettings {
     pub bind_deadline: Duration,
     /// How much a pod may ask beyond its pod set even on a full queue, as injected sidecars do. It is still charged.
     pub pod_margin: ResourceList,
+    /// Make kubelets pin a pod's CPUs beside its DRA devices. Every agent then needs `--steer-kubelet`.
+    pub steer_kubelet: bool,
+    /// DeviceClasses whose devices are equally near to every NUMA node.
+    pub device_classes_without_numa: Vec<Name>,
 }
 
 impl BerthSettings {
@@ -137,6 +141,8 @@ impl Default for BerthSettings {
             release_delay: Duration::from_mins(15),
             bind_deadline: Duration::from_secs(35),
             pod_margin: [("cpu".into(), Quantity::new("1")), ("memory".into(), Quantity::new("1Gi"))].into(),
+            steer_kubelet: false,
+            device_classes_without_numa: Vec::new(),
         }
     }
 }

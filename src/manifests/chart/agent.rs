@@ -4,7 +4,7 @@ mod mounts;
 
 use serde_json::{Value, json};
 
-use self::mounts::{AgentMounts, HOST_ROOT, agent_mounts};
+use self::mounts::{AgentMounts, HOST_ROOT, STEERS, agent_mounts};
 use super::pods::{self, field, labels};
 use super::{ValueSource, object};
 use crate::api::install_names::AGENT;
@@ -18,7 +18,10 @@ pub(super) fn daemon_set(source: &dyn ValueSource) -> Value {
         format!("--namespace={namespace}").into(),
         format!("--host-root={HOST_ROOT}").into(),
         format!("--sysfs={HOST_ROOT}/sys").into(),
+        // Every container's own sysfs shows the node's PCI devices, so they need no mount.
+        "--pci-sysfs=/sys".into(),
     ];
+    arguments.extend(source.when(source.get(STEERS), vec!["--steer-kubelet".into()]));
     arguments.extend(of_mounts);
     let container = json!({
         "image": source.get("image"),

@@ -17,7 +17,7 @@ const ETCD_PEERS: &str = "unix://etcd:2";
 /// The controllers that jobs need. Without the node lifecycle controller, a paused kubelet keeps its pods.
 const CONTROLLERS: &str = "job,cronjob,ttl-after-finished,deployment,replicaset,statefulset,daemonset,\
     garbagecollector,podgc,namespace,serviceaccount,resourcequota,disruption,clusterrole-aggregation,\
-    root-ca-cert-publisher";
+    root-ca-cert-publisher,resourceclaim-controller";
 
 pub(super) struct Component {
     name: &'static str,

@@ -1,6 +1,7 @@
 //! A real kubelet that believes it runs on a made-up machine.
 
 mod device_plugin;
+mod dra_driver;
 mod dump;
 mod pods;
 mod relay;
@@ -20,7 +21,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use self::device_plugin::DevicePlugin;
+use self::device_plugin::FakePlugin;
+pub use self::dra_driver::{DraRecords, PreparedPod};
 pub use self::pods::KubeletVerdict;
 use self::runtime::{ContainerRuntime, Hosted};
 pub use self::spec::NodeSpec;
@@ -56,6 +58,7 @@ pub struct Node {
     relays: Mutex<Vec<Task>>,
     plugins: Mutex<BTreeMap<String, Task>>,
     unhealthy: watch::Sender<BTreeSet<String>>,
+    dra_records: Arc<Mutex<DraRecords>>,
     cluster: Cluster,
 }
 
@@ -117,6 +120,7 @@ impl Node {
             relays: Mutex::default(),
             plugins: Mutex::default(),
             unhealthy: watch::Sender::default(),
+            dra_records: Arc::default(),
             cluster: cluster.clone(),
         })
     }
@@ -155,9 +159,11 @@ impl Node {
         Ok(fs::write(&self.paths.config_file, format!("{config:#}"))?)
     }
 
-    /// Starts the kubelet and every device plugin, and waits as [`Cluster::start_node`] does.
+    /// Starts the kubelet and every device plugin and DRA driver, and waits as [`Cluster::start_node`] does.
     pub fn start_kubelet(&self) -> Result<()> {
+        self.publish_slices()?;
         self.start_kubelet_without_plugins()?;
+        self.start_dra_drivers()?;
         let resources = self.machine().device_resources();
         resources.iter().try_for_each(|resource| self.register_plugin(resource))?;
         resources.iter().try_for_each(|resource| self.await_devices(resource))
@@ -177,7 +183,7 @@ impl Node {
         })
     }
 
-    /// SIGKILL. Containers and checkpoints stay; the device plugins stop.
+    /// SIGKILL. Containers and checkpoints stay; the device plugins and DRA drivers stop.
     pub fn kill_kubelet(&self) {
         self.kubelet.kill();
         self.plugins.lock().clear();
@@ -244,7 +250,7 @@ impl Node {
     fn register_plugin(&self, resource: &str) -> Result<()> {
         let devices: Vec<Device> = self.devices(resource).cloned().collect();
         ensure!(!devices.is_empty(), "the machine has no {resource}");
-        let plugin = DevicePlugin { devices, unhealthy: self.unhealthy.subscribe() };
+        let plugin = FakePlugin { devices, unhealthy: self.unhealthy.subscribe() };
         let server = plugin.start(&self.plugin_directory(), resource)?;
         self.plugins.lock().insert(resource.to_owned(), server);
         Ok(())
@@ -277,6 +283,9 @@ impl Drop for Node {
         self.kill_kubelet();
         let _ = fs::remove_dir_all(&self.paths.directory);
         let _ = self.cluster.delete(&objects::node(self.name()));
+        if !self.spec.dra.is_empty() {
+            let _ = self.delete_slices();
+        }
         let pods = self.cluster.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", self.name()));
         for pod in pods.unwrap_or_default() {
             let _ = self.cluster.force_delete(&objects::pod_path(&pod));
@@ -292,6 +301,10 @@ fn write_files(cluster: &Cluster, spec: &NodeSpec, paths: &NodePaths) -> Result<
     match &spec.archive {
         Some(archive) => dump::write(archive, &spec.machine, &paths.directory.join("host"))?,
         None => sysfs::write(&spec.machine, &paths.directory.join("host"))?,
+    }
+    if !spec.dra.is_empty() {
+        fs::create_dir(paths.kubelet_dir.join("plugins_registry"))?;
+        sysfs::write_pci_roots(&spec.machine, &paths.sysfs)?;
     }
     let config = spec.kubelet_config(cluster.programs().kubelet_minor_version()?);
     fs::write(&paths.config_file, format!("{config:#}"))?;

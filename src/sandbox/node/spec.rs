@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value, json};
 
 use crate::api::version::FeatureGate;
+use crate::sandbox::dra::DraDevice;
 use crate::sandbox::helper::NODE_DIR;
 use crate::sandbox::machine::Machine;
 
@@ -20,6 +21,7 @@ pub struct NodeSpec {
     pub settings: Value,
     pub labels: BTreeMap<String, String>,
     pub flags: Vec<String>,
+    pub dra: Vec<DraDevice>,
 }
 
 impl NodeSpec {
@@ -32,6 +34,7 @@ impl NodeSpec {
             settings: json!({}),
             labels: BTreeMap::new(),
             flags: Vec::new(),
+            dra: Vec::new(),
         }
     }
 
@@ -56,6 +59,12 @@ impl NodeSpec {
 
     pub fn label(mut self, key: &str, value: &str) -> Self {
         self.labels.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Adds devices that DRA drivers offer.
+    pub fn dra(mut self, devices: Vec<DraDevice>) -> Self {
+        self.dra.extend(devices);
         self
     }
 

@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::api::cpu_set::CpuSet;
+use crate::sandbox::dra::pci_address;
 use crate::sandbox::machine::{Cpu, Machine, NumaNode};
 
 /// What [`write`] makes below its root. Each is mounted over the real path of the same name.
@@ -46,6 +47,12 @@ pub(super) fn fill_gaps(machine: &Machine, root: &Path) -> Result<()> {
     }
     // An x86 kubelet finds no clock speed in the cpuinfo of another architecture.
     put(&root.join("sys/devices/system/cpu/cpu0/cpufreq"), "cpuinfo_max_freq", 2_000_000)
+}
+
+/// One root complex for each NUMA node. Only the agent sees them.
+pub(super) fn write_pci_roots(machine: &Machine, sysfs: &Path) -> Result<()> {
+    let devices = sysfs.join("bus/pci/devices");
+    machine.numa_nodes.iter().try_for_each(|node| put(&devices.join(pci_address(node.id, 0)), "numa_node", node.id))
 }
 
 fn write_numa_node(machine: &Machine, node: &NumaNode, directory: &Path) -> Result<()> {

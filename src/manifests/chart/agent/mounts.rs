@@ -1,4 +1,5 @@
-//! The parts of a node that the agent's pod can see. Each is read-only, at its own path below `/host`.
+//! The parts of a node that the agent's pod can see. Each is at its own path below `/host`, and read-only, but for
+//! `device-plugins` where the agent is a device plugin itself.
 //!
 //! A hostPath cannot be optional: a missing one keeps the pod from starting, or is made, which fails on a read-only
 //! host. So only the chosen platform's are mounted.
@@ -10,6 +11,7 @@ use crate::manifests::chart::source::Function;
 use crate::manifests::platforms::{KUBELET_DIR, PLATFORMS, Platform};
 
 pub(super) const HOST_ROOT: &str = "/host";
+pub(super) const STEERS: &str = "config.berth.steerKubelet";
 
 #[derive(Default)]
 pub(super) struct AgentMounts {
@@ -98,6 +100,9 @@ impl Builder<'_> {
         if name == "kubelet" {
             // Otherwise this mount would keep pods' volumes busy.
             mount["mountPropagation"] = "HostToContainer".into();
+        }
+        if name == "device-plugins" {
+            mount["readOnly"] = self.source.call(Function::Not, &[self.source.get(STEERS)]);
         }
         let mut volume = volume.clone();
         volume["name"] = name.into();
