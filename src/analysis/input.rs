@@ -110,7 +110,10 @@ fn is_new_work(kind: ResourceKind, object: &RawManifest) -> bool {
 fn applied_over(manifest: &RawManifest, before: &RawManifest) -> RawManifest {
     use ResourceKind::{AdmissionCheck, LocalQueue, Node, Pod, Workload};
     let (mut value, before) = (manifest.value(), before.value());
-    let has_state = matches!(manifest.key.resource_kind(), Some(AdmissionCheck | LocalQueue | Workload | Node | Pod));
+    let has_state = matches!(
+        manifest.key.resource_kind(),
+        Some(AdmissionCheck | LocalQueue | ResourceKind::QueuePolicy | Workload | Node | Pod)
+    );
     if !has_state || !value["metadata"].is_object() || before["status"].is_null() {
         return manifest.clone();
     }

@@ -58,6 +58,7 @@ kinds! {
     AdmissionCheck "kueue.x-k8s.io" "v1beta2" "admissionchecks" false;
     Cohort "kueue.x-k8s.io" "v1beta2" "cohorts" false;
     ClusterQueue "kueue.x-k8s.io" "v1beta2" "clusterqueues" false;
+    QueuePolicy "berth.dev" "v1" "queuepolicies" false;
     LocalQueue "kueue.x-k8s.io" "v1beta2" "localqueues" true;
     DeviceClass "resource.k8s.io" "v1" "deviceclasses" false;
     PersistentVolume "" "v1" "persistentvolumes" false;

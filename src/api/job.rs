@@ -131,6 +131,14 @@ pub fn admission_gates(metadata: &ObjectMeta) -> Option<&str> {
     non_empty(meta::annotation(metadata, annotation::ADMISSION_GATED_BY))
 }
 
+pub fn submitter(metadata: &ObjectMeta) -> Option<&str> {
+    non_empty(meta::annotation(metadata, annotation::SUBMITTER))
+}
+
+pub fn is_held(metadata: &ObjectMeta) -> bool {
+    meta::annotation(metadata, annotation::HOLD).and_then(boolean) == Some(true)
+}
+
 pub fn max_execution_seconds(metadata: &ObjectMeta) -> Option<i32> {
     meta::label(metadata, label::MAX_EXEC_TIME_SECONDS).and_then(positive)
 }

@@ -17,6 +17,7 @@ pub mod node_report;
 pub mod pci;
 pub mod pod;
 pub mod quantity;
+pub mod queue_policy;
 mod schema;
 pub mod shell;
 #[cfg(test)]

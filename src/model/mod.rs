@@ -10,6 +10,7 @@ pub mod numa;
 pub mod owners;
 pub mod pod;
 pub mod pod_info;
+pub mod queue_policy;
 pub mod reason;
 mod resize;
 pub mod resources;

@@ -11,6 +11,7 @@
 mod cache;
 mod charges;
 mod feasibility;
+mod policy;
 mod queue;
 mod scheduler;
 pub mod status;
@@ -31,6 +32,7 @@ use self::cache::{Cache, ClusterQueueInfo, CohortInfo, CohortTree, HierarchyKey,
 pub use self::cache::{QueueStats, WorkloadStage};
 use self::charges::Leftovers;
 pub use self::feasibility::FeasibilityChecker;
+pub use self::policy::{BudgetBalance, PastUsage, QueuePolicyReport};
 pub use self::queue::visibility::{PendingPosition, QueueRef};
 use self::queue::{QueueManager, UsageHistory, visibility};
 use self::scheduler::{AdmissionDecision, CycleInput, PreemptionDecision, Scheduler};
@@ -235,7 +237,7 @@ impl QueueingCore {
         let cycle = self.queues.next_deadline().filter(|_| !self.cache.is_admission_blocked());
         let deadlines =
             [cycle, self.workloads.next_deadline(), self.usage_history.next_sample(), self.tas.next_deadline()];
-        deadlines.into_iter().flatten().min()
+        deadlines.into_iter().flatten().chain(self.cache.policies.next_deadline()).min()
     }
 
     /// Takes in all changes since the last call, and the passing of time.
@@ -247,6 +249,7 @@ impl QueueingCore {
             self.reconcile_workload(id, now);
         }
         self.reconcile_gangs(now);
+        self.apply_policies(now);
     }
 
     fn rebuild_hierarchy(&mut self) {
@@ -269,6 +272,8 @@ impl QueueingCore {
                 self.usage_history.mark_stale(key);
             }
         }
+        let queues = changed.iter().filter_map(HierarchyKey::queue);
+        self.changed.policies.extend(queues.filter(|name| self.cache.objects.policy(name).is_some()).cloned());
         let rebuilt = self.cache.hierarchy.rebuild(changed, &self.cache.objects);
         self.queues.rebuild(&rebuilt, &self.cache.hierarchy);
         for member in rebuilt.members {
@@ -385,6 +390,10 @@ impl QueueingCore {
     fn admit(&mut self, decision: &AdmissionDecision, now: Timestamp) {
         let id = decision.entry.order.id;
         let Some((_, queue)) = self.cache.hierarchy.queue(&decision.queue) else { return };
+        // An earlier admission of the same cycle may have reached a user's cap, or used up the budget.
+        if self.queues.pending(queue).is_parked(&decision.entry.class) {
+            return;
+        }
         // The same cycle may have preempted the slice whose quota this one counts on.
         let Some(workload) = self.workloads.get_mut(id).filter(|it| it.slice_obstacle().is_none()) else { return };
         decision.reserve_quota(workload, queue, now);
@@ -394,6 +403,7 @@ impl QueueingCore {
         decision.mark_overtaken(self.queues.pending(queue), &mut self.workloads, &mut self.messages, now);
         self.assume(id, decision.topology.as_ref(), now);
         self.usage_history.update_scores(&self.cache, &mut self.queues, &mut self.messages, &mut self.changed);
+        self.apply_policies(now);
         self.messages.charge_admission_write(now);
     }
 

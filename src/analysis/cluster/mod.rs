@@ -118,6 +118,7 @@ impl ClusterModel {
         use ResourceKind::{AdmissionCheck, LimitRange, Namespace, RuntimeClass, Topology};
         self.permissions.has_quota()
             && self.permissions.has_all(&[AdmissionCheck, Namespace, LimitRange, RuntimeClass, Topology])
+            && self.permissions.has_all(&[ResourceKind::QueuePolicy])
             && (self.permissions.has_nodes() || !self.store.has(Topology))
     }
 
@@ -203,6 +204,13 @@ impl ClusterModel {
                 set!(set_cluster_queue, name, set_unreadable_cluster_queue);
                 self.placement.set_cluster_queue(name, self.store.parse(object).as_ref());
             }
+            Some(ResourceKind::QueuePolicy) => {
+                match (self.store.parse(object), object.and(self.store.parse_error(key))) {
+                    (_, Some(error)) => self.queueing.set_unreadable_queue_policy(name, &error),
+                    (policy, None) => self.queueing.set_queue_policy(name, policy.as_ref(), self.now),
+                }
+            }
+            Some(ResourceKind::PriorityClass) => set!(set_priority_class, name),
             Some(ResourceKind::Cohort) => set!(set_cohort, name, set_unreadable_cohort),
             Some(ResourceKind::AdmissionCheck) => set!(set_admission_check, name),
             Some(ResourceKind::Topology) => set!(set_topology, name),

@@ -47,6 +47,7 @@ const ANNOTATIONS: &[&str] = &[
     annotation::SPREAD_GROUP,
     annotation::STARVATION_GUARD,
     annotation::MIN_RUN_TIME,
+    annotation::HOLD,
     NUMA_ANNOTATION,
 ];
 
@@ -195,6 +196,7 @@ fn check_rules(object: &RawManifest, config: &Config) -> Problems {
     }
     match object.key.resource_kind() {
         Some(ResourceKind::ClusterQueue) => by(object, validate::cluster_queue),
+        Some(ResourceKind::QueuePolicy) => by(object, validate::queue_policy),
         Some(ResourceKind::Cohort) => by(object, validate::cohort),
         Some(ResourceKind::LocalQueue) => by(object, validate::local_queue),
         Some(ResourceKind::ResourceFlavor) => by(object, validate::resource_flavor),

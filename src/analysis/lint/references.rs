@@ -71,7 +71,7 @@ fn never_runs(cluster: &mut ClusterModel, job: &RawManifest, workload: &Workload
         Some(QueueReason::NamespaceNotSelected { .. }) if !knows_namespace => Some(Severity::Warning),
         Some(QueueReason::LocalQueueMissing { .. } | QueueReason::ClusterQueueMissing { .. }) => None,
         Some(QueueReason::LocalQueueStopped { .. } | QueueReason::ClusterQueueInactive { .. }) => None,
-        Some(QueueReason::Deactivated) | None => None,
+        Some(QueueReason::Deactivated | QueueReason::Held) | None => None,
         // Nodes come and go, and the files may have none.
         Some(QueueReason::NoRoom { .. }) => has_nodes.then_some(Severity::Warning),
         Some(_) => Some(Severity::Error),

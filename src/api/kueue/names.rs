@@ -67,6 +67,10 @@ pub mod annotation {
     pub const STARVATION_GUARD: &str = "berth.dev/starvation-guard";
     /// On a ClusterQueue, a duration: how long its Workloads run before they may be preempted.
     pub const MIN_RUN_TIME: &str = "berth.dev/min-run-time";
+    /// Set by berth on a job and its Workload: the user who submitted it.
+    pub const SUBMITTER: &str = "berth.dev/submitter";
+    /// On a job or a Workload, `true`: it is not admitted until this is removed.
+    pub const HOLD: &str = "berth.dev/hold";
     /// Set by berth on a Job that it saw and left out of its namespace's default queue. The value says why.
     pub const UNQUEUED: &str = "berth.dev/unqueued";
     /// Set by berth on the Workload of a job that a JobKind describes.

@@ -4,6 +4,7 @@ mod elastic;
 mod job;
 mod pod;
 mod queue;
+mod queue_policy;
 pub mod syntax;
 mod template;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 pub use self::job::{annotation_field, job, job_metadata, job_metadata_update, job_update, label_field};
 pub use self::pod::{pod_metadata, pod_metadata_update};
 pub use self::queue::{admission_check, cluster_queue, cohort, local_queue, resource_flavor, resource_flavor_update};
+pub use self::queue_policy::queue_policy;
 pub use self::template::pod_template;
 pub use self::topology::{topology, topology_requests, topology_update};
 pub use self::workload::{pod_sets, workload, workload_update};

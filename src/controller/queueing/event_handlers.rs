@@ -7,7 +7,7 @@ use super::QueueingInput;
 use crate::controller::Manager;
 use crate::controller::object_change::ObjectChange;
 use crate::controller::run::InputSender;
-use crate::k8s::informer::Watchable;
+use crate::k8s::informer::{WatchEvent, Watchable};
 
 struct Handlers<'a> {
     manager: &'a mut Manager,
@@ -28,14 +28,30 @@ pub(super) fn subscribe(manager: &mut Manager, inputs: InputSender<QueueingInput
     handlers.add(QueueingInput::Namespace);
     handlers.add(QueueingInput::LimitRange);
     handlers.add(QueueingInput::RuntimeClass);
+    handlers.add(QueueingInput::PriorityClass);
+    handlers.add_optional(QueueingInput::QueuePolicy);
     handlers.unsynced
 }
 
 impl Handlers<'_> {
     fn add<T: Watchable>(&mut self, input: fn(ObjectChange<T>) -> QueueingInput) {
+        let handler = self.handler(input);
+        self.manager.informers.add_handler(handler);
+    }
+
+    /// For a kind that the manifests of an earlier version lack.
+    fn add_optional<T: Watchable>(&mut self, input: fn(ObjectChange<T>) -> QueueingInput) {
+        let handler = self.handler(input);
+        self.manager.informers.add_optional_handler(handler);
+    }
+
+    fn handler<T: Watchable>(
+        &self,
+        input: fn(ObjectChange<T>) -> QueueingInput,
+    ) -> impl FnMut(WatchEvent<T>) + Send + use<T> {
         let (inputs, events, unsynced) = (self.inputs.clone(), self.manager.events.clone(), self.unsynced.clone());
         unsynced.fetch_add(1, Ordering::AcqRel);
-        self.manager.informers.add_handler(move |event| {
+        move |event| {
             let Some(change) = ObjectChange::of(event) else {
                 unsynced.fetch_sub(1, Ordering::AcqRel);
                 return;
@@ -45,6 +61,6 @@ impl Handlers<'_> {
                 events.warning::<T>(&change.id, "Unreadable", message);
             }
             inputs.send(input(change));
-        });
+        }
     }
 }

@@ -16,6 +16,7 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace};
 use k8s_openapi::api::node::v1::RuntimeClass;
+use k8s_openapi::api::scheduling::v1::PriorityClass;
 use tokio::time::{Instant, sleep};
 
 use self::metrics::QueueMetrics;
@@ -27,6 +28,7 @@ use super::object_change::ObjectChange;
 use super::placement::PlacementController;
 use super::run::{self, Controller, Requests, Requeue};
 use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload};
+use crate::api::queue_policy::QueuePolicy;
 use crate::k8s::ApiError;
 use crate::k8s::events::EventRecorder;
 use crate::model::{Name, NamespacedName};
@@ -51,6 +53,8 @@ enum QueueingInput {
     Namespace(ObjectChange<Namespace>),
     LimitRange(ObjectChange<LimitRange>),
     RuntimeClass(ObjectChange<RuntimeClass>),
+    PriorityClass(ObjectChange<PriorityClass>),
+    QueuePolicy(ObjectChange<QueuePolicy>),
     NodesChanged,
     ChargesChanged,
     WorkloadWriteEnded(Box<PendingWrite>, Result<(), ApiError>),
@@ -168,6 +172,16 @@ impl Controller for QueueingController {
             QueueingInput::Namespace(change) => core.set_namespace(&change.id.name, change.object.as_deref()),
             QueueingInput::LimitRange(change) => core.set_limit_range(&(&change.id).into(), change.object.as_deref()),
             QueueingInput::RuntimeClass(change) => core.set_runtime_class(&change.id.name, change.object.as_deref()),
+            QueueingInput::PriorityClass(change) => core.set_priority_class(&change.id.name, change.object.as_deref()),
+            QueueingInput::QueuePolicy(change) => {
+                match &change.unreadable {
+                    Some(bad) => core.set_unreadable_queue_policy(&change.id.name, &bad.error),
+                    None => core.set_queue_policy(&change.id.name, change.object.as_deref(), run::now()),
+                }
+                statuses.observe(StatusKind::QueuePolicy, &change, |policy| {
+                    StoredStatus::QueuePolicy(policy.status.clone().unwrap_or_default())
+                });
+            }
             QueueingInput::NodesChanged => self.awaits_nodes = false,
             QueueingInput::ChargesChanged => self.awaits_charges = false,
             QueueingInput::WorkloadWriteEnded(pending, result) => {

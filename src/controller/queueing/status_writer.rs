@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{QueueingInput, patch};
 use crate::api::kueue::{self, finalizer};
+use crate::api::queue_policy::{QueuePolicy, QueuePolicyStatus};
 use crate::controller::object_change::ObjectChange;
 use crate::controller::run::{self, Requests};
 use crate::k8s::informer::Watchable;
@@ -31,6 +32,7 @@ pub(super) enum StatusKind {
     ResourceFlavor,
     Topology,
     AdmissionCheck,
+    QueuePolicy,
 }
 
 pub(super) type StatusKey = (StatusKind, NamespacedName);
@@ -39,6 +41,7 @@ pub(super) enum StoredStatus {
     ClusterQueue(kueue::ClusterQueueStatus),
     LocalQueue(kueue::LocalQueueStatus),
     Cohort(kueue::CohortStatus),
+    QueuePolicy(QueuePolicyStatus),
     None,
 }
 
@@ -74,7 +77,7 @@ impl TrackedObject {
         let mut others: Vec<_> = all.filter(|name| *name != finalizer::RESOURCE_IN_USE).collect();
         let has_finalizer = others.len() < self.finalizers.len();
         match kind {
-            StatusKind::LocalQueue | StatusKind::Cohort => return None,
+            StatusKind::LocalQueue | StatusKind::QueuePolicy | StatusKind::Cohort => return None,
             _ if !self.terminating && !has_finalizer => others.push(finalizer::RESOURCE_IN_USE),
             _ if self.terminating && has_finalizer && !is_in_use() => {}
             _ => return None,
@@ -94,6 +97,9 @@ impl TrackedObject {
                 let share = core.cohort_report(&key.name)?.share.map(|share| share.rounded());
                 let fair_sharing = share.map(|weighted_share| kueue::FairSharingStatus { weighted_share });
                 replacement(stored, &kueue::CohortStatus { fair_sharing })
+            }
+            StoredStatus::QueuePolicy(stored) => {
+                replacement(stored, &core.policy_status(&key.name, stored, self.generation, now)?)
             }
             StoredStatus::None => None,
         }
@@ -117,6 +123,7 @@ impl StatusKind {
             Self::Cohort => ApiResource::erase::<kueue::Cohort>(&()),
             Self::ResourceFlavor => ApiResource::erase::<kueue::ResourceFlavor>(&()),
             Self::Topology => ApiResource::erase::<kueue::Topology>(&()),
+            Self::QueuePolicy => ApiResource::erase::<QueuePolicy>(&()),
             Self::AdmissionCheck => ApiResource::erase::<kueue::AdmissionCheck>(&()),
         }
     }
@@ -197,6 +204,9 @@ impl StatusWriter {
         let cohorts = changed.cohorts.into_iter().map(|name| cluster_scoped(StatusKind::Cohort, name));
         for key in queues.chain(cohorts).chain(changed.locals.into_iter().map(|key| (StatusKind::LocalQueue, key))) {
             self.enqueue(key, now);
+        }
+        for name in changed.policies {
+            self.enqueue(cluster_scoped(StatusKind::QueuePolicy, name), now);
         }
         while self.in_flight < PARALLEL_WRITES {
             let (due, _) = self.due.first()?;

@@ -60,6 +60,10 @@ impl KnownObjects {
         for (key, (uid, _)) in self.objects.extract_if(|_, (_, listed_in)| *listed_in != self.list_number) {
             (self.handler)(RawEvent::Deleted(ObjectId { namespace: key.namespace, name: key.name, uid }));
         }
+        self.mark_synced();
+    }
+
+    pub fn mark_synced(&mut self) {
         if !std::mem::replace(&mut self.synced, true) {
             (self.handler)(RawEvent::Synced);
         }

@@ -135,6 +135,15 @@ impl Informers {
         }
     }
 
+    /// For a kind whose CRD, or the right to read it, may be missing. It then counts as synced, with no objects,
+    /// and is watched from the moment that changes.
+    pub fn add_optional_handler<T: Watchable>(&mut self, handler: impl FnMut(WatchEvent<T>) + Send + 'static) {
+        self.add_handler(handler);
+        if let Some((reflector, _)) = self.shared.get_mut(&TypeId::of::<T>()) {
+            reflector.is_optional = true;
+        }
+    }
+
     /// A watch of part of a kind. Nobody shares it, but it counts for [`SyncState`].
     pub fn add_scoped_handler<T: Watchable>(
         &mut self,

@@ -46,6 +46,8 @@ pub struct Reflector {
     watch_seconds: u32,
     page_timeout: Duration,
     on_health: Option<Box<dyn FnMut(bool) + Send>>,
+    /// Whether berth goes on without the kind if it is not served, or not allowed.
+    pub(super) is_optional: bool,
 }
 
 impl Reflector {
@@ -56,6 +58,7 @@ impl Reflector {
             watch_seconds: 10,
             page_timeout: Duration::from_secs(15),
             on_health: None,
+            is_optional: false,
         }
     }
 
@@ -259,9 +262,28 @@ impl Running {
         }
     }
 
-    fn failed(&mut self, error: ApiError) {
+    /// Objects that may no longer be read stay as they were last seen.
+    fn unavailable(&mut self, code: u16, error: &ApiError) {
+        self.advance(None);
+        if code == 404 {
+            self.known.begin_list();
+            self.known.end_list();
+        }
+        self.known.mark_synced();
         let freshness = &self.reflector.freshness;
+        freshness.mark_fresh();
+        if self.logged_refusal.replace(code) != Some(code) {
+            let advice = "going on without this kind; apply the CRDs and the RBAC rules of this version to use it";
+            tracing::warn!(kind = freshness.kind, %error, "{advice}");
+        }
+    }
+
+    fn failed(&mut self, error: ApiError) {
         let code = error.status().map(|status| status.code);
+        if let Some(code @ (403 | 404)) = code.filter(|_| self.reflector.is_optional) {
+            return self.unavailable(code, &error);
+        }
+        let freshness = &self.reflector.freshness;
         let reason = match (&error, code) {
             (ApiError::Timeout(_), _) => "stalled",
             (_, Some(410)) => "expired",

@@ -64,6 +64,8 @@ fn queueing_rules(source: &dyn ValueSource) -> Vec<Value> {
         rule(kueue::GROUP, "admissionchecks clusterqueues resourceflavors topologies", "get list watch patch"),
         rule(kueue::GROUP, "workloads", "get list watch create patch delete"),
         rule(kueue::GROUP, statuses, "patch"),
+        rule("berth.dev", "queuepolicies", read),
+        rule("berth.dev", "queuepolicies/status", "patch"),
         // The ProvisioningRequest admission check.
         rule(kueue::GROUP, "workloads/finalizers", "update"),
         rule("autoscaling.x-k8s.io", "provisioningrequests", "get list watch create delete"),

@@ -25,6 +25,7 @@ pub(super) fn objects() -> Vec<Value> {
     for (kind, plural, viewers) in own {
         roles.extend(editor_and_viewer(kind, kueue::GROUP, plural, ADMIN, viewers));
     }
+    roles.extend(editor_and_viewer("queuepolicy", "berth.dev", "queuepolicies", ADMIN, ADMIN));
     // The permission to make pods and Deployments is for Kubernetes' own roles to give.
     let others = FRAMEWORKS.iter().filter(|kind| kind.group.contains('.')).map(|kind| (kind.group, kind.plural));
     for (group, plural) in [("batch", "jobs")].into_iter().chain(others) {

@@ -15,12 +15,14 @@ use crate::api::kueue::{
     Workload, WorkloadPriorityClass, convert,
 };
 use crate::api::node_report::NodeReport;
+use crate::api::queue_policy::QueuePolicy;
 
 /// The CRDs to install. Without `berth.queueing`, that is only NodeReport.
 pub fn crds(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
     let mut crds = vec![json!(NodeReport::crd())];
     if config.berth.queueing {
         crds.push(json!(JobKind::crd()));
+        crds.push(json!(QueuePolicy::crd()));
         crds.extend(kueue_kinds().iter().map(|kind| kind.to_json(endpoint)));
     }
     crds

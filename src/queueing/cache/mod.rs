@@ -20,6 +20,7 @@ pub use self::snapshot::*;
 pub use self::spec::*;
 pub use self::usage::*;
 use crate::model::charge::{AccountKey, FlavorAmounts};
+use crate::queueing::policy::PolicyState;
 
 #[derive(Clone, Default)]
 pub struct Cache {
@@ -27,6 +28,7 @@ pub struct Cache {
     /// Built from `objects`.
     pub hierarchy: CohortHierarchy,
     pub usage: QueueUsage,
+    pub policies: PolicyState,
     /// What the pods of a Workload that holds quota take beyond it.
     pub excesses: BTreeMap<AccountKey, FlavorAmounts>,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{LimitRange, Namespace};
 use k8s_openapi::api::node::v1::RuntimeClass;
 
-use super::{ClusterQueueInfo, CohortInfo, LocalQueueInfo};
+use super::{ClusterQueueInfo, CohortInfo, LocalQueueInfo, ParsedPolicy};
 use crate::api::config::Config;
 use crate::api::kueue::{self, Admission, Conditions, StopPolicy, condition};
 use crate::model::flavor::FlavorInfo;
@@ -36,6 +36,9 @@ impl HierarchyKey {
 pub struct QueueObjects {
     config: Arc<Config>,
     queues: BTreeMap<Name, Arc<ClusterQueueInfo>>,
+    /// As they are without their policies, which come and go on their own.
+    plain_queues: BTreeMap<Name, Arc<ClusterQueueInfo>>,
+    policies: BTreeMap<Name, ParsedPolicy>,
     cohorts: BTreeMap<Name, CohortInfo>,
     /// By the name of the parent, which need not exist as an object.
     children: BTreeMap<Name, BTreeSet<HierarchyKey>>,
@@ -92,6 +95,22 @@ impl QueueObjects {
         if let Some(spec) = &mut spec {
             spec.admission_fair_sharing &= self.config.admission_fair_sharing.is_some();
         }
+        put(&mut self.plain_queues, name, spec.map(Arc::new));
+        self.merge_policy(name);
+    }
+
+    pub fn set_policy(&mut self, name: &Name, policy: Option<ParsedPolicy>) {
+        if put(&mut self.policies, name, policy) {
+            self.merge_policy(name);
+        }
+    }
+
+    pub fn policy(&self, queue: &str) -> Option<&ParsedPolicy> {
+        self.policies.get(queue)
+    }
+
+    fn merge_policy(&mut self, name: &Name) {
+        let spec = self.plain_queues.get(name).map(|spec| ClusterQueueInfo::clone(spec).with_policy(self.policy(name)));
         let key = HierarchyKey::Queue(name.clone());
         let old_parent = self.parent_of(&key).cloned();
         if put(&mut self.queues, name, spec.map(Arc::new)) {

@@ -1,5 +1,6 @@
 //! ClusterQueues, Cohorts and LocalQueues in the form that decisions use.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -8,8 +9,12 @@ use crate::api::config::parse_duration;
 use crate::api::kueue::{self, FlavorSearch, StopPolicy, annotation};
 use crate::api::meta;
 use crate::api::quantity::Quantity;
+use crate::model::queue_policy::QueuePolicyInfo;
 use crate::model::selector::Selector;
 use crate::model::{Amount, Name};
+
+/// A QueuePolicy, or what is wrong with it.
+pub type ParsedPolicy = Result<Arc<QueuePolicyInfo>, String>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct QuotaLimits {
@@ -67,6 +72,8 @@ pub struct ClusterQueueInfo {
     pub checks: Vec<AdmissionCheckRuleInfo>,
     pub starvation_guard: Option<Duration>,
     pub min_run_time: Option<Duration>,
+    /// Its `starvation_guard` and `min_run_time` have replaced those of the annotations.
+    pub policy: Option<Arc<QueuePolicyInfo>>,
     pub stop: StopPolicy,
     pub terminating: bool,
     /// What is wrong with an object that got past the webhook.
@@ -205,10 +212,28 @@ impl ClusterQueueInfo {
             checks: rules.collect(),
             starvation_guard: or_defect(duration_in(&queue.metadata, annotation::STARVATION_GUARD), &mut defect),
             min_run_time: or_defect(duration_in(&queue.metadata, annotation::MIN_RUN_TIME), &mut defect),
+            policy: None,
             stop: spec.stop_policy,
             terminating: queue.metadata.deletion_timestamp.is_some(),
             defect,
         }
+    }
+
+    pub(super) fn with_policy(mut self, policy: Option<&ParsedPolicy>) -> Self {
+        self.policy = policy.and_then(|policy| policy.clone().ok());
+        match policy {
+            Some(Ok(policy)) => {
+                self.starvation_guard = policy.starvation_guard.or(self.starvation_guard);
+                self.min_run_time = policy.min_run_time.or(self.min_run_time);
+            }
+            Some(Err(error)) => self.defect = self.defect.or(Some(format!("its QueuePolicy: {error}"))),
+            None => {}
+        }
+        self
+    }
+
+    pub fn backfills(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.backfill)
     }
 
     pub fn flavors(&self) -> impl Iterator<Item = &Name> {

@@ -2,6 +2,7 @@
 
 mod admission_fair_sharing;
 mod cohort_queues;
+mod parking;
 mod pending_queue;
 pub mod starvation_guard;
 pub mod visibility;

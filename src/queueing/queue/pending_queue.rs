@@ -10,9 +10,10 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::model::{Amount, NamespacedName};
+use crate::model::{Amount, Name, NamespacedName};
 use crate::queueing::WorkloadId;
 use crate::queueing::cache::GroupResource;
+use crate::queueing::policy::PolicyClass;
 use crate::queueing::workload::QueueRequests;
 
 /// A position in the queue; the smallest goes first.
@@ -31,11 +32,28 @@ pub struct EquivalenceClass {
     /// False while a preemption gate is closed.
     pub may_preempt: bool,
     pub sub_queue: SubQueueKey,
+    pub policy: Option<Box<PolicyClass>>,
     pub requests: QueueRequests,
 }
 
 /// A queue under admission fair sharing has a sub-queue for each LocalQueue. Any other has one, with no key.
 pub type SubQueueKey = Option<NamespacedName>;
+
+impl EquivalenceClass {
+    /// Under a QueuePolicy with fair share, each sub-queue is split by user.
+    fn line(&self) -> (SubQueueKey, Option<Name>) {
+        (self.sub_queue.clone(), self.fair_user().cloned())
+    }
+}
+
+/// The order across sub-queues; the smallest goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueRank {
+    pub local_score: u64,
+    pub priority: Reverse<i32>,
+    pub user_score: u64,
+    pub order: QueueOrder,
+}
 
 #[derive(Clone, Debug)]
 pub struct QueueEntry {
@@ -45,14 +63,18 @@ pub struct QueueEntry {
 
 #[derive(Clone, Debug, Default)]
 pub struct PendingQueue {
-    classes: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
-    sub_queues: BTreeMap<SubQueueKey, SubQueue>,
+    pub(super) classes: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
+    /// The classes that are held back, which are in none of the other fields.
+    pub(super) parked: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
+    sub_queues: BTreeMap<(SubQueueKey, Option<Name>), SubQueue>,
     preemptor: Option<Preemptor>,
     /// The classes that would have preempted when they were last tried, but for a closed gate.
     gated: HashSet<Arc<EquivalenceClass>>,
     needs: BTreeMap<GroupResource, Needs>,
     /// Weighted past usage by LocalQueue, as the bits of floats that are never negative.
     scores: BTreeMap<NamespacedName, u64>,
+    /// The same by user.
+    user_scores: BTreeMap<Name, u64>,
 }
 
 /// A Workload that has preempted others, and so goes first until it is admitted.
@@ -94,7 +116,16 @@ impl PendingQueue {
     }
 
     pub fn push(&mut self, order: QueueOrder, class: EquivalenceClass) -> QueueEntry {
-        let class = self.classes.get_key_value(&class).map_or_else(|| Arc::new(class), |(known, _)| known.clone());
+        let known = self.classes.get_key_value(&class).or_else(|| self.parked.get_key_value(&class));
+        let class = known.map_or_else(|| Arc::new(class), |(known, _)| known.clone());
+        if let Some(members) = self.parked.get_mut(&class) {
+            members.insert(order);
+            return QueueEntry { order, class };
+        }
+        self.push_shared(order, class)
+    }
+
+    pub(super) fn push_shared(&mut self, order: QueueOrder, class: Arc<EquivalenceClass>) -> QueueEntry {
         let members = self.classes.entry(class.clone()).or_default();
         let first = members.first().copied();
         members.insert(order);
@@ -102,7 +133,7 @@ impl PendingQueue {
             self.count_needs(&class, 1);
         }
         if first.is_none_or(|first| order < first) {
-            let sub_queue = self.sub_queues.entry(class.sub_queue.clone()).or_default();
+            let sub_queue = self.sub_queues.entry(class.line()).or_default();
             if let Some(first) = first {
                 sub_queue.firsts.remove(&first);
                 sub_queue.fresh.remove(&first);
@@ -115,7 +146,14 @@ impl PendingQueue {
 
     pub fn remove(&mut self, QueueEntry { order, class }: &QueueEntry) {
         self.preemptor.take_if(|preemptor| preemptor.entry.order == *order);
-        let (Some(members), Some(sub_queue)) = (self.classes.get_mut(class), self.sub_queues.get_mut(&class.sub_queue))
+        if let Some(members) = self.parked.get_mut(class) {
+            members.remove(order);
+            if members.is_empty() {
+                self.parked.remove(class);
+            }
+            return;
+        }
+        let (Some(members), Some(sub_queue)) = (self.classes.get_mut(class), self.sub_queues.get_mut(&class.line()))
         else {
             return;
         };
@@ -131,7 +169,7 @@ impl PendingQueue {
             self.classes.remove(class);
             self.gated.remove(class);
             if sub_queue.firsts.is_empty() {
-                self.sub_queues.remove(&class.sub_queue);
+                self.sub_queues.remove(&class.line());
             }
             self.count_needs(class, -1);
         }
@@ -169,6 +207,15 @@ impl PendingQueue {
         self.scores.insert(local, score);
     }
 
+    pub fn set_user_scores(&mut self, scores: BTreeMap<Name, u64>) {
+        self.user_scores = scores;
+    }
+
+    pub fn rank(&self, class: &EquivalenceClass, order: QueueOrder) -> QueueRank {
+        let user_score = class.fair_user().and_then(|user| self.user_scores.get(user)).copied().unwrap_or_default();
+        QueueRank { local_score: self.score(&class.sub_queue), priority: order.priority, user_score, order }
+    }
+
     pub fn highest_priority(&self) -> Option<i32> {
         self.sub_queues.values().filter_map(|sub_queue| Some(sub_queue.firsts.first_key_value()?.0.priority.0)).max()
     }
@@ -179,7 +226,7 @@ impl PendingQueue {
             return Some(entry.clone());
         }
         let heads = self.sub_queues.values().filter_map(|sub_queue| sub_queue.to_try().next());
-        let (order, class) = heads.min_by_key(|(order, class)| (self.score(&class.sub_queue), **order))?;
+        let (order, class) = heads.min_by_key(|(order, class)| self.rank(class, **order))?;
         Some(QueueEntry { order: *order, class: class.clone() })
     }
 
@@ -188,7 +235,7 @@ impl PendingQueue {
         if let Some(preemptor) = self.preemptor.as_mut().filter(|preemptor| preemptor.entry.order == *order) {
             preemptor.inadmissible = true;
         }
-        let Some(sub_queue) = self.sub_queues.get_mut(&class.sub_queue) else { return };
+        let Some(sub_queue) = self.sub_queues.get_mut(&class.line()) else { return };
         sub_queue.fresh.remove(order);
         if sub_queue.untried().next().is_some_and(|(next, _)| next == order) {
             sub_queue.tried_up_to = Some(*order);
@@ -238,6 +285,10 @@ impl PendingQueue {
         self.preemptor = Some(Preemptor { entry, inadmissible: false });
     }
 
+    pub(super) fn forget_preemptor_of(&mut self, class: &Arc<EquivalenceClass>) {
+        self.preemptor.take_if(|preemptor| preemptor.entry.class == *class);
+    }
+
     pub fn is_in_front(&self, id: WorkloadId) -> bool {
         self.preemptor.as_ref().is_some_and(|preemptor| preemptor.entry.order.id == id)
     }
@@ -258,7 +309,14 @@ impl PendingQueue {
 
     /// The first of each class that ranks before this, by priority and age.
     pub fn ahead_of(&self, order: QueueOrder) -> impl Iterator<Item = (&QueueOrder, &Arc<EquivalenceClass>)> {
-        self.sub_queues.values().flat_map(move |sub_queue| sub_queue.firsts.range(..order))
+        // Callers look at the first few, which must not all be those of one user.
+        let (mut of_users, limit) = (Vec::new(), super::starvation_guard::WATCHED_CLASSES);
+        for (_, sub_queue) in self.sub_queues.iter().filter(|((_, user), _)| user.is_some()) {
+            of_users.extend(sub_queue.firsts.range(..order).take(limit));
+        }
+        of_users.sort_unstable_by_key(|(order, _)| **order);
+        let others = self.sub_queues.iter().filter(|((_, user), _)| user.is_none());
+        others.flat_map(move |(_, sub_queue)| sub_queue.firsts.range(..order)).chain(of_users)
     }
 
     /// The first few Workloads, in order.
@@ -266,10 +324,10 @@ impl PendingQueue {
         let mut front = Vec::new();
         for class in self.sub_queues.values().flat_map(|sub_queue| sub_queue.firsts.values().take(count)) {
             let members = self.classes.get(class).into_iter().flatten().take(count);
-            front.extend(members.map(|order| (self.score(&class.sub_queue), *order)));
+            front.extend(members.map(|order| self.rank(class, *order)));
         }
         front.sort_unstable();
-        front.iter().take(count).map(|(_, order)| order.id).collect()
+        front.iter().take(count).map(|rank| rank.order.id).collect()
     }
 
     /// Each class with its size, in no order.

@@ -23,7 +23,9 @@ pub fn guarded_flavors(
     now: Timestamp,
 ) -> Vec<GuardedFlavor> {
     let mut guarded = Vec::new();
-    if let Some(timeout) = queue.spec.starvation_guard.filter(|_| !pending.is_in_front(order.id)) {
+    // Only the head of a StrictFIFO queue is tried. If past usage made it so, it would wait for an older one for ever.
+    if let Some(timeout) = queue.spec.starvation_guard.filter(|_| !queue.spec.strict && !pending.is_in_front(order.id))
+    {
         let latest = now.as_second().saturating_sub_unsigned(timeout.as_secs());
         for (ahead, class) in
             pending.ahead_of(order).take(WATCHED_CLASSES).filter(|(ahead, _)| ahead.queued_at <= latest)

@@ -33,6 +33,7 @@ pub struct ChangedStatuses {
     pub queues: BTreeSet<Name>,
     pub locals: BTreeSet<NamespacedName>,
     pub cohorts: BTreeSet<Name>,
+    pub policies: BTreeSet<Name>,
 }
 
 pub struct ClusterQueueReport<'a> {
@@ -97,7 +98,8 @@ impl<'a> ClusterQueueReport<'a> {
         let groups = &self.queue.spec.groups;
         let mut sums: Resources =
             groups.iter().flat_map(|group| &group.resources).map(|name| (name.clone(), Amount::ZERO)).collect();
-        for (class, size) in self.pending.classes() {
+        let classes = || self.pending.classes().chain(self.pending.parked_classes());
+        for (class, size) in classes() {
             let counts = class.requests.counts_without(0);
             for request in &class.requests.groups {
                 for (resource, amount) in request.amounts(&counts) {
@@ -105,7 +107,7 @@ impl<'a> ClusterQueueReport<'a> {
                 }
             }
         }
-        (sums, self.pending.classes().map(|(_, size)| size).sum())
+        (sums, classes().map(|(_, size)| size).sum())
     }
 
     pub fn status(&self, stored: &ClusterQueueStatus, generation: Option<i64>, now: Timestamp) -> ClusterQueueStatus {

@@ -70,6 +70,9 @@ impl PendingReasons<'_> {
         if let Some(never) = requests.never_fits(&class.requests, queue, tree.quota(), self.cache.objects.flavors()) {
             return never;
         }
+        if let Some(reason) = self.cache.policies.obstacle(&queue.name, class, now) {
+            return reason;
+        }
         let front = if queue.spec.strict { queues.pending(queue.index).front(NEAR_HEAD) } else { Vec::new() };
         if let Some(&head) = front.first().filter(|head| **head != id) {
             return QueueReason::BehindHead { queue: name, head: name_of(head), lasting: front.contains(&id), at: now };

@@ -12,7 +12,7 @@ use crate::api::config::{Config, RequeuingStrategy};
 use crate::api::kueue::{
     Admission, CheckState, Conditions, EvictionCount, RequeueState, StopPolicy, condition, reason, whole_seconds,
 };
-use crate::model::reason::QueueReason;
+use crate::model::reason::{QueueReason, Span};
 use crate::queueing::cache::{ClusterQueueInfo, LocalQueueInfo};
 use crate::queueing::tas;
 
@@ -122,7 +122,12 @@ fn reservation_message(admission: &Admission) -> String {
 }
 
 fn admit(workload: &mut WorkloadState, for_checks: Option<f64>, now: Timestamp) {
-    workload.set_condition(condition::ADMITTED, true, reason::ADMITTED, "The job may run", now);
+    // A tenant cannot read the QueuePolicy, and has only this to tell the default limit by.
+    let message = match workload.time_limit().filter(|_| workload.spec.max_run_seconds.is_none()) {
+        Some(limit) => format!("The job may run for {} in all, the default time limit of its queue", Span(limit)),
+        None => "The job may run".into(),
+    };
+    workload.set_condition(condition::ADMITTED, true, reason::ADMITTED, &message, now);
     workload.record_event(WorkloadEventKind::Admitted { waited: workload.seconds_queued(now), for_checks });
 }
 
@@ -274,10 +279,10 @@ fn reconcile_reserved(workload: &mut WorkloadState, context: &LifecycleContext) 
         evict(workload, reason::CLUSTER_QUEUE_STOPPED, "", "The ClusterQueue is being drained", now);
         return None;
     }
-    let out_of_time = run_deadline(workload, admitted);
+    let out_of_time = workload.run_deadline();
     let unready = readiness_deadline(workload, admitted, context.config);
     if out_of_time.is_some_and(|deadline| deadline <= now) {
-        let (cause, limit) = (reason::MAXIMUM_EXECUTION_TIME_EXCEEDED, workload.spec.max_run_seconds?);
+        let (cause, limit) = (reason::MAXIMUM_EXECUTION_TIME_EXCEEDED, workload.time_limit()?.as_secs());
         deactivate(workload, cause, cause, format!("The job has used up its maximum execution time of {limit}s"), now);
     } else if let Some((_, cause)) = unready.filter(|(deadline, _)| *deadline <= now) {
         time_out(workload, cause, &context.config.wait_for_pods_ready.requeuing_strategy, now);
@@ -307,12 +312,6 @@ pub fn protected_until(workload: &WorkloadState, queue: Option<&ClusterQueueInfo
     let earlier = workload.status().accumulated_past_execution_time_seconds.filter(|_| workload.continues_a_run());
     let earlier = Duration::from_secs(earlier.unwrap_or(0).try_into().unwrap_or(0));
     Some(after(workload.since(condition::ADMITTED)?, queue?.min_run_time?.saturating_sub(earlier)))
-}
-
-fn run_deadline(workload: &WorkloadState, admitted: Timestamp) -> Option<Timestamp> {
-    let used = workload.status().accumulated_past_execution_time_seconds.unwrap_or(0);
-    let left = workload.spec.max_run_seconds?.saturating_sub(used);
-    Some(after(admitted, Duration::from_secs(left.try_into().unwrap_or(0))))
 }
 
 fn readiness_deadline(

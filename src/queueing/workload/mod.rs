@@ -11,6 +11,7 @@ mod queue_requests;
 mod reconciler;
 mod slices;
 mod store;
+mod time_limit;
 mod write;
 
 use std::cmp::Reverse;
@@ -34,7 +35,7 @@ use super::queue::{QueueEntry, QueueOrder, SubQueueKey};
 use super::tas::ObservedPods;
 use crate::api::config::{Config, RequeuingTimestamp};
 use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
-use crate::api::meta;
+use crate::api::{job, meta};
 use crate::model::pod::volumes::ClaimTemplates;
 use crate::model::reason::QueueReason;
 use crate::model::slice::SliceInfo;
@@ -59,6 +60,9 @@ pub struct WorkloadSpecInfo {
     pub priority: i32,
     pub priority_class: Name,
     pub max_run_seconds: Option<i32>,
+    /// Empty if it is not known.
+    pub submitter: Name,
+    pub held: bool,
     /// Its admission gates.
     pub gates: Option<Name>,
     pub preemption_gates: Box<[Name]>,
@@ -89,6 +93,7 @@ pub struct WorkloadState {
     location: WorkloadLocation,
     usage_entry: Option<UsageEntry>,
     timer: Option<Timestamp>,
+    time_limit: time_limit::TimeLimitState,
     pub overtaken_since: Option<Timestamp>,
     pub observed: Option<Box<ObservedPods>>,
     slices: Option<Box<slices::SliceLinks>>,
@@ -150,6 +155,8 @@ impl WorkloadSpecInfo {
             priority: spec.priority.unwrap_or(0),
             priority_class: class.map(|class| Name::new(&class.name)).unwrap_or_default(),
             max_run_seconds: spec.maximum_execution_time_seconds,
+            submitter: job::submitter(metadata).map(crate::api::interned).unwrap_or_default(),
+            held: job::is_held(metadata),
             gates: workload.admission_gates().map(Name::new),
             preemption_gates: spec.preemption_gates.iter().map(|gate| Name::new(&gate.name)).collect(),
             sets,
@@ -177,6 +184,7 @@ impl WorkloadState {
             location: WorkloadLocation::Unqueued,
             usage_entry: None,
             timer: None,
+            time_limit: time_limit::TimeLimitState::default(),
             overtaken_since: None,
             observed: None,
             slices: None,

@@ -7,6 +7,7 @@ use crate::api::kueue::{CheckState, Conditions, StopPolicy, condition, reason};
 use crate::model::reason::{QueueReason, SliceObstacle};
 use crate::model::{Name, NamespacedName};
 use crate::queueing::cache::{Cache, ClusterQueueState, CohortTree};
+use crate::queueing::policy::PolicyClass;
 use crate::queueing::queue::EquivalenceClass;
 use crate::queueing::tas::TasPodSets;
 
@@ -24,10 +25,16 @@ impl<'a> PendingWorkload<'a> {
         if !spec.active || workload.is(condition::DEACTIVATION_TARGET) {
             return Err(QueueReason::Deactivated.into());
         }
+        if spec.held {
+            return Err(QueueReason::Held.into());
+        }
         if let Some(by) = &spec.gates {
             return Err(QueueReason::Gated { by: by.clone() }.into());
         }
         let (tree, queue) = open_queue(&spec.local, cache)?;
+        if let Some(reason) = cache.policies.refusal(workload, sets, queue, cache.objects.config()) {
+            return Err(reason.into());
+        }
         if let Some(reason) = held_back(workload, now).or_else(|| workload.slice_obstacle()) {
             return Err(reason.into());
         }
@@ -38,11 +45,13 @@ impl<'a> PendingWorkload<'a> {
             priority: spec.priority,
             may_preempt: preemption_gates::closed(workload).next().is_none(),
             sub_queue: workload.sub_queue(&queue.spec),
+            policy: None,
             requests: requests.in_queue(queue, cache.objects.flavors(), tas)?,
         };
         if workload.previous_slice().is_some_and(|previous| !class.requests.replace(previous, queue)) {
             return Err(workload.cannot_replace(SliceObstacle::OtherFlavors).into());
         }
+        class.policy = PolicyClass::of(workload, queue, &class.requests);
         Ok(Self { tree, queue, requests, class })
     }
 }

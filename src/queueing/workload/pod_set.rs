@@ -21,6 +21,7 @@ pub struct PodSetShape {
     pub pod_level: Requirements,
     pub overhead: Resources,
     pub runtime_class: Option<Name>,
+    pub priority_class: Option<Name>,
     pub pod: PodRequirements,
     pub topology: Arc<TopologyConstraints>,
 }
@@ -65,6 +66,7 @@ impl PodSetShape {
             pod_level: spec.resources.as_ref().map(requirements).transpose()?.unwrap_or_default(),
             overhead: amounts(&spec.overhead)?,
             runtime_class: spec.runtime_class_name.clone(),
+            priority_class: spec.priority_class_name.clone(),
             pod: PodRequirements {
                 facts: PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os"))
                     .map_err(|error| error.to_string())?,

@@ -31,11 +31,13 @@ pub struct WorkloadReconciler<'a> {
 impl WorkloadReconciler<'_> {
     /// Makes the changes to the Workload that are due, and moves it accordingly. Returns when to reconcile it again.
     pub fn reconcile(&mut self, now: Timestamp) -> Option<Timestamp> {
+        self.follow_default_limit();
         let queue = self.cluster_queue().and_then(|name| self.cache.objects.queue(&name)).map(|spec| &**spec);
         let local = self.cache.objects.local_queues().get(&self.workload.spec.local);
         let due = slices::reconcile(self.workload, &LifecycleContext { config: self.config, local, queue, now });
 
         let queue = self.cluster_queue();
+        let warning_time = self.cache.policies.has(queue.as_ref()).then(|| self.warn_of_the_end(now)).flatten();
         let mut usage = self.workload.counted_usage();
         let stage = if let Some(queue) = queue.as_ref().filter(|_| self.workload.admission().is_some()) {
             let account = AccountKey { workload: self.workload.pods_key(), queue: queue.clone() };
@@ -58,7 +60,20 @@ impl WorkloadReconciler<'_> {
         };
         let (local, unadmitted) = (self.workload.spec.local.clone(), Unadmitted::of(self.workload));
         self.set_usage(Some(UsageEntry { local, queue, stage, unadmitted, usage }));
-        due
+        due.into_iter().chain(warning_time).min()
+    }
+
+    fn follow_default_limit(&mut self) {
+        let (queue, policies) = (self.cluster_queue(), &self.cache.policies);
+        self.workload.follow_default_limit(|admitted| policies.default_limit(queue.as_ref(), admitted));
+    }
+
+    /// Returns when the warning is due, if it is still to come.
+    fn warn_of_the_end(&mut self, now: Timestamp) -> Option<Timestamp> {
+        // The Workload may just have lost its admission.
+        self.follow_default_limit();
+        self.cache.policies.record_event(self.workload.take_warning(now));
+        self.workload.warning_time()
     }
 
     /// The ClusterQueue in which the Workload has or had quota, or else the one that its LocalQueue names.
@@ -81,6 +96,7 @@ impl WorkloadReconciler<'_> {
             }
         };
         let Some((tree, index)) = self.cache.hierarchy.queue_mut(name) else { return };
+        self.cache.policies.set_run(name, self.workload, usage);
         let workload = &mut *self.workload;
         let usage = tree.resolve_usage(index, usage);
         let queue = tree.queue(index);
@@ -110,8 +126,12 @@ impl WorkloadReconciler<'_> {
             let spec = &self.workload.spec;
             let local = self.cache.objects.local_queues().get(&spec.local);
             let is_open = local.is_some_and(|local| local.stop == StopPolicy::None);
-            let is_pending =
-                is_open && spec.active && spec.gates.is_none() && !spec.deleting && !self.workload.is_on_hold();
+            let is_pending = is_open
+                && spec.active
+                && !spec.held
+                && spec.gates.is_none()
+                && !spec.deleting
+                && !self.workload.is_on_hold();
             return if is_pending { WorkloadStage::Inadmissible } else { WorkloadStage::Idle };
         };
         let stage = if queue.spec.strict { WorkloadStage::BehindHead } else { WorkloadStage::Inadmissible };
@@ -125,6 +145,7 @@ impl WorkloadReconciler<'_> {
         let ClusterQueueState { tree, index, .. } = *queue;
         let name = queue.name.clone();
         self.remove_from_tree();
+        self.cache.policies.note_pending(&name, &class);
         let entry = self.queues.change(tree).pending_mut(index).push(order, class);
         self.workload.location = WorkloadLocation::Pending(name, entry);
         stage
@@ -136,6 +157,7 @@ impl WorkloadReconciler<'_> {
         match std::mem::take(&mut self.workload.location) {
             WorkloadLocation::Unqueued => {}
             WorkloadLocation::Admitted(name, order) => {
+                self.cache.policies.end_run(&name, id);
                 let Some((tree, index)) = self.cache.hierarchy.queue_mut(&name) else { return };
                 let evicted = self.workload.status().conditions.find_true(condition::EVICTED);
                 let preempted = evicted.is_some_and(|evicted| evicted.reason == reason::PREEMPTED);

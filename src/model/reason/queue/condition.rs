@@ -8,7 +8,9 @@ impl QueueReason {
     pub fn finer_condition_reason(&self) -> &'static str {
         match self {
             Self::Deactivated => reason::DEACTIVATED,
-            Self::Gated { .. } | Self::PreemptionGated { .. } => reason::ADMISSION_GATED,
+            Self::Gated { .. } | Self::Held | Self::PreemptionGated { .. } => reason::ADMISSION_GATED,
+            Self::Policy { obstacle, .. } if obstacle.passes() => reason::WAITING_FOR_QUOTA,
+            Self::Policy { .. } => reason::MISCONFIGURED,
             Self::Unreadable { .. }
             | Self::Unsupported { .. }
             | Self::NoQueueName

@@ -5,6 +5,7 @@
 
 mod condition;
 mod details;
+mod policy;
 mod shortfall;
 mod slice;
 
@@ -15,6 +16,7 @@ use jiff::Timestamp;
 pub use self::details::{
     FlavorMismatch, InactiveReason, LimitViolation, QuotaCause, QuotaShortage, RequestOrigin, ResourceNeed,
 };
+pub use self::policy::{Hours, PolicyObstacle, Span};
 pub use self::shortfall::{Exclusion, MissingLevel, Shortfall};
 pub use self::slice::SliceObstacle;
 use super::Resolvability;
@@ -38,6 +40,12 @@ pub enum QueueReason {
     Deactivated,
     Gated {
         by: Name,
+    },
+    /// Its owner has put the hold annotation on it.
+    Held,
+    Policy {
+        queue: Name,
+        obstacle: Box<PolicyObstacle>,
     },
     /// The job's own controller keeps it out of the queue.
     OnHold,
@@ -132,6 +140,8 @@ impl QueueReason {
             Self::Unsupported { .. } => "Unsupported",
             Self::Deactivated => "Deactivated",
             Self::Gated { .. } => "AdmissionGated",
+            Self::Held => "Held",
+            Self::Policy { obstacle, .. } => obstacle.code(),
             Self::OnHold => "OnHold",
             Self::Slice { obstacle, .. } if obstacle.passes() => "AwaitingSlice",
             Self::Slice { .. } => "InvalidSlice",
@@ -172,6 +182,7 @@ impl QueueReason {
             | Self::BehindHead { .. }
             | Self::Guarded { .. }
             | Self::Shortage { .. } => Resolvability::NotNow,
+            Self::Policy { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
             Self::Slice { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
             Self::NoRoom { shortfall, .. } if !shortfall.never || shortfall.nodes == 0 => Resolvability::NotNow,
             _ => Resolvability::Never,
@@ -181,7 +192,7 @@ impl QueueReason {
     /// The reason of a false QuotaReserved condition, as Kueue 0.19 has it.
     pub fn condition_reason(&self) -> &'static str {
         match self {
-            Self::Gated { .. } => reason::ADMISSION_GATED,
+            Self::Gated { .. } | Self::Held => reason::ADMISSION_GATED,
             Self::AwaitingReadyPods => reason::WAITING,
             Self::NoQueueName
             | Self::LocalQueueMissing { .. }
@@ -201,6 +212,7 @@ impl QueueReason {
                 write!(f, " As of {at:.0}, enough was free, but held for a job whose turn comes first.")
             }
             Self::Shortage { gaps, at, .. } => write!(f, " As of {at:.0}, {}.", Joined(gaps, "; ")),
+            Self::Policy { obstacle, .. } => obstacle.write_figures(f),
             Self::NoRoom { shortfall, at, .. } => shortfall.write_figures(f, *at),
             _ => Ok(()),
         }
@@ -223,6 +235,14 @@ impl Display for QueueReason {
                 "Admission is gated by {by}. It is queued once the annotation {} is removed.",
                 annotation::ADMISSION_GATED_BY
             ),
+            Self::Held => {
+                write!(
+                    f,
+                    "The job is held. Remove its annotation {} to queue it, as `berth release` does.",
+                    annotation::HOLD
+                )
+            }
+            Self::Policy { queue, obstacle } => obstacle.write(f, queue),
             Self::OnHold => write!(f, "The job's controller keeps it out of the queue, and will put it back."),
             Self::Slice { replaced, obstacle } => obstacle.write(f, replaced),
             Self::NoQueueName => {
