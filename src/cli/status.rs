@@ -97,8 +97,8 @@ impl Args {
         let redraws = self.output.output == Format::Text && std::io::stdout().is_terminal();
         let mut last = None;
         loop {
-            if let Some(status) = live.read(|snapshot| self.status(snapshot)) {
-                let status = Status { outage: live.outage(), ..status };
+            if let (Some(status), contact) = live.read(|snapshot| self.status(snapshot)) {
+                let status = Status { outage: contact.outage, ..status };
                 let rows: Vec<_> =
                     status.waiting.rows.iter().map(|it| (&it.workload, it.status, it.reason, it.place)).collect();
                 let shown = (&status.tree, rows, status.waiting.total, &status.nodes, &status.outage);

@@ -7,6 +7,7 @@ use axum::Json;
 use axum::extract::Query;
 use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -19,8 +20,8 @@ use crate::analysis::overview::{
 };
 use crate::analysis::pods::fits_of;
 use crate::analysis::search::Search;
-use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind, WorkloadPhase};
-use crate::loader::{ClusterLoader, LiveSnapshot, owner_to_read};
+use crate::analysis::{ClusterSnapshot, JobStatus, ReadPermissions, ResourceKind, WorkloadPhase};
+use crate::loader::{ClusterLoader, Contact, LiveSnapshot, owner_to_read};
 use crate::model::{Name, NamespacedName};
 
 const PAGE: usize = 50;
@@ -51,6 +52,13 @@ struct ViewQuery {
     node: String,
 }
 
+/// What every view says of the state that it shows.
+struct Frame {
+    at: Option<Timestamp>,
+    permissions: ReadPermissions,
+    contact: Contact,
+}
+
 /// One node on the map.
 #[derive(Serialize)]
 struct NodeTile<'a> {
@@ -78,12 +86,17 @@ impl Views {
         Self { live, loader, namespace: namespace.unwrap_or_default(), what_ifs: Arc::new(Semaphore::new(1)) }
     }
 
+    /// A response calls this once, so that all it says is of one state, and it waits for the lock only once.
     async fn read<T: Send + 'static>(
         &self,
         view: impl FnOnce(&mut ClusterSnapshot) -> T + Send + 'static,
-    ) -> Option<T> {
+    ) -> (Option<T>, Frame) {
         let live = self.live.clone();
-        tokio::task::spawn_blocking(move || live.read(view)).await.ok()?
+        let read = move || live.read(|snapshot| (view(snapshot), (snapshot.now(), snapshot.permissions().clone())));
+        let (answer, contact) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
+        let (data, known) = answer.unzip();
+        let (at, permissions) = known.unzip();
+        (data, Frame { at, permissions: permissions.unwrap_or_default(), contact })
     }
 
     pub async fn respond(&self, view: &str, uri: &Uri) -> Response {
@@ -92,7 +105,7 @@ impl Views {
             Err(error) => return error.into_response(),
         };
         let namespace = self.namespace.clone();
-        let data = match view {
+        let (data, frame) = match view {
             "queues" => self.read(move |snapshot| queues(snapshot, &namespace)).await,
             "jobs" => self.jobs(query).await,
             "nodes" => self.read(move |snapshot| nodes(snapshot, &query)).await,
@@ -100,76 +113,62 @@ impl Views {
             "advice" => self.suggestions(query).await,
             _ => return StatusCode::NOT_FOUND.into_response(),
         };
-        let mut body = self.frame().await;
+        let Frame { at, permissions, contact } = frame;
+        let forbidden = self.loader.as_ref().filter(|_| !permissions.has_any(ResourceKind::Workload));
+        let mut body = json!({
+            "live": self.loader.is_some(), "at": at, "confirmedAt": contact.confirmed_at, "outage": contact.outage,
+            "unseen": permissions.gaps(), "namespace": self.namespace,
+            "forbiddenNamespace": forbidden.map(|loader| &loader.namespace),
+        });
         (body["ready"], body["data"]) = (data.is_some().into(), data.into());
         Json(body).into_response()
     }
 
-    /// What every view says of the state that it shows.
-    async fn frame(&self) -> Value {
-        let live = self.live.clone();
-        let read = move || {
-            let known = live.read(|snapshot| (snapshot.now(), snapshot.permissions().clone()));
-            (known, live.outage(), live.confirmed_at())
-        };
-        let (known, outage, confirmed_at) = tokio::task::spawn_blocking(read).await.unwrap_or_default();
-        let (at, permissions) = known.unzip();
-        let permissions = permissions.unwrap_or_default();
-        let forbidden = self.loader.as_ref().filter(|_| !permissions.has_any(ResourceKind::Workload));
-        json!({
-            "live": self.loader.is_some(), "at": at, "confirmedAt": confirmed_at, "outage": outage,
-            "unseen": permissions.gaps(), "namespace": self.namespace,
-            "forbiddenNamespace": forbidden.map(|loader| &loader.namespace),
-        })
-    }
-
     /// While the cluster is lost, the last state is shown without waiting for requests that would fail.
-    async fn reachable_loader(&self) -> Option<&ClusterLoader> {
-        let live = self.live.clone();
-        let outage = tokio::task::spawn_blocking(move || live.outage()).await.ok()?;
-        self.loader.as_ref().filter(|_| outage.is_none())
+    fn reachable_loader(&self, frame: &Frame) -> Option<&ClusterLoader> {
+        self.loader.as_ref().filter(|_| frame.contact.outage.is_none())
     }
 
-    async fn jobs(&self, query: ViewQuery) -> Option<Value> {
+    async fn jobs(&self, query: ViewQuery) -> (Option<Value>, Frame) {
         let namespace = self.namespace.clone();
-        let read = move |snapshot: &mut ClusterSnapshot| {
-            (job_page(snapshot, &query, &namespace), snapshot.permissions().has_quota())
-        };
-        let ((mut page, queue), knows_places) = self.read(read).await?;
-        if let Some(loader) = self.reachable_loader().await.filter(|_| !knows_places) {
+        let (found, frame) = self.read(move |snapshot| job_page(snapshot, &query, &namespace)).await;
+        let Some((mut page, queue)) = found else { return (None, frame) };
+        if let Some(loader) = self.reachable_loader(&frame).filter(|_| !frame.permissions.has_quota()) {
             loader.add_places(&mut page.rows).await;
         }
-        Some(json!({"total": page.total, "rows": page.rows, "pageSize": PAGE, "queue": queue}))
+        (Some(json!({"total": page.total, "rows": page.rows, "pageSize": PAGE, "queue": queue})), frame)
     }
 
-    async fn explanation(&self, query: ViewQuery) -> Option<Value> {
+    async fn explanation(&self, query: ViewQuery) -> (Option<Value>, Frame) {
         let of_workload_or_pod = move |snapshot: &mut ClusterSnapshot| {
             let (key, pod) = (query.key(snapshot), ResourceKind::Pod.key(&query.namespace, &query.name));
             let of_pod = || Some(explain_without_workload(snapshot, &pod, &snapshot.store().pod(&key)?));
             explain(snapshot, &key, None).or_else(of_pod)
         };
-        let mut explanation = self.read(of_workload_or_pod).await?;
-        if let Some((loader, explanation)) = self.reachable_loader().await.zip(explanation.as_mut()) {
+        let (found, frame) = self.read(of_workload_or_pod).await;
+        let Some(mut explanation) = found else { return (None, frame) };
+        if let Some((loader, explanation)) = self.reachable_loader(&frame).zip(explanation.as_mut()) {
             loader.complete(explanation).await;
         }
-        Some(json!(explanation))
+        (Some(json!(explanation)), frame)
     }
 
     /// The trials run without the lock. They keep the permit even if the client goes away.
-    async fn suggestions(&self, query: ViewQuery) -> Option<Value> {
-        let permit = self.what_ifs.clone().acquire_owned().await.ok()?;
-        let (what_if, owner) = self
+    async fn suggestions(&self, query: ViewQuery) -> (Option<Value>, Frame) {
+        let permit = self.what_ifs.clone().acquire_owned().await;
+        let (found, frame) = self
             .read(move |snapshot| {
                 let key = query.key(snapshot);
                 (WhatIf::new(snapshot, &key), owner_to_read(snapshot.store(), &key))
             })
-            .await?;
-        let what_if = match (what_if, self.reachable_loader().await) {
+            .await;
+        let Some((what_if, owner)) = found else { return (None, frame) };
+        let what_if = match (what_if, self.reachable_loader(&frame)) {
             (Some(what_if), Some(loader)) => Some(what_if.knowing(loader.read_owner(owner).await)),
             (what_if, _) => what_if,
         };
         let trials = tokio::task::spawn_blocking(move || (what_if.map(WhatIf::suggest).unwrap_or_default(), permit).0);
-        Some(json!(trials.await.ok()?))
+        (trials.await.ok().map(|suggestions| json!(suggestions)), frame)
     }
 }
 

@@ -26,6 +26,15 @@ const BATCH: usize = 2000;
 #[derive(Clone)]
 pub struct LiveSnapshot(Arc<Mutex<LiveState>>);
 
+/// How current the state was when it was read.
+#[derive(Default)]
+pub struct Contact {
+    /// Why it may be out of date.
+    pub outage: Option<String>,
+    /// When it was last known to be current. `None` for files.
+    pub confirmed_at: Option<Timestamp>,
+}
+
 struct LiveState {
     cluster: ClusterModel,
     /// When the state was last known to be current. `None` for files, whose time stands still.
@@ -138,21 +147,12 @@ impl LiveSnapshot {
         Ok(live)
     }
 
-    /// Blocks, and holds the lock during `query`. `None` until every kind has been listed.
-    pub fn read<T>(&self, query: impl FnOnce(&mut ClusterSnapshot) -> T) -> Option<T> {
+    /// Blocks, and holds the lock during `query`. The answer is `None` until every kind has been listed.
+    pub fn read<T>(&self, query: impl FnOnce(&mut ClusterSnapshot) -> T) -> (Option<T>, Contact) {
         let mut state = self.0.lock();
         state.advance_to(Timestamp::now());
-        (state.unsynced == 0).then(|| query(&mut state.cluster.snapshot()))
-    }
-
-    /// Why the state may be out of date.
-    pub fn outage(&self) -> Option<String> {
-        self.0.lock().outage.clone()
-    }
-
-    /// When the state was last known to be current. `None` for files.
-    pub fn confirmed_at(&self) -> Option<Timestamp> {
-        self.0.lock().confirmed_at
+        let answer = (state.unsynced == 0).then(|| query(&mut state.cluster.snapshot()));
+        (answer, Contact { outage: state.outage.clone(), confirmed_at: state.confirmed_at })
     }
 }
 

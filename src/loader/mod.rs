@@ -8,5 +8,5 @@ mod visibility;
 
 pub use self::cluster::ClusterLoader;
 pub use self::files::read_files;
-pub use self::live::LiveSnapshot;
+pub use self::live::{Contact, LiveSnapshot};
 pub use self::object_ref::{ObjectRef, owner_to_read};

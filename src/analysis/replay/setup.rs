@@ -30,7 +30,7 @@ fn without_jobs(object: &RawManifest, has_nodes: bool) -> Option<RawManifest> {
     let patch = match object.key.resource_kind()? {
         ResourceKind::Workload | ResourceKind::Lease => return None,
         ResourceKind::Pod if !stays_on_its_node(&object.value()) => return None,
-        ResourceKind::LocalQueue => json!({"status": null}),
+        ResourceKind::LocalQueue | ResourceKind::QueuePolicy => json!({"status": null}),
         ResourceKind::NodeReport => json!({"spec": {"pods": null}}),
         ResourceKind::ResourceFlavor if !has_nodes => json!({"spec": {"topologyName": null}}),
         _ => return Some(object.clone()),

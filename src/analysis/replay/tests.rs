@@ -219,6 +219,15 @@ fn decisions_see_no_true_run_time_and_no_later_arrival() {
 }
 
 #[test]
+fn a_policy_limits_and_refuses_jobs() {
+    let objects = [queue("main", 10, json!({})), vec![policy(json!({"runTime": {"default": "1m", "max": "2m"}}))]];
+    let (log, report) = run(&swf(&[(0, 100, 1, -1, 1), (0, 100, 1, 121, 1), (0, 100, 1, 120, 1)]), &objects.concat());
+    let runs: Vec<_> = log.runs.iter().map(|run| (run.job, run.end, run.outcome)).collect();
+    assert_eq!(runs, [(0, 60, RunOutcome::OutOfTime), (2, 100, RunOutcome::Finished)]);
+    assert_eq!(report.never_started.iter().map(|it| it.first.as_str()).collect::<Vec<_>>(), ["job 2"]);
+}
+
+#[test]
 fn a_preempted_job_starts_again_or_resumes() {
     let preempting = json!({"preemption": {"withinClusterQueue": "LowerPriority"}});
     let objects = [queue("main", 10, preempting), vec![priority_class("high", 5)]].concat();

@@ -9,7 +9,7 @@ use super::trace::{JobProfile, TraceJob};
 use crate::analysis::{ObjectStore, ResourceKind};
 use crate::api::kueue::{
     MAIN_POD_SET, PodSet, PodTemplate, PriorityClassKind, PriorityClassRef, ResourceFlavor, Workload, WorkloadSpec,
-    whole_seconds,
+    annotation, whole_seconds,
 };
 use crate::jobs::reconcile::Definitions;
 use crate::model::{Name, NamespacedName};
@@ -102,7 +102,7 @@ impl WorkloadTemplate {
             creation_timestamp: Some(whole_seconds(job.at)),
             owner_references: Some(vec![owner]),
             annotations: (!self.user.is_empty())
-                .then(|| [("berth.dev/submitter".into(), self.user.to_string())].into()),
+                .then(|| [(annotation::SUBMITTER.into(), self.user.to_string())].into()),
             ..ObjectMeta::default()
         };
         let pods = PodSet {
