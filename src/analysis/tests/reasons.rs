@@ -1,8 +1,11 @@
 //! The text of every reason. Each list is also a `match`, so a new variant does not compile until it has a case.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use crate::analysis::explain::published::{figures, recognise};
+use crate::api::queue_policy::BudgetPeriod;
 use crate::model::Resolvability::{self, Never, NotNow};
 use crate::model::node_features::DeclaredFeature;
 use crate::model::reason::*;
@@ -77,6 +80,23 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
     };
     let shortage =
         QuotaShortage { flavor: n("spot"), resource: n("cpu"), free: units(3), needed: units(8), cause: None };
+    let user_cap = |needs| PolicyObstacle::UserCap {
+        resource: n("cpu"),
+        needs: units(needs),
+        cap: units(8),
+        running: units(6),
+        at,
+    };
+    let (hours, period) = (|count: i128| units(count * 3600), BudgetPeriod::Month);
+    let policies = cases! { PolicyObstacle, |obstacle| QueueReason::Policy { queue: n("q"), obstacle: Box::new(obstacle) };
+        RunTime { limit: Duration::from_secs(5401), max: Duration::from_secs(3600) } => Never, "limit of 1h30m1s is above the maximum run time of 1h in QueuePolicy q. Set the label kueue.x-k8s.io/max-exec-time-seconds to 3600 or less";
+        PriorityClass { class: n("top"), allowed: vec![n("low"), n("normal")] } => Never, "priority class top. Name one of these classes, or none: low, normal.";
+        Priority { priority: 9, allowed: vec![] } => Never, "priority 9, which is not from a class. Name no priority class.";
+        UserCap { resource: n("cpu"), needs: units(9), cap: units(8), running: units(0), at } => Never, "it needs 9 cpu, and QueuePolicy q lets one user run 8 cpu";
+        Budget { resource: n("cpu"), needs: Some(hours(8)), budget: hours(10), spent: hours(3), committed: units(1800), period, until: at, at } => NotNow, "3 were spent, and running jobs could spend 0.5 more.";
+        Budget { resource: n("memory"), needs: None, budget: hours(1 << 31), spent: hours(1 << 31), committed: hours(0), period, until: at, at } => NotNow, "until 1970-01-01T00:00:00Z: QueuePolicy q gives 2Gi memory hours a month, and none are left.";
+        Budget { resource: n("cpu"), needs: Some(hours(11)), budget: hours(10), spent: hours(0), committed: hours(0), period, until: at, at } => Never, "gives 10 cpu hours a month, and its time limit allows 11.";
+    };
     let plain = cases! { QueueReason, |reason| reason;
         Unreadable { error: "spec.priority: not a number".into() } => Never, "cannot be read: spec.priority: not a number. Fix or delete it.";
         Unsupported { feature: "DRA quota", field: "the claims" } => Never, "does not offer DRA quota. Remove the claims.";
@@ -87,6 +107,8 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         NoRoom { shortfall: Box::new(Shortfall { kept: 3, ..shortfall() }), quota_is_lent: false, at } => NotNow, "its domain, r7, had room for 6 beside its 3.";
         Deactivated => Never, "Set its spec.active to true";
         Gated { by: n("example.com/budget") } => NotNow, "gated by example.com/budget. It is queued once the annotation kueue.x-k8s.io/admission-gated-by";
+        Held => Never, "Remove its annotation berth.dev/hold to queue it";
+        Policy { queue: n("q"), obstacle: Box::new(user_cap(4)) } => NotNow, "it needs 4 cpu, and QueuePolicy q lets one user run 8 cpu (perUser.maxRunning). As of 1970-01-01T00:00:00Z, they held 6.";
         OnHold => NotNow, "keeps it out of the queue, and will put it back";
         NoQueueName => Never, "Label the job with kueue.x-k8s.io/queue-name";
         LocalQueueMissing { queue: n("lab") } => Never, "LocalQueue lab does not exist in this namespace. Create it";
@@ -180,7 +202,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         Lent { reclaims: "Never" } => NotNow, "lent it to other queues. Its spec.preemption.reclaimWithinCohort is Never, so the job starts when";
         Lent { reclaims: "LowerPriority" } => NotNow, "is LowerPriority, so only borrowers of a lower priority are preempted";
     };
-    [plain, causes, inactive, mismatches, origins, exclusions].concat()
+    [plain, policies, causes, inactive, mismatches, origins, exclusions].concat()
 }
 
 #[test]
