@@ -282,6 +282,23 @@ fn nodes_decide_under_a_topology_and_quota_does_without_them() {
 }
 
 #[test]
+fn the_pods_of_a_past_job_keep_their_sizes() {
+    // No node has 31 CPUs, and 31 cannot be shared out among three pods.
+    let sets = json!([{"count": 1, "requests": {"cpu": 1}}, {"count": 2, "requests": {"cpu": 15}}]);
+    let jobs = [
+        past_job("sets", 0, 10, 31, json!({"pods": 3, "podSets": sets})),
+        past_job("alike", 1, 10, 20, json!({"pods": 2, "outcome": "Running"})),
+        past_job("withdrawn", 2, 0, 1, json!({"outcome": "Deleted"})),
+        past_job("averaged", 30, 10, 0, json!({"requests": null, "resourceSeconds": {"cpu": 160}})),
+    ];
+    let (log, report) = run(&json!({"jobs": jobs}).to_string(), &racks());
+    assert_eq!(starts(&log), [(0, 0), (1, 10)]);
+    assert_eq!(reasons(&report.skipped), [("NeverRan", 1, "job withdrawn")]);
+    assert_eq!(reasons(&report.never_started), [("NoRoom", 1, "job averaged")]);
+    assert!(report.notes[0].starts_with("1 job had not ended"), "{:?}", report.notes);
+}
+
+#[test]
 fn a_snapshot_is_emptied_and_checks_pass() {
     let checks = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "check"}]}});
     let held = json!({"name": "main", "flavors": {"cpu": "standard"}, "resourceUsage": {"cpu": "10"}});

@@ -12,7 +12,7 @@ use crate::api::kueue::{
     annotation, whole_seconds,
 };
 use crate::jobs::reconcile::Definitions;
-use crate::model::{Name, NamespacedName};
+use crate::model::{Name, NamespacedName, Resources};
 
 /// All that the core is told of a job. It has no run time, so no decision can depend on that.
 pub struct Submission<'a> {
@@ -39,13 +39,26 @@ pub struct WorkloadTemplate {
     user: Name,
     priority: i32,
     class: Option<PriorityClassRef>,
-    pod: PodTemplate,
+    /// Each with its pods for each "pod" of the job.
+    pod_sets: Vec<(i32, PodTemplate)>,
 }
 
 /// A trace does not say what its pods tolerated, so they may use every flavor.
 pub fn flavor_tolerations(store: &ObjectStore) -> Vec<Value> {
     let taints = store.read_all::<ResourceFlavor>(ResourceKind::ResourceFlavor).flat_map(|it| it.spec.node_taints);
     taints.map(|taint| json!({"key": taint.key, "operator": "Exists"})).collect()
+}
+
+fn pod_template(requests: &Resources, tolerations: &[Value]) -> PodTemplate {
+    // Clusters with devices taint their nodes by the resource's name, and let in the pods that ask for it.
+    let devices = requests.iter().filter(|(resource, _)| resource.contains('/'));
+    let own = devices.map(|(resource, _)| json!({"key": resource, "operator": "Exists"}));
+    PodTemplate::new(&json!({"spec": {
+        "containers": [{"name": "main", "resources": {"requests": requests.to_list()}}],
+        "tolerations": Vec::from_iter(tolerations.iter().cloned().chain(own)),
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 0,
+    }}))
 }
 
 impl WorkloadTemplate {
@@ -61,22 +74,18 @@ impl WorkloadTemplate {
         let kinds = [PriorityClassKind::WorkloadPriorityClass, PriorityClassKind::PriorityClass];
         let defined = kinds.into_iter().find_map(|kind| Some((kind, store.priority(kind, name)?)));
         let (kind, priority) = defined.unwrap_or((kinds[0], profile.priority));
-        // Clusters with devices taint their nodes by the resource's name, and let the pods that ask for it in.
-        let devices = profile.requests.iter().filter(|(resource, _)| resource.contains('/'));
-        let own = devices.map(|(resource, _)| json!({"key": resource, "operator": "Exists"}));
-        let spec = json!({
-            "containers": [{"name": "main", "resources": {"requests": profile.requests.to_list()}}],
-            "tolerations": Vec::from_iter(tolerations.iter().cloned().chain(own)),
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 0,
-        });
+        let pod_sets = profile.pod_sets.iter().map(|(count, requests)| (*count, pod_template(requests, tolerations)));
+        let mut pod_sets: Vec<_> = pod_sets.collect();
+        if pod_sets.is_empty() {
+            pod_sets.push((1, pod_template(&profile.requests, tolerations)));
+        }
         Some(Self {
             queue,
             local: locals[queue].key.clone(),
             user: profile.user.clone(),
             priority,
             class: (!name.is_empty()).then(|| PriorityClassRef::new(kind, name)),
-            pod: PodTemplate::new(&json!({"spec": spec})),
+            pod_sets,
         })
     }
 
@@ -105,15 +114,15 @@ impl WorkloadTemplate {
                 .then(|| [(annotation::SUBMITTER.into(), self.user.to_string())].into()),
             ..ObjectMeta::default()
         };
-        let pods = PodSet {
-            name: MAIN_POD_SET.into(),
-            template: self.pod.clone(),
-            count: job.pods,
+        let pod_sets = self.pod_sets.iter().enumerate().map(|(index, (count, template))| PodSet {
+            name: if index == 0 { MAIN_POD_SET.into() } else { format!("set-{index}") },
+            template: template.clone(),
+            count: count.saturating_mul(job.pods),
             min_count: None,
             topology_request: None,
-        };
+        });
         let spec = WorkloadSpec {
-            pod_sets: vec![pods],
+            pod_sets: pod_sets.collect(),
             queue_name: self.local.name.to_string(),
             priority_class_ref: self.class.clone(),
             priority: Some(self.priority),

@@ -17,6 +17,8 @@ use crate::model::{Amount, Name, Resources};
 /// Kubernetes allows no longer name, and a pod asks for far fewer resources.
 const MAX_NAME_BYTES: usize = 317;
 const MAX_RESOURCES: usize = 32;
+/// As in a Workload.
+const MAX_POD_SETS: usize = 18;
 const REQUIRED_COLUMNS: [&str; 2] = ["submitted", "runSeconds"];
 
 #[derive(Default, Deserialize)]
@@ -37,16 +39,35 @@ struct PastJob {
     /// Of all its pods.
     requests: BTreeMap<Name, Quantity>,
     resource_seconds: BTreeMap<Name, f64>,
+    pod_sets: Vec<PastPodSet>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PastPodSet {
+    count: i32,
+    /// Of each pod.
+    requests: BTreeMap<Name, Quantity>,
+}
+
+/// The queue counts pods and jobs itself.
+fn of_pods(mut requests: Resources) -> Resources {
+    requests.retain(|name, amount| {
+        amount > Amount::ZERO && name.len() <= MAX_NAME_BYTES && ![PODS, "jobs"].contains(&name)
+    });
+    requests
 }
 
 impl PastJob {
     fn add_to(self, builder: &mut TraceBuilder) -> Result<(), String> {
-        if self.requests.len().max(self.resource_seconds.len()) > MAX_RESOURCES {
-            return Err(format!("the job has more than {MAX_RESOURCES} resources"));
+        let sizes = self.pod_sets.iter().map(|set| set.requests.len());
+        let mut sizes = sizes.chain([self.requests.len(), self.resource_seconds.len()]);
+        if sizes.any(|size| size > MAX_RESOURCES) || self.pod_sets.len() > MAX_POD_SETS {
+            return Err(format!("the job has more than {MAX_RESOURCES} resources or {MAX_POD_SETS} pod sets"));
         }
         let (requests, is_running) = (self.total_requests()?, self.outcome.as_deref() == Some("Running"));
         let name = short(&self.name);
-        let (known, record) = (builder.trace.jobs.len(), self.record(&requests));
+        let (known, record) = (builder.trace.jobs.len(), self.record(&requests, self.several_pod_sets()?));
         builder.add(record, || format!("job {name}"))?;
         builder.trace.unfinished += usize::from(is_running && builder.trace.jobs.len() > known);
         Ok(())
@@ -59,14 +80,17 @@ impl PastJob {
             let mean = |used: f64| Amount::from_millis((used / seconds * 1000.0).round() as i128);
             requests = self.resource_seconds.iter().map(|(name, used)| (name.clone(), mean(*used))).collect();
         }
-        // The queue counts pods and jobs itself.
-        requests.retain(|name, amount| {
-            amount > Amount::ZERO && name.len() <= MAX_NAME_BYTES && ![PODS, "jobs"].contains(&name)
-        });
-        Ok(requests)
+        Ok(of_pods(requests))
     }
 
-    fn record(&self, requests: &Resources) -> Result<Record, Skip> {
+    /// Empty unless there are several.
+    fn several_pod_sets(&self) -> Result<Vec<(i32, Resources)>, String> {
+        let sets = self.pod_sets.iter().filter(|set| set.count > 0 && self.pod_sets.len() > 1);
+        let parse = |set: &PastPodSet| Resources::parse(&set.requests).map(|requests| (set.count, of_pods(requests)));
+        sets.map(parse).collect::<Result<_, _>>().map_err(|error| format!("podSets: {error}"))
+    }
+
+    fn record(&self, requests: &Resources, pod_sets: Vec<(i32, Resources)>) -> Result<Record, Skip> {
         let run_seconds = self.run_seconds.filter(|seconds| *seconds >= 0.0);
         let has_ended_itself = matches!(self.outcome.as_deref(), Some("Succeeded" | "Failed"));
         if !has_ended_itself && run_seconds.is_none_or(|seconds| seconds == 0.0) {
@@ -80,7 +104,7 @@ impl PastJob {
             let step = |resource: &str| if resource.contains('/') { 1000 } else { 1 };
             *pods > 0 && requests.iter().all(|(name, all)| all.millis() % (i128::from(*pods) * step(name)) == 0)
         };
-        let pods = self.pods.filter(is_even).unwrap_or(1);
+        let pods = self.pods.filter(|pods| pod_sets.is_empty() && is_even(pods)).unwrap_or(1);
         let each =
             requests.iter().map(|(name, all)| (name.clone(), Amount::from_millis(all.millis() / i128::from(pods))));
         let [namespace, local, cluster] = [&self.namespace, &self.local_queue, &self.cluster_queue].map(short);
@@ -96,6 +120,7 @@ impl PastJob {
                 priority: self.priority.unwrap_or(0),
                 priority_class: short(&self.priority_class),
                 requests: each.collect(),
+                pod_sets,
             },
         })
     }

@@ -53,6 +53,8 @@ pub struct JobProfile {
     pub priority_class: Name,
     /// Of each pod.
     pub requests: Resources,
+    /// The size of each pod set and the requests of its pods, if there are several. They add up to the job's one "pod".
+    pub pod_sets: Vec<(i32, Resources)>,
 }
 
 /// What a trace says of a job's queue.

@@ -87,6 +87,7 @@ fn record(fields: &[f64; FIELDS], start: f64, queue: SwfField) -> Result<Record,
             priority: 0,
             priority_class: Name::default(),
             requests: [(Name::new_static(CPU), Amount::from_units(1))].into_iter().collect(),
+            pod_sets: Vec::new(),
         },
     })
 }
