@@ -59,6 +59,7 @@ kinds! {
     Cohort "kueue.x-k8s.io" "v1beta2" "cohorts" false;
     ClusterQueue "kueue.x-k8s.io" "v1beta2" "clusterqueues" false;
     QueuePolicy "berth.dev" "v1" "queuepolicies" false;
+    Reservation "berth.dev" "v1" "reservations" false;
     LocalQueue "kueue.x-k8s.io" "v1beta2" "localqueues" true;
     DeviceClass "resource.k8s.io" "v1" "deviceclasses" false;
     PersistentVolume "" "v1" "persistentvolumes" false;

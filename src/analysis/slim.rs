@@ -10,7 +10,7 @@ const METADATA: &str = "name namespace uid resourceVersion creationTimestamp del
     ownerReferences";
 const POD_SPEC: &str = "containers initContainers resources overhead runtimeClassName nodeName nodeSelector affinity \
     tolerations priority priorityClassName preemptionPolicy hostNetwork os securityContext resourceClaims schedulingGates \
-    schedulerName restartPolicy topologySpreadConstraints volumes hostUsers";
+    schedulerName restartPolicy topologySpreadConstraints volumes hostUsers terminationGracePeriodSeconds";
 const POD_STATUS: &str = "phase qosClass startTime nominatedNodeName conditions containerStatuses initContainerStatuses \
     allocatedResources resources extendedResourceClaimStatus";
 

@@ -110,6 +110,10 @@ pub fn stray_cron_job_queue(cron_job: &serde_json::Value) -> Option<(&str, Strin
 
 // What users write on a job of any kind. An empty value counts as none.
 
+pub fn reservation(metadata: &ObjectMeta) -> Option<&str> {
+    meta::label(metadata, super::reservation::RESERVATION_LABEL).filter(|name| !name.is_empty())
+}
+
 pub fn queue_name(metadata: &ObjectMeta) -> Option<&str> {
     non_empty(meta::label(metadata, label::QUEUE_NAME))
 }

@@ -18,6 +18,7 @@ pub mod pci;
 pub mod pod;
 pub mod quantity;
 pub mod queue_policy;
+pub mod reservation;
 mod schema;
 pub mod shell;
 #[cfg(test)]

@@ -66,6 +66,7 @@ pub struct PodSpecView {
     #[serde(deserialize_with = "null_as_default")]
     pub tolerations: Vec<Toleration>,
     pub priority: Option<i32>,
+    pub termination_grace_period_seconds: Option<i64>,
     pub priority_class_name: Option<Name>,
     pub preemption_policy: Option<Name>,
     pub host_network: Option<bool>,

@@ -10,6 +10,7 @@ use crate::api::kueue::annotation::ADMISSION_GATED_BY;
 use crate::api::kueue::{
     PodSet, PriorityClassKind, PriorityClassRef, TopologyRequest, Workload, WorkloadSpec, annotation, finalizer, label,
 };
+use crate::api::reservation::RESERVATION_LABEL;
 use crate::api::validate;
 use crate::model::ObjectId;
 use crate::model::pod::volumes::ClaimTemplates;
@@ -85,6 +86,7 @@ fn metadata(job: &GenericJob, of_job: &ObjectMeta, context: &ReconcileContext) -
     let mut labels = of_job.labels.clone().unwrap_or_default();
     labels.retain(|key, _| context.config.integrations.label_keys_to_copy.contains(key));
     labels.insert(label::JOB_UID.into(), job.id.uid.to_string());
+    labels.extend(job.reservation.as_ref().map(|name| (RESERVATION_LABEL.into(), name.to_string())));
     let mut annotations = of_job.annotations.clone().unwrap_or_default();
     let copied = [ADMISSION_GATED_BY, ClaimTemplates::ANNOTATION];
     annotations.retain(|key, _| key.starts_with(annotation::PROVISIONING_PREFIX) || copied.contains(&key.as_str()));

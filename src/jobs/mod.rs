@@ -69,6 +69,7 @@ pub struct GenericJob {
     pub origin_uid: Option<Uid>,
     pub admission_gates: Option<Name>,
     pub max_seconds: Option<i32>,
+    pub reservation: Option<Name>,
     pub suspended: bool,
     /// Between [`JobEdit::Suspend`] and the restoring of its templates.
     pub stopping: bool,
@@ -186,6 +187,7 @@ impl GenericJob {
             prebuilt: job::prebuilt_workload(metadata).map(Name::new),
             admission_gates: job::admission_gates(metadata).map(Name::new),
             max_seconds: job::max_execution_seconds(metadata),
+            reservation: job::reservation(metadata).map(Name::new),
             stopping: meta::annotation(metadata, annotation::STOPPING) == Some("true"),
             ..Self::default()
         }

@@ -6,6 +6,7 @@ use super::custom::FoundPodSet;
 use super::field_path::{self, FieldPath};
 use super::{GenericJob, JobPodSet, JobSource, Replicas, SourceTemplate, metadata_of};
 use crate::api::kueue::{Framework, MAIN_POD_SET, annotation, framework, label};
+use crate::api::reservation::RESERVATION_LABEL;
 use crate::api::validate::{Problem, Problems, annotation_field, label_field};
 use crate::api::{job, meta};
 use crate::model::pod::volumes::ClaimTemplates;
@@ -60,7 +61,7 @@ impl ServingKind {
                 marks["annotations"][annotation::SPREAD_GROUP] = json!(spread_group);
             }
             // Each pod of a Deployment is a job of its own.
-            for key in [label::QUEUE_NAME, label::PRIORITY_CLASS] {
+            for key in [label::QUEUE_NAME, label::PRIORITY_CLASS, RESERVATION_LABEL] {
                 if let (Self::Deployment, Some(value)) = (self, meta::label(&metadata, key)) {
                     marks["labels"][key] = value.into();
                 }

@@ -43,6 +43,7 @@ pub struct JobWorkload {
     pub priority: Option<i32>,
     pub admission_gates: Option<Name>,
     pub max_seconds: Option<i32>,
+    pub reservation: Option<Name>,
     pub pod_sets: Box<[WorkloadPodSet]>,
     pub slice: Option<Box<JobSlice>>,
     /// The whole object. Worth its memory only while the Workload holds quota.
@@ -127,6 +128,7 @@ impl JobWorkload {
             priority: spec.priority,
             admission_gates: workload.admission_gates().map(Name::new),
             max_seconds: spec.maximum_execution_time_seconds,
+            reservation: crate::api::job::reservation(metadata).map(Name::new),
             pod_sets: pod_sets(&workload),
             slice: JobSlice::of(&workload),
             object: Some(workload),

@@ -12,6 +12,8 @@ use crate::api::config::Config;
 use crate::api::install_names::QUEUEING_WEBHOOKS;
 use crate::api::kueue::{self, CHARGED_TO_ANNOTATION};
 
+pub const RESERVATION_PATH: &str = "/validate-reservation";
+
 /// The two webhook configurations, the policy that covers default queues while berth is down, and the one that
 /// protects the record of a pod's charge.
 pub fn kueue_webhooks(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
@@ -32,6 +34,10 @@ pub fn kueue_webhooks(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
         for_kind("validate", "topology", "topologies"),
         workload_validation(endpoint),
     ];
+    // Queueing judges every Reservation again, so one may be made during an outage too.
+    let reservations = vec![rule("berth.dev", "v1", &["reservations"], WRITE)];
+    let reservation = hook(endpoint, "vreservation.berth.dev", RESERVATION_PATH, reservations);
+    validating.push(with(reservation, json!({"failurePolicy": "Ignore"})));
     validating.extend(jobs.validating());
     let mut objects = webhook_configurations(QUEUEING_WEBHOOKS, &mutating, &validating);
     objects.extend(jobs.default_queue_policy());

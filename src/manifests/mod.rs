@@ -5,7 +5,7 @@ pub mod ca_bundles;
 pub mod chart;
 pub mod crds;
 pub mod job_webhooks;
-mod kueue_webhooks;
+pub mod kueue_webhooks;
 mod placement_webhooks;
 pub mod platforms;
 pub mod policies;

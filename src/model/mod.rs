@@ -1,6 +1,7 @@
 //! The vocabulary that queueing and placement share. Pure: no I/O, async or clock.
 
 pub mod amount;
+pub mod booking;
 pub mod charge;
 pub mod flavor;
 pub mod interner;

@@ -12,7 +12,7 @@ use crate::api::kueue::{PodSetAssignment, Workload};
 use crate::model::pod_info::{KubeletPhase, PodInfo};
 use crate::model::reason::PlacementReason;
 use crate::model::workload::AdmissionState;
-use crate::model::{Name, ObjectId, Uid};
+use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
 #[derive(Clone, Default)]
 pub(super) struct AdmittedWorkloads {
@@ -114,6 +114,12 @@ impl AdmittedWorkloads {
     pub fn workload_of(&self, pod: &PodInfo) -> Option<(&Uid, &Name)> {
         let Ok(Ownership::Workload(workload)) = self.ownership(pod) else { return None };
         Some((&workload.id.uid, &workload.pod_set(&pod.pod_set).or(workload.pod_sets.first())?.name))
+    }
+
+    /// The name of that Workload.
+    pub fn workload_key(&self, pod: &PodInfo) -> Option<NamespacedName> {
+        let Ok(Ownership::Workload(workload)) = self.ownership(pod) else { return None };
+        Some((&workload.id).into())
     }
 
     /// The pod set of that Workload which the pod names, and how many of its pods may run now.

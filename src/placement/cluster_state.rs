@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use super::admitted_workloads::AdmittedWorkloads;
 use super::filter::FilterContext;
 use super::gangs::GangTracker;
+use super::maintenance::MaintenanceWindows;
 use super::node_cache::NodeCache;
 use super::node_info::Expectation;
 use super::pod_cache::PodCache;
@@ -23,6 +24,7 @@ pub(super) struct ClusterState {
     pub admitted: AdmittedWorkloads,
     pub flavors: HashMap<Name, FlavorInfo>,
     pub gangs: GangTracker,
+    pub maintenance: MaintenanceWindows,
 }
 
 impl ClusterState {
@@ -45,6 +47,9 @@ impl ClusterState {
     pub fn advance_to(&mut self, now: MonotonicTime) {
         if !self.takeover_ends.is_zero() && now >= self.takeover_ends {
             self.takeover_ends = MonotonicTime::ZERO;
+            self.nodes.mark_all_changed();
+        }
+        if self.maintenance.expire(now) {
             self.nodes.mark_all_changed();
         }
         self.nodes.expire_expectations(now);

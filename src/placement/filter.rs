@@ -16,6 +16,7 @@ use super::node_info::{Expectation, NodeInfo};
 use super::numa_fit::NumaFit;
 use super::{MonotonicTime, PlacementSettings};
 use crate::kubelet::{NumaAssignment, check_node};
+use crate::model::booking::ClosedNodes;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
 use crate::model::selector::Labels;
@@ -39,6 +40,7 @@ pub(super) struct PodFilter<'a> {
     is_assigned: bool,
     /// The node labels of each of the pod's flavors.
     flavors: SmallVec<[(&'a Name, &'a Labels); 2]>,
+    closed: ClosedNodes,
     /// `None` if there is no gang to heed.
     gangs: Option<&'a TasCache>,
     requirements: OnceCell<PodRequirements>,
@@ -66,6 +68,8 @@ impl<'a> PodFilter<'a> {
         }
         // 3. The pod belongs to the gang that it names.
         filter.member = cluster.gangs.membership(&cluster.admitted, pod)?;
+        let workload = || cluster.admitted.workload_key(pod).or_else(|| Some(filter.member?.0.clone()));
+        filter.closed = cluster.maintenance.closed_to(context.now, workload);
         Ok(filter)
     }
 
@@ -81,8 +85,9 @@ impl<'a> PodFilter<'a> {
         let gangs = gangs.filter(|_| own.is_none());
         // 4. The node lies in a topology domain that was assigned to the pod's gang.
         self.check_domain(node, gangs)?;
-        // 5. The node has the labels of the pod's flavors.
+        // 5. The node has the labels of the pod's flavors, and no maintenance before the pod's job ends.
         self.check_flavor_labels(node)?;
+        self.check_maintenance(node)?;
         // 6. The node's totals, and the kubelet's other predicates.
         self.check_totals(node, own.map(|assigned| &*assigned.pod))?;
         // 7. The kubelet's NUMA admission.
@@ -106,7 +111,16 @@ impl<'a> PodFilter<'a> {
     pub fn without_workload(cluster: &'a ClusterState, pod: &'a PodInfo, context: FilterContext<'a>) -> Self {
         let gangs = Some(cluster.gangs.tas_cache()).filter(|cache| cache.has_gangs());
         let is_assigned = cluster.pods.is_assigned(pod.uid());
-        Self { pod, context, member: None, is_assigned, flavors: SmallVec::new(), gangs, requirements: OnceCell::new() }
+        Self {
+            pod,
+            context,
+            member: None,
+            is_assigned,
+            flavors: SmallVec::new(),
+            closed: ClosedNodes::default(),
+            gangs,
+            requirements: OnceCell::new(),
+        }
     }
 
     /// Checks only what the kubelet decides: totals and NUMA.
@@ -120,7 +134,7 @@ impl<'a> PodFilter<'a> {
 
     /// Equal for pods that get the same result from a node that has a [`Self::cacheable_generation`].
     pub fn equivalence_hash(&self) -> u64 {
-        foldhash::quality::FixedState::default().hash_one((self.pod.equivalence_hash(), &self.flavors))
+        foldhash::quality::FixedState::default().hash_one((self.pod.equivalence_hash(), &self.flavors, &self.closed))
     }
 
     /// The node's generation, if that and the pod's equivalence hash alone decide the result.
@@ -149,6 +163,13 @@ impl<'a> PodFilter<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn check_maintenance(&self, node: &NodeInfo) -> Result<(), PlacementReason> {
+        match node.facts().and_then(|facts| self.closed.closing(facts)) {
+            Some(it) => Err(PlacementReason::Maintenance { reservation: it.name.clone(), window: it.window }),
+            None => Ok(()),
+        }
     }
 
     /// `own` is the pod as the node counts it already.

@@ -47,6 +47,7 @@ impl AssignedPodSet {
                 facts: PodFacts::parse(&view.spec, None).ok()?,
                 wants_one_numa_node: meta::annotation(&view.metadata, NUMA_ANNOTATION) == Some("single"),
                 rules: Some(Arc::new(PodSetRules { namespace, ..PodSetRules::of_template(&view, count) })),
+                closed: Default::default(),
             },
             priority: workload.spec.priority.filter(|_| is_pod_priority).unwrap_or(0),
             group: request.and_then(|request| request.pod_set_group_name.as_deref()).map(Name::new),

@@ -22,6 +22,7 @@ mod gauges;
 mod handover;
 mod heartbeat_timers;
 pub mod inspect;
+mod maintenance;
 mod node_cache;
 mod node_info;
 mod node_snapshot;

@@ -33,6 +33,7 @@ impl QueueingCore {
     /// Call it before each `decide`.
     pub fn apply_excesses(&mut self, excesses: BTreeMap<AccountKey, Option<Excess>>) {
         for (key, excess) in excesses {
+            self.cache.bookings.mark_changed();
             let (of_workload, leftover) = excess.map_or((None, None), |excess| (Some(excess.usage), excess.leftover));
             let old = match of_workload.filter(|usage| !usage.is_empty()) {
                 Some(usage) => self.cache.excesses.insert(key.clone(), usage),
@@ -77,6 +78,14 @@ impl QueueingCore {
         }
     }
 
+    pub(super) fn leftover_id(&self, key: &AccountKey) -> Option<WorkloadId> {
+        self.leftovers.entries.get(key).map(|leftover| leftover.id)
+    }
+
+    pub(super) fn leftover_account(&self, id: WorkloadId) -> Option<&AccountKey> {
+        self.leftovers.accounts.get(&id)
+    }
+
     /// Does nothing for the id of a Workload. A ClusterQueue that changes has all of its ids reconciled.
     pub(super) fn add_leftover_to_tree(&mut self, id: WorkloadId) {
         let Some(key) = self.leftovers.accounts.get(&id) else { return };
@@ -91,6 +100,7 @@ impl QueueingCore {
             node: tree.queue(index).node,
             preemption_order: *order,
             queued_at: pods.created,
+            ends: i64::MAX,
             sub_queue: tree.queue(index).spec.admission_fair_sharing.then(|| usage.local.clone()),
             gang: None,
             evicted: pods.stopping,
@@ -103,7 +113,7 @@ impl QueueingCore {
     /// Does nothing for the id of a Workload.
     pub(super) fn preempt_leftover(&mut self, id: WorkloadId) {
         let Some(key) = self.leftovers.accounts.get(&id) else { return };
-        let Some(leftover) = self.leftovers.entries.get_mut(key) else { return };
+        let Some(leftover) = self.leftovers.entries.get_mut(key).filter(|it| !it.pods.stopping) else { return };
         leftover.pods.stopping = true;
         self.leftovers.preempted.push(key.clone());
         self.add_leftover_to_tree(id);

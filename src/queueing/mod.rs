@@ -8,6 +8,7 @@
 //! The `scheduler` runs cycles on snapshots of the cache. `tas` keeps topology assignments valid, and `status` reports
 //! on queues and explains why Workloads wait. This file only calls those parts in order.
 
+mod booking;
 mod cache;
 mod charges;
 mod feasibility;
@@ -28,6 +29,7 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
+pub use self::booking::{ReservationReport, conflict_in_queue};
 use self::cache::{Cache, ClusterQueueInfo, CohortInfo, CohortTree, HierarchyKey, QueueObjects, TreeId};
 pub use self::cache::{QueueStats, WorkloadStage};
 use self::charges::Leftovers;
@@ -173,6 +175,7 @@ impl QueueingCore {
             reconciler.remove();
         }
         let Some(workload) = self.workloads.get(id) else { return };
+        self.cache.bookings.forget(workload);
         let (gang, slices) = (workload.pods_key(), self.workloads.related_slices(workload));
         self.workloads.remove(id);
         if self.workloads.gang_holder(&gang).is_none() {
@@ -183,10 +186,13 @@ impl QueueingCore {
 
     /// Whether decisions depend on the nodes. If so, call [`Self::apply_node_delta`] before each `decide`.
     pub fn needs_nodes(&self) -> bool {
-        self.tas.has_nodes() || self.cache.objects.has_topologies()
+        self.tas.has_nodes() || self.cache.bookings.needs_nodes() || self.cache.objects.has_topologies()
     }
 
     pub fn apply_node_delta(&mut self, delta: NodeDelta) {
+        if !delta.nodes.is_empty() {
+            self.booked_nodes_changed();
+        }
         self.tas.apply_node_delta(delta);
     }
 
@@ -206,7 +212,9 @@ impl QueueingCore {
     /// Reconciles what has changed, runs scheduling cycles, and returns the writes that follow from both.
     pub fn decide(&mut self, now: Timestamp) -> Decisions {
         self.reconcile(now);
+        self.follow_bookings(false, now);
         let mut decisions = Decisions { events: self.workloads.take_events(), ..Decisions::default() };
+        self.admit_booked(&mut decisions, now);
         let mut heads = 0;
         while heads < HEADS_PER_CALL && !self.cache.is_admission_blocked() {
             let Some(tree) = self.queues.next_tree_to_schedule(now) else { break };
@@ -219,6 +227,7 @@ impl QueueingCore {
     /// become due are left for a later `decide`, on this core or on a clone.
     pub fn reconcile_without_scheduling(&mut self, now: Timestamp) {
         self.reconcile(now);
+        self.follow_bookings(true, now);
         self.workloads.take_events();
         self.workloads.compact_writes();
     }
@@ -237,12 +246,18 @@ impl QueueingCore {
         let cycle = self.queues.next_deadline().filter(|_| !self.cache.is_admission_blocked());
         let deadlines =
             [cycle, self.workloads.next_deadline(), self.usage_history.next_sample(), self.tas.next_deadline()];
-        deadlines.into_iter().flatten().chain(self.cache.policies.next_deadline()).min()
+        deadlines
+            .into_iter()
+            .flatten()
+            .chain(self.cache.policies.next_deadline())
+            .chain(self.cache.bookings.next_deadline())
+            .min()
     }
 
     /// Takes in all changes since the last call, and the passing of time.
     fn reconcile(&mut self, now: Timestamp) {
         self.rebuild_hierarchy();
+        self.decide_bookings(now);
         self.usage_history.sample_if_due(&self.cache, now);
         self.usage_history.update_scores(&self.cache, &mut self.queues, &mut self.messages, &mut self.changed);
         for id in self.workloads.take_due(now) {
@@ -274,6 +289,7 @@ impl QueueingCore {
         }
         let queues = changed.iter().filter_map(HierarchyKey::queue);
         self.changed.policies.extend(queues.filter(|name| self.cache.objects.policy(name).is_some()).cloned());
+        self.cache.bookings.queues_changed();
         let rebuilt = self.cache.hierarchy.rebuild(changed, &self.cache.objects);
         self.queues.rebuild(&rebuilt, &self.cache.hierarchy);
         for member in rebuilt.members {
@@ -351,7 +367,7 @@ impl QueueingCore {
     fn run_cycle(&mut self, id: TreeId, decisions: &mut Decisions, now: Timestamp) -> usize {
         let Some(tree) = self.cache.hierarchy.tree(id) else { return 0 };
         let strategies = self.config.fair_sharing.as_ref().map_or(&[][..], |sharing| &sharing.preemption_strategies);
-        let input = CycleInput { tree, topology: self.tas.cache(), strategies, now };
+        let input = CycleInput { tree, topology: self.tas.cache(), strategies, bookings: &self.cache.bookings, now };
         let result = self.scheduler.schedule(&input, self.queues.tree_mut(id));
         if result.again {
             self.queues.request_cycle(id);
@@ -389,7 +405,10 @@ impl QueueingCore {
 
     fn admit(&mut self, decision: &AdmissionDecision, now: Timestamp) {
         let id = decision.entry.order.id;
-        let Some((_, queue)) = self.cache.hierarchy.queue(&decision.queue) else { return };
+        let Some((tree, queue)) = self.cache.hierarchy.queue(&decision.queue) else { return };
+        if !self.cache.bookings.still_allow(tree, queue, decision, now) {
+            return;
+        }
         // An earlier admission of the same cycle may have reached a user's cap, or used up the budget.
         if self.queues.pending(queue).is_parked(&decision.entry.class) {
             return;

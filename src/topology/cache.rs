@@ -96,6 +96,10 @@ impl TasCache {
         self.nodes.find(node).map(|(_, node)| &node.snapshot)
     }
 
+    pub fn node_snapshots(&self) -> impl Iterator<Item = &NodeSnapshot> {
+        self.nodes.snapshots().map(|(_, node)| node)
+    }
+
     pub fn has_gangs(&self) -> bool {
         !self.reservations.is_empty()
     }
@@ -117,7 +121,10 @@ impl TasCache {
         let has_failed = |lost: &&DomainReservation| {
             let mut exclusions =
                 self.nodes.in_domain(&lost.path).map(|(_, node)| node.snapshot.excludes(&lost.requirements, false));
-            exclusions.all(|exclusion| exclusion.is_some_and(|exclusion| exclusion != Exclusion::Selector))
+            exclusions.all(|exclusion| {
+                exclusion
+                    .is_some_and(|exclusion| !matches!(exclusion, Exclusion::Selector | Exclusion::Maintenance(..)))
+            })
         };
         let failed = self.reservations.of_gang(gang).filter(|domain| domain.unreserved() > 0).filter(has_failed);
         let last_levels = failed.filter_map(|domain| domain.path.0.last());

@@ -9,6 +9,7 @@ use crate::api::kueue::PodSetUpdate;
 use crate::api::node_report::Report;
 use crate::api::pod::is_extended_resource;
 use crate::kubelet::{EquivalenceHash, Kubelet, check_node, depends_only_on_counts, might_pin, predict_aligned};
+use crate::model::booking::ClosedNodes;
 use crate::model::flavor::FlavorInfo;
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::pod::PodFacts;
@@ -28,6 +29,8 @@ pub struct PodRequirements {
     pub wants_one_numa_node: bool,
     /// `None` for pods that no volume and no other pod keeps off a node.
     pub rules: Option<Arc<PodSetRules>>,
+    /// Only queueing sets it, which knows the job's time limit.
+    pub closed: ClosedNodes,
 }
 
 /// A node at one moment.
@@ -94,7 +97,12 @@ impl PodRequirements {
     }
 
     pub fn of(pod: &PodInfo) -> Self {
-        Self { facts: PodFacts::clone(&pod.facts), wants_one_numa_node: pod.wants_one_numa_node, rules: None }
+        Self {
+            facts: PodFacts::clone(&pod.facts),
+            wants_one_numa_node: pod.wants_one_numa_node,
+            rules: None,
+            closed: ClosedNodes::default(),
+        }
     }
 
     fn wants_devices(&self) -> bool {
@@ -111,6 +119,10 @@ impl NodeSnapshot {
     ) -> Self {
         let gang_pods = pods.iter().filter(|pod| pod.workload.is_some()).cloned().collect();
         Self { facts, capacity, after_termination, pods, gang_pods, empty_capacity: OnceLock::new() }
+    }
+
+    pub fn pods(&self) -> &[Arc<PodInfo>] {
+        &self.pods
     }
 
     /// Whether the pod may go there now, given enough capacity.
@@ -134,7 +146,9 @@ impl NodeSnapshot {
         let taints = node.taints.iter().filter(|taint| !(lasting && taint.key.starts_with("node.kubernetes.io/")));
         match taints.filter(|taint| taint.blocks_scheduling()).find(|taint| !taint.is_tolerated_by(&pod.tolerations)) {
             Some(taint) => Some(Exclusion::Taint(taint.key.clone())),
-            None => (!pod.node_requirement.matches_node(&node.name, &node.labels)).then_some(Exclusion::Selector),
+            None if !pod.node_requirement.matches_node(&node.name, &node.labels) => Some(Exclusion::Selector),
+            None if lasting => None,
+            None => requirements.closed.closing(node).map(|it| Exclusion::Maintenance(it.name.clone(), it.window)),
         }
     }
 

@@ -118,7 +118,7 @@ impl ClusterModel {
         use ResourceKind::{AdmissionCheck, LimitRange, Namespace, RuntimeClass, Topology};
         self.permissions.has_quota()
             && self.permissions.has_all(&[AdmissionCheck, Namespace, LimitRange, RuntimeClass, Topology])
-            && self.permissions.has_all(&[ResourceKind::QueuePolicy])
+            && self.permissions.has_all(&[ResourceKind::QueuePolicy, ResourceKind::Reservation])
             && (self.permissions.has_nodes() || !self.store.has(Topology))
     }
 
@@ -130,6 +130,7 @@ impl ClusterModel {
             self.sync_topology_nodes();
             self.sync_charges();
             self.queueing.reconcile_without_scheduling(self.now);
+            self.placement.set_job_ends(self.queueing.take_job_ends());
             if self.permissions.has_quota() {
                 let queues = self.queueing.queue_reports().map(|queue| queue.name.clone()).collect();
                 self.placement.apply_quota_reply(self.queueing.quota_reply(queues));
@@ -211,6 +212,11 @@ impl ClusterModel {
                 }
             }
             Some(ResourceKind::PriorityClass) => set!(set_priority_class, name),
+            Some(ResourceKind::Reservation) => {
+                let reservation = self.store.parse(object);
+                self.queueing.set_reservation(name, reservation.as_ref(), self.now);
+                self.placement.set_reservation(name, reservation.as_ref());
+            }
             Some(ResourceKind::Cohort) => set!(set_cohort, name, set_unreadable_cohort),
             Some(ResourceKind::AdmissionCheck) => set!(set_admission_check, name),
             Some(ResourceKind::Topology) => set!(set_topology, name),

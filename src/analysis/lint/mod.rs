@@ -20,6 +20,7 @@ use crate::api::json::items;
 use crate::api::kueue::{self, Framework, annotation, label};
 use crate::api::meta;
 use crate::api::pod::NUMA_ANNOTATION;
+use crate::api::reservation::RESERVATION_LABEL;
 use crate::api::validate::{self, Problems, syntax};
 use crate::jobs::Integration;
 
@@ -29,6 +30,7 @@ const LABELS: &[&str] = &[
     label::MAX_EXEC_TIME_SECONDS,
     label::POD_GROUP_NAME,
     label::PREBUILT_WORKLOAD_NAME,
+    RESERVATION_LABEL,
 ];
 const ANNOTATIONS: &[&str] = &[
     annotation::JOB_MIN_PARALLELISM,
@@ -197,6 +199,7 @@ fn check_rules(object: &RawManifest, config: &Config) -> Problems {
     match object.key.resource_kind() {
         Some(ResourceKind::ClusterQueue) => by(object, validate::cluster_queue),
         Some(ResourceKind::QueuePolicy) => by(object, validate::queue_policy),
+        Some(ResourceKind::Reservation) => by(object, validate::reservation),
         Some(ResourceKind::Cohort) => by(object, validate::cohort),
         Some(ResourceKind::LocalQueue) => by(object, validate::local_queue),
         Some(ResourceKind::ResourceFlavor) => by(object, validate::resource_flavor),

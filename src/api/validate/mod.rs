@@ -5,6 +5,7 @@ mod job;
 mod pod;
 mod queue;
 mod queue_policy;
+mod reservation;
 pub mod syntax;
 mod template;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub use self::job::{annotation_field, job, job_metadata, job_metadata_update, jo
 pub use self::pod::{pod_metadata, pod_metadata_update};
 pub use self::queue::{admission_check, cluster_queue, cohort, local_queue, resource_flavor, resource_flavor_update};
 pub use self::queue_policy::queue_policy;
+pub use self::reservation::reservation;
 pub use self::template::pod_template;
 pub use self::topology::{topology, topology_requests, topology_update};
 pub use self::workload::{pod_sets, workload, workload_update};

@@ -14,6 +14,7 @@ use crate::api::kueue::{ClusterQueue, LocalQueue, ResourceFlavor, Workload};
 use crate::api::node::NodeView;
 use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Report, ReportProblem, lease_name};
 use crate::api::pod::PodView;
+use crate::api::reservation::Reservation;
 use crate::api::volume::{ClaimView, VolumeView};
 use crate::controller::Manager;
 use crate::controller::object_cache::NamespaceView;
@@ -50,6 +51,7 @@ pub fn subscribe(placement: &PlacementController, manager: &mut Manager) {
         manager.spawn(watch(manager.client.clone(), WatchScope::default(), handler(placement, volume)));
         manager.informers.add_handler(handler(placement, cluster_queue));
         manager.informers.add_handler(handler(placement, local_queue));
+        manager.informers.add_optional_handler(handler(placement, reservation));
         let config = manager.config.clone();
         manager.informers.add_handler(handler(placement, move |placement, change: ObjectChange<NamespaceView>| {
             let name = change.id.name;
@@ -135,6 +137,10 @@ fn cluster_queue(placement: &PlacementController, change: ObjectChange<ClusterQu
 fn local_queue(placement: &PlacementController, change: ObjectChange<LocalQueue>) {
     let cluster_queue = change.object.map(|local| Name::new(&local.spec.cluster_queue));
     placement.edit(|core, _| core.set_local_queue((&change.id).into(), cluster_queue));
+}
+
+fn reservation(placement: &PlacementController, change: ObjectChange<Reservation>) {
+    placement.edit(|core, _| core.set_reservation(&change.id.name, change.object.as_deref()));
 }
 
 fn disruption_budget(placement: &PlacementController, change: ObjectChange<PodDisruptionBudget>) {

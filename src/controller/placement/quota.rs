@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::PlacementController;
+use crate::model::booking::JobEnds;
 use crate::model::charge::{ChargeDelta, QuotaReply};
 use crate::model::pod_info::PodInfo;
 use crate::placement::{BindDecision, BindPod};
@@ -26,6 +27,12 @@ impl PlacementController {
         let is_empty = reply.free.is_empty() && reply.preempted.is_empty();
         if !is_empty && self.0.core.lock().apply_quota_reply(reply) {
             self.notify_changed();
+        }
+    }
+
+    pub fn set_job_ends(&self, ends: JobEnds) {
+        if !ends.changes.is_empty() {
+            self.edit(|core, _| core.set_job_ends(ends));
         }
     }
 

@@ -30,6 +30,7 @@ pub(super) fn subscribe(manager: &mut Manager, inputs: InputSender<QueueingInput
     handlers.add(QueueingInput::RuntimeClass);
     handlers.add(QueueingInput::PriorityClass);
     handlers.add_optional(QueueingInput::QueuePolicy);
+    handlers.add_optional(QueueingInput::Reservation);
     handlers.unsynced
 }
 

@@ -29,6 +29,7 @@ use super::placement::PlacementController;
 use super::run::{self, Controller, Requests, Requeue};
 use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload};
 use crate::api::queue_policy::QueuePolicy;
+use crate::api::reservation::Reservation;
 use crate::k8s::ApiError;
 use crate::k8s::events::EventRecorder;
 use crate::model::{Name, NamespacedName};
@@ -55,6 +56,7 @@ enum QueueingInput {
     RuntimeClass(ObjectChange<RuntimeClass>),
     PriorityClass(ObjectChange<PriorityClass>),
     QueuePolicy(ObjectChange<QueuePolicy>),
+    Reservation(ObjectChange<Reservation>),
     NodesChanged,
     ChargesChanged,
     WorkloadWriteEnded(Box<PendingWrite>, Result<(), ApiError>),
@@ -182,6 +184,14 @@ impl Controller for QueueingController {
                     StoredStatus::QueuePolicy(policy.status.clone().unwrap_or_default())
                 });
             }
+            // One that cannot be read stays as it was, as it does for placement.
+            QueueingInput::Reservation(change) if change.unreadable.is_some() => {}
+            QueueingInput::Reservation(change) => {
+                core.set_reservation(&change.id.name, change.object.as_deref(), run::now());
+                statuses.observe(StatusKind::Reservation, &change, |reservation| {
+                    StoredStatus::Reservation(reservation.status.clone().unwrap_or_default())
+                });
+            }
             QueueingInput::NodesChanged => self.awaits_nodes = false,
             QueueingInput::ChargesChanged => self.awaits_charges = false,
             QueueingInput::WorkloadWriteEnded(pending, result) => {
@@ -196,6 +206,7 @@ impl Controller for QueueingController {
     fn stand_by(&mut self) -> bool {
         if self.catch_up_with_placement().is_some() {
             self.core.reconcile_without_scheduling(run::now());
+            self.placement.set_job_ends(self.core.take_job_ends());
             self.core.discard_writes();
             self.core.take_changed();
         }
@@ -237,6 +248,7 @@ impl QueueingController {
         let Some(asked) = self.catch_up_with_placement() else { return Some(now + NODE_DELTA_INTERVAL) };
         let decisions = self.core.decide(now);
         self.placement.apply_quota_reply(self.core.quota_reply(asked));
+        self.placement.set_job_ends(self.core.take_job_ends());
         self.metrics.decided(&decisions, began.elapsed(), &self.core);
         self.record_events(&decisions.events);
         self.workloads.enqueue(decisions.writes);

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::{QueueingInput, patch};
 use crate::api::kueue::{self, finalizer};
 use crate::api::queue_policy::{QueuePolicy, QueuePolicyStatus};
+use crate::api::reservation::{Reservation, ReservationStatus};
 use crate::controller::object_change::ObjectChange;
 use crate::controller::run::{self, Requests};
 use crate::k8s::informer::Watchable;
@@ -33,6 +34,7 @@ pub(super) enum StatusKind {
     Topology,
     AdmissionCheck,
     QueuePolicy,
+    Reservation,
 }
 
 pub(super) type StatusKey = (StatusKind, NamespacedName);
@@ -42,6 +44,7 @@ pub(super) enum StoredStatus {
     LocalQueue(kueue::LocalQueueStatus),
     Cohort(kueue::CohortStatus),
     QueuePolicy(QueuePolicyStatus),
+    Reservation(ReservationStatus),
     None,
 }
 
@@ -77,7 +80,9 @@ impl TrackedObject {
         let mut others: Vec<_> = all.filter(|name| *name != finalizer::RESOURCE_IN_USE).collect();
         let has_finalizer = others.len() < self.finalizers.len();
         match kind {
-            StatusKind::LocalQueue | StatusKind::QueuePolicy | StatusKind::Cohort => return None,
+            StatusKind::LocalQueue | StatusKind::Reservation | StatusKind::QueuePolicy | StatusKind::Cohort => {
+                return None;
+            }
             _ if !self.terminating && !has_finalizer => others.push(finalizer::RESOURCE_IN_USE),
             _ if self.terminating && has_finalizer && !is_in_use() => {}
             _ => return None,
@@ -100,6 +105,9 @@ impl TrackedObject {
             }
             StoredStatus::QueuePolicy(stored) => {
                 replacement(stored, &core.policy_status(&key.name, stored, self.generation, now)?)
+            }
+            StoredStatus::Reservation(stored) => {
+                replacement(stored, &core.reservation_report(&key.name)?.status(stored, self.generation, now))
             }
             StoredStatus::None => None,
         }
@@ -124,6 +132,7 @@ impl StatusKind {
             Self::ResourceFlavor => ApiResource::erase::<kueue::ResourceFlavor>(&()),
             Self::Topology => ApiResource::erase::<kueue::Topology>(&()),
             Self::QueuePolicy => ApiResource::erase::<QueuePolicy>(&()),
+            Self::Reservation => ApiResource::erase::<Reservation>(&()),
             Self::AdmissionCheck => ApiResource::erase::<kueue::AdmissionCheck>(&()),
         }
     }
@@ -207,6 +216,9 @@ impl StatusWriter {
         }
         for name in changed.policies {
             self.enqueue(cluster_scoped(StatusKind::QueuePolicy, name), now);
+        }
+        for name in changed.reservations {
+            self.enqueue(cluster_scoped(StatusKind::Reservation, name), now);
         }
         while self.in_flight < PARALLEL_WRITES {
             let (due, _) = self.due.first()?;

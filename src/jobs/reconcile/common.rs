@@ -7,6 +7,7 @@ use serde_json::json;
 use super::status::{self, eviction};
 use super::{JobAction, ReconcileContext, ReconcileResult, patch, remove_finalizer, with_object};
 use crate::api::kueue::{CheckState, PriorityClassKind, PriorityClassRef, Workload, annotation, label, reason};
+use crate::api::reservation::RESERVATION_LABEL;
 use crate::jobs::pod_set_info::StartError;
 use crate::jobs::workload::{JobWorkload, WorkloadOwner};
 use crate::jobs::{GenericJob, construct_workload};
@@ -95,7 +96,7 @@ fn update_to_match(job: &GenericJob, workload: &JobWorkload, context: &Reconcile
     })
 }
 
-/// Carries a change of the job's queue, priority class or admission gates over to its Workload.
+/// Carries a change of the job's queue, Reservation, priority class or admission gates over to its Workload.
 pub(super) fn sync_labels(
     job: &GenericJob,
     workload: &JobWorkload,
@@ -110,6 +111,9 @@ pub(super) fn sync_labels(
     }
     if job.prebuilt.is_some() {
         return None;
+    }
+    if job.reservation != workload.reservation && !reserved {
+        return updated(json!({"metadata": {"labels": {RESERVATION_LABEL: job.reservation}}}), "the job's Reservation");
     }
     if job.admission_gates != workload.admission_gates {
         let annotations = json!({annotation::ADMISSION_GATED_BY: job.admission_gates});

@@ -66,6 +66,8 @@ fn queueing_rules(source: &dyn ValueSource) -> Vec<Value> {
         rule(kueue::GROUP, statuses, "patch"),
         rule("berth.dev", "queuepolicies", read),
         rule("berth.dev", "queuepolicies/status", "patch"),
+        rule("berth.dev", "reservations", read),
+        rule("berth.dev", "reservations/status", "patch"),
         // The ProvisioningRequest admission check.
         rule(kueue::GROUP, "workloads/finalizers", "update"),
         rule("autoscaling.x-k8s.io", "provisioningrequests", "get list watch create delete"),

@@ -26,6 +26,8 @@ pub(super) fn objects() -> Vec<Value> {
         roles.extend(editor_and_viewer(kind, kueue::GROUP, plural, ADMIN, viewers));
     }
     roles.extend(editor_and_viewer("queuepolicy", "berth.dev", "queuepolicies", ADMIN, ADMIN));
+    // Its status names the jobs of all namespaces.
+    roles.extend(editor_and_viewer("reservation", "berth.dev", "reservations", ADMIN, ADMIN));
     // The permission to make pods and Deployments is for Kubernetes' own roles to give.
     let others = FRAMEWORKS.iter().filter(|kind| kind.group.contains('.')).map(|kind| (kind.group, kind.plural));
     for (group, plural) in [("batch", "jobs")].into_iter().chain(others) {

@@ -16,6 +16,7 @@ use crate::api::kueue::{
 };
 use crate::api::node_report::NodeReport;
 use crate::api::queue_policy::QueuePolicy;
+use crate::api::reservation::Reservation;
 
 /// The CRDs to install. Without `berth.queueing`, that is only NodeReport.
 pub fn crds(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
@@ -23,6 +24,7 @@ pub fn crds(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
     if config.berth.queueing {
         crds.push(json!(JobKind::crd()));
         crds.push(json!(QueuePolicy::crd()));
+        crds.push(json!(Reservation::crd()));
         crds.extend(kueue_kinds().iter().map(|kind| kind.to_json(endpoint)));
     }
     crds

@@ -5,6 +5,7 @@ use std::fmt;
 use super::Resolvability;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::NUMA_ANNOTATION;
+use crate::model::booking::Window;
 use crate::model::taint::Taint;
 use crate::model::{Amount, Name};
 
@@ -36,6 +37,8 @@ pub enum PlacementReason {
     FlavorLabel { flavor: Name, key: Name, value: Name },
     /// The pod does not tolerate one of the assigned flavor's `nodeTaints`.
     FlavorTaint { flavor: Name, taint: Taint },
+    /// The pod's job may not have ended when this Reservation closes the node.
+    Maintenance { reservation: Name, window: Window },
     /// `required` if `berth.requireReport` matches the node; otherwise the node had a NodeReport before.
     NoReport { required: bool },
     /// The NodeReport is from an earlier boot or Node object.
@@ -85,6 +88,7 @@ impl PlacementReason {
             Self::FlavorMissing { .. } => ("FlavorMissing", "the assigned flavor does not exist"),
             Self::FlavorLabel { .. } => ("FlavorLabel", "the node is not of the assigned flavor"),
             Self::FlavorTaint { .. } => ("FlavorTaint", "the pod does not tolerate the assigned flavor"),
+            Self::Maintenance { .. } => ("Maintenance", "the job could run into the node's maintenance"),
             Self::NoReport { .. } => ("NoReport", "the node has no NodeReport"),
             Self::StaleReport => ("StaleReport", "the node's report is from an earlier boot"),
             Self::ReportProblem { .. } => ("ReportProblem", "the node's agent reports a problem"),
@@ -195,6 +199,11 @@ impl fmt::Display for PlacementReason {
                 f,
                 "it does not tolerate the taint {taint} of its assigned flavor {flavor}; \
                  add a toleration to the job or the flavor"
+            ),
+            Self::Maintenance { reservation, window } => write!(
+                f,
+                "Reservation {reservation} closes the node for maintenance {window}, and no time limit ends its job \
+                 before; wait for that to end, or submit the job with a limit that leaves time for its grace period"
             ),
             Self::NoReport { required: true } => {
                 f.write_str("the node matches berth.requireReport and has no NodeReport; start berth's agent there")

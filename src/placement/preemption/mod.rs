@@ -234,7 +234,9 @@ impl Evaluator<'_> {
     /// The pods that have to go besides `certain`.
     fn victims_on(&self, node: &NodeInfo, certain: &[Arc<PodInfo>], tries: &mut u32) -> Option<VictimPods> {
         let Self { preemptor, cluster, filter } = self;
-        if filter.check(node).is_err_and(|reason| reason.resolvability() == Resolvability::Never) {
+        if filter.check(node).is_err_and(|reason| reason.resolvability() == Resolvability::Never)
+            || filter.check_maintenance(node).is_err()
+        {
             return None;
         }
         let pod = filter.pod;

@@ -63,6 +63,8 @@ pub struct AdmittedWorkload {
     pub node: HierarchyIndex,
     pub preemption_order: PreemptionOrder,
     pub queued_at: i64,
+    /// The second by which its quota is back at the latest. `i64::MAX` if nothing says so.
+    pub ends: i64,
     pub sub_queue: SubQueueKey,
     pub usage: QuotaUsage,
     /// Its key in the TAS cache, if it has a topology assignment.
@@ -187,6 +189,7 @@ impl CohortTree {
         if let Some(old) = before.and_then(|before| admitted.remove(&before)) {
             self.quota.remove_usage(&old.usage);
             loosened = old.preemption_order != workload.preemption_order
+                || workload.ends < old.ends
                 || (old.protected, old.unwritable) != (workload.protected, workload.unwritable)
                 || old.usage.iter().any(|(index, amount)| amount_in(&workload.usage, *index) < *amount);
         }

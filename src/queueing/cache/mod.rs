@@ -20,6 +20,7 @@ pub use self::snapshot::*;
 pub use self::spec::*;
 pub use self::usage::*;
 use crate::model::charge::{AccountKey, FlavorAmounts};
+use crate::queueing::booking::Bookings;
 use crate::queueing::policy::PolicyState;
 
 #[derive(Clone, Default)]
@@ -28,6 +29,7 @@ pub struct Cache {
     /// Built from `objects`.
     pub hierarchy: CohortHierarchy,
     pub usage: QueueUsage,
+    pub bookings: Bookings,
     pub policies: PolicyState,
     /// What the pods of a Workload that holds quota take beyond it.
     pub excesses: BTreeMap<AccountKey, FlavorAmounts>,

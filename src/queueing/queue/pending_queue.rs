@@ -31,6 +31,8 @@ pub struct EquivalenceClass {
     pub priority: i32,
     /// False while a preemption gate is closed.
     pub may_preempt: bool,
+    /// For how many seconds it may hold quota. `i64::MAX` without a limit, and where no decision depends on that.
+    pub holds_for: i64,
     pub sub_queue: SubQueueKey,
     pub policy: Option<Box<PolicyClass>>,
     pub requests: QueueRequests,

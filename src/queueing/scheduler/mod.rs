@@ -2,6 +2,7 @@
 //!
 //! A cycle reads the cache and cannot change it. Its decisions are carried out afterwards, by `decisions`.
 
+mod alone;
 mod cycle_snapshot;
 mod decisions;
 mod entry_iterator;
@@ -18,6 +19,7 @@ use self::flavor_assigner::{Assignment, AssignmentMode, FlavorAssigner};
 pub use self::flavor_assigner::{FlavorIndexes, LastAssignment};
 use self::preemption::PreemptionContext;
 pub use self::preemption::{PreemptionLoopGuard, PreemptionReason};
+use super::booking::Bookings;
 use super::cache::{ClusterQueueState, CohortTree, QuotaSnapshot, UsageOverlay};
 use super::queue::{CohortQueues, Head, QueueEntry, starvation_guard};
 use crate::api::config::PreemptionStrategy;
@@ -35,6 +37,7 @@ pub struct CycleInput<'a> {
     pub topology: &'a TasCache,
     /// Empty without fair sharing.
     pub strategies: &'a [PreemptionStrategy],
+    pub bookings: &'a Bookings,
     pub now: Timestamp,
 }
 
@@ -86,11 +89,13 @@ impl Scheduler {
     }
 }
 
-fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, quota: QuotaSnapshot, head: Head) -> CycleEntry<'a> {
-    let CycleInput { tree, topology, strategies, now } = *input;
+fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, mut quota: QuotaSnapshot, head: Head) -> CycleEntry<'a> {
+    let CycleInput { tree, topology, strategies, bookings, now } = *input;
     let Head { queue: index, entry: head } = head;
     let queue = tree.queue(index);
     let (order, replaces) = (head.order, head.class.requests.replaces);
+    let ends = head.class.ends_if_started(now);
+    bookings.set_aside(tree, queue, &mut quota, ends);
     let mut assigner = FlavorAssigner {
         quota,
         topology,
@@ -105,6 +110,12 @@ fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, quota: QuotaSnaps
         assignment = assigner.assign();
     }
     drop(assigner);
+    // A victim that would have ended before a Reservation starts frees nothing beside that.
+    if assignment.mode == AssignmentMode::Preempt
+        && !bookings.leaves_enough(tree, &assignment.usage, ends, &Vec::from_iter(assignment.victim_workloads()))
+    {
+        assignment = Assignment { mode: AssignmentMode::NoFit, ..Assignment::default() };
+    }
     // To wait for victims that are stopping anyway preempts nothing.
     let is_gated = !head.class.may_preempt
         && assignment.mode == AssignmentMode::Preempt

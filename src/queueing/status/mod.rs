@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 pub use self::backlog::{Unadmitted, UntriedWorkloads};
 pub(super) use self::pending_messages::MessageBacklog;
-pub(super) use self::pending_reasons::PendingReasons;
+pub(super) use self::pending_reasons::{PendingReasons, flavors_with_quota};
 use super::cache::{
     Cache, ClusterQueueInfo, ClusterQueueState, DominantResourceShare, FlavorQuotasInfo, FlavorResource,
     HierarchyIndex, MAX_QUANTITY, QueueStats, QuotaLimits, QuotaTree, QuotaView, ROOT,
@@ -34,6 +34,7 @@ pub struct ChangedStatuses {
     pub locals: BTreeSet<NamespacedName>,
     pub cohorts: BTreeSet<Name>,
     pub policies: BTreeSet<Name>,
+    pub reservations: BTreeSet<Name>,
 }
 
 pub struct ClusterQueueReport<'a> {

@@ -86,6 +86,9 @@ impl PendingReasons<'_> {
         if queues.pending(queue.index).is_gated(class) {
             return QueueReason::PreemptionGated { gates: preemption_gates::closed(workload).cloned().collect() };
         }
+        if let Some(booked) = self.cache.bookings.in_the_way(pending, class.ends_if_started(now)) {
+            return QueueReason::BookedAway(Box::new(booked));
+        }
         let shortfall = match self.topology_shortfall(pending, entry) {
             Ok(shortfall) => shortfall,
             Err(gaps) => {
@@ -158,7 +161,7 @@ impl PendingReasons<'_> {
 }
 
 /// For each group request, the first flavor with enough quota; or what each flavor lacks for the first that has none.
-pub(super) fn flavors_with_quota(
+pub fn flavors_with_quota(
     PendingWorkload { tree, queue, class, .. }: &PendingWorkload,
     is_possible: impl Fn(&str) -> bool,
     free: impl Fn(QuotaIndex) -> Amount,

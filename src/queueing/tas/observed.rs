@@ -50,6 +50,7 @@ pub(super) fn planned_requirements(
     defaults: &RequestDefaults,
 ) -> PodRequirements {
     let (mut requirements, observed) = (defaults.as_created(set), workload.observed.as_ref());
+    requirements.closed = workload.closed_nodes.clone();
     if requirements.rules.is_none() && workload.spec.claim_templates.is_none() && observed.is_none() {
         return requirements;
     }
@@ -62,6 +63,7 @@ pub(super) fn planned_requirements(
             let tolerations = std::mem::take(&mut requirements.facts.tolerations);
             requirements = PodRequirements::clone(real);
             requirements.facts.tolerations = tolerations;
+            requirements.closed = workload.closed_nodes.clone();
             if let Some(real) = &real.rules {
                 rules = PodSetRules { own_claims: rules.own_claims, ..PodSetRules::clone(real) };
             }

@@ -356,8 +356,13 @@ fn the_precheck_passes_over_no_workload_that_could_be_admitted() {
                 rejected += 1;
                 // The cycles below skip a precheck that has passed once.
                 queues.heads(tree, |_| true);
-                let input =
-                    CycleInput { tree, topology: core.tas.cache(), strategies: &strategies, now: Default::default() };
+                let input = CycleInput {
+                    tree,
+                    topology: core.tas.cache(),
+                    strategies: &strategies,
+                    bookings: &core.cache.bookings,
+                    now: Default::default(),
+                };
                 let mut rounds = std::iter::repeat_with(|| core.scheduler.schedule(&input, queues)).take(2 * STEPS);
                 assert!(
                     rounds.all(|result| result.admissions.is_empty() && result.preemptions.is_empty()),

@@ -22,7 +22,7 @@ use jiff::Timestamp;
 
 pub use self::pending::PendingWorkload;
 pub use self::pod_requests::{LimitRangeItem, RequestDefaults, core_amounts};
-pub use self::pod_set::PodSetShape;
+pub use self::pod_set::{DEFAULT_GRACE_SECONDS, PodSetShape};
 pub use self::queue_requests::*;
 pub use self::reconciler::WorkloadReconciler;
 pub use self::slices::PreviousSlice;
@@ -36,6 +36,7 @@ use super::tas::ObservedPods;
 use crate::api::config::{Config, RequeuingTimestamp};
 use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
 use crate::api::{job, meta};
+use crate::model::booking::ClosedNodes;
 use crate::model::pod::volumes::ClaimTemplates;
 use crate::model::reason::QueueReason;
 use crate::model::slice::SliceInfo;
@@ -60,6 +61,8 @@ pub struct WorkloadSpecInfo {
     pub priority: i32,
     pub priority_class: Name,
     pub max_run_seconds: Option<i32>,
+    /// The Reservation that its label names.
+    pub reservation: Option<Name>,
     /// Empty if it is not known.
     pub submitter: Name,
     pub held: bool,
@@ -95,6 +98,8 @@ pub struct WorkloadState {
     timer: Option<Timestamp>,
     time_limit: time_limit::TimeLimitState,
     pub overtaken_since: Option<Timestamp>,
+    /// In a queue with a Topology.
+    pub closed_nodes: ClosedNodes,
     pub observed: Option<Box<ObservedPods>>,
     slices: Option<Box<slices::SliceLinks>>,
 }
@@ -155,6 +160,7 @@ impl WorkloadSpecInfo {
             priority: spec.priority.unwrap_or(0),
             priority_class: class.map(|class| Name::new(&class.name)).unwrap_or_default(),
             max_run_seconds: spec.maximum_execution_time_seconds,
+            reservation: job::reservation(metadata).map(Name::new),
             submitter: job::submitter(metadata).map(crate::api::interned).unwrap_or_default(),
             held: job::is_held(metadata),
             gates: workload.admission_gates().map(Name::new),
@@ -186,6 +192,7 @@ impl WorkloadState {
             timer: None,
             time_limit: time_limit::TimeLimitState::default(),
             overtaken_since: None,
+            closed_nodes: ClosedNodes::default(),
             observed: None,
             slices: None,
         }

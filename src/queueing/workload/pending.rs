@@ -20,6 +20,16 @@ pub struct PendingWorkload<'a> {
 
 impl<'a> PendingWorkload<'a> {
     pub fn of(workload: &'a WorkloadState, cache: &'a Cache, now: Timestamp) -> Result<Self, Box<QueueReason>> {
+        let mut pending = Self::without_booking(workload, cache, now)?;
+        cache.bookings.keeps_out(workload, &mut pending, cache, now).map_or(Ok(pending), |reason| Err(reason.into()))
+    }
+
+    /// As if it named no Reservation.
+    pub fn without_booking(
+        workload: &'a WorkloadState,
+        cache: &'a Cache,
+        now: Timestamp,
+    ) -> Result<Self, Box<QueueReason>> {
         let spec = &workload.spec;
         let sets = spec.sets.as_ref().map_err(Box::clone)?;
         if !spec.active || workload.is(condition::DEACTIVATION_TARGET) {
@@ -46,6 +56,7 @@ impl<'a> PendingWorkload<'a> {
             may_preempt: preemption_gates::closed(workload).next().is_none(),
             sub_queue: workload.sub_queue(&queue.spec),
             policy: None,
+            holds_for: if cache.bookings.has_upcoming_quota() { workload.holds_for() } else { i64::MAX },
             requests: requests.in_queue(queue, cache.objects.flavors(), tas)?,
         };
         if workload.previous_slice().is_some_and(|previous| !class.requests.replace(previous, queue)) {

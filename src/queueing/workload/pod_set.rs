@@ -11,6 +11,9 @@ use crate::model::workload::pod_count;
 use crate::model::{Amount, Name, Resources};
 use crate::topology::{PodRequirements, PodSetRules, TopologyConstraints};
 
+/// Kubernetes' default for `terminationGracePeriodSeconds`.
+pub const DEFAULT_GRACE_SECONDS: i64 = 30;
+
 /// As written: no request has been defaulted, since the namespace's LimitRanges can still change.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct PodSetShape {
@@ -22,6 +25,7 @@ pub struct PodSetShape {
     pub overhead: Resources,
     pub runtime_class: Option<Name>,
     pub priority_class: Option<Name>,
+    pub grace_seconds: i64,
     pub pod: PodRequirements,
     pub topology: Arc<TopologyConstraints>,
 }
@@ -67,11 +71,13 @@ impl PodSetShape {
             overhead: amounts(&spec.overhead)?,
             runtime_class: spec.runtime_class_name.clone(),
             priority_class: spec.priority_class_name.clone(),
+            grace_seconds: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0),
             pod: PodRequirements {
                 facts: PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os"))
                     .map_err(|error| error.to_string())?,
                 wants_one_numa_node: meta::annotation(metadata, NUMA_ANNOTATION) == Some("single"),
                 rules: Some(Arc::new(PodSetRules::of_template(template, pod_count(set.count)))),
+                closed: Default::default(),
             },
             topology: Arc::new(TopologyConstraints::of(set.topology_request.as_deref(), metadata.annotations.as_ref())),
         })

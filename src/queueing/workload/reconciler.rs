@@ -38,6 +38,7 @@ impl WorkloadReconciler<'_> {
 
         let queue = self.cluster_queue();
         let warning_time = self.cache.policies.has(queue.as_ref()).then(|| self.warn_of_the_end(now)).flatten();
+        let closing_time = self.follow_bookings(queue.as_ref(), now);
         let mut usage = self.workload.counted_usage();
         let stage = if let Some(queue) = queue.as_ref().filter(|_| self.workload.admission().is_some()) {
             let account = AccountKey { workload: self.workload.pods_key(), queue: queue.clone() };
@@ -60,7 +61,17 @@ impl WorkloadReconciler<'_> {
         };
         let (local, unadmitted) = (self.workload.spec.local.clone(), Unadmitted::of(self.workload));
         self.set_usage(Some(UsageEntry { local, queue, stage, unadmitted, usage }));
-        due.into_iter().chain(warning_time).min()
+        due.into_iter().chain(warning_time).chain(closing_time).min()
+    }
+
+    /// Returns when further nodes close to the Workload.
+    fn follow_bookings(&mut self, queue: Option<&Name>, now: Timestamp) -> Option<Timestamp> {
+        self.cache.bookings.track(self.workload, self.config, now);
+        if self.cache.bookings.is_empty() && self.workload.closed_nodes.is_empty() {
+            return None;
+        }
+        let is_placed_here = self.cache.hierarchy.queue(queue?)?.1.uses_tas() && !self.workload.is(condition::FINISHED);
+        is_placed_here.then(|| self.cache.bookings.close_nodes(self.workload, now)).flatten()
     }
 
     fn follow_default_limit(&mut self) {
@@ -101,17 +112,20 @@ impl WorkloadReconciler<'_> {
         let usage = tree.resolve_usage(index, usage);
         let queue = tree.queue(index);
         let has_topology = workload.admission().is_some_and(tas::has_topology_assignment);
+        let ends = if workload.is(condition::ADMITTED) { workload.ends_if_started(now) } else { i64::MAX };
+        let booked_until = self.cache.bookings.member_until(workload.id);
         let admitted = AdmittedWorkload {
             id: workload.id,
             node: queue.node,
             preemption_order: PreemptionOrder { priority: workload.spec.priority, reserved },
             queued_at: workload.queue_order(self.config).queued_at,
+            ends: ends.max(booked_until.unwrap_or(i64::MIN)),
             sub_queue: workload.sub_queue(&queue.spec),
             usage,
             gang: (has_topology && workload.has_the_pods()).then(|| Box::new(workload.pods_key())),
             evicted: workload.is(condition::EVICTED) || workload.spec.deleting || workload.status().admission.is_none(),
             protected: lifecycle::protected_until(workload, Some(&queue.spec)).is_some_and(|until| until > now),
-            unwritable: !workload.is_writable(now) || workload.is_replaced(),
+            unwritable: !workload.is_writable(now) || workload.is_replaced() || booked_until.is_some(),
         };
         if !admitted.evicted {
             self.queues.tree_mut(tree.id()).loop_guard.still_running(workload.id);

@@ -38,6 +38,21 @@ impl WorkloadState {
         Some(after(self.since(condition::ADMITTED)?, self.time_allowed()?))
     }
 
+    /// How long its pods may take to stop.
+    pub fn grace_seconds(&self) -> i64 {
+        self.spec.sets.iter().flat_map(|sets| sets.iter()).map(|set| set.grace_seconds).max().unwrap_or(0)
+    }
+
+    /// The most seconds from its admission until its pods are gone. `i64::MAX` without a limit.
+    pub fn holds_for(&self) -> i64 {
+        self.time_allowed().map_or(i64::MAX, |allowed| self.grace_seconds().saturating_add_unsigned(allowed.as_secs()))
+    }
+
+    /// The second by which its pods are gone, were it admitted `now` unless it has been. `i64::MAX` without a limit.
+    pub fn ends_if_started(&self, now: Timestamp) -> i64 {
+        self.since(condition::ADMITTED).unwrap_or(now).as_second().max(0).saturating_add(self.holds_for())
+    }
+
     /// `default_at` gives the queue's default for a job that was admitted then, or for one that waits.
     pub(super) fn follow_default_limit(&mut self, default_at: impl FnOnce(Option<Timestamp>) -> Option<i32>) {
         match self.since(condition::ADMITTED) {

@@ -3,6 +3,7 @@
 mod conversion;
 mod jobs;
 mod queues;
+mod reservations;
 mod topology_levels;
 mod warnings;
 
@@ -22,6 +23,7 @@ use crate::controller::object_cache::ObjectCache;
 use crate::k8s::informer::SyncState;
 use crate::k8s::{ApiClient, ApiError};
 use crate::manifests::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, VALIDATE_PATH};
+use crate::manifests::kueue_webhooks::RESERVATION_PATH;
 
 struct WebhookContext {
     client: ApiClient,
@@ -74,6 +76,7 @@ pub fn routes(manager: &mut Manager) -> Router {
         .route("/validate-kueue-x-k8s-io-v1beta2-resourceflavor", post(queues::resource_flavor))
         .route("/validate-kueue-x-k8s-io-v1beta2-topology", post(queues::topology))
         .route("/validate-kueue-x-k8s-io-v1beta2-workload", post(queues::workload))
+        .route(RESERVATION_PATH, post(reservations::reservation))
         .with_state(Arc::new(context))
 }
 

@@ -17,7 +17,7 @@ use crate::model::Name;
 use crate::model::NamespacedName;
 use crate::server::admission_review::AdmissionRequest;
 
-const TIME_LIMIT: Duration = Duration::from_secs(2);
+pub(super) const TIME_LIMIT: Duration = Duration::from_secs(2);
 /// Each costs a request, and the API server shows only a few warnings.
 const MAX_LOOK_UPS: usize = 8;
 
@@ -84,6 +84,9 @@ pub(super) async fn job(context: &WebhookContext, namespace: &str, job: &Generic
     let source = job.source.as_ref().filter(|_| !job.ignored);
     if let Some(Ok(sets)) = source.map(|source| construct_workload::pod_sets(job, source)) {
         warnings.extend(queueing(context, namespace, job.queue.as_deref().unwrap_or_default(), &sets).await);
+    }
+    if let Some(name) = &job.reservation {
+        warnings.extend(super::reservations::job_warning(context, name).await);
     }
     let unknown =
         |name: &&str| context.objects.read().priority(PriorityClassKind::WorkloadPriorityClass, name).is_none();

@@ -97,7 +97,12 @@ fn request(name: &str, count: u32, required: Option<&str>, template: Value, own_
         name: name.into(),
         namespace: "team".into(),
         count,
-        requirements: Arc::new(PodRequirements { facts, wants_one_numa_node: false, rules: rules.finish(true) }),
+        requirements: Arc::new(PodRequirements {
+            facts,
+            wants_one_numa_node: false,
+            rules: rules.finish(true),
+            ..Default::default()
+        }),
         constraints: Arc::new(TopologyConstraints::of(Some(&from_value(json!({"required": required})).unwrap()), None)),
         topology: Arc::new(FlavorTopology {
             flavor: "f".into(),

@@ -44,6 +44,7 @@ pub(super) fn read(core: &QueueingCore, metrics: &QueueMetrics) -> Series {
     for cohort in core.cohort_reports() {
         of_cohort(&mut series, &cohort);
     }
+    super::reservations::read(&mut series, core);
     let untried = core.untried_workloads();
     for queue in core.queue_reports() {
         of_queue(&mut series, &queue, untried.queues.get(queue.name).copied().unwrap_or(0));

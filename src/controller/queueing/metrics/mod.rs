@@ -1,6 +1,7 @@
 //! Metrics under Kueue's names and labels. Counters and histograms follow what happens; gauges are read off the core.
 
 mod gauges;
+mod reservations;
 mod series;
 
 use std::collections::{BTreeMap, BTreeSet};

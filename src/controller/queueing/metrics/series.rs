@@ -16,7 +16,7 @@ pub(super) type MetricLabels = Vec<(&'static str, Name)>;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Metric {
-    /// Without `kueue_`.
+    /// Without `kueue_`. One that Kueue lacks starts with `berth_` instead.
     name: &'static str,
     kind: MetricKind,
     help: &'static str,
@@ -89,7 +89,11 @@ impl Series {
 
     pub fn encode(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         for (Metric { name, kind, help, for_local_queues }, family) in &self.0 {
-            let name = format!("kueue_{}{name}", if *for_local_queues { "local_queue_" } else { "" });
+            let name = match (name.starts_with("berth_"), for_local_queues) {
+                (true, _) => (*name).to_owned(),
+                (false, true) => format!("kueue_local_queue_{name}"),
+                (false, false) => format!("kueue_{name}"),
+            };
             let metric_type = match kind {
                 MetricKind::Gauge => MetricType::Gauge,
                 MetricKind::Counter => MetricType::Counter,

@@ -27,6 +27,8 @@ impl QueueReason {
             Self::NeverFits { .. } | Self::Uncovered { .. } => reason::NO_MATCHING_FLAVOR,
             Self::Shortage { .. } | Self::Guarded { .. } | Self::AwaitingMinRunTime => reason::WAITING_FOR_QUOTA,
             Self::Slice { obstacle, .. } if !obstacle.passes() => reason::MISCONFIGURED,
+            Self::Booking { obstacle, .. } if !obstacle.passes() => reason::MISCONFIGURED,
+            Self::Booking { .. } | Self::BookedAway(_) => reason::WAITING_FOR_QUOTA,
             Self::NoRoom { .. } => reason::TOPOLOGY_PLACEMENT_FAILED,
             Self::AwaitingVictims { .. } => reason::WAITING_FOR_PREEMPTED_WORKLOADS,
             Self::AwaitingReadyPods => reason::WAITING_FOR_PODS_READY,

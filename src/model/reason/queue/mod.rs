@@ -3,6 +3,7 @@
 //! A message names only what its reader owns or may list: objects of its own namespace, and its own ClusterQueue
 //! with that queue's flavors, checks and cohort.
 
+mod booking;
 mod condition;
 mod details;
 mod policy;
@@ -13,6 +14,7 @@ use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 
+pub use self::booking::{BookedAway, BookingObstacle};
 pub use self::details::{
     FlavorMismatch, InactiveReason, LimitViolation, QuotaCause, QuotaShortage, RequestOrigin, ResourceNeed,
 };
@@ -54,6 +56,12 @@ pub enum QueueReason {
         replaced: Name,
         obstacle: SliceObstacle,
     },
+    /// Its label names a Reservation.
+    Booking {
+        name: Name,
+        obstacle: BookingObstacle,
+    },
+    BookedAway(Box<BookedAway>),
     NoQueueName,
     LocalQueueMissing {
         queue: Name,
@@ -143,6 +151,9 @@ impl QueueReason {
             Self::Held => "Held",
             Self::Policy { obstacle, .. } => obstacle.code(),
             Self::OnHold => "OnHold",
+            Self::Booking { obstacle, .. } if obstacle.passes() => "AwaitingReservation",
+            Self::Booking { .. } => "ReservationUnusable",
+            Self::BookedAway(_) => "QuotaSetAside",
             Self::Slice { obstacle, .. } if obstacle.passes() => "AwaitingSlice",
             Self::Slice { .. } => "InvalidSlice",
             Self::NoQueueName | Self::LocalQueueMissing { .. } => "LocalQueueMissing",
@@ -184,6 +195,8 @@ impl QueueReason {
             | Self::Shortage { .. } => Resolvability::NotNow,
             Self::Policy { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
             Self::Slice { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
+            Self::Booking { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
+            Self::BookedAway(_) => Resolvability::NotNow,
             Self::NoRoom { shortfall, .. } if !shortfall.never || shortfall.nodes == 0 => Resolvability::NotNow,
             _ => Resolvability::Never,
         }
@@ -245,6 +258,8 @@ impl Display for QueueReason {
             Self::Policy { queue, obstacle } => obstacle.write(f, queue),
             Self::OnHold => write!(f, "The job's controller keeps it out of the queue, and will put it back."),
             Self::Slice { replaced, obstacle } => obstacle.write(f, replaced),
+            Self::Booking { name, obstacle } => obstacle.write(f, name),
+            Self::BookedAway(booked) => booked.fmt(f),
             Self::NoQueueName => {
                 write!(f, "It names no LocalQueue. Label the job with {}, or set spec.queueName.", label::QUEUE_NAME)
             }

@@ -7,12 +7,15 @@ use jiff::Timestamp;
 
 use super::{Joined, ResourceNeed};
 use crate::model::Name;
+use crate::model::booking::Window;
 
 /// Why a node takes none of a pod set's pods.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exclusion {
     NotReady,
     Cordoned,
+    /// With the Reservation whose window the job could run into.
+    Maintenance(Name, Window),
     Taint(Name),
     Selector,
     Short(Name),
@@ -94,6 +97,9 @@ impl Display for Exclusion {
         match self {
             Self::NotReady => f.write_str("not ready"),
             Self::Cordoned => f.write_str("cordoned"),
+            Self::Maintenance(name, window) => {
+                write!(f, "maintenance {window} (Reservation {name}), and no time limit ends it before")
+            }
             Self::Taint(key) => write!(f, "untolerated taint {key}"),
             Self::Selector => f.write_str("ruled out by the node selector or affinity"),
             Self::Short(resource) => write!(f, "too little {resource}"),
