@@ -20,6 +20,7 @@ fn stage_of(reason: &PendingReason) -> &'static str {
         "NeverFits" if !reason.message.contains("gives at most") => "Flavor",
         "NeverFits" | "ResourceNotCovered" | "AwaitingQuota" | "AwaitingVictims" | "AwaitingMinRunTime"
         | "PreemptionGated" => "Quota",
+        "AwaitingReservation" | "QuotaSetAside" => "Quota",
         "AwaitingChecks" => "Checks",
         "NoRoom" => "Topology",
         _ => "Queue",

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use crate::analysis::explain::published::{figures, recognise};
 use crate::api::queue_policy::BudgetPeriod;
 use crate::model::Resolvability::{self, Never, NotNow};
+use crate::model::booking::Window;
 use crate::model::node_features::DeclaredFeature;
 use crate::model::reason::*;
 use crate::model::taint::Taint;
@@ -31,6 +32,12 @@ fn units(number: i128) -> Amount {
 
 fn cpus(number: i128) -> ResourceNeed {
     ResourceNeed { resource: n("cpu"), amount: units(number), origin: None }
+}
+
+const WINDOW: Window = Window { start: 3600, end: 7200 };
+
+fn booked_away(reservation: Option<Name>, is_open: bool, has_limit: bool) -> Box<BookedAway> {
+    Box::new(BookedAway { reservation, flavor: n("f"), window: WINDOW, is_open, has_limit })
 }
 
 fn spot() -> Taint {
@@ -100,6 +107,17 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
     let plain = cases! { QueueReason, |reason| reason;
         Unreadable { error: "spec.priority: not a number".into() } => Never, "cannot be read: spec.priority: not a number. Fix or delete it.";
         Unsupported { feature: "DRA quota", field: "the claims" } => Never, "does not offer DRA quota. Remove the claims.";
+        Booking { name: n("r"), obstacle: BookingObstacle::Missing } => Never, "Reservation r: there is none of that name. Have it created, or remove the label berth.dev/reservation";
+        Booking { name: n("r"), obstacle: BookingObstacle::Refused } => Never, "that was refused, and its status says why";
+        Booking { name: n("r"), obstacle: BookingObstacle::NotItsOwn } => Never, "holds no quota for its ClusterQueue and namespace";
+        Booking { name: n("r"), obstacle: BookingObstacle::OtherFlavor { flavor: n("f") } } => Never, "holds flavor f, which its pods cannot take";
+        Booking { name: n("r"), obstacle: BookingObstacle::TooLarge { resource: n("cpu"), needed: units(9), booked: units(8) } } => Never, "it needs 9 cpu, and that holds 8. Ask for less";
+        Booking { name: n("r"), obstacle: BookingObstacle::NotOpen(WINDOW) } => NotNow, "holds quota from 1970-01-01T01:00:00Z until 1970-01-01T02:00:00Z";
+        Booking { name: n("r"), obstacle: BookingObstacle::Full { resource: n("cpu"), needed: units(2) } } => NotNow, "too much of it to leave 2 cpu";
+        Booking { name: n("r"), obstacle: BookingObstacle::LacksRest } => NotNow, "other quota that it needs, or room on the nodes, is not free";
+        BookedAway(booked_away(Some(n("r")), true, true)) => NotNow, "flavor f is set aside for Reservation r from 1970-01-01T01:00:00Z";
+        BookedAway(booked_away(None, false, true)) => NotNow, "for a Reservation of another queue";
+        BookedAway(booked_away(None, false, false)) => NotNow, "max-exec-time-seconds that ends it, with its grace period, by 1970-01-01T01:00:00Z";
         Slice { replaced: n("a"), obstacle: SliceObstacle::NotRunning } => NotNow, "until that one runs or has finished.";
         Slice { replaced: n("a"), obstacle: SliceObstacle::Rival } => NotNow, "another slice goes first.";
         Slice { replaced: n("a"), obstacle: SliceObstacle::Unrelated } => Never, "slices need the same owner";
@@ -175,6 +193,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
     let exclusions = cases! { Exclusion, no_room;
         NotReady => NotNow, "3 of 40 nodes were excluded: not ready (3).";
         Cordoned => NotNow, "cordoned (3)";
+        Maintenance(n("r"), WINDOW) => NotNow, "until 1970-01-01T02:00:00Z (Reservation r), and no time limit ends it before (3)";
         Taint(n("spot")) => NotNow, "untolerated taint spot (3)";
         Selector => NotNow, "ruled out by the node selector or affinity (3)";
         Short(n("cpu")) => NotNow, "too little cpu (3)";
@@ -242,6 +261,7 @@ fn every_reason_of_placement() {
         FlavorMissing { flavor: n("f") } => Never, "ResourceFlavor f is gone; create it again";
         FlavorLabel { flavor: n("f"), key: n("pool"), value: n("a") } => Never, "flavor f is for nodes labelled pool=a";
         FlavorTaint { flavor: n("f"), taint: spot() } => Never, "the taint spot=yes:NoSchedule of its assigned flavor f; add a toleration";
+        Maintenance { reservation: n("r"), window: WINDOW } => NotNow, "Reservation r closes the node for maintenance from 1970-01-01T01:00:00Z";
         NoReport { required: true } => NotNow, "matches berth.requireReport and has no NodeReport";
         NoReport { required: false } => NotNow, "remove the node's berth.dev/reported annotation";
         StaleReport => NotNow, "from an earlier boot or Node";

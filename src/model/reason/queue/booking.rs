@@ -66,7 +66,7 @@ impl BookingObstacle {
             }
             Self::TooLarge { resource, needed, booked } => {
                 let [needed, booked] = [needed, booked].map(|amount| amount.to_quantity(resource));
-                write!(f, "that gives at most {booked} and it needs {needed} {resource}. Ask for less")?;
+                write!(f, "it needs {needed} {resource}, and that holds {booked}. Ask for less")?;
             }
             Self::NotOpen(window) => write!(f, "it holds quota {window}. Wait for that")?,
             Self::Full { resource, needed } => {
