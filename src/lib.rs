@@ -15,6 +15,8 @@ mod cli;
 pub mod controller;
 mod dashboard;
 #[doc(hidden)]
+pub mod dra;
+#[doc(hidden)]
 pub mod install;
 #[doc(hidden)]
 pub mod jobs;

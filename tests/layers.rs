@@ -10,23 +10,24 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::{self, Visit};
 
 /// Each part, and the parts that it may name.
-const LAYERS: [(&str, &[&str]); 21] = [
+const LAYERS: [(&str, &[&str]); 22] = [
     ("api", &[]),
     ("model", &["api"]),
+    ("dra", &["api", "model"]),
     ("kubelet", &["api", "model"]),
-    ("topology", &["api", "model", "kubelet"]),
-    ("placement", &["api", "model", "kubelet", "topology"]),
-    ("queueing", &["api", "model", "topology"]),
+    ("topology", &["api", "model", "dra", "kubelet"]),
+    ("placement", &["api", "model", "dra", "kubelet", "topology"]),
+    ("queueing", &["api", "model", "dra", "topology"]),
     ("jobs", &["api", "model"]),
     ("pki", &["api"]),
     ("k8s", &["api", "pki"]),
     ("manifests", &["api", "pki"]),
     ("agent", &["api", "model", "kubelet", "k8s"]),
     ("install", &["api", "model", "kubelet", "pki", "k8s", "manifests"]),
-    ("controller", &["api", "model", "topology", "placement", "queueing", "jobs", "k8s"]),
-    ("server", &["api", "model", "placement", "queueing", "jobs", "pki", "k8s", "manifests", "controller"]),
+    ("controller", &["api", "model", "dra", "topology", "placement", "queueing", "jobs", "k8s"]),
+    ("server", &["api", "model", "dra", "placement", "queueing", "jobs", "pki", "k8s", "manifests", "controller"]),
     ("app", &["api", "k8s", "controller", "server"]),
-    ("analysis", &["api", "model", "kubelet", "placement", "queueing", "jobs", "manifests"]),
+    ("analysis", &["api", "model", "dra", "kubelet", "placement", "queueing", "jobs", "manifests"]),
     ("loader", &["api", "model", "queueing", "jobs", "k8s", "analysis"]),
     ("dashboard", &["api", "model", "queueing", "analysis", "loader"]),
     ("sandbox", &["api", "model", "kubelet", "pki", "k8s", "manifests", "agent"]),
@@ -35,7 +36,7 @@ const LAYERS: [(&str, &[&str]); 21] = [
 ];
 const ANY: &str = "*";
 
-const PURE: [&str; 7] = ["model", "kubelet", "topology", "placement", "queueing", "jobs", "analysis"];
+const PURE: [&str; 8] = ["model", "dra", "kubelet", "topology", "placement", "queueing", "jobs", "analysis"];
 /// A pure part names no path that holds one of these.
 const IMPURE: [&str; 19] = [
     "async",
@@ -58,9 +59,6 @@ const IMPURE: [&str; 19] = [
     "Timestamp::now",
     "Zoned::now",
 ];
-
-/// The CEL parser recurses deeply, so this file runs it on a thread with a large stack, and waits for it.
-const MAY_USE_THREADS: &str = "src/jobs/custom/expression.rs";
 
 /// Collects the paths of one file, outside `#[cfg(test)]`.
 #[derive(Default)]
@@ -220,8 +218,7 @@ fn is_impure(path: &str) -> bool {
 fn decisions_need_no_clock_and_no_io() {
     let mut violations = Vec::new();
     for file in source_files().iter().filter(|file| PURE.contains(&file.part.as_str())) {
-        let is_allowed = |path: &str| path.starts_with("std::thread") && file.path.ends_with(MAY_USE_THREADS);
-        let impure = file.paths.iter().filter(|path| is_impure(path) && !is_allowed(path));
+        let impure = file.paths.iter().filter(|path| is_impure(path));
         violations.extend(impure.map(|path| format!("{} uses {path}", file.path.display())));
     }
     assert!(violations.is_empty(), "{violations:#?}");

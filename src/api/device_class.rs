@@ -1,10 +1,11 @@
-//! A read-only view of a DeviceClass, with only the extended resource that it stands for.
+//! A read-only view of a DeviceClass.
 
 use k8s_openapi::api::resource::v1::DeviceClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
 use super::Name;
+use super::dra::DeviceSelectorView;
 use super::meta::{null_as_default, without_managed_fields};
 
 /// With a DeviceClass's name after it, the resource by which a container asks for devices of that class.
@@ -24,4 +25,6 @@ pub struct DeviceClassView {
 #[serde(default, rename_all = "camelCase")]
 pub struct DeviceClassSpecView {
     pub extended_resource_name: Option<Name>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub selectors: Vec<DeviceSelectorView>,
 }

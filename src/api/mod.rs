@@ -1,9 +1,12 @@
 //! Object types as they are on the wire, with their conversion, defaults and validation.
 
 pub mod anchor;
+pub mod cel_parser;
 pub mod config;
 pub mod cpu_set;
 pub mod device_class;
+pub mod device_selector;
+pub mod dra;
 pub mod install_names;
 pub mod job;
 pub mod job_kind;

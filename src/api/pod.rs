@@ -75,7 +75,7 @@ pub struct PodSpecView {
     #[serde(deserialize_with = "null_as_default")]
     pub security_context: SecurityContextView,
     #[serde(deserialize_with = "null_as_default")]
-    pub resource_claims: Vec<Named>,
+    pub resource_claims: Vec<PodClaimView>,
     #[serde(deserialize_with = "null_as_default")]
     pub scheduling_gates: Vec<Named>,
     #[serde(deserialize_with = "null_as_default")]
@@ -86,6 +86,15 @@ pub struct PodSpecView {
     pub scheduling_group: Option<SchedulingGroupView>,
     /// What came before `schedulingGroup`.
     pub workload_ref: Option<Named>,
+}
+
+/// An entry of `spec.resourceClaims`, or of `status.resourceClaimStatuses`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodClaimView {
+    pub name: Name,
+    pub resource_claim_name: Option<Name>,
+    pub resource_claim_template_name: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -203,6 +212,8 @@ pub struct PodStatusView {
     #[serde(deserialize_with = "null_as_default")]
     pub allocated_resources: ResourceList,
     pub resources: Option<RequestsView>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub resource_claim_statuses: Vec<PodClaimView>,
     /// Written by the scheduler before the Binding.
     #[serde(deserialize_with = "null_as_default")]
     pub extended_resource_claim_status: ExtendedResourceClaimView,
@@ -212,6 +223,7 @@ pub struct PodStatusView {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ExtendedResourceClaimView {
+    pub resource_claim_name: Option<Name>,
     #[serde(deserialize_with = "null_as_default")]
     pub request_mappings: Vec<RequestMappingView>,
 }

@@ -58,7 +58,8 @@ impl Amount {
 
     /// Spelt as people write this resource: bytes take binary suffixes.
     pub fn to_quantity(self, resource: &str) -> Quantity {
-        let bytes = matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-");
+        let bytes =
+            resource.ends_with("memory") || resource == "ephemeral-storage" || resource.starts_with("hugepages-");
         Quantity::from_millis(self.0, bytes)
     }
 }

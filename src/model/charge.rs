@@ -13,6 +13,7 @@ use crate::api::anchor::NUMA_ANCHOR;
 use crate::api::config::{ResourcesConfig, TransformationStrategy};
 use crate::api::kueue::CHARGED_TO_ANNOTATION;
 use crate::api::meta;
+use crate::api::quantity::ResourceList;
 
 /// By flavor and resource.
 pub type FlavorAmounts = BTreeMap<(Name, Name), Amount>;
@@ -29,6 +30,12 @@ pub struct ChargeRecord {
     pub priority: i32,
     /// By resource.
     pub flavors: BTreeMap<Name, Name>,
+    /// What its DRA devices count for.
+    #[serde(skip_serializing_if = "ResourceList::is_empty")]
+    pub devices: ResourceList,
+    /// The extended resources that `devices` has counted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<Name>,
 }
 
 #[derive(Serialize, Deserialize)]

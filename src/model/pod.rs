@@ -1,8 +1,10 @@
 //! What a pod requests, and where it may go.
 
+pub mod claims;
 pub mod rules;
 pub mod volumes;
 
+use self::claims::PodClaim;
 use super::node_features::DeclaredFeature;
 use super::resources::{BadAmount, CPU, MEMORY, is_hugepages};
 use super::selector::NodeRequirement;
@@ -67,6 +69,7 @@ pub struct PodFacts {
     /// `supplementalGroupsPolicy: Strict`.
     pub strict_groups: bool,
     pub needed_features: Vec<DeclaredFeature>,
+    pub claims: Vec<PodClaim>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -201,6 +204,7 @@ impl PodFacts {
             os_label: os_label.map(Name::new),
             strict_groups: spec.security_context.supplemental_groups_policy.as_deref() == Some("Strict"),
             needed_features: DeclaredFeature::needed_by(spec),
+            claims: PodClaim::all_of(spec),
         })
     }
 }

@@ -8,6 +8,7 @@ use kube::api::ObjectMeta;
 
 use super::charge::ChargeRecord;
 use super::pod::PodFacts;
+use super::pod::claims::GeneratedClaims;
 use super::pod::rules::PodRules;
 use super::reason::PlacementReason;
 use super::resize::requests_on_node;
@@ -70,6 +71,7 @@ pub struct PodInfo {
     pub(crate) annotated_numa_nodes: Option<Name>,
     /// The extended resources that its status maps to a DRA claim.
     pub(crate) claimed_resources: Box<[Name]>,
+    pub(crate) generated_claims: Option<Box<GeneratedClaims>>,
     /// Its PodGroup in Kubernetes' own gang scheduling, while it is unbound.
     pod_group: Option<Box<Name>>,
     pub(crate) rules: Option<Arc<PodRules>>,
@@ -152,6 +154,7 @@ impl PodInfo {
         Self {
             id: ObjectId::of(metadata),
             claimed_resources: claimed.iter().map(|mapping| mapping.resource_name.clone()).collect(),
+            generated_claims: GeneratedClaims::of(status),
             pod_group: spec.pod_group().filter(|_| node.is_none()).cloned().map(Box::new),
             rules: PodRules::of_pod(view, &labels, node.is_some()).map(Arc::new),
             refusal: scheduled.filter(|_| is_waiting).and_then(SchedulerRefusal::of).map(Box::new),
@@ -192,6 +195,11 @@ impl PodInfo {
 
     pub(crate) fn uid(&self) -> &Uid {
         &self.id.uid
+    }
+
+    /// Whether it has DRA claims: by its spec, or from the scheduler for an extended resource.
+    pub fn has_claims(&self) -> bool {
+        !self.facts.claims.is_empty() || self.generated_claims.is_some()
     }
 
     /// Equal for pods that a node with no pod in flight cannot tell apart.

@@ -9,6 +9,7 @@ use super::charges::{Charges, Demand, Voucher, pod_counts};
 use super::owner_graph::{OwnerEvent, OwnerGraph, PodSetHint};
 use super::{MonotonicTime, PlacementSettings};
 use crate::api::kueue::{PodSetAssignment, Workload};
+use crate::dra::DraCache;
 use crate::model::pod_info::{KubeletPhase, PodInfo};
 use crate::model::reason::PlacementReason;
 use crate::model::workload::AdmissionState;
@@ -25,6 +26,8 @@ pub(super) struct AdmittedWorkloads {
     /// Whether each namespace's jobs can be queued. Elsewhere a job runs outside quota even if it names a queue.
     namespaces: HashMap<Name, bool>,
     pub charges: Charges,
+    /// Here because a pod's claims are part of its charge. Only `ClusterState::apply_dra` changes it.
+    pub dra: DraCache,
     /// Bound pods that have no record, and may have been listed before their Workloads.
     seen_early: HashMap<Uid, Arc<PodInfo>>,
     /// Whether a pod that lacked quota at the last poll may have it now.
@@ -59,7 +62,8 @@ struct AdmittedPodSet {
 impl AdmittedWorkloads {
     pub fn new(settings: &PlacementSettings) -> Self {
         let charges = settings.quota.as_deref().map(Charges::new).unwrap_or_default();
-        Self { settings: settings.clone(), charges, ..Self::default() }
+        let dra = settings.quota.as_ref().map(|config| DraCache::new(&config.resources)).unwrap_or_default();
+        Self { settings: settings.clone(), charges, dra, ..Self::default() }
     }
 
     /// False only for a pod that [`Self::check_quota`] passes whatever the queues hold.
@@ -74,7 +78,7 @@ impl AdmittedWorkloads {
             Ownership::Workload(workload) => self.check_count(workload, pod)?,
             Ownership::Unqueued | Ownership::Cleanup(_) => SmallVec::new(),
         };
-        if let Some(demand) = self.demand_under(&ownership, pod) {
+        if let Some(demand) = self.demand_under(&ownership, pod)? {
             flavors.extend(self.charges.check(&demand)?);
         }
         Ok(flavors)
@@ -99,15 +103,17 @@ impl AdmittedWorkloads {
 
     /// What placing the pod would add to its queue's usage. `None` if it is charged already, or never will be.
     pub fn demand_of(&self, pod: &PodInfo) -> Option<Demand> {
-        self.demand_under(&self.ownership(pod).ok()?, pod)
+        self.demand_under(&self.ownership(pod).ok()?, pod).ok()?
     }
 
-    fn demand_under(&self, ownership: &Ownership, pod: &PodInfo) -> Option<Demand> {
-        let voucher = ownership.voucher()?;
-        if !self.settings.charges(pod) || self.charges.record_of(pod.uid()).is_some() {
-            return None;
+    fn demand_under(&self, ownership: &Ownership, pod: &PodInfo) -> Result<Option<Demand>, PlacementReason> {
+        let is_new = || self.settings.charges(pod) && self.charges.record_of(pod.uid()).is_none();
+        let record = ownership.voucher().filter(|_| is_new()).and_then(|voucher| self.charges.new_record(pod, voucher));
+        let Some(record) = record else { return Ok(None) };
+        match self.charges.with_devices(pod, record, &self.dra) {
+            Ok(record) => Ok(Some(self.charges.demand_of_pod(pod, record))),
+            Err(problem) => Err(PlacementReason::Devices(Box::new(problem))),
         }
-        Some(self.charges.demand_of_pod(pod, self.charges.new_record(pod, voucher)?))
     }
 
     /// The admitted Workload that the pod belongs to, and its pod set.
@@ -229,7 +235,13 @@ impl AdmittedWorkloads {
         let by_owners = || match self.ownership(pod).ok()? {
             // A pod that ran before berth saw it was not made to clean up.
             Ownership::Cleanup(_) if pod.phase != KubeletPhase::BeforeAdmission => None,
-            ownership => self.charges.new_record(pod, ownership.voucher()?),
+            // Its claims may be among those that are still being listed.
+            _ if pod.node.is_some() && self.dra.catalog().has_mappings() && self.dra.catalog().is_pending() => None,
+            ownership => {
+                let record = self.charges.new_record(pod, ownership.voucher()?)?;
+                let claimed = self.charges.with_devices(pod, record.clone(), &self.dra);
+                Some(claimed.unwrap_or_else(|_| self.charges.with_admitted_devices(pod, record)))
+            }
         };
         let known = self.charges.record_of(pod.uid()).or(pod.charge.as_ref()).cloned();
         known.or_else(by_owners).map(|record| self.charges.charge(pod, record)).is_some()

@@ -24,6 +24,8 @@ pub(super) struct ClusterState {
     pub admitted: AdmittedWorkloads,
     pub flavors: HashMap<Name, FlavorInfo>,
     pub gangs: GangTracker,
+    /// Whether queueing has yet to take the DRA catalog as it is now.
+    pub has_new_catalog: bool,
     pub maintenance: MaintenanceWindows,
 }
 
@@ -60,6 +62,6 @@ impl ClusterState {
 
     /// Reserving capacity for gangs is costly, so it is done once for each batch of events.
     pub fn refresh_gangs(&mut self, now: MonotonicTime) {
-        self.gangs.refresh(&mut self.nodes, &self.admitted, &self.flavors, &self.settings, now);
+        self.gangs.refresh(&mut self.nodes, &self.pods, &self.admitted, &self.flavors, &self.settings, now);
     }
 }

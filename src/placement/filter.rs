@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -15,6 +16,7 @@ use super::node_cache::{NodeCache, NodeIndex};
 use super::node_info::{Expectation, NodeInfo};
 use super::numa_fit::NumaFit;
 use super::{MonotonicTime, PlacementSettings};
+use crate::dra::{ClaimInfo, DraCache};
 use crate::kubelet::{NumaAssignment, check_node};
 use crate::model::booking::ClosedNodes;
 use crate::model::pod_info::PodInfo;
@@ -43,7 +45,9 @@ pub(super) struct PodFilter<'a> {
     closed: ClosedNodes,
     /// `None` if there is no gang to heed.
     gangs: Option<&'a TasCache>,
-    requirements: OnceCell<PodRequirements>,
+    dra: &'a DraCache,
+    /// With the allocated claims that they leave out.
+    requirements: OnceCell<(PodRequirements, Vec<Arc<ClaimInfo>>)>,
 }
 
 impl<'a> PodFilter<'a> {
@@ -140,7 +144,11 @@ impl<'a> PodFilter<'a> {
     /// The node's generation, if that and the pod's equivalence hash alone decide the result.
     pub fn cacheable_generation(&self, nodes: &NodeCache, index: NodeIndex) -> Option<u32> {
         let generation = nodes.generation(index).if_cacheable(self.context)?;
-        let has_a_say = |gangs: &TasCache| self.member.is_some() || gangs.has_reserved_pods(&nodes[index].name);
+        let has_a_say = |gangs: &TasCache| {
+            self.member.is_some()
+                || gangs.has_reserved_pods(&nodes[index].name)
+                || self.may_take_shared_devices(&nodes[index])
+        };
         (!self.is_assigned && !self.gangs.is_some_and(has_a_say)).then_some(generation)
     }
 
@@ -189,14 +197,40 @@ impl<'a> PodFilter<'a> {
     }
 
     fn check_gang_reservations(&self, node: &NodeInfo, gangs: Option<&TasCache>) -> Result<(), PlacementReason> {
-        let requirements = || self.requirements.get_or_init(|| PodRequirements::of(self.pod));
-        if let Some(gangs) = gangs
-            && (self.member.is_some() || !node.nominated_pods.contains_key(self.pod.uid()))
-            && gangs.has_reserved_pods(&node.name)
-            && !gangs.keeps_reservations(&node.name, requirements(), self.pod.priority, self.member)
-        {
-            return Err(PlacementReason::RoomPromised);
-        }
-        Ok(())
+        let Self { pod, member, .. } = *self;
+        let Some(gangs) = gangs.filter(|_| member.is_some() || !node.nominated_pods.contains_key(pod.uid())) else {
+            return Ok(());
+        };
+        let keeps_node = !gangs.has_reserved_pods(&node.name) || {
+            let (requirements, claims) = self.requirements();
+            gangs.keeps_reservations_beside(&node.name, requirements, claims, pod.priority, member)
+        };
+        let keeps_shared_devices = || {
+            let unallocated = self.requirements().0.devices.as_deref();
+            gangs.snapshot().keeps_shared_devices(&node.name, pod.uid(), unallocated, pod.priority)
+        };
+        let keeps_all =
+            keeps_node && (member.is_some() || !self.may_take_shared_devices(node) || keeps_shared_devices());
+        if keeps_all { Ok(()) } else { Err(PlacementReason::RoomPromised) }
+    }
+
+    /// A gang's pod counts as it was planned. Refused for the devices that it was given, it would only get them again.
+    fn requirements(&self) -> &(PodRequirements, Vec<Arc<ClaimInfo>>) {
+        self.requirements.get_or_init(|| {
+            let (devices, claims) = match self.member {
+                Some(_) => (self.dra.requests_of(self.pod), Vec::new()),
+                None => (self.dra.unallocated_requests(self.pod), self.dra.allocated_claims(self.pod)),
+            };
+            (PodRequirements { devices: devices.ok().flatten(), ..PodRequirements::of(self.pod) }, claims)
+        })
+    }
+
+    fn may_take_shared_devices(&self, node: &NodeInfo) -> bool {
+        node.devices.has_shared_devices()
+            && node.facts().is_some_and(|facts| {
+                let (requirements, claims) = self.requirements();
+                !claims.is_empty()
+                    || requirements.devices.as_ref().is_some_and(|it| it.may_use_shared_devices(&node.devices, facts))
+            })
     }
 }

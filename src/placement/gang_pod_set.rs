@@ -7,6 +7,7 @@ use super::vacancies::RankLabels;
 use crate::api::kueue::{PodSet, PriorityClassKind, Workload};
 use crate::api::meta;
 use crate::api::pod::NUMA_ANNOTATION;
+use crate::dra::{DraCache, PodDevices};
 use crate::model::Name;
 use crate::model::pod::PodFacts;
 use crate::model::pod::rules::PodRules;
@@ -21,6 +22,8 @@ pub(super) struct AssignedPodSet {
     pub remaining: u32,
     pub rank_labels: RankLabels,
     pub sample: Option<PodSample>,
+    /// As they could last be resolved.
+    pub devices: Option<Arc<PodDevices>>,
 }
 
 /// The largest of its real pods, which have been through defaults and webhooks.
@@ -47,6 +50,7 @@ impl AssignedPodSet {
                 facts: PodFacts::parse(&view.spec, None).ok()?,
                 wants_one_numa_node: meta::annotation(&view.metadata, NUMA_ANNOTATION) == Some("single"),
                 rules: Some(Arc::new(PodSetRules { namespace, ..PodSetRules::of_template(&view, count) })),
+                devices: None,
                 closed: Default::default(),
             },
             priority: workload.spec.priority.filter(|_| is_pod_priority).unwrap_or(0),
@@ -54,7 +58,32 @@ impl AssignedPodSet {
             spread_group: None,
         };
         let remaining = remaining_pods(&workload.status.reclaimable_pods, &template.name, template.count);
-        Some(Self { template, remaining, rank_labels: RankLabels::of(request, pod_set.count), sample: None })
+        Some(Self {
+            template,
+            remaining,
+            rank_labels: RankLabels::of(request, pod_set.count),
+            sample: None,
+            devices: None,
+        })
+    }
+
+    fn facts(&self) -> &PodFacts {
+        self.sample.as_ref().map_or(&self.template.requirements.facts, |sample| &*sample.pod.facts)
+    }
+
+    pub fn has_claims(&self) -> bool {
+        !self.facts().claims.is_empty()
+    }
+
+    /// By a pod that waits for its node, since a template may have been replaced after that pod's claims were made.
+    pub fn resolve_devices(&mut self, dra: &DraCache, namespace: &Name, unbound: Option<&PodInfo>) {
+        let of_template = || dra.catalog().requests_of_template(namespace, self.facts());
+        if let Ok(devices) = unbound.map_or_else(of_template, |pod| dra.requests_of(pod)) {
+            self.devices = devices;
+        }
+        if let Some(sample) = self.sample.as_mut().filter(|sample| sample.requirements.devices != self.devices) {
+            Arc::make_mut(&mut sample.requirements).devices = self.devices.clone();
+        }
     }
 
     /// The pod's claims that the others need not have.
@@ -107,6 +136,7 @@ impl AssignedPodSet {
             template.priority = sample.pod.priority;
             template.requirements = PodRequirements::clone(&sample.requirements);
         }
+        template.requirements.devices = self.devices.clone();
         template
     }
 }

@@ -10,6 +10,7 @@ use super::gang_pod_set::AssignedPodSet;
 use super::heartbeat_timers::HeartbeatTimers;
 use super::node_cache::NodeCache;
 use super::node_snapshot::snapshot;
+use super::pod_cache::PodCache;
 use super::ungater::GangProgress;
 use super::volumes::VolumeCache;
 use super::{MonotonicTime, PlacementSettings};
@@ -194,7 +195,7 @@ impl GangTracker {
         if let Some(old) = self.workloads.remove(&name).filter(|old| old.uid == uid) {
             self.bare_changed |= old.is_bare;
             for (set, old) in pod_sets.iter_mut().zip(old.pod_sets) {
-                set.sample = old.sample;
+                (set.sample, set.devices) = (old.sample, old.devices);
             }
             progress.has_ungated = old.progress.has_ungated;
             if admission.has_domains_of(&old.admission) {
@@ -232,6 +233,14 @@ impl GangTracker {
 
     pub fn mark_all_stale(&mut self) {
         self.stale.extend(self.workloads.keys().cloned());
+    }
+
+    /// For a change to one of the namespace's ResourceClaimTemplates.
+    pub fn templates_changed(&mut self, namespace: &Name) {
+        let first = NamespacedName { namespace: namespace.clone(), name: Name::default() };
+        let gangs = self.workloads.range(first..).take_while(|(gang, _)| gang.namespace == *namespace);
+        let with_claims = gangs.filter(|(_, workload)| workload.pod_sets.iter().any(AssignedPodSet::has_claims));
+        self.stale.extend(with_claims.map(|(gang, _)| gang.clone()));
     }
 
     /// Has the gang's pods looked at anew, by the next refresh and then by the ungater.
@@ -349,6 +358,7 @@ impl GangTracker {
     pub fn refresh(
         &mut self,
         nodes: &mut NodeCache,
+        pods: &PodCache,
         admitted: &AdmittedWorkloads,
         flavors: &HashMap<Name, FlavorInfo>,
         settings: &PlacementSettings,
@@ -374,7 +384,7 @@ impl GangTracker {
             // A gang's pod has its capacity reserved already.
             let snapshot = node.and_then(|node| {
                 let facts = node.facts()?;
-                snapshot(node, settings, now, |pod| !self.names_a_gang(pod), |pod| self.as_member(pod, facts))
+                snapshot(node, pods, settings, now, |pod| !self.names_a_gang(pod), |pod| self.as_member(pod, facts))
             });
             update.set_node(name.clone(), snapshot.map(Arc::new));
             if let Some(unsent) = &mut self.unsent {
@@ -430,13 +440,17 @@ impl GangTracker {
         });
         let members: Vec<_> = members.collect();
         let Some(GangWorkload { admission, pod_sets, .. }) = self.workloads.get_mut(gang) else { return };
-        for (name, pod) in members {
+        for (name, pod) in members.iter().cloned() {
             // A pod that only its annotation ties to the gang cannot make the gang's room smaller.
             if let Some(set) = pod_sets.iter_mut().find(|set| set.template.name == name && set.wants_sample(&pod))
                 && (!is_unlabelled(&pod) || set.is_covered_by(&pod))
             {
                 set.take_sample(&pod, &admission.added_labels(&name, |flavor| flavors.get(flavor)));
             }
+        }
+        for set in pod_sets {
+            let member = members.iter().find(|(name, pod)| *name == set.template.name && !is_unlabelled(pod));
+            set.resolve_devices(&admitted.dra, &gang.namespace, member.map(|(_, pod)| &**pod));
         }
     }
 

@@ -75,7 +75,6 @@ pub use self::surplus_pods::surplus_message;
 use self::time_slice::{Stopwatch, TimeSlice};
 use self::ungater::Ungater;
 use self::unschedulable::{Activator, Explainer, UnschedulablePods};
-use crate::api::device_class::DeviceClassView;
 use crate::api::kueue::{ResourceFlavor, Workload};
 use crate::api::node_report::Report;
 use crate::api::volume::ClaimView;
@@ -236,14 +235,12 @@ impl PlacementCore {
 
     pub fn set_node(&mut self, name: &Name, object: Option<NodeObject>) {
         self.cluster.nodes.set_object(name, object, &mut self.actions);
-    }
-
-    pub fn set_device_class(&mut self, name: &Name, class: Option<&DeviceClassView>) {
-        self.cluster.nodes.set_device_class(name, class);
+        self.cluster.refresh_devices(name);
     }
 
     pub fn set_report(&mut self, name: &Name, report: Option<Arc<Report>>, now: MonotonicTime) {
         self.cluster.nodes.set_report(name, report, now, &mut self.actions);
+        self.cluster.refresh_devices(name);
     }
 
     /// When the node's agent last renewed its Lease.

@@ -9,14 +9,14 @@ use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
 use super::audit::PredictedOutcome;
-use super::dra::DeviceClasses;
 use super::filter_cache::NodeGeneration;
 use super::node_info::{AssignedPod, Expectation, NodeInfo, NodeObject, ReportedKubelet};
 use super::{MonotonicTime, PlacementAction, PlacementSettings};
-use crate::api::device_class::DeviceClassView;
 use crate::api::node_report::Report;
 use crate::api::version::{TESTED_MINOR, minor_version};
+use crate::dra::NodeDevices;
 use crate::kubelet::HardwareInterner;
+use crate::model::node_features::DraResources;
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, Uid};
 
@@ -43,7 +43,7 @@ pub(super) struct NodeCache {
     /// The nodes whose TAS snapshot is out of date. `None` until snapshots are first taken.
     stale_snapshots: Option<BTreeSet<Name>>,
     hardware: HardwareInterner,
-    device_classes: DeviceClasses,
+    dra_resources: DraResources,
 }
 
 impl std::ops::Index<NodeIndex> for NodeCache {
@@ -115,11 +115,17 @@ impl NodeCache {
         })
     }
 
-    pub fn set_device_class(&mut self, name: &Name, class: Option<&DeviceClassView>) {
-        if self.device_classes.set(name, class) {
+    pub fn set_devices(&mut self, index: NodeIndex, devices: NodeDevices) {
+        if !self[index].devices.is_same(&devices) {
+            self.edit_and_invalidate(index, |node| node.devices = devices);
+        }
+    }
+
+    pub fn set_dra_resources(&mut self, resources: DraResources) {
+        if std::mem::replace(&mut self.dra_resources, resources) != self.dra_resources {
             for index in self.indexes() {
                 if let Some(mut object) = self[index].object.clone() {
-                    self[index].complete_features(&mut object.facts, self.device_classes.resources.clone());
+                    self[index].complete_features(&mut object.facts, self.dra_resources.clone());
                     self.edit_and_invalidate(index, |node| node.set_object(Some(object)));
                 }
             }
@@ -129,7 +135,7 @@ impl NodeCache {
     pub fn set_object(&mut self, name: &Name, mut object: Option<NodeObject>, actions: &mut Vec<PlacementAction>) {
         if let Some(object) = &mut object {
             let index = self.index_for(name);
-            self[index].complete_features(&mut object.facts, self.device_classes.resources.clone());
+            self[index].complete_features(&mut object.facts, self.dra_resources.clone());
         }
         if self.get(name).and_then(|node| node.object.as_ref()) != object.as_ref() {
             let index = self.index_for(name);

@@ -10,6 +10,7 @@ use super::{MonotonicTime, PlacementAction, PlacementSettings};
 use crate::api::meta;
 use crate::api::node::NodeView;
 use crate::api::node_report::{REPORTED_ANNOTATION, Report, ReportedPod, ReportedPodState};
+use crate::dra::NodeDevices;
 use crate::kubelet::{EquivalenceHash, HardwareInterner, Kubelet};
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::node_features::DraResources;
@@ -57,7 +58,8 @@ pub(super) struct NodeInfo {
     /// Pods that may come next, in the order expected.
     pub expected_pods: Vec<ExpectedPod>,
     pub nominated_pods: BTreeMap<Uid, Arc<PodInfo>>,
-    /// Changes with the object, the report, the assigned pods and the nominated pods.
+    pub devices: NodeDevices,
+    /// Changes with the object, the report, the devices, the assigned pods and the nominated pods.
     pub generation: u32,
 
     // Derived from the fields above.

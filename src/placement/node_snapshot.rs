@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::node_info::{NodeInfo, ReportedKubelet};
 use super::numa_fit::admit;
+use super::pod_cache::PodCache;
 use super::{MonotonicTime, PlacementSettings};
+use crate::dra::{ClaimInfo, NodeDevices};
 use crate::model::pod_info::PodInfo;
 use crate::topology::{FreeCapacity, KubeletView, NodeSnapshot, PodRequirements};
 
@@ -13,6 +15,7 @@ use crate::topology::{FreeCapacity, KubeletView, NodeSnapshot, PodRequirements};
 /// that it counts for.
 pub(super) fn snapshot(
     node: &NodeInfo,
+    pods: &PodCache,
     settings: &PlacementSettings,
     now: MonotonicTime,
     is_held: impl Fn(&PodInfo) -> bool,
@@ -25,10 +28,30 @@ pub(super) fn snapshot(
         }
         capacity
     };
-    let capacity = hold(FreeCapacity::new(node.usage.clone(), kubelet_view(node, settings, now)));
-    let has_terminating_pods = !node.in_flight.terminating.is_empty() || node.pods().any(|pod| pod.deleting);
-    let after_termination = has_terminating_pods.then(|| hold(capacity_after_termination(node, settings, now)));
+    let devices = without_unbound_pods(&node.devices, pods, &is_held);
+    // A claim outlasts its pod for a moment.
+    let mut lasting = devices.clone();
+    lasting.release_claims(|claim| claim.is_only_for(|uid| pods.get(uid).is_none_or(|pod| pod.deleting)));
+    let has_terminating_pods = !node.in_flight.terminating.is_empty()
+        || node.pods().any(|pod| pod.deleting)
+        || lasting.held().len() < devices.held().len();
+    let capacity = hold(FreeCapacity::new(node.usage.clone(), kubelet_view(node, settings, now)).with_devices(devices));
+    let after_termination =
+        has_terminating_pods.then(|| hold(capacity_after_termination(node, settings, now).with_devices(lasting)));
     Some(NodeSnapshot::new(facts, capacity, after_termination, node.pods().map(as_member).collect()))
+}
+
+/// The scheduler allocates a pod's claims before it binds the pod. Until then a gang's pod is counted by its
+/// reservation, and any other must not push a reservation off the node before the binding webhook has seen it.
+fn without_unbound_pods(devices: &NodeDevices, pods: &PodCache, is_stranger: impl Fn(&PodInfo) -> bool) -> NodeDevices {
+    let awaits_binding = |claim: &ClaimInfo| {
+        let is_on_its_way = |pod: &PodInfo| !claim.reserved_for.is_empty() || !is_stranger(pod);
+        claim.is_only_for(|uid| !pods.is_assigned(uid) && pods.get(uid).is_some_and(|pod| is_on_its_way(pod)))
+    };
+    let mut devices = devices.clone();
+    // Other nodes would not learn of the Binding, so a shared device is taken at once.
+    devices.release(|held| !held.device.is_shared && held.claim.as_deref().is_some_and(awaits_binding));
+    devices
 }
 
 pub(super) fn capacity_after_termination(
@@ -42,7 +65,7 @@ pub(super) fn capacity_after_termination(
             kubelet.remove_pod(uid);
         }
     }
-    let mut capacity = FreeCapacity::new(node.usage.clone(), view);
+    let mut capacity = FreeCapacity::new(node.usage.clone(), view).with_devices(node.devices.clone());
     for pod in node.pods().filter(|pod| pod.deleting) {
         capacity.remove_pod(pod);
     }

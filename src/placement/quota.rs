@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::node_info::NodeInfo;
-use super::{BindDecision, BindPod, BindRequest, MonotonicTime, PlacementAction, PlacementCore};
+use super::{BindDecision, BindPod, BindRequest, MonotonicTime, PlacementAction, PlacementCore, dra};
 use crate::api::kueue::ClusterQueue;
 use crate::model::charge::{AccountKey, ChargeDelta, QuotaReply};
 use crate::model::pod_info::PodInfo;
@@ -26,7 +26,7 @@ impl PlacementCore {
 
     /// Whether queueing should call [`Self::take_charges`] soon.
     pub fn has_charges_to_take(&self) -> bool {
-        self.cluster.admitted.charges.has_news()
+        self.cluster.admitted.charges.has_news() || self.cluster.has_new_catalog
     }
 
     /// Starts queueing's turn to spend free quota, which [`Self::apply_quota_reply`] ends. The pods must have been
@@ -111,6 +111,12 @@ impl PlacementCore {
         let settings = &self.cluster.settings;
         if request.observe_only || settings.shadow || settings.exempts_from_quota(pod) {
             return None;
+        }
+        if let Err(reason) = dra::check_reserved(self.dra(), pod)
+            && settings.charges(pod)
+            && self.cluster.admitted.workload_of(pod).is_some()
+        {
+            return Some(BindDecision::Hold(reason.into()));
         }
         if pod.critical
             && let Err(reason) = self.check_critical_pod(pod, Some(&request.node))

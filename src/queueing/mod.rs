@@ -11,6 +11,7 @@
 mod booking;
 mod cache;
 mod charges;
+mod devices;
 mod feasibility;
 mod policy;
 mod queue;

@@ -12,6 +12,7 @@ use super::update::Change;
 use super::{DomainStatus, FreeCapacity, Misplaced, NodeSnapshot, PodRequirements, ReservationChanges};
 use super::{TasAssignment, TasRequest, TasSnapshot, TasUpdate, repair, shortfall};
 use crate::api::kueue::HOSTNAME_LABEL;
+use crate::dra::ClaimInfo;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::{Exclusion, Shortfall};
 use crate::model::{Name, NamespacedName};
@@ -156,9 +157,24 @@ impl TasCache {
         priority: i32,
         own: Option<(&NamespacedName, &Name)>,
     ) -> bool {
+        self.keeps_reservations_beside(node, requirements, &[], priority, own)
+    }
+
+    /// As [`Self::keeps_reservations`], for a pod that also has these allocated claims.
+    pub fn keeps_reservations_beside(
+        &self,
+        node: &str,
+        requirements: &PodRequirements,
+        claims: &[Arc<ClaimInfo>],
+        priority: i32,
+        own: Option<(&NamespacedName, &Name)>,
+    ) -> bool {
         let Some(snapshot) = self.node_snapshot(node) else { return true };
         let mut capacity = snapshot.capacity.clone();
-        capacity.add_pod(requirements);
+        for claim in claims {
+            capacity.hold_claim(claim);
+        }
+        capacity.add_pod_on(&snapshot.facts, requirements);
         self.reservations_survive(node, capacity, priority, own)
     }
 

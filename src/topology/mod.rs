@@ -23,6 +23,7 @@ mod repair;
 mod reservations;
 mod reserver;
 mod rules;
+mod shared_devices;
 mod shortfall;
 mod snapshot;
 mod stranded;

@@ -8,6 +8,7 @@ use super::PodSetRules;
 use crate::api::kueue::PodSetUpdate;
 use crate::api::node_report::Report;
 use crate::api::pod::is_extended_resource;
+use crate::dra::{ClaimInfo, HeldDevice, NodeDevices, PodDevices};
 use crate::kubelet::{EquivalenceHash, Kubelet, check_node, depends_only_on_counts, might_pin, predict_aligned};
 use crate::model::booking::ClosedNodes;
 use crate::model::flavor::FlavorInfo;
@@ -29,6 +30,8 @@ pub struct PodRequirements {
     pub wants_one_numa_node: bool,
     /// `None` for pods that no volume and no other pod keeps off a node.
     pub rules: Option<Arc<PodSetRules>>,
+    /// What its claims, and the extended resources that DRA may serve, ask for.
+    pub devices: Option<Arc<PodDevices>>,
     /// Only queueing sets it, which knows the job's time limit.
     pub closed: ClosedNodes,
 }
@@ -59,6 +62,9 @@ pub struct FreeCapacity {
     usage: NodeUsage,
     kubelet: KubeletView,
     equivalence_hash: EquivalenceHash,
+    /// Without the claims on devices that other nodes reach too. Those are in `shared_holds`, for `shared_devices`.
+    devices: NodeDevices,
+    shared_holds: Arc<[HeldDevice]>,
 }
 
 /// How many pods of one shape a kubelet holds, shared between kubelets that answer alike.
@@ -96,6 +102,7 @@ impl PodRequirements {
         self.facts.tolerations.extend(update.tolerations.iter().map(Into::into));
     }
 
+    /// Without its DRA devices, which the pod alone does not tell.
     pub fn of(pod: &PodInfo) -> Self {
         Self {
             facts: PodFacts::clone(&pod.facts),
@@ -139,8 +146,8 @@ impl NodeSnapshot {
         if let Some(feature) = node.features.undeclared(&pod.needed_features) {
             return Some(Exclusion::Feature(feature.name()));
         }
-        // berth does not count DRA devices, so it cannot reserve them for a gang.
-        if let Some(resource) = node.dra_requests(pod).next() {
+        let is_known = |resource: &Name| requirements.devices.as_ref().is_some_and(|it| it.covers(resource));
+        if let Some(resource) = node.dra_requests(pod).find(|resource| !is_known(resource)) {
             return Some(Exclusion::Dra(resource.clone()));
         }
         let taints = node.taints.iter().filter(|taint| !(lasting && taint.key.starts_with("node.kubernetes.io/")));
@@ -159,7 +166,7 @@ impl NodeSnapshot {
                 KubeletView::Model(kubelet) => KubeletView::Model(kubelet.without_pods()),
                 _ => KubeletView::Unreported,
             };
-            FreeCapacity::new(NodeUsage::default(), kubelet)
+            FreeCapacity::new(NodeUsage::default(), kubelet).with_devices(self.capacity.devices.emptied())
         })
     }
 
@@ -171,9 +178,32 @@ impl NodeSnapshot {
 
 impl FreeCapacity {
     pub fn new(usage: NodeUsage, kubelet: KubeletView) -> Self {
-        let mut capacity = Self { usage, kubelet, equivalence_hash: EquivalenceHash::default() };
+        let (equivalence_hash, devices, shared_holds) = Default::default();
+        let mut capacity = Self { usage, kubelet, equivalence_hash, devices, shared_holds };
         capacity.rehash();
         capacity
+    }
+
+    pub fn with_devices(mut self, devices: NodeDevices) -> Self {
+        self.devices = devices;
+        if self.devices.has_shared_devices() {
+            self.shared_holds = self.devices.held().iter().filter(|held| held.device.is_shared).cloned().collect();
+            self.devices.release(|held| held.device.is_shared);
+        }
+        self
+    }
+
+    pub(super) fn devices(&self) -> &NodeDevices {
+        &self.devices
+    }
+
+    pub(super) fn shared_holds(&self) -> &[HeldDevice] {
+        &self.shared_holds
+    }
+
+    pub(super) fn hold_claim(&mut self, claim: &Arc<ClaimInfo>) {
+        self.devices.hold_claim(claim);
+        self.devices.release(|held| held.device.is_shared && held.claim.is_some());
     }
 
     fn rehash(&mut self) {
@@ -190,8 +220,22 @@ impl FreeCapacity {
     /// At least 1, or why none.
     pub(super) fn fit_count(&self, node: &NodeFacts, memo: &mut FitCountMemo) -> Result<u32, Exclusion> {
         let requirements = &*memo.requirements;
-        let limit = self.by_totals(node, requirements)?;
-        let Some(kubelet) = self.pinning_kubelet(requirements)? else { return Ok(limit) };
+        let mut limit = self.by_totals(node, requirements)?;
+        let kubelet = self.pinning_kubelet(requirements)?;
+        match requirements.devices_on(node) {
+            // Each pod's devices depend on the NUMA node that the kubelet picks for it.
+            Some(_) if kubelet.is_some() && requirements.wants_one_numa_node => {
+                let mut trial = self.clone();
+                trial.add_one(node, requirements, true)?;
+                return Ok(1 + trial.add_up_to(node, requirements, limit - 1));
+            }
+            Some(wanted) => match self.devices.clone().hold_up_to(wanted, node, limit) {
+                (0, Some(shortage)) => return Err(Exclusion::Devices(shortage.into())),
+                (pods, _) => limit = pods,
+            },
+            None => {}
+        }
+        let Some(kubelet) = kubelet else { return Ok(limit) };
         let equivalence_hash = self.equivalence_hash.get(memo.depends_only_on_counts);
         let counted = memo.counts.entry((equivalence_hash, limit)).or_insert_with(|| {
             let first = predict_aligned(kubelet, &requirements.facts.shape, requirements.wants_one_numa_node);
@@ -247,14 +291,46 @@ impl FreeCapacity {
         let Ok(limit) = self.by_totals(node, requirements) else { return 0 };
         let Ok(pinned) = self.pinning_kubelet(requirements).map(|kubelet| kubelet.is_some()) else { return 0 };
         let mut taken = 0;
-        while taken < count.min(limit) && (!pinned || self.pin(requirements)) {
-            self.usage.add(&requirements.facts);
+        while taken < count.min(limit) && self.add_one(node, requirements, pinned).is_ok() {
             taken += 1;
         }
         if pinned {
             self.rehash();
         }
         taken
+    }
+
+    /// Adds the pod if the kubelet and the DRA devices allow it. The caller has checked the totals, and rehashes.
+    fn add_one(&mut self, node: &NodeFacts, requirements: &PodRequirements, pinned: bool) -> Result<(), Exclusion> {
+        let PodRequirements { facts, wants_one_numa_node, .. } = requirements;
+        let numa = match &self.kubelet {
+            KubeletView::Model(kubelet) if pinned => Some(
+                predict_aligned(kubelet, &facts.shape, *wants_one_numa_node)
+                    .map_err(|reason| Exclusion::Kubelet(reason.summary()))?,
+            ),
+            _ => None,
+        };
+        if let Some(wanted) = requirements.devices_on(node) {
+            let within = numa.as_ref().filter(|_| *wants_one_numa_node).and_then(|it| it.numa_nodes.iter().next());
+            let allocation = self.devices.allocate(wanted, node, within);
+            self.devices.hold(&allocation.map_err(|shortage| Exclusion::Devices(shortage.into()))?);
+        }
+        if let (KubeletView::Model(kubelet), Some(numa)) = (&mut self.kubelet, numa) {
+            kubelet.add_anonymous_pod(&numa.allocation);
+        }
+        self.usage.add(facts);
+        Ok(())
+    }
+
+    /// As [`Self::add_pod`], with its DRA devices.
+    pub(super) fn add_pod_on(&mut self, node: &NodeFacts, requirements: &PodRequirements) {
+        if let Some(wanted) = requirements.devices_on(node) {
+            if self.add_up_to(node, requirements, 1) == 1 {
+                return;
+            }
+            self.devices.hold_up_to(wanted, node, 1);
+        }
+        self.add_pod(requirements);
     }
 
     /// Adds all `count` pods, or else leaves no capacity for anything.
@@ -283,6 +359,7 @@ impl FreeCapacity {
 
     pub fn remove_pod(&mut self, pod: &PodInfo) {
         self.usage.remove(&pod.facts);
+        self.devices.release_pod(pod.uid());
         if let KubeletView::Model(kubelet) = &mut self.kubelet {
             kubelet.remove_pod(pod.kubelet_uid());
             self.rehash();

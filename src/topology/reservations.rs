@@ -143,8 +143,11 @@ impl ReservationStore {
 
     /// Whether it is a terminating pod of a gang, whose capacity goes to the pod that replaces it.
     pub fn has_successor(&self, pod: &PodInfo) -> bool {
-        let gang = pod.gang().filter(|_| pod.deleting).and_then(|key| self.gang(&key));
-        gang.is_some_and(|gang| gang.0.iter().any(|set| Some(&set.name) == pod.pod_set.as_ref()))
+        pod.deleting && self.pod_set_of(pod).is_some()
+    }
+
+    pub fn pod_set_of(&self, pod: &PodInfo) -> Option<&GangPodSet> {
+        self.gang(&pod.gang()?)?.0.iter().find(|set| Some(&set.name) == pod.pod_set.as_ref())
     }
 
     /// Counts the pods that are bound already, and reserves no node. Returns the new ids.

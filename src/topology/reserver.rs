@@ -265,6 +265,8 @@ impl<'a> Reserver<'a> {
 /// Devices count for more than CPUs, and those for more than memory.
 fn size(requirements: &PodRequirements) -> [Amount; 3] {
     let total = &requirements.facts.shape.total;
-    let devices = total.iter().filter(|(name, _)| is_extended_resource(name)).map(|(_, amount)| amount).sum();
-    [devices, total.get(CPU), total.get(MEMORY)]
+    let devices = total.iter().filter(|(name, _)| is_extended_resource(name)).map(|(_, amount)| amount);
+    let claimed =
+        requirements.devices.iter().flat_map(|devices| devices.counts().into_values()).map(Amount::from_units);
+    [devices.chain(claimed).sum(), total.get(CPU), total.get(MEMORY)]
 }

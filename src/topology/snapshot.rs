@@ -127,7 +127,10 @@ impl<'a> TasSnapshot<'a> {
             let is_removed = pod.gang().is_some_and(|gang| gangs.contains(&gang));
             match (pod.deleting && self.after_termination, is_removed) {
                 (false, true) => capacity.remove_pod(pod),
-                (true, false) if self.reservations.has_successor(pod) => capacity.add_pod(&PodRequirements::of(pod)),
+                (true, false) if self.reservations.has_successor(pod) => {
+                    let devices = self.reservations.pod_set_of(pod).and_then(|set| set.requirements.devices.clone());
+                    capacity.add_pod_on(&node.facts, &PodRequirements { devices, ..PodRequirements::of(pod) });
+                }
                 _ => {}
             }
         }
@@ -169,7 +172,7 @@ impl<'a> TasSnapshot<'a> {
         }
     }
 
-    fn node_with_capacity(&self, index: TasNodeIndex) -> Option<(&'a NodeEntry, FreeCapacity)> {
+    pub(super) fn node_with_capacity(&self, index: TasNodeIndex) -> Option<(&'a NodeEntry, FreeCapacity)> {
         let node = self.nodes.get(index)?;
         let own = if self.is_emptied() { node.snapshot.empty_capacity() } else { &node.capacity };
         Some((node, self.capacities.get(&index).unwrap_or(own).clone()))
@@ -229,7 +232,16 @@ impl<'a> TasSnapshot<'a> {
         peers: &SpreadCounts,
     ) -> Option<PodSetPlacement> {
         let tree = self.domain_tree(request);
-        let counts = self.counts_by_capacity(request);
+        let mut counts = self.counts_by_capacity(request);
+        if request.requirements.devices.is_some() {
+            // A node that a rule closes must not be given devices that another could use.
+            let open = self.fit_counts(request);
+            let mut divided = open.clone();
+            self.divide_shared_devices(scope, request, constraints, &mut divided);
+            if divided != open {
+                counts = divided;
+            }
+        }
         let shares = match request.requirements.rules {
             None => CapacityTree::new(&tree, constraints, &counts).pack(scope, request.count, peers),
             Some(_) => self.pack_by_rules(scope, request, constraints, peers, counts),
@@ -263,7 +275,8 @@ impl<'a> TasSnapshot<'a> {
         let constraints = workers.constraints.resolve(&workers.topology).ok()?;
         let tree = self.domain_tree(workers);
         let leader = &TasRequest { topology: workers.topology.clone(), ..leader.clone() };
-        let (worker_counts, leader_counts) = (self.fit_counts(workers), self.fit_counts(leader));
+        let (worker_counts, mut leader_counts) = (self.fit_counts(workers), self.fit_counts(leader));
+        self.divide_within(DomainId::ROOT, tree.node_level(), leader, &mut leader_counts);
         let no_peers = SpreadCounts::default();
         let mut memo = FitCountMemo::new(&workers.requirements);
         let capacities = CapacityTree::new(&tree, &constraints, &worker_counts);
@@ -273,7 +286,7 @@ impl<'a> TasSnapshot<'a> {
             let spare = capacities.capacity(domain) - u64::from(workers.count);
             let node = nodes.filter(|node| leader_counts[*node] > 0).find(|node| {
                 let Some((entry, mut capacity)) = self.node_with_capacity(tree.nodes[*node]) else { return false };
-                capacity.add_pod(&leader.requirements);
+                capacity.add_pod_on(&entry.snapshot.facts, &leader.requirements);
                 let after = capacity.fit_count(&entry.snapshot.facts, &mut memo).unwrap_or(0);
                 u64::from(worker_counts[*node].saturating_sub(after)) <= spare
             })?;

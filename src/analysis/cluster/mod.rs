@@ -241,7 +241,10 @@ impl ClusterModel {
                 let node = self.store.parse::<NodeView>(object).and_then(|node| NodeObject::of(&node).ok());
                 self.placement.set_node(name, node);
             }
-            Some(ResourceKind::DeviceClass) => self.placement.set_device_class(name, self.store.parse(object).as_ref()),
+            Some(ResourceKind::DeviceClass) => {
+                let event = self.store.parse(object).map(|class| crate::dra::DraEvent::class(&class));
+                self.placement.apply_dra(event.unwrap_or(crate::dra::DraEvent::Class(name.clone(), None)), now);
+            }
             Some(ResourceKind::PersistentVolume) => {
                 let affinity = self.store.parse::<VolumeView>(object).and_then(|volume| VolumeAffinity::of(&volume));
                 self.placement.set_volume(name, affinity);

@@ -10,8 +10,11 @@ use crate::model::{Amount, Name};
 
 /// Words that only the messages of one code have. A test checks this against every `QueueReason`.
 const MARKERS: &[(&str, &str, Resolvability)] = &[
+    ("Waiting for its DRA devices: ", "AwaitingDevices", NotNow),
+    ("Its DRA devices cannot be counted: ", "DevicesNotCountable", Never),
     ("The Workload cannot be read", "Unreadable", Never),
     ("The API server refused a change", "WriteRefused", NotNow),
+    // Only version 0.1 wrote this.
     ("because berth does not offer", "Unsupported", Never),
     ("The Workload is deactivated", "Deactivated", Never),
     ("The job is held.", "Held", Never),

@@ -106,7 +106,8 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
     };
     let plain = cases! { QueueReason, |reason| reason;
         Unreadable { error: "spec.priority: not a number".into() } => Never, "cannot be read: spec.priority: not a number. Fix or delete it.";
-        Unsupported { feature: "DRA quota", field: "the claims" } => Never, "does not offer DRA quota. Remove the claims.";
+        Devices(Box::new(DeviceCause::TemplateMissing(n("t")).into())) => NotNow, "ResourceClaimTemplate t does not exist in this namespace; create it";
+        Devices(Box::new(DeviceCause::Unmapped(n("c")).into())) => Never, "DeviceClass c counts against no quota; have it added to resources.deviceClassMappings";
         Booking { name: n("r"), obstacle: BookingObstacle::Missing } => Never, "Reservation r: there is none of that name. Have it created, or remove the label berth.dev/reservation";
         Booking { name: n("r"), obstacle: BookingObstacle::Refused } => Never, "that was refused, and its status says why";
         Booking { name: n("r"), obstacle: BookingObstacle::NotItsOwn } => Never, "holds no quota for its ClusterQueue and namespace";
@@ -203,7 +204,8 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         Volume(n("data")) => NotNow, "cannot reach the volume of claim data (3)";
         PodAffinity => NotNow, "ruled out by pod affinity (3)";
         PodAntiAffinity => NotNow, "ruled out by pod anti-affinity (3)";
-        Dra(n("a.io/gpu")) => NotNow, "a.io/gpu comes from DRA, which only a flavor without a Topology can use (3)";
+        Dra(n("a.io/gpu")) => NotNow, "a.io/gpu comes from DRA, and berth cannot list its class, slices or claims (3)";
+        Devices(DeviceShortage::TooFewFree { class: n("c") }.into()) => NotNow, "too few free devices of class c (3)";
         Feature("F") => NotNow, "does not declare the feature F (3)";
         SpreadLabel(n("zone")) => NotNow, "no label zone, which a spread constraint needs (3)";
     };
@@ -257,6 +259,9 @@ fn every_reason_of_placement() {
         BeyondQuota { queue: n("q"), resource: n("cpu"), amount: units(6), margin: units(0), free: units(2) } => NotNow, "6 cpu beyond the quota that its job holds for it, and ClusterQueue q has 2 free";
         NoQuotaFor { queue: n("q"), resource: n("a.io/gpu"), amount: units(2) } => Never, "2 a.io/gpu, which its job was not admitted with and ClusterQueue q does not cover";
         CleanupBeyondMargin { resource: n("cpu"), amount: units(3), margin: units(1) } => NotNow, "3 cpu to clean up after a job that is in no queue, and such pods have 1 of";
+        Devices(Box::new(DeviceCause::SharedClaim(n("c")).into())) => Never, "names ResourceClaim c, which other jobs may share";
+        NoDevices { shortage: Box::new(DeviceShortage::NotTogether), ever: true } => NotNow, "constraints and counters; it waits for other pods";
+        NoDevices { shortage: Box::new(DeviceShortage::NoneMatch { class: n("c") }), ever: false } => Never, "of class c, even with no other pod; check the node's DRA driver";
         QuotaPending { queue: n("q") } => NotNow, "free quota of ClusterQueue q, which berth is still working out";
         FlavorMissing { flavor: n("f") } => Never, "ResourceFlavor f is gone; create it again";
         FlavorLabel { flavor: n("f"), key: n("pool"), value: n("a") } => Never, "flavor f is for nodes labelled pool=a";

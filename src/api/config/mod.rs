@@ -1,5 +1,6 @@
 //! Kueue's Configuration file, with berth's own settings under the key `berth`.
 
+mod devices;
 mod duration;
 mod embedded;
 mod feature_gates;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
+pub use self::devices::DeviceClassMapping;
 pub use self::duration::parse_duration;
 pub use self::embedded::{embedded_configuration, may_embed_configuration};
 pub use self::feature_gates::Features;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 
-use super::{duration, read};
+use super::{DeviceClassMapping, duration, read};
 use crate::api::quantity::ResourceList;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -113,6 +113,7 @@ pub struct ResourcesConfig {
     pub quota_check_strategy: QuotaCheckStrategy,
     pub exclude_resource_prefixes: Vec<String>,
     pub transformations: Vec<Transformation>,
+    pub device_class_mappings: Vec<DeviceClassMapping>,
 }
 
 /// What a request for a resource that the ClusterQueue does not cover does to admission.

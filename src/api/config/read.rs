@@ -129,6 +129,7 @@ impl Config {
                 problems.add(path, "must be 0 or more");
             }
         }
+        super::devices::check(&resources.device_class_mappings, problems);
         let mut inputs = BTreeSet::new();
         for (index, transformation) in resources.transformations.iter().enumerate() {
             problems

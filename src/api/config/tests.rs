@@ -82,7 +82,7 @@ fn every_refusal_names_its_field() {
         ("waitForPodsReady: {timeout: 5}", "waitForPodsReady.timeout: \"5\" is not a duration"),
         ("waitForPodsReady: {requeuingStrategy: {backoffLimitCount: -1}}", "requeuingStrategy.backoffLimitCount"),
         ("multiKueue: {origin: a}", "multiKueue: berth does not offer MultiKueue"),
-        ("resources: {deviceClassMappings: [{name: a}]}", "DRA quota"),
+        ("resources: {deviceClassMappings: [{name: a}]}", "list 1 to 8 DeviceClasses"),
         ("resources: {transformations: [{input: cpu}, {input: cpu}]}", "transformations[1].input"),
         ("resources: {transformations: [{input: cpu, outputs: {a: lots}}]}", "transformations[0].outputs[a]"),
         ("resources: {quotaCheckStrategy: IgnoreUndeclared, excludeResourcePrefixes: [a]}", "excludeResourcePrefixes"),

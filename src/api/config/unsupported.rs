@@ -31,7 +31,6 @@ pub(super) const IGNORED_IN_V1BETA1: &[(&str, &[&str], &str)] =
 /// Settings that would change behaviour in a way berth cannot follow. Empty ones are let through.
 pub(super) const REFUSED: &[(&str, &str)] = &[
     ("multiKueue", "berth does not offer MultiKueue as a manager, and a worker needs no settings"),
-    ("resources.deviceClassMappings", "berth does not offer DRA quota"),
     ("metrics.customLabels", "berth does not offer custom metric labels"),
     ("integrations.podOptions", "managedJobsNamespaceSelector chooses the namespaces for every kind"),
     ("waitForPodsReady.unscheduledTimeout", "berth has one timeout for all pods that are not ready"),

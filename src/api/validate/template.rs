@@ -34,9 +34,11 @@ pub fn pod_template(field: &str, template: &PodTemplate, problems: &mut Problems
     for (name, quantity) in &spec.overhead {
         amount(format_args!("{field}.spec.overhead[{}]", syntax::shortened(name)), quantity, problems);
     }
-    if !spec.resource_claims.is_empty() {
-        let message = "berth does not offer DRA quota; request the devices as extended resources, or use no queue";
-        problems.add(format_args!("{field}.spec.resourceClaims"), message);
+    for (index, claim) in spec.resource_claims.iter().enumerate() {
+        if claim.resource_claim_name.is_some() == claim.resource_claim_template_name.is_some() {
+            let message = "set either resourceClaimTemplateName or resourceClaimName";
+            problems.add(format_args!("{field}.spec.resourceClaims[{index}]"), message);
+        }
     }
 }
 

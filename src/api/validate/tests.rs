@@ -122,7 +122,7 @@ fn new_jobs() {
         [annotation("admission-gated-by", "example.com/a,"), "admission-gated-by"],
         [{"spec": {"managedBy": "kueue.x-k8s.io/multikueue"}}, "MultiKueue"],
         [{"spec": {"template": annotation("podset-required-topology", "a rack")}}, "podset-required-topology]"],
-        [{"spec": {"template": {"spec": {"resourceClaims": [{"name": "gpu"}]}}}}, "DRA quota"],
+        [{"spec": {"template": {"spec": {"resourceClaims": [{"name": "gpu"}]}}}}, "either resourceClaimTemplateName"],
         [{"spec": {"template": template(json!({"cpu": "1e40"}))}}, "containers[0].resources.requests[cpu]"],
     ]);
     check(&a_job(true), rows, job);

@@ -8,8 +8,7 @@ use foldhash::HashMap;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
-use super::{PlacementController, owner_informers};
-use crate::api::device_class::DeviceClassView;
+use super::{PlacementController, dra_informers, owner_informers};
 use crate::api::kueue::{ClusterQueue, LocalQueue, ResourceFlavor, Workload};
 use crate::api::node::NodeView;
 use crate::api::node_report::{AGENT_LEASE_LABEL, NodeReport, Report, ReportProblem, lease_name};
@@ -33,8 +32,7 @@ pub fn subscribe(placement: &PlacementController, manager: &mut Manager) {
     let for_reports = placement.clone();
     manager.informers.add_handler(move |event| node_report(&for_reports, event));
     manager.informers.add_handler(handler(placement, disruption_budget));
-    // Readiness does not wait for this: an older cluster does not serve the kind, and an older role forbids it.
-    manager.spawn(watch(manager.client.clone(), WatchScope::default(), handler(placement, device_class)));
+    dra_informers::subscribe(placement, manager);
     owner_informers::subscribe(placement, manager);
     let leases = WatchScope {
         namespace: Some(manager.config.namespace.to_string()),
@@ -104,10 +102,6 @@ fn node_report(placement: &PlacementController, event: WatchEvent<NodeReport>) {
         });
     }
     placement.edit(|core, now| core.set_report(&id.name, report.map(Arc::new), now));
-}
-
-fn device_class(placement: &PlacementController, change: ObjectChange<DeviceClassView>) {
-    placement.edit(|core, _| core.set_device_class(&change.id.name, change.object.as_deref()));
 }
 
 fn workload(placement: &PlacementController, change: ObjectChange<Workload>) {

@@ -5,6 +5,7 @@ mod action_queue;
 mod actions;
 mod binding;
 mod direct_reads;
+mod dra_informers;
 mod event_handlers;
 mod executor;
 mod metrics;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::PlacementController;
+use crate::dra::DeviceCatalog;
 use crate::model::booking::JobEnds;
 use crate::model::charge::{ChargeDelta, QuotaReply};
 use crate::model::pod_info::PodInfo;
@@ -20,7 +21,13 @@ impl PlacementController {
     /// once, so the charges never rest on older Workloads than queueing has.
     pub fn take_charges(&self) -> Option<ChargeDelta> {
         let is_synced = self.0.readiness.informers.is_synced();
-        is_synced.then(|| self.0.core.lock().take_charges(self.0.clock.now()))
+        let mut core = self.0.core.lock();
+        (is_synced && !core.dra().catalog().is_pending()).then(|| core.take_charges(self.0.clock.now()))
+    }
+
+    /// `None` unless it has changed.
+    pub fn take_device_catalog(&self) -> Option<DeviceCatalog> {
+        self.0.core.lock().take_device_catalog()
     }
 
     pub fn apply_quota_reply(&self, reply: QuotaReply) {

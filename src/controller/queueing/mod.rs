@@ -281,6 +281,9 @@ impl QueueingController {
             self.core.apply_node_delta(self.placement.take_node_delta()?);
         }
         let charges = self.placement.take_charges()?;
+        if let Some(catalog) = self.placement.take_device_catalog() {
+            self.core.set_device_catalog(catalog);
+        }
         self.core.apply_excesses(charges.excesses);
         Some(charges.asked)
     }

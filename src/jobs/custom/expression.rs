@@ -6,30 +6,26 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::objects::{Key, OptionalValue};
-use cel::{Context, Env, ExecutionError, IdedExpr, ResolveResult};
+use cel::{Context, ExecutionError, IdedExpr, ResolveResult};
 use serde_json::Value;
 
+use crate::api::cel_parser::{self, ENV};
 use crate::api::validate::Problem;
 
 const MAX_BYTES: usize = 2048;
-const MAX_NESTING: u16 = 24;
 const MAX_DEPTH: usize = 48;
 /// For one evaluation. A unit is one value, 32 bytes of text, or one operation inside a loop.
 const COST_LIMIT: i64 = 1_000_000;
-/// The parser recurses through a long chain of operators before its length can be checked.
-const PARSER_STACK_BYTES: usize = 128 << 20;
 const METER: &str = "@charge";
 
 /// Functions whose cost does not depend on the size of their operands.
 const CHEAP: [&str; 8] = ["size", "has", "hasValue", "value", "or", "orValue", "min", "max"];
 const LINEAR: [&str; 8] = ["contains", "startsWith", "endsWith", "string", "int", "double", "bool", "dyn"];
-
-static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
 #[derive(Debug)]
 pub struct CelExpression {
@@ -41,25 +37,9 @@ pub struct CelExpression {
 impl CelExpression {
     /// `variables` are the names that the expression may use.
     pub fn compile(field: &str, text: &str, variables: &[&str]) -> Result<Self, String> {
-        if text.len() > MAX_BYTES {
-            return Err(format!("is longer than {MAX_BYTES} bytes; shorten it"));
-        }
-        let build = || {
-            let parser = ENV.parser().max_recursion_depth(MAX_NESTING).error_recovery_limit(2);
-            let mut tree = parser.parse(text).map_err(|errors| {
-                if errors.errors.iter().any(|error| error.msg.contains("Recursion limit")) {
-                    return format!("has more than {MAX_NESTING} levels of brackets; simplify it");
-                }
-                let first = errors.errors.first().map(|at| format!("{} (at {}:{})", at.msg, at.pos.0, at.pos.1));
-                format!("is not valid CEL: {}", first.unwrap_or_default())
-            })?;
-            meter(&mut tree, &mut variables.iter().map(|name| (*name).to_owned()).collect(), 0)?;
-            Ok(Self { field: field.into(), tree })
-        };
-        std::thread::scope(|scope| {
-            let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, build);
-            parser.map_err(|error| error.to_string())?.join().unwrap_or_else(|_| Err("is not valid CEL".into()))
-        })
+        let mut variables: Vec<_> = variables.iter().map(|name| (*name).to_owned()).collect();
+        let tree = cel_parser::parse(text, MAX_BYTES, |tree| meter(tree, &mut variables, 0).map(drop))?;
+        Ok(Self { field: field.into(), tree })
     }
 
     pub fn problem(&self, message: impl Display) -> Problem {

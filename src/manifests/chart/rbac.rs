@@ -39,8 +39,8 @@ fn placement_rules() -> Vec<Value> {
         rule("", "resourcequotas", "list"),
         rule("policy", "poddisruptionbudgets", "list watch"),
         rule("berth.dev", "nodereports", "list watch"),
-        // To know which extended resources a DRA driver serves.
-        rule("resource.k8s.io", "deviceclasses", "list watch"),
+        // To count DRA devices.
+        rule("resource.k8s.io", "deviceclasses resourceclaims resourceclaimtemplates resourceslices", "list watch"),
         rule("batch", "jobs", "list watch"),
         rule(kueue::GROUP, "resourceflavors topologies workloads", "list watch"),
         // To check who may read the metrics.

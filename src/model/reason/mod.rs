@@ -1,11 +1,13 @@
 //! Why something waits or is refused: the numbers, the way out, and whether waiting can help.
 
+mod devices;
 mod kubelet;
 mod placement;
 mod queue;
 
 use std::fmt;
 
+pub use devices::*;
 pub use kubelet::*;
 pub use placement::*;
 pub use queue::*;

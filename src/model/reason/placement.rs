@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Resolvability;
+use super::{DeviceProblem, DeviceShortage, Resolvability};
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::NUMA_ANNOTATION;
 use crate::model::booking::Window;
@@ -29,6 +29,10 @@ pub enum PlacementReason {
     NoQuotaFor { queue: Name, resource: Name, amount: Amount },
     /// The pod cleans up after a job that is in no queue, and `margin` is what such pods have left.
     CleanupBeyondMargin { resource: Name, amount: Amount, margin: Amount },
+    /// The pod's claims cannot be evaluated, or counted under quota.
+    Devices(Box<DeviceProblem>),
+    /// The node cannot give the pod its DRA devices. `ever` if it could with no other pod on it.
+    NoDevices { shortage: Box<DeviceShortage>, ever: bool },
     /// The pod needs free quota, which queueing may be spending at this moment.
     QuotaPending { queue: Name },
     /// The assigned ResourceFlavor has been deleted.
@@ -84,6 +88,8 @@ impl PlacementReason {
             Self::BeyondQuota { .. } => ("BeyondQuota", "the pod needs more quota than is free"),
             Self::NoQuotaFor { .. } => ("NoQuotaFor", "the pod asks for a resource that its queue does not cover"),
             Self::CleanupBeyondMargin { .. } => ("CleanupBeyondMargin", "the pod is too large to run without a queue"),
+            Self::Devices(problem) => problem.names(),
+            Self::NoDevices { .. } => ("NoDevices", "the node lacks the pod's DRA devices"),
             Self::QuotaPending { .. } => ("QuotaPending", "still working out the free quota"),
             Self::FlavorMissing { .. } => ("FlavorMissing", "the assigned flavor does not exist"),
             Self::FlavorLabel { .. } => ("FlavorLabel", "the node is not of the assigned flavor"),
@@ -128,6 +134,8 @@ impl PlacementReason {
             | Self::NotOfGang { .. }
             | Self::NotPinned
             | Self::NotAligned { ever: false, .. } => Resolvability::Never,
+            Self::NoDevices { ever: false, .. } => Resolvability::Never,
+            Self::Devices(problem) => problem.resolvability(),
             _ => Resolvability::NotNow,
         }
     }
@@ -186,6 +194,11 @@ impl fmt::Display for PlacementReason {
                 amount.to_quantity(resource),
                 margin.to_quantity(resource)
             ),
+            Self::Devices(problem) => write!(f, "{problem}"),
+            Self::NoDevices { shortage, ever: true } => write!(f, "{shortage}; it waits for other pods to end"),
+            Self::NoDevices { shortage, .. } => {
+                write!(f, "{shortage}, even with no other pod; check the node's DRA driver, or change the claim")
+            }
             Self::QuotaPending { queue } => {
                 write!(f, "it needs free quota of ClusterQueue {queue}, which berth is still working out; try again")
             }

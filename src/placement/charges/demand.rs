@@ -116,7 +116,9 @@ impl Charges {
             if let Some(free) = free.filter(|free| amount > margin + *free) {
                 return Err(PlacementReason::BeyondQuota { queue: queue.clone(), resource, amount, margin, free });
             }
-            let is_device = is_extended_resource(&resource) || resource.starts_with(DEVICE_CLASS_PREFIX);
+            let is_device = is_extended_resource(&resource)
+                || resource.starts_with(DEVICE_CLASS_PREFIX)
+                || self.is_mapped(&resource);
             if is_device && !record.flavors.contains_key(&resource) {
                 device_flavors.extend(self.queues.unassigned_flavor(record, &resource));
             }

@@ -4,6 +4,7 @@
 //! or to its own metadata. What an account's pods take beyond their Workload's quota goes to queueing as an `Excess`.
 
 mod demand;
+mod devices;
 mod pod_set;
 mod queues;
 
@@ -224,7 +225,9 @@ impl Charges {
         for other in self.resizes.get(pod.uid()).map(|(expected, _)| expected).into_iter().chain(requests) {
             total.raise_to(other);
         }
+        total.retain(|name, _| !record.replaced.iter().any(|replaced| replaced == name));
         let (mut size, pods) = (quota_requests(total, &self.resources, |_, _| ()), Name::new_static(PODS));
+        size.add(&Resources::parse(&record.devices).unwrap_or_default());
         if record.flavors.contains_key(PODS) {
             *size.entry(&pods) = Amount::from_units(1);
         }

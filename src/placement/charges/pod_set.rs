@@ -41,6 +41,7 @@ impl PodSetQuota {
                 pod_set: Name::new(&assignment.name),
                 priority: workload.spec.priority.unwrap_or(0),
                 flavors: flavors.collect(),
+                ..ChargeRecord::default()
             };
             Self {
                 record: Arc::new(record),

@@ -16,8 +16,12 @@ impl PlacementFixture {
     }
 
     fn set_class(&mut self, name: &str, resource: Option<&str>) {
-        let class = |resource| serde_json::from_value(json!({"spec": {"extendedResourceName": resource}})).unwrap();
-        self.core.set_device_class(&name.into(), resource.map(class).as_ref());
+        let class = json!({"metadata": {"name": name}, "spec": {"extendedResourceName": resource}});
+        let event = match resource {
+            Some(_) => crate::dra::DraEvent::class(&serde_json::from_value(class).unwrap()),
+            None => crate::dra::DraEvent::Class(name.into(), None),
+        };
+        self.core.apply_dra(event, MonotonicTime::ZERO);
     }
 
     /// The decision on a pod that is created with a nodeName.

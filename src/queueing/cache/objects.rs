@@ -9,6 +9,7 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use super::{ClusterQueueInfo, CohortInfo, LocalQueueInfo, ParsedPolicy};
 use crate::api::config::Config;
 use crate::api::kueue::{self, Admission, Conditions, StopPolicy, condition};
+use crate::dra::DeviceCatalog;
 use crate::model::flavor::FlavorInfo;
 use crate::model::reason::InactiveReason;
 use crate::model::selector::{Labels, Selector};
@@ -51,6 +52,7 @@ pub struct QueueObjects {
     limit_ranges: BTreeMap<NamespacedName, Vec<LimitRangeItem>>,
     /// By RuntimeClass.
     overheads: BTreeMap<Name, Resources>,
+    pub devices: DeviceCatalog,
     /// The cohorts and ClusterQueues whose trees have to be rebuilt.
     changed: BTreeSet<HierarchyKey>,
 }
@@ -88,7 +90,7 @@ fn queue_keys<'a>(names: impl Iterator<Item = &'a Name>) -> Vec<HierarchyKey> {
 
 impl QueueObjects {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, ..Self::default() }
+        Self { devices: DeviceCatalog::new(&config.resources), config, ..Self::default() }
     }
 
     pub fn set_queue(&mut self, name: &Name, mut spec: Option<ClusterQueueInfo>) {
@@ -234,7 +236,13 @@ impl QueueObjects {
     pub fn request_defaults(&self, namespace: &Name) -> RequestDefaults<'_> {
         let ranges = in_namespace(&self.limit_ranges, namespace);
         let limit_rules = ranges.flat_map(|(key, rules)| rules.iter().map(|rule| (&key.name, rule))).collect();
-        RequestDefaults { limit_rules, overheads: &self.overheads, config: &self.config.resources }
+        RequestDefaults {
+            limit_rules,
+            overheads: &self.overheads,
+            config: &self.config.resources,
+            devices: &self.devices,
+            namespace: namespace.clone(),
+        }
     }
 
     fn relink(&mut self, key: &HierarchyKey, old_parent: Option<Name>) {

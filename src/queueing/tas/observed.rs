@@ -63,6 +63,10 @@ pub(super) fn planned_requirements(
             let tolerations = std::mem::take(&mut requirements.facts.tolerations);
             requirements = PodRequirements::clone(real);
             requirements.facts.tolerations = tolerations;
+            // The pods of the next admission get their claims from the templates as they are then.
+            if workload.admission().is_none() {
+                defaults.resolve_devices(&mut requirements);
+            }
             requirements.closed = workload.closed_nodes.clone();
             if let Some(real) = &real.rules {
                 rules = PodSetRules { own_claims: rules.own_claims, ..PodSetRules::clone(real) };

@@ -123,10 +123,10 @@ fn each_fault_in_the_workload_is_named() {
         (w().with(gated), "AdmissionGated", NotNow, "Admission is gated by example.com/budget."),
         (w().with(json!({"spec": {"active": false}})), "Deactivated", Never, "Set its spec.active to true"),
         (
-            w().pod(json!({"resourceClaims": [{"name": "gpu"}]})),
-            "Unsupported",
+            w().pod(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "c"}]})),
+            "DevicesNotCountable",
             Never,
-            "does not offer quota for DRA devices",
+            "use a resourceClaimTemplateName",
         ),
         (
             w().pod_set(json!({"topologyRequest": {"required": "rack"}})),

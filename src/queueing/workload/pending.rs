@@ -50,6 +50,10 @@ impl<'a> PendingWorkload<'a> {
         }
         let defaults = cache.objects.request_defaults(&spec.object.namespace);
         let requests = TotalRequests::of(sets, &workload.status().reclaimable_pods, &defaults)?;
+        for set in sets.iter().filter(|_| queue.uses_tas()) {
+            let devices = defaults.devices.requests_of_template(&defaults.namespace, &set.pod.facts);
+            devices.map_err(|problem| QueueReason::Devices(Box::new(problem)))?;
+        }
         let tas = queue.uses_tas().then(|| TasPodSets::of(workload, sets, &defaults));
         let mut class = EquivalenceClass {
             priority: spec.priority,

@@ -8,9 +8,10 @@ use k8s_openapi::apimachinery::pkg::api::resource;
 use super::PodSetShape;
 use crate::api::config;
 use crate::api::quantity::Quantity;
+use crate::dra::DeviceCatalog;
 use crate::model::charge::quota_requests;
 use crate::model::pod::{ContainerShape, PodShape, peak};
-use crate::model::reason::{LimitViolation, RequestOrigin, ResourceNeed};
+use crate::model::reason::{LimitViolation, QueueReason, RequestOrigin, ResourceNeed};
 use crate::model::{Amount, Name, Resources};
 use crate::topology::PodRequirements;
 
@@ -30,6 +31,8 @@ pub struct RequestDefaults<'a> {
     pub limit_rules: Vec<(&'a Name, &'a LimitRangeItem)>,
     pub overheads: &'a BTreeMap<Name, Resources>,
     pub config: &'a config::ResourcesConfig,
+    pub devices: &'a DeviceCatalog,
+    pub namespace: Name,
 }
 
 #[derive(Debug, Default)]
@@ -73,16 +76,25 @@ impl RequestDefaults<'_> {
         let of_class = set.runtime_class.as_ref().and_then(|class| self.overheads.get(class));
         let shape = PodShape::new(containers, pod_level, of_class.unwrap_or(&set.overhead), sysctls);
         pod.facts.shape = PodShape { has_empty_resources, ..shape };
+        self.resolve_devices(&mut pod);
         pod
+    }
+
+    /// Puts what the pod's templates ask for in place of their names, so that pod sets that need the same are equal.
+    pub fn resolve_devices(&self, pod: &mut PodRequirements) {
+        if let Ok(devices) = self.devices.requests_of_template(&self.namespace, &pod.facts) {
+            pod.devices = devices;
+        }
+        pod.facts.claims.clear();
     }
 }
 
 impl PodRequests {
-    pub fn of(set: &PodSetShape, defaults: &RequestDefaults) -> Result<Self, Box<LimitViolation>> {
+    pub fn of(set: &PodSetShape, defaults: &RequestDefaults) -> Result<Self, Box<QueueReason>> {
         let mut request = Self::default();
         let mut containers = set.containers.clone();
         for container in &mut containers {
-            request.fill_in(container, defaults)?;
+            request.fill_in(container, defaults).map_err(QueueReason::OutOfBounds)?;
         }
         let mut total = peak(&containers, |container| &container.requests);
         for (name, amount) in set.pod_level.limits.iter().chain(set.pod_level.requests.iter()) {
@@ -95,11 +107,15 @@ impl PodRequests {
             let origin = RequestOrigin::RuntimeClass(class.clone());
             request.origins.extend(overhead.iter().map(|(name, _)| (name.clone(), origin.clone())));
         }
-        request.check_bounds(None, &total, defaults)?;
+        request.check_bounds(None, &total, defaults).map_err(QueueReason::OutOfBounds)?;
 
+        let devices = defaults.devices.charge_of_template(&defaults.namespace, &set.pod.facts, &total);
+        let devices = devices.map_err(|problem| QueueReason::Devices(Box::new(problem)))?;
+        total.retain(|name, _| !devices.replaced.iter().any(|replaced| replaced == name));
         request.per_pod = quota_requests(total, defaults.config, |input, output| {
             request.origins.push((output.clone(), RequestOrigin::Transformation(Name::new(input))));
         });
+        request.per_pod.add(&devices.amounts);
         Ok(request)
     }
 

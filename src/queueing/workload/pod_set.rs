@@ -45,11 +45,7 @@ impl PodSetShape {
     fn parse(set: &kueue::PodSet) -> Result<Self, Box<QueueReason>> {
         let unreadable =
             |error| QueueReason::Unreadable { error: format!("spec.podSets[{}].template: {error}", set.name) };
-        let unsupported = |feature, field| Err(Box::new(QueueReason::Unsupported { feature, field }));
         let template = set.template.view().map_err(|error| unreadable(error.to_string()))?;
-        if !template.spec.resource_claims.is_empty() {
-            return unsupported("quota for DRA devices", "the pod's resourceClaims");
-        }
         Ok(Self::of(set, &template).map_err(unreadable)?)
     }
 
@@ -77,6 +73,7 @@ impl PodSetShape {
                     .map_err(|error| error.to_string())?,
                 wants_one_numa_node: meta::annotation(metadata, NUMA_ANNOTATION) == Some("single"),
                 rules: Some(Arc::new(PodSetRules::of_template(template, pod_count(set.count)))),
+                devices: None,
                 closed: Default::default(),
             },
             topology: Arc::new(TopologyConstraints::of(set.topology_request.as_deref(), metadata.annotations.as_ref())),

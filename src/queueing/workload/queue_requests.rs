@@ -252,7 +252,7 @@ impl<'a> TotalRequests<'a> {
         let requests = sets.iter().map(|set| PodRequests::of(set, defaults)).collect::<Result<_, _>>();
         Ok(Self {
             sets,
-            requests: requests.map_err(QueueReason::OutOfBounds)?,
+            requests: requests?,
             counts: sets.iter().map(|set| remaining_pods(reclaimable, &set.name, set.count)).collect(),
             ignores_uncovered: defaults.config.quota_check_strategy == QuotaCheckStrategy::IgnoreUndeclared,
         })

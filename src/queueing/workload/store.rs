@@ -139,8 +139,12 @@ impl WorkloadStore {
 
     pub fn enqueue_users_of(&mut self, runtime_class: &Name) {
         let uses = |sets: &[PodSetShape]| sets.iter().any(|set| set.runtime_class.as_ref() == Some(runtime_class));
-        let users = self.workloads.values().filter(|workload| workload.spec.sets.as_deref().is_ok_and(uses));
-        self.to_reconcile.extend(users.map(|workload| workload.id));
+        self.enqueue_where(|spec| spec.sets.as_deref().is_ok_and(uses));
+    }
+
+    pub fn enqueue_where(&mut self, is_affected: impl Fn(&WorkloadSpecInfo) -> bool) {
+        let affected = self.workloads.values().filter(|workload| is_affected(&workload.spec));
+        self.to_reconcile.extend(affected.map(|workload| workload.id));
     }
 
     /// The Workloads to reconcile: the enqueued ones, and those whose timer has run out.

@@ -26,8 +26,10 @@ fn decision(case: &Value) -> Result<BindDecision> {
     core.set_report(&node, Some(Arc::new(Deserialize::deserialize(&case["report"])?)), now);
     core.set_heartbeat(&node, Some(now), now);
     for resource in [GPU, UNLISTED] {
-        let class = serde_json::from_value(json!({"spec": {"extendedResourceName": resource}}))?;
-        core.set_device_class(&resource.into(), Some(&class));
+        let class = serde_json::from_value(
+            json!({"metadata": {"name": resource}, "spec": {"extendedResourceName": resource}}),
+        )?;
+        core.apply_dra(berth::dra::DraEvent::class(&class), now);
     }
     let pod = Arc::new(PodInfo::of(&Deserialize::deserialize(&case["pod"])?));
     let pod = if pod.node.is_some() { BindPod::New { pod, creator: "user".into() } } else { BindPod::Read(pod) };

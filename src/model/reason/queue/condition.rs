@@ -12,11 +12,11 @@ impl QueueReason {
             Self::Policy { obstacle, .. } if obstacle.passes() => reason::WAITING_FOR_QUOTA,
             Self::Policy { .. } => reason::MISCONFIGURED,
             Self::Unreadable { .. }
-            | Self::Unsupported { .. }
             | Self::NoQueueName
             | Self::LocalQueueMissing { .. }
             | Self::ClusterQueueMissing { .. }
             | Self::NamespaceNotSelected { .. }
+            | Self::Devices(_)
             | Self::OutOfBounds(_) => reason::MISCONFIGURED,
             Self::LocalQueueStopped { .. } | Self::ClusterQueueInactive { .. } => reason::SUSPENDED,
             Self::NeverFits { flavors, .. }

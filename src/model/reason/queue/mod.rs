@@ -21,7 +21,7 @@ pub use self::details::{
 pub use self::policy::{Hours, PolicyObstacle, Span};
 pub use self::shortfall::{Exclusion, MissingLevel, Shortfall};
 pub use self::slice::SliceObstacle;
-use super::Resolvability;
+use super::{DeviceProblem, Resolvability};
 use crate::api::kueue::{annotation, label, reason};
 use crate::model::Name;
 
@@ -34,10 +34,6 @@ const MAX_LISTED: usize = 8;
 pub enum QueueReason {
     Unreadable {
         error: String,
-    },
-    Unsupported {
-        feature: &'static str,
-        field: &'static str,
     },
     Deactivated,
     Gated {
@@ -82,6 +78,7 @@ pub enum QueueReason {
         has_selector: bool,
     },
     OutOfBounds(Box<LimitViolation>),
+    Devices(Box<DeviceProblem>),
     Uncovered {
         queue: Name,
         need: ResourceNeed,
@@ -145,7 +142,6 @@ impl QueueReason {
     pub fn code(&self) -> &'static str {
         match self {
             Self::Unreadable { .. } => "Unreadable",
-            Self::Unsupported { .. } => "Unsupported",
             Self::Deactivated => "Deactivated",
             Self::Gated { .. } => "AdmissionGated",
             Self::Held => "Held",
@@ -162,6 +158,8 @@ impl QueueReason {
             Self::ClusterQueueInactive { .. } => "ClusterQueueInactive",
             Self::NamespaceNotSelected { .. } => "NamespaceNotSelected",
             Self::OutOfBounds(_) => "RequestOutOfBounds",
+            Self::Devices(problem) if problem.resolvability() == Resolvability::NotNow => "AwaitingDevices",
+            Self::Devices(_) => "DevicesNotCountable",
             Self::Uncovered { .. } => "ResourceNotCovered",
             Self::NeverFits { .. } => "NeverFits",
             Self::BackingOff { .. } => "BackingOff",
@@ -198,6 +196,7 @@ impl QueueReason {
             Self::Booking { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
             Self::BookedAway(_) => Resolvability::NotNow,
             Self::NoRoom { shortfall, .. } if !shortfall.never || shortfall.nodes == 0 => Resolvability::NotNow,
+            Self::Devices(problem) => problem.resolvability(),
             _ => Resolvability::Never,
         }
     }
@@ -208,6 +207,7 @@ impl QueueReason {
             Self::Gated { .. } | Self::Held => reason::ADMISSION_GATED,
             Self::AwaitingReadyPods => reason::WAITING,
             Self::NoQueueName
+            | Self::Devices(_)
             | Self::LocalQueueMissing { .. }
             | Self::LocalQueueStopped { .. }
             | Self::ClusterQueueMissing { .. }
@@ -236,9 +236,6 @@ impl Display for QueueReason {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unreadable { error } => write!(f, "The Workload cannot be read: {error}. Fix or delete it."),
-            Self::Unsupported { feature, field } => {
-                write!(f, "It can never start, because berth does not offer {feature}. Remove {field}.")
-            }
             Self::Deactivated => write!(
                 f,
                 "The Workload is deactivated. Set its spec.active to true to queue it, as `berth resume` does."
@@ -286,6 +283,10 @@ impl Display for QueueReason {
                  Set spec.namespaceSelector to {{}} to allow all."
             ),
             Self::OutOfBounds(violation) => write!(f, "It can never start: {violation}."),
+            Self::Devices(problem) if problem.resolvability() == Resolvability::NotNow => {
+                write!(f, "Waiting for its DRA devices: {problem}.")
+            }
+            Self::Devices(problem) => write!(f, "Its DRA devices cannot be counted: {problem}."),
             Self::Uncovered { queue, need } => write!(
                 f,
                 "It can never fit: it needs {need}, and ClusterQueue {queue} has no quota for {0}. \

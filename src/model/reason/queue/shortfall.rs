@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{Joined, ResourceNeed};
 use crate::model::Name;
 use crate::model::booking::Window;
+use crate::model::reason::DeviceShortage;
 
 /// Why a node takes none of a pod set's pods.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,8 +21,9 @@ pub enum Exclusion {
     Taint(Name),
     Selector,
     Short(Name),
-    /// The node gets this resource from DRA.
+    /// The node gets this resource from DRA, and its devices are not known.
     Dra(Name),
+    Devices(Arc<DeviceShortage>),
     /// With the name of a feature that the node does not declare.
     Feature(&'static str),
     /// With the summary of the kubelet's reason.
@@ -89,6 +92,7 @@ impl Display for MissingLevel<'_> {
 impl Exclusion {
     fn depends_on_other_pods(&self) -> bool {
         matches!(self, Self::Short(_) | Self::Kubelet(_) | Self::PodAffinity | Self::PodAntiAffinity)
+            || matches!(self, Self::Devices(shortage) if shortage.depends_on_other_pods())
     }
 }
 
@@ -104,8 +108,9 @@ impl Display for Exclusion {
             Self::Selector => f.write_str("ruled out by the node selector or affinity"),
             Self::Short(resource) => write!(f, "too little {resource}"),
             Self::Dra(resource) => {
-                write!(f, "{resource} comes from DRA, which only a flavor without a Topology can use")
+                write!(f, "{resource} comes from DRA, and berth cannot list its class, slices or claims")
             }
+            Self::Devices(shortage) => write!(f, "{shortage}"),
             Self::Feature(name) => write!(f, "does not declare the feature {name}"),
             Self::Kubelet(summary) => f.write_str(summary),
             Self::UnreliableReport => f.write_str("no usable NodeReport"),

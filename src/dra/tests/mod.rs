@@ -1,0 +1,1 @@
+//! Tests of the selectors, the allocator and the charges.
