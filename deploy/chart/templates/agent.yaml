@@ -116,6 +116,10 @@ spec:
         - --namespace={{ .Release.Namespace }}
         - --host-root=/host
         - --sysfs=/host/sys
+        - --pci-sysfs=/sys
+        {{- if (.Values.config.berth).steerKubelet }}
+        - --steer-kubelet
+        {{- end }}
         - {{ toJson (printf "%v%v" "--kubelet-dir=/host" (or .Values.agent.kubeletDir (ternary "/var/snap/microk8s/common/var/lib/kubelet" (ternary "/var/lib/k0s/kubelet" "/var/lib/kubelet" (eq (or .Values.agent.platform (ternary "openshift" "" .Values.openshift.enabled) (regexFind "eks|gke|k0s|k3s|rke2" .Capabilities.KubeVersion.Version) "kubeadm") "k0s")) (eq (or .Values.agent.platform (ternary "openshift" "" .Values.openshift.enabled) (regexFind "eks|gke|k0s|k3s|rke2" .Capabilities.KubeVersion.Version) "kubeadm") "microk8s")))) }}
         {{- if .Values.agent.kubeletConfig }}
         - {{ toJson (printf "%v%v" "--kubelet-config=/host" .Values.agent.kubeletConfig) }}
@@ -154,7 +158,7 @@ spec:
           readOnly: true
         - mountPath: {{ toJson (printf "%v%v" "/host" "/var/lib/kubelet/device-plugins") }}
           name: device-plugins
-          readOnly: true
+          readOnly: {{ toJson (not (.Values.config.berth).steerKubelet) }}
         - mountPath: {{ toJson (printf "%v%v" "/host" (printf "%v%v" (or .Values.agent.kubeletDir (ternary "/var/snap/microk8s/common/var/lib/kubelet" (ternary "/var/lib/k0s/kubelet" "/var/lib/kubelet" (eq (or .Values.agent.platform (ternary "openshift" "" .Values.openshift.enabled) (regexFind "eks|gke|k0s|k3s|rke2" .Capabilities.KubeVersion.Version) "kubeadm") "k0s")) (eq (or .Values.agent.platform (ternary "openshift" "" .Values.openshift.enabled) (regexFind "eks|gke|k0s|k3s|rke2" .Capabilities.KubeVersion.Version) "kubeadm") "microk8s"))) "/pods")) }}
           name: no-pods
           readOnly: true

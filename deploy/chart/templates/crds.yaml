@@ -48,6 +48,9 @@ spec:
               What one kubelet is set to do and what it has handed out. The node's agent
               writes it, under the node's name.
             properties:
+              anchorRequest:
+                description: The Node's annotation `berth.dev/anchor`, once the kubelet has followed it.
+                type: string
               bootId:
                 default: ""
                 description: >-
@@ -178,6 +181,14 @@ spec:
                   - id
                   type: object
                 type: array
+              pciBuses:
+                additionalProperties:
+                  format: int32
+                  type: integer
+                description: |-
+                  On a machine with several NUMA nodes: that of each PCI bus, or -1. An entry also covers the higher buses of its
+                  domain, up to the next entry.
+                type: object
               pods:
                 additionalProperties:
                   properties:
@@ -590,6 +601,281 @@ spec:
         required:
         - spec
         title: JobKind
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
+  name: queuepolicies.berth.dev
+spec:
+  group: berth.dev
+  names:
+    kind: QueuePolicy
+    plural: queuepolicies
+    shortNames:
+    - qp
+    singular: queuepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[0].status
+      name: Active
+      type: string
+    - jsonPath: .spec.backfill
+      name: Backfill
+      type: boolean
+    - jsonPath: .spec.runTime.default
+      name: Default Time
+      type: string
+    - jsonPath: .spec.runTime.max
+      name: Max Time
+      type: string
+    - jsonPath: .spec.perUser.fairShare
+      name: Fair Share
+      type: boolean
+    - jsonPath: .status.usage.budget.summary
+      name: Budget Spent
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[0].message
+      name: Why
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Time limits, backfill, limits for each user and a budget for the ClusterQueue
+          of the same name.
+        properties:
+          spec:
+            description: Durations are written like 90s, 10m or 1h30m.
+            properties:
+              backfill:
+                default: false
+                description: >-
+                  The first job that cannot start gets a reserved start. Others go ahead only if
+                  they do not delay it.
+                type: boolean
+              budget:
+                description: >-
+                  A job waits once the period's hours are spent, or if its time limit would
+                  overrun them. Running jobs go on.
+                nullable: true
+                properties:
+                  period:
+                    default: Month
+                    description: Periods follow the calendar in UTC. A week begins on Monday.
+                    enum:
+                    - Day
+                    - Week
+                    - Month
+                    - Quarter
+                    - Year
+                    type: string
+                  resourceHours:
+                    additionalProperties:
+                      pattern: ^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$
+                      x-kubernetes-int-or-string: true
+                    description: "By resource: one unit for one hour counts 1."
+                    type: object
+                required:
+                - resourceHours
+                type: object
+              minRunTime:
+                description: How long a job runs before it may be preempted. Replaces berth.dev/min-run-time.
+                nullable: true
+                type: string
+              perUser:
+                description: How the queue is shared between those who submit jobs to it.
+                nullable: true
+                properties:
+                  fairShare:
+                    default: false
+                    description: >-
+                      Among jobs of equal priority, those of the user who has used least lately go
+                      first.
+                    type: boolean
+                  halfLife:
+                    description: After this long, past usage counts half. Unset means 168h.
+                    nullable: true
+                    type: string
+                  maxPending:
+                    description: A new job is refused while its user has this many waiting.
+                    format: int32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxRunning:
+                    additionalProperties:
+                      pattern: ^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$
+                      x-kubernetes-int-or-string: true
+                    description: >-
+                      The most quota that one user's jobs hold at once, by resource. The name jobs
+                      counts the jobs themselves.
+                    type: object
+                type: object
+              priorityClasses:
+                description: >-
+                  The only WorkloadPriorityClasses and PriorityClasses that jobs and their pods
+                  may name. Unset allows all.
+                items:
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
+              runTime:
+                description: >-
+                  Limits on how long a job runs. A job sets its own in the label
+                  kueue.x-k8s.io/max-exec-time-seconds.
+                nullable: true
+                properties:
+                  default:
+                    description: The limit of a job that sets none. Unset means max.
+                    nullable: true
+                    type: string
+                  max:
+                    description: A job that sets a longer limit is refused.
+                    nullable: true
+                    type: string
+                type: object
+              starvationGuard:
+                description: >-
+                  How long a job may be overtaken before the queue waits for it. Replaces
+                  berth.dev/starvation-guard.
+                nullable: true
+                type: string
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: Active says whether the policy is in force, or why not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              defaultRunTimes:
+                description: >-
+                  The latest default time limits, oldest first. A running job keeps the one that
+                  it was admitted under.
+                items:
+                  properties:
+                    seconds:
+                      description: Unset means no limit.
+                      format: int32
+                      nullable: true
+                      type: integer
+                    since:
+                      format: date-time
+                      type: string
+                  required:
+                  - since
+                  type: object
+                type: array
+              usage:
+                description: Only with a budget or fair share. After a restart, berth goes on from here.
+                nullable: true
+                properties:
+                  asOf:
+                    format: date-time
+                    type: string
+                  budget:
+                    nullable: true
+                    properties:
+                      committedHours:
+                        additionalProperties:
+                          pattern: ^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$
+                          x-kubernetes-int-or-string: true
+                        description: What running jobs may still spend within their time limits.
+                        type: object
+                      periodEnd:
+                        format: date-time
+                        type: string
+                      periodStart:
+                        format: date-time
+                        type: string
+                      spentHours:
+                        additionalProperties:
+                          pattern: ^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      summary:
+                        description: For kubectl's column.
+                        type: string
+                    required:
+                    - periodEnd
+                    - periodStart
+                    - summary
+                    type: object
+                  users:
+                    description: Those who have used most, first. At most 256.
+                    items:
+                      properties:
+                        decayedHours:
+                          additionalProperties:
+                            pattern: ^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$
+                            x-kubernetes-int-or-string: true
+                          description: Past usage by resource, in which each hour counts less the longer ago it was.
+                          type: object
+                        name:
+                          type: string
+                      required:
+                      - decayedHours
+                      - name
+                      type: object
+                    type: array
+                required:
+                - asOf
+                type: object
+            type: object
+        required:
+        - spec
+        title: QueuePolicy
         type: object
     served: true
     storage: true

@@ -85,6 +85,20 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - berth.dev
+  resources:
+  - queuepolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - queuepolicies/status
+  verbs:
+  - patch
+- apiGroups:
   - kueue.x-k8s.io
   resources:
   - workloads/finalizers

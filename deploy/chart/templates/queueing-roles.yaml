@@ -300,6 +300,52 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
+  name: kueue-queuepolicy-editor-role
+rules:
+- apiGroups:
+  - berth.dev
+  resources:
+  - queuepolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - queuepolicies/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
+  name: kueue-queuepolicy-viewer-role
+rules:
+- apiGroups:
+  - berth.dev
+  resources:
+  - queuepolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - queuepolicies/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-job-editor-role
 rules:
