@@ -89,6 +89,8 @@ pub struct LeftoverPods {
     pub created: i64,
     /// All of them are being deleted.
     pub stopping: bool,
+    /// The second in which the last grace period ends, of those that have begun.
+    pub grace_ends: i64,
 }
 
 /// From placement to queueing, before it decides.

@@ -17,6 +17,7 @@ mod resize;
 pub mod resources;
 pub mod selector;
 pub mod slice;
+pub mod start;
 pub mod taint;
 pub mod workload;
 

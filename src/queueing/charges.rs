@@ -5,12 +5,18 @@
 //! terminating, and else has them deleted.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+
+use jiff::Timestamp;
 
 use super::cache::{AdmittedWorkload, PreemptionOrder, QuotaView, UsageEntry, WorkloadStage};
+use super::timeline::ENDLESS;
 use super::{QueueingCore, WorkloadId};
 use crate::model::charge::{AccountKey, Excess, FlavorAmounts, LeftoverPods, QuotaReply};
 use crate::model::{Name, NamespacedName};
+
+/// Pods are deleted a moment after their job. If they are not by this time, they may stay for ever.
+const SECONDS_TO_DELETE: i64 = 60;
 
 #[derive(Clone, Default)]
 pub(super) struct Leftovers {
@@ -18,6 +24,8 @@ pub(super) struct Leftovers {
     accounts: BTreeMap<WorkloadId, AccountKey>,
     /// For the next reply to placement.
     preempted: Vec<AccountKey>,
+    /// Those that are not yet taken to last, oldest first, and when they will be. The newest have no time yet.
+    recent: VecDeque<(Option<i64>, WorkloadId)>,
 }
 
 #[derive(Clone)]
@@ -27,6 +35,7 @@ struct Leftover {
     order: PreemptionOrder,
     pods: LeftoverPods,
     usage: UsageEntry,
+    lasts: bool,
 }
 
 impl QueueingCore {
@@ -65,8 +74,26 @@ impl QueueingCore {
         };
         self.cache.usage.update(id, [old.as_ref().map(|old| &old.usage), Some(&usage)], &mut self.changed);
         self.leftovers.accounts.insert(id, key.clone());
-        self.leftovers.entries.insert(key, Leftover { id, order, pods, usage });
+        self.leftovers.recent.extend(old.is_none().then_some((None, id)));
+        self.leftovers
+            .entries
+            .insert(key, Leftover { id, order, pods, usage, lasts: old.is_some_and(|old| old.lasts) });
         self.add_leftover_to_tree(id);
+    }
+
+    /// It needs no deadline of its own: until it is called, backfill is only more careful than it need be.
+    pub(super) fn age_leftovers(&mut self, now: Timestamp) {
+        for (due, _) in self.leftovers.recent.iter_mut().rev().take_while(|(due, _)| due.is_none()) {
+            *due = Some(now.as_second() + SECONDS_TO_DELETE);
+        }
+        while let Some(&(_, id)) = self.leftovers.recent.front().filter(|(due, _)| *due <= Some(now.as_second())) {
+            let Leftovers { recent, accounts, entries, .. } = &mut self.leftovers;
+            recent.pop_front();
+            if let Some(leftover) = accounts.get(&id).and_then(|key| entries.get_mut(key)) {
+                leftover.lasts = true;
+                self.add_leftover_to_tree(id);
+            }
+        }
     }
 
     fn remove_leftover(&mut self, key: &AccountKey) {
@@ -89,7 +116,7 @@ impl QueueingCore {
     /// Does nothing for the id of a Workload. A ClusterQueue that changes has all of its ids reconciled.
     pub(super) fn add_leftover_to_tree(&mut self, id: WorkloadId) {
         let Some(key) = self.leftovers.accounts.get(&id) else { return };
-        let Some(Leftover { order, pods, usage, .. }) = self.leftovers.entries.get_mut(key) else { return };
+        let Some(Leftover { order, pods, usage, lasts, .. }) = self.leftovers.entries.get_mut(key) else { return };
         let Some((tree, index)) = self.cache.hierarchy.queue_mut(&key.queue) else { return };
         // Quota that is coming back anyway is any preemptor's to wait for, so that it evicts no job in its place.
         let before = *order;
@@ -100,7 +127,7 @@ impl QueueingCore {
             node: tree.queue(index).node,
             preemption_order: *order,
             queued_at: pods.created,
-            ends: i64::MAX,
+            ends: if tree.backfills() && (pods.stopping || !*lasts) { pods.grace_ends } else { ENDLESS },
             sub_queue: tree.queue(index).spec.admission_fair_sharing.then(|| usage.local.clone()),
             gang: None,
             evicted: pods.stopping,

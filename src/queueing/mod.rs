@@ -20,6 +20,7 @@ pub mod status;
 mod tas;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod workload;
 
 use std::sync::Arc;
@@ -43,6 +44,8 @@ use self::status::inspect::{self, HierarchyEntry};
 pub use self::status::{ChangedStatuses, ClusterQueueReport, CohortReport, LocalQueueReport, Unadmitted};
 use self::status::{MessageBacklog, PendingReasons};
 use self::tas::{GangUpdate, TasState};
+use self::timeline::StartLog;
+pub use self::timeline::{PastRun, ReservedStart, StartForecast, StartOutcome};
 pub use self::workload::{WorkloadChange, WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadWrite};
 use self::workload::{WorkloadReconciler, WorkloadStore};
 use crate::api::config::Config;
@@ -67,6 +70,7 @@ pub struct QueueingCore {
     scheduler: Scheduler,
     tas: TasState,
     usage_history: UsageHistory,
+    starts: StartLog,
     messages: MessageBacklog,
     changed: ChangedStatuses,
 }
@@ -179,6 +183,7 @@ impl QueueingCore {
         self.cache.bookings.forget(workload);
         let (gang, slices) = (workload.pods_key(), self.workloads.related_slices(workload));
         self.workloads.remove(id);
+        self.starts.forget(id);
         if self.workloads.gang_holder(&gang).is_none() {
             self.tas.release(gang);
         }
@@ -219,7 +224,9 @@ impl QueueingCore {
         let mut heads = 0;
         while heads < HEADS_PER_CALL && !self.cache.is_admission_blocked() {
             let Some(tree) = self.queues.next_tree_to_schedule(now) else { break };
+            self.refresh_plan(tree, now);
             heads += self.run_cycle(tree, &mut decisions, now);
+            self.note_reserved_starts(tree, now);
         }
         Decisions { writes: self.workloads.take_writes(), tried: heads > 0, ..decisions }
     }
@@ -229,6 +236,7 @@ impl QueueingCore {
     pub fn reconcile_without_scheduling(&mut self, now: Timestamp) {
         self.reconcile(now);
         self.follow_bookings(true, now);
+        self.refresh_plans(now);
         self.workloads.take_events();
         self.workloads.compact_writes();
     }
@@ -261,6 +269,8 @@ impl QueueingCore {
         self.decide_bookings(now);
         self.usage_history.sample_if_due(&self.cache, now);
         self.usage_history.update_scores(&self.cache, &mut self.queues, &mut self.messages, &mut self.changed);
+        self.age_leftovers(now);
+        self.reorder_for_past_runs();
         for id in self.workloads.take_due(now) {
             self.reconcile_workload(id, now);
         }
@@ -292,6 +302,7 @@ impl QueueingCore {
         self.changed.policies.extend(queues.filter(|name| self.cache.objects.policy(name).is_some()).cloned());
         self.cache.bookings.queues_changed();
         let rebuilt = self.cache.hierarchy.rebuild(changed, &self.cache.objects);
+        self.reclassify_for_backfill(&rebuilt);
         self.queues.rebuild(&rebuilt, &self.cache.hierarchy);
         for member in rebuilt.members {
             match member {
@@ -313,6 +324,7 @@ impl QueueingCore {
         self.workloads.link_slices(id);
         let due = self.reconciler(id).and_then(|mut reconciler| reconciler.reconcile(now));
         self.workloads.set_timer(id, due);
+        self.learn_from(id);
         let Some(workload) = self.workloads.get(id) else { return self.add_leftover_to_tree(id) };
         let (is_saved, slices) = (workload.is_saved(), self.workloads.related_slices(workload));
         self.reserve_gang(id, None);
@@ -420,7 +432,10 @@ impl QueueingCore {
         if let (Some(local), Some(settings)) = (&decision.entry.class.sub_queue, &self.config.admission_fair_sharing) {
             self.usage_history.charge(local, &workload.added_usage(), settings);
         }
-        decision.mark_overtaken(self.queues.pending(queue), &mut self.workloads, &mut self.messages, now);
+        if !queue.spec.backfills() {
+            decision.mark_overtaken(self.queues.pending(queue), &mut self.workloads, &mut self.messages, now);
+        }
+        self.starts.started(id, &queue.name, now);
         self.assume(id, decision.topology.as_ref(), now);
         self.usage_history.update_scores(&self.cache, &mut self.queues, &mut self.messages, &mut self.changed);
         self.apply_policies(now);

@@ -12,7 +12,7 @@ use super::constraints::{LevelConstraint, placement_order};
 use super::domain_tree::{DomainId, DomainTree, Level};
 use super::node::FitCountMemo;
 use super::node_store::TasNodeIndex;
-use super::{TasRequest, TasSnapshot, TopologyConstraints};
+use super::{TasAssignment, TasRequest, TasSnapshot, TopologyConstraints};
 use crate::model::NamespacedName;
 
 /// What it costs to count one node anew, in steps. A step is about as much work as a look-up in a map.
@@ -130,13 +130,17 @@ impl<'a> RemovalTrial<'a> {
     }
 
     pub fn fits(&mut self) -> bool {
+        self.assignment().is_some()
+    }
+
+    pub fn assignment(&mut self) -> Option<TasAssignment> {
         if !self.may_fit() {
-            return false;
+            return None;
         }
         let nodes: usize = self.counts.iter().map(|counts| counts.by_node.len()).sum();
         self.steps += STEPS_PER_RECOUNT + nodes / NODES_PER_STEP + self.removed.len();
         self.snapshot.set_removed_gangs(self.removed.iter().filter_map(|gang| self.gangs[*gang].cloned()).collect());
-        self.snapshot.find_assignment(self.requests).is_some()
+        self.snapshot.find_assignment(self.requests)
     }
 
     fn recount(&mut self) {

@@ -49,6 +49,7 @@ const MARKERS: &[(&str, &str, Resolvability)] = &[
     ("Waiting until the pods of all admitted jobs", "AwaitingReadyPods", NotNow),
     ("Waiting behind", "BehindHead", NotNow),
     ("The starvation guard of", "StarvationGuard", NotNow),
+    ("would delay the reserved start", "WouldDelayReservedStart", NotNow),
     ("Waiting for room on the nodes", "NoRoom", NotNow),
     ("can never fit on the present nodes", "NoRoom", Never),
     ("Waiting for nodes: ", "NoRoom", NotNow),

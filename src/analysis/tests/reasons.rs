@@ -151,6 +151,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         AwaitingReadyPods => NotNow, "(waitForPodsReady.blockAdmission)";
         BehindHead { queue: n("q"), head: Some(n("big")), lasting: true, at } => NotNow, "behind Workload big in ClusterQueue q, which is StrictFIFO";
         BehindHead { queue: n("q"), head: None, lasting: false, at } => NotNow, "00:00:00Z, first in line was a job of another namespace.";
+        WouldDelay { queue: n("q") } => NotNow, "fits in ClusterQueue q now, but would delay the reserved start";
         Guarded { queue: n("q"), flavor: n("f"), held_for: Some(n("big")) } => NotNow, "ClusterQueue q holds flavor f for Workload big";
         Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: None, gaps: vec![shortage.clone()], lacks_room: false, at } => NotNow, "flavor spot had 3 of the 8 cpu free.";
         Shortage { queue: n("q"), needs: vec![cpus(8)], overtaken_since: Some(at), gaps: vec![], lacks_room: false, at } => NotNow, "overtaking it since 1970-01-01T00:00:00Z";

@@ -120,6 +120,7 @@ pub mod condition {
         WAITING_FOR_REPLACEMENT_PODS = "WaitingForReplacementPods",
         TERMINATION_TARGET = "TerminationTarget",
         BLOCKED_ON_PREEMPTION_GATES = "BlockedOnPreemptionGates",
+        START_RESERVED = "berth.dev/StartReserved",
     }
 }
 

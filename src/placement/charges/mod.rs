@@ -66,6 +66,7 @@ struct Account {
     pod_sets: Vec<PodSetPods>,
     pods: BTreeSet<Uid>,
     newest: i64,
+    grace_ends: i64,
 }
 
 #[derive(Clone)]
@@ -252,7 +253,8 @@ impl Charges {
             }
             if quota.is_none() {
                 let (local_queue, priority) = (record.local_queue.clone(), record.priority);
-                let first = LeftoverPods { local_queue, priority, created: account.newest, stopping: true };
+                let Account { newest: created, grace_ends, .. } = *account;
+                let first = LeftoverPods { local_queue, priority, created, stopping: true, grace_ends };
                 pods.get_or_insert(first).stopping &= *running == 0;
             }
         }
@@ -339,6 +341,7 @@ impl Account {
         }
         self.pods.insert(pod.uid().clone());
         self.newest = self.newest.max(pod.sort_key().1);
+        self.grace_ends = self.grace_ends.max(pod.grace_ends.unwrap_or(0));
     }
 
     fn remove(&mut self, pod: &PodInfo, record: &ChargeRecord, size: &Resources) {

@@ -30,6 +30,11 @@ pub struct CohortTree {
     quota: QuotaTree,
     queues: Vec<ClusterQueueState>,
     has_min_run_time: bool,
+    backfills: bool,
+    /// Counts the changes to the admitted Workloads.
+    version: u64,
+    /// If the last change was that a Workload came.
+    last_added: Option<(QueueIndex, PreemptionOrder)>,
     queues_with_volatile_reasons: Vec<Name>,
 }
 
@@ -131,7 +136,17 @@ impl CohortTree {
         let has_min_run_time = queues.iter().any(|queue| queue.spec.min_run_time.is_some());
         let volatile = queues.iter().filter(|queue| queue.spec.starvation_guard.is_some() || queue.uses_tas());
         let queues_with_volatile_reasons = volatile.map(|queue| queue.name.clone()).collect();
-        Self { id, quota, queues, has_min_run_time, queues_with_volatile_reasons }
+        let backfills = queues.iter().any(|queue| queue.spec.backfills());
+        Self {
+            id,
+            quota,
+            queues,
+            has_min_run_time,
+            backfills,
+            version: 0,
+            last_added: None,
+            queues_with_volatile_reasons,
+        }
     }
 
     pub fn id(&self) -> TreeId {
@@ -160,6 +175,21 @@ impl CohortTree {
         self.has_min_run_time
     }
 
+    /// Whether any of its ClusterQueues has backfill.
+    pub fn backfills(&self) -> bool {
+        self.backfills
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The Workload whose coming is the only change since that version.
+    pub fn added_since(&self, version: u64) -> Option<(QueueIndex, &AdmittedWorkload)> {
+        let (queue, order) = self.last_added.filter(|_| self.version == version + 1)?;
+        Some((queue, self.queue(queue).admitted.get(&order)?))
+    }
+
     /// The ClusterQueues with a starvation guard or a Topology, in which any cycle can change why a Workload waits.
     pub fn queues_with_volatile_reasons(&self) -> &[Name] {
         &self.queues_with_volatile_reasons
@@ -186,6 +216,8 @@ impl CohortTree {
             return TreeChange::None;
         }
         let mut loosened = false;
+        self.version += 1;
+        self.last_added = before.is_none().then_some((queue, workload.preemption_order));
         if let Some(old) = before.and_then(|before| admitted.remove(&before)) {
             self.quota.remove_usage(&old.usage);
             loosened = old.preemption_order != workload.preemption_order
@@ -200,6 +232,7 @@ impl CohortTree {
 
     pub fn remove_workload(&mut self, queue: QueueIndex, order: PreemptionOrder) -> TreeChange {
         let Some(workload) = self.queues[queue.0].admitted.remove(&order) else { return TreeChange::None };
+        (self.version, self.last_added) = (self.version + 1, None);
         self.quota.remove_usage(&workload.usage);
         TreeChange::Loosened
     }

@@ -22,6 +22,7 @@ pub use self::usage::*;
 use crate::model::charge::{AccountKey, FlavorAmounts};
 use crate::queueing::booking::Bookings;
 use crate::queueing::policy::PolicyState;
+use crate::queueing::timeline::RunTimes;
 
 #[derive(Clone, Default)]
 pub struct Cache {
@@ -31,6 +32,7 @@ pub struct Cache {
     pub usage: QueueUsage,
     pub bookings: Bookings,
     pub policies: PolicyState,
+    pub run_times: RunTimes,
     /// What the pods of a Workload that holds quota take beyond it.
     pub excesses: BTreeMap<AccountKey, FlavorAmounts>,
 }

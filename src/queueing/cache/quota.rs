@@ -19,6 +19,12 @@ pub struct FlavorResourceIndex(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QuotaIndex(pub(super) usize);
 
+impl QuotaIndex {
+    pub fn position(self) -> usize {
+        self.0
+    }
+}
+
 /// Amounts of one ClusterQueue's quotas.
 pub type QuotaUsage = SmallVec<[(QuotaIndex, Amount); 2]>;
 
@@ -208,6 +214,11 @@ impl QuotaTree {
 
     pub fn resource_node(&self, index: QuotaIndex) -> &ResourceNode {
         &self.quotas[index.0]
+    }
+
+    /// By [`QuotaIndex::position`].
+    pub fn all_used(&self) -> impl Iterator<Item = Amount> {
+        self.quotas.iter().map(|quota| quota.used)
     }
 
     pub fn resource_node_count(&self) -> usize {

@@ -43,6 +43,14 @@ impl<'a> QuotaSnapshot<'a> {
         }
     }
 
+    /// For this node alone: its parent has to be raised too.
+    pub fn raise_usage(&mut self, index: QuotaIndex, used: Amount) {
+        if used > self.used(index) {
+            let earlier = self.overlay.used[index.0].replace(used);
+            self.overlay.journal.push((index, earlier));
+        }
+    }
+
     fn change_usage(&mut self, index: QuotaIndex, change: Amount) {
         let used = self.used(index);
         let earlier = self.overlay.used[index.0].replace(used + change);

@@ -225,6 +225,8 @@ impl ClusterQueueInfo {
             Some(Ok(policy)) => {
                 self.starvation_guard = policy.starvation_guard.or(self.starvation_guard);
                 self.min_run_time = policy.min_run_time.or(self.min_run_time);
+                // Backfill decides by itself who may pass whom.
+                self.strict &= !policy.backfill;
             }
             Some(Err(error)) => self.defect = self.defect.or(Some(format!("its QueuePolicy: {error}"))),
             None => {}
@@ -234,6 +236,11 @@ impl ClusterQueueInfo {
 
     pub fn backfills(&self) -> bool {
         self.policy.as_ref().is_some_and(|policy| policy.backfill)
+    }
+
+    pub fn may_preempt(&self) -> bool {
+        let PreemptionPolicies { within_cluster_queue, reclaim_within_cohort, .. } = self.preemption;
+        within_cluster_queue != PreemptionPolicy::Never || reclaim_within_cohort != PreemptionPolicy::Never
     }
 
     pub fn flavors(&self) -> impl Iterator<Item = &Name> {

@@ -4,6 +4,7 @@
 //! every cycle, [`QueueingCore::apply_policies`] orders the users and parks the classes that may not start.
 
 mod account;
+mod caps;
 mod status;
 mod users;
 
@@ -15,6 +16,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 
 use self::account::{Account, Run};
+pub use self::caps::RoomUnderCap;
 pub use self::status::{BudgetBalance, QueuePolicyReport};
 use super::cache::{ClusterQueueState, CohortHierarchy, FlavorResourceAmounts};
 use super::queue::EquivalenceClass;

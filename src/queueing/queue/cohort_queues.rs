@@ -6,6 +6,7 @@ use super::{PendingQueue, QueueEntry};
 use crate::queueing::WorkloadId;
 use crate::queueing::cache::{CohortTree, QueueIndex};
 use crate::queueing::scheduler::{LastAssignment, PreemptionLoopGuard};
+use crate::queueing::timeline::Plan;
 
 /// Invariants:
 ///
@@ -17,6 +18,8 @@ use crate::queueing::scheduler::{LastAssignment, PreemptionLoopGuard};
 #[derive(Clone, Debug, Default)]
 pub struct CohortQueues {
     pub loop_guard: PreemptionLoopGuard,
+    /// Empty unless a queue has backfill.
+    pub plan: Plan,
     /// By [`QueueIndex`].
     pending: Vec<PendingQueue>,
     with_heads: BTreeSet<QueueIndex>,
@@ -57,6 +60,7 @@ impl CohortQueues {
     /// Every Workload in the tree is to be tried again.
     pub fn requeue_inadmissible(&mut self) {
         self.requeue_due = true;
+        self.plan.mark_stale();
     }
 
     pub(super) fn reset_progress(&mut self) {
@@ -113,6 +117,7 @@ impl CohortQueues {
 
     pub fn mark_inadmissible(&mut self, queue: QueueIndex, head: &QueueEntry) {
         self.pending[queue.0].mark_inadmissible(head);
+        self.pending[queue.0].line.mark_tried(head);
     }
 
     pub fn last_assignment(&self, queue: QueueIndex, head: WorkloadId) -> Option<&LastAssignment> {

@@ -14,6 +14,7 @@ use crate::model::{Amount, Name, NamespacedName};
 use crate::queueing::WorkloadId;
 use crate::queueing::cache::GroupResource;
 use crate::queueing::policy::PolicyClass;
+use crate::queueing::timeline::BackfillLine;
 use crate::queueing::workload::QueueRequests;
 
 /// A position in the queue; the smallest goes first.
@@ -69,6 +70,8 @@ pub struct PendingQueue {
     /// The classes that are held back, which are in none of the other fields.
     pub(super) parked: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
     sub_queues: BTreeMap<(SubQueueKey, Option<Name>), SubQueue>,
+    /// Empty without backfill. It has the members of parked classes too.
+    pub line: BackfillLine,
     preemptor: Option<Preemptor>,
     /// The classes that would have preempted when they were last tried, but for a closed gate.
     gated: HashSet<Arc<EquivalenceClass>>,
@@ -255,6 +258,7 @@ impl PendingQueue {
     }
 
     pub fn requeue_inadmissible(&mut self) {
+        self.line.try_all_again();
         if let Some(preemptor) = &mut self.preemptor {
             preemptor.inadmissible = false;
         }
@@ -289,6 +293,10 @@ impl PendingQueue {
 
     pub(super) fn forget_preemptor_of(&mut self, class: &Arc<EquivalenceClass>) {
         self.preemptor.take_if(|preemptor| preemptor.entry.class == *class);
+    }
+
+    pub fn has_untried_preemptor(&self, id: WorkloadId) -> bool {
+        self.preemptor.as_ref().is_some_and(|preemptor| preemptor.entry.order.id == id && !preemptor.inadmissible)
     }
 
     pub fn is_in_front(&self, id: WorkloadId) -> bool {

@@ -23,6 +23,10 @@ pub fn guarded_flavors(
     now: Timestamp,
 ) -> Vec<GuardedFlavor> {
     let mut guarded = Vec::new();
+    // There the guard is part of the plan.
+    if queue.spec.backfills() {
+        return guarded;
+    }
     // Only the head of a StrictFIFO queue is tried. If past usage made it so, it would wait for an older one for ever.
     if let Some(timeout) = queue.spec.starvation_guard.filter(|_| !queue.spec.strict && !pending.is_in_front(order.id))
     {

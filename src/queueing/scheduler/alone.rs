@@ -35,8 +35,16 @@ impl QueueingCore {
             ignore_min_run_time: false,
         };
         let (topology, requests) = (self.tas.cache(), &entry.class.requests);
-        let assignment =
-            FlavorAssigner { quota, topology, preemption, requests, start_from: &[], guarded: Vec::new() }.assign();
+        let assignment = FlavorAssigner {
+            quota,
+            topology,
+            preemption,
+            requests,
+            claimed_nodes: &[],
+            start_from: &[],
+            guarded: Vec::new(),
+        }
+        .assign();
         // It overtakes no one.
         let order = QueueOrder { priority: Reverse(i32::MAX), queued_at: i64::MIN, ..entry.order };
         (assignment.mode == AssignmentMode::Fit).then(|| AdmissionDecision {

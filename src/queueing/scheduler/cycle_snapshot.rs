@@ -1,5 +1,6 @@
 //! The quota and topology of one cycle, with what the entries so far have taken.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use super::flavor_assigner::{Assignment, AssignmentMode};
@@ -47,7 +48,7 @@ impl<'a> CycleSnapshot<'a> {
         let mut fits = self.still_fits(assignment);
         let mut topology = None;
         if fits && let Some((requests, nominated)) = &assignment.topology {
-            topology = self.assume_topology(assignment, requests, nominated);
+            topology = self.assume_topology(entry, requests, nominated);
             fits = topology.is_some();
         }
         if !fits {
@@ -100,14 +101,18 @@ impl<'a> CycleSnapshot<'a> {
     /// The topology assignment, made anew beside those of earlier entries. `None` if they have taken the capacity.
     fn assume_topology(
         &mut self,
-        assignment: &Assignment,
+        CycleEntry { assignment, claimed_nodes, .. }: &CycleEntry,
         requests: &[TasRequest],
         nominated: &TasAssignment,
     ) -> Option<TasAssignment> {
-        let found = match &self.topology {
+        let mut earlier = self.topology.as_ref().map(Cow::Borrowed);
+        if let Some(earlier) = &mut earlier {
+            claimed_nodes.iter().for_each(|claimed| earlier.to_mut().assume(claimed));
+        }
+        let found = match earlier {
             None => nominated.clone(),
             Some(topology) if assignment.mode == AssignmentMode::Fit => topology.find_assignment(requests)?,
-            Some(topology) => TopologyFitCheck { snapshot: topology.clone().after_termination(), requests }
+            Some(topology) => TopologyFitCheck { snapshot: topology.into_owned().after_termination(), requests }
                 .assignment_without(self.victims.values().copied().chain(assignment.victim_workloads()))?,
         };
         self.topology.get_or_insert_with(|| self.tas_cache.snapshot()).assume(&found);

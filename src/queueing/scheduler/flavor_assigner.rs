@@ -1,6 +1,8 @@
 //! Chooses a flavor for each pod set and resource group, and a smaller size if the whole Workload does not fit.
 //! Follows Kueue's `pkg/scheduler/flavorassigner`.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::preemption::{PreemptionContext, QuotaRequest, Victim};
@@ -91,6 +93,8 @@ struct FlavorCandidate<'a> {
 pub struct FlavorAssigner<'a, 'b> {
     pub quota: QuotaSnapshot<'b>,
     pub topology: &'b TasCache,
+    /// The room that is kept for reserved starts.
+    pub claimed_nodes: &'b [Arc<TasAssignment>],
     pub preemption: PreemptionContext<'a, 'b>,
     pub requests: &'b QueueRequests,
     pub start_from: &'b [usize],
@@ -184,12 +188,13 @@ impl<'a> FlavorAssigner<'a, '_> {
         let PreemptionContext { tree, queue, queues, order, .. } = self.preemption;
         let has_quota = contested.is_empty();
         assignment.victims.clear();
-        if has_quota && let Some(found) = self.topology.snapshot().find_assignment(&requests) {
+        let mut snapshot = self.topology.snapshot();
+        self.claimed_nodes.iter().for_each(|claimed| snapshot.assume(claimed));
+        if has_quota && let Some(found) = snapshot.find_assignment(&requests) {
             assignment.topology = Some((requests, found));
             return;
         }
-        let mut check =
-            TopologyFitCheck { snapshot: self.topology.snapshot().after_termination(), requests: &requests };
+        let mut check = TopologyFitCheck { snapshot: snapshot.after_termination(), requests: &requests };
         let found = match check.snapshot.find_assignment(&requests) {
             // Nothing is preempted for capacity that terminating pods will free, and only their preemptor reserves it.
             Some(found) if has_quota => queues.loop_guard.has_preempted(order.id).then_some(found),

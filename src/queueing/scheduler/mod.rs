@@ -3,12 +3,15 @@
 //! A cycle reads the cache and cannot change it. Its decisions are carried out afterwards, by `decisions`.
 
 mod alone;
+mod backfill;
 mod cycle_snapshot;
 mod decisions;
 mod entry_iterator;
 mod flavor_assigner;
 pub mod precheck;
 mod preemption;
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -23,7 +26,7 @@ use super::booking::Bookings;
 use super::cache::{ClusterQueueState, CohortTree, QuotaSnapshot, UsageOverlay};
 use super::queue::{CohortQueues, Head, QueueEntry, starvation_guard};
 use crate::api::config::PreemptionStrategy;
-use crate::topology::TasCache;
+use crate::topology::{TasAssignment, TasCache};
 
 /// Keeps only the memory that the snapshots of all cycles reuse.
 #[derive(Clone, Default)]
@@ -50,6 +53,9 @@ struct CycleEntry<'a> {
     goes_first: bool,
     /// It found victims, but a preemption gate is closed. So its assignment is `NoFit`, and it reserves nothing.
     is_gated: bool,
+    /// It would still run at a reserved start, and has to leave these nodes alone.
+    reaches_reserved_start: bool,
+    claimed_nodes: Vec<Arc<TasAssignment>>,
 }
 
 impl Scheduler {
@@ -59,6 +65,7 @@ impl Scheduler {
         // 1. Take the head of each ClusterQueue, unless no pending Workload can be admitted.
         let precheck = |queues: &CohortQueues| precheck::is_worth_trying(input.tree, queues, fair_sharing);
         let Some(heads) = queues.heads(input.tree, precheck) else { return CycleResult::default() };
+        let heads = backfill::choose_heads(input, queues, heads);
         let mut result = CycleResult { heads: heads.len(), ..CycleResult::default() };
 
         // 2. Take a snapshot of quota and topology.
@@ -76,9 +83,15 @@ impl Scheduler {
             let mut ordered = EntryIterator::new(&entries, input.tree.quota(), snapshot.trial(), fair_sharing);
 
             // 5. Admit or preempt for each entry that still fits beside the earlier ones.
+            let mut is_plan_stale = false;
             while let Some(entry) = ordered.next(snapshot.trial()) {
+                // Each was checked against the reserved starts alone, so the second has to wait for the next cycle.
+                if is_plan_stale && entry.reaches_reserved_start {
+                    break;
+                }
                 if snapshot.admit_or_preempt(entry, &mut result) {
                     successful.push(entry);
+                    is_plan_stale |= entry.reaches_reserved_start && entry.assignment.mode == AssignmentMode::Fit;
                 }
             }
         }
@@ -96,20 +109,25 @@ fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, mut quota: QuotaS
     let (order, replaces) = (head.order, head.class.requests.replaces);
     let ends = head.class.ends_if_started(now);
     bookings.set_aside(tree, queue, &mut quota, ends);
+    let obstacles = queues.plan.obstacles(tree, queue, &head, !strategies.is_empty(), now.as_second());
+    let (reaches_reserved_start, claimed_nodes) = (!obstacles.is_empty(), obstacles.claimed_nodes());
     let mut assigner = FlavorAssigner {
         quota,
         topology,
+        claimed_nodes: &claimed_nodes,
         preemption: PreemptionContext { tree, queue, queues, order, replaces, strategies, ignore_min_run_time: false },
         requests: &head.class.requests,
         start_from: queues.last_assignment(index, order.id).map_or(&[], |last| &last.resume_from),
         guarded: starvation_guard::guarded_flavors(queues.pending(index), order, queue, tree.quota(), now),
     };
-    let mut assignment = assigner.assign();
-    if assignment.mode < AssignmentMode::Preempt && tree.has_min_run_time() {
+    let mut assignment = backfill::assign_around(&mut assigner, &obstacles);
+    // With backfill, the plan keeps a job's place until its victims may go.
+    if assignment.mode < AssignmentMode::Preempt && tree.has_min_run_time() && !queue.spec.backfills() {
         assigner.preemption.ignore_min_run_time = true;
-        assignment = assigner.assign();
+        assignment = backfill::assign_around(&mut assigner, &obstacles);
     }
     drop(assigner);
+    drop(obstacles);
     // A victim that would have ended before a Reservation starts frees nothing beside that.
     if assignment.mode == AssignmentMode::Preempt
         && !bookings.leaves_enough(tree, &assignment.usage, ends, &Vec::from_iter(assignment.victim_workloads()))
@@ -123,7 +141,8 @@ fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, mut quota: QuotaS
     if is_gated {
         assignment = Assignment { mode: AssignmentMode::NoFit, ..Assignment::default() };
     }
-    CycleEntry { queue, head, assignment, goes_first: queues.loop_guard.goes_first(order.id), is_gated }
+    let goes_first = queues.loop_guard.goes_first(order.id);
+    CycleEntry { queue, head, assignment, goes_first, is_gated, reaches_reserved_start, claimed_nodes }
 }
 
 /// A head that came to nothing goes on with its next flavors, or else is inadmissible. A preemptor goes to the front.

@@ -9,7 +9,7 @@ use crate::queueing::cache::{
 use crate::queueing::queue::{CohortQueues, EquivalenceClass, PendingQueue};
 
 /// What one ClusterQueue could get, at once or by preemption.
-struct AdmissionPrecheck<'a> {
+pub(super) struct AdmissionPrecheck<'a> {
     queue: &'a ClusterQueueState,
     quota: &'a QuotaTree,
     /// The lowest priority that holds quota in any queue that borrows.
@@ -22,8 +22,7 @@ pub fn is_worth_trying(tree: &CohortTree, queues: &CohortQueues, fair_sharing: b
     let with_heads = || queues.with_heads().map(|index| tree.queue(index));
     let mut lowest_borrower = None;
     if with_heads().any(|queue| queue.spec.preemption.reclaim_within_cohort != PreemptionPolicy::Never) {
-        let borrowers = tree.queues().iter().filter(|queue| quota.borrows(queue.node));
-        lowest_borrower = borrowers.filter_map(|queue| Some(queue.admitted.first_key_value()?.0.priority)).min();
+        lowest_borrower = find_lowest_borrower(tree);
     }
     with_heads().any(|queue| {
         let pending = queues.pending(queue.index);
@@ -37,7 +36,24 @@ pub fn is_worth_trying(tree: &CohortTree, queues: &CohortQueues, fair_sharing: b
     })
 }
 
-impl AdmissionPrecheck<'_> {
+fn find_lowest_borrower(tree: &CohortTree) -> Option<i32> {
+    let borrowers = tree.queues().iter().filter(|queue| tree.quota().borrows(queue.node));
+    borrowers.filter_map(|queue| Some(queue.admitted.first_key_value()?.0.priority)).min()
+}
+
+impl<'a> AdmissionPrecheck<'a> {
+    pub fn of(tree: &'a CohortTree, queue: &'a ClusterQueueState, fair_sharing: bool) -> Self {
+        let policy = &queue.spec.preemption;
+        let reclaims = policy.reclaim_within_cohort != PreemptionPolicy::Never;
+        let lowest_borrower = reclaims.then(|| find_lowest_borrower(tree)).flatten();
+        Self {
+            queue,
+            quota: tree.quota(),
+            lowest_borrower,
+            preempts_to_borrow: policy.preempts_to_borrow(fair_sharing),
+        }
+    }
+
     /// Costs the same however long the queue is.
     fn might_admit_any(&self, pending: &PendingQueue) -> bool {
         let Some(priority) = pending.highest_priority() else { return false };
@@ -46,7 +62,7 @@ impl AdmissionPrecheck<'_> {
         })
     }
 
-    fn might_admit(&self, class: &EquivalenceClass) -> bool {
+    pub fn might_admit(&self, class: &EquivalenceClass) -> bool {
         class.requests.groups.iter().all(|request| {
             request.allowed_flavors().any(|flavor| {
                 let mut usage = request.usage(self.queue, flavor, class.requests.min_counts());

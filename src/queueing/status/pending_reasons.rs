@@ -109,9 +109,14 @@ impl PendingReasons<'_> {
             let flavor = queue.spec.flavor_name(guarded.flavor).clone();
             return QueueReason::Guarded { queue: name, flavor, held_for: name_of(guarded.held_for) };
         }
+        let would_delay = || {
+            let fair_sharing = self.cache.objects.config().fair_sharing.is_some();
+            queues.plan.obstacles(tree, queue, entry, fair_sharing, now.as_second()).hold_back(self.tas.cache())
+        };
         match shortfall {
             Some(shortfall) => no_room(shortfall, false),
             None if self.cache.is_admission_blocked() => QueueReason::AwaitingReadyPods,
+            None if would_delay() => QueueReason::WouldDelay { queue: name },
             None => shortage(Vec::new(), false),
         }
     }

@@ -66,6 +66,9 @@ impl<'a> PendingWorkload<'a> {
         if workload.previous_slice().is_some_and(|previous| !class.requests.replace(previous, queue)) {
             return Err(workload.cannot_replace(SliceObstacle::OtherFlavors).into());
         }
+        if tree.backfills() {
+            class.holds_for = workload.holds_in(queue, &class.requests);
+        }
         class.policy = PolicyClass::of(workload, queue, &class.requests);
         Ok(Self { tree, queue, requests, class })
     }

@@ -17,6 +17,7 @@ use crate::queueing::cache::{
 use crate::queueing::queue::QueueManager;
 use crate::queueing::status::{ChangedStatuses, MessageBacklog, Unadmitted};
 use crate::queueing::tas;
+use crate::queueing::timeline::BackfillLine;
 
 /// One Workload, with the parts that follow its state. Only this type adds Workloads to them and removes them.
 pub struct WorkloadReconciler<'a> {
@@ -59,6 +60,7 @@ impl WorkloadReconciler<'_> {
             self.messages.mark_stale(self.workload);
             self.add_pending(now)
         };
+        self.drop_reserved_start(now);
         let (local, unadmitted) = (self.workload.spec.local.clone(), Unadmitted::of(self.workload));
         self.set_usage(Some(UsageEntry { local, queue, stage, unadmitted, usage }));
         due.into_iter().chain(warning_time).chain(closing_time).min()
@@ -113,6 +115,7 @@ impl WorkloadReconciler<'_> {
         let queue = tree.queue(index);
         let has_topology = workload.admission().is_some_and(tas::has_topology_assignment);
         let ends = if workload.is(condition::ADMITTED) { workload.ends_if_started(now) } else { i64::MAX };
+        let ends = if tree.backfills() { ends.min(workload.ends_by_eviction()) } else { ends };
         let booked_until = self.cache.bookings.member_until(workload.id);
         let admitted = AdmittedWorkload {
             id: workload.id,
@@ -153,6 +156,7 @@ impl WorkloadReconciler<'_> {
         if let WorkloadLocation::Pending(name, entry) = &self.workload.location
             && (name, entry.order, &*entry.class) == (&queue.name, order, &class)
         {
+            self.update_line();
             return stage;
         }
         self.messages.front_changed(queue);
@@ -162,7 +166,31 @@ impl WorkloadReconciler<'_> {
         self.cache.policies.note_pending(&name, &class);
         let entry = self.queues.change(tree).pending_mut(index).push(order, class);
         self.workload.location = WorkloadLocation::Pending(name, entry);
+        self.update_line();
         stage
+    }
+
+    fn update_line(&mut self) {
+        let WorkloadLocation::Pending(name, entry) = &self.workload.location else { return };
+        let Some((tree, queue)) = self.cache.hierarchy.queue(name).filter(|(_, it)| it.spec.backfills()) else {
+            return;
+        };
+        let member = BackfillLine::member(self.workload, entry, queue, tree.quota(), &self.cache.run_times);
+        if !self.queues.pending(queue).line.has(&member) {
+            self.queues.change(queue.tree).pending_mut(queue.index).line.set(entry, member);
+        }
+    }
+
+    /// A job that has left its line does not come back as the first.
+    fn drop_reserved_start(&mut self, now: Timestamp) {
+        let is_in_line = |name: &Name| self.cache.objects.queue(name).is_some_and(|queue| queue.backfills());
+        if self.workload.is(condition::START_RESERVED)
+            && self.workload.is_writable(now)
+            && !self.workload.spec.deleting
+            && !matches!(&self.workload.location, WorkloadLocation::Pending(name, _) if is_in_line(name))
+        {
+            self.workload.edit().conditions.retain(|it| it.type_ != condition::START_RESERVED);
+        }
     }
 
     /// Takes the Workload out of its pending queue, or out of the admitted Workloads of its ClusterQueue.
@@ -184,6 +212,7 @@ impl WorkloadReconciler<'_> {
                 let queues = self.queues.change(queue.tree);
                 queues.loop_guard.left_queue(id);
                 queues.pending_mut(queue.index).remove(&entry);
+                queues.pending_mut(queue.index).line.remove(id);
                 // Others may be inadmissible for the sake of this one.
                 if queue.spec.starvation_guard.is_some() || self.workload.admission().is_none() {
                     queues.requeue_inadmissible();

@@ -25,7 +25,9 @@ impl QueueReason {
                 reason::EXCEEDS_MAX_QUOTA
             }
             Self::NeverFits { .. } | Self::Uncovered { .. } => reason::NO_MATCHING_FLAVOR,
-            Self::Shortage { .. } | Self::Guarded { .. } | Self::AwaitingMinRunTime => reason::WAITING_FOR_QUOTA,
+            Self::Shortage { .. } | Self::Guarded { .. } | Self::WouldDelay { .. } | Self::AwaitingMinRunTime => {
+                reason::WAITING_FOR_QUOTA
+            }
             Self::Slice { obstacle, .. } if !obstacle.passes() => reason::MISCONFIGURED,
             Self::Booking { obstacle, .. } if !obstacle.passes() => reason::MISCONFIGURED,
             Self::Booking { .. } | Self::BookedAway(_) => reason::WAITING_FOR_QUOTA,

@@ -120,6 +120,10 @@ pub enum QueueReason {
         flavor: Name,
         held_for: Option<Name>,
     },
+    /// It would fit now, but would still run when a reserved start is due.
+    WouldDelay {
+        queue: Name,
+    },
     Shortage {
         queue: Name,
         /// Of the resources that are short, or else of all.
@@ -171,6 +175,7 @@ impl QueueReason {
             Self::AwaitingReadyPods => "AwaitingReadyPods",
             Self::BehindHead { .. } => "BehindHead",
             Self::Guarded { .. } => "StarvationGuard",
+            Self::WouldDelay { .. } => "WouldDelayReservedStart",
             Self::Shortage { .. } => "AwaitingQuota",
             Self::NoRoom { .. } => "NoRoom",
         }
@@ -190,6 +195,7 @@ impl QueueReason {
             | Self::AwaitingReadyPods
             | Self::BehindHead { .. }
             | Self::Guarded { .. }
+            | Self::WouldDelay { .. }
             | Self::Shortage { .. } => Resolvability::NotNow,
             Self::Policy { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
             Self::Slice { obstacle, .. } if obstacle.passes() => Resolvability::NotNow,
@@ -343,6 +349,12 @@ impl Display for QueueReason {
                 "The starvation guard of ClusterQueue {queue} holds flavor {flavor} for {}, which has waited longer. \
                  It is tried again once that one starts.",
                 OtherWorkload(held_for)
+            ),
+            Self::WouldDelay { queue } => write!(
+                f,
+                "It fits in ClusterQueue {queue} now, but would delay the reserved start of a job that is first in line. \
+                 It can go ahead if its time limit ({}) and grace period end before that start.",
+                label::MAX_EXEC_TIME_SECONDS
             ),
             Self::NoRoom { shortfall, quota_is_lent: false, .. } => shortfall.write_cause(f),
             Self::NoRoom { shortfall, .. } => {

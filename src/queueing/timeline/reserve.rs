@@ -1,0 +1,158 @@
+//! Keeps the plans up to date, marks the jobs whose start is reserved, and compares those starts with what happens.
+//!
+//! The mark is a condition without a time, written once. It is all that backfill stores: it keeps the job first in line
+//! after a restart, and tells the tools which job that is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::PastRun;
+use super::plan::{Planner, Promise};
+use crate::api::kueue::condition;
+use crate::model::start::StartTimes;
+use crate::model::{Name, ObjectId};
+use crate::queueing::cache::{CohortTree, RebuiltTrees, TreeId};
+use crate::queueing::{QueueingCore, WorkloadId};
+
+const MESSAGE: &str =
+    "It is first in line: other jobs go ahead only if they do not delay it. `berth why` gives the time";
+
+#[derive(Clone, Debug)]
+pub struct ReservedStart {
+    pub object: ObjectId,
+    pub start: StartTimes,
+}
+
+/// How a job that was first in line has fared.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StartOutcome {
+    pub queue: Name,
+    /// How long after its first likely start it got its quota. Negative if that was earlier.
+    pub seconds_after_likely: Option<i64>,
+    /// Whether it kept the earliest of the latest starts that it was given.
+    pub kept_latest: Option<bool>,
+}
+
+#[derive(Clone, Default)]
+pub struct StartLog {
+    /// The first likely start and the earliest latest one, for the jobs that still wait.
+    given: BTreeMap<WorkloadId, StartTimes>,
+    news: Vec<ReservedStart>,
+    outcomes: Vec<StartOutcome>,
+    /// Whether past runs have come in that the order of the waiting jobs does not reflect.
+    has_past_runs: bool,
+}
+
+impl StartLog {
+    pub fn forget(&mut self, id: WorkloadId) {
+        self.given.remove(&id);
+    }
+
+    pub fn started(&mut self, id: WorkloadId, queue: &Name, now: Timestamp) {
+        let Some(StartTimes { likely, latest, .. }) = self.given.remove(&id) else { return };
+        self.outcomes.push(StartOutcome {
+            queue: queue.clone(),
+            seconds_after_likely: likely.map(|likely| now.as_second() - likely.as_second()),
+            kept_latest: latest.map(|latest| now.as_second() <= latest.as_second()),
+        });
+    }
+}
+
+impl QueueingCore {
+    /// For jobs that ended before this core saw them. It learns from the others by itself.
+    pub fn learn_run_time(&mut self, run: PastRun) {
+        self.starts.has_past_runs |= self.cache.run_times.learn(run);
+    }
+
+    /// One entry each time that a job becomes first in line, or its latest start moves up.
+    pub fn take_reserved_starts(&mut self) -> Vec<ReservedStart> {
+        std::mem::take(&mut self.starts.news)
+    }
+
+    pub fn take_start_outcomes(&mut self) -> Vec<StartOutcome> {
+        std::mem::take(&mut self.starts.outcomes)
+    }
+
+    pub(in crate::queueing) fn learn_from(&mut self, id: WorkloadId) {
+        if let Some(run) = self.workloads.get(id).and_then(PastRun::of) {
+            self.cache.run_times.learn(run);
+        }
+    }
+
+    pub(in crate::queueing) fn reorder_for_past_runs(&mut self) {
+        if std::mem::take(&mut self.starts.has_past_runs) {
+            let queues = self.cache.hierarchy.trees().flat_map(CohortTree::queues).filter(|it| it.spec.backfills());
+            self.workloads.enqueue(queues.flat_map(|queue| self.cache.usage.queue(&queue.name).workloads()));
+        }
+    }
+
+    /// In a tree with backfill, the waiting jobs of all queues are told apart by how long they run.
+    pub(in crate::queueing) fn reclassify_for_backfill(&mut self, rebuilt: &RebuiltTrees) {
+        let old = rebuilt.old.iter().filter(|tree| tree.backfills()).flat_map(CohortTree::queues);
+        let had_backfill: BTreeSet<_> = old.map(|queue| &queue.name).collect();
+        for tree in rebuilt.new.iter().filter_map(|id| self.cache.hierarchy.tree(*id)) {
+            let queues = tree.queues().iter().filter(|queue| had_backfill.contains(&queue.name) != tree.backfills());
+            self.workloads.enqueue(queues.flat_map(|queue| self.cache.usage.queue(&queue.name).workloads()));
+        }
+    }
+
+    pub(super) fn planner<'a>(&'a self, tree: &'a CohortTree, now: Timestamp) -> Planner<'a> {
+        let Self { cache, workloads, .. } = self;
+        let (queues, topology) = (self.queues.tree(tree.id()), self.tas.cache());
+        Planner { tree, queues, cache, workloads, topology, run_times: &cache.run_times, now: now.as_second() }
+    }
+
+    pub(in crate::queueing) fn refresh_plan(&mut self, id: TreeId, now: Timestamp) {
+        let Some(tree) = self.cache.hierarchy.tree(id).filter(|tree| tree.backfills()) else { return };
+        let mut plan = std::mem::take(&mut self.queues.tree_mut(id).plan);
+        if plan.refresh(self.planner(tree, now)) {
+            self.queues.change(id).requeue_inadmissible();
+        }
+        self.queues.tree_mut(id).plan = plan;
+    }
+
+    /// For a core that runs no cycles.
+    pub(in crate::queueing) fn refresh_plans(&mut self, now: Timestamp) {
+        let trees = self.cache.hierarchy.trees().filter(|tree| tree.backfills());
+        for id in trees.map(CohortTree::id).collect::<Vec<_>>() {
+            self.refresh_plan(id, now);
+        }
+    }
+
+    /// After a cycle, for the jobs that are first in line and have to wait.
+    pub(in crate::queueing) fn note_reserved_starts(&mut self, id: TreeId, now: Timestamp) {
+        let Some(tree) = self.cache.hierarchy.tree(id).filter(|tree| tree.backfills()) else { return };
+        if std::mem::replace(&mut self.queues.tree_mut(id).plan.is_noted, true) {
+            return;
+        }
+        let (planner, mut noted) = (self.planner(tree, now), BTreeMap::new());
+        let plan = &planner.queues.plan;
+        for claim in plan.claims.iter().filter(|claim| claim.start > planner.now && claim.promise != Promise::OpenEnded)
+        {
+            let Some((queue, job)) = &claim.holder else { continue };
+            let id = job.order.id;
+            if !noted.contains_key(&id) && self.workloads.get(id).is_some_and(|it| it.queue_entry().is_some()) {
+                let mut start = planner.bound(plan, claim);
+                start.likely = match self.starts.given.get(&id) {
+                    Some(given) => given.likely,
+                    None => planner.likely_start(*queue, job, start.latest),
+                };
+                noted.insert(id, start);
+            }
+        }
+        for (id, start) in noted {
+            let Some(workload) = self.workloads.get_mut(id) else { continue };
+            let is_earlier =
+                |given: &StartTimes| start.latest.is_some_and(|new| given.latest.is_none_or(|old| new < old));
+            if self.starts.given.get(&id).is_none_or(is_earlier) {
+                self.starts.news.push(ReservedStart { object: workload.spec.object.clone(), start: start.clone() });
+                self.starts.given.insert(id, start);
+            }
+            if !workload.is(condition::START_RESERVED) {
+                workload.set_condition(condition::START_RESERVED, true, "FirstInLine", MESSAGE, now);
+                self.reconcile_workload(id, now);
+            }
+        }
+    }
+}
