@@ -24,7 +24,7 @@ pub struct DeviceClass {
 }
 
 /// A clone shares everything until it is changed.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct DeviceCatalog {
     pub(super) mappings: Arc<[Mapping]>,
     pub(super) classes: Arc<BTreeMap<Name, Arc<DeviceClass>>>,

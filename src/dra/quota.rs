@@ -25,12 +25,14 @@ pub struct DeviceCharge {
     pub replaced: Vec<Name>,
 }
 
+#[derive(Debug)]
 pub(super) struct Mapping {
     resource: Name,
     classes: Vec<Name>,
     sources: Vec<Source>,
 }
 
+#[derive(Debug)]
 struct Source {
     /// Otherwise it is a capacity.
     is_counter: bool,
@@ -40,7 +42,7 @@ struct Source {
 }
 
 /// A charge can take a pass over all devices, and the Workloads of a long queue have few different claims.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct ChargeMemo(Mutex<HashMap<Arc<ClaimSpec>, Result<Resources, DeviceCause>>>);
 
 impl Mapping {

@@ -123,6 +123,7 @@ impl<'a> PodFilter<'a> {
             flavors: SmallVec::new(),
             closed: ClosedNodes::default(),
             gangs,
+            dra: cluster.dra(),
             requirements: OnceCell::new(),
         }
     }

@@ -108,8 +108,14 @@ impl PodRequirements {
             facts: PodFacts::clone(&pod.facts),
             wants_one_numa_node: pod.wants_one_numa_node,
             rules: None,
+            devices: None,
             closed: ClosedNodes::default(),
         }
+    }
+
+    /// `None` if it asks nothing of DRA on that node.
+    fn devices_on(&self, node: &NodeFacts) -> Option<&PodDevices> {
+        self.devices.as_deref().filter(|devices| devices.claims_on(node).next().is_some())
     }
 
     fn wants_devices(&self) -> bool {
