@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::config::Config;
 use crate::controller::handover::{self, Handover};
+use crate::controller::waiting_jobs::WaitingJobs;
 use crate::controller::{Manager, job, provisioning, queueing, scheduler_version};
 use crate::k8s::fence::WriteFence;
 use crate::k8s::informer::SyncState;
@@ -72,7 +73,7 @@ pub async fn run(
         .merge(scheduler_name_webhook::routes())
         .merge(webhook::conversion_routes());
     if config.berth.queueing {
-        routes = routes.merge(webhook::routes(&mut replica));
+        routes = routes.merge(webhook::routes(&mut replica, WaitingJobs::subscribe(&mut leader)));
         job::start(&mut leader);
         let pending = queueing::start(&mut leader, placement.clone());
         routes = routes.merge(visibility::routes(pending, &forwarder, client.clone()));

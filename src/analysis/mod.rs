@@ -20,6 +20,7 @@ pub mod overview;
 mod permissions;
 mod pod_defaults;
 pub mod pods;
+pub mod policies;
 pub mod replay;
 pub mod search;
 pub mod simulate;

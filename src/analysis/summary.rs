@@ -20,7 +20,7 @@ use crate::model::{Name, NamespacedName, ObjectId, Uid};
 #[serde(rename_all = "camelCase")]
 pub enum WorkloadPhase {
     Waiting,
-    /// Deactivated.
+    /// Deactivated, or held by its owner.
     Held,
     /// It has quota, and waits for checks.
     Reserved,
@@ -79,7 +79,7 @@ pub(super) fn eviction(Workload { status, .. }: &Workload) -> Option<&Condition>
 impl WorkloadPhase {
     pub fn of(workload: &Workload) -> Self {
         let state = admission_state(workload);
-        match (state.holds_quota(), workload.spec.active) {
+        match (state.holds_quota(), workload.spec.active && !crate::api::job::is_held(&workload.metadata)) {
             _ if state.is_finished() => Self::Finished,
             (true, _) if state.is_evicted() => Self::Stopping,
             (true, _) if state.is_admitted() => Self::Admitted,

@@ -20,6 +20,7 @@ mod shell;
 mod simulate;
 mod snapshot;
 mod status;
+mod status_policies;
 mod stop;
 mod uninstall;
 mod why;
@@ -60,6 +61,7 @@ enum Command {
     /// Hold a queue or a job, and evict what runs
     Drain(stop::Args),
     /// Undo a hold or a drain
+    #[command(visible_alias = "release")]
     Resume(stop::Args),
     /// Check manifests, offline
     Lint(lint::Args),

@@ -10,8 +10,10 @@ use serde::Serialize;
 
 use super::common::{print, shutdown_signal};
 use super::report::{Cell, Format, OutputArgs, ReadArgs, Style, Terminal, age, figure};
+use super::status_policies::print_policies;
 use crate::analysis::node_map::{NodeCounts, NodeRow, ResourceRow, node_counts, node_rows};
 use crate::analysis::overview::{QueueRow, WorkloadFilter, WorkloadPage, WorkloadRow, list_workloads, queue_tree};
+use crate::analysis::policies::{PolicyRow, policy_rows};
 use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind};
 use crate::loader::{ClusterLoader, LiveSnapshot};
 
@@ -39,6 +41,7 @@ pub struct Args {
 struct Status {
     at: Timestamp,
     tree: Vec<QueueRow>,
+    policies: Vec<PolicyRow>,
     waiting: WorkloadPage,
     /// This and the next are unknown to a user who may not list nodes.
     node_count: Option<usize>,
@@ -79,6 +82,7 @@ impl Args {
         Status {
             at: snapshot.now(),
             tree: queue_tree(snapshot),
+            policies: policy_rows(snapshot),
             waiting,
             node_count: node_counts.as_ref().map(|counts| counts.all),
             node_counts,
@@ -134,6 +138,7 @@ fn print_status(terminal: &mut Terminal, status: &Status) {
         true => print_tree(terminal, &status.tree),
         false => terminal.line(Style::Plain, "You may not list the queues here; -n names another namespace."),
     }
+    print_policies(terminal, &status.policies);
     let of = |shown: usize, all: usize| {
         if shown < all { format!("{shown} of {all}; --limit 0 lists all") } else { all.to_string() }
     };

@@ -14,6 +14,7 @@ mod run;
 pub mod scheduler_version;
 #[cfg(test)]
 mod tests;
+pub mod waiting_jobs;
 
 use std::sync::Arc;
 use std::time::Duration;

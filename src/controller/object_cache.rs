@@ -16,10 +16,12 @@ use crate::api::kueue::{
     ClusterQueue, Cohort, LocalQueue, PriorityClassKind, ResourceFlavor, Topology, WorkloadPriorityClass,
 };
 use crate::api::meta::{ObjectId, without_managed_fields};
+use crate::api::queue_policy::QueuePolicy;
 use crate::jobs::reconcile::Definitions;
 use crate::k8s::informer::Watchable;
 use crate::model::Name;
 use crate::model::NamespacedName;
+use crate::model::queue_policy::QueuePolicyInfo;
 use crate::model::selector::Labels;
 use crate::queueing::FeasibilityChecker;
 
@@ -39,6 +41,8 @@ pub struct CachedObjects {
     topologies: BTreeMap<Name, Arc<Topology>>,
     /// By namespace and name: the ClusterQueue.
     pub local_queues: BTreeMap<NamespacedName, Name>,
+    /// The valid ones, by ClusterQueue.
+    pub policies: BTreeMap<Name, Arc<QueuePolicyInfo>>,
     /// Built on first use, and dropped when quota changes.
     feasibility: OnceLock<FeasibilityChecker>,
 }
@@ -108,6 +112,13 @@ impl ObjectCache {
             let cluster_queue = queue.map(|queue| Name::new(&queue.spec.cluster_queue));
             store(&mut cached.local_queues, (&id).into(), cluster_queue).then_some(CacheUpdate::Other)
         });
+        let for_policies = cache.clone();
+        manager.informers.add_optional_handler::<QueuePolicy>(move |event| {
+            if let Some(ObjectChange { id, object, .. }) = ObjectChange::of(event) {
+                let policy = object.and_then(|policy| QueuePolicyInfo::of(&policy).ok()).map(Arc::new);
+                store(&mut for_policies.0.write().policies, id.name, policy);
+            }
+        });
         cache
     }
 
@@ -142,6 +153,11 @@ impl CachedObjects {
 
     pub fn flavors(&self) -> impl Iterator<Item = &ResourceFlavor> {
         self.flavors.values().map(Arc::as_ref)
+    }
+
+    /// Whether it is a PriorityClass that pods get without naming it.
+    pub fn is_default_priority_class(&self, name: &str) -> bool {
+        self.pod_priorities.get(name).is_some_and(|(_, is_default)| *is_default)
     }
 
     fn quota_changed(&mut self) -> CacheUpdate {

@@ -88,8 +88,11 @@ fn metadata(job: &GenericJob, of_job: &ObjectMeta, context: &ReconcileContext) -
     labels.insert(label::JOB_UID.into(), job.id.uid.to_string());
     labels.extend(job.reservation.as_ref().map(|name| (RESERVATION_LABEL.into(), name.to_string())));
     let mut annotations = of_job.annotations.clone().unwrap_or_default();
-    let copied = [ADMISSION_GATED_BY, ClaimTemplates::ANNOTATION];
+    let copied = [ADMISSION_GATED_BY, annotation::SUBMITTER, ClaimTemplates::ANNOTATION];
     annotations.retain(|key, _| key.starts_with(annotation::PROVISIONING_PREFIX) || copied.contains(&key.as_str()));
+    if job.held {
+        annotations.insert(annotation::HOLD.into(), "true".into());
+    }
     let resource = &context.integration.resource;
     if context.integration.framework.is_none() {
         annotations.insert(annotation::JOB_KIND.into(), format!("{}.{}", resource.plural, resource.group));

@@ -68,6 +68,8 @@ pub struct GenericJob {
     /// For a StatefulSet or a LeaderWorkerSet that a MultiKueue manager copied here: the UID of the original.
     pub origin_uid: Option<Uid>,
     pub admission_gates: Option<Name>,
+    /// Its owner keeps it out of the queue.
+    pub held: bool,
     pub max_seconds: Option<i32>,
     pub reservation: Option<Name>,
     pub suspended: bool,
@@ -186,6 +188,7 @@ impl GenericJob {
             priority_class: job::priority_class(metadata).map(Name::new),
             prebuilt: job::prebuilt_workload(metadata).map(Name::new),
             admission_gates: job::admission_gates(metadata).map(Name::new),
+            held: job::is_held(metadata),
             max_seconds: job::max_execution_seconds(metadata),
             reservation: job::reservation(metadata).map(Name::new),
             stopping: meta::annotation(metadata, annotation::STOPPING) == Some("true"),

@@ -133,6 +133,9 @@ impl ServingKind {
         if self == Self::Deployment && job::admission_gates(&metadata).is_some() {
             problems.add(annotation_field(annotation::ADMISSION_GATED_BY), per_pod);
         }
+        if self == Self::Deployment && job::is_held(&metadata) {
+            problems.add(annotation_field(annotation::HOLD), per_pod);
+        }
         if self == Self::Deployment && job::max_execution_seconds(&metadata).is_some() {
             problems.add(label_field(label::MAX_EXEC_TIME_SECONDS), per_pod);
         }

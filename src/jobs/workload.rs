@@ -42,6 +42,8 @@ pub struct JobWorkload {
     pub priority_class: Option<Name>,
     pub priority: Option<i32>,
     pub admission_gates: Option<Name>,
+    /// It has the hold annotation, which follows that of its job.
+    pub held: bool,
     pub max_seconds: Option<i32>,
     pub reservation: Option<Name>,
     pub pod_sets: Box<[WorkloadPodSet]>,
@@ -127,6 +129,7 @@ impl JobWorkload {
             priority_class: class.map(|class| Name::new(&class.name)),
             priority: spec.priority,
             admission_gates: workload.admission_gates().map(Name::new),
+            held: crate::api::job::is_held(metadata),
             max_seconds: spec.maximum_execution_time_seconds,
             reservation: crate::api::job::reservation(metadata).map(Name::new),
             pod_sets: pod_sets(&workload),

@@ -16,12 +16,13 @@ use crate::api::pod::MIRROR_ANNOTATION;
 pub const MUTATE_PATH: &str = "/mutate-job";
 pub const VALIDATE_PATH: &str = "/validate-job";
 pub const JOB_KIND_PATH: &str = "/validate-job-kind";
+pub const QUEUE_POLICY_PATH: &str = "/validate-queue-policy";
 
 const DEFAULT_QUEUE_POLICY: &str = "berth-default-queue";
 /// For hooks that see unqueued objects, so that a berth that hangs delays them little.
 const SHORT_TIMEOUT_SECONDS: u8 = 3;
 /// The labels and annotations of a gated pod that berth acts on.
-const POD_KEYS: [&str; 11] = [
+const POD_KEYS: [&str; 12] = [
     label::QUEUE_NAME,
     label::PRIORITY_CLASS,
     label::MAX_EXEC_TIME_SECONDS,
@@ -33,6 +34,7 @@ const POD_KEYS: [&str; 11] = [
     annotation::RETRIABLE_IN_GROUP,
     annotation::ROLE_HASH,
     annotation::ADMISSION_GATED_BY,
+    annotation::HOLD,
 ];
 
 pub(super) struct JobWebhooks<'a> {
@@ -61,6 +63,7 @@ impl JobWebhooks<'_> {
             hooks.extend(self.pod_defaults());
         }
         hooks.extend(self.job_kind_defaults());
+        hooks.extend(self.for_submitters());
         hooks.into_iter().map(reinvoked).collect()
     }
 
@@ -138,6 +141,8 @@ impl JobWebhooks<'_> {
         hooks.push(with(fail_open(warning), queue_label("Exists")));
         let rules = vec![rule("berth.dev", "v1", &["jobkinds"], WRITE)];
         hooks.push(hook(self.endpoint, "vjobkind.berth.dev", JOB_KIND_PATH, rules));
+        let rules = vec![rule("berth.dev", "v1", &["queuepolicies"], WRITE)];
+        hooks.push(hook(self.endpoint, "vqueuepolicy.berth.dev", QUEUE_POLICY_PATH, rules));
         hooks
     }
 
@@ -171,12 +176,12 @@ impl JobWebhooks<'_> {
         FRAMEWORKS.into_iter().filter(is_other).filter(|known| self.config.integrations.enables(known.name))
     }
 
-    fn hook(&self, name: &str, path: &str, rules: Vec<Value>, conditions: &[(&str, &str)]) -> Value {
+    pub(super) fn hook(&self, name: &str, path: &str, rules: Vec<Value>, conditions: &[(&str, &str)]) -> Value {
         let scope = json!({"namespaceSelector": self.managed_namespaces(), "matchConditions": only_if(conditions)});
         with(hook(self.endpoint, name, path, rules), scope)
     }
 
-    fn if_queued(&self, hook: Value) -> Value {
+    pub(super) fn if_queued(&self, hook: Value) -> Value {
         if self.config.manage_jobs_without_queue_name { hook } else { with(hook, queue_label("Exists")) }
     }
 
@@ -188,7 +193,7 @@ impl JobWebhooks<'_> {
     }
 
     /// Whether the request is for a kind that a JobKind could describe.
-    fn is_custom_kind(&self) -> String {
+    pub(super) fn is_custom_kind(&self) -> String {
         let built_in = FRAMEWORKS.iter().map(|known| known.key().to_string());
         let external =
             self.config.integrations.external_frameworks.iter().map(|known| format!("{}.{}", known.kind, known.group));
@@ -214,11 +219,11 @@ impl JobWebhooks<'_> {
     }
 }
 
-fn rule_for(known: &Framework, operations: &[&str]) -> Value {
+pub(super) fn rule_for(known: &Framework, operations: &[&str]) -> Value {
     rule(known.group, known.version, &[known.plural], operations)
 }
 
-fn every_kind(operations: &[&str]) -> Value {
+pub(super) fn every_kind(operations: &[&str]) -> Value {
     with(rule("*", "*", &["*"], operations), json!({"scope": "Namespaced"}))
 }
 
@@ -227,7 +232,7 @@ fn only_if(conditions: &[(&str, &str)]) -> Option<Value> {
     (!conditions.is_empty()).then(|| list.collect())
 }
 
-fn fail_open(hook: Value) -> Value {
+pub(super) fn fail_open(hook: Value) -> Value {
     with(hook, json!({"failurePolicy": "Ignore", "timeoutSeconds": SHORT_TIMEOUT_SECONDS}))
 }
 
@@ -239,12 +244,12 @@ fn queue_label(operator: &str) -> Value {
     label_selector(label::QUEUE_NAME, operator)
 }
 
-fn is_labelled(object: &str) -> String {
+pub(super) fn is_labelled(object: &str) -> String {
     format!("('{}' in {object}.metadata.?labels.orValue({{}}))", label::QUEUE_NAME)
 }
 
 /// A creation, or an update of one of these fields.
-fn changes(fields: &[&str]) -> String {
+pub(super) fn changes(fields: &[&str]) -> String {
     let changed = fields.iter().map(|field| format!(" || object.{field} != oldObject.{field}"));
     format!("request.operation != 'UPDATE'{}", changed.collect::<String>())
 }

@@ -11,6 +11,7 @@ pub mod platforms;
 pub mod policies;
 pub mod scheduler_config;
 pub mod stored_webhooks;
+pub mod submitter_webhooks;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};

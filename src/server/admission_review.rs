@@ -62,6 +62,7 @@ pub struct ResourceRef {
 #[serde(default)]
 pub struct UserInfo {
     pub username: Name,
+    pub groups: Vec<Name>,
 }
 
 impl<S: Sync> FromRequest<S> for AdmissionRequest {

@@ -77,6 +77,9 @@ pub struct Explanation {
     pub other_workloads: Vec<Name>,
     pub local_queue: Option<Name>,
     pub cluster_queue: Option<Name>,
+    /// Who submitted it.
+    pub user: Option<Name>,
+    pub time_limit: Option<super::TimeLimit>,
     pub state: JobState,
     /// For a job that has a Workload.
     pub status: Option<JobStatus>,

@@ -13,6 +13,7 @@ mod rollout;
 mod search;
 mod stages;
 mod suggestion;
+mod time_limit;
 mod trials;
 mod untried;
 mod what_if;
@@ -26,6 +27,7 @@ pub use self::eviction::Eviction;
 pub use self::explanation::{ExplainStage, Explanation, HistoryEntry, JobState, QueuePosition, StageStatus};
 pub use self::rollout::deployment_of;
 pub use self::suggestion::Suggestion;
+pub use self::time_limit::TimeLimit;
 pub use self::what_if::{Suggestions, WhatIf};
 use super::jobs::{SubmitResult, submissions};
 use super::{ClusterSnapshot, JobStatus, ManifestKey, RawManifest, ResourceKind, WorkloadPhase, WorkloadSummary};
@@ -66,7 +68,7 @@ fn pending_reason(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Option<Pe
         LocalQueueMissing { .. } | LocalQueueStopped { .. } => {
             permissions.has(ResourceKind::LocalQueue, &key.namespace)
         }
-        Deactivated | Gated { .. } | NoQueueName | AwaitingChecks { .. } => true,
+        Deactivated | QueueReason::Held | Gated { .. } | NoQueueName | AwaitingChecks { .. } => true,
         _ => snapshot.is_complete(),
     };
     match snapshot.queueing().why(key, snapshot.now()) {
@@ -150,6 +152,7 @@ pub fn explain(snapshot: &ClusterSnapshot, key: &NamespacedName, pod: Option<&Na
         status: Some(JobStatus::of(snapshot, key, summary)),
         eviction: Eviction::of(snapshot.store(), &workload),
         history: condition_history(&workload),
+        user: job::submitter(&workload.metadata).map(Name::new),
         ..Explanation::default()
     };
     if let Some(finished) = workload.status.conditions.find_true(condition::FINISHED) {
@@ -165,6 +168,8 @@ pub fn explain(snapshot: &ClusterSnapshot, key: &NamespacedName, pod: Option<&Na
         Some(reason) => explanation.conclude_with(&reason),
         None => explanation.conclude(JobState::Running, None, "It runs."),
     }
+    explanation.time_limit = TimeLimit::of(snapshot, key, &workload);
+    explanation.notes.extend(explanation.time_limit.as_ref().and_then(TimeLimit::note));
     explanation.scope = release_delay::Scope::of(snapshot, &key.namespace, summary);
     explanation.note_release(snapshot.now());
     if summary.phase == WorkloadPhase::Waiting {

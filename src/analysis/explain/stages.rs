@@ -21,6 +21,7 @@ fn stage_of(reason: &PendingReason) -> &'static str {
         "NeverFits" | "ResourceNotCovered" | "AwaitingQuota" | "AwaitingVictims" | "AwaitingMinRunTime"
         | "PreemptionGated" => "Quota",
         "AwaitingReservation" | "QuotaSetAside" => "Quota",
+        "UserCapReached" | "ExceedsUserCap" | "BudgetSpent" | "ExceedsBudget" => "Quota",
         "AwaitingChecks" => "Checks",
         "NoRoom" => "Topology",
         _ => "Queue",
@@ -165,7 +166,7 @@ fn queue(explanation: &Explanation, workload: &Workload) -> StageText {
     text.extend(explanation.cluster_queue.iter().map(|name| format!(" of ClusterQueue {name}")));
     text += &format!(", priority {}", workload.spec.priority.unwrap_or(0));
     text.extend(workload.spec.priority_class_ref.iter().map(|class| format!(" ({})", class.name)));
-    (text, Vec::new())
+    (text, explanation.user.iter().map(|user| format!("submitted by {user}")).collect())
 }
 
 fn topology(workload: &Workload) -> StageText {

@@ -20,6 +20,7 @@ use crate::model::{Amount, Name, NamespacedName};
 pub enum SuggestedChange {
     Activate,
     Ungate,
+    Release,
     Requeue {
         local_queue: Name,
     },
@@ -208,6 +209,7 @@ impl SuggestedChange {
     fn words(&self) -> String {
         match self {
             Self::Activate => "resume the Workload".into(),
+            Self::Release => "release the job".into(),
             Self::Ungate => format!("remove the annotation {}", annotation::ADMISSION_GATED_BY),
             Self::Requeue { local_queue } => format!("move it to LocalQueue {local_queue}"),
             Self::Priority { class, value } => format!("give it the WorkloadPriorityClass {class} ({value})"),
@@ -291,6 +293,7 @@ impl SuggestedChange {
             |key, value: &Name| format!("kubectl label {object} --overwrite {}", quoted(&format!("{key}={value}")));
         Some(match self {
             Self::Activate => format!("berth resume {within} {}", quoted(&format!("workload/{}", workload.name))),
+            Self::Release => format!("berth release {within} {}", quoted(&format!("workload/{}", workload.name))),
             Self::Ungate => format!("kubectl annotate {object} {}-", annotation::ADMISSION_GATED_BY),
             Self::Requeue { local_queue } if job.is_some() => relabel(label::QUEUE_NAME, local_queue),
             Self::Requeue { local_queue } => merge(&object, json!({"spec": {"queueName": local_queue}})),
@@ -391,6 +394,7 @@ impl SuggestedChange {
             Self::OpenToAllNamespaces { .. } => json!({"spec": {"namespaceSelector": {}}}),
             Self::Reclaim { .. } => reclaiming(),
             Self::Activate => json!({"spec": {"active": true}}),
+            Self::Release => json!({"metadata": {"annotations": {annotation::HOLD: null}}}),
             Self::Ungate => json!({"metadata": {"annotations": {annotation::ADMISSION_GATED_BY: null}}}),
             Self::Requeue { local_queue } => json!({"spec": {"queueName": local_queue}}),
             Self::Priority { value, .. } => json!({"spec": {"priority": value}}),

@@ -19,6 +19,7 @@ pub(super) fn suggestion(
     let change = match explanation.reason? {
         "AwaitingQuota" | "NoRoom" if explanation.state != JobState::Never && rollout().is_some() => rollout()?,
         "Deactivated" => SuggestedChange::Activate,
+        "Held" => SuggestedChange::Release,
         "AdmissionGated" => SuggestedChange::Ungate,
         "LocalQueueStopped" => SuggestedChange::ResumeLocalQueue { name: explanation.local_queue.clone()? },
         "LocalQueueMissing" => SuggestedChange::Requeue { local_queue: other_queues(store, key).into_iter().next()? },

@@ -133,6 +133,7 @@ fn plain_step(why: &QueueReason, workload: &Workload) -> Option<SuggestedChange>
     };
     Some(match why {
         QueueReason::Deactivated => SuggestedChange::Activate,
+        QueueReason::Held => SuggestedChange::Release,
         QueueReason::Gated { .. } => SuggestedChange::Ungate,
         QueueReason::LocalQueueStopped { queue } => SuggestedChange::ResumeLocalQueue { name: queue.clone() },
         QueueReason::ClusterQueueInactive { queue, cause: InactiveReason::Stopped } => {

@@ -173,6 +173,13 @@ impl ReferenceChecker<'_> {
                 self.check_reference(object, &format!("spec.{field}"), to, text(&object.value()["spec"][field]));
             }
         }
+        for policy in store.all(ResourceKind::QueuePolicy) {
+            if self.check_reference(policy, "metadata.name", ClusterQueue, &policy.key.name)
+                && let Some((_, problem)) = queueing.policy_problem(&policy.key.name)
+            {
+                self.warn(policy, "spec", problem);
+            }
+        }
         for report in queueing.queue_reports() {
             if let Some(InactiveReason::Invalid(why)) = report.inactive
                 && let Some(object) = store.get(ClusterQueue, "", report.name)

@@ -118,6 +118,8 @@ pub struct BerthSettings {
     pub bind_deadline: Duration,
     /// How much a pod may ask beyond its pod set even on a full queue, as injected sidecars do. It is still charged.
     pub pod_margin: ResourceList,
+    /// The users and service accounts, such as a pipeline's, that may name the submitter of a job.
+    pub submitter_delegates: Vec<Name>,
     /// Make kubelets pin a pod's CPUs beside its DRA devices. Every agent then needs `--steer-kubelet`.
     pub steer_kubelet: bool,
     /// DeviceClasses whose devices are equally near to every NUMA node.
@@ -137,6 +139,7 @@ impl Default for BerthSettings {
             queueing: true,
             require_report: None,
             exempt_namespaces: Vec::new(),
+            submitter_delegates: Vec::new(),
             shadow: false,
             gate_fail_open: false,
             report_timeout: Duration::from_secs(30),

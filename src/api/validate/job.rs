@@ -127,6 +127,9 @@ pub fn job_metadata(metadata: &ObjectMeta) -> Problems {
 
 /// The annotations that a job passes on to its Workload.
 pub(super) fn shared_annotations(metadata: &ObjectMeta, problems: &mut Problems) {
+    if meta::annotation(metadata, annotation::HOLD).is_some_and(|text| job::boolean(text).is_none()) {
+        problems.add(annotation_field(annotation::HOLD), "must be \"true\" or \"false\"");
+    }
     let mut seen = BTreeSet::new();
     for gate in admission_gates(metadata) {
         let named = gate.split_once('/').is_some_and(|(domain, name)| {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use crate::api::install_names::SCHEDULER_NAME;
 use crate::api::json::{items, text};
-use crate::api::kueue::{self, label};
+use crate::api::kueue::{self, annotation, label};
+use crate::api::queue_policy::QueuePolicy;
 use crate::install::installed::{QUEUE_KINDS, is_condition_true, kueue_objects};
 use crate::k8s::{ApiClient, path_of, stub};
 
@@ -40,6 +41,10 @@ fn is_gated(pod: &Value) -> bool {
     items(&pod["spec"]["schedulingGates"]).iter().any(|gate| has_kueue_prefix(&gate["name"]))
 }
 
+fn is_held(object: &Value) -> bool {
+    object["metadata"]["annotations"][annotation::HOLD] == "true"
+}
+
 fn suspend_field(job: &Value) -> Option<&'static str> {
     SUSPEND_FIELDS.into_iter().find(|field| job.pointer(field).is_some_and(|value| value == true))
 }
@@ -56,7 +61,7 @@ impl LeftoverObjects {
         if !queueing {
             return Ok(held);
         }
-        held.waiting = pods_that(&is_gated);
+        (held.stopped, held.waiting) = pods.iter().filter(|pod| is_gated(pod)).cloned().partition(is_held);
         held.with_finalizer = pods_that(&has_finalizer);
         let suspended = client.of::<Job>("").manifests(label::QUEUE_NAME, |job| suspend_field(job).is_some()).await?;
         let mut jobs: BTreeMap<_, _> = suspended.into_iter().map(|job| (path_of(&job), job)).collect();
@@ -69,6 +74,9 @@ impl LeftoverObjects {
             held.queue_objects.extend((!objects.is_empty()).then_some((kind, objects.len())));
             held.with_finalizer.extend(objects.into_iter().filter(has_finalizer));
         }
+        // An earlier version has no such kind.
+        let policies = client.of::<QueuePolicy>("").manifests("", |_| true).await.unwrap_or_default();
+        held.queue_objects.extend((!policies.is_empty()).then_some(("QueuePolicy", policies.len())));
         held.waiting.extend(jobs.into_values());
         Ok(held)
     }
@@ -90,7 +98,7 @@ impl LeftoverObjects {
             None => client.get_stored(&reference).await?.unwrap_or(reference),
         };
         match (suspend_field(&job), workload["spec"]["active"] != false) {
-            (Some(_), true) => drop(jobs.insert(path_of(&job), job)),
+            (Some(_), true) if !is_held(workload) => drop(jobs.insert(path_of(&job), job)),
             (None, true) if is_condition_true(workload, "Admitted") => {}
             _ => self.stopped.push(job),
         }

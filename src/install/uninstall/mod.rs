@@ -102,7 +102,8 @@ impl UninstallPlan {
             true => "These start, outside any quota and without their flavor's node labels:",
             false => "These stay suspended or gated; --resume-jobs starts them outside any quota:",
         };
-        let stopped = "These stay stopped, as they were deactivated or are of a kind that berth cannot resume:";
+        let stopped =
+            "These stay stopped, as they were deactivated or held, or are of a kind that berth cannot resume:";
         let pending = "These stay Pending, as they name berth's scheduler; delete them, so that they are made again:";
         let groups = [(waiting, &self.held.waiting), (stopped, &self.held.stopped), (pending, &self.held.unscheduled)];
         let mut text = String::new();

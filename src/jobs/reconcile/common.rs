@@ -96,7 +96,7 @@ fn update_to_match(job: &GenericJob, workload: &JobWorkload, context: &Reconcile
     })
 }
 
-/// Carries a change of the job's queue, Reservation, priority class or admission gates over to its Workload.
+/// Carries a change of the job's queue, hold, Reservation, priority class or admission gates over to its Workload.
 pub(super) fn sync_labels(
     job: &GenericJob,
     workload: &JobWorkload,
@@ -108,6 +108,10 @@ pub(super) fn sync_labels(
     let reserved = workload.state.has_quota_reservation();
     if let Some(queue) = job.queue.as_ref().filter(|queue| **queue != workload.queue && !reserved) {
         return updated(json!({"spec": {"queueName": queue}}), "the job's new queue");
+    }
+    if job.held != workload.held {
+        let what = if job.held { "the job's hold" } else { "been released with its job" };
+        return updated(json!({"metadata": {"annotations": {annotation::HOLD: job.held.then_some("true")}}}), what);
     }
     if job.prebuilt.is_some() {
         return None;

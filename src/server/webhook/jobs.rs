@@ -6,7 +6,7 @@ use axum::Extension;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::{WebhookContext, WebhookResult, WebhookState, deny_problems, objects, warnings};
+use super::{WebhookContext, WebhookResult, WebhookState, deny_problems, objects, policy, submitter, warnings};
 use crate::api::job;
 use crate::api::job_kind::JobKind;
 use crate::api::json::text;
@@ -27,12 +27,12 @@ use crate::k8s::ApiError;
 use crate::server::admission_review::{AdmissionRequest, AdmissionResponse};
 use crate::server::body::memory_budget::Charge;
 
-fn deny_unsure(request: &AdmissionRequest, error: &ApiError) -> AdmissionResponse {
+pub(super) fn deny_unsure(request: &AdmissionRequest, error: &ApiError) -> AdmissionResponse {
     request.deny(format!("berth cannot tell whether to queue this: {error}"))
 }
 
 /// The integration for the object's kind, or why there is none.
-async fn integration_of(
+pub(super) async fn integration_of(
     context: &WebhookContext,
     request: &AdmissionRequest,
     object: &Value,
@@ -66,7 +66,7 @@ async fn exemption(context: &WebhookContext, kind: &Integration, namespace: &str
 }
 
 /// Never from the cache: a queue and its jobs are often applied together.
-async fn has_default_queue(context: &WebhookContext, namespace: &str) -> Result<bool, ApiError> {
+pub(super) async fn has_default_queue(context: &WebhookContext, namespace: &str) -> Result<bool, ApiError> {
     Ok(context.look_up::<LocalQueue>(namespace, DEFAULT_LOCAL_QUEUE).await?.is_some())
 }
 
@@ -154,7 +154,12 @@ async fn mutate_as(context: &WebhookContext, request: &AdmissionRequest, integra
     }
     let mut after = before.clone();
     match set_defaults(context, integration, &mut after, &request.namespace, old.as_ref()).await {
-        Ok(()) => Ok(request.allow().with_patch(json_patch::diff(&before, &after).0)),
+        Ok(()) => {
+            if old.is_none() {
+                submitter::record(context, request, &mut after).await?;
+            }
+            Ok(request.allow().with_patch(json_patch::diff(&before, &after).0))
+        }
         // Like an outage, this must not stop what no queue manages. The policy covers default queues.
         Err(error) if !jobs::is_queued(&metadata_of(&before), &context.config) => {
             tracing::warn!(namespace = %request.namespace, failure = %error, "could not look for a default LocalQueue");
@@ -190,24 +195,30 @@ pub(super) async fn validate(context: WebhookState, request: AdmissionRequest) -
     if matches!(integration.integration_type, IntegrationType::Pod) && !is_gated {
         return unqueued("a pod can join a queue only when it is created");
     }
+    if old.is_none() {
+        submitter::verify(&context, &request, &object).await?;
+    }
     // An integration is for one version. The controller checks the job once it is stored.
     if object["apiVersion"] != integration.resource.api_version {
         return Ok(request.allow());
     }
     let referenced = referenced_object(&context.client, &integration, &object, namespace).await.map_err(deny_unsure)?;
+    let read = |object: &Value| integration.read(object, referenced.as_ref());
     let Some(old) = old else {
         deny_problems(&request, &validate_create(&integration, &object, referenced.as_ref()))?;
         deny_problems(&request, &unavailable(&object, &context.config))?;
+        policy::check_job(&context, &request, (&object, None), read).await?;
         // Nobody reads the warnings about a controller's pods.
         if is_gated && (meta::controller(&metadata).is_some() || membership_of(&metadata).0 != PodMembership::Alone) {
             return Ok(request.allow());
         }
-        let job = integration.read(&object, referenced.as_ref());
+        let job = read(&object);
         return warnings::allow(&request, warnings::job(&context, namespace, &job)).await;
     };
     let leaves_queue = is_labelled(&old) && !is_labelled(&object);
     let has_default_queue = leaves_queue && has_default_queue(&context, namespace).await.map_err(deny_unsure)?;
     deny_problems(&request, &validate_update(&integration, &object, &old, referenced.as_ref(), has_default_queue))?;
+    policy::check_job(&context, &request, (&object, Some(&old)), read).await?;
     Ok(request.allow())
 }
 

@@ -2,8 +2,10 @@
 
 mod conversion;
 mod jobs;
+mod policy;
 mod queues;
 mod reservations;
+mod submitter;
 mod topology_levels;
 mod warnings;
 
@@ -20,10 +22,12 @@ use crate::api::validate::Problems;
 use crate::controller::Manager;
 use crate::controller::job::job_kinds::{self, CurrentIntegrations};
 use crate::controller::object_cache::ObjectCache;
+use crate::controller::waiting_jobs::WaitingJobs;
 use crate::k8s::informer::SyncState;
 use crate::k8s::{ApiClient, ApiError};
-use crate::manifests::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, VALIDATE_PATH};
+use crate::manifests::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, QUEUE_POLICY_PATH, VALIDATE_PATH};
 use crate::manifests::kueue_webhooks::RESERVATION_PATH;
+use crate::manifests::submitter_webhooks::SUBMITTER_PATH;
 
 struct WebhookContext {
     client: ApiClient,
@@ -31,6 +35,7 @@ struct WebhookContext {
     /// The cache is always a little behind, so an object that it lacks is looked up before it counts as missing.
     objects: ObjectCache,
     informers: SyncState,
+    waiting: WaitingJobs,
     integrations: tokio::sync::watch::Receiver<CurrentIntegrations>,
 }
 
@@ -53,12 +58,13 @@ pub fn conversion_routes() -> Router {
 }
 
 /// The routes answer from the first moment, before any informer has synced.
-pub fn routes(manager: &mut Manager) -> Router {
+pub fn routes(manager: &mut Manager, waiting: WaitingJobs) -> Router {
     let context = WebhookContext {
         client: ApiClient::new(manager.client.clone()),
         config: manager.config.clone(),
         objects: ObjectCache::with_queues(manager),
         informers: manager.informers.sync_state(),
+        waiting,
         integrations: job_kinds::subscribe(manager),
     };
     Router::new()
@@ -66,6 +72,8 @@ pub fn routes(manager: &mut Manager) -> Router {
         .route("/validate-batch-v1-job", post(jobs::validate))
         .route(MUTATE_PATH, post(jobs::mutate))
         .route(VALIDATE_PATH, post(jobs::validate))
+        .route(SUBMITTER_PATH, post(submitter::mutate))
+        .route(QUEUE_POLICY_PATH, post(policy::queue_policy))
         .route(JOB_KIND_PATH, post(jobs::job_kind))
         .route("/mutate-kueue-x-k8s-io-v1beta2-clusterqueue", post(queues::add_finalizer))
         .route("/mutate-kueue-x-k8s-io-v1beta2-resourceflavor", post(queues::add_finalizer))

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{WebhookResult, WebhookState, objects, topology_levels, warnings};
+use super::{WebhookResult, WebhookState, objects, policy, topology_levels, warnings};
 use crate::api::kueue::{Workload, annotation, finalizer};
 use crate::api::meta::{self, without_managed_fields};
 use crate::api::validate::{self, Problems};
@@ -85,9 +85,11 @@ pub(super) async fn local_queue(context: WebhookState, request: AdmissionRequest
 pub(super) async fn workload(context: WebhookState, request: AdmissionRequest) -> WebhookResult {
     let (new, old) = objects::<Workload>(&request)?;
     if let Some(old) = old {
-        return deny_problems(&request, &validate::workload_update(&new, &old)).map(|()| request.allow());
+        deny_problems(&request, &validate::workload_update(&new, &old))?;
+        return policy::check_workload(&context, &request, &new, Some(&old)).await.map(|()| request.allow());
     }
     deny_problems(&request, &validate::workload(&new))?;
+    policy::check_workload(&context, &request, &new, None).await?;
     let warnings = warnings::queueing(&context, &request.namespace, &new.spec.queue_name, &new.spec.pod_sets);
     warnings::allow(&request, warnings).await
 }

@@ -79,6 +79,18 @@ async fn missing_cluster_queue(context: &WebhookContext, name: &str) -> Option<S
     missing::<ClusterQueue>(context, name, "jobs will wait").await
 }
 
+/// `classes` are those of the policy's that the cache lacks.
+pub(super) async fn queue_policy(context: &WebhookContext, name: &str, classes: Vec<String>) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if !context.objects.read().cluster_queues.contains_key(name) {
+        warnings.extend(missing::<ClusterQueue>(context, name, "this policy has no effect").await);
+    }
+    for class in classes.iter().take(MAX_LOOK_UPS) {
+        warnings.extend(missing::<WorkloadPriorityClass>(context, class, "no job can have it").await);
+    }
+    warnings
+}
+
 pub(super) async fn job(context: &WebhookContext, namespace: &str, job: &GenericJob) -> Vec<String> {
     let mut warnings = Vec::from_iter(job.error.as_ref().map(|error| format!("{error}; until then this will wait")));
     let source = job.source.as_ref().filter(|_| !job.ignored);

@@ -7,7 +7,9 @@ use super::{QueueMetrics, local_labels, queue_labels};
 use crate::api::Name;
 use crate::model::reason::InactiveReason;
 use crate::model::{Amount, NamespacedName};
-use crate::queueing::{ClusterQueueReport, CohortReport, LocalQueueReport, QueueStats, QueueingCore, WorkloadStage};
+use crate::queueing::{
+    ClusterQueueReport, CohortReport, LocalQueueReport, QueuePolicyReport, QueueStats, QueueingCore, WorkloadStage,
+};
 
 const fn gauge(name: &'static str, help: &'static str) -> Metric {
     Metric::new(name, MetricKind::Gauge, help)
@@ -39,12 +41,34 @@ const COHORT_QUOTA: Metric = gauge("cohort_subtree_quota", "The cohort's own quo
 const COHORT_RESERVED: Metric = gauge("cohort_subtree_resource_reservations", "Held in the queues below the cohort");
 const COHORT_RUNNING: Metric = gauge("cohort_subtree_admitted_active_workloads", "Admitted below the cohort");
 
+const BUDGET: Metric = gauge("berth_budget_resource_hours", "A QueuePolicy's budget, and what is spent and committed");
+const HELD_BACK: Metric = gauge("berth_policy_held_workloads", "Workloads that a user's cap or the budget holds back");
+
+fn of_policy(series: &mut Series, policy: &QueuePolicyReport) {
+    let labels = queue_labels(policy.name);
+    for (cause, count) in [("user_cap", policy.capped), ("budget", policy.out_of_budget)] {
+        series.add(HELD_BACK, with(&labels, &[("cause", cause)]), count as f64);
+    }
+    for balance in &policy.budget {
+        for (part, amount) in [("budget", balance.budget), ("spent", balance.spent), ("committed", balance.committed)] {
+            series.add(
+                BUDGET,
+                with(&labels, &[("resource", balance.resource), ("part", part)]),
+                amount.as_f64() / 3600.0,
+            );
+        }
+    }
+}
+
 pub(super) fn read(core: &QueueingCore, metrics: &QueueMetrics) -> Series {
     let mut series = Series::default();
     for cohort in core.cohort_reports() {
         of_cohort(&mut series, &cohort);
     }
     super::reservations::read(&mut series, core);
+    for policy in core.policy_reports() {
+        of_policy(&mut series, &policy);
+    }
     let untried = core.untried_workloads();
     for queue in core.queue_reports() {
         of_queue(&mut series, &queue, untried.queues.get(queue.name).copied().unwrap_or(0));

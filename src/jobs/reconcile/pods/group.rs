@@ -82,6 +82,7 @@ impl<'a> PodGroup<'a> {
             let name = construct_workload::workload_name(&context.integration.resource, &job.id).into();
             return Some(Self::new(job, name, pods, GroupKind::Single));
         };
+        job.held = pods.iter().any(|pod| pod.is_active() && pod.job.held);
         let mut group = Self::new(job, name, pods, GroupKind::Named { total, fast, serving });
         group.count_roles(total, fast);
         group.renamed = workload.map(|workload| renamed_roles(&group.pods, workload)).unwrap_or_default();
