@@ -2,6 +2,7 @@
 
 mod admission;
 mod backlog;
+mod booking;
 mod fixture;
 mod lifecycle;
 mod pods_ready;

@@ -10,5 +10,6 @@ mod gangs;
 mod outages;
 mod preemption;
 mod reclaim;
+mod reservations;
 mod rules;
 pub mod sidecar_webhook;

@@ -28,7 +28,7 @@ const SCENARIOS: [(&str, &[Step]); 6] = [
     ("queueing/reclaim", &[("experiment", 7, 60), ("production", 1, 70)]),
 ];
 /// The rest of `examples`. `predict.jsonl` and `replay` need no cluster.
-const OTHERS: [&str; 5] = ["gpu", "job-kind", "predict.jsonl", "queueing", "replay"];
+const OTHERS: [&str; 6] = ["gpu", "job-kind", "predict.jsonl", "queueing", "replay", "reservations"];
 
 struct User {
     kubeconfig: PathBuf,
@@ -102,6 +102,15 @@ fn it_has_racks_teams_and_a_tenant_and_runs_every_example() -> Result<()> {
     admin.kubectl("uncordon gpu-a1")?;
     admin.kubectl("delete jobs --all -A")?;
     admin.await_running("speech", 0)?;
+
+    admin.kubectl("apply -f reservations")?;
+    admin.await_list("/apis/berth.dev/v1/reservations", |all| {
+        all.iter().all(|it| it["status"]["phase"] == "Upcoming")
+    })?;
+    admin.await_list(&format!("{KUEUE}/workloads"), |all| {
+        json!(all).to_string().contains("Waiting for its Reservation")
+    })?;
+    admin.kubectl("delete -f reservations")?;
 
     for (directory, steps) in SCENARIOS {
         admin.kubectl(&format!("apply -f {directory}/queues.yaml"))?;

@@ -1,0 +1,10 @@
+# Closes rack a for four hours. Until then it takes only jobs that end in time; any that are still there are evicted.
+apiVersion: berth.dev/v1
+kind: Reservation
+metadata:
+  name: rack-a-firmware
+spec:
+  start: "2040-01-03T06:00:00Z"
+  duration: 4h
+  nodeSelector:
+    example.com/rack: a
