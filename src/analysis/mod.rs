@@ -53,6 +53,11 @@ pub fn count(number: impl ToString, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
+/// By nearest rank, in thousandths. Zero if there are no values.
+pub fn percentile(sorted: &[i64], per_mille: usize) -> i64 {
+    sorted.get((sorted.len() * per_mille).div_ceil(1000).saturating_sub(1)).copied().unwrap_or(0)
+}
+
 /// The candidate that `word` is most likely a typo for.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.get(..word.floor_char_boundary(256))?.to_lowercase();

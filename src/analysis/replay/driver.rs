@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::setup::{LocalQueueRef, empty_cluster};
+use super::setup::{LocalQueueRef, empty_cluster, reservation_notes};
 use super::trace::{Trace, TraceQueue};
 use super::workloads::{Submission, WorkloadTemplate, flavor_tolerations};
 use crate::analysis::ClusterModel;
@@ -158,7 +158,7 @@ fn at(second: i64) -> Timestamp {
 impl<'a> Driver<'a> {
     fn new(trace: &'a Trace, files: &ClusterModel, options: ReplayOptions) -> Result<Self, ReplayError> {
         let now = at(trace.jobs.first().map_or(0, |job| job.submitted));
-        let (mut cluster, notes) = empty_cluster(files, now);
+        let (mut cluster, mut notes) = empty_cluster(files, now);
         let snapshot = cluster.snapshot();
         let locals = snapshot.local_queues().map(|(key, queue)| LocalQueueRef { key, cluster_queue: queue.clone() });
         let locals: Vec<_> = locals.collect();
@@ -166,6 +166,7 @@ impl<'a> Driver<'a> {
             return Err(ReplayError::NoLocalQueue);
         }
         let (store, core) = (snapshot.store(), snapshot.queueing().clone());
+        notes.extend(reservation_notes(&snapshot, trace.jobs.last().map_or(0, |job| job.submitted)));
         let tolerations = flavor_tolerations(store);
         let templates: Vec<_> =
             trace.profiles.iter().map(|profile| WorkloadTemplate::new(profile, &locals, &tolerations, store)).collect();
@@ -258,6 +259,7 @@ impl<'a> Driver<'a> {
             for object in self.finished.drain(..) {
                 self.core.remove_workload(&object);
             }
+            self.note_reserved_starts();
             self.writes_since_job_event += writes.len();
             if self.writes_since_job_event > MAX_WRITES_PER_JOB * (self.live.len() + 1) {
                 return Err(ReplayError::NoRest(self.now));
@@ -268,6 +270,19 @@ impl<'a> Driver<'a> {
             for write in writes {
                 self.apply(write);
             }
+        }
+    }
+
+    fn note_reserved_starts(&mut self) {
+        // The core's own account of them is not its judge.
+        self.core.take_start_outcomes();
+        for reserved in self.core.take_reserved_starts() {
+            let Some(live) = reserved.object.uid.parse().ok().and_then(|job: usize| self.live.get_mut(&job)) else {
+                continue;
+            };
+            live.likely_start = live.likely_start.or(reserved.start.likely.map(Timestamp::as_second));
+            live.latest_start =
+                live.latest_start.into_iter().chain(reserved.start.latest.map(Timestamp::as_second)).min();
         }
     }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::driver::{ReplayLog, RunOutcome};
 use super::trace::{Trace, TraceJob};
-use crate::analysis::count;
+use crate::analysis::{count, percentile};
 use crate::model::Name;
 use crate::model::resources::CPU;
 
@@ -100,11 +100,6 @@ struct EndedJob {
     slowdown: f64,
 }
 
-/// By nearest rank. Zero if there are no values.
-fn quantile(sorted: &[i64], per_mille: usize) -> i64 {
-    sorted.get((sorted.len() * per_mille).div_ceil(1000).saturating_sub(1)).copied().unwrap_or(0)
-}
-
 fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     let count = values.len().max(1);
     values.fold(0.0, |sum, value| sum + value) / count as f64
@@ -122,10 +117,10 @@ impl WaitSummary {
         Self {
             jobs: jobs.len(),
             mean_wait_seconds: mean(waits.iter().map(|wait| *wait as f64)),
-            median_wait_seconds: quantile(&waits, 500),
-            p90_wait_seconds: quantile(&waits, 900),
-            p99_wait_seconds: quantile(&waits, 990),
-            longest_wait_seconds: quantile(&waits, 1000),
+            median_wait_seconds: percentile(&waits, 500),
+            p90_wait_seconds: percentile(&waits, 900),
+            p99_wait_seconds: percentile(&waits, 990),
+            longest_wait_seconds: percentile(&waits, 1000),
             mean_bounded_slowdown: mean(jobs.iter().map(|job| job.slowdown)),
         }
     }
@@ -136,8 +131,8 @@ impl StartErrors {
         let errors = sorted(errors.iter().map(|error| error.abs()));
         (!errors.is_empty()).then(|| Self {
             given: errors.len(),
-            median_error_seconds: quantile(&errors, 500),
-            p90_error_seconds: quantile(&errors, 900),
+            median_error_seconds: percentile(&errors, 500),
+            p90_error_seconds: percentile(&errors, 900),
             mean_error_seconds: mean(errors.iter().map(|error| *error as f64)),
         })
     }
@@ -268,7 +263,7 @@ impl Series {
             }
         }
         let waits = sorted(ended.iter().map(|job| job.wait));
-        let wait_quantiles = (0..=1000).map(|rank| quantile(&waits, rank)).collect();
+        let wait_quantiles = (0..=1000).map(|rank| percentile(&waits, rank)).collect();
         Self { step_seconds, used, waiting, quota: log.quota.get(resource).as_f64(), wait_quantiles }
     }
 }

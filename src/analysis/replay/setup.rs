@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::trace::TraceQueue;
-use crate::analysis::{ClusterModel, RawManifest, ResourceKind};
+use crate::analysis::{ClusterModel, ClusterSnapshot, ObjectStore, RawManifest, ResourceKind};
 use crate::api::json::items;
 use crate::model::{Name, NamespacedName};
 
@@ -12,7 +12,7 @@ use crate::model::{Name, NamespacedName};
 pub fn empty_cluster(files: &ClusterModel, now: Timestamp) -> (ClusterModel, Vec<String>) {
     let store = files.store();
     let has_nodes = store.has(ResourceKind::Node);
-    let has_topology = store.all(ResourceKind::ResourceFlavor).any(|it| it.value()["spec"]["topologyName"].is_string());
+    let has_topology = has_topology(store);
     let notes = [
         (store.has(ResourceKind::Workload), "The jobs in the files were left out: the cluster starts empty."),
         (has_topology && !has_nodes, "The files have no Nodes, so Topologies were ignored and quota alone decided."),
@@ -25,12 +25,34 @@ pub fn empty_cluster(files: &ClusterModel, now: Timestamp) -> (ClusterModel, Vec
     (cluster, notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.into()).collect())
 }
 
+fn has_topology(store: &ObjectStore) -> bool {
+    store.all(ResourceKind::ResourceFlavor).any(|it| it.value()["spec"]["topologyName"].is_string())
+}
+
+/// On the Reservations that will not do what their author expects. The snapshot is of the first submission.
+pub fn reservation_notes(snapshot: &ClusterSnapshot, last_submission: i64) -> Vec<String> {
+    let notes = snapshot.queueing().reservation_reports().filter_map(|report| {
+        let what = match report.booking {
+            _ if report.conflict.is_some() => format!("was refused: {}", report.message()),
+            Some(it) if it.window.end <= snapshot.now().as_second() || it.window.start > last_submission => {
+                "lies outside the time of the submissions; --start moves the trace".into()
+            }
+            Some(it) if it.maintenance().is_some() && !has_topology(snapshot.store()) => {
+                "had no effect: closed nodes count only with Nodes and a flavor with a Topology".into()
+            }
+            _ => return None,
+        };
+        Some(format!("Reservation {} {}.", report.name, what.trim_end_matches('.')))
+    });
+    notes.collect()
+}
+
 /// A snapshot holds the jobs and the usage of a later time than the trace's, which decisions must not see.
 fn without_jobs(object: &RawManifest, has_nodes: bool) -> Option<RawManifest> {
     let patch = match object.key.resource_kind()? {
         ResourceKind::Workload | ResourceKind::Lease => return None,
         ResourceKind::Pod if !stays_on_its_node(&object.value()) => return None,
-        ResourceKind::LocalQueue | ResourceKind::QueuePolicy => json!({"status": null}),
+        ResourceKind::LocalQueue | ResourceKind::QueuePolicy | ResourceKind::Reservation => json!({"status": null}),
         ResourceKind::NodeReport => json!({"spec": {"pods": null}}),
         ResourceKind::ResourceFlavor if !has_nodes => json!({"spec": {"topologyName": null}}),
         _ => return Some(object.clone()),

@@ -219,6 +219,39 @@ fn decisions_see_no_true_run_time_and_no_later_arrival() {
 }
 
 #[test]
+fn backfill_keeps_its_latest_starts_in_the_example() {
+    let objects = queue("main", 100, json!({}));
+    let text = include_str!("../../../examples/replay/trace.swf");
+    let (plain, backfill) =
+        (run(text, &objects).1, run(text, &[objects, vec![policy(json!({"backfill": true}))]].concat()).1);
+    assert_eq!((plain.latest_starts_given, plain.likely_starts), (0, None));
+    assert!(backfill.latest_starts_given >= 2 && backfill.likely_starts.is_some(), "{backfill:?}");
+    assert_eq!((backfill.waits.jobs, backfill.latest_starts_missed), (24, 0));
+    assert!(backfill.waits.longest_wait_seconds * 2 < plain.waits.longest_wait_seconds, "{:?}", backfill.waits);
+}
+
+#[test]
+fn reservations_keep_quota_and_nodes_free() {
+    let reservation = |name: &str, start: &str, spec: Value| {
+        let spec = with(spec, json!({"start": start, "duration": "100s"}));
+        json!({"apiVersion": "berth.dev/v1", "kind": "Reservation", "metadata": {"name": name}, "spec": spec})
+    };
+    let quota = |cpus: u32| json!({"clusterQueue": "main", "flavor": "standard", "resources": {"cpu": cpus}});
+    let (soon, rack) = ("1970-01-01T00:01:40Z", json!({"nodeSelector": {"example.com/rack": "b"}}));
+    // Only the second ends before the window opens.
+    let text = swf(&[(0, 10, 30, 150, 1), (0, 10, 30, 50, 1), (300, 10, 1, 10, 1)]);
+    for booked in [quota(80), rack.clone()] {
+        let (log, report) = run(&text, &[racks(), vec![reservation("booked", soon, booked)]].concat());
+        assert_eq!((starts(&log), report.notes), (vec![(0, 200), (1, 0), (2, 300)], Vec::new()));
+    }
+    let idle = [("a", soon, quota(101)), ("b", "2030-01-01T00:00:00Z", quota(1)), ("c", soon, rack)];
+    let idle = idle.map(|(name, start, spec)| reservation(name, start, spec));
+    let notes = run(&text, &[queue("main", 100, json!({})), idle.into()].concat()).1.notes;
+    let wanted = ["Reservation a was refused", "Reservation b lies outside", "Reservation c had no effect"];
+    assert!(notes.len() == 3 && notes.iter().zip(wanted).all(|(note, start)| note.starts_with(start)), "{notes:?}");
+}
+
+#[test]
 fn a_policy_limits_and_refuses_jobs() {
     let objects = [queue("main", 10, json!({})), vec![policy(json!({"runTime": {"default": "1m", "max": "2m"}}))]];
     let (log, report) = run(&swf(&[(0, 100, 1, -1, 1), (0, 100, 1, 121, 1), (0, 100, 1, 120, 1)]), &objects.concat());
