@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::api::config::Config;
 use crate::controller::handover::{self, Handover};
 use crate::controller::waiting_jobs::WaitingJobs;
-use crate::controller::{Manager, job, provisioning, queueing, scheduler_version};
+use crate::controller::{Manager, history, job, provisioning, queueing, scheduler_version};
 use crate::k8s::fence::WriteFence;
 use crate::k8s::informer::SyncState;
 use crate::k8s::leader_election::{LeaderElector, Takeover};
@@ -74,6 +74,7 @@ pub async fn run(
         .merge(webhook::conversion_routes());
     if config.berth.queueing {
         routes = routes.merge(webhook::routes(&mut replica, WaitingJobs::subscribe(&mut leader)));
+        history::start(&mut leader);
         job::start(&mut leader);
         let pending = queueing::start(&mut leader, placement.clone());
         routes = routes.merge(visibility::routes(pending, &forwarder, client.clone()));

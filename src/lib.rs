@@ -17,6 +17,8 @@ mod dashboard;
 #[doc(hidden)]
 pub mod dra;
 #[doc(hidden)]
+pub mod history;
+#[doc(hidden)]
 pub mod install;
 #[doc(hidden)]
 pub mod jobs;

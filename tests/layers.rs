@@ -10,7 +10,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::visit::{self, Visit};
 
 /// Each part, and the parts that it may name.
-const LAYERS: [(&str, &[&str]); 22] = [
+const LAYERS: [(&str, &[&str]); 23] = [
     ("api", &[]),
     ("model", &["api"]),
     ("dra", &["api", "model"]),
@@ -19,24 +19,25 @@ const LAYERS: [(&str, &[&str]); 22] = [
     ("placement", &["api", "model", "dra", "kubelet", "topology"]),
     ("queueing", &["api", "model", "dra", "topology"]),
     ("jobs", &["api", "model"]),
+    ("history", &["api", "model"]),
     ("pki", &["api"]),
     ("k8s", &["api", "pki"]),
     ("manifests", &["api", "pki"]),
     ("agent", &["api", "model", "kubelet", "k8s"]),
     ("install", &["api", "model", "kubelet", "pki", "k8s", "manifests"]),
-    ("controller", &["api", "model", "dra", "topology", "placement", "queueing", "jobs", "k8s"]),
+    ("controller", &["api", "model", "history", "dra", "topology", "placement", "queueing", "jobs", "k8s"]),
     ("server", &["api", "model", "dra", "placement", "queueing", "jobs", "pki", "k8s", "manifests", "controller"]),
     ("app", &["api", "k8s", "controller", "server"]),
-    ("analysis", &["api", "model", "dra", "kubelet", "placement", "queueing", "jobs", "manifests"]),
-    ("loader", &["api", "model", "queueing", "jobs", "k8s", "analysis"]),
-    ("dashboard", &["api", "model", "queueing", "analysis", "loader"]),
+    ("analysis", &["api", "model", "history", "dra", "kubelet", "placement", "queueing", "jobs", "manifests"]),
+    ("loader", &["api", "model", "history", "queueing", "jobs", "k8s", "analysis"]),
+    ("dashboard", &["api", "model", "history", "queueing", "analysis", "loader"]),
     ("sandbox", &["api", "model", "kubelet", "pki", "k8s", "manifests", "agent"]),
     ("cli", &[ANY]),
     ("lib", &["cli"]),
 ];
 const ANY: &str = "*";
 
-const PURE: [&str; 8] = ["model", "dra", "kubelet", "topology", "placement", "queueing", "jobs", "analysis"];
+const PURE: [&str; 9] = ["model", "dra", "kubelet", "topology", "placement", "queueing", "jobs", "history", "analysis"];
 /// A pure part names no path that holds one of these.
 const IMPURE: [&str; 19] = [
     "async",

@@ -10,6 +10,7 @@ use super::added_nodes::{self, lacks_readiness};
 use super::manifest::{Diagnostic, Severity};
 use super::{ClusterModel, ManifestKey, RawManifest, ReadPermissions, ResourceKind};
 use crate::api::config::{Config, ConfigError};
+use crate::api::history;
 use crate::api::json::{items, text};
 use crate::api::kueue::{condition, new_condition, reason};
 
@@ -55,6 +56,7 @@ impl SimulationInput {
                         diagnostics.push(about_nameless(object, Severity::Warning, "", message));
                     }
                 }
+                (group, kind, _) if history::is_page(group, kind) => {}
                 (CONFIG_GROUP, "Configuration", _) => {
                     config_in_files = configuration(object, &mut diagnostics).or(config_in_files);
                 }

@@ -34,6 +34,7 @@ pub struct JobSpecView {
 #[serde(default, rename_all = "camelCase")]
 pub struct JobStatusView {
     pub start_time: Option<Time>,
+    pub completion_time: Option<Time>,
     pub active: i32,
     pub ready: Option<i32>,
     pub succeeded: i32,
@@ -52,15 +53,22 @@ pub struct UncountedPods {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct JobConditionView {
     #[serde(rename = "type")]
     pub kind: Name,
     pub status: Name,
     pub message: Name,
+    pub last_transition_time: Option<Time>,
 }
 
 impl JobView {
+    /// The condition `Complete` or `Failed`, once it is true.
+    pub fn end(&self) -> Option<&JobConditionView> {
+        let mut conditions = self.status.conditions.iter().filter(|condition| condition.status == "True");
+        conditions.find(|condition| condition.kind == "Complete" || condition.kind == "Failed")
+    }
+
     pub fn parallelism(&self) -> i32 {
         self.spec.parallelism.unwrap_or(1)
     }

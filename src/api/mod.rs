@@ -7,6 +7,7 @@ pub mod cpu_set;
 pub mod device_class;
 pub mod device_selector;
 pub mod dra;
+pub mod history;
 pub mod install_names;
 pub mod job;
 pub mod job_kind;

@@ -6,11 +6,13 @@ mod dashboard;
 #[cfg(feature = "sandbox")]
 mod dev;
 mod doctor;
+mod history;
 mod install;
 mod lint;
 mod manifests;
 mod migrate;
 mod predict;
+mod records;
 mod replay;
 mod report;
 mod scheduler_config;
@@ -23,6 +25,7 @@ mod status;
 mod status_policies;
 mod stop;
 mod uninstall;
+mod usage;
 mod why;
 
 use std::process::ExitCode;
@@ -54,6 +57,10 @@ enum Command {
     Why(why::Args),
     /// Show quota by cohort and queue, the jobs that wait, and the nodes
     Status(status::Args),
+    /// List the jobs that have ended or run, with their waits, outcomes and resource time
+    History(history::Args),
+    /// Add up resource hours by queue, namespace, user or flavor
+    Usage(usage::Args),
     /// Open a read-only page with queues, jobs and nodes
     Dashboard(dashboard::Args),
     /// Keep a queue from admitting, or a waiting job out of its queue
@@ -108,6 +115,8 @@ fn dispatch() -> anyhow::Result<ExitCode> {
     match Cli::from_arg_matches(&Cli::command().bin_name(name).get_matches())?.command {
         Command::Why(args) => why::run(args),
         Command::Status(args) => status::run(args),
+        Command::History(args) => history::run(args),
+        Command::Usage(args) => usage::run(args),
         Command::Dashboard(args) => dashboard::run(args),
         Command::Hold(args) => stop::run(stop::Verb::Hold, args),
         Command::Drain(args) => stop::run(stop::Verb::Drain, args),

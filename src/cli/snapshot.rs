@@ -11,6 +11,7 @@ use super::common::print;
 use super::report::ReadArgs;
 use crate::analysis::{RawManifest, ResourceKind, WorkloadPhase, count, snapshot_head};
 use crate::api::config::read_document;
+use crate::history::{HistoryQuery, Needs, Period};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -25,20 +26,32 @@ pub struct Args {
     /// JSON is quicker to write and to read [default: by the file's ending, or else yaml]
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
+    /// Also save all job records and usage, for `berth history FILE` and `berth usage FILE`
+    #[arg(long)]
+    history: bool,
     #[command(flatten)]
     read: ReadArgs,
 }
 
-pub fn run(Args { file, output, read }: Args) -> Result<ExitCode> {
-    let (cluster, stored) = read.run(async |loader| loader.load().await)?;
+pub fn run(Args { file, output, history, read }: Args) -> Result<ExitCode> {
+    let ((cluster, stored), pages) = read.run(async |loader| {
+        let loaded = loader.load().await?;
+        let everything = HistoryQuery { namespace: None, period: Period::ALL, needs: Needs::Both };
+        let pages = if history { loader.history_input(&everything).await?.pages } else { Vec::new() };
+        Ok((loaded, pages))
+    })?;
+    let pages: Vec<_> = pages.iter().map(|page| page.manifest().to_string()).collect();
     let config = read.config.config.as_deref().map(read_document).transpose()?.or(stored);
     let has_finished = |it: &RawManifest| {
-        it.key.resource_kind() == Some(ResourceKind::Workload)
+        // History may have yet to store a job that has just finished.
+        !history
+            && it.key.resource_kind() == Some(ResourceKind::Workload)
             && cluster.store().workloads()[&it.key.namespaced_name()].phase == WorkloadPhase::Finished
     };
     let heads: Vec<_> = [snapshot_head(&cluster)].iter().chain(&config).map(ToString::to_string).collect();
     let objects = ResourceKind::ALL.iter().flat_map(|kind| cluster.store().all(*kind)).filter(|it| !has_finished(it));
-    let objects: Vec<_> = heads.iter().map(String::as_str).chain(objects.map(RawManifest::json)).collect();
+    let objects = heads.iter().map(String::as_str).chain(objects.map(RawManifest::json));
+    let objects: Vec<_> = objects.chain(pages.iter().map(String::as_str)).collect();
     let is_json_file = file.as_ref().and_then(|file| file.extension()).is_some_and(|extension| extension == "json");
     let text = if output.map_or(is_json_file, |format| format == Format::Json) {
         format!("{{\"apiVersion\":\"v1\",\"kind\":\"List\",\"items\":[\n{}\n]}}\n", objects.join(",\n"))

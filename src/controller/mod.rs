@@ -1,7 +1,9 @@
 //! The controllers: informer events in, requests out. They own the state and leave the decisions to the pure modules.
 
+mod decision_log;
 mod gate_removals;
 pub mod handover;
+pub mod history;
 pub mod job;
 mod lock;
 pub mod object_cache;
@@ -23,6 +25,7 @@ use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 
 use self::gate_removals::GateRemovals;
+use self::history::HistoryLink;
 use self::role::{CurrentRole, Role};
 use crate::api::config::Config;
 use crate::k8s::ApiClient;
@@ -46,6 +49,7 @@ pub struct Manager {
     /// Served at `/metrics`.
     pub metrics: Registry,
     gate_removals: GateRemovals,
+    history: HistoryLink,
     role: CurrentRole,
     tasks: Vec<futures::future::BoxFuture<'static, ()>>,
 }
@@ -75,6 +79,7 @@ impl Manager {
             informers,
             metrics: Registry::default(),
             gate_removals: GateRemovals::default(),
+            history: HistoryLink::default(),
             role,
             tasks: vec![Box::pin(writer)],
         }

@@ -114,7 +114,7 @@ pub(super) fn spawn<C: Controller>(
 
 /// Keeps a long reconcile off the workers that answer requests. The task still uses their timers and connections, so
 /// none of those waits for it either. It ends when the returned future is dropped.
-async fn on_own_thread(task: impl Future<Output = ()> + Send + 'static) {
+pub(super) async fn on_own_thread(task: impl Future<Output = ()> + Send + 'static) {
     let runtime = Handle::current();
     // Only tests have such a runtime, and a paused clock stands still while a blocking task runs.
     if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {

@@ -75,8 +75,7 @@ fn source(view: &JobView) -> Box<JobSource> {
 }
 
 fn outcome(view: &JobView) -> Option<JobOutcome> {
-    let mut conditions = view.status.conditions.iter().filter(|condition| condition.status == "True");
-    let end = conditions.find(|condition| condition.kind == "Complete" || condition.kind == "Failed")?;
+    let end = view.end()?;
     Some(JobOutcome { succeeded: end.kind == "Complete", message: end.message.clone() })
 }
 

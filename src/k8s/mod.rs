@@ -8,6 +8,7 @@ pub mod events;
 #[cfg(test)]
 pub mod fake_api_server;
 pub mod fence;
+pub mod history;
 pub mod informer;
 pub mod leader_election;
 pub mod metrics;

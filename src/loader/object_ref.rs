@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::ClusterLoader;
 use super::cluster::Fetched;
 use crate::analysis::explain::{
-    Explanation, WhatIf, deployment_of, explain, explain_cron_job, explain_without_workload, latest_job,
+    Explanation, WhatIf, deployment_of, explain, explain_cron_job, explain_gone, explain_without_workload, latest_job,
 };
 use crate::analysis::lookup::workloads_of;
 use crate::analysis::{ClusterModel, ManifestKey, ObjectStore, RawManifest, ResourceKind, closest, slim};
@@ -49,6 +49,13 @@ pub struct ResolvedObject {
     pub object: Option<Value>,
     /// The object's Workloads, the pending ones first.
     pub workloads: Vec<NamespacedName>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the namespace {} has no {} {}{hint}", key.namespace, key.kind, key.name)]
+struct NoSuchObject {
+    key: ManifestKey,
+    hint: String,
 }
 
 impl FromStr for ObjectRef {
@@ -96,7 +103,7 @@ impl ObjectRef {
         let fetched = loader.get(&resource, namespace, name).await?;
         if let Fetched::NotFound = fetched {
             let hint = not_found_hint(cluster.store(), &key).unwrap_or_default();
-            bail!("the namespace {namespace} has no {} {name}{hint}", key.kind);
+            return Err(NoSuchObject { key, hint }.into());
         }
         let object = fetched.found();
         // Lists leave out pods that have ended, and may be forbidden where a get is not.
@@ -156,7 +163,14 @@ impl ObjectRef {
     }
 
     async fn explain_job(&self, loader: &ClusterLoader, mut cluster: ClusterModel) -> Result<Explanation> {
-        let ResolvedObject { key, object, workloads } = self.resolve(loader, &mut cluster).await?;
+        let ResolvedObject { key, object, workloads } = match self.resolve(loader, &mut cluster).await {
+            Ok(resolved) => resolved,
+            Err(error) => {
+                let Some(NoSuchObject { key, .. }) = error.downcast_ref::<NoSuchObject>() else { return Err(error) };
+                let (job, record) = (format!("{}/{}", key.kind, key.name), loader.last_record(key).await);
+                return record.map(|record| explain_gone(job, record)).ok_or(error);
+            }
+        };
         if let Some(workload) = workloads.first() {
             let owner = loader.read_owner(owner_to_read(cluster.store(), workload)).await;
             cluster.put_all(Vec::from_iter(owner));

@@ -50,6 +50,17 @@ impl OwnerWalk<OwnerReference> {
     }
 }
 
+/// The kind and name of what a user would call the job of a Workload.
+pub fn job_of(metadata: &ObjectMeta) -> (&str, &str) {
+    let owners = metadata.owner_references.as_deref().unwrap_or_default();
+    let own_name = metadata.name.as_deref().unwrap_or_default();
+    match meta::controller(metadata).or_else(|| owners.iter().find(|owner| owner.kind != "Pod")) {
+        Some(owner) => (&owner.kind, &owner.name),
+        None if owners.is_empty() => ("Workload", own_name),
+        None => ("PodGroup", own_name),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

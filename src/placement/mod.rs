@@ -446,6 +446,11 @@ impl PlacementCore {
         decision
     }
 
+    /// The Workload that the pod names.
+    pub fn workload_named_by(&self, pod: &BindPod) -> Option<Name> {
+        self.cluster.pods.resolve(pod)?.workload.clone()
+    }
+
     pub fn knows(&self, pod: &BindPod) -> bool {
         self.cluster.pods.resolve(pod).is_some()
     }

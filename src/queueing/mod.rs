@@ -39,6 +39,7 @@ pub use self::feasibility::FeasibilityChecker;
 pub use self::policy::{BudgetBalance, PastUsage, QueuePolicyReport};
 pub use self::queue::visibility::{PendingPosition, QueueRef};
 use self::queue::{QueueManager, UsageHistory, visibility};
+pub use self::scheduler::Considered;
 use self::scheduler::{AdmissionDecision, CycleInput, PreemptionDecision, Scheduler};
 use self::status::inspect::{self, HierarchyEntry};
 pub use self::status::{ChangedStatuses, ClusterQueueReport, CohortReport, LocalQueueReport, Unadmitted};
@@ -86,6 +87,8 @@ pub struct Decisions {
     pub admitted: bool,
     /// ClusterQueues whose head lost its victims, or their capacity, to another queue's.
     pub skipped_preemptors: Vec<Name>,
+    /// Empty unless [`QueueingCore::report_considered`] was called.
+    pub considered: Vec<Considered>,
 }
 
 fn cannot_read(error: &str) -> Option<String> {
@@ -97,6 +100,10 @@ impl QueueingCore {
     pub fn new(config: Arc<Config>) -> Self {
         let cache = Cache { objects: QueueObjects::new(config.clone()), ..Cache::default() };
         Self { config, cache, ..Self::default() }
+    }
+
+    pub fn report_considered(&mut self) {
+        self.scheduler.reports_considered = true;
     }
 
     pub fn set_cluster_queue(&mut self, name: &Name, queue: Option<&kueue::ClusterQueue>) {
@@ -386,6 +393,7 @@ impl QueueingCore {
             self.queues.request_cycle(id);
         }
         self.messages.cycle_ran(tree);
+        decisions.considered.extend(result.considered.iter().map(|head| head.named(&self.workloads)));
         for workload in result.new_reasons.iter().filter_map(|id| self.workloads.get(*id)) {
             self.messages.mark_stale(workload);
         }

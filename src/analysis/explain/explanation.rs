@@ -12,6 +12,7 @@ use crate::analysis::overview::QuotaRow;
 use crate::analysis::pods::NodeFit;
 use crate::api::json::text;
 use crate::api::kueue::condition;
+use crate::history::JobRow;
 use crate::model::{Name, Resolvability};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -105,6 +106,9 @@ pub struct Explanation {
     pub history: Vec<HistoryEntry>,
     /// What the user may not read, where it matters.
     pub unseen: Vec<String>,
+    /// For a job that is gone: what `berth history` says about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record: Option<Box<JobRow>>,
     /// The pod whose Events matter most.
     pub pod: Option<Name>,
 }

@@ -3,6 +3,7 @@
 mod cron_job;
 mod eviction;
 mod explanation;
+mod gone;
 mod moves;
 mod nodes;
 pub(super) mod pod_reasons;
@@ -25,6 +26,7 @@ use serde_json::Value;
 pub use self::cron_job::{explain_cron_job, latest_job};
 pub use self::eviction::Eviction;
 pub use self::explanation::{ExplainStage, Explanation, HistoryEntry, JobState, QueuePosition, StageStatus};
+pub use self::gone::{explain_gone, format_seconds};
 pub use self::rollout::deployment_of;
 pub use self::suggestion::Suggestion;
 pub use self::time_limit::TimeLimit;

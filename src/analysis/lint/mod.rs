@@ -94,7 +94,7 @@ pub fn one_by_one(objects: &[RawManifest], input: &SimulationInput) -> (Vec<Diag
         }
         checked += 1;
         // An API server has checked what it has stored, but people edit the queues that they have exported.
-        let is_stored = object.is_stored();
+        let is_stored = object.is_stored() || crate::api::history::is_page(&key.group, &key.kind);
         if (is_stored && (!is_kueues || key.kind == "Workload")) || ["Snapshot", "Configuration"].contains(&&*key.kind)
         {
             continue;

@@ -4,6 +4,7 @@ mod devices;
 mod duration;
 mod embedded;
 mod feature_gates;
+mod history;
 mod queueing;
 mod read;
 mod schema;
@@ -21,6 +22,7 @@ pub use self::devices::DeviceClassMapping;
 pub use self::duration::parse_duration;
 pub use self::embedded::{embedded_configuration, may_embed_configuration};
 pub use self::feature_gates::Features;
+pub use self::history::HistorySettings;
 pub use self::queueing::*;
 pub use self::read::{ConfigError, decode, only_document, read_configuration, read_document, syntax_hint};
 pub use self::schema::json_schema;
@@ -118,6 +120,7 @@ pub struct BerthSettings {
     pub bind_deadline: Duration,
     /// How much a pod may ask beyond its pod set even on a full queue, as injected sidecars do. It is still charged.
     pub pod_margin: ResourceList,
+    pub history: HistorySettings,
     /// The users and service accounts, such as a pipeline's, that may name the submitter of a job.
     pub submitter_delegates: Vec<Name>,
     /// Make kubelets pin a pod's CPUs beside its DRA devices. Every agent then needs `--steer-kubelet`.
@@ -141,6 +144,7 @@ impl Default for BerthSettings {
             exempt_namespaces: Vec::new(),
             submitter_delegates: Vec::new(),
             shadow: false,
+            history: HistorySettings::default(),
             gate_fail_open: false,
             report_timeout: Duration::from_secs(30),
             release_delay: Duration::from_mins(15),

@@ -12,6 +12,7 @@ mod state;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use futures::FutureExt;
@@ -28,9 +29,10 @@ use self::job_kinds::CurrentIntegrations;
 use self::reread::ObjectsToRead;
 use self::state::{JobControllerState, ReconcileKey};
 use super::Manager;
+use super::history::HistoryLink;
 use super::object_cache::{CacheUpdate, ObjectCache};
-use super::run::{self, Controller, Requests, Requeue};
-use crate::jobs::reconcile::{JobAction, JobEvent, ReconcileResult};
+use super::run::{self, Controller, InputSender, Requests, Requeue};
+use crate::jobs::reconcile::{JobAction, JobEvent, JobLister, ReconcileResult};
 use crate::jobs::{Integration, IntegrationRegistry, IntegrationType, JobEdit, batch_job};
 use crate::k8s::ApiError;
 use crate::k8s::events::EventRecorder;
@@ -48,12 +50,16 @@ enum JobInput {
     Cache(CacheUpdate),
     Integrations(Arc<IntegrationRegistry>),
     RequestEnded(ReconcileKey, RequestResult),
+    /// History has the Workload whose finalizer this key waits to remove.
+    Recorded(ReconcileKey),
 }
 
 struct JobController {
     state: JobControllerState,
     executor: JobExecutor,
     events: EventRecorder,
+    history: HistoryLink,
+    inputs: InputSender<JobInput>,
     latency: Latency,
     informers: SyncState,
     /// Followed until the first reconcile. From then on, changes come as inputs, in order with the jobs of their kind.
@@ -83,6 +89,7 @@ struct Step {
 pub fn start(manager: &mut Manager) {
     let (sender, inputs) = run::channel();
     let integrations = event_handlers::subscribe(manager, &sender);
+    let own_inputs = sender.clone();
     let objects = ObjectCache::of_definitions(manager, move |update| sender.send(JobInput::Cache(update)));
     let latency = Latency::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 11)));
     let help = "The time from the creation of a job to that of its Workload";
@@ -95,6 +102,8 @@ pub fn start(manager: &mut Manager) {
             gate_removals: manager.gate_removals.clone(),
         },
         events: manager.events.clone(),
+        history: manager.history.clone(),
+        inputs: own_inputs,
         latency,
         informers: manager.informers.sync_state(),
         initial_integrations: Some(integrations),
@@ -123,6 +132,7 @@ impl Controller for JobController {
             JobInput::Object(event) => self.state.apply(event, CopySource::Watch),
             JobInput::Cache(update) => self.state.objects_changed(update),
             JobInput::Integrations(integrations) => self.state.set_integrations(integrations),
+            JobInput::Recorded(key) => self.state.queue.add(key),
             JobInput::RequestEnded(key, result) => {
                 self.state.queue.done(&key);
                 let Some(step) = self.in_flight.remove(&key) else { return };
@@ -195,6 +205,9 @@ impl JobController {
     fn start_step(&mut self, key: ReconcileKey, fresh: bool, requests: &mut Requests<JobInput>) {
         let ReconcileResult { action, event } =
             if self.needs_read.contains(&key) { JobAction::Reread.into() } else { self.state.reconcile(&key, fresh) };
+        if let Some(wait) = self.wait_for_history(&key, &action) {
+            return self.state.queue.add_after(key, wait);
+        }
         let JobControllerState { cache, queue, scope, .. } = &mut self.state;
         let job = if let ReconcileKey::Job(key) = &key { cache.job_or_first_pod(key, scope) } else { None };
         let event_target = job.as_ref().map(|(kind, job)| (kind.clone(), job.id.clone()));
@@ -240,6 +253,15 @@ impl JobController {
         queue.start_processing(key.clone());
         self.in_flight.insert(key.clone(), step);
         requests.start(request.map(|result| JobInput::RequestEnded(key, result)));
+    }
+
+    /// A Workload that has lost its finalizer can go at any moment, and a restart would then find no trace of it.
+    fn wait_for_history(&self, key: &ReconcileKey, action: &JobAction) -> Option<Duration> {
+        let JobAction::PatchWorkload { id, patch, .. } = action else { return None };
+        patch["metadata"].get("finalizers")?;
+        let (inputs, key) = (self.inputs.clone(), key.clone());
+        let workload = self.state.cache.workload(&id.into())?;
+        self.history.wait_for_record(workload, move || inputs.send(JobInput::Recorded(key)))
     }
 
     /// Goes straight on to the key's next step, while what the request returned is fresh.

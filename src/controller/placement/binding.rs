@@ -7,7 +7,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::PlacementController;
 use super::ordinary_binding::{self, UnknownPod};
+use crate::controller::decision_log::PodDecision;
 use crate::k8s::informer::StaleWatch;
+use crate::model::NamespacedName;
 use crate::placement::{BindDecision, BindRequest};
 
 /// Nothing signals that a watch has caught up, if it has no events.
@@ -89,10 +91,19 @@ pub(super) async fn respond(
         }
     };
     let refuse = |result, stage, code, reason: &dyn std::fmt::Display| {
-        tracing::debug!(%pod, node = %request.node, %reason, "{result}");
         count(result);
         if !request.dry_run {
             shared.metrics.count_refusal(stage, code);
+            let workload = shared.core.lock().workload_named_by(&request.pod);
+            shared.history.log(PodDecision {
+                decision: if result == "refused" { "refusal" } else { "shadowRefusal" },
+                pod: pod.clone(),
+                workload: workload.map(|name| NamespacedName { namespace: pod.namespace.clone(), name }),
+                node: request.node.clone(),
+                reason: code,
+                other: None,
+                message: reason.to_string(),
+            });
         }
         format!("pod {pod} cannot go to node {}: {reason}", request.node)
     };

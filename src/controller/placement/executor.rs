@@ -12,6 +12,7 @@ use crate::api::kueue::{CHARGED_TO_ANNOTATION, ELASTIC_JOB_GATE, TOPOLOGY_GATE, 
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
+use crate::controller::decision_log::PodDecision;
 use crate::controller::gate_removals::GateRemovals;
 use crate::controller::{Manager, run};
 use crate::k8s::events::EventRecorder;
@@ -187,6 +188,15 @@ impl ActionExecutor {
                         if victim.namespace == preemptor.namespace { &preemptor.name } else { "of another namespace" };
                     let message =
                         format!("Preempted on {node} for a pod with a higher priority ({who}), which needs its room");
+                    self.placement.0.history.log(PodDecision {
+                        decision: "preemption",
+                        pod: victim.clone(),
+                        workload: None,
+                        node: node.clone(),
+                        reason: "RoomOnNode",
+                        other: Some(preemptor.clone()),
+                        message: message.clone(),
+                    });
                     self.events.normal::<PodView>(victim, "Preempted", message);
                     self.placement.0.metrics.preemptions.inc();
                 }

@@ -26,6 +26,7 @@ pub use self::binding::{BindingAnswer, WebhookPhase};
 use self::direct_reads::DirectReads;
 use self::metrics::PlacementMetrics;
 use self::passed_pods::PassedPods;
+use super::history::HistoryLink;
 use super::lock::StateLock;
 use super::{Manager, Readiness, run};
 use crate::model::pod_info::PodInfo;
@@ -59,6 +60,7 @@ struct PlacementShared {
     needs_poll: Notify,
     held_bindings: Semaphore,
     metrics: PlacementMetrics,
+    history: HistoryLink,
 }
 
 /// The Unix time at start, plus the time since.
@@ -91,6 +93,7 @@ pub fn start(manager: &mut Manager, readiness: Readiness) -> PlacementController
         needs_poll: Notify::new(),
         held_bindings: Semaphore::new(binding::MAX_HELD_BINDINGS),
         metrics: PlacementMetrics::default(),
+        history: manager.history.clone(),
     }));
     metrics::register(&placement, &mut manager.metrics);
     event_handlers::subscribe(&placement, manager);

@@ -3,6 +3,7 @@
 mod event_handlers;
 mod events;
 mod metrics;
+mod past;
 mod patch;
 mod status_writer;
 mod visibility;
@@ -23,17 +24,17 @@ use self::metrics::QueueMetrics;
 use self::status_writer::{StatusKey, StatusKind, StatusWriter, StoredStatus};
 pub use self::visibility::PendingWorkloads;
 use self::workload_writer::{PendingWrite, WorkloadWriter};
-use super::Manager;
 use super::object_change::ObjectChange;
 use super::placement::PlacementController;
 use super::run::{self, Controller, Requests, Requeue};
+use super::{Manager, decision_log};
 use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology, Workload};
 use crate::api::queue_policy::QueuePolicy;
 use crate::api::reservation::Reservation;
 use crate::k8s::ApiError;
 use crate::k8s::events::EventRecorder;
 use crate::model::{Name, NamespacedName};
-use crate::queueing::{QueueingCore, WorkloadEvent};
+use crate::queueing::{PastRun, PastUsage, QueueingCore, WorkloadEvent};
 
 /// Deadlines are on the wall clock, which can be set while we sleep.
 const MAX_SLEEP: Duration = Duration::from_secs(10);
@@ -57,6 +58,8 @@ enum QueueingInput {
     PriorityClass(ObjectChange<PriorityClass>),
     QueuePolicy(ObjectChange<QueuePolicy>),
     Reservation(ObjectChange<Reservation>),
+    PastUsage(Name, Vec<PastUsage>),
+    PastRuns(Vec<PastRun>),
     NodesChanged,
     ChargesChanged,
     WorkloadWriteEnded(Box<PendingWrite>, Result<(), ApiError>),
@@ -85,20 +88,27 @@ struct QueueingController {
 
 pub fn start(manager: &mut Manager, placement: PlacementController) -> PendingWorkloads {
     let (sender, inputs) = run::channel();
+    let mut core = QueueingCore::new(manager.config.clone());
+    if decision_log::is_verbose() {
+        core.report_considered();
+    }
     let controller = QueueingController {
-        core: QueueingCore::new(manager.config.clone()),
+        core,
         placement,
         workloads: WorkloadWriter::new(manager.api.clone()),
         statuses: StatusWriter::new(manager.api.clone()),
         metrics: QueueMetrics::new(&manager.config.metrics, manager.gate_removals.clone()),
         events: manager.events.clone(),
-        unsynced_informers: event_handlers::subscribe(manager, sender),
+        unsynced_informers: event_handlers::subscribe(manager, sender.clone()),
         has_reconciled: false,
         awaits_nodes: false,
         awaits_charges: false,
         next_stranded: Timestamp::MIN,
     };
     let controller = run::spawn(manager, controller, inputs);
+    if manager.config.berth.history.enabled {
+        manager.spawn(run::on_own_thread(past::feed(manager.api.clone(), controller.clone(), sender)));
+    }
     manager.metrics.register_collector(Box::new(metrics::QueueCollector(controller.clone())));
     PendingWorkloads::new(controller, &mut manager.informers)
 }
@@ -192,6 +202,8 @@ impl Controller for QueueingController {
                     StoredStatus::Reservation(reservation.status.clone().unwrap_or_default())
                 });
             }
+            QueueingInput::PastUsage(queue, usage) => core.set_past_usage(&queue, &usage, run::now()),
+            QueueingInput::PastRuns(runs) => runs.into_iter().for_each(|run| core.learn_run_time(run)),
             QueueingInput::NodesChanged => self.awaits_nodes = false,
             QueueingInput::ChargesChanged => self.awaits_charges = false,
             QueueingInput::WorkloadWriteEnded(pending, result) => {
@@ -250,6 +262,7 @@ impl QueueingController {
         self.placement.apply_quota_reply(self.core.quota_reply(asked));
         self.placement.set_job_ends(self.core.take_job_ends());
         self.metrics.decided(&decisions, began.elapsed(), &self.core);
+        decisions.considered.iter().for_each(decision_log::considered);
         self.record_events(&decisions.events);
         self.workloads.enqueue(decisions.writes);
         let next_explanation = self.workloads.send(&mut self.core, now, requests);

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{QueueingInput, patch};
 use crate::api::kueue::Workload;
+use crate::controller::decision_log;
 use crate::controller::run::{self, Requests};
 use crate::k8s::events::EventRecorder;
 use crate::k8s::{ApiClient, ApiError, Backoff, parse};
@@ -90,7 +91,11 @@ impl WorkloadWriter {
         requests: &mut Requests<QueueingInput>,
     ) -> Vec<WorkloadEvent> {
         self.in_flight -= 1;
-        let Err(error) = result else { return write.events };
+        let Err(error) = result else {
+            decision_log::written(&write);
+            decision_log::waiting(&write);
+            return write.events;
+        };
         // After an attempt with an unknown outcome, a refusal counts only once the watch has had time to show it.
         if error.is_rejected() && (backoff.failures() == 0 || backoff.has_reached_longest()) {
             tracing::warn!(workload = %write.object, %error, "the API server refused a change to a Workload");

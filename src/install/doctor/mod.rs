@@ -1,6 +1,7 @@
 //! Checks an install, and says how to put right what is wrong. It changes nothing.
 
 mod hint_search;
+mod history;
 mod kueue;
 mod nodes;
 mod platforms;
@@ -67,6 +68,7 @@ pub async fn examine(client: &ApiClient, namespace: Option<&str>, certs: Option<
         ("agents", nodes::agents(client, installed).await),
         ("kubelets", nodes::kubelets(client).await),
         ("topology", nodes::topology(client).await),
+        ("history", history::stored(client, installed).await),
         ("kueue", kueue::leftovers(client, installed).await),
     ];
     let mut findings = Vec::new();

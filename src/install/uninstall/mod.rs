@@ -78,7 +78,9 @@ impl UninstallPlan {
         )];
         lines.push(match (self.installed.queueing, self.options.delete_queues) {
             (false, _) => "Leave Kueue's objects alone.".into(),
-            (true, true) => format!("DELETE the CRDs, and with them: {counts}."),
+            (true, true) => {
+                format!("DELETE the CRDs, and with them: {counts}. The history of jobs and usage goes too.")
+            }
             (true, false) => format!(
                 "Keep the CRDs and their objects ({counts}), readable in v1beta2 only; --delete-queues deletes them."
             ),

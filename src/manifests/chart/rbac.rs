@@ -72,6 +72,9 @@ fn queueing_rules(source: &dyn ValueSource) -> Vec<Value> {
         rule(kueue::GROUP, "workloads/finalizers", "update"),
         rule("autoscaling.x-k8s.io", "provisioningrequests", "get list watch create delete"),
         rule("", "podtemplates", "get create patch delete"),
+        rule("berth.dev", "historypages clusterhistorypages", "get list create update patch delete"),
+        // To learn how a Job ended that went while berth was down.
+        rule("", "events", "list"),
         // Jobs. Users grant the rules for a JobKind's own kind and for external frameworks.
         rule("berth.dev", "jobkinds", read),
         rule("berth.dev", "jobkinds/status", "patch"),

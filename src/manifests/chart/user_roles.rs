@@ -28,6 +28,9 @@ pub(super) fn objects() -> Vec<Value> {
     roles.extend(editor_and_viewer("queuepolicy", "berth.dev", "queuepolicies", ADMIN, ADMIN));
     // Its status names the jobs of all namespaces.
     roles.extend(editor_and_viewer("reservation", "berth.dev", "reservations", ADMIN, ADMIN));
+    // Nobody but berth writes history, or usage could be forged.
+    roles.push(role("history-viewer", BOTH, &[rule("berth.dev", "historypages", VIEW)]));
+    roles.push(role("cluster-history-viewer", ADMIN, &[rule("berth.dev", "clusterhistorypages", VIEW)]));
     // The permission to make pods and Deployments is for Kubernetes' own roles to give.
     let others = FRAMEWORKS.iter().filter(|kind| kind.group.contains('.')).map(|kind| (kind.group, kind.plural));
     for (group, plural) in [("batch", "jobs")].into_iter().chain(others) {

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::Endpoint;
 use crate::api::config::Config;
+use crate::api::history::{ClusterHistoryPage, HistoryPage};
 use crate::api::job_kind::JobKind;
 use crate::api::kueue::{
     self, AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ProvisioningRequestConfig, ResourceFlavor, Topology,
@@ -25,6 +26,7 @@ pub fn crds(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
         crds.push(json!(JobKind::crd()));
         crds.push(json!(QueuePolicy::crd()));
         crds.push(json!(Reservation::crd()));
+        crds.extend([json!(HistoryPage::crd()), json!(ClusterHistoryPage::crd())]);
         crds.extend(kueue_kinds().iter().map(|kind| kind.to_json(endpoint)));
     }
     crds

@@ -23,6 +23,7 @@ pub struct CycleResult {
     pub skipped_preemptors: Vec<Name>,
     /// Workloads that have begun to wait for their victims' minimum run time, or for a preemption gate.
     pub new_reasons: Vec<WorkloadId>,
+    pub considered: Vec<super::Considered<WorkloadId>>,
     /// How many heads were nominated.
     pub heads: usize,
     /// Whether another cycle could decide something.

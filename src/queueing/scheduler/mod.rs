@@ -4,6 +4,7 @@
 
 mod alone;
 mod backfill;
+mod considered;
 mod cycle_snapshot;
 mod decisions;
 mod entry_iterator;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+pub use self::considered::Considered;
 use self::cycle_snapshot::CycleSnapshot;
 pub use self::decisions::{AdmissionDecision, CycleResult, PreemptionDecision};
 use self::entry_iterator::EntryIterator;
@@ -32,6 +34,7 @@ use crate::topology::{TasAssignment, TasCache};
 #[derive(Clone, Default)]
 pub struct Scheduler {
     overlays: [UsageOverlay; 2],
+    pub reports_considered: bool,
 }
 
 /// What a cycle reads.
@@ -94,6 +97,11 @@ impl Scheduler {
                     is_plan_stale |= entry.reaches_reserved_start && entry.assignment.mode == AssignmentMode::Fit;
                 }
             }
+        }
+
+        if self.reports_considered {
+            let is_chosen = |id| successful.iter().any(|chosen| chosen.head.order.id == id);
+            result.considered = entries.iter().map(|it| Considered::of(it, is_chosen(it.head.order.id))).collect();
         }
 
         // 6. Requeue the heads.

@@ -37,6 +37,7 @@ use crate::api::config::{Config, RequeuingTimestamp};
 use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
 use crate::api::{job, meta};
 use crate::model::booking::ClosedNodes;
+use crate::model::owners::job_of;
 use crate::model::pod::volumes::ClaimTemplates;
 use crate::model::reason::QueueReason;
 use crate::model::slice::SliceInfo;
@@ -55,6 +56,8 @@ pub type ParsedPodSets = Result<Arc<[PodSetShape]>, Box<QueueReason>>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct WorkloadSpecInfo {
     pub object: ObjectId,
+    /// As `Job/train`.
+    pub job: Name,
     pub generation: Option<i64>,
     pub created: Timestamp,
     pub local: NamespacedName,
@@ -150,11 +153,12 @@ fn compact(status: &WorkloadStatus) -> Arc<WorkloadStatus> {
 impl WorkloadSpecInfo {
     pub fn of(workload: &kueue::Workload, sets: ParsedPodSets, read_only: bool) -> Self {
         let kueue::Workload { metadata, spec, .. } = workload;
-        let object = ObjectId::of(metadata);
+        let (object, (job_kind, job_name)) = (ObjectId::of(metadata), job_of(metadata));
         let class = spec.priority_class_ref.as_ref();
         Self {
             local: NamespacedName { namespace: object.namespace.clone(), name: Name::new(&spec.queue_name) },
             object,
+            job: smol_str::format_smolstr!("{job_kind}/{job_name}"),
             generation: metadata.generation,
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             priority: spec.priority.unwrap_or(0),
@@ -269,6 +273,8 @@ impl WorkloadState {
         let queue = queue.or_else(|| self.usage_entry.as_ref()?.queue.clone()).unwrap_or_default();
         WorkloadEvent {
             object: object.clone(),
+            job: self.spec.job.clone(),
+            user: self.spec.submitter.clone(),
             local: local.clone(),
             queue,
             priority_class: priority_class.clone(),

@@ -35,6 +35,10 @@ pub enum WorkloadChange {
 #[derive(Clone, Debug)]
 pub struct WorkloadEvent {
     pub object: ObjectId,
+    /// As `Job/train`.
+    pub job: Name,
+    /// Empty if it is not known.
+    pub user: Name,
     pub local: NamespacedName,
     /// Empty if its LocalQueue does not exist.
     pub queue: Name,
