@@ -22,7 +22,8 @@ use crate::server::forward::Forwarder;
 use crate::server::health::Health;
 use crate::server::https::{ConnectionLimits, Server};
 use crate::server::{
-    binding_webhook, certs, extender, health, scheduler_name_webhook, standby, timing, visibility, webhook,
+    anchor_webhook, binding_webhook, certs, extender, health, scheduler_name_webhook, standby, timing, visibility,
+    webhook,
 };
 
 /// For the API server to load the fencing policy. We catch up with the last leader's writes from before then.
@@ -71,6 +72,7 @@ pub async fn run(
         .wrap(timing::timed(placement_routes, &mut leader.metrics))
         .merge(standby::routes(handover.clone(), &gate_token))
         .merge(scheduler_name_webhook::routes())
+        .merge(anchor_webhook::routes())
         .merge(webhook::conversion_routes());
     if config.berth.queueing {
         routes = routes.merge(webhook::routes(&mut replica, WaitingJobs::subscribe(&mut leader)));

@@ -11,6 +11,8 @@ use super::{Name, Uid};
 pub const NUMA_ANCHOR: &str = "berth.dev/numa-anchor";
 /// On a Node: the server's last request.
 pub const ANCHOR_ANNOTATION: &str = "berth.dev/anchor";
+/// Of the webhook that gives pods their tokens.
+pub const ANCHOR_PATH: &str = "/anchor";
 /// Each container of a steered pod holds one.
 pub const ANCHOR_TOKENS: u32 = 128;
 

@@ -24,7 +24,7 @@ pub struct Args {
     /// Exit after the demonstration
     #[arg(long)]
     once: bool,
-    /// Leave berth out, and show the kubelets rejecting the same pods
+    /// Leave berth out, and show the kubelets rejecting or misaligning the same pods
     #[arg(long, conflicts_with = "config")]
     without_berth: bool,
     /// Keep every program's log in this folder [default: they go away with the cluster]
@@ -33,7 +33,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    ensure!(args.profile == Profile::Numa || !args.without_berth, "--without-berth works only with the profile numa");
+    ensure!(
+        args.profile != Profile::Gpu || !args.without_berth,
+        "--without-berth works only with the profile numa or dra"
+    );
     args.config.load()?;
     let config = args.config.config.as_deref().map(read_configuration).transpose()?;
     let berth = std::env::current_exe().context("cannot find berth's own binary")?;

@@ -74,6 +74,24 @@ struct Search<'a> {
 }
 
 impl NodeDevices {
+    /// What the scheduler's allocation can be corrected to. The configuration that it stores is for the subrequests that
+    /// it has chosen, so those must stay.
+    pub fn allocate_as_corrected(
+        &self,
+        pod: &PodDevices,
+        node: &NodeFacts,
+        numa_node: u32,
+    ) -> Result<Allocation, DeviceShortage> {
+        let within = self.allocate(pod, node, Some(numa_node))?;
+        if pod.claims.iter().flat_map(|claim| &claim.spec.requests).any(|alternatives| alternatives.len() > 1) {
+            let first = self.allocate(pod, node, None)?;
+            if !first.devices.iter().map(|it| &it.request).eq(within.devices.iter().map(|it| &it.request)) {
+                return Err(DeviceShortage::NotOnNumaNode);
+            }
+        }
+        Ok(within)
+    }
+
     /// With a NUMA node, it takes only devices that are known to lie there or to have no affinity.
     pub fn allocate(
         &self,
@@ -166,6 +184,7 @@ impl<'a> Alternative<'a> {
         usage: &Usage,
         within_numa: Option<u32>,
     ) -> Result<Self, DeviceShortage> {
+        let within_numa = within_numa.filter(|_| !claim.without_numa.contains(&request.class));
         let (mut candidates, mut matching) = (Vec::new(), 0);
         for (at, OfferedDevice { device, numa, .. }) in usage.offered.iter().enumerate() {
             let is_free = request.admin_access || !usage.devices[at].is_taken;

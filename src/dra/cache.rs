@@ -37,6 +37,8 @@ pub enum Listing {
     Pending,
     /// It is tried again, but nothing waits for it.
     Failed,
+    /// As `Failed`, for a kind that is not served or not allowed.
+    Refused,
 }
 
 /// `None` stands for an object that is gone. Making one parses the object, which needs no lock.
@@ -156,6 +158,11 @@ impl DraCache {
         Self { catalog: DeviceCatalog::new(config), ..Self::default() }
     }
 
+    pub fn with_classes_without_numa(mut self, classes: &[Name]) -> Self {
+        self.catalog.without_numa = classes.into();
+        self
+    }
+
     pub fn catalog(&self) -> &DeviceCatalog {
         &self.catalog
     }
@@ -173,7 +180,12 @@ impl DraCache {
             DraEvent::Listing(kind, listing) => {
                 let known = &mut self.catalog.listings[kind as usize];
                 // What was listed stays in use while its watch is down.
-                if listing != Listing::Failed || *known == Listing::Pending {
+                let has_news = match listing {
+                    Listing::Failed => *known == Listing::Pending,
+                    Listing::Refused => *known != Listing::Listed,
+                    Listing::Listed | Listing::Pending => true,
+                };
+                if has_news {
                     change.catalog = std::mem::replace(known, listing) != listing;
                 }
             }

@@ -27,6 +27,8 @@ pub struct DeviceClass {
 #[derive(Clone, Debug, Default)]
 pub struct DeviceCatalog {
     pub(super) mappings: Arc<[Mapping]>,
+    /// The classes whose devices are equally near to every NUMA node.
+    pub(super) without_numa: Arc<[Name]>,
     pub(super) classes: Arc<BTreeMap<Name, Arc<DeviceClass>>>,
     pub(super) templates: Arc<BTreeMap<NamespacedName, Arc<ClaimSpec>>>,
     pub(super) pools: Arc<BTreeMap<PoolId, Arc<Pool>>>,
@@ -41,6 +43,7 @@ pub struct DeviceCatalog {
 pub struct ResolvedClaim {
     pub spec: Arc<ClaimSpec>,
     classes: Vec<Arc<DeviceClass>>,
+    pub(super) without_numa: Arc<[Name]>,
 }
 
 /// All that one pod asks of DRA.
@@ -121,6 +124,16 @@ impl DeviceCatalog {
         self.listings.contains(&Listing::Pending)
     }
 
+    /// Whether the API server does not serve some kind, or does not let berth list it.
+    pub fn is_refused(&self) -> bool {
+        self.listings.contains(&Listing::Refused)
+    }
+
+    /// Whether the NUMA node of the class's devices matters.
+    pub fn has_affinity(&self, class: &Name) -> bool {
+        !self.without_numa.contains(class)
+    }
+
     pub fn check_listed(&self) -> Result<(), DeviceCause> {
         let mut kinds = DraKind::ALL.into_iter().zip(self.listings);
         kinds
@@ -151,7 +164,7 @@ impl DeviceCatalog {
                 classes.push(class.clone());
             }
         }
-        Ok(ResolvedClaim { spec: spec.clone(), classes })
+        Ok(ResolvedClaim { spec: spec.clone(), classes, without_numa: self.without_numa.clone() })
     }
 
     /// Each resource that stands for a class, with the class. Of several, the scheduler takes the newest.
@@ -208,7 +221,10 @@ impl DeviceCatalog {
         let mut devices = PodDevices::of_claims(claims.collect::<Result<_, _>>()?);
         for (resource, count, class) in self.extended_requests(requests).filter(|_| self.check_listed().is_ok()) {
             let spec = Arc::new(ClaimSpec::of_class(resource, &class.name, count));
-            devices.extended.push((resource.clone(), ResolvedClaim { spec, classes: vec![class.clone()] }));
+            devices.extended.push((
+                resource.clone(),
+                ResolvedClaim { spec, classes: vec![class.clone()], without_numa: self.without_numa.clone() },
+            ));
         }
         Ok((devices != PodDevices::default()).then(|| Arc::new(devices)))
     }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::device::{DeviceId, QualifiedName, amount};
 use super::selector::Selector;
-use crate::api::dra::{ClaimSpecView, DeviceTolerationView, ExactRequestView, ResourceClaimView};
+use crate::api::dra::{AllocationView, ClaimSpecView, DeviceTolerationView, ExactRequestView, ResourceClaimView};
 use crate::api::quantity::ResourceList;
 use crate::api::{interned, meta};
 use crate::model::reason::DeviceCause;
 use crate::model::{Name, ObjectId, Resources, Uid};
+
+const SCHEDULER_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
 pub struct ClaimSpec {
@@ -41,7 +43,7 @@ pub(super) struct Constraint {
     pub is_distinct: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ClaimInfo {
     pub id: ObjectId,
     pub version: Name,
@@ -51,6 +53,10 @@ pub struct ClaimInfo {
     pub reserved_for: Vec<Uid>,
     /// `None` until it is allocated.
     pub results: Option<Vec<DeviceResult>>,
+    /// The one node to which the allocation ties it.
+    pub node: Option<Name>,
+    /// Whether it has the scheduler's finalizer, which marks an allocation that ends when no pod uses it.
+    pub is_protected: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -136,7 +142,19 @@ impl Constraint {
     }
 }
 
+fn only_node(allocation: &AllocationView) -> Option<Name> {
+    let [term] = &allocation.node_selector.as_ref()?.node_selector_terms[..] else { return None };
+    let by_name = term.match_fields.iter().flatten().find(|it| it.key == "metadata.name" && it.operator == "In")?;
+    let [name] = by_name.values.as_deref()? else { return None };
+    Some(Name::new(name))
+}
+
 impl ClaimInfo {
+    /// 0 if it has none.
+    pub fn version_number(&self) -> u64 {
+        self.version.parse().unwrap_or(0)
+    }
+
     pub fn of(view: &ResourceClaimView) -> Self {
         let results = view.status.allocation.as_ref().map(|allocation| {
             let results = allocation.devices.results.iter().map(|it| DeviceResult {
@@ -156,6 +174,8 @@ impl ClaimInfo {
             owner: owner.map(|owner| Uid::new(&owner.uid)),
             reserved_for: view.status.reserved_for.iter().map(|consumer| consumer.uid.clone()).collect(),
             results,
+            node: view.status.allocation.as_ref().and_then(only_node),
+            is_protected: view.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == SCHEDULER_FINALIZER),
         }
     }
 

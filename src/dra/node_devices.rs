@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::pool::Pool;
 use super::{Allocation, ClaimInfo, Device, DeviceId};
+use crate::model::numa::NumaIds;
 use crate::model::{Resources, Uid};
 
 /// NVLink channels of a ComputeDomain.
@@ -85,6 +86,13 @@ impl NodeDevices {
     pub fn iter(&self) -> impl Iterator<Item = (&Arc<Device>, DeviceNuma, bool)> {
         let is_free = |device: &Device| self.held.iter().all(|held| held.device.id != device.id);
         self.offered.iter().map(move |it| (&it.device, it.numa, is_free(&it.device)))
+    }
+
+    /// Those that its devices lie on, and 0, which stands for any if none is known.
+    pub fn numa_nodes(&self) -> NumaIds {
+        let known =
+            self.offered.iter().filter_map(|it| if let DeviceNuma::Node(id) = it.numa { Some(id) } else { None });
+        known.chain([0]).collect()
     }
 
     pub fn held(&self) -> &[HeldDevice] {

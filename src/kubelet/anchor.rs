@@ -18,6 +18,14 @@ impl Kubelet {
         pod.has_anchor() && self.machine.pool(NUMA_ANCHOR).is_some()
     }
 
+    /// The pod that a template will become, if its claims are to be aligned and this kubelet offers the anchor.
+    pub fn as_anchored<'a>(&self, template: &'a PodShape) -> Cow<'a, PodShape> {
+        let is_offered =
+            self.machine.pool(NUMA_ANCHOR).is_some_and(|pool| !self.machine.pools[pool].healthy.is_empty());
+        let gets_one = is_offered && template.guaranteed && template.pod_level.is_none() && !template.has_anchor();
+        if gets_one { Cow::Owned(template.with_anchors()) } else { Cow::Borrowed(template) }
+    }
+
     /// With every token on this NUMA node.
     pub fn anchored(&self, numa_node: u32) -> Self {
         let mut machine = MachineInfo::clone(&self.machine);

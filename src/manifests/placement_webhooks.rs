@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::admission_registration::{condition, has_annotation, hook, is_critical_pod, webhook_configurations};
 use super::{Endpoint, Wiring, with};
+use crate::api::anchor::ANCHOR_PATH;
 use crate::api::config::Config;
 use crate::api::install_names::{
     BINDING_TIMEOUT_SECONDS, PLACEMENT_WEBHOOKS, PROBE_LABEL, PROBE_PATH, ROUTE_PATH, SCHEDULER, account_user,
@@ -91,6 +92,27 @@ pub fn placement_webhooks(endpoint: &Endpoint, config: &Config, wiring: Wiring, 
             ]
         }
     };
+    if !config.berth.shadow {
+        // In every namespace, since any pod on its way may have picked a device that berth has given to another.
+        let statuses =
+            with(creations("resource.k8s.io", &["resourceclaims/status"]), json!({"operations": ["UPDATE"]}));
+        let allocates = condition(
+            "allocates",
+            "object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue()",
+        );
+        let fields = json!({"namespaceSelector": {"matchExpressions": null}, "matchConditions": [allocates]});
+        mutating.push(hook("allocate", &path("allocate"), json!([statuses]), fields));
+    }
+    if config.berth.steer_kubelet && !config.berth.shadow {
+        let is_single = format!("object.metadata.?annotations[?'{NUMA_ANNOTATION}'].orValue('') == 'single'");
+        let aligned =
+            condition("aligned", &format!("{is_single} && size(object.spec.?resourceClaims.orValue([])) > 0"));
+        // Exempt pods and mirror pods are not steered.
+        let is_checked = format!("!({}) && !({})", is_critical_pod(), has_annotation(MIRROR_ANNOTATION));
+        let conditions = [aligned, condition("checked", &is_checked)];
+        let fields = json!({"sideEffects": "None", "reinvocationPolicy": "IfNeeded", "matchConditions": conditions});
+        mutating.push(hook("anchor", ANCHOR_PATH, pods.clone(), fields));
+    }
     let probe = json!({
         "failurePolicy": "Fail",
         "timeoutSeconds": BINDING_TIMEOUT_SECONDS,

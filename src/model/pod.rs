@@ -160,6 +160,15 @@ impl PodShape {
         self.containers.iter().any(|container| !container.limits.get(NUMA_ANCHOR).is_zero())
     }
 
+    /// As the anchor's webhook leaves a Guaranteed pod.
+    pub fn with_anchors(&self) -> Self {
+        let mut shape = self.clone();
+        for container in shape.containers.iter_mut().filter(|container| container.role != ContainerRole::Init) {
+            *container.limits.entry(&Name::new_static(NUMA_ANCHOR)) = super::Amount::from_units(1);
+        }
+        shape
+    }
+
     /// The class of a template, in a cluster of this minor version.
     pub fn is_guaranteed_in(&self, minor: u32) -> bool {
         self.guaranteed && !(self.has_empty_resources && Behavior::EmptyResourcesMeanBestEffort.is_in(minor))
@@ -206,6 +215,11 @@ impl PodFacts {
             needed_features: DeclaredFeature::needed_by(spec),
             claims: PodClaim::all_of(spec),
         })
+    }
+
+    /// Whether the pod has DRA devices and asks for no CPUs of its own, so that a single NUMA node is for the devices alone.
+    pub fn aligns_only_devices(&self) -> bool {
+        !self.shape.guaranteed && !self.claims.is_empty()
     }
 }
 

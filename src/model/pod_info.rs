@@ -8,7 +8,7 @@ use kube::api::ObjectMeta;
 
 use super::charge::ChargeRecord;
 use super::pod::PodFacts;
-use super::pod::claims::GeneratedClaims;
+use super::pod::claims::{ClaimSource, GeneratedClaims};
 use super::pod::rules::PodRules;
 use super::reason::PlacementReason;
 use super::resize::requests_on_node;
@@ -24,6 +24,8 @@ use crate::api::pod::{
 
 /// How the kubelet's message starts when its admission, and not a container, failed the pod.
 const REJECTION_PREFIX: &str = "Pod was rejected";
+/// How the name of each of berth's webhooks ends in the API server's messages.
+const OWN_WEBHOOK: &str = ".berth.dev\"";
 /// In characters. The scheduler's message goes into a condition and an event.
 const MAX_REFUSAL_LENGTH: usize = 768;
 
@@ -68,6 +70,8 @@ pub struct PodInfo {
     pub(crate) refused_before: bool,
     /// Whether that condition says that an admission check other than berth's turned its Binding down.
     pub(crate) binding_denied: bool,
+    /// Whether it says that one of berth's webhooks refused the attempt, or could not be reached.
+    pub(crate) refused_by_webhook: bool,
     pub(crate) annotated_numa_nodes: Option<Name>,
     /// The extended resources that its status maps to a DRA claim.
     pub(crate) claimed_resources: Box<[Name]>,
@@ -188,6 +192,7 @@ impl PodInfo {
             phase: KubeletPhase::of(view),
             deleting: metadata.deletion_timestamp.is_some(),
             refused_before: scheduler_message.is_some_and(|message| message.contains(REFUSAL_PREFIX)),
+            refused_by_webhook: scheduler_message.is_some_and(|message| message.contains(OWN_WEBHOOK)),
             binding_denied: scheduler_message.is_some_and(|message| is_denial_by_another(message)),
             annotated_numa_nodes: meta::annotation(metadata, NUMA_NODES_ANNOTATION).map(Name::new),
         }
@@ -200,6 +205,16 @@ impl PodInfo {
     /// Whether it has DRA claims: by its spec, or from the scheduler for an extended resource.
     pub fn has_claims(&self) -> bool {
         !self.facts.claims.is_empty() || self.generated_claims.is_some()
+    }
+
+    /// Of those ResourceClaims that it names, and that have been made for it.
+    pub(crate) fn claim_names(&self) -> impl Iterator<Item = &Name> {
+        let named = self.facts.claims.iter().filter_map(|claim| match &claim.source {
+            ClaimSource::Claim(name) => Some(name),
+            ClaimSource::Template(_) => None,
+        });
+        let generated = self.generated_claims.iter();
+        named.chain(generated.flat_map(|it| it.by_entry.iter().flat_map(|(_, name)| name).chain(&it.extended)))
     }
 
     /// Equal for pods that a node with no pod in flight cannot tell apart.
@@ -237,7 +252,7 @@ impl PodInfo {
 fn is_denial_by_another(message: &str) -> bool {
     let is_denial =
         ["denied the request", "denied request", "failed calling webhook"].iter().any(|it| message.contains(it));
-    is_denial && !message.contains(".berth.dev\"")
+    is_denial && !message.contains(OWN_WEBHOOK)
 }
 
 impl SchedulerRefusal {

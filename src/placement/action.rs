@@ -1,6 +1,7 @@
 //! The output of placement: what its controller is to do in the cluster, or to report.
 
 use super::AuditResult;
+use crate::model::numa::NumaIds;
 use crate::model::{Name, ObjectId};
 use crate::topology::DomainPath;
 
@@ -31,6 +32,12 @@ pub enum PlacementAction {
     Fail { pod: ObjectId, if_pending: Option<Name> },
     /// Evict all of these pods, or none.
     Evict { victims: Vec<ObjectId>, preemptor: ObjectId, node: Name },
+    /// Clear the allocations of these claims of the pod, each if it still has this resourceVersion.
+    ReleaseClaims(ObjectId, Vec<(Name, Name)>),
+    /// Put this request for the NUMA anchor on the Node, while [`super::PlacementCore::wants_anchor`].
+    MoveAnchor(ObjectId, Name),
+    /// A report shows where the kubelet has pinned a pod with DRA devices.
+    AlignmentAudited { pod: ObjectId, node: Name, devices_on: NumaIds, pinned_to: NumaIds },
     /// Record on the Node that it has had a report.
     MarkReported(ObjectId),
     /// The node's kubelet is of this version, which is newer than the model was tested on.
@@ -55,6 +62,9 @@ impl PlacementAction {
             | Self::EvictForReplacement(object)
             | Self::Fail { pod: object, .. }
             | Self::Evict { preemptor: object, .. }
+            | Self::ReleaseClaims(object, _)
+            | Self::MoveAnchor(object, _)
+            | Self::AlignmentAudited { pod: object, .. }
             | Self::MarkReported(object)
             | Self::UntestedKubelet(object, _)
             | Self::Audited { pod: object, .. } => object,
@@ -65,7 +75,11 @@ impl PlacementAction {
     pub fn is_report(&self) -> bool {
         matches!(
             self,
-            Self::Explain(..) | Self::OverAdmittedCount { .. } | Self::UntestedKubelet(..) | Self::Audited { .. }
+            Self::Explain(..)
+                | Self::OverAdmittedCount { .. }
+                | Self::UntestedKubelet(..)
+                | Self::Audited { .. }
+                | Self::AlignmentAudited { .. }
         )
     }
 
@@ -82,10 +96,14 @@ impl PlacementAction {
             Self::EvictForReplacement(_) => "evict the pod, whose topology domain is gone",
             Self::Fail { .. } => "mark the pod as failed, as its Workload has no place where it waits",
             Self::Evict { .. } => "evict other pods for the pod",
+            Self::ReleaseClaims(..) => "clear the allocation of the pod's claims, which a refusal has left",
+            Self::MoveAnchor(..) => "annotate the node so that its agent steers the kubelet",
             Self::MarkReported(_) => "annotate the node as having had a report",
-            Self::Explain(..) | Self::OverAdmittedCount { .. } | Self::UntestedKubelet(..) | Self::Audited { .. } => {
-                "record an event"
-            }
+            Self::Explain(..)
+            | Self::OverAdmittedCount { .. }
+            | Self::UntestedKubelet(..)
+            | Self::Audited { .. }
+            | Self::AlignmentAudited { .. } => "record an event",
         }
     }
 }

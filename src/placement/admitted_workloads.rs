@@ -63,6 +63,7 @@ impl AdmittedWorkloads {
     pub fn new(settings: &PlacementSettings) -> Self {
         let charges = settings.quota.as_deref().map(Charges::new).unwrap_or_default();
         let dra = settings.quota.as_ref().map(|config| DraCache::new(&config.resources)).unwrap_or_default();
+        let dra = dra.with_classes_without_numa(&settings.device_classes_without_numa);
         Self { settings: settings.clone(), charges, dra, ..Self::default() }
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::PlacementAction;
 use super::node_cache::NodeCache;
 use super::node_info::{AssignedPod, NodeInfo};
-use super::terminating_pods::{MAX_TERMINATING_PODS, subsets};
+use super::terminating_pods::{MAX_TERMINATING_PODS, numa_nodes_of, subsets};
 use crate::api::node_report::{Report, ReportedPod, ReportedPodState};
 use crate::kubelet::{AdmitResult, Kubelet, NumaAssignment, NumaIds, snapshot};
 use crate::model::pod::{ContainerRole, PodShape};
@@ -41,12 +41,15 @@ pub(super) enum PredictedOutcome {
 }
 
 impl PredictedOutcome {
-    pub fn passed(node: &NodeInfo, assignment: Option<NumaAssignment>) -> Self {
+    /// `is_aligned` if the pod has DRA devices on the assignment's NUMA node.
+    pub fn passed(node: &NodeInfo, assignment: Option<NumaAssignment>, anchor: Option<u32>, is_aligned: bool) -> Self {
         let prediction = assignment.as_ref().and_then(|_| {
             let allocatable = node.facts()?.allocatable.clone();
+            let kubelet = node.model()?;
             Some(Box::new(PredictionInput {
                 report: node.report()?.clone(),
-                kubelet: node.model()?.clone(),
+                kubelet: anchor.map_or_else(|| kubelet.clone(), |numa_node| kubelet.anchored(numa_node)),
+                is_aligned,
                 allocatable,
             }))
         });
@@ -67,6 +70,7 @@ impl PredictedOutcome {
 pub(super) struct PredictionInput {
     report: Arc<Report>,
     kubelet: Kubelet,
+    is_aligned: bool,
     allocatable: Resources,
 }
 
@@ -136,6 +140,24 @@ fn classify_rejection(AssignedPod { pod, predicted, .. }: &AssignedPod, reason: 
         }
     };
     AuditResult::Rejected { cause, reason: reason.clone() }
+}
+
+/// For a pod with DRA devices, when a report first shows it. A prediction can be right and the pod still misaligned, if
+/// another has ended unannounced.
+pub(super) fn audit_alignment(assigned: &AssignedPod, report: &Report, node: &Name) -> Option<PlacementAction> {
+    let PredictedOutcome::Passed { numa_nodes, prediction: Some(prediction) } = &assigned.predicted else {
+        return None;
+    };
+    let held = report.pods.get(assigned.pod.kubelet_uid()).filter(|_| prediction.is_aligned)?;
+    let mut pinned_to = NumaIds::default();
+    held.containers.values().for_each(|holding| pinned_to |= numa_nodes_of(holding, report));
+    let (pod, node, devices_on) = (assigned.pod.id.clone(), node.clone(), *numa_nodes);
+    (held.state == ReportedPodState::Admitted && !pinned_to.is_empty()).then_some(PlacementAction::AlignmentAudited {
+        pod,
+        node,
+        devices_on,
+        pinned_to,
+    })
 }
 
 /// Notes that a report shows the pod. `None` if there is nothing to compare, now or because too much else has changed.

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::alignment::{gate, steering};
 use super::audit::PredictedOutcome;
 use super::cluster_state::ClusterState;
 use super::filter::PodFilter;
 use super::node_cache::NodeIndex;
 use super::node_info::{AssignedPod, Expectation};
 use super::{MonotonicTime, PlacementSettings, dra, ordinary};
-use crate::kubelet::NumaAssignment;
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
 use crate::model::{Name, ObjectId, Reason};
@@ -99,16 +99,15 @@ pub(super) fn decide(
         return (BindDecision::Allow(None), reserve(PredictedOutcome::Unchecked));
     }
     match check(cluster, request, pod, index, now) {
-        Ok(assignment) => {
-            let predicted = PredictedOutcome::passed(&cluster.nodes[index], assignment);
-            (BindDecision::Allow(predicted.numa_nodes()), reserve(predicted))
-        }
+        Ok(predicted) => (BindDecision::Allow(predicted.numa_nodes()), reserve(predicted)),
         Err(reason) if cluster.settings.shadow => {
             (BindDecision::ShadowAllow(reason), reserve(PredictedOutcome::ShadowAllowed))
         }
         Err(Reason::Placement(reason)) if reason.is_transient() => {
             let effect = match reason {
-                PlacementReason::InFlight { .. } => BindEffect::Expect(Expectation::BindingHeld),
+                PlacementReason::InFlight { .. } | PlacementReason::Alignment(_) => {
+                    BindEffect::Expect(Expectation::BindingHeld)
+                }
                 // The pod waits for something of its own, so it must not block the Bindings behind it.
                 _ if cluster.nodes.expected_node(pod.uid()) == Some(index) => {
                     BindEffect::Expect(Expectation::PassedFilter)
@@ -137,9 +136,10 @@ fn check(
     pod: &PodInfo,
     index: NodeIndex,
     now: MonotonicTime,
-) -> Result<Option<NumaAssignment>, Reason> {
+) -> Result<PredictedOutcome, Reason> {
+    let node = &cluster.nodes[index];
     if ordinary::is_ordinary(cluster, pod) {
-        return ordinary::check(&cluster.nodes[index], pod).map(|()| None);
+        return ordinary::check(node, pod).map(|()| PredictedOutcome::passed(node, None, None, false));
     }
     if request.pod.creator().is_some_and(|creator| cluster.pods.reservations_by(creator) >= MAX_DIRECT_PODS) {
         return Err(PlacementReason::TooManyDirectPods { limit: MAX_DIRECT_PODS }.into());
@@ -148,8 +148,14 @@ fn check(
     if !backoff.is_zero() {
         return Err(PlacementReason::BindingsFail { seconds: backoff.as_secs() }.into());
     }
-    let node = &cluster.nodes[index];
-    let assignment = PodFilter::pre_filter(cluster, pod, cluster.context(now, None))?.check(node)?;
+    let filter = PodFilter::pre_filter(cluster, pod, cluster.context(now, None))?;
+    let is_aligned = gate::check_claims(cluster, pod, node)?;
+    let assignment = filter.check(node).map_err(|reason| gate::or_pods_ahead(reason, cluster, pod, node, now))?;
     node.facts().map_or(Ok(()), |facts| dra::check_claims(facts, pod))?;
-    Ok(assignment)
+    let steered = assignment.as_ref().filter(|_| node.model().is_some_and(|kubelet| kubelet.steers(&pod.facts.shape)));
+    let anchor = steered.and_then(|pinned| pinned.numa_nodes.iter().next()).filter(|_| is_aligned);
+    if steered.is_some() && !request.dry_run && !cluster.settings.shadow {
+        steering::check_anchor(cluster, pod, node, anchor, now)?;
+    }
+    Ok(PredictedOutcome::passed(node, assignment, anchor, is_aligned))
 }

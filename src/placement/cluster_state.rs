@@ -4,6 +4,7 @@
 use foldhash::HashMap;
 
 use super::admitted_workloads::AdmittedWorkloads;
+use super::alignment::AlignmentState;
 use super::filter::FilterContext;
 use super::gangs::GangTracker;
 use super::maintenance::MaintenanceWindows;
@@ -24,6 +25,7 @@ pub(super) struct ClusterState {
     pub admitted: AdmittedWorkloads,
     pub flavors: HashMap<Name, FlavorInfo>,
     pub gangs: GangTracker,
+    pub alignment: AlignmentState,
     /// Whether queueing has yet to take the DRA catalog as it is now.
     pub has_new_catalog: bool,
     pub maintenance: MaintenanceWindows,
@@ -31,7 +33,13 @@ pub(super) struct ClusterState {
 
 impl ClusterState {
     pub fn context(&self, now: MonotonicTime, min_expectation: Option<Expectation>) -> FilterContext<'_> {
-        FilterContext { settings: &self.settings, now, takeover_ends: self.takeover_ends, min_expectation }
+        FilterContext {
+            settings: &self.settings,
+            dra: self.dra(),
+            now,
+            takeover_ends: self.takeover_ends,
+            min_expectation,
+        }
     }
 
     pub fn set_flavor(&mut self, name: Name, flavor: Option<FlavorInfo>) {

@@ -16,14 +16,22 @@ use crate::model::pod_info::PodInfo;
 use crate::model::reason::{KubeletCause, KubeletReason, PlacementReason};
 use crate::model::{Name, Reason};
 
-/// The NUMA node of one of the node's devices.
-fn locate(device: &Device, _node: &NodeInfo) -> DeviceNuma {
-    DeviceNuma::of(device)
+/// The NUMA node of one of the node's devices: by its attributes, or else by what the agent reports of the machine.
+fn locate(device: &Device, node: &NodeInfo) -> DeviceNuma {
+    let (DeviceNuma::Unknown, Some(report)) = (DeviceNuma::of(device), node.report()) else {
+        return DeviceNuma::of(device);
+    };
+    let only = report.numa_nodes.first().filter(|_| report.numa_nodes.len() == 1).map(|only| only.id);
+    let mut addresses = device.pci_address.iter().chain(&device.pcie_root);
+    only.or_else(|| addresses.find_map(|address| report.pci_buses.numa_node(address)))
+        .map_or(DeviceNuma::Unknown, DeviceNuma::Node)
 }
 
 impl PlacementCore {
     pub fn apply_dra(&mut self, event: DraEvent, _now: MonotonicTime) {
-        self.cluster.apply_dra(event);
+        if !self.precedes_assumed_claim(&event) {
+            self.cluster.apply_dra(event);
+        }
     }
 
     pub fn dra(&self) -> &DraCache {
@@ -49,10 +57,8 @@ impl ClusterState {
         };
         let change = self.admitted.dra.apply(event);
         self.has_new_catalog |= change.catalog;
-        // What a pod is charged depends on its claims.
-        if self.dra().catalog().has_mappings() {
-            self.admitted.mark_changed();
-        }
+        // What a pod is charged depends on its claims, and so does whether it can be filtered at all.
+        self.admitted.mark_changed();
         if change.catalog && is_class {
             let resources = self.dra().catalog().classes().filter_map(|class| class.extended_resource.clone());
             let resources = Arc::new(resources.collect());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::MonotonicTime;
+use super::alignment::PodClaims;
 use super::cluster_state::ClusterState;
 use super::filter::PodFilter;
 use super::filter_cache::{FilterCache, RefusalKind, RefusalKinds, Verdict};
@@ -30,6 +31,8 @@ pub(super) struct Extender {
     verdicts: FilterCache<Verdict>,
     refusal_kinds: RefusalKinds,
     scores: FilterCache<FitScore>,
+    /// By what pods ask of DRA, which far fewer of them differ in: [`PodClaims::equivalence_hash`].
+    device_hashes: FilterCache<u64>,
     /// The last pod that passed on several nodes, until its Binding shows which one the scheduler chose.
     undecided: Option<(Uid, MonotonicTime)>,
     /// A pod of a PodGroup that was refused on every node, until the scheduler has moved on from that group.
@@ -64,6 +67,8 @@ impl Extender {
         };
         let cached = self.verdicts.for_pod(filter.equivalence_hash());
         let kinds = &mut self.refusal_kinds;
+        let mut device_hash =
+            device_hashes(&mut self.device_hashes, filter.claims().filter(|_| pod.wants_one_numa_node));
         let by_counts = depends_only_on_counts(&pod.facts.shape);
         let mut refusals = Vec::with_capacity(candidates.len());
         let mut pins = false;
@@ -71,7 +76,9 @@ impl Extender {
             let verdict = match index.map(|index| (index, &cluster.nodes[index])) {
                 Some((index, node)) if let Some(generation) = filter.cacheable_generation(&cluster.nodes, index) => {
                     let verdict = cached.get(index, generation, |by_kubelet| {
-                        let hash = node.equivalence_hash().map(|hash| hash.get(by_counts));
+                        let hash = node
+                            .equivalence_hash()
+                            .map(|hash| hash.get(by_counts) ^ device_hash(index, generation, node));
                         let numa = || by_kubelet.get(hash, || kinds.verdict(filter.numa_fit(node).check()));
                         filter.check_cacheable(node, numa).unwrap_or_else(|reason| kinds.verdict(Err(reason)))
                     });
@@ -144,7 +151,8 @@ impl Extender {
 
     fn fit_scores(&mut self, nodes: &NodeCache, filter: &PodFilter, indexes: &[Option<NodeIndex>]) -> Vec<FitScore> {
         let pod = filter.pod;
-        let cached = self.scores.for_pod(pod.equivalence_hash());
+        let cached = self.scores.for_pod(filter.equivalence_hash());
+        let mut device_hash = device_hashes(&mut self.device_hashes, filter.claims());
         let mut score_of = |index: NodeIndex| {
             let node = &nodes[index];
             let Some(generation) = filter.cacheable_generation(nodes, index) else {
@@ -153,7 +161,8 @@ impl Extender {
             let score = cached.get(index, generation, |by_kubelet| {
                 // With several containers, it also matters which pod holds what.
                 let hash = node.equivalence_hash().filter(|_| pod.facts.shape.containers.len() == 1);
-                let numa = || by_kubelet.get(hash.map(|hash| hash.by_counts), || fit_score(filter, node));
+                let hash = hash.map(|hash| hash.by_counts ^ device_hash(index, generation, node));
+                let numa = || by_kubelet.get(hash, || fit_score(filter, node));
                 filter.check_cacheable(node, numa).unwrap_or(FitScore::Poor)
             });
             debug_assert_eq!(score, fit_score(filter, node), "a cached score is stale");
@@ -185,6 +194,18 @@ pub(super) fn awaits_victims(
             && !node.in_flight.terminating.is_empty()
             && PodFilter::kubelet_only(cluster, pod, context).check(node).is_err()
     })
+}
+
+/// Gives what tells a node's DRA devices from those of other nodes with an equivalent kubelet.
+fn device_hashes<'a>(
+    cache: &'a mut FilterCache<u64>,
+    claims: Option<&'a PodClaims>,
+) -> impl FnMut(NodeIndex, u32, &NodeInfo) -> u64 + 'a {
+    let mut cached = claims.map(|claims| (claims, cache.for_pod(claims.hash)));
+    move |index, generation, node| match &mut cached {
+        Some((claims, cached)) => cached.get(index, generation, |_| claims.equivalence_hash(node)),
+        None => 0,
+    }
 }
 
 fn expect_on(nodes: &mut NodeCache, pod: &Arc<PodInfo>, index: Option<NodeIndex>, now: MonotonicTime) {

@@ -10,13 +10,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::alignment::PodClaims;
 use super::cluster_state::ClusterState;
 use super::gangs::GangMember;
 use super::node_cache::{NodeCache, NodeIndex};
 use super::node_info::{Expectation, NodeInfo};
 use super::numa_fit::NumaFit;
 use super::{MonotonicTime, PlacementSettings};
-use crate::dra::{ClaimInfo, DraCache};
+use crate::dra::{ClaimInfo, DeviceNuma, DraCache};
 use crate::kubelet::{NumaAssignment, check_node};
 use crate::model::booking::ClosedNodes;
 use crate::model::pod_info::PodInfo;
@@ -28,6 +29,7 @@ use crate::topology::{PodRequirements, TasCache};
 #[derive(Clone, Copy)]
 pub(super) struct FilterContext<'a> {
     pub settings: &'a PlacementSettings,
+    pub dra: &'a DraCache,
     pub now: MonotonicTime,
     pub takeover_ends: MonotonicTime,
     /// Counts the node's expected pods whose `Expectation` is at least this. `None` counts none, for a Binding.
@@ -45,7 +47,7 @@ pub(super) struct PodFilter<'a> {
     closed: ClosedNodes,
     /// `None` if there is no gang to heed.
     gangs: Option<&'a TasCache>,
-    dra: &'a DraCache,
+    claims: Result<Option<PodClaims>, PlacementReason>,
     /// With the allocated claims that they leave out.
     requirements: OnceCell<(PodRequirements, Vec<Arc<ClaimInfo>>)>,
 }
@@ -70,7 +72,8 @@ impl<'a> PodFilter<'a> {
             }
             filter.flavors.push((name, &flavor.labels));
         }
-        // 3. The pod belongs to the gang that it names.
+        // 3. The pod belongs to the gang that it names, and berth can tell where its DRA devices may lie.
+        filter.claims.as_ref().map_err(PlacementReason::clone)?;
         filter.member = cluster.gangs.membership(&cluster.admitted, pod)?;
         let workload = || cluster.admitted.workload_key(pod).or_else(|| Some(filter.member?.0.clone()));
         filter.closed = cluster.maintenance.closed_to(context.now, workload);
@@ -94,7 +97,7 @@ impl<'a> PodFilter<'a> {
         self.check_maintenance(node)?;
         // 6. The node's totals, and the kubelet's other predicates.
         self.check_totals(node, own.map(|assigned| &*assigned.pod))?;
-        // 7. The kubelet's NUMA admission.
+        // 7. The kubelet's NUMA admission, and the DRA devices beside what it pins.
         let numa = check_numa()?;
         // 8. Every gang keeps the capacity that is reserved for it.
         self.check_gang_reservations(node, gangs)?;
@@ -123,7 +126,7 @@ impl<'a> PodFilter<'a> {
             flavors: SmallVec::new(),
             closed: ClosedNodes::default(),
             gangs,
-            dra: cluster.dra(),
+            claims: PodClaims::of(context.dra, pod),
             requirements: OnceCell::new(),
         }
     }
@@ -134,12 +137,22 @@ impl<'a> PodFilter<'a> {
     }
 
     pub fn numa_fit<'b>(&'b self, node: &'b NodeInfo) -> NumaFit<'b> {
-        NumaFit { node, pod: self.pod, context: self.context }
+        NumaFit { node, pod: self.pod, context: self.context, claims: self.claims(), anchors: &[] }
+    }
+
+    /// For a pod whose DRA devices have to lie on one NUMA node, or had better.
+    pub fn claims(&self) -> Option<&PodClaims> {
+        self.claims.as_ref().ok()?.as_ref()
     }
 
     /// Equal for pods that get the same result from a node that has a [`Self::cacheable_generation`].
     pub fn equivalence_hash(&self) -> u64 {
-        foldhash::quality::FixedState::default().hash_one((self.pod.equivalence_hash(), &self.flavors, &self.closed))
+        foldhash::quality::FixedState::default().hash_one((
+            self.pod.equivalence_hash(),
+            self.claims().map(|claims| claims.hash),
+            &self.flavors,
+            &self.closed,
+        ))
     }
 
     /// The node's generation, if that and the pod's equivalence hash alone decide the result.
@@ -204,7 +217,19 @@ impl<'a> PodFilter<'a> {
         };
         let keeps_node = !gangs.has_reserved_pods(&node.name) || {
             let (requirements, claims) = self.requirements();
-            gangs.keeps_reservations_beside(&node.name, requirements, claims, pod.priority, member)
+            let results = claims.iter().flat_map(|claim| claim.held()).filter(|_| pod.facts.shape.has_anchor());
+            let steered =
+                results.filter_map(|result| node.devices.numa_of(&result.device)).find_map(|numa| match numa {
+                    DeviceNuma::Node(id) => Some(PodRequirements { steered_to: Some(id), ..requirements.clone() }),
+                    _ => None,
+                });
+            gangs.keeps_reservations_beside(
+                &node.name,
+                steered.as_ref().unwrap_or(requirements),
+                claims,
+                pod.priority,
+                member,
+            )
         };
         let keeps_shared_devices = || {
             let unallocated = self.requirements().0.devices.as_deref();
@@ -219,8 +244,8 @@ impl<'a> PodFilter<'a> {
     fn requirements(&self) -> &(PodRequirements, Vec<Arc<ClaimInfo>>) {
         self.requirements.get_or_init(|| {
             let (devices, claims) = match self.member {
-                Some(_) => (self.dra.requests_of(self.pod), Vec::new()),
-                None => (self.dra.unallocated_requests(self.pod), self.dra.allocated_claims(self.pod)),
+                Some(_) => (self.context.dra.requests_of(self.pod), Vec::new()),
+                None => (self.context.dra.unallocated_requests(self.pod), self.context.dra.allocated_claims(self.pod)),
             };
             (PodRequirements { devices: devices.ok().flatten(), ..PodRequirements::of(self.pod) }, claims)
         })

@@ -51,6 +51,7 @@ impl AssignedPodSet {
                 wants_one_numa_node: meta::annotation(&view.metadata, NUMA_ANNOTATION) == Some("single"),
                 rules: Some(Arc::new(PodSetRules { namespace, ..PodSetRules::of_template(&view, count) })),
                 devices: None,
+                steered_to: None,
                 closed: Default::default(),
             },
             priority: workload.spec.priority.filter(|_| is_pod_priority).unwrap_or(0),

@@ -246,6 +246,7 @@ fn never_fits(node: &NodeInfo, pod: &PodInfo) -> Option<Reason> {
         Ok(()) if node.reported.is_some() && node.model()?.pins(&pod.facts.shape) => {
             predict(node.model()?, pod).err()?
         }
+        Ok(()) if pod.facts.aligns_only_devices() => return None,
         Ok(()) => check_unpinned(node, pod).err()?,
     };
     (reason.resolvability() == Resolvability::Never).then_some(reason)

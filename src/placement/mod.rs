@@ -6,6 +6,7 @@
 
 mod action;
 mod admitted_workloads;
+mod alignment;
 mod audit;
 mod binding;
 mod binding_backoff;
@@ -52,6 +53,7 @@ use std::sync::Arc;
 
 pub use self::action::PlacementAction;
 use self::admitted_workloads::AdmittedWorkloads;
+pub use self::alignment::{AllocationDecision, BindingClaims};
 pub use self::audit::{AuditResult, RejectionCause};
 use self::binding::BindEffect;
 pub use self::binding::{BindDecision, BindPod, BindRequest};
@@ -144,6 +146,7 @@ impl PlacementCore {
 
     /// A standby's [`Self::poll`]. It keeps only the actions that are asked for once and are still needed.
     pub fn stand_by(&mut self, now: MonotonicTime) {
+        self.poll_alignment(now);
         let Self { cluster, actions, .. } = self;
         cluster.advance_to(now);
         cluster.nodes.clear_changes();
@@ -173,6 +176,7 @@ impl PlacementCore {
     /// A slice each of activating, preempting and explaining. It is due after changes, and about once a second.
     pub fn poll_slice(&mut self, now: MonotonicTime, stopwatch: Stopwatch) -> Vec<PlacementAction> {
         self.record_charges();
+        self.poll_alignment(now);
         let Self { cluster, unschedulable, activator, explainer, preemptor, ungater, surplus, actions, .. } = self;
         cluster.advance_to(now);
         cluster.pods.verify_overdue_reservations(now, actions);
@@ -211,7 +215,7 @@ impl PlacementCore {
                 self.unschedulable.add_refused_earlier(&pod);
                 admitted.mark_changed();
             }
-            return;
+            return self.note_refusal_in_status(&pod, now);
         };
         if let Some(numa_nodes) = pods.confirm_bound(&pod, nodes.index_for(node), nodes, admitted, now)
             && !settings.shadow
@@ -338,6 +342,7 @@ impl PlacementCore {
         if self.passes_everywhere(pod) || pod.node.is_some() {
             return vec![None; candidates.len()];
         }
+        self.forget_assumed_claims(Some(pod.uid()), now);
         self.extender.forget_refused_group(&mut self.cluster.nodes, pod);
         self.cluster.nodes.unexpect(pod.uid());
         self.cluster.refresh_gangs(now);
@@ -357,6 +362,7 @@ impl PlacementCore {
         } else if !is_bound {
             self.unschedulable.add(pod, &result, now);
             self.extender.note_refusal(pod);
+            self.note_unschedulable_claims(pod, now);
             if !result.has_quota {
                 self.surplus.note_refusal(pod.uid(), now);
             }
@@ -437,6 +443,7 @@ impl PlacementCore {
             BindEffect::Expect(expectation) => {
                 self.extender.mark_decided(pod.uid());
                 self.cluster.nodes.expect(&pod, index, expectation, now);
+                self.steer(&decision, &pod, index, now);
             }
             BindEffect::Forget => {
                 self.forget_filter_result(&pod);

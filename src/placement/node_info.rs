@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::audit::{PredictedOutcome, audit_report};
+use super::audit::{PredictedOutcome, audit_alignment, audit_report};
 use super::numa_fit::predict;
 use super::{MonotonicTime, PlacementAction, PlacementSettings};
 use crate::api::meta;
@@ -232,6 +232,7 @@ impl NodeInfo {
             let same_boot = self.report().is_some_and(|old| old.boot_id == report.boot_id);
             for assigned in self.assigned_pods.values_mut() {
                 assigned.reported &= same_boot;
+                actions.extend(audit_alignment(assigned, report, &self.name));
                 if let Some(finding) = audit_report(assigned, report) {
                     let pod = assigned.pod.id.clone();
                     actions.push(PlacementAction::Audited { pod, node: self.name.clone(), finding });

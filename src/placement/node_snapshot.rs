@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::node_info::{NodeInfo, ReportedKubelet};
-use super::numa_fit::admit;
+use super::numa_fit::admit_steered;
 use super::pod_cache::PodCache;
 use super::{MonotonicTime, PlacementSettings};
+use crate::api::anchor::requested_numa_node;
 use crate::dra::{ClaimInfo, NodeDevices};
 use crate::model::pod_info::PodInfo;
 use crate::topology::{FreeCapacity, KubeletView, NodeSnapshot, PodRequirements};
@@ -79,7 +80,8 @@ fn kubelet_view(node: &NodeInfo, settings: &PlacementSettings, now: MonotonicTim
             Ok(kubelet) if !settings.is_heartbeat_overdue(node.last_heartbeat, now) => {
                 let mut kubelet = Cow::Borrowed(kubelet);
                 for (_, pod) in &node.in_flight.arriving {
-                    admit(&mut kubelet, pod);
+                    let anchor = requested_numa_node(&report.anchor_request).filter(|_| pod.facts.shape.has_anchor());
+                    admit_steered(&mut kubelet, pod, anchor);
                 }
                 KubeletView::Model(kubelet.into_owned())
             }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use super::alignment::{self, PodClaims};
 use super::filter::FilterContext;
 use super::node_info::{Expectation, NodeInfo, ReportedKubelet};
 use super::terminating_pods;
@@ -22,11 +23,17 @@ pub(super) struct NumaFit<'a> {
     pub node: &'a NodeInfo,
     pub pod: &'a PodInfo,
     pub context: FilterContext<'a>,
+    pub claims: Option<&'a PodClaims>,
+    /// The NUMA node to which the kubelet is steered for this pod, and for those ahead of it.
+    pub anchors: &'a [(Uid, u32)],
 }
 
 impl<'a> NumaFit<'a> {
     /// Nodes with the same equivalence hash and no pod in flight give the same result.
     pub fn check(self) -> Result<Option<NumaAssignment>, Reason> {
+        if let Some(claims) = self.claims.filter(|_| self.pod.wants_one_numa_node) {
+            return alignment::fit::check(self, claims);
+        }
         let Some(kubelet) = self.pinning_kubelet()? else {
             return check_unpinned(self.node, self.pod).map(|()| None);
         };
@@ -37,8 +44,8 @@ impl<'a> NumaFit<'a> {
     }
 
     /// The model, if the kubelet would pin the pod. Where that cannot be known, an error: berth never guesses.
-    fn pinning_kubelet(self) -> Result<Option<&'a Kubelet>, Reason> {
-        let Self { node, pod, context } = self;
+    pub fn pinning_kubelet(self) -> Result<Option<&'a Kubelet>, Reason> {
+        let Self { node, pod, context, .. } = self;
         let shape = &pod.facts.shape;
         if let Some(kubelet) = node.model().filter(|_| node.report_is_current) {
             kubelet.check_settings(shape)?;
@@ -69,8 +76,8 @@ impl<'a> NumaFit<'a> {
     }
 
     /// One pinning pod in flight at a time makes the kubelet's order of admission irrelevant.
-    fn check_in_flight(self) -> Result<(), PlacementReason> {
-        let Self { node, pod, context } = self;
+    pub fn check_in_flight(self) -> Result<(), PlacementReason> {
+        let Self { node, pod, context, .. } = self;
         let mut arriving = node.in_flight.arriving.iter().filter(|(_, other)| other.uid() != pod.uid());
         let mut pods = arriving.clone().count() + node.in_flight.unknown_arrivals;
         let blocked = if context.min_expectation.is_some() {
@@ -95,16 +102,33 @@ impl<'a> NumaFit<'a> {
         for uid in released {
             kubelet.to_mut().remove_pod(uid);
         }
-        let arriving = self.node.in_flight.arriving.iter().map(|(_, other)| &**other);
-        let expected = self.node.expected_ahead(self.pod, self.context.min_expectation);
-        for other in arriving.filter(|other| other.uid() != self.pod.uid()).chain(expected) {
-            admit(&mut kubelet, other);
+        for other in self.pods_ahead() {
+            admit_steered(&mut kubelet, other, self.anchor_of(other));
         }
         kubelet
     }
 
+    pub fn pods_ahead(self) -> impl Iterator<Item = &'a PodInfo> {
+        let Self { node, pod, context, .. } = self;
+        let arriving = node.in_flight.arriving.iter().map(|(_, other)| &**other);
+        arriving.filter(move |other| other.uid() != pod.uid()).chain(node.expected_ahead(pod, context.min_expectation))
+    }
+
+    /// What the [`Self::projected_kubelet`] would give the pod.
+    pub fn predict_without(self, kubelet: &'a Kubelet, released: &[&Uid]) -> Result<NumaAssignment, Reason> {
+        let kubelet = self.projected_kubelet(kubelet, released);
+        match self.anchor_of(self.pod) {
+            Some(numa_node) => predict(&kubelet.anchored(numa_node), self.pod),
+            None => predict(&kubelet, self.pod),
+        }
+    }
+
+    fn anchor_of(self, pod: &PodInfo) -> Option<u32> {
+        self.anchors.iter().find(|(uid, _)| uid == pod.uid()).map(|(_, numa_node)| *numa_node)
+    }
+
     /// A nominated pod that will fit once the terminating pods are gone must still fit beside this one.
-    fn check_nominated_pods(self, kubelet: &'a Kubelet, allocation: &PodAllocation) -> Result<(), PlacementReason> {
+    pub fn check_nominated_pods(self, kubelet: &'a Kubelet, allocation: &PodAllocation) -> Result<(), PlacementReason> {
         let mut nominated = self.node.nominated_ahead(self.pod, self.context.min_expectation).peekable();
         if nominated.peek().is_none() {
             return Ok(());
@@ -135,7 +159,13 @@ pub(super) fn predict(kubelet: &Kubelet, pod: &PodInfo) -> Result<NumaAssignment
 
 /// Adds the pod to the model if it fits.
 pub(super) fn admit(kubelet: &mut Cow<'_, Kubelet>, pod: &PodInfo) -> bool {
-    let AdmitResult::Admit(allocation) = kubelet.predict(&pod.facts.shape) else { return false };
+    admit_steered(kubelet, pod, None)
+}
+
+pub(super) fn admit_steered(kubelet: &mut Cow<'_, Kubelet>, pod: &PodInfo, anchor: Option<u32>) -> bool {
+    let shape = &pod.facts.shape;
+    let verdict = anchor.map_or_else(|| kubelet.predict(shape), |numa_node| kubelet.anchored(numa_node).predict(shape));
+    let AdmitResult::Admit(allocation) = verdict else { return false };
     kubelet.to_mut().add_pod(pod.uid().clone(), &allocation);
     true
 }

@@ -1,5 +1,6 @@
 //! Ranks the nodes that a pod fits: on one NUMA node first, and among those the tightest.
 
+use super::alignment::PodClaims;
 use super::filter::PodFilter;
 use super::node_info::NodeInfo;
 use crate::kubelet::Kubelet;
@@ -10,7 +11,8 @@ const TIGHTEST_ALIGNED: u8 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum FitScore {
-    /// The pod does not fit, spans NUMA nodes, or would be rejected if another pod ended just before its admission.
+    /// The pod does not fit, spans NUMA nodes with its DRA devices or without, or would be rejected if another pod ended
+    /// just before its admission.
     Poor,
     /// The kubelet pins nothing of the pod.
     Unpinned,
@@ -27,6 +29,10 @@ pub(super) fn fit_score(filter: &PodFilter, node: &NodeInfo) -> FitScore {
         _ => return FitScore::Poor,
     };
     let Some(id) = allocation.numa_nodes().iter().next() else { return FitScore::Unpinned };
+    let lacks_devices = |claims: &PodClaims| claims.allocate_on(node, &node.devices, id).is_none();
+    if filter.claims().is_some_and(lacks_devices) {
+        return FitScore::Poor;
+    }
     let before = filter.numa_fit(node).projected_kubelet(kubelet, &[]);
     if before.rejected_if_terminated(&filter.pod.facts.shape).next().is_some() {
         return FitScore::Poor;

@@ -22,6 +22,7 @@ pub struct PlacementSettings {
     pub(super) quota: Option<Arc<Config>>,
     pub(super) queues_every_pod: bool,
     pub(super) queues_unlabelled_jobs: bool,
+    pub(super) device_classes_without_numa: Vec<Name>,
 }
 
 impl Default for PlacementSettings {
@@ -41,6 +42,7 @@ impl PlacementSettings {
             ungates: config.berth.queueing,
             quota: config.berth.queueing.then(|| Arc::new(config.clone())),
             queues_every_pod: config.queues_every_pod(),
+            device_classes_without_numa: config.berth.device_classes_without_numa.clone(),
             queues_unlabelled_jobs: config.manage_jobs_without_queue_name,
         }
     }

@@ -1,7 +1,7 @@
 //! The kubelet may release a terminating pod at any moment, even between two containers of another pod's admission.
 //! Since more free capacity can turn an admission into a rejection, a pod must pass however that goes.
 
-use super::numa_fit::{NumaFit, predict};
+use super::numa_fit::NumaFit;
 use crate::api::node_report::{Core, Report, ReportedAllocation};
 use crate::kubelet::{Kubelet, NumaAssignment, NumaIds, PodAllocation};
 use crate::model::reason::PlacementReason;
@@ -11,9 +11,9 @@ use crate::model::{Reason, Uid};
 pub(super) const MAX_TERMINATING_PODS: usize = 8;
 
 pub(super) fn predict_for_every_release(fit: NumaFit<'_>, kubelet: &Kubelet) -> Result<NumaAssignment, Reason> {
-    let NumaFit { node, pod, context } = fit;
+    let NumaFit { node, pod, context, .. } = fit;
     let terminating = &node.in_flight.terminating;
-    let predict_without = |released: &[&Uid]| predict(&fit.projected_kubelet(kubelet, released), pod);
+    let predict_without = |released: &[&Uid]| fit.predict_without(kubelet, released);
     let as_reported = predict_without(&[]);
     let Some(report) = node.report().filter(|_| !terminating.is_empty()) else { return as_reported };
 
@@ -43,7 +43,7 @@ pub(super) fn predict_for_every_release(fit: NumaFit<'_>, kubelet: &Kubelet) -> 
     Ok(assignment)
 }
 
-fn numa_nodes_of(holding: &ReportedAllocation, report: &Report) -> NumaIds {
+pub(super) fn numa_nodes_of(holding: &ReportedAllocation, report: &Report) -> NumaIds {
     let has_cpu = |cores: &[Core]| cores.iter().any(|core| core.cpus.iter().any(|cpu| holding.cpus.contains(cpu)));
     let of_cpus = report.numa_nodes.iter().filter(|node| has_cpu(&node.cores)).map(|node| node.id);
     let pools = holding.devices.iter().filter_map(|(resource, ids)| Some((report.devices.get(resource)?, ids)));

@@ -18,6 +18,7 @@ use subtle::ConstantTimeEq;
 use super::admission_review::{AdmissionRequest, AdmissionResponse, add};
 use super::body::BodyError;
 use super::call_timeout::CallTimeout;
+use super::claim_webhook;
 use crate::api::kueue::CHARGED_TO_ANNOTATION;
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::api::pod::{NUMA_NODES_ANNOTATION, Named, PodTemplateView, PodView, RECHECK_ANNOTATION};
@@ -29,6 +30,7 @@ type Placement = State<PlacementController>;
 
 pub fn routes(placement: PlacementController, token: String) -> Router {
     Router::new()
+        .route("/gate/{token}/allocate", post(claim_webhook::allocate))
         .route("/gate/{token}/annotate", post(annotate))
         .route("/gate/{token}/check", post(check))
         .route("/gate/{token}/observe", post(observe))

@@ -8,12 +8,14 @@ use super::PodSetRules;
 use crate::api::kueue::PodSetUpdate;
 use crate::api::node_report::Report;
 use crate::api::pod::is_extended_resource;
-use crate::dra::{ClaimInfo, HeldDevice, NodeDevices, PodDevices};
-use crate::kubelet::{EquivalenceHash, Kubelet, check_node, depends_only_on_counts, might_pin, predict_aligned};
+use crate::dra::{Allocation, ClaimInfo, HeldDevice, NodeDevices, PodDevices};
+use crate::kubelet::{
+    EquivalenceHash, Kubelet, NumaAssignment, check_node, depends_only_on_counts, might_pin, predict_aligned,
+};
 use crate::model::booking::ClosedNodes;
 use crate::model::flavor::FlavorInfo;
 use crate::model::node::{NodeFacts, NodeUsage};
-use crate::model::pod::PodFacts;
+use crate::model::pod::{PodFacts, PodShape};
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::Exclusion;
 use crate::model::resources::PODS;
@@ -32,6 +34,8 @@ pub struct PodRequirements {
     pub rules: Option<Arc<PodSetRules>>,
     /// What its claims, and the extended resources that DRA may serve, ask for.
     pub devices: Option<Arc<PodDevices>>,
+    /// Where its claims are allocated already, for a pod whose kubelet is steered there.
+    pub steered_to: Option<u32>,
     /// Only queueing sets it, which knows the job's time limit.
     pub closed: ClosedNodes,
 }
@@ -109,6 +113,7 @@ impl PodRequirements {
             wants_one_numa_node: pod.wants_one_numa_node,
             rules: None,
             devices: None,
+            steered_to: None,
             closed: ClosedNodes::default(),
         }
     }
@@ -116,6 +121,10 @@ impl PodRequirements {
     /// `None` if it asks nothing of DRA on that node.
     fn devices_on(&self, node: &NodeFacts) -> Option<&PodDevices> {
         self.devices.as_deref().filter(|devices| devices.claims_on(node).next().is_some())
+    }
+
+    fn has_claims(&self) -> bool {
+        !self.facts.claims.is_empty() || self.devices.as_ref().is_some_and(|devices| !devices.claims.is_empty())
     }
 
     fn wants_devices(&self) -> bool {
@@ -230,9 +239,9 @@ impl FreeCapacity {
         let kubelet = self.pinning_kubelet(requirements)?;
         match requirements.devices_on(node) {
             // Each pod's devices depend on the NUMA node that the kubelet picks for it.
-            Some(_) if kubelet.is_some() && requirements.wants_one_numa_node => {
+            Some(_) if requirements.wants_one_numa_node => {
                 let mut trial = self.clone();
-                trial.add_one(node, requirements, true)?;
+                trial.add_one(node, requirements, kubelet.is_some())?;
                 return Ok(1 + trial.add_up_to(node, requirements, limit - 1));
             }
             Some(wanted) => match self.devices.clone().hold_up_to(wanted, node, limit) {
@@ -277,7 +286,12 @@ impl FreeCapacity {
     fn pinning_kubelet(&self, requirements: &PodRequirements) -> Result<Option<&Kubelet>, Exclusion> {
         let shape = &requirements.facts.shape;
         let unpinned = |numa_nodes| {
-            if requirements.wants_one_numa_node && numa_nodes != 1 { Err(Exclusion::Unpinned) } else { Ok(None) }
+            let aligns_only_devices = !shape.guaranteed && requirements.has_claims();
+            if requirements.wants_one_numa_node && numa_nodes != 1 && !aligns_only_devices {
+                Err(Exclusion::Unpinned)
+            } else {
+                Ok(None)
+            }
         };
         match &self.kubelet {
             KubeletView::Unreported => unpinned(0),
@@ -308,24 +322,68 @@ impl FreeCapacity {
 
     /// Adds the pod if the kubelet and the DRA devices allow it. The caller has checked the totals, and rehashes.
     fn add_one(&mut self, node: &NodeFacts, requirements: &PodRequirements, pinned: bool) -> Result<(), Exclusion> {
-        let PodRequirements { facts, wants_one_numa_node, .. } = requirements;
-        let numa = match &self.kubelet {
-            KubeletView::Model(kubelet) if pinned => Some(
-                predict_aligned(kubelet, &facts.shape, *wants_one_numa_node)
-                    .map_err(|reason| Exclusion::Kubelet(reason.summary()))?,
-            ),
-            _ => None,
+        let (numa, allocation) = match &self.kubelet {
+            KubeletView::Model(kubelet) if pinned => {
+                self.pinned_fit(kubelet, node, requirements).map(|(numa, allocation)| (Some(numa), allocation))?
+            }
+            _ => (None, self.unpinned_fit(node, requirements)?),
         };
-        if let Some(wanted) = requirements.devices_on(node) {
-            let within = numa.as_ref().filter(|_| *wants_one_numa_node).and_then(|it| it.numa_nodes.iter().next());
-            let allocation = self.devices.allocate(wanted, node, within);
-            self.devices.hold(&allocation.map_err(|shortage| Exclusion::Devices(shortage.into()))?);
+        if !allocation.devices.is_empty() {
+            self.devices.hold(&allocation);
         }
         if let (KubeletView::Model(kubelet), Some(numa)) = (&mut self.kubelet, numa) {
             kubelet.add_anonymous_pod(&numa.allocation);
         }
-        self.usage.add(facts);
+        self.usage.add(&requirements.facts);
         Ok(())
+    }
+
+    /// On the lowest NUMA node that will do, of those that the kubelet picks or can be steered to.
+    fn pinned_fit(
+        &self,
+        kubelet: &Kubelet,
+        node: &NodeFacts,
+        requirements: &PodRequirements,
+    ) -> Result<(NumaAssignment, Allocation), Exclusion> {
+        let PodRequirements { facts, wants_one_numa_node, steered_to, .. } = requirements;
+        let fit_on = |kubelet: &Kubelet, shape: &PodShape| {
+            let numa = predict_aligned(kubelet, shape, *wants_one_numa_node)
+                .map_err(|reason| Exclusion::Kubelet(reason.summary()))?;
+            let within = numa.numa_nodes.iter().next().filter(|_| *wants_one_numa_node);
+            self.allocate(node, requirements, within).map(|allocation| (numa, allocation))
+        };
+        if *wants_one_numa_node && requirements.has_claims() {
+            let shape = kubelet.as_anchored(&facts.shape);
+            let steerings = kubelet.steerings(&shape).filter(|(anchor, _)| anchor.is_some());
+            let mut steerings = steerings.filter(|(anchor, _)| steered_to.is_none() || anchor == steered_to);
+            if let Some(found) = steerings.find_map(|(_, steered)| fit_on(&steered, &shape).ok()) {
+                return Ok(found);
+            }
+        }
+        fit_on(kubelet, &facts.shape)
+    }
+
+    fn unpinned_fit(&self, node: &NodeFacts, requirements: &PodRequirements) -> Result<Allocation, Exclusion> {
+        if !requirements.wants_one_numa_node {
+            return self.allocate(node, requirements, None);
+        }
+        let mut fits = self.devices.numa_nodes().iter().map(|id| self.allocate(node, requirements, Some(id)));
+        let first = fits.next().unwrap_or(Err(Exclusion::Unpinned));
+        first.or_else(|cause| fits.find_map(Result::ok).ok_or(cause))
+    }
+
+    fn allocate(
+        &self,
+        node: &NodeFacts,
+        requirements: &PodRequirements,
+        within: Option<u32>,
+    ) -> Result<Allocation, Exclusion> {
+        let allocation = match (requirements.devices_on(node), within) {
+            (None, _) => Ok(Allocation::default()),
+            (Some(wanted), None) => self.devices.allocate(wanted, node, None),
+            (Some(wanted), Some(numa_node)) => self.devices.allocate_as_corrected(wanted, node, numa_node),
+        };
+        allocation.map_err(|shortage| Exclusion::Devices(shortage.into()))
     }
 
     /// As [`Self::add_pod`], with its DRA devices.

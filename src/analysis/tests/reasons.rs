@@ -286,6 +286,18 @@ fn every_reason_of_placement() {
         NotPinned => Never, "nothing of it would be pinned here; make it Guaranteed";
         NotAligned { numa_nodes: "0,1".into(), ever: true } => NotNow, "NUMA nodes 0,1; it waits for room on one";
         NotAligned { numa_nodes: "0,1".into(), ever: false } => Never, "NUMA nodes 0,1; ask for less";
+        Alignment(AlignmentReason::NotCorrectable.into()) => NotNow, "narrow the claim's selectors";
+    });
+    let devices_on = [1].into_iter().collect();
+    check(cases! { AlignmentReason, Reason::from;
+        DevicesElsewhere { pinned_to: Some(0), devices_on } => NotNow, "pin it to NUMA node 0, while its devices are to be had only on NUMA node 1";
+        DevicesElsewhere { pinned_to: None, devices_on } => NotNow, "only on NUMA node 1, where the kubelet would not pin all of it";
+        DevicesScattered { ever: true } => NotNow, "no NUMA node has all of its devices free; wait";
+        DevicesScattered { ever: false } => Never, "even when empty; ask for fewer";
+        DeviceNotLocated { device: n("d/p/gpu") } => Never, "the NUMA node of the device d/p/gpu; have its driver publish numaNode";
+        DeviceTaken { device: n("d/p/gpu") } => NotNow, "the device d/p/gpu, which another claim is using";
+        NotCorrectable => NotNow, "of another driver or size";
+        Steering { numa_node: Some(1) } => NotNow, "check that it runs there with --steer-kubelet";
     });
 }
 

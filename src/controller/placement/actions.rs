@@ -171,7 +171,7 @@ impl ActionController {
             PlacementAction::RecordCharge(..) | PlacementAction::Fail { if_pending: Some(_), .. } => {
                 !error.is_rejected()
             }
-            PlacementAction::Activate(_) | PlacementAction::Annotate(..) => {
+            PlacementAction::Activate(_) | PlacementAction::Annotate(..) | PlacementAction::MoveAnchor(..) => {
                 !error.is_rejected() && backoff.failures() < POD_ANNOTATION_ATTEMPTS
             }
             // The core repeats the others for as long as they are needed.
@@ -200,7 +200,9 @@ impl ActionController {
         );
         tracing::warn!(%object, message);
         match action {
-            PlacementAction::MarkReported(_) => self.events.warning::<NodeView>(object, "WriteRefused", message),
+            PlacementAction::MarkReported(_) | PlacementAction::MoveAnchor(..) => {
+                self.events.warning::<NodeView>(object, "WriteRefused", message)
+            }
             _ => self.events.warning::<PodView>(object, "WriteRefused", message),
         }
     }

@@ -149,6 +149,9 @@ async fn wait_for_decision(
                 None => (Ok(core.decide_binding(request, shared.clock.now())), core.must_reach_standbys(request)),
             }
         };
+        if shared.core.lock().has_actions() {
+            shared.needs_poll.notify_one();
+        }
         let retry_at = match decision {
             Ok(BindDecision::Hold(_)) => deadline,
             Err(_) => deadline.min(Instant::now() + STALE_POLL),

@@ -1,14 +1,17 @@
 //! Reads from the API server for a Binding that the informers' word is not enough for.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::ListParams;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
+use crate::api::dra::ResourceClaimView;
 use crate::api::node::NodeView;
 use crate::api::pod::PodView;
-use crate::k8s::ApiClient;
+use crate::dra::ClaimInfo;
+use crate::k8s::{ApiClient, ApiError};
 use crate::model::ObjectId;
 use crate::model::pod_info::PodInfo;
 use crate::placement::{NodeObject, NodeRead};
@@ -39,6 +42,13 @@ impl DirectReads {
             }
             sleep(RETRY_DELAY).await;
         }
+    }
+
+    /// Makes one attempt.
+    pub async fn claim(&self, namespace: &str, name: &str) -> Result<Option<Arc<ClaimInfo>>, ApiError> {
+        let _permit = self.permits.acquire().await;
+        let view = self.client.of::<ResourceClaimView>(namespace).get::<ResourceClaimView>(name).await?;
+        Ok(view.map(|view| Arc::new(ClaimInfo::of(&view))))
     }
 
     /// `None` if a read fails.

@@ -24,12 +24,17 @@ fn watch<T: Watchable>(
     kind: DraKind,
     parse: fn(&T) -> DraEvent,
 ) {
-    let placement = placement.clone();
+    let (placement, for_health) = (placement.clone(), placement.clone());
     let apply = move |event| placement.edit(|core, now| core.apply_dra(event, now));
     apply(DraEvent::Listing(kind, Listing::Pending));
     let (on_failure, mut has_failed) = (apply.clone(), false);
     let reflector = Reflector::new(manager.client.clone(), ApiResource::erase::<T>(&()), WatchScope::default());
+    let on_refusal = apply.clone();
+    let reflector = reflector.report_refusal(move || on_refusal(DraEvent::Listing(kind, Listing::Refused)));
     let reflector = reflector.report_health(move |is_healthy| {
+        if kind == DraKind::Claim {
+            for_health.0.core.lock().set_claims_stale(!is_healthy);
+        }
         if !is_healthy && !std::mem::replace(&mut has_failed, true) {
             on_failure(DraEvent::Listing(kind, Listing::Failed));
         }

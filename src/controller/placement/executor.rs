@@ -7,7 +7,7 @@ use kube::Resource;
 use kube::api::Preconditions;
 use serde_json::json;
 
-use super::{PlacementController, resource_quota};
+use super::{PlacementController, claims, resource_quota};
 use crate::api::kueue::{CHARGED_TO_ANNOTATION, ELASTIC_JOB_GATE, TOPOLOGY_GATE, Workload, whole_seconds};
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
@@ -83,6 +83,24 @@ impl ActionExecutor {
             }
             PlacementAction::Fail { pod, if_pending } => self.fail(pod, if_pending.as_ref()).await?,
             PlacementAction::Evict { victims, preemptor, node } => self.preempt(victims, preemptor, node).await,
+            PlacementAction::ReleaseClaims(pod, names) => {
+                claims::release(&self.placement, &self.client, &pod.namespace, names).await?
+            }
+            PlacementAction::MoveAnchor(node, request) => {
+                claims::move_anchor(&self.placement, &self.client, node, request).await?
+            }
+            PlacementAction::AlignmentAudited { pod, node, devices_on, pinned_to } => {
+                self.placement.0.metrics.count_alignment(devices_on == pinned_to);
+                if devices_on != pinned_to {
+                    let message = format!(
+                        "On {node}, the pod's DRA devices are on NUMA node {devices_on}, and the kubelet has pinned it to \
+                         {pinned_to}, as it can if another pod ends just before. Delete the pod to have it placed again; \
+                         berth.steerKubelet prevents this"
+                    );
+                    tracing::warn!(%pod, message);
+                    self.events.warning::<PodView>(pod, "Misaligned", message);
+                }
+            }
             PlacementAction::Verify(pod) => self.verify(pod).await?,
             PlacementAction::UntestedKubelet(node, version) => {
                 let message = format!(

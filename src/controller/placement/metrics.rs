@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 
 use super::{NODES_PER_LOCK, PlacementController};
 use crate::controller::lock;
-use crate::placement::{AuditResult, NodeGauges, NumaGauge, RejectionCause, StrandedNodes};
+use crate::placement::{AllocationDecision, AuditResult, NodeGauges, NumaGauge, RejectionCause, StrandedNodes};
 
 type Counters<const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], Counter>;
 
@@ -27,6 +27,9 @@ pub(super) struct PlacementMetrics {
     pub preemptions: Counter,
     predictions: Counters<1>,
     rejections: Counters<1>,
+    allocations: Counters<1>,
+    alignments: Counters<1>,
+    pub released_claims: Counter,
 }
 
 impl Default for PlacementMetrics {
@@ -48,6 +51,9 @@ impl Default for PlacementMetrics {
             preemptions: Counter::default(),
             predictions: zeroed("result", &["confirmed", "wrong"]),
             rejections: zeroed("cause", &causes),
+            allocations: zeroed("result", &["kept", "corrected", "refused"]),
+            alignments: zeroed("result", &["aligned", "misaligned"]),
+            released_claims: Counter::default(),
         }
     }
 }
@@ -59,6 +65,22 @@ impl PlacementMetrics {
 
     pub fn count_decision(&self, result: &'static str) {
         self.decisions.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn count_allocation(&self, decision: &AllocationDecision) {
+        let result = match decision {
+            AllocationDecision::Keep => "kept",
+            AllocationDecision::Replace(_) => "corrected",
+            AllocationDecision::Refuse(reason) => {
+                self.count_refusal("allocation", reason.code());
+                "refused"
+            }
+        };
+        self.allocations.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn count_alignment(&self, is_aligned: bool) {
+        self.alignments.get_or_create(&[("result", if is_aligned { "aligned" } else { "misaligned" })]).inc();
     }
 
     pub fn count_audit(&self, audit: &AuditResult) {
@@ -89,6 +111,18 @@ pub(super) fn register(placement: &PlacementController, registry: &mut Registry)
     registry.register("preempted_pods", help, metrics.preemptions.clone());
     registry.register("predictions", "Predictions compared with what the kubelet did", metrics.predictions.clone());
     registry.register("kubelet_rejections", "Pods that a kubelet rejected, by cause", metrics.rejections.clone());
+    registry.register(
+        "claim_allocations",
+        "Allocations of DRA claims that schedulers sent",
+        metrics.allocations.clone(),
+    );
+    registry.register(
+        "claim_releases",
+        "Allocations that berth cleared after a refusal",
+        metrics.released_claims.clone(),
+    );
+    let help = "Pods with DRA devices and a single NUMA node, by where the kubelet pinned them";
+    registry.register("alignments", help, metrics.alignments.clone());
     registry.register_collector(Box::new(NodeCollector(placement.clone())));
 }
 

@@ -4,6 +4,7 @@
 mod action_queue;
 mod actions;
 mod binding;
+mod claims;
 mod direct_reads;
 mod dra_informers;
 mod event_handlers;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::PlacementController;
+use super::{PlacementController, claims};
 use crate::placement::{BindDecision, BindPod, BindRequest, MonotonicTime, PlacementCore};
 
 /// How far the Pod informer usually trails the scheduler's. A read before then would mostly be wasted.
@@ -16,7 +16,7 @@ const RECHECK_TIMEOUT: Duration = Duration::from_millis(500);
 /// Neither the informer nor a read has shown the pod in time.
 pub(super) struct UnknownPod;
 
-/// `None` if the pod is neither ordinary nor bound already.
+/// `None` if the pod is neither ordinary nor bound already, and its claims leave the decision to the core.
 pub(super) async fn decide(
     placement: &PlacementController,
     request: &BindRequest,
@@ -28,6 +28,9 @@ pub(super) async fn decide(
         return Ok(Some(BindDecision::Allow(None)));
     }
     let request = read.as_ref().unwrap_or(request);
+    if let Some(decision) = claims::check(placement, request, deadline).await {
+        return Ok(Some(decision));
+    }
     let by_cache = if_ordinary(placement, request, |core, now| core.decide_binding(request, now));
     if !matches!(by_cache, Some(BindDecision::Refuse(_))) {
         return Ok(by_cache);

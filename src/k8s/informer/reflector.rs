@@ -46,6 +46,7 @@ pub struct Reflector {
     watch_seconds: u32,
     page_timeout: Duration,
     on_health: Option<Box<dyn FnMut(bool) + Send>>,
+    on_refusal: Option<Box<dyn FnMut() + Send>>,
     /// Whether berth goes on without the kind if it is not served, or not allowed.
     pub(super) is_optional: bool,
 }
@@ -58,6 +59,7 @@ impl Reflector {
             watch_seconds: 10,
             page_timeout: Duration::from_secs(15),
             on_health: None,
+            on_refusal: None,
             is_optional: false,
         }
     }
@@ -74,6 +76,11 @@ impl Reflector {
     /// Calls `handler` with false when the watch breaks, and with true when all that was delivered is current again.
     pub fn report_health(self, handler: impl FnMut(bool) + Send + 'static) -> Self {
         Self { on_health: Some(Box::new(handler)), ..self }
+    }
+
+    /// Calls `handler` when the kind turns out not to be served, or not to be allowed.
+    pub fn report_refusal(self, handler: impl FnMut() + Send + 'static) -> Self {
+        Self { on_refusal: Some(Box::new(handler)), ..self }
     }
 
     /// Never ends, and retries every failure.
@@ -307,6 +314,9 @@ impl Running {
             tracing::warn!(kind = freshness.kind, reason, error, "a watch is stale; retrying until it catches up");
         } else {
             tracing::debug!(kind = freshness.kind, reason, error, "a watch is still stale");
+        }
+        if let Some(on_refusal) = self.reflector.on_refusal.as_mut().filter(|_| is_new_refusal && code != Some(401)) {
+            on_refusal();
         }
         if let Some(on_health) = &mut self.reflector.on_health {
             on_health(false);

@@ -41,6 +41,9 @@ fn placement_rules() -> Vec<Value> {
         rule("berth.dev", "nodereports", "list watch"),
         // To count DRA devices.
         rule("resource.k8s.io", "deviceclasses resourceclaims resourceclaimtemplates resourceslices", "list watch"),
+        // To check a Binding's claims, and to clear them after a refusal.
+        rule("resource.k8s.io", "resourceclaims", "get"),
+        rule("resource.k8s.io", "resourceclaims/binding resourceclaims/status", "patch"),
         rule("batch", "jobs", "list watch"),
         rule(kueue::GROUP, "resourceflavors topologies workloads", "list watch"),
         // To check who may read the metrics.

@@ -1,5 +1,6 @@
 //! Why something waits or is refused: the numbers, the way out, and whether waiting can help.
 
+mod alignment;
 mod devices;
 mod kubelet;
 mod placement;
@@ -7,6 +8,7 @@ mod queue;
 
 use std::fmt;
 
+pub use alignment::*;
 pub use devices::*;
 pub use kubelet::*;
 pub use placement::*;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{DeviceProblem, DeviceShortage, Resolvability};
+use super::{AlignmentReason, DeviceProblem, DeviceShortage, Resolvability};
 use crate::api::node_report::REPORTED_ANNOTATION;
 use crate::api::pod::NUMA_ANNOTATION;
 use crate::model::booking::Window;
@@ -12,67 +12,136 @@ use crate::model::{Amount, Name};
 #[derive(Clone, Debug, PartialEq)]
 pub enum PlacementReason {
     /// The error starts with a field's path below `spec`.
-    UnreadablePod { error: String },
+    UnreadablePod {
+        error: String,
+    },
     /// The pod's NUMA annotation is not `single`.
-    BadAlignment { value: Name },
+    BadAlignment {
+        value: Name,
+    },
     /// The informer has not shown this unbound pod, its Job or its node.
-    NotSeen { kind: &'static str, name: Name },
+    NotSeen {
+        kind: &'static str,
+        name: Name,
+    },
     /// `None` if the Job has no Workload to name.
-    NotAdmitted { workload: Option<Name> },
+    NotAdmitted {
+        workload: Option<Name>,
+    },
     /// As many pods are placed as the Workload holds quota for.
-    OverAdmittedCount { workload: Name, admitted: u32 },
+    OverAdmittedCount {
+        workload: Name,
+        admitted: u32,
+    },
     /// Every pod of its namespace needs a Workload, and neither the pod nor an owner is queued.
     NotQueued,
     /// The pod needs `amount` more than its Workload holds for it, which exceeds its margin and the free quota together.
-    BeyondQuota { queue: Name, resource: Name, amount: Amount, margin: Amount, free: Amount },
+    BeyondQuota {
+        queue: Name,
+        resource: Name,
+        amount: Amount,
+        margin: Amount,
+        free: Amount,
+    },
     /// The pod asks for a resource that its pod set did not, and that its queue does not cover.
-    NoQuotaFor { queue: Name, resource: Name, amount: Amount },
+    NoQuotaFor {
+        queue: Name,
+        resource: Name,
+        amount: Amount,
+    },
     /// The pod cleans up after a job that is in no queue, and `margin` is what such pods have left.
-    CleanupBeyondMargin { resource: Name, amount: Amount, margin: Amount },
+    CleanupBeyondMargin {
+        resource: Name,
+        amount: Amount,
+        margin: Amount,
+    },
     /// The pod's claims cannot be evaluated, or counted under quota.
     Devices(Box<DeviceProblem>),
     /// The node cannot give the pod its DRA devices. `ever` if it could with no other pod on it.
-    NoDevices { shortage: Box<DeviceShortage>, ever: bool },
+    NoDevices {
+        shortage: Box<DeviceShortage>,
+        ever: bool,
+    },
     /// The pod needs free quota, which queueing may be spending at this moment.
-    QuotaPending { queue: Name },
+    QuotaPending {
+        queue: Name,
+    },
     /// The assigned ResourceFlavor has been deleted.
-    FlavorMissing { flavor: Name },
+    FlavorMissing {
+        flavor: Name,
+    },
     /// The node lacks one of the assigned flavor's `nodeLabels`.
-    FlavorLabel { flavor: Name, key: Name, value: Name },
+    FlavorLabel {
+        flavor: Name,
+        key: Name,
+        value: Name,
+    },
     /// The pod does not tolerate one of the assigned flavor's `nodeTaints`.
-    FlavorTaint { flavor: Name, taint: Taint },
+    FlavorTaint {
+        flavor: Name,
+        taint: Taint,
+    },
     /// The pod's job may not have ended when this Reservation closes the node.
-    Maintenance { reservation: Name, window: Window },
+    Maintenance {
+        reservation: Name,
+        window: Window,
+    },
     /// `required` if `berth.requireReport` matches the node; otherwise the node had a NodeReport before.
-    NoReport { required: bool },
+    NoReport {
+        required: bool,
+    },
     /// The NodeReport is from an earlier boot or Node object.
     StaleReport,
     /// The agent lists a problem in the NodeReport.
-    ReportProblem { message: String },
+    ReportProblem {
+        message: String,
+    },
     /// With the time since the agent's last heartbeat; `None` if it has no Lease.
-    AgentSilent { seconds: Option<u64> },
+    AgentSilent {
+        seconds: Option<u64>,
+    },
     /// A leader ended without handing over, and what it allowed may still land.
-    Takeover { seconds: u64 },
+    Takeover {
+        seconds: u64,
+    },
     /// The verdict depends on earlier pods that the NodeReport does not show yet.
-    InFlight { pods: usize, report_age_seconds: u64 },
+    InFlight {
+        pods: usize,
+        report_age_seconds: u64,
+    },
     /// The verdict depends on whether terminating pods have released their resources.
-    PodsEnding { pods: usize, report_age_seconds: u64 },
+    PodsEnding {
+        pods: usize,
+        report_age_seconds: u64,
+    },
     /// The capacity is held for a nominated pod of the same or a higher priority.
     RoomNominated,
     /// The capacity is reserved for an admitted gang.
     RoomPromised,
     /// The node is outside the Workload's topology assignment.
-    OutsideDomain { workload: Name },
+    OutsideDomain {
+        workload: Name,
+    },
     /// The pod names a gang that its owners do not lead to.
-    NotOfGang { workload: Name },
+    NotOfGang {
+        workload: Name,
+    },
     /// The binding webhook keeps allowing the pod, and it never gets bound.
-    BindingsFail { seconds: u64 },
+    BindingsFail {
+        seconds: u64,
+    },
     /// One user has too many pods in flight that were created with a `nodeName`.
-    TooManyDirectPods { limit: usize },
+    TooManyDirectPods {
+        limit: usize,
+    },
     /// The pod wants a single NUMA node, and the kubelet would pin nothing of it.
     NotPinned,
     /// The pod wants a single NUMA node, and may get several. `ever` if an empty node would give it one.
-    NotAligned { numa_nodes: String, ever: bool },
+    NotAligned {
+        numa_nodes: String,
+        ever: bool,
+    },
+    Alignment(Box<AlignmentReason>),
 }
 
 impl PlacementReason {
@@ -89,6 +158,7 @@ impl PlacementReason {
             Self::NoQuotaFor { .. } => ("NoQuotaFor", "the pod asks for a resource that its queue does not cover"),
             Self::CleanupBeyondMargin { .. } => ("CleanupBeyondMargin", "the pod is too large to run without a queue"),
             Self::Devices(problem) => problem.names(),
+            Self::Alignment(reason) => reason.names(),
             Self::NoDevices { .. } => ("NoDevices", "the node lacks the pod's DRA devices"),
             Self::QuotaPending { .. } => ("QuotaPending", "still working out the free quota"),
             Self::FlavorMissing { .. } => ("FlavorMissing", "the assigned flavor does not exist"),
@@ -136,12 +206,16 @@ impl PlacementReason {
             | Self::NotAligned { ever: false, .. } => Resolvability::Never,
             Self::NoDevices { ever: false, .. } => Resolvability::Never,
             Self::Devices(problem) => problem.resolvability(),
+            Self::Alignment(reason) => reason.resolvability(),
             _ => Resolvability::NotNow,
         }
     }
 
     /// Whether it usually passes within moments, so that the binding webhook should hold its answer and not refuse.
     pub fn is_transient(&self) -> bool {
+        if let Self::Alignment(reason) = self {
+            return matches!(**reason, AlignmentReason::Steering { .. });
+        }
         matches!(
             self,
             Self::NotSeen { .. }
@@ -195,6 +269,7 @@ impl fmt::Display for PlacementReason {
                 margin.to_quantity(resource)
             ),
             Self::Devices(problem) => write!(f, "{problem}"),
+            Self::Alignment(reason) => write!(f, "{reason}"),
             Self::NoDevices { shortage, ever: true } => write!(f, "{shortage}; it waits for other pods to end"),
             Self::NoDevices { shortage, .. } => {
                 write!(f, "{shortage}, even with no other pod; check the node's DRA driver, or change the claim")

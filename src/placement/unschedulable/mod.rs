@@ -90,6 +90,10 @@ impl UnschedulablePods {
         self.0.remove(&pod.sort_key());
     }
 
+    pub fn contains(&self, pod: &PodInfo) -> bool {
+        self.0.contains_key(&pod.sort_key())
+    }
+
     pub fn candidates(&self, pod: &PodInfo) -> Option<&FixedBitSet> {
         self.0.get(&pod.sort_key())?.candidates.as_ref()
     }

@@ -69,6 +69,7 @@ impl PodSetShape {
             priority_class: spec.priority_class_name.clone(),
             grace_seconds: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS).max(0),
             pod: PodRequirements {
+                steered_to: None,
                 facts: PodFacts::parse(spec, meta::label(metadata, "kubernetes.io/os"))
                     .map_err(|error| error.to_string())?,
                 wants_one_numa_node: meta::annotation(metadata, NUMA_ANNOTATION) == Some("single"),

@@ -1,5 +1,6 @@
 //! What `berth dev` does: start a cluster, submit the example Jobs, and show what becomes of them.
 
+mod alignment;
 mod gpu;
 mod jobs;
 mod numa;
@@ -26,6 +27,8 @@ pub enum Profile {
     Numa,
     /// Two racks of GPU nodes, two teams, and a tenant's kubeconfig
     Gpu,
+    /// A node with DRA drivers, and pods that want their GPUs beside their CPUs
+    Dra,
 }
 
 impl Profile {
@@ -33,6 +36,7 @@ impl Profile {
         match self {
             Self::Numa => numa::nodes(),
             Self::Gpu => gpu::nodes(),
+            Self::Dra => alignment::nodes(),
         }
     }
 }
@@ -66,10 +70,14 @@ impl Demo {
         outcome
     }
 
+    fn config(&self) -> Option<Value> {
+        self.config.clone().or_else(|| (self.profile == Profile::Dra).then(alignment::config))
+    }
+
     fn start(&self, cluster: &Cluster, running: &mut Running) -> Result<()> {
         if self.with_berth {
             print("Starting berth");
-            let config = self.config.clone().map(|mut config| {
+            let config = self.config().map(|mut config| {
                 // The sandbox's agents and tools look for berth there.
                 config["namespace"] = DEFAULT_NAMESPACE.into();
                 config.to_string()
@@ -105,7 +113,12 @@ impl Demo {
             }
         }
         if self.with_berth {
-            running.agents = running.nodes.iter().map(Node::start_agent).collect::<Result<_>>()?;
+            let steers = self.config().is_some_and(|config| config["berth"]["steerKubelet"] == true);
+            for agent in running.nodes.iter().map(Node::prepare_agent) {
+                let agent = if steers { agent.flag("--steer-kubelet") } else { agent };
+                agent.start()?;
+                running.agents.push(agent);
+            }
         }
         Ok(())
     }
@@ -114,20 +127,24 @@ impl Demo {
         let version = objects::text(&cluster.get("/version")?["gitVersion"]).to_owned();
         let kind = if running.simulated.is_empty() { "real kubelets on made-up machines" } else { "simulated nodes" };
         print(&format!("\nKubernetes {version} is up, with {kind}; no container really runs."));
-        let (description, queues, demonstrate, waiting_job): (_, _, fn(&Cluster) -> Result<()>, _) = match self.profile
-        {
-            Profile::Numa => (numa::DESCRIPTION, numa::QUEUES, numa::show_with_berth, "job/train-6"),
-            Profile::Gpu => (gpu::DESCRIPTION, gpu::QUEUES, gpu::show, "-n vision job/ablation"),
+        let (description, queues, waiting_job) = match self.profile {
+            Profile::Numa => (numa::DESCRIPTION, Some(numa::QUEUES), "job/train-6"),
+            Profile::Gpu => (gpu::DESCRIPTION, Some(gpu::QUEUES), "-n vision job/ablation"),
+            Profile::Dra => (alignment::DESCRIPTION, None, "job/train"),
         };
         print(description);
         let has_queues = cluster.find(CLUSTER_QUEUE_CRD)?.is_some();
-        if has_queues {
+        if let Some(queues) = queues.filter(|_| has_queues) {
             cluster.apply(queues)?;
         }
         match (self.with_berth, &self.config) {
-            (false, _) => numa::show_without_berth(cluster)?,
-            (true, None) => demonstrate(cluster)?,
-            (true, Some(_)) => print("berth runs with your configuration. No Job was submitted."),
+            (_, None) => match self.profile {
+                Profile::Numa if self.with_berth => numa::show_with_berth(cluster)?,
+                Profile::Numa => numa::show_without_berth(cluster)?,
+                Profile::Gpu => gpu::show(cluster)?,
+                Profile::Dra => alignment::show(cluster, &running.nodes)?,
+            },
+            (_, Some(_)) => print("berth runs with your configuration. No Job was submitted."),
         }
         if !self.stay_up {
             return Ok(());

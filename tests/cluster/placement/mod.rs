@@ -1,5 +1,6 @@
 //! The extender and the binding webhook, between a real scheduler and real kubelets.
 
+mod alignment;
 mod assignments;
 mod bursts;
 mod elastic;

@@ -28,7 +28,7 @@ const SCENARIOS: [(&str, &[Step]); 6] = [
     ("queueing/reclaim", &[("experiment", 7, 60), ("production", 1, 70)]),
 ];
 /// The rest of `examples`. `predict.jsonl` and `replay` need no cluster.
-const OTHERS: [&str; 6] = ["gpu", "job-kind", "predict.jsonl", "queueing", "replay", "reservations"];
+const OTHERS: [&str; 7] = ["alignment", "gpu", "job-kind", "predict.jsonl", "queueing", "replay", "reservations"];
 
 struct User {
     kubeconfig: PathBuf,

@@ -1,0 +1,90 @@
+//! The server's side of the [NUMA anchor](crate::api::anchor). One pinning pod is in flight on a node at a time, so the
+//! tokens can be that pod's alone.
+
+use std::time::Duration;
+
+use crate::api::anchor::anchor_request;
+use crate::model::pod_info::PodInfo;
+use crate::model::reason::{AlignmentReason, PlacementReason};
+use crate::model::{Name, Reason, Uid};
+use crate::placement::cluster_state::ClusterState;
+use crate::placement::node_cache::NodeIndex;
+use crate::placement::node_info::NodeInfo;
+use crate::placement::{BindDecision, MonotonicTime, PlacementAction, PlacementCore};
+
+/// For this long the agent's echo shows that its plugin is up. It covers a hold, and the scheduler's next attempt.
+const VALID_FOR: Duration = Duration::from_secs(10);
+/// Longer than the two calls for one Binding can lie apart.
+const KEPT_FOR: Duration = Duration::from_mins(2);
+
+#[derive(Clone)]
+pub(super) struct AnchorRequest {
+    pod: Uid,
+    numa_node: Option<u32>,
+    value: Name,
+    made_at: MonotonicTime,
+}
+
+/// The node's last request, if it is still good for this pod.
+fn request_for<'a>(
+    cluster: &'a ClusterState,
+    pod: &PodInfo,
+    node: &NodeInfo,
+    numa_node: Option<u32>,
+    now: MonotonicTime,
+) -> Option<&'a AnchorRequest> {
+    cluster.alignment.anchors.get(&node.name).filter(|request| {
+        (&request.pod, request.numa_node) == (pod.uid(), numa_node)
+            && (now < request.made_at + VALID_FOR || node.assigned_pod(pod.uid()).is_some())
+    })
+}
+
+/// For a pod that the kubelet steers: whether its tokens are where the prediction has them.
+pub(in crate::placement) fn check_anchor(
+    cluster: &ClusterState,
+    pod: &PodInfo,
+    node: &NodeInfo,
+    numa_node: Option<u32>,
+    now: MonotonicTime,
+) -> Result<(), Reason> {
+    match request_for(cluster, pod, node, numa_node, now).zip(node.report()) {
+        Some((request, report)) if request.value == report.anchor_request => Ok(()),
+        _ => Err(AlignmentReason::Steering { numa_node }.into()),
+    }
+}
+
+impl PlacementCore {
+    /// Makes the request that a held Binding waits for, unless that has been made.
+    pub(in crate::placement) fn steer(
+        &mut self,
+        decision: &BindDecision,
+        pod: &PodInfo,
+        index: NodeIndex,
+        now: MonotonicTime,
+    ) {
+        let BindDecision::Hold(Reason::Placement(PlacementReason::Alignment(reason))) = decision else { return };
+        let node = &self.cluster.nodes[index];
+        if let AlignmentReason::Steering { numa_node } = **reason
+            && request_for(&self.cluster, pod, node, numa_node, now).is_none()
+        {
+            let value = anchor_request(numa_node, pod.uid(), now);
+            self.actions.push(PlacementAction::MoveAnchor(node.reported_id(), value.clone()));
+            let request = AnchorRequest { pod: pod.uid().clone(), numa_node, value, made_at: now };
+            self.cluster.alignment.anchors.insert(node.name.clone(), request);
+        }
+    }
+
+    /// Whether this is still the node's last request.
+    pub fn wants_anchor(&self, node: &str, value: &str) -> bool {
+        self.cluster.alignment.anchors.get(node).is_some_and(|request| request.value == value)
+    }
+
+    /// Whether the next poll should not wait for another change.
+    pub fn has_actions(&self) -> bool {
+        !self.actions.is_empty()
+    }
+
+    pub(super) fn forget_old_anchor_requests(&mut self, now: MonotonicTime) {
+        self.cluster.alignment.anchors.retain(|_, request| now < request.made_at + KEPT_FOR);
+    }
+}
