@@ -8,6 +8,8 @@
 mod browser;
 #[path = "../tests/cluster/tools/large_cluster.rs"]
 mod large_cluster;
+#[path = "../tests/cluster/tools/past_jobs.rs"]
+mod past_jobs;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -52,9 +54,14 @@ fn main() -> Result<()> {
         }
     }
     drop(list);
+    // As many records as Workloads, over 20 days.
+    let records = past_jobs::random_jobs(workloads as u64, 20, nodes as u64 * 20);
+    let pages = past_jobs::pages(&records, past_jobs::NOW - 20 * past_jobs::DAY);
+    let pages = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": pages});
+    std::fs::write(workspace.directory().join("history.json"), pages.to_string())?;
 
     let (mut command, start) = (workspace.local_command(&berth), Instant::now());
-    command.args(["dashboard", "dump.json"]);
+    command.args(["dashboard", "dump.json", "history.json"]);
     let (dashboard, address) = start_dashboard(&workspace, command)?;
     println!("dashboard starts in {:.1?}", start.elapsed());
     let browser = Browser::start(&workspace)?;
@@ -70,6 +77,9 @@ fn main() -> Result<()> {
         ("map", "nodes"),
         ("node", "nodes?namespace=vision&name=job-stuck&node=node-0002"),
         ("waiting", &waiting),
+        ("last-day", "history"),
+        ("last-month", "history?period=30d"),
+        ("past-search", "history?period=30d&search=grace+failed"),
     ];
     browser.open(&format!("{address}#/queues?search=warm"))?;
     for (name, view) in views {

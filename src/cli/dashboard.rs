@@ -10,8 +10,8 @@ use super::common::{print, shutdown_signal};
 use super::report::{ReadArgs, Style, Terminal, given, input_of, refuse_errors};
 use crate::analysis::simulate::simulate_with_cluster;
 use crate::analysis::{ClusterModel, SimulationInput};
-use crate::dashboard::Dashboard;
-use crate::loader::{ClusterLoader, LiveSnapshot, read_files};
+use crate::dashboard::{Dashboard, Source};
+use crate::loader::{LiveSnapshot, read_files};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,11 +30,14 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if args.files.is_empty() {
-        return args.read.run(async |loader| args.serve(LiveSnapshot::watch(&loader).await?, Some(loader)).await);
+        return args
+            .read
+            .run(async |loader| args.serve(LiveSnapshot::watch(&loader).await?, Source::Cluster(loader.into())).await);
     }
     let manifests = read_files(&args.files, args.read.namespace.as_deref().unwrap_or("default"))?;
+    let source = Source::Files(manifests.objects.as_slice().into());
     let live = LiveSnapshot::fixed(with_jobs_submitted(input_of((manifests, given(&args.read.config)?))?)?);
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(args.serve(live, None))
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(args.serve(live, source))
 }
 
 /// A snapshot is shown as it was taken. Jobs beside it are submitted, as by `berth simulate`.
@@ -55,9 +58,9 @@ fn with_jobs_submitted(input: SimulationInput) -> Result<ClusterModel> {
 }
 
 impl Args {
-    async fn serve(&self, live: LiveSnapshot, loader: Option<ClusterLoader>) -> Result<ExitCode> {
+    async fn serve(&self, live: LiveSnapshot, source: Source) -> Result<ExitCode> {
         let interrupted = shutdown_signal()?;
-        let dashboard = Dashboard::bind(self.port, live, loader, self.read.namespace.clone()).await?;
+        let dashboard = Dashboard::bind(self.port, live, source, self.read.namespace.clone()).await?;
         print(&format!("{}\n", dashboard.address()))?;
         eprintln!("Whoever has this address sees what you may see. Press Ctrl-C to stop.");
         if !self.no_browser && std::io::stdout().is_terminal() {

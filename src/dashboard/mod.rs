@@ -3,6 +3,7 @@
 //! It answers with the user's credentials, and any page in the user's browser can send requests to loopback. So every
 //! path starts with a secret, and a request for another host name, or from another site's script, is refused.
 
+mod history;
 mod views;
 
 use std::net::Ipv4Addr;
@@ -21,14 +22,15 @@ use ring::rand::{SystemRandom, generate};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 
+pub use self::history::Source;
 use self::views::Views;
-use crate::loader::{ClusterLoader, LiveSnapshot};
+use crate::loader::LiveSnapshot;
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("page/", $name)))),*] };
 }
 
-const FILES: &[(&str, &str)] = files!("index.html" "style.css" "icon.svg" "main.js" "dom.js" "parts.js" "queues.js" "jobs.js" "story.js" "nodes.js");
+const FILES: &[(&str, &str)] = files!("index.html" "style.css" "icon.svg" "main.js" "dom.js" "parts.js" "queues.js" "jobs.js" "story.js" "nodes.js" "history.js");
 const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
@@ -61,19 +63,14 @@ fn random_word() -> Result<String> {
 }
 
 impl Dashboard {
-    /// `loader` reads Events; there is none for files. `namespace` narrows the jobs.
-    pub async fn bind(
-        port: u16,
-        live: LiveSnapshot,
-        loader: Option<ClusterLoader>,
-        namespace: Option<String>,
-    ) -> Result<Self> {
+    /// `source` has what is not watched: Events and history. `namespace` narrows the jobs.
+    pub async fn bind(port: u16, live: LiveSnapshot, source: Source, namespace: Option<String>) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         let listener = listener.with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
         let state = DashboardState {
             secret: random_word()?,
             ticket: Mutex::default(),
-            views: Views::new(live, loader, namespace),
+            views: Views::new(live, source, namespace),
         };
         Ok(Self { origin: format!("http://{}", listener.local_addr()?), listener, state: Arc::new(state) })
     }

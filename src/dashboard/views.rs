@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::history::{HistoryCache, HistoryChoice, Quotas, Source};
 use crate::analysis::explain::{WhatIf, explain, explain_without_workload};
 use crate::analysis::lookup::current_workload;
 use crate::analysis::node_map::{ResourceRow, allocations, node_counts, node_rows};
@@ -29,7 +30,8 @@ const NEAREST_NODES: usize = 8;
 
 pub struct Views {
     live: LiveSnapshot,
-    loader: Option<ClusterLoader>,
+    source: Source,
+    history: HistoryCache,
     /// Only its jobs are listed and counted, unless it is empty.
     namespace: String,
     /// Trials copy the cluster, so they take turns.
@@ -50,6 +52,7 @@ struct ViewQuery {
     page: usize,
     resource: String,
     node: String,
+    period: String,
 }
 
 /// What every view says of the state that it shows.
@@ -81,9 +84,20 @@ impl ViewQuery {
     }
 }
 
+impl From<ViewQuery> for HistoryChoice {
+    fn from(ViewQuery { period, queue, resource, search, page, .. }: ViewQuery) -> Self {
+        Self { period, queue, resource, search, page }
+    }
+}
+
 impl Views {
-    pub fn new(live: LiveSnapshot, loader: Option<ClusterLoader>, namespace: Option<String>) -> Self {
-        Self { live, loader, namespace: namespace.unwrap_or_default(), what_ifs: Arc::new(Semaphore::new(1)) }
+    pub fn new(live: LiveSnapshot, source: Source, namespace: Option<String>) -> Self {
+        let (namespace, what_ifs) = (namespace.unwrap_or_default(), Arc::new(Semaphore::new(1)));
+        Self { live, source, history: HistoryCache::default(), namespace, what_ifs }
+    }
+
+    fn loader(&self) -> Option<&ClusterLoader> {
+        if let Source::Cluster(loader) = &self.source { Some(loader) } else { None }
     }
 
     /// A response calls this once, so that all it says is of one state, and it waits for the lock only once.
@@ -109,14 +123,15 @@ impl Views {
             "queues" => self.read(move |snapshot| queues(snapshot, &namespace)).await,
             "jobs" => self.jobs(query).await,
             "nodes" => self.read(move |snapshot| nodes(snapshot, &query)).await,
+            "history" => self.history(query.into()).await,
             "story" => self.explanation(query).await,
             "advice" => self.suggestions(query).await,
             _ => return StatusCode::NOT_FOUND.into_response(),
         };
         let Frame { at, permissions, contact } = frame;
-        let forbidden = self.loader.as_ref().filter(|_| !permissions.has_any(ResourceKind::Workload));
+        let forbidden = self.loader().filter(|_| !permissions.has_any(ResourceKind::Workload));
         let mut body = json!({
-            "live": self.loader.is_some(), "at": at, "confirmedAt": contact.confirmed_at, "outage": contact.outage,
+            "live": self.loader().is_some(), "at": at, "confirmedAt": contact.confirmed_at, "outage": contact.outage,
             "unseen": permissions.gaps(), "namespace": self.namespace,
             "forbiddenNamespace": forbidden.map(|loader| &loader.namespace),
         });
@@ -126,7 +141,7 @@ impl Views {
 
     /// While the cluster is lost, the last state is shown without waiting for requests that would fail.
     fn reachable_loader(&self, frame: &Frame) -> Option<&ClusterLoader> {
-        self.loader.as_ref().filter(|_| frame.contact.outage.is_none())
+        self.loader().filter(|_| frame.contact.outage.is_none())
     }
 
     async fn jobs(&self, query: ViewQuery) -> (Option<Value>, Frame) {
@@ -137,6 +152,13 @@ impl Views {
             loader.add_places(&mut page.rows).await;
         }
         (Some(json!({"total": page.total, "rows": page.rows, "pageSize": PAGE, "queue": queue})), frame)
+    }
+
+    async fn history(&self, choice: HistoryChoice) -> (Option<Value>, Frame) {
+        let (quotas, frame) = self.read(|snapshot| Quotas::of(snapshot)).await;
+        let Some(quotas) = quotas else { return (None, frame) };
+        let outage = frame.contact.outage.as_deref();
+        (self.history.view(&self.source, outage, self.namespace.clone(), choice, quotas).await, frame)
     }
 
     async fn explanation(&self, query: ViewQuery) -> (Option<Value>, Frame) {

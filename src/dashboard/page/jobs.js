@@ -1,7 +1,7 @@
 // Lists of jobs: those of a queue, or whatever a search finds.
 
 import { h, link } from "./dom.js";
-import { age, empty, pill, whole } from "./parts.js";
+import { age, empty, pages, pill, whole } from "./parts.js";
 import { queueRow } from "./queues.js";
 
 const PHASES = { "": "All", waiting: "Waiting", admitted: "Admitted", finished: "Finished" };
@@ -18,12 +18,10 @@ const shorten = (message) => message.replace(/^Waiting for (quota|room) .* As of
  * @param {number} now
  */
 export function jobs({ total, rows, pageSize, queue }, query, now) {
-  const page = Number(query.page ?? 0);
   const tabs = Object.entries(PHASES).map(([phase, text]) =>
     h("a", { href: link("jobs", { ...query, phase, page: 0 }), "aria-current": (query.phase ?? "") === phase && "true" }, text),
   );
   const heads = ["Place", "Job", "State", "Queue", "Needs", "Priority", "Age", "Why it waits"];
-  const first = page * pageSize;
   return [
     queue && h("section.card", {}, queueRow(queue, 0)),
     h(
@@ -38,13 +36,7 @@ export function jobs({ total, rows, pageSize, queue }, query, now) {
             h("thead", {}, h("tr", {}, heads.map((text) => h("th", { scope: "col" }, text)))),
             h("tbody", {}, rows.map((row) => jobRow(row, now))),
           ),
-      h(
-        "nav.pages",
-        { "aria-label": "Pages" },
-        page > 0 && total > 0 && h("a", { href: link("jobs", { ...query, page: Math.min(page, Math.ceil(total / pageSize)) - 1 }) }, "Previous"),
-        rows.length > 0 && h("span", {}, `${whole(first + 1)} to ${whole(first + rows.length)} of ${whole(total)}`),
-        first + pageSize < total && h("a", { href: link("jobs", { ...query, page: page + 1 }) }, "Next"),
-      ),
+      pages("jobs", query, { total, shown: rows.length, pageSize }),
     ),
   ];
 }

@@ -1,6 +1,7 @@
 // The address decides what is shown, so every state can be linked to. The view is fetched again every few seconds.
 
 import { h, link, morph } from "./dom.js";
+import { past } from "./history.js";
 import { jobs } from "./jobs.js";
 import { nodes } from "./nodes.js";
 import { empty } from "./parts.js";
@@ -10,7 +11,7 @@ import { explanation } from "./story.js";
 const REFRESH_MS = 2000;
 const SUGGESTIONS_LIFETIME_MS = 15000;
 const TYPING_MS = 150;
-const VIEWS = ["queues", "jobs", "nodes"];
+const VIEWS = ["queues", "jobs", "nodes", "history"];
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const search = /** @type {HTMLInputElement} */ (byId("search"));
@@ -75,6 +76,7 @@ function draw(view, query, { ready, at, data }) {
   if (!ready) return [empty("Reading the cluster…")];
   if (view === "jobs") return jobs(/** @type {Jobs} */ (data), query, now);
   if (view === "nodes") return nodes(/** @type {Nodes} */ (data), query);
+  if (view === "history") return past(/** @type {PastUsage | Unavailable} */ (data), query);
   if (view === "queues") return queues(/** @type {Queues} */ (data), query);
   const job = /** @type {Explanation | null} */ (data);
   // An address that names only a Workload would lead nowhere once the job is submitted again.

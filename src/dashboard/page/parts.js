@@ -78,6 +78,9 @@ const STATES = {
   running: ["good", "Running"],
   succeeded: ["quiet", "Succeeded"],
   failed: ["bad", "Failed"],
+  timedout: ["bad", "Timed out"],
+  deleted: ["quiet", "Deleted"],
+  deactivated: ["quiet", "Deactivated"],
   finished: ["quiet", "Finished"],
   unqueued: ["quiet", "Not queued"],
 };
@@ -103,6 +106,23 @@ export function nearestNodes(nearest, query) {
     ),
   );
   return h("ul.nearest", {}, rows);
+}
+
+/**
+ * @param {string} view
+ * @param {Query} query
+ * @param {{total: number, shown: number, pageSize: number}} rows
+ */
+export function pages(view, query, { total, shown, pageSize }) {
+  const page = Number(query.page ?? 0);
+  const first = page * pageSize;
+  return h(
+    "nav.pages",
+    { "aria-label": "Pages" },
+    page > 0 && total > 0 && h("a", { href: link(view, { ...query, page: Math.min(page, Math.ceil(total / pageSize)) - 1 }) }, "Previous"),
+    shown > 0 && h("span", {}, `${whole(first + 1)} to ${whole(first + shown)} of ${whole(total)}`),
+    first + pageSize < total && h("a", { href: link(view, { ...query, page: page + 1 }) }, "Next"),
+  );
 }
 
 /** @param {string} text */

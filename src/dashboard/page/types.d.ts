@@ -163,3 +163,56 @@ interface Nodes {
   nearest: Fit[];
   chosen: Chosen | null;
 }
+
+interface PastFigures {
+  hours: number;
+  borrowedHours: number;
+  preemptedHours: number;
+  mean: number;
+  started: number;
+  medianWait: number;
+  p90Wait: number;
+}
+
+interface PastJob {
+  namespace: string;
+  job: string;
+  workload: string;
+  user: string;
+  clusterQueue: string;
+  outcome: string;
+  message: string;
+  submitted: string;
+  ended: string | null;
+  waitSeconds: number;
+  runSeconds: number;
+  requests: Record<string, number>;
+  evictionCauses: Record<string, number>;
+  nodes: string[];
+  hasMoreNodes: boolean;
+}
+
+interface PastUsage {
+  error: string | null;
+  at: string;
+  period: string;
+  periods: string[];
+  resource: string;
+  resources: string[];
+  stepSeconds: number;
+  quota: number | null;
+  notes: string[];
+  usageStart: string | null;
+  jobsStart: string | null;
+  totals: PastFigures;
+  columns: { start: string; figures: PastFigures }[];
+  queues: { name: string; quota: number | null; figures: PastFigures }[];
+  moreQueues: number;
+  total: number;
+  rows: PastJob[];
+  pageSize: number;
+}
+
+interface Unavailable {
+  error: string;
+}

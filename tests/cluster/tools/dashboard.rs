@@ -4,7 +4,7 @@ use super::browser::{Browser, http, start_dashboard};
 use super::*;
 use berth::sandbox::Workspace;
 
-const MARKUP: &str = "<img src=x onerror=alert(1)><b id=planted>\"'&amp;</b>";
+pub const MARKUP: &str = "<img src=x onerror=alert(1)><b id=planted>\"'&amp;</b>";
 
 pub fn workspace() -> Result<Arc<Workspace>> {
     Workspace::create(BERTH.as_ref(), &std::env::temp_dir(), Some(&new_log_directory()))
@@ -18,7 +18,7 @@ pub fn show(workspace: &Workspace, objects: &[Value]) -> Result<(Arc<berth::sand
 }
 
 /// Also that nothing was loaded from elsewhere, and that the console has no error.
-fn expect_no_markup(browser: &Browser) -> Result<()> {
+pub fn expect_no_markup(browser: &Browser) -> Result<()> {
     browser.await_text(MARKUP)?;
     assert_eq!(browser.evaluate("document.querySelectorAll('main img, #planted').length")?, 0);
     assert_eq!(

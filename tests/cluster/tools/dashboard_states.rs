@@ -9,12 +9,12 @@ use crate::install::fixture::tenant_manifests;
 
 const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/demo");
 
-fn texts(browser: &Browser, selector: &str) -> Result<Vec<String>> {
+pub fn texts(browser: &Browser, selector: &str) -> Result<Vec<String>> {
     let all = browser.evaluate(&format!("[...document.querySelectorAll('{selector}')].map(it => it.innerText)"))?;
     Ok(serde_json::from_value(all)?)
 }
 
-fn click(browser: &Browser, text: &str) -> Result<()> {
+pub fn click(browser: &Browser, text: &str) -> Result<()> {
     browser.evaluate(&format!("[...document.links].find(it => it.text === '{text}').click()")).map(drop)
 }
 
@@ -121,7 +121,7 @@ fn a_page_follows_its_job_shows_a_tenant_its_place_and_outlasts_the_cluster() ->
     submit("theirs", "runs", 2)?;
     submit("theirs", "ahead", 2)?;
     submit("ours", "train", 2)?;
-    for role in ["workload-viewer", "localqueue-viewer", "pending-workloads-lq-viewer"] {
+    for role in ["workload-viewer", "localqueue-viewer", "history-viewer", "pending-workloads-lq-viewer"] {
         let role_flag = format!("--clusterrole=kueue-{role}-role");
         cluster.kubectl(&["create", "rolebinding", role, &role_flag, "--user=ada", "-n", "ours"])?;
     }
@@ -141,6 +141,8 @@ fn a_page_follows_its_job_shows_a_tenant_its_place_and_outlasts_the_cluster() ->
     };
     let _without_namespace = open(&tenant, &[])?;
     browser.await_text("You may not list jobs in the namespace default. Name your own: berth dashboard -n")?;
+    click(&browser, "History")?;
+    browser.await_text("It cannot be read: you may not list historypages.berth.dev in the namespace default")?;
     let _of_tenant = open(&tenant, &["-n", "ours"])?;
     browser.await_true("document.querySelector('td.number')?.innerText === '2'")?;
     click(&browser, "Job/train")?;
@@ -157,6 +159,18 @@ fn a_page_follows_its_job_shows_a_tenant_its_place_and_outlasts_the_cluster() ->
     submit("ours", "train", 1)?;
     browser.await_text("Admitted, not running")?;
     assert_eq!(texts(&browser, ".remedies li")?, [""; 0]);
+
+    let story = browser.evaluate("location.href")?;
+    let _of_all = open(cluster.kubeconfig(), &[])?;
+    click(&browser, "History")?;
+    browser.await_text("today's quota, 3")?;
+    assert_eq!(texts(&browser, ".past-jobs td.job a")?, ["Job/train", "Job/runs"]);
+    let _of_tenant_again = open(&tenant, &["-n", "ours"])?;
+    click(&browser, "History")?;
+    browser.await_text("Records start at")?;
+    assert_eq!(texts(&browser, ".past-jobs td.job a")?, ["Job/train"]);
+    assert_eq!(texts(&browser, ".plot hr")?, [""; 0]);
+    browser.open(objects::text(&story))?;
 
     berth.kill();
     cluster.component("kube-apiserver")?.kill();

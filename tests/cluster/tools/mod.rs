@@ -3,10 +3,12 @@
 mod answers;
 pub mod browser;
 mod dashboard;
+mod dashboard_history;
 mod dashboard_states;
 mod grafana;
 mod large_cluster;
 mod offline;
+mod past_jobs;
 mod replay;
 mod simulate;
 mod why;
