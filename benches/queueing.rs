@@ -24,7 +24,7 @@ const MAX_EVENTS: usize = 4000;
 /// A slow case stops early.
 const MAX_TIME: Duration = Duration::from_secs(20);
 const FAIR_SHARING: &str = "fairSharing: {preemptionStrategies: [LessThanOrEqualToFinalShare, LessThanInitialShare]}";
-const CASES: [&str; 6] = ["plain", "strict", "one-tree", "preemption", "fair-sharing", "published-shape"];
+const CASES: [&str; 7] = ["backfill", "plain", "strict", "one-tree", "preemption", "fair-sharing", "published-shape"];
 
 /// Plays the API server and the job controller. It keeps little, so that the process's memory is the core's.
 struct Cluster {
@@ -44,6 +44,7 @@ struct Job {
     queue: usize,
     cpus: u32,
     priority: i32,
+    limit: Option<u32>,
     created: Timestamp,
 }
 
@@ -80,7 +81,7 @@ impl Cluster {
     }
 
     fn store(&mut self, index: usize, status: WorkloadStatus) -> ObjectId {
-        let Job { queue, cpus, priority, created } = self.jobs[index];
+        let Job { queue, cpus, priority, limit, created } = self.jobs[index];
         self.version += 1;
         let (name, queue, cpu) =
             (format!("job-training-run-with-a-long-name-{index}"), format!("q{queue}"), json!({"cpu": cpus}));
@@ -92,7 +93,7 @@ impl Cluster {
                 "creationTimestamp": whole_seconds(created), "generation": 1,
                 "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": "u"}],
             },
-            "spec": {"queueName": queue, "priority": priority, "podSets": [{"template": {"spec": {"containers": [container]}}}]},
+            "spec": {"queueName": queue, "priority": priority, "maximumExecutionTimeSeconds": limit, "podSets": [{"template": {"spec": {"containers": [container]}}}]},
         }));
         workload.status = status;
         self.timed(|queues, now| queues.set_workload(&workload, now));
@@ -100,7 +101,7 @@ impl Cluster {
     }
 
     fn submit(&mut self, queue: usize, cpus: u32, priority: i32) {
-        self.jobs.push(Job { queue, cpus, priority, created: self.now });
+        self.jobs.push(Job { queue, cpus, priority, limit: None, created: self.now });
         self.store(self.jobs.len() - 1, WorkloadStatus::default());
     }
 
@@ -209,6 +210,58 @@ fn long_queues(name: &str) {
     );
 }
 
+/// One queue of 20,000 CPUs. Sizes and limits vary so widely that hardly two jobs are of one class. Each job ends
+/// somewhere within its limit, and another arrives, so that 10,000 keep waiting.
+fn backfill() {
+    let flavors = json!([{"name": "plain", "resources": [{"name": "cpu", "nominalQuota": 20_000}]}]);
+    let mut cluster =
+        Cluster::new("", 1, 1, &json!({"resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]}));
+    cluster.queues.set_queue_policy(&"q0".into(), Some(&read(json!({"spec": {"backfill": true}}))), cluster.now);
+    let (mut rng, mut ends, mut times) = (fastrand::Rng::with_seed(1), BTreeSet::new(), Vec::new());
+    let (mut admitted, mut running) = (0, 0);
+    let submit = |cluster: &mut Cluster, rng: &mut fastrand::Rng| {
+        let cpus = if rng.u8(..200) == 0 { rng.u32(1000..10_000) } else { rng.u32(1..=64) };
+        cluster.jobs.push(Job { queue: 0, cpus, priority: 0, limit: Some(rng.u32(600..86_400)), created: cluster.now });
+        cluster.store(cluster.jobs.len() - 1, WorkloadStatus::default());
+    };
+    (0..10_000).for_each(|_| submit(&mut cluster, &mut rng));
+    cluster.settle();
+    let mut finished = 0;
+    while times.len() < 5 * MAX_EVENTS {
+        for index in std::mem::take(&mut cluster.just_admitted) {
+            let runs = rng.u32(1..cluster.jobs[index].limit.unwrap());
+            ends.insert((cluster.now + Duration::from_secs(runs.into()), index));
+            admitted += 1;
+        }
+        cluster.in_core = Duration::ZERO;
+        if cluster.jobs.len() - cluster.running.len() - finished < 10_000 {
+            submit(&mut cluster, &mut rng);
+        } else {
+            let (now, index) = ends.pop_first().unwrap();
+            cluster.now = now;
+            cluster.finish(index);
+            finished += 1;
+        }
+        cluster.settle();
+        times.push(cluster.in_core);
+        running += cluster.running.len();
+    }
+    let began = Instant::now();
+    let known = cluster.queues.start_times(&"q0".into(), cluster.now).len();
+    let forecast = began.elapsed();
+    times.sort();
+    let (events, reserved) = (times.len(), cluster.queues.take_start_outcomes());
+    assert!(!reserved.is_empty() && reserved.iter().all(|outcome| outcome.kept_latest == Some(true)));
+    println!(
+        "backfill: 10000 waiting and {} running in one queue; event and all that follows from it: median {:.0?}, p99 {:.2?} \
+         ({admitted} admissions and {} reserved starts in {events} events); start times for {known} jobs in {forecast:.0?}",
+        running / events,
+        times[events / 2],
+        times[events * 99 / 100],
+        reserved.len()
+    );
+}
+
 /// The shape of Kueue's scalability test: 5 cohorts of 6 queues, each sent 350 small, 100 medium and 50 large jobs.
 fn published_shape() {
     // Count, CPUs, priority, milliseconds between arrivals and of running.
@@ -257,6 +310,7 @@ fn peak_mib() -> u64 {
 fn main() {
     match std::env::args().skip(1).find(|argument| !argument.starts_with('-')).as_deref() {
         Some("published-shape") => published_shape(),
+        Some("backfill") => backfill(),
         Some(name) if CASES.contains(&name) => long_queues(name),
         Some(name) => panic!("there is no case {name}; choose from {CASES:?}"),
         // A process for each, so that each has its own peak of memory.

@@ -10,7 +10,9 @@ use super::explain::job_reason;
 use super::search::Search;
 use super::{ClusterSnapshot, JobStatus, ResourceKind, WorkloadPhase, WorkloadSummary, format_resources};
 use crate::api::kueue::{ClusterQueue, Conditions, LocalQueue, condition};
+use crate::model::start::StartTimes;
 use crate::model::{Amount, Name, NamespacedName, ObjectId, Resolvability};
+use crate::queueing::StartForecast;
 use crate::queueing::status::inspect::HierarchyEntry;
 
 /// One list tries pods on this many nodes in all. For the rest of its pods it gives what the scheduler has said.
@@ -58,6 +60,7 @@ pub struct WorkloadRow {
     pub cluster_queue: Option<Name>,
     /// Its position among its ClusterQueue's pending Workloads, from 1.
     pub place: Option<usize>,
+    pub start: StartTimes,
     pub priority: i32,
     pub created: Timestamp,
     pub needs: String,
@@ -241,14 +244,22 @@ pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip:
     }
     found.sort_unstable();
     let tried = MAX_FIT_CHECKS / snapshot.placement().all_node_facts().count().max(1);
-    let rows = found.into_iter().skip(skip).enumerate().map(|(index, it)| workload_row(snapshot, it, index < tried));
+    let mut starts = StartForecast::default();
+    let rows = found.into_iter().skip(skip).enumerate();
+    let rows = rows.map(|(index, it)| workload_row(snapshot, it, index < tried, &mut starts));
     WorkloadPage { total, rows: rows.collect() }
 }
 
-fn workload_row(snapshot: &ClusterSnapshot, entry: ListEntry, tries_nodes: bool) -> WorkloadRow {
+fn workload_row(
+    snapshot: &ClusterSnapshot,
+    entry: ListEntry,
+    tries_nodes: bool,
+    starts: &mut StartForecast,
+) -> WorkloadRow {
     let ListEntry { key, queue, position, status, .. } = entry;
     let summary = &snapshot.store().workloads()[key];
     let reason = job_reason(snapshot, key, status, tries_nodes);
+    let never = reason.as_ref().is_some_and(|reason| reason.resolvability == Resolvability::Never);
     WorkloadRow {
         namespace: key.namespace.clone(),
         workload: key.name.clone(),
@@ -258,10 +269,11 @@ fn workload_row(snapshot: &ClusterSnapshot, entry: ListEntry, tries_nodes: bool)
         local_queue: summary.local_queue.clone(),
         cluster_queue: queue.cloned(),
         place: position,
+        start: if never { StartTimes::default() } else { snapshot.start_of(key, starts) },
         priority: summary.priority,
         created: summary.created,
         needs: snapshot.queueing().total_requests(key).as_ref().map(format_resources).unwrap_or_default(),
-        never: reason.as_ref().is_some_and(|reason| reason.resolvability == Resolvability::Never),
+        never,
         reason: reason.as_ref().map(|reason| reason.code),
         message: reason.map(|reason| reason.message).unwrap_or_default(),
     }

@@ -15,8 +15,10 @@ use super::{
 };
 use crate::api::kueue::Workload;
 use crate::model::reason::QueueReason;
+use crate::model::start::StartTimes;
 use crate::model::{Name, NamespacedName, ObjectId, Resolvability};
 use crate::placement::inspect::NodeChoice;
+use crate::queueing::StartForecast;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,6 +55,9 @@ pub struct SimulatedJob {
     pub flavors: BTreeSet<String>,
     pub preempted_by: Option<String>,
     pub message: String,
+    /// For a job that would wait.
+    pub start: StartTimes,
+    pub start_message: Option<String>,
     pub pods: Vec<SimulatedPods>,
 }
 
@@ -185,6 +190,12 @@ fn job_rows(
         if let Some(row) = workload_row(snapshot, log, &key).or(bare_pod) {
             rows.push(SimulatedJob { namespace: key.namespace, pods: pods.unwrap_or_default(), ..row });
         }
+    }
+    let mut starts = StartForecast::default();
+    for row in rows.iter_mut().filter(|row| !row.never && row.verdict != SimulatedState::Unknown) {
+        let Some(name) = row.workload.clone() else { continue };
+        row.start = snapshot.start_of(&NamespacedName { namespace: row.namespace.clone(), name }, &mut starts);
+        row.start_message = row.start.describe(snapshot.now());
     }
     (rows, reported)
 }

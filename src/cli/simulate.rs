@@ -71,6 +71,7 @@ fn print_report(terminal: &mut Terminal, report: &SimulationReport) {
         let (placed, unplaced): (Vec<_>, Vec<_>) = row.pods.iter().partition(|pods| pods.node.is_some());
         let more: usize = placed.iter().skip(MAX_PLACEMENTS).map(|pods| pods.count).sum();
         let mut details = Vec::from_iter(Some(row.message.clone()).filter(|message| !message.is_empty()));
+        details.extend(row.start_message.clone());
         details.extend(placed.into_iter().take(MAX_PLACEMENTS).map(describe_pods));
         details.extend((more > 0).then(|| format!("{more} more on other nodes")));
         details.extend(unplaced.into_iter().map(describe_pods));

@@ -16,6 +16,7 @@ use crate::analysis::overview::{QueueRow, WorkloadFilter, WorkloadPage, Workload
 use crate::analysis::policies::{PolicyRow, policy_rows};
 use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind};
 use crate::loader::{ClusterLoader, LiveSnapshot};
+use crate::model::start::from_now;
 
 const REFRESH: Duration = Duration::from_secs(1);
 
@@ -53,12 +54,26 @@ struct Status {
     sees_queues: bool,
     #[serde(skip)]
     sees_jobs: bool,
+    #[serde(skip)]
+    knows_starts: bool,
+}
+
+impl Status {
+    async fn ask_server(&mut self, loader: &ClusterLoader) {
+        if !self.knows_starts && self.outage.is_none() {
+            loader.add_places(&mut self.waiting.rows).await;
+        }
+    }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     args.read.run(async |loader| match args.watch {
         true => args.watch(&loader).await,
-        false => args.output.show(&args.status(&mut loader.load().await?.0.snapshot()), print_status),
+        false => {
+            let mut status = args.status(&mut loader.load().await?.0.snapshot());
+            status.ask_server(&loader).await;
+            args.output.show(&status, print_status)
+        }
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -91,6 +106,7 @@ impl Args {
             outage: None,
             sees_queues: permissions.has_any(ResourceKind::LocalQueue),
             sees_jobs: permissions.has_any(ResourceKind::Workload),
+            knows_starts: snapshot.knows_starts(),
         }
     }
 
@@ -102,7 +118,8 @@ impl Args {
         let mut last = None;
         loop {
             if let (Some(status), contact) = live.read(|snapshot| self.status(snapshot)) {
-                let status = Status { outage: contact.outage, ..status };
+                let mut status = Status { outage: contact.outage, ..status };
+                status.ask_server(loader).await;
                 let rows: Vec<_> =
                     status.waiting.rows.iter().map(|it| (&it.workload, it.status, it.reason, it.place)).collect();
                 let shown = (&status.tree, rows, status.waiting.total, &status.nodes, &status.outage);
@@ -145,8 +162,12 @@ fn print_status(terminal: &mut Terminal, status: &Status) {
     let jobs = if status.sees_jobs { of(status.waiting.rows.len(), status.waiting.total) } else { "unknown".into() };
     terminal.heading(format_args!("Waiting jobs ({jobs})"));
     if status.waiting.total > 0 {
-        let rows: Vec<_> = status.waiting.rows.iter().map(|row| workload_cells(row, status.at)).collect();
-        terminal.table(&["QUEUE", "PLACE", "NAMESPACE", "JOB", "PRIORITY", "AGE", "NEEDS", "WHY"], &rows);
+        let has_starts = status.waiting.rows.iter().any(|row| !row.start.is_unknown());
+        let rows: Vec<_> = status.waiting.rows.iter().map(|row| workload_cells(row, has_starts, status.at)).collect();
+        let starts: &[&str] = if has_starts { &["LIKELY START", "LATEST"] } else { &[] };
+        let heads =
+            [&["QUEUE", "PLACE", "NAMESPACE", "JOB", "PRIORITY", "AGE", "NEEDS"][..], starts, &["WHY"]].concat();
+        terminal.table(&heads, &rows);
     }
     if let Some(counts) = status.node_counts.as_ref().filter(|counts| counts.all > 0) {
         let states = [(counts.cordoned, "cordoned"), (counts.not_ready, "not ready"), (counts.tainted, "tainted")];
@@ -167,7 +188,7 @@ fn plain(text: impl ToString) -> Cell {
     (Style::Plain, text.to_string())
 }
 
-fn workload_cells(row: &WorkloadRow, now: Timestamp) -> Vec<Cell> {
+fn workload_cells(row: &WorkloadRow, has_starts: bool, now: Timestamp) -> Vec<Cell> {
     let queue = plain(row.cluster_queue.as_ref().unwrap_or(&row.local_queue));
     let position = row.place.map_or(plain("-"), plain);
     let reason = row.reason.unwrap_or_default();
@@ -183,7 +204,12 @@ fn workload_cells(row: &WorkloadRow, now: Timestamp) -> Vec<Cell> {
         (Style::Wait, format!("{before}{reason}"))
     };
     let age = plain(age(row.created, now));
-    vec![queue, position, plain(&row.namespace), plain(&row.job), plain(row.priority), age, plain(&row.needs), why]
+    let mut cells =
+        vec![queue, position, plain(&row.namespace), plain(&row.job), plain(row.priority), age, plain(&row.needs)];
+    let starts = [row.start.likely, row.start.latest].into_iter().filter(|_| has_starts);
+    cells.extend(starts.map(|time| time.map_or(plain("-"), |time| plain(from_now(time, now)))));
+    cells.push(why);
+    cells
 }
 
 pub fn print_tree(terminal: &mut Terminal, tree: &[QueueRow]) {

@@ -62,6 +62,7 @@ fn print_explanation(terminal: &mut Terminal, explanation: &Explanation) {
         let of = place.of.map(|all| format!(" of {all}")).unwrap_or_default();
         terminal.line(Style::Plain, format_args!("It is number {}{of} in the line of {}.", place.position, place.line));
     }
+    terminal.lines(Style::Bold, 0, &explanation.start_message);
     if let Some(own) = explanation.workload.as_ref().filter(|_| !explanation.other_workloads.is_empty()) {
         let others = count(explanation.other_workloads.len(), "other");
         terminal.line(Style::Plain, format_args!("This is about Workload {own}; it has {others}."));

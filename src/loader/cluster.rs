@@ -169,7 +169,7 @@ impl ClusterLoader {
         }
     }
 
-    /// Adds what only the API server has: Events, and the position in a ClusterQueue that the user may not list.
+    /// Adds what only the API server has: Events, start times, and the position in a ClusterQueue that the user may not list.
     pub async fn complete(&self, explanation: &mut Explanation) {
         let mut objects = BTreeSet::from([explanation.job.split_once('/').unwrap_or_default()]);
         objects.extend(explanation.workload.as_deref().map(|name| ("Workload", name)));
@@ -186,8 +186,6 @@ impl ClusterLoader {
             }
         }
         explanation.add_events(&events, Timestamp::now());
-        if let Some(position) = self.position_in_cluster_queue(explanation).await {
-            explanation.place = Some(position);
-        }
+        self.add_place(explanation).await;
     }
 }

@@ -76,6 +76,28 @@ impl StartTimes {
     }
 }
 
+/// The message of the condition on a job that is first in line. A tenant may have nothing else to read.
+impl StartTimes {
+    const LIKELY: &str = "It was first expected to start at ";
+    const LATEST: &str = "Unless a job of higher priority comes or the cluster changes, it starts by ";
+
+    pub fn to_message(&self) -> String {
+        let likely = self.likely.map(|time| format!("{}{time:.0}. ", Self::LIKELY)).unwrap_or_default();
+        let latest = self.latest.map(|time| format!("{}{time:.0}. ", Self::LATEST)).unwrap_or_default();
+        format!(
+            "Jobs of its priority go ahead only if they do not delay it. {likely}{latest}`berth why` has the present times"
+        )
+    }
+
+    pub fn from_message(message: &str) -> Self {
+        let after = |words: &str| message.split_once(words)?.1.split_once(". ")?.0.parse::<Timestamp>().ok();
+        let (likely, latest) = (after(Self::LIKELY), after(Self::LATEST));
+        let of_bound =
+            [StartCaveat::HigherPriority, StartCaveat::QuotaChange, StartCaveat::Overrun, StartCaveat::Nodes];
+        Self { likely, latest, could_move: if latest.is_some() { of_bound.into() } else { Vec::new() } }
+    }
+}
+
 /// As `in 3h 5m`, rounded up, so that a latest start never reads earlier than it is.
 pub fn from_now(time: Timestamp, now: Timestamp) -> String {
     let seconds = u64::try_from(time.as_second().saturating_sub(now.as_second())).unwrap_or(0);

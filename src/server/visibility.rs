@@ -39,6 +39,9 @@ struct PageOptions {
     /// Zero means the default.
     #[serde(default)]
     limit: usize,
+    /// berth's own. They take longer to work out than the positions.
+    #[serde(default, rename = "startTimes")]
+    start_times: bool,
 }
 
 pub fn routes(pending: PendingWorkloads, forwarder: &Forwarder, client: kube::Client) -> Router {
@@ -98,13 +101,18 @@ fn list(
     queue: QueueRef,
     page: Result<Query<PageOptions>, QueryRejection>,
 ) -> Result<Json<Value>, StatusError> {
-    let unreadable = |_| failure(StatusCode::BAD_REQUEST, "offset and limit must be whole numbers, 0 or more".into());
-    let Query(PageOptions { offset, limit }) = page.map_err(unreadable)?;
+    let unreadable = |_| {
+        failure(
+            StatusCode::BAD_REQUEST,
+            "offset and limit must be whole numbers, 0 or more, and startTimes true or false".into(),
+        )
+    };
+    let Query(PageOptions { offset, limit, start_times }) = page.map_err(unreadable)?;
     let limit = if limit == 0 { DEFAULT_LIMIT } else { limit.min(MAX_LIMIT) };
     if !pending.is_complete() {
         return Err(failure(StatusCode::SERVICE_UNAVAILABLE, "berth is still reading the cluster; try again".into()));
     }
-    let items = pending.list(&queue, offset, limit).ok_or_else(|| {
+    let items = pending.list(&queue, offset, limit, start_times).ok_or_else(|| {
         let what = match &queue {
             QueueRef::Cluster(name) => format!("the ClusterQueue {name:?}"),
             QueueRef::Local(key) => format!("the LocalQueue {:?}, or its ClusterQueue,", key.name),

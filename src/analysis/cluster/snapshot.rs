@@ -3,10 +3,12 @@
 use std::ops::Deref;
 
 use super::ClusterModel;
+use crate::api::kueue::{Conditions, condition};
 use crate::model::pod_info::PodInfo;
+use crate::model::start::StartTimes;
 use crate::model::{Name, NamespacedName};
 use crate::placement::{PlacementCore, StrandedNodes};
-use crate::queueing::{QueueRef, QueueingCore};
+use crate::queueing::{QueueRef, QueueingCore, StartForecast};
 
 /// A [`ClusterModel`] whose cores are up to date. No object can change while the snapshot borrows it.
 pub struct ClusterSnapshot<'a>(pub(super) &'a mut ClusterModel);
@@ -53,6 +55,24 @@ impl ClusterSnapshot<'_> {
             let key = object.key.namespaced_name();
             self.queueing.local_report(&key).map(|report| report.queue).map(|queue| (key, queue))
         })
+    }
+
+    /// Whether start times can be worked out here. Otherwise only the server can give them.
+    pub fn knows_starts(&self) -> bool {
+        use super::ResourceKind::{QueuePolicy, Reservation};
+        self.is_complete() && self.permissions.has_all(&[QueuePolicy, Reservation])
+    }
+
+    /// Where they cannot, those that the server has published for a job that is first in line.
+    pub fn start_of(&self, key: &NamespacedName, known: &mut StartForecast) -> StartTimes {
+        if self.knows_starts() {
+            return self.queueing.start_of(key, known, self.now);
+        }
+        let workload = self.store.workload(key).unwrap_or_default();
+        let mark = workload.status.conditions.find_true(condition::START_RESERVED);
+        let start = mark.map(|mark| StartTimes::from_message(&mark.message)).unwrap_or_default();
+        let [likely, latest] = [start.likely, start.latest].map(|time| time.filter(|time| *time >= self.now));
+        StartTimes { likely, latest, ..start }
     }
 
     /// The pending Workloads of a ClusterQueue, in order; none where that cannot be known.

@@ -13,6 +13,7 @@ use crate::analysis::pods::NodeFit;
 use crate::api::json::text;
 use crate::api::kueue::condition;
 use crate::history::JobRow;
+use crate::model::start::StartTimes;
 use crate::model::{Name, Resolvability};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -97,6 +98,12 @@ pub struct Explanation {
     #[serde(skip)]
     pub(super) scope: Scope,
     pub place: Option<QueuePosition>,
+    pub start: StartTimes,
+    /// The same in sentences.
+    pub start_message: Option<String>,
+    /// Whether the server may know more of its start.
+    #[serde(skip)]
+    pub asks_for_start: bool,
     pub stages: Vec<ExplainStage>,
     /// The ClusterQueue's quotas for the resources that the job needs.
     pub quotas: Vec<QuotaRow>,
@@ -134,6 +141,11 @@ impl Explanation {
         }
         self.add_latest_warning();
         self.note_release(now);
+    }
+
+    pub fn set_start(&mut self, start: StartTimes, now: Timestamp) {
+        self.start_message = start.describe(now);
+        self.start = start;
     }
 
     pub(super) fn note_release(&mut self, now: Timestamp) {

@@ -39,6 +39,7 @@ use crate::api::kueue::{Conditions, Workload, condition, label};
 use crate::jobs::metadata_of;
 use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName, ObjectId, Resolvability};
+use crate::queueing::StartForecast;
 
 #[derive(Clone)]
 pub(super) struct PendingReason {
@@ -176,6 +177,10 @@ pub fn explain(snapshot: &ClusterSnapshot, key: &NamespacedName, pod: Option<&Na
     explanation.note_release(snapshot.now());
     if summary.phase == WorkloadPhase::Waiting {
         explanation.place = queue_position(snapshot, key, &explanation);
+        if explanation.state != JobState::Never {
+            explanation.set_start(snapshot.start_of(key, &mut StartForecast::default()), snapshot.now());
+            explanation.asks_for_start = !snapshot.knows_starts() || !explanation.start.is_unknown();
+        }
     }
     stages::explain_stages(snapshot, &mut explanation, key, &workload, reason.as_ref());
     nodes::explain_nodes(snapshot, &mut explanation, Some(key), pod);

@@ -263,6 +263,7 @@ impl QueueingController {
         self.placement.set_job_ends(self.core.take_job_ends());
         self.metrics.decided(&decisions, began.elapsed(), &self.core);
         decisions.considered.iter().for_each(decision_log::considered);
+        self.metrics.compare_starts(&mut self.core);
         self.record_events(&decisions.events);
         self.workloads.enqueue(decisions.writes);
         let next_explanation = self.workloads.send(&mut self.core, now, requests);

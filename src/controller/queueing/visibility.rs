@@ -11,10 +11,11 @@ use super::QueueingController;
 use crate::api::kueue::{Workload, whole_seconds};
 use crate::controller::lock::StateLock;
 use crate::controller::object_change::ObjectChange;
+use crate::controller::run;
 use crate::k8s::informer::{Informers, WatchEvent};
 use crate::model::workload::AdmissionState;
 use crate::model::{Name, ObjectId, Uid};
-use crate::queueing::{PendingPosition, QueueRef};
+use crate::queueing::{PendingPosition, QueueRef, StartForecast};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,19 +60,24 @@ impl PendingWorkloads {
     }
 
     /// PendingWorkload objects, or `None` if there is no such queue.
-    pub fn list(&self, queue: &QueueRef, offset: usize, limit: usize) -> Option<Vec<Value>> {
+    pub fn list(&self, queue: &QueueRef, offset: usize, limit: usize, with_starts: bool) -> Option<Vec<Value>> {
         let controller = self.controller.lock();
+        let (mut starts, now) = (StartForecast::default(), run::now());
         let item = |pending: PendingPosition| {
             let ObjectId { namespace, name, uid } = pending.object;
             // Locked for one Workload at a time, as the informer waits for it on a worker.
             let owners = json!(self.owners.lock().get(uid).map_or(&[][..], Box::as_ref));
-            json!({
+            let mut item = json!({
                 "metadata": {"namespace": namespace, "name": name, "creationTimestamp": whole_seconds(pending.created), "ownerReferences": owners},
                 "priority": pending.priority,
                 "localQueueName": pending.local.name,
                 "positionInClusterQueue": pending.position_in_cluster_queue,
                 "positionInLocalQueue": pending.position_in_local_queue,
-            })
+            });
+            if with_starts {
+                item["start"] = json!(controller.core.start_of(&pending.object.into(), &mut starts, now));
+            }
+            item
         };
         Some(controller.core.pending(queue)?.into_iter().skip(offset).take(limit).map(item).collect())
     }

@@ -21,7 +21,8 @@ export function jobs({ total, rows, pageSize, queue }, query, now) {
   const tabs = Object.entries(PHASES).map(([phase, text]) =>
     h("a", { href: link("jobs", { ...query, phase, page: 0 }), "aria-current": (query.phase ?? "") === phase && "true" }, text),
   );
-  const heads = ["Place", "Job", "State", "Queue", "Needs", "Priority", "Age", "Why it waits"];
+  const hasStarts = rows.some(({ start }) => start.likely || start.latest);
+  const heads = ["Place", "Job", "State", "Queue", "Needs", "Priority", "Age", ...(hasStarts ? ["Start"] : []), "Why it waits"];
   return [
     queue && h("section.card", {}, queueRow(queue, 0)),
     h(
@@ -34,7 +35,7 @@ export function jobs({ total, rows, pageSize, queue }, query, now) {
             "table",
             {},
             h("thead", {}, h("tr", {}, heads.map((text) => h("th", { scope: "col" }, text)))),
-            h("tbody", {}, rows.map((row) => jobRow(row, now))),
+            h("tbody", {}, rows.map((row) => jobRow(row, hasStarts, now))),
           ),
       pages("jobs", query, { total, shown: rows.length, pageSize }),
     ),
@@ -42,10 +43,25 @@ export function jobs({ total, rows, pageSize, queue }, query, now) {
 }
 
 /**
- * @param {JobRow} row
+ * Rounded up, so that a latest start never reads earlier than it is.
+ * @param {string} tag
+ * @param {string} words
+ * @param {string | undefined} time
  * @param {number} now
  */
-function jobRow(row, now) {
+function startTime(tag, words, time, now) {
+  if (!time) return null;
+  const seconds = Math.ceil((Date.parse(time) - now) / 1000);
+  const span = seconds < 120 ? `${seconds}s` : seconds < 7200 ? `${Math.ceil(seconds / 60)}m` : `${Math.ceil(seconds / 3600)}h`;
+  return h(tag, { title: time }, `${words} ${seconds > 0 ? `in ${span}` : "now"}`);
+}
+
+/**
+ * @param {JobRow} row
+ * @param {boolean} hasStarts
+ * @param {number} now
+ */
+function jobRow(row, hasStarts, now) {
   const { namespace, clusterQueue } = row;
   return h(
     "tr",
@@ -57,6 +73,7 @@ function jobRow(row, now) {
     h("td", {}, row.needs),
     h("td.number", {}, row.priority),
     h("td.number", {}, age(row.created, now)),
+    hasStarts && h("td.job", {}, startTime("span", "likely", row.start.likely, now), startTime("small", "at the latest", row.start.latest, now)),
     h("td.why", { title: row.message }, h("p", {}, shorten(row.message))),
   );
 }

@@ -33,6 +33,7 @@ export function explanation(data, query, now, suggestions) {
       h("div.head", {}, h("h1", {}, data.job, " ", h("small", {}, `in ${namespace}`)), pill(data.status && !["waiting", "held", "reserved", "running"].includes(data.status) && data.state !== "never" ? data.status : data.state)),
       h("p.message", {}, (data.state === "notNow" && suggestions?.imminent) || data.message),
       [data.leavingQueues, ...data.notes, ...(waits ? (suggestions?.notes ?? []) : [])].map((note) => note && h("p.message", {}, note)),
+      data.startMessage && h("p.message", {}, data.startMessage),
       place &&
         h(
           "p.message",

@@ -55,6 +55,7 @@ interface JobRow {
   localQueue: string;
   clusterQueue: string | null;
   place: number | null;
+  start: { likely?: string; latest?: string };
   priority: number;
   created: string;
   needs: string;
@@ -101,6 +102,7 @@ interface Explanation {
   leavingQueues: string | null;
   message: string;
   place: { position: number; of: number | null; line: string } | null;
+  startMessage: string | null;
   stages: { name: string; mark: "passed" | "waiting" | "blocked" | "open"; text: string; details: string[] }[];
   quotas: Quota[];
   nodes: Fit[];

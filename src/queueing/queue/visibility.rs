@@ -42,7 +42,8 @@ pub fn pending_workloads<'a>(
             let local_score = pending.score(&workload.sub_queue(&queue.spec));
             let unqueued = QueueRank { local_score, priority: order.priority, user_score: 0, order };
             let rank = workload.queue_entry().map_or(unqueued, |entry| pending.rank(&entry.class, order));
-            ranked.push(((!pending.is_in_front(order.id), rank), workload));
+            let has_claim = queues.tree(queue.tree).plan.jobs_of(queue.index).any(|job| job.order.id == order.id);
+            ranked.push(((!has_claim && !pending.is_in_front(order.id), rank), workload));
         }
     }
     ranked.sort_unstable_by_key(|(rank, _)| *rank);

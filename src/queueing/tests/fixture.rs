@@ -138,6 +138,7 @@ impl QueueingFixture {
         let (key, name) = (NamespacedName { namespace: namespace.into(), name: name.into() }, &Name::new(name));
         match kind {
             "ClusterQueue" => self.queues.set_cluster_queue(name, object.map(read).as_ref()),
+            "QueuePolicy" => self.queues.set_queue_policy(name, object.map(read).as_ref(), self.now),
             "Reservation" => self.queues.set_reservation(name, object.map(read).as_ref(), self.now),
             "Cohort" => self.queues.set_cohort(name, object.map(read).as_ref()),
             "ResourceFlavor" => self.queues.set_flavor(name, object.map(read).as_ref()),

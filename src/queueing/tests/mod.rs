@@ -1,6 +1,8 @@
 //! The core as a whole, in virtual time.
 
 mod admission;
+mod backfill;
+mod backfill_properties;
 mod backlog;
 mod booking;
 mod fixture;

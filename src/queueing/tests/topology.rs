@@ -11,20 +11,20 @@ use super::{QueueingFixture, job, json};
 use crate::model::pod_info::PodInfo;
 use crate::placement::{NodeObject, PlacementCore, PlacementSettings};
 
-struct Racks {
-    fixture: QueueingFixture,
+pub(super) struct Racks {
+    pub fixture: QueueingFixture,
     placement: PlacementCore,
 }
 
 const NOW: Duration = Duration::from_secs(100_000);
 
-fn gang(name: &str, pods: u32, cpus: u32) -> Job {
+pub(super) fn gang(name: &str, pods: u32, cpus: u32) -> Job {
     job(name, "a", cpus).pod_set(json!({"count": pods, "topologyRequest": {"required": "rack"}}))
 }
 
 impl Racks {
     /// Queue `a` with ample quota, and nodes of 8 CPUs whose rack is their first letter.
-    fn new(nodes: &str, queue: Value) -> Self {
+    pub fn new(nodes: &str, queue: Value) -> Self {
         Self::with_fixture(QueueingFixture::new(), nodes, queue)
     }
 
@@ -66,7 +66,7 @@ impl Racks {
         self.placement.set_pod(PodInfo::of(&serde_json::from_value(pod).unwrap()), NOW);
     }
 
-    fn wait(&mut self, seconds: u64) {
+    pub fn wait(&mut self, seconds: u64) {
         for workload in self.fixture.workloads.values() {
             self.placement.set_workload(workload);
         }
@@ -74,14 +74,14 @@ impl Racks {
         self.fixture.wait(seconds);
     }
 
-    fn submit(&mut self, job: Job) -> String {
+    pub fn submit(&mut self, job: Job) -> String {
         let name = job.0["metadata"]["name"].as_str().unwrap().to_owned();
         self.fixture.add(job);
         self.wait(2);
         self.assignment(&name)
     }
 
-    fn assignment(&self, name: &str) -> String {
+    pub fn assignment(&self, name: &str) -> String {
         let sets =
             self.fixture.workloads[name].status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
         let domains =

@@ -117,6 +117,10 @@ impl BackfillLine {
         self.version
     }
 
+    pub(super) fn reserved_jobs(&self) -> impl Iterator<Item = WorkloadId> {
+        self.reserved.keys().map(|since| since.id)
+    }
+
     pub(super) fn reserved_since(&self, id: WorkloadId) -> Option<i64> {
         Some(self.members.get(&id)?.reserved?.queued_at)
     }

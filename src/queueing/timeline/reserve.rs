@@ -1,22 +1,20 @@
 //! Keeps the plans up to date, marks the jobs whose start is reserved, and compares those starts with what happens.
 //!
-//! The mark is a condition without a time, written once. It is all that backfill stores: it keeps the job first in line
-//! after a restart, and tells the tools which job that is.
+//! The mark is a condition, and all that backfill stores: it keeps the job first in line after a restart, and tells the
+//! tools which job that is. It is written again only if the latest start in its message has ceased to hold.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::PastRun;
 use super::plan::{Planner, Promise};
-use crate::api::kueue::condition;
+use super::starts::HANDOVER_SECONDS;
+use super::{BackfillLine, PastRun};
+use crate::api::kueue::{Conditions, condition};
 use crate::model::start::StartTimes;
 use crate::model::{Name, ObjectId};
 use crate::queueing::cache::{CohortTree, RebuiltTrees, TreeId};
 use crate::queueing::{QueueingCore, WorkloadId};
-
-const MESSAGE: &str =
-    "It is first in line: other jobs go ahead only if they do not delay it. `berth why` gives the time";
 
 #[derive(Clone, Debug)]
 pub struct ReservedStart {
@@ -141,18 +139,41 @@ impl QueueingCore {
                 noted.insert(id, start);
             }
         }
+        // A job that a higher priority has displaced keeps its mark, but not its latest start.
+        let lines = tree.queues().iter().map(|queue| &planner.queues.pending(queue.index).line);
+        let marked = lines.flat_map(BackfillLine::reserved_jobs);
+        let displaced: Vec<_> = marked
+            .filter(|id| {
+                plan.claims.iter().all(|claim| claim.job() != Some(*id) || claim.promise == Promise::OpenEnded)
+            })
+            .collect();
+        for id in displaced {
+            self.mark_as_first(id, &StartTimes::default(), now);
+        }
         for (id, start) in noted {
-            let Some(workload) = self.workloads.get_mut(id) else { continue };
+            let Some(workload) = self.workloads.get(id) else { continue };
             let is_earlier =
                 |given: &StartTimes| start.latest.is_some_and(|new| given.latest.is_none_or(|old| new < old));
             if self.starts.given.get(&id).is_none_or(is_earlier) {
                 self.starts.news.push(ReservedStart { object: workload.spec.object.clone(), start: start.clone() });
-                self.starts.given.insert(id, start);
+                self.starts.given.insert(id, start.clone());
             }
-            if !workload.is(condition::START_RESERVED) {
-                workload.set_condition(condition::START_RESERVED, true, "FirstInLine", MESSAGE, now);
-                self.reconcile_workload(id, now);
-            }
+            self.mark_as_first(id, &start, now);
+        }
+    }
+
+    fn mark_as_first(&mut self, id: WorkloadId, start: &StartTimes, now: Timestamp) {
+        let Some(workload) = self.workloads.get_mut(id) else { return };
+        let mark = workload.status().conditions.find_true(condition::START_RESERVED);
+        let still_holds =
+            mark.is_some_and(|mark| match (StartTimes::from_message(&mark.message).latest, start.latest) {
+                // While the last job is being stopped, the start moves with the time, within the margin.
+                (Some(stated), Some(latest)) => latest.as_second() - stated.as_second() <= HANDOVER_SECONDS,
+                (stated, latest) => stated == latest,
+            });
+        if !still_holds {
+            workload.set_condition(condition::START_RESERVED, true, "FirstInLine", &start.to_message(), now);
+            self.reconcile_workload(id, now);
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::queueing::queue::QueueEntry;
 use crate::queueing::{QueueingCore, WorkloadId};
 
 /// Stopping a job and admitting the next take a few writes each.
-const HANDOVER_SECONDS: i64 = 10;
+pub(super) const HANDOVER_SECONDS: i64 = 10;
 /// How many ways for the running jobs to end are tried, and how many of them must agree.
 const SCENARIOS: usize = 15;
 const AGREEING: usize = 6;

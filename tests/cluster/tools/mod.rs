@@ -11,6 +11,7 @@ mod offline;
 mod past_jobs;
 mod replay;
 mod simulate;
+mod start_times;
 mod why;
 
 use std::path::Path;

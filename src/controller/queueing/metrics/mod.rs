@@ -20,7 +20,7 @@ use crate::controller::gate_removals::{GateRemoval, GateRemovals};
 use crate::controller::lock::StateLock;
 use crate::model::NamespacedName;
 use crate::model::selector::Selector;
-use crate::queueing::{Decisions, QueueingCore, WorkloadEvent, WorkloadEventKind};
+use crate::queueing::{Decisions, QueueingCore, ReservedStart, StartOutcome, WorkloadEvent, WorkloadEventKind};
 
 const COUNTER: MetricKind = MetricKind::Counter;
 const WAIT: MetricKind = MetricKind::Waits(14);
@@ -50,6 +50,13 @@ const GATE_REMOVAL_TIME: Metric = Metric::new(
     MetricKind::Latency,
     "From admission until a pod's gate is removed",
 );
+
+const START_ERROR: Metric = Metric::new(
+    "berth_likely_start_error_seconds",
+    MetricKind::Waits(16),
+    "How far from its first likely start a job that was first in line got its quota",
+);
+const LATEST_STARTS: Metric = Metric::new("berth_latest_starts", COUNTER, "Latest starts that were kept or missed");
 
 #[derive(Default)]
 pub(super) struct QueueMetrics {
@@ -121,6 +128,26 @@ impl QueueMetrics {
             self.preemption_skips.clear();
             for queue in &decisions.skipped_preemptors {
                 *self.preemption_skips.entry(queue.clone()).or_default() += 1;
+            }
+        }
+    }
+
+    pub fn compare_starts(&mut self, core: &mut QueueingCore) {
+        for ReservedStart { object, start } in core.take_reserved_starts() {
+            tracing::debug!(workload = %object, likely = ?start.likely, latest = ?start.latest, "reserved a start");
+        }
+        for StartOutcome { queue, seconds_after_likely, kept_latest } in core.take_start_outcomes() {
+            let labels = |name, value| [queue_labels(&queue), vec![label(name, value)]].concat();
+            if let Some(error) = seconds_after_likely {
+                self.series.add(
+                    START_ERROR,
+                    labels("started", if error > 0 { "later" } else { "earlier" }),
+                    error.abs() as f64,
+                );
+            }
+            if let Some(kept) = kept_latest {
+                self.series.add(LATEST_STARTS, labels("result", "kept"), f64::from(kept));
+                self.series.add(LATEST_STARTS, labels("result", "missed"), f64::from(!kept));
             }
         }
     }
