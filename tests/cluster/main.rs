@@ -8,6 +8,7 @@ mod jobs;
 mod kinds;
 mod kubelet;
 mod placement;
+mod policy;
 mod queues;
 mod quota;
 mod sandbox;

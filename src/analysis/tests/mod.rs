@@ -4,6 +4,7 @@ mod elastic;
 mod files;
 mod lint;
 mod manifests_as_written;
+mod policies;
 mod reasons;
 mod simulate;
 mod suggestions;

@@ -8,6 +8,7 @@ mod booking;
 mod fixture;
 mod lifecycle;
 mod pods_ready;
+mod policy;
 mod preemption;
 mod preemption_gates;
 mod properties;

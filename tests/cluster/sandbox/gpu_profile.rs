@@ -19,10 +19,11 @@ const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 type Step = (&'static str, usize, usize);
 
 /// The examples that submit batch Jobs, as their comments say to run them.
-const SCENARIOS: [(&str, &[Step]); 6] = [
+const SCENARIOS: [(&str, &[Step]); 7] = [
     ("demo", &[("jobs", 1, 6), ("over-quota", 1, 6)]),
     ("topology", &[("one-block", 1, 4), ("over-zones", 1, 8), ("aligned-gpus", 1, 10)]),
     ("elastic", &[("job", 1, 3)]),
+    ("policy", &[("job", 5, 3)]),
     ("queueing/borrowing", &[("job", 5, 15)]),
     ("queueing/job-cap", &[("job", 8, 12)]),
     ("queueing/reclaim", &[("experiment", 7, 60), ("production", 1, 70)]),

@@ -14,6 +14,28 @@ fn pod(name: &str, uid: &str, priority: Value) -> Value {
     json!({"metadata": {"name": name, "uid": uid}, "spec": {"priority": priority}})
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_optional_kind_is_synced_while_it_is_missing_and_watched_once_it_is_there() {
+    for code in [403, 404] {
+        let (client, mut server) = FakeApiServer::new();
+        server.script_lists("pods");
+        let (mut informers, (sender, applied)) = (crate::k8s::informer::Informers::new(client), mpsc::channel());
+        informers
+            .add_optional_handler::<PodView>(move |event| _ = sender.send(matches!(event, WatchEvent::Applied(_))));
+        let state = informers.sync_state();
+        let _tasks: tokio::task::JoinSet<()> = informers.into_tasks().into_iter().collect();
+        server.expect("GET", "/pods").await.fail(500, "any other failure is waited out");
+        let second = server.expect("GET", "/pods").await;
+        assert!(!state.is_synced());
+        second.fail(code, "no");
+        let third = server.expect("GET", "/pods").await;
+        assert!(state.is_synced() && state.stale_for().is_none(), "{code}");
+        third.respond(json!({"metadata": {"resourceVersion": "1"}, "items": [pod("a", "1", json!(0))]}));
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(Vec::from_iter(applied.try_iter()), [false, true]);
+    }
+}
+
 /// What a reflector of pods has delivered.
 struct Log(mpsc::Receiver<String>, SyncState);
 
