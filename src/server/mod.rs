@@ -1,11 +1,13 @@
 //! Everything that berth serves over HTTPS.
 
 pub mod admission_review;
+pub(crate) mod anchor_webhook;
 pub(crate) mod binding_webhook;
 mod blocking;
 pub mod body;
 pub(crate) mod call_timeout;
 pub(crate) mod certs;
+mod claim_webhook;
 pub(crate) mod extender;
 pub(crate) mod forward;
 pub(crate) mod health;

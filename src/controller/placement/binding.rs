@@ -105,6 +105,9 @@ pub(super) async fn respond(
                 message: reason.to_string(),
             });
         }
+        if result == "refused" {
+            placement.edit(|core, now| core.note_refused_binding(request, now));
+        }
         format!("pod {pod} cannot go to node {}: {reason}", request.node)
     };
     match decision {
