@@ -900,6 +900,234 @@ metadata:
     kustomize.toolkit.fluxcd.io/prune: disabled
   labels:
     app.kubernetes.io/name: berth
+  name: reservations.berth.dev
+spec:
+  group: berth.dev
+  names:
+    kind: Reservation
+    plural: reservations
+    singular: reservation
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.start
+      name: Start
+      type: string
+    - jsonPath: .spec.duration
+      name: Duration
+      type: string
+    - jsonPath: .spec.clusterQueue
+      name: ClusterQueue
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.stillRunningCount
+      name: Still Running
+      type: integer
+    - jsonPath: .status.conditions[0].message
+      name: Why
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Sets quota aside for some jobs, or closes nodes to queued jobs, for a window of
+          time.
+        properties:
+          spec:
+            description: >-
+              Give clusterQueue, flavor and resources for quota, or nodeSelector for
+              maintenance.
+            properties:
+              clusterQueue:
+                description: The ClusterQueue out of whose nominal quota the resources are set aside.
+                nullable: true
+                type: string
+              duration:
+                description: How long it stays open, such as 8h or 1h30m.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: write it in hours, minutes and seconds, like 48h or 1h30m
+                  rule: self.matches('^([0-9]+([.][0-9]+)?[hms])+$')
+              flavor:
+                description: One of that queue's ResourceFlavors.
+                nullable: true
+                type: string
+              namespaces:
+                description: >-
+                  The namespaces whose jobs may use the quota. By default, all that may use the
+                  ClusterQueue.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
+              nodeSelector:
+                description: |-
+                  The nodes that take no queued job in the window: labels as in a Pod's nodeSelector, matchLabels and
+                  matchExpressions, or nodeSelectorTerms. An empty one selects all nodes.
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+              resources:
+                additionalProperties:
+                  pattern: ^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$
+                  x-kubernetes-int-or-string: true
+                description: >-
+                  The quota for jobs with the label berth.dev/reservation, whose value is this
+                  Reservation's name.
+                maxProperties: 64
+                minProperties: 1
+                nullable: true
+                type: object
+              start:
+                description: When the window opens, such as 2030-01-04T09:00:00Z.
+                format: date-time
+                type: string
+              whenStillRunning:
+                default: Evict
+                description: |-
+                  What happens to jobs that would be in the way at the start. Evict stops them in time, and queues them again.
+                  Keep lets them run to their end.
+                enum:
+                - Evict
+                - Keep
+                type: string
+            required:
+            - duration
+            - start
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                give clusterQueue, flavor and resources for quota, or only nodeSelector for
+                maintenance
+              rule: "has(self.nodeSelector) ? !has(self.clusterQueue) && !has(self.flavor) && !has(self.resources) : has(self.clusterQueue) && has(self.flavor) && has(self.resources)"
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: Accepted says whether the Reservation can be met, and names the conflict if not.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      maxLength: 316
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              end:
+                description: When the window closes.
+                format: date-time
+                type: string
+              evicted:
+                description: The first 64 Workloads that were evicted for it, as namespace/name.
+                items:
+                  type: string
+                type: array
+              nodes:
+                description: How many nodes the nodeSelector matches.
+                format: int32
+                nullable: true
+                type: integer
+              phase:
+                default: Upcoming
+                enum:
+                - Upcoming
+                - Active
+                - Ended
+                - Refused
+                type: string
+              stillRunning:
+                description: The first 64 of them.
+                items:
+                  properties:
+                    action:
+                      enum:
+                      - Evict
+                      - Keep
+                      type: string
+                    endsBy:
+                      description: When its time limit and its grace period are over. Absent if it has no limit.
+                      format: date-time
+                      type: string
+                    evictAt:
+                      description: Early enough for its pods to have their grace period before the start.
+                      format: date-time
+                      type: string
+                    namespace:
+                      type: string
+                    workload:
+                      type: string
+                  required:
+                  - action
+                  - namespace
+                  - workload
+                  type: object
+                type: array
+              stillRunningCount:
+                default: 0
+                description: How many jobs would be in the way at the start, or are now.
+                format: int32
+                type: integer
+              used:
+                additionalProperties:
+                  pattern: ^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$
+                  x-kubernetes-int-or-string: true
+                description: How much of the resources its own jobs hold.
+                type: object
+            type: object
+        required:
+        - spec
+        title: Reservation
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels:
+    app.kubernetes.io/name: berth
   name: admissionchecks.kueue.x-k8s.io
 spec:
   conversion:
@@ -4462,6 +4690,9 @@ rules:
   - resource.k8s.io
   resources:
   - deviceclasses
+  - resourceclaims
+  - resourceclaimtemplates
+  - resourceslices
   verbs:
   - list
   - watch
@@ -4751,6 +4982,20 @@ rules:
   - berth.dev
   resources:
   - queuepolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations/status
   verbs:
   - patch
 - apiGroups:
@@ -5296,6 +5541,56 @@ rules:
   - berth.dev
   resources:
   - queuepolicies/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+    rbac.kueue.x-k8s.io/batch-admin: "true"
+  name: kueue-reservation-editor-role
+rules:
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+    rbac.kueue.x-k8s.io/batch-admin: "true"
+  name: kueue-reservation-viewer-role
+rules:
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations/status
   verbs:
   - get
 ---

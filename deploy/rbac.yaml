@@ -81,6 +81,9 @@ rules:
   - resource.k8s.io
   resources:
   - deviceclasses
+  - resourceclaims
+  - resourceclaimtemplates
+  - resourceslices
   verbs:
   - list
   - watch
@@ -294,6 +297,20 @@ rules:
   - berth.dev
   resources:
   - queuepolicies/status
+  verbs:
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations/status
   verbs:
   - patch
 - apiGroups:

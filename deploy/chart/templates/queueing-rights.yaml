@@ -99,6 +99,20 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - berth.dev
+  resources:
+  - reservations
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations/status
+  verbs:
+  - patch
+- apiGroups:
   - kueue.x-k8s.io
   resources:
   - workloads/finalizers

@@ -346,6 +346,52 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
+  name: kueue-reservation-editor-role
+rules:
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
+  name: kueue-reservation-viewer-role
+rules:
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - reservations/status
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-job-editor-role
 rules:

@@ -79,6 +79,9 @@ rules:
   - resource.k8s.io
   resources:
   - deviceclasses
+  - resourceclaims
+  - resourceclaimtemplates
+  - resourceslices
   verbs:
   - list
   - watch
