@@ -16,6 +16,11 @@ function duration(seconds) {
 /** @param {string} time */
 const moment = (time) => new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
+/** @type {(value: string, text: string) => HTMLElement} */
+const tile = (value, text) => h("div.total", {}, h("b", {}, value), text);
+
+const borrowed = (/** @type {PastFigures} */ it) => (it.hours > 0 ? (it.mean * it.borrowedHours) / it.hours : 0);
+
 /**
  * @param {PastUsage | Unavailable} data
  * @param {Query} query
@@ -44,17 +49,15 @@ export function past(data, query) {
     data.queues.length === 0 && data.total === 0 && empty("No job ran in this period."),
   );
   if (data.queues.length === 0 && data.total === 0) return [head];
-  /** @type {(value: string, text: string) => HTMLElement} */
-  const total = (value, text) => h("div.total", {}, h("b", {}, value), text);
   return [
     head,
     h(
       "section.totals",
       { "aria-label": "Totals" },
-      total(figure(resource, totals.hours), `${resource} hours`),
-      total(figure(resource, totals.preemptedHours), "of them lost to preemption"),
-      total(whole(totals.started), totals.started === 1 ? "job started" : "jobs started"),
-      total(totals.started ? duration(totals.medianWait) : "–", totals.started ? `median wait; 90% within ${duration(totals.p90Wait)}` : "median wait"),
+      tile(figure(resource, totals.hours), `${resource} hours`),
+      tile(figure(resource, totals.preemptedHours), "of them lost to preemption"),
+      tile(whole(totals.started), totals.started === 1 ? "job started" : "jobs started"),
+      tile(totals.started ? duration(totals.medianWait) : "–", totals.started ? `median wait; 90% within ${duration(totals.p90Wait)}` : "median wait"),
     ),
     h("div.columns.even", {}, usageChart(data), waitChart(data)),
     !query.queue && queueTable(data, query),
@@ -115,7 +118,6 @@ const missing = ({ columns }, start) => (Date.parse(start ?? "") > Date.parse(co
 function usageChart(data) {
   const { resource, quota, usageStart, columns, stepSeconds } = data;
   const show = (/** @type {number} */ amount) => figure(resource, amount);
-  const borrowed = (/** @type {PastFigures} */ it) => (it.hours > 0 ? (it.mean * it.borrowedHours) / it.hours : 0);
   /** @type {[string, string][]} */
   const entries = [["used", `mean by ${stepSeconds < DAY_SECONDS ? "hour" : stepSeconds > DAY_SECONDS ? "week" : "day (UTC)"}`]];
   if (columns.some(({ figures }) => figures.borrowedHours > 0)) entries.push(["borrowed", "borrowed"]);
