@@ -4,6 +4,7 @@ use std::fs;
 
 use super::browser::Browser;
 use super::dashboard::workspace;
+use super::past_jobs::{DAY, NOW, pages, random_jobs};
 use super::*;
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/replay");
@@ -50,5 +51,33 @@ fn a_trace_is_reported_as_text_json_and_a_page() -> Result<()> {
     let count = |selector: &str| browser.evaluate(&format!("document.querySelectorAll('{selector}').length"));
     assert_eq!([count("svg")?, count("table")?, count("#planted, script, [src], [href]")?], [3, 2, 0]);
     assert_eq!(browser.call("/se/log", json!({"type": "browser"}))?, json!([]));
+    Ok(())
+}
+
+#[test]
+fn the_json_and_the_csv_of_history_replay_alike() -> Result<()> {
+    let (directory, mut jobs) = (tempfile::tempdir()?, random_jobs(60, 1, 100));
+    jobs[0].user = "=1+1,\n\"".into();
+    let mut objects = large_cluster::snapshot(4, 1);
+    objects.extend(pages(&jobs, NOW - DAY));
+    objects.retain(|it| it["kind"] != "Workload" && it["kind"] != "Pod");
+    fs::write(directory.path().join("now.json"), list(&objects))?;
+    let berth = |arguments: &[&str]| stdout(Command::new(BERTH).args(arguments).current_dir(&directory).output()?);
+    let mut reports = Vec::new();
+    for format in ["json", "csv"] {
+        fs::write(directory.path().join(format), berth(&["history", "now.json", "-o", format])?)?;
+        let report = berth(&["replay", format, &format!("{EXAMPLE}/queues.yaml"), "-o", "json"])?;
+        reports.push(serde_json::from_str::<Value>(&report)?);
+    }
+    assert_eq!(reports[0], reports[1]);
+    let time = |field: &str| objects::text(&reports[0][field]).parse::<jiff::Timestamp>().map(|it| it.as_second());
+    let used = reports[0]["utilization"]["cpu"].as_f64().unwrap() * 100.0;
+    let used = used * (time("lastEnded")? - time("firstSubmitted")?) as f64;
+    let fitting = || jobs.iter().filter(|job| job.cpus <= 100);
+    assert_eq!(used.round() as u64, fitting().map(|job| job.cpus * (job.end - job.start)).sum::<u64>());
+    assert_eq!(reports[0]["jobs"], fitting().count());
+
+    let in_own_queues: Value = serde_json::from_str(&berth(&["replay", "json", "now.json", "-o", "json"])?)?;
+    assert!(in_own_queues["byQueue"].as_array().is_some_and(|rows| rows.len() > 1), "{in_own_queues:#}");
     Ok(())
 }

@@ -96,7 +96,7 @@ impl PastJob {
         if !has_ended_itself && run_seconds.is_none_or(|seconds| seconds == 0.0) {
             return Err(Skip::NeverRan);
         }
-        if requests.is_empty() {
+        if requests.is_empty() && self.pods.is_none() {
             return Err(Skip::UnknownSize);
         }
         // Pods that were not all alike become one, unless the total can be shared out evenly.
