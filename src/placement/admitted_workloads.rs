@@ -123,10 +123,12 @@ impl AdmittedWorkloads {
         Some((&workload.id.uid, &workload.pod_set(&pod.pod_set).or(workload.pod_sets.first())?.name))
     }
 
-    /// The name of that Workload.
+    /// The name of that Workload. Where the owners lead to none, a pod is taken at its word, as when it is evicted.
     pub fn workload_key(&self, pod: &PodInfo) -> Option<NamespacedName> {
-        let Ok(Ownership::Workload(workload)) = self.ownership(pod) else { return None };
-        Some((&workload.id).into())
+        match self.ownership(pod) {
+            Ok(Ownership::Workload(workload)) => Some((&workload.id).into()),
+            _ => pod.gang().filter(|named| pod.pod_set.is_some() && self.charges.holds_quota(named)),
+        }
     }
 
     /// The pod set of that Workload which the pod names, and how many of its pods may run now.

@@ -115,6 +115,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
         Booking { name: n("r"), obstacle: BookingObstacle::TooLarge { resource: n("cpu"), needed: units(9), booked: units(8) } } => Never, "it needs 9 cpu, and that holds 8. Ask for less";
         Booking { name: n("r"), obstacle: BookingObstacle::NotOpen(WINDOW) } => NotNow, "holds quota from 1970-01-01T01:00:00Z until 1970-01-01T02:00:00Z";
         Booking { name: n("r"), obstacle: BookingObstacle::Full { resource: n("cpu"), needed: units(2) } } => NotNow, "too much of it to leave 2 cpu";
+        Booking { name: n("r"), obstacle: BookingObstacle::RunsIntoNext(60) } => NotNow, "another Reservation needs that quota from 1970-01-01T00:01:00Z";
         Booking { name: n("r"), obstacle: BookingObstacle::LacksRest } => NotNow, "other quota that it needs, or room on the nodes, is not free";
         BookedAway(booked_away(Some(n("r")), true, true)) => NotNow, "flavor f is set aside for Reservation r from 1970-01-01T01:00:00Z";
         BookedAway(booked_away(None, false, true)) => NotNow, "for a Reservation of another queue";

@@ -131,6 +131,10 @@ impl Charges {
         }
     }
 
+    pub fn holds_quota(&self, workload: &NamespacedName) -> bool {
+        self.held.contains_key(workload)
+    }
+
     pub fn record_of(&self, pod: &Uid) -> Option<&Arc<ChargeRecord>> {
         self.pods.get(pod).map(|charged| &charged.record)
     }

@@ -38,7 +38,7 @@ pub struct Bookings {
     wants_nodes: bool,
     /// A Reservation or a queue has changed.
     needs_decision: bool,
-    /// When the next window opens or closes.
+    /// When the next window opens or closes, or a conflict is to be judged again.
     next_boundary: Option<i64>,
     /// Workloads or nodes have changed since each of these steps was last taken.
     needs_admission: bool,

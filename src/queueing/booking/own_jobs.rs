@@ -11,13 +11,14 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::Bookings;
+use super::quota::usage_in;
 use crate::api::config::Config;
 use crate::api::kueue::condition;
 use crate::api::reservation::ReservationPhase;
 use crate::model::booking::{Booking, QuotaBooking, time_of};
 use crate::model::reason::{BookingObstacle, QueueReason};
 use crate::model::{Name, Resources};
-use crate::queueing::cache::{AdmittedWorkload, Cache, PreemptionOrder, TreeChange, TreeId};
+use crate::queueing::cache::{AdmittedWorkload, Cache, CohortTree, PreemptionOrder, TreeChange, TreeId};
 use crate::queueing::queue::{QueueEntry, QueueOrder};
 use crate::queueing::workload::{PendingWorkload, WorkloadState};
 use crate::queueing::{Decisions, QueueingCore, WorkloadId};
@@ -138,8 +139,20 @@ impl Bookings {
         {
             return Some(reason);
         }
-        let obstacle = need.err().unwrap_or(BookingObstacle::LacksRest);
+        let obstacle = match need {
+            Ok(need) => self.next_in_the_way(&name, tree, need, class.ends_if_started(now)).map(BookingObstacle::RunsIntoNext),
+            Err(obstacle) => Some(obstacle),
+        };
+        let obstacle = obstacle.unwrap_or(BookingObstacle::LacksRest);
         Some(QueueReason::Booking { name, obstacle })
+    }
+
+    /// The start of a later window that needs this part of an open one, were it held until then.
+    fn next_in_the_way(&self, name: &Name, tree: &CohortTree, need: Resources, until: i64) -> Option<i64> {
+        let booking = &self.open.get(name)?.booking;
+        let usage = usage_in(tree, &QuotaBooking { resources: need, ..booking.quota()?.clone() })?;
+        let mut starts = self.claims(tree).into_iter().map(|claim| claim.start);
+        starts.find(|start| (booking.window.end..until).contains(start) && !self.fits_at(tree, &usage, *start))
     }
 
     /// What the Workload would take of its Reservation, to whose flavor this narrows its requests.

@@ -121,6 +121,14 @@ impl Bookings {
         fits
     }
 
+    /// Whether the usage fits beside what runs and is reserved at this start.
+    pub(super) fn fits_at(&self, tree: &CohortTree, usage: &QuotaUsage, start: i64) -> bool {
+        let (mut overlay, mut fits) = (UsageOverlay::default(), true);
+        let quota = QuotaSnapshot::new(tree.quota(), &mut overlay);
+        self.visit_starts(tree, quota, start + 1, &[], |then| fits = then.fits(usage));
+        fits
+    }
+
     /// A cycle nominates each head as if it were alone, so an earlier admission may have taken what this one counted on.
     pub fn still_allow(
         &self,

@@ -12,6 +12,9 @@ use crate::model::booking::{Booking, BookingConflict};
 use crate::queueing::QueueingCore;
 use crate::queueing::cache::CohortTree;
 
+/// Nodes change with every pod, so a conflict over them is judged again only after this long.
+const RECHECK_SECONDS: i64 = 5;
+
 impl QueueingCore {
     /// `None` for one that is gone.
     pub fn set_reservation(&mut self, name: &Name, reservation: Option<&Reservation>, now: Timestamp) {
@@ -121,6 +124,9 @@ impl QueueingCore {
         let bookings = &mut self.cache.bookings;
         bookings.mark_changed();
         let is_about_nodes = |entry: &Entry| matches!(entry.conflict, Some(BookingConflict::Nodes { .. }));
-        bookings.needs_decision |= bookings.entries.values().any(is_about_nodes);
+        if bookings.entries.values().any(is_about_nodes) {
+            let soon = bookings.last_review + RECHECK_SECONDS;
+            bookings.next_boundary = bookings.next_boundary.map(|due| due.min(soon));
+        }
     }
 }

@@ -115,7 +115,8 @@ impl QueueingCore {
             let ends_in_time = workload.is_some_and(|it| it.ends_if_started(now) <= maintenance.window.start);
             if !ends_in_time && (is_stopping || !pod.deleting) {
                 // Placement would let such a pod back in, so that its job would be evicted for ever.
-                *in_the_way.entry(id).or_default() |= !pod.critical && !self.config.berth.shadow;
+                let is_exempt = pod.critical || self.config.exempt_namespaces().any(|it| pod.id.namespace == it);
+                *in_the_way.entry(id).or_default() |= !is_exempt && !self.config.berth.shadow;
             }
         }
         (nodes().count(), in_the_way)

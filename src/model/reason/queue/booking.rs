@@ -28,6 +28,8 @@ pub enum BookingObstacle {
         resource: Name,
         needed: Amount,
     },
+    /// The Workload could run into a later one, which starts in this second.
+    RunsIntoNext(i64),
     /// It has enough for the Workload, which lacks something else.
     LacksRest,
 }
@@ -46,7 +48,7 @@ pub struct BookedAway {
 impl BookingObstacle {
     /// Whether waiting can help.
     pub fn passes(&self) -> bool {
-        matches!(self, Self::NotOpen(_) | Self::Full { .. } | Self::LacksRest)
+        matches!(self, Self::NotOpen(_) | Self::Full { .. } | Self::RunsIntoNext(_) | Self::LacksRest)
     }
 
     pub(super) fn write(&self, f: &mut Formatter<'_>, name: &Name) -> fmt::Result {
@@ -73,6 +75,12 @@ impl BookingObstacle {
                 let needed = needed.to_quantity(resource);
                 write!(f, "other jobs hold too much of it to leave {needed} {resource}. Wait for them to end")?;
             }
+            Self::RunsIntoNext(start) => write!(
+                f,
+                "another Reservation needs that quota from {}, when the job could still be running. Give it a time \
+                 limit that ends it before, with its grace period",
+                time_of(*start)
+            )?,
             Self::LacksRest => write!(
                 f,
                 "that has enough left, but other quota that it needs, or room on the nodes, is not free, and a job in \

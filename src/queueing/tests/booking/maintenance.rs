@@ -215,6 +215,16 @@ fn jobs_on_the_nodes_are_listed_and_then_evicted_in_time_for_their_grace_period(
 }
 
 #[test]
+fn a_pod_whose_owners_cannot_be_traced_is_held_by_the_workload_that_it_names() {
+    let mut site = Site::new(false);
+    site.book("m", (100, 200), rack("a"));
+    site.submit(job("w", "a", 1));
+    let owner = &mut site.fixture.workloads.get_mut("w").unwrap().metadata.owner_references.as_mut().unwrap()[0];
+    (owner.api_version, owner.kind, owner.uid) = ("example.com/v1".into(), "Worker".into(), "unwatched".into());
+    assert_eq!(site.open_to("w"), ["b1"]);
+}
+
+#[test]
 fn a_gang_gets_the_nodes_only_while_it_would_end_in_time() {
     let mut site = Site::new(true);
     site.book("m", (100, 200), rack("a"));
@@ -259,4 +269,10 @@ fn maintenance_and_quota_conflict_if_too_few_nodes_are_left() {
     assert_eq!(site.open_to("w"), ["a1", "a2"]);
     assert_has(&site.book("more", (150, 160), cpus("a", 1)), "would have 16 cpu outside maintenance, and 17 would be");
     assert_has(&site.book("two", (200, 250), rack("a")), "Upcoming Accepted");
+
+    let status = json!({"allocatable": {"cpu": "8"}, "conditions": [{"type": "Ready", "status": "True"}]});
+    let node = serde_json::from_value(json!({"metadata": {"name": "c1"}, "status": status})).unwrap();
+    site.placement.set_node(&"c1".into(), Some(NodeObject::of(&node).unwrap()));
+    site.wait(5);
+    assert_has(&site.fixture.verdict("more"), "Upcoming Accepted");
 }

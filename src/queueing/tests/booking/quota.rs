@@ -174,6 +174,20 @@ fn a_label_gives_nothing_beyond_what_its_reservation_holds_for_the_job() {
 }
 
 #[test]
+fn its_own_jobs_end_in_time_for_the_next_reservation() {
+    let mut fixture = cohort("f=10", "f=0", json!({}));
+    fixture.book("r", (0, 100), cpus("a", 6));
+    fixture.book("beside", (50, 120), cpus("a", 4));
+    fixture.book("next", (150, 200), cpus("a", 8));
+    fixture.submit(job("endless", "a", 3).booked_on("r"));
+    fixture.submit(job("small", "a", 2).booked_on("r"));
+    fixture.submit(job("in-time", "a", 4).ending_after(140).booked_on("r"));
+    assert_eq!(fixture.running(), ["in-time", "small"]);
+    fixture.finish("in-time");
+    assert_has(fixture.message("endless"), "another Reservation needs that quota from 2030-01-01T00:02:30Z");
+}
+
+#[test]
 fn of_two_that_conflict_the_accepted_one_stays() {
     let mut fixture = cohort("f=10", "f=50", json!({}));
     fixture.book("y", (100, 200), cpus("a", 6));
