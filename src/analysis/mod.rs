@@ -22,12 +22,14 @@ mod pod_defaults;
 pub mod pods;
 pub mod policies;
 pub mod replay;
+pub mod reservations;
 pub mod search;
 pub mod simulate;
 mod slim;
 mod summary;
 #[cfg(test)]
 mod tests;
+pub mod timeline;
 
 pub use self::cluster::{ClusterModel, ClusterSnapshot, ObjectStore};
 pub use self::input::{SimulationInput, snapshot_head};

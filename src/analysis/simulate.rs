@@ -10,6 +10,7 @@ use super::explain::pod_reasons::{node_outlook, with_node_outlook};
 use super::jobs::{SubmitResult, submissions};
 use super::manifest::Diagnostic;
 use super::overview::{QueueRow, queue_tree};
+use super::reservations::{ReservationRow, reservation_rows};
 use super::{
     ClusterModel, ClusterSnapshot, JobStatus, ManifestKey, ObjectStore, ResourceKind, SimulationInput, WorkloadPhase,
 };
@@ -71,6 +72,7 @@ pub struct SimulationReport {
     pub still_not_running: usize,
     pub still_waiting: usize,
     pub tree: Vec<QueueRow>,
+    pub reservations: Vec<ReservationRow>,
     pub complaints: Vec<Diagnostic>,
     pub notes: Vec<String>,
 }
@@ -151,6 +153,7 @@ pub fn simulate_with_cluster(
         still_not_running,
         still_waiting,
         tree,
+        reservations: reservation_rows(&snapshot),
         complaints: diagnostics,
         notes,
     };

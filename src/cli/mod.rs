@@ -23,6 +23,7 @@ mod simulate;
 mod snapshot;
 mod status;
 mod status_policies;
+mod status_reservations;
 mod stop;
 mod uninstall;
 mod usage;

@@ -84,6 +84,7 @@ fn print_report(terminal: &mut Terminal, report: &SimulationReport) {
     terminal.lines(Style::Dim, 0, &report.notes);
     terminal.heading("Afterwards");
     status::print_tree(terminal, &report.tree);
+    super::status_reservations::print_reservations(terminal, &report.reservations);
 }
 
 fn describe_pods(group: &SimulatedPods) -> String {

@@ -11,9 +11,11 @@ use serde::Serialize;
 use super::common::{print, shutdown_signal};
 use super::report::{Cell, Format, OutputArgs, ReadArgs, Style, Terminal, age, figure};
 use super::status_policies::print_policies;
+use super::status_reservations::print_reservations;
 use crate::analysis::node_map::{NodeCounts, NodeRow, ResourceRow, node_counts, node_rows};
 use crate::analysis::overview::{QueueRow, WorkloadFilter, WorkloadPage, WorkloadRow, list_workloads, queue_tree};
 use crate::analysis::policies::{PolicyRow, policy_rows};
+use crate::analysis::reservations::{ReservationRow, reservation_rows};
 use crate::analysis::{ClusterSnapshot, JobStatus, ResourceKind};
 use crate::loader::{ClusterLoader, LiveSnapshot};
 use crate::model::start::from_now;
@@ -43,6 +45,7 @@ struct Status {
     at: Timestamp,
     tree: Vec<QueueRow>,
     policies: Vec<PolicyRow>,
+    reservations: Vec<ReservationRow>,
     waiting: WorkloadPage,
     /// This and the next are unknown to a user who may not list nodes.
     node_count: Option<usize>,
@@ -98,6 +101,7 @@ impl Args {
             at: snapshot.now(),
             tree: queue_tree(snapshot),
             policies: policy_rows(snapshot),
+            reservations: reservation_rows(snapshot),
             waiting,
             node_count: node_counts.as_ref().map(|counts| counts.all),
             node_counts,
@@ -122,7 +126,8 @@ impl Args {
                 status.ask_server(loader).await;
                 let rows: Vec<_> =
                     status.waiting.rows.iter().map(|it| (&it.workload, it.status, it.reason, it.place)).collect();
-                let shown = (&status.tree, rows, status.waiting.total, &status.nodes, &status.outage);
+                let shown =
+                    (&status.tree, &status.reservations, rows, status.waiting.total, &status.nodes, &status.outage);
                 let fingerprint = Some(serde_json::to_string(&shown)?);
                 if redraws || fingerprint != last {
                     let mut terminal = Terminal::new();
@@ -156,6 +161,7 @@ fn print_status(terminal: &mut Terminal, status: &Status) {
         false => terminal.line(Style::Plain, "You may not list the queues here; -n names another namespace."),
     }
     print_policies(terminal, &status.policies);
+    print_reservations(terminal, &status.reservations);
     let of = |shown: usize, all: usize| {
         if shown < all { format!("{shown} of {all}; --limit 0 lists all") } else { all.to_string() }
     };

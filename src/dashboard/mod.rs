@@ -30,7 +30,7 @@ macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("page/", $name)))),*] };
 }
 
-const FILES: &[(&str, &str)] = files!("index.html" "style.css" "icon.svg" "main.js" "dom.js" "parts.js" "queues.js" "jobs.js" "story.js" "nodes.js" "history.js");
+const FILES: &[(&str, &str)] = files!("index.html" "style.css" "icon.svg" "main.js" "dom.js" "parts.js" "queues.js" "jobs.js" "story.js" "nodes.js" "timeline.js" "history.js");
 const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",

@@ -21,6 +21,7 @@ use crate::analysis::overview::{
 };
 use crate::analysis::pods::fits_of;
 use crate::analysis::search::Search;
+use crate::analysis::timeline::timeline;
 use crate::analysis::{ClusterSnapshot, JobStatus, ReadPermissions, ResourceKind, WorkloadPhase};
 use crate::loader::{ClusterLoader, Contact, LiveSnapshot, owner_to_read};
 use crate::model::{Name, NamespacedName};
@@ -124,6 +125,7 @@ impl Views {
             "jobs" => self.jobs(query).await,
             "nodes" => self.read(move |snapshot| nodes(snapshot, &query)).await,
             "history" => self.history(query.into()).await,
+            "timeline" => self.read(move |snapshot| time_ahead(snapshot, &query, &namespace)).await,
             "story" => self.explanation(query).await,
             "advice" => self.suggestions(query).await,
             _ => return StatusCode::NOT_FOUND.into_response(),
@@ -208,6 +210,10 @@ fn queues(snapshot: &mut ClusterSnapshot, namespace: &str) -> Value {
         "nodes": node_counts.as_ref().map(|counts| counts.all), "nodeCounts": node_counts,
         "unplaced": permissions.has_any(ResourceKind::Pod).then_some(unplaced),
     })
+}
+
+fn time_ahead(snapshot: &ClusterSnapshot, query: &ViewQuery, namespace: &str) -> Value {
+    json!(timeline(snapshot, &WorkloadFilter { namespace, words: &query.search, ..WorkloadFilter::default() }))
 }
 
 fn job_page(snapshot: &ClusterSnapshot, query: &ViewQuery, namespace: &str) -> (WorkloadPage, Option<QueueRow>) {

@@ -2,6 +2,7 @@
 
 mod kinds;
 mod references;
+mod reservations;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -10,9 +10,10 @@ use crate::analysis::pods::{pod_for, pod_info};
 use crate::analysis::{ClusterModel, ObjectStore, RawManifest, ResourceKind, closest};
 use crate::api::json::{items, text};
 use crate::api::kueue::{Workload, label};
+use crate::api::reservation::RESERVATION_LABEL;
 use crate::api::validate::label_field;
 use crate::model::Resolvability;
-use crate::model::reason::{InactiveReason, QueueReason};
+use crate::model::reason::{BookingObstacle, InactiveReason, QueueReason};
 use crate::queueing::QueueingCore;
 
 struct ReferenceChecker<'a> {
@@ -25,6 +26,7 @@ pub fn check(mut cluster: ClusterModel, jobs: &[RawManifest], has_snapshot: bool
     let snapshot = cluster.snapshot();
     let mut checker = ReferenceChecker { store: snapshot.store(), has_snapshot, diagnostics: Vec::new() };
     checker.check_queues(snapshot.queueing());
+    checker.diagnostics.extend(super::reservations::check(&snapshot));
     let mut queued = Vec::new();
     for (job, result) in submissions(&snapshot, jobs) {
         checker.check_job(job, &result);
@@ -72,6 +74,7 @@ fn never_runs(cluster: &mut ClusterModel, job: &RawManifest, workload: &Workload
         Some(QueueReason::LocalQueueMissing { .. } | QueueReason::ClusterQueueMissing { .. }) => None,
         Some(QueueReason::LocalQueueStopped { .. } | QueueReason::ClusterQueueInactive { .. }) => None,
         Some(QueueReason::Deactivated | QueueReason::Held) | None => None,
+        Some(QueueReason::Booking { obstacle: BookingObstacle::Missing, .. }) => None,
         // Nodes come and go, and the files may have none.
         Some(QueueReason::NoRoom { .. }) => has_nodes.then_some(Severity::Warning),
         Some(_) => Some(Severity::Error),
@@ -115,6 +118,9 @@ impl ReferenceChecker<'_> {
         let label = |key| Some((format!("{path}{}", label_field(key)), label_at(&value, path, key).as_str()?));
         let has_class = label(label::PRIORITY_CLASS)
             .is_none_or(|(field, class)| self.check_reference(job, &field, ResourceKind::WorkloadPriorityClass, class));
+        if let Some((field, name)) = label(RESERVATION_LABEL) {
+            self.check_reference(job, &field, ResourceKind::Reservation, name);
+        }
         let in_spec = value["spec"]["queueName"].as_str().map(|name| ("spec.queueName".into(), name));
         let mut queue = label(label::QUEUE_NAME).or(in_spec);
         for (at, name) in stray_labels(&value).filter(|_| label(label::QUEUE_NAME).is_none()) {
@@ -166,9 +172,11 @@ impl ReferenceChecker<'_> {
                 self.warn(object, "spec.namespaceSelector", message);
             }
         }
-        for (from, field, to) in
-            [(LocalQueue, "clusterQueue", ClusterQueue), (ResourceFlavor, "topologyName", Topology)]
-        {
+        for (from, field, to) in [
+            (LocalQueue, "clusterQueue", ClusterQueue),
+            (ResourceFlavor, "topologyName", Topology),
+            (ResourceKind::Reservation, "clusterQueue", ClusterQueue),
+        ] {
             for object in store.all(from) {
                 self.check_reference(object, &format!("spec.{field}"), to, text(&object.value()["spec"][field]));
             }

@@ -6,6 +6,7 @@ mod lint;
 mod manifests_as_written;
 mod policies;
 mod reasons;
+mod reservations;
 mod simulate;
 mod suggestions;
 mod versions;

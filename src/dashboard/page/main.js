@@ -7,11 +7,12 @@ import { nodes } from "./nodes.js";
 import { empty } from "./parts.js";
 import { queues } from "./queues.js";
 import { explanation } from "./story.js";
+import { timeline } from "./timeline.js";
 
 const REFRESH_MS = 2000;
 const SUGGESTIONS_LIFETIME_MS = 15000;
 const TYPING_MS = 150;
-const VIEWS = ["queues", "jobs", "nodes", "history"];
+const VIEWS = ["queues", "jobs", "nodes", "timeline", "history"];
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const search = /** @type {HTMLInputElement} */ (byId("search"));
@@ -77,6 +78,7 @@ function draw(view, query, { ready, at, data }) {
   if (view === "jobs") return jobs(/** @type {Jobs} */ (data), query, now);
   if (view === "nodes") return nodes(/** @type {Nodes} */ (data), query);
   if (view === "history") return past(/** @type {PastUsage | Unavailable} */ (data), query);
+  if (view === "timeline") return timeline(/** @type {Timeline} */ (data), query, now);
   if (view === "queues") return queues(/** @type {Queues} */ (data), query);
   const job = /** @type {Explanation | null} */ (data);
   // An address that names only a Workload would lead nowhere once the job is submitted again.

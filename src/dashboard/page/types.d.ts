@@ -218,3 +218,27 @@ interface PastUsage {
 interface Unavailable {
   error: string;
 }
+
+interface ReservationRow {
+  name: string;
+  phase: "Upcoming" | "Active" | "Refused" | null;
+  start: string;
+  end: string | null;
+  clusterQueue: string | null;
+  holds: string;
+  message: string;
+  stillRunningCount: number;
+}
+
+interface TimelineJob extends JobRow {
+  admitted: string | null;
+  allowedSeconds: number | null;
+  evictAt: string | null;
+}
+
+interface Timeline {
+  reservations: ReservationRow[];
+  running: { total: number; rows: TimelineJob[] };
+  waiting: { total: number; rows: TimelineJob[] };
+  knowsDefaultLimits: boolean;
+}

@@ -140,7 +140,9 @@ impl Bookings {
             return Some(reason);
         }
         let obstacle = match need {
-            Ok(need) => self.next_in_the_way(&name, tree, need, class.ends_if_started(now)).map(BookingObstacle::RunsIntoNext),
+            Ok(need) => {
+                self.next_in_the_way(&name, tree, need, class.ends_if_started(now)).map(BookingObstacle::RunsIntoNext)
+            }
             Err(obstacle) => Some(obstacle),
         };
         let obstacle = obstacle.unwrap_or(BookingObstacle::LacksRest);

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::Bookings;
+use crate::model::Amount;
 use crate::model::booking::{Booking, QuotaBooking};
 use crate::model::reason::{BookedAway, QuotaShortage};
-use crate::model::{Amount, Name};
 use crate::queueing::cache::{
     AdmittedWorkload, ClusterQueueState, CohortTree, QuotaIndex, QuotaSnapshot, QuotaTree, QuotaUsage, QuotaView,
     UsageOverlay, add_to,
@@ -19,7 +19,6 @@ use crate::queueing::workload::PendingWorkload;
 
 /// The quota of a window that has yet to open.
 pub struct BookedQuota {
-    pub name: Name,
     pub start: i64,
     pub end: i64,
     pub usage: QuotaUsage,
@@ -54,9 +53,9 @@ impl Bookings {
     /// By their start. What an open window still holds is among the tree's admitted Workloads.
     pub fn claims(&self, tree: &CohortTree) -> Vec<BookedQuota> {
         let upcoming = self.live.iter().filter(|it| !it.is_open).filter_map(|it| {
-            let Booking { name, window, .. } = &*it.booking;
+            let Booking { window, .. } = &*it.booking;
             let usage = usage_in(tree, it.booking.quota()?)?;
-            Some(BookedQuota { name: name.clone(), start: window.start, end: window.end, usage })
+            Some(BookedQuota { start: window.start, end: window.end, usage })
         });
         upcoming.collect()
     }

@@ -131,7 +131,6 @@ impl<'a> Browser<'a> {
     }
 
     /// Saves a screenshot beside the logs.
-    #[allow(dead_code, reason = "the benchmark uses it")]
     pub fn screenshot(&self, name: &str) -> Result<()> {
         let png = BASE64_STANDARD.decode(self.call("/screenshot", Value::Null)?.as_str().unwrap_or_default())?;
         Ok(fs::write(self.workspace.logs().join(format!("{name}.png")), png)?)

@@ -12,6 +12,7 @@ mod past_jobs;
 mod replay;
 mod simulate;
 mod start_times;
+mod timeline;
 mod why;
 
 use std::path::Path;
