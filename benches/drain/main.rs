@@ -114,7 +114,7 @@ fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
     let events = writes.get("events").copied().unwrap_or_default();
     anyhow::ensure!(service != "berth" || events > 1.999, "berth wrote only {events:.2} of the 2 events of each Job");
     let each: Vec<_> =
-        writes.iter().filter(|(_, count)| **count >= 0.05).map(|(kind, count)| format!("{count:.1} {kind}")).collect();
+        writes.iter().filter(|(_, count)| **count >= 0.005).map(|(kind, count)| format!("{count:.2} {kind}")).collect();
     Ok(format!(
         "{jobs} Jobs queued in {queue:.0} s and drained in {drain:.0} s; {cpu:.2} s of CPU per 1,000; peak {peak:.0} MiB, \
          {private:.0} MiB private at the end; \

@@ -43,7 +43,7 @@ pub struct NextPage {
 #[serde(default)]
 struct ProgressSection {
     progress: Progress,
-    /// Jobs that have not ended.
+    /// Jobs that have not ended. An eviction takes the admission out of a Workload, so this is all that is left of it.
     open: Vec<JobRecord>,
 }
 
@@ -57,8 +57,8 @@ impl Head {
         let section = values::<ProgressSection>(&page, &page.spec.progress)?.pop();
         let mut section =
             section.ok_or_else(|| UnreadablePage::new(&page, "it does not say how far it has counted"))?;
-        section.open.retain(|job| job.namespace == page.info.series.namespace());
         let series = page.info.series.clone();
+        section.open.retain(|job| series == Series::Cluster || job.namespace == series.namespace());
         Ok((Self { series, page: Some(page), is_readable: true, progress: section.progress }, section.open))
     }
 
@@ -88,8 +88,7 @@ impl Head {
             let until = from.saturating_add(until.saturating_sub(from) >> halvings);
             let max_jobs = (MAX_JOBS_IN_WRITE >> halvings).max(1);
             let increment = tracker.increment(&self.series, &self.progress, until, max_jobs, now);
-            let max_open = if self.series == Series::Cluster { 0 } else { MAX_OPEN_JOBS >> halvings };
-            let open = tracker.open_records(&self.series, max_open, counted.min(from));
+            let open = tracker.open_records(&self.series, MAX_OPEN_JOBS >> halvings, counted.min(from));
             let page = filled(info.clone(), jobs.clone(), usage.clone(), &increment, open, now);
             NextPage { page, increment: Increment { has_more: increment.has_more || halvings > 0, ..increment } }
         };

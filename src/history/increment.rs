@@ -163,6 +163,10 @@ impl Tracker {
         let mut open: Vec<_> = self.of_series(series).filter(is_open).map(|job| &job.record).collect();
         open.retain(|record| !record.runs.is_empty());
         open.sort_by_key(|record| (!record.has_past(), record.started()));
-        open.into_iter().take(limit).map(|record| record.clone().compacted(counted)).collect()
+        let mut open: Vec<_> = open.into_iter().take(limit).map(|record| record.clone().compacted(counted)).collect();
+        if *series == Series::Cluster {
+            open.iter_mut().for_each(|record| record.nodes.clear());
+        }
+        open
     }
 }

@@ -15,6 +15,8 @@ mod period;
 mod record;
 pub mod retention;
 mod store;
+#[cfg(test)]
+pub(crate) mod tests;
 mod tracker;
 mod usage;
 mod usage_report;

@@ -77,7 +77,20 @@ impl Tracker {
 
     /// Call it before the Workloads are observed.
     pub fn restore(&mut self, open: Vec<JobRecord>, stored_at: Second) {
-        self.restored.extend(open.into_iter().map(|record| (record.uid.clone(), (record, stored_at))));
+        // A job is in its namespace's series and in the cluster's, which has no nodes. The later record wins.
+        let age = |(record, at): &(JobRecord, Second)| {
+            (*at, record.end.is_some(), record.past_seconds, record.runs.len(), !record.is_running())
+        };
+        for record in open {
+            let mut later = (record, stored_at);
+            if let Some(mut earlier) = self.restored.remove(&later.0.uid) {
+                if age(&earlier) > age(&later) {
+                    std::mem::swap(&mut earlier, &mut later);
+                }
+                later.0.nodes.append(&mut earlier.0.nodes);
+            }
+            self.restored.insert(later.0.uid.clone(), later);
+        }
     }
 
     /// Once all Workloads have been observed: a restored job that has none went unseen, some time after it was stored.
@@ -215,7 +228,7 @@ impl Tracker {
         self.jobs.get_mut(namespace).into_iter().flatten().for_each(|(_, job)| job.has_no_namespace = true);
     }
 
-    pub fn namespaces(&self) -> impl Iterator<Item = &Name> {
+    pub fn namespaces(&self) -> impl ExactSizeIterator<Item = &Name> {
         self.jobs.keys()
     }
 

@@ -3,6 +3,7 @@
 mod agent;
 mod berth;
 mod harness;
+mod history;
 mod install;
 mod jobs;
 mod kinds;

@@ -141,6 +141,7 @@ fn the_examples_have_no_errors_and_the_install_has_none() {
         "examples/queueing/reclaim",
         "examples/demo",
         "examples/gpu",
+        "examples/history",
         "examples/topology",
         "examples/job-kind",
         "deploy/berth.yaml",

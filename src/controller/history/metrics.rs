@@ -74,7 +74,8 @@ impl HistoryMetrics {
     fn add(&self, values: [&Name; 4], time: ResourceTime) {
         // The encoder does not escape, and a status that was written by hand may hold any text.
         let plain = |text: &Name| text.replace(|c: char| c == '"' || c == '\\' || c.is_control(), "_");
-        let names = ["cluster_queue", "namespace", "flavor", "resource"];
+        // Prometheus gives each target a label `namespace` of its own.
+        let names = ["cluster_queue", "job_namespace", "flavor", "resource"];
         let labels: [_; 4] = std::array::from_fn(|index| (names[index], plain(values[index])));
         for (family, seconds) in
             [(&self.used, time.used), (&self.borrowed, time.borrowed), (&self.preempted, time.preempted)]

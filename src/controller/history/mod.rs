@@ -227,7 +227,8 @@ impl HistoryController {
             HistoryInput::JobEnded(uid, end) => self.tracker.set_job_end(&uid, end),
             HistoryInput::Node(workload, node) => {
                 if self.tracker.add_node(&workload, &node) && self.is_writing() {
-                    self.writer.schedule(Series::Namespace(workload.namespace), Due::after(Change::Running));
+                    let due = Due::among(self.tracker.namespaces().len(), Change::Running);
+                    self.writer.schedule(Series::Namespace(workload.namespace), due);
                 }
             }
             HistoryInput::NamespaceDeleted(name) => {
@@ -259,9 +260,9 @@ impl HistoryController {
         if !self.settings.enabled {
             return;
         }
-        let own = Series::Namespace(id.namespace.clone());
+        let (own, due) = (Series::Namespace(id.namespace.clone()), Due::among(self.tracker.namespaces().len(), change));
         if job.end.is_none() {
-            return self.writer.schedule(own, Due::after(change));
+            return self.writer.schedule(own, due);
         }
         for series in [Series::Cluster, own.clone()] {
             let is_due = self.tracker.is_due(id, &series, self.writer.progress(&series));
@@ -269,7 +270,7 @@ impl HistoryController {
                 self.to_release.insert(own.clone());
             }
             if is_due {
-                self.writer.schedule(series, Due::after(change));
+                self.writer.schedule(series, due);
             }
         }
     }

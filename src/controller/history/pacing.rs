@@ -19,10 +19,15 @@ pub(super) struct Due {
 
 impl Due {
     pub fn after(change: Change) -> Self {
+        Self::among(1, change)
+    }
+
+    /// Each namespace takes a write of its own, so with many of them, what holds nothing up waits longer.
+    pub fn among(namespaces: usize, change: Change) -> Self {
+        let stretch = (namespaces as u64 / 4).clamp(1, 4);
         let [earliest, latest] = match change {
-            // Sooner than the cluster's series can have counted the run, which a restart would then count again.
-            Change::Running => [5000, 20_000],
-            Change::Evicted | Change::Finished => [1000, 5000],
+            Change::Running => [5000, 20_000 * stretch],
+            Change::Evicted | Change::Finished => [1000, 5000 * stretch],
             Change::Deleting => [300, 3000],
             Change::Aborted => [100, 1000],
         };

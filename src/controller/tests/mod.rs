@@ -1,6 +1,7 @@
 //! The controllers against a scripted API server, on a paused clock.
 
 mod elastic;
+mod history;
 mod job;
 mod placement;
 mod provisioning;
@@ -11,11 +12,12 @@ mod scheduler_version;
 mod standby;
 mod volumes;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -28,6 +30,15 @@ use crate::k8s::leader_election::LeaderElector;
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
+thread_local! {
+    static CLOCK_SHIFT: Cell<SignedDuration> = const { Cell::new(SignedDuration::ZERO) };
+}
+
+/// For the calling test alone.
+fn set_clock(time: Timestamp) {
+    CLOCK_SHIFT.set(CLOCK_SHIFT.get() + now().duration_until(time));
+}
+
 /// A wall clock that advances with the clock of the test's runtime.
 pub(super) fn now() -> Timestamp {
     static ORIGIN: LazyLock<(Timestamp, Instant)> =
@@ -35,7 +46,7 @@ pub(super) fn now() -> Timestamp {
     let (wall, origin) = *ORIGIN;
     let now = Instant::now();
     // A runtime's clock may have been paused before the origin was taken.
-    wall + now.saturating_duration_since(origin) - origin.saturating_duration_since(now)
+    wall + now.saturating_duration_since(origin) - origin.saturating_duration_since(now) + CLOCK_SHIFT.get()
 }
 
 /// Running controllers, and an API server that can serve their requests from the objects that it holds.
