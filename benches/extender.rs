@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use berth::sandbox::Api;
 use clap::Parser;
-use fake_nodes::{FakeNode, pinned};
+use fake_nodes::{FakeNode, claims, pinned};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use served::{ApiServer, Served};
@@ -33,6 +33,9 @@ struct Args {
     /// How many pods to schedule, and to delete, at 50 a second
     #[arg(long, default_value_t = 3000)]
     churn: usize,
+    /// The GPUs come from DRA, and their pods want them beside their CPUs
+    #[arg(long)]
+    dra: bool,
     #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_berth"))]
     berth: PathBuf,
     /// Passed by cargo
@@ -48,6 +51,8 @@ struct FakeCluster {
     rng: Rng,
     /// As the caller saw them.
     gate_times: Vec<Duration>,
+    extender_times: Vec<Duration>,
+    dra: bool,
 }
 
 /// One pod in five is pinned, in one of 24 shapes. The others come in 40.
@@ -94,8 +99,20 @@ fn lease_of(node: &FakeNode) -> Value {
 impl FakeCluster {
     fn new(args: &Args) -> Self {
         let nodes = (0..args.nodes).map(FakeNode::new).collect();
-        let (running, gate_times) = Default::default();
-        let mut cluster = Self { server: ApiServer::default(), nodes, running, rng: Rng::with_seed(1), gate_times };
+        let (running, gate_times, extender_times) = Default::default();
+        let mut cluster = Self {
+            server: ApiServer::default(),
+            nodes,
+            running,
+            rng: Rng::with_seed(1),
+            gate_times,
+            extender_times,
+            dra: args.dra,
+        };
+        if args.dra {
+            claims::class_and_templates().into_iter().for_each(|(plural, object)| cluster.server.add(plural, object));
+            cluster.nodes.iter_mut().for_each(|node| cluster.server.add("resourceslices", node.use_dra()));
+        }
         // These leave 14 and 17 CPUs, and cannot be preempted.
         for node in cluster.nodes.iter_mut().filter(|_| args.waiting > 0) {
             for cpus in [17, 15] {
@@ -106,8 +123,14 @@ impl FakeCluster {
         }
         for number in 0..args.pods {
             let mut pod = pod(number);
-            let node = std::iter::repeat_with(|| cluster.rng.usize(..args.nodes))
-                .find(|node| cluster.nodes[*node].admit(&mut pod));
+            let claim = cluster.claim_of(&mut pod);
+            let node = std::iter::repeat_with(|| cluster.rng.usize(..args.nodes)).find(|node| match &claim {
+                Some(claim) => cluster.nodes[*node]
+                    .admit_with(&mut pod, claim)
+                    .map(|it| cluster.server.add("resourceclaims", it))
+                    .is_some(),
+                None => cluster.nodes[*node].admit(&mut pod),
+            });
             cluster.running.extend(node.map(|node| (number, node)));
             cluster.server.add("pods", pod);
         }
@@ -119,8 +142,13 @@ impl FakeCluster {
         cluster
     }
 
+    fn claim_of(&self, pod: &mut Value) -> Option<Value> {
+        if self.dra { claims::claim_of(pod) } else { None }
+    }
+
     fn add_waiting_pod(&self, number: usize, berth: &Api) -> Result<()> {
-        let (pod, names) = (waiting_pod(number), self.nodes.iter().map(|node| &node.name).collect::<Vec<_>>());
+        let (mut pod, names) = (waiting_pod(number), self.nodes.iter().map(|node| &node.name).collect::<Vec<_>>());
+        self.claim_of(&mut pod).into_iter().for_each(|claim| self.server.send("resourceclaims", "ADDED", claim));
         self.server.send("pods", "ADDED", pod.clone());
         let answer = berth.create("/extender/filter", &json!({"Pod": pod, "NodeNames": names}))?;
         ensure!(answer["NodeNames"] == json!([]), "a pod that was to wait has passed");
@@ -130,7 +158,13 @@ impl FakeCluster {
     /// Sends every node to the filter, which is more than the scheduler's own filters would leave.
     fn schedule(&mut self, number: usize, berth: &Api, binding_path: &str) -> Result<()> {
         let (mut pod, names) = (pod(number), self.nodes.iter().map(|node| &node.name).collect::<Vec<_>>());
+        let mut claim = self.claim_of(&mut pod);
+        if let Some(claim) = &mut claim {
+            self.server.send("resourceclaims", "ADDED", claim.clone());
+            claim["metadata"]["resourceVersion"] = self.server.version().into();
+        }
         self.server.send("pods", "ADDED", pod.clone());
+        let began = Instant::now();
         let passed = berth.create("/extender/filter", &json!({"Pod": pod, "NodeNames": names}))?["NodeNames"].take();
         berth.request(
             "POST",
@@ -138,7 +172,18 @@ impl FakeCluster {
             "application/json",
             json!({"Pod": pod, "NodeNames": passed}).to_string().into(),
         )?;
+        self.extender_times.push(began.elapsed());
         let name = self.rng.choice(passed.as_array().context("no answer")?).context("no node passed")?;
+        let node = names.iter().position(|known| name == *known).context("an unknown node")?;
+        if let Some(claim) = claim {
+            let allocated = self.nodes[node].admit_with(&mut pod, &claim).context("a pod that passed is misaligned")?;
+            let request = json!({"uid": "u", "operation": "UPDATE", "namespace": "team", "object": allocated, "oldObject": claim});
+            let answer = berth.create(&format!("{binding_path}/allocate"), &json!({"request": request}))?;
+            ensure!(answer["response"]["allowed"] == true, "{answer}");
+            self.server.send("resourceclaims", "MODIFIED", allocated);
+        } else {
+            ensure!(self.nodes[node].admit(&mut pod), "a pod that passed does not fit");
+        }
         let binding = json!({"metadata": pod["metadata"], "target": {"name": name}});
         let request = json!({
             "uid": "u", "operation": "CREATE", "namespace": "team", "resource": {"resource": "pods"}, "subResource": "binding",
@@ -150,8 +195,6 @@ impl FakeCluster {
             self.gate_times.push(began.elapsed());
             ensure!(answer["response"]["allowed"] == true, "{answer}");
         }
-        let node = names.iter().position(|known| name == *known).context("an unknown node")?;
-        ensure!(self.nodes[node].admit(&mut pod), "a pod that passed does not fit");
         self.running.push((number, node));
         self.publish("MODIFIED", pod, node);
         Ok(())
@@ -159,7 +202,8 @@ impl FakeCluster {
 
     fn delete_one(&mut self) {
         let (number, node) = self.running.swap_remove(self.rng.usize(..self.running.len()));
-        let pod = pod(number);
+        let mut pod = pod(number);
+        self.claim_of(&mut pod).into_iter().for_each(|claim| self.server.send("resourceclaims", "DELETED", claim));
         self.nodes[node].report.pods.remove(pod["metadata"]["uid"].as_str().unwrap());
         self.publish("DELETED", pod, node);
     }
@@ -237,6 +281,12 @@ fn main() -> Result<()> {
             println!("{title:<18}{verb:<12}median at most {median} ms, p99 {p99} ms, all {most} ms");
         }
     }
+    cluster.extender_times.sort();
+    let [median, p99, slowest] =
+        [50, 99, 100].map(|percent| cluster.extender_times[(cluster.extender_times.len() - 1) * percent / 100]);
+    println!(
+        "filter and prioritize as their caller saw them: median {median:.1?}, p99 {p99:.1?}, slowest {slowest:.1?}"
+    );
     cluster.gate_times.sort();
     let [p99, slowest] = [99, 100].map(|percent| cluster.gate_times[(cluster.gate_times.len() - 1) * percent / 100]);
     println!("the gate as its caller saw it, with {} pods waiting: p99 {p99:.1?}, slowest {slowest:.1?}", args.waiting);

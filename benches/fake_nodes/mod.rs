@@ -2,6 +2,10 @@
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
+#[cfg(feature = "sandbox")]
+pub mod claims;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +25,8 @@ pub struct FakeNode {
     pub name: String,
     pub object: Value,
     pub report: Report,
+    /// Under DRA: the UID of the pod that last got each GPU.
+    claimed_gpus: BTreeMap<usize, String>,
 }
 
 /// The spec of a Guaranteed pod.
@@ -78,7 +84,7 @@ impl FakeNode {
             "nodeUid": name, "settings": settings, "numaNodes": numa_nodes, "reservedCpus": "0",
             "devices": {GPU: {"devices": (0..8).map(device).collect::<Vec<_>>()}},
         });
-        Self { name, object, report: from_value(report).unwrap() }
+        Self { name, object, report: from_value(report).unwrap(), claimed_gpus: BTreeMap::new() }
     }
 
     /// Binds the pod here if the kubelet would admit it, and adds it to the report.

@@ -110,6 +110,11 @@ impl ApiServer {
         self.0.lock().send(plural, kind, object);
     }
 
+    /// The resourceVersion of what was last sent.
+    pub fn version(&self) -> String {
+        self.0.lock().version.to_string()
+    }
+
     /// A Workload, or a Lease that berth has written.
     pub fn get(&self, name: &str) -> Value {
         let store = self.0.lock();

@@ -1,5 +1,6 @@
 //! The placement core, given its events by hand. Whether the kubelet model is right is for real kubelets to say.
 
+mod alignment;
 mod audit;
 mod charges;
 mod gangs;
