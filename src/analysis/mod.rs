@@ -14,6 +14,7 @@ mod jobs;
 pub mod lint;
 pub mod lookup;
 pub mod manifest;
+mod node_devices;
 pub mod node_map;
 mod object;
 pub mod overview;

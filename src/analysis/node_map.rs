@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{ClusterSnapshot, ObjectStore, ResourceKind, format_resources};
+use super::{ClusterSnapshot, ObjectStore, ResourceKind, format_resources, node_devices};
 use crate::api::cpu_set::CpuSet;
 use crate::api::kueue::{HOSTNAME_LABEL, Topology};
 use crate::api::node_report::{Report, ReportedPodState};
@@ -128,7 +128,14 @@ pub fn node_rows(snapshot: &mut ClusterSnapshot) -> Vec<NodeRow> {
         let is_stranded = |numa, resource: &Name| {
             gauges.iter().any(|gauge| gauge.stranded && gauge.numa_node == numa && gauge.resource == *resource)
         };
+        let devices = Some(node.devices).filter(|_| placement.dra().catalog().check_listed().is_ok());
         let mut row = node_row(node, is_stranded, &topologies);
+        if let Some(devices) = devices {
+            row.totals.extend(node_devices::rows(devices, None));
+            for numa in &mut row.numa_nodes {
+                numa.room.extend(node_devices::rows(devices, Some(numa.id)));
+            }
+        }
         // What the kubelet does not pin is stranded on the node as a whole.
         for total in &mut row.totals {
             let is_pinned = row.numa_nodes.iter().flat_map(|numa| &numa.room).any(|it| it.resource == total.resource);
@@ -230,8 +237,16 @@ fn zone_and_rack(labels: &Labels, topologies: &[Vec<String>]) -> (String, String
 
 pub fn allocations(snapshot: &ClusterSnapshot, node: &str) -> Option<NodeAllocations> {
     let node = snapshot.placement().node_summary(node, snapshot.monotonic_now())?;
+    let mut allocations = reported_allocations(snapshot, &node);
+    if snapshot.placement().dra().catalog().check_listed().is_ok() {
+        node_devices::add_allocations(snapshot, node.devices, &mut allocations);
+    }
+    Some(allocations)
+}
+
+fn reported_allocations(snapshot: &ClusterSnapshot, node: &NodeSummary) -> NodeAllocations {
     let labels = node.facts.labels.iter().map(|(key, value)| (key.clone(), value.clone())).collect();
-    let Some(report) = node.report else { return Some(NodeAllocations { labels, ..NodeAllocations::default() }) };
+    let Some(report) = node.report else { return NodeAllocations { labels, ..NodeAllocations::default() } };
     let (mut holders, mut units) = (Vec::new(), units(report));
     for pod in report.pods.values().filter(|pod| pod.state != ReportedPodState::Ended) {
         let (mut cpus, mut devices) = (CpuSet::default(), BTreeSet::new());
@@ -258,7 +273,7 @@ pub fn allocations(snapshot: &ClusterSnapshot, node: &str) -> Option<NodeAllocat
             holders.push(AllocatedPod { namespace: key.namespace, pod: key.name, workload, holds: parts.join(", ") });
         }
     }
-    Some(NodeAllocations { labels, policy: report.settings.topology_policy.to_string(), holders, units })
+    NodeAllocations { labels, policy: report.settings.topology_policy.to_string(), holders, units }
 }
 
 fn units(report: &Report) -> Vec<AllocatedUnit> {

@@ -62,6 +62,9 @@ kinds! {
     Reservation "berth.dev" "v1" "reservations" false;
     LocalQueue "kueue.x-k8s.io" "v1beta2" "localqueues" true;
     DeviceClass "resource.k8s.io" "v1" "deviceclasses" false;
+    ResourceSlice "resource.k8s.io" "v1" "resourceslices" false;
+    ResourceClaimTemplate "resource.k8s.io" "v1" "resourceclaimtemplates" true;
+    ResourceClaim "resource.k8s.io" "v1" "resourceclaims" true;
     PersistentVolume "" "v1" "persistentvolumes" false;
     PersistentVolumeClaim "" "v1" "persistentvolumeclaims" true;
     Workload "kueue.x-k8s.io" "v1beta2" "workloads" true;
@@ -201,7 +204,10 @@ impl RawManifest {
         let metadata = parsed.meta_mut();
         metadata.name = Some(self.key.name.to_string());
         metadata.namespace = Some(self.key.namespace.to_string()).filter(|namespace| !namespace.is_empty());
-        if matches!(self.key.resource_kind(), Some(ResourceKind::Pod | ResourceKind::Workload)) {
+        if matches!(
+            self.key.resource_kind(),
+            Some(ResourceKind::Pod | ResourceKind::Workload | ResourceKind::ResourceClaim)
+        ) {
             metadata.uid.get_or_insert_with(|| self.key.to_string());
         }
         Ok(parsed)

@@ -11,11 +11,9 @@ use super::jobs::{SubmitResult, submissions};
 use super::manifest::Diagnostic;
 use super::overview::{QueueRow, queue_tree};
 use super::reservations::{ReservationRow, reservation_rows};
-use super::{
-    ClusterModel, ClusterSnapshot, JobStatus, ManifestKey, ObjectStore, ResourceKind, SimulationInput, WorkloadPhase,
-};
+use super::{ClusterModel, ClusterSnapshot, JobStatus, ManifestKey, ResourceKind, SimulationInput, WorkloadPhase};
 use crate::api::kueue::Workload;
-use crate::model::reason::QueueReason;
+use crate::model::reason::{DeviceCause, QueueReason};
 use crate::model::start::StartTimes;
 use crate::model::{Name, NamespacedName, ObjectId, Resolvability};
 use crate::placement::inspect::NodeChoice;
@@ -208,7 +206,7 @@ fn workload_row(snapshot: &ClusterSnapshot, log: &SimulationLog, key: &Namespace
     let (workload, summary) = (store.workload(key)?, store.workloads().get(key)?);
     let eviction = log.evictions.get(key);
     let why = snapshot.queueing().why(key, snapshot.now());
-    let lacking = why.as_ref().and_then(|why| lacking_objects(store, why));
+    let lacking = why.as_ref().and_then(|why| lacking_objects(snapshot, why));
     let status = JobStatus::of(snapshot, key, summary);
     let why = match why {
         Some(why) => Some(with_node_outlook(snapshot, &workload, why.into())),
@@ -251,8 +249,18 @@ fn without_uid(message: &str) -> String {
 }
 
 /// What to add to the files, if the job waits only because they describe no whole cluster.
-fn lacking_objects(store: &ObjectStore, why: &QueueReason) -> Option<String> {
+fn lacking_objects(cluster: &ClusterModel, why: &QueueReason) -> Option<String> {
+    let store = cluster.store();
     let lack = match why {
+        QueueReason::Devices(problem) => match problem.cause {
+            DeviceCause::NoMappings if !cluster.permissions().knows_config => {
+                "It has DRA claims, and the files have no Configuration with resources.deviceClassMappings".into()
+            }
+            DeviceCause::ClassMissing(_) | DeviceCause::TooFew { .. } if !store.has(ResourceKind::ResourceSlice) => {
+                "Its claims depend on DeviceClasses and ResourceSlices that the files do not have".into()
+            }
+            _ => return None,
+        },
         QueueReason::NoRoom { .. } if !store.has(ResourceKind::Node) => {
             "Its flavor has a Topology, and the files have no Nodes".into()
         }

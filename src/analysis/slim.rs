@@ -12,7 +12,7 @@ const POD_SPEC: &str = "containers initContainers resources overhead runtimeClas
     tolerations priority priorityClassName preemptionPolicy hostNetwork os securityContext resourceClaims schedulingGates \
     schedulerName restartPolicy topologySpreadConstraints volumes hostUsers terminationGracePeriodSeconds";
 const POD_STATUS: &str = "phase qosClass startTime nominatedNodeName conditions containerStatuses initContainerStatuses \
-    allocatedResources resources extendedResourceClaimStatus";
+    allocatedResources resources extendedResourceClaimStatus resourceClaimStatuses";
 
 /// Without environment, commands, images, volumes other than claims, and annotations other than Kueue's and berth's.
 pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
@@ -32,7 +32,16 @@ pub fn slim(kind: ResourceKind, mut object: Value) -> RawManifest {
             keep(&mut object, "metadata spec");
             within(&mut object, "spec", |spec| keep(spec, "nodeAffinity volumeName"));
         }
-        ResourceKind::DeviceClass => within(&mut object, "spec", |spec| keep(spec, "extendedResourceName")),
+        ResourceKind::DeviceClass => within(&mut object, "spec", |spec| keep(spec, "extendedResourceName selectors")),
+        ResourceKind::ResourceClaimTemplate => {
+            within(&mut object, "spec", |spec| keep(spec, "spec"));
+            within(&mut object, "spec/spec/devices", |devices| keep(devices, "requests constraints"));
+        }
+        ResourceKind::ResourceClaim => {
+            within(&mut object, "spec/devices", |devices| keep(devices, "requests constraints"));
+            within(&mut object, "status", |status| keep(status, "allocation reservedFor"));
+            within(&mut object, "status/allocation/devices", |devices| keep(devices, "results"));
+        }
         ResourceKind::Namespace => keep(&mut object, "metadata"),
         _ => {}
     }

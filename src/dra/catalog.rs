@@ -189,9 +189,11 @@ impl DeviceCatalog {
         &'a self,
         namespace: &Name,
         pod: &'a PodFacts,
+        needs_mappings: bool,
     ) -> Result<Vec<NamedSpec<'a>>, DeviceCause> {
         let specs = pod.claims.iter().map(|claim| match &claim.source {
             ClaimSource::Claim(name) => Err(DeviceCause::SharedClaim(name.clone())),
+            ClaimSource::Template(_) if needs_mappings && !self.has_mappings() => Err(DeviceCause::NoMappings),
             ClaimSource::Template(name) => self.named_template(namespace, name),
         });
         specs.collect()
@@ -209,7 +211,7 @@ impl DeviceCatalog {
         namespace: &Name,
         pod: &PodFacts,
     ) -> Result<Option<Arc<PodDevices>>, DeviceProblem> {
-        self.requests(&self.templates_of(namespace, pod)?, &pod.shape.total)
+        self.requests(&self.templates_of(namespace, pod, false)?, &pod.shape.total)
     }
 
     pub(super) fn requests(

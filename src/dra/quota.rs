@@ -85,11 +85,6 @@ impl DeviceCatalog {
         self.charge(&[], requests)
     }
 
-    /// The resources in ClusterQueues that stand for devices.
-    pub fn mapped_resources(&self) -> impl Iterator<Item = &Name> {
-        self.mappings.iter().map(|mapping| &mapping.resource)
-    }
-
     fn mappings_of<'a>(&'a self, class: &'a Name) -> impl Iterator<Item = &'a Mapping> {
         self.mappings.iter().filter(|mapping| mapping.classes.contains(class))
     }
@@ -101,7 +96,7 @@ impl DeviceCatalog {
         pod: &PodFacts,
         requests: &Resources,
     ) -> Result<DeviceCharge, DeviceProblem> {
-        self.charge(&self.templates_of(namespace, pod)?, requests)
+        self.charge(&self.templates_of(namespace, pod, true)?, requests)
     }
 
     pub(super) fn charge(&self, specs: &[NamedSpec], requests: &Resources) -> Result<DeviceCharge, DeviceProblem> {

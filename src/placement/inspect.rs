@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::cluster_state::ClusterState;
 use super::filter::PodFilter;
+use super::inspect_devices::DeviceCheck;
 use super::node_cache::NodeCache;
 use super::node_info::{Expectation, NodeInfo};
 use super::numa_fit::{check_unpinned, predict};
@@ -11,11 +12,12 @@ use super::score::{fit_score, normalize};
 use super::{CandidateNode, MonotonicTime, PlacementCore, PlacementSettings};
 use crate::api::device_class::DEVICE_CLASS_PREFIX;
 use crate::api::node_report::Report;
+use crate::dra::NodeDevices;
 use crate::kubelet::{NumaCapacity, check_node};
 use crate::model::node::{NodeFacts, NodeUsage};
 use crate::model::numa::NumaIds;
 use crate::model::pod_info::PodInfo;
-use crate::model::reason::{Exclusion, KubeletCause, KubeletReason, PlacementReason};
+use crate::model::reason::{DeviceCause, Exclusion, KubeletCause, KubeletReason, PlacementReason};
 use crate::model::resources::CPU;
 use crate::model::taint::Taint;
 use crate::model::{Amount, Name, Reason, Resolvability, Uid};
@@ -25,6 +27,7 @@ pub struct NodeSummary<'a> {
     pub usage: &'a NodeUsage,
     pub report: Option<&'a Report>,
     pub numa_nodes: Vec<NumaCapacity>,
+    pub devices: &'a NodeDevices,
     /// Why the node takes no pod that it might pin.
     pub report_problem: Option<String>,
 }
@@ -62,7 +65,11 @@ impl PlacementCore {
 
     /// Why the node would not take the pod even if it were empty, ready and uncordoned.
     pub fn lasting_rejection(&self, node: &str, pod: &PodInfo) -> Option<NodeRejection> {
-        lasting_rejection(self.cluster.nodes.get(node)?, pod)
+        let node = self.cluster.nodes.get(node)?;
+        lasting_rejection(node, pod).or_else(|| {
+            let reason = DeviceCheck::of(self.dra(), pod).on(node).err()?;
+            (reason.resolvability() == Resolvability::Never).then(|| NodeRejection::Refused(reason.into()))
+        })
     }
 
     pub fn choose_node(&self, pod: &PodInfo, choice: NodeChoice, now: MonotonicTime) -> Option<(Name, NumaIds)> {
@@ -104,7 +111,14 @@ impl<'a> NodeSummary<'a> {
         });
         let numa_nodes = node.model().map(|kubelet| kubelet.numa_capacity()).unwrap_or_default();
         let report = node.report().map(|report| &**report);
-        Some(Self { facts: node.facts()?, usage: &node.usage, report, numa_nodes, report_problem })
+        Some(Self {
+            facts: node.facts()?,
+            usage: &node.usage,
+            report,
+            numa_nodes,
+            devices: &node.devices,
+            report_problem,
+        })
     }
 }
 
@@ -125,12 +139,18 @@ fn fits<'a>(
         NotSeen { .. } | NotAdmitted { .. } | NotOfGang { .. } => {
             Ok(PodFilter::without_workload(cluster, pod, context))
         }
+        // That is about the rights of the tool's user.
+        PlacementReason::Devices(problem) if matches!(problem.cause, DeviceCause::NotListed(_)) => {
+            Ok(PodFilter::kubelet_only(cluster, pod, context))
+        }
         _ => Err(reason),
     });
+    let devices = DeviceCheck::of(cluster.dra(), pod);
     let exclusions = cluster.gangs.tas_cache().exclusions_of(pod);
     cluster.nodes.iter().filter_map(move |(_, node)| {
         let by_rule = || exclusions.get(&node.name).cloned().map(NodeRejection::Rule);
-        let fit = match (&filter, scheduler_rejection(node.facts()?, pod).or_else(by_rule)) {
+        let by_devices = || devices.on(node).err().map(|reason| NodeRejection::Refused(reason.into()));
+        let fit = match (&filter, scheduler_rejection(node.facts()?, pod).or_else(by_rule).or_else(by_devices)) {
             (Err(reason), _) => Err(NodeRejection::Refused(reason.clone().into())),
             (_, Some(rejection)) => Err(rejection),
             (Ok(filter), None) => filter.check(node).map_err(NodeRejection::Refused),
@@ -187,7 +207,7 @@ fn unsuited(node: &NodeFacts, pod: &PodInfo) -> Option<NodeRejection> {
     if let Some(feature) = node.features.undeclared(&pod.facts.needed_features) {
         return refused(KubeletCause::UndeclaredFeature { feature });
     }
-    // Whether a DRA driver has enough devices, only the scheduler knows.
+    // DRA devices have a check of their own.
     let is_counted = |name: &Name| !node.is_served_by_dra(name) && !name.starts_with(DEVICE_CLASS_PREFIX);
     // A node that is starting has yet to list its devices. A device plugin that restarts leaves them listed, as zero.
     let mut requests = pod.facts.shape.total.iter().filter(|(name, _)| node.ready && is_counted(name));

@@ -23,6 +23,7 @@ mod gauges;
 mod handover;
 mod heartbeat_timers;
 pub mod inspect;
+mod inspect_devices;
 mod maintenance;
 mod node_cache;
 mod node_info;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::inspect::{lasting_rejection, scheduler_rejection};
+use super::inspect_devices::DeviceCheck;
 use super::node_info::NodeInfo;
 use super::node_snapshot::capacity_after_termination;
 use super::{MonotonicTime, PlacementCore};
@@ -24,7 +25,8 @@ impl PlacementCore {
         let node = self.cluster.nodes.get(node).filter(|node| lasting_rejection(node, pod).is_none())?;
         let facts = node.facts().filter(|facts| scheduler_rejection(facts, pod).is_none())?;
         let capacity = capacity_after_termination(node, &self.cluster.settings, now);
-        Some(NodeRoom { facts, node, capacity, requirements: PodRequirements::of(pod) })
+        let devices = DeviceCheck::of(self.dra(), pod).wanted().cloned();
+        Some(NodeRoom { facts, node, capacity, requirements: PodRequirements { devices, ..PodRequirements::of(pod) } })
     }
 }
 

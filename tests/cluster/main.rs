@@ -2,6 +2,7 @@
 
 mod agent;
 mod berth;
+mod devices;
 mod harness;
 mod history;
 mod install;

@@ -1,5 +1,6 @@
 //! A cluster as far as it is known: its objects, and the server's two cores with those objects applied.
 
+mod devices;
 mod owners;
 mod scheduling;
 mod simulation;
@@ -27,6 +28,7 @@ use crate::api::node::NodeView;
 use crate::api::node_report::{NodeReport, lease_name};
 use crate::api::pod::PodView;
 use crate::api::volume::VolumeView;
+use crate::dra::{DraEvent, DraKind};
 use crate::model::pod::volumes::VolumeAffinity;
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, NamespacedName, ObjectId};
@@ -68,6 +70,7 @@ impl ClusterModel {
             now,
             permissions,
         }
+        .noting_unlisted_devices()
     }
 
     pub(super) fn reading_leases(self, reads_leases: bool) -> Self {
@@ -117,6 +120,7 @@ impl ClusterModel {
     pub(super) fn is_complete(&self) -> bool {
         use ResourceKind::{AdmissionCheck, LimitRange, Namespace, RuntimeClass, Topology};
         self.permissions.has_quota()
+            && self.knows_devices()
             && self.permissions.has_all(&[AdmissionCheck, Namespace, LimitRange, RuntimeClass, Topology])
             && self.permissions.has_all(&[ResourceKind::QueuePolicy, ResourceKind::Reservation])
             && (self.permissions.has_nodes() || !self.store.has(Topology))
@@ -158,6 +162,9 @@ impl ClusterModel {
     }
 
     fn sync_charges(&mut self) {
+        if let Some(catalog) = self.placement.take_device_catalog() {
+            self.queueing.set_device_catalog(catalog);
+        }
         self.queueing.apply_excesses(self.placement.take_charges(self.monotonic_now()).excesses);
     }
 
@@ -241,9 +248,11 @@ impl ClusterModel {
                 let node = self.store.parse::<NodeView>(object).and_then(|node| NodeObject::of(&node).ok());
                 self.placement.set_node(name, node);
             }
-            Some(ResourceKind::DeviceClass) => {
-                let event = self.store.parse(object).map(|class| crate::dra::DraEvent::class(&class));
-                self.placement.apply_dra(event.unwrap_or(crate::dra::DraEvent::Class(name.clone(), None)), now);
+            Some(ResourceKind::DeviceClass) => self.apply_dra(DraKind::Class, key, object, DraEvent::class),
+            Some(ResourceKind::ResourceSlice) => self.apply_dra(DraKind::Slice, key, object, DraEvent::slice),
+            Some(ResourceKind::ResourceClaim) => self.apply_dra(DraKind::Claim, key, object, DraEvent::claim),
+            Some(ResourceKind::ResourceClaimTemplate) => {
+                self.apply_dra(DraKind::Template, key, object, DraEvent::template)
             }
             Some(ResourceKind::PersistentVolume) => {
                 let affinity = self.store.parse::<VolumeView>(object).and_then(|volume| VolumeAffinity::of(&volume));

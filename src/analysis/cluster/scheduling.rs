@@ -11,6 +11,7 @@ use crate::analysis::pods::{node_fits, pod_for, pod_info};
 use crate::analysis::summary::PodSummary;
 use crate::analysis::{RawManifest, ResourceKind, WorkloadPhase};
 use crate::api::kueue::label;
+use crate::model::numa::NumaIds;
 use crate::model::pod_info::PodInfo;
 use crate::model::workload::pod_count;
 use crate::model::{Name, NamespacedName, Uid};
@@ -76,7 +77,7 @@ impl Simulation {
                     }
                     break;
                 };
-                self.bind(batch.pod.clone(), pod.clone(), &node);
+                self.bind(batch.pod.clone(), pod.clone(), &node, numa);
                 let numa_nodes = numa.iter().collect();
                 add_pods(groups, SimulatedPods { count: 1, node: Some(node), numa_nodes, why: None });
             }
@@ -92,7 +93,7 @@ impl Simulation {
     }
 
     /// The pod is then stored as one that runs.
-    fn bind(&mut self, mut value: Value, mut pod: PodInfo, node: &Name) {
+    fn bind(&mut self, mut value: Value, mut pod: PodInfo, node: &Name, numa_nodes: NumaIds) {
         let cluster = &mut self.cluster;
         if !cluster.store.pods().contains_key(&NamespacedName::from(&pod.id)) {
             cluster.version += 1;
@@ -101,6 +102,7 @@ impl Simulation {
         }
         let (metadata, status) = (json!({"name": pod.id.name, "uid": pod.id.uid}), json!({"phase": "Running"}));
         json_patch::merge(&mut value, &json!({"metadata": metadata, "spec": {"nodeName": node}, "status": status}));
+        cluster.allocate_claims(&pod, node, numa_nodes);
         cluster.placement.assume_bound(pod, node, cluster.monotonic_now());
         let object = RawManifest::of(&value);
         let summary = object.read().ok().map(|view| PodSummary::of(&view, &object));

@@ -166,13 +166,13 @@ impl Simulation {
 
     fn delete_leftovers(&mut self, account: &AccountKey) {
         for pod in self.cluster.placement.running_pods_of(account) {
-            self.cluster.remove(&ResourceKind::Pod.key(&pod.namespace, &pod.name));
+            self.cluster.end_pod(&NamespacedName::from(&pod));
         }
         self.cluster.placement.assume_in_flight_pods_admitted();
     }
 
     pub fn delete_pod(&mut self, pod: &NamespacedName) {
-        self.cluster.remove(&ResourceKind::Pod.key(&pod.namespace, &pod.name));
+        self.cluster.end_pod(pod);
         self.cluster.placement.assume_in_flight_pods_admitted();
     }
 
@@ -180,7 +180,7 @@ impl Simulation {
         self.unplaced.retain(|batch| batch.owner != *workload);
         let pods: Vec<_> = self.cluster.store.pods_of(workload).map(|(pod, _)| pod.clone()).collect();
         for pod in &pods {
-            self.cluster.remove(&ResourceKind::Pod.key(&pod.namespace, &pod.name));
+            self.cluster.end_pod(pod);
         }
         if !pods.is_empty() {
             self.cluster.placement.assume_in_flight_pods_admitted();

@@ -31,6 +31,10 @@ pub fn check(mut cluster: ClusterModel, jobs: &[RawManifest], has_snapshot: bool
     for (job, result) in submissions(&snapshot, jobs) {
         checker.check_job(job, &result);
         if let SubmitResult::Queued(workloads) = result {
+            let pods = workloads.iter().flat_map(|it| &it.spec.pod_sets).filter_map(|set| set.template.view().ok());
+            for name in pods.flat_map(|pod| pod.spec.resource_claims).filter_map(|it| it.resource_claim_template_name) {
+                checker.check_reference(job, "", ResourceKind::ResourceClaimTemplate, &name);
+            }
             queued.extend(workloads.into_iter().take(1).map(|workload| (job, workload)));
         }
     }
@@ -62,7 +66,7 @@ fn never_runs(cluster: &mut ClusterModel, job: &RawManifest, workload: &Workload
     cluster.put(object.clone());
     let snapshot = cluster.snapshot();
     let why = snapshot.queueing().why(&object.key.namespaced_name(), snapshot.now());
-    let why = why.filter(|why| why.resolvability() == Resolvability::Never);
+    let why = why.filter(|why| why.resolvability() == Resolvability::Never || matches!(why, QueueReason::Devices(_)));
     let has_nodes = snapshot.store().has(ResourceKind::Node);
     let warning = |set| snapshot.placement().never_fits_warning(&pod_info(&pod_for(&snapshot, workload, set))?);
     let unplaceable = if has_nodes { workload.spec.pod_sets.iter().find_map(warning) } else { None };
@@ -77,6 +81,15 @@ fn never_runs(cluster: &mut ClusterModel, job: &RawManifest, workload: &Workload
         Some(QueueReason::Booking { obstacle: BookingObstacle::Missing, .. }) => None,
         // Nodes come and go, and the files may have none.
         Some(QueueReason::NoRoom { .. }) => has_nodes.then_some(Severity::Warning),
+        Some(QueueReason::Devices(problem)) => match problem.cause {
+            DeviceCause::TemplateMissing(_) => None,
+            DeviceCause::NoMappings if !cluster.permissions().knows_config => Some(Severity::Warning),
+            // A driver makes the classes and the slices, so the files seldom have them.
+            DeviceCause::ClassMissing(_) | DeviceCause::TooFew { .. } | DeviceCause::NoSource { .. } => {
+                cluster.store().has(ResourceKind::ResourceSlice).then_some(Severity::Warning)
+            }
+            _ => Some(Severity::Error),
+        },
         Some(_) => Some(Severity::Error),
     };
     match severity.zip(why) {

@@ -1,5 +1,6 @@
 mod answers;
 mod charges;
+mod devices;
 mod elastic;
 mod files;
 mod lint;

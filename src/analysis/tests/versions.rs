@@ -44,20 +44,19 @@ fn nodes_of(objects: Vec<Value>, job: Value) -> Vec<String> {
 }
 
 #[test]
-fn a_resource_from_dra_needs_no_allocatable_amount_but_cannot_be_reserved_for_a_gang() {
+fn a_resource_from_dra_needs_no_allocatable_amount_and_a_gang_gets_it_by_the_slices() {
     let gpu = json!({"resources": {"limits": {GPU: 1}}});
     for status in [json!({}), json!({"allocatable": {GPU: 0}})] {
         let plain = on_1_36([queue("main", 10, json!({})), node("a1", "a")].concat(), |_| status.clone());
         assert_eq!(nodes_of(plain, with_container(job("train", "main", 1, 5), gpu.clone())), ["a1"], "{status}");
 
         let objects = [on_1_36(racks(), |_| status.clone()), vec![with_container(gang("train", 1), gpu.clone())]];
+        let slice = crate::dra::tests::slice("b2", "any", vec![json!({"name": "gpu-0"})]);
+        assert_eq!(nodes_of([objects[0].clone(), vec![slice]].concat(), objects[1][0].clone()), ["b2"], "{status}");
         let mut cluster = settled(&objects.concat());
         let key = workload_of(&cluster, "train");
         let message = explain(&cluster.snapshot(), &key, None).unwrap().message;
-        assert!(
-            message.contains("example.com/gpu comes from DRA, which only a flavor without a Topology"),
-            "{message}"
-        );
+        assert!(message.contains("no ResourceSlice offers a matching device of class gpu"), "{message}");
     }
 }
 

@@ -168,6 +168,13 @@ impl Collector for NodeCollector {
             let all = nodes.iter().flat_map(|node| node.numa_capacity.iter().map(move |numa| (&node.node, numa)));
             all.map(|(node, numa)| (numa_labels(node, numa), value(numa))).collect()
         };
+        let devices: Vec<_> =
+            shared.core.lock().dra().device_counts().into_iter().map(|(driver, it)| (driver.to_string(), it)).collect();
+        let per_driver = |value: fn(&(usize, usize)) -> usize| {
+            devices.iter().map(|(driver, it)| (vec![("driver", driver.clone())], value(it) as f64)).collect()
+        };
+        gauge("dra_devices", "Devices that ResourceSlices offer.", per_driver(|counts| counts.0))?;
+        gauge("dra_devices_allocated", "Those of dra_devices that a claim holds.", per_driver(|counts| counts.1))?;
         gauge("waiting_pods", "Pods that the extender refused on every node.", vec![(Vec::new(), waiting as f64)])?;
         let age = per_node(|node| node.report_age.as_secs_f64());
         gauge("node_report_age_seconds", "Time since the agent wrote its report or vouched for it.", age)?;

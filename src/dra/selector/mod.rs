@@ -91,7 +91,7 @@ impl Selector {
             let failure = |error| Name::new(format!("fails on a device of {}: {error:.200}", device.id.driver));
             let result = evaluate::matches(tree, device).map_err(failure);
             if results.len() >= REMEMBERED_RESULTS {
-                results.remove(0);
+                _ = results.remove(0);
             }
             results.push((self.0.id, result.clone()));
             result

@@ -29,6 +29,7 @@ pub enum DeviceCause {
     },
     /// With what the object has that berth does not know.
     Unsupported(String),
+    NoMappings,
     Unmapped(Name),
     /// The error reads on from the selector.
     BadSelector {
@@ -68,7 +69,7 @@ impl DeviceProblem {
             TemplateMissing(_) => ("ClaimTemplateMissing", "a ResourceClaimTemplate of the pod does not exist"),
             ClaimMissing(_) => ("ClaimMissing", "a ResourceClaim of the pod does not exist"),
             ClassMissing(_) => ("DeviceClassMissing", "a DeviceClass of the pod does not exist"),
-            Unmapped(_) => ("DeviceClassNotMapped", "a DeviceClass of the pod has no quota"),
+            NoMappings | Unmapped(_) => ("DeviceClassNotMapped", "a DeviceClass of the pod has no quota"),
             BadSelector { .. } => ("BadDeviceSelector", "a device selector cannot be evaluated"),
             TooFew { .. } | NoSource { .. } => ("TooFewDevices", "the cluster has too few such devices"),
             SharedClaim(_) | Uncountable { .. } | Unsupported(_) | NeedsTemplate { .. } => {
@@ -113,6 +114,10 @@ impl Display for DeviceProblem {
                 "request {request} has {field}, which quota cannot count; ask for an exact count of one class"
             ),
             Unsupported(what) => write!(f, "berth cannot evaluate {what}; remove it"),
+            NoMappings => f.write_str(
+                "berth's configuration has no resources.deviceClassMappings; have the DeviceClasses of its claims \
+                 added there, and covered by its ClusterQueue",
+            ),
             Unmapped(class) => write!(
                 f,
                 "DeviceClass {class} counts against no quota; have it added to resources.deviceClassMappings in \

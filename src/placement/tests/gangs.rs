@@ -1,5 +1,7 @@
 //! Capacity that is reserved for gangs, and the ungating of a gang's pods.
 
+mod devices;
+
 use super::*;
 
 const HOST: &str = "kubernetes.io/hostname";

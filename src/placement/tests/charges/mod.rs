@@ -1,6 +1,7 @@
 //! What pods are charged, with the placement core and the queueing core side by side, as the server connects them.
 
 mod cases;
+mod devices;
 mod random;
 
 use jiff::Timestamp;
@@ -22,6 +23,8 @@ struct Tenant {
     jobs: BTreeMap<String, Value>,
     workloads: BTreeMap<String, Workload>,
     pods: BTreeMap<String, Value>,
+    /// DRA objects, the latest last.
+    dra: Vec<Value>,
     version: u64,
 }
 
@@ -78,6 +81,7 @@ impl Tenant {
             jobs: BTreeMap::new(),
             workloads: BTreeMap::new(),
             pods: BTreeMap::new(),
+            dra: Vec::new(),
             version: 0,
         };
         tenant.restart(false);
@@ -99,6 +103,9 @@ impl Tenant {
             let flavor = read(&json!({"metadata": {"name": name}, "spec": {"nodeLabels": labels}}));
             self.placement.core.set_flavor(name.into(), Some(&flavor));
             self.queueing.set_flavor(&name.into(), Some(&flavor));
+        }
+        for object in &self.dra {
+            self.placement.core.apply_dra(crate::dra::tests::event(object), self.placement.now);
         }
         self.edit_queue(json!({}));
         let local = NamespacedName { namespace: "team".into(), name: "main".into() };
@@ -132,6 +139,9 @@ impl Tenant {
         for _ in 0..100 {
             let delta = self.placement.core.take_charges(self.placement.now);
             self.queueing.apply_excesses(delta.excesses);
+            if let Some(catalog) = self.placement.core.take_device_catalog() {
+                self.queueing.set_device_catalog(catalog);
+            }
             let writes = self.queueing.decide(self.clock()).writes;
             self.placement.core.apply_quota_reply(self.queueing.quota_reply(delta.asked));
             let mut is_quiet = writes.is_empty();
