@@ -13,7 +13,7 @@ use crate::api::kueue::{Workload, label};
 use crate::api::reservation::RESERVATION_LABEL;
 use crate::api::validate::label_field;
 use crate::model::Resolvability;
-use crate::model::reason::{BookingObstacle, InactiveReason, QueueReason};
+use crate::model::reason::{BookingObstacle, DeviceCause, InactiveReason, QueueReason};
 use crate::queueing::QueueingCore;
 
 struct ReferenceChecker<'a> {
