@@ -88,6 +88,19 @@ rules:
   - list
   - watch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  verbs:
+  - get
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims/binding
+  - resourceclaims/status
+  verbs:
+  - patch
+- apiGroups:
   - batch
   resources:
   - jobs
@@ -338,6 +351,24 @@ rules:
   - create
   - patch
   - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - historypages
+  - clusterhistorypages
+  verbs:
+  - get
+  - list
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
 - apiGroups:
   - berth.dev
   resources:

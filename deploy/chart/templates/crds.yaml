@@ -1108,4 +1108,106 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
+  name: historypages.berth.dev
+spec:
+  group: berth.dev
+  names:
+    kind: HistoryPage
+    plural: historypages
+    singular: historypage
+  scope: Namespaced
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Records of this namespace's jobs, and its daily usage. Read them with berth
+          history and berth usage.
+        properties:
+          spec:
+            properties:
+              format:
+                default: 0
+                description: >-
+                  The version of the other fields' contents, which are JSON, compressed with gzip
+                  and encoded in base64.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              jobs:
+                description: The jobs that have ended, one on each line.
+                type: string
+              progress:
+                description: How far berth has counted.
+                type: string
+              usage:
+                description: Resource time by day, namespace, ClusterQueue, user and flavor.
+                type: string
+            type: object
+        required:
+        - spec
+        title: HistoryPage
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
+  name: clusterhistorypages.berth.dev
+spec:
+  group: berth.dev
+  names:
+    kind: ClusterHistoryPage
+    plural: clusterhistorypages
+    singular: clusterhistorypage
+  scope: Cluster
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The daily usage of all namespaces, deleted ones included. Read it with berth
+          usage.
+        properties:
+          spec:
+            properties:
+              format:
+                default: 0
+                description: >-
+                  The version of the other fields' contents, which are JSON, compressed with gzip
+                  and encoded in base64.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              jobs:
+                description: The jobs that have ended, one on each line.
+                type: string
+              progress:
+                description: How far berth has counted.
+                type: string
+              usage:
+                description: Resource time by day, namespace, ClusterQueue, user and flavor.
+                type: string
+            type: object
+        required:
+        - spec
+        title: ClusterHistoryPage
+        type: object
+    served: true
+    storage: true
 {{- end }}

@@ -140,6 +140,24 @@ rules:
 - apiGroups:
   - berth.dev
   resources:
+  - historypages
+  - clusterhistorypages
+  verbs:
+  - get
+  - list
+  - create
+  - update
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+- apiGroups:
+  - berth.dev
+  resources:
   - jobkinds
   verbs:
   - get

@@ -393,6 +393,36 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
+  name: kueue-history-viewer-role
+rules:
+- apiGroups:
+  - berth.dev
+  resources:
+  - historypages
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true") (dict "app.kubernetes.io/name" "berth")) }}
+  name: kueue-cluster-history-viewer-role
+rules:
+- apiGroups:
+  - berth.dev
+  resources:
+  - clusterhistorypages
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "rbac.kueue.x-k8s.io/batch-admin" "true" "rbac.kueue.x-k8s.io/batch-user" "true") (dict "app.kubernetes.io/name" "berth")) }}
   name: kueue-job-editor-role
 rules:
 - apiGroups:

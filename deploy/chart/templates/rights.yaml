@@ -86,6 +86,19 @@ rules:
   - list
   - watch
 - apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  verbs:
+  - get
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims/binding
+  - resourceclaims/status
+  verbs:
+  - patch
+- apiGroups:
   - batch
   resources:
   - jobs
