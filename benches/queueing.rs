@@ -216,7 +216,11 @@ fn backfill() {
     let flavors = json!([{"name": "plain", "resources": [{"name": "cpu", "nominalQuota": 20_000}]}]);
     let mut cluster =
         Cluster::new("", 1, 1, &json!({"resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]}));
-    cluster.queues.set_queue_policy(&"q0".into(), Some(&read(json!({"spec": {"backfill": true}}))), cluster.now);
+    cluster.queues.set_queue_policy(
+        &"q0".into(),
+        Some(&read(json!({"metadata": {}, "spec": {"backfill": true}}))),
+        cluster.now,
+    );
     let (mut rng, mut ends, mut times) = (fastrand::Rng::with_seed(1), BTreeSet::new(), Vec::new());
     let (mut admitted, mut running) = (0, 0);
     let submit = |cluster: &mut Cluster, rng: &mut fastrand::Rng| {

@@ -139,6 +139,7 @@ fn the_examples_have_no_errors_and_the_install_has_none() {
         "examples/queueing/borrowing",
         "examples/queueing/job-cap",
         "examples/queueing/reclaim",
+        "examples/backfill",
         "examples/demo",
         "examples/gpu",
         "examples/history",

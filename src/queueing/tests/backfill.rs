@@ -27,7 +27,7 @@ impl Job {
 
 impl QueueingFixture {
     pub(super) fn turn_on_backfill(&mut self, queue: &str) {
-        self.apply("QueuePolicy", queue, json!({"spec": {"backfill": true}}));
+        self.apply("QueuePolicy", queue, json!({"metadata": {"name": queue}, "spec": {"backfill": true}}));
     }
 
     pub(super) fn start_of(&self, name: &str) -> StartTimes {
