@@ -14,6 +14,9 @@ use crate::api::config::parse_duration;
 use crate::api::reservation::{NodeSelection, Reservation, StillRunningAction};
 use crate::api::validate;
 
+/// The reason of a Reservation that is refused for the sake of another.
+pub const CONFLICT: &str = "Conflict";
+
 /// From `start` up to, and without, `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Window {
@@ -69,6 +72,8 @@ pub struct JobEnds {
 #[derive(Clone, Debug, PartialEq)]
 pub enum BookingConflict {
     Invalid(String),
+    /// Its start has passed while it conflicted with another. To accept it then would evict jobs without notice.
+    Missed,
     QueueMissing {
         queue: Name,
     },
@@ -184,7 +189,7 @@ impl BookingConflict {
             Self::Invalid(_) => "Invalid",
             Self::QueueMissing { .. } => "ClusterQueueMissing",
             Self::Quota { peak, .. } if peak.others.is_empty() => "ExceedsQuota",
-            Self::Quota { .. } | Self::Nodes { .. } => "Conflict",
+            Self::Quota { .. } | Self::Nodes { .. } | Self::Missed => CONFLICT,
         }
     }
 }
@@ -194,6 +199,7 @@ impl fmt::Display for BookingConflict {
         let together = |peak: &BookingPeak| format!("together with Reservation {}", peak.others.join(", "));
         match self {
             Self::Invalid(problems) => f.write_str(problems),
+            Self::Missed => f.write_str("spec.start: it conflicted with another Reservation then; set a new start"),
             Self::QueueMissing { queue } => {
                 write!(f, "spec.clusterQueue: ClusterQueue {queue} does not exist; create it, or name another")
             }

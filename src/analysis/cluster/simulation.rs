@@ -84,6 +84,7 @@ impl Simulation {
             self.cluster.sync_charges();
             let writes = self.cluster.queueing.decide(self.clock).writes;
             let leftovers = self.cluster.queueing.quota_reply(Vec::new()).preempted;
+            self.cluster.placement.set_job_ends(self.cluster.queueing.take_job_ends());
             self.cluster.is_stale = false;
             let stopping = std::mem::take(&mut self.stopping);
             if writes.is_empty() && stopping.is_empty() && leftovers.is_empty() {

@@ -59,13 +59,15 @@ struct Entry {
     evicted: Vec<String>,
 }
 
-/// Of two Reservations that conflict, the smaller stays.
+/// Of two Reservations that conflict, the one that is listed first here stays.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
     /// Its status says so, which another replica may have written.
     Published,
     Accepted,
     Applicant,
+    /// It has lost to another.
+    Displaced,
 }
 
 #[derive(Clone, PartialEq)]

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 
 use super::acceptance::{node_conflict, quota_conflict};
 use super::{Entry, LiveBooking, Standing};
-use crate::api::reservation::{Reservation, ReservationPhase};
+use crate::api::kueue::Conditions;
+use crate::api::reservation::{ACCEPTED, Reservation, ReservationPhase};
 use crate::model::Name;
-use crate::model::booking::{Booking, BookingConflict};
+use crate::model::booking::{Booking, BookingConflict, CONFLICT};
 use crate::queueing::QueueingCore;
 use crate::queueing::cache::CohortTree;
 
@@ -25,10 +26,12 @@ impl QueueingCore {
         let booking = Booking::of(reservation).map(Arc::new);
         bookings.wants_nodes |=
             booking.as_ref().is_ok_and(|it| it.maintenance().is_some() && it.window.end > now.as_second());
+        let reason = reservation.status.as_ref().and_then(|it| Some(it.conditions.of_type(ACCEPTED)?.reason.as_str()));
         let standing = match &old {
             _ if reservation.is_accepted() == Some(true) => Standing::Published,
             // Whoever changes what is booked applies anew, and cannot push out another Reservation by that.
             Some(old) if old.booking == booking => old.standing.max(Standing::Accepted),
+            _ if reservation.is_accepted() == Some(false) && reason == Some(CONFLICT) => Standing::Displaced,
             _ => Standing::Applicant,
         };
         let created = reservation.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
@@ -76,9 +79,11 @@ impl QueueingCore {
             let conflict_of = |booking: &Booking| {
                 let queue = booking.quota().and_then(|booked| objects.queue(&booked.queue)).map(Arc::as_ref);
                 // A node that fails later takes back no promise.
-                let is_new = entry.standing == Standing::Applicant;
+                let is_new = entry.standing >= Standing::Applicant;
+                let is_missed = entry.standing == Standing::Displaced && booking.window.start <= now;
                 quota_conflict(booking, queue, &accepted, now)
                     .or_else(|| is_new.then(|| node_conflict(booking, &accepted, objects, &nodes, now)).flatten())
+                    .or(is_missed.then_some(BookingConflict::Missed))
             };
             let (phase, conflict): (_, Option<BookingConflict>) = match &entry.booking {
                 Err(invalid) => (ReservationPhase::Refused, Some(invalid.clone())),
@@ -94,7 +99,11 @@ impl QueueingCore {
                     live.push(LiveBooking { booking: booking.clone(), is_open: phase == ReservationPhase::Active });
                     entry.standing = entry.standing.min(Standing::Accepted);
                 }
-                _ => (entry.standing, entry.nodes, entry.still_running) = (Standing::Applicant, None, Vec::new()),
+                _ => {
+                    let is_displaced = conflict.as_ref().is_some_and(|it| it.code() == CONFLICT);
+                    entry.standing = if is_displaced { Standing::Displaced } else { Standing::Applicant };
+                    (entry.nodes, entry.still_running) = (None, Vec::new());
+                }
             }
             if (entry.phase, &entry.conflict) != (phase, &conflict) {
                 (entry.phase, entry.conflict) = (phase, conflict);

@@ -18,7 +18,7 @@ use crate::queueing::workload::{DEFAULT_GRACE_SECONDS, lifecycle};
 use crate::queueing::{QueueingCore, WorkloadId};
 
 /// Seconds for an eviction to reach the pods, and for their kubelets to report them gone.
-const EVICTION_MARGIN: i64 = 5;
+const EVICTION_MARGIN: i64 = 15;
 /// As in the CRD's description.
 pub(super) const MAX_LISTED: usize = 64;
 /// The reason of a victim's Preempted condition.

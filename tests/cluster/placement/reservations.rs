@@ -2,12 +2,17 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::fixture::{ClusterFixture, QUICK_TAKEOVER, Stack, create_queue, metric};
+use super::fixture::{ClusterFixture, Stack, create_queue, metric};
 use crate::harness::objects::{items, text};
 use crate::harness::*;
 
 const RESERVATIONS: &str = "/apis/berth.dev/v1/reservations";
 const SITE: &str = "booked";
+/// The Lease outlasts a busy machine's pauses, and the next process has it well before the window opens.
+const TAKEOVER: &str = "
+leaderElection: {leaseDuration: 8s, renewDeadline: 7s, retryPeriod: 1s}
+berth: {bindDeadlineSeconds: 6}
+";
 
 fn reservation(name: &str, start: Timestamp, spec: Value) -> Value {
     let spec = with(json!({"start": format!("{start:.0}"), "duration": "1h"}), spec);
@@ -25,7 +30,7 @@ fn from_now(seconds: i64) -> Timestamp {
 impl ClusterFixture {
     /// A job of one CPU for rack `a`. The LocalQueue `gangs` has a Topology, and `main` has none.
     fn submit_job(&self, name: &str, queue: &str, labels: Value) -> Result<()> {
-        let spec = json!({"nodeSelector": {"rack": "a"}, "terminationGracePeriodSeconds": 3});
+        let spec = json!({"nodeSelector": {"rack": "a"}, "terminationGracePeriodSeconds": 10});
         let job = objects::job(name, queue, with(objects::guaranteed(1), spec));
         self.create(&objects::jobs(SITE), &with(job, json!({"metadata": {"labels": labels}}))).map(drop)
     }
@@ -67,7 +72,7 @@ impl ClusterFixture {
 #[test]
 fn a_rack_is_empty_when_its_maintenance_begins_and_a_team_gets_its_quota_across_a_restart() -> Result<()> {
     let nodes = [NodeSpec::small("booked-a1").label("rack", "a")];
-    let fixture = ClusterFixture::on(Stack::start(QUICK_TAKEOVER)?, SITE, nodes)?;
+    let fixture = ClusterFixture::on(Stack::start(TAKEOVER)?, SITE, nodes)?;
     fixture.create_queue(4)?;
     let levels = json!({"levels": [{"nodeLabel": "rack"}, {"nodeLabel": "kubernetes.io/hostname"}]});
     fixture.create(&format!("{KUEUE}/topologies"), &kueue_object("Topology", "racks", levels))?;
@@ -105,7 +110,7 @@ fn maintenance(fixture: &ClusterFixture) -> Result<()> {
     fixture.await_event(&held, "Reservation work closes the node for maintenance")?;
     fixture.wait_until("four pods to run", || Ok(fixture.in_phase("Running")?.len() == 4))?;
 
-    // The next process has to evict all four. It gets the time that a takeover needs on a busy machine.
+    // All four are due to be evicted while no process leads.
     let start = from_now(30);
     fixture.change("work", json!({"start": format!("{start:.0}")}))?;
     fixture.berth().restart()?;

@@ -198,10 +198,10 @@ fn jobs_on_the_nodes_are_listed_and_then_evicted_in_time_for_their_grace_period(
         &site.book("m", (100, 200), rack("a")),
         "1 job would still be running at the start, and will be evicted",
     );
-    let listed = json!([{"namespace": "team", "workload": "there", "action": "Evict", "evictAt": at(85)}]);
+    let listed = json!([{"namespace": "team", "workload": "there", "action": "Evict", "evictAt": at(75)}]);
     assert_eq!(json!(site.fixture.publish("m").still_running), listed);
     site.fixture.stops_jobs = false;
-    site.fixture.wait_until_second(84);
+    site.fixture.wait_until_second(74);
     assert_eq!(site.fixture.running(), ["away", "short", "there"]);
     site.wait(1);
     assert_eq!(site.fixture.running(), ["away", "short"]);

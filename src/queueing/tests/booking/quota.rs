@@ -231,26 +231,40 @@ fn of_two_that_conflict_the_accepted_one_stays() {
 }
 
 #[test]
+fn one_that_is_in_conflict_at_its_start_does_not_open_later() {
+    let mut fixture = cohort("f=10", "f=0", json!({}));
+    fixture.book("y", (10, 50), cpus("a", 6));
+    fixture.book("z", (20, 90), cpus("a", 6));
+    assert_has(&fixture.verdict("z"), "Refused Conflict");
+    fixture.wait_until_second(60);
+    for mut fixture in [fixture.restarted(), fixture] {
+        assert_has(&fixture.verdict("z"), "Refused Conflict: spec.start: it conflicted with another Reservation then");
+        fixture.book("z", (60, 90), cpus("a", 6));
+        assert_has(&fixture.verdict("z"), "Active Accepted");
+    }
+}
+
+#[test]
 fn the_status_names_the_fewest_jobs_that_must_go_and_they_go_in_time() {
     let mut fixture = cohort("f=10", "f=4", json!({}));
     fixture.submit(job("owner", "b", 4).priority(-5));
     fixture.submit(job("borrower", "b", 3).grace(20));
     fixture.submit(job("own", "a", 2).priority(-9));
-    fixture.submit(job("short", "a", 5).ending_after(60));
+    fixture.submit(job("short", "a", 5).ending_after(50));
     fixture.book("r", (100, 200), cpus("a", 8));
     let status = fixture.publish("r");
     let listed: Vec<_> = status.still_running.iter().map(|it| (&*it.workload, it.action, it.evict_at)).collect();
     // Queue a stays within its quota. Queue b loses its job of the lowest priority, and then borrows nothing.
-    assert_eq!(listed, [("owner", StillRunningAction::Evict, Some(at(65)))]);
+    assert_eq!(listed, [("owner", StillRunningAction::Evict, Some(at(55)))]);
     assert_eq!(
         status.conditions[0].message,
         "1 job would still be running at the start, and will be evicted and queued again"
     );
 
     fixture.edit("owner", |workload| workload.spec.priority = Some(5));
-    assert_eq!(fixture.publish("r").still_running[0].evict_at, Some(at(75)));
+    assert_eq!(fixture.publish("r").still_running[0].evict_at, Some(at(65)));
     fixture = fixture.restarted();
-    fixture.wait_until_second(74);
+    fixture.wait_until_second(64);
     assert_eq!(fixture.running(), ["borrower", "own", "owner"]);
     fixture.wait(1);
     assert_eq!(fixture.running(), ["own", "owner"]);
