@@ -255,7 +255,9 @@ impl Evaluator<'_> {
         for replaced in node.pods().filter(|other| gangs.has_successor(other)) {
             capacity.add_pod(&PodRequirements::of(replaced));
         }
-        let requirements = PodRequirements::of(pod);
+        // For a pod whose DRA devices have to lie beside its CPUs, CPUs elsewhere are no help.
+        let devices = pod.wants_one_numa_node.then(|| cluster.dra().unallocated_requests(pod).ok()?).flatten();
+        let requirements = PodRequirements { devices, ..PodRequirements::of(pod) };
         let nominated: Vec<_> = node.nominated_ahead(pod, None).map(PodRequirements::of).collect();
         let fits = |mut capacity: FreeCapacity| {
             for other in &nominated {

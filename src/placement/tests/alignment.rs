@@ -325,6 +325,25 @@ fn the_audit_notices_cpus_that_an_unannounced_end_has_drawn_away() {
 }
 
 #[test]
+fn a_victim_must_free_cpus_beside_a_device() {
+    let mut fixture = PlacementFixture::new(&["a"]).with_gpus("a", gpus(&[1]));
+    let far = fixture.run("far", "a", "1-5");
+    fixture.set_pod(&with(far, json!({"spec": {"priority": -1}})));
+    fixture.run("near", "a", "8-12");
+    let pod = with(single(claiming("p", 4)), json!({"spec": {"priority": 10}}));
+    fixture.submit(&pod, 1);
+    assert_ne!(fixture.filter(&pod, &["a"]), ["ok"]);
+    fixture.advance(2);
+    let victims = fixture.poll().into_iter().find_map(|action| match action {
+        PlacementAction::Evict { victims, .. } => {
+            Some(victims.iter().map(|it| it.name.to_string()).collect::<Vec<_>>())
+        }
+        _ => None,
+    });
+    assert_eq!(victims.unwrap_or_default(), ["near"]);
+}
+
+#[test]
 fn only_what_a_refusal_by_berth_has_left_unused_is_cleared() {
     let said = |message: &str| json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}});
     let by_berth = said("failed calling webhook \"gate.berth.dev\": connection refused");
@@ -352,8 +371,8 @@ fn a_pod_that_a_stopped_scheduler_left_with_the_wrong_device_gets_another_try() 
     fixture.show_claim(&allocated(&at_version(&claim, 2), "a", &["gpu-3"]));
     assert_eq!(fixture.filter(&pod, &["a"]), ["DevicesElsewhere"]);
     assert_eq!(fixture.released(), ["p at 2"]);
-    fixture.run("filler", "a", "1-7");
     assert_eq!(fixture.bind(&pod, "a"), "hold NotSeen", "the write may yet land");
+    assert_eq!(fixture.filter(&pod, &["a"]), ["DevicesElsewhere"]);
     fixture.show_claim(&at_version(&claim, 3));
     assert_eq!(fixture.activated(), ["p"]);
 }

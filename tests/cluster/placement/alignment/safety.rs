@@ -55,6 +55,11 @@ fn no_device_goes_to_two_pods_and_a_refused_binding_leaves_no_allocation() -> Re
     let ordinary = || dra::with_claims(json!({"containers": [{"name": "app"}]}), &["gpu"]);
     assert_eq!(outcome(node, &fixture.submit_with("first", asking(2, &["gpu"]), single())?)?, "gpu-0 beside CPUs on 0");
 
+    // The CRD as it was released.
+    let pci_buses = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/pciBuses";
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodereports.berth.dev";
+    fixture.patch(crd, &json!([{"op": "remove", "path": pci_buses}]))?;
+
     let second = other.submit("second", ordinary(), json!({}))?;
     assert_eq!(other.allocate(&second, "gpu-0")?, "gpu-1", "a taken device is replaced");
     other.bind(&second)?;
@@ -79,11 +84,28 @@ fn no_device_goes_to_two_pods_and_a_refused_binding_leaves_no_allocation() -> Re
     let refusal = other.allocate(&far, "gpu-2").err().context("a device far from the CPUs was stored")?;
     assert!(format!("{refusal:#}").contains("the kubelet would pin it to NUMA node 0"), "{refusal:#}");
 
-    // Without berth nothing objects, and the driver notices.
+    // With the released CRD and rights, the agent goes on, and a pod's claims are left to the scheduler as they were.
+    let role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/berth";
+    let mut rules = objects::items(&fixture.get(role)?["rules"]).to_vec();
+    rules.retain(|rule| rule["apiGroups"][0] != "resource.k8s.io");
+    fixture.patch(role, &json!({"rules": rules}))?;
+    fixture.agents[0].restart()?;
+    assert!(fixture.agents[0].log_text().contains("the NodeReport CRD drops pciBuses"));
     fixture.berth().stop()?;
+    fixture.berth().start()?;
+    fixture.wait_until("the log line", || {
+        Ok(fixture.berth().log_text().contains("resourceclaims.resource.k8s.io is forbidden"))
+    })?;
+    assert_eq!(other.allocate(&far, "gpu-2")?, "gpu-2");
+    other.bind(&far)?;
+    assert_eq!(outcome(node, &far.0)?, "gpu-2 away from CPUs on 0");
+
+    // A berth that hangs holds up no allocation. Without its gate nothing objects, and the driver notices.
+    fixture.berth().pause()?;
     assert_eq!(other.allocate(&taken, "gpu-0")?, "gpu-0");
     fixture.delete("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/berth-placement")?;
     fixture.wait_until("a Binding without the gate", || Ok(other.bind(&taken).is_ok()))?;
+    fixture.berth().kill();
     fixture.running(&taken.0)?;
     assert_eq!(node.dra_records().given_twice.len(), 1);
     Ok(())

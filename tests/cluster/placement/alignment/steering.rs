@@ -48,6 +48,34 @@ impl Table<'_> {
     }
 }
 
+fn a_gang_is_planned_with_steering_and_its_tokens_take_no_quota(node: &Node) -> Result<()> {
+    let cluster = node.cluster();
+    let create = |path: &str, kind: &str, spec: Value| {
+        cluster.create(&format!("{KUEUE}/{path}"), &kueue_object(kind, "main", spec))
+    };
+    let quotas = [("cpu", "16"), ("memory", "1Gi"), ("gpu", "4")]
+        .map(|(name, quota)| json!({"name": name, "nominalQuota": quota}));
+    let group =
+        json!({"coveredResources": ["cpu", "memory", "gpu"], "flavors": [{"name": "main", "resources": quotas}]});
+    create("topologies", "Topology", json!({"levels": [{"nodeLabel": "kubernetes.io/hostname"}]}))?;
+    create(
+        "resourceflavors",
+        "ResourceFlavor",
+        json!({"topologyName": "main", "nodeLabels": {"kubernetes.io/os": "linux"}}),
+    )?;
+    create("clusterqueues", "ClusterQueue", json!({"namespaceSelector": {}, "resourceGroups": [group]}))?;
+    create("namespaces/default/localqueues", "LocalQueue", json!({"clusterQueue": "main"}))?;
+    let size =
+        json!({"spec": {"parallelism": 4, "completions": 4, "template": {"metadata": {"annotations": single()}}}});
+    cluster.create(&objects::jobs("default"), &with(objects::job("gang", "main", asking(4, &["gpu"])), size))?;
+    let pods = cluster
+        .wait_for("the gang's pods", || Ok(Some(cluster.list(&objects::pods("default"))?).filter(|it| it.len() == 4)));
+    let pods = pods.with_context(|| cluster.kubectl(&["get", "workloads", "-o", "yaml"]).unwrap_or_default())?;
+    let outcomes = pods.iter().map(|pod| outcome(node, pod)).collect::<Result<Vec<_>>>()?;
+    assert!(outcomes.iter().all(|outcome| outcome.contains("beside CPUs")), "{outcomes:?}");
+    Ok(())
+}
+
 #[test]
 fn berth_corrects_the_schedulers_devices_and_can_steer_the_kubelets_cpus() -> Result<()> {
     let cluster = harness::control_plane()?;
@@ -90,7 +118,10 @@ fn berth_corrects_the_schedulers_devices_and_can_steer_the_kubelets_cpus() -> Re
     let agent = node.prepare_agent().flag("--steer-kubelet");
     agent.start()?;
     berth.stop()?;
-    berth.set_config("berth: {steerKubelet: true}")?;
+    let mappings = json!([{"name": "gpu", "deviceClassNames": [GPU]}]);
+    berth.set_config(
+        &json!({"berth": {"steerKubelet": true}, "resources": {"deviceClassMappings": mappings}}).to_string(),
+    )?;
     berth.install(&berth.manifests()?)?;
     berth.start()?;
     let probe = with(objects::pod("probe", asking(1, &["gpu"])), json!({"metadata": {"annotations": single()}}));
@@ -110,6 +141,8 @@ fn berth_corrects_the_schedulers_devices_and_can_steer_the_kubelets_cpus() -> Re
     let phases: Vec<_> =
         cluster.list(&objects::pods("default"))?.iter().map(|it| it["status"]["phase"].clone()).collect();
     assert_eq!(phases, ["Running"; 4]);
+    steered.clear()?;
+    a_gang_is_planned_with_steering_and_its_tokens_take_no_quota(node)?;
     assert_eq!(metric(&berth, "berth_predictions_total", "wrong")?, 0.0);
     assert_eq!(metric(&berth, "berth_alignments_total", "misaligned")?, 0.0);
     Ok(())
