@@ -31,6 +31,9 @@ pub struct QueueRow {
     pub not_running: Option<usize>,
     pub waiting: usize,
     pub quotas: Vec<QuotaRow>,
+    /// In words, one for each resource that its QueuePolicy has a budget for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub budget: Vec<String>,
     pub children: Vec<QueueRow>,
 }
 
@@ -143,6 +146,7 @@ fn queue_row(snapshot: &ClusterSnapshot, entry: HierarchyEntry, not_running: &BT
     });
     QueueRow {
         kind: if is_queue { "ClusterQueue" } else { "Cohort" },
+        budget: if is_queue { super::policies::budget_lines(snapshot, &name) } else { Vec::new() },
         name: name.into(),
         inactive,
         running: reserving.saturating_sub(not_running) + children.iter().map(|child| child.running).sum::<usize>(),
@@ -171,6 +175,7 @@ fn local_queue_row(LocalQueue { metadata, status, .. }: LocalQueue) -> QueueRow 
         waiting: status.pending_workloads.try_into().unwrap_or(0),
         quotas: quotas.collect(),
         inactive: inactive_message(status.conditions),
+        budget: Vec::new(),
         children: Vec::new(),
     }
 }

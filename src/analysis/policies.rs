@@ -43,14 +43,20 @@ fn budget_row(&BudgetBalance { resource, budget, spent, committed }: &BudgetBala
     BudgetRow { resource: resource.clone(), hours, spent_hours, committed_hours, text }
 }
 
+pub(super) fn budget_lines(snapshot: &ClusterSnapshot, queue: &Name) -> Vec<String> {
+    let Some(report) = snapshot.queueing().policy_report(queue) else { return Vec::new() };
+    let until = report.period_end.map(|end| format!(", until {end:.0}")).unwrap_or_default();
+    report.budget.iter().map(|balance| budget_row(balance).text + &until).collect()
+}
+
 /// None for a user who may not see the queues, as the figures would be wrong.
 pub fn policy_rows(snapshot: &ClusterSnapshot) -> Vec<PolicyRow> {
     let (queueing, sees_queues) = (snapshot.queueing(), snapshot.permissions().has_quota());
-    let reports: Vec<_> = queueing.policy_reports().collect();
     let policies = snapshot.store().read_all::<QueuePolicy>(ResourceKind::QueuePolicy).filter(|_| sees_queues);
     let rows = policies.map(|policy| {
         let name = ObjectId::of(&policy.metadata).name;
-        let report = reports.iter().find(|report| *report.name == name);
+        let found = queueing.policy_report(&name);
+        let report = found.as_ref();
         PolicyRow {
             spec: policy.spec,
             problem: queueing.policy_problem(&name).map(|(_, message)| message),

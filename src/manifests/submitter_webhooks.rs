@@ -47,8 +47,9 @@ impl JobWebhooks<'_> {
         let rules: Vec<_> = enabled.map(|known| rule_for(known, &["UPDATE"])).collect();
         let custom_rules = vec![every_kind(&["UPDATE"])];
 
-        let of_workload = format!("request.operation != 'UPDATE' || {edited}");
-        let only_if = [condition("not-from-berth", &from_others), condition("matters", &of_workload)];
+        // In one condition, so that most of berth's own writes cost no authorization check.
+        let of_workload = format!("(request.operation != 'UPDATE' || {edited}) && ({from_others})");
+        let only_if = [condition("matters", &of_workload)];
         let workload_rules = vec![rule(kueue::GROUP, kueue::VERSION, &["workloads"], WRITE)];
         let workloads = hook(self.endpoint, "workload-submitters.berth.dev", SUBMITTER_PATH, workload_rules);
         let mut hooks = vec![

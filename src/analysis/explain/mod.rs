@@ -1,5 +1,6 @@
 //! One job's way through queue, flavor, quota, topology, admission checks and nodes.
 
+mod allowed_classes;
 mod cron_job;
 mod eviction;
 mod explanation;

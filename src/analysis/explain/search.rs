@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::allowed_classes::allowed_classes;
 use super::moves::fewest_moves;
 use super::rollout::Rollout;
 use super::suggestion::{SuggestedChange, fewest_pods_allowed, largest_request, other_queues, steps_of};
@@ -150,6 +151,9 @@ impl<'a> ChangeSearch<'a> {
         let classes = names.filter_map(|it| Some((store.priority(PriorityClassKind::WorkloadPriorityClass, it)?, it)));
         let own = self.workload.spec.priority.unwrap_or(0);
         let mut higher: Vec<_> = classes.filter(|(value, _)| *value > own).collect();
+        if let Some(allowed) = allowed_classes(store, &self.workload) {
+            higher.retain(|(_, class)| allowed.iter().any(|name| name == class.as_str()));
+        }
         higher.sort_by(|a, b| b.cmp(a));
         largest_that_works(0, higher.len() as i64 - 1, |index| {
             let (value, class) = higher[index as usize];

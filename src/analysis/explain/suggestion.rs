@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::allowed_classes::class_patch;
 use crate::analysis::cluster::Simulation;
 use crate::analysis::{ManifestKey, ObjectStore, RawManifest, ResourceKind, closest, count};
 use crate::api::job::JobView;
@@ -298,7 +299,7 @@ impl SuggestedChange {
             Self::Requeue { local_queue } if job.is_some() => relabel(label::QUEUE_NAME, local_queue),
             Self::Requeue { local_queue } => merge(&object, json!({"spec": {"queueName": local_queue}})),
             Self::Priority { class, .. } if job.is_some() => relabel(label::PRIORITY_CLASS, class),
-            Self::Priority { value, .. } => merge(&object, json!({"spec": {"priority": value}})),
+            Self::Priority { class, value } => merge(&object, class_patch(class, *value)),
             Self::Pods { has_started: true, .. } => return None,
             Self::Pods { count, .. } if *completions_follow => {
                 merge(&object, json!({"spec": {"parallelism": count, "completions": count}}))
@@ -397,7 +398,7 @@ impl SuggestedChange {
             Self::Release => json!({"metadata": {"annotations": {annotation::HOLD: null}}}),
             Self::Ungate => json!({"metadata": {"annotations": {annotation::ADMISSION_GATED_BY: null}}}),
             Self::Requeue { local_queue } => json!({"spec": {"queueName": local_queue}}),
-            Self::Priority { value, .. } => json!({"spec": {"priority": value}}),
+            Self::Priority { class, value } => class_patch(class, *value),
             _ => json!({}),
         };
         let mut value = store.objects().get(&key).map(RawManifest::value).unwrap_or_default();

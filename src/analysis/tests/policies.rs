@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{NOW, input, job, manifests, of_class, priority_class, queue, settled, with, workload_of};
 use crate::analysis::explain::{WhatIf, explain};
 use crate::analysis::lint::lint;
+use crate::analysis::overview::queue_tree;
 use crate::analysis::policies::policy_rows;
 use crate::analysis::simulate::{SimulatedState, simulate};
 
@@ -46,7 +47,9 @@ fn simulate_and_status_go_on_from_the_stored_budget() {
     let spec = json!({"runTime": {"default": "1h"}, "budget": {"resourceHours": {"cpu": 10}}});
     let budget =
         json!({"periodStart": NOW, "periodEnd": "2030-02-01T00:00:00Z", "spentHours": {"cpu": "6.5"}, "summary": ""});
-    let stored = with(policy("research", spec), json!({"status": {"usage": {"asOf": NOW, "budget": budget}}}));
+    let status =
+        json!({"defaultRunTimes": [{"since": NOW, "seconds": 3600}], "usage": {"asOf": NOW, "budget": budget}});
+    let stored = with(policy("research", spec), json!({"status": status}));
     let objects = with_queue(&[stored, job("a", "research", 1, 2), job("b", "research", 1, 2)]);
     let report = simulate(input(&objects));
     assert_eq!(
@@ -54,8 +57,24 @@ fn simulate_and_status_go_on_from_the_stored_budget() {
         [SimulatedState::Admitted, SimulatedState::Waiting]
     );
     assert!(report.jobs[1].message.contains("Waiting for budget until 2030-02-01T00:00:00Z"), "{report:#?}");
-    let rows = policy_rows(&settled(&objects).snapshot());
+    let mut cluster = settled(&objects);
+    let (rows, tree) = (policy_rows(&cluster.snapshot()), queue_tree(&cluster.snapshot()));
+    assert_eq!(tree[0].budget, ["6.5 of 10 cpu hours spent, 2 committed, until 2030-02-01T00:00:00Z"]);
     assert_eq!((&*rows[0].budget[0].text, rows[0].out_of_budget), ("6.5 of 10 cpu hours spent, 2 committed", 1));
+}
+
+#[test]
+fn why_suggests_only_a_priority_class_that_the_queue_allows() {
+    let preempting = queue("research", 1, json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    let classes = vec![priority_class("barred", 1), priority_class("allowed", 5), priority_class("top", 9)];
+    let jobs = vec![job("runs", "research", 1, 1), job("waits", "research", 1, 1)];
+    let mut cluster = settled(
+        &[preempting, classes, vec![policy("research", json!({"priorityClasses": ["allowed"]}))], jobs].concat(),
+    );
+    let waits = workload_of(&cluster, "waits");
+    let remedies = WhatIf::new(&cluster.snapshot(), &waits).unwrap().suggest().remedies;
+    let of_priority: Vec<_> = remedies.iter().filter(|it| it.text.contains("WorkloadPriorityClass")).collect();
+    assert!(matches!(of_priority[..], [only] if only.text.contains("allowed (5)")), "{remedies:#?}");
 }
 
 #[test]
@@ -75,5 +94,5 @@ fn why_gives_the_user_the_time_left_and_the_way_out_of_a_hold() {
     assert!(running.user.as_deref() == Some("ada") && running.notes.iter().any(|it| it == note), "{running:#?}");
     assert_eq!(explain(&snapshot, &held, None).unwrap().reason, Some("Held"));
     let remedies = WhatIf::new(&snapshot, &held).unwrap().suggest().remedies;
-    assert!(remedies[0].tried && remedies[0].commands[0].starts_with("berth release -n team"), "{remedies:#?}");
+    assert!(remedies[0].commands[0].starts_with("berth release -n team"), "{remedies:#?}");
 }

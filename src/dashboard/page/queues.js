@@ -56,7 +56,7 @@ function flatten(row, depth, search) {
  * @param {QueueRow} row
  * @param {number} depth
  */
-export function queueRow({ kind, name, inactive, running, notRunning, waiting, quotas }, depth) {
+export function queueRow({ kind, name, inactive, running, notRunning, waiting, quotas, budget }, depth) {
   const isCohort = kind === "Cohort";
   return h(
     isCohort ? "div.branch.cohort" : "div.branch",
@@ -73,6 +73,7 @@ export function queueRow({ kind, name, inactive, running, notRunning, waiting, q
         notRunning !== null && notRunning > 0 && h("span.pill.wait", {}, `${whole(notRunning)} not running`),
         waiting > 0 && h("span.pill.wait", {}, `${whole(waiting)} waiting`),
       ),
+      (budget ?? []).map((line) => h("p", {}, `Budget: ${line}`)),
       inactive && h("p.fault", {}, inactive),
     ),
     quotaBars(quotas),

@@ -34,6 +34,7 @@ interface QueueRow {
   notRunning: number | null;
   waiting: number;
   quotas: Quota[];
+  budget?: string[];
   children: QueueRow[];
 }
 

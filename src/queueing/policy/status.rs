@@ -183,18 +183,22 @@ impl QueueingCore {
     }
 
     pub fn policy_reports(&self) -> impl Iterator<Item = QueuePolicyReport<'_>> {
-        self.cache.policies.accounts.iter().filter_map(|(name, account)| {
-            let (_, queue) = self.cache.hierarchy.queue(name)?;
-            let (mut capped, mut out_of_budget) = (0, 0);
-            for (class, size) in self.queues.pending(queue).parked_classes() {
-                match class.policy.as_ref().and_then(|class| account.obstacle(class, time(account.clock).0)) {
-                    Some(PolicyObstacle::Budget { .. }) => out_of_budget += size,
-                    _ => capped += size,
-                }
+        self.cache.policies.accounts.keys().filter_map(|name| self.policy_report(name))
+    }
+
+    /// `None` unless there are both a ClusterQueue and a QueuePolicy of this name.
+    pub fn policy_report(&self, name: &Name) -> Option<QueuePolicyReport<'_>> {
+        let (name, account) = self.cache.policies.accounts.get_key_value(name)?;
+        let (_, queue) = self.cache.hierarchy.queue(name)?;
+        let (mut capped, mut out_of_budget) = (0, 0);
+        for (class, size) in self.queues.pending(queue).parked_classes() {
+            match class.policy.as_ref().and_then(|class| account.obstacle(class, time(account.clock).0)) {
+                Some(PolicyObstacle::Budget { .. }) => out_of_budget += size,
+                _ => capped += size,
             }
-            let period_end = account.spending.as_ref().map(|spending| time(spending.period.end).0);
-            let (policy, budget) = (&*account.policy, account.balances());
-            Some(QueuePolicyReport { name, policy, budget, period_end, capped, out_of_budget })
-        })
+        }
+        let period_end = account.spending.as_ref().map(|spending| time(spending.period.end).0);
+        let (policy, budget) = (&*account.policy, account.balances());
+        Some(QueuePolicyReport { name, policy, budget, period_end, capped, out_of_budget })
     }
 }

@@ -70,9 +70,10 @@ fn restarted(mut fixture: QueueingFixture) -> QueueingFixture {
     fixture
 }
 
+/// The status keeps millionths of an hour, so this rounds.
 fn spent_seconds(fixture: &mut QueueingFixture) -> i128 {
     fixture.settle();
-    fixture.queues.policy_reports().next().unwrap().budget[0].spent.units()
+    (fixture.queues.policy_report(&"q".into()).unwrap().budget[0].spent.millis() + 500) / 1000
 }
 
 #[test]

@@ -223,7 +223,7 @@ pub(super) async fn validate(context: WebhookState, request: AdmissionRequest) -
 }
 
 /// Even with an empty value, which validation then refuses.
-fn is_labelled(object: &Value) -> bool {
+pub(super) fn is_labelled(object: &Value) -> bool {
     object["metadata"]["labels"][label::QUEUE_NAME].is_string()
 }
 

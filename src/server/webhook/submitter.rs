@@ -7,7 +7,7 @@ use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
 
-use super::jobs::{deny_unsure, has_default_queue, integration_of};
+use super::jobs::{deny_unsure, has_default_queue, integration_of, is_labelled};
 use super::{WebhookContext, WebhookResult, WebhookState, objects, policy};
 use crate::api::json::text;
 use crate::api::kueue::{annotation, label};
@@ -182,18 +182,19 @@ pub(super) async fn mutate(context: WebhookState, request: AdmissionRequest) -> 
     let mut warning = None;
     match &old {
         None if is_workload(&after) => record(&context, &request, &mut after).await?,
-        Some(old) if is_queued(&context, old) && submitter_of(old) != submitter_of(&before) => {
-            // Not refused, since a manifest that is applied again knows nothing of the annotation.
-            set_submitter(&mut after, submitter_of(old));
-            let text = || format!("the annotation {} cannot be changed, and stays as it was", annotation::SUBMITTER);
-            warning = submitter_of(&before).map(|_| text());
-        }
-        Some(old) if !is_queued(&context, old) && is_queued(&context, &before) => {
+        // Even under `manageJobsWithoutQueueName`, as a custom kind without the label is not guarded in an outage.
+        Some(old) if !is_labelled(old) && is_labelled(&before) && before["kind"] != "Pod" && !is_workload(&before) => {
             let kind =
                 integration_of(&context, &request, &before).await.map_err(|error| deny_unsure(&request, &error))?;
             if kind.is_ok() {
                 set_submitter(&mut after, Some(acting_user(&context, &request, submitter_of(&before))?));
             }
+        }
+        Some(old) if is_queued(&context, old) && submitter_of(old) != submitter_of(&before) => {
+            // Not refused, since a manifest that is applied again knows nothing of the annotation.
+            set_submitter(&mut after, submitter_of(old));
+            let text = || format!("the annotation {} cannot be changed, and stays as it was", annotation::SUBMITTER);
+            warning = submitter_of(&before).map(|_| text());
         }
         _ => {}
     }

@@ -1,7 +1,7 @@
 //! What a QueuePolicy refuses and holds back, and the holds of a job's owner.
 
 use super::*;
-use crate::kinds::fixture::{in_group, pod, queued, replicated, template};
+use crate::kinds::fixture::{in_group, pod, replicated};
 
 fn policy(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "berth.dev/v1", "kind": "QueuePolicy", "metadata": {"name": name}, "spec": spec})
@@ -129,6 +129,7 @@ pub fn holds(fixture: &KindsFixture) -> Result<()> {
     assert_refused(ada.create(&job("odd", annotations(HOLD, Some("yes")))), "must be \"true\" or \"false\"");
     let objects = [
         (&ada, job("job", json!({}))),
+        (&ada, job_set("jobs")),
         (&editor, pod("alone")),
         (&editor, in_group(pod("member"), "group", 1)),
         (&editor, queued(replicated("StatefulSet", "set", 1, template("Always")))),

@@ -9,7 +9,7 @@ use anyhow::ensure;
 
 use crate::harness::*;
 use crate::jobs::namespace::*;
-use crate::kinds::fixture::KindsFixture;
+use crate::kinds::fixture::{KindsFixture, queued, template};
 use crate::placement::fixture::QUICK_TAKEOVER;
 
 const POLICIES: &str = "/apis/berth.dev/v1/queuepolicies";
@@ -98,6 +98,13 @@ fn cron_job(name: &str, job: &Value) -> Value {
     let metadata = with(job["metadata"].clone(), json!({"name": null}));
     let spec = json!({"schedule": "0 0 1 1 *", "jobTemplate": {"metadata": metadata, "spec": job["spec"]}});
     json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": name}, "spec": spec})
+}
+
+/// With one Job of one small pod.
+fn job_set(name: &str) -> Value {
+    let jobs = json!([{"name": "main", "template": {"spec": {"template": template("Never")}}}]);
+    let set = json!({"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "spec": {"replicatedJobs": jobs}});
+    queued(with(set, json!({"metadata": {"name": name}})))
 }
 
 fn bare_workload(name: &str, more: Value) -> Value {

@@ -1,7 +1,7 @@
 //! Who is on record for each kind of job, whatever its manifest claims.
 
 use super::*;
-use crate::kinds::fixture::{in_group, owned_by, pod, queued, replicated, template, yaml};
+use crate::kinds::fixture::{in_group, owned_by, pod, replicated};
 
 fn submitter(object: &Value) -> &str {
     objects::text(&object["metadata"]["annotations"][SUBMITTER])
@@ -93,10 +93,9 @@ pub fn of_children(fixture: &KindsFixture) -> Result<()> {
     let of_status = json!([{"apiGroups": ["*"], "resources": ["jobsets/status"], "verbs": ["patch"]}]);
     let operator = User::new(&namespace, "operator", of_status)?;
     let (ada, eve) = (User::new(&namespace, "ada", json!([]))?, User::new(&namespace, "eve", json!([]))?);
-    let mut set = queued(yaml("{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {name: set}}"));
-    set["spec"] = json!({"replicatedJobs": [{"name": "main", "template": {"spec": {"template": template("Never")}}}]});
-    let set = ada.create(&as_bob(set))?;
+    let set = ada.create(&as_bob(job_set("set")))?;
     await_workload(&namespace, "jobset-set", "ada")?;
+    assert_eq!(submitter(&eve.patch(&set, annotations(SUBMITTER, Some("eve")))?), "ada");
     let child = |name| owned_by(job(name, json!({"spec": {"suspend": true}})), &set);
     assert_eq!(submitter(&operator.create(&child("real"))?), "ada");
     assert_eq!(submitter(&eve.create(&child("false"))?), "eve");
