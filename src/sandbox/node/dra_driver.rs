@@ -147,7 +147,8 @@ impl Node {
         }
         let mut drivers = Vec::new();
         for (index, name) in self.dra_drivers().into_iter().enumerate() {
-            let socket = format!("plugins_registry/dra{index}.sock");
+            // The kubelet sends the escaped path as the HTTP/2 authority, where hyper allows escapes only before an @.
+            let socket = format!("plugins_registry/{index}@dra.sock");
             let driver = Arc::new(DraDriver {
                 name: name.to_owned(),
                 endpoint: format!("/var/lib/kubelet/{socket}"),
