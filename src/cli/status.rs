@@ -21,6 +21,8 @@ use crate::loader::{ClusterLoader, LiveSnapshot};
 use crate::model::start::from_now;
 
 const REFRESH: Duration = Duration::from_secs(1);
+/// Each job may need a request of its own.
+const MAX_ASKED: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,6 +76,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         true => args.watch(&loader).await,
         false => {
             let mut status = args.status(&mut loader.load().await?.0.snapshot());
+            // The server has also seen the jobs that are gone, and so guesses better.
+            let rows = &status.waiting.rows;
+            status.knows_starts &= rows.len() > MAX_ASKED || rows.iter().all(|row| row.start.is_unknown());
             status.ask_server(&loader).await;
             args.output.show(&status, print_status)
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::ClusterLoader;
 use super::cluster::{OPTIONAL_TIMEOUT, PAGE};
@@ -30,11 +30,18 @@ impl ClusterLoader {
         let waits = |row: &WorkloadRow| row.phase == WorkloadPhase::Waiting;
         let queue_of = |row: &WorkloadRow| (row.namespace.clone(), row.local_queue.clone());
         for queue in rows.iter().filter(|row| waits(row)).map(queue_of).collect::<BTreeSet<_>>() {
+            // If the server is down, each further request would wait as long.
+            let began = Instant::now();
             let mut line = self.line(&queue.0, &queue.1, 0).await.unwrap_or_default();
+            if line.is_empty() && began.elapsed() >= OPTIONAL_TIMEOUT {
+                return;
+            }
             for row in rows.iter_mut().filter(|row| waits(row) && queue_of(row) == queue) {
                 let Some(InLine { position, start }) = line.remove(&row.workload) else { continue };
                 row.place.get_or_insert(position);
-                row.start = if row.never { StartTimes::default() } else { start };
+                if !row.never && !start.is_unknown() {
+                    row.start = start;
+                }
             }
         }
     }

@@ -136,3 +136,17 @@ fn what_is_borrowed_is_lent_through_the_tree_in_proportion() {
     ];
     assert_eq!(rows(&tree[0]), expected);
 }
+
+#[test]
+fn a_job_gets_its_start_times_before_it_is_submitted() {
+    let policy = json!({"apiVersion": "berth.dev/v1", "kind": "QueuePolicy", "metadata": {"name": "main"}, "spec": {"backfill": true, "runTime": {"default": "1h"}}});
+    let jobs = vec![policy, job("old", "main", 1, 6), job("large", "main", 1, 10), job("next", "main", 1, 8)];
+    let input = input(&[queue("main", 10, json!({})), jobs].concat());
+    let now = input.cluster.now().as_second();
+    let report = simulate(input);
+    let starts =
+        report.jobs.iter().map(|row| [row.start.likely, row.start.latest].map(|it| Some(it?.as_second() - now)));
+    // The default grace period is 30 s.
+    assert_eq!(Vec::from_iter(starts), [[None, None], [Some(3600), Some(3640)], [Some(7200), None]]);
+    assert!(report.jobs[1].start_message.as_ref().unwrap().contains("(in 61m) at the latest"));
+}

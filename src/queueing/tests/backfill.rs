@@ -126,17 +126,17 @@ fn a_start_that_moves_up_costs_no_write_and_a_restart_keeps_the_first_in_line() 
 
 #[test]
 fn a_short_job_gets_the_next_reserved_start_unless_an_older_one_is_overdue() {
-    // The longest past run, and how long the two wait.
-    for (longest, wait, next) in [(0, 100, "slow"), (500, 100, "quick"), (500, 600, "slow")] {
+    // How many past runs there are, of up to 500 s, and how long the two wait.
+    for (runs, wait, next) in [(10, 100, "slow"), (64, 100, "quick"), (64, 600, "slow")] {
         let mut fixture = backfilling("f=10", json!({}));
-        fixture.past_run("x", 9000, longest);
+        (0..runs).for_each(|run| fixture.past_run("x", 9000, 500 - run));
         for (name, limit) in [("old", 1000), ("big", 1000), ("slow", 5000), ("quick", 50)] {
             fixture.submit(job(name, "a", 10).for_seconds(limit).by(name));
         }
         fixture.wait(wait);
         fixture.finish("old");
         fixture.finish("big");
-        assert_eq!(fixture.running(), [next], "{longest} {wait}");
+        assert_eq!(fixture.running(), [next], "{runs} {wait}");
     }
 }
 
@@ -171,7 +171,7 @@ fn a_job_that_can_never_fit_or_waits_for_an_endless_one_leaves_the_start_to_the_
     assert_eq!(fixture.running(), ["limited", "old", "service"]);
     fixture.delete("endless");
     fixture.submit(job("big", "a", 7).for_seconds(10));
-    assert_eq!(fixture.starts("big").1, Some(1001 + MARGIN));
+    assert_eq!(fixture.starts("big").1, Some(1002 + MARGIN));
 }
 
 #[test]
@@ -241,7 +241,7 @@ fn a_borrower_cannot_delay_a_start_within_nominal_quota_and_a_start_that_borrows
     fixture.submit(job("big", "a", 10).for_seconds(100));
     assert_eq!(fixture.starts("big"), (Some(1001), None));
     assert!(fixture.start_of("big").could_move.contains(&StartCaveat::OtherQueues));
-    fixture.submit(job("borrower", "c", 1).for_seconds(2000));
+    fixture.submit(job("borrower", "c", 1).for_seconds(3000));
     fixture.submit(job("lender", "b", 1).for_seconds(2000));
     assert_eq!((fixture.running(), fixture.starts("big")), (vec!["lender", "old"], (Some(2004), None)));
 }

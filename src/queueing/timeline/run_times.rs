@@ -13,6 +13,8 @@ use crate::queueing::workload::WorkloadState;
 
 const RUNS_PER_USER: usize = 32;
 const RUNS_PER_QUEUE: usize = 256;
+/// Fewer say too little about how long the jobs of a queue run.
+const MIN_RUNS_PER_QUEUE: usize = 64;
 /// Beyond this many users or queues, the half that has been idle the longest is forgotten.
 const MAX_KEYS: usize = 4096;
 /// Older runs say less than the last few.
@@ -110,9 +112,10 @@ impl RunTimes {
             | remember(&mut self.by_user, (past.namespace, past.user), run, RUNS_PER_USER)
     }
 
-    /// Among the queue's last jobs; 0 without any.
+    /// Among the queue's last jobs; 0 while there are too few.
     pub(super) fn longest_in(&self, queue: &Name) -> i64 {
-        self.by_queue.get(queue).into_iter().flatten().map(|run| run.seconds).max().unwrap_or(0)
+        let runs = self.by_queue.get(queue).filter(|runs| runs.len() >= MIN_RUNS_PER_QUEUE);
+        runs.into_iter().flatten().map(|run| run.seconds).max().unwrap_or(0)
     }
 
     fn runs_of(&self, workload: &WorkloadState) -> impl Iterator<Item = &Run> {
