@@ -21,6 +21,8 @@ certificates: self-managed
 config:
   apiVersion: config.kueue.x-k8s.io/v1beta2
   kind: Configuration
+  # berth:
+  #   history: {jobRetentionDays: 90, usageRetentionDays: 800, maxSize: 128Mi}
 
 crds:
   # Turn it off if you apply them yourself, before each install and upgrade.

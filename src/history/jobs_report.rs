@@ -30,6 +30,9 @@ pub struct JobRow {
     pub kind: Name,
     pub name: Name,
     pub workload: Name,
+    /// It is a pod that ran on after this Workload had lost its quota.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leftover: bool,
     /// Empty if it is not known.
     pub user: Name,
     pub local_queue: Name,
@@ -102,6 +105,7 @@ impl JobRow {
             kind: job.kind,
             name: job.name,
             workload: job.workload,
+            leftover: job.is_leftover,
             user: job.user,
             local_queue: job.local_queue,
             cluster_queue: job.cluster_queue,

@@ -89,6 +89,9 @@ pub struct JobRecord {
     /// What the slices of an elastic job have in common.
     #[serde(skip_serializing_if = "is_default")]
     pub slice: Name,
+    /// It is the record of a pod that has outlived this Workload's quota, and `uid` is the pod's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_leftover: bool,
     pub user: Name,
     pub local_queue: Name,
     pub cluster_queue: Name,

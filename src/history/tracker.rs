@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::borrowing::Borrowing;
 use super::increment::{Progress, short_id};
+use super::leftover_pods::ChargedPod;
 use super::observation::{Observation, end_record};
 use super::record::{End, JobRecord, Outcome};
 use super::{Second, Series};
@@ -15,7 +16,9 @@ pub struct Tracker {
     /// By namespace and the UID of the Workload.
     pub(super) jobs: BTreeMap<Name, BTreeMap<Uid, TrackedJob>>,
     /// Stored records whose Workloads have not been seen yet, each with when it was stored.
-    restored: BTreeMap<Uid, (JobRecord, Second)>,
+    pub(super) restored: BTreeMap<Uid, (JobRecord, Second)>,
+    /// Those that have no record of their own.
+    pub(super) pods: BTreeMap<Uid, ChargedPod>,
     by_name_on_pods: BTreeMap<NamespacedName, Uid>,
     by_owner: BTreeMap<Name, (Name, Uid)>,
     local_queues: BTreeMap<NamespacedName, Name>,
@@ -101,14 +104,15 @@ impl Tracker {
         }
     }
 
-    /// For a reader who may not list Workloads: the restored jobs are taken to be as they were stored.
-    pub fn keep_unseen(&mut self) {
-        for (record, _) in std::mem::take(&mut self.restored).into_values().filter(|(it, _)| it.end.is_none()) {
+    /// For a reader who cannot tell whether these jobs still exist: they are taken to be as they were stored.
+    pub(super) fn keep_unseen(&mut self, is_unknown: impl Fn(&JobRecord) -> bool) {
+        let unknown = self.restored.extract_if(.., |_, (record, _)| record.end.is_none() && is_unknown(record));
+        for (_, (record, _)) in Vec::from_iter(unknown) {
             self.insert(record);
         }
     }
 
-    fn insert(&mut self, record: JobRecord) -> &mut TrackedJob {
+    pub(super) fn insert(&mut self, record: JobRecord) -> &mut TrackedJob {
         self.borrowing.add(&record.runs, 1.0);
         let (namespace, uid) = (record.namespace.clone(), record.uid.clone());
         let job = TrackedJob {
@@ -205,11 +209,11 @@ impl Tracker {
         }
     }
 
-    /// Whether some Job has run and is gone, with nothing to say how it ended.
-    pub fn lacks_job_ends(&self) -> bool {
-        self.all().any(|TrackedJob { record, is_kept, job_end, .. }| {
-            let has_gone = *is_kept && record.outcome() == Outcome::Deleted;
-            has_gone && record.kind == "Job" && !record.runs.is_empty() && job_end.is_none()
+    /// Whether some Job has run and is gone, with nothing to say how it ended. `exists` is given its UID.
+    pub fn lacks_job_ends(&self, exists: impl Fn(&Name) -> bool) -> bool {
+        self.all().any(|TrackedJob { record, owner_uid, is_kept, job_end, .. }| {
+            let is_open = *is_kept && matches!(record.outcome(), Outcome::Deleted | Outcome::Running);
+            is_open && record.kind == "Job" && !record.runs.is_empty() && job_end.is_none() && !exists(owner_uid)
         })
     }
 

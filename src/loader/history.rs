@@ -77,7 +77,7 @@ impl ClusterLoader {
     pub(super) async fn last_record(&self, job: &ManifestKey) -> Option<JobRow> {
         let filter = Filter { namespace: Some(job.namespace.clone()), ..Filter::default() };
         let is_named = |row: &JobRow| match job.resource_kind() {
-            Some(ResourceKind::Workload) => row.workload == job.name,
+            Some(ResourceKind::Workload) => row.workload == job.name && !row.leftover,
             _ => row.kind == job.kind && row.name == job.name,
         };
         // Most questions are about last night, which takes few pages.

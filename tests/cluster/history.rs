@@ -113,6 +113,7 @@ fn jobs_are_recorded_once_through_preemption_a_kill_and_the_end_of_a_namespace()
     let log = berth.log_text();
     berth.kill();
     let completed = lab.complete(&pod, "urgent")?;
+    let noticed = jiff::Timestamp::now().as_second();
     lab.pass_seconds(4)?;
     cluster.kubectl(&["-n", "lab", "delete", "jobs", "--all"])?;
     cluster.kubectl(&["delete", "namespace", "guests", "--wait=false"])?;
@@ -127,7 +128,10 @@ fn jobs_are_recorded_once_through_preemption_a_kill_and_the_end_of_a_namespace()
     assert_eq!(json!([first["clusterQueue"], first["limitSeconds"]]), json!(["lab", 3600]));
     assert_eq!(json!([victim["outcome"], victim["evictionCauses"]]), json!(["Deleted", {"Preempted": 1}]));
     assert_eq!(urgent["outcome"], "Succeeded");
-    assert!((seconds(&urgent["ended"]) - seconds(&completed["status"]["completionTime"])).abs() < 4, "{urgent:#}");
+    assert!(
+        (seconds(&completed["status"]["completionTime"])..=noticed).contains(&seconds(&urgent["ended"])),
+        "{urgent:#}"
+    );
     let used = |job: &Value| job["resourceSeconds"]["cpu"].as_f64().unwrap();
     assert_eq!(used(victim), 6.0 * victim["runSeconds"].as_f64().unwrap());
 

@@ -36,3 +36,19 @@ fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let bytes = u64::try_from(millis / 1000).ok().filter(|bytes| *bytes >= MIB);
     bytes.ok_or_else(|| D::Error::custom("must be 1Mi or more, such as 128Mi"))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_size_is_a_quantity_and_nothing_may_be_zero() {
+        let read = |settings| serde_json::from_value::<HistorySettings>(settings).map_err(|error| error.to_string());
+        assert_eq!(read(json!({"maxSize": "1Gi"})).unwrap().max_size, 1 << 30);
+        assert_eq!(read(json!({"maxSize": 2_000_000})).unwrap().max_size, 2_000_000);
+        assert!(read(json!({"maxSize": "-1Gi"})).unwrap_err().contains("1Mi or more"));
+        assert!(read(json!({"jobRetentionDays": 0})).unwrap_err().contains("1 or more"));
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Namespace};
 use kube::api::ListParams;
@@ -16,7 +17,7 @@ use crate::api::queue_policy::QueuePolicy;
 use crate::controller::Manager;
 use crate::controller::object_change::ObjectChange;
 use crate::controller::run::InputSender;
-use crate::history::{End, Observation, Outcome, Second, second_of};
+use crate::history::{ChargedPod, End, Observation, Outcome, Second, second_of};
 use crate::k8s::ApiClient;
 use crate::k8s::informer::{WatchEvent, Watchable};
 use crate::model::queue_policy::QueuePolicyInfo;
@@ -57,12 +58,44 @@ pub(super) fn subscribe(manager: &mut Manager, inputs: &Inputs) {
         let workload = NamespacedName { namespace: change.id.namespace, name: named_by_pod(&pod.metadata)?.into() };
         Some(HistoryInput::Node(workload, node))
     }));
-    let (inputs, mut is_first_list) = (inputs.clone(), true);
+    informers.add_handler(charged_pods(inputs.clone()));
+    let (inputs, mut first_list) = (inputs.clone(), Some(HashSet::default()));
     informers.add_handler(move |event: WatchEvent<JobView>| match event {
-        WatchEvent::Applied(job) => job_end(&job, is_first_list).into_iter().for_each(|end| inputs.send(end)),
-        WatchEvent::Synced => is_first_list = false,
+        WatchEvent::Applied(job) => {
+            job_end(&job, first_list.is_some()).into_iter().for_each(|end| inputs.send(end));
+            if let Some(uids) = &mut first_list {
+                uids.extend(job.metadata.uid.as_deref().map(Name::new));
+            }
+        }
+        WatchEvent::Synced => inputs.send(HistoryInput::JobsListed(first_list.take().unwrap_or_default())),
         WatchEvent::Deleted(_) | WatchEvent::Unreadable(_) => {}
     });
+}
+
+/// Passes each pod on once when it is charged, and once when it has ended.
+fn charged_pods(inputs: Inputs) -> impl FnMut(WatchEvent<PodView>) + Send {
+    let mut charged = HashSet::default();
+    move |event| {
+        let Some(ObjectChange { id, object, .. }) = ObjectChange::readable(event) else { return };
+        let outcome = match object {
+            Some(pod) if !pod.is_terminal() => {
+                if !charged.contains(&id.uid)
+                    && let Some(pod) = ChargedPod::of(&pod)
+                {
+                    charged.insert(id.uid);
+                    inputs.send(HistoryInput::PodCharged(Box::new(pod)));
+                }
+                return;
+            }
+            Some(pod) if pod.metadata.deletion_timestamp.is_none() => {
+                if pod.status.phase.as_deref() == Some("Succeeded") { Outcome::Succeeded } else { Outcome::Failed }
+            }
+            _ => Outcome::Deleted,
+        };
+        if charged.remove(&id.uid) {
+            inputs.send(HistoryInput::PodEnded(id, outcome));
+        }
+    }
 }
 
 fn forward<T: Watchable, F>(inputs: &Inputs, input: F) -> impl FnMut(WatchEvent<T>) + Send + use<T, F>

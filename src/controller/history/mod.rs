@@ -14,6 +14,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -28,7 +29,7 @@ use super::decision_log::{self, PodDecision};
 use super::{CurrentRole, Manager, Role, run};
 use crate::api::config::HistorySettings;
 use crate::api::kueue::ClusterQueue;
-use crate::history::{Change, End, Observation, Progress, Second, Series, Tracker, second_of};
+use crate::history::{Change, ChargedPod, End, Observation, Progress, Second, Series, Tracker, second_of};
 use crate::k8s::informer::SyncState;
 use crate::k8s::{ApiClient, ApiError, history};
 use crate::model::{Name, NamespacedName, ObjectId};
@@ -56,8 +57,12 @@ enum HistoryInput {
     WorkloadDeleted(ObjectId),
     /// By the UID of the Job.
     JobEnded(Name, End),
+    /// The UIDs of the Jobs in the first list.
+    JobsListed(HashSet<Name>),
     /// A pod of this Workload is bound to this node.
     Node(NamespacedName, Name),
+    PodCharged(Box<ChargedPod>),
+    PodEnded(ObjectId, crate::history::Outcome),
     NamespaceDeleted(Name),
     PodDecision(Box<PodDecision>),
 }
@@ -163,7 +168,7 @@ impl HistoryController {
         }
         let counted = self.writer.head(&Series::Cluster).map_or(self.started, |head| head.progress.counted_until);
         self.tracker.forget_borrowing_before(counted.saturating_sub(BORROWING_SECONDS));
-        let mut first = waiting(inputs);
+        let (mut first, mut jobs) = (waiting(inputs), HashSet::default());
         first.sort_by_key(HistoryInput::phase);
         for input in first {
             match input {
@@ -172,10 +177,11 @@ impl HistoryController {
                 HistoryInput::JobEnded(uid, end) => {
                     self.tracker.set_job_end(&uid, End { at: end.at.max(counted), ..end });
                 }
+                HistoryInput::JobsListed(uids) => jobs = uids,
                 other => self.handle(other),
             }
         }
-        if self.tracker.lacks_job_ends() {
+        if self.tracker.lacks_job_ends(|uid| jobs.contains(uid)) {
             for (uid, end) in event_handlers::job_ends_from_events(&self.client, counted).await {
                 self.tracker.set_job_end(&uid, end);
             }
@@ -225,11 +231,16 @@ impl HistoryController {
                 self.edit(&id, false, |tracker| tracker.remove_workload(&id, now()).then_some(Change::Aborted));
             }
             HistoryInput::JobEnded(uid, end) => self.tracker.set_job_end(&uid, end),
+            HistoryInput::JobsListed(_) => {}
             HistoryInput::Node(workload, node) => {
                 if self.tracker.add_node(&workload, &node) && self.is_writing() {
                     let due = Due::among(self.tracker.namespaces().len(), Change::Running);
                     self.writer.schedule(Series::Namespace(workload.namespace), due);
                 }
+            }
+            HistoryInput::PodCharged(pod) => self.tracker.add_pod(*pod),
+            HistoryInput::PodEnded(id, outcome) => {
+                self.edit(&id, false, |tracker| tracker.remove_pod(&id, outcome, now()).then_some(Change::Aborted));
             }
             HistoryInput::NamespaceDeleted(name) => {
                 self.tracker.remove_namespace(&name);
@@ -301,6 +312,9 @@ impl HistoryController {
     }
 
     fn tick(&mut self) {
+        for pod in self.tracker.find_leftover_pods(now()) {
+            self.edit(&pod, false, |_| Some(Change::Running));
+        }
         let (now, writer) = (now(), &self.writer);
         self.link.forget_old();
         if !self.is_writing() {

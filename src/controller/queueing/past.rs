@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::{QueueingController, QueueingInput};
 use crate::api::history::{Series, by_series};
 use crate::controller::lock::StateLock;
-use crate::controller::run::{self, InputSender};
+use crate::controller::run::{self, Controller, InputSender};
 use crate::history::{DAY, JobRecord, Outcome, jobs_of, second_of, timestamp_of, usage_of};
 use crate::k8s::{ApiClient, ApiError, history};
 use crate::model::{Amount, Name};
@@ -28,6 +28,10 @@ pub(super) async fn feed(
     controller: Arc<StateLock<QueueingController>>,
     inputs: InputSender<QueueingInput>,
 ) {
+    // The core must have its running jobs first, or it would count them on top of a record that has them.
+    while !controller.lock().has_synced() {
+        sleep(POLL / 10).await;
+    }
     let mut has_runs = false;
     loop {
         let feed = async {
@@ -82,7 +86,7 @@ async fn send_past_runs(client: &ApiClient, inputs: &InputSender<QueueingInput>)
 /// `None` unless the job ran to its end.
 fn past_run(job: JobRecord) -> Option<PastRun> {
     let is_whole = matches!(job.outcome(), Outcome::Succeeded | Outcome::Failed | Outcome::TimedOut);
-    let ended = job.runs.last().filter(|_| is_whole)?.end?;
+    let ended = job.runs.last().filter(|_| is_whole && !job.is_leftover)?.end?;
     Some(PastRun {
         workload_uid: Name::new(&*job.uid),
         limit_seconds: job.limit_seconds.map(i64::from),

@@ -378,6 +378,35 @@ async fn a_history_that_hangs_holds_quota_for_five_seconds_and_a_finalizer_for_t
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_that_outlives_its_job_counts_after_a_minute_and_through_a_restart() {
+    let (mut world, key) = world_with_running_job().await;
+    let [stays, stops] = ["stays", "stops"].map(|name| {
+        let charge = json!({"pod": name, "clusterQueue": "main", "workload": "a", "flavors": {"cpu": "plain"}});
+        let metadata = json!({"namespace": "blue", "annotations": {"berth.dev/charged-to": charge.to_string()}});
+        let pod = object(name, with(template(), json!({"metadata": metadata, "spec": {"nodeName": "n1"}})));
+        world.server.apply("pods", pod)
+    });
+    world.pass(SECOND, None).await;
+    world.edit(&key, |job| job.delete(second()));
+    world.pass(30 * SECOND, None).await;
+    world.server.delete("pods", stops);
+    world.pass(MINUTE, None).await;
+    world.leader = None;
+    world.pass(10 * SECOND, None).await;
+    world.start_leader();
+    world.pass(10 * SECOND, None).await;
+    let running = world.history(None).jobs(&Filter::default(), Period::ALL).jobs;
+    world.server.delete("pods", stays);
+    world.pass(10 * SECOND, None).await;
+    assert_eq!(world.stored_jobs(), ["a", "stays"]);
+    // It ran for 110 s without its job. A check every 5 s finds that the first 60 have passed.
+    let pod = &running[1];
+    assert!(pod.leftover && pod.outcome == Outcome::Running && (45..=50).contains(&pod.run_seconds), "{pod:?}");
+    let usage = world.history(None).usage(&[GroupBy::User], &Filter::default(), Period::ALL);
+    assert_eq!(cpu_seconds(&usage), [("ada", [11 + pod.run_seconds, 0, 0])]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_jobs_share_a_write_and_an_idle_cluster_has_none() {
     let mut world = World::new(0, START);
     world.start_leader();

@@ -142,3 +142,24 @@ async fn nothing_is_admitted_into_the_quota_of_a_pod_that_has_outlived_its_workl
     next_admission(&mut cluster, "a").await;
     assert!(ended.elapsed() < SECOND / 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_budget_counts_what_history_has_of_its_period() {
+    use crate::history::tests::{START, TestJob};
+    use crate::history::{Head, Observation, Series, Tracker, timestamp_of};
+    // One CPU, for two hours on each side of the start of a month.
+    let (began, ended, mut tracker) = (START - 7200, START + 7200, Tracker::default());
+    let mut job = TestJob::new("team", "earlier", "ada", 1, began);
+    tracker.observe(&Observation::of(&job.admit("default", began).finish("Succeeded", ended).0).unwrap(), ended);
+    let page = Head::empty(Series::Cluster, began).next(&tracker, ended, ended, ended).page;
+    set_clock(timestamp_of(ended));
+    let mut cluster = cluster_with_workload().await;
+    cluster.apply("clusterhistorypages", page.manifest());
+    cluster.settle().await;
+    let budget = json!({"period": "Month", "resourceHours": {"cpu": "100"}});
+    cluster.apply("queuepolicies", object("main", json!({"spec": {"budget": budget}})));
+    cluster.settle().await;
+    let status = &cluster.get("queuepolicies", "main")["status"];
+    let spent = status["usage"]["budget"]["spentHours"]["cpu"].as_str().map(crate::api::quantity::Quantity::new);
+    assert!(spent.is_some_and(|hours| (2000..2100).contains(&hours.millis().unwrap())), "{status:#}");
+}

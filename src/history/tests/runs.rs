@@ -111,7 +111,7 @@ fn a_job_that_ended_during_an_outage_is_not_charged_for_the_rest_of_it() {
     let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "j", "controller": true});
     job.patch(json!({"metadata": {"ownerReferences": [owner]}})).admit("plain", START).delete(START + HOUR);
     server.observe(&job, START + DAY);
-    assert!(server.tracker.lacks_job_ends());
+    assert!(server.tracker.lacks_job_ends(|_| false) && !server.tracker.lacks_job_ends(|uid| uid == "j"));
     server.tracker.set_job_end("j", End::new(START + 60, Outcome::Failed, "too many retries"));
     server.store(START + DAY);
     let row = &server.jobs(START + DAY).jobs[0];
