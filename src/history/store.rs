@@ -125,11 +125,8 @@ impl History {
         for seen in workloads.iter().flatten() {
             tracker.observe(seen, now);
         }
-        if workloads.is_some() {
-            tracker.end_unseen()
-        } else {
-            tracker.keep_unseen()
-        }
+        tracker.keep_unseen(|job| workloads.is_none() || job.is_leftover);
+        tracker.end_unseen();
         history
     }
 
