@@ -50,7 +50,7 @@ pub fn reservation_notes(snapshot: &ClusterSnapshot, last_submission: i64) -> Ve
 /// A snapshot holds the jobs and the usage of a later time than the trace's, which decisions must not see.
 fn without_jobs(object: &RawManifest, has_nodes: bool) -> Option<RawManifest> {
     let patch = match object.key.resource_kind()? {
-        ResourceKind::Workload | ResourceKind::Lease => return None,
+        ResourceKind::Workload | ResourceKind::ResourceClaim | ResourceKind::Lease => return None,
         ResourceKind::Pod if !stays_on_its_node(&object.value()) => return None,
         ResourceKind::LocalQueue | ResourceKind::QueuePolicy | ResourceKind::Reservation => json!({"status": null}),
         ResourceKind::NodeReport => json!({"spec": {"pods": null}}),

@@ -5,7 +5,6 @@ use jiff::Timestamp;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
-use super::tables::duration;
 use crate::analysis::replay::Series;
 
 const SIZE: (u32, u32) = (960, 260);
@@ -13,6 +12,19 @@ const USED: RGBColor = RGBColor(59, 118, 217);
 const ACCENT: RGBColor = RGBColor(214, 133, 22);
 const GRID: RGBColor = RGBColor(223, 228, 235);
 const LABELS: RGBColor = RGBColor(88, 101, 119);
+
+const WAIT_MARKS: [(f64, &str); 10] = [
+    (1.0, "1 s"),
+    (10.0, "10 s"),
+    (60.0, "1 min"),
+    (600.0, "10 min"),
+    (3600.0, "1 h"),
+    (21_600.0, "6 h"),
+    (86_400.0, "1 day"),
+    (604_800.0, "1 week"),
+    (2_592_000.0, "30 days"),
+    (31_536_000.0, "1 year +"),
+];
 
 type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 
@@ -72,12 +84,19 @@ pub fn over_time(values: &[f64], series: &Series, first: Timestamp, limit: Optio
     })
 }
 
-/// The part of the jobs that had started after each wait. Waits span many orders of magnitude, so each step of that
-/// axis is ten times the last.
+/// The part of the jobs that had started after each wait. Waits span many orders of magnitude, so the marks are evenly
+/// spaced, and the axis is logarithmic between them.
 pub fn started_within(series: &Series) -> Result<String> {
-    let position = |wait: i64| (wait.max(1) as f64).log10();
+    let position = |wait: i64| {
+        let wait = wait.max(1) as f64;
+        let steps = WAIT_MARKS.windows(2).map(|pair| (wait / pair[0].0).log(pair[1].0 / pair[0].0).clamp(0.0, 1.0));
+        steps.sum::<f64>()
+    };
     let end = position(series.wait_quantiles.last().copied().unwrap_or(0)).ceil().max(2.0);
-    let wait = |x: &f64| if (x - x.round()).abs() < 1e-6 { duration(10_f64.powf(x.round())) } else { String::new() };
+    let wait = |x: &f64| {
+        let mark = WAIT_MARKS.get(x.round() as usize).filter(|_| (x - x.round()).abs() < 1e-6);
+        mark.map(|(_, label)| label.to_string()).unwrap_or_default()
+    };
     plot(Axis { end, label: &wait }, Axis { end: 100.0, label: &|y| format!("{y:.0}%") }, |chart| {
         let points = series.wait_quantiles.iter().enumerate().map(|(rank, wait)| (position(*wait), rank as f64 / 10.0));
         chart.draw_series(LineSeries::new(points.chain([(end, 100.0)]), USED.stroke_width(2)))?;

@@ -88,7 +88,7 @@ function columnChart({ columns, stepSeconds }, { completeFrom, line, show, parts
   /** @type {Intl.DateTimeFormatOptions} */
   const form = stepSeconds < DAY_SECONDS ? { timeStyle: "short" } : { month: "short", day: "numeric", timeZone: "UTC" };
   const format = new Intl.DateTimeFormat(undefined, form);
-  const spacing = Math.ceil(columns.length / (stepSeconds < DAY_SECONDS ? 4 : 7));
+  const spacing = Math.ceil(columns.length / 4);
   const drawn = columns.map(({ start, figures }, index) => {
     const [when, isIncomplete] = [format.format(new Date(start)), Date.parse(start) < Date.parse(completeFrom ?? "")];
     const text = `${stepSeconds > DAY_SECONDS ? "Week from " : ""}${when}: ${describe(figures)}${isIncomplete ? ". Records are missing." : ""}`;
@@ -210,7 +210,7 @@ function jobTable({ rows, total, pageSize }, query) {
  */
 function jobRow(row, query) {
   const { namespace, job, user, clusterQueue, nodes } = row;
-  const needs = Object.entries(row.requests).map(([resource, amount]) => `${figure(resource, amount)} ${resource}`);
+  const needs = Object.entries(row.requests).map(([resource, amount]) => `${figure(resource, amount)}\u00a0${resource}`);
   const allNodes = nodes.join(", ") + (row.hasMoreNodes ? " and more" : "");
   return h(
     "tr",
@@ -223,7 +223,7 @@ function jobRow(row, query) {
     h("td.number", {}, duration(row.waitSeconds)),
     h("td.number", {}, duration(row.runSeconds)),
     h("td", {}, needs.join(", ")),
-    h("td", {}, Object.entries(row.evictionCauses).map(([cause, count]) => `${count} ${cause}`).join(", ")),
-    h("td", { title: allNodes }, nodes.length > 2 ? `${nodes[0]} and others` : allNodes),
+    h("td", {}, Object.entries(row.evictionCauses).map(([cause, count]) => `${count}\u00a0${cause}`).join(", ")),
+    h("td.hosts", { title: allNodes }, nodes.length > 2 ? `${nodes[0]} and others` : allNodes),
   );
 }

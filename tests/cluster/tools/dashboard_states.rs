@@ -167,7 +167,7 @@ fn a_page_follows_its_job_shows_a_tenant_its_place_and_outlasts_the_cluster() ->
     assert_eq!(texts(&browser, ".past-jobs td.job a")?, ["Job/train", "Job/runs"]);
     let _of_tenant_again = open(&tenant, &["-n", "ours"])?;
     click(&browser, "History")?;
-    browser.await_text("Records start at")?;
+    browser.await_text("median wait")?;
     assert_eq!(texts(&browser, ".past-jobs td.job a")?, ["Job/train"]);
     assert_eq!(texts(&browser, ".plot hr")?, [""; 0]);
     browser.open(objects::text(&story))?;
