@@ -166,7 +166,7 @@ fn main() -> Result<()> {
     }
     for command in ["usage --by queue --since 2y", "usage --by user --since 2y", "history -n team-0", "history"] {
         let (mut fastest, mut report) = (f64::MAX, Value::Null);
-        for _ in 0..3 {
+        for _ in 0..if command.starts_with("usage") { 3 } else { 1 } {
             let mut berth = cluster.workspace().local_command(&args.berth);
             let began = Instant::now();
             let output =

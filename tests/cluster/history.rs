@@ -103,6 +103,8 @@ fn jobs_are_recorded_once_through_preemption_a_kill_and_the_end_of_a_namespace()
     lab.complete(&pod, "first")?;
     lab.start(&ada, "lab", "victim", 6, json!({}))?;
     lab.start(cluster, "guests", "guest", 0, json!({}))?;
+    lab.text(admin, "drain job/guest -n guests")?;
+    cluster.wait_until("the eviction", || Ok(berth.log_text().contains(r#""decision":"eviction""#)))?;
     cluster.kubectl(&["-n", "guests", "delete", "job", "guest"])?;
     let pod = lab.start(cluster, "lab", "urgent", 4, json!({"kueue.x-k8s.io/priority-class": "deadline"}))?;
     lab.start(cluster, "guests", "visitor", 2, json!({"kueue.x-k8s.io/priority-class": "deadline"}))?;
@@ -171,6 +173,7 @@ fn jobs_are_recorded_once_through_preemption_a_kill_and_the_end_of_a_namespace()
         json!({"decision": "admission", "job": "Job/first", "queue": "lab", "user": "ada", "flavors": "cpu=standard"}),
         json!({"decision": "refusal", "job": "Job/first", "queue": "lab", "user": "ada", "other": "Node/small"}),
         json!({"decision": "preemption", "job": "Job/victim", "reason": "InClusterQueue", "other": "lab/Job/urgent"}),
+        json!({"decision": "eviction", "job": "Job/guest", "queue": "lab", "reason": "Deactivated"}),
         json!({"decision": "finish", "job": "Job/urgent", "reason": "Succeeded"}),
     ];
     for fields in expected {

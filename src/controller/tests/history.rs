@@ -5,6 +5,7 @@ use crate::api::history::Page;
 use crate::controller::role::{CurrentRole, Role};
 use crate::history::tests::{START, TestJob, cpu_seconds};
 use crate::history::{DAY, Filter, GroupBy, History, HistoryInput, Observation, Outcome, Period, Second, second_of};
+use crate::model::NamespacedName;
 
 const NAMESPACES: [&str; 3] = ["blue", "green", "doomed"];
 
@@ -162,7 +163,11 @@ impl World {
         let workloads = visible().filter(|((plural, ..), _)| plural == "workloads");
         let workloads = workloads.filter_map(|(_, it)| Observation::of(&serde_json::from_value(it.clone()).unwrap()));
         let listed = pages.iter().map(|page| page.info.clone()).collect();
-        History::new(HistoryInput { listed, pages, workloads: Some(workloads.collect()), ..Default::default() }, now())
+        let local = |namespace: &str| NamespacedName { namespace: namespace.into(), name: "local".into() };
+        let local_queues = NAMESPACES.map(|namespace| (local(namespace), "main".into())).into();
+        let input =
+            HistoryInput { listed, pages, workloads: Some(workloads.collect()), local_queues, ..Default::default() };
+        History::new(input, now())
     }
 
     fn stored_jobs(&self) -> Vec<String> {

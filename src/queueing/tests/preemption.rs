@@ -26,6 +26,19 @@ fn victims(fixture: &QueueingFixture) -> Vec<String> {
 }
 
 #[test]
+fn on_request_a_cycle_reports_what_it_considered() {
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f1=4", within("LowerPriority"));
+    fixture.submit(job("low", "a", 4));
+    fixture.add(job("high", "a", 4).priority(10));
+    assert!(fixture.queues.clone().decide(fixture.now).considered.is_empty());
+    fixture.queues.report_considered();
+    let head = fixture.queues.decide(fixture.now).considered.remove(0);
+    assert_eq!((head.verdict, head.is_chosen, head.victims.len()), ("Preempt", true, 1));
+    assert!(head.job.ends_with("/high") && head.victims[0].ends_with("/low"), "{head:?}");
+}
+
+#[test]
 fn fungibility_chooses_between_preemption_and_the_next_flavor() {
     for (policy, flavor, evicted) in [("TryNextFlavor", "f2", &[][..]), ("MayStopSearch", "f1", &["v InClusterQueue"])]
     {
