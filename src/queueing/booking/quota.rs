@@ -60,6 +60,12 @@ impl Bookings {
         upcoming.collect()
     }
 
+    /// Whether a window of quota in the tree is open, or will have opened by then.
+    pub fn opens_by(&self, tree: &CohortTree, second: i64) -> bool {
+        let mut opened = self.live.iter().filter(|it| it.booking.window.start <= second);
+        opened.any(|it| it.booking.quota().is_some_and(|booked| usage_in(tree, booked).is_some()))
+    }
+
     /// Shows `visit` the quota at each start before `until`, without the `victims`.
     fn visit_starts(
         &self,

@@ -134,7 +134,8 @@ fn a_short_job_gets_the_next_reserved_start_unless_an_older_one_is_overdue() {
             fixture.submit(job(name, "a", 10).for_seconds(limit).by(name));
         }
         fixture.wait(wait);
-        fixture.finish("old");
+        fixture.delete("old");
+        fixture.settle();
         fixture.finish("big");
         assert_eq!(fixture.running(), [next], "{runs} {wait}");
     }
@@ -197,6 +198,29 @@ fn a_higher_priority_takes_the_start_and_the_published_one_is_withdrawn() {
     fixture.submit(job("urgent", "a", 9).for_seconds(100).priority(1));
     assert_eq!((fixture.starts("urgent").1, fixture.starts("big")), (Some(1001 + MARGIN), (Some(1101), None)));
     assert_eq!(published(&fixture), None);
+}
+
+#[test]
+fn a_displaced_job_does_not_break_a_promise_that_was_made_since() {
+    let mut fixture = with_big_waiting(json!({}));
+    fixture.submit(job("service", "a", 3).priority(1));
+    assert_eq!(fixture.condition("big", condition::START_RESERVED), "True Displaced");
+    fixture.submit(job("next", "a", 7).for_seconds(100));
+    fixture.finish("service");
+    assert_eq!((fixture.starts("next").1, fixture.starts("big")), (Some(1001 + MARGIN), (Some(1101), None)));
+    fixture.wait(1000);
+    assert_eq!((fixture.running(), fixture.starts("big").1), (vec!["next"], Some(1101 + MARGIN)));
+}
+
+#[test]
+fn a_strict_head_has_no_bound_while_an_older_job_is_gated() {
+    let mut fixture = QueueingFixture::new();
+    fixture.queue("a", "f=10", json!({"queueingStrategy": "StrictFIFO"}));
+    fixture.submit(job("old", "a", 10).for_seconds(1000));
+    let gate = json!({"metadata": {"annotations": {"kueue.x-k8s.io/admission-gated-by": "example.com/gate"}}});
+    fixture.submit(job("gated", "a", 10).for_seconds(1000).with(gate));
+    fixture.submit(job("head", "a", 10).for_seconds(1000));
+    assert_eq!(fixture.starts("head"), (Some(1001), None));
 }
 
 #[test]
@@ -293,7 +317,8 @@ fn a_start_is_planned_around_a_reservation() {
     fixture.submit(job("old", "a", 6).for_seconds(1000));
     fixture.submit(job("big", "a", 8).for_seconds(500));
     fixture.submit(job("gap", "a", 4).for_seconds(1700));
-    assert_eq!((fixture.running(), fixture.starts("big").1), (vec!["gap", "old"], Some(1800 + MARGIN)));
+    assert_eq!((fixture.running(), fixture.starts("big")), (vec!["gap", "old"], (Some(1800), None)));
+    assert!(fixture.start_of("big").could_move.contains(&StartCaveat::Reservation));
     fixture.wait(1797);
     assert_eq!(fixture.running(), ["big"]);
 }

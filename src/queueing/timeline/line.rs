@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::RunTimes;
-use crate::api::kueue::condition;
+use super::{RunTimes, UNKNOWN};
+use crate::api::kueue::{Conditions, condition};
 use crate::model::Name;
 use crate::queueing::WorkloadId;
 use crate::queueing::cache::{ClusterQueueState, QuotaTree};
@@ -17,6 +17,9 @@ use crate::queueing::workload::WorkloadState;
 
 /// The jobs among which fair sharing has no say: those of one sub-queue and, where users share fairly, of one user.
 type GroupKey = (SubQueueKey, Option<Name>);
+
+/// The reason of the mark on a job that was first in line, and has no start at present.
+pub(super) const DISPLACED: &str = "Displaced";
 
 /// The orders other than by age are [`QueueOrder`]s with another figure in place of the age.
 #[derive(Clone, Debug, Default)]
@@ -77,7 +80,10 @@ impl BackfillLine {
             order: *order,
             length: with_float(squared_length),
             cost: with_float(squared_length / share),
-            reserved: workload.since(condition::START_RESERVED).map(|since| with(since.as_second())),
+            reserved: workload.status().conditions.find_true(condition::START_RESERVED).map(|mark| {
+                // It must not come back ahead of a job that has been promised a start since.
+                with(if mark.reason == DISPLACED { UNKNOWN } else { mark.last_transition_time.0.as_second() })
+            }),
         }
     }
 

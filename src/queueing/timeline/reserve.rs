@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::line::DISPLACED;
 use super::plan::{Planner, Promise};
 use super::starts::HANDOVER_SECONDS;
 use super::{BackfillLine, PastRun};
@@ -148,7 +149,7 @@ impl QueueingCore {
             })
             .collect();
         for id in displaced {
-            self.mark_as_first(id, &StartTimes::default(), now);
+            self.mark_as_first(id, None, now);
         }
         for (id, start) in noted {
             let Some(workload) = self.workloads.get(id) else { continue };
@@ -158,22 +159,33 @@ impl QueueingCore {
                 self.starts.news.push(ReservedStart { object: workload.spec.object.clone(), start: start.clone() });
                 self.starts.given.insert(id, start.clone());
             }
-            self.mark_as_first(id, &start, now);
+            self.mark_as_first(id, Some(&start), now);
         }
     }
 
-    fn mark_as_first(&mut self, id: WorkloadId, start: &StartTimes, now: Timestamp) {
+    /// Without a `start`, as one that was first.
+    fn mark_as_first(&mut self, id: WorkloadId, start: Option<&StartTimes>, now: Timestamp) {
         let Some(workload) = self.workloads.get_mut(id) else { return };
-        let mark = workload.status().conditions.find_true(condition::START_RESERVED);
-        let still_holds =
-            mark.is_some_and(|mark| match (StartTimes::from_message(&mark.message).latest, start.latest) {
-                // While the last job is being stopped, the start moves with the time, within the margin.
-                (Some(stated), Some(latest)) => latest.as_second() - stated.as_second() <= HANDOVER_SECONDS,
-                (stated, latest) => stated == latest,
-            });
-        if !still_holds {
-            workload.set_condition(condition::START_RESERVED, true, "FirstInLine", &start.to_message(), now);
-            self.reconcile_workload(id, now);
+        let reason = if start.is_some() { "FirstInLine" } else { DISPLACED };
+        let mark =
+            workload.status().conditions.find_true(condition::START_RESERVED).filter(|mark| mark.reason == reason);
+        let stated = mark.map(|mark| StartTimes::from_message(&mark.message).latest);
+        match (stated, start.and_then(|start| start.latest)) {
+            // While the last job is being stopped, the start moves with the time, within the margin.
+            (Some(Some(stated)), Some(latest)) if latest.as_second() - stated.as_second() <= HANDOVER_SECONDS => return,
+            (Some(None), None) => return,
+            // The time of the mark orders the promises, and this is a new one.
+            (None, _) => workload.edit().conditions.retain(|it| it.type_ != condition::START_RESERVED),
+            _ => {}
         }
+        let displaced = || "It was first in line, and gets a reserved start again when it can have one".to_owned();
+        workload.set_condition(
+            condition::START_RESERVED,
+            true,
+            reason,
+            &start.map_or_else(displaced, StartTimes::to_message),
+            now,
+        );
+        self.reconcile_workload(id, now);
     }
 }

@@ -117,6 +117,9 @@ impl Planner<'_> {
         let against = [
             (NoTimeLimit, claim.promise == Promise::OpenEnded),
             (OtherQueues, claim.promise == Promise::Borrowed || self.is_contested(plan, claim)),
+            // They go before any reserved start.
+            (Reservation, self.cache.bookings.opens_by(self.tree, claim.start.saturating_add(HANDOVER_SECONDS))),
+            (OlderJobs, queue.spec.strict && self.has_older_job_aside(queue, job)),
             (AdmissionChecks, may_need_checks(queue, &job.class.requests)),
             (UnreadyPods, self.cache.objects.config().wait_for_pods_ready.block_admission),
             (Overrun, plan.first_end.saturating_add(HANDOVER_SECONDS) < self.now && self.waits_for_overrun(claim)),
@@ -128,12 +131,22 @@ impl Planner<'_> {
             return StartTimes { likely: None, latest: None, could_move };
         }
         could_move = vec![HigherPriority, QuotaChange, Overrun];
+        could_move.extend(queue.spec.strict.then_some(OlderJobs));
         could_move.extend(claim.nodes.as_ref().map(|_| Nodes));
         could_move.extend(queue.spec.policy.as_ref().and_then(|policy| policy.budget.as_ref()).map(|_| Budget));
         let victims = claim.victims.iter().map(|id| self.workloads.get(*id).map_or(0, |it| it.grace_seconds()));
         let to_stop = victims.max().map_or(0, |grace| grace.saturating_add(HANDOVER_SECONDS));
         let latest = time_of(claim.start.max(self.now).saturating_add(to_stop).saturating_add(HANDOVER_SECONDS));
         StartTimes { likely: None, latest, could_move }
+    }
+
+    /// Under StrictFIFO, a job that is held or backs off comes back at its old place.
+    fn has_older_job_aside(&self, queue: &ClusterQueueState, head: &QueueEntry) -> bool {
+        let mut workloads = self.cache.usage.queue(&queue.name).workloads().filter_map(|id| self.workloads.get(id));
+        workloads.any(|it| {
+            let waits = it.admission().is_none() && it.spec.active && !it.is(condition::FINISHED);
+            waits && it.queue_order(self.cache.objects.config()) < head.order
+        })
     }
 
     fn shares_quota(&self, claim: &Claim, usage: &QuotaUsage) -> bool {

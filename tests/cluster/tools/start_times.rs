@@ -1,5 +1,7 @@
 //! Backfill on real kubelets: a gang starts by the time that `why` has stated, whatever else comes.
 
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
 
 use super::why::tenant;
@@ -8,12 +10,14 @@ use crate::harness::objects::{RUN_SECONDS, text};
 use crate::placement::fixture::{QUICK_TAKEOVER, create_queue, metric};
 
 const NAME: &str = "backfill";
+/// The pods stop at once, so this is what a busy machine has to spare.
+const GRACE: i64 = 45;
 
 /// Without `runs`, only its limit ends it.
 fn limited(fixture: &ClusterFixture, name: &str, (pods, size): (u32, u32), limit: u32, runs: Option<u32>) -> String {
     let annotations =
         json!({"kueue.x-k8s.io/podset-required-topology": "rack", (RUN_SECONDS): runs.map(|it| it.to_string())});
-    let template = json!({"metadata": {"annotations": annotations}, "spec": {"terminationGracePeriodSeconds": 1}});
+    let template = json!({"metadata": {"annotations": annotations}, "spec": {"terminationGracePeriodSeconds": GRACE}});
     let labels = json!({"kueue.x-k8s.io/max-exec-time-seconds": limit.to_string()});
     with(
         job(fixture, name, "main", pods, size),
@@ -50,13 +54,12 @@ fn a_gang_starts_by_its_stated_time_while_small_jobs_keep_coming_and_berth_resta
         })
     };
 
-    // A busy machine takes its time over the steps up to the restart, and they have to fit in this limit.
-    fixture.apply(&limited(&fixture, "old", (1, 5), 40, None))?;
+    fixture.apply(&limited(&fixture, "old", (1, 5), 900, None))?;
     let began = fixture.wait_for("the old job to start", || admitted(&fixture, "old"))?;
     fixture.apply(&limited(&fixture, "gang", (4, 5), 600, None))?;
     let stated = latest(fixture.kubeconfig())?;
-    assert_eq!(stated.as_second() - began.as_second(), 40 + 1 + 10);
-    fixture.apply(&list(&[("long", 600), ("short", 5)].map(|(name, limit)| {
+    assert_eq!(stated.as_second() - began.as_second(), 900 + GRACE + 10);
+    fixture.apply(&list(&[("long", 2000), ("short", 5)].map(|(name, limit)| {
         serde_json::from_str::<Value>(&limited(&fixture, name, (1, 1), limit, Some(1))).unwrap()
     })))?;
     fixture.wait_for("the short job to go ahead", || admitted(&fixture, "short"))?;
@@ -74,21 +77,26 @@ fn a_gang_starts_by_its_stated_time_while_small_jobs_keep_coming_and_berth_resta
     })?;
     assert!(text(&start["likely"]).parse::<Timestamp>()? > stated && start["latest"].is_null(), "{start}");
 
+    // Once the old job is gone, the gang waits only for one that its limit ends.
     fixture.berth().restart()?;
+    assert_eq!(latest(fixture.kubeconfig())?, stated);
+    fixture.wait_until("the webhook", || Ok(fixture.apply(&limited(&fixture, "brief", (1, 5), 12, None)).is_ok()))?;
+    let began = fixture.wait_for("the brief job to go ahead", || admitted(&fixture, "brief"))?;
+    fixture.kubectl(&["-n", NAME, "delete", "job", "old", "--wait=false"])?;
     let mut count = 0;
+    let mut stated = stated;
     let started = fixture.wait_for("the gang to start", || {
-        // One is always running or waiting.
-        if count == 0 || admitted(&fixture, &format!("small-{count}"))?.is_some() {
-            let is_busy = fixture.in_phase("Running")?.len() + fixture.in_phase("Pending")?.len() > 2;
-            if !is_busy
-                && fixture.apply(&limited(&fixture, &format!("small-{}", count + 1), (1, 1), 8, Some(3))).is_ok()
-            {
-                count += 1;
-            }
-        }
+        stated =
+            text(&why(fixture.kubeconfig(), "gang")?["start"]["latest"]).parse().map_or(stated, |new| stated.min(new));
+        // The gang needs all the quota, and these overlap: without backfill it would never start.
+        fixture.apply(&limited(&fixture, &format!("small-{count}"), (1, 1), 3, Some(2)))?;
+        count += 1;
+        let next = Instant::now() + Duration::from_secs(1);
+        fixture.wait_until("the next small job's turn", || Ok(Instant::now() >= next))?;
         admitted(&fixture, "gang")
     })?;
-    assert!(started <= stated && count > 0, "it started at {started}, not by {stated}, after {count} small jobs");
+    assert!(started <= stated, "it started at {started}, not by {stated}, after {count} small jobs");
+    assert!(started.as_second() >= began.as_second() + 12, "the brief job was cut short at {started}");
     fixture.wait_until("the gang's pods to run", || {
         Ok(fixture.in_phase("Running")?.iter().filter(|pod| pod["metadata"]["labels"]["job-name"] == "gang").count()
             == 4)
