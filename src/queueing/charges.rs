@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
 
-use super::cache::{AdmittedWorkload, PreemptionOrder, QuotaView, UsageEntry, WorkloadStage};
+use super::cache::{AdmittedWorkload, PreemptionOrder, UsageEntry, WorkloadStage};
 use super::timeline::ENDLESS;
 use super::{QueueingCore, WorkloadId};
 use crate::model::charge::{AccountKey, Excess, FlavorAmounts, LeftoverPods, QuotaReply};
@@ -150,13 +150,7 @@ impl QueueingCore {
     pub fn quota_reply(&mut self, asked: Vec<Name>) -> QuotaReply {
         let free_in = |name: &Name| {
             let active = self.cache.hierarchy.queue(name).filter(|(_, queue)| queue.inactive.is_none());
-            let amounts = active.into_iter().flat_map(|(tree, queue)| {
-                queue.quotas.iter().flatten().flatten().map(|index| {
-                    let info = tree.quota().flavor_resource_of(*index);
-                    ((info.flavor.clone(), info.resource.clone()), tree.quota().available(*index))
-                })
-            });
-            amounts.collect::<FlavorAmounts>()
+            active.map(|(tree, queue)| self.cache.bookings.free_for_pods(tree, queue)).unwrap_or_default()
         };
         let free = asked.iter().map(|name| (name.clone(), free_in(name))).collect();
         QuotaReply { free, preempted: std::mem::take(&mut self.leftovers.preempted) }

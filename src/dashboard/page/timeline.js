@@ -21,7 +21,7 @@ const PAST = 0.15;
 const parse = (time) => (time ? Date.parse(time) : Infinity);
 
 /** @param {number} time */
-const moment = (time) => new Date(time).toLocaleString("en", { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
+const moment = (time) => new Date(time).toLocaleString("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 
 /** @type {(job: TimelineJob, start: number) => number} */
 const endOf = ({ allowedSeconds }, start) => start + (allowedSeconds ?? Infinity) * 1000;

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::Bookings;
 use crate::model::Amount;
 use crate::model::booking::{Booking, QuotaBooking};
+use crate::model::charge::FlavorAmounts;
 use crate::model::reason::{BookedAway, QuotaShortage};
 use crate::queueing::cache::{
     AdmittedWorkload, ClusterQueueState, CohortTree, QuotaIndex, QuotaSnapshot, QuotaTree, QuotaUsage, QuotaView,
@@ -108,6 +109,24 @@ impl Bookings {
             let more = used - quota.used(index);
             quota.add_usage(&[(index, more)]);
         }
+    }
+
+    /// What pods may take beyond their pod sets. Once jobs are being evicted for a Reservation, its quota is no part of
+    /// that, or they would come back and take it again. Until then they only put themselves in its way.
+    pub fn free_for_pods(&self, tree: &CohortTree, queue: &ClusterQueueState) -> FlavorAmounts {
+        let has_evicted = |name| self.entries.get(name).is_some_and(|entry| !entry.evicted.is_empty());
+        let last =
+            self.live.iter().rfind(|it| !it.is_open && it.booking.quota().is_some() && has_evicted(&it.booking.name));
+        let mut overlay = UsageOverlay::default();
+        let mut quota = QuotaSnapshot::new(tree.quota(), &mut overlay);
+        if let Some(last) = last {
+            self.set_aside(tree, queue, &mut quota, last.booking.window.start + 1);
+        }
+        let free = queue.quotas.iter().flatten().flatten().map(|index| {
+            let info = tree.quota().flavor_resource_of(*index);
+            ((info.flavor.clone(), info.resource.clone()), quota.available(*index))
+        });
+        free.collect()
     }
 
     /// Whether the usage, held until then, leaves every Reservation its quota once the victims have gone.

@@ -10,11 +10,12 @@ use crate::api::reservation::{StillRunning, StillRunningAction};
 use crate::model::booking::{Booking, BookingSubject, Maintenance, QuotaBooking, time_of};
 use crate::model::charge::AccountKey;
 use crate::model::pod_info::PodInfo;
-use crate::model::{Amount, NamespacedName};
+use crate::model::workload::pod_count;
+use crate::model::{Amount, NamespacedName, Resources};
 use crate::queueing::cache::{
     AdmittedWorkload, CohortTree, QuotaIndex, QuotaSnapshot, QuotaUsage, QuotaView, UsageOverlay,
 };
-use crate::queueing::workload::{DEFAULT_GRACE_SECONDS, lifecycle};
+use crate::queueing::workload::{DEFAULT_GRACE_SECONDS, WorkloadState, lifecycle};
 use crate::queueing::{QueueingCore, WorkloadId};
 
 /// Seconds for an eviction to reach the pods, and for their kubelets to report them gone.
@@ -141,10 +142,11 @@ impl QueueingCore {
         let mut overlay = UsageOverlay::default();
         let mut quota = QuotaSnapshot::new(tree.quota(), &mut overlay);
         let mut candidates = Vec::new();
+        let margin = Resources::parse(&self.config.berth.pod_margin).unwrap_or_default();
         for admitted in all_admitted(tree) {
             quota.remove_usage(&admitted.usage);
             if admitted.ends > at {
-                let usage = self.usage_as_admitted(tree, admitted);
+                let usage = self.usage_without_margin(tree, admitted, &margin);
                 quota.add_usage(&usage);
                 candidates.push((admitted, usage));
             }
@@ -190,16 +192,21 @@ impl QueueingCore {
         Some(in_the_way)
     }
 
-    /// Without what its pods take beyond that. Admission does not see it, and would let an evicted job straight back in.
-    fn usage_as_admitted(&self, tree: &CohortTree, admitted: &AdmittedWorkload) -> QuotaUsage {
+    /// What its pods take within their margin is never refused, so an evicted job would come back and take it again.
+    fn usage_without_margin(&self, tree: &CohortTree, admitted: &AdmittedWorkload, margin: &Resources) -> QuotaUsage {
         let queue = || tree.quota().node(admitted.node).name.clone();
         let workload =
             self.workloads.get(admitted.id).filter(|it| !self.cache.excesses.is_empty() && it.has_the_pods());
         let excess = workload.and_then(|it| self.excess_of(&AccountKey { workload: it.pods_key(), queue: queue() }));
+        let sets = workload.and_then(WorkloadState::admission).into_iter().flat_map(|it| &it.pod_set_assignments);
+        let pods: u64 = sets.map(|set| u64::from(set.count.map_or(1, pod_count))).sum();
         let usage = admitted.usage.iter().map(|&(index, amount)| {
             let info = tree.quota().flavor_resource_of(index);
             let beyond = excess.and_then(|it| it.get(&(info.flavor.clone(), info.resource.clone())).copied());
-            (index, amount.less(beyond.unwrap_or_default().max(Amount::ZERO)))
+            (
+                index,
+                amount.less(beyond.unwrap_or_default().min(margin.get(&info.resource).times(pods)).max(Amount::ZERO)),
+            )
         });
         usage.collect()
     }

@@ -3,6 +3,8 @@ use serde_json::{Value, json};
 use super::{assert_has, at, cpus};
 use crate::api::kueue::condition;
 use crate::api::reservation::StillRunningAction;
+use crate::model::charge::{AccountKey, Excess};
+use crate::model::{Amount, NamespacedName};
 use crate::queueing::tests::{QueueingFixture, job};
 
 const NONE: [&str; 0] = [];
@@ -273,6 +275,29 @@ fn the_status_names_the_fewest_jobs_that_must_go_and_they_go_in_time() {
     assert_eq!((status.still_running_count, &status.evicted[..]), (0, &["team/borrower".to_owned()][..]));
     fixture.wait_until_second(200);
     assert_eq!(fixture.running(), ["borrower", "own", "owner"]);
+}
+
+#[test]
+fn what_pods_take_beyond_their_job_and_their_margin_is_in_the_way_and_is_not_given_again() {
+    let mut fixture = cohort("f=10", "f=0", json!({}));
+    fixture.book("r", (100, 200), cpus("a", 6));
+    fixture.submit(job("w", "a", 4));
+    let cpu = || ("f".into(), "cpu".into());
+    let take = |fixture: &mut QueueingFixture, cpus: u32| {
+        let workload = NamespacedName { namespace: "team".into(), name: "w".into() };
+        let excess = Excess { usage: [(cpu(), Amount::from_units(cpus))].into(), leftover: None };
+        fixture
+            .queues
+            .apply_excesses([(AccountKey { workload, queue: "a".into() }, Some(excess).filter(|_| cpus > 0))].into());
+        let in_the_way = fixture.publish("r").still_running_count;
+        (in_the_way, fixture.queues.quota_reply(vec!["a".into()]).free["a"][&cpu()].units())
+    };
+    assert_eq!([take(&mut fixture, 1), take(&mut fixture, 2)], [(0, 5), (1, 4)]);
+    fixture.stops_jobs = false;
+    fixture.wait_until_second(55);
+    assert_eq!(fixture.running(), NONE);
+    fixture.stops_jobs = true;
+    assert_eq!((take(&mut fixture, 0), fixture.running()), ((0, 0), vec!["w"]));
 }
 
 #[test]
