@@ -234,7 +234,7 @@ fn workload_row(snapshot: &ClusterSnapshot, log: &SimulationLog, key: &Namespace
         flavors: assignments.flat_map(|assignment| assignment.flavors.values().cloned()).collect(),
         preempted_by: eviction.and_then(|eviction| store.describe_job(eviction.preemptor.as_ref()?)),
         message: eviction
-            .map(|it| format!("{}.", without_uid(&it.message)))
+            .map(|it| format!("{}.", without_uid(&it.message).trim_end_matches('.')))
             .or(lacking)
             .or(why.map(|why| why.message))
             .unwrap_or_default(),

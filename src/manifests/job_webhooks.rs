@@ -236,7 +236,7 @@ pub(super) fn fail_open(hook: Value) -> Value {
     with(hook, json!({"failurePolicy": "Ignore", "timeoutSeconds": SHORT_TIMEOUT_SECONDS}))
 }
 
-fn label_selector(key: &str, operator: &str) -> Value {
+pub(super) fn label_selector(key: &str, operator: &str) -> Value {
     json!({"objectSelector": {"matchExpressions": [{"key": key, "operator": operator}]}})
 }
 

@@ -5,7 +5,7 @@
 use serde_json::Value;
 
 use super::admission_registration::{WRITE, condition, hook, not_from_berth, rule};
-use super::job_webhooks::{JobWebhooks, changes, every_kind, fail_open, is_labelled, rule_for};
+use super::job_webhooks::{JobWebhooks, changes, every_kind, fail_open, is_labelled, label_selector, rule_for};
 use super::with;
 use crate::api::kueue::{self, FRAMEWORKS, annotation, framework, label};
 
@@ -40,11 +40,12 @@ impl JobWebhooks<'_> {
         let record = |object| format!("{object}.metadata.?annotations[?'{}']", annotation::SUBMITTER);
         let edited = format!("{} != {}", record("object"), record("oldObject"));
         let (new, old) = (is_labelled("object"), is_labelled("oldObject"));
-        let matters = format!("{edited} || (request.resource.resource != 'pods' && {new} && !{old})");
+        let matters = format!("{edited} || ({new} && !{old})");
         let (from_others, custom) = (not_from_berth(), self.is_custom_kind());
         let conditions = [("matters", matters.as_str()), ("custom-kind", &custom)];
         let enabled = FRAMEWORKS.into_iter().filter(|known| self.config.integrations.enables(known.name));
-        let rules: Vec<_> = enabled.map(|known| rule_for(known, &["UPDATE"])).collect();
+        let rules: Vec<_> =
+            enabled.filter(|known| **known != framework::POD).map(|known| rule_for(known, &["UPDATE"])).collect();
         let custom_rules = vec![every_kind(&["UPDATE"])];
 
         // In one condition, so that most of berth's own writes cost no authorization check.
@@ -57,6 +58,11 @@ impl JobWebhooks<'_> {
             self.if_queued(self.hook("job-kind-submitters.berth.dev", SUBMITTER_PATH, custom_rules, &conditions)),
             with(workloads, serde_json::json!({"matchConditions": only_if})),
         ];
+        if self.config.integrations.enables(framework::POD.name) {
+            let rules = vec![rule_for(&framework::POD, &["UPDATE"])];
+            let pods = self.hook("pod-submitters.berth.dev", SUBMITTER_PATH, rules, &[("edited", &edited)]);
+            hooks.push(with(pods, label_selector(label::MANAGED, "Exists")));
+        }
         hooks.extend(self.for_templates(&from_others));
         hooks
     }

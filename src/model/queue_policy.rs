@@ -15,6 +15,8 @@ use crate::api::validate;
 
 /// Slurm's default.
 const DEFAULT_HALF_LIFE: Duration = Duration::from_hours(7 * 24);
+/// A grace period of this length is allowed even in a queue for shorter jobs.
+const ALLOWED_GRACE: Duration = Duration::from_mins(10);
 const DAY_SECONDS: i64 = 24 * 3600;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -96,6 +98,13 @@ impl QueuePolicyInfo {
         let allowed = self.priority_classes.as_ref()?;
         let class = classes.into_iter().find(|class| !class.is_empty() && allowed.iter().all(|name| name != class))?;
         Some(PolicyObstacle::PriorityClass { class: class.into(), allowed: allowed.clone() })
+    }
+
+    /// Pods that ignore the signal run for their whole grace period, so that must not be a way to a longer limit.
+    pub fn grace_refusal(&self, grace_seconds: i64) -> Option<PolicyObstacle> {
+        let (grace, max) = (Duration::from_secs(grace_seconds.try_into().ok()?), self.max_run_time?);
+        let allowed = max.max(ALLOWED_GRACE);
+        (grace > allowed).then_some(PolicyObstacle::GracePeriod { grace, max, allowed })
     }
 
     /// Why a Workload is refused whose priority is above what its class gives, which is 0 without a class.

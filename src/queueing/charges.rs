@@ -99,6 +99,7 @@ impl QueueingCore {
     fn remove_leftover(&mut self, key: &AccountKey) {
         let Some(Leftover { id, order, usage, .. }) = self.leftovers.entries.remove(key) else { return };
         self.leftovers.accounts.remove(&id);
+        self.cache.policies.end_run(&key.queue, id);
         self.cache.usage.update(id, [Some(&usage), None], &mut self.changed);
         if let Some((tree, index)) = self.cache.hierarchy.queue_mut(&key.queue) {
             self.queues.tree_changed(tree.id(), tree.remove_workload(index, order));
@@ -118,6 +119,7 @@ impl QueueingCore {
         let Some(key) = self.leftovers.accounts.get(&id) else { return };
         let Some(Leftover { order, pods, usage, lasts, .. }) = self.leftovers.entries.get_mut(key) else { return };
         let Some((tree, index)) = self.cache.hierarchy.queue_mut(&key.queue) else { return };
+        self.cache.policies.set_leftover(id, key, &usage.usage, pods.stopping);
         // Quota that is coming back anyway is any preemptor's to wait for, so that it evicts no job in its place.
         let before = *order;
         order.priority = if pods.stopping { i32::MIN } else { pods.priority };
@@ -150,7 +152,12 @@ impl QueueingCore {
     pub fn quota_reply(&mut self, asked: Vec<Name>) -> QuotaReply {
         let free_in = |name: &Name| {
             let active = self.cache.hierarchy.queue(name).filter(|(_, queue)| queue.inactive.is_none());
-            active.map(|(tree, queue)| self.cache.bookings.free_for_pods(tree, queue)).unwrap_or_default()
+            let mut free =
+                active.map(|(tree, queue)| self.cache.bookings.free_for_pods(tree, queue)).unwrap_or_default();
+            for ((_, resource), amount) in &mut free {
+                *amount = self.cache.policies.room_for_excess(name, resource).min(*amount);
+            }
+            free
         };
         let free = asked.iter().map(|name| (name.clone(), free_in(name))).collect();
         QuotaReply { free, preempted: std::mem::take(&mut self.leftovers.preempted) }

@@ -225,6 +225,7 @@ impl QueueingCore {
     /// Reconciles what has changed, runs scheduling cycles, and returns the writes that follow from both.
     pub fn decide(&mut self, now: Timestamp) -> Decisions {
         self.reconcile(now);
+        self.stop_overdue_leftovers(now);
         self.follow_bookings(false, now);
         let mut decisions = Decisions { events: self.workloads.take_events(), ..Decisions::default() };
         self.admit_booked(&mut decisions, now);

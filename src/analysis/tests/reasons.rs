@@ -97,6 +97,7 @@ fn queue_cases() -> Vec<(QueueReason, Resolvability, &'static str)> {
     let (hours, period) = (|count: i128| units(count * 3600), BudgetPeriod::Month);
     let policies = cases! { PolicyObstacle, |obstacle| QueueReason::Policy { queue: n("q"), obstacle: Box::new(obstacle) };
         RunTime { limit: Duration::from_secs(5401), max: Duration::from_secs(3600) } => Never, "limit of 1h30m1s is above the maximum run time of 1h in QueuePolicy q. Set the label kueue.x-k8s.io/max-exec-time-seconds to 3600 or less";
+        GracePeriod { grace: Duration::from_secs(3600), max: Duration::from_secs(60), allowed: Duration::from_secs(600) } => Never, "grace period of 1h is above the maximum run time of 1m in QueuePolicy q. Set terminationGracePeriodSeconds to 600";
         PriorityClass { class: n("top"), allowed: vec![n("low"), n("normal")] } => Never, "priority class top. Name one of these classes, or none: low, normal.";
         Priority { priority: 9, allowed: vec![] } => Never, "priority 9, which is not from a class. Name no priority class.";
         UserCap { resource: n("cpu"), needs: units(9), cap: units(8), running: units(0), at } => Never, "it needs 9 cpu, and QueuePolicy q lets one user run 8 cpu";

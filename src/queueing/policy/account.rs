@@ -6,23 +6,32 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::excess::LeftoverRuns;
 use super::users::{self, UnitSeconds, UserUsage};
 use super::{PastUsage, PolicyClass, user_key};
 use crate::api::queue_policy::DefaultRunTime;
 use crate::model::queue_policy::{QueuePolicyInfo, period_around, times};
 use crate::model::reason::PolicyObstacle;
-use crate::model::{Amount, Name, Resources};
+use crate::model::{Amount, Name, NamespacedName, Resources};
 use crate::queueing::WorkloadId;
 
-/// A Workload that holds quota.
+/// A Workload that holds quota, or the pods that outlive one.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Run {
+    /// As its pods name it.
+    pub workload: NamespacedName,
     pub user: Name,
     pub usage: Resources,
     /// `None` while it waits for its admission checks.
     pub since: Option<i64>,
     /// For how long it may run from then.
     pub allowed: Option<i64>,
+}
+
+impl Run {
+    pub fn deadline(&self) -> Option<i64> {
+        Some(self.since?.saturating_add(self.allowed?))
+    }
 }
 
 /// Amounts are multiplied by seconds.
@@ -41,6 +50,7 @@ pub(super) struct Account {
     pub runs: BTreeMap<WorkloadId, Run>,
     /// Runs that have begun, changed or ended. They count from the next [`Self::advance`], which knows the time.
     pub changes: BTreeMap<WorkloadId, Option<Run>>,
+    pub leftovers: LeftoverRuns,
     pub users: BTreeMap<Name, UserUsage>,
     /// With a budget.
     pub spending: Option<Spending>,
@@ -64,10 +74,11 @@ impl Account {
     /// Counts the time since the last call, and then the changes. Returns whether there were any, or a new period.
     pub fn advance(&mut self, now: i64) -> bool {
         let is_new_period = self.spend_until(now);
-        let has_changed = is_new_period || !self.changes.is_empty();
+        let mut has_changed = is_new_period || !self.changes.is_empty();
         for (id, run) in std::mem::take(&mut self.changes) {
             self.replace_run(id, run, now);
         }
+        has_changed |= self.advance_leftovers(now);
         if let Some(spending) = self.spending.as_mut().filter(|_| has_changed || self.clock != now) {
             spending.committed = Resources::default();
             for run in self.runs.values() {
@@ -102,7 +113,7 @@ impl Account {
         true
     }
 
-    fn replace_run(&mut self, id: WorkloadId, new: Option<Run>, now: i64) {
+    pub fn replace_run(&mut self, id: WorkloadId, new: Option<Run>, now: i64) {
         let old = self.runs.remove(&id);
         if let Some(old) = &old {
             self.user(&old.user, now).running.subtract(&old.usage);
@@ -110,7 +121,7 @@ impl Account {
                 self.rate.subtract(&old.usage);
             }
         }
-        let Some(run) = new else { return };
+        let Some(run) = new else { return old.into_iter().for_each(|old| self.leftovers.note_end(old, now)) };
         self.user(&run.user, now).running.add(&run.usage);
         if run.since.is_some() {
             self.rate.add(&run.usage);
@@ -118,9 +129,11 @@ impl Account {
         if let Some(since) = run.since.filter(|_| old.is_none_or(|old| old.since.is_none())) {
             // It may have begun before a restart, or before the policy. Even the shortest job counts for its user.
             let (from, half_life) = (since.max(self.clock), self.policy.per_user.half_life);
-            self.user(&run.user, now).add_past(&run.usage, (now - from).max(1), half_life);
+            // Its job may have ended during an outage. If it ran past its limit instead, history has that.
+            let until = run.deadline().map_or(now, |deadline| deadline.min(now));
+            self.user(&run.user, now).add_past(&run.usage, (until - from).max(1), half_life);
             if let Some(spending) = &mut self.spending {
-                spending.spent.add(&times(&run.usage, (now - from.max(spending.period.start)).max(0)));
+                spending.spent.add(&times(&run.usage, (until - from.max(spending.period.start)).max(0)));
             }
         }
         self.runs.insert(id, run);

@@ -5,6 +5,7 @@
 
 mod account;
 mod caps;
+mod excess;
 mod status;
 mod users;
 
@@ -169,7 +170,10 @@ impl PolicyState {
         let classes = own.into_iter().chain(sets.iter().filter_map(|set| set.priority_class.as_ref()));
         let named = classes.filter(|name| !self.default_classes.contains(*name)).map(Name::as_str);
         let unnamed = || policy.priority_refusal(spec.priority, 0).filter(|_| spec.priority_class.is_empty());
-        let obstacle = policy.refusal(spec.max_run_seconds, named).or_else(unnamed)?;
+        let obstacle = policy
+            .refusal(spec.max_run_seconds, named)
+            .or_else(unnamed)
+            .or_else(|| policy.grace_refusal(workload.grace_seconds()))?;
         Some(QueueReason::Policy { queue: queue.name.clone(), obstacle: Box::new(obstacle) })
     }
 
@@ -193,7 +197,13 @@ impl PolicyState {
         *usage.entry(&Name::new_static(JOBS)) = Amount::from_units(workload.has_the_pods());
         let admitted = workload.admitted_status().conditions.find_true(condition::ADMITTED);
         let since = admitted.map(|admitted| admitted.last_transition_time.0.as_second());
-        let run = Run { user: user_of(workload), usage, since, allowed: seconds_allowed(workload) };
+        let run = Run {
+            workload: workload.pods_key(),
+            user: user_of(workload),
+            usage,
+            since,
+            allowed: seconds_allowed(workload),
+        };
         if account.runs.get(&workload.id) == Some(&run) {
             account.changes.remove(&workload.id);
         } else {
@@ -203,14 +213,18 @@ impl PolicyState {
 
     pub fn end_run(&mut self, queue: &Name, id: WorkloadId) {
         if let Some(account) = self.accounts.get_mut(queue) {
+            account.leftovers.forget(id);
             account.changes.insert(id, None);
         }
     }
 
-    /// The next end of a budget's period that some Workload waits for.
+    /// The next end of a budget's period that some Workload waits for, or of the time limit of leftover pods.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let waiting = self.accounts.values().filter(|account| account.has_parked);
-        waiting.filter_map(|account| Timestamp::from_second(account.spending.as_ref()?.period.end).ok()).min()
+        let deadlines = self.accounts.values().flat_map(|account| {
+            let period_end = account.spending.as_ref().filter(|_| account.has_parked).map(|it| it.period.end);
+            period_end.into_iter().chain(account.leftovers.next_deadline())
+        });
+        Timestamp::from_second(deadlines.min()?).ok()
     }
 }
 

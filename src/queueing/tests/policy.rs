@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::api::queue_policy::QueuePolicyStatus;
 use super::fixture::{Job, NAMESPACE};
+use super::model::charge::{AccountKey, Excess, LeftoverPods};
 use super::model::{Amount, NamespacedName, Resources};
 use super::queueing::{PastUsage, QueueRef, WorkloadEventKind};
 use super::{QueueingFixture, job, json};
@@ -213,6 +214,52 @@ fn a_job_without_a_limit_starts_while_hours_are_left_and_is_not_stopped() {
 }
 
 #[test]
+fn pods_that_outlive_their_job_count_for_its_user_and_keep_its_time_limit() {
+    let spec = json!({"perUser": {"maxRunning": {"cpu": 2}}, "budget": {"resourceHours": {"cpu": 99}}});
+    let mut fixture = with_policy(9, "BestEffortFIFO", spec);
+    fixture.submit(limited(of_user("a0", 2), HOUR));
+    fixture.submit(of_user("a1", 1));
+    let account = AccountKey { workload: key("a0"), queue: "q".into() };
+    let pods = LeftoverPods { local_queue: "q".into(), priority: 0, created: 0, stopping: false, grace_ends: 0 };
+    let usage = [(("f".into(), "cpu".into()), Amount::from_units(2))].into();
+    let excess = Excess { usage: BTreeMap::new(), leftover: Some((usage, pods)) };
+    fixture.delete("a0");
+    fixture.queues.apply_excesses([(account.clone(), Some(excess))].into());
+    for (seconds, expected) in [(HOUR - 2, vec![]), (1, vec![account.clone()])] {
+        fixture.wait(seconds);
+        assert_eq!(fixture.queues.quota_reply(Vec::new()).preempted, expected);
+    }
+    assert_eq!((code(&fixture, "a1"), spent_seconds(&mut fixture)), ("UserCapReached", 2 * 3600));
+    fixture.queues.apply_excesses([(account, None)].into());
+    fixture.settle();
+    assert_eq!(fixture.running(), ["a1"]);
+}
+
+#[test]
+fn a_pod_cannot_grow_past_a_cap_or_the_budget() {
+    let cases = [
+        (json!({}), 63),
+        (json!({"perUser": {"maxRunning": {"cpu": 4}}}), 3),
+        (json!({"budget": {"resourceHours": {"cpu": 20}}}), 9),
+    ];
+    for (spec, expected) in cases {
+        let mut fixture = with_policy(64, "BestEffortFIFO", spec);
+        fixture.submit(limited(of_user("a", 1), 2 * HOUR));
+        let free = fixture.queues.quota_reply(vec!["q".into()]).free;
+        assert_eq!(Vec::from_iter(free["q"].values().map(|amount| amount.units())), [expected]);
+    }
+}
+
+#[test]
+fn an_outage_is_charged_only_up_to_the_time_limit() {
+    let mut fixture = with_policy(9, "BestEffortFIFO", json!({"budget": {"resourceHours": {"cpu": 99}}}));
+    fixture.submit(limited(of_user("a", 1), HOUR));
+    let mut stopped = restarted(fixture);
+    stopped.now += std::time::Duration::from_hours(9);
+    assert_eq!(spent_seconds(&mut stopped.restarted()), 3600);
+}
+
+#[test]
 fn usage_from_the_records_is_never_counted_twice() {
     let mut fixture = with_policy(9, "BestEffortFIFO", json!({"budget": {"resourceHours": {"cpu": 5}}}));
     fixture.submit(of_user("a", 1));
@@ -252,6 +299,8 @@ fn what_the_webhook_would_refuse_is_never_admitted() {
         (class("PriorityClass", "everyone"), ""),
         (class("WorkloadPriorityClass", "low").pod(json!({"priorityClassName": "top"})), "PriorityNotAllowed"),
         (limited(of_user("a", 1), HOUR), ""),
+        (of_user("a", 1).pod(json!({"terminationGracePeriodSeconds": HOUR})), ""),
+        (of_user("a", 1).pod(json!({"terminationGracePeriodSeconds": HOUR + 1})), "RunTimeTooLong"),
         (limited(of_user("a", 1), HOUR + 1), "RunTimeTooLong"),
         (of_user("a", 1).with(json!({"metadata": {"annotations": {"berth.dev/hold": "true"}}})), "Held"),
     ];

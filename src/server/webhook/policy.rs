@@ -9,9 +9,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::jobs::deny_unsure;
-use super::{WebhookContext, WebhookResult, WebhookState, deny_problems, objects, warnings};
+use super::{WebhookContext, WebhookResult, WebhookState, deny_problems, objects, submitter, warnings};
 use crate::api::json::text;
 use crate::api::kueue::{DEFAULT_PRIORITY_CLASS, LocalQueue, PodTemplate, PriorityClassKind, Workload};
+use crate::api::pod::PodSpecView;
 use crate::api::queue_policy::QueuePolicy;
 use crate::api::{job, validate};
 use crate::controller::job::owner_lookup;
@@ -25,10 +26,10 @@ use crate::model::{Name, NamespacedName, ObjectId};
 use crate::server::admission_review::{AdmissionRequest, AdmissionResponse};
 
 /// What a job of any kind, or a template for jobs, asks of its queue.
-#[derive(Default)]
 struct Submission {
     local_queue: Name,
     seconds: Option<i32>,
+    grace_seconds: Option<i64>,
     classes: BTreeSet<Name>,
 }
 
@@ -38,33 +39,36 @@ struct Target {
     policy: Arc<QueuePolicyInfo>,
 }
 
-fn pod_classes<'a>(templates: impl Iterator<Item = &'a PodTemplate>) -> impl Iterator<Item = Name> {
-    templates.filter_map(|template| template.view().ok()?.spec.priority_class_name)
+fn pod_specs<'a>(templates: impl Iterator<Item = &'a PodTemplate>) -> Vec<PodSpecView> {
+    templates.filter_map(|template| Some(template.view().ok()?.spec)).collect()
 }
 
 impl Submission {
+    fn new(queue: &str, seconds: Option<i32>, classes: impl Iterator<Item = Name>, pods: &[PodSpecView]) -> Self {
+        let of_pods = pods.iter().filter_map(|pod| pod.priority_class_name.clone());
+        let grace_seconds = pods.iter().filter_map(|pod| pod.termination_grace_period_seconds).max();
+        Self { local_queue: queue.into(), seconds, grace_seconds, classes: classes.chain(of_pods).collect() }
+    }
+
     fn of_job(job: &GenericJob) -> Self {
-        let templates = job.source.iter().flat_map(|source| &source.templates).map(|from| &from.template);
+        let pods = pod_specs(job.source.iter().flat_map(|source| &source.templates).map(|from| &from.template));
         let own = job.source.as_ref().and_then(|source| source.priority_class.clone());
-        let classes = pod_classes(templates).chain(own).chain(job.priority_class.clone()).collect();
-        Self { local_queue: job.queue.clone().unwrap_or_default(), seconds: job.max_seconds, classes }
+        let classes = own.into_iter().chain(job.priority_class.clone());
+        Self::new(job.queue.as_deref().unwrap_or_default(), job.max_seconds, classes, &pods)
     }
 
     fn of_workload(Workload { spec, .. }: &Workload) -> Self {
-        let own = spec.priority_class_ref.iter().map(|class| Name::new(&class.name));
-        let classes = pod_classes(spec.pod_sets.iter().map(|set| &set.template)).chain(own).collect();
-        Self { local_queue: Name::new(&spec.queue_name), seconds: spec.maximum_execution_time_seconds, classes }
+        let classes = spec.priority_class_ref.iter().map(|class| Name::new(&class.name));
+        let pods = pod_specs(spec.pod_sets.iter().map(|set| &set.template));
+        Self::new(&spec.queue_name, spec.maximum_execution_time_seconds, classes, &pods)
     }
 
     /// For a Job's template, or a pod's.
     fn of_template(template: &Value) -> Self {
-        let (metadata, spec) = (metadata_of(template), &template["spec"]);
-        let of_pods = [spec, &spec["template"]["spec"]].map(|spec| spec["priorityClassName"].as_str());
-        Self {
-            local_queue: job::queue_name(&metadata).unwrap_or_default().into(),
-            seconds: job::max_execution_seconds(&metadata),
-            classes: of_pods.into_iter().chain([job::priority_class(&metadata)]).flatten().map(Name::new).collect(),
-        }
+        let metadata = metadata_of(template);
+        let pods = pod_specs([PodTemplate::new(template.pointer("/spec/template").unwrap_or(template))].iter());
+        let classes = job::priority_class(&metadata).map(Name::new).into_iter();
+        Self::new(job::queue_name(&metadata).unwrap_or_default(), job::max_execution_seconds(&metadata), classes, &pods)
     }
 
     async fn target(&self, context: &WebhookContext, namespace: &Name) -> Result<Option<Target>, ApiError> {
@@ -91,7 +95,9 @@ impl Submission {
                 || (context.config.features.default_priority_class && name == DEFAULT_PRIORITY_CLASS)
         };
         let added = self.classes.iter().filter(|name| old.is_none_or(|old| !old.classes.contains(*name)));
-        target.policy.refusal(seconds, added.filter(|name| !is_default(name)).map(Name::as_str))
+        let grace = self.grace_seconds.filter(|_| old.is_none_or(|old| old.grace_seconds != self.grace_seconds));
+        let refusal = target.policy.refusal(seconds, added.filter(|name| !is_default(name)).map(Name::as_str));
+        refusal.or_else(|| target.policy.grace_refusal(grace?))
     }
 }
 
@@ -126,6 +132,18 @@ impl Target {
     }
 }
 
+/// Whether it runs under the Workload of a parent, whose controller writes it. Anyone else could drop the owner later.
+async fn is_made_for_its_parent(
+    context: &WebhookContext,
+    request: &AdmissionRequest,
+    job: &GenericJob,
+) -> Result<bool, ApiError> {
+    let Some(parent) = job.parent.as_deref() else { return Ok(false) };
+    let (kinds, namespace) = (context.integrations.borrow().integrations.clone(), &request.namespace);
+    let ancestor = owner_lookup::find_ancestor(&context.client, &context.config, &kinds, namespace, Some(parent));
+    Ok(ancestor.await?.is_some() && submitter::is_controller_of(context, request, parent, namespace).await?)
+}
+
 /// `read` summarizes the object, or its old version. It is called only in a cluster that has a QueuePolicy.
 pub(super) async fn check_job(
     context: &WebhookContext,
@@ -137,13 +155,11 @@ pub(super) async fn check_job(
         return Ok(());
     }
     let (job, namespace, unsure) = (read(object), &request.namespace, |error| deny_unsure(request, &error));
+    let was_prebuilt = old.is_some_and(|old| job::prebuilt_workload(&metadata_of(old)).is_some());
     let (new, old) = (Submission::of_job(&job), old.map(|old| Submission::of_job(&read(old))));
     let target = new.target(context, namespace).await.map_err(unsure)?;
     let Some(target) = target.filter(|_| !job.ignored) else { return Ok(()) };
-    let kinds = context.integrations.borrow().integrations.clone();
-    let ancestor =
-        owner_lookup::find_ancestor(&context.client, &context.config, &kinds, namespace, job.parent.as_deref());
-    if ancestor.await.map_err(unsure)?.is_some() {
+    if is_made_for_its_parent(context, request, &job).await.map_err(unsure)? {
         return Ok(());
     }
     target.refuse(request, new.refusal(old.as_ref(), context, &target))?;
@@ -152,7 +168,7 @@ pub(super) async fn check_job(
     if job.prebuilt.is_some() || object["kind"] == "Deployment" || target.policy.per_user.max_pending.is_none() {
         return Ok(());
     }
-    if let Some(old) = &old
+    if let Some(old) = old.as_ref().filter(|_| !was_prebuilt)
         && old.target(context, namespace).await.map_err(unsure)?.is_some_and(|old| old.queue == target.queue)
     {
         return Ok(());

@@ -66,10 +66,13 @@ fn is_control_plane(user: &UserInfo) -> bool {
 }
 
 /// Anyone can write an owner reference. Only the owner's controller may write the owner's status.
-async fn is_controller_of(
+///
+/// With an empty `namespace` it needs that right in all of them, which a tenant's wildcard Role does not give.
+pub(super) async fn is_controller_of(
     context: &WebhookContext,
     request: &AdmissionRequest,
     owner: &OwnerReference,
+    namespace: &str,
 ) -> Result<bool, ApiError> {
     let user = &request.user_info;
     if is_control_plane(user) {
@@ -79,7 +82,7 @@ async fn is_controller_of(
     let kind = known.map_or_else(|| guess_resource(&owner.api_version, &owner.kind), |known| known.resource.clone());
     for verb in ["update", "patch"] {
         let access = json!({
-            "namespace": request.namespace, "name": owner.name, "verb": verb,
+            "namespace": namespace, "name": owner.name, "verb": verb,
             "group": kind.group, "resource": kind.plural, "subresource": "status",
         });
         let spec = json!({"user": user.username, "groups": user.groups, "resourceAttributes": access});
@@ -98,7 +101,7 @@ async fn is_copy_of_template(
     metadata: &ObjectMeta,
 ) -> Result<bool, ApiError> {
     match meta::controller(metadata).filter(|owner| owns_templates(&owner.api_version, &owner.kind)) {
-        Some(owner) => is_controller_of(context, request, owner).await,
+        Some(owner) => is_controller_of(context, request, owner, "").await,
         None => Ok(false),
     }
 }
@@ -114,7 +117,7 @@ async fn inherited(
     let ancestor = owner_lookup::find_ancestor(&context.client, &context.config, &kinds, namespace, Some(parent));
     let Some(Ancestor::Queued(key, _)) = ancestor.await? else { return Ok(None) };
     let Some(kind) = kinds.get(&key.kind) else { return Ok(None) };
-    if !is_controller_of(context, request, parent).await? {
+    if !is_controller_of(context, request, parent, "").await? {
         return Ok(None);
     }
     let object = context.client.resource(&kind.resource, namespace).get::<Value>(&key.object.name).await?;

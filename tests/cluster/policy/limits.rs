@@ -1,7 +1,7 @@
 //! What a QueuePolicy refuses and holds back, and the holds of a job's owner.
 
 use super::*;
-use crate::kinds::fixture::{in_group, pod, replicated};
+use crate::kinds::fixture::{in_group, owned_by, pod, replicated};
 
 fn policy(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "berth.dev/v1", "kind": "QueuePolicy", "metadata": {"name": name}, "spec": spec})
@@ -41,7 +41,9 @@ pub fn refusals(fixture: &KindsFixture) -> Result<()> {
         (with_label(pod("pod"), limit, "172801"), too_long),
         (cron_job("cron", &with_label(plain(), limit, "172801")), too_long),
         (bare_workload("bare", json!({"maximumExecutionTimeSeconds": 172_801})), too_long),
+        (with(plain(), json!({"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 172_801}}}})), too_long),
         (with_label(plain(), class, "top"), not_allowed),
+        (owned_by(with(plain(), of_pods.clone()), &earlier), not_allowed),
         (with_label(with(plain(), of_pods), class, "low"), not_allowed),
         (with_label(queued(replicated("Deployment", "web", 1, template("Always"))), class, "top"), not_allowed),
         (bare_workload("bare", json!({"priority": 2})), not_allowed),
@@ -76,6 +78,9 @@ pub fn users(fixture: &KindsFixture) -> Result<()> {
     }
     ["a3", "a4", "a5"].into_iter().try_for_each(|name| submit(&ada, name).map(drop))?;
     assert_refused(submit(&ada, "a6"), "ada has as many jobs waiting as QueuePolicy users allows, 3");
+    let prebuilt = ada.create(&with_label(job("a7", json!({})), "prebuilt-workload-name", "none"))?;
+    let unlabel = json!({"metadata": {"labels": {"kueue.x-k8s.io/prebuilt-workload-name": null}}});
+    assert_refused(ada.patch(&prebuilt, unlabel), "perUser.maxPending");
     submit(&bob, "b1")?;
     namespace.started("b1")?;
     await_message(&namespace, "a3", "lets one user run 2 cpu")?;

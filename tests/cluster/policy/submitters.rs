@@ -51,7 +51,8 @@ pub fn of_jobs(fixture: &KindsFixture) -> Result<()> {
 
 pub fn of_templates(fixture: &KindsFixture) -> Result<()> {
     let (cluster, namespace) = (&fixture.cluster, TestNamespace::new(&fixture.cluster, "templates", 0)?);
-    let (ada, eve) = (User::new(&namespace, "ada", may_edit())?, User::new(&namespace, "eve", may_edit())?);
+    let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+    let (ada, eve) = (User::new(&namespace, "ada", may_edit())?, User::new(&namespace, "eve", everything)?);
     let of_jobs = |cron_job: &Value| submitter(&cron_job["spec"]["jobTemplate"]).to_owned();
     let nightly = ada.create(&cron_job("nightly", &as_bob(job("", json!({})))))?;
     let run_now = || {
@@ -87,11 +88,24 @@ pub fn of_templates(fixture: &KindsFixture) -> Result<()> {
     Ok(())
 }
 
-/// The test plays the operator, under an account that may write the parent's status.
+/// The test plays the operator, under an account that may write the status of every JobSet.
 pub fn of_children(fixture: &KindsFixture) -> Result<()> {
     let namespace = TestNamespace::new(&fixture.cluster, "children", 0)?;
-    let of_status = json!([{"apiGroups": ["*"], "resources": ["jobsets/status"], "verbs": ["patch"]}]);
-    let operator = User::new(&namespace, "operator", of_status)?;
+    fixture.cluster.kubectl(&[
+        "create",
+        "clusterrole",
+        "operator",
+        "--verb=patch",
+        "--resource=jobsets.jobset.x-k8s.io/status",
+    ])?;
+    fixture.cluster.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "operator",
+        "--clusterrole=operator",
+        "--user=operator",
+    ])?;
+    let operator = User::new(&namespace, "operator", json!([]))?;
     let (ada, eve) = (User::new(&namespace, "ada", json!([]))?, User::new(&namespace, "eve", json!([]))?);
     let set = ada.create(&as_bob(job_set("set")))?;
     await_workload(&namespace, "jobset-set", "ada")?;

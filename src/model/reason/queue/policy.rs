@@ -17,6 +17,11 @@ pub enum PolicyObstacle {
         limit: Duration,
         max: Duration,
     },
+    GracePeriod {
+        grace: Duration,
+        max: Duration,
+        allowed: Duration,
+    },
     PriorityClass {
         class: Name,
         allowed: Vec<Name>,
@@ -49,7 +54,7 @@ pub enum PolicyObstacle {
 impl PolicyObstacle {
     pub fn code(&self) -> &'static str {
         match self {
-            Self::RunTime { .. } => "RunTimeTooLong",
+            Self::RunTime { .. } | Self::GracePeriod { .. } => "RunTimeTooLong",
             Self::PriorityClass { .. } | Self::Priority { .. } => "PriorityNotAllowed",
             Self::UserCap { .. } if self.passes() => "UserCapReached",
             Self::UserCap { .. } => "ExceedsUserCap",
@@ -61,7 +66,9 @@ impl PolicyObstacle {
     /// Whether waiting can help.
     pub fn passes(&self) -> bool {
         match self {
-            Self::RunTime { .. } | Self::PriorityClass { .. } | Self::Priority { .. } => false,
+            Self::RunTime { .. } | Self::GracePeriod { .. } | Self::PriorityClass { .. } | Self::Priority { .. } => {
+                false
+            }
             Self::UserCap { needs, cap, .. } => needs <= cap,
             Self::Budget { needs, budget, .. } => !budget.is_zero() && needs.is_none_or(|needs| needs <= *budget),
         }
@@ -81,6 +88,14 @@ impl PolicyObstacle {
                 Span(*max),
                 label::MAX_EXEC_TIME_SECONDS,
                 max.as_secs()
+            ),
+            Self::GracePeriod { grace, max, allowed } => write!(
+                f,
+                "Its grace period of {} is above the maximum run time of {} in QueuePolicy {queue}. \
+                 Set terminationGracePeriodSeconds to {} or less.",
+                Span(*grace),
+                Span(*max),
+                allowed.as_secs()
             ),
             Self::PriorityClass { class, allowed } => {
                 write!(f, "QueuePolicy {queue} does not allow the priority class {class}. {}.", advice(allowed))
