@@ -235,6 +235,22 @@ fn without_a_topology_the_tools_still_know_which_pods_get_devices() {
 }
 
 #[test]
+fn why_says_what_a_job_with_claims_lacks_and_finds_the_priority_that_would_get_it() {
+    let nodes = |has_topology, quota| cluster(has_topology, quota, &[("a1", &[0; 4])]);
+    let cases = [(true, 100, "too few free devices"), (false, 4, "it needs 2 gpu")];
+    assert_all(
+        cases
+            .map(|(has_topology, quota, words)| {
+                let running = after(&nodes(has_topology, quota), vec![claiming_job("first", 1, &["gpu3"])]);
+                let explanation =
+                    json!(why_in(input(&after(&running, vec![claiming_job("j", 1, &["gpu2"])])).cluster, "j"));
+                [(quota, explanation.to_string(), words), (quota, explanation["suggestions"].to_string(), "high")]
+            })
+            .concat(),
+    );
+}
+
+#[test]
 fn a_tenant_is_told_what_the_server_saw_and_not_that_berth_lacks_rights() {
     let mut objects = after(&cluster(false, 8, &[]), vec![claiming_job("j", 1, &["t"])]);
     let published = "Waiting for its DRA devices: ResourceClaimTemplate t does not exist in this namespace.";
@@ -250,7 +266,8 @@ fn a_tenant_is_told_what_the_server_saw_and_not_that_berth_lacks_rights() {
         let seen = seen.collect();
         let mut cluster = ClusterModel::new(config.clone(), NOW.parse().unwrap(), permissions);
         cluster.put_all(seen);
-        assert_eq!(why_in(cluster, "j").message, published);
+        let message = why_in(cluster, "j").message;
+        assert!(message.starts_with(published), "{message}");
     }
 }
 

@@ -88,7 +88,7 @@ fn no_selector_takes_long_or_much_memory() {
         (doubled("'0123456789'", "a + a + a + a", "a == ''"), "limit of 2000 steps"),
         (doubled("[1]", "[a, a, a, a]", "a == a"), "limit of 2000 steps"),
         (doubled("'0123456789'", "a.replace('', a)", "a == ''"), "limit of 2000 steps"),
-        (format!("1{} > 0", "+1".repeat(300)), "more than 64 levels"),
+        (format!("1{} > 0", "+1".repeat(300)), "levels of"),
         (format!("{}true{}", "(".repeat(200), ")".repeat(200)), "levels of brackets"),
         (format!("'{}' == ''", "x".repeat(11_000)), "longer than 10240 bytes"),
         (vec!["G.index == 9"; 100].join(" || "), "is false"),

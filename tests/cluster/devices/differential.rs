@@ -16,6 +16,8 @@ use crate::harness::objects::text;
 use crate::harness::{self, *};
 
 const GATES: &str = "--feature-gates=DRAPartitionableDevices=true,DRAConsumableCapacity=true,DRADeviceTaints=true";
+/// With the gate for taints, the scheduler does not start until it can list these.
+const TAINT_RULES: &str = "--runtime-config=resource.k8s.io/v1alpha3=true";
 const GPU: &str = "gpu.example.com";
 const NIC: &str = "nic.example.com";
 const NUMA: &str = "resource.kubernetes.io/numaNode";
@@ -186,7 +188,7 @@ impl Comparison {
 }
 
 fn compare(seeds: std::ops::Range<u64>) -> Result<()> {
-    let cluster = harness::control_plane_with(&[GATES])?;
+    let cluster = harness::control_plane_with(&[GATES, TAINT_RULES])?;
     let mut comparison = Comparison { cluster: cluster.clone(), cache: DraCache::default() };
     for driver in [GPU, NIC] {
         comparison.cache.apply(DraEvent::class(&Deserialize::deserialize(&cluster.create(CLASSES, &class(driver))?)?));

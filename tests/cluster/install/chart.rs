@@ -140,7 +140,7 @@ fn both_refuse_a_wrong_value_by_name_and_the_chart_wants_an_image() -> Result<()
         (config(json!({"tls": {"minversion": "VersionTLS13"}})), "minversion"),
         (config(json!({"featureGates": {"PartialAdmision": true}})), "PartialAdmision"),
         (config(json!({"integrations": {"frameworks": ["batch/jobs"]}})), "frameworks"),
-        (config(json!({"resources": {"deviceClassMappings": [{}]}})), "deviceClassMappings"),
+        (config(json!({"resources": {"deviceClassMappings": [{"name": "a", "classNames": []}]}})), "classNames"),
     ];
     for (values, words) in cases {
         both(&with(values, json!({"image": IMAGE})), "berth")?.into_iter().for_each(|it| assert_fails(it, words));
@@ -162,7 +162,7 @@ fn both_accept_the_settings_that_kueue_ships_in_either_version() -> Result<()> {
         "integrations": {"frameworks": berth::api::kueue::FRAMEWORKS.map(|known| known.name)[..]},
         "tls": {"minVersion": "VersionTLS12", "curvePreferences": [29]},
         "featureGates": {"PartialAdmission": true},
-        "resources": {"transformations": [{"input": "a.b/c", "outputs": {"d": 1, "e": "5Gi"}}], "deviceClassMappings": []},
+        "resources": {"transformations": [{"input": "a.b/c", "outputs": {"d": 1, "e": "5Gi"}}], "deviceClassMappings": [{"name": "gpu", "deviceClassNames": ["a.b"]}]},
         "admissionFairSharing": {"usageHalfLifeTime": "1h", "resourceWeights": {"cpu": 0.5}},
         "managedJobsNamespaceSelector": {"matchExpressions": [{"key": "a", "operator": "Exists"}]},
         "objectRetentionPolicies": null,
