@@ -14,6 +14,7 @@ const TARGET: &str = "berth::decision";
 pub(super) fn written(write: &WorkloadWrite) {
     let find = |wanted: fn(&WorkloadEventKind) -> bool| write.events.iter().find(|event| wanted(&event.kind));
     let preemptor = find(|kind| matches!(kind, WorkloadEventKind::Preempting { .. }));
+    let names_preemptor = find(|kind| matches!(kind, WorkloadEventKind::Preempted { .. })).is_some();
     for event in &write.events {
         let line = Line { event, other: None, waited: None, flavors: None };
         match &event.kind {
@@ -34,6 +35,10 @@ pub(super) fn written(write: &WorkloadWrite) {
                     if cause.is_empty() || *why != reason::DEACTIVATED { why } else { cause },
                     message,
                 );
+            }
+            // For a Reservation, which the message names.
+            WorkloadEventKind::Evicted { cause, message, .. } if !names_preemptor => {
+                line.log("preemption", cause, message);
             }
             WorkloadEventKind::Warning { reason: why @ "Replanned", message } => line.log("replan", why, message),
             _ => {}
@@ -144,6 +149,7 @@ pub(super) struct PodDecision {
     pub pod: ObjectId,
     /// The one that the pod names.
     pub workload: Option<NamespacedName>,
+    /// Empty if it plays no part.
     pub node: Name,
     pub reason: &'static str,
     /// The other party, if that is not the node.
@@ -154,6 +160,8 @@ pub(super) struct PodDecision {
 impl PodDecision {
     pub fn log(&self, job: Option<&JobRecord>) {
         let Self { decision, pod, workload, node, reason, other, message } = self;
+        let other = other.as_ref().map(|pod| format!("{}/Pod/{}", pod.namespace, pod.name));
+        let other = other.or_else(|| (!node.is_empty()).then(|| format!("Node/{node}")));
         tracing::info!(
             target: TARGET,
             decision = *decision,
@@ -163,7 +171,7 @@ impl PodDecision {
             queue = job.map_or("", |job| job.cluster_queue.as_str()),
             user = job.map_or("", |job| job.user.as_str()),
             reason = *reason,
-            other = other.as_ref().map_or_else(|| format!("Node/{node}"), |it| format!("{}/Pod/{}", it.namespace, it.name)),
+            other,
             pod = pod.name.as_str(),
             node = node.as_str(),
             "{message}"

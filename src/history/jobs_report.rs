@@ -53,6 +53,9 @@ pub struct JobRow {
     pub run_seconds: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limit_seconds: Option<u32>,
+    /// Its queue's, for a job without a limit of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_limit_seconds: Option<u32>,
     pub evictions: u32,
     pub eviction_causes: BTreeMap<Name, u32>,
     pub pods: u32,
@@ -92,7 +95,7 @@ impl JobRow {
             outcome: job.outcome(),
             submitted: timestamp_of(job.submitted),
             started: job.started().map(timestamp_of),
-            ended: job.end.as_ref().map(|end| timestamp_of(end.at)),
+            ended: job.stopped().filter(|_| job.outcome() != Outcome::Deactivated).map(timestamp_of),
             wait_seconds: job.wait_seconds(now),
             run_seconds: job.run_seconds(now),
             evictions: job.evictions.values().copied().fold(0, u32::saturating_add),
@@ -112,6 +115,7 @@ impl JobRow {
             priority: job.priority,
             priority_class: job.priority_class,
             limit_seconds: job.limit_seconds,
+            default_limit_seconds: job.default_limit_seconds,
             eviction_causes: job.evictions,
             pod_sets: job.pod_sets,
             nodes: job.nodes,

@@ -9,7 +9,7 @@ use crate::api::{job, meta};
 use crate::model::owners::job_of;
 use crate::model::pod::PodShape;
 use crate::model::slice::{is_past_slice, name_on_pods};
-use crate::model::workload::{pod_count, remaining_pods};
+use crate::model::workload::{default_time_limit, pod_count, remaining_pods};
 use crate::model::{Amount, Name, ObjectId};
 
 const MAX_MESSAGE: usize = 200;
@@ -71,6 +71,7 @@ impl Observation {
             priority: spec.priority.unwrap_or(0),
             priority_class: spec.priority_class_ref.as_ref().map(|class| Name::new(&class.name)).unwrap_or_default(),
             limit_seconds: spec.maximum_execution_time_seconds.map(pod_count),
+            default_limit_seconds: admitted.and_then(|it| default_time_limit(&it.message)?.as_secs().try_into().ok()),
             pod_sets: spec.pod_sets.iter().map(|set| size_of(set, admission)).collect(),
             submitted: metadata.creation_timestamp.as_ref().map_or(0, |time| second_of(time.0)),
             evictions,
@@ -150,7 +151,7 @@ impl Observation {
             name: if keeps_name { before.name } else { facts.name },
             cluster_queue: if facts.cluster_queue.is_empty() { before.cluster_queue } else { facts.cluster_queue },
             pod_sets: if keeps_size { before.pod_sets } else { facts.pod_sets },
-            limit_seconds: facts.limit_seconds.or(before.limit_seconds),
+            default_limit_seconds: facts.default_limit_seconds.or(before.default_limit_seconds),
             runs: before.runs,
             unlisted: before.unlisted,
             past_seconds: before.past_seconds,

@@ -101,6 +101,9 @@ pub struct JobRecord {
     pub priority_class: Name,
     #[serde(skip_serializing_if = "is_default")]
     pub limit_seconds: Option<u32>,
+    /// Its queue's, for a job without a limit of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub default_limit_seconds: Option<u32>,
     pub pod_sets: Vec<PodSetSize>,
     pub submitted: Second,
     pub runs: Vec<Run>,
@@ -201,6 +204,14 @@ impl JobRecord {
 
     pub(super) fn has_timed_out(&self) -> bool {
         self.runs.last().is_some_and(|run| run.evicted == reason::MAXIMUM_EXECUTION_TIME_EXCEEDED)
+    }
+
+    /// Since when it has neither run nor waited. A job that was deactivated can stay so for good.
+    pub fn stopped(&self) -> Option<Second> {
+        match self.outcome() {
+            Outcome::TimedOut | Outcome::Deactivated => self.runs.last()?.end,
+            _ => self.end.as_ref().map(|end| end.at),
+        }
     }
 
     pub fn started(&self) -> Option<Second> {

@@ -148,7 +148,7 @@ impl History {
         self.heads.get(series).map_or(Progress::starting(since), |head| head.progress.clone())
     }
 
-    /// The stored jobs that ended at or after `from`, and all others that have run or ended.
+    /// The jobs that have run or ended, without those that had stopped before `from`.
     pub(super) fn records(&self, from: Second, notes: &mut Vec<String>) -> Vec<JobRecord> {
         let mut records = BTreeMap::new();
         for name in self.tracker.namespaces() {
@@ -162,7 +162,7 @@ impl History {
             let jobs = jobs_of(page).map_err(|error| notes.push(error.to_string())).unwrap_or_default();
             records.extend(jobs.into_iter().map(|job| (job.uid.clone(), job)));
         }
-        records.into_values().filter(|job| job.end.as_ref().is_none_or(|end| end.at >= from)).collect()
+        records.into_values().filter(|job| job.stopped().is_none_or(|at| at >= from)).collect()
     }
 
     /// From when the jobs of these namespaces are complete.

@@ -22,8 +22,6 @@ pub struct Tracker {
     by_name_on_pods: BTreeMap<NamespacedName, Uid>,
     by_owner: BTreeMap<Name, (Name, Uid)>,
     local_queues: BTreeMap<NamespacedName, Name>,
-    /// By ClusterQueue, in seconds.
-    default_limits: BTreeMap<Name, u32>,
     pub(super) borrowing: Borrowing,
 }
 
@@ -61,13 +59,6 @@ pub enum Change {
 impl Tracker {
     pub fn set_cluster_queue(&mut self, queue: &ClusterQueue, now: Second) {
         self.borrowing.set_queue(queue, now);
-    }
-
-    pub fn set_default_limit(&mut self, queue: Name, seconds: Option<u32>) {
-        match seconds {
-            Some(seconds) => self.default_limits.insert(queue, seconds),
-            None => self.default_limits.remove(&queue),
-        };
     }
 
     pub fn set_local_queue(&mut self, key: NamespacedName, cluster_queue: Name) {
@@ -160,9 +151,6 @@ impl Tracker {
         {
             record.cluster_queue = queue.clone();
             record.runs.iter_mut().filter(|run| run.queue.is_empty()).for_each(|run| run.queue = queue.clone());
-        }
-        if record.runs.len() > runs.len() {
-            record.limit_seconds = record.limit_seconds.or(self.default_limits.get(&record.cluster_queue).copied());
         }
         if record.runs != runs {
             self.borrowing.add(&runs, -1.0);

@@ -67,6 +67,12 @@ pub fn held_admission(status: &WorkloadStatus) -> Option<&Admission> {
     status.admission.as_ref().filter(|_| AdmissionState::of(status).holds_quota())
 }
 
+/// The time limit that a Workload has from its queue, which only the message of its Admitted condition tells.
+pub fn default_time_limit(message: &str) -> Option<std::time::Duration> {
+    let (limit, _) = message.strip_prefix("The job may run for ")?.split_once(' ')?;
+    crate::api::config::parse_duration(limit).ok()
+}
+
 /// A pod count from the API. A negative one, which the schema does not allow, means none.
 pub fn pod_count(count: i32) -> u32 {
     count.try_into().unwrap_or(0)

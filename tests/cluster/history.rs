@@ -127,7 +127,7 @@ fn jobs_are_recorded_once_through_preemption_a_kill_and_the_end_of_a_namespace()
     let [first, victim, urgent] = ["first", "victim", "urgent"].map(|name| named(&history["jobs"], "name", name));
     assert_eq!(items(&history["jobs"]).len(), 3);
     assert_eq!(json!([first["outcome"], first["user"], first["nodes"]]), json!(["Succeeded", "ada", ["large"]]));
-    assert_eq!(json!([first["clusterQueue"], first["limitSeconds"]]), json!(["lab", 3600]));
+    assert_eq!(json!([first["clusterQueue"], first["defaultLimitSeconds"]]), json!(["lab", 3600]));
     assert_eq!(json!([victim["outcome"], victim["evictionCauses"]]), json!(["Deleted", {"Preempted": 1}]));
     assert_eq!(urgent["outcome"], "Succeeded");
     assert!(

@@ -62,12 +62,6 @@ pub fn recognise(message: &str) -> Option<(&'static str, Resolvability)> {
     MARKERS.iter().find(|(words, ..)| message.contains(words)).map(|(_, code, resolvability)| (*code, *resolvability))
 }
 
-/// From the message of the Admitted condition.
-pub fn default_time_limit(message: &str) -> Option<std::time::Duration> {
-    let (limit, _) = message.strip_prefix("The job may run for ")?.split_once(' ')?;
-    crate::api::config::parse_duration(limit).ok()
-}
-
 /// The resource that lacks, how much of it there is, and how much is needed; for the flavor that comes nearest.
 pub fn figures(message: &str) -> Option<(Name, Amount, Amount)> {
     static FIGURES: LazyLock<Option<Regex>> =

@@ -5,12 +5,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::published;
 use crate::analysis::ClusterSnapshot;
 use crate::api::kueue::{Conditions, Workload, condition};
 use crate::model::NamespacedName;
 use crate::model::queue_policy::seconds;
 use crate::model::reason::Span;
+use crate::model::workload::default_time_limit;
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,7 +29,7 @@ impl TimeLimit {
         let admitted = workload.status.conditions.find_true(condition::ADMITTED);
         let own = workload.spec.maximum_execution_time_seconds.map(seconds);
         // A tenant cannot read the policy, so the server says the default when it admits a job.
-        let published = admitted.and_then(|admitted| published::default_time_limit(&admitted.message));
+        let published = admitted.and_then(|admitted| default_time_limit(&admitted.message));
         let limit = own.or(published).or_else(|| snapshot.queueing().time_limit(key))?;
         let allowed =
             limit.saturating_sub(seconds(workload.status.accumulated_past_execution_time_seconds.unwrap_or(0)));

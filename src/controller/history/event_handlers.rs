@@ -13,14 +13,12 @@ use crate::api::job::JobView;
 use crate::api::json::text;
 use crate::api::kueue::{ClusterQueue, LocalQueue, Workload};
 use crate::api::pod::PodView;
-use crate::api::queue_policy::QueuePolicy;
 use crate::controller::Manager;
 use crate::controller::object_change::ObjectChange;
 use crate::controller::run::InputSender;
 use crate::history::{ChargedPod, End, Observation, Outcome, Second, second_of};
 use crate::k8s::ApiClient;
 use crate::k8s::informer::{WatchEvent, Watchable};
-use crate::model::queue_policy::QueuePolicyInfo;
 use crate::model::slice::named_by_pod;
 use crate::model::{Name, NamespacedName};
 
@@ -44,10 +42,6 @@ pub(super) fn subscribe(manager: &mut Manager, inputs: &Inputs) {
     informers.add_handler(forward(inputs, |change: ObjectChange<LocalQueue>| {
         let queue = change.object.map(|local| Name::new(&local.spec.cluster_queue));
         Some(HistoryInput::LocalQueue((&change.id).into(), queue))
-    }));
-    informers.add_optional_handler(forward(inputs, |change: ObjectChange<QueuePolicy>| {
-        let limit = change.object.and_then(|policy| QueuePolicyInfo::of(&policy).ok()?.limit_for(None));
-        Some(HistoryInput::DefaultLimit(change.id.name, limit.and_then(|limit| limit.as_secs().try_into().ok())))
     }));
     informers.add_handler(forward(inputs, |change: ObjectChange<Namespace>| {
         change.object.is_none().then_some(HistoryInput::NamespaceDeleted(change.id.name))

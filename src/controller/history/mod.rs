@@ -51,8 +51,6 @@ const BATCH: usize = 1024;
 enum HistoryInput {
     ClusterQueue(Arc<ClusterQueue>),
     LocalQueue(NamespacedName, Option<Name>),
-    /// A ClusterQueue's time limit for jobs that have none, in seconds.
-    DefaultLimit(Name, Option<u32>),
     Workload(Box<Observation>),
     WorkloadDeleted(ObjectId),
     /// By the UID of the Job.
@@ -71,7 +69,7 @@ impl HistoryInput {
     /// The first lists come in any order, and each of these needs those before it.
     fn phase(&self) -> u8 {
         match self {
-            Self::ClusterQueue(_) | Self::LocalQueue(..) | Self::DefaultLimit(..) => 0,
+            Self::ClusterQueue(_) | Self::LocalQueue(..) => 0,
             Self::Workload(_) | Self::WorkloadDeleted(_) => 1,
             _ => 2,
         }
@@ -215,7 +213,6 @@ impl HistoryController {
             HistoryInput::ClusterQueue(queue) => self.tracker.set_cluster_queue(&queue, now()),
             HistoryInput::LocalQueue(key, Some(queue)) => self.tracker.set_local_queue(key, queue),
             HistoryInput::LocalQueue(key, None) => self.tracker.remove_local_queue(&key),
-            HistoryInput::DefaultLimit(queue, seconds) => self.tracker.set_default_limit(queue, seconds),
             HistoryInput::Workload(seen) => {
                 if !seen.has_finalizer() {
                     self.link.forget(seen.uid());

@@ -63,8 +63,17 @@ impl ActionExecutor {
                 // As in any preemption for quota, a PodDisruptionBudget has no say.
                 let preconditions = Preconditions { uid: Some(pod.uid.to_string()), resource_version: None };
                 self.client.of::<PodView>(&pod.namespace).delete(&pod.name, Some(preconditions)).await?;
-                let message = "Deleted, as it runs without an admitted Workload and another job may preempt it".into();
-                self.events.normal::<PodView>(pod, "Preempted", message);
+                let message = "Deleted, as it runs without an admitted Workload and another job may preempt it";
+                self.placement.0.history.log(PodDecision {
+                    decision: "preemption",
+                    pod: pod.clone(),
+                    workload: None,
+                    node: Name::default(),
+                    reason: "WithoutWorkload",
+                    other: None,
+                    message: message.into(),
+                });
+                self.events.normal::<PodView>(pod, "Preempted", message.into());
             }
             PlacementAction::OverAdmittedCount { api_version, kind, job, message } => {
                 self.events.publish(api_version, kind, job, "Warning", "OverAdmittedCount", message.clone())

@@ -89,7 +89,7 @@ fn past_run(job: JobRecord) -> Option<PastRun> {
     let ended = job.runs.last().filter(|_| is_whole && !job.is_leftover)?.end?;
     Some(PastRun {
         workload_uid: Name::new(&*job.uid),
-        limit_seconds: job.limit_seconds.map(i64::from),
+        limit_seconds: job.limit_seconds.or(job.default_limit_seconds).map(i64::from),
         pods: job.pods(),
         run_seconds: job.run_seconds(ended).into(),
         ended: timestamp_of(ended),

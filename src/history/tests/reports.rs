@@ -79,6 +79,21 @@ fn a_period_that_reaches_before_the_oldest_record_says_so() {
 }
 
 #[test]
+fn a_job_that_timed_out_and_still_exists_is_listed_only_for_the_period_in_which_it_ran() {
+    let (mut server, mut late) = (Server::default(), job("late", "ada", 1));
+    late.admit("plain", START).evict("DeactivatedDueToMaximumExecutionTimeExceeded", START + 60);
+    server.observe(late.patch(json!({"spec": {"active": false}})), START + 60);
+    server.store(START + HOUR);
+    let since = |from| {
+        let period = Period { from, to: None };
+        server.read(None, period, Needs::Jobs, START + DAY).jobs(&Filter::default(), period).jobs
+    };
+    let row = &since(START + 30)[0];
+    assert_eq!((row.outcome, row.ended), (Outcome::TimedOut, Some(timestamp_of(START + 60))));
+    assert!(since(START + 61).is_empty());
+}
+
+#[test]
 fn the_usage_of_a_deleted_namespace_stays() {
     let (mut server, now) = (ten_days(), START + 10 * DAY);
     server.pages.retain(|(series, _), _| *series == Series::Cluster);
