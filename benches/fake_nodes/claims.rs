@@ -1,5 +1,6 @@
 //! The same nodes and pods, with the GPUs coming from a DRA driver that gives only their PCI addresses.
 
+use berth::api::pci::PciBuses;
 use berth::sandbox::dra::{self, DraDevice, LocatedBy};
 use serde_json::{Value, json};
 
@@ -37,13 +38,10 @@ impl FakeNode {
     /// Returns its ResourceSlice.
     pub fn use_dra(&mut self) -> Value {
         self.report.devices.clear();
-        self.report.pci_buses = serde_json::from_value(json!({"0000:00": 0, "0000:20": 1})).unwrap();
+        let gpus = DraDevice::located_by(LocatedBy::PciAddress, DRIVER, &[PER_NUMA_NODE as u32; 2]);
+        self.report.pci_buses = PciBuses::of(gpus.iter().filter_map(|gpu| Some((gpu.pci_address()?, gpu.numa as i32))));
         json_patch::merge(&mut self.object, &json!({"status": {"allocatable": {GPU: null}}}));
-        dra::slice(
-            &self.name,
-            DRIVER,
-            &DraDevice::located_by(LocatedBy::PciAddress, DRIVER, &[PER_NUMA_NODE as u32; 2]),
-        )
+        dra::slice(&self.name, DRIVER, &gpus)
     }
 
     /// As [`Self::admit`], if there are GPUs for the claim beside the pod's CPUs. Returns the allocated claim.

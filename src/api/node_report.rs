@@ -65,8 +65,7 @@ pub struct Report {
     /// By resource name: every resource that a device plugin serves or has served here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub devices: BTreeMap<Name, DevicePool>,
-    /// On a machine with several NUMA nodes: that of each PCI bus, or -1. An entry also covers the higher buses of its
-    /// domain, up to the next entry.
+    /// On a machine with several NUMA nodes: that of each PCI bus, or of each device on a bus whose devices differ.
     #[serde(default, skip_serializing_if = "PciBuses::is_empty")]
     #[schemars(with = "BTreeMap<Name, i32>")]
     pub pci_buses: PciBuses,

@@ -157,6 +157,7 @@ impl PlacementCore {
 
     /// Makes the next [`Self::poll`] look at every pod that an earlier leader refused.
     pub fn promote(&mut self) {
+        self.cluster.alignment.has_swept = false;
         for pod in self.cluster.pods.unbound().filter(|pod| pod.refused_before) {
             self.unschedulable.add_refused_earlier(pod);
         }

@@ -38,6 +38,10 @@ impl DraDevice {
         Self::located_by(LocatedBy::StandardAttribute, driver, counts)
     }
 
+    pub fn pci_address(&self) -> Option<&str> {
+        self.fields["attributes"]["resource.kubernetes.io/pciBusID"]["string"].as_str()
+    }
+
     pub fn located_by(way: LocatedBy, driver: &str, counts: &[u32]) -> Vec<Self> {
         let short = driver.split('.').next().unwrap_or(driver);
         let numa_nodes = (0..).zip(counts).flat_map(|(numa, count)| (0..*count).map(move |_| numa));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::json;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::PlacementController;
 use crate::api::anchor::ANCHOR_ANNOTATION;
@@ -19,6 +19,7 @@ use crate::placement::{AllocationDecision, BindDecision, BindRequest, BindingCla
 
 /// The longest that any but an aligned pod waits for the reads that could show its device to be taken.
 const OVERLAP_TIMEOUT: Duration = Duration::from_millis(500);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// A Node's status is written often.
 const ANCHOR_ATTEMPTS: usize = 5;
 
@@ -72,11 +73,22 @@ async fn catch_up(
     BindingClaims { claims, .. }: &BindingClaims,
 ) {
     let namespace = &request.pod.id().namespace;
-    let read = join_all(claims.iter().map(|(name, _)| placement.0.direct_reads.claim(namespace, name))).await;
-    let read: Vec<_> = read.into_iter().flatten().flatten().collect();
+    let read = join_all(claims.iter().map(|(name, _)| read_claim(placement, namespace, name))).await;
+    let read: Vec<_> = read.into_iter().flatten().collect();
     placement
         .wait_while(|core, _| (!read.iter().all(|claim| core.has_seen_claim(claim))).then_some(Duration::MAX))
         .await;
+}
+
+/// Tries until it has an answer. `None` if there is no such claim, or berth may only list it.
+async fn read_claim(placement: &PlacementController, namespace: &str, name: &str) -> Option<Arc<ClaimInfo>> {
+    loop {
+        match placement.0.direct_reads.claim(namespace, name).await {
+            Ok(claim) => return claim,
+            Err(error) if error.status().is_some_and(|status| status.code == 403) => return None,
+            Err(_) => sleep(RETRY_DELAY).await,
+        }
+    }
 }
 
 /// Needs neither the Lease nor a current watch: the cache only says which claims are worth a read.

@@ -13,6 +13,7 @@ use crate::model::reason::AlignmentReason;
 use crate::model::{NamespacedName, Reason, Uid};
 use crate::placement::cluster_state::ClusterState;
 use crate::placement::filter::PodFilter;
+use crate::placement::node_cache::NodeIndex;
 use crate::placement::node_info::{Expectation, NodeInfo};
 use crate::placement::{MonotonicTime, PlacementCore};
 
@@ -49,7 +50,7 @@ impl PlacementCore {
             return AllocationDecision::Keep;
         }
         let pod = pod_of(cluster, &claim).cloned();
-        let index = claim.node.as_ref().and_then(|name| cluster.nodes.index_of(name));
+        let index = node_of(cluster, &claim);
         if let Some((pod, index)) = pod.as_ref().zip(index).filter(|(pod, _)| pod.pinnable && !dry_run) {
             self.extender.mark_decided(pod.uid());
             cluster.nodes.expect(pod, index, Expectation::PassedFilter, now);
@@ -127,6 +128,18 @@ impl PlacementCore {
     }
 }
 
+/// A slice can also select its one node by a label.
+fn node_of(cluster: &ClusterState, claim: &ClaimInfo) -> Option<NodeIndex> {
+    if let Some(name) = &claim.node {
+        return cluster.nodes.index_of(name);
+    }
+    let reaches = |node: &NodeInfo| {
+        node.devices.has_shared_devices() && claim.held().all(|it| node.devices.numa_of(&it.device).is_some())
+    };
+    let mut reaching = cluster.nodes.iter().filter(|(_, node)| reaches(node)).map(|(index, _)| index);
+    reaching.next().filter(|_| reaching.next().is_none())
+}
+
 fn pod_of<'a>(cluster: &'a ClusterState, claim: &ClaimInfo) -> Option<&'a Arc<PodInfo>> {
     let pod = cluster.pods.get(claim.reserved_for.last()?)?;
     (pod.node.is_none() && !cluster.settings.exempts(pod)).then_some(pod)
@@ -202,6 +215,7 @@ fn replacement(claim: &ClaimInfo, allocation: &Allocation) -> Option<AllocationD
         let position = picks.iter().position(|picked| {
             picked.request == result.request
                 && picked.device.id.driver == result.device.driver
+                && (claim.node.is_some() || picked.device.id.pool == result.device.pool)
                 && picked.share.as_ref() == result.is_share.then_some(&result.consumed)
         });
         Some(picks.remove(position?).device.id.clone())

@@ -8,6 +8,7 @@ use crate::model::pod_info::PodInfo;
 use crate::model::reason::{AlignmentReason, PlacementReason};
 use crate::model::{Name, NamespacedName, Reason};
 use crate::placement::cluster_state::ClusterState;
+use crate::placement::dra::check_reserved;
 use crate::placement::filter::PodFilter;
 use crate::placement::node_info::{Expectation, NodeInfo};
 use crate::placement::{BindRequest, MonotonicTime, PlacementCore};
@@ -32,6 +33,9 @@ pub(in crate::placement) fn check_claims(
     if cluster.alignment.refused.is_being_released(cluster.dra(), pod) {
         return Err(unseen().into());
     }
+    if cluster.alignment.refused.has_lost_reservation(pod) {
+        check_reserved(cluster.dra(), pod)?;
+    }
     if !pod.wants_one_numa_node {
         return Ok(false);
     }
@@ -42,7 +46,8 @@ pub(in crate::placement) fn check_claims(
     }
     let allocated = cluster.dra().allocated_claims(pod);
     let is_stored = |claim: &Arc<ClaimInfo>| {
-        !claim.reserved_for.is_empty() && !cluster.alignment.assumed.contains_key(&NamespacedName::from(&claim.id))
+        claim.reserved_for.contains(pod.uid())
+            && !cluster.alignment.assumed.contains_key(&NamespacedName::from(&claim.id))
     };
     if claims.awaits_allocation(node) || !allocated.iter().all(is_stored) {
         return Err(unseen().into());

@@ -29,6 +29,8 @@ pub(super) struct AlignmentState {
     /// The last request for each node.
     anchors: BTreeMap<Name, AnchorRequest>,
     claims_are_stale: bool,
+    /// Whether the waiting pods have been searched for allocated claims since this replica started or took over.
+    pub has_swept: bool,
 }
 
 impl PlacementCore {

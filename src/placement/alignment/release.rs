@@ -39,6 +39,12 @@ impl RefusedPods {
         }
     }
 
+    /// Whether a write has been sent for a claim that was still reserved for the pod.
+    pub fn has_lost_reservation(&self, pod: &PodInfo) -> bool {
+        let releasing = self.0.get(pod.uid()).and_then(|refused| refused.releasing.as_ref());
+        releasing.is_some_and(|(claims, _)| claims.iter().any(|sent| !sent.reserved_for.is_empty()))
+    }
+
     /// Whether a write may yet clear a claim that is reserved for the pod, which must then not be bound.
     pub fn is_being_released(&self, dra: &DraCache, pod: &PodInfo) -> bool {
         let releasing = self.0.get(pod.uid()).and_then(|refused| refused.releasing.as_ref());
@@ -73,7 +79,21 @@ impl PlacementCore {
         }
     }
 
+    /// A pod's status need not tell that its Binding failed while no berth was there.
+    fn note_claims_of_earlier_attempts(&mut self, now: MonotonicTime) {
+        if self.cluster.dra().catalog().check_listed().is_err()
+            || std::mem::replace(&mut self.cluster.alignment.has_swept, true)
+        {
+            return;
+        }
+        let unbound = self.cluster.pods.unbound().filter(|pod| pod.has_claims() && !self.is_ordinary(pod));
+        for pod in unbound.cloned().collect::<Vec<_>>() {
+            self.note_unschedulable_claims(&pod, now);
+        }
+    }
+
     pub(super) fn release_claims(&mut self, now: MonotonicTime) {
+        self.note_claims_of_earlier_attempts(now);
         let mut refused = std::mem::take(&mut self.cluster.alignment.refused.0);
         refused.retain(|_, refused| self.release_claims_of(refused, now));
         self.cluster.alignment.refused.0 = refused;

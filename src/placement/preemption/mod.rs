@@ -240,6 +240,10 @@ impl Evaluator<'_> {
             return None;
         }
         let pod = filter.pod;
+        // The search knows nothing of devices that the pod has already, and could free CPUs far from them.
+        if pod.wants_one_numa_node && !cluster.dra().allocated_claims(pod).is_empty() {
+            return None;
+        }
         let facts = node.facts()?;
         let gangs = cluster.gangs.tas_cache();
         let mut evicted: Vec<&Uid> = certain.iter().map(|victim| victim.uid()).collect();

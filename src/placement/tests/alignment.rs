@@ -144,7 +144,7 @@ fn the_filter_wants_the_devices_on_the_numa_node_that_the_kubelet_will_pick() {
     ];
     for (devices, cpus, count, expected) in cases {
         let mut fixture = PlacementFixture::new(&["a"]).with_gpus("a", devices.clone());
-        fixture.report("a", json!({"pciBuses": {"0000:00": 0, "0000:80": 1}}));
+        fixture.report("a", json!({"pciBuses": {"0000:3b": 0, "0000:80": 1}}));
         let pod = single(claiming("p", cpus));
         fixture.submit(&pod, count);
         assert_eq!(fixture.filter(&pod, &["a"]), [expected], "{cpus} CPUs and {count} of {devices:?}");
@@ -285,7 +285,7 @@ fn a_binding_that_overtakes_the_pod_ahead_waits_for_it() {
 }
 
 #[test]
-fn the_gate_allows_a_steered_pod_only_on_the_echo_of_its_own_request() {
+fn the_gate_allows_a_steered_pod_only_on_the_echo_of_its_last_request_from_a_live_agent() {
     let mut fixture = two_and_two();
     fixture.report("a", tokens_on(Some(1), "1/earlier/0"));
     let pod = anchored(single(claiming("p", 2)));
@@ -341,6 +341,44 @@ fn a_victim_must_free_cpus_beside_a_device() {
         _ => None,
     });
     assert_eq!(victims.unwrap_or_default(), ["near"]);
+}
+
+#[test]
+fn a_pod_whose_reserved_claim_berth_has_cleared_is_not_bound_without_one() {
+    let mut fixture = two_and_two();
+    let pod = claiming("p", 8);
+    fixture.run("filler", "a", "8-9");
+    let claim = fixture.submit(&pod, 1);
+    fixture.show_claim(&allocated(&at_version(&claim, 2), "a", &["gpu-3"]));
+    assert_ne!(fixture.filter(&pod, &["a"]), ["ok"]);
+    assert_eq!(fixture.released(), ["p at 2"]);
+    fixture.core.remove_pod(&"filler".into());
+    fixture.report_gone("a", "filler");
+    fixture.show_claim(&at_version(&claim, 3));
+    assert_eq!(fixture.bind(&pod, "a"), "hold NotSeen");
+    fixture.show_claim(&allocated(&at_version(&claim, 4), "a", &["gpu-3"]));
+    assert_eq!(fixture.bind(&pod, "a"), "allow on 1");
+}
+
+#[test]
+fn a_new_leader_clears_what_an_attempt_in_its_absence_has_left() {
+    let mut fixture = two_and_two();
+    let claim = fixture.submit(&single(claiming("p", 2)), 1);
+    fixture.show_claim(&unreserved(&allocated(&claim, "a", &["gpu-0"]), 3));
+    assert!(fixture.released().is_empty());
+    fixture.core.promote();
+    assert_eq!(fixture.released(), ["p at 3"]);
+}
+
+#[test]
+fn devices_of_a_slice_that_selects_its_node_by_label_are_corrected_too() {
+    let mut fixture = PlacementFixture::new(&["a", "b"]).with_gpus("a", Vec::new());
+    let terms = json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["a"]}]}]);
+    let by_label = json!({"nodeName": null, "nodeSelector": {"nodeSelectorTerms": terms}});
+    let slice = with(slice("a", gpus(&[0, 1])), json!({"spec": by_label}));
+    fixture.core.apply_dra(DraEvent::slice(&view(&slice)), fixture.now);
+    let claim = allocated(&fixture.submit(&single(claiming("p", 8)), 1), "a", &["gpu-0"]);
+    assert_eq!(fixture.allocate(&with(claim, json!({"status": {"allocation": by_label}}))), names(&["gpu-1"]));
 }
 
 #[test]

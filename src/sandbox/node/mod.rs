@@ -304,7 +304,7 @@ fn write_files(cluster: &Cluster, spec: &NodeSpec, paths: &NodePaths) -> Result<
     }
     if !spec.dra.is_empty() {
         fs::create_dir(paths.kubelet_dir.join("plugins_registry"))?;
-        sysfs::write_pci_roots(&spec.machine, &paths.sysfs)?;
+        sysfs::write_pci(&spec.machine, &spec.dra, &paths.sysfs)?;
     }
     let config = spec.kubelet_config(cluster.programs().kubelet_minor_version()?);
     fs::write(&paths.config_file, format!("{config:#}"))?;

@@ -9,7 +9,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::api::cpu_set::CpuSet;
-use crate::sandbox::dra::pci_address;
+use crate::sandbox::dra::{DraDevice, pci_address};
 use crate::sandbox::machine::{Cpu, Machine, NumaNode};
 
 /// What [`write`] makes below its root. Each is mounted over the real path of the same name.
@@ -49,10 +49,13 @@ pub(super) fn fill_gaps(machine: &Machine, root: &Path) -> Result<()> {
     put(&root.join("sys/devices/system/cpu/cpu0/cpufreq"), "cpuinfo_max_freq", 2_000_000)
 }
 
-/// One root complex for each NUMA node. Only the agent sees them.
-pub(super) fn write_pci_roots(machine: &Machine, sysfs: &Path) -> Result<()> {
-    let devices = sysfs.join("bus/pci/devices");
-    machine.numa_nodes.iter().try_for_each(|node| put(&devices.join(pci_address(node.id, 0)), "numa_node", node.id))
+/// The DRA devices that have an address, and a root complex for each NUMA node. Only the agent sees them.
+pub(super) fn write_pci(machine: &Machine, devices: &[DraDevice], sysfs: &Path) -> Result<()> {
+    let roots = machine.numa_nodes.iter().map(|node| (pci_address(node.id, 0), node.id));
+    let devices = devices.iter().filter_map(|device| Some((device.pci_address()?.to_owned(), device.numa)));
+    roots
+        .chain(devices)
+        .try_for_each(|(address, numa)| put(&sysfs.join("bus/pci/devices").join(address), "numa_node", numa))
 }
 
 fn write_numa_node(machine: &Machine, node: &NumaNode, directory: &Path) -> Result<()> {
