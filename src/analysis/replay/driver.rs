@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::Timestamp;
 
-use super::setup::{LocalQueueRef, empty_cluster, reservation_notes};
+use super::setup::{LocalQueueRef, empty_cluster, policy_notes, reservation_notes};
 use super::trace::{Trace, TraceQueue};
 use super::workloads::{Submission, WorkloadTemplate, flavor_tolerations};
 use crate::analysis::ClusterModel;
@@ -166,6 +166,7 @@ impl<'a> Driver<'a> {
             return Err(ReplayError::NoLocalQueue);
         }
         let (store, core) = (snapshot.store(), snapshot.queueing().clone());
+        notes.extend(policy_notes(&snapshot));
         notes.extend(reservation_notes(&snapshot, trace.jobs.last().map_or(0, |job| job.submitted)));
         let tolerations = flavor_tolerations(store);
         let templates: Vec<_> =
@@ -347,11 +348,17 @@ impl<'a> Driver<'a> {
         }
     }
 
+    /// If jobs start again after an eviction, then so did those of the trace, and their earlier runs were wasted.
+    fn seconds_of_work(&self, job: usize) -> i64 {
+        let job = &self.trace.jobs[job];
+        i64::from(job.run_seconds - if self.log.options.resume { 0 } else { job.seconds_before_restart })
+    }
+
     fn start(&mut self, job: usize) {
-        let (now, second) = (self.now, self.now.as_second());
+        let (now, second, work) = (self.now, self.now.as_second(), self.seconds_of_work(job));
         let Some(live) = self.live.get_mut(&job) else { return };
         live.started = Some(second);
-        self.ends.insert((second + i64::from(self.trace.jobs[job].run_seconds) - live.seconds_done, job));
+        self.ends.insert((second + work - live.seconds_done, job));
         self.log.start_errors.extend(live.likely_start.take().map(|likely| second - likely));
         if let Some(latest) = live.latest_start.take() {
             self.log.latest_starts_given += 1;
@@ -364,9 +371,10 @@ impl<'a> Driver<'a> {
     }
 
     fn stop(&mut self, job: usize, outcome: RunOutcome) {
+        let work = self.seconds_of_work(job);
         let Some(live) = self.live.get_mut(&job) else { return };
         let (Some(start), end) = (live.started.take(), self.now.as_second()) else { return };
-        self.ends.remove(&(start + i64::from(self.trace.jobs[job].run_seconds) - live.seconds_done, job));
+        self.ends.remove(&(start + work - live.seconds_done, job));
         self.log.runs.push(JobRun { job: job as u32, start, end, outcome });
         if self.log.options.resume {
             live.seconds_done += end - start;

@@ -170,6 +170,10 @@ impl ReplayReport {
             let jobs = count(trace.unfinished, "job");
             notes.push(format!("{jobs} had not ended when the trace was made, and ran only for as long as by then."));
         }
+        if trace.evicted_without_runs > 0 && !log.options.resume {
+            let jobs = count(trace.evicted_without_runs, "evicted job");
+            notes.push(format!("{jobs} ran for the sum of all earlier runs; history's JSON tells the runs apart."));
+        }
         Self {
             waits: WaitSummary::of(&ended),
             first_submitted: first.and_then(|second| Timestamp::from_second(second).ok()),

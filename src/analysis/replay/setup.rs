@@ -29,6 +29,20 @@ fn has_topology(store: &ObjectStore) -> bool {
     store.all(ResourceKind::ResourceFlavor).any(|it| it.value()["spec"]["topologyName"].is_string())
 }
 
+/// On the parts of QueuePolicies that have no effect.
+pub fn policy_notes(snapshot: &ClusterSnapshot) -> Vec<String> {
+    let mut notes = Vec::new();
+    for policy in snapshot.store().all(ResourceKind::QueuePolicy) {
+        let name = &policy.key.name;
+        notes.extend(snapshot.queueing().policy_problem(name).map(|(_, why)| format!("QueuePolicy {name}: {why}.")));
+        if policy.value().pointer("/spec/perUser/maxPending").is_some() {
+            let why = "a trace does not say when a job that was refused at apply would have been submitted again";
+            notes.push(format!("QueuePolicy {name}: perUser.maxPending was ignored, since {why}."));
+        }
+    }
+    notes
+}
+
 /// On the Reservations that will not do what their author expects. The snapshot is of the first submission.
 pub fn reservation_notes(snapshot: &ClusterSnapshot, last_submission: i64) -> Vec<String> {
     let notes = snapshot.queueing().reservation_reports().filter_map(|report| {

@@ -276,6 +276,25 @@ fn a_preempted_job_starts_again_or_resumes() {
 }
 
 #[test]
+fn a_past_job_brings_neither_its_wasted_runs_nor_its_queues_limit() {
+    let at = |second| jiff::Timestamp::from_second(second).unwrap();
+    let runs = json!([{"start": at(0), "end": at(90), "evicted": "Preempted"}, {"start": at(200), "end": at(300)}]);
+    let jobs = [
+        past_job("restarted", 0, 190, 1, json!({"evictions": 1, "runs": runs})),
+        past_job("summed", 0, 190, 1, json!({"evictions": 1, "limitSeconds": 999, "limitIsDefault": true})),
+    ];
+    let spec = json!({"runTime": {"max": "5m"}, "perUser": {"maxPending": 1, "maxRunning": {"example.com/gpu": 1}}});
+    let objects = [queue("main", 10, json!({})), vec![policy(spec)]].concat();
+    for (resume, end, notes) in [(false, 100, 3), (true, 190, 2)] {
+        let (log, report) = run_with(&json!({"jobs": jobs}).to_string(), &objects, ReplayOptions { resume });
+        assert_eq!(Vec::from_iter(log.runs.iter().map(|run| (run.job, run.end))), [(0, end), (1, 190)]);
+        let wanted = ["does not count example.com/gpu", "maxPending was ignored", "1 evicted job ran for the sum"];
+        let is_said = report.notes.iter().zip(wanted).all(|(note, words)| note.contains(words));
+        assert!(is_said && report.notes.len() == notes, "{:?}", report.notes);
+    }
+}
+
+#[test]
 fn jobs_find_their_queues() {
     let objects = [queue("a", 1, json!({})), queue("b", 1, json!({}))].concat();
     let counts = |report: &ReplayReport| {

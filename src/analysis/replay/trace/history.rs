@@ -33,6 +33,10 @@ struct PastJob {
     submitted: Option<Timestamp>,
     run_seconds: Option<f64>,
     limit_seconds: Option<f64>,
+    /// The limit was its queue's, so the queue of the replay sets it.
+    limit_is_default: bool,
+    evictions: u32,
+    runs: Vec<PastRun>,
     priority: Option<i32>,
     priority_class: Option<Name>,
     pods: Option<u32>,
@@ -40,6 +44,13 @@ struct PastJob {
     requests: BTreeMap<Name, Quantity>,
     resource_seconds: BTreeMap<Name, f64>,
     pod_sets: Vec<PastPodSet>,
+}
+
+#[derive(Deserialize)]
+struct PastRun {
+    start: Timestamp,
+    end: Option<Timestamp>,
+    evicted: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,8 +80,20 @@ impl PastJob {
         let name = short(&self.name);
         let (known, record) = (builder.trace.jobs.len(), self.record(&requests, self.several_pod_sets()?));
         builder.add(record, || format!("job {name}"))?;
-        builder.trace.unfinished += usize::from(is_running && builder.trace.jobs.len() > known);
+        if builder.trace.jobs.len() > known {
+            // Being stopped at the time limit counts as an eviction.
+            let restarts = self.evictions.saturating_sub((self.outcome.as_deref() == Some("TimedOut")).into());
+            builder.trace.unfinished += usize::from(is_running);
+            builder.trace.evicted_without_runs += usize::from(restarts > 0 && self.runs.is_empty());
+        }
         Ok(())
+    }
+
+    /// The time that it had run when it last started again.
+    fn seconds_before_restart(&self) -> f64 {
+        let earlier = self.runs.split_last().map_or(&[][..], |(_, earlier)| earlier);
+        let lost = earlier.iter().rev().skip_while(|run| run.evicted.is_none());
+        lost.filter_map(|run| Some(run.end?.duration_since(run.start).as_secs_f64().max(0.0))).sum()
     }
 
     /// Without `requests`, what it used on average.
@@ -112,7 +135,8 @@ impl PastJob {
             name: short(&self.name),
             submitted: self.submitted.ok_or(Skip::UnknownSubmitTime)?.as_second() as f64,
             run_seconds: run_seconds.ok_or(Skip::UnknownRunTime)?,
-            limit_seconds: self.limit_seconds,
+            seconds_before_restart: self.seconds_before_restart(),
+            limit_seconds: self.limit_seconds.filter(|_| !self.limit_is_default),
             pods: pods.into(),
             profile: JobProfile {
                 queue: TraceQueue::Named { namespace, local, cluster },
@@ -146,6 +170,8 @@ impl PastJob {
             ("submitted", "") => self.submitted = parse(column, cell, "a time like 2030-01-04T09:00:00Z")?,
             ("runSeconds", "") => self.run_seconds = Some(number()?),
             ("limitSeconds", "") => self.limit_seconds = Some(number()?),
+            ("limitIsDefault", "") => self.limit_is_default = cell.eq_ignore_ascii_case("true"),
+            ("evictions", "") => self.evictions = parse(column, cell, "a whole number")?.unwrap_or(0),
             ("priority", "") => self.priority = parse(column, cell, "a whole number")?,
             ("pods", "") => self.pods = parse(column, cell, "a whole number")?,
             ("requests", resource) => drop(self.requests.insert(resource.into(), Quantity::new(cell))),

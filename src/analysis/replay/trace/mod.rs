@@ -29,6 +29,8 @@ pub struct Trace {
     pub skipped: BTreeMap<Skip, Skipped>,
     /// Jobs that were still running when the trace was made.
     pub unfinished: usize,
+    /// Jobs that were evicted, and of whose runs the trace has only the sum.
+    pub evicted_without_runs: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,6 +39,8 @@ pub struct TraceJob {
     /// In seconds since 1970.
     pub submitted: i64,
     pub run_seconds: i32,
+    /// The part of that before its last eviction.
+    pub seconds_before_restart: i32,
     pub limit_seconds: Option<i32>,
     pub pods: i32,
     /// An index into [`Trace::profiles`].
@@ -154,6 +158,7 @@ struct Record {
     name: Name,
     submitted: f64,
     run_seconds: f64,
+    seconds_before_restart: f64,
     limit_seconds: Option<f64>,
     pods: f64,
     profile: JobProfile,
@@ -200,7 +205,8 @@ impl TraceBuilder {
             profiles.push(profile.clone());
             (profiles.len() - 1) as u32
         });
-        Ok(TraceJob { name: record.name, submitted, run_seconds, limit_seconds, pods, profile })
+        let seconds_before_restart = (record.seconds_before_restart as i32).min(run_seconds);
+        Ok(TraceJob { name: record.name, submitted, run_seconds, seconds_before_restart, limit_seconds, pods, profile })
     }
 }
 

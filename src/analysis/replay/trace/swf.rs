@@ -79,6 +79,7 @@ fn record(fields: &[f64; FIELDS], start: f64, queue: SwfField) -> Result<Record,
         name: format_smolstr!("{}", fields[JOB - 1] as i64),
         submitted: start + known(SUBMITTED).ok_or(Skip::UnknownSubmitTime)?,
         run_seconds: known(RUN_TIME).ok_or(Skip::UnknownRunTime)?,
+        seconds_before_restart: 0.0,
         limit_seconds: positive(LIMIT),
         pods: positive(PROCESSORS_ASKED_FOR).or(positive(PROCESSORS_GIVEN)).ok_or(Skip::UnknownSize)?,
         profile: JobProfile {
