@@ -15,6 +15,8 @@ use crate::model::{Reason, Uid};
 
 /// More pods ahead would outlast the binding webhook's hold, and a refusal there costs more than one by the extender.
 const MAX_PODS_AHEAD: usize = 12;
+/// The same for a pod that the kubelet is steered for, which takes about three times as long.
+const MAX_PODS_AHEAD_OF_STEERED: usize = 4;
 /// The extender passes no more pods to a kubelet that has taken this long over one.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
 
@@ -85,7 +87,7 @@ impl<'a> NumaFit<'a> {
             // A PodGroup may need more pods than the limit on one node before the scheduler binds any.
             let counts = |other: &&PodInfo| other.pinnable && !other.shares_pod_group(pod);
             pods += node.expected_ahead(pod, context.min_expectation).filter(counts).count();
-            stuck || node.in_flight.unknown_arrivals > 0 || pods >= MAX_PODS_AHEAD
+            stuck || node.in_flight.unknown_arrivals > 0 || pods >= self.max_pods_ahead()
         } else {
             if node.assigned_pod(pod.uid()).is_none() {
                 pods += node.expected_ahead(pod, Some(Expectation::BindingHeld)).count();
@@ -94,6 +96,18 @@ impl<'a> NumaFit<'a> {
         };
         let report_age_seconds = node.report_age(context.now).as_secs();
         if blocked { Err(PlacementReason::InFlight { pods, report_age_seconds }) } else { Ok(()) }
+    }
+
+    /// A steered pod that has been refused goes alone. On a slow node, pods that came back in a crowd would each reach the
+    /// front with too little of their hold left, and none would ever be allowed.
+    fn max_pods_ahead(self) -> usize {
+        let Self { node, pod, .. } = self;
+        let has_passed = || node.expected_pods.iter().any(|expected| expected.pod.uid() == pod.uid());
+        match pod.facts.shape.has_anchor() && !has_passed() {
+            true if pod.refused_before || pod.refused_by_webhook => 1,
+            true => MAX_PODS_AHEAD_OF_STEERED,
+            false => MAX_PODS_AHEAD,
+        }
     }
 
     /// The kubelet once it has released these pods, and admitted the pods that are ahead of this one.

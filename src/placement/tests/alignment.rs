@@ -306,6 +306,22 @@ fn the_gate_allows_a_steered_pod_only_on_the_echo_of_its_last_request_from_a_liv
 }
 
 #[test]
+fn steered_pods_line_up_four_deep_and_one_that_was_refused_waits_for_an_empty_line() {
+    let mut fixture = PlacementFixture::new(&["a"]).with_gpus("a", gpus(&[0; 6]));
+    fixture.report("a", tokens_on(None, ""));
+    let mut filter = |name: &str, message: &str| {
+        let status =
+            json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]}});
+        let pod = with(anchored(single(claiming(name, 1))), status);
+        fixture.submit(&pod, 1);
+        fixture.filter(&pod, &["a"])[0]
+    };
+    let denied = "\"gate.berth.dev\" denied the request";
+    assert_eq!([filter("first", denied), filter("second", denied)], ["ok", "InFlight"]);
+    assert_eq!(["a", "b", "c", "d"].map(|name| filter(name, "")), ["ok", "ok", "ok", "InFlight"]);
+}
+
+#[test]
 fn the_audit_notices_cpus_that_an_unannounced_end_has_drawn_away() {
     let mut fixture = two_and_two();
     fixture.run("ending", "a", "1-6");

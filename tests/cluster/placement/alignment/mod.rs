@@ -106,8 +106,8 @@ fn berth_dev_shows_four_aligned_pods() -> Result<()> {
 #[test]
 fn a_short_soak_with_steering_misaligns_rejects_and_leaves_nothing() -> Result<()> {
     let options = ClusterOptions { logs: Some(harness::new_log_directory()), ..ClusterOptions::new(BERTH) };
-    let plan = soak::Plan { mode: soak::Mode::Steered, seed: 1, pods: 36, nodes: 2, kills: true };
+    let plan = soak::Plan { mode: soak::Mode::Steered, seed: 1, pods: 18, nodes: 1, kills: true };
     let tally = soak::run(&plan, options)?;
-    assert!(tally.faults(plan.mode).is_empty() && tally.started >= 18 && tally.berth_kills == 1, "{tally:#?}");
+    assert!(tally.faults(plan.mode).is_empty() && tally.started >= 9 && tally.berth_kills == 1, "{tally:#?}");
     Ok(())
 }

@@ -238,7 +238,7 @@ impl Soak<'_> {
     fn settle(&mut self) -> Result<()> {
         let (mut seen, mut since) = (BTreeSet::new(), Instant::now());
         loop {
-            std::thread::sleep(QUIET / 3);
+            std::thread::sleep(QUIET / 2);
             self.cluster.workspace().check()?;
             let pods = self.pods()?;
             let (bound, waiting): (Vec<_>, Vec<_>) = pods.iter().partition(|pod| pod["spec"]["nodeName"].is_string());
