@@ -185,9 +185,7 @@ spec:
                 additionalProperties:
                   format: int32
                   type: integer
-                description: |-
-                  On a machine with several NUMA nodes: that of each PCI bus, or -1. An entry also covers the higher buses of its
-                  domain, up to the next entry.
+                description: "On a machine with several NUMA nodes: that of each PCI bus, or of each device on a bus whose devices differ."
                 type: object
               pods:
                 additionalProperties:
