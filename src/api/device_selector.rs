@@ -57,6 +57,12 @@ fn check(node: &mut IdedExpr, variables: &mut Vec<String>, depth: usize) -> Resu
             if !is_operator && !FUNCTIONS.split_ascii_whitespace().any(|known| known == func_name.as_str()) {
                 return Err(format!("uses the function {func_name:.63}, which berth cannot evaluate"));
             }
+            // So that a selector has few patterns, and each is compiled once.
+            if ["matches", "find"].contains(&func_name.as_str())
+                && !matches!(args.last(), Some(IdedExpr { expr: Expr::Literal(_), .. }))
+            {
+                return Err(format!("gives {func_name} a pattern that is not a literal, which berth cannot evaluate"));
+            }
             if func_name == "cel.bind" {
                 let [IdedExpr { expr: Expr::Ident(name), .. }, value, body] = &mut args[..] else {
                     return Err("calls cel.bind without a name, a value and an expression".into());

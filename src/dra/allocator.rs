@@ -49,6 +49,8 @@ struct Alternative<'a> {
     /// The positions of the devices that it could have if it were alone.
     candidates: Vec<usize>,
     has_match: bool,
+    /// The first free device on which a selector fails. The scheduler gives up if it gets that far.
+    failure: Option<(usize, DeviceShortage)>,
 }
 
 #[derive(Clone, Default)]
@@ -107,12 +109,19 @@ impl NodeDevices {
                 requests.push(each.collect::<Result<Vec<_>, _>>()?);
             }
         }
+        let failure = requests.iter().flatten().find_map(|it| Some(it.failure.as_ref()?.1.clone()));
         let shortage = match requests.iter().find(|all| all.iter().all(|it| it.candidates.len() < it.count)) {
             Some(short) => short.first().map_or(DeviceShortage::NotTogether, Alternative::shortage),
             None if has_too_few_in_all(&requests, &self.offered) => DeviceShortage::NotTogether,
             None => {
                 let mut search = Search { usage, requests: &requests, picks: Vec::new(), steps: 0 };
                 if search.meet_from(0)? {
+                    match within_numa {
+                        None => search.check_failures()?,
+                        // The scheduler allocates first, and on the whole node.
+                        Some(_) if failure.is_some() => _ = self.allocate(pod, node, None)?,
+                        Some(_) => {}
+                    }
                     return Ok(search.allocation());
                 }
                 DeviceShortage::NotTogether
@@ -120,7 +129,7 @@ impl NodeDevices {
         };
         match within_numa {
             Some(_) => self.allocate(pod, node, None).and(Err(DeviceShortage::NotOnNumaNode)),
-            None => Err(shortage),
+            None => Err(failure.unwrap_or(shortage)),
         }
     }
 
@@ -185,12 +194,14 @@ impl<'a> Alternative<'a> {
         within_numa: Option<u32>,
     ) -> Result<Self, DeviceShortage> {
         let within_numa = within_numa.filter(|_| !claim.without_numa.contains(&request.class));
-        let (mut candidates, mut matching) = (Vec::new(), 0);
+        let (mut candidates, mut matching, mut failure) = (Vec::new(), 0, None);
         for (at, OfferedDevice { device, numa, .. }) in usage.offered.iter().enumerate() {
             let is_free = request.admin_access || !usage.devices[at].is_taken;
-            // The scheduler fails on no device that it has no reason to look at.
             let matches = match all_match(claim.selectors_of(request), device) {
-                Err(_) if !is_free && request.count.is_some() => false,
+                Err(error) if request.count.is_some() => {
+                    failure = failure.or(is_free.then(|| (at, error.into())));
+                    false
+                }
                 result => result?,
             };
             let needs_capacity = !request.capacity.is_empty() || device.allows_multiple_allocations;
@@ -213,6 +224,7 @@ impl<'a> Alternative<'a> {
             count: request.count.map_or(matching.max(1), |count| count as usize),
             candidates,
             has_match: matching > 0,
+            failure,
         })
     }
 
@@ -385,6 +397,22 @@ impl<'a> Search<'a> {
         } else {
             own.iter().any(|value| peers.clone().all(|peer| peer.contains(value)))
         }
+    }
+
+    /// Fails if the scheduler would have met a failing selector on its way to the picks.
+    fn check_failures(&self) -> Result<(), DeviceShortage> {
+        for alternatives in self.requests {
+            for alternative in alternatives {
+                let own = self.picks.iter().filter(|(picked, _)| std::ptr::eq(*picked, alternative));
+                let last = own.map(|(_, at)| *at).max();
+                match &alternative.failure {
+                    Some((at, failure)) if last.is_none_or(|last| *at < last) => return Err(failure.clone()),
+                    _ if last.is_some() => break,
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
     }
 
     fn allocation(&self) -> Allocation {

@@ -69,6 +69,9 @@ pub struct DraCache {
     slices: HashMap<PoolId, BTreeMap<Name, Arc<SliceInfo>>>,
     pools_by_node: HashMap<Name, BTreeSet<PoolId>>,
     shared_pools: BTreeSet<PoolId>,
+    /// Offered and allocated devices, kept so that a scrape takes no time under the lock.
+    counts_by_pool: HashMap<PoolId, (usize, usize)>,
+    counts_by_driver: BTreeMap<Name, (usize, usize)>,
     claims: HashMap<NamespacedName, Arc<ClaimInfo>>,
     claims_by_pool: HashMap<PoolId, BTreeMap<NamespacedName, Arc<ClaimInfo>>>,
 }
@@ -205,7 +208,8 @@ impl DraCache {
             self.slices.entry(slice.pool.clone()).or_default().insert(name, slice);
         }
         for id in pools {
-            self.rebuild_pool(id, change);
+            self.rebuild_pool(id.clone(), change);
+            self.recount(&id);
         }
     }
 
@@ -257,6 +261,9 @@ impl DraCache {
         for pool in pools.iter().filter_map(|id| self.catalog.pools.get(id)) {
             change.add(pool);
         }
+        for id in &pools {
+            self.recount(id);
+        }
     }
 
     pub fn has_devices(&self) -> bool {
@@ -286,16 +293,26 @@ impl DraCache {
     }
 
     /// For each driver, how many devices it offers and how many of those are allocated.
-    pub fn device_counts(&self) -> BTreeMap<&Name, (usize, usize)> {
-        let mut counts = BTreeMap::<_, (usize, usize)>::new();
-        for (id, pool) in self.catalog.pools.iter() {
+    pub fn device_counts(&self) -> &BTreeMap<Name, (usize, usize)> {
+        &self.counts_by_driver
+    }
+
+    fn recount(&mut self, id: &PoolId) {
+        let new = self.catalog.pools.get(id).map(|pool| {
             let claims = self.claims_by_pool.get(id).into_iter().flat_map(BTreeMap::values);
             let held: BTreeSet<_> = claims.flat_map(|claim| claim.held()).map(|result| &result.device).collect();
-            let (offered, allocated) = counts.entry(&id.0).or_default();
-            *offered += pool.devices().count();
-            *allocated += pool.devices().filter(|device| held.contains(&device.id)).count();
+            (pool.devices().count(), pool.devices().filter(|device| held.contains(&device.id)).count())
+        });
+        let old = match new {
+            Some(new) => self.counts_by_pool.insert(id.clone(), new),
+            None => self.counts_by_pool.remove(id),
+        };
+        let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
+        let total = self.counts_by_driver.entry(id.0.clone()).or_default();
+        *total = (total.0 + new.0 - old.0, total.1 + new.1 - old.1);
+        if total.0 == 0 {
+            self.counts_by_driver.remove(&id.0);
         }
-        counts
     }
 
     pub fn claim(&self, namespace: &Name, name: &Name) -> Option<&Arc<ClaimInfo>> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::pool::{Pool, PoolId};
 use super::quota::{ChargeMemo, Mapping};
+use super::selector::check_number;
 use super::{ClaimSpec, DeviceRequest, DraKind, Listing, Selector};
 use crate::api::config::ResourcesConfig;
 use crate::api::device_class::{DEVICE_CLASS_PREFIX, DeviceClassView};
@@ -144,13 +145,16 @@ impl DeviceCatalog {
     /// Whether a pod of that namespace may count for something else here than in `old`.
     pub fn differs_for(&self, old: &Self, namespace: &Name, pod: &PodFacts) -> bool {
         let has_changed = |source: &ClaimSource| match source {
-            ClaimSource::Template(name) => self.template(namespace, name) != old.template(namespace, name),
+            ClaimSource::Template(name) => {
+                let spec = self.template(namespace, name);
+                spec != old.template(namespace, name)
+                    || (!Arc::ptr_eq(&self.pools, &old.pools) && spec.is_some_and(|spec| self.depends_on_pools(spec)))
+            }
             ClaimSource::Claim(_) => false,
         };
         let asks = |catalog: &Self| catalog.extended_requests(&pod.shape.total).next().is_some();
         let has_other_classes = self.listings != old.listings || !Arc::ptr_eq(&self.classes, &old.classes);
         (has_other_classes && (!pod.claims.is_empty() || asks(self) || asks(old)))
-            || (!pod.claims.is_empty() && !Arc::ptr_eq(&self.pools, &old.pools))
             || pod.claims.iter().any(|claim| has_changed(&claim.source))
     }
 
@@ -219,6 +223,7 @@ impl DeviceCatalog {
         specs: &[NamedSpec],
         requests: &Resources,
     ) -> Result<Option<Arc<PodDevices>>, DeviceProblem> {
+        check_number(specs.iter().flat_map(|(.., spec)| spec.selectors()))?;
         let claims = specs.iter().map(|named| self.resolve(named.2).map_err(|cause| problem_in(*named, cause)));
         let mut devices = PodDevices::of_claims(claims.collect::<Result<_, _>>()?);
         for (resource, count, class) in self.extended_requests(requests).filter(|_| self.check_listed().is_ok()) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::device::{DeviceId, QualifiedName, amount};
-use super::selector::Selector;
+use super::selector::{Selector, check_number};
 use crate::api::dra::{AllocationView, ClaimSpecView, DeviceTolerationView, ExactRequestView, ResourceClaimView};
 use crate::api::quantity::ResourceList;
 use crate::api::{interned, meta};
@@ -131,7 +131,12 @@ impl ClaimSpec {
         if let Some(what) = &self.unsupported {
             return Err(DeviceCause::Unsupported(what.clone()));
         }
-        self.requests.iter().flatten().flat_map(|request| &request.selectors).try_for_each(Selector::check)
+        check_number(self.selectors())?;
+        self.selectors().try_for_each(Selector::check)
+    }
+
+    pub(super) fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        self.requests.iter().flatten().flat_map(|request| &request.selectors)
     }
 }
 

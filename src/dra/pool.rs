@@ -35,8 +35,8 @@ pub struct SliceInfo {
 
 #[derive(Debug, Default)]
 pub(super) struct Pool {
-    /// Those of its highest generation, by name. Empty while one is missing or they contradict each other, since the
-    /// scheduler then allocates nothing of the pool.
+    /// Those of its highest generation, by name. Empty while one is missing or they contradict each other: the
+    /// scheduler of 1.36 then allocates nothing of the pool.
     slices: Vec<Arc<SliceInfo>>,
     pub counters: BTreeMap<CounterId, Amount>,
 }

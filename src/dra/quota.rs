@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::catalog::{NamedSpec, problem_in};
-use super::selector::all_match;
+use super::selector::{all_match, check_number};
 use super::{ClaimSpec, Device, DeviceCatalog, DeviceRequest, Selector};
 use crate::api::config::DeviceClassMapping;
 use crate::api::device_class::DEVICE_CLASS_PREFIX;
@@ -100,6 +100,7 @@ impl DeviceCatalog {
     }
 
     pub(super) fn charge(&self, specs: &[NamedSpec], requests: &Resources) -> Result<DeviceCharge, DeviceProblem> {
+        check_number(specs.iter().flat_map(|(.., spec)| spec.selectors()))?;
         let mut charge = DeviceCharge::default();
         for named in specs {
             charge.amounts.add(&self.charge_of_claim(named.2).map_err(|cause| problem_in(*named, cause))?);
@@ -132,6 +133,13 @@ impl DeviceCatalog {
         }
         memo.insert(spec.clone(), charge.clone());
         charge
+    }
+
+    /// Whether what the claim counts for can change with the ResourceSlices.
+    pub(super) fn depends_on_pools(&self, spec: &ClaimSpec) -> bool {
+        spec.requests.iter().flatten().any(|request| {
+            !request.selectors.is_empty() || self.mappings_of(&request.class).any(|mapping| !mapping.sources.is_empty())
+        })
     }
 
     fn count(&self, spec: &ClaimSpec) -> Result<Resources, DeviceCause> {

@@ -13,7 +13,7 @@ use crate::api::pod::is_extended_resource;
 use crate::dra::{Device, DeviceCatalog, DeviceNuma, DraCache, DraEvent};
 use crate::model::node::NodeFacts;
 use crate::model::pod_info::PodInfo;
-use crate::model::reason::{KubeletCause, KubeletReason, PlacementReason};
+use crate::model::reason::{DeviceCause, KubeletCause, KubeletReason, PlacementReason};
 use crate::model::{Name, Reason};
 
 /// The NUMA node of one of the node's devices: by its attributes, or else by what the agent reports of the machine.
@@ -113,6 +113,10 @@ pub(super) fn check_reserved(dra: &DraCache, pod: &PodInfo) -> Result<(), Placem
     let has_devices = || pod.has_claims() || pod.facts.shape.total.iter().any(|(name, _)| name.contains('/'));
     if catalog.has_mappings() && catalog.is_pending() && has_devices() {
         return Err(PlacementReason::NotSeen { kind: "list of", name: "DeviceClasses and claims".into() });
+    }
+    // Its claims would stay unallocated, and so could be replaced after it has been charged.
+    if catalog.has_mappings() && pod.node.is_some() && !pod.facts.claims.is_empty() {
+        return Err(PlacementReason::Devices(Box::new(DeviceCause::NoScheduler.into())));
     }
     if !pod.has_claims() || pod.node.is_some() || catalog.check_listed().is_err() {
         return Ok(());

@@ -114,9 +114,10 @@ impl PlacementCore {
         }
         if let Err(reason) = dra::check_reserved(self.dra(), pod)
             && settings.charges(pod)
-            && self.cluster.admitted.workload_of(pod).is_some()
+            && (self.cluster.admitted.workload_of(pod).is_some() || self.cluster.admitted.demand_of(pod).is_some())
         {
-            return Some(BindDecision::Hold(reason.into()));
+            let decision = if reason.is_transient() { BindDecision::Hold } else { BindDecision::Refuse };
+            return Some(decision(reason.into()));
         }
         if pod.critical
             && let Err(reason) = self.check_critical_pod(pod, Some(&request.node))

@@ -169,7 +169,7 @@ impl Collector for NodeCollector {
             all.map(|(node, numa)| (numa_labels(node, numa), value(numa))).collect()
         };
         let devices: Vec<_> =
-            shared.core.lock().dra().device_counts().into_iter().map(|(driver, it)| (driver.to_string(), it)).collect();
+            shared.core.lock().dra().device_counts().iter().map(|(driver, it)| (driver.to_string(), *it)).collect();
         let per_driver = |value: fn(&(usize, usize)) -> usize| {
             devices.iter().map(|(driver, it)| (vec![("driver", driver.clone())], value(it) as f64)).collect()
         };

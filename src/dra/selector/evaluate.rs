@@ -7,20 +7,21 @@ use std::rc::Rc;
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
 
-use super::functions;
+use super::functions::{self, Patterns};
 use super::value::{Evaluated, Meter, Value};
 use crate::api::device_selector::DEVICE;
 use crate::dra::Device;
 
 struct Evaluation<'a> {
     device: &'a Device,
+    patterns: &'a Patterns,
     meter: Meter,
     /// The innermost last. A failure counts only once the variable is read.
     variables: Vec<(&'a str, Evaluated)>,
 }
 
-pub(super) fn matches(tree: &IdedExpr, device: &Device) -> Result<bool, String> {
-    Evaluation { device, meter: Meter::default(), variables: vec![(DEVICE, Ok(Value::Device))] }.flag(tree)
+pub(super) fn matches(tree: &IdedExpr, patterns: &Patterns, device: &Device) -> Result<bool, String> {
+    Evaluation { device, patterns, meter: Meter::default(), variables: vec![(DEVICE, Ok(Value::Device))] }.flag(tree)
 }
 
 impl<'a> Evaluation<'a> {
@@ -122,7 +123,17 @@ impl<'a> Evaluation<'a> {
             _ => {
                 let operands = target.as_deref().into_iter().chain(args).map(|operand| self.value(operand));
                 let operands = operands.collect::<Result<Vec<_>, _>>()?;
-                functions::call(name, &operands, self.device, &mut self.meter)
+                match (name, &operands[..]) {
+                    ("matches" | "find", [Value::Text(text), Value::Text(pattern)]) => {
+                        let found = self.patterns.find(pattern, text, &mut self.meter)?;
+                        Ok(if name == "find" {
+                            Value::text(found.unwrap_or_default())
+                        } else {
+                            Value::Bool(found.is_some())
+                        })
+                    }
+                    _ => functions::call(name, &operands, self.device, &mut self.meter),
+                }
             }
         }
     }

@@ -1,21 +1,40 @@
 //! The operators and functions that take all their operands evaluated: CEL's own, and those that Kubernetes adds.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 
 use cel::common::ast::operators;
-use regex_lite::RegexBuilder;
+use parking_lot::Mutex;
+use regex_lite::{Regex, RegexBuilder};
 
 use super::value::Value::{self, Bool, Double, Int, List, Optional, Quantity, Semver, Text, Uint};
 use super::value::{Evaluated, Meter};
 use crate::api::quantity;
 use crate::dra::Device;
+use crate::model::Name;
 
 const NANOS: i128 = 1_000_000_000;
-const STEPS_PER_REGEX: usize = 100;
-const MAX_REGEX_BYTES: usize = 64 << 10;
+const STEPS_PER_REGEX: usize = 200;
+const MAX_REGEX_BYTES: usize = 16 << 10;
 
 /// `None` stands for operands that the function does not take, and for a result that is out of range.
 type Outcome = Result<Option<Value>, String>;
+
+/// One selector's regular expressions, each compiled when it is first used.
+#[derive(Debug, Default)]
+pub(super) struct Patterns(Mutex<BTreeMap<Name, Result<Regex, String>>>);
+
+impl Patterns {
+    pub fn find<'t>(&self, pattern: &Name, text: &'t str, meter: &mut Meter) -> Result<Option<&'t str>, String> {
+        meter.charge(STEPS_PER_REGEX.saturating_mul(1 + text.len() / 128))?;
+        let mut compiled = self.0.lock();
+        let regex = compiled.entry(pattern.clone()).or_insert_with(|| {
+            let regex = RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
+            regex.map_err(|error| format!("berth cannot use the pattern {pattern:?} ({error})"))
+        });
+        Ok(regex.as_ref().map_err(Clone::clone)?.find(text).map(|found| found.as_str()))
+    }
+}
 
 /// A method's target is its first operand.
 pub(super) fn call(name: &str, operands: &[Value], device: &Device, meter: &mut Meter) -> Evaluated {
@@ -169,13 +188,6 @@ fn of_text(name: &str, text: &str, rest: &[Value], meter: &mut Meter) -> Outcome
             let Some(limit) = limit_of(limit) else { return Ok(None) };
             meter.charge_bytes(text.matches(old.as_str()).count().saturating_mul(new.len()))?;
             Some(Value::text(&text.replacen(old.as_str(), new, limit)))
-        }
-        ("matches" | "find", [Text(pattern)]) => {
-            meter.charge(STEPS_PER_REGEX.saturating_mul(1 + text.len() / 64))?;
-            let regex = RegexBuilder::new(pattern).size_limit(MAX_REGEX_BYTES).build();
-            let regex = regex.map_err(|error| format!("berth cannot use the pattern {pattern:?} ({error})"))?;
-            let found = regex.find(text).map(|found| found.as_str());
-            Some(if name == "find" { Value::text(found.unwrap_or_default()) } else { Bool(found.is_some()) })
         }
         ("int", []) => text.parse().ok().map(Int),
         ("uint", []) => text.parse().ok().map(Uint),

@@ -12,6 +12,7 @@ use cel::IdedExpr;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use self::functions::Patterns;
 use super::Device;
 use crate::api::device_selector;
 use crate::api::dra::DeviceSelectorView;
@@ -19,7 +20,9 @@ use crate::model::Name;
 use crate::model::reason::{DeviceCause, DeviceShortage};
 
 const REMEMBERED_TEXTS: usize = 1024;
-const REMEMBERED_RESULTS: usize = 32;
+/// For one pod. With its classes' selectors, they all have to fit among the remembered results.
+const MAX_SELECTORS: usize = 16;
+const REMEMBERED_RESULTS: usize = 48;
 /// How much of an expression a message quotes, in characters.
 const QUOTED: usize = 100;
 
@@ -35,9 +38,10 @@ struct ParsedSelector {
     id: u64,
     text: Arc<str>,
     tree: Result<IdedExpr, Name>,
+    patterns: Patterns,
 }
 
-/// What the latest selectors have said about one device, by their ids.
+/// What the latest selectors have said about one device, by their ids. The one that was last used comes last.
 #[derive(Debug, Default)]
 pub(super) struct SelectorResults(Mutex<Vec<(u64, Result<bool, Name>)>>);
 
@@ -69,7 +73,7 @@ impl Selector {
     }
 
     fn new(text: Arc<str>, tree: Result<IdedExpr, Name>) -> Self {
-        Self(Arc::new(ParsedSelector { id: NEXT_ID.fetch_add(1, Relaxed), text, tree }))
+        Self(Arc::new(ParsedSelector { id: NEXT_ID.fetch_add(1, Relaxed), text, tree, patterns: Patterns::default() }))
     }
 
     /// Whether berth can evaluate it. It may still fail on a device.
@@ -86,18 +90,33 @@ impl Selector {
     pub(super) fn matches(&self, device: &Device) -> Result<bool, SelectorError> {
         let tree = self.0.tree.as_ref().map_err(|error| self.error(error.clone()))?;
         let mut results = device.results.0.lock();
-        let known = results.iter().find(|(id, _)| *id == self.0.id).map(|(_, result)| result.clone());
+        let known = results.iter().rposition(|(id, _)| *id == self.0.id).map(|at| results.remove(at).1);
         let result = known.unwrap_or_else(|| {
             let failure = |error| Name::new(format!("fails on a device of {}: {error:.200}", device.id.driver));
-            let result = evaluate::matches(tree, device).map_err(failure);
-            if results.len() >= REMEMBERED_RESULTS {
-                _ = results.remove(0);
-            }
-            results.push((self.0.id, result.clone()));
-            result
+            evaluate::matches(tree, &self.0.patterns, device).map_err(failure)
         });
+        if results.len() >= REMEMBERED_RESULTS {
+            _ = results.remove(0);
+        }
+        results.push((self.0.id, result.clone()));
         result.map_err(|error| self.error(error))
     }
+}
+
+/// Each new selector is evaluated on every device, so a pod cannot have any number of them.
+pub(super) fn check_number<'a>(selectors: impl Iterator<Item = &'a Selector>) -> Result<(), DeviceCause> {
+    let mut distinct = Vec::new();
+    for selector in selectors {
+        if !distinct.contains(&selector) {
+            distinct.push(selector);
+        }
+        if distinct.len() > MAX_SELECTORS {
+            return Err(DeviceCause::Unsupported(format!(
+                "a selector beyond the {MAX_SELECTORS} that one pod may have"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Stops at the first selector that the device does not pass, since later ones may read what it lacks.

@@ -55,6 +55,7 @@ fn requests_take_the_first_devices_that_leave_the_rest_a_solution() {
         json!([{"name": "big", "deviceClassName": GPU, "count": 3}, {"name": "small", "deviceClassName": GPU}]);
     let taken = || [machine(), vec![allocated("p", GPU, "a", &["gpu-0"])]].concat();
     let all = json!({"requests": [request("r", GPU, 0, json!({"allocationMode": "All"}))]});
+    let fails_on = |index: u32| format!("9 / (device.attributes['gpu.example.com'].index - {index}) != 0");
     let distinct = json!({"constraints": [{"distinctAttribute": numa}]});
     check(vec![
         (machine(), asking(GPU, 3), "=gpu-0 gpu-1 gpu-2; too few free devices of class gpu.example.com"),
@@ -86,6 +87,9 @@ fn requests_take_the_first_devices_that_leave_the_rest_a_solution() {
         (machine(), all.clone(), "=gpu-0 gpu-1 gpu-2 gpu-3; too few"),
         (taken(), all, "=too few free"),
         (taken(), json!({"requests": [request("r", GPU, 1, json!({"adminAccess": true}))]}), "=gpu-0; gpu-0; gpu-0"),
+        (machine(), selecting(1, &fails_on(2)), "=gpu-0; gpu-1; the selector"),
+        (machine(), selecting(2, &fails_on(1)), "=the selector"),
+        (taken(), selecting(3, &fails_on(0)), "=gpu-1 gpu-2 gpu-3; too few"),
         (machine(), selecting(1, "false"), "=no ResourceSlice offers a matching device of class gpu.example.com"),
         (
             machine(),
@@ -150,12 +154,13 @@ fn only_a_whole_pool_of_the_highest_generation_counts_and_only_on_the_nodes_that
 #[test]
 fn a_deleted_claim_frees_its_devices_and_a_deleted_slice_takes_them_away() {
     let mut cache = cache(json!([]), &[machine(), vec![allocated("p", GPU, "a", &["gpu-0", "gpu-1"])]].concat());
-    assert_eq!(cache.device_counts().into_values().collect::<Vec<_>>(), [(5, 2), (1, 0)]);
+    assert_eq!(cache.device_counts().values().copied().collect::<Vec<_>>(), [(5, 2), (1, 0)]);
     let change =
         cache.apply(DraEvent::Claim(crate::model::NamespacedName { namespace: "team".into(), name: "p".into() }, None));
     assert_eq!(change.nodes.into_iter().collect::<Vec<_>>(), ["a"]);
     let before = fill(&cache, &[asking(GPU, 4)], None);
     cache.apply(DraEvent::Slice(format!("a-{GPU}").into(), None));
+    assert_eq!(cache.device_counts().values().copied().collect::<Vec<_>>(), [(1, 0), (1, 0)]);
     let after = fill(&cache, &[asking(GPU, 1)], None);
     assert_all([("before", before, "=gpu-0 gpu-1 gpu-2 gpu-3;"), ("after", after, "=no ResourceSlice")]);
 }

@@ -34,6 +34,8 @@ fn a_claim_counts_for_its_devices_or_their_counters_or_capacity() {
     let with_field = |fields| json!({"requests": [request("r", GPU, 1, fields)]});
     let either = json!({"requests": [{"name": "r", "firstAvailable": [{"name": "a", "deviceClassName": GPU}]}]});
     let twice = json!({"requests": [request("a", GPU, 2, selectors("true")), request("b", GPU, 1, selectors("true"))]});
+    let each = (0..17).map(|index| request(&format!("r{index}"), GPU, 1, selectors(&format!("{index} < 20"))));
+    let many = json!({"requests": each.collect::<Value>()});
     let incomplete = with(partitions(), json!({"spec": {"pool": {"resourceSliceCount": 2}}}));
     let cases = [
         (by_count(), vec![], two, r#"={"gpu":"3"}"#),
@@ -89,6 +91,7 @@ fn a_claim_counts_for_its_devices_or_their_counters_or_capacity() {
             selecting(3, "true"),
             "NotNow: in ResourceClaimTemplate t, one pod needs 3 of DeviceClass gpu.example.com, and the cluster's ResourceSlices have 2",
         ),
+        (by_count(), gpus(), many, "Never: berth cannot evaluate a selector beyond the 16"),
         (by_count(), gpus(), twice, "needs 1 of DeviceClass gpu.example.com, and the cluster's ResourceSlices have 0"),
         (counter(), vec![incomplete], asking(GPU, 1), "ResourceSlices have 0"),
         (

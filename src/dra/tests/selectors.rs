@@ -67,6 +67,7 @@ fn selectors_mean_what_they_do_in_kubernetes() {
         ("9223372036854775807 + G.index > 0", "+ has no result"),
         ("M.isGreaterThan(quantity('lots'))", "\"lots\" is not a quantity"),
         ("G.type.matches('(')", "cannot use the pattern"),
+        ("G.type.matches(G.type)", "a pattern that is not a literal"),
         ("G.type ==", "is not valid CEL"),
         ("devise.driver == 'x'", "uses the unknown variable devise"),
         ("url('https://a').getHost() == 'a'", "uses the function getHost, which berth cannot evaluate"),

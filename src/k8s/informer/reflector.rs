@@ -78,9 +78,9 @@ impl Reflector {
         Self { on_health: Some(Box::new(handler)), ..self }
     }
 
-    /// Calls `handler` when the kind turns out not to be served, or not to be allowed.
+    /// Makes the kind optional. If it is not served or not allowed, `handler` is called in place of an empty list.
     pub fn report_refusal(self, handler: impl FnMut() + Send + 'static) -> Self {
-        Self { on_refusal: Some(Box::new(handler)), ..self }
+        Self { on_refusal: Some(Box::new(handler)), is_optional: true, ..self }
     }
 
     /// Never ends, and retries every failure.
@@ -272,11 +272,20 @@ impl Running {
     /// Objects that may no longer be read stay as they were last seen.
     fn unavailable(&mut self, code: u16, error: &ApiError) {
         self.advance(None);
-        if code == 404 {
-            self.known.begin_list();
-            self.known.end_list();
+        match &mut self.reflector.on_refusal {
+            Some(_) if self.logged_refusal == Some(code) => {}
+            Some(on_refusal) => {
+                on_refusal();
+                if let Some(on_health) = &mut self.reflector.on_health {
+                    on_health(false);
+                }
+            }
+            None if code == 404 => {
+                self.known.begin_list();
+                self.known.end_list();
+            }
+            None => self.known.mark_synced(),
         }
-        self.known.mark_synced();
         let freshness = &self.reflector.freshness;
         freshness.mark_fresh();
         if self.logged_refusal.replace(code) != Some(code) {
@@ -314,9 +323,6 @@ impl Running {
             tracing::warn!(kind = freshness.kind, reason, error, "a watch is stale; retrying until it catches up");
         } else {
             tracing::debug!(kind = freshness.kind, reason, error, "a watch is still stale");
-        }
-        if let Some(on_refusal) = self.reflector.on_refusal.as_mut().filter(|_| is_new_refusal && code != Some(401)) {
-            on_refusal();
         }
         if let Some(on_health) = &mut self.reflector.on_health {
             on_health(false);

@@ -29,6 +29,8 @@ pub enum DeviceCause {
     },
     /// With what the object has that berth does not know.
     Unsupported(String),
+    /// The pod is created with a `nodeName`.
+    NoScheduler,
     NoMappings,
     Unmapped(Name),
     /// The error reads on from the selector.
@@ -72,7 +74,7 @@ impl DeviceProblem {
             NoMappings | Unmapped(_) => ("DeviceClassNotMapped", "a DeviceClass of the pod has no quota"),
             BadSelector { .. } => ("BadDeviceSelector", "a device selector cannot be evaluated"),
             TooFew { .. } | NoSource { .. } => ("TooFewDevices", "the cluster has too few such devices"),
-            SharedClaim(_) | Uncountable { .. } | Unsupported(_) | NeedsTemplate { .. } => {
+            NoScheduler | SharedClaim(_) | Uncountable { .. } | Unsupported(_) | NeedsTemplate { .. } => {
                 ("UnsupportedClaim", "the pod's devices cannot be counted")
             }
         }
@@ -114,6 +116,9 @@ impl Display for DeviceProblem {
                 "request {request} has {field}, which quota cannot count; ask for an exact count of one class"
             ),
             Unsupported(what) => write!(f, "berth cannot evaluate {what}; remove it"),
+            NoScheduler => f.write_str(
+                "it has DRA claims and a nodeName, and only a scheduler allocates devices; use a nodeSelector instead",
+            ),
             NoMappings => f.write_str(
                 "berth's configuration has no resources.deviceClassMappings; have the DeviceClasses of its claims \
                  added there, and covered by its ClusterQueue",

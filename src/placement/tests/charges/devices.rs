@@ -82,6 +82,8 @@ fn a_binding_waits_until_the_claim_can_no_longer_be_replaced() {
     assert_eq!(tenant.bind("p", "a"), "hold NotSeen");
     tenant.put_dra(allocated("p", CLASS, "a", &["0", "1"]));
     assert_eq!(tenant.bind("p", "a"), "refuse BeyondQuota");
+    let direct = with(object("direct", Some(("Job", "job"))), with(sized(1), claiming(&["t"])));
+    assert_eq!(tenant.create_on_node(direct), "refuse UnsupportedClaim");
 }
 
 #[test]
