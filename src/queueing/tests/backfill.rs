@@ -340,6 +340,20 @@ fn a_gang_keeps_the_rack_that_frees_first() {
 }
 
 #[test]
+fn a_gang_that_has_quota_but_no_room_is_not_expected_before_there_is_room() {
+    let mut racks = Racks::new("a1 a2", json!({}));
+    for (name, pods, limit) in [("old", 2, 1000), ("first", 2, 100), ("second", 2, 100)] {
+        racks.submit(gang(name, pods, 8).for_seconds(limit));
+    }
+    assert_eq!(["first", "second"].map(|name| racks.fixture.starts(name)), [(Some(1001), None), (Some(1101), None)]);
+
+    let mut racks = Racks::new("a1 a2", json!({}));
+    racks.submit(gang("service", 1, 8));
+    racks.submit(gang("first", 2, 8).for_seconds(100));
+    assert_eq!(racks.fixture.starts("first"), (None, None));
+}
+
+#[test]
 fn a_gang_that_would_run_into_maintenance_starts_after_it() {
     let mut racks = Racks::new("a1 a2", json!({}));
     racks.fixture.turn_on_backfill("a");

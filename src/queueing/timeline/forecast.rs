@@ -1,8 +1,8 @@
-//! Likely starts for all waiting jobs of a tree: plays the queues forward with likely run times, by quota alone.
+//! Likely starts for all waiting jobs of a tree: plays the queues forward with likely run times.
 //!
-//! It leaves out preemption, the room on nodes and jobs that are yet to come, so it only ever gives guesses.
+//! It leaves out preemption and jobs that are yet to come, and does not place pods, so it only ever gives guesses.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::ENDLESS;
 use super::plan::{Claim, Planner};
@@ -21,6 +21,8 @@ struct Waiting<'a> {
     runs_for: i64,
     /// For a job that is first in line, whose start is known better.
     starts_at: Option<i64>,
+    /// For a gang that lacks room now: when it would have it, were it alone.
+    room_from: Option<i64>,
 }
 
 struct Line<'a> {
@@ -28,6 +30,8 @@ struct Line<'a> {
     waiting: VecDeque<Waiting<'a>>,
     /// When the first fits, and the usage then, with it.
     shadow: Option<(i64, FutureUsage)>,
+    /// Once a gang that lacked room has started, the nodes are taken to hold no more than they did then or do now.
+    when_full: Option<FutureUsage>,
 }
 
 struct Forecast<'a> {
@@ -44,7 +48,7 @@ struct Forecast<'a> {
 pub(super) fn forecast(
     planner: Planner,
     firsts: &BTreeMap<WorkloadId, i64>,
-    can_ever_start: impl Fn(&ClusterQueueState, &QueueEntry) -> bool,
+    has_room_from: &mut impl FnMut(&ClusterQueueState, &QueueEntry) -> i64,
 ) -> Vec<(WorkloadId, i64)> {
     let (quota, reservations) = (planner.tree.quota(), planner.empty_plan().claims);
     let mut forecast = Forecast {
@@ -68,7 +72,10 @@ pub(super) fn forecast(
         forecast.note(*start, false, &QuotaUsage::new());
     }
     let mut lines: Vec<_> =
-        planner.tree.queues().iter().map(|queue| line(planner, queue, firsts, &can_ever_start)).collect();
+        planner.tree.queues().iter().map(|queue| line(planner, queue, firsts, has_room_from)).collect();
+    for from in lines.iter().flat_map(|line| &line.waiting).filter_map(|job| job.room_from).collect::<BTreeSet<_>>() {
+        forecast.note(from, false, &QuotaUsage::new());
+    }
     while forecast.steps < MAX_STEPS {
         lines.retain(|line| !line.waiting.is_empty());
         lines.sort_by_key(|line| line.waiting.front().map(|first| (first.starts_at.is_none(), first.entry.order)));
@@ -86,7 +93,7 @@ fn line<'a>(
     planner: Planner<'a>,
     queue: &'a ClusterQueueState,
     firsts: &BTreeMap<WorkloadId, i64>,
-    can_ever_start: impl Fn(&ClusterQueueState, &QueueEntry) -> bool,
+    has_room_from: &mut impl FnMut(&ClusterQueueState, &QueueEntry) -> i64,
 ) -> Line<'a> {
     let (pending, overdue) = (planner.queues.pending(queue.index), planner.overdue(queue));
     let workloads = planner.cache.usage.queue(&queue.name).workloads().filter_map(|id| planner.workloads.get(id));
@@ -94,9 +101,10 @@ fn line<'a>(
         let entry = workload.queue_entry().filter(|entry| !pending.is_parked(&entry.class))?;
         let starts_at = firsts.get(&workload.id).copied();
         // Under StrictFIFO, such a job stops all behind it.
-        let starts_at = starts_at.or_else(|| (!can_ever_start(queue, entry)).then_some(ENDLESS));
+        let room_from = starts_at.is_none().then(|| has_room_from(queue, entry)).filter(|from| *from > planner.now);
+        let starts_at = starts_at.or(room_from.filter(|from| *from == ENDLESS));
         let runs_for = planner.run_times.likely(workload);
-        (queue.spec.strict || starts_at != Some(ENDLESS)).then_some(Waiting { entry, runs_for, starts_at })
+        (queue.spec.strict || starts_at != Some(ENDLESS)).then_some(Waiting { entry, runs_for, starts_at, room_from })
     });
     let mut waiting: Vec<_> = waiting.collect();
     waiting.sort_by_cached_key(|Waiting { entry, .. }| {
@@ -104,7 +112,7 @@ fn line<'a>(
         let cost = pending.line.cost(entry.order.id).filter(|_| entry.order.queued_at > overdue);
         (!firsts.contains_key(&entry.order.id), pending.rank(&entry.class, cost.unwrap_or(entry.order)))
     });
-    Line { queue, waiting: waiting.into(), shadow: None }
+    Line { queue, waiting: waiting.into(), shadow: None, when_full: None }
 }
 
 fn apply(usage: &mut FutureUsage, quota: &QuotaTree, (begins, change): &(bool, QuotaUsage)) {
@@ -147,6 +155,12 @@ impl Forecast<'_> {
                 _ => {}
             }
             self.usage.add(self.quota, &usage);
+            if line.when_full.is_none()
+                && job.entry.class.requests.tas.is_some()
+                && job.room_from.or(job.starts_at).is_some()
+            {
+                line.when_full = Some(self.usage.clone());
+            }
             self.note(ends, false, &usage);
             self.starts.push((job.entry.order.id, self.time));
         }
@@ -160,6 +174,14 @@ impl Forecast<'_> {
             return (start <= self.time).then(|| usage.or_else(|| usage_within(line.queue, job, &[])))?;
         }
         let (usage, ends) = (usage?, self.time.saturating_add(job.entry.class.holds_for));
+        let has_room = |&(index, amount): &(_, _)| {
+            let (used, full) =
+                (self.usage.of(quota).used(index), line.when_full.as_ref().map(|it| it.of(quota).used(index)));
+            used.is_zero() || full.is_none_or(|full| used + amount <= full.max(quota.used(index)))
+        };
+        if job.room_from.is_some_and(|from| from > self.time || !usage.iter().all(has_room)) {
+            return None;
+        }
         for claim in self.reservations.iter().filter(|claim| (self.time + 1..ends).contains(&claim.start)) {
             self.steps += LOOKAHEAD;
             let mut total = self.usage.clone();

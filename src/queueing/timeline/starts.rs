@@ -1,6 +1,7 @@
 //! The start times of waiting jobs. They are worked out when asked for, and never stored.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use smallvec::{SmallVec, smallvec};
@@ -26,6 +27,8 @@ const AGREEING: usize = 6;
 const STRIDES: [usize; 8] = [1, 2, 4, 7, 8, 11, 13, 14];
 /// Among more running jobs than this, early and late ends cancel out, and one scenario is enough.
 const MANY_JOBS: usize = 256;
+/// For so many kinds of gang that lack room, it is worked out when they would have it. The others get no likely start.
+const MAX_ROOM_SEARCHES: usize = 32;
 
 /// The start times that have been worked out so far, for one instant. One job's take as long as those of its cohort.
 #[derive(Default)]
@@ -80,15 +83,24 @@ impl QueueingCore {
                 StartTimes { likely: planner.likely_start(*queue, job, bound.latest), ..bound }
             });
         }
-        let has_room = |queue: &ClusterQueueState, job: &QueueEntry| {
-            let flavors = job.class.requests.preferred_flavors(queue, tree.quota()).ok()?;
+        let mut searched = foldhash::HashMap::default();
+        let mut has_room_from = |queue: &ClusterQueueState, job: &QueueEntry| {
+            let Ok(flavors) = job.class.requests.preferred_flavors(queue, tree.quota()) else { return ENDLESS };
             let flavors = flavors.iter().map(|it| it.flavor).collect();
-            let lack = job.class.requests.tas.as_ref().and_then(|_| self.tas.shortfall(queue, &job.class, flavors));
-            Some(lack.is_none_or(|lack| !lack.never))
+            let class = Arc::as_ptr(&job.class);
+            match job.class.requests.tas.as_ref().and_then(|_| self.tas.shortfall(queue, &job.class, flavors)) {
+                None => planner.now,
+                Some(lack) if lack.never || (searched.len() >= MAX_ROOM_SEARCHES && !searched.contains_key(&class)) => {
+                    ENDLESS
+                }
+                Some(_) => *searched.entry(class).or_insert_with(|| {
+                    planner.likely_start(queue.index, job, None).map_or(ENDLESS, Timestamp::as_second)
+                }),
+            }
         };
         let firsts =
             starts.iter().map(|(id, start)| (*id, start.likely.map_or(ENDLESS, Timestamp::as_second))).collect();
-        for (id, likely) in forecast(planner, &firsts, |queue, job| has_room(queue, job) == Some(true)) {
+        for (id, likely) in forecast(planner, &firsts, &mut has_room_from) {
             let could_move = vec![StartCaveat::JobsAhead, StartCaveat::LaterJobs];
             starts.entry(id).or_insert(StartTimes { likely: time_of(likely), latest: None, could_move });
         }

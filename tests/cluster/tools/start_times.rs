@@ -43,6 +43,9 @@ fn a_gang_starts_by_its_stated_time_while_small_jobs_keep_coming_and_berth_resta
     let policy = json!({"apiVersion": "berth.dev/v1", "kind": "QueuePolicy", "metadata": {"name": NAME}, "spec": {"backfill": true}});
     fixture.apply(&policy.to_string())?;
     let tenant = tenant(&fixture)?;
+    // As in the chart. A berth outside the cluster has no need of it otherwise.
+    let reader = ["--role=extension-apiserver-authentication-reader", "--serviceaccount=berth-system:berth"];
+    fixture.kubectl(&[&["-n", "kube-system", "create", "rolebinding", "berth-visibility"][..], &reader].concat())?;
     fixture.install_user_access(fixture.berth())?;
     let why = |kubeconfig: &Path, job: &str| -> Result<Value> {
         let output = berth(&fixture, kubeconfig, &["why", &format!("job/{job}"), "-o", "json"]).output()?;
