@@ -261,6 +261,7 @@ impl Evaluator<'_> {
         }
         // For a pod whose DRA devices have to lie beside its CPUs, CPUs elsewhere are no help.
         let devices = pod.wants_one_numa_node.then(|| cluster.dra().unallocated_requests(pod).ok()?).flatten();
+        let more_can_hurt = devices.is_some();
         let requirements = PodRequirements { devices, ..PodRequirements::of(pod) };
         let nominated: Vec<_> = node.nominated_ahead(pod, None).map(PodRequirements::of).collect();
         let fits = |mut capacity: FreeCapacity| {
@@ -270,7 +271,8 @@ impl Evaluator<'_> {
             capacity.add_up_to(facts, &requirements, 1) == 1
                 && gangs.reservations_survive(&node.name, capacity, pod.priority, filter.member)
         };
-        VictimSearch { capacity, already_evicted, fits: &fits, budgets: &preemptor.budgets, tries }.run(candidates)
+        VictimSearch { capacity, already_evicted, fits: &fits, more_can_hurt, budgets: &preemptor.budgets, tries }
+            .run(candidates)
     }
 
     /// Keeps, corrects or rejects the victims that the scheduler proposes on one node.

@@ -20,6 +20,8 @@ pub(super) struct VictimSearch<'a> {
     /// With every candidate still there.
     pub capacity: FreeCapacity,
     pub fits: &'a dyn Fn(FreeCapacity) -> bool,
+    /// Whether a further victim can undo a fit, as by drawing the pod's CPUs away from its DRA devices.
+    pub more_can_hurt: bool,
     pub budgets: &'a DisruptionBudgets,
     /// Pods that go in any case, and use up their budgets.
     pub already_evicted: Vec<Arc<PodInfo>>,
@@ -52,7 +54,7 @@ impl VictimSearch<'_> {
         let ends =
             (1..=pool.len()).filter(|end| pool.get(*end).is_none_or(|next| next.priority > pool[end - 1].priority));
         ends.map(|end| &pool[..end])
-            .find_map(|pool| self.frees_enough(pool).then(|| self.fewest_of(pool)).flatten())
+            .find_map(|pool| (self.more_can_hurt || self.frees_enough(pool)).then(|| self.fewest_of(pool)).flatten())
             .map(VictimPods::new)
     }
 
@@ -102,7 +104,7 @@ impl VictimSearch<'_> {
                 victims.insert(index, spared);
             }
         }
-        self.is_allowed(&victims).then_some(victims)
+        (self.is_allowed(&victims) && self.frees_enough(&victims)).then_some(victims)
     }
 }
 
