@@ -281,7 +281,7 @@ fn a_past_job_brings_neither_its_wasted_runs_nor_its_queues_limit() {
     let runs = json!([{"start": at(0), "end": at(90), "evicted": "Preempted"}, {"start": at(200), "end": at(300)}]);
     let jobs = [
         past_job("restarted", 0, 190, 1, json!({"evictions": 1, "runs": runs})),
-        past_job("summed", 0, 190, 1, json!({"evictions": 1, "limitSeconds": 999, "limitIsDefault": true})),
+        past_job("summed", 0, 190, 1, json!({"evictions": 1, "defaultLimitSeconds": 999})),
     ];
     let spec = json!({"runTime": {"max": "5m"}, "perUser": {"maxPending": 1, "maxRunning": {"example.com/gpu": 1}}});
     let objects = [queue("main", 10, json!({})), vec![policy(spec)]].concat();

@@ -33,8 +33,6 @@ struct PastJob {
     submitted: Option<Timestamp>,
     run_seconds: Option<f64>,
     limit_seconds: Option<f64>,
-    /// The limit was its queue's, so the queue of the replay sets it.
-    limit_is_default: bool,
     evictions: u32,
     runs: Vec<PastRun>,
     priority: Option<i32>,
@@ -136,7 +134,7 @@ impl PastJob {
             submitted: self.submitted.ok_or(Skip::UnknownSubmitTime)?.as_second() as f64,
             run_seconds: run_seconds.ok_or(Skip::UnknownRunTime)?,
             seconds_before_restart: self.seconds_before_restart(),
-            limit_seconds: self.limit_seconds.filter(|_| !self.limit_is_default),
+            limit_seconds: self.limit_seconds,
             pods: pods.into(),
             profile: JobProfile {
                 queue: TraceQueue::Named { namespace, local, cluster },
@@ -170,7 +168,6 @@ impl PastJob {
             ("submitted", "") => self.submitted = parse(column, cell, "a time like 2030-01-04T09:00:00Z")?,
             ("runSeconds", "") => self.run_seconds = Some(number()?),
             ("limitSeconds", "") => self.limit_seconds = Some(number()?),
-            ("limitIsDefault", "") => self.limit_is_default = cell.eq_ignore_ascii_case("true"),
             ("evictions", "") => self.evictions = parse(column, cell, "a whole number")?.unwrap_or(0),
             ("priority", "") => self.priority = parse(column, cell, "a whole number")?,
             ("pods", "") => self.pods = parse(column, cell, "a whole number")?,
