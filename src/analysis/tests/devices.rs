@@ -242,8 +242,9 @@ fn why_says_what_a_job_with_claims_lacks_and_finds_the_priority_that_would_get_i
         cases
             .map(|(has_topology, quota, words)| {
                 let running = after(&nodes(has_topology, quota), vec![claiming_job("first", 1, &["gpu3"])]);
-                let explanation =
-                    json!(why_in(input(&after(&running, vec![claiming_job("j", 1, &["gpu2"])])).cluster, "j"));
+                let (_, cluster) =
+                    simulate_with_cluster(input(&[running, vec![claiming_job("j", 1, &["gpu2"])]].concat()));
+                let explanation = json!(why_in(cluster, "j"));
                 [(quota, explanation.to_string(), words), (quota, explanation["suggestions"].to_string(), "high")]
             })
             .concat(),

@@ -77,7 +77,7 @@ fn gpu(rng: &mut Rng, index: usize, feature: Feature) -> Value {
 }
 
 fn slices(rng: &mut Rng, node: &str, feature: Feature) -> [Value; 2] {
-    // 1.34.3 gives no device of a slice to a request that the slice's first device has too little capacity for.
+    // 1.34.3 checks the capacity of a request's nth device against the slice's nth, and panics if there is none.
     let count = if feature == Feature::Capacity { 1 } else { rng.usize(3..7) };
     let gpus: Vec<_> = (0..count).map(|index| gpu(rng, index, feature)).collect();
     let nic = |index| json!({"name": format!("nic-{index}"), "attributes": {NUMA: {"int": rng.u32(..2)}}});
@@ -94,7 +94,8 @@ fn exact_request(rng: &mut Rng, feature: Feature) -> Value {
     if rng.u32(..4) == 0 {
         return json!({"deviceClassName": NIC, "count": 1});
     }
-    let mut request = json!({"deviceClassName": GPU, "count": 1 + rng.u32(..5) / 3});
+    let count = if feature == Feature::Capacity { 1 } else { 1 + rng.u32(..5) / 3 };
+    let mut request = json!({"deviceClassName": GPU, "count": count});
     if rng.bool() {
         let expression = SELECTORS[rng.usize(..SELECTORS.len())].replace("A.", "device.attributes['gpu.example.com'].");
         request["selectors"] = json!([{"cel": {"expression": expression}}]);
