@@ -83,14 +83,14 @@ pub enum BookingConflict {
         flavor: Name,
         resource: Name,
         nominal: Option<Amount>,
-        peak: BookingPeak,
+        peak: Box<BookingPeak>,
     },
     /// `left` is what the flavor's nodes have outside maintenance.
     Nodes {
         flavor: Name,
         resource: Name,
         left: Amount,
-        peak: BookingPeak,
+        peak: Box<BookingPeak>,
     },
 }
 

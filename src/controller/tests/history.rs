@@ -201,11 +201,11 @@ impl Truth {
     fn step(&mut self, world: &mut World) {
         let (at, dice, is_up) = (second(), world.random.u32(0..100), world.leader.is_some());
         let is_doomed = world.terminating == Some(self.key.1.as_str());
+        let can_be_deleted =
+            world.objects.get(&self.key).is_some_and(|job| job["metadata"]["deletionTimestamp"].is_null());
         match (self.outcome, self.running) {
-            (Some(_), _) if (dice < 20 || is_doomed) && world.objects.contains_key(&self.key) => {
-                if world.objects[&self.key]["metadata"]["deletionTimestamp"].is_null() {
-                    world.edit(&self.key, |job| job.delete(at));
-                }
+            (Some(_), _) if (dice < 20 || is_doomed) && can_be_deleted => {
+                world.edit(&self.key, |job| job.delete(at));
             }
             (Some(_), _) => {}
             _ if dice < 1 || is_doomed => {

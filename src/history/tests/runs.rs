@@ -80,7 +80,8 @@ fn a_job_that_is_evicted_without_end_keeps_its_totals_in_a_bounded_record() {
 #[test]
 fn each_way_to_end_has_its_outcome() {
     let (at, timed_out) = (START + 9, "DeactivatedDueToMaximumExecutionTimeExceeded");
-    let cases: [(&dyn Fn(&mut TestJob) -> &mut TestJob, Outcome); 7] = [
+    type End<'a> = &'a dyn Fn(&mut TestJob) -> &mut TestJob;
+    let cases: [(End, Outcome); 7] = [
         (&|job| job.finish("Succeeded", at), Outcome::Succeeded),
         (&|job| job.finish("Failed", at).delete(at + 5), Outcome::Failed),
         (&|job| job.finish("OwnerNotFound", at), Outcome::Deleted),

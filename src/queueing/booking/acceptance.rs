@@ -39,7 +39,7 @@ pub(super) fn quota_conflict(
         });
         let peak = [alone].into_iter().chain(beside).find(|peak| nominal.is_none_or(|it| peak.amount > it))?;
         let (queue, flavor, resource) = (queue.clone(), flavor.clone(), resource.clone());
-        Some(BookingConflict::Quota { queue, flavor, resource, nominal, peak })
+        Some(BookingConflict::Quota { queue, flavor, resource, nominal, peak: Box::new(peak) })
     })
 }
 
@@ -70,7 +70,7 @@ pub(super) fn node_conflict(
             let amount: Amount = active().map(|it| amount_at(it, flavor, resource, at)).sum();
             if left < amount && amount <= total && has_part(booking) {
                 let others = active().filter(|it| it.name != booking.name && has_part(it));
-                let peak = BookingPeak { at, amount, others: others.map(|it| it.name.clone()).collect() };
+                let peak = Box::new(BookingPeak { at, amount, others: others.map(|it| it.name.clone()).collect() });
                 return Some(BookingConflict::Nodes { flavor: flavor.clone(), resource: resource.clone(), left, peak });
             }
         }
