@@ -245,7 +245,7 @@ fn why_says_what_a_job_with_claims_lacks_and_finds_the_priority_that_would_get_i
                 let (_, cluster) =
                     simulate_with_cluster(input(&[running, vec![claiming_job("j", 1, &["gpu2"])]].concat()));
                 let explanation = json!(why_in(cluster, "j"));
-                [(quota, explanation.to_string(), words), (quota, explanation["suggestions"].to_string(), "high")]
+                [(quota, explanation.to_string(), words), (quota, explanation["remedies"].to_string(), "high")]
             })
             .concat(),
     );
