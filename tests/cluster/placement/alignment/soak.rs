@@ -142,7 +142,10 @@ pub fn run(plan: &Plan, options: ClusterOptions) -> Result<Tally> {
         );
     }
     soak.read_counters()?;
-    soak.cluster.delete(&objects::pods(NAMESPACE))?;
+    // One request for all would outlast the lowered timeout on a busy machine.
+    for pod in soak.pods()? {
+        soak.cluster.delete(&objects::pod_path(&pod))?;
+    }
     let claims = || soak.cluster.list(&dra::claims(NAMESPACE));
     if soak.cluster.wait_until("the claims to go", || Ok(claims()?.is_empty())).is_err() {
         let left = claims()?;
