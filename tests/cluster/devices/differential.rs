@@ -57,7 +57,8 @@ fn gpu(rng: &mut Rng, index: usize, feature: Feature) -> Value {
     });
     let mut memory = json!({"value": rng.choice(["24Gi", "40Gi", "80Gi"])});
     let mut device = json!({"name": format!("gpu-{index}"), "attributes": attributes});
-    if rng.u32(..8) == 0 {
+    // 1.34.3 finds too few counters left once it has passed over a tainted device that draws on them.
+    if rng.u32(..8) == 0 && feature != Feature::Counters {
         device["taints"] = json!([{"key": "hot", "effect": "NoSchedule"}]);
     }
     if feature == Feature::Counters {
