@@ -271,7 +271,12 @@ impl Soak<'_> {
             let must_start: Vec<_> = waiting.iter().filter(|pod| self.must_start(pod, &free)).cloned().collect();
             if is_overdue || (in_vain.is_empty() && must_start.is_empty()) {
                 self.tally.claims_left_over.extend(in_vain);
-                self.tally.wrongly_waiting.extend(must_start);
+                for name in must_start {
+                    let events = self.cluster.kubectl(&["events", "--for", &format!("pod/{name}")]).unwrap_or_default();
+                    let pod = self.cluster.get(&format!("{}/{name}", objects::pods(NAMESPACE)))?;
+                    let (said, annotations) = (&pod["status"]["conditions"], &pod["metadata"]["annotations"]);
+                    self.tally.wrongly_waiting.insert(format!("{name}: {said} {annotations} {events}"));
+                }
                 let has_place = |need: &Amounts| free.iter().flatten().any(|free| covers(free, need));
                 self.waited.extend(waiting.into_iter().filter(|pod| self.needs.get(pod).is_some_and(has_place)));
                 self.tally.waited_with_a_place = self.waited.len();
