@@ -68,7 +68,8 @@ impl JobUnderTest for Custom {
 
     fn is_held(&self, tenant: &Tenant) -> Result<bool> {
         let now = tenant.cluster.get(&tenant.url(&self.job))?;
-        Ok(is_suspended(&now) && now["spec"] == self.job["spec"] && now["metadata"]["annotations"].is_null())
+        Ok(is_suspended(&now)
+            && ["/spec", "/metadata/annotations"].iter().all(|field| now.pointer(field) == self.job.pointer(field)))
     }
 
     fn is_started(&self, tenant: &Tenant) -> Result<bool> {
