@@ -28,9 +28,20 @@ const SCENARIOS: [(&str, &[Step]); 7] = [
     ("queueing/job-cap", &[("job", 8, 12)]),
     ("queueing/reclaim", &[("experiment", 7, 60), ("production", 1, 70)]),
 ];
-/// The rest of `examples`. `dra`, `predict.jsonl` and `replay` need no cluster.
-const OTHERS: [&str; 8] =
-    ["alignment", "dra", "gpu", "job-kind", "predict.jsonl", "queueing", "replay", "reservations"];
+/// The rest of `examples`. `alignment` and `history` have tests of their own. `backfill`, `dra`, `predict.jsonl` and `replay`
+/// need no cluster.
+const OTHERS: [&str; 10] = [
+    "alignment",
+    "backfill",
+    "dra",
+    "gpu",
+    "history",
+    "job-kind",
+    "predict.jsonl",
+    "queueing",
+    "replay",
+    "reservations",
+];
 
 struct User {
     kubeconfig: PathBuf,
