@@ -45,6 +45,7 @@ fn with_claims(args: &Args) -> Result<()> {
         let tally = claims::run(&plan, ClusterOptions { logs, ..ClusterOptions::new(&args.berth) })?;
         println!("{name}: {tally:#?}");
         ensure!(tally.faults(mode).is_empty(), "{}", tally.faults(mode).join("; "));
+        ensure!(mode == claims::Mode::Stock || tally.wrongly_waiting.is_empty(), "pods that fit were left waiting");
     }
     Ok(())
 }

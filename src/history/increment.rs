@@ -26,7 +26,7 @@ pub struct Progress {
     /// When the cluster's history began.
     pub since: Second,
     pub counted_until: Second,
-    /// By [`short_id`]: when the job ended, or later, when its Workload last had its finalizer.
+    /// By `short_id`: when the job ended, or later, when its Workload last had its finalizer.
     pub recorded: BTreeMap<u64, Second>,
 }
 
