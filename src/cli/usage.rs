@@ -3,28 +3,17 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::ValueEnum;
 
 use super::records::{RecordArgs, text_cell};
 use super::report::{Style, Terminal, figure};
 use crate::history::{GroupBy, Needs, PeriodEdge, UsageReport, UsageReportRow};
 use crate::model::Name;
 
-#[derive(Clone, Copy, ValueEnum)]
-enum By {
-    Queue,
-    Namespace,
-    User,
-    Flavor,
-    Day,
-    Month,
-}
-
 #[derive(clap::Args)]
 pub struct Args {
     /// What to add up by; several are separated by commas
     #[arg(long, value_name = "KEY", value_delimiter = ',', default_value = "queue")]
-    by: Vec<By>,
+    by: Vec<GroupBy>,
     /// The start of the period: a time ago such as 90m, 24h or 30d, a date, a month, or an RFC 3339 time
     #[arg(long, value_name = "TIME", default_value = "30d")]
     since: PeriodEdge,
@@ -34,15 +23,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (history, filter, period) = args.records.load(args.since, Needs::Usage)?;
-    let by = args.by.iter().map(|by| match by {
-        By::Queue => GroupBy::Queue,
-        By::Namespace => GroupBy::Namespace,
-        By::User => GroupBy::User,
-        By::Flavor => GroupBy::Flavor,
-        By::Day => GroupBy::Day,
-        By::Month => GroupBy::Month,
-    });
-    let report = history.usage(&Vec::from_iter(by), &filter, period);
+    let report = history.usage(&args.by, &filter, period);
     args.records.show((&report, &report.notes), print_table, csv_rows)?;
     Ok(ExitCode::SUCCESS)
 }

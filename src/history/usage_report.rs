@@ -13,7 +13,7 @@ use super::usage::{ResourceTime, UsageKey, UsageRow, UsageTable, add_time};
 use super::{DAY, Day, Second, Series, rounded, timestamp_of};
 use crate::model::Name;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "camelCase")]
 pub enum GroupBy {
     Queue,
