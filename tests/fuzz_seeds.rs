@@ -1,13 +1,13 @@
 //! Runs each fuzz target on its seeds, which include every input that once made it fail.
 
-#[path = "../fuzz/src/lib.rs"]
+#[path = "fuzz/targets.rs"]
 mod targets;
 
 use std::fs;
 use std::path::Path;
 
 fn run_seeds(name: &str, target: fn(&str)) {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(name);
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fuzz/seeds").join(name);
     let seeds: Vec<_> = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!seeds.is_empty());
     for seed in seeds {

@@ -1,6 +1,6 @@
 //! What must hold for any input to each parser that berth has of its own. A panic is a finding.
 //!
-//! `tests/fuzz_seeds.rs` runs the same functions on `fuzz/seeds`.
+//! `tests/fuzz_seeds.rs` runs the same functions on `tests/fuzz/seeds`, and `.ci/fuzz` gives them to libFuzzer.
 
 use std::fs;
 use std::sync::LazyLock;
