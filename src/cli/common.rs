@@ -4,7 +4,7 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use hyper::Uri;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use tokio::signal::unix::{SignalKind, signal};
@@ -37,7 +37,7 @@ impl ClusterArgs {
                 kube::Config::from_custom_kubeconfig(file, &options).await.with_context(describe)?
             }
             None if self.context.is_some() => kube::Config::from_kubeconfig(&options).await?,
-            None => kube::Config::infer().await.context("found no cluster; pass --kubeconfig")?,
+            None => kube::Config::infer().await.map_err(|error| no_cluster(&error))?,
         };
         connect(config)
     }
@@ -47,6 +47,13 @@ impl ClusterArgs {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async { work(ApiClient::retrying(self.client().await?)).await })
     }
+}
+
+/// The error repeats its source, which is about the kubeconfig. The rest is about a service account, which only a pod has.
+fn no_cluster(error: &dyn std::error::Error) -> anyhow::Error {
+    let is_in_pod = std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    let cause = error.source().filter(|_| !is_in_pod).unwrap_or(error);
+    anyhow!("found no cluster; set KUBECONFIG or pass --kubeconfig: {cause}")
 }
 
 #[derive(clap::Args)]

@@ -48,11 +48,6 @@ impl Programs {
         version.with_context(|| format!("{} --version printed no version: {output}", self.kubelet.display()))
     }
 
-    /// The directory of our kubectl, unless PATH already leads to it.
-    pub(super) fn directory_to_put_on_path(&self) -> Option<&Path> {
-        self.kubectl.parent().filter(|_| find_program("kubectl", &search_path()).as_ref() != Some(&self.kubectl))
-    }
-
     fn find_in(mut directories: Vec<PathBuf>) -> Option<Self> {
         let api_server = find_program("kube-apiserver", &directories)?;
         // A kubectl or kubelet elsewhere on PATH may be of any version.
@@ -67,6 +62,12 @@ impl Programs {
             kubectl: find("kubectl")?,
         })
     }
+}
+
+/// The directory of a program, unless its name already leads to it on PATH.
+pub(super) fn directory_to_put_on_path(program: &Path) -> Option<&Path> {
+    let found = find_program(program.file_name()?.to_str()?, &search_path());
+    program.parent().filter(|_| found.and_then(|found| found.canonicalize().ok()) != program.canonicalize().ok())
 }
 
 pub(super) fn search_path() -> Vec<PathBuf> {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
+use super::programs::directory_to_put_on_path;
 use super::simulated::SimulatedNode;
 use super::{Agent, Berth, Cluster, ClusterOptions, Node, NodeSpec, Process, Programs, Workspace, objects};
 use crate::api::DEFAULT_NAMESPACE;
@@ -168,8 +169,11 @@ impl Demo {
     fn explain_kubectl(&self, cluster: &Cluster) {
         print("\nThe cluster stays up until you press Ctrl-C. In another terminal:\n");
         print(&format!("  export KUBECONFIG={}", quoted(cluster.kubeconfig())));
-        if let Some(directory) = cluster.programs().directory_to_put_on_path() {
-            print(&format!("  export PATH={}:\"$PATH\"", quoted(directory)));
+        // After `cargo run`, berth is no more on PATH than the cache's kubectl is.
+        let programs = [cluster.programs().kubectl.as_path(), cluster.workspace().berth()];
+        let directories: Vec<_> = programs.into_iter().filter_map(directory_to_put_on_path).map(quoted).collect();
+        if !directories.is_empty() {
+            print(&format!("  export PATH={}:\"$PATH\"", directories.join(":")));
         }
         let kinds = if self.with_berth { "workloads,nodereports" } else { "jobs" };
         print(&format!("  kubectl get pods,{kinds}\n\nThe logs are in {}", cluster.workspace().logs().display()));

@@ -105,9 +105,11 @@ fn without_berth_pods_are_rejected_and_ctrl_c_leaves_nothing() -> Result<()> {
     let start = dev.output.len();
     dev.read_until("kubectl get")?;
     let instructions: Vec<&str> = dev.output[start..].lines().filter(|line| line.starts_with("  ")).collect();
-    let shell =
-        Command::new("sh").arg("-c").arg(instructions.join("\n")).env("KUBECACHEDIR", new_log_directory()).output()?;
-    assert!(String::from_utf8(shell.stdout)?.contains("job.batch/train-6"), "{:?}", String::from_utf8(shell.stderr));
+    let script = format!("{}\nberth --version", instructions.join("\n"));
+    let shell = Command::new("sh").arg("-c").arg(script).env("KUBECACHEDIR", new_log_directory()).output()?;
+    let printed = String::from_utf8(shell.stdout)?;
+    let expected = ["job.batch/train-6", concat!("berth ", env!("CARGO_PKG_VERSION"))];
+    assert!(expected.iter().all(|it| printed.contains(it)), "{printed}{:?}", String::from_utf8(shell.stderr));
 
     assert!(dev.leftovers()?.len() >= 8, "the check should see the running cluster");
     dev.signal(Signal::SIGINT)?;

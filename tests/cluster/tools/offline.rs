@@ -49,6 +49,17 @@ fn directories_and_pipes_are_read_and_the_exit_code_gives_the_outcome() -> Resul
 }
 
 #[test]
+fn a_missing_kubeconfig_is_named_once() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let output = Command::new(BERTH).arg("status").env_clear().env("KUBECONFIG", directory.path().join("absent")).output()?;
+    let text = String::from_utf8(output.stderr)?;
+    assert!(text.starts_with("error: found no cluster; set KUBECONFIG"), "{text}");
+    assert!(text.matches("absent").count() == 1 && !text.contains("in-cluster"), "{text}");
+    assert_eq!(output.status.code(), Some(1));
+    Ok(())
+}
+
+#[test]
 fn kubectl_runs_and_completes_the_plugin() -> Result<()> {
     let (directory, kubectl) = (tempfile::tempdir()?, Programs::find_or_install(BERTH.as_ref())?.kubectl);
     stdout(Command::new(BERTH).arg("kubectl-plugin").arg(directory.path()).output()?)?;
