@@ -38,10 +38,6 @@ impl<R> OwnerWalk<R> {
 }
 
 impl OwnerWalk<OwnerReference> {
-    pub fn from_object(metadata: &ObjectMeta) -> Self {
-        Self::new(meta::controller(metadata).cloned())
-    }
-
     /// Goes on from the object that has `owner`'s name. If its UID is another, returns false and ends the walk.
     pub fn visit(&mut self, owner: &OwnerReference, found: &ObjectMeta) -> bool {
         let is_owner = found.uid.as_ref() == Some(&owner.uid);
@@ -75,7 +71,7 @@ mod tests {
 
     /// The owners that were found above a child of `a`, and whether the limit ended the walk.
     fn walk(objects: &[ObjectMeta]) -> (String, bool) {
-        let mut walk = OwnerWalk::from_object(&object("child", "child", Some("a")));
+        let mut walk = OwnerWalk::new(meta::controller(&object("child", "child", Some("a"))).cloned());
         let mut found = String::new();
         while let Some(owner) = walk.next_owner() {
             let stored = objects.iter().find(|object| object.name.as_ref() == Some(&owner.name));

@@ -223,13 +223,7 @@ impl<'a> PodFilter<'a> {
                     DeviceNuma::Node(id) => Some(PodRequirements { steered_to: Some(id), ..requirements.clone() }),
                     _ => None,
                 });
-            gangs.keeps_reservations_beside(
-                &node.name,
-                steered.as_ref().unwrap_or(requirements),
-                claims,
-                pod.priority,
-                member,
-            )
+            gangs.keeps_reservations(&node.name, steered.as_ref().unwrap_or(requirements), claims, pod.priority, member)
         };
         let keeps_shared_devices = || {
             let unallocated = self.requirements().0.devices.as_deref();

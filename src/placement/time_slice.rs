@@ -7,6 +7,9 @@ const LENGTH: Duration = Duration::from_micros(500);
 /// The time since any fixed moment. One that stands still lets all work finish in one call.
 pub type Stopwatch<'a> = &'a dyn Fn() -> Duration;
 
+/// The slice ended before the work did.
+pub(super) struct OutOfTime;
+
 /// Work asks only after a step, so each slice makes progress.
 pub(super) struct TimeSlice<'a> {
     stopwatch: Stopwatch<'a>,

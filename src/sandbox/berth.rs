@@ -1,5 +1,6 @@
 //! berth's own programs, run against a sandbox as a user would run them outside a cluster.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::SocketAddr;
 use std::ops::Deref;
@@ -93,6 +94,18 @@ impl Berth {
     /// Takes effect at the next start.
     pub fn set_kubeconfig(&self, kubeconfig: PathBuf) {
         *self.kubeconfig.lock() = kubeconfig;
+    }
+
+    /// Adds the gate's refusals, and the series whose names start with one of `prefixes`, to totals that outlast a restart.
+    pub fn add_counters(&self, prefixes: &[&str], totals: &mut BTreeMap<String, f64>) -> Result<()> {
+        for line in self.api.text("/metrics")?.lines() {
+            if (prefixes.iter().any(|prefix| line.starts_with(prefix)) || line.contains("stage=\"gate\""))
+                && let Some((series, value)) = line.rsplit_once(' ')
+            {
+                *totals.entry(series.replace('"', "")).or_default() += value.parse::<f64>()?;
+            }
+        }
+        Ok(())
     }
 
     /// The output of `berth manifests`.

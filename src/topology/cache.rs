@@ -149,19 +149,8 @@ impl TasCache {
 
     /// Whether the pods that are reserved on the node still fit, there or elsewhere in their domain, once this pod has
     /// come. A pod of the pod set `own` uses one of that set's reservations, and respects all others. Any other pod
-    /// need not respect reservations of a lower priority.
+    /// need not respect reservations of a lower priority. `claims` are the pod's allocated ones.
     pub fn keeps_reservations(
-        &self,
-        node: &str,
-        requirements: &PodRequirements,
-        priority: i32,
-        own: Option<(&NamespacedName, &Name)>,
-    ) -> bool {
-        self.keeps_reservations_beside(node, requirements, &[], priority, own)
-    }
-
-    /// As [`Self::keeps_reservations`], for a pod that also has these allocated claims.
-    pub fn keeps_reservations_beside(
         &self,
         node: &str,
         requirements: &PodRequirements,

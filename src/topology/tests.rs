@@ -214,9 +214,9 @@ fn only_the_pods_that_lost_their_capacity_move() {
 fn a_reservation_in_a_rack_moves_between_its_nodes() {
     let (mut cache, big) = (cache_of("a/r1/n1=4 a/r1/n2=4"), request("other", 1, 3, &json!({})).requirements);
     assert_eq!(admit(&mut cache, "w", &[request("main", 1, 4, &json!({"required": "rack", "depth": 2}))]), "r1=1");
-    assert!(cache.keeps_reservations("n1", &big, 0, None) && cache.keeps_reservations("n2", &big, 0, None));
+    assert!(cache.keeps_reservations("n1", &big, &[], 0, None) && cache.keeps_reservations("n2", &big, &[], 0, None));
     set_node(&mut cache, "a/r1/n1=1");
-    assert!(!cache.keeps_reservations("n2", &big, 0, None) && cache.keeps_reservations("n2", &big, 1, None));
+    assert!(!cache.keeps_reservations("n2", &big, &[], 0, None) && cache.keeps_reservations("n2", &big, &[], 1, None));
 }
 
 /// Every way to put pods on the nodes.

@@ -78,6 +78,16 @@ impl Cluster {
         stored
     }
 
+    fn add_queue_of_one_cpu(&mut self) {
+        let flavors = json!([{"name": "default", "resources": [{"name": "cpu", "nominalQuota": "1"}]}]);
+        let spec =
+            json!({"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]});
+        self.apply("namespaces", object("team", json!({})));
+        self.apply("resourceflavors", object("default", json!({"spec": {}})));
+        self.apply("clusterqueues", object("main", json!({"spec": spec})));
+        self.apply("localqueues", namespaced("queue", json!({"spec": {"clusterQueue": "main"}})));
+    }
+
     fn get(&self, plural: &str, name: &str) -> &Value {
         &self.objects[&(plural.into(), name.into())]
     }

@@ -3,12 +3,7 @@ use crate::controller::queueing::PendingWorkloads;
 
 /// A queue with quota for one Workload, and the Workload `a`.
 async fn start(cluster: &mut Cluster, mut manager: Manager) -> PendingWorkloads {
-    let flavors = json!([{"name": "default", "resources": [{"name": "cpu", "nominalQuota": "1"}]}]);
-    let spec = json!({"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]});
-    cluster.apply("namespaces", object("team", json!({})));
-    cluster.apply("resourceflavors", object("default", json!({"spec": {}})));
-    cluster.apply("clusterqueues", object("main", json!({"spec": spec})));
-    cluster.apply("localqueues", namespaced("queue", json!({"spec": {"clusterQueue": "main"}})));
+    cluster.add_queue_of_one_cpu();
     cluster.apply("workloads", workload("a"));
     let readiness = leading(&manager).await;
     let placement = crate::controller::placement::start(&mut manager, readiness);

@@ -25,12 +25,7 @@ async fn standby() -> (Cluster, Handover) {
     crate::controller::queueing::start(&mut manager, handover.placement.clone());
     crate::controller::provisioning::start(&mut manager);
 
-    let flavors = json!([{"name": "default", "resources": [{"name": "cpu", "nominalQuota": "1"}]}]);
-    let spec = json!({"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": flavors}]});
-    cluster.apply("namespaces", object("team", json!({})));
-    cluster.apply("resourceflavors", object("default", json!({"spec": {}})));
-    cluster.apply("clusterqueues", object("main", json!({"spec": spec})));
-    cluster.apply("localqueues", namespaced("queue", json!({"spec": {"clusterQueue": "main"}})));
+    cluster.add_queue_of_one_cpu();
     for name in ["n", "m"] {
         add_node(&mut cluster, name);
     }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{JobsFixture, true_condition};
 use crate::api::config::Config;
 use crate::api::json::{items, text};
+use crate::api::kueue::ResourceFlavor;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::reconcile::{Ancestor, JobAction, JobKey, JobLister, JobScope, PodEdit, Reconciler};
 use crate::jobs::validation::validate_create;
@@ -21,7 +22,7 @@ const NOW: &str = "2026-01-01T00:01:40Z";
 pub struct FakeCluster {
     pub objects: Vec<Value>,
     scope: JobScope,
-    definitions: JobsFixture,
+    flavor: ResourceFlavor,
     created: i64,
 }
 
@@ -70,7 +71,7 @@ impl FakeCluster {
             Config::parse(&format!("apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n{fields}"));
         let mut scope = JobScope::new(Arc::new(config.unwrap().0));
         scope.integrations = Arc::new(IntegrationRegistry::built_in(|_| true));
-        Self { objects: Vec::new(), scope, definitions: JobsFixture::new(json!({})), created: 0 }
+        Self { objects: Vec::new(), scope, flavor: JobsFixture::new(json!({})).flavor, created: 0 }
     }
 
     /// Through the webhooks, a second after the last object.
@@ -190,7 +191,7 @@ impl FakeCluster {
         let reconciler = Reconciler {
             lister: &lister,
             scope: &self.scope,
-            definitions: &self.definitions,
+            definitions: &self.flavor,
             namespace_labels: &BTreeMap::new(),
             now: NOW.parse().unwrap(),
             fresh: true,

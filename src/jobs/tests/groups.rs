@@ -35,7 +35,7 @@ fn next(changes: &[Value], status: &Value) -> String {
     let context = ReconcileContext {
         integration: &kind,
         config: &fixture.config,
-        definitions: &fixture,
+        definitions: &fixture.flavor,
         now: NOW.parse().unwrap(),
         fresh: true,
     };

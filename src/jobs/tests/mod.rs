@@ -31,9 +31,10 @@ struct JobsFixture {
     flavor: ResourceFlavor,
 }
 
-impl Definitions for JobsFixture {
+/// For tests: a cluster in which every flavor is this one, and the priority class `pN` has the value N.
+impl Definitions for ResourceFlavor {
     fn flavor(&self, _: &str) -> Option<&ResourceFlavor> {
-        Some(&self.flavor)
+        Some(self)
     }
 
     fn priority(&self, _: PriorityClassKind, name: &str) -> Option<i32> {
@@ -77,8 +78,13 @@ impl JobsFixture {
         let workload =
             self.workload.clone().map(|json| JobWorkload::of(Arc::new(serde_json::from_value(json).unwrap())));
         let now = "2026-01-01T00:01:40Z".parse::<Timestamp>().unwrap();
-        let context =
-            ReconcileContext { integration: &self.kind, config: &self.config, definitions: self, now, fresh: true };
+        let context = ReconcileContext {
+            integration: &self.kind,
+            config: &self.config,
+            definitions: &self.flavor,
+            now,
+            fresh: true,
+        };
         let owned: Vec<_> = workload.iter().filter(|workload| workload.is_owned_by(&job.id.uid)).collect();
         let action = match (reconcile_job(&job, self.membership, &owned, workload.as_ref(), &context).action, &workload)
         {

@@ -17,8 +17,13 @@ use crate::jobs::workload::JobWorkload;
 fn next(known: &'static Framework, before: Value, after: Value, ordinals: &[i32]) -> String {
     let (fixture, kind) = (JobsFixture::new(json!({})), Integration::built_in(known));
     let now = "2026-01-01T00:00:00Z".parse().unwrap();
-    let context =
-        ReconcileContext { integration: &kind, config: &fixture.config, definitions: &fixture, now, fresh: true };
+    let context = ReconcileContext {
+        integration: &kind,
+        config: &fixture.config,
+        definitions: &fixture.flavor,
+        now,
+        fresh: true,
+    };
     let read = |spec: Value| {
         let metadata = json!({"name": "set", "uid": "u", "labels": {"kueue.x-k8s.io/queue-name": "q"}});
         let mut object = json!({"metadata": metadata, "spec": spec});

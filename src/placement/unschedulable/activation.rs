@@ -12,7 +12,7 @@ use crate::placement::filter::PodFilter;
 use crate::placement::node_cache::NodeIndex;
 use crate::placement::node_info::Expectation;
 use crate::placement::preemption::PodPreemptor;
-use crate::placement::time_slice::TimeSlice;
+use crate::placement::time_slice::{OutOfTime, TimeSlice};
 use crate::placement::{MonotonicTime, PlacementAction};
 
 #[derive(Clone, Default)]
@@ -36,8 +36,6 @@ struct Pass {
     /// By class.
     refusing_nodes: HashMap<u64, FixedBitSet>,
 }
-
-struct OutOfTime;
 
 impl Activator {
     pub fn is_unfinished(&self) -> bool {

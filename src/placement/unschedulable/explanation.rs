@@ -15,7 +15,7 @@ use crate::placement::filter::PodFilter;
 use crate::placement::node_cache::NodeIndex;
 use crate::placement::node_info::Expectation;
 use crate::placement::preemption::PodPreemptor;
-use crate::placement::time_slice::TimeSlice;
+use crate::placement::time_slice::{OutOfTime, TimeSlice};
 use crate::placement::{MonotonicTime, PlacementAction};
 
 /// The scheduler retries on every change in the cluster; a pod's events come no faster than this.
@@ -55,8 +55,6 @@ struct Refusals {
     in_full: Vec<(Name, Reason)>,
     others_by_cause: BTreeMap<&'static str, usize>,
 }
-
-struct OutOfTime;
 
 impl Explainer {
     pub fn is_unfinished(&self) -> bool {

@@ -34,7 +34,8 @@ const MAX_ROOM_SEARCHES: usize = 32;
 #[derive(Default)]
 pub struct StartForecast(BTreeMap<TreeId, BTreeMap<WorkloadId, StartTimes>>);
 
-fn time_of(second: i64) -> Option<Timestamp> {
+/// `None` for a second beyond any date, as that of a job without a limit.
+fn finite_time(second: i64) -> Option<Timestamp> {
     Timestamp::from_second(second).ok()
 }
 
@@ -102,7 +103,7 @@ impl QueueingCore {
             starts.iter().map(|(id, start)| (*id, start.likely.map_or(ENDLESS, Timestamp::as_second))).collect();
         for (id, likely) in forecast(planner, &firsts, &mut has_room_from) {
             let could_move = vec![StartCaveat::JobsAhead, StartCaveat::LaterJobs];
-            starts.entry(id).or_insert(StartTimes { likely: time_of(likely), latest: None, could_move });
+            starts.entry(id).or_insert(StartTimes { likely: finite_time(likely), latest: None, could_move });
         }
         starts
     }
@@ -148,7 +149,7 @@ impl Planner<'_> {
         could_move.extend(queue.spec.policy.as_ref().and_then(|policy| policy.budget.as_ref()).map(|_| Budget));
         let victims = claim.victims.iter().map(|id| self.workloads.get(*id).map_or(0, |it| it.grace_seconds()));
         let to_stop = victims.max().map_or(0, |grace| grace.saturating_add(HANDOVER_SECONDS));
-        let latest = time_of(claim.start.max(self.now).saturating_add(to_stop).saturating_add(HANDOVER_SECONDS));
+        let latest = finite_time(claim.start.max(self.now).saturating_add(to_stop).saturating_add(HANDOVER_SECONDS));
         StartTimes { likely: None, latest, could_move }
     }
 
@@ -232,7 +233,7 @@ impl Planner<'_> {
         let mut starts: Vec<_> = (0..if is_open { SCENARIOS } else { 1 }).map(start_in).collect();
         starts.sort_unstable();
         let closest = starts.windows(AGREEING).min_by_key(|starts| starts[AGREEING - 1] - starts[0]);
-        let likely = time_of(closest.map_or(starts[0], |starts| starts[(AGREEING - 1) / 2]));
+        let likely = finite_time(closest.map_or(starts[0], |starts| starts[(AGREEING - 1) / 2]));
         likely.into_iter().chain(latest).min()
     }
 }

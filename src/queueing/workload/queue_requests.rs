@@ -93,8 +93,7 @@ impl GroupRequest {
         flavor: usize,
         counts: &[u32],
     ) -> impl Iterator<Item = (QuotaIndex, Amount)> {
-        let quotas = &queue.quotas[self.group][flavor];
-        self.amounts(counts).map(|(resource, amount)| (quotas[resource], amount))
+        in_quotas(&queue.quotas[self.group][flavor], self.amounts(counts))
     }
 
     fn total_usage(
@@ -103,9 +102,15 @@ impl GroupRequest {
         flavor: usize,
         counts: &[u32],
     ) -> impl Iterator<Item = (QuotaIndex, Amount)> {
-        let quotas = &queue.quotas[self.group][flavor];
-        self.totals(counts).map(|(resource, amount)| (quotas[resource], amount))
+        in_quotas(&queue.quotas[self.group][flavor], self.totals(counts))
     }
+}
+
+fn in_quotas(
+    quotas: &[QuotaIndex],
+    amounts: impl Iterator<Item = (usize, Amount)>,
+) -> impl Iterator<Item = (QuotaIndex, Amount)> {
+    amounts.map(move |(resource, amount)| (quotas[resource], amount))
 }
 
 impl QueueRequests {

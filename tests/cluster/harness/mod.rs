@@ -6,6 +6,7 @@
 #![allow(dead_code, unused_imports)]
 
 use std::collections::BTreeMap;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
@@ -30,6 +31,24 @@ pub fn control_plane_with(api_server_flags: &[&str]) -> Result<Cluster> {
     eprintln!("the cluster's logs are in {}", logs.display());
     let api_server_flags = api_server_flags.iter().map(|flag| flag.to_string()).collect();
     Cluster::start(&ClusterOptions { logs: Some(logs), api_server_flags, ..ClusterOptions::new(BERTH) })
+}
+
+/// Delays the Bindings that `scope` selects by its `timeoutSeconds`, with a fail-open webhook that never answers, until
+/// the result is dropped. `kind` is `mutating` or `validating`.
+pub fn stall_bindings(cluster: &Cluster, kind: &str, name: &str, scope: Value) -> Result<TcpListener> {
+    let silent = TcpListener::bind("127.0.0.1:0")?;
+    let mut hook = json!({
+        "name": "delay.example.com",
+        "clientConfig": {"url": format!("https://{}", silent.local_addr()?)},
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": "Ignore",
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}],
+    });
+    json_patch::merge(&mut hook, &scope);
+    let configuration = json!({"metadata": {"name": name}, "webhooks": [hook]});
+    cluster.create(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"), &configuration)?;
+    Ok(silent)
 }
 
 /// What an agent needs, without the webhooks: pods reach the kubelets unchecked.

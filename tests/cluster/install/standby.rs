@@ -9,20 +9,9 @@ use crate::placement::fixture::{ClusterFixture, Stack, metric};
 
 /// Keeps the Binding of the pod `slow` between berth's answer and the commit, until the result is dropped.
 fn hold_back_commit(cluster: &Cluster) -> Result<TcpListener> {
-    let silent = TcpListener::bind("127.0.0.1:0")?;
-    let hook = json!({
-        "name": "delay.example.com",
-        "clientConfig": {"url": format!("https://{}", silent.local_addr()?)},
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "failurePolicy": "Ignore",
-        "timeoutSeconds": 30,
-        "matchConditions": [{"name": "slow", "expression": "request.name == 'slow'"}],
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}],
-    });
-    let configuration = json!({"metadata": {"name": "delay"}, "webhooks": [hook]});
-    cluster.create("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations", &configuration)?;
-    Ok(silent)
+    let scope =
+        json!({"timeoutSeconds": 30, "matchConditions": [{"name": "slow", "expression": "request.name == 'slow'"}]});
+    stall_bindings(cluster, "validating", "delay", scope)
 }
 
 fn await_on_lease(cluster: &Cluster, standby: &Berth) -> Result<()> {

@@ -32,20 +32,13 @@ fn six_jobs_on_two_small_nodes_run_four_and_fail_none() -> Result<()> {
 /// Makes each Binding of the fixture take 2 s longer, with a fail-open webhook that never answers. A mutating one comes
 /// before berth's binding webhook, and a validating one between that webhook's answer and the commit.
 fn delay_bindings(fixture: &ClusterFixture, kind: &str) -> Result<TcpListener> {
-    let silent = TcpListener::bind("127.0.0.1:0")?;
-    let hook = json!({
-        "name": "delay.example.com",
-        "clientConfig": {"url": format!("https://{}", silent.local_addr()?)},
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "failurePolicy": "Ignore",
-        "timeoutSeconds": 2,
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": fixture.name}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}],
-    });
-    let configuration = json!({"metadata": {"name": format!("a-delay-{}", fixture.name)}, "webhooks": [hook]});
-    fixture.create(&format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations"), &configuration)?;
-    Ok(silent)
+    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": fixture.name}});
+    stall_bindings(
+        fixture,
+        kind,
+        &format!("a-delay-{}", fixture.name),
+        json!({"timeoutSeconds": 2, "namespaceSelector": selector}),
+    )
 }
 
 fn submit_six(fixture: &ClusterFixture) -> Result<()> {

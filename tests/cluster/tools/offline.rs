@@ -51,7 +51,8 @@ fn directories_and_pipes_are_read_and_the_exit_code_gives_the_outcome() -> Resul
 #[test]
 fn a_missing_kubeconfig_is_named_once() -> Result<()> {
     let directory = tempfile::tempdir()?;
-    let output = Command::new(BERTH).arg("status").env_clear().env("KUBECONFIG", directory.path().join("absent")).output()?;
+    let output =
+        Command::new(BERTH).arg("status").env_clear().env("KUBECONFIG", directory.path().join("absent")).output()?;
     let text = String::from_utf8(output.stderr)?;
     assert!(text.starts_with("error: found no cluster; set KUBECONFIG"), "{text}");
     assert!(text.matches("absent").count() == 1 && !text.contains("in-cluster"), "{text}");

@@ -18,11 +18,11 @@ use serde_json::{Value, json};
 use crate::api::config::Config;
 use crate::api::json::text;
 use crate::api::kueue::{
-    CheckState, Conditions, HOSTNAME_LABEL, PriorityClassKind, ResourceFlavor, Workload, annotation, condition, label,
+    CheckState, Conditions, HOSTNAME_LABEL, ResourceFlavor, Workload, annotation, condition, label,
 };
 use crate::api::validate;
 use crate::jobs::pod::GatedPod;
-use crate::jobs::reconcile::{Ancestor, Definitions, JobAction, JobKey, JobLister, JobScope, Reconciler};
+use crate::jobs::reconcile::{Ancestor, JobAction, JobKey, JobLister, JobScope, Reconciler};
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{GenericJob, IntegrationType, JobEdit, batch_job, metadata_of};
 use crate::model::workload::AdmissionState;
@@ -89,20 +89,6 @@ impl JobLister for Cached {
 
     fn ancestor(&self, _: &GenericJob) -> Option<&Option<Ancestor>> {
         Some(&None)
-    }
-}
-
-impl Definitions for World {
-    fn flavor(&self, _: &str) -> Option<&ResourceFlavor> {
-        Some(&self.flavor)
-    }
-
-    fn priority(&self, _: PriorityClassKind, name: &str) -> Option<i32> {
-        name.strip_prefix('p')?.parse().ok()
-    }
-
-    fn default_priority_class(&self) -> Option<Name> {
-        None
     }
 }
 
@@ -281,8 +267,14 @@ impl World {
             workloads.map(|workload| ((&workload.id).into(), workload)).collect(),
         );
         let (namespace_labels, now) = (&BTreeMap::new(), self.now());
-        let reconciler =
-            Reconciler { lister: &cached, scope: &self.scope, definitions: self, namespace_labels, now, fresh: true };
+        let reconciler = Reconciler {
+            lister: &cached,
+            scope: &self.scope,
+            definitions: &self.flavor,
+            namespace_labels,
+            now,
+            fresh: true,
+        };
         let of_jobs =
             cached.0.iter().filter(|(_, job)| job.parent.is_none()).map(|(key, job)| (Some(job), reconciler.job(key)));
         let mut steps: Vec<_> =

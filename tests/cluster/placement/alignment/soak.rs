@@ -317,14 +317,7 @@ impl Soak<'_> {
     fn read_counters(&mut self) -> Result<()> {
         let Some(berth) = &self.berth else { return Ok(()) };
         let wanted = ["berth_gate_decisions", "berth_claim", "berth_alignments", "berth_predictions"];
-        for line in berth.api.text("/metrics")?.lines() {
-            if (wanted.iter().any(|name| line.starts_with(name)) || line.contains("stage=\"gate\""))
-                && let Some((series, value)) = line.rsplit_once(' ')
-            {
-                *self.tally.counters.entry(series.replace('"', "")).or_default() += value.parse::<f64>()?;
-            }
-        }
-        Ok(())
+        berth.add_counters(&wanted, &mut self.tally.counters)
     }
 }
 
