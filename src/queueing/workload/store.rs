@@ -20,7 +20,8 @@ use crate::model::{Name, NamespacedName, ObjectId};
 
 #[derive(Clone, Default)]
 pub struct WorkloadStore {
-    workloads: HashMap<WorkloadId, Box<WorkloadState>>,
+    /// Clones of the store share each one until they change it.
+    workloads: HashMap<WorkloadId, Arc<WorkloadState>>,
     ids: HashMap<NamespacedName, WorkloadId>,
     last_id: u64,
     /// Workloads with equal pod sets share one copy.
@@ -37,16 +38,16 @@ pub struct WorkloadStore {
 
 impl WorkloadStore {
     pub fn get(&self, id: WorkloadId) -> Option<&WorkloadState> {
-        self.workloads.get(&id).map(Box::as_ref)
+        self.workloads.get(&id).map(Arc::as_ref)
     }
 
     pub fn get_mut(&mut self, id: WorkloadId) -> Option<&mut WorkloadState> {
-        self.workloads.get_mut(&id).map(Box::as_mut)
+        self.workloads.get_mut(&id).map(Arc::make_mut)
     }
 
     /// The two must differ.
     pub fn get_two_mut(&mut self, first: WorkloadId, second: WorkloadId) -> [Option<&mut WorkloadState>; 2] {
-        self.workloads.get_disjoint_mut([&first, &second]).map(|workload| workload.map(Box::as_mut))
+        self.workloads.get_disjoint_mut([&first, &second]).map(|workload| workload.map(Arc::make_mut))
     }
 
     pub fn find(&self, key: &NamespacedName) -> Option<&WorkloadState> {
@@ -85,7 +86,7 @@ impl WorkloadStore {
         if let Some(known) = self.get(id).filter(|known| known.spec.slice != spec.slice) {
             self.enqueue(self.related_slices(known));
         }
-        match self.workloads.get_mut(&id) {
+        match self.workloads.get_mut(&id).map(Arc::make_mut) {
             // A fresh list repeats versions that we know, and says nothing about the write in flight.
             Some(workload) if workload.version == version => return,
             Some(workload) => {
@@ -95,7 +96,7 @@ impl WorkloadStore {
                 self.release_shape(old.sets);
             }
             None => {
-                self.workloads.insert(id, Box::new(WorkloadState::new(id, spec, version, &object.status)));
+                self.workloads.insert(id, Arc::new(WorkloadState::new(id, spec, version, &object.status)));
             }
         }
         if let Some(workload) = self.workloads.get(&id) {
@@ -107,7 +108,7 @@ impl WorkloadStore {
     pub fn remove(&mut self, id: WorkloadId) {
         self.set_timer(id, None);
         self.slices.remove(id);
-        if let Some(workload) = self.workloads.remove(&id) {
+        if let Some(workload) = self.workloads.remove(&id).map(Arc::unwrap_or_clone) {
             self.ids.remove(&NamespacedName::from(&workload.spec.object));
             self.release_shape(workload.spec.sets);
         }
@@ -158,7 +159,7 @@ impl WorkloadStore {
 
     pub fn set_timer(&mut self, id: WorkloadId, due: Option<Timestamp>) {
         let Some(workload) = self.workloads.get_mut(&id).filter(|workload| workload.timer != due) else { return };
-        if let Some(old) = std::mem::replace(&mut workload.timer, due) {
+        if let Some(old) = std::mem::replace(&mut Arc::make_mut(workload).timer, due) {
             self.timers.remove(&(old, id));
         }
         self.timers.extend(due.map(|due| (due, id)));
@@ -173,7 +174,7 @@ impl WorkloadStore {
     }
 
     pub fn take_writes(&mut self) -> Vec<WorkloadWrite> {
-        self.to_write.drain(..).filter_map(|id| self.workloads.get_mut(&id)?.take_write()).collect()
+        self.to_write.drain(..).filter_map(|id| Arc::make_mut(self.workloads.get_mut(&id)?).take_write()).collect()
     }
 
     /// Keeps `to_write` bounded for a caller that never takes the writes.
@@ -186,7 +187,7 @@ impl WorkloadStore {
     /// Returns the Workloads that had changes, which are to be reconciled again.
     pub fn discard_writes(&mut self) -> Vec<WorkloadId> {
         let mut ids = std::mem::take(&mut self.to_write);
-        ids.retain(|id| self.workloads.get_mut(id).is_some_and(|workload| workload.discard_changes()));
+        ids.retain(|id| self.get_mut(*id).is_some_and(WorkloadState::discard_changes));
         self.to_reconcile.extend(&ids);
         ids
     }
