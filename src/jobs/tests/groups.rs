@@ -121,7 +121,7 @@ fn manifests_give_their_workloads_without_a_cluster() {
         (object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", group), &[3, 3], Some("LeaderWorkerSet/x")),
     ] {
         assert_eq!(offline.problems(&object).to_string(), "");
-        let workloads = offline.workloads(&object, &fixture).unwrap();
+        let workloads = offline.workloads(&object, &fixture.flavor).unwrap();
         assert_eq!(
             workloads.iter().map(|workload| workload.spec.pod_sets[0].count).collect::<Vec<_>>(),
             counts,
@@ -133,6 +133,6 @@ fn manifests_give_their_workloads_without_a_cluster() {
             assert_eq!(workload.spec.queue_name, "q");
         }
     }
-    let alone = OfflineJobs { objects: &[], ..offline }.workloads(&manifest("a"), &fixture);
+    let alone = OfflineJobs { objects: &[], ..offline }.workloads(&manifest("a"), &fixture.flavor);
     assert_eq!(alone.unwrap_err(), "its group has 1 of its 2 pods");
 }
