@@ -15,6 +15,7 @@ use super::Manager;
 use super::object_change::ObjectChange;
 use crate::api::kueue::{Workload, label};
 use crate::api::{interned, job, meta};
+use crate::model::interner::Interner;
 use crate::model::workload::AdmissionState;
 use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
@@ -32,11 +33,12 @@ struct State {
     workloads: HashMap<Uid, WaitingJob>,
     /// Allowed, and without a Workload so far.
     expected: HashMap<NamespacedName, WaitingJob>,
+    submitters: Interner<(Name, NamespacedName)>,
 }
 
 struct WaitingJob {
-    user: Name,
-    local: NamespacedName,
+    /// Its user and its LocalQueue.
+    submitter: Arc<(Name, NamespacedName)>,
     since: Instant,
 }
 
@@ -77,7 +79,9 @@ impl WaitingJobs {
                 let (count, settled) = state.count(&job, locals, now);
                 if count < limit || state.expected.contains_key(&job.key) {
                     if !dry_run {
-                        state.expected.insert(job.key, WaitingJob { user: job.user, local: job.local, since: now });
+                        state
+                            .expected
+                            .insert(job.key, WaitingJob { submitter: Arc::new((job.user, job.local)), since: now });
                     }
                     return true;
                 }
@@ -107,16 +111,18 @@ impl State {
         {
             let user = job::submitter(metadata).map(interned).unwrap_or_default();
             let local = NamespacedName { namespace: id.namespace.clone(), name: interned(&spec.queue_name) };
-            self.workloads.insert(id.uid.clone(), WaitingJob { user, local, since });
+            let mut submitter = Arc::new((user, local));
+            self.submitters.intern(&mut submitter);
+            self.workloads.insert(id.uid.clone(), WaitingJob { submitter, since });
         }
     }
 
     /// How many jobs of the same user wait, and how many of those have done so for the settling time.
     fn count(&self, job: &NewJob, locals: &BTreeSet<NamespacedName>, now: Instant) -> (usize, usize) {
         let is_own = |other: &&WaitingJob| {
-            let is_same_user =
-                other.user == job.user && (!job.user.is_empty() || other.local.namespace == job.local.namespace);
-            is_same_user && locals.contains(&other.local)
+            let (user, local) = &*other.submitter;
+            let is_same_user = *user == job.user && (!user.is_empty() || local.namespace == job.local.namespace);
+            is_same_user && locals.contains(local)
         };
         let own = self.workloads.values().chain(self.expected.values()).filter(is_own);
         own.fold((0, 0), |(all, settled), other| (all + 1, settled + usize::from(other.since + SETTLING_TIME <= now)))

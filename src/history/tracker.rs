@@ -13,8 +13,8 @@ use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
 #[derive(Clone, Debug, Default)]
 pub struct Tracker {
-    /// By namespace and the UID of the Workload.
-    pub(super) jobs: BTreeMap<Name, BTreeMap<Uid, TrackedJob>>,
+    /// By namespace and the UID of the Workload. Boxed, because a tree has room for 11 from the first one on.
+    pub(super) jobs: BTreeMap<Name, BTreeMap<Uid, Box<TrackedJob>>>,
     /// Stored records whose Workloads have not been seen yet, each with when it was stored.
     pub(super) restored: BTreeMap<Uid, (JobRecord, Second)>,
     /// Those that have no record of their own.
@@ -117,7 +117,7 @@ impl Tracker {
             was_left_out: [false; 2],
             has_no_namespace: false,
         };
-        self.jobs.entry(namespace).or_default().entry(uid).or_insert(job)
+        self.jobs.entry(namespace).or_default().entry(uid).or_insert(Box::new(job))
     }
 
     pub fn get(&self, namespace: &str, uid: &Uid) -> Option<&JobRecord> {
@@ -229,14 +229,15 @@ impl Tracker {
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &TrackedJob> {
-        self.jobs.values().flat_map(BTreeMap::values)
+        self.jobs.values().flat_map(BTreeMap::values).map(Box::as_ref)
     }
 
     pub(super) fn of_series<'a>(&'a self, series: &'a Series) -> Box<dyn Iterator<Item = &'a TrackedJob> + 'a> {
         match series {
             Series::Cluster => Box::new(self.all()),
             Series::Namespace(name) => {
-                Box::new(self.jobs.get(name).into_iter().flat_map(BTreeMap::values).filter(|it| !it.has_no_namespace))
+                let jobs = self.jobs.get(name).into_iter().flat_map(BTreeMap::values).map(Box::as_ref);
+                Box::new(jobs.filter(|it| !it.has_no_namespace))
             }
         }
     }
@@ -254,7 +255,7 @@ impl Tracker {
     pub fn forget<'a>(&mut self, progress: impl Fn(&Series) -> Option<&'a Progress>, give_up_before: Second) -> usize {
         let mut lost = 0;
         for jobs in self.jobs.values_mut() {
-            let is_over = |_: &Uid, job: &mut TrackedJob| {
+            let is_over = |_: &Uid, job: &mut Box<TrackedJob>| {
                 !job.is_kept && job.ended.is_some_and(|at| at < give_up_before || job.is_settled(&progress))
             };
             for (uid, job) in jobs.extract_if(.., is_over) {

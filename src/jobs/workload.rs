@@ -14,6 +14,7 @@ use crate::api::{interned, meta};
 use crate::model::workload::{AdmissionState, reclaimable_pods};
 use crate::model::{Name, ObjectId, Uid};
 
+/// What few Workloads have is boxed.
 #[derive(Clone, Debug)]
 pub struct JobWorkload {
     pub id: ObjectId,
@@ -36,17 +37,17 @@ pub struct JobWorkload {
     /// berth or Kueue made the Workload, for a job of a kind whose integration can be turned off.
     pub is_generated: bool,
     /// When berth itself deactivated the Workload.
-    pub deactivated_at: Option<Timestamp>,
+    pub deactivated_at: Option<Box<Timestamp>>,
     pub queue: Name,
     /// Only a WorkloadPriorityClass counts.
-    pub priority_class: Option<Name>,
+    pub priority_class: Option<Box<Name>>,
     pub priority: Option<i32>,
-    pub admission_gates: Option<Name>,
+    pub admission_gates: Option<Box<Name>>,
     /// It has the hold annotation, which follows that of its job.
     pub held: bool,
     pub max_seconds: Option<i32>,
-    pub reservation: Option<Name>,
-    pub pod_sets: Box<[WorkloadPodSet]>,
+    pub reservation: Option<Box<Name>>,
+    pub pod_sets: Arc<[WorkloadPodSet]>,
     pub slice: Option<Box<JobSlice>>,
     /// The whole object. Worth its memory only while the Workload holds quota.
     pub object: Option<Arc<Workload>>,
@@ -66,7 +67,7 @@ pub enum WorkloadOwner {
     Controller { kind: Name, name: Name, uid: Uid },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct WorkloadPodSet {
     pub name: Name,
     pub count: i32,
@@ -124,14 +125,14 @@ impl JobWorkload {
             component: component.and_then(|index| index.parse().ok()).unwrap_or(0),
             is_generated: meta::annotation(metadata, annotation::JOB_KIND).is_some()
                 || (built_in && meta::label(metadata, label::JOB_UID).is_some()),
-            deactivated_at: deactivation.map(|condition| condition.last_transition_time.0),
+            deactivated_at: deactivation.map(|condition| Box::new(condition.last_transition_time.0)),
             queue: Name::new(&spec.queue_name),
-            priority_class: class.map(|class| Name::new(&class.name)),
+            priority_class: class.map(|class| Box::new(Name::new(&class.name))),
             priority: spec.priority,
-            admission_gates: workload.admission_gates().map(Name::new),
+            admission_gates: workload.admission_gates().map(Name::new).map(Box::new),
             held: crate::api::job::is_held(metadata),
             max_seconds: spec.maximum_execution_time_seconds,
-            reservation: crate::api::job::reservation(metadata).map(Name::new),
+            reservation: crate::api::job::reservation(metadata).map(Name::new).map(Box::new),
             pod_sets: pod_sets(&workload),
             slice: JobSlice::of(&workload),
             object: Some(workload),
@@ -202,7 +203,7 @@ fn owner(workload: &Workload) -> WorkloadOwner {
     }
 }
 
-fn pod_sets(workload: &Workload) -> Box<[WorkloadPodSet]> {
+fn pod_sets(workload: &Workload) -> Arc<[WorkloadPodSet]> {
     let status = &workload.status;
     let assignments = status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
     let sets = workload.spec.pod_sets.iter().map(|set| {

@@ -13,6 +13,8 @@ use super::Backoff;
 
 const BASE_DELAY: Duration = Duration::from_millis(10);
 const MAX_DELAY: Duration = Duration::from_secs(30);
+/// A start queues every key. Room for more than this many is given back once the queue is empty.
+const KEPT_CAPACITY: usize = 256;
 
 pub(crate) struct WorkQueue<K> {
     high_priority: VecDeque<K>,
@@ -98,7 +100,12 @@ impl<K: Clone + Ord + Hash> WorkQueue<K> {
 
     pub fn get(&mut self) -> Option<K> {
         loop {
-            let key = self.high_priority.pop_front().or_else(|| self.low_priority.pop_front())?;
+            let Some(key) = self.high_priority.pop_front().or_else(|| self.low_priority.pop_front()) else {
+                self.high_priority.shrink_to(KEPT_CAPACITY);
+                self.low_priority.shrink_to(KEPT_CAPACITY);
+                self.queued.shrink_to(KEPT_CAPACITY);
+                return None;
+            };
             if !self.queued.remove(&key) {
                 continue;
             }

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 
 const FIRST_SWEEP: usize = 1024;
 
+#[derive(Debug)]
 pub(crate) struct Interner<T: ?Sized> {
     values: HashSet<Arc<T>>,
     sweep_at: usize,

@@ -13,6 +13,7 @@ pub mod pod;
 pub mod pod_info;
 pub mod queue_policy;
 pub mod reason;
+pub mod recent;
 mod resize;
 pub mod resources;
 pub mod selector;

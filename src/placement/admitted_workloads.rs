@@ -49,7 +49,7 @@ struct OwnedWorkload {
     /// Each with whether it is a pod. A pod's Workload covers that pod alone, and any other owner's all pods below it.
     owners: SmallVec<[(Uid, bool); 1]>,
     /// Empty unless the Workload's pods may run.
-    pod_sets: Vec<AdmittedPodSet>,
+    pod_sets: Box<[AdmittedPodSet]>,
 }
 
 #[derive(Clone)]

@@ -10,9 +10,10 @@ use tokio::time::Instant;
 use crate::api::kueue::framework;
 use crate::jobs::pod::GatedPod;
 use crate::jobs::reconcile::{Ancestor, JobKey, JobLister, JobScope};
-use crate::jobs::workload::JobWorkload;
+use crate::jobs::workload::{JobWorkload, WorkloadPodSet};
 use crate::jobs::{GenericJob, Integration};
 use crate::k8s::REQUEST_TIMEOUT;
+use crate::model::recent::RecentValues;
 use crate::model::{Name, NamespacedName, ObjectId, Uid};
 
 /// Where a copy of an object came from.
@@ -30,6 +31,7 @@ pub(super) struct JobCache {
     pod_names: HashMap<JobKey, BTreeSet<Name>>,
     workloads: HashMap<NamespacedName, Box<JobWorkload>>,
     workload_names: HashMap<JobKey, SmallVec<[Name; 1]>>,
+    pod_sets: RecentValues<[WorkloadPodSet]>,
     /// By the UID of a job with a parent that may be queued.
     pub ancestors: HashMap<Uid, Option<Ancestor>>,
     /// Objects that were deleted lately. A slow response or a late event must not bring them back.
@@ -102,7 +104,10 @@ impl JobCache {
     }
 
     /// Returns the copy that it replaces.
-    pub fn put_workload(&mut self, workload: Box<JobWorkload>) -> Option<Box<JobWorkload>> {
+    pub fn put_workload(&mut self, mut workload: Box<JobWorkload>) -> Option<Box<JobWorkload>> {
+        let size =
+            workload.pod_sets.first().map(|set| (set.count, set.hash.map(|hash| (hash.requests, hash.placement))));
+        workload.pod_sets = self.pod_sets.shared(size, &workload.pod_sets);
         let key = NamespacedName::from(&workload.id);
         let old = self.take_workload(&key);
         if let Some(job) = JobKey::of_workload(&workload) {

@@ -208,7 +208,7 @@ impl JobControllerState {
 
     pub fn sync_priorities(&mut self, is_affected: impl Fn(&Name) -> bool) {
         for (key, workload) in self.cache.workloads() {
-            if workload.priority_class.as_ref().is_some_and(&is_affected) {
+            if workload.priority_class.as_deref().is_some_and(&is_affected) {
                 self.stale_priorities.insert(key.clone());
                 self.queue.add_low_priority(ReconcileKey::Workload(key.clone()));
             }

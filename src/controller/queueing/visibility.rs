@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::QueueingController;
+use crate::api::interned;
 use crate::api::kueue::{Workload, whole_seconds};
 use crate::controller::lock::StateLock;
 use crate::controller::object_change::ObjectChange;
@@ -41,13 +42,14 @@ impl PendingWorkloads {
         informers.add_handler(move |event: WatchEvent<Workload>| {
             let Some(ObjectChange { id, object, .. }) = ObjectChange::readable(event) else { return };
             let is_pending = |state: AdmissionState| !state.has_quota_reservation() && !state.is_finished();
-            let Some(workload) = object.filter(|workload| is_pending(AdmissionState::of(&workload.status))) else {
+            let owned = object.filter(|workload| workload.metadata.owner_references.is_some());
+            let Some(workload) = owned.filter(|workload| is_pending(AdmissionState::of(&workload.status))) else {
                 return drop(owners.lock().remove(&id.uid));
             };
             let references = workload.metadata.owner_references.iter().flatten().map(|owner| Owner {
                 api_version: Name::new(&owner.api_version),
                 kind: Name::new(&owner.kind),
-                name: Name::new(&owner.name),
+                name: interned(&owner.name),
                 uid: Uid::new(&owner.uid),
             });
             owners.lock().insert(id.uid, references.collect());

@@ -116,16 +116,16 @@ pub(super) fn sync_labels(
     if job.prebuilt.is_some() {
         return None;
     }
-    if job.reservation != workload.reservation && !reserved {
+    if job.reservation.as_ref() != workload.reservation.as_deref() && !reserved {
         return updated(json!({"metadata": {"labels": {RESERVATION_LABEL: job.reservation}}}), "the job's Reservation");
     }
-    if job.admission_gates != workload.admission_gates {
+    if job.admission_gates.as_ref() != workload.admission_gates.as_deref() {
         let annotations = json!({annotation::ADMISSION_GATED_BY: job.admission_gates});
         return updated(json!({"metadata": {"annotations": annotations}}), "the job's admission gates");
     }
     // While it holds quota, a Workload may only move from one WorkloadPriorityClass to another.
     let name = job.priority_class.as_ref().filter(|_| !reserved || workload.priority_class.is_some())?;
-    if workload.priority_class.as_ref() == Some(name) {
+    if workload.priority_class.as_deref() == Some(name) {
         return None;
     }
     let class = PriorityClassRef::new(PriorityClassKind::WorkloadPriorityClass, name);
@@ -142,7 +142,7 @@ pub(super) fn after_retention(
     delete: impl FnOnce(&str) -> ReconcileResult,
 ) -> Option<ReconcileResult> {
     let kept = context.config.object_retention_policies.workloads.after_deactivated_by_kueue?;
-    let end = workload.deactivated_at?.checked_add(kept).ok()?;
+    let end = workload.deactivated_at.as_deref()?.checked_add(kept).ok()?;
     Some(if end > context.now {
         JobAction::RequeueAt(end).into()
     } else {

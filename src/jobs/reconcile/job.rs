@@ -127,7 +127,7 @@ fn with_workload(job: &GenericJob, workload: &JobWorkload, context: &ReconcileCo
 /// Whether the job runs without something that admission adds. Early versions of Kueue left no mark of their own.
 fn resumed_early(job: &GenericJob, workload: &JobWorkload, context: &ReconcileContext) -> bool {
     let Some(object) = &workload.object else { return false };
-    job.pod_sets.iter().zip(&workload.pod_sets).any(|(set, queued)| {
+    job.pod_sets.iter().zip(workload.pod_sets.iter()).any(|(set, queued)| {
         set.info.with_admission(set.first_index, &queued.name, object, context.definitions).is_ok_and(|info| {
             info.without_own_keys() != set.info.without_own_keys() || info.scheduling_gates != set.info.scheduling_gates
         })
@@ -139,7 +139,7 @@ pub(super) fn matches(job: &GenericJob, workload: &JobWorkload) -> bool {
     let has_started = !job.suspended || was_started(job, &workload.id.name);
     // Whoever prebuilt a Workload chose its placement, and a started job carries what admission added.
     let compare_placement = job.prebuilt.is_none() && !has_started;
-    let sets_match = job.pod_sets.iter().zip(&workload.pod_sets).all(|(set, queued)| {
+    let sets_match = job.pod_sets.iter().zip(workload.pod_sets.iter()).all(|(set, queued)| {
         // Pod sets pair up by position, so a prebuilt Workload may name them as it likes.
         (set.name == queued.name || job.prebuilt.is_some())
             && set.min_count == queued.min_count
@@ -248,7 +248,7 @@ fn unsuspend(
     // Someone suspended the job by hand. Its templates are as admission left them.
     let resuming = was_started(job, &workload.id.name) && job.needs_start_time_reset;
     let mut targets = Vec::new();
-    for (set, queued) in job.pod_sets.iter().zip(&workload.pod_sets) {
+    for (set, queued) in job.pod_sets.iter().zip(workload.pod_sets.iter()) {
         let admitted = || set.info.with_admission(set.first_index, &queued.name, object, context.definitions);
         match if resuming { Ok(set.info.clone()) } else { admitted() } {
             Ok(info) => targets.push(PodSetTarget { count: queued.size_for(set), info }),

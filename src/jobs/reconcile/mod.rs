@@ -164,7 +164,7 @@ pub fn reconcile_workload(
     if owner == OwnerState::KindNotQueued && !workload.may_run() {
         return common::delete_workload(workload, "");
     }
-    let class = workload.priority_class.as_ref().filter(|_| sync_priority && !workload.is_copy);
+    let class = workload.priority_class.as_deref().filter(|_| sync_priority && !workload.is_copy);
     match class.and_then(|name| context.definitions.priority(PriorityClassKind::WorkloadPriorityClass, name)) {
         Some(value) if workload.priority != Some(value) => patch(workload, json!({"spec": {"priority": value}})),
         _ => JobAction::Nothing.into(),

@@ -105,7 +105,7 @@ fn as_ordinary_job(job: &GenericJob, slice: Option<&JobWorkload>, context: &Reco
     view.prebuilt = job.prebuilt.as_ref().map(|_| slice.id.name.clone());
     // Without quota, the slice simply follows the job.
     if slice.state.has_quota_reservation() || job.prebuilt.is_some() || was_started(job, slice) {
-        for (set, queued) in view.pod_sets.iter_mut().zip(&slice.pod_sets) {
+        for (set, queued) in view.pod_sets.iter_mut().zip(slice.pod_sets.iter()) {
             set.count = queued.count;
             if queued.reclaimable > 0 {
                 set.still_needed = Some(needed(set, held(queued)));
@@ -184,7 +184,7 @@ impl Slices<'_> {
 
     /// Whether the job needs more than the current slice holds. `None` if that is not known.
     fn needs_more(&self) -> Option<bool> {
-        let mut sets = self.job.pod_sets.iter().zip(&self.current.pod_sets).zip(self.wanted?);
+        let mut sets = self.job.pod_sets.iter().zip(self.current.pod_sets.iter()).zip(self.wanted?);
         Some(sets.any(|((set, queued), count)| *count > queued.count || needed(set, *count) > held(queued)))
     }
 
@@ -239,7 +239,7 @@ impl Slices<'_> {
                 .then(|| slice.pod_sets.iter().map(|set| held(set).to_string()).collect::<Vec<_>>().join(","));
             return (!has_counts(slice, &counts)).then(|| resize(slice, &counts, left));
         };
-        let sets = self.job.pod_sets.iter().zip(&slice.pod_sets).zip(left);
+        let sets = self.job.pod_sets.iter().zip(slice.pod_sets.iter()).zip(left);
         let sets =
             sets.map(|((set, queued), left)| (queued, queued.count - needed(set, queued.count).min(*left).max(0)));
         let sets: Vec<_> = sets.collect();

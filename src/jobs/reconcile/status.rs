@@ -113,7 +113,7 @@ pub(super) fn reclaimable_pods(job: &GenericJob, workload: &JobWorkload) -> Opti
 fn changed_reclaimable_pods(job: &GenericJob, workload: &JobWorkload, reserved: bool) -> Option<Value> {
     let mut entries = Vec::new();
     let mut changed = false;
-    for (set, queued) in job.pod_sets.iter().zip(&workload.pod_sets) {
+    for (set, queued) in job.pod_sets.iter().zip(workload.pod_sets.iter()) {
         // A single pod's end is the job's end, so reporting it would only cost a write.
         let needed = set.still_needed.filter(|_| queued.count > 1 || workload.pod_sets.len() > 1);
         // Quota that was given back cannot be taken again without a new admission.

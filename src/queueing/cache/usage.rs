@@ -1,8 +1,10 @@
 //! Counts and usage by queue. Each Workload has one entry, which is taken out exactly as it was put in.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::in_namespace;
+use crate::model::interner::Interner;
 use crate::model::{Amount, Name, NamespacedName};
 use crate::queueing::{ChangedStatuses, Unadmitted, WorkloadId};
 
@@ -10,7 +12,7 @@ use crate::queueing::{ChangedStatuses, Unadmitted, WorkloadId};
 pub type FlavorResource = (Name, Name);
 pub type FlavorResourceAmounts = Vec<(FlavorResource, Amount)>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum WorkloadStage {
     /// Deactivated, gated, being deleted, or without an open LocalQueue.
     Idle,
@@ -24,7 +26,7 @@ pub enum WorkloadStage {
     Finished,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UsageEntry {
     pub local: NamespacedName,
     pub queue: Option<Name>,
@@ -50,6 +52,7 @@ pub struct QueueUsage {
     locals: BTreeMap<NamespacedName, QueueStats>,
     /// Admitted Workloads whose pods are not ready, in all queues.
     starting: usize,
+    entries: Interner<UsageEntry>,
 }
 
 static EMPTY: QueueStats = QueueStats {
@@ -108,6 +111,15 @@ impl QueueUsage {
         update_stats(&mut self.queues, id, by_queue, &mut changed.queues);
         let [was, is] = entries.map(|entry| entry.is_some_and(|entry| entry.stage == WorkloadStage::Starting));
         self.starting = (self.starting + usize::from(is)).saturating_sub(usize::from(was));
+    }
+
+    /// The Workloads of a queue that hold no quota have only a few different entries.
+    pub fn share(&mut self, entry: UsageEntry) -> Arc<UsageEntry> {
+        let mut entry = Arc::new(entry);
+        if entry.usage.is_empty() {
+            self.entries.intern(&mut entry);
+        }
+        entry
     }
 
     pub fn queue(&self, name: &Name) -> &QueueStats {

@@ -1,6 +1,7 @@
 //! The pending Workloads of each ClusterQueue, in order. Follows Kueue's `pkg/cache/queue`.
 
 mod admission_fair_sharing;
+mod class_members;
 mod cohort_queues;
 mod parking;
 mod pending_queue;

@@ -1,9 +1,9 @@
 //! Classes that a QueuePolicy holds back. They are kept out of the order, so that they are in nobody's way.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{EquivalenceClass, PendingQueue, QueueOrder};
+use super::class_members::ClassMembers;
+use super::{EquivalenceClass, PendingQueue};
 
 impl PendingQueue {
     pub fn is_parked(&self, class: &EquivalenceClass) -> bool {
@@ -31,7 +31,7 @@ impl PendingQueue {
     }
 
     /// Only the first member is in the order, so the cost does not depend on the size of the class.
-    fn take_class(&mut self, class: &Arc<EquivalenceClass>) -> BTreeSet<QueueOrder> {
+    fn take_class(&mut self, class: &Arc<EquivalenceClass>) -> ClassMembers {
         let members = self.classes.get_mut(class).map(std::mem::take).unwrap_or_default();
         self.forget_preemptor_of(class);
         if let Some(&order) = members.first() {
@@ -40,7 +40,7 @@ impl PendingQueue {
         members
     }
 
-    fn put_class(&mut self, class: Arc<EquivalenceClass>, members: BTreeSet<QueueOrder>) {
+    fn put_class(&mut self, class: Arc<EquivalenceClass>, members: ClassMembers) {
         if let Some(&first) = members.first() {
             self.push_shared(first, class.clone());
             self.classes.insert(class, members);

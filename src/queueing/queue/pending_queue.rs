@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::class_members::ClassMembers;
 use crate::model::{Amount, Name, NamespacedName};
 use crate::queueing::WorkloadId;
 use crate::queueing::cache::GroupResource;
@@ -66,9 +67,9 @@ pub struct QueueEntry {
 
 #[derive(Clone, Debug, Default)]
 pub struct PendingQueue {
-    pub(super) classes: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
+    pub(super) classes: HashMap<Arc<EquivalenceClass>, ClassMembers>,
     /// The classes that are held back, which are in none of the other fields.
-    pub(super) parked: HashMap<Arc<EquivalenceClass>, BTreeSet<QueueOrder>>,
+    pub(super) parked: HashMap<Arc<EquivalenceClass>, ClassMembers>,
     sub_queues: BTreeMap<(SubQueueKey, Option<Name>), SubQueue>,
     /// Empty without backfill. It has the members of parked classes too.
     pub line: BackfillLine,
@@ -270,7 +271,12 @@ impl PendingQueue {
     /// Returns the members of the class, if this is news.
     pub fn set_gated(&mut self, class: &Arc<EquivalenceClass>, is_gated: bool) -> impl Iterator<Item = WorkloadId> {
         let is_news = if is_gated { self.gated.insert(class.clone()) } else { self.gated.remove(class) };
-        is_news.then(|| self.classes.get(class)).flatten().into_iter().flatten().map(|order| order.id)
+        is_news
+            .then(|| self.classes.get(class))
+            .flatten()
+            .into_iter()
+            .flat_map(ClassMembers::iter)
+            .map(|order| order.id)
     }
 
     pub fn is_gated(&self, class: &EquivalenceClass) -> bool {
@@ -314,7 +320,7 @@ impl PendingQueue {
     pub fn untried(&self, is_requeued: bool) -> Vec<WorkloadId> {
         let to_try: HashSet<_> = self.to_try().map(|(_, class)| Arc::as_ptr(class)).collect();
         let classes = self.classes.iter().filter(|(class, _)| is_requeued || to_try.contains(&Arc::as_ptr(class)));
-        classes.flat_map(|(_, members)| members).map(|order| order.id).collect()
+        classes.flat_map(|(_, members)| members.iter()).map(|order| order.id).collect()
     }
 
     /// The first of each class that ranks before this, by priority and age.
@@ -333,7 +339,7 @@ impl PendingQueue {
     pub fn front(&self, count: usize) -> Vec<WorkloadId> {
         let mut front = Vec::new();
         for class in self.sub_queues.values().flat_map(|sub_queue| sub_queue.firsts.values().take(count)) {
-            let members = self.classes.get(class).into_iter().flatten().take(count);
+            let members = self.classes.get(class).into_iter().flat_map(ClassMembers::iter).take(count);
             front.extend(members.map(|order| self.rank(class, *order)));
         }
         front.sort_unstable();

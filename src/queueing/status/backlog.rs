@@ -11,7 +11,7 @@ use crate::queueing::workload::{WorkloadState, admission_checks};
 use crate::queueing::{ClusterQueueReport, QueueingCore};
 
 /// Why a Workload is not admitted, as its conditions say.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Unadmitted {
     /// With the reason of its QuotaReserved condition.
     NoReservation(Name),

@@ -16,6 +16,7 @@ mod reasons;
 mod recorded_verdicts;
 mod replanning;
 mod requests;
+mod sharing;
 mod topology;
 mod victims_by_domain;
 

@@ -15,6 +15,7 @@ mod time_limit;
 mod write;
 
 use std::cmp::Reverse;
+use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -40,6 +41,7 @@ use crate::model::booking::ClosedNodes;
 use crate::model::owners::job_of;
 use crate::model::pod::volumes::ClaimTemplates;
 use crate::model::reason::QueueReason;
+use crate::model::recent::RecentValues;
 use crate::model::slice::SliceInfo;
 use crate::model::workload::{held_admission, pod_count, remaining_pods};
 use crate::model::{Amount, Name, NamespacedName, ObjectId};
@@ -60,18 +62,10 @@ pub struct WorkloadSpecInfo {
     pub job: Name,
     pub generation: Option<i64>,
     pub created: Timestamp,
-    pub local: NamespacedName,
     pub priority: i32,
-    pub priority_class: Name,
+    names: Arc<SpecNames>,
     pub max_run_seconds: Option<i32>,
-    /// The Reservation that its label names.
-    pub reservation: Option<Name>,
-    /// Empty if it is not known.
-    pub submitter: Name,
     pub held: bool,
-    /// Its admission gates.
-    pub gates: Option<Name>,
-    pub preemption_gates: Box<[Name]>,
     pub sets: ParsedPodSets,
     /// For the pods of a StatefulSet.
     pub claim_templates: Option<Box<ClaimTemplates>>,
@@ -86,6 +80,28 @@ pub struct WorkloadSpecInfo {
     pub read_only: bool,
 }
 
+/// The names in a spec. The Workloads of one user in one queue mostly have the same, and share one copy.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct SpecNames {
+    pub local: NamespacedName,
+    pub priority_class: Name,
+    /// The Reservation that its label names.
+    pub reservation: Option<Name>,
+    /// Empty if it is not known.
+    pub submitter: Name,
+    /// Its admission gates.
+    pub gates: Option<Name>,
+    pub preemption_gates: Box<[Name]>,
+}
+
+impl Deref for WorkloadSpecInfo {
+    type Target = SpecNames;
+
+    fn deref(&self) -> &SpecNames {
+        &self.names
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct WorkloadState {
     pub id: WorkloadId,
@@ -93,11 +109,12 @@ pub struct WorkloadState {
     version: Name,
     /// With our own changes, which are assumed until the watch shows them or something else in their place.
     /// `resourceRequests` is large and never read, so it is here only from an edit until the write is made.
+    /// The admission of a finished Workload has only its ClusterQueue.
     status: Arc<WorkloadStatus>,
     unsaved: Option<Box<UnconfirmedChanges>>,
     pub write_backoff: Option<Box<WriteBackoff>>,
     location: WorkloadLocation,
-    usage_entry: Option<UsageEntry>,
+    usage_entry: Option<Arc<UsageEntry>>,
     timer: Option<Timestamp>,
     time_limit: time_limit::TimeLimitState,
     pub overtaken_since: Option<Timestamp>,
@@ -155,20 +172,23 @@ impl WorkloadSpecInfo {
         let kueue::Workload { metadata, spec, .. } = workload;
         let (object, (job_kind, job_name)) = (ObjectId::of(metadata), job_of(metadata));
         let class = spec.priority_class_ref.as_ref();
-        Self {
+        let names = SpecNames {
             local: NamespacedName { namespace: object.namespace.clone(), name: Name::new(&spec.queue_name) },
+            priority_class: class.map(|class| Name::new(&class.name)).unwrap_or_default(),
+            reservation: job::reservation(metadata).map(Name::new),
+            submitter: job::submitter(metadata).map(crate::api::interned).unwrap_or_default(),
+            gates: workload.admission_gates().map(Name::new),
+            preemption_gates: spec.preemption_gates.iter().map(|gate| Name::new(&gate.name)).collect(),
+        };
+        Self {
             object,
             job: smol_str::format_smolstr!("{job_kind}/{job_name}"),
             generation: metadata.generation,
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             priority: spec.priority.unwrap_or(0),
-            priority_class: class.map(|class| Name::new(&class.name)).unwrap_or_default(),
+            names: Arc::new(names),
             max_run_seconds: spec.maximum_execution_time_seconds,
-            reservation: job::reservation(metadata).map(Name::new),
-            submitter: job::submitter(metadata).map(crate::api::interned).unwrap_or_default(),
             held: job::is_held(metadata),
-            gates: workload.admission_gates().map(Name::new),
-            preemption_gates: spec.preemption_gates.iter().map(|gate| Name::new(&gate.name)).collect(),
             sets,
             claim_templates: ClaimTemplates::of(metadata).map(Box::new),
             slice: SliceInfo::of(metadata).map(Box::new),
@@ -222,6 +242,21 @@ impl WorkloadState {
         std::mem::replace(&mut self.spec, spec)
     }
 
+    /// For the two kinds of which there can be very many. Like jobs that wait side by side often have one status.
+    fn shrink_status(&mut self, recent: &mut RecentValues<WorkloadStatus>) {
+        if !self.is_saved() {
+            return;
+        }
+        if self.status.admission.is_none() {
+            let reserved = self.status.conditions.of_type(condition::QUOTA_RESERVED);
+            self.status = recent.shared(reserved.map(|it| (&it.message, it.last_transition_time.0)), &self.status);
+        } else if self.is(condition::FINISHED)
+            && let Some(admission) = &mut Arc::make_mut(&mut self.status).admission
+        {
+            admission.pod_set_assignments = Vec::new();
+        }
+    }
+
     pub fn status(&self) -> &WorkloadStatus {
         &self.status
     }
@@ -267,7 +302,7 @@ impl WorkloadState {
     }
 
     pub fn event(&self, kind: WorkloadEventKind) -> WorkloadEvent {
-        let WorkloadSpecInfo { object, local, priority_class, .. } = &self.spec;
+        let (object, SpecNames { local, priority_class, .. }) = (&self.spec.object, &*self.spec.names);
         let admission = self.status.admission.as_ref().or(self.stored().admission.as_ref());
         let queue = admission.map(|admission| Name::new(&admission.cluster_queue));
         let queue = queue.or_else(|| self.usage_entry.as_ref()?.queue.clone()).unwrap_or_default();

@@ -228,10 +228,10 @@ impl WorkloadReconciler<'_> {
     }
 
     fn set_usage(&mut self, entry: Option<UsageEntry>) {
-        if self.workload.usage_entry != entry {
-            let entries = [self.workload.usage_entry.as_ref(), entry.as_ref()];
+        if self.workload.usage_entry.as_deref() != entry.as_ref() {
+            let entries = [self.workload.usage_entry.as_deref(), entry.as_ref()];
             self.cache.usage.update(self.workload.id, entries, self.changed);
-            self.workload.usage_entry = entry;
+            self.workload.usage_entry = entry.map(|entry| self.cache.usage.share(entry));
         }
     }
 }

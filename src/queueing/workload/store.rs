@@ -11,11 +11,13 @@ use serde_json::Value;
 
 use super::slices::SliceIndex;
 use super::{
-    ParsedPodSets, PodSetShape, WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadSpecInfo, WorkloadState,
-    WorkloadWrite, seconds_between,
+    ParsedPodSets, PodSetShape, SpecNames, WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadSpecInfo,
+    WorkloadState, WorkloadWrite, seconds_between,
 };
 use crate::api::kueue::{self, Conditions, WorkloadStatus, condition, reason};
+use crate::model::interner::Interner;
 use crate::model::reason::QueueReason;
+use crate::model::recent::RecentValues;
 use crate::model::{Name, NamespacedName, ObjectId};
 
 #[derive(Clone, Default)]
@@ -26,6 +28,8 @@ pub struct WorkloadStore {
     last_id: u64,
     /// Workloads with equal pod sets share one copy.
     shapes: HashSet<Arc<[PodSetShape]>>,
+    names: Interner<SpecNames>,
+    statuses: RecentValues<WorkloadStatus>,
     /// When to reconcile each Workload that has a `timer`.
     timers: BTreeSet<(Timestamp, WorkloadId)>,
     to_reconcile: BTreeSet<WorkloadId>,
@@ -77,7 +81,8 @@ impl WorkloadStore {
         self.put(&object, WorkloadSpecInfo::of(&object, sets, true), now);
     }
 
-    fn put(&mut self, object: &kueue::Workload, spec: WorkloadSpecInfo, now: Timestamp) {
+    fn put(&mut self, object: &kueue::Workload, mut spec: WorkloadSpecInfo, now: Timestamp) {
+        self.names.intern(&mut spec.names);
         let version = Name::new(object.metadata.resource_version.as_deref().unwrap_or_default());
         let id = *self.ids.entry(NamespacedName::from(&spec.object)).or_insert_with(|| {
             self.last_id += 1;
@@ -99,7 +104,8 @@ impl WorkloadStore {
                 self.workloads.insert(id, Arc::new(WorkloadState::new(id, spec, version, &object.status)));
             }
         }
-        if let Some(workload) = self.workloads.get(&id) {
+        if let Some(workload) = self.workloads.get_mut(&id).map(Arc::make_mut) {
+            workload.shrink_status(&mut self.statuses);
             self.slices.set(workload);
         }
         self.to_reconcile.insert(id);

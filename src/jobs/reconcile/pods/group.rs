@@ -212,7 +212,7 @@ impl<'a> PodGroup<'a> {
         let compare_placement = job.prebuilt.is_none() && !reserved && !matches!(self.kind, GroupKind::Named { .. });
         let may_shrink = reserved && job.replicas.is_some() && job.pod_sets.len() == 1;
         let may_be_resized = reserved && self.kind == GroupKind::Single && is_started(job);
-        let sets_match = job.pod_sets.iter().zip(&workload.pod_sets).all(|(set, queued)| {
+        let sets_match = job.pod_sets.iter().zip(workload.pod_sets.iter()).all(|(set, queued)| {
             (set.name == queued.name || job.prebuilt.is_some())
                 && (set.count == queued.count || (may_shrink && set.count < queued.count))
                 && (may_be_resized || queued.has_template_of(set, compare_placement))
