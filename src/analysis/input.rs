@@ -149,7 +149,7 @@ fn assumed_ready(node: &RawManifest) -> RawManifest {
 
 fn configuration(object: &RawManifest, diagnostics: &mut Vec<Diagnostic>) -> Option<Config> {
     let error_at = |field: &str, message| about_nameless(object, Severity::Error, field, message);
-    match Config::parse(object.json()) {
+    match Config::parse(&object.json()) {
         Ok((config, _)) => return Some(config),
         Err(ConfigError::Invalid(all)) => diagnostics.extend(all.into_iter().map(|it| error_at(&it.field, it.message))),
         Err(error) => diagnostics.push(error_at("", error.to_string())),

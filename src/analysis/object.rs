@@ -1,7 +1,8 @@
 //! An object of any kind, kept as JSON text: a tenth of the size of a parsed tree.
 
+use std::borrow::Cow;
 use std::fmt;
-use std::ops::Range;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::manifest::{Location, SourceFile};
+use super::packed_text::{PackedText, Packer};
 use crate::api::json::text;
 use crate::api::kueue::{self, Workload, convert};
 use crate::api::meta::drop_nulls;
@@ -120,20 +122,39 @@ impl fmt::Display for ManifestKey {
     }
 }
 
-/// A clone shares the text.
+/// A pointer, so that files, stores and trials all share one copy.
 #[derive(Clone, Debug)]
-pub struct RawManifest {
+pub struct RawManifest(Arc<ManifestData>);
+
+#[derive(Debug)]
+pub struct ManifestData {
     pub key: ManifestKey,
     pub api_version: Name,
-    pub(super) source: Arc<SourceFile>,
-    pub(super) range: Range<usize>,
+    pub(super) text: PackedText,
+    /// Its file, and its offset in the JSON of that.
+    pub(super) source: Option<(Arc<SourceFile>, usize)>,
+    pub(super) is_stored: bool,
+}
+
+impl Deref for RawManifest {
+    type Target = ManifestData;
+
+    fn deref(&self) -> &ManifestData {
+        &self.0
+    }
+}
+
+impl From<ManifestData> for RawManifest {
+    fn from(data: ManifestData) -> Self {
+        Self(Arc::new(data))
+    }
 }
 
 /// The fields that an API server sets.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ServerMetadata {
-    uid: Option<String>,
+    pub uid: Option<String>,
     pub creation_timestamp: Option<Timestamp>,
     pub resource_version: String,
 }
@@ -143,28 +164,45 @@ impl RawManifest {
         let (api_version, metadata) = (text(&value["apiVersion"]), &value["metadata"]);
         let (namespace, name) = (text(&metadata["namespace"]), text(&metadata["name"]));
         let key = ManifestKey::new(api_version, text(&value["kind"]), namespace, name);
-        Self::with_json(key, api_version, value.to_string())
+        let is_stored = ServerMetadata::deserialize(metadata).is_ok_and(|metadata| metadata.uid.is_some());
+        Self::with_json(key, api_version, &value.to_string(), is_stored)
     }
 
     pub(super) fn of_workload(workload: &Workload) -> Self {
         let id = ObjectId::of(&workload.metadata);
         let json = serde_json::to_string(workload).unwrap_or_default();
-        Self::with_json(ResourceKind::Workload.key(&id.namespace, &id.name), kueue::API_VERSION, json)
+        let key = ResourceKind::Workload.key(&id.namespace, &id.name);
+        Self::with_json(key, kueue::API_VERSION, &json, workload.metadata.uid.is_some())
     }
 
-    fn with_json(key: ManifestKey, api_version: &str, mut json: String) -> Self {
-        json.shrink_to_fit();
-        let range = 0..json.len();
-        Self { key, api_version: api_version.into(), range, source: Arc::new(SourceFile::unlocated(json)) }
+    fn with_json(key: ManifestKey, api_version: &str, json: &str, is_stored: bool) -> Self {
+        let text = PackedText::Plain(json.into());
+        ManifestData { key, api_version: api_version.into(), text, source: None, is_stored }.into()
     }
 
-    pub fn json(&self) -> &str {
-        &self.source.json[self.range.clone()]
+    /// For an object that is kept among many.
+    pub fn packed(&self, packer: &mut Packer) -> Self {
+        self.with_text(packer.pack(&self.json()), self.source.clone())
+    }
+
+    /// All of its fields are located at this line.
+    pub(super) fn at(&self, Location { file, line }: Location) -> Self {
+        let source = Arc::new(SourceFile::new(&file, [(0, line as u32)]));
+        self.with_text(PackedText::Plain(self.json().into()), Some((source, 0)))
+    }
+
+    fn with_text(&self, text: PackedText, source: Option<(Arc<SourceFile>, usize)>) -> Self {
+        let (key, api_version) = (self.key.clone(), self.api_version.clone());
+        ManifestData { key, api_version, text, source, is_stored: self.is_stored }.into()
+    }
+
+    pub fn json(&self) -> Cow<'_, str> {
+        self.text.get()
     }
 
     /// As the API server would take it in: named, and without the nulls of keys that have nothing under them.
     pub fn written(&self) -> Value {
-        let mut value = serde_json::from_str(self.json()).ok().filter(Value::is_object).unwrap_or_default();
+        let mut value = serde_json::from_str(&self.json()).ok().filter(Value::is_object).unwrap_or_default();
         drop_nulls(&mut value);
         let ManifestKey { kind, namespace, name, .. } = &self.key;
         value["apiVersion"] = self.api_version.as_str().into();
@@ -190,7 +228,7 @@ impl RawManifest {
     /// The metadata may lack a name or namespace, which `key` has.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         if self.api_version != convert::API_V1BETA1
-            && let Ok(parsed) = serde_json::from_str(self.json())
+            && let Ok(parsed) = serde_json::from_str(&self.json())
         {
             return Ok(parsed);
         }
@@ -218,16 +256,19 @@ impl RawManifest {
         struct StoredObject {
             metadata: ServerMetadata,
         }
-        serde_json::from_str::<StoredObject>(self.json()).map(|object| object.metadata).unwrap_or_default()
+        serde_json::from_str::<StoredObject>(&self.json()).map(|object| object.metadata).unwrap_or_default()
     }
 
     /// Whether it comes from an API server.
     pub(super) fn is_stored(&self) -> bool {
-        self.server_metadata().uid.is_some()
+        self.is_stored
     }
 
     /// Where a field such as `spec.podSets[0].count` is written, or else the nearest thing around it.
     pub fn locate(&self, field: &str) -> Location {
-        self.source.locate(self.range.clone(), field)
+        match &self.source {
+            Some((source, start)) => source.locate(*start, &self.json(), field),
+            None => Location { file: Name::default(), line: 1 },
+        }
     }
 }

@@ -206,7 +206,7 @@ pub fn list_workloads(snapshot: &ClusterSnapshot, filter: &WorkloadFilter, skip:
     let cluster_queues: BTreeMap<_, _> = snapshot.local_queues().collect();
     let mut positions = BTreeMap::<&Name, foldhash::HashMap<NamespacedName, usize>>::new();
     let mut found = Vec::new();
-    for (key, summary) in snapshot.store().workloads() {
+    for (key, summary) in snapshot.store().workloads().iter() {
         let WorkloadSummary { phase, created, .. } = *summary;
         let is_in_phase = filter.phases.is_empty() || filter.phases.contains(&phase);
         if !is_in_phase || summary.is_past_slice || !["", &key.namespace].contains(&filter.namespace) {

@@ -1,5 +1,6 @@
 //! `berth snapshot`
 
+use std::borrow::Cow;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -50,14 +51,14 @@ pub fn run(Args { file, output, history, read }: Args) -> Result<ExitCode> {
     };
     let heads: Vec<_> = [snapshot_head(&cluster)].iter().chain(&config).map(ToString::to_string).collect();
     let objects = ResourceKind::ALL.iter().flat_map(|kind| cluster.store().all(*kind)).filter(|it| !has_finished(it));
-    let objects = heads.iter().map(String::as_str).chain(objects.map(RawManifest::json));
-    let objects: Vec<_> = objects.chain(pages.iter().map(String::as_str)).collect();
+    let objects = heads.iter().map(Cow::from).chain(objects.map(RawManifest::json));
+    let objects: Vec<_> = objects.chain(pages.iter().map(Cow::from)).collect();
     let is_json_file = file.as_ref().and_then(|file| file.extension()).is_some_and(|extension| extension == "json");
     let text = if output.map_or(is_json_file, |format| format == Format::Json) {
         format!("{{\"apiVersion\":\"v1\",\"kind\":\"List\",\"items\":[\n{}\n]}}\n", objects.join(",\n"))
     } else {
         let document =
-            |json: &&str| Ok(format!("---\n{}", serde_saphyr::to_string(&serde_json::from_str::<Value>(json)?)?));
+            |json: &Cow<str>| Ok(format!("---\n{}", serde_saphyr::to_string(&serde_json::from_str::<Value>(json)?)?));
         objects.iter().map(document).collect::<Result<_>>()?
     };
     match &file {

@@ -9,18 +9,21 @@ use super::period::Period;
 use super::record::{JobRecord, Outcome, PodSetSize, ResourceAmounts};
 use super::store::{Filter, History};
 use super::{Second, timestamp_of};
-use crate::model::Name;
+use crate::model::{Name, Uid};
+
+/// When it was submitted, with replaced slices first, and then its namespace, name and UID.
+type JobOrder = (Second, bool, Name, Name, Uid);
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct JobsReport {
+pub struct JobsReport<Row = JobRow> {
     pub from: Timestamp,
     pub to: Timestamp,
     /// From when no job is missing.
     pub records_start: Option<Timestamp>,
     pub notes: Vec<String>,
     /// In the order in which they were submitted.
-    pub jobs: Vec<JobRow>,
+    pub jobs: Vec<Row>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -127,35 +130,55 @@ impl JobRow {
 impl History {
     /// The jobs that waited or ran in the period, except those that are still waiting for their first start.
     pub fn jobs(&self, filter: &Filter, period: Period) -> JobsReport {
+        self.jobs_as(filter, period, |row| row)
+    }
+
+    /// For a reader that keeps less than a whole row. `keep` is called in no particular order.
+    pub fn jobs_as<Row>(
+        &self,
+        filter: &Filter,
+        period: Period,
+        mut keep: impl FnMut(JobRow) -> Row,
+    ) -> JobsReport<Row> {
         let start = self.jobs_start(filter);
         let mut notes = self.notes_for(period.from, start);
-        let mut records = self.records(period.from, &mut notes);
-        records.retain(|job| {
-            filter.admits(&job.namespace, [&job.cluster_queue, &job.local_queue], &job.user)
-                && period.to.is_none_or(|to| job.submitted < to)
+        let (mut rows, mut slices) = (Vec::new(), Vec::new());
+        self.for_each_record(period.from, &mut notes, |job| {
+            if !filter.admits(&job.namespace, [&job.cluster_queue, &job.local_queue], &job.user)
+                || period.to.is_some_and(|to| job.submitted >= to)
+            {
+                return;
+            }
+            let is_last = job.outcome() != Outcome::Replaced;
+            let order = (job.submitted, is_last, job.namespace.clone(), job.name.clone(), job.uid.clone());
+            match job.slice.is_empty() {
+                true => rows.push((order, keep(JobRow::of(job, self.now)))),
+                false => slices.push((order, job)),
+            }
         });
-        let order = |job: &JobRecord| (job.submitted, job.outcome() != Outcome::Replaced);
-        records.sort_by(|a, b| (order(a), &a.namespace, &a.name).cmp(&(order(b), &b.namespace, &b.name)));
+        rows.extend(join_slices(slices).into_iter().map(|(order, job)| (order, keep(JobRow::of(job, self.now)))));
+        rows.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let mut jobs = Vec::from_iter(rows.into_iter().map(|(_, row)| row));
+        jobs.shrink_to_fit();
         notes.dedup();
         JobsReport {
             from: timestamp_of(period.from),
             to: timestamp_of(period.to.unwrap_or(self.now)),
             records_start: start.map(timestamp_of),
             notes,
-            jobs: join_slices(records).into_iter().map(|job| JobRow::of(job, self.now)).collect(),
+            jobs,
         }
     }
 }
 
 /// Makes one record of the slices of each elastic job. It has the size and the outcome of the last that has run.
-fn join_slices(records: Vec<JobRecord>) -> Vec<JobRecord> {
-    let (mut joined, mut positions) = (Vec::<JobRecord>::new(), BTreeMap::new());
-    for mut slice in records {
-        let key = (slice.namespace.clone(), slice.slice.clone());
-        let position =
-            if slice.slice.is_empty() { joined.len() } else { *positions.entry(key).or_insert(joined.len()) };
-        let Some(job) = joined.get_mut(position) else {
-            joined.push(slice);
+fn join_slices(mut slices: Vec<(JobOrder, JobRecord)>) -> Vec<(JobOrder, JobRecord)> {
+    slices.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let (mut joined, mut positions) = (Vec::<(JobOrder, JobRecord)>::new(), BTreeMap::new());
+    for (order, mut slice) in slices {
+        let position = *positions.entry((slice.namespace.clone(), slice.slice.clone())).or_insert(joined.len());
+        let Some((_, job)) = joined.get_mut(position) else {
+            joined.push((order, slice));
             continue;
         };
         if slice.runs.is_empty() && job.outcome() != Outcome::Replaced {

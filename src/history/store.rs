@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 
 use super::encoding::jobs_of;
@@ -148,21 +149,26 @@ impl History {
         self.heads.get(series).map_or(Progress::starting(since), |head| head.progress.clone())
     }
 
-    /// The jobs that have run or ended, without those that had stopped before `from`.
-    pub(super) fn records(&self, from: Second, notes: &mut Vec<String>) -> Vec<JobRecord> {
-        let mut records = BTreeMap::new();
+    /// The jobs that have run or ended, without those that had stopped before `from`. Only one page is unpacked at a time.
+    pub(super) fn for_each_record(&self, from: Second, notes: &mut Vec<String>, mut take: impl FnMut(JobRecord)) {
+        // Of two records of a job, the one that was stored later counts, and one that is yet to be stored counts least.
+        let mut seen = HashSet::default();
+        let mut offer = |job: JobRecord| {
+            if seen.insert(job.uid.clone()) && job.stopped().is_none_or(|at| at >= from) {
+                take(job);
+            }
+        };
+        let first_note = notes.len();
+        for page in self.pages.iter().rev().filter(|it| it.info.index.written >= from && !it.spec.jobs.is_empty()) {
+            let jobs = jobs_of(page).map_err(|error| notes.insert(first_note, error.to_string())).unwrap_or_default();
+            jobs.into_iter().rev().for_each(&mut offer);
+        }
         for name in self.tracker.namespaces() {
             let series = Series::Namespace(name.clone());
             let progress = self.progress(&series);
             let open = self.tracker.of_series(&series).filter(|job| job.ended.is_none() && !job.record.runs.is_empty());
-            let unstored = open.map(|job| &job.record).chain(self.tracker.due(&series, &progress));
-            records.extend(unstored.map(|job| (job.uid.clone(), job.clone())));
+            open.map(|job| &job.record).chain(self.tracker.due(&series, &progress)).cloned().for_each(&mut offer);
         }
-        for page in self.pages.iter().filter(|page| page.info.index.written >= from && !page.spec.jobs.is_empty()) {
-            let jobs = jobs_of(page).map_err(|error| notes.push(error.to_string())).unwrap_or_default();
-            records.extend(jobs.into_iter().map(|job| (job.uid.clone(), job)));
-        }
-        records.into_values().filter(|job| job.stopped().is_none_or(|at| at >= from)).collect()
     }
 
     /// From when the jobs of these namespaces are complete.

@@ -172,14 +172,14 @@ impl History {
         let first_day = whole_days.0.keys().next().map_or(0, |key| key.day.saturating_mul(DAY));
         let from = period.from.max(first_day).max(self.progress(&Series::Cluster).since);
         let mut exact = UsageTable::default();
-        for job in self.records(from, notes) {
+        self.for_each_record(from, notes, |job| {
             for run in &job.runs {
                 exact.add_run((&job, run), (from, period.to.unwrap_or(self.now)), |_, _, start, end| {
                     let used = f64::from(end - start);
                     ResourceTime { used, borrowed: 0.0, preempted: if run.was_preempted() { used } else { 0.0 } }
                 });
             }
-        }
+        });
         let (mut rows, mut gone) = (Vec::new(), BTreeSet::new());
         for (key, of_day) in whole_days.0 {
             let series = Series::Namespace(key.namespace.clone());

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::analysis::explain::Explanation;
-use crate::analysis::{ClusterModel, RawManifest, ReadPermissions, ResourceKind, slim};
+use crate::analysis::{ClusterModel, Packer, RawManifest, ReadPermissions, ResourceKind, slim};
 use crate::api::config::{Config, only_document};
 use crate::api::install_names::SERVER;
 use crate::api::json::items;
@@ -124,7 +124,8 @@ impl ClusterLoader {
 
     async fn list(&self, kind: ResourceKind, scope: &WatchScope) -> Result<Vec<RawManifest>> {
         let api = self.client.resource(&kind.resource(), scope.namespace.as_deref().unwrap_or_default());
-        let objects = api.list(list_params(scope, PAGE), |object| Some(slim(kind, object))).await;
+        let mut packer = Packer::default();
+        let objects = api.list(list_params(scope, PAGE), |object| Some(slim(kind, object).packed(&mut packer))).await;
         objects.with_context(|| format!("cannot read {}", api.path()))
     }
 

@@ -141,7 +141,7 @@ pub fn history_of_files(objects: &[RawManifest], query: &HistoryQuery) -> Histor
     let of_kind = |kind| objects.iter().filter(move |object| object.key.resource_kind() == Some(kind));
     let pages = objects.iter().filter(|object| is_page(&object.key.group, &object.key.kind));
     // Of the same page in several files, the one that was written last.
-    let mut pages: Vec<_> = pages.filter_map(|object| Page::parse(object.json())).collect();
+    let mut pages: Vec<_> = pages.filter_map(|object| Page::parse(&object.json())).collect();
     pages.sort_by_key(|page| (page.info.series.clone(), page.info.number, std::cmp::Reverse(page.info.index.written)));
     pages.dedup_by_key(|page| (page.info.series.clone(), page.info.number));
     let taken = snapshot_time(objects);

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::ClusterLoader;
 use super::cluster::ListPlan;
-use crate::analysis::{ClusterModel, ClusterSnapshot, ManifestKey, RawManifest, ResourceKind, slim};
+use crate::analysis::{ClusterModel, ClusterSnapshot, ManifestKey, ObjectMap, Packer, RawManifest, ResourceKind, slim};
 use crate::api::meta::without_managed_fields;
 use crate::k8s::informer::{Reflector, SyncState, WatchEvent};
 
@@ -41,10 +41,33 @@ struct LiveState {
     confirmed_at: Option<Timestamp>,
     /// How many watches have yet to finish their first list.
     unsynced: usize,
+    /// The objects until then.
+    listed: ObjectMap,
+    packer: Packer,
     outage: Option<String>,
 }
 
 impl LiveState {
+    fn new(cluster: ClusterModel, confirmed_at: Option<Timestamp>, unsynced: usize) -> Self {
+        Self { cluster, confirmed_at, unsynced, listed: ObjectMap::default(), packer: Packer::default(), outage: None }
+    }
+
+    /// The first lists go in together, so that ties in age are settled as for `berth why`, and not by name.
+    fn apply(&mut self, event: LiveEvent) {
+        match event {
+            LiveEvent::Applied(object) if self.unsynced > 0 => self.listed.insert(object.packed(&mut self.packer)),
+            LiveEvent::Applied(object) => self.cluster.put(object.packed(&mut self.packer)),
+            LiveEvent::Deleted(key) if self.unsynced > 0 => self.listed.remove(&key),
+            LiveEvent::Deleted(key) => self.cluster.remove(&key),
+            LiveEvent::Synced => {
+                self.unsynced -= 1;
+                if self.unsynced == 0 {
+                    self.cluster.put_all(std::mem::take(&mut self.listed).values().cloned().collect());
+                }
+            }
+        }
+    }
+
     fn advance_to(&mut self, now: Timestamp) {
         if let Some(confirmed_at) = self.confirmed_at {
             self.cluster.set_time(now.min(confirmed_at.checked_add(MAX_UNCONFIRMED).unwrap_or(now)));
@@ -83,18 +106,13 @@ fn live_event(kind: ResourceKind, event: WatchEvent<AnyObject>) -> Option<LiveEv
 
 impl LiveSnapshot {
     pub fn fixed(cluster: ClusterModel) -> Self {
-        Self(Arc::new(Mutex::new(LiveState { cluster, confirmed_at: None, unsynced: 0, outage: None })))
+        Self(Arc::new(Mutex::new(LiveState::new(cluster, None, 0))))
     }
 
     /// The watches run on the current runtime for as long as that does.
     pub async fn watch(loader: &ClusterLoader) -> Result<Self> {
         let ListPlan { cluster, scopes, .. } = loader.plan_lists().await?;
-        let live = Self(Arc::new(Mutex::new(LiveState {
-            cluster,
-            confirmed_at: Some(Timestamp::now()),
-            unsynced: scopes.len(),
-            outage: None,
-        })));
+        let live = Self(Arc::new(Mutex::new(LiveState::new(cluster, Some(Timestamp::now()), scopes.len()))));
         let (sender, receiver) = mpsc::channel();
         let watches = SyncState::default();
         for (kind, scope) in scopes {
@@ -114,11 +132,7 @@ impl LiveSnapshot {
                 let mut state = for_events.0.lock();
                 state.advance_to(Timestamp::now());
                 for event in std::iter::once(first).chain(receiver.try_iter().take(BATCH)) {
-                    match event {
-                        LiveEvent::Applied(object) => state.cluster.put(object),
-                        LiveEvent::Deleted(key) => state.cluster.remove(&key),
-                        LiveEvent::Synced => state.unsynced -= 1,
-                    }
+                    state.apply(event);
                 }
                 parking_lot::MutexGuard::unlock_fair(state);
             }
@@ -161,10 +175,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_first_lists_go_in_once_all_are_complete() {
+        let cluster = ClusterModel::new(Arc::default(), Timestamp::UNIX_EPOCH, Default::default());
+        let (mut state, kind) = (LiveState::new(cluster, None, 2), ResourceKind::Namespace);
+        let applied = |name: &str| LiveEvent::Applied(slim(kind, json!({"metadata": {"name": name}})));
+        let deleted = |name: &str| LiveEvent::Deleted(kind.key("", name));
+        let steps: [(LiveEvent, &[&str]); 7] = [
+            (applied("a"), &[]),
+            (applied("b"), &[]),
+            (LiveEvent::Synced, &[]),
+            (deleted("a"), &[]),
+            (LiveEvent::Synced, &["b"]),
+            (applied("c"), &["b", "c"]),
+            (deleted("b"), &["c"]),
+        ];
+        for (event, names) in steps {
+            state.apply(event);
+            assert_eq!(Vec::from_iter(state.cluster.store().all(kind).map(|it| it.key.name.as_str())), names);
+        }
+    }
+
+    #[test]
     fn the_state_stops_ageing_soon_after_the_cluster_is_lost() {
         let at = |seconds| Timestamp::from_second(seconds).unwrap();
         let cluster = ClusterModel::new(Arc::default(), at(0), Default::default());
-        let mut state = LiveState { cluster, confirmed_at: Some(at(100)), unsynced: 0, outage: None };
+        let mut state = LiveState::new(cluster, Some(at(100)), 0);
         for (now, shown) in [(103, 103), (110, 110), (5000, 110)] {
             state.advance_to(at(now));
             assert_eq!(state.cluster.now(), at(shown));

@@ -3,6 +3,7 @@
 mod devices;
 mod owners;
 mod scheduling;
+mod shared_map;
 mod simulation;
 mod slices;
 mod snapshot;
@@ -17,6 +18,7 @@ use k8s_openapi::api::core::v1::Namespace;
 
 pub use self::scheduling::SimulatedPods;
 pub(super) use self::scheduling::{NOT_SIMULATED, Placements};
+pub use self::shared_map::ObjectMap;
 pub(super) use self::simulation::{Eviction, Simulation, SimulationLog};
 pub use self::snapshot::ClusterSnapshot;
 pub use self::store::ObjectStore;
@@ -142,6 +144,12 @@ impl ClusterModel {
             self.is_stale = false;
         }
         ClusterSnapshot(self)
+    }
+
+    /// Undoes what reconciling has left to be written, as a standby does. What is still due is made again.
+    pub(super) fn discard_writes(&mut self) {
+        self.queueing.discard_writes();
+        self.is_stale = true;
     }
 
     fn assume_agents_alive(&mut self) {

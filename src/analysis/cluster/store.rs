@@ -7,6 +7,7 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::shared_map::{ObjectMap, SummaryMap};
 use crate::analysis::summary::PodSummary;
 use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadPhase, WorkloadSummary};
 use crate::api::kueue::{PriorityClassKind, ResourceFlavor, Workload, WorkloadPriorityClass};
@@ -16,10 +17,10 @@ use crate::model::{Name, NamespacedName, ObjectId};
 
 #[derive(Clone, Default)]
 pub struct ObjectStore {
-    objects: BTreeMap<ManifestKey, RawManifest>,
+    objects: ObjectMap,
     unreadable: BTreeMap<ManifestKey, Problem>,
-    workloads: BTreeMap<NamespacedName, WorkloadSummary>,
-    pods: BTreeMap<NamespacedName, PodSummary>,
+    workloads: SummaryMap<WorkloadSummary>,
+    pods: SummaryMap<PodSummary>,
     /// A namespace, one of a pod's [links](PodSummary::links), and the pod's name.
     pod_links: BTreeSet<(Name, Name, Name)>,
     /// A namespace, a slice name, and an unfinished slice that has it.
@@ -28,7 +29,7 @@ pub struct ObjectStore {
 }
 
 impl ObjectStore {
-    pub fn objects(&self) -> &BTreeMap<ManifestKey, RawManifest> {
+    pub fn objects(&self) -> &ObjectMap {
         &self.objects
     }
 
@@ -36,11 +37,11 @@ impl ObjectStore {
         self.unreadable.iter().filter_map(|(key, problem)| Some((self.objects.get(key)?, problem)))
     }
 
-    pub fn workloads(&self) -> &BTreeMap<NamespacedName, WorkloadSummary> {
+    pub fn workloads(&self) -> &SummaryMap<WorkloadSummary> {
         &self.workloads
     }
 
-    pub fn pods(&self) -> &BTreeMap<NamespacedName, PodSummary> {
+    pub fn pods(&self) -> &SummaryMap<PodSummary> {
         &self.pods
     }
 
@@ -128,7 +129,7 @@ impl ObjectStore {
     }
 
     pub(super) fn insert(&mut self, object: RawManifest) {
-        self.objects.insert(object.key.clone(), object);
+        self.objects.insert(object);
     }
 
     pub(super) fn remove(&mut self, key: &ManifestKey) {
@@ -157,7 +158,7 @@ impl ObjectStore {
             self.slices.remove(&old);
         }
         self.slices.extend(summary.as_ref().and_then(entry));
-        set(&mut self.workloads, key, summary);
+        self.workloads.set(key, summary);
     }
 
     pub(super) fn unfinished_slices(
@@ -178,7 +179,7 @@ impl ObjectStore {
             self.pod_links.remove(&entry(link));
         }
         self.pod_links.extend(summary.iter().flat_map(PodSummary::links).map(entry));
-        set(&mut self.pods, key, summary);
+        self.pods.set(key, summary);
     }
 
     pub(super) fn set_flavor(&mut self, name: &Name, flavor: Option<ResourceFlavor>) {
@@ -193,7 +194,7 @@ fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
     };
 }
 
-fn in_namespace<V>(map: &BTreeMap<NamespacedName, V>, namespace: Name) -> impl Iterator<Item = (&NamespacedName, &V)> {
+fn in_namespace<V>(map: &SummaryMap<V>, namespace: Name) -> impl Iterator<Item = (&NamespacedName, &V)> {
     let first = NamespacedName { namespace: namespace.clone(), name: Name::default() };
     map.range(first..).take_while(move |(key, _)| key.namespace == namespace)
 }

@@ -16,6 +16,7 @@ mod search;
 mod stages;
 mod suggestion;
 mod time_limit;
+mod trial_base;
 mod trials;
 mod untried;
 mod what_if;

@@ -1,38 +1,27 @@
 //! Tries changes on clones of the cluster, as far as the job's pods having their nodes.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use super::pod_reasons::node_outlook;
 use super::suggestion::SuggestedChange;
+use super::trial_base::{TrialBase, TrialStart};
 use crate::analysis::cluster::{NOT_SIMULATED, Placements, Simulation};
 use crate::analysis::pods::pod_for;
-use crate::analysis::{ClusterModel, ClusterSnapshot, ObjectStore, RawManifest, ResourceKind, WorkloadPhase, count};
+use crate::analysis::{ClusterSnapshot, ObjectStore, ResourceKind, WorkloadPhase, count};
 use crate::api::json::{items, text};
 use crate::api::kueue::Workload;
 use crate::model::{NamespacedName, Resolvability};
 use crate::placement::inspect::NodeChoice;
 
-/// The trials on one base together clone and reconcile this many objects. A search then ends with what it has.
-const MAX_OBJECTS: usize = 400_000;
-const MAX_TRIALS: usize = 200;
 /// Trying a pod on so many nodes costs as much as one object.
 const FIT_CHECKS_PER_OBJECT: usize = 20;
-/// With more nodes and pods than this, a change is first tried without them.
-const MANY_ON_NODES: usize = 2000;
 
 pub(super) struct Trials<'a> {
     pub key: &'a NamespacedName,
-    whole: Base,
-    /// Without nodes and pods. It rules out cheaply what does not even get the job admitted.
-    queues_only: Option<Base>,
-}
-
-struct Base {
-    /// Parsed once, and never reconciled. Reconciling would act on what a change may undo, such as a stop policy.
-    simulation: Simulation,
-    /// In objects.
-    budget: Cell<usize>,
+    whole: TrialBase,
+    queues_only: Option<TrialBase>,
+    /// Whether a trial that is needed twice is run twice, so that only one is in memory at a time.
+    repeats: bool,
 }
 
 pub(super) enum Outcome {
@@ -49,38 +38,11 @@ pub(super) struct Success {
     pub doubt: Option<String>,
 }
 
-impl Base {
-    fn new(mut cluster: ClusterModel, objects: Vec<RawManifest>, least_trials: usize) -> Self {
-        let size = objects.len().max(1);
-        // Small clusters are cheap, and are given enough to place their pods too.
-        let trials = (MAX_OBJECTS / size).clamp(least_trials, MAX_TRIALS);
-        cluster.put_all(objects);
-        Self { simulation: Simulation::new(cluster), budget: Cell::new(size * trials) }
-    }
-
-    fn run(&self, changes: &[SuggestedChange], key: &NamespacedName) -> Option<Simulation> {
-        self.budget.set(self.budget.get().checked_sub(self.simulation.cluster.store().objects().len())?);
-        let mut trial = self.simulation.clone();
-        for step in SuggestedChange::steps(changes) {
-            step.iter().for_each(|change| change.apply(&mut trial, key));
-            trial.run_until_stable();
-        }
-        if changes.is_empty() {
-            trial.run_until_stable();
-        }
-        Some(trial)
-    }
-}
-
 impl<'a> Trials<'a> {
-    pub fn new(key: &'a NamespacedName, empty: ClusterModel, objects: Vec<RawManifest>) -> Self {
-        use ResourceKind::{Lease, Node, NodeReport, Pod, Topology};
-        let of_queues =
-            || objects.iter().filter(|it| !matches!(it.key.resource_kind(), Some(Node | Pod | NodeReport | Lease)));
-        let has_topology = objects.iter().any(|it| it.key.resource_kind() == Some(Topology));
-        let is_worth_it = !has_topology && objects.len() - of_queues().count() > MANY_ON_NODES;
-        let queues_only = is_worth_it.then(|| Base::new(empty.clone(), of_queues().cloned().collect(), 3));
-        Self { key, whole: Base::new(empty, objects, if is_worth_it { 8 } else { 3 }), queues_only }
+    pub fn new(key: &'a NamespacedName, start: TrialStart) -> Self {
+        let repeats = matches!(start, TrialStart::Clone { .. });
+        let (whole, queues_only) = start.into_bases();
+        Self { key, whole, queues_only, repeats }
     }
 
     pub fn store(&self) -> &ObjectStore {
@@ -100,11 +62,12 @@ impl<'a> Trials<'a> {
 
     pub fn outcome(&self, changes: &[SuggestedChange]) -> Outcome {
         let is_hopeless = self.queues_only.is_some() && !self.admits(changes);
-        if is_hopeless { None } else { self.run(changes) }.map_or(Outcome::Waits, |trial| self.judge(trial))
+        if is_hopeless { None } else { self.run(changes) }.map_or(Outcome::Waits, |trial| self.judge(trial, changes))
     }
 
     /// Where other pods go decides what is left, so both of the scheduler's leanings must leave enough.
-    pub fn judge(&self, mut trial: Simulation) -> Outcome {
+    /// `trial` is what [`Self::run`] gave for `changes`.
+    pub fn judge(&self, mut trial: Simulation, changes: &[SuggestedChange]) -> Outcome {
         let key = self.key;
         let Some(workload) = trial.cluster.store().workload(key).filter(|_| has_quota(&trial, key)) else {
             return Outcome::Waits;
@@ -124,9 +87,11 @@ impl<'a> Trials<'a> {
             None => {}
         }
         let mut doubt = unjudged(&snapshot, &workload);
-        let second = (trial.has_pods_to_start_besides(key) || workload.spec.pod_sets.len() > 1).then(|| trial.clone());
+        let is_twice = trial.has_pods_to_start_besides(key) || workload.spec.pod_sets.len() > 1;
+        let second = (is_twice && !self.repeats).then(|| trial.clone());
         let runs = [(Some(trial), NodeChoice::BestScore), (second, NodeChoice::Emptiest)];
-        for (mut trial, choice) in runs.into_iter().filter_map(|(trial, choice)| Some((trial?, choice))) {
+        for (trial, choice) in runs.into_iter().take(1 + usize::from(is_twice)) {
+            let mut trial = trial.unwrap_or_else(|| self.whole.run_unbudgeted(changes, key));
             let placements = self.start_pods(&mut trial, choice);
             match placements.get(key).into_iter().flatten().find(|pods| pods.node.is_none()) {
                 Some(pods) if pods.why.as_deref() == Some(NOT_SIMULATED) => {
@@ -143,7 +108,7 @@ impl<'a> Trials<'a> {
     pub fn start_pods(&self, trial: &mut Simulation, choice: NodeChoice) -> Placements {
         let placements = trial.start_pods(choice, Some(self.key));
         let cost = std::mem::take(&mut trial.fit_checks) / FIT_CHECKS_PER_OBJECT;
-        self.whole.budget.set(self.whole.budget.get().saturating_sub(cost));
+        self.whole.charge(cost);
         placements
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::search::{ChangeSearch, Solution};
 use super::suggestion::{CommandTarget, SuggestedChange, Suggestion, largest_request};
+use super::trial_base::TrialStart;
 use super::trials::{Outcome, Trials};
 use crate::analysis::{ClusterModel, ClusterSnapshot, JobStatus, RawManifest, ResourceKind, WorkloadPhase};
 use crate::api::kueue::Workload;
@@ -15,12 +16,13 @@ use crate::model::{Amount, Name, NamespacedName};
 const MAX_STEPS: usize = 5;
 /// With more Workloads, those that share no quota with the job are left out, and cannot be moved for it.
 const MAX_BYSTANDERS: usize = 5000;
+/// With more Workloads that bear on the job, trials start from a clone of the cluster.
+const MAX_PARSED_AGAIN: usize = 5000;
 
 /// The objects that bear on one Workload. It borrows nothing, so the cluster's state can move on during the trials.
 pub struct WhatIf {
     key: NamespacedName,
-    empty: ClusterModel,
-    objects: Vec<RawManifest>,
+    start: TrialStart,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -35,6 +37,14 @@ pub struct Suggestions {
 impl WhatIf {
     /// `None` unless the Workload waits for quota or its pods wait for nodes, and enough is known.
     pub fn new(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Option<Self> {
+        Self::cloning_above(MAX_PARSED_AGAIN, snapshot, key)
+    }
+
+    pub(in crate::analysis) fn cloning_above(
+        workloads: usize,
+        snapshot: &ClusterSnapshot,
+        key: &NamespacedName,
+    ) -> Option<Self> {
         let store = snapshot.store();
         let own = store.workloads().get(key)?;
         let awaits_nodes = JobStatus::of(snapshot, key, own) == JobStatus::NotRunning
@@ -59,22 +69,26 @@ impl WhatIf {
             let competes = shares_quota || summary.has_topology || all_matter;
             other == key || (competes && summary.phase != WorkloadPhase::Finished)
         };
-        let objects = store.objects().values().filter(|object| {
+        let (objects, left_out): (Vec<_>, Vec<_>) = store.objects().values().cloned().partition(|object| {
             object.key.resource_kind() != Some(ResourceKind::Workload) || matters(&object.key.namespaced_name())
         });
-        Some(Self { key: key.clone(), empty: snapshot.emptied(), objects: objects.cloned().collect() })
+        let start = match store.workloads().len() - left_out.len() > workloads {
+            true => TrialStart::Clone { cluster: ClusterModel::clone(snapshot), left_out },
+            false => TrialStart::Objects { empty: snapshot.emptied(), objects },
+        };
+        Some(Self { key: key.clone(), start })
     }
 
     /// Adds the job itself, where the cluster's state does not have it.
     pub fn knowing(mut self, job: Option<RawManifest>) -> Self {
-        self.objects.extend(job);
+        job.into_iter().for_each(|job| self.start.add(job));
         self
     }
 
     /// First the plain obstacles are cleared, one by one. Each way past the shortage that is left is a suggestion.
     pub fn suggest(self) -> Suggestions {
-        let Self { key, empty, objects } = self;
-        let trials = Trials::new(&key, empty, objects);
+        let Self { key, start } = self;
+        let trials = Trials::new(&key, start);
         let target = CommandTarget::of(trials.store(), &key);
         let suggestion = |Solution { changes, success }| {
             let doubt = success.doubt.as_ref().map(|doubt| format!(" {doubt}")).unwrap_or_default();
@@ -87,8 +101,8 @@ impl WhatIf {
             let why = snapshot.queueing().why(&key, snapshot.now());
             let Some(search) = ChangeSearch::new(&trials, steps.clone(), &snapshot) else { break };
             let is_turn = steps.is_empty() && !was_admitted;
-            // Judging uses the trial up, so only the bases and two clones are ever in memory.
-            let mut found = match trials.judge(trial) {
+            // Judging uses the trial up, so it is not in memory during the search.
+            let mut found = match trials.judge(trial, &steps) {
                 Outcome::Admitted(success) if steps.is_empty() => {
                     let check = "If it does not start in a moment, check that berth runs.";
                     let imminent = is_turn.then(|| format!("Its turn has come.{} {check}", success.effects));

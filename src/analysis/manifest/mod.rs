@@ -12,7 +12,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub(super) use self::source::SourceFile;
-use super::{ManifestKey, RawManifest};
+use self::source::range_in;
+use super::object::{ManifestData, ServerMetadata};
+use super::{ManifestKey, Packer, RawManifest};
 use crate::api::config::{embedded_configuration, may_embed_configuration, only_document};
 use crate::api::validate::Problem;
 use crate::model::Name;
@@ -82,6 +84,13 @@ pub struct Manifests {
     pub diagnostics: Vec<Diagnostic>,
     /// The namespace of objects that name none.
     namespace: Name,
+    packer: Packer,
+}
+
+/// A file as JSON, while it is being read.
+struct FileText<'a> {
+    json: &'a str,
+    source: Arc<SourceFile>,
 }
 
 #[derive(Deserialize)]
@@ -107,7 +116,7 @@ struct ObjectNames {
 
 impl Manifests {
     pub fn new(namespace: &str) -> Self {
-        Self { objects: Vec::new(), diagnostics: Vec::new(), namespace: namespace.into() }
+        Self { objects: Vec::new(), diagnostics: Vec::new(), namespace: namespace.into(), packer: Packer::default() }
     }
 
     /// Takes YAML documents, or JSON values one after the other.
@@ -116,30 +125,30 @@ impl Manifests {
         if content.contains('\u{feff}') {
             content = content.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
         }
-        let (source, documents) = match json_values(&content) {
+        let (source, json, documents) = match json_values(&content) {
             Some(documents) => {
                 let starts = content.match_indices('\n').map(|(offset, _)| offset as u32 + 1);
-                let lines = starts.zip(2..).collect();
-                (SourceFile::new(file, content, lines), documents)
+                let source = SourceFile::new(file, starts.zip(2..));
+                (source, content, documents)
             }
             None => yaml::convert(file, &{ content }, &mut self.diagnostics),
         };
-        let source = Arc::new(source);
+        let text = FileText { json: &json, source: Arc::new(source) };
         for range in documents {
-            self.add_value(&source, &source.json[range], ("", ""), 0);
+            self.add_value(&text, &json[range], ("", ""), 0);
         }
     }
 
     /// `implied` is the version and kind of a typed list's items, which may leave them out.
-    fn add_value(&mut self, source: &Arc<SourceFile>, json: &str, implied: (&str, &str), lists: usize) {
-        let start = source.offset_of(json);
+    fn add_value(&mut self, text: &FileText, json: &str, implied: (&str, &str), lists: usize) {
+        let (source, start) = (&text.source, range_in(text.json, json).start);
         let fault = |message: String| Diagnostic::error(&source.file, source.line_at(start), message);
         if lists > 8 {
             return self.diagnostics.push(fault("lists are nested more than 8 deep; is this the right file?".into()));
         }
         if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
             for item in items {
-                self.add_value(source, item.get(), implied, lists + 1);
+                self.add_value(text, item.get(), implied, lists + 1);
             }
             return;
         }
@@ -152,9 +161,10 @@ impl Manifests {
         let kind = head.kind.as_str().unwrap_or(implied.1);
         if let Some((item_kind, items)) = kind.strip_suffix("List").zip(head.items) {
             let implied = (if item_kind.is_empty() { "" } else { api_version }, item_kind);
-            return self.add_value(source, items.get(), implied, lists + 1);
+            return self.add_value(text, items.get(), implied, lists + 1);
         }
-        if ["", "ConfigMap"].contains(&kind) && may_embed_configuration(json) && self.add_embedded(source, json) {
+        if ["", "ConfigMap"].contains(&kind) && may_embed_configuration(json) && self.add_embedded(source, start, json)
+        {
             return;
         }
         if api_version.is_empty() || kind.is_empty() {
@@ -165,7 +175,7 @@ impl Manifests {
             }
             return;
         }
-        if depth_of(json) > MAX_DEPTH {
+        if is_too_deep(json) {
             let message = format!("it is nested more than {MAX_DEPTH} levels deep; is this the right file?");
             return self.diagnostics.push(fault(message));
         }
@@ -176,23 +186,20 @@ impl Manifests {
         };
         let namespace = names.namespace.as_str().filter(|name| !name.is_empty()).unwrap_or(&self.namespace);
         let key = ManifestKey::new(api_version, kind, namespace, &name);
-        let range = start..start + json.len();
-        self.objects.push(RawManifest { key, api_version: api_version.into(), source: source.clone(), range });
+        let metadata = head.metadata.and_then(|it| serde_json::from_str::<ServerMetadata>(it.get()).ok());
+        let is_stored = metadata.is_some_and(|metadata| metadata.uid.is_some());
+        let (text, source) = (self.packer.pack(json), Some((source.clone(), start)));
+        self.objects.push(ManifestData { key, api_version: api_version.into(), text, source, is_stored }.into());
     }
 
     /// Returns whether the document holds a Configuration. All of that is located at the field that holds it.
-    fn add_embedded(&mut self, source: &SourceFile, json: &str) -> bool {
+    fn add_embedded(&mut self, source: &SourceFile, start: usize, json: &str) -> bool {
         let document = serde_json::from_str(json).unwrap_or_default();
         let Some((field, text)) = embedded_configuration(&document) else { return false };
-        let start = source.offset_of(json);
-        let Location { file, line } = source.locate(start..start + json.len(), &field);
+        let at = source.locate(start, json, &field);
         match only_document(text) {
-            Ok(configuration) => {
-                let mut object = RawManifest::of(&configuration);
-                object.source = Arc::new(SourceFile::new(&file, object.json().into(), vec![(0, line as u32)]));
-                self.objects.push(object);
-            }
-            Err(error) => self.diagnostics.push(Diagnostic::error(&file, line, format!("{field}: {error}"))),
+            Ok(configuration) => self.objects.push(RawManifest::of(&configuration).at(at)),
+            Err(error) => self.diagnostics.push(Diagnostic::error(&at.file, at.line, format!("{field}: {error}"))),
         }
         true
     }
@@ -203,11 +210,12 @@ fn json_values(content: &str) -> Option<Vec<Range<usize>>> {
         return None;
     }
     let values = serde_json::Deserializer::from_str(content).into_iter::<&RawValue>();
-    let range = |json: &str| {
-        let start = json.as_ptr().addr() - content.as_ptr().addr();
-        start..start + json.len()
-    };
-    values.map(|value| value.ok().map(|value| range(value.get()))).collect()
+    values.map(|value| value.ok().map(|value| range_in(content, value.get()))).collect()
+}
+
+fn is_too_deep(json: &str) -> bool {
+    // Counting is much quicker than following the quotes, and settles it for most objects.
+    json.bytes().filter(|byte| matches!(byte, b'{' | b'[')).count() > MAX_DEPTH && depth_of(json) > MAX_DEPTH
 }
 
 fn depth_of(json: &str) -> usize {

@@ -27,14 +27,19 @@ struct Converter<'a> {
     duplicate_keys: Vec<(usize, String)>,
 }
 
-/// The documents before the first error, one after the other, and where each of them lies.
-pub(super) fn convert(file: &str, yaml: &str, diagnostics: &mut Vec<Diagnostic>) -> (SourceFile, Vec<Range<usize>>) {
+/// The JSON of the documents before the first error, one after the other, and where each of them lies.
+pub(super) fn convert(
+    file: &str,
+    yaml: &str,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> (SourceFile, String, Vec<Range<usize>>) {
     let mut options = Options::default();
     options.set_emit_comments(false);
     let mut converter = Converter {
         events: Parser::new_from_str_with_options(yaml, options),
         line: 1,
-        json: Vec::new(),
+        // Growing would copy it, and untouched room takes no memory.
+        json: Vec::with_capacity(yaml.len()),
         lines: Vec::new(),
         anchors: HashMap::default(),
         budget: FREE_COPIES + 4 * yaml.len(),
@@ -48,10 +53,9 @@ pub(super) fn convert(file: &str, yaml: &str, diagnostics: &mut Vec<Diagnostic>)
     for (line, key) in converter.duplicate_keys {
         diagnostics.push(Diagnostic::warning(file, line, format!("the key {key} is given twice, and this one counts")));
     }
-    converter.json.shrink_to_fit();
     let json = String::from_utf8(converter.json).unwrap_or_default();
     documents.retain(|range| range.end <= json.len());
-    (SourceFile::new(file, json, converter.lines), documents)
+    (SourceFile::new(file, converter.lines), json, documents)
 }
 
 impl<'a> Converter<'a> {

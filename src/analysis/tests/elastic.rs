@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{gang, input, job, queue, racks, with};
 use crate::analysis::cluster::Simulation;
-use crate::analysis::explain::{WhatIf, explain};
+use crate::analysis::explain::explain;
 use crate::analysis::jobs::{SubmitResult, submissions};
 use crate::analysis::lookup::workloads_of;
 use crate::analysis::overview::{WorkloadFilter, list_workloads};
@@ -52,7 +52,7 @@ fn a_job_that_waits_to_grow_is_shown_as_running_and_as_waiting_and_its_past_slic
     let [mut waiting, running] = <[_; 2]>::try_from(found).unwrap().map(|key| explain(&snapshot, &key, None).unwrap());
     assert_eq!(waiting.message, rows[0].message);
     let key = NamespacedName { namespace: "team".into(), name: rows[0].workload.clone() };
-    waiting.add_suggestions(WhatIf::new(&snapshot, &key).unwrap().suggest());
+    waiting.add_suggestions(super::suggestions_for(&snapshot, &key).unwrap());
     let suggestions = Vec::from_iter(waiting.remedies.iter().map(|it| it.text.as_str())).join(" ");
     assert!(suggestions.contains("in ClusterQueue main to 12."), "{suggestions}");
     let text = |name| running.stages.iter().find(|stage| stage.name == name).unwrap().text.as_str();

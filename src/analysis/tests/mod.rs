@@ -18,9 +18,10 @@ mod world;
 use serde_json::{Value, json};
 
 use super::cluster::Simulation;
+use super::explain::{Suggestions, WhatIf};
 use super::jobs::{SubmitResult, submissions};
 use super::manifest::Manifests;
-use super::{ClusterModel, SimulationInput};
+use super::{ClusterModel, ClusterSnapshot, SimulationInput};
 use crate::api::kueue::API_VERSION;
 use crate::model::NamespacedName;
 
@@ -51,6 +52,13 @@ fn settled(objects: &[Value]) -> ClusterModel {
     let mut reloaded = simulation.cluster.emptied();
     reloaded.put_all(simulation.cluster.store().objects().values().cloned().collect());
     reloaded
+}
+
+/// Also checks that trials from a clone of the cluster, as for many Workloads, come to the same.
+fn suggestions_for(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Option<Suggestions> {
+    let found = WhatIf::new(snapshot, key)?.suggest();
+    assert_eq!(json!(WhatIf::cloning_above(0, snapshot, key)?.suggest()), json!(found), "from a clone, and anew");
+    Some(found)
 }
 
 fn workload_of(cluster: &ClusterModel, job: &str) -> NamespacedName {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{NOW, input, job, manifests, of_class, priority_class, queue, settled, with, workload_of};
-use crate::analysis::explain::{WhatIf, explain};
+use crate::analysis::explain::explain;
 use crate::analysis::lint::lint;
 use crate::analysis::overview::queue_tree;
 use crate::analysis::policies::policy_rows;
@@ -72,7 +72,7 @@ fn why_suggests_only_a_priority_class_that_the_queue_allows() {
         &[preempting, classes, vec![policy("research", json!({"priorityClasses": ["allowed"]}))], jobs].concat(),
     );
     let waits = workload_of(&cluster, "waits");
-    let remedies = WhatIf::new(&cluster.snapshot(), &waits).unwrap().suggest().remedies;
+    let remedies = super::suggestions_for(&cluster.snapshot(), &waits).unwrap().remedies;
     let of_priority: Vec<_> = remedies.iter().filter(|it| it.text.contains("WorkloadPriorityClass")).collect();
     assert!(matches!(of_priority[..], [only] if only.text.contains("allowed (5)")), "{remedies:#?}");
 }
@@ -93,6 +93,6 @@ fn why_gives_the_user_the_time_left_and_the_way_out_of_a_hold() {
         "It has 59m57s left of its time limit of 1h, the default of its queue, and is stopped at 2030-01-01T01:00:03Z.";
     assert!(running.user.as_deref() == Some("ada") && running.notes.iter().any(|it| it == note), "{running:#?}");
     assert_eq!(explain(&snapshot, &held, None).unwrap().reason, Some("Held"));
-    let remedies = WhatIf::new(&snapshot, &held).unwrap().suggest().remedies;
+    let remedies = super::suggestions_for(&snapshot, &held).unwrap().remedies;
     assert!(remedies[0].commands[0].starts_with("berth release -n team"), "{remedies:#?}");
 }

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::{
     gang, input, job, kueue, node, of_class, pod_spec, priority_class, queue, racks, settled, with, workload_of,
 };
-use crate::analysis::explain::{Explanation, JobState, StageStatus, WhatIf, explain, explain_without_workload};
+use crate::analysis::explain::{Explanation, JobState, StageStatus, explain, explain_without_workload};
 use crate::analysis::node_map::{allocations, node_rows};
 use crate::analysis::{ClusterModel, RawManifest, ReadPermissions, ResourceKind, WorkloadPhase};
 
@@ -14,8 +14,8 @@ fn why(cluster: &ClusterModel, job: &str) -> Explanation {
     cluster.put(RawManifest::of(&with(super::job(job, "main", 1, 1), json!({"metadata": {"namespace": "team"}}))));
     let snapshot = cluster.snapshot();
     let mut explanation = explain(&snapshot, &key, None).unwrap();
-    if let Some(what_if) = WhatIf::new(&snapshot, &key) {
-        explanation.add_suggestions(what_if.suggest());
+    if let Some(found) = super::suggestions_for(&snapshot, &key) {
+        explanation.add_suggestions(found);
     }
     explanation
 }

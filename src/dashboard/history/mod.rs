@@ -1,6 +1,7 @@
 //! The History view. Records are not watched, as they can be far larger than the rest of the cluster: those of the
 //! chosen period are read when the view is open, and kept for a while.
 
+mod past_job;
 mod view;
 
 use std::sync::Arc;
@@ -12,12 +13,14 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
+use self::past_job::PastJob;
 pub use self::view::{HistoryChoice, Quotas};
 use self::view::{Records, Span};
 use crate::analysis::RawManifest;
 use crate::history::{Filter, GroupBy, History, HistoryQuery, Needs, Period};
 use crate::loader::{ClusterLoader, history_of_files};
 use crate::model::Name;
+use crate::model::interner::Interner;
 
 const MIN_LIFETIME: Duration = Duration::from_secs(15);
 /// Records are kept this many times as long as they took to read, which bounds the load on the API server.
@@ -54,10 +57,12 @@ impl HistoryCache {
         let (span, mut cached) = (choice.span(), self.0.lock().await);
         let is_stale = |it: &Cached| it.span != span || it.expires.is_some_and(|at| at <= Instant::now());
         if outage.is_none() && cached.as_ref().is_none_or(is_stale) {
+            // Those of the same period stay, in case the read fails.
+            cached.take_if(|it| it.span != span);
             let began = Instant::now();
             let (records, error) = match read(source, span, &namespace).await {
                 Ok(records) => (Some(Arc::new(records)), None),
-                Err(error) => (cached.take().filter(|it| it.span == span).and_then(|it| it.records), Some(error)),
+                Err(error) => (cached.take().and_then(|it| it.records), Some(error)),
             };
             let lifetime = MIN_LIFETIME.max(began.elapsed() * if error.is_none() { LIFETIME_FACTOR } else { 0 });
             let expires = matches!(source, Source::Cluster(_)).then(|| Instant::now() + lifetime);
@@ -82,7 +87,8 @@ async fn read(source: &Source, span: Span, namespace: &str) -> Result<Records> {
     let reports = move |history: History| {
         let period = span.period(history.now());
         let usage = history.usage(&[GroupBy::Day, GroupBy::Queue], &filter, period);
-        Records { span, jobs: history.jobs(&filter, period), usage }
+        let mut origins = Interner::default();
+        Records { span, jobs: history.jobs_as(&filter, period, |row| Box::new(PastJob::of(row, &mut origins))), usage }
     };
     let records = match source {
         Source::Cluster(loader) => {

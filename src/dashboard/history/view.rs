@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::past_job::PastJob;
 use crate::analysis::{ClusterSnapshot, percentile};
-use crate::history::{DAY, JobRow, JobsReport, Period, ResourceAmounts, Second, UsageReport, second_of, timestamp_of};
+use crate::history::{DAY, JobsReport, Period, ResourceAmounts, Second, UsageReport, second_of, timestamp_of};
 use crate::model::Name;
 use crate::model::resources::CPU;
 use crate::queueing::status::inspect::HierarchyEntry;
@@ -15,7 +16,6 @@ use crate::queueing::status::inspect::HierarchyEntry;
 const HOUR: Second = 3600;
 const PAGE: usize = 50;
 const MAX_QUEUES: usize = 20;
-const MAX_NODES: usize = 8;
 
 /// A choice of period: its name, how many columns its charts have, and how long each is.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,7 +36,8 @@ pub struct HistoryChoice {
 /// The reports of one period. `usage` is by day and ClusterQueue.
 pub struct Records {
     pub span: Span,
-    pub jobs: JobsReport,
+    /// Boxed, so that sorting and growing the list moves little.
+    pub jobs: JobsReport<Box<PastJob>>,
     pub usage: UsageReport,
 }
 
@@ -130,7 +131,8 @@ impl Records {
         let Span(period, columns, step) = self.span;
         let (from, now) = (second_of(self.jobs.from), second_of(self.jobs.to));
         let is_chosen = |queue: &Name| choice.queue.is_empty() || *queue == choice.queue;
-        let jobs: Vec<_> = self.jobs.jobs.iter().filter(|job| is_chosen(&job.cluster_queue)).collect();
+        let jobs: Vec<_> =
+            self.jobs.jobs.iter().map(Box::as_ref).filter(|job| is_chosen(&job.origin.cluster_queue)).collect();
         let usage: Vec<_> = self.usage.rows.iter().filter(|row| is_chosen(&row.keys[1])).collect();
         let resources: BTreeSet<_> = usage.iter().flat_map(|row| row.resource_hours.keys().map(Name::as_str)).collect();
         let device = resources.iter().copied().find(|resource| resource.contains('/'));
@@ -151,8 +153,8 @@ impl Records {
             }
         }
         for job in &jobs {
-            if let Some(started) = job.started.map(second_of).filter(|started| *started >= from) {
-                let queue = by_queue.entry(&job.cluster_queue).or_default();
+            if let Some(started) = job.started.filter(|started| *started >= from) {
+                let queue = by_queue.entry(&job.origin.cluster_queue).or_default();
                 for sums in [&mut total, queue, &mut by_column[column_of(started)]] {
                     sums.waits.push(job.wait_seconds.into());
                 }
@@ -210,12 +212,12 @@ impl Records {
 }
 
 /// Hours are not stored, so they are worked out from the job's runs and what it held on average.
-fn add_runs(hours: &mut [Sums], job: &JobRow, resource: &str, (from, now): (Second, Second)) {
-    let Some(used) = job.resource_seconds.get(resource) else { return };
+fn add_runs(hours: &mut [Sums], job: &PastJob, resource: &str, (from, now): (Second, Second)) {
+    let Some((_, used)) = job.resource_seconds.iter().find(|(name, _)| name == resource) else { return };
     let amount = used / f64::from(job.run_seconds.max(1));
-    for run in &job.runs {
-        let start = second_of(run.start).saturating_sub(from);
-        let end = run.end.map_or(now, second_of).min(now).saturating_sub(from);
+    for (start, end) in &job.runs {
+        let start = start.saturating_sub(from);
+        let end = end.unwrap_or(now).min(now).saturating_sub(from);
         for (sums, hour) in hours.iter_mut().zip(0..end.div_ceil(HOUR)).skip((start / HOUR) as usize) {
             let seconds = end.min((hour + 1) * HOUR).saturating_sub(start.max(hour * HOUR));
             sums.hours += amount * f64::from(seconds) / f64::from(HOUR);
@@ -224,29 +226,9 @@ fn add_runs(hours: &mut [Sums], job: &JobRow, resource: &str, (from, now): (Seco
 }
 
 /// How many jobs the search finds, and a page of them, the latest first.
-fn job_page(jobs: &[&JobRow], choice: &HistoryChoice) -> (usize, Vec<Value>) {
+fn job_page(jobs: &[&PastJob], choice: &HistoryChoice) -> (usize, Vec<Value>) {
     let words: Vec<_> = choice.search.split_whitespace().collect();
-    let has =
-        |text: &str, word: &str| text.as_bytes().windows(word.len()).any(|it| it.eq_ignore_ascii_case(word.as_bytes()));
-    let finds = |job: &JobRow, word: &str| {
-        let is_named = |(scope, name): (&str, &str)| {
-            (scope.eq_ignore_ascii_case(&job.kind) || scope == job.namespace) && job.name.contains(name)
-        };
-        let texts = [&job.name, &job.namespace, &job.user, &job.local_queue, &job.cluster_queue];
-        texts.into_iter().chain(&job.nodes).any(|text| has(text, word))
-            || word.split_once('/').is_some_and(is_named)
-            || job.outcome.to_string().eq_ignore_ascii_case(word)
-    };
-    let found: Vec<_> = jobs.iter().rev().filter(|job| words.iter().all(|word| finds(job, word))).collect();
-    let rows = found.iter().skip(choice.page.saturating_mul(PAGE)).take(PAGE).map(|job| {
-        json!({
-            "namespace": job.namespace, "job": format!("{}/{}", job.kind, job.name), "workload": job.workload,
-            "user": job.user, "clusterQueue": job.cluster_queue, "outcome": job.outcome, "message": job.message,
-            "submitted": job.submitted, "ended": job.ended, "waitSeconds": job.wait_seconds,
-            "runSeconds": job.run_seconds, "requests": job.requests, "evictionCauses": job.eviction_causes,
-            "nodes": Vec::from_iter(job.nodes.iter().take(MAX_NODES)),
-            "hasMoreNodes": job.has_more_nodes || job.nodes.len() > MAX_NODES,
-        })
-    });
+    let found: Vec<_> = jobs.iter().rev().filter(|job| words.iter().all(|word| job.matches(word))).collect();
+    let rows = found.iter().skip(choice.page.saturating_mul(PAGE)).take(PAGE).map(|job| job.to_json());
     (found.len(), rows.collect())
 }
