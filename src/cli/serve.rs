@@ -50,7 +50,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let advertise = args.advertise.map(|authority| authority.to_string());
     let options = ServeOptions { listen: address(&args.listen), advertise, certificates };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    // One core is left to the controllers' threads. Workers that outnumber the free cores only wake each other.
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, MAX_THREADS);
     tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
         let shutdown = shutdown_signal()?;
         app::run(args.cluster.client().await?, config, options, shutdown).await

@@ -5,16 +5,16 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
 use super::lock::StateLock;
+use super::pacer::Pacer;
 use super::{CurrentRole, Manager, Role};
 use crate::k8s::metrics;
 
@@ -32,6 +32,8 @@ pub(super) trait Controller: Send + 'static {
     const NAME: &'static str;
     /// It stands by until the replica has this role.
     const ACTS_AS: Role = Role::Leader;
+    /// Under load, inputs gather for this long between two reconciles.
+    const SPACING: Duration = Duration::ZERO;
 
     /// The first reconcile comes once this is true, and all inputs that were sent until then have been handled.
     fn has_synced(&self) -> bool;
@@ -58,6 +60,14 @@ pub(super) enum Requeue {
 }
 
 impl Requeue {
+    fn time_left(&self, now: Instant) -> Duration {
+        match self {
+            Self::Never => Duration::MAX,
+            Self::Now => Duration::ZERO,
+            Self::At(instant) => instant.saturating_duration_since(now),
+        }
+    }
+
     async fn wait(self) {
         match self {
             Self::Never => std::future::pending().await,
@@ -68,15 +78,27 @@ impl Requeue {
 }
 
 /// The requests and timers under way. They belong to the controller's task, so none outlives our leadership.
-pub(super) struct Requests<I>(FuturesUnordered<BoxFuture<'static, I>>);
+///
+/// They run on the workers, beside their connections. From the controller's thread, each of a request's ten steps
+/// through the client would wake another thread.
+pub(super) struct Requests<I>(JoinSet<I>);
 
-impl<I> Requests<I> {
+impl<I: Send + 'static> Requests<I> {
     pub fn start(&mut self, request: impl Future<Output = I> + Send + 'static) {
-        self.0.push(Box::pin(request));
+        // Boxed, so that the task's code is compiled once for each controller.
+        self.0.spawn(request.boxed());
     }
 
     pub fn count(&self) -> usize {
         self.0.len()
+    }
+}
+
+/// A request's panic is its controller's. One is cancelled only when the runtime stops.
+fn result_of<I>(ended: Result<I, JoinError>) -> Option<I> {
+    match ended {
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        ended => ended.ok(),
     }
 }
 
@@ -115,11 +137,10 @@ pub(super) fn spawn<C: Controller>(
 /// Keeps a long reconcile off the workers that answer requests. The task still uses their timers and connections, so
 /// none of those waits for it either. It ends when the returned future is dropped.
 pub(super) async fn on_own_thread(task: impl Future<Output = ()> + Send + 'static) {
-    let runtime = Handle::current();
-    // Only tests have such a runtime, and a paused clock stands still while a blocking task runs.
-    if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+    if !has_own_threads() {
         return task.await;
     }
+    let runtime = Handle::current();
     let (_alive, dropped) = oneshot::channel::<()>();
     let until_dropped = async {
         tokio::select! {
@@ -133,8 +154,13 @@ pub(super) async fn on_own_thread(task: impl Future<Output = ()> + Send + 'stati
     }
 }
 
+/// False only in tests, where a paused clock would stand still while a blocking task runs.
+fn has_own_threads() -> bool {
+    Handle::current().runtime_flavor() != RuntimeFlavor::CurrentThread
+}
+
 async fn run<C: Controller>(controller: Arc<StateLock<C>>, mut inputs: UnboundedReceiver<C::Input>, role: CurrentRole) {
-    let mut requests = Requests(FuturesUnordered::new());
+    let mut requests = Requests(JoinSet::new());
     let mut batch = Vec::new();
     let mut stand_by_at = Instant::now();
     loop {
@@ -162,7 +188,7 @@ async fn run<C: Controller>(controller: Arc<StateLock<C>>, mut inputs: Unbounded
         }
     }
     controller.lock().promote();
-    let depth = metrics::queue_depth(C::NAME);
+    let (depth, mut pacer) = (metrics::queue_depth(C::NAME), Pacer::new(C::SPACING));
     loop {
         let requeue = {
             let mut controller = controller.lock();
@@ -173,12 +199,22 @@ async fn run<C: Controller>(controller: Arc<StateLock<C>>, mut inputs: Unbounded
             depth.set((controller.queue_depth() + inputs.len()) as i64);
             requeue
         };
+        let now = Instant::now();
+        let pause = pacer.pause(now).min(requeue.time_left(now));
+        if !pause.is_zero() && inputs.len() < C::BATCH && has_own_threads() {
+            // The runtime's timer would wake a worker too.
+            std::thread::sleep(pause);
+        }
         tokio::select! {
+            biased;
+            Some(ended) = requests.0.join_next() => batch.extend(result_of(ended)),
             // A count of 0 means that no sender is left.
             1.. = inputs.recv_many(&mut batch, C::BATCH) => {}
-            Some(result) = requests.0.next() => batch.push(result),
             () = requeue.wait() => {}
         }
+        batch.extend(std::iter::from_fn(|| requests.0.try_join_next()).filter_map(result_of));
+        let room = C::BATCH.saturating_sub(batch.len()).min(inputs.len());
+        batch.extend(std::iter::from_fn(|| inputs.try_recv().ok()).take(room));
     }
 }
 

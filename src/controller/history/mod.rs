@@ -26,6 +26,7 @@ use self::metrics::HistoryMetrics;
 use self::pacing::Due;
 use self::writer::{HistoryWriter, Outcome, Response};
 use super::decision_log::{self, PodDecision};
+use super::pacer::Pacer;
 use super::{CurrentRole, Manager, Role, run};
 use crate::api::config::HistorySettings;
 use crate::api::kueue::ClusterQueue;
@@ -47,6 +48,8 @@ const RETENTION_PERIOD: Duration = Duration::from_secs(300);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_READ_ATTEMPTS: u32 = 5;
 const BATCH: usize = 1024;
+/// Under load, inputs gather for this long.
+const INPUT_SPACING: Duration = Duration::from_millis(50);
 
 enum HistoryInput {
     ClusterQueue(Arc<ClusterQueue>),
@@ -125,10 +128,20 @@ impl HistoryController {
         }
         self.restore(&mut inputs).await;
         let (mut batch, mut next_tick) = (Vec::new(), Instant::now() + TICK);
+        let (mut pacer, mut next_inputs) = (Pacer::new(INPUT_SPACING), Instant::now());
         loop {
             let next_write = self.send();
+            let gathered = async {
+                if Instant::now() < next_inputs && inputs.len() < BATCH {
+                    sleep_until(next_inputs).await;
+                }
+                inputs.recv_many(&mut batch, BATCH).await
+            };
             tokio::select! {
-                1.. = inputs.recv_many(&mut batch, BATCH) => batch.drain(..).for_each(|input| self.handle(input)),
+                1.. = gathered => {
+                    batch.drain(..).for_each(|input| self.handle(input));
+                    next_inputs = Instant::now() + pacer.pause(Instant::now());
+                }
                 () = role.reaches(Role::Leader), if !self.is_leading => {
                     waiting(&mut inputs).into_iter().for_each(|input| self.handle(input));
                     self.promote();

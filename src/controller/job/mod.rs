@@ -121,6 +121,7 @@ impl Controller for JobController {
     /// Also how many keys are reconciled before informers and responses get their turn.
     const BATCH: usize = 256;
     const NAME: &str = "job";
+    const SPACING: Duration = Duration::from_millis(10);
 
     fn has_synced(&self) -> bool {
         self.informers.is_synced()

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use foldhash::HashMap;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::PlacementController;
 use super::action_queue::{ActionQueue, QueueKey, QueuedAction};
@@ -19,6 +20,8 @@ use crate::placement::PlacementAction;
 
 /// Changes that come closer together than this share one poll.
 const POLL_PAUSE: Duration = Duration::from_millis(10);
+/// The same for changes to jobs and queues.
+const LATER_POLL_PAUSE: Duration = Duration::from_millis(100);
 /// Between the slices of one poll, so that Bindings get the lock.
 const SLICE_PAUSE: Duration = Duration::from_millis(1);
 const IDLE_POLL: Duration = Duration::from_secs(1);
@@ -142,9 +145,17 @@ impl ActionController {
         requests.start(async move {
             if is_unfinished {
                 sleep(SLICE_PAUSE).await;
-            } else {
-                sleep(POLL_PAUSE).await;
-                _ = timeout(IDLE_POLL, shared.needs_poll.notified()).await;
+                return PlacementInput::PollDue;
+            }
+            let polled = Instant::now();
+            let after = |changed, pause| async move {
+                Notify::notified(changed).await;
+                sleep_until(polled + pause).await;
+            };
+            tokio::select! {
+                () = after(&shared.needs_poll, POLL_PAUSE) => {}
+                () = after(&shared.needs_later_poll, LATER_POLL_PAUSE) => {}
+                () = sleep(IDLE_POLL) => {}
             }
             PlacementInput::PollDue
         });

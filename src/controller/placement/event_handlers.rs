@@ -106,7 +106,7 @@ fn node_report(placement: &PlacementController, event: WatchEvent<NodeReport>) {
 
 fn workload(placement: &PlacementController, change: ObjectChange<Workload>) {
     match change.object {
-        Some(workload) => placement.edit(|core, _| core.set_workload(&workload)),
+        Some(workload) => placement.edit_queued(|core| core.set_workload(&workload)),
         None => placement.edit(|core, _| core.remove_workload(&change.id.uid)),
     }
 }
@@ -125,12 +125,12 @@ fn volume(placement: &PlacementController, change: ObjectChange<VolumeView>) {
 }
 
 fn cluster_queue(placement: &PlacementController, change: ObjectChange<ClusterQueue>) {
-    placement.edit(|core, _| core.set_cluster_queue(&change.id.name, change.object.as_deref()));
+    placement.edit_queued(|core| core.set_cluster_queue(&change.id.name, change.object.as_deref()));
 }
 
 fn local_queue(placement: &PlacementController, change: ObjectChange<LocalQueue>) {
     let cluster_queue = change.object.map(|local| Name::new(&local.spec.cluster_queue));
-    placement.edit(|core, _| core.set_local_queue((&change.id).into(), cluster_queue));
+    placement.edit_queued(|core| core.set_local_queue((&change.id).into(), cluster_queue));
 }
 
 fn reservation(placement: &PlacementController, change: ObjectChange<Reservation>) {

@@ -59,6 +59,8 @@ struct PlacementShared {
     changed: Arc<Notify>,
     /// The same for [`actions`], which must not miss a change that comes between its waits.
     needs_poll: Notify,
+    /// For changes to jobs and queues, which come in floods, and seldom to a pod that waits.
+    needs_later_poll: Notify,
     held_bindings: Semaphore,
     metrics: PlacementMetrics,
     history: HistoryLink,
@@ -92,6 +94,7 @@ pub fn start(manager: &mut Manager, readiness: Readiness) -> PlacementController
         direct_reads: DirectReads::new(manager.api.clone()),
         changed: Arc::default(),
         needs_poll: Notify::new(),
+        needs_later_poll: Notify::new(),
         held_bindings: Semaphore::new(binding::MAX_HELD_BINDINGS),
         metrics: PlacementMetrics::default(),
         history: manager.history.clone(),
@@ -222,6 +225,13 @@ impl PlacementController {
         let result = edit(&mut self.0.core.lock(), self.0.clock.now());
         self.notify_changed();
         result
+    }
+
+    /// [`Self::edit`] for a job, a Workload or a queue. Held Bindings hear of it at once, and background work soon.
+    fn edit_queued(&self, edit: impl FnOnce(&mut PlacementCore)) {
+        edit(&mut self.0.core.lock());
+        self.0.changed.notify_waiters();
+        self.0.needs_later_poll.notify_one();
     }
 
     fn notify_changed(&self) {

@@ -42,7 +42,7 @@ pub fn subscribe(placement: &PlacementController, manager: &mut Manager) {
 
 impl OwnerHandler {
     fn send(&self, event: OwnerEvent) {
-        self.placement.edit(|core, _| core.apply_owner_event(event));
+        self.placement.edit_queued(|core| core.apply_owner_event(event));
     }
 
     /// A child may run on the quota of an ancestor, and then never gets a Workload.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::PlacementController;
 use crate::dra::DeviceCatalog;
@@ -45,8 +45,10 @@ impl PlacementController {
 
     /// Resolves once there are charges to take.
     pub async fn charges_changed(self) {
+        let mut looked = Instant::now();
         loop {
-            sleep(CHARGES_PAUSE).await;
+            sleep_until(looked + CHARGES_PAUSE).await;
+            looked = Instant::now();
             let changed = self.0.changed.notified();
             if self.0.core.lock().has_charges_to_take() {
                 return;

@@ -72,11 +72,7 @@ pub fn start(manager: &mut Manager) {
     let (sender, inputs) = run::channel();
     manager.informers.add_handler(handler(&sender, ProvisioningInput::Check));
     manager.informers.add_handler(handler(&sender, ProvisioningInput::Config));
-    manager.informers.add_handler(handler(&sender, |change: ObjectChange<Workload>| {
-        let checked = change.object.filter(|workload| !workload.status.admission_checks.is_empty());
-        let holds_quota = checked.is_some_and(|workload| AdmissionState::of(&workload.status).holds_quota());
-        ProvisioningInput::Workload((&change.id).into(), holds_quota)
-    }));
+    manager.informers.add_handler(workload_handler(sender.clone()));
     let needs_crd = Arc::new(Notify::new());
     manager.spawn(watch_requests(DynamicInformers::new(manager.client.clone()), needs_crd.clone(), sender));
     let objects = ObjectCache::of_definitions(manager, drop);
@@ -102,6 +98,22 @@ fn handler<T: Watchable>(
     move |event| {
         if let Some(change) = ObjectChange::readable(event) {
             inputs.send(input(change));
+        }
+    }
+}
+
+/// Most Workloads have no admission check, and need not wake the controller.
+fn workload_handler(inputs: InputSender<ProvisioningInput>) -> impl FnMut(WatchEvent<Workload>) {
+    let mut passed_on = BTreeSet::new();
+    move |event| {
+        let Some(ObjectChange { id, object, .. }) = ObjectChange::readable(event) else { return };
+        let checked = object.filter(|workload| !workload.status.admission_checks.is_empty());
+        let key = NamespacedName::from(&id);
+        if checked.is_some_and(|workload| AdmissionState::of(&workload.status).holds_quota()) {
+            passed_on.insert(key.clone());
+            inputs.send(ProvisioningInput::Workload(key, true));
+        } else if passed_on.remove(&key) {
+            inputs.send(ProvisioningInput::Workload(key, false));
         }
     }
 }

@@ -118,6 +118,7 @@ impl Controller for QueueingController {
     /// Bounds how long the controller stays locked.
     const BATCH: usize = 1024;
     const NAME: &str = "queueing";
+    const SPACING: Duration = Duration::from_millis(10);
 
     fn has_synced(&self) -> bool {
         self.unsynced_informers.load(Ordering::Acquire) == 0

@@ -1,0 +1,53 @@
+//! Spaces a controller's rounds under load.
+//!
+//! Waking a thread costs more than handling one input, so a busy controller lets inputs gather. One that is mostly idle
+//! handles each at once.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// So many rounds in a row are not delayed: more than one job's way through a controller takes.
+const BURST: u32 = 16;
+
+/// A token bucket, in rounds.
+pub(super) struct Pacer {
+    spacing: Duration,
+    paid_until: Instant,
+}
+
+impl Pacer {
+    pub fn new(spacing: Duration) -> Self {
+        Self { spacing, paid_until: Instant::now() }
+    }
+
+    /// Counts a round that has just ended, and returns how long to wait before the next: at most the spacing.
+    pub fn pause(&mut self, now: Instant) -> Duration {
+        let allowed = now + self.spacing * BURST;
+        self.paid_until = self.paid_until.clamp(now, allowed) + self.spacing;
+        self.paid_until.saturating_duration_since(allowed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SPACING: Duration = Duration::from_millis(10);
+
+    #[test]
+    fn only_rounds_that_keep_coming_faster_than_the_spacing_wait() {
+        let mut pacer = Pacer::new(SPACING);
+        let mut now = Instant::now();
+        for _ in 0..100 {
+            now += SPACING;
+            assert_eq!(pacer.pause(now), Duration::ZERO);
+        }
+        now += SPACING;
+        let pauses: Vec<_> = (0..1000).map(|_| pacer.pause(now)).collect();
+        let (burst, rest) = pauses.split_at(BURST as usize);
+        assert!(burst.iter().all(Duration::is_zero) && rest.iter().all(|pause| *pause == SPACING), "{pauses:?}");
+        // Rounds that did not wait, as with a backlog, leave no debt.
+        assert_eq!(pacer.pause(now + 2 * SPACING), Duration::ZERO);
+    }
+}
