@@ -1,17 +1,16 @@
 //! The CRD conversion webhook, with the ConversionReview of `apiextensions.k8s.io/v1`.
 
-use std::collections::BTreeMap;
-
 use axum::body::Bytes;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::api::Uid;
 use crate::api::json::{items, text};
+use crate::api::kueue::convert::PartlyParsed;
 use crate::api::kueue::{MAX_DOMAINS, annotation, convert};
 use crate::server::body::json_shape::JsonShape;
 use crate::server::body::memory_budget::Charge;
@@ -96,12 +95,11 @@ impl Conversion {
         for json in self.objects.by_ref() {
             let parsed = self.base.saturating_add(JsonShape::of(&json).parsed_size());
             self.charge.grow_to(parsed).await.map_err(Failure::Memory)?;
-            let mut object =
-                serde_json::from_slice(&json).and_then(parse_skipping_managed_fields).map_err(unreadable)?;
-            self.charge.grow_to(parsed.saturating_add(unpacked_size(&object))).await.map_err(Failure::Memory)?;
-            convert::convert(&mut object, &self.api_version).map_err(Failure::Object)?;
+            let mut object = PartlyParsed::of(&json).map_err(unreadable)?;
+            self.charge.grow_to(parsed.saturating_add(unpacked_size(&object.parsed))).await.map_err(Failure::Memory)?;
+            convert::convert(&mut object.parsed, &self.api_version).map_err(Failure::Object)?;
             piece.extend_from_slice(std::mem::replace(&mut self.separator, b","));
-            serde_json::to_writer(&mut *piece, &object).map_err(unreadable)?;
+            object.write(piece).map_err(unreadable)?;
             if piece.len() >= PIECE_BYTES {
                 tokio::task::yield_now().await;
                 return Ok(true);
@@ -132,23 +130,4 @@ fn unpacked_size(object: &Value) -> usize {
         }
     }
     size
-}
-
-/// Keeps all other metadata, even unknown fields. `managedFields` are half of an object, and the API server puts back
-/// its own copy of all metadata but labels and annotations.
-fn parse_skipping_managed_fields(json: &RawValue) -> serde_json::Result<Value> {
-    let fields = |json| serde_json::from_str::<BTreeMap<String, &RawValue>>(RawValue::get(json));
-    let parse = |(key, json): (String, &RawValue)| Ok((key, serde_json::from_str::<Value>(json.get())?));
-    let mut object = Map::new();
-    for (key, json) in fields(json)? {
-        let value = match (key == "metadata").then(|| fields(json)) {
-            Some(Ok(mut metadata)) => {
-                metadata.remove("managedFields");
-                metadata.into_iter().map(parse).collect::<serde_json::Result<Value>>()?
-            }
-            _ => serde_json::from_str(json.get())?,
-        };
-        object.insert(key, value);
-    }
-    Ok(object.into())
 }

@@ -3,12 +3,14 @@
 //! v1beta1 has spellings that v1beta2 lacks. They are kept in an annotation, so that a manifest reads back as it was
 //! applied and deployment tools see no drift.
 
+mod partly_parsed;
 #[cfg(test)]
 mod tests;
 mod topology;
 
 use serde_json::{Map, Value, json};
 
+pub use self::partly_parsed::PartlyParsed;
 use super::{API_VERSION, PriorityClassKind, PriorityClassRef, annotation};
 
 pub const V1BETA1: &str = "v1beta1";
@@ -37,6 +39,7 @@ pub fn renamed_status_field(kind: &str) -> Option<(&'static str, &'static str)> 
     }
 }
 
+/// A field that this comes to read or write has to be listed in `partly_parsed.rs`.
 pub fn convert(object: &mut Value, api_version: &str) -> Result<(), String> {
     let Some(fields) = object.as_object_mut() else { return Err("an entry is not an object".into()) };
     let text = |name| fields.get(name).and_then(Value::as_str).unwrap_or_default().to_owned();

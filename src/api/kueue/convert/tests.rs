@@ -2,10 +2,27 @@ use fastrand::Rng;
 
 use super::*;
 
+/// Also checks that parsing the object only in part gives the same.
 fn converted(object: &Value, api_version: &str) -> Value {
+    let (text, mut written) = (object.to_string(), Vec::new());
+    let mut partly = PartlyParsed::of(text.as_bytes()).unwrap();
+    convert(&mut partly.parsed, api_version).unwrap();
+    partly.write(&mut written).unwrap();
+
     let mut object = object.clone();
     convert(&mut object, api_version).unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&written).unwrap(), object, "partly parsed: {text}");
     object
+}
+
+#[test]
+fn odd_sections_pass_through_and_managed_fields_are_left_out() {
+    converted(&json!({"apiVersion": API_VERSION, "metadata": null, "spec": [1], "status": "{", "x": {}}), API_V1BETA1);
+    let text = br#"{"metadata": {"managedFields": [{}], "n\u0061me": "a"}, "spec": {"managedFields": 1.50}}"#;
+    let mut written = Vec::new();
+    PartlyParsed::of(text).unwrap().write(&mut written).unwrap();
+    assert_eq!(str::from_utf8(&written), Ok(r#"{"metadata":{"name":"a"},"spec":{"managedFields":1.50}}"#));
+    assert!(PartlyParsed::of(b"[]").is_err());
 }
 
 fn object(api_version: &str, kind: &str, spec: Value) -> Value {
