@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use http_body_util::BodyExt;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use kube::Resource;
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, ValidationDirective};
 use kube::client::Body;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Status};
 use serde::de::DeserializeOwned;
@@ -24,6 +24,7 @@ use crate::api::json::{describe, text};
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 const PAGE_SIZE: u32 = 500;
+const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 type HttpRequest = hyper::Request<Vec<u8>>;
 
@@ -60,7 +61,7 @@ impl ApiClient {
     /// `namespace` is empty for a cluster-scoped kind, or to list all namespaces.
     pub fn resource<'a>(&'a self, resource: &ApiResource, namespace: &'a str) -> ResourceApi<'a> {
         let path = DynamicObject::url_path(resource, Some(namespace).filter(|namespace| !namespace.is_empty()));
-        ResourceApi { client: self, resource: resource.clone(), namespace, urls: Request::new(path) }
+        ResourceApi { client: self, resource: resource.clone(), namespace, urls: Request::new(path), is_metadata_only: false }
     }
 
     /// [`Self::resource`] for a kind that has a type.
@@ -157,9 +158,15 @@ pub struct ResourceApi<'a> {
     resource: ApiResource,
     namespace: &'a str,
     urls: Request,
+    is_metadata_only: bool,
 }
 
 impl ResourceApi<'_> {
+    /// Asks that the answer about one object hold only its metadata.
+    pub fn metadata_only(self) -> Self {
+        Self { is_metadata_only: true, ..self }
+    }
+
     /// The path of the collection.
     pub fn path(&self) -> &str {
         &self.urls.url_path
@@ -259,7 +266,9 @@ impl ResourceApi<'_> {
         subresource: Option<&str>,
         patch: Patch<&Value>,
     ) -> Result<String, ApiError> {
-        let params = PatchParams { field_manager: self.post_params().field_manager, ..PatchParams::default() };
+        // By default the API server looks for unknown fields, for warnings that nobody would read.
+        let (field_manager, field_validation) = (self.post_params().field_manager, Some(ValidationDirective::Ignore));
+        let params = PatchParams { field_manager, field_validation, ..PatchParams::default() };
         let mut request = match subresource {
             Some(subresource) => self.urls.patch_subresource(subresource, self.checked(name)?, &params, &patch),
             None => self.urls.patch(self.checked(name)?, &params, &patch),
@@ -300,7 +309,11 @@ impl ResourceApi<'_> {
     }
 
     async fn send(&self, request: Result<HttpRequest, kube::core::request::Error>) -> Result<String, ApiError> {
-        self.client.send(request.map_err(kube::Error::BuildRequest)?).await
+        let mut request = request.map_err(kube::Error::BuildRequest)?;
+        if self.is_metadata_only {
+            request.headers_mut().insert(ACCEPT, HeaderValue::from_static(METADATA_ONLY));
+        }
+        self.client.send(request).await
     }
 }
 

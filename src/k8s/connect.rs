@@ -19,6 +19,8 @@ use super::transport;
 use crate::pki::cert_dir::crypto;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
+/// For each connection. By default, one that has carried a long list keeps 400 kB.
+const BUFFER_BYTES: usize = 32 << 10;
 
 pub fn connect(mut config: kube::Config) -> Result<kube::Client> {
     // Callers retry with fresh state; a hidden retry would send a stale write minutes later.
@@ -44,6 +46,7 @@ fn new_client(config: kube::Config) -> Result<kube::Client> {
     tcp.set_connect_timeout(config.connect_timeout);
     let http = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        .http1_max_buf_size(BUFFER_BYTES)
         .build(https.enable_http1().wrap_connector(tcp));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

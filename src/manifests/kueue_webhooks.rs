@@ -8,10 +8,12 @@ use super::admission_registration::{
 use super::job_webhooks::JobWebhooks;
 use super::policies::policy;
 use super::{Endpoint, with};
+use crate::api::COMPONENT;
 use crate::api::config::Config;
 use crate::api::install_names::QUEUEING_WEBHOOKS;
 use crate::api::kueue::{self, CHARGED_TO_ANNOTATION};
 
+pub const MANAGED_FIELDS_PATH: &str = "/mutate-managed-fields";
 pub const RESERVATION_PATH: &str = "/validate-reservation";
 
 /// The two webhook configurations, the policy that covers default queues while berth is down, and the one that
@@ -24,6 +26,7 @@ pub fn kueue_webhooks(endpoint: &Endpoint, config: &Config) -> Vec<Value> {
     ];
     let jobs = JobWebhooks { endpoint, config };
     mutating.extend(jobs.mutating());
+    mutating.push(managed_fields_hook(endpoint));
     let mut validating = vec![
         for_kind("validate", "admissioncheck", "admissionchecks"),
         for_kind("validate", "clusterqueue", "clusterqueues"),
@@ -67,6 +70,14 @@ fn kueue_hook(endpoint: &Endpoint, verb: &str, kind: &str, plural: &str) -> Valu
     hook(endpoint, &format!("{initial}{kind}.kb.io"), &format!("/{verb}-kueue-x-k8s-io-v1beta2-{kind}"), rules)
 }
 
+/// It only makes later writes cheaper, so no Workload waits long for it.
+fn managed_fields_hook(endpoint: &Endpoint) -> Value {
+    let rules = vec![rule(kueue::GROUP, kueue::VERSION, &["workloads"], CREATE)];
+    let from_berth = condition("from-berth", &format!("request.options.?fieldManager.orValue('') == '{COMPONENT}'"));
+    let changes = json!({"failurePolicy": "Ignore", "timeoutSeconds": 1, "matchConditions": [from_berth]});
+    with(hook(endpoint, "managed-fields.berth.dev", MANAGED_FIELDS_PATH, rules), changes)
+}
+
 fn workload_validation(endpoint: &Endpoint) -> Value {
     // Most writes are berth's own.
     let from_others = not_from_berth();
@@ -75,7 +86,8 @@ fn workload_validation(endpoint: &Endpoint) -> Value {
                    || object.metadata.?annotations != oldObject.metadata.?annotations";
     let changes = json!({
         "rules": [rule(kueue::GROUP, kueue::VERSION, &["workloads", "workloads/status"], WRITE)],
-        "matchConditions": [condition("not-from-berth", &from_others), condition("matters", matters)],
+        // In one condition, as the API server evaluates them all, and would compare each of berth's writes in full.
+        "matchConditions": [condition("matters", &format!("({from_others}) && ({matters})"))],
     });
     with(kueue_hook(endpoint, "validate", "workload", "workloads"), changes)
 }

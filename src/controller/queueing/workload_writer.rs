@@ -129,7 +129,8 @@ async fn perform(
     let (workloads, name) = (client.of::<Workload>(&object.namespace), &object.name);
     let response = match change {
         WorkloadChange::Status { stored, wanted } => {
-            workloads.patch_status(name, &patch::for_version(patch::status_change(stored, wanted), version)).await?
+            let patch = patch::for_version(patch::status_change(stored, wanted), version);
+ workloads.metadata_only().patch_status(name, &patch).await?
         }
         WorkloadChange::Deactivate => {
             workloads.patch(name, &patch::for_version(json!({"spec": {"active": false}}), version)).await?

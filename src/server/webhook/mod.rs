@@ -2,6 +2,7 @@
 
 mod conversion;
 mod jobs;
+mod managed_fields;
 mod policy;
 mod queues;
 mod reservations;
@@ -26,7 +27,7 @@ use crate::controller::waiting_jobs::WaitingJobs;
 use crate::k8s::informer::SyncState;
 use crate::k8s::{ApiClient, ApiError};
 use crate::manifests::job_webhooks::{JOB_KIND_PATH, MUTATE_PATH, QUEUE_POLICY_PATH, VALIDATE_PATH};
-use crate::manifests::kueue_webhooks::RESERVATION_PATH;
+use crate::manifests::kueue_webhooks::{MANAGED_FIELDS_PATH, RESERVATION_PATH};
 use crate::manifests::submitter_webhooks::SUBMITTER_PATH;
 
 struct WebhookContext {
@@ -84,6 +85,7 @@ pub fn routes(manager: &mut Manager, waiting: WaitingJobs) -> Router {
         .route("/validate-kueue-x-k8s-io-v1beta2-resourceflavor", post(queues::resource_flavor))
         .route("/validate-kueue-x-k8s-io-v1beta2-topology", post(queues::topology))
         .route("/validate-kueue-x-k8s-io-v1beta2-workload", post(queues::workload))
+        .route(MANAGED_FIELDS_PATH, post(managed_fields::clear))
         .route(RESERVATION_PATH, post(reservations::reservation))
         .with_state(Arc::new(context))
 }

@@ -26,11 +26,15 @@ fn a_job_is_queued_started_and_finished() -> Result<()> {
     namespace.waiting("second")?;
     namespace.set_pods("first", 1, json!({"phase": "Succeeded"}))?;
     namespace.set_pods("second", 1, json!({"phase": "Failed"}))?;
+    let mut bare = 0;
     for (job, outcome) in [("first", "Succeeded"), ("second", "Failed")] {
         let done = namespace
             .workload(job, "to lose its finalizer", |workload| workload["metadata"]["finalizers"].is_null())?;
         assert_eq!(true_reason(&done, "Finished"), Some(outcome));
+        bare += usize::from(done["metadata"]["managedFields"].is_null());
     }
+    // Their webhook gives up after a second, which one call may take on a busy machine.
+    assert_ne!(bare, 0, "both Workloads have managedFields");
     assert!(SHARED.1.api.text("/metrics")?.contains("kueue_workload_creation_latency_seconds_count{job_kind=\"Job\""));
     Ok(())
 }
