@@ -9,7 +9,9 @@ use anyhow::Context;
 use http_body_util::BodyExt;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use kube::Resource;
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, ValidationDirective};
+use kube::api::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, ValidationDirective,
+};
 use kube::client::Body;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Request, Status};
 use serde::de::DeserializeOwned;
@@ -61,7 +63,13 @@ impl ApiClient {
     /// `namespace` is empty for a cluster-scoped kind, or to list all namespaces.
     pub fn resource<'a>(&'a self, resource: &ApiResource, namespace: &'a str) -> ResourceApi<'a> {
         let path = DynamicObject::url_path(resource, Some(namespace).filter(|namespace| !namespace.is_empty()));
-        ResourceApi { client: self, resource: resource.clone(), namespace, urls: Request::new(path), is_metadata_only: false }
+        ResourceApi {
+            client: self,
+            resource: resource.clone(),
+            namespace,
+            urls: Request::new(path),
+            is_metadata_only: false,
+        }
     }
 
     /// [`Self::resource`] for a kind that has a type.

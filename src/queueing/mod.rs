@@ -172,6 +172,7 @@ impl QueueingCore {
     }
 
     pub fn set_workload(&mut self, workload: &kueue::Workload, now: Timestamp) {
+        self.messages.charge_if_new(workload, now);
         self.workloads.set(workload, now);
     }
 

@@ -19,8 +19,12 @@ use crate::k8s::{ApiClient, ApiError};
 use crate::model::{Name, NamespacedName};
 use crate::queueing::QueueingCore;
 
-/// Between two writes to one object. With the write itself, that keeps a status under 2 s old.
+/// Between two writes to one object. With the write itself, a status is right within 2 s of the last change.
 const SPACING: Duration = Duration::from_millis(1800);
+/// The counts of a queue that keeps changing are out of date as soon as they are written. The more objects wait for a
+/// write, the further apart those writes are.
+const BUSY_SPACING_PER_OBJECT: Duration = Duration::from_millis(150);
+const MAX_BUSY_SPACING: Duration = Duration::from_secs(10);
 /// Changes that come together go out together.
 const BATCH_PERIOD: Duration = Duration::from_millis(100);
 const PARALLEL_WRITES: usize = 8;
@@ -56,6 +60,9 @@ struct TrackedObject {
     terminating: bool,
     status: StoredStatus,
     next_write: Timestamp,
+    /// When the core last changed something about it.
+    changed: Timestamp,
+    written: Timestamp,
     is_queued: bool,
 }
 
@@ -88,6 +95,32 @@ impl TrackedObject {
             _ => return None,
         }
         Some(json!({"metadata": {"finalizers": others}}))
+    }
+
+    /// For a queue of which only the counts keep changing, while so many `others` wait.
+    fn put_off_until(
+        &self,
+        key: &NamespacedName,
+        others: usize,
+        core: &QueueingCore,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let spacing = BUSY_SPACING_PER_OBJECT.saturating_mul(others.try_into().unwrap_or(u32::MAX));
+        let until = (self.changed + SPACING).min(self.written + spacing.min(MAX_BUSY_SPACING));
+        // Anything later means that the clock has been set back.
+        if until <= now || until > now + SPACING {
+            return None;
+        }
+        let has_same_conditions = match &self.status {
+            StoredStatus::ClusterQueue(stored) => {
+                core.queue_report(&key.name)?.status(stored, self.generation, now).conditions == stored.conditions
+            }
+            StoredStatus::LocalQueue(stored) => {
+                core.local_report(key)?.status(stored, self.generation, now).conditions == stored.conditions
+            }
+            _ => false,
+        };
+        has_same_conditions.then_some(until)
     }
 
     fn status_patch(&self, key: &NamespacedName, core: &QueueingCore, now: Timestamp) -> Option<Value> {
@@ -169,6 +202,8 @@ impl StatusWriter {
             terminating: metadata.deletion_timestamp.is_some(),
             status: status(object),
             next_write: before.as_ref().map_or(now, |before| before.next_write),
+            changed: before.as_ref().map_or(Timestamp::MIN, |before| before.changed),
+            written: before.as_ref().map_or(Timestamp::MIN, |before| before.written),
             is_queued: before.is_some_and(|before| before.is_queued),
         };
         if tracked.terminating && matches!(tracked.status, StoredStatus::None) {
@@ -212,6 +247,9 @@ impl StatusWriter {
         let queues = changed.queues.into_iter().map(|name| cluster_scoped(StatusKind::ClusterQueue, name));
         let cohorts = changed.cohorts.into_iter().map(|name| cluster_scoped(StatusKind::Cohort, name));
         for key in queues.chain(cohorts).chain(changed.locals.into_iter().map(|key| (StatusKind::LocalQueue, key))) {
+            if let Some(object) = self.objects.get_mut(&key) {
+                object.changed = now;
+            }
             self.enqueue(key, now);
         }
         for name in changed.policies {
@@ -234,17 +272,24 @@ impl StatusWriter {
 
     fn write(&mut self, key: StatusKey, core: &QueueingCore, now: Timestamp, requests: &mut Requests<QueueingInput>) {
         let Some(object) = self.objects.get_mut(&key) else { return };
-        object.is_queued = false;
         let finalizers = object.finalizer_patch(&key, core);
         let is_status = finalizers.is_none();
+        if is_status && let Some(until) = object.put_off_until(&key.1, self.due.len(), core, now) {
+            self.due.insert((until, key));
+            return;
+        }
+        object.is_queued = false;
         let Some(patch) = finalizers.or_else(|| object.status_patch(&key.1, core, now)) else { return };
         let patch = patch::for_version(patch, &object.version);
         object.next_write = now + SPACING;
+        if is_status {
+            object.written = now;
+        }
         self.in_flight += 1;
         let client = self.client.clone();
         requests.start(async move {
             let (kind, NamespacedName { namespace, name }) = &key;
-            let api = client.resource(&kind.resource(), namespace);
+            let api = client.resource(&kind.resource(), namespace).metadata_only();
             let result = if is_status { api.patch_status(name, &patch).await } else { api.patch(name, &patch).await };
             QueueingInput::StatusWriteEnded(key, result.map(drop))
         });
@@ -252,6 +297,11 @@ impl StatusWriter {
 
     pub fn write_ended(&mut self, key: StatusKey, result: Result<(), ApiError>) {
         self.in_flight -= 1;
+        if result.is_err()
+            && let Some(object) = self.objects.get_mut(&key)
+        {
+            object.written = Timestamp::MIN;
+        }
         // After a conflict, the informer brings the newer version, which queues the object again.
         if let Some(error) = result.err().filter(|error| !error.is_outdated()) {
             let (kind, NamespacedName { namespace, name }) = &key;

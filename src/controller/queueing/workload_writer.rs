@@ -130,7 +130,7 @@ async fn perform(
     let response = match change {
         WorkloadChange::Status { stored, wanted } => {
             let patch = patch::for_version(patch::status_change(stored, wanted), version);
- workloads.metadata_only().patch_status(name, &patch).await?
+            workloads.metadata_only().patch_status(name, &patch).await?
         }
         WorkloadChange::Deactivate => {
             workloads.patch(name, &patch::for_version(json!({"spec": {"active": false}}), version)).await?

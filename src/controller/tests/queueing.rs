@@ -104,6 +104,40 @@ async fn a_failed_write_of_a_queues_status_is_retried_after_the_spacing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn many_busy_queues_are_written_seldom_but_a_condition_and_the_last_counts_within_two_seconds() {
+    let mut cluster = cluster_with_workload().await;
+    let names: Vec<_> = (0..40).map(|index| format!("busy-{index}")).collect();
+    for name in &names {
+        cluster.apply("localqueues", namespaced(name, json!({"spec": {"clusterQueue": "main"}})));
+    }
+    cluster.settle().await;
+    let writes = Cell::new(0);
+    let count = |request: &FakeRequest| {
+        writes.set(writes.get() + usize::from(request.path.ends_with("/localqueues/busy-0/status")));
+        false
+    };
+    for second in 0..14 {
+        for name in &names {
+            let queued = with(workload(&format!("{name}-{second}")), json!({"spec": {"queueName": name}}));
+            cluster.apply("workloads", queued);
+        }
+        if second == 8 {
+            cluster.patch("localqueues", "busy-1", &json!({"spec": {"stopPolicy": "Hold"}}));
+        }
+        cluster.serve_until(SECOND, count).await;
+        if second != 8 {
+            assert_eq!(is_true(cluster.get("localqueues", "busy-1"), "Active"), second < 8, "second {second}");
+        }
+    }
+    // One at the start, and then one in 6 s. At the plain spacing there would be 8.
+    assert!((2..=4).contains(&writes.get()), "{writes:?}");
+    cluster.serve_until(SECOND, count).await;
+    for name in &names[2..] {
+        assert_eq!(cluster.get("localqueues", name)["status"]["pendingWorkloads"], 14, "{name}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_idle_queue_loses_its_finalizer_at_once_even_just_after_a_write() {
     let mut cluster = cluster_with_workload().await;
     cluster.apply("clusterqueues", object("idle", json!({"spec": {}})));

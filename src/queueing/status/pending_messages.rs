@@ -10,7 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::pending_reasons::NEAR_HEAD;
-use crate::api::kueue::{Conditions, PodSetRequest, condition, reason};
+use crate::api::kueue::{Conditions, PodSetRequest, Workload, condition, reason};
 use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName, Resolvability};
 use crate::queueing::cache::{Cache, ClusterQueueState, CohortTree, QueueObjects};
@@ -21,9 +21,14 @@ use crate::queueing::workload::{
 
 /// 25 messages a second, after a burst of 250. Most Workloads of a long queue that moves never need theirs.
 const WRITE_SPACING: Duration = Duration::from_millis(40);
-/// Admission writes share the rate limit, but never space messages further apart than this.
-const MAX_SPACING: Duration = Duration::from_millis(200);
 const BURST: Duration = Duration::from_secs(10);
+/// In a flood, the API server's time is better spent on starting jobs: 5 messages a second.
+const FLOOD_WRITE_SPACING: Duration = Duration::from_millis(200);
+/// A flood is more than 10 new Workloads and admissions a second, after a burst of 250.
+const FLOOD_SPACING: Duration = Duration::from_millis(100);
+const FLOOD_BURST: Duration = Duration::from_secs(25);
+/// Admissions come in waves, so a flood is over only after this long.
+const FLOOD_PAUSE: Duration = Duration::from_secs(3);
 /// So many Workloads of a queue with a starvation guard or a Topology are looked at again as things change.
 const WATCHED: usize = 256;
 const RECHECK_SPACING: Duration = Duration::from_secs(1);
@@ -50,6 +55,8 @@ pub struct MessageBacklog {
     next_sweep: Timestamp,
     /// The rate limiter's clock. Each write advances it, and writing pauses while it is more than a burst ahead of now.
     paid_until: Timestamp,
+    /// The same for new Workloads and admissions. There is a flood while it is more than their burst ahead.
+    flood_until: Timestamp,
     last_write: Timestamp,
 }
 
@@ -87,8 +94,14 @@ impl MessageBacklog {
     }
 
     pub fn charge_admission_write(&mut self, now: Timestamp) {
-        let paid_until = after(self.paid_until.max(now), WRITE_SPACING);
-        self.paid_until = paid_until.min(after(self.last_write, BURST + MAX_SPACING)).max(self.paid_until);
+        self.flood_until = after(self.flood_until.max(now), FLOOD_SPACING).min(after(now, FLOOD_BURST + FLOOD_PAUSE));
+    }
+
+    /// Counts a Workload that has just been created like an admission.
+    pub fn charge_if_new(&mut self, workload: &Workload, now: Timestamp) {
+        if workload.status.conditions.is_empty() {
+            self.charge_admission_write(now);
+        }
     }
 
     pub fn pop(&mut self) -> Option<WorkloadId> {
@@ -107,7 +120,9 @@ impl MessageBacklog {
     }
 
     fn next_write_time(&self) -> Timestamp {
-        self.paid_until.checked_sub(BURST).unwrap_or(Timestamp::MIN)
+        let flood_end = self.flood_until.checked_sub(FLOOD_BURST).unwrap_or(Timestamp::MIN);
+        let between_others = flood_end.min(after(self.last_write, FLOOD_WRITE_SPACING));
+        self.paid_until.checked_sub(BURST).unwrap_or(Timestamp::MIN).max(between_others)
     }
 
     pub fn next_deadline(&self) -> Option<Timestamp> {
@@ -214,14 +229,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn admissions_slow_the_messages_but_never_stop_them() {
-        let now = Timestamp::from_second(1000).unwrap();
-        let mut backlog = MessageBacklog { paid_until: now + BURST, last_write: now, ..MessageBacklog::default() };
-        backlog.charge_admission_write(now);
-        assert_eq!(backlog.next_write_time(), now + WRITE_SPACING);
-        for _ in 0..1000 {
-            backlog.charge_admission_write(now);
+    fn a_flood_slows_the_messages_but_never_stops_them_and_ends_soon() {
+        let mut now = Timestamp::from_second(1000).unwrap();
+        let mut backlog = MessageBacklog::default();
+        // How many come, how far apart in milliseconds, and whether that is a flood.
+        for (count, millis, is_flood) in [(1000, 100, false), (240, 0, false), (1000, 50, true), (1, 3100, false)] {
+            for _ in 0..count {
+                backlog.charge_admission_write(now);
+                now += Duration::from_millis(millis);
+            }
+            backlog.last_write = now;
+            let expected = if is_flood { now + FLOOD_WRITE_SPACING } else { now };
+            assert_eq!(backlog.next_write_time().max(now), expected, "{count} at {millis} ms");
         }
-        assert_eq!(backlog.next_write_time(), now + MAX_SPACING);
     }
 }
