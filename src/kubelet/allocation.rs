@@ -30,6 +30,12 @@ impl PodAllocation {
         self.admitted.exact
     }
 
+    /// The same amounts on the same NUMA nodes, with any of their CPUs.
+    pub fn into_inexact(mut self) -> Self {
+        self.admitted.exact = false;
+        self
+    }
+
     /// Every NUMA node that a pinned resource may come from, in any outcome. Empty if none has a NUMA node.
     pub fn numa_nodes(&self) -> NumaIds {
         self.machine.numbering.ids(self.admitted.nodes)

@@ -8,6 +8,7 @@ mod admission;
 mod alignment;
 mod allocation;
 mod anchor;
+mod any_order;
 mod budget;
 mod count_hints;
 mod cpu_manager;

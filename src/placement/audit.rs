@@ -1,5 +1,6 @@
 //! Compares what the binding webhook predicted for a pod with what the kubelet then did.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -51,9 +52,16 @@ impl PredictedOutcome {
                 kubelet: anchor.map_or_else(|| kubelet.clone(), |numa_node| kubelet.anchored(numa_node)),
                 is_aligned,
                 allocatable,
+                batch: BTreeSet::new(),
             }))
         });
         Self::Passed { numa_nodes: assignment.map(|pinned| pinned.numa_nodes).unwrap_or_default(), prediction }
+    }
+
+    pub fn add_to_batch<'a>(&mut self, pods: impl Iterator<Item = &'a Uid>) {
+        if let Self::Passed { prediction: Some(prediction), .. } = self {
+            prediction.batch.extend(pods.cloned());
+        }
     }
 
     /// The value of the pod's annotation.
@@ -72,6 +80,8 @@ pub(super) struct PredictionInput {
     kubelet: Kubelet,
     is_aligned: bool,
     allocatable: Resources,
+    /// The pods that have been in flight together with it. Empty for a pod that has gone alone.
+    batch: BTreeSet<Uid>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -168,7 +178,24 @@ pub(super) fn audit_report(assigned: &mut AssignedPod, report: &Report) -> Optio
     prediction.take()?.compare(&assigned.pod, held, report)
 }
 
+fn holds(report: &Report, uid: &Uid) -> bool {
+    report.pods.get(uid).is_some_and(|pod| pod.state == ReportedPodState::Admitted && !pod.containers.is_empty())
+}
+
 impl PredictionInput {
+    pub fn is_batched_with(&self, uid: &Uid) -> bool {
+        self.batch.contains(uid)
+    }
+
+    /// Whether the machine has changed, or a pod that the prediction does not count has been admitted.
+    pub fn is_outdated_by(&self, after: &Report, pod: &PodInfo) -> bool {
+        let before = &*self.report;
+        let is_counted = |uid: &Uid| uid == pod.uid() || self.is_batched_with(uid) || holds(before, uid);
+        after.pods.keys().any(|uid| holds(after, uid) && !is_counted(uid))
+            || before.settings != after.settings
+            || before.devices != after.devices
+    }
+
     fn was_invalidated_by_termination(&self, pod: &PodInfo, node: &NodeInfo) -> bool {
         let has_ended =
             |uid: &Uid| node.in_flight.terminating.contains(uid) || node.model().is_some_and(|now| !now.has_pod(uid));
@@ -176,18 +203,10 @@ impl PredictionInput {
     }
 
     fn compare(&self, pod: &PodInfo, held: &ReportedPod, after: &Report) -> Option<AuditResult> {
-        let holds = |report: &Report, uid: &Uid| {
-            report
-                .pods
-                .get(uid)
-                .is_some_and(|pod| pod.state == ReportedPodState::Admitted && !pod.containers.is_empty())
-        };
         let before = &*self.report;
         let departed: Vec<_> = before.pods.keys().filter(|uid| holds(before, uid) && !holds(after, uid)).collect();
-        let intruded = after.pods.keys().any(|uid| uid != pod.uid() && holds(after, uid) && !holds(before, uid));
-        let same_machine = before.settings == after.settings && before.devices == after.devices;
         let exited = matches!(self.kubelet.predict(&pod.facts.shape), AdmitResult::Admit(it) if it.was_released(held));
-        if intruded || exited || !same_machine || departed.len() > MAX_TERMINATING_PODS {
+        if exited || self.is_outdated_by(after, pod) || departed.len() > MAX_TERMINATING_PODS {
             return None;
         }
         // Any of the departed pods may have been released before this one was admitted.
@@ -197,14 +216,16 @@ impl PredictionInput {
                 kubelet.remove_pod(uid);
             }
             match kubelet.predict(&pod.facts.shape) {
-                AdmitResult::Admit(allocation) => allocation.contradicts(held),
+                AdmitResult::Admit(allocation) if self.batch.is_empty() => allocation.contradicts(held),
+                // The order within a batch decides which CPUs a pod gets.
+                AdmitResult::Admit(allocation) => allocation.into_inexact().contradicts(held),
                 _ => Some(String::new()),
             }
         });
         match differences.next().flatten() {
             Some(what) if differences.all(|difference| difference.is_some()) => {
-                // One may also have been released between two containers, which no prediction shows.
-                let conclusive = departed.is_empty() || pod.facts.shape.containers.len() == 1;
+                // One may also have been released between two containers or two pods of a batch, which no prediction shows.
+                let conclusive = departed.is_empty() || (pod.facts.shape.containers.len() == 1 && self.batch.is_empty());
                 conclusive.then(|| AuditResult::Miss { what, rejected: false, snapshot: Some(self.snapshot(pod)) })
             }
             _ => Some(AuditResult::Confirmed),

@@ -10,7 +10,7 @@ use super::cluster_state::ClusterState;
 use super::filter::PodFilter;
 use super::node_cache::NodeIndex;
 use super::node_info::{AssignedPod, Expectation};
-use super::{MonotonicTime, PlacementSettings, dra, ordinary};
+use super::{MonotonicTime, PlacementSettings, batch, dra, ordinary};
 use crate::model::pod_info::PodInfo;
 use crate::model::reason::PlacementReason;
 use crate::model::{Name, ObjectId, Reason};
@@ -157,5 +157,6 @@ fn check(
     if steered.is_some() && !request.dry_run && !cluster.settings.shadow {
         steering::check_anchor(cluster, pod, node, anchor, now)?;
     }
-    Ok(PredictedOutcome::passed(node, assignment, anchor, is_aligned))
+    let standing = batch::standing_prediction(node, pod).cloned();
+    Ok(standing.unwrap_or_else(|| PredictedOutcome::passed(node, assignment, anchor, is_aligned)))
 }

@@ -8,6 +8,7 @@ mod action;
 mod admitted_workloads;
 mod alignment;
 mod audit;
+mod batch;
 mod binding;
 mod binding_backoff;
 mod charges;

@@ -260,6 +260,12 @@ impl NodeInfo {
             self.usage.remove(&replaced.pod.facts);
         }
         self.update_derived();
+        let arriving = &self.in_flight.arriving;
+        for (_, pod) in arriving.iter().filter(|_| arriving.len() > 1) {
+            if let Some(assigned) = self.assigned_pods.get_mut(pod.uid()) {
+                assigned.predicted.add_to_batch(arriving.iter().map(|(_, other)| other.uid()));
+            }
+        }
     }
 
     pub fn remove_pod(&mut self, uid: &Uid) -> Option<AssignedPod> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::alignment::{self, PodClaims};
 use super::filter::FilterContext;
 use super::node_info::{Expectation, NodeInfo, ReportedKubelet};
-use super::terminating_pods;
+use super::{batch, terminating_pods};
 use crate::api::pod::is_extended_resource;
 use crate::kubelet::{AdmitResult, Kubelet, NumaAssignment, PodAllocation, might_pin, predict_aligned};
 use crate::model::pod_info::PodInfo;
@@ -18,7 +18,7 @@ const MAX_PODS_AHEAD: usize = 12;
 /// The same for a pod that the kubelet is steered for, which takes about three times as long.
 const MAX_PODS_AHEAD_OF_STEERED: usize = 4;
 /// The extender passes no more pods to a kubelet that has taken this long over one.
-const STUCK_AFTER: Duration = Duration::from_secs(5);
+pub(super) const STUCK_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy)]
 pub(super) struct NumaFit<'a> {
@@ -39,7 +39,7 @@ impl<'a> NumaFit<'a> {
         let Some(kubelet) = self.pinning_kubelet()? else {
             return check_unpinned(self.node, self.pod).map(|()| None);
         };
-        self.check_in_flight()?;
+        self.check_in_flight().or_else(|reason| batch::may_join(self, kubelet).then_some(()).ok_or(reason))?;
         let assignment = terminating_pods::predict_for_every_release(self, kubelet)?;
         self.check_nominated_pods(kubelet, &assignment.allocation)?;
         Ok(Some(assignment))
@@ -77,7 +77,7 @@ impl<'a> NumaFit<'a> {
         if wants_devices || might_pin(report, shape) { Err(doubt) } else { Ok(None) }
     }
 
-    /// One pinning pod in flight at a time makes the kubelet's order of admission irrelevant.
+    /// One pinning pod in flight at a time makes the kubelet's order of admission irrelevant. [`batch`] has the exception.
     pub fn check_in_flight(self) -> Result<(), PlacementReason> {
         let Self { node, pod, context, .. } = self;
         let mut arriving = node.in_flight.arriving.iter().filter(|(_, other)| other.uid() != pod.uid());

@@ -106,6 +106,12 @@ impl CpuTopology {
             .then(|| by_node.chain([free.shared_with(&self.reserved_cores)]).collect())
     }
 
+    /// Whether each request lowers the [`Self::counts`] by the same amounts, whichever came before. `full-pcpus-only` does not
+    /// count the free threads of reserved cores, and yet hands them out.
+    pub fn goes_by_sums(&self, free: &CpuSet) -> bool {
+        self.counts(free).is_some() && !(self.options.full_pcpus_only && free.intersects(&self.reserved_cores))
+    }
+
     pub fn hints(&self, available: &AvailableCpus, need: u64) -> CountHints<'_> {
         let mut hints = CountHints::new(self.node_mask, need, &self.socket_masks);
         for node in &self.nodes {

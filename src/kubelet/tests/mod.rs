@@ -1,5 +1,6 @@
 //! Table and property tests. What they expect of the kubelet is checked on real ones in `tests/cluster/kubelet`.
 
+mod any_order;
 mod equivalence;
 mod large_machines;
 mod merge;

@@ -5,6 +5,8 @@ use super::*;
 #[test]
 fn one_pinning_pod_is_in_flight_until_the_report_shows_it() {
     let mut fixture = PlacementFixture::new(&["a"]);
+    // Under this policy, no pods go in a batch.
+    fixture.report("a", json!({"settings": {"topologyPolicy": "restricted"}}));
     let [first, second, third] = ["first", "second", "third"].map(|name| fixture.set_pod(&pod(name, 3)));
     let shared = fixture.set_pod(&pod("shared", "500m"));
     assert_eq!(fixture.bind(&first, "a"), "allow on 0");
@@ -36,9 +38,10 @@ fn a_clone_starts_with_the_same_reservations_and_then_goes_its_own_way() {
 #[test]
 fn a_hold_that_is_given_up_blocks_nobody() {
     let mut fixture = PlacementFixture::new(&["a"]);
-    let [first, second, third] = ["first", "second", "third"].map(|name| fixture.set_pod(&pod(name, 2)));
+    let [first, second, third] =
+        [("first", 2), ("second", 6), ("third", 2)].map(|(name, cpus)| fixture.set_pod(&pod(name, cpus)));
     fixture.bind(&first, "a");
-    fixture.bind(&second, "a");
+    assert_eq!(fixture.bind(&second, "a"), "hold InFlight");
     fixture.core.cancel_hold(&binding(&second, "a"));
     fixture.report_holding("a", "first", "1-2");
     assert_eq!(fixture.bind(&third, "a"), "allow on 0");

@@ -132,6 +132,8 @@ impl Cluster {
 
     fn commit(&mut self, may_fail: bool) -> Option<()> {
         let (pod, index) = take(&mut self.rng, &mut self.to_commit)?;
+        let again = self.fixture.decide(&BindRequest { dry_run: true, ..binding(&pod, NODES[index]) });
+        assert_ne!(again, "hold InFlight", "the second call for {pod} waits for another pod");
         if may_fail && self.rng.u32(0..10) == 0 {
             self.to_schedule.push(pod);
         } else {

@@ -2,6 +2,7 @@
 
 mod alignment;
 mod audit;
+mod batch;
 mod charges;
 mod gangs;
 mod handover;

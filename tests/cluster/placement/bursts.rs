@@ -107,6 +107,34 @@ fn a_binding_is_held_until_the_kubelets_order_cannot_matter() -> Result<()> {
     fixture.await_counts(3, 0, "").map(drop)
 }
 
+#[test]
+fn pods_that_share_a_numa_node_in_every_order_need_no_report_between_them() -> Result<()> {
+    let fixture = ClusterFixture::shared("batch", [NodeSpec::small("batch")])?;
+    fixture.run("earlier", objects::guaranteed(1))?;
+    let is_reported = || Ok(fixture.agents[0].report()?["spec"]["pods"].to_string().contains("Admitted"));
+    fixture.wait_until("the report", is_reported)?;
+    fixture.agents[0].pause()?;
+    let mut pods = Vec::new();
+    for cpus in [3, 1, 2] {
+        pods.push((fixture.submit(&format!("cpus-{cpus}"), objects::guaranteed(cpus))?, "0"));
+    }
+    pods.iter().try_for_each(|(pod, _)| fixture.running(pod).map(drop))?;
+    fixture.agents[0].resume()?;
+    pods.push((fixture.submit("next", objects::guaranteed(1))?, "1"));
+    fixture.running(&pods[3].0)?;
+    let held = fixture.nodes[0].pod_resources()?;
+    let cpus_of = |pod: &Value| objects::items(&held[format!("batch/{}", name_of(pod))]["app"]["cpus"]).to_vec();
+    let report = fixture.agents[0].report()?;
+    for (pod, numa_node) in &pods {
+        let annotations = fixture.get(&objects::pod_path(pod))?["metadata"]["annotations"].take();
+        assert_eq!(annotations["berth.dev/numa-nodes"], *numa_node, "{}", name_of(pod));
+        let cores = objects::items(&report["spec"]["numaNodes"][numa_node.parse::<usize>()?]["cores"]);
+        let is_there = |cpu: &Value| cores.iter().any(|core| objects::text(&core["cpus"]).parse().ok() == cpu.as_u64());
+        assert!(!cpus_of(pod).is_empty() && cpus_of(pod).iter().all(is_there), "{}: {held}", name_of(pod));
+    }
+    Ok(())
+}
+
 /// If berth did not learn the outcome, each of these would hold the node for an hour.
 #[test]
 fn a_denied_binding_or_a_failed_creation_holds_its_node_only_briefly() -> Result<()> {
