@@ -74,8 +74,7 @@ impl Side {
         let cluster = Cluster::start(&options)?;
         cluster.start_controller_manager()?;
         // The second profile is that of berth's scheduler, without the extender.
-        let profiles =
-            json!([{"schedulerName": "default-scheduler"}, {"schedulerName": "berth", "percentageOfNodesToScore": 100}]);
+        let profiles = json!([{"schedulerName": "default-scheduler"}, {"schedulerName": "berth", "percentageOfNodesToScore": 100}]);
         cluster.start_scheduler(&if has_berth { String::new() } else { json!({"profiles": profiles}).to_string() })?;
         let quiet = json!({"nodeStatusUpdateFrequency": "10s"});
         let node = cluster.start_node(NodeSpec::small("real").settings(quiet))?;
@@ -158,7 +157,11 @@ impl Side {
         let capacity = json!({"cpu": "64", "memory": "256Gi", "pods": "110"});
         let status =
             json!({"capacity": capacity, "allocatable": capacity, "conditions": [{"type": "Ready", "status": "True"}]});
-        self.create_all("/api/v1/nodes", count, |index| json!({"metadata": {"name": format!("n{index}")}, "status": status}))
+        self.create_all(
+            "/api/v1/nodes",
+            count,
+            |index| json!({"metadata": {"name": format!("n{index}")}, "status": status}),
+        )
     }
 
     fn cpu_seconds(&self) -> Result<Vec<f64>> {
@@ -183,9 +186,11 @@ impl Side {
         schedulers().try_for_each(|(_, process)| process.resume())?;
 
         // One pod is far cheaper to poll than a list.
-        let is_bound =
-            |index: usize| anyhow::Ok(cluster.get(&format!("{pods}/{prefix}-{index}"))?["spec"]["nodeName"].is_string());
-        let unbound = || anyhow::Ok(cluster.list(&format!("{pods}?resourceVersion=0&fieldSelector=spec.nodeName="))?.len());
+        let is_bound = |index: usize| {
+            anyhow::Ok(cluster.get(&format!("{pods}/{prefix}-{index}"))?["spec"]["nodeName"].is_string())
+        };
+        let unbound =
+            || anyhow::Ok(cluster.list(&format!("{pods}?resourceVersion=0&fieldSelector=spec.nodeName="))?.len());
         // The clock starts once the schedulers have read the backlog.
         poll_until(|| is_bound(count / 10))?;
         let (began, left) = (Instant::now(), unbound()?);
@@ -248,7 +253,10 @@ fn measure_backlogs(args: &Args, sides: &[Side; 2], is_placed: bool) -> Result<(
         let per_pod = |seconds: f64| 1000.0 * seconds / sums.pods;
         let cpu: Vec<_> = sums.cpu_seconds.iter().map(|(name, sum)| format!("{name} {:.2}", per_pod(*sum))).collect();
         let (calls, created) = (sums.webhook_calls / sums.pods, sums.pods / sums.creation_seconds);
-        println!("  {side}: {:.0?} a second; {calls:.2} webhook calls per Binding; {created:.0} created a second", sums.rates);
+        println!(
+            "  {side}: {:.0?} a second; {calls:.2} webhook calls per Binding; {created:.0} created a second",
+            sums.rates
+        );
         println!("    ms of CPU per pod: {:.2} ({})", per_pod(sums.cpu_seconds.values().sum()), cpu.join(", "));
     }
     Ok(())

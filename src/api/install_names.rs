@@ -8,6 +8,8 @@ pub const AGENT: &str = "berth-agent";
 pub const SCHEDULER: &str = "berth-scheduler";
 /// The `spec.schedulerName` of the pods that berth's own scheduler places.
 pub const SCHEDULER_NAME: &str = "berth";
+/// With a node's name, the field manager of a Binding that berth has checked for that node and sends itself.
+pub const CHECKED_NODE_PREFIX: &str = "berth:";
 pub const PORT: u16 = 9443;
 
 pub const PLACEMENT_WEBHOOKS: &str = "berth-placement";

@@ -7,7 +7,8 @@ use super::{Endpoint, Wiring, with};
 use crate::api::anchor::ANCHOR_PATH;
 use crate::api::config::Config;
 use crate::api::install_names::{
-    BINDING_TIMEOUT_SECONDS, PLACEMENT_WEBHOOKS, PROBE_LABEL, PROBE_PATH, ROUTE_PATH, SCHEDULER, account_user,
+    BINDING_TIMEOUT_SECONDS, CHECKED_NODE_PREFIX, PLACEMENT_WEBHOOKS, PROBE_LABEL, PROBE_PATH, ROUTE_PATH, SCHEDULER,
+    SERVER, account_user,
 };
 use crate::api::kueue::{CHARGED_TO_ANNOTATION, label};
 use crate::api::pod::{MIRROR_ANNOTATION, NUMA_ANNOTATION, RECHECK_ANNOTATION};
@@ -69,23 +70,31 @@ pub fn placement_webhooks(endpoint: &Endpoint, config: &Config, wiring: Wiring, 
                 "sideEffects": "None",
                 "matchConditions": routed,
             });
-            let scheduler = account_user(&config.namespace, SCHEDULER);
-            let bound_by =
-                |operator| condition("scheduler", &format!("request.userInfo.username {operator} '{scheduler}'"));
-            mutating.push(annotate("annotate", enforcing("Ignore", &[bound_by("==")])));
+            let [by_scheduler, by_server] = [SCHEDULER, SERVER]
+                .map(|account| format!("request.userInfo.username == '{}'", account_user(&config.namespace, account)));
+            let by_others = format!("!({by_scheduler} || {by_server})");
+            // berth has checked its own Binding, but only for the node that the field manager names.
+            let is_for_another_node =
+                format!("request.options.?fieldManager.orValue('') != '{CHECKED_NODE_PREFIX}' + object.target.name");
+            let unchecked = format!("{by_scheduler} || ({by_server} && {is_for_another_node})");
+            let when = |expression: &str| [condition("scheduler", expression)];
+            mutating.push(annotate("annotate", enforcing("Ignore", &when(&by_scheduler))));
             // A Binding shows nothing of its pod, so the answer to one short call decides whether another scheduler's
             // Binding gets a second. A client that sets the annotation itself only has its Binding checked twice.
             let others = if config.berth.shadow {
                 // Shadow mode annotates nothing, and so has no use for the first call.
-                briefly(&[bound_by("!=")])
+                briefly(&when(&by_others))
             } else {
-                mutating.push(annotate("others.annotate", briefly(&[bound_by("!=")])));
-                enforcing("Ignore", &[bound_by("!="), condition("asked-for", &has_annotation(RECHECK_ANNOTATION))])
+                mutating.push(annotate("others.annotate", briefly(&when(&by_others))));
+                enforcing(
+                    "Ignore",
+                    &[condition("asked-for", &format!("{} && {by_others}", has_annotation(RECHECK_ANNOTATION)))],
+                )
             };
             mutating.push(hook("route", ROUTE_PATH, pods.clone(), route));
             let direct = |not| [names_its_node(), not_critical.clone(), concerns_berth(not)];
             vec![
-                check("gate", &bindings, enforcing(failure_policy, &[bound_by("==")])),
+                check("gate", &bindings, enforcing(failure_policy, &when(&unchecked))),
                 check("others.gate", &bindings, others),
                 check("pods.gate", &pods, enforcing(failure_policy, &direct(""))),
                 check("other-pods.gate", &pods, briefly(&direct("!"))),

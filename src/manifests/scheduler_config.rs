@@ -26,8 +26,15 @@ pub(super) fn own_configuration(namespace: &str, directory: &str, ignorable: Val
         [CA_CERTIFICATE, SERVER_CERTIFICATE, SERVER_KEY].map(|file| format!("{directory}/{file}"));
     let tls = json!({"caFile": ca, "certFile": certificate, "keyFile": key});
     let mut configuration = configuration(&format!("https://{}:{PORT}", host(SERVER, namespace)), tls, ignorable);
+    configuration["extenders"][0]["prioritizeVerb"] = "prioritize?relative".into();
     configuration["leaderElection"] = json!({"resourceNamespace": namespace, "resourceName": SCHEDULER});
     configuration
+}
+
+/// A second entry for the same extender. It is ignorable, so after any error the scheduler binds the pod itself.
+pub(super) fn binder(extender: &Value) -> Value {
+    let (url, tls) = (&extender["urlPrefix"], &extender["tlsConfig"]);
+    json!({"urlPrefix": url, "bindVerb": "bind", "ignorable": true, "nodeCacheCapable": true, "enableHTTPS": true, "tlsConfig": tls})
 }
 
 fn configuration(url: &str, tls: Value, ignorable: Value) -> Value {

@@ -225,7 +225,8 @@ impl PredictionInput {
         match differences.next().flatten() {
             Some(what) if differences.all(|difference| difference.is_some()) => {
                 // One may also have been released between two containers or two pods of a batch, which no prediction shows.
-                let conclusive = departed.is_empty() || (pod.facts.shape.containers.len() == 1 && self.batch.is_empty());
+                let conclusive =
+                    departed.is_empty() || (pod.facts.shape.containers.len() == 1 && self.batch.is_empty());
                 conclusive.then(|| AuditResult::Miss { what, rejected: false, snapshot: Some(self.snapshot(pod)) })
             }
             _ => Some(AuditResult::Confirmed),

@@ -469,6 +469,13 @@ impl PlacementCore {
         self.cluster.pods.resolve(&request.pod).is_some_and(|pod| self.is_ordinary(&pod))
     }
 
+    /// Whether berth may send this Binding in the scheduler's place, once it has allowed it.
+    pub fn may_send_binding(&self, request: &BindRequest) -> bool {
+        let ClusterState { settings, pods, .. } = &self.cluster;
+        let is_checked = !settings.shadow && !settings.is_exempt(request);
+        is_checked && pods.resolve(&request.pod).is_some_and(|pod| !self.is_ordinary(&pod) && !pod.has_claims())
+    }
+
     /// For an ordinary pod that [`Self::decide_binding`] refused. The refusal stands only if `read` bears it out.
     pub fn recheck_binding(
         &mut self,

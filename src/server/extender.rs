@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use axum::body::Bytes;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router, middleware};
@@ -22,7 +22,7 @@ use crate::api::meta::{ObjectId, null_as_default};
 use crate::api::node::NodeView;
 use crate::api::pod::{PodView, REFUSAL_PREFIX};
 use crate::api::{Name, Uid};
-use crate::controller::placement::PlacementController;
+use crate::controller::placement::{PlacementController, first_attempt_version};
 use crate::model::pod_info::PodInfo;
 use crate::placement::{CandidateNode, NodeObject};
 
@@ -34,6 +34,7 @@ pub fn routes(placement: PlacementController) -> Router {
         .route("/extender/filter", post(filter))
         .route("/extender/prioritize", post(prioritize))
         .route("/extender/preempt", post(preempt))
+        .route("/extender/bind", post(super::bind_verb::bind))
         .route_layer(middleware::map_request(require_certificate))
         .with_state(placement)
 }
@@ -102,6 +103,7 @@ struct HostPriority<'a> {
 /// A call to filter or to score.
 struct ExtenderCall {
     pod: PodInfo,
+    first_attempt: Option<Name>,
     candidates: Vec<CandidateNode>,
     /// The text of each candidate, if they came as whole Nodes.
     nodes: Option<Items>,
@@ -117,10 +119,10 @@ impl ExtenderCall {
         }
         body.charge.add(size).await?;
         let args: ExtenderArgs = body.parse()?;
-        let pod = PodInfo::of(&args.pod);
+        let (pod, first_attempt) = (PodInfo::of(&args.pod), first_attempt_version(&args.pod));
         if let Some(names) = args.node_names {
             let candidates = names.into_iter().map(|name| CandidateNode { name, object: None }).collect();
-            return Ok(Self { pod, candidates, nodes: None });
+            return Ok(Self { pod, first_attempt, candidates, nodes: None });
         }
         let listed = |list: NodeList| list.items.map_or(Ok(Items::default()), |items| body.items(items, "Nodes.items"));
         let nodes = args.nodes.map(listed).transpose()?;
@@ -134,7 +136,7 @@ impl ExtenderCall {
             let object = NodeObject::of(&node).ok().map(Box::new);
             candidates.push(CandidateNode { name: ObjectId::of(&node.metadata).name, object });
         }
-        Ok(Self { pod, candidates, nodes })
+        Ok(Self { pod, first_attempt, candidates, nodes })
     }
 }
 
@@ -152,7 +154,8 @@ fn unavailable(why: &str) -> BodyError {
 }
 
 async fn filter(State(placement): State<PlacementController>, body: RawBody) -> Result<Response, BodyError> {
-    let ExtenderCall { pod, candidates, nodes } = ExtenderCall::read(body).await?;
+    let ExtenderCall { pod, first_attempt, candidates, nodes } = ExtenderCall::read(body).await?;
+    placement.note_attempt(&pod.id, first_attempt);
     let refusals = placement.filter(pod, &candidates).await.map_err(unavailable)?;
     let (mut passed, mut failed) = (Vec::new(), Vec::new());
     for (candidate, refusal) in candidates.iter().zip(&refusals) {
@@ -175,9 +178,18 @@ async fn filter(State(placement): State<PlacementController>, body: RawBody) -> 
     Ok(body::streamed(futures::stream::iter(std::iter::once(opening).chain(kept).chain([closing]))))
 }
 
-async fn prioritize(State(placement): State<PlacementController>, body: RawBody) -> Result<Response, BodyError> {
+async fn prioritize(
+    State(placement): State<PlacementController>,
+    uri: Uri,
+    body: RawBody,
+) -> Result<Response, BodyError> {
     let ExtenderCall { pod, candidates, .. } = ExtenderCall::read(body).await?;
-    let scores = placement.prioritize(pod, &candidates).map_err(unavailable)?;
+    let mut scores = placement.prioritize(pod, &candidates).map_err(unavailable)?;
+    // The scheduler adds the scores to its own, so only their differences matter.
+    if uri.query() == Some("relative") {
+        let lowest = scores.iter().copied().min().unwrap_or_default();
+        scores.iter_mut().for_each(|score| *score -= lowest);
+    }
     // A node that is left out counts as 0, and costs the scheduler nothing to read.
     let scored = candidates.iter().zip(scores).filter(|(_, score)| *score > 0);
     let priorities: Vec<_> = scored.map(|(node, score)| HostPriority { host: &node.name, score }).collect();

@@ -24,7 +24,8 @@ pub fn timed(routes: Router, registry: &mut Registry) -> Router {
 
 async fn time(State(timings): State<Timings>, request: Request, next: Next) -> Response {
     let known = |verb: &&str| request.uri().path().ends_with(verb);
-    let verb = ["filter", "prioritize", "preempt", "warn", "allocate"].into_iter().find(known).unwrap_or("gate");
+    let verb =
+        ["filter", "prioritize", "preempt", "bind", "warn", "allocate"].into_iter().find(known).unwrap_or("gate");
     let start = Instant::now();
     let response = next.run(request).await;
     timings.get_or_create(&[("verb", verb)]).observe(start.elapsed().as_secs_f64());

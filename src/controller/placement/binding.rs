@@ -24,6 +24,8 @@ pub enum WebhookPhase {
     /// A mutating call that is the last for an ordinary pod, and leaves any hold that runs out to the validating one.
     ShortMutating,
     Validating,
+    /// No webhook has been called. Whatever is not allowed in time is left to those of the scheduler's own Binding.
+    BindVerb,
 }
 
 #[derive(Debug, PartialEq)]
@@ -111,6 +113,9 @@ pub(super) async fn respond(
         format!("pod {pod} cannot go to node {}: {reason}", request.node)
     };
     match decision {
+        Err(_) | Ok(BindDecision::Hold(_) | BindDecision::Refuse(_)) if phase == WebhookPhase::BindVerb => {
+            BindingAnswer::Deferred
+        }
         Err(_) if is_never_refused => BindingAnswer::Allow(None),
         Err(_) | Ok(BindDecision::Hold(_)) if phase == WebhookPhase::ShortMutating => BindingAnswer::Deferred,
         Err(Undecided::NotReady(why)) => BindingAnswer::Unavailable(format!("{why}; try again")),

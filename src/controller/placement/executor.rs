@@ -7,7 +7,7 @@ use kube::Resource;
 use kube::api::Preconditions;
 use serde_json::json;
 
-use super::{PlacementController, claims, resource_quota};
+use super::{PlacementController, claims, own_binding, resource_quota};
 use crate::api::kueue::{CHARGED_TO_ANNOTATION, ELASTIC_JOB_GATE, TOPOLOGY_GATE, Workload, whole_seconds};
 use crate::api::node::NodeView;
 use crate::api::node_report::REPORTED_ANNOTATION;
@@ -16,7 +16,7 @@ use crate::controller::decision_log::PodDecision;
 use crate::controller::gate_removals::GateRemovals;
 use crate::controller::{Manager, run};
 use crate::k8s::events::EventRecorder;
-use crate::k8s::{ApiClient, ApiError};
+use crate::k8s::{ApiClient, ApiError, parse};
 use crate::model::{Name, ObjectId};
 use crate::placement::{AuditResult, PlacementAction};
 use crate::topology::DomainPath;
@@ -175,7 +175,8 @@ impl ActionExecutor {
 
     async fn verify(&self, pod: &ObjectId) -> Result<(), ApiError> {
         let read_at = self.placement.0.clock.now();
-        let found = self.client.of::<PodView>(&pod.namespace).get::<PodView>(&pod.name).await?;
+        let stored = self.client.of::<PodView>(&pod.namespace).get_text(&pod.name).await?;
+        let found = stored.as_deref().map(parse::<PodView>).transpose()?;
         let is_same = |found: &PodView| ObjectId::of(&found.metadata) == *pod;
         if let Some(bound) = found.as_ref().filter(|found| is_same(found) && found.spec.node_name.is_some()) {
             // A reservation from the last leader may be for a pod whose end the informer has shown already.
@@ -183,6 +184,9 @@ impl ActionExecutor {
                 self.placement.edit(|core, _| core.remove_pod(&pod.uid));
             }
             return Ok(());
+        }
+        if let Some((unbound, stored)) = found.as_ref().filter(|found| is_same(found)).zip(stored) {
+            own_binding::outdate(&self.client, unbound, &stored).await?;
         }
         let Some(created) = self.placement.edit(|core, _| {
             core.found_unbound(&pod.uid, read_at);

@@ -22,6 +22,7 @@ const WRONG_PREDICTION: &str = "wrong_prediction";
 pub(super) struct PlacementMetrics {
     refusals: Counters<2>,
     decisions: Counters<1>,
+    bind_calls: Counters<1>,
     pub hold_seconds: Histogram,
     pub activations: Counter,
     pub preemptions: Counter,
@@ -46,6 +47,7 @@ impl Default for PlacementMetrics {
         Self {
             refusals: Family::default(),
             decisions: zeroed("result", &["allowed", "refused", "shadowed"]),
+            bind_calls: zeroed("result", &["bound", "left_to_scheduler"]),
             hold_seconds: Histogram::new([0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0]),
             activations: Counter::default(),
             preemptions: Counter::default(),
@@ -65,6 +67,10 @@ impl PlacementMetrics {
 
     pub fn count_decision(&self, result: &'static str) {
         self.decisions.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn count_bind_call(&self, result: &'static str) {
+        self.bind_calls.get_or_create(&[("result", result)]).inc();
     }
 
     pub fn count_allocation(&self, decision: &AllocationDecision) {
@@ -105,6 +111,7 @@ pub(super) fn register(placement: &PlacementController, registry: &mut Registry)
     let help = "Attempts that found no place, by stage and reason";
     registry.register("placement_refusals", help, metrics.refusals.clone());
     registry.register("gate_decisions", "Answers of the gate", metrics.decisions.clone());
+    registry.register("bind_calls", "Requests of berth's scheduler to bind a pod", metrics.bind_calls.clone());
     registry.register("gate_hold_seconds", "How long the gate held an answer", metrics.hold_seconds.clone());
     registry.register("pod_wakes", "Refused pods that berth had the scheduler try again", metrics.activations.clone());
     let help = "Pods that berth evicted to make room on a NUMA node";

@@ -11,6 +11,7 @@ mod event_handlers;
 mod executor;
 mod metrics;
 mod ordinary_binding;
+mod own_binding;
 mod owner_informers;
 mod passed_pods;
 mod quota;
@@ -26,6 +27,8 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::binding::{BindingAnswer, WebhookPhase};
 use self::direct_reads::DirectReads;
 use self::metrics::PlacementMetrics;
+use self::own_binding::OwnBindings;
+pub use self::own_binding::{BindOutcome, first_attempt_version};
 use self::passed_pods::PassedPods;
 use super::history::HistoryLink;
 use super::lock::StateLock;
@@ -55,6 +58,7 @@ struct PlacementShared {
     readiness: Readiness,
     direct_reads: DirectReads,
     passed_pods: PassedPods,
+    own_bindings: OwnBindings,
     /// Wakes all that wait for a change to the core.
     changed: Arc<Notify>,
     /// The same for [`actions`], which must not miss a change that comes between its waits.
@@ -92,6 +96,7 @@ pub fn start(manager: &mut Manager, readiness: Readiness) -> PlacementController
         readiness,
         passed_pods: PassedPods::default(),
         direct_reads: DirectReads::new(manager.api.clone()),
+        own_bindings: OwnBindings::new(manager.api.clone()),
         changed: Arc::default(),
         needs_poll: Notify::new(),
         needs_later_poll: Notify::new(),

@@ -1,4 +1,5 @@
 mod ordinary;
+mod own_binding;
 
 use super::*;
 use crate::api::node_report::{REPORTED_ANNOTATION, lease_name};

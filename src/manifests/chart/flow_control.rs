@@ -33,6 +33,8 @@ pub(super) fn objects(namespace: &str) -> Vec<Value> {
         level(SCHEDULER, 60),
         schema("berth-leases", "leader-election", 150, &[SERVER, SCHEDULER], ("coordination.k8s.io", "leases")),
         schema(AGENT, "node-high", 450, &[AGENT], everything),
+        // A Binding must not wait behind the writes of queueing.
+        schema("berth-bindings", SCHEDULER, 840, &[SERVER], ("", "pods/binding")),
         schema(SERVER, SERVER, 850, &[SERVER], everything),
         schema(SCHEDULER, SCHEDULER, 850, &[SCHEDULER], everything),
     ]

@@ -194,6 +194,12 @@ pub(super) fn scheduler(source: &dyn ValueSource) -> Vec<Value> {
         account.binding("", "berth-volume-scheduler", "system:volume-scheduler"),
         account.reads_authentication(),
     ];
+    // The server binds pods for this scheduler.
+    objects.extend(Account { namespace, name: SERVER }.grant(
+        "",
+        "berth-bindings",
+        vec![rule("", "pods/binding", "create")],
+    ));
     let lease = named(&[SCHEDULER], rule("coordination.k8s.io", "leases", "get update"));
     objects.extend(account.grant(
         namespace,

@@ -174,6 +174,27 @@ fn a_teams_scheduler_settings_join_berths_own() {
 }
 
 #[test]
+fn berth_binds_for_its_scheduler_unless_the_gate_fails_open_or_something_else_may_bind() {
+    let profiles = json!({"profiles": [{"plugins": {}}]});
+    let cases = [
+        (json!({}), true),
+        (json!({"scheduler": {"image": "mirror/scheduler:1"}}), true),
+        (json!({"scheduler": {"config": profiles}}), true),
+        (json!({"scheduler": {"image": "own/scheduler:1", "config": profiles}}), false),
+        (json!({"scheduler": {"config": {"extenders": [{"urlPrefix": "https://other"}]}}}), false),
+        (json!({"config": {"berth": {"shadow": true}}}), false),
+        (json!({"config": {"berth": {"gateFailOpen": true}}}), false),
+    ];
+    for (given, binds) in cases {
+        let file = find(given.clone(), "ConfigMap ns/berth-scheduler")["data"]["scheduler.yaml"].take();
+        let file: Value = serde_saphyr::from_str(text(&file)).unwrap();
+        let binders = items(&file["extenders"]).iter().filter(|extender| extender["bindVerb"] == "bind");
+        let ignorable: Vec<_> = binders.map(|extender| extender["ignorable"] == true).collect();
+        assert_eq!(ignorable, vec![true; usize::from(binds)], "{given}");
+    }
+}
+
+#[test]
 fn a_switch_leaves_out_its_objects_and_no_others() {
     let kinds_left_out = |given: Value| {
         let before = left_out(&Values::new(&json!({}), "ns", "1.34.0").unwrap());

@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 
 pub(super) use super::pods::labels;
 use super::pods::{self, field};
-use super::source::Function::{Merge, Omit, Or, Print, Ternary, ToPrettyJson};
+use super::source::Function::{Merge, Not, Omit, Or, Print, Ternary, ToPrettyJson};
 use super::{ValueSource, object};
 use crate::api::install_names::{CONVERSION_SERVICE, PORT, SCHEDULER, SCHEDULER_NAME, SCHEDULER_SECRET, SERVER};
 use crate::api::json::items;
 use crate::api::pod::CRITICAL_PRIORITY_CLASSES;
-use crate::manifests::scheduler_config::own_configuration;
+use crate::manifests::scheduler_config::{binder, own_configuration};
 use crate::manifests::with;
 
 pub(super) const SCHEDULER_PORT: u16 = 10259;
@@ -113,9 +113,15 @@ pub(super) fn scheduler(source: &dyn ValueSource) -> Vec<Value> {
 fn scheduler_configuration(source: &dyn ValueSource, directory: &str) -> Value {
     let given = |field: &str, default| source.call(Or, &[source.get(&format!("scheduler.config.{field}")), default]);
     let fails_open = [source.get("config.berth.shadow"), source.get("config.berth.gateFailOpen"), false.into()];
-    let mut own = own_configuration(&source.text("namespace"), directory, source.call(Or, &fails_open));
+    let fails_open = source.call(Or, &fails_open);
+    let mut own = own_configuration(&source.text("namespace"), directory, fails_open.clone());
+    // Only one extender may bind, and it would take the place of a Bind plugin, which needs both an image and a profile.
+    let not = |value| source.call(Not, &[value]);
+    let is_stock = source.call(Or, &["scheduler.image", "scheduler.config.profiles"].map(|key| not(source.get(key))));
+    let binds_itself = source.call(Or, &[fails_open, source.get("scheduler.config.extenders"), not(is_stock)]);
+    let binder = source.when(not(binds_itself), vec![binder(&own["extenders"][0])]);
     // Last, since berth expects a pod on the nodes that it has passed.
-    own["extenders"] = [&source.items("scheduler.config.extenders"), items(&own["extenders"])].concat().into();
+    own["extenders"] = [&source.items("scheduler.config.extenders"), items(&own["extenders"]), &binder].concat().into();
     let renamed = |_, profile| source.call(Merge, &[profile, json!({"schedulerName": SCHEDULER_NAME})]);
     own["profiles"] = source.each(given("profiles", json!([{}])), &renamed).into();
     own["leaderElection"] = with(source.entries(given("leaderElection", json!({}))), own["leaderElection"].take());

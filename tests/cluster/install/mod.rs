@@ -1,5 +1,6 @@
 //! berth inside the cluster: installing, trusting, disturbing and removing it.
 
+mod bind_verb;
 mod certificates;
 mod chart;
 mod commands;

@@ -36,6 +36,7 @@ fn an_install_that_cannot_be_reached_changes_nothing_until_it_can() -> Result<()
     assert_eq!(fixture.list(API_SERVICES)?.len(), 2);
     fixture.await_pending("team", &[])?;
     only_a_pod_that_concerns_berth_costs_a_second_call(&fixture)?;
+    super::bind_verb::only_berths_own_binding_for_its_node_skips_the_gate(&fixture)?;
 
     // Once on, they stay on: an outage must be no way around the quota.
     let before = (webhook_names(&fixture)?, fixture.leader()?);
@@ -46,17 +47,20 @@ fn an_install_that_cannot_be_reached_changes_nothing_until_it_can() -> Result<()
     Ok(())
 }
 
-/// By the API server's own count, for the Bindings of a scheduler that is not berth's.
+/// By the API server's own count: the two calls for berth's scheduler, and the two for others.
+pub fn binding_calls(cluster: &Cluster) -> Result<[u64; 4]> {
+    let metrics = cluster.text("/metrics")?;
+    Ok(["annotate", "gate", "others.annotate", "others.gate"].map(|hook| {
+        let name = format!(r#"name="{hook}.berth.dev""#);
+        let counts =
+            |line: &&str| line.starts_with("apiserver_admission_webhook_request_total") && line.contains(&name);
+        metrics.lines().filter(counts).filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
+    }))
+}
+
+/// For the Bindings of a scheduler that is not berth's.
 fn only_a_pod_that_concerns_berth_costs_a_second_call(fixture: &InstallFixture) -> Result<()> {
-    let calls = || -> Result<[u64; 4]> {
-        let metrics = fixture.kubectl(&["get", "--raw", "/metrics"])?;
-        Ok(["annotate", "gate", "others.annotate", "others.gate"].map(|hook| {
-            let name = format!(r#"name="{hook}.berth.dev""#);
-            let counts =
-                |line: &&str| line.starts_with("apiserver_admission_webhook_request_total") && line.contains(&name);
-            metrics.lines().filter(counts).filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
-        }))
-    };
+    let calls = || binding_calls(fixture);
     let bind = |name: &str, spec: Value, annotations: Value| {
         let spec = unmounted(with(spec, json!({"schedulerName": "another"})));
         let path = objects::pod_path(&fixture.create(&objects::pods("team"), &objects::pod(name, spec))?);
