@@ -27,6 +27,9 @@ struct Args {
     workloads: usize,
     #[arg(long, default_value_t = 2000)]
     queues: usize,
+    /// Give each waiting Workload an owner, a pod template and a message of its own, so that it shares less
+    #[arg(long)]
+    distinct: bool,
     /// Start a standby, and end the leader in this way
     #[arg(long)]
     handover: Option<Handover>,
@@ -62,6 +65,14 @@ fn workload(queue: &str, number: usize, cpus: u32, priority: i32) -> Value {
     json!({"metadata": metadata(queue, &name, number), "spec": spec, "status": {"conditions": [waits]}})
 }
 
+fn make_distinct(workload: &mut Value, number: usize) {
+    let (name, uid) = (format!("training-run-with-a-long-name-{number}"), format!("{number:f>36}"));
+    workload["spec"]["podSets"][0]["template"]["metadata"] = json!({"labels": {"run": name}});
+    workload["status"]["conditions"][0]["message"] = json!(format!("{WHY} {number}"));
+    let owner = json!({"apiVersion": "example.com/v1", "kind": "Run", "name": name, "uid": uid, "controller": true});
+    workload["metadata"]["ownerReferences"] = json!([owner]);
+}
+
 /// Queues come in cohorts of 20. One Workload holds all of the queue's quota.
 fn add_queue(server: &ApiServer, index: usize) {
     let name = &format!("q{index}");
@@ -91,7 +102,11 @@ fn main() -> Result<()> {
     (0..args.queues).for_each(|index| add_queue(&server, index));
     for number in args.queues..args.queues + args.workloads {
         let queue = format!("q{}", number % args.queues);
-        server.add("workloads", workload(&queue, number, rng.u32(1..=10), rng.i32(0..5)));
+        let mut waiting = workload(&queue, number, rng.u32(1..=10), rng.i32(0..5));
+        if args.distinct {
+            make_distinct(&mut waiting, number);
+        }
+        server.add("workloads", waiting);
     }
     let (berth, ready) = (Served::start(&args.berth, &server, "backlog")?, Instant::now());
     berth.workspace.wait_until("every Workload to be in line", || {
