@@ -1,4 +1,4 @@
-# Within speech's own quota. Apply it after the others, and vision's sweep is preempted for it.
+# Within speech's own quota. Apply it after the others, and vision's sweep, which started last, is preempted for it.
 apiVersion: batch/v1
 kind: Job
 metadata:

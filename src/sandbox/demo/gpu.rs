@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::print;
 use crate::sandbox::process::output_of;
@@ -34,12 +34,18 @@ pub fn nodes() -> Vec<NodeSpec> {
 
 pub fn show(cluster: &Cluster) -> Result<()> {
     print("\nSubmitting four Jobs for the teams vision and speech, which have a quota of 16 GPUs each\n");
-    cluster.apply(JOBS)?;
+    let workloads = format!("/apis/kueue.x-k8s.io/v1beta2/namespaces/{TENANT_NAMESPACE}/workloads");
+    // Jobs that come together are admitted in any order, and `reclaim.yaml` preempts the one that started last.
+    let (first, others) = JOBS.split_once("\n---\n").context("the example has several Jobs")?;
+    cluster.apply(first)?;
+    cluster.wait_until("the first Job to get quota", || {
+        Ok(cluster.list(&workloads)?.iter().any(|workload| workload["status"]["admission"].is_object()))
+    })?;
+    cluster.apply(others)?;
     cluster.wait_until("the Jobs to run", || {
         Ok(cluster.list("/api/v1/pods?fieldSelector=status.phase=Running")?.len() == RUNNING_PODS)
     })?;
     cluster.apply(OVER_QUOTA)?;
-    let workloads = format!("/apis/kueue.x-k8s.io/v1beta2/namespaces/{TENANT_NAMESPACE}/workloads");
     cluster.wait_until("the last Job to say why it waits", || {
         let waits = |workload| objects::condition(workload, "QuotaReserved").is_some_and(|it| it["status"] == "False");
         Ok(cluster.list(&workloads)?.iter().any(waits))

@@ -176,7 +176,8 @@ impl Demo {
             print(&format!("  export PATH={}:\"$PATH\"", directories.join(":")));
         }
         let kinds = if self.with_berth { "workloads,nodereports" } else { "jobs" };
-        print(&format!("  kubectl get pods,{kinds}\n\nThe logs are in {}", cluster.workspace().logs().display()));
+        let scope = if self.profile == Profile::Gpu { " -A" } else { "" };
+        print(&format!("  kubectl get pods,{kinds}{scope}\n\nThe logs are in {}", cluster.workspace().logs().display()));
     }
 }
 
