@@ -1,5 +1,6 @@
 # Sets 12 of speech's GPUs aside for a day, and submits a job that starts when that window opens.
 # It builds on ../gpu/queues.yaml. Move the start to a minute from now to watch it.
+# Until then, jobs with no time limit get none of those GPUs, so delete this before you try other examples.
 apiVersion: berth.dev/v1
 kind: Reservation
 metadata:

@@ -1,4 +1,5 @@
 # Closes rack a for four hours. Until then it takes only jobs that end in time; any that are still there are evicted.
+# A job with no time limit never ends in time, so delete this before you try other examples.
 apiVersion: berth.dev/v1
 kind: Reservation
 metadata:

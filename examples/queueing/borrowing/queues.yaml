@@ -1,15 +1,15 @@
 # Two teams with 10 CPUs each. Each may borrow up to 5 that the other leaves unused.
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:
   name: on-demand
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: team-a
 spec:
-  cohort: teams
+  cohortName: teams
   namespaceSelector: {}
   resourceGroups:
     - coveredResources: [cpu]
@@ -20,12 +20,12 @@ spec:
               nominalQuota: 10
               borrowingLimit: 5
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: team-b
 spec:
-  cohort: teams
+  cohortName: teams
   namespaceSelector: {}
   resourceGroups:
     - coveredResources: [cpu]
@@ -36,7 +36,7 @@ spec:
               nominalQuota: 10
               borrowingLimit: 5
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata:
   name: team-a
@@ -44,7 +44,7 @@ metadata:
 spec:
   clusterQueue: team-a
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata:
   name: team-b

@@ -1,6 +1,6 @@
 # Adds 40 spot CPUs to the cohort. A queue can borrow only flavors that it lists, so team-a lists spot with a
 # quota of 0. Its waiting Jobs are then admitted on spot, even while no such node exists.
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:
   name: spot
@@ -8,12 +8,12 @@ spec:
   nodeLabels:
     pool: spot
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: spot-pool
 spec:
-  cohort: teams
+  cohortName: teams
   namespaceSelector: {}
   resourceGroups:
     - coveredResources: [cpu]
@@ -23,12 +23,12 @@ spec:
             - name: cpu
               nominalQuota: 40
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: team-a
 spec:
-  cohort: teams
+  cohortName: teams
   namespaceSelector: {}
   resourceGroups:
     - coveredResources: [cpu]

@@ -1,20 +1,20 @@
 # The resource `jobs` counts 1 for each running job, whatever its size. capped has 5 and borrows the 1 of spare.
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:
   name: on-demand
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:
   name: slots
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: capped
 spec:
-  cohort: capped-teams
+  cohortName: capped-teams
   namespaceSelector: {}
   resourceGroups:
     - coveredResources: [jobs]
@@ -30,12 +30,12 @@ spec:
             - name: cpu
               nominalQuota: 100
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: spare
 spec:
-  cohort: capped-teams
+  cohortName: capped-teams
   namespaceSelector: {}
   resourceGroups:
     - coveredResources: [jobs]
@@ -45,7 +45,7 @@ spec:
             - name: jobs
               nominalQuota: 1
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata:
   name: capped

@@ -1,15 +1,15 @@
 # experiments has 40 CPUs and may borrow 20. production lends what it does not use, and takes it back when needed.
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata:
   name: on-demand
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: experiments
 spec:
-  cohort: company
+  cohortName: company
   namespaceSelector: {}
   resourceGroups:
     - coveredResources: [cpu]
@@ -20,12 +20,12 @@ spec:
               nominalQuota: 40
               borrowingLimit: 20
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: ClusterQueue
 metadata:
   name: production
 spec:
-  cohort: company
+  cohortName: company
   namespaceSelector: {}
   preemption:
     reclaimWithinCohort: Any
@@ -37,7 +37,7 @@ spec:
             - name: cpu
               nominalQuota: 30
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata:
   name: experiments
@@ -45,7 +45,7 @@ metadata:
 spec:
   clusterQueue: experiments
 ---
-apiVersion: kueue.x-k8s.io/v1beta1
+apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue
 metadata:
   name: production
