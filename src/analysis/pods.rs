@@ -120,7 +120,11 @@ pub fn fits_of(snapshot: &ClusterSnapshot, key: &NamespacedName) -> Vec<NodeFit>
         return store.pod(pending.unwrap_or(key)).map(|pod| node_fits(snapshot, &pod)).unwrap_or_default();
     };
     let Some(set) = workload.spec.pod_sets.iter().max_by_key(|set| set.count) else { return Vec::new() };
-    let pod = pod_for(snapshot, &workload, set);
+    let mut pod = pod_for(snapshot, &workload, set);
+    if store.replaced_slice(key).is_some() {
+        // By its owners, the pod would count against the slice that runs, which has no quota for one more.
+        json_patch::merge(&mut pod, &json!({"metadata": {"ownerReferences": null}}));
+    }
     let flavors = pod_info(&pod).map(|pod| FlavorChoices::of(snapshot, &workload, &pod)).unwrap_or_default();
     nearest_first(node_fits(snapshot, &pod).into_iter().map(|fit| {
         if flavors.lead_to(snapshot, &fit.node) {

@@ -199,12 +199,24 @@ pub fn figure(resource: &str, amount: f64) -> String {
 }
 
 pub fn age(since: Timestamp, now: Timestamp) -> String {
-    match now.duration_since(since).as_secs().max(0) {
+    // Only some timestamps have fractions. Without them, ages keep the order of a list that is sorted by the second.
+    match (now.as_second() - since.as_second()).max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
         seconds => format!("{}d", seconds / 86_400),
     }
+}
+
+/// A tenant may not see two dozen kinds, so a long list keeps only those that answers mostly rest on.
+pub fn unseen_in_short(unseen: &[String]) -> String {
+    const MAIN: [&str; 5] = ["clusterqueues", "workloads", "nodes", "pods", "berth's"];
+    let is_main = |gap: &&str| gap.split(' ').next().is_some_and(|kind| MAIN.contains(&kind));
+    let (main, others): (Vec<_>, Vec<_>) = unseen.iter().map(String::as_str).partition(is_main);
+    if main.is_empty() || others.len() <= MAIN.len() {
+        return unseen.join(", ");
+    }
+    format!("{}, and {} more kinds that -o json lists", main.join(", "), others.len())
 }
 
 #[cfg(test)]
@@ -216,6 +228,19 @@ mod tests {
         let mut terminal = Terminal { text: String::new(), has_colour: true };
         terminal.line(Style::Bad, "a\x1b[2J\nb\u{9b}\u{202e}");
         assert_eq!(terminal.text, "\x1b[31ma\u{fffd}[2J b\u{fffd}\u{fffd}\x1b[0m\n");
+    }
+
+    #[test]
+    fn only_a_long_list_of_unseen_kinds_is_cut() {
+        let unseen = ["cohorts", "nodes", "pods outside lab", "a", "b", "c", "d", "nodereports"].map(String::from);
+        assert_eq!(unseen_in_short(&unseen), "nodes, pods outside lab, and 6 more kinds that -o json lists");
+        assert_eq!(unseen_in_short(&unseen[..3]), "cohorts, nodes, pods outside lab");
+    }
+
+    #[test]
+    fn events_of_one_second_have_one_age() {
+        let at = |seconds: &str| format!("2030-01-01T00:00:{seconds}Z").parse().unwrap();
+        assert_eq!(["08", "08.7"].map(|since| age(at(since), at("14.2"))), ["6s", "6s"]);
     }
 
     #[test]

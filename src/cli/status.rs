@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::common::{print, shutdown_signal};
-use super::report::{Cell, Format, OutputArgs, ReadArgs, Style, Terminal, age, figure};
+use super::report::{Cell, Format, OutputArgs, ReadArgs, Style, Terminal, age, figure, unseen_in_short};
 use super::status_policies::print_policies;
 use super::status_reservations::print_reservations;
 use crate::analysis::node_map::{NodeCounts, NodeRow, ResourceRow, node_counts, node_rows};
@@ -191,7 +191,7 @@ fn print_status(terminal: &mut Terminal, status: &Status) {
     }
     if !status.unseen.is_empty() {
         terminal.end();
-        terminal.line(Style::Dim, format_args!("You may not see {}.", status.unseen.join(", ")));
+        terminal.line(Style::Dim, format_args!("You may not see {}.", unseen_in_short(&status.unseen)));
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::report::{NEVER, NOT_NOW, OutputArgs, ReadArgs, Style, Terminal, age};
+use super::report::{NEVER, NOT_NOW, OutputArgs, ReadArgs, Style, Terminal, age, unseen_in_short};
 use crate::analysis::explain::{Explanation, JobState, StageStatus};
 use crate::analysis::{JobStatus, count};
 use crate::loader::ObjectRef;
@@ -105,7 +105,7 @@ fn print_explanation(terminal: &mut Terminal, explanation: &Explanation) {
         terminal.line(Style::Plain, format_args!("{}{more}", event.message));
     }
     if !explanation.unseen.is_empty() {
-        let unseen = explanation.unseen.join(", ");
+        let unseen = unseen_in_short(&explanation.unseen);
         let note = format!("You may not see {unseen}. For those, this goes by what berth has published.");
         terminal.end();
         terminal.line(Style::Dim, note);

@@ -85,8 +85,10 @@ impl<'a> ChangeSearch<'a> {
                 match self.trials.outcome(&changes) {
                     Outcome::Admitted(success) => found.push(Some(Solution { changes, success })),
                     Outcome::Unplaced => {
-                        notes
-                            .push("More quota alone would admit it, but not all of its pods would find a node.".into());
+                        // After other steps, it was not quota alone that admitted it.
+                        if self.steps.is_empty() {
+                            notes.push("More quota alone would admit it, but not all of its pods would find a node.".into());
+                        }
                         before_moves = changes;
                     }
                     Outcome::Waits => {}

@@ -51,6 +51,8 @@ fn a_job_that_waits_to_grow_is_shown_as_running_and_as_waiting_and_its_past_slic
     let found = workloads_of(snapshot.store(), &[ManifestKey::new("batch/v1", "Job", "team", "j")], None);
     let [mut waiting, running] = <[_; 2]>::try_from(found).unwrap().map(|key| explain(&snapshot, &key, None).unwrap());
     assert_eq!(waiting.message, rows[0].message);
+    let nodes = waiting.stages.iter().find(|stage| stage.name == "Nodes").unwrap();
+    assert_eq!(nodes.text, "1 of 1 node could take one of its pods now", "{:?}", nodes.details);
     let key = NamespacedName { namespace: "team".into(), name: rows[0].workload.clone() };
     waiting.add_suggestions(super::suggestions_for(&snapshot, &key).unwrap());
     let suggestions = Vec::from_iter(waiting.remedies.iter().map(|it| it.text.as_str())).join(" ");

@@ -192,6 +192,15 @@ fn the_fewest_jobs_are_moved_and_each_fits_elsewhere() {
 }
 
 #[test]
+fn quota_alone_is_not_said_to_admit_a_job_that_is_held() {
+    let mut world = fragmented(false, 4, &[&[1, 0, 0, 0], &[1, 0, 0, 0]]);
+    world.submit(with(gpu_job("mine", "main", 1, 4), json!({"metadata": {"annotations": {"berth.dev/hold": "true"}}})));
+    let explanation = world.why("mine");
+    assert_eq!(explanation.reason, Some("Held"));
+    assert!(!explanation.notes.iter().any(|note| note.starts_with("More quota alone")), "{explanation:#?}");
+}
+
+#[test]
 fn quota_that_would_leave_the_pods_pending_comes_with_the_moves() {
     let mut world = fragmented(false, 4, &[&[1, 0, 0, 0], &[1, 0, 0, 0]]);
     world.submit(gpu_job("mine", "main", 1, 4));
