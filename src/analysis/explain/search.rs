@@ -87,7 +87,9 @@ impl<'a> ChangeSearch<'a> {
                     Outcome::Unplaced => {
                         // After other steps, it was not quota alone that admitted it.
                         if self.steps.is_empty() {
-                            notes.push("More quota alone would admit it, but not all of its pods would find a node.".into());
+                            notes.push(
+                                "More quota alone would admit it, but not all of its pods would find a node.".into(),
+                            );
                         }
                         before_moves = changes;
                     }

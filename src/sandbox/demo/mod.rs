@@ -177,7 +177,10 @@ impl Demo {
         }
         let kinds = if self.with_berth { "workloads,nodereports" } else { "jobs" };
         let scope = if self.profile == Profile::Gpu { " -A" } else { "" };
-        print(&format!("  kubectl get pods,{kinds}{scope}\n\nThe logs are in {}", cluster.workspace().logs().display()));
+        print(&format!(
+            "  kubectl get pods,{kinds}{scope}\n\nThe logs are in {}",
+            cluster.workspace().logs().display()
+        ));
     }
 }
 
