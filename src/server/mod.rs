@@ -2,6 +2,7 @@
 
 pub mod admission_review;
 pub(crate) mod anchor_webhook;
+mod bind_verb;
 pub(crate) mod binding_webhook;
 mod blocking;
 pub mod body;
