@@ -1,8 +1,13 @@
 //! Times the tools on a snapshot of 5,000 nodes and 100,000 Workloads, and the dashboard's views of it in Chromium.
 //!
+//! Then a live dashboard watches the same objects on a fake API server, while each Workload changes once.
+//!
 //! `cargo bench --bench tools [-- NODES WORKLOADS]`. `BERTH_BIN` names another binary to measure. Screenshots go to
 //! `target/tmp/tools-bench`.
 
+#[allow(dead_code, reason = "shared with other benchmarks")]
+#[path = "served/api_server.rs"]
+mod api_server;
 #[allow(dead_code, reason = "shared with the tests")]
 #[path = "../tests/cluster/tools/browser.rs"]
 mod browser;
@@ -14,9 +19,12 @@ mod past_jobs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use self::browser::{Browser, start_dashboard};
+use self::api_server::ApiServer;
+use self::browser::{Browser, http, start_dashboard};
 use anyhow::{Result, ensure};
+use berth::analysis::ResourceKind;
 use berth::sandbox::Workspace;
+use serde_json::{Value, json};
 
 fn main() -> Result<()> {
     let sizes: Vec<usize> = std::env::args().filter_map(|word| word.parse().ok()).collect();
@@ -30,7 +38,7 @@ fn main() -> Result<()> {
         .iter()
         .find(|it| it["kind"] == "Workload" && it["status"]["admission"].is_null())
         .map(|it| it["metadata"].clone());
-    let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": serde_json::Value::Array(objects)});
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": Value::Array(objects)});
     for (file, text) in [("dump.json", list.to_string()), ("dump.yaml", serde_saphyr::to_string(&list)?)] {
         std::fs::write(workspace.directory().join(file), &text)?;
         for tool in ["lint", "simulate"] {
@@ -57,7 +65,7 @@ fn main() -> Result<()> {
     // As many records as Workloads, over 20 days.
     let records = past_jobs::random_jobs(workloads as u64, 20, nodes as u64 * 20);
     let pages = past_jobs::pages(&records, past_jobs::NOW - 20 * past_jobs::DAY);
-    let pages = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": pages});
+    let pages = json!({"apiVersion": "v1", "kind": "List", "items": pages});
     std::fs::write(workspace.directory().join("history.json"), pages.to_string())?;
 
     let (mut command, start) = (workspace.local_command(&berth), Instant::now());
@@ -87,19 +95,65 @@ fn main() -> Result<()> {
         browser.open(&format!("{address}#/{view}"))?;
         browser.call(
             "/execute/async",
-            serde_json::json!({"script": "requestAnimationFrame(() => setTimeout(arguments[0]))", "args": []}),
+            json!({"script": "requestAnimationFrame(() => setTimeout(arguments[0]))", "args": []}),
         )?;
         println!("{view}: drawn in {:.2?}", start.elapsed());
-        if name == "waiting" {
+        if ["stuck", "waiting"].contains(&name) {
             browser.await_true("!document.body.innerText.includes('Trying changes')")?;
             println!("  its remedies after {:.2?}", start.elapsed());
         }
+        println!("  peak so far: {:.0} MiB", dashboard.peak_mib()?);
         for theme in ["light", "dark"] {
             browser.evaluate(&format!("document.documentElement.dataset.theme = '{theme}'"))?;
             browser.screenshot(&format!("{name}-{theme}"))?;
         }
     }
-    println!("dashboard: {:.0} MiB", dashboard.peak_mib()?);
+    println!("dashboard: {:.0} MiB, {:.1} s of CPU", dashboard.peak_mib()?, dashboard.cpu_seconds()?);
     dashboard.kill();
+    drop(browser);
+    watch_live(&workspace, &berth, large_cluster::snapshot(nodes, workloads), &waiting.replace("story", "advice"))
+}
+
+fn watch_live(workspace: &Workspace, berth: &str, objects: Vec<Value>, advice: &str) -> Result<()> {
+    let (server, runtime) = (ApiServer::default(), tokio::runtime::Runtime::new()?);
+    for object in &objects {
+        if let Some(kind) = ResourceKind::ALL.iter().find(|kind| object["kind"] == kind.kind()) {
+            server.add(kind.plural(), object.clone());
+        }
+    }
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let cluster = json!({"name": "c", "cluster": {"server": format!("http://{}", listener.local_addr()?)}});
+    let contexts = json!([{"name": "c", "context": {"cluster": "c"}}]);
+    let kubeconfig = json!({"clusters": [cluster], "contexts": contexts, "current-context": "c"});
+    std::fs::write(workspace.directory().join("kubeconfig"), kubeconfig.to_string())?;
+    runtime.spawn(server.clone().serve(listener));
+
+    let (mut command, start) = (workspace.local_command(berth), Instant::now());
+    command.args(["dashboard", "--kubeconfig", "kubeconfig"]);
+    let process = workspace.process("live-dashboard");
+    process.spawn(command)?;
+    let address = browser::dashboard_address(workspace, &process)?;
+    let get = |view: &str| -> Result<Value> {
+        Ok(serde_json::from_str(&http("GET", &format!("{address}api/{view}"), &[], String::new())?.1)?)
+    };
+    workspace.wait_until("the first lists", || Ok(get("queues")?["ready"] == true))?;
+    println!("live dashboard is ready in {:.1?}: {:.0} MiB", start.elapsed(), process.peak_mib()?);
+    for view in ["jobs", "nodes", "timeline", advice] {
+        ensure!(get(view)?["ready"] == true, "{view} gave no answer");
+    }
+    println!("  after its views and remedies: {:.0} MiB", process.peak_mib()?);
+    for mut workload in objects.into_iter().filter(|object| object["kind"] == "Workload") {
+        workload["spec"]["priority"] = 1.into();
+        server.send("workloads", "MODIFIED", workload);
+    }
+    let metadata = json!({"namespace": "vision", "name": "last", "uid": "last"});
+    server.send("workloads", "ADDED", json!({"metadata": metadata, "spec": {"podSets": []}}));
+    workspace.wait_until("the changes", || {
+        std::thread::sleep(Duration::from_secs(1));
+        Ok(get("story?namespace=vision&name=last")?["data"].is_object())
+    })?;
+    get(advice)?;
+    println!("live dashboard: {:.0} MiB, {:.1} s of CPU", process.peak_mib()?, process.cpu_seconds()?);
+    process.kill();
     Ok(())
 }

@@ -52,10 +52,16 @@ impl LiveState {
         Self { cluster, confirmed_at, unsynced, listed: ObjectMap::default(), packer: Packer::default(), outage: None }
     }
 
+    /// A fresh list repeats every object. Applying them again would end their sharing with a trial's clone.
+    fn has(&self, object: &RawManifest) -> bool {
+        self.cluster.store().objects().get(&object.key).is_some_and(|known| known.json() == object.json())
+    }
+
     /// The first lists go in together, so that ties in age are settled as for `berth why`, and not by name.
     fn apply(&mut self, event: LiveEvent) {
         match event {
             LiveEvent::Applied(object) if self.unsynced > 0 => self.listed.insert(object.packed(&mut self.packer)),
+            LiveEvent::Applied(object) if self.has(&object) => {}
             LiveEvent::Applied(object) => self.cluster.put(object.packed(&mut self.packer)),
             LiveEvent::Deleted(key) if self.unsynced > 0 => self.listed.remove(&key),
             LiveEvent::Deleted(key) => self.cluster.remove(&key),
@@ -193,6 +199,18 @@ mod tests {
             state.apply(event);
             assert_eq!(Vec::from_iter(state.cluster.store().all(kind).map(|it| it.key.name.as_str())), names);
         }
+    }
+
+    #[test]
+    fn only_a_changed_object_replaces_the_stored_one() {
+        let cluster = ClusterModel::new(Arc::default(), Timestamp::UNIX_EPOCH, Default::default());
+        let (mut state, kind) = (LiveState::new(cluster, None, 0), ResourceKind::Namespace);
+        let [first, again, changed] = ["1", "1", "2"].map(|version| {
+            state.apply(LiveEvent::Applied(slim(kind, json!({"metadata": {"name": "a", "resourceVersion": version}}))));
+            state.cluster.store().get(kind, "", "a").unwrap().clone()
+        });
+        assert!(std::ptr::eq(&first.key, &again.key));
+        assert_eq!(changed.value()["metadata"]["resourceVersion"], "2");
     }
 
     #[test]

@@ -148,9 +148,13 @@ impl Drop for Browser<'_> {
 pub fn start_dashboard(workspace: &Workspace, command: Command) -> Result<(Arc<Process>, String)> {
     let process = workspace.process("dashboard");
     process.spawn(command)?;
-    let address = workspace.wait_for("the dashboard's address", || {
+    let address = dashboard_address(workspace, &process)?;
+    Ok((process, address))
+}
+
+pub fn dashboard_address(workspace: &Workspace, process: &Process) -> Result<String> {
+    workspace.wait_for("the dashboard's address", || {
         let is_address = |line: &&str| line.starts_with("http://127.0.0.1:") && line.ends_with("/\n");
         Ok(process.log_text().split_inclusive('\n').find(is_address).map(|line| line.trim_end().to_owned()))
-    })?;
-    Ok((process, address))
+    })
 }
