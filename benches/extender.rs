@@ -1,10 +1,13 @@
 //! A real `berth serve` with 5,000 nodes, 100,000 pods and 5,000 that wait, under churn: `cargo bench --bench extender`.
 //!
-//! This program plays the API server, the scheduler and the agents. Times are berth's own, from its metrics.
+//! This program plays the API server, the scheduler and the agents. Each call is timed twice. berth's time, from the
+//! Server-Timing header, runs from the request's last byte to the finished answer: parsing, waiting for the lock, the
+//! decision and writing the JSON. The round trip adds TLS and HTTP on both sides, but not this program's own JSON.
 
 mod fake_nodes;
 mod served;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -19,6 +22,7 @@ use served::{ApiServer, Served};
 /// The pods of one controller share their labels and their shape.
 const CONTROLLERS: usize = 2000;
 const LEASE_PERIOD: Duration = Duration::from_secs(10);
+const FILTER: &str = "/extender/filter";
 const PACE: Duration = Duration::from_millis(20);
 
 #[derive(Parser)]
@@ -49,10 +53,39 @@ struct FakeCluster {
     /// The number and the node of each pod.
     running: Vec<(usize, usize)>,
     rng: Rng,
-    /// As the caller saw them.
-    gate_times: Vec<Duration>,
-    extender_times: Vec<Duration>,
+    timings: Timings,
     dra: bool,
+}
+
+/// By the kind of call: berth's times, and the round trips.
+#[derive(Default)]
+struct Timings(BTreeMap<&'static str, [Vec<Duration>; 2]>);
+
+impl Timings {
+    fn call(&mut self, kind: &'static str, berth: &Api, path: &str, body: &Value) -> Result<String> {
+        let body = body.to_string();
+        let began = Instant::now();
+        let (answer, inside) = berth.post_timed(path, body)?;
+        let [insides, round_trips] = self.0.entry(kind).or_default();
+        round_trips.push(began.elapsed());
+        insides.push(inside);
+        Ok(answer)
+    }
+
+    fn print(self) {
+        println!("{:<40}{:>30}{:>30}", "In milliseconds; no call is left out", "in berth", "round trip");
+        let columns = format!("{:>12}{:>9}{:>9}", "median", "p99", "slowest");
+        println!("{:<34}{:>6}{columns}{columns}", "", "calls");
+        for (kind, both) in self.0 {
+            print!("{kind:<34}{:>6}", both[0].len());
+            for mut times in both {
+                times.sort();
+                let at = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1e3;
+                print!("{:>12.2}{:>9.2}{:>9.2}", at(50), at(99), at(100));
+            }
+            println!();
+        }
+    }
 }
 
 /// One pod in five is pinned, in one of 24 shapes. The others come in 40.
@@ -99,16 +132,9 @@ fn lease_of(node: &FakeNode) -> Value {
 impl FakeCluster {
     fn new(args: &Args) -> Self {
         let nodes = (0..args.nodes).map(FakeNode::new).collect();
-        let (running, gate_times, extender_times) = Default::default();
-        let mut cluster = Self {
-            server: ApiServer::default(),
-            nodes,
-            running,
-            rng: Rng::with_seed(1),
-            gate_times,
-            extender_times,
-            dra: args.dra,
-        };
+        let (running, timings) = Default::default();
+        let mut cluster =
+            Self { server: ApiServer::default(), nodes, running, rng: Rng::with_seed(1), timings, dra: args.dra };
         if args.dra {
             claims::class_and_templates().into_iter().for_each(|(plural, object)| cluster.server.add(plural, object));
             cluster.nodes.iter_mut().for_each(|node| cluster.server.add("resourceslices", node.use_dra()));
@@ -146,11 +172,12 @@ impl FakeCluster {
         if self.dra { claims::claim_of(pod) } else { None }
     }
 
-    fn add_waiting_pod(&self, number: usize, berth: &Api) -> Result<()> {
+    fn add_waiting_pod(&mut self, number: usize, berth: &Api) -> Result<()> {
         let (mut pod, names) = (waiting_pod(number), self.nodes.iter().map(|node| &node.name).collect::<Vec<_>>());
         self.claim_of(&mut pod).into_iter().for_each(|claim| self.server.send("resourceclaims", "ADDED", claim));
         self.server.send("pods", "ADDED", pod.clone());
-        let answer = berth.create("/extender/filter", &json!({"Pod": pod, "NodeNames": names}))?;
+        let call = json!({"Pod": pod, "NodeNames": names});
+        let answer: Value = self.timings.call("filter, as waiting pods arrive", berth, FILTER, &call)?.parse()?;
         ensure!(answer["NodeNames"] == json!([]), "a pod that was to wait has passed");
         Ok(())
     }
@@ -164,15 +191,10 @@ impl FakeCluster {
             claim["metadata"]["resourceVersion"] = self.server.version().into();
         }
         self.server.send("pods", "ADDED", pod.clone());
-        let began = Instant::now();
-        let passed = berth.create("/extender/filter", &json!({"Pod": pod, "NodeNames": names}))?["NodeNames"].take();
-        berth.request(
-            "POST",
-            "/extender/prioritize",
-            "application/json",
-            json!({"Pod": pod, "NodeNames": passed}).to_string().into(),
-        )?;
-        self.extender_times.push(began.elapsed());
+        let call = json!({"Pod": pod, "NodeNames": names});
+        let passed =
+            self.timings.call("filter, under churn", berth, FILTER, &call)?.parse::<Value>()?["NodeNames"].take();
+        self.timings.call("prioritize", berth, "/extender/prioritize", &json!({"Pod": pod, "NodeNames": passed}))?;
         let name = self.rng.choice(passed.as_array().context("no answer")?).context("no node passed")?;
         let node = names.iter().position(|known| name == *known).context("an unknown node")?;
         if let Some(claim) = claim {
@@ -190,14 +212,17 @@ impl FakeCluster {
             "object": binding,
         });
         for stage in ["annotate", "check"] {
-            let began = Instant::now();
-            let answer = berth.create(&format!("{binding_path}/{stage}"), &json!({"request": request}))?;
-            self.gate_times.push(began.elapsed());
+            let (path, review) = (format!("{binding_path}/{stage}"), json!({"request": request}));
+            let answer: Value = self.timings.call("gate", berth, &path, &review)?.parse()?;
             ensure!(answer["response"]["allowed"] == true, "{answer}");
         }
         self.running.push((number, node));
         self.publish("MODIFIED", pod, node);
         Ok(())
+    }
+
+    fn renew_leases(&self) {
+        self.nodes.iter().for_each(|node| self.server.send("leases", "MODIFIED", lease_of(node)));
     }
 
     fn delete_one(&mut self) {
@@ -217,25 +242,6 @@ impl FakeCluster {
     }
 }
 
-/// Each bucket's upper bound in seconds, and its count.
-fn buckets(metrics: &str, verb: &str) -> Vec<(f64, f64)> {
-    let series =
-        metrics.lines().filter(|line| line.starts_with("berth_placement_seconds_bucket") && line.contains(verb));
-    let bucket = |line: &str| {
-        let bound = line.split("le=\"").nth(1)?.split('"').next()?.parse::<f64>().ok()?;
-        Some((bound, line.rsplit(' ').next()?.parse::<f64>().ok()?))
-    };
-    series.filter_map(bucket).collect()
-}
-
-/// For the answers between two scrapes: the upper bound of the bucket that the quantile falls in, in milliseconds.
-fn quantile([before, after]: [&str; 2], verb: &str, share: f64) -> Option<f64> {
-    let mut buckets = buckets(after, verb);
-    buckets.iter_mut().zip(self::buckets(before, verb)).for_each(|((_, count), (_, earlier))| *count -= earlier);
-    let all = buckets.last()?.1;
-    buckets.into_iter().find(|(_, count)| *count >= share * all).map(|(bound, _)| bound * 1000.0)
-}
-
 fn main() -> Result<()> {
     let args = Args::parse();
     let mut cluster = FakeCluster::new(&args);
@@ -243,19 +249,19 @@ fn main() -> Result<()> {
         &Served::start(&args.berth, &cluster.server, "extender")?;
     println!("{} nodes and {} pods: ready after {ready_after:.1?}", args.nodes, args.pods);
 
-    let renew = |node| cluster.server.send("leases", "MODIFIED", lease_of(node));
     for number in 0..args.waiting {
         if number.is_multiple_of(500) {
-            cluster.nodes.iter().for_each(renew);
+            cluster.renew_leases();
         }
         cluster.add_waiting_pod(number, berth)?;
     }
-    cluster.nodes.iter().for_each(renew);
+    cluster.renew_leases();
     let (began, cpu_before, mut renewals) = (Instant::now(), process.cpu_seconds()?, 0);
-    let (mut halfway, mut unscraped) = (String::new(), 0.0);
+    let mut unscraped = 0.0;
     for step in 0..args.churn {
         if step == args.churn / 2 {
-            (unscraped, halfway) = (process.peak_mib()?, berth.text("/metrics")?);
+            unscraped = process.peak_mib()?;
+            berth.text("/metrics")?;
         }
         std::thread::sleep((PACE * step as u32).saturating_sub(began.elapsed()));
         cluster.schedule(args.pods + step, berth, binding_path)?;
@@ -275,20 +281,6 @@ fn main() -> Result<()> {
     let waiting = metrics.lines().find(|line| line.starts_with("berth_waiting_pods"));
     let waiting = waiting.and_then(|line| line.rsplit(' ').next()?.parse().ok());
     ensure!(waiting == Some(args.waiting as f64), "{waiting:?} pods wait");
-    for (title, span) in [("from the start", ["", &metrics]), ("the second half", [&halfway, &metrics])] {
-        for verb in ["filter", "prioritize", "gate"] {
-            let [median, p99, most] = [0.5, 0.99, 1.0].map(|share| quantile(span, verb, share).unwrap_or(f64::NAN));
-            println!("{title:<18}{verb:<12}median at most {median} ms, p99 {p99} ms, all {most} ms");
-        }
-    }
-    cluster.extender_times.sort();
-    let [median, p99, slowest] =
-        [50, 99, 100].map(|percent| cluster.extender_times[(cluster.extender_times.len() - 1) * percent / 100]);
-    println!(
-        "filter and prioritize as their caller saw them: median {median:.1?}, p99 {p99:.1?}, slowest {slowest:.1?}"
-    );
-    cluster.gate_times.sort();
-    let [p99, slowest] = [99, 100].map(|percent| cluster.gate_times[(cluster.gate_times.len() - 1) * percent / 100]);
-    println!("the gate as its caller saw it, with {} pods waiting: p99 {p99:.1?}, slowest {slowest:.1?}", args.waiting);
+    cluster.timings.print();
     Ok(())
 }

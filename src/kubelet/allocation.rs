@@ -41,6 +41,13 @@ impl PodAllocation {
         self.machine.numbering.ids(self.admitted.nodes)
     }
 
+    /// Whether a single device is all that is pinned.
+    pub fn is_one_device(&self) -> bool {
+        let all = &self.admitted.allocations;
+        all.iter().all(|it| it.cpus.is_empty() && it.memory.is_empty())
+            && all.iter().flat_map(|it| &it.devices).map(|(_, devices)| devices.len()).sum::<usize>() == 1
+    }
+
     /// How the pod's reported holdings differ from every outcome that was predicted.
     pub fn contradicts(&self, actual: &ReportedPod) -> Option<String> {
         let nothing = ReportedAllocation::default();

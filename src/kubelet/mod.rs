@@ -17,6 +17,7 @@ mod dra_resources;
 mod equivalence;
 mod errors;
 mod explain;
+mod free_counts;
 mod hint_cost;
 mod interner;
 mod machine;
@@ -38,6 +39,7 @@ use std::sync::Arc;
 pub use alignment::{NumaAssignment, predict_aligned};
 pub use allocation::PodAllocation;
 pub use equivalence::{EquivalenceHash, depends_only_on_counts};
+pub use free_counts::{FreeCounts, NeededCounts};
 pub use interner::HardwareInterner;
 pub use predicates::check_node;
 pub use scenario::snapshot;
@@ -242,12 +244,21 @@ impl Kubelet {
         self.machine.nodes().iter().map(on).collect()
     }
 
-    /// From 0 to 1, for each resource that the NUMA node has.
-    pub fn free_shares(&self, id: u32) -> Vec<f32> {
-        let id = self.machine.numbering.to_model(id);
-        let (free, all) = (self.amounts(&self.state, id), self.amounts(&self.ideal, id));
-        let present = all.iter().filter(|(_, all)| !all.is_zero());
-        present.map(|(name, all)| (free.get(name).as_f64() / all.as_f64()) as f32).collect()
+    /// What can still be pinned on these NUMA nodes.
+    pub fn free_on(&self, numa_nodes: NumaIds) -> Resources {
+        self.sum_on(&self.state, numa_nodes)
+    }
+
+    /// The same with no pod, and every device healthy.
+    pub fn capacity_on(&self, numa_nodes: NumaIds) -> Resources {
+        self.sum_on(&self.ideal, numa_nodes)
+    }
+
+    fn sum_on(&self, state: &AllocationState, numa_nodes: NumaIds) -> Resources {
+        let mut each = numa_nodes.iter().map(|id| self.amounts(state, self.machine.numbering.to_model(id)));
+        let mut sum = each.next().unwrap_or_default();
+        each.for_each(|amounts| sum.add(&amounts));
+        sum
     }
 
     fn amounts(&self, state: &AllocationState, id: u32) -> Resources {

@@ -6,7 +6,7 @@ use crate::api::install_names::{PORT, SCHEDULER, SERVER, host};
 use crate::pki::cert_dir::{CA_CERTIFICATE, CLIENT_CERTIFICATE, CLIENT_KEY, CertDir, SERVER_CERTIFICATE, SERVER_KEY};
 
 /// An aligned fit outweighs the scheduler's preference for empty nodes; a tight one yields to a preferred affinity.
-const EXTENDER_WEIGHT: u32 = 3;
+pub const EXTENDER_WEIGHT: u32 = 3;
 
 /// For the cluster's scheduler. `server_name` is the name in berth's certificate, if the URL has another.
 pub fn scheduler_configuration(url: &str, certs: &CertDir, server_name: Option<&str>) -> Value {

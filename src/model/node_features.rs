@@ -50,7 +50,7 @@ impl DeclaredFeature {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeFeatures {
     /// The kubelet's minor version, by the Node.
     minor: Option<u32>,
@@ -61,7 +61,7 @@ pub struct NodeFeatures {
 }
 
 /// The default is a kubelet of unknown version.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct KubeletAbilities {
     checks_declared_features: bool,
     /// Its version may have a feature without declaring it.

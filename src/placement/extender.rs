@@ -10,9 +10,9 @@ use super::cluster_state::ClusterState;
 use super::filter::PodFilter;
 use super::filter_cache::{FilterCache, RefusalKind, RefusalKinds, Verdict};
 use super::node_cache::{NodeCache, NodeIndex};
+use super::node_class::NodeClasses;
 use super::node_info::{Expectation, NodeInfo, NodeObject};
-use super::score::{FitScore, fit_score, normalize};
-use crate::kubelet::depends_only_on_counts;
+use super::score::{FitScore, KubeletFit, fit_score, normalize};
 use crate::model::pod_info::PodInfo;
 use crate::model::{Name, Reason, Uid};
 
@@ -30,7 +30,7 @@ pub struct CandidateNode {
 pub(super) struct Extender {
     verdicts: FilterCache<Verdict>,
     refusal_kinds: RefusalKinds,
-    scores: FilterCache<FitScore>,
+    scores: FilterCache<FitScore, KubeletFit>,
     /// By what pods ask of DRA, which far fewer of them differ in: [`PodClaims::equivalence_hash`].
     device_hashes: FilterCache<u64>,
     /// The last pod that passed on several nodes, until its Binding shows which one the scheduler chose.
@@ -65,22 +65,21 @@ impl Extender {
                 return FilterResult { indexes, refusals, has_quota: false, pins: false };
             }
         };
-        let cached = self.verdicts.for_pod(filter.equivalence_hash());
+        let count = cluster.nodes.indexes().len();
+        let cached = self.verdicts.for_pod(filter.equivalence_hash(), count);
         let kinds = &mut self.refusal_kinds;
         let mut device_hash =
-            device_hashes(&mut self.device_hashes, filter.claims().filter(|_| pod.wants_one_numa_node));
-        let by_counts = depends_only_on_counts(&pod.facts.shape);
+            device_hashes(&mut self.device_hashes, filter.claims().filter(|_| pod.wants_one_numa_node), count);
+        let mut classes = NodeClasses::new(&filter);
         let mut refusals = Vec::with_capacity(candidates.len());
         let mut pins = false;
         for (candidate, index) in candidates.iter().zip(&indexes) {
             let verdict = match index.map(|index| (index, &cluster.nodes[index])) {
                 Some((index, node)) if let Some(generation) = filter.cacheable_generation(&cluster.nodes, index) => {
-                    let verdict = cached.get(index, generation, |by_kubelet| {
-                        let hash = node
-                            .equivalence_hash()
-                            .map(|hash| hash.get(by_counts) ^ device_hash(index, generation, node));
-                        let numa = || by_kubelet.get(hash, || kinds.verdict(filter.numa_fit(node).check()));
-                        filter.check_cacheable(node, numa).unwrap_or_else(|reason| kinds.verdict(Err(reason)))
+                    let verdict = cached.get(index, generation, |by_class| {
+                        let class = classes.of(node, cluster.nodes.digest(index));
+                        let class = class.map(|class| class ^ device_hash(index, generation, node));
+                        by_class.get(class, || kinds.verdict(filter.check(node)))
                     });
                     debug_assert_eq!(verdict, kinds.verdict(filter.check(node)), "a cached verdict is stale");
                     verdict
@@ -150,25 +149,29 @@ impl Extender {
     }
 
     fn fit_scores(&mut self, nodes: &NodeCache, filter: &PodFilter, indexes: &[Option<NodeIndex>]) -> Vec<FitScore> {
-        let pod = filter.pod;
-        let cached = self.scores.for_pod(filter.equivalence_hash());
-        let mut device_hash = device_hashes(&mut self.device_hashes, filter.claims());
+        let (pod, count, mut classes) = (filter.pod, nodes.indexes().len(), NodeClasses::new(filter));
+        let cached = self.scores.for_pod(filter.equivalence_hash(), count);
+        let mut device_hash = device_hashes(&mut self.device_hashes, filter.claims(), count);
         let mut score_of = |index: NodeIndex| {
             let node = &nodes[index];
             let Some(generation) = filter.cacheable_generation(nodes, index) else {
                 return fit_score(filter, node);
             };
-            let score = cached.get(index, generation, |by_kubelet| {
+            let score = cached.get(index, generation, |by_class| {
                 // With several containers, it also matters which pod holds what.
-                let hash = node.equivalence_hash().filter(|_| pod.facts.shape.containers.len() == 1);
-                let hash = hash.map(|hash| hash.by_counts ^ device_hash(index, generation, node));
-                let numa = || by_kubelet.get(hash, || fit_score(filter, node));
-                filter.check_cacheable(node, numa).unwrap_or(FitScore::Poor)
+                let digest = nodes.digest(index).filter(|_| pod.facts.shape.containers.len() == 1);
+                let class = classes.of(node, digest).map(|class| class ^ device_hash(index, generation, node));
+                let mut fit = by_class.get(class, || KubeletFit::of(filter, node));
+                // Its class says where the pod lands, and not always how much is left there.
+                if let Some((class, free)) = class.zip(digest.and_then(|digest| digest.free_counts.as_ref())) {
+                    fit = by_class.get(Some(class ^ free.hash_on(fit.numa_nodes)), || KubeletFit::of(filter, node));
+                }
+                fit.with_totals(pod, node)
             });
             debug_assert_eq!(score, fit_score(filter, node), "a cached score is stale");
             score
         };
-        indexes.iter().map(|index| index.map_or(FitScore::Unpinned, &mut score_of)).collect()
+        indexes.iter().map(|index| index.map_or(FitScore::default(), &mut score_of)).collect()
     }
 
     pub fn undecided_until(&self, pod: &PodInfo, now: MonotonicTime) -> Option<MonotonicTime> {
@@ -196,12 +199,13 @@ pub(super) fn awaits_victims(
     })
 }
 
-/// Gives what tells a node's DRA devices from those of other nodes with an equivalent kubelet.
+/// Gives what tells a node's DRA devices from those of other nodes of its class.
 fn device_hashes<'a>(
     cache: &'a mut FilterCache<u64>,
     claims: Option<&'a PodClaims>,
+    nodes: usize,
 ) -> impl FnMut(NodeIndex, u32, &NodeInfo) -> u64 + 'a {
-    let mut cached = claims.map(|claims| (claims, cache.for_pod(claims.hash)));
+    let mut cached = claims.map(|claims| (claims, cache.for_pod(claims.hash, nodes)));
     move |index, generation, node| match &mut cached {
         Some((claims, cached)) => cached.get(index, generation, |_| claims.equivalence_hash(node)),
         None => 0,

@@ -42,6 +42,8 @@ pub(super) struct PodFilter<'a> {
     pub member: Option<GangMember<'a>>,
     /// Whether the pod is assumed or bound on any node.
     is_assigned: bool,
+    /// A report is trusted if its agent has vouched for it since then.
+    oldest_heartbeat: MonotonicTime,
     /// The node labels of each of the pod's flavors.
     flavors: SmallVec<[(&'a Name, &'a Labels); 2]>,
     closed: ClosedNodes,
@@ -80,16 +82,13 @@ impl<'a> PodFilter<'a> {
         Ok(filter)
     }
 
-    /// The checks on one node, in order. The NUMA check is passed in so that its result can come from a cache.
-    fn run_node_checks<T>(
-        &self,
-        node: &NodeInfo,
-        gangs: Option<&TasCache>,
-        check_numa: impl FnOnce() -> Result<T, Reason>,
-    ) -> Result<T, Reason> {
+    /// The checks on one node, in order. The NUMA assignment is `None` if the kubelet would pin nothing of the pod.
+    ///
+    /// What a check reads of a node at rest must also go into its [class](super::node_class).
+    pub fn check(&self, node: &NodeInfo) -> Result<Option<NumaAssignment>, Reason> {
         let own = if self.is_assigned { node.assigned_pod(self.pod.uid()) } else { None };
         // A pod that is assumed on the node is past the gang checks, and counts among the node's own pods.
-        let gangs = gangs.filter(|_| own.is_none());
+        let gangs = self.gangs.filter(|_| own.is_none());
         // 4. The node lies in a topology domain that was assigned to the pod's gang.
         self.check_domain(node, gangs)?;
         // 5. The node has the labels of the pod's flavors, and no maintenance before the pod's job ends.
@@ -98,20 +97,15 @@ impl<'a> PodFilter<'a> {
         // 6. The node's totals, and the kubelet's other predicates.
         self.check_totals(node, own.map(|assigned| &*assigned.pod))?;
         // 7. The kubelet's NUMA admission, and the DRA devices beside what it pins.
-        let numa = check_numa()?;
+        let numa = self.numa_fit(node).check()?;
         // 8. Every gang keeps the capacity that is reserved for it.
         self.check_gang_reservations(node, gangs)?;
         Ok(numa)
     }
 
-    /// The NUMA assignment is `None` if the kubelet would pin nothing of the pod.
-    pub fn check(&self, node: &NodeInfo) -> Result<Option<NumaAssignment>, Reason> {
-        self.run_node_checks(node, self.gangs, || self.numa_fit(node).check())
-    }
-
-    /// For a node that has a [`Self::cacheable_generation`], where no gang has a say.
-    pub fn check_cacheable<T>(&self, node: &NodeInfo, cached_numa: impl FnOnce() -> T) -> Result<T, Reason> {
-        self.run_node_checks(node, None, || Ok(cached_numa()))
+    /// Whether the pod's flavors or its time limit keep it off nodes with certain labels.
+    pub fn is_limited_by_workload(&self) -> bool {
+        !self.closed.is_empty() || self.flavors.iter().any(|(_, labels)| labels.iter().next().is_some())
     }
 
     /// Treats the pod as one of no Workload: it has no flavors, and stays out of every gang's reservation.
@@ -123,6 +117,10 @@ impl<'a> PodFilter<'a> {
             context,
             member: None,
             is_assigned,
+            oldest_heartbeat: match context.now >= context.takeover_ends {
+                true => context.settings.oldest_heartbeat(context.now),
+                false => MonotonicTime::MAX,
+            },
             flavors: SmallVec::new(),
             closed: ClosedNodes::default(),
             gangs,
@@ -157,7 +155,7 @@ impl<'a> PodFilter<'a> {
 
     /// The node's generation, if that and the pod's equivalence hash alone decide the result.
     pub fn cacheable_generation(&self, nodes: &NodeCache, index: NodeIndex) -> Option<u32> {
-        let generation = nodes.generation(index).if_cacheable(self.context)?;
+        let generation = nodes.generation(index).if_cacheable(self.oldest_heartbeat)?;
         let has_a_say = |gangs: &TasCache| {
             self.member.is_some()
                 || gangs.has_reserved_pods(&nodes[index].name)
@@ -175,7 +173,7 @@ impl<'a> PodFilter<'a> {
         }
     }
 
-    fn check_flavor_labels(&self, node: &NodeInfo) -> Result<(), PlacementReason> {
+    pub fn check_flavor_labels(&self, node: &NodeInfo) -> Result<(), PlacementReason> {
         for &(flavor, labels) in self.flavors.iter().filter(|(_, labels)| labels.iter().next().is_some()) {
             let facts =
                 node.facts().ok_or_else(|| PlacementReason::NotSeen { kind: "Node", name: node.name.clone() })?;

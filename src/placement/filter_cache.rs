@@ -4,7 +4,6 @@
 use foldhash::HashMap;
 
 use super::MonotonicTime;
-use super::filter::FilterContext;
 use super::node_cache::NodeIndex;
 use super::node_info::NodeInfo;
 use crate::kubelet::NumaAssignment;
@@ -13,7 +12,7 @@ use crate::model::Reason;
 /// Beyond this many, the least recently used class is dropped. Each costs about 12 bytes per node.
 const MAX_POD_CLASSES: usize = 128;
 /// For each class of pods. Beyond this many, all are dropped.
-const MAX_KUBELET_CLASSES: usize = 3000;
+const MAX_NODE_CLASSES: usize = 3000;
 
 /// A [`Reason`] without its numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,73 +78,72 @@ impl NodeGeneration {
     }
 
     /// `None` also while the node's report cannot be trusted, as that ends with no change to the node.
-    pub fn if_cacheable(&self, context: FilterContext<'_>) -> Option<u32> {
-        let FilterContext { settings, now, takeover_ends, .. } = context;
-        let is_trusted = || now >= takeover_ends && !settings.is_heartbeat_overdue(self.last_heartbeat, now);
-        self.generation.filter(|_| !self.is_reported || is_trusted())
+    pub fn if_cacheable(&self, oldest_heartbeat: MonotonicTime) -> Option<u32> {
+        match self.last_heartbeat {
+            _ if !self.is_reported => self.generation,
+            Some(renewed_at) if renewed_at >= oldest_heartbeat => self.generation,
+            _ => None,
+        }
     }
 }
 
-/// The most recently used class comes last.
+/// Keeps a `T` for each node, and a `C` for each class of nodes. The most recently used class of pods comes last.
 #[derive(Clone)]
-pub(super) struct FilterCache<T>(Vec<CachedResults<T>>);
+pub(super) struct FilterCache<T, C = T>(Vec<CachedResults<T, C>>);
 
 #[derive(Clone)]
-pub(super) struct CachedResults<T> {
+pub(super) struct CachedResults<T, C> {
     pod_hash: u64,
     /// Each with the generation of the node that gave it.
     by_node: Vec<Option<(u32, T)>>,
-    by_kubelet: ResultsByKubelet<T>,
+    by_class: ResultsByClass<C>,
 }
 
-/// Results by a kubelet's equivalence hash, from whichever node.
+/// Results by a [class of nodes](super::node_class), from whichever node.
 #[derive(Clone)]
-pub(super) struct ResultsByKubelet<T>(HashMap<u64, T>);
+pub(super) struct ResultsByClass<C>(HashMap<u64, C>);
 
-impl<T> Default for FilterCache<T> {
+impl<T, C> Default for FilterCache<T, C> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<T> FilterCache<T> {
-    pub fn for_pod(&mut self, pod_hash: u64) -> &mut CachedResults<T> {
+impl<T: Copy, C> FilterCache<T, C> {
+    /// With room for this many nodes.
+    pub fn for_pod(&mut self, pod_hash: u64, nodes: usize) -> &mut CachedResults<T, C> {
         if let Some(position) = self.0.iter().rposition(|results| results.pod_hash == pod_hash) {
             self.0[position..].rotate_left(1);
         } else {
             if self.0.len() == MAX_POD_CLASSES {
                 self.0.remove(0);
             }
-            self.0.push(CachedResults {
-                pod_hash,
-                by_node: Vec::new(),
-                by_kubelet: ResultsByKubelet(HashMap::default()),
-            });
+            self.0.push(CachedResults { pod_hash, by_node: Vec::new(), by_class: ResultsByClass(HashMap::default()) });
         }
         let last = self.0.len() - 1;
-        &mut self.0[last]
+        let results = &mut self.0[last];
+        results.by_node.reserve_exact(nodes.saturating_sub(results.by_node.len()));
+        results.by_node.resize(nodes, None);
+        results
     }
 }
 
-impl<T: Copy> CachedResults<T> {
-    pub fn get(&mut self, index: NodeIndex, generation: u32, compute: impl FnOnce(&mut ResultsByKubelet<T>) -> T) -> T {
-        if self.by_node.len() <= index.0 {
-            self.by_node.resize(index.0 + 1, None);
-        }
-        match self.by_node[index.0] {
-            Some((cached, result)) if cached == generation => result,
-            _ => self.by_node[index.0].insert((generation, compute(&mut self.by_kubelet))).1,
+impl<T: Copy, C> CachedResults<T, C> {
+    pub fn get(&mut self, index: NodeIndex, generation: u32, compute: impl FnOnce(&mut ResultsByClass<C>) -> T) -> T {
+        match &mut self.by_node[index.0] {
+            Some((cached, result)) if *cached == generation => *result,
+            entry => entry.insert((generation, compute(&mut self.by_class))).1,
         }
     }
 }
 
-impl<T: Copy> ResultsByKubelet<T> {
-    pub fn get(&mut self, equivalence_hash: Option<u64>, compute: impl FnOnce() -> T) -> T {
-        let Some(equivalence_hash) = equivalence_hash else { return compute() };
-        if self.0.len() >= MAX_KUBELET_CLASSES {
+impl<C: Copy> ResultsByClass<C> {
+    pub fn get(&mut self, class: Option<u64>, compute: impl FnOnce() -> C) -> C {
+        let Some(class) = class else { return compute() };
+        if self.0.len() >= MAX_NODE_CLASSES {
             self.0.clear();
         }
-        *self.0.entry(equivalence_hash).or_insert_with(compute)
+        *self.0.entry(class).or_insert_with(compute)
     }
 }
 
@@ -155,9 +153,9 @@ mod tests {
 
     #[test]
     fn a_result_lasts_until_its_node_changes_or_its_class_is_the_least_recently_used() {
-        let mut cache = FilterCache::default();
+        let mut cache = FilterCache::<bool>::default();
         let mut look_up = |class, generation, truth: bool| {
-            let results = cache.for_pod(class);
+            let results = cache.for_pod(class, 4);
             let known = results.by_node.get(3).copied().flatten().is_some();
             assert_eq!(results.get(NodeIndex(3), generation, |_| truth), truth);
             known

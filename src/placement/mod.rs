@@ -27,6 +27,7 @@ pub mod inspect;
 mod inspect_devices;
 mod maintenance;
 mod node_cache;
+mod node_class;
 mod node_info;
 mod node_snapshot;
 mod numa_fit;

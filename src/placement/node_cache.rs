@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use super::audit::PredictedOutcome;
 use super::filter_cache::NodeGeneration;
+use super::node_class::NodeDigest;
 use super::node_info::{AssignedPod, Expectation, NodeInfo, NodeObject, ReportedKubelet};
 use super::{MonotonicTime, PlacementAction, PlacementSettings};
 use crate::api::node_report::Report;
@@ -31,8 +32,10 @@ pub(super) struct NodeIndex(pub usize);
 #[derive(Clone, Default)]
 pub(super) struct NodeCache {
     nodes: Vec<NodeInfo>,
-    /// One for each of `nodes`.
+    /// These have one entry for each of `nodes`. A walk over all nodes reads them, and leaves `nodes` alone.
     generations: Vec<NodeGeneration>,
+    digests: Vec<Option<NodeDigest>>,
+    occupancy: Vec<Occupancy>,
     last_generation: u32,
     indexes: HashMap<Name, NodeIndex>,
     free_indexes: Vec<NodeIndex>,
@@ -44,6 +47,21 @@ pub(super) struct NodeCache {
     stale_snapshots: Option<BTreeSet<Name>>,
     hardware: HardwareInterner,
     dra_resources: DraResources,
+}
+
+/// What decides whether a node is searched for victims.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Occupancy {
+    pub lowest_priority: Option<i32>,
+    /// Pods are on their way in or out.
+    pub is_busy: bool,
+}
+
+impl Occupancy {
+    fn of(NodeInfo { in_flight, expected_pods, lowest_priority, .. }: &NodeInfo) -> Self {
+        let is_quiet = in_flight.terminating.is_empty() && in_flight.arriving.is_empty() && expected_pods.is_empty();
+        Self { lowest_priority: *lowest_priority, is_busy: !is_quiet }
+    }
 }
 
 impl std::ops::Index<NodeIndex> for NodeCache {
@@ -80,6 +98,16 @@ impl NodeCache {
         &self.generations[index.0]
     }
 
+    /// As of the node's current generation.
+    pub fn digest(&self, index: NodeIndex) -> Option<&NodeDigest> {
+        self.digests[index.0].as_ref()
+    }
+
+    /// By node index.
+    pub fn occupancy(&self) -> &[Occupancy] {
+        &self.occupancy
+    }
+
     /// Adds the node if it is new.
     pub fn index_for(&mut self, name: &Name) -> NodeIndex {
         if let Some(index) = self.index_of(name) {
@@ -88,6 +116,8 @@ impl NodeCache {
         let index = self.free_indexes.pop().unwrap_or_else(|| {
             self.nodes.push(NodeInfo::default());
             self.generations.push(NodeGeneration::default());
+            self.digests.push(None);
+            self.occupancy.push(Occupancy::default());
             NodeIndex(self.nodes.len() - 1)
         });
         self.indexes.insert(name.clone(), index);
@@ -100,6 +130,7 @@ impl NodeCache {
     fn edit<T>(&mut self, index: NodeIndex, edit: impl FnOnce(&mut NodeInfo) -> T) -> T {
         let result = edit(&mut self.nodes[index.0]);
         self.generations[index.0] = NodeGeneration::of(&self.nodes[index.0]);
+        self.occupancy[index.0] = Occupancy::of(&self.nodes[index.0]);
         result
     }
 
@@ -109,10 +140,12 @@ impl NodeCache {
         self.last_generation = generation;
         self.mark_changed(index);
         self.mark_snapshot_stale(index);
-        self.edit(index, |node| {
+        let result = self.edit(index, |node| {
             node.generation = generation;
             edit(node)
-        })
+        });
+        self.digests[index.0] = NodeDigest::of(&self.nodes[index.0]);
+        result
     }
 
     pub fn set_devices(&mut self, index: NodeIndex, devices: NodeDevices) {

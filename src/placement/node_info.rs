@@ -192,8 +192,12 @@ impl NodeInfo {
     pub fn missing_report(&self, settings: &PlacementSettings) -> Option<PlacementReason> {
         let selects = |selector: &Selector| self.facts().is_none_or(|facts| selector.matches(&facts.labels));
         let required = settings.require_report.as_ref().is_some_and(selects);
-        let had_one = self.mark_requested || self.object.as_ref().is_some_and(|object| object.marked);
-        (required || had_one).then_some(PlacementReason::NoReport { required })
+        (required || self.had_report()).then_some(PlacementReason::NoReport { required })
+    }
+
+    /// For a node without a report: whether it has had one.
+    pub fn had_report(&self) -> bool {
+        self.reported.is_none() && (self.mark_requested || self.object.as_ref().is_some_and(|object| object.marked))
     }
 
     pub fn heartbeat_timeout(&self, settings: &PlacementSettings, now: MonotonicTime) -> Option<PlacementReason> {

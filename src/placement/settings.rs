@@ -96,7 +96,12 @@ impl PlacementSettings {
         renewed_at.saturating_add(self.report_timeout)
     }
 
+    /// The earliest that is not overdue now.
+    pub(super) fn oldest_heartbeat(&self, now: MonotonicTime) -> MonotonicTime {
+        now.saturating_sub(self.report_timeout)
+    }
+
     pub(super) fn is_heartbeat_overdue(&self, renewed_at: Option<MonotonicTime>, now: MonotonicTime) -> bool {
-        renewed_at.is_none_or(|renewed_at| now.saturating_sub(renewed_at) > self.report_timeout)
+        renewed_at.is_none_or(|renewed_at| renewed_at < self.oldest_heartbeat(now))
     }
 }

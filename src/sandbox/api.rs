@@ -116,6 +116,20 @@ impl Api {
         runtime().block_on(self.send(method, path, content_type, body))
     }
 
+    /// Posts JSON to one of berth's timed routes. Gives the answer, and how long berth says that it took.
+    pub fn post_timed(&self, path: &str, body: String) -> Result<(String, Duration)> {
+        let request = hyper::Request::post(path).header("content-type", JSON).body(body.into_bytes().into())?;
+        let exchange = async {
+            let (head, body) = self.client.kube().send(request).await?.into_parts();
+            let text = String::from_utf8(body.collect_bytes().await?.into())?;
+            anyhow::ensure!(head.status.is_success(), "POST {path}: HTTP {}: {text}", head.status);
+            let timing = head.headers.get("server-timing").context("the answer has no Server-Timing")?.to_str()?;
+            let milliseconds: f64 = timing.trim_start_matches("berth;dur=").parse()?;
+            Ok((text, Duration::try_from_secs_f64(milliseconds / 1e3)?))
+        };
+        runtime().block_on(async { tokio::time::timeout(REQUEST_TIMEOUT, exchange).await? })
+    }
+
     pub(super) async fn send(&self, method: &str, path: &str, content_type: &str, body: Vec<u8>) -> Result<String> {
         let request = hyper::Request::builder().method(method).uri(path).header("content-type", content_type);
         let response = self.client.send(request.body(body)?).await.map_err(|error| match error.status() {

@@ -6,21 +6,20 @@ use std::collections::BTreeMap;
 
 use axum::body::Bytes;
 use axum::extract::{Request, State};
-use axum::http::{StatusCode, Uri};
+use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router, middleware};
-use foldhash::HashMap;
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::body::json_shape::JsonShape;
 use super::body::{self, BodyError, Items, JsonBody, RawBody, bad_request};
+use super::extender_json::{priorities, push_filter_result};
 use super::https::TrustedClient;
 use crate::api::meta::{ObjectId, null_as_default};
 use crate::api::node::NodeView;
-use crate::api::pod::{PodView, REFUSAL_PREFIX};
+use crate::api::pod::PodView;
 use crate::api::{Name, Uid};
 use crate::controller::placement::{PlacementController, first_attempt_version};
 use crate::model::pod_info::PodInfo;
@@ -69,35 +68,6 @@ struct OnlyNodes<'a> {
 struct NodeList<'a> {
     #[serde(borrow)]
     items: Option<&'a RawValue>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct ExtenderFilterResult<'a> {
-    /// Null. Whole Nodes are spliced into the text instead.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    nodes: Option<()>,
-    node_names: Option<Vec<&'a str>>,
-    /// Unresolvable, since the scheduler's preemption is blind to what berth filters on.
-    #[serde(serialize_with = "as_messages")]
-    failed_and_unresolvable_nodes: Vec<(&'a str, &'static str)>,
-}
-
-/// No numbers: a message that changes between attempts makes the scheduler retry without pause.
-fn as_messages<S: Serializer>(summaries: &[(&str, &'static str)], serializer: S) -> Result<S::Ok, S::Error> {
-    let mut map = serializer.serialize_map(None)?;
-    let mut messages = HashMap::default();
-    for (node, summary) in summaries {
-        map.serialize_entry(node, messages.entry(summary).or_insert_with(|| format!("{REFUSAL_PREFIX}{summary}")))?;
-    }
-    map.end()
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "PascalCase")]
-struct HostPriority<'a> {
-    host: &'a str,
-    score: u8,
 }
 
 /// A call to filter or to score.
@@ -157,24 +127,17 @@ async fn filter(State(placement): State<PlacementController>, body: RawBody) -> 
     let ExtenderCall { pod, first_attempt, candidates, nodes } = ExtenderCall::read(body).await?;
     placement.note_attempt(&pod.id, first_attempt);
     let refusals = placement.filter(pod, &candidates).await.map_err(unavailable)?;
-    let (mut passed, mut failed) = (Vec::new(), Vec::new());
-    for (candidate, refusal) in candidates.iter().zip(&refusals) {
-        match refusal {
-            None => passed.push(candidate.name.as_str()),
-            Some(refusal) => failed.push((candidate.name.as_str(), refusal.summary)),
-        }
-    }
     let Some(nodes) = nodes else {
-        let result =
-            ExtenderFilterResult { nodes: Some(()), node_names: Some(passed), failed_and_unresolvable_nodes: failed };
-        return Ok(Json(result).into_response());
+        let mut json = String::from(r#"{"Nodes":null,"#);
+        push_filter_result(&mut json, &candidates, &refusals, true);
+        return Ok(json_response(json));
     };
     // The Nodes go out as slices of the request, so that they are never in memory twice.
-    let rest = ExtenderFilterResult { nodes: None, node_names: None, failed_and_unresolvable_nodes: failed };
-    let rest = serde_json::to_string(&rest).map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let mut rest = String::from("]},");
+    push_filter_result(&mut rest, &candidates, &refusals, false);
     let kept = nodes.zip(refusals).filter(|(_, refusal)| refusal.is_none()).enumerate();
     let kept = kept.flat_map(|(index, (node, _))| (index > 0).then(|| Bytes::from(",")).into_iter().chain([node]));
-    let (opening, closing) = (r#"{"Nodes":{"items":["#.into(), format!("]}},{}", &rest[1..]).into());
+    let (opening, closing) = (r#"{"Nodes":{"items":["#.into(), rest.into());
     Ok(body::streamed(futures::stream::iter(std::iter::once(opening).chain(kept).chain([closing]))))
 }
 
@@ -190,10 +153,11 @@ async fn prioritize(
         let lowest = scores.iter().copied().min().unwrap_or_default();
         scores.iter_mut().for_each(|score| *score -= lowest);
     }
-    // A node that is left out counts as 0, and costs the scheduler nothing to read.
-    let scored = candidates.iter().zip(scores).filter(|(_, score)| *score > 0);
-    let priorities: Vec<_> = scored.map(|(node, score)| HostPriority { host: &node.name, score }).collect();
-    Ok(Json(priorities).into_response())
+    Ok(json_response(priorities(&candidates, &scores)))
+}
+
+fn json_response(json: String) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], json).into_response()
 }
 
 /// Victims come as whole Pods, or by UID if the extender is `nodeCacheCapable`. They always go back by UID.

@@ -10,6 +10,7 @@ pub(crate) mod call_timeout;
 pub(crate) mod certs;
 mod claim_webhook;
 pub(crate) mod extender;
+mod extender_json;
 pub(crate) mod forward;
 pub(crate) mod health;
 pub(crate) mod https;

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::http::HeaderValue;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use prometheus_client::metrics::family::Family;
@@ -27,7 +28,12 @@ async fn time(State(timings): State<Timings>, request: Request, next: Next) -> R
     let verb =
         ["filter", "prioritize", "preempt", "bind", "warn", "allocate"].into_iter().find(known).unwrap_or("gate");
     let start = Instant::now();
-    let response = next.run(request).await;
-    timings.get_or_create(&[("verb", verb)]).observe(start.elapsed().as_secs_f64());
+    let mut response = next.run(request).await;
+    let seconds = start.elapsed().as_secs_f64();
+    timings.get_or_create(&[("verb", verb)]).observe(seconds);
+    // The same time for the caller, in milliseconds, as a histogram gives only bounds.
+    if let Ok(value) = HeaderValue::try_from(format!("berth;dur={:.3}", seconds * 1e3)) {
+        response.headers_mut().insert("server-timing", value);
+    }
     response
 }

@@ -124,7 +124,7 @@ impl ActionController {
         // What a stale watch has missed could make an eviction needless.
         if shared.readiness.check().is_ok() && shared.readiness.informers.stale_for().is_none() {
             let mut core = shared.core.lock();
-            actions = core.poll_slice(shared.clock.now(), &|| shared.clock.now());
+            actions = core.poll_slice(shared.clock.now(), &shared.core.stopwatch(|| shared.clock.now()));
             is_unfinished = core.has_unfinished_poll();
             if core.has_news_for_queueing() {
                 shared.changed.notify_waiters();

@@ -17,7 +17,6 @@ mod passed_pods;
 mod quota;
 mod resource_quota;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -130,9 +129,14 @@ impl PlacementController {
         let _ = timeout(VICTIMS_TIMEOUT, self.wait_while(victims)).await;
         let refusals = self.edit(|core, now| core.filter(&pod, nodes, now));
         // Reasons count only if every node is refused.
-        let reasons: Option<BTreeSet<_>> = refusals.iter().map(|refusal| refusal.map(|refusal| refusal.code)).collect();
-        for reason in reasons.unwrap_or_default() {
-            self.0.metrics.count_refusal("filter", reason);
+        if refusals.iter().all(Option::is_some) {
+            let mut counted = Vec::new();
+            for RefusalKind { code, .. } in refusals.iter().flatten() {
+                if !counted.contains(code) {
+                    counted.push(*code);
+                    self.0.metrics.count_refusal("filter", code);
+                }
+            }
         }
         Ok(refusals)
     }

@@ -126,7 +126,7 @@ fn ids_above_63_count_where_the_kubelet_takes_them() {
     let earlier = [cpus(3), cpus(2)];
     let (high, low) = (renumbered(plain.clone(), &ids).running(&earlier), plain.running(&earlier));
     assert_eq!(high.numa_capacity().iter().map(|numa| numa.id).collect::<Vec<_>>(), ids);
-    assert_eq!(high.free_shares(72), low.free_shares(1));
+    assert_eq!(high.free_on([72_u32].into_iter().collect()), low.free_on([1_u32].into_iter().collect()));
     let spec = pod(json!({"cpu": 2, GPU: 1}));
     let (high, low) = (admitted(&high, &spec), admitted(&low, &spec));
     assert!(high.holdings().eq(low.holdings()));

@@ -12,7 +12,7 @@ use fixedbitset::FixedBitSet;
 use self::victims::{DisruptionBudgets, VictimPods, VictimSearch};
 use super::cluster_state::ClusterState;
 use super::filter::PodFilter;
-use super::node_cache::{NodeCache, NodeIndex};
+use super::node_cache::{NodeCache, NodeIndex, Occupancy};
 use super::node_info::NodeInfo;
 use super::node_snapshot::capacity_after_termination;
 use super::time_slice::TimeSlice;
@@ -108,7 +108,7 @@ impl PodPreemptor {
         unschedulable: &mut UnschedulablePods,
         now: MonotonicTime,
     ) -> Option<NodeSearch> {
-        let lowest = LazyCell::new(|| cluster.nodes.iter().filter_map(|(_, node)| node.lowest_priority).min());
+        let lowest = LazyCell::new(|| cluster.nodes.occupancy().iter().filter_map(|node| node.lowest_priority).min());
         let can_preempt = |pod: &&Arc<PodInfo>| {
             let outranks_any = lowest.is_some_and(|lowest| lowest < pod.priority);
             pod.may_preempt && !pod.deleting && outranks_any && !self.nominations.contains_key(pod.uid())
@@ -184,9 +184,9 @@ fn nodes_to_search(
     }
     let (mut busy, mut others) = (Vec::new(), Vec::new());
     for index in candidates.ones().map(NodeIndex) {
-        let NodeInfo { in_flight, expected_pods, lowest_priority, .. } = &cluster.nodes[index];
+        let Occupancy { lowest_priority, is_busy } = cluster.nodes.occupancy()[index.0];
         // A node that is only busy may need no victim at all.
-        if !(in_flight.terminating.is_empty() && in_flight.arriving.is_empty() && expected_pods.is_empty()) {
+        if is_busy {
             busy.push(index);
         } else if lowest_priority.is_some_and(|lowest| lowest < pod.priority) {
             others.push(index);

@@ -8,6 +8,7 @@ mod gangs;
 mod handover;
 mod in_flight;
 mod interleavings;
+mod node_classes;
 mod ordinary;
 mod preemption;
 mod quota;

@@ -1,8 +1,4 @@
-//! berth's scores against the scheduler's own, behind the same filter: `cargo bench --bench packing [-- FIRST_SEED]`.
-//!
-//! Pods arrive a little faster than the nodes can hold them, and one that fits nowhere on arrival is turned away.
-
-mod fake_nodes;
+//! Made-up traces in which pods end. Pods arrive a little faster than the nodes can hold them, and one that fits nowhere on arrival is turned away.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,14 +6,14 @@ use std::sync::Arc;
 
 use berth::kubelet::Kubelet;
 use berth::placement::{CandidateNode, PlacementCore};
-use fake_nodes::{FakeNode, GPU, NOW, parse, pinned, pod};
 use fastrand::Rng;
+
+use crate::fake_nodes::{self, FakeNode, GPU, NOW, parse, pinned, pod};
+use crate::scheduler;
 
 const NODES: usize = 24;
 const ARRIVALS: u32 = 4000;
 const SEEDS: u64 = 10;
-/// Scores were tuned on the seeds from 1.
-const FIRST_REPORTED_SEED: u64 = 101;
 const ALLOCATABLE: [f64; 3] = [63.0, 128.0, 8.0];
 /// CPUs and GPUs. A large pod needs most of a NUMA node.
 const SMALL: [(u32, u32); 7] = [(1, 0), (2, 0), (4, 0), (8, 0), (2, 1), (6, 1), (12, 2)];
@@ -32,6 +28,7 @@ enum Scoring {
     Berth,
     /// As installed: added to the scheduler's default least-allocated score.
     BerthAndDefaults,
+    AsInstalled,
 }
 
 #[derive(Default)]
@@ -71,6 +68,10 @@ impl PackingCluster {
             Scoring::MostAllocated => self.allocated(node, size),
             Scoring::Berth => ours.into(),
             Scoring::BerthAndDefaults => EXTENDER_WEIGHT * f64::from(ours) - self.allocated(node, size),
+            Scoring::AsInstalled => {
+                let cpus = u64::from(self.used[node].0 + size.0);
+                scheduler::total_score([cpus, 4 * cpus], [63, 512], ours) as f64
+            }
         };
         passed
             .into_iter()
@@ -131,14 +132,19 @@ fn run_trace(seed: u64, scoring: Scoring, stats: &mut PackingStats) {
     }
 }
 
-fn main() {
-    let first = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(FIRST_REPORTED_SEED);
+pub fn run(first: u64) {
     println!("{SEEDS} traces of {ARRIVALS} pods on {NODES} nodes, from seed {first}; in percent");
     println!(
         "{:<18}{:>15}{:>15}{:>23}{:>23}",
         "", "large started", "small started", "free CPUs stranded", "free GPUs stranded"
     );
-    for scoring in [Scoring::LeastAllocated, Scoring::MostAllocated, Scoring::Berth, Scoring::BerthAndDefaults] {
+    for scoring in [
+        Scoring::LeastAllocated,
+        Scoring::MostAllocated,
+        Scoring::Berth,
+        Scoring::BerthAndDefaults,
+        Scoring::AsInstalled,
+    ] {
         let mut stats = PackingStats::default();
         for seed in first..first + SEEDS {
             run_trace(seed, scoring, &mut stats);
