@@ -385,11 +385,14 @@ impl QueueingCore {
         }
     }
 
-    /// Runs one cycle and carries out its decisions. Returns how many heads it tried.
+    /// Runs cycles up to one that decides something, and carries that out. Returns how many heads it tried.
     fn run_cycle(&mut self, id: TreeId, decisions: &mut Decisions, now: Timestamp) -> usize {
         let Some(tree) = self.cache.hierarchy.tree(id) else { return 0 };
         let strategies = self.config.fair_sharing.as_ref().map_or(&[][..], |sharing| &sharing.preemption_strategies);
-        let input = CycleInput { tree, topology: self.tas.cache(), strategies, bookings: &self.cache.bookings, now };
+        // Trees take turns cycle by cycle, which matters where they share nodes.
+        let max_heads = if self.queues.has_cycle_due() { 0 } else { HEADS_PER_CALL };
+        let (topology, bookings) = (self.tas.cache(), &self.cache.bookings);
+        let input = CycleInput { tree, topology, strategies, bookings, now, max_heads };
         let result = self.scheduler.schedule(&input, self.queues.tree_mut(id));
         if result.again {
             self.queues.request_cycle(id);

@@ -165,6 +165,11 @@ impl CohortTree {
         &self.queues[index.0]
     }
 
+    /// `None` for a cohort.
+    pub fn queue_at(&self, node: HierarchyIndex) -> Option<&ClusterQueueState> {
+        self.queues.binary_search_by_key(&node, |queue| queue.node).ok().map(|index| &self.queues[index])
+    }
+
     pub fn cohorts(&self) -> impl Iterator<Item = (HierarchyIndex, &Name)> {
         let count = self.quota.nodes().len() - self.queues.len();
         self.quota.nodes().take(count).map(|(index, node)| (index, &node.name))
@@ -251,6 +256,12 @@ impl CohortTree {
 }
 
 impl ClusterQueueState {
+    /// Its admitted Workloads that priorities leave open to one of its own pending ones.
+    pub fn outranked_by(&self, priority: i32) -> impl Iterator<Item = &AdmittedWorkload> {
+        let policy = self.spec.preemption.within_cluster_queue;
+        self.admitted.values().take_while(move |other| policy.allows(priority, other.preemption_order.priority))
+    }
+
     /// Whether any of its flavors has a Topology.
     pub fn uses_tas(&self) -> bool {
         !self.tas_flavors.0.is_empty()

@@ -1,10 +1,12 @@
 //! The pending queues of one cohort tree, and what one scheduling cycle leaves for the next.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::{PendingQueue, QueueEntry};
+use fixedbitset::FixedBitSet;
+
+use super::{Lookahead, PendingQueue, QueueEntry};
 use crate::queueing::WorkloadId;
-use crate::queueing::cache::{CohortTree, QueueIndex};
+use crate::queueing::cache::{ClusterQueueState, CohortTree, QueueIndex};
 use crate::queueing::scheduler::{LastAssignment, PreemptionLoopGuard};
 use crate::queueing::timeline::Plan;
 
@@ -15,6 +17,8 @@ use crate::queueing::timeline::Plan;
 ///    than by a cycle, goes through [`super::QueueManager::change`], which resets them.
 /// 3. An entry of `last_assignments` or `awaiting_min_run_time` applies only to the Workload that it names. It is
 ///    replaced whenever its queue's head is nominated.
+/// 4. A queue that has a lookahead has not changed since that was made, and only the lookahead knows which of its
+///    Workloads have been found inadmissible since.
 #[derive(Clone, Debug, Default)]
 pub struct CohortQueues {
     pub loop_guard: PreemptionLoopGuard,
@@ -22,7 +26,10 @@ pub struct CohortQueues {
     pub plan: Plan,
     /// By [`QueueIndex`].
     pending: Vec<PendingQueue>,
-    with_heads: BTreeSet<QueueIndex>,
+    lookaheads: Vec<Option<Lookahead>>,
+    with_heads: FixedBitSet,
+    /// Whether the present cycle does. Without them it nominates every head, and decides the same.
+    takes_shortcuts: bool,
     /// Inadmissible Workloads are requeued when the next cycle starts, so that many events cost one pass.
     requeue_due: bool,
     /// Whether the precheck has found that some Workload is worth trying.
@@ -41,20 +48,46 @@ pub struct Head {
 
 impl CohortQueues {
     pub fn new(pending: Vec<PendingQueue>) -> Self {
-        Self { pending, requeue_due: true, ..Self::default() }
+        let (lookaheads, with_heads) = (vec![None; pending.len()], FixedBitSet::with_capacity(pending.len()));
+        Self { pending, lookaheads, with_heads, requeue_due: true, ..Self::default() }
     }
 
-    pub fn into_pending(self) -> Vec<PendingQueue> {
+    pub fn into_pending(mut self) -> Vec<PendingQueue> {
+        (0..self.pending.len()).for_each(|index| self.drop_lookahead(QueueIndex(index)));
         self.pending
     }
 
+    /// For what is inadmissible, see [`Self::lookahead`] first.
     pub fn pending(&self, queue: QueueIndex) -> &PendingQueue {
         &self.pending[queue.0]
     }
 
     pub fn pending_mut(&mut self, queue: QueueIndex) -> &mut PendingQueue {
-        self.with_heads.insert(queue);
+        self.drop_lookahead(queue);
+        self.with_heads.insert(queue.0);
         &mut self.pending[queue.0]
+    }
+
+    pub fn lookahead(&self, queue: QueueIndex) -> Option<&Lookahead> {
+        self.lookaheads[queue.0].as_ref()
+    }
+
+    fn drop_lookahead(&mut self, queue: QueueIndex) {
+        if let Some(lookahead) = self.lookaheads[queue.0].take() {
+            lookahead.apply_to(&mut self.pending[queue.0]);
+        }
+    }
+
+    /// Lists the queue's next heads, unless some are listed or none is left.
+    fn look_ahead(&mut self, queue: &ClusterQueueState, index: QueueIndex) {
+        match &self.lookaheads[index.0] {
+            Some(lookahead) if lookahead.head().is_some() => {}
+            Some(lookahead) if lookahead.is_complete() => self.with_heads.remove(index.0),
+            _ => {
+                self.drop_lookahead(index);
+                self.lookaheads[index.0] = Lookahead::of(&self.pending[index.0], queue);
+            }
+        }
     }
 
     /// Every Workload in the tree is to be tried again.
@@ -70,54 +103,107 @@ impl CohortQueues {
 
     /// The queues that may have a head.
     pub fn with_heads(&self) -> impl Iterator<Item = QueueIndex> {
-        self.with_heads.iter().copied()
+        self.with_heads.ones().map(QueueIndex)
     }
 
-    /// The head of each queue, for a new cycle. `None` if the precheck shows that no Workload can be admitted, which
-    /// leaves the queues as trying each would.
-    pub fn heads(&mut self, tree: &CohortTree, precheck: impl Fn(&Self) -> bool) -> Option<Vec<Head>> {
-        if self.requeue_due {
-            self.requeue_due = false;
-            for (index, pending) in self.pending.iter_mut().enumerate().filter(|(_, pending)| !pending.is_empty()) {
-                pending.requeue_inadmissible();
-                self.with_heads.insert(QueueIndex(index));
+    pub fn takes_shortcuts(&self) -> bool {
+        self.takes_shortcuts
+    }
+
+    pub fn start_cycle(&mut self, tree: &CohortTree, takes_shortcuts: bool) {
+        self.takes_shortcuts = takes_shortcuts;
+        if std::mem::take(&mut self.requeue_due) {
+            for (index, (pending, lookahead)) in self.pending.iter_mut().zip(&mut self.lookaheads).enumerate() {
+                if !lookahead.as_mut().is_some_and(Lookahead::requeue_inadmissible) {
+                    *lookahead = None;
+                    if pending.is_empty() {
+                        continue;
+                    }
+                    pending.requeue_inadmissible();
+                }
+                self.with_heads.insert(index);
             }
         }
+        for index in self.with_heads.clone().ones().map(QueueIndex) {
+            if takes_shortcuts { self.look_ahead(tree.queue(index), index) } else { self.drop_lookahead(index) }
+        }
+    }
+
+    /// False if the precheck shows that no Workload can be admitted, which leaves the queues as trying each would.
+    pub fn passes_precheck(&mut self, tree: &CohortTree, precheck: impl FnOnce(&Self) -> bool) -> bool {
         self.passed_precheck = self.passed_precheck || precheck(self);
         if !self.passed_precheck {
             self.mark_all_inadmissible(tree);
-            return None;
         }
-        let mut heads = Vec::with_capacity(self.with_heads.len());
-        self.with_heads.retain(|&queue| {
-            let Some(entry) = self.pending[queue.0].head() else { return false };
-            heads.push(Head { queue, entry });
-            true
-        });
-        Some(heads)
+        self.passed_precheck
+    }
+
+    pub fn head(&mut self, queue: QueueIndex) -> Option<Head> {
+        let entry = self.lookahead(queue).map_or_else(|| self.pending(queue).head(), Lookahead::head_entry);
+        self.with_heads.set(queue.0, entry.is_some());
+        Some(Head { queue, entry: entry? })
     }
 
     fn mark_all_inadmissible(&mut self, tree: &CohortTree) {
         self.awaiting_min_run_time.clear();
         self.last_assignments.clear();
-        self.with_heads.retain(|&queue| {
-            let strict = tree.queue(queue).spec.strict;
-            self.pending[queue.0].clear_gated();
-            if !strict {
-                self.pending[queue.0].mark_all_inadmissible();
+        for index in self.with_heads.clone().ones() {
+            let pending = &mut self.pending[index];
+            match &mut self.lookaheads[index] {
+                Some(lookahead) if lookahead.rules.strict => continue,
+                Some(lookahead) => lookahead.mark_all_inadmissible(),
+                None => {
+                    pending.clear_gated();
+                    if !tree.queue(QueueIndex(index)).spec.strict {
+                        pending.mark_all_inadmissible();
+                    } else if !pending.is_empty() {
+                        continue;
+                    }
+                }
             }
-            strict && !self.pending[queue.0].is_empty()
-        });
+            self.with_heads.remove(index);
+        }
     }
 
     /// The Workloads of the queue that are not inadmissible.
     pub fn untried(&self, queue: QueueIndex) -> Vec<WorkloadId> {
-        self.pending(queue).untried(self.requeue_due)
+        match self.lookahead(queue).filter(|lookahead| !self.requeue_due && !lookahead.is_at_start()) {
+            None => self.pending(queue).untried(self.requeue_due),
+            Some(lookahead) if lookahead.head().is_none() && lookahead.is_complete() => Vec::new(),
+            Some(lookahead) => {
+                let mut pending = self.pending(queue).clone();
+                lookahead.apply_to(&mut pending);
+                pending.untried(false)
+            }
+        }
     }
 
-    pub fn mark_inadmissible(&mut self, queue: QueueIndex, head: &QueueEntry) {
-        self.pending[queue.0].mark_inadmissible(head);
-        self.pending[queue.0].line.mark_tried(head);
+    pub fn mark_inadmissible(&mut self, queue: &ClusterQueueState, head: &QueueEntry) {
+        if let Some(lookahead) = &mut self.lookaheads[queue.index.0] {
+            lookahead.mark_inadmissible();
+        } else {
+            self.pending[queue.index.0].mark_inadmissible(head);
+            self.pending[queue.index.0].line.mark_tried(head);
+        }
+        if self.takes_shortcuts {
+            self.look_ahead(queue, queue.index);
+        }
+    }
+
+    /// For an inadmissible head in a lookahead. Returns whether it makes way, as it does but under StrictFIFO.
+    pub fn pass_listed_head(&mut self, tree: &CohortTree, index: QueueIndex) -> bool {
+        let Some(lookahead) = self.lookaheads[index.0].as_mut().filter(|it| !it.rules.strict) else { return false };
+        lookahead.mark_inadmissible();
+        if lookahead.head().is_none() {
+            self.look_ahead(tree.queue(index), index);
+        }
+        true
+    }
+
+    /// Whether an earlier cycle has left something that the next nomination in this queue reads or replaces.
+    pub fn remembers_head(&self, queue: QueueIndex) -> bool {
+        (!self.last_assignments.is_empty() && self.last_assignments.contains_key(&queue))
+            || (!self.awaiting_min_run_time.is_empty() && self.awaiting_min_run_time.contains_key(&queue))
     }
 
     pub fn last_assignment(&self, queue: QueueIndex, head: WorkloadId) -> Option<&LastAssignment> {

@@ -3,6 +3,7 @@
 mod admission_fair_sharing;
 mod class_members;
 mod cohort_queues;
+mod lookahead;
 mod parking;
 mod pending_queue;
 pub mod starvation_guard;
@@ -15,6 +16,7 @@ use jiff::Timestamp;
 
 pub use self::admission_fair_sharing::UsageHistory;
 pub use self::cohort_queues::{CohortQueues, Head};
+pub use self::lookahead::{ListedHead, Lookahead, Need, QueueRules};
 pub use self::pending_queue::*;
 use super::cache::{ClusterQueueState, CohortHierarchy, RebuiltTrees, TreeChange, TreeId};
 

@@ -4,7 +4,7 @@
 //! of an event follows the number of classes, not of Workloads.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -234,6 +234,50 @@ impl PendingQueue {
         let heads = self.sub_queues.values().filter_map(|sub_queue| sub_queue.to_try().next());
         let (order, class) = heads.min_by_key(|(order, class)| self.rank(class, **order))?;
         Some(QueueEntry { order: *order, class: class.clone() })
+    }
+
+    /// False while a preemptor goes first, or a class is noted as gated.
+    pub(super) fn follows_ranks_alone(&self) -> bool {
+        self.gated.is_empty() && self.preemptor.as_ref().is_none_or(|preemptor| preemptor.inadmissible)
+    }
+
+    /// Whether [`Self::requeue_inadmissible`] would leave the same heads to come.
+    pub(super) fn is_requeued(&self) -> bool {
+        self.preemptor.is_none() && self.sub_queues.values().all(|sub_queue| sub_queue.tried_up_to.is_none())
+    }
+
+    /// The heads to come if each is found inadmissible, apart from a preemptor.
+    pub(super) fn upcoming_heads(&self) -> impl Iterator<Item = (&QueueOrder, &Arc<EquivalenceClass>)> {
+        let mut lines: Vec<_> = self.sub_queues.values().map(|sub_queue| sub_queue.to_try().peekable()).collect();
+        let mut fronts = BinaryHeap::<Reverse<(QueueRank, usize)>>::new();
+        let mut unranked = 0..lines.len();
+        std::iter::from_fn(move || {
+            if let [only] = &mut lines[..] {
+                return only.next();
+            }
+            for line in unranked.clone() {
+                fronts.extend(lines[line].peek().map(|(order, class)| Reverse((self.rank(class, **order), line))));
+            }
+            let Reverse((_, line)) = fronts.pop()?;
+            unranked = line..line + 1;
+            lines[line].next()
+        })
+    }
+
+    /// As [`Self::mark_inadmissible`] for each of the first few [`Self::upcoming_heads`].
+    pub(super) fn mark_heads_inadmissible<'a>(
+        &mut self,
+        heads: impl DoubleEndedIterator<Item = (QueueOrder, &'a EquivalenceClass)>,
+    ) {
+        // The last one of a sub-queue stands for all before it.
+        let count = if self.sub_queues.len() == 1 { 1 } else { usize::MAX };
+        for (order, class) in heads.rev().take(count) {
+            let Some(sub_queue) = self.sub_queues.get_mut(&class.line()) else { continue };
+            sub_queue.tried_up_to = sub_queue.tried_up_to.max(Some(order));
+            while sub_queue.fresh.first().is_some_and(|first| *first <= order) {
+                sub_queue.fresh.pop_first();
+            }
+        }
     }
 
     /// Passes over the head and its class until the next [`Self::requeue_inadmissible`].

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use super::flavor_assigner::{Assignment, AssignmentMode};
 use super::{AdmissionDecision, CycleEntry, CycleInput, CycleResult, PreemptionDecision};
 use crate::queueing::WorkloadId;
-use crate::queueing::cache::{AdmittedWorkload, PreemptionPolicy, QuotaSnapshot, QuotaUsage, QuotaView, UsageOverlay};
+use crate::queueing::cache::{AdmittedWorkload, QuotaSnapshot, QuotaUsage, QuotaView, UsageOverlay};
+use crate::queueing::queue::QueueRules;
 use crate::queueing::tas::TopologyFitCheck;
 use crate::topology::{TasAssignment, TasCache, TasRequest, TasSnapshot};
 
@@ -33,12 +34,19 @@ impl<'a> CycleSnapshot<'a> {
         self.quota.trial()
     }
 
+    /// The quota once the victims so far have gone.
+    pub fn without_victims(&mut self) -> QuotaSnapshot<'_> {
+        let mut quota = self.quota.trial();
+        self.victims.values().for_each(|victim| quota.remove_usage(&victim.usage));
+        quota
+    }
+
     /// Returns whether the entry gets its quota, now or once its victims have gone.
     pub(super) fn admit_or_preempt(&mut self, entry: &CycleEntry<'a>, result: &mut CycleResult) -> bool {
         let CycleEntry { queue, head, assignment, .. } = entry;
         if assignment.mode == AssignmentMode::NoVictims {
             // If this ClusterQueue cannot always reclaim, reserve its head's quota, so that no other borrows it now.
-            if queue.spec.preemption.reclaim_within_cohort != PreemptionPolicy::Any {
+            if QueueRules::of(queue).reserves {
                 let unused = |&(index, amount)| (index, self.quota.unused(index, assignment.height > 0).min(amount));
                 let kept: QuotaUsage = assignment.usage.iter().map(unused).collect();
                 self.quota.add_usage(&kept);

@@ -24,10 +24,16 @@ pub struct CycleResult {
     /// Workloads that have begun to wait for their victims' minimum run time, or for a preemption gate.
     pub new_reasons: Vec<WorkloadId>,
     pub considered: Vec<super::Considered<WorkloadId>>,
-    /// How many heads were nominated.
+    /// How many heads were nominated. Those that were only passed over count for a fraction.
     pub heads: usize,
     /// Whether another cycle could decide something.
     pub again: bool,
+}
+
+impl CycleResult {
+    pub fn has_decided(&self) -> bool {
+        !self.admissions.is_empty() || !self.preemptions.is_empty()
+    }
 }
 
 #[derive(Debug)]

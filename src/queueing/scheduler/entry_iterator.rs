@@ -9,6 +9,23 @@ use super::{AssignmentMode, CycleEntry};
 use crate::queueing::cache::{DominantResourceShare, HierarchyIndex, QuotaSnapshot, QuotaTree, QuotaView, ROOT};
 use crate::queueing::queue::QueueOrder;
 
+/// An entry's place in the order without fair sharing. The smallest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    goes_later: bool,
+    height: u32,
+    order: QueueOrder,
+}
+
+impl Turn {
+    pub fn new(goes_first: bool, height: u32, order: QueueOrder) -> Self {
+        Self { goes_later: !goes_first, height, order }
+    }
+}
+
+/// An entry with its position among those of the cycle.
+type Numbered<'e, 'a> = (usize, &'e CycleEntry<'a>);
+
 /// How a branch of the tree would stand with an entry admitted. The smallest goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct FairSharingKey {
@@ -22,9 +39,9 @@ struct FairSharingKey {
 pub(super) struct EntryIterator<'e, 'a> {
     tree: &'a QuotaTree,
     /// The entries that fair sharing does not order. They go first.
-    fixed: Vec<&'e CycleEntry<'a>>,
+    fixed: Vec<Numbered<'e, 'a>>,
     /// Under fair sharing, by cohort. A ClusterQueue's key cannot change within a cycle; a cohort's can.
-    by_cohort: BTreeMap<HierarchyIndex, Vec<(FairSharingKey, &'e CycleEntry<'a>)>>,
+    by_cohort: BTreeMap<HierarchyIndex, Vec<(FairSharingKey, Numbered<'e, 'a>)>>,
 }
 
 impl<'e, 'a> EntryIterator<'e, 'a> {
@@ -35,23 +52,24 @@ impl<'e, 'a> EntryIterator<'e, 'a> {
         fair_sharing: bool,
     ) -> Self {
         let mut ordered = Self { tree, fixed: Vec::new(), by_cohort: BTreeMap::new() };
-        for entry in entries.iter().filter(|entry| entry.assignment.mode > AssignmentMode::NoFit) {
+        for (position, entry) in entries.iter().enumerate().filter(|(_, it)| it.assignment.mode > AssignmentMode::NoFit)
+        {
             match tree.node(entry.queue.node).parent {
                 Some(cohort) if fair_sharing && !entry.goes_first => {
                     let key = fair_sharing_key(quota.trial(), entry, entry.queue.node);
-                    ordered.by_cohort.entry(cohort).or_default().push((key, entry));
+                    ordered.by_cohort.entry(cohort).or_default().push((key, (position, entry)));
                 }
-                _ => ordered.fixed.push(entry),
+                _ => ordered.fixed.push((position, entry)),
             }
         }
-        ordered.fixed.sort_by_key(|entry| Reverse((!entry.goes_first, entry.assignment.height, entry.head.order)));
+        ordered.fixed.sort_unstable_by_key(|(_, entry)| Reverse(entry.turn()));
         for entries in ordered.by_cohort.values_mut() {
-            entries.sort_by_key(|(key, _)| Reverse(*key));
+            entries.sort_unstable_by_key(|(key, _)| Reverse(*key));
         }
         ordered
     }
 
-    pub fn next(&mut self, mut quota: QuotaSnapshot) -> Option<&'e CycleEntry<'a>> {
+    pub fn next(&mut self, mut quota: QuotaSnapshot) -> Option<Numbered<'e, 'a>> {
         self.fixed.pop().or_else(|| {
             let cohort = self.winner(&mut quota, ROOT)?;
             self.by_cohort.get_mut(&cohort)?.pop().map(|(_, entry)| entry)
@@ -66,7 +84,7 @@ impl<'e, 'a> EntryIterator<'e, 'a> {
         let last_cohort = *self.by_cohort.last_key_value()?.0;
         for &child in self.tree.node(cohort).children.iter().take_while(|child| **child <= last_cohort) {
             let Some(winner) = self.winner(quota, child) else { continue };
-            let rival = next_of(winner).map(|(_, entry)| (fair_sharing_key(quota.trial(), entry, child), winner));
+            let rival = next_of(winner).map(|(_, (_, entry))| (fair_sharing_key(quota.trial(), entry, child), winner));
             best = best.into_iter().chain(rival).min();
         }
         best.map(|(_, winner)| winner)

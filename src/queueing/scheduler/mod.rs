@@ -1,39 +1,46 @@
 //! One scheduling cycle of a cohort tree. Follows Kueue's `pkg/scheduler`.
 //!
-//! A cycle reads the cache and cannot change it. Its decisions are carried out afterwards, by `decisions`.
+//! The steps are in `cycles`. A cycle reads the cache and cannot change it. Its decisions are carried out afterwards,
+//! by `decisions`.
 
 mod alone;
 mod backfill;
 mod considered;
 mod cycle_snapshot;
+mod cycles;
 mod decisions;
 mod entry_iterator;
 mod flavor_assigner;
 pub mod precheck;
 mod preemption;
+mod quota_bounds;
+mod triage;
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 pub use self::considered::Considered;
-use self::cycle_snapshot::CycleSnapshot;
+use self::cycles::Cycles;
 pub use self::decisions::{AdmissionDecision, CycleResult, PreemptionDecision};
-use self::entry_iterator::EntryIterator;
+use self::entry_iterator::Turn;
 use self::flavor_assigner::{Assignment, AssignmentMode, FlavorAssigner};
 pub use self::flavor_assigner::{FlavorIndexes, LastAssignment};
 use self::preemption::PreemptionContext;
 pub use self::preemption::{PreemptionLoopGuard, PreemptionReason};
+pub use self::quota_bounds::BoundsCache;
 use super::booking::Bookings;
 use super::cache::{ClusterQueueState, CohortTree, QuotaSnapshot, UsageOverlay};
 use super::queue::{CohortQueues, Head, QueueEntry, starvation_guard};
 use crate::api::config::PreemptionStrategy;
 use crate::topology::{TasAssignment, TasCache};
 
-/// Keeps only the memory that the snapshots of all cycles reuse.
+/// Keeps only the memory that all cycles reuse.
 #[derive(Clone, Default)]
 pub struct Scheduler {
     overlays: [UsageOverlay; 2],
+    bounds: BoundsCache,
+    /// To report on every head, cycles take no shortcuts.
     pub reports_considered: bool,
 }
 
@@ -45,6 +52,8 @@ pub struct CycleInput<'a> {
     pub strategies: &'a [PreemptionStrategy],
     pub bookings: &'a Bookings,
     pub now: Timestamp,
+    /// After a cycle that decides nothing, the next may follow at once until so many heads have been tried.
+    pub max_heads: usize,
 }
 
 /// The head of one ClusterQueue, with what it could get if it were alone.
@@ -54,6 +63,8 @@ struct CycleEntry<'a> {
     assignment: Assignment<'a>,
     /// See [`PreemptionLoopGuard::goes_first`].
     goes_first: bool,
+    /// Its search for flavors went on from that of an earlier cycle.
+    has_resumed: bool,
     /// It found victims, but a preemption gate is closed. So its assignment is `NoFit`, and it reserves nothing.
     is_gated: bool,
     /// It would still run at a reserved start, and has to leave these nodes alone.
@@ -61,57 +72,36 @@ struct CycleEntry<'a> {
     claimed_nodes: Vec<Arc<TasAssignment>>,
 }
 
+impl CycleEntry<'_> {
+    fn turn(&self) -> Turn {
+        Turn::new(self.goes_first, self.assignment.height, self.head.order)
+    }
+
+    /// Whether the next cycle has the same head with the same assignment, if this one decides nothing.
+    fn stays(&self) -> bool {
+        (self.assignment.mode >= AssignmentMode::Preempt || self.queue.spec.strict)
+            && !self.has_resumed
+            && self.assignment.resume_from.iter().all(|from| *from == 0)
+            // The guard does not apply to a preemptor, which it may have just become.
+            && self.queue.spec.starvation_guard.is_none()
+    }
+}
+
 impl Scheduler {
     pub fn schedule(&mut self, input: &CycleInput, queues: &mut CohortQueues) -> CycleResult {
-        let fair_sharing = !input.strategies.is_empty();
-
-        // 1. Take the head of each ClusterQueue, unless no pending Workload can be admitted.
-        let precheck = |queues: &CohortQueues| precheck::is_worth_trying(input.tree, queues, fair_sharing);
-        let Some(heads) = queues.heads(input.tree, precheck) else { return CycleResult::default() };
-        let heads = backfill::choose_heads(input, queues, heads);
-        let mut result = CycleResult { heads: heads.len(), ..CycleResult::default() };
-
-        // 2. Take a snapshot of quota and topology.
-        let mut snapshot = CycleSnapshot::new(input, &mut self.overlays);
-
-        // 3. Nominate: find flavors and victims for each head, as if it were alone.
-        let mut entries = Vec::with_capacity(heads.len());
-        for head in heads {
-            entries.push(nominate(input, queues, snapshot.trial(), head));
+        // Under backfill and before a Reservation, each head is nominated on a quota of its own.
+        let shares_quota = !input.tree.backfills() && !input.bookings.has_upcoming_quota();
+        queues.start_cycle(input.tree, shares_quota && !self.reports_considered);
+        let mut bounds = self.bounds.of(input.tree, !input.strategies.is_empty());
+        if !queues.passes_precheck(input.tree, |queues| precheck::is_worth_trying(&mut bounds, queues)) {
+            return CycleResult::default();
         }
-
-        let mut successful = Vec::new();
-        if entries.iter().any(|entry| entry.assignment.mode >= AssignmentMode::Preempt) {
-            // 4. Order the entries.
-            let mut ordered = EntryIterator::new(&entries, input.tree.quota(), snapshot.trial(), fair_sharing);
-
-            // 5. Admit or preempt for each entry that still fits beside the earlier ones.
-            let mut is_plan_stale = false;
-            while let Some(entry) = ordered.next(snapshot.trial()) {
-                // Each was checked against the reserved starts alone, so the second has to wait for the next cycle.
-                if is_plan_stale && entry.reaches_reserved_start {
-                    break;
-                }
-                if snapshot.admit_or_preempt(entry, &mut result) {
-                    successful.push(entry);
-                    is_plan_stale |= entry.reaches_reserved_start && entry.assignment.mode == AssignmentMode::Fit;
-                }
-            }
-        }
-
-        if self.reports_considered {
-            let is_chosen = |id| successful.iter().any(|chosen| chosen.head.order.id == id);
-            result.considered = entries.iter().map(|it| Considered::of(it, is_chosen(it.head.order.id))).collect();
-        }
-
-        // 6. Requeue the heads.
-        requeue(&entries, &successful, queues, &mut result);
-        result
+        Cycles::new(input, bounds, &mut self.overlays, self.reports_considered).run(queues)
     }
 }
 
 fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, mut quota: QuotaSnapshot, head: Head) -> CycleEntry<'a> {
-    let CycleInput { tree, topology, strategies, bookings, now } = *input;
+    let CycleInput { tree, topology, strategies, bookings, now, .. } = *input;
     let Head { queue: index, entry: head } = head;
     let queue = tree.queue(index);
     let (order, replaces) = (head.order, head.class.requests.replaces);
@@ -150,13 +140,20 @@ fn nominate<'a>(input: &CycleInput<'a>, queues: &CohortQueues, mut quota: QuotaS
         assignment = Assignment { mode: AssignmentMode::NoFit, ..Assignment::default() };
     }
     let goes_first = queues.loop_guard.goes_first(order.id);
-    CycleEntry { queue, head, assignment, goes_first, is_gated, reaches_reserved_start, claimed_nodes }
+    let has_resumed = queues.last_assignment(index, order.id).is_some();
+    CycleEntry { queue, head, assignment, goes_first, has_resumed, is_gated, reaches_reserved_start, claimed_nodes }
 }
 
 /// A head that came to nothing goes on with its next flavors, or else is inadmissible. A preemptor goes to the front.
 /// Admitted heads leave their queues when the decisions are carried out.
-fn requeue(entries: &[CycleEntry], successful: &[&CycleEntry], queues: &mut CohortQueues, result: &mut CycleResult) {
-    let mut made_progress = !result.admissions.is_empty() || !result.preemptions.is_empty();
+fn requeue<'e, 'a: 'e>(
+    entries: &[CycleEntry],
+    successful: impl Iterator<Item = &'e CycleEntry<'a>>,
+    others_made_way: bool,
+    queues: &mut CohortQueues,
+    result: &mut CycleResult,
+) {
+    let mut made_progress = others_made_way || result.has_decided();
     let mut flavors_left = 0;
     for CycleEntry { queue, head, assignment, is_gated, .. } in entries {
         let id = head.order.id;
@@ -176,7 +173,7 @@ fn requeue(entries: &[CycleEntry], successful: &[&CycleEntry], queues: &mut Coho
             flavors_left = queue.spec.max_flavors().max(flavors_left);
         }
         if !resumes && assignment.mode < AssignmentMode::Preempt && !queue.spec.strict {
-            queues.mark_inadmissible(queue.index, head);
+            queues.mark_inadmissible(queue, head);
             made_progress = true;
         }
     }

@@ -17,6 +17,7 @@ mod recorded_verdicts;
 mod replanning;
 mod requests;
 mod sharing;
+mod shortcuts;
 mod topology;
 mod victims_by_domain;
 

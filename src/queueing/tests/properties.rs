@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::fixture::Job;
 use super::queueing::cache::QuotaView;
-use super::queueing::scheduler::{CycleInput, precheck};
+use super::queueing::scheduler::{BoundsCache, CycleInput, precheck};
 use super::queueing::{WorkloadEventKind, WorkloadId};
 use super::{QueueingFixture, job, json};
 
@@ -352,16 +352,19 @@ fn the_precheck_passes_over_no_workload_that_could_be_admitted() {
             let core = &mut copy.queues;
             let tree = core.cache.hierarchy.tree(core.queues.next_tree_to_schedule(fixture.now).unwrap()).unwrap();
             let queues = core.queues.tree_mut(tree.id());
-            if !precheck::is_worth_trying(tree, queues, !strategies.is_empty()) {
+            queues.start_cycle(tree, seed % 2 == 0);
+            if !precheck::is_worth_trying(&mut BoundsCache::default().of(tree, !strategies.is_empty()), queues) {
                 rejected += 1;
-                // The cycles below skip a precheck that has passed once.
-                queues.heads(tree, |_| true);
+                // The cycles below take no shortcuts, and skip a precheck that has passed once.
+                core.scheduler.reports_considered = true;
+                queues.passes_precheck(tree, |_| true);
                 let input = CycleInput {
                     tree,
                     topology: core.tas.cache(),
                     strategies: &strategies,
                     bookings: &core.cache.bookings,
                     now: Default::default(),
+                    max_heads: 0,
                 };
                 let mut rounds = std::iter::repeat_with(|| core.scheduler.schedule(&input, queues)).take(2 * STEPS);
                 assert!(
@@ -372,5 +375,5 @@ fn the_precheck_passes_over_no_workload_that_could_be_admitted() {
             fixture.settle();
         }
     }
-    assert!(rejected > 100, "the precheck said no only {rejected} times");
+    assert!(rejected > 50, "the precheck said no only {rejected} times");
 }

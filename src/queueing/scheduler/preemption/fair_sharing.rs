@@ -229,6 +229,24 @@ pub(super) fn reaches_other_queues(
     })
 }
 
+/// A queue beside ours with a lower share than this loses nothing, and the search goes the same way without it. `None`
+/// if no shares are compared, or if the tree is so deep that such a queue could settle a tie between two cohorts.
+pub(super) fn lowest_share_to_preempt(
+    queue: HierarchyIndex,
+    mut quota: QuotaSnapshot,
+    request: QuotaRequest,
+    own: &[Candidate],
+) -> Option<DominantResourceShare> {
+    quota.add_usage(request.usage);
+    if !quota.borrows_in(queue, request.contested) || quota.tree().path(queue).count() > 3 {
+        return None;
+    }
+    for candidate in own {
+        quota.remove_usage(&candidate.workload.usage);
+    }
+    Some(quota.dominant_resource_share(queue))
+}
+
 impl<'a> FairSharingSearch<'a, '_> {
     /// Returns whether the preemptor fits. If it stays within its nominal quota, no shares are compared.
     fn run_first_strategy(
@@ -303,8 +321,14 @@ impl<'a> FairSharingSearch<'a, '_> {
         if children.is_empty() {
             return candidates.contains_key(&node).then_some(node);
         }
-        let branches = children.iter().filter_map(|&child| {
-            let queue = self.next_target(child, candidates)?;
+        // Cohorts come before all queues, and few queues have candidates.
+        let first_queue = *candidates.first_key_value()?.0;
+        let cohorts = children.iter().take_while(|child| **child < first_queue);
+        let cohorts = cohorts.filter(|child| !self.quota.tree().node(**child).children.is_empty());
+        let cohorts = cohorts.filter_map(|&child| Some((child, self.next_target(child, candidates)?)));
+        let queues = candidates.range(*children.first()?..=*children.last()?).map(|(queue, _)| (*queue, *queue));
+        let queues = queues.filter(|(queue, _)| self.quota.tree().node(*queue).parent == Some(node));
+        let branches = cohorts.chain(queues).filter_map(|(child, queue)| {
             let first = candidates.get(&queue)?.front()?.workload;
             let tie_break = (queue == child, !first.evicted, queue == self.queue, first.preemption_order);
             let is_target = self.path.contains(&child) || self.quota.borrows(child);

@@ -5,11 +5,13 @@ mod classical;
 mod fair_sharing;
 mod loop_guard;
 mod minimal_set;
+mod share_bound;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 pub use loop_guard::PreemptionLoopGuard;
+pub use share_bound::{Rivals, may_preempt_by_share};
 
 use self::by_domain::Policy;
 use crate::api::config::PreemptionStrategy;
@@ -90,7 +92,7 @@ impl Candidate<'_> {
 impl<'a> PreemptionContext<'a, '_> {
     /// Victims without which the request fits, none of them needless. Empty if there are no such victims.
     pub fn victims(&self, quota: &mut QuotaSnapshot, request: QuotaRequest) -> Vec<Victim<'a>> {
-        let candidates = self.candidates(quota, request);
+        let candidates = self.candidates(quota, request, self.queues.takes_shortcuts());
         match self.strategies {
             _ if candidates.is_empty() => Vec::new(),
             [] => classical::victims(self, quota, request, candidates).unwrap_or_default(),
@@ -118,7 +120,7 @@ impl<'a> PreemptionContext<'a, '_> {
                 return stopping_victims().collect();
             }
         }
-        let mut candidates = self.candidates(quota, request);
+        let mut candidates = self.candidates(quota, request, false);
         candidates.retain(|candidate| !stopping.contains_key(&candidate.workload.id));
         let all = candidates.iter().map(|candidate| candidate.workload).chain(stopping.values().copied());
         // With an affinity to other pods, it may fit only while some candidates stay.
@@ -147,7 +149,8 @@ impl<'a> PreemptionContext<'a, '_> {
         stopping.map(|victim| (victim.id, victim)).collect()
     }
 
-    fn candidates(&self, quota: &mut QuotaSnapshot, request: QuotaRequest) -> Vec<Candidate<'a>> {
+    /// With `by_share`, fair sharing leaves out the queues beside ours whose share is too low to lose anything.
+    fn candidates(&self, quota: &mut QuotaSnapshot, request: QuotaRequest, by_share: bool) -> Vec<Candidate<'a>> {
         let policy = &self.queue.spec.preemption;
         let mut candidates = self.candidates_in(self.queue, policy.within_cluster_queue, request);
         // False only if no Workload of another queue could be a victim, which saves looking at them all.
@@ -157,8 +160,16 @@ impl<'a> PreemptionContext<'a, '_> {
             _ => fair_sharing::reaches_other_queues(self.queue.node, quota.trial(), request, &candidates),
         };
         if reaches_other_queues {
-            for other in self.tree.queues().iter().filter(|other| other.node != self.queue.node) {
-                if other.inactive.is_none() && quota.borrows_in(other.node, request.contested) {
+            let (tree, node) = (self.tree.quota(), self.queue.node);
+            let lowest_share = (by_share && !self.strategies.is_empty())
+                .then(|| fair_sharing::lowest_share_to_preempt(node, quota.trial(), request, &candidates))
+                .flatten();
+            let is_safe = |other| {
+                tree.node(other).parent == tree.node(node).parent
+                    && lowest_share.is_some_and(|lowest| quota.dominant_resource_share(other) < lowest)
+            };
+            for other in self.tree.queues().iter().filter(|other| other.node != node) {
+                if other.inactive.is_none() && quota.borrows_in(other.node, request.contested) && !is_safe(other.node) {
                     candidates.extend(self.candidates_in(other, policy.reclaim_within_cohort, request));
                 }
             }
