@@ -8,7 +8,6 @@ pub mod job;
 mod lock;
 pub mod object_cache;
 mod object_change;
-mod pacer;
 pub mod placement;
 pub mod provisioning;
 pub mod queueing;

@@ -14,9 +14,8 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
 use super::lock::StateLock;
-use super::pacer::Pacer;
 use super::{CurrentRole, Manager, Role};
-use crate::k8s::metrics;
+use crate::k8s::{Pacer, metrics};
 
 pub(super) const SYNC_POLL: Duration = Duration::from_millis(10);
 /// A promotion first has to reconcile the changes of at most this long.

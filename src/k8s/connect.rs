@@ -1,60 +1,50 @@
 //! Connects to the API server, trusting what kubectl would trust.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use futures::FutureExt;
+use hyper_rustls::{DefaultServerNameResolver, FixedServerNameResolver, ResolveServerName};
 use kube::client::ConfigExt;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tower::ServiceBuilder;
+use tower::{ServiceBuilder, ServiceExt};
 
-use super::transport;
+use super::connections::Connections;
+use super::transport::{self, Sender};
 use crate::pki::cert_dir::crypto;
-
-const KEEP_ALIVE: Duration = Duration::from_secs(30);
-/// For each connection. By default, one that has carried a long list keeps 400 kB.
-const BUFFER_BYTES: usize = 32 << 10;
 
 pub fn connect(mut config: kube::Config) -> Result<kube::Client> {
     // Callers retry with fresh state; a hidden retry would send a stale write minutes later.
     config.default_retry = false;
-    transport::reconnecting(move || new_client(config.clone()))
+    transport::reconnecting(config.default_namespace.clone(), move || new_sender(&config))
 }
 
-/// A client with a pool of connections of its own.
-fn new_client(config: kube::Config) -> Result<kube::Client> {
-    let plain = config.root_cert_file.is_none() && config.proxy_url.is_none() && !config.accept_invalid_certs;
-    let Some(roots) = config.root_cert.as_ref().filter(|_| plain) else { return Ok(config.try_into()?) };
-
-    let mut tls = config.rustls_client_config()?;
-    tls.dangerous().set_certificate_verifier(Arc::new(RootAsLeafVerifier::new(roots)?));
-    let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    if let Some(name) = config.tls_server_name.clone() {
-        https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
+/// With connections of its own.
+fn new_sender(config: &kube::Config) -> Result<Sender> {
+    if config.proxy_url.is_some() {
+        return Ok(transport::through(config.clone().try_into()?));
     }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_keepalive(Some(KEEP_ALIVE));
-    tcp.set_connect_timeout(config.connect_timeout);
-    let http = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .http1_max_buf_size(BUFFER_BYTES)
-        .build(https.enable_http1().wrap_connector(tcp));
+    let mut tls = config.rustls_client_config()?;
+    // In a pod, kube's own verifier follows the changes of the CA's file.
+    let is_fixed = config.root_cert_file.is_none() && !config.accept_invalid_certs;
+    if let Some(roots) = config.root_cert.as_ref().filter(|_| is_fixed) {
+        tls.dangerous().set_certificate_verifier(Arc::new(RootAsLeafVerifier::new(roots)?));
+    }
+    let server_name: Arc<dyn ResolveServerName + Send + Sync> = match config.tls_server_name.clone() {
+        Some(name) => Arc::new(FixedServerNameResolver::new(name.try_into()?)),
+        None => Arc::new(DefaultServerNameResolver::default()),
+    };
+    let connections = Arc::new(Connections::new(tls, server_name, config.connect_timeout));
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
-        .map_err(tower::BoxError::from)
-        .service(http);
-    Ok(kube::Client::new(service, config.default_namespace))
+        .service_fn(move |request: hyper::Request<kube::client::Body>| connections.clone().send(request).boxed());
+    Ok(Arc::new(move |request| FutureExt::boxed(service.clone().oneshot(request))))
 }
 
 /// Small clusters often serve the very certificate that the kubeconfig names as the CA. Go accepts that; webpki does

@@ -3,6 +3,7 @@
 mod backoff;
 mod client;
 pub mod connect;
+mod connections;
 mod error;
 pub mod events;
 #[cfg(test)]
@@ -12,6 +13,7 @@ pub mod history;
 pub mod informer;
 pub mod leader_election;
 pub mod metrics;
+mod pacer;
 pub mod probe;
 mod transport;
 pub mod workqueue;
@@ -19,3 +21,4 @@ pub mod workqueue;
 pub use self::backoff::Backoff;
 pub use self::client::{ApiClient, REQUEST_TIMEOUT, ResourceApi, guess_resource, name_of, parse, path_of, stub};
 pub use self::error::ApiError;
+pub(crate) use self::pacer::Pacer;

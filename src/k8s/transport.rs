@@ -13,6 +13,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http_body_util::BodyExt;
 use hyper::body::{Bytes, Frame, SizeHint};
 use hyper::{Method, Request, Response};
 use kube::Client;
@@ -22,6 +25,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
+use super::connections::ResponseBody;
 use super::metrics;
 
 /// A request that is dropped after this much silence has met a stalled connection, for all that we can tell.
@@ -31,30 +35,43 @@ const MIN_POOL_AGE: Duration = Duration::from_secs(1);
 /// How long a request may wait in all, once its pool has been replaced. The API server queues none for longer.
 const RETIRED_POOL_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// Sends a request on the caller's task, where a [`Client`] would pass it to one of its own and back.
+pub(super) type Sender =
+    Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Result<Response<ResponseBody>, BoxError>> + Send + Sync>;
+
+pub(super) fn through(client: Client) -> Sender {
+    async fn send(client: Client, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+        Ok(client.send(request).await?.map(|body| body.map_err(BoxError::from).boxed_unsync()))
+    }
+    Arc::new(move |request| send(client.clone(), request).boxed())
+}
+
 struct Transport {
-    new_client: Box<dyn Fn() -> Result<Client> + Send + Sync>,
+    new_sender: Box<dyn Fn() -> Result<Sender> + Send + Sync>,
     pool: Mutex<Pool>,
 }
 
 #[derive(Clone)]
 struct Pool {
-    client: Client,
+    sender: Sender,
     created: Instant,
     /// A retired pool gets no more requests.
     retired: CancellationToken,
 }
 
-/// `new_client` makes a client with connections of its own.
-pub(super) fn reconnecting(new_client: impl Fn() -> Result<Client> + Send + Sync + 'static) -> Result<Client> {
-    let first = new_client()?;
-    let namespace = first.default_namespace().to_owned();
-    let transport = Arc::new(Transport { new_client: Box::new(new_client), pool: Mutex::new(Pool::new(first)) });
+/// `new_sender` makes one with connections of its own.
+pub(super) fn reconnecting(
+    namespace: String,
+    new_sender: impl Fn() -> Result<Sender> + Send + Sync + 'static,
+) -> Result<Client> {
+    let pool = Mutex::new(Pool::new(new_sender()?));
+    let transport = Arc::new(Transport { new_sender: Box::new(new_sender), pool });
     Ok(Client::new(tower::service_fn(move |request| transport.clone().send(request)), namespace))
 }
 
 impl Pool {
-    fn new(client: Client) -> Self {
-        Self { client, created: Instant::now(), retired: CancellationToken::new() }
+    fn new(sender: Sender) -> Self {
+        Self { sender, created: Instant::now(), retired: CancellationToken::new() }
     }
 }
 
@@ -73,7 +90,7 @@ impl Transport {
         };
         let response = tokio::select! {
             biased;
-            response = pool.client.send(request) => response,
+            response = (pool.sender)(request) => response,
             () = abandoned => {
                 exchange.count("timeout", Stage::Ended);
                 let why = format!("no answer came in {RETIRED_POOL_TIMEOUT:?}, and other connections have stalled too");
@@ -91,12 +108,12 @@ impl Transport {
         let mut pool = self.pool.lock();
         if pool.retired.is_cancelled() {
             // This reads credentials again, which can fail.
-            *pool = Pool::new((self.new_client)().unwrap_or_else(|error| {
+            *pool = Pool::new((self.new_sender)().unwrap_or_else(|error| {
                 tracing::warn!(
                     error = format!("{error:#}"),
                     "cannot reconnect to the API server; keeping the old connections"
                 );
-                pool.client.clone()
+                pool.sender.clone()
             }));
         }
         pool.clone()
@@ -111,10 +128,13 @@ impl Transport {
     }
 }
 
+pub(super) fn is_watch(request: &Request<Body>) -> bool {
+    request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
+}
+
 fn method_label(request: &Request<Body>) -> &'static str {
-    let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
     match *request.method() {
-        Method::GET if is_watch => "WATCH",
+        Method::GET if is_watch(request) => "WATCH",
         Method::GET => "GET",
         Method::POST => "POST",
         Method::PUT => "PUT",
@@ -160,18 +180,18 @@ impl Drop for Exchange {
 }
 
 struct ObservedBody {
-    body: Body,
+    body: ResponseBody,
     exchange: Exchange,
 }
 
 impl hyper::body::Body for ObservedBody {
     type Data = Bytes;
-    type Error = kube::Error;
+    type Error = BoxError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, kube::Error>>> {
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = ready!(Pin::new(&mut self.body).poll_frame(context));
         match frame {
             Some(Ok(_)) => self.exchange.silent_since = Instant::now(),

@@ -26,13 +26,12 @@ use self::metrics::HistoryMetrics;
 use self::pacing::Due;
 use self::writer::{HistoryWriter, Outcome, Response};
 use super::decision_log::{self, PodDecision};
-use super::pacer::Pacer;
 use super::{CurrentRole, Manager, Role, run};
 use crate::api::config::HistorySettings;
 use crate::api::kueue::ClusterQueue;
 use crate::history::{Change, ChargedPod, End, Observation, Progress, Second, Series, Tracker, second_of};
 use crate::k8s::informer::SyncState;
-use crate::k8s::{ApiClient, ApiError, history};
+use crate::k8s::{ApiClient, ApiError, Pacer, history};
 use crate::model::{Name, NamespacedName, ObjectId};
 
 /// Running jobs are counted only up to this long ago, by when every admission and every end has been seen.

@@ -13,10 +13,10 @@ use crate::k8s::{ApiClient, ApiError};
 fn client_of(server: Client, dead_pools: usize) -> (Client, impl Fn() -> usize) {
     let pools = Arc::new(AtomicUsize::new(0));
     let counter = pools.clone();
-    let client = reconnecting(move || {
+    let client = reconnecting("default".into(), move || {
         let hang = |_: Request<Body>| std::future::pending::<Result<Response<Body>, BoxError>>();
         let is_dead = counter.fetch_add(1, Ordering::Relaxed) < dead_pools;
-        Ok(if is_dead { Client::new(tower::service_fn(hang), "default") } else { server.clone() })
+        Ok(through(if is_dead { Client::new(tower::service_fn(hang), "default") } else { server.clone() }))
     });
     (client.unwrap(), move || pools.load(Ordering::Relaxed))
 }

@@ -1,17 +1,17 @@
-//! Spaces a controller's rounds under load.
+//! Spaces the rounds of a controller or a connection under load.
 //!
-//! Waking a thread costs more than handling one input, so a busy controller lets inputs gather. One that is mostly idle
+//! Waking a thread costs more than handling one input, so one that is busy lets inputs gather. One that is mostly idle
 //! handles each at once.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// So many rounds in a row are not delayed: more than one job's way through a controller takes.
+/// So many rounds in a row are not delayed: more than one job takes from its creation to its start.
 const BURST: u32 = 16;
 
 /// A token bucket, in rounds.
-pub(super) struct Pacer {
+pub(crate) struct Pacer {
     spacing: Duration,
     paid_until: Instant,
 }
