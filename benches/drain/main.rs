@@ -72,7 +72,12 @@ fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
         "--audit-log-maxsize=4000".into(),
     ];
     let logs = Some(Path::new(env!("CARGO_TARGET_TMPDIR")).join("drain").join(service));
-    let cluster = Cluster::start(&ClusterOptions { logs, api_server_flags, ..ClusterOptions::new(&args.berth) })?;
+    let cluster = Cluster::start(&ClusterOptions {
+        logs,
+        api_server_flags,
+        default_gc: true,
+        ..ClusterOptions::new(&args.berth)
+    })?;
     cluster.kubectl(&["create", "serviceaccount", ACCOUNT])?;
     cluster.kubectl(&[
         "create",
@@ -97,13 +102,15 @@ fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
     }
     let process: &Process = if service == "berth" { &berth } else { &other };
     scenario::create_queues(&cluster, service != "floor")?;
-    let idle_cpu = process.cpu_seconds()?;
-    let [queue, drain] = scenario::run(&cluster, jobs)?;
+    let api_server = cluster.component("kube-apiserver")?;
+    let (idle_cpu, idle_api_cpu) = (process.cpu_seconds()?, api_server.cpu_seconds()?);
+    let [queue, drain] = scenario::run(&cluster, jobs, service != "floor")?;
     let mut logged = 0;
     while std::mem::replace(&mut logged, std::fs::metadata(&audit)?.len()) != logged {
         std::thread::sleep(SILENCE);
     }
     let cpu = (process.cpu_seconds()? - idle_cpu) * 1000.0 / jobs as f64;
+    let api_cpu = (api_server.cpu_seconds()? - idle_api_cpu) * 1000.0 / jobs as f64;
     let (peak, private) = (process.peak_mib()?, process.private_mib()?);
 
     let mut writes = BTreeMap::<String, f64>::new();
@@ -116,9 +123,10 @@ fn measure(args: &Args, service: &str, jobs: usize) -> Result<String> {
     let each: Vec<_> =
         writes.iter().filter(|(_, count)| **count >= 0.005).map(|(kind, count)| format!("{count:.2} {kind}")).collect();
     Ok(format!(
-        "{jobs} Jobs queued in {queue:.0} s and drained in {drain:.0} s; {cpu:.2} s of CPU per 1,000; peak {peak:.0} MiB, \
+        "{jobs} Jobs queued in {queue:.0} s and drained in {drain:.0} s; {cpu:.2} s of CPU per 1,000, \
+         and {api_cpu:.0} s in the API server; peak {peak:.0} MiB, \
          {private:.0} MiB private at the end; \
-         {:.1} writes per Job ({})",
+         {:.2} writes per Job ({})",
         writes.values().sum::<f64>(),
         each.join(", ")
     ))

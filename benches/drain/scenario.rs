@@ -30,17 +30,17 @@ pub async fn connect(kubeconfig: &Path) -> Result<kube::Client> {
     Ok(config.try_into()?)
 }
 
-fn job(index: usize) -> Value {
+/// Users leave it to the webhook to suspend their Jobs.
+fn job(index: usize, has_webhook: bool) -> Value {
     let cpus = [1, 1, 1, 1, 1, 1, 1, 5, 5, 20][index / QUEUES % 10];
     let spec = json!({"containers": [objects::container("main", json!({"cpu": cpus.to_string()}))]});
     let mut job = objects::job(&format!("j{index}"), &queue_name(index % QUEUES), spec);
-    json_patch::merge(&mut job, &json!({"spec": {"suspend": true, "parallelism": 1, "completions": 1}}));
+    json_patch::merge(&mut job, &json!({"spec": {"suspend": !has_webhook, "parallelism": 1, "completions": 1}}));
     job
 }
 
 pub fn create_queues(cluster: &Cluster, has_webhook: bool) -> Result<()> {
-    let mut sample = job(0);
-    sample["spec"]["suspend"].take();
+    let sample = job(0, has_webhook);
     let dry_run = format!("{}?dryRun=All", objects::jobs("default"));
     cluster.wait_until("the webhook", || {
         Ok(!has_webhook || cluster.create(&dry_run, &sample).is_ok_and(|it| it["spec"]["suspend"] == true))
@@ -79,9 +79,9 @@ fn await_total(cluster: &Cluster, field: &str, total: usize) -> Result<()> {
 }
 
 /// The seconds until all Jobs are queued, and from then until all quota is back.
-pub fn run(cluster: &Cluster, jobs: usize) -> Result<[f64; 2]> {
+pub fn run(cluster: &Cluster, jobs: usize, has_webhook: bool) -> Result<[f64; 2]> {
     let (began, collection) = (Instant::now(), objects::jobs("default"));
-    in_parallel(0..jobs, |index| cluster.create(&collection, &job(index)))?;
+    in_parallel(0..jobs, |index| cluster.create(&collection, &job(index, has_webhook)))?;
     await_total(cluster, "pendingWorkloads", jobs)?;
 
     let (queued, runtime, (sender, started)) = (Instant::now(), tokio::runtime::Runtime::new()?, mpsc::channel());

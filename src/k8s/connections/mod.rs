@@ -65,7 +65,7 @@ impl Traffic {
             Method::GET if !is_watch(request) || path.ends_with("/pods") => None,
             Method::GET if !is_queueing => Some(Self::Watches),
             Method::GET => Some(Self::Queueing),
- _ => path.ends_with("/events").then_some(Self::Queueing),
+            _ => path.ends_with("/events").then_some(Self::Queueing),
         }
     }
 }
@@ -108,7 +108,7 @@ impl Connections {
         {
             match pool.request(Request::from_parts(head.clone(), copy)).await {
                 // An API server may end a connection as a request comes. A watch or an Event is safe to send again.
- Err(error) if !error.is_connect() => {}
+                Err(error) if !error.is_connect() => {}
                 response => return Ok(response?.map(|body| holding(body, stream))),
             }
         }

@@ -107,7 +107,7 @@ impl Cluster {
             command.args(["--service-cluster-ip-range=10.96.0.0/16", "--disable-admission-plugins=ServiceAccount"]);
         }
         // Collecting garbage less often saves much of the CPU time of its start.
-        command.args(&self.0.api_server_flags).env("GOGC", "300");
+        command.args(&self.0.api_server_flags).env("GOGC", if self.0.default_gc { "100" } else { "300" });
         self.start_component("kube-apiserver", command, None)?;
         self.wait_until("the API server", || {
             Ok(self.text("/readyz").is_ok() && self.find("/api/v1/namespaces/default")?.is_some())

@@ -32,6 +32,8 @@ pub struct ClusterOptions {
     /// Where to keep the logs. Without it they go away with the cluster.
     pub logs: Option<PathBuf>,
     pub api_server_flags: Vec<String>,
+    /// Lets the API server collect garbage as often as a real one does, which takes much more of its CPU time.
+    pub default_gc: bool,
     /// Makes kubelets really run the images `berth` and `kube-scheduler`, and Services lead to them. Pods then need the
     /// controller manager, for their ServiceAccounts.
     pub hosting: bool,
@@ -39,7 +41,7 @@ pub struct ClusterOptions {
 
 impl ClusterOptions {
     pub fn new(berth: impl Into<PathBuf>) -> Self {
-        Self { berth: berth.into(), logs: None, api_server_flags: Vec::new(), hosting: false }
+        Self { berth: berth.into(), logs: None, api_server_flags: Vec::new(), default_gc: false, hosting: false }
     }
 }
 
@@ -56,6 +58,7 @@ struct Shared {
     kubeconfig: PathBuf,
     components: Mutex<Vec<Component>>,
     api_server_flags: Vec<String>,
+    default_gc: bool,
     hosting: Option<Arc<Hosting>>,
     workspace: Arc<Workspace>,
 }
@@ -90,6 +93,7 @@ impl Cluster {
             kubeconfig: workspace.directory().join("admin.kubeconfig"),
             components: Mutex::default(),
             api_server_flags: options.api_server_flags.clone(),
+            default_gc: options.default_gc,
             hosting: hosting.map(Arc::new),
             workspace,
         }));
