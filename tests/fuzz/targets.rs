@@ -40,7 +40,7 @@ pub fn yaml(text: &str) {
     manifests.add("fuzz.yaml", text.to_owned());
     let last_line = text.matches(['\n', '\r']).count() + 1;
     for object in &manifests.objects {
-        assert!(serde_json::from_str::<Value>(object.json()).is_ok(), "{}", object.json());
+        assert!(serde_json::from_str::<Value>(&object.json()).is_ok(), "{}", object.json());
         assert!(object.locate("spec.podSets[0].count").line <= last_line);
     }
 }
