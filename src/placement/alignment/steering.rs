@@ -1,4 +1,4 @@
-//! The server's side of the [NUMA anchor](crate::api::anchor). One pinning pod is in flight on a node at a time, so the
+//! The server's side of the [NUMA anchor](crate::api::anchor). A steered pod is in flight alone on its node, so the
 //! tokens can be that pod's alone.
 
 use std::time::Duration;
