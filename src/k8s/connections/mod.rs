@@ -1,6 +1,6 @@
 //! Chooses the connection to the API server for each request.
 //!
-//! A connection costs about 33 kB, and each answer on one wakes a thread. So watches, and Events
+//! A connection costs about 33 kB, and each answer on one wakes a thread. So watches, and the many writes of queueing,
 //! share two HTTP/2 connections. What is urgent or long, such as the Lease, pods and lists, has an HTTP/1 connection to
 //! itself, and waits behind nothing.
 
@@ -8,6 +8,7 @@ mod paced_stream;
 #[cfg(test)]
 mod tests;
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,7 +51,7 @@ pub(super) struct Connections {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Traffic {
-    /// The watches of Kueue's kinds and of Jobs, and Events.
+    /// The watches and writes of Kueue's kinds and of Jobs, and Events.
     Queueing,
     /// All other watches but that of pods.
     Watches,
@@ -64,8 +65,7 @@ impl Traffic {
         match *request.method() {
             Method::GET if !is_watch(request) || path.ends_with("/pods") => None,
             Method::GET if !is_queueing => Some(Self::Watches),
-            Method::GET => Some(Self::Queueing),
-            _ => path.ends_with("/events").then_some(Self::Queueing),
+            _ => (is_queueing || path.ends_with("/events")).then_some(Self::Queueing),
         }
     }
 }
@@ -107,8 +107,7 @@ impl Connections {
             && let Some(copy) = body.try_clone()
         {
             match pool.request(Request::from_parts(head.clone(), copy)).await {
-                // An API server may end a connection as a request comes. A watch or an Event is safe to send again.
-                Err(error) if !error.is_connect() => {}
+                Err(error) if was_not_processed(&error) => {}
                 response => return Ok(response?.map(|body| holding(body, stream))),
             }
         }
@@ -123,4 +122,14 @@ fn holding(body: Incoming, held: impl Send + 'static) -> ResponseBody {
         BoxError::from(error)
     };
     body.map_err(boxed).boxed_unsync()
+}
+
+/// Whether the server has said that it did not begin the request, which makes it safe to send again (RFC 9113, 8.7).
+/// API servers end connections in this way when they stop, and at random with `--goaway-chance`.
+fn was_not_processed(error: &legacy::Error) -> bool {
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.find_map(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|error| {
+        let reason = if error.is_go_away() { h2::Reason::NO_ERROR } else { h2::Reason::REFUSED_STREAM };
+        error.is_remote() && error.reason() == Some(reason)
+    })
 }

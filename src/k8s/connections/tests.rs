@@ -12,18 +12,18 @@ use tokio_rustls::TlsAcceptor;
 use super::*;
 use crate::pki::cert_dir::crypto;
 
-const EVENTS: &str = "/api/v1/namespaces/team/events";
+const WORKLOADS: &str = "/apis/kueue.x-k8s.io/v1beta2/workloads";
 
 fn request(method: &str, url: &str) -> Request<Body> {
     Request::builder().method(method).uri(url).body(Body::empty()).unwrap()
 }
 
 #[test]
-fn only_watches_and_events_share_a_connection() {
+fn only_watches_and_the_writes_of_queueing_share_a_connection() {
     use Traffic::{Queueing, Watches};
     for (method, url, expected) in [
         ("GET", "/apis/kueue.x-k8s.io/v1beta2/workloads?&watch=true", Some(Queueing)),
-        ("PATCH", "/k8s/clusters/a/apis/batch/v1/namespaces/team/jobs/a", None),
+        ("PATCH", "/k8s/clusters/a/apis/batch/v1/namespaces/team/jobs/a", Some(Queueing)),
         ("POST", "/api/v1/namespaces/team/events", Some(Queueing)),
         ("GET", "/api/v1/nodes?watch=true", Some(Watches)),
         ("GET", "/api/v1/pods?watch=true", None),
@@ -36,7 +36,7 @@ fn only_watches_and_events_share_a_connection() {
 }
 
 /// Connections to a TLS server with these protocols, its URL, and how many requests it has had. Over HTTP/2, it resets
-/// a request whose query is `reset`.
+/// a request whose query is the code of an error.
 async fn connect(protocols: &[&str]) -> (Arc<Connections>, String, Arc<AtomicUsize>) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
@@ -48,8 +48,11 @@ async fn connect(protocols: &[&str]) -> (Arc<Connections>, String, Arc<AtomicUsi
     let counter = requests.clone();
     let service = service_fn(move |request: Request<Incoming>| {
         counter.fetch_add(1, Ordering::Relaxed);
-        let is_reset = request.uri().query() == Some("reset") && request.version() == Version::HTTP_2;
-        std::future::ready(if is_reset { Err("reset") } else { Ok(Response::new(String::new())) })
+        let code = request.uri().query().and_then(|query| query.parse::<u32>().ok());
+        std::future::ready(match code.filter(|_| request.version() == Version::HTTP_2) {
+            Some(code) => Err(h2::Error::from(h2::Reason::from(code))),
+            None => Ok(Response::new(String::new())),
+        })
     });
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
@@ -69,9 +72,9 @@ async fn connect(protocols: &[&str]) -> (Arc<Connections>, String, Arc<AtomicUsi
 }
 
 #[tokio::test]
-async fn no_request_waits_for_a_stream_and_one_that_is_reset_is_sent_again() {
+async fn no_request_waits_for_a_stream_and_only_a_refused_one_is_sent_again() {
     let (connections, url, requests) = connect(&["h2", "http/1.1"]).await;
-    let send = |query: &str| connections.clone().send(request("POST", &format!("{url}{EVENTS}?{query}")));
+    let send = |query: &str| connections.clone().send(request("POST", &format!("{url}{WORKLOADS}?{query}")));
     let mut open = Vec::new();
     for _ in 0..MAX_STREAMS {
         open.push(send("").await.unwrap());
@@ -82,13 +85,15 @@ async fn no_request_waits_for_a_stream_and_one_that_is_reset_is_sent_again() {
     assert_eq!(send("").await.unwrap().version(), Version::HTTP_2);
 
     requests.store(0, Ordering::Relaxed);
-    let refused = send("reset").await;
+    let refused = send(&u32::from(h2::Reason::REFUSED_STREAM).to_string()).await;
     assert_eq!((refused.unwrap().version(), requests.swap(0, Ordering::Relaxed)), (Version::HTTP_11, 2));
+    let failed = send(&u32::from(h2::Reason::INTERNAL_ERROR).to_string()).await;
+    assert_eq!((failed.is_err(), requests.load(Ordering::Relaxed)), (true, 1));
 }
 
 #[tokio::test]
 async fn a_server_without_http2_gets_http1() {
     let (connections, url, _) = connect(&["http/1.1"]).await;
-    let response = connections.send(request("POST", &format!("{url}{EVENTS}"))).await.unwrap();
+    let response = connections.send(request("POST", &format!("{url}{WORKLOADS}"))).await.unwrap();
     assert_eq!(response.version(), Version::HTTP_11);
 }
