@@ -55,16 +55,16 @@ struct Needs {
 }
 
 /// The classes for one pod. They stay the same from call to call.
-pub(super) struct NodeClasses<'a> {
-    filter: &'a PodFilter<'a>,
+pub(super) struct NodeClasses<'a, 'b> {
+    filter: &'a PodFilter<'b>,
     by_counts: bool,
     /// Whether each node's labels or ports have to be read.
     is_selective: bool,
     needs: HashMap<u64, Needs>,
 }
 
-impl<'a> NodeClasses<'a> {
-    pub fn new(filter: &'a PodFilter<'a>) -> Self {
+impl<'a, 'b> NodeClasses<'a, 'b> {
+    pub fn new(filter: &'a PodFilter<'b>) -> Self {
         let facts = &filter.pod.facts;
         let is_selective = facts.node_requirement != NodeRequirement::default()
             || !facts.host_ports.is_empty()

@@ -97,6 +97,8 @@ fn one_node_of_each_class_gives_the_results_of_all() {
                 passed.extend(result.is_ok().then_some(*name));
                 fits.push(fit_score(&filter, node));
             }
+            drop(classes);
+            drop(filter);
             let expected = if pod.pinnable { normalize(&fits) } else { vec![0; fits.len()] };
             assert_eq!(fixture.core.prioritize(&pod, &candidates(&names), now), expected, "round {round}: {text}");
             if let Some(name) = rng.choice(passed) {
