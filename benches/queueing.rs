@@ -184,7 +184,7 @@ fn long_queues(name: &str) {
     let start = std::mem::take(&mut cluster.in_core);
     cluster.explain_all();
     let waiting = cluster.jobs.len() - cluster.running.len();
-    let mut times = Vec::new();
+    let (mut times, mut on_cpu) = (Vec::new(), Vec::new());
     cluster.evictions = 0;
     let began = Instant::now();
     for event in 0..MAX_EVENTS {
@@ -193,19 +193,25 @@ fn long_queues(name: &str) {
         }
         cluster.now += Duration::from_millis(10);
         cluster.in_core = Duration::ZERO;
+        let (evictions, waited, event_began) = (cluster.evictions, waited_for_cpu(), Instant::now());
         match rng.choice(cluster.running.keys()).filter(|_| event % 2 == 0) {
             Some(index) => cluster.finish(*index),
             None => cluster.submit(rng.usize(..QUEUES), rng.u32(1..=10), rng.i32(0..5)),
         }
         cluster.settle();
-        times.push(cluster.in_core);
+        let waiting = (waited_for_cpu() - waited).div_duration_f64(event_began.elapsed()).min(1.0);
+        times.push((cluster.in_core, cluster.evictions - evictions));
+        on_cpu.push(cluster.in_core.mul_f64(1.0 - waiting));
     }
     times.sort();
+    on_cpu.sort();
     let (events, evictions) = (times.len(), cluster.evictions);
-    let (median, p99) = (times[events / 2], times[events * 99 / 100]);
+    let (median, (p99, at_p99), slowest) = (times[events / 2].0, times[events * 99 / 100], times[events - 1].0);
     println!(
         "{name}: {waiting} waiting in {QUEUES} queues; start {start:.2?}; event and all that follows from it: \
-         median {median:.0?}, p99 {p99:.2?} ({evictions} evictions in {events} events); peak memory {} MiB",
+         median {median:.0?}, p99 {p99:.2?}, slowest {slowest:.1?} ({evictions} evictions in {events} events, {at_p99} in \
+         that at p99; p99 without waits for a CPU about {:.2?}); peak memory {} MiB",
+        on_cpu[events * 99 / 100],
         peak_mib()
     );
 }
@@ -303,6 +309,12 @@ fn published_shape() {
     }
     assert_eq!(finished, 15_000);
     println!("published-shape: {finished} Workloads and {} evictions in {:.2?}", cluster.evictions, cluster.in_core);
+}
+
+/// For how long this thread has been ready to run while others had the CPUs. Zero if the kernel does not say.
+fn waited_for_cpu() -> Duration {
+    let stats = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    Duration::from_nanos(stats.split_whitespace().nth(1).map_or(0, |nanos| nanos.parse().unwrap()))
 }
 
 fn peak_mib() -> u64 {

@@ -52,6 +52,8 @@ pub(super) struct Account {
     pub changes: BTreeMap<WorkloadId, Option<Run>>,
     pub leftovers: LeftoverRuns,
     pub users: BTreeMap<Name, UserUsage>,
+    /// How many were left when all were last counted.
+    pub users_kept: usize,
     /// With a budget.
     pub spending: Option<Spending>,
     /// What the admitted runs spend each second.
@@ -154,6 +156,14 @@ impl Account {
             user.advance(now, half_life);
             !user.is_negligible()
         });
+        self.users_kept = self.users.len();
+    }
+
+    /// Only fair share reads past usage. Without it, counting all users serves just to forget some.
+    pub fn advance_users_if_needed(&mut self) {
+        if self.policy.per_user.fair_share || self.users.len() > 2 * self.users_kept {
+            self.advance_users();
+        }
     }
 
     /// Both sides may have counted the same job, so each figure becomes the larger of the two.

@@ -240,6 +240,7 @@ impl QueueingCore {
                 let is_new = !accounts.contains_key(name);
                 let account = accounts.entry(name.clone()).or_default();
                 if is_new || account.policy != *policy {
+                    account.advance_users();
                     account.policy = policy.clone();
                     account.wants_past_usage = account.reports_usage();
                     account.changed_at = now.as_second();
@@ -312,7 +313,7 @@ impl QueueingCore {
             if touched.is_empty() && !is_due && !is_budget_stale {
                 continue;
             }
-            account.advance_users();
+            account.advance_users_if_needed();
             let Some((_, queue)) = cache.hierarchy.queue(name) else { continue };
             let pending = queues.tree_mut(queue.tree).pending_mut(queue.index);
             let old_head = queue.spec.strict.then(|| pending.head().map(|head| head.order));
