@@ -130,7 +130,9 @@ impl Views {
             "advice" => self.suggestions(query).await,
             _ => return StatusCode::NOT_FOUND.into_response(),
         };
-        let Frame { at, permissions, contact } = frame;
+        let Frame { at, mut permissions, contact } = frame;
+        // Files may have no configuration, but nobody is forbidden to see it.
+        permissions.lacks_config &= self.loader().is_some();
         let forbidden = self.loader().filter(|_| !permissions.has_any(ResourceKind::Workload));
         let mut body = json!({
             "live": self.loader().is_some(), "at": at, "confirmedAt": contact.confirmed_at, "outage": contact.outage,

@@ -100,6 +100,7 @@ fn jobs_and_nodes_are_found_and_told_apart() -> Result<()> {
     let (_demo, address) = start_dashboard(&workspace_of_demo, command)?;
     browser.open(&format!("{address}#/jobs"))?;
     assert_eq!(texts(&browser, "td.job a")?[..2], ["Job/evaluate", "Job/train-1"]);
+    assert_eq!(browser.evaluate("document.getElementById('unseen').textContent")?, "");
     Ok(())
 }
 
