@@ -6680,6 +6680,35 @@ kind: FlowSchema
 metadata:
   labels:
     app.kubernetes.io/name: berth
+  name: berth-bindings
+spec:
+  distinguisherMethod:
+    type: ByUser
+  matchingPrecedence: 840
+  priorityLevelConfiguration:
+    name: berth-scheduler
+  rules:
+  - resourceRules:
+    - apiGroups:
+      - ""
+      clusterScope: true
+      namespaces:
+      - "*"
+      resources:
+      - pods/binding
+      verbs:
+      - "*"
+    subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: berth
+        namespace: berth-system
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
   name: berth
 spec:
   distinguisherMethod:
@@ -7305,6 +7334,35 @@ subjects:
   namespace: berth-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-bindings
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods/binding
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: berth
+  name: berth-bindings
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-bindings
+subjects:
+- kind: ServiceAccount
+  name: berth
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   labels:
@@ -7351,13 +7409,22 @@ data:
       ignorable: false
       nodeCacheCapable: true
       preemptVerb: preempt
-      prioritizeVerb: prioritize
+      prioritizeVerb: prioritize?relative
       tlsConfig:
         caFile: /etc/berth-tls/ca.crt
         certFile: /etc/berth-tls/tls.crt
         keyFile: /etc/berth-tls/tls.key
       urlPrefix: https://berth.berth-system.svc:9443/extender
       weight: 3
+    - bindVerb: bind
+      enableHTTPS: true
+      ignorable: true
+      nodeCacheCapable: true
+      tlsConfig:
+        caFile: /etc/berth-tls/ca.crt
+        certFile: /etc/berth-tls/tls.crt
+        keyFile: /etc/berth-tls/tls.key
+      urlPrefix: https://berth.berth-system.svc:9443/extender
     kind: KubeSchedulerConfiguration
     leaderElection:
       resourceName: berth-scheduler

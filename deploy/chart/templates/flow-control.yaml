@@ -98,6 +98,34 @@ apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
   labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
+  name: berth-bindings
+spec:
+  distinguisherMethod:
+    type: ByUser
+  matchingPrecedence: 840
+  priorityLevelConfiguration:
+    name: berth-scheduler
+  rules:
+  - resourceRules:
+    - apiGroups:
+      - ""
+      clusterScope: true
+      namespaces:
+      - "*"
+      resources:
+      - pods/binding
+      verbs:
+      - "*"
+    subjects:
+    - kind: ServiceAccount
+      serviceAccount:
+        name: berth
+        namespace: {{ toJson .Release.Namespace }}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
   name: berth
 spec:
   distinguisherMethod:

@@ -52,6 +52,33 @@ subjects:
   namespace: {{ toJson .Release.Namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
+  name: berth-bindings
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods/binding
+  verbs:
+  - create
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
+  name: berth-bindings
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth-bindings
+subjects:
+- kind: ServiceAccount
+  name: berth
+  namespace: {{ toJson .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   labels: {{ toJson (mergeOverwrite (deepCopy .Values.commonLabels) (dict "app.kubernetes.io/name" "berth")) }}
@@ -109,13 +136,24 @@ data:
       ignorable: {{ toJson (or (.Values.config.berth).shadow (.Values.config.berth).gateFailOpen false) }}
       nodeCacheCapable: true
       preemptVerb: preempt
-      prioritizeVerb: prioritize
+      prioritizeVerb: prioritize?relative
       tlsConfig:
         caFile: /etc/berth-tls/ca.crt
         certFile: /etc/berth-tls/tls.crt
         keyFile: /etc/berth-tls/tls.key
       urlPrefix: https://berth.{{ .Release.Namespace }}.svc:9443/extender
       weight: 3
+    {{- if (not (or (or (.Values.config.berth).shadow (.Values.config.berth).gateFailOpen false) (.Values.scheduler.config).extenders (not (or (not .Values.scheduler.image) (not (.Values.scheduler.config).profiles))))) }}
+    - bindVerb: bind
+      enableHTTPS: true
+      ignorable: true
+      nodeCacheCapable: true
+      tlsConfig:
+        caFile: /etc/berth-tls/ca.crt
+        certFile: /etc/berth-tls/tls.crt
+        keyFile: /etc/berth-tls/tls.key
+      urlPrefix: https://berth.{{ .Release.Namespace }}.svc:9443/extender
+    {{- end }}
     kind: KubeSchedulerConfiguration
     leaderElection:
       {{- range $key, $value := (or (.Values.scheduler.config).leaderElection (dict)) }}
