@@ -151,10 +151,14 @@ fn update_stats<K: Ord + Clone>(
     changed: &mut BTreeSet<K>,
 ) {
     if let Some((key, entry)) = new {
-        changed.insert(key.clone());
+        let before = old.filter(|(old_key, _)| *old_key == key).map(|(_, before)| before);
+        // Why a Workload waits is in no queue's status.
+        if before.is_none_or(|it| (it.stage, &it.queue, &it.usage) != (entry.stage, &entry.queue, &entry.usage)) {
+            changed.insert(key.clone());
+        }
         let stats = by_queue.entry(key.clone()).or_default();
         stats.update(entry, 1);
-        if let Some((_, before)) = old.filter(|(old_key, _)| *old_key == key) {
+        if let Some(before) = before {
             return stats.update(before, -1);
         }
         stats.workloads.insert(id);
