@@ -25,6 +25,7 @@ use serde_json::{Value, json};
 use super::{NodeObject, *};
 use crate::api::config::Config;
 use crate::api::node_report::Report;
+use crate::model::{NamespacedName, ObjectId, Uid};
 
 /// A placement core, with a clock and the reports that it was last given.
 struct PlacementFixture {
