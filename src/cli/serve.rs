@@ -1,5 +1,6 @@
 //! `berth serve`
 
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -52,7 +53,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = ServeOptions { listen: address(&args.listen), advertise, certificates };
     // One core is left to the controllers' threads. Workers that outnumber the free cores only wake each other.
     let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).clamp(1, MAX_THREADS);
-    tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(async {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    // Dropping it would wait for a controller that is in a long reconcile, whose next timer would then panic.
+    ManuallyDrop::new(runtime).block_on(async {
         let shutdown = shutdown_signal()?;
         app::run(args.cluster.client().await?, config, options, shutdown).await
     })?;

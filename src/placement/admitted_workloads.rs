@@ -273,6 +273,10 @@ impl AdmittedWorkloads {
         if self.settings.quota.is_some() {
             self.charges.set_workload(workload);
         }
+        // No pod leads to it, and it has no quota to take back.
+        if workload.metadata.owner_references.is_none() && workload.status.admission.is_none() {
+            return;
+        }
         let mut owners = SmallVec::new();
         for reference in workload.metadata.owner_references.iter().flatten() {
             let owner = Uid::new(&reference.uid);

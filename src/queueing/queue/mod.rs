@@ -19,6 +19,8 @@ pub use self::cohort_queues::{CohortQueues, Head};
 pub use self::lookahead::{ListedHead, Lookahead, Need, QueueRules};
 pub use self::pending_queue::*;
 use super::cache::{ClusterQueueState, CohortHierarchy, RebuiltTrees, TreeChange, TreeId};
+use super::workload::QueueRequests;
+use crate::model::interner::Interner;
 
 /// The pending queues of all cohort trees, and which trees need a cycle.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +32,7 @@ pub struct QueueManager {
     is_busy: BTreeSet<TreeId>,
     /// The trees whose cycle waits for the rest of a preemptor's victims, and until when.
     paused: BTreeSet<(Timestamp, TreeId)>,
+    requests: Interner<QueueRequests>,
 }
 
 impl QueueManager {
@@ -52,6 +55,14 @@ impl QueueManager {
         let queues = self.tree_mut(id);
         queues.reset_progress();
         queues
+    }
+
+    /// Classes that differ in their queue or priority often have the same requests. Those of a gang seldom are.
+    pub fn share_requests(&mut self, mut class: EquivalenceClass) -> EquivalenceClass {
+        if class.requests.tas.is_none() {
+            self.requests.intern(&mut class.requests);
+        }
+        class
     }
 
     pub fn tree_changed(&mut self, id: TreeId, change: TreeChange) {

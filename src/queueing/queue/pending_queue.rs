@@ -37,7 +37,7 @@ pub struct EquivalenceClass {
     pub holds_for: i64,
     pub sub_queue: SubQueueKey,
     pub policy: Option<Box<PolicyClass>>,
-    pub requests: QueueRequests,
+    pub requests: Arc<QueueRequests>,
 }
 
 /// A queue under admission fair sharing has a sub-queue for each LocalQueue. Any other has one, with no key.

@@ -34,7 +34,7 @@ impl Considered<WorkloadId> {
     }
 
     pub fn named(&self, workloads: &WorkloadStore) -> Considered {
-        let of_workload = |it: &WorkloadState| format!("{}/{}", it.spec.object.namespace, it.spec.job);
+        let of_workload = |it: &WorkloadState| format!("{}/{}", it.spec.object.namespace, it.spec.job());
         let name = |id: &WorkloadId| workloads.get(*id).map_or_else(|| "pods without a Workload".into(), of_workload);
         let (job, victims) = (name(&self.job), self.victims.iter().map(name).collect());
         let Self { verdict, borrows, is_chosen, .. } = *self;

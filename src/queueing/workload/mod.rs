@@ -36,7 +36,7 @@ use super::queue::{QueueEntry, QueueOrder, SubQueueKey};
 use super::tas::ObservedPods;
 use crate::api::config::{Config, RequeuingTimestamp};
 use crate::api::kueue::{self, Admission, Conditions, WorkloadStatus, condition, new_condition, reason};
-use crate::api::{job, meta};
+use crate::api::{interned, job, meta};
 use crate::model::booking::ClosedNodes;
 use crate::model::owners::job_of;
 use crate::model::pod::volumes::ClaimTemplates;
@@ -58,8 +58,7 @@ pub type ParsedPodSets = Result<Arc<[PodSetShape]>, Box<QueueReason>>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct WorkloadSpecInfo {
     pub object: ObjectId,
-    /// As `Job/train`.
-    pub job: Name,
+    job_name: Name,
     pub generation: Option<i64>,
     pub created: Timestamp,
     pub priority: i32,
@@ -83,6 +82,7 @@ pub struct WorkloadSpecInfo {
 /// The names in a spec. The Workloads of one user in one queue mostly have the same, and share one copy.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct SpecNames {
+    job_kind: Name,
     pub local: NamespacedName,
     pub priority_class: Name,
     /// The Reservation that its label names.
@@ -173,16 +173,17 @@ impl WorkloadSpecInfo {
         let (object, (job_kind, job_name)) = (ObjectId::of(metadata), job_of(metadata));
         let class = spec.priority_class_ref.as_ref();
         let names = SpecNames {
+            job_kind: Name::new(job_kind),
             local: NamespacedName { namespace: object.namespace.clone(), name: Name::new(&spec.queue_name) },
             priority_class: class.map(|class| Name::new(&class.name)).unwrap_or_default(),
             reservation: job::reservation(metadata).map(Name::new),
-            submitter: job::submitter(metadata).map(crate::api::interned).unwrap_or_default(),
+            submitter: job::submitter(metadata).map(interned).unwrap_or_default(),
             gates: workload.admission_gates().map(Name::new),
             preemption_gates: spec.preemption_gates.iter().map(|gate| Name::new(&gate.name)).collect(),
         };
         Self {
             object,
-            job: smol_str::format_smolstr!("{job_kind}/{job_name}"),
+            job_name: interned(job_name),
             generation: metadata.generation,
             created: metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
             priority: spec.priority.unwrap_or(0),
@@ -199,6 +200,11 @@ impl WorkloadSpecInfo {
             deleting: metadata.deletion_timestamp.is_some(),
             read_only,
         }
+    }
+
+    /// As `Job/train`.
+    pub fn job(&self) -> Name {
+        smol_str::format_smolstr!("{}/{}", self.job_kind, self.job_name)
     }
 }
 
@@ -308,7 +314,7 @@ impl WorkloadState {
         let queue = queue.or_else(|| self.usage_entry.as_ref()?.queue.clone()).unwrap_or_default();
         WorkloadEvent {
             object: object.clone(),
-            job: self.spec.job.clone(),
+            job: self.spec.job(),
             user: self.spec.submitter.clone(),
             local: local.clone(),
             queue,

@@ -1,5 +1,7 @@
 //! Whether an unfinished Workload without quota belongs in a pending queue, and if not, why.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::{TotalRequests, WorkloadState, admission_checks, lifecycle, preemption_gates};
@@ -55,17 +57,18 @@ impl<'a> PendingWorkload<'a> {
             devices.map_err(|problem| QueueReason::Devices(Box::new(problem)))?;
         }
         let tas = queue.uses_tas().then(|| TasPodSets::of(workload, sets, &defaults));
+        let mut in_queue = requests.in_queue(queue, cache.objects.flavors(), tas)?;
+        if workload.previous_slice().is_some_and(|previous| !in_queue.replace(previous, queue)) {
+            return Err(workload.cannot_replace(SliceObstacle::OtherFlavors).into());
+        }
         let mut class = EquivalenceClass {
             priority: spec.priority,
             may_preempt: preemption_gates::closed(workload).next().is_none(),
             sub_queue: workload.sub_queue(&queue.spec),
             policy: None,
             holds_for: if cache.bookings.has_upcoming_quota() { workload.holds_for() } else { i64::MAX },
-            requests: requests.in_queue(queue, cache.objects.flavors(), tas)?,
+            requests: Arc::new(in_queue),
         };
-        if workload.previous_slice().is_some_and(|previous| !class.requests.replace(previous, queue)) {
-            return Err(workload.cannot_replace(SliceObstacle::OtherFlavors).into());
-        }
         if tree.backfills() {
             class.holds_for = workload.holds_in(queue, &class.requests);
         }

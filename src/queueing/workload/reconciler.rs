@@ -164,6 +164,7 @@ impl WorkloadReconciler<'_> {
         let name = queue.name.clone();
         self.remove_from_tree();
         self.cache.policies.note_pending(&name, &class);
+        let class = self.queues.share_requests(class);
         let entry = self.queues.change(tree).pending_mut(index).push(order, class);
         self.workload.location = WorkloadLocation::Pending(name, entry);
         self.update_line();
