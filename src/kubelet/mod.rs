@@ -170,10 +170,17 @@ impl Kubelet {
         admission.hint_cost.seconds
     }
 
+    /// Only then can one container's place keep another out.
+    pub fn pins_several_containers(&self, pod: &PodShape) -> bool {
+        let pinned = |request: PodRequest| request.requests.iter().filter(|it| !it.is_empty()).count();
+        pod.containers.len() > 1 && PodRequest::of(&self.machine, pod).map_or(true, |request| pinned(request) > 1)
+    }
+
     /// For a pod that would be admitted: the pods whose end would change that, by drawing an early container elsewhere.
     pub fn rejected_if_terminated<'a>(&'a self, pod: &'a PodShape) -> impl Iterator<Item = &'a Uid> {
+        let has_early_container = self.pins_several_containers(pod);
         self.state.pods.keys().filter(move |uid| {
-            pod.containers.len() > 1 && {
+            has_early_container && {
                 let mut without = self.clone();
                 without.remove_pod(uid);
                 !matches!(without.predict(pod), AdmitResult::Admit(_))

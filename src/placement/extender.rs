@@ -158,9 +158,8 @@ impl Extender {
                 return fit_score(filter, node);
             };
             let score = cached.get(index, generation, |by_class| {
-                // With several containers, it also matters which pod holds what.
-                let digest = nodes.digest(index).filter(|_| pod.facts.shape.containers.len() == 1);
-                let class = classes.of(node, digest).map(|class| class ^ device_hash(index, generation, node));
+                let digest = nodes.digest(index);
+                let class = classes.for_score(node, digest).map(|class| class ^ device_hash(index, generation, node));
                 let mut fit = by_class.get(class, || KubeletFit::of(filter, node));
                 // Its class says where the pod lands, and not always how much is left there.
                 if let Some((class, free)) = class.zip(digest.and_then(|digest| digest.free_counts.as_ref())) {

@@ -52,6 +52,7 @@ impl NodeDigest {
 struct Needs {
     totals: SmallVec<[i64; 8]>,
     counts: Option<NeededCounts>,
+    pins_several_containers: bool,
 }
 
 /// The classes for one pod. They stay the same from call to call.
@@ -95,6 +96,12 @@ impl<'a, 'b> NodeClasses<'a, 'b> {
         let selected = if self.is_selective { selection(filter, node)? } else { 0 };
         Some(FixedState::default().hash_one((digest.node_type, short, kubelet, selected)))
     }
+
+    /// With several pinned containers, the score also depends on which pod holds what.
+    pub fn for_score(&mut self, node: &NodeInfo, digest: Option<&NodeDigest>) -> Option<u64> {
+        let class = self.of(node, digest)?;
+        (!self.needs.get(&digest?.node_type)?.pins_several_containers).then_some(class)
+    }
 }
 
 /// One bit for each check of the node's name, labels and ports.
@@ -118,6 +125,7 @@ impl Needs {
         Self {
             totals: names.map(|(name, _)| needed(name).millis().clamp(0, i64::MAX.into()) as i64).collect(),
             counts: node.model().and_then(|kubelet| kubelet.needed_counts(shape)),
+            pins_several_containers: node.model().is_some_and(|kubelet| kubelet.pins_several_containers(shape)),
         }
     }
 }

@@ -62,6 +62,28 @@ fn kubelets_with_one_equivalence_hash_answer_alike() {
 }
 
 #[test]
+fn no_pods_end_gets_a_pod_with_one_pinned_container_rejected() {
+    let (mut rng, mut tried) = (Rng::with_seed(2), 0);
+    for policy in ["single-numa-node", "restricted", "best-effort", "none"] {
+        let node = Node::new(policy, 2, 4, 2).gpus(&[1, 2]);
+        for _ in 0..40 {
+            let (kubelet, pod) = (fragmented(&node, &mut rng), shape(&with_init(limits(&mut rng), limits(&mut rng))));
+            let admits = |kubelet: &Kubelet| matches!(kubelet.predict(&pod), AdmitResult::Admit(_));
+            if kubelet.pins_several_containers(&pod) || !admits(&kubelet) {
+                continue;
+            }
+            for uid in kubelet.state.pods.keys() {
+                let mut without = kubelet.clone();
+                without.remove_pod(uid);
+                assert!(admits(&without), "under {policy}, without {uid}: {pod:?}");
+                tried += 1;
+            }
+        }
+    }
+    assert!(tried > 30, "only {tried} cases");
+}
+
+#[test]
 fn a_pod_goes_by_counts_unless_two_containers_take_the_same_kind() {
     let (cpu, gpu) = (json!({"cpu": 2}), json!({GPU: 1}));
     for (init, app, expected) in [(&cpu, &gpu, true), (&cpu, &cpu, false), (&gpu, &gpu, false)] {
