@@ -174,7 +174,7 @@ impl Bookings {
             return Some(Err(BookingObstacle::NotItsOwn));
         };
         let (mut need, counts) = (Resources::default(), class.requests.counts_without(0));
-        for request in &mut class.requests.groups {
+        for request in &mut Arc::make_mut(&mut class.requests).groups {
             let group = &queue.spec.groups[request.group];
             let Some(flavor) = group.flavors.iter().position(|it| it.name == booked.flavor) else { continue };
             let amounts =

@@ -30,14 +30,14 @@ pub struct TasFlavor {
 #[derive(Clone, Debug, Default)]
 pub struct TasFlavors(pub Vec<TasFlavor>);
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TasPodSets {
     /// Empty unless a spread depends on it, so that equal Workloads of different namespaces form one class.
     namespace: Name,
     sets: Vec<TasPodSet>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct TasPodSet {
     name: Name,
     requirements: PodRequirements,

@@ -26,7 +26,7 @@ pub const JOBS: &str = "jobs";
 /// Pods by pod set.
 pub type PodSetCounts = SmallVec<[u32; 4]>;
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct QueueRequests {
     counts: PodSetCounts,
     min_counts: PodSetCounts,
@@ -39,7 +39,7 @@ pub struct QueueRequests {
 }
 
 /// What one pod set needs of one resource group, and so of one flavor.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct GroupRequest {
     pub set: usize,
     pub group: usize,
@@ -48,7 +48,7 @@ pub struct GroupRequest {
     resources: SmallVec<[ResourceRequest; 1]>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct ResourceRequest {
     /// Its position in the group.
     resource: usize,
