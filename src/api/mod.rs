@@ -25,6 +25,7 @@ pub mod queue_policy;
 pub mod reservation;
 mod schema;
 pub mod shell;
+pub mod small_map;
 #[cfg(test)]
 mod tests;
 pub mod validate;

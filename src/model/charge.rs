@@ -14,6 +14,7 @@ use crate::api::config::{ResourcesConfig, TransformationStrategy};
 use crate::api::kueue::CHARGED_TO_ANNOTATION;
 use crate::api::meta;
 use crate::api::quantity::ResourceList;
+use crate::api::small_map::{self, SmallMap};
 
 /// By flavor and resource.
 pub type FlavorAmounts = BTreeMap<(Name, Name), Amount>;
@@ -29,7 +30,8 @@ pub struct ChargeRecord {
     pub pod_set: Name,
     pub priority: i32,
     /// By resource.
-    pub flavors: BTreeMap<Name, Name>,
+    #[serde(with = "small_map")]
+    pub flavors: SmallMap<Name, Name>,
     /// What its DRA devices count for.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub devices: ResourceList,
@@ -152,7 +154,7 @@ mod tests {
 
     #[test]
     fn a_record_counts_only_on_the_pod_that_it_names() {
-        let flavors = [("cpu".into(), "spot".into())].into();
+        let flavors = [("cpu".into(), "spot".into())].into_iter().collect();
         let record = ChargeRecord { cluster_queue: "q".into(), priority: -3, flavors, ..ChargeRecord::default() };
         let read = |uid: &str, text: &str| {
             let metadata = json!({"uid": uid, "annotations": {CHARGED_TO_ANNOTATION: text}});

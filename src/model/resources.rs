@@ -1,7 +1,7 @@
 //! Amounts by resource name.
 
 use super::{Amount, Name};
-use crate::api::quantity::{QuantityError, ResourceList};
+use crate::api::quantity::{Quantity, QuantityError, ResourceList};
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
@@ -24,7 +24,12 @@ pub struct BadAmount {
 
 impl Resources {
     pub fn parse(list: &ResourceList) -> Result<Self, BadAmount> {
-        let mut entries = Vec::with_capacity(list.len());
+        Self::parse_sorted(list.iter())
+    }
+
+    /// The names must be in order, each once.
+    pub fn parse_sorted<'a>(list: impl Iterator<Item = (&'a Name, &'a Quantity)>) -> Result<Self, BadAmount> {
+        let mut entries = Vec::with_capacity(list.size_hint().0);
         for (name, quantity) in list {
             let amount = Amount::parse(quantity).map_err(|source| BadAmount { resource: name.clone(), source })?;
             entries.push((name.clone(), amount));

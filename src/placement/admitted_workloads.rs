@@ -18,8 +18,8 @@ use crate::model::{Name, NamespacedName, ObjectId, Uid};
 #[derive(Clone, Default)]
 pub(super) struct AdmittedWorkloads {
     settings: PlacementSettings,
-    /// Boxed, because a hash table is up to half empty.
-    workloads: HashMap<Uid, Box<OwnedWorkload>>,
+    /// Behind pointers, because a hash table is up to half empty, and clones can then share them.
+    workloads: HashMap<Uid, Arc<OwnedWorkload>>,
     /// From an owner to its Workloads.
     by_owner: HashMap<Uid, SmallVec<[Uid; 1]>>,
     owners: OwnerGraph,
@@ -187,7 +187,7 @@ impl AdmittedWorkloads {
     }
 
     fn owned_by(&self, owner: &Uid) -> impl Iterator<Item = &OwnedWorkload> + use<'_> {
-        self.by_owner.get(owner).into_iter().flatten().filter_map(|uid| self.workloads.get(uid).map(Box::as_ref))
+        self.by_owner.get(owner).into_iter().flatten().filter_map(|uid| self.workloads.get(uid).map(Arc::as_ref))
     }
 
     /// The admitted count that other pods have used up: that of the pod's pod set, or of all pod sets together.
@@ -286,7 +286,7 @@ impl AdmittedWorkloads {
         let admission = workload.status.admission.as_ref().filter(|_| AdmissionState::of(&workload.status).may_run());
         let assignments = admission.into_iter().flat_map(|admission| &admission.pod_set_assignments);
         let pod_sets = assignments.map(|assignment| AdmittedPodSet::of(workload, assignment)).collect();
-        self.workloads.insert(id.uid.clone(), Box::new(OwnedWorkload { id, owners, pod_sets }));
+        self.workloads.insert(id.uid.clone(), Arc::new(OwnedWorkload { id, owners, pod_sets }));
     }
 
     pub fn remove_workload(&mut self, uid: &Uid) {
@@ -298,7 +298,7 @@ impl AdmittedWorkloads {
 
     fn unindex(&mut self, uid: &Uid) {
         self.changed = true;
-        for (owner, _) in self.workloads.remove(uid).into_iter().flat_map(|workload| workload.owners) {
+        for (owner, _) in self.workloads.remove(uid).into_iter().flat_map(|workload| Arc::unwrap_or_clone(workload).owners) {
             let Some(workloads) = self.by_owner.get_mut(&owner) else { continue };
             workloads.retain(|workload| workload != uid);
             if workloads.is_empty() {

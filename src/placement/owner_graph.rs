@@ -1,6 +1,6 @@
 //! Who owns whom, from pods upwards, and how many pods are placed below each owner.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -65,13 +65,16 @@ impl PodSetHint {
     }
 }
 
+/// Sorted by hint. Most controllers have one.
+type Siblings = Vec<(PodSetHint, HashSet<Uid>)>;
+
 #[derive(Clone, Default)]
 pub(super) struct OwnerGraph {
     objects: HashMap<Uid, OwnerNode>,
     children: HashMap<Uid, HashSet<Uid>>,
     watched_kinds: HashSet<Name>,
     /// By their controller's UID: the pods that are reserved or bound.
-    placed: HashMap<Uid, BTreeMap<PodSetHint, HashSet<Uid>>>,
+    placed: HashMap<Uid, Arc<Siblings>>,
     /// The placed pods that may own a Workload themselves.
     placed_owners: HashMap<Uid, PodSetHint>,
 }
@@ -133,10 +136,16 @@ impl OwnerGraph {
             false => self.placed_owners.remove(uid),
         };
         let Some(owner) = &pod.owner else { return };
-        let siblings = self.placed.entry(owner.uid.clone()).or_default();
-        siblings.retain(|_, pods| !pods.remove(uid) || !pods.is_empty());
+        let siblings = Arc::make_mut(self.placed.entry(owner.uid.clone()).or_default());
+        siblings.retain_mut(|(_, pods)| !pods.remove(uid) || !pods.is_empty());
         if placed {
-            siblings.entry(PodSetHint::of(pod)).or_default().insert(uid.clone());
+            let hint = PodSetHint::of(pod);
+            let index = siblings.binary_search_by(|(known, _)| known.cmp(&hint)).unwrap_or_else(|index| {
+                siblings.reserve_exact(1);
+                siblings.insert(index, (hint, HashSet::default()));
+                index
+            });
+            siblings[index].1.insert(uid.clone());
         } else if siblings.is_empty() {
             self.placed.remove(&owner.uid);
         }
@@ -150,7 +159,7 @@ impl OwnerGraph {
     pub fn count_below(&self, root: &Uid, except: &Uid, count: &mut dyn FnMut(&PodSetHint, usize)) {
         let mut open: smallvec::SmallVec<[_; 8]> = smallvec::smallvec![(root, 1)];
         while let Some((uid, depth)) = open.pop() {
-            for (hint, pods) in self.placed.get(uid).into_iter().flatten() {
+            for (hint, pods) in self.placed.get(uid).into_iter().flat_map(|siblings| siblings.iter()) {
                 count(hint, pods.len() - usize::from(pods.contains(except)));
             }
             let children = self.children.get(uid).into_iter().flatten().filter(|_| depth < MAX_DEPTH);

@@ -1,6 +1,7 @@
 //! Tells a job, once for each admission, that it has a pod beyond its admitted count.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
@@ -21,7 +22,7 @@ const PODS_PER_POLL: usize = 64;
 #[derive(Clone, Default)]
 pub(super) struct SurplusPods {
     /// By the UID of a Workload that may run: its job, or `None` once that has been told.
-    jobs: HashMap<Uid, Option<Box<Job>>>,
+    jobs: HashMap<Uid, Option<Arc<Job>>>,
     /// Pods that their Workload did not let in, and when to look at each again.
     refused: VecDeque<(MonotonicTime, Uid)>,
     is_queued: HashSet<Uid>,
@@ -39,7 +40,7 @@ impl SurplusPods {
         let ObjectId { namespace, uid, .. } = ObjectId::of(&workload.metadata);
         match workload.metadata.owner_references.as_deref() {
             Some([owner]) if owner.kind != "Pod" && AdmissionState::of(&workload.status).may_run() => {
-                self.jobs.entry(uid).or_insert_with(|| Some(Box::new(Job::of(namespace, owner))));
+                self.jobs.entry(uid).or_insert_with(|| Some(Arc::new(Job::of(namespace, owner))));
             }
             _ => self.remove_workload(&uid),
         }
@@ -69,7 +70,7 @@ impl SurplusPods {
         let Err(reason @ PlacementReason::OverAdmittedCount { .. }) = cluster.admitted.check_quota(pod) else {
             return None;
         };
-        let Job { api_version, kind, id } = *job.take()?;
+        let Job { api_version, kind, id } = Arc::unwrap_or_clone(job.take()?);
         Some(PlacementAction::OverAdmittedCount {
             api_version,
             kind,

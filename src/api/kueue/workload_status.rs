@@ -12,7 +12,9 @@ use super::{
     Condition, Conditions, DelayedTopologyRequest, Named, Time, TopologyAssignment, condition, is_default,
     new_condition, reason, schema,
 };
-use crate::api::quantity::ResourceList;
+use crate::api::quantity::{Quantity, ResourceList};
+use crate::api::small_map::SmallMap;
+use crate::api::{Name, small_map};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -124,11 +126,13 @@ pub struct PodSetAssignment {
     #[schemars(with = "schema::DnsLabel")]
     pub name: String,
     /// The flavor of each resource.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub flavors: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default", with = "small_map")]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub flavors: SmallMap<String, String>,
     /// What the whole pod set took when it was admitted.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub resource_usage: ResourceList,
+    #[serde(default, skip_serializing_if = "is_default", with = "small_map")]
+    #[schemars(with = "ResourceList")]
+    pub resource_usage: SmallMap<Name, Quantity>,
     /// The pods admitted. Unset means the pod set's count.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0))]

@@ -191,7 +191,7 @@ fn normalized_admission(admission: &Admission) -> Admission {
     let mut admission = admission.clone();
     for set in &mut admission.pod_set_assignments {
         (set.topology_assignment, set.delayed_topology_request) = (None, None);
-        for quantity in set.resource_usage.values_mut() {
+        for (_, quantity) in set.resource_usage.iter_mut() {
             if let Ok(nanos) = quantity.nanos() {
                 *quantity = format!("{nanos}n").as_str().into();
             }

@@ -38,9 +38,9 @@ pub(super) struct Charges {
     margin: Resources,
     queues: QueueQuotas,
     /// For each Workload that holds quota: its UID, and its pod sets.
-    held: HashMap<NamespacedName, (Uid, Vec<PodSetQuota>)>,
-    pods: HashMap<Uid, Box<ChargedPod>>,
-    accounts: BTreeMap<AccountKey, Account>,
+    held: HashMap<NamespacedName, (Uid, Arc<[PodSetQuota]>)>,
+    pods: HashMap<Uid, Arc<ChargedPod>>,
+    accounts: BTreeMap<AccountKey, Arc<Account>>,
     /// Pods that have left their node, unless they are placed again before the next [`Self::advance_to`].
     leaving: HashSet<Uid>,
     /// When each terminating pod counts as gone.
@@ -64,7 +64,8 @@ struct ChargedPod {
 #[derive(Clone, Default)]
 struct Account {
     pod_sets: Vec<PodSetPods>,
-    pods: BTreeSet<Uid>,
+    /// Sorted.
+    pods: Vec<Uid>,
     newest: i64,
     grace_ends: i64,
 }
@@ -105,7 +106,7 @@ impl Charges {
     pub fn set_workload(&mut self, workload: &Workload) {
         let id = ObjectId::of(&workload.metadata);
         let (key, sets) = (NamespacedName::from(&id), PodSetQuota::all_of(workload));
-        let held = (!sets.is_empty()).then_some((id.uid, sets));
+        let held = (!sets.is_empty()).then(|| (id.uid, Arc::<[PodSetQuota]>::from(sets)));
         if self.held.get(&key) != held.as_ref() {
             self.set_held(key, held);
         }
@@ -118,7 +119,7 @@ impl Charges {
         }
     }
 
-    fn set_held(&mut self, workload: NamespacedName, held: Option<(Uid, Vec<PodSetQuota>)>) {
+    fn set_held(&mut self, workload: NamespacedName, held: Option<(Uid, Arc<[PodSetQuota]>)>) {
         let first = AccountKey { workload: workload.clone(), queue: Name::default() };
         let accounts = self.accounts.range(first..).map(|(key, _)| key).take_while(|key| key.workload == workload);
         let accounts: Vec<_> = accounts.cloned().collect();
@@ -150,13 +151,13 @@ impl Charges {
         let size = self.size_of(pod, &record, None);
         let is_same = |known: &ChargedPod| known.size == size && known.pod.grace_ends == pod.grace_ends;
         if let Some(known) = self.pods.get_mut(uid).filter(|known| is_same(known)) {
-            known.pod = pod.clone();
+            Arc::make_mut(known).pod = pod.clone();
         } else {
             self.take_out(uid);
             let key = record.account(&pod.id.namespace);
-            self.accounts.entry(key.clone()).or_default().add(pod, &record, &size);
+            Arc::make_mut(self.accounts.entry(key.clone()).or_default()).add(pod, &record, &size);
             self.ends.extend(end_of(pod));
-            self.pods.insert(uid.clone(), Box::new(ChargedPod { pod: pod.clone(), record: record.clone(), size }));
+            self.pods.insert(uid.clone(), Arc::new(ChargedPod { pod: pod.clone(), record: record.clone(), size }));
             self.update_excess(&key);
         }
         if pod.node.is_some() && pod.charge.as_ref() != Some(&record) {
@@ -180,14 +181,14 @@ impl Charges {
     }
 
     fn take_out(&mut self, uid: &Uid) -> Option<AccountKey> {
-        let ChargedPod { pod, record, size } = *self.pods.remove(uid)?;
+        let ChargedPod { pod, record, size } = Arc::unwrap_or_clone(self.pods.remove(uid)?);
         self.leaving.remove(uid);
         self.unrecorded.remove(uid);
         if let Some(end) = end_of(&pod) {
             self.ends.remove(&end);
         }
         let key = record.account(&pod.id.namespace);
-        let account = self.accounts.get_mut(&key)?;
+        let account = Arc::make_mut(self.accounts.get_mut(&key)?);
         account.remove(&pod, &record, &size);
         if account.pods.is_empty() {
             self.accounts.remove(&key);
@@ -257,7 +258,7 @@ impl Charges {
             }
             if quota.is_none() {
                 let (local_queue, priority) = (record.local_queue.clone(), record.priority);
-                let Account { newest: created, grace_ends, .. } = *account;
+                let Account { newest: created, grace_ends, .. } = **account;
                 let first = LeftoverPods { local_queue, priority, created, stopping: true, grace_ends };
                 pods.get_or_insert(first).stopping &= *running == 0;
             }
@@ -337,13 +338,16 @@ impl Account {
 
     fn add(&mut self, pod: &PodInfo, record: &Arc<ChargeRecord>, size: &Resources) {
         if self.sizes(record).is_none() {
+            self.pod_sets.reserve_exact(1);
             self.pod_sets.push(PodSetPods { record: record.clone(), sizes: PodSizes::default(), running: 0 });
         }
         for set in self.pod_sets.iter_mut().filter(|set| is_same_pod_set(&set.record, record)) {
             set.sizes.add(size);
             set.running += usize::from(pod.grace_ends.is_none());
         }
-        self.pods.insert(pod.uid().clone());
+        if let Err(index) = self.pods.binary_search(pod.uid()) {
+            self.pods.insert(index, pod.uid().clone());
+        }
         self.newest = self.newest.max(pod.sort_key().1);
         self.grace_ends = self.grace_ends.max(pod.grace_ends.unwrap_or(0));
     }
@@ -356,6 +360,8 @@ impl Account {
             }
             set.sizes.pods() > 0
         });
-        self.pods.remove(pod.uid());
+        if let Ok(index) = self.pods.binary_search(pod.uid()) {
+            self.pods.remove(index);
+        }
     }
 }

@@ -30,7 +30,7 @@ impl PodSetQuota {
         let is_of_pod = meta::controller(&workload.metadata).is_some_and(|owner| owner.kind == "Pod");
         let sets = admission.pod_set_assignments.iter().map(|assignment| {
             let (admitted, count) = pod_counts(workload, assignment);
-            let mut usage = Resources::parse(&assignment.resource_usage).unwrap_or_default();
+            let mut usage = Resources::parse_sorted(assignment.resource_usage.iter()).unwrap_or_default();
             usage.retain(|name, _| name != JOBS && assignment.flavors.contains_key(name));
             let share = |amount: Amount| Amount::from_millis(amount.millis().max(0) / i128::from(admitted.max(1)));
             let flavors = assignment.flavors.iter().map(|(resource, flavor)| (Name::new(resource), Name::new(flavor)));

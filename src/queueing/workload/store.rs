@@ -1,6 +1,6 @@
 //! All Workloads, and which of them have to be reconciled or written.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -251,8 +251,8 @@ fn salvage(json: &Value) -> kueue::Workload {
         workload.status.conditions.push(kueue::new_condition(read(item, "/type"), true, "", "", Timestamp::UNIX_EPOCH));
     }
     let assignments = items("/status/admission/podSetAssignments").map(|item| kueue::PodSetAssignment {
-        flavors: read(item, "/flavors"),
-        resource_usage: read(item, "/resourceUsage"),
+        flavors: read::<BTreeMap<_, _>>(item, "/flavors").into_iter().collect(),
+        resource_usage: read::<BTreeMap<_, _>>(item, "/resourceUsage").into_iter().collect(),
         ..Default::default()
     });
     let queue: Option<String> = read(json, "/status/admission/clusterQueue");

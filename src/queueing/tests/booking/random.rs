@@ -38,7 +38,7 @@ fn book(fixture: &mut QueueingFixture, rng: &mut Rng, number: usize) -> Option<B
 
 fn held(workload: &Workload) -> u32 {
     let admission = workload.status.admission.as_ref().filter(|_| !workload.is_finished());
-    admission.map_or(0, |it| it.pod_set_assignments[0].resource_usage["cpu"].as_str().parse().unwrap())
+    admission.map_or(0, |it| it.pod_set_assignments[0].resource_usage.get("cpu").unwrap().as_str().parse().unwrap())
 }
 
 /// Returns how many windows were probed, and how many jobs were evicted for one.
