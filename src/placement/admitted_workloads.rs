@@ -298,7 +298,9 @@ impl AdmittedWorkloads {
 
     fn unindex(&mut self, uid: &Uid) {
         self.changed = true;
-        for (owner, _) in self.workloads.remove(uid).into_iter().flat_map(|workload| Arc::unwrap_or_clone(workload).owners) {
+        for (owner, _) in
+            self.workloads.remove(uid).into_iter().flat_map(|workload| Arc::unwrap_or_clone(workload).owners)
+        {
             let Some(workloads) = self.by_owner.get_mut(&owner) else { continue };
             workloads.retain(|workload| workload != uid);
             if workloads.is_empty() {

@@ -49,7 +49,8 @@ impl ClusterModel {
             (None, None) => Some(DraEvent::deleted(kind, key.namespaced_name())),
         };
         if let Some(event) = event {
-            self.placement.apply_dra(event, self.monotonic_now());
+            let now = self.monotonic_now();
+            self.placement.apply_dra(event, now);
         }
     }
 

@@ -1,5 +1,6 @@
 //! A cluster as far as it is known: its objects, and the server's two cores with those objects applied.
 
+mod copy_on_write;
 mod devices;
 mod owners;
 mod scheduling;
@@ -8,6 +9,7 @@ mod simulation;
 mod slices;
 mod snapshot;
 mod store;
+mod waiting_message;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +18,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Namespace;
 
+use self::copy_on_write::CopyOnWrite;
 pub use self::scheduling::SimulatedPods;
 pub(super) use self::scheduling::{NOT_SIMULATED, Placements};
 pub use self::shared_map::ObjectMap;
@@ -46,8 +49,8 @@ pub struct ClusterModel {
     now: Timestamp,
     permissions: ReadPermissions,
     store: ObjectStore,
-    queueing: QueueingCore,
-    placement: PlacementCore,
+    queueing: CopyOnWrite<QueueingCore>,
+    placement: CopyOnWrite<PlacementCore>,
     /// Whether agents' Leases are read. Otherwise every agent counts as alive.
     reads_leases: bool,
     /// For files that have neither Nodes nor Pods, and so say nothing of them.
@@ -62,8 +65,8 @@ impl ClusterModel {
     pub fn new(config: Arc<Config>, now: Timestamp, permissions: ReadPermissions) -> Self {
         Self {
             store: ObjectStore::default(),
-            queueing: QueueingCore::new(config.clone()),
-            placement: PlacementCore::new(PlacementSettings::new(&config).without_jobs()),
+            queueing: CopyOnWrite::new(QueueingCore::new(config.clone())),
+            placement: CopyOnWrite::new(PlacementCore::new(PlacementSettings::new(&config).without_jobs())),
             reads_leases: permissions.has_all(&[ResourceKind::Lease]),
             lacks_nodes: false,
             version: 0,
@@ -162,10 +165,11 @@ impl ClusterModel {
     }
 
     fn sync_topology_nodes(&mut self) {
+        let now = self.monotonic_now();
         if self.queueing.needs_nodes() {
-            self.queueing.apply_node_delta(self.placement.take_node_delta(self.monotonic_now()));
+            self.queueing.apply_node_delta(self.placement.take_node_delta(now));
         } else {
-            self.placement.track_scheduler_rules(self.monotonic_now());
+            self.placement.track_scheduler_rules(now);
         }
     }
 
@@ -173,7 +177,7 @@ impl ClusterModel {
         if let Some(catalog) = self.placement.take_device_catalog() {
             self.queueing.set_device_catalog(catalog);
         }
-        self.queueing.apply_excesses(self.placement.take_charges(self.monotonic_now()).excesses);
+        self.queueing.apply_excesses(self.placement.take_charges(monotonic(self.now)).excesses);
     }
 
     pub fn set_time(&mut self, now: Timestamp) {
@@ -271,7 +275,8 @@ impl ClusterModel {
                 self.placement.set_claim(&id, self.store.parse(object).as_ref());
             }
             Some(ResourceKind::NodeReport) => {
-                let report = self.store.parse::<NodeReport>(object).map(|report| Arc::new(report.spec));
+                // A clone has none of the spare room that parsing leaves in each pod's lists.
+                let report = self.store.parse::<NodeReport>(object).as_ref().map(|it| Arc::new(it.spec.clone()));
                 self.placement.set_report(name, report, now);
             }
             Some(ResourceKind::Lease) if self.reads_leases => self.apply_lease(key, object),
@@ -306,6 +311,8 @@ impl ClusterModel {
         self.version += 1;
         workload.metadata.resource_version = Some(self.version.to_string());
         workload.metadata.generation = None;
+        let summary = WorkloadSummary::of(&workload);
+        waiting_message::hide(&mut workload);
         match self.store.parse_error(&object.key) {
             Some(error) => self.queueing.set_unreadable_workload(&workload.metadata, &object.value(), &error, self.now),
             None => self.queueing.set_workload(&workload, self.now),
@@ -315,7 +322,7 @@ impl ClusterModel {
         } else {
             self.placement.remove_workload(&ObjectId::of(&workload.metadata).uid);
         }
-        self.store.set_workload(key.clone(), Some(WorkloadSummary::of(&workload)));
+        self.store.set_workload(key.clone(), Some(summary));
         self.link_controllers_of(&key);
     }
 
@@ -331,7 +338,7 @@ impl ClusterModel {
             self.link_controller(controller, &NamespacedName { namespace: key.namespace.clone(), name: name.clone() });
         }
         if let Some(pod) = pod {
-            self.placement.set_pod(PodInfo::of(&pod), self.monotonic_now());
+            self.placement.set_pod(PodInfo::of(&pod), monotonic(self.now));
         }
         let old_controller = self.store.pods().get(&key).and_then(|old| old.controller.clone());
         self.store.set_pod(key.clone(), summary);

@@ -103,7 +103,8 @@ impl Simulation {
         let (metadata, status) = (json!({"name": pod.id.name, "uid": pod.id.uid}), json!({"phase": "Running"}));
         json_patch::merge(&mut value, &json!({"metadata": metadata, "spec": {"nodeName": node}, "status": status}));
         cluster.allocate_claims(&pod, node, numa_nodes);
-        cluster.placement.assume_bound(pod, node, cluster.monotonic_now());
+        let now = cluster.monotonic_now();
+        cluster.placement.assume_bound(pod, node, now);
         let object = RawManifest::of(&value);
         let summary = object.read().ok().map(|view| PodSummary::of(&view, &object));
         cluster.store.set_pod(object.key.namespaced_name(), summary);

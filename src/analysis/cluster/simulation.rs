@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::ClusterModel;
 use super::scheduling::PodBatch;
+use super::{ClusterModel, waiting_message};
 use crate::analysis::summary::admission_state;
 use crate::analysis::{ManifestKey, RawManifest, ResourceKind, WorkloadPhase};
 use crate::api::kueue::{self, Conditions, Workload, condition, new_condition, reason};
@@ -125,7 +125,7 @@ impl Simulation {
         let was_admitted = WorkloadPhase::of(&workload) == WorkloadPhase::Admitted;
         let had_quota = admission_state(&workload).has_quota_reservation();
         match write.change {
-            WorkloadChange::Status { wanted, .. } => workload.status.clone_from(&wanted),
+            WorkloadChange::Status { wanted, .. } => waiting_message::write_status(&mut workload, &wanted),
             WorkloadChange::Deactivate => workload.spec.active = false,
             WorkloadChange::Delete => return self.delete(&key),
         }

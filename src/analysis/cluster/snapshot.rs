@@ -32,7 +32,8 @@ impl ClusterSnapshot<'_> {
 
     /// Filters the pod as the extender would, so that placement's gauges show the capacity that it cannot use.
     pub fn note_refusals(&mut self, pod: PodInfo) {
-        self.0.placement.note_refusals(pod, self.0.monotonic_now());
+        let now = self.monotonic_now();
+        self.0.placement.note_refusals(pod, now);
     }
 
     /// Does the same for the gangs that wait for room, and returns what they cannot use.

@@ -106,7 +106,9 @@ fn quota(snapshot: &ClusterSnapshot, explanation: &Explanation, workload: &Workl
             let requested = set.map_or(0, |set| pod_count(set.count));
             let admitted = assignment.count.map_or(requested, pod_count);
             let left = remaining_pods(&workload.status.reclaimable_pods, &assignment.name, requested);
-            for (resource, amount) in Resources::parse_sorted(assignment.resource_usage.iter()).unwrap_or_default().iter() {
+            for (resource, amount) in
+                Resources::parse_sorted(assignment.resource_usage.iter()).unwrap_or_default().iter()
+            {
                 let per_pod = || Amount::from_millis(amount.millis() / i128::from(admitted));
                 *held.entry(resource) +=
                     if left < admitted && resource != "jobs" { per_pod().times(left) } else { amount };

@@ -46,7 +46,7 @@ impl<'a> Trials<'a> {
     }
 
     pub fn store(&self) -> &ObjectStore {
-        self.whole.simulation.cluster.store()
+        self.whole.store()
     }
 
     /// The cluster once the queues have come to rest. `None` once the budget is spent.

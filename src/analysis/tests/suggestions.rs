@@ -6,9 +6,9 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 
 use super::world::{GPU, HOST, World, flavor, gpu_job, gpu_node, gpu_queue, tenant, why_in};
-use super::{input, kueue, of_class, priority_class, with};
+use super::{input, kueue, of_class, priority_class, with, workload_of};
 use crate::analysis::added_nodes::add_nodes_like;
-use crate::analysis::explain::{Explanation, Suggestion};
+use crate::analysis::explain::{Explanation, Suggestion, WhatIf};
 use crate::analysis::simulate::simulate;
 use crate::analysis::{JobStatus, RawManifest, ResourceKind};
 
@@ -126,6 +126,11 @@ fn on_seeded_clusters_every_suggestion_lets_the_job_run() {
         for job in world.jobs.keys().rev().filter(|job| !world.runs(job)).take(3) {
             let explanation = world.why(job);
             faults.extend((explanation.status == Some(JobStatus::Running)).then(|| format!("seed {seed}: {job} runs")));
+            if seed % 12 == 0 || seed >= 24 {
+                let (mut cluster, key) = (world.seen_with(Default::default()), workload_of(&world.cluster, job));
+                let from_clone = WhatIf::cloning_above(0, &cluster.snapshot(), &key).map(|it| it.suggest().remedies);
+                assert_eq!(json!(from_clone.unwrap_or_default()), json!(explanation.remedies), "seed {seed}: {job}");
+            }
             for suggestion in &explanation.remedies {
                 let fault =
                     if suggestion.tried { faults_of(&world, job, suggestion) } else { Some("it is untried".into()) };

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{input, job, kueue, node, with, workload_of};
 use crate::analysis::cluster::Simulation;
-use crate::analysis::explain::{Explanation, explain};
+use crate::analysis::explain::{Explanation, WhatIf, explain};
 use crate::analysis::jobs::{SubmitResult, submissions};
 use crate::analysis::{ClusterModel, RawManifest, ReadPermissions, ResourceKind, WorkloadPhase};
 use crate::api::json::{items, text};
@@ -277,8 +277,8 @@ pub fn why_in(mut cluster: ClusterModel, job: &str) -> Explanation {
     let key = workload_of(&cluster, job);
     let snapshot = cluster.snapshot();
     let mut explanation = explain(&snapshot, &key, None).unwrap();
-    if let Some(found) = super::suggestions_for(&snapshot, &key) {
-        explanation.add_suggestions(found);
+    if let Some(what_if) = WhatIf::new(&snapshot, &key) {
+        explanation.add_suggestions(what_if.suggest());
     }
     explanation
 }

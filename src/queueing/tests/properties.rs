@@ -99,7 +99,8 @@ fn stored_usage(fixture: &QueueingFixture, counts: impl Fn(&str) -> bool) -> Usa
         let set = &admission.pod_set_assignments[0];
         for (resource, flavor) in &set.flavors {
             let key = [admission.cluster_queue.clone(), flavor.clone(), resource.clone()];
-            *usage.entry(key).or_default() += set.resource_usage.get(resource.as_str()).unwrap().as_str().parse::<i64>().unwrap();
+            *usage.entry(key).or_default() +=
+                set.resource_usage.get(resource.as_str()).unwrap().as_str().parse::<i64>().unwrap();
         }
     }
     usage

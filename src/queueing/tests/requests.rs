@@ -23,8 +23,12 @@ fn outcome(mut fixture: QueueingFixture, pod: Value) -> Value {
     fixture.queue("a", "", json!({"resourceGroups": groups}));
     fixture.submit(job("w", "a", 0).pod(pod).pod_set(json!({"count": 3})));
     let admission = fixture.workloads["w"].status.admission.as_ref();
-    admission
-        .map_or_else(|| json!(fixture.message("w")), |admission| json!(admission.pod_set_assignments[0])["resourceUsage"].as_object().cloned().unwrap_or_default().into())
+    admission.map_or_else(
+        || json!(fixture.message("w")),
+        |admission| {
+            json!(admission.pod_set_assignments[0])["resourceUsage"].as_object().cloned().unwrap_or_default().into()
+        },
+    )
 }
 
 #[test]
