@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use jiff::Timestamp;
 
-use super::cache::{AdmittedWorkload, PreemptionOrder, UsageEntry, WorkloadStage};
+use super::cache::{AdmittedWorkload, Cache, PreemptionOrder, UsageEntry, WorkloadStage};
+use super::queue::QueueManager;
 use super::timeline::ENDLESS;
 use super::{QueueingCore, WorkloadId};
 use crate::model::charge::{AccountKey, Excess, FlavorAmounts, LeftoverPods, QuotaReply};
@@ -36,6 +37,65 @@ struct Leftover {
     pods: LeftoverPods,
     usage: UsageEntry,
     lasts: bool,
+}
+
+impl Leftovers {
+    /// It needs no deadline of its own: until it is called, backfill is only more careful than it need be.
+    pub fn age(&mut self, cache: &mut Cache, queues: &mut QueueManager, now: Timestamp) {
+        for (due, _) in self.recent.iter_mut().rev().take_while(|(due, _)| due.is_none()) {
+            *due = Some(now.as_second() + SECONDS_TO_DELETE);
+        }
+        while let Some(&(_, id)) = self.recent.front().filter(|(due, _)| *due <= Some(now.as_second())) {
+            let Self { recent, accounts, entries, .. } = self;
+            recent.pop_front();
+            if let Some(leftover) = accounts.get(&id).and_then(|key| entries.get_mut(key)) {
+                leftover.lasts = true;
+                self.add_to_tree(id, cache, queues);
+            }
+        }
+    }
+
+    pub fn id_of(&self, key: &AccountKey) -> Option<WorkloadId> {
+        self.entries.get(key).map(|leftover| leftover.id)
+    }
+
+    pub fn account_of(&self, id: WorkloadId) -> Option<&AccountKey> {
+        self.accounts.get(&id)
+    }
+
+    /// Does nothing for the id of a Workload. A ClusterQueue that changes has all of its ids reconciled.
+    pub fn add_to_tree(&mut self, id: WorkloadId, cache: &mut Cache, queues: &mut QueueManager) {
+        let Some(key) = self.accounts.get(&id) else { return };
+        let Some(Leftover { order, pods, usage, lasts, .. }) = self.entries.get_mut(key) else { return };
+        let Some((tree, index)) = cache.hierarchy.queue_mut(&key.queue) else { return };
+        cache.policies.set_leftover(id, key, &usage.usage, pods.stopping);
+        // Quota that is coming back anyway is any preemptor's to wait for, so that it evicts no job in its place.
+        let before = *order;
+        order.priority = if pods.stopping { i32::MIN } else { pods.priority };
+        let admitted = AdmittedWorkload {
+            id,
+            usage: tree.resolve_usage(index, &usage.usage),
+            node: tree.queue(index).node,
+            preemption_order: *order,
+            queued_at: pods.created,
+            ends: if tree.backfills() && (pods.stopping || !*lasts) { pods.grace_ends } else { ENDLESS },
+            sub_queue: tree.queue(index).spec.admission_fair_sharing.then(|| usage.local.clone()),
+            gang: None,
+            evicted: pods.stopping,
+            protected: false,
+            unwritable: false,
+        };
+        queues.tree_changed(tree.id(), tree.add_workload(index, Some(before), admitted));
+    }
+
+    /// Does nothing for the id of a Workload.
+    pub fn preempt(&mut self, id: WorkloadId, cache: &mut Cache, queues: &mut QueueManager) {
+        let Some(key) = self.accounts.get(&id) else { return };
+        let Some(leftover) = self.entries.get_mut(key).filter(|it| !it.pods.stopping) else { return };
+        leftover.pods.stopping = true;
+        self.preempted.push(key.clone());
+        self.add_to_tree(id, cache, queues);
+    }
 }
 
 impl QueueingCore {
@@ -78,22 +138,7 @@ impl QueueingCore {
         self.leftovers
             .entries
             .insert(key, Leftover { id, order, pods, usage, lasts: old.is_some_and(|old| old.lasts) });
-        self.add_leftover_to_tree(id);
-    }
-
-    /// It needs no deadline of its own: until it is called, backfill is only more careful than it need be.
-    pub(super) fn age_leftovers(&mut self, now: Timestamp) {
-        for (due, _) in self.leftovers.recent.iter_mut().rev().take_while(|(due, _)| due.is_none()) {
-            *due = Some(now.as_second() + SECONDS_TO_DELETE);
-        }
-        while let Some(&(_, id)) = self.leftovers.recent.front().filter(|(due, _)| *due <= Some(now.as_second())) {
-            let Leftovers { recent, accounts, entries, .. } = &mut self.leftovers;
-            recent.pop_front();
-            if let Some(leftover) = accounts.get(&id).and_then(|key| entries.get_mut(key)) {
-                leftover.lasts = true;
-                self.add_leftover_to_tree(id);
-            }
-        }
+        self.leftovers.add_to_tree(id, &mut self.cache, &mut self.queues);
     }
 
     fn remove_leftover(&mut self, key: &AccountKey) {
@@ -104,48 +149,6 @@ impl QueueingCore {
         if let Some((tree, index)) = self.cache.hierarchy.queue_mut(&key.queue) {
             self.queues.tree_changed(tree.id(), tree.remove_workload(index, order));
         }
-    }
-
-    pub(super) fn leftover_id(&self, key: &AccountKey) -> Option<WorkloadId> {
-        self.leftovers.entries.get(key).map(|leftover| leftover.id)
-    }
-
-    pub(super) fn leftover_account(&self, id: WorkloadId) -> Option<&AccountKey> {
-        self.leftovers.accounts.get(&id)
-    }
-
-    /// Does nothing for the id of a Workload. A ClusterQueue that changes has all of its ids reconciled.
-    pub(super) fn add_leftover_to_tree(&mut self, id: WorkloadId) {
-        let Some(key) = self.leftovers.accounts.get(&id) else { return };
-        let Some(Leftover { order, pods, usage, lasts, .. }) = self.leftovers.entries.get_mut(key) else { return };
-        let Some((tree, index)) = self.cache.hierarchy.queue_mut(&key.queue) else { return };
-        self.cache.policies.set_leftover(id, key, &usage.usage, pods.stopping);
-        // Quota that is coming back anyway is any preemptor's to wait for, so that it evicts no job in its place.
-        let before = *order;
-        order.priority = if pods.stopping { i32::MIN } else { pods.priority };
-        let admitted = AdmittedWorkload {
-            id,
-            usage: tree.resolve_usage(index, &usage.usage),
-            node: tree.queue(index).node,
-            preemption_order: *order,
-            queued_at: pods.created,
-            ends: if tree.backfills() && (pods.stopping || !*lasts) { pods.grace_ends } else { ENDLESS },
-            sub_queue: tree.queue(index).spec.admission_fair_sharing.then(|| usage.local.clone()),
-            gang: None,
-            evicted: pods.stopping,
-            protected: false,
-            unwritable: false,
-        };
-        self.queues.tree_changed(tree.id(), tree.add_workload(index, Some(before), admitted));
-    }
-
-    /// Does nothing for the id of a Workload.
-    pub(super) fn preempt_leftover(&mut self, id: WorkloadId) {
-        let Some(key) = self.leftovers.accounts.get(&id) else { return };
-        let Some(leftover) = self.leftovers.entries.get_mut(key).filter(|it| !it.pods.stopping) else { return };
-        leftover.pods.stopping = true;
-        self.leftovers.preempted.push(key.clone());
-        self.add_leftover_to_tree(id);
     }
 
     /// Call it after each `decide`. A ClusterQueue that admits nothing has nothing free.

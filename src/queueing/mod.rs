@@ -4,10 +4,12 @@
 //! [`QueueingCore::next_explanation`], and carry out the [`WorkloadWrite`]s. Call them again after each change, and at
 //! [`QueueingCore::next_deadline`].
 //!
-//! `workload` stores the Workloads, and reconciles each into a pending `queue` or, if it holds quota, into the `cache`.
-//! The `scheduler` runs cycles on snapshots of the cache. `tas` keeps topology assignments valid, and `status` reports
-//! on queues and explains why Workloads wait. This file only calls those parts in order.
+//! `workload` stores the Workloads, and the `reconciler` moves each into a pending `queue` or, if it holds quota, into the
+//! `cache`. The `scheduler` runs cycles on snapshots of the cache, and the `admitter` carries out what they decide. `tas`
+//! keeps topology assignments valid, and `status` reports on queues and explains why Workloads wait. This file only calls
+//! those parts in order.
 
+mod admitter;
 mod booking;
 mod cache;
 mod charges;
@@ -15,6 +17,7 @@ mod devices;
 mod feasibility;
 mod policy;
 mod queue;
+mod reconciler;
 mod scheduler;
 pub mod status;
 mod tas;
@@ -31,29 +34,33 @@ use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
+use self::admitter::Admitter;
 pub use self::booking::{ReservationReport, conflict_in_queue};
-use self::cache::{Cache, ClusterQueueInfo, CohortInfo, CohortTree, HierarchyKey, QueueObjects, TreeId};
+use self::cache::{Cache, ClusterQueueInfo, CohortInfo, CohortTree, QueueObjects, TreeId};
 pub use self::cache::{QueueStats, WorkloadStage};
 use self::charges::Leftovers;
 pub use self::feasibility::FeasibilityChecker;
 pub use self::policy::{BudgetBalance, PastUsage, QueuePolicyReport};
 pub use self::queue::visibility::{PendingPosition, QueueRef};
 use self::queue::{QueueManager, UsageHistory, visibility};
+use self::reconciler::Reconciler;
 pub use self::scheduler::Considered;
-use self::scheduler::{AdmissionDecision, CycleInput, PreemptionDecision, Scheduler};
+use self::scheduler::{CycleInput, Scheduler};
 use self::status::inspect::{self, HierarchyEntry};
 pub use self::status::{ChangedStatuses, ClusterQueueReport, CohortReport, LocalQueueReport, Unadmitted};
 use self::status::{MessageBacklog, PendingReasons};
-use self::tas::{GangUpdate, TasState};
+use self::tas::TasState;
 use self::timeline::StartLog;
 pub use self::timeline::{PastRun, ReservedStart, StartForecast, StartOutcome};
 pub use self::workload::{WorkloadChange, WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadWrite};
-use self::workload::{WorkloadReconciler, WorkloadStore};
+use self::workload::WorkloadStore;
 use crate::api::config::Config;
 use crate::api::kueue;
+use crate::api::reservation::Reservation;
+use crate::model::booking::JobEnds;
 use crate::model::reason::QueueReason;
 use crate::model::{Name, NamespacedName, ObjectId, Resources};
-use crate::topology::{NodeDelta, StrandedNodes, TasAssignment};
+use crate::topology::{NodeDelta, StrandedNodes};
 
 /// How many heads one `decide` tries, so that writes go out and events come in during a long search.
 const HEADS_PER_CALL: usize = 4096;
@@ -171,6 +178,11 @@ impl QueueingCore {
         }
     }
 
+    pub fn set_reservation(&mut self, name: &Name, reservation: Option<&Reservation>, now: Timestamp) {
+        self.cache.bookings.set(name, reservation, now);
+        self.changed.reservations.extend(reservation.map(|_| name.clone()));
+    }
+
     pub fn set_workload(&mut self, workload: &kueue::Workload, now: Timestamp) {
         self.messages.charge_if_new(workload, now);
         self.workloads.set(workload, now);
@@ -182,20 +194,9 @@ impl QueueingCore {
     }
 
     pub fn remove_workload(&mut self, object: &ObjectId) {
-        let key = NamespacedName::from(object);
-        let Some(id) = self.workloads.find(&key).map(|workload| workload.id) else { return };
-        if let Some(mut reconciler) = self.reconciler(id) {
-            reconciler.remove();
+        if let Some(id) = self.reconciler().remove_workload(&NamespacedName::from(object)) {
+            self.starts.forget(id);
         }
-        let Some(workload) = self.workloads.get(id) else { return };
-        self.cache.bookings.forget(workload);
-        let (gang, slices) = (workload.pods_key(), self.workloads.related_slices(workload));
-        self.workloads.remove(id);
-        self.starts.forget(id);
-        if self.workloads.gang_holder(&gang).is_none() {
-            self.tas.release(gang);
-        }
-        self.workloads.enqueue(slices);
     }
 
     /// Whether decisions depend on the nodes. If so, call [`Self::apply_node_delta`] before each `decide`.
@@ -205,7 +206,7 @@ impl QueueingCore {
 
     pub fn apply_node_delta(&mut self, delta: NodeDelta) {
         if !delta.nodes.is_empty() {
-            self.booked_nodes_changed();
+            self.cache.bookings.nodes_changed();
         }
         self.tas.apply_node_delta(delta);
     }
@@ -227,9 +228,9 @@ impl QueueingCore {
     pub fn decide(&mut self, now: Timestamp) -> Decisions {
         self.reconcile(now);
         self.stop_overdue_leftovers(now);
-        self.follow_bookings(false, now);
+        booking::follow(&mut self.reconciler(), false, now);
         let mut decisions = Decisions { events: self.workloads.take_events(), ..Decisions::default() };
-        self.admit_booked(&mut decisions, now);
+        decisions.admitted = booking::admit_own_jobs(&mut self.admitter(), now);
         let mut heads = 0;
         while heads < HEADS_PER_CALL && !self.cache.is_admission_blocked() {
             let Some(tree) = self.queues.next_tree_to_schedule(now) else { break };
@@ -244,7 +245,7 @@ impl QueueingCore {
     /// become due are left for a later `decide`, on this core or on a clone.
     pub fn reconcile_without_scheduling(&mut self, now: Timestamp) {
         self.reconcile(now);
-        self.follow_bookings(true, now);
+        booking::follow(&mut self.reconciler(), true, now);
         self.refresh_plans(now);
         self.workloads.take_events();
         self.workloads.compact_writes();
@@ -274,115 +275,28 @@ impl QueueingCore {
 
     /// Takes in all changes since the last call, and the passing of time.
     fn reconcile(&mut self, now: Timestamp) {
-        self.rebuild_hierarchy();
-        self.decide_bookings(now);
+        self.reconciler().rebuild_hierarchy();
+        booking::decide(&mut self.reconciler(), now);
         self.usage_history.sample_if_due(&self.cache, now);
         self.usage_history.update_scores(&self.cache, &mut self.queues, &mut self.messages, &mut self.changed);
-        self.age_leftovers(now);
+        self.leftovers.age(&mut self.cache, &mut self.queues, now);
         self.reorder_for_past_runs();
-        for id in self.workloads.take_due(now) {
-            self.reconcile_workload(id, now);
+        let mut parts = self.reconciler();
+        for id in parts.workloads.take_due(now) {
+            parts.reconcile_workload(id, now);
         }
-        self.reconcile_gangs(now);
-        self.apply_policies(now);
+        parts.reconcile_gangs(now);
+        policy::apply(&mut parts, now);
     }
 
-    fn rebuild_hierarchy(&mut self) {
-        let changed = self.cache.objects.take_changed();
-        if changed.is_empty() {
-            return;
-        }
-        // The Workloads of a changed ClusterQueue leave its tree, and are reconciled into the new one.
-        let ids =
-            changed.iter().filter_map(HierarchyKey::queue).flat_map(|name| self.cache.usage.queue(name).workloads());
-        for id in ids.collect::<Vec<_>>() {
-            if let Some(mut reconciler) = self.reconciler(id) {
-                reconciler.remove_from_tree();
-            }
-            self.workloads.enqueue([id]);
-        }
-        for (key, local) in self.cache.objects.local_queues() {
-            if changed.contains(&HierarchyKey::Queue(local.queue.clone())) {
-                self.changed.locals.insert(key.clone());
-                self.usage_history.mark_stale(key);
-            }
-        }
-        let queues = changed.iter().filter_map(HierarchyKey::queue);
-        self.changed.policies.extend(queues.filter(|name| self.cache.objects.policy(name).is_some()).cloned());
-        self.cache.bookings.queues_changed();
-        let rebuilt = self.cache.hierarchy.rebuild(changed, &self.cache.objects);
-        self.reclassify_for_backfill(&rebuilt);
-        self.queues.rebuild(&rebuilt, &self.cache.hierarchy);
-        for member in rebuilt.members {
-            match member {
-                HierarchyKey::Cohort(name) => self.changed.cohorts.insert(name),
-                HierarchyKey::Queue(name) => {
-                    self.messages.quota_changed(&name);
-                    self.changed.queues.insert(name)
-                }
-            };
-        }
+    fn reconciler(&mut self) -> Reconciler<'_> {
+        self.admitter().parts
     }
 
-    fn reconciler(&mut self, id: WorkloadId) -> Option<WorkloadReconciler<'_>> {
-        let Self { workloads, config, cache, queues, messages, changed, .. } = self;
-        Some(WorkloadReconciler { workload: workloads.get_mut(id)?, config, cache, queues, messages, changed })
-    }
-
-    fn reconcile_workload(&mut self, id: WorkloadId, now: Timestamp) {
-        self.workloads.link_slices(id);
-        let due = self.reconciler(id).and_then(|mut reconciler| reconciler.reconcile(now));
-        self.workloads.set_timer(id, due);
-        self.learn_from(id);
-        let Some(workload) = self.workloads.get(id) else { return self.add_leftover_to_tree(id) };
-        let (is_saved, slices) = (workload.is_saved(), self.workloads.related_slices(workload));
-        self.reserve_gang(id, None);
-        if !is_saved {
-            self.workloads.enqueue_write(id);
-        }
-        // At once, so that no cycle sees the quota of two slices together, or of neither.
-        for slice in slices {
-            if self.workloads.has_stale_links(slice) {
-                self.reconcile_workload(slice, now);
-            }
-        }
-    }
-
-    /// The slices of one job share a gang.
-    fn reserve_gang(&mut self, id: WorkloadId, topology: Option<&TasAssignment>) {
-        let Some(workload) = self.workloads.get(id) else { return };
-        match self.workloads.gang_holder(&workload.pods_key()).filter(|holder| holder.id != id) {
-            Some(holder) => {
-                self.tas.reserve(holder, &self.cache.objects, None);
-                self.tas.check_soon(id);
-            }
-            None => self.tas.reserve(workload, &self.cache.objects, topology),
-        }
-    }
-
-    fn reconcile_gangs(&mut self, now: Timestamp) {
-        self.tas.update_cache(&self.workloads);
-        for id in self.tas.take_due(now) {
-            match self.tas.reconcile_assignment(id, &mut self.workloads, &self.cache.objects, now) {
-                GangUpdate::None => {}
-                GangUpdate::Message(warning) => {
-                    self.workloads.enqueue_write(id);
-                    if let Some(warning) = warning {
-                        self.workloads.record_event(*warning);
-                    }
-                }
-                GangUpdate::State => self.reconcile_workload(id, now),
-                GangUpdate::Assignment(assignment) => self.assume(id, assignment.as_ref(), now),
-            }
-        }
-        if self.tas.take_requeue(now) {
-            for queue in self.cache.hierarchy.trees().flat_map(CohortTree::queues) {
-                if queue.uses_tas() && !self.queues.pending(queue).is_empty() {
-                    self.queues.change(queue.tree).requeue_inadmissible();
-                    self.messages.recheck_after_cycle(&queue.name);
-                }
-            }
-        }
+    fn admitter(&mut self) -> Admitter<'_> {
+        let Self { config, workloads, cache, leftovers, queues, tas, usage_history, starts, messages, changed, .. } = self;
+        let parts = Reconciler { config, workloads, cache, leftovers, queues, tas, usage_history, messages, changed };
+        Admitter { parts, starts }
     }
 
     /// Runs cycles up to one that decides something, and carries that out. Returns how many heads it tried.
@@ -399,67 +313,15 @@ impl QueueingCore {
         }
         self.messages.cycle_ran(tree);
         decisions.considered.extend(result.considered.iter().map(|head| head.named(&self.workloads)));
-        for workload in result.new_reasons.iter().filter_map(|id| self.workloads.get(*id)) {
-            self.messages.mark_stale(workload);
-        }
-        for of_preemptor in result.preemptions.chunk_by(|a, b| a.preemptor == b.preemptor) {
-            let mut summary = PreemptionDecision::summary(of_preemptor, &self.workloads);
-            for preemption in of_preemptor {
-                self.preempt(id, preemption, &mut summary, now);
-            }
-        }
-        for admission in &result.admissions {
-            if !self.cache.is_admission_blocked() {
-                self.admit(admission, now);
-            }
-        }
+        self.admitter().carry_out(id, &result, now);
         decisions.admitted |= !result.admissions.is_empty();
         decisions.skipped_preemptors.extend(result.skipped_preemptors);
         result.heads
     }
 
-    /// The first victim that is a Workload takes the `summary` of them all.
-    fn preempt(&mut self, tree: TreeId, decision: &PreemptionDecision, summary: &mut Option<String>, now: Timestamp) {
-        self.preempt_leftover(decision.victim);
-        if let [Some(preemptor), Some(victim)] = self.workloads.get_two_mut(decision.preemptor, decision.victim) {
-            decision.evict(preemptor, victim, summary.take(), now);
-            self.messages.mark_stale(preemptor);
-            self.queues.tree_mut(tree).loop_guard.evicting(decision.preemptor, decision.victim);
-            self.reconcile_workload(decision.victim, now);
-        }
-    }
-
-    fn admit(&mut self, decision: &AdmissionDecision, now: Timestamp) {
-        let id = decision.entry.order.id;
-        let Some((tree, queue)) = self.cache.hierarchy.queue(&decision.queue) else { return };
-        if !self.cache.bookings.still_allow(tree, queue, decision, now) {
-            return;
-        }
-        // An earlier admission of the same cycle may have reached a user's cap, or used up the budget.
-        if self.queues.pending(queue).is_parked(&decision.entry.class) {
-            return;
-        }
-        // The same cycle may have preempted the slice whose quota this one counts on.
-        let Some(workload) = self.workloads.get_mut(id).filter(|it| it.slice_obstacle().is_none()) else { return };
-        decision.reserve_quota(workload, queue, now);
-        if let (Some(local), Some(settings)) = (&decision.entry.class.sub_queue, &self.config.admission_fair_sharing) {
-            self.usage_history.charge(local, &workload.added_usage(), settings);
-        }
-        if !queue.spec.backfills() {
-            decision.mark_overtaken(self.queues.pending(queue), &mut self.workloads, &mut self.messages, now);
-        }
-        self.starts.started(id, &queue.name, now);
-        self.assume(id, decision.topology.as_ref(), now);
-        self.usage_history.update_scores(&self.cache, &mut self.queues, &mut self.messages, &mut self.changed);
-        self.apply_policies(now);
-        self.messages.charge_admission_write(now);
-    }
-
-    /// Counts a new or changed admission in the cache and on the nodes, before its write is confirmed.
-    fn assume(&mut self, id: WorkloadId, topology: Option<&TasAssignment>, now: Timestamp) {
-        self.reserve_gang(id, topology);
-        self.reconcile_workload(id, now);
-        self.tas.update_cache(&self.workloads);
+    /// Call it after each `decide`, before its writes are sent.
+    pub fn take_job_ends(&mut self) -> JobEnds {
+        self.cache.bookings.job_ends.take()
     }
 
     /// The next message to bring up to date. These writes matter less than those of `decide`.
@@ -546,6 +408,15 @@ impl QueueingCore {
 
     pub fn local_report(&self, key: &NamespacedName) -> Option<LocalQueueReport<'_>> {
         LocalQueueReport::of(key, &self.cache, &self.usage_history)
+    }
+
+    pub fn reservation_report(&self, name: &Name) -> Option<ReservationReport<'_>> {
+        ReservationReport::of(name, &self.cache.bookings)
+    }
+
+    /// By name.
+    pub fn reservation_reports(&self) -> impl Iterator<Item = ReservationReport<'_>> {
+        self.cache.bookings.names().filter_map(|name| self.reservation_report(name))
     }
 
     /// The root of each tree, by name.

@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use crate::model::NamespacedName;
 use crate::model::booking::JobEnds;
 use crate::queueing::workload::WorkloadState;
-use crate::queueing::{QueueingCore, WorkloadId};
+use crate::queueing::WorkloadId;
 
 #[derive(Clone, Default)]
-pub(super) struct KnownEnds {
+pub struct KnownEnds {
     /// By the key of the job's pods, which passes from one slice to the next.
     ends: HashMap<NamespacedName, (WorkloadId, i64)>,
     unsent: BTreeSet<NamespacedName>,
@@ -38,12 +38,10 @@ impl KnownEnds {
             self.unsent.insert(key);
         }
     }
-}
 
-impl QueueingCore {
-    /// Call it after each `decide`, before its writes are sent.
-    pub fn take_job_ends(&mut self) -> JobEnds {
-        let KnownEnds { ends, unsent, is_late } = &mut self.cache.bookings.job_ends;
+    /// The changes since the last call.
+    pub fn take(&mut self) -> JobEnds {
+        let Self { ends, unsent, is_late } = self;
         let changes = std::mem::take(unsent).into_iter().map(|key| (ends.get(&key).map(|(_, ends)| *ends), key));
         JobEnds { changes: changes.map(|(ends, key)| (key, ends)).collect(), is_late: std::mem::take(is_late) }
     }

@@ -20,11 +20,17 @@ use jiff::Timestamp;
 pub use self::acceptance::conflict_in_queue;
 use self::job_ends::KnownEnds;
 use self::own_jobs::{LabelledWorkloads, OpenQuota};
+pub(super) use self::own_jobs::admit_own_jobs;
+pub(super) use self::reconcile::{decide, follow};
 pub use self::status::ReservationReport;
 use super::workload::WorkloadState;
-use crate::api::reservation::{ReservationPhase, StillRunning};
+use crate::api::kueue::Conditions;
+use crate::api::reservation::{ACCEPTED, Reservation, ReservationPhase, StillRunning};
 use crate::model::Name;
-use crate::model::booking::{Booking, BookingConflict, ClosedNodes, Maintenance, time_of};
+use crate::model::booking::{Booking, BookingConflict, CONFLICT, ClosedNodes, Maintenance, time_of};
+
+/// Nodes change with every pod, so a conflict over them is judged again only after this long.
+const RECHECK_SECONDS: i64 = 5;
 
 #[derive(Clone, Default)]
 pub struct Bookings {
@@ -32,7 +38,7 @@ pub struct Bookings {
     /// The accepted ones that have not ended, by their start.
     live: Vec<LiveBooking>,
     labelled: LabelledWorkloads,
-    job_ends: KnownEnds,
+    pub job_ends: KnownEnds,
     /// By the name of each open Reservation of quota.
     open: BTreeMap<Name, OpenQuota>,
     wants_nodes: bool,
@@ -77,6 +83,33 @@ struct LiveBooking {
 }
 
 impl Bookings {
+    /// `None` for one that is gone.
+    pub fn set(&mut self, name: &Name, reservation: Option<&Reservation>, now: Timestamp) {
+        self.needs_decision = true;
+        let old = self.entries.remove(name);
+        let Some(reservation) = reservation else { return };
+        let booking = Booking::of(reservation).map(Arc::new);
+        self.wants_nodes |=
+            booking.as_ref().is_ok_and(|it| it.maintenance().is_some() && it.window.end > now.as_second());
+        let reason = reservation.status.as_ref().and_then(|it| Some(it.conditions.of_type(ACCEPTED)?.reason.as_str()));
+        let standing = match &old {
+            _ if reservation.is_accepted() == Some(true) => Standing::Published,
+            // Whoever changes what is booked applies anew, and cannot push out another Reservation by that.
+            Some(old) if old.booking == booking => old.standing.max(Standing::Accepted),
+            _ if reservation.is_accepted() == Some(false) && reason == Some(CONFLICT) => Standing::Displaced,
+            _ => Standing::Applicant,
+        };
+        let created = reservation.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0);
+        let (phase, conflict, nodes, still_running, evicted) =
+            old.map(|old| (old.phase, old.conflict, old.nodes, old.still_running, old.evicted)).unwrap_or_default();
+        let entry = Entry { booking, created, standing, phase, conflict, nodes, still_running, evicted };
+        self.entries.insert(name.clone(), entry);
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.entries.keys()
+    }
+
     /// Whether no Reservation is in force, now or later.
     pub fn is_empty(&self) -> bool {
         self.live.is_empty()
@@ -118,6 +151,16 @@ impl Bookings {
         let matters = self.next_boundary.is_some();
         self.needs_review |= matters;
         self.needs_admission |= !self.open.is_empty();
+    }
+
+    /// For a change on the nodes, which can end a conflict between maintenance and quota.
+    pub fn nodes_changed(&mut self) {
+        self.mark_changed();
+        let is_about_nodes = |entry: &Entry| matches!(entry.conflict, Some(BookingConflict::Nodes { .. }));
+        if self.entries.values().any(is_about_nodes) {
+            let soon = self.last_review + RECHECK_SECONDS;
+            self.next_boundary = self.next_boundary.map(|due| due.min(soon));
+        }
     }
 
     pub fn queues_changed(&mut self) {

@@ -21,7 +21,10 @@ use crate::model::{Name, Resources};
 use crate::queueing::cache::{AdmittedWorkload, Cache, CohortTree, PreemptionOrder, TreeChange, TreeId};
 use crate::queueing::queue::{QueueEntry, QueueOrder};
 use crate::queueing::workload::{PendingWorkload, WorkloadState};
-use crate::queueing::{Decisions, QueueingCore, WorkloadId};
+use crate::queueing::reconciler::Reconciler;
+use crate::queueing::WorkloadId;
+use crate::queueing::admitter::Admitter;
+use crate::queueing::scheduler::assign_alone;
 
 /// How many waiting jobs of one Reservation are tried after a change.
 const MAX_TRIED: usize = 256;
@@ -204,122 +207,124 @@ impl Bookings {
     }
 }
 
-impl QueueingCore {
-    /// Gives up the quota of the windows that are no longer open, and takes that of those that have opened.
-    pub(super) fn open_and_close_windows(&mut self) {
-        let open = self.cache.bookings.live.iter().filter(|it| it.is_open && it.booking.quota().is_some());
-        let open: Vec<_> = open.map(|it| it.booking.clone()).collect();
-        let closed = self.cache.bookings.open.extract_if(.., |_, it| !open.contains(&it.booking));
-        for (_, OpenQuota { booking, order, .. }) in closed {
-            if let Some((tree, index)) = booking.quota().and_then(|it| self.cache.hierarchy.queue_mut(&it.queue)) {
-                self.queues.tree_changed(tree.id(), tree.remove_workload(index, order));
-            }
-        }
-        for booking in open {
-            self.cache.bookings.open.entry(booking.name.clone()).or_insert_with(|| {
-                // After every Workload, so that no search for victims has to pass it.
-                let reserved = Reverse((i64::MIN, self.cache.hierarchy.next_reservation()));
-                let (id, order) = (self.workloads.new_id(), PreemptionOrder { priority: i32::MAX, reserved });
-                OpenQuota { booking, id, order, members: BTreeSet::new(), used: Resources::default() }
-            });
+/// Gives up the quota of the windows that are no longer open, and takes that of those that have opened.
+pub(super) fn open_and_close_windows(parts: &mut Reconciler) {
+    let open = parts.cache.bookings.live.iter().filter(|it| it.is_open && it.booking.quota().is_some());
+    let open: Vec<_> = open.map(|it| it.booking.clone()).collect();
+    let closed = parts.cache.bookings.open.extract_if(.., |_, it| !open.contains(&it.booking));
+    for (_, OpenQuota { booking, order, .. }) in closed {
+        if let Some((tree, index)) = booking.quota().and_then(|it| parts.cache.hierarchy.queue_mut(&it.queue)) {
+            parts.queues.tree_changed(tree.id(), tree.remove_workload(index, order));
         }
     }
-
-    /// Brings the members and the unused quota of each open window up to date.
-    pub(super) fn hold_open_quota(&mut self, now: Timestamp) {
-        for name in self.cache.bookings.open.keys().cloned().collect::<Vec<_>>() {
-            let (members, used) = self.members_of(&name).unwrap_or_default();
-            let Some(open) = self.cache.bookings.open.get_mut(&name) else { continue };
-            let changed: Vec<_> = open.members.symmetric_difference(&members).copied().collect();
-            let is_news = open.used != used;
-            (open.members, open.used) = (members, used);
-            if let Some((tree, change)) = self.hold_unused(&name, &Resources::default()) {
-                self.queues.tree_changed(tree, change);
-            }
-            for id in changed {
-                self.reconcile_workload(id, now);
-            }
-            let waiting = if is_news { self.cache.bookings.labelled.front(&name) } else { Vec::new() };
-            for workload in waiting.iter().filter_map(|order| self.workloads.get(order.id)) {
-                self.messages.mark_stale(workload);
-            }
-        }
-    }
-
-    /// Anyone may add the label to a Workload that runs, so only as many count as fit, in the order of their admission.
-    fn members_of(&self, name: &Name) -> Option<(BTreeSet<WorkloadId>, Resources)> {
-        let bookings = &self.cache.bookings;
-        let (open, line) = (bookings.open.get(name)?, bookings.labelled.by_name.get(name)?);
-        let booked = open.booking.quota()?;
-        let mut holders: Vec<_> = line.holding.iter().filter_map(|id| self.workloads.get(*id)).collect();
-        holders.retain(|it| it.admission().is_some_and(|admission| may_use(booked, it, &admission.cluster_queue)));
-        holders.sort_by_cached_key(|it| (!open.members.contains(&it.id), it.since(condition::QUOTA_RESERVED), it.id));
-        let (mut members, mut used) = (BTreeSet::new(), Resources::default());
-        for workload in holders {
-            let usage = workload.counted_usage().into_iter().filter(|((flavor, resource), amount)| {
-                *flavor == booked.flavor && !amount.is_zero() && booked.resources.find(resource).is_some()
-            });
-            let need: Resources = usage.map(|((_, resource), amount)| (resource, amount)).collect();
-            if !need.is_empty() && excess(booked, &used, &need).is_none() {
-                used.add(&need);
-                members.insert(workload.id);
-            }
-        }
-        Some((members, used))
-    }
-
-    /// Sets the stand-in to what the members leave, less what is `offered` to a further one.
-    fn hold_unused(&mut self, name: &Name, offered: &Resources) -> Option<(TreeId, TreeChange)> {
-        let open = self.cache.bookings.open.get(name)?;
-        let booked = open.booking.quota()?;
-        let (tree, index) = self.cache.hierarchy.queue_mut(&booked.queue)?;
-        let unused = booked.resources.iter().map(|(resource, amount)| {
-            ((booked.flavor.clone(), resource.clone()), amount.less(open.used.get(resource) + offered.get(resource)))
+    for booking in open {
+        parts.cache.bookings.open.entry(booking.name.clone()).or_insert_with(|| {
+            // After every Workload, so that no search for victims has to pass it.
+            let reserved = Reverse((i64::MIN, parts.cache.hierarchy.next_reservation()));
+            let (id, order) = (parts.workloads.new_id(), PreemptionOrder { priority: i32::MAX, reserved });
+            OpenQuota { booking, id, order, members: BTreeSet::new(), used: Resources::default() }
         });
-        let stand_in = AdmittedWorkload {
-            id: open.id,
-            usage: tree.resolve_usage(index, &unused.collect()),
-            node: tree.queue(index).node,
-            preemption_order: open.order,
-            queued_at: open.booking.window.start,
-            ends: open.booking.window.end,
-            sub_queue: None,
-            gang: None,
-            evicted: false,
-            protected: false,
-            unwritable: true,
-        };
-        Some((tree.id(), tree.add_workload(index, Some(open.order), stand_in)))
     }
+}
 
-    /// Admits the jobs with the label that fit in their open window, by priority and age.
-    pub(in crate::queueing) fn admit_booked(&mut self, decisions: &mut Decisions, now: Timestamp) {
-        if !std::mem::take(&mut self.cache.bookings.needs_admission) {
-            return;
+/// Brings the members and the unused quota of each open window up to date.
+pub(super) fn hold_open_quota(parts: &mut Reconciler, now: Timestamp) {
+    for name in parts.cache.bookings.open.keys().cloned().collect::<Vec<_>>() {
+        let (members, used) = members_of(parts, &name).unwrap_or_default();
+        let Some(open) = parts.cache.bookings.open.get_mut(&name) else { continue };
+        let changed: Vec<_> = open.members.symmetric_difference(&members).copied().collect();
+        let is_news = open.used != used;
+        (open.members, open.used) = (members, used);
+        if let Some((tree, change)) = hold_unused(parts, &name, &Resources::default()) {
+            parts.queues.tree_changed(tree, change);
         }
-        for name in self.cache.bookings.open.keys().cloned().collect::<Vec<_>>() {
-            let mut unfit = HashSet::default();
-            for order in self.cache.bookings.labelled.front(&name) {
-                let Some(workload) = self.workloads.get(order.id) else { continue };
-                let Ok(mut pending) = PendingWorkload::without_booking(workload, &self.cache, now) else { continue };
-                let Some(Ok(need)) = self.cache.bookings.need_of(workload, &mut pending) else { continue };
-                let (queue, entry) = (pending.queue.name.clone(), QueueEntry { order, class: Arc::new(pending.class) });
-                let is_held = self.cache.policies.obstacle(&queue, &entry.class, now).is_some();
-                if is_held || self.cache.is_admission_blocked() || unfit.contains(&entry.class) {
-                    continue;
-                }
-                self.hold_unused(&name, &need);
-                if let Some(decision) = self.assign_alone(&queue, &entry, now) {
-                    self.admit(&decision, now);
-                }
-                if self.workloads.get(order.id).is_some_and(|it| it.admission().is_some()) {
-                    decisions.admitted = true;
-                    self.hold_open_quota(now);
-                } else {
-                    self.hold_unused(&name, &Resources::default());
-                    unfit.insert(entry.class);
-                }
+        for id in changed {
+            parts.reconcile_workload(id, now);
+        }
+        let waiting = if is_news { parts.cache.bookings.labelled.front(&name) } else { Vec::new() };
+        for workload in waiting.iter().filter_map(|order| parts.workloads.get(order.id)) {
+            parts.messages.mark_stale(workload);
+        }
+    }
+}
+
+/// Anyone may add the label to a Workload that runs, so only as many count as fit, in the order of their admission.
+fn members_of(parts: &Reconciler, name: &Name) -> Option<(BTreeSet<WorkloadId>, Resources)> {
+    let bookings = &parts.cache.bookings;
+    let (open, line) = (bookings.open.get(name)?, bookings.labelled.by_name.get(name)?);
+    let booked = open.booking.quota()?;
+    let mut holders: Vec<_> = line.holding.iter().filter_map(|id| parts.workloads.get(*id)).collect();
+    holders.retain(|it| it.admission().is_some_and(|admission| may_use(booked, it, &admission.cluster_queue)));
+    holders.sort_by_cached_key(|it| (!open.members.contains(&it.id), it.since(condition::QUOTA_RESERVED), it.id));
+    let (mut members, mut used) = (BTreeSet::new(), Resources::default());
+    for workload in holders {
+        let usage = workload.counted_usage().into_iter().filter(|((flavor, resource), amount)| {
+            *flavor == booked.flavor && !amount.is_zero() && booked.resources.find(resource).is_some()
+        });
+        let need: Resources = usage.map(|((_, resource), amount)| (resource, amount)).collect();
+        if !need.is_empty() && excess(booked, &used, &need).is_none() {
+            used.add(&need);
+            members.insert(workload.id);
+        }
+    }
+    Some((members, used))
+}
+
+/// Sets the stand-in to what the members leave, less what is `offered` to a further one.
+fn hold_unused(parts: &mut Reconciler, name: &Name, offered: &Resources) -> Option<(TreeId, TreeChange)> {
+    let open = parts.cache.bookings.open.get(name)?;
+    let booked = open.booking.quota()?;
+    let (tree, index) = parts.cache.hierarchy.queue_mut(&booked.queue)?;
+    let unused = booked.resources.iter().map(|(resource, amount)| {
+        ((booked.flavor.clone(), resource.clone()), amount.less(open.used.get(resource) + offered.get(resource)))
+    });
+    let stand_in = AdmittedWorkload {
+        id: open.id,
+        usage: tree.resolve_usage(index, &unused.collect()),
+        node: tree.queue(index).node,
+        preemption_order: open.order,
+        queued_at: open.booking.window.start,
+        ends: open.booking.window.end,
+        sub_queue: None,
+        gang: None,
+        evicted: false,
+        protected: false,
+        unwritable: true,
+    };
+    Some((tree.id(), tree.add_workload(index, Some(open.order), stand_in)))
+}
+
+/// Admits the jobs with the label that fit in their open window, by priority and age. Returns whether any did.
+pub(in crate::queueing) fn admit_own_jobs(admitter: &mut Admitter, now: Timestamp) -> bool {
+    let (bookings, mut has_admitted) = (&mut admitter.parts.cache.bookings, false);
+    if !std::mem::take(&mut bookings.needs_admission) {
+        return false;
+    }
+    for name in bookings.open.keys().cloned().collect::<Vec<_>>() {
+        let mut unfit = HashSet::default();
+        for order in admitter.parts.cache.bookings.labelled.front(&name) {
+let parts = &mut admitter.parts;
+            let Some(workload) = parts.workloads.get(order.id) else { continue };
+            let Ok(mut pending) = PendingWorkload::without_booking(workload, parts.cache, now) else { continue };
+            let Some(Ok(need)) = parts.cache.bookings.need_of(workload, &mut pending) else { continue };
+            let (queue, entry) = (pending.queue.name.clone(), QueueEntry { order, class: Arc::new(pending.class) });
+            let is_held = parts.cache.policies.obstacle(&queue, &entry.class, now).is_some();
+            if is_held || parts.cache.is_admission_blocked() || unfit.contains(&entry.class) {
+                continue;
+            }
+            hold_unused(parts, &name, &need);
+            if let Some(decision) = assign_alone(parts, &queue, &entry, now) {
+                admitter.admit(&decision, now);
+            }
+let parts = &mut admitter.parts;
+            if parts.workloads.get(order.id).is_some_and(|it| it.admission().is_some()) {
+                has_admitted = true;
+                hold_open_quota(parts, now);
+            } else {
+                hold_unused(parts, &name, &Resources::default());
+                unfit.insert(entry.class);
             }
         }
     }
+    has_admitted
 }

@@ -2,13 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::Entry;
+use super::{Bookings, Entry};
 use super::still_running::MAX_LISTED;
 use crate::api::kueue::{Conditions, new_condition};
 use crate::api::reservation::{ACCEPTED, ReservationPhase, ReservationStatus, StillRunning, StillRunningAction};
 use crate::model::booking::{Booking, BookingConflict, time_of};
 use crate::model::{Name, Resources};
-use crate::queueing::QueueingCore;
 
 pub struct ReservationReport<'a> {
     pub name: &'a Name,
@@ -24,23 +23,15 @@ pub struct ReservationReport<'a> {
     evicted: &'a [String],
 }
 
-impl QueueingCore {
-    pub fn reservation_report(&self, name: &Name) -> Option<ReservationReport<'_>> {
-        let bookings = &self.cache.bookings;
+impl<'a> ReservationReport<'a> {
+    pub(in crate::queueing) fn of(name: &Name, bookings: &'a Bookings) -> Option<Self> {
         let (name, Entry { booking, phase, conflict, nodes, still_running, evicted, .. }) =
             bookings.entries.get_key_value(name)?;
         let (booking, used) = (booking.as_deref().ok(), bookings.open.get(name).map(|open| &open.used));
         let (phase, conflict, nodes) = (*phase, conflict.as_ref(), *nodes);
-        Some(ReservationReport { name, booking, phase, conflict, nodes, used, still_running, evicted })
+        Some(Self { name, booking, phase, conflict, nodes, used, still_running, evicted })
     }
 
-    /// By name.
-    pub fn reservation_reports(&self) -> impl Iterator<Item = ReservationReport<'_>> {
-        self.cache.bookings.entries.keys().filter_map(|name| self.reservation_report(name))
-    }
-}
-
-impl ReservationReport<'_> {
     /// The conflict, or else what is in the way and what happens to it.
     pub fn message(&self) -> String {
         let all = self.still_running.len();

@@ -114,7 +114,7 @@ impl QueueingCore {
             overdue.extend(due.map(|(id, _)| id));
         }
         for id in overdue {
-            self.preempt_leftover(id);
+            self.leftovers.preempt(id, &mut self.cache, &mut self.queues);
         }
     }
 }

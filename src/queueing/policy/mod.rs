@@ -1,7 +1,7 @@
 //! What a QueuePolicy adds to its ClusterQueue: default time limits, fair order and caps by user, and a budget.
 //!
 //! Each such queue has an [`Account`], which follows the Workloads that hold quota. After every change, and so before
-//! every cycle, [`QueueingCore::apply_policies`] orders the users and parks the classes that may not start.
+//! every cycle, [`apply`] orders the users and parks the classes that may not start.
 
 mod account;
 mod caps;
@@ -21,6 +21,7 @@ pub use self::caps::RoomUnderCap;
 pub use self::status::{BudgetBalance, QueuePolicyReport};
 use super::cache::{ClusterQueueState, CohortHierarchy, FlavorResourceAmounts};
 use super::queue::EquivalenceClass;
+use super::reconciler::Reconciler;
 use super::workload::{JOBS, PodSetShape, QueueRequests, WorkloadState};
 use super::{QueueingCore, WorkloadEvent, WorkloadId};
 use crate::api::config::Config;
@@ -293,47 +294,47 @@ impl QueueingCore {
     pub fn run_deadline(&self, workload: &NamespacedName) -> Option<Timestamp> {
         self.workloads.find(workload)?.run_deadline()
     }
+}
 
-    /// Brings the accounts up to `now`, and the pending queues in line with them.
-    pub(super) fn apply_policies(&mut self, now: Timestamp) {
-        let Self { cache, queues, workloads, messages, changed, .. } = self;
-        cache.policies.events.drain(..).for_each(|event| workloads.record_event(event));
-        let second = now.as_second();
-        for (name, account) in &mut cache.policies.accounts {
-            let has_ticked = account.clock != second && !account.runs.is_empty();
-            let is_due = has_ticked && second.abs_diff(account.changed_at) >= REFRESH_SECONDS.unsigned_abs();
-            let has_changed = account.advance(second);
-            if has_changed || is_due {
-                // Only a change can be followed by another within the same second.
-                account.changed_at = second - i64::from(!has_changed);
-                changed.policies.extend(account.reports_usage().then(|| name.clone()));
-            }
-            let touched = std::mem::take(&mut account.touched);
-            let is_budget_stale = account.spending.is_some() && (has_changed || has_ticked || !touched.is_empty());
-            if touched.is_empty() && !is_due && !is_budget_stale {
-                continue;
-            }
-            account.advance_users_if_needed();
-            let Some((_, queue)) = cache.hierarchy.queue(name) else { continue };
-            let pending = queues.tree_mut(queue.tree).pending_mut(queue.index);
-            let old_head = queue.spec.strict.then(|| pending.head().map(|head| head.order));
-            if account.policy.per_user.fair_share {
-                let capacity = queue_capacity(&cache.hierarchy, name);
-                let scores = account.users.iter().map(|(name, user)| (name.clone(), user.score(&capacity).to_bits()));
-                pending.set_user_scores(scores.collect());
-            }
-            let has_limits = account.spending.is_some() || !account.policy.per_user.max_running.is_empty();
-            let has_moved = has_limits
-                && pending.update_parking(|class| {
-                    let class = class.policy.as_ref().filter(|it| is_budget_stale || touched.contains(&it.user))?;
-                    Some(account.obstacle(class, now).is_some())
-                });
-            account.has_parked = pending.parked_classes().next().is_some();
-            if has_moved || old_head.is_some_and(|old| old != pending.head().map(|head| head.order)) {
-                // Others may be inadmissible for the sake of a class that is now parked.
-                queues.change(queue.tree).requeue_inadmissible();
-                messages.front_changed(queue);
-            }
+/// Brings the accounts up to `now`, and the pending queues in line with them.
+pub(super) fn apply(parts: &mut Reconciler, now: Timestamp) {
+    let Reconciler { cache, queues, workloads, messages, changed, .. } = parts;
+    cache.policies.events.drain(..).for_each(|event| workloads.record_event(event));
+    let second = now.as_second();
+    for (name, account) in &mut cache.policies.accounts {
+        let has_ticked = account.clock != second && !account.runs.is_empty();
+        let is_due = has_ticked && second.abs_diff(account.changed_at) >= REFRESH_SECONDS.unsigned_abs();
+        let has_changed = account.advance(second);
+        if has_changed || is_due {
+            // Only a change can be followed by another within the same second.
+            account.changed_at = second - i64::from(!has_changed);
+            changed.policies.extend(account.reports_usage().then(|| name.clone()));
+        }
+        let touched = std::mem::take(&mut account.touched);
+        let is_budget_stale = account.spending.is_some() && (has_changed || has_ticked || !touched.is_empty());
+        if touched.is_empty() && !is_due && !is_budget_stale {
+            continue;
+        }
+        account.advance_users_if_needed();
+        let Some((_, queue)) = cache.hierarchy.queue(name) else { continue };
+        let pending = queues.tree_mut(queue.tree).pending_mut(queue.index);
+        let old_head = queue.spec.strict.then(|| pending.head().map(|head| head.order));
+        if account.policy.per_user.fair_share {
+            let capacity = queue_capacity(&cache.hierarchy, name);
+            let scores = account.users.iter().map(|(name, user)| (name.clone(), user.score(&capacity).to_bits()));
+            pending.set_user_scores(scores.collect());
+        }
+        let has_limits = account.spending.is_some() || !account.policy.per_user.max_running.is_empty();
+        let has_moved = has_limits
+            && pending.update_parking(|class| {
+                let class = class.policy.as_ref().filter(|it| is_budget_stale || touched.contains(&it.user))?;
+                Some(account.obstacle(class, now).is_some())
+            });
+        account.has_parked = pending.parked_classes().next().is_some();
+        if has_moved || old_head.is_some_and(|old| old != pending.head().map(|head| head.order)) {
+            // Others may be inadmissible for the sake of a class that is now parked.
+            queues.change(queue.tree).requeue_inadmissible();
+            messages.front_changed(queue);
         }
     }
 }

@@ -8,51 +8,49 @@ use super::AdmissionDecision;
 use super::flavor_assigner::{AssignmentMode, FlavorAssigner};
 use super::preemption::PreemptionContext;
 use crate::model::Name;
-use crate::queueing::QueueingCore;
 use crate::queueing::cache::{QuotaSnapshot, UsageOverlay};
 use crate::queueing::queue::{QueueEntry, QueueOrder};
+use crate::queueing::reconciler::Reconciler;
 
-impl QueueingCore {
-    /// Its flavors and its place, if it fits without preempting.
-    pub(in crate::queueing) fn assign_alone(
-        &self,
-        queue: &Name,
-        entry: &QueueEntry,
-        now: Timestamp,
-    ) -> Option<AdmissionDecision> {
-        let (tree, queue) = self.cache.hierarchy.queue(queue)?;
-        let mut overlay = UsageOverlay::default();
-        let mut quota = QuotaSnapshot::new(tree.quota(), &mut overlay);
-        self.cache.bookings.set_aside(tree, queue, &mut quota, entry.class.ends_if_started(now));
-        let preemption = PreemptionContext {
-            tree,
-            queue,
-            queues: self.queues.tree(tree.id()),
-            // So that no flavor is chosen for the victims that it has.
-            order: QueueOrder { priority: Reverse(i32::MIN), ..entry.order },
-            replaces: entry.class.requests.replaces,
-            strategies: &[],
-            ignore_min_run_time: false,
-        };
-        let (topology, requests) = (self.tas.cache(), &entry.class.requests);
-        let assignment = FlavorAssigner {
-            quota,
-            topology,
-            preemption,
-            requests,
-            claimed_nodes: &[],
-            start_from: &[],
-            guarded: Vec::new(),
-        }
-        .assign();
-        // It overtakes no one.
-        let order = QueueOrder { priority: Reverse(i32::MAX), queued_at: i64::MIN, ..entry.order };
-        (assignment.mode == AssignmentMode::Fit).then(|| AdmissionDecision {
-            queue: queue.name.clone(),
-            entry: QueueEntry { order, class: entry.class.clone() },
-            counts: assignment.counts,
-            flavors: assignment.flavors,
-            topology: assignment.topology.map(|(_, found)| found),
-        })
+/// Its flavors and its place, if it fits without preempting.
+pub(in crate::queueing) fn assign_alone(
+    parts: &Reconciler,
+    queue: &Name,
+    entry: &QueueEntry,
+    now: Timestamp,
+) -> Option<AdmissionDecision> {
+    let (tree, queue) = parts.cache.hierarchy.queue(queue)?;
+    let mut overlay = UsageOverlay::default();
+    let mut quota = QuotaSnapshot::new(tree.quota(), &mut overlay);
+    parts.cache.bookings.set_aside(tree, queue, &mut quota, entry.class.ends_if_started(now));
+    let preemption = PreemptionContext {
+        tree,
+        queue,
+        queues: parts.queues.tree(tree.id()),
+        // So that no flavor is chosen for the victims that it has.
+        order: QueueOrder { priority: Reverse(i32::MIN), ..entry.order },
+        replaces: entry.class.requests.replaces,
+        strategies: &[],
+        ignore_min_run_time: false,
+    };
+    let (topology, requests) = (parts.tas.cache(), &entry.class.requests);
+    let assignment = FlavorAssigner {
+        quota,
+        topology,
+        preemption,
+        requests,
+        claimed_nodes: &[],
+        start_from: &[],
+        guarded: Vec::new(),
     }
+    .assign();
+    // It overtakes no one.
+    let order = QueueOrder { priority: Reverse(i32::MAX), queued_at: i64::MIN, ..entry.order };
+    (assignment.mode == AssignmentMode::Fit).then(|| AdmissionDecision {
+        queue: queue.name.clone(),
+        entry: QueueEntry { order, class: entry.class.clone() },
+        counts: assignment.counts,
+        flavors: assignment.flavors,
+        topology: assignment.topology.map(|(_, found)| found),
+    })
 }

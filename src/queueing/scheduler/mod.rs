@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+pub(super) use self::alone::assign_alone;
 pub use self::considered::Considered;
 use self::cycles::Cycles;
 pub use self::decisions::{AdmissionDecision, CycleResult, PreemptionDecision};

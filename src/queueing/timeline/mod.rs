@@ -20,7 +20,7 @@ mod usage;
 pub use self::line::BackfillLine;
 pub use self::obstacles::Obstacles;
 pub use self::plan::Plan;
-pub use self::reserve::{ReservedStart, StartLog, StartOutcome};
+pub use self::reserve::{ReservedStart, StartLog, StartOutcome, reclassify_for_backfill};
 pub use self::run_times::{PastRun, RunTimes};
 pub use self::starts::StartForecast;
 

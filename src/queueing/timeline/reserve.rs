@@ -14,7 +14,8 @@ use super::{BackfillLine, PastRun};
 use crate::api::kueue::{Conditions, condition};
 use crate::model::start::StartTimes;
 use crate::model::{Name, ObjectId};
-use crate::queueing::cache::{CohortTree, RebuiltTrees, TreeId};
+use crate::queueing::cache::{Cache, CohortTree, RebuiltTrees, TreeId};
+use crate::queueing::workload::WorkloadStore;
 use crate::queueing::{QueueingCore, WorkloadId};
 
 #[derive(Clone, Debug)]
@@ -58,6 +59,16 @@ impl StartLog {
     }
 }
 
+/// In a tree with backfill, the waiting jobs of all queues are told apart by how long they run.
+pub fn reclassify_for_backfill(rebuilt: &RebuiltTrees, cache: &Cache, workloads: &mut WorkloadStore) {
+    let old = rebuilt.old.iter().filter(|tree| tree.backfills()).flat_map(CohortTree::queues);
+    let had_backfill: BTreeSet<_> = old.map(|queue| &queue.name).collect();
+    for tree in rebuilt.new.iter().filter_map(|id| cache.hierarchy.tree(*id)) {
+        let queues = tree.queues().iter().filter(|queue| had_backfill.contains(&queue.name) != tree.backfills());
+        workloads.enqueue(queues.flat_map(|queue| cache.usage.queue(&queue.name).workloads()));
+    }
+}
+
 impl QueueingCore {
     /// For jobs that ended before this core saw them. It learns from the others by itself.
     pub fn learn_run_time(&mut self, run: PastRun) {
@@ -73,25 +84,9 @@ impl QueueingCore {
         std::mem::take(&mut self.starts.outcomes)
     }
 
-    pub(in crate::queueing) fn learn_from(&mut self, id: WorkloadId) {
-        if let Some(run) = self.workloads.get(id).and_then(PastRun::of) {
-            self.cache.run_times.learn(run);
-        }
-    }
-
     pub(in crate::queueing) fn reorder_for_past_runs(&mut self) {
         if std::mem::take(&mut self.starts.has_past_runs) {
             let queues = self.cache.hierarchy.trees().flat_map(CohortTree::queues).filter(|it| it.spec.backfills());
-            self.workloads.enqueue(queues.flat_map(|queue| self.cache.usage.queue(&queue.name).workloads()));
-        }
-    }
-
-    /// In a tree with backfill, the waiting jobs of all queues are told apart by how long they run.
-    pub(in crate::queueing) fn reclassify_for_backfill(&mut self, rebuilt: &RebuiltTrees) {
-        let old = rebuilt.old.iter().filter(|tree| tree.backfills()).flat_map(CohortTree::queues);
-        let had_backfill: BTreeSet<_> = old.map(|queue| &queue.name).collect();
-        for tree in rebuilt.new.iter().filter_map(|id| self.cache.hierarchy.tree(*id)) {
-            let queues = tree.queues().iter().filter(|queue| had_backfill.contains(&queue.name) != tree.backfills());
             self.workloads.enqueue(queues.flat_map(|queue| self.cache.usage.queue(&queue.name).workloads()));
         }
     }
@@ -186,6 +181,6 @@ impl QueueingCore {
             &start.map_or_else(displaced, StartTimes::to_message),
             now,
         );
-        self.reconcile_workload(id, now);
+        self.reconciler().reconcile_workload(id, now);
     }
 }
