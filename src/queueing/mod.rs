@@ -52,8 +52,8 @@ use self::status::{MessageBacklog, PendingReasons};
 use self::tas::TasState;
 use self::timeline::StartLog;
 pub use self::timeline::{PastRun, ReservedStart, StartForecast, StartOutcome};
-pub use self::workload::{WorkloadChange, WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadWrite};
 use self::workload::WorkloadStore;
+pub use self::workload::{WorkloadChange, WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadWrite};
 use crate::api::config::Config;
 use crate::api::kueue;
 use crate::api::reservation::Reservation;
@@ -294,7 +294,8 @@ impl QueueingCore {
     }
 
     fn admitter(&mut self) -> Admitter<'_> {
-        let Self { config, workloads, cache, leftovers, queues, tas, usage_history, starts, messages, changed, .. } = self;
+        let Self { config, workloads, cache, leftovers, queues, tas, usage_history, starts, messages, changed, .. } =
+            self;
         let parts = Reconciler { config, workloads, cache, leftovers, queues, tas, usage_history, messages, changed };
         Admitter { parts, starts }
     }

@@ -73,7 +73,9 @@ impl Reconciler<'_> {
         self.workloads.link_slices(id);
         let due = self.of_workload(id).and_then(|mut reconciler| reconciler.reconcile(now));
         self.workloads.set_timer(id, due);
-        let Some(workload) = self.workloads.get(id) else { return self.leftovers.add_to_tree(id, self.cache, self.queues) };
+        let Some(workload) = self.workloads.get(id) else {
+            return self.leftovers.add_to_tree(id, self.cache, self.queues);
+        };
         if let Some(run) = PastRun::of(workload) {
             self.cache.run_times.learn(run);
         }

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use crate::model::NamespacedName;
 use crate::model::booking::JobEnds;
-use crate::queueing::workload::WorkloadState;
 use crate::queueing::WorkloadId;
+use crate::queueing::workload::WorkloadState;
 
 #[derive(Clone, Default)]
 pub struct KnownEnds {

@@ -19,8 +19,8 @@ use jiff::Timestamp;
 
 pub use self::acceptance::conflict_in_queue;
 use self::job_ends::KnownEnds;
-use self::own_jobs::{LabelledWorkloads, OpenQuota};
 pub(super) use self::own_jobs::admit_own_jobs;
+use self::own_jobs::{LabelledWorkloads, OpenQuota};
 pub(super) use self::reconcile::{decide, follow};
 pub use self::status::ReservationReport;
 use super::workload::WorkloadState;

@@ -18,13 +18,13 @@ use crate::api::reservation::ReservationPhase;
 use crate::model::booking::{Booking, QuotaBooking, time_of};
 use crate::model::reason::{BookingObstacle, QueueReason};
 use crate::model::{Name, Resources};
-use crate::queueing::cache::{AdmittedWorkload, Cache, CohortTree, PreemptionOrder, TreeChange, TreeId};
-use crate::queueing::queue::{QueueEntry, QueueOrder};
-use crate::queueing::workload::{PendingWorkload, WorkloadState};
-use crate::queueing::reconciler::Reconciler;
 use crate::queueing::WorkloadId;
 use crate::queueing::admitter::Admitter;
+use crate::queueing::cache::{AdmittedWorkload, Cache, CohortTree, PreemptionOrder, TreeChange, TreeId};
+use crate::queueing::queue::{QueueEntry, QueueOrder};
+use crate::queueing::reconciler::Reconciler;
 use crate::queueing::scheduler::assign_alone;
+use crate::queueing::workload::{PendingWorkload, WorkloadState};
 
 /// How many waiting jobs of one Reservation are tried after a change.
 const MAX_TRIED: usize = 256;
@@ -303,7 +303,7 @@ pub(in crate::queueing) fn admit_own_jobs(admitter: &mut Admitter, now: Timestam
     for name in bookings.open.keys().cloned().collect::<Vec<_>>() {
         let mut unfit = HashSet::default();
         for order in admitter.parts.cache.bookings.labelled.front(&name) {
-let parts = &mut admitter.parts;
+            let parts = &mut admitter.parts;
             let Some(workload) = parts.workloads.get(order.id) else { continue };
             let Ok(mut pending) = PendingWorkload::without_booking(workload, parts.cache, now) else { continue };
             let Some(Ok(need)) = parts.cache.bookings.need_of(workload, &mut pending) else { continue };
@@ -316,7 +316,7 @@ let parts = &mut admitter.parts;
             if let Some(decision) = assign_alone(parts, &queue, &entry, now) {
                 admitter.admit(&decision, now);
             }
-let parts = &mut admitter.parts;
+            let parts = &mut admitter.parts;
             if parts.workloads.get(order.id).is_some_and(|it| it.admission().is_some()) {
                 has_admitted = true;
                 hold_open_quota(parts, now);

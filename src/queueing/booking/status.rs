@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::{Bookings, Entry};
 use super::still_running::MAX_LISTED;
+use super::{Bookings, Entry};
 use crate::api::kueue::{Conditions, new_condition};
 use crate::api::reservation::{ACCEPTED, ReservationPhase, ReservationStatus, StillRunning, StillRunningAction};
 use crate::model::booking::{Booking, BookingConflict, time_of};

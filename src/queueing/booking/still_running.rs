@@ -12,12 +12,12 @@ use crate::model::charge::AccountKey;
 use crate::model::pod_info::PodInfo;
 use crate::model::workload::pod_count;
 use crate::model::{Amount, NamespacedName, Resources};
+use crate::queueing::WorkloadId;
 use crate::queueing::cache::{
     AdmittedWorkload, CohortTree, QuotaIndex, QuotaSnapshot, QuotaUsage, QuotaView, UsageOverlay,
 };
-use crate::queueing::workload::{DEFAULT_GRACE_SECONDS, WorkloadState, lifecycle};
 use crate::queueing::reconciler::Reconciler;
-use crate::queueing::WorkloadId;
+use crate::queueing::workload::{DEFAULT_GRACE_SECONDS, WorkloadState, lifecycle};
 
 /// Seconds for an eviction to reach the pods, and for their kubelets to report them gone.
 const EVICTION_MARGIN: i64 = 15;
@@ -53,7 +53,13 @@ pub(super) fn review_bookings(parts: &mut Reconciler, now: Timestamp) {
 }
 
 /// Evicts it if that is due, and says what happens to it.
-fn deal_with(parts: &mut Reconciler, id: WorkloadId, booking: &Booking, evicts: bool, now: Timestamp) -> Option<StillRunning> {
+fn deal_with(
+    parts: &mut Reconciler,
+    id: WorkloadId,
+    booking: &Booking,
+    evicts: bool,
+    now: Timestamp,
+) -> Option<StillRunning> {
     let (key, ends, grace) = match parts.workloads.get(id) {
         Some(it) => (NamespacedName::from(&it.spec.object), it.ends_if_started(now), it.grace_seconds()),
         None => (parts.leftovers.account_of(id)?.workload.clone(), i64::MAX, DEFAULT_GRACE_SECONDS),
@@ -156,9 +162,8 @@ fn holding_quota_of(parts: &Reconciler, booked: &QuotaBooking, at: i64) -> Optio
     }
     let mut short: Vec<_> = usage_in(tree, booked)?.iter().map(|(index, _)| *index).collect();
     short.retain(|index| quota.headroom(*index) < Amount::ZERO);
-    let lacking = |quota: &QuotaSnapshot| -> Amount {
-        short.iter().map(|index| Amount::ZERO.less(quota.headroom(*index))).sum()
-    };
+    let lacking =
+        |quota: &QuotaSnapshot| -> Amount { short.iter().map(|index| Amount::ZERO.less(quota.headroom(*index))).sum() };
     let is_booked = |it: &AdmittedWorkload| {
         let mut open = parts.cache.bookings.open.values();
         open.any(|open| open.id == it.id) || parts.cache.bookings.member_until(it.id).is_some_and(|end| end > at)
@@ -193,20 +198,22 @@ fn holding_quota_of(parts: &Reconciler, booked: &QuotaBooking, at: i64) -> Optio
 }
 
 /// What its pods take within their margin is never refused, so an evicted job would come back and take it again.
-fn usage_without_margin(parts: &Reconciler, tree: &CohortTree, admitted: &AdmittedWorkload, margin: &Resources) -> QuotaUsage {
+fn usage_without_margin(
+    parts: &Reconciler,
+    tree: &CohortTree,
+    admitted: &AdmittedWorkload,
+    margin: &Resources,
+) -> QuotaUsage {
     let queue = || tree.quota().node(admitted.node).name.clone();
-    let workload =
-        parts.workloads.get(admitted.id).filter(|it| !parts.cache.excesses.is_empty() && it.has_the_pods());
-    let excess = workload.and_then(|it| parts.cache.excesses.get(&AccountKey { workload: it.pods_key(), queue: queue() }));
+    let workload = parts.workloads.get(admitted.id).filter(|it| !parts.cache.excesses.is_empty() && it.has_the_pods());
+    let excess =
+        workload.and_then(|it| parts.cache.excesses.get(&AccountKey { workload: it.pods_key(), queue: queue() }));
     let sets = workload.and_then(WorkloadState::admission).into_iter().flat_map(|it| &it.pod_set_assignments);
     let pods: u64 = sets.map(|set| u64::from(set.count.map_or(1, pod_count))).sum();
     let usage = admitted.usage.iter().map(|&(index, amount)| {
         let info = tree.quota().flavor_resource_of(index);
         let beyond = excess.and_then(|it| it.get(&(info.flavor.clone(), info.resource.clone())).copied());
-        (
-            index,
-            amount.less(beyond.unwrap_or_default().min(margin.get(&info.resource).times(pods)).max(Amount::ZERO)),
-        )
+        (index, amount.less(beyond.unwrap_or_default().min(margin.get(&info.resource).times(pods)).max(Amount::ZERO)))
     });
     usage.collect()
 }
