@@ -70,7 +70,8 @@ fn poll_until(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
 impl Side {
     fn start(args: &Args, has_berth: bool) -> Result<Self> {
         let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).join(if has_berth { "scheduler-berth" } else { "scheduler" });
-        let options = ClusterOptions { logs: Some(logs), hosting: true, ..ClusterOptions::new(&args.berth) };
+        let options =
+            ClusterOptions { logs: Some(logs), hosting: true, default_gc: true, ..ClusterOptions::new(&args.berth) };
         let cluster = Cluster::start(&options)?;
         cluster.start_controller_manager()?;
         // The second profile is that of berth's scheduler, without the extender.

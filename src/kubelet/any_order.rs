@@ -26,7 +26,7 @@ impl Kubelet {
     }
 
     /// The one NUMA node that admits all of these pods: in any order, if only some of them come, and whenever the
-    /// `terminating` pods are released. `None` if that is not certain.
+    /// `terminating` pods are released. `None` if that is not certain, and empty if all take only devices without a NUMA node.
     pub fn numa_node_in_any_order(&self, pods: &[&PodShape], terminating: &[Uid]) -> Option<NumaIds> {
         let (mut emptiest, mut fullest, mut common) = (self.clone(), self.clone(), None);
         for uid in terminating {
@@ -41,7 +41,7 @@ impl Kubelet {
                 return None;
             };
             let numa_node = *common.get_or_insert(first.numa_nodes());
-            if numa_node.count() != 1 || first.numa_nodes() != numa_node || last.numa_nodes() != numa_node {
+            if numa_node.count() > 1 || first.numa_nodes() != numa_node || last.numa_nodes() != numa_node {
                 return None;
             }
             fullest.add_anonymous_pod(&last);

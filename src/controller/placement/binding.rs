@@ -49,10 +49,11 @@ enum Undecided {
     Stale(StaleWatch),
 }
 
-/// Removes the pod from the node's expected pods however the wait ends, a dropped request included.
+/// Ends the core's hold however the wait ends, a dropped request included.
 struct HeldBinding<'a> {
     placement: &'a PlacementController,
     request: &'a BindRequest,
+    phase: WebhookPhase,
     began: Instant,
     _permit: Option<SemaphorePermit<'a>>,
 }
@@ -63,7 +64,10 @@ impl Drop for HeldBinding<'_> {
         if std::thread::panicking() {
             return;
         }
-        self.placement.edit(|core, _| core.cancel_hold(self.request));
+        self.placement.edit(|core, now| match self.phase {
+            WebhookPhase::BindVerb => core.suspend_hold(self.request, now),
+            _ => core.cancel_hold(self.request),
+        });
         self.placement.0.metrics.hold_seconds.observe(self.began.elapsed().as_secs_f64());
     }
 }
@@ -84,7 +88,7 @@ pub(super) async fn respond(
     let (decision, is_ordinary) = match ordinary {
         Err(UnknownPod) => return BindingAnswer::UnknownPod,
         Ok(Some(decision)) => (Ok(decision), true),
-        Ok(None) => (wait_for_decision(placement, request, deadline).await, false),
+        Ok(None) => (wait_for_decision(placement, request, phase, deadline).await, false),
     };
     let count = |result| {
         let is_last_call = phase == WebhookPhase::Validating || (phase == WebhookPhase::ShortMutating && is_ordinary);
@@ -140,6 +144,7 @@ pub(super) async fn respond(
 async fn wait_for_decision(
     placement: &PlacementController,
     request: &BindRequest,
+    phase: WebhookPhase,
     deadline: Instant,
 ) -> Result<BindDecision, Undecided> {
     let shared = &placement.0;
@@ -174,7 +179,7 @@ async fn wait_for_decision(
         if held.is_none() {
             let permit = shared.held_bindings.try_acquire().ok();
             let full = permit.is_none();
-            held = Some(HeldBinding { placement, request, began, _permit: permit });
+            held = Some(HeldBinding { placement, request, phase, began, _permit: permit });
             if full {
                 return decision;
             }

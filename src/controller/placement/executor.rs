@@ -185,7 +185,9 @@ impl ActionExecutor {
             }
             return Ok(());
         }
-        if let Some((unbound, stored)) = found.as_ref().filter(|found| is_same(found)).zip(stored) {
+        if let Some((unbound, stored)) = found.as_ref().filter(|found| is_same(found)).zip(stored)
+            && !self.placement.is_shadow()
+        {
             own_binding::outdate(&self.client, unbound, &stored).await?;
         }
         let Some(created) = self.placement.edit(|core, _| {

@@ -90,7 +90,9 @@ pub fn first_attempt_version(pod: &PodView) -> Option<Name> {
 /// `stored` is the text of `pod`.
 pub(super) async fn outdate(client: &ApiClient, pod: &PodView, stored: &str) -> Result<(), ApiError> {
     let Some(version) = first_attempt_version(pod) else { return Ok(()) };
-    if parse::<Value>(stored)?["spec"]["schedulerName"] != SCHEDULER_NAME {
+    // No scheduler filters such a version of a pod, and the API server binds none.
+    let cannot_be_bound = pod.metadata.deletion_timestamp.is_some() || !pod.spec.scheduling_gates.is_empty();
+    if cannot_be_bound || parse::<Value>(stored)?["spec"]["schedulerName"] != SCHEDULER_NAME {
         return Ok(());
     }
     let annotations = json!({WAKE_ANNOTATION: run::now().to_string()});

@@ -94,4 +94,10 @@ fn only_pods_and_kubelets_that_go_by_sums_share_a_numa_node() {
         let found = node.running(&[]).numa_node_in_any_order(&[&shape(&cpus(2)), &shape(&other)], &[]);
         assert_eq!(found.map(|numa_node| numa_node.to_string()).as_deref(), expected, "{case}");
     }
+
+    let mut node = Node::small().gpus(&[2]);
+    node.0.devices.values_mut().flat_map(|pool| &mut pool.devices).for_each(|device| device.numa.clear());
+    let with_device = shape(&pod(json!({GPU: 1})));
+    let found = [2, 3].map(|count| node.running(&[]).numa_node_in_any_order(&vec![&with_device; count], &[]));
+    assert!(found == [Some(NumaIds::default()), None], "two devices without a NUMA node serve two pods");
 }

@@ -6,6 +6,7 @@ use crate::model::pod_info::PodInfo;
 use crate::model::{Name, Uid};
 use crate::placement::binding::BindEffect;
 use crate::placement::cluster_state::ClusterState;
+use crate::placement::node_info::Expectation;
 use crate::placement::{BindDecision, BindPod, BindRequest, MonotonicTime, NodeRead, PlacementCore, binding, ordinary};
 
 impl PlacementCore {
@@ -81,6 +82,16 @@ impl PlacementCore {
     pub fn cancel_hold(&mut self, request: &BindRequest) {
         if let Some(pod) = self.cluster.pods.resolve(&request.pod).filter(|_| !request.dry_run) {
             self.cluster.nodes.unexpect(pod.uid());
+        }
+    }
+
+    /// Ends a hold after which the scheduler sends a Binding of its own. The pod keeps its position, as the pods behind it
+    /// were filtered in that order, but blocks none of them until that Binding comes.
+    pub fn suspend_hold(&mut self, request: &BindRequest, now: MonotonicTime) {
+        if let Some(pod) = self.cluster.pods.resolve(&request.pod)
+            && let Some(index) = self.cluster.nodes.expected_node(pod.uid())
+        {
+            self.cluster.nodes.expect(&pod, index, Expectation::PassedFilter, now);
         }
     }
 

@@ -113,6 +113,9 @@ fn pods_that_share_a_numa_node_in_every_order_need_no_report_between_them() -> R
     fixture.run("earlier", objects::guaranteed(1))?;
     let is_reported = || Ok(fixture.agents[0].report()?["spec"]["pods"].to_string().contains("Admitted"));
     fixture.wait_until("the report", is_reported)?;
+    let call = json!({"Pod": objects::guaranteed_pod("scored", 1), "NodeNames": ["batch"]});
+    let scores = |verb: &str| fixture.berth().api.create(&format!("/extender/{verb}"), &call);
+    assert_eq!((scores("prioritize")?[0]["Host"].take(), scores("prioritize?relative")?), (json!("batch"), json!([])));
     fixture.agents[0].pause()?;
     let mut pods = Vec::new();
     for cpus in [3, 1, 2] {

@@ -109,6 +109,19 @@ async fn after_a_failure_the_gate_allows_the_schedulers_binding_and_berth_pauses
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_that_is_left_to_the_scheduler_after_a_hold_keeps_its_position() {
+    let (mut cluster, placement) = start(&[]).await;
+    let slow = filtered(&mut cluster, &placement, pod("slow", 0, 8)).await;
+    assert_eq!(bind(&mut cluster, &placement, &slow, succeed).await.0, BindOutcome::Bound);
+    let held = filtered(&mut cluster, &placement, pod("held", 0, 7)).await;
+    let found = bind(&mut cluster, &placement, &held, succeed).await;
+    assert!(matches!(found, (BindOutcome::LeftToScheduler(_), None)), "{found:?}");
+    let later = create(&mut cluster, pod("later", 0, 1)).await;
+    let refusals = placement.filter(later, &[CandidateNode { name: "n".into(), object: None }]).await.unwrap();
+    assert_eq!(refusals[0].map(|refusal| refusal.code), Some("NoNumaRoom"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reservation_outlasts_every_version_of_the_pod_that_a_lost_binding_holds_for() {
     let (mut cluster, placement) = start(&[]).await;
     let id = filtered(&mut cluster, &placement, pod("p", 0, 1)).await;
