@@ -5,6 +5,7 @@ pub mod booking;
 pub mod charge;
 pub mod flavor;
 pub mod interner;
+pub mod memo;
 pub mod node;
 pub mod node_features;
 pub mod numa;

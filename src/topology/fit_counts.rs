@@ -1,6 +1,5 @@
 //! How many pods of a shape each node holds. Counts are kept, and redone only for the nodes that change.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use super::domain_tree::DomainTree;
 use super::node::FitCountMemo;
 use super::node_store::{NodeEntry, NodeStore, TasNodeIndex};
 use super::{FlavorTopology, FreeCapacity, PodRequirements, TasRequest};
+use crate::model::memo::Memo;
 use crate::model::reason::Exclusion;
 
 /// Beyond these, all counts are dropped and redone as they are asked for.
@@ -26,8 +26,8 @@ pub(super) enum Occupancy {
 
 #[derive(Clone, Default)]
 pub(super) struct FitCountCache {
-    trees: RefCell<HashMap<Arc<FlavorTopology>, Arc<DomainTree>>>,
-    counts: RefCell<HashMap<FitCountKey, FitCounts>>,
+    trees: Memo<HashMap<Arc<FlavorTopology>, Arc<DomainTree>>>,
+    counts: Memo<HashMap<FitCountKey, FitCounts>>,
     /// In order of change.
     changed_nodes: Vec<TasNodeIndex>,
 }
@@ -57,7 +57,7 @@ impl FitCountCache {
     }
 
     pub fn domain_tree(&self, nodes: &NodeStore, topology: &Arc<FlavorTopology>) -> Arc<DomainTree> {
-        let mut trees = self.trees.borrow_mut();
+        let mut trees = self.trees.lock();
         trees.entry(topology.clone()).or_insert_with(|| Arc::new(DomainTree::new(topology, nodes))).clone()
     }
 
@@ -74,7 +74,7 @@ impl FitCountCache {
         // Rules are applied afterwards, so pod sets that differ only in those share their counts.
         let without_rules = || Arc::new(PodRequirements { rules: None, ..PodRequirements::clone(requirements) });
         let requirements = &requirements.rules.as_ref().map_or_else(|| requirements.clone(), |_| without_rules());
-        let mut counts = self.counts.borrow_mut();
+        let mut counts = self.counts.lock();
         if counts.len() > MAX_SHAPES {
             counts.clear();
         }

@@ -6,7 +6,6 @@ mod replan;
 mod replica_sets;
 mod requests;
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +24,7 @@ use super::workload::{
     WorkloadEvent, WorkloadEventKind, WorkloadId, WorkloadState, WorkloadStore, admission_checks, after,
 };
 use crate::api::kueue::{Admission, Conditions, DelayedTopologyRequest, Named, PodSetAssignment, condition, reason};
+use crate::model::memo::Memo;
 use crate::model::reason::{QueueReason, Shortfall};
 use crate::model::{Name, NamespacedName};
 use crate::topology::{DomainPath, GangReport, NodeDelta, TasAssignment, TasCache, TasUpdate};
@@ -59,7 +59,7 @@ pub struct TasState {
     capacity_changed: bool,
     next_requeue: Timestamp,
     /// Valid until the capacity in `cache` changes.
-    shortfalls: RefCell<HashMap<ShortfallKey, Option<Shortfall>>>,
+    shortfalls: Memo<HashMap<ShortfallKey, Option<Shortfall>>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -321,6 +321,6 @@ impl TasState {
             self.cache.shortfall(&class.requests.tas_requests(queue, class.requests.min_counts(), &key.flavors))
         };
         let key = ShortfallKey { queue: queue.name.clone(), class: class.clone(), flavors };
-        self.shortfalls.borrow_mut().entry(key).or_insert_with_key(find).clone()
+        self.shortfalls.lock().entry(key).or_insert_with_key(find).clone()
     }
 }

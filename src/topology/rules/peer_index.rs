@@ -1,12 +1,12 @@
 //! Finds the pods on the nodes that a rule is about, without passing over all pods each time.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use crate::model::Name;
+use crate::model::memo::Memo;
 use crate::model::pod::rules::{AffinityTerm, PodSelector};
 use crate::model::pod_info::PodInfo;
 use crate::topology::NodeSnapshot;
@@ -24,7 +24,7 @@ type InNamespace<T> = (T, Name);
 pub struct PeerIndex {
     /// The nodes that have a pod with each term. A workload's pods all have the same.
     anti_affinity: HashMap<InNamespace<Arc<AffinityTerm>>, BTreeSet<TasNodeIndex>>,
-    selected: RefCell<HashMap<InNamespace<PodSelector>, SelectedPods>>,
+    selected: Memo<HashMap<InNamespace<PodSelector>, SelectedPods>>,
     /// In order of change. Empty while no selector has been asked for.
     changed_nodes: Vec<TasNodeIndex>,
 }
@@ -75,7 +75,7 @@ impl PeerIndex {
             let pods = node.pods.iter().filter(|pod| selector.matches(own_namespace, &pod.id.namespace, &pod.labels));
             Some(pods.cloned().collect::<Vec<_>>()).filter(|pods| !pods.is_empty())
         };
-        let mut all = self.selected.borrow_mut();
+        let mut all = self.selected.lock();
         if all.len() > MAX_SELECTORS {
             all.clear();
         }
