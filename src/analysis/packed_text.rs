@@ -11,6 +11,8 @@ const WORD: usize = size_of::<u64>();
 const INDEX_BITS: u32 = 14;
 const MAX_SAMPLES: usize = u16::MAX as usize;
 const MAX_SAMPLE: usize = MAX_SAMPLES / 4;
+/// `lint` unpacks an object for each of its faults, and a huge one can have very many.
+const MAX_PACKED: usize = 64 << 10;
 const MAX_RUN: usize = u8::MAX as usize;
 /// Objects keep their version of the samples alive, so a new version must be paid for by this many times its size in input.
 const INPUT_PER_SAMPLE_BYTE: usize = 32;
@@ -57,7 +59,8 @@ impl PackedText {
 
 impl Packer {
     pub fn pack(&mut self, text: &str) -> PackedText {
-        let size = if self.samples.is_empty() { text.len() } else { self.write_steps(text.as_bytes()) };
+        let stays_plain = self.samples.is_empty() || text.len() > MAX_PACKED;
+        let size = if stays_plain { text.len() } else { self.write_steps(text.as_bytes()) };
         let packed = match size < text.len() {
             true => PackedText::Packed { samples: self.samples.clone(), steps: self.steps[..].into() },
             false => PackedText::Plain(text.into()),
@@ -179,5 +182,7 @@ mod tests {
         }
         let packed = all.iter().map(size).chain(samples.into_values()).sum::<usize>();
         assert!(packed < plain / 3, "{packed} of {plain}");
+        let huge = all[0].get().repeat(200);
+        assert!(matches!(packer.pack(&huge), PackedText::Plain(_)));
     }
 }
