@@ -9,8 +9,8 @@ use super::catalog::NamedSpec;
 use super::node_devices::OfferedDevice;
 use super::pool::{Pool, PoolId};
 use super::{
-    ClaimInfo, ClaimSpec, Device, DeviceCatalog, DeviceCharge, DeviceClass, DeviceId, DeviceNuma, HeldDevice,
-    NodeDevices, PodDevices, SliceInfo,
+    ClaimInfo, ClaimSpec, Device, DeviceCatalog, DeviceCharge, DeviceClass, DeviceNuma, HeldDevice, NodeDevices,
+    PodDevices, SliceInfo,
 };
 use crate::api::config::ResourcesConfig;
 use crate::api::device_class::DeviceClassView;
@@ -322,12 +322,6 @@ impl DraCache {
     /// In no particular order.
     pub fn claims(&self) -> impl Iterator<Item = &Arc<ClaimInfo>> {
         self.claims.values()
-    }
-
-    /// The claims that hold the device or a share of it.
-    pub fn holders<'a>(&'a self, device: &'a DeviceId) -> impl Iterator<Item = &'a Arc<ClaimInfo>> {
-        let claims = self.claims_by_pool.get(&device.pool_id()).into_iter().flat_map(BTreeMap::values);
-        claims.filter(move |claim| claim.held().any(|result| result.device == *device))
     }
 
     /// The claim behind an entry of the pod's spec. `None` if the pod's status says that it needs none.

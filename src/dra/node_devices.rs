@@ -73,10 +73,6 @@ impl HeldDevice {
 }
 
 impl NodeDevices {
-    pub fn is_empty(&self) -> bool {
-        self.offered.is_empty()
-    }
-
     pub fn has_shared_devices(&self) -> bool {
         // They come last.
         self.offered.last().is_some_and(|offered| offered.device.is_shared)

@@ -80,11 +80,6 @@ impl QueuePolicyInfo {
         })
     }
 
-    /// The time limit of a new job that sets this one.
-    pub fn limit_for(&self, own_seconds: Option<i32>) -> Option<Duration> {
-        own_seconds.map(seconds).or(self.default_run_time)
-    }
-
     /// Why a job with this time limit and these priority classes is refused. Leave out the cluster's default classes,
     /// which a job gets without asking.
     pub fn refusal<'a>(

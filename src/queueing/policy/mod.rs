@@ -289,11 +289,6 @@ impl QueueingCore {
     pub fn time_limit(&self, workload: &NamespacedName) -> Option<Duration> {
         self.workloads.find(workload)?.time_limit()
     }
-
-    /// When an admitted Workload will have used up its time limit.
-    pub fn run_deadline(&self, workload: &NamespacedName) -> Option<Timestamp> {
-        self.workloads.find(workload)?.run_deadline()
-    }
 }
 
 /// Brings the accounts up to `now`, and the pending queues in line with them.
