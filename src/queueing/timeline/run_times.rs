@@ -62,7 +62,7 @@ fn pods_of(workload: &WorkloadState) -> u32 {
 
 impl PastRun {
     /// For a Workload that has finished or run out of time.
-    pub(super) fn of(workload: &WorkloadState) -> Option<Self> {
+    pub(in crate::queueing) fn of(workload: &WorkloadState) -> Option<Self> {
         let conditions = &workload.status().conditions;
         let finished = conditions.find_true(condition::FINISHED);
         let finished = finished.filter(|it| [reason::SUCCEEDED, reason::FAILED].contains(&it.reason.as_str()));
