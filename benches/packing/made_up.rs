@@ -18,16 +18,15 @@ const ALLOCATABLE: [f64; 3] = [63.0, 128.0, 8.0];
 /// CPUs and GPUs. A large pod needs most of a NUMA node.
 const SMALL: [(u32, u32); 7] = [(1, 0), (2, 0), (4, 0), (8, 0), (2, 1), (6, 1), (12, 2)];
 const LARGE: [(u32, u32); 3] = [(24, 0), (16, 4), (28, 4)];
-/// As in `berth scheduler-config`, times the scheduler's own factor.
-const EXTENDER_WEIGHT: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug)]
 enum Scoring {
     LeastAllocated,
     MostAllocated,
     Berth,
-    /// As installed: added to the scheduler's default least-allocated score.
-    BerthAndDefaults,
+    /// Added to the first, which counts GPUs as well.
+    BerthAndLeast,
+    /// Added to the scheduler's default scores.
     AsInstalled,
 }
 
@@ -67,7 +66,7 @@ impl PackingCluster {
             Scoring::LeastAllocated => -self.allocated(node, size),
             Scoring::MostAllocated => self.allocated(node, size),
             Scoring::Berth => ours.into(),
-            Scoring::BerthAndDefaults => EXTENDER_WEIGHT * f64::from(ours) - self.allocated(node, size),
+            Scoring::BerthAndLeast => scheduler::extender_score(ours) as f64 - self.allocated(node, size),
             Scoring::AsInstalled => {
                 let cpus = u64::from(self.used[node].0 + size.0);
                 scheduler::total_score([cpus, 4 * cpus], [63, 512], ours) as f64
@@ -138,13 +137,9 @@ pub fn run(first: u64) {
         "{:<18}{:>15}{:>15}{:>23}{:>23}",
         "", "large started", "small started", "free CPUs stranded", "free GPUs stranded"
     );
-    for scoring in [
-        Scoring::LeastAllocated,
-        Scoring::MostAllocated,
-        Scoring::Berth,
-        Scoring::BerthAndDefaults,
-        Scoring::AsInstalled,
-    ] {
+    for scoring in
+        [Scoring::LeastAllocated, Scoring::MostAllocated, Scoring::Berth, Scoring::BerthAndLeast, Scoring::AsInstalled]
+    {
         let mut stats = PackingStats::default();
         for seed in first..first + SEEDS {
             run_trace(seed, scoring, &mut stats);

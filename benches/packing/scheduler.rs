@@ -15,5 +15,9 @@ pub fn total_score(requested: [u64; 2], allocatable: [u64; 2], extender: u8) -> 
     let least_allocated = (free_percent(0) + free_percent(1)) / 2;
     let used = |at: usize| (requested[at] as f64 / allocatable[at] as f64).min(1.0);
     let balanced_allocation = (100.0 * (1.0 - (used(0) - used(1)).abs() / 2.0)) as u64;
-    least_allocated + balanced_allocation + u64::from(extender) * u64::from(EXTENDER_WEIGHT) * EXTENDER_SCALE
+    least_allocated + balanced_allocation + extender_score(extender)
+}
+
+pub fn extender_score(score: u8) -> u64 {
+    u64::from(score) * u64::from(EXTENDER_WEIGHT) * EXTENDER_SCALE
 }

@@ -220,5 +220,5 @@ fn expect_on(nodes: &mut NodeCache, pod: &Arc<PodInfo>, index: Option<NodeIndex>
 
 /// Looks up all node names first, so that the CPU's cache misses overlap.
 fn indexes_of(nodes: &NodeCache, candidates: &[CandidateNode]) -> Vec<Option<NodeIndex>> {
-    candidates.iter().map(|candidate| nodes.index_of(&candidate.name)).collect()
+    nodes.indexes_of(candidates.iter().map(|candidate| candidate.name.as_str()))
 }

@@ -81,6 +81,15 @@ impl NodeCache {
         self.indexes.get(name).copied()
     }
 
+    /// [`Self::index_of`] for each.
+    pub fn indexes_of<'a>(&self, names: impl ExactSizeIterator<Item = &'a str>) -> Vec<Option<NodeIndex>> {
+        // Between two calls the table leaves the processor's cache. One read in order costs less than a miss for each name.
+        if names.len() > self.indexes.len() / 8 {
+            std::hint::black_box(self.indexes.values().fold(0, |all, index| all | index.0));
+        }
+        names.map(|name| self.index_of(name)).collect()
+    }
+
     /// Includes free indexes, whose nodes are empty.
     pub fn indexes(&self) -> impl ExactSizeIterator<Item = NodeIndex> + use<> {
         (0..self.nodes.len()).map(NodeIndex)

@@ -61,7 +61,9 @@ pub(super) struct NodeClasses<'a, 'b> {
     by_counts: bool,
     /// Whether each node's labels or ports have to be read.
     is_selective: bool,
-    needs: HashMap<u64, Needs>,
+    /// For the type of the last node, which is usually that of the next.
+    current: Option<(u64, Needs)>,
+    other_types: HashMap<u64, Needs>,
 }
 
 impl<'a, 'b> NodeClasses<'a, 'b> {
@@ -70,13 +72,23 @@ impl<'a, 'b> NodeClasses<'a, 'b> {
         let is_selective = facts.node_requirement != NodeRequirement::default()
             || !facts.host_ports.is_empty()
             || filter.is_limited_by_workload();
-        Self { filter, by_counts: depends_only_on_counts(&facts.shape), is_selective, needs: HashMap::default() }
+        Self {
+            filter,
+            by_counts: depends_only_on_counts(&facts.shape),
+            is_selective,
+            current: None,
+            other_types: HashMap::default(),
+        }
     }
 
     /// For a node with a [`PodFilter::cacheable_generation`]. It leaves out the node's DRA devices.
     pub fn of(&mut self, node: &NodeInfo, digest: Option<&NodeDigest>) -> Option<u64> {
         let (digest, filter) = (digest?, self.filter);
-        let needs = self.needs.entry(digest.node_type).or_insert_with(|| Needs::of(filter, node));
+        if self.current.as_ref().is_none_or(|(node_type, _)| *node_type != digest.node_type) {
+            let needs = self.other_types.remove(&digest.node_type).unwrap_or_else(|| Needs::of(filter, node));
+            self.other_types.extend(self.current.replace((digest.node_type, needs)));
+        }
+        let (_, needs) = self.current.as_ref()?;
         // Without `totals`, the pod names a resource that a digest counts in another way.
         if needs.totals.len() != digest.free.len() || (digest.kubelet.is_none() && filter.claims().is_some()) {
             return None;
@@ -100,7 +112,7 @@ impl<'a, 'b> NodeClasses<'a, 'b> {
     /// With several pinned containers, the score also depends on which pod holds what.
     pub fn for_score(&mut self, node: &NodeInfo, digest: Option<&NodeDigest>) -> Option<u64> {
         let class = self.of(node, digest)?;
-        (!self.needs.get(&digest?.node_type)?.pins_several_containers).then_some(class)
+        (!self.current.as_ref()?.1.pins_several_containers).then_some(class)
     }
 }
 

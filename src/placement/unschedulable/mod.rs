@@ -60,8 +60,8 @@ impl UnschedulablePods {
         let entry = UnschedulablePod {
             pod: pod.clone(),
             has_quota: result.has_quota,
-            candidates: nodes.clone().collect(),
-            fragmented: nodes.zip(by_numa).filter_map(|(node, by_numa)| node.filter(|_| by_numa)).collect(),
+            candidates: nodes.clone().all(|node| node.is_some()).then(|| node_set(nodes.clone().flatten())),
+            fragmented: node_set(nodes.zip(by_numa).filter_map(|(node, by_numa)| node.filter(|_| by_numa))),
             refused_at: now,
             preempt_at: old.as_ref().and_then(|old| old.preempt_at).or(Some(now + PREEMPTION_DELAY)),
             position: old.as_ref().map_or(0, |old| old.position),
@@ -136,6 +136,13 @@ impl UnschedulablePod {
     fn next_preemption(&self, now: MonotonicTime) -> MonotonicTime {
         now + PREEMPTION_DELAY * (1 + self.position / PODS_PER_PREEMPTION_DELAY) as u32
     }
+}
+
+/// As `collect`, which would grow the set bit by bit.
+fn node_set(nodes: impl Iterator<Item = usize> + Clone) -> FixedBitSet {
+    let mut set = FixedBitSet::with_capacity(nodes.clone().max().map_or(0, |highest| highest + 1));
+    nodes.for_each(|node| set.insert(node));
+    set
 }
 
 /// Equal for pods that get the same result from every node, whatever is on its way there.
