@@ -33,6 +33,8 @@ pub struct CohortTree {
     backfills: bool,
     /// Counts the changes to the admitted Workloads.
     version: u64,
+    /// Counts only those to their usage and their order.
+    usage_version: u64,
     /// If the last change was that a Workload came.
     last_added: Option<(QueueIndex, PreemptionOrder)>,
     queues_with_volatile_reasons: Vec<Name>,
@@ -144,6 +146,7 @@ impl CohortTree {
             has_min_run_time,
             backfills,
             version: 0,
+            usage_version: 0,
             last_added: None,
             queues_with_volatile_reasons,
         }
@@ -189,6 +192,10 @@ impl CohortTree {
         self.version
     }
 
+    pub fn usage_version(&self) -> u64 {
+        self.usage_version
+    }
+
     /// The Workload whose coming is the only change since that version.
     pub fn added_since(&self, version: u64) -> Option<(QueueIndex, &AdmittedWorkload)> {
         let (queue, order) = self.last_added.filter(|_| self.version == version + 1)?;
@@ -220,16 +227,18 @@ impl CohortTree {
         if admitted.get(&workload.preemption_order) == Some(&workload) {
             return TreeChange::None;
         }
-        let mut loosened = false;
+        let (mut loosened, mut is_same_usage) = (false, false);
         self.version += 1;
         self.last_added = before.is_none().then_some((queue, workload.preemption_order));
         if let Some(old) = before.and_then(|before| admitted.remove(&before)) {
             self.quota.remove_usage(&old.usage);
+            is_same_usage = old.preemption_order == workload.preemption_order && old.usage == workload.usage;
             loosened = old.preemption_order != workload.preemption_order
                 || workload.ends < old.ends
                 || (old.protected, old.unwritable) != (workload.protected, workload.unwritable)
                 || old.usage.iter().any(|(index, amount)| amount_in(&workload.usage, *index) < *amount);
         }
+        self.usage_version += u64::from(!is_same_usage);
         self.quota.add_usage(&workload.usage);
         admitted.insert(workload.preemption_order, workload);
         if loosened { TreeChange::Loosened } else { TreeChange::Tightened }
@@ -238,6 +247,7 @@ impl CohortTree {
     pub fn remove_workload(&mut self, queue: QueueIndex, order: PreemptionOrder) -> TreeChange {
         let Some(workload) = self.queues[queue.0].admitted.remove(&order) else { return TreeChange::None };
         (self.version, self.last_added) = (self.version + 1, None);
+        self.usage_version += 1;
         self.quota.remove_usage(&workload.usage);
         TreeChange::Loosened
     }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{EquivalenceClass, PendingQueue, QueueEntry, QueueOrder};
 use crate::model::Amount;
-use crate::queueing::cache::{ClusterQueueState, GroupResource, PreemptionPolicy, QuotaIndex, QuotaUsage, add_to};
+use crate::queueing::cache::{ClusterQueueState, GroupResource, PreemptionPolicy, QuotaIndex};
 
 /// How many heads are listed at a time. Tests have short queues, and have to get past the end of a list too.
 const MAX_HEADS: usize = if cfg!(test) { 5 } else { 64 };
@@ -114,6 +114,7 @@ impl Lookahead {
         })
     }
 
+    #[inline]
     pub fn head(&self) -> Option<&ListedHead> {
         self.heads.get(self.next)
     }
@@ -132,8 +133,17 @@ impl Lookahead {
     }
 
     /// All that the head would use. `None` if it has a choice of flavors or sizes.
+    #[inline]
     pub fn needs(&self, head: &ListedHead) -> Option<&[Need]> {
         head.needs.map(|(start, end)| &self.needs[usize::from(start)..usize::from(end)])
+    }
+
+    /// Any figure that depends on the head and on its first need.
+    #[inline]
+    pub(super) fn read_head(&self) -> i64 {
+        let Some(head) = self.head() else { return 0 };
+        let need = head.needs.and_then(|(start, _)| self.needs.get(usize::from(start)));
+        head.order.queued_at ^ need.map_or(0, |need| need.millis)
     }
 
     pub fn common_needs(&self) -> (&[Alternatives], i32) {
@@ -171,20 +181,18 @@ impl Lookahead {
 
 /// Appends the needs of a class that has no choice of flavors or sizes, and returns where they are.
 fn list_needs(class: &EquivalenceClass, queue: &ClusterQueueState, needs: &mut Vec<Need>) -> Option<(u16, u16)> {
-    let requests = &class.requests;
-    if requests.spare_pods() > 0 {
+    let (requests, start) = (&class.requests, needs.len());
+    if requests.spare_pods() > 0 || requests.groups.iter().any(|request| request.allowed[..] != [true]) {
         return None;
     }
-    let mut usage = QuotaUsage::new();
     for request in &requests.groups {
-        if request.allowed[..] != [true] {
-            return None;
+        for amount in request.usage(queue, 0, requests.min_counts()) {
+            let need = Need::of(amount)?;
+            match needs[start..].iter_mut().find(|known| known.index == need.index) {
+                Some(known) => known.millis = known.millis.checked_add(need.millis)?,
+                None => needs.push(need),
+            }
         }
-        request.usage(queue, 0, requests.min_counts()).for_each(|(index, amount)| add_to(&mut usage, index, amount));
     }
-    let place = (needs.len().try_into().ok()?, (needs.len() + usage.len()).try_into().ok()?);
-    for amount in &usage {
-        needs.push(Need::of(*amount)?);
-    }
-    Some(place)
+    Some((start.try_into().ok()?, needs.len().try_into().ok()?))
 }

@@ -1,4 +1,4 @@
-//! Quick answers on whether a ClusterQueue could get an amount, kept for as long as its tree does not change.
+//! Quick answers on whether a ClusterQueue could get an amount, kept for as long as its tree's usage is the same.
 
 use std::collections::BTreeMap;
 
@@ -48,7 +48,7 @@ pub struct QuotaBounds<'a> {
 
 impl BoundsCache {
     pub fn of<'a>(&'a mut self, tree: &'a CohortTree, fair_sharing: bool) -> QuotaBounds<'a> {
-        let current = Some((tree.id(), tree.version()));
+        let current = Some((tree.id(), tree.usage_version()));
         if std::mem::replace(&mut self.tree, current) != current {
             self.generation += 1;
             self.lowest_borrower = None;

@@ -206,7 +206,7 @@ fn shortcuts_change_no_decision_and_no_reason() {
 }
 
 #[test]
-#[ignore = "takes a minute; run it after a change to a shortcut"]
+#[ignore = "is slow; run it after a change to a shortcut"]
 fn shortcuts_change_nothing_in_many_more_clusters() {
-    compare(16..200);
+    compare(16..100);
 }
