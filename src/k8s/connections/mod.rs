@@ -87,6 +87,9 @@ impl Connections {
             Builder::new(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
                 .http1_max_buf_size(BUFFER_BYTES)
+                // A request that times out leaves a shared connection open, and its pool cannot always be replaced.
+                .timer(TokioTimer::new())
+                .http2_keep_alive_interval(KEEP_ALIVE)
                 .http2_initial_stream_window_size(STREAM_WINDOW)
                 .build(HttpsConnector::new(tcp, tls, false, server_name.clone()))
         };
