@@ -91,8 +91,11 @@ impl Lookahead {
         let mut upcoming = pending.upcoming_heads().peekable();
         upcoming.peek()?;
         let count = if rules.strict { 1 } else { pending.classes.len().min(MAX_HEADS) };
-        let (mut heads, mut needs) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        for (order, class) in upcoming.by_ref().take(count) {
+        let mut listed = Vec::with_capacity(count);
+        listed.extend(upcoming.by_ref().take(count));
+        preload_classes(&listed);
+        let (mut heads, mut needs) = (Vec::with_capacity(listed.len()), Vec::with_capacity(listed.len()));
+        for (order, class) in listed {
             heads.push(ListedHead { order: *order, class: class.clone(), needs: list_needs(class, queue, &mut needs) });
         }
         let common_needs = pending.common_needs().filter_map(|(GroupResource { group, resource }, amount)| {
@@ -177,6 +180,16 @@ impl Lookahead {
             pending.mark_heads_inadmissible(self.heads[..self.next].iter().map(|head| (head.order, &*head.class)));
         }
     }
+}
+
+/// Classes lie far apart in memory. In a loop that does nothing else, the waits for them overlap.
+fn preload_classes(listed: &[(&QueueOrder, &Arc<EquivalenceClass>)]) {
+    let mut read = 0;
+    for (_, class) in listed {
+        let group = class.requests.groups.first().map_or(0, |request| request.group ^ request.allowed.len());
+        read ^= Arc::strong_count(class) ^ class.requests.min_counts().len() ^ group;
+    }
+    std::hint::black_box(read);
 }
 
 /// Appends the needs of a class that has no choice of flavors or sizes, and returns where they are.

@@ -11,7 +11,7 @@ use super::quota_bounds::QuotaBounds;
 use super::triage::{Triage, affects_others};
 use super::{AssignmentMode, Considered, CycleEntry, CycleInput, CycleResult, backfill, nominate, requeue};
 use crate::queueing::cache::{QuotaSnapshot, QuotaView, UsageOverlay};
-use crate::queueing::queue::{CohortQueues, QueueRules};
+use crate::queueing::queue::{CohortQueues, Need, QueueRules};
 
 /// How many deferred heads are nominated at first, and by what that is multiplied each time that it is not enough.
 const FIRST_BATCH: usize = if cfg!(test) { 1 } else { 4 };
@@ -139,7 +139,7 @@ impl<'a, 'b> Cycles<'a, 'b> {
         let (tree, fair_sharing) = (self.input.tree.quota(), self.bounds.fair_sharing);
         let mut ordered = EntryIterator::new(&self.entries, tree, snapshot.trial(), fair_sharing);
         let is_in_time = |entry: &CycleEntry| first_deferred.is_none_or(|first| entry.turn() < first);
-        let (mut successful, mut is_plan_stale) = (Vec::new(), false);
+        let (mut successful, mut is_plan_stale) = (Vec::<usize>::new(), false);
         while let Some((position, entry)) = ordered.next(snapshot.trial()) {
             // Each was checked against the reserved starts alone, so the second has to wait for the next cycle.
             if !is_in_time(entry) || (is_plan_stale && entry.reaches_reserved_start) {
@@ -160,6 +160,11 @@ impl<'a, 'b> Cycles<'a, 'b> {
             mode => mode >= AssignmentMode::Preempt,
         };
         let is_open = self.entries.iter().any(|entry| !is_in_time(entry) && may_succeed(entry));
-        (!is_open && !self.triage.any_fits_in(&left, queues)).then_some(successful)
+        let has_victims = successful.iter().any(|at| !self.entries[*at].assignment.victims.is_empty());
+        let fits = |need: Need| match has_victims {
+            true => need.amount() <= left.available(need.index),
+            false => self.bounds.still_fits(need, &left),
+        };
+        (!is_open && !self.triage.any_still_fits(queues, fits)).then_some(successful)
     }
 }

@@ -88,6 +88,14 @@ impl<'a> QuotaBounds<'a> {
         need.millis <= self.get(need.index).available
     }
 
+    /// Whether it fits a snapshot in which its own queue uses no less than in the tree. A no seldom has to read more of
+    /// that than the cohorts, which are few.
+    pub fn still_fits(&mut self, need: Need, quota: &QuotaSnapshot) -> bool {
+        let Bounds { parent, unused_local, .. } = *self.get(need.index);
+        let shared = Need { millis: need.millis.saturating_sub(unused_local), ..need }.amount();
+        parent.is_none_or(|parent| shared <= quota.available(parent)) && need.amount() <= quota.available(need.index)
+    }
+
     /// As [`QuotaView::borrow_height`].
     pub fn borrow_height(&mut self, Need { mut index, mut millis }: Need) -> u32 {
         loop {

@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 
 use super::entry_iterator::Turn;
 use super::quota_bounds::QuotaBounds;
-use crate::queueing::cache::{ClusterQueueState, CohortTree, QueueIndex, QuotaSnapshot, QuotaView, ROOT};
+use crate::queueing::cache::{ClusterQueueState, CohortTree, QueueIndex, ROOT};
 use crate::queueing::queue::{CohortQueues, EquivalenceClass, ListedHead, Lookahead, Need, QueueRules};
 use crate::queueing::workload::GroupRequest;
 
@@ -142,11 +142,11 @@ impl Triage {
         earliest
     }
 
-    /// Whether any deferred head fits what is left.
-    pub fn any_fits_in(&self, quota: &QuotaSnapshot, queues: &CohortQueues) -> bool {
+    /// Whether all needs of any deferred head still fit.
+    pub fn any_still_fits(&self, queues: &CohortQueues, mut fits: impl FnMut(Need) -> bool) -> bool {
         self.deferred.iter().filter(|head| head.fits).any(|head| {
             let needs = queues.lookahead(head.queue).and_then(|lookahead| lookahead.needs(lookahead.head()?));
-            needs.is_none_or(|needs| needs.iter().all(|need| need.amount() <= quota.available(need.index)))
+            needs.is_none_or(|needs| needs.iter().all(|need| fits(*need)))
         })
     }
 
