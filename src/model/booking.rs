@@ -57,7 +57,7 @@ pub struct Maintenance {
 
 /// The maintenance windows that a job would run into, and so the nodes that it may not use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct ClosedNodes(Vec<Arc<Maintenance>>);
+pub struct ClosedNodes(Box<[Arc<Maintenance>]>);
 
 /// From queueing to placement.
 #[derive(Debug, Default)]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::in_namespace;
+use crate::api::small_map::SmallMap;
 use crate::model::interner::Interner;
 use crate::model::{Amount, Name, NamespacedName};
 use crate::queueing::{ChangedStatuses, Unadmitted, WorkloadId};
@@ -40,10 +41,10 @@ pub struct QueueStats {
     workloads: BTreeSet<WorkloadId>,
     counts: [usize; WorkloadStage::Finished as usize + 1],
     /// By all Workloads that hold quota, and by the admitted ones among them. No entry is zero.
-    pub reserved: BTreeMap<FlavorResource, Amount>,
-    pub admitted: BTreeMap<FlavorResource, Amount>,
+    pub reserved: SmallMap<FlavorResource, Amount>,
+    pub admitted: SmallMap<FlavorResource, Amount>,
     /// No count is zero.
-    pub unadmitted: BTreeMap<Unadmitted, usize>,
+    pub unadmitted: SmallMap<Unadmitted, usize>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,9 +59,9 @@ pub struct QueueUsage {
 static EMPTY: QueueStats = QueueStats {
     workloads: BTreeSet::new(),
     counts: [0; _],
-    reserved: BTreeMap::new(),
-    admitted: BTreeMap::new(),
-    unadmitted: BTreeMap::new(),
+    reserved: SmallMap::new(),
+    admitted: SmallMap::new(),
+    unadmitted: SmallMap::new(),
 };
 
 impl QueueStats {
@@ -88,7 +89,9 @@ impl QueueStats {
         self.counts[entry.stage as usize] = self.count(entry.stage).saturating_add_signed(sign.into());
         if let Some(why) = &entry.unadmitted {
             let count = self.unadmitted.remove(why).unwrap_or(0).saturating_add_signed(sign.into());
-            self.unadmitted.extend((count > 0).then(|| (why.clone(), count)));
+            if count > 0 {
+                self.unadmitted.insert(why.clone(), count);
+            }
         }
         let admitted = (entry.stage != WorkloadStage::Reserved).then_some(&mut self.admitted);
         for sums in admitted.into_iter().chain([&mut self.reserved]) {

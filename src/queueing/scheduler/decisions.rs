@@ -77,7 +77,7 @@ impl AdmissionDecision {
             if overtaken.overtaken_since.is_none()
                 && taken.any(|(request, flavor)| class.requests.allows(request.flavor(*flavor)))
             {
-                overtaken.overtaken_since = Some(now);
+                overtaken.overtaken_since = Some(Box::new(now));
                 messages.mark_stale(overtaken);
             }
         }

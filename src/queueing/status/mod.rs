@@ -7,7 +7,7 @@ mod pending_reasons;
 mod quota_shortage;
 mod stranded;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
@@ -24,6 +24,7 @@ use crate::api::kueue::{
     LocalQueueFairSharingStatus, LocalQueueStatus, ResourceUsage, StopPolicy, condition, new_condition, reason,
     whole_seconds,
 };
+use crate::api::small_map::SmallMap;
 use crate::model::reason::{InactiveReason, QueueReason};
 use crate::model::{Amount, Name, NamespacedName, Resources};
 
@@ -229,7 +230,7 @@ fn with_active(
 
 fn flavor_usage(
     spec: Option<&ClusterQueueInfo>,
-    sums: &BTreeMap<FlavorResource, Amount>,
+    sums: &SmallMap<FlavorResource, Amount>,
     borrowed: impl Fn(Amount, Amount) -> Option<Amount>,
 ) -> Vec<FlavorUsage> {
     let mut flavors = Vec::new();

@@ -61,7 +61,8 @@ impl PendingReasons<'_> {
             (object.namespace == workload.spec.object.namespace).then(|| object.name.clone())
         };
         let shortage = |gaps: Vec<QuotaShortage>, lacks_room| {
-            let (mut needs, overtaken_since) = (requests.needs(&class.requests, &queue.spec), workload.overtaken_since);
+            let mut needs = requests.needs(&class.requests, &queue.spec);
+            let overtaken_since = workload.overtaken_since.as_deref().copied();
             needs.retain(|need| gaps.is_empty() || gaps.iter().any(|gap| gap.resource == need.resource));
             QueueReason::Shortage { queue: queue.name.clone(), needs, overtaken_since, gaps, lacks_room, at: now }
         };

@@ -66,8 +66,6 @@ pub struct WorkloadSpecInfo {
     pub max_run_seconds: Option<i32>,
     pub held: bool,
     pub sets: ParsedPodSets,
-    /// For the pods of a StatefulSet.
-    pub claim_templates: Option<Box<ClaimTemplates>>,
     pub slice: Option<Box<SliceInfo>>,
     pub active: bool,
     pub has_owners: bool,
@@ -92,6 +90,8 @@ pub struct SpecNames {
     /// Its admission gates.
     pub gates: Option<Name>,
     pub preemption_gates: Box<[Name]>,
+    /// For the pods of a StatefulSet.
+    pub claim_templates: Option<Box<ClaimTemplates>>,
 }
 
 impl Deref for WorkloadSpecInfo {
@@ -102,6 +102,7 @@ impl Deref for WorkloadSpecInfo {
     }
 }
 
+/// There may be 100,000, so what few of them have is boxed.
 #[derive(Clone, Debug)]
 pub struct WorkloadState {
     pub id: WorkloadId,
@@ -115,9 +116,9 @@ pub struct WorkloadState {
     pub write_backoff: Option<Box<WriteBackoff>>,
     location: WorkloadLocation,
     usage_entry: Option<Arc<UsageEntry>>,
-    timer: Option<Timestamp>,
+    timer: Option<Box<Timestamp>>,
     time_limit: time_limit::TimeLimitState,
-    pub overtaken_since: Option<Timestamp>,
+    pub overtaken_since: Option<Box<Timestamp>>,
     /// In a queue with a Topology.
     pub closed_nodes: ClosedNodes,
     pub observed: Option<Box<ObservedPods>>,
@@ -180,6 +181,7 @@ impl WorkloadSpecInfo {
             submitter: job::submitter(metadata).map(interned).unwrap_or_default(),
             gates: workload.admission_gates().map(Name::new),
             preemption_gates: spec.preemption_gates.iter().map(|gate| Name::new(&gate.name)).collect(),
+            claim_templates: ClaimTemplates::of(metadata).map(Box::new),
         };
         Self {
             object,
@@ -191,7 +193,6 @@ impl WorkloadSpecInfo {
             max_run_seconds: spec.maximum_execution_time_seconds,
             held: job::is_held(metadata),
             sets,
-            claim_templates: ClaimTemplates::of(metadata).map(Box::new),
             slice: SliceInfo::of(metadata).map(Box::new),
             active: spec.active,
             has_owners: metadata.owner_references.as_ref().is_some_and(|owners| !owners.is_empty()),

@@ -164,9 +164,12 @@ impl WorkloadStore {
     }
 
     pub fn set_timer(&mut self, id: WorkloadId, due: Option<Timestamp>) {
-        let Some(workload) = self.workloads.get_mut(&id).filter(|workload| workload.timer != due) else { return };
-        if let Some(old) = std::mem::replace(&mut Arc::make_mut(workload).timer, due) {
-            self.timers.remove(&(old, id));
+        let Some(workload) = self.workloads.get_mut(&id).filter(|workload| workload.timer.as_deref() != due.as_ref())
+        else {
+            return;
+        };
+        if let Some(old) = std::mem::replace(&mut Arc::make_mut(workload).timer, due.map(Box::new)) {
+            self.timers.remove(&(*old, id));
         }
         self.timers.extend(due.map(|due| (due, id)));
     }

@@ -1,10 +1,9 @@
 //! The state of the queues at the time of a scrape.
 
-use std::collections::BTreeMap;
-
 use super::series::{Metric, MetricKind, MetricLabels, Series, label};
 use super::{QueueMetrics, local_labels, queue_labels};
 use crate::api::Name;
+use crate::api::small_map::SmallMap;
 use crate::model::reason::InactiveReason;
 use crate::model::{Amount, NamespacedName};
 use crate::queueing::{
@@ -94,7 +93,7 @@ fn with(labels: &MetricLabels, more: &[(&'static str, &str)]) -> MetricLabels {
     labels.iter().cloned().chain(more.iter().map(|(key, value)| label(key, value))).collect()
 }
 
-fn amount_of(sums: &BTreeMap<(Name, Name), Amount>, flavor: &Name, resource: &Name) -> f64 {
+fn amount_of(sums: &SmallMap<(Name, Name), Amount>, flavor: &Name, resource: &Name) -> f64 {
     sums.get(&(flavor.clone(), resource.clone())).map_or(0.0, |amount| amount.as_f64())
 }
 
