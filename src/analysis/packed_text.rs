@@ -100,6 +100,11 @@ impl Packer {
                 (at, from) = (at - 1, from - 1);
             }
             let mut length = WORD;
+            while length + WORD <= MAX_RUN
+                && word_at(text, at + length).is_some_and(|word| word_at(samples, from + length) == Some(word))
+            {
+                length += WORD;
+            }
             while length < MAX_RUN && text.get(at + length).is_some_and(|it| samples.get(from + length) == Some(it)) {
                 length += 1;
             }

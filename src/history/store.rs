@@ -123,10 +123,11 @@ impl History {
         let (tracker, now) = (&mut history.tracker, history.now);
         cluster_queues.iter().for_each(|queue| tracker.set_cluster_queue(queue, now));
         local_queues.into_iter().for_each(|(key, queue)| tracker.set_local_queue(key, queue));
-        for seen in workloads.iter().flatten() {
-            tracker.observe(seen, now);
+        let lacks_workloads = workloads.is_none();
+        for seen in workloads.into_iter().flatten() {
+            tracker.observe(&seen, now);
         }
-        tracker.keep_unseen(|job| workloads.is_none() || job.is_leftover);
+        tracker.keep_unseen(|job| lacks_workloads || job.is_leftover);
         tracker.end_unseen();
         history
     }
