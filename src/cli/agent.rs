@@ -46,6 +46,8 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
+// `build.rs` looks for this function by name.
+#[inline(never)]
 pub fn run(args: Args) -> Result<ExitCode> {
     let Args {
         node_name, kubelet_dir, sysfs, kubelet_config, kubelet_config_dir, host_root, namespace, cluster, ..

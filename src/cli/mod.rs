@@ -143,3 +143,16 @@ fn dispatch() -> anyhow::Result<ExitCode> {
         Command::SandboxExec(args) => dev::exec(args),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::any::type_name_of_val;
+
+    #[test]
+    fn the_build_script_has_the_names_of_the_commands_that_stay_running() {
+        for path in [type_name_of_val(&super::agent::run), type_name_of_val(&super::serve::run)] {
+            let mangled = path.split("::").fold(String::new(), |text, part| format!("{text}{}{part}", part.len()));
+            assert!(include_str!("../../build.rs").contains(&format!("{mangled:?}")), "COMMANDS lacks {mangled}");
+        }
+    }
+}

@@ -38,6 +38,8 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
+// `build.rs` looks for this function by name.
+#[inline(never)]
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     start_logging();
     let (mut config, notices) = args.config.load()?;
