@@ -185,6 +185,7 @@ impl Side {
         sums.creation_seconds += began.elapsed().as_secs_f64();
         let (calls, cpu) = (self.webhook_calls()?, self.cpu_seconds()?);
         schedulers().try_for_each(|(_, process)| process.resume())?;
+        let began = Instant::now();
 
         // One pod is far cheaper to poll than a list.
         let is_bound = |index: usize| {
@@ -192,11 +193,8 @@ impl Side {
         };
         let unbound =
             || anyhow::Ok(cluster.list(&format!("{pods}?resourceVersion=0&fieldSelector=spec.nodeName="))?.len());
-        // The clock starts once the schedulers have read the backlog.
-        poll_until(|| is_bound(count / 10))?;
-        let (began, left) = (Instant::now(), unbound()?);
         poll_until(|| Ok(is_bound(count - 1)? && unbound()? == 0))?;
-        sums.rates.push(left as f64 / began.elapsed().as_secs_f64());
+        sums.rates.push(count as f64 / began.elapsed().as_secs_f64());
         for (((name, _), before), after) in self.programs.iter().zip(cpu).zip(self.cpu_seconds()?) {
             *sums.cpu_seconds.entry(*name).or_default() += after - before;
         }
@@ -248,7 +246,9 @@ fn measure_backlogs(args: &Args, sides: &[Side; 2], is_placed: bool) -> Result<(
             side.backlog(&format!("{prefix}-{round}"), args.pods, &spec, &mut sums[index])?;
         }
     }
-    let [alone, with] = sums.each_ref().map(|sums| mean(&sums.rates));
+    // All pods over all the time, so that one quick backlog does not hide the slow ones.
+    let [alone, with] =
+        sums.each_ref().map(|sums| 1.0 / mean(&Vec::from_iter(sums.rates.iter().map(|rate| 1.0 / rate))));
     println!("{title}: {alone:.0} a second alone, {with:.0} with berth, {:.0}% kept", 100.0 * with / alone);
     for (side, sums) in ["alone", "with berth"].iter().zip(&sums) {
         let per_pod = |seconds: f64| 1000.0 * seconds / sums.pods;
