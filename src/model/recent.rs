@@ -1,6 +1,6 @@
 //! Lets a value share the allocation of an equal one that was seen lately.
 //!
-//! An [`Interner`](super::interner::Interner) finds every equal value, but costs memory for each distinct one. This
+//! An `Interner` finds every equal value, but costs memory for each distinct one. This
 //! costs a fixed amount, and so suits values that may well all differ.
 
 use std::hash::{BuildHasher, Hash};
