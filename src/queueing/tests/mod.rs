@@ -25,3 +25,7 @@ use serde_json::json;
 
 use self::fixture::{QueueingFixture, job};
 use crate::{api, model, queueing};
+
+fn pick<T: Copy>(rng: &mut fastrand::Rng, options: &[T]) -> T {
+    options[rng.usize(..options.len())]
+}

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::fixture::Job;
 use super::queueing::WorkloadEventKind;
-use super::{QueueingFixture, job, json};
+use super::{QueueingFixture, job, json, pick};
 
 const QUEUES: usize = 8;
 const BACKLOG: usize = 50;
@@ -32,10 +32,6 @@ struct Seen {
     admissions: usize,
     evictions: usize,
     skipped_preemptors: usize,
-}
-
-fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {
-    options[rng.usize(..options.len())]
 }
 
 impl Style {

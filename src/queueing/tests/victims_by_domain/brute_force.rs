@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{GPUS_PER_NUMA_NODE, GpuCluster, gpu_job};
 use crate::api::kueue::HOSTNAME_LABEL;
+use crate::queueing::tests::pick;
 
 const SEEDS: u64 = 300;
 const MAX_JOBS: usize = 11;
@@ -52,10 +53,6 @@ struct Case {
     pods: u32,
     gpus: u32,
     shape: Shape,
-}
-
-fn pick<T: Copy>(rng: &mut Rng, options: &[T]) -> T {
-    options[rng.usize(..options.len())]
 }
 
 impl Case {
