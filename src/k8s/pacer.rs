@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// So many rounds in a row are not delayed: more than one job takes from its creation to its start.
+/// This many rounds in a row are not delayed, which is enough for a lone job to go from its creation to its start.
 const BURST: u32 = 16;
 
 /// A token bucket, in rounds.

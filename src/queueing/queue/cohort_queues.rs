@@ -31,7 +31,7 @@ pub struct CohortQueues {
     pending: Vec<PendingQueue>,
     lookaheads: Vec<Option<Lookahead>>,
     with_heads: FixedBitSet,
-    /// Whether the present cycle does. Without them it nominates every head, and decides the same.
+    /// Whether the present cycle may pass over heads. Otherwise it nominates every head, and decides the same.
     takes_shortcuts: bool,
     /// Inadmissible Workloads are requeued when the next cycle starts, so that many events cost one pass.
     requeue_due: bool,
