@@ -20,6 +20,8 @@ use crate::pki::cert_dir::crypto;
 pub fn connect(mut config: kube::Config) -> Result<kube::Client> {
     // Callers retry with fresh state; a hidden retry would send a stale write minutes later.
     config.default_retry = false;
+    // kube takes no other provider than the process's. An error means that it has one already.
+    _ = Arc::unwrap_or_clone(crypto()).install_default();
     transport::reconnecting(config.default_namespace.clone(), move || new_sender(&config))
 }
 

@@ -23,6 +23,12 @@ const RENEW_DAYS: i64 = 120;
 /// How many earlier authorities a caller may still trust.
 const MAX_CROSS_SIGNED: usize = 5;
 
+/// An API server opens new connections to a busy webhook, and checks a P-256 signature ten times as fast as one by
+/// rcgen's default curve.
+pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// For a directory: everything lasts ten years, and the authority's key is thrown away.
 pub(crate) fn issue_once(host: &str) -> Result<CertFiles, rcgen::Error> {
     let now = Timestamp::now();
@@ -75,7 +81,7 @@ struct Authority {
 
 impl Authority {
     fn new(previous: Option<Self>, now: Timestamp) -> Result<Self, rcgen::Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let (params, mut cross_signed) = (authority_params(&key, now)?, Vec::new());
         if let Some(previous) = previous {
             cross_signed.push(params.signed_by(&key, &previous.issuer(now)?)?.der().clone());
@@ -103,7 +109,7 @@ impl Authority {
 
     fn issue(&self, hosts: &[String], server_days: i64, now: Timestamp) -> Result<CertFiles, rcgen::Error> {
         let sign = |name, hosts, days, purpose: ExtendedKeyUsagePurpose| -> Result<_, rcgen::Error> {
-            let (mut leaf, key) = (base_params(name, hosts, days, now)?, KeyPair::generate()?);
+            let (mut leaf, key) = (base_params(name, hosts, days, now)?, new_key()?);
             leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
             leaf.extended_key_usages = vec![purpose];
             leaf.use_authority_key_identifier_extension = true;
@@ -192,6 +198,25 @@ mod tests {
             let kept =
                 renewed(&stored, &stored, namespace).map(|keys| keys.files[CA_CERTIFICATE] == stored[CA_CERTIFICATE]);
             assert_eq!(kept, expected, "case {index}");
+        }
+    }
+
+    #[test]
+    fn new_keys_are_p256_and_a_stored_p384_authority_goes_on_signing() {
+        let curve = |files: &CertFiles, name: &str| KeyPair::from_pem(&files[name]).unwrap().algorithm();
+        let (p256, p384) = (&rcgen::PKCS_ECDSA_P256_SHA256, &rcgen::PKCS_ECDSA_P384_SHA384);
+        let fresh = issued(0);
+        assert_eq!([CA_KEY, SERVER_KEY, CLIENT_KEY].map(|name| curve(&fresh, name)), [p256; 3]);
+
+        let (key, then) = (KeyPair::generate_for(p384).unwrap(), after(Timestamp::now(), -250));
+        let certificate = authority_params(&key, then).unwrap().self_signed(&key).unwrap().pem();
+        let authority = Authority { key, certificate, cross_signed: String::new() };
+        let stored = authority.issue(&hosts("a"), SERVER_DAYS, then).unwrap();
+        let trusted = certificates(&stored[CA_CERTIFICATE]);
+        for (secret, authority_curve) in [(&stored, p384), (&CertFiles::new(), p256)] {
+            let keys = renewed(secret, &stored, "a").unwrap();
+            assert_eq!([CA_KEY, SERVER_KEY].map(|name| curve(&keys.files, name)), [authority_curve, p256]);
+            assert!(keys.verify(&trusted).is_ok());
         }
     }
 

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::rand::{SecureRandom, SystemRandom};
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use serde_json::Value;
 
 use super::ca;
@@ -120,9 +121,12 @@ impl CertDir {
 }
 
 /// The one provider in the program, as kube uses it too.
+///
+/// As a client, berth sends a key share for the first group. By default that is P-384, which takes several times the CPU.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, which Kubernetes does not require")]
 pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }
 
 /// A secret for the binding webhook's path. The path of a Service may have no capitals.

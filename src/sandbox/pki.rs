@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa};
+
+use crate::pki::ca::new_key;
 
 pub(super) const PROXY_NAME: &str = "front-proxy";
 
@@ -23,8 +25,8 @@ impl Pki {
         let mut ca = CertificateParams::default();
         ca.distinguished_name.push(DnType::CommonName, "berth sandbox CA");
         ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate()?)?;
-        let key = KeyPair::generate()?;
+        let ca = CertifiedIssuer::self_signed(ca, new_key()?)?;
+        let key = new_key()?;
         let certificate = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &ca)?;
 
         let pki = Self {
@@ -37,7 +39,7 @@ impl Pki {
         fs::write(&pki.ca, &pki.ca_pem)?;
         fs::write(&pki.certificate, certificate.pem())?;
         fs::write(&pki.key, key.serialize_pem())?;
-        let (mut proxy, key) = (CertificateParams::default(), KeyPair::generate()?);
+        let (mut proxy, key) = (CertificateParams::default(), new_key()?);
         proxy.distinguished_name.push(DnType::CommonName, PROXY_NAME);
         fs::write(&pki.proxy, proxy.signed_by(&key, &ca)?.pem() + &key.serialize_pem())?;
         Ok(pki)

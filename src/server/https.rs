@@ -18,12 +18,11 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use super::body::intake;
 use super::body::memory_budget::{MemoryBudget, Phase};
-use super::certs::CertStore;
+use super::certs::{Acceptor, CertStore};
 use crate::api::config::TlsSettings;
 use crate::pki::keys::Certificate;
 
@@ -67,7 +66,7 @@ pub struct TrustedClient;
 pub struct ShownCertificate(pub Arc<[Certificate]>);
 
 pub struct Server {
-    tls: TlsAcceptor,
+    tls: Acceptor,
     certs: CertStore,
     routes: Router,
     limits: ConnectionLimits,
@@ -92,7 +91,7 @@ impl Server {
         limits: ConnectionLimits,
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            tls: certs.acceptor(tls)?,
+            tls: Acceptor::new(&certs, tls)?,
             certs,
             routes,
             limits,
@@ -146,8 +145,7 @@ impl Server {
         stream.set_nodelay(true)?;
         let (budget, evicted) = (self.budget.clone(), CancellationToken::new());
         let _buffers = budget.open(CONNECTION_BYTES, Phase::Connected, false, evicted.clone()).ok_or(NO_MEMORY)?;
-        let handshake = self.tls.accept_with(stream, |session| session.set_buffer_limit(Some(BUFFER_BYTES)));
-        let stream = timeout(self.limits.handshake, handshake).await??;
+        let stream = timeout(self.limits.handshake, self.tls.accept(stream, BUFFER_BYTES)).await??;
         let shown = stream.get_ref().1.peer_certificates().map(|chain| ShownCertificate(chain.into()));
         let (certs, routes) = (self.certs.clone(), self.routes.clone());
         let trusted = AtomicBool::new(false);

@@ -17,6 +17,7 @@ use parking_lot::RwLock;
 
 pub use self::rotator::CertRotator;
 pub use self::sources::{CertSource, gate_token};
+pub use self::tls::Acceptor;
 use crate::pki::keys::{self, Certificate, Keys};
 
 pub type PeerClient = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Body>;

@@ -1,8 +1,8 @@
 //! TLS settings that follow the current certificates.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use anyhow::Result;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
@@ -14,8 +14,12 @@ use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig, SignatureScheme};
-use tokio_rustls::TlsAcceptor;
+use rustls::{
+    ClientConfig, DigitallySignedStruct, DistinguishedName, Error, NamedGroup, ServerConfig, SignatureScheme,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
 
 use super::{CertStore, PeerClient};
 use crate::api::config::{TlsSettings, TlsVersion};
@@ -26,21 +30,45 @@ const PEER_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Well below the time after which the other side closes an idle connection.
 const PEER_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-impl CertStore {
-    pub fn acceptor(&self, settings: &TlsSettings) -> Result<TlsAcceptor> {
-        let mut provider = Arc::unwrap_or_clone(crypto());
-        provider.cipher_suites.retain(|suite| suite.tls13().is_some() || settings.allows_suite(suite.suite().into()));
-        provider.kx_groups.retain(|group| settings.allows_curve(group.name().into()));
-        let versions = match settings.min_version {
-            TlsVersion::Tls12 => rustls::ALL_VERSIONS,
-            TlsVersion::Tls13 => &[&rustls::version::TLS13][..],
+/// Takes X25519 if the client offers it, as Go's servers do. Go's clients have sent their share for it already, but a
+/// rustls server that has P-384 asks for that instead, which costs a round trip and several times the CPU.
+pub struct Acceptor {
+    all_groups: Arc<ServerConfig>,
+    /// `None` if the settings rule X25519 out.
+    x25519: Option<Arc<ServerConfig>>,
+}
+
+impl Acceptor {
+    pub fn new(certs: &CertStore, settings: &TlsSettings) -> Result<Self> {
+        let config = |has_group: &dyn Fn(u16) -> bool| {
+            let mut provider = Arc::unwrap_or_clone(crypto());
+            provider
+                .cipher_suites
+                .retain(|suite| suite.tls13().is_some() || settings.allows_suite(suite.suite().into()));
+            provider.kx_groups.retain(|group| has_group(group.name().into()));
+            let versions = match settings.min_version {
+                TlsVersion::Tls12 => rustls::ALL_VERSIONS,
+                TlsVersion::Tls13 => &[&rustls::version::TLS13][..],
+            };
+            let mut config = ServerConfig::builder_with_provider(provider.into())
+                .with_protocol_versions(versions)?
+                .with_client_cert_verifier(Arc::new(KeyPossessionVerifier(crypto().signature_verification_algorithms)))
+                .with_cert_resolver(Arc::new(certs.clone()));
+            config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            anyhow::Ok(Arc::new(config))
         };
-        let mut config = ServerConfig::builder_with_provider(provider.into())
-            .with_protocol_versions(versions)?
-            .with_client_cert_verifier(Arc::new(KeyPossessionVerifier(crypto().signature_verification_algorithms)))
-            .with_cert_resolver(Arc::new(self.clone()));
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Arc::new(config).into())
+        let x25519 = u16::from(NamedGroup::X25519);
+        Ok(Self {
+            all_groups: config(&|group| settings.allows_curve(group))?,
+            x25519: settings.allows_curve(x25519).then(|| config(&|group| group == x25519)).transpose()?,
+        })
+    }
+
+    pub async fn accept(&self, stream: TcpStream, buffer_bytes: usize) -> io::Result<TlsStream<TcpStream>> {
+        let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
+        let is_offered = start.client_hello().named_groups().is_some_and(|groups| groups.contains(&NamedGroup::X25519));
+        let config = self.x25519.as_ref().filter(|_| is_offered).unwrap_or(&self.all_groups);
+        start.into_stream_with(config.clone(), |session| session.set_buffer_limit(Some(buffer_bytes))).await
     }
 }
 

@@ -81,6 +81,17 @@ async fn a_handshake_succeeds_only_with_the_version_suites_and_curves_that_the_s
 }
 
 #[tokio::test]
+async fn a_client_that_sends_a_key_share_for_x25519_is_asked_for_no_other() {
+    use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
+
+    // Go's order, which has a share for the first only.
+    let offered = CryptoProvider { kx_groups: vec![X25519, SECP256R1, SECP384R1], ..Arc::unwrap_or_clone(crypto()) };
+    let (server, _) = start_with_tls(ConnectionLimits::DEFAULT, &TlsSettings::default(), offered.into()).await;
+    let stream = connect(&server, 1).await.unwrap();
+    assert_eq!(stream.get_ref().1.handshake_kind(), Some(rustls::HandshakeKind::Full));
+}
+
+#[tokio::test]
 async fn one_address_cannot_take_every_connection() {
     let server = start(ConnectionLimits { connections: 3, per_address: 2, ..ConnectionLimits::DEFAULT }).await;
     let mut held = Vec::new();
