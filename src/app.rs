@@ -115,6 +115,9 @@ pub async fn run(
                 outcome = &mut ending => outcome,
                 error = lead(&mut elector, &handover, &takeover, &informers, fencing) => Err(error),
             };
+            if outcome.is_ok() {
+                handover.placement.finish_own_bindings().await;
+            }
             hand_over(elector, &handover, &takeover, &fence).await;
             outcome
         }

@@ -60,6 +60,7 @@ pub struct PodSpecView {
     pub overhead: ResourceList,
     pub runtime_class_name: Option<Name>,
     pub node_name: Option<Name>,
+    pub scheduler_name: Option<Name>,
     #[serde(deserialize_with = "null_as_default")]
     pub node_selector: BTreeMap<String, String>,
     pub affinity: Option<AffinityView>,

@@ -22,7 +22,7 @@ use super::claim_webhook;
 use crate::api::kueue::CHARGED_TO_ANNOTATION;
 use crate::api::meta::{ObjectId, without_managed_fields};
 use crate::api::pod::{NUMA_NODES_ANNOTATION, Named, PodTemplateView, PodView, RECHECK_ANNOTATION};
-use crate::controller::placement::{BindingAnswer, PlacementController, WebhookPhase};
+use crate::controller::placement::{BindingAnswer, BindingPhase, PlacementController};
 use crate::model::pod_info::PodInfo;
 use crate::placement::{BindPod, BindRequest};
 
@@ -82,7 +82,7 @@ fn pod_in(request: &AdmissionRequest, mut view: PodView) -> PodInfo {
 async fn review(
     placement: &PlacementController,
     request: &AdmissionRequest,
-    phase: WebhookPhase,
+    phase: BindingPhase,
     call: CallTimeout,
 ) -> Result<AdmissionResponse, BodyError> {
     let binding = match bind_request(request) {
@@ -93,7 +93,7 @@ async fn review(
     let unavailable = |message| Err((StatusCode::SERVICE_UNAVAILABLE, message));
     match placement.answer_binding(&binding, phase, call.hold_limit()).await {
         BindingAnswer::AllowOrdinary => Ok(request.allow()),
-        BindingAnswer::Allow(_) if phase == WebhookPhase::Validating => Ok(request.allow()),
+        BindingAnswer::Allow(_) if phase == BindingPhase::Validating => Ok(request.allow()),
         BindingAnswer::Allow(numa_nodes) => {
             Ok(allow_annotated(request, numa_nodes, placement.charge_annotation(&binding.pod), call.is_short()))
         }
@@ -109,7 +109,7 @@ async fn check(
     uri: Uri,
     request: AdmissionRequest,
 ) -> Result<AdmissionResponse, BodyError> {
-    review(&placement, &request, WebhookPhase::Validating, CallTimeout::of(&uri)).await
+    review(&placement, &request, BindingPhase::Validating, CallTimeout::of(&uri)).await
 }
 
 async fn annotate(
@@ -124,7 +124,7 @@ async fn annotate(
     review(
         &placement,
         &request,
-        if call.is_short() { WebhookPhase::ShortMutating } else { WebhookPhase::Mutating },
+        if call.is_short() { BindingPhase::ShortMutating } else { BindingPhase::Mutating },
         call,
     )
     .await
@@ -152,7 +152,7 @@ fn allow_annotated(
 async fn observe(State(placement): Placement, request: AdmissionRequest) -> AdmissionResponse {
     if let Ok(Some(binding)) = bind_request(&request) {
         _ = placement
-            .answer_binding(&BindRequest { observe_only: true, ..binding }, WebhookPhase::Validating, Duration::ZERO)
+            .answer_binding(&BindRequest { observe_only: true, ..binding }, BindingPhase::Validating, Duration::ZERO)
             .await;
     }
     request.allow()

@@ -17,9 +17,9 @@ const STALE_POLL: Duration = Duration::from_millis(100);
 /// Each held Binding takes one of the scheduler's API Priority and Fairness seats, of which it has about 100.
 pub(super) const MAX_HELD_BINDINGS: usize = 64;
 
-/// A Binding comes twice, as only a mutating webhook can annotate it and only a validating one sees its final form.
+/// The call that asks. A Binding can come twice, as only a mutating webhook can annotate it and only a validating one sees its final form.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum WebhookPhase {
+pub enum BindingPhase {
     Mutating,
     /// A mutating call that is the last for an ordinary pod, and leaves any hold that runs out to the validating one.
     ShortMutating,
@@ -53,7 +53,7 @@ enum Undecided {
 struct HeldBinding<'a> {
     placement: &'a PlacementController,
     request: &'a BindRequest,
-    phase: WebhookPhase,
+    phase: BindingPhase,
     began: Instant,
     _permit: Option<SemaphorePermit<'a>>,
 }
@@ -65,7 +65,7 @@ impl Drop for HeldBinding<'_> {
             return;
         }
         self.placement.edit(|core, now| match self.phase {
-            WebhookPhase::BindVerb => core.suspend_hold(self.request, now),
+            BindingPhase::BindVerb => core.suspend_hold(self.request, now),
             _ => core.cancel_hold(self.request),
         });
         self.placement.0.metrics.hold_seconds.observe(self.began.elapsed().as_secs_f64());
@@ -75,7 +75,7 @@ impl Drop for HeldBinding<'_> {
 pub(super) async fn respond(
     placement: &PlacementController,
     request: &BindRequest,
-    phase: WebhookPhase,
+    phase: BindingPhase,
     max_hold: Duration,
 ) -> BindingAnswer {
     let shared = &placement.0;
@@ -91,7 +91,7 @@ pub(super) async fn respond(
         Ok(None) => (wait_for_decision(placement, request, phase, deadline).await, false),
     };
     let count = |result| {
-        let is_last_call = phase == WebhookPhase::Validating || (phase == WebhookPhase::ShortMutating && is_ordinary);
+        let is_last_call = phase == BindingPhase::Validating || (phase == BindingPhase::ShortMutating && is_ordinary);
         if !request.dry_run && (is_last_call || result == "refused") {
             shared.metrics.count_decision(result);
         }
@@ -117,11 +117,11 @@ pub(super) async fn respond(
         format!("pod {pod} cannot go to node {}: {reason}", request.node)
     };
     match decision {
-        Err(_) | Ok(BindDecision::Hold(_) | BindDecision::Refuse(_)) if phase == WebhookPhase::BindVerb => {
+        Err(_) | Ok(BindDecision::Hold(_) | BindDecision::Refuse(_)) if phase == BindingPhase::BindVerb => {
             BindingAnswer::Deferred
         }
         Err(_) if is_never_refused => BindingAnswer::Allow(None),
-        Err(_) | Ok(BindDecision::Hold(_)) if phase == WebhookPhase::ShortMutating => BindingAnswer::Deferred,
+        Err(_) | Ok(BindDecision::Hold(_)) if phase == BindingPhase::ShortMutating => BindingAnswer::Deferred,
         Err(Undecided::NotReady(why)) => BindingAnswer::Unavailable(format!("{why}; try again")),
         Err(Undecided::Stale(watch)) => {
             BindingAnswer::Refuse(refuse("refused", "gate", "StaleWatch", &format!("{watch}; try again")))
@@ -144,7 +144,7 @@ pub(super) async fn respond(
 async fn wait_for_decision(
     placement: &PlacementController,
     request: &BindRequest,
-    phase: WebhookPhase,
+    phase: BindingPhase,
     deadline: Instant,
 ) -> Result<BindDecision, Undecided> {
     let shared = &placement.0;
@@ -170,7 +170,13 @@ async fn wait_for_decision(
             Err(_) => deadline.min(Instant::now() + STALE_POLL),
             Ok(_) => {
                 placement.notify_changed();
-                if must_reach_standbys && matches!(decision, Ok(BindDecision::Allow(_))) {
+                let is_allowed = matches!(decision, Ok(BindDecision::Allow(_)));
+                // After the reservation, which the next pod's filter may wait for. The standbys hear of a round at once.
+                if is_allowed && phase == BindingPhase::BindVerb {
+                    drop(held.take());
+                    shared.own_bindings.wait_for_round().await;
+                }
+                if is_allowed && must_reach_standbys {
                     shared.readiness.lease.standbys().replicate().await.map_err(Undecided::NotReady)?;
                 }
                 return decision;

@@ -16,7 +16,7 @@ use crate::controller::decision_log::PodDecision;
 use crate::controller::gate_removals::GateRemovals;
 use crate::controller::{Manager, run};
 use crate::k8s::events::EventRecorder;
-use crate::k8s::{ApiClient, ApiError, parse};
+use crate::k8s::{ApiClient, ApiError};
 use crate::model::{Name, ObjectId};
 use crate::placement::{AuditResult, PlacementAction};
 use crate::topology::DomainPath;
@@ -175,8 +175,7 @@ impl ActionExecutor {
 
     async fn verify(&self, pod: &ObjectId) -> Result<(), ApiError> {
         let read_at = self.placement.0.clock.now();
-        let stored = self.client.of::<PodView>(&pod.namespace).get_text(&pod.name).await?;
-        let found = stored.as_deref().map(parse::<PodView>).transpose()?;
+        let found = self.client.of::<PodView>(&pod.namespace).get::<PodView>(&pod.name).await?;
         let is_same = |found: &PodView| ObjectId::of(&found.metadata) == *pod;
         if let Some(bound) = found.as_ref().filter(|found| is_same(found) && found.spec.node_name.is_some()) {
             // A reservation from the last leader may be for a pod whose end the informer has shown already.
@@ -185,10 +184,10 @@ impl ActionExecutor {
             }
             return Ok(());
         }
-        if let Some((unbound, stored)) = found.as_ref().filter(|found| is_same(found)).zip(stored)
+        if let Some(unbound) = found.as_ref().filter(|found| is_same(found))
             && !self.placement.is_shadow()
         {
-            own_binding::outdate(&self.client, unbound, &stored).await?;
+            own_binding::invalidate_sent_bindings(&self.client, unbound).await?;
         }
         let Some(created) = self.placement.edit(|core, _| {
             core.found_unbound(&pod.uid, read_at);

@@ -23,7 +23,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::binding::{BindingAnswer, WebhookPhase};
+pub use self::binding::{BindingAnswer, BindingPhase};
 use self::direct_reads::DirectReads;
 use self::metrics::PlacementMetrics;
 use self::own_binding::OwnBindings;
@@ -171,7 +171,7 @@ impl PlacementController {
     pub async fn answer_binding(
         &self,
         request: &BindRequest,
-        phase: WebhookPhase,
+        phase: BindingPhase,
         max_hold: Duration,
     ) -> BindingAnswer {
         binding::respond(self, request, phase, max_hold).await

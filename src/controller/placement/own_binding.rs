@@ -11,14 +11,14 @@ use kube::core::Request;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::{BindingAnswer, PlacementController, WebhookPhase};
+use super::{BindingAnswer, BindingPhase, PlacementController};
 use crate::api::install_names::{CHECKED_NODE_PREFIX, SCHEDULER_NAME};
 use crate::api::kueue::CHARGED_TO_ANNOTATION;
 use crate::api::pod::{NUMA_NODES_ANNOTATION, PodView, WAKE_ANNOTATION};
 use crate::controller::run;
-use crate::k8s::{ApiClient, ApiError, parse};
+use crate::k8s::{ApiClient, ApiError, Pacer};
 use crate::model::{Name, ObjectId, Uid};
 use crate::placement::{BindPod, BindRequest};
 
@@ -30,7 +30,12 @@ const MAX_HOLD: Duration = Duration::from_secs(1);
 const CALL_TIME: Duration = Duration::from_millis(4500);
 /// After a Binding has failed. Each failure delays its pod, and can keep the gate from learning of the next one.
 const PAUSE: Duration = Duration::from_secs(30);
-const MAX_CALLS: usize = 128;
+/// In a backlog, Bindings go out together this often. The scheduler waits for two extender calls between any two, and
+/// the API server, etcd and every watcher take a third more CPU for a Binding that comes alone.
+const SPACING: Duration = Duration::from_millis(100);
+/// How long a clean stop waits for the last round.
+const STOP_WAIT: Duration = Duration::from_millis(300);
+const MAX_CALLS: u32 = 128;
 const MAX_ATTEMPTS: usize = 512;
 /// The API server's limit.
 const MAX_FIELD_MANAGER: usize = 128;
@@ -41,6 +46,8 @@ pub(super) struct OwnBindings {
     first_attempts: Mutex<VecDeque<(Uid, Name)>>,
     calls: Semaphore,
     failed_at: Mutex<Option<Instant>>,
+    /// With when the last round goes out.
+    rounds: Mutex<(Pacer, Instant)>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -54,7 +61,28 @@ pub enum BindOutcome {
 
 impl OwnBindings {
     pub fn new(client: ApiClient) -> Self {
-        Self { client, first_attempts: Mutex::default(), calls: Semaphore::new(MAX_CALLS), failed_at: Mutex::default() }
+        Self {
+            client,
+            first_attempts: Mutex::default(),
+            calls: Semaphore::new(MAX_CALLS as usize),
+            failed_at: Mutex::default(),
+            rounds: Mutex::new((Pacer::new(SPACING), Instant::now())),
+        }
+    }
+
+    /// Joins the round that is gathering, or starts one. It takes at most [`SPACING`].
+    pub async fn wait_for_round(&self) {
+        let now = Instant::now();
+        let due = {
+            let (pacer, due) = &mut *self.rounds.lock();
+            if *due <= now {
+                *due = now + pacer.pause(now);
+            }
+            *due
+        };
+        if due > now {
+            sleep_until(due).await;
+        }
     }
 
     fn take_version(&self, uid: &Uid) -> Option<Name> {
@@ -87,12 +115,11 @@ pub fn first_attempt_version(pod: &PodView) -> Option<Name> {
 }
 
 /// Before the reservation of an unbound pod ends: changes the pod, if a Binding from any replica could still hold for it.
-/// `stored` is the text of `pod`.
-pub(super) async fn outdate(client: &ApiClient, pod: &PodView, stored: &str) -> Result<(), ApiError> {
+pub(super) async fn invalidate_sent_bindings(client: &ApiClient, pod: &PodView) -> Result<(), ApiError> {
     let Some(version) = first_attempt_version(pod) else { return Ok(()) };
     // No scheduler filters such a version of a pod, and the API server binds none.
     let cannot_be_bound = pod.metadata.deletion_timestamp.is_some() || !pod.spec.scheduling_gates.is_empty();
-    if cannot_be_bound || parse::<Value>(stored)?["spec"]["schedulerName"] != SCHEDULER_NAME {
+    if cannot_be_bound || pod.spec.scheduler_name.as_deref() != Some(SCHEDULER_NAME) {
         return Ok(());
     }
     let annotations = json!({WAKE_ANNOTATION: run::now().to_string()});
@@ -110,6 +137,14 @@ impl PlacementController {
             attempts.truncate(MAX_ATTEMPTS - 1);
             attempts.push_front((pod.uid.clone(), version));
         }
+    }
+
+    /// Call it before the Lease is given up. Bindings that wait for their round could not be sent afterwards, and the next
+    /// leader would have to wait for them. Later ones are left to the scheduler.
+    pub async fn finish_own_bindings(&self) {
+        let calls = &self.0.own_bindings.calls;
+        _ = timeout(STOP_WAIT, calls.acquire_many(MAX_CALLS)).await;
+        calls.close();
     }
 
     pub async fn bind(&self, pod: ObjectId, node: Name) -> BindOutcome {
@@ -142,8 +177,8 @@ impl PlacementController {
         if CHECKED_NODE_PREFIX.len() + request.node.len() > MAX_FIELD_MANAGER {
             return Err(leave("the node's name is too long"));
         }
-        let _permit = own.calls.try_acquire().map_err(|_| leave("too many are under way"))?;
-        let BindingAnswer::Allow(numa_nodes) = self.answer_binding(request, WebhookPhase::BindVerb, MAX_HOLD).await
+        let _permit = own.calls.try_acquire().map_err(|_| leave("too many are under way, or berth is stopping"))?;
+        let BindingAnswer::Allow(numa_nodes) = self.answer_binding(request, BindingPhase::BindVerb, MAX_HOLD).await
         else {
             return Err(leave("the gate is to decide"));
         };

@@ -3,7 +3,7 @@ mod own_binding;
 
 use super::*;
 use crate::api::node_report::{REPORTED_ANNOTATION, lease_name};
-use crate::controller::placement::{PlacementController, WebhookPhase};
+use crate::controller::placement::{BindingPhase, PlacementController};
 use crate::model::pod_info::PodInfo;
 use crate::placement::{BindPod, BindRequest, CandidateNode};
 
@@ -223,7 +223,7 @@ async fn an_overdue_reservation_ends_only_if_a_read_shows_the_pod_unbound_or_end
         let id = create(&mut cluster, pod("p", 0, 2)).await.id;
         let binding = BindRequest { pod: BindPod::Existing(id), node: "n".into(), dry_run: false, observe_only: false };
         let allowed = Instant::now();
-        placement.answer_binding(&binding, WebhookPhase::Validating, SECOND).await;
+        placement.answer_binding(&binding, BindingPhase::Validating, SECOND).await;
         let read = cluster.serve_until(10 * MINUTE, |request| request.path.ends_with("/pods/p")).await.unwrap();
         assert!(read.method == "GET" && allowed.elapsed() >= Config::default().berth.bind_deadline);
         assert!(!placement.drain_reservations().await);
@@ -242,7 +242,7 @@ async fn a_failed_creation_frees_its_node_early_if_a_read_shows_the_cause() {
         let pod = Arc::new(PodInfo::of(&serde_json::from_value(direct.clone()).unwrap()));
         let pod = BindPod::New { pod, creator: "user".into() };
         let request = BindRequest { pod, node: "n".into(), dry_run: false, observe_only: false };
-        placement.answer_binding(&request, WebhookPhase::Validating, SECOND).await;
+        placement.answer_binding(&request, BindingPhase::Validating, SECOND).await;
         let read = cluster.serve_until(4 * SECOND, |request| request.path.ends_with("/pods/p")).await.unwrap();
         match name_is_taken {
             true => read.respond(with(direct, json!({"metadata": {"uid": "another"}}))),

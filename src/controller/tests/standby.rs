@@ -5,7 +5,7 @@ use crate::api::lease::ResourceVersions;
 use crate::api::node_report::lease_name;
 use crate::controller::handover::{self, Handover};
 use crate::controller::placement::BindingAnswer;
-use crate::controller::placement::WebhookPhase;
+use crate::controller::placement::BindingPhase;
 use crate::k8s::leader_election::Takeover;
 use crate::model::ObjectId;
 use crate::placement::{BindPod, BindRequest};
@@ -95,7 +95,7 @@ async fn follow(standby: &Handover, leader: &Handover) -> JoinSet<()> {
 async fn bind(replica: &Handover, pod: &str, node: &str) -> Result<(), String> {
     let pod = BindPod::Existing(ObjectId { namespace: "team".into(), name: pod.into(), uid: pod.into() });
     let request = BindRequest { pod, node: node.into(), dry_run: false, observe_only: false };
-    match replica.placement.answer_binding(&request, WebhookPhase::Validating, 5 * SECOND).await {
+    match replica.placement.answer_binding(&request, BindingPhase::Validating, 5 * SECOND).await {
         BindingAnswer::Refuse(why) | BindingAnswer::Unavailable(why) => Err(why),
         BindingAnswer::Allow(_) | BindingAnswer::AllowOrdinary => Ok(()),
         other => panic!("{other:?}"),

@@ -25,7 +25,7 @@ async fn bind(
         }
     };
     tokio::select! {
-        answer = placement.answer_binding(&binding, WebhookPhase::Validating, SECOND) => (answer, began.elapsed()),
+        answer = placement.answer_binding(&binding, BindingPhase::Validating, SECOND) => (answer, began.elapsed()),
         () = api_server => panic!("no answer came"),
     }
 }

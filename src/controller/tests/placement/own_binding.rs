@@ -54,6 +54,63 @@ async fn the_binding_names_its_node_the_pods_version_and_the_numa_node() {
     assert!(!placement.drain_reservations().await, "it is reserved until the informer shows it");
 }
 
+/// Asks for a Binding every 5 ms, 60 times. Returns when each was asked for and answered, and whether berth sent it.
+async fn backlog(cluster: &mut Cluster, placement: &PlacementController) -> Vec<(Instant, Instant, bool)> {
+    let amounts = json!({"cpu": "10m", "memory": "1Mi"});
+    let containers = json!([{"name": "app", "resources": {"requests": amounts, "limits": amounts}}]);
+    let mut pods = Vec::new();
+    for number in 0..60 {
+        let small = with(pod(&format!("p{number}"), 0, 1), json!({"spec": {"containers": containers}}));
+        pods.push(filtered(cluster, placement, small).await);
+    }
+    let calls = pods.into_iter().zip(0..).map(async |(pod, number)| {
+        sleep(Duration::from_millis(5 * number)).await;
+        let asked = Instant::now();
+        let outcome = placement.bind(pod, "n".into()).await;
+        (asked, Instant::now(), outcome == BindOutcome::Bound)
+    });
+    let api_server = async {
+        while let Some(request) = cluster.serve_until(MINUTE, |request| request.path.ends_with("/binding")).await {
+            succeed(request);
+        }
+    };
+    tokio::select! {
+        calls = futures::future::join_all(calls) => calls,
+        () = api_server => panic!("no answer came"),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_bindings_of_a_backlog_go_out_together_and_a_few_go_at_once() {
+    let (mut cluster, placement) = start(&[]).await;
+    let calls = backlog(&mut cluster, &placement).await;
+    for (number, (asked, answered, is_bound)) in calls.iter().enumerate() {
+        let longest = Duration::from_millis(if number < 16 { 0 } else { 100 });
+        assert!(*is_bound && *answered - *asked <= longest, "{number}: {calls:?}");
+    }
+    let rounds = std::collections::BTreeSet::from_iter(calls[20..].iter().map(|(_, answered, _)| answered));
+    assert!(rounds.len() <= 4, "{rounds:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clean_stop_sends_the_round_that_is_gathering_and_starts_no_other() {
+    let (mut cluster, placement) = start(&[]).await;
+    let stop = async {
+        while placement.export_reservations().count() < 30 {
+            placement.changed().await;
+        }
+        let began = Instant::now();
+        placement.finish_own_bindings().await;
+        (began, Instant::now())
+    };
+    let (calls, (began, ended)) = tokio::join!(backlog(&mut cluster, &placement), stop);
+    assert!(began < ended && ended - began <= Duration::from_millis(100), "{:?}", ended - began);
+    for (number, (_, answered, is_bound)) in calls.iter().enumerate() {
+        assert!(if number < 30 { *is_bound && *answered <= ended } else { !is_bound }, "{number}: {calls:?}");
+    }
+    assert_eq!(placement.export_reservations().count(), 30);
+}
+
 #[tokio::test(start_paused = true)]
 async fn any_other_case_is_left_to_the_scheduler_and_reserves_nothing() {
     let tried = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
@@ -94,7 +151,7 @@ async fn after_a_failure_the_gate_allows_the_schedulers_binding_and_berth_pauses
         );
         let request =
             BindRequest { pod: BindPod::Existing(first), node: "n".into(), dry_run: false, observe_only: false };
-        let answer = placement.answer_binding(&request, WebhookPhase::Validating, SECOND).await;
+        let answer = placement.answer_binding(&request, BindingPhase::Validating, SECOND).await;
         assert_eq!(answer, BindingAnswer::Allow(Some("0".into())));
         cluster.server.delete("pods", cluster.get("pods", "first").clone());
 
