@@ -21,4 +21,4 @@ pub mod workqueue;
 pub use self::backoff::Backoff;
 pub use self::client::{ApiClient, REQUEST_TIMEOUT, ResourceApi, guess_resource, name_of, parse, path_of, stub};
 pub use self::error::ApiError;
-pub(crate) use self::pacer::Pacer;
+pub(crate) use self::pacer::{Pacer, QUEUEING_SPACING};

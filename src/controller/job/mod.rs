@@ -35,6 +35,7 @@ use super::run::{self, Controller, InputSender, Requests, Requeue};
 use crate::jobs::reconcile::{JobAction, JobEvent, JobLister, ReconcileResult};
 use crate::jobs::{Integration, IntegrationRegistry, IntegrationType, JobEdit, batch_job};
 use crate::k8s::ApiError;
+use crate::k8s::QUEUEING_SPACING;
 use crate::k8s::events::EventRecorder;
 use crate::k8s::informer::SyncState;
 use crate::model::ObjectId;
@@ -121,7 +122,7 @@ impl Controller for JobController {
     /// Also how many keys are reconciled before informers and responses get their turn.
     const BATCH: usize = 256;
     const NAME: &str = "job";
-    const SPACING: Duration = Duration::from_millis(10);
+    const SPACING: Duration = QUEUEING_SPACING;
 
     fn has_synced(&self) -> bool {
         self.informers.is_synced()

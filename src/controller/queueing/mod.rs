@@ -32,6 +32,7 @@ use crate::api::kueue::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, Resour
 use crate::api::queue_policy::QueuePolicy;
 use crate::api::reservation::Reservation;
 use crate::k8s::ApiError;
+use crate::k8s::QUEUEING_SPACING;
 use crate::k8s::events::EventRecorder;
 use crate::model::{Name, NamespacedName};
 use crate::queueing::{PastRun, PastUsage, QueueingCore, WorkloadEvent};
@@ -118,7 +119,7 @@ impl Controller for QueueingController {
     /// Bounds how long the controller stays locked.
     const BATCH: usize = 1024;
     const NAME: &str = "queueing";
-    const SPACING: Duration = Duration::from_millis(10);
+    const SPACING: Duration = QUEUEING_SPACING;
 
     fn has_synced(&self) -> bool {
         self.unsynced_informers.load(Ordering::Acquire) == 0

@@ -27,6 +27,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
 use self::paced_stream::PacedStream;
+use super::QUEUEING_SPACING;
 use super::transport::is_watch;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -36,8 +37,6 @@ const BUFFER_BYTES: usize = 32 << 10;
 const MAX_STREAMS: usize = 90;
 /// How much of one response the API server may send ahead.
 const STREAM_WINDOW: u32 = 512 << 10;
-/// Under load, the connection of queueing is read this often.
-const QUEUEING_SPACING: Duration = Duration::from_millis(10);
 
 type Connector = HttpsConnector<BoxCloneSyncService<Uri, TokioIo<PacedStream>, BoxError>>;
 type Pool = legacy::Client<Connector, Body>;
