@@ -4,6 +4,9 @@
 //! Each user runs jobs on two flavors every day. Only the last days have the full number of jobs: the records of
 //! earlier ones would have expired, and their usage takes as many rows either way.
 
+#[path = "../src/allocator.rs"]
+mod allocator;
+
 use std::collections::BTreeMap;
 use std::time::Instant;
 
@@ -16,9 +19,6 @@ use berth::model::{NamespacedName, ObjectId};
 use berth::sandbox::{Cluster, ClusterOptions, objects};
 use clap::Parser;
 use serde_json::{Value, json};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const NAMESPACES: u32 = 20;
 const MIB: f64 = (1 << 20) as f64;
@@ -122,6 +122,7 @@ impl Store {
 }
 
 fn main() -> Result<()> {
+    allocator::configure();
     let args = Args::parse();
     let (mut store, mut random) = (Store::default(), fastrand::Rng::with_seed(1));
     let (since, mut peak) = (second_of(jiff::Timestamp::now()) - args.days * DAY - 1800, 0);

@@ -2,6 +2,9 @@
 //!
 //! Times cover the calls into the core, from the parsed object to the decision, and no API traffic.
 
+#[path = "../src/allocator.rs"]
+mod allocator;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 use std::sync::Arc;
@@ -14,9 +17,6 @@ use berth::queueing::{QueueingCore, WorkloadChange, WorkloadWrite};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const QUEUES: usize = 2000;
 const WAITING: usize = 100_000;
@@ -324,6 +324,7 @@ fn peak_mib() -> u64 {
 }
 
 fn main() {
+    allocator::configure();
     match std::env::args().skip(1).find(|argument| !argument.starts_with('-')).as_deref() {
         Some("published-shape") => published_shape(),
         Some("backfill") => backfill(),

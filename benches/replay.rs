@@ -3,6 +3,9 @@
 //! The trace is in the Standard Workload Format. On KTH SP2 with its 100 CPUs, the results are checked against a
 //! reference simulation and against the targets for backfill. On any trace, no latest start may be missed.
 
+#[path = "../src/allocator.rs"]
+mod allocator;
+
 use std::fs::File;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -12,9 +15,6 @@ use berth::analysis::SimulationInput;
 use berth::analysis::manifest::Manifests;
 use berth::analysis::replay::{ReplayOptions, ReplayReport, SwfField, Trace, replay};
 use jiff::Timestamp;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const QUEUES: &str = include_str!("../examples/replay/queues.yaml");
 const BACKFILL: &str = include_str!("../examples/replay/backfill.yaml");
@@ -78,6 +78,7 @@ fn kth_targets(plain: &Run, backfill: &Run) -> Vec<Target> {
 }
 
 fn main() -> Result<ExitCode> {
+    allocator::configure();
     let mut arguments = std::env::args().skip(1).filter(|argument| !argument.starts_with('-'));
     let Some(path) = arguments.next() else {
         eprintln!("Nothing was measured. Pass a trace: cargo bench --bench replay -- TRACE [CPUS]");

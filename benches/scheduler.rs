@@ -55,7 +55,8 @@ struct Backlogs {
     creation_seconds: f64,
     pods: f64,
     cpu_seconds: BTreeMap<&'static str, f64>,
-    webhook_calls: f64,
+    /// The API server's counters, by the name under which they are printed.
+    calls: BTreeMap<String, f64>,
 }
 
 fn poll_until(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
@@ -169,10 +170,23 @@ impl Side {
         self.programs.iter().map(|(_, process)| process.cpu_seconds()).collect()
     }
 
-    fn webhook_calls(&self) -> Result<f64> {
-        let metrics = self.cluster.text("/metrics")?;
-        let counts = metrics.lines().filter(|line| line.starts_with("apiserver_admission_webhook_request_total"));
-        Ok(counts.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+    /// Requests to the API server by verb and resource, and its calls to webhooks.
+    fn calls(&self) -> Result<BTreeMap<String, f64>> {
+        let mut calls = BTreeMap::new();
+        for line in self.cluster.text("/metrics")?.lines() {
+            let label = |name: &str| line.split(&format!(",{name}=\"")).nth(1).and_then(|rest| rest.split('"').next());
+            let name = match line.split('{').next() {
+                Some("apiserver_request_total") => {
+                    let resource = label("subresource").filter(|name| !name.is_empty()).or(label("resource"));
+                    format!("{} {}", label("verb").unwrap_or_default(), resource.unwrap_or_default())
+                }
+                Some("apiserver_admission_webhook_request_total") => "webhook calls".to_owned(),
+                Some("apiserver_admission_webhook_fail_open_count") => "webhook calls that failed open".to_owned(),
+                _ => continue,
+            };
+            *calls.entry(name).or_default() += line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?;
+        }
+        Ok(calls)
     }
 
     /// Creates pods while the schedulers are paused, and times their Bindings.
@@ -183,7 +197,7 @@ impl Side {
         let began = Instant::now();
         self.create_all(&pods, count, |index| objects::pod(&format!("{prefix}-{index}"), spec.clone()))?;
         sums.creation_seconds += began.elapsed().as_secs_f64();
-        let (calls, cpu) = (self.webhook_calls()?, self.cpu_seconds()?);
+        let (calls, cpu) = (self.calls()?, self.cpu_seconds()?);
         schedulers().try_for_each(|(_, process)| process.resume())?;
         let began = Instant::now();
 
@@ -198,7 +212,9 @@ impl Side {
         for (((name, _), before), after) in self.programs.iter().zip(cpu).zip(self.cpu_seconds()?) {
             *sums.cpu_seconds.entry(*name).or_default() += after - before;
         }
-        sums.webhook_calls += self.webhook_calls()? - calls;
+        for (name, after) in self.calls()? {
+            *sums.calls.entry(name.clone()).or_default() += after - calls.get(&name).unwrap_or(&0.0);
+        }
         sums.pods += count as f64;
         Ok(())
     }
@@ -253,11 +269,10 @@ fn measure_backlogs(args: &Args, sides: &[Side; 2], is_placed: bool) -> Result<(
     for (side, sums) in ["alone", "with berth"].iter().zip(&sums) {
         let per_pod = |seconds: f64| 1000.0 * seconds / sums.pods;
         let cpu: Vec<_> = sums.cpu_seconds.iter().map(|(name, sum)| format!("{name} {:.2}", per_pod(*sum))).collect();
-        let (calls, created) = (sums.webhook_calls / sums.pods, sums.pods / sums.creation_seconds);
-        println!(
-            "  {side}: {:.0?} a second; {calls:.2} webhook calls per Binding; {created:.0} created a second",
-            sums.rates
-        );
+        println!("  {side}: {:.0?} a second; {:.0} created a second", sums.rates, sums.pods / sums.creation_seconds);
+        let frequent = sums.calls.iter().filter(|(_, count)| **count >= sums.pods / 100.0);
+        let calls: Vec<_> = frequent.map(|(name, count)| format!("{name} {:.2}", count / sums.pods)).collect();
+        println!("    per pod: {}", calls.join(", "));
         println!("    ms of CPU per pod: {:.2} ({})", per_pod(sums.cpu_seconds.values().sum()), cpu.join(", "));
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! Places 1,000 pods on 5,000 nodes: `cargo bench --bench topology`.
 
+#[path = "../src/allocator.rs"]
+mod allocator;
 mod fake_nodes;
 
 use std::sync::Arc;
@@ -13,9 +15,6 @@ use berth::topology::{
 use fake_nodes::{FakeNode, NOW, parse, pinned, pod};
 use fastrand::Rng;
 use serde_json::{Value, from_value, json};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const NODES: usize = 5000;
 const PODS: u32 = 1000;
@@ -66,6 +65,7 @@ fn set_nodes<'a>(cache: &mut TasCache, nodes: impl IntoIterator<Item = &'a (Name
 }
 
 fn main() {
+    allocator::configure();
     let (mut pods, mut rng) = (Vec::new(), Rng::with_seed(1));
     let mut placement =
         fake_nodes::placement_core(&(0..NODES).map(|index| busy_node(index, &mut pods, &mut rng)).collect::<Vec<_>>());

@@ -1,7 +1,6 @@
-/// The system's allocator takes a third of the time of a decision.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+mod allocator;
 
 fn main() -> std::process::ExitCode {
+    allocator::configure();
     berth::run()
 }

@@ -1,6 +1,8 @@
 //! Queues Jobs on a real control plane, opens the queues, and ends each Job once it starts:
 //! `cargo bench --bench drain -- [--jobs 3000,30000] [--kueue MANAGER --kueue-source DIR]`.
 
+#[path = "../../src/allocator.rs"]
+mod allocator;
 mod floor;
 mod kueue_baseline;
 mod scenario;
@@ -14,10 +16,6 @@ use anyhow::Result;
 use berth::sandbox::{Cluster, ClusterOptions, Process};
 use clap::Parser;
 use serde_json::{Value, json};
-
-/// The floor uses the same allocator as berth.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Events are written in the background, so the count of writes is final only after a silence.
 const SILENCE: Duration = Duration::from_secs(1);
@@ -47,6 +45,7 @@ struct Args {
 }
 
 fn main() -> Result<()> {
+    allocator::configure();
     let args = Args::parse();
     if let Some(kubeconfig) = &args.floor {
         return floor::run(kubeconfig);

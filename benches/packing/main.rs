@@ -2,6 +2,8 @@
 //!
 //! Without files, it plays made-up traces. With `-- --nodes NODES.csv PODS.csv...`, it runs the openb experiment.
 
+#[path = "../../src/allocator.rs"]
+mod allocator;
 #[path = "../fake_nodes/mod.rs"]
 mod fake_nodes;
 mod made_up;
@@ -12,9 +14,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Parser;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Args {
@@ -36,6 +35,7 @@ struct Args {
 }
 
 fn main() -> Result<()> {
+    allocator::configure();
     let args = Args::parse();
     let Some(nodes) = &args.nodes else {
         made_up::run(args.first_seed);

@@ -1,69 +1,63 @@
-//! Keeps an object's JSON as its differences from earlier objects, which takes a fraction of the room.
+//! Keeps an object's JSON compressed, with earlier objects as the dictionary.
 //!
-//! Each object must be readable alone, in any order, and is too short for a compressor that starts from nothing. Our
-//! deflate takes no dictionary, and unpacking a block of objects for each read would be slower than parsing the object.
+//! Each object must be readable alone, in any order, and is too short for a compressor that starts from nothing.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::fmt;
 use std::sync::Arc;
 
-/// The shortest text that is looked up in the samples.
-const WORD: usize = size_of::<u64>();
-const INDEX_BITS: u32 = 14;
-const MAX_SAMPLES: usize = u16::MAX as usize;
+use zstd_safe::{CCtx, CDict, DCtx};
+
+const LEVEL: i32 = 1;
+const MAX_SAMPLES: usize = 64 << 10;
 const MAX_SAMPLE: usize = MAX_SAMPLES / 4;
 /// `lint` unpacks an object for each of its faults, and a huge one can have very many.
 const MAX_PACKED: usize = 64 << 10;
-const MAX_RUN: usize = u8::MAX as usize;
 /// Objects keep their version of the samples alive, so a new version must be paid for by this many times its size in input.
 const INPUT_PER_SAMPLE_BYTE: usize = 32;
+
+thread_local! {
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::default();
+}
 
 #[derive(Debug)]
 pub enum PackedText {
     Plain(Box<str>),
-    /// A step is a count, that many bytes of text, and then the length and the two-byte offset of a part of the samples.
-    Packed {
-        samples: Arc<Vec<u8>>,
-        steps: Box<[u8]>,
-    },
+    Packed { samples: Arc<Vec<u8>>, frame: Box<[u8]> },
 }
 
 /// Takes a text as a further sample when the samples so far do not serve it well.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Packer {
     samples: Arc<Vec<u8>>,
-    /// By the hash of a word, where it last occurs in the samples.
-    index: Vec<u16>,
+    /// For the samples, if there are any.
+    compressor: Option<(CCtx<'static>, CDict<'static>)>,
     /// Bytes of input since the samples last changed.
     credit: usize,
-    steps: Vec<u8>,
 }
 
 impl PackedText {
     pub fn get(&self) -> Cow<'_, str> {
-        let (samples, mut rest) = match self {
+        let (samples, frame) = match self {
             Self::Plain(text) => return Cow::Borrowed(text),
-            Self::Packed { samples, steps } => (samples, &steps[..]),
+            Self::Packed { samples, frame } => (samples, frame),
         };
-        let mut text = Vec::with_capacity(8 * rest.len());
-        while let [count, tail @ ..] = rest
-            && let Some((own, [length, low, high, tail @ ..])) = tail.split_at_checked(usize::from(*count))
-        {
-            let from = usize::from(u16::from_le_bytes([*low, *high]));
-            text.extend_from_slice(own);
-            text.extend_from_slice(&samples[from..from + usize::from(*length)]);
-            rest = tail;
-        }
+        // None of this can fail for a frame that `Packer` has made.
+        let length = zstd_safe::get_frame_content_size(frame).ok().flatten().unwrap_or_default();
+        let mut text = Vec::with_capacity(length as usize);
+        _ = DECOMPRESSOR.with_borrow_mut(|context| context.decompress_using_dict(&mut text, frame, samples));
         Cow::Owned(String::from_utf8(text).unwrap_or_default())
     }
 }
 
 impl Packer {
     pub fn pack(&mut self, text: &str) -> PackedText {
-        let stays_plain = self.samples.is_empty() || text.len() > MAX_PACKED;
-        let size = if stays_plain { text.len() } else { self.write_steps(text.as_bytes()) };
-        let packed = match size < text.len() {
-            true => PackedText::Packed { samples: self.samples.clone(), steps: self.steps[..].into() },
-            false => PackedText::Plain(text.into()),
+        let frame = self.compress(text).filter(|frame| frame.len() < text.len());
+        let size = frame.as_ref().map_or(text.len(), |frame| frame.len());
+        let packed = match frame {
+            Some(frame) => PackedText::Packed { samples: self.samples.clone(), frame },
+            None => PackedText::Plain(text.into()),
         };
         self.credit += text.len();
         let is_paid_for = self.credit >= INPUT_PER_SAMPLE_BYTE * (self.samples.len() + text.len());
@@ -73,70 +67,26 @@ impl Packer {
         packed
     }
 
+    fn compress(&mut self, text: &str) -> Option<Box<[u8]>> {
+        let (context, dictionary) = self.compressor.as_mut().filter(|_| text.len() <= MAX_PACKED)?;
+        let mut frame = Vec::with_capacity(zstd_safe::compress_bound(text.len()));
+        context.compress_using_cdict(&mut frame, text.as_bytes(), dictionary).ok()?;
+        Some(frame[..].into())
+    }
+
+    /// The samples are text, so they never start with the bytes that mark a trained dictionary.
     fn add_sample(&mut self, text: &[u8]) {
         let kept = &self.samples[(self.samples.len() + text.len()).saturating_sub(MAX_SAMPLES)..];
         self.samples = Arc::new([kept, text].concat());
-        self.index = vec![0; 1 << INDEX_BITS];
-        for offset in 0..self.samples.len() {
-            if let Some(word) = word_at(&self.samples, offset) {
-                self.index[slot(word)] = offset as u16;
-            }
-        }
+        self.compressor = Some((CCtx::create(), CDict::create(&self.samples, LEVEL)));
         self.credit = 0;
     }
+}
 
-    /// Returns their size.
-    fn write_steps(&mut self, text: &[u8]) -> usize {
-        let (samples, steps) = (&self.samples[..], &mut self.steps);
-        steps.clear();
-        let (mut written, mut at) = (0, 0);
-        while let Some(word) = word_at(text, at) {
-            let mut from = usize::from(self.index[slot(word)]);
-            if word_at(samples, from) != Some(word) {
-                at += 1;
-                continue;
-            }
-            while at > written && from > 0 && text[at - 1] == samples[from - 1] {
-                (at, from) = (at - 1, from - 1);
-            }
-            let mut length = WORD;
-            while length + WORD <= MAX_RUN
-                && word_at(text, at + length).is_some_and(|word| word_at(samples, from + length) == Some(word))
-            {
-                length += WORD;
-            }
-            while length < MAX_RUN && text.get(at + length).is_some_and(|it| samples.get(from + length) == Some(it)) {
-                length += 1;
-            }
-            write_step(steps, &text[written..at], from, length);
-            at += length;
-            written = at;
-        }
-        if written < text.len() {
-            write_step(steps, &text[written..], 0, 0);
-        }
-        steps.len()
+impl fmt::Debug for Packer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Packer")
     }
-}
-
-fn write_step(steps: &mut Vec<u8>, mut own: &[u8], from: usize, length: usize) {
-    while own.len() > MAX_RUN {
-        write_step(steps, &own[..MAX_RUN], 0, 0);
-        own = &own[MAX_RUN..];
-    }
-    let [low, high] = (from as u16).to_le_bytes();
-    steps.push(own.len() as u8);
-    steps.extend_from_slice(own);
-    steps.extend_from_slice(&[length as u8, low, high]);
-}
-
-fn word_at(text: &[u8], offset: usize) -> Option<u64> {
-    text.get(offset..)?.first_chunk().map(|bytes| u64::from_le_bytes(*bytes))
-}
-
-/// Fibonacci hashing.
-fn slot(word: u64) -> usize {
-    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - INDEX_BITS)) as usize
 }
 
 #[cfg(test)]
@@ -146,7 +96,7 @@ mod tests {
     fn size(text: &PackedText) -> usize {
         match text {
             PackedText::Plain(text) => text.len(),
-            PackedText::Packed { steps, .. } => steps.len(),
+            PackedText::Packed { frame, .. } => frame.len(),
         }
     }
 

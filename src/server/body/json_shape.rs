@@ -32,7 +32,7 @@ impl JsonShape {
     pub fn of(json: &[u8]) -> Self {
         // Counting is many times quicker than following the strings, and is close enough for a list of node names.
         if json.len() <= SHORT {
-            let count = |wanted| count_bytes(json, wanted);
+            let count = |wanted| memchr::memchr_iter(wanted, json).count();
             let (objects, arrays) = (count(b'{'), count(b'['));
             if objects + arrays <= MAX_DEPTH {
                 return Self { bytes: json.len(), objects, arrays, commas: count(b','), ..Self::default() };
@@ -88,21 +88,6 @@ impl JsonShape {
     }
 }
 
-/// Eight bytes at a time, which a build for size would not do by itself.
-fn count_bytes(text: &[u8], wanted: u8) -> usize {
-    const ONES: u64 = u64::MAX / 0xff;
-    const LOW_BITS: u64 = ONES * 0x7f;
-    let (words, rest) = text.as_chunks::<8>();
-    let mut count = rest.iter().filter(|byte| **byte == wanted).count();
-    for word in words {
-        let difference = u64::from_ne_bytes(*word) ^ (ONES * u64::from(wanted));
-        // The high bit of each byte that is zero. The product then sums those in its top byte.
-        let equal = !(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS);
-        count += ((equal >> 7).wrapping_mul(ONES) >> 56) as usize;
-    }
-    count
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -126,16 +111,6 @@ mod tests {
             });
             assert_eq!(too_deep(&value.to_string()), depth > MAX_DEPTH, "{value}");
         }
-    }
-
-    #[test]
-    fn bytes_are_counted_as_one_by_one() {
-        let mut rng = fastrand::Rng::with_seed(4);
-        for length in 0..200 {
-            let text: Vec<_> = (0..length).filter_map(|_| rng.choice([b',', b',' | 0x80, b'-', 0, 0xff])).collect();
-            assert_eq!(count_bytes(&text, b','), text.iter().filter(|byte| **byte == b',').count(), "{text:?}");
-        }
-        assert_eq!(count_bytes(&[b','; 19], b','), 19);
     }
 
     #[test]

@@ -24,7 +24,7 @@ const TRANSFER_GRACE: Duration = Duration::from_millis(250);
 const SLOWEST_BYTES_PER_SECOND: f64 = (16 << 20) as f64;
 /// Added for a client with a certificate, and for a request that waits for berth, as a held Binding does.
 const LONG_GRACE: Duration = Duration::from_secs(10);
-/// The allocator keeps freed pages for a second, and a huge block seldom fits where another has been.
+/// An allocator may keep freed pages for a second, and a huge block seldom fits where another has been.
 const PURGE_DELAY: Duration = Duration::from_millis(1200);
 const MAX_WAIT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
