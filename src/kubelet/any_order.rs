@@ -21,7 +21,7 @@ impl Kubelet {
             && pod.pod_level.is_none()
             && !pod.has_anchor()
             && !reuses_memory
-            && machine.cpus.as_ref().is_none_or(|cpus| cpus.goes_by_sums(&state.cpus))
+            && machine.cpus.as_ref().is_none_or(|cpus| cpus.is_order_independent(&state.cpus))
             && pools.all(|(pool, free)| !pool.has_affinity() || pool.counts(free).is_some())
     }
 

@@ -108,7 +108,7 @@ impl CpuTopology {
 
     /// Whether each request lowers the [`Self::counts`] by the same amounts, whichever came before. `full-pcpus-only` does not
     /// count the free threads of reserved cores, and yet hands them out.
-    pub fn goes_by_sums(&self, free: &CpuSet) -> bool {
+    pub fn is_order_independent(&self, free: &CpuSet) -> bool {
         self.counts(free).is_some() && !(self.options.full_pcpus_only && free.intersects(&self.reserved_cores))
     }
 

@@ -10,9 +10,6 @@ use crate::queueing::cache::{ClusterQueueState, CohortTree, QueueIndex};
 use crate::queueing::scheduler::{LastAssignment, PreemptionLoopGuard};
 use crate::queueing::timeline::Plan;
 
-/// The heads of fewer queues stay in the cache from one cycle to the next.
-const MIN_TO_PRELOAD: usize = 64;
-
 /// Invariants:
 ///
 /// 1. Unless `requeue_due` is set, each queue that has a head is in `with_heads`. Queues without one may be too.
@@ -107,19 +104,6 @@ impl CohortQueues {
     /// The queues that may have a head.
     pub fn with_heads(&self) -> impl Iterator<Item = QueueIndex> {
         self.with_heads.ones().map(QueueIndex)
-    }
-
-    /// Brings the listed heads into the processor's cache. In a large tree, a cycle otherwise spends half of its time
-    /// waiting for one after the other; in a loop that does nothing else, those waits overlap.
-    pub fn preload_heads(&self) {
-        if self.with_heads.count_ones(..) < MIN_TO_PRELOAD {
-            return;
-        }
-        let mut read = 0;
-        for index in self.with_heads.ones() {
-            read ^= self.lookaheads[index].as_ref().map_or(0, Lookahead::read_head);
-        }
-        std::hint::black_box(read);
     }
 
     pub fn takes_shortcuts(&self) -> bool {

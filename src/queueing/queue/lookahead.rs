@@ -141,14 +141,6 @@ impl Lookahead {
         head.needs.map(|(start, end)| &self.needs[usize::from(start)..usize::from(end)])
     }
 
-    /// Any figure that depends on the head and on its first need.
-    #[inline]
-    pub(super) fn read_head(&self) -> i64 {
-        let Some(head) = self.head() else { return 0 };
-        let need = head.needs.and_then(|(start, _)| self.needs.get(usize::from(start)));
-        head.order.queued_at ^ need.map_or(0, |need| need.millis)
-    }
-
     pub fn common_needs(&self) -> (&[Alternatives], i32) {
         (&self.common_needs, self.highest_priority)
     }

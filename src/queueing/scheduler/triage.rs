@@ -96,7 +96,6 @@ impl Triage {
     pub fn sort(&mut self, bounds: &mut QuotaBounds, queues: &CohortQueues, nominated: &FixedBitSet) {
         let tree = bounds.tree;
         self.any_fits = false;
-        queues.preload_heads();
         for index in queues.with_heads().filter(|index| !nominated.contains(index.0)) {
             let listed = queues.lookahead(index).filter(|_| !queues.remembers_head(index));
             let Some((lookahead, head)) = listed.and_then(|lookahead| Some((lookahead, lookahead.head()?))) else {

@@ -106,16 +106,17 @@ impl PolicyObstacle {
                 advice(allowed)
             ),
             Self::UserCap { resource, needs, cap, .. } => {
-                let (needs, cap) = (needs.to_quantity(resource), cap.to_quantity(resource));
-                let limit = format!("QueuePolicy {queue} lets one user run {cap} {resource} (perUser.maxRunning)");
+                let [needs, cap] =
+                    [needs, cap].map(|amount| match format!("{} {resource}", amount.to_quantity(resource)) {
+                        text if text == "1 jobs" => "1 job".to_owned(),
+                        text => text,
+                    });
+                let limit = format!("QueuePolicy {queue} lets one user run {cap} (perUser.maxRunning)");
                 match self.passes() {
-                    true => write!(
-                        f,
-                        "Waiting for other jobs of the same user to end: it needs {needs} {resource}, and {limit}."
-                    ),
+                    true => write!(f, "Waiting for other jobs of the same user to end: it needs {needs}, and {limit}."),
                     false => write!(
                         f,
-                        "It is larger than one user's cap: it needs {needs} {resource}, and {limit}. \
+                        "It is larger than one user's cap: it needs {needs}, and {limit}. \
                          Ask for less, or have the cap raised."
                     ),
                 }

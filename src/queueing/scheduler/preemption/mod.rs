@@ -152,7 +152,8 @@ impl<'a> PreemptionContext<'a, '_> {
     /// With `by_share`, fair sharing leaves out the queues beside ours whose share is too low to lose anything.
     fn candidates(&self, quota: &mut QuotaSnapshot, request: QuotaRequest, by_share: bool) -> Vec<Candidate<'a>> {
         let policy = &self.queue.spec.preemption;
-        let mut candidates = self.candidates_in(self.queue, policy.within_cluster_queue, request);
+        let mut candidates = Vec::new();
+        self.add_candidates(self.queue, policy.within_cluster_queue, request, &mut candidates);
         // False only if no Workload of another queue could be a victim, which saves looking at them all.
         let reaches_other_queues = match self.strategies {
             _ if policy.reclaim_within_cohort == PreemptionPolicy::Never => false,
@@ -170,7 +171,7 @@ impl<'a> PreemptionContext<'a, '_> {
             };
             for other in self.tree.queues().iter().filter(|other| other.node != node) {
                 if other.inactive.is_none() && quota.borrows_in(other.node, request.contested) && !is_safe(other.node) {
-                    candidates.extend(self.candidates_in(other, policy.reclaim_within_cohort, request));
+                    self.add_candidates(other, policy.reclaim_within_cohort, request, &mut candidates);
                 }
             }
         }
@@ -178,15 +179,16 @@ impl<'a> PreemptionContext<'a, '_> {
     }
 
     /// Past usage comes before priority, but only within one queue. So its candidates trade places among themselves.
-    fn candidates_in(
+    fn add_candidates(
         &self,
         queue: &'a ClusterQueueState,
         policy: PreemptionPolicy,
         request: QuotaRequest,
-    ) -> Vec<Candidate<'a>> {
-        let allowed = self.allowed_in(queue, policy, request);
-        let mut candidates: Vec<_> =
-            allowed.map(|workload| Candidate { workload, place: workload.preemption_order }).collect();
+        all: &mut Vec<Candidate<'a>>,
+    ) {
+        let (allowed, first) = (self.allowed_in(queue, policy, request), all.len());
+        all.extend(allowed.map(|workload| Candidate { workload, place: workload.preemption_order }));
+        let candidates = &mut all[first..];
         if queue.spec.admission_fair_sharing {
             let places: Vec<_> = candidates.iter().map(Candidate::order).collect();
             let pending = self.queues.pending(queue.index);
@@ -195,7 +197,6 @@ impl<'a> PreemptionContext<'a, '_> {
                 candidate.place = place;
             }
         }
-        candidates
     }
 
     fn allowed_in(
