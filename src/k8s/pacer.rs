@@ -10,8 +10,8 @@ use tokio::time::Instant;
 /// This many rounds in a row are not delayed, which is enough for a lone job to go from its creation to its start.
 const BURST: u32 = 16;
 
-/// For the job and queueing controllers, and the connection that they share. It takes a fifth less CPU in a drain than
-/// 10 ms does. A longer one saves no more, and lowers throughput: each has a fixed number of requests in flight.
+/// For the job and queueing controllers, and the connection that they share. A drain takes less CPU than with 10 ms.
+/// A longer one saves no more, and lowers throughput, since each controller has a fixed number of requests in flight.
 pub(crate) const QUEUEING_SPACING: Duration = Duration::from_millis(40);
 
 /// A token bucket, in rounds.

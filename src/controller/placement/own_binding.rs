@@ -31,7 +31,7 @@ const CALL_TIME: Duration = Duration::from_millis(4500);
 /// After a Binding has failed. Each failure delays its pod, and can keep the gate from learning of the next one.
 const PAUSE: Duration = Duration::from_secs(30);
 /// In a backlog, Bindings go out together this often. The scheduler waits for two extender calls between any two, and
-/// the API server, etcd and every watcher take a third more CPU for a Binding that comes alone.
+/// the API server, etcd and every watcher take more CPU for a Binding that comes alone.
 const SPACING: Duration = Duration::from_millis(100);
 /// How long a clean stop waits for the last round.
 const STOP_WAIT: Duration = Duration::from_millis(300);

@@ -211,7 +211,7 @@ impl Collector for QueueCollector {
         let gauges = if *has_reconciled { gauges::read(core, metrics) } else { Series::default() };
         metrics.series.encode(&mut encoder)?;
         drop(controller);
-        gauges.encode(&mut encoder)
+        gauges.encode_and_drop(&mut encoder)
     }
 }
 

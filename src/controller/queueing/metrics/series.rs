@@ -51,8 +51,10 @@ enum MetricValue {
     Histogram(Histogram),
 }
 
+type Family = BTreeMap<MetricLabels, MetricValue>;
+
 #[derive(Default)]
-pub(super) struct Series(BTreeMap<Metric, BTreeMap<MetricLabels, MetricValue>>);
+pub(super) struct Series(BTreeMap<Metric, Family>);
 
 pub(super) fn label(key: &'static str, value: &str) -> (&'static str, Name) {
     (key, Name::new(value))
@@ -88,33 +90,41 @@ impl Series {
     }
 
     pub fn encode(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
-        for (Metric { name, kind, help, for_local_queues }, family) in &self.0 {
-            let name = match (name.starts_with("berth_"), for_local_queues) {
-                (true, _) => (*name).to_owned(),
-                (false, true) => format!("kueue_local_queue_{name}"),
-                (false, false) => format!("kueue_{name}"),
-            };
-            let metric_type = match kind {
-                MetricKind::Gauge => MetricType::Gauge,
-                MetricKind::Counter => MetricType::Counter,
-                MetricKind::Untyped => MetricType::Unknown,
-                MetricKind::Waits(_) | MetricKind::Latency => MetricType::Histogram,
-            };
-            let mut encoder = encoder.encode_descriptor(&name, help, None, metric_type)?;
-            for (labels, value) in family {
-                // Only the leader runs the queues.
-                let labels = labels.iter().map(|(key, value)| (*key, value.as_str()));
-                let labels: Vec<_> = labels.chain([("replica_role", "leader")]).collect();
-                let mut encoder = encoder.encode_family(&labels)?;
-                match value {
-                    MetricValue::Histogram(histogram) => histogram.encode(encoder)?,
-                    MetricValue::Number(count) if *kind == MetricKind::Counter => {
-                        encoder.encode_counter::<NoLabelSet, _, f64>(count, None)?
-                    }
-                    MetricValue::Number(number) => encoder.encode_gauge(number)?,
-                }
-            }
-        }
-        Ok(())
+        self.0.iter().try_for_each(|(metric, family)| encode_family(metric, family, encoder))
     }
+
+    /// Frees each family once it is written, so that a scrape never holds both all series and all their text.
+    pub fn encode_and_drop(self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        self.0.into_iter().try_for_each(|(metric, family)| encode_family(&metric, &family, encoder))
+    }
+}
+
+fn encode_family(metric: &Metric, family: &Family, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    let Metric { name, kind, help, for_local_queues } = metric;
+    let name = match (name.starts_with("berth_"), for_local_queues) {
+        (true, _) => (*name).to_owned(),
+        (false, true) => format!("kueue_local_queue_{name}"),
+        (false, false) => format!("kueue_{name}"),
+    };
+    let metric_type = match kind {
+        MetricKind::Gauge => MetricType::Gauge,
+        MetricKind::Counter => MetricType::Counter,
+        MetricKind::Untyped => MetricType::Unknown,
+        MetricKind::Waits(_) | MetricKind::Latency => MetricType::Histogram,
+    };
+    let mut encoder = encoder.encode_descriptor(&name, help, None, metric_type)?;
+    for (labels, value) in family {
+        // Only the leader runs the queues.
+        let labels = labels.iter().map(|(key, value)| (*key, value.as_str()));
+        let labels: Vec<_> = labels.chain([("replica_role", "leader")]).collect();
+        let mut encoder = encoder.encode_family(&labels)?;
+        match value {
+            MetricValue::Histogram(histogram) => histogram.encode(encoder)?,
+            MetricValue::Number(count) if *kind == MetricKind::Counter => {
+                encoder.encode_counter::<NoLabelSet, _, f64>(count, None)?
+            }
+            MetricValue::Number(number) => encoder.encode_gauge(number)?,
+        }
+    }
+    Ok(())
 }
