@@ -9,6 +9,4 @@ static ALLOCATOR: MiMalloc = MiMalloc;
 pub fn configure() {
     // Otherwise each table that grows leaves its old copy resident, which adds a tenth to the peak with a large backlog.
     option_set(sys::mi_option_purge_delay, 0);
-    // By default each thread walks all of its pages so often that it adds a quarter to a long chain of preemptions.
-    option_set(sys::mi_option_generic_collect, 1_000_000);
 }
