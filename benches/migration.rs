@@ -47,11 +47,18 @@ fn main() -> Result<()> {
 
     let values = fixture.values(json!({}))?;
     assert_fails(fixture.berth(&["install", "-f", &values]), "Kueue runs here");
+    // Kueue writes these counts a moment after the Workloads.
+    fixture.wait_until("Kueue to count its waiting jobs", || {
+        let counts = "jsonpath={.items[*].status.pendingWorkloads}";
+        Ok(fixture.kubectl(&["get", "clusterqueues,localqueues", "-A", "-o", counts])?.trim() == "7 7")
+    })?;
     let before = versions(fixture)?;
     step("install berth beside it", || {
         fixture.berth(&["install", "-f", &values, "--beside-kueue"]).and_then(|_| fixture.await_health())
     })?;
-    ensure!(versions(fixture)? == before, "one of Kueue's objects was changed");
+    let after = versions(fixture)?;
+    let changed: Vec<_> = after.lines().filter(|line| !before.lines().any(|earlier| earlier == *line)).collect();
+    ensure!(after == before, "some of Kueue's objects were changed: {changed:?}");
     step("place a pod that no NUMA node can hold", || too_large_a_job_waits(fixture))?;
     pending.advance()?;
 
