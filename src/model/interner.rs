@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-const FIRST_SWEEP: usize = 1024;
+/// Until then, unused values stay. Each Job brings some of its own, such as its pods' labels.
+const FIRST_SWEEP: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Interner<T: ?Sized> {
@@ -34,6 +35,8 @@ impl<T: Eq + Hash + ?Sized> Interner<T> {
         if self.values.len() >= self.sweep_at {
             self.values.retain(|value| Arc::strong_count(value) > 1);
             self.sweep_at = FIRST_SWEEP.max(2 * self.values.len());
+            // A sweep walks the whole table, however little is left in it.
+            self.values.shrink_to(self.sweep_at);
         }
         self.values.insert(value.clone());
     }
@@ -53,5 +56,14 @@ mod tests {
         interner.intern(&mut second);
         assert!(Arc::ptr_eq(&first, &second));
         assert!(interner.values.len() <= FIRST_SWEEP);
+    }
+
+    #[test]
+    fn little_is_left_of_a_backlog_once_as_many_other_values_have_passed() {
+        let (mut interner, mut backlog) = (Interner::default(), Vec::from_iter((0..5000).map(Arc::new)));
+        backlog.iter_mut().for_each(|value| interner.intern(value));
+        drop(backlog);
+        (5000..10_000).for_each(|number| interner.intern(&mut Arc::new(number)));
+        assert!(interner.values.len() <= 64 && interner.values.capacity() <= 256, "{}", interner.values.capacity());
     }
 }
