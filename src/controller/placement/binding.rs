@@ -17,7 +17,8 @@ const STALE_POLL: Duration = Duration::from_millis(100);
 /// Each held Binding takes one of the scheduler's API Priority and Fairness seats, of which it has about 100.
 pub(super) const MAX_HELD_BINDINGS: usize = 64;
 
-/// The call that asks. A Binding can come twice, as only a mutating webhook can annotate it and only a validating one sees its final form.
+/// The call that asks. A Binding can come twice, as only a mutating webhook can annotate it and only a validating one
+/// sees its final form.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum BindingPhase {
     Mutating,
