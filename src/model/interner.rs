@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-/// Until then, unused values stay. Each Job brings some of its own, such as its pods' labels.
+/// Unused values stay until there are this many values. Each Job brings some of its own, such as its pods' labels.
 const FIRST_SWEEP: usize = 64;
 
 #[derive(Debug)]

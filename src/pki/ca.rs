@@ -23,8 +23,8 @@ const RENEW_DAYS: i64 = 120;
 /// How many earlier authorities a caller may still trust.
 const MAX_CROSS_SIGNED: usize = 5;
 
-/// An API server opens new connections to a busy webhook, and checks a P-256 signature ten times as fast as one by
-/// rcgen's default curve.
+/// An API server opens new connections to a busy webhook, and needs far less CPU to check a P-256 signature than
+/// one with P-384, which is rcgen's default.
 pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
