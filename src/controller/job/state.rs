@@ -10,11 +10,14 @@ use super::cache::{CopySource, JobCache};
 use super::executor::ObjectEvent;
 use super::job_kinds;
 use crate::api::config::Config;
+use crate::api::kueue::PriorityClassKind;
 use crate::api::meta::kind_key_of;
 use crate::controller::object_cache::{CacheUpdate, ObjectCache};
 use crate::controller::run;
 use crate::jobs::pod::GatedPod;
-use crate::jobs::reconcile::{JobAction, JobKey, JobLister, JobScope, POD_GROUP, ReconcileResult, Reconciler};
+use crate::jobs::reconcile::{
+    Definitions, JobAction, JobKey, JobLister, JobScope, POD_GROUP, ReconcileResult, Reconciler,
+};
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{GenericJob, IntegrationRegistry};
 use crate::k8s::workqueue::WorkQueue;
@@ -86,6 +89,9 @@ impl JobControllerState {
             ObjectEvent::Workload(mut workload) if self.cache.accepts_workload(&workload, source) => {
                 if source == CopySource::Watch {
                     workload.drop_full_object();
+                }
+                if self.was_written_with_old_priority(&workload) {
+                    self.stale_priorities.insert((&workload.id).into());
                 }
                 self.enqueue_related(&workload);
                 if let Some(old) = self.cache.put_workload(workload) {
@@ -213,6 +219,19 @@ impl JobControllerState {
                 self.queue.add_low_priority(ReconcileKey::Workload(key.clone()));
             }
         }
+    }
+
+    /// A class can change while the request that gives it to a Workload is under way, and [`Self::sync_priorities`] then
+    /// misses that Workload. Any other difference from the class's value is a user's choice.
+    fn was_written_with_old_priority(&self, workload: &JobWorkload) -> bool {
+        let Some(class) = workload.priority_class.as_deref() else { return false };
+        let cached = self.cache.workload(&(&workload.id).into());
+        if cached.is_some_and(|cached| cached.id == workload.id && cached.priority_class == workload.priority_class) {
+            return false;
+        }
+        let job = JobKey::of_workload(workload).and_then(|key| self.cache.job_or_first_pod(&key, &self.scope));
+        job.is_some_and(|(_, job)| job.prebuilt.is_none() && job.priority_class.as_ref() == Some(class))
+            && workload.priority != self.objects.read().priority(PriorityClassKind::WorkloadPriorityClass, class)
     }
 
     /// A flood of new jobs must not hold up starting, stopping and finishing.

@@ -120,3 +120,53 @@ async fn sixteen_requests_are_in_flight_at_most() {
     }
     assert_eq!(open.len(), 16);
 }
+
+fn set_class(cluster: &mut Cluster, name: &str, value: i32) {
+    cluster.apply("workloadpriorityclasses", object(name, json!({"value": value})));
+}
+
+fn class_label(name: &str) -> Value {
+    json!({"metadata": {"labels": {"kueue.x-k8s.io/priority-class": name}}})
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_workload_follows_a_class_that_changes_during_the_write_which_names_it() {
+    let mut cluster = cluster_with_job().await;
+    set_class(&mut cluster, "low", 1);
+    set_class(&mut cluster, "high", 10);
+    cluster.settle().await;
+
+    cluster.apply("jobs", with(job("b"), class_label("low")));
+    let creation = cluster.next("POST", "/workloads").await;
+    let name = creation.body["metadata"]["name"].as_str().unwrap().to_owned();
+    set_class(&mut cluster, "low", 2);
+    sleep(SECOND).await;
+    cluster.serve(creation);
+    cluster.settle().await;
+    assert_eq!(cluster.get("workloads", &name)["spec"]["priority"], 2);
+
+    cluster.patch("jobs", "b", &class_label("high"));
+    let update = cluster.next("PATCH", &name).await;
+    set_class(&mut cluster, "high", 20);
+    sleep(SECOND).await;
+    cluster.serve(update);
+    cluster.settle().await;
+    assert_eq!(cluster.get("workloads", &name)["spec"]["priority"], 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_priority_that_a_user_has_set_stays() {
+    let mut cluster = cluster_with_job().await;
+    set_class(&mut cluster, "low", 1);
+    cluster.settle().await;
+    cluster.apply("jobs", with(job("b"), class_label("low")));
+    let creation = cluster.next("POST", "/workloads").await;
+    let name = creation.body["metadata"]["name"].as_str().unwrap().to_owned();
+    let chosen = json!({"spec": {"priority": 5, "priorityClassRef": creation.body["spec"]["priorityClassRef"]}});
+    cluster.serve(creation);
+    cluster.settle().await;
+
+    cluster.patch("workloads", &name, &chosen);
+    cluster.apply("workloads", with(workload("by-hand"), chosen));
+    assert_no_more_writes(&mut cluster).await;
+}
