@@ -18,18 +18,27 @@ pub(crate) const QUEUEING_SPACING: Duration = Duration::from_millis(40);
 pub(crate) struct Pacer {
     spacing: Duration,
     paid_until: Instant,
+    next_round: Instant,
 }
 
 impl Pacer {
     pub fn new(spacing: Duration) -> Self {
-        Self { spacing, paid_until: Instant::now() }
+        let now = Instant::now();
+        Self { spacing, paid_until: now, next_round: now }
     }
 
     /// Counts a round that has just ended, and returns how long to wait before the next: at most the spacing.
     pub fn pause(&mut self, now: Instant) -> Duration {
         let allowed = now + self.spacing * BURST;
         self.paid_until = self.paid_until.clamp(now, allowed) + self.spacing;
-        self.paid_until.saturating_duration_since(allowed)
+        let pause = self.paid_until.saturating_duration_since(allowed);
+        self.next_round = now + pause;
+        pause
+    }
+
+    /// When the last pause ends.
+    pub fn next_round(&self) -> Instant {
+        self.next_round
     }
 }
 
@@ -51,6 +60,7 @@ mod tests {
         let pauses: Vec<_> = (0..1000).map(|_| pacer.pause(now)).collect();
         let (burst, rest) = pauses.split_at(BURST as usize);
         assert!(burst.iter().all(Duration::is_zero) && rest.iter().all(|pause| *pause == SPACING), "{pauses:?}");
+        assert_eq!(pacer.next_round(), now + SPACING);
         // Rounds that did not wait, as with a backlog, leave no debt.
         assert_eq!(pacer.pause(now + 2 * SPACING), Duration::ZERO);
     }

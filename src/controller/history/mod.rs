@@ -127,19 +127,19 @@ impl HistoryController {
         }
         self.restore(&mut inputs).await;
         let (mut batch, mut next_tick) = (Vec::new(), Instant::now() + TICK);
-        let (mut pacer, mut next_inputs) = (Pacer::new(INPUT_SPACING), Instant::now());
+        let mut pacer = Pacer::new(INPUT_SPACING);
         loop {
             let next_write = self.send();
             let gathered = async {
-                if Instant::now() < next_inputs && inputs.len() < BATCH {
-                    sleep_until(next_inputs).await;
+                if Instant::now() < pacer.next_round() && inputs.len() < BATCH {
+                    sleep_until(pacer.next_round()).await;
                 }
                 inputs.recv_many(&mut batch, BATCH).await
             };
             tokio::select! {
                 1.. = gathered => {
                     batch.drain(..).for_each(|input| self.handle(input));
-                    next_inputs = Instant::now() + pacer.pause(Instant::now());
+                    pacer.pause(Instant::now());
                 }
                 () = role.reaches(Role::Leader), if !self.is_leading => {
                     waiting(&mut inputs).into_iter().for_each(|input| self.handle(input));

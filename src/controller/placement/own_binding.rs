@@ -47,7 +47,7 @@ pub(super) struct OwnBindings {
     calls: Semaphore,
     failed_at: Mutex<Option<Instant>>,
     /// With when the last round goes out.
-    rounds: Mutex<(Pacer, Instant)>,
+    rounds: Mutex<Pacer>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -66,7 +66,7 @@ impl OwnBindings {
             first_attempts: Mutex::default(),
             calls: Semaphore::new(MAX_CALLS as usize),
             failed_at: Mutex::default(),
-            rounds: Mutex::new((Pacer::new(SPACING), Instant::now())),
+            rounds: Mutex::new(Pacer::new(SPACING)),
         }
     }
 
@@ -74,11 +74,8 @@ impl OwnBindings {
     pub async fn wait_for_round(&self) {
         let now = Instant::now();
         let due = {
-            let (pacer, due) = &mut *self.rounds.lock();
-            if *due <= now {
-                *due = now + pacer.pause(now);
-            }
-            *due
+            let mut pacer = self.rounds.lock();
+            if pacer.next_round() <= now { now + pacer.pause(now) } else { pacer.next_round() }
         };
         if due > now {
             sleep_until(due).await;
