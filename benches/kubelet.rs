@@ -1,5 +1,8 @@
 //! The time of one prediction of the kubelet model.
 
+#[path = "../src/allocator.rs"]
+mod allocator;
+
 use std::hint::black_box;
 
 use berth::api::node_report::Report;
@@ -7,9 +10,6 @@ use berth::kubelet::{AdmitResult, Kubelet};
 use berth::model::pod::PodShape;
 use criterion::{Criterion, criterion_group, criterion_main};
 use serde_json::{Value, json};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const CORES: u32 = 16;
 const GPU: &str = "example.com/gpu";
@@ -50,6 +50,7 @@ fn half_full(policy: &str, nodes: u32) -> Kubelet {
 }
 
 fn predictions(criterion: &mut Criterion) {
+    allocator::configure();
     for nodes in [2, 8] {
         let cases = [
             ("single-numa-node", "admit", pod(8, "16Gi", 1)),

@@ -1,4 +1,4 @@
-//! The binary's allocator, which most benchmarks share. The library sets none.
+//! The binary's allocator, which the benchmarks share. The library sets none.
 
 use mimalloc::{MiMalloc, option_set, sys};
 
