@@ -41,16 +41,12 @@ pub use self::packed_text::Packer;
 pub use self::permissions::ReadPermissions;
 pub use self::slim::slim;
 pub use self::summary::{WorkloadPhase, WorkloadSummary};
-use crate::model::{Amount, Resources};
+use crate::model::Resources;
 
 /// As `4 cpu, 16Gi memory`.
 fn format_resources(resources: &Resources) -> String {
     let amounts = resources.iter().filter(|(_, amount)| !amount.is_zero());
-    amounts.map(|(name, amount)| format_amount(name, amount)).collect::<Vec<_>>().join(", ")
-}
-
-fn format_amount(resource: &str, amount: Amount) -> String {
-    format!("{} {resource}", amount.to_quantity(resource))
+    amounts.map(|(name, amount)| amount.format_with(name)).collect::<Vec<_>>().join(", ")
 }
 
 pub fn count(number: impl ToString, noun: &str) -> String {

@@ -8,13 +8,12 @@ use crate::api::kueue::{Admission, Condition, Conditions, PodSet, Workload, cond
 use crate::api::{job, meta};
 use crate::model::owners::job_of;
 use crate::model::pod::PodShape;
+use crate::model::resources::{JOBS, PODS};
 use crate::model::slice::{is_past_slice, name_on_pods};
 use crate::model::workload::{default_time_limit, pod_count, remaining_pods};
 use crate::model::{Amount, Name, ObjectId};
 
 const MAX_MESSAGE: usize = 200;
-/// The resource that counts jobs, and so does not shrink with their pods.
-const JOBS: &str = "jobs";
 /// For a run whose end was not seen.
 const EVICTED: &str = "Evicted";
 
@@ -243,7 +242,7 @@ fn size_of(set: &PodSet, admission: Option<&Admission>) -> PodSetSize {
         return PodSetSize { count: pod_count(set.count), requests };
     };
     let count = pod_count(assigned.count.unwrap_or(set.count));
-    let of_pods = assigned.resource_usage.iter().filter(|(name, _)| *name != JOBS && *name != "pods");
+    let of_pods = assigned.resource_usage.iter().filter(|(name, _)| *name != JOBS && *name != PODS);
     let each = |all| super::rounded(units(all) / f64::from(count.max(1)), 3);
     PodSetSize { count, requests: of_pods.map(|(name, all)| (name.clone(), each(all))).collect() }
 }

@@ -3,6 +3,7 @@
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 
+use super::resources::JOBS;
 use crate::api::quantity::{Quantity, QuantityError};
 
 /// Thousandths of a unit: millicores, or thousandths of a byte or device. Arithmetic saturates, never wraps.
@@ -62,6 +63,12 @@ impl Amount {
             resource.ends_with("memory") || resource == "ephemeral-storage" || resource.starts_with("hugepages-");
         Quantity::from_millis(self.0, bytes)
     }
+
+    /// For messages: `4 cpu`, `16Gi memory` or `1 job`.
+    pub(crate) fn format_with(self, resource: &str) -> String {
+        let noun = if resource == JOBS && self == Self::from_units(1) { "job" } else { resource };
+        format!("{} {noun}", self.to_quantity(resource))
+    }
 }
 
 impl Add for Amount {
@@ -106,6 +113,15 @@ mod tests {
         assert_eq!(gang.to_quantity("cpu").as_str(), "16E");
         assert_eq!(gang.times(i64::MAX).times(i64::MAX) + gang, Amount::MAX);
         assert!(Amount::MAX.units() > 0);
+    }
+
+    #[test]
+    fn only_a_single_job_changes_the_name_of_its_resource() {
+        for (units, resource, text) in
+            [(1, "jobs", "1 job"), (2, "jobs", "2 jobs"), (1, "cpu", "1 cpu"), (1024, "memory", "1Ki memory")]
+        {
+            assert_eq!(Amount::from_units(units).format_with(resource), text);
+        }
     }
 
     #[test]

@@ -6,6 +6,8 @@ use crate::api::quantity::{Quantity, QuantityError, ResourceList};
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const PODS: &str = "pods";
+/// Counts 1 for each Workload, in a queue that covers it, however many of its pods are left.
+pub const JOBS: &str = "jobs";
 
 pub fn is_hugepages(resource: &str) -> bool {
     resource.starts_with("hugepages-")

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::{ExplainStage, Explanation, PendingReason, StageStatus, published_reason};
 use crate::analysis::overview::{find_queue, queue_tree};
 use crate::analysis::summary::admission_state;
-use crate::analysis::{ClusterSnapshot, count, format_amount, format_resources};
+use crate::analysis::{ClusterSnapshot, count, format_resources};
 use crate::api::kueue::{CheckState, Workload};
 use crate::model::charge::{AccountKey, FlavorAmounts, LeftoverPods};
+use crate::model::resources::JOBS;
 use crate::model::slice::name_on_pods;
 use crate::model::workload::{pod_count, remaining_pods};
 use crate::model::{Amount, Name, NamespacedName, ObjectId, Resolvability, Resources};
@@ -111,7 +112,7 @@ fn quota(snapshot: &ClusterSnapshot, explanation: &Explanation, workload: &Workl
             {
                 let per_pod = || Amount::from_millis(amount.millis() / i128::from(admitted));
                 *held.entry(resource) +=
-                    if left < admitted && resource != "jobs" { per_pod().times(left) } else { amount };
+                    if left < admitted && resource != JOBS { per_pod().times(left) } else { amount };
             }
         }
         let namespace = ObjectId::of(&workload.metadata).namespace;
@@ -129,7 +130,7 @@ fn quota(snapshot: &ClusterSnapshot, explanation: &Explanation, workload: &Workl
     let flavors = queue.map(|queue| snapshot.queueing().free_quota(queue).concat()).unwrap_or_default();
     let free = flavors.iter().filter_map(|(flavor, free)| {
         let amounts = free.iter().filter(|(resource, _)| needs.find(resource).is_some());
-        let amounts: Vec<_> = amounts.map(|(resource, amount)| format_amount(resource, amount)).collect();
+        let amounts: Vec<_> = amounts.map(|(resource, amount)| amount.format_with(resource)).collect();
         (!amounts.is_empty()).then(|| format!("free in flavor {flavor}: {}", amounts.join(", ")))
     });
     let leftovers = queue.into_iter().flat_map(|queue| snapshot.queueing().leftovers_in(queue));

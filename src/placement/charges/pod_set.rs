@@ -7,11 +7,9 @@ use foldhash::HashMap;
 use crate::api::kueue::{PodSetAssignment, Workload};
 use crate::api::meta;
 use crate::model::charge::ChargeRecord;
+use crate::model::resources::JOBS;
 use crate::model::workload::{held_admission, pod_count, remaining_pods};
 use crate::model::{Amount, Name, Resources};
-
-/// Counts Workloads, not pods.
-const JOBS: &str = "jobs";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct PodSetQuota {

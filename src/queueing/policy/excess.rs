@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::account::{Account, Run};
-use super::{JOBS, PolicyState, user_key};
+use super::{PolicyState, user_key};
 use crate::model::charge::AccountKey;
+use crate::model::resources::JOBS;
 use crate::model::{Amount, Name, NamespacedName, Resources};
 use crate::queueing::cache::FlavorResourceAmounts;
 use crate::queueing::{QueueingCore, WorkloadId};

@@ -22,13 +22,14 @@ pub use self::status::{BudgetBalance, QueuePolicyReport};
 use super::cache::{ClusterQueueState, CohortHierarchy, FlavorResourceAmounts};
 use super::queue::EquivalenceClass;
 use super::reconciler::Reconciler;
-use super::workload::{JOBS, PodSetShape, QueueRequests, WorkloadState};
+use super::workload::{PodSetShape, QueueRequests, WorkloadState};
 use super::{QueueingCore, WorkloadEvent, WorkloadId};
 use crate::api::config::Config;
 use crate::api::kueue::{Conditions, DEFAULT_PRIORITY_CLASS, condition};
 use crate::api::queue_policy::QueuePolicy;
 use crate::model::queue_policy::QueuePolicyInfo;
 use crate::model::reason::{PolicyObstacle, QueueReason};
+use crate::model::resources::JOBS;
 use crate::model::{Amount, Name, NamespacedName, Resources};
 
 /// While jobs run, the status and the order of users follow at least this often, if the core is called at all.

@@ -3,12 +3,13 @@
 use jiff::Timestamp;
 
 use super::account::{Account, Spending};
-use super::{JOBS, queue_capacity};
+use super::queue_capacity;
 use crate::api::kueue::{Condition, Conditions, Time, condition, new_condition, reason, whole_seconds};
 use crate::api::quantity::{Quantity, ResourceList};
 use crate::api::queue_policy::{BudgetStatus, DefaultRunTime, PolicyUsage, QueuePolicy, QueuePolicyStatus, UserStatus};
 use crate::model::queue_policy::QueuePolicyInfo;
 use crate::model::reason::{Hours, PolicyObstacle};
+use crate::model::resources::JOBS;
 use crate::model::{Amount, Name, Resources};
 use crate::queueing::QueueingCore;
 use crate::queueing::cache::ClusterQueueInfo;

@@ -42,6 +42,7 @@ use crate::model::owners::job_of;
 use crate::model::pod::volumes::ClaimTemplates;
 use crate::model::reason::QueueReason;
 use crate::model::recent::RecentValues;
+use crate::model::resources::JOBS;
 use crate::model::slice::SliceInfo;
 use crate::model::workload::{held_admission, pod_count, remaining_pods};
 use crate::model::{Amount, Name, NamespacedName, ObjectId};

@@ -10,7 +10,7 @@ use crate::api::config::QuotaCheckStrategy;
 use crate::api::kueue::{Admission, DelayedTopologyRequest, PodSetAssignment, ReclaimablePods};
 use crate::model::flavor::FlavorInfo;
 use crate::model::reason::{FlavorMismatch, QueueReason, ResourceNeed};
-use crate::model::resources::PODS;
+use crate::model::resources::{JOBS, PODS};
 use crate::model::workload::remaining_pods;
 use crate::model::{Amount, Name, Resources};
 use crate::queueing::cache::{
@@ -19,9 +19,6 @@ use crate::queueing::cache::{
 };
 use crate::queueing::tas::{PodSetTasRequest, TasPodSets};
 use crate::topology::TasRequest;
-
-/// Counts 1 for each Workload, in a queue that covers it.
-pub const JOBS: &str = "jobs";
 
 /// Pods by pod set.
 pub type PodSetCounts = SmallVec<[u32; 4]>;

@@ -11,7 +11,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Seq
 
 use super::{JobProfile, Record, Skip, TraceBuilder, TraceError, TraceQueue, excerpt};
 use crate::api::quantity::Quantity;
-use crate::model::resources::PODS;
+use crate::model::resources::{JOBS, PODS};
 use crate::model::{Amount, Name, Resources};
 
 /// Kubernetes allows no longer name, and a pod asks for far fewer resources.
@@ -61,9 +61,8 @@ struct PastPodSet {
 
 /// The queue counts pods and jobs itself.
 fn of_pods(mut requests: Resources) -> Resources {
-    requests.retain(|name, amount| {
-        amount > Amount::ZERO && name.len() <= MAX_NAME_BYTES && ![PODS, "jobs"].contains(&name)
-    });
+    requests
+        .retain(|name, amount| amount > Amount::ZERO && name.len() <= MAX_NAME_BYTES && ![PODS, JOBS].contains(&name));
     requests
 }
 

@@ -123,7 +123,7 @@ impl Display for InactiveReason {
 
 impl Display for ResourceNeed {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.amount.to_quantity(&self.resource), self.resource)?;
+        f.write_str(&self.amount.format_with(&self.resource))?;
         match &self.origin {
             None => Ok(()),
             // That is the usual way to ask for devices.

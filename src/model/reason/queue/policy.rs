@@ -106,11 +106,7 @@ impl PolicyObstacle {
                 advice(allowed)
             ),
             Self::UserCap { resource, needs, cap, .. } => {
-                let [needs, cap] =
-                    [needs, cap].map(|amount| match format!("{} {resource}", amount.to_quantity(resource)) {
-                        text if text == "1 jobs" => "1 job".to_owned(),
-                        text => text,
-                    });
+                let [needs, cap] = [needs, cap].map(|amount| amount.format_with(resource));
                 let limit = format!("QueuePolicy {queue} lets one user run {cap} (perUser.maxRunning)");
                 match self.passes() {
                     true => write!(f, "Waiting for other jobs of the same user to end: it needs {needs}, and {limit}."),
