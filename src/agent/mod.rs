@@ -129,8 +129,10 @@ impl Agent {
     async fn sync(&mut self) -> Result<ControlFlow<()>> {
         // Taken before the node is read: a pod that had started by now is whole in whatever is read next.
         let Some(snapshot) = self.stores.snapshot() else { return Ok(ControlFlow::Continue(())) };
-        if let Some(stored) = snapshot.changed_report {
-            self.publisher.observe(stored);
+        match snapshot.changed_report {
+            Some(stored) => self.publisher.observe(stored),
+            None if !snapshot.has_report => self.publisher.observe_absence(),
+            None => {}
         }
         let earlier = self.publisher.stored().filter(|earlier| earlier.report.node_uid == snapshot.node.uid);
         let mut observed = self.reader.read(&snapshot.node, &snapshot.pods, earlier).await;

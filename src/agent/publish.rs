@@ -37,7 +37,7 @@ pub struct ReportPublisher {
     node_name: String,
     namespace: String,
     stored: Option<StoredReport>,
-    /// After a failed write, only a read can show what is stored.
+    /// Only a read can show what is stored, as after a failed write.
     unsure: bool,
     /// The CRD is from before `pciBuses`, which only DRA devices need.
     omits_pci_buses: bool,
@@ -86,6 +86,11 @@ impl ReportPublisher {
         if !is_older {
             self.stored = seen.map(StoredReport::of);
         }
+    }
+
+    /// For a watch that still shows no report. It may be behind, or ours may have been deleted before it was ever seen.
+    pub(super) fn observe_absence(&mut self) {
+        self.unsure |= self.stored.is_some();
     }
 
     /// Makes the stored report match, and only then renews the Lease.
@@ -180,5 +185,31 @@ impl StoredReport {
         let observed =
             Report::deserialize(spec).ok().map(|report| ObservedReport { report, kubelet_run, newer_settings });
         Self { metadata, observed }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::k8s::fake_api_server::FakeApiServer;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_report_that_the_watch_never_shows_is_read_and_created_again() {
+        let (client, mut server) = FakeApiServer::new();
+        let mut publisher = ReportPublisher::new(client, "node", "berth");
+        let agent = async {
+            publisher.store(ObservedReport::default()).await?;
+            publisher.observe_absence();
+            publisher.store(ObservedReport::default()).await
+        };
+        let api_server = async {
+            for method in ["POST", "GET", "POST"] {
+                let request = server.next_request().await;
+                assert_eq!(request.method, method);
+                let report = request.body.clone();
+                if method == "GET" { request.fail(404, "not found") } else { request.respond(report) }
+            }
+        };
+        tokio::join!(agent, api_server).0.unwrap();
     }
 }

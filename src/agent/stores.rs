@@ -67,6 +67,7 @@ pub(super) struct ApiSnapshot {
     pub pods: Arc<Store<LocalPod>>,
     /// The stored report, or its absence, if that has changed since the last snapshot.
     pub changed_report: Option<Option<ReportView>>,
+    pub has_report: bool,
 }
 
 type StoreReceiver<T> = watch::Receiver<Arc<Store<T>>>;
@@ -114,7 +115,7 @@ impl Stores {
         let report = reports.objects.values().next();
         let version = Some(report.and_then(|report| report.metadata.resource_version.clone()));
         let changed = std::mem::replace(&mut self.report_seen, version) != self.report_seen;
-        Some(ApiSnapshot { node, pods, changed_report: changed.then(|| report.cloned()) })
+        Some(ApiSnapshot { node, pods, changed_report: changed.then(|| report.cloned()), has_report: report.is_some() })
     }
 
     pub async fn changed(&mut self) {
