@@ -253,6 +253,7 @@ impl HistoryController {
             }
             HistoryInput::NamespaceDeleted(name) => {
                 self.tracker.remove_namespace(&name);
+                self.metrics.set_deleted(&name, Some(Instant::now()));
                 self.writer.remove(&Series::Namespace(name));
             }
             HistoryInput::PodDecision(decision) => {
@@ -326,6 +327,7 @@ impl HistoryController {
         }
         let (now, writer) = (now(), &self.writer);
         self.link.forget_old();
+        self.metrics.forget_deleted_namespaces();
         if !self.is_writing() {
             if now.abs_diff(self.started) > STANDBY_SECONDS {
                 self.tracker.forget(|series| Some(writer.progress(series)), now.saturating_sub(STANDBY_SECONDS));
