@@ -146,6 +146,7 @@ impl Reconciler<'_> {
         self.cache.bookings.forget(workload);
         let (gang, slices) = (workload.pods_key(), self.workloads.related_slices(workload));
         self.workloads.remove(id);
+        self.tas.forget(id);
         if self.workloads.gang_holder(&gang).is_none() {
             self.tas.release(gang);
         }

@@ -206,7 +206,8 @@ impl TasState {
         match workload.observed.as_mut().map(|observed| observed.expire(has_quota, now)) {
             Some(Expiry::Forgotten) => return GangUpdate::State,
             Some(Expiry::At(due)) => return self.check_again(id, Some(due)),
-            _ if !has_quota || workload.is(condition::EVICTED) => return GangUpdate::None,
+            _ if !has_quota => return GangUpdate::None,
+            _ if workload.is(condition::EVICTED) => return self.check_until_saved(workload, now),
             Some(Expiry::Kept) => due = None,
             Some(Expiry::None) | None => {}
         }
@@ -261,6 +262,10 @@ impl TasState {
         !report.requirements.is_empty() && workload.observed.get_or_insert_default().learn(report, pods)
     }
 
+    pub fn forget(&mut self, id: WorkloadId) {
+        self.second_pass_warnings.remove(&id);
+    }
+
     pub fn check_soon(&mut self, id: WorkloadId) {
         self.to_check.insert(id);
     }
@@ -268,6 +273,11 @@ impl TasState {
     fn check_again(&mut self, id: WorkloadId, due: Option<Timestamp>) -> GangUpdate {
         self.lost_capacity.extend(due.map(|due| (id, due)));
         GangUpdate::None
+    }
+
+    /// An eviction whose write fails is undone. That leaves the gang as it was, so nothing else would call for a check.
+    fn check_until_saved(&mut self, workload: &WorkloadState, now: Timestamp) -> GangUpdate {
+        self.check_again(workload.id, (!workload.is_saved()).then(|| after(now, GRACE_BEFORE_START)))
     }
 
     /// Assigns the delayed pod sets, once the admission checks have provided nodes.

@@ -95,6 +95,7 @@ impl TasState {
             }
             let cause = if misplaced.is_empty() { "" } else { UNSCHEDULABLE };
             lifecycle::evict(workload, reason::NODE_FAILURES, cause, &message, now);
+            self.check_until_saved(workload, now);
         }
         workload.edit().unhealthy_nodes.clear();
         GangUpdate::Assignment(found)

@@ -385,3 +385,26 @@ fn a_refused_write_only_delays_the_repair() {
     racks.fixture.wait(5);
     assert_eq!(racks.assignment("w"), "a2=1");
 }
+
+#[test]
+fn an_eviction_for_lost_capacity_is_made_again_after_a_refusal_or_a_conflict() {
+    for is_refused in [true, false] {
+        let mut racks = Racks::new("a1", json!({}));
+        racks.submit(gang("w", 1, 8));
+        racks.node("a1", json!(null));
+        let fixture = &mut racks.fixture;
+        fixture.stops_jobs = false;
+        fixture.now += Duration::from_secs(2);
+        let write = fixture.queues.decide(fixture.now).writes.remove(0);
+        // The write takes a while.
+        fixture.now += Duration::from_secs(5);
+        assert!(fixture.queues.decide(fixture.now).writes.is_empty());
+        if is_refused {
+            fixture.queues.write_refused(&write, "no".into(), fixture.now);
+        } else {
+            fixture.edit("w", |_| {});
+        }
+        fixture.wait(5);
+        assert_eq!(fixture.condition("w", condition::EVICTED), "True NodeFailures", "{is_refused}");
+    }
+}
