@@ -55,6 +55,11 @@ impl Leftovers {
         }
     }
 
+    /// For a caller that never replies to placement.
+    pub fn forget_ended(&mut self) {
+        self.preempted.retain(|key| self.entries.contains_key(key));
+    }
+
     pub fn id_of(&self, key: &AccountKey) -> Option<WorkloadId> {
         self.entries.get(key).map(|leftover| leftover.id)
     }

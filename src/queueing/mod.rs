@@ -146,6 +146,12 @@ impl QueueingCore {
     }
 
     pub fn set_local_queue(&mut self, key: &NamespacedName, local: Option<&kueue::LocalQueue>) {
+        if let Some(old) = self.cache.objects.local_queues().get(key).filter(|_| local.is_none())
+            && let Some((_, queue)) = self.cache.hierarchy.queue(&old.queue)
+            && queue.spec.admission_fair_sharing
+        {
+            self.queues.change(queue.tree).pending_mut(queue.index).remove_score(key);
+        }
         if self.cache.objects.set_local_queue(key, local) {
             self.usage_history.set_local_queue(key, local);
             self.workloads.enqueue(self.cache.usage.local(key).workloads());
@@ -257,7 +263,8 @@ impl QueueingCore {
         for id in self.workloads.discard_writes() {
             self.tas.check_soon(id);
         }
-        self.messages.retain(|id| self.workloads.get(id).is_some());
+        self.messages.retain(|id| self.workloads.get(id).is_some(), |name| self.cache.objects.queue(name).is_some());
+        self.leftovers.forget_ended();
     }
 
     /// When `decide` has something to do even if nothing changes. It may be in the past.

@@ -213,6 +213,10 @@ impl PendingQueue {
         self.scores.insert(local, score);
     }
 
+    pub fn remove_score(&mut self, local: &NamespacedName) {
+        self.scores.remove(local);
+    }
+
     pub fn set_user_scores(&mut self, scores: BTreeMap<Name, u64>) {
         self.user_scores = scores;
     }

@@ -65,8 +65,11 @@ impl MessageBacklog {
         self.stale.entry(workload.spec.local.clone()).or_default().insert(workload.id);
     }
 
-    /// For a caller that never [pops](Self::pop), to drop the Workloads that are gone.
-    pub fn retain(&mut self, exists: impl Fn(WorkloadId) -> bool) {
+    /// For a caller that never [pops](Self::pop), to drop the Workloads and ClusterQueues that are gone.
+    pub fn retain(&mut self, exists: impl Fn(WorkloadId) -> bool, queue_exists: impl Fn(&Name) -> bool) {
+        for queues in [&mut self.stale_heads, &mut self.stale_queues, &mut self.watched] {
+            queues.retain(&queue_exists);
+        }
         self.stale.retain(|_, ids| {
             ids.retain(|id| exists(*id));
             !ids.is_empty()

@@ -122,6 +122,10 @@ impl WorkloadStore {
 
     fn intern_shape(&mut self, sets: Vec<PodSetShape>) -> Arc<[PodSetShape]> {
         self.shapes.get(&sets[..]).cloned().unwrap_or_else(|| {
+            // A shape stays behind if a slice's successor still referred to it.
+            if self.shapes.len() > 2 * self.workloads.len() {
+                self.shapes.retain(|sets| Arc::strong_count(sets) > 1);
+            }
             let sets = Arc::<[PodSetShape]>::from(sets);
             self.shapes.insert(sets.clone());
             sets
