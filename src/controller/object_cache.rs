@@ -51,7 +51,7 @@ pub struct CachedObjects {
 #[derive(Debug)]
 pub enum CacheUpdate {
     Namespace(Name),
-    WorkloadPriority(Name),
+    WorkloadPriority { name: Name, former_value: Option<i32> },
     Other,
 }
 
@@ -76,8 +76,9 @@ impl ObjectCache {
             store(&mut cached.flavors, id.name, flavor).then(|| cached.quota_changed())
         });
         cache.watch::<WorkloadPriorityClass>(manager, notify.clone(), |cached, id, class| {
+            let former_value = cached.workload_priorities.get(&id.name).copied();
             let changed = store(&mut cached.workload_priorities, id.name.clone(), class.map(|class| class.value));
-            changed.then_some(CacheUpdate::WorkloadPriority(id.name))
+            changed.then_some(CacheUpdate::WorkloadPriority { name: id.name, former_value })
         });
         cache.watch::<PriorityClass>(manager, notify.clone(), |cached, id, class| {
             let entry = class.map(|class| (class.value.unwrap_or(0), class.global_default == Some(true)));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ListParams, Preconditions};
 use serde_json::{Value, json};
 
@@ -15,11 +16,11 @@ use crate::api::pod::PodView;
 use crate::controller::gate_removals::GateRemovals;
 use crate::controller::run;
 use crate::jobs::pod::GatedPod;
-use crate::jobs::reconcile::{Ancestor, PodEdit};
+use crate::jobs::reconcile::{Ancestor, JobKey, PodEdit};
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{GenericJob, Integration, IntegrationType, JobEdit, batch_job};
 use crate::k8s::{ApiClient, ApiError, parse};
-use crate::model::{Name, ObjectId, Uid};
+use crate::model::{Name, ObjectId};
 
 /// For the pods of one group.
 const PARALLEL_POD_EDITS: usize = 8;
@@ -36,8 +37,12 @@ pub(super) enum ObjectEvent {
     PodDeleted(ObjectId),
     Workload(Box<JobWorkload>),
     WorkloadDeleted(ObjectId),
-    /// The ancestor of the job with this UID.
-    Ancestor(Uid, Option<Ancestor>),
+    /// What was found above a job, from this parent upwards.
+    Ancestor {
+        job: JobKey,
+        parent: Box<OwnerReference>,
+        ancestor: Option<Ancestor>,
+    },
 }
 
 impl ObjectEvent {
@@ -174,10 +179,11 @@ impl JobExecutor {
     pub async fn read(self, objects: ObjectsToRead) -> RequestResult {
         let mut events = Vec::new();
         if let Some((kind, id)) = objects.job {
-            if let Some((parent, kinds)) = &objects.parent {
+            if let Some((parent, kinds)) = objects.parent {
                 let ancestor =
-                    owner_lookup::find_ancestor(&self.client, &self.config, kinds, &id.namespace, Some(parent));
-                events.push(ObjectEvent::Ancestor(id.uid.clone(), ancestor.await?));
+                    owner_lookup::find_ancestor(&self.client, &self.config, &kinds, &id.namespace, Some(&parent))
+                        .await?;
+                events.push(ObjectEvent::Ancestor { job: JobKey::new(kind.key.clone(), &id), parent, ancestor });
             }
             events.extend(self.read_job(&kind, id).await?);
         }

@@ -3,10 +3,12 @@
 //! [`crate::jobs::reconcile`] decides; this module watches, writes and retries.
 
 mod cache;
+mod dependents;
 mod event_handlers;
 mod executor;
 pub mod job_kinds;
 pub mod owner_lookup;
+mod priorities;
 mod reread;
 mod state;
 
@@ -80,6 +82,8 @@ struct JobController {
 struct Step {
     /// The step reads all that the key's reconcile needs.
     is_full_read: bool,
+    /// The kinds as they were described when it began.
+    integrations: Arc<IntegrationRegistry>,
     /// The job that Events go to.
     job: Option<(Arc<Integration>, ObjectId)>,
     event: Option<JobEvent>,
@@ -213,7 +217,8 @@ impl JobController {
         let JobControllerState { cache, queue, scope, .. } = &mut self.state;
         let job = if let ReconcileKey::Job(key) = &key { cache.job_or_first_pod(key, scope) } else { None };
         let event_target = job.as_ref().map(|(kind, job)| (kind.clone(), job.id.clone()));
-        let mut step = Step { is_full_read: false, job: event_target, event, job_created: None };
+        let integrations = scope.integrations.clone();
+        let mut step = Step { is_full_read: false, integrations, job: event_target, event, job_created: None };
         let executor = self.executor.clone();
         let request = match (action, job) {
             (JobAction::Reread, _) if fresh => return queue.add_rate_limited(key),
@@ -271,10 +276,19 @@ impl JobController {
         &mut self,
         key: ReconcileKey,
         step: Step,
-        events: Vec<ObjectEvent>,
+        mut events: Vec<ObjectEvent>,
         requests: &mut Requests<JobInput>,
     ) {
         self.needs_read.remove(&key);
+        let has_same_kinds = Arc::ptr_eq(&step.integrations, &self.state.scope.integrations);
+        if !has_same_kinds {
+            // A job that was read by its old description would take the place of the new informer's copy.
+            let changed = job_kinds::differences(&step.integrations, &self.state.scope.integrations);
+            events.retain(|event| match event {
+                ObjectEvent::Job(kind, _) => !changed.contains(kind),
+                other => !matches!(other, ObjectEvent::Ancestor { .. }),
+            });
+        }
         for event in events {
             self.state.apply(event, CopySource::Request);
         }
@@ -286,7 +300,7 @@ impl JobController {
             self.latency.get_or_create(&labels).observe(run::now().duration_since(created).as_secs_f64().max(0.0));
         }
         self.state.queue.remove(&key);
-        self.start_step(key, step.is_full_read, requests);
+        self.start_step(key, step.is_full_read && has_same_kinds, requests);
     }
 
     fn step_failed(&mut self, key: ReconcileKey, step: Step, error: &ApiError) {

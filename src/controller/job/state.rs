@@ -1,23 +1,21 @@
 //! Keeps the job cache current, and queues the keys that each change affects.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 
 use super::cache::{CopySource, JobCache};
+use super::dependents::Dependents;
 use super::executor::ObjectEvent;
 use super::job_kinds;
+use super::priorities::StalePriorities;
 use crate::api::config::Config;
-use crate::api::kueue::PriorityClassKind;
 use crate::api::meta::kind_key_of;
 use crate::controller::object_cache::{CacheUpdate, ObjectCache};
 use crate::controller::run;
 use crate::jobs::pod::GatedPod;
-use crate::jobs::reconcile::{
-    Definitions, JobAction, JobKey, JobLister, JobScope, POD_GROUP, ReconcileResult, Reconciler,
-};
+use crate::jobs::reconcile::{JobAction, JobKey, JobLister, JobScope, POD_GROUP, ReconcileResult, Reconciler};
 use crate::jobs::workload::JobWorkload;
 use crate::jobs::{GenericJob, IntegrationRegistry};
 use crate::k8s::workqueue::WorkQueue;
@@ -34,10 +32,8 @@ pub(super) struct JobControllerState {
     pub queue: WorkQueue<ReconcileKey>,
     pub scope: JobScope,
     objects: ObjectCache,
-    /// Workloads whose WorkloadPriorityClass may have a new value.
-    stale_priorities: HashSet<NamespacedName>,
-    /// Jobs to queue when a Workload changes that is not theirs: a prebuilt one, or their ancestor's.
-    dependents: HashMap<ReconcileKey, BTreeSet<JobKey>>,
+    stale_priorities: StalePriorities,
+    dependents: Dependents,
     /// Keys that wait for a flavor or a priority class.
     blocked: HashSet<ReconcileKey>,
     /// Keys that a change has put outside the queues, with when that was first seen.
@@ -51,8 +47,8 @@ impl JobControllerState {
             queue: WorkQueue::new(),
             scope: JobScope::new(config),
             objects,
-            stale_priorities: HashSet::default(),
-            dependents: HashMap::default(),
+            stale_priorities: StalePriorities::default(),
+            dependents: Dependents::default(),
             blocked: HashSet::default(),
             out_of_scope_since: HashMap::default(),
         }
@@ -67,8 +63,7 @@ impl JobControllerState {
             ObjectEvent::KindServed(kind, is_served) => self.set_served(kind, is_served),
             ObjectEvent::JobDeleted(kind, id) => {
                 let key = JobKey::new(kind, &id);
-                if let Some(job) = self.cache.remove_job(&key, &id) {
-                    self.remove_dependent(&key, &job);
+                if self.cache.remove_job(&key, &id).is_some() {
                     self.queue.add(ReconcileKey::Job(key.clone()));
                 }
                 self.cache.ancestors.remove(&id.uid);
@@ -90,9 +85,7 @@ impl JobControllerState {
                 if source == CopySource::Watch {
                     workload.drop_full_object();
                 }
-                if self.was_written_with_old_priority(&workload) {
-                    self.stale_priorities.insert((&workload.id).into());
-                }
+                self.stale_priorities.observe(&workload, self.cache.workload(&(&workload.id).into()));
                 self.enqueue_related(&workload);
                 if let Some(old) = self.cache.put_workload(workload) {
                     self.enqueue_related(&old);
@@ -104,8 +97,11 @@ impl JobControllerState {
                 }
             }
             ObjectEvent::Workload(_) | ObjectEvent::Pod(_) => {}
-            ObjectEvent::Ancestor(uid, ancestor) => {
-                self.cache.ancestors.insert(uid, ancestor);
+            ObjectEvent::Ancestor { job, parent, ancestor } => {
+                // The job may have gone, or changed its parent, during the lookup.
+                if let Some(job) = self.cache.jobs.get(&job).filter(|job| job.parent.as_ref() == Some(&parent)) {
+                    self.cache.ancestors.insert(job.id.uid.clone(), ancestor);
+                }
             }
         }
     }
@@ -115,6 +111,8 @@ impl JobControllerState {
         let is_relevant = cached.is_some()
             || self.scope.wants_queue(&job)
             || self.scope.may_have_ancestor(&job)
+            // The JobKind that describes its parent may be seen after it.
+            || job.parent.as_ref().is_some_and(|parent| parent.api_version.contains('.'))
             || self.cache.workloads_of(&key).next().is_some()
             || self.cache.has_pods(&key);
         if cached.is_some_and(|cached| cached.parent != job.parent) {
@@ -132,7 +130,7 @@ impl JobControllerState {
             ReconcileKey::Job(self.cache.queued_ancestor(&job).map_or(&key, |(ancestor, _)| ancestor).clone())
         });
         if is_relevant && self.cache.put_job(key.clone(), job, source) {
-            for child in above_children.and_then(|top| self.dependents.remove(&top)).unwrap_or_default() {
+            for child in above_children.map(|top| self.dependents.take(&top)).unwrap_or_default() {
                 self.queue.add(ReconcileKey::Job(child));
             }
             if deleting {
@@ -147,7 +145,6 @@ impl JobControllerState {
 
     fn pod_left(&mut self, pod: &GatedPod) {
         let key = JobKey::of_pod(pod);
-        self.remove_dependent(&key, &pod.job);
         if !self.cache.has_pods(&key) {
             self.enqueue_workloads_of(&key);
         }
@@ -170,7 +167,9 @@ impl JobControllerState {
         if changed.is_empty() {
             return;
         }
-        self.cache.jobs.retain(|key, _| !changed.contains(&key.kind));
+        for (key, _) in self.cache.jobs.extract_if(|key, _| changed.contains(&key.kind)) {
+            self.queue.add_low_priority(ReconcileKey::Job(key));
+        }
         self.kinds_changed(&changed);
     }
 
@@ -204,7 +203,12 @@ impl JobControllerState {
                     self.queue.add_low_priority(ReconcileKey::Job(key.clone()));
                 }
             }
-            CacheUpdate::WorkloadPriority(name) => self.sync_priorities(|class| *class == name),
+            CacheUpdate::WorkloadPriority { name, former_value } => {
+                self.sync_priorities(|class| *class == name);
+                if let Some(value) = former_value {
+                    self.stale_priorities.add_former_value(name, value);
+                }
+            }
             CacheUpdate::Other => {}
         }
         for key in self.blocked.drain() {
@@ -215,23 +219,10 @@ impl JobControllerState {
     pub fn sync_priorities(&mut self, is_affected: impl Fn(&Name) -> bool) {
         for (key, workload) in self.cache.workloads() {
             if workload.priority_class.as_deref().is_some_and(&is_affected) {
-                self.stale_priorities.insert(key.clone());
+                self.stale_priorities.workloads.insert(key.clone());
                 self.queue.add_low_priority(ReconcileKey::Workload(key.clone()));
             }
         }
-    }
-
-    /// A class can change while the request that gives it to a Workload is under way, and [`Self::sync_priorities`] then
-    /// misses that Workload. Any other difference from the class's value is a user's choice.
-    fn was_written_with_old_priority(&self, workload: &JobWorkload) -> bool {
-        let Some(class) = workload.priority_class.as_deref() else { return false };
-        let cached = self.cache.workload(&(&workload.id).into());
-        if cached.is_some_and(|cached| cached.id == workload.id && cached.priority_class == workload.priority_class) {
-            return false;
-        }
-        let job = JobKey::of_workload(workload).and_then(|key| self.cache.job_or_first_pod(&key, &self.scope));
-        job.is_some_and(|(_, job)| job.prebuilt.is_none() && job.priority_class.as_ref() == Some(class))
-            && workload.priority != self.objects.read().priority(PriorityClassKind::WorkloadPriorityClass, class)
     }
 
     /// A flood of new jobs must not hold up starting, stopping and finishing.
@@ -255,7 +246,7 @@ impl JobControllerState {
             .flatten()
             .map(ReconcileKey::Job);
         for key in [ReconcileKey::Workload((&workload.id).into())].into_iter().chain(jobs) {
-            for dependent in self.dependents.remove(&key).unwrap_or_default() {
+            for dependent in self.dependents.take(&key) {
                 self.queue.add(ReconcileKey::Job(dependent));
             }
             self.queue.add(key);
@@ -263,17 +254,11 @@ impl JobControllerState {
     }
 
     /// The job's queued ancestor, or else its prebuilt Workload.
-    fn dependency(&self, key: &JobKey, job: &GenericJob) -> Option<ReconcileKey> {
+    fn dependency(&self, key: &JobKey) -> Option<ReconcileKey> {
+        let (_, job) = self.cache.job_or_first_pod(key, &self.scope)?;
         match self.cache.queued_ancestor(job) {
             Some((ancestor, _)) => Some(ReconcileKey::Job(ancestor.clone())),
             None => Some(ReconcileKey::Workload(key.sibling(job.prebuilt.clone()?))),
-        }
-    }
-
-    fn remove_dependent(&mut self, key: &JobKey, job: &GenericJob) {
-        let Some(dependency) = self.dependency(key, job) else { return };
-        if self.dependents.get_mut(&dependency).is_some_and(|jobs| jobs.remove(key) && jobs.is_empty()) {
-            self.dependents.remove(&dependency);
         }
     }
 
@@ -299,7 +284,7 @@ impl JobControllerState {
             let until = self.scope.release_time(*self.out_of_scope_since.entry(key.clone()).or_insert(reconciler.now));
             (reconciler.now < until).then_some((change, until))
         });
-        let sync_priority = |workload| self.stale_priorities.contains(workload);
+        let sync_priority = |workload| self.stale_priorities.workloads.contains(workload);
         let result = match (key, delay) {
             (ReconcileKey::Job(job), None) => reconciler.job(job),
             (ReconcileKey::Job(job), Some((change, until))) => reconciler.job_before_release(job, change, until),
@@ -308,11 +293,8 @@ impl JobControllerState {
                 reconciler.workload_before_release(key, sync_priority(key), change, until)
             }
         };
-        if let ReconcileKey::Job(key) = key
-            && let Some((_, job)) = self.cache.job_or_first_pod(key, &self.scope)
-            && let Some(dependency) = self.dependency(key, job)
-        {
-            self.dependents.entry(dependency).or_default().insert(key.clone());
+        if let ReconcileKey::Job(key) = key {
+            self.dependents.set(key, self.dependency(key));
         }
         if result.action == JobAction::Blocked {
             self.blocked.insert(key.clone());
@@ -321,7 +303,7 @@ impl JobControllerState {
             match key {
                 ReconcileKey::Job(job) => self.cache.trim_job(job),
                 ReconcileKey::Workload(workload) => {
-                    self.stale_priorities.remove(workload);
+                    self.stale_priorities.workloads.remove(workload);
                     self.cache.trim_workload(workload);
                 }
             }

@@ -170,3 +170,61 @@ async fn a_priority_that_a_user_has_set_stays() {
     cluster.apply("workloads", with(workload("by-hand"), chosen));
     assert_no_more_writes(&mut cluster).await;
 }
+
+fn child_of(api_version: &str, kind: &str, parent: &str) -> Value {
+    let owner = json!({"apiVersion": api_version, "kind": kind, "name": parent, "uid": parent, "controller": true});
+    with(job("child"), json!({"metadata": {"ownerReferences": [owner]}}))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_loses_its_parent_during_the_lookup_gets_a_workload() {
+    let mut cluster = cluster_with_job().await;
+    cluster.settle().await;
+    cluster.apply("jobs", child_of("batch/v1", "Job", "a"));
+    let lookup = cluster.next("GET", "/jobs/a").await;
+    cluster.patch("jobs", "child", &json!({"metadata": {"ownerReferences": null}}));
+    sleep(SECOND).await;
+    cluster.serve(lookup);
+    assert_eq!(owner(&cluster.next("POST", "/workloads").await), "child");
+}
+
+/// A JobKind by which each Simulation has this many pods.
+fn describe_simulations(cluster: &mut Cluster, count: &str) {
+    let pod_sets = json!([{"name": "main", "template": "spec.template", "count": count}]);
+    let names = json!({"group": "example.com", "version": "v1", "kind": "Simulation", "plural": "simulations"});
+    let spec = with(names, json!({"suspend": {"path": "spec.suspend"}, "podSets": pod_sets, "succeeded": "false"}));
+    cluster.apply("jobkinds", object("simulations.example.com", json!({"spec": spec})));
+}
+
+async fn cluster_with_simulation() -> Cluster {
+    let mut cluster = cluster_with_job().await;
+    cluster.settle().await;
+    cluster.install_crd("example.com", "Simulation");
+    let reviews = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    cluster.server.serve("POST", reviews, 201, json!({"status": {"allowed": true}}));
+    cluster.apply("simulations", with(job("s"), json!({"apiVersion": "example.com/v1", "kind": "Simulation"})));
+    cluster
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_is_seen_before_the_job_kind_of_its_pending_parent_is_suspended() {
+    let mut cluster = cluster_with_simulation().await;
+    let running = json!({"metadata": {"labels": null}, "spec": {"suspend": false}});
+    cluster.apply("jobs", with(child_of("example.com/v1", "Simulation", "s"), running));
+    assert_no_more_writes(&mut cluster).await;
+    describe_simulations(&mut cluster, "1");
+    cluster.settle().await;
+    assert_eq!(cluster.get("jobs", "child")["spec"]["suspend"], true);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_is_being_read_when_its_job_kind_changes_is_queued_by_the_new_one() {
+    let mut cluster = cluster_with_simulation().await;
+    describe_simulations(&mut cluster, "1");
+    cluster.next("POST", "/workloads").await.fail(409, "modified");
+    let read = cluster.next("GET", "/simulations/s").await;
+    describe_simulations(&mut cluster, "2");
+    sleep(SECOND).await;
+    cluster.serve(read);
+    assert_eq!(cluster.next("POST", "/workloads").await.body["spec"]["podSets"][0]["count"], 2);
+}

@@ -78,6 +78,17 @@ impl Cluster {
         stored
     }
 
+    /// Makes discovery find this kind alone, in version v1.
+    fn install_crd(&self, group: &str, kind: &str) {
+        let version = format!("{group}/v1");
+        let group = json!({"name": group, "versions": [{"groupVersion": version, "version": "v1"}]});
+        self.server.serve("GET", "/apis", 200, json!({"groups": [group]}));
+        let plural = format!("{}s", kind.to_lowercase());
+        let resource = json!({"name": plural, "singularName": "", "kind": kind, "namespaced": true, "verbs": []});
+        let resources = json!({"groupVersion": version, "resources": [resource]});
+        self.server.serve("GET", &format!("/apis/{version}"), 200, resources);
+    }
+
     fn add_queue_of_one_cpu(&mut self) {
         let flavors = json!([{"name": "default", "resources": [{"name": "cpu", "nominalQuota": "1"}]}]);
         let spec =

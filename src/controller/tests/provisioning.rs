@@ -20,19 +20,6 @@ async fn cluster_with_check() -> Cluster {
     cluster
 }
 
-fn install_crd(cluster: &Cluster) {
-    let version = "autoscaling.x-k8s.io/v1";
-    let group = json!({"name": "autoscaling.x-k8s.io", "versions": [{"groupVersion": version, "version": "v1"}]});
-    cluster.server.serve("GET", "/apis", 200, json!({"groups": [group]}));
-    let resource = json!({"name": "provisioningrequests", "singularName": "", "kind": "ProvisioningRequest", "namespaced": true, "verbs": []});
-    cluster.server.serve(
-        "GET",
-        &format!("/apis/{version}"),
-        200,
-        json!({"groupVersion": version, "resources": [resource]}),
-    );
-}
-
 fn check_state(cluster: &Cluster) -> &Value {
     &cluster.get("workloads", "a")["status"]["admissionChecks"][0]
 }
@@ -44,7 +31,7 @@ async fn a_check_waits_for_the_crd_and_is_ready_once_its_request_is_provisioned(
     let check = cluster.get("admissionchecks", "nodes");
     assert_eq!(check["status"]["conditions"][0]["reason"], "ProvisioningRequestNotServed");
 
-    install_crd(&cluster);
+    cluster.install_crd("autoscaling.x-k8s.io", "ProvisioningRequest");
     cluster.settle().await;
     assert!(is_true(cluster.get("admissionchecks", "nodes"), "Active"));
     let template = &cluster.get("provisioningrequests", REQUEST)["spec"]["podSets"][0]["podTemplateRef"]["name"];
@@ -60,7 +47,7 @@ async fn a_check_waits_for_the_crd_and_is_ready_once_its_request_is_provisioned(
 #[tokio::test(start_paused = true)]
 async fn a_failed_creation_is_reported_and_retried() {
     let mut cluster = cluster_with_check().await;
-    install_crd(&cluster);
+    cluster.install_crd("autoscaling.x-k8s.io", "ProvisioningRequest");
     // A repeated failure leaves the Workload as it is, so only the back-off brings the later attempts.
     for _ in 0..4 {
         cluster.next("POST", "/provisioningrequests").await.fail(500, "etcd is down");

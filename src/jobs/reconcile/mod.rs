@@ -151,7 +151,9 @@ pub fn reconcile_workload(
         return JobAction::Nothing.into();
     }
     if orphaned && workload.is_held_back && workload.is_detached() {
-        return pods::reconcile_detached(workload, context);
+        let result = pods::reconcile_detached(workload, context);
+        let is_idle = matches!(result.action, JobAction::Nothing | JobAction::RequeueAt(_));
+        return follow_class(workload, context).filter(|_| sync_priority && is_idle).unwrap_or(result);
     }
     // The Workload's pods may live on outside the queues, and a Workload that they own would keep them from every node.
     if orphaned && workload.is_owned_by_pods() {
@@ -164,11 +166,13 @@ pub fn reconcile_workload(
     if owner == OwnerState::KindNotQueued && !workload.may_run() {
         return common::delete_workload(workload, "");
     }
-    let class = workload.priority_class.as_deref().filter(|_| sync_priority && !workload.is_copy);
-    match class.and_then(|name| context.definitions.priority(PriorityClassKind::WorkloadPriorityClass, name)) {
-        Some(value) if workload.priority != Some(value) => patch(workload, json!({"spec": {"priority": value}})),
-        _ => JobAction::Nothing.into(),
-    }
+    sync_priority.then(|| follow_class(workload, context)).flatten().unwrap_or(JobAction::Nothing.into())
+}
+
+fn follow_class(workload: &JobWorkload, context: &ReconcileContext) -> Option<ReconcileResult> {
+    let class = workload.priority_class.as_deref().filter(|_| !workload.is_copy)?;
+    let value = context.definitions.priority(PriorityClassKind::WorkloadPriorityClass, class)?;
+    (workload.priority != Some(value)).then(|| patch(workload, json!({"spec": {"priority": value}})))
 }
 
 fn patch(workload: &JobWorkload, mut patch: Value) -> ReconcileResult {
