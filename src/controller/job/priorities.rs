@@ -31,7 +31,8 @@ impl StalePriorities {
         let is_former = |(name, value, since): &(Name, i32, Instant)| {
             name == class && *value == priority && since.elapsed() < FORMER_VALUE_KEPT
         };
-        if !had_class && self.former_values.iter().any(is_former) {
+        // One that was made by hand has no finalizer.
+        if workload.has_finalizer && !had_class && self.former_values.iter().any(is_former) {
             self.workloads.insert((&workload.id).into());
         }
     }

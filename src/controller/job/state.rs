@@ -11,6 +11,7 @@ use super::executor::ObjectEvent;
 use super::job_kinds;
 use super::priorities::StalePriorities;
 use crate::api::config::Config;
+use crate::api::kueue::framework;
 use crate::api::meta::kind_key_of;
 use crate::controller::object_cache::{CacheUpdate, ObjectCache};
 use crate::controller::run;
@@ -108,11 +109,12 @@ impl JobControllerState {
 
     fn apply_job(&mut self, key: JobKey, job: Box<GenericJob>, source: CopySource) {
         let cached = self.cache.job(&key);
+        let has_custom_parent = job.parent.as_ref().is_some_and(|parent| parent.api_version.contains('.'));
         let is_relevant = cached.is_some()
             || self.scope.wants_queue(&job)
             || self.scope.may_have_ancestor(&job)
-            // The JobKind that describes its parent may be seen after it.
-            || job.parent.as_ref().is_some_and(|parent| parent.api_version.contains('.'))
+            // Batch Jobs are listed at the same time as the JobKinds that may describe their parents.
+            || (key.kind == framework::JOB.key() && has_custom_parent)
             || self.cache.workloads_of(&key).next().is_some()
             || self.cache.has_pods(&key);
         if cached.is_some_and(|cached| cached.parent != job.parent) {

@@ -157,6 +157,8 @@ async fn a_workload_follows_a_class_that_changes_during_the_write_which_names_it
 #[tokio::test(start_paused = true)]
 async fn a_priority_that_a_user_has_set_stays() {
     let mut cluster = cluster_with_job().await;
+    // The user picks what the class had just before.
+    set_class(&mut cluster, "low", 5);
     set_class(&mut cluster, "low", 1);
     cluster.settle().await;
     cluster.apply("jobs", with(job("b"), class_label("low")));
