@@ -21,7 +21,7 @@ const AUTHORITY_DAYS: i64 = 3650;
 const SERVER_DAYS: i64 = 365;
 const RENEW_DAYS: i64 = 120;
 /// How many earlier authorities a caller may still trust.
-const MAX_CROSS_SIGNED: usize = 5;
+pub const MAX_CROSS_SIGNED: usize = 5;
 
 /// An API server opens new connections to a busy webhook, and needs far less CPU to check a P-256 signature than
 /// one with P-384, which is rcgen's default.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::pki::ca::{self, OVERLAP};
+use crate::pki::ca::{self, MAX_CROSS_SIGNED, OVERLAP};
 use crate::pki::keys::{Certificate, Keys};
 
 /// Time for every API server and every replica to see what our watches have shown.
@@ -14,8 +14,8 @@ pub(super) struct Rotation {
     pub serving: Option<Arc<Keys>>,
     /// The certificate to serve next, and since when no caller has stood in its way.
     next: Option<(Arc<Keys>, Option<Instant>)>,
-    /// Earlier authorities, and when each is dropped.
-    retired: Vec<(Certificate, Instant)>,
+    /// The authorities that each of the last switches has replaced, and when they are dropped.
+    retired: Vec<(Vec<Certificate>, Instant)>,
 }
 
 impl Rotation {
@@ -42,10 +42,13 @@ impl Rotation {
                 return dropped;
             }
             let gone = serving.authorities.iter().filter(|authority| !next.authorities.contains(authority));
-            self.retired.extend(gone.map(|authority| (authority.clone(), now + OVERLAP)));
+            let gone: Vec<_> = gone.cloned().collect();
+            self.retired.extend((!gone.is_empty()).then_some((gone, now + OVERLAP)));
+            // Every webhook holds the whole bundle, so a Secret that keeps being replaced must not make it grow.
+            self.retired.drain(..self.retired.len().saturating_sub(MAX_CROSS_SIGNED));
         } else {
             let retired = ca::retired(&next.files, jiff::Timestamp::now());
-            self.retired.extend(retired.map(|(authority, left)| (authority, now + left)));
+            self.retired.extend(retired.map(|(authority, left)| (vec![authority], now + left)));
         }
         self.serving = self.next.take().map(|(keys, _)| keys);
         true
@@ -54,7 +57,7 @@ impl Rotation {
     /// The authorities to trust, in an order that a switch does not change, so that it causes no write.
     pub fn authorities(&self) -> Vec<Certificate> {
         let in_use = self.newest().into_iter().chain(&self.serving).flat_map(|keys| &keys.authorities);
-        let mut all: Vec<_> = in_use.chain(self.retired.iter().map(|(authority, _)| authority)).cloned().collect();
+        let mut all: Vec<_> = in_use.chain(self.retired.iter().flat_map(|(gone, _)| gone)).cloned().collect();
         all.sort_by(|a, b| a.as_ref().cmp(b.as_ref()));
         all.dedup();
         all
@@ -91,6 +94,20 @@ mod tests {
         assert_eq!(rotation.authorities(), both);
         assert!(rotation.advance(&[&both], start + 6 * SETTLE_TIME + OVERLAP));
         assert_eq!(rotation.authorities(), only_new);
+    }
+
+    #[test]
+    fn only_the_last_five_authorities_linger() {
+        let (mut rotation, now, mut all) = (Rotation::default(), Instant::now(), Vec::new());
+        for new in std::iter::repeat_with(keys).take(9) {
+            let bundle = new.authorities.clone();
+            rotation.offer(new);
+            assert!(rotation.advance(&[&bundle], now));
+            all.extend(bundle);
+        }
+        let trusted = rotation.authorities();
+        let is_trusted: Vec<_> = all.iter().map(|authority| trusted.contains(authority)).collect();
+        assert_eq!(is_trusted, [false, false, false, true, true, true, true, true, true]);
     }
 
     #[test]
