@@ -13,7 +13,7 @@ pub(super) type Fault = (&'static str, fn(&Run) -> Result<()>);
 /// Faults that every process of berth's outlives, if the outages are shorter than the Lease.
 pub(super) const SURVIVABLE_FAULTS: [Fault; 8] = [
     ("stall berth's connections", stall_connections),
-    ("replace the CA", |run| replace_the_ca(run)),
+    ("replace the CA", replace_the_ca),
     ("freeze the API server", |run| freeze(run, "kube-apiserver")),
     ("delete a node", delete_a_node),
     ("restart the API server", |run| run.start_api_server()),
@@ -91,10 +91,19 @@ fn pause_the_leader(fixture: &InstallFixture) -> Result<()> {
     fixture.wait_until("the old leader to stop", || Ok(old.pid().is_err()))
 }
 
-fn replace_the_ca(fixture: &InstallFixture) -> Result<()> {
-    let old = fixture.secret("berth-tls")?.remove("ca.crt").context("no CA")?;
-    fixture.delete(&fixture.secret_path("berth-tls"))?;
-    fixture.await_new_ca(&old)
+fn replace_the_ca(run: &Run) -> Result<()> {
+    let old = run.secret("berth-tls")?.remove("ca.crt").context("no CA")?;
+    run.delete(&run.secret_path("berth-tls"))?;
+    run.await_new_ca(&old)?;
+    run.replaced_cas.update(|count| count + 1);
+    // A scheduler follows only five replacements, so an administrator would have to do the same.
+    if run.replaced_cas.get().is_multiple_of(4) {
+        for pod in run.pods_of("scheduler")? {
+            run.delete(&format!("{}/{}", objects::pods(&run.namespace), name_of(&pod)))?;
+        }
+        run.wait_until("a new scheduler", || Ok(!run.ready("scheduler")?.is_empty()))?;
+    }
+    Ok(())
 }
 
 /// Gives berth's writes no share of the API server, until some have been refused.

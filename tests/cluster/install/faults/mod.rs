@@ -4,6 +4,7 @@ mod injection;
 mod memory;
 mod ordinary_pods;
 
+use std::cell::Cell;
 use std::ops::{Deref, Range};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -39,6 +40,7 @@ struct Run<'a> {
     start: Instant,
     /// How long a frozen program or a deleted node is away.
     outage: Duration,
+    replaced_cas: Cell<usize>,
 }
 
 impl Deref for Run<'_> {
@@ -79,7 +81,8 @@ pub fn run_for(size: &Size, duration: Option<Duration>) -> Result<String> {
     let (checker, done) = (&InvariantChecker::start(fixture.kubeconfig(), TENANT)?, &AtomicBool::new(false));
     // Longer than the Lease, and then shorter.
     let [long_outage, short_outage] = if size.quick_takeover { [7, 2] } else { [20, 8] }.map(Duration::from_secs);
-    let mut run = Run { fixture, proxy, checker, start: Instant::now(), outage: long_outage };
+    let mut run =
+        Run { fixture, proxy, checker, start: Instant::now(), outage: long_outage, replaced_cas: Cell::new(0) };
     let mut submitted = 0;
     let mut next_jobs = || {
         submitted += size.jobs;
