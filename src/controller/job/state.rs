@@ -300,7 +300,7 @@ impl JobControllerState {
         }
         if result.action == JobAction::Blocked {
             self.blocked.insert(key.clone());
-        } else if matches!(result.action, JobAction::Nothing | JobAction::RequeueAt(_)) {
+        } else if result.action.is_idle() {
             self.blocked.remove(key);
             match key {
                 ReconcileKey::Job(job) => self.cache.trim_job(job),

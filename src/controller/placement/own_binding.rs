@@ -46,7 +46,6 @@ pub(super) struct OwnBindings {
     first_attempts: Mutex<VecDeque<(Uid, Name)>>,
     calls: Semaphore,
     failed_at: Mutex<Option<Instant>>,
-    /// With when the last round goes out.
     rounds: Mutex<Pacer>,
 }
 

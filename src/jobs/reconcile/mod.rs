@@ -92,6 +92,11 @@ impl From<JobAction> for ReconcileResult {
 }
 
 impl JobAction {
+    /// Whether it takes no request.
+    pub fn is_idle(&self) -> bool {
+        matches!(self, Self::Nothing | Self::RequeueAt(_) | Self::Blocked)
+    }
+
     fn with_event(self, reason: &'static str, message: impl Into<String>) -> ReconcileResult {
         ReconcileResult::from(self).with_event(reason, message)
     }
@@ -150,10 +155,10 @@ pub fn reconcile_workload(
     if finished || workload.deleting {
         return JobAction::Nothing.into();
     }
+    let priority_patch = || if sync_priority { follow_class(workload, context) } else { None };
     if orphaned && workload.is_held_back && workload.is_detached() {
         let result = pods::reconcile_detached(workload, context);
-        let is_idle = matches!(result.action, JobAction::Nothing | JobAction::RequeueAt(_));
-        return follow_class(workload, context).filter(|_| sync_priority && is_idle).unwrap_or(result);
+        return priority_patch().filter(|_| result.action.is_idle()).unwrap_or(result);
     }
     // The Workload's pods may live on outside the queues, and a Workload that they own would keep them from every node.
     if orphaned && workload.is_owned_by_pods() {
@@ -166,7 +171,7 @@ pub fn reconcile_workload(
     if owner == OwnerState::KindNotQueued && !workload.may_run() {
         return common::delete_workload(workload, "");
     }
-    sync_priority.then(|| follow_class(workload, context)).flatten().unwrap_or(JobAction::Nothing.into())
+    priority_patch().unwrap_or(JobAction::Nothing.into())
 }
 
 fn follow_class(workload: &JobWorkload, context: &ReconcileContext) -> Option<ReconcileResult> {

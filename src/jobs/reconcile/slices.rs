@@ -54,7 +54,7 @@ pub(super) fn reconcile_slices(
         Some(waiting) if waiting.id == slice.id => slices.waiting(slice),
         _ => slices.stray(slice),
     });
-    let is_idle = matches!(result.action, JobAction::Nothing | JobAction::RequeueAt(_) | JobAction::Blocked);
+    let is_idle = result.action.is_idle();
     // Nothing may delay stopping the job.
     let own = (result.action != JobAction::EditJob(JobEdit::Suspend)).then(|| {
         let last = || slices.grow().filter(|_| others.is_empty()).or_else(|| slices.prune());

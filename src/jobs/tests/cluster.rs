@@ -199,7 +199,7 @@ impl FakeCluster {
         let keys = lister.jobs.keys().cloned().chain(lister.pods.iter().map(JobKey::of_pod));
         let of_jobs = keys.map(|key| (reconciler.job(&key).action, Some(key)));
         let of_workloads = lister.workloads.iter().map(|it| (reconciler.workload(&(&it.id).into(), true).action, None));
-        let is_idle = |action: &_| matches!(action, JobAction::Nothing | JobAction::RequeueAt(_) | JobAction::Blocked);
+        let is_idle = JobAction::is_idle;
         let Some((action, key)) = of_jobs.chain(of_workloads).find(|(action, _)| !is_idle(action)) else {
             return false;
         };
